@@ -1,0 +1,51 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt -e
+
+.PHONY: help demo setup test lint format test-install test-interop test-s3
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z%0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
+
+demo: $(VENV)/.core ## Draw a small dataset, check it and convert it
+	$(BIN)/regrasp demo
+
+setup: $(VENV)/.all ## Build .venv with every extra
+
+test: $(VENV)/.dev ## Run the tests
+	$(BIN)/python -m pytest -n 2
+
+lint: $(VENV)/.dev ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.dev ## Apply ruff's fixes and formatting
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+test-install: $(VENV)/.dev ## Install from a wheel and from git, and run the demo there
+	$(BIN)/python -m pytest -m install
+
+test-interop: $(VENV)/.dev ## Exchange datasets with the real lerobot 0.6.1 and 0.3.3 (installs 12 GB)
+	$(BIN)/python -m pytest -m interop
+
+test-s3: $(VENV)/.dev ## Run the storage tests against a real S3 server
+	$(BIN)/python -m pytest -m s3_server
+
+bench-%: $(VENV)/.dev ## Run benchmarks/NAME.py
+	$(BIN)/python benchmarks/$*.py
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Regrasp needs Python 3.11 or newer: run make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	$(INSTALL) .
+	@touch $@
+
+$(VENV)/.dev $(VENV)/.all: $(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	$(INSTALL) ".[$*]"
+	@touch $(VENV)/.core $(VENV)/.dev $@

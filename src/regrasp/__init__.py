@@ -1,0 +1,1 @@
+"""The data engine for robots that learn from their own mistakes."""

@@ -1,0 +1,52 @@
+"""The `regrasp` command. Commands import their workflows late, so that `--help` is quick."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from regrasp._version import __version__
+from regrasp.cli import store
+from regrasp.cli.terminal import EXIT_FAILED, print_json, printable
+from regrasp.model.errors import RegraspError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Rich would double the time that --help takes.
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"regrasp {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Find the robot recordings that would poison training, and hand on the rest. Start with: regrasp demo"""
+
+
+store.register(app)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # Not every console speaks UTF-8.
+    try:
+        app(prog_name="regrasp")
+    except (RegraspError, OSError) as error:
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}. Check the path, your permissions and the free space."
+        print(f"Error: {printable(message)}", file=sys.stderr)
+        if "--json" in sys.argv:
+            print_json({"error": message})
+        sys.exit(EXIT_FAILED)

@@ -1,0 +1,166 @@
+"""Spawned worker processes. An item that crashes or hangs its worker fails alone."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import wait
+from types import ModuleType
+from typing import Any, Self, TypeVar
+
+from regrasp.engine.caches import clear_caches
+from regrasp.model.errors import RegraspError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_DEFAULT_WORKERS = 4
+ITEM_TIMEOUT_S = 3600.0
+_AHEAD_PER_WORKER = 4  # Bounds the results that wait for a slow earlier one.
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in for the result of an item that raised `RegraspError`, crashed or hung."""
+
+    message: str
+
+
+class Pool:
+    """Workers start on first use and last until exit. With one worker, items run in this process."""
+
+    def __init__(self, workers: int | None = None, *, timeout_s: float = ITEM_TIMEOUT_S) -> None:
+        if workers is not None and workers < 1:
+            raise RegraspError(f"workers is {workers}; it must be 1 or more.")
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._size = workers or min(cores, MAX_DEFAULT_WORKERS)
+        self._timeout_s = timeout_s
+        self._idle: list[_Worker] = []
+        self._busy: dict[_Worker, int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the workers and close the files that they and this process kept open. The pool stays usable."""
+        for worker in (*self._idle, *self._busy):
+            worker.stop()
+        self._idle, self._busy = [], {}
+        clear_caches()
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | Failure]:
+        """Yield a result for each item, in order. `function` and the items must be picklable."""
+        if self._size == 1:
+            yield from (_attempt(function, item) for item in items)
+            return
+        if self._busy:  # An earlier map was abandoned; its answers must not be taken for ours.
+            self.close()
+        waiting = enumerate(items)
+        finished: dict[int, Result | Failure] = {}
+        next_out = 0
+        while True:
+            while len(self._busy) < self._size and len(finished) < self._size * _AHEAD_PER_WORKER:
+                if (entry := next(waiting, None)) is None:
+                    break
+                worker = self._idle.pop() if self._idle else _Worker()
+                self._busy[worker] = entry[0]
+                worker.give(function, entry[1])
+            if next_out in finished:
+                yield finished.pop(next_out)
+                next_out += 1
+            elif self._busy:
+                finished.update(self._collect())
+            else:
+                return
+
+    def _collect(self) -> Iterator[tuple[int, Any]]:
+        ready = wait([worker.pipe for worker in self._busy], timeout=min(self._timeout_s, 1.0))
+        for worker in list(self._busy):
+            if worker.pipe in ready:
+                try:
+                    is_bug, result = worker.pipe.recv()
+                except (EOFError, OSError):
+                    result = Failure("reading it crashed a worker: a file is badly damaged, or memory ran out.")
+                    worker.stop()
+                else:
+                    if is_bug:
+                        raise result
+                    self._idle.append(worker)
+            elif time.monotonic() - worker.since > self._timeout_s:
+                result = Failure(f"it was still not done after {self._timeout_s:g} s: a file is probably damaged.")
+                worker.stop()
+            else:
+                continue
+            yield self._busy.pop(worker), result
+
+
+class _Worker:
+    def __init__(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.since = time.monotonic()
+        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        with _start_up_settings():
+            self._process.start()
+        theirs.close()
+
+    def give(self, function: Callable[[Any], Any], item: Any) -> None:
+        self.since = time.monotonic()
+        try:
+            self.pipe.send((function, item))
+        except ConnectionError:  # It died; collecting its answer reports that.
+            return
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self.pipe.close()
+
+
+@contextmanager
+def _start_up_settings() -> Iterator[None]:
+    """Keep a worker to one maths thread, and from running the user's script again, which may lack a main guard."""
+    main, added = sys.modules["__main__"], _ONE_THREAD.keys() - os.environ.keys()
+    sys.modules["__main__"] = ModuleType("__main__")
+    os.environ.update({name: _ONE_THREAD[name] for name in added})
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+        for name in added:
+            del os.environ[name]
+
+
+def _attempt(function: Callable[[Item], Result], item: Item) -> Result | Failure:
+    try:
+        return function(item)
+    except RegraspError as error:
+        return Failure(str(error))
+
+
+def _serve(pipe: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    while True:
+        try:
+            function, item = pipe.recv()
+        except (EOFError, ConnectionError):
+            return
+        try:
+            answer: tuple[bool, Any] = False, _attempt(function, item)
+        except OSError as error:  # A full disk is no fault of this item.
+            answer = True, OSError(error.errno, error.strerror or str(error), error.filename)
+        except Exception:
+            answer = True, RuntimeError(f"a worker failed:\n{traceback.format_exc()}")
+        try:
+            pipe.send(answer)
+        except ConnectionError:
+            return

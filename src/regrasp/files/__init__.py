@@ -1,0 +1,1 @@
+"""Where bytes live: folders, the Hub and object stores."""

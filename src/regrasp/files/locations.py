@@ -1,0 +1,36 @@
+"""From what the user typed to a folder or a destination."""
+
+from pathlib import Path
+
+from regrasp.files.destination import Destination, LocalDestination
+from regrasp.files.local import LocalFolder
+from regrasp.model.errors import DestinationError, SourceError
+from regrasp.model.files import Folder
+
+_KINDS = "Give a folder, or hf://datasets/OWNER/NAME."
+
+
+def open_folder(location: str) -> Folder:
+    if location.startswith("hf://"):
+        from regrasp.files.hub import download
+
+        return download(location)
+    if "://" in location:
+        raise SourceError(f"{location}: this kind of address cannot be read. {_KINDS}")
+    path = Path(location).expanduser()
+    if path.is_file():
+        raise SourceError(f"{location}: is a file. Give the dataset's folder, the one that holds meta/ and data/.")
+    if not path.is_dir():
+        on_hub = f" If it is on the Hub, write hf://datasets/{location}." if location.count("/") == 1 else ""
+        raise SourceError(f"{location}: no such folder. Check the path.{on_hub}")
+    return LocalFolder(path)
+
+
+def open_destination(location: str, *, overwrite: bool = False, public: bool = False) -> Destination:
+    if location.startswith("hf://"):
+        from regrasp.files.hub import HubDestination
+
+        return HubDestination(location, overwrite, public)
+    if "://" in location:
+        raise DestinationError(f"{location}: this kind of address cannot be written. {_KINDS}")
+    return LocalDestination(Path(location).expanduser(), overwrite)

@@ -1,0 +1,1 @@
+"""The vocabulary as types. No I/O."""

@@ -1,0 +1,75 @@
+"""Episodes: streams plus a manifest."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from regrasp.model.finding import Finding
+from regrasp.model.stream import Camera, Records, Role, Signal, Stream
+
+TASK_STREAM = "task"
+
+
+class Regime(StrEnum):
+    TELEOP = "teleop"
+    INTERVENTION = "intervention"
+    ROLLOUT = "rollout"
+    PLAY = "play"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What the source says about an episode. `None` means that it does not say.
+
+    Attributes:
+        task: The first instruction. The stream named `TASK_STREAM` has each sample's.
+        rate_hz: The nominal rate; the streams have the real times.
+        start_ns: The source's own time at which the episode's clock reads zero.
+        context: Rig, operator, session and the like, where the format defines them.
+        attributes: The source's other per-episode fields, as JSON.
+    """
+
+    task: str
+    rate_hz: float
+    embodiment: str | None = None
+    regime: Regime = Regime.UNKNOWN
+    simulated: bool | None = None
+    start_ns: int = 0
+    context: Mapping[str, Any] = field(default_factory=dict)
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """One recording. `findings` are what reading it showed, such as a missing video."""
+
+    manifest: Manifest
+    streams: Mapping[str, Stream]
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def cameras(self) -> list[Camera]:
+        return [stream for stream in self.streams.values() if isinstance(stream, Camera)]
+
+    def signals(self, *roles: Role) -> list[Signal]:
+        """The numeric streams with one of `roles`, or all of them."""
+        numeric = (stream for stream in self.streams.values() if isinstance(stream, Signal))
+        return [signal for signal in numeric if not roles or signal.spec.role in roles]
+
+    @property
+    def lead(self) -> Stream:
+        """The stream whose samples count as the episode's frames."""
+        return next(iter(self.signals(Role.ACTION) or self.signals(Role.STATE) or self.streams.values()))
+
+    @property
+    def duration_s(self) -> float:
+        times_s = self.lead.times_s
+        return float(times_s.max() - times_s.min()) + 1 / self.manifest.rate_hz if len(times_s) else 0.0
+
+    @property
+    def tasks(self) -> list[str]:
+        """The distinct instructions, in order of first use."""
+        stream = self.streams.get(TASK_STREAM)
+        return stream.values.unique().to_pylist() if isinstance(stream, Records) else [self.manifest.task]

@@ -1,0 +1,66 @@
+"""What a check saw, and what follows from it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Severity(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+    @property
+    def rank(self) -> int:
+        return list(Severity).index(self)
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    REVIEW = "review"
+    REJECT = "reject"
+
+    @property
+    def rank(self) -> int:
+        return list(Verdict).index(self)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One observation about an episode or a dataset. The span is in seconds from the episode's start."""
+
+    check: str
+    severity: Severity
+    message: str
+    stream: str | None = None
+    start_s: float | None = None
+    end_s: float | None = None
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    remedy: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: plain_json(value) for name, value in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> "Finding":
+        return cls(**{**document, "severity": Severity(document["severity"])})
+
+
+def verdict_of(findings: Iterable[Finding]) -> Verdict:
+    """An error rejects an episode; a warning sends it to review."""
+    return list(Verdict)[max((finding.severity.rank for finding in findings), default=0)]
+
+
+def plain_json(value: Any) -> Any:
+    """Reduce `value` to what strict JSON can hold: NaN and infinity become null, unknown types text."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_json(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int) else str(value)

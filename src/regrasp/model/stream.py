@@ -1,0 +1,131 @@
+"""Streams: one signal or camera each, with its own times."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from regrasp.model.files import File
+
+NS_PER_S = 1_000_000_000
+
+
+class Role(StrEnum):
+    STATE = "state"
+    ACTION = "action"
+    CAMERA = "camera"
+    DEPTH = "depth"
+    LABEL = "label"
+    OTHER = "other"
+
+
+class Clock(StrEnum):
+    """Where times came from. Synthetic times are `index / rate`, and prove nothing about timing."""
+
+    HARDWARE = "hardware"
+    HOST = "host"
+    SYNTHETIC = "synthetic"
+
+
+@dataclass(frozen=True)
+class StreamSpec:
+    """What a stream holds.
+
+    Attributes:
+        dtype: A NumPy type name for a `Signal`; `video` or `image` for a `Camera`; else `string`,
+            `language` or `other`.
+        shape: Of one sample. A scalar is `(1,)`; a picture is `(height, width, channels)`.
+        channels: One name for each value of a sample, where the source gives them.
+        parts: Named half-open slices of the channels, such as `left_arm`.
+        ranges: Declared lowest and highest value, by channel number.
+        extra: The source format's other declarations, as JSON, carried for its writer.
+    """
+
+    name: str
+    role: Role
+    dtype: str
+    shape: tuple[int, ...]
+    channels: tuple[str, ...] | None = None
+    unit: str | None = None
+    frame: str | None = None
+    parts: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    ranges: Mapping[int, tuple[float, float]] = field(default_factory=dict)
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_camera(self) -> bool:
+        return self.dtype in ("video", "image")
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.startswith(("float", "int", "uint", "bool"))
+
+    def channel_name(self, channel: int) -> str:
+        if self.channels:
+            return self.channels[channel]
+        return self.name if self.width == 1 else f"{self.name}[{channel}]"
+
+
+@dataclass(frozen=True, eq=False)
+class _Timed:
+    spec: StreamSpec
+    times_ns: NDArray[np.int64]
+    clock: Clock
+
+    def __len__(self) -> int:
+        return len(self.times_ns)
+
+    @property
+    def times_s(self) -> NDArray[np.float64]:
+        return self.times_ns / NS_PER_S
+
+
+@dataclass(frozen=True, eq=False)
+class Signal(_Timed):
+    """Numbers, with shape `(samples, *spec.shape)`."""
+
+    values: NDArray[Any]
+
+    @property
+    def matrix(self) -> NDArray[np.float64]:
+        """The values as `(samples, channels)`."""
+        return self.values.reshape(len(self), self.spec.width).astype(np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Records(_Timed):
+    """Text, structures and ragged lists, kept as the source typed them."""
+
+    values: pa.Array
+
+
+@dataclass(frozen=True)
+class VideoClip:
+    """`count` frames of a video file from frame `start`, numbered in the order in which they are shown."""
+
+    file: File
+    start: int
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Camera(_Timed):
+    """Pictures that stay encoded: part of a video file, or one image file's bytes for each frame."""
+
+    frames: VideoClip | Sequence[bytes]
+
+
+Stream = Signal | Records | Camera
+
+
+def steady_times_ns(count: int, rate_hz: float) -> NDArray[np.int64]:
+    return np.rint(np.arange(count) * (NS_PER_S / rate_hz)).astype(np.int64)

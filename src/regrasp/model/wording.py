@@ -1,0 +1,30 @@
+"""Small pieces of English that messages share."""
+
+import difflib
+from collections.abc import Iterable
+from itertools import groupby
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some_of(items: Iterable[object], most: int = 4) -> str:
+    """List the first few items, and count the rest."""
+    texts = [str(item) for item in items]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
+
+
+def episodes_named(numbers: Iterable[int]) -> str:
+    """`episode 3`, or `episodes 0-4, 9`."""
+    ordered = sorted(set(numbers))
+    runs = [[number for _, number in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])]
+    ranges = (str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    return f"episode{'' if len(ordered) == 1 else 's'} {some_of(ranges, 8)}"
+
+
+def suggestion(wrong: str, valid: Iterable[str]) -> str:
+    """Point to the nearest valid word, or list them."""
+    choices = list(valid)
+    nearest = difflib.get_close_matches(wrong, choices, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from {some_of(choices, 20)}."

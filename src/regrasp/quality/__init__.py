@@ -1,0 +1,1 @@
+"""The gate: measure each episode, build a reference from its peers, judge."""

@@ -1,0 +1,1 @@
+"""Objects, the log and the catalog."""
