@@ -14,6 +14,8 @@ class File(Protocol):
     @property
     def size(self) -> int: ...
 
+    def __hash__(self) -> int: ...
+
     def open(self) -> BinaryIO:
         """Return a seekable stream. Raises `OSError` or `RegraspError`."""
 

@@ -1,0 +1,37 @@
+"""Pooling v2.1's per-episode statistics as LeRobot does when it opens a dataset."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from regrasp.formats.lerobot.documents import as_object
+
+
+def pool_episode_stats(rows: Iterable[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    sums: dict[str, list[Any]] = {}
+    with np.errstate(all="ignore"):
+        for row in rows:
+            for name, entry in as_object(row.get("stats")).items():
+                try:
+                    low, high, mean, std = (np.array(entry[key], np.float64) for key in ("min", "max", "mean", "std"))
+                    count = float(np.ravel(entry.get("count", 1))[0])
+                    old = sums.get(name, [low, high, 0.0, 0.0, 0.0])
+                    sums[name] = [
+                        np.minimum(old[0], low),
+                        np.maximum(old[1], high),
+                        old[2] + count * mean,
+                        old[3] + count * (std**2 + mean**2),
+                        old[4] + count,
+                    ]
+                except (LookupError, TypeError, ValueError):
+                    continue  # The pooled figures will then disagree with the data, which the gate reports.
+        return {
+            name: {
+                "min": low.tolist(),
+                "max": high.tolist(),
+                "mean": (total / count).tolist(),
+                "std": np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0)).tolist(),
+            }
+            for name, (low, high, total, squares, count) in sums.items()
+        }

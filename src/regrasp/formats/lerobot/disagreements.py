@@ -1,0 +1,145 @@
+"""Where the metadata and the data differ. Each difference is reported once."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import accumulate
+
+from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.documents import as_float, as_int
+from regrasp.formats.lerobot.episode import Schema
+from regrasp.formats.lerobot.features import camera_info, channel_names, declared_shape
+from regrasp.formats.lerobot.metadata import Metadata
+from regrasp.formats.lerobot.tables import Tables
+from regrasp.formats.lerobot.videos import VideoPlace
+from regrasp.model.errors import DamagedFileError
+from regrasp.model.finding import Finding, Severity
+from regrasp.model.stream import StreamSpec
+from regrasp.model.wording import episodes_named, some_of
+from regrasp.video.container import read_header
+
+
+def report_disagreements(
+    meta: Metadata, tables: Tables, schema: Schema, videos: Mapping[str, Mapping[int, VideoPlace]]
+) -> None:
+    _templates(meta, tables)
+    _episodes(meta, tables)
+    _columns(meta, tables, schema)
+    wrong = [
+        f"{name} {difference}"
+        for name, spec in schema.specs.items()
+        if name in meta.features
+        for difference in _feature_differences(spec, meta, videos.get(name, {}), schema.rate_hz)
+    ]
+    if wrong:
+        meta.disagree(
+            "wrong_features", f"info.json misdescribes: {'; '.join(wrong[:3])}" + _more(wrong), features=wrong
+        )
+
+
+def _more(items: list[str]) -> str:
+    return f"; and {len(items) - 3} more" if len(items) > 3 else ""
+
+
+def _templates(meta: Metadata, tables: Tables) -> None:
+    for key in ("data_path", "video_path"):
+        if layout.leads_outside(meta.info.get(key)):
+            meta.disagree("path_template", f"{key} leads outside the dataset, and was not followed")
+    if layout.leads_outside(meta.info.get("data_path")):
+        return
+    misplaced = [
+        number
+        for number, rows in tables.rows.items()
+        if number in meta.episodes and rows[0].path != meta.data_path(number)
+    ]
+    if misplaced:
+        message = f"data_path does not lead to the rows of {episodes_named(misplaced)}; they were found by content"
+        meta.disagree("path_template", message, episodes=misplaced)
+
+
+def _episodes(meta: Metadata, tables: Tables) -> None:
+    lengths = {number: tables.length(number) for number in tables.rows}
+    declared = {number: as_int(row.get("length")) for number, row in meta.episodes.items()}
+    wrong = {n: (declared[n], length) for n, length in lengths.items() if declared.get(n) not in (None, length)}
+    if wrong:
+        cases = some_of((f"episode {n} has length {said} but {held} rows" for n, (said, held) in wrong.items()), 3)
+        message = f"the list of episodes disagrees with the data, so LeRobot cuts episodes in the wrong place: {cases}"
+        meta.disagree("episode_length", message, episodes=list(wrong))
+    if meta.episodes and (unlisted := [number for number in lengths if number not in meta.episodes]):
+        message = f"the data holds {episodes_named(unlisted)}, which the list of episodes lacks"
+        meta.disagree("unlisted_episodes", message, episodes=unlisted)
+    if tables.lost or meta.episodes.keys() - lengths.keys():
+        return  # Totals and numbering are then bound to be off, for a reason that is already reported.
+    held = {"total_episodes": len(lengths), "total_frames": sum(lengths.values())}
+    totals = [
+        f"{key} is {said:,} but the data holds {actual:,}"
+        for key, actual in held.items()
+        if (said := as_int(meta.info.get(key))) not in (None, actual)
+    ]
+    if totals:
+        meta.disagree("wrong_totals", f"in info.json, {' and '.join(totals)}", held=held)
+    if list(lengths) != list(range(len(lengths))):
+        meta.disagree("episode_numbering", f"LeRobot needs numbers from 0 without gaps, not {episodes_named(lengths)}")
+    elif meta.is_v3 and list(meta.episodes) != sorted(meta.episodes):
+        meta.disagree("episode_numbering", "the list of episodes is out of order, so LeRobot pairs the wrong videos")
+    elif not wrong:
+        _row_numbers(meta, tables, lengths)
+
+
+def _row_numbers(meta: Metadata, tables: Tables, lengths: Mapping[int, int]) -> None:
+    off = [
+        number
+        for number, start in zip(lengths, accumulate(lengths.values(), initial=0), strict=False)
+        if tables.rows[number][0].first_index not in (None, start)
+        or as_int(meta.episodes.get(number, {}).get("dataset_from_index")) not in (None, start)
+        or as_int(meta.episodes.get(number, {}).get("dataset_to_index")) not in (None, start + lengths[number])
+    ]
+    if off:
+        message = f"index or its declared range is not the row number in {episodes_named(off)}"
+        meta.disagree("row_numbering", message, Severity.WARNING if meta.is_v3 else Severity.INFO, episodes=off)
+
+
+def _columns(meta: Metadata, tables: Tables, schema: Schema) -> None:
+    declared = [name for name, feature in meta.features.items() if feature.get("dtype") != "video"]
+    absent = [name for name in declared if name not in schema.specs and name not in layout.BOOKKEEPING]
+    if absent:
+        message = f"info.json declares {some_of(absent)}, which no episode holds"
+        remedy = "Restore the data files, or let regrasp convert write a copy that does not declare it."
+        meta.findings.append(
+            Finding("missing_column", Severity.ERROR, message, evidence={"columns": absent}, remedy=remedy)
+        )
+    if lacking := [name for name in layout.BOOKKEEPING if name not in tables.columns]:
+        meta.disagree("missing_column", f"the data lacks {some_of(lacking)}, which LeRobot needs", columns=lacking)
+    if split := [name for name, columns in schema.columns.items() if len(columns) > 1]:
+        meta.disagree("split_columns", f"each channel of {some_of(split)} is a column of its own", columns=split)
+    undeclared = [c[0] for c in schema.columns.values() if len(c) == 1 and c[0] not in meta.features]
+    if undeclared:
+        severity = Severity.WARNING if meta.is_v3 else Severity.INFO  # Only v3.0's loader refuses them.
+        meta.disagree(
+            "undeclared_streams", f"info.json does not list {some_of(undeclared)}", severity, columns=undeclared
+        )
+
+
+def _feature_differences(
+    spec: StreamSpec, meta: Metadata, places: Mapping[int, VideoPlace], rate_hz: float
+) -> list[str]:
+    feature, differences = meta.features[spec.name], []
+    said, names = declared_shape(feature), channel_names(feature)
+    if (spec.is_numeric or spec.is_camera) and said != spec.shape:
+        differences.append(f"has shape {list(spec.shape)}, not {feature.get('shape')}")
+    elif spec.is_numeric and len(spec.shape) == 1 and len(names) > 1 and spec.channels is None:
+        differences.append(f"has {spec.width} channels but {len(names)} names")
+    if spec.dtype.startswith("float") and str(feature.get("dtype")).startswith(("int", "uint")):
+        differences.append(f"is {spec.dtype}, not {feature['dtype']}")
+    if spec.is_camera and not names:
+        differences.append("has no names for its axes, which training needs")
+    if places:
+        with suppress(DamagedFileError):
+            header = read_header(next(iter(places.values())).file)
+            info = camera_info(feature)
+            if str(info.get("video.codec", header.codec)).removeprefix("libsvt") != header.codec:
+                differences.append(f"is {header.codec}, not {info['video.codec']}")
+            if abs((as_float(info.get("video.fps")) or rate_hz) - header.rate_hz) > 0.01 * header.rate_hz:
+                differences.append(
+                    f"runs at {header.rate_hz:.4g} frames a second, not {info.get('video.fps', rate_hz)}"
+                )
+    return differences

@@ -1,0 +1,87 @@
+"""JSON, JSON Lines and dataset cards, read as people's editors leave them."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from regrasp.files.damage import damaged, read_whole
+from regrasp.model.errors import DamagedFileError
+from regrasp.model.files import File
+
+MAX_DOCUMENT_BYTES = 256 << 20
+_MAX_CARD_BYTES = 1 << 20
+RESTORE = "Restore it from the recording machine or the Hub."
+
+
+def read_object(file: File) -> dict[str, Any]:
+    try:
+        document = json.loads(read_whole(file, MAX_DOCUMENT_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise damaged(file, f"not valid JSON ({error})", f"Mend it there, or {RESTORE.lower()}") from error
+    if not isinstance(document, dict) or not document:
+        raise damaged(file, "holds no JSON object with keys", RESTORE)
+    return document
+
+
+def read_lines(file: File) -> Iterator[dict[str, Any]]:
+    """Yield every good line; then raise `DamagedFileError` if there were bad ones, or none."""
+    bad: list[int] = []
+    good = 0
+    try:
+        with file.open() as stream:
+            for number, line in enumerate(iter(lambda: stream.readline(MAX_DOCUMENT_BYTES), b""), 1):
+                if not line.strip():
+                    continue
+                try:
+                    row = json.loads(line)
+                except (ValueError, RecursionError):
+                    row = None
+                if isinstance(row, dict):
+                    good += 1
+                    yield row
+                else:
+                    bad.append(number)
+    except OSError as error:
+        raise damaged(file, error.strerror or str(error), "Check that you may read it.") from error
+    if bad or not good:
+        raise damaged(file, f"line {bad[0]} is not a JSON object in UTF-8" if bad else "has no lines", RESTORE)
+
+
+def read_license(card: File) -> str | None:
+    """The `license` of a dataset card's front matter, as written."""
+    import yaml
+
+    try:
+        text = read_whole(card, _MAX_CARD_BYTES).decode("utf-8-sig", errors="replace")
+        front = re.match(r"\s*---\s*\n(.*?)\n---", text, re.DOTALL)
+        value = yaml.safe_load(front[1]).get("license") if front else None
+    except (DamagedFileError, yaml.YAMLError, AttributeError, ValueError, RecursionError):
+        return None
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return " AND ".join(value) or None
+    return value if isinstance(value, str) else None
+
+
+def as_int(value: object) -> int | None:
+    number = as_float(value)
+    return int(number) if number is not None and number.is_integer() else None
+
+
+def as_float(value: object) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return None
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        return None
+    return number if abs(number) < 1e18 else None
+
+
+def as_object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_text(value: object) -> str:
+    """Text that can be written as UTF-8: JSON can spell half a surrogate pair, which cannot."""
+    return "" if value is None else str(value).encode(errors="replace").decode()

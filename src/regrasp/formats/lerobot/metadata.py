@@ -1,0 +1,149 @@
+"""What `meta/` declares. Nothing here is trusted until it has been compared with the data."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from regrasp.formats.columns import is_text
+from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.declared_stats import pool_episode_stats
+from regrasp.formats.lerobot.documents import RESTORE, as_int, as_object, as_text, read_lines, read_object
+from regrasp.formats.parquet import open_parquet, read_table
+from regrasp.model.errors import DamagedFileError, SourceError
+from regrasp.model.files import File
+from regrasp.model.finding import Finding, Severity
+
+
+@dataclass
+class Metadata:
+    """`episodes` has the declared row of each episode number, in the order in which they are listed."""
+
+    info: dict[str, Any]
+    is_v3: bool
+    features: dict[str, dict[str, Any]]
+    tasks: dict[int, str] = field(default_factory=dict)
+    episodes: dict[int, dict[str, Any]] = field(default_factory=dict)
+    modality: dict[str, Any] = field(default_factory=dict)
+    stats: dict[str, dict[str, Any]] | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+    def disagree(self, check: str, message: str, severity: Severity = Severity.WARNING, **evidence: Any) -> None:
+        """Report a difference between the metadata and the data that converting mends."""
+        stream = evidence.pop("stream", None)
+        self.findings.append(Finding(check, severity, message, stream, evidence=evidence, remedy=layout.CONVERT_REMEDY))
+
+    def template_values(self, episode: int, prefix: str) -> dict[str, object]:
+        """What a path template may name. `prefix` is `data` or `videos/CAMERA`."""
+        row = self.episodes.get(episode, {})
+        chunk, file = as_int(row.get(f"{prefix}/chunk_index")), as_int(row.get(f"{prefix}/file_index"))
+        own_chunk = episode // (as_int(self.info.get("chunks_size")) or layout.CHUNK_SIZE)
+        return {
+            "episode_index": episode,
+            "episode_chunk": own_chunk if chunk is None else chunk,
+            "episode_file": file,
+            "chunk_index": chunk,
+            "file_index": file,
+        }
+
+    def data_path(self, episode: int) -> str | None:
+        return layout.fill_template(self.info.get("data_path"), self.template_values(episode, "data"))
+
+    @contextmanager
+    def tolerating_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedFileError as error:
+            self.findings.append(Finding("damaged_metadata", Severity.WARNING, str(error)))
+
+
+def read_metadata(location: str, files: Mapping[str, File]) -> Metadata:
+    if layout.INFO not in files:
+        raise SourceError(
+            f"{location}: {layout.INFO} is missing, so the rate, cameras and channel names are unknown. {RESTORE}"
+        )
+    info = read_object(files[layout.INFO])
+    version = str(info.get("codebase_version")).lstrip("vV")
+    if version.startswith("1."):
+        raise SourceError(f"{location}: is LeRobot v{version}. Convert it to v2.0 or later with LeRobot first.")
+    if info.get("storage_format") == "lance":
+        raise SourceError(f"{location}: is stored as Lance, which cannot be read. Export it to Parquet first.")
+    is_v3 = version.startswith("3.") or (not version.startswith("2.") and layout.TASKS_V3 in files)
+    features = {name: as_object(feature) for name, feature in as_object(info.get("features")).items()}
+    meta = Metadata(info, is_v3, features)
+    if version not in ("2.0", "2.1", "3.0"):
+        message = f"info.json declares version {info.get('codebase_version')}; it was read by its content"
+        meta.disagree("unknown_version", message)
+    for read in (_read_tasks, _read_episodes, _read_stats, _read_modality):
+        with meta.tolerating_damage():
+            read(meta, files)
+    return meta
+
+
+def _report_missing(meta: Metadata, what: str, instead: str) -> None:
+    meta.disagree("missing_metadata", f"{what} is missing; {instead}", file=what)
+
+
+def _read_tasks(meta: Metadata, files: Mapping[str, File]) -> None:
+    if layout.TASKS_V3 in files and (meta.is_v3 or layout.TASKS_V2 not in files):
+        _read_task_table(meta, files[layout.TASKS_V3])
+    elif layout.TASKS_V2 in files:
+        for position, row in enumerate(read_lines(files[layout.TASKS_V2])):
+            number = as_int(row.get("task_index"))
+            meta.tasks[position if number is None else number] = as_text(row.get("task"))
+    else:
+        path = layout.TASKS_V3 if meta.is_v3 else layout.TASKS_V2
+        _report_missing(meta, path, "instructions were taken from the list of episodes where it has them")
+
+
+def _read_task_table(meta: Metadata, file: File) -> None:
+    table = read_table(file)
+    texts = [column.name for column in table.schema if is_text(column.type)]
+    if not texts:
+        raise DamagedFileError(f"{file.location}: has no column of text. {RESTORE}")
+    name = next((name for name in ("task", "__index_level_0__") if name in texts), texts[0])
+    positions = list(range(len(table)))
+    numbers = [as_int(n) for n in table["task_index"].to_pylist()] if "task_index" in table.schema.names else positions
+    meta.tasks = {n: as_text(text) for n, text in zip(numbers, table[name].to_pylist(), strict=True) if n is not None}
+    try:
+        is_index = name in (table.schema.pandas_metadata or {}).get("index_columns", ())
+    except ValueError:
+        is_index = False
+    if not is_index:
+        meta.disagree("task_table", "tasks.parquet has no pandas index of text, so LeRobot gives policies a number")
+    elif numbers != positions:
+        meta.disagree("task_table", "tasks.parquet is not in task_index order, so LeRobot gives the wrong instruction")
+
+
+def _read_episodes(meta: Metadata, files: Mapping[str, File]) -> None:
+    tables = [path for path in files if path.startswith("meta/episodes") and path.endswith(".parquet")]
+    if tables and (meta.is_v3 or layout.EPISODES_V2 not in files):
+        for path in sorted(tables, key=layout.natural_order):
+            with meta.tolerating_damage(), open_parquet(files[path]) as parquet:
+                wanted = [name for name in parquet.schema_arrow.names if not name.startswith("stats/")]
+                _add_episodes(meta, iter(parquet.read(wanted, use_threads=False).to_pylist()))
+    elif layout.EPISODES_V2 in files:
+        _add_episodes(meta, read_lines(files[layout.EPISODES_V2]))
+    else:
+        _report_missing(meta, "meta/episodes/" if meta.is_v3 else layout.EPISODES_V2, "episodes were found in the data")
+
+
+def _add_episodes(meta: Metadata, rows: Iterator[dict[str, Any]]) -> None:
+    for row in rows:
+        number = as_int(row.get("episode_index"))
+        meta.episodes.setdefault(len(meta.episodes) if number is None else number, row)
+
+
+def _read_stats(meta: Metadata, files: Mapping[str, File]) -> None:
+    if layout.STATS in files:
+        meta.stats = {name: as_object(entry) for name, entry in read_object(files[layout.STATS]).items()}
+    elif layout.EPISODE_STATS_V2 in files:
+        meta.stats = pool_episode_stats(read_lines(files[layout.EPISODE_STATS_V2]))
+    else:
+        path = layout.EPISODE_STATS_V2 if meta.info.get("codebase_version") == "v2.1" else layout.STATS
+        _report_missing(meta, path, "training needs it to normalise")
+
+
+def _read_modality(meta: Metadata, files: Mapping[str, File]) -> None:
+    if layout.MODALITY in files:
+        meta.modality = read_object(files[layout.MODALITY])

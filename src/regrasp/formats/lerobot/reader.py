@@ -1,0 +1,180 @@
+"""Opening a LeRobot dataset: trust the data, find the files, and report what the metadata gets wrong."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from regrasp.align.clocks import TICKS_PER_SECOND, guess_unit, typical_step
+from regrasp.formats.columns import to_numbers
+from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.disagreements import report_disagreements
+from regrasp.formats.lerobot.documents import as_float, as_text, read_license
+from regrasp.formats.lerobot.episode import TASK_SPEC, LeRobotEpisode, LostEpisode, Schema
+from regrasp.formats.lerobot.features import (
+    describe_column,
+    describe_images,
+    describe_video,
+    gather,
+    image_bytes,
+    spread,
+    stream_columns,
+)
+from regrasp.formats.lerobot.metadata import Metadata, read_metadata
+from regrasp.formats.lerobot.tables import Tables, find_rows
+from regrasp.formats.lerobot.videos import VideoPlace, find_videos
+from regrasp.formats.parquet import read_rows
+from regrasp.model.dataset import Dataset, EpisodeRef
+from regrasp.model.errors import DamagedFileError, SourceError
+from regrasp.model.files import File, Folder
+from regrasp.model.finding import plain_json
+from regrasp.model.stream import Role
+
+MIN_RATE_HZ, MAX_RATE_HZ = 0.01, 10_000
+_SAMPLED_ROWS = 32
+_BOOKKEEPING_FIELD = re.compile(r"(episode_index|tasks|length|dataset_(from|to)_index|(data|videos|meta|stats)/.*)")
+_IMAGE_FILE = re.compile(r"images/(?P<camera>.+)/episode[_-](?P<episode>\d{1,9})/[^/]+\.(png|jpe?g|tiff?)")
+
+Videos = Mapping[str, Mapping[int, VideoPlace]]
+Images = Mapping[str, Mapping[int, list[File]]]
+
+
+@dataclass(frozen=True)
+class LeRobotReader:
+    def recognises(self, folder: Folder) -> bool:
+        marks = (layout.INFO, layout.TASKS_V2, layout.TASKS_V3, layout.EPISODES_V2, "data/chunk-000")
+        return any(folder.has(mark) for mark in marks)
+
+    def open(self, folder: Folder) -> Dataset:
+        files = folder.files()
+        meta = read_metadata(folder.location, files)
+        tables = find_rows(folder.location, files, meta)
+        videos = find_videos(files, meta, tables)
+        samples = _sample(tables)
+        images = _find_images(files, meta, samples)
+        schema = _schema(folder.location, meta, tables, samples, videos, images)
+        report_disagreements(meta, tables, schema, videos)
+        episodes: list[EpisodeRef] = [_episode(n, schema, meta, tables, videos, images) for n in tables.rows]
+        episodes += [LostEpisode(number, reason) for number, reason in tables.lost.items()]
+        return Dataset(
+            location=folder.location,
+            format=f"LeRobot {as_text(meta.info.get('codebase_version'))}".strip(),
+            rate_hz=schema.rate_hz,
+            streams=schema.specs,
+            episodes=sorted(episodes, key=lambda episode: episode.source_index),
+            revision=folder.revision,
+            embodiment=schema.embodiment,
+            license=read_license(files[layout.CARD]) if layout.CARD in files else None,
+            optional_streams=schema.optional,
+            absent_streams=frozenset(meta.features.keys() - schema.specs.keys() - layout.BOOKKEEPING.keys()),
+            findings=meta.findings,
+            metadata_files={
+                path: file for path, file in files.items() if path.startswith("meta/") or path == layout.CARD
+            },
+            declared_stats=meta.stats,
+            extra={"info": meta.info, "modality": meta.modality, "tasks": {str(n): t for n, t in meta.tasks.items()}},
+        )
+
+
+def _sample(tables: Tables) -> list[pa.Table]:
+    """The first rows of a few episodes, among them one for each column."""
+    samples = []
+    for number in sorted({*spread(list(tables.rows)), *tables.first_with.values()}):
+        rows = tables.rows[number][0]
+        with suppress(DamagedFileError):  # That episode reports it when it is loaded.
+            samples.append(read_rows(rows.file, rows.start, min(rows.stop, rows.start + _SAMPLED_ROWS)))
+    return samples
+
+
+def _find_images(files: Mapping[str, File], meta: Metadata, samples: list[pa.Table]) -> Images:
+    """Cameras whose pictures are loose files, because the recorder never embedded them in the table."""
+    loose = {
+        name
+        for name, feature in meta.features.items()
+        if feature.get("dtype") == "image"
+        and not any(name in sample.schema.names and any(image_bytes(sample[name]) or ()) for sample in samples)
+    }
+    images: dict[str, dict[int, list[File]]] = defaultdict(lambda: defaultdict(list))
+    for path in sorted((path for path in files if loose and path.startswith("images/")), key=layout.natural_order):
+        if (match := _IMAGE_FILE.fullmatch(path)) and match["camera"] in loose:
+            images[match["camera"]][int(match["episode"])].append(files[path])
+    return images
+
+
+def _schema(
+    location: str, meta: Metadata, tables: Tables, samples: list[pa.Table], videos: Videos, images: Images
+) -> Schema:
+    columns = stream_columns(meta, tables.columns, videos)
+    found = {name: describe_video(name, places, meta) for name, places in videos.items() if places}
+    found |= {name: describe_images(name, next(iter(files.values()))[0], meta) for name, files in images.items()}
+    for name, parts in columns.items():
+        sampled = [column for sample in samples if (column := gather(sample, parts)) is not None]
+        if sampled and name not in found:
+            found[name] = describe_column(name, sampled, meta)
+    specs = {name: found[name] for name in (*meta.features, *found) if name in found}
+    optional = frozenset(
+        name
+        for name, parts in columns.items()
+        if name in specs
+        and not specs[name].is_camera
+        and (held := tables.columns[parts[0]]) < len(tables.rows)
+        and (
+            specs[name].role not in (Role.STATE, Role.ACTION)
+            or (2 * held < len(tables.rows) and name not in meta.features)
+        )
+    )
+    rate_hz, unit = _clock(location, meta, samples)
+    embodiment = as_text(meta.info.get("robot_type")) or None
+    return Schema({**specs, TASK_SPEC.name: TASK_SPEC}, columns, optional, rate_hz, unit, embodiment)
+
+
+def _clock(location: str, meta: Metadata, samples: list[pa.Table]) -> tuple[float, str]:
+    """The rate, and the unit of the timestamps."""
+    declared = as_float(meta.info.get("fps"))
+    if declared is not None and not MIN_RATE_HZ <= declared <= MAX_RATE_HZ:
+        declared = None
+    stamps = [to_numbers(sample["timestamp"]) for sample in samples if "timestamp" in sample.schema.names]
+    steps = list(filter(None, (typical_step(times.reshape(-1)) for times in stamps if times is not None)))
+    unit, measured = "seconds", None
+    if steps:
+        step = sorted(steps)[len(steps) // 2]
+        unit = guess_unit(step, declared or 30)
+        measured = TICKS_PER_SECOND[unit] / step
+    if unit != "seconds":
+        meta.disagree("time_unit", f"timestamp is in {unit}, where LeRobot expects seconds")
+    if measured is None or not MIN_RATE_HZ <= measured <= MAX_RATE_HZ:
+        if declared is None:
+            raise SourceError(
+                f"{location}: neither info.json nor the timestamps give a rate. Set fps in {layout.INFO}."
+            )
+        return declared, unit
+    is_steady = 2 * int(np.isclose(steps, step, rtol=1e-4).sum()) > len(steps) > 1
+    if declared is not None and abs(measured / declared - 1) < (0.005 if is_steady else 0.1):
+        return declared, unit
+    rate_hz = round(measured, 2) if is_steady or measured < 5 else float(round(measured))
+    message = f"info.json gives fps {meta.info.get('fps')}, but the timestamps run at {rate_hz:g}"
+    meta.disagree("wrong_rate", message, declared_hz=declared, measured_hz=rate_hz)
+    return rate_hz, unit
+
+
+def _episode(
+    number: int, schema: Schema, meta: Metadata, tables: Tables, videos: Videos, images: Images
+) -> LeRobotEpisode:
+    row: Mapping[str, Any] = meta.episodes.get(number, {})
+    listed = row.get("tasks")
+    used = {task for rows in tables.rows[number] for task in rows.tasks}
+    return LeRobotEpisode(
+        source_index=number,
+        schema=schema,
+        rows=tables.rows[number],
+        videos={camera: places[number] for camera, places in videos.items() if number in places},
+        images={camera: files[number] for camera, files in images.items() if number in files},
+        tasks={task: meta.tasks[task] for task in used if task in meta.tasks},
+        listed_task=as_text(next(iter(listed), None) if isinstance(listed, list) else listed),
+        attributes={key: plain_json(value) for key, value in row.items() if not _BOOKKEEPING_FIELD.fullmatch(key)},
+    )

@@ -1,0 +1,121 @@
+"""What a written dataset will hold, settled before its first episode."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from regrasp.formats.lerobot import layout
+from regrasp.model.dataset import Dataset
+from regrasp.model.episode import TASK_STREAM
+from regrasp.model.errors import RegraspError
+from regrasp.model.stream import Role, StreamSpec
+from regrasp.model.wording import some_of
+
+SOURCE_TIME = StreamSpec("source_timestamp", Role.LABEL, "float64", (1,))
+FORMATS = {"lerobot-v3": "v3.0", "lerobot-v2.1": "v2.1"}
+
+
+@dataclass(frozen=True)
+class FileLimits:
+    """When v3.0 starts a new file, and how many files a folder takes. The defaults are LeRobot's."""
+
+    data_mb: float = 100
+    video_mb: float = 200
+    episodes: int | None = None
+    chunk_size: int = layout.CHUNK_SIZE
+
+
+@dataclass(frozen=True)
+class Target:
+    """`specs` maps a source stream's name to the stream as it is written."""
+
+    version: str
+    rate_hz: float
+    specs: Mapping[str, StreamSpec]
+    embodiment: str | None = None
+    adds_source_time: bool = False
+    limits: FileLimits = FileLimits()
+    notes: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def is_v3(self) -> bool:
+        return self.version == "v3.0"
+
+    @property
+    def written_specs(self) -> list[StreamSpec]:
+        return [*self.specs.values(), *([SOURCE_TIME] if self.adds_source_time else [])]
+
+
+def refuse_unlike(datasets: Sequence[Dataset], rate_hz: float | None) -> None:
+    """Several datasets become one only if their robots, rates, states, actions and cameras agree."""
+    first = datasets[0]
+    for other in datasets[1:]:
+        differences = [
+            f"{name} ({_outline(first.streams.get(name))} against {_outline(other.streams.get(name))})"
+            for name in {**first.streams, **other.streams}
+            if _clash(first.streams.get(name), other.streams.get(name))
+        ]
+        if other.embodiment != first.embodiment:
+            differences.append(f"robot ({first.embodiment} against {other.embodiment})")
+        if rate_hz is None and other.rate_hz != first.rate_hz:
+            differences.append(f"rate ({first.rate_hz:g} against {other.rate_hz:g} Hz; choose one with --fps)")
+        if differences:
+            raise RegraspError(
+                f"{first.location} and {other.location} cannot become one dataset. "
+                f"They differ in {some_of(differences, 3)}. Convert them one at a time."
+            )
+
+
+def _clash(one: StreamSpec | None, other: StreamSpec | None) -> bool:
+    if one is None or other is None:
+        return any(spec and spec.role not in (Role.LABEL, Role.OTHER) for spec in (one, other))
+    return _outline(one) != _outline(other) or one.channels != other.channels
+
+
+def _outline(spec: StreamSpec | None) -> str:
+    if spec is None:
+        return "absent"
+    names = f" named {some_of(spec.channels, 2)}" if spec.channels else ""
+    return f"{'numbers' if spec.is_numeric else spec.dtype} {list(spec.shape)}{names}"
+
+
+def plan_target(
+    specs: Mapping[str, StreamSpec],
+    dtypes: Mapping[str, set[str | None]],
+    *,
+    version: str,
+    is_retimed: bool,
+    **settings: Any,
+) -> Target:
+    """`dtypes` has each type in which the chosen episodes hold a stream, and `None` if some lack it."""
+    planned: dict[str, StreamSpec] = {}
+    notes = []
+    for name, spec in specs.items():
+        held = {dtype for dtype in dtypes.get(name, ()) if dtype}
+        if name == TASK_STREAM or not held:
+            continue
+        is_partial = None in dtypes[name]
+        if spec.is_numeric:
+            dtype = np.result_type(*held, *(["float32"] if is_partial or "float16" in held else []))
+            spec = replace(spec, dtype=dtype.name)
+        elif spec.dtype == "other" or (spec.dtype == "language" and (version != "v3.0" or is_partial)):
+            spec = replace(spec, dtype="string", extra={**spec.extra, "encoding": "json"})
+            notes.append(f"{name} is written as JSON text, because LeRobot {version} has no type for it.")
+        if is_partial:
+            notes.append(f"{name} is {'NaN' if spec.is_numeric else 'empty'} in the episodes that lack it.")
+        if (safe := _safe_name(spec)) != name:
+            while safe in specs or any(safe == other.name for other in planned.values()):
+                safe += "_"
+            spec = replace(spec, name=safe)
+            notes.append(f"{name} is written as {safe}, a name that LeRobot accepts.")
+        planned[name] = spec
+    adds_source_time = is_retimed and SOURCE_TIME.name not in planned
+    return Target(version, specs=planned, adds_source_time=adds_source_time, notes=tuple(notes), **settings)
+
+
+def _safe_name(spec: StreamSpec) -> str:
+    name = spec.name.replace("/", ".")
+    return (re.sub(r"[^\w.-]", "_", name).strip(".") or "camera") if spec.dtype == "video" else name

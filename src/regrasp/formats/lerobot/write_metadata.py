@@ -1,0 +1,197 @@
+"""Writing `meta/`."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.documents import as_object
+from regrasp.formats.lerobot.features import MODALITY_STREAMS
+from regrasp.formats.lerobot.target import Target
+from regrasp.formats.statistics import Stats
+from regrasp.model.channels import parts_from_names
+from regrasp.model.finding import plain_json
+from regrasp.model.moments import QUANTILES
+from regrasp.model.stream import Role, StreamSpec
+from regrasp.video.container import VideoHeader
+
+_EPISODES_PER_ROW_GROUP = 50
+_EPISODES_PER_FILE = 10_000
+
+
+def write_all(
+    folder: Path,
+    target: Target,
+    rows: Sequence[dict[str, Any]],
+    episode_stats: Iterator[dict[str, Stats]],
+    tasks: Sequence[str],
+    stats: Mapping[str, Stats],
+    headers: Mapping[str, VideoHeader],
+    source_extra: Mapping[str, Any],
+) -> None:
+    (folder / "meta").mkdir(parents=True, exist_ok=True)
+    if target.is_v3:
+        _write_task_table(folder / layout.TASKS_V3, tasks)
+        _write_episode_tables(folder, target, rows, episode_stats)
+    else:
+        _write_lines(folder / layout.TASKS_V2, ({"task_index": n, "task": task} for n, task in enumerate(tasks)))
+        _write_lines(folder / layout.EPISODES_V2, rows)
+        lines = ({"episode_index": n, "stats": _without_quantiles(entry)} for n, entry in enumerate(episode_stats))
+        _write_lines(folder / layout.EPISODE_STATS_V2, lines)
+    declared = as_object(source_extra.get("modality"))
+    if (declared or not target.is_v3) and (modality := _modality(target, declared)):
+        write_json(folder / layout.MODALITY, modality)
+    write_json(folder / layout.STATS, stats)
+    info = _info(target, rows, len(tasks), headers)
+    if target.is_v3 and "tools" in (source_info := as_object(source_extra.get("info"))):
+        info["tools"] = source_info["tools"]
+    write_json(folder / layout.INFO, info)
+
+
+def write_json(path: Path, document: object) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as stream:
+        json.dump(document, stream, indent=2, default=plain_json)
+        stream.write("\n")
+
+
+def _write_lines(path: Path, rows: Iterable[object]) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as stream:
+        stream.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+def _without_quantiles(stats: Mapping[str, Stats]) -> dict[str, Stats]:
+    return {name: {key: v for key, v in entry.items() if key not in QUANTILES} for name, entry in stats.items()}
+
+
+def _info(
+    target: Target, rows: Sequence[Mapping[str, Any]], tasks: int, headers: Mapping[str, VideoHeader]
+) -> dict[str, Any]:
+    fps = int(target.rate_hz) if float(target.rate_hz).is_integer() else target.rate_hz
+    features = {spec.name: _feature(spec, headers.get(spec.name), fps, target.is_v3) for spec in target.written_specs}
+    features |= {name: {"dtype": dtype, "shape": [1], "names": None} for name, dtype in layout.BOOKKEEPING.items()}
+    limits = target.limits
+    sizes = {"data_files_size_in_mb": limits.data_mb, "video_files_size_in_mb": limits.video_mb}
+    counts = {"total_videos": len(rows) * len(headers), "total_chunks": -(-len(rows) // limits.chunk_size)}
+    return {
+        "codebase_version": target.version,
+        "robot_type": target.embodiment,
+        "total_episodes": len(rows),
+        "total_frames": sum(row["length"] for row in rows),
+        "total_tasks": tasks,
+        **(sizes if target.is_v3 else counts),
+        "chunks_size": limits.chunk_size,
+        "fps": fps,
+        "splits": {"train": f"0:{len(rows)}"},
+        "data_path": layout.DATA_V3 if target.is_v3 else layout.DATA_V2,
+        "video_path": (layout.VIDEO_V3 if target.is_v3 else layout.VIDEO_V2) if headers else None,
+        "features": features,
+    }
+
+
+def _feature(spec: StreamSpec, header: VideoHeader | None, fps: float, is_v3: bool) -> dict[str, Any]:
+    feature = {"dtype": spec.dtype, "shape": list(spec.shape), "names": spec.channels, **spec.extra}
+    if not spec.is_camera:
+        return feature
+    feature["names"] = ["height", "width", "channels"]
+    info = {key: value for key, value in feature.pop("info", {}).items() if not key.endswith("is_depth_map")}
+    # A depth camera stored as colour video is only a picture; LeRobot would decode its values as depth codes.
+    is_depth = spec.role is Role.DEPTH and spec.shape[-1] == 1
+    if header is not None:
+        info |= {
+            "video.height": header.height,
+            "video.width": header.width,
+            "video.codec": header.codec,
+            "video.pix_fmt": header.pixel_format,
+            "video.fps": fps,
+            "video.channels": spec.shape[-1],
+            "has_audio": False,
+        }
+    if header is not None or is_depth or info:
+        feature["info"] = {**info, "is_depth_map" if is_v3 else "video.is_depth_map": is_depth}
+    return feature
+
+
+def _modality(target: Target, declared: Mapping[str, Any]) -> dict[str, Any]:
+    """GR00T's map of parts, or nothing unless those of both state and action are known."""
+    modality: dict[str, Any] = {}
+    for (section, default), role in zip(MODALITY_STREAMS.items(), (Role.STATE, Role.ACTION), strict=True):
+        specs = [spec for spec in target.specs.values() if spec.role is role and len(spec.shape) == 1]
+        parts = modality[section] = {}
+        for spec in specs:
+            own = spec.parts
+            if not own and not any(other.parts for other in specs):
+                whole = {spec.name.split(".", 2 if role is Role.STATE else 1)[-1]: (0, spec.width)}
+                own = parts_from_names(spec.channels or ()) if spec.name == default else whole
+            for part, (start, end) in own.items():
+                more = as_object(as_object(declared.get(section)).get(part))
+                key = {} if spec.name == default else {"original_key": spec.name}
+                parts[spec.name if part in parts else part] = {**more, "start": start, "end": end, **key}
+        if not parts:
+            return {}
+    names = {spec.name for spec in target.specs.values()}
+    aliases = {as_object(entry).get("original_key"): name for name, entry in as_object(declared.get("video")).items()}
+    modality["video"] = {
+        aliases.get(spec.name, layout.short_name(spec.name)): {"original_key": spec.name}
+        for spec in target.specs.values()
+        if spec.dtype == "video"
+    }
+    modality["annotation"] = {
+        name: entry
+        for name, entry in as_object(declared.get("annotation")).items()
+        if as_object(entry).get("original_key", f"annotation.{name}") in (*names, "task_index")
+    } or {"human.action.task_description": {"original_key": "task_index"}}
+    return modality
+
+
+def _write_task_table(path: Path, tasks: Sequence[str]) -> None:
+    """LeRobot looks the text up as a pandas index, by position."""
+    columns = [
+        {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": numpy_kind, "metadata": None}
+        for name, kind, numpy_kind in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
+    ]
+    pandas = {"index_columns": ["task"], "column_indexes": [], "columns": columns}
+    table = pa.table({"task_index": pa.array(range(len(tasks)), pa.int64()), "task": pa.array(tasks, pa.string())})
+    pq.write_table(table.replace_schema_metadata({"pandas": json.dumps(pandas)}), path)
+
+
+def _write_episode_tables(
+    folder: Path, target: Target, rows: Sequence[Mapping[str, Any]], stats: Iterator[dict[str, Stats]]
+) -> None:
+    listed = pa.table({key: _column([row.get(key) for row in rows]) for key in {k: 0 for row in rows for k in row}})
+    for number, first in enumerate(range(0, len(rows), _EPISODES_PER_FILE)):
+        chunk, file = divmod(number, target.limits.chunk_size)
+        path = folder / layout.EPISODES_V3.format(chunk_index=chunk, file_index=file)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        own = {"meta/episodes/chunk_index": chunk, "meta/episodes/file_index": file}
+        groups = _with_stats(listed.slice(first, _EPISODES_PER_FILE), stats, own)
+        group = next(groups)
+        with pq.ParquetWriter(path, group.schema) as writer:
+            writer.write_table(group)
+            for group in groups:
+                writer.write_table(group)
+
+
+def _with_stats(listed: pa.Table, stats: Iterator[dict[str, Stats]], own: Mapping[str, int]) -> Iterator[pa.Table]:
+    for batch in listed.to_batches(_EPISODES_PER_ROW_GROUP):
+        more = pa.Table.from_pylist(
+            [
+                {f"stats/{name}/{key}": v for name, entry in episode.items() for key, v in entry.items()} | dict(own)
+                for episode in islice(stats, len(batch))
+            ]
+        )
+        yield pa.table([*batch.columns, *more.columns], names=[*batch.schema.names, *more.schema.names])
+
+
+def _column(values: list[Any]) -> pa.Array:
+    """Fields that Parquet cannot type, such as a number in one episode and a list in the next, become JSON text."""
+    try:
+        column = pa.array(values)
+        pq.write_table(pa.table({"probe": column[:0]}), pa.BufferOutputStream())
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        return pa.array([None if value is None else json.dumps(value) for value in values])
+    return column

@@ -1,0 +1,86 @@
+"""What names say about streams and channels. Only ever a hint: many datasets have no names."""
+
+import re
+from itertools import groupby
+
+from regrasp.model.stream import Role, StreamSpec
+
+
+def _vocabulary(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_LABEL = _vocabulary(
+    "next annotation complementary reward done success terminal terminated truncated discount "
+    "intervention subtask task language label instruction is"
+)
+_BOOKKEEPING = _vocabulary("time times timestamp timestamps stamp index idx id seq counter")
+_ACTION = _vocabulary("action actions command commands cmd ctrl")
+_STATE = _vocabulary(
+    "observation observations obs state states qpos qvel proprio joint joints arm gripper torso chassis "
+    "imu eef ee tcp pose effort wrench"
+)
+_GRIPPER = _vocabulary("gripper grippers grip finger fingers thumb pinky claw jaw suction vacuum effector hand")
+_POSE = _vocabulary("pose end eef ee tcp quat orientation rotation translation xyz x y z")
+_RATE = _vocabulary(
+    "vel velocity velocities qvel dq speed twist delta effort efforts torque torques tau force wrench current "
+    "load acc accel acceleration gyro imu tactile pressure voltage temperature vx vy vz"
+)
+_BODY_PARTS = ("head", "neck", "waist", "torso", "base", "chassis", "leg")
+_ARM = _vocabulary("arm joint shoulder elbow forearm wrist j")
+
+
+def words(name: str) -> list[str]:
+    """`kLeftHandPinky` and `left_hand.pinky` both give left, hand, pinky."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def role_of(column: str) -> Role:
+    """The role of a column of numbers."""
+    parts = words(column)
+    if not parts or (parts[-1] in _BOOKKEEPING and "hand" not in parts):
+        return Role.LABEL
+    if parts[0] in ("observation", "observations", "obs"):
+        return Role.STATE
+    if parts[0] not in _ACTION and not _LABEL.isdisjoint(parts):
+        return Role.LABEL
+    if not _ACTION.isdisjoint(parts):
+        return Role.ACTION
+    return Role.OTHER if _STATE.isdisjoint(parts) else Role.STATE
+
+
+def channel_words(spec: StreamSpec, channel: int) -> set[str]:
+    """The words of a channel's own name, its part's and its stream's."""
+    parts = [name for name, (start, end) in spec.parts.items() if start <= channel < end]
+    return set(words(" ".join([spec.name, spec.channel_name(channel), *parts])))
+
+
+def is_gripper(name_words: set[str]) -> bool:
+    return not _GRIPPER.isdisjoint(name_words) and _POSE.isdisjoint(name_words)
+
+
+def is_rate(name_words: set[str]) -> bool:
+    """Velocities, forces and the like, which may change abruptly and are noisy at rest."""
+    return not _RATE.isdisjoint(name_words)
+
+
+def parts_from_names(channels: tuple[str, ...]) -> dict[str, tuple[int, int]]:
+    """Slices such as `left_arm` and `gripper`; none unless every channel has a part and each part is one run."""
+    parts: dict[str, tuple[int, int]] = {}
+    position = 0
+    for part, run in groupby(channels, _part_of):
+        if part is None or part in parts:
+            return {}
+        parts[part] = position, position + len(list(run))
+        position = parts[part][1]
+    return parts
+
+
+def _part_of(channel: str) -> str | None:
+    name = set(words(channel))
+    side = next((f"{side}_" for side in ("left", "right") if side in name), "")
+    if is_gripper(name):
+        return side + ("hand" if "hand" in name else "gripper")
+    if not _ARM.isdisjoint(name):
+        return f"{side}arm" if side else "single_arm"
+    return next((side + part for part in _BODY_PARTS if part in name), None)

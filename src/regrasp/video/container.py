@@ -1,0 +1,149 @@
+"""Opening video files, and finding their frames by number."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import lru_cache
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.stream import VideoStream
+from numpy.typing import NDArray
+
+from regrasp.engine.caches import on_job_end
+from regrasp.files.damage import FETCH_REMEDY, damaged
+from regrasp.model.files import File
+from regrasp.model.stream import VideoClip
+
+MAX_PIXELS = 8192 * 8192
+# A playlist named .mp4 would otherwise make FFmpeg open the files and URLs that it lists.
+_PLAIN_CONTAINERS = {"format_whitelist": "mov,mp4,matroska,webm,avi"}
+
+
+@dataclass(frozen=True)
+class VideoHeader:
+    """`frames` is as declared, and 0 where the container does not say."""
+
+    codec: str
+    width: int
+    height: int
+    pixel_format: str
+    rate_hz: float
+    frames: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, 1 if self.pixel_format.startswith("gray1") else 3
+
+
+@dataclass(frozen=True, eq=False)
+class VideoIndex:
+    """Every packet of a file, in stored order; `packet_of_frame` maps shown order to it."""
+
+    time_base: Fraction
+    pts: NDArray[np.int64]
+    is_key: NDArray[np.bool_]
+    sizes: NDArray[np.int64]
+    packet_of_frame: NDArray[np.intp]
+
+    @property
+    def frames(self) -> int:
+        return len(self.packet_of_frame)
+
+    @property
+    def frame_times_s(self) -> NDArray[np.float64]:
+        return np.asarray(self.pts[self.packet_of_frame] * float(self.time_base), np.float64)
+
+    def packets_of(self, clip: VideoClip) -> NDArray[np.intp]:
+        packets = self.packet_of_frame[clip.start : clip.start + clip.count]
+        if len(packets) < clip.count:
+            raise damaged(clip.file, f"the file ends after {self.frames} frames, before this episode does")
+        return packets
+
+    def key_before(self, packet: int) -> int:
+        """The key frame from which `packet` can be decoded."""
+        usable = self.is_key[: packet + 1] & (self.pts[: packet + 1] <= self.pts[packet])
+        return int(np.flatnonzero(usable).max(initial=0))
+
+
+@contextmanager
+def open_video(file: File) -> Iterator[tuple[InputContainer, VideoStream]]:
+    try:
+        source = file.open()
+    except OSError as error:
+        raise damaged(file, error.strerror or str(error)) from error
+    with source:
+        try:
+            container = av.open(source, "r", container_options=_PLAIN_CONTAINERS, metadata_errors="ignore")
+        except (av.FFmpegError, OSError) as error:
+            cause = "not a video, or cut off before its index was written, as when a recording dies"
+            raise damaged(file, cause, f"{FETCH_REMEDY[:-1]}, if a whole copy exists.") from error
+        with container:
+            if not container.streams.video or container.streams.video[0].codec_context is None:
+                raise damaged(file, "holds no video that can be decoded")
+            stream = container.streams.video[0]
+            if stream.width * stream.height > MAX_PIXELS:
+                raise damaged(file, "its frames exceed the limit of 8192 x 8192 pixels", "Scale it down.")
+            yield container, stream
+
+
+@lru_cache(maxsize=64)
+def read_header(file: File) -> VideoHeader:
+    with open_video(file) as (_, stream):
+        context = stream.codec_context
+        return VideoHeader(
+            codec=context.codec.canonical_name,
+            width=stream.width,
+            height=stream.height,
+            pixel_format=context.pix_fmt or "yuv420p",
+            rate_hz=float(stream.average_rate or stream.guessed_rate or 0),
+            frames=stream.frames,
+        )
+
+
+@lru_cache(maxsize=16)
+def read_index(file: File) -> VideoIndex:
+    """Read through the file once, decoding nothing. A file that is cut off gives the frames before the cut."""
+    with open_video(file) as (container, stream):
+        rows = [(_pts(p), p.is_keyframe, p.is_discard, p.size) for p in _demux(container, stream)]
+        time_base = stream.time_base or Fraction(1)
+    pts, is_key, is_hidden, sizes = np.array(rows, dtype=np.int64).reshape(-1, 4).T
+    shown = np.flatnonzero(is_hidden == 0)  # An edit list hides the run-up to a cut between key frames.
+    return VideoIndex(time_base, pts, is_key != 0, sizes, shown[np.argsort(pts[shown], kind="stable")])
+
+
+def read_packets(
+    container: InputContainer, stream: VideoStream, index: VideoIndex, first: int, last: int
+) -> Iterator[tuple[int, av.Packet]]:
+    """Yield packets `first` to `last` with their numbers. `first` is a key frame."""
+    wanted = int(index.pts[first])
+    for target in (wanted, int(index.pts.min())):  # A seek can overshoot in odd files; then start at the top.
+        if first or target != wanted:
+            container.seek(target, stream=stream)
+        number = -1
+        for packet in _demux(container, stream):
+            if number < 0 and _pts(packet) != wanted:
+                continue
+            number = first if number < 0 else number + 1
+            yield number, packet
+            if number == last:
+                break
+        if number >= 0:
+            return
+
+
+def _demux(container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
+    try:
+        yield from (packet for packet in container.demux(stream) if packet.size)
+    except av.FFmpegError:
+        return
+
+
+def _pts(packet: av.Packet) -> int:
+    return (packet.dts or 0) if packet.pts is None else packet.pts
+
+
+on_job_end(read_header.cache_clear)
+on_job_end(read_index.cache_clear)

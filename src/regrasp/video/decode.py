@@ -1,0 +1,158 @@
+"""Decoding a camera's frames, whether they are video or image files."""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+from PIL import Image
+
+from regrasp.files.damage import damaged
+from regrasp.model.errors import DamagedFileError
+from regrasp.model.stream import Camera, VideoClip
+from regrasp.video.container import MAX_PIXELS, open_video, read_header, read_index, read_packets
+
+THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT = 64, 48
+_IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
+_IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+
+
+class UndecodableFrameError(DamagedFileError):
+    def __init__(self, message: str, frame: int = 0) -> None:
+        super().__init__(message)
+        self.frame = frame
+
+
+class Picture(Protocol):
+    def rgb(self) -> NDArray[np.uint8]:
+        """`(height, width, 3)`, for people to look at."""
+
+    def pixels(self) -> NDArray[Any]:
+        """`(height, width, channels)` as recorded: 8-bit colour, or one channel of depth."""
+
+    def thumbnail(self) -> NDArray[np.uint8]:
+        """Brightness, averaged over a fixed grid of cells, so that sensor noise mostly cancels."""
+
+
+@dataclass(frozen=True)
+class VideoPicture:
+    frame: av.VideoFrame
+    _scaler: VideoReformatter
+
+    def rgb(self) -> NDArray[np.uint8]:
+        return np.asarray(self.frame.to_ndarray(format="rgb24"), dtype=np.uint8)
+
+    def pixels(self) -> NDArray[Any]:
+        if not self.frame.format.name.startswith(("gray10", "gray12", "gray16")):
+            return self.rgb()
+        return self._first_plane(self.frame, np.uint16)[:, :, None]
+
+    def thumbnail(self) -> NDArray[np.uint8]:
+        small = self._scaler.reformat(self.frame, THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT, "gray", interpolation="AREA")
+        return self._first_plane(small, np.uint8)
+
+    @staticmethod
+    def _first_plane(frame: av.VideoFrame, dtype: type[np.generic]) -> NDArray[Any]:
+        plane = frame.planes[0]
+        return np.frombuffer(memoryview(plane), dtype).reshape(plane.height, -1)[:, : plane.width].copy()
+
+
+@dataclass(frozen=True)
+class _ImagePicture:
+    image: Image.Image
+
+    @property
+    def _is_deep(self) -> bool:
+        return self.image.mode.startswith(("I", "F"))
+
+    def rgb(self) -> NDArray[np.uint8]:
+        return np.asarray(self._eight_bit().convert("RGB"))
+
+    def pixels(self) -> NDArray[Any]:
+        return np.atleast_3d(np.asarray(self.image)) if self._is_deep or self.image.mode == "L" else self.rgb()
+
+    def thumbnail(self) -> NDArray[np.uint8]:
+        grey = self._eight_bit().convert("L")
+        return np.asarray(grey.resize((THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT), Image.Resampling.BOX))
+
+    def _eight_bit(self) -> Image.Image:
+        if not self._is_deep:
+            return self.image
+        depth = np.nan_to_num(np.asarray(self.image, dtype=np.float64), posinf=0, neginf=0).clip(0)
+        return Image.fromarray((depth * 255 / (depth.max() or 1)).astype(np.uint8))
+
+
+def pictures(camera: Camera, frames: Sequence[int] | None = None) -> Iterator[Picture]:
+    """Decode `frames`, or all. They may repeat but not go back. Raises `UndecodableFrameError`."""
+    wanted = range(len(camera)) if frames is None else frames
+    if isinstance(camera.frames, VideoClip):
+        yield from video_pictures(camera.frames, wanted)
+        return
+    for number in wanted:
+        try:
+            image = _open_image(camera.frames[number])
+            image.load()
+        except _IMAGE_ERRORS as error:
+            message = f"{camera.spec.name}: frame {number} is empty, cut off or no image. Leave this episode out."
+            raise UndecodableFrameError(message, number) from error
+        yield _ImagePicture(image)
+
+
+def picture_shape(frames: VideoClip | Sequence[bytes]) -> tuple[int, int, int] | None:
+    """Height, width and channels, from a header alone; `None` if no image has one."""
+    if isinstance(frames, VideoClip):
+        return read_header(frames.file).shape
+    for encoded in frames:
+        try:
+            image = _open_image(encoded)
+        except _IMAGE_ERRORS:
+            continue
+        return image.height, image.width, 1 if image.mode.startswith(("I", "F", "L")) else 3
+    return None
+
+
+def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPicture]:
+    if not len(wanted):
+        return
+    index = read_index(clip.file)
+    packets = index.packets_of(clip)[np.asarray(wanted)]
+    wanted_pts = index.pts[packets].tolist()
+    scaler, done = VideoReformatter(), 0
+    try:
+        for frame in _decode(clip, index.key_before(int(packets[0])), int(packets.max())):
+            if frame.pts is not None and frame.pts < wanted_pts[done]:
+                continue
+            if frame.is_corrupt or frame.pts not in (None, wanted_pts[done]):
+                break
+            pts = wanted_pts[done]
+            while wanted_pts[done] == pts:
+                yield VideoPicture(frame, scaler)
+                done += 1
+                if done == len(wanted):
+                    return
+    except av.FFmpegError:
+        pass
+    raise UndecodableFrameError(
+        str(damaged(clip.file, f"frame {wanted[done]} of this episode cannot be decoded")), wanted[done]
+    )
+
+
+def _decode(clip: VideoClip, first: int, last: int) -> Iterator[av.VideoFrame]:
+    with open_video(clip.file) as (container, stream):
+        decoder = stream.codec_context
+        decoder.thread_count = 1  # Episodes run in parallel, which costs less than threads within one.
+        decoder.options = {"err_detect": "explode"}  # Or H.264 paints over damage and says nothing.
+        for _, packet in read_packets(container, stream, read_index(clip.file), first, last):
+            yield from decoder.decode(packet)
+        yield from decoder.decode(None)
+
+
+def _open_image(encoded: bytes) -> Image.Image:
+    image = Image.open(io.BytesIO(encoded), formats=_IMAGE_FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError("too many pixels")
+    return image

@@ -1,0 +1,72 @@
+"""Encoding frames as an MP4 at a constant rate."""
+
+import os
+from collections.abc import Iterable
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+from av.video.frame import PictureType
+from av.video.stream import VideoStream
+from numpy.typing import NDArray
+
+# A key frame every second frame, as LeRobot writes: training reads frames at random.
+_ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
+    "h264": ("libx264", {"g": "2", "bf": "0", "crf": "20", "preset": "veryfast"}),
+    "av1": ("libsvtav1", {"g": "2", "crf": "26", "preset": "12", "svtav1-params": "lp=1"}),
+    "hevc": ("libx265", {"g": "2", "crf": "20", "preset": "veryfast"}),
+}
+_X265 = "log-level=none:bframes=0:open-gop=0:pools=none:frame-threads=1"
+WRITABLE_CODECS = frozenset(_ENCODERS)
+
+
+def exact_rate(rate_hz: float) -> Fraction:
+    return Fraction(rate_hz).limit_denominator(1001)
+
+
+def encode_video(
+    path: Path,
+    frames: Iterable[av.VideoFrame | NDArray[Any]],
+    rate_hz: float,
+    *,
+    codec: str = "h264",
+    pixel_format: str = "yuv420p",
+    options: dict[str, str] | None = None,
+) -> None:
+    """Write RGB arrays, 16-bit depth arrays or decoded frames. Depth is written without loss."""
+    os.environ.setdefault("SVT_LOG", "1")  # SVT-AV1 otherwise prints a banner for each file.
+    is_depth = pixel_format.startswith("gray1")
+    encoder, settings = _ENCODERS["hevc" if is_depth else codec]
+    if encoder == "libx265":
+        settings = {**settings, "x265-params": _X265 + (":lossless=1" if is_depth else "")}
+    rate = exact_rate(rate_hz)
+    with av.open(str(path), "w", format="mp4") as container:
+        stream = container.add_stream(encoder, rate=rate, options={**settings, **(options or {})})
+        assert isinstance(stream, VideoStream)
+        for number, picture in enumerate(frames):
+            frame = picture if isinstance(picture, av.VideoFrame) else _as_frame(picture, pixel_format)
+            if number == 0:
+                _configure(stream, frame, pixel_format)
+            frame.pts, frame.time_base = number, 1 / rate
+            frame.pict_type = PictureType.NONE  # Or the source's frame types would bind the encoder.
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+
+
+def _configure(stream: VideoStream, frame: av.VideoFrame, pixel_format: str) -> None:
+    context = stream.codec_context
+    if pixel_format not in {supported.name for supported in context.codec.video_formats or ()}:
+        pixel_format = "yuv420p"
+    if (frame.width % 2 or frame.height % 2) and pixel_format.endswith("420p") and context.name != "libsvtav1":
+        pixel_format = "yuv444p"
+    context.width, context.height, context.pix_fmt = frame.width, frame.height, pixel_format
+    context.thread_count = 1
+    if frame.format.name == pixel_format:  # Without its tags, the same samples would show other colours.
+        context.colorspace, context.color_range = frame.colorspace, frame.color_range
+
+
+def _as_frame(pixels: NDArray[Any], pixel_format: str) -> av.VideoFrame:
+    if not pixel_format.startswith("gray1"):
+        return av.VideoFrame.from_ndarray(pixels, format="rgb24")
+    return av.VideoFrame.from_ndarray(pixels.reshape(pixels.shape[:2]), format=pixel_format)

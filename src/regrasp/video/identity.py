@@ -1,0 +1,89 @@
+"""Episode IDs. The scheme `e1` is a promise: a change to what is hashed needs a new name."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from regrasp.model.episode import Episode
+from regrasp.model.errors import DamagedFileError
+from regrasp.model.stream import Camera, Clock, Role, VideoClip
+from regrasp.video.container import open_video, read_header, read_index, read_packets
+
+_NAL_LENGTH_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Hashes of an episode's parts. `signals` covers the values alone, and `clock` their recorded times."""
+
+    signals: str
+    clock: str
+    cameras: Mapping[str, str]
+
+    @property
+    def episode_id(self) -> str:
+        cameras = "".join(f"\0{name}\0{digest}" for name, digest in sorted(self.cameras.items()))
+        return "e1-" + hashlib.sha256(f"{self.signals}\0{self.clock}{cameras}".encode()).hexdigest()[:32]
+
+
+def episode_id(episode: Episode) -> str:
+    """Hash the recorded signals and encoded pictures. Paths, numbering, tasks and labels stay out."""
+    return fingerprint(episode).episode_id
+
+
+def fingerprint(episode: Episode) -> Fingerprint:
+    values, times = hashlib.sha256(), hashlib.sha256()
+    recorded = episode.signals(Role.STATE, Role.ACTION) or episode.signals(Role.OTHER)
+    for signal in sorted(recorded, key=lambda signal: signal.spec.name):
+        # As float64 with one NaN, so that the type in which values were stored plays no part.
+        matrix = signal.matrix
+        values.update(f"{signal.spec.name}\0{len(signal)}\0{signal.spec.width}\0".encode())
+        values.update(np.where(np.isnan(matrix), np.nan, matrix).astype("<f8").tobytes())
+        if signal.clock is not Clock.SYNTHETIC:
+            times.update(signal.times_ns.astype("<i8").tobytes())
+    cameras = {camera.spec.name: camera_digest(camera) for camera in episode.cameras}
+    return Fingerprint(values.hexdigest(), times.hexdigest(), cameras)
+
+
+def camera_digest(camera: Camera) -> str:
+    return frames_digest(camera.frames) if isinstance(camera.frames, VideoClip) else _digest(iter(camera.frames))
+
+
+def frames_digest(clip: VideoClip) -> str:
+    """Equal for clips whose packets were copied from one another, whatever file holds them."""
+    return _digest(_payloads(clip))
+
+
+def _digest(payloads: Iterator[bytes]) -> str:
+    digest = hashlib.sha256()
+    try:
+        for payload in payloads:
+            digest.update(len(payload).to_bytes(8, "little"))
+            digest.update(payload)
+    except DamagedFileError:  # A damaged episode needs an ID too; decoding names the damage.
+        digest.update(b"damaged")
+    return digest.hexdigest()
+
+
+def _payloads(clip: VideoClip) -> Iterator[bytes]:
+    index, codec = read_index(clip.file), read_header(clip.file).codec
+    packets = set(index.packets_of(clip).tolist())
+    if not packets:
+        return
+    with open_video(clip.file) as (container, stream):
+        for number, packet in read_packets(container, stream, index, index.key_before(min(packets)), max(packets)):
+            if number in packets:
+                yield _slices(bytes(packet), codec) if codec in ("h264", "hevc") else bytes(packet)
+
+
+def _slices(payload: bytes, codec: str) -> bytes:
+    """Keep the picture data alone: joining files with FFmpeg adds parameter sets to key frames."""
+    kept, position = [], 0
+    while position + _NAL_LENGTH_BYTES < len(payload):
+        start = position + _NAL_LENGTH_BYTES
+        position = start + int.from_bytes(payload[position:start], "big")
+        if (payload[start] & 0x1F) <= 5 if codec == "h264" else (payload[start] >> 1 & 0x3F) < 32:
+            kept.append(payload[start:position])
+    return b"".join(kept) if position == len(payload) else payload
