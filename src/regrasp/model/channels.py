@@ -1,6 +1,7 @@
 """What names say about streams and channels. Only ever a hint: many datasets have no names."""
 
 import re
+from functools import lru_cache
 from itertools import groupby
 
 from regrasp.model.stream import Role, StreamSpec
@@ -22,23 +23,25 @@ _STATE = _vocabulary(
 )
 _GRIPPER = _vocabulary("gripper grippers grip finger fingers thumb pinky claw jaw suction vacuum effector hand")
 _POSE = _vocabulary("pose end eef ee tcp quat orientation rotation translation xyz x y z")
-_RATE = _vocabulary(
-    "vel velocity velocities qvel dq speed twist delta effort efforts torque torques tau force wrench current "
-    "load acc accel acceleration gyro imu tactile pressure voltage temperature vx vy vz"
+_VELOCITY = _vocabulary("vel velocity velocities qvel dq speed twist delta vx vy vz")
+_FORCE = _vocabulary(
+    "effort efforts torque torques tau force wrench current load acc accel acceleration gyro imu tactile "
+    "pressure voltage temperature"
 )
 _BODY_PARTS = ("head", "neck", "waist", "torso", "base", "chassis", "leg")
 _ARM = _vocabulary("arm joint shoulder elbow forearm wrist j")
 
 
-def words(name: str) -> list[str]:
+@lru_cache(maxsize=4096)
+def words(name: str) -> tuple[str, ...]:
     """`kLeftHandPinky` and `left_hand.pinky` both give left, hand, pinky."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    return tuple(word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name))
 
 
 def role_of(column: str) -> Role:
     """The role of a column of numbers."""
     parts = words(column)
-    if not parts or (parts[-1] in _BOOKKEEPING and "hand" not in parts):
+    if not parts or (parts[-1] in _BOOKKEEPING and _GRIPPER.isdisjoint(parts)):
         return Role.LABEL
     if parts[0] in ("observation", "observations", "obs"):
         return Role.STATE
@@ -59,9 +62,13 @@ def is_gripper(name_words: set[str]) -> bool:
     return not _GRIPPER.isdisjoint(name_words) and _POSE.isdisjoint(name_words)
 
 
-def is_rate(name_words: set[str]) -> bool:
-    """Velocities, forces and the like, which may change abruptly and are noisy at rest."""
-    return not _RATE.isdisjoint(name_words)
+def is_velocity(name_words: set[str]) -> bool:
+    return not _VELOCITY.isdisjoint(name_words)
+
+
+def is_force(name_words: set[str]) -> bool:
+    """Forces, currents and accelerations, which leap at every contact and are noisy at rest."""
+    return not _FORCE.isdisjoint(name_words)
 
 
 def parts_from_names(channels: tuple[str, ...]) -> dict[str, tuple[int, int]]:

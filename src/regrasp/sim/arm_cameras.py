@@ -33,7 +33,7 @@ def render(camera: str, joints: Array, block: Array, plate: Array, size: tuple[i
     points = link_points(joints)
     outward = np.array([np.cos(joints[0]), np.sin(joints[0]), 0])
     if camera == "front":
-        view = _View(np.array([0.72, -0.22, 0.42]), np.array([0.14, 0, 0.08]), _UP, 1.35, size)
+        view = _View(np.array([0.72, -0.22, 0.42]), np.array([0.15, 0, 0.10]), _UP, 1.1, size)
     else:
         view = _View(points[2] + 0.07 * outward + 0.03 * _UP, points[3] + 0.02 * outward, outward, 0.7, size)
     view.polygons(_TILES, _TILE_COLOURS)

@@ -42,7 +42,8 @@ class PackedEpisode:
 def pack_episode(episode: Episode, plan: Resampling, target: Target, scratch: Path) -> PackedEpisode:
     """Every frame is decoded here, so that an episode whose video is damaged is left out and not copied."""
     scratch.mkdir(parents=True, exist_ok=True)
-    columns, videos, pixels = {}, {}, {}
+    videos: dict[str, Cut] = {}
+    columns, pixels = {}, {}
     for name, spec in target.specs.items():
         stream, samples = episode.streams.get(name), plan.samples.get(name, plan.rows)
         if not isinstance(stream, Camera):

@@ -111,7 +111,8 @@ class DatasetWriter:
         return map(json.loads, self._episode_stats)
 
     def _close_files(self) -> None:
-        for files in (self._data, *self._videos.values()):
+        self._data.close()
+        for files in self._videos.values():
             files.close()
 
 

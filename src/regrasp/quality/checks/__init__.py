@@ -1,0 +1,1 @@
+"""The checks: pure functions of a measurement, its peers and the limits."""

@@ -1,0 +1,68 @@
+"""Samples that leave the path (second derivative), and steps too large to be motion (first derivative)."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from regrasp.model.finding import Finding, Severity
+from regrasp.quality.limits import Limits
+from regrasp.quality.measurement import Array, Measurement, SignalSummary
+from regrasp.quality.reference import Reference, SignalPeers
+from regrasp.quality.result import NotChecked
+
+# Velocities change abruptly and forces leap at contact, so a spike in them must be larger.
+_VELOCITY_LEEWAY, _FORCE_LEEWAY = 3, 50
+_KINDS = {
+    "glitch": ("spike", "leaves its path by {size} and returns at once"),
+    "jump": ("jump", "jumps by {size} in one frame"),
+    "step": ("jump", "moves by {size} in one frame, far faster than in other episodes"),
+}
+
+
+def check_spikes(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
+    if not measured.signals:
+        yield NotChecked("spikes", "it has no state or action")
+    for name, summary in measured.signals.items():
+        peers = reference.nearest.signal(name, len(summary.low)) if reference.nearest.is_enough else None
+        scale = np.maximum(peers.scale, summary.scale * (peers.scale == 0)) if peers else summary.scale
+        reported = np.zeros(len(scale), bool)
+        for kind, (check, template) in _KINDS.items():
+            size, limit = getattr(summary, kind), spike_limit(kind, summary, peers, scale, limits)
+            is_over = (size > limit) & ~reported
+            if not is_over.any():
+                continue
+            reported |= is_over
+            excess = np.where(is_over, size / np.maximum(limit, 1e-12), 0)
+            channel = int(excess.argmax())
+            at_s = float(getattr(summary, f"{kind}_at_s")[channel])
+            is_gross = is_over & (size > limit * 2) & (size > limits.spike_reject_share * scale)
+            others = f", as do {is_over.sum() - 1} other channels" if is_over.sum() > 2 else ""
+            yield Finding(
+                check,
+                Severity.ERROR if is_gross.any() else Severity.WARNING,
+                f"{reference.channel(name, channel)} {template.format(size=f'{size[channel]:.3g}')}{others}; "
+                f"the limit is {limit[channel]:.3g}",
+                name,
+                at_s,
+                at_s + 1 / measured.rate_hz,
+                {
+                    "channel": channel,
+                    "channels": np.flatnonzero(is_over),
+                    "size": size[channel],
+                    "limit": limit[channel],
+                },
+                "Check that joint's cable and encoder.",
+            )
+
+
+def spike_limit(kind: str, summary: SignalSummary, peers: SignalPeers | None, scale: Array, limits: Limits) -> Array:
+    if kind == "step" and peers is None:
+        return np.full(len(scale), np.inf)
+    usual = np.maximum(peers.usual("roughness"), peers.usual(kind)) if peers else summary.roughness
+    leeway = np.where(summary.is_force, _FORCE_LEEWAY, np.where(summary.is_velocity, _VELOCITY_LEEWAY, 1))
+    limit = np.maximum(limits.spike_share * leeway * scale, limits.spike_factor * usual)
+    # A gripper may cross its whole range in one frame, and a velocity may start or stop in one.
+    is_switch = summary.is_gripper | (peers.is_switch if peers else summary.is_switch)
+    may_step = is_switch | (~summary.is_position & (kind != "glitch"))
+    full_range = np.maximum(scale, summary.travel if peers is None else peers.widest)
+    return np.asarray(np.where(may_step, np.maximum(limit, 1.5 * full_range), limit) + 1e-9)

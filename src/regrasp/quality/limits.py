@@ -1,0 +1,144 @@
+"""The gate's limits, and the TOML file that sets them."""
+
+import json
+import math
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from regrasp.model.errors import RegraspError
+from regrasp.model.wording import suggestion
+
+_MAX_FILE_BYTES = 1 << 20
+_RANGE_EXAMPLE = '# "observation.state".elbow_flex = [-100, 100]'
+
+
+def _limit(default: float, section: str, meaning: str, *, measured_with: bool = False) -> Any:
+    return field(default=default, metadata={"section": section, "meaning": meaning, "measured_with": measured_with})
+
+
+@dataclass(frozen=True)
+class Limits:
+    """A share is of a channel's usual travel in one episode. A factor is against what its peers usually show.
+
+    `ranges` maps a stream, then a channel's name or number, to its lowest and highest allowed value.
+    """
+
+    pause_s: float = _limit(2.0, "stillness", "Longest pause within an episode")
+    idle_s: float = _limit(3.0, "stillness", "Longest wait at the start or the end")
+    still_factor: float = _limit(2.0, "stillness", "A pause or wait must also be this many times the usual one")
+    still_share: float = _limit(
+        0.02, "stillness", "Moving less than this in half a second is still", measured_with=True
+    )
+    spike_share: float = _limit(0.15, "spikes", "Smallest spike or jump that is reported")
+    spike_factor: float = _limit(3.0, "spikes", "It must also be this many times the channel's usual roughness")
+    spike_reject_share: float = _limit(0.75, "spikes", "A spike or jump this large rejects")
+    range_slack_share: float = _limit(0.01, "ranges", "How far past a declared limit a value may go, of that range")
+    outlier_z: float = _limit(6.0, "outliers", "Robust standard deviations from the peers' median")
+    min_peers: float = _limit(5, "outliers", "Fewest episodes of a task and robot that make a reference")
+    gap_periods: float = _limit(1.5, "timing", "Longest step between frames, unless the whole dataset has such steps")
+    gap_reject_s: float = _limit(0.5, "timing", "A gap this long rejects")
+    rate_share: float = _limit(0.1, "timing", "How far an episode's rate may be from the dataset's")
+    camera_skew_ms: float = _limit(10.0, "timing", "How far apart two cameras' capture times may be")
+    min_duration_s: float = _limit(1.0, "completeness", "Shortest episode")
+    length_slack_frames: float = _limit(2, "completeness", "A video and its table that differ by more reject")
+    black_level: float = _limit(24, "completeness", "No part of a black frame is brighter, of 255", measured_with=True)
+    frozen_s: float = _limit(0.5, "completeness", "Longest time that a picture may stay the same while the robot moves")
+    picture_reject_s: float = _limit(1.0, "completeness", "Black or frozen video this long rejects")
+    trait_share: float = _limit(0.8, "dataset", "A fault in this share of the episodes is reported once, as a trait")
+    stats_share: float = _limit(
+        0.05, "dataset", "How far declared statistics may be from the data's", measured_with=True
+    )
+    ranges: Mapping[str, Mapping[str, tuple[float, float]]] = field(default_factory=dict)
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> "Limits":
+        """Read a TOML file like the one `to_toml` writes. What it leaves out keeps its default."""
+        document = _read_toml(Path(path))
+        sections = cls().to_json()
+        values: dict[str, Any] = {"ranges": {}}
+        for section, entries in document.items():
+            if section not in sections or not isinstance(entries, dict):
+                raise RegraspError(f"{path}: {_misplaced(section, sections, sections)}")
+            for key, value in entries.items():
+                if section == "ranges" and isinstance(value, dict | list):
+                    _add_ranges(values["ranges"], (key,), value, path)
+                elif key not in sections[section]:
+                    raise RegraspError(f"{path}: in [{section}], {_misplaced(key, sections[section], sections)}")
+                elif not _is_number(value) or value < 0:
+                    raise RegraspError(f"{path}: {key} is {value!r}. Write a number of 0 or more, without quotes.")
+                else:
+                    values[key] = value
+        return cls(**values)
+
+    def numbers(self) -> dict[str, float]:
+        return {limit.name: getattr(self, limit.name) for limit in fields(self) if limit.metadata}
+
+    def measured_with(self) -> dict[str, float]:
+        """The limits on which measurements depend; the others only judge them."""
+        return {f.name: float(getattr(self, f.name)) for f in fields(self) if f.metadata.get("measured_with")}
+
+    def to_json(self) -> dict[str, dict[str, Any]]:
+        sections: dict[str, dict[str, Any]] = {}
+        for limit in fields(self):
+            if limit.metadata:
+                sections.setdefault(limit.metadata["section"], {})[limit.name] = getattr(self, limit.name)
+        sections["ranges"] |= {
+            stream: {c: list(pair) for c, pair in pairs.items()} for stream, pairs in self.ranges.items()
+        }
+        return sections
+
+    def to_toml(self) -> str:
+        meanings = {limit.name: limit.metadata.get("meaning") for limit in fields(self)}
+        lines = []
+        for section, entries in self.to_json().items():
+            lines.append(f"[{section}]")
+            for key, value in entries.items():
+                if isinstance(value, dict):
+                    lines += [f"{json.dumps(key)}.{json.dumps(channel)} = {pair}" for channel, pair in value.items()]
+                else:
+                    lines.append(f"{f'{key} = {value}':<30} # {meanings[key]}")
+            lines += [_RANGE_EXAMPLE, ""] if section == "ranges" and not self.ranges else [""]
+        return "\n".join(lines)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as stream:
+            raw = stream.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise RegraspError(f"{path}: {error.strerror}. `regrasp limits > limits.toml` writes one to edit.") from error
+    if len(raw) > _MAX_FILE_BYTES:
+        raise RegraspError(f"{path}: is larger than 1 MB, so it is no file of limits. Check the path.")
+    # PowerShell's > writes UTF-16.
+    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    try:
+        return tomllib.loads(re.sub(r"\r\n?", "\n", text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise RegraspError(f"{path}: not valid TOML: {error}. `regrasp limits` prints a valid file.") from error
+
+
+def _misplaced(name: str, valid: Mapping[str, Any], sections: Mapping[str, Mapping[str, Any]]) -> str:
+    home = next((section for section, entries in sections.items() if name in entries), None)
+    return f"{name} belongs under [{home}]." if home else f"{name} is not known. {suggestion(name, valid)}"
+
+
+def _add_ranges(ranges: dict[str, dict[str, Any]], keys: tuple[str, ...], value: object, path: str | Path) -> None:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            _add_ranges(ranges, (*keys, key), inner, path)
+    elif len(keys) != 2:
+        raise RegraspError(
+            f"{path}: ranges.{'.'.join(keys)} needs a stream and a channel, each in quotes if it has dots: {_RANGE_EXAMPLE[2:]}"
+        )
+    elif isinstance(value, list) and len(value) == 2 and all(map(_is_number, value)) and value[0] < value[1]:
+        ranges.setdefault(keys[0], {})[keys[1]] = tuple(value)
+    else:
+        raise RegraspError(f"{path}: ranges.{'.'.join(keys)} is {value!r}. Write [lowest, highest].")
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < math.inf

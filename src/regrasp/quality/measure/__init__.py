@@ -1,0 +1,1 @@
+"""Measuring one episode alone, with one decode of each video."""

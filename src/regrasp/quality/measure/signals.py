@@ -1,0 +1,96 @@
+"""Summarising a state or action stream."""
+
+import numpy as np
+
+from regrasp.model.channels import channel_words, is_force, is_gripper, is_velocity
+from regrasp.model.stream import Signal
+from regrasp.quality.measure.series import Array, fill_invalid, make_continuous, nearly_largest, running_median
+from regrasp.quality.measurement import Invalid, SignalSummary
+
+_STANDS_OUT = 3  # Times the steps around it.
+_FLOOR_SHARE = 0.2
+_WELL_RESOLVED = 200
+
+
+def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
+    """Return the summary, and the signal with its angles unwrapped and its spikes removed."""
+    values, times_s = fill_invalid(signal.matrix), signal.times_s
+    if len(values) < 3:  # Too short to differentiate twice.
+        values, times_s = values.repeat(3, axis=0), times_s.repeat(3)
+    lowest_at_s, highest_at_s = times_s[values.argmin(axis=0)], times_s[values.argmax(axis=0)]
+    away_share = np.mean(values != np.median(values, axis=0), axis=0)
+    values = make_continuous(values)
+    # Across a gap in the clock the robot had longer to move.
+    periods = np.maximum(np.diff(times_s) * rate_hz, 1)[:, None]
+    steps = np.diff(values, axis=0) / periods
+    around = running_median(np.abs(steps), 9)
+    median = running_median(values, 5)
+    glitches = np.abs(values - median)
+    glitches[glitches <= _STANDS_OUT * np.vstack([around[:1], around])] = 0
+    clean = np.where(glitches > 0, median, values)
+    clean_steps = np.diff(clean, axis=0) / periods
+    jumps = np.abs(clean_steps - running_median(clean_steps, 5))
+    jumps[np.abs(clean_steps) <= _STANDS_OUT * around] = 0
+    bends = np.abs(np.diff(clean_steps, axis=0))
+    names = [channel_words(signal.spec, channel) for channel in range(signal.spec.width)]
+    grippers = np.array([is_gripper(name) for name in names])
+    low, high = clean.min(axis=0), clean.max(axis=0)
+    moves, scale = _travel(clean, bends, grippers)
+    summary = SignalSummary(
+        role=signal.spec.role.value,
+        is_gripper=grippers,
+        is_velocity=np.array([is_velocity(name) for name in names]),
+        is_force=np.array([is_force(name) for name in names]),
+        low=low,
+        high=high,
+        centre=np.median(clean, axis=0),
+        first=clean[0],
+        last=clean[-1],
+        scale=scale,
+        moves=moves,
+        is_switch=_is_switch(clean, low, high),
+        roughness=nearly_largest(bends),
+        noise=np.sqrt(np.mean(bends**2, axis=0)),
+        glitch=glitches.max(axis=0),
+        glitch_at_s=times_s[glitches.argmax(axis=0)],
+        jump=jumps.max(axis=0),
+        jump_at_s=times_s[jumps.argmax(axis=0) + 1],
+        step=np.abs(clean_steps).max(axis=0),
+        step_at_s=times_s[np.abs(clean_steps).argmax(axis=0) + 1],
+        lowest_at_s=lowest_at_s,
+        highest_at_s=highest_at_s,
+        away_share=away_share,
+    )
+    return summary, clean if len(signal) >= 3 else clean[::3]
+
+
+def find_invalid(signal: Signal, rate_hz: float) -> Invalid | None:
+    is_invalid = ~np.isfinite(signal.values.reshape(len(signal), signal.spec.width))
+    at_s = signal.times_s[is_invalid.any(axis=1)]
+    if not len(at_s):
+        return None
+    channels = np.flatnonzero(is_invalid.any(axis=0))[:100].tolist()
+    return Invalid(len(at_s), channels, (float(at_s.min()), float(at_s.max()) + 1 / rate_hz))
+
+
+def _travel(clean: Array, bends: Array, grippers: Array) -> tuple[Array, Array]:
+    """Which channels move, and the yardstick for each. No unit is assumed, and channels may differ in theirs."""
+    travel = np.ptp(clean, axis=0)
+    steps = np.abs(np.diff(clean, axis=0))
+    resolution = steps.min(axis=0, where=steps > 0, initial=np.inf)
+    noise = np.median(bends, axis=0)
+    moves = (travel > 6 * noise) & ((travel > 4 * resolution) | (grippers & (travel > 0)))
+    # A joint that rests all episode is judged by how far its neighbours go, not by its own tremor.
+    moving = travel[moves & ~grippers] if (moves & ~grippers).any() else travel[moves]
+    neighbours = float(np.quantile(moving, 0.75)) if len(moving) else 0.0
+    is_resolved = travel > _WELL_RESOLVED * np.maximum(noise, resolution)
+    floor = np.where(is_resolved | (grippers & moves), np.minimum(neighbours, np.abs(clean).max(axis=0)), neighbours)
+    return moves, np.maximum(travel, _FLOOR_SHARE * floor)
+
+
+def _is_switch(clean: Array, low: Array, high: Array) -> Array:
+    share = (clean - low) / np.where(high > low, high - low, 1)
+    at_ends = np.mean((share < 0.05) | (share > 0.95), axis=0)
+    levels = np.count_nonzero(np.diff(np.sort(clean, axis=0), axis=0), axis=0) + 1
+    flat = np.mean(np.abs(np.diff(share, axis=0)) < 0.001, axis=0)
+    return np.asarray((high > low) & ((at_ends > 0.9) | (levels <= 3) | (flat > 0.9)))

@@ -1,0 +1,137 @@
+"""What an episode's peers usually show. Medians, so that the faulty ones among them do not set the norm."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from regrasp.model.stream import StreamSpec
+from regrasp.quality.limits import Limits
+from regrasp.quality.measurement import Array, Measurement, SignalSummary
+from regrasp.quality.storage import Spool
+
+MAX_PEERS = 200  # Medians are steady by then, and memory and time stay flat.
+_MAD_TO_SIGMA = 1.4826
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """The median of some figure over episodes, and its robust standard deviation."""
+
+    median: Any
+    sigma: Any
+
+    @classmethod
+    def of(cls, values: Iterable[Any]) -> "Spread":
+        array = np.array(list(values), np.float64)
+        median = np.median(array, axis=0)
+        return cls(median, _MAD_TO_SIGMA * np.median(np.abs(array - median), axis=0))
+
+
+class SignalPeers:
+    """One stream across episodes."""
+
+    def __init__(self, summaries: Sequence[SignalSummary]) -> None:
+        self.summaries = summaries
+        self._spreads: dict[str, Spread] = {}
+
+    def __len__(self) -> int:
+        return len(self.summaries)
+
+    def spread(self, figure: str) -> Spread:
+        """Of the field of `SignalSummary` with this name."""
+        if figure not in self._spreads:
+            self._spreads[figure] = Spread.of(getattr(summary, figure) for summary in self.summaries)
+        return self._spreads[figure]
+
+    def usual(self, figure: str) -> Array:
+        return np.asarray(self.spread(figure).median)
+
+    @cached_property
+    def scale(self) -> Array:
+        """A channel's usual travel, or how far apart episodes place it if that is more."""
+        travel = np.quantile([summary.scale for summary in self.summaries], 0.7, axis=0, method="lower")
+        return np.asarray(np.maximum(travel, 2 * self.spread("centre").sigma))
+
+    @cached_property
+    def widest(self) -> Array:
+        """A gripper's full stroke, even if most episodes never close it."""
+        return np.asarray(np.quantile([summary.travel for summary in self.summaries], 0.9, axis=0, method="lower"))
+
+    @cached_property
+    def is_switch(self) -> Array:
+        return np.asarray(np.mean([summary.is_switch for summary in self.summaries], axis=0) >= 0.3)
+
+
+class Peers:
+    """A sample of comparable episodes. `is_enough` says whether there are enough to call anything unusual."""
+
+    def __init__(self, measurements: Sequence[Measurement], specs: Mapping[str, StreamSpec], limits: Limits) -> None:
+        self.measurements = measurements
+        self.is_enough = len(measurements) >= max(limits.min_peers, 2)
+        self._specs = specs
+        self._signals: dict[str, SignalPeers | None] = {}
+        self._memo: dict[object, Any] = {}
+
+    def signal(self, name: str, width: int) -> SignalPeers | None:
+        """`None` if the peers lack this stream at this width."""
+        if name not in self._specs or self._specs[name].width != width:
+            return None
+        if name not in self._signals:
+            held = (m.signals[name] for m in self.measurements if name in m.signals)
+            alike = [summary for summary in held if len(summary.low) == width]
+            self._signals[name] = SignalPeers(alike) if alike else None
+        return self._signals[name]
+
+    def figures(self, figure: Callable[..., float | None], *arguments: str) -> Array:
+        """`figure(measurement, *arguments)` for each peer that has it. Computed once for each function."""
+        if (figure, arguments) not in self._memo:
+            values = (figure(measurement, *arguments) for measurement in self.measurements)
+            self._memo[figure, arguments] = np.array([value for value in values if value is not None])
+        return self._memo[figure, arguments]  # type: ignore[no-any-return]
+
+    def usual(self, figure: Callable[..., float | None], *arguments: str, quantile: float = 0.5) -> float:
+        """A quantile of `figures`; 0 without enough peers, so that only the fixed limits apply."""
+        values = self.figures(figure, *arguments)
+        return float(np.quantile(values, quantile, method="lower")) if self.is_enough and len(values) else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """`task` has the episodes of the same task and robot; `robot` those of the same robot, whatever the task."""
+
+    task: Peers
+    robot: Peers
+    specs: Mapping[str, StreamSpec]
+
+    @property
+    def nearest(self) -> Peers:
+        return self.task if self.task.is_enough else self.robot
+
+    def channel(self, stream: str, channel: int) -> str:
+        spec = self.specs.get(stream)
+        return spec.channel_name(channel) if spec and channel < spec.width else f"{stream}[{channel}]"
+
+
+def peer_group(measured: Measurement) -> tuple[str | None, str]:
+    return measured.embodiment, " ".join(measured.task.casefold().split()).rstrip(".")
+
+
+def references(
+    spool: Spool, groups: Mapping[int, tuple[str | None, str]], specs: Mapping[str, StreamSpec], limits: Limits
+) -> Iterable[tuple[list[int], Reference]]:
+    """Each group's positions with its reference, one group in memory at a time."""
+    by_robot: dict[str | None, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for position, (robot, task) in groups.items():
+        by_robot[robot][task].append(position)
+
+    def peers(positions: list[int]) -> Peers:
+        return Peers([spool[position] for position in positions[:: -(-len(positions) // MAX_PEERS)]], specs, limits)
+
+    for tasks in by_robot.values():
+        robot_peers = peers(sorted(position for positions in tasks.values() for position in positions))
+        for positions in tasks.values():
+            yield positions, Reference(robot_peers if len(tasks) == 1 else peers(positions), robot_peers, specs)

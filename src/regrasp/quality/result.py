@@ -1,0 +1,115 @@
+"""What the gate decided."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from regrasp.model.dataset import Dataset, EpisodeRef, episode_label
+from regrasp.model.finding import Finding, Severity, Verdict
+from regrasp.quality.limits import Limits
+
+
+@dataclass(frozen=True)
+class NotChecked:
+    """A check that could not run. It is never counted as a pass."""
+
+    check: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class EpisodeResult:
+    """`id` is `None` for an episode that could not be read. `not_checked` maps a check to the reason."""
+
+    id: str | None
+    dataset: str
+    source_index: int
+    verdict: Verdict
+    findings: Sequence[Finding]
+    not_checked: Mapping[str, str]
+    task: str | None
+    frames: int
+    duration_s: float
+    ref: EpisodeRef
+
+    @property
+    def label(self) -> str:
+        return episode_label(self.dataset, self.source_index)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "source_index": self.source_index,
+            "dataset": self.dataset,
+            "verdict": self.verdict.value,
+            "task": self.task,
+            "frames": self.frames,
+            "duration_s": self.duration_s,
+            "findings": [finding.to_json() for finding in self.findings],
+            "not_checked": list(self.not_checked),
+            "not_checked_reasons": dict(self.not_checked),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class DatasetResult:
+    """`findings` are about the dataset as a whole, worst first."""
+
+    dataset: Dataset
+    findings: Sequence[Finding]
+    episodes: Sequence[EpisodeResult]
+
+
+@dataclass(frozen=True, eq=False)
+class CheckResult:
+    source: str
+    limits: Limits
+    datasets: Sequence[DatasetResult]
+
+    @property
+    def episodes(self) -> list[EpisodeResult]:
+        return [episode for dataset in self.datasets for episode in dataset.episodes]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for dataset in self.datasets for finding in dataset.findings]
+
+    @property
+    def counts(self) -> dict[Verdict, int]:
+        verdicts = [episode.verdict for episode in self.episodes]
+        return {verdict: verdicts.count(verdict) for verdict in Verdict}
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether nothing was rejected and no dataset is damaged."""
+        return not self.counts[Verdict.REJECT] and all(f.severity is not Severity.ERROR for f in self.findings)
+
+    def flagged(self) -> list[EpisodeResult]:
+        """The episodes that did not pass, worst first."""
+        flagged = [episode for episode in self.episodes if episode.verdict is not Verdict.PASS]
+        return sorted(flagged, key=lambda e: (-e.verdict.rank, -sum(f.severity.rank for f in e.findings)))
+
+    def not_checked(self) -> dict[str, tuple[list[str], int]]:
+        """By reason: the checks that could not run, and on how many episodes."""
+        reasons: dict[str, tuple[list[str], int]] = {}
+        for episode in self.episodes:
+            for reason in dict.fromkeys(episode.not_checked.values()):
+                checks, count = reasons.get(reason, ([], 0))
+                checks += [check for check, why in episode.not_checked.items() if why == reason and check not in checks]
+                reasons[reason] = checks, count + 1
+        return reasons
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "summary": {verdict.value: count for verdict, count in self.counts.items()},
+            "datasets": [
+                {key: getattr(part.dataset, key) for key in ("name", "location", "format", "rate_hz", "embodiment")}
+                for part in self.datasets
+            ],
+            "findings": [
+                {**f.to_json(), "dataset": part.dataset.name} for part in self.datasets for f in part.findings
+            ],
+            "episodes": [episode.to_json() for episode in self.episodes],
+            "limits": self.limits.to_json(),
+        }

@@ -1,0 +1,185 @@
+"""Traits of a whole dataset: each is one finding, and no episode is blamed for it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from regrasp.model.channels import words
+from regrasp.model.dataset import Dataset
+from regrasp.model.finding import Finding, Severity
+from regrasp.model.moments import Moments
+from regrasp.model.stream import Role, StreamSpec
+from regrasp.model.wording import some_of
+from regrasp.quality.checks.spikes import spike_limit
+from regrasp.quality.checks.timing import STREAM, longest_step_s
+from regrasp.quality.limits import Limits
+from regrasp.quality.measurement import Array, Measurement
+from regrasp.quality.reference import Peers, SignalPeers
+
+# Faults that, when nearly all episodes have them, lie in the rig or the procedure. Dropping episodes mends none.
+_FOLDABLE = frozenset(
+    {"blank_task", "black_video", "blank_video", "frozen_video", "camera_skew", "unusable_timestamps", "repeated_time"}
+    | {"wrong_rate", "video_length", "non_finite", "long_pause", "idle_start", "idle_end"}
+)
+_NEVER_AS_ERRORS = frozenset({"video_length", "non_finite"})
+_FEWEST_FOR_TRAIT = 3
+_RARE_SHARE = 0.01
+
+
+def fold_common(findings: dict[int, list[Finding]], numbers: Mapping[int, int], limits: Limits) -> Iterator[Finding]:
+    """Move findings that nearly all episodes share out of `findings`, and yield one for each."""
+    shared: dict[tuple[str, str | None, Severity], dict[int, Finding]] = defaultdict(dict)
+    for position, own in findings.items():
+        for finding in own:
+            is_poison = finding.check in _NEVER_AS_ERRORS and finding.severity is Severity.ERROR
+            if finding.check in _FOLDABLE and not is_poison:
+                shared[finding.check, finding.stream, finding.severity][position] = finding
+    for cases in shared.values():
+        if len(cases) < max(_FEWEST_FOR_TRAIT, limits.trait_share * len(findings)):
+            continue
+        for position, finding in cases.items():
+            findings[position] = [other for other in findings[position] if other is not finding]
+        position, example = next(iter(cases.items()))
+        share = "all" if len(cases) == len(findings) else f"{len(cases):,} of"
+        yield replace(
+            example,
+            message=f"in {share} {len(findings):,} episodes, as in episode {numbers[position]}: {example.message}",
+            evidence={**example.evidence, "episodes": [numbers[p] for p in cases], "example": numbers[position]},
+        )
+
+
+class Totals:
+    """Running figures over all of a dataset's episodes."""
+
+    def __init__(self, specs: Mapping[str, StreamSpec]) -> None:
+        self._specs = specs
+        self.moments: dict[str, Moments] = {}
+        self.ranks: dict[str, dict[str, Array]] = defaultdict(dict)
+        self.longest_steps_s: list[float] = []
+
+    def add(self, measured: Measurement) -> None:
+        for name, moments in measured.moments.items():
+            if name in self._specs and len(moments.count) == self._specs[name].width:
+                self.moments[name] = moments.merged(self.moments.get(name))
+                for key, counts in measured.ranks.get(name, {}).items():
+                    self.ranks[name][key] = self.ranks[name].get(key, 0) + counts
+        if measured.timing.is_recorded and not measured.timing.backward_step:
+            self.longest_steps_s.append(longest_step_s(measured))
+
+
+def find_traits(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) -> Iterator[Finding]:
+    yield from _uneven_clock(dataset, totals, peers, limits)
+    yield from _usual_waits(dataset, peers, limits)
+    roles = {spec.role for spec in dataset.streams.values()}
+    if Role.ACTION not in roles:
+        message = "no column holds actions, so a policy cannot imitate these episodes"
+        yield Finding("no_actions", Severity.WARNING, message, remedy="Name the column of commands `action`.")
+    for name in totals.moments:
+        spec = dataset.streams[name]
+        if signal := peers.signal(name, spec.width):
+            yield from _flat_channels(spec, totals.moments[name], signal)
+            yield from _erratic_channels(spec, signal, peers, limits)
+
+
+def _uneven_clock(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) -> Iterator[Finding]:
+    period_s = 1 / dataset.rate_hz
+    steps_s = np.array(totals.longest_steps_s)
+    is_gappy = peers.usual(longest_step_s, quantile=0.7) > limits.gap_periods * period_s
+    if 2 * len(steps_s) <= len(dataset.episodes) and not is_gappy:
+        return
+    late = int((steps_s > limits.gap_periods * period_s).sum())
+    gaps = f", and {late:,} of {len(dataset.episodes):,} episodes skip a frame or more" if is_gappy else ""
+    yield Finding(
+        "uneven_clock",
+        Severity.WARNING,
+        f"steps between timestamps reach {steps_s.max(initial=0) * 1000:,.0f} ms where {period_s * 1000:.0f} ms is due{gaps}; "
+        "LeRobot loads only exact steps",
+        STREAM,
+        evidence={"longest_step_s": steps_s.max(initial=0), "period_s": period_s, "episodes_with_gaps": late},
+        remedy="regrasp convert resamples to a steady clock and keeps the original times.",
+    )
+
+
+def _wait_s(measured: Measurement, end: str) -> float | None:
+    return getattr(measured.stillness, end) if measured.stillness else None
+
+
+def _usual_waits(dataset: Dataset, peers: Peers, limits: Limits) -> Iterator[Finding]:
+    for check, figure, limit_s, what in (
+        ("idle_start", "lead_s", limits.idle_s, "waits {:.1f} s at the start"),
+        ("idle_end", "tail_s", limits.idle_s, "waits {:.1f} s at the end"),
+        ("long_pause", "pause_s", limits.pause_s, "pauses for {:.1f} s"),
+    ):
+        if (usual_s := peers.usual(_wait_s, figure)) > limit_s:
+            message = f"a typical episode {what.format(usual_s)}, so only much longer ones are flagged"
+            yield Finding(check, Severity.INFO, message, evidence={"usual_s": usual_s, "limit_s": limit_s})
+
+
+def _flat_channels(spec: StreamSpec, moments: Moments, signal: SignalPeers) -> Iterator[Finding]:
+    is_constant = moments.high == moments.low
+    is_rare = ~is_constant & (np.average([s.away_share for s in signal.summaries], axis=0) < _RARE_SHARE)
+    is_rare &= np.ptp([s.centre for s in signal.summaries], axis=0) == 0
+    for check, mask, what, remedy in (
+        (
+            "constant_channel",
+            is_constant,
+            "never changes",
+            "Normalising divides by zero unless the trainer guards against it.",
+        ),
+        (
+            "rare_channel",
+            is_rare,
+            "moves in under 1% of frames",
+            "Normalising by quantiles or deviation blows its values up.",
+        ),
+    ):
+        if mask.any():
+            channels = np.flatnonzero(mask)
+            names = some_of((spec.channel_name(int(channel)) for channel in channels), 3)
+            subject = f"of its {spec.width} channels, each of {len(channels)}" if len(channels) > 1 else "a channel"
+            severity = Severity.WARNING if spec.role is Role.ACTION else Severity.INFO
+            yield Finding(
+                check, severity, f"{subject} {what}: {names}", spec.name, evidence={"channels": channels}, remedy=remedy
+            )
+
+
+def _erratic_channels(spec: StreamSpec, signal: SignalPeers, peers: Peers, limits: Limits) -> Iterator[Finding]:
+    """What all episodes share escapes the comparison between them."""
+    first = signal.summaries[0]
+    is_joint = first.is_position & ~first.is_gripper & ~signal.is_switch
+    size = np.maximum(np.abs(signal.usual("low")), np.abs(signal.usual("high")))
+    travel = signal.usual("travel")
+    is_pose = spec.role is Role.STATE or not {"position", "pos", "qpos"}.isdisjoint(words(spec.name))
+    is_noise = (
+        is_pose
+        & (signal.usual("noise") > 0.4 * travel)
+        & (travel > 0.5 * size)
+        & (travel >= signal.scale)
+        & (travel > 0)
+    )
+    own_limits = np.median([spike_limit("glitch", s, None, signal.scale, limits) for s in signal.summaries], axis=0)
+    is_spiky = peers.is_enough & (np.maximum(signal.usual("glitch"), signal.usual("jump") * is_pose) > own_limits)
+    for check, mask, what in (
+        (
+            "erratic_channel",
+            is_joint & is_noise,
+            "leaps across its whole range from frame to frame, which no joint can",
+        ),
+        (
+            "common_spikes",
+            is_joint & is_spiky & ~is_noise,
+            "spikes or jumps in most episodes, so only much larger ones are flagged",
+        ),
+    ):
+        if mask.any():
+            channels = np.flatnonzero(mask)
+            yield Finding(
+                check,
+                Severity.WARNING,
+                f"{some_of((spec.channel_name(int(channel)) for channel in channels), 3)} {what}",
+                spec.name,
+                evidence={"channel": channels[0], "channels": channels},
+                remedy="Check how the column was read and stored.",
+            )

@@ -1,0 +1,102 @@
+"""`regrasp check`: gate a source's episodes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from regrasp.engine.pool import Failure, Pool
+from regrasp.files.locations import open_folder
+from regrasp.formats.registry import open_datasets
+from regrasp.model.dataset import Dataset, EpisodeRef
+from regrasp.model.progress import Progress, no_progress
+from regrasp.quality.checks.ranges import refuse_unknown_ranges
+from regrasp.quality.duplicates import Duplicates
+from regrasp.quality.gate import judge
+from regrasp.quality.limits import Limits
+from regrasp.quality.measure.episode import measure
+from regrasp.quality.result import CheckResult
+from regrasp.quality.storage import Spool, to_bytes
+
+
+class MeasurementCache(Protocol):
+    """Measurements as `quality.storage.to_bytes` gives them, for one `measurement_key`."""
+
+    def get(self, episode: EpisodeRef) -> bytes | None: ...
+
+    def put(self, episode: EpisodeRef, measurement: bytes) -> None: ...
+
+
+def check(
+    source: str | os.PathLike[str],
+    *,
+    limits: Limits | str | os.PathLike[str] | None = None,
+    video: bool = True,
+    workers: int | None = None,
+    progress: Progress = no_progress,
+) -> CheckResult:
+    """Give each episode of `source` a verdict, with evidence. The source is only read.
+
+    Args:
+        source: A dataset, or a folder of datasets: a path or `hf://datasets/OWNER/NAME`.
+        limits: The limits, or the path of a TOML file with some.
+        video: Whether to decode the videos. Without it, the checks on pictures are listed as not checked.
+        workers: How many processes to use; with 1, all work is done in this one.
+
+    Raises:
+        RegraspError: If the source or the limits cannot be read. A broken episode is a verdict, not an error.
+    """
+    chosen = as_limits(limits)
+    with Pool(workers) as pool:
+        datasets = open_datasets(open_folder(os.fspath(source)))
+        return check_datasets(os.fspath(source), datasets, chosen, pool, video=video, progress=progress)
+
+
+def as_limits(limits: Limits | str | os.PathLike[str] | None) -> Limits:
+    return limits if isinstance(limits, Limits) else Limits() if limits is None else Limits.from_file(Path(limits))
+
+
+def check_datasets(
+    source: str,
+    datasets: Sequence[Dataset],
+    limits: Limits,
+    pool: Pool,
+    *,
+    video: bool = True,
+    progress: Progress = no_progress,
+    cache: MeasurementCache | None = None,
+) -> CheckResult:
+    refuse_unknown_ranges((spec for dataset in datasets for spec in dataset.streams.values()), limits)
+    done, total = 0, sum(len(dataset.episodes) for dataset in datasets)
+    progress("Checking", done, total)
+    duplicates, results = Duplicates(), []
+    for dataset in datasets:
+        with Spool() as spool:
+            waiting, unreadable = [], {}
+            for position, ref in enumerate(dataset.episodes):
+                if cache is not None and (cached := cache.get(ref)) is not None:
+                    spool.add(position, cached)
+                else:
+                    waiting.append(position)
+            done += len(spool)
+            work = partial(_measure, limits=limits, video=video, declared_stats=_quantiles_of(dataset))
+            for position, outcome in zip(waiting, pool.map(work, (dataset.episodes[p] for p in waiting)), strict=True):
+                if isinstance(outcome, Failure):
+                    unreadable[position] = outcome.message
+                else:
+                    spool.add(position, outcome)
+                    if cache is not None:
+                        cache.put(dataset.episodes[position], outcome)
+                done += 1
+                progress("Checking", done, total)
+            results.append(judge(dataset, spool, unreadable, limits, duplicates))
+    return CheckResult(source, limits, results)
+
+
+def _quantiles_of(dataset: Dataset) -> dict[str, Mapping[str, Any]]:
+    return {name: entry for name, entry in (dataset.declared_stats or {}).items() if "q01" in entry or "q99" in entry}
+
+
+def _measure(ref: EpisodeRef, limits: Limits, video: bool, declared_stats: Mapping[str, Mapping[str, Any]]) -> bytes:
+    return to_bytes(measure(ref.load(), limits, video=video, declared_stats=declared_stats))
