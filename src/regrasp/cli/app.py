@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from regrasp._version import __version__
-from regrasp.cli import store
+from regrasp.cli import check, convert, demo, store
 from regrasp.cli.terminal import EXIT_FAILED, print_json, printable
 from regrasp.model.errors import RegraspError
 
@@ -33,6 +33,8 @@ def _options(
     """Find the robot recordings that would poison training, and hand on the rest. Start with: regrasp demo"""
 
 
+for command in (demo.demo, check.check, convert.convert, check.limits):
+    app.command()(command)
 store.register(app)
 
 

@@ -21,7 +21,8 @@ _STATE = _vocabulary(
     "observation observations obs state states qpos qvel proprio joint joints arm gripper torso chassis "
     "imu eef ee tcp pose effort wrench"
 )
-_GRIPPER = _vocabulary("gripper grippers grip finger fingers thumb pinky claw jaw suction vacuum effector hand")
+_FINGER = _vocabulary("finger fingers thumb pinky")
+_GRIPPER = _FINGER | _vocabulary("gripper grippers grip claw jaw suction vacuum effector hand")
 _POSE = _vocabulary("pose end eef ee tcp quat orientation rotation translation xyz x y z")
 _VELOCITY = _vocabulary("vel velocity velocities qvel dq speed twist delta vx vy vz")
 _FORCE = _vocabulary(
@@ -59,7 +60,8 @@ def channel_words(spec: StreamSpec, channel: int) -> set[str]:
 
 
 def is_gripper(name_words: set[str]) -> bool:
-    return not _GRIPPER.isdisjoint(name_words) and _POSE.isdisjoint(name_words)
+    """A hand's or an effector's pose is where the gripper is, not how far it is open."""
+    return not _FINGER.isdisjoint(name_words) or (not _GRIPPER.isdisjoint(name_words) and _POSE.isdisjoint(name_words))
 
 
 def is_velocity(name_words: set[str]) -> bool:

@@ -40,6 +40,14 @@ class Finding:
     evidence: Mapping[str, Any] = field(default_factory=dict)
     remedy: str | None = None
 
+    @property
+    def summary(self) -> str:
+        """The message, with the stream and the moment."""
+        where = [self.stream] if self.stream and self.stream not in (*self.message.split(), "task", "timestamp") else []
+        if self.start_s:
+            where.append(f"at {self.start_s:.1f} s")
+        return f"{' '.join(where)}: {self.message}" if where else self.message
+
     def to_json(self) -> dict[str, Any]:
         return {name: plain_json(value) for name, value in vars(self).items()}
 

@@ -1,7 +1,10 @@
 """Small pieces of English that messages share."""
 
 import difflib
-from collections.abc import Iterable
+import os
+import re
+import shlex
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 
@@ -21,6 +24,13 @@ def episodes_named(numbers: Iterable[int]) -> str:
     runs = [[number for _, number in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])]
     ranges = (str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
     return f"episode{'' if len(ordered) == 1 else 's'} {some_of(ranges, 8)}"
+
+
+def shell_command(arguments: Sequence[str]) -> str:
+    """A command to copy, in which each argument stays one argument."""
+    if os.name != "nt":
+        return shlex.join(arguments)
+    return " ".join(a if re.fullmatch(r"[\w.:=/\\,-]+", a) else '"' + a.replace('"', '""') + '"' for a in arguments)
 
 
 def suggestion(wrong: str, valid: Iterable[str]) -> str:

@@ -106,7 +106,7 @@ def _unusable(spec: StreamSpec, entry: Mapping[str, Any], actual: Moments) -> st
 def _worst_moment(spec: StreamSpec, entry: Mapping[str, Any], actual: Moments, limits: Limits) -> str | None:
     travel = np.where(actual.count > 0, actual.high - actual.low, np.inf)
     # LeRobot's float32 sums lose a deviation that is tiny beside the mean.
-    slack = 10 * _rounding(actual.mean)
+    slack = 50 * _rounding(actual.mean)
     worst, problem = 1.0, None
     for key, true, size in (
         ("mean", actual.mean, 2 * actual.std),

@@ -27,9 +27,8 @@ class Limits:
     `ranges` maps a stream, then a channel's name or number, to its lowest and highest allowed value.
     """
 
-    pause_s: float = _limit(2.0, "stillness", "Longest pause within an episode")
-    idle_s: float = _limit(3.0, "stillness", "Longest wait at the start or the end")
-    still_factor: float = _limit(2.0, "stillness", "A pause or wait must also be this many times the usual one")
+    pause_s: float = _limit(2.0, "stillness", "How much longer than the usual one a pause may be")
+    idle_s: float = _limit(2.5, "stillness", "How much longer than the usual one a wait at either end may be")
     still_share: float = _limit(
         0.02, "stillness", "Moving less than this in half a second is still", measured_with=True
     )
@@ -132,7 +131,8 @@ def _add_ranges(ranges: dict[str, dict[str, Any]], keys: tuple[str, ...], value:
             _add_ranges(ranges, (*keys, key), inner, path)
     elif len(keys) != 2:
         raise RegraspError(
-            f"{path}: ranges.{'.'.join(keys)} needs a stream and a channel, each in quotes if it has dots: {_RANGE_EXAMPLE[2:]}"
+            f"{path}: ranges.{'.'.join(keys)} needs a stream and a channel, each in quotes if it has dots: "
+            + _RANGE_EXAMPLE.removeprefix("# ")
         )
     elif isinstance(value, list) and len(value) == 2 and all(map(_is_number, value)) and value[0] < value[1]:
         ranges.setdefault(keys[0], {})[keys[1]] = tuple(value)

@@ -24,8 +24,10 @@ class SignalSummary:
         is_switch: Whether it sits at two or three levels, as many grippers do.
         roughness: Nearly the largest change of slope, leaving out a few extremes.
         noise: The root mean square of the change of slope.
+        stale: How far the first sample lies off the path, as when it is left over from the episode before.
         glitch: The furthest that one or two samples leave the path and return.
-        jump: The largest single step that stands out from the steps around it.
+        jump: The largest single step that stands out from those before and after it.
+        step: The largest step of any kind.
         away_share: The share of the samples that differ from the median.
     """
 
@@ -43,6 +45,7 @@ class SignalSummary:
     is_switch: Array
     roughness: Array
     noise: Array
+    stale: Array
     glitch: Array
     glitch_at_s: Array
     jump: Array
@@ -55,11 +58,11 @@ class SignalSummary:
 
     @property
     def travel(self) -> Array:
-        return self.high - self.low  # type: ignore[no-any-return]
+        return self.high - self.low
 
     @property
     def is_position(self) -> Array:
-        return ~(self.is_velocity | self.is_force)  # type: ignore[no-any-return]
+        return ~(self.is_velocity | self.is_force)
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,7 +36,7 @@ class SignalPeers:
 
     def __init__(self, summaries: Sequence[SignalSummary]) -> None:
         self.summaries = summaries
-        self._spreads: dict[str, Spread] = {}
+        self._spreads: dict[object, Spread] = {}
 
     def __len__(self) -> int:
         return len(self.summaries)
@@ -50,6 +50,16 @@ class SignalPeers:
     def usual(self, figure: str) -> Array:
         return np.asarray(self.spread(figure).median)
 
+    def expected(self, figure: str) -> Array:
+        """As `usual`, but a joint that most episodes leave at rest may do what its working neighbours do."""
+        if ("expected", figure) not in self._spreads:
+            usual, is_gripper = self.usual(figure), self.summaries[0].is_gripper
+            is_resting = self.usual("travel") < 0.9 * self.usual("scale")
+            working = usual[~is_resting & ~is_gripper & (self.usual("travel") > 0)]
+            borrowed = np.where(is_resting, np.maximum(usual, np.median(working) if len(working) else 0), usual)
+            self._spreads["expected", figure] = Spread(borrowed, 0)
+        return np.asarray(self._spreads["expected", figure].median)
+
     @cached_property
     def scale(self) -> Array:
         """A channel's usual travel, or how far apart episodes place it if that is more."""
@@ -59,7 +69,9 @@ class SignalPeers:
     @cached_property
     def widest(self) -> Array:
         """A gripper's full stroke, even if most episodes never close it."""
-        return np.asarray(np.quantile([summary.travel for summary in self.summaries], 0.9, axis=0, method="lower"))
+        widest = np.quantile([summary.travel for summary in self.summaries], 0.9, axis=0, method="lower")
+        is_gripper = self.summaries[0].is_gripper
+        return np.asarray(np.where(is_gripper, widest.max(where=is_gripper, initial=0), widest))
 
     @cached_property
     def is_switch(self) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 from regrasp.model.dataset import Dataset, EpisodeRef, episode_label
 from regrasp.model.finding import Finding, Severity, Verdict
+from regrasp.model.wording import count_of
 from regrasp.quality.limits import Limits
 
 
@@ -83,6 +84,16 @@ class CheckResult:
     def is_clean(self) -> bool:
         """Whether nothing was rejected and no dataset is damaged."""
         return not self.counts[Verdict.REJECT] and all(f.severity is not Severity.ERROR for f in self.findings)
+
+    def describe(self) -> str:
+        """What was checked, in a line."""
+        datasets, episodes = [part.dataset for part in self.datasets], self.episodes
+        duration_s = sum(episode.duration_s for episode in episodes)
+        length = f"{duration_s / 3600:.1f} h" if duration_s > 7200 else f"{duration_s / 60:.1f} min"
+        size = f"{count_of(len(episodes), 'episode')}, {count_of(sum(e.frames for e in episodes), 'frame')}, {length}"
+        if len(datasets) != 1:
+            return f"{len(datasets)} datasets, {size}"
+        return f"{datasets[0].format}, {size} at {datasets[0].rate_hz:g} Hz"
 
     def flagged(self) -> list[EpisodeResult]:
         """The episodes that did not pass, worst first."""

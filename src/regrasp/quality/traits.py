@@ -21,10 +21,11 @@ from regrasp.quality.reference import Peers, SignalPeers
 # Faults that, when nearly all episodes have them, lie in the rig or the procedure. Dropping episodes mends none.
 _FOLDABLE = frozenset(
     {"blank_task", "black_video", "blank_video", "frozen_video", "camera_skew", "unusable_timestamps", "repeated_time"}
-    | {"wrong_rate", "video_length", "non_finite", "long_pause", "idle_start", "idle_end"}
+    | {"wrong_rate", "video_length", "non_finite", "long_pause", "idle_start", "idle_end", "stale_first_frame"}
 )
 _NEVER_AS_ERRORS = frozenset({"video_length", "non_finite"})
 _FEWEST_FOR_TRAIT = 3
+_HABIT_SHARE = 0.1  # One stale frame harms little, and is the recorder's habit well before it is the rule.
 _RARE_SHARE = 0.01
 
 
@@ -36,8 +37,9 @@ def fold_common(findings: dict[int, list[Finding]], numbers: Mapping[int, int], 
             is_poison = finding.check in _NEVER_AS_ERRORS and finding.severity is Severity.ERROR
             if finding.check in _FOLDABLE and not is_poison:
                 shared[finding.check, finding.stream, finding.severity][position] = finding
-    for cases in shared.values():
-        if len(cases) < max(_FEWEST_FOR_TRAIT, limits.trait_share * len(findings)):
+    for (check, *_), cases in shared.items():
+        needed = min(limits.trait_share, _HABIT_SHARE) if check == "stale_first_frame" else limits.trait_share
+        if len(cases) < max(_FEWEST_FOR_TRAIT, needed * len(findings)):
             continue
         for position, finding in cases.items():
             findings[position] = [other for other in findings[position] if other is not finding]
@@ -94,8 +96,8 @@ def _uneven_clock(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits
     yield Finding(
         "uneven_clock",
         Severity.WARNING,
-        f"steps between timestamps reach {steps_s.max(initial=0) * 1000:,.0f} ms where {period_s * 1000:.0f} ms is due{gaps}; "
-        "LeRobot loads only exact steps",
+        f"steps between timestamps reach {steps_s.max(initial=0) * 1000:,.0f} ms where {period_s * 1000:.0f} ms is due"
+        f"{gaps}; LeRobot loads only exact steps",
         STREAM,
         evidence={"longest_step_s": steps_s.max(initial=0), "period_s": period_s, "episodes_with_gaps": late},
         remedy="regrasp convert resamples to a steady clock and keeps the original times.",
@@ -125,23 +127,25 @@ def _flat_channels(spec: StreamSpec, moments: Moments, signal: SignalPeers) -> I
         (
             "constant_channel",
             is_constant,
-            "never changes",
+            ("never changes", "never change"),
             "Normalising divides by zero unless the trainer guards against it.",
         ),
         (
             "rare_channel",
             is_rare,
-            "moves in under 1% of frames",
+            ("moves in under 1% of frames", "move in under 1% of frames"),
             "Normalising by quantiles or deviation blows its values up.",
         ),
     ):
         if mask.any():
             channels = np.flatnonzero(mask)
             names = some_of((spec.channel_name(int(channel)) for channel in channels), 3)
-            subject = f"of its {spec.width} channels, each of {len(channels)}" if len(channels) > 1 else "a channel"
-            severity = Severity.WARNING if spec.role is Role.ACTION else Severity.INFO
+            subject = (
+                f"{len(channels)} of {spec.width} channels {what[1]}" if len(channels) > 1 else f"a channel {what[0]}"
+            )
+            severity = Severity.INFO if check == "constant_channel" and spec.role is Role.STATE else Severity.WARNING
             yield Finding(
-                check, severity, f"{subject} {what}: {names}", spec.name, evidence={"channels": channels}, remedy=remedy
+                check, severity, f"{subject}: {names}", spec.name, evidence={"channels": channels}, remedy=remedy
             )
 
 

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -17,6 +18,7 @@ from regrasp.model.stream import Camera, VideoClip
 from regrasp.video.container import MAX_PIXELS, open_video, read_header, read_index, read_packets
 
 THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT = 64, 48
+_WORTH_SEEKING_FRAMES = 30
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
 _IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
@@ -116,29 +118,37 @@ def picture_shape(frames: VideoClip | Sequence[bytes]) -> tuple[int, int, int] |
 
 
 def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPicture]:
-    if not len(wanted):
-        return
     index = read_index(clip.file)
-    packets = index.packets_of(clip)[np.asarray(wanted)]
-    wanted_pts = index.pts[packets].tolist()
-    scaler, done = VideoReformatter(), 0
-    try:
-        for frame in _decode(clip, index.key_before(int(packets[0])), int(packets.max())):
-            if frame.pts is not None and frame.pts < wanted_pts[done]:
-                continue
-            if frame.is_corrupt or frame.pts not in (None, wanted_pts[done]):
-                break
-            pts = wanted_pts[done]
-            while wanted_pts[done] == pts:
+    frames = np.asarray(wanted, np.intp)
+    scaler = VideoReformatter()
+    for stretch in np.split(frames, np.flatnonzero(np.diff(frames) > _WORTH_SEEKING_FRAMES) + 1) if len(frames) else ():
+        packets = index.packets_of(clip)[stretch]
+        done = 0
+        with suppress(av.FFmpegError):
+            for frame in _matching(
+                _decode(clip, index.key_before(int(packets[0])), int(packets.max())), index.pts[packets].tolist()
+            ):
                 yield VideoPicture(frame, scaler)
                 done += 1
-                if done == len(wanted):
-                    return
-    except av.FFmpegError:
-        pass
-    raise UndecodableFrameError(
-        str(damaged(clip.file, f"frame {wanted[done]} of this episode cannot be decoded")), wanted[done]
-    )
+        if done < len(stretch):
+            error = damaged(clip.file, f"frame {stretch[done]} of this episode cannot be decoded")
+            raise UndecodableFrameError(str(error), int(stretch[done]))
+
+
+def _matching(frames: Iterator[av.VideoFrame], wanted_pts: list[int]) -> Iterator[av.VideoFrame]:
+    """The frame for each time, ending early at one that is missing or damaged."""
+    done = 0
+    for frame in frames:
+        if frame.pts is not None and frame.pts < wanted_pts[done]:
+            continue
+        if frame.is_corrupt or frame.pts not in (None, wanted_pts[done]):
+            return
+        pts = wanted_pts[done]
+        while wanted_pts[done] == pts:
+            yield frame
+            done += 1
+            if done == len(wanted_pts):
+                return
 
 
 def _decode(clip: VideoClip, first: int, last: int) -> Iterator[av.VideoFrame]:

@@ -1,7 +1,7 @@
 """Writing packed episodes, one at a time, as LeRobot v3.0 or v2.1."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,7 +27,7 @@ class DatasetWriter:
 
     def __init__(self, folder: Path, target: Target, scratch: Path, tasks: Sequence[str] = ()) -> None:
         self._folder, self._target, self._scratch = folder, target, scratch
-        self._tasks = list(tasks)
+        self.tasks = list(tasks)
         self._task_numbers = {task: number for number, task in reversed(list(enumerate(tasks)))}
         self._rows: list[dict[str, Any]] = []
         self._frames = 0
@@ -68,7 +68,7 @@ class DatasetWriter:
         self._frames += len(table)
         self._episode_stats.write(json.dumps(self._collect_stats(table, episode)) + "\n")
 
-    def finish(self, source_extra: dict[str, Any] | None = None) -> None:
+    def finish(self, source_extra: Mapping[str, Any] | None = None) -> None:
         """Write `meta/`. `source_extra` is `Dataset.extra` of a LeRobot source whose declarations carry over."""
         self._close_files()
         headers = {camera: files.header for camera, files in self._videos.items() if files.header}
@@ -78,7 +78,7 @@ class DatasetWriter:
             self._target,
             self._rows,
             self._read_episode_stats(),
-            self._tasks,
+            self.tasks,
             stats,
             headers,
             source_extra or {},
@@ -86,8 +86,8 @@ class DatasetWriter:
 
     def _number_of(self, task: str) -> int:
         if task not in self._task_numbers:
-            self._task_numbers[task] = len(self._tasks)
-            self._tasks.append(task)
+            self._task_numbers[task] = len(self.tasks)
+            self.tasks.append(task)
         return self._task_numbers[task]
 
     def _collect_stats(self, table: pa.Table, episode: PackedEpisode) -> dict[str, Stats]:

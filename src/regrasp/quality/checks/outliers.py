@@ -48,9 +48,8 @@ def _unusual_values(
     name: str, summary: SignalSummary, peers: SignalPeers, reference: Reference, limits: Limits
 ) -> Iterator[Finding]:
     lows, highs = peers.spread("low"), peers.spread("high")
-    floor = _POSITION_SIGMA_SHARE * np.maximum(
-        peers.scale, np.where(summary.is_gripper | peers.is_switch, peers.widest, 0)
-    )
+    stroke = np.where(summary.is_gripper | peers.is_switch, peers.widest, 0)
+    floor = _POSITION_SIGMA_SHARE * np.max([peers.scale, peers.expected("scale"), stroke], axis=0)
     floor = np.maximum(floor * np.where(summary.is_force, 10, 1), 1e-6 * np.abs(highs.median) + 1e-9)
     # Going further than the others is often style, so it must go further than any joint usually does.
     reach = np.maximum(floor, _POSITION_SIGMA_SHARE * 2 * peers.scale[~summary.is_gripper].max(initial=0))
@@ -90,7 +89,7 @@ def _unusual_noise(
 ) -> Iterator[Finding]:
     floor = _AUDIBLE_NOISE_SHARE * peers.scale * math.exp(-_NOISE_SIGMA * limits.outlier_z) + 1e-12
     usual = peers.spread("roughness")
-    base = np.maximum(usual.median, floor)
+    base = np.maximum(peers.expected("roughness"), floor)
     z = np.log(np.maximum(summary.roughness, 1e-12) / base) / np.maximum(np.log1p(usual.sigma / base), _NOISE_SIGMA)
     # Against the episode's own travel too: a joint that others leave at rest is rougher merely for being used.
     is_audible = summary.roughness > 2 * _AUDIBLE_NOISE_SHARE * np.maximum(summary.scale, peers.scale)

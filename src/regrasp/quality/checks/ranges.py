@@ -59,7 +59,8 @@ def check_ranges(measured: Measurement, reference: Reference, limits: Limits) ->
         yield Finding(
             "out_of_range",
             Severity.ERROR,
-            f"{reference.channel(name, channel)} reaches {value:.4g}, outside its limits of {lows[worst]:g} to {highs[worst]:g}",
+            f"{reference.channel(name, channel)} reaches {value:.4g}, "
+            f"outside its limits of {lows[worst]:g} to {highs[worst]:g}",
             name,
             at_s,
             at_s + 1 / measured.rate_hz,
@@ -88,7 +89,8 @@ def refuse_unknown_ranges(specs: Iterable[StreamSpec], limits: Limits) -> None:
         for channel in ranges:
             if channel not in channels[stream]:
                 raise RegraspError(
-                    f"The limits give a range for {channel}, which {stream} lacks. {suggestion(channel, channels[stream])}"
+                    f"The limits give a range for {channel}, which {stream} lacks. "
+                    f"{suggestion(channel, channels[stream])}"
                 )
 
 

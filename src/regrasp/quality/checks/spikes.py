@@ -12,7 +12,9 @@ from regrasp.quality.result import NotChecked
 
 # Velocities change abruptly and forces leap at contact, so a spike in them must be larger.
 _VELOCITY_LEEWAY, _FORCE_LEEWAY = 3, 50
+_STALE = "The first frame is probably left over from the episode before. regrasp convert --trim cuts it off."
 _KINDS = {
+    "stale": ("stale_first_frame", "starts {size} away from where it is one frame later"),
     "glitch": ("spike", "leaves its path by {size} and returns at once"),
     "jump": ("jump", "jumps by {size} in one frame"),
     "step": ("jump", "moves by {size} in one frame, far faster than in other episodes"),
@@ -24,7 +26,7 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
         yield NotChecked("spikes", "it has no state or action")
     for name, summary in measured.signals.items():
         peers = reference.nearest.signal(name, len(summary.low)) if reference.nearest.is_enough else None
-        scale = np.maximum(peers.scale, summary.scale * (peers.scale == 0)) if peers else summary.scale
+        scale = np.maximum(peers.scale, summary.scale) if peers else summary.scale
         reported = np.zeros(len(scale), bool)
         for kind, (check, template) in _KINDS.items():
             size, limit = getattr(summary, kind), spike_limit(kind, summary, peers, scale, limits)
@@ -34,8 +36,8 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
             reported |= is_over
             excess = np.where(is_over, size / np.maximum(limit, 1e-12), 0)
             channel = int(excess.argmax())
-            at_s = float(getattr(summary, f"{kind}_at_s")[channel])
-            is_gross = is_over & (size > limit * 2) & (size > limits.spike_reject_share * scale)
+            at_s = 0.0 if kind == "stale" else float(getattr(summary, f"{kind}_at_s")[channel])
+            is_gross = is_over & (size > limit * 2) & (size > limits.spike_reject_share * scale) & (kind != "stale")
             others = f", as do {is_over.sum() - 1} other channels" if is_over.sum() > 2 else ""
             yield Finding(
                 check,
@@ -51,18 +53,22 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
                     "size": size[channel],
                     "limit": limit[channel],
                 },
-                "Check that joint's cable and encoder.",
+                _STALE if kind == "stale" else "Check that joint's cable and encoder.",
             )
 
 
 def spike_limit(kind: str, summary: SignalSummary, peers: SignalPeers | None, scale: Array, limits: Limits) -> Array:
     if kind == "step" and peers is None:
         return np.full(len(scale), np.inf)
-    usual = np.maximum(peers.usual("roughness"), peers.usual(kind)) if peers else summary.roughness
+    usual = (
+        np.maximum(peers.expected("roughness"), peers.expected(kind) * (kind != "stale"))
+        if peers
+        else summary.roughness
+    )
     leeway = np.where(summary.is_force, _FORCE_LEEWAY, np.where(summary.is_velocity, _VELOCITY_LEEWAY, 1))
     limit = np.maximum(limits.spike_share * leeway * scale, limits.spike_factor * usual)
     # A gripper may cross its whole range in one frame, and a velocity may start or stop in one.
     is_switch = summary.is_gripper | (peers.is_switch if peers else summary.is_switch)
     may_step = is_switch | (~summary.is_position & (kind != "glitch"))
-    full_range = np.maximum(scale, summary.travel if peers is None else peers.widest)
+    full_range = np.maximum(scale, 0 if peers is None else peers.widest)
     return np.asarray(np.where(may_step, np.maximum(limit, 1.5 * full_range), limit) + 1e-9)

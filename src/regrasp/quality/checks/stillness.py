@@ -36,7 +36,7 @@ def check_stillness(measured: Measurement, reference: Reference, limits: Limits)
         ("idle_end", "tail_s", limits.idle_s, end_s - still.tail_s, "waits at the end"),
     ):
         length_s, usual_s = getattr(still, figure), reference.nearest.usual(_still_s, figure, quantile=0.7)
-        limit_s = max(fixed_s, limits.still_factor * usual_s)
+        limit_s = usual_s + fixed_s
         if length_s > limit_s:
             yield Finding(
                 check,

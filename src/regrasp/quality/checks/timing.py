@@ -52,15 +52,17 @@ def _steps(measured: Measurement, reference: Reference, limits: Limits) -> Itera
     usual_s = reference.robot.usual(longest_step_s, quantile=0.7)
     limit_s = limits.gap_periods * period_s
     reject_s = max(limits.gap_reject_s, 3 * period_s)
-    if usual_s > limit_s or reference.robot.usual(_jitter_s) > 0.1 * period_s:  # The dataset's clock is uneven.
-        limit_s = max(limit_s, min(2 * usual_s, reject_s))
+    jitter_s = reference.robot.usual(_jitter_s) if reference.robot.is_enough else timing.jitter_s
+    if usual_s > limit_s or jitter_s > 0.1 * period_s:  # The dataset's clock is uneven, which is reported once.
+        limit_s = max(limit_s, min(max(2 * usual_s, 2.5 * period_s), reject_s))
     if gap_s > limit_s:
         yield Finding(
             "time_gap",
             Severity.ERROR if gap_s >= reject_s else Severity.WARNING,
             f"{gap_s * 1000:,.0f} ms pass between two frames; {period_s * 1000:.0f} ms is usual",
             STREAM,
-            *timing.longest_step[:2],  # type: ignore[arg-type]
+            timing.longest_step[0],
+            timing.longest_step[1],
             evidence={"gap_s": gap_s, "limit_s": limit_s},
             remedy=_LOAD,
         )

@@ -22,6 +22,7 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
     values = make_continuous(values)
     # Across a gap in the clock the robot had longer to move.
     periods = np.maximum(np.diff(times_s) * rate_hz, 1)[:, None]
+    stale = _mend_first_sample(values)
     steps = np.diff(values, axis=0) / periods
     around = running_median(np.abs(steps), 9)
     median = running_median(values, 5)
@@ -30,7 +31,8 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
     clean = np.where(glitches > 0, median, values)
     clean_steps = np.diff(clean, axis=0) / periods
     jumps = np.abs(clean_steps - running_median(clean_steps, 5))
-    jumps[np.abs(clean_steps) <= _STANDS_OUT * around] = 0
+    beside = np.pad(np.abs(clean_steps), ((1, 1), (0, 0)))
+    jumps[beside[1:-1] <= _STANDS_OUT * np.maximum(around, np.maximum(beside[:-2], beside[2:]) * 0.75)] = 0
     bends = np.abs(np.diff(clean_steps, axis=0))
     names = [channel_words(signal.spec, channel) for channel in range(signal.spec.width)]
     grippers = np.array([is_gripper(name) for name in names])
@@ -51,6 +53,7 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
         is_switch=_is_switch(clean, low, high),
         roughness=nearly_largest(bends),
         noise=np.sqrt(np.mean(bends**2, axis=0)),
+        stale=stale,
         glitch=glitches.max(axis=0),
         glitch_at_s=times_s[glitches.argmax(axis=0)],
         jump=jumps.max(axis=0),
@@ -71,6 +74,14 @@ def find_invalid(signal: Signal, rate_hz: float) -> Invalid | None:
         return None
     channels = np.flatnonzero(is_invalid.any(axis=0))[:100].tolist()
     return Invalid(len(at_s), channels, (float(at_s.min()), float(at_s.max()) + 1 / rate_hz))
+
+
+def _mend_first_sample(values: Array) -> Array:
+    """Replace a first sample that the next ones do not continue; return by how much each channel's changed."""
+    steps = np.abs(np.diff(values[:6], axis=0))
+    stale = np.where(steps[0] > 2 * steps[1:].max(axis=0), steps[0], 0)
+    values[0] = np.where(stale > 0, values[1], values[0])
+    return stale
 
 
 def _travel(clean: Array, bends: Array, grippers: Array) -> tuple[Array, Array]:

@@ -1,0 +1,51 @@
+"""`regrasp check` and `regrasp limits`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+
+SourceArgument = Annotated[
+    str, typer.Argument(help="A dataset or a folder of datasets: a path, or hf://datasets/OWNER/NAME.")
+]
+LimitsOption = Annotated[
+    Path | None, typer.Option("--limits", metavar="FILE", help="A TOML file of limits; see `regrasp limits`.")
+]
+
+
+def check(
+    source: SourceArgument,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report with the evidence.")] = None,
+    limits: LimitsOption = None,
+    video: Annotated[bool, typer.Option(help="Decode every frame; without it, pictures are not checked.")] = True,
+    workers: WorkersOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give each episode a verdict: pass, review or reject."""
+    from regrasp.cli.summaries import print_check
+    from regrasp.workflows.check import check as run_check
+
+    if report is not None:
+        from regrasp.reports.check_report import refuse_unwritable, write_report
+
+        refuse_unwritable(report, source)
+    with show_progress() as progress:
+        result = run_check(source, limits=limits, video=video, workers=workers, progress=progress)
+        if report is not None:
+            write_report(result, report, progress=progress)
+    if as_json:
+        print_json(result.to_json())
+    else:
+        print_check(result, report, limits)
+    raise typer.Exit(0 if result.is_clean else EXIT_FLAGGED)
+
+
+def limits(
+    file: Annotated[Path | None, typer.Argument(help="Show this file's limits over the defaults.")] = None,
+) -> None:
+    """Print the gate's limits as a TOML file to edit."""
+    from regrasp.quality.limits import Limits
+
+    print((Limits.from_file(file) if file else Limits()).to_toml(), end="")

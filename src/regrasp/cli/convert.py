@@ -1,0 +1,58 @@
+"""`regrasp convert`."""
+
+from typing import Annotated
+
+import typer
+
+from regrasp.cli.check import LimitsOption, SourceArgument
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+
+
+def convert(
+    source: SourceArgument,
+    destination: Annotated[str, typer.Argument(metavar="DEST", help="A new folder, or hf://datasets/OWNER/NAME.")],
+    to: Annotated[str, typer.Option(metavar="FORMAT", help="lerobot-v3 or lerobot-v2.1.")],
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="VERDICTS", help="Run the gate and keep these: pass, or pass,review.")
+    ] = None,
+    drop: Annotated[list[str] | None, typer.Option(metavar="EPISODES", help="Leave these out, such as 3,7-9.")] = None,
+    include: Annotated[
+        list[str] | None, typer.Option(metavar="EPISODES", help="Keep these whatever their verdict.")
+    ] = None,
+    fps: Annotated[float | None, typer.Option(help="The copy's rate, if not the source's.")] = None,
+    file_per_episode: Annotated[
+        bool, typer.Option("--file-per-episode", help="In v3.0, give each episode files of its own.")
+    ] = False,
+    max_file_mb: Annotated[float | None, typer.Option(help="In v3.0, start a new file at this size.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset at DEST.")] = False,
+    public: Annotated[bool, typer.Option("--public", help="Make an upload public; it is private otherwise.")] = False,
+    limits: LimitsOption = None,
+    workers: WorkersOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a clean copy, read back and compared with the source."""
+    from regrasp.cli.summaries import print_convert
+    from regrasp.workflows.convert import convert as run_convert
+
+    with show_progress() as progress:
+        result = run_convert(
+            source,
+            destination,
+            to=to,
+            keep=keep or None,
+            drop=drop or (),
+            include=include or (),
+            fps=fps,
+            file_per_episode=file_per_episode,
+            max_file_mb=max_file_mb,
+            overwrite=overwrite,
+            public=public,
+            limits=limits,
+            workers=workers,
+            progress=progress,
+        )
+    if as_json:
+        print_json(result.to_json())
+    else:
+        print_convert(result)
+    raise typer.Exit(0 if result.is_clean else EXIT_FLAGGED)

@@ -1,0 +1,30 @@
+"""`regrasp demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from regrasp.cli.terminal import WorkersOption, console, show_progress, text
+
+
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path("regrasp-demo"),
+    workers: WorkersOption = None,
+) -> None:
+    """Draw a small dataset with faults, check it and convert it."""
+    from regrasp.cli.summaries import print_command, print_convert, print_verdicts
+    from regrasp.workflows.demo import EPISODES, PLANTED
+    from regrasp.workflows.demo import demo as run_demo
+
+    with show_progress() as progress:
+        result = run_demo(folder, workers=workers, progress=progress)
+    assert result.converted.check is not None
+    output = console()
+    planted = ", ".join(f"{fault.description} ({fault.episode})" for fault in PLANTED)
+    output.print(text(f"Drew {EPISODES} episodes of a simulated arm, with {planted}."), end="\n\n")
+    print_verdicts(result.converted.check)
+    output.print()
+    print_convert(result.converted, list_left_out=False)
+    output.print(text(f"See the evidence in {result.report}. Then try your own:", "bold"))
+    print_command("regrasp", "check", "YOUR_DATASET", "--report", "report.html")

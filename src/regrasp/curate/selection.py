@@ -1,0 +1,80 @@
+"""Choosing episodes by verdict and by number."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from regrasp.model.dataset import Dataset, episode_label
+from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Verdict
+from regrasp.model.wording import episodes_named, some_of, suggestion
+
+EpisodeNames = str | int | Iterable[str | int]
+Key = tuple[str, int]
+
+_NAME = re.compile(r"(?:(?P<dataset>.+):)?(?P<first>[0-9]{1,18})(?:-(?P<last>[0-9]{1,18}))?")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`keep` is `None` when verdicts play no part. Episodes are keyed by dataset name and number."""
+
+    keep: frozenset[Verdict] | None
+    drop: frozenset[Key]
+    include: frozenset[Key]
+
+    @classmethod
+    def parse(
+        cls, datasets: Sequence[Dataset], keep: str | Iterable[str] | None, drop: EpisodeNames, include: EpisodeNames
+    ) -> "Selection":
+        dropped, included = _episodes(drop, datasets, "--drop"), _episodes(include, datasets, "--include")
+        if both := sorted(dropped & included):
+            labels = some_of(episode_label(*key) for key in both)
+            raise RegraspError(f"Both --drop and --include name episode {labels}. Take it out of one.")
+        return cls(parse_verdicts(keep), dropped, included)
+
+    def why_not(self, key: Key, verdict: Verdict | None) -> str | None:
+        """`None` for an episode that is chosen."""
+        if key in self.drop:
+            return "dropped"
+        if key in self.include or self.keep is None or verdict in self.keep:
+            return None
+        return str(verdict)
+
+
+def parse_verdicts(keep: str | Iterable[str] | None) -> frozenset[Verdict] | None:
+    if keep is None:
+        return None
+    names = [name.lower() for name in _split(keep)] or [""]
+    for name in names:
+        if name not in list(Verdict):
+            raise RegraspError(f"--keep takes verdicts, and {name!r} is none. {suggestion(name, map(str, Verdict))}")
+    return frozenset(map(Verdict, names))
+
+
+def _split(names: EpisodeNames) -> list[str]:
+    listed = [names] if isinstance(names, str | int) else names
+    return [part.strip() for name in listed for part in str(name).split(",") if part.strip()]
+
+
+def _episodes(names: EpisodeNames, datasets: Sequence[Dataset], option: str) -> frozenset[Key]:
+    known = {dataset.name: {ref.source_index for ref in dataset.episodes} for dataset in datasets}
+    keys: set[Key] = set()
+    for name in _split(names):
+        match = _NAME.fullmatch(name)
+        if match is None or int(match["last"] or match["first"]) < int(match["first"]):
+            raise RegraspError(f"{option} {name}: write episode numbers like 3,7,10-12.")
+        dataset = match["dataset"] or (datasets[0].name if len(datasets) == 1 else None)
+        if dataset is None:
+            raise RegraspError(
+                f"{option} {name}: the source has several datasets. Write, say, {datasets[0].name}:{name}."
+            )
+        if dataset not in known:
+            raise RegraspError(f"{option} {name}: the source has no dataset {dataset}. {suggestion(dataset, known)}")
+        first, last = int(match["first"]), int(match["last"] or match["first"])
+        for number in {first, last} - known[dataset]:
+            raise RegraspError(
+                f"{option} {name}: there is no episode {number}. The source has {episodes_named(known[dataset])}."
+            )
+        keys |= {(dataset, number) for number in known[dataset] if first <= number <= last}
+    return frozenset(keys)

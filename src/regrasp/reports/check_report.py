@@ -1,0 +1,125 @@
+"""The gate's result as one HTML file that needs nothing else."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from regrasp._version import __version__
+from regrasp.engine.caches import clear_caches
+from regrasp.model.episode import Episode
+from regrasp.model.errors import DestinationError, RegraspError
+from regrasp.model.finding import Finding, plain_json
+from regrasp.model.progress import Progress, no_progress
+from regrasp.quality.result import CheckResult, DatasetResult, EpisodeResult
+from regrasp.reports.evidence import Evidence, gather_evidence
+
+MAX_ILLUSTRATED = 200
+MAX_LISTED = 5000
+_MOST_FINDINGS_ILLUSTRATED = 6
+_TRAITS_WITH_PLOTS = ("uneven_clock", "erratic_channel", "common_spikes", "rare_channel")
+
+Load = Callable[[str], Episode | None]
+
+
+@dataclass(frozen=True)
+class _Shown:
+    finding: Finding
+    evidence: Evidence
+
+
+def refuse_unwritable(path: Path, source: str) -> None:
+    """Before the work, so that none is wasted."""
+    if path.is_dir():
+        raise DestinationError(f"{path}: is a folder. Give the report a file name, such as report.html.")
+    if path.exists() and path.suffix.lower() not in (".html", ".htm"):
+        raise DestinationError(f"{path}: exists and is no HTML file, so it is left alone. Choose another name.")
+    root = Path(source).expanduser().resolve()
+    if any(path.resolve().is_relative_to(root / part) for part in ("data", "meta", "videos")):
+        raise DestinationError(
+            f"{path}: lies among the source's own files, which are never changed. Choose another place."
+        )
+    existing = next(folder for folder in path.resolve().parents if folder.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise DestinationError(f"{path}: {existing} is not a folder that you may write to. Choose another place.")
+
+
+def write_report(result: CheckResult, path: str | os.PathLike[str], *, progress: Progress = no_progress) -> None:
+    """Write verdicts, worst first, with the plots or frames that show each finding."""
+    path = Path(path)
+    refuse_unwritable(path, result.source)
+    by_label = {episode.label: episode for episode in result.episodes}
+
+    def load(label: str) -> Episode | None:
+        with suppress(RegraspError, KeyError):
+            return by_label[label].ref.load()
+        return None
+
+    flagged = result.flagged()
+    cards = []
+    try:
+        general = [
+            (part, [_show_general(finding, part, load) for finding in part.findings]) for part in result.datasets
+        ]
+        for done, episode in enumerate(flagged[:MAX_ILLUSTRATED]):
+            progress("Drawing evidence", done, min(len(flagged), MAX_ILLUSTRATED))
+            cards.append((episode, _show(episode.findings, load(episode.label), load)))
+    finally:
+        clear_caches()
+    environment = Environment(
+        loader=PackageLoader("regrasp.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": _figure, "anchor": _anchor}
+    page = environment.get_template("check.html").render(
+        result=result,
+        name=result.source.rstrip("/") if "://" in result.source else Path(result.source).resolve().name,
+        general=general,
+        cards=cards,
+        illustrated={episode.label for episode, _ in cards},
+        flagged=flagged,
+        listed=[*flagged, *(e for e in result.episodes if e.verdict == "pass")][:MAX_LISTED],
+        most_listed=MAX_LISTED,
+        version=__version__,
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(page, encoding="utf-8", errors="replace")
+    partial.replace(path)
+
+
+def _show(findings: Sequence[Finding], episode: Episode | None, load: Load) -> list[_Shown]:
+    return [
+        _Shown(
+            finding,
+            gather_evidence(finding, episode, load) if episode and number < _MOST_FINDINGS_ILLUSTRATED else Evidence(),
+        )
+        for number, finding in enumerate(findings)
+    ]
+
+
+def _show_general(finding: Finding, part: DatasetResult, load: Load) -> _Shown:
+    """A trait is shown in one episode that has it."""
+    readable = [episode for episode in part.episodes if episode.id]
+    if "example" in finding.evidence:
+        readable = [episode for episode in readable if episode.source_index == finding.evidence["example"]]
+    elif finding.check not in _TRAITS_WITH_PLOTS:
+        readable = []
+    return _show([finding], load(readable[0].label) if readable else None, load)[0]
+
+
+def _anchor(episode: EpisodeResult) -> str:
+    return "episode-" + "".join(c if c.isascii() and c.isalnum() else f"_{ord(c):x}" for c in episode.label)
+
+
+def _figure(value: object) -> str:
+    value = plain_json(value)
+    if isinstance(value, list):
+        return ", ".join(map(_figure, value[:12])) + (f" and {len(value) - 12:,} more" if len(value) > 12 else "")
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,132 @@
+"""The plots and frames that show a finding."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from regrasp.model.episode import Episode
+from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Finding
+from regrasp.model.stream import Camera, Role, Signal
+from regrasp.reports.plots import Plot, Series, line_plot
+from regrasp.video.decode import Picture, pictures
+
+_FRAME_SIZE = (240, 180)
+_MOST_LINES = 14
+_STILLNESS = ("no_motion", "long_pause", "idle_start", "idle_end")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """`jpeg` is in base 64, and empty where the frame cannot be decoded."""
+
+    jpeg: str
+    caption: str
+    is_inside: bool
+
+
+@dataclass(frozen=True)
+class Strip:
+    caption: str
+    frames: Sequence[Frame]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    plots: list[Plot] = field(default_factory=list)
+    strips: list[Strip] = field(default_factory=list)
+
+
+def gather_evidence(finding: Finding, episode: Episode, other: Callable[[str], Episode | None]) -> Evidence:
+    """`other` loads another episode by its label, for findings that name one."""
+    stream = episode.streams.get(finding.stream or "")
+    span = None if finding.start_s is None or finding.end_s is None else (finding.start_s, finding.end_s)
+    evidence = Evidence()
+    if finding.stream == "timestamp":
+        evidence.plots.append(_clock_plot(finding, episode, span))
+    elif finding.check == "camera_skew":
+        evidence.plots.append(_skew_plot(finding, episode))
+    elif isinstance(stream, Signal) and finding.evidence.keys() & {"channel", "channels"}:
+        evidence.plots.append(_channel_plot(finding, stream, span))
+    elif not isinstance(stream, Camera) or finding.check == "frozen_video":
+        evidence.plots.extend(_overview(episode, span))
+    is_about_motion = finding.check in _STILLNESS or (stream is None and finding.stream != "timestamp")
+    if isinstance(stream, Camera):
+        evidence.strips.append(_strip(stream, span))
+    elif (is_about_motion or finding.stream == "task") and episode.cameras:
+        evidence.strips.append(_strip(episode.cameras[0], span))
+    if "original" in finding.evidence and (original := other(str(finding.evidence["original"]))):
+        name = f"Episode {finding.evidence['original']}"
+        camera = original.streams.get(finding.stream or "") or next(iter(original.cameras), None)
+        if isinstance(camera, Camera):
+            evidence.strips.append(Strip(f"{name}, {camera.spec.name}", _strip(camera, None).frames))
+        else:
+            evidence.plots.extend(_overview(original, None, f"{name}: "))
+    return evidence
+
+
+def _channel_plot(finding: Finding, signal: Signal, span: tuple[float, float] | None) -> Plot:
+    matrix = signal.matrix
+    listed = [int(c) for c in finding.evidence.get("channels", ()) if c < matrix.shape[1]]
+    focus = min(int(finding.evidence.get("channel", listed[0] if listed else 0)), matrix.shape[1] - 1)
+    series = [Series(signal.spec.channel_name(focus), signal.times_s, matrix[:, focus])]
+    others = [channel for channel in listed if channel != focus][:_MOST_LINES]
+    series += [Series("also affected", signal.times_s, matrix[:, channel], "context") for channel in others]
+    kind = "limit" if finding.check == "out_of_range" else "others"
+    levels = {f"{kind}: {end}": float(finding.evidence[end]) for end in ("low", "high") if end in finding.evidence}
+    return line_plot(signal.spec.name, series, band=span, levels=levels)
+
+
+def _overview(episode: Episode, span: tuple[float, float] | None, prefix: str = "") -> Iterator[Plot]:
+    for signal in (episode.signals(Role.STATE) or episode.signals(Role.ACTION))[:1]:
+        matrix = np.where(np.isfinite(signal.matrix), signal.matrix, np.nan)
+        widest = np.argsort(-np.ptp(np.nan_to_num(matrix), axis=0))[:_MOST_LINES]
+        series = [
+            Series("", signal.times_s, matrix[:, channel] - np.nan_to_num(matrix[0, channel])) for channel in widest
+        ]
+        yield line_plot(f"{prefix}{signal.spec.name}, each channel from its first value", series, band=span)
+
+
+def _clock_plot(finding: Finding, episode: Episode, span: tuple[float, float] | None) -> Plot:
+    times_s = episode.lead.times_s
+    levels = {"due": 1000 / episode.manifest.rate_hz}
+    if finding.evidence.get("limit_s"):
+        levels["limit"] = 1000 * finding.evidence["limit_s"]
+    series = [Series("", np.maximum.accumulate(times_s)[1:], 1000 * np.diff(times_s))]
+    return line_plot("Milliseconds from each frame to the next", series, band=span, levels=levels)
+
+
+def _skew_plot(finding: Finding, episode: Episode) -> Plot:
+    one, other = (episode.streams[name].times_s for name in finding.evidence["cameras"])
+    series = [Series("", one, 1000 * np.abs(other - one))]
+    return line_plot("Milliseconds between the two cameras", series, levels={"limit": finding.evidence["limit_ms"]})
+
+
+def _strip(camera: Camera, span: tuple[float, float] | None) -> Strip:
+    """Three frames of the span, with one from either side; or five from all over."""
+    times_s, last = np.maximum.accumulate(camera.times_s), len(camera) - 1
+    first, stop = (0, 0) if span is None else np.searchsorted(times_s, np.array(span) - 1e-4).tolist()
+    if first >= stop or stop - first > last:
+        numbers = np.linspace(0, last, 5)
+    else:
+        margin = max((stop - first) // 4, 2)
+        numbers = np.array([first - margin, first, (first + stop) // 2, stop - 1, stop - 1 + margin])
+    frames = []
+    for number in np.unique(numbers.clip(0, last).astype(int)).tolist():
+        jpeg = ""
+        with suppress(RegraspError):
+            jpeg = _jpeg(next(pictures(camera, [number])))
+        frames.append(Frame(jpeg, f"{times_s[number]:.2f} s, frame {number}", first <= number < stop))
+    return Strip(camera.spec.name, frames)
+
+
+def _jpeg(picture: Picture) -> str:
+    image, encoded = Image.fromarray(picture.rgb()), io.BytesIO()
+    image.thumbnail(_FRAME_SIZE)
+    image.save(encoded, "JPEG", quality=78)
+    return base64.b64encode(encoded.getvalue()).decode()

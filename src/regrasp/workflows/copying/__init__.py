@@ -1,0 +1,1 @@
+"""The steps of writing a verified copy."""

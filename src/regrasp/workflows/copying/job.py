@@ -1,0 +1,101 @@
+"""What workers do with one episode: survey it, then pack it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from regrasp.align.resample import Resampling, resample
+from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.packing import PackedEpisode, pack_episode
+from regrasp.formats.lerobot.target import Target
+from regrasp.model.dataset import EpisodeRef, episode_label
+from regrasp.model.episode import Episode
+from regrasp.model.errors import UnwritableEpisodeError
+from regrasp.model.finding import Severity
+from regrasp.video.identity import episode_id
+
+_MOST_CUT_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Job:
+    """`is_forced` writes an episode even if most of it must be cut to match a short video."""
+
+    dataset: str
+    ref: EpisodeRef
+    rate_hz: float
+    is_forced: bool = False
+
+    @property
+    def label(self) -> str:
+        return episode_label(self.dataset, self.ref.source_index)
+
+    def load(self) -> tuple[Episode, Resampling]:
+        episode = self.ref.load()
+        for finding in episode.findings:
+            if finding.severity is Severity.ERROR:
+                raise UnwritableEpisodeError(finding.message)
+        plan = resample(episode, self.rate_hz)
+        rows = len(episode.lead)
+        if plan.cut_rows > max(_MOST_CUT_SHARE * rows, 2) and not self.is_forced:
+            raise UnwritableEpisodeError(
+                f"its video covers only {rows - plan.cut_rows:,} of its {rows:,} rows; --include writes that part"
+            )
+        has_video = any(camera.spec.dtype == "video" for camera in episode.cameras)
+        if has_video and len(plan) / self.rate_hz >= layout.MAX_VIDEO_S:
+            raise UnwritableEpisodeError(
+                f"it lasts {len(plan) / self.rate_hz:,.0f} s, and LeRobot cannot find frames past "
+                f"{layout.MAX_VIDEO_S:,} s; record shorter episodes"
+            )
+        return episode, plan
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What must be known of every episode before the first is written."""
+
+    is_retimed: bool
+    dtypes: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Written:
+    """Where an episode of the copy came from, and what was done to it."""
+
+    dataset: str
+    source_index: int
+    id: str
+    frames: int
+    repeated_rows: int
+    dropped_rows: int
+    cut_rows: int
+    longest_hold_s: float
+    reencoded: tuple[str, ...]
+    copied: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        return episode_label(self.dataset, self.source_index)
+
+
+def survey(job: Job) -> Survey:
+    episode, plan = job.load()
+    return Survey(plan.is_retimed, {name: stream.spec.dtype for name, stream in episode.streams.items()})
+
+
+def pack(task: tuple[Job, Path], target: Target) -> tuple[PackedEpisode, Written]:
+    job, scratch = task
+    episode, plan = job.load()
+    packed = pack_episode(episode, plan, target, scratch)
+    return packed, Written(
+        dataset=job.dataset,
+        source_index=job.ref.source_index,
+        id=episode_id(episode),
+        frames=len(plan),
+        repeated_rows=plan.repeated_rows,
+        dropped_rows=plan.dropped_rows,
+        cut_rows=plan.cut_rows,
+        longest_hold_s=plan.longest_hold / job.rate_hz,
+        reencoded=tuple(name for name, cut in packed.videos.items() if cut.reencoded),
+        copied=tuple(name for name, cut in packed.videos.items() if not cut.reencoded),
+    )

@@ -1,0 +1,100 @@
+"""Telling the user, and the copy itself, what was changed and where everything came from."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from regrasp._version import __version__
+from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.card import PROVENANCE
+from regrasp.formats.lerobot.documents import as_object, read_object
+from regrasp.formats.lerobot.target import SOURCE_TIME, Target
+from regrasp.formats.lerobot.write_metadata import write_json
+from regrasp.model.dataset import Dataset
+from regrasp.model.errors import DamagedFileError
+from regrasp.model.wording import count_of, some_of
+from regrasp.workflows.copying.job import Written
+from regrasp.workflows.copying.result import ConvertResult
+
+_REWRITTEN_INFO = {"features", "splits", "data_path", "video_path"}
+_REWRITTEN_FILES = ("meta/episodes", "meta/tasks.", layout.INFO, layout.STATS, layout.MODALITY, layout.SUBTASKS)
+
+
+def notes_on(datasets: Sequence[Dataset], target: Target, written: Sequence[Written]) -> Iterator[str]:
+    if absent := sorted({name for dataset in datasets for name in dataset.absent_streams}):
+        yield f"Not in the copy, because the source declares but does not hold it: {some_of(absent)}."
+    for finding in (finding for dataset in datasets for finding in dataset.findings):
+        if finding.check in ("unreadable_dataset", "missing_episodes", "damaged_file"):
+            yield f"Not in the copy: {finding.message.rstrip('.')}."
+    if resampled := [episode for episode in written if episode.repeated_rows or episode.dropped_rows]:
+        repeated, dropped = sum(e.repeated_rows for e in resampled), sum(e.dropped_rows for e in resampled)
+        yield (
+            f"Resampled {count_of(len(resampled), 'episode')} to a steady {target.rate_hz:g} Hz: "
+            f"{count_of(repeated, 'row')} repeated and {dropped:,} dropped, each with its frames; "
+            f"the longest hold is {max(e.longest_hold_s for e in resampled):.2g} s."
+        )
+    if target.adds_source_time:
+        yield f"The original times are in the column {SOURCE_TIME.name}."
+    if cut := [episode for episode in written if episode.cut_rows]:
+        rows = count_of(sum(episode.cut_rows for episode in cut), "row")
+        yield f"Cut {rows} with no video frame from the end of episode {some_of(episode.label for episode in cut)}."
+    yield from target.notes
+    known = (*_REWRITTEN_FILES, PROVENANCE, layout.CARD)
+    if others := sorted(
+        {path for dataset in datasets for path in dataset.metadata_files if not path.startswith(known)}
+    ):
+        yield f"Not carried over, because their episode numbers would no longer hold: {some_of(others)}."
+
+
+def write_provenance(folder: Path, datasets: Sequence[Dataset], result: ConvertResult, options: dict[str, Any]) -> None:
+    is_shared = "://" in result.destination
+    document = result.to_json()
+    verdicts = {(e.dataset, e.source_index): e.verdict.value for e in (result.check.episodes if result.check else ())}
+    for episode in document["episodes"]:
+        episode["verdict"] = verdicts.get((episode["dataset"], episode["source_index"]))
+    for left in document["left_out"] if is_shared else ():
+        left["reason"] = _without_paths(left["reason"], datasets)
+    write_json(
+        folder / PROVENANCE,
+        {
+            "written_by": f"regrasp {__version__}",
+            "options": options,
+            "limits": result.check.limits.to_json() if result.check else None,
+            "sources": [_describe(dataset, is_shared) for dataset in datasets],
+            "episodes": document["episodes"],
+            "left_out": document["left_out"],
+        },
+    )
+
+
+def _place(dataset: Dataset, is_shared: bool) -> str:
+    """A copy that leaves this machine names the source's folder, but not the path to it."""
+    if "://" in dataset.location:
+        return dataset.location
+    path = Path(dataset.location).resolve()
+    return path.name if is_shared else str(path)
+
+
+def _without_paths(message: str, datasets: Sequence[Dataset]) -> str:
+    for dataset in datasets:
+        message = message.replace(dataset.location, _place(dataset, is_shared=True))
+    return message
+
+
+def _describe(dataset: Dataset, is_shared: bool) -> dict[str, Any]:
+    earlier = None
+    if PROVENANCE in dataset.metadata_files and not is_shared:
+        with suppress(DamagedFileError):
+            earlier = read_object(dataset.metadata_files[PROVENANCE])
+    return {
+        "dataset": dataset.name,
+        "location": _place(dataset, is_shared),
+        "revision": dataset.revision,
+        "format": dataset.format,
+        "license": dataset.license,
+        "info": {
+            key: value for key, value in as_object(dataset.extra.get("info")).items() if key not in _REWRITTEN_INFO
+        },
+        "provenance": earlier,
+    }
