@@ -7,7 +7,7 @@ from regrasp.files.local import LocalFolder
 from regrasp.model.errors import DestinationError, SourceError
 from regrasp.model.files import Folder
 
-_KINDS = "Give a folder, or hf://datasets/OWNER/NAME."
+_KINDS = "Give a folder, s3://BUCKET/PREFIX or hf://datasets/OWNER/NAME."
 
 
 def open_folder(location: str) -> Folder:
@@ -15,6 +15,10 @@ def open_folder(location: str) -> Folder:
         from regrasp.files.hub import download
 
         return download(location)
+    if location.startswith("s3://"):
+        from regrasp.files.s3 import open_prefix
+
+        return open_prefix(location)
     if "://" in location:
         raise SourceError(f"{location}: this kind of address cannot be read. {_KINDS}")
     path = Path(location).expanduser()
@@ -31,6 +35,11 @@ def open_destination(location: str, *, overwrite: bool = False, public: bool = F
         from regrasp.files.hub import HubDestination
 
         return HubDestination(location, overwrite, public)
+    if location.startswith("s3://"):
+        from regrasp.files.s3 import S3Address
+        from regrasp.files.s3_destination import S3Destination
+
+        return S3Destination(S3Address.parse(location), overwrite)
     if "://" in location:
         raise DestinationError(f"{location}: this kind of address cannot be written. {_KINDS}")
     return LocalDestination(Path(location).expanduser(), overwrite)

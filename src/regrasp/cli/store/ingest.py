@@ -1,0 +1,101 @@
+"""`regrasp ingest`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from regrasp.cli.store.options import StoreOption, pairs
+from regrasp.cli.store.output import say, size_text
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.model.wording import count_of, some_of
+
+if TYPE_CHECKING:
+    from regrasp.workflows.store.ingest import IngestResult
+
+_MOST_NAMED = 20
+
+
+def ingest(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help="Datasets or folders of them: paths, s3:// or hf://.")
+    ],
+    store: StoreOption = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Context for every episode. Repeatable.")
+    ] = None,
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Context and labels, a row for each episode.")
+    ] = None,
+    objects: Annotated[Path | None, typer.Option(metavar="FILE", help="Attributes, a row for each object.")] = None,
+    schema: Annotated[Path | None, typer.Option(metavar="FILE", help="A context schema for the store.")] = None,
+    license: Annotated[str | None, typer.Option("--license", metavar="SPDX", help="The episodes' licence.")] = None,
+    link: Annotated[bool, typer.Option("--link", help="Leave the episodes' files where they are.")] = False,
+    pseudonymise: Annotated[
+        bool, typer.Option("--pseudonymise", "--pseudonymize", help="Turn operators' names into pseudonyms, for good.")
+    ] = False,
+    rescan: Annotated[bool, typer.Option("--rescan", help="Read even the files that look untouched.")] = False,
+    workers: WorkersOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add episodes to a store. Repeating it adds nothing."""
+    from regrasp.workflows.store.ingest import ingest as run
+
+    with show_progress() as progress:
+        result = run(
+            *sources,
+            store=store,
+            context=pairs(assignments),
+            sheet=sheet,
+            objects=objects,
+            schema=schema,
+            license=license,
+            link=link,
+            pseudonymise=pseudonymise,
+            rescan=rescan,
+            workers=workers,
+            progress=progress,
+        )
+    if as_json:
+        print_json(result.to_json())
+    else:
+        _summarise(result)
+    raise typer.Exit(EXIT_FLAGGED if result.skipped or result.blocked else 0)
+
+
+def _summarise(result: "IngestResult") -> None:
+    stored = f", {size_text(result.bytes_stored)} of raw files" if result.bytes_stored else ""
+    known = f"; it already had {len(result.known):,}" if result.known else ""
+    commit = f"Now at commit {result.commits[-1]}." if result.commits else "No commit was needed."
+    say(f"Added {count_of(len(result.added), 'episode')}{stored} to {result.store}{known}. {commit}")
+    if result.duplicates:
+        say(f"Stored once, because they repeat another episode exactly: {some_of(result.duplicates)}.")
+    if result.superseded:
+        say(f"{len(result.superseded):,} of them supersede episodes that lacked a video; the labels follow.")
+    if result.healed_files or result.healed_episodes:
+        packed = count_of(len(result.healed_episodes), "packed episode")
+        say(f"Healed {count_of(result.healed_files, 'file')} and {packed}.")
+    say(*(f"Skipped {skipped.episode}: {skipped.reason}" for skipped in result.skipped[:_MOST_NAMED]))
+    if len(result.skipped) > _MOST_NAMED:
+        say(f"Skipped {len(result.skipped) - _MOST_NAMED:,} more; --json lists them all.")
+    if result.blocked:
+        say(f"Left out, because they were purged: {some_of(result.blocked, _MOST_NAMED)}.")
+    if result.incomplete:
+        label, problem = next(iter(result.incomplete.items()))
+        say(f"Added with a fault: {some_of(result.incomplete)}. In {label}, {problem.rstrip('.')}.")
+    owner = f" ({result.schema_owner} owns the context schema)" if result.schema_owner else ""
+    for key, ids in sorted(result.missing.items(), key=lambda item: item[0] != "calibration"):
+        if key == "calibration":
+            say(f"No calibration is logged for {count_of(len(ids), 'episode')}, and it cannot be worked out later.")
+        else:
+            say(f"{key} is required{owner}, and missing from {count_of(len(ids), 'episode')}.")
+    if result.missing:
+        say(f"  Fill it in by running this again with --set {next(iter(result.missing))}=VALUE, or with --sheet FILE.")
+    for key, ids in result.not_allowed.items():
+        say(f"{key} has a value that is not allowed{owner} in {count_of(len(ids), 'episode')}.")
+    for key, ids in result.differs.items():
+        say(f"{key} was already something else for {count_of(len(ids), 'episode')}, and stays so.")
+    if result.differs or result.not_allowed:
+        say("  Correct it with `regrasp label add KEY=VALUE --where SQL`, or `regrasp label import FILE`.")
+    if result.added:
+        say("Next: `regrasp check` gates them, and `regrasp ls` lists them.")

@@ -1,0 +1,225 @@
+"""`regrasp label`."""
+
+import re
+from dataclasses import asdict
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import typer
+
+from regrasp.cli.store.options import (
+    EpisodesOption,
+    OutputOption,
+    OverwriteFlag,
+    StoreOption,
+    WhereOption,
+    episode_names,
+    group,
+    pairs,
+)
+from regrasp.cli.store.output import hand_over, place_text, print_table, say, short
+from regrasp.cli.terminal import JsonFlag, print_json
+from regrasp.model.errors import RegraspError
+
+if TYPE_CHECKING:
+    from regrasp.store.annotations import LabelChange, Provenance
+
+app = group("Label episodes, spans and frames, with every version kept.")
+
+
+class Kind(StrEnum):
+    PERSON = "person"
+    RULE = "rule"
+    MODEL = "model"
+
+
+SetArgument = Annotated[str, typer.Argument(metavar="SET")]
+IntoOption = Annotated[
+    str | None,
+    typer.Option("--in", metavar="SET", help="By default: review for verdicts, corrections for context, else labels."),
+]
+SpanOption = Annotated[str | None, typer.Option(metavar="START:END", help="Seconds from the episode's start.")]
+FrameOption = Annotated[int | None, typer.Option(metavar="N", help="One frame, counted from 0.")]
+AuthorOption = Annotated[str | None, typer.Option(metavar="NAME", help="Else REGRASP_AUTHOR, else your login name.")]
+KindOption = Annotated[Kind, typer.Option(help="What the author is.")]
+InputsOption = Annotated[
+    list[str] | None, typer.Option("--input", metavar="TEXT", help="What the labels were made from. Repeatable.")
+]
+MessageOption = Annotated[str, typer.Option("--message", "-m", metavar="TEXT", help="Why.")]
+
+
+@app.command()
+def add(
+    values: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="An empty value removes its key.")],
+    episodes: EpisodesOption = None,
+    where: WhereOption = None,
+    span: SpanOption = None,
+    frame: FrameOption = None,
+    into: IntoOption = None,
+    author: AuthorOption = None,
+    kind: KindOption = Kind.PERSON,
+    inputs: InputsOption = None,
+    message: MessageOption = "",
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Label some episodes, or correct their context."""
+    from regrasp.workflows.store.label import label_selection
+
+    provenance, place = _provenance(author, message, kind, inputs), _place(span, frame)
+    _report(
+        label_selection(pairs(values), episode_names(episodes), where, place, provenance, store=store, into=into),
+        as_json,
+    )
+
+
+@app.command("import")
+def import_sheet(
+    file: Annotated[
+        Path, typer.Argument(help="Columns: episode, optionally start_s and end_s or frame, and the keys.")
+    ],
+    into: IntoOption = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Drop these episodes' other labels in the set.")] = False,
+    author: AuthorOption = None,
+    kind: KindOption = Kind.PERSON,
+    inputs: InputsOption = None,
+    message: MessageOption = "",
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add the labels in a sheet: all of them, or none."""
+    from regrasp.workflows.store.label import import_labels
+
+    provenance = _provenance(author, message, kind, inputs)
+    _report(import_labels(file, provenance, store=store, into=into, replace_all=replace), as_json)
+
+
+@app.command()
+def remove(
+    name: SetArgument,
+    keys: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help="By default every key.")] = None,
+    episodes: EpisodesOption = None,
+    where: WhereOption = None,
+    span: SpanOption = None,
+    frame: FrameOption = None,
+    author: AuthorOption = None,
+    message: MessageOption = "",
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a version without some labels."""
+    from regrasp.workflows.store.label import remove_labels
+
+    place = None if span is None and frame is None else _place(span, frame)
+    provenance = _provenance(author, message)
+    _report(remove_labels(name, keys or (), episode_names(episodes), where, place, provenance, store=store), as_json)
+
+
+@app.command()
+def restore(
+    version: Annotated[str, typer.Argument(metavar="SET@VERSION")],
+    author: AuthorOption = None,
+    message: MessageOption = "",
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a new version that equals an old one."""
+    from regrasp.workflows.store.label import restore_labels
+
+    _report(restore_labels(version, _provenance(author, message), store=store), as_json)
+
+
+@app.command()
+def show(
+    version: Annotated[str, typer.Argument(metavar="SET[@VERSION]")] = "labels",
+    episodes: EpisodesOption = None,
+    store: StoreOption = None,
+    output: OutputOption = None,
+    overwrite: OverwriteFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print one version of a set."""
+    from regrasp.workflows.store.common import split_version
+    from regrasp.workflows.store.label import read_labels
+
+    labels = read_labels(*split_version(version), store=store, episodes=episode_names(episodes))
+    rows = [
+        {"episode": x.episode, "start_s": x.start_s, "end_s": x.end_s, "frame": x.frame, **x.values} for x in labels
+    ]
+    columns = list(dict.fromkeys(["episode", *(key for row in rows for key in row if row[key] is not None)]))
+    if not hand_over(columns, rows, as_json, output, overwrite):
+        print_table(columns, [{**row, "episode": short(str(row["episode"]))} for row in rows])
+
+
+@app.command("list")
+def list_sets(store: StoreOption = None, as_json: JsonFlag = False) -> None:
+    """List the sets, each with its newest version."""
+    _print_versions(None, store, as_json)
+
+
+@app.command()
+def history(name: SetArgument = "labels", store: StoreOption = None, as_json: JsonFlag = False) -> None:
+    """List a set's versions, with who made each and from what."""
+    _print_versions(name, store, as_json)
+
+
+@app.command()
+def diff(
+    old: Annotated[str, typer.Argument(metavar="SET@VERSION")],
+    new: Annotated[str | None, typer.Argument(metavar="[SET@VERSION]", help="By default the newest.")] = None,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Compare two versions, or two sets."""
+    from regrasp.workflows.store.label import compare_labels
+
+    changes = compare_labels(old, new, store=store)
+    if as_json:
+        print_json([asdict(change) for change in changes])
+    elif changes:
+        print_changes(changes)
+    else:
+        say("No label differs.")
+
+
+def print_changes(changes: "list[LabelChange]", indent: str = "") -> None:
+    rows = [{**asdict(c), "episode": short(c.episode), "at": place_text(c.start_s, c.end_s, c.frame)} for c in changes]
+    print_table(["episode", *["at"] * any(row["at"] for row in rows), "key", "before", "after"], rows, indent)
+
+
+def _print_versions(name: str | None, store: str | None, as_json: bool) -> None:
+    from regrasp.workflows.store.label import label_history
+
+    rows = label_history(name, store=store)
+    if as_json:
+        print_json(rows)
+        return
+    rows = [{**row, "kind": row["author_kind"], "vocabulary": row["vocabulary_version"]} for row in rows]
+    print_table(("set", "version", "commit", "episodes", "author", "kind", "vocabulary", "message", "inputs"), rows)
+
+
+def _provenance(
+    author: str | None, message: str, kind: Kind = Kind.PERSON, inputs: list[str] | None = None
+) -> "Provenance":
+    from regrasp.workflows.store.label import provenance_of
+
+    return provenance_of(author, cast(Any, kind.value), inputs or (), message)
+
+
+def _place(span: str | None, frame: int | None) -> tuple[float | None, float | None, int | None]:
+    if span is None:
+        return None, None, frame
+    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*[:-]\s*(\d*\.?\d+)\s*", span)
+    if match is None:
+        raise RegraspError(f"--span is {span!r}. Give the start and the end in seconds, as in 1.5:3.")
+    return float(match[1]), float(match[2]), frame
+
+
+def _report(versions: dict[str, int], as_json: bool) -> None:
+    if as_json:
+        print_json({"versions": versions})
+    elif versions:
+        say(f"Saved as {', '.join(f'{name}@{version}' for name, version in versions.items())}.")
+    else:
+        say("The labels were already so; no version was made.")

@@ -1,0 +1,81 @@
+"""Printing the store's tables and summaries. All text goes through `printable`."""
+
+import shutil
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from regrasp.cli.terminal import print_json, printable
+from regrasp.model.wording import count_of, some_of
+
+Rows = Sequence[Mapping[str, Any]]
+
+_SHORT_ID = 13
+_NARROWEST = 13
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def short(episode_id: str) -> str:
+    """Any command takes the start of an ID."""
+    return episode_id[:_SHORT_ID]
+
+
+def some_episodes(ids: Iterable[str]) -> str:
+    ids = list(ids)
+    return f"{count_of(len(ids), 'episode')} ({some_of(map(short, ids), 6)})"
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.{0 if unit == 'bytes' else 1}f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(cell, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else printable(f"{value:.10g}" if isinstance(value, float) else value)
+
+
+def print_table(columns: Sequence[str], rows: Rows, indent: str = "") -> None:
+    """In a terminal the widest columns are cut to fit; in a pipe nothing is."""
+    lines = [[printable(name) for name in columns], *([cell(row.get(name)) for name in columns] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    if sys.stdout.isatty():
+        room = shutil.get_terminal_size().columns - len(indent) - 2 * len(widths)
+        while sum(widths) > room and max(widths) > _NARROWEST:
+            widths[widths.index(max(widths))] -= 1
+    for line in lines:
+        cells = (
+            text if len(text) <= width else text[: width - 3] + "..." for text, width in zip(line, widths, strict=True)
+        )
+        print(indent + "  ".join(text.ljust(width) for text, width in zip(cells, widths, strict=True)).rstrip())
+
+
+def hand_over(columns: Sequence[str], rows: Rows, as_json: bool, output: Path | None, overwrite: bool) -> bool:
+    """Give the rows as JSON or as a sheet, if that was asked for, and say whether it was."""
+    from regrasp.model.finding import plain_json
+
+    if output is not None:
+        from regrasp.formats.sheets.writer import write_sheet
+
+        write_sheet(output, columns, plain_json(rows), overwrite=overwrite)
+        print(printable(f"Wrote {count_of(len(rows), 'row')} to {output}."), file=sys.stderr)
+    if as_json:
+        print_json(plain_json(rows))
+    return as_json or output is not None
+
+
+def place_text(start_s: float | None, end_s: float | None, frame: int | None) -> str:
+    if frame is not None:
+        return f"frame {frame}"
+    return "" if start_s is None else f"{start_s:.2f}-{start_s if end_s is None else end_s:.2f} s"

@@ -1,0 +1,94 @@
+"""`regrasp ls`, `show` and `sql`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from regrasp.cli.store.options import AtOption, OutputOption, OverwriteFlag, StoreOption, WhereOption
+from regrasp.cli.store.output import cell, hand_over, place_text, print_table, say, short, size_text
+from regrasp.cli.terminal import JsonFlag, print_json
+from regrasp.model.wording import count_of
+
+_LISTED = ("id", "episode", "seconds", "verdict", "outcome", "regime", "storage", "task")
+_MOST_SHOWN = 40
+
+
+def ls(
+    where: WhereOption = None,
+    at: AtOption = None,
+    store: StoreOption = None,
+    output: OutputOption = None,
+    overwrite: OverwriteFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """List a store's episodes."""
+    from regrasp.store.lineage import short_name
+    from regrasp.workflows.store.ask import list_episodes
+
+    rows = list_episodes(where, store=store, at=at)
+    if hand_over(list(rows[0]) if rows else ["id"], rows, as_json, output, overwrite):
+        return
+    for row in rows:
+        row["episode"] = f"{short_name(row['source'], row['dataset'])}:{row['source_index']}"
+        row |= {"id": short(row["id"]), "seconds": f"{row['duration_s']:.1f}"}
+    if rows:
+        print_table([key for key in _LISTED if any(row[key] not in (None, "unknown", "stored") for row in rows)], rows)
+    say(f"{count_of(len(rows), 'episode')}, {sum(row['duration_s'] for row in rows) / 60:,.1f} min")
+
+
+def sql(
+    query: Annotated[str, typer.Argument(help="One SELECT. `SHOW TABLES` lists the views.")],
+    at: AtOption = None,
+    store: StoreOption = None,
+    output: OutputOption = None,
+    overwrite: OverwriteFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Query episodes, streams, objects, findings and annotations."""
+    from regrasp.workflows.store.ask import query as run
+    from regrasp.workflows.store.ask import rows_of
+
+    columns, rows = rows_of(run(query, store=store, at=at))
+    if not hand_over(columns, rows, as_json, output, overwrite):
+        print_table(columns, rows)
+
+
+def show(
+    episode: Annotated[str, typer.Argument(metavar="ID", help="An ID, its start, a number or dataset:number.")],
+    at: AtOption = None,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show all that a store knows about one episode."""
+    from regrasp.workflows.store.ask import show_episode
+
+    shown = show_episode(episode, store=store, at=at)
+    if as_json:
+        print_json(shown)
+        return
+    say(shown["id"])
+    if shown["superseded_by"]:
+        say(f"Superseded by {shown['superseded_by']}, to which all but the streams and files below belong.")
+    facts = {**shown["episode"], "supersedes": shown["supersedes"]} | {
+        f"in {k}s": v for k, v in shown["cited_by"].items()
+    }
+    facts = {key: value for key, value in facts.items() if value not in (None, "", [])}
+    say(*(f"  {key:<{max(map(len, facts))}}  {cell(value)}" for key, value in facts.items()))
+    for row in (*shown["findings"], *shown["annotations"]):
+        row["at"] = place_text(row["start_s"], row["end_s"], row.get("frame"))
+    files = [{**file, "size": size_text(file["size"]), "sha256": file["sha256"][:12]} for file in shown["files"]]
+    labels = [row for row in shown["annotations"] if row["set_name"] != "gate"]
+    _section("Streams", ("name", "role", "dtype", "shape", "samples", "clock", "unit"), shown["manifest"]["streams"])
+    _section("Objects", tuple(shown["objects"][0]) if shown["objects"] else (), shown["objects"])
+    _section("Findings", ("severity", "check_name", "at", "message"), shown["findings"])
+    _section("Labels", ("set_name", "version", "at", "key", "value", "author"), labels)
+    _section("Arrivals", ("ingested_in", "source", "dataset", "source_index", "revision", "license"), shown["arrivals"])
+    _section("Raw files", ("state", "size", "sha256", "path"), files)
+
+
+def _section(title: str, columns: tuple[str, ...], rows: list[dict[str, Any]]) -> None:
+    if rows:
+        say("", title)
+        print_table([key for key in columns if any(cell(row[key]) for row in rows)], rows[:_MOST_SHOWN], "  ")
+    if len(rows) > _MOST_SHOWN:
+        say(f"  and {len(rows) - _MOST_SHOWN:,} more; --json has them all")

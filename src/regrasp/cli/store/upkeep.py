@@ -1,0 +1,197 @@
+"""`regrasp verify`, `gc`, `archive`, `rebuild` and `purge`."""
+
+import sys
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from regrasp.cli.store.options import DryRunFlag, EpisodesOption, StoreOption, WhereOption, duration, episode_names
+from regrasp.cli.store.output import say, size_text, some_episodes
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.model.errors import RegraspError
+from regrasp.model.wording import count_of, some_of
+
+if TYPE_CHECKING:
+    from regrasp.workflows.store.purge import PurgeResult
+
+_MOST_NAMED = 20
+
+
+def verify(
+    full: Annotated[bool, typer.Option("--full", help="Also hash every file.")] = False,
+    archive: Annotated[bool, typer.Option("--archive", help="Also check the files that are archived.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Mend tables from their spare copies.")] = False,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check a store for damage, and name the episodes affected."""
+    from regrasp.workflows.store.verify import verify_store
+
+    with show_progress() as progress:
+        result = verify_store(store, full=full, archive=archive, repair=repair, progress=progress)
+    if as_json:
+        print_json(result.to_json())
+    else:
+        counts = {"commit": result.commits, "episode": result.episodes, "raw file": result.raw_files}
+        places = {"linked": result.linked_files, "archived": result.archived_files}
+        held = [count_of(n, noun) for noun, n in counts.items()] + [
+            f"{n:,} of them {at}" for at, n in places.items() if n
+        ]
+        say(f"{result.store}: {', '.join(held)}.", *(f"Repaired {key}." for key in result.repaired))
+        for damage in result.damage[:_MOST_NAMED]:
+            say(f"{damage.place}: {damage.problem}. {damage.remedy}")
+            if damage.episodes:
+                say(f"  Affects {some_of(damage.episodes, _MOST_NAMED)}.")
+        if result.damage:
+            affected = count_of(len(result.affected), "episode")
+            say(f"Damaged: {count_of(len(result.damage), 'file')} and {affected}. --json lists them all.")
+        else:
+            say("Every hash is right." if full else "The structure is sound; --full also checks every hash.")
+    raise typer.Exit(EXIT_FLAGGED if result.damage else 0)
+
+
+def gc(
+    grace: Annotated[str, typer.Option(metavar="AGE", help="Spare what is younger, such as 2h or 7d.")] = "1d",
+    dry_run: DryRunFlag = False,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Remove what interrupted commands left behind. Nothing that a commit cites is removed."""
+    from regrasp.workflows.store.gc import collect_garbage
+
+    garbage = collect_garbage(store, grace=duration("--grace", grace), dry_run=dry_run)
+    keys = {"objects": [item.key for item in garbage.objects], "leftovers": [item.key for item in garbage.leftovers]}
+    if as_json:
+        print_json({**keys, "bytes": garbage.size, "too_young": garbage.too_young, "dry_run": dry_run})
+        return
+    what = f"{count_of(len(garbage.objects), 'object')} and {count_of(len(garbage.leftovers), 'leftover file')}"
+    say(f"{'Would remove' if dry_run else 'Removed'} {what}, {size_text(garbage.size)}.")
+    if garbage.too_young:
+        say(f"Spared {count_of(garbage.too_young, 'uncited object')} younger than {grace}.")
+
+
+def archive(
+    to: Annotated[str | None, typer.Option(metavar="PATH", help="The cold location: a folder or s3:// prefix.")] = None,
+    older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Ingested longer ago than this: 90d.")] = None,
+    where: WhereOption = None,
+    episodes: EpisodesOption = None,
+    include_released: Annotated[bool, typer.Option("--include-released", help="Episodes of releases too.")] = False,
+    restore: Annotated[bool, typer.Option("--restore", help="Bring raw data back; by default all of it.")] = False,
+    dry_run: DryRunFlag = False,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Move raw data to a cold location by a retention rule, or bring it back."""
+    from regrasp.workflows.store.archive import archive_episodes, restore_episodes
+
+    names = episode_names(episodes)
+    if restore == (to is not None) or (restore and older_than):
+        raise RegraspError("give --to PATH and a rule such as --older-than 90d, or else --restore with -e or --where.")
+    with show_progress() as progress:
+        if to is None:
+            result = restore_episodes(store=store, where=where, episodes=names, dry_run=dry_run, progress=progress)
+        else:
+            result = archive_episodes(
+                to,
+                store=store,
+                older_than=None if older_than is None else duration("--older-than", older_than),
+                where=where,
+                episodes=names,
+                include_released=include_released,
+                dry_run=dry_run,
+                progress=progress,
+            )
+    if as_json:
+        print_json({**asdict(result), "dry_run": dry_run})
+        return
+    verb, moved = "restore" if restore else "archive", len(result.episodes)
+    what = f"{count_of(result.files, 'raw file')} ({size_text(result.bytes)}) of {count_of(moved, 'episode')}"
+    say(f"{f'Would {verb}' if dry_run else f'{verb.capitalize()}d'} {what}.")
+    if result.released:
+        say(f"Kept, because a release cites them: {some_episodes(result.released)}. --include-released moves them.")
+    if result.shared:
+        say(f"Kept, because they share files with episodes that stay: {some_episodes(result.shared)}.")
+
+
+def rebuild(
+    where: WhereOption = None,
+    episodes: EpisodesOption = None,
+    dry_run: DryRunFlag = False,
+    workers: WorkersOption = None,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Derive episodes again from their raw files, as after a reader was fixed."""
+    from regrasp.workflows.store.rebuild import rebuild_episodes
+
+    with show_progress() as progress:
+        result = rebuild_episodes(
+            store=store,
+            where=where,
+            episodes=episode_names(episodes),
+            dry_run=dry_run,
+            workers=workers,
+            progress=progress,
+        )
+    if as_json:
+        print_json({**asdict(result), "dry_run": dry_run})
+    else:
+        say(f"{count_of(result.unchanged, 'episode')} came out the same.")
+        if result.superseded:
+            say(f"{'Would supersede' if dry_run else 'Superseded'} {some_episodes(result.superseded)}; labels follow.")
+        if result.updated:
+            say(f"{'Would update' if dry_run else 'Updated'} {some_episodes(result.updated)} under the same ID.")
+        say(*(f"Skipped {skipped.episode}: {skipped.reason}" for skipped in result.skipped[:_MOST_NAMED]))
+        if len(result.skipped) > _MOST_NAMED:
+            say(f"Skipped {len(result.skipped) - _MOST_NAMED:,} more; --json lists them all.")
+    raise typer.Exit(EXIT_FLAGGED if result.skipped else 0)
+
+
+def purge(
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the history, so name no person.")],
+    episodes: EpisodesOption = None,
+    operator: Annotated[str | None, typer.Option(metavar="NAME", help="A name or its pseudonym.")] = None,
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="The context's site.")] = None,
+    source: Annotated[str | None, typer.Option(metavar="PATH", help="A source, as it was ingested.")] = None,
+    dry_run: DryRunFlag = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first in a terminal.")] = False,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Remove every copy of some episodes for good, and block their return."""
+    from regrasp.workflows.store.purge import purge_episodes
+
+    def confirm(preview: "PurgeResult") -> bool:
+        _describe_purge(preview)
+        return typer.confirm("This cannot be undone. Purge them?", abort=True)
+
+    asks = not (yes or as_json) and sys.stdin.isatty() and sys.stdout.isatty()
+    result = purge_episodes(
+        reason,
+        store=store,
+        episodes=episode_names(episodes),
+        operator=operator,
+        site=site,
+        source=source,
+        dry_run=dry_run,
+        confirm=confirm if asks else None,
+    )
+    if as_json:
+        print_json({**asdict(result), "dry_run": dry_run})
+    else:
+        _describe_purge(result)
+
+
+def _describe_purge(result: "PurgeResult") -> None:
+    verb = "Purged" if result.commit else "Would purge"
+    say(f"{verb} {some_episodes(result.episodes)}, from {count_of(result.files, 'raw file')}.")
+    if result.neighbours:
+        say(f"Their neighbours in shared files stay, in files of their own: {some_episodes(result.neighbours)}.")
+    if result.reencoded:
+        say(f"Encoded anew, because they began between key frames: {some_episodes(result.reencoded)}.")
+    for title, names in (("Splits", result.splits), ("Releases", result.releases), ("Runs", result.runs)):
+        say(f"{title} affected: {', '.join(names) or 'none'}.")
+    if result.outside:
+        say(f"Linked sources are never changed, so these still hold the data: {some_of(result.outside, _MOST_NAMED)}.")
+    say("Sources, backups and copies made with `regrasp convert` are outside the store, and yours to remove.")

@@ -1,0 +1,207 @@
+"""S3-compatible storage: addresses, credentials, and files that are read in ranges."""
+
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any, BinaryIO, Literal
+
+import obstore
+from obstore import exceptions
+from obstore.store import S3Store
+
+from regrasp.files.listed import ListedFolder
+from regrasp.files.local import MAX_FILES
+from regrasp.model.errors import RegraspError, SourceError
+from regrasp.model.files import File
+
+Account = Literal["", "SOURCE", "ARCHIVE"]
+"""Whose credentials to use: `REGRASP_SOURCE_AWS_ACCESS_KEY_ID` and the like come before the plain variables."""
+
+MAX_RETRIES = 5
+_READ_AHEAD_BYTES = 1 << 20
+_URL = re.compile(r"s3://(?P<bucket>[\w.-]+)(?:/(?P<prefix>.*))?")
+_ROLE_VARIABLES = (
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "REGRASP_S3_INSTANCE_ROLE",
+)
+
+
+class S3Error(RegraspError):
+    """A request failed. That says nothing about the data, so it is never reported as damage."""
+
+
+@dataclass(frozen=True)
+class S3Address:
+    """Holds no secret, so it can be pickled and printed."""
+
+    bucket: str
+    path: str
+    account: Account = ""
+
+    @classmethod
+    def parse(cls, url: str, account: Account = "") -> "S3Address":
+        match = _URL.fullmatch(url)
+        path = (match["prefix"] or "").strip("/") if match else ""
+        if match is None or (path and {"", ".", ".."} & set(path.split("/"))):
+            raise RegraspError(f"{url}: is not an S3 address. Write s3://BUCKET/PREFIX.")
+        return cls(match["bucket"], path, account)
+
+    @property
+    def url(self) -> str:
+        return f"s3://{self.bucket}/{self.path}".rstrip("/")
+
+    def __truediv__(self, name: str) -> "S3Address":
+        return S3Address(self.bucket, f"{self.path}/{name}".strip("/"), self.account)
+
+    @contextmanager
+    def request(self) -> Iterator[S3Store]:
+        """Give the bucket's client. `FileNotFoundError` means no such key; other failures are explained."""
+        try:
+            yield _client(self.bucket, _settings(self))
+        except (exceptions.BaseError, FileNotFoundError) as error:
+            if isinstance(error, FileNotFoundError | exceptions.NotFoundError) and "NoSuchBucket" not in str(error):
+                raise FileNotFoundError(2, "No such object", self.url) from error
+            raise S3Error(f"{self.url}: {_explain(error)}") from error
+
+    def listing(self, after: str | None = None) -> Iterator[tuple[str, Any]]:
+        """The objects below, by relative name, each with its size, time and tag."""
+        start = len(self.path) + 1 if self.path else 0
+        with self.request() as client:
+            for page in obstore.list(client, self.path or None, offset=after and (self / after).path, chunk_size=1000):
+                yield from ((entry["path"][start:], entry) for entry in page if entry["path"][start:])
+
+
+@dataclass(frozen=True, slots=True)
+class S3File:
+    """With a `tag`, reading fails if the object is no longer the one that was listed."""
+
+    address: S3Address
+    size: int
+    tag: str | None = None
+
+    @classmethod
+    def at(cls, address: S3Address) -> "S3File":
+        with address.request() as client:
+            found = obstore.head(client, address.path)
+        return cls(address, found["size"], found["e_tag"])
+
+    @property
+    def location(self) -> str:
+        return self.address.url
+
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(_Ranges(self), _READ_AHEAD_BYTES)
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, file: S3File) -> None:
+        self._file = file
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(offset + (0, self._position, self._file.size)[whence], 0)
+        return self._position
+
+    def readall(self) -> bytes:
+        return self._fetch(self._file.size)
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._fetch(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
+    def _fetch(self, most: int) -> bytes:
+        end = min(self._position + most, self._file.size)
+        if end <= self._position:
+            return b""
+        options: Any = {"range": (self._position, end)} | ({"if_match": self._file.tag} if self._file.tag else {})
+        with self._file.address.request() as client:
+            content = bytes(obstore.get(client, self._file.address.path, options=options).bytes())
+        self._position += len(content)
+        return content
+
+
+def open_prefix(url: str) -> ListedFolder:
+    """List a source. Nothing is fetched until a reader asks for it, and nothing is ever written."""
+    address = S3Address.parse(url, "SOURCE")
+    files: dict[str, File] = {}
+    for name, entry in address.listing():
+        files[name] = S3File(address / name, entry["size"], entry["e_tag"])
+        if len(files) > MAX_FILES:
+            raise SourceError(f"{url}: holds more than {MAX_FILES:,} files. Name one part of it.")
+    if not files:
+        raise SourceError(f"{url}: no objects have this prefix. Check the address.")
+    # Consoles and file gateways leave an empty object for each folder.
+    folders = {name[: match.start()] for name in files for match in re.finditer("/", name)}
+    return ListedFolder(address.url, {name: file for name, file in files.items() if name not in folders})
+
+
+def _settings(address: S3Address) -> tuple[tuple[str, str], ...]:
+    own = f"REGRASP_{address.account}_" if address.account else ""
+
+    def first(*names: str) -> str | None:
+        values = (os.environ.get(prefix + name) for prefix in (own, "") for name in names)
+        return next(filter(None, values), None)
+
+    # A key, its secret and its token belong together, so they come from one place.
+    keys = own if os.environ.get(f"{own}AWS_ACCESS_KEY_ID") or os.environ.get(f"{own}AWS_SKIP_SIGNATURE") else ""
+    settings = {
+        "endpoint": first("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
+        "region": first("AWS_REGION", "AWS_DEFAULT_REGION"),
+        "access_key_id": os.environ.get(f"{keys}AWS_ACCESS_KEY_ID"),
+        "secret_access_key": os.environ.get(f"{keys}AWS_SECRET_ACCESS_KEY"),
+        "token": os.environ.get(f"{keys}AWS_SESSION_TOKEN"),
+        "skip_signature": "true" if os.environ.get(f"{keys}AWS_SKIP_SIGNATURE", "").lower() in ("1", "true") else None,
+    }
+    has_keys = settings["access_key_id"] and settings["secret_access_key"]
+    if not (has_keys or settings["skip_signature"] or any(map(os.environ.get, _ROLE_VARIABLES))):
+        # Left alone, the client would wait on the cloud's metadata service, which a laptop does not have.
+        raise S3Error(
+            f"{address.url}: no credentials are set. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY "
+            "(`aws configure export-credentials --format env` prints them), AWS_SKIP_SIGNATURE=true for a public "
+            "bucket, or REGRASP_S3_INSTANCE_ROLE=1 to use this machine's role."
+        )
+    return tuple((name, value) for name, value in settings.items() if value)
+
+
+@lru_cache(maxsize=16)
+def _client(bucket: str, settings: tuple[tuple[str, str], ...]) -> S3Store:
+    config: dict[str, Any] = dict(settings)
+    keys: Any = {name: config.pop(name, None) for name in ("access_key_id", "secret_access_key", "token")}
+    keys["expires_at"] = None
+    endpoint = config.get("endpoint", "https://")
+    if not endpoint.startswith(("http://", "https://")):
+        raise S3Error(f"{endpoint}: is not a URL. Set AWS_ENDPOINT_URL to https://HOST[:PORT].")
+    return S3Store(
+        bucket,
+        # Through a provider, so that another account's session token is not picked up from the environment.
+        credential_provider=(lambda: keys) if keys["secret_access_key"] else None,
+        client_options={"allow_http": endpoint.startswith("http://"), "timeout": timedelta(minutes=5)},
+        retry_config={"max_retries": MAX_RETRIES},
+        **config,
+    )
+
+
+def _explain(error: Exception) -> str:
+    text = str(error)
+    if isinstance(error, exceptions.PreconditionError):
+        return "it changed while it was being read. Run the command again."
+    if "NoSuchBucket" in text:
+        return "no such bucket. Check the name, AWS_REGION and AWS_ENDPOINT_URL."
+    if isinstance(error, exceptions.PermissionDeniedError | exceptions.UnauthenticatedError) or "403 Forb" in text:
+        return "access was denied. Check the credentials, and that they may do this."
+    cause = text.partition("\n")[0][:300].rstrip(". ")
+    return f"the request failed ({cause}). Check the connection, AWS_REGION and AWS_ENDPOINT_URL, and run it again."

@@ -1,0 +1,1 @@
+"""Tables that people keep in spreadsheets: CSV, TSV, JSON Lines and xlsx."""

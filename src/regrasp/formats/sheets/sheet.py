@@ -1,0 +1,107 @@
+"""A sheet that has been read, and how its text becomes numbers."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from regrasp.model.errors import RegraspError
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+_BOOLEANS = {
+    "true": True,
+    "false": False,
+    "yes": True,
+    "no": False,
+    "wahr": True,
+    "falsch": False,
+    "vrai": True,
+    "faux": False,
+}
+_NOTHING = {"n/a", "#n/a", "na", "nan", "null", "none", "-"}
+_WHOLE = r"[+-]?(?:0|[1-9]\d{0,14})"
+_EXPONENT = r"(?:[eE][+-]?\d{1,2})?"
+
+
+def _number(decimal: str, thousands: str) -> re.Pattern[str]:
+    grouped = rf"[+-]?[1-9]\d{{0,2}}(?:[{thousands} '\u2019\u00a0\u202f]\d{{3}}){{1,4}}"
+    return re.compile(
+        rf"(?:{_WHOLE}|{grouped}|[+-]?(?=[{decimal}]))(?:[{decimal}]\d+{_EXPONENT})?|{_WHOLE}[eE][+-]\d\d?"
+    )
+
+
+_WITH_MARK = {".": _number(".", ","), ",": _number(",", ".")}
+
+
+class SheetError(RegraspError):
+    """A sheet cannot be read, or could be read in two ways."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Attributes:
+    columns: The cells below each heading; a blank one is `None`.
+    lines: Each row's number as the user's editor shows it.
+    delimiter: What separated the cells of a text file.
+    """
+
+    location: str
+    columns: Mapping[str, Sequence[Any]]
+    lines: Sequence[int]
+    delimiter: str | None = None
+
+    def where(self, row: int) -> str:
+        return f"{self.location}, line {self.lines[row]}"
+
+    def typed(self, heading: str) -> list[Any]:
+        """A column as numbers or booleans if all its cells are such, else as it is. `007` is not a number."""
+        cells = list(self.columns[heading])
+        texts = {cell for cell in cells if isinstance(cell, str) and cell.lower() not in _NOTHING}
+        if not texts and not any(isinstance(cell, int | float) for cell in cells):
+            return cells
+        if all(text.lower() in _BOOLEANS for text in texts):
+            return [_BOOLEANS.get(cell.lower()) if isinstance(cell, str) else cell for cell in cells]
+        if not all(map(_marks_of, texts)):
+            return cells
+        mark = self._decimal_mark(heading, texts)
+        return [(_parse(cell, mark) if cell in texts else None) if isinstance(cell, str) else cell for cell in cells]
+
+    def _decimal_mark(self, heading: str, texts: set[str]) -> str:
+        possible = set.intersection(*map(_marks_of, texts))
+        doubtful = sorted(text for text in texts if len(possible) != 1 and re.search("[.,]", text))
+        if len(possible) == 1 or not doubtful:
+            return min(possible)
+        if possible:  # Such as 1,250: the sheet's other numbers decide, else the habit that goes with its delimiter.
+            others = (_marks_of(cell) for column in self.columns.values() for cell in column if isinstance(cell, str))
+            shown = {min(marks) for marks in others if len(marks) == 1}
+            written = {mark for mark in ".," if any(mark in text for text in doubtful)}
+            if written == {"."} and self.delimiter != ";":
+                return "."
+            if len(shown) == 1:
+                return shown.pop()
+            if written == {","} and self.delimiter == ";":
+                return ","
+        row = self.columns[heading].index(doubtful[0])
+        raise SheetError(
+            f"{self.where(row)}: {heading} is {doubtful[0]}, and the column does not show whether a point or a comma "
+            "marks its decimals. Use one mark throughout with no thousands separator, or save the sheet as xlsx."
+        )
+
+
+def typed_text(text: str) -> Any:
+    """One value typed on a command line: a number with a decimal point, true or false, else text."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    return _parse(text, ".") if re.fullmatch(rf"{_WHOLE}(\.\d+{_EXPONENT})?", text) else text
+
+
+def _marks_of(text: str) -> set[str]:
+    """The decimal marks under which `text` is a number."""
+    text = text.replace("\u2212", "-")
+    return {mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(text) and re.search(r"\d", text)}
+
+
+def _parse(text: str, mark: str) -> int | float:
+    number = float(re.sub(rf"[^\d{mark}eE+-]", "", text.replace("\u2212", "-")).replace(mark, "."))
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number

@@ -1,0 +1,77 @@
+"""Writing tables for spreadsheets, in which text never becomes a formula."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from regrasp.formats.sheets.sheet import FORMULA_STARTS, SheetError
+
+_MOST_XLSX_ROWS = 1_048_575
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def write_sheet(path: str | Path, columns: Sequence[str], rows: Rows, *, overwrite: bool = False) -> None:
+    """The ending chooses the format. Only xlsx can also stop a spreadsheet from reading `007` as 7."""
+    target = Path(path).expanduser()
+    suffix = target.suffix.lower()
+    if suffix == ".xlsx":
+        content = _xlsx(str(path), columns, rows)
+    elif suffix in (".csv", ".tsv"):
+        content = _delimited(columns, rows, "," if suffix == ".csv" else "\t")
+    elif suffix == ".jsonl":
+        content = "".join(json.dumps({name: row.get(name) for name in columns}) + "\n" for row in rows).encode()
+    else:
+        raise SheetError(f"{path}: its ending names no format. Use .xlsx, .csv, .tsv or .jsonl.")
+    try:
+        with target.open("wb" if overwrite else "xb") as stream:
+            stream.write(content)
+    except FileExistsError as error:
+        raise SheetError(f"{path}: already exists. Choose another name, or pass --overwrite.") from error
+
+
+def _flat(value: Any) -> Any:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return "; ".join(value)
+    return json.dumps(value) if isinstance(value, list | dict) else value
+
+
+def _delimited(columns: Sequence[str], rows: Rows, delimiter: str) -> bytes:
+    def guarded(value: Any) -> Any:
+        is_formula = isinstance(value, str) and value.lstrip("'").startswith(FORMULA_STARTS)
+        return f"'{value}" if is_formula else value
+
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(guarded, columns))
+    writer.writerows([guarded(_flat(row.get(name))) for name in columns] for row in rows)
+    return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel assumes a local code page.
+
+
+def _xlsx(location: str, columns: Sequence[str], rows: Rows) -> bytes:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    if len(rows) > _MOST_XLSX_ROWS:
+        raise SheetError(f"{location}: a workbook holds at most {_MOST_XLSX_ROWS:,} rows. Write .csv instead.")
+    book = Workbook(write_only=True)
+    tab = book.create_sheet("regrasp")
+
+    def cell_of(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        cell = WriteOnlyCell(tab, _NOT_IN_XML.sub("\ufffd", value))
+        cell.data_type, cell.number_format = "s", "@"
+        return cell
+
+    tab.append([cell_of(name) for name in columns])
+    for row in rows:
+        tab.append([cell_of(_flat(row.get(name))) for name in columns])
+    content = io.BytesIO()
+    book.save(content)
+    return content.getvalue()

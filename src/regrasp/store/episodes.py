@@ -1,0 +1,179 @@
+"""A store's episodes as datasets, so that whatever reads a source can read a store."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, count
+from typing import Any
+
+import pyarrow as pa
+
+from regrasp.model.dataset import Dataset
+from regrasp.model.episode import TASK_STREAM, Episode, Regime
+from regrasp.model.files import File
+from regrasp.model.finding import Verdict
+from regrasp.model.stream import Records
+from regrasp.store.annotations import CORRECTIONS, GATE, REVIEW, whole_values
+from regrasp.store.backends.base import Backend
+from regrasp.store.blobs import Blob, RawFile, find_blobs
+from regrasp.store.context import FIELDS, UNIT_PREFIX
+from regrasp.store.errors import ArchivedError
+from regrasp.store.lineage import Lineage, episode_rows, short_name
+from regrasp.store.manifests import dataset_of
+from regrasp.store.packs import read_episode
+from regrasp.store.store import Snapshot, to_json
+from regrasp.store.tables import Row
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class StoredEpisode:
+    """An `EpisodeRef` into a store.
+
+    Attributes:
+        verdict: A person's if there is one, else the gate's, else `None`.
+    """
+
+    id: str
+    source_index: int
+    verdict: Verdict | None
+    license: str | None
+    backend: Backend
+    pack: str
+    videos: Sequence[Blob]
+    corrections: Mapping[str, Any]
+
+    @property
+    def archive(self) -> str | None:
+        """Where its video is, if that has been archived."""
+        return next((blob.archive for blob in self.videos if blob.archive), None)
+
+    def files(self) -> Sequence[File]:
+        return [blob.file(self.backend) for blob in self.videos]
+
+    def load(self) -> Episode:
+        """Read the episode, with corrections laid over it. Raises `ArchivedError` if its video is archived."""
+        if self.archive:
+            raise ArchivedError(
+                f"episode {self.id} is archived at {self.archive}. "
+                f"Bring it back with `regrasp archive --restore -e {self.id}`."
+            )
+        videos = {blob.sha256: RawFile(self.backend, blob) for blob in self.videos}
+        for file in videos.values():
+            file.reach()  # A broken link is the store's damage, and must not pass for a bad recording.
+        return corrected(read_episode(self.backend, self.pack, self.id, videos), self.corrections)
+
+
+def corrected(episode: Episode, corrections: Mapping[str, Any]) -> Episode:
+    if not corrections:
+        return episode
+    fields = {key: value for key, value in corrections.items() if key in FIELDS and key != "license"}
+    if "regime" in fields:
+        fields["regime"] = Regime(fields["regime"] or Regime.UNKNOWN)
+    streams = dict(episode.streams)
+    if "task" in fields:
+        fields["task"] = fields["task"] or ""
+        if isinstance(tasks := streams.get(TASK_STREAM), Records):
+            streams[TASK_STREAM] = replace(tasks, values=pa.array([fields["task"]] * len(tasks), pa.string()))
+    for name, stream in streams.items():
+        if UNIT_PREFIX + name in corrections:
+            streams[name] = replace(stream, spec=replace(stream.spec, unit=corrections[UNIT_PREFIX + name]))
+    context = {
+        key: value
+        for key, value in {**episode.manifest.context, **corrections}.items()
+        if value is not None and key not in FIELDS and not key.startswith(UNIT_PREFIX)
+    }
+    return replace(episode, manifest=replace(episode.manifest, context=context, **fields), streams=streams)
+
+
+def recorded_facts(row: Row) -> dict[str, Any]:
+    """An episode's context and fields as ingested, with no blank ones."""
+    facts = {**json.loads(row["context"]), **{key: row[key] for key in FIELDS if key in row}}
+    return {
+        key: value for key, value in facts.items() if value not in (None, "") and (key, value) != ("regime", "unknown")
+    }
+
+
+def current_ids(snapshot: Snapshot) -> list[str]:
+    superseded = Lineage(snapshot).superseded
+    ids = snapshot.table("episodes", ["id"])["id"].to_pylist()
+    return [episode_id for episode_id in dict.fromkeys(ids) if episode_id not in superseded]
+
+
+def first_arrivals(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Row]:
+    """Each episode's first arrival, with the first licence that any of its arrivals states."""
+    first: dict[str, Row] = {}
+    for row in snapshot.rows("arrivals", ["episode", "source", "name", "source_index", "license"], episode=ids):
+        found = first.setdefault(row["episode"], row)
+        found["license"] = found["license"] or row["license"]
+    return first
+
+
+def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
+    """Group episodes by the dataset in which they first arrived. Every ref is a `StoredEpisode`."""
+    rows = episode_rows(snapshot, ids, ["pack", "dataset", "videos"])
+    arrivals = first_arrivals(snapshot, ids)
+    refs = _refs(snapshot, rows, arrivals)
+    described = snapshot.rows("datasets", ["id", "document"], id={row["dataset"] for row in rows.values()})
+    documents = {row["id"]: json.loads(row["document"]) for row in described}
+    schemas = {key: to_json([document["rate_hz"], document["streams"]]) for key, document in documents.items()}
+    # A source that has grown was described several times; one that was overwritten uses its numbers again.
+    groups: dict[tuple[str, str, str, int], dict[int, str]] = defaultdict(dict)
+    for episode_id, row in rows.items():
+        arrival, repeat = arrivals[episode_id], 0
+        place = arrival["source"], arrival["name"], schemas[row["dataset"]]
+        while arrival["source_index"] in groups[(*place, repeat)]:
+            repeat += 1
+        groups[(*place, repeat)][arrival["source_index"]] = episode_id
+    datasets: dict[str, Dataset] = {}
+    one_source = len({source for source, *_ in groups}) == 1
+    for (source, name, *_), members in sorted(groups.items()):
+        newest = max((rows[episode_id] for episode_id in members.values()), key=lambda row: row["commit"])
+        dataset = dataset_of(documents[newest["dataset"]], f"{source}/{name}" if name else source)
+        titles = chain(
+            [name if one_source else short_name(source, name)], (f"{short_name(source, name)}-{n}" for n in count(2))
+        )
+        title = next(title for title in titles if title not in datasets)
+        datasets[title] = _with_episodes(dataset, title, [refs[members[index]] for index in sorted(members)])
+    return list(datasets.values())
+
+
+def _refs(snapshot: Snapshot, rows: Mapping[str, Row], arrivals: Mapping[str, Row]) -> dict[str, StoredEpisode]:
+    blobs = find_blobs(snapshot, {sha256 for row in rows.values() for sha256 in row["videos"]})
+    corrections, gate, review = (whole_values(snapshot, name, rows) for name in (CORRECTIONS, GATE, REVIEW))
+    lineage, refs = Lineage(snapshot), {}
+    for episode_id, row in rows.items():
+        current, arrival = lineage.current(episode_id), arrivals[episode_id]
+        verdict = review.get(current, {}).get("verdict") or gate.get(episode_id, {}).get("verdict")
+        refs[episode_id] = StoredEpisode(
+            id=episode_id,
+            source_index=arrival["source_index"],
+            verdict=Verdict(verdict) if verdict else None,
+            license=corrections.get(current, {}).get("license", arrival["license"]),
+            backend=snapshot.backend,
+            pack=snapshot.state.resolve(row["pack"]),
+            videos=[blobs[sha256] for sha256 in row["videos"]],
+            corrections=corrections.get(current, {}),
+        )
+    return refs
+
+
+def _with_episodes(dataset: Dataset, name: str, refs: list[StoredEpisode]) -> Dataset:
+    """A licence, embodiment or unit belongs to the dataset only while all its episodes agree on it."""
+
+    def agreed(key: str, default: str | None) -> str | None:
+        values = {ref.corrections.get(key, default) for ref in refs}
+        return values.pop() if len(values) == 1 else None
+
+    licenses = {ref.license for ref in refs}
+    terms = sorted(f"({text})" if " " in text and len(licenses) > 1 else text for text in licenses if text)
+    return replace(
+        dataset,
+        name=name,
+        episodes=refs,
+        license=None if None in licenses else " AND ".join(terms),
+        embodiment=agreed("embodiment", dataset.embodiment),
+        streams={
+            key: replace(spec, unit=agreed(UNIT_PREFIX + key, spec.unit)) for key, spec in dataset.streams.items()
+        },
+    )

@@ -1,0 +1,140 @@
+"""Checking labels, and adding them to the sets in which they belong."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from regrasp.model.finding import Verdict
+from regrasp.model.wording import suggestion
+from regrasp.store import annotations
+from regrasp.store.annotations import AUTHOR_KINDS, CORRECTIONS, DEFAULT_SET, GATE, REVIEW, Label, Labels, Provenance
+from regrasp.store.context import FIELDS, STANDARD_KEYS, UNIT_PREFIX, ContextSchema, key_name, plain_value, read_schema
+from regrasp.store.episodes import recorded_facts
+from regrasp.store.errors import LabelError, located
+from regrasp.store.lineage import Lineage, episode_rows, resolve_names
+from regrasp.store.pseudonyms import load_pseudonyms
+from regrasp.store.store import Change
+from regrasp.store.tables import Row
+from regrasp.store.vocabulary import Vocabulary, read_vocabulary, spelling
+
+PLACE_KEYS = ("start_s", "end_s", "frame")
+
+
+def accept_value(key: str, value: Any, vocabulary: Vocabulary) -> Any:
+    value = plain_value(key, value)
+    if value is not None and key == "verdict":
+        if (verdict := spelling(str(value))) not in list(Verdict):
+            raise LabelError(f"verdict {value!r} is not one. {suggestion(verdict, map(str, Verdict))}")
+        return verdict
+    return vocabulary.accept(key, value) if value is not None and key in vocabulary.terms else value
+
+
+def add_labels(
+    change: Change,
+    labels: Sequence[Label],
+    provenance: Provenance,
+    into: str | None = None,
+    *,
+    wipe: bool = False,
+    origins: Sequence[str] = (),
+) -> dict[str, int]:
+    """Returns the new version of each set that changed. With `wipe`, an episode's other labels there are dropped.
+
+    With no set named, a verdict goes to `review`, context to `corrections`, and the rest to `labels`.
+    `origins` has each label's file and line, for messages.
+    """
+    check_writable(into, provenance)
+    base = change.base
+    lineage, vocabulary, schema = Lineage(base), read_vocabulary(base), read_schema(base)
+    ids = {name: lineage.current(found) for name, found in resolve_names(base, (x.episode for x in labels)).items()}
+    rows = episode_rows(base, set(ids.values()), ["duration_s", "frames", "context", "streams"])
+    corrections = annotations.whole_values(base, CORRECTIONS, rows)
+    by_set: dict[str, Labels] = defaultdict(lambda: defaultdict(list))
+    pseudonyms = None
+    for number, label in enumerate(labels):
+        row = rows[ids[label.episode]]
+        context = {*recorded_facts(row), *corrections.get(row["id"], ())}
+        values: dict[str, dict[str, Any]] = defaultdict(dict)
+        with located(origins[number]) if origins else nullcontext():
+            place = _checked_place(label, row)
+            for key, value in ((key_name(key), value) for key, value in label.values.items()):
+                name = _set_for(key, label, into, provenance, schema, context)
+                if name != CORRECTIONS:
+                    value = accept_value(key, value, vocabulary)
+                elif (value := schema.accept(_checked_unit(key, row), value)) is not None and key == "operator":
+                    pseudonyms = pseudonyms or load_pseudonyms(base.backend)
+                    value = pseudonyms.of(value)
+                values[name][key] = value
+        for name, found in values.items():
+            by_set[name][row["id"]].append(Label(row["id"], found, *place))
+    versions = {name: merge_into(change, name, found, provenance, wipe=wipe) for name, found in by_set.items()}
+    return {name: version for name, version in versions.items() if version}
+
+
+def merge_into(change: Change, name: str, labels: Labels, provenance: Provenance, *, wipe: bool = False) -> int | None:
+    """Lay labels that are known to be valid over a set. In `corrections`, a blank hides the recorded value."""
+    old = {} if wipe else annotations.read_set(change.base, name, episodes=labels)
+    new = {
+        episode: annotations.merged(old.get(episode, []), found, keep_blanks=name == CORRECTIONS)
+        for episode, found in labels.items()
+    }
+    return annotations.write_version(change, name, new, provenance)
+
+
+def check_writable(name: str | None, provenance: Provenance) -> None:
+    if provenance.kind not in AUTHOR_KINDS:
+        raise LabelError(f"an author's kind cannot be {provenance.kind!r}. {suggestion(provenance.kind, AUTHOR_KINDS)}")
+    for text in (provenance.author, provenance.message, *provenance.inputs):
+        plain_value("the author, message or input", text)
+    if name == GATE:
+        raise LabelError(f"only `regrasp check` writes the set {GATE}. To overrule it, label with verdict=pass.")
+    if name == REVIEW and provenance.kind != "person":
+        raise LabelError(f"the set {REVIEW} holds people's verdicts. Give a {provenance.kind}'s opinion another key.")
+
+
+def _set_for(
+    key: str, label: Label, into: str | None, provenance: Provenance, schema: ContextSchema, context: Collection[str]
+) -> str:
+    if key in ("episode", *PLACE_KEYS):
+        raise LabelError(f"{key} says where a label applies, so it cannot be a key. Use -e, --span or --frame.")
+    is_context = key in (*FIELDS, *STANDARD_KEYS, *schema.keys, *context) or key.startswith(UNIT_PREFIX)
+    home = REVIEW if key == "verdict" else CORRECTIONS if is_context and label.is_whole else None
+    name = into or home or DEFAULT_SET
+    if home not in (None, name):
+        raise LabelError(f"{key} belongs in the set {home}, not in {name}. Leave out --in, and it goes there.")
+    if (name == CORRECTIONS or key == "verdict") and not label.is_whole:
+        raise LabelError(f"{key} applies to a whole episode here, so it cannot have a span or a frame.")
+    if name == REVIEW:
+        check_writable(name, provenance)
+    return name
+
+
+def _checked_unit(key: str, row: Row) -> str:
+    streams = [stream["name"] for stream in row["streams"]]
+    if key.startswith(UNIT_PREFIX) and (stream := key.removeprefix(UNIT_PREFIX)) not in streams:
+        raise LabelError(f"episode {row['id']} has no stream {stream!r}. {suggestion(stream, streams)}")
+    return key
+
+
+def _checked_place(label: Label, row: Row) -> tuple[float | None, float | None, int | None]:
+    start_s, end_s, frame = label.place
+    if frame is not None:
+        if (start_s, end_s) != (None, None):
+            raise LabelError(f"episode {label.episode}: a label has a span or a frame, not both. Give one.")
+        if not 0 <= frame < row["frames"] or frame != int(frame):
+            raise LabelError(f"episode {label.episode} has frames 0 to {row['frames'] - 1}, so no frame {frame}.")
+        return None, None, int(frame)
+    if label.is_whole:
+        return label.place
+    # People round the end up, so half a second beyond it still counts as the end.
+    if (
+        start_s is None
+        or end_s is None
+        or not (0 <= start_s < min(end_s, row["duration_s"]) and end_s <= row["duration_s"] + 0.5)
+    ):
+        raise LabelError(
+            f"episode {label.episode} runs from 0 to {row['duration_s']:.2f} s, so {start_s} to {end_s} is no span "
+            "of it. Give a start and a later end, in seconds from the episode's start."
+        )
+    return float(start_s), min(float(end_s), row["duration_s"]), None

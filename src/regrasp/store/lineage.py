@@ -1,0 +1,108 @@
+"""Which episode supersedes which, and finding episodes by the names that people give them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from regrasp.model.wording import some_of
+from regrasp.store.errors import StoreError
+from regrasp.store.store import Snapshot
+from regrasp.store.tables import Row
+
+_FULL_ID = re.compile(r"e\d+-[0-9a-f]{32}")
+_ID_START = re.compile(r"e\d+-[0-9a-f]{4,}")
+_NUMBER = re.compile(r"(?:(?P<dataset>.+):)?(?:episode[_ -]?)?(?P<index>\d{1,15})", re.IGNORECASE)
+
+
+class Lineage:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._next: dict[str, str] = {}
+        for row in snapshot.rows("successions"):
+            self._next[row["old"]] = row["new"]
+            self._next.pop(row["new"], None)  # A rebuild can bring an earlier ID back.
+        self.superseded = {old: self.current(old) for old in self._next}
+        self._earlier = defaultdict(list)
+        for old, new in self.superseded.items():
+            self._earlier[new].append(old)
+
+    def current(self, episode_id: str) -> str:
+        while episode_id in self._next:
+            episode_id = self._next[episode_id]
+        return episode_id
+
+    def family(self, episode_ids: Iterable[str]) -> set[str]:
+        """These episodes under every ID that they have had."""
+        current = {self.current(episode_id) for episode_id in episode_ids}
+        return current.union(*(self._earlier.get(episode_id, ()) for episode_id in current))
+
+
+def episode_rows(snapshot: Snapshot, ids: Collection[str], columns: Iterable[str] | None = None) -> dict[str, Row]:
+    """The newest derivation of each episode that the store holds."""
+    names = None if columns is None else ["id", *columns]
+    return {row["id"]: row for row in snapshot.rows("episodes", names, id=ids)}
+
+
+def parse_number(name: str) -> tuple[str | None, int] | None:
+    """The dataset and number in `12`, `episode_000012` or `pick:12`."""
+    match = None if _ID_START.fullmatch(name) else _NUMBER.fullmatch(name)
+    return (match["dataset"], int(match["index"])) if match else None
+
+
+def short_name(source: str, name: str) -> str:
+    """What a dataset is called: the source's last folder, then its own path inside the source."""
+    last = re.split(r"[/\\]", source)[-1]
+    return f"{last}/{name}" if name else last
+
+
+def is_called(source: str, name: str, wanted: str) -> bool:
+    """Whether `wanted` is the dataset's place or its source's, or the last folders of either."""
+    spellings = {wanted} if "://" in wanted else {wanted, str(Path(wanted).expanduser().resolve())}
+    endings = tuple("/" + spelling.replace("\\", "/").strip("/") for spelling in spellings)
+    return any(("/" + place.replace("\\", "/")).endswith(endings) for place in (source, f"{source}/{name}"))
+
+
+def resolve_names(snapshot: Snapshot, names: Iterable[str]) -> dict[str, str]:
+    """From IDs, their first characters, numbers or `dataset:number` to IDs. Each must mean exactly one episode."""
+    wanted = list(dict.fromkeys(names))
+    lineage = Lineage(snapshot)
+    numbers = {name: number for name in wanted if (number := parse_number(name))}
+    arrivals = defaultdict(list)
+    indexes = [index for _, index in numbers.values()]
+    for row in snapshot.rows("arrivals", ["episode", "source", "name", "source_index"], source_index=indexes):
+        arrivals[row["source_index"]].append(row)
+    known = set(episode_rows(snapshot, [name for name in wanted if _FULL_ID.fullmatch(name)], ()))
+    starts = [name for name in wanted if _ID_START.fullmatch(name) and not _FULL_ID.fullmatch(name)]
+    everything = snapshot.table("episodes", ["id"])["id"] if starts else None
+    places = {(row["source"], row["name"]) for rows in arrivals.values() for row in rows}
+    called = {
+        dataset: {place for place in places if dataset is None or is_called(*place, dataset)}
+        for dataset in {dataset for dataset, _ in numbers.values()}
+    }
+    resolved, unknown = {}, []
+    for name in wanted:
+        if name in numbers:
+            dataset, index = numbers[name]
+            rows = [row for row in arrivals[index] if (row["source"], row["name"]) in called[dataset]]
+            found = {
+                lineage.current(row["episode"]): f"{short_name(row['source'], row['name'])}:{index}" for row in rows
+            }
+        elif everything is not None and name in starts:
+            import pyarrow.compute as pc
+
+            found = {match: match for match in everything.filter(pc.starts_with(everything, name)).to_pylist()}
+        else:
+            found = {name: name} if name in known else {}
+        if len(found) > 1:
+            choices = found.values() if len(set(found.values())) == len(found) else found
+            raise StoreError(f"{name}: could mean {len(found)} episodes. Write one of {some_of(choices)}.")
+        if found:
+            resolved[name] = next(iter(found))
+        else:
+            unknown.append(name)
+    if unknown:
+        purged = {row["episode"] for row in snapshot.head.rows("tombstones", ["episode"], episode=unknown)}
+        if purged:
+            raise StoreError(f"{some_of(sorted(purged))}: was purged. `regrasp log` says when and why.")
+        raise StoreError(f"{some_of(map(repr, unknown))}: matches no episode in {snapshot.location}. See `regrasp ls`.")
+    return resolved

@@ -1,0 +1,129 @@
+"""The numbered log. Creating its next entry is the one step that changes a store."""
+
+import json
+import uuid
+from datetime import UTC, datetime
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from regrasp._version import __version__
+from regrasp.model.errors import RegraspError
+from regrasp.store.backends.base import Backend
+from regrasp.store.errors import DamagedStoreError, NewerStoreError, OutcomeUnknownError, StoreError
+from regrasp.store.objects import sha256_of
+
+FORMAT = 1
+LOG = "log"
+_RESTORE = "Restore that file from a backup; until then the store refuses to go on, so that nothing more is lost."
+
+
+class Segment(BaseModel):
+    """The rows that one commit added to one table."""
+
+    model_config = ConfigDict(frozen=True)
+
+    object: str
+    rows: int
+
+
+class Entry(BaseModel):
+    """One commit. Names of people, paths and free text belong in tables, which a purge can rewrite.
+
+    Attributes:
+        parent: The hash of the previous entry's bytes.
+        min_reader: The oldest format version that understands this entry.
+        stamp: Unique to one attempt, so that a writer can recognise its own entry.
+        versions: The new version of each document, by `kind/name`.
+        replaces: Objects that stand in for earlier ones from now on, at every commit.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    number: int
+    parent: str | None
+    min_reader: int = FORMAT
+    written_by: str = __version__
+    stamp: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+    action: str
+    counts: dict[str, int] = {}
+    tables: dict[str, Segment] = {}
+    versions: dict[str, int] = {}
+    replaces: dict[str, str] = {}
+
+
+def entry_key(number: int) -> str:
+    return f"{LOG}/{number:012d}.json"
+
+
+def last_number(backend: Backend, after: int) -> int:
+    names = (item.key.removeprefix(f"{LOG}/").removesuffix(".json") for item in backend.list(LOG, entry_key(after)))
+    return max((int(name) for name in names if len(name) == 12 and name.isdecimal()), default=after)
+
+
+def read_entry(backend: Backend, number: int) -> tuple[Entry, str]:
+    """The entry, and the hash by which its child names it."""
+    place = f"{backend.location}/{entry_key(number)}"
+    content = backend.get(entry_key(number))
+    if content is None:
+        raise DamagedStoreError(f"{place}: commit {number} is missing from the log. {_RESTORE}")
+    try:
+        document = json.loads(content)
+        refuse_if_newer(backend.location, document["min_reader"], document["written_by"])
+        checksum = document.pop("checksum")
+        entry = Entry.model_validate(document)
+    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        raise DamagedStoreError(f"{place}: commit {number} is not readable. {_RESTORE}") from error
+    if checksum != _checksum(document) or entry.number != number:
+        raise DamagedStoreError(f"{place}: commit {number} was altered. {_RESTORE}")
+    return entry, sha256_of(content)
+
+
+def read_child(backend: Backend, number: int, parent: str | None) -> tuple[Entry, str]:
+    entry, digest = read_entry(backend, number)
+    if entry.parent != parent:
+        raise DamagedStoreError(
+            f"{backend.location}/{entry_key(number - 1)}: is not the commit that commit {number} followed. {_RESTORE}"
+        )
+    return entry, digest
+
+
+def append(backend: Backend, entry: Entry) -> str | None:
+    """Return the entry's hash, or `None` if another writer took its number."""
+    document = entry.model_dump(mode="json")
+    content = json.dumps({**document, "checksum": _checksum(document)}, indent=1).encode() + b"\n"
+    failure: Exception | None = None
+    try:
+        if backend.create(entry_key(entry.number), content):
+            return sha256_of(content)
+    except (OSError, RegraspError) as error:
+        failure = error
+    # A lost reply, or a retried request that collided with its own success: only reading back tells.
+    try:
+        found = backend.get(entry_key(entry.number))
+    except (OSError, RegraspError) as error:
+        raise OutcomeUnknownError(
+            f"{backend.location}: commit {entry.number} could not be confirmed ({error}). The store is whole either "
+            "way: see `regrasp log`, or run the command again."
+        ) from error
+    if found is None and failure is not None:
+        if isinstance(failure, OSError):
+            raise failure
+        raise OutcomeUnknownError(  # A request that timed out can still arrive.
+            f"{failure} Commit {entry.number} has not appeared. The store is whole either way."
+        ) from failure
+    return sha256_of(content) if found == content else None
+
+
+def refuse_if_newer(location: str, min_reader: int, written_by: str) -> None:
+    if not isinstance(min_reader, int):
+        raise StoreError(f"{location}: its format version is not a number. Check that this is a Regrasp store.")
+    if min_reader > FORMAT:
+        raise NewerStoreError(
+            f"{location}: was written by Regrasp {written_by} in format {min_reader}, and Regrasp {__version__} "
+            f"reads formats up to {FORMAT}. Upgrade with `pip install --upgrade regrasp`."
+        )
+
+
+def _checksum(document: object) -> str:
+    return sha256_of(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())

@@ -1,0 +1,142 @@
+"""Packs: Parquet files with one row for each episode, holding its manifest and its streams."""
+
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from regrasp.engine.caches import on_job_end
+from regrasp.model.episode import Episode
+from regrasp.model.errors import DamagedFileError
+from regrasp.model.files import File
+from regrasp.model.finding import Finding
+from regrasp.model.stream import Camera, Clock, Records, Signal, Stream, VideoClip
+from regrasp.store import tables
+from regrasp.store.backends.base import Backend
+from regrasp.store.manifests import Document, manifest_of, parse_manifest, spec_of
+from regrasp.store.store import to_json
+
+HEAL = "Run `regrasp verify --full`, then ingest its source again."
+_GROUP_BYTES = 1 << 20
+_UNREADABLE = (OSError, pa.ArrowException, KeyError, UnicodeDecodeError)
+
+Columns = dict[str, pa.Array]
+
+
+def columns_of(episode: Episode) -> Columns:
+    """An episode's streams as flat arrays. A signal's samples follow one another."""
+    columns = {}
+    for name, stream in episode.streams.items():
+        columns[f"times_ns/{name}"] = pa.array(stream.times_ns, pa.int64())
+        if isinstance(stream, Signal):
+            columns[f"values/{name}"] = pa.array(np.ascontiguousarray(stream.values).reshape(-1))
+        elif isinstance(stream, Records):
+            columns[f"values/{name}"] = stream.values
+        elif not isinstance(stream.frames, VideoClip):
+            columns[f"values/{name}"] = pa.array(list(stream.frames), pa.large_binary())
+    return columns
+
+
+def layout_of(columns: Columns) -> tuple[tuple[str, pa.DataType], ...]:
+    """Episodes with the same layout can share a pack."""
+    return tuple((name, array.type) for name, array in columns.items())
+
+
+def encode_pack(episodes: Sequence[tuple[Document, Columns]]) -> bytes:
+    table = {
+        "id": pa.array([manifest["id"] for manifest, _ in episodes]),
+        "manifest": pa.array([to_json(manifest) for manifest, _ in episodes]),
+    }
+    for name in episodes[0][1]:
+        arrays = [columns[name] for _, columns in episodes]
+        offsets = np.cumsum([0, *map(len, arrays)], dtype=np.int64)
+        table[name] = pa.LargeListArray.from_arrays(offsets, pa.concat_arrays(arrays))
+    return _encode(pa.table(table))
+
+
+def rewrite_pack(backend: Backend, key: str, without: Collection[str], edit: Callable[[Document], Document]) -> bytes:
+    """The pack less some episodes, with `edit` applied to the other manifests."""
+    try:
+        table = pq.ParquetFile(pa.BufferReader(backend.get(key) or b""), page_checksum_verification=True).read()
+    except _UNREADABLE as error:
+        raise _damaged(backend, key) from error
+    table = table.filter(pa.array([episode not in without for episode in table["id"].to_pylist()]))
+    manifests = [to_json(edit(json.loads(text))) for text in table["manifest"].to_pylist()]
+    return _encode(table.set_column(1, "manifest", pa.array(manifests)))
+
+
+def ids_in(backend: Backend, key: str) -> set[str]:
+    try:
+        return set(_index(backend, key)[2])
+    except _UNREADABLE as error:
+        raise _damaged(backend, key) from error
+
+
+def read_manifest(backend: Backend, key: str, episode_id: str) -> Document:
+    return parse_manifest(_read_row(backend, key, episode_id)["manifest"][0].as_py(), backend.location)
+
+
+def read_episode(backend: Backend, key: str, episode_id: str, videos: Mapping[str, File]) -> Episode:
+    """`videos` has the raw files that the manifest names, by hash."""
+    row = _read_row(backend, key, episode_id)
+    manifest = parse_manifest(row["manifest"][0].as_py(), backend.location)
+    streams = {entry["name"]: _stream(entry, row, videos) for entry in manifest["streams"]}
+    return Episode(manifest_of(manifest), streams, tuple(map(Finding.from_json, manifest["findings"])))
+
+
+def _stream(entry: Document, row: pa.Table, videos: Mapping[str, File]) -> Stream:
+    spec, kind = spec_of(entry), entry["kind"]
+    timed = spec, row[f"times_ns/{spec.name}"][0].values.to_numpy(zero_copy_only=False, writable=True)
+    clock = Clock(entry["clock"])
+    if kind == "video":
+        video = entry["video"]
+        return Camera(*timed, clock, VideoClip(videos[video["sha256"]], video["start"], video["count"]))
+    values = row[f"values/{spec.name}"][0].values
+    if kind == "images":
+        return Camera(*timed, clock, values.to_pylist())
+    if kind == "records":
+        return Records(*timed, clock, pa.concat_arrays([values]))
+    numbers = values.to_numpy(zero_copy_only=False, writable=True)
+    return Signal(*timed, clock, numbers.reshape(entry["samples"], *spec.shape))
+
+
+def _encode(table: pa.Table) -> bytes:
+    return tables.encode(table, group_rows=max(_GROUP_BYTES * len(table) // table.nbytes, 1))
+
+
+def _read_row(backend: Backend, key: str, episode_id: str) -> pa.Table:
+    try:
+        group, row = _index(backend, key)[2][episode_id]
+        return _group(backend, key, group).slice(row, 1)
+    except _UNREADABLE as error:
+        raise _damaged(backend, key) from error
+
+
+@lru_cache(maxsize=8)
+def _index(backend: Backend, key: str) -> tuple[File, pq.FileMetaData, dict[str, tuple[int, int]]]:
+    file = backend.file(key, backend.size(key) or 0)
+    with file.open() as stream:
+        parquet = pq.ParquetFile(stream, page_checksum_verification=True)
+        ids = iter(parquet.read(["id"], use_threads=False)["id"].to_pylist())
+    groups = range(parquet.num_row_groups)
+    places = {next(ids): (group, row) for group in groups for row in range(parquet.metadata.row_group(group).num_rows)}
+    return file, parquet.metadata, places
+
+
+@lru_cache(maxsize=2)
+def _group(backend: Backend, key: str, group: int) -> pa.Table:
+    file, metadata, _ = _index(backend, key)
+    with file.open() as stream:
+        parquet = pq.ParquetFile(stream, metadata=metadata, page_checksum_verification=True)
+        return parquet.read_row_group(group, use_threads=False)
+
+
+def _damaged(backend: Backend, key: str) -> DamagedFileError:
+    return DamagedFileError(f"{backend.location}/{key}: this pack of episodes is missing or corrupt. {HEAL}")
+
+
+on_job_end(_index.cache_clear)
+on_job_end(_group.cache_clear)

@@ -1,0 +1,66 @@
+"""What replaying the log gives. A checkpoint is this, saved, so that opening replays only the newest entries."""
+
+from pydantic import BaseModel, ConfigDict
+
+from regrasp.store.log import FORMAT, Entry
+
+STARTS_GENERATION = ("gc", "archive", "purge")
+
+
+class Run(BaseModel):
+    """A table's rows from commits `first` to `last`: one commit's own `object`, or a merged file in the catalog.
+
+    Attributes:
+        digest: Of log entry `last`, which ties a merged file to this history.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    first: int
+    last: int
+    rows: int
+    digest: str
+    object: str | None = None
+
+
+class State(BaseModel):
+    """Attributes:
+    generation: The last commit that condemned objects.
+    last_purge: The last commit that rewrote tables.
+    versions: The newest version of each document, by `kind/name`.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    min_reader: int = FORMAT
+    commit: int = 0
+    digest: str | None = None
+    generation: int = 0
+    last_purge: int = 0
+    versions: dict[str, int] = {}
+    replaced: dict[str, str] = {}
+    runs: dict[str, list[Run]] = {}
+
+    def resolve(self, key: str) -> str:
+        """The object that now stands for `key`."""
+        return self.replaced.get(key, key)
+
+    def after(self, entries: list[tuple[Entry, str]]) -> "State":
+        """Replay entries, each with its hash."""
+        versions, replaced = dict(self.versions), dict(self.replaced)
+        runs = {table: list(found) for table, found in self.runs.items()}
+        changed: dict[str, object] = {"versions": versions, "replaced": replaced, "runs": runs}
+        for entry, digest in entries:
+            number = entry.number
+            changed |= {"commit": number, "digest": digest}
+            if entry.action in STARTS_GENERATION:
+                changed["generation"] = number
+            if entry.action == "purge":
+                changed["last_purge"] = number
+            versions |= entry.versions
+            if entry.replaces:
+                replaced |= {old: entry.replaces.get(new, new) for old, new in replaced.items()} | entry.replaces
+            for table, segment in entry.tables.items():
+                run = Run(first=number, last=number, rows=segment.rows, digest=digest, object=segment.object)
+                runs.setdefault(table, []).append(run)
+        return self.model_copy(update=changed)

@@ -1,0 +1,287 @@
+"""Opening a store, reading it at a commit, and committing to it."""
+
+import json
+import os
+import random
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from regrasp._version import __version__
+from regrasp.model.errors import RegraspError
+from regrasp.store import log, tables
+from regrasp.store.backends.base import Backend, open_backend
+from regrasp.store.catalog import COMMITS_PER_CHECKPOINT, Catalog, copy_key
+from regrasp.store.errors import DamagedStoreError, OvertakenError, StoreError
+from regrasp.store.log import Entry, Segment
+from regrasp.store.objects import TABLES, generation_of, object_key, sha256_of
+from regrasp.store.state import State
+from regrasp.store.tables import Row
+
+MARKER = "regrasp-store.json"
+DEFAULT_LOCATION = "regrasp-store"
+_PATIENCE_S = 600
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The store as it was after one commit. Purged episodes are absent from every snapshot."""
+
+    backend: Backend
+    catalog: Catalog
+    state: State
+    commit: int
+
+    @property
+    def location(self) -> str:
+        return self.backend.location
+
+    @property
+    def head(self) -> "Snapshot":
+        return self.at(self.state.commit)
+
+    def at(self, commit: int) -> "Snapshot":
+        if not 0 <= commit <= self.state.commit:
+            raise StoreError(
+                f"{self.location}: has no commit {commit}; the newest is {self.state.commit}. See `regrasp log`."
+            )
+        return Snapshot(self.backend, self.catalog, self.state, commit)
+
+    def refuse_if_purged_since(self, earlier: "Snapshot") -> None:
+        if self.state.last_purge > earlier.commit:
+            raise OvertakenError(f"{self.location}: a purge ran meanwhile. Nothing more was committed; run it again.")
+
+    def table(
+        self, table: str, columns: Sequence[str] | None = None, since: int = 1, **match: Collection[Any]
+    ) -> pa.Table:
+        """Rows in the order in which they were added; `column=values` keeps those with one of the values."""
+        return self.catalog.read(self.state, table, columns, next(iter(match.items()), None), since, self.commit)
+
+    def rows(
+        self, table: str, columns: Sequence[str] | None = None, since: int = 1, **match: Collection[Any]
+    ) -> list[Row]:
+        rows: list[Row] = self.table(table, columns, since, **match).to_pylist()
+        return rows
+
+    def versions(self, kind: str, name: str) -> list[Row]:
+        """Every version of a document, oldest first, with `document` parsed."""
+        if f"{kind}/{name}" not in self.state.versions:
+            return []
+        return [
+            {**row, "document": json.loads(row["document"])} for row in self.rows("documents", key=[f"{kind}/{name}"])
+        ]
+
+    def document(self, kind: str, name: str, version: int | None = None) -> Row | None:
+        """One version of a document, by default the newest."""
+        if f"{kind}/{name}" not in self.state.versions:
+            return None
+        rows = self.table("documents", key=[f"{kind}/{name}"])
+        if version is not None:
+            rows = rows.filter(tables.among(rows["version"], [version])) if abs(version) < 2**63 else rows[:0]
+        last = rows[-1:].to_pylist()
+        return {**last[0], "document": json.loads(last[0]["document"])} if last else None
+
+    def names(self, kind: str) -> list[str]:
+        return sorted(set(self.table("documents", ["name"], kind=[kind])["name"].to_pylist()))
+
+    def entries(self, first: int = 1) -> Iterator[Entry]:
+        return (log.read_entry(self.backend, number)[0] for number in range(first, self.commit + 1))
+
+
+@dataclass
+class Change:
+    """One commit in the making, on top of `base`. A change to which nothing was added commits nothing.
+
+    Attributes:
+        cites: Objects that were written for it and that its rows point to.
+    """
+
+    base: Snapshot
+    rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    counts: dict[str, int] = field(default_factory=dict)
+    versions: dict[str, int] = field(default_factory=dict)
+    replaces: dict[str, str] = field(default_factory=dict)
+    cites: set[str] = field(default_factory=set)
+
+    def next_version(self, kind: str, name: str) -> int:
+        key = f"{kind}/{name}"
+        return self.versions.get(key, self.base.state.versions.get(key, 0)) + 1
+
+    def add_document(self, kind: str, name: str, document: Mapping[str, Any]) -> int:
+        """Add the next version of a named document, and return its number."""
+        if not _NAME.fullmatch(name):
+            raise StoreError(f"{name!r} cannot be a name. Use up to 100 letters, digits, dots, dashes and underscores.")
+        key, version = f"{kind}/{name}", self.next_version(kind, name)
+        self.versions[key] = version
+        row = {"key": key, "kind": kind, "name": name, "version": version, "document": to_json(document)}
+        self.rows["documents"].append(row)
+        return version
+
+
+class Store:
+    """Any number of processes may read and write one store at once. One `Store` serves one thread."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._catalog = Catalog(backend)
+        self._state = self._catalog.load_checkpoint()
+        self._checkpointed = self._state.commit
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str] | Backend | None = None, *, create: bool = False) -> "Store":
+        """Open `location`, else `REGRASP_STORE`, else `./regrasp-store`."""
+        backend = backend_at(location)
+        marker = backend.get(MARKER)
+        if marker is None and create:
+            marker = _create(backend)
+        if marker is None:
+            raise StoreError(
+                f"{backend.location}: no store is here. Start one with `regrasp ingest SOURCE`, or name another "
+                "with --store or REGRASP_STORE."
+            )
+        try:
+            document = json.loads(marker)
+            log.refuse_if_newer(backend.location, document["min_reader"], document["written_by"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedStoreError(
+                f"{backend.location}/{MARKER}: is not readable. Copy that file from any other store."
+            ) from error
+        return cls(backend)
+
+    @property
+    def location(self) -> str:
+        return self.backend.location
+
+    def snapshot(self, commit: int | None = None) -> Snapshot:
+        """The present state, or that after `commit`."""
+        last = log.last_number(self.backend, self._state.commit)
+        if last - self._checkpointed >= COMMITS_PER_CHECKPOINT:  # Another process has probably saved a newer one.
+            saved = self._catalog.load_checkpoint()
+            if saved.commit > self._checkpointed:
+                self._state, self._checkpointed = saved, saved.commit
+        entries, digest = [], self._state.digest
+        for number in range(self._state.commit + 1, last + 1):
+            entry, digest = log.read_child(self.backend, number, digest)
+            entries.append((entry, digest))
+        self._advance(entries)
+        present = Snapshot(self.backend, self._catalog, self._state, self._state.commit)
+        return present if commit is None else present.at(commit)
+
+    def commit(self, action: str, prepare: Callable[[Change], object]) -> Entry | None:
+        """Commit what `prepare` adds to a change, or return `None` if it adds nothing.
+
+        After losing a race, `prepare` runs again on the newer state, so whatever it assumed is checked again.
+        """
+        deadline, written = time.monotonic() + _PATIENCE_S, set[str]()
+        attempt = 0
+        while time.monotonic() < deadline:
+            change = Change(self.snapshot())
+            prepare(change)
+            if not (any(change.rows.values()) or change.replaces):
+                return None
+            _refuse_if_condemned(change)
+            with explained(self.location):
+                segments = {
+                    table: Segment(object=self._put_table(tables.encode_rows(table, rows), written), rows=len(rows))
+                    for table, rows in change.rows.items()
+                    if rows
+                }
+                entry = Entry(
+                    number=change.base.commit + 1,
+                    parent=change.base.state.digest,
+                    action=action,
+                    counts={name: count for name, count in change.counts.items() if count},
+                    tables=segments,
+                    versions=change.versions,
+                    replaces=change.replaces,
+                )
+                digest = log.append(self.backend, entry)
+            if digest is not None:
+                self._advance([(entry, digest)])
+                return entry
+            attempt += 1
+            time.sleep(random.uniform(0, min(0.005 * 2 ** min(attempt, 8), 1.0)))
+        raise StoreError(f"{self.location}: other writers kept getting ahead for {_PATIENCE_S} s. Run it again.")
+
+    def put_table(self, content: bytes) -> str:
+        """Store a table's rows and their spare copy, for a commit to cite."""
+        return self._put_table(content, set())
+
+    def checkpoint(self) -> None:
+        self._state = self._catalog.checkpoint(self._state)
+        self._checkpointed = self._state.commit
+
+    def _put_table(self, content: bytes, written: set[str]) -> str:
+        key = object_key(TABLES, sha256_of(content), self._state.generation, ".parquet")
+        if key not in written:
+            self.backend.put(key, content)
+            self.backend.put(copy_key(key), content)
+            written.add(key)
+        return key
+
+    def _advance(self, entries: list[tuple[Entry, str]]) -> None:
+        if not entries:
+            return
+        self._state = self._state.after(entries)
+        if self._state.commit - self._checkpointed >= COMMITS_PER_CHECKPOINT:
+            with suppress(OSError, RegraspError):  # It only saves time; what needs a damaged table will say so.
+                self.checkpoint()
+
+
+def backend_at(location: str | os.PathLike[str] | Backend | None) -> Backend:
+    if location is None:
+        location = os.environ.get("REGRASP_STORE") or DEFAULT_LOCATION
+    return open_backend(os.fspath(location)) if isinstance(location, str | os.PathLike) else location
+
+
+def to_json(document: object) -> str:
+    return json.dumps(document, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+@contextmanager
+def explained(location: str) -> Iterator[None]:
+    """Turn a failed write into an error that says that the store is unharmed."""
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"{location}: cannot be written: {error.strerror or error}. What was committed before is intact. "
+            "Check the free space and your permissions, and run the command again."
+        ) from error
+
+
+def _create(backend: Backend) -> bytes | None:
+    stranger = next((item.key for item in backend.list("") if not item.key.startswith(("tmp/", "."))), None)
+    if stranger is not None:
+        if marker := backend.get(MARKER):  # Another writer was quicker.
+            return marker
+        raise StoreError(
+            f"{backend.location}: is not a store and is not empty (it holds {stranger}). "
+            "Name a new or empty place with --store."
+        )
+    document = {"format": "regrasp-store", "min_reader": log.FORMAT, "written_by": __version__}
+    with explained(backend.location):
+        backend.create(MARKER, json.dumps(document, indent=1).encode() + b"\n")
+        if backend.create(MARKER, json.dumps(document, indent=1).encode() + b"\n"):
+            backend.delete(MARKER)
+            raise StoreError(
+                f"{backend.location}: this server ignores conditional puts (If-None-Match), so two writers would "
+                "overwrite each other. Upgrade it, or keep the store elsewhere."
+            )
+    return backend.get(MARKER)
+
+
+def _refuse_if_condemned(change: Change) -> None:
+    old = [key for key in change.cites if generation_of(key) < change.base.state.generation]
+    if old and change.base.table("condemned", ["object"], object=old):
+        raise OvertakenError(
+            f"{change.base.location}: a gc or purge removed objects that this command had just written. "
+            "Nothing was committed; run it again."
+        )

@@ -1,0 +1,292 @@
+"""SQL over a snapshot, in an in-memory DuckDB. Only the views that a query names are built."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from regrasp.model.errors import RegraspError
+from regrasp.store.annotations import CORRECTIONS, GATE, KIND, REVIEW
+from regrasp.store.context import COMPUTED, FIELDS, STANDARD_KEYS, UNIT_PREFIX
+from regrasp.store.lineage import Lineage
+from regrasp.store.store import Snapshot
+from regrasp.store.vocabulary import read_vocabulary
+
+VIEWS = ("episodes", "streams", "objects", "findings", "annotations", "arrivals", "versions", "citations")
+_LISTS_VIEWS = re.compile(r"\b(show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
+_NEWEST = 'ORDER BY "commit" DESC, "position" DESC'
+_SETTINGS: dict[str, Any] = {
+    "enable_external_access": False,  # A query reads the store, and cannot touch files or the network.
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+
+
+class QueryError(RegraspError):
+    """The SQL is wrong."""
+
+
+def query(snapshot: Snapshot, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
+    """Run one SELECT."""
+    with duckdb.connect(config=_SETTINGS) as connection:
+        try:
+            statements = connection.extract_statements(sql)
+        except duckdb.Error as error:
+            raise _explain(error) from error
+        if len(statements) != 1 or statements[0].type not in (
+            duckdb.StatementType.SELECT,
+            duckdb.StatementType.EXPLAIN,
+        ):
+            raise QueryError("only a single SELECT can be run. Change labels with `regrasp label`.")
+        views = _Views(connection, snapshot)
+        for name in VIEWS:
+            if re.search(rf"\b{name}\b", sql, re.IGNORECASE) or _LISTS_VIEWS.search(sql):
+                views.need(name)
+        try:
+            return pa.table(connection.sql(sql, params=list(parameters) or None))
+        except (duckdb.Error, OSError, pa.ArrowException) as error:
+            raise _explain(error) from error
+
+
+def find_episodes(snapshot: Snapshot, where: str | None, columns: str = "*") -> pa.Table:
+    """Rows of the `episodes` view, by source and number."""
+    condition = f"WHERE (\n{where}\n)" if where and where.strip() else ""
+    return query(snapshot, f"SELECT {columns} FROM episodes {condition} ORDER BY source, dataset, source_index, id")
+
+
+def find_ids(snapshot: Snapshot, where: str | None) -> list[str]:
+    ids: list[str] = find_episodes(snapshot, where, "id")["id"].to_pylist()
+    return ids
+
+
+def _explain(error: Exception) -> QueryError:
+    cause = " ".join(re.split(r"\n\s*LINE \d+:", str(error))[0].split()).rstrip(".")
+    return QueryError(
+        f"{cause}. Text goes in 'single quotes'. The views are {', '.join(VIEWS)}; "
+        '`regrasp sql "DESCRIBE episodes"` lists the columns of one.'
+    )
+
+
+class _Views:
+    """Each method `_name` gives the SQL of the view `name`; those with a leading underscore serve the others."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, snapshot: Snapshot) -> None:
+        self._connection, self._snapshot = connection, snapshot
+        self._built: set[str] = set()
+        self._loaded = 0
+        self._builders: dict[str, Callable[[], str]] = {
+            "episodes": self._episodes,
+            "streams": self._streams,
+            "objects": self._objects,
+            "findings": self._findings,
+            "annotations": self._annotations,
+            "arrivals": self._arrivals,
+            "versions": self._versions,
+            "citations": self._citations,
+            "_successors": self._successors,
+            "_forward": self._forward,
+            "_whole": partial(self._newest_labels, "whole"),
+            "_parts": partial(self._newest_labels, "parts"),
+        }
+
+    def need(self, name: str) -> str:
+        if name not in self._built:
+            self._built.add(name)
+            self._connection.execute(f"CREATE TEMP VIEW {name} AS {self._builders[name]()}")
+        return name
+
+    def _load(self, rows: pa.Table) -> str:
+        self._loaded += 1
+        self._connection.register(f"_rows{self._loaded}", rows)
+        return f"_rows{self._loaded}"
+
+    def _table(self, table: str, *columns: str, **match: Sequence[str]) -> str:
+        return self._load(self._snapshot.table(table, columns or None, 1, **match))
+
+    def _save(self, name: str, sql: str) -> None:
+        self._connection.execute(f"CREATE TEMP TABLE {name} AS {sql}")
+
+    def _successors(self) -> str:
+        pairs = Lineage(self._snapshot).superseded
+        rows = {"old_id": pa.array(list(pairs), pa.string()), "new_id": pa.array(list(pairs.values()), pa.string())}
+        return f"FROM {self._load(pa.table(rows))}"
+
+    def _mapped_terms(self) -> list[dict[str, str]]:
+        vocabulary = read_vocabulary(self._snapshot)
+        return [
+            {"key": key, "term": name, "today": vocabulary.forward(key, name)}
+            for key, terms in vocabulary.terms.items()
+            for name, term in terms.items()
+            if term.maps_to
+        ]
+
+    def _forward(self) -> str:
+        schema = pa.schema(dict.fromkeys(("key", "term", "today"), pa.string()))
+        return f"FROM {self._load(pa.Table.from_pylist(self._mapped_terms(), schema))}"
+
+    def _current(self, *columns: str) -> str:
+        return f"""(FROM {self._table("episodes", "id", *columns)}
+            WHERE id NOT IN (SELECT old_id FROM {self.need("_successors")})
+            QUALIFY row_number() OVER (PARTITION BY id {_NEWEST}) = 1)"""
+
+    def _newest_labels(self, column: str) -> str:
+        return f"""SELECT coalesce(new_id, episode) AS episode, set_name, "commit", {column}
+            FROM {self._table("annotations", "episode", "set_name", column)}
+            LEFT JOIN {self.need("_successors")} ON episode = old_id
+            WHERE set_name <> '{GATE}' OR old_id IS NULL
+            QUALIFY row_number() OVER (PARTITION BY coalesce(new_id, episode), set_name {_NEWEST}) = 1"""
+
+    def _versions(self) -> str:
+        return f"""SELECT name AS set_name, version, "commit", document ->> 'author' AS author,
+            document ->> 'author_kind' AS author_kind, CAST(document -> 'inputs' AS VARCHAR[]) AS inputs,
+            CAST(document ->> 'vocabulary_version' AS BIGINT) AS vocabulary_version, document ->> 'message' AS message
+            FROM {self._table("documents", "name", "version", "document", kind=[KIND])}"""
+
+    def _episodes(self) -> str:
+        self._save_facts()
+        known = dict.fromkeys((*FIELDS, *STANDARD_KEYS, *read_vocabulary(self._snapshot).terms), "VARCHAR")
+        types: dict[str, Any] = {**known, "objects": ["VARCHAR"], "simulated": "BOOLEAN"}
+        hidden = (*types, *COMPUTED, "verdict")
+        extra = self._json_types("SELECT facts FROM _facts")
+        types |= {key: kind for key, kind in extra.items() if key not in hidden and not key.startswith(UNIT_PREFIX)}
+        columns = {key: f"f.{_quoted(key)}" for key in types}
+        for key in {mapping["key"] for mapping in self._mapped_terms()}:
+            today = f"SELECT today FROM {self.need('_forward')} WHERE key = {_literal(key)} AND term = {columns[key]}"
+            columns[key] = f"coalesce(({today}), {columns[key]})"
+        columns["regime"] = "coalesce(f.regime, 'unknown')"
+        selected = {key: f"{value} AS {_quoted(key)}" for key, value in columns.items()}
+        return f"""SELECT id, source, dataset, source_index, {", ".join(selected.pop(key) for key in FIELDS)},
+            duration_s, frames, rate_hz, revision, ingested_in, storage, verdict, gate_verdict,
+            {", ".join(selected.values())}
+            FROM (SELECT *, from_json(facts, {_literal(json.dumps(types))}) AS f FROM _facts)"""
+
+    def _save_facts(self) -> None:
+        """One row for each episode: its labels, under its manifest, under its corrections."""
+        self._save(
+            "_said",
+            f"""SELECT episode, set_name, whole.labels, whole.version
+                FROM {self.need("_whole")} WHERE whole IS NOT NULL""",
+        )
+        self._save(
+            "_labels",
+            f"""SELECT episode, labels,
+                row_number() OVER (PARTITION BY episode ORDER BY author_kind = 'person', "commit", set_name) AS rank
+                FROM _said JOIN {self.need("versions")} USING (set_name, version)
+                WHERE set_name NOT IN ('{GATE}', '{CORRECTIONS}')""",
+        )
+        ranks = range(1, self._connection.sql("SELECT coalesce(max(rank), 0) FROM _labels").fetchall()[0][0] + 1)
+        layers = "".join(f", coalesce(max(labels) FILTER (rank = {rank}), '{{}}')" for rank in ranks)
+        arrivals = self._table("arrivals", "episode", "source", "name", "source_index", "revision", "license")
+        current = self._current(
+            "task", "regime", "embodiment", "simulated", "duration_s", "frames", "rate_hz", "context"
+        )
+        order = '"commit" * 4294967296 + "position"'
+        self._save(
+            "_facts",
+            f"""WITH arrived AS (
+                    SELECT episode, arg_min(source, {order}) AS source, arg_min(name, {order}) AS dataset,
+                        arg_min(source_index, {order}) AS source_index, arg_min(revision, {order}) AS revision,
+                        arg_min(license, {order}) AS license, min("commit") AS ingested_in
+                    FROM {arrivals} GROUP BY episode),
+                labelled AS (
+                    SELECT episode, json_merge_patch('{{}}', '{{}}'{layers}) AS labels FROM _labels GROUP BY episode)
+                SELECT id, source, dataset, source_index, revision, ingested_in, duration_s, frames, rate_hz,
+                    coalesce(elsewhere.storage, 'stored') AS storage, gate.labels ->> 'verdict' AS gate_verdict,
+                    coalesce(review.labels ->> 'verdict', gate.labels ->> 'verdict') AS verdict,
+                    json_merge_patch(
+                        coalesce(labelled.labels, '{{}}'), context,
+                        json_object('task', task, 'regime', regime, 'embodiment', embodiment,
+                                    'simulated', simulated, 'license', license),
+                        coalesce(fixed.labels, '{{}}')) AS facts
+                FROM {current}
+                JOIN arrived ON arrived.episode = id
+                LEFT JOIN labelled ON labelled.episode = id
+                LEFT JOIN {self._elsewhere()} elsewhere ON elsewhere.episode = id
+                LEFT JOIN (FROM _said WHERE set_name = '{GATE}') gate ON gate.episode = id
+                LEFT JOIN (FROM _said WHERE set_name = '{REVIEW}') review ON review.episode = id
+                LEFT JOIN (FROM _said WHERE set_name = '{CORRECTIONS}') fixed ON fixed.episode = id""",
+        )
+
+    def _elsewhere(self) -> str:
+        """The episodes with raw data that is archived or linked."""
+        places = self._snapshot.head.table("blobs", ["archive", "link"])
+        if places["archive"].null_count == places["link"].null_count == len(places):
+            return "(SELECT '' AS episode, '' AS storage WHERE false)"
+        blobs = self._load(self._snapshot.head.table("blobs", ["sha256", "archive", "link"]))
+        return f"""(SELECT episode, CASE WHEN count(archive) > 0 THEN 'archived' ELSE 'linked' END AS storage
+            FROM (SELECT episode, unnest(files) AS file FROM {self._table("arrivals", "episode", "files")})
+            JOIN (FROM {blobs} QUALIFY row_number() OVER (PARTITION BY sha256 {_NEWEST}) = 1) ON sha256 = file.sha256
+            WHERE archive IS NOT NULL OR link IS NOT NULL GROUP BY episode)"""
+
+    def _json_types(self, documents: str) -> dict[str, Any]:
+        """A column type for each key that the documents have. Values of mixed types are read as text."""
+        sql = f"SELECT json_group_structure(CAST(document AS JSON)) FROM ({documents}) AS found(document)"
+        structure = json.loads(self._connection.sql(sql).fetchall()[0][0] or "{}")
+        return (
+            {key: _column_type(kind) for key, kind in sorted(structure.items())} if isinstance(structure, dict) else {}
+        )
+
+    def _streams(self) -> str:
+        pointer = f"('/{UNIT_PREFIX}' || replace(replace(s.name, '~', '~0'), '/', '~1'))"
+        return f"""SELECT id AS episode, s.name, s.role, s.dtype, s.shape, s.samples, s.clock,
+            coalesce(fixed.whole.labels ->> {pointer}, s.unit) AS unit
+            FROM (SELECT id, unnest(streams) AS s FROM {self._current("streams")})
+            LEFT JOIN (FROM {self.need("_whole")} WHERE set_name = '{CORRECTIONS}') fixed ON fixed.episode = id"""
+
+    def _objects(self) -> str:
+        newest = f"FROM {self._table('instances')} QUALIFY row_number() OVER (PARTITION BY object {_NEWEST}) = 1"
+        self._save("_instances", newest)
+        types = self._json_types("SELECT attributes FROM _instances")
+        attributes = f", unnest(from_json(attributes, {_literal(json.dumps(types))}))" if types else ""
+        return f"""SELECT episode, object{attributes}
+            FROM (SELECT id AS episode, unnest(objects) AS object FROM {self.need("episodes")})
+            LEFT JOIN _instances USING (object)"""
+
+    def _findings(self) -> str:
+        text = ", ".join(f"part.labels ->> '{key}' AS {key}" for key in ("severity", "message", "stream", "remedy"))
+        return f"""SELECT episode, part.labels ->> 'check' AS check_name, {text}, part.start_s, part.end_s,
+            part.labels -> 'evidence' AS evidence
+            FROM (SELECT episode, unnest(parts) AS part FROM {self.need("_parts")} WHERE set_name = '{GATE}')"""
+
+    def _annotations(self) -> str:
+        return f"""WITH entries AS (
+                SELECT episode, set_name, whole AS entry FROM {self.need("_whole")} WHERE whole IS NOT NULL
+                UNION ALL SELECT episode, set_name, unnest(parts) FROM {self.need("_parts")} WHERE set_name <> '{GATE}'),
+            pairs AS (
+                SELECT episode, set_name, entry.version, entry.start_s, entry.end_s, entry.frame,
+                    unnest(json_keys(entry.labels)) AS key, unnest(entry.labels ->> '$.*') AS recorded FROM entries)
+            SELECT episode, set_name, version, start_s, end_s, frame, pairs.key, coalesce(today, recorded) AS value,
+                try_cast(recorded AS DOUBLE) AS number, recorded, author, author_kind
+            FROM pairs JOIN {self.need("versions")} USING (set_name, version)
+            LEFT JOIN {self.need("_forward")} forward ON forward.key = pairs.key AND term = recorded"""
+
+    def _arrivals(self) -> str:
+        rows = self._table("arrivals", "episode", "source", "name", "source_index", "revision", "license")
+        return f"""SELECT episode, source, name AS dataset, source_index, revision, license, min("commit") AS ingested_in
+            FROM {rows} WHERE episode NOT IN (SELECT old_id FROM {self.need("_successors")}) GROUP BY ALL"""
+
+    def _citations(self) -> str:
+        return f"""SELECT split_part(key, '/', 1) AS kind, split_part(key, '/', 2) AS name, version, part,
+            CASE WHEN key LIKE 'split/%' THEN coalesce(new_id, episode) ELSE episode END AS episode
+            FROM {self._table("citations")} LEFT JOIN {self.need("_successors")} ON episode = old_id"""
+
+
+def _column_type(structure: Any) -> Any:
+    if isinstance(structure, list):
+        return [_column_type(structure[0])]
+    kinds: Mapping[str, str] = {"BOOLEAN": "BOOLEAN", "DOUBLE": "DOUBLE"}
+    kind = str(structure)
+    return "BIGINT" if kind in ("UBIGINT", "BIGINT", "HUGEINT") else kinds.get(kind, "VARCHAR")
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,159 @@
+"""The terms that labels may use. A term is added, retired or mapped forward; its meaning never changes."""
+
+import difflib
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+
+from regrasp.model.wording import some_of, suggestion
+from regrasp.store.errors import LabelError, StoreError
+from regrasp.store.store import Change, Snapshot
+
+KIND, NAME = "vocabulary", "terms"
+
+_STARTER = {
+    "outcome": {
+        "success": "The task was completed",
+        "partial": "Some of the task's steps were completed",
+        "failure": "The task was not completed",
+    },
+    "failure_mode": {
+        "missed_grasp": "The gripper closed without holding the object",
+        "slip": "The object moved in the gripper, but stayed in it",
+        "drop": "The object left the gripper before it was meant to",
+        "collision": "The robot or its load hit something",
+        "misplacement": "The object was released in the wrong place or pose",
+        "misalignment": "Parts that had to fit did not line up",
+        "wrong_object": "The robot handled another object than the one named",
+        "stall": "The robot stopped making progress",
+        "timeout": "The time ran out while the robot was still making progress",
+        "safety_stop": "A limit or an emergency stop ended the attempt",
+        "hardware_fault": "A part of the rig failed",
+    },
+    "takeover_reason": {
+        "imminent_collision": "The robot was about to hit something",
+        "missed_grasp": "A grasp had failed or was about to",
+        "dropped_object": "The object had been dropped",
+        "off_course": "The robot was moving away from the goal",
+        "wrong_object": "The robot was going for another object",
+        "stalled": "The robot had stopped making progress",
+        "needs_precision": "The step needed finer motion than the policy showed",
+        "accidental": "The takeover was not meant",
+    },
+    "phase": {
+        "idle": "Nothing moves",
+        "approach": "Moving towards the object",
+        "grasp": "Closing on the object",
+        "lift": "Raising the object",
+        "transport": "Carrying the object",
+        "align": "Lining up with the goal",
+        "place": "Setting the object down or inserting it",
+        "release": "Letting go",
+        "retreat": "Moving away",
+        "recover": "Undoing a mistake",
+        "reset": "Preparing the scene for the next attempt",
+    },
+}
+
+
+@dataclass(frozen=True)
+class Term:
+    meaning: str
+    retired: bool = False
+    maps_to: str | None = None
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`terms` has the terms of each label key that it governs; other keys take any value."""
+
+    version: int
+    terms: Mapping[str, Mapping[str, Term]]
+
+    def accept(self, key: str, value: object) -> str:
+        """The term in its own spelling, if it is in use."""
+        term = spelling(str(value))
+        found = self._term(key, term)
+        if found.retired:
+            instead = f"Use {self.forward(key, term)}." if found.maps_to else suggestion(term, self.in_use(key))
+            raise LabelError(f"{key} {term} is retired. {instead}")
+        return term
+
+    def forward(self, key: str, term: str) -> str:
+        """What a label with `term` counts as today."""
+        while (found := self.terms.get(key, {}).get(term)) and found.maps_to:
+            term = found.maps_to
+        return term
+
+    def in_use(self, key: str) -> list[str]:
+        return [name for name, term in self.terms[key].items() if not term.retired]
+
+    def added(self, key: str, name: str, meaning: str, *, new_key: bool = False) -> "Vocabulary":
+        term = spelling(name)
+        if not new_key:
+            self._require_key(key)
+        if not re.fullmatch(r"\w{1,64}", term) or not meaning.strip():
+            raise LabelError(
+                f"{name!r}: a term needs a meaning, and a name of up to 64 letters, digits and underscores."
+            )
+        existing = self.terms.get(key, {}).get(term)
+        if existing and existing != Term(meaning):
+            raise LabelError(
+                f"{key} {term} {'was retired, and meant' if existing.retired else 'already means'} "
+                f"{existing.meaning!r}, and terms are never redefined. Add a new term, and map this one to it."
+            )
+        return self._with(key, term, Term(meaning))
+
+    def retired(self, key: str, name: str, maps_to: str | None = None) -> "Vocabulary":
+        self._require_key(key)
+        term = spelling(name)
+        found, target = self._term(key, term), None if maps_to is None else self.accept(key, maps_to)
+        if target == term:
+            raise LabelError(f"{key} {term} cannot be mapped to itself. Name another term.")
+        if found.maps_to and found.maps_to != target:
+            raise LabelError(f"{key} {term} is already mapped to {found.maps_to}, and that stays. Map that one onward.")
+        return self._with(key, term, replace(found, retired=True, maps_to=target))
+
+    def _with(self, key: str, name: str, term: Term) -> "Vocabulary":
+        return replace(self, terms={**self.terms, key: {**self.terms.get(key, {}), name: term}})
+
+    def _require_key(self, key: str) -> None:
+        if key not in self.terms:
+            raise LabelError(f"the vocabulary has no key {key!r}. {suggestion(key, self.terms)} --new-key starts one.")
+
+    def _term(self, key: str, term: str) -> Term:
+        if term not in self.terms[key]:
+            nearest = difflib.get_close_matches(term, self.in_use(key), n=3, cutoff=0.5)
+            choices = f"The nearest: {', '.join(nearest)}" if nearest else f"It has {some_of(self.in_use(key), 20)}"
+            raise LabelError(
+                f"{key} {term!r} is not in the vocabulary. {choices}. To add it, use `regrasp vocab add {key}`."
+            )
+        return self.terms[key][term]
+
+
+def spelling(text: str) -> str:
+    """`Missed grasp` and `missed-grasp` are `missed_grasp`."""
+    return re.sub(r"[\s-]+", "_", text.strip().lower())
+
+
+def read_vocabulary(snapshot: Snapshot, version: int | None = None) -> Vocabulary:
+    row = snapshot.document(KIND, NAME, version)
+    if row is not None:
+        terms = row["document"]["terms"]
+        return Vocabulary(row["version"], {key: {name: Term(**t) for name, t in terms[key].items()} for key in terms})
+    if version not in (None, 1):
+        raise StoreError(f"the vocabulary has no version {version}; the newest is {read_vocabulary(snapshot).version}.")
+    return Vocabulary(1, {key: {name: Term(text) for name, text in terms.items()} for key, terms in _STARTER.items()})
+
+
+def pin_vocabulary(change: Change) -> Vocabulary:
+    """The vocabulary in force. The starter is saved on first use, so that a later release cannot alter it."""
+    vocabulary = read_vocabulary(change.base)
+    if change.next_version(KIND, NAME) == 1:
+        write_vocabulary(change, vocabulary, "the starter")
+    return vocabulary
+
+
+def write_vocabulary(change: Change, vocabulary: Vocabulary, message: str) -> int:
+    terms = {key: {name: asdict(term) for name, term in terms.items()} for key, terms in vocabulary.terms.items()}
+    return change.add_document(KIND, NAME, {"terms": terms, "message": message})

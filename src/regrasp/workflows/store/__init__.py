@@ -1,0 +1,1 @@
+"""The verbs that work on a store, one module for each."""

@@ -1,0 +1,164 @@
+"""`regrasp check` on a store: measure what is new, judge everything, and save the verdicts."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import cast
+
+from regrasp._version import __version__
+from regrasp.engine.pool import Pool
+from regrasp.model.dataset import Dataset, EpisodeRef
+from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Finding, Severity, Verdict, plain_json
+from regrasp.model.progress import Progress, no_progress
+from regrasp.model.wording import episodes_named
+from regrasp.quality.limits import Limits
+from regrasp.quality.measure.episode import measurement_key
+from regrasp.quality.result import CheckResult, EpisodeResult
+from regrasp.quality.storage import from_bytes
+from regrasp.store import annotations
+from regrasp.store.annotations import GATE, REVIEW, Label, Provenance
+from regrasp.store.context import UNIT_PREFIX
+from regrasp.store.episodes import StoredEpisode, current_ids, stored_datasets
+from regrasp.store.errors import ArchivedError, StoreError
+from regrasp.store.health import is_intact
+from regrasp.store.lineage import episode_rows
+from regrasp.store.objects import sha256_of
+from regrasp.store.store import Change, Snapshot, Store, to_json
+from regrasp.store.tables import Row
+from regrasp.workflows.check import as_limits, check_datasets
+from regrasp.workflows.store.common import StorePath
+
+_SAVE_EVERY_S = 60
+_SAVE_EVERY_EPISODES = 5000
+
+
+def check_store(
+    store: StorePath = None,
+    *,
+    limits: Limits | str | os.PathLike[str] | None = None,
+    video: bool = True,
+    workers: int | None = None,
+    progress: Progress = no_progress,
+) -> CheckResult:
+    """Gate a store's episodes, and save the findings and verdicts as the next version of the set `gate`.
+
+    Only episodes that have not been measured are read. In the result, a person's verdict replaces the gate's.
+    """
+    chosen, opened = as_limits(limits), Store.open(store)
+    snapshot = opened.snapshot()
+    if not (ids := current_ids(snapshot)):
+        raise StoreError(f"{opened.location}: holds no episodes. Add some with `regrasp ingest SOURCE`.")
+    cache = _Measurements(opened, snapshot, ids, chosen, video)
+    datasets = [_without_archived(dataset, cache) for dataset in stored_datasets(snapshot, ids)]
+    if not any(dataset.episodes for dataset in datasets):
+        raise ArchivedError(f"{opened.location}: every episode is archived. Run `regrasp archive --restore` first.")
+    with Pool(workers) as pool:
+        result = check_datasets(opened.location, datasets, chosen, pool, video=video, progress=progress, cache=cache)
+        judged = [episode for episode in result.episodes if not _is_the_stores_fault(episode, cache)]
+    labels = {_stored(episode.ref).id: _as_labels(episode) for episode in judged}
+    findings = [{**f.to_json(), "dataset": part.dataset.name} for part in result.datasets for f in part.findings]
+    details = plain_json({"limits": chosen.to_json(), "findings": findings})
+    provenance = Provenance(f"regrasp check {__version__}", "rule", [f"commit {snapshot.commit}"])
+    cache.save(lambda change: annotations.write_version(change, GATE, labels, provenance, details))
+    verdicts = annotations.whole_values(opened.snapshot(), REVIEW, ids)
+    parts = [
+        replace(
+            part, episodes=[_overruled(e, verdicts.get(_stored(e.ref).id, {}).get("verdict")) for e in part.episodes]
+        )
+        for part in result.datasets
+    ]
+    return replace(result, datasets=parts)
+
+
+class _Measurements:
+    """A `MeasurementCache` that commits as it goes, so that an interrupted check resumes."""
+
+    def __init__(self, store: Store, snapshot: Snapshot, ids: Sequence[str], limits: Limits, video: bool) -> None:
+        self._store, self._start = store, snapshot
+        # A measurement with the pictures serves a check without them, and keeps what they showed.
+        self._settings = [measurement_key(limits, video=decoded) for decoded in dict.fromkeys((True, video))]
+        self._derived_in = {episode: row["commit"] for episode, row in episode_rows(snapshot, ids, ()).items()}
+        self._saved = snapshot.table("measurements")
+        pairs = zip(self._saved["episode"].to_pylist(), self._saved["key"].to_pylist(), strict=True)
+        self._positions = {pair: position for position, pair in enumerate(pairs)}
+        self._unsaved: list[Row] = []
+        self._since = time.monotonic()
+        self.rotten: set[str] = set()
+
+    def get(self, episode: EpisodeRef) -> bytes | None:
+        ref = _stored(episode)
+        for settings in self._settings:
+            if (position := self._positions.get((ref.id, self._key(ref, settings)))) is not None:
+                return bytes(self._saved["measurement"][position].as_py())
+        return None
+
+    def put(self, episode: EpisodeRef, measurement: bytes) -> None:
+        ref = _stored(episode)
+        objects = [blob.object for blob in ref.videos if blob.object]
+        if from_bytes(measurement).id != ref.id and not all(is_intact(ref.backend, key) for key in objects):
+            self.rotten.add(ref.id)
+            return
+        self._unsaved.append({"episode": ref.id, "key": self._key(ref, self._settings[-1]), "measurement": measurement})
+        if len(self._unsaved) >= _SAVE_EVERY_EPISODES or time.monotonic() - self._since > _SAVE_EVERY_S:
+            self.save(lambda change: None)
+
+    def save(self, also: Callable[[Change], object]) -> None:
+        def prepare(change: Change) -> None:
+            change.base.refuse_if_purged_since(self._start)
+            change.rows["measurements"] = self._unsaved
+            change.counts["measured"] = len(self._unsaved)
+            also(change)
+
+        self._store.commit("check", prepare)
+        self._unsaved, self._since = [], time.monotonic()
+
+    def _key(self, ref: StoredEpisode, settings: str) -> str:
+        measured = {
+            k: v for k, v in ref.corrections.items() if k in ("task", "embodiment") or k.startswith(UNIT_PREFIX)
+        }
+        return sha256_of(to_json([settings, self._derived_in[ref.id], measured]).encode())[:16]
+
+
+def _stored(ref: EpisodeRef) -> StoredEpisode:
+    return cast(StoredEpisode, ref)
+
+
+def _without_archived(dataset: Dataset, cache: _Measurements) -> Dataset:
+    """The source's statistics are left out too: they describe one state of it, and the store may hold another."""
+    away = {ref for ref in dataset.episodes if _stored(ref).archive and cache.get(ref) is None}
+    findings = list(dataset.findings)
+    if away:
+        message = f"{episodes_named(ref.source_index for ref in away)}: archived, and so not checked"
+        findings.append(Finding("archived", Severity.WARNING, message, remedy="Run `regrasp archive --restore`."))
+    episodes = [ref for ref in dataset.episodes if ref not in away]
+    return replace(dataset, episodes=episodes, findings=findings, declared_stats=None)
+
+
+def _is_the_stores_fault(episode: EpisodeResult, cache: _Measurements) -> bool:
+    """A broken link or a damaged object is reported, but it is no verdict on the recording, so it is not saved."""
+    if episode.id is None:
+        try:
+            episode.ref.load()
+        except RegraspError:
+            return True
+    return _stored(episode.ref).id in cache.rotten
+
+
+def _as_labels(episode: EpisodeResult) -> list[Label]:
+    episode_id = _stored(episode.ref).id
+    labels = [Label(episode_id, {"verdict": episode.verdict.value, "not_checked": sorted(episode.not_checked)})]
+    for finding in (finding.to_json() for finding in episode.findings):
+        start_s, end_s = (None if s is None else float(s) for s in (finding.pop("start_s"), finding.pop("end_s")))
+        labels.append(Label(episode_id, finding, start_s, end_s))
+    return labels
+
+
+def _overruled(episode: EpisodeResult, verdict: str | None) -> EpisodeResult:
+    episode = replace(episode, id=_stored(episode.ref).id)
+    if verdict is None or verdict == episode.verdict:
+        return episode
+    message = f"a person's verdict is {verdict}; the gate's is {episode.verdict}"
+    note = Finding("overruled", Severity.INFO, message, evidence={"gate": episode.verdict.value, "person": verdict})
+    return replace(episode, verdict=Verdict(verdict), findings=[note, *episode.findings])

@@ -1,0 +1,47 @@
+"""What the store's workflows share."""
+
+import os
+from collections.abc import Sequence
+
+from regrasp.store.errors import StoreError
+from regrasp.store.lineage import Lineage, resolve_names
+from regrasp.store.store import Snapshot, Store
+
+StorePath = str | os.PathLike[str] | None
+"""A folder or `s3://` prefix; by default `REGRASP_STORE`, else `./regrasp-store`."""
+FilePath = str | os.PathLike[str]
+EpisodeName = str | int
+"""An ID or its first characters, a number in the source, or `dataset:number`."""
+
+_POOL_FROM_EPISODES = 64
+
+
+def snapshot_of(store: StorePath, at: int | None = None) -> Snapshot:
+    return Store.open(store).snapshot(at)
+
+
+def select(snapshot: Snapshot, episodes: Sequence[EpisodeName] = (), where: str | None = None) -> list[str]:
+    """The present IDs of the named episodes that match `where`; with neither, of all."""
+    lineage = Lineage(snapshot)
+    named = list(dict.fromkeys(map(lineage.current, resolve_names(snapshot, map(str, episodes)).values())))
+    if where is not None and not where.strip():
+        raise StoreError("--where is empty. Give a condition, or `true` for every episode.")
+    if named and where is None:
+        return named
+    from regrasp.store.views import find_ids
+
+    wanted = set(named)
+    return [episode for episode in find_ids(snapshot, where) if not wanted or episode in wanted]
+
+
+def split_version(reference: str) -> tuple[str, int | None]:
+    """`outcomes@3` is version 3 of `outcomes`."""
+    name, marked, version = reference.partition("@")
+    if marked and not (version.isdecimal() and len(version) < 10):
+        raise StoreError(f"{reference}: the part after @ is a version number, as in {name}@1.")
+    return name, int(version) if marked else None
+
+
+def workers_for(episodes: int, workers: int | None) -> int | None:
+    """Starting workers takes longer than reading a few episodes."""
+    return 1 if workers is None and episodes < _POOL_FROM_EPISODES else workers

@@ -1,0 +1,70 @@
+"""What an ingest did."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from regrasp.workflows.store.intake.batch import Item
+
+
+@dataclass(frozen=True)
+class Skipped:
+    episode: str
+    reason: str
+
+
+@dataclass
+class IngestResult:
+    """Lists of episodes hold IDs, except where the store gave none; those hold `dataset:number`.
+
+    Attributes:
+        known: Episodes that the store already had.
+        duplicates: The ID of each episode that repeats another one of this ingest.
+        superseded: The old ID for each new one that has a video which the old one lacked.
+        incomplete: What reading showed to be wrong with episodes that were added all the same.
+        blocked: Episodes that were purged, and so stay out.
+        missing: For each required key, the episodes that lack it.
+        differs: For each key, the episodes for which the store already had another value, which it kept.
+        not_allowed: For each key, the episodes whose value the context schema does not allow.
+    """
+
+    store: str
+    commits: list[int] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)
+    known: list[str] = field(default_factory=list)
+    duplicates: dict[str, str] = field(default_factory=dict)
+    superseded: dict[str, str] = field(default_factory=dict)
+    incomplete: dict[str, str] = field(default_factory=dict)
+    skipped: list[Skipped] = field(default_factory=list)
+    blocked: list[str] = field(default_factory=list)
+    healed_files: int = 0
+    healed_episodes: list[str] = field(default_factory=list)
+    bytes_stored: int = 0
+    missing: dict[str, list[str]] = field(default_factory=dict)
+    differs: dict[str, list[str]] = field(default_factory=dict)
+    not_allowed: dict[str, list[str]] = field(default_factory=dict)
+    schema_owner: str | None = None
+    _added_as: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if not key.startswith("_")}
+
+    def note(self, item: Item) -> None:
+        if item.problem:
+            self.skipped.append(Skipped(item.label, item.problem))
+            return
+        if item.is_new:
+            self.added.append(item.id)
+            self._added_as[item.id] = item.label
+        elif item.id not in self._added_as:
+            self.known.append(item.id)
+        elif self._added_as[item.id] != item.label:  # Else an earlier pass added it.
+            self.duplicates[item.label] = item.id
+            return
+        if item.is_new and item.old:
+            self.superseded[item.id] = item.old["id"]
+        if item.is_new and item.found and item.found.episode.findings:
+            self.incomplete[item.label] = item.found.episode.findings[0].message
+        if item.is_packed and not item.is_new:
+            self.healed_episodes.append(item.id)
+        for kind, key in (*(("missing", key) for key in item.missing), *item.notes):
+            getattr(self, kind).setdefault(key, []).append(item.id)

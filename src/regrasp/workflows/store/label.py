@@ -1,0 +1,231 @@
+"""`regrasp label`: write, read, compare and restore annotation sets."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from regrasp.formats.sheets.sheet import typed_text
+from regrasp.store import annotations, labelling
+from regrasp.store.annotations import KIND, AuthorKind, Label, LabelChange, Provenance
+from regrasp.store.context import as_text, key_name, read_schema
+from regrasp.store.errors import LabelError, StoreError, located
+from regrasp.store.lineage import resolve_names
+from regrasp.store.store import Change, Snapshot, Store
+from regrasp.store.vocabulary import read_vocabulary
+from regrasp.workflows.store.common import EpisodeName, FilePath, StorePath, select, snapshot_of, split_version
+from regrasp.workflows.store.inputs import SheetRow, add_once, cite_file, read_episode_rows
+
+Versions = dict[str, int]
+"""The new version of each set that changed; empty if the labels were already so."""
+Place = tuple[float | None, float | None, int | None]
+
+
+def add_labels(
+    labels: Iterable[Label],
+    *,
+    store: StorePath = None,
+    into: str | None = None,
+    author: str | None = None,
+    kind: AuthorKind = "person",
+    inputs: Sequence[str] = (),
+    message: str = "",
+    replace_all: bool = False,
+) -> Versions:
+    """Add labels in one commit, or none of them. Returns the new version of each set that changed.
+
+    Args:
+        into: The set. By default a verdict goes to `review`, context to `corrections`, and the rest to `labels`.
+        author: A person's, a rule's or a model's name; by default `REGRASP_AUTHOR`, else the login name.
+        inputs: What the labels were made from, such as `outcomes@3` or a checkpoint's hash.
+        replace_all: Drop the labels that these episodes had in the set, instead of adding to them.
+    """
+    named = [replace(label, episode=str(label.episode)) for label in labels]
+    provenance = provenance_of(author, kind, inputs, message)
+    return _commit(store, lambda change: labelling.add_labels(change, named, provenance, into, wipe=replace_all))
+
+
+def read_labels(
+    name: str = annotations.DEFAULT_SET,
+    version: int | None = None,
+    *,
+    store: StorePath = None,
+    episodes: Sequence[EpisodeName] = (),
+) -> list[Label]:
+    """One version of a set, by default the newest. Terms are as they were written, not mapped forward."""
+    snapshot = snapshot_of(store)
+    annotations.find_version(snapshot, name, version)
+    found = annotations.read_set(snapshot, name, version, select(snapshot, episodes) if episodes else None)
+    return [label for labels in found.values() for label in labels]
+
+
+def provenance_of(author: str | None, kind: AuthorKind, inputs: Sequence[str], message: str) -> Provenance:
+    if kind != "person" and not author:
+        raise LabelError(f"labels by a {kind} need its name. Give it as the author.")
+    return Provenance(author or annotations.default_author(), kind, inputs, message)
+
+
+def label_selection(
+    typed: Mapping[str, str],
+    episodes: Sequence[EpisodeName],
+    where: str | None,
+    place: Place,
+    provenance: Provenance,
+    *,
+    store: StorePath = None,
+    into: str | None = None,
+) -> Versions:
+    """Give the same values, as typed on a command line, to several episodes."""
+
+    def prepare(change: Change) -> Versions:
+        schema = read_schema(change.base)
+        values = {key: text if schema.is_text(key_name(key)) else typed_text(text) for key, text in typed.items()}
+        labels = [Label(episode, values, *place) for episode in _selected(change.base, episodes, where)]
+        return labelling.add_labels(change, labels, provenance, into)
+
+    return _commit(store, prepare)
+
+
+def import_labels(
+    path: FilePath,
+    provenance: Provenance,
+    *,
+    store: StorePath = None,
+    into: str | None = None,
+    replace_all: bool = False,
+) -> Versions:
+    """A sheet with an `episode` column, optionally `start_s` and `end_s` or `frame`, and a column for each key."""
+    cited = replace(provenance, inputs=[*provenance.inputs, cite_file(path)])
+
+    def prepare(change: Change) -> Versions:
+        base = change.base
+        rows, is_listing = read_episode_rows(path, read_schema(base), read_vocabulary(base))
+        try:
+            ids = resolve_names(base, (row.episode for row in rows))
+        except StoreError as error:
+            raise LabelError(f"{path}: {error} Nothing was labelled.") from error
+        seen: dict[tuple[str, Place], dict[str, Any]] = {}
+        labels = []
+        for row in _edits(base, rows, ids) if is_listing else rows:
+            with located(row.where):
+                labels.append(_label_of(row))
+                add_once(
+                    seen.setdefault((ids[row.episode], labels[-1].place), {}),
+                    labels[-1].values,
+                    f"episode {row.episode}",
+                )
+        places = [row.where for row in rows]
+        return labelling.add_labels(change, labels, cited, into, wipe=replace_all, origins=places)
+
+    return _commit(store, prepare)
+
+
+def remove_labels(
+    name: str,
+    keys: Sequence[str],
+    episodes: Sequence[EpisodeName],
+    where: str | None,
+    place: Place | None,
+    provenance: Provenance,
+    *,
+    store: StorePath = None,
+) -> Versions:
+    """Make a version without some labels: those with `keys`, or all; at `place`, or anywhere."""
+    labelling.check_writable(name, provenance)
+    going = {key_name(key) for key in keys}
+
+    def without(label: Label) -> Label:
+        if place is not None and not _is_at(label, place):
+            return label
+        return replace(label, values={key: value for key, value in label.values.items() if going and key not in going})
+
+    def prepare(change: Change) -> Versions:
+        annotations.find_version(change.base, name)
+        old = annotations.read_set(change.base, name, episodes=_selected(change.base, episodes, where))
+        new = {episode: [label for label in map(without, labels) if label.values] for episode, labels in old.items()}
+        return _versions(name, annotations.write_version(change, name, new, provenance))
+
+    return _commit(store, prepare)
+
+
+def restore_labels(reference: str, provenance: Provenance, *, store: StorePath = None) -> Versions:
+    """Make a new version that equals an old one. The labels keep their authors, and no version is lost."""
+    name, version = split_version(reference)
+    labelling.check_writable(name, provenance)
+    if version is None:
+        raise LabelError(f"{reference}: names no version. Write {name}@1; `regrasp label history {name}` lists them.")
+
+    def prepare(change: Change) -> Versions:
+        annotations.find_version(change.base, name, version)
+        labels = {episode: list[Label]() for episode in annotations.read_set(change.base, name)}
+        labels |= annotations.read_set(change.base, name, version)
+        restored = replace(provenance, inputs=[reference], message=provenance.message or f"restore version {version}")
+        return _versions(name, annotations.write_version(change, name, labels, restored))
+
+    return _commit(store, prepare)
+
+
+def label_history(name: str | None = None, *, store: StorePath = None) -> list[dict[str, Any]]:
+    """Every version of one set, or the newest version of each."""
+    snapshot = snapshot_of(store)
+    if name is None:
+        rows = [annotations.find_version(snapshot, each) for each in snapshot.names(KIND)]
+    else:
+        annotations.find_version(snapshot, name)
+        rows = snapshot.versions(KIND, name)
+    return [{"set": row["name"], "version": row["version"], "commit": row["commit"], **row["document"]} for row in rows]
+
+
+def compare_labels(old: str, new: str | None = None, *, store: StorePath = None) -> list[LabelChange]:
+    """From one version of a set to another, by default the newest. The two may be of different sets."""
+    snapshot = snapshot_of(store)
+    sides = [split_version(old), split_version(new or split_version(old)[0])]
+    for name, version in sides:
+        annotations.find_version(snapshot, name, version)
+    return list(annotations.compare(*(annotations.read_set(snapshot, name, version) for name, version in sides)))
+
+
+def _commit(store: StorePath, prepare: Callable[[Change], Versions]) -> Versions:
+    attempts: list[Versions] = []
+    Store.open(store).commit("label", lambda change: attempts.append(prepare(change)))
+    return attempts[-1]
+
+
+def _versions(name: str, version: int | None) -> Versions:
+    return {name: version} if version else {}
+
+
+def _selected(snapshot: Snapshot, episodes: Sequence[EpisodeName], where: str | None) -> list[str]:
+    if not episodes and where is None:
+        raise LabelError("no episode was named. Give -e EPISODE, or --where SQL.")
+    if not (ids := select(snapshot, episodes, where)):
+        raise LabelError(f"no episode matches {where!r}, so nothing was labelled. See `regrasp ls`.")
+    return ids
+
+
+def _is_at(label: Label, place: Place) -> bool:
+    """A span is known by its start, because its end may have been cut to the episode's."""
+    return (label.start_s, label.frame) == (place[0], place[2])
+
+
+def _label_of(row: SheetRow) -> Label:
+    values = dict(row.values)
+    start_s, end_s, frame = (values.pop(key, None) for key in labelling.PLACE_KEYS)
+    if not all(isinstance(part, int | float | None) for part in (start_s, end_s, frame)):
+        raise LabelError("start_s, end_s and frame must be numbers in every row. Give times in seconds, such as 1.5.")
+    return Label(row.episode, values, start_s, end_s, frame)
+
+
+def _edits(snapshot: Snapshot, rows: list[SheetRow], ids: Mapping[str, str]) -> list[SheetRow]:
+    """Of a listing that was edited, keep only the edits, or the gate's verdicts would come back as a person's."""
+    from regrasp.store.views import find_episodes
+
+    def text(value: Any) -> str:
+        return "; ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+
+    now = {row["id"]: row for row in find_episodes(snapshot, None).to_pylist()}
+    edited = []
+    for row in rows:
+        current = now.get(ids[row.episode], {})
+        values = {key: value for key, value in row.values.items() if text(value) != text(current.get(key))}
+        edited.append(replace(row, values=values))
+    return edited

@@ -1,0 +1,134 @@
+"""`regrasp purge`: the one way in which data leaves a store."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from regrasp.engine.caches import clear_caches
+from regrasp.store import views
+from regrasp.store.annotations import default_author
+from regrasp.store.collecting import collect
+from regrasp.store.context import plain_value
+from regrasp.store.errors import OvertakenError, StoreError
+from regrasp.store.lineage import Lineage, is_called
+from regrasp.store.pseudonyms import load_pseudonyms, plain_name
+from regrasp.store.purging import Purge, find_reach
+from regrasp.store.records import records_citing
+from regrasp.store.store import Change, Snapshot, Store, explained
+from regrasp.workflows.store.common import EpisodeName, StorePath, select
+
+_KIND, _NAME = "purge", "purges"
+
+
+@dataclass(frozen=True)
+class PurgeResult:
+    """Attributes:
+    episodes: Every ID that goes, among them those that the episodes had before a rebuild.
+    neighbours: Episodes that stay, but shared a file with one that goes, and so get files of their own.
+    reencoded: Those neighbours whose video began between key frames, and had to be encoded anew.
+    outside: Linked files, which still hold the data because sources are never changed.
+    """
+
+    episodes: list[str] = field(default_factory=list)
+    files: int = 0
+    neighbours: list[str] = field(default_factory=list)
+    reencoded: list[str] = field(default_factory=list)
+    splits: list[str] = field(default_factory=list)
+    releases: list[str] = field(default_factory=list)
+    runs: list[str] = field(default_factory=list)
+    outside: list[str] = field(default_factory=list)
+    commit: int | None = None
+
+
+def purge_episodes(
+    reason: str,
+    *,
+    store: StorePath = None,
+    episodes: Sequence[EpisodeName] = (),
+    operator: str | None = None,
+    site: str | None = None,
+    source: str | None = None,
+    dry_run: bool = False,
+    confirm: Callable[[PurgeResult], bool] | None = None,
+) -> PurgeResult:
+    """Remove, for good, every copy of the episodes that meet all the given conditions, and block their return.
+
+    Args:
+        reason: Kept in the store's history, so it should name no person.
+        operator: A name or its pseudonym.
+        source: A source as it was ingested, or its last folders.
+        confirm: Shown what would go; unless it returns true, nothing does.
+    """
+    if not plain_value("the reason", reason):
+        raise StoreError("a purge needs a reason, which is kept in the log. Give --reason.")
+    if not (episodes or operator or site or source):
+        raise StoreError("nothing was named to purge. Give --episode, --operator, --site or --source.")
+    opened = Store.open(store)
+    snapshot = opened.snapshot()
+    ids = Lineage(snapshot).family(_matching(snapshot, episodes, operator, site, source))
+    result = _preview(snapshot, ids)
+    if dry_run or (confirm and not confirm(result)):
+        return result
+    outcomes = []
+
+    def prepare(change: Change) -> None:
+        base = change.base
+        base.refuse_if_purged_since(snapshot)
+        if base.commit > snapshot.commit and Lineage(base).family(ids) != ids:
+            raise OvertakenError(f"{opened.location}: these episodes were rebuilt meanwhile. Run the purge again.")
+        with explained(opened.location), opened.backend.scratch() as folder:
+            try:
+                purge = Purge(opened, change, ids, find_reach(base, ids), folder)
+                purge.prepare()
+            finally:
+                clear_caches()
+        outcomes.append(replace(_preview(base, ids), reencoded=sorted(purge.reencoded), commit=base.commit + 1))
+        affected = {"releases": outcomes[-1].releases, "runs": outcomes[-1].runs}
+        number = change.add_document(_KIND, _NAME, {"reason": reason, "author": default_author(), **affected})
+        rows = {row["id"]: row for row in base.rows("episodes", ["id", "recording", "cameras"], id=ids)}
+        change.rows["tombstones"] = [{**row, "episode": episode, "purge": number} for episode, row in rows.items()]
+        change.counts["purged"] = len(ids)
+
+    opened.commit("purge", prepare)
+    # What no commit cites could hold these episodes too: the catalog, and the leavings of interrupted writers.
+    opened.checkpoint()
+    collect(opened, 0, scratch_grace_s=0)
+    return outcomes[-1]
+
+
+def _matching(
+    snapshot: Snapshot, episodes: Sequence[EpisodeName], operator: str | None, site: str | None, source: str | None
+) -> set[str]:
+    ids = set(select(snapshot, episodes))
+    if operator or site:
+        names = {plain_name(operator), load_pseudonyms(snapshot.backend).of(operator)} if operator else None
+        ids &= {
+            row["id"]
+            for row in views.find_episodes(snapshot, None, "id, operator, site").to_pylist()
+            if (not names or plain_name(row["operator"] or "") in names)
+            and (not site or plain_name(row["site"] or "") == plain_name(site))
+        }
+    if source:
+        arrivals, lineage = snapshot.rows("arrivals", ["episode", "source", "name"]), Lineage(snapshot)
+        places = {place for place in {(row["source"], row["name"]) for row in arrivals} if is_called(*place, source)}
+        if len({place[0] for place in places}) > 1:
+            raise StoreError(f"{source}: could be {' or '.join(sorted({p[0] for p in places}))}. Give its whole path.")
+        ids &= {lineage.current(row["episode"]) for row in arrivals if (row["source"], row["name"]) in places}
+    if not ids:
+        raise StoreError(
+            f"{snapshot.location}: no episode matches, so nothing was purged. See `regrasp ls`. "
+            "If a purge was interrupted, `regrasp gc --grace 0` finishes it."
+        )
+    return ids
+
+
+def _preview(snapshot: Snapshot, ids: set[str]) -> PurgeResult:
+    reach, cited = find_reach(snapshot, ids), records_citing(snapshot, ids)
+    return PurgeResult(
+        episodes=sorted(ids),
+        files=sum(blob.object is not None for blob in reach.blobs.values()),
+        neighbours=sorted(reach.neighbours),
+        splits=cited["split"],
+        releases=cited["release"],
+        runs=cited["run"],
+        outside=reach.outside,
+    )
