@@ -256,7 +256,8 @@ class _Views:
     def _annotations(self) -> str:
         return f"""WITH entries AS (
                 SELECT episode, set_name, whole AS entry FROM {self.need("_whole")} WHERE whole IS NOT NULL
-                UNION ALL SELECT episode, set_name, unnest(parts) FROM {self.need("_parts")} WHERE set_name <> '{GATE}'),
+                UNION ALL SELECT episode, set_name, unnest(parts) FROM {self.need("_parts")}
+                WHERE set_name <> '{GATE}'),
             pairs AS (
                 SELECT episode, set_name, entry.version, entry.start_s, entry.end_s, entry.frame,
                     unnest(json_keys(entry.labels)) AS key, unnest(entry.labels ->> '$.*') AS recorded FROM entries)
@@ -267,7 +268,8 @@ class _Views:
 
     def _arrivals(self) -> str:
         rows = self._table("arrivals", "episode", "source", "name", "source_index", "revision", "license")
-        return f"""SELECT episode, source, name AS dataset, source_index, revision, license, min("commit") AS ingested_in
+        return f"""SELECT episode, source, name AS dataset, source_index, revision, license,
+            min("commit") AS ingested_in
             FROM {rows} WHERE episode NOT IN (SELECT old_id FROM {self.need("_successors")}) GROUP BY ALL"""
 
     def _citations(self) -> str:

@@ -79,7 +79,8 @@ def archive_episodes(
                     raise StoreError(f"{archive.location}/{key}: differs from what was written. Nothing was moved.")
         moved[blob] = replace(blob, object=key, archive=archive.location)
         progress("Archiving", done, len(moving))
-    rule = {"older_than_days": older_than and older_than / timedelta(days=1), "include_released": include_released}
+    days = None if older_than is None else older_than / timedelta(days=1)
+    rule = {"older_than_days": days, "where": where, "named": len(episodes), "include_released": include_released}
 
     def prepare(change: Change) -> None:
         if change.base.commit > snapshot.commit and not set(moving) <= set(plan(change.base)[0]):
@@ -90,7 +91,7 @@ def archive_episodes(
         change.rows["blobs"] = [asdict(blob) for blob in moved.values()]
         change.rows["condemned"] = [{"object": blob.object} for blob in moved]
         change.counts |= {"archived": len(result.episodes), "files": len(moved)}
-        document = {"author": default_author(), "to": cold, "rule": {**rule, "where": where, "named": len(episodes)}}
+        document = {"author": default_author(), "to": cold, "rule": rule}
         change.add_document(_KIND, _NAME, document)
 
     opened.commit("archive", prepare)

@@ -60,6 +60,9 @@ def purge_episodes(
     """
     if not plain_value("the reason", reason):
         raise StoreError("a purge needs a reason, which is kept in the log. Give --reason.")
+    for name, value in {"operator": operator, "site": site, "source": source}.items():
+        if value is not None and not value.strip():  # An unset shell variable must not widen a purge.
+            raise StoreError(f"--{name} is empty. Give a value, or leave the option out.")
     if not (episodes or operator or site or source):
         raise StoreError("nothing was named to purge. Give --episode, --operator, --site or --source.")
     opened = Store.open(store)

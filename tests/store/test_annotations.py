@@ -1,0 +1,214 @@
+from dataclasses import replace
+
+import numpy as np
+import openpyxl
+import pytest
+from store.helpers import column, digests, files_in, flip_a_byte
+
+from regrasp.sim.arm_dataset import STATE, TASK, write_dataset
+from regrasp.store.annotations import Label
+from regrasp.store.store import Store
+from regrasp.workflows import check as gate
+from regrasp.workflows.store.ask import list_episodes, load_episode, query, show_episode, store_datasets
+from regrasp.workflows.store.check import check_store
+from regrasp.workflows.store.ingest import ingest
+from regrasp.workflows.store.label import add_labels, label_history, read_labels
+
+
+def test_labels_apply_to_an_episode_a_span_or_a_frame_and_rewrite_no_episode(ids, store, run):
+    before = digests(store / "episodes"), digests(store / "raw")
+
+    run("label", "add", "outcome=failure", "score=0.5", "-e", "0")
+    run("label", "add", "phase=Grasp", "--span", "0.25:0.75", "-e", ids[0][:10])
+    run("label", "add", "reward=1", "--frame", "7", "-e", ids[0])
+
+    assert read_labels() == [
+        Label(ids[0], {"outcome": "failure", "score": 0.5}),
+        Label(ids[0], {"phase": "grasp"}, 0.25, 0.75),
+        Label(ids[0], {"reward": 1}, frame=7),
+    ]
+    assert query("SELECT frame, number FROM annotations WHERE key = 'reward'").to_pylist() == [
+        {"frame": 7, "number": 1}
+    ]
+    assert (digests(store / "episodes"), digests(store / "raw")) == before
+
+
+def test_a_version_records_its_author_inputs_and_vocabulary_and_stores_only_what_changed(ids, run):
+    add_labels([Label(episode, {"score": 1}) for episode in ids], into="scores", author="lift", kind="rule")
+    run("vocab", "add", "phase", "pour", "Tilting a container")
+    new = [Label(episode, {"score": 2 if episode == ids[2] else 1}) for episode in ids]
+
+    assert add_labels(new, into="scores", author="net", kind="model", inputs=["scores@1"]) == {"scores": 2}
+    assert add_labels(new, into="scores") == {}
+
+    facts = [(v["author"], v["author_kind"], v["inputs"], v["vocabulary_version"]) for v in label_history("scores")]
+    assert facts == [("lift", "rule", [], 1), ("net", "model", ["scores@1"], 2)]
+    assert [row["episode"] for row in Store.open().snapshot().rows("annotations") if row["version"] == 2] == [ids[2]]
+
+
+def test_any_version_can_be_read_compared_and_restored(ids, run):
+    add_labels([Label("0", {"outcome": "success"}), Label("1", {"outcome": "failure"})], author="net", kind="model")
+    add_labels([Label("0", {"outcome": "partial"}), Label("2", {"outcome": "success"})])
+    run("label", "remove", "labels", "-e", "1")
+
+    changes = run("diff", "labels@1", "labels@3", "--json").json
+    assert {c["episode"]: (c["before"], c["after"]) for c in changes} == {
+        ids[0]: ("success", "partial"),
+        ids[1]: ("failure", None),
+        ids[2]: (None, "success"),
+    }
+    assert run("label", "restore", "labels@1").out == "Saved as labels@4.\n"
+    assert column("outcome") == ["success", "failure", None, None]
+    assert set(query("SELECT author FROM annotations")["author"].to_pylist()) == {"net"}
+    assert len(run("label", "show", "labels@2", "--json").json) == 3
+
+
+def test_a_persons_label_outranks_a_later_one_by_a_model_in_another_set(ids):
+    add_labels([Label("0", {"outcome": "failure"})])
+    guesses = [Label(number, {"outcome": "success", "confidence": 0.9}) for number in (0, 1)]
+    add_labels(guesses, into="guesses", author="net", kind="model")
+
+    assert column("outcome") == ["failure", "success", None, None]
+    assert column("confidence") == [0.9, 0.9, None, None]
+
+
+def test_corrections_lie_over_the_manifest_and_leave_it_as_recorded(ids, run):
+    run("label", "add", "task=Stack the cups", "regime=play", f"unit:{STATE}=rad", "licence=MIT", "site=007", "-e", "1")
+
+    episode, [row] = load_episode(1), list_episodes("source_index = 1")
+    assert (episode.tasks, episode.manifest.regime, episode.streams[STATE].spec.unit) == (
+        ["Stack the cups"],
+        "play",
+        "rad",
+    )
+    assert (row["task"], row["license"], row["site"]) == ("Stack the cups", "MIT", "007")
+    assert query("SELECT episode FROM streams WHERE unit = 'rad'")["episode"].to_pylist() == [ids[1]]
+    assert show_episode(1)["manifest"]["task"] == load_episode(1, at=1).manifest.task == TASK
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["failure_mode=mised_grasp", "-e", "0"], "The nearest: missed_grasp"),
+        (["outcome=success", "-e", "0,9"], "'9': matches no episode"),
+        (["outcome=success"], "no episode was named"),
+        (["outcome=success", "--where", "false"], "no episode matches"),
+        (["phase=lift", "-e", "0", "--span", "1:9"], "is no span of it"),
+        (["phase=lift", "-e", "0", "--frame", "900"], "so no frame 900"),
+        (["verdict=pass", "-e", "0", "--kind", "model", "--author", "net"], "holds people's verdicts"),
+        (["verdict=pass", "-e", "0", "--in", "gate"], "only `regrasp check` writes"),
+        (["site=lab", "-e", "0", "--in", "mine"], "belongs in the set corrections"),
+        (["note=x", "-e", "0", "--in", "../up"], "cannot be a name"),
+        (["unit:torque=Nm", "-e", "0"], "has no stream 'torque'"),
+    ],
+)
+def test_a_bad_label_is_explained_and_changes_nothing(ids, run, store, arguments, cause):
+    before = digests(store)
+
+    outcome = run("label", "add", *arguments)
+
+    assert (outcome.status, digests(store)) == (2, before)
+    assert cause in outcome.err
+
+
+def test_a_sheet_of_spans_is_imported_whole_or_not_at_all(ids, tmp_path, run):
+    sheet = tmp_path / "spans.csv"
+    rows = "Episode;Start_s;End_s;Phase\n0;0;0,5;approach\n0;0,5;1,25;grasp\n"
+    sheet.write_text(rows + "1;0;1;grab\n", "utf-8")
+    assert "spans.csv, line 4: phase 'grab' is not in the vocabulary" in run("label", "import", sheet).err
+    assert label_history() == []
+
+    sheet.write_text(rows, "utf-8")
+    run("label", "import", sheet, "--in", "phases")
+
+    assert [label.place[:2] for label in read_labels("phases")] == [(0, 0.5), (0.5, 1.25)]
+    assert label_history("phases")[0]["inputs"][0].startswith("spans.csv sha256:")
+
+
+def test_of_an_edited_listing_only_the_edits_are_imported(ids, tmp_path, run):
+    check_store(workers=1)
+    run("ls", "--output", tmp_path / "list.xlsx")
+    book = openpyxl.load_workbook(tmp_path / "list.xlsx")
+    book.active.cell(3, [cell.value for cell in book.active[1]].index("outcome") + 1, "success")
+    book.save(tmp_path / "list.xlsx")
+
+    assert run("label", "import", tmp_path / "list.xlsx").out == "Saved as labels@1.\n"
+    assert read_labels() == [Label(ids[1], {"outcome": "success"})]
+
+
+def test_terms_are_added_retired_and_mapped_forward_but_never_redefined(ids, run):
+    run("vocab", "add", "failure_mode", "fumble", "Lost its hold")
+    run("label", "add", "failure_mode=fumble", "-e", "0")
+    assert "never redefined" in run("vocab", "add", "failure_mode", "fumble", "Something else").err
+
+    run("vocab", "map", "failure_mode", "fumble", "slip")
+    run("vocab", "map", "failure_mode", "slip", "drop")
+    run("vocab", "retire", "failure_mode", "timeout")
+
+    assert column("id", "failure_mode = 'drop'") == ids[:1]
+    assert query("SELECT value, recorded FROM annotations").to_pylist() == [{"value": "drop", "recorded": "fumble"}]
+    assert column("failure_mode", at=3)[0] == "fumble"
+    assert "fumble is retired. Use drop." in run("label", "add", "failure_mode=fumble", "-e", "1").err
+    assert "timeout is retired" in run("label", "add", "failure_mode=timeout", "-e", "1").err
+    assert "retired" in run("vocab", "map", "failure_mode", "drop", "fumble").err
+    assert "never redefined" in run("vocab", "add", "failure_mode", "fumble", "Lost its hold").err
+    assert "fumble" not in run("vocab", "list", "--version", 1).out
+
+
+@pytest.fixture
+def measured(monkeypatch):
+    """The lengths of the episodes that were measured."""
+    seen, measure = [], gate.measure
+
+    def counting(episode, *arguments, **options):
+        seen.append(len(episode.lead))
+        return measure(episode, *arguments, **options)
+
+    monkeypatch.setattr(gate, "measure", counting)
+    return seen
+
+
+@pytest.fixture
+def one_broken(healthy, tmp_path):
+    state = healthy[1].signals[STATE].copy()
+    state[10:12] = np.nan
+    broken = replace(healthy[1], signals={**healthy[1].signals, STATE: state})
+    return ingest(write_dataset(tmp_path / "broken", [healthy[0], broken, healthy[2]])).added
+
+
+def test_check_saves_its_findings_and_measures_only_new_episodes(one_broken, measured, healthy, tmp_path):
+    check_store(workers=1)
+    assert (len(measured), column("verdict")) == (3, ["pass", "reject", "pass"])
+    [finding] = query("SELECT episode, stream, start_s FROM findings WHERE severity = 'error'").to_pylist()
+    assert finding == {"episode": one_broken[1], "stream": STATE, "start_s": pytest.approx(0.5)}
+    assert label_history("gate")[0]["author_kind"] == "rule"
+
+    check_store(workers=1)
+    check_store(workers=1, video=False)
+    assert (len(measured), len(label_history("gate"))) == (3, 1)
+
+    ingest(write_dataset(tmp_path / "more", healthy[3:4]))
+    check_store(workers=1)
+    assert (measured[3:], len(label_history("gate"))) == ([len(healthy[3].times_s)], 2)
+
+
+def test_a_persons_verdict_outranks_the_gates_and_survives_later_checks(one_broken, run):
+    check_store(workers=1)
+    run("label", "add", "verdict=pass", "-e", "1")
+    run("label", "add", "verdict=reject", "-e", "2")
+
+    result = check_store(workers=1)
+
+    expected = ["pass", "pass", "reject"]
+    assert [episode.verdict for episode in result.episodes] == column("verdict") == expected
+    assert [ref.verdict for ref in store_datasets()[0].episodes] == expected
+    assert column("gate_verdict") == ["pass", "reject", "pass"]
+
+
+@pytest.mark.parametrize("harm", [flip_a_byte, lambda path: path.unlink()])
+def test_damage_to_the_store_is_not_saved_as_a_verdict(ids, store, harm):
+    harm(files_in(store, "*.mp4")[0])
+
+    check_store(workers=1)
+
+    assert column("verdict").count(None) == 1

@@ -1,0 +1,128 @@
+import io
+import os
+
+import pytest
+from store.helpers import column, files_in, source_episodes, upload
+from store.servers import BUCKET
+
+from regrasp.files.locations import open_destination, open_folder
+from regrasp.files.s3 import S3Address, S3Error, S3File
+from regrasp.model.errors import DestinationError, RegraspError
+from regrasp.store.backends.s3 import S3Backend
+from regrasp.store.errors import BrokenLinkError
+from regrasp.video.identity import episode_id
+from regrasp.workflows.convert import convert
+from regrasp.workflows.store.ask import load_episode
+from regrasp.workflows.store.ingest import ingest
+from regrasp.workflows.store.verify import verify_store
+
+
+def test_a_source_is_ingested_with_credentials_that_cannot_write(s3, prefix, shared):
+    source = upload(s3, shared, f"{prefix}/source")
+    with pytest.raises(S3Error, match="access was denied"):
+        S3Backend(S3Address.parse(source, "SOURCE")).put("probe", b"x")
+
+    result = ingest(source, store=f"{prefix}/store")
+
+    assert result.added == [episode_id(episode) for episode in source_episodes(shared)]
+    assert ingest(source, store=f"{prefix}/store").commits == []
+
+
+def test_linked_objects_stay_in_the_bucket_and_changes_are_noticed(s3, prefix, apart, store):
+    ids = ingest(upload(s3, apart, prefix), link=True).added
+    keys = [f"{prefix.rpartition('/')[2]}/{path.relative_to(apart).as_posix()}" for path in files_in(apart, "*.mp4")]
+    s3.client().put_object(Bucket=BUCKET, Key=keys[0], Body=files_in(apart, "*.mp4")[0].read_bytes()[::-1])
+    s3.client().delete_object(Bucket=BUCKET, Key=keys[1])
+
+    assert files_in(store, "*.mp4") == [] and episode_id(load_episode(2)) == ids[2]
+    assert verify_store().affected == sorted(ids[:2])
+    with pytest.raises(BrokenLinkError, match="has changed"):
+        load_episode(0)
+
+
+def test_a_store_in_a_bucket_goes_through_every_command(s3, prefix, shared, run, monkeypatch):
+    monkeypatch.setenv("REGRASP_STORE", f"{prefix}/store")
+    for command in (
+        ["ingest", shared],
+        ["label", "add", "outcome=success", "-e", "1"],
+        ["archive", "--to", f"{prefix}/cold", "--older-than", "0"],
+        ["verify", "--full", "--archive"],
+        ["archive", "--restore"],
+        ["purge", "-e", "0", "--reason", "test"],
+        ["rebuild"],
+        ["gc", "--grace", "0"],
+        ["verify", "--full"],
+    ):
+        assert run(*command).status == 0, command
+
+    assert column("outcome") == ["success", None, None] and episode_id(load_episode(1)) == column("id")[0]
+    assert list(S3Address.parse(f"{prefix}/cold").listing()) == []
+
+
+def test_opening_a_source_and_reading_a_part_does_not_fetch_it_whole(moto, prefix):
+    content = os.urandom(8 << 20)
+    moto.client().put_object(Bucket=BUCKET, Key=f"{prefix.rpartition('/')[2]}/large.mp4", Body=content)
+    moto.requests.clear()
+
+    with open_folder(prefix).files()["large.mp4"].open() as stream:
+        stream.seek(-100, io.SEEK_END)
+        assert stream.read(10) == content[-100:-90]
+
+    assert [part for _, path, part in moto.requests if "large" in path] == [f"bytes={(8 << 20) - 100}-{(8 << 20) - 1}"]
+
+
+def test_an_object_that_changes_while_it_is_read_is_an_error(s3, prefix):
+    address = S3Address.parse(f"{prefix}/file")
+    s3.client().put_object(Bucket=BUCKET, Key=address.path, Body=b"before")
+    file = S3File.at(address)
+    s3.client().put_object(Bucket=BUCKET, Key=address.path, Body=b"after!")
+
+    with pytest.raises(S3Error, match="changed while"), file.open() as stream:
+        stream.read()
+
+
+def test_convert_writes_to_a_prefix_and_replaces_it_only_when_asked(s3, prefix, apart, shared):
+    def ids_at(place):
+        return [episode_id(episode) for episode in source_episodes(place)]
+
+    convert(apart, prefix, to="lerobot-v2.1", workers=1)
+    assert ids_at(prefix) == ids_at(apart)
+    with pytest.raises(DestinationError, match="already exists"):
+        convert(shared, prefix, to="lerobot-v3", workers=1)
+
+    convert(shared, prefix, to="lerobot-v3", workers=1, overwrite=True)
+
+    assert ids_at(prefix) == ids_at(shared)
+    assert not [name for name, _ in S3Address.parse(prefix).listing() if "episode_0" in name or "partial" in name]
+    with pytest.raises(DestinationError, match="is the source"):
+        open_destination(f"{prefix}/inner").refuse_if_unsafe([prefix])
+
+
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_failed_upload_publishes_nothing_and_keeps_what_was_there(moto, prefix, apart, shared, replaces):
+    if replaces:
+        upload(moto, apart, prefix)
+    before = {name: entry["e_tag"] for name, entry in S3Address.parse(prefix).listing()}
+    moto.refuse.append(".mp4")
+
+    with pytest.raises(DestinationError, match="Nothing was published"):
+        convert(shared, prefix, to="lerobot-v3", workers=1, overwrite=True)
+
+    assert {name: entry["e_tag"] for name, entry in S3Address.parse(prefix).listing()} == before
+
+
+def test_what_cannot_be_reached_is_explained(moto, prefix, monkeypatch):
+    for location, cause in (
+        ("s3://", "not an S3 address"),
+        ("s3://absent/x", "no such bucket"),
+        (prefix, "no objects"),
+    ):
+        with pytest.raises(RegraspError, match=cause):
+            open_folder(location)
+    for name in ("AWS_ACCESS_KEY_ID", "REGRASP_SOURCE_AWS_ACCESS_KEY_ID"):
+        monkeypatch.delenv(name)
+    moto.requests.clear()
+
+    with pytest.raises(S3Error, match="no credentials are set"):
+        open_folder(prefix)
+    assert moto.requests == []
