@@ -15,20 +15,34 @@ if TYPE_CHECKING:
     from regrasp.quality.limits import Limits
     from regrasp.quality.result import CheckResult
     from regrasp.reports.check_report import write_report
+    from regrasp.store.annotations import Label
     from regrasp.workflows.check import check
     from regrasp.workflows.convert import convert
     from regrasp.workflows.copying.result import ConvertResult
+    from regrasp.workflows.store.ask import list_episodes, load_episode, query
+    from regrasp.workflows.store.ingest import IngestResult, ingest
+    from regrasp.workflows.store.label import add_labels, read_labels
+    from regrasp.workflows.store.verify import verify_store
 
 _HOMES = {
     "CheckResult": "quality.result",
     "ConvertResult": "workflows.copying.result",
     "Finding": "model.finding",
+    "IngestResult": "workflows.store.ingest",
+    "Label": "store.annotations",
     "Limits": "quality.limits",
     "RegraspError": "model.errors",
     "Severity": "model.finding",
     "Verdict": "model.finding",
+    "add_labels": "workflows.store.label",
     "check": "workflows.check",
     "convert": "workflows.convert",
+    "ingest": "workflows.store.ingest",
+    "list_episodes": "workflows.store.ask",
+    "load_episode": "workflows.store.ask",
+    "query": "workflows.store.ask",
+    "read_labels": "workflows.store.label",
+    "verify_store": "workflows.store.verify",
     "write_report": "reports.check_report",
 }
 
@@ -36,13 +50,22 @@ __all__ = [
     "CheckResult",
     "ConvertResult",
     "Finding",
+    "IngestResult",
+    "Label",
     "Limits",
     "RegraspError",
     "Severity",
     "Verdict",
     "__version__",
+    "add_labels",
     "check",
     "convert",
+    "ingest",
+    "list_episodes",
+    "load_episode",
+    "query",
+    "read_labels",
+    "verify_store",
     "write_report",
 ]
 

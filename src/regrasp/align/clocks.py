@@ -34,7 +34,7 @@ def typical_step(times: NDArray[Any]) -> float | None:
     if 2 * len(forward) <= len(steps) or not len(forward):
         return None
     middle = np.median(forward)
-    usual = forward[np.abs(forward - middle) <= 0.5 * middle]
+    usual = forward[np.abs(forward - middle) <= 0.25 * middle]
     return float(usual.mean() if len(usual) else middle)
 
 

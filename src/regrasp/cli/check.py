@@ -5,21 +5,22 @@ from typing import Annotated
 
 import typer
 
+from regrasp.cli.store.options import StoreOption
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.model.errors import RegraspError
 
-SourceArgument = Annotated[
-    str, typer.Argument(help="A dataset or a folder of datasets: a path, or hf://datasets/OWNER/NAME.")
-]
+SOURCE_HELP = "A dataset, a folder of them, or a store: a path, s3://BUCKET/PREFIX or hf://datasets/OWNER/NAME"
 LimitsOption = Annotated[
     Path | None, typer.Option("--limits", metavar="FILE", help="A TOML file of limits; see `regrasp limits`.")
 ]
 
 
 def check(
-    source: SourceArgument,
+    source: Annotated[str | None, typer.Argument(help=f"{SOURCE_HELP}. By default, the store.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report with the evidence.")] = None,
     limits: LimitsOption = None,
     video: Annotated[bool, typer.Option(help="Decode every frame; without it, pictures are not checked.")] = True,
+    store: StoreOption = None,
     workers: WorkersOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -27,10 +28,13 @@ def check(
     from regrasp.cli.summaries import print_check
     from regrasp.workflows.check import check as run_check
 
+    if source is not None and store is not None:
+        raise RegraspError("Give either SOURCE or --store. To add a source to a store, run `regrasp ingest`.")
+    source = source or store
     if report is not None:
         from regrasp.reports.check_report import refuse_unwritable, write_report
 
-        refuse_unwritable(report, source)
+        refuse_unwritable(report, source or "")
     with show_progress() as progress:
         result = run_check(source, limits=limits, video=video, workers=workers, progress=progress)
         if report is not None:

@@ -4,13 +4,16 @@ from typing import Annotated
 
 import typer
 
-from regrasp.cli.check import LimitsOption, SourceArgument
+from regrasp.cli.check import SOURCE_HELP, LimitsOption
+from regrasp.cli.store.options import WhereOption
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
 
 
 def convert(
-    source: SourceArgument,
-    destination: Annotated[str, typer.Argument(metavar="DEST", help="A new folder, or hf://datasets/OWNER/NAME.")],
+    source: Annotated[str, typer.Argument(help=f"{SOURCE_HELP}.")],
+    destination: Annotated[
+        str, typer.Argument(metavar="DEST", help="A new folder, s3:// prefix or hf://datasets/OWNER/NAME.")
+    ],
     to: Annotated[str, typer.Option(metavar="FORMAT", help="lerobot-v3 or lerobot-v2.1.")],
     keep: Annotated[
         list[str] | None, typer.Option(metavar="VERDICTS", help="Run the gate and keep these: pass, or pass,review.")
@@ -19,6 +22,7 @@ def convert(
     include: Annotated[
         list[str] | None, typer.Option(metavar="EPISODES", help="Keep these whatever their verdict.")
     ] = None,
+    where: WhereOption = None,
     fps: Annotated[float | None, typer.Option(help="The copy's rate, if not the source's.")] = None,
     file_per_episode: Annotated[
         bool, typer.Option("--file-per-episode", help="In v3.0, give each episode files of its own.")
@@ -42,6 +46,7 @@ def convert(
             keep=keep or None,
             drop=drop or (),
             include=include or (),
+            where=where,
             fps=fps,
             file_per_episode=file_per_episode,
             max_file_mb=max_file_mb,

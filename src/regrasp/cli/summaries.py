@@ -34,6 +34,8 @@ def print_check(result: CheckResult, report: Path | None, limits_file: Path | No
     ]
     closing = [text(f"Not checked: {', '.join(skipped)}.", "dim")] if skipped else []
     closing.append(text(_limits_line(result.limits), "dim"))
+    if result.is_store and result.flagged():
+        closing.append(text("The verdicts are saved. Overrule one with: regrasp label add verdict=pass -e EPISODE"))
     if report is not None:
         closing.append(text(f"The evidence is in {report}.", "bold"))
     closing_lines = sum(len(line.wrap(output, output.width)) for line in closing) + (3 if report else 6)

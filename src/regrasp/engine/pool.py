@@ -39,7 +39,7 @@ class Pool:
         if workers is not None and workers < 1:
             raise RegraspError(f"workers is {workers}; it must be 1 or more.")
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._size = workers or min(cores, MAX_DEFAULT_WORKERS)
+        self.size = workers or min(cores, MAX_DEFAULT_WORKERS)
         self._timeout_s = timeout_s
         self._idle: list[_Worker] = []
         self._busy: dict[_Worker, int] = {}
@@ -59,7 +59,7 @@ class Pool:
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | Failure]:
         """Yield a result for each item, in order. `function` and the items must be picklable."""
-        if self._size == 1:
+        if self.size == 1:
             yield from (_attempt(function, item) for item in items)
             return
         if self._busy:  # An earlier map was abandoned; its answers must not be taken for ours.
@@ -68,7 +68,7 @@ class Pool:
         finished: dict[int, Result | Failure] = {}
         next_out = 0
         while True:
-            while len(self._busy) < self._size and len(finished) < self._size * _AHEAD_PER_WORKER:
+            while len(self._busy) < self.size and len(finished) < self.size * _AHEAD_PER_WORKER:
                 if (entry := next(waiting, None)) is None:
                     break
                 worker = self._idle.pop() if self._idle else _Worker()

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import httpx
-from huggingface_hub import HfApi, errors, get_token
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, errors, get_token
 
 from regrasp.files.local import LocalFolder
 from regrasp.model.errors import DestinationError, RegraspError, SourceError
@@ -102,13 +102,14 @@ class HubDestination:
         if is_new:
             api.create_repo(self.repo_id, repo_type="dataset", private=not self.public)
         try:
-            commit = api.upload_folder(
-                repo_id=self.repo_id,
-                repo_type="dataset",
-                folder_path=folder,
-                delete_patterns="*",
-                commit_message="Upload with Regrasp",
-            )
+            # Not upload_folder, which splits a large folder over several commits.
+            files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+            stale = set(api.list_repo_files(self.repo_id, repo_type="dataset")) - files.keys() - {".gitattributes"}
+            changes: list[CommitOperation] = [
+                *map(CommitOperationDelete, sorted(stale)),
+                *(CommitOperationAdd(*f) for f in files.items()),
+            ]
+            commit = api.create_commit(self.repo_id, changes, commit_message="Upload with Regrasp", repo_type="dataset")
             # LeRobot loads the tag, not the branch: an old tag would serve the old data.
             with suppress(errors.RevisionNotFoundError):
                 api.delete_tag(self.repo_id, tag=version_tag, repo_type="dataset")

@@ -18,7 +18,8 @@ from regrasp.formats.thrift import BINARY, I32, I64, LIST, STRUCT, Struct, encod
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 
-_DATA_PAGE, _DICTIONARY_PAGE = 0, 2
+_DICTIONARY_PAGE = 2
+_DATA_PAGE_HEADERS = {0: 5, 3: 8}  # For each version of data page, the field that describes it.
 _CODECS = {"snappy": 1, "zstd": 6, "none": 0}
 _PHYSICAL_TYPES = ("BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE", "BYTE_ARRAY", "FIXED_LEN_BYTE_ARRAY")
 _ENCODINGS = [0, 3, 8]  # Plain, run-length, dictionary.
@@ -85,11 +86,11 @@ def _pages(stream: BinaryIO, size: int) -> Iterator[_Page]:
         try:
             header = read_struct(stream)
             kind, inflated, stored = (int(header[number][1]) for number in (1, 2, 3))
-            values = int(header[5][1][1][1]) if kind == _DATA_PAGE else 0
+            values = 0 if kind == _DICTIONARY_PAGE else int(header[_DATA_PAGE_HEADERS[kind]][1][1][1])
         except (ValueError, LookupError, TypeError):
             return
         end = stream.tell() + stored
-        if kind not in (_DATA_PAGE, _DICTIONARY_PAGE) or min(stored, inflated, values) < 0 or end > size:
+        if min(stored, inflated, values) < 0 or end > size:
             return
         yield _Page(position, end, values, inflated + stream.tell() - position)
         position = end

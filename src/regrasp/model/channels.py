@@ -24,6 +24,7 @@ _STATE = _vocabulary(
 _FINGER = _vocabulary("finger fingers thumb pinky")
 _GRIPPER = _FINGER | _vocabulary("gripper grippers grip claw jaw suction vacuum effector hand")
 _POSE = _vocabulary("pose end eef ee tcp quat orientation rotation translation xyz x y z")
+_ROTATION = _vocabulary("quat quaternion orientation rot rotation rotvec euler rpy rx ry rz qx qy qz qw")
 _VELOCITY = _vocabulary("vel velocity velocities qvel dq speed twist delta vx vy vz")
 _FORCE = _vocabulary(
     "effort efforts torque torques tau force wrench current load acc accel acceleration gyro imu tactile "
@@ -66,6 +67,11 @@ def is_gripper(name_words: set[str]) -> bool:
 
 def is_velocity(name_words: set[str]) -> bool:
     return not _VELOCITY.isdisjoint(name_words)
+
+
+def is_rotation(name_words: set[str]) -> bool:
+    """Orientations in space, which have several spellings for one pose."""
+    return not _ROTATION.isdisjoint(name_words) and _FINGER.isdisjoint(name_words)
 
 
 def is_force(name_words: set[str]) -> bool:

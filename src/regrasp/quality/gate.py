@@ -18,6 +18,7 @@ from regrasp.quality.measurement import Measurement
 from regrasp.quality.reference import Reference, peer_group, references
 from regrasp.quality.result import DatasetResult, EpisodeResult, NotChecked
 from regrasp.quality.storage import Spool
+from regrasp.quality.symptoms import without_symptoms
 from regrasp.quality.traits import Totals, find_traits, fold_common
 
 Check = Callable[[Measurement, Reference, Limits], Iterable[Finding | NotChecked]]
@@ -59,6 +60,7 @@ def judge(
                     skipped[position][outcome.check] = outcome.reason
                 else:
                     findings[position].append(outcome)
+            findings[position] = without_symptoms(findings[position])
     if largest is not None:
         general += [*fold_common(findings, numbers, limits), *find_traits(dataset, totals, largest, limits)]
         is_whole = not unreadable and all(finding.check != "missing_episodes" for finding in dataset.findings)

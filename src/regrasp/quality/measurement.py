@@ -18,6 +18,7 @@ class SignalSummary:
     """A state or action stream. Each array has an entry for each channel.
 
     Attributes:
+        is_rotation: Whether it wrapped or flipped, or is named as something that may.
         low, high, centre, first, last: Of the signal with its angles unwrapped and its spikes removed.
         scale: Its travel, raised for channels that barely move to a part of their neighbours'.
         moves: Whether that travel stands out from its noise.
@@ -35,6 +36,7 @@ class SignalSummary:
     is_gripper: Array
     is_velocity: Array
     is_force: Array
+    is_rotation: Array
     low: Array
     high: Array
     centre: Array

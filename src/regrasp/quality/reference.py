@@ -74,6 +74,10 @@ class SignalPeers:
         return np.asarray(np.where(is_gripper, widest.max(where=is_gripper, initial=0), widest))
 
     @cached_property
+    def is_rotation(self) -> Array:
+        return np.asarray(np.any([summary.is_rotation for summary in self.summaries], axis=0))
+
+    @cached_property
     def is_switch(self) -> Array:
         return np.asarray(np.mean([summary.is_switch for summary in self.summaries], axis=0) >= 0.3)
 

@@ -66,6 +66,7 @@ class CheckResult:
     source: str
     limits: Limits
     datasets: Sequence[DatasetResult]
+    is_store: bool = False
 
     @property
     def episodes(self) -> list[EpisodeResult]:

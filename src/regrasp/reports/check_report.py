@@ -38,7 +38,7 @@ def refuse_unwritable(path: Path, source: str) -> None:
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
         raise DestinationError(f"{path}: exists and is no HTML file, so it is left alone. Choose another name.")
     root = Path(source).expanduser().resolve()
-    if any(path.resolve().is_relative_to(root / part) for part in ("data", "meta", "videos")):
+    if source and any(path.resolve().is_relative_to(root / part) for part in ("data", "meta", "videos")):
         raise DestinationError(
             f"{path}: lies among the source's own files, which are never changed. Choose another place."
         )

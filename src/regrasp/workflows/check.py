@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -18,6 +19,7 @@ from regrasp.quality.limits import Limits
 from regrasp.quality.measure.episode import measure
 from regrasp.quality.result import CheckResult
 from regrasp.quality.storage import Spool, to_bytes
+from regrasp.store.store import MARKER
 
 
 class MeasurementCache(Protocol):
@@ -29,17 +31,18 @@ class MeasurementCache(Protocol):
 
 
 def check(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | None = None,
     *,
     limits: Limits | str | os.PathLike[str] | None = None,
     video: bool = True,
     workers: int | None = None,
     progress: Progress = no_progress,
 ) -> CheckResult:
-    """Give each episode of `source` a verdict, with evidence. The source is only read.
+    """Give each episode of `source` a verdict, with evidence. Recordings are only read.
 
     Args:
-        source: A dataset, or a folder of datasets: a path or `hf://datasets/OWNER/NAME`.
+        source: A dataset, a folder of datasets or a store: a path, `s3://BUCKET/PREFIX` or
+            `hf://datasets/OWNER/NAME`. By default, the store. A store saves the verdicts.
         limits: The limits, or the path of a TOML file with some.
         video: Whether to decode the videos. Without it, the checks on pictures are listed as not checked.
         workers: How many processes to use; with 1, all work is done in this one.
@@ -48,9 +51,14 @@ def check(
         RegraspError: If the source or the limits cannot be read. A broken episode is a verdict, not an error.
     """
     chosen = as_limits(limits)
+    folder = None if source is None else open_folder(os.fspath(source))
+    if source is None or folder is None or folder.has(MARKER):
+        from regrasp.workflows.store.check import check_store
+
+        stored = check_store(source, limits=chosen, video=video, workers=workers, progress=progress)
+        return replace(stored, is_store=True)
     with Pool(workers) as pool:
-        datasets = open_datasets(open_folder(os.fspath(source)))
-        return check_datasets(os.fspath(source), datasets, chosen, pool, video=video, progress=progress)
+        return check_datasets(os.fspath(source), open_datasets(folder), chosen, pool, video=video, progress=progress)
 
 
 def as_limits(limits: Limits | str | os.PathLike[str] | None) -> Limits:

@@ -9,13 +9,12 @@ from pathlib import Path
 
 from regrasp.curate.selection import EpisodeNames, Selection, parse_verdicts
 from regrasp.engine.pool import Failure, Pool
-from regrasp.files.locations import open_destination, open_folder
+from regrasp.files.locations import open_destination
 from regrasp.formats.lerobot.card import train_command, write_card
 from regrasp.formats.lerobot.carried import carry_lookups, refuse_clashing_lookups, seeded_tasks
 from regrasp.formats.lerobot.reader import MAX_RATE_HZ, MIN_RATE_HZ
 from regrasp.formats.lerobot.target import FORMATS, FileLimits, Target, plan_target, refuse_unlike
 from regrasp.formats.lerobot.writer import DatasetWriter
-from regrasp.formats.registry import open_datasets
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Severity
@@ -23,10 +22,11 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import suggestion
 from regrasp.quality.limits import Limits
 from regrasp.quality.result import CheckResult
-from regrasp.workflows.check import as_limits, check_datasets
+from regrasp.workflows.check import as_limits
 from regrasp.workflows.copying.job import Job, Written, pack, survey
 from regrasp.workflows.copying.record import notes_on, write_provenance
 from regrasp.workflows.copying.result import ConvertResult, LeftOut
+from regrasp.workflows.copying.source import open_source
 from regrasp.workflows.copying.verify import verify_copy
 
 
@@ -38,6 +38,7 @@ def convert(
     keep: str | Iterable[str] | None = None,
     drop: EpisodeNames = (),
     include: EpisodeNames = (),
+    where: str | None = None,
     fps: float | None = None,
     file_per_episode: bool = False,
     max_file_mb: float | None = None,
@@ -53,6 +54,7 @@ def convert(
         to: `lerobot-v3` or `lerobot-v2.1`.
         keep: The verdicts to keep, such as `"pass"` or `"pass,review"`. Without it the gate does not run.
         drop, include: Episode numbers or ranges, such as `"3,7-9"`, which overrule `keep`.
+        where: For a store, an SQL condition that episodes must meet.
         fps: The rate of the copy, if not the source's.
         file_per_episode: Give each episode files of its own in v3.0, as v2.1 always does.
         max_file_mb: The size at which v3.0 starts a new file; by default 100 for tables and 200 for video.
@@ -73,12 +75,13 @@ def convert(
     place = open_destination(destination, overwrite=overwrite, public=public)
     place.refuse_if_unsafe([os.path.expanduser(source)])  # noqa: PTH111 (Path would spoil a URL)
     with Pool(workers) as pool:
-        datasets = open_datasets(open_folder(source))
+        opened = open_source(source, where)
+        datasets = opened.datasets
         readable = [dataset for dataset in datasets if dataset.episodes]
         refuse_unlike(readable, fps)
         refuse_clashing_lookups(readable)
         selection = Selection.parse(readable, verdicts, drop, include)
-        checked = None if verdicts is None else check_datasets(source, datasets, chosen_limits, pool, progress=progress)
+        checked = None if verdicts is None else opened.check(chosen_limits, pool, progress)
         jobs, left_out = _choose(readable, selection, checked, fps or readable[0].rate_hz)
         jobs, target = _plan(source, readable, jobs, left_out, version, files, pool, progress)
         with place.staged(version) as folder:
@@ -97,7 +100,10 @@ def convert(
                     check=checked,
                 )
                 write_provenance(
-                    folder, readable, result, {"to": to, "keep": verdicts and sorted(verdicts), "fps": fps}
+                    folder,
+                    readable,
+                    result,
+                    {"to": to, "keep": verdicts and sorted(verdicts), "where": where, "fps": fps},
                 )
                 verify_copy(folder, [job for job, _ in done], target, pool, progress)
             finally:
@@ -124,8 +130,10 @@ def _choose(
             cause = selection.why_not(key, result.verdict if result else None)
             if cause is None:
                 jobs.append(Job(dataset.name, ref, rate_hz, is_forced=key in selection.include))
-            elif cause == "dropped" or result is None:
+            elif cause == "dropped":
                 left_out.append(LeftOut(*key, cause, "--drop names it"))
+            elif result is None:
+                left_out.append(LeftOut(*key, "unwritable", "it is archived, and so has no verdict"))
             else:
                 left_out.append(LeftOut(*key, cause, result.findings[0].summary if result.findings else "no findings"))
     return jobs, left_out

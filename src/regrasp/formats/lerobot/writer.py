@@ -153,7 +153,10 @@ class _DataFiles(_NumberedFiles):
         ):
             self.close()
             path = self._next_path(layout.DATA_V3 if self._target.is_v3 else layout.DATA_V2)
-            self._writer, self._bytes = pq.ParquetWriter(path, self._described(table.schema), compression="snappy"), 0
+            self._writer, self._bytes = (
+                pq.ParquetWriter(path, self._described(table.schema), compression="snappy", data_page_version="1.0"),
+                0,
+            )
         self._writer.write_table(table, row_group_size=len(table))
         self._bytes += table.nbytes
         return self._place("data")

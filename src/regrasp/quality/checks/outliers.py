@@ -7,6 +7,7 @@ import numpy as np
 
 from regrasp.model.finding import Finding, Severity
 from regrasp.quality.limits import Limits
+from regrasp.quality.measure.series import TURNS
 from regrasp.quality.measurement import Measurement, SignalSummary
 from regrasp.quality.reference import Reference, SignalPeers, Spread
 from regrasp.quality.result import NotChecked
@@ -61,7 +62,10 @@ def _unusual_values(
     apart = np.maximum(
         apart, (highs.median - summary.high) / np.maximum(highs.sigma, floor) * (summary.low < lows.median)
     )
-    z = np.where(peers.scale > 0, np.maximum(beyond, apart), 0)
+    offset = np.abs(summary.centre - peers.usual("centre"))
+    is_a_turn_away = np.any([np.abs(offset - turn) < 0.05 * turn for turn in TURNS], axis=0)
+    is_comparable = (peers.scale > 0) & ~(summary.is_rotation | peers.is_rotation | is_a_turn_away)
+    z = np.where(is_comparable, np.maximum(beyond, apart), 0)
     channel = int(z.argmax())
     if z[channel] > limits.outlier_z:
         own, usual = (summary.low[channel], summary.high[channel]), (lows.median[channel], highs.median[channel])

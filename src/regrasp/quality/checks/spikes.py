@@ -68,7 +68,9 @@ def spike_limit(kind: str, summary: SignalSummary, peers: SignalPeers | None, sc
     leeway = np.where(summary.is_force, _FORCE_LEEWAY, np.where(summary.is_velocity, _VELOCITY_LEEWAY, 1))
     limit = np.maximum(limits.spike_share * leeway * scale, limits.spike_factor * usual)
     # A gripper may cross its whole range in one frame, and a velocity may start or stop in one.
-    is_switch = summary.is_gripper | (peers.is_switch if peers else summary.is_switch)
+    is_switch = summary.is_gripper | (summary.is_switch if peers is None else peers.is_switch)
+    if peers is not None:  # Such as the gripper of an arm that other episodes never use.
+        is_switch |= summary.is_switch & (peers.usual("travel") == 0)
     may_step = is_switch | (~summary.is_position & (kind != "glitch"))
     full_range = np.maximum(scale, 0 if peers is None else peers.widest)
     return np.asarray(np.where(may_step, np.maximum(limit, 1.5 * full_range), limit) + 1e-9)

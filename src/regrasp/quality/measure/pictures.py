@@ -32,7 +32,7 @@ def measure_pictures(camera: Camera, is_brisk: Array, rate_hz: float, limits: Li
         return Pictures((), (), (), is_still=False)
     is_black = cells.max(axis=1) <= limits.black_level
     is_blank = ~is_black & (np.ptp(cells, axis=1) <= _BLANK_SPREAD)
-    unchanged = list(_unchanged(cells))
+    unchanged = list(_unchanged(_halved(cells)))
     frozen = [
         (*span(start, stop), float(is_brisk[start + 1 : stop].sum() / rate_hz))
         for start, stop in unchanged
@@ -44,6 +44,12 @@ def measure_pictures(camera: Camera, is_brisk: Array, rate_hz: float, limits: Li
         frozen=sorted(frozen, key=lambda entry: -entry[2])[:_MOST_SPANS],
         is_still=unchanged == [(0, len(cells))],
     )
+
+
+def _halved(cells: Array) -> Array:
+    """Larger cells, in which the encoder's own flicker averages out."""
+    grid = cells.reshape(len(cells), THUMBNAIL_HEIGHT // 2, 2, THUMBNAIL_WIDTH // 2, 2).astype(np.uint16)
+    return np.asarray((grid[:, :, 0] + grid[:, :, 1]).sum(axis=-1, dtype=np.uint16) // 4).reshape(len(cells), -1)
 
 
 def _longest(spans: list[Span]) -> list[Span]:

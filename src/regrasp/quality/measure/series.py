@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-_TURNS = (2 * np.pi, 360.0)
+TURNS = (2 * np.pi, 360.0)
 
 
 def runs(mask: Array) -> list[tuple[int, int]]:
@@ -47,7 +47,7 @@ def make_continuous(values: Array) -> Array:
         is_leaping = flips[:, channel : channel + 4].any() and _leaps(values[:, channel : channel + 4])
         channel += (_align_rotation(values, channel) if is_leaping else 0) or 1
     steps = np.diff(values, axis=0)
-    for turn in _TURNS:
+    for turn in TURNS:
         near_seam = (np.abs(np.abs(values) - turn / 2) < 0.1 * turn) | (
             np.abs(np.abs(values - turn / 2) - turn / 2) < 0.1 * turn
         )

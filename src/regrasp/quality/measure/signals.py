@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from regrasp.model.channels import channel_words, is_force, is_gripper, is_velocity
+from regrasp.model.channels import channel_words, is_force, is_gripper, is_rotation, is_velocity
 from regrasp.model.stream import Signal
 from regrasp.quality.measure.series import Array, fill_invalid, make_continuous, nearly_largest, running_median
 from regrasp.quality.measurement import Invalid, SignalSummary
@@ -19,7 +19,8 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
         values, times_s = values.repeat(3, axis=0), times_s.repeat(3)
     lowest_at_s, highest_at_s = times_s[values.argmin(axis=0)], times_s[values.argmax(axis=0)]
     away_share = np.mean(values != np.median(values, axis=0), axis=0)
-    values = make_continuous(values)
+    recorded, values = values, make_continuous(values)
+    has_wrapped = (recorded != values).any(axis=0)
     # Across a gap in the clock the robot had longer to move.
     periods = np.maximum(np.diff(times_s) * rate_hz, 1)[:, None]
     stale = _mend_first_sample(values)
@@ -43,6 +44,7 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
         is_gripper=grippers,
         is_velocity=np.array([is_velocity(name) for name in names]),
         is_force=np.array([is_force(name) for name in names]),
+        is_rotation=has_wrapped | np.array([is_rotation(name) for name in names]),
         low=low,
         high=high,
         centre=np.median(clean, axis=0),

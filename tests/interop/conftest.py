@@ -1,0 +1,50 @@
+"""Environments with the real lerobot releases, built on first use under .venvs/ (about 6 GB each)."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ENVIRONMENTS = Path(__file__).parents[2] / ".venvs"
+RELEASES = {"0.6.1": ["lerobot[dataset,training]==0.6.1"], "0.3.3": ["lerobot==0.3.3", "numpy<2.3"]}
+
+
+def python_312():
+    """lerobot 0.6.1 needs Python 3.12 or newer."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    named = [os.environ.get("REGRASP_INTEROP_PYTHON"), sys.executable, *map(shutil.which, ("python3.12", "python3.13"))]
+    for python in filter(None, [*named, *sorted(pyenv.glob("versions/3.1[23]*/bin/python"))]):
+        if not subprocess.run(
+            [python, "-c", "import sys; sys.exit(sys.version_info < (3, 12))"], capture_output=True
+        ).returncode:
+            return python
+    pytest.fail("lerobot 0.6.1 needs Python 3.12: install it, or set REGRASP_INTEROP_PYTHON")
+
+
+def environment(release):
+    folder, wanted = ENVIRONMENTS / f"lerobot-{release}", RELEASES[release]
+    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+    if not (folder / "installed").exists() or (folder / "installed").read_text() != str(wanted):
+        subprocess.run([python_312() if release == "0.6.1" else sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
+        (folder / "installed").write_text(str(wanted))
+    return python
+
+
+@pytest.fixture(scope="session")
+def lerobot(tmp_path_factory):
+    """Run Python with a lerobot release, offline and with caches of its own."""
+    home = str(tmp_path_factory.mktemp("hub"))
+    env = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HOME": home, "WANDB_MODE": "disabled"}
+
+    def run(release, *arguments, cwd=None):
+        done = subprocess.run(
+            [environment(release), *map(str, arguments)], env=env, cwd=cwd, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+        return done.stdout + done.stderr
+
+    return run

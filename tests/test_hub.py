@@ -1,0 +1,106 @@
+import json
+
+import pytest
+from hub_stand_in import TOKEN, Hub, Repo
+from support import run_cli, snapshot
+
+import regrasp
+
+
+@pytest.fixture
+def hub():
+    server = Hub()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def cli(hub, tmp_path):
+    def run(*arguments, token=TOKEN):
+        env = {
+            "HF_ENDPOINT": hub.url,
+            "HF_HOME": str(tmp_path / "hf"),
+            "HF_HUB_CACHE": str(tmp_path / "hf/hub"),
+            "HF_TOKEN": token,
+        }
+        env |= {
+            "HF_HUB_OFFLINE": "0",
+            "HF_HUB_DISABLE_XET": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "NO_PROXY": "127.0.0.1",
+        }
+        return run_cli(*arguments, "--workers", 1, env=env, cwd=tmp_path)
+
+    return run
+
+
+def publish(hub, name, folder, prefix="", private=False):
+    repo = hub.repos.setdefault(name, Repo(private))
+    return repo.commit({prefix + path.as_posix(): content for path, content in snapshot(folder).items()})
+
+
+def test_a_dataset_on_the_hub_is_checked_like_the_folder(hub, cli, v21):
+    publish(hub, "lab/blocks", v21)
+
+    document = json.loads(cli("check", "hf://datasets/lab/blocks", "--json", token="").stdout)
+
+    assert document["episodes"] == regrasp.check(v21, workers=1).to_json()["episodes"]
+
+
+def test_a_revision_and_a_folder_can_be_named_and_are_recorded(hub, cli, v21, v30, tmp_path):
+    old = publish(hub, "lab/tasks", v21, prefix="fold/", private=True)
+    publish(hub, "lab/tasks", v30, prefix="other/")
+
+    assert cli("convert", f"hf://datasets/lab/tasks@{old}/fold", "copy", "--to", "lerobot-v3").returncode == 0
+
+    [source] = json.loads((tmp_path / "copy/meta/provenance.json").read_text())["sources"]
+    assert (source["revision"], source["format"]) == (old, "LeRobot v2.1")
+
+
+@pytest.mark.parametrize(
+    ("url", "message"), [("lab/secret", "private. Check the name, or run `hf auth login`"), ("lab", "OWNER/NAME")]
+)
+def test_what_cannot_be_fetched_is_explained(url, message, hub, cli, v21):
+    publish(hub, "lab/secret", v21, private=True)
+
+    done = cli("check", f"hf://datasets/{url}", token="")
+
+    assert done.returncode == 2
+    assert message in done.stderr
+
+
+def test_an_upload_is_private_one_commit_carded_and_tagged_and_replaced_only_when_asked(hub, cli, v21, tmp_path):
+    (v21 / "README.md").write_text("---\nlicense: MIT\n---\n")
+    command = "convert", v21, "hf://datasets/me/clean", "--to", "lerobot-v3"
+
+    done = cli(*command, "--file-per-episode")
+
+    repo = hub.repos["me/clean"]
+    assert done.stdout.rstrip().endswith("--dataset.repo_id=me/clean")
+    assert repo.private and len(repo.commits) == 2
+    assert repo.refs["v3.0"] == repo.refs["main"]
+    assert b'license: "mit"' in repo.files()["README.md"] and b"- LeRobot" in repo.files()["README.md"]
+    assert not any(str(tmp_path).encode() in content for content in repo.files().values())
+    assert "--overwrite" in cli(*command).stderr
+    assert cli(*command, "--overwrite", "--drop", "0").returncode == 0
+    assert "data/chunk-000/file-001.parquet" not in repo.files("v3.0")
+    assert len(json.loads(cli("check", "hf://datasets/me/clean@v3.0", "--json").stdout)["episodes"]) == 3
+
+
+def test_only_public_makes_or_fills_a_public_repository(hub, cli, v21):
+    command = "convert", v21, "hf://datasets/me/open", "--to", "lerobot-v2.1"
+
+    assert cli(*command, "--public").returncode == 0
+    assert not hub.repos["me/open"].private and "v2.1" in hub.repos["me/open"].refs
+    assert "Pass --public" in cli(*command, "--overwrite").stderr
+
+
+def test_an_upload_that_fails_leaves_no_repository(hub, cli, v21):
+    command = "convert", v21, "hf://datasets/me/clean", "--to", "lerobot-v3"
+    hub.refuses_commits = True
+
+    assert "hf auth login" in cli(*command, token="").stderr
+    assert "403" in cli(*command).stderr
+    assert "is the source" in cli("convert", "hf://datasets/Me/clean@v1", *command[2:]).stderr
+    assert hub.repos == {}

@@ -1,0 +1,30 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from pool_jobs import misbehave
+
+from regrasp.engine.pool import Failure, Pool
+
+
+def test_a_crash_a_hang_or_a_refusal_fails_only_its_own_item():
+    with Pool(2, timeout_s=8) as pool:
+        results = list(pool.map(misbehave, ["hang", 1, "crash", 2, "refuse", *range(3, 30)]))
+
+    failures = [result.message for result in results if isinstance(result, Failure)]
+    assert [result[0] for result in results if not isinstance(result, Failure)] == list(range(1, 30))
+    assert all(word in message for word, message in zip(["not done", "crashed", "refused"], failures, strict=True))
+    assert results[1][1] != os.getpid()
+
+
+def test_a_bug_in_a_worker_is_raised_with_its_traceback():
+    with Pool(2) as pool, pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        list(pool.map(misbehave, ["bug"]))
+
+
+def test_a_script_without_a_main_guard_can_use_spawned_workers(v30, tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("import sys, regrasp\nprint(len(regrasp.check(sys.argv[1], workers=2).episodes))")
+
+    assert subprocess.check_output([sys.executable, script, v30], text=True, timeout=120) == "4\n"
