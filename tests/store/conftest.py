@@ -106,7 +106,7 @@ def _use(server, monkeypatch):
         monkeypatch.setenv(f"{prefix}AWS_SECRET_ACCESS_KEY", secret)
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint)
     monkeypatch.setenv("AWS_REGION", "us-east-1")
-    for plan in (server.requests, server.lose_replies, server.refuse):
+    for plan in (server.requests, server.lose_replies, server.refuse, server.refuse_reads):
         plan.clear()
     return server
 

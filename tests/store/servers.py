@@ -22,11 +22,12 @@ BUCKET = "regrasp-tests"
 
 @dataclass
 class Server:
-    """Only moto fills `requests`, and honours `lose_replies` and `refuse`: parts of paths whose puts then fail."""
+    """Only moto fills `requests`, and honours the other lists: parts of the paths whose requests fail."""
 
     endpoint: str = ""
     requests: list = field(default_factory=list)
     lose_replies: list = field(default_factory=list)
+    refuse_reads: list = field(default_factory=list)
     refuse: list = field(default_factory=list)
 
     def client(self):
@@ -58,6 +59,9 @@ def moto_server():
             server.requests.append((method, path, request.get("HTTP_RANGE")))
             is_reader = f"Credential={READER[0]}/" in request.get("HTTP_AUTHORIZATION", "")
             if method not in ("GET", "HEAD") and (is_reader or any(part in path for part in server.refuse)):
+                return refusal(respond, "403 Forbidden")
+            if method == "GET" and server.refuse_reads and server.refuse_reads[0] in path:
+                server.refuse_reads.pop(0)
                 return refusal(respond, "403 Forbidden")
             if method == "PUT" and server.lose_replies and server.lose_replies[0] in path:
                 server.lose_replies.pop(0)

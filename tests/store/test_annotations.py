@@ -212,3 +212,11 @@ def test_damage_to_the_store_is_not_saved_as_a_verdict(ids, store, harm):
     check_store(workers=1)
 
     assert column("verdict").count(None) == 1
+
+
+def test_a_schema_that_requires_a_label_does_not_let_it_bypass_the_vocabulary(ids, tmp_path, run):
+    (tmp_path / "context.toml").write_text('owner = "x"\n[keys.outcome]\nrequired = true\n', "utf-8")
+    run("vocab", "schema", tmp_path / "context.toml")
+
+    assert "not in the vocabulary" in run("label", "add", "outcome=great", "-e", "0").err
+    assert "holds context" in run("label", "add", "outcome=great", "-e", "0", "--in", "corrections").err

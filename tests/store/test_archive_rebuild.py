@@ -168,3 +168,20 @@ def test_records_refuse_what_the_store_does_not_hold_and_releases_never_change(i
         add_record("split", "main", {"train": ["e1-0"]})
     with pytest.raises(RegraspError, match="cites release/v2"):
         add_record("run", "act", cites={"release/v2": 1})
+
+
+def test_corrected_metadata_reaches_the_episodes_through_a_rescan_and_a_rebuild(ids, apart):
+    tasks = apart / "meta" / "tasks.jsonl"
+    tasks.write_text(tasks.read_text("utf-8").replace("red", "blue"), "utf-8")
+
+    assert ingest(apart, rescan=True).added == []
+    assert rebuild_episodes().updated == ids
+    assert column("id", "task LIKE '%blue%'") == ids
+
+
+def test_ingesting_the_same_files_with_a_fixed_reader_supersedes_and_does_not_duplicate(ids, apart, monkeypatch):
+    use_reader(monkeypatch, doubled_state)
+
+    result = ingest(apart, rescan=True)
+
+    assert (list(result.superseded.values()), column("id")) == (ids, result.added)

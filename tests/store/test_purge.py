@@ -3,6 +3,8 @@ from dataclasses import replace
 
 import pytest
 from store.helpers import (
+    Died,
+    Faulty,
     add_record,
     assert_same_streams,
     column,
@@ -11,6 +13,7 @@ from store.helpers import (
     files_holding,
     files_in,
     flip_a_byte,
+    once_before,
     source_episodes,
     use_reader,
 )
@@ -188,3 +191,41 @@ def test_a_corrupt_shared_file_is_not_copied_to_the_neighbours(shared, store):
     with pytest.raises(RegraspError, match="Nothing was purged"):
         purge_episodes("test", episodes=[0])
     assert column("id") == ids
+
+
+def test_a_purged_episode_stays_out_even_if_a_later_reader_reads_it_differently(ids, apart, monkeypatch):
+    purge_episodes("test", episodes=[0])
+    use_reader(monkeypatch, doubled_state)
+
+    assert ingest(apart).blocked == ["apart:0"]
+
+
+def test_a_purge_finds_the_copies_of_an_archive_run_that_never_committed(ids, store, tmp_path):
+    def die():
+        raise Died
+
+    with pytest.raises(Died):
+        archive_episodes(str(tmp_path / "cold"), store=once_before(Faulty(store), "create", "log/", die), episodes=[0])
+    assert files_in(tmp_path / "cold", "*.mp4")
+
+    purge_episodes("test", episodes=[0])
+
+    assert files_in(tmp_path / "cold", "*.mp4") == []
+
+
+def test_an_archive_that_is_offline_is_named_and_cleaned_by_a_later_gc(ids, tmp_path, run):
+    archive_episodes(str(tmp_path / "cold"), episodes=[0])
+    (tmp_path / "cold").rename(tmp_path / "unplugged")
+
+    outcome = run("purge", "-e", "0", "--reason", "test")
+    (tmp_path / "unplugged").rename(tmp_path / "cold")
+
+    assert outcome.status == 1 and "cannot be reached" in outcome.out
+    assert run("gc").status == 0 and files_in(tmp_path / "cold", "*.mp4") == []
+
+
+def test_a_source_can_be_given_a_name_and_purged_by_it(ids, shared):
+    theirs = ingest(shared, context={"source": "Vendor A"}).added
+
+    assert column("source_path", "source = 'Vendor A'") == [str(shared.resolve())] * 4
+    assert purge_episodes("contract ended", source="vendor a").episodes == sorted(theirs)

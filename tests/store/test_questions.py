@@ -9,7 +9,7 @@ from regrasp.store import catalog, log
 from regrasp.store.annotations import Label
 from regrasp.store.store import Store
 from regrasp.store.views import VIEWS
-from regrasp.workflows.store.ask import query
+from regrasp.workflows.store.ask import list_episodes, query
 from regrasp.workflows.store.ingest import ingest
 from regrasp.workflows.store.label import add_labels
 
@@ -91,6 +91,7 @@ def test_the_catalog_is_rebuilt_from_the_store(long_history, store, harm):
         flip_a_byte(path)
 
     assert (contents(), column("score", at=10)) == long_history
+    assert files_in(store / "catalog" / "copies") and files_in(store / "catalog" / "merged")
     assert long_history[1] == [8, 5, 6, 7]
     reader = Faulty(store)
     contents(reader)
@@ -160,3 +161,10 @@ def test_users_text_stays_text_in_sql_and_in_the_terminal(apart, run):
     assert column("task", '"select" = 1') == [text] * 4
     for arguments in (["ls"], ["show", "0"], ["sql", "SELECT task FROM episodes"]):
         assert text.replace("\x1b", "\\x1b") in run(*arguments).out
+
+
+def test_keys_may_be_named_like_the_views_own_working_columns(apart):
+    keys = ["f", "facts", "age", "commit", "labels", "context", "key", "fixes", "gate", "größe"]
+    ingest(apart, context=dict.fromkeys(keys, "x"))
+
+    assert list_episodes()[0].items() >= dict.fromkeys(keys, "x").items()

@@ -1,5 +1,6 @@
 import io
 import os
+from contextlib import suppress
 
 import pytest
 from store.helpers import column, files_in, source_episodes, upload
@@ -10,9 +11,10 @@ from regrasp.files.s3 import S3Address, S3Error, S3File
 from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.store.backends.s3 import S3Backend
 from regrasp.store.errors import BrokenLinkError
+from regrasp.store.store import Store
 from regrasp.video.identity import episode_id
 from regrasp.workflows.convert import convert
-from regrasp.workflows.store.ask import load_episode
+from regrasp.workflows.store.ask import load_episode, query
 from regrasp.workflows.store.ingest import ingest
 from regrasp.workflows.store.verify import verify_store
 
@@ -56,7 +58,7 @@ def test_a_store_in_a_bucket_goes_through_every_command(s3, prefix, shared, run,
         assert run(*command).status == 0, command
 
     assert column("outcome") == ["success", None, None] and episode_id(load_episode(1)) == column("id")[0]
-    assert list(S3Address.parse(f"{prefix}/cold").listing()) == []
+    assert [name for name, _ in S3Address.parse(f"{prefix}/cold").listing() if "raw/" in name] == []
 
 
 def test_opening_a_source_and_reading_a_part_does_not_fetch_it_whole(moto, prefix):
@@ -126,3 +128,16 @@ def test_what_cannot_be_reached_is_explained(moto, prefix, monkeypatch):
     with pytest.raises(S3Error, match="no credentials are set"):
         open_folder(prefix)
     assert moto.requests == []
+
+
+@pytest.mark.parametrize("name", ["episode_000003.mp4", "episode_000003.parquet"])
+def test_a_failed_request_is_never_taken_for_a_damaged_recording(moto, prefix, apart, name):
+    upload(moto, apart, prefix)
+    moto.refuse_reads.append(name)
+
+    with suppress(S3Error):
+        assert "access was denied" in ingest(prefix).skipped[0].reason
+    ingest(prefix)
+
+    assert moto.refuse_reads == []
+    assert query("SELECT episode FROM arrivals").num_rows == Store.open().snapshot().table("episodes").num_rows == 4

@@ -64,6 +64,8 @@ def test_a_workbook_gives_the_clean_result(tmp_path):
         (b"episode;mass\n0;1.5\n1;1,5\n", "point or a comma"),
         (b'episode,site\n0,"lab\n1,depot\n', "line 2: a quotation mark is not closed"),
         (b'{"episode": 0}\n{"episode": ', "line 2: is not JSON"),
+        (b"episode;mass\n0;1,5\n1;2,5\n2;about 3\n", "line 4: mass is 'about 3', and its other rows hold numbers"),
+        (b"episode,mass\n0,#DIV/0!\n", "line 2: column 2 holds #DIV/0!"),
         (b"\xd0\xcf\x11\xe0old", "old Excel file"),
         (b"PK\x03\x04cut", "not a readable xlsx"),
         ("episode,site\n0,Новосибирск\n".encode("cp1251"), "encoding"),
@@ -93,6 +95,18 @@ def test_one_bad_row_applies_nothing(apart, shared, store, tmp_path, rows, cause
     with pytest.raises(RegraspError, match=cause):
         ingest(apart, sheet=tmp_path / "sheet.csv")
     assert digests(store) == before
+
+
+def test_a_column_that_only_counts_the_rows_is_not_taken_for_the_episode(apart, tmp_path):
+    sheet = tmp_path / "sheet.csv"
+    sheet.write_text("id,site\n1,a\n", "utf-8")
+    with pytest.raises(SheetError, match="holds no episode IDs"):
+        ingest(apart, sheet=sheet)
+    sheet.write_text("id,episode_index,site\n1,0,a\n", "utf-8")
+
+    ingest(apart, sheet=sheet)
+
+    assert column("site") == ["a", None, None, None]
 
 
 def test_rows_name_episodes_by_id_or_by_dataset_where_a_number_is_not_enough(apart, shared, tmp_path):

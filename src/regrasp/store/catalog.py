@@ -47,12 +47,13 @@ class Catalog:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._segments: dict[str, pa.Table] = {}
+        self._is_read_only = False
         self._unsaved: dict[str, pa.Table] = {}  # For a reader who may not write.
 
     def read(
         self, state: State, table: str, columns: Sequence[str] | None, match: Match | None, since: int, until: int
     ) -> pa.Table:
-        """The rows of commits `since` to `until`, in the order in which they were added."""
+        """The rows of commits `since` to `until`, in no set order."""
         import pyarrow.compute as pc
 
         schema = tables.full_schema(table)
@@ -65,13 +66,15 @@ class Catalog:
         rows = pa.concat_tables(parts)
         if since > 1 or until < state.commit:
             rows = rows.filter(pc.and_(pc.greater_equal(rows["commit"], since), pc.less_equal(rows["commit"], until)))
-        return rows.sort_by([(name, "ascending") for name in tables.ORDER])
+        return rows
 
     def segment(self, state: State, table: str, key: str) -> pa.Table:
-        """One commit's rows, from the object or else from its spare copy."""
+        """One commit's rows. Either the object or its spare copy will do, and a lost copy is made again."""
         key = state.resolve(key)
         if key not in self._segments:
-            content = self.intact(key, key) or self.intact(key, copy_key(key))
+            content = self.intact(key, copy_key(key))
+            if content is None and (content := self.intact(key, key)) is not None:
+                self._keep(state, copy_key(key), content)
             if content is None:
                 if self._purged_since(state):
                     raise OvertakenError(f"{self._backend.location}: a purge ran meanwhile. Run the command again.")
@@ -153,13 +156,19 @@ class Catalog:
     def _save(self, state: State, table: str, run: Run, parts: list[pa.Table]) -> pa.Table:
         rows = pa.concat_tables(parts).sort_by(tables.SCHEMAS[table].names[0])
         key = merged_key(state, table, run)
-        try:
-            self._backend.put(key, tables.encode(rows))
-            if self._purged_since(state):  # That purge has already swept the catalog.
-                self._backend.delete(key)
-        except (OSError, RegraspError):
+        if self._is_read_only or not self._keep(state, key, tables.encode(rows)):
             self._unsaved[key] = rows
         return rows
+
+    def _keep(self, state: State, key: str, content: bytes) -> bool:
+        try:
+            if not self._is_read_only:
+                self._backend.put(key, content)
+                if self._purged_since(state):  # That purge has already swept the catalog.
+                    self._backend.delete(key)
+        except (OSError, RegraspError):
+            self._is_read_only = True
+        return not self._is_read_only
 
     def _purged_since(self, state: State) -> bool:
         later = range(state.commit + 1, log.last_number(self._backend, state.commit) + 1)

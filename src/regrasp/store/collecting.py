@@ -1,10 +1,11 @@
 """Garbage collection: say in the log what will go, and only then delete it."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from regrasp.store import log
-from regrasp.store.backends.base import Listed, open_backend
+from regrasp.store.archives import delete_condemned
+from regrasp.store.backends.base import Listed
 from regrasp.store.backends.local import SCRATCH
 from regrasp.store.blobs import find_blobs
 from regrasp.store.catalog import CATALOG, CHECKPOINT, copy_key, merged_keys
@@ -20,11 +21,13 @@ class Garbage:
     objects: Those that no commit cites.
     leftovers: Scratch files, and catalog files that nothing uses.
     too_young: Objects that no commit cites yet, spared by the grace period.
+    unreachable: Archives in which purged files could not be deleted.
     """
 
     objects: list[Listed] = field(default_factory=list)
     leftovers: list[Listed] = field(default_factory=list)
     too_young: int = 0
+    unreachable: list[str] = field(default_factory=list)
 
     @property
     def size(self) -> int:
@@ -82,12 +85,5 @@ def collect(
                 backend.delete(item.key)
                 if item.key.startswith(f"{TABLES}/"):
                     backend.delete(copy_key(item.key))
-        _delete_condemned_in_archives(store.snapshot())
+        return replace(found[0], unreachable=delete_condemned(store.snapshot()))
     return found[0]
-
-
-def _delete_condemned_in_archives(snapshot: Snapshot) -> None:
-    for row in snapshot.rows("condemned"):
-        if row["archive"]:
-            with explained(row["archive"]):
-                open_backend(row["archive"], "ARCHIVE").delete(row["object"])

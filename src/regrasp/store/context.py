@@ -16,6 +16,7 @@ from regrasp.store.store import Change, Snapshot, to_json
 from regrasp.store.vocabulary import spelling
 
 STANDARD_KEYS = (
+    "source",
     "rig",
     "firmware",
     "calibration",
@@ -32,7 +33,7 @@ FIELDS = ("task", "regime", "embodiment", "simulated", "license")
 """Given like context, but kept in the manifest or the arrival."""
 COMPUTED = (
     "id",
-    "source",
+    "source_path",
     "dataset",
     "source_index",
     "revision",

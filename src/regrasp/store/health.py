@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from regrasp.model.errors import DamagedFileError, RegraspError
@@ -12,12 +13,17 @@ from regrasp.store.store import Snapshot
 
 SUSPECTS = "damaged.json"
 """The objects that `verify` found damaged. Ingest hashes these, and trusts the size of the others."""
-_LIST_FROM = 500  # With more keys than this, one listing is quicker than asking for each.
+_THREADS = 8
 
 
 def sizes_of(backend: Backend, keys: Collection[str]) -> dict[str, int | None]:
-    if len(keys) < _LIST_FROM:
-        return {key: backend.size(key) for key in keys}
+    """Asks for each key, so that the cost follows their number and not the store's size."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return dict(zip(keys, pool.map(backend.size, keys), strict=True))
+
+
+def listed_sizes(backend: Backend, keys: Collection[str]) -> dict[str, int | None]:
+    """Quicker where the keys are most of the store."""
     areas = {RAW, PACKS, TABLES} & {key.partition("/")[0] for key in keys}
     listed = {item.key: item.size for area in areas for item in backend.list(area)}
     return {key: listed.get(key) for key in keys}

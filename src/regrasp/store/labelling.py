@@ -1,7 +1,7 @@
 """Checking labels, and adding them to the sets in which they belong."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,7 +9,7 @@ from regrasp.model.finding import Verdict
 from regrasp.model.wording import suggestion
 from regrasp.store import annotations
 from regrasp.store.annotations import AUTHOR_KINDS, CORRECTIONS, DEFAULT_SET, GATE, REVIEW, Label, Labels, Provenance
-from regrasp.store.context import FIELDS, STANDARD_KEYS, UNIT_PREFIX, ContextSchema, key_name, plain_value, read_schema
+from regrasp.store.context import FIELDS, STANDARD_KEYS, UNIT_PREFIX, key_name, plain_value, read_schema
 from regrasp.store.episodes import recorded_facts
 from regrasp.store.errors import LabelError, located
 from regrasp.store.lineage import Lineage, episode_rows, resolve_names
@@ -54,12 +54,12 @@ def add_labels(
     pseudonyms = None
     for number, label in enumerate(labels):
         row = rows[ids[label.episode]]
-        context = {*recorded_facts(row), *corrections.get(row["id"], ())}
+        context = {*FIELDS, *STANDARD_KEYS, *schema.keys, *recorded_facts(row), *corrections.get(row["id"], ())}
         values: dict[str, dict[str, Any]] = defaultdict(dict)
         with located(origins[number]) if origins else nullcontext():
             place = _checked_place(label, row)
             for key, value in ((key_name(key), value) for key, value in label.values.items()):
-                name = _set_for(key, label, into, provenance, schema, context)
+                name = _set_for(key, label, into, provenance, key in context, key in vocabulary.terms)
                 if name != CORRECTIONS:
                     value = accept_value(key, value, vocabulary)
                 elif (value := schema.accept(_checked_unit(key, row), value)) is not None and key == "operator":
@@ -94,11 +94,13 @@ def check_writable(name: str | None, provenance: Provenance) -> None:
 
 
 def _set_for(
-    key: str, label: Label, into: str | None, provenance: Provenance, schema: ContextSchema, context: Collection[str]
+    key: str, label: Label, into: str | None, provenance: Provenance, is_context: bool, has_terms: bool
 ) -> str:
     if key in ("episode", *PLACE_KEYS):
         raise LabelError(f"{key} says where a label applies, so it cannot be a key. Use -e, --span or --frame.")
-    is_context = key in (*FIELDS, *STANDARD_KEYS, *schema.keys, *context) or key.startswith(UNIT_PREFIX)
+    if has_terms and into == CORRECTIONS:
+        raise LabelError(f"{key} is a label, and {CORRECTIONS} holds context. Leave out --in, or name another set.")
+    is_context = (is_context or key.startswith(UNIT_PREFIX)) and not has_terms
     home = REVIEW if key == "verdict" else CORRECTIONS if is_context and label.is_whole else None
     name = into or home or DEFAULT_SET
     if home not in (None, name):

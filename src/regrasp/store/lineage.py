@@ -73,7 +73,7 @@ def resolve_names(snapshot: Snapshot, names: Iterable[str]) -> dict[str, str]:
         arrivals[row["source_index"]].append(row)
     known = set(episode_rows(snapshot, [name for name in wanted if _FULL_ID.fullmatch(name)], ()))
     starts = [name for name in wanted if _ID_START.fullmatch(name) and not _FULL_ID.fullmatch(name)]
-    everything = snapshot.table("episodes", ["id"])["id"] if starts else None
+    everything = snapshot.unordered("episodes", ["id"])["id"] if starts else None
     places = {(row["source"], row["name"]) for rows in arrivals.values() for row in rows}
     called = {
         dataset: {place for place in places if dataset is None or is_called(*place, dataset)}

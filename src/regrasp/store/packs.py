@@ -104,7 +104,7 @@ def _stream(entry: Document, row: pa.Table, videos: Mapping[str, File]) -> Strea
 
 
 def _encode(table: pa.Table) -> bytes:
-    return tables.encode(table, group_rows=max(_GROUP_BYTES * len(table) // table.nbytes, 1))
+    return tables.encode(table, row_group_size=max(_GROUP_BYTES * len(table) // table.nbytes, 1))
 
 
 def _read_row(backend: Backend, key: str, episode_id: str) -> pa.Table:

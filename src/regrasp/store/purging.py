@@ -8,6 +8,7 @@ from pathlib import Path
 from regrasp.model.files import File
 from regrasp.model.stream import VideoClip
 from regrasp.store import blobs, log, tables
+from regrasp.store.archives import announced
 from regrasp.store.blobs import Blob, find_blobs
 from regrasp.store.deriving import videos_in
 from regrasp.store.errors import DamagedStoreError
@@ -178,6 +179,7 @@ class Purge:
         going = (self._reach.blobs.keys() - still_linked | metadata) - self._new.keys()
         rows = self._base.rows("blobs", sha256=going)
         places = {(row["object"], row["archive"]) for row in rows if row["object"]}
+        places |= set(announced(self._base.backend, going))
         self._change.rows["condemned"] += [{"object": key, "archive": archive} for key, archive in places]
         self._edit("blobs", rows, lambda row: None if row["sha256"] in going else row)
 

@@ -62,6 +62,11 @@ class Snapshot:
         self, table: str, columns: Sequence[str] | None = None, since: int = 1, **match: Collection[Any]
     ) -> pa.Table:
         """Rows in the order in which they were added; `column=values` keeps those with one of the values."""
+        return self.unordered(table, columns, since, **match).sort_by([(name, "ascending") for name in tables.ORDER])
+
+    def unordered(
+        self, table: str, columns: Sequence[str] | None = None, since: int = 1, **match: Collection[Any]
+    ) -> pa.Table:
         return self.catalog.read(self.state, table, columns, next(iter(match.items()), None), since, self.commit)
 
     def rows(

@@ -77,10 +77,11 @@ _COLUMNS: dict[str, dict[str, pa.DataType]] = {
     "citations": {"episode": _TEXT, "key": _TEXT, "version": _INT, "part": _TEXT},
     "instances": {"object": _TEXT, "attributes": _TEXT},
     "measurements": {"episode": _TEXT, "key": _TEXT, "measurement": pa.large_binary()},
-    "tombstones": {"episode": _TEXT, "recording": _TEXT, "cameras": _TEXTS, "purge": _INT},
+    "tombstones": {"episode": _TEXT, "recording": _TEXT, "cameras": _TEXTS, "origins": _TEXTS, "purge": _INT},
     "condemned": {"object": _TEXT, "archive": _TEXT},
 }
 SCHEMAS = {name: pa.schema(columns) for name, columns in _COLUMNS.items()}
+_LONG = ("manifest", "document", "context", "given", "attributes", "task")
 ORDER = ("commit", "position")
 """Added when rows are read: the commit that added a row, and its place among that commit's rows."""
 
@@ -89,14 +90,17 @@ def full_schema(table: str) -> pa.Schema:
     return pa.schema([*SCHEMAS[table], *(pa.field(name, _INT) for name in ORDER)])
 
 
-def encode(rows: pa.Table, *, group_rows: int = 4096) -> bytes:
+def encode(rows: pa.Table, **options: Any) -> bytes:
+    """Statistics serve to skip row groups; for long text they would only repeat it."""
     sink = pa.BufferOutputStream()
-    pq.write_table(rows, sink, compression="zstd", row_group_size=group_rows, write_page_checksum=True)
+    searched = [field.name for field in rows.schema if field.type in (_TEXT, _INT) and field.name not in _LONG]
+    options = {"row_group_size": 4096, "write_statistics": searched, **options}
+    pq.write_table(rows, sink, compression="zstd", write_page_checksum=True, **options)
     return bytes(sink.getvalue())
 
 
 def encode_rows(table: str, rows: Sequence[Row]) -> bytes:
-    return encode(pa.Table.from_pylist(list(rows), SCHEMAS[table]))
+    return encode(pa.Table.from_pylist(list(rows), SCHEMAS[table]), store_schema=False, write_statistics=False)
 
 
 def decode(table: str, content: bytes) -> pa.Table:

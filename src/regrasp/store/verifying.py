@@ -12,7 +12,7 @@ from regrasp.store.backends.base import Backend
 from regrasp.store.blobs import Blob, find_blobs, follow_link, holders_of
 from regrasp.store.catalog import copy_key
 from regrasp.store.errors import DamagedStoreError
-from regrasp.store.health import is_intact, sizes_of
+from regrasp.store.health import is_intact, listed_sizes, sizes_of
 from regrasp.store.lineage import Lineage
 from regrasp.store.log import Entry
 from regrasp.store.packs import ids_in
@@ -103,7 +103,7 @@ def check_packs(snapshot: Snapshot, full: bool, progress: Progress) -> Iterator[
 def check_raw(snapshot: Snapshot, full: bool, archive: bool, progress: Progress) -> Iterator[Damage]:
     """An archive may be slow or offline, so it is read only on request."""
     blobs = [blob for blob in find_blobs(snapshot).values() if archive or not blob.archive]
-    sizes = sizes_of(snapshot.backend, [blob.object for blob in blobs if blob.object and not blob.archive])
+    sizes = listed_sizes(snapshot.backend, [blob.object for blob in blobs if blob.object and not blob.archive])
     problems = {}
     for done, blob in enumerate(blobs, 1):
         if problem := _raw_problem(snapshot.backend, blob, sizes, full):

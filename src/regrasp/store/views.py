@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,11 +14,11 @@ from regrasp.store.annotations import CORRECTIONS, GATE, KIND, REVIEW
 from regrasp.store.context import COMPUTED, FIELDS, STANDARD_KEYS, UNIT_PREFIX
 from regrasp.store.lineage import Lineage
 from regrasp.store.store import Snapshot
+from regrasp.store.tables import SCHEMAS
 from regrasp.store.vocabulary import read_vocabulary
 
 VIEWS = ("episodes", "streams", "objects", "findings", "annotations", "arrivals", "versions", "citations")
 _LISTS_VIEWS = re.compile(r"\b(show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
-_NEWEST = 'ORDER BY "commit" DESC, "position" DESC'
 _SETTINGS: dict[str, Any] = {
     "enable_external_access": False,  # A query reads the store, and cannot touch files or the network.
     "autoinstall_known_extensions": False,
@@ -31,8 +31,10 @@ class QueryError(RegraspError):
     """The SQL is wrong."""
 
 
-def query(snapshot: Snapshot, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
-    """Run one SELECT."""
+def query(
+    snapshot: Snapshot, sql: str, parameters: Sequence[Any] = (), only: Collection[str] | None = None
+) -> pa.Table:
+    """Run one SELECT. With `only`, the views hold just those episodes, and are quick to build in any store."""
     with duckdb.connect(config=_SETTINGS) as connection:
         try:
             statements = connection.extract_statements(sql)
@@ -43,7 +45,7 @@ def query(snapshot: Snapshot, sql: str, parameters: Sequence[Any] = ()) -> pa.Ta
             duckdb.StatementType.EXPLAIN,
         ):
             raise QueryError("only a single SELECT can be run. Change labels with `regrasp label`.")
-        views = _Views(connection, snapshot)
+        views = _Views(connection, snapshot, only)
         for name in VIEWS:
             if re.search(rf"\b{name}\b", sql, re.IGNORECASE) or _LISTS_VIEWS.search(sql):
                 views.need(name)
@@ -56,7 +58,9 @@ def query(snapshot: Snapshot, sql: str, parameters: Sequence[Any] = ()) -> pa.Ta
 def find_episodes(snapshot: Snapshot, where: str | None, columns: str = "*") -> pa.Table:
     """Rows of the `episodes` view, by source and number."""
     condition = f"WHERE (\n{where}\n)" if where and where.strip() else ""
-    return query(snapshot, f"SELECT {columns} FROM episodes {condition} ORDER BY source, dataset, source_index, id")
+    return query(
+        snapshot, f"SELECT {columns} FROM episodes {condition} ORDER BY source_path, dataset, source_index, id"
+    )
 
 
 def find_ids(snapshot: Snapshot, where: str | None) -> list[str]:
@@ -73,10 +77,10 @@ def _explain(error: Exception) -> QueryError:
 
 
 class _Views:
-    """Each method `_name` gives the SQL of the view `name`; those with a leading underscore serve the others."""
+    """Builds views on demand. Those whose names begin with an underscore only serve the others."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, snapshot: Snapshot) -> None:
-        self._connection, self._snapshot = connection, snapshot
+    def __init__(self, connection: duckdb.DuckDBPyConnection, snapshot: Snapshot, only: Collection[str] | None) -> None:
+        self._connection, self._snapshot, self._only = connection, snapshot, only
         self._built: set[str] = set()
         self._loaded = 0
         self._builders: dict[str, Callable[[], str]] = {
@@ -105,8 +109,13 @@ class _Views:
         self._connection.register(f"_rows{self._loaded}", rows)
         return f"_rows{self._loaded}"
 
-    def _table(self, table: str, *columns: str, **match: Sequence[str]) -> str:
-        return self._load(self._snapshot.table(table, columns or None, 1, **match))
+    def _table(self, table: str, *columns: str, **match: Collection[str]) -> str:
+        """Its column `age` is higher for later rows."""
+        if self._only is not None and (key := SCHEMAS[table].names[0]) in ("id", "episode"):
+            match = {key: self._only}
+        snapshot = self._snapshot.head if table == "blobs" else self._snapshot
+        rows = self._load(snapshot.unordered(table, columns or None, 1, **match))
+        return f'(SELECT *, "commit" * 4294967296 + "position" AS age FROM {rows})'
 
     def _save(self, name: str, sql: str) -> None:
         self._connection.execute(f"CREATE TEMP TABLE {name} AS {sql}")
@@ -130,16 +139,15 @@ class _Views:
         return f"FROM {self._load(pa.Table.from_pylist(self._mapped_terms(), schema))}"
 
     def _current(self, *columns: str) -> str:
-        return f"""(FROM {self._table("episodes", "id", *columns)}
-            WHERE id NOT IN (SELECT old_id FROM {self.need("_successors")})
-            QUALIFY row_number() OVER (PARTITION BY id {_NEWEST}) = 1)"""
+        rows = self._table("episodes", "id", *columns)
+        return f"({_newest(rows, 'id')} AND id NOT IN (SELECT old_id FROM {self.need('_successors')}))"
 
     def _newest_labels(self, column: str) -> str:
-        return f"""SELECT coalesce(new_id, episode) AS episode, set_name, "commit", {column}
+        rows = f"""(SELECT coalesce(new_id, episode) AS episode, set_name, age, {column}
             FROM {self._table("annotations", "episode", "set_name", column)}
             LEFT JOIN {self.need("_successors")} ON episode = old_id
-            WHERE set_name <> '{GATE}' OR old_id IS NULL
-            QUALIFY row_number() OVER (PARTITION BY coalesce(new_id, episode), set_name {_NEWEST}) = 1"""
+            WHERE set_name <> '{GATE}' OR old_id IS NULL)"""
+        return _newest(rows, "episode, set_name")
 
     def _versions(self) -> str:
         return f"""SELECT name AS set_name, version, "commit", document ->> 'author' AS author,
@@ -148,79 +156,72 @@ class _Views:
             FROM {self._table("documents", "name", "version", "document", kind=[KIND])}"""
 
     def _episodes(self) -> str:
-        self._save_facts()
-        known = dict.fromkeys((*FIELDS, *STANDARD_KEYS, *read_vocabulary(self._snapshot).terms), "VARCHAR")
-        types: dict[str, Any] = {**known, "objects": ["VARCHAR"], "simulated": "BOOLEAN"}
-        hidden = (*types, *COMPUTED, "verdict")
-        extra = self._json_types("SELECT facts FROM _facts")
-        types |= {key: kind for key, kind in extra.items() if key not in hidden and not key.startswith(UNIT_PREFIX)}
-        columns = {key: f"f.{_quoted(key)}" for key in types}
-        for key in {mapping["key"] for mapping in self._mapped_terms()}:
-            today = f"SELECT today FROM {self.need('_forward')} WHERE key = {_literal(key)} AND term = {columns[key]}"
-            columns[key] = f"coalesce(({today}), {columns[key]})"
-        columns["regime"] = "coalesce(f.regime, 'unknown')"
-        selected = {key: f"{value} AS {_quoted(key)}" for key, value in columns.items()}
-        return f"""SELECT id, source, dataset, source_index, {", ".join(selected.pop(key) for key in FIELDS)},
-            duration_s, frames, rate_hz, revision, ingested_in, storage, verdict, gate_verdict,
-            {", ".join(selected.values())}
-            FROM (SELECT *, from_json(facts, {_literal(json.dumps(types))}) AS f FROM _facts)"""
-
-    def _save_facts(self) -> None:
-        """One row for each episode: its labels, under its manifest, under its corrections."""
-        self._save(
-            "_said",
-            f"""SELECT episode, set_name, whole.labels, whole.version
-                FROM {self.need("_whole")} WHERE whole IS NOT NULL""",
+        said = (
+            f"SELECT episode, set_name, whole.labels, whole.version FROM {self.need('_whole')} WHERE whole IS NOT NULL"
         )
-        self._save(
-            "_labels",
-            f"""SELECT episode, labels,
-                row_number() OVER (PARTITION BY episode ORDER BY author_kind = 'person', "commit", set_name) AS rank
-                FROM _said JOIN {self.need("versions")} USING (set_name, version)
-                WHERE set_name NOT IN ('{GATE}', '{CORRECTIONS}')""",
-        )
-        ranks = range(1, self._connection.sql("SELECT coalesce(max(rank), 0) FROM _labels").fetchall()[0][0] + 1)
-        layers = "".join(f", coalesce(max(labels) FILTER (rank = {rank}), '{{}}')" for rank in ranks)
-        arrivals = self._table("arrivals", "episode", "source", "name", "source_index", "revision", "license")
+        self._save("_said", said)
         current = self._current(
             "task", "regime", "embodiment", "simulated", "duration_s", "frames", "rate_hz", "context"
         )
-        order = '"commit" * 4294967296 + "position"'
-        self._save(
-            "_facts",
-            f"""WITH arrived AS (
-                    SELECT episode, arg_min(source, {order}) AS source, arg_min(name, {order}) AS dataset,
-                        arg_min(source_index, {order}) AS source_index, arg_min(revision, {order}) AS revision,
-                        arg_min(license, {order}) AS license, min("commit") AS ingested_in
-                    FROM {arrivals} GROUP BY episode),
-                labelled AS (
-                    SELECT episode, json_merge_patch('{{}}', '{{}}'{layers}) AS labels FROM _labels GROUP BY episode)
-                SELECT id, source, dataset, source_index, revision, ingested_in, duration_s, frames, rate_hz,
-                    coalesce(elsewhere.storage, 'stored') AS storage, gate.labels ->> 'verdict' AS gate_verdict,
-                    coalesce(review.labels ->> 'verdict', gate.labels ->> 'verdict') AS verdict,
-                    json_merge_patch(
-                        coalesce(labelled.labels, '{{}}'), context,
-                        json_object('task', task, 'regime', regime, 'embodiment', embodiment,
-                                    'simulated', simulated, 'license', license),
-                        coalesce(fixed.labels, '{{}}')) AS facts
-                FROM {current}
-                JOIN arrived ON arrived.episode = id
-                LEFT JOIN labelled ON labelled.episode = id
-                LEFT JOIN {self._elsewhere()} elsewhere ON elsewhere.episode = id
-                LEFT JOIN (FROM _said WHERE set_name = '{GATE}') gate ON gate.episode = id
-                LEFT JOIN (FROM _said WHERE set_name = '{REVIEW}') review ON review.episode = id
-                LEFT JOIN (FROM _said WHERE set_name = '{CORRECTIONS}') fixed ON fixed.episode = id""",
+        known = dict.fromkeys((*STANDARD_KEYS, *read_vocabulary(self._snapshot).terms), "VARCHAR")
+        types: dict[str, Any] = {**known, "objects": ["VARCHAR"]}
+        found = self._json_types(
+            f"SELECT context FROM {current} UNION SELECT labels FROM _said WHERE set_name <> '{GATE}'"
         )
+        hidden = (*types, *FIELDS, *COMPUTED, "verdict")
+        types |= {key: kind for key, kind in found.items() if key not in hidden and not key.startswith(UNIT_PREFIX)}
+        facts = {key: f"f.{_quoted(key)}" for key in types}
+        facts["source"] = "coalesce(f.source, source_path)"
+        for key in {mapping["key"] for mapping in self._mapped_terms()}:
+            today = f"SELECT today FROM {self.need('_forward')} WHERE key = {_literal(key)} AND term = {facts[key]}"
+            facts[key] = f"coalesce(({today}), {facts[key]})"
+        fields = {
+            key: f"if(list_contains(json_keys(fixes), '{key}'), fixes ->> '{key}', {key}::TEXT)" for key in FIELDS
+        }
+        fields |= {"regime": f"coalesce({fields['regime']}, 'unknown')", "simulated": f"{fields['simulated']}::BOOLEAN"}
+        # A correction outranks the manifest, and the manifest a label with the same key.
+        self._save(
+            "_episodes",
+            f"""SELECT id, source AS source_path, dataset, source_index, {_named(fields)}, duration_s, frames, rate_hz,
+                    revision, ingested_in, coalesce(elsewhere.storage, 'stored') AS storage,
+                    coalesce(review ->> 'verdict', gate ->> 'verdict') AS verdict, gate ->> 'verdict' AS gate_verdict,
+                    json_merge_patch(coalesce(labels, '{{}}'), context, coalesce(fixes, '{{}}')) AS facts
+                FROM {current}
+                JOIN {self._first_arrivals()} arrived ON arrived.episode = id
+                LEFT JOIN {self._merged_labels()} labelled ON labelled.episode = id
+                LEFT JOIN {self._elsewhere()} elsewhere ON elsewhere.episode = id
+                {_join_set(GATE, "gate")} {_join_set(REVIEW, "review")} {_join_set(CORRECTIONS, "fixes")}""",
+        )
+        return f"""SELECT * EXCLUDE (facts, f), {_named(facts)}
+            FROM (SELECT *, from_json(facts, {_literal(json.dumps(types))}) AS f FROM _episodes)"""
+
+    def _first_arrivals(self) -> str:
+        rows = self._table("arrivals", "episode", "source", "name", "source_index", "revision", "license")
+        return f"""(SELECT episode, source, name AS dataset, source_index, revision, "commit" AS ingested_in,
+            stated.license
+            FROM (FROM {rows} WHERE age IN (SELECT min(age) FROM {rows} GROUP BY episode))
+            LEFT JOIN (SELECT episode, arg_min(license, age) AS license FROM {rows} WHERE license IS NOT NULL
+                GROUP BY episode) stated USING (episode))"""
+
+    def _merged_labels(self) -> str:
+        """What all sets say about each whole episode. A person outranks a rule or a model; then the newer wins."""
+        rows = f"(FROM _said WHERE set_name NOT IN ('{GATE}', '{CORRECTIONS}'))"
+        [(sets,)] = self._connection.sql(f"SELECT count(DISTINCT set_name) FROM {rows}").fetchall()
+        if sets <= 1:
+            return f"(SELECT episode, labels FROM {rows})"
+        layers = ", ".join(f"coalesce(ranked[{rank + 1}], '{{}}')" for rank in range(sets))
+        return f"""(SELECT episode, json_merge_patch({layers}) AS labels FROM (
+            SELECT episode, list(labels ORDER BY author_kind = 'person', "commit", set_name) AS ranked
+            FROM {rows} JOIN {self.need("versions")} USING (set_name, version) GROUP BY episode))"""
 
     def _elsewhere(self) -> str:
         """The episodes with raw data that is archived or linked."""
-        places = self._snapshot.head.table("blobs", ["archive", "link"])
+        places = self._snapshot.head.unordered("blobs", ["archive", "link"])
         if places["archive"].null_count == places["link"].null_count == len(places):
             return "(SELECT '' AS episode, '' AS storage WHERE false)"
-        blobs = self._load(self._snapshot.head.table("blobs", ["sha256", "archive", "link"]))
         return f"""(SELECT episode, CASE WHEN count(archive) > 0 THEN 'archived' ELSE 'linked' END AS storage
             FROM (SELECT episode, unnest(files) AS file FROM {self._table("arrivals", "episode", "files")})
-            JOIN (FROM {blobs} QUALIFY row_number() OVER (PARTITION BY sha256 {_NEWEST}) = 1) ON sha256 = file.sha256
+            JOIN ({_newest(self._table("blobs", "sha256", "archive", "link"), "sha256")}) ON sha256 = file.sha256
             WHERE archive IS NOT NULL OR link IS NOT NULL GROUP BY episode)"""
 
     def _json_types(self, documents: str) -> dict[str, Any]:
@@ -239,8 +240,7 @@ class _Views:
             LEFT JOIN (FROM {self.need("_whole")} WHERE set_name = '{CORRECTIONS}') fixed ON fixed.episode = id"""
 
     def _objects(self) -> str:
-        newest = f"FROM {self._table('instances')} QUALIFY row_number() OVER (PARTITION BY object {_NEWEST}) = 1"
-        self._save("_instances", newest)
+        self._save("_instances", _newest(self._table("instances"), "object"))
         types = self._json_types("SELECT attributes FROM _instances")
         attributes = f", unnest(from_json(attributes, {_literal(json.dumps(types))}))" if types else ""
         return f"""SELECT episode, object{attributes}
@@ -268,7 +268,7 @@ class _Views:
 
     def _arrivals(self) -> str:
         rows = self._table("arrivals", "episode", "source", "name", "source_index", "revision", "license")
-        return f"""SELECT episode, source, name AS dataset, source_index, revision, license,
+        return f"""SELECT episode, source AS source_path, name AS dataset, source_index, revision, license,
             min("commit") AS ingested_in
             FROM {rows} WHERE episode NOT IN (SELECT old_id FROM {self.need("_successors")}) GROUP BY ALL"""
 
@@ -276,6 +276,19 @@ class _Views:
         return f"""SELECT split_part(key, '/', 1) AS kind, split_part(key, '/', 2) AS name, version, part,
             CASE WHEN key LIKE 'split/%' THEN coalesce(new_id, episode) ELSE episode END AS episode
             FROM {self._table("citations")} LEFT JOIN {self.need("_successors")} ON episode = old_id"""
+
+
+def _newest(rows: str, key: str) -> str:
+    return f"FROM {rows} WHERE age IN (SELECT max(age) FROM {rows} GROUP BY {key})"
+
+
+def _join_set(name: str, alias: str) -> str:
+    rows = f"SELECT episode, labels AS {alias} FROM _said WHERE set_name = '{name}'"
+    return f"LEFT JOIN ({rows}) _{alias} ON _{alias}.episode = id"
+
+
+def _named(expressions: Mapping[str, str]) -> str:
+    return ", ".join(f"{expression} AS {_quoted(name)}" for name, expression in expressions.items())
 
 
 def _column_type(structure: Any) -> Any:

@@ -68,10 +68,13 @@ def _summarise(result: "IngestResult") -> None:
     known = f"; it already had {len(result.known):,}" if result.known else ""
     commit = f"Now at commit {result.commits[-1]}." if result.commits else "No commit was needed."
     say(f"Added {count_of(len(result.added), 'episode')}{stored} to {result.store}{known}. {commit}")
+    if result.filled:
+        filled = count_of(len(set().union(*result.filled.values())), "episode")
+        say(f"Filled in {some_of(result.filled, 8)} for {filled}.")
     if result.duplicates:
         say(f"Stored once, because they repeat another episode exactly: {some_of(result.duplicates)}.")
     if result.superseded:
-        say(f"{len(result.superseded):,} of them supersede episodes that lacked a video; the labels follow.")
+        say(f"{len(result.superseded):,} of them supersede an earlier form of the same episode; the labels follow.")
     if result.healed_files or result.healed_episodes:
         packed = count_of(len(result.healed_episodes), "packed episode")
         say(f"Healed {count_of(result.healed_files, 'file')} and {packed}.")

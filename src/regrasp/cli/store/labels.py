@@ -147,7 +147,11 @@ def show(
     rows = [
         {"episode": x.episode, "start_s": x.start_s, "end_s": x.end_s, "frame": x.frame, **x.values} for x in labels
     ]
-    columns = list(dict.fromkeys(["episode", *(key for row in rows for key in row if row[key] is not None)]))
+    used = {key for row in rows for key, value in row.items() if value is not None}
+    columns = [
+        "episode",
+        *(key for key in dict.fromkeys(key for row in rows for key in row) if key in used - {"episode"}),
+    ]
     if not hand_over(columns, rows, as_json, output, overwrite):
         print_table(columns, [{**row, "episode": short(str(row["episode"]))} for row in rows])
 

@@ -29,7 +29,7 @@ def ls(
     if hand_over(list(rows[0]) if rows else ["id"], rows, as_json, output, overwrite):
         return
     for row in rows:
-        row["episode"] = f"{short_name(row['source'], row['dataset'])}:{row['source_index']}"
+        row["episode"] = f"{short_name(row['source_path'], row['dataset'])}:{row['source_index']}"
         row |= {"id": short(row["id"]), "seconds": f"{row['duration_s']:.1f}"}
     if rows:
         print_table([key for key in _LISTED if any(row[key] not in (None, "unknown", "stored") for row in rows)], rows)
@@ -72,6 +72,7 @@ def show(
     facts = {**shown["episode"], "supersedes": shown["supersedes"]} | {
         f"in {k}s": v for k, v in shown["cited_by"].items()
     }
+    facts["source"] = None if facts["source"] == facts["source_path"] else facts["source"]
     facts = {key: value for key, value in facts.items() if value not in (None, "", [])}
     say(*(f"  {key:<{max(map(len, facts))}}  {cell(value)}" for key, value in facts.items()))
     for row in (*shown["findings"], *shown["annotations"]):
@@ -82,7 +83,9 @@ def show(
     _section("Objects", tuple(shown["objects"][0]) if shown["objects"] else (), shown["objects"])
     _section("Findings", ("severity", "check_name", "at", "message"), shown["findings"])
     _section("Labels", ("set_name", "version", "at", "key", "value", "author"), labels)
-    _section("Arrivals", ("ingested_in", "source", "dataset", "source_index", "revision", "license"), shown["arrivals"])
+    _section(
+        "Arrivals", ("ingested_in", "source_path", "dataset", "source_index", "revision", "license"), shown["arrivals"]
+    )
     _section("Raw files", ("state", "size", "sha256", "path"), files)
 
 

@@ -63,12 +63,14 @@ def gc(
     garbage = collect_garbage(store, grace=duration("--grace", grace), dry_run=dry_run)
     keys = {"objects": [item.key for item in garbage.objects], "leftovers": [item.key for item in garbage.leftovers]}
     if as_json:
-        print_json({**keys, "bytes": garbage.size, "too_young": garbage.too_young, "dry_run": dry_run})
-        return
+        counts = {"bytes": garbage.size, "too_young": garbage.too_young}
+        print_json({**keys, **counts, "unreachable": garbage.unreachable, "dry_run": dry_run})
+        raise typer.Exit(EXIT_FLAGGED if garbage.unreachable else 0)
     what = f"{count_of(len(garbage.objects), 'object')} and {count_of(len(garbage.leftovers), 'leftover file')}"
     say(f"{'Would remove' if dry_run else 'Removed'} {what}, {size_text(garbage.size)}.")
     if garbage.too_young:
         say(f"Spared {count_of(garbage.too_young, 'uncited object')} younger than {grace}.")
+    _end_if_unreachable(garbage.unreachable)
 
 
 def archive(
@@ -153,7 +155,7 @@ def purge(
     episodes: EpisodesOption = None,
     operator: Annotated[str | None, typer.Option(metavar="NAME", help="A name or its pseudonym.")] = None,
     site: Annotated[str | None, typer.Option(metavar="NAME", help="The context's site.")] = None,
-    source: Annotated[str | None, typer.Option(metavar="PATH", help="A source, as it was ingested.")] = None,
+    source: Annotated[str | None, typer.Option(metavar="PATH", help="A source's path, or its given name.")] = None,
     dry_run: DryRunFlag = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first in a terminal.")] = False,
     store: StoreOption = None,
@@ -179,8 +181,15 @@ def purge(
     )
     if as_json:
         print_json({**asdict(result), "dry_run": dry_run})
-    else:
-        _describe_purge(result)
+        raise typer.Exit(EXIT_FLAGGED if result.unreachable else 0)
+    _describe_purge(result)
+    _end_if_unreachable(result.unreachable)
+
+
+def _end_if_unreachable(archives: list[str]) -> None:
+    if archives:
+        say(f"Purged files may remain in {some_of(archives)}, which cannot be reached. Run `regrasp gc` once it can.")
+        raise typer.Exit(EXIT_FLAGGED)
 
 
 def _describe_purge(result: "PurgeResult") -> None:

@@ -22,6 +22,7 @@ MAX_ROWS = 2_000_000
 MAX_COLUMNS = 500
 _HEADER_WITHIN = 50
 _DELIMITERS = ",;\t|"
+_FORMULA_ERRORS = ("#DIV/0!", "#REF!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!")
 _SAVE_AGAIN = "Save it as xlsx, or as CSV in UTF-8."
 
 Line = tuple[int, list[Any]]
@@ -175,7 +176,7 @@ def _header_test(key_headings: Collection[str]) -> Callable[[list[Any]], bool]:
 def _assemble(location: str, lines: Iterable[Line], key_headings: Collection[str], delimiter: str | None) -> Sheet:
     rows = []
     for number, cells in lines:
-        cells = [(cell.strip().strip("\u200b") or None) if isinstance(cell, str) else cell for cell in cells]
+        cells = [_tidy(cell) if isinstance(cell, str) else cell for cell in cells]
         if any(cell is not None for cell in cells):
             rows.append((number, cells))
         if len(rows) > MAX_ROWS or (len(cells) > MAX_COLUMNS and any(cells[MAX_COLUMNS:])):
@@ -198,6 +199,8 @@ def _assemble(location: str, lines: Iterable[Line], key_headings: Collection[str
     is_numbered = not headings[0] and all(str(cells[0]).isdecimal() for _, cells in body)
     for number, cells in body:
         for index, cell in enumerate(cells[is_numbered:], is_numbered):
+            if cell in _FORMULA_ERRORS:
+                raise SheetError(f"{location}, line {number}: column {index + 1} holds {cell}. Mend that formula.")
             if cell is not None and not (index < len(headings) and headings[index]):
                 raise SheetError(
                     f"{location}, line {number}: {cell!r} stands in column {index + 1}, which has no heading. "
@@ -209,6 +212,11 @@ def _assemble(location: str, lines: Iterable[Line], key_headings: Collection[str
         if heading
     }
     return Sheet(location, columns, [number for number, _ in body], delimiter)
+
+
+def _tidy(cell: str) -> str | None:
+    """Text copied from a page brings spaces that only look like the usual one."""
+    return cell.replace("\u00a0", " ").replace("\u200b", "").strip() or None
 
 
 def _is_comment(cells: list[Any]) -> bool:

@@ -20,6 +20,7 @@ _BOOLEANS = {
     "faux": False,
 }
 _NOTHING = {"n/a", "#n/a", "na", "nan", "null", "none", "-"}
+_ASCII_FORMS = {0x2212: "-", **{ord(char) + 0xFEE0: char for char in "0123456789.,+-"}}  # Minus, and full width.
 _WHOLE = r"[+-]?(?:0|[1-9]\d{0,14})"
 _EXPONENT = r"(?:[eE][+-]?\d{1,2})?"
 
@@ -62,7 +63,15 @@ class Sheet:
             return cells
         if all(text.lower() in _BOOLEANS for text in texts):
             return [_BOOLEANS.get(cell.lower()) if isinstance(cell, str) else cell for cell in cells]
-        if not all(map(_marks_of, texts)):
+        if strays := [
+            row for row, cell in enumerate(cells) if isinstance(cell, str) and cell in texts and not _marks_of(cell)
+        ]:
+            fractions = sum(isinstance(c, float) or (isinstance(c, str) and len(_marks_of(c)) == 1) for c in cells)
+            if fractions > len(strays):  # One such cell would turn every measurement into text.
+                raise SheetError(
+                    f"{self.where(strays[0])}: {heading} is {cells[strays[0]]!r}, and its other rows hold numbers. "
+                    'Write a bare number or leave it empty, or give that key type = "text" in the context schema.'
+                )
             return cells
         mark = self._decimal_mark(heading, texts)
         return [(_parse(cell, mark) if cell in texts else None) if isinstance(cell, str) else cell for cell in cells]
@@ -98,10 +107,14 @@ def typed_text(text: str) -> Any:
 
 def _marks_of(text: str) -> set[str]:
     """The decimal marks under which `text` is a number."""
-    text = text.replace("\u2212", "-")
+    text = _in_ascii(text)
     return {mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(text) and re.search(r"\d", text)}
 
 
+def _in_ascii(text: str) -> str:
+    return text.translate(_ASCII_FORMS)
+
+
 def _parse(text: str, mark: str) -> int | float:
-    number = float(re.sub(rf"[^\d{mark}eE+-]", "", text.replace("\u2212", "-")).replace(mark, "."))
+    number = float(re.sub(rf"[^\d{mark}eE+-]", "", _in_ascii(text)).replace(mark, "."))
     return int(number) if number.is_integer() and abs(number) < 2**53 else number

@@ -1,6 +1,7 @@
 """A folder as a backend: write aside, sync, then publish in one step."""
 
 import errno
+import filecmp
 import os
 import shutil
 import sys
@@ -88,7 +89,11 @@ class LocalBackend:
         target = self.root / key
         _make_folder(target.parent)
         _sync_file(content)
-        content.replace(target)
+        try:
+            content.replace(target)
+        except PermissionError:  # Windows will not replace a file that is open, as when two writers store the same.
+            if not (target.is_file() and filecmp.cmp(content, target, shallow=False)):
+                raise
         _sync_folder(target.parent)
 
     @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from regrasp.model.progress import Progress, no_progress
 from regrasp.store import log
 from regrasp.store.annotations import default_author
+from regrasp.store.archives import announce, open_archive
 from regrasp.store.backends.base import open_backend
 from regrasp.store.blobs import Blob, find_blobs, holders_of, transfer
 from regrasp.store.episodes import first_arrivals
@@ -67,11 +68,11 @@ def archive_episodes(
     moving, result = plan(snapshot)
     if dry_run or not moving:
         return result
-    # Each store has a folder of its own there, so that one's purge cannot remove another's files.
-    archive = open_backend(f"{cold}/{log.read_entry(opened.backend, 1)[1][:16]}", "ARCHIVE")
-    moved = {}
-    for done, blob in enumerate(moving, 1):
-        key = object_key(RAW, blob.sha256, 0, PurePosixPath(str(blob.object)).suffix)
+    archive, moved = open_archive(opened.backend, cold), {}
+    keys = {blob: object_key(RAW, blob.sha256, 0, PurePosixPath(str(blob.object)).suffix) for blob in moving}
+    with explained(f"{cold} or {opened.location}"):
+        note = announce(opened.backend, archive, keys.values())
+    for done, (blob, key) in enumerate(keys.items(), 1):
         with explained(archive.location):
             if not is_intact(archive, key):
                 transfer(blob.file(opened.backend), blob.sha256, archive, key)
@@ -96,8 +97,8 @@ def archive_episodes(
 
     opened.commit("archive", prepare)
     with explained(opened.location):
-        for blob in moved:
-            opened.backend.delete(str(blob.object))
+        for key in (*(str(blob.object) for blob in moved), note):
+            opened.backend.delete(key)
     return result
 
 

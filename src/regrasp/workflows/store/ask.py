@@ -84,7 +84,7 @@ def show_episode(episode: EpisodeName, *, store: StorePath = None, at: int | Non
 
     def select_from(view: str, column: str = "episode", order: str = "ALL") -> list[dict[str, Any]]:
         sql = f"SELECT * EXCLUDE ({column}) FROM {view} WHERE {column} = ? ORDER BY {order}"
-        rows: list[dict[str, Any]] = views.query(snapshot, sql, [current]).to_pylist()
+        rows: list[dict[str, Any]] = views.query(snapshot, sql, [current], family).to_pylist()
         return rows
 
     arrivals = snapshot.rows("arrivals", ["files"], episode=[episode_id])

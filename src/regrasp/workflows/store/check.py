@@ -80,7 +80,7 @@ class _Measurements:
         # A measurement with the pictures serves a check without them, and keeps what they showed.
         self._settings = [measurement_key(limits, video=decoded) for decoded in dict.fromkeys((True, video))]
         self._derived_in = {episode: row["commit"] for episode, row in episode_rows(snapshot, ids, ()).items()}
-        self._saved = snapshot.table("measurements")
+        self._saved = snapshot.unordered("measurements")
         pairs = zip(self._saved["episode"].to_pylist(), self._saved["key"].to_pylist(), strict=True)
         self._positions = {pair: position for position, pair in enumerate(pairs)}
         self._unsaved: list[Row] = []

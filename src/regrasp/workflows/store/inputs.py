@@ -20,7 +20,7 @@ from regrasp.store.objects import sha256_of
 from regrasp.store.vocabulary import Vocabulary
 from regrasp.workflows.store.common import FilePath
 
-_EPISODE_HEADINGS = ("episode", "id", "episode_id", "episode_index", "episode_number", "source_index")
+_EPISODE_HEADINGS = ("episode", "episode_id", "episode_index", "episode_number", "source_index", "id")
 _OBJECT_HEADINGS = ("object", "instance", "object_id")
 _MAX_SCHEMA_BYTES = 1 << 20
 
@@ -42,7 +42,11 @@ def cite_file(path: FilePath) -> str:
 def read_episode_rows(path: FilePath, schema: ContextSchema, vocabulary: Vocabulary) -> tuple[list[SheetRow], bool]:
     """The rows, and whether the sheet began as the output of `regrasp ls`, whose own columns are passed over."""
     sheet = read_sheet(Path(path), _EPISODE_HEADINGS)
-    names = _names(sheet, next(heading for heading in _EPISODE_HEADINGS if heading in sheet.columns))
+    has_ids = any(str(cell).startswith("e1-") for cell in sheet.columns.get("id", ()))
+    key = "id" if has_ids else next(heading for heading in _EPISODE_HEADINGS if heading in sheet.columns)
+    if key == "id" and not has_ids:  # Numbers there are as likely to count the rows.
+        raise SheetError(f"{path}: its column id holds no episode IDs. If those are episode numbers, name it episode.")
+    names = _names(sheet, key)
     is_listing = "ingested_in" in sheet.columns
     own = (*_EPISODE_HEADINGS, "dataset", *(COMPUTED if is_listing else ()))
     headings = [heading for heading in sheet.columns if heading not in own]

@@ -1,5 +1,6 @@
 """`regrasp purge`: the one way in which data leaves a store."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -26,6 +27,7 @@ class PurgeResult:
     neighbours: Episodes that stay, but shared a file with one that goes, and so get files of their own.
     reencoded: Those neighbours whose video began between key frames, and had to be encoded anew.
     outside: Linked files, which still hold the data because sources are never changed.
+    unreachable: Archives that still hold it; the next gc that reaches them deletes it there.
     """
 
     episodes: list[str] = field(default_factory=list)
@@ -36,6 +38,7 @@ class PurgeResult:
     releases: list[str] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
     outside: list[str] = field(default_factory=list)
+    unreachable: list[str] = field(default_factory=list)
     commit: int | None = None
 
 
@@ -55,7 +58,7 @@ def purge_episodes(
     Args:
         reason: Kept in the store's history, so it should name no person.
         operator: A name or its pseudonym.
-        source: A source as it was ingested, or its last folders.
+        source: A source's path or its last folders, or the name that was given to it.
         confirm: Shown what would go; unless it returns true, nothing does.
     """
     if not plain_value("the reason", reason):
@@ -88,40 +91,55 @@ def purge_episodes(
         affected = {"releases": outcomes[-1].releases, "runs": outcomes[-1].runs}
         number = change.add_document(_KIND, _NAME, {"reason": reason, "author": default_author(), **affected})
         rows = {row["id"]: row for row in base.rows("episodes", ["id", "recording", "cameras"], id=ids)}
-        change.rows["tombstones"] = [{**row, "episode": episode, "purge": number} for episode, row in rows.items()]
+        origins = defaultdict(list)
+        for row in base.rows("arrivals", ["episode", "signature", "source_index"], episode=ids):
+            origins[row["episode"]].append(f"{row['signature']}:{row['source_index']}")
+        change.rows["tombstones"] = [
+            {**row, "episode": episode, "origins": origins[episode], "purge": number} for episode, row in rows.items()
+        ]
         change.counts["purged"] = len(ids)
 
     opened.commit("purge", prepare)
     # What no commit cites could hold these episodes too: the catalog, and the leavings of interrupted writers.
     opened.checkpoint()
-    collect(opened, 0, scratch_grace_s=0)
-    return outcomes[-1]
+    return replace(outcomes[-1], unreachable=collect(opened, 0, scratch_grace_s=0).unreachable)
 
 
 def _matching(
     snapshot: Snapshot, episodes: Sequence[EpisodeName], operator: str | None, site: str | None, source: str | None
 ) -> set[str]:
     ids = set(select(snapshot, episodes))
-    if operator or site:
-        names = {plain_name(operator), load_pseudonyms(snapshot.backend).of(operator)} if operator else None
-        ids &= {
-            row["id"]
-            for row in views.find_episodes(snapshot, None, "id, operator, site").to_pylist()
-            if (not names or plain_name(row["operator"] or "") in names)
-            and (not site or plain_name(row["site"] or "") == plain_name(site))
-        }
+    rows = (
+        views.find_episodes(snapshot, None, "id, operator, site, source").to_pylist()
+        if operator or site or source
+        else []
+    )
+
+    def having(key: str, *names: str) -> set[str]:
+        wanted = set(map(plain_name, names))
+        return {row["id"] for row in rows if plain_name(row[key] or "") in wanted}
+
+    if operator:
+        ids &= having("operator", operator, load_pseudonyms(snapshot.backend).of(operator))
+    if site:
+        ids &= having("site", site)
     if source:
-        arrivals, lineage = snapshot.rows("arrivals", ["episode", "source", "name"]), Lineage(snapshot)
-        places = {place for place in {(row["source"], row["name"]) for row in arrivals} if is_called(*place, source)}
-        if len({place[0] for place in places}) > 1:
-            raise StoreError(f"{source}: could be {' or '.join(sorted({p[0] for p in places}))}. Give its whole path.")
-        ids &= {lineage.current(row["episode"]) for row in arrivals if (row["source"], row["name"]) in places}
+        ids &= _arrived_from(snapshot, source) | having("source", source)
     if not ids:
         raise StoreError(
             f"{snapshot.location}: no episode matches, so nothing was purged. See `regrasp ls`. "
             "If a purge was interrupted, `regrasp gc --grace 0` finishes it."
         )
     return ids
+
+
+def _arrived_from(snapshot: Snapshot, wanted: str) -> set[str]:
+    arrivals, lineage = snapshot.rows("arrivals", ["episode", "source", "name"]), Lineage(snapshot)
+    places = {place for place in {(row["source"], row["name"]) for row in arrivals} if is_called(*place, wanted)}
+    meant = {source if is_called(source, "", wanted) else f"{source}/{name}" for source, name in places}
+    if len({place.replace("\\", "/") for place in meant}) > 1:
+        raise StoreError(f"{wanted}: could be {' or '.join(sorted(meant))}. Give its whole path.")
+    return {lineage.current(row["episode"]) for row in arrivals if (row["source"], row["name"]) in places}
 
 
 def _preview(snapshot: Snapshot, ids: set[str]) -> PurgeResult:

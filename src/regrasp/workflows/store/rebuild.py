@@ -27,7 +27,7 @@ from regrasp.store.manifests import Document, dataset_of, describe_episode
 from regrasp.store.packs import Columns, columns_of, read_episode
 from regrasp.store.pseudonyms import load_pseudonyms
 from regrasp.store.store import Change, Snapshot, Store, explained
-from regrasp.store.tables import Row
+from regrasp.store.tables import Row, among
 from regrasp.workflows.store.common import EpisodeName, StorePath, select, workers_for
 from regrasp.workflows.store.intake.passes import BATCH_BYTES, BATCH_EPISODES
 from regrasp.workflows.store.intake.result import Skipped
@@ -99,12 +99,11 @@ def _origins(snapshot: Snapshot, ids: list[str], result: RebuildResult) -> dict[
 
 def _raw_folder(snapshot: Snapshot, dataset: Row) -> ListedFolder:
     """The dataset as it arrived. Episodes that it had when it was last smaller are part of it too."""
-    arrivals = snapshot.rows("arrivals", ["dataset", "name", "source_index", "files"], source=[dataset["source"]])
+    table = snapshot.table("arrivals", ["dataset", "name", "source_index", "files"], source=[dataset["source"]])
+    arrivals = table.filter(among(table["name"], [dataset["name"]])).to_pylist()
     own = [row for row in arrivals if row["dataset"] == dataset["id"]]
     numbers, last = {row["source_index"] for row in own}, own[-1]["commit"]
-    older = [
-        r for r in arrivals if r["name"] == dataset["name"] and r["commit"] < last and r["source_index"] not in numbers
-    ]
+    older = [r for r in arrivals if r["commit"] < last and r["source_index"] not in numbers]
     hashes = {file["path"]: file["sha256"] for row in (*older, *own, dataset) for file in row["files"] if file["path"]}
     blobs = find_blobs(snapshot, set(hashes.values()))
     files = {path: RawFile(snapshot.backend, blobs[sha256]) for path, sha256 in hashes.items() if sha256 in blobs}

@@ -27,6 +27,8 @@ from regrasp.store.tables import Row
 from regrasp.store.vocabulary import Vocabulary
 from regrasp.workflows.store.intake.incoming import Facts, Incoming, is_label
 
+_OLD_COLUMNS = ("pack", "given", "context", "task", "regime", "embodiment", "simulated")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -97,6 +99,7 @@ class Batch:
         self._classify(items)
         self._secure_files(items)
         self._items = [item for item in items if item.problem is None]
+        self._find_rereadings()
         self._datasets: dict[Incoming, Row] = {}
         self._add_arrivals()
         self._add_episodes()
@@ -142,8 +145,7 @@ class Batch:
         for row in snapshot.rows("episodes", ["id", "recording", "cameras"], recording=recordings):
             relatives[row["recording"]].append(row)
         ids = {item.id for item in items} | {row["id"] for rows in relatives.values() for row in rows}
-        columns = ["pack", "dataset", "videos", "given", "context", "task", "regime", "embodiment", "simulated"]
-        stored = episode_rows(snapshot, ids | set(map(lineage.current, ids)), columns)
+        stored = episode_rows(snapshot, ids | set(map(lineage.current, ids)), _OLD_COLUMNS)
         packs = {item: snapshot.state.resolve(stored[item.id]["pack"]) for item in items if item.id in stored}
         unsound = self._keeper.unsound_objects({pack for item, pack in packs.items() if item.found})
         taken: set[str] = set()
@@ -185,6 +187,16 @@ class Batch:
                 failed.add(item.id)
             elif item.id in failed:
                 item.problem = item.problem or "it repeats an episode that could not be read."
+
+    def _find_rereadings(self) -> None:
+        """The same files under a new ID are no new episode: the reader or the metadata was corrected."""
+        lineage, old = Lineage(self._snapshot), {}
+        for item in (item for item in self._items if item.is_new and item.earlier and not item.old):
+            if same := [row for row in item.earlier if row["files"] == self._listing(item.files)]:
+                old[item] = lineage.current(same[-1]["episode"])
+        stored = episode_rows(self._snapshot, set(old.values()), _OLD_COLUMNS)
+        for item, episode in old.items():
+            item.old = stored.pop(episode, None)
 
     def _files_of(self, item: Item) -> list[tuple[str | None, File]]:
         files = [(item.incoming.path_of(file), file) for file in item.ref.files()]
@@ -301,6 +313,7 @@ class Batch:
             for key, value in facts.items():
                 if known[episode].get(key) is None:
                     known[episode][key] = value
+                    item.notes += [] if item.is_new else [("filled", key)]
                     name = (
                         REVIEW
                         if key == "verdict"

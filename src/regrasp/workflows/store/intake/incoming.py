@@ -1,6 +1,7 @@
 """The datasets of one ingest, and what the user says about each of their episodes."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -72,6 +73,8 @@ def open_sources(sources: Iterable[FilePath | Folder], store: str) -> list[Incom
                     "Name another place with --store."
                 )
             paths = {file.location: path for path, file in folder.files().items()}
+            if odd := next((name for name in (folder.location, *paths) if re.search("[\ud800-\udfff]", name)), None):
+                raise SourceError(f"{odd}: this name is not valid UTF-8, so a store cannot record it. Rename it.")
             found[top.location, dataset.name] = Incoming(top.location, dataset, paths)
     return list(found.values())
 

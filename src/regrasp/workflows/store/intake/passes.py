@@ -39,8 +39,12 @@ class Intake:
         result.healed_files += len(mend_tables(self._start, self._suspects))
         self._keeper = Keeper(self._start, rescan=settings.rescan)
         self._withheld = Withheld(scratch)
-        self._tombstones = self._start.rows("tombstones")
-        self._arrivals: dict[str, list[Row]] = {}
+        self._tombstones: dict[str | None, list[Row]] = {}
+        for row in self._start.rows("tombstones"):
+            self._tombstones.setdefault(row["recording"], []).append(row)
+        self._origins = {origin for rows in self._tombstones.values() for row in rows for origin in row["origins"]}
+        self._source = ""
+        self._arrivals: dict[str, dict[int, list[Row]]] = {}
         self._unfinished_packs: set[str] = set()
 
     def run(self, datasets: Sequence[Incoming], also: Callable[[Change], None]) -> None:
@@ -120,32 +124,30 @@ class Intake:
                 )
 
     def _earlier_arrivals(self, incoming: Incoming) -> dict[int, list[Row]]:
-        if incoming.source not in self._arrivals:
-            self._arrivals = {incoming.source: self._start.rows("arrivals", source=[incoming.source])}
-        earlier = defaultdict(list)
-        for row in self._arrivals[incoming.source]:
-            if row["name"] == incoming.dataset.name:
-                earlier[row["source_index"]].append(row)
-        return earlier
+        if incoming.source != self._source:
+            self._source, self._arrivals = incoming.source, defaultdict(lambda: defaultdict(list))
+            for row in self._start.rows("arrivals", source=[incoming.source]):
+                self._arrivals[row["name"]][row["source_index"]].append(row)
+        return self._arrivals[incoming.dataset.name]
 
     def _find_purged(self, incoming: Incoming, refs: list[EpisodeRef]) -> set[int]:
         """A pass of its own, because the last episode may share a file with the first."""
         if not self._tombstones:
             return set()
-        recordings = defaultdict(list)
-        for row in self._tombstones:
-            recordings[row["recording"]].append(row)
-        ids, purged = {row["episode"] for row in self._tombstones}, set()
+        # Untouched files give an episode away even if today's reader makes something else of them.
+        purged = {ref.source_index for ref in refs if f"{incoming.signature(ref)}:{ref.source_index}" in self._origins}
+        others = [ref for ref in refs if ref.source_index not in purged]
         # Hashing pictures is the cost, so it is spent only where the signals leave a doubt.
-        signals = zip(refs, self._pool.map(_recording_of, refs), strict=True)
-        doubtful = [ref for ref, found in signals if not isinstance(found, Failure) and found in recordings]
+        signals = zip(others, self._pool.map(_recording_of, others), strict=True)
+        doubtful = [ref for ref, found in signals if not isinstance(found, Failure) and found in self._tombstones]
         for ref, found in zip(doubtful, self._pool.map(identify, doubtful), strict=True):
-            if not isinstance(found, Failure) and (
-                found.id in ids or any(map(found.is_same_recording, recordings[found.recording]))
-            ):
-                purged.add(ref.source_index)
-                for file in (*ref.files(), *incoming.dataset.metadata_files.values()):
-                    self._withheld.numbers[file].add(ref.source_index)
+            if not isinstance(found, Failure):
+                rows = self._tombstones.get(found.recording, ())
+                if any(row["episode"] == found.id or found.is_same_recording(row) for row in rows):
+                    purged.add(ref.source_index)
+        for ref in (ref for ref in refs if ref.source_index in purged):
+            for file in (*ref.files(), *incoming.dataset.metadata_files.values()):
+                self._withheld.numbers[file].add(ref.source_index)
         return purged
 
 

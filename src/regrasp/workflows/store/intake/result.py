@@ -19,10 +19,11 @@ class IngestResult:
     Attributes:
         known: Episodes that the store already had.
         duplicates: The ID of each episode that repeats another one of this ingest.
-        superseded: The old ID for each new one that has a video which the old one lacked.
+        superseded: The old ID for each new one that has gained a video, or that is now read differently.
         incomplete: What reading showed to be wrong with episodes that were added all the same.
         blocked: Episodes that were purged, and so stay out.
         missing: For each required key, the episodes that lack it.
+        filled: For each key, the known episodes that lacked it until now.
         differs: For each key, the episodes for which the store already had another value, which it kept.
         not_allowed: For each key, the episodes whose value the context schema does not allow.
     """
@@ -40,6 +41,7 @@ class IngestResult:
     healed_episodes: list[str] = field(default_factory=list)
     bytes_stored: int = 0
     missing: dict[str, list[str]] = field(default_factory=dict)
+    filled: dict[str, list[str]] = field(default_factory=dict)
     differs: dict[str, list[str]] = field(default_factory=dict)
     not_allowed: dict[str, list[str]] = field(default_factory=dict)
     schema_owner: str | None = None
