@@ -6,13 +6,10 @@ in the work folder, and a run that was interrupted continues from them.
 
 import argparse
 import json
-import os
-import platform
 import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -20,6 +17,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
+from common import REGRASP, WORK, print_table, save
 
 from regrasp.store.annotations import Label, Provenance
 from regrasp.store.episodes import current_ids
@@ -30,7 +28,6 @@ SEED = 3
 FRAMES, JOINTS, RATE_HZ = 30, 6, 15
 EPISODES_PER_SOURCE = 10_000
 REPEATS = 5
-RESULTS = Path(__file__).parent / "results" / "store.json"
 QUESTION = (
     "outcome = 'failure' AND failure_mode = 'missed_grasp' AND lighting = 'low' "
     "AND id IN (SELECT episode FROM objects WHERE transparent)"
@@ -64,7 +61,7 @@ def write_source(folder: Path, episodes: int, seed: int) -> list[str]:
 
 def measure(store: Path, *arguments: str) -> tuple[float, float]:
     """Seconds, and the peak memory of the main process in MB, sampled."""
-    command, started, peak = [sys.executable, "-m", "regrasp", *arguments, "--store", str(store)], time.monotonic(), 0
+    command, started, peak = [*REGRASP, *arguments, "--store", str(store)], time.monotonic(), 0
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             peak = max(peak, process.memory_info().rss)
@@ -121,7 +118,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=100_000)
     parser.add_argument("--commits", type=int, default=10_000)
-    parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir(), "regrasp-bench-store"))
+    parser.add_argument("--work", type=Path, default=WORK / "store")
     options = parser.parse_args()
     stores = {name: options.work / name for name in ("small", "large", "long")}
     fill(stores["small"], 1000)
@@ -135,30 +132,21 @@ def main() -> None:
     def ratio(command: str) -> float:
         return round(figures[command]["long"]["seconds"] / figures[command]["small"]["seconds"], 2)
 
-    document = {
-        "headline": {
-            "ingest_ten_long_vs_small": ratio("ingest ten"),
-            "label_one_long_vs_small": ratio("label one"),
-            "query_long_s": figures["ls --where"]["long"]["seconds"],
-        },
-        "stores": {name: {"episodes": len(current_ids(s)), "commits": s.commit} for name, s in snapshots.items()},
-        "commands": figures,
-        "repeats": REPEATS,
-        "seed": SEED,
-        "hardware": {
-            "system": platform.system(),
-            "machine": platform.machine(),
-            "cores": os.cpu_count(),
-            "memory_gb": round(psutil.virtual_memory().total / 2**30),
-            "python": platform.python_version(),
-        },
+    headline = {
+        "ingest_ten_long_vs_small": ratio("ingest ten"),
+        "label_one_long_vs_small": ratio("label one"),
+        "query_long_s": figures["ls --where"]["long"]["seconds"],
     }
-    RESULTS.parent.mkdir(exist_ok=True)
-    RESULTS.write_text(json.dumps(document, indent=2) + "\n", "utf-8")
-    print(f"{'':12}" + "".join(f"{name:>20}" for name in stores))
-    for command, by_store in figures.items():
-        print(f"{command:12}" + "".join(f"{f['seconds']:>10.2f} s {f['peak_mb']:>4} MB" for f in by_store.values()))
-    print(json.dumps(document["headline"]))
+    sizes = {name: {"episodes": len(current_ids(s)), "commits": s.commit} for name, s in snapshots.items()}
+    print_table(
+        ["Command", *(f"{size['episodes']:,} episodes, {size['commits']:,} commits" for size in sizes.values())],
+        [
+            [command, *(f"{got['seconds']:.2f} s, {got['peak_mb']} MB" for got in by_store.values())]
+            for command, by_store in figures.items()
+        ],
+    )
+    print(headline)
+    save("store", headline, [SEED], stores=sizes, commands=figures, repeats=REPEATS)
 
 
 if __name__ == "__main__":
