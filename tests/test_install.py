@@ -23,7 +23,8 @@ main()
 
 
 def run(*command, cwd):
-    return subprocess.run(list(map(str, command)), cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}  # It could name the checkout.
+    return subprocess.check_output(list(map(str, command)), cwd=cwd, env=env, text=True)
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])

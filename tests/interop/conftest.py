@@ -39,6 +39,7 @@ def lerobot(tmp_path_factory):
     """Run Python with a lerobot release, offline and with caches of its own."""
     home = str(tmp_path_factory.mktemp("hub"))
     env = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HOME": home, "WANDB_MODE": "disabled"}
+    env.pop("PYTHONPATH", None)
 
     def run(release, *arguments, cwd=None):
         done = subprocess.run(
