@@ -8,6 +8,11 @@ from regrasp.cli.check import SOURCE_HELP, LimitsOption
 from regrasp.cli.store.options import WhereOption
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
 
+TrimFlag = Annotated[bool, typer.Option("--trim", help="Cut idle time from both ends of each episode.")]
+RepairOption = Annotated[
+    list[str] | None, typer.Option(metavar="FAULTS", help="Mend these: lag, colour, orientation, spikes, or all.")
+]
+
 
 def convert(
     source: Annotated[str, typer.Argument(help=f"{SOURCE_HELP}.")],
@@ -23,6 +28,8 @@ def convert(
         list[str] | None, typer.Option(metavar="EPISODES", help="Keep these whatever their verdict.")
     ] = None,
     where: WhereOption = None,
+    trim: TrimFlag = False,
+    repair: RepairOption = None,
     fps: Annotated[float | None, typer.Option(help="The copy's rate, if not the source's.")] = None,
     file_per_episode: Annotated[
         bool, typer.Option("--file-per-episode", help="In v3.0, give each episode files of its own.")
@@ -47,6 +54,8 @@ def convert(
             drop=drop or (),
             include=include or (),
             where=where,
+            trim=trim,
+            repair=repair or (),
             fps=fps,
             file_per_episode=file_per_episode,
             max_file_mb=max_file_mb,

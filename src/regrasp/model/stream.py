@@ -108,13 +108,23 @@ class Records(_Timed):
     values: pa.Array
 
 
+class PictureEdit(StrEnum):
+    SWAP_RED_BLUE = "swap_red_blue"
+    FLIP_VERTICAL = "flip_vertical"
+    FLIP_HORIZONTAL = "flip_horizontal"
+
+
 @dataclass(frozen=True)
 class VideoClip:
-    """`count` frames of a video file from frame `start`, numbered in the order in which they are shown."""
+    """`count` frames of a video file from frame `start`, numbered in the order in which they are shown.
+
+    `edits` are made to each frame as it is decoded, so a clip that has some cannot be copied.
+    """
 
     file: File
     start: int
     count: int
+    edits: frozenset[PictureEdit] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,12 +16,12 @@ from regrasp.quality.duplicates import Duplicates
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import Measurement
 from regrasp.quality.reference import Reference, peer_group, references
-from regrasp.quality.result import DatasetResult, EpisodeResult, NotChecked
+from regrasp.quality.result import DatasetResult, EpisodeResult, Figure, NotChecked
 from regrasp.quality.storage import Spool
 from regrasp.quality.symptoms import without_symptoms
 from regrasp.quality.traits import Totals, find_traits, fold_common
 
-Check = Callable[[Measurement, Reference, Limits], Iterable[Finding | NotChecked]]
+Check = Callable[[Measurement, Reference, Limits], Iterable[Finding | NotChecked | Figure]]
 
 CHECKS: tuple[Check, ...] = (
     check_completeness,
@@ -49,6 +49,7 @@ def judge(
         facts[position] = measured.id, measured.task, measured.frames, measured.duration_s
         findings[position] = list(duplicates.check(measured, episode_label(dataset.name, numbers[position])))
     skipped: dict[int, dict[str, str]] = {position: {} for position in findings}
+    figures: dict[int, dict[str, object]] = {}
     general, largest = list(dataset.findings), None
     for positions, reference in references(spool, groups, dataset.streams, limits):
         if largest is None or len(reference.robot.measurements) > len(largest.measurements):
@@ -58,6 +59,8 @@ def judge(
             for outcome in (outcome for check in CHECKS for outcome in check(measured, reference, limits)):
                 if isinstance(outcome, NotChecked):
                     skipped[position][outcome.check] = outcome.reason
+                elif isinstance(outcome, Figure):
+                    figures.setdefault(position, {})[outcome.name] = outcome.value
                 else:
                     findings[position].append(outcome)
             findings[position] = without_symptoms(findings[position])
@@ -84,6 +87,7 @@ def judge(
                 frames,
                 duration_s,
                 ref,
+                figures.get(position, {}),
             )
         )
     return DatasetResult(dataset, _worst_first(general), episodes)

@@ -15,7 +15,7 @@ Span = Sequence[float]
 
 @dataclass(frozen=True, eq=False)
 class SignalSummary:
-    """A state or action stream. Each array has an entry for each channel.
+    """A state or action stream. Each array but `glitches` has an entry for each channel.
 
     Attributes:
         is_rotation: Whether it wrapped or flipped, or is named as something that may.
@@ -27,6 +27,7 @@ class SignalSummary:
         noise: The root mean square of the change of slope.
         stale: How far the first sample lies off the path, as when it is left over from the episode before.
         glitch: The furthest that one or two samples leave the path and return.
+        glitches: A row for each of the largest such samples: its number, its channel, and how far it is off.
         jump: The largest single step that stands out from those before and after it.
         step: The largest step of any kind.
         away_share: The share of the samples that differ from the median.
@@ -50,6 +51,7 @@ class SignalSummary:
     stale: Array
     glitch: Array
     glitch_at_s: Array
+    glitches: Array
     jump: Array
     jump_at_s: Array
     step: Array
@@ -69,11 +71,12 @@ class SignalSummary:
 
 @dataclass(frozen=True, eq=False)
 class Invalid:
-    """Where a stream holds NaN or infinity."""
+    """Where a stream holds NaN or infinity. `samples` lists them, with their channels, if all are isolated."""
 
     frames: int
     channels: Sequence[int]
     span: Span
+    samples: Sequence[Sequence[int]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,11 @@
 """What the gate decided."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from regrasp.model.dataset import Dataset, EpisodeRef, episode_label
-from regrasp.model.finding import Finding, Severity, Verdict
+from regrasp.model.finding import Finding, Severity, Verdict, plain_json
 from regrasp.model.wording import count_of
 from regrasp.quality.limits import Limits
 
@@ -16,6 +16,14 @@ class NotChecked:
 
     check: str
     reason: str
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A measured value that is worth reporting whether or not it is a fault."""
+
+    name: str
+    value: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +40,7 @@ class EpisodeResult:
     frames: int
     duration_s: float
     ref: EpisodeRef
+    figures: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -49,6 +58,7 @@ class EpisodeResult:
             "findings": [finding.to_json() for finding in self.findings],
             "not_checked": list(self.not_checked),
             "not_checked_reasons": dict(self.not_checked),
+            "figures": plain_json(self.figures),
         }
 
 

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from regrasp._version import __version__
 from regrasp.model.errors import RegraspError
+from regrasp.store import MARKER as MARKER
 from regrasp.store import log, tables
 from regrasp.store.backends.base import Backend, open_backend
 from regrasp.store.catalog import COMMITS_PER_CHECKPOINT, Catalog, copy_key
@@ -24,7 +25,6 @@ from regrasp.store.objects import TABLES, generation_of, object_key, sha256_of
 from regrasp.store.state import State
 from regrasp.store.tables import Row
 
-MARKER = "regrasp-store.json"
 DEFAULT_LOCATION = "regrasp-store"
 _PATIENCE_S = 600
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")

@@ -16,6 +16,7 @@ from regrasp.files.damage import damaged
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.stream import Camera, VideoClip
 from regrasp.video.container import MAX_PIXELS, open_video, read_header, read_index, read_packets
+from regrasp.video.edits import edit_frame
 
 THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT = 64, 48
 _WORTH_SEEKING_FRAMES = 30
@@ -128,7 +129,7 @@ def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPict
             for frame in _matching(
                 _decode(clip, index.key_before(int(packets[0])), int(packets.max())), index.pts[packets].tolist()
             ):
-                yield VideoPicture(frame, scaler)
+                yield VideoPicture(edit_frame(frame, clip.edits), scaler)
                 done += 1
         if done < len(stretch):
             error = damaged(clip.file, f"frame {stretch[done]} of this episode cannot be decoded")

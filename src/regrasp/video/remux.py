@@ -31,7 +31,8 @@ def cut_frames(clip: VideoClip, frames: Sequence[int], rate_hz: float, scratch: 
     """Select `frames`: by reference where the cut allows, else encoded anew into the file `scratch`."""
     header = read_header(clip.file)
     run = VideoClip(clip.file, clip.start + frames[0], len(frames))
-    if header.codec in WRITABLE_CODECS and bool(np.all(np.diff(frames) == 1)) and _stands_alone(run):
+    is_whole_run = not clip.edits and bool(np.all(np.diff(frames) == 1))
+    if header.codec in WRITABLE_CODECS and is_whole_run and _stands_alone(run):
         return Cut(run, reencoded=False)
     encode_video(
         scratch,

@@ -19,7 +19,7 @@ from regrasp.quality.limits import Limits
 from regrasp.quality.measure.episode import measure
 from regrasp.quality.result import CheckResult
 from regrasp.quality.storage import Spool, to_bytes
-from regrasp.store.store import MARKER
+from regrasp.store import MARKER
 
 
 class MeasurementCache(Protocol):

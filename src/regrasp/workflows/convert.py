@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
+from regrasp.curate.repairs import Repairs, parse_repairs, plan_repairs
 from regrasp.curate.selection import EpisodeNames, Selection, parse_verdicts
 from regrasp.engine.pool import Failure, Pool
 from regrasp.files.locations import open_destination
@@ -39,6 +40,8 @@ def convert(
     drop: EpisodeNames = (),
     include: EpisodeNames = (),
     where: str | None = None,
+    trim: bool = False,
+    repair: str | Iterable[str] = (),
     fps: float | None = None,
     file_per_episode: bool = False,
     max_file_mb: float | None = None,
@@ -52,9 +55,12 @@ def convert(
 
     Args:
         to: `lerobot-v3` or `lerobot-v2.1`.
-        keep: The verdicts to keep, such as `"pass"` or `"pass,review"`. Without it the gate does not run.
+        keep: The verdicts to keep, such as `"pass"` or `"pass,review"`. Without it no verdict counts.
         drop, include: Episode numbers or ranges, such as `"3,7-9"`, which overrule `keep`.
         where: For a store, an SQL condition that episodes must meet.
+        trim: Cut idle time and a stale first frame from the ends.
+        repair: Which faults to mend: `lag`, `colour`, `orientation`, `spikes`, `trim` or `all`. `keep` then goes
+            by the faults that are left.
         fps: The rate of the copy, if not the source's.
         file_per_episode: Give each episode files of its own in v3.0, as v2.1 always does.
         max_file_mb: The size at which v3.0 starts a new file; by default 100 for tables and 200 for video.
@@ -66,6 +72,7 @@ def convert(
     """
     source, destination = os.fspath(source), os.fspath(destination)
     version, chosen_limits, verdicts = _version(to), as_limits(limits), parse_verdicts(keep)
+    repairs = parse_repairs(repair, trim=trim)
     if fps is not None and not MIN_RATE_HZ <= fps <= MAX_RATE_HZ:
         raise RegraspError(f"--fps is {fps:g}; it must be from {MIN_RATE_HZ:g} to {MAX_RATE_HZ:,}.")
     if max_file_mb is not None and not max_file_mb > 0:
@@ -81,8 +88,8 @@ def convert(
         refuse_unlike(readable, fps)
         refuse_clashing_lookups(readable)
         selection = Selection.parse(readable, verdicts, drop, include)
-        checked = None if verdicts is None else opened.check(chosen_limits, pool, progress)
-        jobs, left_out = _choose(readable, selection, checked, fps or readable[0].rate_hz)
+        checked = None if verdicts is None and not repairs else opened.check(chosen_limits, pool, progress)
+        jobs, left_out = _choose(readable, selection, checked, repairs, fps or readable[0].rate_hz)
         jobs, target = _plan(source, readable, jobs, left_out, version, files, pool, progress)
         with place.staged(version) as folder:
             try:
@@ -103,7 +110,13 @@ def convert(
                     folder,
                     readable,
                     result,
-                    {"to": to, "keep": verdicts and sorted(verdicts), "where": where, "fps": fps},
+                    {
+                        "to": to,
+                        "keep": verdicts and sorted(verdicts),
+                        "where": where,
+                        "fps": fps,
+                        "repair": sorted(repairs),
+                    },
                 )
                 verify_copy(folder, [job for job, _ in done], target, pool, progress)
             finally:
@@ -119,17 +132,21 @@ def _version(name: str) -> str:
 
 
 def _choose(
-    datasets: Sequence[Dataset], selection: Selection, checked: CheckResult | None, rate_hz: float
+    datasets: Sequence[Dataset],
+    selection: Selection,
+    checked: CheckResult | None,
+    repairs: frozenset[str],
+    rate_hz: float,
 ) -> tuple[list[Job], list[LeftOut]]:
-    results = {(episode.dataset, episode.source_index): episode for episode in (checked.episodes if checked else ())}
+    plans = plan_repairs(checked, repairs) if checked else {}
     jobs, left_out = [], []
     for dataset in datasets:
         for ref in dataset.episodes:
             key = dataset.name, ref.source_index
-            result = results.get(key)
+            plan, result = plans.get(key, (Repairs(), None))
             cause = selection.why_not(key, result.verdict if result else None)
             if cause is None:
-                jobs.append(Job(dataset.name, ref, rate_hz, is_forced=key in selection.include))
+                jobs.append(Job(dataset.name, ref, rate_hz, is_forced=key in selection.include, repairs=plan))
             elif cause == "dropped":
                 left_out.append(LeftOut(*key, cause, "--drop names it"))
             elif result is None:

@@ -29,8 +29,15 @@ def check_finite(measured: Measurement, reference: Reference, limits: Limits) ->
             name,
             invalid.span[0],
             invalid.span[1],
-            {"channel": invalid.channels[0], "channels": invalid.channels, "frames": invalid.frames, "limit": 0},
-            "One such value makes the training loss NaN.",
+            {
+                "channel": invalid.channels[0],
+                "channels": invalid.channels,
+                "frames": invalid.frames,
+                "limit": 0,
+                "samples": invalid.samples,
+            },
+            "One such value makes the training loss NaN."
+            + (" regrasp convert --repair spikes interpolates them." if invalid.samples else ""),
         )
 
 

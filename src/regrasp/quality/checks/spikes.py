@@ -12,7 +12,11 @@ from regrasp.quality.result import NotChecked
 
 # Velocities change abruptly and forces leap at contact, so a spike in them must be larger.
 _VELOCITY_LEEWAY, _FORCE_LEEWAY = 3, 50
-_STALE = "The first frame is probably left over from the episode before. regrasp convert --trim cuts it off."
+_CABLE = "Check that joint's cable and encoder."
+_REMEDIES = {
+    "stale": "The first frame is probably left over from the episode before. regrasp convert --trim cuts it off.",
+    "glitch": f"{_CABLE} regrasp convert --repair spikes interpolates over it.",
+}
 _KINDS = {
     "stale": ("stale_first_frame", "starts {size} away from where it is one frame later"),
     "glitch": ("spike", "leaves its path by {size} and returns at once"),
@@ -52,9 +56,16 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
                     "channels": np.flatnonzero(is_over),
                     "size": size[channel],
                     "limit": limit[channel],
-                },
-                _STALE if kind == "stale" else "Check that joint's cable and encoder.",
+                }
+                | ({"samples": _bad_samples(summary, limit)} if kind == "glitch" else {}),
+                _REMEDIES.get(kind, _CABLE),
             )
+
+
+def _bad_samples(summary: SignalSummary, limit: Array) -> Array:
+    """Half the limit, so that a repair also catches the smaller spikes that come with a large one."""
+    places = summary.glitches[:, :2].astype(int)
+    return np.asarray(places[summary.glitches[:, 2] > limit[places[:, 1]] / 2])
 
 
 def spike_limit(kind: str, summary: SignalSummary, peers: SignalPeers | None, scale: Array, limits: Limits) -> Array:

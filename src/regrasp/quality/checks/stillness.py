@@ -9,7 +9,7 @@ from regrasp.model.stream import Role
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import Measurement
 from regrasp.quality.reference import Reference
-from regrasp.quality.result import NotChecked
+from regrasp.quality.result import Figure, NotChecked
 
 _BARELY_SHARE = 0.05
 
@@ -18,7 +18,9 @@ def _still_s(measured: Measurement, figure: str) -> float | None:
     return getattr(measured.stillness, figure) if measured.stillness else None
 
 
-def check_stillness(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
+def check_stillness(
+    measured: Measurement, reference: Reference, limits: Limits
+) -> Iterator[Finding | NotChecked | Figure]:
     still = measured.stillness
     if still is None:
         yield NotChecked("stillness", "it has no state or action")
@@ -29,6 +31,8 @@ def check_stillness(measured: Measurement, reference: Reference, limits: Limits)
     if never := _never_moves(measured, reference):
         yield never
         return
+    yield Figure("idle_start_s", round(still.lead_s, 3))
+    yield Figure("idle_end_s", round(still.tail_s, 3))
     end_s = measured.duration_s
     for check, figure, fixed_s, start_s, what in (
         ("long_pause", "pause_s", limits.pause_s, still.pause[0], "stands still"),

@@ -4,12 +4,15 @@ import numpy as np
 
 from regrasp.model.channels import channel_words, is_force, is_gripper, is_rotation, is_velocity
 from regrasp.model.stream import Signal
-from regrasp.quality.measure.series import Array, fill_invalid, make_continuous, nearly_largest, running_median
+from regrasp.quality.measure.series import Array, fill_invalid, make_continuous, nearly_largest, running_median, runs
 from regrasp.quality.measurement import Invalid, SignalSummary
 
 _STANDS_OUT = 3  # Times the steps around it.
 _FLOOR_SHARE = 0.2
 _WELL_RESOLVED = 200
+_LONGEST_ISOLATED = 3
+_MOST_SAMPLES = 500
+_NOTABLE_SHARE = 0.05
 
 
 def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
@@ -58,6 +61,7 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
         stale=stale,
         glitch=glitches.max(axis=0),
         glitch_at_s=times_s[glitches.argmax(axis=0)],
+        glitches=_largest(glitches, scale),
         jump=jumps.max(axis=0),
         jump_at_s=times_s[jumps.argmax(axis=0) + 1],
         step=np.abs(clean_steps).max(axis=0),
@@ -75,7 +79,16 @@ def find_invalid(signal: Signal, rate_hz: float) -> Invalid | None:
     if not len(at_s):
         return None
     channels = np.flatnonzero(is_invalid.any(axis=0))[:100].tolist()
-    return Invalid(len(at_s), channels, (float(at_s.min()), float(at_s.max()) + 1 / rate_hz))
+    longest = max(stop - start for start, stop in runs(is_invalid.any(axis=1)))
+    is_isolated = longest <= _LONGEST_ISOLATED and is_invalid.sum() <= _MOST_SAMPLES and 10 * len(at_s) <= len(signal)
+    samples = np.argwhere(is_invalid).tolist() if is_isolated else []
+    return Invalid(len(at_s), channels, (float(at_s.min()), float(at_s.max()) + 1 / rate_hz), samples)
+
+
+def _largest(glitches: Array, scale: Array) -> Array:
+    rows, channels = np.nonzero(glitches > _NOTABLE_SHARE * scale)
+    sizes = glitches[rows, channels]
+    return np.column_stack([rows, channels, sizes])[np.argsort(-sizes / scale[channels].clip(1e-12))[:_MOST_SAMPLES]]
 
 
 def _mend_first_sample(values: Array) -> Array:

@@ -1,10 +1,13 @@
 """What workers do with one episode: survey it, then pack it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from regrasp.align.resample import Resampling, resample
+from regrasp.curate.mending import mend
+from regrasp.curate.repairs import Repairs
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.packing import PackedEpisode, pack_episode
 from regrasp.formats.lerobot.target import Target
@@ -25,6 +28,7 @@ class Job:
     ref: EpisodeRef
     rate_hz: float
     is_forced: bool = False
+    repairs: Repairs = field(default_factory=Repairs)
 
     @property
     def label(self) -> str:
@@ -35,6 +39,7 @@ class Job:
         for finding in episode.findings:
             if finding.severity is Severity.ERROR:
                 raise UnwritableEpisodeError(finding.message)
+        episode = mend(episode, self.repairs)
         plan = resample(episode, self.rate_hz)
         rows = len(episode.lead)
         if plan.cut_rows > max(_MOST_CUT_SHARE * rows, 2) and not self.is_forced:
@@ -72,6 +77,7 @@ class Written:
     longest_hold_s: float
     reencoded: tuple[str, ...]
     copied: tuple[str, ...]
+    repairs: Mapping[str, Any]
 
     @property
     def label(self) -> str:
@@ -90,7 +96,7 @@ def pack(task: tuple[Job, Path], target: Target) -> tuple[PackedEpisode, Written
     return packed, Written(
         dataset=job.dataset,
         source_index=job.ref.source_index,
-        id=episode_id(episode),
+        id=episode_id(job.ref.load() if job.repairs else episode),
         frames=len(plan),
         repeated_rows=plan.repeated_rows,
         dropped_rows=plan.dropped_rows,
@@ -98,4 +104,5 @@ def pack(task: tuple[Job, Path], target: Target) -> tuple[PackedEpisode, Written
         longest_hold_s=plan.longest_hold / job.rate_hz,
         reencoded=tuple(name for name, cut in packed.videos.items() if cut.reencoded),
         copied=tuple(name for name, cut in packed.videos.items() if not cut.reencoded),
+        repairs=job.repairs.to_json(),
     )

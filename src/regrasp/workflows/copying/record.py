@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from regrasp._version import __version__
+from regrasp.curate.repairs import Repairs
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.card import PROVENANCE
 from regrasp.formats.lerobot.documents import as_object, read_object
@@ -19,6 +20,13 @@ from regrasp.workflows.copying.result import ConvertResult
 
 _REWRITTEN_INFO = {"features", "splits", "data_path", "video_path"}
 _REWRITTEN_FILES = ("meta/episodes", "meta/tasks.", layout.INFO, layout.STATS, layout.MODALITY, layout.SUBTASKS)
+_REPAIRED = {
+    "trim": "Trimmed the ends",
+    "lag": "Shifted a camera into step with the joints",
+    "colour": "Swapped red and blue back",
+    "orientation": "Turned the picture the right way",
+    "spikes": "Interpolated bad samples",
+}
 
 
 def notes_on(datasets: Sequence[Dataset], target: Target, written: Sequence[Written]) -> Iterator[str]:
@@ -34,6 +42,7 @@ def notes_on(datasets: Sequence[Dataset], target: Target, written: Sequence[Writ
             f"{count_of(repeated, 'row')} repeated and {dropped:,} dropped, each with its frames; "
             f"the longest hold is {max(e.longest_hold_s for e in resampled):.2g} s."
         )
+    yield from _repair_notes(written)
     if target.adds_source_time:
         yield f"The original times are in the column {SOURCE_TIME.name}."
     if cut := [episode for episode in written if episode.cut_rows]:
@@ -45,6 +54,13 @@ def notes_on(datasets: Sequence[Dataset], target: Target, written: Sequence[Writ
         {path for dataset in datasets for path in dataset.metadata_files if not path.startswith(known)}
     ):
         yield f"Not carried over, because their episode numbers would no longer hold: {some_of(others)}."
+
+
+def _repair_notes(written: Sequence[Written]) -> Iterator[str]:
+    kinds = [(episode.label, Repairs.from_json(episode.repairs).kinds) for episode in written if episode.repairs]
+    for kind, what in _REPAIRED.items():
+        if labels := [label for label, done in kinds if kind in done]:
+            yield f"{what} in {count_of(len(labels), 'episode')}: {some_of(labels, 8)}."
 
 
 def write_provenance(folder: Path, datasets: Sequence[Dataset], result: ConvertResult, options: dict[str, Any]) -> None:

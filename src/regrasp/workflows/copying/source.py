@@ -12,7 +12,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.quality.limits import Limits
 from regrasp.quality.result import CheckResult, DatasetResult
-from regrasp.store.store import MARKER
+from regrasp.store import MARKER
 from regrasp.workflows.check import check_datasets
 
 
