@@ -220,3 +220,10 @@ def test_a_schema_that_requires_a_label_does_not_let_it_bypass_the_vocabulary(id
 
     assert "not in the vocabulary" in run("label", "add", "outcome=great", "-e", "0").err
     assert "holds context" in run("label", "add", "outcome=great", "-e", "0", "--in", "corrections").err
+
+
+def test_episodes_can_be_named_by_ranges(ids, run):
+    assert run("label", "add", "outcome=success", "-e", "0,apart:2-3").status == 0
+
+    assert column("outcome") == ["success", None, "success", "success"]
+    assert "runs upwards" in run("label", "add", "outcome=failure", "-e", "3-1").err

@@ -284,3 +284,12 @@ def test_real_recordings_come_back_as_they_were_read(real_data, name):
     originals = source_episodes(real_data / name)
     for original in (originals[0], originals[-1]):
         assert_same_streams(load_episode(episode_id(original)), original)
+
+
+def test_a_licence_is_kept_and_files_that_are_not_kept_are_named(apart, store, run):
+    (apart / "LICENSE.txt").write_text("Terms of this very dataset")
+    (apart / "audio").mkdir()
+    (apart / "audio/episode_000001.wav").write_bytes(b"RIFF")
+
+    assert "1 file (apart/audio/episode_000001.wav)" in run("ingest", apart).out
+    assert [path.read_text() for path in files_in(store / "raw", "*.txt")] == ["Terms of this very dataset"]

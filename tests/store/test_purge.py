@@ -229,3 +229,29 @@ def test_a_source_can_be_given_a_name_and_purged_by_it(ids, shared):
 
     assert column("source_path", "source = 'Vendor A'") == [str(shared.resolve())] * 4
     assert purge_episodes("contract ended", source="vendor a").episodes == sorted(theirs)
+
+
+@pytest.fixture
+def encoded_again(short, tmp_path):
+    """The first two episodes of `apart`, with other video packets."""
+    return write_dataset(tmp_path / "again", short[:2], version="v2.1", encoder_options={"crf": "40"})
+
+
+def test_a_copy_that_was_encoded_again_is_named_and_purged_on_request(ids, encoded_again, run):
+    copies = ingest(encoded_again).added
+
+    first = run("purge", "-e", ids[0], "--reason", "test")
+    second = run("purge", "-e", ids[1], "--reason", "test", "--look-alikes", "--json").json
+
+    assert "NOT purged" in first.out and copies[0][:13] in first.out
+    assert (second["episodes"], second["look_alikes"]) == (sorted([ids[1], copies[1]]), [])
+    assert set(column("id")) == {copies[0], *ids[2:]}
+    assert ingest(encoded_again, rescan=True).known == [copies[0]]
+
+
+def test_the_tombstone_blocks_a_copy_that_was_encoded_again(ids, encoded_again):
+    purge_episodes("test", episodes=[0])
+
+    result = ingest(encoded_again)
+
+    assert (result.blocked, len(result.added)) == (["again:0"], 1)

@@ -141,3 +141,28 @@ def test_a_failed_request_is_never_taken_for_a_damaged_recording(moto, prefix, a
 
     assert moto.refuse_reads == []
     assert query("SELECT episode FROM arrivals").num_rows == Store.open().snapshot().table("episodes").num_rows == 4
+
+
+def test_sheets_are_read_from_and_written_to_a_bucket(s3, prefix, ids, run):
+    sheet = f"{prefix}/list.csv"
+    query = "SELECT source_index AS episode, 'dock ' || source_index AS site FROM episodes"
+    assert run("sql", query, "--output", sheet).status == 0
+    assert "already exists" in run("ls", "--output", sheet).err
+
+    assert run("label", "import", sheet).status == 0
+
+    assert column("site") == [f"dock {number}" for number in range(4)]
+    assert "No such object" in run("label", "import", f"{prefix}/absent.csv").err
+    assert "cannot be written" in run("ls", "--output", "hf://datasets/a/b/list.csv").err
+
+
+def test_a_store_in_a_bucket_is_checked_and_converted_with_its_own_credentials(moto, prefix, apart, run, monkeypatch):
+    ingest(apart, store=prefix)
+    moto.requests.clear()
+    assert list(open_folder(prefix).files()) == ["regrasp-store.json"] and len(moto.requests) == 1
+    monkeypatch.delenv("REGRASP_SOURCE_AWS_SECRET_ACCESS_KEY")  # So that the sources' account fails.
+
+    checked = run("check", "--store", prefix, "--workers", 1, "--json")
+    converted = run("convert", prefix, f"{prefix}-copy", "--to", "lerobot-v3", "--workers", 1)
+
+    assert len(checked.json["episodes"]) == 4 and "Wrote 4 episodes" in converted.out

@@ -131,7 +131,7 @@ def test_written_text_reads_back_unchanged(tmp_path, suffix):
     write_sheet(path, ["episode", "note", "x"], [{"episode": 0, "note": text, "x": -1.5} for text in TEXTS])
 
     assert read(path) == {"episode": [0] * len(TEXTS), "note": TEXTS, "x": [-1.5] * len(TEXTS)}
-    with pytest.raises(SheetError, match="already exists"):
+    with pytest.raises(RegraspError, match="already exists"):
         write_sheet(path, ["episode"], [])
 
 
@@ -142,3 +142,13 @@ def test_written_text_is_no_formula_or_number_in_a_spreadsheet(tmp_path):
     assert {cell.data_type for [cell] in openpyxl.load_workbook(tmp_path / "out.xlsx").active.iter_rows()} == {"s"}
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as stream:
         assert not [cell for [cell] in csv.reader(stream) if cell[0] in "=+-@"]
+
+
+def test_values_that_differ_only_in_letter_case_are_one_value(apart, tmp_path):
+    rows = "episode,operator,lighting,note\n0,ada,Low,OK\n1,Ada,low,ok\n2,Ada,DIM,\n"
+    (tmp_path / "sheet.csv").write_text(f"```csv\n{rows}```\n", "utf-8")
+
+    ingest(apart, sheet=tmp_path / "sheet.csv")
+
+    assert column("operator")[:3] == ["Ada"] * 3 and column("lighting")[:3] == ["low", "low", "DIM"]
+    assert column("note")[:2] == ["OK", "ok"]

@@ -4,7 +4,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
@@ -17,7 +17,7 @@ from obstore.store import S3Store
 from regrasp.files.listed import ListedFolder
 from regrasp.files.local import MAX_FILES
 from regrasp.model.errors import RegraspError, SourceError
-from regrasp.model.files import File
+from regrasp.model.files import STORE_MARKER, File
 
 Account = Literal["", "SOURCE", "ARCHIVE"]
 """Whose credentials to use: `REGRASP_SOURCE_AWS_ACCESS_KEY_ID` and the like come before the plain variables."""
@@ -69,6 +69,13 @@ class S3Address:
             if isinstance(error, FileNotFoundError | exceptions.NotFoundError) and "NoSuchBucket" not in str(error):
                 raise FileNotFoundError(2, "No such object", self.url) from error
             raise S3Error(f"{self.url}: {_explain(error)}") from error
+
+    def put(self, content: bytes, *, overwrite: bool) -> None:
+        with self.request() as client:
+            try:
+                obstore.put(client, self.path, content, mode="overwrite" if overwrite else "create")
+            except exceptions.AlreadyExistsError as error:
+                raise FileExistsError(17, "Object exists", self.url) from error
 
     def listing(self, after: str | None = None) -> Iterator[tuple[str, Any]]:
         """The objects below, by relative name, each with its size, time and tag."""
@@ -135,8 +142,29 @@ class _Ranges(io.RawIOBase):
 
 
 def open_prefix(url: str) -> ListedFolder:
-    """List a source. Nothing is fetched until a reader asks for it, and nothing is ever written."""
+    """List a source. Nothing is fetched until a reader asks for it, and nothing is ever written.
+
+    A store shows only its marker: it may hold millions of objects, and is opened with credentials of its own.
+    """
     address = S3Address.parse(url, "SOURCE")
+    try:
+        return _as_store(address) or _as_source(address)
+    except S3Error:
+        with suppress(S3Error):
+            has_own_account = any(name.startswith("REGRASP_SOURCE_AWS_") for name in os.environ)
+            if has_own_account and (store := _as_store(S3Address.parse(url))):
+                return store
+        raise
+
+
+def _as_store(address: S3Address) -> ListedFolder | None:
+    with suppress(FileNotFoundError):
+        return ListedFolder(address.url, {STORE_MARKER: S3File.at(address / STORE_MARKER)})
+    return None
+
+
+def _as_source(address: S3Address) -> ListedFolder:
+    url = address.url
     files: dict[str, File] = {}
     for name, entry in address.listing():
         files[name] = S3File(address / name, entry["size"], entry["e_tag"])

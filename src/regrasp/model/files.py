@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import BinaryIO, Protocol
 
+STORE_MARKER = "regrasp-store.json"
+
 
 class File(Protocol):
     """Bytes that can be read. Picklable and hashable; two files are equal only while their content is."""

@@ -1,3 +1,5 @@
 """Objects, the log and the catalog."""
 
-MARKER = "regrasp-store.json"  # Here, so that asking whether a folder is a store imports nothing heavy.
+from regrasp.model.files import STORE_MARKER
+
+MARKER = STORE_MARKER  # Here, so that asking whether a folder is a store imports nothing heavy.

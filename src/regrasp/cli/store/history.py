@@ -57,6 +57,8 @@ def diff(
     lists = {key: getattr(found, key) for key in ("added", "removed", "superseded", "derived_again", "purged")}
     say(*(f"  {key.replace('_', ' ')}: {some_episodes(ids)}" for key, ids in lists.items() if ids))
     for key, (before, after) in found.documents.items():
+        if key.startswith("purge/"):  # Listed above, by its episodes.
+            continue
         say(f"  {key.replace('/', ' ')}: version {before} to {after}")
         if changes := found.labels.get(key.removeprefix("annotations/")):
             labels.print_changes(changes[:_MOST_CHANGES], "    ")
@@ -67,7 +69,7 @@ def diff(
 
 
 def _what(entry: dict[str, Any]) -> str:
-    parts = [f"{count:,} {name}" for name, count in entry["counts"].items()]
+    parts = [f"{count:,} {name.removesuffix('s') if count == 1 else name}" for name, count in entry["counts"].items()]
     for version in entry["versions"]:
         name = version["name"] if version["kind"] == "annotations" else version["kind"]
         name += f" {version['name']}" if version["kind"] in ("split", "release", "run") else ""

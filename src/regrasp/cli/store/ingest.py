@@ -1,6 +1,5 @@
 """`regrasp ingest`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -25,10 +24,10 @@ def ingest(
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Context for every episode. Repeatable.")
     ] = None,
     sheet: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Context and labels, a row for each episode.")
+        str | None, typer.Option(metavar="FILE", help="Context and labels, a row for each episode.")
     ] = None,
-    objects: Annotated[Path | None, typer.Option(metavar="FILE", help="Attributes, a row for each object.")] = None,
-    schema: Annotated[Path | None, typer.Option(metavar="FILE", help="A context schema for the store.")] = None,
+    objects: Annotated[str | None, typer.Option(metavar="FILE", help="Attributes, a row for each object.")] = None,
+    schema: Annotated[str | None, typer.Option(metavar="FILE", help="A context schema for the store.")] = None,
     license: Annotated[str | None, typer.Option("--license", metavar="SPDX", help="The episodes' licence.")] = None,
     link: Annotated[bool, typer.Option("--link", help="Leave the episodes' files where they are.")] = False,
     pseudonymise: Annotated[
@@ -83,6 +82,9 @@ def _summarise(result: "IngestResult") -> None:
         say(f"Skipped {len(result.skipped) - _MOST_NAMED:,} more; --json lists them all.")
     if result.blocked:
         say(f"Left out, because they were purged: {some_of(result.blocked, _MOST_NAMED)}.")
+    if result.not_kept:
+        files = count_of(len(result.not_kept), "file")
+        say(f"Not kept, being neither an episode's nor metadata: {files} ({some_of(result.not_kept, 3)}).")
     if result.incomplete:
         label, problem = next(iter(result.incomplete.items()))
         say(f"Added with a fault: {some_of(result.incomplete)}. In {label}, {problem.rstrip('.')}.")

@@ -3,7 +3,6 @@
 import re
 from dataclasses import asdict
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
@@ -77,7 +76,8 @@ def add(
 @app.command("import")
 def import_sheet(
     file: Annotated[
-        Path, typer.Argument(help="Columns: episode, optionally start_s and end_s or frame, and the keys.")
+        str,
+        typer.Argument(metavar="FILE", help="Columns: episode, start_s and end_s or frame if any, and the keys."),
     ],
     into: IntoOption = None,
     replace: Annotated[bool, typer.Option("--replace", help="Drop these episodes' other labels in the set.")] = False,

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from datetime import timedelta
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,16 +17,17 @@ WhereOption = Annotated[str | None, typer.Option("--where", metavar="SQL", help=
 EpisodesOption = Annotated[
     list[str] | None,
     typer.Option(
-        "--episode", "-e", metavar="EPISODE", help="An ID, its start, a number or dataset:number. Repeatable."
+        "--episode", "-e", metavar="EPISODE", help="An ID, its start, numbers such as 3,7-9, or dataset:3. Repeatable."
     ),
 ]
 AtOption = Annotated[int | None, typer.Option("--at", metavar="COMMIT", help="Ask of the store as it was then.")]
 DryRunFlag = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 OutputOption = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write a sheet: .xlsx, .csv, .tsv or .jsonl.")
+    str | None, typer.Option("--output", "-o", metavar="FILE", help="Write a sheet: .xlsx, .csv, .tsv or .jsonl.")
 ]
 OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace the output file if it exists.")]
 
+_MOST_IN_RANGE = 100_000
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 
 
@@ -49,8 +49,17 @@ def pairs(assignments: Iterable[str] | None) -> dict[str, str]:
 
 
 def episode_names(values: Iterable[str] | None) -> list[str]:
-    """`-e 3,5` is `-e 3 -e 5`."""
-    return [name.strip() for value in values or () for name in value.split(",")]
+    """`-e 3,5-6` is `-e 3 -e 5 -e 6`, and `-e pick:5-6` is `-e pick:5 -e pick:6`."""
+    names = []
+    for name in (name.strip() for value in values or () for name in value.split(",")):
+        if match := re.fullmatch(r"(.+:)?(\d{1,15})-(\d{1,15})", name):
+            numbers = range(int(match[2]), int(match[3]) + 1)
+            if not 0 < len(numbers) <= _MOST_IN_RANGE:
+                raise RegraspError(f"{name}: a range runs upwards, over at most {_MOST_IN_RANGE:,} episodes.")
+            names += [f"{match[1] or ''}{number}" for number in numbers]
+        else:
+            names.append(name)
+    return names
 
 
 def duration(option: str, text: str) -> timedelta:

@@ -3,7 +3,6 @@
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from regrasp.cli.terminal import print_json, printable
@@ -61,7 +60,7 @@ def print_table(columns: Sequence[str], rows: Rows, indent: str = "") -> None:
         print(indent + "  ".join(text.ljust(width) for text, width in zip(cells, widths, strict=True)).rstrip())
 
 
-def hand_over(columns: Sequence[str], rows: Rows, as_json: bool, output: Path | None, overwrite: bool) -> bool:
+def hand_over(columns: Sequence[str], rows: Rows, as_json: bool, output: str | None, overwrite: bool) -> bool:
     """Give the rows as JSON or as a sheet, if that was asked for, and say whether it was."""
     from regrasp.model.finding import plain_json
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from regrasp.cli.store.options import DryRunFlag, EpisodesOption, StoreOption, WhereOption, duration, episode_names
-from regrasp.cli.store.output import say, size_text, some_episodes
+from regrasp.cli.store.output import say, short, size_text, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
@@ -156,6 +156,9 @@ def purge(
     operator: Annotated[str | None, typer.Option(metavar="NAME", help="A name or its pseudonym.")] = None,
     site: Annotated[str | None, typer.Option(metavar="NAME", help="The context's site.")] = None,
     source: Annotated[str | None, typer.Option(metavar="PATH", help="A source's path, or its given name.")] = None,
+    look_alikes: Annotated[
+        bool, typer.Option("--look-alikes", help="Also those with the same signals, such as copies encoded again.")
+    ] = False,
     dry_run: DryRunFlag = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first in a terminal.")] = False,
     store: StoreOption = None,
@@ -176,6 +179,7 @@ def purge(
         operator=operator,
         site=site,
         source=source,
+        look_alikes=look_alikes,
         dry_run=dry_run,
         confirm=confirm if asks else None,
     )
@@ -195,6 +199,14 @@ def _end_if_unreachable(archives: list[str]) -> None:
 def _describe_purge(result: "PurgeResult") -> None:
     verb = "Purged" if result.commit else "Would purge"
     say(f"{verb} {some_episodes(result.episodes)}, from {count_of(result.files, 'raw file')}.")
+    if result.look_alikes:
+        say(
+            "NOT purged, though they have the same signals and may be copies with the video encoded again: "
+            f"{count_of(len(result.look_alikes), 'episode')}.",
+            f"  regrasp purge -e {','.join(map(short, result.look_alikes))} --reason REASON"
+            if result.commit
+            else "  --look-alikes purges them too.",
+        )
     if result.neighbours:
         say(f"Their neighbours in shared files stay, in files of their own: {some_episodes(result.neighbours)}.")
     if result.reencoded:

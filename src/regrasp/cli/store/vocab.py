@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -80,7 +79,7 @@ def map_forward(key: KeyArgument, old: str, new: str, store: StoreOption = None,
 
 @app.command()
 def schema(
-    file: Annotated[Path | None, typer.Argument(help="A TOML file, which becomes the next version.")] = None,
+    file: Annotated[str | None, typer.Argument(help="A TOML file, which becomes the next version.")] = None,
     version: VersionOption = None,
     store: StoreOption = None,
     as_json: JsonFlag = False,
@@ -103,7 +102,7 @@ def schema(
 
 @app.command()
 def objects(
-    file: Annotated[Path, typer.Argument(help="A sheet with an object column, and a column for each attribute.")],
+    file: Annotated[str, typer.Argument(help="A sheet with an object column, and a column for each attribute.")],
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:

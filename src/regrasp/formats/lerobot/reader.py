@@ -38,6 +38,7 @@ from regrasp.model.stream import Role
 MIN_RATE_HZ, MAX_RATE_HZ = 0.01, 10_000
 _SAMPLED_ROWS = 32
 _BOOKKEEPING_FIELD = re.compile(r"(episode_index|tasks|length|dataset_(from|to)_index|(data|videos|meta|stats)/.*)")
+_METADATA_FILE = re.compile(rf"meta/.*|{re.escape(layout.CARD)}|(?i:licen[cs]e|notice|copying|citation)[^/]*")
 _IMAGE_FILE = re.compile(r"images/(?P<camera>.+)/episode[_-](?P<episode>\d{1,9})/[^/]+\.(png|jpe?g|tiff?)")
 
 Videos = Mapping[str, Mapping[int, VideoPlace]]
@@ -73,9 +74,7 @@ class LeRobotReader:
             optional_streams=schema.optional,
             absent_streams=frozenset(meta.features.keys() - schema.specs.keys() - layout.BOOKKEEPING.keys()),
             findings=meta.findings,
-            metadata_files={
-                path: file for path, file in files.items() if path.startswith("meta/") or path == layout.CARD
-            },
+            metadata_files={path: file for path, file in files.items() if _METADATA_FILE.fullmatch(path)},
             declared_stats=meta.stats,
             extra={"info": meta.info, "modality": meta.modality, "tasks": {str(n): t for n, t in meta.tasks.items()}},
         )

@@ -5,15 +5,16 @@ import csv
 import datetime
 import io
 import json
+import os
 import re
 import unicodedata
 import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
+from regrasp.files.single import read_file
 from regrasp.formats.sheets.sheet import FORMULA_STARTS, Sheet, SheetError
 from regrasp.model.wording import some_of
 
@@ -28,9 +29,9 @@ _SAVE_AGAIN = "Save it as xlsx, or as CSV in UTF-8."
 Line = tuple[int, list[Any]]
 
 
-def read_sheet(path: str | Path, key_headings: Collection[str]) -> Sheet:
+def read_sheet(path: str | os.PathLike[str], key_headings: Collection[str]) -> Sheet:
     """The header is the first row that has one of `key_headings`. Headings come back as `lower_case_words`."""
-    location, content = str(path), read_limited(path, MAX_BYTES)
+    location, content = str(path), read_file(path, MAX_BYTES)
     if content.startswith(b"PK\x03\x04"):
         return _read_xlsx(location, content, key_headings)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
@@ -41,17 +42,6 @@ def read_sheet(path: str | Path, key_headings: Collection[str]) -> Sheet:
     scores = {mark: _score(text[:200_000], mark, key_headings) for mark in _DELIMITERS}
     delimiter = max(scores, key=scores.__getitem__)
     return _assemble(location, _csv_lines(location, text, delimiter), key_headings, delimiter)
-
-
-def read_limited(path: str | Path, most_bytes: int) -> bytes:
-    try:
-        with Path(path).expanduser().open("rb") as stream:
-            content = stream.read(most_bytes + 1)
-    except OSError as error:
-        raise SheetError(f"{path}: {error.strerror}. Check the path; it must be a file on this machine.") from error
-    if len(content) > most_bytes:
-        raise SheetError(f"{path}: is larger than the limit of {most_bytes >> 20} MB. Split it.")
-    return content
 
 
 def decode_text(location: str, content: bytes) -> str:
@@ -220,4 +210,4 @@ def _tidy(cell: str) -> str | None:
 
 
 def _is_comment(cells: list[Any]) -> bool:
-    return isinstance(cells[0], str) and re.match(r"#\s", cells[0]) is not None
+    return isinstance(cells[0], str) and re.match(r"#\s|```", cells[0]) is not None

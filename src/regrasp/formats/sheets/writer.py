@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from regrasp.files.single import write_file
 from regrasp.formats.sheets.sheet import FORMULA_STARTS, SheetError
 
 _MOST_XLSX_ROWS = 1_048_575
@@ -18,8 +19,7 @@ Rows = Sequence[Mapping[str, Any]]
 
 def write_sheet(path: str | Path, columns: Sequence[str], rows: Rows, *, overwrite: bool = False) -> None:
     """The ending chooses the format. Only xlsx can also stop a spreadsheet from reading `007` as 7."""
-    target = Path(path).expanduser()
-    suffix = target.suffix.lower()
+    suffix = Path(path).suffix.lower()
     if suffix == ".xlsx":
         content = _xlsx(str(path), columns, rows)
     elif suffix in (".csv", ".tsv"):
@@ -28,11 +28,7 @@ def write_sheet(path: str | Path, columns: Sequence[str], rows: Rows, *, overwri
         content = "".join(json.dumps({name: row.get(name) for name in columns}) + "\n" for row in rows).encode()
     else:
         raise SheetError(f"{path}: its ending names no format. Use .xlsx, .csv, .tsv or .jsonl.")
-    try:
-        with target.open("wb" if overwrite else "xb") as stream:
-            stream.write(content)
-    except FileExistsError as error:
-        raise SheetError(f"{path}: already exists. Choose another name, or pass --overwrite.") from error
+    write_file(path, content, overwrite=overwrite)
 
 
 def _flat(value: Any) -> Any:

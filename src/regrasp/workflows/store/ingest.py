@@ -99,6 +99,7 @@ def ingest(
                     if not passes_left:
                         raise
                     result = replace(result, known=[], skipped=[], blocked=[], missing={}, differs={}, not_allowed={})
+    result.not_kept = [f"{one.title}/{path}" for one in datasets if one.dataset.episodes for path in one.other_files()]
     return result
 
 

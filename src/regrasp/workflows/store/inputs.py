@@ -3,18 +3,20 @@
 import json
 import re
 import tomllib
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from regrasp.formats.sheets.reader import MAX_BYTES, decode_text, read_limited, read_sheet
+from regrasp.files.single import read_file
+from regrasp.formats.sheets.reader import MAX_BYTES, decode_text, read_sheet
 from regrasp.formats.sheets.sheet import Sheet, SheetError
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
-from regrasp.store.context import COMPUTED, ContextSchema, KeyRule, as_text, key_name, plain_value
+from regrasp.store.context import COMPUTED, STANDARD_KEYS, ContextSchema, KeyRule, as_text, key_name, plain_value
 from regrasp.store.errors import LabelError, located
 from regrasp.store.objects import sha256_of
 from regrasp.store.vocabulary import Vocabulary
@@ -36,12 +38,12 @@ class SheetRow:
 
 def cite_file(path: FilePath) -> str:
     """Names a sheet among a version's inputs, by content and not by place."""
-    return f"{Path(path).name} sha256:{sha256_of(read_limited(Path(path), MAX_BYTES))}"
+    return f"{Path(path).name} sha256:{sha256_of(read_file(path, MAX_BYTES))}"
 
 
 def read_episode_rows(path: FilePath, schema: ContextSchema, vocabulary: Vocabulary) -> tuple[list[SheetRow], bool]:
     """The rows, and whether the sheet began as the output of `regrasp ls`, whose own columns are passed over."""
-    sheet = read_sheet(Path(path), _EPISODE_HEADINGS)
+    sheet = read_sheet(path, _EPISODE_HEADINGS)
     has_ids = any(str(cell).startswith("e1-") for cell in sheet.columns.get("id", ()))
     key = "id" if has_ids else next(heading for heading in _EPISODE_HEADINGS if heading in sheet.columns)
     if key == "id" and not has_ids:  # Numbers there are as likely to count the rows.
@@ -57,6 +59,7 @@ def read_episode_rows(path: FilePath, schema: ContextSchema, vocabulary: Vocabul
         key: sheet.columns[heading] if schema.is_text(key) or key in vocabulary.terms else sheet.typed(heading)
         for key, heading in keys.items()
     }
+    columns |= {key: _in_one_case(cells) for key, cells in columns.items() if key in STANDARD_KEYS}
     rows = []
     for row, name in enumerate(names):
         name = re.sub(r"^(\d+)[.,]0+$", r"\1", name)
@@ -69,7 +72,7 @@ def read_episode_rows(path: FilePath, schema: ContextSchema, vocabulary: Vocabul
 
 def read_objects(path: FilePath) -> dict[str, dict[str, Any]]:
     """A sheet with an `object` column, and one column for each attribute."""
-    sheet = read_sheet(Path(path), _OBJECT_HEADINGS)
+    sheet = read_sheet(path, _OBJECT_HEADINGS)
     key = next(heading for heading in _OBJECT_HEADINGS if heading in sheet.columns)
     if "episode" in sheet.columns:
         raise SheetError(f"{path}: has a column named episode, and this sheet describes objects. Use --sheet for it.")
@@ -91,7 +94,7 @@ def add_once(known: dict[str, Any], values: Mapping[str, Any], subject: str) -> 
 
 def read_schema_file(path: FilePath) -> ContextSchema:
     """TOML or JSON."""
-    text = re.sub(r"\r\n?", "\n", decode_text(str(path), read_limited(Path(path), _MAX_SCHEMA_BYTES)))
+    text = re.sub(r"\r\n?", "\n", decode_text(str(path), read_file(path, _MAX_SCHEMA_BYTES)))
     is_json = text.lstrip().startswith("{")
     try:
         document = _lower_keys(json.loads(text) if is_json else tomllib.loads(text))
@@ -114,6 +117,13 @@ def _names(sheet: Sheet, heading: str) -> list[str]:
     if not sheet.lines:
         raise SheetError(f"{sheet.location}: has a header but no rows. Check that it is the right file.")
     return [as_text(cell) for cell in sheet.columns[heading]]
+
+
+def _in_one_case(cells: Sequence[Any]) -> list[Any]:
+    """`Low` among `low` is a slip, and would split one group in two. The commoner spelling wins, else lower case."""
+    counts = Counter(cell for cell in cells if isinstance(cell, str))
+    usual = {text.casefold(): text for text in sorted(counts, key=lambda text: (counts[text], text))}
+    return [usual[cell.casefold()] if isinstance(cell, str) else cell for cell in cells]
 
 
 def _lower_keys(value: Any) -> Any:

@@ -24,6 +24,8 @@ _KIND, _NAME = "purge", "purges"
 class PurgeResult:
     """Attributes:
     episodes: Every ID that goes, among them those that the episodes had before a rebuild.
+    look_alikes: Episodes that stay, and have the same signals as one that goes but other pictures: copies
+        whose video was encoded again, or other renderings of one simulation.
     neighbours: Episodes that stay, but shared a file with one that goes, and so get files of their own.
     reencoded: Those neighbours whose video began between key frames, and had to be encoded anew.
     outside: Linked files, which still hold the data because sources are never changed.
@@ -32,6 +34,7 @@ class PurgeResult:
 
     episodes: list[str] = field(default_factory=list)
     files: int = 0
+    look_alikes: list[str] = field(default_factory=list)
     neighbours: list[str] = field(default_factory=list)
     reencoded: list[str] = field(default_factory=list)
     splits: list[str] = field(default_factory=list)
@@ -50,6 +53,7 @@ def purge_episodes(
     operator: str | None = None,
     site: str | None = None,
     source: str | None = None,
+    look_alikes: bool = False,
     dry_run: bool = False,
     confirm: Callable[[PurgeResult], bool] | None = None,
 ) -> PurgeResult:
@@ -59,6 +63,7 @@ def purge_episodes(
         reason: Kept in the store's history, so it should name no person.
         operator: A name or its pseudonym.
         source: A source's path or its last folders, or the name that was given to it.
+        look_alikes: Also purge the episodes that have the same signals as these, but other pictures.
         confirm: Shown what would go; unless it returns true, nothing does.
     """
     if not plain_value("the reason", reason):
@@ -71,6 +76,8 @@ def purge_episodes(
     opened = Store.open(store)
     snapshot = opened.snapshot()
     ids = Lineage(snapshot).family(_matching(snapshot, episodes, operator, site, source))
+    if look_alikes:
+        ids |= Lineage(snapshot).family(_look_alikes(snapshot, ids))
     result = _preview(snapshot, ids)
     if dry_run or (confirm and not confirm(result)):
         return result
@@ -91,6 +98,9 @@ def purge_episodes(
         affected = {"releases": outcomes[-1].releases, "runs": outcomes[-1].runs}
         number = change.add_document(_KIND, _NAME, {"reason": reason, "author": default_author(), **affected})
         rows = {row["id"]: row for row in base.rows("episodes", ["id", "recording", "cameras"], id=ids)}
+        # Naming no pictures blocks the signals with any, and so the copies whose video was encoded again.
+        spared = {row["recording"] for row in base.rows("episodes", ["recording"], id=outcomes[-1].look_alikes)}
+        rows = {key: row if row["recording"] in spared else {**row, "cameras": []} for key, row in rows.items()}
         origins = defaultdict(list)
         for row in base.rows("arrivals", ["episode", "signature", "source_index"], episode=ids):
             origins[row["episode"]].append(f"{row['signature']}:{row['source_index']}")
@@ -142,11 +152,18 @@ def _arrived_from(snapshot: Snapshot, wanted: str) -> set[str]:
     return {lineage.current(row["episode"]) for row in arrivals if (row["source"], row["name"]) in places}
 
 
+def _look_alikes(snapshot: Snapshot, ids: set[str]) -> set[str]:
+    recordings = {row["recording"] for row in snapshot.rows("episodes", ["recording"], id=ids) if row["recording"]}
+    lineage = Lineage(snapshot)
+    return {lineage.current(row["id"]) for row in snapshot.rows("episodes", ["id"], recording=recordings)} - ids
+
+
 def _preview(snapshot: Snapshot, ids: set[str]) -> PurgeResult:
     reach, cited = find_reach(snapshot, ids), records_citing(snapshot, ids)
     return PurgeResult(
         episodes=sorted(ids),
         files=sum(blob.object is not None for blob in reach.blobs.values()),
+        look_alikes=sorted(_look_alikes(snapshot, ids)),
         neighbours=sorted(reach.neighbours),
         splits=cited["split"],
         releases=cited["release"],

@@ -50,6 +50,12 @@ class Incoming:
         """The same for as long as nobody touches the episode's files."""
         return sha256_of("".join(map(signature_of, ref.files())).encode())[:32]
 
+    def other_files(self) -> list[str]:
+        """The paths that belong to no episode and are no metadata. A store does not keep them."""
+        used = {*self.dataset.metadata_files.values(), *(f for ref in self.dataset.episodes for f in ref.files())}
+        locations = {file.location for file in used}
+        return [path for location, path in self.paths.items() if location not in locations]
+
     def path_of(self, file: File) -> str | None:
         return self.paths.get(file.location)
 

@@ -22,6 +22,7 @@ class IngestResult:
         superseded: The old ID for each new one that has gained a video, or that is now read differently.
         incomplete: What reading showed to be wrong with episodes that were added all the same.
         blocked: Episodes that were purged, and so stay out.
+        not_kept: Files of the sources that belong to no episode and are no metadata, as `dataset/path`.
         missing: For each required key, the episodes that lack it.
         filled: For each key, the known episodes that lacked it until now.
         differs: For each key, the episodes for which the store already had another value, which it kept.
@@ -37,6 +38,7 @@ class IngestResult:
     incomplete: dict[str, str] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
     blocked: list[str] = field(default_factory=list)
+    not_kept: list[str] = field(default_factory=list)
     healed_files: int = 0
     healed_episodes: list[str] = field(default_factory=list)
     bytes_stored: int = 0
