@@ -8,6 +8,7 @@ import typer
 
 from regrasp._version import __version__
 from regrasp.cli import check, convert, demo, store
+from regrasp.cli.startup import trimmed
 from regrasp.cli.terminal import EXIT_FAILED, print_json, printable
 from regrasp.model.errors import RegraspError
 
@@ -43,7 +44,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # Not every console speaks UTF-8.
     try:
-        app(prog_name="regrasp")
+        trimmed(app, sys.argv[1:])(prog_name="regrasp")
     except (RegraspError, OSError) as error:
         message = str(error)
         if isinstance(error, OSError) and error.filename:

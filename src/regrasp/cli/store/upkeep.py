@@ -84,7 +84,7 @@ def archive(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Move raw data to a cold location by a retention rule, or bring it back."""
+    """Move raw data to cold storage by a rule, or bring it back."""
     from regrasp.workflows.store.archive import archive_episodes, restore_episodes
 
     names = episode_names(episodes)
@@ -124,7 +124,7 @@ def rebuild(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Derive episodes again from their raw files, as after a reader was fixed."""
+    """Derive episodes again from their raw files."""
     from regrasp.workflows.store.rebuild import rebuild_episodes
 
     with show_progress() as progress:
@@ -164,7 +164,7 @@ def purge(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Remove every copy of some episodes for good, and block their return."""
+    """Remove every copy of some episodes, and block their return."""
     from regrasp.workflows.store.purge import purge_episodes
 
     def confirm(preview: "PurgeResult") -> bool:
