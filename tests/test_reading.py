@@ -23,7 +23,9 @@ from support import (
 )
 
 import regrasp
+from regrasp.files.locations import open_folder
 from regrasp.formats.lerobot.target import FileLimits
+from regrasp.formats.registry import open_datasets
 from regrasp.model.stream import Clock, Role
 from regrasp.sim.arm import CHANNELS
 from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, TASK, record, write_dataset
@@ -216,3 +218,10 @@ def test_groot_parts_and_ranges_come_from_modality_json(v21):
 
     assert spec.parts == {"arm": (0, 4), "hand": (4, 5)}
     assert spec.ranges == {4: (0, 1)}
+
+
+def test_what_an_archiver_leaves_beside_a_dataset_is_no_dataset(v21):
+    (v21.parent / "__MACOSX/v21/data/chunk-000").mkdir(parents=True)
+    (v21.parent / "__MACOSX/v21/data/chunk-000/._episode_000000.parquet").write_bytes(b"resource fork")
+
+    assert [dataset.name for dataset in open_datasets(open_folder(str(v21.parent)))] == ["v21"]

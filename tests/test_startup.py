@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+
+import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
 
@@ -15,3 +20,17 @@ def test_leaving_out_the_other_commands_options_changes_no_help():
 
     slim = get_command(trimmed(app, ["ls"])).commands
     assert slim.keys() == commands.keys() and [name for name in slim if slim[name].params] == ["ls"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows ends a process without a signal")
+def test_a_job_that_is_told_to_stop_leaves_nothing_half_written(v21, tmp_path):
+    script = (
+        "import os, signal; from regrasp.cli.app import main\n"
+        "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGTERM)\n"
+        "main()"
+    )
+    arguments = ["convert", v21, tmp_path / "copy", "--to", "lerobot-v3", "--workers", "1"]
+
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
+
+    assert done.returncode == 143 and list(tmp_path.iterdir()) == [v21]

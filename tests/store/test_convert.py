@@ -1,9 +1,16 @@
 """`check` and `convert` with a store as their source."""
 
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 from store.helpers import column, digests, source_episodes
 
 from regrasp.video.identity import episode_id
+from regrasp.workflows.convert import convert
 from regrasp.workflows.store.archive import archive_episodes
+from regrasp.workflows.store.ask import load_episode
+from regrasp.workflows.store.ingest import ingest
 
 TO = ("--to", "lerobot-v3", "--workers", "1")
 
@@ -41,3 +48,15 @@ def test_convert_never_writes_into_the_store(ids, store, run):
 
     assert run("convert", store, store / "out", *TO).status == 2
     assert digests(store) == before
+
+
+def test_a_copy_from_the_store_has_the_sources_lookups_and_parts(shared, store, tmp_path):
+    pq.write_table(pa.table({"subtask": ["Reach"], "subtask_index": [0]}), shared / "meta/subtasks.parquet")
+    parts = {"single_arm": {"start": 0, "end": 2}, "gripper": {"start": 2, "end": 3}}
+    (shared / "meta/modality.json").write_text(json.dumps({"state": parts, "action": parts}))
+    ingest(shared)
+
+    convert(store, tmp_path / "copy", to="lerobot-v3", workers=1)
+
+    assert (tmp_path / "copy/meta/subtasks.parquet").read_bytes() == (shared / "meta/subtasks.parquet").read_bytes()
+    assert list(load_episode(0).streams["action"].spec.parts) == list(parts)

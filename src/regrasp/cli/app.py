@@ -1,6 +1,7 @@
 """The `regrasp` command. Commands import their workflows late, so that `--help` is quick."""
 
 import io
+import signal
 import sys
 from typing import Annotated
 
@@ -43,6 +44,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # Not every console speaks UTF-8.
+    # A scheduler or a container stops a job this way; unwinding ends the workers and removes what is half written.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         trimmed(app, sys.argv[1:])(prog_name="regrasp")
     except (RegraspError, OSError) as error:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from regrasp.model.files import File, Folder
+from regrasp.model.files import File, Folder, is_hidden
 
 
 @dataclass(frozen=True)
@@ -25,4 +25,4 @@ class ListedFolder:
         return {name: ListedFolder(f"{self.location}/{name}", files, self.revision) for name, files in inside.items()}
 
     def files(self) -> Mapping[str, File]:
-        return {path: self.listing[path] for path in sorted(self.listing) if "/." not in f"/{path}"}
+        return {path: self.listing[path] for path in sorted(self.listing) if not any(map(is_hidden, path.split("/")))}

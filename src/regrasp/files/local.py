@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from regrasp.model.errors import SourceError
-from regrasp.model.files import File, Folder
+from regrasp.model.files import File, Folder, is_hidden
 
 MAX_FILES = 2_000_000
 
@@ -70,7 +70,7 @@ class LocalFolder:
 
 def _visible(path: Path) -> list[os.DirEntry[str]]:
     with os.scandir(path) as entries:
-        return sorted((entry for entry in entries if not entry.name.startswith(".")), key=lambda entry: entry.name)
+        return sorted((entry for entry in entries if not is_hidden(entry.name)), key=lambda entry: entry.name)
 
 
 def _walk(path: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, LocalFile]]:

@@ -4,6 +4,12 @@ from collections.abc import Mapping
 from typing import BinaryIO, Protocol
 
 STORE_MARKER = "regrasp-store.json"
+_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
+
+
+def is_hidden(name: str) -> bool:
+    """Also what archivers, file managers and network drives leave among a dataset's files."""
+    return name.startswith(".") or name in _CLUTTER
 
 
 class File(Protocol):

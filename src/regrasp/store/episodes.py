@@ -114,8 +114,9 @@ def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
     rows = episode_rows(snapshot, ids, ["pack", "dataset", "videos"])
     arrivals = first_arrivals(snapshot, ids)
     refs = _refs(snapshot, rows, arrivals)
-    described = snapshot.rows("datasets", ["id", "document"], id={row["dataset"] for row in rows.values()})
+    described = snapshot.rows("datasets", ["id", "document", "files"], id={row["dataset"] for row in rows.values()})
     documents = {row["id"]: json.loads(row["document"]) for row in described}
+    metadata = {row["id"]: row["files"] for row in described}
     schemas = {key: to_json([document["rate_hz"], document["streams"]]) for key, document in documents.items()}
     # A source that has grown was described several times; one that was overwritten uses its numbers again.
     groups: dict[tuple[str, str, str, int], dict[int, str]] = defaultdict(dict)
@@ -126,10 +127,13 @@ def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
             repeat += 1
         groups[(*place, repeat)][arrival["source_index"]] = episode_id
     datasets: dict[str, Dataset] = {}
+    blobs = find_blobs(snapshot, {file["sha256"] for files in metadata.values() for file in files})
     one_source = len({source for source, *_ in groups}) == 1
     for (source, name, *_), members in sorted(groups.items()):
         newest = max((rows[episode_id] for episode_id in members.values()), key=lambda row: row["commit"])
         dataset = dataset_of(documents[newest["dataset"]], f"{source}/{name}" if name else source)
+        kept = {file["path"]: blobs[file["sha256"]] for file in metadata[newest["dataset"]] if file["sha256"] in blobs}
+        dataset = replace(dataset, metadata_files={path: blob.file(snapshot.backend) for path, blob in kept.items()})
         titles = chain(
             [name if one_source else short_name(source, name)], (f"{short_name(source, name)}-{n}" for n in count(2))
         )

@@ -60,7 +60,7 @@ def spec_of(document: Document) -> StreamSpec:
         "role": Role(document["role"]),
         "shape": tuple(document["shape"]),
         "channels": None if channels is None else tuple(channels),
-        "parts": {name: tuple(part) for name, part in document["parts"].items()},
+        "parts": {name: tuple(part) for name, part in sorted(document["parts"].items(), key=lambda item: item[1])},
         "ranges": {
             int(channel): (-math.inf if low is None else low, math.inf if high is None else high)
             for channel, (low, high) in document["ranges"].items()
