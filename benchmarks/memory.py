@@ -1,4 +1,4 @@
-"""Peak memory of `convert --keep pass`, for a dataset and for one with ten times the episodes."""
+"""Peak memory of `convert` with the gate, for a dataset and for one with ten times the episodes."""
 
 import shutil
 import subprocess
