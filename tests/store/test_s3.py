@@ -162,7 +162,8 @@ def test_a_store_in_a_bucket_is_checked_and_converted_with_its_own_credentials(m
     assert list(open_folder(prefix).files()) == ["regrasp-store.json"] and len(moto.requests) == 1
     monkeypatch.delenv("REGRASP_SOURCE_AWS_SECRET_ACCESS_KEY")  # So that the sources' account fails.
 
-    checked = run("check", "--store", prefix, "--workers", 1, "--json")
+    checked = run("check", "--store", prefix, "--workers", 1, "--json", "--report", f"{prefix}-report.html")
     converted = run("convert", prefix, f"{prefix}-copy", "--to", "lerobot-v3", "--workers", 1)
 
     assert len(checked.json["episodes"]) == 4 and "Wrote 4 episodes" in converted.out
+    assert S3File.at(S3Address.parse(f"{prefix}-report.html")).open().read(15).lower() == b"<!doctype html>"

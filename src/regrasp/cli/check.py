@@ -17,7 +17,7 @@ LimitsOption = Annotated[
 
 def check(
     source: Annotated[str | None, typer.Argument(help=f"{SOURCE_HELP}. By default, the store.")] = None,
-    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML report with the evidence.")] = None,
+    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML report with the evidence.")] = None,
     limits: LimitsOption = None,
     video: Annotated[bool, typer.Option(help="Decode every frame; without it, pictures are not checked.")] = True,
     store: StoreOption = None,

@@ -25,7 +25,7 @@ def print_command(*arguments: str) -> None:
     console().print(text(f"  {shell_command(arguments)}", "cyan"), soft_wrap=True)
 
 
-def print_check(result: CheckResult, report: Path | None, limits_file: Path | None) -> None:
+def print_check(result: CheckResult, report: str | None, limits_file: Path | None) -> None:
     output = console()
     skipped = [
         check if count == len(result.episodes) else f"{check} (in {count:,})"

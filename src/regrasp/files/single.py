@@ -38,10 +38,20 @@ def write_file(location: str | os.PathLike[str], content: bytes, *, overwrite: b
 
             S3Address.parse(location).put(content, overwrite=overwrite)
         else:
-            path = Path(location).expanduser()
-            if not path.parent.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb" if overwrite else "xb") as stream:
-                stream.write(content)
+            _write_whole(Path(location).expanduser(), content, overwrite)
     except FileExistsError as error:
         raise DestinationError(f"{location}: already exists. Choose another name, or pass --overwrite.") from error
+
+
+def _write_whole(path: Path, content: bytes, overwrite: bool) -> None:
+    """Written aside, so that a full disk leaves the old file or none."""
+    if path.exists() and not overwrite:
+        raise FileExistsError
+    if not path.parent.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from regrasp._version import __version__
 from regrasp.engine.caches import clear_caches
+from regrasp.files.single import write_file
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.model.finding import Finding, plain_json
@@ -31,8 +32,13 @@ class _Shown:
     evidence: Evidence
 
 
-def refuse_unwritable(path: Path, source: str) -> None:
+def refuse_unwritable(location: str, source: str) -> None:
     """Before the work, so that none is wasted."""
+    if "://" in location:
+        if not (location.startswith("s3://") and location.lower().endswith((".html", ".htm"))):
+            raise DestinationError(f"{location}: a report goes to a file on this machine, or to s3://BUCKET/KEY.html.")
+        return
+    path = Path(location).expanduser()
     if path.is_dir():
         raise DestinationError(f"{path}: is a folder. Give the report a file name, such as report.html.")
     if path.exists() and path.suffix.lower() not in (".html", ".htm"):
@@ -49,8 +55,7 @@ def refuse_unwritable(path: Path, source: str) -> None:
 
 def write_report(result: CheckResult, path: str | os.PathLike[str], *, progress: Progress = no_progress) -> None:
     """Write verdicts, worst first, with the plots or frames that show each finding."""
-    path = Path(path)
-    refuse_unwritable(path, result.source)
+    refuse_unwritable(os.fspath(path), result.source)
     by_label = {episode.label: episode for episode in result.episodes}
 
     def load(label: str) -> Episode | None:
@@ -88,10 +93,7 @@ def write_report(result: CheckResult, path: str | os.PathLike[str], *, progress:
         most_listed=MAX_LISTED,
         version=__version__,
     )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(page, encoding="utf-8", errors="replace")
-    partial.replace(path)
+    write_file(path, page.encode(errors="replace"), overwrite=True)
 
 
 def _show(findings: Sequence[Finding], episode: Episode | None, load: Load) -> list[_Shown]:

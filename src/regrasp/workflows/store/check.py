@@ -30,6 +30,7 @@ from regrasp.store.tables import Row
 from regrasp.workflows.check import as_limits, check_datasets
 from regrasp.workflows.store.common import StorePath
 
+_MEASURED_FIELDS = ("task", "embodiment", "regime")
 _SAVE_EVERY_S = 60
 _SAVE_EVERY_EPISODES = 5000
 
@@ -115,9 +116,7 @@ class _Measurements:
         self._unsaved, self._since = [], time.monotonic()
 
     def _key(self, ref: StoredEpisode, settings: str) -> str:
-        measured = {
-            k: v for k, v in ref.corrections.items() if k in ("task", "embodiment") or k.startswith(UNIT_PREFIX)
-        }
+        measured = {k: v for k, v in ref.corrections.items() if k in _MEASURED_FIELDS or k.startswith(UNIT_PREFIX)}
         return sha256_of(to_json([settings, self._derived_in[ref.id], measured]).encode())[:16]
 
 
