@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from regrasp.workflows.check import check
     from regrasp.workflows.convert import convert
     from regrasp.workflows.copying.result import ConvertResult
+    from regrasp.workflows.releases.export import ExportResult, export
+    from regrasp.workflows.releases.release import Release, create_release
+    from regrasp.workflows.releases.split import Split, create_split
     from regrasp.workflows.store.ask import list_episodes, load_episode, query
     from regrasp.workflows.store.ingest import IngestResult, ingest
     from regrasp.workflows.store.label import add_labels, read_labels
@@ -27,16 +30,22 @@ if TYPE_CHECKING:
 _HOMES = {
     "CheckResult": "quality.result",
     "ConvertResult": "workflows.copying.result",
+    "ExportResult": "workflows.releases.export",
     "Finding": "model.finding",
     "IngestResult": "workflows.store.ingest",
     "Label": "store.annotations",
     "Limits": "quality.limits",
     "RegraspError": "model.errors",
+    "Release": "workflows.releases.release",
     "Severity": "model.finding",
+    "Split": "workflows.releases.split",
     "Verdict": "model.finding",
     "add_labels": "workflows.store.label",
     "check": "workflows.check",
     "convert": "workflows.convert",
+    "create_release": "workflows.releases.release",
+    "create_split": "workflows.releases.split",
+    "export": "workflows.releases.export",
     "ingest": "workflows.store.ingest",
     "list_episodes": "workflows.store.ask",
     "load_episode": "workflows.store.ask",
@@ -49,17 +58,23 @@ _HOMES = {
 __all__ = [
     "CheckResult",
     "ConvertResult",
+    "ExportResult",
     "Finding",
     "IngestResult",
     "Label",
     "Limits",
     "RegraspError",
+    "Release",
     "Severity",
+    "Split",
     "Verdict",
     "__version__",
     "add_labels",
     "check",
     "convert",
+    "create_release",
+    "create_split",
+    "export",
     "ingest",
     "list_episodes",
     "load_episode",

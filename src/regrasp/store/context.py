@@ -37,6 +37,7 @@ COMPUTED = (
     "dataset",
     "source_index",
     "revision",
+    "start_ns",
     "duration_s",
     "frames",
     "rate_hz",

@@ -83,7 +83,7 @@ def derive(
         "recording": found.recording,
         "cameras": found.cameras,
         "videos": videos_in(manifest),
-        **{key: manifest[key] for key in ("task", "regime", "embodiment", "simulated", "rate_hz")},
+        **{key: manifest[key] for key in ("task", "regime", "embodiment", "simulated", "rate_hz", "start_ns")},
         "duration_s": episode.duration_s,
         "frames": len(episode.lead),
         "context": to_json(manifest["context"]),

@@ -4,16 +4,17 @@ A split follows its episodes to their successors. A release is read at the commi
 changes it, except a purge. A run cites a release.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from regrasp.model.wording import some_of, suggestion
-from regrasp.store import annotations
+from regrasp.store import annotations, tables
 from regrasp.store.errors import StoreError
-from regrasp.store.lineage import Lineage, episode_rows
-from regrasp.store.store import Change, Snapshot
+from regrasp.store.lineage import Lineage
+from regrasp.store.store import Change, Snapshot, to_json
 
 Kind = Literal["split", "release", "run"]
 
@@ -24,6 +25,7 @@ class Record:
     parts: Episode IDs by part, without the purged ones.
     annotations: The version of each set that it pins.
     cites: The records that it builds on, as `kind/name` and version.
+    recipes: What a release does to single episodes on the way out, for those that have any.
     """
 
     kind: Kind
@@ -35,6 +37,11 @@ class Record:
     annotations: Mapping[str, int] = field(default_factory=dict)
     cites: Mapping[str, int] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
+    recipes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    @property
+    def episodes(self) -> list[str]:
+        return [episode for ids in self.parts.values() for episode in ids]
 
 
 def write_record(
@@ -45,13 +52,17 @@ def write_record(
     *,
     cites: Mapping[str, int] | None = None,
     details: Mapping[str, Any] | None = None,
+    recipes: Mapping[str, Mapping[str, Any]] | None = None,
+    left_out: Mapping[str, Sequence[str]] | None = None,
 ) -> int:
-    """Add a record's next version. A release has only one, which pins every annotation set as it now is."""
+    """Add a record's next version. A release has only one, which pins every annotation set as it now is.
+
+    `left_out` has, by reason, the episodes that were considered and not taken.
+    """
     base, parts = change.base, parts or {}
-    if kind == "release" and change.next_version(kind, name) > 1:
-        raise StoreError(f"a release is already named {name!r}, and releases never change. Choose another name.")
+    refuse_if_taken(base, kind, name)
     ids = {episode for episodes in parts.values() for episode in episodes}
-    if unknown := ids - episode_rows(base, ids, ()).keys():
+    if unknown := ids.difference(base.unordered("episodes", ["id"])["id"].to_pylist() if ids else ()):
         raise StoreError(f"{kind} {name} cites {some_of(sorted(unknown))}, which the store does not hold.")
     for key, version in (cites or {}).items():
         if not 1 <= version <= base.state.versions.get(key, 0):
@@ -60,12 +71,24 @@ def write_record(
     pinned = {key.removeprefix(prefix): number for key, number in base.state.versions.items() if key.startswith(prefix)}
     document = {"annotations": pinned if kind == "release" else {}, "cites": cites or {}, "details": details or {}}
     version = change.add_document(kind, name, {**document, "parts": list(parts)})
+    own = {episode: to_json(recipe) for episode, recipe in (recipes or {}).items() if recipe}
     change.rows["citations"] += [
-        {"episode": episode, "key": f"{kind}/{name}", "version": version, "part": part}
+        {"episode": episode, "key": f"{kind}/{name}", "version": version, "part": part, "recipe": own.get(episode)}
         for part, episodes in parts.items()
         for episode in episodes
     ]
+    change.rows["citations"] += [
+        {"episode": episode, "key": f"{kind}_left_out/{name}", "version": version, "part": reason}
+        for reason, episodes in (left_out or {}).items()
+        for episode in episodes
+    ]
     return version
+
+
+def refuse_if_taken(snapshot: Snapshot, kind: Kind, name: str) -> None:
+    """Only a split has versions."""
+    if kind != "split" and f"{kind}/{name}" in snapshot.state.versions:
+        raise StoreError(f"a {kind} is already named {name!r}, and {kind}s never change. Choose another name.")
 
 
 def read_record(snapshot: Snapshot, kind: Kind, name: str, version: int | None = None) -> Record:
@@ -75,15 +98,37 @@ def read_record(snapshot: Snapshot, kind: Kind, name: str, version: int | None =
         wanted = name if version is None else f"{name}@{version}"
         raise StoreError(f"no {kind} is named {wanted!r}. {suggestion(name, names) if names else 'There is none yet.'}")
     document, lineage = row["document"], Lineage(snapshot)
-    cited = [found for found in snapshot.rows("citations", key=[row["key"]]) if found["version"] == row["version"]]
-    tombstones = snapshot.head.table("tombstones", ["episode"], episode=[found["episode"] for found in cited])
-    purged = set(tombstones["episode"].to_pylist())
+    cited = snapshot.table("citations", key=[row["key"]])
+    cited = cited.filter(tables.among(cited["version"], [row["version"]]))
+    ids, places, texts = (cited[column].to_pylist() for column in ("episode", "part", "recipe"))
+    purged = set(snapshot.head.unordered("tombstones", ["episode"])["episode"].to_pylist()).intersection(ids)
     parts: dict[str, list[str]] = {part: [] for part in document["parts"]}
-    for found in cited:
-        if found["episode"] not in purged:
-            parts[found["part"]].append(lineage.current(found["episode"]) if kind == "split" else found["episode"])
+    for episode, part in zip(ids, places, strict=True):
+        if episode not in purged:
+            parts[part].append(lineage.current(episode) if kind == "split" else episode)
+    recipes = {episode: json.loads(text) for episode, text in zip(ids, texts, strict=True) if text}
     pins = document["annotations"], document["cites"], document["details"]
-    return Record(kind, name, row["version"], row["commit"], parts, sorted(purged), *pins)
+    return Record(kind, name, row["version"], row["commit"], parts, sorted(purged), *pins, recipes)
+
+
+def read_left_out(snapshot: Snapshot, record: Record) -> dict[str, str]:
+    """The reason for each episode that a record left out."""
+    rows = snapshot.unordered(
+        "citations", ["episode", "version", "part"], key=[f"{record.kind}_left_out/{record.name}"]
+    )
+    rows = rows.filter(tables.among(rows["version"], [record.version]))
+    return dict(zip(rows["episode"].to_pylist(), rows["part"].to_pylist(), strict=True))
+
+
+def read_summaries(snapshot: Snapshot, kind: Kind) -> dict[str, Record]:
+    """The newest version of each record of a kind, oldest first, without its episodes."""
+    found = {}
+    for row in snapshot.rows("documents", kind=[kind]):
+        document = json.loads(row["document"])
+        pins = document["annotations"], document["cites"], document["details"]
+        parts: dict[str, list[str]] = {part: [] for part in document["parts"]}
+        found[row["name"]] = Record(kind, row["name"], row["version"], row["commit"], parts, (), *pins)
+    return found
 
 
 def released_episodes(snapshot: Snapshot) -> set[str]:
@@ -94,10 +139,9 @@ def released_episodes(snapshot: Snapshot) -> set[str]:
 def records_citing(snapshot: Snapshot, episodes: Collection[str]) -> dict[str, list[str]]:
     """The splits, releases and runs that use any of these episodes, directly or through one another."""
     hit = {(row["key"], row["version"]) for row in snapshot.rows("citations", ["key", "version"], episode=episodes)}
-    for name in snapshot.names("run") if hit else ():
-        for row in snapshot.versions("run", name):
-            if hit & set(row["document"]["cites"].items()):
-                hit.add((row["key"], row["version"]))
+    for run in read_summaries(snapshot, "run").values() if hit else ():  # A run comes after those that it cites.
+        if hit & set(run.cites.items()):
+            hit.add((f"run/{run.name}", run.version))
     names = defaultdict(set)
     for key, _ in hit:
         kind, _, name = key.partition("/")

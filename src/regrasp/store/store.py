@@ -121,8 +121,7 @@ class Change:
 
     def add_document(self, kind: str, name: str, document: Mapping[str, Any]) -> int:
         """Add the next version of a named document, and return its number."""
-        if not _NAME.fullmatch(name):
-            raise StoreError(f"{name!r} cannot be a name. Use up to 100 letters, digits, dots, dashes and underscores.")
+        refuse_bad_name(name)
         key, version = f"{kind}/{name}", self.next_version(kind, name)
         self.versions[key] = version
         row = {"key": key, "kind": kind, "name": name, "version": version, "document": to_json(document)}
@@ -244,6 +243,11 @@ def backend_at(location: str | os.PathLike[str] | Backend | None) -> Backend:
     if location is None:
         location = os.environ.get("REGRASP_STORE") or DEFAULT_LOCATION
     return open_backend(os.fspath(location)) if isinstance(location, str | os.PathLike) else location
+
+
+def refuse_bad_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise StoreError(f"{name!r} cannot be a name. Use up to 100 letters, digits, dots, dashes and underscores.")
 
 
 def to_json(document: object) -> str:

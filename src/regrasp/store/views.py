@@ -161,7 +161,7 @@ class _Views:
         )
         self._save("_said", said)
         current = self._current(
-            "task", "regime", "embodiment", "simulated", "duration_s", "frames", "rate_hz", "context"
+            "task", "regime", "embodiment", "simulated", "start_ns", "duration_s", "frames", "rate_hz", "context"
         )
         known = dict.fromkeys((*STANDARD_KEYS, *read_vocabulary(self._snapshot).terms), "VARCHAR")
         types: dict[str, Any] = {**known, "objects": ["VARCHAR"]}
@@ -182,8 +182,8 @@ class _Views:
         # A correction outranks the manifest, and the manifest a label with the same key.
         self._save(
             "_episodes",
-            f"""SELECT id, source AS source_path, dataset, source_index, {_named(fields)}, duration_s, frames, rate_hz,
-                    revision, ingested_in, coalesce(elsewhere.storage, 'stored') AS storage,
+            f"""SELECT id, source AS source_path, dataset, source_index, {_named(fields)}, start_ns, duration_s, frames,
+                    rate_hz, revision, ingested_in, coalesce(elsewhere.storage, 'stored') AS storage,
                     coalesce(review ->> 'verdict', gate ->> 'verdict') AS verdict, gate ->> 'verdict' AS gate_verdict,
                     json_merge_patch(coalesce(labels, '{{}}'), context, coalesce(fixes, '{{}}')) AS facts
                 FROM {current}
@@ -240,12 +240,12 @@ class _Views:
             LEFT JOIN (FROM {self.need("_whole")} WHERE set_name = '{CORRECTIONS}') fixed ON fixed.episode = id"""
 
     def _objects(self) -> str:
-        self._save("_instances", _newest(self._table("instances"), "object"))
+        self._save("_instances", _newest(self._table("instances"), "lower(object)"))
         types = self._json_types("SELECT attributes FROM _instances")
         attributes = f", unnest(from_json(attributes, {_literal(json.dumps(types))}))" if types else ""
-        return f"""SELECT episode, object{attributes}
-            FROM (SELECT id AS episode, unnest(objects) AS object FROM {self.need("episodes")})
-            LEFT JOIN _instances USING (object)"""
+        return f"""SELECT episode, used.object{attributes}
+            FROM (SELECT id AS episode, unnest(objects) AS object FROM {self.need("episodes")}) used
+            LEFT JOIN _instances ON lower(used.object) = lower(_instances.object)"""
 
     def _findings(self) -> str:
         text = ", ".join(f"part.labels ->> '{key}' AS {key}" for key in ("severity", "message", "stream", "remedy"))
@@ -275,7 +275,8 @@ class _Views:
     def _citations(self) -> str:
         return f"""SELECT split_part(key, '/', 1) AS kind, split_part(key, '/', 2) AS name, version, part,
             CASE WHEN key LIKE 'split/%' THEN coalesce(new_id, episode) ELSE episode END AS episode
-            FROM {self._table("citations")} LEFT JOIN {self.need("_successors")} ON episode = old_id"""
+            FROM {self._table("citations", "episode", "key", "version", "part")}
+            LEFT JOIN {self.need("_successors")} ON episode = old_id"""
 
 
 def _newest(rows: str, key: str) -> str:

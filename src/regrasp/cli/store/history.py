@@ -35,15 +35,20 @@ def log(
 
 def diff(
     old: Annotated[
-        str | None, typer.Argument(help="A commit or SET@VERSION; by default the last commit but one.")
+        str | None, typer.Argument(help="A commit, release or SET@VERSION; by default the last commit but one.")
     ] = None,
     new: Annotated[str | None, typer.Argument(help="Another; by default the present.")] = None,
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare two commits, or two versions of an annotation set."""
+    """Compare two commits, two releases, or two versions of an annotation set."""
+    from regrasp.cli.releases import releases
+    from regrasp.workflows.releases.compare import is_release
     from regrasp.workflows.store.history import diff_commits
 
+    if old and new and not (old + new).isdecimal() and any(is_release(name, store=store) for name in (old, new)):
+        releases.diff(old, new, store, as_json)
+        return
     if old is not None and not old.isdecimal():
         labels.diff(old, new, store, as_json)
         return

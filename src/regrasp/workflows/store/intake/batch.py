@@ -252,7 +252,7 @@ class Batch:
                     "name": incoming.dataset.name,
                     "source_index": item.ref.source_index,
                     "revision": incoming.dataset.revision,
-                    "license": inherited or incoming.dataset.license,
+                    "license": inherited or _stated_license(item),
                     "signature": incoming.signature(item.ref),
                     "files": self._listing(item.files),
                 }
@@ -304,7 +304,7 @@ class Batch:
             facts, item.notes = self._facts(item), []
             if episode not in known:
                 stated = licenses.get(episode, {}).get("license")
-                row = {"license": stated or facts.get("license") or item.incoming.dataset.license}
+                row = {"license": stated or facts.get("license") or _stated_license(item)}
                 known[episode] = recorded_facts(
                     {**(self._new_rows.get(item.id) or item.old or {"context": "{}"}), **row}
                 )
@@ -328,6 +328,14 @@ class Batch:
             item.notes += [("not_allowed", key) for key in _not_allowed(known[episode], settings.schema)]
         for name, labels in additions.items():
             merge_into(change, name, labels, settings.provenance)
+
+
+def _stated_license(item: Item) -> str | None:
+    """A pooled dataset names each episode's own licence, which outranks the card's."""
+    own = item.found.episode.manifest.attributes.get("license") if item.found else None
+    if isinstance(own, str) and own.strip():
+        return None if own == "NOASSERTION" else own.strip()
+    return item.incoming.dataset.license
 
 
 def _not_allowed(facts: Mapping[str, Any], schema: ContextSchema) -> list[str]:

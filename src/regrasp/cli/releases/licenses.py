@@ -1,0 +1,83 @@
+"""`regrasp license`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+from regrasp.cli.store.options import StoreOption, WhereOption, group
+from regrasp.cli.store.output import print_table, say, some_episodes
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, print_json
+
+app = group("Sources' licences, and terms of your own. Bookkeeping, not legal advice.")
+
+UseOption = Annotated[str, typer.Option(help="research or commercial.")]
+
+
+@app.command()
+def report(
+    where: WhereOption = None, use: UseOption = "research", store: StoreOption = None, as_json: JsonFlag = False
+) -> None:
+    """List each source's licence, what forbids a use, and episodes that arrived under several names or licences."""
+    from regrasp.workflows.releases.licenses import clear_licenses
+
+    found = clear_licenses(where, use, store=store).to_json()
+    (print_json if as_json else print_licensing)(found)
+    raise typer.Exit(0 if found["allowed"] else EXIT_FLAGGED)
+
+
+@app.command()
+def define(
+    name: Annotated[str, typer.Argument(help="Such as LicenseRef-acme, or an SPDX identifier.")],
+    commercial: Annotated[bool, typer.Option(help="Whether commercial use is allowed.")] = False,
+    derivatives: Annotated[bool, typer.Option(help="Whether anything may be derived from the data.")] = True,
+    share_alike: Annotated[bool, typer.Option("--share-alike", help="What is derived must keep these terms.")] = False,
+    credit: Annotated[str, typer.Option(metavar="TEXT", help="The attribution that dataset cards must carry.")] = "",
+    expires: Annotated[str | None, typer.Option(metavar="DATE", help="The last day of use, as 2027-06-30.")] = None,
+    note: Annotated[str, typer.Option(help="Such as the contract or consent form. It stays in the store.")] = "",
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Define terms, such as a contract or a consent form. Defining a name again makes its next version."""
+    from regrasp.curate.licenses import Terms
+    from regrasp.workflows.releases.licenses import define_terms
+
+    terms = Terms(commercial, derivatives, share_alike, bool(credit), expires, credit, note)
+    name = define_terms(name, terms, store=store)
+    if as_json:
+        print_json({"name": name, **vars(terms)})
+    else:
+        say(f"Defined {name}. Give it to episodes with `ingest --license {name}` or `label add license={name}`.")
+
+
+@app.command("list")
+def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
+    """List the terms that you have defined."""
+    from regrasp.workflows.releases.licenses import list_terms
+
+    rows = [{"name": name, **vars(terms)} for name, terms in list_terms(store=store).items()]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table(("name", "commercial", "derivatives", "share_alike", "expires", "credit", "note"), rows)
+    else:
+        say("No terms are defined. See `regrasp license define --help`.")
+
+
+def print_licensing(found: Mapping[str, Any]) -> None:
+    sources = [{**row, "content_hash": row["content_hash"][:23]} for row in found["sources"]]
+    print_table(("name", "revision", "episodes", "licenses", "content_hash", "attribution"), sources)
+    say("")
+    rows = [
+        {
+            "license": row["license"] or "not stated",
+            "episodes": row["episodes"],
+            f"{found['use']} use": "; ".join(row["refusals"]) or "not refused",
+            "duties": [duty.replace("_", "-") for duty in ("attribution", "share_alike") if row[duty]],
+            "expires": row["expires"],
+        }
+        for row in found["licenses"]
+    ]
+    print_table(("license", "episodes", f"{found['use']} use", "duties", "expires"), rows)
+    say("", *([f"Refused: {some_episodes(found['refused'])}"] if found["refused"] else []))
+    say(*(flag["message"] for flag in found["flags"]), found["disclaimer"])

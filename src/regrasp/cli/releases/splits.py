@@ -1,0 +1,166 @@
+"""`regrasp split` and `infer`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from regrasp.cli.store.options import OutputOption, OverwriteFlag, StoreOption, WhereOption, group
+from regrasp.cli.store.output import hand_over, print_table, say
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.model.wording import count_of
+
+if TYPE_CHECKING:
+    from regrasp.workflows.releases.split import Split
+
+app = group("Training and test parts that do not leak into one another.")
+
+ByOption = Annotated[
+    list[str] | None, typer.Option(metavar="KEYS", help="Such as session,scene,operator,objects or inferred_scene.")
+]
+SplitArgument = Annotated[str, typer.Argument(metavar="NAME", help="A split, or NAME@VERSION.")]
+
+
+@app.command()
+def create(
+    name: str,
+    by: ByOption = None,
+    test: Annotated[
+        float | None, typer.Option(metavar="FRACTION", help="Of the episodes kept; 0.2 by default.")
+    ] = None,
+    val: Annotated[float | None, typer.Option(metavar="FRACTION", help="Hold out a validation part too.")] = None,
+    balance: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Split each task, say, in those fractions.")
+    ] = None,
+    random: Annotated[bool, typer.Option("--random", help="Hold out no groups. Scores will flatter.")] = False,
+    missing: Annotated[
+        str | None, typer.Option(metavar="out|train", help="Where episodes that lack a key go; out by default.")
+    ] = None,
+    where: WhereOption = None,
+    seed: Annotated[int | None, typer.Option(help="Chooses among equally good splits.")] = None,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Hold out whole groups. Run again, it adds the new episodes and keeps the old assignments."""
+    from regrasp.workflows.releases.split import create_split
+
+    with show_progress() as progress:
+        split = create_split(
+            name,
+            by or (),
+            test=test,
+            val=val,
+            balance=balance,
+            random=random,
+            missing=missing,
+            where=where,
+            seed=seed,
+            store=store,
+            progress=progress,
+        )
+    _print_split(split, as_json)
+
+
+@app.command("import")
+def import_file(
+    name: str,
+    file: Annotated[str, typer.Argument(help="A sheet with episode and part, or JSON with a list for each part.")],
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Save a split that was made elsewhere."""
+    from regrasp.workflows.releases.split import import_split
+
+    _print_split(import_split(name, file, store=store), as_json)
+    if not as_json:
+        say(f"Look for leaks with: regrasp split audit {name}")
+
+
+@app.command()
+def show(
+    name: SplitArgument,
+    output: OutputOption = None,
+    overwrite: OverwriteFlag = False,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a split, or write it as a sheet."""
+    from regrasp.workflows.releases.split import get_split
+
+    split = get_split(name, store=store)
+    rows = [{"episode": episode, "part": part} for part, ids in split.parts.items() for episode in ids]
+    hand_over(("episode", "part"), rows, False, output, overwrite)
+    _print_split(split, as_json)
+
+
+@app.command("list")
+def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
+    """List the splits."""
+    from regrasp.workflows.releases.split import list_splits
+
+    rows = list_splits(store=store)
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table(("name", "version", "method", "by", "test", "where", "author"), rows)
+    else:
+        say("There is no split yet. Make one with `regrasp split create NAME --by session`.")
+
+
+@app.command()
+def audit(name: SplitArgument, by: ByOption = None, store: StoreOption = None, as_json: JsonFlag = False) -> None:
+    """Look for groups and near duplicates on both sides. The exit status is 1 if it leaks."""
+    from regrasp.workflows.releases.split import audit_split
+
+    found = audit_split(name, by or (), store=store)
+    (print_json if as_json else _print_leaks)(found)
+    raise typer.Exit(EXIT_FLAGGED if found["leaks"] else 0)
+
+
+def infer(store: StoreOption = None, workers: WorkersOption = None, as_json: JsonFlag = False) -> None:
+    """Tell scenes and sessions from pictures and times, and save them as inferred_scene and inferred_session."""
+    from regrasp.workflows.releases.infer import infer_context
+
+    with show_progress() as progress:
+        found = infer_context(store=store, workers=workers, progress=progress)
+    if as_json:
+        print_json(found)
+        return
+    for key, counts in found["episodes"].items():
+        known = {name: count for name, count in counts.items() if name != "unknown"}
+        unknown = f"; it cannot be told for {count_of(counts['unknown'], 'episode')}" if "unknown" in counts else ""
+        say(f"{key}: {count_of(len(known), 'value')} over {count_of(sum(known.values()), 'episode')}{unknown}")
+    say("`regrasp audit --report audit.html` shows each scene.")
+
+
+def _print_split(split: "Split", as_json: bool) -> None:
+    from regrasp.curate.splits import LEFT_OUT
+
+    if as_json:
+        print_json(split.to_json())
+        return
+    how = f"by {', '.join(split.details['by'])}" if split.details.get("by") else split.details.get("method", "")
+    say(f"Split {split.name}, version {split.version}, {how}")
+    kept = max(sum(map(len, split.parts.values())), 1)
+    say(*(f"  {len(ids):>7,}  {part} ({len(ids) / kept:.0%})" for part, ids in split.parts.items()))
+    say(*(f"  {len(ids):>7,}  left out: {LEFT_OUT[why]}" for why, ids in split.left_out.items()))
+    say(*(f"Warning: {warning}" for warning in split.warnings))
+
+
+def _print_leaks(found: Mapping[str, Any]) -> None:
+    say(f"Split {found['name']}, version {found['version']}")
+    for part, leaks in found["parts"].items():
+        rows = [
+            {
+                "key": key,
+                f"groups in {part}": overlap["groups"],
+                "also in another part": overlap["shared"],
+                "episodes": f"{overlap['leaking']:,} of {leaks['episodes']:,}",
+                "such as": overlap["examples"][:3],
+            }
+            for key, overlap in leaks["keys"].items()
+        ]
+        print_table(list(rows[0]), rows, "  ")
+    say(*(f"Leak: {leak}" for leak in found["leaks"]))
+    say(*([] if found["leaks"] else [f"No leak was found by {', '.join(found['by'])} or near duplicates."]))
+    say(*(f"Warning: {warning}" for warning in found["warnings"]))

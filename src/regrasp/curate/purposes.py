@@ -1,0 +1,69 @@
+"""What a release is for, and which episodes that leaves out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from regrasp.curate.facts import Facts, Mask
+from regrasp.model.errors import RegraspError
+from regrasp.model.wording import suggestion
+
+
+@dataclass(frozen=True)
+class Purpose:
+    meaning: str
+    keeps_failures: bool
+    keeps_play: bool
+
+
+PURPOSES = {
+    "imitation": Purpose("copying the recorded actions", keeps_failures=False, keeps_play=False),
+    "rl": Purpose("learning from successes and failures", keeps_failures=True, keeps_play=False),
+    "dynamics": Purpose("predicting what actions do", keeps_failures=True, keeps_play=True),
+    "hindsight": Purpose("reaching goals taken from what happened", keeps_failures=True, keeps_play=True),
+}
+
+REASONS = {
+    "not_ingested": "not ingested yet",
+    "not_selected": "outside --where",
+    "rejected": "rejected",
+    "play": "play",
+    "failure": "failures",
+    "partial": "only partly successful",
+    "awaiting_review": "awaiting review",
+    "not_checked": "could not be checked",
+    "unqualified": "by an operator who had not qualified",
+    "not_in_split": "not in the split",
+    "near_duplicate": "near duplicates of held-out episodes",
+    "unlicensed": "not licensed for this use",
+}
+"""Why an episode is left out of a release. It counts under the first reason that holds."""
+
+
+def parse_purpose(name: str) -> str:
+    if name.lower() not in PURPOSES:
+        raise RegraspError(f"--purpose {name}: that is no purpose. {suggestion(name, PURPOSES)}")
+    return name.lower()
+
+
+def unfit_for(facts: Facts, purpose: str, *, waive_review: bool) -> dict[str, Mask]:
+    """An unknown outcome is not a failure, so it stays."""
+    rules = PURPOSES[purpose]
+    return {
+        "rejected": facts.equals("verdict", "reject"),
+        "play": facts.equals("regime", "play") & (not rules.keeps_play),
+        "failure": facts.equals("outcome", "failure") & (not rules.keeps_failures),
+        "partial": facts.equals("outcome", "partial") & (not rules.keeps_failures),
+        "awaiting_review": facts.equals("verdict", "review") & (not waive_review),
+        "not_checked": ~facts.knows("verdict"),
+    }
+
+
+def first_reasons(reasons: Mapping[str, Mask]) -> dict[str, Mask]:
+    """Each episode under one reason only, without the reasons that no episode has."""
+    taken, found = np.zeros_like(next(iter(reasons.values()))), {}
+    for reason in (reason for reason in REASONS if reason in reasons):
+        if (fresh := reasons[reason] & ~taken).any():
+            found[reason], taken = fresh, taken | fresh
+    return found

@@ -1,0 +1,42 @@
+"""An export's README: a dataset card in the Hub's form."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from regrasp.curate.licenses import hub_identifier
+from regrasp.curate.purposes import PURPOSES
+from regrasp.model.wording import count_of, some_of
+
+
+def render_card(card: Mapping[str, Any], is_lerobot: bool) -> str:
+    """`card` is what `describe_part` gives, with the export's `frames`, `rate_hz` and number `missing`."""
+    environment = Environment(
+        loader=PackageLoader("regrasp.reports"), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"code": _code, "tally": _tally, "length": len, "span": _span, "count_of": count_of}
+    licenses = [entry["license"] for entry in card["licensing"]["licenses"]]
+    recipe = {key: json.dumps(value) for key, value in (card["recipe"] or {}).items() if value}
+    text = environment.get_template("card.md").render(
+        {**card, "recipe": recipe},
+        episodes=sum(entry["episodes"] for entry in card["licensing"]["licenses"]),
+        hub_license=hub_identifier(licenses[0]) if len(licenses) == 1 else "other",
+        meaning=PURPOSES[card["purpose"] or "imitation"].meaning,
+        is_lerobot=is_lerobot,
+    )
+    return text.rstrip() + "\n"
+
+
+def _code(text: object) -> str:
+    """Inside a code span, Markdown and HTML are only text; a bar would still end a table's cell."""
+    return "`" + (" ".join(str(text).replace("`", "'").replace("|", "/").split())[:400] or " ") + "`"
+
+
+def _tally(counts: Mapping[str, int]) -> str:
+    return some_of((f"{name if name == 'unknown' else _code(name)} ({count:,})" for name, count in counts.items()), 20)
+
+
+def _span(hours: float) -> str:
+    return f"{hours:,.1f} h" if hours >= 2 else f"{hours * 60:.1f} min" if hours >= 1 / 30 else f"{hours * 3600:.1f} s"

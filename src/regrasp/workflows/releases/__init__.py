@@ -1,0 +1,1 @@
+"""Splits, releases, exports, runs and audits."""

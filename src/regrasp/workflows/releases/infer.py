@@ -1,0 +1,88 @@
+"""`regrasp infer`: scenes and sessions for episodes that record none."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import pyarrow.compute as pc
+
+from regrasp._version import __version__
+from regrasp.curate.backdrop import BACKDROP_KEY, measure_backdrops, read_backdrops
+from regrasp.curate.facts import Facts
+from regrasp.curate.scenes import infer_scenes, infer_sessions, steadiest_views, with_names
+from regrasp.engine.pool import Failure, Pool
+from regrasp.model.progress import Progress, no_progress
+from regrasp.store import annotations
+from regrasp.store.annotations import Label, Provenance
+from regrasp.store.episodes import StoredEpisode, stored_datasets
+from regrasp.store.store import Change, Snapshot, Store
+from regrasp.store.tables import Row
+from regrasp.workflows.store.common import StorePath, workers_for
+
+INFERRED = "inferred"
+_SAVE_EVERY_EPISODES = 2000
+
+
+def infer_context(
+    *, store: StorePath = None, workers: int | None = None, progress: Progress = no_progress
+) -> dict[str, Any]:
+    """Save `inferred_scene` and `inferred_session` in the set `inferred`. Each episode's frames are read only once."""
+    opened = Store.open(store)
+    start = opened.snapshot()
+    facts = Facts.read(start)
+
+    def commit(prepare: Callable[[Change], object]) -> None:
+        def unless_purged(change: Change) -> None:
+            change.base.refuse_if_purged_since(start)
+            prepare(change)
+
+        opened.commit("infer", unless_purged)
+
+    def save(rows: list[Row]) -> None:
+        commit(lambda change: (change.rows.update(measurements=rows), change.counts.update(measured=len(rows))))
+
+    columns = inferred_columns(start, facts, workers, progress, save)
+    old = {key: facts.values(key) for key in columns}
+    labels = {}
+    for row, episode in enumerate(facts.ids):
+        if any(names[row] != old[key][row] for key, names in columns.items()):
+            values = {key: names[row] for key, names in columns.items() if names[row]}
+            labels[episode] = [Label(episode, values)] if values else []
+    provenance = Provenance(f"regrasp infer {__version__}", "rule", [f"commit {start.commit}"])
+    commit(lambda change: annotations.write_version(change, INFERRED, labels, provenance))
+    inferred = facts.with_columns(columns)
+    version = opened.snapshot().state.versions.get(f"{annotations.KIND}/{INFERRED}")
+    return {"set": INFERRED, "version": version, "episodes": {key: inferred.tally(key) for key in columns}}
+
+
+def with_cameras(snapshot: Snapshot) -> set[str]:
+    rows = snapshot.unordered("episodes", ["id", "cameras"])
+    return set(rows["id"].filter(pc.greater(pc.list_value_length(rows["cameras"]), 0)).to_pylist())
+
+
+def inferred_columns(
+    snapshot: Snapshot,
+    facts: Facts,
+    workers: int | None,
+    progress: Progress,
+    save: Callable[[list[Row]], None] | None = None,
+) -> dict[str, list[str | None]]:
+    filmed = with_cameras(snapshot).intersection(facts.ids)
+    cached = snapshot.unordered("measurements", key=[BACKDROP_KEY] if filmed else [])
+    packed = dict(zip(cached["episode"].to_pylist(), cached["measurement"].to_pylist(), strict=True))
+    refs = [cast(StoredEpisode, ref) for d in stored_datasets(snapshot, filmed - packed.keys()) for ref in d.episodes]
+    unsaved: list[Row] = []
+    with Pool(workers_for(len(refs), workers)) as pool:
+        for done, (ref, outcome) in enumerate(zip(refs, pool.map(measure_backdrops, refs), strict=True), 1):
+            if not isinstance(outcome, Failure):
+                packed[ref.id] = outcome
+                unsaved.append({"episode": ref.id, "key": BACKDROP_KEY, "measurement": outcome})
+            if save and (len(unsaved) >= _SAVE_EVERY_EPISODES or done == len(refs)):
+                save(unsaved)
+                unsaved = []
+            progress("Looking at scenes", done, len(refs))
+    views = steadiest_views([read_backdrops(packed[episode]) if episode in packed else {} for episode in facts.ids])
+    scenes = infer_scenes(views)
+    numbers = {"scene": scenes, "session": infer_sessions(facts, views, scenes)}
+    return {
+        f"inferred_{noun}": with_names(own, facts.values(f"inferred_{noun}"), noun) for noun, own in numbers.items()
+    }

@@ -1,0 +1,271 @@
+"""`regrasp release`: freeze a selection, once the gate, people and the licences allow it."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from regrasp.curate.audit.operators import qualify
+from regrasp.curate.audit.plan import read_plan
+from regrasp.curate.facts import Facts, Mask
+from regrasp.curate.licenses import DISCLAIMER, parse_use
+from regrasp.curate.purposes import REASONS, first_reasons, parse_purpose, unfit_for
+from regrasp.curate.repairs import parse_repairs
+from regrasp.curate.sources import Origins
+from regrasp.curate.splits import TRAIN, simulated_warnings
+from regrasp.curate.twins import find_twins, twin_groups
+from regrasp.model.errors import RegraspError
+from regrasp.model.progress import Progress, no_progress
+from regrasp.model.wording import count_of, some_of
+from regrasp.store.annotations import default_author
+from regrasp.store.context import plain_value
+from regrasp.store.errors import StoreError
+from regrasp.store.lineage import is_called
+from regrasp.store.records import Record, read_record, read_summaries, refuse_if_taken, write_record
+from regrasp.store.store import Change, Snapshot, Store, refuse_bad_name
+from regrasp.workflows.releases.gating import Mended, run_gate
+from regrasp.workflows.releases.writing import check_recipe, why_unwritable
+from regrasp.workflows.store.common import StorePath, snapshot_of, split_version
+
+
+@dataclass(frozen=True)
+class Release:
+    """Attributes:
+    parts: Episode IDs by part. Without a split there is only `train`.
+    details: Purpose, use, recipe, weights, waivers, who approved it, and the number `left_out` for each reason.
+    annotations: The version of each annotation set that it pins.
+    purged: Its episodes that have been purged since.
+    """
+
+    name: str
+    commit: int
+    parts: Mapping[str, list[str]]
+    details: Mapping[str, Any]
+    annotations: Mapping[str, int]
+    purged: list[str]
+
+    @classmethod
+    def of(cls, record: Record) -> "Release":
+        return cls(record.name, record.commit, record.parts, record.details, record.annotations, list(record.purged))
+
+    def to_json(self) -> dict[str, Any]:
+        own = {key: value for key, value in vars(self).items() if key != "details"}
+        return {**own, **self.details, "disclaimer": DISCLAIMER}
+
+
+def create_release(
+    name: str,
+    *,
+    where: str | None = None,
+    split: str | None = None,
+    purpose: str = "imitation",
+    use: str = "research",
+    weights: Mapping[str, float] | None = None,
+    trim: bool = False,
+    repair: str | Iterable[str] = (),
+    qualified_only: bool = False,
+    skip_unlicensed: bool = False,
+    waive_review: str | None = None,
+    waive_license: str | None = None,
+    approved_by: str | None = None,
+    message: str = "",
+    store: StorePath = None,
+    workers: int | None = None,
+    progress: Progress = no_progress,
+    **recipe: Any,
+) -> Release:
+    """Run the checks that are missing, and freeze the episodes that are fit for `purpose`.
+
+    Args:
+        split: `NAME` or `NAME@VERSION`.
+        purpose: `imitation`, `rl`, `dynamics` or `hindsight`.
+        use: `commercial` refuses non-commercial, no-derivatives and unknown terms.
+        weights: By source, how often to sample its episodes; 1 for those not named.
+        qualified_only: Leave out what operators recorded without having qualified, by the store's plan.
+        skip_unlicensed: Leave out the episodes whose terms forbid the use, instead of refusing.
+        waive_review, waive_license: A reason, which is logged, to keep episodes that await review or that their
+            terms forbid.
+        recipe: `fps`, `features` and the conventions, as `convert` takes them.
+    """
+    refuse_bad_name(name)
+    author, repairs = default_author(), parse_repairs(repair, trim=trim)
+    waivers = {"review": waive_review, "license": waive_license}
+    details = {
+        "purpose": parse_purpose(purpose),
+        "use": parse_use(use),
+        "where": where,
+        "recipe": check_recipe(recipe) | {"repair": sorted(repairs)},
+        "weights": _checked_weights(weights or {}),
+        "qualified_only": qualified_only,
+        "waivers": {what: reason_for(f"--waive-{what}", why) for what, why in waivers.items() if why is not None},
+        "author": author,
+        "approved_by": author if approved_by is None else reason_for("--approved-by", approved_by),
+        "message": plain_value("the message", message) or "",
+    }
+    if skip_unlicensed and waive_license is not None:
+        raise RegraspError("--skip-unlicensed leaves out what --waive-license would keep. Give one of them.")
+    opened = Store.open(store)
+    _Draft(opened.snapshot(), name, split, details)  # Whatever can be refused before the gate runs.
+    mended = run_gate(opened, repairs, workers, progress)
+
+    def prepare(change: Change) -> None:
+        _Draft(change.base, name, split, details).commit(change, mended, skip_unlicensed)
+
+    opened.commit("release", prepare)
+    return Release.of(read_record(opened.snapshot(), "release", name))
+
+
+def get_release(name: str, *, store: StorePath = None) -> Release:
+    return Release.of(read_record(snapshot_of(store), "release", name))
+
+
+def list_releases(*, store: StorePath = None) -> list[dict[str, Any]]:
+    records = read_summaries(snapshot_of(store), "release").values()
+    return [{"name": record.name, "commit": record.commit, **record.details} for record in records]
+
+
+def reason_for(option: str, text: str) -> str:
+    if not (reason := plain_value(option, text)):
+        raise RegraspError(f"{option} is empty. It is kept in the log, so fill it in or leave the option out.")
+    return str(reason)
+
+
+def log_waiver(change: Change, release: str, what: str, reason: str, episodes: int) -> None:
+    document = {"waives": what, "reason": reason, "author": default_author(), "episodes": episodes}
+    change.add_document("waiver", release, document)
+
+
+class _Draft:
+    def __init__(self, base: Snapshot, name: str, split: str | None, details: Mapping[str, Any]) -> None:
+        refuse_if_taken(base, "release", name)
+        self._base, self._name, self._details = base, name, details
+        self._split = None if split is None else read_record(base, "split", *split_version(split))
+        self._facts = Facts.read(base, details["where"])
+        if not len(self._facts):
+            cause = f"no episode matches {details['where']!r}" if details["where"] else "holds no episodes"
+            raise StoreError(f"{base.location}: {cause}. See `regrasp ls`.")
+        if details["qualified_only"] and not read_plan(base).qualification_task:
+            raise RegraspError(
+                "--qualified-only needs the task on which operators qualify. Set qualification_task in the file that "
+                "`regrasp plan` prints, and save it with `regrasp plan FILE --save`."
+            )
+        self._weights = _weights_by_episode(self._facts, details["weights"])
+
+    def commit(self, change: Change, mended: Mapping[str, Mended], skip_unlicensed: bool) -> None:
+        details, waivers, twins = self._details, self._details["waivers"], find_twins(self._base)
+        verdicts = zip(self._facts.ids, self._facts.values("verdict"), strict=True)
+        facts = self._facts.with_columns({"verdict": [mended[e].verdict if e in mended else v for e, v in verdicts]})
+        cited = self._split.parts if self._split else {TRAIN: facts.ids}
+        parts = {part: facts.mask_of(ids) for part, ids in cited.items()}
+        reasons = unfit_for(facts, details["purpose"], waive_review="review" in waivers)
+        reasons["not_in_split"] = ~np.any(list(parts.values()), axis=0)
+        if details["qualified_only"]:
+            reasons["unqualified"] = self._unqualified()
+        reasons["near_duplicate"] = _twins_of_held_out(facts, twins, parts, _kept(reasons))
+        origins = Origins(self._base, twins)
+        clearance = origins.clear(facts.take(_kept(reasons)), details["use"])
+        if skip_unlicensed:
+            reasons["unlicensed"] = facts.mask_of(clearance.refused)
+            clearance = origins.clear(facts.take(_kept(reasons)), details["use"])
+        elif clearance.refused and "license" not in waivers:
+            raise RegraspError(
+                f"release {self._name} cannot be made for {details['use']} use: {clearance.refusal()}. "
+                f"`regrasp license report --use {details['use']} --json` lists them all. Leave them out with "
+                f"--skip-unlicensed, correct their licence, or log --waive-license REASON. {DISCLAIMER}"
+            )
+        kept, left_out = _kept(reasons), {why: facts.ids_at(mask) for why, mask in first_reasons(reasons).items()}
+        chosen = {part: facts.ids_at(mask & kept) for part, mask in parts.items()}
+        self._refuse_if_empty(chosen, left_out)
+        waived = {"review": int((facts.equals("verdict", "review") & kept).sum()), "license": len(clearance.refused)}
+        for what, reason in waivers.items():
+            log_waiver(change, self._name, what, reason, waived[what])
+        ids = facts.ids_at(kept)
+        recipes = {episode: {**(mended[episode].recipe if episode in mended else {})} for episode in ids}
+        for episode in recipes.keys() & self._weights.keys():
+            recipes[episode]["weight"] = self._weights[episode]
+        for episode in clearance.refused:
+            recipes[episode]["waived"] = "license"
+        summary = {
+            "split": self._split and f"{self._split.name}@{self._split.version}",
+            "episodes": {part: len(members) for part, members in chosen.items() if members},
+            "left_out": {reason: len(members) for reason, members in left_out.items()},
+            "waivers": {what: {"reason": reason, "episodes": waived[what]} for what, reason in waivers.items()},
+            "share_alike": clearance.share_alike,
+            "notes": [*self._notes(facts, parts, kept), *clearance.notes()],
+        }
+        write_record(
+            change,
+            "release",
+            self._name,
+            {part: members for part, members in chosen.items() if members},
+            cites={f"split/{self._split.name}": self._split.version} if self._split else {},
+            details={**details, **summary},
+            recipes=recipes,
+            left_out=left_out,
+        )
+        change.counts["released"] = len(ids)
+
+    def _unqualified(self) -> Mask:
+        """Attempts outside the selection count too."""
+        everything = Facts.read(self._base)
+        return self._facts.mask_of(everything.ids_at(qualify(everything, read_plan(self._base))[1]))
+
+    def _refuse_if_empty(self, chosen: Mapping[str, list[str]], left_out: Mapping[str, list[str]]) -> None:
+        if not chosen.get(TRAIN):
+            counts = ", ".join(f"{len(ids):,} {REASONS[reason]}" for reason, ids in left_out.items())
+            raise RegraspError(
+                f"release {self._name} would have no episode to train on (left out: {counts or 'none'}). "
+                "Widen --where, choose another --purpose, or review episodes with `regrasp label add verdict=pass`."
+            )
+
+    def _notes(self, facts: Facts, parts: Mapping[str, Mask], kept: Mask) -> Iterable[str]:
+        for part, members in parts.items():
+            if not (members & kept).any():
+                yield f"No episode of the part {part} is left, so the release has no such part."
+        yield from simulated_warnings(facts, {part: members & kept for part, members in parts.items()})
+        if self._split and self._split.details.get("method") == "random":
+            yield f"The split {self._split.name} is random, so its test score will flatter the policy."
+        rollouts = int((kept & facts.equals("regime", "rollout") & ~facts.knows("outcome")).sum())
+        if rollouts and self._details["purpose"] == "imitation":
+            yield f"It imitates {count_of(rollouts, 'rollout')} whose outcome is not labelled."
+        if problem := why_unwritable(self._base, facts.ids_at(kept), self._details["recipe"]):
+            yield f"It cannot be exported as one LeRobot dataset: {problem}"
+
+
+def _kept(reasons: Mapping[str, Mask]) -> Mask:
+    return np.asarray(~np.any(list(reasons.values()), axis=0))
+
+
+def _twins_of_held_out(facts: Facts, twins: list[list[str]], parts: Mapping[str, Mask], kept: Mask) -> Mask:
+    """The gate may have found them after the split was made. The side that is held out stays whole."""
+    groups, rank = twin_groups(facts, twins), np.zeros(len(facts), int)
+    for number, part in enumerate(sorted(parts, key=lambda part: (part != TRAIN, part == "test"))):
+        rank[parts[part] & kept] = number
+    highest, found = np.zeros(len(groups.names), int), np.zeros(len(facts), bool)
+    np.maximum.at(highest, groups.codes, rank[groups.rows])
+    found[groups.rows] = rank[groups.rows] < highest[groups.codes]
+    return np.asarray(found & kept)
+
+
+def _checked_weights(weights: Mapping[str, float]) -> dict[str, float]:
+    for source, weight in weights.items():
+        if not 0 < weight < math.inf:
+            raise RegraspError(f"the weight of {source} is {weight:g}. Give more than 0, or leave it out with --where.")
+    return {source: float(weight) for source, weight in weights.items()}
+
+
+def _weights_by_episode(facts: Facts, weights: Mapping[str, float]) -> dict[str, float]:
+    """A source goes by the name that it was given, or by its path or the last folders of that."""
+    columns = (facts.values(key) for key in ("source", "source_path", "dataset"))
+    origins = list(zip(*columns, strict=True)) if weights else []
+    found: dict[tuple[str, str, str], float] = {}
+    for wanted, weight in weights.items():
+        matches = [one for one in set(origins) if one[0] == wanted or is_called(one[1], one[2], wanted)]
+        if not matches:
+            sources = some_of(facts.tally("source"), 6)
+            raise RegraspError(f"--weight {wanted}: no selected episode is from that source. They are from {sources}.")
+        if any(found.setdefault(origin, weight) != weight for origin in matches):
+            raise RegraspError(f"--weight {wanted}: another --weight names some of the same episodes. Give each one.")
+    return {facts.ids[row]: found[origin] for row, origin in enumerate(origins) if origin in found}
