@@ -293,3 +293,14 @@ def test_a_licence_is_kept_and_files_that_are_not_kept_are_named(apart, store, r
 
     assert "1 file (apart/audio/episode_000001.wav)" in run("ingest", apart).out
     assert [path.read_text() for path in files_in(store / "raw", "*.txt")] == ["Terms of this very dataset"]
+
+
+@pytest.mark.parametrize(("lost", "said"), [("*1.mp4", "with a fault: apart:1"), ("*.mp4", "no video files exist")])
+def test_a_source_that_lacks_videos_is_added_and_said_to_be_damaged(apart, run, lost, said):
+    for path in files_in(apart, lost):
+        path.unlink()
+
+    first = run("ingest", apart)
+
+    assert first.status == 1 and said in first.out and len(column("id")) == 4
+    assert run("ingest", apart).status == 0

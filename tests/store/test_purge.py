@@ -255,3 +255,11 @@ def test_the_tombstone_blocks_a_copy_that_was_encoded_again(ids, encoded_again):
     result = ingest(encoded_again)
 
     assert (result.blocked, len(result.added)) == (["again:0"], 1)
+
+
+def test_ingest_names_copies_that_were_encoded_again(apart, encoded_again, run, tmp_path):
+    together = ingest(apart, encoded_again, store=tmp_path / "other")
+    ingest(apart)
+
+    assert together.look_alikes == {"again:0": together.added[0], "again:1": together.added[1]}
+    assert "encoded again, or is damaged: again:0, again:1" in run("ingest", encoded_again).out

@@ -59,7 +59,7 @@ def ingest(
         print_json(result.to_json())
     else:
         _summarise(result)
-    raise typer.Exit(EXIT_FLAGGED if result.skipped or result.blocked else 0)
+    raise typer.Exit(0 if result.is_clean else EXIT_FLAGGED)
 
 
 def _summarise(result: "IngestResult") -> None:
@@ -72,6 +72,11 @@ def _summarise(result: "IngestResult") -> None:
         say(f"Filled in {some_of(result.filled, 8)} for {filled}.")
     if result.duplicates:
         say(f"Stored once, because they repeat another episode exactly: {some_of(result.duplicates)}.")
+    if result.look_alikes:
+        say(
+            "Added, though other episodes have the same signals; the video was encoded again, or is damaged: "
+            f"{some_of(result.look_alikes)}."
+        )
     if result.superseded:
         say(f"{len(result.superseded):,} of them supersede an earlier form of the same episode; the labels follow.")
     if result.healed_files or result.healed_episodes:
@@ -84,10 +89,12 @@ def _summarise(result: "IngestResult") -> None:
         say(f"Left out, because they were purged: {some_of(result.blocked, _MOST_NAMED)}.")
     if result.not_kept:
         files = count_of(len(result.not_kept), "file")
-        say(f"Not kept, being neither an episode's nor metadata: {files} ({some_of(result.not_kept, 3)}).")
+        say(f"Not kept, because no episode that could be read uses them: {files} ({some_of(result.not_kept, 3)}).")
     if result.incomplete:
         label, problem = next(iter(result.incomplete.items()))
         say(f"Added with a fault: {some_of(result.incomplete)}. In {label}, {problem.rstrip('.')}.")
+    for dataset, faults in list(result.damaged.items())[:_MOST_NAMED]:
+        say(f"Added what there is of {dataset}: {'; '.join(fault.rstrip('.') for fault in faults)}.")
     owner = f" ({result.schema_owner} owns the context schema)" if result.schema_owner else ""
     for key, ids in sorted(result.missing.items(), key=lambda item: item[0] != "calibration"):
         if key == "calibration":

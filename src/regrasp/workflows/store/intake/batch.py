@@ -67,6 +67,7 @@ class Item:
         earlier: Its arrivals from this same place.
         unchanged: The one of those whose files nobody has touched since. Then it is `found` only to be healed.
         old: The stored episode that it is, or that it supersedes.
+        resembles: Another episode with the same signals, if it is new.
     """
 
     incoming: Incoming
@@ -76,6 +77,7 @@ class Item:
     unchanged: Row | None
     found: Identified | None
     old: Row | None = None
+    resembles: str | None = None
     is_new: bool = False
     is_packed: bool = False
     files: list[tuple[str | None, File]] = field(default_factory=list)
@@ -149,6 +151,7 @@ class Batch:
         packs = {item: snapshot.state.resolve(stored[item.id]["pack"]) for item in items if item.id in stored}
         unsound = self._keeper.unsound_objects({pack for item, pack in packs.items() if item.found})
         taken: set[str] = set()
+        first_with = {recording: lineage.current(rows[0]["id"]) for recording, rows in relatives.items()}
         for item in items:
             if item.found and item.id not in stored and item.id not in taken:
                 same = [row for row in relatives[item.found.recording] if item.found.is_same_recording(row)]
@@ -163,6 +166,9 @@ class Batch:
                     poorer = [r for r in same if len(r["cameras"]) < len(item.found.cameras) and r["id"] not in taken]
                     item.is_new = item.is_packed = True
                     item.old = stored[poorer[0]["id"]] if poorer else None
+                    if item.found.recording:
+                        item.resembles = first_with.get(item.found.recording)
+                        first_with.setdefault(item.found.recording, item.id)
                     taken |= {item.id, *(row["id"] for row in poorer[:1])}
             if item.id in stored:
                 item.old = stored[lineage.current(item.id)]

@@ -1,8 +1,10 @@
 """What an ingest did."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from regrasp.model.finding import Finding, Severity
 from regrasp.workflows.store.intake.batch import Item
 
 
@@ -19,8 +21,10 @@ class IngestResult:
     Attributes:
         known: Episodes that the store already had.
         duplicates: The ID of each episode that repeats another one of this ingest.
+        look_alikes: For each new episode that has the signals of another but other pictures, that one's ID.
         superseded: The old ID for each new one that has gained a video, or that is now read differently.
         incomplete: What reading showed to be wrong with episodes that were added all the same.
+        damaged: For each dataset that gave new episodes, what is wrong with its files as a whole.
         blocked: Episodes that were purged, and so stay out.
         not_kept: Files of the sources that belong to no episode and are no metadata, as `dataset/path`.
         missing: For each required key, the episodes that lack it.
@@ -34,8 +38,10 @@ class IngestResult:
     added: list[str] = field(default_factory=list)
     known: list[str] = field(default_factory=list)
     duplicates: dict[str, str] = field(default_factory=dict)
+    look_alikes: dict[str, str] = field(default_factory=dict)
     superseded: dict[str, str] = field(default_factory=dict)
     incomplete: dict[str, str] = field(default_factory=dict)
+    damaged: dict[str, list[str]] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
     blocked: list[str] = field(default_factory=list)
     not_kept: list[str] = field(default_factory=list)
@@ -48,6 +54,10 @@ class IngestResult:
     not_allowed: dict[str, list[str]] = field(default_factory=dict)
     schema_owner: str | None = None
     _added_as: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def is_clean(self) -> bool:
+        return not (self.skipped or self.blocked or self.incomplete or self.damaged)
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if not key.startswith("_")}
@@ -66,9 +76,17 @@ class IngestResult:
             return
         if item.is_new and item.old:
             self.superseded[item.id] = item.old["id"]
-        if item.is_new and item.found and item.found.episode.findings:
-            self.incomplete[item.label] = item.found.episode.findings[0].message
+        elif item.resembles:
+            self.look_alikes[item.label] = item.resembles
+        if item.is_new and item.found and (faults := _errors(item.found.episode.findings)):
+            self.incomplete[item.label] = faults[0]
+        if item.is_new and (faults := _errors(item.incoming.dataset.findings)):
+            self.damaged[item.incoming.title] = faults
         if item.is_packed and not item.is_new:
             self.healed_episodes.append(item.id)
         for kind, key in (*(("missing", key) for key in item.missing), *item.notes):
             getattr(self, kind).setdefault(key, []).append(item.id)
+
+
+def _errors(findings: Iterable[Finding]) -> list[str]:
+    return [finding.message for finding in findings if finding.severity is Severity.ERROR]
