@@ -6,6 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from store.helpers import column, digests, source_episodes
 
+from regrasp.sim import faults
+from regrasp.sim.arm_dataset import record, write_dataset
 from regrasp.video.identity import episode_id
 from regrasp.workflows.convert import convert
 from regrasp.workflows.store.archive import archive_episodes
@@ -60,3 +62,13 @@ def test_a_copy_from_the_store_has_the_sources_lookups_and_parts(shared, store, 
 
     assert (tmp_path / "copy/meta/subtasks.parquet").read_bytes() == (shared / "meta/subtasks.parquet").read_bytes()
     assert list(load_episode(0).streams["action"].spec.parts) == list(parts)
+
+
+def test_a_repair_does_not_lift_a_persons_verdict_that_agrees_with_the_gate(store, tmp_path, run):
+    ingest(write_dataset(tmp_path / "idle", [faults.pause(record(seed, cameras=()), 0, 4) for seed in range(2)]))
+    run("label", "add", "verdict=review", "-e", "1")
+
+    result = convert(store, tmp_path / "copy", to="lerobot-v3", keep="pass", trim=True, workers=1)
+
+    assert column("gate_verdict") == ["review", "review"]
+    assert [written.source_index for written in result.written] == [0]

@@ -156,8 +156,10 @@ def _as_labels(episode: EpisodeResult) -> list[Label]:
 
 def _overruled(episode: EpisodeResult, verdict: str | None) -> EpisodeResult:
     episode = replace(episode, id=_stored(episode.ref).id)
-    if verdict is None or verdict == episode.verdict:
+    if verdict is None or verdict == episode.verdict == Verdict.PASS:
         return episode
     message = f"a person's verdict is {verdict}; the gate's is {episode.verdict}"
     note = Finding("overruled", Severity.INFO, message, evidence={"gate": episode.verdict.value, "person": verdict})
-    return replace(episode, verdict=Verdict(verdict), findings=[note, *episode.findings])
+    # Noted even where they agree, so that a repair cannot lift a person's verdict.
+    findings = [*episode.findings, note] if verdict == episode.verdict else [note, *episode.findings]
+    return replace(episode, verdict=Verdict(verdict), findings=findings)
