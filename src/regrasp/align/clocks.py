@@ -65,3 +65,9 @@ def _problem(recorded: NDArray[Any], seconds: NDArray[np.float64], rate_hz: floa
 
 def _resolution_s(recorded: NDArray[Any], unit: str) -> float:
     return float(np.spacing(np.abs(recorded).max())) / TICKS_PER_SECOND[unit] if recorded.dtype.kind == "f" else 0.0
+
+
+def nominal_rate(measured_hz: float) -> float:
+    """The round rate that a measured one stands for."""
+    whole = round(measured_hz, -1) if measured_hz > 95 else round(measured_hz)
+    return float(whole) if whole and abs(measured_hz / whole - 1) < 0.02 else float(f"{measured_hz:.3g}")

@@ -24,5 +24,8 @@ class ListedFolder:
                 inside[name][rest] = file
         return {name: ListedFolder(f"{self.location}/{name}", files, self.revision) for name, files in inside.items()}
 
+    def loose_files(self) -> Mapping[str, File]:
+        return {path: file for path, file in self.files().items() if "/" not in path}
+
     def files(self) -> Mapping[str, File]:
         return {path: self.listing[path] for path in sorted(self.listing) if not any(map(is_hidden, path.split("/")))}

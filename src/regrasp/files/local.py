@@ -56,6 +56,12 @@ class LocalFolder:
             for name in names
         }
 
+    def loose_files(self) -> Mapping[str, File]:
+        try:
+            return {entry.name: LocalFile.at(entry.path) for entry in _visible(self.path) if entry.is_file()}
+        except OSError:
+            return {}
+
     def files(self) -> Mapping[str, File]:
         found: dict[str, File] = {}
         try:

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from regrasp.files.destination import Destination, LocalDestination
-from regrasp.files.local import LocalFolder
+from regrasp.files.listed import ListedFolder
+from regrasp.files.local import LocalFile, LocalFolder
 from regrasp.model.errors import DestinationError, SourceError
 from regrasp.model.files import Folder
 
@@ -23,7 +24,7 @@ def open_folder(location: str) -> Folder:
         raise SourceError(f"{location}: this kind of address cannot be read. {_KINDS}")
     path = Path(location).expanduser()
     if path.is_file():
-        raise SourceError(f"{location}: is a file. Give the dataset's folder, the one that holds meta/ and data/.")
+        return ListedFolder(str(path.absolute()), {path.name: LocalFile.at(path.absolute())})
     if not path.is_dir():
         on_hub = f" If it is on the Hub, write hf://datasets/{location}." if location.count("/") == 1 else ""
         raise SourceError(f"{location}: no such folder. Check the path.{on_hub}")

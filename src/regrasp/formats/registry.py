@@ -1,17 +1,25 @@
 """Finding the datasets in a folder, and the reader for each."""
 
 from collections import deque
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from importlib.metadata import entry_points
 from typing import Protocol
 
 from regrasp.formats.lerobot.reader import LeRobotReader
+from regrasp.formats.recordings import Recording, find_recordings, load_format, open_recordings
+from regrasp.formats.roles import natural_key
 from regrasp.model.dataset import Dataset
-from regrasp.model.errors import DamagedFileError, SourceError
+from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError
 from regrasp.model.files import Folder
 from regrasp.model.finding import Finding, Severity
 
 MAX_DEPTH = 4
 MAX_FOLDERS = 20_000
+ENTRY_POINT = "regrasp.readers"
+
+Found = tuple[str, Folder, Callable[[], Dataset]]
 
 
 class Reader(Protocol):
@@ -22,40 +30,98 @@ class Reader(Protocol):
         """List the episodes in a repeatable order, changing nothing. Raises `RegraspError` if none can be read."""
 
 
-READERS: tuple[Reader, ...] = (LeRobotReader(),)
+@dataclass(frozen=True)
+class _RldsReader:
+    def recognises(self, folder: Folder) -> bool:
+        return any(".tfrecord" in name for name in folder.loose_files()) or (
+            folder.has("dataset_info.json") and folder.has("features.json")
+        )
+
+    def open(self, folder: Folder) -> Dataset:
+        dataset: Dataset = load_format("rlds.reader", "open_rlds", "RLDS", "rlds")(folder)
+        return dataset
+
+
+@dataclass(frozen=True)
+class _ZarrReader:
+    def recognises(self, folder: Folder) -> bool:
+        has_videos = folder.has("replay_buffer.zarr") and folder.has("videos")
+        return has_videos or any(folder.has(mark) for mark in (".zgroup", "zarr.json", "meta/episode_ends"))
+
+    def open(self, folder: Folder) -> Dataset:
+        dataset: Dataset = load_format("zarr.reader", "open_zarr", "Zarr", "zarr")(folder)
+        return dataset
+
+
+READERS: tuple[Reader, ...] = (LeRobotReader(), _ZarrReader(), _RldsReader())
+
+
+@cache
+def plugged_in_readers() -> tuple[Reader, ...]:
+    """They come before the built-in readers, so that a team can read its own flavour of a format."""
+    readers = []
+    for entry in sorted(entry_points(group=ENTRY_POINT), key=lambda entry: entry.name):
+        try:
+            readers.append(entry.load()())
+        except Exception as error:
+            raise RegraspError(
+                f"The reader plug-in {entry.name} ({entry.value}) cannot be loaded: {error!r}. Mend or uninstall it."
+            ) from error
+    return tuple(readers)
 
 
 def open_datasets(folder: Folder) -> list[Dataset]:
     """Open `folder`, or each dataset inside it. One that cannot be opened has no episodes, and says why."""
+    return [dataset for dataset, _ in open_with_folders(folder)]
+
+
+def open_with_folders(folder: Folder) -> list[tuple[Dataset, Folder]]:
+    """Each dataset with the folder of its files, from which alone it can be opened again."""
     found = _find(folder)
     if not found:
         raise SourceError(
-            f"{folder.location}: no dataset is here or up to {MAX_DEPTH} folders below. "
-            "Give the folder that holds meta/info.json and data/."
+            f"{folder.location}: no dataset is here or up to {MAX_DEPTH} folders below. Give a LeRobot folder "
+            "(with meta/info.json), HDF5, MCAP, a ROS bag, RLDS or Zarr; any other format needs a reader plug-in."
         )
-    datasets = []
-    for name, place, reader in found:
+    opened = []
+    for name, place, open_one in found:
         try:
-            datasets.append(replace(reader.open(place), name=name))
-        except (SourceError, DamagedFileError) as error:
+            opened.append((replace(open_one(), name=name), place))
+        except (SourceError, DamagedFileError, MissingExtraError) as error:
             finding = Finding("unreadable_dataset", Severity.ERROR, str(error))
-            datasets.append(Dataset(place.location, "unknown", 0.0, {}, (), name=name, findings=(finding,)))
-    if not any(dataset.episodes for dataset in datasets):
-        others = f" The other {len(datasets) - 1} cannot be read either." if len(datasets) > 1 else ""
-        raise SourceError(datasets[0].findings[0].message + others)
-    return datasets
+            opened.append((Dataset(place.location, "unknown", 0.0, {}, (), name=name, findings=(finding,)), place))
+    if not any(dataset.episodes for dataset, _ in opened):
+        others = f" The other {len(opened) - 1} cannot be read either." if len(opened) > 1 else ""
+        raise SourceError(opened[0][0].findings[0].message + others)
+    return opened
 
 
-def _find(top: Folder) -> list[tuple[str, Folder, Reader]]:
-    found: list[tuple[str, Folder, Reader]] = []
+def _find(top: Folder) -> list[Found]:
+    found: list[Found] = []
+    readers = (*plugged_in_readers(), *READERS)
+    homes: dict[tuple[str, ...], tuple[Folder, list[Recording]]] = {}
     waiting: deque[tuple[tuple[str, ...], Folder]] = deque([((), top)])
     for _ in range(MAX_FOLDERS):
         if not waiting:
+            for path, (folder, recordings) in homes.items():
+                for name, place, open_one in open_recordings(folder, sorted(recordings, key=_by_name)):
+                    found.append(("/".join(filter(None, (*path, name))), place, open_one))
             return sorted(found, key=lambda entry: entry[0])
         path, folder = waiting.popleft()
-        reader = next((reader for reader in READERS if reader.recognises(folder)), None)
+        reader = next((reader for reader in readers if reader.recognises(folder)), None)
         if reader is not None:
-            found.append(("/".join(path), folder, reader))
-        elif len(path) < MAX_DEPTH:
+            found.append(("/".join(path), folder, partial(reader.open, folder)))
+            continue
+        recordings = find_recordings(folder.loose_files())
+        if path and len(recordings) == 1 and recordings[0].kind == "bag":
+            # rosbag2 gives each recording a folder, so its peers are in the folders beside it.
+            files = {f"{path[-1]}/{name}": file for name, file in recordings.pop().files.items()}
+            homes[path[:-1]][1].append(Recording(path[-1], "bag", files))
+        homes[path] = folder, recordings
+        if len(path) < MAX_DEPTH:
             waiting.extend(((*path, name), child) for name, child in folder.children().items())
     raise SourceError(f"{top.location}: has more than {MAX_FOLDERS:,} folders to search. Name a dataset's own folder.")
+
+
+def _by_name(recording: Recording) -> list[int | str]:
+    return natural_key(recording.name)

@@ -38,6 +38,7 @@ class Dataset:
             files, the reader can derive that episode again.
         declared_stats: The source's normalisation statistics: stream, then statistic.
         extra: The format's other declarations, as JSON, carried for its writer.
+        camera_rate_hz: The slowest camera's rate, where cameras do not follow the rows.
     """
 
     location: str
@@ -55,6 +56,8 @@ class Dataset:
     metadata_files: Mapping[str, File] = field(default_factory=dict)
     declared_stats: Mapping[str, Mapping[str, Any]] | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
+    rate_is_assumed: bool = False
+    camera_rate_hz: float | None = None
 
 
 def episode_label(dataset_name: str, source_index: int) -> str:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from regrasp.model.finding import Finding
 from regrasp.model.stream import Camera, Records, Role, Signal, Stream
 
@@ -29,6 +32,10 @@ class Manifest:
         start_ns: The source's own time at which the episode's clock reads zero.
         context: Rig, operator, session and the like, where the format defines them.
         attributes: The source's other per-episode fields, as JSON.
+        lead: The stream that sets the pace, where streams have rates of their own.
+        time_base: The clock that all times are on: `header` or `log` in a bag, else a column's name.
+        clock_fits: For each device clock that was moved onto it, the offset and drift.
+        rate_is_assumed: The source has neither times nor a rate, so seconds mean nothing.
     """
 
     task: str
@@ -39,15 +46,27 @@ class Manifest:
     start_ns: int = 0
     context: Mapping[str, Any] = field(default_factory=dict)
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    lead: str | None = None
+    time_base: str | None = None
+    clock_fits: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    rate_is_assumed: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Episode:
-    """One recording. `findings` are what reading it showed, such as a missing video."""
+    """One recording.
+
+    Attributes:
+        findings: What reading it showed, such as a missing video.
+        stamps: For streams with a choice of clocks, the absolute times by each: `header` and `log`.
+        as_recorded: The episode before a rig mapped it. Its ID is that one's.
+    """
 
     manifest: Manifest
     streams: Mapping[str, Stream]
     findings: tuple[Finding, ...] = ()
+    stamps: Mapping[str, Mapping[str, NDArray[np.int64]]] = field(default_factory=dict)
+    as_recorded: "Episode | None" = None
 
     @property
     def cameras(self) -> list[Camera]:
@@ -61,6 +80,8 @@ class Episode:
     @property
     def lead(self) -> Stream:
         """The stream whose samples count as the episode's frames."""
+        if self.manifest.lead and self.manifest.lead in self.streams:
+            return self.streams[self.manifest.lead]
         return next(iter(self.signals(Role.ACTION) or self.signals(Role.STATE) or self.streams.values()))
 
     @property

@@ -13,6 +13,17 @@ class DamagedFileError(RegraspError):
     """One file cannot be read. The episodes that do not need it are unaffected."""
 
 
+class MissingExtraError(RegraspError):
+    """A library that only some formats need is not installed."""
+
+    def __init__(self, needed_for: str, extra: str) -> None:
+        super().__init__(f'{needed_for} needs more libraries. Install them with: pip install "regrasp[{extra}]"')
+        self._arguments = needed_for, extra
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), self._arguments
+
+
 class DestinationError(RegraspError):
     """A destination cannot be written, or must not be."""
 

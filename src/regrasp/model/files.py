@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import BinaryIO, Protocol
 
 STORE_MARKER = "regrasp-store.json"
+_ZARR_DOCUMENTS = (".zarray", ".zgroup", ".zattrs")
 _CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
 
 
 def is_hidden(name: str) -> bool:
     """Also what archivers, file managers and network drives leave among a dataset's files."""
-    return name.startswith(".") or name in _CLUTTER
+    return (name.startswith(".") and name not in _ZARR_DOCUMENTS) or name in _CLUTTER
 
 
 class File(Protocol):
@@ -44,6 +45,9 @@ class Folder(Protocol):
 
     def children(self) -> Mapping[str, "Folder"]:
         """The folders directly inside, by name, without hidden ones."""
+
+    def loose_files(self) -> Mapping[str, File]:
+        """The files directly inside, by name, without hidden ones."""
 
     def files(self) -> Mapping[str, File]:
         """Every file below, without hidden ones. Readers open nothing else, so no path leads outside."""

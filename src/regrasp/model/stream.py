@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from regrasp.model.convention import Convention
 from regrasp.model.files import File
 
 NS_PER_S = 1_000_000_000
@@ -41,6 +42,8 @@ class StreamSpec:
             `language` or `other`.
         shape: Of one sample. A scalar is `(1,)`; a picture is `(height, width, channels)`.
         channels: One name for each value of a sample, where the source gives them.
+        units: One for each channel, where they differ; `unit` then says nothing.
+        frame: The coordinate frame of its positions and rotations.
         parts: Named half-open slices of the channels, such as `left_arm`.
         ranges: Declared lowest and highest value, by channel number.
         extra: The source format's other declarations, as JSON, carried for its writer.
@@ -56,6 +59,8 @@ class StreamSpec:
     parts: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     ranges: Mapping[int, tuple[float, float]] = field(default_factory=dict)
     extra: Mapping[str, Any] = field(default_factory=dict)
+    units: tuple[str | None, ...] | None = None
+    convention: Convention = field(default_factory=Convention)
 
     @property
     def width(self) -> int:
@@ -68,6 +73,10 @@ class StreamSpec:
     @property
     def is_numeric(self) -> bool:
         return self.dtype.startswith(("float", "int", "uint", "bool"))
+
+    @property
+    def channel_units(self) -> tuple[str | None, ...]:
+        return self.units or (self.unit,) * self.width
 
     def channel_name(self, channel: int) -> str:
         if self.channels:

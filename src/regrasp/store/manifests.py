@@ -61,6 +61,7 @@ def spec_of(document: Document) -> StreamSpec:
         "shape": tuple(document["shape"]),
         "channels": None if channels is None else tuple(channels),
         "parts": {name: tuple(part) for name, part in sorted(document["parts"].items(), key=lambda item: item[1])},
+        "units": tuple(document["units"]) if document.get("units") else None,
         "ranges": {
             int(channel): (-math.inf if low is None else low, math.inf if high is None else high)
             for channel, (low, high) in document["ranges"].items()

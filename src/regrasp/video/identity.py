@@ -21,9 +21,12 @@ class Fingerprint:
     signals: str
     clock: str
     cameras: Mapping[str, str]
+    recorded_id: str | None = None
 
     @property
     def episode_id(self) -> str:
+        if self.recorded_id:
+            return self.recorded_id
         cameras = "".join(f"\0{name}\0{digest}" for name, digest in sorted(self.cameras.items()))
         return "e1-" + hashlib.sha256(f"{self.signals}\0{self.clock}{cameras}".encode()).hexdigest()[:32]
 
@@ -34,8 +37,15 @@ def episode_id(episode: Episode) -> str:
 
 
 def fingerprint(episode: Episode) -> Fingerprint:
+    if (original := episode.as_recorded) is not None:
+        parts = fingerprint(original)
+        known = {id(camera.frames): parts.cameras[camera.spec.name] for camera in original.cameras}
+        cameras = {c.spec.name: known.get(id(c.frames)) or camera_digest(c) for c in episode.cameras}
+        return Fingerprint(parts.signals, parts.clock, cameras, parts.episode_id)
     values, times = hashlib.sha256(), hashlib.sha256()
     recorded = episode.signals(Role.STATE, Role.ACTION) or episode.signals(Role.OTHER)
+    if not recorded and not episode.cameras:  # Text alone, which only its times tell apart.
+        values.update(episode.lead.times_ns.astype("<i8").tobytes())
     for signal in sorted(recorded, key=lambda signal: signal.spec.name):
         # As float64 with one NaN, so that the type in which values were stored plays no part.
         matrix = signal.matrix

@@ -11,7 +11,7 @@ from typing import Any
 
 from regrasp.files.local import LocalFolder
 from regrasp.files.locations import open_folder
-from regrasp.formats.registry import open_datasets
+from regrasp.formats.registry import open_with_folders
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.errors import SourceError
 from regrasp.model.files import File, Folder
@@ -68,12 +68,8 @@ def open_sources(sources: Iterable[FilePath | Folder], store: str) -> list[Incom
             top = LocalFolder(top.path.resolve())
         if top.has(MARKER):
             raise SourceError(f"{top.location}: is a store. Give the recordings as SOURCE, and the store as --store.")
-        children = _remembered_children()
-        for dataset in open_datasets(top):
-            folder: Folder = top
-            for part in filter(None, dataset.name.split("/")):
-                folder = children(folder)[part]
-            if Path(store).is_relative_to(folder.location):
+        for dataset, folder in open_with_folders(top):
+            if isinstance(folder, LocalFolder) and Path(store).is_relative_to(folder.location):
                 raise SourceError(
                     f"{store}: lies inside the dataset {folder.location}, and sources are never changed. "
                     "Name another place with --store."
@@ -129,14 +125,3 @@ def match_rows(
                 raise LabelError(f"{row.episode!r} matches no episode; {held}. Nothing was ingested.")
             for incoming, number in places:
                 add_once(incoming.facts.setdefault(number, {}), row.values, f"episode {row.episode}")
-
-
-def _remembered_children() -> Callable[[Folder], Mapping[str, Folder]]:
-    known: dict[str, Mapping[str, Folder]] = {}
-
-    def children(folder: Folder) -> Mapping[str, Folder]:
-        if folder.location not in known:
-            known[folder.location] = folder.children()
-        return known[folder.location]
-
-    return children

@@ -1,0 +1,319 @@
+"""From named arrays to an episode. HDF5, Zarr, RLDS and plug-ins all come through here."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from regrasp.align.clocks import TICKS_PER_SECOND, Times, guess_unit, interpret_times, nominal_rate, typical_step
+from regrasp.formats.roles import guess_role, is_depth, natural_key, precedence
+from regrasp.model.channels import words
+from regrasp.model.convention import Convention
+from regrasp.model.episode import TASK_STREAM, Episode, Manifest
+from regrasp.model.errors import DamagedFileError
+from regrasp.model.files import File
+from regrasp.model.finding import Finding, Severity, plain_json
+from regrasp.model.stream import (
+    NS_PER_S,
+    Camera,
+    Clock,
+    Records,
+    Role,
+    Signal,
+    Stream,
+    StreamSpec,
+    VideoClip,
+    steady_times_ns,
+)
+from regrasp.model.wording import some_of
+from regrasp.video.container import MAX_PIXELS, read_header, read_index
+from regrasp.video.decode import picture_shape
+from regrasp.video.stills import LazyFrames, image_format, plain_image
+
+ASSUMED_RATE_HZ = 10.0
+MAX_ROWS = 20_000_000
+MAX_ARRAY_BYTES = 512 << 20
+MAX_EPISODE_BYTES = 2 << 30
+TASK_SPEC = StreamSpec(TASK_STREAM, Role.LABEL, "string", (1,))
+_MOST_ATTRIBUTE_VALUES = 256
+_TIME_WORDS = frozenset({"t", "time", "times", "timestamp", "timestamps", "stamp", "stamps"})
+_UNIT_WORDS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_TASK_WORDS = frozenset({"instruction", "task", "prompt", "language"})
+_ROLE_ORDER = (Role.STATE, Role.ACTION, Role.CAMERA, Role.DEPTH, Role.LABEL, Role.OTHER)
+
+
+def build_episode(
+    arrays: Mapping[str, Any],
+    *,
+    rate_hz: float | None = None,
+    rates_hz: Mapping[str, float] | None = None,
+    videos: Mapping[str, File] | None = None,
+    task: str = "",
+    embodiment: str | None = None,
+    simulated: bool | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    conventions: Mapping[str, Convention] | None = None,
+    assumed_hz: float = ASSUMED_RATE_HZ,
+) -> Episode:
+    """Make an episode, taking each stream's role from its name and its kind from its shape.
+
+    Args:
+        arrays: Each has a row for each step: numbers, pictures, image files' bytes, or text. One named like
+            `timestamp` times those of its length. Small ones of other lengths become attributes.
+        rate_hz: The rate, if the source states one. With neither it nor times, `assumed_hz` is marked as assumed.
+        rates_hz: The rates of arrays that have another.
+        videos: A video file for each camera, starting with the first row.
+    """
+    columns = {name: _as_column(value) for name, value in arrays.items()}
+    facts, findings = dict(attributes or {}), []
+    rows = _count_rows({name: column for name, column in columns.items() if name not in (rates_hz or {})})
+    timeline = _Timeline(columns, rows, rate_hz, assumed_hz)
+    streams: dict[str, Stream] = {}
+    unread = []
+    for name, column in columns.items():
+        count = _length(column)
+        timed = timeline.times_for(name, count, (rates_hz or {}).get(name)) if count else None
+        if timed is not None:
+            streams[name] = _stream(name, column, *timed, (conventions or {}).get(name, {}))
+        elif isinstance(column, np.ndarray) and column.size <= _MOST_ATTRIBUTE_VALUES:
+            facts[name] = column.item() if column.size == 1 else column
+        elif isinstance(column, pa.Array) and len(column) <= _MOST_ATTRIBUTE_VALUES:
+            facts[name] = column[0].as_py() if len(column) == 1 else column.to_pylist()
+        else:
+            unread.append(name)
+    for name, file in (videos or {}).items():
+        try:
+            streams[name] = timeline.camera(name, file)
+        except DamagedFileError as error:
+            findings.append(Finding("undecodable_video", Severity.ERROR, str(error), name))
+    if not streams:
+        cause = findings[0].message if findings else "it holds no array with a row for each step. Leave it out."
+        raise DamagedFileError(cause)
+    findings += [*timeline.findings, *unread_fields(unread, "their lengths fit neither the steps nor any times")]
+    ordered = in_order(streams)
+    task = task or _find_task(ordered, facts)
+    manifest = Manifest(
+        task=task,
+        rate_hz=timeline.rate_hz,
+        embodiment=embodiment,
+        simulated=simulated,
+        start_ns=timeline.start_ns,
+        attributes=plain_json(facts),
+        time_base=timeline.name,
+        rate_is_assumed=timeline.is_assumed,
+    )
+    return Episode(manifest, ordered, tuple(findings))
+
+
+def in_order(streams: Mapping[str, Stream]) -> dict[str, Stream]:
+    """By role, and the main stream of each role first."""
+
+    def rank(name: str) -> tuple[int, int, list[int | str]]:
+        role = streams[name].spec.role
+        return _ROLE_ORDER.index(role), precedence(name) if role in (Role.STATE, Role.ACTION) else 0, natural_key(name)
+
+    return {name: streams[name] for name in sorted(streams, key=rank)}
+
+
+def unread_fields(names: Sequence[str], reason: str) -> list[Finding]:
+    message = f"not read, because {reason}: {some_of(names)}"
+    return [Finding("unread_fields", Severity.INFO, message, evidence={"fields": list(names[:100])})] if names else []
+
+
+def is_pictures(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> bool:
+    """Whether an array of this shape is a row of raw pictures."""
+    if dtype.kind not in "uif" or len(shape) not in (3, 4) or sorted(shape[1:])[-2] < 8:
+        return False
+    if len(shape) == 4:
+        return shape[3] in (1, 3, 4) or shape[1] in (1, 3)
+    return (dtype.kind == "u" and dtype.itemsize <= 2) or is_depth(name)
+
+
+def picture_file(row: NDArray[Any]) -> bytes:
+    """One row of an array of pictures: raw pixels, or an image file that may be padded with zeros."""
+    if row.ndim < 2:
+        content = row.tobytes() if row.ndim else bytes(row.item())
+        return content.rstrip(b"\0") if image_format(content) in ("jpeg", "png") else content
+    return plain_image(np.moveaxis(row, 0, 2) if row.ndim == 3 and row.shape[2] > 4 else row)
+
+
+def refuse_oversized(name: str, shape: Sequence[int], itemsize: int, *, is_camera: bool) -> int:
+    """Before anything is read, since a small file can declare a huge array. Returns the bytes that it will take."""
+    size = int(np.prod(shape[1:] if is_camera else shape, dtype=object)) * itemsize
+    limit = 4 * MAX_PIXELS if is_camera else MAX_ARRAY_BYTES
+    if size > limit or (shape and shape[0] > MAX_ROWS):
+        raise DamagedFileError(
+            f"{name} has shape {list(shape)}, past the limit of {MAX_ROWS:,} rows, or of {limit >> 20} MB for one "
+            f"{'picture' if is_camera else 'array'}. Record shorter episodes."
+        )
+    return 0 if is_camera else size
+
+
+def _as_column(value: Any) -> Any:
+    """Numbers as NumPy, text and ragged lists as Arrow, and image files as a sequence of bytes."""
+    if isinstance(value, LazyFrames | pa.Array):
+        return value
+    if isinstance(value, list | tuple) and value and isinstance(value[0], bytes) and any(map(image_format, value)):
+        return list(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.array(value, dtype=object)
+    if array.dtype.kind in "biuf":
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    items = [_plain(item) for item in np.atleast_1d(array).tolist()]
+    try:
+        return pa.array(items)
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        return pa.array([ascii(item) for item in items])
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, list):
+        return _plain(item[0]) if len(item) == 1 and isinstance(item[0], str | bytes) else list(map(_plain, item))
+    return item.decode(errors="replace") if isinstance(item, bytes) else plain_json(item)
+
+
+def _length(column: Any) -> int:
+    return 0 if isinstance(column, np.ndarray) and not (column.ndim and column.size) else len(column)
+
+
+def _count_rows(columns: Mapping[str, Any]) -> int:
+    """The length of the main action, else of the main state, else the commonest."""
+    lengths = {name: _length(column) for name, column in columns.items() if _length(column)}
+    for role in (Role.ACTION, Role.STATE):
+        if names := [name for name in lengths if guess_role(name) is role and isinstance(columns[name], np.ndarray)]:
+            return lengths[min(names, key=lambda name: (lengths[name] == 1, precedence(name)))]
+    counts = Counter(lengths.values())
+    return max(counts, key=lambda length: (length > 1, counts[length], length), default=0)
+
+
+class _Timeline:
+    """The times of the rows, and those of arrays that have their own."""
+
+    def __init__(self, columns: Mapping[str, Any], rows: int, rate_hz: float | None, assumed_hz: float) -> None:
+        self._rows = rows
+        self._clocks = {name: column.reshape(-1) for name, column in columns.items() if _is_times(name, column)}
+        self.findings: list[Finding] = []
+        own = [name for name, column in self._clocks.items() if len(column) == rows]
+        self.name = min(own, key=lambda name: (len(words(name)), natural_key(name)), default=None)
+        self.rate_hz, self.is_assumed = rate_hz or assumed_hz, rate_hz is None
+        self._main = Times(0, steady_times_ns(rows, self.rate_hz), Clock.SYNTHETIC)
+        if self.name is not None:
+            times, measured_hz = self._read(self.name)
+            if times.problem:
+                message = f"{times.problem}; frames were taken to be evenly spaced"
+                remedy = "Record times as float64 or int64."
+                self.findings.append(
+                    Finding("unusable_timestamps", Severity.WARNING, message, self.name, remedy=remedy)
+                )
+                self.name = None
+            elif measured_hz:
+                self._main, self.is_assumed = times, False
+                self.rate_hz = rate_hz if rate_hz and abs(measured_hz / rate_hz - 1) < 0.1 else measured_hz
+        self.start_ns = self._main.start_ns
+
+    def times_for(self, name: str, count: int, own_hz: float | None) -> tuple[NDArray[np.int64], Clock] | None:
+        if own_hz:
+            return steady_times_ns(count, own_hz), Clock.SYNTHETIC
+        if (clock := self._clock_of(name, count)) and clock != self.name:
+            times, _ = self._read(clock)
+            offset_ns = times.start_ns - self.start_ns
+            if self.name and not times.problem and abs(offset_ns) < self._main.times_ns[-1] + NS_PER_S:
+                return times.times_ns + offset_ns, times.clock
+        if count == self._rows:
+            return self._main.times_ns, self._main.clock
+        # A last observation with no action, or a camera that stopped early.
+        if count > 1 and (abs(count - self._rows) <= max(2, self._rows // 10) or is_camera_name(name)):
+            return self._by_position(count), self._main.clock
+        return None
+
+    def camera(self, name: str, file: File) -> Camera:
+        header, count = read_header(file), read_index(file).frames
+        spec = StreamSpec(name, Role.DEPTH if is_depth(name) else Role.CAMERA, "video", header.shape)
+        video_hz = header.rate_hz or self.rate_hz
+        if not self._rows and self.is_assumed:
+            self.rate_hz, self.is_assumed = nominal_rate(video_hz), False
+        is_by_row = self._rows and abs(count - self._rows) <= abs(count * self.rate_hz / video_hz - self._rows)
+        times_ns = self._by_position(count) if is_by_row else steady_times_ns(count, video_hz)
+        return Camera(spec, times_ns, self._main.clock if is_by_row else Clock.SYNTHETIC, VideoClip(file, 0, count))
+
+    def _by_position(self, count: int) -> NDArray[np.int64]:
+        times_ns = self._main.times_ns
+        if count == self._rows:
+            return times_ns
+        beyond = times_ns[-1] + steady_times_ns(max(count - self._rows, 0) + 1, self.rate_hz)[1:]
+        return np.append(times_ns, beyond)[:count]
+
+    def _clock_of(self, name: str, count: int) -> str | None:
+        """Of the columns of times as long as it, the one that says most about it and nothing about another."""
+        own = set(natural_words(name))
+        about = {
+            clock: set(natural_words(clock)) - _TIME_WORDS - _UNIT_WORDS.keys() - {"capture"}
+            for clock, column in self._clocks.items()
+            if len(column) == count
+        }
+        fitting = [clock for clock in about if about[clock] <= own] or (list(about) if count != self._rows else [])
+        return max(fitting, key=lambda clock: len(about[clock] & own), default=None)
+
+    def _read(self, name: str) -> tuple[Times, float | None]:
+        recorded = self._clocks[name]
+        step = typical_step(recorded)
+        unit = _UNIT_WORDS.get(words(name)[-1]) or (guess_unit(step, 30) if step else "seconds")
+        measured_hz = nominal_rate(TICKS_PER_SECOND[unit] / step) if step else None
+        return interpret_times(recorded, measured_hz or self.rate_hz, unit), measured_hz
+
+
+def natural_words(name: str) -> list[str]:
+    """With the numbers, which tell `cam_0` from `cam_1`."""
+    return [word for part in natural_key(name) for word in (words(part) if isinstance(part, str) else [str(part)])]
+
+
+def is_camera_name(name: str) -> bool:
+    return not {"image", "images", "img", "rgb", "depth"}.isdisjoint(words(name))
+
+
+def _is_times(name: str, column: Any) -> bool:
+    if not isinstance(column, np.ndarray) or column.dtype.kind == "b" or not column.ndim or column.size != len(column):
+        return False
+    named = words(name)
+    is_counter = column.dtype.kind in "iu" and len(column) > 1 and bool(np.all(np.diff(column.reshape(-1)) == 1))
+    is_span = not {"step", "dt", "delta", "duration", "elapsed", "latency", "out"}.isdisjoint(named)
+    return (
+        not _TIME_WORDS.isdisjoint(named) and ("t" not in named or len(named) == 1) and not is_counter and not is_span
+    )
+
+
+def _stream(name: str, column: Any, times_ns: NDArray[np.int64], clock: Clock, convention: Convention) -> Stream:
+    if isinstance(column, np.ndarray) and is_pictures(name, column.shape, column.dtype):
+        column = [picture_file(row) for row in column]
+    if isinstance(column, pa.Array):
+        dtype = "string" if pa.types.is_string(column.type) else "other"
+        return Records(StreamSpec(name, Role.LABEL, dtype, (1,)), times_ns, clock, column)
+    if not isinstance(column, np.ndarray):
+        shape = picture_shape(column) or (0, 0, 3)
+        return Camera(
+            StreamSpec(name, Role.DEPTH if is_depth(name) else Role.CAMERA, "image", shape), times_ns, clock, column
+        )
+    values = column[:, None] if column.ndim == 1 else column
+    role = Role.LABEL if _is_times(name, column) else guess_role(name)
+    spec = StreamSpec(name, role, values.dtype.name, values.shape[1:], convention=convention)
+    return Signal(spec, times_ns, clock, values)
+
+
+def _find_task(streams: dict[str, Stream], facts: Mapping[str, Any]) -> str:
+    """Also names the stream of instructions `task`, if there is one."""
+    for name in sorted(streams, key=lambda name: (name != TASK_STREAM, natural_key(name))):
+        stream = streams[name]
+        if isinstance(stream, Records) and stream.spec.dtype == "string" and _TASK_WORDS.intersection(words(name)):
+            streams[TASK_STREAM] = replace(stream, spec=TASK_SPEC, values=stream.values.fill_null(""))
+            return str(stream.values[0].as_py() or "")
+    if TASK_STREAM in streams:
+        other = streams.pop(TASK_STREAM)
+        streams["source_task"] = replace(other, spec=replace(other.spec, name="source_task"))
+    texts = (v for key, v in facts.items() if isinstance(v, str) and _TASK_WORDS.intersection(words(key)))
+    return next(texts, "")

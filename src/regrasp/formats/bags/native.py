@@ -1,0 +1,244 @@
+"""The MCAP files that Regrasp writes, one episode in each: ROS 2 messages, and a record that says what they were."""
+
+import base64
+import heapq
+import json
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from regrasp._version import __version__
+from regrasp.files.damage import damaged
+from regrasp.formats.bags.containers import Scan
+from regrasp.formats.bags.decoding import UndecodableError, decoder_for
+from regrasp.formats.bags.streams import streams_of
+from regrasp.formats.bags.topics import Gatherer
+from regrasp.formats.recordings import cut_off
+from regrasp.model.episode import Episode, Manifest, Regime
+from regrasp.model.files import File
+from regrasp.model.finding import plain_json
+from regrasp.model.stream import NS_PER_S, Clock, Records, Role, Signal, Stream, StreamSpec, VideoClip
+from regrasp.video.container import read_header
+from regrasp.video.decode import pictures
+from regrasp.video.elementary import bare_packets
+from regrasp.video.stills import image_format
+
+METADATA = "regrasp"
+VERSION = 1
+_CDR = b"\0\1\0\0"
+_PART = "\n" + "=" * 80 + "\nMSG: "
+_TIME = f"{_PART}builtin_interfaces/Time\nint32 sec\nuint32 nanosec"
+_HEADER = f"{_PART}std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id{_TIME}"
+_TEXT = "std_msgs/msg/String", "string data"
+_VIDEO = (
+    "foxglove_msgs/msg/CompressedVideo",
+    f"builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format{_TIME}",
+)
+_COMPRESSED = "sensor_msgs/msg/CompressedImage", f"std_msgs/Header header\nstring format\nuint8[] data{_HEADER}"
+_RAW = (
+    "sensor_msgs/msg/Image",
+    "std_msgs/Header header\nuint32 height\nuint32 width\nstring encoding\nuint8 is_bigendian\nuint32 step\n"
+    f"uint8[] data{_HEADER}",
+)
+_RAW_ENCODINGS = {("u", 1, 3): "rgb8", ("u", 1, 1): "mono8", ("u", 2, 1): "16UC1", ("f", 4, 1): "32FC1"}
+
+
+def write_mcap(episode: Episode, path: Path) -> None:
+    """Its video must be streamable. Every stream keeps its own times."""
+    from mcap.writer import Writer
+
+    earliest_ns = min(int(stream.times_ns.min(initial=0)) for stream in episode.streams.values())
+    origin_ns = max(episode.manifest.start_ns, -earliest_ns)  # MCAP has no times before zero.
+    topics = _topic_names(episode)
+    with path.open("wb") as sink:
+        writer = Writer(sink)
+        writer.start(profile="ros2", library=f"regrasp {__version__}")
+        writer.add_metadata(METADATA, {"episode": json.dumps(_describe(episode, topics, origin_ns))})
+        series = []
+        for number, (name, stream) in enumerate(episode.streams.items()):
+            times_ns = (stream.times_ns + origin_ns).tolist()
+            (kind, definition), messages = _messages(stream, number, times_ns)
+            channel = writer.register_channel(
+                topics[name], "cdr", writer.register_schema(kind, "ros2msg", definition.encode())
+            )
+            series.append(zip(times_ns, [channel] * len(stream), messages, strict=True))
+        for time_ns, channel, content in heapq.merge(*series, key=lambda message: message[0]):
+            writer.add_message(channel, log_time=time_ns, publish_time=time_ns, data=content)
+        writer.finish()  # type: ignore[no-untyped-call]
+
+
+@dataclass(frozen=True, slots=True)
+class NativeEpisode:
+    file: File
+    source_index: int = 0
+
+    def files(self) -> Sequence[File]:
+        return [self.file]
+
+    def load(self) -> Episode:
+        scan = Scan(self.file)
+        times, contents = defaultdict(list), defaultdict(list)
+        cameras: dict[str, Gatherer] = {}
+        try:
+            for topic, log_ns, content, place in scan.messages():
+                times[topic.name].append(log_ns)
+                if topic.type in (_VIDEO[0], _COMPRESSED[0], _RAW[0]):
+                    cameras.setdefault(topic.name, Gatherer(topic)).add(decoder_for(topic)(content), log_ns, 0, place)
+                else:
+                    contents[topic.name].append(bytes(content[len(_CDR) :]))
+            document = json.loads(scan.metadata[METADATA]["episode"])
+            if document["version"] > VERSION:
+                raise damaged(self.file, "a newer Regrasp wrote it", "Run: pip install --upgrade regrasp")
+            streams = {
+                entry["name"]: self._stream(
+                    entry, np.array(times[topic], np.int64) - document["origin_ns"], contents[topic], cameras.get(topic)
+                )
+                for entry in document["streams"]
+                if times[topic := entry["topic"]]
+            }
+            known = {
+                field.name: document["manifest"][field.name]
+                for field in fields(Manifest)
+                if field.name in document["manifest"]
+            }
+            manifest = Manifest(**{**known, "regime": Regime(known["regime"])})
+            if not streams or not manifest.rate_hz > 0:
+                raise ValueError("no messages")
+        except (KeyError, TypeError, ValueError, OverflowError, UndecodableError, pa.ArrowException) as error:
+            raise damaged(self.file, f"its messages do not match the record that describes them ({error})") from error
+        return Episode(manifest, _sharing_times(streams), tuple(cut_off(self.file, cause) for cause in scan.damage[:1]))
+
+    def _stream(
+        self, entry: Mapping[str, Any], times_ns: Any, contents: list[bytes], camera: Gatherer | None
+    ) -> Stream:
+        spec, clock = _spec_of(entry), Clock(entry["clock"])
+        if camera is not None:
+            [(found, _)] = streams_of(spec.name, camera.tracks[""], [(self.file, None)])
+            if len(found) != len(times_ns):
+                raise ValueError("frames are missing")
+            return replace(found, spec=spec, times_ns=times_ns, clock=clock)
+        if "arrow" not in entry:
+            values = np.frombuffer(b"".join(contents), _wire_type(spec)).astype(spec.dtype)
+            return Signal(spec, times_ns, clock, values.reshape(len(times_ns), *spec.shape))
+        if entry["arrow"] is None:
+            return Records(
+                spec, times_ns, clock, pa.array([content[4:-1].decode() for content in contents], pa.string())
+            )
+        table = pa.ipc.open_stream(base64.b64decode(entry["arrow"])).read_all()
+        table.validate(full=True)
+        return Records(spec, times_ns, clock, table.column(0).combine_chunks()[: len(times_ns)])
+
+
+def _sharing_times(streams: dict[str, Stream]) -> dict[str, Stream]:
+    """The gate tells a camera that only borrows the rows' times by their being the same array."""
+    known: dict[bytes, Any] = {}
+    return {
+        name: replace(s, times_ns=known.setdefault(s.times_ns.tobytes(), s.times_ns)) for name, s in streams.items()
+    }
+
+
+def _topic_names(episode: Episode) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for name in episode.streams:
+        topic = "/" + "/".join(
+            filter(None, (re.sub(r"\W", "_", part, flags=re.ASCII) for part in re.split(r"[./]", name)))
+        )
+        while topic in names.values():
+            topic += "_"
+        names[name] = topic
+    return names
+
+
+def _describe(episode: Episode, topics: Mapping[str, str], origin_ns: int) -> Any:
+    streams = []
+    for name, stream in episode.streams.items():
+        entry = {**vars(stream.spec), "topic": topics[name], "clock": stream.clock}
+        if isinstance(stream, Records):  # The messages have their text; anything richer keeps its types here.
+            entry["arrow"] = None if _is_plain_text(stream) else _as_arrow(stream.values)
+        streams.append(entry)
+    return plain_json(
+        {"version": VERSION, "origin_ns": origin_ns, "manifest": vars(episode.manifest), "streams": streams}
+    )
+
+
+def _spec_of(entry: Mapping[str, Any]) -> StreamSpec:
+    known = {field.name: entry[field.name] for field in fields(StreamSpec) if field.name in entry}
+    known |= {key: known[key] and tuple(known[key]) for key in ("shape", "channels", "units")}
+    ranges = {
+        int(channel): (-np.inf if low is None else low, np.inf if high is None else high)
+        for channel, (low, high) in known["ranges"].items()
+    }
+    parts = {name: tuple(part) for name, part in known["parts"].items()}
+    return StreamSpec(**{**known, "role": Role(known["role"]), "ranges": ranges, "parts": parts})
+
+
+def _is_plain_text(stream: Records) -> bool:
+    return bool(pa.types.is_string(stream.values.type) and not stream.values.null_count)
+
+
+def _as_arrow(values: pa.Array) -> str:
+    sink, table = pa.BufferOutputStream(), pa.table({"values": values})
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return base64.b64encode(sink.getvalue().to_pybytes()).decode()
+
+
+def _wire_type(spec: StreamSpec) -> np.dtype[Any]:
+    if not spec.is_numeric:
+        raise ValueError(spec.dtype)
+    return np.dtype("float32" if spec.dtype == "float16" else spec.dtype).newbyteorder("<")
+
+
+def _messages(stream: Stream, number: int, times_ns: list[int]) -> tuple[tuple[str, str], Iterator[bytes]]:
+    spec = stream.spec
+    if isinstance(stream, Signal):
+        wire = _wire_type(spec)
+        names = [re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_") for name in spec.channels or ()]
+        is_named = len(set(names)) == spec.width and all(name[:1].isalpha() for name in names)
+        lines = names if is_named else ["value"] if spec.width == 1 else []
+        definition = "\n".join(f"{wire.name} {name}" for name in lines) or f"{wire.name}[{spec.width}] values"
+        return (f"regrasp_msgs/msg/Stream{number}", definition), (
+            _CDR + row.astype(wire).tobytes() for row in stream.values
+        )
+    if isinstance(stream, Records):
+        texts = (v if isinstance(v, str) else json.dumps(plain_json(v)) for v in stream.values.to_pylist())
+        return _TEXT, (_cdr(text) for text in texts)
+    stamps, frame = (divmod(time_ns, NS_PER_S) for time_ns in times_ns), spec.frame or spec.name
+    if isinstance(stream.frames, VideoClip):
+        codec = read_header(stream.frames.file).codec.replace("hevc", "h265")
+        return _VIDEO, (
+            _cdr(*at, frame, packet, codec) for at, packet in zip(stamps, bare_packets(stream.frames), strict=True)
+        )
+    if image_format(stream.frames[0]) == "tiff":
+        return _RAW, (_raw(at, frame, picture.pixels()) for at, picture in zip(stamps, pictures(stream), strict=True))
+    images = zip(stamps, stream.frames, strict=True)
+    return _COMPRESSED, (_cdr(*at, frame, image_format(image) or "bmp", image) for at, image in images)
+
+
+def _raw(stamp: tuple[int, int], frame: str, pixels: Any) -> bytes:
+    if (pixels.dtype.kind, pixels.itemsize, pixels.shape[2]) not in _RAW_ENCODINGS:
+        pixels = pixels.astype(np.float32)
+    encoding = _RAW_ENCODINGS[pixels.dtype.kind, pixels.itemsize, pixels.shape[2]]
+    return _cdr(*stamp, frame, *pixels.shape[:2], encoding, None, pixels[0].nbytes, pixels.tobytes())
+
+
+def _cdr(*values: int | str | bytes | None) -> bytes:
+    """32-bit integers, strings and byte sequences; `None` is one zero byte."""
+    content = bytearray(_CDR)
+    for value in values:
+        if value is None:
+            content.append(0)
+            continue
+        content += bytes(-len(content) % 4)
+        body = value.encode(errors="replace") + b"\0" if isinstance(value, str) else value
+        content += (
+            struct.pack("<I", body & 0xFFFFFFFF) if isinstance(body, int) else struct.pack("<I", len(body)) + body
+        )
+    return bytes(content)

@@ -1,0 +1,127 @@
+"""Images and video inside messages. They stay in the bag until they are asked for."""
+
+import base64
+import io
+import re
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from regrasp.files.damage import damaged
+from regrasp.formats.bags.containers import Place, Topic, read_message
+from regrasp.formats.bags.decoding import UndecodableError, decoder_for, fields_of
+from regrasp.model.files import File
+from regrasp.video.container import MAX_PIXELS
+from regrasp.video.elementary import mux_packets, to_rgb
+from regrasp.video.stills import image_format, plain_image
+
+VIDEO_CODECS = {"h264": "h264", "h265": "hevc", "hevc": "hevc", "av1": "av1", "vp9": "vp9"}
+_RAW = {"mono8": "8UC1", "mono16": "16UC1", "rgb8": "8UC3", "bgr8": "8UC3", "rgba8": "8UC4", "bgra8": "8UC4"}
+_MOSAICS = {"yuv422": "uyvy422", "uyvy": "uyvy422", "yuv422_yuy2": "yuyv422", "yuyv": "yuyv422"}
+_DEPTH_HEADER = struct.Struct("<iff")
+
+Source = tuple[File, File | None]
+"""A bag's file, with its write-ahead log."""
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """The messages of one camera. Each row of `places` is a number in `sources`, then a `Place`."""
+
+    topic: Topic
+    sources: Sequence[Source]
+    places: NDArray[np.int64]
+
+    def fields(self, number: int) -> Mapping[str, Any]:
+        source, *place = self.places[number].tolist()
+        file, log = self.sources[source]
+        content = read_message(file, log, Place(*place))
+        return fields_of(decoder_for(self.topic)(content)) or {}
+
+    def image(self, number: int) -> bytes:
+        """Empty if the message holds no picture, so that the gate names that frame."""
+        try:
+            return image_of(self.fields(number))
+        except UndecodableError:
+            return b""
+
+    def write_video(self, codec: str, rate_hz: float, sink: IO[bytes]) -> None:
+        try:
+            mux_packets(self._packets(), codec, rate_hz, sink)
+        except (UndecodableError, ValueError) as error:
+            raise damaged(self.sources[0][0], f"the video of {self.topic.name} cannot be decoded") from error
+
+    def _packets(self) -> Iterator[bytes]:
+        return (payload_of(self.fields(number)) for number in range(len(self.places)))
+
+
+def picture_kind(fields: Mapping[str, Any]) -> str | None:
+    """`image`, a video codec, or `None`. It goes by the fields, so that custom and JSON messages count too."""
+    if "data" not in fields:
+        return None
+    declared = fields.get("format", fields.get("encoding"))
+    if not isinstance(declared, str):
+        return None
+    codec = re.split(r"[;_]", declared.lower().replace(".", "").removeprefix("libx").removeprefix("h").strip())[0]
+    if video := VIDEO_CODECS.get(codec) or VIDEO_CODECS.get(f"h{codec}"):
+        return video
+    return "image" if "format" in fields or {"width", "height"} <= fields.keys() else None
+
+
+def payload_of(fields: Mapping[str, Any]) -> bytes:
+    data = fields.get("data", b"")
+    try:
+        if isinstance(data, int):
+            raise TypeError
+        return base64.b64decode(data) if isinstance(data, str) else bytes(data)
+    except (ValueError, TypeError) as error:
+        raise UndecodableError("its data is no bytes") from error
+
+
+def image_of(fields: Mapping[str, Any]) -> bytes:
+    content = payload_of(fields)
+    try:
+        return (
+            _compressed(content, str(fields["format"])) if "format" in fields else plain_image(_pixels(fields, content))
+        )
+    except (ValueError, TypeError, KeyError, OSError, struct.error) as error:
+        raise UndecodableError(f"a picture does not match its size or encoding ({str(error)[:80]})") from error
+
+
+def _compressed(content: bytes, declared: str) -> bytes:
+    if "compressedDepth" in declared and not image_format(content):
+        (_, scale, shift), content = _DEPTH_HEADER.unpack_from(content), content[_DEPTH_HEADER.size :]
+        if declared.startswith("32FC1") and image_format(content):  # Stored as quantised inverse depth.
+            codes = np.asarray(Image.open(io.BytesIO(content), formats=["PNG"]), np.float32)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return plain_image(np.where(codes > 0, scale / (codes - shift), np.nan))
+    if not image_format(content) and not content.startswith(b"BM"):
+        raise UndecodableError(f"its format, {declared[:40]}, is not supported")
+    return content
+
+
+def _pixels(fields: Mapping[str, Any], content: bytes) -> NDArray[Any]:
+    encoding, height, width = str(fields["encoding"]), int(fields["height"]), int(fields["width"])
+    if not 0 < height * width <= MAX_PIXELS or height < 0:
+        raise ValueError(f"{width} x {height}")
+    is_bayer = re.fullmatch(r"bayer_(rggb|bggr|gbrg|grbg)8", encoding)
+    plain = "8UC1" if is_bayer else "8UC2" if encoding in _MOSAICS else _RAW.get(encoding, encoding)
+    if not (match := re.fullmatch(r"(8U|16U|16S|32S|32F|64F)C([1-4])", plain)) or (
+        match[2] == "2" and encoding not in _MOSAICS
+    ):
+        raise UndecodableError(f"its encoding, {encoding[:40]}, is not supported")
+    kind = {"U": "u", "S": "i", "F": "f"}[match[1][-1]]
+    dtype = np.dtype(f"{'>' if fields.get('is_bigendian') else '<'}{kind}{int(match[1][:-1]) // 8}")
+    row_bytes = width * int(match[2]) * dtype.itemsize
+    step = int(fields.get("step") or 0)
+    step = step if row_bytes <= step and step * height <= len(content) else row_bytes
+    rows = np.frombuffer(content, np.uint8, step * height).reshape(height, step)[:, :row_bytes]
+    pixels = np.ascontiguousarray(rows).view(dtype).reshape(height, width, -1)
+    if is_bayer or encoding in _MOSAICS:
+        return to_rgb(pixels, _MOSAICS.get(encoding, encoding))
+    return pixels[:, :, 2::-1] if encoding.startswith("bgr") or encoding in ("8UC3", "8UC4") else pixels

@@ -1,0 +1,262 @@
+"""Gathering a topic's messages as columns, in little memory."""
+
+from array import array
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regrasp.formats.bags.containers import Place, Topic
+from regrasp.formats.bags.decoding import UndecodableError, fields_of
+from regrasp.formats.bags.pictures import image_of, payload_of, picture_kind
+from regrasp.video.elementary import has_picture, is_key_packet
+
+MAX_CHANNELS = 4096
+_POINT_FIELDS = {"positions": "position", "velocities": "velocity", "accelerations": "acceleration", "effort": "effort"}
+_MOST_LAYOUTS = 512
+_MOST_PARTS = 512
+_MOST_BYTES = 256  # Longer lists of bytes are blobs, not numbers.
+_MOST_ITEMS = 128
+_MOST_TEXT = 10_000
+_EXACT = 2**53
+_LATEST_NS = 2**62
+_NOT_DATA = frozenset({"__msgtype__", "structure_needs_at_least_one_member"})
+_STAMP_KEYS = (("sec", "nanosec"), ("sec", "nsec"), ("secs", "nsecs"), ("seconds", "nanos"))
+
+Layout = tuple[tuple[str, int], ...]
+"""Each field's path and how many numbers it has; -1 for a scalar."""
+
+
+@dataclass
+class Track:
+    """Samples that belong together: a topic's, or those of one frame in tf or of one set of joints."""
+
+    topic: Topic
+    frame: str | None = None
+    joints: tuple[str, ...] | None = None
+    picture: str | None = None
+    log_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    header_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    layouts: dict[Layout, tuple["array[int]", "array[float]"]] = field(default_factory=dict)
+    kinds: dict[str, set[type]] = field(default_factory=dict)
+    others: dict[str, tuple[list[int], list[Any]]] = field(default_factory=dict)
+    places: "array[int]" = field(default_factory=lambda: array("q"))
+    shown: list[int] = field(default_factory=list)
+
+    def stamp(self, log_ns: int, header_ns: int) -> int:
+        self.log_ns.append(min(max(log_ns, 0), _LATEST_NS))
+        self.header_ns.append(header_ns)
+        return len(self.log_ns) - 1
+
+    def columns(self) -> dict[str, tuple[NDArray[np.float64], bool]]:
+        """Each numeric field as `(samples, width)`, NaN where a message lacks it, and whether it is a list."""
+        widths: dict[str, int] = {}
+        for path, count in (entry for layout in self.layouts for entry in layout):
+            widths[path] = max(widths.get(path, -1), count)
+        if sum(map(abs, widths.values())) > 4 * MAX_CHANNELS:
+            raise UndecodableError("its messages have too many different fields")
+        found = {path: np.full((len(self.log_ns), abs(width)), np.nan) for path, width in widths.items()}
+        for layout, (rows, numbers) in self.layouts.items():
+            table, start = np.frombuffer(numbers, np.float64).reshape(len(rows), -1), 0
+            for path, count in layout:
+                found[path][np.frombuffer(rows, np.int64), : abs(count)] = table[:, start : start + abs(count)]
+                start += abs(count)
+        return {path: (values, widths[path] >= 0) for path, values in found.items()}
+
+
+class Gatherer:
+    """One topic. `skipped` names the fields that are too large to be signals."""
+
+    def __init__(self, topic: Topic) -> None:
+        self.topic = topic
+        self.tracks: dict[str, Track] = {}
+        self.skipped: set[str] = set()
+        self.is_unnamed = False
+        self._size = 0
+        self._joint_sets: dict[frozenset[str], str] = {}
+
+    def add(self, message: Any, log_ns: int, source: int, place: Place) -> int:
+        """Returns how many numbers it had to keep."""
+        before = self._size
+        fields = fields_of(message)
+        if fields is None:
+            fields = {"data": message}
+        header_ns, frame = _header(fields)
+        if kind := picture_kind(fields):
+            self._add_picture(fields, kind, log_ns, header_ns, frame, (source, *place))
+        elif isinstance(transforms := fields.get("transforms"), list) and "joint_names" not in fields:
+            for transform in filter(None, map(fields_of, transforms)):
+                self._add_transform(transform, log_ns)
+        elif "child_frame_id" in fields and "parent_frame_id" in fields:
+            self._add_transform(fields, log_ns)
+        elif joints := _joints(fields):
+            self._add_joints(*joints, log_ns, header_ns)
+        else:
+            self._add_fields(self._track("", frame), fields, log_ns, header_ns)
+        return self._size - before + 2
+
+    def _track(self, part: str, frame: str | None) -> Track:
+        if part not in self.tracks:
+            if len(self.tracks) >= _MOST_PARTS:
+                raise UndecodableError(f"it has more than {_MOST_PARTS} frames or sets of joints")
+            self.tracks[part] = Track(self.topic, frame)
+        return self.tracks[part]
+
+    def _add_picture(
+        self,
+        fields: Mapping[str, Any],
+        kind: str,
+        log_ns: int,
+        header_ns: int,
+        frame: str | None,
+        place: tuple[int, ...],
+    ) -> None:
+        track = self._track("", frame)
+        if kind == "image" and not track.places:
+            image_of(fields)  # So that an encoding that is not supported is named once.
+        if kind != "image":
+            packet = payload_of(fields)
+            is_shown = has_picture(packet, kind)
+            if is_shown and not track.shown and not is_key_packet(packet, kind):
+                return  # The recording began between key frames.
+            if not is_shown:
+                track.places.extend(place)
+                return
+        track.picture = kind
+        track.shown.append(len(track.places) // len(place))
+        track.places.extend(place)
+        track.stamp(log_ns, header_ns)
+
+    def _add_transform(self, fields: Mapping[str, Any], log_ns: int) -> None:
+        header_ns, parent = _header(fields)
+        track = self._track(str(fields.get("child_frame_id", "")).strip("/"), fields.get("parent_frame_id") or parent)
+        inner = fields_of(fields.get("transform")) or fields
+        self._add_fields(track, {key: inner.get(key) for key in ("translation", "rotation")}, log_ns, header_ns)
+
+    def _add_joints(self, names: list[str], values: dict[str, Any], log_ns: int, header_ns: int) -> None:
+        """Several nodes may share a topic, each with joints of its own, and in any order."""
+        if len(set(names)) < len(names) or not all(names) or not names:
+            names, self.is_unnamed = [], True
+        if (key := frozenset(names)) not in self._joint_sets:
+            taken = self._joint_sets.values()
+            self._joint_sets[key] = next(
+                part for part in (min(key, default="unnamed"), str(len(taken))) if part not in taken
+            )
+        track = self._track(self._joint_sets[key], None)
+        if track.joints is None:
+            track.joints = tuple(names)
+        if tuple(names) != track.joints:
+            order = [names.index(name) for name in track.joints]
+            values = {
+                field: np.asarray(numbers)[order]
+                if isinstance(numbers, list | np.ndarray) and len(numbers) == len(order)
+                else numbers
+                for field, numbers in values.items()
+            }
+        self._add_fields(track, values, log_ns, header_ns)
+
+    def _add_fields(self, track: Track, fields: Mapping[str, Any], log_ns: int, header_ns: int) -> None:
+        layout: list[tuple[str, int]] = []
+        numbers: list[float] = []
+        kinds, others = [], []
+        try:
+            leaves = list(self._leaves(fields, ""))
+        except RecursionError as error:
+            raise UndecodableError("a message is nested too deeply") from error
+        for path, value in leaves:
+            if isinstance(value, np.ndarray):
+                layout.append((path, len(value)))
+                numbers += value.tolist()
+                kinds.append({"b": bool, "f": float}.get(value.dtype.kind, int))
+            elif isinstance(value, float) or (isinstance(value, int) and abs(value) <= _EXACT):
+                layout.append((path, -1))
+                numbers.append(value)
+                kinds.append(type(value))
+            else:
+                others.append((path, value))
+        key = tuple(layout)
+        if len(numbers) > MAX_CHANNELS or (key not in track.layouts and len(track.layouts) >= _MOST_LAYOUTS):
+            raise UndecodableError(f"its messages have over {MAX_CHANNELS:,} numbers, or too many shapes")
+        row = track.stamp(log_ns, header_ns)
+        self._size += len(numbers) + len(others)
+        if key and key not in track.layouts:
+            track.layouts[key] = array("q"), array("d")
+            for (path, _), kind in zip(layout, kinds, strict=True):
+                track.kinds.setdefault(path, set()).add(kind)
+        if key:
+            track.layouts[key][0].append(row)
+            track.layouts[key][1].extend(numbers)
+        for path, value in others:
+            if path in track.others or len(track.others) < _MOST_PARTS:
+                rows, values = track.others.setdefault(path, ([], []))
+                rows.append(row)
+                values.append(values[-1] if values and values[-1] == value else value)
+
+    def _leaves(self, fields: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, value in fields.items():
+            if name in _NOT_DATA or value is None or (not prefix and _is_header(name, value, fields)):
+                continue
+            path = prefix + name
+            if isinstance(value, float | int):
+                yield path, value
+            elif (inner := fields_of(value)) is not None:
+                yield from self._leaves(inner, f"{path}.")
+            elif len(value) > (_MOST_TEXT if isinstance(value, str) else MAX_CHANNELS) or isinstance(value, bytes):
+                self.skipped.add(path)
+            elif isinstance(value, str):
+                yield path, value.encode(errors="replace").decode()
+            elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+                if value.dtype.itemsize == 1 and len(value) > _MOST_BYTES:
+                    self.skipped.add(path)
+                elif len(value):
+                    yield path, value
+            elif len(value) and all(
+                item is None or (isinstance(item, float | int) and abs(item) < 1e308) for item in value
+            ):
+                yield path, np.array(value, np.float64)
+            elif len(value) > _MOST_ITEMS:
+                self.skipped.add(path)
+            else:
+                yield from self._leaves({f"[{n}]": item for n, item in enumerate(value)}, path)
+
+
+def _is_header(name: str, value: Any, fields: Mapping[str, Any]) -> bool:
+    is_stamp = name in ("timestamp", "stamp") and fields_of(value) is not None
+    return is_stamp or name == "frame_id" or (name == "header" and "stamp" in (fields_of(value) or ()))
+
+
+def _header(fields: Mapping[str, Any]) -> tuple[int, str | None]:
+    """The time of capture, or 0, and the coordinate frame."""
+    header = fields_of(fields.get("header")) or fields
+    stamp, frame = fields_of(header.get("stamp")) or fields_of(header.get("timestamp")) or {}, header.get("frame_id")
+    time_ns = 0
+    for whole, part in _STAMP_KEYS:
+        if isinstance(stamp.get(whole), int) and isinstance(stamp.get(part), int):
+            time_ns = stamp[whole] * 10**9 + stamp[part]
+            break
+    return time_ns if 0 <= time_ns < _LATEST_NS else 0, frame if isinstance(frame, str) and frame else None
+
+
+def _joints(fields: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]] | None:
+    """The names and values of a joint state, or of a trajectory's first point."""
+    names = next((fields[key] for key in ("name", "joint_names", "names") if isinstance(fields.get(key), list)), None)
+    if names is None and isinstance(joints := fields.get("joints"), list):  # Foxglove lists a message for each joint.
+        each = [fields_of(joint) or {} for joint in joints]
+        if each and all("name" in joint and "position" in joint for joint in each):
+            return [str(j["name"]) for j in each], {
+                key: [j.get(key) for j in each] for key in ("position", "velocity", "effort")
+            }
+    if names is None:
+        return None
+    if (
+        isinstance(points := fields.get("points"), list)
+        and points
+        and "positions" in (first := fields_of(points[0]) or {})
+    ):
+        values = {new: first.get(old) for old, new in _POINT_FIELDS.items()}
+        return list(map(str, names)), values | ({"points": b""} if len(points) > 1 else {})
+    if not isinstance(fields.get("position"), list | np.ndarray):
+        return None
+    return list(map(str, names)), {key: v for key, v in fields.items() if v is not names}

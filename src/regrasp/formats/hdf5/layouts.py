@@ -1,0 +1,100 @@
+"""What the attributes of known layouts say about an episode."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
+from regrasp.formats.lerobot.documents import as_float, as_object, as_text
+from regrasp.model.convention import Convention
+
+_ALOHA_HZ = 50  # ACT's DT, which its files do not record.
+_ROBOSUITE_HZ = 20
+_RATE_KEYS = ("fps", "frame_rate", "rate", "rate_hz", "hz", "frequency", "control_freq", "control_frequency")
+_JOINT_POSITIONS: Convention = {"space": "joint", "mode": "absolute"}
+
+
+def layout_name(attributes: Mapping[str, Any], names: set[str]) -> str:
+    if "problem_info" in attributes:
+        return "LIBERO"
+    if "env_args" in attributes:
+        return "Isaac Lab" if any(name.startswith("initial_state/") for name in names) else "robomimic"
+    if "env_info" in attributes or "repository_version" in attributes:
+        return "robosuite"
+    return "ALOHA" if "observations/qpos" in names else ""
+
+
+def interpret(attributes: Mapping[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    """Arguments for `build_episode`."""
+    layout = layout_name(attributes, set(arrays))
+    environment = _document(attributes.get("env_args"))
+    settings = as_object(environment.get("env_kwargs")) or _document(attributes.get("env_info"))
+    robots = settings.get("robots") or attributes.get("robot") or attributes.get("robot_type")
+    instructions = (
+        _document(attributes.get("problem_info")).get("language_instruction"),
+        _document(attributes.get("ep_meta")).get("lang"),
+        environment.get("env_name") or attributes.get("env"),
+    )
+    simulated = attributes.get("sim")
+    found: dict[str, Any] = {
+        "rate_hz": _rate(attributes, settings, as_object(environment.get("sim_args")), arrays if layout else {}),
+        "task": next((as_text(text).strip('"') for text in instructions if text), ""),
+        "embodiment": "+".join(map(as_text, robots)) if isinstance(robots, list) else as_text(robots) or None,
+        "simulated": bool(simulated) if isinstance(simulated, int) else True if layout not in ("", "ALOHA") else None,
+        "attributes": {key: v for key, v in attributes.items() if key not in ("env_args", "env_info", "total")},
+    }
+    if layout == "ALOHA":
+        arrays.pop("compress_len", None)  # The padding is zeros, which no JPEG ends with.
+        conventions = dict.fromkeys(("observations/qpos", "action"), _JOINT_POSITIONS)
+        return found | {"assumed_hz": _ALOHA_HZ, "conventions": conventions}
+    if layout:
+        quaternion = "quat_wxyz" if layout == "Isaac Lab" else "quat_xyzw"
+        turns = {name: {"rotation": quaternion, "rotation_at": [0]} for name in arrays if name.endswith("eef_quat")}
+        controls = _controller(as_object(settings.get("controller_configs")), np.shape(arrays.get("actions", ())))
+        found |= {"assumed_hz": _ROBOSUITE_HZ, "conventions": {**turns, "actions": controls}}
+    return found
+
+
+def _document(text: object) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        return as_object(json.loads(text)) if isinstance(text, str) else {}
+    return {}
+
+
+def _rate(
+    attributes: Mapping[str, Any], settings: Mapping[str, Any], simulator: Mapping[str, Any], arrays: Mapping[str, Any]
+) -> float | None:
+    rates = [as_float(source.get(key)) for source in (attributes, settings) for key in _RATE_KEYS]
+    periods = [
+        as_float(attributes.get("dt")),
+        (as_float(simulator.get("dt")) or 0) * (as_float(simulator.get("decimation")) or 0),
+    ]
+    states = arrays.get("states")
+    if (
+        isinstance(states, np.ndarray)
+        and states.ndim == 2
+        and len(states) > 2
+        and states.size
+        and states.dtype.kind == "f"
+    ):
+        steps = np.diff(states[:, 0])  # MuJoCo's flattened state starts with the time.
+        periods.append(float(steps[0]) if np.allclose(steps, steps[0], rtol=1e-3, atol=0) else None)
+    rates += [round(1 / period, 3) for period in periods if period]
+    return next((rate for rate in rates if rate and MIN_RATE_HZ <= rate <= MAX_RATE_HZ), None)
+
+
+def _controller(config: Mapping[str, Any], shape: tuple[int, ...]) -> Convention:
+    """One arm under operational-space control. Its deltas are scaled to -1..1, so they have no unit."""
+    if config.get("type") != "OSC_POSE" or shape[1:] not in ((6,), (7,)):
+        return {}
+    return {
+        "space": "end_effector",
+        "mode": "delta" if config.get("control_delta", True) else "absolute",
+        "rotation": "rotvec",
+        "position_at": [0],
+        "rotation_at": [3],
+        "grippers": [{"channel": 6, "closed": 1.0, "open": -1.0}] if shape[1] == 7 else [],
+    }

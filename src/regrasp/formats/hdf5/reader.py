@@ -1,0 +1,109 @@
+"""Finding the episodes of an HDF5 file: a group for each, or the whole file as one."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import h5py
+
+from regrasp.formats.arrays import build_episode, unread_fields
+from regrasp.formats.hdf5.layouts import interpret, layout_name
+from regrasp.formats.hdf5.tree import attributes_of, explained, list_arrays, members, open_file, read_arrays
+from regrasp.formats.recordings import Contents
+from regrasp.formats.roles import natural_key, numbers_for
+from regrasp.model.episode import Episode
+from regrasp.model.files import File
+from regrasp.model.finding import Finding, Severity
+from regrasp.model.wording import some_of
+
+_EPISODE_GROUP = re.compile(
+    r"((demo|demonstration|episode|ep|traj|trajectory|rollout|trial|run)[_-]?)?[0-9]{1,7}", re.I
+)
+_MOST_MASKED = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Hdf5Episode:
+    """`masks` are robomimic's filter keys that list it."""
+
+    source_index: int
+    file: File
+    group: str
+    masks: tuple[str, ...] = ()
+
+    def files(self) -> Sequence[File]:
+        return [self.file]
+
+    def load(self) -> Episode:
+        with explained(self.file):
+            root = open_file(self.file)
+            group = root[self.group]
+            tree = list_arrays(group)
+            repeats = [name for name in tree.arrays if name.startswith("next_obs/")]
+            arrays = read_arrays(self.file, {name: a for name, a in tree.arrays.items() if name not in repeats})
+            attributes = attributes_of(root) | attributes_of(group.parent) | attributes_of(group)
+            if tree.outside and not arrays:
+                raise ValueError(f"{some_of(tree.outside)} point at other files, which are never opened")
+            facts = interpret(attributes | ({"masks": self.masks} if self.masks else {}), arrays)
+            episode = build_episode(arrays, **facts)
+        findings = [*episode.findings, *unread_fields(repeats, "they repeat obs one step later")]
+        if tree.outside:
+            message = f"{some_of(tree.outside)}: stored in other files, which are never opened"
+            findings.append(Finding("external_link", Severity.WARNING, message, remedy="Copy the data into this file."))
+        return replace(episode, findings=tuple(findings))
+
+
+def open_hdf5(files: Mapping[str, File]) -> Contents:
+    [file] = files.values()
+    with explained(file):
+        root = open_file(file)
+        parent, groups = _episode_groups(root)
+        first = parent[groups[0]] if groups else root
+        names = set(list_arrays(first).arrays)
+        attributes = attributes_of(root) | attributes_of(parent)
+        kind = f"{layout_name(attributes, names)} HDF5".strip()
+        if not groups:
+            return Contents(kind, [Hdf5Episode(0, file, "/")], frozenset(names), is_one_recording=True)
+        masks = _masks(root)
+        episodes = [
+            Hdf5Episode(number, file, parent[name].name, tuple(mask for mask in masks if name in masks[mask]))
+            for name, number in zip(groups, numbers_for(groups), strict=True)
+        ]
+        return Contents(
+            kind, episodes, frozenset(names), findings=_disagreements(parent, groups, attributes.get("total"))
+        )
+
+
+def _episode_groups(root: h5py.Group) -> tuple[h5py.Group, list[str]]:
+    inner = [item for item in members(root).values() if isinstance(item, h5py.Group)]
+    for parent in (
+        root,
+        *(group for group in inner if group.name in ("/data", "/episodes", "/demos", "/trajectories")),
+    ):
+        groups = [name for name, item in members(parent).items() if isinstance(item, h5py.Group)]
+        if numbered := sorted(filter(_EPISODE_GROUP.fullmatch, groups), key=natural_key):
+            return parent, numbered
+    return root, []
+
+
+def _masks(root: h5py.Group) -> dict[str, set[str]]:
+    group = members(root).get("mask")
+    arrays = list_arrays(group).arrays if isinstance(group, h5py.Group) else {}
+    return {
+        name: {item.decode(errors="replace") for item in array[()] if isinstance(item, bytes)}
+        for name, array in arrays.items()
+        if array.ndim == 1 and len(array) <= _MOST_MASKED and array.dtype.kind in "SO" and array.dtype.itemsize <= 256
+    }
+
+
+def _disagreements(parent: h5py.Group, groups: list[str], total: object) -> list[Finding]:
+    findings = []
+    if links := [name for name in parent if isinstance(parent.get(name, getlink=True), h5py.ExternalLink)]:
+        message = f"{some_of(links)}: stored in other files, which are never opened"
+        findings.append(Finding("external_link", Severity.WARNING, message, remedy="Name those files as the source."))
+    counts = [attributes_of(parent[name]).get("num_samples") for name in groups]
+    held = sum(count for count in counts if isinstance(count, int))
+    if isinstance(total, int) and None not in counts and total != held:
+        message = f"the attribute total gives {total:,} samples, but the episodes hold {held:,}"
+        findings.append(Finding("wrong_totals", Severity.INFO, message, evidence={"declared": total, "held": held}))
+    return findings

@@ -1,0 +1,1 @@
+"""RLDS and Open X-Embodiment, without TensorFlow."""

@@ -1,0 +1,85 @@
+"""Giving a record's flat lists their types and shapes back, by `features.json` where there is one."""
+
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from regrasp.formats.arrays import MAX_ARRAY_BYTES
+from regrasp.formats.lerobot.documents import as_int, as_object, as_text
+from regrasp.video.stills import image_format, plain_image
+
+_NUMBER_TYPES = frozenset(
+    ["bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Feature:
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    encoding: str = "none"
+
+
+def declared_features(node: object, path: str = "") -> Iterator[tuple[str, Feature]]:
+    """Both forms of the file: today's, and the older one with `type` and `content`."""
+    node = as_object(node)
+    if "content" in node:
+        content = as_object(node["content"])
+        if "FeaturesDict" in as_text(node.get("type")):
+            node = {"featuresDict": content if "features" in content else {"features": content}}
+        else:
+            node = {"sequence" if "feature" in content else "tensor": content}
+    for name, inner in as_object(as_object(node.get("featuresDict")).get("features")).items():
+        yield from declared_features(inner, f"{path}{name}/")
+    if "sequence" in node:
+        yield from declared_features(as_object(node["sequence"]).get("feature"), path)
+    if leaf := as_object(node.get("tensor") or node.get("image")):
+        sizes = leaf["shape"] if isinstance(leaf.get("shape"), list) else as_object(leaf.get("shape")).get("dimensions")
+        shape = tuple(as_int(size) or -1 for size in sizes) if isinstance(sizes, list) else ()
+        yield path.rstrip("/"), Feature(as_text(leaf.get("dtype")), shape, as_text(leaf.get("encoding")) or "none")
+
+
+def restore(values: NDArray[Any] | list[bytes], feature: Feature, rows: int) -> Any:
+    """A row for each step, or `None` if the values do not divide into the steps."""
+    if isinstance(values, list) and feature.encoding in ("bytes", "zlib") and feature.dtype in _NUMBER_TYPES:
+        try:
+            unpacked = (_inflate(item, len(values)) if feature.encoding == "zlib" else item for item in values)
+            values = np.frombuffer(b"".join(unpacked), feature.dtype).copy()
+        except (zlib.error, ValueError):
+            return None
+    if not len(values) or len(values) % rows:
+        return None
+    if isinstance(values, list):
+        if feature.dtype == "float32" and len(values) == rows and image_format(values[0]) == "png":
+            return [_float_picture(item) for item in values]
+        width = len(values) // rows
+        return values if width == 1 else [values[row * width : (row + 1) * width] for row in range(rows)]
+    if feature.dtype in _NUMBER_TYPES and (values.dtype.kind == "f") == feature.dtype.startswith("float"):
+        values = values.astype(feature.dtype, copy=False)
+    is_declared = min(feature.shape, default=0) > 0 and prod(feature.shape) * rows == len(values)
+    return values.reshape(rows, *feature.shape) if is_declared else values.reshape(rows, -1)
+
+
+def _inflate(content: bytes, among: int) -> bytes:
+    inflater = zlib.decompressobj()
+    whole = inflater.decompress(content, MAX_ARRAY_BYTES // among)
+    if not inflater.eof:
+        raise ValueError("too large")
+    return whole
+
+
+def _float_picture(png: bytes) -> bytes:
+    """TensorFlow Datasets keeps each float's four bytes as the four channels of a PNG."""
+    with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        image = Image.open(io.BytesIO(png), formats=["PNG"])
+        if image.mode == "RGBA":
+            return plain_image(np.asarray(image).view("<f4"))
+    return png

@@ -1,0 +1,122 @@
+"""An RLDS folder: shards of records, one episode in each."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from regrasp.files.damage import damaged
+from regrasp.formats.arrays import build_episode, unread_fields
+from regrasp.formats.collecting import build_dataset
+from regrasp.formats.lerobot.documents import as_int, as_object, as_text, read_object
+from regrasp.formats.lerobot.episode import LostEpisode
+from regrasp.formats.rlds.features import Feature, declared_features, restore
+from regrasp.formats.rlds.records import list_records, read_example
+from regrasp.formats.roles import natural_key
+from regrasp.model.dataset import Dataset, EpisodeRef
+from regrasp.model.episode import Episode
+from regrasp.model.errors import SourceError
+from regrasp.model.files import File, Folder
+from regrasp.model.finding import Finding, Severity
+from regrasp.model.wording import count_of
+
+_INFO, _FEATURES, _STEPS = "dataset_info.json", "features.json", "steps/"
+_SHARD = re.compile(r"(.*-)?(?P<split>[^-]+)\.tfrecords?(-(?P<number>[0-9]{1,7})-of-[0-9]+)?")
+_COUNTED_BY = ("is_first", "is_last", "is_terminal", "reward", "discount")
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class RldsEpisode:
+    source_index: int
+    file: File
+    place: tuple[int, int]
+    split: str
+    features: Mapping[str, Feature]
+
+    def files(self) -> Sequence[File]:
+        return [self.file]
+
+    def load(self) -> Episode:
+        example = read_example(self.file, *self.place)
+        steps = {name: values for name, values in example.items() if name.startswith(_STEPS)}
+        counts = [len(steps[_STEPS + name]) for name in _COUNTED_BY if _STEPS + name in steps]
+        if not (rows := next(iter(counts), min(map(len, steps.values()), default=0))):
+            raise damaged(self.file, "this record has no steps", "Check that the dataset is RLDS.")
+        attributes = {"split": self.split} | {
+            name.removeprefix("episode_metadata/"): _attribute(values, self.features.get(name, Feature()))
+            for name, values in example.items()
+            if name not in steps
+        }
+        restored = {n.removeprefix(_STEPS): restore(v, self.features.get(n, Feature()), rows) for n, v in steps.items()}
+        unread = [name for name, values in restored.items() if values is None or "ragged_" in name]
+        # Bridge fills the cameras that an episode lacks with black, and says so.
+        arrays = {n: v for n, v in restored.items() if n not in unread and attributes.get(_flag_of(n)) is not False}
+        episode = build_episode(arrays, attributes=attributes)
+        return replace(episode, findings=(*episode.findings, *unread_fields(unread, "their sizes vary between steps")))
+
+
+def open_rlds(folder: Folder) -> Dataset:
+    files = folder.loose_files()
+    try:
+        features = dict(declared_features(read_object(files[_FEATURES]))) if _FEATURES in files else {}
+    except RecursionError as error:
+        raise damaged(files[_FEATURES], "it is nested too deeply") from error
+    declared = _declared_lengths(read_object(files[_INFO]) if _INFO in files else {})
+    shards = {name: match for name in sorted(files, key=natural_key) if (match := _SHARD.fullmatch(name))}
+    if not shards:
+        raise SourceError(f"{folder.location}: has no .tfrecord files. Download the shards too.")
+    present = {(match["split"], int(match["number"] or 0)): files[name] for name, match in shards.items()}
+    if len(present) < len(shards):  # Not named as TensorFlow Datasets names them.
+        present = {(match["split"], n): files[name] for n, (name, match) in enumerate(shards.items())}
+    episodes: list[EpisodeRef] = []
+    findings, first, absent = [], 0, 0
+    # Numbers go by the declared lengths, so that they hold whichever shards were downloaded.
+    for key in sorted({*present, *declared}, key=lambda key: (key[0] != "train", key)):
+        places = list(list_records(present[key])) if key in present else []
+        for number, place in enumerate(places, first):
+            if place is not None:
+                episodes.append(RldsEpisode(number, present[key], place, key[0], features))
+                continue
+            problem = str(
+                damaged(present[key], f"it is cut off or damaged after {count_of(number - first, 'episode')}")
+            )
+            episodes.append(LostEpisode(number, problem))
+            findings.append(Finding("damaged_file", Severity.ERROR, problem))
+        absent += max(declared.get(key, 0) - len(places), 0)
+        first += max(len(places), declared.get(key, 0))
+    if absent:
+        message = f"{_INFO} lists {count_of(absent, 'more episode')}, in shards that are absent or cut off"
+        findings.append(Finding("missing_episodes", Severity.WARNING, message, evidence={"episodes": absent}))
+    flagged = {name.removeprefix("episode_metadata/") for name in features}
+    return build_dataset(
+        folder,
+        "RLDS",
+        episodes,
+        optional=frozenset(name.removeprefix(_STEPS) for name in features if _flag_of(name) in flagged),
+        findings=findings,
+        metadata_files={name: files[name] for name in (_INFO, _FEATURES) if name in files},
+    )
+
+
+def _flag_of(name: str) -> str:
+    return f"has_{name.rpartition('/')[2]}"
+
+
+def _declared_lengths(info: Mapping[str, Any]) -> dict[tuple[str, int], int]:
+    splits = map(as_object, info["splits"] if isinstance(info.get("splits"), list) else ())
+    return {
+        (as_text(split.get("name")), number): min(max(as_int(length) or 0, 0), 10**9)
+        for split in splits
+        if isinstance(split.get("shardLengths"), list)
+        for number, length in enumerate(split["shardLengths"])
+    }
+
+
+def _attribute(values: Any, feature: Feature) -> Any:
+    if isinstance(values, np.ndarray):
+        items = (values.astype(bool) if feature.dtype == "bool" else values)[:256].tolist()
+    else:
+        items = [item[:4096].decode(errors="replace") for item in values[:256]]
+    return items[0] if len(items) == 1 else items

@@ -1,0 +1,1 @@
+"""Zarr replay buffers, as Diffusion Policy and UMI write them."""

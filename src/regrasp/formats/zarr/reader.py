@@ -1,0 +1,163 @@
+"""A replay buffer: arrays under `data/`, cut into episodes by `meta/episode_ends`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from regrasp.formats.arrays import MAX_EPISODE_BYTES, build_episode, is_pictures, refuse_oversized, unread_fields
+from regrasp.formats.collecting import build_dataset
+from regrasp.formats.lerobot.documents import as_float, as_object
+from regrasp.formats.recordings import Contents
+from regrasp.formats.zarr.arrays import Array, ZipMember, describe_array, open_archive, read_document
+from regrasp.model.convention import Convention
+from regrasp.model.dataset import Dataset
+from regrasp.model.episode import Episode
+from regrasp.model.errors import DamagedFileError, SourceError
+from regrasp.model.files import File, Folder
+from regrasp.model.finding import Finding, Severity, plain_json
+from regrasp.model.stream import Role
+from regrasp.model.wording import count_of
+from regrasp.video.stills import LazyFrames
+
+MAX_EPISODES = 1_000_000
+_ENDS = "meta/episode_ends"
+_DOCUMENT = re.compile(r"(?:(?P<path>.*)/)?(?P<name>\.zarray|\.zgroup|\.zattrs|zarr\.json)")
+_VIDEO = re.compile(r"videos/(?P<episode>[0-9]{1,7})/(?P<camera>[^/]+)\.(mp4|mkv|avi)")
+_ROTATION_VECTOR: Convention = {"rotation": "rotvec", "rotation_at": [0]}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class ZarrEpisode:
+    source_index: int
+    arrays: Sequence[Array]
+    videos: Mapping[str, File]
+    attributes: Mapping[str, Any]
+    rate_hz: float | None
+
+    def files(self) -> Sequence[File]:
+        chunks = (chunk for array in self.arrays for chunk in array.chunks.values())
+        own = (chunk.archive if isinstance(chunk, ZipMember) else chunk for chunk in chunks)
+        return list(dict.fromkeys([*own, *self.videos.values()]))
+
+    def load(self) -> Episode:
+        columns: dict[str, Any] = {}
+        size = 0
+        for array in self.arrays:
+            start, stop = array.rows
+            shape = stop - start, *array.shape[1:]
+            is_camera = is_pictures(array.name, shape, array.dtype)
+            size += refuse_oversized(array.name, shape, array.dtype.itemsize, is_camera=is_camera)
+            if size > MAX_EPISODE_BYTES:
+                raise DamagedFileError(f"{array.document.location}: one episode's signals exceed 2 GB. Split it.")
+            columns[array.name] = LazyFrames(array.frame, range(start, stop)) if is_camera else array.read(start, stop)
+        episode = build_episode(
+            columns,
+            rate_hz=self.rate_hz,
+            videos=self.videos,
+            attributes=self.attributes,
+            conventions={name: _ROTATION_VECTOR for name in columns if name.endswith("rot_axis_angle")},
+        )
+        findings = list(episode.findings)
+        for array in self.arrays:
+            absent, stream = len(array.keys_of(*array.rows)) - len(array.chunks), episode.streams.get(array.name)
+            if absent and stream is not None and stream.spec.role not in (Role.LABEL, Role.OTHER):
+                message = f"{array.name} lacks {count_of(absent, 'chunk')}, which read as its fill value"
+                remedy = "Zarr leaves out chunks that hold only that value; otherwise, copy the buffer again."
+                findings.append(Finding("missing_chunks", Severity.WARNING, message, array.name, remedy=remedy))
+        return replace(episode, findings=tuple(findings))
+
+
+def open_zarr(folder: Folder) -> Dataset:
+    files = folder.files()
+    contents = _contents(folder.location, files)
+    return build_dataset(folder, contents.format, contents.episodes, findings=contents.findings, **contents.details)
+
+
+def open_zip(files: Mapping[str, File]) -> Contents:
+    [file] = files.values()
+    entries = (entry for entry in open_archive(file).infolist() if not entry.is_dir())
+    contents = _contents(file.location, {e.filename: ZipMember(file, e.filename, e.file_size) for e in entries})
+    return replace(contents, details={})
+
+
+def _contents(location: str, files: Mapping[str, File]) -> Contents:
+    documents = {path: match for path in files if (match := _DOCUMENT.fullmatch(path))}
+    if not documents:
+        raise SourceError(f"{location}: has no .zarray or zarr.json. Copy it again, with its hidden files.")
+    root = min((match["path"] or "" for match in documents.values()), key=len)
+    root = f"{root}/" if root else ""
+    arrays, attributes = _arrays(files, documents, root)
+    data = {name.removeprefix("data/"): a for name, a in arrays.items() if not name.startswith("meta/") and a.shape}
+    if not data:
+        raise SourceError(f"{location}: holds no arrays under data/. Check that it is a replay buffer.")
+    rows = max(array.shape[0] for array in data.values())
+    ends = _episode_ends(location, arrays.get(_ENDS), rows)
+    whole = {name: replace(array, name=name) for name, array in data.items()}
+    lengths = sorted(array.shape[0] for array in data.values())
+    long_enough = min(ends[-1], lengths[len(lengths) // 2])
+    short = [name for name, array in data.items() if 2 * array.shape[0] < long_enough]
+    per_episode = {
+        name.removeprefix("meta/"): array.read(0, len(ends))
+        for name, array in arrays.items()
+        if name != _ENDS
+        and name.startswith("meta/")
+        and array.shape[:1] == (len(ends),)
+        and np.prod(array.shape[1:]) < 257
+    }
+    videos: dict[int, dict[str, File]] = defaultdict(dict)
+    for path, file in files.items():
+        if (match := _VIDEO.fullmatch(path)) and not isinstance(file, ZipMember):
+            videos[int(match["episode"])][f"camera_{match['camera']}"] = file
+    rate_hz = next(
+        (hz for key in ("fps", "frequency", "rate_hz") if 0.01 <= (hz := as_float(attributes.get(key)) or 0) <= 1e4),
+        None,
+    )
+    episodes, findings = [], unread_fields(short, "they have no row for each step")
+    for number, (start, stop) in enumerate(zip([0, *ends], ends, strict=False)):
+        parts = [
+            a.part(start, min(stop, a.shape[0])) for n, a in whole.items() if n not in short and a.shape[0] > start
+        ]
+        facts = {**attributes, **{name: plain_json(values[number]) for name, values in per_episode.items()}}
+        episodes.append(ZarrEpisode(number, parts, videos.get(number, {}), facts, rate_hz))
+    if ends[-1] != rows:
+        message = f"episode_ends stops at row {ends[-1]:,}, and the arrays have {rows:,} rows"
+        findings.append(Finding("wrong_totals", Severity.WARNING, message, remedy="The recorder probably died."))
+    described = {path: file for path, file in files.items() if path in documents or path.startswith(f"{root}meta/")}
+    version = 3 if any(array.is_v3 for array in data.values()) else 2
+    return Contents(f"Zarr v{version}", episodes, findings=findings, details={"metadata_files": described})
+
+
+def _arrays(
+    files: Mapping[str, File], documents: Mapping[str, re.Match[str]], root: str
+) -> tuple[dict[str, Array], dict[str, Any]]:
+    found, attributes = {}, dict[str, Any]()
+    for path, match in documents.items():
+        document, place = read_document(files[path]), f"{match['path']}/" if match["path"] else ""
+        if match["name"] == ".zarray" or document.get("node_type") == "array":
+            found[place] = files[path], document
+        elif place in (root, f"{root}meta/") and match["name"] != ".zgroup":
+            attributes |= document if match["name"] == ".zattrs" else as_object(document.get("attributes"))
+    chunks: dict[str, dict[str, File]] = {place: {} for place in found}
+    for path, file in files.items():
+        places = (path[: slash.end()] for slash in re.finditer("/", path))
+        if path not in documents and (home := next((place for place in places if place in found), None)):
+            chunks[home][path[len(home) :]] = file
+    names = {place: place.removeprefix(root).rstrip("/") for place in found}
+    return {names[p]: describe_array(names[p], *found[p], chunks[p]) for p in found}, plain_json(attributes)
+
+
+def _episode_ends(location: str, array: Array | None, rows: int) -> list[int]:
+    if array is None:
+        return [rows]
+    if len(array.shape) != 1 or not 0 < array.shape[0] <= MAX_EPISODES:
+        raise SourceError(
+            f"{location}: {_ENDS} has shape {list(array.shape)}; it must list 1 to {MAX_EPISODES:,} rows."
+        )
+    ends = array.read(0, array.shape[0])
+    if ends.dtype.kind not in "iu" or np.any(np.diff(ends.astype(np.int64), prepend=0) < 0) or not ends[-1]:
+        raise SourceError(f"{location}: {_ENDS} is not a rising list of row numbers. Copy the buffer again.")
+    return [int(end) for end in ends]
