@@ -57,6 +57,7 @@ def build_episode(
     simulated: bool | None = None,
     attributes: Mapping[str, Any] | None = None,
     conventions: Mapping[str, Convention] | None = None,
+    roles: Mapping[str, str] | None = None,
     assumed_hz: float = ASSUMED_RATE_HZ,
 ) -> Episode:
     """Make an episode, taking each stream's role from its name and its kind from its shape.
@@ -67,6 +68,7 @@ def build_episode(
         rate_hz: The rate, if the source states one. With neither it nor times, `assumed_hz` is marked as assumed.
         rates_hz: The rates of arrays that have another.
         videos: A video file for each camera, starting with the first row.
+        roles: `state`, `action`, `label` or `other`, for arrays whose names would mislead.
     """
     columns = {name: _as_column(value) for name, value in arrays.items()}
     facts, findings = dict(attributes or {}), []
@@ -85,6 +87,8 @@ def build_episode(
             facts[name] = column[0].as_py() if len(column) == 1 else column.to_pylist()
         else:
             unread.append(name)
+    for name in streams.keys() & (roles or {}).keys():
+        streams[name] = replace(streams[name], spec=replace(streams[name].spec, role=Role((roles or {})[name])))
     for name, file in (videos or {}).items():
         try:
             streams[name] = timeline.camera(name, file)

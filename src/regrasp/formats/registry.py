@@ -1,5 +1,6 @@
 """Finding the datasets in a folder, and the reader for each."""
 
+import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -78,6 +79,11 @@ def open_datasets(folder: Folder) -> list[Dataset]:
 def open_with_folders(folder: Folder) -> list[tuple[Dataset, Folder]]:
     """Each dataset with the folder of its files, from which alone it can be opened again."""
     found = _find(folder)
+    if not found and [*folder.loose_files()] == [re.split(r"[/\\]", folder.location)[-1]]:
+        raise SourceError(
+            f"{folder.location}: is a file, but no HDF5, MCAP, ROS bag or zipped Zarr. "
+            "For any other format, give the dataset's folder."
+        )
     if not found:
         raise SourceError(
             f"{folder.location}: no dataset is here or up to {MAX_DEPTH} folders below. Give a LeRobot folder "

@@ -5,118 +5,22 @@ States and actions are hashed into IDs, so a change here makes `regrasp rebuild`
 
 import re
 
-from regrasp.model.channels import is_force, is_gripper, is_velocity, words
+from regrasp.model.channels import is_force, is_gripper, is_velocity, vocabulary, words
 from regrasp.model.stream import Role
 
-_COMMAND = frozenset(
-    [
-        "action",
-        "actions",
-        "command",
-        "commands",
-        "cmd",
-        "ctrl",
-        "target",
-        "targets",
-        "tgt",
-        "goal",
-        "reference",
-        "references",
-        "setpoint",
-        "desired",
-        "leader",
-        "master",
-        "teleop",
-    ]
+_COMMAND = vocabulary(
+    "action actions command commands cmd ctrl target targets goal reference references setpoint desired leader "
+    "master teleop"
 )
-_LABEL = frozenset(
-    [
-        "reward",
-        "rewards",
-        "done",
-        "dones",
-        "success",
-        "terminal",
-        "terminals",
-        "terminate",
-        "terminated",
-        "truncated",
-        "timeouts",
-        "discount",
-        "is",
-        "has",
-        "intervention",
-        "interventions",
-        "subtask",
-        "task",
-        "language",
-        "label",
-        "instruction",
-        "stage",
-        "annotation",
-    ]
+_LABEL = vocabulary(
+    "reward rewards done dones success terminal terminals terminate terminated truncated timeouts discount is has "
+    "intervention interventions subtask task language label instruction stage annotation"
 )
-_COUNTER = frozenset(
-    [
-        "time",
-        "times",
-        "timestamp",
-        "timestamps",
-        "stamp",
-        "index",
-        "idx",
-        "id",
-        "seq",
-        "counter",
-        "frame",
-        "step",
-        "len",
-    ]
-)
-_SCENE = frozenset(
-    [
-        "object",
-        "objects",
-        "cube",
-        "cubes",
-        "env",
-        "keypoint",
-        "keypoints",
-        "embedding",
-        "camera",
-        "cam",
-        "initial",
-        "datagen",
-    ]
-)
-_ROBOT = frozenset(
-    [
-        "observation",
-        "observations",
-        "obs",
-        "state",
-        "states",
-        "qpos",
-        "qvel",
-        "proprio",
-        "joint",
-        "joints",
-        "arm",
-        "gripper",
-        "imu",
-        "eef",
-        "ee",
-        "tcp",
-        "pose",
-        "effort",
-        "wrench",
-        "force",
-        "torque",
-        "torques",
-        "robot",
-        "agent",
-        "cartesian",
-    ]
+_COUNTER = vocabulary("time times timestamp timestamps stamp index idx id seq counter frame step len")
+_SCENE = vocabulary("object objects cube cubes env keypoint keypoints embedding camera cam initial datagen")
+_ROBOT = vocabulary(
+    "observation observations obs state states qpos qvel proprio joint joints arm gripper imu eef ee tcp pose "
+    "effort wrench force torque torques robot agent cartesian"
 )
 _JOINTS = frozenset({"qpos", "joint", "joints", "q"})
 _PLAIN = frozenset({"observation", "observations", "obs", "data", "steps", "robot"})

@@ -7,31 +7,31 @@ from itertools import groupby
 from regrasp.model.stream import Role, StreamSpec
 
 
-def _vocabulary(text: str) -> frozenset[str]:
+def vocabulary(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_LABEL = _vocabulary(
+_LABEL = vocabulary(
     "next annotation complementary reward done success terminal terminated truncated discount "
     "intervention subtask task language label instruction is"
 )
-_BOOKKEEPING = _vocabulary("time times timestamp timestamps stamp index idx id seq counter")
-_ACTION = _vocabulary("action actions command commands cmd ctrl")
-_STATE = _vocabulary(
+_BOOKKEEPING = vocabulary("time times timestamp timestamps stamp index idx id seq counter")
+_ACTION = vocabulary("action actions command commands cmd ctrl")
+_STATE = vocabulary(
     "observation observations obs state states qpos qvel proprio joint joints arm gripper torso chassis "
     "imu eef ee tcp pose effort wrench"
 )
-_FINGER = _vocabulary("finger fingers thumb pinky")
-_GRIPPER = _FINGER | _vocabulary("gripper grippers grip claw jaw suction vacuum effector hand")
-_POSE = _vocabulary("pose end eef ee tcp quat orientation rotation translation xyz x y z")
-_ROTATION = _vocabulary("quat quaternion orientation rot rotation rotvec euler rpy rx ry rz qx qy qz qw")
-_VELOCITY = _vocabulary("vel velocity velocities qvel dq speed twist delta vx vy vz")
-_FORCE = _vocabulary(
+_FINGER = vocabulary("finger fingers thumb pinky")
+_GRIPPER = _FINGER | vocabulary("gripper grippers grip claw jaw suction vacuum effector hand")
+_POSE = vocabulary("pose end eef ee tcp quat orientation rotation translation xyz x y z")
+_ROTATION = vocabulary("quat quaternion orientation rot rotation rotvec euler rpy rx ry rz qx qy qz qw")
+_VELOCITY = vocabulary("vel velocity velocities qvel dq speed twist delta vx vy vz")
+_FORCE = vocabulary(
     "effort efforts torque torques tau force wrench current load acc accel acceleration gyro imu tactile "
     "pressure voltage temperature"
 )
 _BODY_PARTS = ("head", "neck", "waist", "torso", "base", "chassis", "leg")
-_ARM = _vocabulary("arm joint shoulder elbow forearm wrist j")
+_ARM = vocabulary("arm joint shoulder elbow forearm wrist j")
 
 
 @lru_cache(maxsize=4096)

@@ -152,6 +152,12 @@ class Scan:
             stream.seek(position)
             header = _bag_fields(_read(self.file, stream, _integer(stream, 4)))
             length, start = _integer(stream, 4), stream.tell()
+            if (
+                not header
+                and size < unpacked(self.file).size
+                and not stream.read(min(size - start, 1 << 20)).strip(b"\0")
+            ):
+                return  # Padding before the index.
             if position < (index := int.from_bytes(header.get("index_pos", b""), "little")) <= size:
                 size = index  # What follows only repeats the chunks' contents.
             if header["op"] == _BAG_CHUNK:

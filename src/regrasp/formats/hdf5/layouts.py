@@ -55,6 +55,7 @@ def interpret(attributes: Mapping[str, Any], arrays: dict[str, Any]) -> dict[str
         turns = {name: {"rotation": quaternion, "rotation_at": [0]} for name in arrays if name.endswith("eef_quat")}
         controls = _controller(as_object(settings.get("controller_configs")), np.shape(arrays.get("actions", ())))
         found |= {"assumed_hz": _ROBOSUITE_HZ, "conventions": {**turns, "actions": controls}}
+        found["roles"] = {"states": "other"}  # The whole scene, with velocities that leap at every contact.
     return found
 
 

@@ -14,11 +14,10 @@ from PIL import Image
 
 from regrasp.formats.arrays import MAX_ARRAY_BYTES
 from regrasp.formats.lerobot.documents import as_int, as_object, as_text
+from regrasp.model.channels import vocabulary
 from regrasp.video.stills import image_format, plain_image
 
-_NUMBER_TYPES = frozenset(
-    ["bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
-)
+_NUMBER_TYPES = vocabulary("bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64")
 
 
 @dataclass(frozen=True, slots=True)

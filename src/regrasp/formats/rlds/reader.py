@@ -51,8 +51,9 @@ class RldsEpisode:
         }
         restored = {n.removeprefix(_STEPS): restore(v, self.features.get(n, Feature()), rows) for n, v in steps.items()}
         unread = [name for name, values in restored.items() if values is None or "ragged_" in name]
-        # Bridge fills the cameras that an episode lacks with black, and says so.
-        arrays = {n: v for n, v in restored.items() if n not in unread and attributes.get(_flag_of(n)) is not False}
+        arrays = {
+            n: v for n, v in restored.items() if n not in unread and not _is_filler(v, attributes.get(_flag_of(n)))
+        }
         episode = build_episode(arrays, attributes=attributes)
         return replace(episode, findings=(*episode.findings, *unread_fields(unread, "their sizes vary between steps")))
 
@@ -98,6 +99,11 @@ def open_rlds(folder: Folder) -> Dataset:
         findings=findings,
         metadata_files={name: files[name] for name in (_INFO, _FEATURES) if name in files},
     )
+
+
+def _is_filler(values: Any, flag: object) -> bool:
+    """Bridge repeats one black picture for a camera that it lacks. Its flags alone are often wrong."""
+    return flag is False and isinstance(values, list) and isinstance(values[0], bytes) and len(set(values)) == 1
 
 
 def _flag_of(name: str) -> str:

@@ -21,6 +21,7 @@ from zarr.storage import MemoryStore
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import damaged, read_whole
 from regrasp.formats.arrays import picture_file
+from regrasp.model.channels import vocabulary
 from regrasp.model.errors import DamagedFileError, MissingExtraError
 from regrasp.model.files import File
 
@@ -28,32 +29,9 @@ MAX_CHUNK_BYTES = 1 << 30
 MAX_DOCUMENT_BYTES = 16 << 20
 _MOST_CHUNKS = 2_000_000
 # Anything else is refused, because numcodecs also has a codec that unpickles.
-_CODECS = frozenset(
-    [
-        "blosc",
-        "zstd",
-        "zlib",
-        "gzip",
-        "bz2",
-        "lzma",
-        "lz4",
-        "delta",
-        "shuffle",
-        "fixedscaleoffset",
-        "quantize",
-        "bitround",
-        "packbits",
-        "astype",
-        "crc32",
-        "crc32c",
-        "adler32",
-        "fletcher32",
-        "vlen-utf8",
-        "vlen-bytes",
-        "bytes",
-        "transpose",
-        "sharding_indexed",
-    ]
+_CODECS = vocabulary(
+    "blosc zstd zlib gzip bz2 lzma lz4 delta shuffle fixedscaleoffset quantize bitround packbits astype crc32 "
+    "crc32c adler32 fletcher32 vlen-utf8 vlen-bytes bytes transpose sharding_indexed"
 )
 _IMAGE_CODECS = frozenset(
     f"imagecodecs_{name}" for name in ("jpegxl", "jpeg2k", "jpeg", "png", "webp", "avif", "blosc")
