@@ -35,7 +35,7 @@ from regrasp.store.records import Record, read_record
 from regrasp.store.store import Snapshot, Store
 from regrasp.workflows.copying.job import Written
 from regrasp.workflows.releases.release import log_waiver, reason_for
-from regrasp.workflows.releases.writing import PartWriter, ReleasedEpisode, version_tag
+from regrasp.workflows.releases.writing import PartWriter, ReleasedEpisode, recipe_of, version_tag
 from regrasp.workflows.store.common import StorePath
 
 RELEASE_FILE = "meta/release.json"
@@ -90,7 +90,7 @@ def export(
     datasets, missing = frozen.datasets({TRAIN, *places}, partial)
     written: dict[str, list[Written]] = {}
     with Pool(workers) as pool, ExitStack() as stack:
-        writer = PartWriter(f"release {release}", datasets, to, record.details.get("recipe", {}), pool, progress)
+        writer = PartWriter(f"release {release}", datasets, to, recipe_of(record.details), pool, progress)
         _note_unwritable(writer, datasets, missing, partial)
         if len(places) > 1 and "://" not in os.fspath(destination) and not Path(destination).expanduser().exists():
             stack.callback(_remove_if_empty, Path(destination).expanduser())

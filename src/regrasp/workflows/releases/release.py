@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from regrasp.align.recipe import Recipe
 from regrasp.curate.audit.operators import qualify
 from regrasp.curate.audit.plan import read_plan
 from regrasp.curate.facts import Facts, Mask
@@ -26,7 +27,7 @@ from regrasp.store.lineage import is_called
 from regrasp.store.records import Record, read_record, read_summaries, refuse_if_taken, write_record
 from regrasp.store.store import Change, Snapshot, Store, refuse_bad_name
 from regrasp.workflows.releases.gating import Mended, run_gate
-from regrasp.workflows.releases.writing import check_recipe, why_unwritable
+from regrasp.workflows.releases.writing import recipe_of, why_unwritable
 from regrasp.workflows.store.common import StorePath, snapshot_of, split_version
 
 
@@ -96,7 +97,7 @@ def create_release(
         "purpose": parse_purpose(purpose),
         "use": parse_use(use),
         "where": where,
-        "recipe": check_recipe(recipe) | {"repair": sorted(repairs)},
+        "recipe": Recipe.parse(**recipe).to_json() | ({"repair": sorted(repairs)} if repairs else {}),
         "weights": _checked_weights(weights or {}),
         "qualified_only": qualified_only,
         "waivers": {what: reason_for(f"--waive-{what}", why) for what, why in waivers.items() if why is not None},
@@ -230,7 +231,7 @@ class _Draft:
         rollouts = int((kept & facts.equals("regime", "rollout") & ~facts.knows("outcome")).sum())
         if rollouts and self._details["purpose"] == "imitation":
             yield f"It imitates {count_of(rollouts, 'rollout')} whose outcome is not labelled."
-        if problem := why_unwritable(self._base, facts.ids_at(kept), self._details["recipe"]):
+        if problem := why_unwritable(self._base, facts.ids_at(kept), recipe_of(self._details)):
             yield f"It cannot be exported as one LeRobot dataset: {problem}"
 
 

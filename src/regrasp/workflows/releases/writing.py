@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
+from regrasp.align.recipe import Recipe
 from regrasp.curate.repairs import Repairs
 from regrasp.engine.pool import Pool
 from regrasp.formats.lerobot.carried import refuse_clashing_lookups
-from regrasp.formats.lerobot.reader import MAX_RATE_HZ, MIN_RATE_HZ
 from regrasp.formats.lerobot.target import FileLimits, refuse_unlike
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
@@ -50,15 +50,12 @@ class ReleasedEpisode:
         return replace(episode, manifest=replace(episode.manifest, attributes=attributes))
 
 
-def check_recipe(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The recipe as a release stores it."""
-    fps = options.get("fps")
-    if fps is not None and not MIN_RATE_HZ <= fps <= MAX_RATE_HZ:
-        raise RegraspError(f"--fps is {fps:g}; it must be from {MIN_RATE_HZ:g} to {MAX_RATE_HZ:,}.")
-    return {"fps": fps}
+def recipe_of(details: Mapping[str, Any]) -> Recipe:
+    """A release keeps the repairs that were asked for beside the rest of its recipe."""
+    return Recipe.from_json({key: value for key, value in details.get("recipe", {}).items() if key != "repair"})
 
 
-def why_unwritable(snapshot: Snapshot, ids: Collection[str], recipe: Mapping[str, Any]) -> str | None:
+def why_unwritable(snapshot: Snapshot, ids: Collection[str], recipe: Recipe) -> str | None:
     try:
         _refuse_unlike(stored_datasets(snapshot, ids), recipe)
     except RegraspError as error:
@@ -74,12 +71,12 @@ class PartWriter:
     """Plans all parts together, so that they get one schema. Every ref is a `ReleasedEpisode`."""
 
     def __init__(
-        self, name: str, datasets: Sequence[Dataset], to: str, recipe: Mapping[str, Any], pool: Pool, progress: Progress
+        self, name: str, datasets: Sequence[Dataset], to: str, recipe: Recipe, pool: Pool, progress: Progress
     ) -> None:
         self._name, self._datasets, self._pool, self._progress = name, datasets, pool, progress
         self.left_out: list[LeftOut] = []
         _refuse_unlike(datasets, recipe)
-        rate_hz = recipe.get("fps") or datasets[0].rate_hz
+        rate_hz = recipe.fps or datasets[0].rate_hz
         jobs = [
             Job(dataset.name, ref, rate_hz, is_forced=True, repairs=cast(ReleasedEpisode, ref).repairs)
             for dataset in datasets
@@ -101,6 +98,6 @@ class PartWriter:
         return list(notes_on(self._datasets, self._target, written))
 
 
-def _refuse_unlike(datasets: Sequence[Dataset], recipe: Mapping[str, Any]) -> None:
-    refuse_unlike(datasets, recipe.get("fps"))
+def _refuse_unlike(datasets: Sequence[Dataset], recipe: Recipe) -> None:
+    refuse_unlike(datasets, recipe.fps)
     refuse_clashing_lookups(datasets)
