@@ -19,9 +19,12 @@ if TYPE_CHECKING:
     from regrasp.workflows.check import check
     from regrasp.workflows.convert import convert
     from regrasp.workflows.copying.result import ConvertResult
+    from regrasp.workflows.releases.audit import audit
     from regrasp.workflows.releases.export import ExportResult, export
     from regrasp.workflows.releases.release import Release, create_release
+    from regrasp.workflows.releases.runs import record_run
     from regrasp.workflows.releases.split import Split, create_split
+    from regrasp.workflows.releases.trace import trace
     from regrasp.workflows.store.ask import list_episodes, load_episode, query
     from regrasp.workflows.store.ingest import IngestResult, ingest
     from regrasp.workflows.store.label import add_labels, read_labels
@@ -41,6 +44,7 @@ _HOMES = {
     "Split": "workflows.releases.split",
     "Verdict": "model.finding",
     "add_labels": "workflows.store.label",
+    "audit": "workflows.releases.audit",
     "check": "workflows.check",
     "convert": "workflows.convert",
     "create_release": "workflows.releases.release",
@@ -51,6 +55,8 @@ _HOMES = {
     "load_episode": "workflows.store.ask",
     "query": "workflows.store.ask",
     "read_labels": "workflows.store.label",
+    "record_run": "workflows.releases.runs",
+    "trace": "workflows.releases.trace",
     "verify_store": "workflows.store.verify",
     "write_report": "reports.check_report",
 }
@@ -70,6 +76,7 @@ __all__ = [
     "Verdict",
     "__version__",
     "add_labels",
+    "audit",
     "check",
     "convert",
     "create_release",
@@ -80,6 +87,8 @@ __all__ = [
     "load_episode",
     "query",
     "read_labels",
+    "record_run",
+    "trace",
     "verify_store",
     "write_report",
 ]

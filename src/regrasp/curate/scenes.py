@@ -17,6 +17,7 @@ _MOST_DIMMING = 2.5
 _SAME_COLOUR = np.array([16.0, 5.0, 5.0], "f4")  # In Y, Cb and Cr.
 _GREY = np.array([0, 128, 128])
 _OTHER_SCENE_SHARE, _STRAY_SHARE, _MOST_STRAYS = 0.12, 0.22, 2
+_UNREST_FACTOR = 3  # A camera that moves tells scenes apart less well. Then joining two is safer than parting one.
 _NEAREST = 16
 _CELLS = np.pad(np.arange(WIDTH * HEIGHT).reshape(HEIGHT, WIDTH), 1, mode="edge")
 _AROUND = [_CELLS[y : y + HEIGHT, x : x + WIDTH].ravel() for y, x in ((1, 1), (0, 1), (2, 1), (1, 0), (1, 2))]
@@ -52,7 +53,7 @@ def infer_scenes(views: Sequence[Backdrop | None]) -> Ints:
         lengths[own] = np.square(colours[own]).sum()
         flat = colours.reshape(len(colours), -1)
         near = np.argsort(lengths[:own] - 2 * flat[:own] @ flat[own])[:_NEAREST]
-        allowed = 1 + 2 * np.minimum(slack[near], slack[own])
+        allowed = 1 + _UNREST_FACTOR * np.minimum(slack[near], slack[own])
         pair = colours[near], colours[own : own + 1]
         shares = np.maximum(_share_unlike(pair[0], pair[1], allowed), _share_unlike(pair[1], pair[0], allowed))
         shares += np.abs(np.log(levels[near] / levels[own])) > np.log(_MOST_DIMMING)

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from regrasp.curate.licenses import hub_identifier
 from regrasp.curate.purposes import PURPOSES
 from regrasp.model.wording import count_of, some_of
+from regrasp.reports.figures import duration
 
 
 def render_card(card: Mapping[str, Any], is_lerobot: bool) -> str:
@@ -16,7 +17,7 @@ def render_card(card: Mapping[str, Any], is_lerobot: bool) -> str:
     environment = Environment(
         loader=PackageLoader("regrasp.reports"), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"code": _code, "tally": _tally, "length": len, "span": _span, "count_of": count_of}
+    environment.filters |= {"code": _code, "tally": _tally, "span": duration, "count_of": count_of}
     licenses = [entry["license"] for entry in card["licensing"]["licenses"]]
     recipe = {key: json.dumps(value) for key, value in (card["recipe"] or {}).items() if value}
     text = environment.get_template("card.md").render(
@@ -36,7 +37,3 @@ def _code(text: object) -> str:
 
 def _tally(counts: Mapping[str, int]) -> str:
     return some_of((f"{name if name == 'unknown' else _code(name)} ({count:,})" for name, count in counts.items()), 20)
-
-
-def _span(hours: float) -> str:
-    return f"{hours:,.1f} h" if hours >= 2 else f"{hours * 60:.1f} min" if hours >= 1 / 30 else f"{hours * 3600:.1f} s"

@@ -2,7 +2,7 @@
 
 import typer
 
-from regrasp.cli.releases import licenses, releases, splits
+from regrasp.cli.releases import audit, licenses, releases, runs, splits
 
 
 def register(app: typer.Typer) -> None:
@@ -12,3 +12,6 @@ def register(app: typer.Typer) -> None:
     app.add_typer(releases.app, name="release")
     app.command()(releases.export)
     app.add_typer(licenses.app, name="license")
+    app.add_typer(runs.app, name="run")
+    for command in (runs.trace, audit.audit, audit.plan):
+        app.command()(command)

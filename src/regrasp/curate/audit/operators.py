@@ -21,7 +21,7 @@ from regrasp.curate.facts import Facts, Floats, Ints, Mask
 from regrasp.model.wording import count_of, some_of
 
 # The least that is worth a mention: shares of a task's usual length and force, and points of usable episodes.
-_NOTABLE = {"length": 0.15, "usable": 0.1, "force": 0.25}
+_NOTABLE = {"length": 0.15, "usable": 0.1, "force": 0.25, "peak_force": 0.25}
 _TURNOVER_EPISODES = 100
 _SHORTEST_SESSION = 6
 _FEWEST_SESSIONS = 5
@@ -49,12 +49,13 @@ def qualify(facts: Facts, plan: Plan) -> tuple[dict[str, str], Mask]:
 
 
 def audit_operators(facts: Facts, everything: Facts, plan: Plan, forces: Floats) -> Section:
-    """`forces` has each episode's usual force, or NaN. Qualification counts attempts outside the selection too."""
+    """`forces` has each episode's usual and peak force, or NaN. Qualification counts unselected attempts too."""
     is_driven = ~facts.equals("regime", "play", "rollout")
     measures = {
         "length": against_peers(facts, np.where(is_driven, facts.numbers("duration_s"), np.nan)),
         "usable": np.where(facts.knows("verdict") & is_driven, facts.is_usable, np.nan),
-        "force": against_peers(facts, np.where(is_driven, forces, np.nan)),
+        "force": against_peers(facts, np.where(is_driven, forces[0], np.nan)),
+        "peak_force": against_peers(facts, np.where(is_driven, forces[1], np.nan)),
     }
     standing, is_unqualified = qualify(everything, plan) if plan.qualification_task else ({}, None)
     people = [{**row, "qualification": standing.get(row["operator"])} for row in _people(facts, measures)]
@@ -102,8 +103,7 @@ def _people(facts: Facts, measures: Measures) -> Iterator[dict[str, Any]]:
             "hours": float(lengths[rows].sum() / 3600),
             "usable_share": means["usable"][number],
             "success_share": share(is_success[rows].sum(), has_outcome[rows].sum()),
-            "relative_length": np.exp(means["length"][number]),
-            "relative_force": np.exp(means["force"][number]),
+            **{f"relative_{name}": np.exp(means[name][number]) for name in ("length", "force", "peak_force")},
             "differs_in": differs,
         }
 

@@ -1,0 +1,119 @@
+"""`regrasp audit` and `plan`."""
+
+import shutil
+import textwrap
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+from regrasp.cli.store.options import OverwriteFlag, StoreOption, WhereOption
+from regrasp.cli.store.output import hand_over, print_table, say
+from regrasp.cli.terminal import JsonFlag, WorkersOption, print_json, printable, show_progress
+from regrasp.model.errors import RegraspError
+
+_MOST_ROWS = 12
+
+
+def audit(
+    source: Annotated[str | None, typer.Argument(help="A plain source. By default the store.")] = None,
+    where: WhereOption = None,
+    plan: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A plan or a preset, if not the store's. See `regrasp plan`.")
+    ] = None,
+    next_episodes: Annotated[
+        int | None, typer.Option("--next", metavar="EPISODES", help="How many episodes to plan; 500 by default.")
+    ] = None,
+    next_usd: Annotated[float | None, typer.Option(metavar="USD", help="Or how many dollars.")] = None,
+    usd_per_hour: Annotated[
+        float | None, typer.Option(metavar="USD", help="What an hour costs; by default 118.")
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write what to collect next as a sheet.")
+    ] = None,
+    overwrite: OverwriteFlag = False,
+    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page with plots.")] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="FILE", help="Context for a plain source's episodes.")] = None,
+    store: StoreOption = None,
+    workers: WorkersOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show how diverse the data is, who and what recorded it, what it cost, and what to collect next."""
+    from regrasp.reports.audit_sections import sheet_columns
+    from regrasp.store.store import Store
+    from regrasp.workflows.releases.audit import audit as run_audit
+
+    if source is not None and store is not None:
+        raise RegraspError("audit takes a SOURCE or --store, not both. Leave one out.")
+    with show_progress() as progress:
+        found = run_audit(
+            Store.open(store).location if source is None else source,
+            where=where,
+            plan=plan,
+            next_episodes=next_episodes,
+            next_usd=next_usd,
+            usd_per_hour=usd_per_hour,
+            sheet=sheet,
+            report=report,
+            workers=workers,
+            progress=progress,
+        )
+    rows = found["collect_next"]["rows"]
+    hand_over(sheet_columns(rows), rows, False, output, overwrite)
+    if as_json:
+        print_json(found)
+    else:
+        _print_audit(found)
+        say("", f"The page is at {report}." if report else "--report FILE draws this; -o FILE writes the next sheet.")
+
+
+def plan(
+    file: Annotated[
+        str | None, typer.Argument(help="A TOML file, or the preset default or cross-embodiment; else the store's.")
+    ] = None,
+    save: Annotated[bool, typer.Option("--save", help="Make it the store's plan.")] = False,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print a collection plan to edit, or save one: the diversity budget, and the audit's limits."""
+    from regrasp.curate.audit.plan import Plan
+    from regrasp.store.store import MARKER, backend_at
+    from regrasp.workflows.releases.audit import load_plan, save_plan, stored_plan
+
+    if file is None and save:
+        raise RegraspError("--save needs a file or a preset, as in `regrasp plan plan.toml --save`.")
+    if file is None:
+        chosen = stored_plan(store) if store or backend_at(None).size(MARKER) else Plan()
+    else:
+        chosen = load_plan(file)
+    if save:
+        save_plan(chosen, store=store)
+    if as_json:
+        print_json(vars(chosen))
+    else:
+        say(*(["Saved. Audits and releases now go by this plan."] if save else chosen.to_toml().splitlines()))
+
+
+def _print_audit(found: Mapping[str, Any]) -> None:
+    from regrasp.reports.audit_sections import headline, sections
+
+    width = min(shutil.get_terminal_size().columns, 120)
+
+    def wrapped(text: str, first: str) -> None:
+        print(textwrap.fill(printable(text), width, initial_indent=first, subsequent_indent=" " * len(first)))
+
+    say(f"{found['source']}: {headline(found)}")
+    for _, title, blocks in sections(found):
+        say("", title)
+        for number, block in enumerate(block for block in blocks if isinstance(block, str) or not block.is_detail):
+            if isinstance(block, str):
+                wrapped(block, "  ")
+                continue
+            say(*[""] * (number > 0))
+            print_table(
+                block.columns, [dict(zip(block.columns, row, strict=True)) for row in block.rows[:_MOST_ROWS]], "  "
+            )
+            say(*([f"  and {len(block.rows) - _MOST_ROWS:,} more"] if len(block.rows) > _MOST_ROWS else []))
+    say("", "Diagnosis" if found["diagnoses"] else "No problem was found.")
+    for one in found["diagnoses"]:
+        wrapped(one["message"], "  ! " if one["is_problem"] else "  - ")

@@ -1,0 +1,166 @@
+"""`regrasp run` and `trace`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from regrasp.cli.releases.licenses import print_licensing
+from regrasp.cli.store.options import OutputOption, OverwriteFlag, StoreOption, group, pairs
+from regrasp.cli.store.output import hand_over, print_table, say
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, print_json
+from regrasp.model.errors import RegraspError
+from regrasp.model.wording import count_of
+
+app = group("Training runs and evaluations, each against a release.")
+
+_SHORT_HASH = len("sha256:") + 12
+
+
+@app.command()
+def record(
+    name: str,
+    release: Annotated[str | None, typer.Option(metavar="NAME", help="The release that it used.")] = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A file, a folder or a SHA-256. Only the hash is kept.")
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="RUN", help="The run whose checkpoint it evaluates or trains on.")
+    ] = None,
+    kind: Annotated[str | None, typer.Option(help="training, or evaluation if it has no new checkpoint.")] = None,
+    result: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=NUMBER", help="Such as loss=0.03 or success=0.94. Repeatable.")
+    ] = None,
+    trials: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A sheet with success and context, a row for each trial.")
+    ] = None,
+    simulator: Annotated[str | None, typer.Option(metavar="NAME", help="If it was not tested on hardware.")] = None,
+    message: Annotated[str, typer.Option("--message", "-m", help="Such as the model and its settings.")] = "",
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Record a training run or an evaluation."""
+    from regrasp.workflows.releases.runs import record_run
+
+    results: dict[str, Any] = pairs(result)
+    found = record_run(
+        name,
+        release=release,
+        checkpoint=checkpoint,
+        start=start,
+        kind=kind,
+        results=results,
+        trials=() if trials is None else trials,
+        simulator=simulator,
+        message=message,
+        store=store,
+    )
+    (print_json if as_json else _print_run)(found)
+
+
+@app.command()
+def show(name: str, store: StoreOption = None, as_json: JsonFlag = False) -> None:
+    """Show a run, with its success under conditions that training had and lacked."""
+    from regrasp.workflows.releases.runs import get_run
+
+    (print_json if as_json else _print_run)(get_run(name, store=store))
+
+
+@app.command("list")
+def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
+    """List the runs, oldest first."""
+    from regrasp.workflows.releases.runs import list_runs
+
+    rows = list_runs(store=store)
+    if as_json:
+        print_json(rows)
+    elif rows:
+        _print_runs(rows)
+    else:
+        say("There is no run yet. Record one with `regrasp run record NAME --release NAME --checkpoint PATH`.")
+
+
+def trace(
+    subject: Annotated[
+        str, typer.Argument(metavar="WHAT", help="A checkpoint's path or hash, a run, a release, or an episode.")
+    ],
+    use: Annotated[str | None, typer.Option(help="research or commercial; by default the release's.")] = None,
+    output: OutputOption = None,
+    overwrite: OverwriteFlag = False,
+    store: StoreOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give a checkpoint's provenance and licences, or list all that used an episode."""
+    from regrasp.workflows.releases.trace import trace as run_trace
+
+    found = run_trace(subject, use=use, store=store)
+    if "episode" in found:
+        if output is not None:
+            raise RegraspError("--output lists a checkpoint's episodes. For an episode, use --json.")
+        (print_json if as_json else _print_uses)(found)
+        return
+    hand_over(("id", "license"), found["episodes"], False, output, overwrite)
+    (print_json if as_json else _print_provenance)(found)
+    raise typer.Exit(0 if found["licensing"]["allowed"] else EXIT_FLAGGED)
+
+
+def _print_run(run: Mapping[str, Any]) -> None:
+    from regrasp.reports.figures import success_text
+
+    say(f"Run {run['name']}: {run['kind']} against release {run['release']}, checkpoint {run['checkpoint']}")
+    say(f"  trained on {count_of(run['training_episodes'], 'episode')} of {', '.join(run['trained_on'])}")
+    say(*(f"  {key}: {value:g}" for key, value in (run["results"] or {}).items()))
+    for place, found in run["places"].items():
+        say("", f"Success on {place}: {success_text(found['all'])}")
+        rows = [
+            {"condition": row["key"], **{side: success_text(row[side]) for side in ("seen", "unseen")}}
+            for row in [{**found, "key": "all together"}] * (len(found["keys"]) > 1) + found["keys"]
+        ]
+        if rows:
+            print_table(("condition", "seen", "unseen"), rows, "  ")
+        if others := found["not_in_training_context"]:
+            say(f"  The training episodes do not record {', '.join(others)}.")
+
+
+def _print_runs(runs: Sequence[Mapping[str, Any]], *more: str) -> None:
+    from regrasp.reports.figures import success_text
+
+    rows = [
+        {
+            **run,
+            "checkpoint": (run["checkpoint"] or "")[:_SHORT_HASH],
+            "success": success_text(run["success"]) if run["success"]["trials"] else "",
+            "results": [f"{key}={value:g}" for key, value in (run["results"] or {}).items()],
+        }
+        for run in runs
+    ]
+    print_table(("name", "kind", "release", "from", "checkpoint", *more, "success", "results"), rows)
+
+
+def _print_uses(found: Mapping[str, Any]) -> None:
+    from regrasp.curate.purposes import REASONS
+
+    say(f"Episode {found['episode']}{', which was purged' if found['purged'] else ''}")
+    say(*(f"  in {row['part']} of split {row['name']}@{row['version']}" for row in found["splits"]))
+    say(*(f"  in {row['part']} of release {row['name']}" for row in found["releases"]))
+    say(*(f"  left out of release {row['name']}: {REASONS[row['reason']]}" for row in found["left_out_of"]))
+    if found["runs"]:
+        say("")
+        _print_runs(found["runs"], "trained_on_it")
+    else:
+        say("No run has used it.")
+
+
+def _print_provenance(found: Mapping[str, Any]) -> None:
+    trained = f"{count_of(len(found['episodes']), 'training episode')}, which --output or --json lists"
+    say(f"Checkpoint {found['checkpoint']} has {trained}." if found["checkpoint"] else f"It has {trained}.")
+    for release in found["releases"]:
+        parts = ", ".join(f"{count:,} {part}" for part, count in release["episodes"].items())
+        say(f"  Release {release['name']}: {parts}; for {release['purpose']}, approved by {release['approved_by']}")
+        say(*(f"    waived {what}: {one['reason']}" for what, one in (release["waivers"] or {}).items()))
+        say(*([f"    {count_of(len(release['purged']), 'episode')} purged since"] if release["purged"] else []))
+    if found["runs"]:
+        say("")
+        _print_runs(found["runs"])
+    say("")
+    print_licensing(found["licensing"])

@@ -1,0 +1,93 @@
+"""Calibrations: how old they were, which changes were never logged, and rigs without hardware timestamps."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from regrasp.curate.audit.common import MOST_LISTED, Diagnosis, Section, runs_of, share
+from regrasp.curate.audit.plan import Plan
+from regrasp.curate.facts import Facts, Floats, Ints, Mask, parse_time
+from regrasp.model.wording import count_of, some_of
+
+_DAY_S = 86400
+_NEARBY_EPISODES = 2
+
+
+def audit_calibration(facts: Facts, plan: Plan, findings: Sequence[Mapping[str, Any]], is_stamped: Mask) -> Section:
+    """`findings` are the gate's on whole datasets. `is_stamped` is where every state and camera has hardware times."""
+    names, calibrations, rigs = facts.groups("calibration").names, facts.codes("calibration"), facts.codes("rig")
+    ages, seen = _ages_days(facts), _changes_seen(facts, findings)
+    rows_by_rig, logged = list[dict[str, Any]](), []
+    for rows in runs_of(facts, rigs + 1):
+        rig = facts.groups("rig").names[rigs[rows[0]]] if rigs[rows[0]] >= 0 else None
+        known = np.flatnonzero(calibrations[rows] >= 0)
+        changes = known[1:][np.diff(calibrations[rows[known]]) != 0]
+        logged.append(len(changes))
+        for change in (change for change in seen if rigs[change["row"]] == rigs[rows[0]]):
+            distances = np.abs(changes - np.flatnonzero(rows == change["row"])[0])
+            change |= {"rig": rig, "logged": bool((distances <= _NEARBY_EPISODES).any())}
+        rows_by_rig.append(
+            {
+                "rig": rig,
+                "episodes": len(rows),
+                "calibration": names[calibrations[rows[known[-1]]]] if len(known) else None,
+                "age_days": ages[rows[known[-1]]] if len(known) else None,
+                "too_old": int((ages[rows] > plan.calibration_days).sum()),
+                "none_logged": len(rows) - len(known),
+                "changes_logged": len(changes),
+                "hardware_timestamps": share(is_stamped[rows].sum(), len(rows)),
+            }
+        )
+    data = {
+        "none_logged": int((calibrations < 0).sum()),
+        "max_age_days": plan.calibration_days,
+        "too_old": int((ages > plan.calibration_days).sum()),
+        "age_unknown": int(((calibrations >= 0) & ~np.isfinite(ages)).sum()),
+        "changes_logged": sum(logged),
+        "changes_seen": [{key: value for key, value in change.items() if key != "row"} for change in seen],
+        "rigs": sorted(rows_by_rig, key=lambda row: -row["episodes"]),
+    }
+    return Section(data, list(_diagnose(data, len(facts))))
+
+
+def _ages_days(facts: Facts) -> Floats:
+    """From the date in a calibration's name, else from its first use on that rig."""
+    codes: Ints = facts.codes("calibration")
+    dates = (re.search(r"(20\d\d)-?(\d\d)-?(\d\d)", name) for name in facts.groups("calibration").names)
+    made_s = np.array([*(parse_time("-".join(date.groups())) if date else np.nan for date in dates), np.nan])[codes]
+    pairs = np.where(codes >= 0, codes * (len(facts) + 1) + facts.codes("rig") + 1, -1)
+    for rows in runs_of(facts, pairs, ~np.isfinite(made_s)):
+        made_s[rows] = facts.dated_s[rows[0]]
+    return np.asarray((facts.dated_s - made_s) / _DAY_S)
+
+
+def _changes_seen(facts: Facts, findings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    return [
+        {"row": facts.row_of[since], "since": since, **{key: finding[key] for key in ("check", "stream", "message")}}
+        for finding in findings
+        if (since := finding["evidence"].get("since_id")) in facts.row_of
+    ][: MOST_LISTED * 20]
+
+
+def _diagnose(data: dict[str, Any], episodes: int) -> Iterator[Diagnosis]:
+    if data["none_logged"]:
+        yield Diagnosis(
+            "calibration_missing", f"No calibration is logged for {data['none_logged']:,} of {episodes:,} episodes."
+        )
+    if data["too_old"]:
+        yield Diagnosis(
+            "calibration_old",
+            f"The calibration was over {data['max_age_days']:g} days old in {count_of(data['too_old'], 'episode')}.",
+        )
+    if unlogged := [f"{c['check']} from {c['since'][:13]}" for c in data["changes_seen"] if not c["logged"]]:
+        yield Diagnosis(
+            "change_not_logged", f"The gate saw changes where no calibration is logged: {some_of(unlogged)}."
+        )
+    if rigs := [row["rig"] or "the unnamed rig" for row in data["rigs"] if row["hardware_timestamps"] < 1]:
+        yield Diagnosis(
+            "no_hardware_timestamps",
+            f"Without hardware timestamps, so that times cannot show a late camera: {some_of(rigs)}.",
+            is_problem=False,
+        )

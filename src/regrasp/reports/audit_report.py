@@ -1,0 +1,103 @@
+"""An audit as one HTML file that needs nothing else."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from regrasp._version import __version__
+from regrasp.curate.audit.plan import AXES
+from regrasp.curate.facts import Facts
+from regrasp.engine.caches import clear_caches
+from regrasp.files.single import write_file
+from regrasp.model.errors import RegraspError
+from regrasp.model.stream import Role
+from regrasp.model.wording import count_of
+from regrasp.reports.audit_sections import headline, sections
+from regrasp.reports.evidence import Frame, Strip, _jpeg
+from regrasp.reports.plots import Plot, Series, line_plot
+from regrasp.store.episodes import StoredEpisode, stored_datasets
+from regrasp.store.store import Snapshot
+from regrasp.video.decode import pictures
+
+_MOST_SCENES, _FRAMES_EACH = 16, 5
+_MOST_ROWS, _OPEN_ROWS = 500, 12
+_MOST_GRIDS = 4
+
+
+def scene_pictures(snapshot: Snapshot, facts: Facts) -> list[Strip]:
+    """For the commonest scenes, the first frames of episodes from all through each."""
+    key = facts.best_key("scene")
+    counts, codes = facts.groups(key).counts(), facts.codes(key)
+    shown = {}
+    for code in np.argsort(-counts, kind="stable")[:_MOST_SCENES]:
+        rows = np.flatnonzero(codes == code)
+        shown[code] = rows[np.unique(np.linspace(0, len(rows) - 1, _FRAMES_EACH).astype(int))].tolist()
+    datasets = stored_datasets(snapshot, [facts.ids[row] for rows in shown.values() for row in rows])
+    frames = {}
+    try:
+        for ref in (cast(StoredEpisode, ref) for dataset in datasets for ref in dataset.episodes):
+            with suppress(RegraspError, StopIteration):
+                cameras = [camera for camera in ref.load().cameras if len(camera) and camera.spec.role is Role.CAMERA]
+                camera = next(iter(sorted(cameras, key=lambda camera: "wrist" in camera.spec.name)))
+                frames[facts.row_of[ref.id]] = Frame(_jpeg(next(pictures(camera, [0]))), ref.id[:13], False)
+    finally:
+        clear_caches()
+    mark = ", inferred" if key != "scene" else ""
+    return [
+        Strip(f"{facts.groups(key).names[code]}{mark}: {count_of(int(counts[code]), 'episode')}", found)
+        for code, rows in shown.items()
+        if (found := [frames[row] for row in rows if row in frames])
+    ]
+
+
+def write_audit(audit: Mapping[str, Any], scenes: Sequence[Strip], location: str) -> None:
+    environment = Environment(
+        loader=PackageLoader("regrasp.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["figure"] = str
+    grids = [grid for grid in audit["diversity"]["cells"] if grid["empty"]]
+    page = environment.get_template("audit.html").render(
+        audit=audit,
+        name=audit["source"].rstrip("/") if "://" in audit["source"] else Path(audit["source"]).resolve().name,
+        headline=headline(audit),
+        sections=list(sections(audit)),
+        axes=AXES,
+        scenes=scenes,
+        grids=grids[:_MOST_GRIDS],
+        plots=_plots(audit),
+        most_rows=_MOST_ROWS,
+        open_rows=_OPEN_ROWS,
+        version=__version__,
+    )
+    write_file(location, page.encode(errors="replace"), overwrite=True)
+
+
+def _plots(audit: Mapping[str, Any]) -> dict[str, Plot]:
+    plots, months = {}, audit["budget"]["months"]
+    if len(months) > 2:
+        x = np.arange(1, len(months) + 1)
+        lines = [
+            Series(label, x, np.array([row[key] for row in months], float), style)
+            for label, key, style in (("that month", "drift", "focus"), ("so far", "drift_so_far", "compare"))
+        ]
+        caption = f"Drift from the plan in points, by month from {months[0]['month']}"
+        plots["budget"] = line_plot(caption, lines, levels={"limit": audit["plan"]["max_drift"]}, x_unit="")
+    if gains := audit["results"]["gains"]:
+        lines = [
+            Series(row["place"], np.array(row["episodes"]) / 1000, np.array(row["success"]) * 100, style)
+            for row in gains
+            for style in ["focus" if row["place"] == "hardware" else "compare"]
+        ]
+        plots["results"] = line_plot("Success in percent, by thousands of training episodes", lines, x_unit="k")
+    if len(storage := audit["cost"]["storage"]) > 2:
+        line = Series("", np.arange(1, len(storage) + 1), np.array([row["total_bytes"] / 1e9 for row in storage]))
+        plots["cost"] = line_plot(f"Raw data in GB, by month of ingest from {storage[0]['month']}", [line], x_unit="")
+    return plots

@@ -1,0 +1,32 @@
+"""Figures as people read them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.0%}"
+
+
+def figure(value: float | None, digits: int = 0, unit: str = "") -> str:
+    return "" if value is None else f"{value:,.{digits}f}{unit}"
+
+
+def duration(hours: float) -> str:
+    return f"{hours:,.1f} h" if hours >= 2 else f"{hours * 60:.1f} min" if hours >= 1 / 30 else f"{hours * 3600:.1f} s"
+
+
+def success_text(found: Mapping[str, Any]) -> str:
+    """A rate, its trials and its 95% interval."""
+    if not found["trials"]:
+        return "no trials" if found["rate"] is None else percent(found["rate"])
+    low, high = found["interval"]
+    return f"{found['rate']:.0%} of {found['trials']:,} ({low:.0%} to {high:.0%})"
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.{0 if unit == 'bytes' else 1}f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
