@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
 from store.helpers import column
 
 from regrasp.sim.arm_dataset import write_dataset
@@ -12,11 +13,17 @@ DOCS = Path(__file__).parents[2] / "docs"
 _FILE = re.compile(r"cat > (\S+) <<'END'\n(.*?)^END\n", re.DOTALL | re.MULTILINE)
 
 
-def test_every_example_runs(healthy, tmp_path, monkeypatch, run):
+@pytest.mark.parametrize(
+    ("pages", "purged"),
+    [
+        (("store.md", "annotations.md", "store-format.md", "store-upkeep.md"), {2}),
+        (("store.md", "splits.md", "releases.md", "licenses.md", "audit.md"), set()),
+    ],
+)
+def test_every_example_runs(healthy, tmp_path, monkeypatch, run, pages, purged):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("REGRASP_STORE")
     write_dataset(tmp_path / "demo" / "recordings", healthy, version="v2.1")  # Quicker than `regrasp demo`.
-    pages = ("store.md", "annotations.md", "store-format.md", "store-upkeep.md")
     text = "".join((DOCS / page).read_text(encoding="utf-8") for page in pages)
 
     for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
@@ -30,4 +37,4 @@ def test_every_example_runs(healthy, tmp_path, monkeypatch, run):
                 outcome = run(*shlex.split(line)[1:])
                 assert outcome.status == 0, f"{line}\n{outcome.out}{outcome.err}"
 
-    assert column("source_index") == [0, 1, 3, 4, 5, 6, 7]  # The last example purges episode 2.
+    assert column("source_index") == sorted(set(range(8)) - purged)

@@ -137,7 +137,8 @@ def _coverage(data: Data) -> Iterator[Block]:
 
 def _results(data: Data) -> Iterator[Block]:
     yield _table(
-        {"split": f"{row['name']}@{row['version']}", "by": ", ".join(row["by"]), "leaks": bool(row["leaks"])}
+        {"split": f"{row['name']}@{row['version']}", "by": ", ".join(row["by"])}
+        | {"leaks": bool(row["leaks"]) or ("not known" if row["not_known"] else False)}
         for row in data["splits"]
     )
     if not data["scores"]:

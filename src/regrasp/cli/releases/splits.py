@@ -112,7 +112,8 @@ def audit(name: SplitArgument, by: ByOption = None, store: StoreOption = None, a
     """Look for groups and near duplicates on both sides. The exit status is 1 if it leaks."""
     from regrasp.workflows.releases.split import audit_split
 
-    found = audit_split(name, by or (), store=store)
+    with show_progress() as progress:
+        found = audit_split(name, by or (), store=store, progress=progress)
     (print_json if as_json else _print_leaks)(found)
     raise typer.Exit(EXIT_FLAGGED if found["leaks"] else 0)
 
@@ -156,11 +157,14 @@ def _print_leaks(found: Mapping[str, Any]) -> None:
                 f"groups in {part}": overlap["groups"],
                 "also in another part": overlap["shared"],
                 "episodes": f"{overlap['leaking']:,} of {leaks['episodes']:,}",
+                "not recorded for": overlap["unknown"] or None,
                 "such as": overlap["examples"][:3],
             }
             for key, overlap in leaks["keys"].items()
         ]
         print_table(list(rows[0]), rows, "  ")
     say(*(f"Leak: {leak}" for leak in found["leaks"]))
-    say(*([] if found["leaks"] else [f"No leak was found by {', '.join(found['by'])} or near duplicates."]))
+    if not found["leaks"]:
+        told = [key for key in found["by"] if key not in found["not_known"]]
+        say(f"No leak was found by {', '.join(told)} or near duplicates." if told else "Whether it leaks is not known.")
     say(*(f"Warning: {warning}" for warning in found["warnings"]))

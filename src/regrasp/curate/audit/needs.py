@@ -145,11 +145,12 @@ SOURCES: Mapping[str, tuple[Callable[[Evidence], Iterable[Need]], ...]] = {
 
 
 def collect_next(seen: Evidence, episodes: int) -> list[dict[str, Any]]:
-    """Rows for a sheet, whose counts add up to `episodes`. The axis that is furthest behind comes first."""
+    """Rows for a sheet, whose counts add up to `episodes`. The axis furthest behind comes first, but repeats come last."""
     have = np.array([seen.audit["budget"]["episodes"][axis] for axis in AXES])
     behind = (np.array([*seen.plan.shares.values()]) * (have.sum() + episodes) - have).clip(0)
     rows: list[dict[str, Any]] = []
-    for axis, wanted in sorted(zip(AXES, _shared_out(episodes, behind), strict=True), key=lambda pair: -pair[1]):
+    shares = zip(AXES, _shared_out(episodes, behind), strict=True)
+    for axis, wanted in sorted(shares, key=lambda pair: (pair[0] == "volume", -pair[1])):
         size = min(max(wanted // (_ROWS_WANTED * len(seen.tasks)), _FEWEST_IN_A_ROW), int(seen.plan.repeats))
         needs, counts = [], list[int]()
         for need in chain.from_iterable(source(seen) for source in SOURCES[axis]) if wanted else ():

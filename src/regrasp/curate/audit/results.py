@@ -21,7 +21,7 @@ def audit_results(splits: Sequence[Row], runs: Sequence[Row], simulated_tests: M
         for place, found in _scores(run).items()
     ]
     data = {
-        "splits": [{key: split[key] for key in ("name", "version", "by", "leaks")} for split in splits],
+        "splits": [{key: split[key] for key in ("name", "version", "by", "not_known", "leaks")} for split in splits],
         "simulated_tests": dict(simulated_tests),
         "scores": scores,
         "across_places": _across_places(scores),

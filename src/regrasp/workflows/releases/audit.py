@@ -31,7 +31,6 @@ from regrasp.formats.sheets.reader import decode_text
 from regrasp.model.errors import DamagedFileError, RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.progress import Progress, no_progress
-from regrasp.model.wording import count_of
 from regrasp.store import annotations, log, views
 from regrasp.store.annotations import default_author
 from regrasp.store.context import read_schema
@@ -40,14 +39,13 @@ from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.packs import read_episode
 from regrasp.store.records import read_record, read_summaries
 from regrasp.store.store import Snapshot, Store
-from regrasp.workflows.releases.infer import inferred_columns, with_cameras
+from regrasp.workflows.releases.infer import with_inferred
 from regrasp.workflows.releases.runs import RunJudge
 from regrasp.workflows.releases.split import leak_report
 from regrasp.workflows.store.ask import is_store
 from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of
 
 DEFAULT_NEXT = 500
-MOST_INFERRED_UNASKED = 2000
 _MAX_PLAN_BYTES = 1 << 20
 _MOST_RUNS = 200
 _FIRST = ("few_scenes", "generalisation_gap", "leaky_split", "off_budget")
@@ -85,13 +83,14 @@ def audit(
     with _opened(source, sheet, workers, progress) as (snapshot, is_own):
         chosen = chosen or read_plan(snapshot)
         chosen = chosen if usd_per_hour is None else Plan(**{**vars(chosen), "usd_per_hour": usd_per_hour})
-        everything, notes = _with_inferred(snapshot, Facts.read(snapshot), workers, progress)
+        everything, hint = with_inferred(snapshot, Facts.read(snapshot), workers, progress)
         facts = everything if where is None else everything.take(everything.mask_of(views.find_ids(snapshot, where)))
         if not len(facts):
             cause = f"no episode matches {where!r}" if where else "holds no episodes"
             raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
         sections = _sections(snapshot, facts, everything, chosen, is_own)
-        diagnoses = [*(one for section in sections.values() for one in section.diagnoses), *notes]
+        diagnoses = [one for section in sections.values() for one in section.diagnoses]
+        diagnoses += [Diagnosis("not_inferred", hint, is_problem=False)] if hint else []
         diagnoses.sort(key=lambda one: (not one.is_problem, (*_FIRST, one.code).index(one.code)))
         found: dict[str, Any] = plain_json(
             {
@@ -165,22 +164,6 @@ def _opened(
 
 def _reading(progress: Progress) -> Progress:
     return lambda stage, done, total: progress("Reading", done, total)
-
-
-def _with_inferred(
-    snapshot: Snapshot, facts: Facts, workers: int | None, progress: Progress
-) -> tuple[Facts, list[Diagnosis]]:
-    """Where most episodes lack a scene or a session, they are inferred for this audit, unless that would take long."""
-    if not any(facts.knows(key).mean() < 0.5 for key in ("scene", "session") if len(facts)):
-        return facts, []
-    filmed = facts.mask_of(with_cameras(snapshot))
-    waiting = int((filmed & ~facts.knows("inferred_scene")).sum())
-    if filmed.any() and not waiting:
-        return facts, []
-    if waiting > MOST_INFERRED_UNASKED or (waiting and filmed.sum() > 10 * MOST_INFERRED_UNASKED):
-        message = f"Run `regrasp infer` to tell the scenes and sessions of {count_of(waiting, 'episode')}."
-        return facts, [Diagnosis("not_inferred", message, is_problem=False)]
-    return facts.with_columns(inferred_columns(snapshot, facts, workers, progress)), []
 
 
 def _sections(snapshot: Snapshot, facts: Facts, everything: Facts, plan: Plan, is_own: bool) -> dict[str, Section]:

@@ -11,6 +11,7 @@ from regrasp.curate.facts import Facts
 from regrasp.curate.scenes import infer_scenes, infer_sessions, steadiest_views, with_names
 from regrasp.engine.pool import Failure, Pool
 from regrasp.model.progress import Progress, no_progress
+from regrasp.model.wording import count_of
 from regrasp.store import annotations
 from regrasp.store.annotations import Label, Provenance
 from regrasp.store.episodes import StoredEpisode, stored_datasets
@@ -19,6 +20,7 @@ from regrasp.store.tables import Row
 from regrasp.workflows.store.common import StorePath, workers_for
 
 INFERRED = "inferred"
+MOST_INFERRED_UNASKED = 2000
 _SAVE_EVERY_EPISODES = 2000
 
 
@@ -40,7 +42,7 @@ def infer_context(
     def save(rows: list[Row]) -> None:
         commit(lambda change: (change.rows.update(measurements=rows), change.counts.update(measured=len(rows))))
 
-    columns = inferred_columns(start, facts, workers, progress, save)
+    columns = _inferred_columns(start, facts, workers, progress, save)
     old = {key: facts.values(key) for key in columns}
     labels = {}
     for row, episode in enumerate(facts.ids):
@@ -54,19 +56,34 @@ def infer_context(
     return {"set": INFERRED, "version": version, "episodes": {key: inferred.tally(key) for key in columns}}
 
 
-def with_cameras(snapshot: Snapshot) -> set[str]:
+def with_inferred(
+    snapshot: Snapshot, facts: Facts, workers: int | None, progress: Progress
+) -> tuple[Facts, str | None]:
+    """Where most episodes lack a scene or a session, infer them without saving. If that would take long, say so."""
+    if not any(facts.knows(key).mean() < 0.5 for key in ("scene", "session") if len(facts)):
+        return facts, None
+    filmed = facts.mask_of(_with_cameras(snapshot))
+    waiting = int((filmed & ~facts.knows("inferred_scene")).sum())
+    if filmed.any() and not waiting:
+        return facts, None
+    if waiting and filmed.sum() > MOST_INFERRED_UNASKED:
+        return facts, f"Run `regrasp infer` to tell the scenes and sessions of {count_of(waiting, 'episode')}."
+    return facts.with_columns(_inferred_columns(snapshot, facts, workers, progress)), None
+
+
+def _with_cameras(snapshot: Snapshot) -> set[str]:
     rows = snapshot.unordered("episodes", ["id", "cameras"])
     return set(rows["id"].filter(pc.greater(pc.list_value_length(rows["cameras"]), 0)).to_pylist())
 
 
-def inferred_columns(
+def _inferred_columns(
     snapshot: Snapshot,
     facts: Facts,
     workers: int | None,
     progress: Progress,
     save: Callable[[list[Row]], None] | None = None,
 ) -> dict[str, list[str | None]]:
-    filmed = with_cameras(snapshot).intersection(facts.ids)
+    filmed = _with_cameras(snapshot).intersection(facts.ids)
     cached = snapshot.unordered("measurements", key=[BACKDROP_KEY] if filmed else [])
     packed = dict(zip(cached["episode"].to_pylist(), cached["measurement"].to_pylist(), strict=True))
     refs = [cast(StoredEpisode, ref) for d in stored_datasets(snapshot, filmed - packed.keys()) for ref in d.episodes]

@@ -36,7 +36,7 @@ from regrasp.store.store import Change, Snapshot, Store, refuse_bad_name
 from regrasp.store.views import find_ids
 from regrasp.store.vocabulary import read_vocabulary, spelling
 from regrasp.workflows.releases.gating import run_gate
-from regrasp.workflows.releases.infer import infer_context
+from regrasp.workflows.releases.infer import infer_context, with_inferred
 from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of, split_version, workers_for
 from regrasp.workflows.store.inputs import cite_file, read_episode_rows
 
@@ -160,11 +160,15 @@ def list_splits(*, store: StorePath = None) -> list[dict[str, Any]]:
     return [{"name": record.name, "version": record.version, **record.details} for record in records]
 
 
-def audit_split(reference: str, by: str | Iterable[str] = (), *, store: StorePath = None) -> dict[str, Any]:
+def audit_split(
+    reference: str, by: str | Iterable[str] = (), *, store: StorePath = None, progress: Progress = no_progress
+) -> dict[str, Any]:
     """Every usual key is reported. Those that must not leak are `by`, else the split's own, else session and scene."""
     snapshot = snapshot_of(store)
-    record, facts = read_record(snapshot, "split", *split_version(reference)), Facts.read(snapshot)
-    return leak_report(record, facts, [facts.key(key) for key in _listed(by)], find_twins(snapshot))
+    record = read_record(snapshot, "split", *split_version(reference))
+    facts, hint = with_inferred(snapshot, Facts.read(snapshot), None, progress)
+    report = leak_report(record, facts, [facts.key(key) for key in _listed(by)], find_twins(snapshot))
+    return {**report, "warnings": [*report["warnings"], *filter(None, [hint])]}
 
 
 def leak_report(record: Record, facts: Facts, keys: Sequence[str], twins: list[list[str]]) -> dict[str, Any]:
@@ -177,12 +181,11 @@ def leak_report(record: Record, facts: Facts, keys: Sequence[str], twins: list[l
         for key in keys
         if (lacking := int((members & ~facts.knows(key)).sum()))
     ]
-    if any(not facts.knows(key).any() for key in keys if key in ("scene", "session")):
-        doubts.append("`regrasp infer` tells scenes and sessions from the pictures and times.")
     return {
         "name": record.name,
         "version": record.version,
         "by": list(keys),
+        "not_known": [key for key in keys if not (members & facts.knows(key)).any()],
         "parts": leaks,
         "leaks": list(leak_messages(leaks, keys)),
         "warnings": [*_warnings(facts, parts, record.details.get("method") == "random"), *doubts],
