@@ -24,7 +24,8 @@ from regrasp.workflows.store.verify import verify_store
 
 @pytest.fixture
 def first_format(store):
-    """Three episodes in one video, ingested; labelled twice; split and released; then episode 1 purged."""
+    """Three episodes in one video, ingested; labelled twice; split and released; episode 1 purged; then
+    given terms and a plan, released again with a waiver, and trained on."""
     return shutil.copytree(Path(__file__).parent / "fixtures" / "format-1", store)
 
 
@@ -39,6 +40,20 @@ def test_a_store_of_the_first_format_opens_with_its_history(first_format):
     release = read_record(Store.open().snapshot(), "release", "v1")
     assert (release.parts, len(release.purged)) == ({"train": [first["id"]], "test": [last["id"]]}, 1)
     assert not verify_store(full=True).damage
+
+
+def test_a_release_and_a_run_of_the_first_format_can_be_exported_and_traced(first_format, tmp_path, run):
+    first, _ = column("id")
+
+    assert run("export", "v2", tmp_path / "out", "--to", "lerobot-v3", "--workers", 1).status == 0
+
+    [episode] = json.loads((tmp_path / "out/meta/release.json").read_bytes())["episodes"]
+    assert episode.items() >= {"id": first, "frames": 5, "weight": 2, "license": "MIT"}.items()
+    [release] = run("trace", "ab" * 32, "--json").json["releases"]
+    assert (release["left_out"], release["waivers"]["review"]["reason"]) == ({"rejected": 1}, "an example")
+    assert run("run", "show", "first", "--json").json["places"]["hardware"]["unseen"]["trials"] == 1
+    assert run("plan", "--json").json["embodiment"] == 23
+    assert run("license", "list", "--json").json[0]["expires"] == "2099-01-01"
 
 
 def test_a_store_of_the_first_format_takes_new_commits_and_keeps_its_old_files(first_format, apart):

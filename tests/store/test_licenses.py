@@ -55,6 +55,8 @@ def test_commercial_use_is_refused_by_episode_unless_they_are_skipped_or_waived(
     assert (skipped.parts["train"], skipped.details["share_alike"]) == (two[1], ["CC-BY-SA-4.0"])
 
     waived = create_release("v2", use="commercial", waive_license="letter of 3 May", workers=1)
+    add_labels([Label(two[1][0], {"license": "CC-BY-ND-4.0"})])
+    assert two[1][0] in export("v1", tmp_path / "later", to="lerobot-v3", workers=1).notes[-1]
     assert waived.details["waivers"]["license"]["episodes"] == 4 and "letter of 3 May" in run("log").out
     export("v2", tmp_path / "out", to="lerobot-v3", workers=1)
     card = (tmp_path / "out/README.md").read_text("utf-8")
@@ -87,6 +89,13 @@ def test_the_same_episodes_under_another_licence_are_flagged_and_bound_by_both(a
     add_labels([Label(episode, {"license": "MIT"}) for episode in ids])
     report = run("license", "report", "--use", "commercial", "--json")
     assert report.status == 0 and [flag["flag"] for flag in report.json["flags"]] == ["other_name"]
+
+
+def test_a_licence_given_against_the_card_is_flagged(apart, run):
+    (apart / "README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
+    ingest(apart, license="MIT")
+
+    assert "The card of apart says CC-BY-NC-4.0, but it is kept as MIT." in run("license", "report").out
 
 
 def test_sources_of_one_name_are_told_apart_by_content(apart, shared, tmp_path, run):

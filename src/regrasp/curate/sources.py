@@ -1,6 +1,7 @@
 """Where episodes came from, under which licences, and whether those allow a use."""
 
 import hashlib
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -111,7 +112,14 @@ class Origins:
         words = {word.strip("()").lower() for text in episodes for word in (text or "").split()}
         terms = {name: found for name, found in own.items() if name.lower() in words}
         sources = self._sources(facts)
-        return Clearance(use, episodes, rulings, terms, sources, [*self._repeats(facts.ids), *_namesakes(sources)])
+        return Clearance(
+            use,
+            episodes,
+            rulings,
+            terms,
+            sources,
+            [*self._repeats(facts.ids), *_namesakes(sources), *self._overridden(sources)],
+        )
 
     def _stated(self, episode: str) -> set[str]:
         texts = [self._settled[episode]] if episode in self._settled else [t for _, t in self._arrivals[episode]]
@@ -134,6 +142,23 @@ class Origins:
                 "attribution": sorted({str(credits[row]) for row in rows if credits[row]}),
             }
             for (source, name, revision), rows in members.items()
+        ]
+
+    def _overridden(self, sources: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """One `--license` for several sources easily covers one that it should not."""
+        cards = {
+            f"{row['source']}/{row['name']}".rstrip("/"): spelled(json.loads(row["document"])["license"])
+            for row in self._snapshot.rows("datasets", ["source", "name", "document"])
+        }
+        return [
+            {
+                "flag": "overrides_card",
+                "message": f"The card of {source['name']} says {card}, but it is kept as {kept}.",
+                "episodes": [],
+            }
+            for source in sources
+            if (card := cards.get(source["location"])) not in (None, "other", *source["licenses"])
+            and (kept := ", ".join(source["licenses"]))
         ]
 
     def _repeats(self, ids: Iterable[str]) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from regrasp.cli.terminal import print_json, printable
 from regrasp.model.wording import count_of, some_of
+from regrasp.reports.figures import size_text as size_text
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -27,14 +28,6 @@ def short(episode_id: str) -> str:
 def some_episodes(ids: Iterable[str]) -> str:
     ids = list(ids)
     return f"{count_of(len(ids), 'episode')} ({some_of(map(short, ids), 6)})"
-
-
-def size_text(size: float) -> str:
-    for unit in ("bytes", "kB", "MB", "GB"):
-        if size < 1000:
-            return f"{size:.{0 if unit == 'bytes' else 1}f} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
 
 
 def cell(value: Any) -> str:

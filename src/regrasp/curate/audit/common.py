@@ -55,8 +55,13 @@ def runs_of(facts: Facts, codes: Ints, among: Mask | None = None) -> list[Ints]:
 def against_peers(facts: Facts, values: Floats) -> Floats:
     """The logarithm of each value over the median of its task and robot; NaN where it is not above 0."""
     logs = np.log(values, where=values > 0, out=np.full(len(values), np.nan))
-    for rows in runs_of(facts, combined(facts, "task", "embodiment"), np.isfinite(logs)):
-        logs[rows] = logs[rows] - np.median(logs[rows]) if len(rows) > 1 else np.nan
+    rows = np.flatnonzero(np.isfinite(logs))
+    peers = combined(facts, "task", "embodiment")[rows]
+    ordered = logs[rows][np.lexsort((logs[rows], peers))]
+    _, own, sizes = np.unique(peers, return_inverse=True, return_counts=True)
+    starts = np.cumsum(sizes) - sizes
+    medians = (ordered[starts + (sizes - 1) // 2] + ordered[starts + sizes // 2]) / 2
+    logs[rows] -= np.where(sizes > 1, medians, np.nan)[own]
     return logs
 
 

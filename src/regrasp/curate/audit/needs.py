@@ -145,7 +145,7 @@ SOURCES: Mapping[str, tuple[Callable[[Evidence], Iterable[Need]], ...]] = {
 
 
 def collect_next(seen: Evidence, episodes: int) -> list[dict[str, Any]]:
-    """Rows for a sheet, whose counts add up to `episodes`. The axis furthest behind comes first, but repeats come last."""
+    """Rows for a sheet, whose counts add up to `episodes`. The axis furthest behind comes first, and volume last."""
     have = np.array([seen.audit["budget"]["episodes"][axis] for axis in AXES])
     behind = (np.array([*seen.plan.shares.values()]) * (have.sum() + episodes) - have).clip(0)
     rows: list[dict[str, Any]] = []

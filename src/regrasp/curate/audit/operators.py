@@ -88,14 +88,15 @@ def _people(facts: Facts, measures: Measures) -> Iterator[dict[str, Any]]:
     )
     has_outcome, everyone = facts.knows("outcome"), runs_of(facts, codes)
     means = {name: np.array([_mean(values[rows]) for rows in everyone]) for name, values in measures.items()}
+    spreads = {name: np.sqrt(_mean((values - _mean(values)) ** 2)) for name, values in measures.items()}
     for number, rows in enumerate(everyone):
         differs = []
         for name, values in measures.items():
             # Against the typical colleague, so that one outlier does not make everyone else one.
             others, own = np.delete(means[name], number), values[rows][np.isfinite(values[rows])]
             if len(own) >= 8 and np.isfinite(others).any():
-                gap = own.mean() - (np.nanmedian(means[name]) if len(others) > 1 else others[0])
-                if abs(gap) > max(_NOTABLE[name], CLEAR_Z * max(np.nanstd(values), own.std()) / np.sqrt(len(own))):
+                gap = own.mean() - (np.nanmedian(means[name]) if np.isfinite(others).sum() > 1 else np.nanmax(others))
+                if abs(gap) > max(_NOTABLE[name], CLEAR_Z * max(spreads[name], own.std()) / np.sqrt(len(own))):
                     differs.append(name)
         yield {
             "operator": facts.groups("operator").names[codes[rows[0]]],

@@ -30,7 +30,7 @@ from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.reports.dataset_card import render_card
 from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.errors import ArchivedError
-from regrasp.store.lineage import short_name
+from regrasp.store.lineage import Lineage, short_name
 from regrasp.store.records import Record, read_record
 from regrasp.store.store import Snapshot, Store
 from regrasp.workflows.copying.job import Written
@@ -121,7 +121,7 @@ def export(
             for name, place in places.items()
         },
         missing=missing,
-        notes=[*writer.notes([one for name in places for one in written[name]]), *frozen.clearance.notes()],
+        notes=[*writer.notes([one for name in places for one in written[name]]), *frozen.notes()],
         train_command=train_command(places[TRAIN].location) if TRAIN in places and "lerobot" in to.lower() else None,
     )
 
@@ -157,6 +157,16 @@ class _Frozen:
                 f"{why}. Make a new release with --skip-unlicensed, or log --waive-license REASON. {DISCLAIMER}"
             )
         return len(fresh) if waiver is not None and reason_for("--waive-license", waiver) else 0
+
+    def notes(self) -> list[str]:
+        """The release pins its licences, but what has come to light since is worth knowing."""
+        notes, head, use = self.clearance.notes(), self._snapshot.head, self.clearance.use
+        if use == "commercial" and head.commit > self._snapshot.commit:
+            facts = Facts.read(head)
+            ids = map(Lineage(head).current, set(self.facts.ids) - set(self.clearance.refused))
+            if why := Origins(head, find_twins(head)).clear(facts.take(facts.mask_of(ids)), use).refusal():
+                notes.append(f"Warning: by what the store has learnt since the release, {why}.")
+        return notes
 
     def datasets(self, parts: set[str], partial: bool) -> tuple[list[Dataset], dict[str, str]]:
         """The episodes to write, and why each of the others is missing."""
