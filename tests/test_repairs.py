@@ -48,9 +48,10 @@ def blind():
 
 def test_trimming_cuts_every_stream_at_the_same_rows_and_copies_the_video(blind, tmp_path):
     idle = numbered(faults.pause(faults.pause(blind[0], 99, 3), 0, 4), 0)
+    idle.signals[STATE][::2] += 1e-4  # Or it would be frozen, since the picture goes on changing.
     source = write_dataset(tmp_path / "set", [idle])
 
-    result = regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", keep="pass", trim=True, workers=1)
+    result = regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", trim=True, workers=1)
 
     rows = all_rows(tmp_path / "copy")
     shown = column(rows, "shown").ravel()

@@ -5,10 +5,10 @@ import openpyxl
 import pytest
 from store.helpers import column, digests, files_in, flip_a_byte
 
+from regrasp.quality.measure import episode as gate
 from regrasp.sim.arm_dataset import STATE, TASK, write_dataset
 from regrasp.store.annotations import Label
 from regrasp.store.store import Store
-from regrasp.workflows import check as gate
 from regrasp.workflows.store.ask import list_episodes, load_episode, query, show_episode, store_datasets
 from regrasp.workflows.store.check import check_store
 from regrasp.workflows.store.ingest import ingest

@@ -18,6 +18,9 @@ LimitsOption = Annotated[
 def check(
     source: Annotated[str | None, typer.Argument(help=f"{SOURCE_HELP}. By default, the store.")] = None,
     report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML report with the evidence.")] = None,
+    against: Annotated[
+        str | None, typer.Option(metavar="TRAINING", help="Also name what differs from this other source.")
+    ] = None,
     limits: LimitsOption = None,
     video: Annotated[bool, typer.Option(help="Decode every frame; without it, pictures are not checked.")] = True,
     store: StoreOption = None,
@@ -36,7 +39,7 @@ def check(
 
         refuse_unwritable(report, source or "")
     with show_progress() as progress:
-        result = run_check(source, limits=limits, video=video, workers=workers, progress=progress)
+        result = run_check(source, against=against, limits=limits, video=video, workers=workers, progress=progress)
         if report is not None:
             write_report(result, report, progress=progress)
     if as_json:

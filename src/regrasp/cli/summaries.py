@@ -6,6 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from regrasp.cli.terminal import console, printable, text
+from regrasp.curate.repairs import useful_repairs
 from regrasp.model.finding import Severity, Verdict
 from regrasp.model.wording import count_of, shell_command
 from regrasp.quality.limits import Limits
@@ -33,9 +34,12 @@ def print_check(result: CheckResult, report: str | None, limits_file: Path | Non
         for check in checks
     ]
     closing = [text(f"Not checked: {', '.join(skipped)}.", "dim")] if skipped else []
+    closing[:0] = [text(lags, "dim") for part in result.datasets[:1] if (lags := part.describe_rig())]
     closing.append(text(_limits_line(result.limits), "dim"))
     if result.is_store and result.flagged():
         closing.append(text("The verdicts are saved. Overrule one with: regrasp label add verdict=pass -e EPISODE"))
+    if not result.flagged() and result.against is None:
+        closing.append(text("If a policy still fails, compare: regrasp check ROLLOUTS --against THIS_DATASET"))
     if report is not None:
         closing.append(text(f"The evidence is in {report}.", "bold"))
     closing_lines = sum(len(line.wrap(output, output.width)) for line in closing) + (3 if report else 6)
@@ -44,10 +48,13 @@ def print_check(result: CheckResult, report: str | None, limits_file: Path | Non
     for line in closing:
         output.print(line)
     options = ("--limits", str(limits_file)) if limits_file else ()
+    against = ("--against", result.against) if result.against else ()
     if report is None and (result.flagged() or result.findings):
         output.print(text("See the evidence:", "bold"))
-        print_command("regrasp", "check", result.source, "--report", "report.html", *options)
+        print_command("regrasp", "check", result.source, *against, "--report", "report.html", *options)
     if result.counts[Verdict.PASS] + result.counts[Verdict.REVIEW]:
+        useful = useful_repairs(result)
+        repairs = ("--repair", ",".join(useful)) if useful else ()
         keep = "pass" if result.counts[Verdict.PASS] else "review"
         output.print(
             text(
@@ -55,7 +62,9 @@ def print_check(result: CheckResult, report: str | None, limits_file: Path | Non
                 "bold",
             )
         )
-        print_command("regrasp", "convert", result.source, "clean", "--to", "lerobot-v3", "--keep", keep, *options)
+        print_command(
+            "regrasp", "convert", result.source, "clean", "--to", "lerobot-v3", "--keep", keep, *repairs, *options
+        )
 
 
 def _limits_line(limits: Limits) -> str:

@@ -75,6 +75,14 @@ def parse_repairs(names: str | Iterable[str], *, trim: bool = False) -> frozense
     return frozenset(REPAIRS if "all" in asked else asked)
 
 
+def useful_repairs(checked: CheckResult) -> list[str]:
+    """Those that would mend something that was found."""
+    own = (finding for episode in checked.episodes for finding in episode.findings)
+    shared = (finding for finding in checked.findings if "episodes" in finding.evidence)
+    found = {f.check for f in (*own, *shared) if f.check not in REPAIRS["spikes"] or len(f.evidence.get("samples", ()))}
+    return [kind for kind, checks in REPAIRS.items() if not found.isdisjoint(checks)]
+
+
 def plan_repairs(checked: CheckResult, asked: Collection[str]) -> dict[tuple[str, int], tuple[Repairs, EpisodeResult]]:
     """By dataset and episode number: the plan, and the episode's result without the findings that it mends."""
     return {
@@ -107,8 +115,7 @@ def _plan(episode: EpisodeResult, general: Sequence[Finding], asked: Collection[
             continue
         mended.append(finding)
     left = [finding for finding in episode.findings if not any(finding is other for other in mended)]
-    is_overruled = any(finding.check == "overruled" for finding in left)
-    verdict = episode.verdict if is_overruled else verdict_of(left)
+    verdict = episode.verdict if episode.is_reviewed else verdict_of(left)
     return Repairs(start_s, end_s, lags, edits, samples), replace(episode, findings=left, verdict=verdict)
 
 

@@ -1,12 +1,24 @@
 """Judging a dataset's measurements."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from regrasp.model.dataset import Dataset, episode_label
 from regrasp.model.finding import Finding, Severity, verdict_of
+from regrasp.quality.changes import find_recalibrations, name_changes
+from regrasp.quality.checks.calibration import check_calibration
+from regrasp.quality.checks.camera_lag import check_camera_lag
 from regrasp.quality.checks.completeness import check_completeness
+from regrasp.quality.checks.cut_off import check_cut_off
+from regrasp.quality.checks.following import check_following
+from regrasp.quality.checks.mounting import check_mounting
 from regrasp.quality.checks.outliers import check_outliers
+from regrasp.quality.checks.pictures import check_pictures
 from regrasp.quality.checks.ranges import check_finite, check_ranges
+from regrasp.quality.checks.sensors import check_frozen_state, check_joints
 from regrasp.quality.checks.spikes import check_spikes
 from regrasp.quality.checks.stillness import check_stillness
 from regrasp.quality.checks.timing import check_camera_sync, check_timing
@@ -15,11 +27,15 @@ from regrasp.quality.declared_stats import check_declared_stats
 from regrasp.quality.duplicates import Duplicates
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import Measurement
-from regrasp.quality.reference import Reference, peer_group, references
+from regrasp.quality.norms.appearance import Appearance
+from regrasp.quality.norms.joints import poses
+from regrasp.quality.reference import Peers, Reference, peer_group, references
 from regrasp.quality.result import DatasetResult, EpisodeResult, Figure, NotChecked
+from regrasp.quality.rig_traits import find_rig_traits
 from regrasp.quality.storage import Spool
 from regrasp.quality.symptoms import without_symptoms
 from regrasp.quality.traits import Totals, find_traits, fold_common
+from regrasp.quality.views import Views
 
 Check = Callable[[Measurement, Reference, Limits], Iterable[Finding | NotChecked | Figure]]
 
@@ -28,12 +44,32 @@ CHECKS: tuple[Check, ...] = (
     check_finite,
     check_ranges,
     check_video,
+    check_mounting,
+    check_pictures,
     check_timing,
     check_camera_sync,
+    check_frozen_state,
+    check_following,
+    check_calibration,
+    check_joints,
     check_stillness,
     check_spikes,
+    check_camera_lag,
+    check_cut_off,
     check_outliers,
 )
+# A picture with one of these says nothing of where the camera stood.
+_SPOILS_THE_VIEW = frozenset({"cameras_swapped", "flipped_video", "duplicate_video"})
+
+
+@dataclass(eq=False)
+class _Judged:
+    id: str | None = None
+    task: str | None = None
+    frames: int = 0
+    duration_s: float = 0.0
+    skipped: dict[str, str] = field(default_factory=dict)
+    figures: dict[str, Any] = field(default_factory=dict)
 
 
 def judge(
@@ -41,56 +77,117 @@ def judge(
 ) -> DatasetResult:
     """`spool` and `unreadable` are keyed by position in `dataset.episodes`."""
     numbers = {position: ref.source_index for position, ref in enumerate(dataset.episodes)}
+    labels = {position: episode_label(dataset.name, number) for position, number in numbers.items()}
     findings: dict[int, list[Finding]] = {}
-    totals, groups, facts = Totals(dataset.streams), {}, {}
+    totals, groups, judged = Totals(dataset.streams), {}, {}
     for position, measured in spool.items():
         totals.add(measured)
         groups[position] = peer_group(measured)
-        facts[position] = measured.id, measured.task, measured.frames, measured.duration_s
-        findings[position] = list(duplicates.check(measured, episode_label(dataset.name, numbers[position])))
-    skipped: dict[int, dict[str, str]] = {position: {} for position in findings}
-    figures: dict[int, dict[str, object]] = {}
+        judged[position] = _Judged(measured.id, measured.task, measured.frames, measured.duration_s)
+        findings[position] = list(duplicates.check(measured, labels[position]))
+    near = dict(duplicates.near.findings())
+    for position in findings:
+        findings[position] += [near[labels[position]]] if labels[position] in near else []
+    ids = {position: str(own.id) for position, own in judged.items()}
     general, largest = list(dataset.findings), None
-    for positions, reference in references(spool, groups, dataset.streams, limits):
-        if largest is None or len(reference.robot.measurements) > len(largest.measurements):
-            largest = reference.robot
-        for position in positions:
-            measured = spool[position]
-            for outcome in (outcome for check in CHECKS for outcome in check(measured, reference, limits)):
-                if isinstance(outcome, NotChecked):
-                    skipped[position][outcome.check] = outcome.reason
-                elif isinstance(outcome, Figure):
-                    figures.setdefault(position, {})[outcome.name] = outcome.value
-                else:
-                    findings[position].append(outcome)
+    for robot, tasks in references(spool, groups, dataset.streams, limits):
+        if largest is None or len(robot.measurements) > len(largest.measurements):
+            largest = robot
+        own_positions = []
+        for positions, reference in tasks:
+            _judge_task(positions, reference, spool, limits, findings, judged)
+            own_positions += positions
+        own_positions.sort()
+        for place, finding in _moved_cameras(own_positions, robot, spool, findings, limits):
+            (general if place is None else findings[place]).append(finding)
+        for position in own_positions:
             findings[position] = without_symptoms(findings[position])
+        general += name_changes(dataset, own_positions, findings, ids)
+    figures: dict[str, Any] = {}
     if largest is not None:
         general += [*fold_common(findings, numbers, limits), *find_traits(dataset, totals, largest, limits)]
+        for outcome in find_rig_traits(largest, [numbers[position] for position in ids], limits):
+            if isinstance(outcome, Figure):
+                figures[outcome.name] = outcome.value
+            else:
+                general.append(outcome)
         is_whole = not unreadable and all(finding.check != "missing_episodes" for finding in dataset.findings)
         general += check_declared_stats(dataset, totals.moments, totals.ranks, is_whole, limits)
     for position, reason in unreadable.items():
         findings[position] = [Finding("unreadable", Severity.ERROR, reason)]
-        skipped[position] = {"all": "it could not be read"}
+        judged[position] = _Judged(skipped={"all": "it could not be read"})
     episodes = []
     for position, ref in enumerate(dataset.episodes):
-        episode_id, task, frames, duration_s = facts.get(position, (None, None, 0, 0.0))
-        own = _worst_first(findings[position])
+        own, found = judged[position], _worst_first(findings[position])
+        facts = own.skipped, own.task, own.frames, own.duration_s
         episodes.append(
-            EpisodeResult(
-                episode_id,
-                dataset.name,
-                ref.source_index,
-                verdict_of(own),
-                own,
-                skipped[position],
-                task,
-                frames,
-                duration_s,
-                ref,
-                figures.get(position, {}),
-            )
+            EpisodeResult(own.id, dataset.name, ref.source_index, verdict_of(found), found, *facts, ref, own.figures)
         )
-    return DatasetResult(dataset, _worst_first(general), episodes)
+    return DatasetResult(dataset, _worst_first(general), episodes, figures)
+
+
+def _judge_task(
+    positions: Sequence[int],
+    reference: Reference,
+    spool: Spool,
+    limits: Limits,
+    findings: dict[int, list[Finding]],
+    judged: Mapping[int, _Judged],
+) -> None:
+    joints, landmarks = reference.task.norm(poses), {}
+    for position in positions:
+        measured = spool[position]
+        for outcome in (outcome for check in CHECKS for outcome in check(measured, reference, limits)):
+            if isinstance(outcome, NotChecked):
+                judged[position].skipped[outcome.check] = outcome.reason
+            elif isinstance(outcome, Figure):
+                judged[position].figures[outcome.name] = outcome.value
+            else:
+                findings[position].append(outcome)
+        if measured.is_demonstration and joints.fits(measured):
+            landmarks[position] = np.array(
+                [joints.figure(measured, f) for f in ("first", "centre", "last")], np.float32
+            )
+    for position, finding in find_recalibrations(
+        list(landmarks), np.array(list(landmarks.values())), reference, spool.__getitem__
+    ):
+        findings[position].append(finding)
+    for position in positions:
+        findings[position] = _once_each(findings[position])
+
+
+def _once_each(findings: list[Finding]) -> list[Finding]:
+    """Several checks can see one fault in a joint; the first has the best evidence."""
+    seen, kept = set(), []
+    for finding in findings:
+        key = (
+            (finding.check, finding.stream)
+            if "channel" in finding.evidence and finding.check != "jump"
+            else id(finding)
+        )
+        if key not in seen:
+            seen.add(key)
+            kept.append(finding)
+    return kept
+
+
+def _moved_cameras(
+    positions: Sequence[int], robot: Peers, spool: Spool, findings: Mapping[int, list[Finding]], limits: Limits
+) -> Iterator[tuple[int | None, Finding]]:
+    cameras = [name for name, spec in robot.specs.items() if spec.is_camera and robot.norm(Appearance, name).is_fixed]
+    views = {camera: Views(camera, limits) for camera in cameras}
+    for position in positions if views else ():
+        measured = spool[position]
+        spoilt = {
+            c for f in findings[position] if f.check in _SPOILS_THE_VIEW for c in f.evidence.get("cameras", [f.stream])
+        }
+        for camera in views.keys() - spoilt:
+            if looks := measured.looks(camera):
+                views[camera].add(position, measured.id, looks)
+    for own in views.values():
+        for place, finding in own.findings():
+            if place is None or all((f.check, f.stream) != (finding.check, finding.stream) for f in findings[place]):
+                yield place, finding
 
 
 def _worst_first(findings: list[Finding]) -> list[Finding]:

@@ -45,8 +45,18 @@ class Limits:
     min_duration_s: float = _limit(1.0, "completeness", "Shortest episode")
     length_slack_frames: float = _limit(2, "completeness", "A video and its table that differ by more reject")
     black_level: float = _limit(24, "completeness", "No part of a black frame is brighter, of 255", measured_with=True)
-    frozen_s: float = _limit(0.5, "completeness", "Longest time that a picture may stay the same while the robot moves")
-    picture_reject_s: float = _limit(1.0, "completeness", "Black or frozen video this long rejects")
+    frozen_s: float = _limit(
+        0.25, "completeness", "Longest time that a picture or the state may stand still during motion"
+    )
+    picture_reject_s: float = _limit(1.0, "completeness", "Black or frozen video, or frozen state, this long rejects")
+    camera_lag_ms: float = _limit(50.0, "lag", "How far a camera may be from the joints, or from its usual lag")
+    action_lag_ms: float = _limit(60.0, "lag", "How far the lag from action to state may be from the usual one")
+    camera_move_share: float = _limit(
+        0.025, "pictures", "How far a fixed camera's view may move, of the picture's width"
+    )
+    exposure_factor: float = _limit(1.7, "pictures", "How much darker or brighter than usual a picture may be")
+    focus_factor: float = _limit(1.35, "pictures", "How much less sharp than usual a picture may be")
+    chatter_reversals: float = _limit(3, "sensors", "How often a gripper may reverse in one second")
     trait_share: float = _limit(0.8, "dataset", "A fault in this share of the episodes is reported once, as a trait")
     stats_share: float = _limit(
         0.05, "dataset", "How far declared statistics may be from the data's", measured_with=True

@@ -12,6 +12,9 @@ from regrasp.model.moments import Moments
 Array = NDArray[Any]
 Span = Sequence[float]
 
+PROFILE_POINTS = 21
+TRACE_LEVELS = 65535
+
 
 @dataclass(frozen=True, eq=False)
 class SignalSummary:
@@ -70,6 +73,33 @@ class SignalSummary:
 
 
 @dataclass(frozen=True, eq=False)
+class Trace:
+    """The channels that change, from 0 at each one's `low` to `TRACE_LEVELS` at its `high`.
+
+    `samples` lie on the episode's grid, and may stop before its end. `profile` lies evenly along its whole path.
+    """
+
+    channels: Array
+    samples: Array
+    profile: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Holds:
+    """Spans, each followed by more figures. Leaps are shares of a channel's scale, and speeds shares per second.
+
+    Attributes:
+        whole: No joint changes at all. Then the leap that ends it, and the speeds before and after.
+        single: One joint stays at its extreme, or stays to the end. Then it, its value, and the same two speeds.
+        chatter: The second in which a gripper reverses most. Then its channel, how often, and its swing.
+    """
+
+    whole: Sequence[Span]
+    single: Sequence[Span]
+    chatter: Sequence[Span]
+
+
+@dataclass(frozen=True, eq=False)
 class Invalid:
     """Where a stream holds NaN or infinity. `samples` lists them, with their channels, if all are isolated."""
 
@@ -106,13 +136,55 @@ class Timing:
 
 
 @dataclass(frozen=True, eq=False)
+class Looks:
+    """How a camera's pictures look. The first six arrays have an entry for each sampled frame.
+
+    Attributes:
+        highlight: The level that the brightest hundredth of the picture exceeds.
+        clipped: The share of colour values at the top of their range.
+        contrast, sharpness: The strength of coarse detail; and of fine detail, as a share of that.
+        background, opening: Thumbnails: the median in colour, and the first in grey.
+        settled: Where in the background most frames agree.
+        life: For each cell, the contrast that it reaches in a quarter of the frames.
+        hues: How much there is of each hue.
+        steadiness: The share of the picture that stays put: high for a fixed camera, low for one that rides.
+        drift: How far the view moved right and down from the first third to the last, and how well it then matched.
+    """
+
+    at_s: Array
+    brightness: Array
+    highlight: Array
+    clipped: Array
+    contrast: Array
+    sharpness: Array
+    background: Array
+    opening: Array
+    settled: Array
+    life: Array
+    hues: Array
+    steadiness: float
+    drift: Sequence[float]
+
+
+@dataclass(frozen=True, eq=False)
 class Pictures:
-    """What decoding showed. Each frozen span comes with the seconds for which the robot moved in it."""
+    """What decoding showed.
+
+    Attributes:
+        frozen, stalls: Spans of one picture, each with the seconds for which the robot moved in it. A stall ends
+            in a leap.
+        flow: Motion in a grid of cells, for each step of the episode's grid.
+        quarters: The brightness of each quarter of the picture, on that grid.
+    """
 
     black: Sequence[Span]
     blank: Sequence[Span]
     frozen: Sequence[Span]
+    stalls: Sequence[Span]
     is_still: bool
+    looks: Looks | None = None
+    flow: Array | None = None
+    quarters: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +196,10 @@ class CameraSummary:
     digest: str
     pictures: Pictures | None
     damage: tuple[float, str] | None
+
+    @property
+    def looks(self) -> Looks | None:
+        return self.pictures.looks if self.pictures else None
 
     @property
     def is_lifeless(self) -> bool:
@@ -138,6 +214,9 @@ class Measurement:
         findings: What reading it showed.
         moments: Of every numeric stream, as recorded.
         ranks: For each declared quantile, how many values lie clearly below it and how many clearly above.
+        has_task_field: Whether its format has a place for an instruction.
+        is_demonstration: False for play, rollouts and failures, which need not look like the task done well.
+        trace_hz: The rate of the grid on which traces and flow lie.
     """
 
     id: str
@@ -155,3 +234,17 @@ class Measurement:
     stillness: Stillness | None
     timing: Timing
     cameras: Mapping[str, CameraSummary]
+    has_task_field: bool
+    is_rate_assumed: bool
+    is_demonstration: bool
+    trace_hz: float
+    traces: Mapping[str, Trace]
+    holds: Mapping[str, Holds]
+
+    def rows_between(self, start_s: float, end_s: float) -> slice:
+        """Of the grid on which traces and flow lie."""
+        per_s = self.trace_hz / self.timing.rate_hz * self.frames / self.duration_s  # Gaps in the clock hold no rows.
+        return slice(max(round(start_s * per_s), 0), max(round(end_s * per_s), 0))
+
+    def looks(self, camera: str) -> Looks | None:
+        return self.cameras[camera].looks if camera in self.cameras else None

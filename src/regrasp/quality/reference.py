@@ -1,10 +1,10 @@
 """What an episode's peers usually show. Medians, so that the faulty ones among them do not set the norm."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from regrasp.quality.storage import Spool
 
 MAX_PEERS = 200  # Medians are steady by then, and memory and time stay flat.
 _MAD_TO_SIGMA = 1.4826
+
+Norm = TypeVar("Norm")
+Group = tuple[str | None, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,19 +91,25 @@ class Peers:
     def __init__(self, measurements: Sequence[Measurement], specs: Mapping[str, StreamSpec], limits: Limits) -> None:
         self.measurements = measurements
         self.is_enough = len(measurements) >= max(limits.min_peers, 2)
-        self._specs = specs
+        self.specs = specs
         self._signals: dict[str, SignalPeers | None] = {}
         self._memo: dict[object, Any] = {}
 
     def signal(self, name: str, width: int) -> SignalPeers | None:
         """`None` if the peers lack this stream at this width."""
-        if name not in self._specs or self._specs[name].width != width:
+        if name not in self.specs or self.specs[name].width != width:
             return None
         if name not in self._signals:
             held = (m.signals[name] for m in self.measurements if name in m.signals)
             alike = [summary for summary in held if len(summary.low) == width]
             self._signals[name] = SignalPeers(alike) if alike else None
         return self._signals[name]
+
+    def norm(self, fit: Callable[..., Norm], *arguments: str) -> Norm:
+        """`fit(self, *arguments)`, computed once."""
+        if (fit, arguments) not in self._memo:
+            self._memo[fit, arguments] = fit(self, *arguments)
+        return self._memo[fit, arguments]  # type: ignore[no-any-return]
 
     def figures(self, figure: Callable[..., float | None], *arguments: str) -> Array:
         """`figure(measurement, *arguments)` for each peer that has it. Computed once for each function."""
@@ -111,17 +120,24 @@ class Peers:
 
     def usual(self, figure: Callable[..., float | None], *arguments: str, quantile: float = 0.5) -> float:
         """A quantile of `figures`; 0 without enough peers, so that only the fixed limits apply."""
-        values = self.figures(figure, *arguments)
-        return float(np.quantile(values, quantile, method="lower")) if self.is_enough and len(values) else 0.0
+        if (figure, arguments, quantile) not in self._memo:
+            values = self.figures(figure, *arguments)
+            is_known = self.is_enough and len(values)
+            self._memo[figure, arguments, quantile] = np.quantile(values, quantile, method="lower") if is_known else 0
+        return float(self._memo[figure, arguments, quantile])
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """`task` has the episodes of the same task and robot; `robot` those of the same robot, whatever the task."""
+    """`task` has the episodes of the same task and robot; `robot` those of the same robot, whatever the task.
+
+    `others` is what messages call them.
+    """
 
     task: Peers
     robot: Peers
     specs: Mapping[str, StreamSpec]
+    others: str = "other episodes"
 
     @property
     def nearest(self) -> Peers:
@@ -132,22 +148,33 @@ class Reference:
         return spec.channel_name(channel) if spec and channel < spec.width else f"{stream}[{channel}]"
 
 
-def peer_group(measured: Measurement) -> tuple[str | None, str]:
-    return measured.embodiment, " ".join(measured.task.casefold().split()).rstrip(".")
+def task_of(measured: Measurement) -> str:
+    return " ".join(measured.task.casefold().split()).rstrip(".")
+
+
+def peer_group(measured: Measurement) -> Group:
+    """Its robot and its task. Play and failures are compared with their own kind."""
+    task = task_of(measured)
+    return measured.embodiment, task if measured.is_demonstration else f"{task}\0other"
+
+
+def sample_peers(spool: Spool, positions: Sequence[int], specs: Mapping[str, StreamSpec], limits: Limits) -> Peers:
+    return Peers([spool[position] for position in positions[:: -(-len(positions) // MAX_PEERS)]], specs, limits)
 
 
 def references(
-    spool: Spool, groups: Mapping[int, tuple[str | None, str]], specs: Mapping[str, StreamSpec], limits: Limits
-) -> Iterable[tuple[list[int], Reference]]:
-    """Each group's positions with its reference, one group in memory at a time."""
+    spool: Spool, groups: Mapping[int, Group], specs: Mapping[str, StreamSpec], limits: Limits
+) -> Iterator[tuple[Peers, Iterator[tuple[list[int], Reference]]]]:
+    """For each robot its peers, and for each of its tasks the positions and the reference; one in memory at a time."""
     by_robot: dict[str | None, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for position, (robot, task) in groups.items():
         by_robot[robot][task].append(position)
 
-    def peers(positions: list[int]) -> Peers:
-        return Peers([spool[position] for position in positions[:: -(-len(positions) // MAX_PEERS)]], specs, limits)
+    def of_tasks(tasks: Mapping[str, list[int]], robot: Peers) -> Iterator[tuple[list[int], Reference]]:
+        for positions in tasks.values():
+            own = robot if len(tasks) == 1 else sample_peers(spool, positions, specs, limits)
+            yield positions, Reference(own, robot, specs)
 
     for tasks in by_robot.values():
-        robot_peers = peers(sorted(position for positions in tasks.values() for position in positions))
-        for positions in tasks.values():
-            yield positions, Reference(robot_peers if len(tasks) == 1 else peers(positions), robot_peers, specs)
+        peers = sample_peers(spool, sorted(position for own in tasks.values() for position in own), specs, limits)
+        yield peers, of_tasks(tasks, peers)

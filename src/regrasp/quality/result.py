@@ -28,7 +28,10 @@ class Figure:
 
 @dataclass(frozen=True, eq=False)
 class EpisodeResult:
-    """`id` is `None` for an episode that could not be read. `not_checked` maps a check to the reason."""
+    """`id` is `None` for an episode that could not be read. `not_checked` maps a check to the reason.
+
+    `is_reviewed` says that the verdict is a person's.
+    """
 
     id: str | None
     dataset: str
@@ -41,6 +44,7 @@ class EpisodeResult:
     duration_s: float
     ref: EpisodeRef
     figures: Mapping[str, Any] = field(default_factory=dict)
+    is_reviewed: bool = False
 
     @property
     def label(self) -> str:
@@ -69,14 +73,29 @@ class DatasetResult:
     dataset: Dataset
     findings: Sequence[Finding]
     episodes: Sequence[EpisodeResult]
+    figures: Mapping[str, Any] = field(default_factory=dict)
+
+    def describe_rig(self) -> str:
+        """The lags that were measured, in a line; empty if none was."""
+        lags = {name.rpartition(".")[2]: lag for name, lag in self.figures.get("camera_lag", {}).items()}
+        lags |= {"state after action": self.figures["action_lag"]} if "action_lag" in self.figures else {}
+        parts = (
+            f"{name} {round(lag['lag_ms'])} ms ({round(lag['low_ms'])} to {round(lag['high_ms'])})"
+            for name, lag in lags.items()
+        )
+        return f"Lag: {'; '.join(parts)}." if lags else ""
 
 
 @dataclass(frozen=True, eq=False)
 class CheckResult:
+    """`against` is the set that it was compared with, and `compared` has that set's episodes by ID."""
+
     source: str
     limits: Limits
     datasets: Sequence[DatasetResult]
     is_store: bool = False
+    against: str | None = None
+    compared: Mapping[str, EpisodeRef] = field(default_factory=dict)
 
     @property
     def episodes(self) -> list[EpisodeResult]:
@@ -124,9 +143,11 @@ class CheckResult:
     def to_json(self) -> dict[str, Any]:
         return {
             "source": self.source,
+            "against": self.against,
             "summary": {verdict.value: count for verdict, count in self.counts.items()},
             "datasets": [
                 {key: getattr(part.dataset, key) for key in ("name", "location", "format", "rate_hz", "embodiment")}
+                | {"figures": plain_json(part.figures)}
                 for part in self.datasets
             ],
             "findings": [

@@ -2,12 +2,12 @@
 
 import json
 import tempfile
-import zlib
 from collections.abc import Iterator
 from dataclasses import is_dataclass
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from regrasp.model.finding import Finding
 from regrasp.model.moments import Moments
@@ -20,6 +20,7 @@ _TYPES: dict[str, Any] = {
     if isinstance(kind, type) and is_dataclass(kind)
 }
 _LENGTH_BYTES = 4
+_CODEC = "zstd"
 
 
 def to_bytes(measured: Measurement) -> bytes:
@@ -35,11 +36,13 @@ def to_bytes(measured: Measurement) -> bytes:
         return {"\0type": [type(value).__name__, value.to_json() if isinstance(value, Finding) else vars(value)]}
 
     header = json.dumps(measured, default=describe, separators=(",", ":")).encode()
-    return zlib.compress(len(header).to_bytes(_LENGTH_BYTES, "little") + header + arrays, 1)
+    raw = len(header).to_bytes(_LENGTH_BYTES, "little") + header + arrays
+    return len(raw).to_bytes(_LENGTH_BYTES, "little") + bytes(pa.compress(raw, _CODEC, asbytes=True))
 
 
 def from_bytes(packed: bytes) -> Measurement:
-    raw = zlib.decompress(packed)
+    size = int.from_bytes(packed[:_LENGTH_BYTES], "little")
+    raw = pa.decompress(packed[_LENGTH_BYTES:], size, _CODEC, asbytes=True)
     end = _LENGTH_BYTES + int.from_bytes(raw[:_LENGTH_BYTES], "little")
 
     def restore(entry: dict[str, Any]) -> Any:

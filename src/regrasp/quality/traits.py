@@ -13,7 +13,7 @@ from regrasp.model.moments import Moments
 from regrasp.model.stream import Role, StreamSpec
 from regrasp.model.wording import some_of
 from regrasp.quality.checks.spikes import spike_limit
-from regrasp.quality.checks.timing import STREAM, longest_step_s
+from regrasp.quality.checks.timing import STREAM, gap_limit_s, longest_step_s
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import Array, Measurement
 from regrasp.quality.reference import Peers, SignalPeers
@@ -22,6 +22,7 @@ from regrasp.quality.reference import Peers, SignalPeers
 _FOLDABLE = frozenset(
     {"blank_task", "black_video", "blank_video", "frozen_video", "camera_skew", "unusable_timestamps", "repeated_time"}
     | {"wrong_rate", "video_length", "non_finite", "long_pause", "idle_start", "idle_end", "stale_first_frame"}
+    | {"exposure", "lost_focus", "gripper_unresponsive", "dead_joint", "gripper_chatter", "near_duplicate"}
 )
 _NEVER_AS_ERRORS = frozenset({"video_length", "non_finite"})
 _FEWEST_FOR_TRAIT = 3
@@ -88,16 +89,17 @@ def find_traits(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) 
 def _uneven_clock(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) -> Iterator[Finding]:
     period_s = 1 / dataset.rate_hz
     steps_s = np.array(totals.longest_steps_s)
-    is_gappy = peers.usual(longest_step_s, quantile=0.7) > limits.gap_periods * period_s
-    if 2 * len(steps_s) <= len(dataset.episodes) and not is_gappy:
+    is_gappy = peers.usual(longest_step_s, quantile=0.7) > gap_limit_s(period_s, limits)
+    is_lerobot = dataset.format.startswith("LeRobot")  # Other formats are made for uneven times.
+    if not is_gappy and not (is_lerobot and 2 * len(steps_s) > len(dataset.episodes)):
         return
-    late = int((steps_s > limits.gap_periods * period_s).sum())
+    late = int((steps_s > gap_limit_s(period_s, limits)).sum())
     gaps = f", and {late:,} of {len(dataset.episodes):,} episodes skip a frame or more" if is_gappy else ""
     yield Finding(
         "uneven_clock",
         Severity.WARNING,
         f"steps between timestamps reach {steps_s.max(initial=0) * 1000:,.0f} ms where {period_s * 1000:.0f} ms is due"
-        f"{gaps}; LeRobot loads only exact steps",
+        f"{gaps}{'; LeRobot loads only exact steps' * is_lerobot}",
         STREAM,
         evidence={"longest_step_s": steps_s.max(initial=0), "period_s": period_s, "episodes_with_gaps": late},
         remedy="regrasp convert resamples to a steady clock and keeps the original times.",
@@ -143,7 +145,8 @@ def _flat_channels(spec: StreamSpec, moments: Moments, signal: SignalPeers) -> I
             subject = (
                 f"{len(channels)} of {spec.width} channels {what[1]}" if len(channels) > 1 else f"a channel {what[0]}"
             )
-            severity = Severity.INFO if check == "constant_channel" and spec.role is Role.STATE else Severity.WARNING
+            is_harmless = spec.role is Role.STATE or signal.summaries[0].is_force.all() or mask.all()
+            severity = Severity.INFO if check == "constant_channel" and is_harmless else Severity.WARNING
             yield Finding(
                 check, severity, f"{subject}: {names}", spec.name, evidence={"channels": channels}, remedy=remedy
             )

@@ -21,9 +21,9 @@ from regrasp.reports.evidence import Evidence, gather_evidence
 MAX_ILLUSTRATED = 200
 MAX_LISTED = 5000
 _MOST_FINDINGS_ILLUSTRATED = 6
-_TRAITS_WITH_PLOTS = ("uneven_clock", "erratic_channel", "common_spikes", "rare_channel")
+_TRAITS_WITH_PLOTS = ("uneven_clock", "erratic_channel", "common_spikes", "rare_channel", "camera_lag", "action_lag")
 
-Load = Callable[[str], Episode | None]
+Load = Callable[[str], tuple[str, Episode] | None]
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,12 @@ def refuse_unwritable(location: str, source: str) -> None:
 def write_report(result: CheckResult, path: str | os.PathLike[str], *, progress: Progress = no_progress) -> None:
     """Write verdicts, worst first, with the plots or frames that show each finding."""
     refuse_unwritable(os.fspath(path), result.source)
-    by_label = {episode.label: episode for episode in result.episodes}
+    known = {key: (f"Episode {ref.source_index} of the training set", ref) for key, ref in result.compared.items()}
+    known |= {key: (f"Episode {e.label}", e.ref) for e in result.episodes for key in (e.id or "", e.label)}
 
-    def load(label: str) -> Episode | None:
+    def load(key: str) -> tuple[str, Episode] | None:
         with suppress(RegraspError, KeyError):
-            return by_label[label].ref.load()
+            return known[key][0], known[key][1].load()
         return None
 
     flagged = result.flagged()
@@ -96,11 +97,11 @@ def write_report(result: CheckResult, path: str | os.PathLike[str], *, progress:
     write_file(path, page.encode(errors="replace"), overwrite=True)
 
 
-def _show(findings: Sequence[Finding], episode: Episode | None, load: Load) -> list[_Shown]:
+def _show(findings: Sequence[Finding], found: tuple[str, Episode] | None, load: Load) -> list[_Shown]:
     return [
         _Shown(
             finding,
-            gather_evidence(finding, episode, load) if episode and number < _MOST_FINDINGS_ILLUSTRATED else Evidence(),
+            gather_evidence(finding, found[1], load) if found and number < _MOST_FINDINGS_ILLUSTRATED else Evidence(),
         )
         for number, finding in enumerate(findings)
     ]

@@ -18,7 +18,7 @@ from regrasp.video.decode import Picture, pictures
 
 _FRAME_SIZE = (240, 180)
 _MOST_LINES = 14
-_STILLNESS = ("no_motion", "long_pause", "idle_start", "idle_end")
+_STILLNESS = ("no_motion", "long_pause", "idle_start", "idle_end", "frozen_state")
 
 
 @dataclass(frozen=True)
@@ -42,26 +42,34 @@ class Evidence:
     strips: list[Strip] = field(default_factory=list)
 
 
-def gather_evidence(finding: Finding, episode: Episode, other: Callable[[str], Episode | None]) -> Evidence:
-    """`other` loads another episode by its label, for findings that name one."""
+def gather_evidence(finding: Finding, episode: Episode, other: Callable[[str], tuple[str, Episode] | None]) -> Evidence:
+    """`other` gives the title and the content of an episode that a finding names, by label or ID."""
     stream = episode.streams.get(finding.stream or "")
     span = None if finding.start_s is None or finding.end_s is None else (finding.start_s, finding.end_s)
     evidence = Evidence()
-    if finding.stream == "timestamp":
+    if len(finding.evidence.get("curve", ())):
+        evidence.plots.append(_lag_plot(finding))
+    if "command" in finding.evidence:
+        evidence.plots.append(_following_plot(finding, episode))
+    elif finding.stream == "timestamp":
         evidence.plots.append(_clock_plot(finding, episode, span))
     elif finding.check == "camera_skew":
         evidence.plots.append(_skew_plot(finding, episode))
     elif isinstance(stream, Signal) and finding.evidence.keys() & {"channel", "channels"}:
         evidence.plots.append(_channel_plot(finding, stream, span))
-    elif not isinstance(stream, Camera) or finding.check == "frozen_video":
+    elif finding.check == "frozen_video" or not (isinstance(stream, Camera) or evidence.plots):
         evidence.plots.extend(_overview(episode, span))
     is_about_motion = finding.check in _STILLNESS or (stream is None and finding.stream != "timestamp")
     if isinstance(stream, Camera):
         evidence.strips.append(_strip(stream, span))
     elif (is_about_motion or finding.stream == "task") and episode.cameras:
         evidence.strips.append(_strip(episode.cameras[0], span))
-    if "original" in finding.evidence and (original := other(str(finding.evidence["original"]))):
-        name = f"Episode {finding.evidence['original']}"
+    if finding.check == "cameras_swapped" and isinstance(
+        second := episode.streams.get(finding.evidence["cameras"][1]), Camera
+    ):
+        evidence.strips.append(_strip(second, None))
+    if (key := finding.evidence.get("original") or finding.evidence.get("compare_id")) and (found := other(str(key))):
+        name, original = found
         camera = original.streams.get(finding.stream or "") or next(iter(original.cameras), None)
         if isinstance(camera, Camera):
             evidence.strips.append(Strip(f"{name}, {camera.spec.name}", _strip(camera, None).frames))
@@ -80,6 +88,26 @@ def _channel_plot(finding: Finding, signal: Signal, span: tuple[float, float] | 
     kind = "limit" if finding.check == "out_of_range" else "others"
     levels = {f"{kind}: {end}": float(finding.evidence[end]) for end in ("low", "high") if end in finding.evidence}
     return line_plot(signal.spec.name, series, band=span, levels=levels)
+
+
+def _lag_plot(finding: Finding) -> Plot:
+    lags_ms, agreements = np.array(finding.evidence["curve"]).T
+    usual_ms, limit_ms = finding.evidence.get("usual_ms", 0), finding.evidence.get("limit_ms")
+    band = (usual_ms - limit_ms, usual_ms + limit_ms) if limit_ms else None
+    levels = {key: float(finding.evidence[key]) for key in ("usual", "limit") if key in finding.evidence}
+    caption = "Agreement at each lag" + ("; the peak should lie in the shaded part" if band else "")
+    return line_plot(caption, [Series("", lags_ms, agreements)], band=band, levels=levels, x_unit=" ms")
+
+
+def _following_plot(finding: Finding, episode: Episode) -> Plot:
+    series = []
+    for side, style in (("state", "focus"), ("command", "compare")):
+        name, channel = finding.evidence[side]
+        if isinstance(signal := episode.streams.get(name), Signal):
+            series.append(
+                Series(f"{name}: {signal.spec.channel_name(channel)}", signal.times_s, signal.matrix[:, channel], style)
+            )
+    return line_plot("A joint and its command", series)
 
 
 def _overview(episode: Episode, span: tuple[float, float] | None, prefix: str = "") -> Iterator[Plot]:

@@ -24,6 +24,7 @@ from regrasp.model.episode import TASK_STREAM
 from regrasp.model.stream import Role, StreamSpec, VideoClip
 from regrasp.sim.arm import CHANNELS, pick_and_place
 from regrasp.sim.arm_cameras import CAMERAS, render
+from regrasp.video.decode import video_pictures
 from regrasp.video.encode import encode_video
 from regrasp.video.remux import Cut
 
@@ -34,7 +35,10 @@ TASK = "Put the red block on the plate"
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """Arrays with a row for each frame. Change them with `dataclasses.replace`, or with `regrasp.sim.faults`."""
+    """Arrays with a row for each frame. Change them with `dataclasses.replace`, or with `regrasp.sim.faults`.
+
+    `videos` are cameras that are already encoded, and `channels` names the channels of another robot's signals.
+    """
 
     rate_hz: float
     times_s: NDArray[Any]
@@ -42,6 +46,8 @@ class Recording:
     cameras: Mapping[str, NDArray[Any]]
     task: str = TASK
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    videos: Mapping[str, VideoClip] = field(default_factory=dict)
+    channels: Mapping[str, tuple[str, ...] | None] = field(default_factory=dict)
 
     def take(self, frames: NDArray[np.intp]) -> "Recording":
         """Those frames of every stream, with their times."""
@@ -109,17 +115,26 @@ def _specs(recording: Recording, as_images: bool) -> dict[str, StreamSpec]:
         for name, spec in specs.items()
         if name in (STATE, ACTION) and spec.shape == (len(CHANNELS),)
     }
-    for name, pictures in recording.cameras.items():
+    specs |= {name: replace(specs[name], channels=channels) for name, channels in recording.channels.items()}
+    for name, pictures in _some_pictures(recording).items():
         role = Role.CAMERA if pictures.dtype == np.uint8 else Role.DEPTH
         specs[name] = StreamSpec(name, role, "image" if as_images else "video", pictures.shape[1:])
     return specs
+
+
+def _some_pictures(recording: Recording) -> dict[str, NDArray[Any]]:
+    decoded = {
+        name: np.stack([picture.rgb() for picture in video_pictures(clip, [0, clip.count - 1])])
+        for name, clip in recording.videos.items()
+    }
+    return decoded | {name: pictures[::5] for name, pictures in recording.cameras.items()}
 
 
 def _pack(
     recording: Recording, scratch: Path, as_images: bool, codec: str, options: dict[str, str] | None
 ) -> PackedEpisode:
     columns = {name: from_numbers(v[:, None] if v.ndim == 1 else v) for name, v in recording.signals.items()}
-    videos = {}
+    videos = {name: Cut(clip, reencoded=False) for name, clip in recording.videos.items()}
     for number, (name, pictures) in enumerate(recording.cameras.items()):
         if as_images:
             columns[name] = pa.array([{"bytes": _png(picture), "path": None} for picture in pictures], IMAGE_TYPE)
@@ -128,7 +143,7 @@ def _pack(
         encode_video(path, pictures, recording.rate_hz, codec=codec, pixel_format=pixel_format, options=options)
         videos[name] = Cut(VideoClip(LocalFile.at(path), 0, len(pictures)), reencoded=True)
     columns |= {"timestamp": recording.times_s, TASK_STREAM: [recording.task] * len(recording.times_s)}
-    pixels = {name: PixelCounts.of(pictures[::5]) for name, pictures in recording.cameras.items()}
+    pixels = {name: PixelCounts.of(pictures) for name, pictures in _some_pictures(recording).items()}
     return PackedEpisode(save_table(pa.table(columns), scratch), videos, pixels, recording.attributes)
 
 

@@ -1,12 +1,14 @@
 """Faults to plant in a recording. Each returns a changed copy; times are in seconds."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageFilter
 
-from regrasp.sim.arm_dataset import STATE, Recording
+from regrasp.sim.arm_dataset import ACTION, STATE, Recording
 
 
 def with_signal(recording: Recording, name: str, values: NDArray[Any]) -> Recording:
@@ -53,6 +55,107 @@ def black_out_camera(recording: Recording, camera: str, at_s: float, length_s: f
     pictures = recording.cameras[camera].copy()
     pictures[_span(recording, at_s, length_s)] = 0
     return with_camera(recording, camera, pictures)
+
+
+def delayed(values: NDArray[Any], frames: int) -> NDArray[Any]:
+    """Late by that many frames, or early if it is negative; the end that is left empty is held."""
+    return np.asarray(values[(np.arange(len(values)) - frames).clip(0, len(values) - 1)])
+
+
+def delay_camera(recording: Recording, camera: str, lag_s: float) -> Recording:
+    return with_camera(recording, camera, delayed(recording.cameras[camera], _frame(recording, lag_s)))
+
+
+def swap_cameras(recording: Recording, one: str, other: str) -> Recording:
+    return with_camera(with_camera(recording, one, recording.cameras[other]), other, recording.cameras[one])
+
+
+def with_pictures(recording: Recording, camera: str, change: Callable[[Image.Image], Image.Image]) -> Recording:
+    return with_camera(
+        recording, camera, np.stack([np.asarray(change(Image.fromarray(p))) for p in recording.cameras[camera]])
+    )
+
+
+def move_camera(recording: Recording, camera: str, right: float, down: float, turn_deg: float = 0) -> Recording:
+    """By shares of the picture's width. What comes into view repeats the edge, so no border gives it away."""
+    height, width = recording.cameras[camera].shape[1:3]
+    y, x = np.mgrid[:height, :width]
+    centre = complex(width, height) / 2
+    source = (x + 1j * y - centre - complex(right, down) * width) * np.exp(-1j * np.radians(turn_deg)) + centre
+    rows, columns = np.rint(source.imag).clip(0, height - 1), np.rint(source.real).clip(0, width - 1)
+    return with_camera(recording, camera, recording.cameras[camera][:, rows.astype(int), columns.astype(int)])
+
+
+def defocus(recording: Recording, camera: str, radius_share: float) -> Recording:
+    return with_pictures(recording, camera, lambda p: p.filter(ImageFilter.GaussianBlur(radius_share * p.width)))
+
+
+def expose(recording: Recording, camera: str, gain: float) -> Recording:
+    return with_camera(
+        recording, camera, (np.arange(256) * gain).clip(0, 255).astype(np.uint8)[recording.cameras[camera]]
+    )
+
+
+def cover_lens(recording: Recording, camera: str, share: float) -> Recording:
+    """From the left, with something dim, out of focus and not quite even, which lets a little light through."""
+    pictures = recording.cameras[camera]
+    height, width = pictures.shape[1:3]
+    opacity = 0.96 * ((share * 1.1 * width - np.arange(width)) / (0.1 * width)).clip(0, 1).astype(np.float32)[:, None]
+    shade = np.linspace(0.7, 1.3, height, dtype=np.float32)[:, None, None] * np.array([95, 60, 50], np.float32)
+    return with_camera(recording, camera, np.stack([(p + opacity * (shade - p)).astype(np.uint8) for p in pictures]))
+
+
+def freeze_signal(
+    recording: Recording, at_s: float, length_s: float, *, stream: str = STATE, channel: int | None = None
+) -> Recording:
+    values, channels = recording.signals[stream].copy(), slice(None) if channel is None else channel
+    values[_span(recording, at_s, length_s), channels] = values[_frame(recording, at_s), channels]
+    return with_signal(recording, stream, values)
+
+
+def recalibrate(
+    recording: Recording, channel: int | slice, *, gain: float = 1, offset: float = 0, streams: Sequence[str] = (STATE,)
+) -> Recording:
+    for stream in streams:
+        values = recording.signals[stream].copy()
+        values[:, channel] = values[:, channel] * gain + offset
+        recording = with_signal(recording, stream, values)
+    return recording
+
+
+def swap_joints(recording: Recording, one: int, other: int, *, streams: Sequence[str] = (STATE,)) -> Recording:
+    for stream in streams:
+        values = recording.signals[stream].copy()
+        values[:, [one, other]] = values[:, [other, one]]
+        recording = with_signal(recording, stream, values)
+    return recording
+
+
+def saturate(recording: Recording, channel: int, share: float, *, stream: str = STATE) -> Recording:
+    """Cut that share off the joint's excursion from where it starts."""
+    values = recording.signals[stream].copy()
+    own = values[:, channel]
+    peak = own[np.abs(own - own[0]).argmax()]
+    level = peak + share * (own[0] - peak)
+    values[:, channel] = np.minimum(own, level) if peak > own[0] else np.maximum(own, level)
+    return with_signal(recording, stream, values)
+
+
+def chatter(
+    recording: Recording, channel: int, at_s: float, length_s: float, hold_s: float, *, stream: str = ACTION
+) -> Recording:
+    values = recording.signals[stream].copy()
+    frames = np.arange(len(values))[_span(recording, at_s, length_s)]
+    is_open = frames // max(_frame(recording, hold_s), 1) % 2 == 0
+    values[frames, channel] = np.where(is_open, values[:, channel].max(), values[:, channel].min())
+    return with_signal(recording, stream, values)
+
+
+def excerpt(recording: Recording, start_share: float, end_share: float) -> Recording:
+    """That part alone, with its clock starting where the whole one's did."""
+    frames = len(recording.times_s)
+    part = recording.take(np.arange(round(start_share * frames), round(end_share * frames)))
+    return replace(part, times_s=part.times_s - (part.times_s[0] - recording.times_s[0]))
 
 
 def _frame(recording: Recording, time_s: float) -> int:

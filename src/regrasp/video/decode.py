@@ -1,6 +1,7 @@
 """Decoding a camera's frames, whether they are video or image files."""
 
 import io
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from regrasp.video.container import MAX_PIXELS, open_video, read_header, read_in
 from regrasp.video.edits import edit_frame
 
 THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT = 64, 48
+PREVIEW_WIDTH, PREVIEW_HEIGHT = 320, 240
 _WORTH_SEEKING_FRAMES = 30
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
 _IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
@@ -40,11 +42,17 @@ class Picture(Protocol):
     def thumbnail(self) -> NDArray[np.uint8]:
         """Brightness, averaged over a fixed grid of cells, so that sensor noise mostly cancels."""
 
+    def colour_thumbnail(self) -> NDArray[np.uint8]:
+        """The same cells in RGB."""
+
+    def preview(self) -> NDArray[np.uint8]:
+        """Brightness, at no more than `PREVIEW_WIDTH` by `PREVIEW_HEIGHT`."""
+
 
 @dataclass(frozen=True)
 class VideoPicture:
     frame: av.VideoFrame
-    _scaler: VideoReformatter
+    _scalers: defaultdict[tuple[int, str], VideoReformatter]  # Setting one up costs more than using it.
 
     def rgb(self) -> NDArray[np.uint8]:
         return np.asarray(self.frame.to_ndarray(format="rgb24"), dtype=np.uint8)
@@ -55,8 +63,17 @@ class VideoPicture:
         return self._first_plane(self.frame, np.uint16)[:, :, None]
 
     def thumbnail(self) -> NDArray[np.uint8]:
-        small = self._scaler.reformat(self.frame, THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT, "gray", interpolation="AREA")
-        return self._first_plane(small, np.uint8)
+        return self._first_plane(self._scaled(THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT, "gray"), np.uint8)
+
+    def colour_thumbnail(self) -> NDArray[np.uint8]:
+        return np.array(self._scaled(THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT, "rgb24").to_ndarray(), np.uint8)
+
+    def preview(self) -> NDArray[np.uint8]:
+        size = min(self.frame.width, PREVIEW_WIDTH), min(self.frame.height, PREVIEW_HEIGHT)
+        return self._first_plane(self._scaled(*size, "gray"), np.uint8)
+
+    def _scaled(self, width: int, height: int, layout: str) -> av.VideoFrame:
+        return self._scalers[width, layout].reformat(self.frame, width, height, layout, interpolation="AREA")
 
     @staticmethod
     def _first_plane(frame: av.VideoFrame, dtype: type[np.generic]) -> NDArray[Any]:
@@ -81,6 +98,14 @@ class _ImagePicture:
     def thumbnail(self) -> NDArray[np.uint8]:
         grey = self._eight_bit().convert("L")
         return np.asarray(grey.resize((THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT), Image.Resampling.BOX))
+
+    def colour_thumbnail(self) -> NDArray[np.uint8]:
+        colour = self._eight_bit().convert("RGB")
+        return np.asarray(colour.resize((THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT), Image.Resampling.BOX))
+
+    def preview(self) -> NDArray[np.uint8]:
+        size = min(self.image.width, PREVIEW_WIDTH), min(self.image.height, PREVIEW_HEIGHT)
+        return np.asarray(self._eight_bit().convert("L").resize(size, Image.Resampling.BOX))
 
     def _eight_bit(self) -> Image.Image:
         if not self._is_deep:
@@ -121,7 +146,7 @@ def picture_shape(frames: VideoClip | Sequence[bytes]) -> tuple[int, int, int] |
 def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPicture]:
     index = read_index(clip.file)
     frames = np.asarray(wanted, np.intp)
-    scaler = VideoReformatter()
+    scalers: defaultdict[tuple[int, str], VideoReformatter] = defaultdict(VideoReformatter)
     for stretch in np.split(frames, np.flatnonzero(np.diff(frames) > _WORTH_SEEKING_FRAMES) + 1) if len(frames) else ():
         packets = index.packets_of(clip)[stretch]
         done = 0
@@ -129,7 +154,7 @@ def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPict
             for frame in _matching(
                 _decode(clip, index.key_before(int(packets[0])), int(packets.max())), index.pts[packets].tolist()
             ):
-                yield VideoPicture(edit_frame(frame, clip.edits), scaler)
+                yield VideoPicture(edit_frame(frame, clip.edits), scalers)
                 done += 1
         if done < len(stretch):
             error = damaged(clip.file, f"frame {stretch[done]} of this episode cannot be decoded")

@@ -16,10 +16,11 @@ from regrasp.quality.checks.ranges import refuse_unknown_ranges
 from regrasp.quality.duplicates import Duplicates
 from regrasp.quality.gate import judge
 from regrasp.quality.limits import Limits
-from regrasp.quality.measure.episode import measure
+from regrasp.quality.measure.episode import measure_packed
 from regrasp.quality.result import CheckResult
-from regrasp.quality.storage import Spool, to_bytes
+from regrasp.quality.storage import Spool
 from regrasp.store import MARKER
+from regrasp.workflows.against import Sample, add_differences
 
 
 class MeasurementCache(Protocol):
@@ -33,6 +34,7 @@ class MeasurementCache(Protocol):
 def check(
     source: str | os.PathLike[str] | None = None,
     *,
+    against: str | os.PathLike[str] | None = None,
     limits: Limits | str | os.PathLike[str] | None = None,
     video: bool = True,
     workers: int | None = None,
@@ -43,6 +45,8 @@ def check(
     Args:
         source: A dataset, a folder of datasets or a store: a path, `s3://BUCKET/PREFIX` or
             `hf://datasets/OWNER/NAME`. By default, the store. A store saves the verdicts.
+        against: Another source, such as the training data of the policy whose rollouts these are. What differs
+            from it is added to the findings about the dataset.
         limits: The limits, or the path of a TOML file with some.
         video: Whether to decode the videos. Without it, the checks on pictures are listed as not checked.
         workers: How many processes to use; with 1, all work is done in this one.
@@ -52,13 +56,34 @@ def check(
     """
     chosen = as_limits(limits)
     folder = None if source is None else open_folder(os.fspath(source))
-    if source is None or folder is None or folder.has(MARKER):
-        from regrasp.workflows.store.check import check_store
-
-        stored = check_store(source, limits=chosen, video=video, workers=workers, progress=progress)
-        return replace(stored, is_store=True)
+    other = None if against is None else os.fspath(against)
+    training = None if other is None else _datasets_at(other)
     with Pool(workers) as pool:
-        return check_datasets(os.fspath(source), open_datasets(folder), chosen, pool, video=video, progress=progress)
+        if source is None or folder is None or folder.has(MARKER):
+            from regrasp.workflows.store.check import check_store
+
+            result = replace(
+                check_store(source, limits=chosen, video=video, workers=workers, progress=progress), is_store=True
+            )
+            sample = Sample(())
+        else:
+            datasets = open_datasets(folder)
+            sample = Sample(datasets if training else ())
+            result = check_datasets(
+                os.fspath(source), datasets, chosen, pool, video=video, progress=progress, cache=sample
+            )
+        if other is None or training is None:
+            return result
+        return add_differences(result, sample, other, training, video, pool, progress)
+
+
+def _datasets_at(location: str) -> Sequence[Dataset]:
+    folder = open_folder(location)
+    if not folder.has(MARKER):
+        return open_datasets(folder)
+    from regrasp.workflows.store.ask import store_datasets
+
+    return store_datasets(location)
 
 
 def as_limits(limits: Limits | str | os.PathLike[str] | None) -> Limits:
@@ -88,7 +113,7 @@ def check_datasets(
                 else:
                     waiting.append(position)
             done += len(spool)
-            work = partial(_measure, limits=limits, video=video, declared_stats=_quantiles_of(dataset))
+            work = partial(measure_packed, limits=limits, video=video, declared_stats=_quantiles_of(dataset))
             for position, outcome in zip(waiting, pool.map(work, (dataset.episodes[p] for p in waiting)), strict=True):
                 if isinstance(outcome, Failure):
                     unreadable[position] = outcome.message
@@ -104,7 +129,3 @@ def check_datasets(
 
 def _quantiles_of(dataset: Dataset) -> dict[str, Mapping[str, Any]]:
     return {name: entry for name, entry in (dataset.declared_stats or {}).items() if "q01" in entry or "q99" in entry}
-
-
-def _measure(ref: EpisodeRef, limits: Limits, video: bool, declared_stats: Mapping[str, Mapping[str, Any]]) -> bytes:
-    return to_bytes(measure(ref.load(), limits, video=video, declared_stats=declared_stats))

@@ -14,7 +14,7 @@ def check_completeness(measured: Measurement, reference: Reference, limits: Limi
     if measured.duration_s < limits.min_duration_s - 1e-6:
         yield Finding(
             "too_short",
-            Severity.ERROR,
+            Severity.WARNING if measured.is_rate_assumed else Severity.ERROR,
             f"it has {count_of(measured.frames, 'frame')}, {measured.duration_s:.2g} s; "
             f"the limit is {limits.min_duration_s:g} s",
             start_s=0.0,
@@ -25,8 +25,8 @@ def check_completeness(measured: Measurement, reference: Reference, limits: Limi
     if not any(character.isalnum() for character in measured.task):
         yield Finding(
             "blank_task",
-            Severity.WARNING,
-            "its instruction is blank",
+            Severity.WARNING if measured.has_task_field else Severity.INFO,
+            "its instruction is blank" if measured.has_task_field else "it has no instruction",
             "task",
             evidence={"task": measured.task},
             remedy="Policies that follow language need one.",

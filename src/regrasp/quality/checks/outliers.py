@@ -25,6 +25,9 @@ def _log_duration(measured: Measurement) -> float:
 
 
 def check_outliers(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
+    if not measured.is_demonstration:
+        yield NotChecked("outliers", "play, rollouts and failures may go anywhere")
+        return
     if not reference.task.is_enough:
         yield NotChecked("outliers", f"fewer than {limits.min_peers:g} episodes share its task and robot")
         return

@@ -21,10 +21,8 @@ def check_finite(measured: Measurement, reference: Reference, limits: Limits) ->
         names = some_of((reference.channel(name, channel) for channel in invalid.channels), 3)
         yield Finding(
             "non_finite",
-            # In a label, NaN is how "unknown" is usually written.
-            {Role.STATE: Severity.ERROR, Role.ACTION: Severity.ERROR, Role.LABEL: Severity.INFO}.get(
-                role, Severity.WARNING
-            ),
+            # In a label or a sensor's status, NaN is how "unknown" is usually written.
+            Severity.ERROR if role in (Role.STATE, Role.ACTION) else Severity.INFO,
             f"NaN or infinity in {count_of(invalid.frames, 'frame')} of {names}",
             name,
             invalid.span[0],

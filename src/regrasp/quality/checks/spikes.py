@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.stream import Role
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import Array, Measurement, SignalSummary
 from regrasp.quality.reference import Reference, SignalPeers
@@ -12,6 +13,8 @@ from regrasp.quality.result import NotChecked
 
 # Velocities change abruptly and forces leap at contact, so a spike in them must be larger.
 _VELOCITY_LEEWAY, _FORCE_LEEWAY = 3, 50
+_FEWEST_FRAMES = 15
+_NEIGHBOUR_SHARE = 0.5
 _CABLE = "Check that joint's cable and encoder."
 _REMEDIES = {
     "stale": "The first frame is probably left over from the episode before. regrasp convert --trim cuts it off.",
@@ -28,9 +31,14 @@ _KINDS = {
 def check_spikes(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
     if not measured.signals:
         yield NotChecked("spikes", "it has no state or action")
+    elif measured.frames < _FEWEST_FRAMES:
+        yield NotChecked("spikes", "it is too short")
+        return
     for name, summary in measured.signals.items():
         peers = reference.nearest.signal(name, len(summary.low)) if reference.nearest.is_enough else None
-        scale = np.maximum(peers.scale, summary.scale) if peers else summary.scale
+        scale = np.maximum(peers.scale, summary.scale) if peers else _scale_alone(summary)
+        if (is_rate := summary.is_velocity & summary.moves).any():  # A joint that is seldom used is no slower for it.
+            scale = np.where(summary.is_velocity, np.maximum(scale, np.median(scale[is_rate])), scale)
         reported = np.zeros(len(scale), bool)
         for kind, (check, template) in _KINDS.items():
             size, limit = getattr(summary, kind), spike_limit(kind, summary, peers, scale, limits)
@@ -60,6 +68,13 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
                 | ({"samples": _bad_samples(summary, limit)} if kind == "glitch" else {}),
                 _REMEDIES.get(kind, _CABLE),
             )
+
+
+def _scale_alone(summary: SignalSummary) -> Array:
+    """With no peers to say how far a channel usually goes, its neighbours must; a velocity at rest has none."""
+    moving = summary.travel[summary.moves & ~summary.is_gripper]
+    scale = np.maximum(summary.scale, _NEIGHBOUR_SHARE * np.quantile(moving, 0.75) if len(moving) else 0)
+    return np.where((scale > 0) | (summary.is_position & (summary.role == Role.STATE)), scale, np.inf)
 
 
 def _bad_samples(summary: SignalSummary, limit: Array) -> Array:

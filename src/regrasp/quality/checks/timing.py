@@ -9,12 +9,17 @@ from regrasp.quality.reference import Reference
 from regrasp.quality.result import NotChecked
 
 STREAM = "timestamp"
+_HARMLESS_GAP_S = 0.02  # No policy acts faster.
 _LOAD = "Lighten the load on the recording machine."
 
 
 def longest_step_s(measured: Measurement) -> float:
     start_s, end_s = measured.timing.longest_step
     return end_s - start_s
+
+
+def gap_limit_s(period_s: float, limits: Limits) -> float:
+    return max(limits.gap_periods * period_s, _HARMLESS_GAP_S)
 
 
 def check_timing(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
@@ -50,7 +55,7 @@ def _steps(measured: Measurement, reference: Reference, limits: Limits) -> Itera
     timing, gap_s = measured.timing, longest_step_s(measured)
     period_s = max(1 / timing.rate_hz, 1 / measured.rate_hz)
     usual_s = reference.robot.usual(longest_step_s, quantile=0.7)
-    limit_s = limits.gap_periods * period_s
+    limit_s = gap_limit_s(period_s, limits)
     reject_s = max(limits.gap_reject_s, 3 * period_s)
     jitter_s = reference.robot.usual(_jitter_s) if reference.robot.is_enough else timing.jitter_s
     if usual_s > limit_s or jitter_s > 0.1 * period_s:  # The dataset's clock is uneven, which is reported once.

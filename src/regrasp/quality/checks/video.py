@@ -8,7 +8,7 @@ from regrasp.quality.measurement import Measurement, Pictures, Span
 from regrasp.quality.reference import Reference
 from regrasp.quality.result import NotChecked
 
-_WHOLE_SHARE = 0.95
+_WHOLE_SHARE, _SURE_SHARE = 0.95, 0.15
 _CABLE = "Check that camera's cable, and the USB bandwidth."
 
 
@@ -30,7 +30,7 @@ def check_video(measured: Measurement, reference: Reference, limits: Limits) -> 
 def _empty(camera: str, kind: str, spans: Sequence[Span], limits: Limits) -> Iterator[Finding]:
     total_s = sum(end_s - start_s for start_s, end_s in spans)
     # A wrist camera that passes close to a plain surface sees one colour for a moment.
-    if spans and (kind == "black" or total_s >= limits.frozen_s):
+    if spans and (kind == "black" or total_s >= 2 * limits.frozen_s):
         yield Finding(
             f"{kind}_video",
             Severity.ERROR if total_s >= limits.picture_reject_s - 1e-6 else Severity.WARNING,
@@ -43,28 +43,46 @@ def _empty(camera: str, kind: str, spans: Sequence[Span], limits: Limits) -> Ite
         )
 
 
-def _unseen_motion_s(measured: Measurement, camera: str) -> float | None:
+def _unseen_motion_s(measured: Measurement, camera: str, kind: str) -> float | None:
     seen = measured.cameras[camera].pictures if camera in measured.cameras else None
-    return None if seen is None else max((moving_s for *_, moving_s in seen.frozen), default=0.0)
+    return None if seen is None else max((span[2] for span in getattr(seen, kind)), default=0.0)
 
 
 def _frozen(
     camera: str, seen: Pictures, measured: Measurement, reference: Reference, limits: Limits
 ) -> Iterator[Finding]:
-    if not seen.frozen:
-        return
-    start_s, end_s, moving_s = seen.frozen[0]
-    # A camera that often misses the motion, as one on a resting arm does, must miss much more of it.
-    limit_s = max(limits.frozen_s, 2 * reference.nearest.usual(_unseen_motion_s, camera, quantile=0.7))
-    is_whole = end_s - start_s >= _WHOLE_SHARE * measured.duration_s
-    if moving_s > (limits.frozen_s if is_whole else limit_s):
-        yield Finding(
-            "frozen_video",
-            Severity.ERROR if moving_s >= limits.picture_reject_s else Severity.WARNING,
-            f"the picture does not change for {end_s - start_s:.1f} s while the robot moves",
-            camera,
-            start_s,
-            end_s,
-            {"length_s": end_s - start_s, "moving_s": moving_s, "limit_s": limit_s},
-            _CABLE,
-        )
+    """A picture that stands still and then leaps has stalled. Without the leap, it must stand still for longer."""
+    is_lifeless = all(other.is_lifeless for other in measured.cameras.values())
+    if (
+        is_lifeless
+        and seen.is_still
+        and seen.looks
+        and not seen.frozen
+        and measured.duration_s > 2 * limits.min_duration_s
+    ):
+        message = "nothing ever changes in the picture, nor in any other camera's"
+        evidence = {"length_s": measured.duration_s}
+        yield Finding("frozen_video", Severity.ERROR, message, camera, 0.0, measured.duration_s, evidence, _CABLE)
+    for kind, least_s in (("stalls", limits.frozen_s), ("frozen", 3 * limits.frozen_s)):
+        # A camera that often misses the motion, as one on a resting arm does, must miss much more of it.
+        limit_s = max(least_s, 2 * reference.nearest.usual(_unseen_motion_s, camera, kind, quantile=0.7))
+        for start_s, end_s, moving_s in getattr(seen, kind):
+            is_whole = end_s - start_s >= _WHOLE_SHARE * measured.duration_s
+            length_s = end_s - start_s - 1 / measured.rate_hz if kind == "stalls" else moving_s
+            if length_s > (least_s if is_whole else limit_s) and moving_s >= min(0.6 * length_s, 2 * least_s):
+                yield Finding(
+                    "frozen_video",
+                    Severity.ERROR if moving_s >= limits.picture_reject_s else Severity.WARNING,
+                    f"the picture does not change for {end_s - start_s:.1f} s while the robot moves",
+                    camera,
+                    start_s,
+                    end_s,
+                    {
+                        "length_s": end_s - start_s,
+                        "moving_s": moving_s,
+                        "limit_s": limit_s,
+                        "is_sure": kind == "stalls" or length_s > _SURE_SHARE * measured.duration_s,
+                    },
+                    _CABLE,
+                )
+                return

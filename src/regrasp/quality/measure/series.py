@@ -1,9 +1,9 @@
 """Small operations on `(samples, channels)` arrays."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -13,13 +13,41 @@ TURNS = (2 * np.pi, 360.0)
 
 def runs(mask: Array) -> list[tuple[int, int]]:
     """The half-open ranges in which `mask` holds."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
+    padded = np.zeros(len(mask) + 2, bool)
+    padded[1:-1] = mask
+    edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 def running_median(values: Array, width: int) -> Array:
-    padded = np.pad(values, ((width // 2, width // 2), (0, 0)), mode="reflect" if len(values) > 1 else "edge")
-    return np.sort(sliding_window_view(padded, width, axis=0), axis=-1)[..., width // 2]
+    """Over 5 or 9 samples. Networks of comparisons are several times quicker than sorting each window."""
+    half, length = width // 2, len(values)
+    padded = values[_reflected(length, half)]
+    if width == 5:
+        low, high = np.minimum(padded[:-1], padded[1:]), np.maximum(padded[:-1], padded[1:])
+        inner = np.maximum(low[:length], low[2 : length + 2]), np.minimum(high[:length], high[2 : length + 2])
+        return _middle(*inner, padded[4:])
+    first, second, third = padded[:-2], padded[1:-1], padded[2:]
+    low, high = np.minimum(np.minimum(first, second), third), np.maximum(np.maximum(first, second), third)
+    lows, middles, highs = (
+        [part[i : i + length] for i in (0, 3, 6)] for part in (low, _middle(first, second, third), high)
+    )
+    return _middle(reduce(np.maximum, lows), _middle(*middles), reduce(np.minimum, highs))
+
+
+def _middle(first: Array, second: Array, third: Array) -> Array:
+    return np.asarray(np.maximum(np.minimum(first, second), np.minimum(np.maximum(first, second), third)))
+
+
+def _reflected(length: int, margin: int) -> Array:
+    places = np.arange(-margin, length + margin) % max(2 * length - 2, 1)
+    return np.asarray(np.minimum(places, 2 * length - 2 - places).clip(0))
+
+
+def median(values: Array) -> Array:
+    """Of each channel, which must hold no NaN. NumPy sorts short columns quicker than it partitions them."""
+    ordered = np.sort(values.T, axis=1)
+    return np.asarray((ordered[:, (len(values) - 1) // 2] + ordered[:, len(values) // 2]) / 2)
 
 
 def nearly_largest(values: Array) -> Array:
@@ -31,6 +59,8 @@ def nearly_largest(values: Array) -> Array:
 def fill_invalid(values: Array) -> Array:
     """Bridge NaN and infinity, so that they are reported once and not again as spikes."""
     is_finite = np.isfinite(values)
+    if is_finite.all():
+        return values.clip(-1e100, 1e100)
     filled = np.where(is_finite, values, 0.0).clip(-1e100, 1e100)
     for channel in np.flatnonzero(~is_finite.all(axis=0) & is_finite.any(axis=0)):
         known = np.flatnonzero(is_finite[:, channel])
@@ -40,6 +70,8 @@ def fill_invalid(values: Array) -> Array:
 
 def make_continuous(values: Array) -> Array:
     """Undo the leaps that rotations make without moving: wrapped angles, and flipped quaternions or vectors."""
+    if len(values) < 2 or not _leaps(values):
+        return values.copy()
     values = values.copy()
     flips = values[1:] * values[:-1] < 0
     channel = 0
@@ -74,3 +106,42 @@ def _align_rotation(values: Array, start: int) -> int:
             block[is_flipped] *= -1 if width == 4 else (1 - 2 * np.pi / lengths[is_flipped].clip(1e-9))[:, None]
             return width
     return 0
+
+
+def peak_of(curve: Array) -> float:
+    """Where a curve is highest, between its samples."""
+    top = int(curve.argmax())
+    if not 0 < top < len(curve) - 1:
+        return float(top)
+    before, at, after = curve[top - 1 : top + 2].tolist()
+    return float(top + (before - after) / min(2 * (before - 2 * at + after), -1e-12))
+
+
+def smooth(values: Array, sigma: float, *, without: float | None = None) -> Array:
+    """A Gaussian low-pass along time, taking all to be zero outside; less a wider one, a band-pass. In samples."""
+    size = fast_length(len(values) + int(3 * (without or sigma)) + 1)
+    decay = -2 * (np.pi * np.fft.rfftfreq(size)) ** 2
+    gain = np.exp(decay * sigma**2) - (np.exp(decay * without**2) if without else 0)
+    spectrum = np.fft.rfft(values.astype(np.float32, copy=False), size, axis=0) * gain.astype(np.float32)[:, None]
+    return np.fft.irfft(spectrum, size, axis=0)[: len(values)]
+
+
+def fast_length(samples: int) -> int:
+    """The next length, of the form 2**n or 3 * 2**n, for which an FFT is quick."""
+    power = 1 << max(samples - 1, 3).bit_length()
+    return power * 3 // 4 if power * 3 // 4 >= samples else power
+
+
+def lagged_products(leading: Array, trailing: Array, reach: int) -> Array:
+    """For each lag from `-reach` to `reach` and each channel, the sum of `leading[t] * trailing[t + lag]`."""
+    size = fast_length(len(leading) + reach)
+    spectrum = np.fft.rfft(trailing, size, axis=0) * np.fft.rfft(leading, size, axis=0).conj()
+    return np.asarray(np.fft.irfft(spectrum, size, axis=0)[np.arange(-reach, reach + 1)])
+
+
+def at_places(values: Array, places: Array) -> Array:
+    """Linear interpolation of each channel at fractional sample numbers; the ends are held."""
+    places = places.clip(0, len(values) - 1)
+    before = places.astype(np.intp)
+    share = (places - before).astype(values.dtype)[:, None]
+    return np.asarray(values[before] + share * (values[np.minimum(before + 1, len(values) - 1)] - values[before]))

@@ -3,8 +3,16 @@
 import numpy as np
 
 from regrasp.model.channels import channel_words, is_force, is_gripper, is_rotation, is_velocity
-from regrasp.model.stream import Signal
-from regrasp.quality.measure.series import Array, fill_invalid, make_continuous, nearly_largest, running_median, runs
+from regrasp.model.stream import Role, Signal
+from regrasp.quality.measure.series import (
+    Array,
+    fill_invalid,
+    make_continuous,
+    median,
+    nearly_largest,
+    running_median,
+    runs,
+)
 from regrasp.quality.measurement import Invalid, SignalSummary
 
 _STANDS_OUT = 3  # Times the steps around it.
@@ -21,7 +29,7 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
     if len(values) < 3:  # Too short to differentiate twice.
         values, times_s = values.repeat(3, axis=0), times_s.repeat(3)
     lowest_at_s, highest_at_s = times_s[values.argmin(axis=0)], times_s[values.argmax(axis=0)]
-    away_share = np.mean(values != np.median(values, axis=0), axis=0)
+    away_share = np.mean(values != median(values), axis=0)
     recorded, values = values, make_continuous(values)
     has_wrapped = (recorded != values).any(axis=0)
     # Across a gap in the clock the robot had longer to move.
@@ -29,10 +37,10 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
     stale = _mend_first_sample(values)
     steps = np.diff(values, axis=0) / periods
     around = running_median(np.abs(steps), 9)
-    median = running_median(values, 5)
-    glitches = np.abs(values - median)
+    level = running_median(values, 5)
+    glitches = np.abs(values - level)
     glitches[glitches <= _STANDS_OUT * np.vstack([around[:1], around])] = 0
-    clean = np.where(glitches > 0, median, values)
+    clean = np.where(glitches > 0, level, values)
     clean_steps = np.diff(clean, axis=0) / periods
     jumps = np.abs(clean_steps - running_median(clean_steps, 5))
     beside = np.pad(np.abs(clean_steps), ((1, 1), (0, 0)))
@@ -45,12 +53,13 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
     summary = SignalSummary(
         role=signal.spec.role.value,
         is_gripper=grippers,
-        is_velocity=np.array([is_velocity(name) for name in names]),
+        is_velocity=np.array([is_velocity(name) for name in names])
+        | (_holds_rates(signal, clean, moves & ~grippers) & ~grippers),
         is_force=np.array([is_force(name) for name in names]),
         is_rotation=has_wrapped | np.array([is_rotation(name) for name in names]),
         low=low,
         high=high,
-        centre=np.median(clean, axis=0),
+        centre=median(clean),
         first=clean[0],
         last=clean[-1],
         scale=scale,
@@ -85,6 +94,15 @@ def find_invalid(signal: Signal, rate_hz: float) -> Invalid | None:
     return Invalid(len(at_s), channels, (float(at_s.min()), float(at_s.max()) + 1 / rate_hz), samples)
 
 
+def _holds_rates(signal: Signal, clean: Array, is_moving: Array) -> bool:
+    """Commands that are steps or velocities hover about zero in every channel, as positions do not."""
+    if "mode" in signal.spec.convention or signal.spec.role is not Role.ACTION:
+        return signal.spec.convention.get("mode") in ("delta", "velocity")
+    own = clean[:, is_moving]
+    is_about_zero = (own.min(axis=0) <= 0) & (own.max(axis=0) >= 0) & (np.abs(median(own)) < 0.1 * np.ptp(own, axis=0))
+    return bool(len(is_about_zero) > 2 and is_about_zero.mean() >= 0.8)
+
+
 def _largest(glitches: Array, scale: Array) -> Array:
     rows, channels = np.nonzero(glitches > _NOTABLE_SHARE * scale)
     sizes = glitches[rows, channels]
@@ -104,7 +122,7 @@ def _travel(clean: Array, bends: Array, grippers: Array) -> tuple[Array, Array]:
     travel = np.ptp(clean, axis=0)
     steps = np.abs(np.diff(clean, axis=0))
     resolution = steps.min(axis=0, where=steps > 0, initial=np.inf)
-    noise = np.median(bends, axis=0)
+    noise = median(bends)
     moves = (travel > 6 * noise) & ((travel > 4 * resolution) | (grippers & (travel > 0)))
     # A joint that rests all episode is judged by how far its neighbours go, not by its own tremor.
     moving = travel[moves & ~grippers] if (moves & ~grippers).any() else travel[moves]

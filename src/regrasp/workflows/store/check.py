@@ -155,7 +155,7 @@ def _as_labels(episode: EpisodeResult) -> list[Label]:
 
 
 def _overruled(episode: EpisodeResult, verdict: str | None) -> EpisodeResult:
-    episode = replace(episode, id=_stored(episode.ref).id)
+    episode = replace(episode, id=_stored(episode.ref).id, is_reviewed=verdict is not None)
     if verdict is None or verdict == episode.verdict == Verdict.PASS:
         return episode
     message = f"a person's verdict is {verdict}; the gate's is {episode.verdict}"

@@ -1,0 +1,97 @@
+"""Cameras that are late or early against the joints, and video that belongs to another episode."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from regrasp.model.finding import Finding, Severity
+from regrasp.quality.limits import Limits
+from regrasp.quality.measurement import Measurement
+from regrasp.quality.norms.lags import Lag
+from regrasp.quality.norms.sync import FEWEST_EPISODES, Sync
+from regrasp.quality.reference import Peers, Reference
+from regrasp.quality.result import Figure, NotChecked
+
+REMEDY = "regrasp convert --repair lag shifts the camera back into step."
+_SPREADS = 5
+_FOREIGN_SHARE = 0.33  # Of the way from the agreement of mismatched pairs up to the usual one.
+_SURE_SHARE = 0.5
+
+
+def lag_limit_ms(limit_ms: float, rate_hz: float) -> float:
+    """A lag of about half a frame can be neither told nor mended."""
+    return max(limit_ms, 700 / rate_hz)
+
+
+def describe(lag: Lag, leader: str = "the joints") -> str:
+    return f"trails {leader} by {lag}" if lag.ms >= 0 else f"leads {leader} by {Lag(-lag.ms, lag.error_ms, 0)}"
+
+
+def sync_of(reference: Reference, camera: str) -> Sync:
+    """The same task moves the same parts of the picture, but more episodes make a better fit."""
+    if len(reference.task.measurements) >= 4 * FEWEST_EPISODES and reference.task.norm(Sync, camera).usual:
+        return reference.task.norm(Sync, camera)
+    return reference.robot.norm(Sync, camera)
+
+
+def check_camera_lag(
+    measured: Measurement, reference: Reference, limits: Limits
+) -> Iterator[Finding | NotChecked | Figure]:
+    lags = {}
+    for camera in measured.cameras:
+        if measured.looks(camera) is None:
+            continue
+        sync = sync_of(reference, camera)
+        lag, usual = sync.lag(measured), sync.usual
+        if lag is None or usual is None:
+            yield NotChecked("camera_lag", _why_not(measured, reference.robot))
+            continue
+        foreign_below = sync.foreign + _FOREIGN_SHARE * (usual.agreement - sync.foreign)
+        can_tell_foreign = usual.agreement - foreign_below > max(2.5 * sync.agreement_sigma, 0.04)
+        if not can_tell_foreign:
+            yield NotChecked("foreign_video", "cannot tell: other episodes' video fits the joints almost as well")
+        if lag.agreement < foreign_below and can_tell_foreign:
+            if measured.is_demonstration or lag.agreement < 0.5 * foreign_below:
+                yield _foreign(camera, lag, usual, foreign_below)
+        elif lag.agreement < _SURE_SHARE * usual.agreement:
+            yield NotChecked("camera_lag", "cannot tell: the pictures show too little of the robot's motion")
+        else:
+            lags[camera] = lag
+            limit_ms = max(lag_limit_ms(limits.camera_lag_ms, measured.trace_hz), _SPREADS * sync.spread_ms)
+            if abs(lag.ms - usual.ms) > max(limit_ms, lag.error_ms):
+                message = f"the picture {describe(lag)}; in {reference.others}, by {usual.ms:.0f} ms"
+                evidence = {**lag.with_curve(), "usual_ms": usual.ms, "limit_ms": limit_ms}
+                yield Finding("camera_lag", Severity.WARNING, message, camera, evidence=evidence, remedy=REMEDY)
+    yield from lag_figures(lags)
+
+
+def lag_figures(lags: dict[str, Lag]) -> Iterator[Figure]:
+    if lags:
+        yield Figure("camera_lag", {camera: lag.to_json() for camera, lag in lags.items()})
+    if len(lags) > 1:
+        between = [{"camera": b, "behind": a, **(lags[b] - lags[a]).to_json()} for a, b in combinations(lags, 2)]
+        yield Figure("between_cameras", between)
+
+
+def _why_not(measured: Measurement, peers: Peers) -> str:
+    if not measured.traces:
+        return "it has no state or action"
+    if len(peers.measurements) < FEWEST_EPISODES:
+        return f"fewer than {FEWEST_EPISODES} episodes share its robot"
+    return "cannot tell: the pictures show too little of the robot's motion"
+
+
+def _foreign(camera: str, lag: Lag, usual: Lag, limit: float) -> Finding:
+    return Finding(
+        "foreign_video",
+        Severity.WARNING,
+        f"the picture does not move with the joints: they agree by {lag.agreement:.2f}, "
+        f"and by {usual.agreement:.2f} in other episodes",
+        camera,
+        evidence={
+            "agreement": lag.agreement,
+            "usual": usual.agreement,
+            "limit": limit,
+            "curve": lag.with_curve()["curve"],
+        },
+        remedy="The video probably belongs to another episode, or is over a second late.",
+    )

@@ -1,0 +1,1 @@
+"""Models of how a robot and its cameras usually behave, fitted to an episode's peers."""
