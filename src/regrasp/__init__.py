@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 from regrasp._version import __version__
 
 if TYPE_CHECKING:
-    from regrasp.model.errors import RegraspError
+    from regrasp.formats.arrays import build_episode
+    from regrasp.formats.collecting import build_dataset
+    from regrasp.model.errors import DamagedFileError, RegraspError
     from regrasp.model.finding import Finding, Severity, Verdict
     from regrasp.quality.limits import Limits
     from regrasp.quality.result import CheckResult
@@ -34,6 +36,7 @@ _HOMES = {
     "CheckResult": "quality.result",
     "ConvertResult": "workflows.copying.result",
     "ExportResult": "workflows.releases.export",
+    "DamagedFileError": "model.errors",
     "Finding": "model.finding",
     "IngestResult": "workflows.store.ingest",
     "Label": "store.annotations",
@@ -45,6 +48,8 @@ _HOMES = {
     "Verdict": "model.finding",
     "add_labels": "workflows.store.label",
     "audit": "workflows.releases.audit",
+    "build_dataset": "formats.collecting",
+    "build_episode": "formats.arrays",
     "check": "workflows.check",
     "convert": "workflows.convert",
     "create_release": "workflows.releases.release",
@@ -64,6 +69,7 @@ _HOMES = {
 __all__ = [
     "CheckResult",
     "ConvertResult",
+    "DamagedFileError",
     "ExportResult",
     "Finding",
     "IngestResult",
@@ -77,6 +83,8 @@ __all__ = [
     "__version__",
     "add_labels",
     "audit",
+    "build_dataset",
+    "build_episode",
     "check",
     "convert",
     "create_release",

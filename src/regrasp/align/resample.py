@@ -1,7 +1,7 @@
 """Putting an episode on a steady clock by choosing whole samples, so that frames, states and actions stay paired."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,9 @@ class Resampling:
         source_times_s: When the source says that sample was taken.
         is_retimed: Whether `frame / rate` differs from those times.
         cut_rows: Rows at the end that were left out because another stream had ended.
+        is_interpolated: Whether frames lie between the samples, so that `rows` only counts them.
+        bridged_s: The longest gap that was bridged, in each stream that has one.
+        trimmed_s: The time at the ends that not all streams cover.
     """
 
     rows: NDArray[np.intp]
@@ -31,6 +34,9 @@ class Resampling:
     source_times_s: NDArray[np.float64]
     is_retimed: bool
     cut_rows: int
+    is_interpolated: bool = False
+    bridged_s: Mapping[str, float] = field(default_factory=dict)
+    trimmed_s: float = 0.0
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -1,7 +1,7 @@
 """Putting the clocks of several devices on one time base."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,7 +80,8 @@ def fit_clock(header_ns: Nanoseconds, log_ns: Nanoseconds) -> ClockFit | None:
 def choose_time_base(stamps: Mapping[str, tuple[Nanoseconds, Nanoseconds]]) -> TimeBase:
     """From each topic's header and log times. Headers rule if they are all on the recorder's clock."""
     times, clocks, fits, unusable = {}, {}, {}, []
-    for name, (header_ns, log_ns) in stamps.items():
+    moved: list[ClockFit] = []
+    for name, (header_ns, log_ns) in sorted(stamps.items(), key=lambda item: -len(item[1][0])):
         fit = fit_clock(header_ns, log_ns)
         times[name], clocks[name] = log_ns, Clock.HOST
         if fit is None:
@@ -88,6 +89,9 @@ def choose_time_base(stamps: Mapping[str, tuple[Nanoseconds, Nanoseconds]]) -> T
         elif _is_shared(fit, header_ns):
             times[name], clocks[name] = header_ns, Clock.HARDWARE
         elif len(header_ns) > 2:  # Fewer are latched messages, stamped long before the recording.
+            # Topics that share a clock move together, and so stay in step however late each was logged.
+            fit = next((other for other in moved if _is_same_clock(other, header_ns, log_ns)), fit)
+            moved += [] if fit in moved else [fit]
             times[name], clocks[name] = fit.apply(header_ns), Clock.HARDWARE
             fits[name] = {"offset_s": fit.offset_ns / NS_PER_S, "drift_ppm": round(fit.drift * 1e6, 1)}
     findings = []
@@ -121,6 +125,11 @@ def gap_findings(episode: Episode) -> Iterator[Finding]:
             evidence = {"gap_s": end_s - start_s, "limit_s": limit_s}
             remedy = "Cut the recording there with --cut, if that is a pause between episodes."
             yield Finding("stream_gap", Severity.WARNING, message, name, max(start_s, 0), end_s, evidence, remedy)
+
+
+def _is_same_clock(fit: ClockFit, header_ns: Nanoseconds, log_ns: Nanoseconds) -> bool:
+    rest = fit_clock(fit.apply(header_ns), log_ns)
+    return rest is not None and _is_shared(replace(rest, offset_ns=abs(rest.offset_ns)), header_ns)
 
 
 def _is_shared(fit: ClockFit, header_ns: Nanoseconds) -> bool:

@@ -5,11 +5,14 @@ from typing import Annotated
 
 import typer
 
+from regrasp.cli.recipe_options import CutOption, RigOption, SourceFpsOption
 from regrasp.cli.store.options import StoreOption
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
 from regrasp.model.errors import RegraspError
 
-SOURCE_HELP = "A dataset, a folder of them, or a store: a path, s3://BUCKET/PREFIX or hf://datasets/OWNER/NAME"
+SOURCE_HELP = (
+    "A dataset or recording, a folder of them, or a store: a path, s3://BUCKET/PREFIX or hf://datasets/OWNER/NAME"
+)
 LimitsOption = Annotated[
     Path | None, typer.Option("--limits", metavar="FILE", help="A TOML file of limits; see `regrasp limits`.")
 ]
@@ -22,6 +25,9 @@ def check(
         str | None, typer.Option(metavar="TRAINING", help="Also name what differs from this other source.")
     ] = None,
     limits: LimitsOption = None,
+    rig: RigOption = None,
+    cut: CutOption = None,
+    source_fps: SourceFpsOption = None,
     video: Annotated[bool, typer.Option(help="Decode every frame; without it, pictures are not checked.")] = True,
     store: StoreOption = None,
     workers: WorkersOption = None,
@@ -39,13 +45,29 @@ def check(
 
         refuse_unwritable(report, source or "")
     with show_progress() as progress:
-        result = run_check(source, against=against, limits=limits, video=video, workers=workers, progress=progress)
+        result = run_check(
+            source,
+            against=against,
+            limits=limits,
+            rig=rig,
+            cut=cut,
+            source_fps=source_fps,
+            video=video,
+            workers=workers,
+            progress=progress,
+        )
         if report is not None:
             write_report(result, report, progress=progress)
     if as_json:
         print_json(result.to_json())
     else:
-        print_check(result, report, limits)
+        given = [
+            *(("--rig", one) for one in rig or ()),
+            ("--cut", cut),
+            ("--source-fps", source_fps),
+            ("--limits", limits),
+        ]
+        print_check(result, report, [str(word) for pair in given if pair[1] is not None for word in pair])
     raise typer.Exit(0 if result.is_clean else EXIT_FLAGGED)
 
 

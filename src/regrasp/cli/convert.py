@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from regrasp.cli import recipe_options as options
 from regrasp.cli.check import SOURCE_HELP, LimitsOption
 from regrasp.cli.store.options import WhereOption
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
@@ -15,11 +16,11 @@ RepairOption = Annotated[
 
 
 def convert(
-    source: Annotated[str, typer.Argument(help=f"{SOURCE_HELP}.")],
+    source: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=f"{SOURCE_HELP}. Several are pooled.")],
     destination: Annotated[
         str, typer.Argument(metavar="DEST", help="A new folder, s3:// prefix or hf://datasets/OWNER/NAME.")
     ],
-    to: Annotated[str, typer.Option(metavar="FORMAT", help="lerobot-v3 or lerobot-v2.1.")],
+    to: Annotated[str, typer.Option(metavar="FORMAT", help="lerobot-v3, lerobot-v2.1, mcap or rrd.")],
     keep: Annotated[
         list[str] | None, typer.Option(metavar="VERDICTS", help="Run the gate and keep these: pass, or pass,review.")
     ] = None,
@@ -30,7 +31,20 @@ def convert(
     where: WhereOption = None,
     trim: TrimFlag = False,
     repair: RepairOption = None,
-    fps: Annotated[float | None, typer.Option(help="The copy's rate, if not the source's.")] = None,
+    rig: options.RigOption = None,
+    cut: options.CutOption = None,
+    source_fps: options.SourceFpsOption = None,
+    fps: options.FpsOption = None,
+    features: options.FeaturesOption = None,
+    actions: options.ActionsOption = None,
+    rotation: options.RotationOption = None,
+    gripper: options.GripperOption = None,
+    units: options.UnitsOption = None,
+    frame: options.FrameOption = None,
+    size: options.SizeOption = None,
+    rename: options.RenameOption = None,
+    pad: options.PadFlag = False,
+    max_gap: options.MaxGapOption = None,
     file_per_episode: Annotated[
         bool, typer.Option("--file-per-episode", help="In v3.0, give each episode files of its own.")
     ] = False,
@@ -56,7 +70,20 @@ def convert(
             where=where,
             trim=trim,
             repair=repair or (),
+            rig=rig,
+            cut=cut,
+            source_fps=source_fps,
             fps=fps,
+            features=features,
+            actions=actions,
+            rotation=rotation,
+            gripper=gripper,
+            units=units,
+            frame=frame,
+            size=size,
+            rename=rename,
+            pad=pad,
+            max_gap=max_gap,
             file_per_episode=file_per_episode,
             max_file_mb=max_file_mb,
             overwrite=overwrite,

@@ -1,12 +1,17 @@
 """Results in the terminal."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.table import Table
 from rich.text import Text
 
+from regrasp.align.pooling import plan_pooling
+from regrasp.align.recipe import Recipe
 from regrasp.cli.terminal import console, printable, text
 from regrasp.curate.repairs import useful_repairs
+from regrasp.model.dataset import Dataset
+from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Severity, Verdict
 from regrasp.model.wording import count_of, shell_command
 from regrasp.quality.limits import Limits
@@ -26,7 +31,8 @@ def print_command(*arguments: str) -> None:
     console().print(text(f"  {shell_command(arguments)}", "cyan"), soft_wrap=True)
 
 
-def print_check(result: CheckResult, report: str | None, limits_file: Path | None) -> None:
+def print_check(result: CheckResult, report: str | None, options: Sequence[str] = ()) -> None:
+    """`options` are repeated in the commands that it suggests."""
     output = console()
     skipped = [
         check if count == len(result.episodes) else f"{check} (in {count:,})"
@@ -47,12 +53,14 @@ def print_check(result: CheckResult, report: str | None, limits_file: Path | Non
     output.print()
     for line in closing:
         output.print(line)
-    options = ("--limits", str(limits_file)) if limits_file else ()
     against = ("--against", result.against) if result.against else ()
     if report is None and (result.flagged() or result.findings):
         output.print(text("See the evidence:", "bold"))
         print_command("regrasp", "check", result.source, *against, "--report", "report.html", *options)
-    if result.counts[Verdict.PASS] + result.counts[Verdict.REVIEW]:
+    datasets = [part.dataset for part in result.datasets if part.episodes]
+    if result.counts[Verdict.PASS] + result.counts[Verdict.REVIEW] and _can_be_one(datasets):
+        if any(dataset.rate_is_assumed for dataset in datasets):
+            options = [*options, "--source-fps", "RATE"]
         useful = useful_repairs(result)
         repairs = ("--repair", ",".join(useful)) if useful else ()
         keep = "pass" if result.counts[Verdict.PASS] else "review"
@@ -65,6 +73,14 @@ def print_check(result: CheckResult, report: str | None, limits_file: Path | Non
         print_command(
             "regrasp", "convert", result.source, "clean", "--to", "lerobot-v3", "--keep", keep, *repairs, *options
         )
+
+
+def _can_be_one(datasets: Sequence[Dataset]) -> bool:
+    try:
+        plan_pooling([replace(dataset, rate_is_assumed=False) for dataset in datasets], Recipe())
+    except RegraspError:
+        return False
+    return True
 
 
 def _limits_line(limits: Limits) -> str:
@@ -133,7 +149,7 @@ def print_verdicts(result: CheckResult, most_lines: int = 2 * _SCREEN_LINES) -> 
 
 def _table(rows: list[Row]) -> Table:
     table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
-    table.add_column(max_width=28, overflow="fold")
+    table.add_column(max_width=40, overflow="fold")
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
     for subject, grade, message in rows:
@@ -156,19 +172,26 @@ def print_convert(result: ConvertResult, *, list_left_out: bool = True) -> None:
     )
     copied, reencoded = sum(len(e.copied) for e in written), sum(len(e.reencoded) for e in written)
     videos = f" Videos: {copied:,} copied as they are, {reencoded:,} encoded again." if copied + reencoded else ""
-    output.print(text(f"Read back, it matches the source.{videos}"))
+    outcome = "it holds every sample" if result.format == "Rerun" else "it matches the source"
+    output.print(text(f"Read back, {outcome}.{videos}"))
     for note in result.notes:
         output.print(text(note))
     if result.left_out and list_left_out:
         output.print(text(f"Left out {count_of(len(result.left_out), 'episode')}:", "bold"))
         worst_first = sorted(result.left_out, key=lambda left: left.cause not in ("unwritable", "reject"))
+        rows = [(f"episode {left.label}", left.cause, left.reason) for left in worst_first]
+        if (dropped := sum(left.cause == "dropped" for left in result.left_out)) > 3:
+            rows = [row for row in rows if row[1] != "dropped"]
+            rows.append((count_of(dropped, "episode"), "dropped", "--drop names them"))
+        output.print(_table(rows[:_MOST_LEFT_OUT]))
+        if len(rows) > _MOST_LEFT_OUT:
+            output.print(text(f"  ... and {len(rows) - _MOST_LEFT_OUT:,} more, in meta/provenance.json", "dim"))
+    if result.train_command is None:
+        suffix, viewer = ("rrd", "rerun") if result.format == "Rerun" else ("mcap", "Foxglove")
         output.print(
-            _table([(f"episode {left.label}", left.cause, left.reason) for left in worst_first[:_MOST_LEFT_OUT]])
+            text(f"Each episode is a file. Open {result.destination}/episode_000000.{suffix} with {viewer}.", "bold")
         )
-        if len(result.left_out) > _MOST_LEFT_OUT:
-            output.print(
-                text(f"  ... and {len(result.left_out) - _MOST_LEFT_OUT:,} more, in meta/provenance.json", "dim")
-            )
+        return
     release = "0.3.3" if result.format.endswith("2.1") else "0.4 or later"
     output.print(text(f"Train on it with lerobot {release}:", "bold"))
     output.print(Text(f"  {printable(result.train_command)}", "cyan"), soft_wrap=True)

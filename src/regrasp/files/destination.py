@@ -11,7 +11,7 @@ from typing import Protocol
 
 from regrasp.model.errors import DestinationError
 
-DATASET_MARKER = "meta/info.json"
+DATASET_MARKERS = ("meta/info.json", "meta/provenance.json")  # A copy in MCAP or Rerun has only the second.
 
 
 class Destination(Protocol):
@@ -45,7 +45,7 @@ class LocalDestination:
             raise DestinationError(f"{self.path}: is or contains the working folder. Name a new folder.")
         if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
             return
-        if not (self.path / DATASET_MARKER).is_file():
+        if not any((self.path / marker).is_file() for marker in DATASET_MARKERS):
             raise DestinationError(
                 f"{self.path}: already exists and is not a dataset, so even --overwrite leaves it alone. "
                 "Choose another destination."

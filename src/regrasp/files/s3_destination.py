@@ -9,7 +9,7 @@ from pathlib import Path
 
 import obstore
 
-from regrasp.files.destination import DATASET_MARKER
+from regrasp.files.destination import DATASET_MARKERS
 from regrasp.files.s3 import S3Address, S3Error
 from regrasp.model.errors import DestinationError
 
@@ -34,9 +34,9 @@ class S3Destination:
                     "Choose another destination."
                 )
         names = self._names()
-        if DATASET_MARKER in names and not self.overwrite:
+        if _marker(names) and not self.overwrite:
             raise DestinationError(f"{self.location}: already exists. Choose another destination, or pass --overwrite.")
-        if names and not names & {DATASET_MARKER, _UPLOADING}:
+        if names and not names & {*DATASET_MARKERS, _UPLOADING}:
             raise DestinationError(
                 f"{self.location}: already exists and is not a dataset, so even --overwrite leaves it alone. "
                 "Choose another destination."
@@ -56,8 +56,8 @@ class S3Destination:
 
     def _publish(self, folder: Path) -> None:
         names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
-        names.sort(key=lambda name: name == DATASET_MARKER)
-        replaces = DATASET_MARKER in self._names()
+        names.sort(key=lambda name: (name == DATASET_MARKERS[0], name in DATASET_MARKERS))
+        replaces = _marker(self._names())
         # An old dataset stays whole until the new one has been uploaded in full beside it.
         upload = self.address / f"{_UPLOADING}-{uuid.uuid4().hex}" if replaces else self.address
         with self.address.request() as client:
@@ -74,7 +74,7 @@ class S3Destination:
                     self._delete([_UPLOADING])
                 raise
             if replaces:
-                self._delete([DATASET_MARKER])
+                self._delete([replaces])
                 self._delete(name for name in self._names() - set(names) if not name.startswith(_UPLOADING))
                 for name in names:
                     obstore.copy(client, (upload / name).path, (self.address / name).path)
@@ -88,3 +88,9 @@ class S3Destination:
             address = (below or self.address) / name
             with suppress(FileNotFoundError), address.request() as client:
                 obstore.delete(client, address.path)
+
+
+def _marker(names: set[str]) -> str | None:
+    """An upload that died just before its last file left the second marker, and is no dataset."""
+    markers = DATASET_MARKERS[:1] if _UPLOADING in names else DATASET_MARKERS
+    return next((marker for marker in markers if marker in names), None)

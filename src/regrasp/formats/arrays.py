@@ -124,7 +124,7 @@ def in_order(streams: Mapping[str, Stream]) -> dict[str, Stream]:
 
 
 def unread_fields(names: Sequence[str], reason: str) -> list[Finding]:
-    message = f"not read, because {reason}: {some_of(names)}"
+    message = f"{some_of(names)} cannot be read, because {reason}"
     return [Finding("unread_fields", Severity.INFO, message, evidence={"fields": list(names[:100])})] if names else []
 
 

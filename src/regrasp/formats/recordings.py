@@ -157,7 +157,13 @@ class _Opener:
 
 def cut_off(file: File, detail: str) -> Finding:
     message = f"{file.location}: {detail}; everything else was read"
-    return Finding("damaged_file", Severity.WARNING, message, remedy="Check that the episode is complete.")
+    return Finding(
+        "damaged_file",
+        Severity.WARNING,
+        message,
+        evidence={"loss": f"part of a recording, since {detail}"},
+        remedy="Check that the episode is complete.",
+    )
 
 
 def read_head(file: File, count: int = 16) -> bytes:

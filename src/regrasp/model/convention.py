@@ -1,6 +1,6 @@
 """What a stream's numbers mean."""
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict, cast, get_args
 
 Space = Literal["joint", "end_effector"]
 Mode = Literal["absolute", "delta", "velocity"]
@@ -40,3 +40,29 @@ class Convention(TypedDict, total=False):
     rotation_at: list[int]
     grippers: list[Gripper]
     to_shared: list[float]
+
+
+def valid_convention(declared: Any, width: int) -> Convention | None:
+    """`None` unless `declared` is a convention that fits a stream of this width."""
+
+    def fits(starts: Any, size: int) -> bool:
+        return all(type(start) is int and 0 <= start <= width - size for start in starts)
+
+    try:
+        choices = {"space": Space, "mode": Mode, "rotation": RotationForm}
+        turns, grippers = declared.get("rotation_at", []), declared.get("grippers", [])
+        shared = declared.get("to_shared", [0, 0, 0, 0, 0, 0, 1])
+        is_valid = (
+            declared.keys() <= Convention.__annotations__.keys()
+            and all(declared[key] in get_args(kind) for key, kind in choices.items() if key in declared)
+            and fits(declared.get("position_at", []), 3)
+            and (not turns or fits(turns, len(ROTATION_CHANNELS[declared["rotation"]])))
+            and fits([gripper["channel"] for gripper in grippers], 1)
+            and all(0 < abs(gripper["open"] - gripper["closed"]) < 1e30 for gripper in grippers)
+            and len(shared) == 7
+            and all(abs(number) < 1e30 for number in shared)
+            and any(shared[3:])
+        )
+    except (AttributeError, KeyError, TypeError):
+        return None
+    return cast(Convention, declared) if is_valid else None

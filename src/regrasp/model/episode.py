@@ -36,6 +36,7 @@ class Manifest:
         time_base: The clock that all times are on: `header` or `log` in a bag, else a column's name.
         clock_fits: For each device clock that was moved onto it, the offset and drift.
         rate_is_assumed: The source has neither times nor a rate, so seconds mean nothing.
+        cut: For a part of a long recording: that one's number, the span in it, and what a sheet of times said.
     """
 
     task: str
@@ -50,6 +51,7 @@ class Manifest:
     time_base: str | None = None
     clock_fits: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     rate_is_assumed: bool = False
+    cut: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)

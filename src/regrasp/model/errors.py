@@ -32,5 +32,13 @@ class UnwritableEpisodeError(RegraspError):
     """One episode cannot be expressed in the output. The others still can."""
 
 
+class ConventionError(UnwritableEpisodeError):
+    """A conversion is not well defined without something that nobody has declared."""
+
+
+class RigError(RegraspError):
+    """A rig file is wrong, or does not fit a recording."""
+
+
 class VerificationError(RegraspError):
     """What was written differs from the source, so it was not published."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from regrasp.store.packs import Columns, columns_of, encode_pack, layout_of
 from regrasp.store.pseudonyms import Pseudonyms
 from regrasp.store.store import to_json
 from regrasp.store.tables import Row
+from regrasp.store.zipped import with_own_files
 from regrasp.video.identity import fingerprint
 
 _OPERATOR_KEYS = ("operator", "operator_name", "operator_id")
@@ -33,12 +35,14 @@ class Identified:
     """Attributes:
     recording: A hash of the signals alone; `None` if they never change, and so tell nothing apart.
     cameras: A hash of each camera's pictures.
+    made: The files that were made for pictures that are no files in the source.
     """
 
     id: str
     recording: str | None
     cameras: list[str]
     episode: Episode
+    made: Sequence[File] = ()
 
     def is_same_recording(self, row: Row) -> bool:
         """Whether `row` is this episode, but for videos that one of the two lacks."""
@@ -63,9 +67,15 @@ def identify(ref: EpisodeRef) -> Identified:
     return identify_episode(ref.load())
 
 
+def identify_for_keeping(ref: EpisodeRef, folder: Path) -> Identified:
+    found = identify(ref)
+    episode, made = with_own_files(found.episode, found.id, folder)
+    return replace(found, episode=episode, made=made)
+
+
 def identify_episode(episode: Episode) -> Identified:
-    parts = fingerprint(episode)
-    signals = episode.signals(Role.STATE, Role.ACTION)
+    parts = fingerprint(episode.as_recorded or episode)
+    signals = (episode.as_recorded or episode).signals(Role.STATE, Role.ACTION)
     moves = any(np.any(np.nan_to_num(signal.values[1:]) != np.nan_to_num(signal.values[:-1])) for signal in signals)
     recording = sha256_of(f"{parts.signals}\0{parts.clock}".encode())[:32] if moves else None
     return Identified(parts.episode_id, recording, sorted(digest[:32] for digest in parts.cameras.values()), episode)

@@ -13,6 +13,7 @@ from regrasp.model.files import File
 from regrasp.model.finding import Finding, plain_json
 from regrasp.model.stream import Camera, Records, Role, Stream, StreamSpec, VideoClip
 from regrasp.store.errors import NewerStoreError
+from regrasp.store.zipped import file_of
 
 Document = dict[str, Any]
 
@@ -101,10 +102,12 @@ def _describe_stream(stream: Stream, sha256_of: Mapping[File, str]) -> Document:
     document = {**vars(stream.spec), "clock": stream.clock, "samples": len(stream)}
     if not isinstance(stream, Camera):
         return {**document, "kind": "records" if isinstance(stream, Records) else "signal"}
-    if not isinstance(clip := stream.frames, VideoClip):
+    if (file := file_of(stream)) is None:
         return {**document, "kind": "images"}
-    video = {"sha256": sha256_of[clip.file], "start": clip.start, "count": clip.count}
-    return {**document, "kind": "video", "video": video}
+    if not isinstance(clip := stream.frames, VideoClip):
+        return {**document, "kind": "zip", "video": {"sha256": sha256_of[file], "start": 0, "count": len(stream)}}
+    video = {"sha256": sha256_of[file], "start": clip.start, "count": clip.count}
+    return {**document, "kind": "video", "video": video} | ({"edits": sorted(clip.edits)} if clip.edits else {})
 
 
 def _fields_of(kind: type, document: Document) -> Document:

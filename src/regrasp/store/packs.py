@@ -13,11 +13,12 @@ from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding
-from regrasp.model.stream import Camera, Clock, Records, Signal, Stream, VideoClip
+from regrasp.model.stream import Camera, Clock, PictureEdit, Records, Signal, Stream, VideoClip
 from regrasp.store import tables
 from regrasp.store.backends.base import Backend
 from regrasp.store.manifests import Document, manifest_of, parse_manifest, spec_of
 from regrasp.store.store import to_json
+from regrasp.store.zipped import file_of, zipped_frames
 
 HEAL = "Run `regrasp verify --full`, then ingest its source again."
 _GROUP_BYTES = 1 << 20
@@ -35,7 +36,7 @@ def columns_of(episode: Episode) -> Columns:
             columns[f"values/{name}"] = pa.array(np.ascontiguousarray(stream.values).reshape(-1))
         elif isinstance(stream, Records):
             columns[f"values/{name}"] = stream.values
-        elif not isinstance(stream.frames, VideoClip):
+        elif not isinstance(stream.frames, VideoClip) and file_of(stream) is None:
             columns[f"values/{name}"] = pa.array(list(stream.frames), pa.large_binary())
     return columns
 
@@ -92,8 +93,10 @@ def _stream(entry: Document, row: pa.Table, videos: Mapping[str, File]) -> Strea
     timed = spec, row[f"times_ns/{spec.name}"][0].values.to_numpy(zero_copy_only=False, writable=True)
     clock = Clock(entry["clock"])
     if kind == "video":
-        video = entry["video"]
-        return Camera(*timed, clock, VideoClip(videos[video["sha256"]], video["start"], video["count"]))
+        video, edits = entry["video"], frozenset(map(PictureEdit, entry.get("edits", ())))
+        return Camera(*timed, clock, VideoClip(videos[video["sha256"]], video["start"], video["count"], edits))
+    if kind == "zip":
+        return Camera(*timed, clock, zipped_frames(videos[entry["video"]["sha256"]], entry["samples"]))
     values = row[f"values/{spec.name}"][0].values
     if kind == "images":
         return Camera(*timed, clock, values.to_pylist())

@@ -21,6 +21,7 @@ from regrasp.quality.result import CheckResult
 from regrasp.quality.storage import Spool
 from regrasp.store import MARKER
 from regrasp.workflows.against import Sample, add_differences
+from regrasp.workflows.reading import Reading, Rigs
 
 
 class MeasurementCache(Protocol):
@@ -36,6 +37,9 @@ def check(
     *,
     against: str | os.PathLike[str] | None = None,
     limits: Limits | str | os.PathLike[str] | None = None,
+    rig: Rigs = None,
+    cut: str | os.PathLike[str] | None = None,
+    source_fps: float | None = None,
     video: bool = True,
     workers: int | None = None,
     progress: Progress = no_progress,
@@ -48,13 +52,16 @@ def check(
         against: Another source, such as the training data of the policy whose rollouts these are. What differs
             from it is added to the findings about the dataset.
         limits: The limits, or the path of a TOML file with some.
+        rig: A rig file or a rig's name; for a folder of datasets, also several as `SOURCE=RIG`.
+        cut: How to cut long recordings into episodes: `marker:TOPIC`, `gap:SECONDS` or a sheet's path.
+        source_fps: The rate of sources that record none.
         video: Whether to decode the videos. Without it, the checks on pictures are listed as not checked.
         workers: How many processes to use; with 1, all work is done in this one.
 
     Raises:
         RegraspError: If the source or the limits cannot be read. A broken episode is a verdict, not an error.
     """
-    chosen = as_limits(limits)
+    chosen, reading = as_limits(limits), Reading.parse(rig, cut, source_fps)
     folder = None if source is None else open_folder(os.fspath(source))
     other = None if against is None else os.fspath(against)
     training = None if other is None else _datasets_at(other)
@@ -62,12 +69,13 @@ def check(
         if source is None or folder is None or folder.has(MARKER):
             from regrasp.workflows.store.check import check_store
 
+            reading.refuse_for_store(source)
             result = replace(
                 check_store(source, limits=chosen, video=video, workers=workers, progress=progress), is_store=True
             )
             sample = Sample(())
         else:
-            datasets = open_datasets(folder)
+            datasets = reading.apply(open_datasets(folder))
             sample = Sample(datasets if training else ())
             result = check_datasets(
                 os.fspath(source), datasets, chosen, pool, video=video, progress=progress, cache=sample

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from regrasp.cli.recipe_options import CutOption, RigOption, SourceFpsOption
 from regrasp.cli.store.options import StoreOption, pairs
 from regrasp.cli.store.output import say, size_text
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
@@ -29,6 +30,9 @@ def ingest(
     objects: Annotated[str | None, typer.Option(metavar="FILE", help="Attributes, a row for each object.")] = None,
     schema: Annotated[str | None, typer.Option(metavar="FILE", help="A context schema for the store.")] = None,
     license: Annotated[str | None, typer.Option("--license", metavar="SPDX", help="The episodes' licence.")] = None,
+    rig: RigOption = None,
+    cut: CutOption = None,
+    source_fps: SourceFpsOption = None,
     link: Annotated[bool, typer.Option("--link", help="Leave the episodes' files where they are.")] = False,
     pseudonymise: Annotated[
         bool, typer.Option("--pseudonymise", "--pseudonymize", help="Turn operators' names into pseudonyms, for good.")
@@ -49,6 +53,9 @@ def ingest(
             objects=objects,
             schema=schema,
             license=license,
+            rig=rig,
+            cut=cut,
+            source_fps=source_fps,
             link=link,
             pseudonymise=pseudonymise,
             rescan=rescan,
@@ -70,6 +77,8 @@ def _summarise(result: "IngestResult") -> None:
     if result.filled:
         filled = count_of(len(set().union(*result.filled.values())), "episode")
         say(f"Filled in {some_of(result.filled, 8)} for {filled}.")
+    if result.read_again:
+        say(f"Applied the rig or the rate to {count_of(len(result.read_again), 'episode')} that it already had.")
     if result.duplicates:
         say(f"Stored once, because they repeat another episode exactly: {some_of(result.duplicates)}.")
     if result.look_alikes:

@@ -108,7 +108,7 @@ class NativeEpisode:
                 for field in fields(Manifest)
                 if field.name in document["manifest"]
             }
-            manifest = Manifest(**{**known, "regime": Regime(known["regime"])})
+            manifest = replace(Manifest(**known), regime=Regime(known["regime"]), cut=None)
             if not streams or not manifest.rate_hz > 0:
                 raise ValueError("no messages")
         except (KeyError, TypeError, ValueError, OverflowError, UndecodableError, pa.ArrowException) as error:

@@ -16,6 +16,7 @@ from regrasp.formats.lerobot.documents import as_float, as_int, as_object, as_te
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.lerobot.videos import VideoPlace
 from regrasp.model.channels import role_of, words
+from regrasp.model.convention import valid_convention
 from regrasp.model.episode import TASK_STREAM
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
@@ -23,6 +24,7 @@ from regrasp.model.stream import Role, StreamSpec
 from regrasp.video.container import read_header
 from regrasp.video.decode import picture_shape
 
+_MEANING = ("units", "frame", "convention")
 SAMPLED_EPISODES = 9
 MAX_IMAGE_BYTES = 256 << 20
 MODALITY_STREAMS = {"state": "observation.state", "action": "action"}
@@ -114,10 +116,23 @@ def describe_column(name: str, samples: list[pa.ChunkedArray | pa.Array], meta: 
         role=role_of(name),
         channels=names if len(names) == spec.width else None,
         unit=feature["unit"] if isinstance(feature.get("unit"), str) else None,
+        **declared_meaning(feature, spec.width),
         parts={part: (entry["start"], entry["end"]) for part, entry in parts.items()},
         ranges=_declared_ranges(feature, parts, spec.width),
         extra={**spec.extra, **({"names": feature["names"]} if names and len(names) != spec.width else {})},
     )
+
+
+def declared_meaning(feature: Mapping[str, Any], width: int) -> dict[str, Any]:
+    """Units, frame and convention, as Regrasp's own copies state them."""
+    units, frame = feature.get("units"), feature.get("frame")
+    units = [units] * width if isinstance(units, str) else units
+    is_valid = isinstance(units, list) and len(units) == width and all(isinstance(unit, str | None) for unit in units)
+    return {
+        "units": tuple(units) if isinstance(units, list) and is_valid else None,
+        "frame": frame if isinstance(frame, str) else None,
+        "convention": valid_convention(feature.get("convention"), width) or {},
+    }
 
 
 def describe_video(name: str, places: Mapping[int, VideoPlace], meta: Metadata) -> StreamSpec:
@@ -166,7 +181,7 @@ def _camera_spec(name: str, dtype: str, shape: tuple[int, ...], feature: Mapping
 
 
 def _undescribed(feature: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in feature.items() if key not in ("dtype", "shape", "names", "fps")}
+    return {key: value for key, value in feature.items() if key not in ("dtype", "shape", "names", "fps", *_MEANING)}
 
 
 def _declared_parts(name: str, width: int, meta: Metadata) -> dict[str, dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,21 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from regrasp.align.resample import Resampling
+from regrasp.files.local import LocalFile
 from regrasp.formats.columns import from_numbers, is_text
 from regrasp.formats.lerobot.documents import as_float
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
 from regrasp.formats.statistics import PixelCounts
 from regrasp.model.episode import TASK_STREAM, Episode
-from regrasp.model.stream import Camera, Clock, Records, Signal, Stream, StreamSpec, VideoClip, steady_times_ns
+from regrasp.model.stream import Camera, Clock, Records, Role, Signal, Stream, StreamSpec, VideoClip, steady_times_ns
 from regrasp.video.decode import pictures
+from regrasp.video.encode import encode_video
 from regrasp.video.remux import Cut, cut_frames
+from regrasp.video.stills import LazyFrames, compact_image, fitted, plain_image
 
 IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _PIXEL_SAMPLES_PER_S = 4
+_BATCH_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -34,44 +38,88 @@ class PackedEpisode:
     pixels: Mapping[str, PixelCounts]
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
-    def table(self) -> pa.Table:
+    def batches(self) -> Iterator[pa.Table]:
+        """Several only if it has many images."""
         with pa.OSFile(str(self.table_path)) as source:
-            return pa.ipc.open_file(source).read_all()
+            reader = pa.ipc.open_file(source)
+            for number in range(reader.num_record_batches):
+                yield pa.Table.from_batches([reader.get_batch(number)])
 
 
 def pack_episode(episode: Episode, plan: Resampling, target: Target, scratch: Path) -> PackedEpisode:
     """Every frame is decoded here, so that an episode whose video is damaged is left out and not copied."""
     scratch.mkdir(parents=True, exist_ok=True)
     videos: dict[str, Cut] = {}
+    images: dict[str, Sequence[bytes]] = {}
     columns, pixels = {}, {}
     for name, spec in target.specs.items():
-        stream, samples = episode.streams.get(name), plan.samples.get(name, plan.rows)
-        if not isinstance(stream, Camera):
+        stream, samples = episode.streams.get(name), samples_of(plan, name)
+        if not spec.is_camera:
             columns[spec.name] = written_column(stream, samples, spec)
             continue
+        camera = stream if isinstance(stream, Camera) else None
         frames: VideoClip | Sequence[bytes]
-        if isinstance(stream.frames, VideoClip):
-            cut = cut_frames(stream.frames, samples.tolist(), target.rate_hz, scratch / f"{len(videos)}.mp4")
-            videos[spec.name], frames = cut, cut.clip
+        if spec.dtype == "video":
+            videos[spec.name] = _video(camera, samples, spec, target.rate_hz, scratch / f"{len(videos)}.mp4")
+            frames = videos[spec.name].clip
         else:
-            frames = [stream.frames[sample] for sample in samples]
-            columns[spec.name] = pa.chunked_array(
-                [pa.array([{"bytes": image, "path": None}], IMAGE_TYPE) for image in frames]
-            )
+            frames = images[spec.name] = written_images(camera, samples, spec)
+            columns[spec.name] = pa.nulls(len(samples), IMAGE_TYPE)
         pixels[spec.name] = _count_pixels(spec, frames, target.rate_hz)
     if target.adds_source_time:
         columns[SOURCE_TIME.name] = pa.array(plan.source_times_s)
     columns["timestamp"] = pa.array((np.arange(len(plan)) / target.rate_hz).astype(np.float32))
     columns[TASK_STREAM] = written_tasks(episode, plan)
-    return PackedEpisode(save_table(pa.table(columns), scratch), videos, pixels, episode.manifest.attributes)
+    return PackedEpisode(save_table(pa.table(columns), scratch, images), videos, pixels, episode.manifest.attributes)
 
 
-def save_table(table: pa.Table, scratch: Path) -> Path:
-    """Tables of images are too large to wait in memory for their turn."""
-    path = scratch / "table.arrow"
+def samples_of(plan: Resampling, name: str) -> NDArray[np.intp]:
+    """A signal has a row for each frame already."""
+    return plan.samples.get(name, np.arange(len(plan)))
+
+
+def save_table(table: pa.Table, scratch: Path, images: Mapping[str, Sequence[bytes]] | None = None) -> Path:
+    """Tables of images are too large to wait in memory for their turn. `images` fill their columns piece by piece."""
+    path, images = scratch / "table.arrow", images or {}
+    row_bytes = sum(len(frames[len(frames) // 2]) for frames in images.values())
+    step = max(_BATCH_BYTES // row_bytes, 1) if row_bytes else len(table)
     with pa.OSFile(str(path), "wb") as sink, pa.ipc.new_file(sink, table.schema) as writer:
-        writer.write_table(table.combine_chunks())
+        for start in range(0, len(table), step or 1):
+            part = table.slice(start, step)
+            for name, frames in images.items():
+                cells = [{"bytes": image, "path": None} for image in frames[start : start + step]]
+                part = part.set_column(part.schema.get_field_index(name), name, pa.array(cells, IMAGE_TYPE))
+            writer.write_table(part.combine_chunks())
     return path
+
+
+def written_pictures(camera: Camera | None, samples: NDArray[np.intp], spec: StreamSpec) -> Iterator[NDArray[Any]]:
+    """In the copy's size, and black for a camera that the episode lacks."""
+    if camera is None:
+        return iter(
+            [np.zeros(spec.shape, np.uint16 if spec.role is Role.DEPTH and spec.shape[2] == 1 else np.uint8)]
+            * len(samples)
+        )
+    decoded = (
+        picture.rgb() if spec.shape[2] == 3 else picture.pixels() for picture in pictures(camera, samples.tolist())
+    )
+    return (fitted(pixels, spec.shape[0], spec.shape[1]) for pixels in decoded)
+
+
+def written_images(camera: Camera | None, samples: NDArray[np.intp], spec: StreamSpec) -> Sequence[bytes]:
+    def image(sample: int) -> bytes:
+        if camera is not None and not isinstance(camera.frames, VideoClip) and camera.spec.shape == spec.shape:
+            return compact_image(camera.frames[sample])
+        return compact_image(plain_image(next(written_pictures(camera, np.array([sample]), spec))))
+
+    return LazyFrames(image, samples.tolist())
+
+
+def _video(camera: Camera | None, samples: NDArray[np.intp], spec: StreamSpec, rate_hz: float, path: Path) -> Cut:
+    if camera is not None and isinstance(camera.frames, VideoClip) and camera.spec.shape == spec.shape:
+        return cut_frames(camera.frames, samples.tolist(), rate_hz, path)
+    encode_video(path, written_pictures(camera, samples, spec), rate_hz)
+    return Cut(VideoClip(LocalFile.at(path), 0, len(samples)), reencoded=True)
 
 
 def written_tasks(episode: Episode, plan: Resampling) -> pa.Array:

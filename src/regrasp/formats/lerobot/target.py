@@ -1,18 +1,15 @@
 """What a written dataset will hold, settled before its first episode."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from regrasp.formats.lerobot import layout
-from regrasp.model.dataset import Dataset
 from regrasp.model.episode import TASK_STREAM
-from regrasp.model.errors import RegraspError
 from regrasp.model.stream import Role, StreamSpec
-from regrasp.model.wording import some_of
 
 SOURCE_TIME = StreamSpec("source_timestamp", Role.LABEL, "float64", (1,))
 FORMATS = {"lerobot-v3": "v3.0", "lerobot-v2.1": "v2.1"}
@@ -47,39 +44,6 @@ class Target:
     @property
     def written_specs(self) -> list[StreamSpec]:
         return [*self.specs.values(), *([SOURCE_TIME] if self.adds_source_time else [])]
-
-
-def refuse_unlike(datasets: Sequence[Dataset], rate_hz: float | None) -> None:
-    """Several datasets become one only if their robots, rates, states, actions and cameras agree."""
-    first = datasets[0]
-    for other in datasets[1:]:
-        differences = [
-            f"{name} ({_outline(first.streams.get(name))} against {_outline(other.streams.get(name))})"
-            for name in {**first.streams, **other.streams}
-            if _clash(first.streams.get(name), other.streams.get(name))
-        ]
-        if other.embodiment != first.embodiment:
-            differences.append(f"robot ({first.embodiment} against {other.embodiment})")
-        if rate_hz is None and other.rate_hz != first.rate_hz:
-            differences.append(f"rate ({first.rate_hz:g} against {other.rate_hz:g} Hz; choose one with --fps)")
-        if differences:
-            raise RegraspError(
-                f"{first.location} and {other.location} cannot become one dataset. "
-                f"They differ in {some_of(differences, 3)}. Convert them one at a time."
-            )
-
-
-def _clash(one: StreamSpec | None, other: StreamSpec | None) -> bool:
-    if one is None or other is None:
-        return any(spec and spec.role not in (Role.LABEL, Role.OTHER) for spec in (one, other))
-    return _outline(one) != _outline(other) or one.channels != other.channels
-
-
-def _outline(spec: StreamSpec | None) -> str:
-    if spec is None:
-        return "absent"
-    names = f" named {some_of(spec.channels, 2)}" if spec.channels else ""
-    return f"{'numbers' if spec.is_numeric else spec.dtype} {list(spec.shape)}{names}"
 
 
 def plan_target(

@@ -96,7 +96,9 @@ def _info(
 def _feature(spec: StreamSpec, header: VideoHeader | None, fps: float, is_v3: bool) -> dict[str, Any]:
     feature = {"dtype": spec.dtype, "shape": list(spec.shape), "names": spec.channels, **spec.extra}
     if not spec.is_camera:
-        return feature
+        declared = {"units": spec.units or spec.unit, "frame": spec.frame, "convention": spec.convention}
+        is_declared = spec.units or spec.convention
+        return feature | ({key: value for key, value in declared.items() if value} if is_declared else {})
     feature["names"] = ["height", "width", "channels"]
     info = {key: value for key, value in feature.pop("info", {}).items() if not key.endswith("is_depth_map")}
     # A depth camera stored as colour video is only a picture; LeRobot would decode its values as depth codes.

@@ -46,20 +46,27 @@ class DatasetWriter:
         self._close_files()
 
     def add(self, episode: PackedEpisode) -> None:
-        number, table = len(self._rows), episode.table()
-        texts = table[TASK_STREAM].combine_chunks().dictionary_encode()
-        tasks = texts.dictionary.to_pylist()
-        counters = {
-            "frame_index": np.arange(len(table)),
-            "episode_index": np.full(len(table), number),
-            "index": np.arange(len(table)) + self._frames,
-            "task_index": np.array([self._number_of(task) for task in tasks])[texts.indices.to_numpy()],
-        }
-        table = table.drop_columns(TASK_STREAM)
-        for name, values in counters.items():
-            table = table.append_column(name, pa.array(values, pa.int64()))
-        row = {"episode_index": number, "tasks": tasks, "length": len(table)}
-        places = self._data.add(table)
+        number, images = len(self._rows), [spec.name for spec in self._target.specs.values() if spec.dtype == "image"]
+        tasks: dict[str, None] = {}
+        places: dict[str, Any] = {}
+        parts: list[pa.Table] = []
+        for batch in episode.batches():
+            texts = batch[TASK_STREAM].combine_chunks().dictionary_encode()
+            own, frames = texts.dictionary.to_pylist(), np.arange(len(batch)) + sum(map(len, parts))
+            counters = {
+                "frame_index": frames,
+                "episode_index": np.full(len(batch), number),
+                "index": frames + self._frames,
+                "task_index": np.array([self._number_of(task) for task in own])[texts.indices.to_numpy()],
+            }
+            batch = batch.drop_columns(TASK_STREAM)
+            for name, values in counters.items():
+                batch = batch.append_column(name, pa.array(values, pa.int64()))
+            places |= self._data.continue_episode(batch) if parts else self._data.add(batch)
+            tasks |= dict.fromkeys(own)
+            parts.append(batch.drop_columns([name for name in images if name in batch.schema.names]))
+        table = pa.concat_tables(parts)
+        row = {"episode_index": number, "tasks": list(tasks), "length": len(table)}
         places |= {"dataset_from_index": self._frames, "dataset_to_index": self._frames + len(table)}
         for camera, cut in episode.videos.items():
             places |= self._videos.setdefault(camera, _VideoFiles(self._folder, self._target, camera)).add(cut.clip)
@@ -157,9 +164,13 @@ class _DataFiles(_NumberedFiles):
                 pq.ParquetWriter(path, self._described(table.schema), compression="snappy", data_page_version="1.0"),
                 0,
             )
+        return self.continue_episode(table) | self._place("data")
+
+    def continue_episode(self, table: pa.Table) -> dict[str, Any]:
+        assert self._writer is not None
         self._writer.write_table(table, row_group_size=len(table))
         self._bytes += table.nbytes
-        return self._place("data")
+        return {}
 
     def _described(self, schema: pa.Schema) -> pa.Schema:
         """v2.1's loader decodes only columns marked as images; marks on other columns differ between releases."""

@@ -64,10 +64,11 @@ class ZarrEpisode:
         findings = list(episode.findings)
         for array in self.arrays:
             absent, stream = len(array.keys_of(*array.rows)) - len(array.chunks), episode.streams.get(array.name)
-            if absent and stream is not None and stream.spec.role not in (Role.LABEL, Role.OTHER):
+            if absent and stream is not None:
+                severity = Severity.INFO if stream.spec.role in (Role.LABEL, Role.OTHER) else Severity.WARNING
                 message = f"{array.name} lacks {count_of(absent, 'chunk')}, which read as its fill value"
                 remedy = "Zarr leaves out chunks that hold only that value; otherwise, copy the buffer again."
-                findings.append(Finding("missing_chunks", Severity.WARNING, message, array.name, remedy=remedy))
+                findings.append(Finding("missing_chunks", severity, message, array.name, remedy=remedy))
         return replace(episode, findings=tuple(findings))
 
 

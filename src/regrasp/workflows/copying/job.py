@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from regrasp.align.resample import Resampling, resample
+from regrasp.align.resample import Resampling
+from regrasp.align.shaping import Shaping
 from regrasp.curate.mending import mend
 from regrasp.curate.repairs import Repairs
 from regrasp.formats.lerobot import layout
@@ -15,6 +16,7 @@ from regrasp.model.dataset import EpisodeRef, episode_label
 from regrasp.model.episode import Episode
 from regrasp.model.errors import UnwritableEpisodeError
 from regrasp.model.finding import Severity
+from regrasp.model.stream import StreamSpec
 from regrasp.video.identity import episode_id
 
 _MOST_CUT_SHARE = 0.1
@@ -26,33 +28,43 @@ class Job:
 
     dataset: str
     ref: EpisodeRef
-    rate_hz: float
+    rate_hz: float = 0.0
     is_forced: bool = False
     repairs: Repairs = field(default_factory=Repairs)
+    shaping: Shaping = field(default_factory=Shaping)
 
     @property
     def label(self) -> str:
         return episode_label(self.dataset, self.ref.source_index)
 
-    def load(self) -> tuple[Episode, Resampling]:
+    def recorded(self) -> Episode:
         episode = self.ref.load()
         for finding in episode.findings:
             if finding.severity is Severity.ERROR:
                 raise UnwritableEpisodeError(finding.message)
-        episode = mend(episode, self.repairs)
-        plan = resample(episode, self.rate_hz)
-        rows = len(episode.lead)
+        return episode
+
+    def load(self, recorded: Episode | None = None) -> tuple[Episode, Resampling]:
+        mended = mend(recorded or self.recorded(), self.repairs)
+        episode, plan = self.shaping.at_rate(mended, self.rate_hz, is_forced=self.is_forced)
+        rows = len(mended.lead)
         if plan.cut_rows > max(_MOST_CUT_SHARE * rows, 2) and not self.is_forced:
             raise UnwritableEpisodeError(
                 f"its video covers only {rows - plan.cut_rows:,} of its {rows:,} rows; --include writes that part"
             )
-        has_video = any(camera.spec.dtype == "video" for camera in episode.cameras)
+        has_video = any(
+            c.spec.dtype == "video" or (self.shaping.renames_others and c.spec.shape[-1] == 3) for c in episode.cameras
+        )
         if has_video and len(plan) / self.rate_hz >= layout.MAX_VIDEO_S:
             raise UnwritableEpisodeError(
                 f"it lasts {len(plan) / self.rate_hz:,.0f} s, and LeRobot cannot find frames past "
-                f"{layout.MAX_VIDEO_S:,} s; record shorter episodes"
+                f"{layout.MAX_VIDEO_S:,} s; cut it into shorter episodes with --cut"
             )
         return episode, plan
+
+    def id_of(self, recorded: Episode) -> str:
+        """A store knows it; there, a rig has already been applied."""
+        return getattr(self.ref, "id", None) or episode_id(recorded)
 
 
 @dataclass(frozen=True)
@@ -60,7 +72,7 @@ class Survey:
     """What must be known of every episode before the first is written."""
 
     is_retimed: bool
-    dtypes: Mapping[str, str]
+    specs: Mapping[str, StreamSpec]
 
 
 @dataclass(frozen=True)
@@ -78,25 +90,37 @@ class Written:
     reencoded: tuple[str, ...]
     copied: tuple[str, ...]
     repairs: Mapping[str, Any]
+    is_interpolated: bool = False
+    bridged_s: Mapping[str, float] = field(default_factory=dict)
+    trimmed_s: float = 0.0
+    unread: tuple[str, ...] = ()
 
     @property
     def label(self) -> str:
         return episode_label(self.dataset, self.source_index)
 
 
+def unread_parts(episode: Episode) -> tuple[str, ...]:
+    """What the reader could not take from the recording, without the path to it."""
+    lost = ("undecodable_topic", "unread_fields", "external_link", "damaged_file")
+    found = (finding for finding in episode.findings if finding.check in lost)
+    return tuple(str(finding.evidence.get("loss", finding.message)) for finding in found)
+
+
 def survey(job: Job) -> Survey:
     episode, plan = job.load()
-    return Survey(plan.is_retimed, {name: stream.spec.dtype for name, stream in episode.streams.items()})
+    return Survey(plan.is_retimed, {name: stream.spec for name, stream in episode.streams.items()})
 
 
 def pack(task: tuple[Job, Path], target: Target) -> tuple[PackedEpisode, Written]:
     job, scratch = task
-    episode, plan = job.load()
+    recorded = job.recorded()
+    episode, plan = job.load(recorded)
     packed = pack_episode(episode, plan, target, scratch)
     return packed, Written(
         dataset=job.dataset,
         source_index=job.ref.source_index,
-        id=episode_id(job.ref.load() if job.repairs else episode),
+        id=job.id_of(recorded),
         frames=len(plan),
         repeated_rows=plan.repeated_rows,
         dropped_rows=plan.dropped_rows,
@@ -105,4 +129,8 @@ def pack(task: tuple[Job, Path], target: Target) -> tuple[PackedEpisode, Written
         reencoded=tuple(name for name, cut in packed.videos.items() if cut.reencoded),
         copied=tuple(name for name, cut in packed.videos.items() if not cut.reencoded),
         repairs=job.repairs.to_json(),
+        is_interpolated=plan.is_interpolated,
+        bridged_s=plan.bridged_s,
+        trimmed_s=plan.trimmed_s,
+        unread=unread_parts(recorded),
     )

@@ -20,6 +20,7 @@ from regrasp.workflows.copying.result import ConvertResult
 
 _REWRITTEN_INFO = {"features", "splits", "data_path", "video_path"}
 _REWRITTEN_FILES = ("meta/episodes", "meta/tasks.", layout.INFO, layout.STATS, layout.MODALITY, layout.SUBTASKS)
+_MOST_UNREAD = 5
 _REPAIRED = {
     "trim": "Trimmed the ends",
     "lag": "Shifted a camera into step with the joints",
@@ -29,12 +30,16 @@ _REPAIRED = {
 }
 
 
-def notes_on(datasets: Sequence[Dataset], target: Target, written: Sequence[Written]) -> Iterator[str]:
+def notes_on(datasets: Sequence[Dataset], target: Target | None, written: Sequence[Written]) -> Iterator[str]:
     if absent := sorted({name for dataset in datasets for name in dataset.absent_streams}):
         yield f"Not in the copy, because the source declares but does not hold it: {some_of(absent)}."
-    for finding in (finding for dataset in datasets for finding in dataset.findings):
-        if finding.check in ("unreadable_dataset", "missing_episodes", "damaged_file"):
-            yield f"Not in the copy: {finding.message.rstrip('.')}."
+    yield from _losses(datasets)
+    for message in list(dict.fromkeys(message for episode in written for message in episode.unread))[:_MOST_UNREAD]:
+        yield f"Not in the copy: {message.rstrip('.')}."
+    if target is None:
+        yield from _repair_notes(written)
+        return
+    yield from _grid_notes(written, target.rate_hz)
     if resampled := [episode for episode in written if episode.repeated_rows or episode.dropped_rows]:
         repeated, dropped = sum(e.repeated_rows for e in resampled), sum(e.dropped_rows for e in resampled)
         yield (
@@ -51,9 +56,43 @@ def notes_on(datasets: Sequence[Dataset], target: Target, written: Sequence[Writ
     yield from target.notes
     known = (*_REWRITTEN_FILES, PROVENANCE, layout.CARD)
     if others := sorted(
-        {path for dataset in datasets for path in dataset.metadata_files if not path.startswith(known)}
+        {
+            path
+            for d in datasets
+            if d.format.startswith("LeRobot")
+            for path in d.metadata_files
+            if not path.startswith(known)
+        }
     ):
         yield f"Not carried over, because their episode numbers would no longer hold: {some_of(others)}."
+
+
+def unread_notes(datasets: Sequence[Dataset]) -> Iterator[str]:
+    return _losses([dataset for dataset in datasets if not dataset.episodes])
+
+
+def _losses(datasets: Sequence[Dataset]) -> Iterator[str]:
+    for finding in (finding for dataset in datasets for finding in dataset.findings):
+        if finding.check in ("unreadable_dataset", "missing_episodes", "damaged_file", "external_link"):
+            yield f"Not in the copy: {finding.message.rstrip('.')}."
+
+
+def _grid_notes(written: Sequence[Written], rate_hz: float) -> Iterator[str]:
+    if count := sum(episode.is_interpolated for episode in written):
+        yield (
+            f"Resampled {count_of(count, 'episode')} to {rate_hz:g} Hz: measurements are interpolated, "
+            "commands and flags are held, and each camera gives its nearest frame."
+        )
+    gaps = [(seconds, name, episode.label) for episode in written for name, seconds in episode.bridged_s.items()]
+    if gaps:
+        seconds, name, label = max(gaps, key=lambda gap: (gap[0], -len(gap[1])))
+        yield (
+            f"Bridged gaps in {count_of(len({label for *_, label in gaps}), 'episode')}; "
+            f"the longest is {seconds:.3g} s, "
+            f"in {name} of episode {label}. meta/provenance.json lists them."
+        )
+    if (longest_s := max((episode.trimmed_s for episode in written), default=0)) > 2 / rate_hz:
+        yield f"Left off the ends that not all streams cover, at most {longest_s:.3g} s of an episode."
 
 
 def _repair_notes(written: Sequence[Written]) -> Iterator[str]:
@@ -109,6 +148,7 @@ def _describe(dataset: Dataset, is_shared: bool) -> dict[str, Any]:
         "revision": dataset.revision,
         "format": dataset.format,
         "license": dataset.license,
+        **{key: dataset.extra[key] for key in ("rig", "source_fps") if key in dataset.extra},
         "info": {
             key: value for key, value in as_object(dataset.extra.get("info")).items() if key not in _REWRITTEN_INFO
         },

@@ -29,11 +29,11 @@ class ConvertResult:
 
     destination: str
     format: str
-    rate_hz: float
+    rate_hz: float | None
     written: Sequence[Written]
     left_out: Sequence[LeftOut]
     notes: Sequence[str]
-    train_command: str
+    train_command: str | None
     is_source_damaged: bool
     check: CheckResult | None
 

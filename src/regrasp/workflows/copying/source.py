@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from itertools import chain, count
+from pathlib import Path
 
 from regrasp.engine.pool import Pool
 from regrasp.files.locations import open_folder
@@ -14,6 +15,7 @@ from regrasp.quality.limits import Limits
 from regrasp.quality.result import CheckResult, DatasetResult
 from regrasp.store import MARKER
 from regrasp.workflows.check import check_datasets
+from regrasp.workflows.reading import Reading, with_rate
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,18 +34,34 @@ class Source:
         by_id = {episode.id: episode for episode in whole.episodes}
         parts = []
         for dataset in self.datasets:
-            found = [(ref, by_id.get(cast(Any, ref).id)) for ref in dataset.episodes]
+            found = [(ref, by_id.get(getattr(ref, "id", None))) for ref in dataset.episodes]
             own = [replace(e, dataset=dataset.name, source_index=ref.source_index) for ref, e in found if e]
             parts.append(DatasetResult(dataset, dataset.findings, own))
         return replace(whole, datasets=parts)
 
+    def with_rate(self, rate_hz: float) -> "Source":
+        return replace(self, datasets=[with_rate(dataset, rate_hz) for dataset in self.datasets])
 
-def open_source(location: str, where: str | None = None) -> Source:
-    folder = open_folder(location)
-    if folder.has(MARKER):
+
+def open_sources(locations: Sequence[str], where: str | None, reading: Reading) -> Source:
+    if not locations:
+        raise RegraspError("no source was given. Name a dataset's folder.")
+    folders = [open_folder(location) for location in locations]
+    if stores := [location for location, folder in zip(locations, folders, strict=True) if folder.has(MARKER)]:
         from regrasp.workflows.store.ask import store_datasets
 
-        return Source(location, store_datasets(location, where=where), is_store=True)
+        if len(locations) > 1:
+            raise RegraspError(f"{stores[0]}: is a store, which is converted by itself. Ingest the others into it.")
+        reading.refuse_for_store(stores[0], allows_rate=True)
+        return Source(stores[0], reading.apply(store_datasets(stores[0], where=where)), is_store=True)
     if where is not None:
-        raise RegraspError(f"{location}: --where needs a store. Run `regrasp ingest` first, or use --drop.")
-    return Source(location, open_datasets(folder))
+        raise RegraspError(f"{locations[0]}: --where needs a store. Run `regrasp ingest` first, or use --drop.")
+    datasets: dict[str, Dataset] = {}
+    for location, folder in zip(locations, folders, strict=True):
+        for dataset in open_datasets(folder):
+            name = dataset.name
+            if len(locations) > 1:
+                name = f"{Path(location).resolve().name}/{name}".strip("/")
+            name = next(new for new in chain([name], (f"{name}-{n}" for n in count(2))) if new not in datasets)
+            datasets[name] = replace(dataset, name=name)
+    return Source(", ".join(locations), reading.apply(list(datasets.values())))

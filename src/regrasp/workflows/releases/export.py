@@ -194,7 +194,7 @@ class _Frozen:
         part: str,
         ids: list[str],
         written: Sequence[Written],
-        rate_hz: float,
+        rate_hz: float | None,
         missing: Mapping[str, str],
     ) -> None:
         facts = self.facts.take(self.facts.mask_of(ids))

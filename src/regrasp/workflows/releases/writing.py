@@ -8,20 +8,17 @@ from typing import Any, cast
 from regrasp.align.recipe import Recipe
 from regrasp.curate.repairs import Repairs
 from regrasp.engine.pool import Pool
-from regrasp.formats.lerobot.carried import refuse_clashing_lookups
-from regrasp.formats.lerobot.target import FileLimits, refuse_unlike
-from regrasp.model.dataset import Dataset
+from regrasp.formats.lerobot.target import FileLimits
+from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.files import File
 from regrasp.model.progress import Progress
 from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.store import Snapshot
-from regrasp.workflows.convert import _plan, _version, _write
 from regrasp.workflows.copying.job import Job, Written
-from regrasp.workflows.copying.record import notes_on
-from regrasp.workflows.copying.result import LeftOut
-from regrasp.workflows.copying.verify import verify_copy
+from regrasp.workflows.copying.steps import Copier, format_of, plan_schema
+from regrasp.workflows.reading import PreparedEpisode, with_rate
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -57,14 +54,15 @@ def recipe_of(details: Mapping[str, Any]) -> Recipe:
 
 def why_unwritable(snapshot: Snapshot, ids: Collection[str], recipe: Recipe) -> str | None:
     try:
-        _refuse_unlike(stored_datasets(snapshot, ids), recipe)
+        datasets, recipe = _with_rates(stored_datasets(snapshot, ids), recipe)
+        plan_schema(datasets, "v3.0", recipe)
     except RegraspError as error:
         return str(error)
     return None
 
 
 def version_tag(to: str) -> str:
-    return _version(to)
+    return format_of(to)
 
 
 class PartWriter:
@@ -73,31 +71,31 @@ class PartWriter:
     def __init__(
         self, name: str, datasets: Sequence[Dataset], to: str, recipe: Recipe, pool: Pool, progress: Progress
     ) -> None:
-        self._name, self._datasets, self._pool, self._progress = name, datasets, pool, progress
-        self.left_out: list[LeftOut] = []
-        _refuse_unlike(datasets, recipe)
-        rate_hz = recipe.fps or datasets[0].rate_hz
+        kind = format_of(to)
+        datasets, recipe = _with_rates(datasets, recipe)
+        self._copier = Copier(name, datasets, kind, plan_schema(datasets, kind, recipe), pool, progress)
         jobs = [
-            Job(dataset.name, ref, rate_hz, is_forced=True, repairs=cast(ReleasedEpisode, ref).repairs)
+            Job(dataset.name, ref, is_forced=True, repairs=_released(ref).repairs)
             for dataset in datasets
             for ref in dataset.episodes
         ]
-        self._jobs, self._target = _plan(
-            name, datasets, jobs, self.left_out, _version(to), FileLimits(), pool, progress
-        )
-        self.rate_hz = self._target.rate_hz
+        self._jobs = self._copier.plan(jobs, FileLimits())
+        self.left_out, self.rate_hz = self._copier.left_out, self._copier.pooling.rate_hz
 
     def write(self, part: str, folder: Path) -> list[Written]:
         """Write one part into an empty folder, read it back, and compare."""
-        jobs = [job for job in self._jobs if cast(ReleasedEpisode, job.ref).part == part]
-        done = _write(self._name, folder, self._datasets, jobs, self._target, self.left_out, self._pool, self._progress)
-        verify_copy(folder, [job for job, _ in done], self._target, self._pool, self._progress)
-        return [written for _, written in done]
+        return self._copier.write([job for job in self._jobs if _released(job.ref).part == part], folder)
 
     def notes(self, written: Sequence[Written]) -> list[str]:
-        return list(notes_on(self._datasets, self._target, written))
+        return self._copier.notes(written)
 
 
-def _refuse_unlike(datasets: Sequence[Dataset], recipe: Recipe) -> None:
-    refuse_unlike(datasets, recipe.fps)
-    refuse_clashing_lookups(datasets)
+def _released(ref: EpisodeRef) -> ReleasedEpisode:
+    return cast(ReleasedEpisode, ref.ref if isinstance(ref, PreparedEpisode) else ref)
+
+
+def _with_rates(datasets: Sequence[Dataset], recipe: Recipe) -> tuple[Sequence[Dataset], Recipe]:
+    """With no rate to convert from, the one that is asked for is the recordings' own."""
+    if recipe.fps and all(dataset.rate_is_assumed for dataset in datasets):
+        return [with_rate(dataset, recipe.fps) for dataset in datasets], replace(recipe, fps=None)
+    return datasets, recipe

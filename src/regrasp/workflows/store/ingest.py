@@ -18,12 +18,15 @@ from regrasp.store.pseudonyms import load_pseudonyms
 from regrasp.store.store import MARKER, Change, Store, backend_at, explained
 from regrasp.store.vocabulary import pin_vocabulary, read_vocabulary
 from regrasp.video.identity import episode_id
+from regrasp.workflows.reading import Reading, Rigs
+from regrasp.workflows.rigs import register
 from regrasp.workflows.store.common import FilePath, StorePath, workers_for
 from regrasp.workflows.store.inputs import cite_file, read_episode_rows, read_objects, read_schema_file
 from regrasp.workflows.store.intake.batch import Settings
 from regrasp.workflows.store.intake.incoming import Incoming, accept_facts, match_rows, open_sources
 from regrasp.workflows.store.intake.passes import Intake
 from regrasp.workflows.store.intake.result import IngestResult
+from regrasp.workflows.store.rebuild import read_again
 
 __all__ = ["IngestResult", "ingest"]
 
@@ -38,6 +41,9 @@ def ingest(
     objects: FilePath | None = None,
     schema: FilePath | None = None,
     license: str | None = None,
+    rig: Rigs = None,
+    cut: FilePath | None = None,
+    source_fps: float | None = None,
     link: bool = False,
     pseudonymise: bool = False,
     rescan: bool = False,
@@ -52,6 +58,8 @@ def ingest(
         sheet: A table with an `episode` column, and a column for each context key or label. It outranks `context`.
         objects: A table with an `object` column, and a column for each attribute.
         schema: A context schema, which becomes the store's.
+        rig, cut, source_fps: How to read the sources, as for `check`. The rig is registered, and with the rate it
+            is applied to those of their episodes that the store already has.
         link: Leave the episodes' files in place, and keep only their hashes, the signals and the metadata.
         pseudonymise: Turn operators' names into pseudonyms, now and in every later ingest.
         rescan: Read every episode and hash what the store has of it, even if its files look untouched.
@@ -61,7 +69,7 @@ def ingest(
     """
     if not sources:
         raise SourceError("no source was given. Name a dataset's folder.")
-    backend = backend_at(store)
+    backend, reading = backend_at(store), Reading.parse(rig, cut, source_fps, store)
     before = (Store(backend) if backend.size(MARKER) is None else Store.open(backend)).snapshot()
     new_schema = read_schema_file(schema) if schema else None
     rules, vocabulary = new_schema or read_schema(before), read_vocabulary(before)
@@ -78,10 +86,11 @@ def ingest(
         if new_schema:
             write_schema(change, new_schema)
         write_instances(change, instances)
+        register(change, {one.name: one for one in reading.rigs.values()}.values())
         if any(change.rows.values()):
             pin_vocabulary(change)
 
-    datasets = open_sources(sources, backend.location)
+    datasets = open_sources(sources, backend.location, reading)
     with Pool(workers_for(sum(len(one.dataset.episodes) for one in datasets), workers)) as pool:
         match_rows(rows, datasets, partial(_ids_in, pool=pool))
         opened = Store.open(backend, create=True)
@@ -99,6 +108,8 @@ def ingest(
                     if not passes_left:
                         raise
                     result = replace(result, known=[], skipped=[], blocked=[], missing={}, differs={}, not_allowed={})
+    for incoming in datasets if reading and result.known else ():
+        result.read_again += read_again(opened, incoming, workers, progress)
     result.not_kept = [f"{one.title}/{path}" for one in datasets if one.dataset.episodes for path in one.other_files()]
     return result
 

@@ -25,6 +25,7 @@ from regrasp.store.redaction import own_video, without_episodes
 from regrasp.store.store import Change
 from regrasp.store.tables import Row
 from regrasp.store.vocabulary import Vocabulary
+from regrasp.workflows.reading import span_of
 from regrasp.workflows.store.intake.incoming import Facts, Incoming, is_label
 
 _OLD_COLUMNS = ("pack", "given", "context", "task", "regime", "embodiment", "simulated")
@@ -76,6 +77,7 @@ class Item:
     earlier: Sequence[Row]
     unchanged: Row | None
     found: Identified | None
+    made: Sequence[File] = ()
     old: Row | None = None
     resembles: str | None = None
     is_new: bool = False
@@ -184,8 +186,12 @@ class Batch:
             hashes = {file["path"]: file["sha256"] for file in item.unchanged["files"]} if item.unchanged else {}
             if item.unchanged and item.unchanged["signature"] == item.incoming.signature(item.ref) and not item.found:
                 keeper.hashes |= {file: hashes[path] for path, file in item.files if path in hashes}
+        made = {file for item in items for file in item.made}
         seen = [file for item in items for _, file in item.files]
-        keeper.secure([file for item in items if item.is_packed for _, file in item.files], seen, link=link)
+        needed = [file for item in items if item.is_packed for _, file in item.files]
+        keeper.secure([f for f in needed if f not in made], [f for f in seen if f not in made], link=link)
+        if made:  # They are in no source, so they cannot be linked.
+            keeper.secure([file for file in needed if file in made], made)
         failed = set()
         for item in items:  # A duplicate fails with the episode that it repeats.
             item.problem = next((keeper.problems[file] for _, file in item.files if file in keeper.problems), None)
@@ -197,7 +203,9 @@ class Batch:
     def _find_rereadings(self) -> None:
         """The same files under a new ID are no new episode: the reader or the metadata was corrected."""
         lineage, old = Lineage(self._snapshot), {}
-        for item in (item for item in self._items if item.is_new and item.earlier and not item.old):
+        for item in (
+            item for item in self._items if item.is_new and item.earlier and not item.old and not span_of(item.ref)
+        ):
             if same := [row for row in item.earlier if row["files"] == self._listing(item.files)]:
                 old[item] = lineage.current(same[-1]["episode"])
         stored = episode_rows(self._snapshot, set(old.values()), _OLD_COLUMNS)
@@ -207,7 +215,7 @@ class Batch:
     def _files_of(self, item: Item) -> list[tuple[str | None, File]]:
         files = [(item.incoming.path_of(file), file) for file in item.ref.files()]
         withheld = {file for _, file in files if file in self._withheld.numbers and not self._settings.link}
-        kept = [(path, file) for path, file in files if file not in withheld]
+        kept = [(path, file) for path, file in files if file not in withheld] + [(None, file) for file in item.made]
         if not withheld or item.found is None:
             return kept
         copies = ((path, self._withheld.copy_of(file, path)) for path, file in files if file in withheld)

@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from regrasp.store.lineage import is_called, parse_number, short_name
 from regrasp.store.objects import sha256_of
 from regrasp.store.store import MARKER
 from regrasp.store.vocabulary import Vocabulary
+from regrasp.workflows.reading import Reading, span_of
 from regrasp.workflows.store.common import FilePath
 from regrasp.workflows.store.inputs import SheetRow, add_once
 
@@ -48,7 +49,7 @@ class Incoming:
 
     def signature(self, ref: EpisodeRef) -> str:
         """The same for as long as nobody touches the episode's files."""
-        return sha256_of("".join(map(signature_of, ref.files())).encode())[:32]
+        return sha256_of("".join([*map(signature_of, ref.files()), str(span_of(ref) or "")]).encode())[:32]
 
     def other_files(self) -> list[str]:
         """The paths that belong to no episode and are no metadata. A store does not keep them."""
@@ -60,7 +61,7 @@ class Incoming:
         return self.paths.get(file.location)
 
 
-def open_sources(sources: Iterable[FilePath | Folder], store: str) -> list[Incoming]:
+def open_sources(sources: Iterable[FilePath | Folder], store: str, reading: Reading) -> list[Incoming]:
     found: dict[tuple[str, str], Incoming] = {}
     for given in sources:
         top = open_folder(os.fspath(given)) if isinstance(given, str | os.PathLike) else given
@@ -78,7 +79,8 @@ def open_sources(sources: Iterable[FilePath | Folder], store: str) -> list[Incom
             if odd := next((name for name in (folder.location, *paths) if re.search("[\ud800-\udfff]", name)), None):
                 raise SourceError(f"{odd}: this name is not valid UTF-8, so a store cannot record it. Rename it.")
             found[top.location, dataset.name] = Incoming(top.location, dataset, paths)
-    return list(found.values())
+    datasets = reading.apply([incoming.dataset for incoming in found.values()])
+    return [replace(incoming, dataset=dataset) for incoming, dataset in zip(found.values(), datasets, strict=True)]
 
 
 def accept_facts(values: Mapping[str, Any], schema: ContextSchema, vocabulary: Vocabulary) -> Facts:

@@ -10,8 +10,8 @@ from pathlib import Path
 from regrasp.engine.pool import Failure, Pool
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.progress import Progress
-from regrasp.model.stream import Camera, VideoClip
-from regrasp.store.deriving import Identified, identify, identify_episode
+from regrasp.model.stream import Camera
+from regrasp.store.deriving import Identified, identify, identify_episode, identify_for_keeping
 from regrasp.store.health import mend_tables, read_suspects
 from regrasp.store.keeping import Keeper
 from regrasp.store.lineage import Lineage, episode_rows
@@ -60,7 +60,7 @@ class Intake:
             if item is not None:
                 items.append(item)
                 size += _size_of(item.found) if item.found else 0
-                raw |= {file: file.size for file in item.ref.files()} if item.found else {}
+                raw |= {file: file.size for file in (*item.ref.files(), *item.found.made)} if item.found else {}
             is_full = len(items) >= BATCH_EPISODES or size > BATCH_BYTES or sum(raw.values()) > BATCH_RAW_BYTES
             if items and (is_full or time.monotonic() - since > BATCH_S) and not self._unfinished_packs:
                 self._commit(items, also)
@@ -80,6 +80,8 @@ class Intake:
         result.healed_files += len(keeper.healed) - healed
         for item in items:
             result.note(item)
+            for file in item.made:
+                Path(file.location).unlink(missing_ok=True)
 
     def _read(self, incoming: Incoming) -> Iterator[Item | None]:
         """One result for each episode; `None` for those that are skipped."""
@@ -101,7 +103,8 @@ class Intake:
         # The files that a purge made are healed by making them again, which takes the episode itself.
         trusted = set() if purged and self._suspects else {n for n, pack in packs.items() if pack not in unsound}
         outcomes = self._pool.map(
-            identify, (r for r in refs if r.source_index not in trusted and r.source_index not in purged)
+            partial(identify_for_keeping, folder=self._withheld.folder),
+            (r for r in refs if r.source_index not in trusted and r.source_index not in purged),
         )
         for ref in refs:
             number, label = ref.source_index, f"{incoming.title}:{ref.source_index}"
@@ -119,9 +122,8 @@ class Intake:
                 self._result.skipped.append(Skipped(label, found.message))
                 yield None
             else:
-                yield Item(
-                    incoming, ref, found.id if found else ids[number], earlier[number], unchanged.get(number), found
-                )
+                episode, made = (found.id, found.made) if found else (ids[number], ())
+                yield Item(incoming, ref, episode, earlier[number], unchanged.get(number), found, made)
 
     def _earlier_arrivals(self, incoming: Incoming) -> dict[int, list[Row]]:
         if incoming.source != self._source:
@@ -153,6 +155,7 @@ class Intake:
 
 def _recording_of(ref: EpisodeRef) -> str | None:
     episode = ref.load()
+    episode = episode.as_recorded or episode
     signals = {name: stream for name, stream in episode.streams.items() if not isinstance(stream, Camera)}
     return identify_episode(replace(episode, streams=signals)).recording
 
@@ -162,7 +165,7 @@ def _size_of(found: Identified) -> int:
     for stream in found.episode.streams.values():
         size += stream.times_ns.nbytes
         if isinstance(stream, Camera):
-            size += 0 if isinstance(stream.frames, VideoClip) else sum(map(len, stream.frames))
+            size += sum(map(len, stream.frames)) if isinstance(stream.frames, list) else 0
         else:
             size += stream.values.nbytes
     return size

@@ -44,6 +44,7 @@ class IngestResult:
     damaged: dict[str, list[str]] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
     blocked: list[str] = field(default_factory=list)
+    read_again: list[str] = field(default_factory=list)
     not_kept: list[str] = field(default_factory=list)
     healed_files: int = 0
     healed_episodes: list[str] = field(default_factory=list)

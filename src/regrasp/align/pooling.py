@@ -1,0 +1,326 @@
+"""Planning how several datasets become one, from their schemas alone."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+import numpy as np
+import pyarrow as pa
+
+from regrasp.align import naming
+from regrasp.align.conventions import SHARED_FRAME
+from regrasp.align.naming import ACTION, STATE, Groups
+from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ, Recipe
+from regrasp.align.shaping import Shaping
+from regrasp.model.dataset import Dataset
+from regrasp.model.episode import TASK_STREAM, Episode, Manifest
+from regrasp.model.errors import ConventionError, RegraspError, UnwritableEpisodeError
+from regrasp.model.stream import Camera, Clock, Records, Role, Signal, Stream, StreamSpec
+from regrasp.model.wording import some_of, suggestion
+
+Specs = dict[str, StreamSpec]
+_BODY = (Role.STATE, Role.ACTION)
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """`shapings` is keyed by dataset name. `rate_hz` is `None` for formats that keep each stream's rate."""
+
+    shapings: Mapping[str, Shaping]
+    specs: Specs
+    rate_hz: float | None
+    embodiment: str | None
+    notes: Sequence[str]
+
+
+def plan_own_rates(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
+    """For formats in which each episode describes itself, so that nothing has to agree."""
+    _refuse_assumed_rates(datasets)
+    if recipe.size or recipe.pad or recipe.max_gap_s or recipe.fps:
+        raise RegraspError(
+            "This format keeps each stream's rate and size. Leave out --fps, --size, --pad and --max-gap."
+        )
+    shapings = _shapings(datasets, recipe, is_for_training=False)
+    specs = [_specs(dataset, shapings[dataset.name]) for dataset in datasets]
+    _refuse_idle_options(datasets, specs, shapings, recipe)
+    return Pooling(shapings, {}, None, None, ())
+
+
+def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
+    """Later datasets take the first one's conventions, units, order of joints and size of pictures."""
+    _refuse_assumed_rates(datasets)
+    shapings, notes = _shapings(datasets, recipe, is_for_training=True), []
+    notes += _naming_notes(datasets, shapings)
+    specs = [_specs(dataset, shapings[dataset.name]) for dataset in datasets]
+    _refuse_idle_options(datasets, specs, shapings, recipe)
+    poses = [own[name] for own in specs for name in _mains(own) if own[name].convention.get("position_at")]
+    placements = {tuple(pose.convention.get("to_shared", ())) for pose in poses}
+    if len(datasets) > 1 and len(placements) > 1 and all(placements):
+        return plan_pooling(datasets, replace(recipe, frame=SHARED_FRAME))
+    for number, dataset in list(enumerate(datasets))[1:]:
+        shaping = _with_lone_camera_matched(shapings[dataset.name], specs[number], specs[0], dataset, notes)
+        is_same_robot = not _differ(dataset.embodiment, datasets[0].embodiment)
+        like = {
+            name: spec
+            for name, spec in specs[0].items()
+            if name in specs[number]
+            and spec.role in _BODY
+            and is_same_robot
+            and not _differ(*(s.convention.get("space") for s in (spec, specs[number][name])))
+        }
+        shapings[dataset.name] = replace(shaping, like=like)
+        specs[number] = _specs(dataset, shapings[dataset.name])
+    rate_hz = _rate(datasets, recipe)
+    mains = list(dict.fromkeys(name for own in specs for name in _mains(own)))
+    cameras = _cameras(datasets, specs, recipe)
+    clashes = list(_clashes(datasets, specs, mains, cameras))
+    if clashes and not recipe.pad:
+        first, other, differences = clashes[0]
+        raise RegraspError(
+            f"{first.location} and {other.location} cannot become one dataset. "
+            f"They differ in {some_of(differences, 3)}. "
+            "--rename OLD=NEW or a rig matches names, --features leaves streams out, and --pad pools unlike robots."
+        )
+    merged = {name: next(own[name] for own in specs if name in own) for own in specs for name in own}
+    dropped = frozenset(name for name in merged if name not in (*mains, *cameras) and _is_unshared(name, specs))
+    widths = {name: max(own[name].width for own in specs if name in own) for name in mains if clashes}
+    optional = {
+        name
+        for dataset in datasets
+        for name, members in shapings[dataset.name].groups.items()
+        if members[0] in dataset.optional_streams
+    }
+    masked = frozenset(name for name in cameras if name in optional or any(name not in own for own in specs))
+    for dataset in datasets:
+        shapings[dataset.name] = replace(shapings[dataset.name], dropped=dropped, widths=widths, masked_cameras=masked)
+    final = [_specs(dataset, shapings[dataset.name]) for dataset in datasets]
+    merged = {name: next(own[name] for own in final if name in own) for own in final for name in own} | cameras
+    if dropped:
+        notes.append(f"Not in the copy, because the sources do not agree on them: {some_of(sorted(dropped), 8)}.")
+    if widths or masked:
+        notes.append(
+            f"Padded with zeros where a source has less; "
+            f"mask.NAME says what is real: {some_of([*widths, *sorted(masked)])}."
+        )
+    notes += _doubts(specs, [] if widths else mains)
+    embodiments = {dataset.embodiment for dataset in datasets} - {None}
+    return Pooling(shapings, merged, rate_hz, embodiments.pop() if len(embodiments) == 1 else None, notes)
+
+
+def source_title(dataset: Dataset) -> str:
+    return dataset.name or PurePath(dataset.location.replace("\\", "/")).name
+
+
+def _shapings(datasets: Sequence[Dataset], recipe: Recipe, *, is_for_training: bool) -> dict[str, Shaping]:
+    shapings, unused = {}, set(recipe.rename)
+    for dataset in datasets:
+        is_renamed = is_for_training and not dataset.format.startswith("LeRobot")
+        groups: Groups = {}
+        for name, members in (naming.for_training if is_renamed else naming.as_recorded)(dataset.streams).items():
+            short = name.removeprefix(naming.IMAGES)
+            old = next((old for old in (name, short, *members[: len(members) == 1]) if old in recipe.rename), None)
+            new = recipe.rename[old] if old else name
+            if old and name.startswith(naming.IMAGES) and "." not in new:
+                new = naming.IMAGES + new
+            if new in groups:
+                raise RegraspError(
+                    f"--rename gives two streams of {dataset.location} the name {new}. Rename the other too."
+                )
+            groups[new], unused = members, unused - {old}
+        tags = {"source": source_title(dataset), "embodiment": dataset.embodiment} if len(datasets) > 1 else {}
+        shapings[dataset.name] = Shaping(recipe, groups, is_renamed, tags=tags)
+    if unused:
+        known = [name for shaping in shapings.values() for name in shaping.groups]
+        raise RegraspError(f"--rename {min(unused)}: no stream has that name. {suggestion(min(unused), known)}")
+    return shapings
+
+
+def _specs(dataset: Dataset, shaping: Shaping) -> Specs:
+    none = np.zeros(0, np.int64)
+    streams: dict[str, Stream] = {}
+    for name, spec in dataset.streams.items():
+        if spec.is_camera:
+            streams[name] = Camera(spec, none, Clock.SYNTHETIC, [])
+        elif spec.is_numeric:
+            streams[name] = Signal(spec, none, Clock.SYNTHETIC, np.zeros((0, *spec.shape), spec.dtype))
+        else:
+            streams[name] = Records(spec, none, Clock.SYNTHETIC, pa.array([], pa.string()))
+    try:
+        return shaping.specs_of(Episode(Manifest("", dataset.rate_hz), streams))
+    except ConventionError as error:
+        raise RegraspError(f"{dataset.location}: {error}") from error
+    except UnwritableEpisodeError as error:
+        wanted = shaping.recipe.features[0] if shaping.recipe.features else ""
+        raise RegraspError(
+            f"{dataset.location}: --features keeps no stream. {suggestion(wanted, shaping.groups)}"
+        ) from error
+
+
+def _refuse_assumed_rates(datasets: Sequence[Dataset]) -> None:
+    if assumed := next((dataset for dataset in datasets if dataset.rate_is_assumed), None):
+        raise RegraspError(
+            f"{assumed.location}: records neither times nor a rate, and the copy needs one. "
+            "Give the rate at which it was recorded with --source-fps N (to convert or ingest), or as rate_hz in a rig."
+        )
+
+
+def _refuse_idle_options(
+    datasets: Sequence[Dataset], specs: Sequence[Specs], shapings: Mapping[str, Shaping], recipe: Recipe
+) -> None:
+    """An option that changed nothing would leave the user believing that it had."""
+    for pattern in recipe.features:
+        alone = Shaping(Recipe(features=(pattern,)))
+        if not any(alone.keeps(name) for own in specs for name in own if name != TASK_STREAM or pattern == TASK_STREAM):
+            known = [name for shaping in shapings.values() for name in shaping.groups]
+            raise RegraspError(f"--features {pattern}: no stream has that name. {suggestion(pattern, known)}")
+    for dataset, own in zip(datasets, specs, strict=True):
+        body = [spec for spec in own.values() if spec.role in _BODY]
+        needs = {
+            "--actions": (recipe.actions, any(spec.role is Role.ACTION for spec in body), "it has no action"),
+            "--rotation": (
+                recipe.rotation,
+                any(s.convention.get("rotation_at") for s in body),
+                "no rotation is declared",
+            ),
+            "--frame": (recipe.frame, any(spec.frame == SHARED_FRAME for spec in body), "no pose is declared"),
+            "--gripper": (
+                recipe.gripper,
+                any(s.convention.get("grippers") for s in body),
+                "no gripper's open and closed values are declared",
+            ),
+            "--units": (recipe.units, any(any(spec.channel_units) for spec in body), "no units are declared"),
+        }
+        for option, (asked, is_possible, lack) in needs.items():
+            if asked and not is_possible:
+                raise RegraspError(
+                    f"{dataset.location}: {option} cannot be done, because {lack}. A rig declares such things."
+                )
+
+
+def _naming_notes(datasets: Sequence[Dataset], shapings: Mapping[str, Shaping]) -> list[str]:
+    chosen = {
+        f"{name} is {' + '.join(members)}": None
+        for dataset in datasets
+        for name, members in shapings[dataset.name].groups.items()
+        if name in (STATE, ACTION) and naming.whole_name(members[0]) != name and shapings[dataset.name].keeps(name)
+    }
+    return [f"In the copy, {'; '.join(chosen)}. A rig chooses otherwise."] if chosen else []
+
+
+def _mains(specs: Specs) -> list[str]:
+    """The streams that a policy trains on: the standard one of each role, or else all of that role."""
+    return [
+        name
+        for main, role in ((STATE, Role.STATE), (ACTION, Role.ACTION))
+        for name, spec in specs.items()
+        if name == main or (main not in specs and spec.role is role)
+    ]
+
+
+def _with_lone_camera_matched(
+    shaping: Shaping, own: Specs, first: Specs, dataset: Dataset, notes: list[str]
+) -> Shaping:
+    mine, theirs = ([name for name, spec in specs.items() if spec.role is Role.CAMERA] for specs in (own, first))
+    if len(mine) != 1 or len(theirs) != 1 or mine == theirs or theirs[0] in shaping.groups:
+        return shaping
+    notes.append(f"Each source has one camera, so {mine[0]} of {source_title(dataset)} is written as {theirs[0]}.")
+    return replace(shaping, groups={theirs[0] if name == mine[0] else name: m for name, m in shaping.groups.items()})
+
+
+def _rate(datasets: Sequence[Dataset], recipe: Recipe) -> float:
+    """Where cameras are slower than the joints, theirs, so that no frame is repeated."""
+    rates = [min(dataset.rate_hz, dataset.camera_rate_hz or dataset.rate_hz) for dataset in datasets]
+    is_measured = [any(word in dataset.format for word in ("MCAP", "bag")) for dataset in datasets]
+    rates = [
+        float(round(rate)) if measured and rate > 2 else rate for rate, measured in zip(rates, is_measured, strict=True)
+    ]
+    if recipe.fps is None and len(set(rates)) > 1:
+        other = next(dataset for dataset, rate in zip(datasets, rates, strict=True) if rate != rates[0])
+        raise RegraspError(
+            f"{datasets[0].location} and {other.location} cannot become one dataset. They differ in rate "
+            f"({rates[0]:g} against {rates[datasets.index(other)]:g} Hz; choose one with --fps)."
+        )
+    if not MIN_RATE_HZ <= (rate_hz := recipe.fps or rates[0]) <= MAX_RATE_HZ:
+        raise RegraspError(f"{datasets[0].location}: its times give an impossible {rate_hz:g} Hz. Give --fps.")
+    return rate_hz
+
+
+def _cameras(datasets: Sequence[Dataset], specs: Sequence[Specs], recipe: Recipe) -> Specs:
+    """Colour becomes video, unless LeRobot sources keep it as images of one size. Depth stays exact."""
+    cameras = {}
+    for name in dict.fromkeys(name for own in specs for name, spec in own.items() if spec.is_camera):
+        held = [(dataset, own[name]) for dataset, own in zip(datasets, specs, strict=True) if name in own]
+        spec = held[0][1]
+        shape = (recipe.size[1], recipe.size[0], spec.shape[-1]) if recipe.size else spec.shape
+        is_uniform = all((other.dtype, other.shape) == (spec.dtype, shape) for _, other in held)
+        if (
+            spec.shape[-1] == 1
+            and any(other.dtype == "video" for _, other in held)
+            and not (is_uniform and len(held) == len(specs))
+        ):
+            raise RegraspError(
+                f"{name} is depth video, which cannot be scaled or padded. Leave it out with --features."
+            )
+        stays_images = spec.shape[-1] == 1 or (is_uniform and all(d.format.startswith("LeRobot") for d, _ in held))
+        cameras[name] = replace(spec, shape=shape, dtype=spec.dtype if stays_images else "video")
+    return cameras
+
+
+def _clashes(
+    datasets: Sequence[Dataset], specs: Sequence[Specs], mains: Sequence[str], cameras: Specs
+) -> Iterator[tuple[Dataset, Dataset, list[str]]]:
+    robots = [dataset.embodiment for dataset in datasets if dataset.embodiment]
+    for dataset, own in list(zip(datasets, specs, strict=True))[1:]:
+        differences = [
+            f"{name} ({_outline(specs[0].get(name))} against {_outline(own.get(name))})"
+            for name in (*mains, *cameras)
+            if _clash(specs[0].get(name), own.get(name))
+        ]
+        if robots and _differ(robots[0], dataset.embodiment):
+            differences.append(f"robot ({robots[0]} against {dataset.embodiment})")
+        if differences:
+            yield datasets[0], dataset, differences
+
+
+def _differ(one: object, other: object) -> bool:
+    """What is not known agrees with anything."""
+    return one is not None and other is not None and one != other
+
+
+def _clash(one: StreamSpec | None, other: StreamSpec | None) -> bool:
+    if one is None or other is None:
+        return one is not other
+    if one.is_camera or other.is_camera:
+        return one.is_camera != other.is_camera or one.shape[-1] != other.shape[-1]
+    return (
+        (one.shape, one.is_numeric) != (other.shape, other.is_numeric)
+        or _differ(one.channels, other.channels)
+        or (bool(one.convention.get("position_at")) and _differ(one.frame, other.frame))
+        or _differ(one.convention.get("space"), other.convention.get("space"))
+    )
+
+
+def _is_unshared(name: str, specs: Sequence[Specs]) -> bool:
+    held = [own[name] for own in specs if name in own]
+    return any(_clash(held[0], spec) for spec in held) or (len(held) < len(specs) and held[0].role in _BODY)
+
+
+def _outline(spec: StreamSpec | None) -> str:
+    if spec is None:
+        return "absent"
+    names = f" named {some_of(spec.channels, 2)}" if spec.channels else ""
+    frame = f" in the frame {spec.frame}" if spec.frame and not spec.is_camera else ""
+    return (
+        f"{spec.convention.get('space', 'numbers') if spec.is_numeric else spec.dtype} {list(spec.shape)}{names}{frame}"
+    )
+
+
+def _doubts(specs: Sequence[Specs], mains: Sequence[str]) -> Iterator[str]:
+    for name in mains:
+        known = {
+            "names of its channels": [own[name].channels is not None for own in specs],
+            "units": [any(own[name].channel_units) for own in specs],
+            "convention": ["mode" in own[name].convention for own in specs],
+        }
+        if lacking := [what for what, said in known.items() if any(said) and not all(said)]:
+            yield f"Some sources do not declare the {' or '.join(lacking)} for {name}; they were taken to agree."

@@ -1,0 +1,181 @@
+"""The rig file."""
+
+import datetime as dt
+import tomllib
+from importlib.resources import files
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
+from regrasp.model.convention import Mode, RotationForm, Space
+from regrasp.model.errors import RigError
+from regrasp.model.stream import PictureEdit
+from regrasp.model.wording import suggestion
+
+MAX_RIG_BYTES = 1 << 20
+CONTROLLERS: dict[str, tuple[Space, Mode]] = {
+    "joint_position": ("joint", "absolute"),
+    "joint_delta": ("joint", "delta"),
+    "joint_velocity": ("joint", "velocity"),
+    "ee_pose": ("end_effector", "absolute"),
+    "ee_delta": ("end_effector", "delta"),
+    "ee_velocity": ("end_effector", "velocity"),
+}
+
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+def _as_moment(value: object) -> object:
+    if isinstance(value, dt.date) and not isinstance(value, dt.datetime):
+        return dt.datetime.combine(value, dt.time())
+    return value
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Channel(_Table):
+    """A joint, or any other number of a stream. One with `closed` and `open` is a gripper."""
+
+    name: str = Field(min_length=1)
+    aliases: Names = []
+    unit: str | None = None
+    min: float | None = None
+    max: float | None = None
+    closed: float | None = None
+    open: float | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (self.min is None) != (self.max is None) or (self.min is not None and self.min >= (self.max or 0)):
+            raise ValueError(f"{self.name} needs both min and max, with min the lower")
+        if (self.closed is None) != (self.open is None) or (self.open is not None and self.closed == self.open):
+            raise ValueError(f"{self.name} needs both closed and open, and they must differ")
+        return self
+
+
+class _Timed(_Table):
+    source: Names = Field(default=[], alias="from")
+    clock: Literal["header", "log"] | None = None
+    latency_ms: float = Field(default=0, ge=-60_000, le=60_000)
+
+
+class StreamEntry(_Timed):
+    role: Literal["state", "action", "label", "other"] | None = None
+    channels: list[Channel] | None = None
+    unit: str | None = None
+    space: Space | None = None
+    mode: Mode | None = None
+    rotation: RotationForm | None = None
+    position_at: list[int] | None = None
+    rotation_at: list[int] | None = None
+    frame: str | None = None
+
+
+class CameraEntry(_Timed):
+    fix: list[PictureEdit] = []
+    mount: str | None = None
+
+
+class Frame(_Table):
+    """Its pose in the shared frame."""
+
+    position: tuple[float, float, float] = (0, 0, 0)
+    quaternion: tuple[float, float, float, float] = (0, 0, 0, 1)
+
+
+class Calibration(_Table):
+    """It holds from `date`, or from `first_episode` in recordings that have no dates."""
+
+    id: str = Field(min_length=1)
+    date: Annotated[dt.datetime, BeforeValidator(_as_moment)]
+    first_episode: int | None = None
+    note: str = ""
+    values: dict[str, Any] = {}
+
+    @property
+    def since_s(self) -> float:
+        return self.date.replace(tzinfo=self.date.tzinfo or dt.UTC).timestamp()
+
+
+class Rig(_Table):
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")
+    robot: str | None = None
+    embodiment: Literal["single_arm", "dual_arm", "mobile", "humanoid"] | None = None
+    controller: (
+        Literal["joint_position", "joint_delta", "joint_velocity", "ee_pose", "ee_delta", "ee_velocity"] | None
+    ) = None
+    teleoperation: str | None = None
+    firmware: str | None = None
+    task: str | None = None
+    rate_hz: float | None = Field(None, ge=MIN_RATE_HZ, le=MAX_RATE_HZ)
+    joints: list[Channel] = []
+    streams: dict[str, StreamEntry] = {}
+    cameras: dict[str, CameraEntry] = {}
+    frames: dict[str, Frame] = {}
+    calibrations: list[Calibration] = []
+
+    @model_validator(mode="after")
+    def _has_no_repeats(self) -> Self:
+        lists = [
+            [name for joint in self.joints for name in (joint.name, *joint.aliases)],
+            [c.id for c in self.calibrations],
+        ]
+        for names in (*lists, *([channel.name for channel in entry.channels or ()] for entry in self.streams.values())):
+            if repeated := next((name for name in names if names.count(name) > 1), None):
+                raise ValueError(f"{repeated} is listed twice")
+        if any(len(camera.source) > 1 for camera in self.cameras.values()):
+            raise ValueError("a camera comes from one stream")
+        return self
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+def parse_rig(content: bytes, location: str) -> Rig:
+    try:
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return Rig.model_validate(tomllib.loads(text.replace("\r\n", "\n")))
+    except ValidationError as error:
+        raise RigError(f"{location}: {_problem(error)} `regrasp rig show so101` prints a valid rig.") from error
+    except (ValueError, RecursionError) as error:
+        raise RigError(
+            f"{location}: is not valid TOML: {error}. `regrasp rig show so101` prints a valid rig."
+        ) from error
+
+
+def starter_texts() -> dict[str, str]:
+    found = sorted(files("regrasp.rigs").joinpath("starters").iterdir(), key=lambda file: file.name)
+    return {file.name.removesuffix(".toml"): file.read_text(encoding="utf-8") for file in found}
+
+
+def _problem(error: ValidationError) -> str:
+    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    place = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        tables: dict[object, type[_Table]] = {
+            "joints": Channel,
+            "streams": StreamEntry,
+            "cameras": CameraEntry,
+            "frames": Frame,
+            "calibrations": Calibration,
+        }
+        table = (
+            Rig
+            if len(problem["loc"]) == 1
+            else Channel
+            if "channels" in problem["loc"][2:-1]
+            else tables[problem["loc"][0]]
+        )
+        valid = [field.alias or name for name, field in table.model_fields.items()]
+        return f"{place} is not known. {suggestion(str(problem['loc'][-1]), valid)}"
+    if problem["type"] == "missing":
+        return f"{place} is missing."
+    return f"{place}: {problem['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
