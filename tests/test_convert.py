@@ -105,7 +105,7 @@ def test_unlike_datasets_are_not_pooled(convert, healthy, tmp_path):
     write_dataset(tmp_path / "tasks/a", healthy[:1])
     write_dataset(tmp_path / "tasks/b", [replace(healthy[1], cameras={})])
 
-    with pytest.raises(regrasp.RegraspError, match=f"differ in {FRONT}.*one at a time"):
+    with pytest.raises(regrasp.RegraspError, match=f"differ in {FRONT}.*--pad"):
         convert(tmp_path / "tasks")
 
 

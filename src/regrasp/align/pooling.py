@@ -152,7 +152,7 @@ def _specs(dataset: Dataset, shaping: Shaping) -> Specs:
     except UnwritableEpisodeError as error:
         wanted = shaping.recipe.features[0] if shaping.recipe.features else ""
         raise RegraspError(
-            f"{dataset.location}: --features keeps no stream. {suggestion(wanted, shaping.groups)}"
+            f"{dataset.location}: --features {wanted} keeps no stream. {suggestion(wanted, shaping.groups)}"
         ) from error
 
 

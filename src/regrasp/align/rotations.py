@@ -50,7 +50,7 @@ def compose(after: Array, before: Array) -> Array:
 
 
 def inverse(quaternions: Array) -> Array:
-    return quaternions * np.array([-1, -1, -1, 1.0])
+    return np.asarray(quaternions * [-1, -1, -1, 1])
 
 
 def rotate(quaternion: Array, vectors: Array) -> Array:

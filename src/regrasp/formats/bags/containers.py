@@ -95,19 +95,21 @@ class Scan:
             raise damaged(self.file, f"it has more than {MAX_TOPICS:,} topics", "Filter it first.")
 
     def _mcap(self, stream: BinaryIO) -> Iterator[Message]:
-        position = len(MCAP_MAGIC)
+        position, size = len(MCAP_MAGIC), unpacked(self.file).size
         while True:
-            stream.seek(position)
+            stream.seek(min(position, size))
             code, length = _MCAP_RECORD.unpack(stream.read(_MCAP_RECORD.size))
             start = position + _MCAP_RECORD.size
             if code in (_FOOTER, _DATA_END):
                 return
-            if code == 0:  # Space that was reserved and never written.
+            if code == 0 or (code != _CHUNK and start + length > size):  # Zeros are space that was never written.
                 raise ValueError
             if code == _CHUNK:
                 content, offset, is_whole = _mcap_chunk(self.file, stream, length)
-                with suppress(*_PARSE_ERRORS):
+                try:
                     yield from self._mcap_records(content, (position, 0) if offset is None else (_IN_FILE, offset))
+                except _PARSE_ERRORS:
+                    is_whole = False
                 if not is_whole:
                     self.damage.append(f"the chunk at byte {position:,} is cut off or damaged")
             elif code in (_SCHEMA, _CHANNEL, _MESSAGE, _METADATA):
@@ -148,18 +150,15 @@ class Scan:
 
     def _bag(self, stream: BinaryIO) -> Iterator[Message]:
         position, size = len(BAG_MAGIC), unpacked(self.file).size
+        has_index = False
         while position < size:
             stream.seek(position)
             header = _bag_fields(_read(self.file, stream, _integer(stream, 4)))
             length, start = _integer(stream, 4), stream.tell()
-            if (
-                not header
-                and size < unpacked(self.file).size
-                and not stream.read(min(size - start, 1 << 20)).strip(b"\0")
-            ):
+            if not header and has_index and not stream.read(min(size - start, 1 << 20)).strip(b"\0"):
                 return  # Padding before the index.
             if position < (index := int.from_bytes(header.get("index_pos", b""), "little")) <= size:
-                size = index  # What follows only repeats the chunks' contents.
+                has_index, size = True, index  # What follows only repeats the chunks' contents.
             if header["op"] == _BAG_CHUNK:
                 # The chunk that was open when the recorder died still has a length of zero.
                 is_open = not length and start < size and not header.get("size", b"").strip(b"\0")
@@ -174,6 +173,8 @@ class Scan:
                 if is_open or not is_whole:
                     self.damage.append(f"the chunk at byte {position:,} is cut off or damaged")
             position = start + length
+        if position > size or not has_index:
+            raise ValueError
 
     def _bag_records(self, content: memoryview, origin: tuple[int, int]) -> Iterator[Message]:
         position, size, (block, offset) = 0, len(content), origin
@@ -347,7 +348,9 @@ class _Database:
 
     def __init__(self, file: File, log: File | None) -> None:
         source = file.reach() if hasattr(file, "reach") else file
-        if isinstance(source, LocalFile) and not _is_packed(file) and not (log and log.size):
+        page_bytes = max(int.from_bytes(read_head(unpacked(file), 18)[16:], "big"), 1)
+        spare = unpacked(file).size % (65536 if page_bytes == 1 else page_bytes)  # sqlite would fill it up with zeros.
+        if isinstance(source, LocalFile) and not _is_packed(file) and not (log and log.size) and not spare:
             address = f"{Path(source.location).absolute().as_uri()}?immutable=1"
         else:
             self._folder = tempfile.TemporaryDirectory(prefix="regrasp-", ignore_cleanup_errors=True)
@@ -355,6 +358,7 @@ class _Database:
                 if part is not None:
                     with part.open() as stream, Path(self._folder.name, name).open("wb") as copy:
                         shutil.copyfileobj(stream, copy)
+                        copy.truncate(part.size - spare * (part is not log))
             address = Path(self._folder.name, "bag").as_uri()
         self.connection = sqlite3.connect(address, uri=True, check_same_thread=False)
         with suppress(sqlite3.Error):

@@ -106,8 +106,10 @@ class Array:
 def read_document(file: File) -> dict[str, Any]:
     try:
         document = json.loads(read_whole(file, MAX_DOCUMENT_BYTES))
-    except (ValueError, RecursionError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-        raise damaged(file, "not valid JSON") from error
+    except (ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise damaged(
+            file.archive if isinstance(file, ZipMember) else file, "it holds JSON that is not valid"
+        ) from error
     return document if isinstance(document, dict) else {}
 
 

@@ -235,7 +235,9 @@ def _refs_of(
         origin = read_manifest(snapshot.backend, packs[row["episode"]], row["episode"]).get("cut") or {}
         same = by_files.get(frozenset(file["sha256"] for file in row["files"] if file["path"]), [])
         number = row["source_index"]
-        if (ref_here := same[0] if len(same) == 1 else by_number.get(int(origin.get("episode", number)))) is not None:
+        if (
+            ref_here := same[0] if len(same) == 1 else by_number.get(origin["episode"] if origin else number)
+        ) is not None:
             span = (origin["start_ns"], origin["end_ns"]) if origin else None
             is_plain = span is None and ref_here.source_index == number
             refs[row["episode"]] = (
