@@ -75,6 +75,8 @@ def test_a_copy_in_another_encoding_stays_with_its_original_in_a_split_and_a_rel
 
 def test_each_real_rig_is_one_scene(real_data):
     sets = [open_one(real_data / "lerobot" / name).episodes for name in ("g1_bottle_v30", "cr5_banana_v21")]
+    sink = open_one(real_data / "rlds/rlds-octo-bridge").episodes[:25]  # One toy sink, with large objects that move.
     backdrops = [read_backdrops(measure_backdrops(ref)) for refs in sets for ref in refs[:30:2]]
 
     assert as_numbers(infer_scenes(steadiest_views(backdrops)).tolist()) == [0] * 15 + [1] * 15
+    assert len(set(infer_scenes(steadiest_views([read_backdrops(measure_backdrops(ref)) for ref in sink])))) <= 2

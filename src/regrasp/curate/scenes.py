@@ -9,18 +9,25 @@ from numpy.typing import NDArray
 
 from regrasp.curate.backdrop import HEIGHT, WIDTH, Backdrop
 from regrasp.curate.facts import Facts, Ints
-from regrasp.curate.twins import components
 
 SESSION_GAP_S = 1800
 _LEVEL = 110.0  # Every picture is brought to this brightness, so that a dimmed room is the same scene.
 _MOST_DIMMING = 2.5
 _SAME_COLOUR = np.array([16.0, 5.0, 5.0], "f4")  # In Y, Cb and Cr.
 _GREY = np.array([0, 128, 128])
-_OTHER_SCENE_SHARE, _STRAY_SHARE, _MOST_STRAYS = 0.12, 0.22, 2
-_UNREST_FACTOR = 3  # A camera that moves tells scenes apart less well. Then joining two is safer than parting one.
+# Shares of the cells that differ: always one scene, at most one scene, and close enough for a stray to join.
+_OTHER_SCENE_SHARE, _WIDEST_SHARE, _STRAY_SHARE = 0.12, 0.3, 0.22
+_MOST_STRAYS, _CLUTTER_FACTOR = 2, 3
 _NEAREST = 16
-_CELLS = np.pad(np.arange(WIDTH * HEIGHT).reshape(HEIGHT, WIDTH), 1, mode="edge")
-_AROUND = [_CELLS[y : y + HEIGHT, x : x + WIDTH].ravel() for y, x in ((1, 1), (0, 1), (2, 1), (1, 0), (1, 2))]
+_REACH = 4
+_CELLS = np.pad(np.arange(WIDTH * HEIGHT).reshape(HEIGHT, WIDTH), _REACH, mode="edge")
+_AROUND = np.array(
+    [
+        _CELLS[y : y + HEIGHT, x : x + WIDTH].ravel()
+        for y, x in np.ndindex(2 * _REACH + 1, 2 * _REACH + 1)
+        if np.hypot(y - _REACH, x - _REACH) <= _REACH
+    ]
+)
 _WINDOW = 5
 _SHIFT_FACTOR, _LEAST_SHIFT = 1.5, 3.0
 
@@ -44,7 +51,7 @@ def infer_scenes(views: Sequence[Backdrop | None]) -> Ints:
     colours, slack = np.empty((2, len(rows), WIDTH * HEIGHT, 3), "f4")
     levels, lengths = np.empty(len(rows), "f4"), np.empty(len(rows), "f4")
     leaders: list[int] = []
-    links = [(0.0, 0, 0)]
+    links: list[tuple[float, int, int]] = []
     for row, view in zip(rows, filter(None, views), strict=True):
         own = len(leaders)
         levels[own] = max(float(np.median(view.colours[:, 0])), 10)
@@ -53,14 +60,14 @@ def infer_scenes(views: Sequence[Backdrop | None]) -> Ints:
         lengths[own] = np.square(colours[own]).sum()
         flat = colours.reshape(len(colours), -1)
         near = np.argsort(lengths[:own] - 2 * flat[:own] @ flat[own])[:_NEAREST]
-        allowed = 1 + _UNREST_FACTOR * np.minimum(slack[near], slack[own])
+        allowed = 1 + np.minimum(slack[near], slack[own])
         pair = colours[near], colours[own : own + 1]
         shares = np.maximum(_share_unlike(pair[0], pair[1], allowed), _share_unlike(pair[1], pair[0], allowed))
         shares += np.abs(np.log(levels[near] / levels[own])) > np.log(_MOST_DIMMING)
-        links += [(share, row, leaders[n]) for share, n in zip(shares, near, strict=True) if share < _STRAY_SHARE]
+        links += [(share, row, leaders[n]) for share, n in zip(shares, near, strict=True) if share < _WIDEST_SHARE]
         if shares.min(initial=1) > _OTHER_SCENE_SHARE / 6:
             leaders.append(row)
-    scenes = _joined(len(views), links) if rows else 0
+    scenes = _joined(len(views), links)
     return np.where([view is not None for view in views], scenes, -1)
 
 
@@ -101,21 +108,37 @@ def with_names(numbers: Ints, earlier: Sequence[str | None], noun: str) -> list[
 
 
 def _share_unlike(one: NDArray[Any], other: NDArray[Any], allowed: NDArray[Any]) -> NDArray[Any]:
-    """A cell may match its neighbour instead, so that a nudged camera sees the same scene."""
-    return np.asarray(np.all([(np.abs(one - other[:, cells]) > allowed).any(axis=-1) for cells in _AROUND], 0).mean(1))
+    """A cell may match any that is near, so that moved objects and a nudged camera make no other scene."""
+    is_unlike = np.False_
+    for channel in range(3):
+        is_unlike = is_unlike | (np.abs(one[:, None, :, channel] - other[:, _AROUND, channel]) > allowed[:, None, :, channel])
+    return np.asarray(is_unlike.all(axis=1).mean(axis=1))
 
 
 def _joined(count: int, links: list[tuple[float, int, int]]) -> Ints:
-    """An episode or two with a hand or a person in view join the nearest scene, but join no two scenes together."""
-    shares, ones, others = (np.array(column) for column in zip(*sorted(links), strict=True))
-    is_linked = shares < _OTHER_SCENE_SHARE
-    scenes = components(count, ones[is_linked], others[is_linked])
-    is_stray = np.bincount(scenes, minlength=count) <= _MOST_STRAYS
-    for link in np.flatnonzero(~is_linked):
-        ends = [scenes[ones[link]], scenes[others[link]]]
-        if ends[0] != ends[1] and is_stray[ends].any():
-            is_linked[link], is_stray[ends[int(is_stray[ends[1]])]] = True, False
-    return components(count, ones[is_linked], others[is_linked])
+    """Join the closest first. A group whose own episodes differ, as when large objects move, accepts more difference.
+
+    So does a group of one or two, which may only have a hand or a person in view.
+    """
+    roots, sizes, totals = list(range(count)), [1] * count, [0.0] * count
+
+    def root_of(row: int) -> int:
+        while roots[row] != row:
+            row = roots[row]
+        return row
+
+    def accepted(root: int) -> float:
+        usual = _CLUTTER_FACTOR * totals[root] / max(sizes[root] - 1, 1)
+        return max(usual, _STRAY_SHARE if sizes[root] <= _MOST_STRAYS else _OTHER_SCENE_SHARE)
+
+    for share, *ends in sorted(links):
+        small, large = sorted(map(root_of, ends), key=sizes.__getitem__)
+        is_stray = sizes[small] <= _MOST_STRAYS and share < _STRAY_SHARE
+        if small != large and (is_stray or share < min(accepted(small), accepted(large))):
+            roots[small] = large
+            sizes[large] += sizes[small]
+            totals[large] += totals[small] + share
+    return np.array([root_of(row) for row in range(count)])
 
 
 def _lasting_changes(colours: NDArray[Any]) -> list[int]:
