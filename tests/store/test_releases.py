@@ -151,6 +151,19 @@ def test_a_damaged_part_publishes_no_part(ids, store, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_release_in_s3_is_exported_to_s3(moto, prefix, apart, monkeypatch):
+    monkeypatch.setenv("REGRASP_STORE", f"{prefix}/store")
+    ids = ingest(apart).added
+    split(ids)
+    create_release("v1", split="main", workers=1)
+
+    export("v1", f"{prefix}/out", to="lerobot-v3", workers=1)
+
+    assert [episode.id for episode in check(f"{prefix}/out/test", workers=1).episodes] == ids[3:]
+    with pytest.raises(RegraspError, match="already exists"):
+        export("v1", f"{prefix}/out", to="lerobot-v3", workers=1)
+
+
 def test_a_purged_episode_is_named_and_missing_from_later_exports(ids, tmp_path, run):
     create_release("v1", workers=1)
 

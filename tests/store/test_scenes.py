@@ -4,9 +4,10 @@ import numpy as np
 from store.helpers import column
 from support import open_one
 
-from regrasp import Label, add_labels, create_release, create_split, ingest, query
+from regrasp import Label, add_labels, audit, create_release, create_split, ingest, query
 from regrasp.curate.backdrop import measure_backdrops, read_backdrops
 from regrasp.curate.scenes import infer_scenes, steadiest_views
+from regrasp.sim import faults
 from regrasp.sim.arm_dataset import FRONT, record, write_dataset
 from regrasp.sim.rooms import in_room
 from regrasp.workflows.releases.infer import infer_context
@@ -71,6 +72,22 @@ def test_a_copy_in_another_encoding_stays_with_its_original_in_a_split_and_a_rel
     assert "2 of 2 test episodes have a near duplicate" in run("split", "audit", "theirs").out
     assert release.parts == {"train": originals[2:], "test": copies[:2]}
     assert set(copies) < set(run("license", "report", "--use", "commercial", "--json").json["refused"])
+
+
+def test_what_the_gate_sees_reaches_the_audit_and_the_split(tmp_path):
+    recordings = [record(seed, cameras=["front"]) for seed in range(13)]
+    moved = [faults.move_camera(one, FRONT, 0.06, 0.02) for one in recordings[9:]]
+    source = write_dataset(tmp_path / "source", [faults.excerpt(recordings[2], 0.1, 0.9), *recordings[:9], *moved])
+    ids = ingest(source, context={"calibration": "c1"}).added
+
+    for seed in range(4):
+        held = create_split(f"s{seed}", random=True, test=0.5, seed=seed).parts["test"]
+        assert (ids[0] in held) == (ids[3] in held)
+    [change] = audit()["calibration"]["changes_seen"]
+    assert (change["check"], change["since"], change["logged"]) == ("camera_moved", ids[10], False)
+
+    add_labels([Label(episode, {"calibration": "c2"}) for episode in ids[10:]])
+    assert audit()["calibration"]["changes_seen"][0]["logged"]
 
 
 def test_each_real_rig_is_one_scene(real_data):

@@ -109,9 +109,11 @@ def with_names(numbers: Ints, earlier: Sequence[str | None], noun: str) -> list[
 
 def _share_unlike(one: NDArray[Any], other: NDArray[Any], allowed: NDArray[Any]) -> NDArray[Any]:
     """A cell may match any that is near, so that moved objects and a nudged camera make no other scene."""
-    is_unlike = np.False_
+    is_unlike: Any = False
     for channel in range(3):
-        is_unlike = is_unlike | (np.abs(one[:, None, :, channel] - other[:, _AROUND, channel]) > allowed[:, None, :, channel])
+        is_unlike = is_unlike | (
+            np.abs(one[:, None, :, channel] - other[:, _AROUND, channel]) > allowed[:, None, :, channel]
+        )
     return np.asarray(is_unlike.all(axis=1).mean(axis=1))
 
 

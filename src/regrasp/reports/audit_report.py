@@ -2,22 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from regrasp._version import __version__
 from regrasp.curate.audit.plan import AXES
 from regrasp.curate.facts import Facts
 from regrasp.engine.caches import clear_caches
-from regrasp.files.single import write_file
 from regrasp.model.errors import RegraspError
 from regrasp.model.stream import Role
 from regrasp.model.wording import count_of
 from regrasp.reports.audit_sections import headline, sections
-from regrasp.reports.evidence import Frame, Strip, _jpeg
+from regrasp.reports.evidence import Frame, Strip, jpeg_of
+from regrasp.reports.pages import write_page
 from regrasp.reports.plots import Plot, Series, line_plot
 from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.store import Snapshot
@@ -43,7 +40,7 @@ def scene_pictures(snapshot: Snapshot, facts: Facts) -> list[Strip]:
             with suppress(RegraspError, StopIteration):
                 cameras = [camera for camera in ref.load().cameras if len(camera) and camera.spec.role is Role.CAMERA]
                 camera = next(iter(sorted(cameras, key=lambda camera: "wrist" in camera.spec.name)))
-                frames[facts.row_of[ref.id]] = Frame(_jpeg(next(pictures(camera, [0]))), ref.id[:13], False)
+                frames[facts.row_of[ref.id]] = Frame(jpeg_of(next(pictures(camera, [0]))), ref.id[:13], False)
     finally:
         clear_caches()
     mark = ", inferred" if key != "scene" else ""
@@ -55,18 +52,12 @@ def scene_pictures(snapshot: Snapshot, facts: Facts) -> list[Strip]:
 
 
 def write_audit(audit: Mapping[str, Any], scenes: Sequence[Strip], location: str) -> None:
-    environment = Environment(
-        loader=PackageLoader("regrasp.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["figure"] = str
     grids = [grid for grid in audit["diversity"]["cells"] if grid["empty"]]
-    page = environment.get_template("audit.html").render(
+    write_page(
+        location,
+        "audit.html",
+        audit["source"],
         audit=audit,
-        name=audit["source"].rstrip("/") if "://" in audit["source"] else Path(audit["source"]).resolve().name,
         headline=headline(audit),
         sections=list(sections(audit)),
         axes=AXES,
@@ -75,9 +66,7 @@ def write_audit(audit: Mapping[str, Any], scenes: Sequence[Strip], location: str
         plots=_plots(audit),
         most_rows=_MOST_ROWS,
         open_rows=_OPEN_ROWS,
-        version=__version__,
     )
-    write_file(location, page.encode(errors="replace"), overwrite=True)
 
 
 def _plots(audit: Mapping[str, Any]) -> dict[str, Plot]:

@@ -6,17 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from regrasp._version import __version__
 from regrasp.engine.caches import clear_caches
-from regrasp.files.single import write_file
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DestinationError, RegraspError
-from regrasp.model.finding import Finding, plain_json
+from regrasp.model.finding import Finding
 from regrasp.model.progress import Progress, no_progress
 from regrasp.quality.result import CheckResult, DatasetResult, EpisodeResult
 from regrasp.reports.evidence import Evidence, gather_evidence
+from regrasp.reports.pages import write_page
 
 MAX_ILLUSTRATED = 200
 MAX_LISTED = 5000
@@ -75,26 +72,19 @@ def write_report(result: CheckResult, path: str | os.PathLike[str], *, progress:
             cards.append((episode, _show(episode.findings, load(episode.label), load)))
     finally:
         clear_caches()
-    environment = Environment(
-        loader=PackageLoader("regrasp.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"figure": _figure, "anchor": _anchor}
-    page = environment.get_template("check.html").render(
+    write_page(
+        os.fspath(path),
+        "check.html",
+        result.source,
+        {"anchor": _anchor},
         result=result,
-        name=result.source.rstrip("/") if "://" in result.source else Path(result.source).resolve().name,
         general=general,
         cards=cards,
         illustrated={episode.label for episode, _ in cards},
         flagged=flagged,
         listed=[*flagged, *(e for e in result.episodes if e.verdict == "pass")][:MAX_LISTED],
         most_listed=MAX_LISTED,
-        version=__version__,
     )
-    write_file(path, page.encode(errors="replace"), overwrite=True)
 
 
 def _show(findings: Sequence[Finding], found: tuple[str, Episode] | None, load: Load) -> list[_Shown]:
@@ -119,10 +109,3 @@ def _show_general(finding: Finding, part: DatasetResult, load: Load) -> _Shown:
 
 def _anchor(episode: EpisodeResult) -> str:
     return "episode-" + "".join(c if c.isascii() and c.isalnum() else f"_{ord(c):x}" for c in episode.label)
-
-
-def _figure(value: object) -> str:
-    value = plain_json(value)
-    if isinstance(value, list):
-        return ", ".join(map(_figure, value[:12])) + (f" and {len(value) - 12:,} more" if len(value) > 12 else "")
-    return f"{value:.4g}" if isinstance(value, float) else str(value)

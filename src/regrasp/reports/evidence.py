@@ -148,12 +148,12 @@ def _strip(camera: Camera, span: tuple[float, float] | None) -> Strip:
     for number in np.unique(numbers.clip(0, last).astype(int)).tolist():
         jpeg = ""
         with suppress(RegraspError):
-            jpeg = _jpeg(next(pictures(camera, [number])))
+            jpeg = jpeg_of(next(pictures(camera, [number])))
         frames.append(Frame(jpeg, f"{times_s[number]:.2f} s, frame {number}", first <= number < stop))
     return Strip(camera.spec.name, frames)
 
 
-def _jpeg(picture: Picture) -> str:
+def jpeg_of(picture: Picture) -> str:
     image, encoded = Image.fromarray(picture.rgb()), io.BytesIO()
     image.thumbnail(_FRAME_SIZE)
     image.save(encoded, "JPEG", quality=78)

@@ -13,6 +13,7 @@ from regrasp.model.wording import count_of, some_of
 
 _DAY_S = 86400
 _NEARBY_EPISODES = 2
+_NEED_NO_CALIBRATION = ("exposure", "lost_focus", "covered_lens", "swapped_colours")
 
 
 def audit_calibration(facts: Facts, plan: Plan, findings: Sequence[Mapping[str, Any]], is_stamped: Mask) -> Section:
@@ -68,6 +69,7 @@ def _changes_seen(facts: Facts, findings: Sequence[Mapping[str, Any]]) -> list[d
         {"row": facts.row_of[since], "since": since, **{key: finding[key] for key in ("check", "stream", "message")}}
         for finding in findings
         if (since := finding["evidence"].get("since_id")) in facts.row_of
+        and finding["check"] not in _NEED_NO_CALIBRATION
     ][: MOST_LISTED * 20]
 
 

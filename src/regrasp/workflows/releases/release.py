@@ -157,7 +157,9 @@ class _Draft:
     def commit(self, change: Change, mended: Mapping[str, Mended], skip_unlicensed: bool) -> None:
         details, waivers, twins = self._details, self._details["waivers"], find_twins(self._base)
         verdicts = zip(self._facts.ids, self._facts.values("verdict"), strict=True)
-        facts = self._facts.with_columns({"verdict": [mended[e].verdict if e in mended else v for e, v in verdicts]})
+        facts = self._facts.with_columns(
+            {"verdict": [mended.get(one, {}).get("verdict", own) for one, own in verdicts]}
+        )
         cited = self._split.parts if self._split else {TRAIN: facts.ids}
         parts = {part: facts.mask_of(ids) for part, ids in cited.items()}
         reasons = unfit_for(facts, details["purpose"], waive_review="review" in waivers)
@@ -183,7 +185,7 @@ class _Draft:
         for what, reason in waivers.items():
             log_waiver(change, self._name, what, reason, waived[what])
         ids = facts.ids_at(kept)
-        recipes = {episode: {**(mended[episode].recipe if episode in mended else {})} for episode in ids}
+        recipes = {episode: dict(mended.get(episode, {})) for episode in ids}
         for episode in recipes.keys() & self._weights.keys():
             recipes[episode]["weight"] = self._weights[episode]
         for episode in clearance.refused:

@@ -1,0 +1,35 @@
+"""What every HTML page shares. All values are escaped."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from regrasp._version import __version__
+from regrasp.files.single import write_file
+from regrasp.model.finding import plain_json
+
+
+def write_page(
+    location: str, template: str, source: str, filters: Mapping[str, Callable[..., str]] | None = None, **values: Any
+) -> None:
+    """The template also gets Regrasp's `version`, and a short `name` for the source."""
+    environment = Environment(
+        loader=PackageLoader("regrasp.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": _figure, **(filters or {})}
+    name = source.rstrip("/") if "://" in source else Path(source).resolve().name
+    page = environment.get_template(template).render(name=name, version=__version__, **values)
+    write_file(location, page.encode(errors="replace"), overwrite=True)
+
+
+def _figure(value: object) -> str:
+    value = plain_json(value)
+    if isinstance(value, list):
+        return ", ".join(map(_figure, value[:12])) + (f" and {len(value) - 12:,} more" if len(value) > 12 else "")
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
