@@ -63,7 +63,7 @@ def test_commercial_use_is_refused_by_episode_unless_they_are_skipped_or_waived(
     assert all(text in card for text in ("license: other", "Acme Lab", "letter of 3 May", "must keep `CC-BY-SA-4.0`"))
 
 
-@pytest.mark.parametrize("way", ["export"])
+@pytest.mark.parametrize("way", ["export", "convert"])
 def test_each_episode_keeps_its_own_licence_through_pooling_and_another_ingest(two, store, tmp_path, way):
     add_labels([Label(two[1][0], {"license": None})])
     if way == "export":

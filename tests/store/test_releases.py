@@ -112,6 +112,28 @@ def test_an_export_is_the_same_after_ingests_labels_a_rebuild_and_gc(ids, shared
     assert episode_rows(tmp_path / "second/train")[0]["tasks"] == ["Stack it"]
 
 
+def test_features_and_conventions_are_part_of_the_recipe(ids, short, tmp_path, run):
+    assert run("release", "create", "v1", "--features", "acton", "--workers", 1).status == 2
+    recipe = "--features", "action,joints", "--rename", f"{STATE}=joints"
+    assert run("release", "create", "v1", *recipe, "--workers", 1).status == 0
+
+    export("v1", tmp_path / "out", to="lerobot-v3", workers=1)
+
+    assert not list((tmp_path / "out").rglob("*.mp4"))
+    np.testing.assert_array_equal(numbers(all_rows(tmp_path / "out"), "joints")[0], short[0].signals[STATE][0])
+
+
+def test_an_export_as_mcap_keeps_the_licence_and_can_be_replaced(ids, tmp_path):
+    label(ids[0], license="MIT")
+    create_release("v1", workers=1)
+
+    for _ in range(2):
+        export("v1", tmp_path / "out", to="mcap", overwrite=True, workers=1)
+
+    assert ingest(tmp_path / "out", store=tmp_path / "second").added == ids
+    assert column("license", store=tmp_path / "second") == ["MIT", None, None, None]
+
+
 def test_trims_are_frozen_in_the_release_and_cut_all_streams_on_export(short, tmp_path):
     ids = ingest(write_dataset(tmp_path / "idle", [with_pause(short[0], 0), *short[1:7]])).added
 

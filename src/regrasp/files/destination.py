@@ -11,7 +11,8 @@ from typing import Protocol
 
 from regrasp.model.errors import DestinationError
 
-DATASET_MARKERS = ("meta/info.json", "meta/provenance.json")  # A copy in MCAP or Rerun has only the second.
+# A copy or an export in MCAP or Rerun lacks the first.
+DATASET_MARKERS = ("meta/info.json", "meta/provenance.json", "meta/release.json")
 
 
 class Destination(Protocol):

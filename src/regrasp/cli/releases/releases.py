@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from regrasp.cli import recipe_options as options
 from regrasp.cli.convert import RepairOption, TrimFlag
 from regrasp.cli.releases.licenses import UseOption
 from regrasp.cli.store.options import StoreOption, WhereOption, group, pairs
@@ -33,7 +34,17 @@ def create(
     weight: Annotated[
         list[str] | None, typer.Option(metavar="SOURCE=N", help="Sample a source N times as often. Repeatable.")
     ] = None,
-    fps: Annotated[float | None, typer.Option(help="The rate of its exports, if not the sources'.")] = None,
+    fps: options.FpsOption = None,
+    features: options.FeaturesOption = None,
+    actions: options.ActionsOption = None,
+    rotation: options.RotationOption = None,
+    gripper: options.GripperOption = None,
+    units: options.UnitsOption = None,
+    frame: options.FrameOption = None,
+    size: options.SizeOption = None,
+    rename: options.RenameOption = None,
+    pad: options.PadFlag = False,
+    max_gap: options.MaxGapOption = None,
     trim: TrimFlag = False,
     repair: RepairOption = None,
     qualified_only: Annotated[
@@ -76,6 +87,16 @@ def create(
             workers=workers,
             progress=progress,
             fps=fps,
+            features=features,
+            actions=actions,
+            rotation=rotation,
+            gripper=gripper,
+            units=units,
+            frame=frame,
+            size=size,
+            rename=rename,
+            pad=pad,
+            max_gap=max_gap,
         )
     _print_release(release, as_json)
     if not as_json:
@@ -139,7 +160,7 @@ def export(
     destination: Annotated[
         str, typer.Argument(metavar="DEST", help="A new folder, s3:// prefix or hf://datasets/OWNER/NAME.")
     ],
-    to: Annotated[str, typer.Option(metavar="FORMAT", help="As for convert, such as lerobot-v3 or lerobot-v2.1.")],
+    to: Annotated[str, typer.Option(metavar="FORMAT", help="lerobot-v3, lerobot-v2.1, mcap or rrd.")],
     part: Annotated[str | None, typer.Option(help="Write only this part, straight to DEST.")] = None,
     partial: Annotated[
         bool, typer.Option("--partial", help="Go on without episodes that are archived or unreadable.")

@@ -53,10 +53,15 @@ def recipe_of(details: Mapping[str, Any]) -> Recipe:
 
 
 def why_unwritable(snapshot: Snapshot, ids: Collection[str], recipe: Recipe) -> str | None:
+    """Why it cannot be one LeRobot dataset. A recipe that no format can follow is an error."""
+    datasets, recipe = _with_rates(stored_datasets(snapshot, ids), recipe)
     try:
-        datasets, recipe = _with_rates(stored_datasets(snapshot, ids), recipe)
         plan_schema(datasets, "v3.0", recipe)
     except RegraspError as error:
+        try:
+            plan_schema(datasets, "mcap", recipe)
+        except RegraspError:
+            raise error from None
         return str(error)
     return None
 
