@@ -412,3 +412,20 @@ def test_a_gap_is_bridged_only_when_asked_and_is_then_on_record(tmp_path):
 def test_a_wrong_cut_is_refused(how, tmp_path):
     with pytest.raises(regrasp.RegraspError, match="--cut"):
         regrasp.check(long_recording(tmp_path, [(0, "start")], camera=None), cut=how, workers=1)
+
+
+def test_depth_stays_exact_when_it_is_written_and_read_back_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr("regrasp.formats.lerobot.packing._BATCH_BYTES", 2000)
+    monkeypatch.setattr("regrasp.formats.lerobot.episode._MOST_HELD_BYTES", 2000)
+    times, depths = START_NS + np.arange(70) * PERIOD_NS, [DEPTH + np.uint16(n) for n in range(70)]
+    source = write_mcap(
+        tmp_path / "a/run.mcap", [("/depth", t, raw_image(t, d, "16UC1")) for t, d in zip(times, depths, strict=True)]
+    )
+
+    regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", workers=1)
+
+    [camera] = load(tmp_path / "copy").cameras
+    assert not isinstance(camera.frames, list) and column(all_rows(tmp_path / "copy"), "frame_index").tolist() == list(
+        range(70)
+    )
+    np.testing.assert_array_equal([p.pixels() for p in pictures(camera)], depths)

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from regrasp.align.clocks import TICKS_PER_SECOND, Times, guess_unit, interpret_times, typical_step
+from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import FETCH_REMEDY, damaged, read_whole
 from regrasp.formats.columns import plain_array, to_numbers
 from regrasp.formats.lerobot import layout
@@ -36,7 +38,11 @@ from regrasp.model.stream import (
 )
 from regrasp.video.container import read_header, read_index
 from regrasp.video.decode import picture_shape
+from regrasp.video.stills import LazyFrames
 
+_MOST_HELD_BYTES = 64 << 20
+_BLOCK_ROWS = 32
+_LEFT_IN_FILE = pa.struct([("left_in_file", pa.bool_())])
 TASK_SPEC = StreamSpec(TASK_STREAM, Role.LABEL, "string", (1,))
 
 
@@ -113,11 +119,22 @@ class LeRobotEpisode:
         return Episode(manifest, streams, tuple(findings))
 
     def _table(self) -> pa.Table:
-        parts = [read_rows(rows.file, rows.start, rows.stop) for rows in self.rows]
+        """If its images are too many to hold, without their columns; `_frames` then reads them block by block."""
+        columns = self.schema.columns
+        images = [columns[name][0] for name, spec in self.schema.specs.items() if spec.is_camera and name in columns]
+        parts, size = [], 0
+        for block in self._blocks() if images else [(rows.file, rows.start, rows.stop) for rows in self.rows]:
+            parts.append(read_rows(*block))
+            if images and (size := size + parts[-1].nbytes) > _MOST_HELD_BYTES:
+                parts = [_as_left_in_file(part, images) for part in parts]
         try:
             return pa.concat_tables(parts, promote_options="permissive")
         except pa.ArrowException as error:
             raise damaged(self.rows[-1].file, "it continues an episode with columns of other types") from error
+
+    def _blocks(self) -> list[tuple[File, int, int]]:
+        starts = ((rows, start) for rows in self.rows for start in range(rows.start, rows.stop, _BLOCK_ROWS))
+        return [(rows.file, start, min(start + _BLOCK_ROWS, rows.stop)) for rows, start in starts]
 
     def _times(self, table: pa.Table) -> Times:
         recorded = _scalars(table, "timestamp")
@@ -149,7 +166,7 @@ class LeRobotEpisode:
         distinct, positions = np.unique(np.full(len(table), -1) if numbers is None else numbers, return_inverse=True)
         return pa.array([self.tasks.get(number, self.listed_task) for number in distinct.tolist()]).take(positions)
 
-    def _frames(self, camera: str, column: Any) -> VideoClip | list[bytes] | None:
+    def _frames(self, camera: str, column: Any) -> VideoClip | Sequence[bytes] | None:
         if place := self.videos.get(camera):
             available = max(read_index(place.file).frames - place.start, 0)
             if not available:
@@ -157,9 +174,12 @@ class LeRobotEpisode:
             return VideoClip(place.file, place.start, available if place.most is None else min(available, place.most))
         if camera in self.images:
             return [read_whole(file, MAX_IMAGE_BYTES) for file in self.images[camera]]
+        if column is not None and column.type == _LEFT_IN_FILE:
+            places = [(block, row) for block in self._blocks() for row in range(block[2] - block[1])]
+            return LazyFrames(partial(_image_at, places, self.schema.columns[camera][0]), range(len(places)))
         return None if column is None else image_bytes(column)
 
-    def _camera(self, spec: StreamSpec, frames: VideoClip | list[bytes], table: pa.Table, times: Times) -> Camera:
+    def _camera(self, spec: StreamSpec, frames: VideoClip | Sequence[bytes], table: pa.Table, times: Times) -> Camera:
         spec = replace(spec, shape=picture_shape(frames) or spec.shape)
         count = frames.count if isinstance(frames, VideoClip) else len(frames)
         if count == len(table):
@@ -170,6 +190,22 @@ class LeRobotEpisode:
         rate_hz = self.schema.rate_hz
         video_hz = (read_header(frames.file).rate_hz if isinstance(frames, VideoClip) else 0) or rate_hz
         return Camera(spec, _unpaired_times(count, video_hz, rate_hz, times), Clock.SYNTHETIC, frames)
+
+
+def _as_left_in_file(table: pa.Table, columns: Sequence[str]) -> pa.Table:
+    for position, name in enumerate(table.schema.names):
+        if name in columns and table[name].type != _LEFT_IN_FILE and image_bytes(table[name][:1]) is not None:
+            table = table.set_column(position, name, pa.nulls(len(table), _LEFT_IN_FILE))
+    return table
+
+
+_read_block = lru_cache(maxsize=2)(read_rows)
+on_job_end(_read_block.cache_clear)
+
+
+def _image_at(places: Sequence[tuple[tuple[File, int, int], int]], column: str, number: int) -> bytes:
+    block, row = places[number]
+    return (image_bytes(_read_block(*block)[column].slice(row, 1)) or [b""])[0]
 
 
 def _scalars(table: pa.Table, column: str) -> Any:

@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,8 @@ def pack_episode(episode: Episode, plan: Resampling, target: Target, scratch: Pa
             videos[spec.name] = _video(camera, samples, spec, target.rate_hz, scratch / f"{len(videos)}.mp4")
             frames = videos[spec.name].clip
         else:
-            frames = images[spec.name] = written_images(camera, samples, spec)
+            frames = written_images(camera, samples, spec)
+            images[spec.name] = LazyFrames(partial(_compact, frames), range(len(frames)))
             columns[spec.name] = pa.nulls(len(samples), IMAGE_TYPE)
         pixels[spec.name] = _count_pixels(spec, frames, target.rate_hz)
     if target.adds_source_time:
@@ -109,10 +111,14 @@ def written_pictures(camera: Camera | None, samples: NDArray[np.intp], spec: Str
 def written_images(camera: Camera | None, samples: NDArray[np.intp], spec: StreamSpec) -> Sequence[bytes]:
     def image(sample: int) -> bytes:
         if camera is not None and not isinstance(camera.frames, VideoClip) and camera.spec.shape == spec.shape:
-            return compact_image(camera.frames[sample])
-        return compact_image(plain_image(next(written_pictures(camera, np.array([sample]), spec))))
+            return camera.frames[sample]
+        return plain_image(next(written_pictures(camera, np.array([sample]), spec)))
 
     return LazyFrames(image, samples.tolist())
+
+
+def _compact(frames: Sequence[bytes], number: int) -> bytes:
+    return compact_image(frames[number])
 
 
 def _video(camera: Camera | None, samples: NDArray[np.intp], spec: StreamSpec, rate_hz: float, path: Path) -> Cut:

@@ -1,6 +1,7 @@
 """Reading a copy back and comparing it with its source."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -90,7 +91,8 @@ def _same(source: Stream | None, samples: NDArray[np.intp], copy: Stream | None,
 
 def _same_pictures(source: Camera | None, samples: NDArray[np.intp], copy: Camera, spec: StreamSpec) -> bool:
     if not isinstance(copy.frames, VideoClip):
-        return all(one == other for one, other in zip(written_images(source, samples, spec), copy.frames, strict=True))
+        pairs_of_files = zip(written_images(source, samples, spec), copy.frames, strict=True)
+        return all(one == other or _same_pixels(replace(copy, frames=[one, other])) for one, other in pairs_of_files)
     if source is None or not isinstance(source.frames, VideoClip) or source.spec.shape != spec.shape:
         sides = written_pictures(source, samples, spec), (picture.rgb() for picture in pictures(copy))
         return _look_alike(*(np.stack([_thumbnail(pixels) for pixels in side]) for side in sides))
@@ -104,6 +106,11 @@ def _same_pictures(source: Camera | None, samples: NDArray[np.intp], copy: Camer
     expected = np.stack([picture.thumbnail() for picture in pictures(source, samples.tolist())])
     actual = np.stack([picture.thumbnail() for picture in pictures(copy)])
     return _look_alike(expected, actual)
+
+
+def _same_pixels(camera: Camera) -> bool:
+    one, other = pictures(camera, [0, 1])
+    return np.array_equal(one.pixels(), other.pixels(), equal_nan=True)
 
 
 def _thumbnail(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
