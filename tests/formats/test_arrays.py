@@ -276,3 +276,19 @@ def test_a_missing_extra_prints_its_install_command(tmp_path, monkeypatch):
 
     with pytest.raises(regrasp.RegraspError, match=r'pip install "regrasp\[hdf5\]"'):
         open_one(source)
+
+
+def test_videos_alone_are_episodes_with_no_actions(tmp_path):
+    (tmp_path / "phone").mkdir()
+    for episode in (2, 10):
+        encode_video(tmp_path / f"phone/take_{episode}.mp4", frames(episode, 40), 25)
+
+    checked = regrasp.check(tmp_path / "phone", workers=1)
+    result = regrasp.convert(tmp_path / "phone", tmp_path / "copy", to="lerobot-v3", workers=1)
+
+    assert [episode.source_index for episode in checked.episodes] == [2, 10] and "no_actions" in checks(checked)
+    assert (result.rate_hz, [written.copied for written in result.written]) == (
+        25,
+        [("observation.images.camera",)] * 2,
+    )
+    assert number_shown(next(pictures(first(tmp_path / "copy").cameras[0], [39])).rgb()) == 239

@@ -170,6 +170,9 @@ def _as_source(address: S3Address) -> ListedFolder:
         files[name] = S3File(address / name, entry["size"], entry["e_tag"])
         if len(files) > MAX_FILES:
             raise SourceError(f"{url}: holds more than {MAX_FILES:,} files. Name one part of it.")
+    if not files and address.path:
+        with suppress(FileNotFoundError):  # One recording.
+            files[address.path.rpartition("/")[2]] = S3File.at(address)
     if not files:
         raise SourceError(f"{url}: no objects have this prefix. Check the address.")
     # Consoles and file gateways leave an empty object for each folder.

@@ -11,6 +11,7 @@ from typing import Protocol
 from regrasp.formats.lerobot.reader import LeRobotReader
 from regrasp.formats.recordings import Recording, find_recordings, load_format, open_recordings
 from regrasp.formats.roles import natural_key
+from regrasp.formats.videos import VideoReader
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError
 from regrasp.model.files import Folder
@@ -79,6 +80,8 @@ def open_datasets(folder: Folder) -> list[Dataset]:
 def open_with_folders(folder: Folder) -> list[tuple[Dataset, Folder]]:
     """Each dataset with the folder of its files, from which alone it can be opened again."""
     found = _find(folder)
+    if not found and VideoReader().recognises(folder):  # Last, because other formats keep videos beside their files.
+        found = [("", folder, partial(VideoReader().open, folder))]
     if not found and [*folder.loose_files()] == [re.split(r"[/\\]", folder.location)[-1]]:
         raise SourceError(
             f"{folder.location}: is a file, but no HDF5, MCAP, ROS bag or zipped Zarr. "
