@@ -30,7 +30,7 @@ _ANYWHERE = {
     "unusual_noise": "foreign_video foreign_actions spike",
     "time_reversal": _PAIRING,
     "wrong_rate": _PAIRING,
-    "time_gap": f"{_PAIRING} frozen_video cut_off",
+    "time_gap": f"{_PAIRING} cut_off",
     "camera_skew": "camera_lag",
     "cameras_swapped": f"{_PICTURE} frozen_video",
     "near_duplicate": "cut_off unusual_duration",

@@ -94,7 +94,8 @@ class Views:
                 if found is not None:
                     is_mild = is_setup and found.evidence["moved_share"] < _LARGE_MOVE_SHARE
                     strays.append((view, replace(found, severity=Severity.INFO) if is_mild else found))
-        if len(self._views) > _FEW_VIEWS and settled < _SETTLED_SHARE * episodes:
+        astray = sum(len(view.positions) for view, finding in strays if finding.severity is not Severity.INFO)
+        if len(self._views) > _FEW_VIEWS and (settled < _SETTLED_SHARE * episodes or astray > SETUP_SHARE * episodes):
             message = f"the camera or the scene changes often ({len(self._views):,} views), so no move is flagged"
             yield (
                 None,

@@ -10,6 +10,7 @@ from regrasp.quality.checks.camera_lag import sync_of
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import PROFILE_POINTS, Array, Measurement
 from regrasp.quality.norms.course import Course, usual_course
+from regrasp.quality.norms.following import Following
 from regrasp.quality.norms.joints import Joints
 from regrasp.quality.norms.recalibration import Change, name_units
 from regrasp.quality.reference import Reference
@@ -39,6 +40,9 @@ def confirmed(
     changes: Sequence[Change], course: Course, profile: Array, episodes: Sequence[Measurement], reference: Reference
 ) -> list[Change]:
     """A lone joint that may only be doing the task in mirror image is reversed if the cameras see it so."""
+    following = reference.robot.norm(Following)
+    if following.accounts_for_all_commands:  # The other states are then objects, which may lie any way.
+        changes = [c for c in changes if c.check == "units_changed" or following.is_followed(*course.joints.channels[c.joint])]
     if len(changes) != 1 or not course.may_be_mirrored_task(changes[0], profile):
         return list(changes)
     gains = [

@@ -127,7 +127,8 @@ def _hidden_share(looks: Looks, appearance: Appearance) -> float:
 def _hidden_limit(peers: Peers, camera: str) -> float:
     """Where scenes vary, each lacks some of the others' detail."""
     appearance = peers.norm(Appearance, camera)
-    return _COVERED_SHARE + 3 * float(np.quantile([_hidden_share(own, appearance) for own in appearance.looks], 0.7))
+    usual = float(np.quantile([_hidden_share(own, appearance) for own in appearance.looks], 0.7))
+    return _COVERED_SHARE + 3 * usual + 0.5 / len(appearance.looks)
 
 
 def _exposure(looks: Looks, camera: str, peers: Peers, limits: Limits) -> Finding | None:

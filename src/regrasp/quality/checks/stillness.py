@@ -58,7 +58,7 @@ def _body_streams(measured: Measurement) -> list[str]:
     states = [
         name for name, summary in measured.signals.items() if summary.role == Role.STATE and summary.is_position.any()
     ]
-    return states or list(measured.signals)
+    return states or sorted(measured.signals, key=lambda name: measured.signals[name].is_force.all())
 
 
 def _never_moves(measured: Measurement, reference: Reference) -> Finding | None:

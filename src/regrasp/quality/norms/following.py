@@ -72,6 +72,13 @@ class Following:
     def fits(self, measured: Measurement) -> bool:
         return self.states.fits(measured) and self.commands.fits(measured) and measured.duration_s >= _SHORTEST_S
 
+    @property
+    def accounts_for_all_commands(self) -> bool:
+        if self.usual is None:
+            return False
+        used = np.flatnonzero(self.commands.is_working & ~self.commands.is_gripper)
+        return bool(len(used) and np.isin(used, self.command[self.is_tight & ~self.is_rate]).all())
+
     def is_followed(self, stream: str, channel: int) -> bool:
         """Whether it is either side of a tight pair."""
         sides = ((self.states, self.state), (self.commands, self.command)) if self.usual else ()
