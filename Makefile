@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt -e
+# pip compiles a wheel but not an editable install, and Python may be told not to.
+COMPILE := $(BIN)/python -m compileall -q src
 
 .PHONY: help demo setup test lint format test-install test-interop test-s3
 
@@ -36,6 +38,7 @@ test-s3: $(VENV)/.dev ## Run the storage tests against a real S3 server
 	$(BIN)/python -m pytest -m s3_server
 
 bench-%: $(VENV)/.dev ## Run benchmarks/NAME.py
+	@$(COMPILE)
 	$(BIN)/python benchmarks/$*.py
 
 $(VENV)/pyvenv.cfg:
@@ -44,8 +47,10 @@ $(VENV)/pyvenv.cfg:
 
 $(VENV)/.core: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(INSTALL) .
+	@$(COMPILE)
 	@touch $@
 
 $(VENV)/.dev $(VENV)/.all: $(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(INSTALL) ".[$*]"
+	@$(COMPILE)
 	@touch $(VENV)/.core $(VENV)/.dev $@

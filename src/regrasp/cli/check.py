@@ -13,6 +13,7 @@ from regrasp.model.errors import RegraspError
 SOURCE_HELP = (
     "A dataset or recording, a folder of them, or a store: a path, s3://BUCKET/PREFIX or hf://datasets/OWNER/NAME"
 )
+_WORKER_MODULES = ("regrasp.quality.measure.episode", "regrasp.formats.lerobot.episode")
 LimitsOption = Annotated[
     Path | None, typer.Option("--limits", metavar="FILE", help="A TOML file of limits; see `regrasp limits`.")
 ]
@@ -34,6 +35,9 @@ def check(
     as_json: JsonFlag = False,
 ) -> None:
     """Give each episode a verdict: pass, review or reject."""
+    from regrasp.engine.pool import start_workers_early
+
+    start_workers_early(workers, _WORKER_MODULES)
     from regrasp.cli.summaries import print_check
     from regrasp.workflows.check import check as run_check
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from rich.table import Table
 from rich.text import Text
@@ -16,7 +17,9 @@ from regrasp.model.finding import Severity, Verdict
 from regrasp.model.wording import count_of, shell_command
 from regrasp.quality.limits import Limits
 from regrasp.quality.result import CheckResult
-from regrasp.workflows.copying.result import ConvertResult
+
+if TYPE_CHECKING:
+    from regrasp.workflows.copying.result import ConvertResult
 
 _COLOURS = {"pass": "green", "review": "yellow", "reject": "red", "unwritable": "red"}
 _COLOURS |= {"info": "dim", "warning": "yellow", "error": "red"}
@@ -161,7 +164,7 @@ def _table(rows: list[Row]) -> Table:
     return table
 
 
-def print_convert(result: ConvertResult, *, list_left_out: bool = True) -> None:
+def print_convert(result: "ConvertResult", *, list_left_out: bool = True) -> None:
     output, written = console(), result.written
     frames = count_of(sum(episode.frames for episode in written), "frame")
     output.print(

@@ -6,9 +6,10 @@ import signal
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing.connection import wait
 from types import ModuleType
 from typing import Any, Self, TypeVar
@@ -23,6 +24,7 @@ MAX_DEFAULT_WORKERS = 4
 ITEM_TIMEOUT_S = 3600.0
 _AHEAD_PER_WORKER = 4  # Bounds the results that wait for a slow earlier one.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_early: list["_Worker"] = []
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,7 @@ class Pool:
     def __init__(self, workers: int | None = None, *, timeout_s: float = ITEM_TIMEOUT_S) -> None:
         if workers is not None and workers < 1:
             raise RegraspError(f"workers is {workers}; it must be 1 or more.")
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self.size = workers or min(cores, MAX_DEFAULT_WORKERS)
+        self.size = workers or _default_size()
         self._timeout_s = timeout_s
         self._idle: list[_Worker] = []
         self._busy: dict[_Worker, int] = {}
@@ -71,7 +72,7 @@ class Pool:
             while len(self._busy) < self.size and len(finished) < self.size * _AHEAD_PER_WORKER:
                 if (entry := next(waiting, None)) is None:
                     break
-                worker = self._idle.pop() if self._idle else _Worker()
+                worker = self._idle.pop() if self._idle else _early.pop() if _early else _Worker()
                 self._busy[worker] = entry[0]
                 worker.give(function, entry[1])
             if next_out in finished:
@@ -103,12 +104,23 @@ class Pool:
             yield self._busy.pop(worker), result
 
 
+def start_workers_early(workers: int | None, modules: Sequence[str]) -> None:
+    """Let the next pool's workers import `modules` while this process is still importing its own."""
+    size = min(workers or _default_size(), MAX_DEFAULT_WORKERS)
+    _early.extend(_Worker(modules) for _ in range(size - len(_early) if size > 1 else 0))
+
+
+def _default_size() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MAX_DEFAULT_WORKERS)
+
+
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, modules: Sequence[str] = ()) -> None:
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.since = time.monotonic()
-        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self._process = context.Process(target=_serve, args=(theirs, modules), daemon=True)
         with _start_up_settings():
             self._process.start()
         theirs.close()
@@ -147,8 +159,10 @@ def _attempt(function: Callable[[Item], Result], item: Item) -> Result | Failure
         return Failure(str(error))
 
 
-def _serve(pipe: Any) -> None:
+def _serve(pipe: Any, modules: Sequence[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    for module in modules:
+        import_module(module)
     while True:
         try:
             function, item = pipe.recv()

@@ -127,8 +127,7 @@ def _starts(peers: Peers) -> tuple[Array, Array]:
     """The peers' first poses, and how far outside them a joint may start."""
     joints = peers.norm(poses)
     starts = joints.of_peers("first")
-    is_arm = joints.is_working & ~joints.is_gripper
-    least = _START_SHARE * np.maximum(joints.scale, np.median(joints.scale[is_arm]) if is_arm.any() else 0)
+    least = _START_SHARE * np.maximum(joints.scale, joints.arm_scale)
     slack = np.maximum(least, Spread.of(starts).sigma * (1 + 8 / len(starts)))
     return starts, np.where(joints.is_rotation | joints.is_gripper, np.inf, slack)
 

@@ -72,6 +72,7 @@ class _Judged:
     figures: dict[str, Any] = field(default_factory=dict)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # Absurd values are reported as such, not as warnings.
 def judge(
     dataset: Dataset, spool: Spool, unreadable: Mapping[int, str], limits: Limits, duplicates: Duplicates
 ) -> DatasetResult:

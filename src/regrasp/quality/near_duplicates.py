@@ -1,6 +1,7 @@
 """Copies that were trimmed, resampled or encoded again. Hashes of the path pick the few pairs worth comparing."""
 
 import tempfile
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -37,7 +38,8 @@ class NearDuplicates:
     """Paths wait in a temporary file; only their hashes stay in memory."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(4 << 20)  # noqa: SIM115 (closed when it is collected)
+        self._file = tempfile.SpooledTemporaryFile(4 << 20)  # noqa: SIM115 (closed with this object)
+        weakref.finalize(self, self._file.close)
         self._paths: list[_Path] = []
         self._hashes: list[Array] = []
         self._reported = 0

@@ -13,7 +13,7 @@ from regrasp.model.moments import Moments
 from regrasp.model.stream import Role, StreamSpec
 from regrasp.model.wording import some_of
 from regrasp.quality.checks.spikes import spike_limit
-from regrasp.quality.checks.timing import STREAM, gap_limit_s, longest_step_s
+from regrasp.quality.checks.timing import STREAM, gap_limit_s, longest_step_s, usual_longest_step_s
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import Array, Measurement
 from regrasp.quality.reference import Peers, SignalPeers
@@ -39,8 +39,8 @@ def fold_common(findings: dict[int, list[Finding]], numbers: Mapping[int, int], 
             if finding.check in _FOLDABLE and not is_poison:
                 shared[finding.check, finding.stream, finding.severity][position] = finding
     for (check, *_), cases in shared.items():
-        needed = min(limits.trait_share, _HABIT_SHARE) if check == "stale_first_frame" else limits.trait_share
-        if len(cases) < max(_FEWEST_FOR_TRAIT, needed * len(findings)):
+        is_habit = check == "stale_first_frame" and len(cases) >= max(2, _HABIT_SHARE * len(findings))
+        if not is_habit and len(cases) < max(_FEWEST_FOR_TRAIT, limits.trait_share * len(findings)):
             continue
         for position, finding in cases.items():
             findings[position] = [other for other in findings[position] if other is not finding]
@@ -89,7 +89,7 @@ def find_traits(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) 
 def _uneven_clock(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) -> Iterator[Finding]:
     period_s = 1 / dataset.rate_hz
     steps_s = np.array(totals.longest_steps_s)
-    is_gappy = peers.usual(longest_step_s, quantile=0.7) > gap_limit_s(period_s, limits)
+    is_gappy = usual_longest_step_s(peers) > gap_limit_s(period_s, limits)
     is_lerobot = dataset.format.startswith("LeRobot")  # Other formats are made for uneven times.
     if not is_gappy and not (is_lerobot and 2 * len(steps_s) > len(dataset.episodes)):
         return

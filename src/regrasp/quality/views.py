@@ -1,7 +1,9 @@
 """Following a fixed camera's view from episode to episode, to see when it moved."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from statistics import mode
 
 import numpy as np
 
@@ -16,6 +18,7 @@ SAME_SCENE, GOOD_MATCH = 0.3, 0.55
 _SAME_VIEW = 0.15  # A peak at no shift, of all the shifts, is telling even when it is low.
 _REMEMBERED_VIEWS = 6
 _MEMORY_EPISODES = 3
+_RIVAL_SHARE = 0.7
 _WOBBLES = 3
 _STAGE_EPISODES = 3
 _EXPLAINED_SHARE = 0.72
@@ -50,27 +53,39 @@ class Views:
         self._camera, self._limit = camera, limits.camera_move_share
         self._views: list[_View] = []
         self._recent: list[_View] = []
+        self._positions: list[int] = []
+        self._order: list[_View] = []
         self._steps: list[Movement] = []
 
     def add(self, position: int, episode_id: str, looks: Looks) -> None:
         view = self._place(scenery(looks), episode_id)
         view.positions.append(position)
+        self._positions.append(position)
+        self._order.append(view)
         self._recent = [view, *(other for other in self._recent if other is not view)][:_REMEMBERED_VIEWS]
 
     def _place(self, seen: Array, episode_id: str) -> _View:
-        displaced = []
+        same: list[tuple[float, _View]] = []
+        displaced: list[tuple[_View, Movement]] = []
         for view in self._recent:
-            moved = find_movement(view.template, seen, good_match=GOOD_MATCH)
+            moved = find_movement(view.template, seen, good_match=GOOD_MATCH if len(displaced) < 2 else 0)
             if view is self._recent[0] and moved.match > SAME_SCENE:
                 self._steps.append(moved)
-            if moved.match > _SAME_VIEW and (
-                moved.size <= self._limit or (moved.match > SAME_SCENE and not moved.is_whole)
-            ):
-                view.template = view.template + (seen - view.template) / min(len(view.positions) + 1, _MEMORY_EPISODES)
-                return view
-            if moved.match > SAME_SCENE:
+            if moved.size <= self._limit or not moved.is_whole:
+                same.append((moved.match, view))
+            elif moved.match > SAME_SCENE:
                 displaced.append((view, moved))
-        origin, step = max(displaced, key=lambda entry: len(entry[0].positions), default=(None, None))
+            if same and same[-1][0] > GOOD_MATCH:
+                break
+        match, nearest = max(same, key=lambda entry: entry[0], default=(0, None))
+        best = max((moved.match for _, moved in displaced), default=0)
+        if nearest is not None and match > max(_SAME_VIEW, _RIVAL_SHARE * best):
+            nearest.template = nearest.template + (seen - nearest.template) / min(
+                len(nearest.positions) + 1, _MEMORY_EPISODES
+            )
+            return nearest
+        rivals = (entry for entry in displaced if entry[1].match > _RIVAL_SHARE * best)
+        origin, step = max(rivals, key=lambda entry: len(entry[0].positions), default=(None, None))
         self._views.append(_View(seen, episode_id, origin, step))
         return self._views[-1]
 
@@ -105,13 +120,10 @@ class Views:
             yield from ((position, finding) for view, finding in strays for position in view.positions)
 
     def _is_stage(self, view: _View) -> bool:
-        """Whether the rig went on from this view to yet another, and never back."""
-        last = view.positions[-1]
-        later = [other for other in self._views if sum(p > last for p in other.positions) >= _STAGE_EPISODES]
-        is_between = (
-            view.origin is not None and bool(later) and all(other.positions[0] > view.positions[0] for other in later)
-        )
-        return is_between and len(view.positions) >= _STAGE_EPISODES
+        """Whether the rig went on from this view to yet another, and not back."""
+        first, last = (bisect_left(self._positions, position) for position in (view.positions[0], view.positions[-1]))
+        before, after = self._order[max(first - 5, 0) : first], self._order[last + 1 : last + 6]
+        return len(view.positions) >= _STAGE_EPISODES and bool(before and after) and mode(before) is not mode(after)
 
     def _displacement(self, view: _View, main: _View, scene: list[_View], limit: float) -> Finding | None:
         """Against the largest view that it borders on."""

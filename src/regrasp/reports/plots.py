@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 WIDTH, HEIGHT = 720, 170
-LEFT, RIGHT, TOP, BOTTOM = 52, 10, 8, 22
+LEFT, RIGHT, TOP, BOTTOM = 52, 26, 8, 22
 _MOST_POINTS = 600
 
 Array = NDArray[Any]

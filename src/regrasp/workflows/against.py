@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from regrasp.engine.pool import Failure, Pool
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.errors import SourceError
@@ -48,6 +50,7 @@ def _spread(dataset: Dataset) -> Sequence[EpisodeRef]:
     return dataset.episodes[:: -(-len(dataset.episodes) // MAX_PEERS) or 1]
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def add_differences(
     result: CheckResult,
     sample: Sample,

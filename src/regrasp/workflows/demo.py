@@ -15,7 +15,7 @@ from regrasp.sim.arm_dataset import ACTION, FRONT, WRIST, Recording, record, wri
 from regrasp.workflows.convert import convert
 from regrasp.workflows.copying.result import ConvertResult
 
-EPISODES = 16
+EPISODES = 18
 _SIZE = (256, 192)
 _MARKER = ".regrasp-demo"
 _PARTS = ("recordings", "clean")
@@ -34,7 +34,8 @@ PLANTED = (
     PlantedFault(5, "frozen_video", "a frozen wrist camera", lambda r: faults.freeze_camera(r, WRIST, 2.2, 2.0)),
     PlantedFault(7, "long_pause", "an operator who looked away", lambda r: faults.pause(r, 2.6, 4.0)),
     PlantedFault(9, "non_finite", "a NaN in an action", lambda r: faults.spike(r, 3.0, math.nan, stream=ACTION)),
-    PlantedFault(12, "black_video", "a loose camera cable", lambda r: faults.black_out_camera(r, FRONT, 1.5, 0.5)),
+    PlantedFault(12, "camera_moved", "a bumped camera", lambda r: faults.move_camera(r, FRONT, 0.06, 0.03)),
+    PlantedFault(15, "camera_lag", "a camera that is 200 ms late", lambda r: faults.delay_camera(r, WRIST, 0.2)),
 )
 
 

@@ -42,7 +42,9 @@ def confirmed(
     """A lone joint that may only be doing the task in mirror image is reversed if the cameras see it so."""
     following = reference.robot.norm(Following)
     if following.accounts_for_all_commands:  # The other states are then objects, which may lie any way.
-        changes = [c for c in changes if c.check == "units_changed" or following.is_followed(*course.joints.channels[c.joint])]
+        changes = [
+            c for c in changes if c.check == "units_changed" or following.is_followed(*course.joints.channels[c.joint])
+        ]
     if len(changes) != 1 or not course.may_be_mirrored_task(changes[0], profile):
         return list(changes)
     gains = [

@@ -1,6 +1,7 @@
 """Joints against their commands: lag, another episode's actions, a changed calibration, no response."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from regrasp.quality.result import Figure, NotChecked
 
 _STANDARD = Standard(wrong=4.0, right=3.0, gain=3.0, least_factor=1.8)
 _FLOOR_SHARE = 0.02
+_LEAST_OFFSET_SHARE = 0.15
 _SPREADS = 6
 _FEWEST_EPISODES = 3
 _ASKED_SHARE, _ANSWERED_SHARE = 0.4, 0.04
@@ -75,28 +77,33 @@ def _plotted(following: Following, pair: int | None = None) -> dict[str, object]
 def _changes(following: Following, tracking: Tracking, tolerance: Array) -> list[Change]:
     pairs = np.flatnonzero(following.is_tight | following.is_assumed)
     actual, expected = tracking.actual[:, pairs], tracking.expected[:, pairs]
+    if not len(pairs):
+        return []
     kept = []
-    for change in (
-        explain(actual, expected, tolerance[pairs], _STANDARD, ~following.is_rate[pairs]) if len(pairs) else ()
-    ):
-        pair = int(pairs[change.joint])
-        joint = following.state[pair]
-        is_used = np.ptp(expected[:, change.joint]) > 0.3 * following.scale[pair]
+    for found in explain(actual, expected, tolerance[pairs], _STANDARD, ~following.is_rate[pairs]):
+        change = replace(found, joint=int(pairs[found.joint]))
         if change.check == "joints_swapped":
-            kept.append(Change(change.check, pair, float(pairs[int(change.amount)]), change.before, change.after))
-        elif (
-            following.states.is_rotation[joint]
-            or following.is_assumed[pair]
-            or (
-                following.states.is_gripper[joint]
-                and change.check != "joint_reversed"
-                and 0.05 < abs(change.amount) < 20
-            )
-        ):
-            continue
-        elif is_used or (change.check == "joint_offset" and abs(change.amount) > following.scale.max() * 0.1):
-            kept.append(Change(change.check, pair, change.amount, change.before, change.after))
+            kept.append(replace(change, amount=float(pairs[int(found.amount)])))
+        elif _is_telling(change, following, tracking):
+            kept.append(change)
     return kept
+
+
+def _is_telling(change: Change, following: Following, tracking: Tracking) -> bool:
+    states, pair = following.states, change.joint
+    joint = following.state[pair]
+    if states.is_rotation[joint] or following.is_assumed[pair]:
+        return False
+    is_used = np.ptp(tracking.expected[:, pair]) > 0.3 * following.scale[pair]
+    if states.is_gripper[joint]:  # One that holds something stays short of its command, which is no offset or unit.
+        is_rescaled = change.check == "units_changed" and not 0.05 < change.amount < 20
+        return bool(is_used and (is_rescaled or change.check == "joint_reversed"))
+    if change.check == "joint_offset":  # A joint that is held up sags, and sags more under a load.
+        return bool(
+            abs(change.amount)
+            > _LEAST_OFFSET_SHARE * max(states.scale[joint], states.arm_scale) * (1 if states.is_working[joint] else 2)
+        )
+    return bool(is_used)
 
 
 def _blame(change: Change, following: Following, measured: Measurement, reference: Reference) -> str:

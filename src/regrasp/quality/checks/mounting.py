@@ -104,17 +104,22 @@ def _flip_by_looks(measured: Measurement, looks: Looks, appearance: Appearance) 
     return None if name is None else (name, _evidence(votes[name]))
 
 
-def _flip_by_motion(measured: Measurement, camera: str, reference: Reference) -> tuple[str, dict[str, object]] | None:
-    """A scene may be symmetric, or differ each time, but the joints still move it one way."""
+def _flip(
+    measured: Measurement, camera: str, looks: Looks, reference: Reference
+) -> tuple[str, dict[str, object]] | None:
+    """A scene may be symmetric, or laid out in mirror image, but the joints still move the picture one way."""
+    by_looks = _flip_by_looks(measured, looks, reference.nearest.norm(Appearance, camera))
     sync = sync_of(reference, camera)
     own = sync.lag(measured)
-    if own is None or sync.usual is None or own.agreement > 0.9 * sync.usual.agreement:
-        return None
+    if own is None or sync.usual is None or (by_looks is None and own.agreement > 0.8 * sync.usual.agreement):
+        return by_looks
     flipped = {
         name: lag.agreement
         for name, (rows, columns, _) in _FLIPS.items()
         if (lag := sync.lag(measured, camera, (rows, columns)))
     }
+    if by_looks is not None:
+        return by_looks if flipped[by_looks[0]] > own.agreement - _AGREEMENT_MARGIN else None
     name = max(flipped, key=flipped.__getitem__)
     if flipped[name] < max(_USUAL_SHARE * sync.usual.agreement, own.agreement + _AGREEMENT_MARGIN):
         return None
@@ -126,7 +131,7 @@ def _turned(measured: Measurement, camera: str, looks: Looks, reference: Referen
     if not appearance.is_enough:
         return
     rows = columns = 1
-    if found := _flip_by_looks(measured, looks, appearance) or _flip_by_motion(measured, camera, reference):
+    if found := _flip(measured, camera, looks, reference):
         rows, columns, edits = _FLIPS[found[0]]
         remedy = "regrasp convert --repair orientation turns it back."
         message = f"the picture is {found[0]}, going by {reference.others}"

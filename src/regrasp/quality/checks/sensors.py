@@ -111,7 +111,7 @@ def check_joints(measured: Measurement, reference: Reference, limits: Limits) ->
         for start_s, end_s, channel, count, swing in sorted(holds.chatter, key=lambda entry: -entry[3]):
             if not (summary.is_gripper[int(channel)] or (peers and peers.is_switch[int(channel)])):
                 continue
-            stroke = peers.widest[int(channel)] if peers else summary.scale[int(channel)]
+            stroke = peers.widest[int(channel)] if peers else _stroke_alone(summary, int(channel))
             limit = max(limits.chatter_reversals, 2 * reference.robot.usual(_reversals, name, quantile=0.7))
             if count > limit and swing > 0.3 * stroke:
                 yield Finding(
@@ -126,6 +126,11 @@ def check_joints(measured: Measurement, reference: Reference, limits: Limits) ->
                     "Add hysteresis to the gripper's trigger, and check its cable.",
                 )
                 break
+
+
+def _stroke_alone(summary: SignalSummary, channel: int) -> float:
+    """A gripper that is never used only trembles, by little beside its own value and its fellows' travel."""
+    return float(max(summary.travel[summary.is_gripper].max(), abs(summary.centre[channel])))
 
 
 def _reversals(measured: Measurement, stream: str) -> float | None:

@@ -34,7 +34,10 @@ def moving_frames(
         is_brisk[half : frames - half] |= (change > 4 * still_share + floor)[:, is_body].any(axis=1)
         # A base that drives at a steady speed changes no position that was recorded.
         driving = np.abs(clean[half : frames - half, summary.is_velocity & summary.moves])
-        is_busy |= (driving > (_DRIVING_SHARE if has_state else still_share) * summary.scale[summary.is_velocity & summary.moves]).any(axis=1)
+        is_busy |= (
+            driving
+            > (_DRIVING_SHARE if has_state else still_share) * summary.scale[summary.is_velocity & summary.moves]
+        ).any(axis=1)
     in_still_window = np.convolve(~is_busy, np.ones(2 * half + 1)) > 0
     return ~in_still_window, is_brisk
 

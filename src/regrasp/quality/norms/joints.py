@@ -72,6 +72,12 @@ class Joints:
         return np.asarray(np.median(self.of_peers("scale"), axis=0).clip(1e-9))
 
     @cached_property
+    def arm_scale(self) -> float:
+        """How far a working joint typically travels."""
+        is_arm = self.is_working & ~self.is_gripper
+        return float(np.median(self.scale[is_arm])) if is_arm.any() else 0.0
+
+    @cached_property
     def used_share(self) -> Array:
         """The share of the peers that move each joint, and not by a mere tremor."""
         is_used = self.of_peers("moves") & (self.of_peers("travel") >= 0.99 * self.of_peers("scale"))
