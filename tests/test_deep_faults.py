@@ -11,6 +11,7 @@ import regrasp
 from regrasp.quality.measure.series import running_median
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, WRIST, record, write_dataset
+from regrasp.sim.rooms import in_room
 
 BAD = 5
 BOTH = (STATE, ACTION)
@@ -271,3 +272,11 @@ def test_the_running_median_is_numpys(width, length):
 
     expected = np.median(np.lib.stride_tricks.sliding_window_view(padded, width, axis=0), axis=-1)
     np.testing.assert_array_equal(running_median(values, width), expected)
+
+
+@pytest.mark.parametrize("rooms", [(1, 2), (3, 4), (5, 6)])
+def test_a_few_episodes_from_other_rooms_are_no_fault(rooms, gate):
+    places = [0] * 9 + [rooms[0]] * 3 + [rooms[1]] * 2
+    recordings = [in_room(record(seed, cameras=["front"]), place, place) for seed, place in enumerate(places)]
+
+    assert flagged(gate(recordings)) == {}

@@ -119,10 +119,10 @@ class Peers:
         return self._memo[figure, arguments]  # type: ignore[no-any-return]
 
     def usual(self, figure: Callable[..., float | None], *arguments: str, quantile: float = 0.5) -> float:
-        """A quantile of `figures`; 0 without enough peers, so that only the fixed limits apply."""
+        """A quantile of `figures`; 0 for a lone episode, so that only the fixed limits apply."""
         if (figure, arguments, quantile) not in self._memo:
             values = self.figures(figure, *arguments)
-            is_known = self.is_enough and len(values)
+            is_known = len(values) > 1
             self._memo[figure, arguments, quantile] = np.quantile(values, quantile, method="lower") if is_known else 0
         return float(self._memo[figure, arguments, quantile])
 

@@ -13,7 +13,7 @@ from regrasp.model.moments import Moments
 from regrasp.model.stream import Role, StreamSpec
 from regrasp.model.wording import some_of
 from regrasp.quality.checks.spikes import spike_limit
-from regrasp.quality.checks.timing import STREAM, gap_limit_s, longest_step_s, usual_longest_step_s
+from regrasp.quality.checks.timing import STREAM, gap_limit_s, longest_step_s
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import Array, Measurement
 from regrasp.quality.reference import Peers, SignalPeers
@@ -89,7 +89,7 @@ def find_traits(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) 
 def _uneven_clock(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) -> Iterator[Finding]:
     period_s = 1 / dataset.rate_hz
     steps_s = np.array(totals.longest_steps_s)
-    is_gappy = usual_longest_step_s(peers) > gap_limit_s(period_s, limits)
+    is_gappy = peers.usual(longest_step_s, quantile=0.7) > gap_limit_s(period_s, limits)
     is_lerobot = dataset.format.startswith("LeRobot")  # Other formats are made for uneven times.
     if not is_gappy and not (is_lerobot and 2 * len(steps_s) > len(dataset.episodes)):
         return

@@ -137,7 +137,11 @@ class Views:
         finding = moved_finding(self._camera, moved, limit, "other episodes", other.example_id)
         # If the move explains only part of the change, the robot may have turned or the furniture been shifted.
         due = _EXPLAINED_SHARE * (1 - moved.size) * float(np.median([step.match for step in self._steps] or [0]))
-        return finding if moved.match >= due else replace(finding, severity=Severity.INFO)
+        return (
+            finding
+            if moved.match >= due or moved.size > _LARGE_MOVE_SHARE
+            else replace(finding, severity=Severity.INFO)
+        )
 
 
 def moved_finding(camera: str, moved: Movement, limit: float, against: str, compare_id: str) -> Finding:

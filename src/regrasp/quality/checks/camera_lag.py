@@ -14,7 +14,7 @@ from regrasp.quality.result import Figure, NotChecked
 REMEDY = "regrasp convert --repair lag shifts the camera back into step."
 _SPREADS = 5
 _FOREIGN_SHARE = 0.33  # Of the way from the agreement of mismatched pairs up to the usual one.
-_SURE_SHARE = 0.5
+_ALIKE_SHARE, _SURE_SHARE = 0.7, 0.5
 
 
 def lag_limit_ms(limit_ms: float, rate_hz: float) -> float:
@@ -46,10 +46,10 @@ def check_camera_lag(
             yield NotChecked("camera_lag", _why_not(measured, reference.robot))
             continue
         foreign_below = sync.foreign + _FOREIGN_SHARE * (usual.agreement - sync.foreign)
-        can_tell_foreign = usual.agreement - foreign_below > max(2.5 * sync.agreement_sigma, 0.04)
-        if not can_tell_foreign:
+        if foreign_below > _ALIKE_SHARE * usual.agreement:
             yield NotChecked("foreign_video", "cannot tell: other episodes' video fits the joints almost as well")
-        if lag.agreement < foreign_below and can_tell_foreign:
+        foreign_below = min(foreign_below, _ALIKE_SHARE * usual.agreement, usual.agreement - 3 * sync.agreement_sigma)
+        if lag.agreement < foreign_below:
             if measured.is_demonstration or lag.agreement < 0.5 * foreign_below:
                 yield _foreign(camera, lag, usual, foreign_below)
         elif lag.agreement < _SURE_SHARE * usual.agreement:

@@ -23,6 +23,7 @@ _FLIPS = {
 _LAYOUT_MARGIN, _COLOUR_MARGIN = 0.15, 0.3
 _LEAST_LIKENESS, _USUAL_SHARE = 0.3, 0.75
 _AGREEMENT_MARGIN = 0.1
+_COLOUR_SHARE, _HUE_SLACK = 0.75, 0.15
 _WELL_MATCHED = 0.4
 
 
@@ -143,7 +144,13 @@ def _turned(measured: Measurement, camera: str, looks: Looks, reference: Referen
     own, reversed_ = appearance.hues @ hues(looks), appearance.hues @ hues(looks)[::-1]
     is_agreed = (places < 0) == (reversed_ > own)
     as_it_is, other_way = (own + places) / 2 * is_agreed, (reversed_ - places) / 2 * is_agreed
-    if vote := appearance.vote(measured, as_it_is, other_way, _COLOUR_MARGIN):
+    vote = appearance.vote(measured, as_it_is, other_way, _COLOUR_MARGIN)
+    # Swapped back, it must be as like the others as they are like one another, and not merely less unlike.
+    if (
+        vote
+        and vote.other_way > _COLOUR_SHARE * appearance.colour_likeness
+        and np.quantile(reversed_, 0.7) > appearance.hue_likeness - _HUE_SLACK
+    ):
         yield Finding(
             "swapped_colours",
             Severity.ERROR,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regrasp.model.finding import Finding, Severity
-from regrasp.quality.imaging import blur
+from regrasp.quality.imaging import blur, unit
 from regrasp.quality.limits import Limits
 from regrasp.quality.measure.series import runs
 from regrasp.quality.measurement import Array, Looks, Measurement
@@ -19,6 +19,7 @@ _DARKEST_HIGHLIGHT, _MOST_CLIPPED, _LEAST_SHARPNESS = 50, 0.6, 0.1
 _MORE_CLIPPED = 0.2
 _DEAD_SHARE, _COVERED_SHARE = 0.3, 0.2
 _LIVELY = 1.5
+_LEAST_LIKENESS = 0.2
 _EXPOSURE = "Fix the camera's exposure, and check the lights."
 _LENS = "Clear the lens, and tie back what hangs in front of it."
 _FOCUS = "Clean the lens, and switch autofocus off."
@@ -60,7 +61,7 @@ def _usual_levels(peers: Peers, camera: str, figure: str) -> Spread:
 def _drop(looks: Looks, camera: str, figure: str, factor: float, peers: Peers) -> _Drop | None:
     """For the whole episode, or for part of it. Without peers, a fixed camera is its own reference."""
     series, appearance = _series(looks, figure), peers.norm(Appearance, camera)
-    if appearance.is_enough:
+    if appearance.is_enough and (figure == "flat" or appearance.is_usual_scene(looks)):
         usual = peers.norm(_usual_levels, camera, figure)
     elif appearance.is_fixed:
         usual = Spread(np.full(2, np.quantile(series, 0.6)), np.zeros(2))
@@ -121,7 +122,9 @@ def _hidden_share(looks: Looks, appearance: Appearance) -> float:
     kept = looks.life.astype(np.float32) / np.maximum(appearance.life, 1e-3)
     is_dead = is_lively & (kept < _DEAD_SHARE * min(float(np.quantile(kept[is_lively], 0.85)), 1))
     is_dead &= blur(is_dead, 1.2) > 0.6 * blur(is_lively, 1.2)  # What covers a lens is one patch.
-    return float(is_dead.sum() / is_lively.sum())
+    is_left = is_lively & (kept > 0.5) & (blur(is_dead, 1.5) < 0.2)
+    is_same_scene = is_left.sum() < 12 or unit(looks.life[is_left]) @ unit(appearance.life[is_left]) > _LEAST_LIKENESS
+    return float(is_dead.sum() / is_lively.sum() * is_same_scene)
 
 
 def _hidden_limit(peers: Peers, camera: str) -> float:

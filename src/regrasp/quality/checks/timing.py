@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from regrasp.model.finding import Finding, Severity
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import Measurement
-from regrasp.quality.reference import Peers, Reference
+from regrasp.quality.reference import Reference
 from regrasp.quality.result import NotChecked
 
 STREAM = "timestamp"
@@ -18,13 +16,6 @@ _LOAD = "Lighten the load on the recording machine."
 def longest_step_s(measured: Measurement) -> float:
     start_s, end_s = measured.timing.longest_step
     return end_s - start_s
-
-
-def usual_longest_step_s(peers: Peers) -> float:
-    """Even two episodes that both skip frames show a habit of the recorder."""
-    if peers.is_enough or len(peers.measurements) < 2:
-        return peers.usual(longest_step_s, quantile=0.7)
-    return float(np.quantile(peers.figures(longest_step_s), 0.6, method="lower"))
 
 
 def gap_limit_s(period_s: float, limits: Limits) -> float:
@@ -63,7 +54,7 @@ def check_timing(measured: Measurement, reference: Reference, limits: Limits) ->
 def _steps(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
     timing, gap_s = measured.timing, longest_step_s(measured)
     period_s = max(1 / timing.rate_hz, 1 / measured.rate_hz)
-    usual_s = usual_longest_step_s(reference.robot)
+    usual_s = reference.robot.usual(longest_step_s, quantile=0.7)
     limit_s = gap_limit_s(period_s, limits)
     reject_s = max(limits.gap_reject_s, 3 * period_s)
     jitter_s = reference.robot.usual(_jitter_s) if reference.robot.is_enough else timing.jitter_s

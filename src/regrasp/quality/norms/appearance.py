@@ -13,6 +13,7 @@ FIXED_STEADINESS = 0.4
 _MOST_EPISODES = 64
 _LEAST_TURNOUT = 0.3
 _GREY_CHROMA = 3.0
+_SAME_SCENE_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,12 @@ def hues(looks: Looks) -> Array:
     return np.asarray(np.sqrt(looks.hues / (looks.hues.sum() + 0.1)))
 
 
+def _usual_likeness(vectors: Array, quantile: float) -> float:
+    if len(vectors) < 2:
+        return 0.0
+    return float(np.quantile((vectors @ vectors.T)[np.triu_indices(len(vectors), 1)], quantile))
+
+
 class Appearance:
     """One camera in a sample of the peers. `likeness` is how alike two of its episodes usually look."""
 
@@ -59,11 +66,18 @@ class Appearance:
         self.layouts, self.warmths, self.hues = (
             np.array([describe(looks) for looks in self.looks]) for describe in (layout, warmth, hues)
         )
-        self.likeness = float(np.median(self.layouts @ self.layouts.T)) if shown else 0.0
+        self.likeness = _usual_likeness(self.layouts, 0.5)
+        # Of the more alike pairs, so that a few other rooms do not lower the bar.
+        self.hue_likeness = _usual_likeness(self.hues, 0.7)
+        self.colour_likeness = (_usual_likeness(self.warmths, 0.7) + self.hue_likeness) / 2
         self.is_fixed = bool(shown) and np.median([looks.steadiness for looks in self.looks]) >= FIXED_STEADINESS
         # What most episodes show, not the average: where the scene varies, no part of it is missed.
         self.life = np.quantile([looks.life.astype(np.float32) for looks in self.looks] or np.zeros(1), 0.35, axis=0)
         self.drift = Spread.of([float(np.hypot(looks.drift[0], looks.drift[1])) for looks in self.looks] or [0])
+
+    def is_usual_scene(self, looks: Looks) -> bool:
+        """Another room is brighter, plainer or bluer by right."""
+        return bool(np.median(self.layouts @ layout(looks)) > _SAME_SCENE_SHARE * self.likeness)
 
     def vote(self, measured: Measurement, as_it_is: Array, other_way: Array, margin: float) -> Vote | None:
         """The arrays hold its likeness to each peer. A tie goes to the way of the earlier episodes."""
