@@ -95,12 +95,14 @@ def test_play_adds_states_and_forces_are_read_from_the_signals(tmp_path):
 
 def test_a_plain_source_is_audited_with_no_store(apart, store, tmp_path, run):
     (tmp_path / "context.csv").write_text("episode,operator\n0,Ada\n1,Ada\n2,Bo\n3,Bo\n")
+    (apart / "data/chunk-000/episode_000003.parquet").write_bytes(b"cut off")
 
     found = run("audit", apart, "--sheet", tmp_path / "context.csv", "--report", tmp_path / "a.html", "--json").json
 
     scenes, operators = found["diversity"]["keys"][0], found["diversity"]["keys"][5]
-    assert (scenes["inferred"], scenes["values"], operators["values"], found["verdicts"]) == (True, 1, 2, {"pass": 4})
-    assert "scene-001, inferred: 4 episodes" in (tmp_path / "a.html").read_text("utf-8") and not store.exists()
+    assert (scenes["inferred"], scenes["values"], operators["values"], found["verdicts"]) == (True, 1, 2, {"pass": 3})
+    assert "unreadable" in problems(found)
+    assert "scene-001, inferred: 3 episodes" in (tmp_path / "a.html").read_text("utf-8") and not store.exists()
 
 
 def test_labellers_are_compared_where_they_labelled_the_same_episodes(narrow):
@@ -148,6 +150,7 @@ def test_a_split_is_versioned_grows_without_moving_anyone_and_can_be_audited(tmp
     assert run("split", "show", "main@1", "--json").json["parts"] == first["parts"]
     assert run("split", "audit", "main").status == 0 and run("split", "audit", "main", "--by", "operator").status == 1
     assert "Choose another name" in run("split", "create", "main", "--by", "operator").err
+    assert "Choose another name" in run("split", "import", "main", tmp_path / "early.csv").err
 
 
 @pytest.mark.parametrize("ending", ["json", "csv"])

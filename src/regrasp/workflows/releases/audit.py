@@ -80,7 +80,8 @@ def audit(
         from regrasp.reports.check_report import refuse_unwritable
 
         refuse_unwritable(os.fspath(report), os.fspath(source or ""))
-    with _opened(source, sheet, workers, progress) as (snapshot, is_own):
+    with _opened(source, sheet, workers, progress) as (snapshot, skipped):
+        is_own = skipped is None
         chosen = chosen or read_plan(snapshot)
         chosen = chosen if usd_per_hour is None else Plan(**{**vars(chosen), "usd_per_hour": usd_per_hour})
         everything, hint = with_inferred(snapshot, Facts.read(snapshot), workers, progress)
@@ -91,6 +92,9 @@ def audit(
         sections = _sections(snapshot, facts, everything, chosen, is_own)
         diagnoses = [one for section in sections.values() for one in section.diagnoses]
         diagnoses += [Diagnosis("not_inferred", hint, is_problem=False)] if hint else []
+        if skipped:
+            message = f"Left out, because they cannot be read: {skipped:,}. `regrasp check` says why."
+            diagnoses.append(Diagnosis("unreadable", message))
         diagnoses.sort(key=lambda one: (not one.is_problem, (*_FIRST, one.code).index(one.code)))
         found: dict[str, Any] = plain_json(
             {
@@ -141,12 +145,15 @@ def _refuse_bad_amounts(episodes: int | None, usd: float | None, usd_per_hour: f
 @contextmanager
 def _opened(
     source: FilePath | None, sheet: FilePath | None, workers: int | None, progress: Progress
-) -> Iterator[tuple[Snapshot, bool]]:
-    """A plain source is linked into a store that lasts as long as the audit, and is checked there."""
+) -> Iterator[tuple[Snapshot, int | None]]:
+    """A plain source is linked into a store that lasts as long as the audit, and is checked there.
+
+    The number is how many of its episodes or datasets could not be read, and `None` for a store.
+    """
     if source is None or (not os.path.isfile(source) and is_store(os.fspath(source))):  # noqa: PTH113
         if sheet is not None:
             raise RegraspError("--sheet is for a plain source. Add context to a store with `regrasp label import`.")
-        yield snapshot_of(source), True
+        yield snapshot_of(source), None
         return
     from regrasp.workflows.store.check import check_store
     from regrasp.workflows.store.ingest import ingest
@@ -157,7 +164,7 @@ def _opened(
             if not result.added:
                 raise RegraspError(f"{source}: no episode can be read. `regrasp check` says why.")
             check_store(folder, workers=workers, progress=progress)
-            yield snapshot_of(folder), False
+            yield snapshot_of(folder), len(result.skipped)
         finally:
             clear_caches()
 

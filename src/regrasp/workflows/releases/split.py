@@ -131,6 +131,10 @@ def import_split(name: str, path: FilePath, *, store: StorePath = None) -> Split
     opened = Store.open(store)
 
     def prepare(change: Change) -> None:
+        if (old := read_summaries(change.base, "split").get(name)) and old.details.get("method") != "imported":
+            raise StoreError(
+                f"split {name} was made here, and its versions keep their assignments. Choose another name."
+            )
         named, lineage = _read_parts(change.base, os.fspath(path)), Lineage(change.base)
         ids, part_of = resolve_names(change.base, (episode for episode, _ in named)), dict[str, str]()
         for episode, part in named:
