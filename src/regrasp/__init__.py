@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from regrasp._version import __version__
 
 if TYPE_CHECKING:
+    from regrasp.capture.gym import RecordEpisodes
+    from regrasp.capture.recorder import Recorder
     from regrasp.formats.arrays import build_episode
     from regrasp.formats.collecting import build_dataset
     from regrasp.model.errors import DamagedFileError, RegraspError
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from regrasp.workflows.check import check
     from regrasp.workflows.convert import convert
     from regrasp.workflows.copying.result import ConvertResult
+    from regrasp.workflows.recovery.annotate import annotate, read_rewards
+    from regrasp.workflows.recovery.interventions import interventions
     from regrasp.workflows.releases.audit import audit
     from regrasp.workflows.releases.export import ExportResult, export
     from regrasp.workflows.releases.release import Release, create_release
@@ -41,12 +45,15 @@ _HOMES = {
     "IngestResult": "workflows.store.ingest",
     "Label": "store.annotations",
     "Limits": "quality.limits",
+    "RecordEpisodes": "capture.gym",
+    "Recorder": "capture.recorder",
     "RegraspError": "model.errors",
     "Release": "workflows.releases.release",
     "Severity": "model.finding",
     "Split": "workflows.releases.split",
     "Verdict": "model.finding",
     "add_labels": "workflows.store.label",
+    "annotate": "workflows.recovery.annotate",
     "audit": "workflows.releases.audit",
     "build_dataset": "formats.collecting",
     "build_episode": "formats.arrays",
@@ -56,10 +63,12 @@ _HOMES = {
     "create_split": "workflows.releases.split",
     "export": "workflows.releases.export",
     "ingest": "workflows.store.ingest",
+    "interventions": "workflows.recovery.interventions",
     "list_episodes": "workflows.store.ask",
     "load_episode": "workflows.store.ask",
     "query": "workflows.store.ask",
     "read_labels": "workflows.store.label",
+    "read_rewards": "workflows.recovery.annotate",
     "record_run": "workflows.releases.runs",
     "trace": "workflows.releases.trace",
     "verify_store": "workflows.store.verify",
@@ -75,6 +84,8 @@ __all__ = [
     "IngestResult",
     "Label",
     "Limits",
+    "RecordEpisodes",
+    "Recorder",
     "RegraspError",
     "Release",
     "Severity",
@@ -82,6 +93,7 @@ __all__ = [
     "Verdict",
     "__version__",
     "add_labels",
+    "annotate",
     "audit",
     "build_dataset",
     "build_episode",
@@ -91,10 +103,12 @@ __all__ = [
     "create_split",
     "export",
     "ingest",
+    "interventions",
     "list_episodes",
     "load_episode",
     "query",
     "read_labels",
+    "read_rewards",
     "record_run",
     "trace",
     "verify_store",

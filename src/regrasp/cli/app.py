@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from regrasp._version import __version__
-from regrasp.cli import check, convert, demo, releases, rigs, store
+from regrasp.cli import check, convert, demo, recovery, releases, rigs, store
 from regrasp.cli.startup import trimmed
 from regrasp.cli.terminal import EXIT_FAILED, print_json, printable
 from regrasp.model.errors import RegraspError
@@ -40,6 +40,7 @@ for command in (demo.demo, check.check, convert.convert, check.limits):
 app.add_typer(rigs.app, name="rig")
 store.register(app)
 releases.register(app)
+recovery.register(app)
 
 
 def main() -> None:

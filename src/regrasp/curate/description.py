@@ -24,7 +24,7 @@ COVERAGE_KEYS = (
     "rig",
     "session",
 )
-_SETTINGS = ("purpose", "use", "split", "recipe", "approved_by", "waivers", "message")
+_SETTINGS = ("purpose", "use", "split", "recipe", "recovery", "approved_by", "waivers", "message")
 _STREAMS = """SELECT name, role, dtype, shape, clock, count(*) AS episodes FROM streams WHERE name <> 'task'
     GROUP BY ALL ORDER BY ALL"""
 _FINDINGS = """SELECT check_name AS name, severity, count(DISTINCT episode) AS episodes FROM findings

@@ -1,11 +1,12 @@
 """What a release is for, and which episodes that leaves out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from regrasp.curate.facts import Facts, Mask
+from regrasp.model.episode import Regime
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
 
@@ -27,6 +28,7 @@ PURPOSES = {
 REASONS = {
     "not_ingested": "not ingested yet",
     "not_selected": "outside --where",
+    "no_takeover": "without a takeover to cut out",
     "rejected": "rejected",
     "play": "play",
     "failure": "failures",
@@ -45,6 +47,22 @@ def parse_purpose(name: str) -> str:
     if name.lower() not in PURPOSES:
         raise RegraspError(f"--purpose {name}: that is no purpose. {suggestion(name, PURPOSES)}")
     return name.lower()
+
+
+def narrowed(where: str | None, **wanted: str | Iterable[str]) -> str | None:
+    """`where`, and for each key one of its values. The outcome `unknown` is having none."""
+    conditions = [] if where is None else [where]
+    for key, given in wanted.items():
+        values = [given] if isinstance(given, str) else list(given)
+        values = values if key == "task" else [part.strip().lower() for text in values for part in text.split(",")]
+        for value in (value for value in values if key == "regime" and value not in list(Regime)):
+            raise RegraspError(f"--regime {value}: that is no regime. {suggestion(value, map(str, Regime))}")
+        if values:
+            texts = ", ".join("'" + value.replace("'", "''") + "'" for value in values)
+            conditions.append(f"coalesce({key}, '{'' if key == 'task' else 'unknown'}') IN ({texts})")
+    if len(conditions) > 1 and where is not None:
+        conditions[0] = f"({where}\n)" if "--" in where else f"({where})"
+    return " AND ".join(conditions) if conditions else None
 
 
 def unfit_for(facts: Facts, purpose: str, *, waive_review: bool) -> dict[str, Mask]:

@@ -28,6 +28,11 @@ LicenseWaiver = Annotated[
 def create(
     name: str,
     where: WhereOption = None,
+    regime: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these regimes. Repeatable.")] = None,
+    task: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Only these tasks. Repeatable.")] = None,
+    outcome: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only success, partial, failure or unknown. Repeatable.")
+    ] = None,
     split: Annotated[str | None, typer.Option(metavar="NAME", help="A split, or NAME@VERSION.")] = None,
     purpose: Annotated[str, typer.Option(help="imitation, rl, dynamics or hindsight.")] = "imitation",
     use: UseOption = "research",
@@ -47,6 +52,16 @@ def create(
     max_gap: options.MaxGapOption = None,
     trim: TrimFlag = False,
     repair: RepairOption = None,
+    clips: Annotated[
+        str | None, typer.Option(metavar="KIND", help="Keep only recoveries, with their lead-up, or corrections.")
+    ] = None,
+    lead_up: Annotated[float, typer.Option(metavar="SECONDS", help="The lead-up before each takeover.")] = 2.0,
+    frame_weights: Annotated[
+        str | None, typer.Option(metavar="TERMS", help="default, which is correction=2,lead_up=0,other=1.")
+    ] = None,
+    reward: Annotated[
+        str | None, typer.Option(metavar="RECIPE", help="sparse, steps, rlif, or terms: success=1,takeover=-1.")
+    ] = None,
     qualified_only: Annotated[
         bool, typer.Option("--qualified-only", help="Leave out operators who had not qualified, by the plan.")
     ] = False,
@@ -71,12 +86,19 @@ def create(
         release = create_release(
             name,
             where=where,
+            regime=regime or (),
+            task=task or (),
+            outcome=outcome or (),
             split=split,
             purpose=purpose,
             use=use,
             weights=weights,
             trim=trim,
             repair=repair or (),
+            clips=clips,
+            lead_up_s=lead_up,
+            frame_weights=frame_weights,
+            reward=reward,
             qualified_only=qualified_only,
             skip_unlicensed=skip_unlicensed,
             waive_review=waive_review,
@@ -162,6 +184,12 @@ def export(
     ],
     to: Annotated[str, typer.Option(metavar="FORMAT", help="lerobot-v3, lerobot-v2.1, mcap or rrd.")],
     part: Annotated[str | None, typer.Option(help="Write only this part, straight to DEST.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="TRAINER", help="dagger, hil-serl, evo-rl, rw-rl or openpi.")
+    ] = None,
+    weights_as: Annotated[
+        str | None, typer.Option(metavar="FORM", help="Express frame weights as a column, cuts or tags.")
+    ] = None,
     partial: Annotated[
         bool, typer.Option("--partial", help="Go on without episodes that are archived or unreadable.")
     ] = False,
@@ -181,6 +209,8 @@ def export(
             destination,
             to=to,
             part=part,
+            preset=preset,
+            weights_as=weights_as,
             partial=partial,
             waive_license=waive_license,
             overwrite=overwrite,
@@ -216,7 +246,9 @@ def _print_release(release: "Release", as_json: bool) -> None:
     say(*(f"  {len(ids):>7,}  {part}" for part, ids in release.parts.items()))
     say(*(f"  {count:>7,}  left out: {REASONS[why]}" for why, count in details.get("left_out", {}).items()))
     say(*([f"  {len(release.purged):>7,}  purged since"] if release.purged else []))
-    settings = {key: details.get(key) for key in ("where", "split", "weights", "message")} | details.get("recipe", {})
+    settings = {key: details.get(key) for key in ("where", "split", "weights", "recovery", "message")} | details.get(
+        "recipe", {}
+    )
     settings["annotations"] = ", ".join(f"{name}@{version}" for name, version in release.annotations.items())
     say(*(f"  {key}: {v if isinstance(v, str) else json.dumps(v)}" for key, v in settings.items() if v))
     for what, waiver in details.get("waivers", {}).items():

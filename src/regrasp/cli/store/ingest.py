@@ -1,12 +1,13 @@
 """`regrasp ingest`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from regrasp.cli.recipe_options import CutOption, RigOption, SourceFpsOption
 from regrasp.cli.store.options import StoreOption, pairs
 from regrasp.cli.store.output import say, size_text
+from regrasp.cli.store.watching import watch_folders
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
 from regrasp.model.wording import count_of, some_of
 
@@ -38,30 +39,32 @@ def ingest(
         bool, typer.Option("--pseudonymise", "--pseudonymize", help="Turn operators' names into pseudonyms, for good.")
     ] = False,
     rescan: Annotated[bool, typer.Option("--rescan", help="Read even the files that look untouched.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep taking finished recordings, and gate each.")] = False,
     workers: WorkersOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Add episodes to a store. Repeating it adds nothing."""
     from regrasp.workflows.store.ingest import ingest as run
 
+    options: dict[str, Any] = {
+        "store": store,
+        "context": pairs(assignments),
+        "sheet": sheet,
+        "objects": objects,
+        "schema": schema,
+        "license": license,
+        "rig": rig,
+        "cut": cut,
+        "source_fps": source_fps,
+        "link": link,
+        "pseudonymise": pseudonymise,
+        "rescan": rescan,
+        "workers": workers,
+    }
+    if watch:
+        watch_folders(sources, as_json, **options)
     with show_progress() as progress:
-        result = run(
-            *sources,
-            store=store,
-            context=pairs(assignments),
-            sheet=sheet,
-            objects=objects,
-            schema=schema,
-            license=license,
-            rig=rig,
-            cut=cut,
-            source_fps=source_fps,
-            link=link,
-            pseudonymise=pseudonymise,
-            rescan=rescan,
-            workers=workers,
-            progress=progress,
-        )
+        result = run(*sources, progress=progress, **options)
     if as_json:
         print_json(result.to_json())
     else:

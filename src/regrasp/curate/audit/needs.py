@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from regrasp.curate.audit.budget import SETTING_KEYS, in_budget, is_rare, main_embodiment
+from regrasp.curate.audit.budget import SETTING_KEYS, TASK_TAIL, in_budget, is_rare, main_embodiment
 from regrasp.curate.audit.diversity import crossing
 from regrasp.curate.audit.plan import AXES, Plan
 from regrasp.curate.facts import Facts, Mask
+from regrasp.model.wording import count_of
 
 MAX_EPISODES = 1_000_000
 FIRST_COLUMNS = ("rank", "episodes", "instruction", "task")
@@ -25,6 +26,7 @@ _MOST_TASKS = 5
 _MOST_CAUSES = 10
 _FEWEST_IN_A_ROW = 5
 _ROWS_WANTED = 10
+_LEAST_FOR_TAKEOVERS = 0.25
 _FAILING_BELOW = 0.8
 
 
@@ -100,6 +102,20 @@ def more_scenes(seen: Evidence) -> Iterator[Need]:
         yield from _new_scene(seen, number, "the scene axis is behind its plan")
 
 
+def takeovers(seen: Evidence) -> Iterator[Need]:
+    for group in seen.audit.get("help_needed", ())[:_MOST_CAUSES]:
+        where = f" in the phase {group['phase']}" if group["phase"] else ""
+        where += f" (number {group['phase_number']})" if group["phase_number"] else ""
+        start = (group["reason"] or "where the policy goes wrong").replace("_", " ")
+        example = group["examples"][0]
+        why = (
+            f"{group['policy']} was taken over there {count_of(group['takeovers'], 'time')}, "
+            f"as in {example['episode'][:13]} at {example['time_s']:.1f} s"
+        )
+        instruction = f"Start from {start}{where}, recover, and finish the task"
+        yield Need({"task": group["task"], "recovery": "true"}, instruction, why)
+
+
 def recoveries(seen: Evidence) -> Iterator[Need]:
     for key, verb in (("failure_mode", "had"), ("takeover_reason", "were taken over for")):
         pairs = zip(seen.facts.values("task"), seen.facts.values(key), strict=True) if seen.values(key) else ()
@@ -137,7 +153,7 @@ def repeats(seen: Evidence) -> Iterator[Need]:
 
 SOURCES: Mapping[str, tuple[Callable[[Evidence], Iterable[Need]], ...]] = {
     "scene": (failing_conditions, missing_scenes, empty_cells, more_scenes),
-    "task_tail": (recoveries, rare_tasks, any_recovery),
+    "task_tail": (takeovers, recoveries, rare_tasks, any_recovery),
     "embodiment": (other_robots,),
     "volume": (repeats,),
 }
@@ -148,6 +164,8 @@ def collect_next(seen: Evidence, episodes: int) -> list[dict[str, Any]]:
     """Rows for a sheet, whose counts add up to `episodes`. The axis furthest behind comes first, and volume last."""
     have = np.array([seen.audit["budget"]["episodes"][axis] for axis in AXES])
     behind = (np.array([*seen.plan.shares.values()]) * (have.sum() + episodes) - have).clip(0)
+    if seen.audit.get("help_needed"):  # Takeovers fill this axis themselves, and that is no reason to stop.
+        behind[TASK_TAIL] = max(behind[TASK_TAIL], _LEAST_FOR_TAKEOVERS * behind.sum())
     rows: list[dict[str, Any]] = []
     shares = zip(AXES, _shared_out(episodes, behind), strict=True)
     for axis, wanted in sorted(shares, key=lambda pair: (pair[0] == "volume", -pair[1])):

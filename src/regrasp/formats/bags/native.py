@@ -32,16 +32,16 @@ from regrasp.video.stills import image_format
 
 METADATA = "regrasp"
 VERSION = 1
-_CDR = b"\0\1\0\0"
+CDR = b"\0\1\0\0"
 _PART = "\n" + "=" * 80 + "\nMSG: "
 _TIME = f"{_PART}builtin_interfaces/Time\nint32 sec\nuint32 nanosec"
 _HEADER = f"{_PART}std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id{_TIME}"
-_TEXT = "std_msgs/msg/String", "string data"
+TEXT = "std_msgs/msg/String", "string data"
 _VIDEO = (
     "foxglove_msgs/msg/CompressedVideo",
     f"builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format{_TIME}",
 )
-_COMPRESSED = "sensor_msgs/msg/CompressedImage", f"std_msgs/Header header\nstring format\nuint8[] data{_HEADER}"
+COMPRESSED = "sensor_msgs/msg/CompressedImage", f"std_msgs/Header header\nstring format\nuint8[] data{_HEADER}"
 _RAW = (
     "sensor_msgs/msg/Image",
     "std_msgs/Header header\nuint32 height\nuint32 width\nstring encoding\nuint8 is_bigendian\nuint32 step\n"
@@ -89,10 +89,10 @@ class NativeEpisode:
         try:
             for topic, log_ns, content, place in scan.messages():
                 times[topic.name].append(log_ns)
-                if topic.type in (_VIDEO[0], _COMPRESSED[0], _RAW[0]):
+                if topic.type in (_VIDEO[0], COMPRESSED[0], _RAW[0]):
                     cameras.setdefault(topic.name, Gatherer(topic)).add(decoder_for(topic)(content), log_ns, 0, place)
                 else:
-                    contents[topic.name].append(bytes(content[len(_CDR) :]))
+                    contents[topic.name].append(bytes(content[len(CDR) :]))
             document = json.loads(scan.metadata[METADATA]["episode"])
             if document["version"] > VERSION:
                 raise damaged(self.file, "a newer Regrasp wrote it", "Run: pip install --upgrade regrasp")
@@ -205,33 +205,33 @@ def _messages(stream: Stream, number: int, times_ns: list[int]) -> tuple[tuple[s
         lines = names if is_named else ["value"] if spec.width == 1 else []
         definition = "\n".join(f"{wire.name} {name}" for name in lines) or f"{wire.name}[{spec.width}] values"
         return (f"regrasp_msgs/msg/Stream{number}", definition), (
-            _CDR + row.astype(wire).tobytes() for row in stream.values
+            CDR + row.astype(wire).tobytes() for row in stream.values
         )
     if isinstance(stream, Records):
         texts = (v if isinstance(v, str) else json.dumps(plain_json(v)) for v in stream.values.to_pylist())
-        return _TEXT, (_cdr(text) for text in texts)
+        return TEXT, (cdr(text) for text in texts)
     stamps, frame = (divmod(time_ns, NS_PER_S) for time_ns in times_ns), spec.frame or spec.name
     if isinstance(stream.frames, VideoClip):
         codec = read_header(stream.frames.file).codec.replace("hevc", "h265")
         return _VIDEO, (
-            _cdr(*at, frame, packet, codec) for at, packet in zip(stamps, bare_packets(stream.frames), strict=True)
+            cdr(*at, frame, packet, codec) for at, packet in zip(stamps, bare_packets(stream.frames), strict=True)
         )
     if image_format(stream.frames[0]) == "tiff":
         return _RAW, (_raw(at, frame, picture.pixels()) for at, picture in zip(stamps, pictures(stream), strict=True))
     images = zip(stamps, stream.frames, strict=True)
-    return _COMPRESSED, (_cdr(*at, frame, image_format(image) or "bmp", image) for at, image in images)
+    return COMPRESSED, (cdr(*at, frame, image_format(image) or "bmp", image) for at, image in images)
 
 
 def _raw(stamp: tuple[int, int], frame: str, pixels: Any) -> bytes:
     if (pixels.dtype.kind, pixels.itemsize, pixels.shape[2]) not in _RAW_ENCODINGS:
         pixels = pixels.astype(np.float32)
     encoding = _RAW_ENCODINGS[pixels.dtype.kind, pixels.itemsize, pixels.shape[2]]
-    return _cdr(*stamp, frame, *pixels.shape[:2], encoding, None, pixels[0].nbytes, pixels.tobytes())
+    return cdr(*stamp, frame, *pixels.shape[:2], encoding, None, pixels[0].nbytes, pixels.tobytes())
 
 
-def _cdr(*values: int | str | bytes | None) -> bytes:
+def cdr(*values: int | str | bytes | None) -> bytes:
     """32-bit integers, strings and byte sequences; `None` is one zero byte."""
-    content = bytearray(_CDR)
+    content = bytearray(CDR)
     for value in values:
         if value is None:
             content.append(0)

@@ -19,6 +19,7 @@ from regrasp.formats.bags.containers import Message, Scan, Topic
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for, fields_of
 from regrasp.formats.bags.native import METADATA, NativeEpisode
 from regrasp.formats.bags.pictures import Source
+from regrasp.formats.bags.recorded import HEADER, RecordedEpisode
 from regrasp.formats.bags.streams import streams_of
 from regrasp.formats.bags.topics import Gatherer, Track
 from regrasp.formats.recordings import BAG_METADATA, Contents, cut_off
@@ -53,8 +54,10 @@ def open_bag(files: Mapping[str, File]) -> Contents:
     sources = tuple((files[name], files.get(f"{name}-wal")) for name in parts)
     scan, size = Scan(*sources[0]), 0
     for _, _, content, _ in islice(scan.messages(), _GLANCE_MESSAGES):
-        if (size := size + len(content)) > _GLANCE_BYTES:
+        if (size := size + len(content)) > _GLANCE_BYTES or HEADER in scan.metadata:
             break
+    if HEADER in scan.metadata:  # A folder of these is one rig's, whichever streams an episode got to.
+        return Contents(scan.format, [RecordedEpisode(sources[0][0])], frozenset([HEADER]), is_one_recording=True)
     ref = NativeEpisode(sources[0][0]) if METADATA in scan.metadata else BagEpisode(sources)
     return Contents(scan.format, [ref], frozenset(topic.name for topic in scan.topics.values()), is_one_recording=True)
 

@@ -13,6 +13,7 @@ from regrasp.align.clocks import TICKS_PER_SECOND, Times, guess_unit, interpret_
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import FETCH_REMEDY, damaged, read_whole
 from regrasp.formats.columns import plain_array, to_numbers
+from regrasp.formats.control import with_regime
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.documents import as_text
 from regrasp.formats.lerobot.features import MAX_IMAGE_BYTES, gather, image_bytes
@@ -116,7 +117,7 @@ class LeRobotEpisode:
             start_ns=times.start_ns,
             attributes=self.attributes,
         )
-        return Episode(manifest, streams, tuple(findings))
+        return with_regime(Episode(manifest, streams, tuple(findings)))
 
     def _table(self) -> pa.Table:
         """If its images are too many to hold, without their columns; `_frames` then reads them block by block."""

@@ -1,6 +1,6 @@
 """What workers do with one episode: survey it, then pack it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,7 @@ class Job:
     is_forced: bool = False
     repairs: Repairs = field(default_factory=Repairs)
     shaping: Shaping = field(default_factory=Shaping)
+    finish: Callable[[Episode, Resampling], tuple[Episode, Resampling]] | None = None
 
     @property
     def label(self) -> str:
@@ -60,7 +61,7 @@ class Job:
                 f"it lasts {len(plan) / self.rate_hz:,.0f} s, and LeRobot cannot find frames past "
                 f"{layout.MAX_VIDEO_S:,} s; cut it into shorter episodes with --cut"
             )
-        return episode, plan
+        return self.finish(episode, plan) if self.finish else (episode, plan)
 
     def id_of(self, recorded: Episode) -> str:
         """A store knows it; there, a rig has already been applied."""

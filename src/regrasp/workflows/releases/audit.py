@@ -39,6 +39,7 @@ from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.packs import read_episode
 from regrasp.store.records import read_record, read_summaries
 from regrasp.store.store import Snapshot, Store
+from regrasp.workflows.recovery.interventions import help_needed
 from regrasp.workflows.releases.infer import with_inferred
 from regrasp.workflows.releases.runs import RunJudge
 from regrasp.workflows.releases.split import leak_report
@@ -109,6 +110,7 @@ def audit(
                 **{name: section.data for name, section in sections.items()},
             }
         )
+        found["help_needed"] = plain_json(help_needed(snapshot, facts, everything, workers, progress))
         found["collect_next"] = _next(Evidence(facts, chosen, found), next_episodes, next_usd)
         if report is not None:
             from regrasp.reports.audit_report import scene_pictures, write_audit

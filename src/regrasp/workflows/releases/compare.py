@@ -11,7 +11,7 @@ from regrasp.store.records import Record, read_left_out, read_record
 from regrasp.store.store import Snapshot
 from regrasp.workflows.store.common import StorePath, snapshot_of
 
-_SETTINGS = ("purpose", "use", "where", "split", "weights", "qualified_only", "waivers", "approved_by")
+_SETTINGS = ("purpose", "use", "where", "split", "weights", "recovery", "qualified_only", "waivers", "approved_by")
 
 
 def is_release(name: str, *, store: StorePath = None) -> bool:

@@ -13,6 +13,7 @@ from regrasp._version import __version__
 from regrasp.curate.description import describe_part
 from regrasp.curate.facts import Facts
 from regrasp.curate.licenses import DISCLAIMER, NOT_STATED
+from regrasp.curate.recovery.treatment import Treatment
 from regrasp.curate.repairs import Repairs
 from regrasp.curate.sources import Clearance, Origins
 from regrasp.curate.splits import TRAIN
@@ -34,12 +35,13 @@ from regrasp.store.lineage import Lineage, short_name
 from regrasp.store.records import Record, read_record
 from regrasp.store.store import Snapshot, Store
 from regrasp.workflows.copying.job import Written
+from regrasp.workflows.recovery.exporting import Shaper
 from regrasp.workflows.releases.release import log_waiver, reason_for
 from regrasp.workflows.releases.writing import PartWriter, ReleasedEpisode, recipe_of, version_tag
 from regrasp.workflows.store.common import StorePath
 
 RELEASE_FILE = "meta/release.json"
-_TAGGED = ("regime", "outcome", "simulated", "attribution")
+_TAGGED = ("regime", "outcome", "simulated", "attribution", "policy", "ended_by")
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ def export(
     *,
     to: str,
     part: str | None = None,
+    preset: str | None = None,
+    weights_as: str | None = None,
     partial: bool = False,
     waive_license: str | None = None,
     overwrite: bool = False,
@@ -77,6 +81,8 @@ def export(
 
     Args:
         part: Write only this one. Its statistics are still the training part's.
+        preset: Write the columns of `dagger`, `hil-serl`, `evo-rl` or `rw-rl`, or the statistics of `openpi`.
+        weights_as: How to express the release's frame weights: `column`, `cuts` or `tags`.
         partial: Go on without the episodes that are archived or cannot be read.
         waive_license: A reason, which is logged, to go on though terms have expired or changed since the release.
     """
@@ -87,7 +93,9 @@ def export(
     for place in places.values():
         place.refuse_if_unsafe([opened.location, *filter(None, frozen.facts.tally("source_path"))])
     waived = frozen.check_licenses(waive_license)
-    datasets, missing = frozen.datasets({TRAIN, *places}, partial)
+    treatment = Treatment.from_json(record.details.get("recovery", {}))
+    shaper = Shaper(opened.snapshot(record.commit), frozen.facts, treatment, to, preset, weights_as)
+    datasets, missing = frozen.datasets({TRAIN, *places}, partial, shaper)
     written: dict[str, list[Written]] = {}
     with Pool(workers) as pool, ExitStack() as stack:
         writer = PartWriter(f"release {release}", datasets, to, recipe_of(record.details), pool, progress)
@@ -107,7 +115,9 @@ def export(
         for name in places:
             if name != TRAIN:
                 _copy_statistics(folders[TRAIN], folders[name])
+            shaper.add_files(folders[name])
             frozen.describe(folders[name], name, members[name], written[name], writer.rate_hz, missing)
+        shaped = list(shaper.notes(folders[TRAIN]))
         if waived:
             opened.commit("export", lambda change: log_waiver(change, release, "license", str(waive_license), waived))
     return ExportResult(
@@ -121,8 +131,10 @@ def export(
             for name, place in places.items()
         },
         missing=missing,
-        notes=[*writer.notes([one for name in places for one in written[name]]), *frozen.notes()],
-        train_command=train_command(places[TRAIN].location) if TRAIN in places and "lerobot" in to.lower() else None,
+        notes=[*writer.notes([one for name in places for one in written[name]]), *frozen.notes(), *shaped],
+        train_command=train_command(places[TRAIN].location)
+        if TRAIN in places and "lerobot" in to.lower() and preset != "openpi"
+        else None,
     )
 
 
@@ -168,7 +180,7 @@ class _Frozen:
                 notes.append(f"Warning: by what the store has learnt since the release, {why}.")
         return notes
 
-    def datasets(self, parts: set[str], partial: bool) -> tuple[list[Dataset], dict[str, str]]:
+    def datasets(self, parts: set[str], partial: bool, shaper: Shaper) -> tuple[list[Dataset], dict[str, str]]:
         """The episodes to write, and why each of the others is missing."""
         part_of = {episode: part for part in parts for episode in self._record.parts[part]}
         columns = {key: self.facts.values(key) for key in (*_TAGGED, "source", "source_path", "dataset")}
@@ -176,7 +188,14 @@ class _Frozen:
         for dataset in stored_datasets(self._snapshot, part_of):
             refs = cast(list[StoredEpisode], dataset.episodes)
             archived |= {ref.id: f"archived at {ref.archive}" for ref in refs if ref.archive}
-            if episodes := [self._released(ref, part_of[ref.id], columns) for ref in refs if not ref.archive]:
+            episodes = [
+                replace(whole, piece=piece)
+                for whole in (self._released(ref, part_of[ref.id], columns) for ref in refs if not ref.archive)
+                for piece in shaper.pieces(
+                    whole.id, whole.repairs, is_training=whole.part == TRAIN, is_rate_assumed=dataset.rate_is_assumed
+                )
+            ]
+            if episodes:
                 datasets.append(replace(dataset, episodes=episodes))
         left = {cast(ReleasedEpisode, ref).part for dataset in datasets for ref in dataset.episodes}
         if archived and (not partial or left != parts):
@@ -186,6 +205,8 @@ class _Frozen:
                 f": {some_of(archived, 20)}. Bring them back with `regrasp archive --restore`"
                 + (", or go on without them with --partial." if left == parts else ".")
             )
+        for part in parts - left:
+            raise RegraspError(f"release {self._record.name}: its clips and weights leave nothing of the part {part}.")
         return datasets, dict.fromkeys(self._record.purged, "purged") | archived
 
     def describe(

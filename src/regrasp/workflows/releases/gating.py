@@ -19,7 +19,7 @@ Mended = Mapping[str, Any]
 def run_gate(store: Store, repairs: Collection[str], workers: int | None, progress: Progress) -> dict[str, Mended]:
     """Only what has not been measured is read. The limits are those of the store's last check."""
     try:
-        checked = check_store(store.location, limits=_last_limits(store.snapshot()), workers=workers, progress=progress)
+        checked = check_store(store.location, limits=last_limits(store.snapshot()), workers=workers, progress=progress)
     except ArchivedError:  # Its episodes then count as not checked.
         return {}
     return {
@@ -29,7 +29,7 @@ def run_gate(store: Store, repairs: Collection[str], workers: int | None, progre
     }
 
 
-def _last_limits(snapshot: Snapshot) -> Limits:
+def last_limits(snapshot: Snapshot) -> Limits:
     last = snapshot.document(annotations.KIND, GATE)
     sections = last["document"].get("details", {}).get("limits", {}) if last else {}
     saved = {key: value for entries in sections.values() for key, value in entries.items()}

@@ -12,7 +12,12 @@ from regrasp.curate.audit.operators import qualify
 from regrasp.curate.audit.plan import read_plan
 from regrasp.curate.facts import Facts, Mask
 from regrasp.curate.licenses import DISCLAIMER, parse_use
-from regrasp.curate.purposes import REASONS, first_reasons, parse_purpose, unfit_for
+from regrasp.curate.purposes import REASONS, first_reasons, narrowed, parse_purpose, unfit_for
+from regrasp.curate.recovery.recorded import read_happenings
+from regrasp.curate.recovery.rewards import Terms
+from regrasp.curate.recovery.stories import read_stories
+from regrasp.curate.recovery.takeovers import LEAD_UP_S
+from regrasp.curate.recovery.treatment import Treatment
 from regrasp.curate.repairs import parse_repairs
 from regrasp.curate.sources import Origins
 from regrasp.curate.splits import TRAIN, simulated_warnings
@@ -60,12 +65,19 @@ def create_release(
     name: str,
     *,
     where: str | None = None,
+    regime: str | Iterable[str] = (),
+    task: str | Iterable[str] = (),
+    outcome: str | Iterable[str] = (),
     split: str | None = None,
     purpose: str = "imitation",
     use: str = "research",
     weights: Mapping[str, float] | None = None,
     trim: bool = False,
     repair: str | Iterable[str] = (),
+    clips: str | None = None,
+    lead_up_s: float = LEAD_UP_S,
+    frame_weights: Terms | None = None,
+    reward: Terms | None = None,
     qualified_only: bool = False,
     skip_unlicensed: bool = False,
     waive_review: str | None = None,
@@ -80,10 +92,14 @@ def create_release(
     """Run the checks that are missing, and freeze the episodes that are fit for `purpose`.
 
     Args:
+        regime, task, outcome: Only the episodes with one of these.
         split: `NAME` or `NAME@VERSION`.
         purpose: `imitation`, `rl`, `dynamics` or `hindsight`.
         use: `commercial` refuses non-commercial, no-derivatives and unknown terms.
         weights: By source, how often to sample its episodes; 1 for those not named.
+        clips: Keep only `recoveries`, each with `lead_up_s` before it, or only `corrections`.
+        frame_weights: `default`, or terms such as `correction=3,lead_up=0,other=1`.
+        reward: `sparse`, `steps`, `rlif`, or terms such as `success=1,takeover=-1`.
         qualified_only: Leave out what operators recorded without having qualified, by the store's plan.
         skip_unlicensed: Leave out the episodes whose terms forbid the use, instead of refusing.
         waive_review, waive_license: A reason, which is logged, to keep episodes that await review or that their
@@ -96,7 +112,7 @@ def create_release(
     details = {
         "purpose": parse_purpose(purpose),
         "use": parse_use(use),
-        "where": where,
+        "where": narrowed(where, regime=regime, task=task, outcome=outcome),
         "recipe": Recipe.parse(**recipe).to_json() | ({"repair": sorted(repairs)} if repairs else {}),
         "weights": _checked_weights(weights or {}),
         "qualified_only": qualified_only,
@@ -105,6 +121,8 @@ def create_release(
         "approved_by": author if approved_by is None else reason_for("--approved-by", approved_by),
         "message": plain_value("the message", message) or "",
     }
+    if treatment := Treatment.parse(clips, lead_up_s, frame_weights, reward):
+        details["recovery"] = treatment.to_json()
     if skip_unlicensed and waive_license is not None:
         raise RegraspError("--skip-unlicensed leaves out what --waive-license would keep. Give one of them.")
     opened = Store.open(store)
@@ -164,6 +182,10 @@ class _Draft:
         parts = {part: facts.mask_of(ids) for part, ids in cited.items()}
         reasons = unfit_for(facts, details["purpose"], waive_review="review" in waivers)
         reasons["not_in_split"] = ~np.any(list(parts.values()), axis=0)
+        treatment = Treatment.from_json(details.get("recovery", {}))
+        helped = [one for one, own in read_happenings(self._base, facts.ids).items() if own.takeovers]
+        if treatment.clips:
+            reasons["no_takeover"] = ~facts.mask_of(helped)
         if details["qualified_only"]:
             reasons["unqualified"] = self._unqualified()
         reasons["near_duplicate"] = _twins_of_held_out(facts, twins, parts, _kept(reasons))
@@ -184,7 +206,20 @@ class _Draft:
         waived = {"review": int((facts.equals("verdict", "review") & kept).sum()), "license": len(clearance.refused)}
         for what, reason in waivers.items():
             log_waiver(change, self._name, what, reason, waived[what])
-        ids = facts.ids_at(kept)
+        ids, notes = facts.ids_at(kept), [*self._notes(facts, parts, kept), *clearance.notes()]
+        if treatment.reward:
+            read_stories(self._base, facts.take(kept), treatment.reward)  # Refuses now what no export could do.
+        imitated = int((facts.mask_of(helped) & kept & ~facts.equals("correction_only", "true")).sum())
+        if (
+            imitated
+            and details["purpose"] == "imitation"
+            and not treatment.frame_weights
+            and treatment.clips != "corrections"
+        ):
+            notes.append(
+                f"It imitates what led to the takeovers of {count_of(imitated, 'episode')}. "
+                "A release with --frame-weights default does not."
+            )
         recipes = {episode: dict(mended.get(episode, {})) for episode in ids}
         for episode in recipes.keys() & self._weights.keys():
             recipes[episode]["weight"] = self._weights[episode]
@@ -196,7 +231,7 @@ class _Draft:
             "left_out": {reason: len(members) for reason, members in left_out.items()},
             "waivers": {what: {"reason": reason, "episodes": waived[what]} for what, reason in waivers.items()},
             "share_alike": clearance.share_alike,
-            "notes": [*self._notes(facts, parts, kept), *clearance.notes()],
+            "notes": notes,
         }
         write_record(
             change,

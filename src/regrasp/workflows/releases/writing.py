@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -19,6 +20,7 @@ from regrasp.store.store import Snapshot
 from regrasp.workflows.copying.job import Job, Written
 from regrasp.workflows.copying.steps import Copier, format_of, plan_schema
 from regrasp.workflows.reading import PreparedEpisode, with_rate
+from regrasp.workflows.recovery.exporting import Piece
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -29,6 +31,7 @@ class ReleasedEpisode:
     part: str
     tags: Mapping[str, Any]
     repairs: Repairs
+    piece: Piece | None = None
 
     @property
     def id(self) -> str:
@@ -44,7 +47,14 @@ class ReleasedEpisode:
     def load(self) -> Episode:
         episode = self.stored.load()
         attributes = {**episode.manifest.attributes, **self.tags}
-        return replace(episode, manifest=replace(episode.manifest, attributes=attributes))
+        episode = replace(episode, manifest=replace(episode.manifest, attributes=attributes))
+        return self.piece.cut_from(episode, self.repairs) if self.piece and self.piece.span else episode
+
+    def job(self, dataset: str, ref: EpisodeRef) -> Job:
+        """`ref` is this episode, perhaps wrapped. A clip has been repaired by the time it is loaded."""
+        repairs = Repairs() if self.piece and self.piece.span else self.repairs
+        finish = partial(self.piece.finish, self.stored) if self.piece else None
+        return Job(dataset, ref, is_forced=True, repairs=repairs, finish=finish)
 
 
 def recipe_of(details: Mapping[str, Any]) -> Recipe:
@@ -79,11 +89,7 @@ class PartWriter:
         kind = format_of(to)
         datasets, recipe = _with_rates(datasets, recipe)
         self._copier = Copier(name, datasets, kind, plan_schema(datasets, kind, recipe), pool, progress)
-        jobs = [
-            Job(dataset.name, ref, is_forced=True, repairs=_released(ref).repairs)
-            for dataset in datasets
-            for ref in dataset.episodes
-        ]
+        jobs = [_released(ref).job(dataset.name, ref) for dataset in datasets for ref in dataset.episodes]
         self._jobs = self._copier.plan(jobs, FileLimits())
         self.left_out, self.rate_hz = self._copier.left_out, self._copier.pooling.rate_hz
 

@@ -28,6 +28,7 @@ from regrasp.store.objects import sha256_of
 from regrasp.store.store import Change, Snapshot, Store, to_json
 from regrasp.store.tables import Row
 from regrasp.workflows.check import as_limits, check_datasets
+from regrasp.workflows.recovery.outcomes import with_unknown_outcomes
 from regrasp.workflows.store.common import StorePath
 
 _MEASURED_FIELDS = ("task", "embodiment", "regime")
@@ -57,6 +58,7 @@ def check_store(
         raise ArchivedError(f"{opened.location}: every episode is archived. Run `regrasp archive --restore` first.")
     with Pool(workers) as pool:
         result = check_datasets(opened.location, datasets, chosen, pool, video=video, progress=progress, cache=cache)
+        result = with_unknown_outcomes(result, snapshot)
         judged = [episode for episode in result.episodes if not _is_the_stores_fault(episode, cache)]
     labels = {_stored(episode.ref).id: _as_labels(episode) for episode in judged}
     findings = [{**f.to_json(), "dataset": part.dataset.name} for part in result.datasets for f in part.findings]

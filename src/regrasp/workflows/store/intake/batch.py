@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from regrasp.curate.recovery.recorded import write_recorded
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.files import File
 from regrasp.model.stream import Camera, VideoClip
@@ -140,6 +141,9 @@ class Batch:
             "healed": sum(item.is_packed and not item.is_new for item in self._items),
         }
         self._annotate(change)
+        write_recorded(
+            change, {(i.old or {}).get("id", i.id): (i.found.episode, i.incoming.dataset) for i in fresh if i.found}
+        )
         also(change)
 
     def _classify(self, items: Sequence[Item]) -> None:

@@ -1,0 +1,81 @@
+"""A Gymnasium wrapper on the recorder."""
+
+from copy import deepcopy
+from typing import Any, SupportsFloat
+
+from regrasp.capture.recorder import Recorder
+from regrasp.model.errors import MissingExtraError
+
+try:
+    import gymnasium
+except ModuleNotFoundError as error:
+    raise MissingExtraError("The Gymnasium wrapper", "record") from error
+
+
+class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Records each step with the observation that its action was chosen from. Closing it closes the recorder.
+
+    Put it outside the wrapper through which a person takes over. From `info` it reads `intervene_action`, or
+    `is_intervention` with `teleop_action`; `takeover_reason`, `phase`, `control_mode` and `safety_stop`; and
+    `success`, `is_success` or `succeed`, without which the outcome stays unknown.
+
+    Args:
+        render_as: Also record `env.render()`, as the camera of this name.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any], recorder: Recorder, *, render_as: str | None = None) -> None:
+        super().__init__(env)
+        self.recorder, self._camera = recorder, render_as
+        self._seen: Any = None
+        self._success: bool | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._abandon()
+        observation, info = self.env.reset(seed=seed, options=options)
+        self.recorder.start(None, **({} if seed is None else {"seed": seed}))
+        self._see(observation)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        proposed = deepcopy(action)  # An environment may clip it in place.
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        recorder, said = self.recorder, {str(getattr(key, "value", key)): value for key, value in info.items()}
+        executed = said.get("intervene_action")
+        if executed is not None or said.get("is_intervention"):
+            executed = said.get("teleop_action") if executed is None else executed
+            recorder.takeover(said.get("takeover_reason"))
+        else:
+            recorder.hand_back()
+        for key, mark in (("phase", recorder.phase), ("control_mode", recorder.mode)):
+            if said.get(key) is not None:
+                mark(said[key])
+        if stop := said.get("safety_stop"):
+            recorder.safety_stop(stop if isinstance(stop, str) else "stop")
+        recorder.step(proposed if executed is None else executed, self._seen, proposed=proposed, reward=float(reward))
+        for key in ("success", "is_success", "succeed"):
+            if said.get(key) is not None:
+                self._success = bool(self._success or said[key])
+        if terminated or truncated:
+            recorder.end(self._success, terminated=bool(terminated), truncated=bool(truncated))
+            self._success = None
+        else:
+            self._see(observation)
+        return observation, reward, terminated, truncated, info
+
+    def close(self) -> None:
+        self._abandon()
+        try:
+            self.recorder.close()
+        finally:
+            super().close()
+
+    def _abandon(self) -> None:
+        """An attempt that was broken off has not failed."""
+        self.recorder.end(self._success or None, truncated=True)
+        self._success = None
+
+    def _see(self, observation: Any) -> None:
+        self._seen = deepcopy(observation)
+        if self._camera:
+            parts = self._seen if isinstance(self._seen, dict) else {"state": self._seen}
+            self._seen = {**parts, self._camera: deepcopy(self.env.render())}

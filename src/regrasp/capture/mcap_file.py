@@ -1,0 +1,115 @@
+"""One episode's file. Whatever has been synced can be read, whether or not the file is ever finished."""
+
+import json
+import os
+import re
+import struct
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from mcap.writer import CompressionType, Writer
+from PIL import Image
+
+from regrasp._version import __version__
+from regrasp.capture.samples import Sample
+from regrasp.files.locks import hold
+from regrasp.formats.bags.native import CDR, COMPRESSED, TEXT, cdr
+from regrasp.formats.bags.recorded import EVENTS, HEADER, STREAMS, VERSION
+from regrasp.model.stream import NS_PER_S
+from regrasp.video.stills import image_format
+
+_NAME = re.compile(r"episode_([0-9]+)\.mcap")
+
+
+class EpisodeFile:
+    def __init__(self, folder: Path, header: Mapping[str, Any], jpeg_quality: int) -> None:
+        self.path, self._sink = _create(folder)
+        hold(self._sink.fileno())
+        self._quality, self._channels, self._topics = jpeg_quality, dict[str, int](), {EVENTS}
+        # Pillow lets other threads run while it encodes only if it writes to a real file.
+        self._scratch = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._writer: Any = Writer(self._sink, compression=CompressionType.NONE)  # Pictures are most of it.
+        self._writer.start(profile="ros2", library=f"regrasp {__version__}")
+        self._writer.add_metadata(HEADER, {"episode": json.dumps({"version": VERSION, **header})})
+        self._events = self._channel(EVENTS, *TEXT)
+        self.sync()
+        _sync_folder(folder)
+
+    def add_sample(self, sample: Sample, log_ns: int, device_ns: int) -> None:
+        channel = self._channels.get(sample.name) or self._declare(sample)
+        if sample.is_picture:
+            image = sample.content if sample.dtype == "encoded" else self._encode(sample)
+            content = cdr(*divmod(device_ns, NS_PER_S), "", image_format(image), image)
+        else:
+            content = CDR + struct.pack("<q", device_ns) + sample.content
+        self._writer.add_message(channel, log_ns, content, device_ns or log_ns)
+
+    def add_event(self, event: Mapping[str, Any], log_ns: int) -> None:
+        self._writer.add_message(self._events, log_ns, cdr(json.dumps(event)), log_ns)
+
+    def sync(self) -> None:
+        self._writer.flush()
+        os.fsync(self._sink.fileno())
+
+    def finish(self) -> None:
+        self._writer.finish()
+        self._sink.flush()
+        os.fsync(self._sink.fileno())
+        self.abandon()
+
+    def abandon(self) -> None:
+        self._scratch.close()
+        with suppress(OSError):
+            self._sink.close()
+
+    def _declare(self, sample: Sample) -> int:
+        topic = "/" + "/".join(re.sub(r"\W", "_", part, flags=re.ASCII) or "_" for part in sample.name.split("."))
+        while topic in self._topics:
+            topic += "_"
+        self._topics.add(topic)
+        entry = {key: value for key, value in sample._asdict().items() if key != "content"}
+        self._writer.add_metadata(STREAMS, {topic: json.dumps(entry)})
+        own = (
+            f"regrasp_msgs/msg/Stream{len(self._channels)}",
+            f"int64 device_ns\n{sample.dtype}[{int(np.prod(sample.shape))}] values",
+        )
+        self._channels[sample.name] = self._channel(topic, *(COMPRESSED if sample.is_picture else own))
+        return self._channels[sample.name]
+
+    def _channel(self, topic: str, kind: str, definition: str) -> int:
+        schema = self._writer.register_schema(kind, "ros2msg", definition.encode())
+        return int(self._writer.register_channel(topic, "cdr", schema))
+
+    def _encode(self, sample: Sample) -> bytes:
+        image = Image.fromarray(np.frombuffer(sample.content, sample.dtype).reshape(sample.shape))
+        self._scratch.seek(0)
+        if sample.dtype == "uint16":
+            image.save(self._scratch, "PNG", compress_level=1)
+        else:
+            image.save(self._scratch, "JPEG", quality=self._quality)
+        size = self._scratch.tell()
+        self._scratch.seek(0)
+        return self._scratch.read(size)
+
+
+def _create(folder: Path) -> tuple[Path, IO[bytes]]:
+    """Several recorders may share a folder, and none overwrites a file."""
+    number = max((int(match[1]) for path in folder.iterdir() if (match := _NAME.fullmatch(path.name))), default=-1)
+    while True:
+        number += 1
+        with suppress(FileExistsError):
+            path = folder / f"episode_{number:06d}.mcap"
+            return path, path.open("xb")
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows cannot, and need not.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

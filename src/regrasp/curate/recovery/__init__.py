@@ -1,0 +1,1 @@
+"""Takeovers, phases, signals and rewards."""

@@ -1,0 +1,116 @@
+"""The set `recorded`: takeovers, outcomes and other events as their source stated them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from regrasp._version import __version__
+from regrasp.formats.control import DROPPED, MODE, PHASE, REASON, REWARD, SAFETY_STOP, Control, Stretch, read_control
+from regrasp.model.dataset import Dataset
+from regrasp.model.episode import Episode
+from regrasp.store import annotations, views
+from regrasp.store.annotations import Label, Provenance
+from regrasp.store.context import MAX_TEXT
+from regrasp.store.store import Change, Snapshot
+from regrasp.store.vocabulary import read_vocabulary, spelling
+
+RECORDED, SIGNALS, EVENTS, SCORES = "recorded", "signals", "events", "scores"
+TAKEOVER = "takeover"
+SAME_S = 1e-5
+"""Times that differ by less are one moment."""
+
+_REASONS = f"""SELECT episode, start_s, end_s, value FROM annotations JOIN versions USING (set_name, version)
+    WHERE key = '{REASON}' AND start_s IS NOT NULL AND set_name NOT IN ('{RECORDED}', '{EVENTS}')
+    ORDER BY annotations.author_kind = 'person', "commit", start_s"""
+
+
+@dataclass(frozen=True)
+class Happenings:
+    """One episode's events, each named by its reason, mode or phase."""
+
+    takeovers: Sequence[Stretch] = ()
+    safety_stops: Sequence[Stretch] = ()
+    modes: Sequence[Stretch] = ()
+    phases: Sequence[Stretch] = ()
+
+
+def write_recorded(change: Change, arrivals: Mapping[str, tuple[Episode, Dataset]]) -> None:
+    """Episodes whose source says none of this get no label."""
+    controls = {episode_id: read_control(episode) for episode_id, (episode, _) in arrivals.items()}
+    rewarding = {id(arrivals[key][1]) for key, control in controls.items() if control.outcome_from == REWARD}
+    labels = {}
+    for episode_id, (episode, dataset) in arrivals.items():
+        control = controls[episode_id]
+        if control.is_unrewarded and (id(dataset) in rewarding or _declares_rewards(dataset)):
+            control = replace(control, outcome="failure", outcome_from=REWARD)
+        if own := annotations.merged([], list(_labels(episode_id, control, episode.manifest.attributes))):
+            labels[episode_id] = own
+    if labels:
+        annotations.write_version(change, RECORDED, labels, Provenance(f"regrasp ingest {__version__}", "rule"))
+
+
+def read_happenings(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Happenings]:
+    """A span that is labelled with `takeover_reason` names the takeovers that it touches, or else is one."""
+    vocabulary, wanted = read_vocabulary(snapshot), set(ids)
+    found: dict[str, dict[str, list[Stretch]]] = defaultdict(lambda: defaultdict(list))
+    for episode, labels in annotations.read_set(snapshot, RECORDED, episodes=wanted).items():
+        for label in labels:
+            if label.start_s is None or label.end_s is None:
+                continue
+            for kind in label.values.keys() & {TAKEOVER, SAFETY_STOP, MODE, PHASE}:
+                name = label.values.get(REASON if kind == TAKEOVER else kind)
+                name = vocabulary.forward(REASON if kind == TAKEOVER else kind, name) if name else None
+                found[episode][kind].append(Stretch(label.start_s, label.end_s, name))
+    has_labels = set(snapshot.names(annotations.KIND)) - {RECORDED, SIGNALS, EVENTS, annotations.GATE}
+    for row in views.query(snapshot, _REASONS).to_pylist() if has_labels else ():
+        if row["episode"] in wanted:
+            said, spans = Stretch(row["start_s"], row["end_s"], row["value"]), found[row["episode"]][TAKEOVER]
+            touched = [n for n, span in enumerate(spans) if span.start_s < said.end_s and said.start_s < span.end_s]
+            for number in touched:
+                spans[number] = replace(spans[number], name=said.name)
+            spans[:] = sorted([*spans, *([] if touched else [said])], key=lambda span: span.start_s)
+    return {
+        episode: Happenings(own[TAKEOVER], own[SAFETY_STOP], own[MODE], own[PHASE]) for episode, own in found.items()
+    }
+
+
+def during(times_s: Any, spans: Sequence[Stretch]) -> Any:
+    """Which of the times lie in any of the spans."""
+    inside = np.zeros(len(times_s), bool)
+    for span in spans:
+        inside |= (times_s >= span.start_s - SAME_S) & (times_s < span.end_s - SAME_S)
+    return inside
+
+
+def _declares_rewards(dataset: Dataset) -> bool:
+    highest = (dataset.declared_stats or {}).get(REWARD, {}).get("max")
+    return highest is not None and np.ravel(highest).tolist() == [1]
+
+
+def _labels(episode: str, control: Control, attributes: Mapping[str, Any]) -> Iterator[Label]:
+    mode, dropped = attributes.get("failure_mode"), attributes.get(DROPPED)
+    whole = {
+        "outcome": control.outcome,
+        "outcome_from": control.outcome_from,
+        "failure_mode": _term(mode) if isinstance(mode, str) else None,
+        "ended_by": control.ended_by,
+        "takeovers": None if control.takeovers is None else len(control.takeovers),
+        "correction_only": None if control.takeovers is None else control.is_correction_only,
+        DROPPED: dropped if isinstance(dropped, int) else None,
+    }
+    if whole := {key: value for key, value in whole.items() if value is not None}:
+        yield Label(episode, whole)
+    for span in control.takeovers or ():
+        reason = {REASON: _term(span.name)} if span.name else {}
+        yield Label(episode, {TAKEOVER: True, **reason}, span.start_s, span.end_s)
+    for kind, spans in ((SAFETY_STOP, control.safety_stops), (MODE, control.modes), (PHASE, control.phases)):
+        for span in spans:
+            yield Label(episode, {kind: str(span.name)[:MAX_TEXT]}, span.start_s, span.end_s)
+
+
+def _term(text: str) -> str | None:
+    """A source's own words are kept even if the vocabulary lacks them."""
+    return spelling(text[:MAX_TEXT]) or None

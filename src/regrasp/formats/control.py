@@ -1,0 +1,198 @@
+"""Who was in control and how an episode ended, from the columns of any convention."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regrasp.model.episode import Episode, Regime
+from regrasp.model.stream import Records, Signal
+
+INTERVENTION, CONTROL_SOURCE, SEGMENT = "intervention", "control_source", "intervention_segment_index"
+IS_INTERVENTION, CONTROL_STATE = "complementary_info.is_intervention", "complementary_info.state"
+PROPOSED, COLLECTOR = "complementary_info.policy_action", "complementary_info.collector_policy_id"
+REWARD, DONE, TRUNCATED, SUCCESS = "next.reward", "next.done", "next.truncated", "next.success"
+REASON, PHASE, MODE, SAFETY_STOP = "takeover_reason", "phase", "control_mode", "safety_stop"
+RANGES, EPISODE_SUCCESS, ENDED_BY, DROPPED = "intervention_ranges", "episode_success", "ended_by", "dropped_samples"
+HUMAN = "human"
+ENDINGS = ("terminated", "truncated", "done", "cut")
+"""`done` is either of the first two, and `cut` a recording that died."""
+
+_FLAGS = (INTERVENTION, IS_INTERVENTION, "is_intervention")
+_HIL_SERL = (IS_INTERVENTION, "complementary_info.discrete_penalty")
+_OUTCOMES = {
+    **dict.fromkeys(("success", "true", "1", "1.0"), "success"),
+    **dict.fromkeys(("failure", "false", "0", "0.0"), "failure"),
+    "partial": "partial",
+}
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Seconds from the episode's start; the end is exclusive."""
+
+    start_s: float
+    end_s: float
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class Control:
+    """Attributes:
+    takeovers: Named by their reasons. `None` if the source does not say who was in control.
+    outcome_from: The column or field behind `outcome`.
+    is_unrewarded: Its rewards are all 0, which is a failure only where others mark success with a 1.
+    """
+
+    regime: Regime
+    policy: str | None
+    takeovers: list[Stretch] | None
+    is_correction_only: bool
+    outcome: str | None
+    outcome_from: str | None
+    is_unrewarded: bool
+    ended_by: str | None
+    phases: list[Stretch]
+    modes: list[Stretch]
+    safety_stops: list[Stretch]
+
+
+def read_control(episode: Episode) -> Control:
+    flags, policy = _human_rows(episode), _policy(episode)
+    regime = _regime(episode, flags, policy)
+    takeovers = None
+    if flags is not None and regime in (Regime.ROLLOUT, Regime.INTERVENTION):
+        reasons = _named(episode, REASON)
+        takeovers = [
+            replace(
+                span, name=next((r.name for r in reasons if r.start_s < span.end_s and r.end_s > span.start_s), None)
+            )
+            for span in _stretches(episode, *flags)
+        ]
+    is_correction_only = bool(takeovers and flags and np.all(flags[0]))
+    outcome, outcome_from, is_unrewarded = _outcome(episode)
+    return Control(
+        regime=regime,
+        policy=policy,
+        takeovers=takeovers,
+        is_correction_only=is_correction_only,
+        outcome=outcome,
+        outcome_from=outcome_from,
+        is_unrewarded=is_unrewarded,
+        ended_by=_ending(episode),
+        phases=_named(episode, PHASE),
+        modes=_named(episode, MODE),
+        safety_stops=_named(episode, SAFETY_STOP),
+    )
+
+
+def with_regime(episode: Episode) -> Episode:
+    """Put the regime and the policy that the columns imply in the manifest."""
+    manifest, policy = episode.manifest, _policy(episode)
+    regime = _regime(episode, _human_rows(episode), policy)
+    context = {"policy": policy, **manifest.context} if policy else manifest.context
+    return replace(episode, manifest=replace(manifest, regime=regime, context=context))
+
+
+def _regime(episode: Episode, flags: tuple[Mask, Any] | None, policy: str | None) -> Regime:
+    stated = str(episode.manifest.attributes.get("regime"))
+    if episode.manifest.regime is not Regime.UNKNOWN:
+        return episode.manifest.regime
+    if stated in list(Regime) and stated != Regime.UNKNOWN:
+        return Regime(stated)
+    if flags is not None and flags[0].any():
+        return Regime.INTERVENTION
+    # Evo-RL flags nothing in plain teleoperation. It then names no policy, and has none of its actions.
+    proposed = episode.streams.get(PROPOSED)
+    if policy is None and (
+        HUMAN in _texts(episode, COLLECTOR) or (isinstance(proposed, Signal) and not proposed.values.any())
+    ):
+        return Regime.TELEOP
+    if flags is not None or policy or SUCCESS in episode.streams:
+        return Regime.ROLLOUT
+    return Regime.TELEOP if _HIL_SERL[1] in episode.streams else Regime.UNKNOWN
+
+
+def _policy(episode: Episode) -> str | None:
+    return next((name for name in _texts(episode, COLLECTOR) if name not in ("", HUMAN, "policy")), None)
+
+
+def _human_rows(episode: Episode) -> tuple[Mask, NDArray[np.float64]] | None:
+    """A flag for each row, and the rows' times. The flag outranks the segment numbers and the listed ranges."""
+    for name in _FLAGS:
+        if (values := _numbers(episode, name)) is not None and np.isfinite(values).any():
+            return values > 0.5, episode.streams[name].times_s
+    if any(sources := _texts(episode, CONTROL_SOURCE)) and {*sources} <= {"policy", INTERVENTION, HUMAN, ""}:
+        return np.isin(sources, (INTERVENTION, HUMAN)), episode.streams[CONTROL_SOURCE].times_s
+    if not isinstance(ranges := episode.manifest.attributes.get(RANGES), list):
+        return None
+    flags = np.zeros(len(episode.lead), bool)
+    for listed in (listed for listed in ranges if isinstance(listed, Mapping)):
+        first, last = listed.get("start_frame"), listed.get("end_frame")
+        if isinstance(first, int) and isinstance(last, int) and 0 <= first <= last:
+            flags[first : last + 1] = True
+    return flags, episode.lead.times_s
+
+
+def _outcome(episode: Episode) -> tuple[str | None, str | None, bool]:
+    attributes = episode.manifest.attributes
+    for key in ("outcome", EPISODE_SUCCESS, "success"):
+        if outcome := _OUTCOMES.get(str(attributes.get(key)).strip().lower()):
+            return outcome, key, False
+    if ENDED_BY in attributes or "regrasp_id" in attributes:  # Regrasp wrote it, and would have stated an outcome.
+        return None, None, False
+    if (success := _numbers(episode, SUCCESS)) is not None and np.isfinite(success).any():
+        return "success" if (success > 0.5).any() else "failure", SUCCESS, False
+    rewards = _numbers(episode, REWARD)
+    if rewards is None or not np.isin(rewards, (0, 1)).all():  # Dense rewards do not say what counts as success.
+        return None, None, False
+    if rewards.any():
+        is_goal = len(rewards) == 1 or not rewards.all()  # A reward at every step is one for staying alive.
+        return ("success", REWARD, False) if is_goal else (None, None, False)
+    if _ending(episode) is None:
+        return None, None, False
+    is_hil_serl = any(name in episode.streams for name in _HIL_SERL)
+    return ("failure", REWARD, False) if is_hil_serl else (None, None, True)
+
+
+def _ending(episode: Episode) -> str | None:
+    if ENDED_BY in episode.manifest.attributes:
+        return stated if (stated := episode.manifest.attributes[ENDED_BY]) in ENDINGS else None
+    done, truncated = (_numbers(episode, name) for name in (DONE, TRUNCATED))
+    if truncated is not None and truncated[-1] > 0.5:
+        return "truncated"
+    if done is not None and done[-1] > 0.5:
+        return "done" if truncated is None else "terminated"
+    return None
+
+
+def _numbers(episode: Episode, name: str) -> NDArray[np.float64] | None:
+    stream = episode.streams.get(name)
+    return stream.matrix[:, 0] if isinstance(stream, Signal) and len(stream) and stream.spec.width == 1 else None
+
+
+def _texts(episode: Episode, name: str) -> list[str]:
+    stream = episode.streams.get(name)
+    values = stream.values.to_pylist() if isinstance(stream, Records) else []
+    values = [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]
+    return [value.strip() if isinstance(value, str) else "" for value in values]
+
+
+def _named(episode: Episode, name: str) -> list[Stretch]:
+    texts = _texts(episode, name)
+    return list(_stretches(episode, texts, episode.streams[name].times_s)) if texts else []
+
+
+def _stretches(episode: Episode, values: Any, times_s: NDArray[np.float64]) -> Iterator[Stretch]:
+    """Each run of one value that is not blank. It lasts until the next row, or to the episode's end."""
+    edges_s = np.maximum.accumulate(np.append(times_s, episode.duration_s)).clip(0).tolist()
+    row = 0
+    for value, run in groupby(values):
+        first, row = row, row + sum(1 for _ in run)
+        if value and edges_s[row] > edges_s[first]:
+            yield Stretch(edges_s[first], edges_s[row], value if isinstance(value, str) else None)

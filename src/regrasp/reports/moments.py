@@ -1,0 +1,39 @@
+"""Frames from a store's episodes, by time."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import cast
+
+import numpy as np
+
+from regrasp.engine.caches import clear_caches
+from regrasp.model.errors import RegraspError
+from regrasp.model.stream import Role
+from regrasp.reports.evidence import jpeg_of
+from regrasp.store.episodes import StoredEpisode, stored_datasets
+from regrasp.store.store import Snapshot
+from regrasp.video.decode import pictures
+
+Moment = tuple[str, float]
+
+
+def frames_at(snapshot: Snapshot, moments: Iterable[Moment]) -> dict[Moment, str]:
+    """JPEGs in base 64, from a fixed camera if there is one. Moments that have no picture are left out."""
+    wanted, found = defaultdict(set), {}
+    for episode, time_s in moments:
+        wanted[episode].add(time_s)
+    try:
+        for ref in (
+            cast(StoredEpisode, ref) for dataset in stored_datasets(snapshot, wanted) for ref in dataset.episodes
+        ):
+            with suppress(RegraspError):
+                cameras = [camera for camera in ref.load().cameras if len(camera) and camera.spec.role is Role.CAMERA]
+                for camera in sorted(cameras, key=lambda camera: "wrist" in camera.spec.name)[:1]:
+                    times_s = sorted(wanted[ref.id])
+                    rows = (np.searchsorted(np.maximum.accumulate(camera.times_s), times_s, "right") - 1).clip(0)
+                    for time_s, picture in zip(times_s, pictures(camera, rows.tolist()), strict=True):
+                        found[ref.id, time_s] = jpeg_of(picture)
+    finally:
+        clear_caches()
+    return found

@@ -1,0 +1,1 @@
+"""The recovery loop: watch, annotate, count takeovers, and shape exports."""

@@ -1,0 +1,221 @@
+"""An export's clips, weights and trainers' columns."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from regrasp.align.cutting import cut
+from regrasp.align.naming import ACTION, STATE
+from regrasp.align.resample import Resampling
+from regrasp.curate.facts import Facts
+from regrasp.curate.mending import mend
+from regrasp.curate.recovery import columns
+from regrasp.curate.recovery.recorded import SAME_S, during
+from regrasp.curate.recovery.rewards import RewardRecipe, frame_rewards
+from regrasp.curate.recovery.stories import Told, read_stories
+from regrasp.curate.recovery.treatment import Treatment
+from regrasp.curate.repairs import Repairs
+from regrasp.formats import control
+from regrasp.formats.control import Stretch
+from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.packing import written_tasks
+from regrasp.formats.lerobot.write_metadata import write_json
+from regrasp.model.episode import TASK_STREAM, Episode
+from regrasp.model.errors import RegraspError, UnwritableEpisodeError
+from regrasp.model.stream import NS_PER_S, Clock, Records, Role, Signal, Stream, StreamSpec, steady_times_ns
+from regrasp.model.wording import count_of, suggestion
+from regrasp.store.episodes import StoredEpisode
+from regrasp.store.store import Snapshot
+
+WEIGHTS_AS = ("column", "cuts", "tags")
+NORM_STATS = "norm_stats.json"
+_ENDING_FIELDS = ("outcome", control.EPISODE_SUCCESS, "success")
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one episode of an export is of a stored one; `span` is `None` for all of it.
+
+    Attributes:
+        origin_ns, rate_hz: The stored episode's, by which the written frames are put back on its clock.
+    """
+
+    told: Told
+    span: Stretch | None
+    treatment: Treatment
+    preset: str | None
+    weights_as: str
+    policy: str | None
+    origin_ns: int
+    rate_hz: float
+    is_rate_assumed: bool
+
+    @property
+    def has_end(self) -> bool:
+        return self.span is None or self.span.end_s >= self.told.story.duration_s - SAME_S
+
+    def cut_from(self, episode: Episode, repairs: Repairs) -> Episode:
+        """Repairs are planned for the whole episode, so they come first."""
+        assert self.span
+        episode = mend(episode, repairs)
+        times_ns = np.maximum.accumulate(episode.lead.times_ns)
+        rows = np.flatnonzero(during((times_ns + episode.manifest.start_ns - self.origin_ns) / NS_PER_S, [self.span]))
+        if not len(rows):
+            raise UnwritableEpisodeError(f"it has no frame from {self.span.start_s:g} to {self.span.end_s:g} s")
+        clip = cut(episode, (int(times_ns[rows[0]]), int(np.append(times_ns, times_ns[-1] + 1)[rows[-1] + 1])))
+        stale = (*columns.RANGE_FIELDS, *(() if self.has_end else _ENDING_FIELDS))
+        fields = {key: value for key, value in clip.manifest.attributes.items() if key not in stale}
+        fields |= {"clip_start_s": self.span.start_s, **({} if self.has_end else {control.ENDED_BY: "truncated"})}
+        return replace(clip, manifest=replace(clip.manifest, attributes=fields))
+
+    def finish(self, stored: StoredEpisode, episode: Episode, plan: Resampling) -> tuple[Episode, Resampling]:
+        """After any cut, repair and change of rate, so that spans and ends fall on the frames that are written."""
+        manifest, story, recipe = episode.manifest, self.told.story, self.treatment.reward
+        scale = manifest.rate_hz / self.rate_hz if self.is_rate_assumed else 1
+        times_s = (plan.source_times_s - manifest.start_ns / NS_PER_S) * scale
+        times_s = np.maximum.accumulate(times_s + (manifest.start_ns - self.origin_ns) / NS_PER_S)
+        found = columns.control_columns(
+            self.preset, story, times_s, self.policy, story.outcome if self.has_end else None
+        )
+        if recipe and recipe.progress:
+            story = self.told.on(stored.load().lead.times_s)
+        if recipe:
+            found.frames |= columns.reward_columns(frame_rewards(story, times_s, recipe, has_end=self.has_end))
+        if self.treatment.frame_weights:
+            found.frames |= self._weights(times_s, episode, plan)
+        if self.preset == "evo-rl" and isinstance(action := episode.streams.get(ACTION), Signal):
+            proposed = episode.streams.get(control.PROPOSED)
+            own = (
+                proposed.matrix
+                if isinstance(proposed, Signal) and proposed.spec.width == action.spec.width
+                else action.matrix
+            )
+            is_idle = during(times_s, story.takeovers) | (self.policy is None)
+            found.frames[control.PROPOSED] = np.where(is_idle[:, None], 0, np.nan_to_num(own)).astype(np.float32)
+        gone = {*columns.CONTROL_COLUMNS, *found.frames}
+        times_ns = next((s.times_ns for s in episode.signals()), steady_times_ns(len(plan), manifest.rate_hz))
+        streams = {name: stream for name, stream in episode.streams.items() if name not in gone}
+        streams |= {name: _stream(name, values, times_ns) for name, values in found.frames.items()}
+        samples = {name: rows for name, rows in plan.samples.items() if name not in gone}
+        samples |= {name: np.arange(len(plan)) for name in found.frames if isinstance(streams[name], Records)}
+        stale = (*columns.RANGE_FIELDS, control.EPISODE_SUCCESS)
+        fields = {key: value for key, value in manifest.attributes.items() if key not in stale} | found.fields
+        finished = replace(episode, streams=streams, manifest=replace(manifest, attributes=fields))
+        return finished, replace(plan, samples=samples)
+
+    def _weights(self, times_s: Any, episode: Episode, plan: Resampling) -> dict[str, Any]:
+        story = self.told.story
+        weights = self.treatment.weights_at(story, times_s)
+        if self.weights_as == "column":
+            return {columns.WEIGHT: weights}
+        # Of an attempt that failed, only the corrections are worth doing again.
+        is_positive = (weights > 0) & (during(times_s, story.takeovers) | (story.outcome not in ("failure", "partial")))
+        if self.preset == "evo-rl":
+            return {columns.INDICATOR: is_positive.astype(np.int64)}
+        tasks = written_tasks(episode, plan).to_pylist()
+        return {TASK_STREAM: columns.tagged(tasks, is_positive)} if self.weights_as == "tags" else {}
+
+
+class Shaper:
+    """Settles an export's options, and gives the pieces of each of its episodes."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        facts: Facts,
+        treatment: Treatment,
+        to: str,
+        preset: str | None,
+        weights_as: str | None,
+    ) -> None:
+        for option, value, choices in (("--preset", preset, columns.PRESETS), ("--weights-as", weights_as, WEIGHTS_AS)):
+            if value not in (None, *choices):
+                raise RegraspError(f"{option} {value}: that is not known. {suggestion(str(value), choices)}")
+        if weights_as and not treatment.frame_weights:
+            raise RegraspError("--weights-as needs a release that was made with --frame-weights.")
+        is_table = "lerobot" in to.lower()
+        usual = "tags" if preset == "evo-rl" else "cuts" if preset or not is_table else "column"
+        if not is_table and (preset or treatment.reward or (weights_as or usual) != "cuts"):
+            raise RegraspError(f"--to {to} has no columns for rewards, presets or weights. Export to LeRobot.")
+        if preset == "hil-serl" and not treatment.reward:
+            treatment = replace(treatment, reward=RewardRecipe.parse("sparse"))
+        self._facts, self._treatment, self._preset, self._weights_as = facts, treatment, preset, weights_as or usual
+        self._stories = read_stories(snapshot, facts, treatment.reward) if treatment or preset else {}
+        self._columns = {key: facts.values(key) for key in ("policy", "regime", "start_ns", "rate_hz")}
+        self._too_short = 0
+
+    def pieces(
+        self, episode: str, repairs: Repairs, *, is_training: bool, is_rate_assumed: bool
+    ) -> Sequence[Piece | None]:
+        """`None` stands for the episode as it is."""
+        if episode not in self._stories:
+            return [None]
+        told, row = (
+            self._stories[episode],
+            {key: values[self._facts.row_of[episode]] for key, values in self._columns.items()},
+        )
+        has_policy = bool(told.story.takeovers) or row["regime"] in ("rollout", "intervention")
+        policy = (row["policy"] or "policy") if has_policy else None
+        settings = self._treatment, self._preset, self._weights_as, policy, row["start_ns"] or 0, row["rate_hz"]
+        pieces = []
+        for span in self._treatment.pieces(told.story, by_cuts=self._weights_as == "cuts", repeats=is_training):
+            kept_s = min(span.end_s, repairs.end_s or span.end_s) - max(span.start_s, repairs.start_s or 0)
+            is_whole = span == Stretch(0, told.story.duration_s)
+            if is_whole or kept_s * row["rate_hz"] > 1.5:
+                pieces.append(Piece(told, None if is_whole else span, *settings, is_rate_assumed))
+            else:
+                self._too_short += 1
+        return pieces
+
+    def add_files(self, folder: Path) -> None:
+        """A held-out part has the training part's statistics by now."""
+        if self._preset == "openpi":
+            stats = json.loads((folder / layout.STATS).read_bytes())
+            if lacking := [name for name in (STATE, ACTION) if name not in stats]:
+                raise RegraspError(f"openpi needs {lacking[0]}. Make the release with --rename OLD={lacking[0]}.")
+            own = {
+                key: {k: stats[name][k] for k in ("mean", "std", "q01", "q99")}
+                for key, name in (("state", STATE), ("actions", ACTION))
+            }
+            write_json(folder / NORM_STATS, {"norm_stats": own})
+
+    def notes(self, folder: Path) -> Iterator[str]:
+        facts, weights = self._facts, self._treatment.frame_weights
+        unknown = count_of(int((~facts.knows("outcome")).sum()), "episode")
+        if self._too_short:
+            yield f"Left out, for having under two frames: {count_of(self._too_short, 'clip')}."
+        if weights and self._weights_as == "column":
+            yield f"Weights are in the column {columns.WEIGHT}. LeRobot ignores it, and needs --weights-as cuts."
+        if weights and self._weights_as == "cuts":
+            yield "Frames of no weight are cut out, and in training heavier ones are repeated as clips."
+        if weights and self._weights_as == "tags" and self._preset != "evo-rl":
+            yield "Each task ends in a line with its advantage. Run the policy with `Advantage: positive` there."
+        if self._treatment.reward and not facts.knows("outcome").all():
+            yield f"The outcome of {unknown} is unknown, so they get no reward for it."
+        if self._preset == "evo-rl" and not facts.knows("outcome").all():
+            yield f"Evo-RL counts the {unknown} with no outcome as failures. Label them, and make a new release."
+        if self._preset == "evo-rl" and (self._treatment.clips or (weights and self._weights_as == "cuts")):
+            yield "A clip that stops before its episode has no outcome, so train no value function on this export."
+        if self._preset == "openpi":
+            yield from self._openpi_notes(json.loads((folder / layout.INFO).read_bytes())["features"])
+
+    def _openpi_notes(self, features: dict[str, Any]) -> Iterator[str]:
+        cameras = [name for name, feature in features.items() if feature["dtype"] in ("video", "image")]
+        mapping = {f"observation/{layout.short_name(name)}": name for name in cameras}
+        mapping |= {"observation/state": STATE, "actions": ACTION, "prompt": "prompt"}
+        yield f"For openpi, use RepackTransform({json.dumps(mapping)}),"
+        yield f'with action_sequence_keys=("{ACTION}",) and prompt_from_task=True.'
+        yield f"Copy {NORM_STATS} to assets/CONFIG/REPO_ID/. It does not hold if the config turns actions into deltas."
+
+
+def _stream(name: str, values: Any, times_ns: Any) -> Stream:
+    if values.dtype == object:
+        spec = StreamSpec(name, Role.LABEL, "string", (1,))
+        return Records(spec, times_ns, Clock.SYNTHETIC, pa.array(list(map(str, values)), pa.string()))
+    values = values.reshape(len(values), -1)
+    return Signal(StreamSpec(name, Role.LABEL, values.dtype.name, values.shape[1:]), times_ns, Clock.SYNTHETIC, values)

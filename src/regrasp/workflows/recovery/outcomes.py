@@ -1,0 +1,31 @@
+"""Sending to review the attempts of a policy whose outcome nobody has stated."""
+
+from dataclasses import replace
+from typing import cast
+
+from regrasp.curate.facts import Facts
+from regrasp.model.finding import Finding, Severity, verdict_of
+from regrasp.quality.result import CheckResult, EpisodeResult
+from regrasp.store.episodes import StoredEpisode
+from regrasp.store.store import Snapshot
+
+_UNKNOWN = Finding(
+    "unknown_outcome",
+    Severity.WARNING,
+    "a policy made this attempt, and nothing says whether it succeeded",
+    remedy="Label it with `regrasp label add outcome=success -e EPISODE`, or failure, and check again.",
+)
+
+
+def with_unknown_outcomes(result: CheckResult, snapshot: Snapshot) -> CheckResult:
+    facts = Facts.read(snapshot, "regime IN ('rollout', 'intervention') AND outcome IS NULL")
+    unknown = set(facts.ids_at(~facts.equals("correction_only", "true")))
+
+    def judged(episode: EpisodeResult) -> EpisodeResult:
+        if cast(StoredEpisode, episode.ref).id not in unknown:
+            return episode
+        findings = sorted([*episode.findings, _UNKNOWN], key=lambda finding: -finding.severity.rank)
+        return replace(episode, findings=findings, verdict=verdict_of(findings))
+
+    parts = [replace(part, episodes=[*map(judged, part.episodes)]) for part in result.datasets]
+    return replace(result, datasets=parts)

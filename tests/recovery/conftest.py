@@ -1,0 +1,1 @@
+from store.conftest import _isolated, run, store  # noqa: F401

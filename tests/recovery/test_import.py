@@ -1,0 +1,113 @@
+import numpy as np
+import pytest
+from recovery.scenes import FLAG, dagger, evo_rl, hil_serl, last, rw_rl, spans_by_episode, write
+
+import regrasp
+from regrasp import Label
+
+EPISODES = [([(10, 20), (30, 31)], "success"), ([], "success"), ([(40, None)], "failure"), ([], "failure")]
+
+
+def column(name):
+    return [row.get(name) for row in regrasp.list_episodes()]
+
+
+@pytest.mark.parametrize("convention", [dagger, hil_serl, evo_rl, rw_rl])
+def test_every_convention_gives_the_same_regimes_and_spans(convention, tmp_path):
+    frames = write(tmp_path / "set", convention, EPISODES)
+    regrasp.ingest(tmp_path / "set")
+    found = regrasp.interventions()
+    assert column("regime") == ["intervention", "rollout", "intervention", "rollout"]
+    assert spans_by_episode(found) == {0: [(10, 20), (30, 31)], 2: [(40, frames[2])]}
+    assert [row["handed_back"] for row in found["takeovers"]] == [True, True, False]
+    states_outcomes = convention in (hil_serl, evo_rl)
+    assert column("outcome") == [outcome if states_outcomes else None for _, outcome in EPISODES]
+    assert found["policies"][0]["autonomous_success"]["value"] == (0.25 if states_outcomes else None)
+
+
+def test_listed_ranges_include_their_last_frame(tmp_path):
+    write(tmp_path / "set", lambda *episode: ({}, rw_rl(*episode)[1]), [([(10, 20)], None)])
+    regrasp.ingest(tmp_path / "set")
+    assert spans_by_episode(regrasp.interventions()) == {0: [(10, 20)]}
+
+
+def test_evo_rl_names_the_policy_and_its_demonstrations_are_no_rollouts(tmp_path):
+    write(tmp_path / "set", evo_rl, [([], "success", "human"), ([(5, 9)], None, "pi05_r2")])
+    regrasp.ingest(tmp_path / "set")
+    assert column("regime") == ["teleop", "intervention"]
+    assert column("policy") == [None, "pi05_r2"]
+    assert column("outcome") == ["success", None]
+
+
+def rewarded(rewards):
+    def convention(frames, spans, outcome):
+        return {"next.reward": last(frames) * np.float32(rewards[outcome]), "next.done": last(frames)}, {}
+
+    return convention
+
+
+@pytest.mark.parametrize(
+    ("rewards", "outcomes"),
+    [((1, 0), ["success", "failure"]), ((0, 0), [None, None]), ((0.7, 0.2), [None, None])],
+    ids=["sparse", "never rewarded", "dense"],
+)
+def test_done_is_not_success(rewards, outcomes, tmp_path):
+    write(tmp_path / "set", rewarded(rewards), [([], 0), ([], 1)])
+    regrasp.ingest(tmp_path / "set")
+    assert column("outcome") == outcomes
+    assert column("ended_by") == ["done", "done"]
+
+
+def test_an_evaluation_is_judged_by_its_success_column_and_not_its_reward(tmp_path):
+    def evaluation(frames, spans, success):
+        return {"next.reward": last(frames).astype(np.float32), "next.success": last(frames, success)}, {}
+
+    write(tmp_path / "set", evaluation, [([], True), ([], False)])
+    regrasp.ingest(tmp_path / "set")
+    assert (column("regime"), column("outcome")) == (["rollout"] * 2, ["success", "failure"])
+
+
+def test_corrections_that_were_saved_alone_give_no_rates_even_if_labelled(tmp_path):
+    write(tmp_path / "set", dagger, [([(0, None)], None)] * 3)
+    ids = regrasp.ingest(tmp_path / "set").added
+    regrasp.add_labels([Label(ids[0], {"outcome": "success"})])
+    [row] = regrasp.interventions()["policies"]
+    assert (row["takeovers"], row["correction_only"]) == (3, 3)
+    assert {row[key]["value"] for key in ("autonomous_success", "successes_per_hour", "human_time_share")} == {None}
+
+
+def test_an_unknown_outcome_goes_to_review_until_a_person_states_it(tmp_path, run):
+    write(tmp_path / "set", dagger, [([(9, 19)], None), ([], None), ([(0, None)], None)])
+    regrasp.ingest(tmp_path / "set")
+
+    def unknown():
+        episodes = run("check", "--json", "--workers", 1).json["episodes"]
+        return [e["verdict"] for e in episodes if "unknown_outcome" in [f["check"] for f in e["findings"]]]
+
+    assert unknown() == ["review", "review"]
+    regrasp.add_labels([Label("0", {"outcome": "failure"})])
+    assert unknown() == ["review"]
+
+
+def test_a_person_outranks_the_source_and_can_name_or_add_a_takeover(tmp_path):
+    write(tmp_path / "set", evo_rl, [([(10, 20)], "success")])
+    regrasp.ingest(tmp_path / "set")
+    regrasp.add_labels(
+        [
+            Label("0", {"outcome": "failure"}),
+            Label("0", {"takeover_reason": "stalled"}, 0.6, 0.8),
+            Label("0", {"takeover_reason": "off_course"}, 2.0, 2.5),
+        ]
+    )
+    found = [(row["start_s"], row["end_s"], row["reason"]) for row in regrasp.interventions()["takeovers"]]
+    assert found == [(0.5, 1.0, "stalled"), (2.0, 2.5, "off_course")]
+    assert column("outcome") == ["failure"]
+
+
+def test_plain_demonstrations_get_no_labels_and_a_second_ingest_adds_none(tmp_path):
+    write(tmp_path / "plain", lambda *_: ({}, {}), [([], None)], seed=9)
+    regrasp.ingest(tmp_path / "plain")
+    assert not regrasp.query("FROM annotations")
+    write(tmp_path / "set", lambda frames, *_: ({FLAG: np.zeros(frames, np.float32)}, {}), [([], None)])
+    assert regrasp.ingest(tmp_path / "set").commits
+    assert not regrasp.ingest(tmp_path / "set", rescan=True).commits
