@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -16,12 +17,12 @@ from regrasp.store.store import Store
 HASH = "ab" * 32
 
 
-def collect(folder, rows, seed=0):
+def collect(folder, rows, seed=0, store=None):
     """Ingest them, and let them pass the gate unread."""
     folder, sheet = write_programme(folder, rows, seed)
-    ids = ingest(folder, sheet=sheet, license="MIT", workers=1).added
+    ids = ingest(folder, sheet=sheet, license="MIT", store=store, workers=1).added
     labels = {episode: [Label(episode, {"verdict": "pass"})] for episode in ids}
-    Store.open().commit("check", lambda change: write_version(change, GATE, labels, Provenance("test", "rule")))
+    Store.open(store).commit("check", lambda change: write_version(change, GATE, labels, Provenance("test", "rule")))
     return ids
 
 
@@ -38,9 +39,18 @@ def _small_sample(monkeypatch):
     monkeypatch.setattr("regrasp.curate.audit.coverage.SAMPLE", 120)
 
 
+@pytest.fixture(scope="module")
+def _narrow(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("narrow")
+    return folder / "store", collect(
+        folder / "source", plan_programme(SHAPES["narrow"], 500, 0), store=folder / "store"
+    )
+
+
 @pytest.fixture
-def narrow(tmp_path):
-    return collect(tmp_path / "narrow", plan_programme(SHAPES["narrow"], 500, 0))
+def narrow(_narrow, store):
+    shutil.copytree(_narrow[0], store)
+    return _narrow[1]
 
 
 def test_a_programme_on_two_tables_gets_that_diagnosis_and_a_sheet_that_mends_it(narrow, store, tmp_path, run):
@@ -135,16 +145,16 @@ def test_runs_give_the_gain_from_more_data_and_set_simulators_against_hardware(n
 
 
 def test_a_split_is_versioned_grows_without_moving_anyone_and_can_be_audited(tmp_path, run):
-    rows = plan_programme(SHAPES["balanced"], 1000, 0)
-    collect(tmp_path / "early", rows[:500])
+    rows = plan_programme(SHAPES["balanced"], 400, 0)
+    collect(tmp_path / "early", rows[:200])
     first = run("split", "create", "main", "--by", "Session,scene", "--test", 0.25, "--json").json
     assert run("split", "create", "main", "--json").json["version"] == 1
-    collect(tmp_path / "late", rows[500:], seed=1)
+    collect(tmp_path / "late", rows[200:], seed=1)
 
     second = run("split", "create", "main", "--json").json
 
     scene_of = dict(zip(column("id"), column("scene"), strict=True))
-    assert (second["version"], second["left_out"], len(second["parts"]["test"])) == (2, {}, 250)
+    assert (second["version"], second["left_out"], len(second["parts"]["test"])) == (2, {}, 100)
     assert all(set(ids) < set(second["parts"][part]) for part, ids in first["parts"].items())
     assert {scene_of[e] for e in second["parts"]["train"]}.isdisjoint(scene_of[e] for e in second["parts"]["test"])
     assert run("split", "show", "main@1", "--json").json["parts"] == first["parts"]
@@ -193,7 +203,7 @@ def test_a_checkpoint_leads_to_its_episodes_and_an_episode_to_its_runs(ids, tmp_
     add_record("release", "tuned", {"train": ids[2:3]})
     (tmp_path / "ck").mkdir()
     (tmp_path / "ck/model.safetensors").write_bytes(b"weights")
-    (tmp_path / "trials.csv").write_text("Trial;Success;Scene\n1;yes;Desk\n2;yes;desk\n3;no;kitchen\n")
+    (tmp_path / "trials.csv").write_text("Trial;Success;Scene\n1;yes;Desk\n2;yes;desk\n3;no;kitchen\n4;no;unknown\n")
     run("run", "record", "pre", "--release", "base", "--checkpoint", HASH, "--result", "loss=0.5")
     run("run", "record", "fine", "--release", "tuned", "--checkpoint", tmp_path / "ck", "--from", "pre")
 
@@ -218,29 +228,28 @@ def test_a_checkpoint_leads_to_its_episodes_and_an_episode_to_its_runs(ids, tmp_
     assert "which was purged" in run("trace", ids[0]).out and "1 episode purged since" in run("trace", "test").out
 
 
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        (["run", "record", "a", "--release", "v1"], "--checkpoint"),
-        (["run", "record", "a", "--release", "v9", "--checkpoint", "cd" * 32], "no release is named"),
-        (["run", "record", "a", "--release", "v1", "--checkpoint", "nowhere"], "is no file"),
-        (["run", "record", "a", "--from", "old", "--result", "success=94"], "from 0 to 1"),
-        (["run", "record", "a", "--from", "old", "--trials", "trials.csv"], "line 3: success is 'maybe'"),
-        (["run", "record", "old", "--from", "old"], "runs never change"),
-        (["trace", "trials.csv"], "no run has the checkpoint"),
-        (["trace", "nothing"], "no run, release, checkpoint or episode"),
-        (["audit", "--plan", "crossembodiment"], "cross-embodiment"),
-        (["audit", "--next", "0"], "above 0"),
-        (["audit", "--next-usd", "1e11"], "at most 1,000,000"),
-        (["audit", "--where", "false"], "no episode matches"),
-    ],
-)
-def test_bad_requests_are_refused_with_their_cause(ids, run, tmp_path, monkeypatch, arguments, cause):
+BAD_REQUESTS = [
+    (["run", "record", "a", "--release", "v1"], "--checkpoint"),
+    (["run", "record", "a", "--release", "v9", "--checkpoint", "cd" * 32], "no release is named"),
+    (["run", "record", "a", "--release", "v1", "--checkpoint", "nowhere"], "is no file"),
+    (["run", "record", "a", "--from", "old", "--result", "success=94"], "from 0 to 1"),
+    (["run", "record", "a", "--from", "old", "--trials", "trials.csv"], "line 3: success is 'maybe'"),
+    (["run", "record", "old", "--from", "old"], "runs never change"),
+    (["trace", "trials.csv"], "no run has the checkpoint"),
+    (["trace", "nothing"], "no run, release, checkpoint or episode"),
+    (["audit", "--plan", "crossembodiment"], "cross-embodiment"),
+    (["audit", "--next", "0"], "above 0"),
+    (["audit", "--next-usd", "1e11"], "at most 1,000,000"),
+    (["audit", "--where", "false"], "no episode matches"),
+]
+
+
+def test_bad_requests_are_refused_with_their_cause(ids, run, tmp_path, monkeypatch):
     add_record("release", "v1", {"train": ids})
     record_run("old", release="v1", checkpoint=HASH)
     (tmp_path / "trials.csv").write_text("success\ntrue\nmaybe\n")
     monkeypatch.chdir(tmp_path)
 
-    outcome = run(*arguments)
-
-    assert outcome.status == 2 and cause in outcome.err
+    for arguments, cause in BAD_REQUESTS:
+        outcome = run(*arguments)
+        assert outcome.status == 2 and cause in outcome.err, arguments

@@ -234,29 +234,28 @@ def test_the_card_answers_a_buyer_of_play_and_names_no_person_or_path(ids, tmp_p
     assert files_holding(tmp_path / "out", b"Ada") == files_holding(tmp_path / "out", bytes(tmp_path)) == []
 
 
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        (["release", "create", "v1"], "releases never change"),
-        (["release", "create", "a/b"], "cannot be a name"),
-        (["release", "create", "v2", "--purpose", "imitaton"], "Did you mean imitation?"),
-        (["release", "create", "v2", "--where", "false"], "no episode matches"),
-        (["release", "create", "v2", "--split", "main@2"], "no split is named"),
-        (["release", "create", "v2", "--weight", "elsewhere=2"], "no selected episode is from that source"),
-        (["release", "create", "v2", "--weight", "apart=nan"], "Give more than 0"),
-        (["export", "v3", "out", "--to", "lerobot-v3"], "no release is named"),
-        (["export", "v1", "out", "--to", "lerobot-v3", "--part", "val"], "has no part"),
-        (["export", "v1", "store/out", "--to", "lerobot-v3"], "lies inside it"),
-        (["export", "v1", "apart", "--to", "lerobot-v3", "--overwrite"], "leaves it alone"),
-    ],
-)
-def test_bad_requests_are_refused_with_their_cause(ids, run, tmp_path, monkeypatch, arguments, cause):
+BAD_REQUESTS = [
+    (["release", "create", "v1"], "releases never change"),
+    (["release", "create", "a/b"], "cannot be a name"),
+    (["release", "create", "v2", "--purpose", "imitaton"], "Did you mean imitation?"),
+    (["release", "create", "v2", "--where", "false"], "no episode matches"),
+    (["release", "create", "v2", "--split", "main@2"], "no split is named"),
+    (["release", "create", "v2", "--weight", "elsewhere=2"], "no selected episode is from that source"),
+    (["release", "create", "v2", "--weight", "apart=nan"], "Give more than 0"),
+    (["export", "v3", "out", "--to", "lerobot-v3"], "no release is named"),
+    (["export", "v1", "out", "--to", "lerobot-v3", "--part", "val"], "has no part"),
+    (["export", "v1", "store/out", "--to", "lerobot-v3"], "lies inside it"),
+    (["export", "v1", "apart", "--to", "lerobot-v3", "--overwrite"], "leaves it alone"),
+]
+
+
+def test_bad_requests_are_refused_with_their_cause(ids, run, tmp_path, monkeypatch):
     split(ids)
     add_record("release", "v1", {"train": ids[:3], "test": ids[3:]})
     monkeypatch.chdir(tmp_path)
     before = digests(tmp_path)
 
-    outcome = run(*arguments, "--json")
-
-    assert outcome.status == 2 and cause in json.loads(outcome.out)["error"]
+    for arguments, cause in BAD_REQUESTS:
+        outcome = run(*arguments, "--json")
+        assert outcome.status == 2 and cause in json.loads(outcome.out)["error"], arguments
     assert digests(tmp_path) == before

@@ -25,7 +25,7 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 TIME_KEYS = ("started_at", "recorded_at", "date")
-_BLANKS = ("", "unknown", "n/a", "#n/a", "nan", "null", "?")
+BLANKS = ("", "unknown", "n/a", "#n/a", "nan", "null", "?")
 _SPELLINGS = {"object": "objects", "licence": "license"}
 _PLAUSIBLE_S = (9.5e8, 4.1e9)  # The years 2000 to 2100; other clocks count from a boot or from the episode's start.
 
@@ -191,7 +191,7 @@ def _grouped(column: pa.ChunkedArray) -> Groups:
     encoded = values.dictionary_encode()
     names: dict[str, tuple[int, str]] = {}
     merged = [
-        -1 if (plain := plain_name(text)) in _BLANKS else names.setdefault(plain, (len(names), text))[0]
+        -1 if (plain := plain_name(text)) in BLANKS else names.setdefault(plain, (len(names), text))[0]
         for text in map(as_text, encoded.dictionary.to_pylist())
     ]
     codes = np.array([*merged, -1])[encoded.indices.fill_null(-1).to_numpy()]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from regrasp.curate.facts import TIME_KEYS, Facts, Mask
+from regrasp.curate.facts import BLANKS, TIME_KEYS, Facts, Mask
 from regrasp.store.context import as_text
 from regrasp.store.pseudonyms import plain_name
 from regrasp.store.records import Record
@@ -48,7 +48,7 @@ def seen_and_unseen(trials: Sequence[Trial], facts: Facts, trained: Mask) -> dic
         sides: dict[bool, list[Trial]] = {False: [], True: []}
         by_value = defaultdict(list)
         for number, trial in enumerate(trials):
-            if key in trial:
+            if plain_name(as_text(trial.get(key, ""))) not in BLANKS:
                 values = list(map(as_text, trial[key] if isinstance(trial[key], list) else [trial[key]]))
                 unseen = [value for value in values if plain_name(value) not in known]
                 sides[bool(unseen)].append(trial)
