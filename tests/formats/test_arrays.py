@@ -262,7 +262,7 @@ def test_the_example_plug_in_reads_droid(droid_plug_in, real_data, tmp_path):
     recorded = read_json(source / "annotation/train/0.json")
 
     episodes = [ref.load() for ref in open_one(source).episodes]
-    regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", drop="1-6,199,899,1799,18599", workers=1)
+    regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", rig="franka", drop="1-6,199,899,1799,18599", workers=1)
 
     assert [sum(e.manifest.attributes["success"] is value for e in episodes) for value in (True, False)] == [4, 7]
     assert all(e.findings == () and len(e.cameras) == 3 for e in episodes)

@@ -149,7 +149,7 @@ def test_every_image_encoding_gives_the_pixels(case, tmp_path):
     np.testing.assert_array_equal(next(pictures(camera)).pixels(), expected)
 
 
-@pytest.mark.parametrize(("encoder", "name"), [("libx264", "h264"), ("libx265", "h265")])
+@pytest.mark.parametrize(("encoder", "name"), [("libx264", "h264"), ("libx265", "h265"), ("libvpx-vp9", "vp9")])
 def test_video_that_starts_between_key_frames_begins_at_the_next(encoder, name, tmp_path):
     packets = h264_packets(frames(0), encoder)
     messages = [

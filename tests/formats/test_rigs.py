@@ -153,7 +153,7 @@ MISTAKES = {
     "not valid TOML": ('"cell"', "cell"),
     "shoulder is listed twice": ('"elbow"', '"shoulder"'),
     "comes from arm/comand.*Did you mean /arm/command": ("arm/command", "arm/comand"),
-    "wrist is not among them": ('"grip", aliases = "gripper"', '"wrist"'),
+    "wrist cannot be found among them": ('"grip", aliases = "gripper"', '"wrist"'),
     "do not fit the 3 channels": ("[cameras.top]", 'rotation = "quat_xyzw"\n[cameras.top]'),
 }
 

@@ -1,8 +1,10 @@
+import gc
 import io
 import os
 from contextlib import suppress
 
 import pytest
+from recorders import SOURCES
 from store.helpers import column, files_in, source_episodes, upload
 from store.servers import BUCKET
 
@@ -28,6 +30,21 @@ def test_a_source_is_ingested_with_credentials_that_cannot_write(s3, prefix, sha
 
     assert result.added == [episode_id(episode) for episode in source_episodes(shared)]
     assert ingest(source, store=f"{prefix}/store").commits == []
+
+
+@pytest.mark.parametrize("name", ["robomimic", "zarr v2", "sqlite", "mcap h264"])
+def test_other_formats_are_read_from_a_bucket_as_a_prefix_or_one_object(name, moto, prefix, tmp_path, request):
+    # The server is a thread here. If it collected an h5py object, it would wait for the lock that its client holds.
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    (tmp_path / "source").mkdir()
+    local = SOURCES[name](tmp_path / "source")
+    source = upload(moto, local, f"{prefix}/source") + ("/demos.hdf5" if name == "robomimic" else "")
+
+    result = convert(source, f"{prefix}/copy", to="mcap", source_fps=20, workers=1)
+
+    assert [written.id for written in result.written] == [episode_id(episode) for episode in source_episodes(local)]
+    assert len(convert(source, f"{prefix}/copy", to="mcap", source_fps=20, workers=1, overwrite=True).written) == 2
 
 
 def test_linked_objects_stay_in_the_bucket_and_changes_are_noticed(s3, prefix, apart, store):

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 
 MAX_DEFAULT_WORKERS = 4
 ITEM_TIMEOUT_S = 3600.0
+_EXIT_PATIENCE_S = 2.0
 _AHEAD_PER_WORKER = 4  # Bounds the results that wait for a slow earlier one.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _early: list["_Worker"] = []
@@ -53,8 +54,10 @@ class Pool:
 
     def close(self) -> None:
         """Stop the workers and close the files that they and this process kept open. The pool stays usable."""
-        for worker in (*self._idle, *self._busy):
-            worker.stop()
+        for worker in self._idle:  # They then end by themselves, and libraries such as Blosc can release their locks.
+            worker.pipe.close()
+        for worker in (*self._busy, *self._idle):
+            worker.stop(patience_s=_EXIT_PATIENCE_S * (worker in self._idle))
         self._idle, self._busy = [], {}
         clear_caches()
 
@@ -132,7 +135,8 @@ class _Worker:
         except ConnectionError:  # It died; collecting its answer reports that.
             return
 
-    def stop(self) -> None:
+    def stop(self, patience_s: float = 0) -> None:
+        self._process.join(patience_s)
         self._process.kill()
         self._process.join()
         self.pipe.close()

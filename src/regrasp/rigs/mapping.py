@@ -173,6 +173,7 @@ class Binding:
 def bind(rig: Rig, specs: Mapping[str, StreamSpec]) -> Binding:
     """An entry with no `from` means the stream of its own name; for the state and the action, the likeliest."""
     entries: dict[str, tuple[StreamEntry | CameraEntry, Sequence[str]]] = {}
+    rig = _with_recorded_gripper(rig, specs)
     implied = {STATE: StreamEntry()} if rig.joints else {}
     implied |= {ACTION: StreamEntry()} if rig.controller else {}
     for name, entry in {**implied, **rig.streams}.items():
@@ -186,6 +187,15 @@ def bind(rig: Rig, specs: Mapping[str, StreamSpec]) -> Binding:
         source = _find((camera.source or named or [name])[0], cameras, f"the rig's camera {name}")
         entries[name if name.startswith("observation.") else IMAGES + name] = camera, [source]
     return Binding(rig, entries)
+
+
+def _with_recorded_gripper(rig: Rig, specs: Mapping[str, StreamSpec]) -> Rig:
+    """A rig that lists only the arm still fits a recording that keeps its gripper in a stream of its own."""
+    arm, *others = [specs[name] for name in main_streams(specs, Role.STATE)] or [None]
+    if STATE in rig.streams or arm is None or arm.width != len(rig.joints):
+        return rig
+    names = [spec.channel_name(channel) for spec in others if spec for channel in range(spec.width)]
+    return rig.model_copy(update={"joints": [*rig.joints, *(Channel(name=name) for name in names)]})
 
 
 def _find(wanted: str, specs: Mapping[str, StreamSpec], what: str) -> str:
@@ -216,7 +226,7 @@ def _places(
             raise RigError(
                 f"{name} has {width} channels ({names}), and the rig's {len(channels)} do not match them: "
                 f"{some_of(lacking)} "
-                "is not among them. Give `aliases` to the joints, or `from` and `channels` to the stream."
+                "cannot be found among them. Give `aliases` to the joints, or `from` and `channels` to the stream."
             )
         matches = list(in_order)
         message = f"its channels are not named as in the rig, so {some_of(lacking, 2)} are matched by position"
