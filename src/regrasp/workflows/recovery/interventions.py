@@ -68,7 +68,7 @@ def interventions(
     snapshot = snapshot_of(store)
     everything = Facts.read(snapshot)
     facts = everything if where is None else Facts.read(snapshot, where)
-    attempts = _attempts(snapshot, facts, hold_s)
+    attempts = _attempts(facts, read_happenings(snapshot, facts.ids), hold_s)
     runs = _runs(snapshot, {one.policy for one in attempts})
     rounds, ordered_by = _rounds(attempts, runs, order)
     takeovers = _takeovers(snapshot, everything, rounds, workers, progress)
@@ -100,15 +100,17 @@ def help_needed(
     snapshot: Snapshot, facts: Facts, everything: Facts, workers: int | None, progress: Progress
 ) -> list[Row]:
     """The groups of takeovers of each task's newest policy, the largest first."""
-    attempts = _attempts(snapshot, facts, HOLD_S)
+    happenings = read_happenings(snapshot, facts.ids)
+    if not any(own.takeovers for own in happenings.values()):
+        return []
+    attempts = _attempts(facts, happenings, HOLD_S)
     rounds, _ = _rounds(attempts, _runs(snapshot, {one.policy for one in attempts}), ())
     newest = {task: dict([[*own.items()][-1]]) for task, own in rounds.items()}
     groups = _groups(newest, _takeovers(snapshot, everything, newest, workers, progress))
     return sorted(groups, key=lambda group: -group["takeovers"])
 
 
-def _attempts(snapshot: Snapshot, facts: Facts, hold_s: float) -> list[Attempt]:
-    happenings = read_happenings(snapshot, facts.ids)
+def _attempts(facts: Facts, happenings: Mapping[str, Happenings], hold_s: float) -> list[Attempt]:
     helped = facts.mask_of(episode for episode, own in happenings.items() if own.takeovers)
     facts = facts.take(facts.equals("regime", "rollout", "intervention") | helped)
     attempts = []
