@@ -6,7 +6,7 @@ import json
 import re
 import shutil
 import subprocess
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 from common import PROJECT, WORK, peer, print_table, save
@@ -15,7 +15,7 @@ from fault_rounds import ROBOTS, plan_rounds, write_round
 
 import regrasp
 
-SEEDS = (1, 2)
+SEEDS = (1, 2)  # The peers, which take much longer, run on the first alone.
 TOOLS = ("regrasp", "rdq", "lerobot-doctor")
 
 
@@ -63,7 +63,9 @@ def digest(*folders):
 def outcomes(robot, seed, number, planted, tools):
     """Each tool's outcome is kept until the planting or, for Regrasp, the gate changes."""
     planting = digest((PROJECT / "benchmarks", "fault_*.py"), (PROJECT / "src/regrasp/sim", "faults.py"))
-    gate = digest((PROJECT / "src/regrasp/quality", "*.py"))
+    gate = digest(
+        *((PROJECT / "src/regrasp" / part, "*.py") for part in ("quality", "video", "model", "formats/lerobot"))
+    )
     folder = WORK / "faults" / robot.name / planting / f"{seed}-{number}"
     found = {}
     for tool, run in zip(TOOLS, (with_regrasp, with_rdq, with_doctor), strict=True):
@@ -81,7 +83,7 @@ def outcomes(robot, seed, number, planted, tools):
 
 def is_caught(fault, tool, outcome):
     """A peer catches a fault by flagging the episode for any reason; Regrasp must name the cause."""
-    checks, flagged = KINDS[fault["kind"]].checks, [outcome["episodes"].get(str(e), []) for e in fault["episodes"]]
+    checks, flagged = KINDS[fault["kind"]].checks, [outcome["episodes"].get(e, []) for e in fault["episodes"]]
     if tool != "regrasp":
         return 2 * sum(map(bool, flagged)) >= len(flagged)
     if fault.get("lasts"):
@@ -89,86 +91,77 @@ def is_caught(fault, tool, outcome):
     return not set(checks).isdisjoint(flagged[0])
 
 
+def without_traits(outcome, episodes):
+    """A check that flags half of the episodes speaks of the dataset, as Regrasp's own traits do, and flags none."""
+    counts = Counter(check for checks in outcome["episodes"].values() for check in set(checks))
+    own = {int(e): [c for c in checks if 2 * counts[c] < episodes] for e, checks in outcome["episodes"].items()}
+    return {**outcome, "episodes": {episode: checks for episode, checks in own.items() if checks}}
+
+
 def lag_errors(robot, rounds):
-    """Of each planted lag: the lag that was measured, less the same episode's without it, less the planted one."""
-    untouched = defaultdict(list)
+    """For each planted lag that was measured: by how much it was missed, against the dataset's median lag."""
     for planted, found in rounds:
-        touched = {episode for fault in planted for episode in fault["episodes"]}
-        for episode, lags in enumerate(found["regrasp"]["lags"]):
-            for camera, lag_ms in lags.items() if episode not in touched else ():
-                untouched[episode, camera].append(lag_ms)
-    for planted, found in rounds:
+        lags = found["regrasp"]["lags"]
         for fault in (fault for fault in planted if fault["kind"] == "camera lag"):
             episode = fault["episodes"][0]
-            lags = found["regrasp"]["lags"][episode]
-            rises = [
-                lag - np.median(untouched[episode, camera])
-                for camera, lag in lags.items()
-                if untouched[episode, camera]
-            ]
-            if rises:
-                rate_hz = robot.decoded(robot.episodes[episode], with_pictures=False).rate_hz
-                yield abs(max(rises, key=abs) - round(fault["strength"] * rate_hz) * 1000 / rate_hz)
+            rises = [lag - np.median([own[c] for own in lags if c in own]) for c, lag in lags[episode].items()]
+            rate_hz = robot.decoded(robot.episodes[episode], with_pictures=False).rate_hz
+            yield abs(max(rises, key=abs) - round(fault["strength"] * rate_hz) * 1000 / rate_hz) if rises else None
 
 
-def tally(robot, rounds, tools):
-    kinds = defaultdict(lambda: dict.fromkeys(("planted", *tools), 0))
-    alarms, missed = dict.fromkeys(("untouched", *tools), 0), []
-    false_checks = defaultdict(int)
+def tally(robot, rounds):
+    """Each figure is a pair: how many, and of how many."""
+    kinds = defaultdict(lambda: defaultdict(lambda: np.zeros(2, int)))
+    caught, flagged = (defaultdict(lambda: np.zeros(2, int)) for _ in range(2))
+    missed, alarms = [], defaultdict(Counter)
     for planted, found in rounds:
-        for fault in planted:
-            counts = kinds[fault["kind"] + (", from some episode on" if fault.get("lasts") else "")]
-            counts["planted"] += 1
-            for tool in tools:
-                counts[tool] += is_caught(fault, tool, found[tool])
-            if not is_caught(fault, "regrasp", found["regrasp"]):
-                missed.append(f"{fault['kind']}: {fault['strength']}")
         touched = {episode for fault in planted for episode in fault["episodes"]}
-        alarms["untouched"] += len(robot.episodes) - len(touched)
-        for tool in tools:
-            alarms[tool] += sum(int(episode) not in touched for episode in found[tool]["episodes"])
-        for episode, checks in found["regrasp"]["episodes"].items():
-            if int(episode) not in touched:
-                false_checks[f"episode {robot.episodes[int(episode)]}: {checks[0]}"] += 1
+        for tool, outcome in found.items():
+            outcome = without_traits(outcome, len(robot.episodes))
+            for fault in planted:
+                score = np.array([is_caught(fault, tool, outcome), 1])
+                kinds[fault["kind"] + (", from some episode on" if fault.get("lasts") else "")][tool] += score
+                caught[tool] += score
+                missed += [f"{fault['kind']}: {fault['strength']}"] * (tool == "regrasp" and not score[0])
+            wrong = {e: checks for e, checks in outcome["episodes"].items() if e not in touched}
+            flagged[tool] += len(wrong), len(robot.episodes) - len(touched)
+            alarms[tool].update(f"{robot.episodes[e]}: {checks[0]}" for e, checks in wrong.items())
     errors = list(lag_errors(robot, rounds))
+    measured = [error for error in errors if error is not None]
     return {
-        "caught": {key: sum(counts[key] for counts in kinds.values()) for key in ("planted", *tools)},
-        "flagged": alarms,
-        "lag_error_ms": round(float(np.median(errors)), 1) if errors else None,
-        "lags_measured": len(errors),
+        "caught": {tool: pair.tolist() for tool, pair in caught.items()},
+        "flagged": {tool: pair.tolist() for tool, pair in flagged.items()},
+        "distinct_flagged": {tool: len({name.split(":")[0] for name in own}) for tool, own in alarms.items()},
+        "lag_error_ms": round(float(np.median(measured)), 1) if measured else None,
+        "lags_measured": [len(measured), len(errors)],
         "missed": sorted(missed),
-        "untouched_flagged": dict(sorted(false_checks.items())),
-        "kinds": dict(sorted(kinds.items())),
+        "untouched_flagged": dict(sorted(alarms["regrasp"].items())),
+        "kinds": {kind: {tool: f"{n} of {of}" for tool, (n, of) in own.items()} for kind, own in sorted(kinds.items())},
     }
 
 
 def report(results, tools, seeds):
-    def share(counts, tool, of):
-        return f"{counts[tool]} of {counts[of]} ({counts[tool] / counts[of]:.1%})"
+    def share(pair):
+        return f"{pair[0]} of {pair[1]} ({pair[0] / pair[1]:.1%})"
+
+    def pooled(kind, tool):
+        cells = [result["kinds"][kind][tool].split(" of ") for result in results.values() if kind in result["kinds"]]
+        return "{} of {}".format(*np.array(cells, int).sum(axis=0))
 
     names = sorted({kind for result in results.values() for kind in result["kinds"]})
-    cells = [[result["kinds"].get(name) for result in results.values()] for name in names]
+    print_table(["Fault", *tools], [[name, *(pooled(name, tool) for tool in tools)] for name in names])
     print_table(
-        ["Fault", *(f"{robot}: {' / '.join(tools)} of planted" for robot in results)],
+        ["Robot", "Tool", "Caught", "Untouched flagged", "Distinct episodes"],
         [
-            [name, *(" / ".join(str(c[tool]) for tool in tools) + f" of {c['planted']}" if c else "" for c in row)]
-            for name, row in zip(names, cells, strict=True)
-        ],
-    )
-    print_table(
-        ["Robot", "Tool", "Caught", "Untouched episodes flagged"],
-        [
-            [robot, tool, share(result["caught"], tool, "planted"), share(result["flagged"], tool, "untouched")]
-            for robot, result in results.items()
+            [robot, tool, share(own["caught"][tool]), share(own["flagged"][tool]), own["distinct_flagged"][tool]]
+            for robot, own in results.items()
             for tool in tools
         ],
     )
-    real = [result for robot, result in results.items() if ROBOTS[robot].dataset]
-    headline = {f"{robot}_lag_error_ms": result["lag_error_ms"] for robot, result in results.items()}
-    for tool in tools if real else ():
-        for figure, of in (("caught", "planted"), ("flagged", "untouched")):
-            total = sum(result[figure][of] for result in real)
-            headline[f"{tool}_{figure}"] = round(sum(result[figure][tool] for result in real) / total, 4)
+    headline = {}
+    for robot, own in results.items():
+        headline |= {f"{robot}_{key}": round(np.divide(*own[key]["regrasp"]), 4) for key in ("caught", "flagged")}
+        headline[f"{robot}_lag_error_ms"] = own["lag_error_ms"]
     print(json.dumps(headline, indent=1))
     save("faults", headline, list(seeds), robots=results)
 
@@ -186,9 +179,10 @@ def main():
         rounds = []
         for done, (seed, number, planted) in enumerate(plans):
             print(f"{robot.name}: round {done + 1} of {len(plans)}", flush=True)
-            rounds.append((planted, outcomes(robot, seed, number, planted, options.tools)))
+            tools = [tool for tool in options.tools if tool == "regrasp" or seed == options.seeds[0]]
+            rounds.append((planted, outcomes(robot, seed, number, planted, tools)))
         if "regrasp" in options.tools:
-            results[robot.name] = tally(robot, rounds, options.tools)
+            results[robot.name] = tally(robot, rounds)
     if results:
         report(results, options.tools, options.seeds)
     if options.tidy:

@@ -7,14 +7,16 @@ import numpy as np
 
 from regrasp.align.clocks import typical_step
 from regrasp.curate.repairs import Repairs
+from regrasp.model.channels import vocabulary, words
 from regrasp.model.episode import Episode
 from regrasp.model.errors import UnwritableEpisodeError
-from regrasp.model.stream import NS_PER_S, Camera, PictureEdit, Records, Signal, Stream, VideoClip
+from regrasp.model.stream import NS_PER_S, Camera, PictureEdit, Records, Role, Signal, Stream, VideoClip
 from regrasp.quality.measure.series import make_continuous
 from regrasp.video.container import read_index
 from regrasp.video.decode import pictures
 from regrasp.video.edits import edit_image
 
+_MARKS_AN_END = vocabulary("first last done dones success terminal terminated truncated reward rewards discount")
 _KEY_FRAME_REACH_S = 0.11  # A trim may move this far to start on a key frame, so that video is copied.
 
 
@@ -50,6 +52,8 @@ def mend(episode: Episode, repairs: Repairs) -> Episode:
             before = int(np.searchsorted(times_ns, lead.times_ns[first], "right")) - 1
             after = int(np.searchsorted(times_ns, lead.times_ns[stop - 1])) + 1
             cut = _cut(stream, max(before, 0), min(after, len(stream)), zero_ns)
+        if isinstance(stream, Signal) and isinstance(cut, Signal) and stream.spec.role is Role.LABEL and len(cut):
+            cut = _with_ends(cut, stream)
         streams[name] = _edited(cut, repairs.edits[name]) if isinstance(cut, Camera) and name in repairs.edits else cut
     start_ns = episode.manifest.start_ns + zero_ns
     return replace(episode, streams=streams, manifest=replace(episode.manifest, start_ns=start_ns))
@@ -97,6 +101,18 @@ def _cut(stream: Stream, first: int, stop: int, zero_ns: int) -> Stream:
         clip = replace(stream.frames, start=stream.frames.start + first, count=len(times_ns))
         return replace(stream, times_ns=times_ns, frames=clip)
     return replace(stream, times_ns=times_ns, frames=stream.frames[first:stop])
+
+
+def _with_ends(cut: Signal, whole: Signal) -> Signal:
+    """A flag or a sparse reward that marks the episode's first or last row moves to the new one."""
+    name = set(words(whole.spec.name))
+    end = 0 if "first" in name else -1
+    others = cut.values[1:] if end == 0 else cut.values[:-1]
+    if name.isdisjoint(_MARKS_AN_END) or (len(others) and (others != others[0]).any()):
+        return cut
+    values = cut.values.copy()
+    values[end] = whole.values[end]
+    return replace(cut, values=values)
 
 
 def _edited(camera: Camera, edits: Sequence[PictureEdit]) -> Camera:

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from difflib import SequenceMatcher
 from typing import Any
 
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, plain_json, verdict_of
-from regrasp.model.stream import PictureEdit
+from regrasp.model.stream import PictureEdit, Role, StreamSpec
 from regrasp.model.wording import suggestion
 from regrasp.quality.result import CheckResult, EpisodeResult
 
@@ -85,16 +86,44 @@ def useful_repairs(checked: CheckResult) -> list[str]:
 
 def plan_repairs(checked: CheckResult, asked: Collection[str]) -> dict[tuple[str, int], tuple[Repairs, EpisodeResult]]:
     """By dataset and episode number: the plan, and the episode's result without the findings that it mends."""
-    return {
-        (episode.dataset, episode.source_index): _plan(episode, part.findings, asked)
-        for part in checked.datasets
-        for episode in part.episodes
+    plans = {}
+    for part in checked.datasets:
+        shared = [
+            (f, set(f.evidence["episodes"]))
+            for f in part.findings
+            if "episodes" in f.evidence and f.check != "non_finite"
+        ]
+        depths = _depth_of_each_camera(part.dataset.streams)
+        for episode in part.episodes:
+            plan, left = _plan(episode, [f for f, numbers in shared if episode.source_index in numbers], asked)
+            plans[episode.dataset, episode.source_index] = _with_depth(plan, depths), left
+    return plans
+
+
+def _depth_of_each_camera(streams: Mapping[str, StreamSpec]) -> dict[str, str]:
+    """By depth stream, the colour camera whose name is nearest; none if two are as near."""
+    colours, pairs = [name for name, spec in streams.items() if spec.role is Role.CAMERA], {}
+    for depth in (name for name, spec in streams.items() if spec.role is Role.DEPTH):
+        nearness = sorted(((SequenceMatcher(None, depth, name).ratio(), name) for name in colours), reverse=True)
+        if nearness and (len(nearness) == 1 or nearness[0][0] > nearness[1][0]):
+            pairs[depth] = nearness[0][1]
+    return pairs
+
+
+def _with_depth(plan: Repairs, cameras: Mapping[str, str]) -> Repairs:
+    """Depth is not judged, but must stay paired with its camera."""
+    lags = {depth: plan.lag_ms[camera] for depth, camera in cameras.items() if camera in plan.lag_ms}
+    flips = {
+        d: [e for e in plan.edits.get(camera, ()) if e is not PictureEdit.SWAP_RED_BLUE]
+        for d, camera in cameras.items()
     }
+    return replace(
+        plan, lag_ms={**plan.lag_ms, **lags}, edits={**plan.edits, **{d: own for d, own in flips.items() if own}}
+    )
 
 
-def _plan(episode: EpisodeResult, general: Sequence[Finding], asked: Collection[str]) -> tuple[Repairs, EpisodeResult]:
+def _plan(episode: EpisodeResult, shared: Sequence[Finding], asked: Collection[str]) -> tuple[Repairs, EpisodeResult]:
     checks = {check for kind in asked for check in REPAIRS[kind]}
-    shared = [f for f in general if episode.source_index in f.evidence.get("episodes", ()) and f.check != "non_finite"]
     lags, mended = {}, []
     samples: dict[str, list[list[int]]] = {}
     edits: dict[str, list[PictureEdit]] = {}
@@ -104,7 +133,8 @@ def _plan(episode: EpisodeResult, general: Sequence[Finding], asked: Collection[
         if finding.check not in checks:
             continue
         if finding.check == "camera_lag" and "lag_ms" in evidence:
-            lags[stream] = round(float(evidence["lag_ms"]), 1)
+            # To no lag if the others are moved there too; else to the little that they keep.
+            lags[stream] = round(float(evidence["lag_ms"] - (0 if stream in lags else evidence.get("usual_ms", 0))), 1)
         elif "edits" in evidence:
             edits.setdefault(stream, []).extend(map(PictureEdit, evidence["edits"]))
         elif len(evidence.get("samples", ())):

@@ -10,7 +10,7 @@ import numpy as np
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Role, StreamSpec
 from regrasp.model.wording import some_of
-from regrasp.quality.checks.calibration import JOINT_CHECKS, change_findings
+from regrasp.quality.checks.calibration import JOINT_CHECKS, change_findings, confirmed
 from regrasp.quality.checks.camera_lag import check_camera_lag
 from regrasp.quality.checks.following import check_following
 from regrasp.quality.checks.mounting import check_mounting
@@ -40,23 +40,29 @@ _DIFFERENCES = {
 }
 _NOTABLE_SHARE = 0.25
 _MOST_VIEWS = 24
+_FEW_TASKS = 5
 _LIGHT_FACTOR, _TINT_FACTOR = 1.2, 1.12
 _START_SHARE = 0.1
 
 
 def compare(
-    own: Mapping[int, Measurement], specs: Mapping[str, StreamSpec], training: Peers, limits: Limits
+    own: Mapping[int, Measurement], specs: Mapping[str, StreamSpec], training: Peers, is_whole: bool, limits: Limits
 ) -> Iterator[Finding]:
-    """`own` is a sample of one set by episode number, and `specs` are its streams."""
+    """`own` is a sample of one set by episode number, and `specs` are its streams.
+
+    `is_whole` says that `training` holds every episode of the other set.
+    """
     yield from _streams(Peers(list(own.values()), specs, limits), training)
-    reference = Reference(training, training, training.specs, TRAINING)
+    tasks = {task_of(measured) for measured in own.values()}
+    alike = Peers([m for m in training.measurements if task_of(m) in tasks], training.specs, limits)
+    reference = Reference(alike, training, training.specs, TRAINING)
     views = {name: _views(training.norm(Appearance, name)) for name, spec in training.specs.items() if spec.is_camera}
-    recalibrated = list(_recalibrated(list(own.values()), training))
+    recalibrated = list(_recalibrated(list(own.values()), reference))
     cases: dict[tuple[str, str | None], dict[int, Finding]] = defaultdict(dict)
     for number, measured in own.items():
         outcomes = (outcome for check in _CHECKS for outcome in check(measured, reference, limits))
         found = [outcome for outcome in outcomes if isinstance(outcome, Finding) and outcome.check in _DIFFERENCES]
-        found += [*recalibrated, *_unseen_task(measured, training), *_unseen_start(measured, training)]
+        found += [*recalibrated, *_unseen_task(measured, training, is_whole), *_unseen_start(measured, training)]
         for camera in views:
             if (looks := measured.looks(camera)) and training.norm(Appearance, camera).looks:
                 found += _lighting(camera, looks, training.norm(Appearance, camera))
@@ -108,19 +114,23 @@ def _tasks(peers: Peers) -> set[str]:
     return {task_of(measured) for measured in peers.measurements}
 
 
-def _unseen_task(measured: Measurement, training: Peers) -> Iterator[Finding]:
-    if task_of(measured) not in training.norm(_tasks):
+def _unseen_task(measured: Measurement, training: Peers, is_whole: bool) -> Iterator[Finding]:
+    """A sample can rule an instruction out only if the set has so few that it cannot have missed one."""
+    known = training.norm(_tasks)
+    if task_of(measured) not in known and (is_whole or len(known) <= _FEW_TASKS):
         message = f"the instruction is none of {TRAINING}'s: {measured.task[:120]!r}"
         remedy = "A policy that follows language may not know the new wording."
         yield Finding("unseen_task", Severity.WARNING, message, "task", evidence={"task": measured.task}, remedy=remedy)
 
 
-def _recalibrated(own: list[Measurement], training: Peers) -> Iterator[Finding]:
+def _recalibrated(own: list[Measurement], reference: Reference) -> Iterator[Finding]:
     """Rollouts may stray one by one, but their median path should still be the demonstrated one."""
-    course = training.norm(usual_course)
-    profiles = [course.joints.profile(measured) for measured in own if course.joints.fits(measured)] if course else []
-    if course and profiles:
-        yield from change_findings(course.explain(np.median(profiles, axis=0)), course.joints, TRAINING)
+    course = reference.nearest.norm(usual_course)
+    fitting = [measured for measured in own if course and course.joints.fits(measured)]
+    if course and fitting:
+        typical = np.median([course.joints.profile(measured) for measured in fitting], axis=0)
+        changes = confirmed(course.explain(typical), course, typical, fitting[:5], reference)
+        yield from change_findings(changes, course.joints, TRAINING)
 
 
 def _starts(peers: Peers) -> tuple[Array, Array]:

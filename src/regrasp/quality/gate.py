@@ -8,6 +8,7 @@ import numpy as np
 
 from regrasp.model.dataset import Dataset, episode_label
 from regrasp.model.finding import Finding, Severity, verdict_of
+from regrasp.model.stream import PictureEdit
 from regrasp.quality.changes import find_recalibrations, name_changes
 from regrasp.quality.checks.calibration import check_calibration
 from regrasp.quality.checks.camera_lag import check_camera_lag
@@ -34,7 +35,7 @@ from regrasp.quality.result import DatasetResult, EpisodeResult, Figure, NotChec
 from regrasp.quality.rig_traits import find_rig_traits
 from regrasp.quality.storage import Spool
 from regrasp.quality.symptoms import without_symptoms
-from regrasp.quality.traits import Totals, find_traits, fold_common
+from regrasp.quality.traits import Totals, find_common, find_traits, fold_common
 from regrasp.quality.views import Views
 
 Check = Callable[[Measurement, Reference, Limits], Iterable[Finding | NotChecked | Figure]]
@@ -59,7 +60,7 @@ CHECKS: tuple[Check, ...] = (
     check_outliers,
 )
 # A picture with one of these says nothing of where the camera stood.
-_SPOILS_THE_VIEW = frozenset({"cameras_swapped", "flipped_video", "duplicate_video"})
+_SPOILS_THE_VIEW = frozenset({"cameras_swapped", "duplicate_video"})
 
 
 @dataclass(eq=False)
@@ -101,8 +102,9 @@ def judge(
         own_positions.sort()
         for place, finding in _moved_cameras(own_positions, robot, spool, findings, limits):
             (general if place is None else findings[place]).append(finding)
+        common = {key[:2] for key in find_common({p: findings[p] for p in own_positions}, limits)}
         for position in own_positions:
-            findings[position] = without_symptoms(findings[position])
+            findings[position] = without_symptoms(findings[position], common)
         general += name_changes(dataset, own_positions, findings, ids)
     figures: dict[str, Any] = {}
     if largest is not None:
@@ -184,11 +186,16 @@ def _moved_cameras(
         }
         for camera in views.keys() - spoilt:
             if looks := measured.looks(camera):
-                views[camera].add(position, measured.id, looks)
+                views[camera].add(position, measured.id, looks, _flip_of(findings[position], camera))
     for own in views.values():
         for place, finding in own.findings():
             if place is None or all((f.check, f.stream) != (finding.check, finding.stream) for f in findings[place]):
                 yield place, finding
+
+
+def _flip_of(findings: Sequence[Finding], camera: str) -> tuple[int, int]:
+    edits = [edit for f in findings if f.stream == camera for edit in f.evidence.get("edits", ())]
+    return -1 if PictureEdit.FLIP_VERTICAL in edits else 1, -1 if PictureEdit.FLIP_HORIZONTAL in edits else 1
 
 
 def _worst_first(findings: list[Finding]) -> list[Finding]:

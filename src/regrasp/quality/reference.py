@@ -14,6 +14,7 @@ from regrasp.quality.measurement import Array, Measurement, SignalSummary
 from regrasp.quality.storage import Spool
 
 MAX_PEERS = 200  # Medians are steady by then, and memory and time stay flat.
+_FEWEST_PEERS, _PEER_BYTES = 16, 60 << 20
 _MAD_TO_SIGMA = 1.4826
 
 Norm = TypeVar("Norm")
@@ -82,7 +83,11 @@ class SignalPeers:
 
     @cached_property
     def is_switch(self) -> Array:
-        return np.asarray(np.mean([summary.is_switch for summary in self.summaries], axis=0) >= 0.3)
+        """In many episodes; or in most of the few that use it, as with the gripper of a second arm."""
+        is_switch = np.array([summary.is_switch for summary in self.summaries])
+        is_used = np.array([summary.moves & (summary.travel >= 0.99 * summary.scale) for summary in self.summaries])
+        in_use = (is_switch & is_used).sum(axis=0)
+        return np.asarray((is_switch.mean(axis=0) >= 0.3) | (in_use >= np.maximum(2, 0.6 * is_used.sum(axis=0))))
 
 
 class Peers:
@@ -153,13 +158,14 @@ def task_of(measured: Measurement) -> str:
 
 
 def peer_group(measured: Measurement) -> Group:
-    """Its robot and its task. Play and failures are compared with their own kind."""
-    task = task_of(measured)
-    return measured.embodiment, task if measured.is_demonstration else f"{task}\0other"
+    """Its robot and its task. Play and failures are compared with their own kind, and so is work with either arm."""
+    return measured.embodiment, f"{task_of(measured)}\0{measured.is_demonstration}\0{measured.is_left_handed}"
 
 
 def sample_peers(spool: Spool, positions: Sequence[int], specs: Mapping[str, StreamSpec], limits: Limits) -> Peers:
-    return Peers([spool[position] for position in positions[:: -(-len(positions) // MAX_PEERS)]], specs, limits)
+    """Fewer where episodes are long."""
+    most = int(np.clip(_PEER_BYTES * len(positions) // sum(map(spool.size_of, positions)), _FEWEST_PEERS, MAX_PEERS))
+    return Peers([spool[position] for position in positions[:: -(-len(positions) // most)]], specs, limits)
 
 
 def references(

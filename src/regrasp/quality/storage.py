@@ -78,6 +78,9 @@ class Spool:
         self._places[position] = self._file.seek(0, 2), len(packed)
         self._file.write(packed)
 
+    def size_of(self, position: int) -> int:
+        return self._places[position][1]
+
     def positions(self) -> list[int]:
         return sorted(self._places)
 

@@ -1,5 +1,7 @@
 """Findings that only echo another one, and would hide the cause."""
 
+from collections.abc import Collection
+
 from regrasp.model.finding import Finding, Severity
 
 _OUTLIERS = "unusual_values unusual_noise unusual_duration"
@@ -19,15 +21,14 @@ _ANYWHERE = {
     "units_changed": f"{_OUTLIERS} {_IDLE} {_PAIRING} {_LEAPS} {_CHANGES} {_SILENT} cut_off "
     "out_of_range no_motion unseen_start",
     "joints_swapped": f"{_OUTLIERS} {_PAIRING} {_LEAPS} {_CHANGES} {_SILENT} cut_off unseen_start",
-    "dead_joint": f"{_OUTLIERS} {_CHANGES} {_PAIRING} jump cut_off saturation",
+    "dead_joint": f"{_CHANGES} foreign_video foreign_actions cut_off",
     "gripper_unresponsive": "unusual_values cut_off foreign_video",
-    "jump": "joint_reversed joint_offset unusual_values foreign_video",
-    "gripper_chatter": "unusual_noise spike jump",
+    "jump": "foreign_video",
     "joint_reversed": f"{_PAIRING} unusual_values cut_off unseen_start",
     "joint_offset": "unusual_values cut_off unseen_start",
     "foreign_actions": "action_lag saturation",
     "saturation": "foreign_video foreign_actions",
-    "unusual_noise": "foreign_video foreign_actions spike",
+    "unusual_noise": "foreign_video foreign_actions",
     "time_reversal": _PAIRING,
     "wrong_rate": _PAIRING,
     "time_gap": f"{_PAIRING} cut_off",
@@ -42,10 +43,10 @@ _IN_THE_SAME_CAMERA = {
     "duplicate_video": f"{_PICTURE} frozen_video",
     "black_video": _VIEW,
     "blank_video": _VIEW,
-    "flipped_video": f"{_VIEW} covered_lens",
+    "flipped_video": "unseen_scene covered_lens",
     "camera_moved": "foreign_video covered_lens",
     "covered_lens": f"{_VIEW} flipped_video swapped_colours frozen_video lighting",
-    "exposure": f"{_VIEW} flipped_video swapped_colours frozen_video",
+    "exposure": "foreign_video unseen_scene swapped_colours frozen_video",
     "swapped_colours": "lighting",
     "frozen_video": _VIEW,
     "lost_focus": "foreign_video",
@@ -54,18 +55,36 @@ _IN_THE_SAME_CAMERA = {
 }
 
 
-def without_symptoms(findings: list[Finding]) -> list[Finding]:
+_IN_THE_SAME_CHANNEL = {
+    "dead_joint": "jump saturation unusual_values",
+    "jump": "joint_reversed joint_offset unusual_values",
+    "gripper_chatter": "unusual_noise spike jump",
+    "unusual_noise": "spike",
+}
+_EXPLAIN_ONLY_AS_ERRORS = ("video_length", "time_gap")
+
+
+def without_symptoms(findings: list[Finding], traits: Collection[tuple[str, str | None]] = ()) -> list[Finding]:
+    """`traits` are the checks and streams that the peers share. The norms allow for those, so they explain nothing."""
     left = findings
-    for table in (_ANYWHERE, _IN_THE_SAME_CAMERA) if len(findings) > 1 else ():
-        for check, symptoms in table.items():
-            for cause in [finding for finding in left if finding.check == check and _can_explain(finding)]:
-                hidden = set(symptoms.split()) - {check}
-                left = [
-                    f for f in left if f.check not in hidden or (table is not _ANYWHERE and f.stream != cause.stream)
-                ]
+    for table, is_related in (
+        (_ANYWHERE, lambda one, other: True),
+        (_IN_THE_SAME_CHANNEL, _share_a_channel),
+        (_IN_THE_SAME_CAMERA, lambda one, other: one.stream == other.stream),
+    ):
+        for check, symptoms in table.items() if len(left) > 1 else ():
+            hidden = set(symptoms.split()) - {check}
+            for cause in [f for f in left if f.check == check and (check, f.stream) not in traits and _can_explain(f)]:
+                left = [f for f in left if f.check not in hidden or not is_related(cause, f)]
     return left
 
 
+def _share_a_channel(one: Finding, other: Finding) -> bool:
+    """In any stream, since a joint's state and its command go wrong together."""
+    return one.evidence.get("channel") in (other.evidence.get("channel"), *other.evidence.get("channels", ()))
+
+
 def _can_explain(finding: Finding) -> bool:
-    """A picture that rests briefly while the joints move is just what a late or foreign video shows."""
-    return finding.severity is not Severity.INFO and finding.evidence.get("is_sure", True)
+    """A brief fault spoils no other check; and a picture that rests briefly is just what a late video shows."""
+    least = Severity.ERROR if finding.check in _EXPLAIN_ONLY_AS_ERRORS else Severity.WARNING
+    return finding.severity.rank >= least.rank and finding.evidence.get("is_sure", True)

@@ -30,18 +30,30 @@ _HABIT_SHARE = 0.1  # One stale frame harms little, and is the recorder's habit 
 _RARE_SHARE = 0.01
 
 
-def fold_common(findings: dict[int, list[Finding]], numbers: Mapping[int, int], limits: Limits) -> Iterator[Finding]:
-    """Move findings that nearly all episodes share out of `findings`, and yield one for each."""
+def find_common(
+    findings: Mapping[int, list[Finding]], limits: Limits
+) -> dict[tuple[str, str | None, Severity], dict[int, Finding]]:
+    """The findings that nearly all episodes share, by check, stream and severity, and then by episode."""
     shared: dict[tuple[str, str | None, Severity], dict[int, Finding]] = defaultdict(dict)
     for position, own in findings.items():
         for finding in own:
             is_poison = finding.check in _NEVER_AS_ERRORS and finding.severity is Severity.ERROR
             if finding.check in _FOLDABLE and not is_poison:
                 shared[finding.check, finding.stream, finding.severity][position] = finding
-    for (check, *_), cases in shared.items():
-        is_habit = check == "stale_first_frame" and len(cases) >= max(2, _HABIT_SHARE * len(findings))
-        if not is_habit and len(cases) < max(_FEWEST_FOR_TRAIT, limits.trait_share * len(findings)):
-            continue
+    as_habit, as_trait = (
+        max(2, _HABIT_SHARE * len(findings)),
+        max(_FEWEST_FOR_TRAIT, limits.trait_share * len(findings)),
+    )
+    return {
+        key: cases
+        for key, cases in shared.items()
+        if len(cases) >= (as_habit if key[0] == "stale_first_frame" else as_trait)
+    }
+
+
+def fold_common(findings: dict[int, list[Finding]], numbers: Mapping[int, int], limits: Limits) -> Iterator[Finding]:
+    """Move findings that nearly all episodes share out of `findings`, and yield one for each."""
+    for cases in find_common(findings, limits).values():
         for position, finding in cases.items():
             findings[position] = [other for other in findings[position] if other is not finding]
         position, example = next(iter(cases.items()))

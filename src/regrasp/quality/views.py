@@ -57,8 +57,9 @@ class Views:
         self._order: list[_View] = []
         self._steps: list[Movement] = []
 
-    def add(self, position: int, episode_id: str, looks: Looks) -> None:
-        view = self._place(scenery(looks), episode_id)
+    def add(self, position: int, episode_id: str, looks: Looks, flip: tuple[int, int] = (1, 1)) -> None:
+        """`flip` has the steps along rows and columns that turn a flipped picture back."""
+        view = self._place(scenery(looks)[:: flip[0], :: flip[1]], episode_id)
         view.positions.append(position)
         self._positions.append(position)
         self._order.append(view)

@@ -24,6 +24,10 @@ def edit_pixels(pixels: NDArray[Any], edits: Collection[PictureEdit]) -> NDArray
 def edit_frame(frame: av.VideoFrame, edits: Collection[PictureEdit]) -> av.VideoFrame:
     if not edits:
         return frame
+    if frame.format.name.startswith("gray1"):  # Depth, which must not pass through eight bits.
+        plane = frame.planes[0]
+        depth = np.frombuffer(memoryview(plane), np.uint16).reshape(plane.height, -1)[:, : plane.width]
+        return av.VideoFrame.from_ndarray(edit_pixels(depth, edits), format=frame.format.name)
     return av.VideoFrame.from_ndarray(edit_pixels(frame.to_ndarray(format="rgb24"), edits), format="rgb24")
 
 

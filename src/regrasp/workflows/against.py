@@ -76,7 +76,7 @@ def add_differences(
             )
         compared |= {m.id: ref for ref, m in measured}
         peers = Peers([m for _, m in measured], baseline.streams, result.limits)
-        found = list(compare(own, part.dataset.streams, peers, result.limits))
+        found = list(compare(own, part.dataset.streams, peers, len(baseline.episodes) <= MAX_PEERS, result.limits))
         found = [replace(f, evidence={**f.evidence, "against": location}) for f in found or [_no_difference(video)]]
         parts.append(replace(part, findings=[*sorted(found, key=lambda f: -f.severity.rank), *part.findings]))
     return replace(result, datasets=parts, against=location, compared=compared)
@@ -93,7 +93,7 @@ def _most_alike(dataset: Dataset, training: Sequence[Dataset]) -> Dataset:
     def shapes(other: Dataset) -> Mapping[str, tuple[int, ...]]:
         return {name: spec.shape for name, spec in other.streams.items()}
 
-    readable = [other for other in training if other.episodes]
+    readable = [other for other in training if other.episodes] or [replace(dataset, episodes=())]
     best = max(
         readable, key=lambda o: (len(shapes(o).items() & shapes(dataset).items()), o.embodiment == dataset.embodiment)
     )

@@ -64,7 +64,7 @@ def check(
     chosen, reading = as_limits(limits), Reading.parse(rig, cut, source_fps)
     folder = None if source is None else open_folder(os.fspath(source))
     other = None if against is None else os.fspath(against)
-    training = None if other is None else _datasets_at(other)
+    training = None if other is None else _datasets_at(other, reading)
     with Pool(workers) as pool:
         if source is None or folder is None or folder.has(MARKER):
             from regrasp.workflows.store.check import check_store
@@ -85,10 +85,12 @@ def check(
         return add_differences(result, sample, other, training, video, pool, progress)
 
 
-def _datasets_at(location: str) -> Sequence[Dataset]:
+def _datasets_at(location: str, reading: Reading) -> Sequence[Dataset]:
     folder = open_folder(location)
     if not folder.has(MARKER):
-        return open_datasets(folder)
+        datasets = open_datasets(folder)
+        # A LeRobot training set is already mapped and cut.
+        return datasets if all(d.format.startswith("LeRobot") for d in datasets) else reading.apply(datasets)
     from regrasp.workflows.store.ask import store_datasets
 
     return store_datasets(location)

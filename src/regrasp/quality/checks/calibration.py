@@ -6,13 +6,13 @@ import numpy as np
 
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.wording import some_of
-from regrasp.quality.checks.camera_lag import sync_of
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import PROFILE_POINTS, Array, Measurement
 from regrasp.quality.norms.course import Course, usual_course
 from regrasp.quality.norms.following import Following
 from regrasp.quality.norms.joints import Joints
 from regrasp.quality.norms.recalibration import Change, name_units
+from regrasp.quality.norms.sync import sync_of
 from regrasp.quality.reference import Reference
 from regrasp.quality.result import NotChecked
 

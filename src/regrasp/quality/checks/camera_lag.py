@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from regrasp.model.finding import Finding, Severity
+from regrasp.quality.checks.mounting import flip_steps
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import Measurement
 from regrasp.quality.norms.lags import Lag
-from regrasp.quality.norms.sync import FEWEST_EPISODES, Sync
+from regrasp.quality.norms.sync import FEWEST_EPISODES, sync_of
 from regrasp.quality.reference import Peers, Reference
 from regrasp.quality.result import Figure, NotChecked
 
@@ -26,13 +27,6 @@ def describe(lag: Lag, leader: str = "the joints") -> str:
     return f"trails {leader} by {lag}" if lag.ms >= 0 else f"leads {leader} by {Lag(-lag.ms, lag.error_ms, 0)}"
 
 
-def sync_of(reference: Reference, camera: str) -> Sync:
-    """The same task moves the same parts of the picture, but more episodes make a better fit."""
-    if len(reference.task.measurements) >= 4 * FEWEST_EPISODES and reference.task.norm(Sync, camera).usual:
-        return reference.task.norm(Sync, camera)
-    return reference.robot.norm(Sync, camera)
-
-
 def check_camera_lag(
     measured: Measurement, reference: Reference, limits: Limits
 ) -> Iterator[Finding | NotChecked | Figure]:
@@ -45,14 +39,16 @@ def check_camera_lag(
         if lag is None or usual is None:
             yield NotChecked("camera_lag", _why_not(measured, reference.robot))
             continue
+        if lag.agreement < 0.9 * usual.agreement and (flip := flip_steps(measured, camera, reference)):
+            lag = sync.lag(measured, camera, flip) or lag
         foreign_below = sync.foreign + _FOREIGN_SHARE * (usual.agreement - sync.foreign)
         if foreign_below > _ALIKE_SHARE * usual.agreement:
             yield NotChecked("foreign_video", "cannot tell: other episodes' video fits the joints almost as well")
         foreign_below = min(foreign_below, _ALIKE_SHARE * usual.agreement, usual.agreement - 3 * sync.agreement_sigma)
-        if lag.agreement < foreign_below:
+        if lag.agreement < foreign_below and sync.joints.is_familiar(measured):
             if measured.is_demonstration or lag.agreement < 0.5 * foreign_below:
                 yield _foreign(camera, lag, usual, foreign_below)
-        elif lag.agreement < _SURE_SHARE * usual.agreement:
+        elif lag.agreement < max(_SURE_SHARE * usual.agreement, foreign_below):
             yield NotChecked("camera_lag", "cannot tell: the pictures show too little of the robot's motion")
         else:
             lags[camera] = lag

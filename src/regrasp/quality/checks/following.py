@@ -132,13 +132,12 @@ def _as_seen(change: Change, numbers: Array, role: str) -> Change:
 
 
 def _foreign(following: Following, tracking: Tracking, tolerance: Array, changes: list[Change]) -> Finding | None:
-    states, usual = following.states, following.agreement
-    counts = states.is_working[following.state] & ~states.is_gripper[following.state] & ~following.is_assumed
+    usual, counts = following.agreement, following.counted(np.ptp(tracking.actual, axis=0))
     errors = np.sqrt(np.mean((tracking.actual - tracking.expected) ** 2, axis=0))
     errors[[change.joint for change in changes] + [int(c.amount) for c in changes if c.check == "joints_swapped"]] = 0
     is_astray = (errors > 2.5 * tolerance)[counts]
     limit = usual.median - max(4 * usual.sigma, 2 * (1 - usual.median), 0.03)
-    if not counts.any() or 2 * is_astray.sum() < len(is_astray) or tracking.lag.agreement >= limit:
+    if 2 * is_astray.sum() < len(is_astray) or tracking.lag.agreement >= limit:
         return None
     return Finding(
         "foreign_actions",

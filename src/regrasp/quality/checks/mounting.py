@@ -7,11 +7,11 @@ import numpy as np
 
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import PictureEdit
-from regrasp.quality.checks.camera_lag import sync_of
 from regrasp.quality.imaging import Movement
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import Looks, Measurement
 from regrasp.quality.norms.appearance import Appearance, Vote, hues, layout, warmth
+from regrasp.quality.norms.sync import sync_of
 from regrasp.quality.reference import Reference
 
 MOVED_REMEDY = "Policies learn the view. Put the camera back, or record enough episodes from the new place."
@@ -125,6 +125,17 @@ def _flip(
     if flipped[name] < max(_USUAL_SHARE * sync.usual.agreement, own.agreement + _AGREEMENT_MARGIN):
         return None
     return name, {"agreement": own.agreement, "agreement_once_undone": flipped[name]}
+
+
+def flip_steps(measured: Measurement, camera: str, reference: Reference) -> tuple[int, int] | None:
+    """The steps along rows and columns that turn the camera's picture back, if it is flipped."""
+    looks = measured.looks(camera)
+    found = (
+        _flip(measured, camera, looks, reference)
+        if looks and reference.nearest.norm(Appearance, camera).is_enough
+        else None
+    )
+    return _FLIPS[found[0]][:2] if found else None
 
 
 def _turned(measured: Measurement, camera: str, looks: Looks, reference: Reference) -> Iterator[Finding]:

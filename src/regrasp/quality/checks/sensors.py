@@ -11,12 +11,12 @@ from regrasp.quality.measure.flow import picture_change
 from regrasp.quality.measurement import Measurement, SignalSummary, Span
 from regrasp.quality.norms.following import Following
 from regrasp.quality.norms.joints import poses
-from regrasp.quality.reference import Reference, SignalPeers
+from regrasp.quality.reference import Reference, SignalPeers, Spread
 
 _MOVED_SHARE = 0.05
 _LEAP_SHARE = 0.03
 _BRISK_SHARE_PER_S, _CUT_SHARE_PER_S = 0.3, 0.6
-_SATURATED_S = 0.4
+_SATURATED_S, _DEAD_S = 0.4, 2.0
 _CABLE = "Check that motor's power, cable and encoder."
 
 
@@ -79,7 +79,7 @@ def _commands_move(measured: Measurement, stream: str, reference: Reference, sta
         return False
     states = following.states
     counts = np.array([states.channels[joint][0] == stream for joint in following.state])
-    counts &= ~states.is_gripper[following.state] & states.is_working[following.state]
+    counts &= ~states.is_gripper[following.state] & states.is_used[following.state]
     # Commands run ahead, so the end of a true rest already holds the next motion's.
     ahead_s = max(following.usual.ms / 1000, 0) + 0.1
     rows = measured.rows_between(start_s, end_s - ahead_s)
@@ -112,7 +112,7 @@ def check_joints(measured: Measurement, reference: Reference, limits: Limits) ->
             if not (summary.is_gripper[int(channel)] or (peers and peers.is_switch[int(channel)])):
                 continue
             stroke = peers.widest[int(channel)] if peers else _stroke_alone(summary, int(channel))
-            limit = max(limits.chatter_reversals, 2 * reference.robot.usual(_reversals, name, quantile=0.7))
+            limit = max(limits.chatter_reversals, 2 * reference.nearest.usual(_reversals, name, quantile=0.7))
             if count > limit and swing > 0.3 * stroke:
                 yield Finding(
                     "gripper_chatter",
@@ -142,12 +142,21 @@ def _reversals(measured: Measurement, stream: str) -> float | None:
 
 
 def _dead_among_peers(measured: Measurement, reference: Reference) -> Iterator[Finding]:
-    """A working joint's encoder is never silent for a whole episode, whatever its command."""
+    """A joint that is silent throughout a task that moves it. Where its command shows more, that decides."""
     joints = reference.task.norm(poses)
     if not reference.task.is_enough or not joints.fits(measured) or not measured.is_demonstration:
         return
     travel = joints.figure(measured, "travel")
     is_dead = (travel == 0) & joints.is_working & ~joints.is_gripper & (joints.used_share >= 0.75)
+    if is_dead.any():  # One that the operator left alone rests where it usually starts.
+        level, starts = joints.figure(measured, "low"), joints.of_peers("first")
+        is_parked = (level != 0) & (
+            np.abs(level - np.median(starts, axis=0)) <= 4 * Spread.of(starts).sigma + 0.1 * joints.scale
+        )
+        following = reference.robot.norm(Following)
+        is_dead &= ~(
+            is_parked & ([following.is_followed(*channel) for channel in joints.channels] | (joints.used_share < 0.9))
+        )
     if is_dead.any() and 2 * is_dead.sum() < np.count_nonzero(joints.is_working & ~joints.is_gripper):
         joint = int(is_dead.argmax())
         stream, channel = joints.channels[joint]
@@ -172,7 +181,7 @@ def _stuck(
     reference: Reference,
 ) -> Finding | None:
     """One channel that stops dead at speed, while the rest go on."""
-    start_s, end_s, number, level, entry, leaving = hold
+    start_s, end_s, number, level, _, leaving = hold
     channel, length_s = int(number), end_s - start_s
     is_switch = peers.is_switch[channel] if peers else summary.is_switch[channel]
     if length_s < _SATURATED_S or is_switch or summary.is_rotation[channel]:
@@ -180,20 +189,24 @@ def _stuck(
     if any(a <= start_s + 0.3 * length_s and b >= end_s - 0.3 * length_s for a, b, *_ in measured.holds[name].whole):
         return None
     is_extreme = not summary.low[channel] < level < summary.high[channel]
-    if reference.nearest.is_enough and _is_usual_stop(name, channel, level, summary, reference):
-        return None
     following = reference.robot.norm(Following)
-    if not following.is_followed(name, channel):  # It may be an object's pose, which stops when it is let go.
+    # A state that no command explains may be an object's, which stops when it is let go.
+    may_be_joint = summary.role == Role.STATE and not following.accounts_for_all_commands
+    if not (may_be_joint or following.is_followed(name, channel)):
         return None
     beyond = _asked_beyond(measured, name, channel, hold, reference)
-    is_cut = is_extreme and abs(level) not in (0, 1) and min(entry, leaving) > _CUT_SHARE_PER_S and peers is not None
-    if peers is not None and is_cut:
-        is_cut = reference.nearest.usual(_cut_s, name, quantile=0.7) < _SATURATED_S / 2
-    if not (beyond or is_cut):
+    if (
+        beyond != "elsewhere"
+        and reference.nearest.is_enough
+        and _is_usual_stop(name, channel, level, summary, reference)
+    ):
+        return None
+    is_cut = peers is not None and _is_cut(hold) and (is_extreme or not leaving)
+    if not (beyond or (is_cut and reference.nearest.usual(_cut_s, name, quantile=0.7) < _SATURATED_S / 2)):
         return None
     is_saturated = is_extreme and (leaving > 0 or beyond == "further")
     why = {"further": "while its command goes further", "elsewhere": "while its command moves"}.get(
-        beyond or "", "cut off flat"
+        beyond or "", "having stopped at speed"
     )
     return Finding(
         "saturation" if is_saturated else "dead_joint",
@@ -210,8 +223,14 @@ def _stuck(
 def _cut_s(measured: Measurement, stream: str) -> float | None:
     if stream not in measured.holds:
         return None
-    cuts = (h for h in measured.holds[stream].single if min(h[4:]) > _CUT_SHARE_PER_S and h[3] != 0)
-    return max((hold[1] - hold[0] for hold in cuts), default=0.0)
+    return max((hold[1] - hold[0] for hold in measured.holds[stream].single if _is_cut(hold)), default=0.0)
+
+
+def _is_cut(hold: Span) -> bool:
+    """It stops at speed, and starts again at speed or never. Commands often rest at 0 or 1."""
+    start_s, end_s, _, level, entry, leaving = hold
+    is_final = not leaving and end_s - start_s > _DEAD_S
+    return abs(level) not in (0, 1) and entry > _CUT_SHARE_PER_S and (leaving > _CUT_SHARE_PER_S or is_final)
 
 
 def _is_usual_stop(stream: str, channel: int, level: float, summary: SignalSummary, reference: Reference) -> bool:

@@ -9,6 +9,7 @@ from regrasp.quality.reference import Reference
 from regrasp.quality.result import NotChecked
 
 _WHOLE_SHARE, _SURE_SHARE = 0.95, 0.15
+_SPOILING_S = 0.15
 _CABLE = "Check that camera's cable, and the USB bandwidth."
 
 
@@ -38,7 +39,12 @@ def _empty(camera: str, kind: str, spans: Sequence[Span], limits: Limits) -> Ite
             camera,
             spans[0][0],
             spans[0][1],
-            {"length_s": total_s, "spans": spans, "reject_s": limits.picture_reject_s},
+            {
+                "length_s": total_s,
+                "spans": spans,
+                "reject_s": limits.picture_reject_s,
+                "is_sure": total_s > _SPOILING_S,
+            },
             _CABLE,
         )
 

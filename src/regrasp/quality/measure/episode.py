@@ -16,13 +16,13 @@ from regrasp.model.moments import Moments
 from regrasp.model.stream import Camera, Clock, Role, Signal, Stream
 from regrasp.quality.declared_stats import count_ranks
 from regrasp.quality.limits import Limits
-from regrasp.quality.measure.motion import measure_stillness, moving_frames
+from regrasp.quality.measure.motion import is_left_handed, measure_stillness, moving_rows
 from regrasp.quality.measure.pictures import measure_pictures
 from regrasp.quality.measure.sensors import measure_holds
 from regrasp.quality.measure.series import Array, fill_invalid
 from regrasp.quality.measure.signals import find_invalid, summarise
 from regrasp.quality.measure.timing import measure_timing
-from regrasp.quality.measure.traces import MAX_TRACE_SAMPLES, Grid, trace_signals
+from regrasp.quality.measure.traces import MAX_FLOW_SAMPLES, Grid, trace_signals
 from regrasp.quality.measurement import CameraSummary, Holds, Measurement, SignalSummary
 from regrasp.quality.storage import to_bytes
 from regrasp.video.decode import UndecodableFrameError
@@ -62,8 +62,7 @@ def measure(
         for signal in episode.signals(Role.STATE, Role.ACTION)
         if len(signal) and len(signal.spec.shape) <= 2 and signal.spec.width <= MAX_CHANNELS
     }
-    paired = [entry for name, entry in summaries.items() if len(episode.streams[name]) == len(lead)]
-    is_moving, is_brisk = moving_frames(paired, len(lead), rate_hz, limits.still_share)
+    is_moving, is_brisk = moving_rows(episode, summaries, limits.still_share)
     timing = measure_timing(episode)
     grid = Grid(episode, timing.rate_hz)
     return Measurement(
@@ -83,7 +82,7 @@ def measure(
             if signal.spec.width <= MAX_CHANNELS
         },
         ranks=count_ranks(episode, declared_stats or {}, limits),
-        stillness=measure_stillness(is_moving, lead.times_s, rate_hz) if paired else None,
+        stillness=measure_stillness(is_moving, lead.times_s, rate_hz) if summaries else None,
         timing=timing,
         cameras={
             camera.spec.name: _measure_camera(
@@ -94,6 +93,7 @@ def measure(
         has_task_field=TASK_STREAM in episode.streams,
         is_rate_assumed=episode.manifest.rate_is_assumed,
         is_demonstration=_is_demonstration(episode),
+        is_left_handed=is_left_handed([(episode.streams[name].spec, own) for name, (own, _) in summaries.items()]),
         trace_hz=grid.rate_hz,
         traces=trace_signals(summaries, episode.streams, grid) if len(lead) > 2 else {},
         holds={
@@ -132,7 +132,7 @@ def _measure_camera(
         if len(camera) != len(lead):
             is_brisk = np.interp(camera.times_s, np.maximum.accumulate(lead.times_s), is_brisk, right=0) > 0.5
         try:
-            seen = measure_pictures(camera, is_brisk, grid.places_in(camera)[:MAX_TRACE_SAMPLES], own_hz, limits)
+            seen = measure_pictures(camera, is_brisk, grid.places_in(camera)[:MAX_FLOW_SAMPLES], own_hz, limits)
         except DamagedFileError as error:
             frame = error.frame if isinstance(error, UndecodableFrameError) else 0
             damage = float(camera.times_s[frame]), str(error)

@@ -1,22 +1,60 @@
 """When the robot moves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from regrasp.model.stream import Role
+from regrasp.align.clocks import typical_step
+from regrasp.model.channels import channel_words
+from regrasp.model.episode import Episode
+from regrasp.model.stream import Role, StreamSpec
 from regrasp.quality.measure.series import Array, runs
 from regrasp.quality.measurement import SignalSummary, Stillness
 
 _WINDOW_S = 0.5
 _DRIVING_SHARE = 0.1
+_TWO_ARMS, _ONE_SIDED = 10, 5
 
 
-def moving_frames(
-    signals: Sequence[tuple[SignalSummary, Array]], frames: int, rate_hz: float, still_share: float
+def moving_rows(
+    episode: Episode, signals: Mapping[str, tuple[SignalSummary, Array]], still_share: float
 ) -> tuple[Array, Array]:
-    """Two masks over the frames: any part moves, a gripper included; and the body moves briskly enough to be seen."""
-    has_state = any(summary.role == Role.STATE and summary.is_position.any() for summary, _ in signals)
+    """Two masks over the lead's samples: any part moves; and the body moves briskly enough to be seen."""
+    lead, rate_hz = episode.lead, episode.manifest.rate_hz
+    has_state = any(summary.role == Role.STATE and summary.is_position.any() for summary, _ in signals.values())
+    is_paired = {name: len(episode.streams[name]) == len(lead) for name in signals}
+    paired = [entry for name, entry in signals.items() if is_paired[name]]
+    masks = _moving_frames(paired, len(lead), rate_hz, still_share, has_state)
+    for name in (name for name in signals if not is_paired[name]):
+        times_s = np.maximum.accumulate(episode.streams[name].times_s)
+        own = _moving_frames(
+            [signals[name]], len(times_s), 1 / (typical_step(times_s) or 1 / rate_hz), still_share, has_state
+        )
+        for mask, own_mask in zip(masks, own, strict=True):
+            mask |= np.interp(lead.times_s, times_s, own_mask, left=0, right=0) > 0.5
+    return masks
+
+
+def is_left_handed(signals: Sequence[tuple[StreamSpec, SignalSummary]]) -> bool:
+    """The arms are told apart by name, else as the halves of a state that is wide enough for two."""
+    travel = {"left": 0.0, "right": 0.0}
+    for spec, summary in signals:
+        if summary.role != Role.STATE:
+            continue
+        for channel in np.flatnonzero(summary.is_position & ~summary.is_gripper).tolist():
+            by_place = (
+                {"left" if 2 * channel < spec.width else "right"}
+                if spec.width >= _TWO_ARMS and not spec.channels
+                else set()
+            )
+            for side in (channel_words(spec, channel) & travel.keys()) or by_place:
+                travel[side] += float(summary.travel[channel]) + 1e-30
+    return travel["left"] > _ONE_SIDED * travel["right"] > 0
+
+
+def _moving_frames(
+    signals: Sequence[tuple[SignalSummary, Array]], frames: int, rate_hz: float, still_share: float, has_state: bool
+) -> tuple[Array, Array]:
     half = min(max(round(_WINDOW_S * rate_hz / 2), 1), (frames - 1) // 2)
     is_busy, is_brisk = np.zeros(frames - 2 * half, bool), np.zeros(frames, bool)
     for summary, clean in signals:
@@ -43,7 +81,6 @@ def moving_frames(
 
 
 def measure_stillness(is_moving: Array, times_s: Array, rate_hz: float) -> Stillness:
-
     lead_s = tail_s = 0.0
     pauses = [(0.0, 0.0)]
     for start, stop in runs(~is_moving):

@@ -10,7 +10,7 @@ from regrasp.quality.measure.series import Array, at_places
 from regrasp.quality.measurement import PROFILE_POINTS, TRACE_LEVELS, SignalSummary, Trace
 
 MAX_TRACE_HZ = 50
-MAX_TRACE_SAMPLES = 3000
+MAX_TRACE_SAMPLES, MAX_FLOW_SAMPLES = 30_000, 3000
 MAX_TRACE_CHANNELS = 96
 _TIME_SHARE = 0.1  # Of progress; the rest is path, so that a pause does not distort the profile.
 

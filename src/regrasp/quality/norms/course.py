@@ -59,11 +59,14 @@ class Course:
         least = _STANDARD.least_factor * np.where(joints.is_rotation, 3, 1)
         is_scaled = (np.minimum(travel, size) > least) | (np.maximum(travel, size) < 1 / least)
         is_scaled &= (np.abs(np.log(travel / size)) < np.log(4)) & (np.ptp(profile, axis=0) > 0)
+        own, usual = (values - values.mean(axis=0) for values in (profile, self.median))
+        likeness = (own * usual).sum(axis=0) / (np.linalg.norm(own, axis=0) * np.linalg.norm(usual, axis=0) + 1e-300)
         streams = np.array([stream for stream, _ in joints.channels])
         for stream in dict.fromkeys(streams):
-            own = (streams == stream) & joints.is_working & ~joints.is_gripper
-            if (is_scaled & own).sum() >= max(own.sum() / 2, 2):
-                found = np.flatnonzero(is_scaled & own).tolist()
+            counts = (streams == stream) & joints.is_working & ~joints.is_gripper
+            found = np.flatnonzero(is_scaled & counts).tolist()
+            # An arm that rests near zero is small too, but its tremor does not follow the task.
+            if len(found) >= max(counts.sum() / 2, 2) and (size[found[0]] > 1 or np.median(likeness[found]) > 0.3):
                 changes += [Change("units_changed", j, size[j], max(size[j], 1 / size[j]), 1.0) for j in found]
         return changes
 

@@ -16,6 +16,7 @@ _PAIRING_SMOOTH_S, _LAG_SMOOTH_S = 0.15, 0.03
 _PAIRED, _TIGHT = 0.6, 0.85
 _SAME_PLACE_BONUS = 0.03
 _SAME_GAIN = 0.2
+_USED_SHARE = 0.25
 _DOUBTFUL_SHARE = 0.85
 
 
@@ -62,7 +63,9 @@ class Following:
         tracked = [self.track(measured) for measured in usable]
         self.usual, self.spread_ms = typical_lag([tracking.lag for tracking in tracked])
         errors = np.array([np.sqrt(np.mean((t.actual - t.expected) ** 2, axis=0)) for t in tracked])
-        self.tolerance = np.quantile(errors, 0.6, axis=0, method="lower")
+        is_used = np.array([np.ptp(t.actual, axis=0) > _USED_SHARE * self.scale for t in tracked])
+        in_use = (own[used] if used.sum() > 2 else own for own, used in zip(errors.T, is_used.T, strict=True))
+        self.tolerance = np.array([np.quantile(own, 0.6, method="lower") for own in in_use])
         self.agreement = Spread.of(tracking.lag.agreement for tracking in tracked)
 
     @property
@@ -86,6 +89,12 @@ class Following:
             side.channels[joint] == (stream, channel) for side, joints in sides for joint in joints[self.is_tight]
         )
 
+    def counted(self, travel: Array) -> Array:
+        """The pairs that speak for an episode whose joints go so far: its arm's that move, else any that do."""
+        is_used = (travel > _USED_SHARE * np.maximum(self.scale, self.states.arm_scale)) & ~self.is_assumed
+        choices = (is_used & ~self.states.is_gripper[self.state], is_used, ~self.is_assumed)
+        return next(choice for choice in choices if choice.any())
+
     def commanded_course(self, measured: Measurement, rows: slice) -> Array:
         """Where the commands in those rows lead each joint, up to a constant."""
         expected = self.commands.samples(measured)[rows, self.command] * self._gain + self._offset
@@ -101,9 +110,7 @@ class Following:
         expected = self.commands.samples(measured)[:, self.command] * self._gain + self._offset
         moved = np.diff(actual, axis=0) * rate_hz
         asked = np.where(self.is_rate, expected[:-1], np.diff(expected, axis=0) * rate_hz)
-        counts = self.states.is_working[self.state] & ~self.is_assumed
-        is_arm = counts & ~self.states.is_gripper[self.state]
-        counts = is_arm if is_arm.any() else counts if counts.any() else ~self.is_assumed
+        counts = self.counted(np.ptp(actual, axis=0))
         both = smooth(np.hstack([asked[:, counts], moved[:, counts]]), _LAG_SMOOTH_S * rate_hz)
         both /= np.linalg.norm(both, axis=0) + 1e-12
         # Joints that this episode hardly uses hold only noise.
@@ -127,7 +134,9 @@ class Following:
         found = np.array([self._correlations(measured) for measured in usable])
         is_known = ~np.isnan(found)
         ordered, known = np.sort(found, axis=0), is_known.sum(axis=0)
-        typical = np.nan_to_num(np.take_along_axis(ordered, known[None] // 2, axis=0)[0]) * (known >= len(usable) / 4)
+        typical = np.nan_to_num(np.take_along_axis(ordered, known[None] // 2, axis=0)[0]) * (
+            known >= min(len(usable) / 4, 3)
+        )
         is_rate, strength = np.abs(typical[1]) > np.abs(typical[0]), np.abs(typical).max(axis=0)
         is_same = np.equal.outer(*([channel for _, channel in side.channels] for side in (self.states, self.commands)))
         scores = strength + _SAME_PLACE_BONUS * is_same
@@ -151,14 +160,14 @@ class Following:
         shifts = {round(seconds * measured.trace_hz) for seconds in (0, 0.1, 0.25)}
         at_shifts = np.array([moved[shift:].T @ given[: len(given) - shift] for shift in sorted(shifts)])
         best = np.take_along_axis(at_shifts, np.abs(at_shifts).argmax(axis=0)[None], axis=0)[0]
-        is_used = np.outer(*((np.ptp(values, axis=0) > 0.25) for values in (actual, asked)))
+        is_used = np.outer(*((np.ptp(values, axis=0) > _USED_SHARE) for values in (actual, asked)))
         return np.where(is_used, np.stack(np.hsplit(best, 2)), np.nan)
 
     def _calibrate(self, tracked: list[Tracking]) -> None:
         gains = []
         for tracking in tracked:
             actual, expected = (v - v.mean(axis=0) for v in (tracking.actual, tracking.expected))
-            is_used = np.ptp(expected, axis=0) > 0.25 * self.scale
+            is_used = np.ptp(expected, axis=0) > _USED_SHARE * self.scale
             gains.append(
                 np.where(is_used, (actual * expected).sum(axis=0) / ((expected**2).sum(axis=0) + 1e-30), np.nan)
             )

@@ -10,7 +10,7 @@ from regrasp.quality.measurement import PROFILE_POINTS, TRACE_LEVELS, Array, Mea
 from regrasp.quality.reference import Peers, SignalPeers
 
 MAX_JOINTS = 64
-_WORKING_SHARE, _USED_SHARE = 0.5, 0.15
+_WORKING_SHARE, _FAMILIAR_SHARE, _USED_SHARE = 0.5, 0.35, 0.15
 
 
 class Joints:
@@ -66,10 +66,25 @@ class Joints:
     def profiles(self) -> Array:
         return np.array([self.profile(m) for m in self.examples]).reshape(-1, PROFILE_POINTS, len(self))
 
+    def is_familiar(self, measured: Measurement) -> bool:
+        """Whether it mostly moves joints that many peers move too, and not, say, the other arm."""
+        travel = self.figure(measured, "travel") * self._uses(measured) * ~self.is_gripper
+        return bool(travel[self.used_share >= _FAMILIAR_SHARE].sum() >= 0.6 * travel.sum())
+
+    def _uses(self, measured: Measurement) -> Array:
+        """Which joints it moves, and not by a mere tremor."""
+        moves, travel, scale = (self.figure(measured, figure) for figure in ("moves", "travel", "scale"))
+        return np.asarray(moves & (travel >= 0.99 * scale))
+
+    @cached_property
+    def _used_by(self) -> Array:
+        return np.array([self._uses(measured) for measured in self.examples]).reshape(-1, len(self))
+
     @cached_property
     def scale(self) -> Array:
-        """Each joint's usual travel, or a part of its neighbours' if it mostly rests."""
-        return np.asarray(np.median(self.of_peers("scale"), axis=0).clip(1e-9))
+        """Each joint's usual travel when it is used, or a part of its neighbours' if it never is."""
+        scales = zip(self.of_peers("scale").T, self._used_by.T, strict=True)
+        return np.array([np.median(own[is_used] if is_used.sum() > 1 else own) for own, is_used in scales]).clip(1e-9)
 
     @cached_property
     def arm_scale(self) -> float:
@@ -79,9 +94,7 @@ class Joints:
 
     @cached_property
     def used_share(self) -> Array:
-        """The share of the peers that move each joint, and not by a mere tremor."""
-        is_used = self.of_peers("moves") & (self.of_peers("travel") >= 0.99 * self.of_peers("scale"))
-        return np.asarray(is_used.mean(axis=0))
+        return np.asarray(self._used_by.mean(axis=0))
 
     @cached_property
     def is_working(self) -> Array:

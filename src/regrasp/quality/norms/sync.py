@@ -10,7 +10,7 @@ from regrasp.quality.measure.series import Array, at_places, smooth
 from regrasp.quality.measurement import Measurement
 from regrasp.quality.norms.joints import poses
 from regrasp.quality.norms.lags import REACH_S, Lag, find_lag, typical_lag
-from regrasp.quality.reference import Peers, Spread
+from regrasp.quality.reference import Peers, Reference, Spread
 
 FEWEST_EPISODES = 4
 _MOST_EPISODES, _MOST_SAMPLES = 48, 30_000
@@ -97,7 +97,9 @@ class Sync:
         seen = measured.cameras[camera].pictures
         assert seen is not None and seen.flow is not None
         joints = self.joints
-        speeds = (np.diff(joints.samples(measured), axis=0) / joints.scale)[:, joints.is_used].clip(-1, 1)
+        speeds = (np.diff(joints.samples(measured)[: len(seen.flow) + 1], axis=0) / joints.scale)[
+            :, joints.is_used
+        ].clip(-1, 1)
         both = np.hstack([speeds, np.abs(speeds), expand_flow(flipped_flow(seen.flow, *flip))]).astype(np.float32)
         narrow, wide = (seconds * measured.trace_hz for seconds in _BAND_S)
         passed = smooth(both - both.mean(axis=0), narrow, without=max(wide, 2.0))
@@ -138,6 +140,13 @@ class Sync:
         for_joints, for_cells = self._projections[self._folds.get(episode, 0)]
         length = min(len(joints), len(cells))
         return find_lag(joints[:length] @ for_joints, cells[:length] @ for_cells, rate_hz)
+
+
+def sync_of(reference: Reference, camera: str) -> Sync:
+    """The same task moves the same parts of the picture, but more episodes make a better fit."""
+    if len(reference.task.measurements) >= 4 * FEWEST_EPISODES and reference.task.norm(Sync, camera).usual:
+        return reference.task.norm(Sync, camera)
+    return reference.robot.norm(Sync, camera)
 
 
 def _whitener(products: Array) -> Array:
