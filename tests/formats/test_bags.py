@@ -6,6 +6,8 @@ import sqlite3
 import struct
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -429,3 +431,20 @@ def test_depth_stays_exact_when_it_is_written_and_read_back_in_pieces(tmp_path, 
         range(70)
     )
     np.testing.assert_array_equal([p.pixels() for p in pictures(camera)], depths)
+
+
+def test_the_writer_does_not_hold_an_episodes_images(tmp_path, monkeypatch):
+    monkeypatch.setattr("regrasp.formats.lerobot.packing._BATCH_BYTES", 100_000)
+    noise = np.random.default_rng(0).integers(0, 2**16, (100, 100, 100, 1), dtype=np.uint16)
+    times = START_NS + np.arange(len(noise)) * PERIOD_NS
+    source = write_mcap(
+        tmp_path / "a/run.mcap", [("/depth", t, raw_image(t, d, "16UC1")) for t, d in zip(times, noise, strict=True)]
+    )
+    held, add = [], pq.ParquetWriter.write_table
+    monkeypatch.setattr(
+        pq.ParquetWriter, "write_table", lambda *a, **k: (held.append(pa.total_allocated_bytes()), add(*a, **k))
+    )
+
+    regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", workers=1)
+
+    assert len(held) > 15 and max(held) - held[1] < noise.nbytes / 4

@@ -83,7 +83,11 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
         )
     merged = {name: next(own[name] for own in specs if name in own) for own in specs for name in own}
     dropped = frozenset(name for name in merged if name not in (*mains, *cameras) and _is_unshared(name, specs))
-    widths = {name: max(own[name].width for own in specs if name in own) for name in mains if clashes}
+    embodiments = {dataset.embodiment for dataset in datasets} - {None}
+    padded = [
+        name for name in mains if len(embodiments) > 1 or any(_clash(specs[0].get(name), o.get(name)) for o in specs)
+    ]
+    widths = {name: max(own[name].width for own in specs if name in own) for name in padded}
     optional = {
         name
         for dataset in datasets
@@ -102,8 +106,7 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
             f"Padded with zeros where a source has less; "
             f"mask.NAME says what is real: {some_of([*widths, *sorted(masked)])}."
         )
-    notes += _doubts(specs, [] if widths else mains)
-    embodiments = {dataset.embodiment for dataset in datasets} - {None}
+    notes += _doubts(specs, [name for name in mains if name not in widths])
     return Pooling(shapings, merged, rate_hz, embodiments.pop() if len(embodiments) == 1 else None, notes)
 
 

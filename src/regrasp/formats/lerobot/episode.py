@@ -41,7 +41,7 @@ from regrasp.video.container import read_header, read_index
 from regrasp.video.decode import picture_shape
 from regrasp.video.stills import LazyFrames
 
-_MOST_HELD_BYTES = 64 << 20
+_MOST_HELD_BYTES = 32 << 20
 _BLOCK_ROWS = 32
 _LEFT_IN_FILE = pa.struct([("left_in_file", pa.bool_())])
 TASK_SPEC = StreamSpec(TASK_STREAM, Role.LABEL, "string", (1,))

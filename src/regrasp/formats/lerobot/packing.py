@@ -27,7 +27,7 @@ from regrasp.video.stills import LazyFrames, compact_image, fitted, plain_image
 
 IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _PIXEL_SAMPLES_PER_S = 4
-_BATCH_BYTES = 32 << 20
+_BATCH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,8 @@ class DatasetWriter:
                 batch = batch.append_column(name, pa.array(values, pa.int64()))
             places |= self._data.continue_episode(batch) if parts else self._data.add(batch)
             tasks |= dict.fromkeys(own)
-            parts.append(batch.drop_columns([name for name in images if name in batch.schema.names]))
+            rest = batch.drop_columns([name for name in images if name in batch.schema.names])
+            parts.append(rest.take(np.arange(len(rest))) if images else rest)  # A view would keep the images alive.
         table = pa.concat_tables(parts)
         row = {"episode_index": number, "tasks": list(tasks), "length": len(table)}
         places |= {"dataset_from_index": self._frames, "dataset_to_index": self._frames + len(table)}
