@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 from support import data_files, edit_json, edit_table, with_column
 
-from regrasp.sim.arm_dataset import record, write_dataset
+from regrasp import Recorder
+from regrasp.sim.arm import CHANNELS
+from regrasp.sim.arm_dataset import ACTION, STATE, TASK, record, write_dataset
 
 FPS = 20
 FLAG = "complementary_info.is_intervention"
@@ -89,3 +91,22 @@ def spans_by_episode(found):
     for row in found["takeovers"]:
         spans.setdefault(row["source_index"], []).append((round(row["start_s"] * FPS, 3), round(row["end_s"] * FPS, 3)))
     return spans
+
+
+def record_round(
+    folder, policy, episodes, *, seed=0, cameras=(), size=(32, 32), change=lambda recording: recording, **context
+):
+    """Each of `episodes` is an outcome and its takeovers, as where they start in the episode and their reasons."""
+    with Recorder(folder, task=TASK, policy=policy, sim_fps=FPS, context=context) as recorder:
+        for number, (outcome, takeovers) in enumerate(episodes):
+            made = change(record(seed + number, seconds=6, size=size, cameras=cameras))
+            recorder.start()
+            for frame, progress in enumerate(np.linspace(0, 1, len(made.times_s))):
+                reason = next((reason for start, reason in takeovers if start <= progress < start + 0.1), None)
+                recorder.takeover(reason) if reason else recorder.hand_back()
+                seen = {name: pictures[frame] for name, pictures in made.cameras.items()}
+                state, action = (
+                    dict(zip(CHANNELS, made.signals[name][frame], strict=True)) for name in (STATE, ACTION)
+                )
+                recorder.step(action, state | seen)
+            recorder.end(outcome)

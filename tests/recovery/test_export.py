@@ -8,6 +8,7 @@ from support import all_rows, column, data_files, frames_as_lerobot_finds_them, 
 
 import regrasp
 from regrasp import Label, RegraspError
+from regrasp.sim import faults
 
 EPISODES = [([(20, 30), (35, 36)], "success"), ([], "success"), ([(40, None)], "failure"), ([(0, 5)], "success")]
 CONVENTIONS = {"dagger": dagger, "hil-serl": hil_serl, "evo-rl": evo_rl, "rw-rl": rw_rl}
@@ -154,3 +155,25 @@ def test_openpi_gets_its_statistics_and_the_mapping(tmp_path):
 def test_bad_recipes_are_refused(options, message):
     with pytest.raises(RegraspError, match=message):
         regrasp.create_release("r", **options)
+
+
+def test_conventions_pool_and_spans_follow_a_trim(tmp_path):
+    def waiting(recording):
+        return numbered(faults.pause(recording, 0, 3), 0)
+
+    for seed, convention in enumerate((evo_rl, rw_rl)):
+        write(tmp_path / "sets" / str(seed), convention, [([(80, 90)], "success")], seed=seed, change=waiting)
+    regrasp.add_labels([Label(one, {"verdict": "pass"}) for one in regrasp.ingest(tmp_path / "sets").added])
+    tables, _ = exported(tmp_path / "out", {"trim": True}, preset="dagger")
+    for table in tables:
+        assert column(table, "shown")[0] > 40
+        assert column(table, "shown")[column(table, "intervention")].tolist() == list(range(80, 90))
+    assert len(tables) == 2 and FLAG not in tables[0].schema.names
+
+
+def test_a_release_with_no_takeover_still_has_the_columns_but_no_clips(tmp_path):
+    ingested(tmp_path / "set")
+    exported(tmp_path / "out", {"regime": "rollout"}, "lerobot-v3", preset="rw-rl")
+    assert not column(all_rows(tmp_path / "out"), "intervention").any()
+    with pytest.raises(RegraspError, match="1 without a takeover"):
+        regrasp.create_release("clips", regime="rollout", clips="corrections", workers=1)

@@ -111,3 +111,12 @@ def test_plain_demonstrations_get_no_labels_and_a_second_ingest_adds_none(tmp_pa
     write(tmp_path / "set", lambda frames, *_: ({FLAG: np.zeros(frames, np.float32)}, {}), [([], None)])
     assert regrasp.ingest(tmp_path / "set").commits
     assert not regrasp.ingest(tmp_path / "set", rescan=True).commits
+
+
+def test_a_known_recording_that_comes_again_with_columns_fills_only_what_was_unknown(tmp_path):
+    versions = [(lambda *_: ({}, {}), [], None), (dagger, [(10, 20)], None), (evo_rl, [(30, 40)], "failure")]
+    for number, (convention, *episode) in enumerate(versions):
+        write(tmp_path / str(number), convention, [episode])
+        regrasp.ingest(tmp_path / str(number))
+    assert spans_by_episode(regrasp.interventions()) == {0: [(10, 20)]}
+    assert column("outcome") == ["failure"]

@@ -26,7 +26,7 @@ def estimate_text(key: str, row: Row) -> str:
 
 
 def phase_text(group: Row) -> str:
-    return f"{group['phase_number']} {group['phase']}" if group["phase_number"] else group["phase"] or "unknown"
+    return f"{group['phase_number']} ({group['phase']})" if group["phase_number"] else group["phase"] or "unknown"
 
 
 def rounds_text(group: Row) -> str:

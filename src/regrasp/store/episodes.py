@@ -25,6 +25,8 @@ from regrasp.store.packs import read_episode
 from regrasp.store.store import Snapshot, to_json
 from regrasp.store.tables import Row
 
+_RATE_WAVER = 0.1
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class StoredEpisode:
@@ -117,7 +119,7 @@ def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
     described = snapshot.rows("datasets", ["id", "document", "files"], id={row["dataset"] for row in rows.values()})
     documents = {row["id"]: json.loads(row["document"]) for row in described}
     metadata = {row["id"]: row["files"] for row in described}
-    schemas = {key: to_json([document["rate_hz"], document["streams"]]) for key, document in documents.items()}
+    schemas = _schemas(documents)
     # A source that has grown was described several times; one that was overwritten uses its numbers again.
     groups: dict[tuple[str, str, str, int], dict[int, str]] = defaultdict(dict)
     for episode_id, row in rows.items():
@@ -140,6 +142,20 @@ def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
         title = next(title for title in titles if title not in datasets)
         datasets[title] = _with_episodes(dataset, title, [refs[members[index]] for index in sorted(members)])
     return list(datasets.values())
+
+
+def _schemas(documents: Mapping[str, Row]) -> dict[str, str]:
+    """A rig's folder stays one dataset when a label first appears in it, or when its measured rate wavers."""
+    rates: dict[str, list[float]] = defaultdict(list)
+    schemas = {}
+    for key, document in documents.items():
+        optional, rate_hz = document["optional_streams"], document["rate_hz"]
+        streams = to_json([s for s in document["streams"] if s["role"] != "label" or s["name"] not in optional])
+        if document["format"] == "MCAP":
+            rates[streams].append(rate_hz)
+            rate_hz = next(hz for hz in rates[streams] if abs(hz - rate_hz) <= _RATE_WAVER * hz)
+        schemas[key] = f"[{rate_hz},{streams}]"
+    return schemas
 
 
 def _refs(snapshot: Snapshot, rows: Mapping[str, Row], arrivals: Mapping[str, Row]) -> dict[str, StoredEpisode]:

@@ -141,6 +141,8 @@ def _print_uses(found: Mapping[str, Any]) -> None:
     from regrasp.curate.purposes import REASONS
 
     say(f"Episode {found['episode']}{', which was purged' if found['purged'] else ''}")
+    if run := found["rollout_of"]:
+        say(f"  a rollout of run {run['name']}, from release {run['release']}")
     say(*(f"  in {row['part']} of split {row['name']}@{row['version']}" for row in found["splits"]))
     say(*(f"  in {row['part']} of release {row['name']}" for row in found["releases"]))
     say(*(f"  left out of release {row['name']}: {REASONS[row['reason']]}" for row in found["left_out_of"]))

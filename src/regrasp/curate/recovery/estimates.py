@@ -5,12 +5,13 @@ between episodes gives an effective number of events or trials.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import gammaincinv, stdtrit
+from scipy.special import betaincinv, gammaincinv, stdtrit
 
 Z = 1.96
 LEAST_POINTS, LEAST_RATIO = 0.05, 1.1
@@ -23,13 +24,17 @@ Answer = Literal["yes", "no", "too_few"]
 
 @dataclass(frozen=True)
 class Estimate:
-    """`size` is the effective number of trials for a share, and of events for a rate."""
+    """`size` is the effective number of trials for a share, and of events for a rate.
+
+    `burstiness` is how many events count as one, and `exposure` has been divided by it too.
+    """
 
     value: float | None = None
     interval: tuple[float, float] | None = None
     episodes: int = 0
     size: float = 0.0
     exposure: float = 0.0
+    burstiness: float = 1.0
 
     def to_json(self) -> dict[str, Any]:
         return {"value": self.value, "interval": self.interval and list(self.interval), "episodes": self.episodes}
@@ -60,7 +65,7 @@ def share(parts: ArrayLike, wholes: ArrayLike) -> Estimate:
     return Estimate(value, (max(middle - half, 0.0), min(middle + half, 1.0)), count, size)
 
 
-def rate(amounts: ArrayLike, exposures: ArrayLike, *, is_count: bool = True) -> Estimate:
+def rate(amounts: ArrayLike, exposures: ArrayLike, *, is_count: bool = True, most_size: float = math.inf) -> Estimate:
     """The gamma interval of a Poisson count, for the effective count."""
     value, variance, count, total = _ratio(amounts, exposures)
     if not count:
@@ -70,9 +75,18 @@ def rate(amounts: ArrayLike, exposures: ArrayLike, *, is_count: bool = True) -> 
     size = value**2 / variance if variance else value * total
     if is_count and count < 10:  # So few episodes can agree by chance.
         size = min(size, value * total)
+    size = min(size, most_size)
     exposure = size / value if value else total
     low = float(gammaincinv(size, 0.025)) / exposure if size else 0.0
-    return Estimate(value, (low, float(gammaincinv(size + 1, 0.975)) / exposure), count, size, exposure)
+    return Estimate(
+        value, (low, float(gammaincinv(size + 1, 0.975)) / exposure), count, size, exposure, total / exposure
+    )
+
+
+def success_rate(successes: Sequence[bool], exposures: ArrayLike) -> Estimate:
+    """Episodes that all succeed differ only in length, which would hide that the next may fail."""
+    chance = (sum(successes) + 2) / (len(successes) + 4)
+    return rate(successes, exposures, most_size=len(successes) * chance / (1 - chance))
 
 
 def more_of_share(old: Estimate, new: Estimate) -> Contrast:
@@ -88,11 +102,14 @@ def more_of_share(old: Estimate, new: Estimate) -> Contrast:
 
 
 def less_of_rate(old: Estimate, new: Estimate) -> Contrast:
-    """Is the new rate lower? By the logarithm of the ratio, with half an event added to each side."""
-    centre = math.log((new.size + 0.5) / new.exposure) - math.log((old.size + 0.5) / old.exposure)
-    centre = centre if old.size or new.size else 0.0
-    spread = Z * math.sqrt(1 / (old.size + 0.5) + 1 / (new.size + 0.5))
-    low, high = math.exp(centre - spread), math.exp(centre + spread)
+    """Is the new rate lower? By Jeffreys' interval for the new side's share of all events."""
+    # A side with no event shows no bursts, so it is taken to have the other's.
+    was, now = (one.exposure / (1 if one.size else max(old.burstiness, new.burstiness)) for one in (old, new))
+    centre = math.log((new.size + 0.5) / now * was / (old.size + 0.5)) if old.size or new.size else 0.0
+    low, high = (
+        float(part / (1 - part) * was / now) for part in betaincinv(new.size + 0.5, old.size + 0.5, [0.025, 0.975])
+    )
+    low = low if new.size else 0.0
     per_episode = sum(one.episodes / (one.size + 0.5) for one in (old, new))
     needed = (Z + _Z_POWER) ** 2 * per_episode / max(abs(centre), math.log(LEAST_RATIO)) ** 2
     answer: Answer = "yes" if high < 1 else "no" if low > 1 / LEAST_RATIO else "too_few"

@@ -23,6 +23,8 @@ _LEAST_PHASE_S, _MOST_WAIT_S, _LEAST_IDLE_S = 0.3, 1.0, 0.5
 _MOST_LANDMARKS = 60
 # Against a landmark's distance from its usual pose, which counts up to 1.5.
 _UNDO, _SKIP, _IGNORE, _UNFINISHED = 0.6, 0.3, 1.7, 0.2
+_SHORT_PATH = 0.1
+_OUTSIDE = 0.4  # People open a hand before the task, and close it after.
 
 Token = tuple[int, int]
 """A gripper's number and its direction, or a halt."""
@@ -30,10 +32,13 @@ Token = tuple[int, int]
 
 @dataclass(frozen=True, eq=False)
 class Landmark:
+    """`path` is how far the body has moved since the landmark before."""
+
     token: Token
     first: int
     stop: int
     pose: Array
+    path: float
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class Script:
     body: Body
     tokens: list[Token]
     poses: list[list[float]]
+    paths: list[float]
     brisk: float
     agreement: float
 
@@ -80,7 +86,7 @@ class Script:
     def from_json(cls, document: Mapping[str, Any]) -> "Script":
         body = Body(**{**document["body"], "grippers": [Gripper(**one) for one in document["body"]["grippers"]]})
         tokens = [(which, direction) for which, direction in document["tokens"]]
-        return cls(body, tokens, document["poses"], document["brisk"], document["agreement"])
+        return cls(body, tokens, document["poses"], document["paths"], document["brisk"], document["agreement"])
 
 
 def fit_script(motions: Sequence[Motion]) -> Script:
@@ -93,14 +99,16 @@ def fit_script(motions: Sequence[Motion]) -> Script:
     sequences = [tuple(one.token for one in own) for own in found]
     counts = Counter(sequence for sequence in sequences if len(sequence) <= _MOST_LANDMARKS)
     if not counts:
-        return Script(body, [], [], brisk, 0.0)
+        return Script(body, [], [], [], brisk, 0.0)
     # The commonest; of equally common ones, the nearest to the usual length, and then the shorter.
     middle = np.median([len(sequence) for sequence in sequences])
     tokens = min(
         counts, key=lambda s: (not s and counts[s] < 0.8 * len(found), -counts[s], abs(len(s) - middle), len(s), s)
     )
-    alike = [[one.pose for one in own] for own, sequence in zip(found, sequences, strict=True) if sequence == tokens]
-    return Script(body, list(tokens), np.median(alike, axis=0).tolist(), brisk, counts[tokens] / len(found))
+    alike = [own for own, sequence in zip(found, sequences, strict=True) if sequence == tokens]
+    poses = np.median([[one.pose for one in own] for own in alike], axis=0).tolist()
+    paths = np.median([[one.path for one in own] for own in alike], axis=0).tolist()
+    return Script(body, list(tokens), poses, paths, brisk, counts[tokens] / len(found))
 
 
 def landmarks(body: Body, motion: Motion, brisk: float) -> list[Landmark]:
@@ -114,7 +122,9 @@ def landmarks(body: Body, motion: Motion, brisk: float) -> list[Landmark]:
         halts = find_peaks(-speed, height=-_SLOW_SHARE, prominence=0.4, distance=max(motion.rate_hz, 1))[0]
         spans = [((_HALT, 0), int(row), int(row) + 1) for row in halts]
     spans.sort(key=lambda span: span[1] + span[2])
-    return [Landmark(token, first, stop, pose[(first + stop) // 2]) for token, first, stop in spans]
+    middles = [(first + stop) // 2 for _, first, stop in spans]
+    paths = np.diff(np.cumsum(speed * brisk / motion.rate_hz)[middles], prepend=0).tolist()
+    return [Landmark(*span, pose[middle], path) for span, middle, path in zip(spans, middles, paths, strict=True)]
 
 
 def swings(level: Array) -> Iterator[tuple[int, int, int]]:
@@ -197,12 +207,16 @@ def _align(script: Script, found: Sequence[Landmark]) -> list[tuple[int, int] | 
         # Only what one pose is further than the nearest counts, because a whole session can lie to one side.
         distances = np.linalg.norm(poses - landmark.pose, axis=1) if count else np.zeros(1)
         apart = np.minimum(distances**2 - distances.min() ** 2, 1.5).tolist()
-        following = [cost + _IGNORE for cost in costs]
+        is_outside = {0: landmark.token not in script.tokens[:1], count: True}
+        following = [cost + (_OUTSIDE if is_outside.get(done) else _IGNORE) for done, cost in enumerate(costs)]
         choices: list[tuple[int, tuple[int, int] | None]] = [(done, None) for done in range(count + 1)]
         for index, token in enumerate(script.tokens):
             if token == landmark.token:
                 before = min(range(index + 1), key=lambda done: costs[done] + _SKIP * (index - done))
                 cost, after = costs[before] + _SKIP * (index - before) + apart[index], index + 1
+                # After the usual way, it is the next landmark wherever the object was put.
+                way = np.log((landmark.path + _SHORT_PATH) / (script.paths[index] + _SHORT_PATH)) ** 2
+                before, cost = (index, costs[index] + way) if costs[index] + way < cost else (before, cost)
             elif token == (landmark.token[0], -landmark.token[1]):
                 before, cost, after = index + 1, costs[index + 1] + _UNDO + apart[index], index
             else:

@@ -38,7 +38,7 @@ class Happenings:
 
 
 def write_recorded(change: Change, arrivals: Mapping[str, tuple[Episode, Dataset]]) -> None:
-    """Episodes whose source says none of this get no label."""
+    """Episodes whose source says none of this get no label. Of one that the store knows, only gaps are filled."""
     controls = {episode_id: read_control(episode) for episode_id, (episode, _) in arrivals.items()}
     rewarding = {id(arrivals[key][1]) for key, control in controls.items() if control.outcome_from == REWARD}
     labels = {}
@@ -48,6 +48,10 @@ def write_recorded(change: Change, arrivals: Mapping[str, tuple[Episode, Dataset
             control = replace(control, outcome="failure", outcome_from=REWARD)
         if own := annotations.merged([], list(_labels(episode_id, control, episode.manifest.attributes))):
             labels[episode_id] = own
+    for episode_id, old in annotations.read_set(change.base, RECORDED, episodes=labels).items() if labels else ():
+        has_spans = any("takeovers" in label.values or not label.is_whole for label in old)
+        fresh = [label for label in labels.get(episode_id, ()) if label.is_whole or not has_spans]
+        labels[episode_id] = annotations.merged(fresh, old)
     if labels:
         annotations.write_version(change, RECORDED, labels, Provenance(f"regrasp ingest {__version__}", "rule"))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from regrasp.curate.recovery.estimates import Estimate, less_of_rate, more_of_share, rate, share
+from regrasp.curate.recovery.estimates import Estimate, less_of_rate, more_of_share, rate, share, success_rate
 from regrasp.curate.recovery.takeovers import Takeover
 from regrasp.formats.roles import natural_key
 from regrasp.model.wording import count_of, some_of
@@ -52,7 +52,9 @@ def figures_of(episodes: Sequence[Attempt]) -> dict[str, Estimate]:
         "human_time_share": share([sum(t.end_s - t.start_s for t in one.takeovers) for one in watched], seconds),
         "time_to_first_takeover_s": rate(first_s, [1] * len(first_s), is_count=False),
         "recovery_success": share([sum(own) for own in held], [len(own) for own in held]),
-        "successes_per_hour": rate([o.outcome == "success" for o in judged], [o.duration_s / 3600 for o in judged]),
+        "successes_per_hour": success_rate(
+            [o.outcome == "success" for o in judged], [o.duration_s / 3600 for o in judged]
+        ),
     }
 
 

@@ -36,7 +36,8 @@ def measure_signals(script: Script, motion: Motion, phases: Sequence[Phase]) -> 
     if phases:
         working = [phase for phase in phases if phase.number != IDLE]
         found["active_s"] = float(sum(phase.end_s - phase.start_s for phase in working))
-        found["retries"] = sum(a.number > b.number and b.number % 2 == 1 for a, b in pairwise(working))
+        steps_back = [after.number < before.number for before, after in pairwise(working)]
+        found["retries"] = len(runs(np.array(steps_back, bool)))
         if script.tokens:
             found["completion"] = max((phase.number // 2 for phase in working), default=0) / len(script.tokens)
     return {key: float(f"{v:.5g}") if isinstance(v, float) else v for key, v in found.items() if v is not None}

@@ -1,7 +1,7 @@
 """An export's clips, weights and trainers' columns."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,10 +25,11 @@ from regrasp.formats.control import Stretch
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.packing import written_tasks
 from regrasp.formats.lerobot.write_metadata import write_json
+from regrasp.model.channels import role_of
 from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.errors import RegraspError, UnwritableEpisodeError
 from regrasp.model.stream import NS_PER_S, Clock, Records, Role, Signal, Stream, StreamSpec, steady_times_ns
-from regrasp.model.wording import count_of, suggestion
+from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.store.episodes import StoredEpisode
 from regrasp.store.store import Snapshot
 
@@ -176,12 +177,8 @@ class Shaper:
         """A held-out part has the training part's statistics by now."""
         if self._preset == "openpi":
             stats = json.loads((folder / layout.STATS).read_bytes())
-            if lacking := [name for name in (STATE, ACTION) if name not in stats]:
-                raise RegraspError(f"openpi needs {lacking[0]}. Make the release with --rename OLD={lacking[0]}.")
-            own = {
-                key: {k: stats[name][k] for k in ("mean", "std", "q01", "q99")}
-                for key, name in (("state", STATE), ("actions", ACTION))
-            }
+            main = _main_columns(stats)
+            own = {key: {k: stats[name][k] for k in ("mean", "std", "q01", "q99")} for key, name in main.items()}
             write_json(folder / NORM_STATS, {"norm_stats": own})
 
     def notes(self, folder: Path) -> Iterator[str]:
@@ -207,10 +204,25 @@ class Shaper:
     def _openpi_notes(self, features: dict[str, Any]) -> Iterator[str]:
         cameras = [name for name, feature in features.items() if feature["dtype"] in ("video", "image")]
         mapping = {f"observation/{layout.short_name(name)}": name for name in cameras}
-        mapping |= {"observation/state": STATE, "actions": ACTION, "prompt": "prompt"}
+        main = _main_columns([name for name in features if name not in cameras])
+        mapping |= {"observation/state": main["state"], "actions": main["actions"], "prompt": "prompt"}
         yield f"For openpi, use RepackTransform({json.dumps(mapping)}),"
-        yield f'with action_sequence_keys=("{ACTION}",) and prompt_from_task=True.'
+        yield f"with action_sequence_keys=({json.dumps(main['actions'])},) and prompt_from_task=True."
         yield f"Copy {NORM_STATS} to assets/CONFIG/REPO_ID/. It does not hold if the config turns actions into deltas."
+
+
+def _main_columns(names: Collection[str]) -> dict[str, str]:
+    """Under openpi's names for them."""
+    found = {}
+    for key, usual, role in (("state", STATE, Role.STATE), ("actions", ACTION, Role.ACTION)):
+        own = [name for name in names if role_of(name) is role and ".images." not in name]
+        if usual not in own and len(own) != 1:
+            raise RegraspError(
+                f"openpi takes one column as its {key}, and this export has {some_of(own) or 'none'}. "
+                f"Make the release with --rename OLD={usual}."
+            )
+        found[key] = usual if usual in own else own[0]
+    return found
 
 
 def _stream(name: str, values: Any, times_ns: Any) -> Stream:

@@ -30,10 +30,10 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.store.context import as_text
 from regrasp.store.lineage import short_name
-from regrasp.store.records import Record, read_summaries
+from regrasp.store.records import Record
 from regrasp.store.store import Snapshot
 from regrasp.workflows.recovery.phasing import Phaser
-from regrasp.workflows.releases.runs import hashes_of
+from regrasp.workflows.releases.runs import runs_behind
 from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of, workers_for
 
 JUST_BEFORE_S = 0.25
@@ -69,7 +69,7 @@ def interventions(
     everything = Facts.read(snapshot)
     facts = everything if where is None else Facts.read(snapshot, where)
     attempts = _attempts(facts, read_happenings(snapshot, facts.ids), hold_s)
-    runs = _runs(snapshot, {one.policy for one in attempts})
+    runs = runs_behind(snapshot, {one.policy for one in attempts})
     rounds, ordered_by = _rounds(attempts, runs, order)
     takeovers = _takeovers(snapshot, everything, rounds, workers, progress)
     found: dict[str, Any] = plain_json(
@@ -104,7 +104,7 @@ def help_needed(
     if not any(own.takeovers for own in happenings.values()):
         return []
     attempts = _attempts(facts, happenings, HOLD_S)
-    rounds, _ = _rounds(attempts, _runs(snapshot, {one.policy for one in attempts}), ())
+    rounds, _ = _rounds(attempts, runs_behind(snapshot, {one.policy for one in attempts}), ())
     newest = {task: dict([[*own.items()][-1]]) for task, own in rounds.items()}
     groups = _groups(newest, _takeovers(snapshot, everything, newest, workers, progress))
     return sorted(groups, key=lambda group: -group["takeovers"])
@@ -112,7 +112,11 @@ def help_needed(
 
 def _attempts(facts: Facts, happenings: Mapping[str, Happenings], hold_s: float) -> list[Attempt]:
     helped = facts.mask_of(episode for episode, own in happenings.items() if own.takeovers)
-    facts = facts.take(facts.equals("regime", "rollout", "intervention") | helped)
+    facts = facts.take(
+        facts.equals("regime", "rollout", "intervention")
+        | (facts.knows("takeovers") & facts.equals("regime", "unknown"))
+        | helped
+    )
     attempts = []
     for row, dated_s in zip(facts.table.to_pylist(), facts.dated_s.tolist(), strict=True):
         spans, outcome = happenings.get(row["id"], Happenings()).takeovers, row.get("outcome")
@@ -134,13 +138,6 @@ def _attempts(facts: Facts, happenings: Mapping[str, Happenings], hold_s: float)
             )
         )
     return attempts
-
-
-def _runs(snapshot: Snapshot, policies: set[str]) -> dict[str, Record]:
-    """A policy cites a run by its name or by its checkpoint's hash."""
-    runs = read_summaries(snapshot, "run")
-    known = {digest.removeprefix("sha256:"): run for run in reversed(runs.values()) for digest in hashes_of(run)} | runs
-    return {name: run for name in policies if (run := known.get(name.removeprefix("sha256:")))}
 
 
 def _citation(run: Record | None) -> Row:

@@ -62,11 +62,17 @@ class Phaser:
     def __init__(self, snapshot: Snapshot, facts: Facts, pool: Pool, progress: Progress) -> None:
         self._snapshot, self._facts, self._pool, self._progress = snapshot, facts, pool, progress
         self._is_fragment = facts.equals("correction_only", "true")
+        self._flaws = (
+            self._is_fragment,
+            facts.equals("verdict", "reject"),
+            facts.equals("outcome", "failure", "partial"),
+            facts.equals("regime", "intervention"),
+        )
         self.skipped: dict[str, str] = {}
 
     def tasks(self, wanted: Collection[str], *, refit: bool = False) -> list[Task]:
         """The tasks that have any of `wanted`, each with its script unless no episode's motion can be read."""
-        tasks = [task for task in self._grouped() if not set(wanted).isdisjoint(task.ids)]
+        tasks = [task for task in self._grouped() if any(episode in wanted for episode in task.ids)]
         saved = {task.key: row["document"] for task in tasks if (row := self._snapshot.document(KIND, task.key))}
         named = {key: document for key, document in saved.items() if document["names"] and not refit}
         examples = {task.key: self._examples(task) for task in tasks if task.key not in named}
@@ -111,12 +117,7 @@ class Phaser:
     def _examples(self, task: Task) -> list[str]:
         """The cleanest that there are enough of, spread over the task."""
         facts, rows = self._facts, np.array([self._facts.row_of[episode] for episode in task.ids])
-        for is_unfit in (
-            self._is_fragment,
-            facts.equals("verdict", "reject"),
-            facts.equals("outcome", "failure", "partial"),
-            facts.equals("regime", "intervention"),
-        ):
+        for is_unfit in self._flaws:
             if np.count_nonzero(~is_unfit[rows]) >= min(_FEWEST_GOOD, (len(rows) + 1) // 2):
                 rows = rows[~is_unfit[rows]]
         return sorted(facts.ids[row] for row in rows)[:_FITTED_ON]  # IDs are hashes, so the first are a fair sample.

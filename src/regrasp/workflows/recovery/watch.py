@@ -132,12 +132,12 @@ class _Watched:
         """A bag's recorder buffers for long, so one without its ending must lie still for longer."""
         if file in self._whole or (file in self._taken and not is_bare):
             return True
-        if isinstance(file, LocalFile) and is_held(file.location):
-            return False
         is_mcap = path.lower().endswith(".mcap")
         if is_mcap and _has_footer(file):
             self._whole.add(file)
             return True
+        if isinstance(file, LocalFile) and is_held(file.location):
+            return False
         is_open = is_mcap or path.endswith(".active") or (is_bare and ".db3" in path)
         return now - self._since[file] >= (ABANDONED_S if is_open else SETTLE_S)
 

@@ -113,6 +113,13 @@ def hashes_of(run: Record) -> set[str]:
     return set(filter(None, [run.details.get("checkpoint"), *run.details.get("checkpoint_files", ())]))
 
 
+def runs_behind(snapshot: Snapshot, policies: set[str]) -> dict[str, Record]:
+    """A policy cites a run by its name or by its checkpoint's hash."""
+    runs = read_summaries(snapshot, "run")
+    known = {digest.removeprefix("sha256:"): run for run in reversed(runs.values()) for digest in hashes_of(run)} | runs
+    return {name: run for name in policies if (run := known.get(name.removeprefix("sha256:")))}
+
+
 def hash_checkpoint(checkpoint: FilePath) -> list[str]:
     """A folder's hash covers its files' names and hashes. Its weights are known by their own hash too."""
     path = Path(checkpoint).expanduser()

@@ -13,11 +13,12 @@ from regrasp.curate.trials import ancestry, release_of, trained_on
 from regrasp.curate.twins import find_twins
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import some_of
+from regrasp.store import views
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, parse_number, resolve_names
 from regrasp.store.records import Record, read_record, read_summaries
 from regrasp.store.store import Snapshot
-from regrasp.workflows.releases.runs import hash_checkpoint, hashes_of, summary_of
+from regrasp.workflows.releases.runs import hash_checkpoint, hashes_of, runs_behind, summary_of
 from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of
 
 _HASH_START = re.compile(r"(?:sha256:)?([0-9a-f]{12,64})")
@@ -27,9 +28,9 @@ _SHOWN = ("purpose", "use", "split", "recipe", "approved_by", "waivers", "left_o
 def trace(subject: FilePath | int, *, use: str | None = None, store: StorePath = None) -> dict[str, Any]:
     """Follow a run, a release, a checkpoint (a path or its hash) or an episode; a name is tried in that order.
 
-    For an episode, the result lists the `splits`, `releases` and `runs` that used it. For the others it is a
-    provenance report: the `runs`, their `releases`, the `episodes` trained on, and their `licensing` as it is known
-    today, for `use` or else the releases' own.
+    For an episode, the result lists the `splits`, `releases` and `runs` that used it, and the run that it is a
+    `rollout_of`. For the others it is a provenance report: the `runs`, their `releases`, the `episodes` trained on,
+    and their `licensing` as it is known today, for `use` or else the releases' own.
     """
     name = str(subject) if isinstance(subject, int) else os.fspath(subject)
     snapshot, use = snapshot_of(store), use and parse_use(use)
@@ -93,8 +94,11 @@ def _uses(snapshot: Snapshot, runs: dict[str, Record], name: str) -> dict[str, A
         kind, _, record = row["key"].partition("/")
         cited.get(kind, {})[record] = {"name": record, "version": row["version"], "part": row["part"]}
     trained = {record for record, row in cited["release"].items() if row["part"] == TRAIN}
+    policies = views.query(snapshot, "SELECT policy FROM episodes", only=Lineage(snapshot).family([episode]))
+    authors = runs_behind(snapshot, set(filter(None, policies["policy"].to_pylist())))
     return {
         "episode": episode,
+        "rollout_of": next(map(summary_of, authors.values()), None),
         "purged": is_purged,
         "splits": list(cited["split"].values()),
         "releases": [{"name": record, "part": row["part"]} for record, row in cited["release"].items()],

@@ -142,7 +142,8 @@ class Batch:
         }
         self._annotate(change)
         write_recorded(
-            change, {(i.old or {}).get("id", i.id): (i.found.episode, i.incoming.dataset) for i in fresh if i.found}
+            change,
+            {(i.old or {}).get("id", i.id): (i.found.episode, i.incoming.dataset) for i in self._items if i.found},
         )
         also(change)
 
