@@ -191,10 +191,10 @@ def bind(rig: Rig, specs: Mapping[str, StreamSpec]) -> Binding:
 
 def _with_recorded_gripper(rig: Rig, specs: Mapping[str, StreamSpec]) -> Rig:
     """A rig that lists only the arm still fits a recording that keeps its gripper in a stream of its own."""
-    arm, *others = [specs[name] for name in main_streams(specs, Role.STATE)] or [None]
-    if STATE in rig.streams or arm is None or arm.width != len(rig.joints):
+    parts = [specs[name] for name in main_streams(specs, Role.STATE)]
+    if STATE in rig.streams or not parts or parts[0].width != len(rig.joints):
         return rig
-    names = [spec.channel_name(channel) for spec in others if spec for channel in range(spec.width)]
+    names = [spec.channel_name(channel) for spec in parts[1:] for channel in range(spec.width)]
     return rig.model_copy(update={"joints": [*rig.joints, *(Channel(name=name) for name in names)]})
 
 
