@@ -130,6 +130,7 @@ def rotations(recording, crosses):
         np.degrees(wrapped),
         np.degrees(angle - np.pi) % 360,
         quaternion,
+        np.column_stack([angle * 0 + 0.2, angle * 0.01 + 0.1, wrapped]),  # Part of a position, then a roll.
         np.outer(wrapped, [0.6, 0, 0.8]),
     ]
     return faults.with_signal(recording, "observation.pose", np.column_stack(forms).astype(np.float32))

@@ -46,7 +46,8 @@ def test_droids_blank_task_and_agibots_constant_channels_are_named(real_data):
     droid = regrasp.check(real_data / "lerobot-odd/droid_one_episode", workers=1)
     agibot = regrasp.check(real_data / "lerobot-odd/agibot_no_video", workers=1)
 
-    assert flagged(droid) == {0: ("review", ["blank_task"])}
+    # Its joint column holds the first frame's seven joints, and then one value to the end.
+    assert flagged(droid) == {0: ("reject", ["frozen_state", "blank_task"])}
     assert any(f.message.startswith("111 of 163 channels never change") for f in agibot.findings)
     assert "video" in agibot.episodes[0].not_checked
 
@@ -69,6 +70,8 @@ def test_the_g1_recordings_raise_no_alarm(name, episodes, real_data):
 
     assert [episode.verdict for episode in result.episodes] == ["pass"] * episodes
     assert result.is_clean
+    assert only(result, "camera_lag").evidence["lag_ms"] == pytest.approx(100, abs=15)
+    assert list(result.datasets[0].figures["mounts"].values()) == ["fixed"]
 
 
 def test_the_cr5s_traits_are_reported_once_and_only_its_long_waits_are_flagged(real_data):
@@ -77,6 +80,7 @@ def test_the_cr5s_traits_are_reported_once_and_only_its_long_waits_are_flagged(r
     assert only(result, "uneven_clock").evidence["longest_step_s"] == pytest.approx(0.352, abs=0.001)
     assert 24 in only(result, "stale_first_frame").evidence["episodes"]
     assert flagged(result) == {number: ("review", ["idle_start"]) for number in (7, 32, 76)}
+    assert result.datasets[0].figures["mounts"] == {"observation.images.top": "riding"}
 
 
 def test_the_cr5_is_resampled_by_whole_rows(real_data, tmp_path):

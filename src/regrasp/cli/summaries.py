@@ -1,5 +1,6 @@
 """Results in the terminal."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -37,11 +38,8 @@ def print_command(*arguments: str) -> None:
 def print_check(result: CheckResult, report: str | None, options: Sequence[str] = ()) -> None:
     """`options` are repeated in the commands that it suggests."""
     output = console()
-    skipped = [
-        check if count == len(result.episodes) else f"{check} (in {count:,})"
-        for checks, count in result.not_checked().values()
-        for check in checks
-    ]
+    counts = Counter(check for episode in result.episodes for check in episode.not_checked)
+    skipped = [check if count == len(result.episodes) else f"{check} (in {count:,})" for check, count in counts.items()]
     closing = [text(f"Not checked: {', '.join(skipped)}.", "dim")] if skipped else []
     closing[:0] = [text(lags, "dim") for part in result.datasets[:1] if (lags := part.describe_rig())]
     closing.append(text(_limits_line(result.limits), "dim"))

@@ -109,7 +109,8 @@ def _flip(
     measured: Measurement, camera: str, looks: Looks, reference: Reference
 ) -> tuple[str, dict[str, object]] | None:
     """A scene may be symmetric, or laid out in mirror image, but the joints still move the picture one way."""
-    by_looks = _flip_by_looks(measured, looks, reference.nearest.norm(Appearance, camera))
+    appearance = reference.nearest.norm(Appearance, camera)
+    by_looks = _flip_by_looks(measured, looks, appearance) if appearance.has_one_scene else None
     sync = sync_of(reference, camera)
     own = sync.lag(measured)
     if own is None or sync.usual is None or (by_looks is None and own.agreement > 0.8 * sync.usual.agreement):

@@ -83,6 +83,8 @@ def check_pictures(measured: Measurement, reference: Reference, limits: Limits) 
         peers = reference.nearest
         if not peers.norm(Appearance, camera).is_enough:
             yield NotChecked("picture_changes", "fewer than 3 episodes have this camera")
+        elif not peers.norm(Appearance, camera).has_one_scene:
+            yield NotChecked("picture_changes", "cannot tell: the scenes differ too much")
         found = (
             _covered(looks, camera, peers)
             or _exposure(looks, camera, peers, limits)
@@ -106,7 +108,7 @@ def _covered(looks: Looks, camera: str, peers: Peers) -> Finding | None:
     if drop := _drop(looks, camera, "flat", 4.0, peers):
         message = f"the picture has {drop.factor:.0%} of its usual detail, as if the lens were covered"
         return _finding("covered_lens", message, camera, drop, _LENS)
-    if not peers.is_enough or not appearance.is_enough:
+    if not peers.is_enough or not appearance.is_enough or not appearance.has_one_scene:
         return None
     share, limit = _hidden_share(looks, appearance), peers.norm(_hidden_limit, camera)
     if share < limit:

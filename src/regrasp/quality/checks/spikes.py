@@ -13,6 +13,7 @@ from regrasp.quality.result import NotChecked
 
 # Velocities change abruptly and forces leap at contact, so a spike in them must be larger.
 _VELOCITY_LEEWAY, _FORCE_LEEWAY = 3, 50
+_COMMAND_LEEWAY = 2  # A target may step, as when a controller is engaged; the joint cannot.
 _FEWEST_FRAMES = 15
 _NEIGHBOUR_SHARE = 0.5
 _CABLE = "Check that joint's cable and encoder."
@@ -92,6 +93,8 @@ def spike_limit(kind: str, summary: SignalSummary, peers: SignalPeers | None, sc
         else summary.roughness
     )
     leeway = np.where(summary.is_force, _FORCE_LEEWAY, np.where(summary.is_velocity, _VELOCITY_LEEWAY, 1))
+    if summary.role == Role.ACTION and kind in ("jump", "step"):
+        leeway = np.maximum(leeway, _COMMAND_LEEWAY)
     limit = np.maximum(limits.spike_share * leeway * scale, limits.spike_factor * usual)
     # A gripper may cross its whole range in one frame, and a velocity may start or stop in one.
     is_switch = summary.is_gripper | (summary.is_switch if peers is None else peers.is_switch)

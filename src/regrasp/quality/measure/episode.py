@@ -148,4 +148,6 @@ def _frames_due(camera: Camera, episode: Episode, own_hz: float) -> int:
         # Its frames are paired by their own times, so it only has to cover the episode.
         uncovered_s = episode.duration_s - np.ptp(camera.times_s) if len(camera) else episode.duration_s
         return by_time if uncovered_s > max(_MOST_UNCOVERED_S, 0.2 * episode.duration_s) else len(camera)
-    return by_time if abs(own_hz / _own_hz(lead, episode.manifest.rate_hz) - 1) > 0.2 else len(lead)
+    if abs(own_hz / _own_hz(lead, episode.manifest.rate_hz) - 1) <= 0.2:
+        return len(lead)
+    return len(camera) if abs(len(camera) - by_time) <= 1 else by_time  # The last frame may fall either side.

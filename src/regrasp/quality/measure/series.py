@@ -101,11 +101,18 @@ def _align_rotation(values: Array, start: int) -> int:
         lengths = np.linalg.norm(block, axis=1)
         is_flip = np.sum(block[1:] * block[:-1], axis=1) < -0.9 * norm**2
         fits = np.abs(lengths - 1).max() < 0.01 if width == 4 else lengths.max() < 1.01 * norm
-        if block.shape[1] == width and fits and is_flip.any():
+        if block.shape[1] == width and fits and is_flip.any() and (width == 4 or _flips_whole(block, is_flip)):
             is_flipped = np.cumsum(np.append(False, is_flip)) % 2 == 1
             block[is_flipped] *= -1 if width == 4 else (1 - 2 * np.pi / lengths[is_flipped].clip(1e-9))[:, None]
             return width
     return 0
+
+
+def _flips_whole(block: Array, is_flip: Array) -> bool:
+    """Two coordinates beside an angle that wraps look like a rotation vector, but they do not change sign."""
+    minor = np.argsort(np.abs(block[1:][is_flip]).mean(axis=0))[:2]
+    before, after = block[:-1][is_flip][:, minor], block[1:][is_flip][:, minor]
+    return bool(np.abs(after + before).sum() < np.abs(after - before).sum())
 
 
 def peak_of(curve: Array) -> float:

@@ -13,7 +13,8 @@ FIXED_STEADINESS = 0.4
 _MOST_EPISODES = 64
 _LEAST_TURNOUT = 0.3
 _GREY_CHROMA = 3.0
-_SAME_SCENE_SHARE = 0.6
+_LIKENESS_NOISE = 0.15
+_ONE_SCENE, _ONE_PALETTE, _SAME_SCENE_SHARE = 0.45, 0.93, 0.6
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Appearance:
         # Of the more alike pairs, so that a few other rooms do not lower the bar.
         self.hue_likeness = _usual_likeness(self.hues, 0.7)
         self.colour_likeness = (_usual_likeness(self.warmths, 0.7) + self.hue_likeness) / 2
+        # A riding camera sees its one scene from many sides, but in the same colours.
+        self.has_one_scene = self.likeness >= _ONE_SCENE or self.hue_likeness >= _ONE_PALETTE
         self.is_fixed = bool(shown) and np.median([looks.steadiness for looks in self.looks]) >= FIXED_STEADINESS
         # What most episodes show, not the average: where the scene varies, no part of it is missed.
         self.life = np.quantile([looks.life.astype(np.float32) for looks in self.looks] or np.zeros(1), 0.35, axis=0)
@@ -77,7 +80,10 @@ class Appearance:
 
     def is_usual_scene(self, looks: Looks) -> bool:
         """Another room is brighter, plainer or bluer by right."""
-        return bool(np.median(self.layouts @ layout(looks)) > _SAME_SCENE_SHARE * self.likeness)
+        return self.has_one_scene and bool(
+            np.median(self.layouts @ layout(looks))
+            > _SAME_SCENE_SHARE * self.likeness - _LIKENESS_NOISE * (not self.is_fixed)
+        )
 
     def vote(self, measured: Measurement, as_it_is: Array, other_way: Array, margin: float) -> Vote | None:
         """The arrays hold its likeness to each peer. A tie goes to the way of the earlier episodes."""
