@@ -78,7 +78,7 @@ def _rows_kept(
     stop = min([stop, *(len(streams[name]) - shift for name, shift in shifts.items() if shift)])
     if stop - first < 2:
         raise UnwritableEpisodeError("nothing is left of it once it is repaired")
-    if repairs.start_s is not None:
+    if repairs.start_s is not None and not repairs.trimmed_by:
         reach = range(first, min(first + int(_KEY_FRAME_REACH_S / period_s) + 1, stop - 1))
         first = next((row for row in reach if all(_is_key(streams[n], row + s) for n, s in shifts.items())), first)
     return first, stop

@@ -34,6 +34,7 @@ class Repairs:
         lag_ms: By camera, how late its pictures are.
         edits: By camera, what is done to each picture.
         samples: By stream, the sample and channel of each value that is interpolated.
+        trimmed_by: `person` for a trim that is kept to the frame.
     """
 
     start_s: float | None = None
@@ -41,6 +42,7 @@ class Repairs:
     lag_ms: Mapping[str, float] = field(default_factory=dict)
     edits: Mapping[str, Sequence[PictureEdit]] = field(default_factory=dict)
     samples: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
+    trimmed_by: str | None = None
 
     @property
     def kinds(self) -> list[str]:
@@ -146,7 +148,10 @@ def _plan(episode: EpisodeResult, shared: Sequence[Finding], asked: Collection[s
         mended.append(finding)
     left = [finding for finding in episode.findings if not any(finding is other for other in mended)]
     verdict = episode.verdict if episode.is_reviewed else verdict_of(left)
-    return Repairs(start_s, end_s, lags, edits, samples), replace(episode, findings=left, verdict=verdict)
+    plan = Repairs(start_s, end_s, lags, edits, samples)
+    if episode.kept_s:  # It needs no asking, and replaces the automatic trim.
+        plan = replace(plan, start_s=episode.kept_s[0], end_s=episode.kept_s[1], trimmed_by="person")
+    return plan, replace(episode, findings=left, verdict=verdict)
 
 
 def _kept_part(episode: EpisodeResult) -> tuple[float | None, float | None]:

@@ -30,7 +30,7 @@ class Figure:
 class EpisodeResult:
     """`id` is `None` for an episode that could not be read. `not_checked` maps a check to the reason.
 
-    `is_reviewed` says that the verdict is a person's.
+    `is_reviewed` says that the verdict is a person's, and `kept_s` is the span to which a person trimmed it.
     """
 
     id: str | None
@@ -45,6 +45,7 @@ class EpisodeResult:
     ref: EpisodeRef
     figures: Mapping[str, Any] = field(default_factory=dict)
     is_reviewed: bool = False
+    kept_s: tuple[float | None, float | None] | None = None
 
     @property
     def label(self) -> str:

@@ -22,6 +22,8 @@ REVIEW = "review"
 CORRECTIONS = "corrections"
 """Task, regime, licence, units and context, laid over the manifest."""
 DEFAULT_SET = "labels"
+TRIM = "trim"
+"""The key, in `REVIEW`, of the span that a person chose to keep."""
 
 AuthorKind = Literal["person", "rule", "model"]
 AUTHOR_KINDS = ("person", "rule", "model")
@@ -121,6 +123,13 @@ def whole_values(snapshot: Snapshot, name: str, episodes: Collection[str]) -> di
     """What a set says about each of these episodes as a whole."""
     found = read_set(snapshot, name, episodes=episodes)
     return {episode: labels[0].values for episode, labels in found.items() if labels[0].is_whole}
+
+
+def read_trims(snapshot: Snapshot, episodes: Collection[str]) -> dict[str, Label]:
+    """Of several, the newest counts."""
+    found = read_set(snapshot, REVIEW, episodes=episodes)
+    spans = (label for labels in found.values() for label in labels if label.end_s and label.values.get(TRIM))
+    return {label.episode: label for label in sorted(spans, key=lambda label: label.version or 0)}
 
 
 def merged(old: Sequence[Label], new: Sequence[Label], *, keep_blanks: bool = False) -> list[Label]:

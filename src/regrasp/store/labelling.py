@@ -101,7 +101,8 @@ def _set_for(
     if has_terms and into == CORRECTIONS:
         raise LabelError(f"{key} is a label, and {CORRECTIONS} holds context. Leave out --in, or name another set.")
     is_context = (is_context or key.startswith(UNIT_PREFIX)) and not has_terms
-    home = REVIEW if key == "verdict" else CORRECTIONS if is_context and label.is_whole else None
+    is_decision = key == "verdict" or (key == annotations.TRIM and label.end_s is not None)
+    home = REVIEW if is_decision else CORRECTIONS if is_context and label.is_whole else None
     name = into or home or DEFAULT_SET
     if home not in (None, name):
         raise LabelError(f"{key} belongs in the set {home}, not in {name}. Leave out --in, and it goes there.")

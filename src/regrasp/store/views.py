@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from regrasp.model.errors import RegraspError
+from regrasp.store import opinions
 from regrasp.store.annotations import CORRECTIONS, GATE, KIND, REVIEW
 from regrasp.store.context import COMPUTED, FIELDS, STANDARD_KEYS, UNIT_PREFIX
 from regrasp.store.lineage import Lineage
@@ -156,9 +157,8 @@ class _Views:
             FROM {self._table("documents", "name", "version", "document", kind=[KIND])}"""
 
     def _episodes(self) -> str:
-        said = (
-            f"SELECT episode, set_name, whole.labels, whole.version FROM {self.need('_whole')} WHERE whole IS NOT NULL"
-        )
+        said = f"""SELECT episode, set_name, whole.labels, whole.version FROM {self.need("_whole")}
+            WHERE whole IS NOT NULL AND NOT starts_with(set_name, '{opinions.PREFIX}')"""
         self._save("_said", said)
         current = self._current(
             "task", "regime", "embodiment", "simulated", "start_ns", "duration_s", "frames", "rate_hz", "context"

@@ -5,13 +5,16 @@ from collections.abc import Collection
 from typing import Any
 
 from regrasp.curate.audit.common import Diagnosis, Section
-from regrasp.store import annotations, views
+from regrasp.store import annotations, opinions, views
 from regrasp.store.store import Snapshot
 
 _NOT_JUDGEMENTS = (annotations.GATE, annotations.CORRECTIONS, "inferred")
+_IS_OWN = f"starts_with(set_name, '{opinions.PREFIX}')"  # The review app repeats these in the shared sets.
 _PAIRS = f"""WITH said AS (
         SELECT episode, set_name, author, key, value FROM annotations
-        WHERE start_s IS NULL AND frame IS NULL AND set_name NOT IN {_NOT_JUDGEMENTS} AND value IS NOT NULL)
+        WHERE start_s IS NULL AND frame IS NULL AND set_name NOT IN {_NOT_JUDGEMENTS} AND value IS NOT NULL
+            AND (NOT {_IS_OWN} OR key IN {opinions.JUDGED})
+        QUALIFY {_IS_OWN} OR NOT bool_or({_IS_OWN}) OVER (PARTITION BY episode, author))
     SELECT a.episode, a.key, a.author, b.author AS other_author, a.value, b.value AS other_value
     FROM said a JOIN said b ON a.episode = b.episode AND a.key = b.key AND a.author < b.author"""
 _FEWEST_SHARED = 10

@@ -66,12 +66,13 @@ def check_store(
     provenance = Provenance(f"regrasp check {__version__}", "rule", [f"commit {snapshot.commit}"])
     cache.save(lambda change: annotations.write_version(change, GATE, labels, provenance, details))
     verdicts = annotations.whole_values(opened.snapshot(), REVIEW, ids)
-    parts = [
-        replace(
-            part, episodes=[_overruled(e, verdicts.get(_stored(e.ref).id, {}).get("verdict")) for e in part.episodes]
-        )
-        for part in result.datasets
-    ]
+    trims = {one: label.place[:2] for one, label in annotations.read_trims(opened.snapshot(), ids).items()}
+
+    def decided(episode: EpisodeResult) -> EpisodeResult:
+        own = _stored(episode.ref).id
+        return _overruled(replace(episode, kept_s=trims.get(own)), verdicts.get(own, {}).get("verdict"))
+
+    parts = [replace(part, episodes=[*map(decided, part.episodes)]) for part in result.datasets]
     return replace(result, datasets=parts)
 
 

@@ -1,0 +1,50 @@
+"""Each reviewer's own set, which keeps what that person said whatever anyone says later."""
+
+import re
+from dataclasses import dataclass
+
+from regrasp.store import annotations
+from regrasp.store.lineage import Lineage, episode_rows
+from regrasp.store.objects import sha256_of
+from regrasp.store.store import Snapshot
+
+PREFIX = "reviewer."
+JUDGED = ("verdict", "outcome", "failure_mode")
+"""The keys on which reviewers can disagree."""
+BETTER_THAN, AS_GOOD_AS = "better_than", "as_good_as"
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One person's comparison of two episodes. In a tie, which is called `better` means nothing."""
+
+    better: str
+    worse: str
+    is_tie: bool
+    author: str
+
+
+def own_set(reviewer: str) -> str:
+    """Letter case and spacing make no other person. A name that a set cannot have gets a hash."""
+    name = " ".join(reviewer.casefold().split())
+    plain = re.sub(r"[^a-z0-9]+", "-", name).strip("-")[:40]
+    return PREFIX + (name if plain == name else f"{plain}_{sha256_of(name.encode())[:8]}")
+
+
+def reviewer_sets(snapshot: Snapshot) -> list[str]:
+    start = f"{annotations.KIND}/{PREFIX}"
+    return sorted(key.partition("/")[2] for key in snapshot.state.versions if key.startswith(start))
+
+
+def read_rankings(snapshot: Snapshot) -> list[Ranking]:
+    """Under the episodes' present IDs, and without those of purged episodes."""
+    lineage, found = Lineage(snapshot), []
+    for name in reviewer_sets(snapshot):
+        authors = {row["version"]: row["document"]["author"] for row in snapshot.versions(annotations.KIND, name)}
+        for episode, (label, *_) in annotations.read_set(snapshot, name).items():
+            for key in (BETTER_THAN, AS_GOOD_AS):
+                others = label.values.get(key, [])
+                for other in others if isinstance(others, list) else [others]:
+                    found.append(Ranking(episode, lineage.current(other), key == AS_GOOD_AS, authors[label.version]))
+    held = episode_rows(snapshot, {ranking.worse for ranking in found}, ())
+    return [ranking for ranking in found if ranking.worse in held]
