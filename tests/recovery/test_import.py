@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from recovery.scenes import FLAG, dagger, evo_rl, hil_serl, last, rw_rl, spans_by_episode, write
+from support import edit_json
 
 import regrasp
 from regrasp import Label
@@ -60,11 +61,45 @@ def test_done_is_not_success(rewards, outcomes, tmp_path):
 
 def test_an_evaluation_is_judged_by_its_success_column_and_not_its_reward(tmp_path):
     def evaluation(frames, spans, success):
-        return {"next.reward": last(frames).astype(np.float32), "next.success": last(frames, success)}, {}
+        columns = {"next.reward": last(frames).astype(np.float32), "next.success": last(frames, success)}
+        return columns | {"next.done": last(frames)}, {}
 
     write(tmp_path / "set", evaluation, [([], True), ([], False)])
+    edit_json(tmp_path / "set/meta/info.json", lambda info: info.update(robot_type=None))
     regrasp.ingest(tmp_path / "set")
     assert (column("regime"), column("outcome")) == (["rollout"] * 2, ["success", "failure"])
+
+
+@pytest.mark.parametrize(
+    ("marks", "policy", "outcomes"),
+    [
+        ((True, False), None, ["success", "failure"]),
+        ((False, False), None, [None, None]),
+        ((False, False), "weak", ["failure", "failure"]),
+    ],
+)
+def test_a_success_column_makes_no_rollout_and_if_never_true_fails_no_person(marks, policy, outcomes, tmp_path):
+    write(tmp_path / "set", lambda n, _, mark: ({"next.success": last(n, mark)}, {}), [([], mark) for mark in marks])
+    regrasp.ingest(tmp_path / "set", context={"policy": policy} if policy else {})
+    assert (column("regime"), column("outcome")) == (["unknown"] * 2, outcomes)
+    assert [row["autonomous_success"]["value"] for row in regrasp.interventions()["policies"]] == [0] * bool(policy)
+
+
+def test_a_replay_buffers_unmarked_time_outs_are_failures_but_its_last_episode_may_just_be_unfinished(tmp_path):
+    def buffer(frames, spans, outcome):
+        return hil_serl(frames, spans, outcome)[0] | {"next.done": last(frames, outcome == "success")}, {}
+
+    write(tmp_path / "set", buffer, [([], "success"), ([], None), ([], None)])
+    regrasp.ingest(tmp_path / "set")
+    assert (column("outcome"), column("ended_by")) == (["success", "failure", None], ["done", "truncated", None])
+
+
+@pytest.mark.parametrize(("first", "alone"), [([], 0.5), ([(0, None)], None)])
+def test_an_attempt_that_a_person_drove_throughout_counts_unless_the_policy_never_had_a_turn(first, alone, tmp_path):
+    write(tmp_path / "set", evo_rl, [(first, "success"), ([(0, None)], "success")])
+    regrasp.ingest(tmp_path / "set")
+    [row] = regrasp.interventions()["policies"]
+    assert row["autonomous_success"]["value"] == alone
 
 
 def test_corrections_that_were_saved_alone_give_no_rates_even_if_labelled(tmp_path):

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -13,6 +14,8 @@ from support import all_rows, checks, column, frames_as_lerobot_finds_them, open
 import regrasp
 from regrasp import Label, RecordEpisodes, Recorder, RegraspError
 from regrasp.capture.mcap_file import EpisodeFile
+from regrasp.files.local import LocalFile
+from regrasp.formats.bags.recorded import RecordedEpisode
 from regrasp.formats.control import Stretch, read_control
 from regrasp.video.decode import pictures
 
@@ -228,6 +231,7 @@ class Walk(gymnasium.Env):
     def step(self, action):
         info = {"intervene_action": np.ones(1), "takeover_reason": "stalled"} if 3 <= self.position[0] < 5 else {}
         self.position += info.get("intervene_action", action)
+        info |= {"safety_stop": "limit"} if not self.steps else {}
         self.steps += 1
         is_there = bool(self.position[0] >= 8)
         return (
@@ -247,12 +251,68 @@ def test_the_wrapper_pairs_each_action_with_what_was_seen_before_it(tmp_path):
     env.close()
     episodes = episodes_in(tmp_path)
     helped, controls = episodes[0].streams, [read_control(episode) for episode in episodes]
-    assert helped["observation.state"].values[:, 0].tolist() == [0, 1.5, 3, 4, 5, 6.5]
+    assert helped["observation.state"].values[:, 0].tolist() == [0, 1.5, 3, 4, 5, 6.5, 8]
+    assert [len(e.streams["observation.state"]) - len(e.lead) for e in episodes] == [1, 1, 1]
     assert helped["action"].values[:, 0].tolist() == [1.5, 1.5, 1, 1, 1.5, 1.5]
     assert helped["complementary_info.policy_action"].values[:, 0].tolist() == [1.5] * 6
+    assert controls[0].safety_stops == [Stretch(0, 0.1, "limit")]
     assert controls[0].takeovers == [Stretch(0.2, 0.4, "stalled")]
     assert [(c.regime, c.outcome, c.ended_by) for c in controls] == [
         ("intervention", "success", "terminated"),
         ("rollout", "failure", "truncated"),
         ("rollout", None, "truncated"),
     ]
+
+
+def test_a_jittery_loop_is_exported_step_by_step_and_its_final_observation_is_no_frame(tmp_path, monkeypatch):
+    clock, random = [10**18], np.random.default_rng(0)
+    monkeypatch.setattr(Recorder, "_now", lambda self: clock.append(clock.pop() + 1) or clock[0])
+    with Recorder(tmp_path / "rig", task="t") as recorder:
+        recorder.start(policy="p")
+        for step in range(30):
+            clock[0] = 10**18 + round((step + 1 + random.uniform(-0.02, 0.02)) * 10**8)
+            recorder.step([step], {"state": [step], "front": PICTURE}, reward=step)
+        recorder.end("success", observation={"state": [30], "front": PICTURE})
+    [episode_id] = regrasp.ingest(tmp_path / "rig").added
+    episode = regrasp.load_episode(episode_id)
+    assert episode.manifest.regime == "rollout"
+    assert episode.cameras[0].times_s[-1] == pytest.approx(3.0, abs=0.01)
+    assert not [f for f in regrasp.check(tmp_path / "rig", workers=1).episodes[0].findings if "31" in f.message]
+    regrasp.add_labels([Label(episode_id, {"verdict": "pass"})])
+    regrasp.create_release("r", workers=1)
+    regrasp.export("r", tmp_path / "out", to="lerobot-v3", workers=1)
+    for name in ("action", "observation.state", "next.reward"):
+        assert column(all_rows(tmp_path / "out"), name).ravel().tolist() == list(range(30)), name
+
+
+def test_a_file_that_was_finished_after_it_was_listed_is_not_taken_for_a_cut_one(tmp_path):
+    with Recorder(tmp_path, sim_fps=10) as recorder:
+        recorder.start()
+        [recorder.step([step], PICTURE) for step in range(20)]
+    listed = replace(LocalFile.at(recorder.files[0]), size=9000)
+    with pytest.raises(RegraspError, match="still being recorded"):
+        RecordedEpisode(listed).load()
+
+
+def test_a_takeover_from_no_named_policy_is_warned_of(tmp_path, caplog):
+    with Recorder(tmp_path) as recorder:
+        recorder.start()
+        recorder.takeover(), recorder.takeover()
+    assert caplog.text.count("policy=NAME") == 1
+
+
+WITHOUT_EXTRA = """
+import sys
+sys.modules.update(dict.fromkeys(["gymnasium", "mcap", "rosbags", "lz4", "zstandard"]))
+from regrasp import *
+for make in (lambda: Recorder(sys.argv[1]), lambda: RecordEpisodes(None, None)):
+    try:
+        make()
+    except RegraspError as error:
+        print(error)
+"""
+
+
+def test_without_the_extra_everything_imports_and_use_names_the_remedy(tmp_path):
+    done = subprocess.run([sys.executable, "-c", WITHOUT_EXTRA, tmp_path], capture_output=True, text=True)
+    assert done.stdout.count('pip install "regrasp[record]"') == 2, done.stderr

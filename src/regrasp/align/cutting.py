@@ -40,6 +40,16 @@ def samples_of(stream: Stream, samples: NDArray[np.intp] | slice) -> Stream:
     return Camera(stream.spec, times_ns, stream.clock, frames)
 
 
+def without_final_observation(episode: Episode) -> Episode:
+    """What was seen after the last step has no action, so it makes no frame."""
+    lead = episode.lead
+    if episode.manifest.lead is None or lead.spec.role is not Role.ACTION:
+        return episode
+    longer = (s for s in episode.streams.values() if np.array_equal(s.times_ns[:-1], lead.times_ns))
+    steps = {stream.spec.name: samples_of(stream, slice(0, len(lead))) for stream in longer}
+    return replace(episode, streams={**episode.streams, **steps}) if steps else episode
+
+
 def spans_by_gaps(episode: Episode, gap_s: float) -> list[Span]:
     """An episode ends where the lead stream, or the main command, is silent for longer than `gap_s`."""
     times_ns = np.sort(episode.lead.times_ns)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from regrasp.align.clocks import typical_step
+from regrasp.align.cutting import without_final_observation
 from regrasp.align.interpolate import Nanoseconds, interpolated, is_continuous, latest, nearest
 from regrasp.align.resample import Resampling, resample
 from regrasp.model.episode import Episode
@@ -29,6 +30,7 @@ def to_rate(
     Streams that share their rows stay together, row by row, where the rate allows. `essential` streams and the
     cameras set the span; any other is NaN where it has no value.
     """
+    episode = without_final_observation(episode)
     if not _keeps_rows(episode, rate_hz):
         return _on_grid(episode, rate_hz, essential, max_gap_s, is_forced)
     plan = resample(episode, rate_hz)
@@ -39,9 +41,16 @@ def to_rate(
     return replace(episode, streams=streams), replace(plan, samples=samples)
 
 
+def _is_in_steps(episode: Episode) -> bool:
+    """One loop gave each action with what it was chosen from, and jitter must not pair it with the next."""
+    lead, streams = episode.lead, episode.streams.values()
+    has_both = lead.spec.role is Role.ACTION and bool(episode.signals(Role.STATE) or episode.cameras)
+    return has_both and all(np.array_equal(s.times_ns, lead.times_ns) for s in streams)
+
+
 def _keeps_rows(episode: Episode, rate_hz: float) -> bool:
     lead, step = episode.lead, episode.manifest.rate_hz / rate_hz
-    if episode.manifest.lead is not None:
+    if episode.manifest.lead is not None and not _is_in_steps(episode):
         return False
     for stream in episode.streams.values():
         if not isinstance(stream, Camera):

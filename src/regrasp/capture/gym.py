@@ -1,19 +1,29 @@
 """A Gymnasium wrapper on the recorder."""
 
 from copy import deepcopy
-from typing import Any, SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from regrasp.capture.recorder import Recorder
-from regrasp.model.errors import MissingExtraError
+from regrasp.capture.samples import is_picture
+from regrasp.model.errors import MissingExtraError, RegraspError
 
-try:
+if TYPE_CHECKING:
     import gymnasium
-except ModuleNotFoundError as error:
-    raise MissingExtraError("The Gymnasium wrapper", "record") from error
+
+    _Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
+else:
+    try:
+        import gymnasium
+
+        _Wrapper = gymnasium.Wrapper
+    except ModuleNotFoundError:  # Only making one needs the extra.
+        gymnasium, _Wrapper = None, object
 
 
-class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Records each step with the observation that its action was chosen from. Closing it closes the recorder.
+class RecordEpisodes(_Wrapper):
+    """Records each step with the observation that its action was chosen from, and the final observation after them.
+
+    Closing it closes the recorder.
 
     Put it outside the wrapper through which a person takes over. From `info` it reads `intervene_action`, or
     `is_intervention` with `teleop_action`; `takeover_reason`, `phase`, `control_mode` and `safety_stop`; and
@@ -23,7 +33,11 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
         render_as: Also record `env.render()`, as the camera of this name.
     """
 
-    def __init__(self, env: gymnasium.Env[Any, Any], recorder: Recorder, *, render_as: str | None = None) -> None:
+    def __init__(self, env: "gymnasium.Env[Any, Any]", recorder: Recorder, *, render_as: str | None = None) -> None:
+        if gymnasium is None:
+            raise MissingExtraError("The Gymnasium wrapper", "record")
+        if not isinstance(env, gymnasium.Env):
+            raise RegraspError(f"{type(env).__name__} is no gymnasium.Env. In a vector, wrap each environment.")
         super().__init__(env)
         self.recorder, self._camera = recorder, render_as
         self._seen: Any = None
@@ -55,11 +69,9 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
         for key in ("success", "is_success", "succeed"):
             if said.get(key) is not None:
                 self._success = bool(self._success or said[key])
+        self._see(observation)
         if terminated or truncated:
-            recorder.end(self._success, terminated=bool(terminated), truncated=bool(truncated))
-            self._success = None
-        else:
-            self._see(observation)
+            self._end(self._success, terminated=bool(terminated), truncated=bool(truncated))
         return observation, reward, terminated, truncated, info
 
     def close(self) -> None:
@@ -71,11 +83,17 @@ class RecordEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _abandon(self) -> None:
         """An attempt that was broken off has not failed."""
-        self.recorder.end(self._success or None, truncated=True)
-        self._success = None
+        self._end(self._success or None, terminated=False, truncated=True)
+
+    def _end(self, outcome: bool | None, *, terminated: bool, truncated: bool) -> None:
+        final, self._seen, self._success = self._seen, None, None
+        self.recorder.end(outcome, terminated=terminated, truncated=truncated, observation=final)
 
     def _see(self, observation: Any) -> None:
         self._seen = deepcopy(observation)
         if self._camera:
-            parts = self._seen if isinstance(self._seen, dict) else {"state": self._seen}
-            self._seen = {**parts, self._camera: deepcopy(self.env.render())}
+            if not is_picture(frame := deepcopy(self.env.render())):
+                raise RegraspError('render_as: the environment gives no picture. Make it with render_mode="rgb_array".')
+            parts = dict(enumerate(self._seen)) if isinstance(self._seen, tuple) else self._seen
+            parts = parts if isinstance(parts, dict) else {"camera" if is_picture(parts) else "state": parts}
+            self._seen = {**parts, self._camera: frame}

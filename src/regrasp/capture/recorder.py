@@ -16,17 +16,13 @@ import numpy as np
 
 from regrasp.capture import samples
 from regrasp.capture.samples import Sample
+from regrasp.capture.spool import Spool, Take, log
 from regrasp.formats.control import PROPOSED, REWARD
 from regrasp.model.episode import Regime
-from regrasp.model.errors import DestinationError, MissingExtraError, RegraspError
+from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.stream import NS_PER_S, Role
 from regrasp.model.wording import suggestion
-
-try:
-    from regrasp.capture.spool import Spool, Take, log
-except ModuleNotFoundError as error:
-    raise MissingExtraError("Recording", "record") from error
 
 _OUTCOMES: dict[object, str | None] = {
     True: "success",
@@ -36,6 +32,10 @@ _OUTCOMES: dict[object, str | None] = {
 }
 _REGIMES = [regime.value for regime in Regime if regime is not Regime.UNKNOWN]
 _MOST_NS = 2**31 * NS_PER_S
+_NO_POLICY = (
+    "A person took over, but no policy is named, so episodes without a takeover count as teleoperation and success "
+    "rates will miss them. Give the recorder policy=NAME."
+)
 
 _Source = tuple[str, Callable[[], Sample]]
 
@@ -69,8 +69,7 @@ class Recorder:
         buffer_mb: float = 256,
         jpeg_quality: int = 90,
     ) -> None:
-        regime = regime or ("rollout" if policy else "teleop")
-        if regime not in _REGIMES:
+        if regime and regime not in _REGIMES:
             raise RegraspError(f"regime {regime!r} is not one. {suggestion(regime, _REGIMES)}")
         amounts = {"sim_fps": 1 if sim_fps is None else sim_fps, "play_split_s": play_split_s, "buffer_mb": buffer_mb}
         for name, amount in amounts.items():
@@ -96,7 +95,8 @@ class Recorder:
         self._takes: list[Take] = []
         self._first: dict[str, Sample] = {}
         self._standing: dict[str, dict[str, Any]] = {}
-        self._is_closed = self._was_called_idle = False
+        self._early_stop: dict[str, Any] | None = None
+        self._is_closed = self._was_called_idle = self._has_named_no_policy = False
         # The wall clock can jump, so it is read once.
         self._origin_ns, self._latest_ns = time.time_ns() - time.perf_counter_ns(), 0
         atexit.register(self._stop, is_cut=True)
@@ -123,11 +123,13 @@ class Recorder:
     def start(self, task: str | None = None, **context: Any) -> None:
         """Begin an episode. One that is still running ends as truncated, with no outcome."""
         header = {**self._header, "context": {**self._header["context"], **plain_json(context)}}
+        header["regime"] = header["regime"] or ("rollout" if header["context"].get("policy") else "teleop")
         with self._lock:
             if self._is_closed:
                 raise RegraspError(f"{self._folder}: this recorder is closed. Make a new one.")
             self._end({"ended_by": "truncated"})
             self._standing = {kind: event for kind, event in self._standing.items() if kind == "mode"}
+            self._early_stop = None
             self._begin(header if task is None else {**header, "task": str(task)})
 
     def end(
@@ -137,6 +139,7 @@ class Recorder:
         terminated: bool = False,
         truncated: bool = False,
         failure_mode: str | None = None,
+        observation: Any = None,
         **context: Any,
     ) -> None:
         """End the episode.
@@ -145,6 +148,7 @@ class Recorder:
             outcome: `success`, `partial` or `failure`, or true or false. With none it stays unknown.
             terminated: The task itself ended, well or badly.
             truncated: Time ran out, or somebody stopped it.
+            observation: What was seen after the last action, as `step` takes it.
         """
         is_valid = isinstance(outcome, str | bool | np.bool_ | int | float | None) and outcome in _OUTCOMES
         ending = {
@@ -153,8 +157,12 @@ class Recorder:
             "failure_mode": failure_mode,
             "context": context,
         }
-        with self._lock:
-            self._end(plain_json(ending))
+        try:
+            if observation is not None and (sources := _observed(observation)):
+                self._record(sources, None, is_final=True)
+        finally:
+            with self._lock:
+                self._end(plain_json(ending))
         if not is_valid:
             raise RegraspError(
                 f"outcome {outcome!r} is not success, partial or failure. The episode is kept with none."
@@ -178,8 +186,8 @@ class Recorder:
             reward: For this action.
         """
         sources: list[_Source] = [(samples.ACTION, partial(samples.numbers, samples.ACTION, action))]
-        for name, value, is_picture in samples.observed(observation) if observation is not None else ():
-            sources.append((name, partial(samples.picture if is_picture else samples.numbers, name, value)))
+        if observation is not None:
+            sources += _observed(observation)
         if proposed is not None:
             sources.append((PROPOSED, partial(samples.numbers, PROPOSED, proposed)))
         if reward is not None:
@@ -201,6 +209,10 @@ class Recorder:
     def takeover(self, reason: str | None = None) -> None:
         """A person is in control from the next step on. Calling it again, at every tick, only updates the reason."""
         self._mark("takeover", reason)
+        with self._lock:
+            if (take := self._take) and take.header["regime"] == "teleop" and not self._has_named_no_policy:
+                self._has_named_no_policy = True
+                self._spool.warn(take, _NO_POLICY)
 
     def hand_back(self) -> None:
         """The policy is in control from the next step on."""
@@ -218,9 +230,12 @@ class Recorder:
 
     def safety_stop(self, reason: str = "stop") -> None:
         """A limit or an emergency stop has halted the robot."""
+        event = {"event": "safety_stop", "name": str(reason or "stop")}
         with self._lock:
             if self._take and self._take.has_samples:
-                self._spool.add_event(self._take, {"event": "safety_stop", "name": str(reason or "stop")}, self._now())
+                self._spool.add_event(self._take, event, self._now())
+            else:
+                self._early_stop = event
 
     def close(self) -> None:
         """End a running episode as truncated, and wait until all is on disk. Raises if something could not be."""
@@ -264,7 +279,9 @@ class Recorder:
                 if self._take and self._take.has_samples:
                     self._spool.add_event(self._take, self._standing[kind], self._now())
 
-    def _record(self, sources: Sequence[_Source], time_ns: int | None, *, is_step: bool = False) -> None:
+    def _record(
+        self, sources: Sequence[_Source], time_ns: int | None, *, is_step: bool = False, is_final: bool = False
+    ) -> None:
         if self._take is None:
             self._was_called_idle = True
             return
@@ -272,26 +289,28 @@ class Recorder:
             raise RegraspError(f"{sources[0][0]}: time_ns is {time_ns!r}. Give whole nanoseconds, 0 or more.")
         made = [self._sample(name, make) for name, make in sources]
         with self._lock:
-            if (take := self._take) is None:
+            if (take := self._take) is None or (is_final and not take.has_samples):
                 return
             elapsed_s = take.steps / self._sim_fps if self._sim_fps else (self._now() - take.start_ns) / NS_PER_S
-            if elapsed_s >= self._split_s and (
-                is_step or samples.ACTION not in self._first or elapsed_s > 2 * self._split_s
-            ):
+            can_split = is_step or samples.ACTION not in self._first or elapsed_s > 2 * self._split_s
+            if elapsed_s >= self._split_s and can_split and not is_final:
                 self._end({"ended_by": "truncated"})
                 take = self._begin(take.header)
             if not take.has_samples:  # So an episode with no sample leaves no file.
                 take.has_samples = True
-                for event in self._standing.values():
+                for event in filter(None, (*self._standing.values(), self._early_stop)):
                     self._spool.add_event(take, event, self._now())
-            log_ns = self._now()
-            device_ns = round(take.steps * NS_PER_S / self._sim_fps) if self._sim_fps else int(time_ns or 0)
+                self._early_stop = None
+            log_ns, device_ns = _final_times(take, self._now()) if is_final else (self._now(), int(time_ns or 0))
+            device_ns = round(take.steps * NS_PER_S / self._sim_fps) if self._sim_fps else device_ns
             for name, sample in made:
                 if isinstance(sample, Sample):
                     self._spool.add_sample(take, sample, log_ns, device_ns)
                 else:
                     self._spool.refuse(take, name, sample)
-            take.steps += is_step
+            if is_step:
+                take.steps, take.first_step_ns = take.steps + 1, take.first_step_ns or log_ns
+                take.last_step_ns, take.last_device_ns = log_ns, device_ns
 
     def _sample(self, name: str, make: Callable[[], Sample]) -> tuple[str, Sample | str]:
         """The sample in its stream's form, or why it cannot be."""
@@ -304,6 +323,21 @@ class Recorder:
             return known, str(error)
         first = self._first.get(sample.name) or self._first.setdefault(sample.name, sample._replace(content=b""))
         return sample.name, samples.in_form_of(first, sample)
+
+
+def _observed(observation: Any) -> list[_Source]:
+    return [
+        (name, partial(samples.picture if is_picture else samples.numbers, name, value))
+        for name, value, is_picture in samples.observed(observation)
+    ]
+
+
+def _final_times(take: Take, now_ns: int) -> tuple[int, int]:
+    """The final observation comes one tick after the last step, by the host's clock and by the steps' own."""
+    if take.steps < 2:
+        return now_ns, take.last_device_ns and take.last_device_ns + now_ns - take.last_step_ns
+    tick_ns = (take.last_step_ns - take.first_step_ns) // (take.steps - 1)
+    return take.last_step_ns + tick_ns, take.last_device_ns and take.last_device_ns + tick_ns
 
 
 def _reward(value: Any) -> Sample:

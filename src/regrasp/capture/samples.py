@@ -58,7 +58,7 @@ def picture(name: str, pixels: Any) -> Sample:
             raise ValueError("its bytes are no JPEG or PNG")
         return Sample(name, Role.DEPTH if "depth" in name.lower() else Role.CAMERA, "encoded", (), None, content)
     array = _array(pixels)
-    if not _is_picture(array):
+    if not is_picture(array):
         raise ValueError(
             f"it is {array.dtype} {list(array.shape)}; give uint8 as height, width, 3 in RGB order, "
             "uint8 grey, uint16 depth, or the bytes of a JPEG or PNG"
@@ -95,7 +95,7 @@ def in_form_of(first: Sample, sample: Sample) -> Sample | str:
 def observed(observation: Any) -> Iterator[tuple[str, Any, bool]]:
     """Each stream's name and value, and whether it is a picture. Lone numbers together are the state."""
     if not isinstance(observation, Mapping | tuple):
-        yield ("camera", observation, True) if _is_picture(observation) else (STATE, observation, False)
+        yield ("camera", observation, True) if is_picture(observation) else (STATE, observation, False)
         return
     leaves = {key.removeprefix("observation."): value for key, value in _leaves(observation, "")}
     state = next((key for key in _STATE_KEYS if key in leaves), None)
@@ -103,7 +103,7 @@ def observed(observation: Any) -> Iterator[tuple[str, Any, bool]]:
     if lone:
         yield STATE, lone, False
     for key, value in leaves.items():
-        if isinstance(value, bytes) or _is_picture(value):
+        if isinstance(value, bytes) or is_picture(value):
             yield key, value, True
         elif key not in lone and value is not None and not isinstance(value, str):
             yield STATE if key == state else f"observation.{key}", value, False
@@ -117,7 +117,7 @@ def _leaves(tree: Mapping[Any, Any] | tuple[Any, ...], prefix: str) -> Iterator[
             yield f"{prefix}{key}", value
 
 
-def _is_picture(value: Any) -> bool:
+def is_picture(value: Any) -> bool:
     shape, dtype = tuple(getattr(value, "shape", ())), str(getattr(value, "dtype", "")).rpartition(".")[2]
     depths = {"uint8": ((), (1,), (3,)), "uint16": ((), (1,))}.get(dtype, ())
     return len(shape) >= 2 and min(shape[:2]) >= 4 and shape[2:] in depths

@@ -7,10 +7,13 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from regrasp.capture.mcap_file import EpisodeFile
 from regrasp.capture.samples import Sample
+from regrasp.model.errors import MissingExtraError
+
+if TYPE_CHECKING:
+    from regrasp.capture.mcap_file import EpisodeFile
 
 log = logging.getLogger("regrasp.recorder")
 
@@ -27,10 +30,13 @@ class Take:
     header: Mapping[str, Any]
     start_ns: int
     steps: int = 0
+    first_step_ns: int = 0
+    last_step_ns: int = 0
+    last_device_ns: int = 0
     has_samples: bool = False
     refused: Counter[str] = field(default_factory=Counter)
     lost: Counter[str] = field(default_factory=Counter)
-    file: EpisodeFile | None = None
+    file: "EpisodeFile | None" = None
     has_failed: bool = False
     written_drops: int = 0
     latest_ns: int = 0
@@ -44,6 +50,7 @@ class Spool:
     """Callers hold one lock between them. The thread takes none, so it cannot hold them up."""
 
     def __init__(self, folder: Path, buffer_bytes: int, jpeg_quality: int) -> None:
+        self._open = _file_class()
         self.files: list[Path] = []
         self.error: Exception | None = None
         self._folder, self._limit, self._quality = folder, buffer_bytes, jpeg_quality
@@ -66,8 +73,12 @@ class Spool:
 
     def refuse(self, take: Take, name: str, why: str) -> None:
         take.refused[name] += 1
-        if take.refused[name] == 1:  # The thread does the logging, because a handler may block.
-            self.add_event(take, {"event": "warning", "stream": name, "why": why}, 0)
+        if take.refused[name] == 1:
+            self.warn(take, f"Dropping samples of {name}: {why}.")
+
+    def warn(self, take: Take, message: str) -> None:
+        """The thread does the logging, because a handler may block."""
+        self.add_event(take, {"event": "warning", "message": message}, 0)
 
     def close(self) -> None:
         self._is_closing = True
@@ -103,10 +114,10 @@ class Spool:
 
     def _write(self, take: Take, item: Sample | Mapping[str, Any], log_ns: int, device_ns: int) -> None:
         if not isinstance(item, Sample) and item["event"] == "warning":
-            log.warning("Dropping samples of %s: %s.", item["stream"], item["why"])
+            log.warning("%s", item["message"])
             return
         if take.file is None:
-            take.file = EpisodeFile(self._folder, take.header, self._quality)
+            take.file = self._open(self._folder, take.header, self._quality)
             self.files.append(take.file.path)
         take.latest_ns = max(take.latest_ns, log_ns)
         if not isinstance(item, Sample):
@@ -114,7 +125,7 @@ class Spool:
         else:
             take.file.add_sample(item, log_ns, device_ns)
 
-    def _write_event(self, take: Take, file: EpisodeFile, event: Mapping[str, Any], log_ns: int) -> None:
+    def _write_event(self, take: Take, file: "EpisodeFile", event: Mapping[str, Any], log_ns: int) -> None:
         if event["event"] in ("sync", "end") and (dropped := take.dropped).total() != take.written_drops:
             file.add_event({"event": "dropped", "samples": dropped}, take.latest_ns)
             take.written_drops = dropped.total()
@@ -125,3 +136,16 @@ class Spool:
         if event["event"] == "end":
             file.finish()
             take.file = None
+
+
+def _file_class() -> "type[EpisodeFile]":
+    """Imported late, so that only making a recorder needs the extra."""
+    try:
+        from mcap.writer import Writer
+
+        from regrasp.capture.mcap_file import EpisodeFile
+    except ModuleNotFoundError as error:
+        raise MissingExtraError("Recording", "record") from error
+    if not hasattr(Writer, "flush"):  # An older mcap, which is enough for reading.
+        raise MissingExtraError("Recording", "record")
+    return EpisodeFile

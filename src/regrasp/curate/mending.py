@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from regrasp.align.clocks import typical_step
+from regrasp.align.cutting import without_final_observation
 from regrasp.curate.repairs import Repairs
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.episode import Episode
@@ -24,6 +25,7 @@ def mend(episode: Episode, repairs: Repairs) -> Episode:
     """The repaired episode. Its clock starts at zero again, and `start_ns` still gives the source's times."""
     if not repairs:
         return episode
+    episode = without_final_observation(episode)
     streams = dict(episode.streams)
     for name, stream in episode.streams.items():
         if isinstance(stream, Signal) and name in repairs.samples:

@@ -17,7 +17,7 @@ PROPOSED, COLLECTOR = "complementary_info.policy_action", "complementary_info.co
 REWARD, DONE, TRUNCATED, SUCCESS = "next.reward", "next.done", "next.truncated", "next.success"
 REASON, PHASE, MODE, SAFETY_STOP = "takeover_reason", "phase", "control_mode", "safety_stop"
 RANGES, EPISODE_SUCCESS, ENDED_BY, DROPPED = "intervention_ranges", "episode_success", "ended_by", "dropped_samples"
-HUMAN = "human"
+HUMAN, CLIP_START = "human", "clip_start_s"
 ENDINGS = ("terminated", "truncated", "done", "cut")
 """`done` is either of the first two, and `cut` a recording that died."""
 
@@ -46,7 +46,7 @@ class Control:
     """Attributes:
     takeovers: Named by their reasons. `None` if the source does not say who was in control.
     outcome_from: The column or field behind `outcome`.
-    is_unrewarded: Its rewards are all 0, which is a failure only where others mark success with a 1.
+    silent_column: One that marks no success here, which is a failure only if it marks other episodes'.
     """
 
     regime: Regime
@@ -55,14 +55,15 @@ class Control:
     is_correction_only: bool
     outcome: str | None
     outcome_from: str | None
-    is_unrewarded: bool
+    silent_column: str | None
     ended_by: str | None
     phases: list[Stretch]
     modes: list[Stretch]
     safety_stops: list[Stretch]
 
 
-def read_control(episode: Episode) -> Control:
+def read_control(episode: Episode, *, is_last: bool = True) -> Control:
+    """`is_last` is false if its dataset goes on after it, so that the recording did not just stop there."""
     flags, policy = _human_rows(episode), _policy(episode)
     regime = _regime(episode, flags, policy)
     takeovers = None
@@ -74,8 +75,12 @@ def read_control(episode: Episode) -> Control:
             )
             for span in _stretches(episode, *flags)
         ]
-    is_correction_only = bool(takeovers and flags and np.all(flags[0]))
-    outcome, outcome_from, is_unrewarded = _outcome(episode)
+    ended_by = _ending(episode, is_last)
+    is_policys = regime in (Regime.ROLLOUT, Regime.INTERVENTION) or bool(episode.manifest.context.get("policy"))
+    outcome, outcome_from, silent_column = _outcome(episode, has_ended=ended_by is not None, is_policys=is_policys)
+    # A person can also drive a whole attempt. It then has an outcome, which a saved correction has not.
+    is_attempt = outcome is not None and CLIP_START not in episode.manifest.attributes
+    is_correction_only = bool(takeovers and flags and np.all(flags[0])) and not is_attempt
     return Control(
         regime=regime,
         policy=policy,
@@ -83,8 +88,8 @@ def read_control(episode: Episode) -> Control:
         is_correction_only=is_correction_only,
         outcome=outcome,
         outcome_from=outcome_from,
-        is_unrewarded=is_unrewarded,
-        ended_by=_ending(episode),
+        silent_column=silent_column,
+        ended_by=ended_by,
         phases=_named(episode, PHASE),
         modes=_named(episode, MODE),
         safety_stops=_named(episode, SAFETY_STOP),
@@ -113,9 +118,15 @@ def _regime(episode: Episode, flags: tuple[Mask, Any] | None, policy: str | None
         HUMAN in _texts(episode, COLLECTOR) or (isinstance(proposed, Signal) and not proposed.values.any())
     ):
         return Regime.TELEOP
-    if flags is not None or policy or SUCCESS in episode.streams:
+    if flags is not None or policy or _is_evaluation(episode):
         return Regime.ROLLOUT
     return Regime.TELEOP if _HIL_SERL[1] in episode.streams else Regime.UNKNOWN
+
+
+def _is_evaluation(episode: Episode) -> bool:
+    """Many demonstrations have `next.success` too. `lerobot-eval` writes these three in this order, and no robot."""
+    own = [name for name in episode.streams if name.startswith("next.")]
+    return own == [REWARD, SUCCESS, DONE] and episode.manifest.embodiment is None
 
 
 def _policy(episode: Episode) -> str | None:
@@ -139,28 +150,32 @@ def _human_rows(episode: Episode) -> tuple[Mask, NDArray[np.float64]] | None:
     return flags, episode.lead.times_s
 
 
-def _outcome(episode: Episode) -> tuple[str | None, str | None, bool]:
+def _outcome(episode: Episode, *, has_ended: bool, is_policys: bool) -> tuple[str | None, str | None, str | None]:
+    """The outcome and its source, or else the column that is silent."""
     attributes = episode.manifest.attributes
     for key in ("outcome", EPISODE_SUCCESS, "success"):
         if outcome := _OUTCOMES.get(str(attributes.get(key)).strip().lower()):
-            return outcome, key, False
+            return outcome, key, None
     if ENDED_BY in attributes or "regrasp_id" in attributes:  # Regrasp wrote it, and would have stated an outcome.
-        return None, None, False
+        return None, None, None
     if (success := _numbers(episode, SUCCESS)) is not None and np.isfinite(success).any():
-        return "success" if (success > 0.5).any() else "failure", SUCCESS, False
+        if (success > 0.5).any():
+            return "success", SUCCESS, None
+        # Sets of demonstrations have been published in which it is never true.
+        return ("failure", SUCCESS, None) if is_policys else (None, None, SUCCESS)
     rewards = _numbers(episode, REWARD)
     if rewards is None or not np.isin(rewards, (0, 1)).all():  # Dense rewards do not say what counts as success.
-        return None, None, False
+        return None, None, None
     if rewards.any():
         is_goal = len(rewards) == 1 or not rewards.all()  # A reward at every step is one for staying alive.
-        return ("success", REWARD, False) if is_goal else (None, None, False)
-    if _ending(episode) is None:
-        return None, None, False
+        return ("success", REWARD, None) if is_goal else (None, None, None)
+    if not has_ended:
+        return None, None, None
     is_hil_serl = any(name in episode.streams for name in _HIL_SERL)
-    return ("failure", REWARD, False) if is_hil_serl else (None, None, True)
+    return ("failure", REWARD, None) if is_hil_serl else (None, None, REWARD)
 
 
-def _ending(episode: Episode) -> str | None:
+def _ending(episode: Episode, is_last: bool) -> str | None:
     if ENDED_BY in episode.manifest.attributes:
         return stated if (stated := episode.manifest.attributes[ENDED_BY]) in ENDINGS else None
     done, truncated = (_numbers(episode, name) for name in (DONE, TRUNCATED))
@@ -168,7 +183,9 @@ def _ending(episode: Episode) -> str | None:
         return "truncated"
     if done is not None and done[-1] > 0.5:
         return "done" if truncated is None else "terminated"
-    return None
+    # HIL-SERL's replay buffer starts a new episode at a time-out too, but saves no mark of it.
+    is_timed_out = done is not None and truncated is None and IS_INTERVENTION in episode.streams and not is_last
+    return "truncated" if is_timed_out else None
 
 
 def _numbers(episode: Episode, name: str) -> NDArray[np.float64] | None:

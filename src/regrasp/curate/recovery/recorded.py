@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from regrasp._version import __version__
-from regrasp.formats.control import DROPPED, MODE, PHASE, REASON, REWARD, SAFETY_STOP, Control, Stretch, read_control
+from regrasp.formats.control import DROPPED, MODE, PHASE, REASON, SAFETY_STOP, Control, Stretch, read_control
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
 from regrasp.store import annotations, views
@@ -37,15 +37,21 @@ class Happenings:
     phases: Sequence[Stretch] = ()
 
 
-def write_recorded(change: Change, arrivals: Mapping[str, tuple[Episode, Dataset]]) -> None:
-    """Episodes whose source says none of this get no label. Of one that the store knows, only gaps are filled."""
-    controls = {episode_id: read_control(episode) for episode_id, (episode, _) in arrivals.items()}
-    rewarding = {id(arrivals[key][1]) for key, control in controls.items() if control.outcome_from == REWARD}
+def write_recorded(change: Change, arrivals: Mapping[str, tuple[Episode, Dataset, int]]) -> None:
+    """Each episode comes with its dataset, and its number there.
+
+    Episodes whose source says none of this get no label. Of one that the store knows, only gaps are filled.
+    """
+    controls = {
+        episode_id: read_control(episode, is_last=number >= dataset.episodes[-1].source_index)
+        for episode_id, (episode, dataset, number) in arrivals.items()
+    }
+    marking = {(id(arrivals[key][1]), control.outcome_from) for key, control in controls.items()}
     labels = {}
-    for episode_id, (episode, dataset) in arrivals.items():
+    for episode_id, (episode, dataset, _) in arrivals.items():
         control = controls[episode_id]
-        if control.is_unrewarded and (id(dataset) in rewarding or _declares_rewards(dataset)):
-            control = replace(control, outcome="failure", outcome_from=REWARD)
+        if (column := control.silent_column) and ((id(dataset), column) in marking or _declares_marks(dataset, column)):
+            control = replace(control, outcome="failure", outcome_from=column)
         if own := annotations.merged([], list(_labels(episode_id, control, episode.manifest.attributes))):
             labels[episode_id] = own
     for episode_id, old in annotations.read_set(change.base, RECORDED, episodes=labels).items() if labels else ():
@@ -89,8 +95,8 @@ def during(times_s: Any, spans: Sequence[Stretch]) -> Any:
     return inside
 
 
-def _declares_rewards(dataset: Dataset) -> bool:
-    highest = (dataset.declared_stats or {}).get(REWARD, {}).get("max")
+def _declares_marks(dataset: Dataset, column: str) -> bool:
+    highest = (dataset.declared_stats or {}).get(column, {}).get("max")
     return highest is not None and np.ravel(highest).tolist() == [1]
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
+from regrasp.curate.facts import Facts, Mask
 from regrasp.curate.recovery.estimates import Estimate, less_of_rate, more_of_share, rate, share, success_rate
 from regrasp.curate.recovery.takeovers import Takeover
+from regrasp.formats.control import HUMAN
 from regrasp.formats.roles import natural_key
 from regrasp.model.wording import count_of, some_of
 
@@ -34,6 +36,13 @@ class Attempt:
     conditions: Mapping[str, str | None]
     dated_s: float | None
     ingested_in: int
+
+
+def under_a_policy(facts: Facts) -> Mask:
+    """With no regime, an episode is a policy's if it names one, or if its source logs takeovers."""
+    is_named = facts.knows("policy") & ~facts.equals("policy", HUMAN, "teleop", "none")
+    is_implied = ~facts.knows("regime") & (is_named | facts.knows("takeovers"))
+    return facts.equals("regime", "rollout", "intervention") | is_implied
 
 
 def figures_of(episodes: Sequence[Attempt]) -> dict[str, Estimate]:

@@ -49,6 +49,10 @@ def follow_takeovers(
     return found
 
 
+def is_all_human(spans: Sequence[Stretch] | Sequence[Takeover], duration_s: float) -> bool:
+    return bool(spans) and sum(span.end_s - span.start_s for span in spans) >= duration_s - SAME_S
+
+
 def checked_seconds(option: str, seconds: float) -> float:
     if not 0 <= seconds <= _MOST_S:
         raise RegraspError(f"{option} is {seconds:g}. Give seconds, from 0 to {_MOST_S:,}.")

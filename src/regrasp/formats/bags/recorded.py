@@ -93,11 +93,21 @@ class RecordedEpisode:
             header = json.loads(contents.scan.metadata[HEADER]["episode"])
             if header["version"] > VERSION:
                 raise damaged(self.file, "a newer Regrasp wrote it", "Run: pip install --upgrade regrasp")
-            if not contents.last("end") and isinstance(self.file, LocalFile) and is_held(self.file.location):
+            if not contents.last("end") and _is_alive(self.file):
                 raise DamagedFileError(f"{self.file.location}: is still being recorded. Try again when it has ended.")
             return _episode(contents, header)
         except (KeyError, TypeError, ValueError, OverflowError, struct.error, UndecodableError) as error:
             raise damaged(self.file, f"its messages do not match the records that describe them ({error})") from error
+
+
+def _is_alive(file: File) -> bool:
+    """It was read only as far as it was listed, and its recorder may have finished it since."""
+    if not isinstance(file, LocalFile):
+        return False
+    try:
+        return is_held(file.location) or LocalFile.at(file.location).size > file.size
+    except OSError:
+        return False
 
 
 def _episode(contents: _Contents, header: Mapping[str, Any]) -> Episode:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from regrasp.align.clocks import typical_step
+from regrasp.align.cutting import without_final_observation
 from regrasp.model.channels import words
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.episode import TASK_STREAM, Episode, Regime
@@ -56,7 +57,7 @@ def measure(
     declared_stats: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Measurement:
     lead, rate_hz = episode.lead, episode.manifest.rate_hz
-    prints = fingerprint(episode)
+    prints, episode = fingerprint(episode), without_final_observation(episode)
     summaries = {
         signal.spec.name: summarise(signal, rate_hz if len(signal) == len(lead) else _own_hz(signal, rate_hz))
         for signal in episode.signals(Role.STATE, Role.ACTION)

@@ -71,7 +71,7 @@ class Piece:
         clip = cut(episode, (int(times_ns[rows[0]]), int(np.append(times_ns, times_ns[-1] + 1)[rows[-1] + 1])))
         stale = (*columns.RANGE_FIELDS, *(() if self.has_end else _ENDING_FIELDS))
         fields = {key: value for key, value in clip.manifest.attributes.items() if key not in stale}
-        fields |= {"clip_start_s": self.span.start_s, **({} if self.has_end else {control.ENDED_BY: "truncated"})}
+        fields |= {control.CLIP_START: self.span.start_s, **({} if self.has_end else {control.ENDED_BY: "truncated"})}
         return replace(clip, manifest=replace(clip.manifest, attributes=fields))
 
     def finish(self, stored: StoredEpisode, episode: Episode, plan: Resampling) -> tuple[Episode, Resampling]:

@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -20,8 +21,9 @@ from regrasp.curate.recovery.rounds import (
     describe_round,
     order_policies,
     trend,
+    under_a_policy,
 )
-from regrasp.curate.recovery.takeovers import HOLD_S, checked_seconds, follow_takeovers
+from regrasp.curate.recovery.takeovers import HOLD_S, checked_seconds, follow_takeovers, is_all_human
 from regrasp.curate.trials import release_of
 from regrasp.engine.pool import Pool
 from regrasp.model.errors import RegraspError
@@ -112,14 +114,15 @@ def help_needed(
 
 def _attempts(facts: Facts, happenings: Mapping[str, Happenings], hold_s: float) -> list[Attempt]:
     helped = facts.mask_of(episode for episode, own in happenings.items() if own.takeovers)
-    facts = facts.take(
-        facts.equals("regime", "rollout", "intervention")
-        | (facts.knows("takeovers") & facts.equals("regime", "unknown"))
-        | helped
-    )
-    attempts = []
-    for row, dated_s in zip(facts.table.to_pylist(), facts.dated_s.tolist(), strict=True):
+    facts = facts.take(under_a_policy(facts) | helped)
+    attempts, rows, named = [], facts.table.to_pylist(), defaultdict(set)
+    for row in (row for row in rows if row["policy"]):
+        named[row["source_path"], row["dataset"]].add(row["policy"])
+    for row, dated_s in zip(rows, facts.dated_s.tolist(), strict=True):
         spans, outcome = happenings.get(row["id"], Happenings()).takeovers, row.get("outcome")
+        # Evo-RL names the policy only on its frames, so not in an attempt that a person drove throughout.
+        if is_all_human(spans, row["duration_s"]) and len(others := named[row["source_path"], row["dataset"]]) == 1:
+            row["policy"] = row["policy"] or min(others)
         row["supervisor"] = row.get("supervisor") or row.get("operator")
         row["scene"] = row.get("scene") or row.get("inferred_scene")
         attempts.append(
@@ -131,13 +134,15 @@ def _attempts(facts: Facts, happenings: Mapping[str, Happenings], hold_s: float)
                 outcome=outcome,
                 takeovers=follow_takeovers(spans, row["duration_s"], outcome, hold_s=hold_s),
                 is_correction_only=row.get("correction_only") is True,
-                is_supervised=bool(spans) or row["regime"] == "rollout" or row.get("takeovers") is not None,
+                is_supervised=bool(spans) or row["regime"] != "intervention" or row.get("takeovers") is not None,
                 conditions={key: as_text(row[key]).casefold() for key in CONDITIONS if row.get(key) is not None},
                 dated_s=dated_s if math.isfinite(dated_s) else None,
                 ingested_in=row["ingested_in"],
             )
         )
-    return attempts
+    # Where the policy never had a turn, there are only corrections, whatever outcomes they were given.
+    tried = {(one.policy, one.task) for one in attempts if not is_all_human(one.takeovers, one.duration_s)}
+    return [one if (one.policy, one.task) in tried else replace(one, is_correction_only=True) for one in attempts]
 
 
 def _citation(run: Record | None) -> Row:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import cast
 
 from regrasp.curate.facts import Facts
+from regrasp.curate.recovery.rounds import under_a_policy
 from regrasp.model.finding import Finding, Severity, verdict_of
 from regrasp.quality.result import CheckResult, EpisodeResult
 from regrasp.store.episodes import StoredEpisode
@@ -18,8 +19,8 @@ _UNKNOWN = Finding(
 
 
 def with_unknown_outcomes(result: CheckResult, snapshot: Snapshot) -> CheckResult:
-    facts = Facts.read(snapshot, "regime IN ('rollout', 'intervention') AND outcome IS NULL")
-    unknown = set(facts.ids_at(~facts.equals("correction_only", "true")))
+    facts = Facts.read(snapshot, "outcome IS NULL AND regime NOT IN ('teleop', 'play')")
+    unknown = set(facts.ids_at(under_a_policy(facts) & ~facts.equals("correction_only", "true")))
 
     def judged(episode: EpisodeResult) -> EpisodeResult:
         if cast(StoredEpisode, episode.ref).id not in unknown:

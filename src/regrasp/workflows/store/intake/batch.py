@@ -16,7 +16,7 @@ from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW, Label, L
 from regrasp.store.blobs import find_blobs
 from regrasp.store.context import ContextSchema
 from regrasp.store.deriving import Identified, dataset_row, derive, write_packs
-from regrasp.store.episodes import first_arrivals, recorded_facts
+from regrasp.store.episodes import corrected, first_arrivals, recorded_facts
 from regrasp.store.errors import LabelError, OvertakenError
 from regrasp.store.keeping import Keeper
 from regrasp.store.labelling import merge_into
@@ -141,9 +141,9 @@ class Batch:
             "healed": sum(item.is_packed and not item.is_new for item in self._items),
         }
         self._annotate(change)
+        told = ((i, corrected(i.found.episode, self._facts(i))) for i in self._items if i.found)
         write_recorded(
-            change,
-            {(i.old or {}).get("id", i.id): (i.found.episode, i.incoming.dataset) for i in self._items if i.found},
+            change, {(i.old or {}).get("id", i.id): (own, i.incoming.dataset, i.ref.source_index) for i, own in told}
         )
         also(change)
 
