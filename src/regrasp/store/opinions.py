@@ -11,7 +11,9 @@ from regrasp.store.store import Snapshot
 PREFIX = "reviewer."
 JUDGED = ("verdict", "outcome", "failure_mode")
 """The keys on which reviewers can disagree."""
-BETTER_THAN, AS_GOOD_AS = "better_than", "as_good_as"
+BETTER_THAN, TIED_WITH = "better_than", "tied_with"
+RANKINGS = "rankings"
+"""A set for rankings that were made elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,12 @@ def reviewer_sets(snapshot: Snapshot) -> list[str]:
 def read_rankings(snapshot: Snapshot) -> list[Ranking]:
     """Under the episodes' present IDs, and without those of purged episodes."""
     lineage, found = Lineage(snapshot), []
-    for name in reviewer_sets(snapshot):
+    for name in (*reviewer_sets(snapshot), RANKINGS):
         authors = {row["version"]: row["document"]["author"] for row in snapshot.versions(annotations.KIND, name)}
         for episode, (label, *_) in annotations.read_set(snapshot, name).items():
-            for key in (BETTER_THAN, AS_GOOD_AS):
+            for key in (BETTER_THAN, TIED_WITH):
                 others = label.values.get(key, [])
                 for other in others if isinstance(others, list) else [others]:
-                    found.append(Ranking(episode, lineage.current(other), key == AS_GOOD_AS, authors[label.version]))
+                    found.append(Ranking(episode, lineage.current(other), key == TIED_WITH, authors[label.version]))
     held = episode_rows(snapshot, {ranking.worse for ranking in found}, ())
     return [ranking for ranking in found if ranking.worse in held]
