@@ -18,6 +18,7 @@ from regrasp.curate.licenses import Terms, rule
         ("CC-BY-SA-4.0", None, ("CC-BY-SA-4.0",)),
         ("gpl-3.0", None, ("GPL-3.0-only",)),
         ("GPL-2.0-only WITH Classpath-exception-2.0", None, ("GPL-2.0-only",)),
+        ("Apache-2.0 WITH Commons-Clause", "Commons-Clause are unknown", ()),
         ("CC-BY-NC-4.0 OR ODbL-1.0 OR MIT", None, ()),
         ("MIT AND (CC-BY-NC-4.0 OR CC-BY-ND-4.0)", "CC-BY-N", ()),
         ("LicenseRef-ours AND MIT", None, ()),
@@ -108,6 +109,19 @@ def test_sources_of_one_name_are_told_apart_by_content(apart, shared, tmp_path, 
 
     assert [flag["flag"] for flag in report["flags"]] == ["same_name"]
     assert [source["content_hash"] == moved["content_hash"] for source in report["sources"]] == [True, False]
+
+
+def test_consent_that_is_withdrawn_later_is_hidden_neither_by_a_waiver_nor_by_research_use(ids, run, tmp_path):
+    run("license", "define", "consent")
+    create_release("open", where="source_index = 0", workers=1)
+    add_labels([Label(ids[0], {"license": "LicenseRef-consent"})])
+    create_release("waived", where="source_index = 0", use="commercial", waive_license="by letter", workers=1)
+
+    run("license", "define", "consent", "--expires", "2020-01-01")
+
+    assert "expired on 2020" in export("open", tmp_path / "open", to="mcap", workers=1).notes[-1]
+    with pytest.raises(RegraspError, match="expired on 2020"):
+        export("waived", tmp_path / "waived", to="mcap", workers=1)
 
 
 def test_a_teams_own_terms_allow_a_release_until_they_expire(apart, run, tmp_path):

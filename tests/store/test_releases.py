@@ -1,14 +1,15 @@
 import json
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 from store.helpers import add_record, column, digests, doubled_state, files_holding, files_in, use_reader
 from support import all_rows, episode_rows, frames_as_lerobot_finds_them, read_json
 from support import column as numbers
 
-from regrasp import Label, RegraspError, add_labels, check, create_release, export, ingest, query
-from regrasp.sim.arm_dataset import ACTION, STATE, write_dataset
+from regrasp import Label, RegraspError, add_labels, check, create_release, create_split, export, ingest, query
+from regrasp.sim.arm_dataset import ACTION, STATE, record, write_dataset
 
 
 def label(episode, **values):
@@ -145,6 +146,67 @@ def test_trims_are_frozen_in_the_release_and_cut_all_streams_on_export(short, tm
     assert first["repairs"]["start_s"] == pytest.approx(3.75, abs=0.25)
     assert 0 <= first["frames"] - len(short[0].times_s) <= 10
     assert len(frames_as_lerobot_finds_them(tmp_path / "out")) == len(all_rows(tmp_path / "out"))
+
+
+def test_a_trim_cuts_the_same_frames_whatever_rate_is_given_to_a_source_without_one(short, tmp_path):
+    rest = np.concatenate([np.repeat(short[0].signals[STATE][:1], 80, axis=0), short[0].signals[STATE]])
+    moves = [np.concatenate([rest, np.repeat(rest[-1:], 80, axis=0)]), *(one.signals[STATE] for one in short[1:7])]
+    with h5py.File(tmp_path / "demos.hdf5", "w") as file:
+        for number, states in enumerate(moves):
+            file[f"data/demo_{number}/actions"] = file[f"data/demo_{number}/obs/joint_pos"] = states
+    ingest(tmp_path / "demos.hdf5")
+    with pytest.raises(RegraspError, match="--fps"):
+        create_release("unknown", workers=1)
+
+    for fps in (5, 40):
+        create_release(f"at{fps}", where="source_index = 0", trim=True, fps=fps, waive_review="few", workers=1)
+        export(f"at{fps}", tmp_path / str(fps), to="lerobot-v3", workers=1)
+
+        actions = numbers(all_rows(tmp_path / str(fps)), ACTION)
+        assert len(actions) <= len(short[0].times_s) + 10
+        np.testing.assert_array_equal(actions[[0, -1]], rest[[0, -1]])
+        assert read_json(tmp_path / f"{fps}/meta/release.json")["hours"] * 3600 == pytest.approx(len(moves[0]) / fps)
+
+
+def test_a_part_is_written_the_same_alone_as_with_the_others(ids, tmp_path):
+    other = write_dataset(tmp_path / "another", [record(1, seconds=1.5, size=(48, 48), cameras=["front"])])
+    add_record("release", "v1", {"train": ids[:2], "test": ingest(other).added})
+
+    export("v1", tmp_path / "all", to="lerobot-v3", workers=1)
+    export("v1", tmp_path / "alone", to="lerobot-v3", part="train", workers=1)
+
+    assert digests(tmp_path / "alone") == digests(tmp_path / "all/train")
+
+
+def test_a_part_needs_no_other_but_the_one_that_gives_it_statistics(ids, tmp_path, run):
+    add_record("release", "v1", {"train": ids[:1], "val": ids[1:2], "test": ids[2:3]})
+    run("archive", "--to", tmp_path / "cold", "-e", ids[1], "--include-released")
+    assert export("v1", tmp_path / "a", to="lerobot-v3", part="test", workers=1).missing == {}
+
+    run("archive", "--to", tmp_path / "cold", "-e", ids[0], "--include-released")
+
+    assert export("v1", tmp_path / "b", to="mcap", part="test", workers=1).missing == {}
+    with pytest.raises(RegraspError, match=ids[0]):
+        export("v1", tmp_path / "c", to="lerobot-v3", part="test", workers=1)
+
+
+def test_a_release_with_repairs_takes_no_episode_that_it_could_not_plan_them_for(ids, tmp_path, run):
+    add_labels([Label(episode, {"verdict": "pass"}) for episode in ids])
+    run("archive", "--to", tmp_path / "cold", "-e", ids[0])
+
+    assert create_release("trimmed", trim=True, workers=1).details["left_out"] == {"not_checked": 1}
+
+
+def test_a_release_keeps_its_splits_groups_apart_after_a_correction_and_warns_of_an_imported_leak(ids):
+    add_labels([Label(episode, {"session": name}) for episode, name in zip(ids, "abcd", strict=True)])
+    parts = create_split("own", "session", test=0.25).parts
+    add_record("split", "theirs", parts, details={"method": "imported", "by": []})
+    add_labels([Label(episode, {"session": "one"}) for episode in (parts["train"][0], *parts["test"])])
+
+    own, theirs = (create_release(name, split=name, workers=1) for name in ("own", "theirs"))
+
+    assert (own.parts["train"], own.details["left_out"]) == (parts["train"][1:], {"now_leaking": 1})
+    assert theirs.parts == parts and "1 of 1 test episodes share their session" in theirs.details["notes"][0]
 
 
 def test_export_names_archived_episodes_and_writes_nothing_unless_told_to_go_on(ids, tmp_path, run):

@@ -78,6 +78,8 @@ _ON_THE_HUB = (
     "cc-by-nd-4.0 cc-by-nc-sa-4.0 cc-by-nc-nd-4.0 cdla-permissive-2.0 cdla-sharing-1.0 gpl-2.0 gpl-3.0 lgpl-2.1 "
     "lgpl-3.0 agpl-3.0 mpl-2.0 isc unlicense"
 )
+# SPDX's exceptions only permit more. Any other rider, such as the Commons Clause, may forbid.
+_GRANTS_MORE = re.compile(r"^(?!LicenseRef-|AdditionRef-).*(-exception|-note$)", re.IGNORECASE)
 _WORD = re.compile(r"[^\s()]+")
 
 
@@ -127,9 +129,13 @@ def rule(expression: str | None, use: str, own: Mapping[str, Terms], today: date
         return Ruling(tuple(refusals), (name,) * terms.share_alike, (name,) * terms.attribution, terms.expires)
 
     def walk(node: Any) -> Ruling:
-        if not isinstance(node, AND | OR):
-            return single((node.license_symbol if isinstance(node, LicenseWithExceptionSymbol) else node).key)
-        rulings = [walk(part) for part in node.args]
+        if isinstance(node, LicenseWithExceptionSymbol):
+            rider = node.exception_symbol.key
+            rulings = [single(node.license_symbol.key), *([] if _GRANTS_MORE.search(rider) else [single(rider)])]
+        elif isinstance(node, AND | OR):
+            rulings = [walk(part) for part in node.args]
+        else:
+            return single(node.key)
         if isinstance(node, OR):
             return min(rulings, key=lambda r: (len(r.refusals), len(r.share_alike), bool(r.expires), r.attribution))
         lists = ("refusals", "share_alike", "attribution")

@@ -38,6 +38,7 @@ REASONS = {
     "unqualified": "by an operator who had not qualified",
     "not_in_split": "not in the split",
     "near_duplicate": "near duplicates of held-out episodes",
+    "now_leaking": "now in a group with held-out episodes",
     "unlicensed": "not licensed for this use",
 }
 """Why an episode is left out of a release. It counts under the first reason that holds."""

@@ -12,7 +12,7 @@ from typing import Any, cast
 from regrasp._version import __version__
 from regrasp.curate.description import describe_part
 from regrasp.curate.facts import Facts
-from regrasp.curate.licenses import DISCLAIMER, NOT_STATED
+from regrasp.curate.licenses import DISCLAIMER, NOT_STATED, Ruling, read_terms, rule
 from regrasp.curate.recovery.treatment import Treatment
 from regrasp.curate.repairs import Repairs
 from regrasp.curate.sources import Clearance, Origins
@@ -29,11 +29,13 @@ from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.reports.dataset_card import render_card
+from regrasp.store import log
 from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.errors import ArchivedError
 from regrasp.store.lineage import Lineage, short_name
 from regrasp.store.records import Record, read_record
 from regrasp.store.store import Snapshot, Store
+from regrasp.workflows.copying.episode_files import TITLES
 from regrasp.workflows.copying.job import Written
 from regrasp.workflows.recovery.exporting import Shaper
 from regrasp.workflows.releases.release import log_waiver, reason_for
@@ -89,35 +91,37 @@ def export(
     opened, tag = Store.open(store), version_tag(to)
     record = read_record(opened.snapshot(), "release", release)
     frozen = _Frozen(opened.snapshot(record.commit), record)
+    is_lerobot = tag not in TITLES
     places = _places(os.fspath(destination), frozen.wanted(part), overwrite, public)
+    needed = {*places, *[TRAIN] * is_lerobot}  # It gives the others their statistics.
     for place in places.values():
         place.refuse_if_unsafe([opened.location, *filter(None, frozen.facts.tally("source_path"))])
     waived = frozen.check_licenses(waive_license)
     treatment = Treatment.from_json(record.details.get("recovery", {}))
     shaper = Shaper(opened.snapshot(record.commit), frozen.facts, treatment, to, preset, weights_as)
-    datasets, missing = frozen.datasets({TRAIN, *places}, partial, shaper)
+    datasets, missing = frozen.datasets(needed, partial, shaper)
     written: dict[str, list[Written]] = {}
     with Pool(workers) as pool, ExitStack() as stack:
         writer = PartWriter(f"release {release}", datasets, to, recipe_of(record.details), pool, progress)
-        _note_unwritable(writer, datasets, missing, partial)
+        _note_unwritable(writer, datasets, needed, missing, partial)
         if len(places) > 1 and "://" not in os.fspath(destination) and not Path(destination).expanduser().exists():
             stack.callback(_remove_if_empty, Path(destination).expanduser())
         folders = {name: stack.enter_context(place.staged(tag)) for name, place in places.items()}
-        if TRAIN not in folders:
+        if needed != folders.keys():
             folders[TRAIN] = Path(stack.enter_context(tempfile.TemporaryDirectory()), TRAIN)
             folders[TRAIN].mkdir()
         stack.callback(pool.close)  # No worker may hold a file in a folder when it is moved or deleted.
         for name, folder in folders.items():
             written[name] = writer.write(name, folder)
-            _note_unwritable(writer, datasets, missing, partial)
+            _note_unwritable(writer, datasets, needed, missing, partial)
         ids = {(d.name, ref.source_index): cast(ReleasedEpisode, ref).id for d in datasets for ref in d.episodes}
         members = {name: [ids[one.dataset, one.source_index] for one in written[name]] for name in places}
         for name in places:
-            if name != TRAIN:
+            if name != TRAIN and is_lerobot:
                 _copy_statistics(folders[TRAIN], folders[name])
             shaper.add_files(folders[name])
-            frozen.describe(folders[name], name, members[name], written[name], writer.rate_hz, missing)
-        shaped = list(shaper.notes(folders[TRAIN]))
+            frozen.describe(folders[name], name, members[name], written[name], writer, missing)
+        shaped = list(shaper.notes(next(iter(folders.values()))))
         if waived:
             opened.commit("export", lambda change: log_waiver(change, release, "license", str(waive_license), waived))
     return ExportResult(
@@ -133,7 +137,7 @@ def export(
         missing=missing,
         notes=[*writer.notes([one for name in places for one in written[name]]), *frozen.notes(), *shaped],
         train_command=train_command(places[TRAIN].location)
-        if TRAIN in places and "lerobot" in to.lower() and preset != "openpi"
+        if TRAIN in places and is_lerobot and preset != "openpi"
         else None,
     )
 
@@ -160,8 +164,17 @@ class _Frozen:
 
     def check_licenses(self, waiver: str | None) -> int:
         """How many episodes `waiver` covers. The release's own waiver covers only what was refused at the time."""
-        details, refused = self._record.details, self.clearance.refused
-        fresh = [episode for episode in refused if "waived" not in self._record.recipes.get(episode, ())]
+        details, now = self._record.details, self.clearance
+        then = {text: Ruling() for text in now.rulings}
+        if now.refused and "license" in details.get("waivers", ()):
+            terms, made = read_terms(self._snapshot), log.read_entry(self._snapshot.backend, self._record.commit)[0]
+            then = {text: rule(text, now.use, terms, made.time.date()) for text in now.rulings}
+        fresh = [
+            episode
+            for text, ids in now.episodes.items()
+            if set(now.rulings[text].refusals) - set(then[text].refusals)
+            for episode in ids
+        ]
         if fresh and waiver is None:
             why = self._clear(self.facts.take(self.facts.mask_of(fresh))).refusal()
             raise RegraspError(
@@ -173,7 +186,7 @@ class _Frozen:
     def notes(self) -> list[str]:
         """The release pins its licences, but what has come to light since is worth knowing."""
         notes, head, use = self.clearance.notes(), self._snapshot.head, self.clearance.use
-        if use == "commercial" and head.commit > self._snapshot.commit:
+        if head.commit > self._snapshot.commit:
             facts = Facts.read(head)
             ids = map(Lineage(head).current, set(self.facts.ids) - set(self.clearance.refused))
             if why := Origins(head, find_twins(head)).clear(facts.take(facts.mask_of(ids)), use).refusal():
@@ -181,23 +194,24 @@ class _Frozen:
         return notes
 
     def datasets(self, parts: set[str], partial: bool, shaper: Shaper) -> tuple[list[Dataset], dict[str, str]]:
-        """The episodes to write, and why each of the others is missing."""
-        part_of = {episode: part for part in parts for episode in self._record.parts[part]}
+        """All that can be read of the release, and why each episode of `parts` that cannot is missing."""
+        part_of = {episode: part for part, ids in self._record.parts.items() for episode in ids}
         columns = {key: self.facts.values(key) for key in (*_TAGGED, "source", "source_path", "dataset")}
         datasets, archived = [], dict[str, str]()
         for dataset in stored_datasets(self._snapshot, part_of):
             refs = cast(list[StoredEpisode], dataset.episodes)
-            archived |= {ref.id: f"archived at {ref.archive}" for ref in refs if ref.archive}
+            archived |= {
+                ref.id: f"archived at {ref.archive}" for ref in refs if ref.archive and part_of[ref.id] in parts
+            }
             episodes = [
-                replace(whole, piece=piece)
+                replace(whole, piece=piece, is_rate_assumed=dataset.rate_is_assumed)
                 for whole in (self._released(ref, part_of[ref.id], columns) for ref in refs if not ref.archive)
                 for piece in shaper.pieces(
                     whole.id, whole.repairs, is_training=whole.part == TRAIN, is_rate_assumed=dataset.rate_is_assumed
                 )
             ]
-            if episodes:
-                datasets.append(replace(dataset, episodes=episodes))
-        left = {cast(ReleasedEpisode, ref).part for dataset in datasets for ref in dataset.episodes}
+            datasets.append(replace(dataset, episodes=episodes))
+        left = parts & {cast(ReleasedEpisode, ref).part for dataset in datasets for ref in dataset.episodes}
         if archived and (not partial or left != parts):
             places = some_of(sorted(set(archived.values())))
             raise ArchivedError(
@@ -215,14 +229,19 @@ class _Frozen:
         part: str,
         ids: list[str],
         written: Sequence[Written],
-        rate_hz: float | None,
+        writer: PartWriter,
         missing: Mapping[str, str],
     ) -> None:
         facts = self.facts.take(self.facts.mask_of(ids))
+        if writer.given_rate_hz:
+            lengths = facts.numbers("duration_s") * facts.numbers("rate_hz") / writer.given_rate_hz
+            facts = Facts(facts.table.drop_columns("duration_s").append_column("duration_s", [lengths]))
+        elsewhere = {one for name, own in self._record.parts.items() if name not in (TRAIN, part) for one in own}
         card = describe_part(
             self._snapshot, self._record, part, facts, self._everything, self._clear(facts), self._twins
         )
-        card |= {"frames": sum(one.frames for one in written), "rate_hz": rate_hz, "missing": len(missing)}
+        card |= {"frames": sum(one.frames for one in written), "rate_hz": writer.rate_hz}
+        card["missing"] = len(missing.keys() - elsewhere)
         is_lerobot = (folder / layout.INFO).exists()
         episodes = [
             {"episode_index": number, "id": episode, "frames": one.frames, "license": self._origins.license(episode)}
@@ -268,13 +287,15 @@ def _places(destination: str, parts: Sequence[str], overwrite: bool, public: boo
     return {part: open_destination(place, overwrite=overwrite, public=public) for part, place in locations.items()}
 
 
-def _note_unwritable(writer: PartWriter, datasets: Sequence[Dataset], missing: dict[str, str], partial: bool) -> None:
+def _note_unwritable(
+    writer: PartWriter, datasets: Sequence[Dataset], parts: set[str], missing: dict[str, str], partial: bool
+) -> None:
     reasons = {(left.dataset, left.source_index): left.reason for left in writer.left_out}
     failed = {
         cast(ReleasedEpisode, ref).id: reasons[dataset.name, ref.source_index]
         for dataset in (datasets if reasons else ())
         for ref in dataset.episodes
-        if (dataset.name, ref.source_index) in reasons
+        if (dataset.name, ref.source_index) in reasons and cast(ReleasedEpisode, ref).part in parts
     }
     if failed and not partial:
         raise RegraspError(
@@ -286,8 +307,6 @@ def _note_unwritable(writer: PartWriter, datasets: Sequence[Dataset], missing: d
 
 def _copy_statistics(train: Path, other: Path) -> None:
     """A policy must be tested with the normalisation that it was trained with."""
-    if not (train / layout.STATS).exists():
-        return
     stats = json.loads((train / layout.STATS).read_bytes())
     stats = {name: entry for name, entry in stats.items() if name not in layout.BOOKKEEPING}
     write_json(other / layout.STATS, json.loads((other / layout.STATS).read_bytes()) | stats)

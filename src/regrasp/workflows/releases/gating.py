@@ -13,19 +13,21 @@ from regrasp.store.store import Snapshot, Store
 from regrasp.workflows.store.check import check_store
 
 Mended = Mapping[str, Any]
-"""An episode's `repairs`, and its `verdict` once they are made."""
+"""An episode's `repairs`, and its `verdict` once they are made; empty if it needs none."""
 
 
 def run_gate(store: Store, repairs: Collection[str], workers: int | None, progress: Progress) -> dict[str, Mended]:
-    """Only what has not been measured is read. The limits are those of the store's last check."""
+    """Only what has not been measured is read. The limits are those of the store's last check.
+
+    An episode that was archived before it was measured is not in the result.
+    """
     try:
         checked = check_store(store.location, limits=last_limits(store.snapshot()), workers=workers, progress=progress)
-    except ArchivedError:  # Its episodes then count as not checked.
+    except ArchivedError:  # All of them were.
         return {}
     return {
-        str(result.id): {"repairs": plan.to_json(), "verdict": result.verdict.value}
+        str(result.id): {"repairs": plan.to_json(), "verdict": result.verdict.value} if plan else {}
         for plan, result in plan_repairs(checked, repairs).values()
-        if plan
     }
 
 

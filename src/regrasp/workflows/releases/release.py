@@ -10,7 +10,7 @@ import numpy as np
 from regrasp.align.recipe import Recipe
 from regrasp.curate.audit.operators import qualify
 from regrasp.curate.audit.plan import read_plan
-from regrasp.curate.facts import Facts, Mask
+from regrasp.curate.facts import Facts, Groups, Mask
 from regrasp.curate.licenses import DISCLAIMER, parse_use
 from regrasp.curate.purposes import REASONS, first_reasons, narrowed, parse_purpose, unfit_for
 from regrasp.curate.recovery.recorded import read_happenings
@@ -20,12 +20,12 @@ from regrasp.curate.recovery.takeovers import LEAD_UP_S
 from regrasp.curate.recovery.treatment import Treatment
 from regrasp.curate.repairs import parse_repairs
 from regrasp.curate.sources import Origins
-from regrasp.curate.splits import TRAIN, simulated_warnings
+from regrasp.curate.splits import TRAIN, find_leaks, leak_messages, simulated_warnings
 from regrasp.curate.twins import find_twins, twin_groups
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of, some_of
-from regrasp.store.annotations import default_author
+from regrasp.store.annotations import REVIEW, default_author, whole_values
 from regrasp.store.context import plain_value
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import is_called
@@ -174,13 +174,12 @@ class _Draft:
 
     def commit(self, change: Change, mended: Mapping[str, Mended], skip_unlicensed: bool) -> None:
         details, waivers, twins = self._details, self._details["waivers"], find_twins(self._base)
-        verdicts = zip(self._facts.ids, self._facts.values("verdict"), strict=True)
-        facts = self._facts.with_columns(
-            {"verdict": [mended.get(one, {}).get("verdict", own) for one, own in verdicts]}
-        )
+        facts = self._with_verdicts(mended)
         cited = self._split.parts if self._split else {TRAIN: facts.ids}
         parts = {part: facts.mask_of(ids) for part, ids in cited.items()}
         reasons = unfit_for(facts, details["purpose"], waive_review="review" in waivers)
+        if details["recipe"].get("repair"):  # An older verdict, or a person's, does not say what to repair.
+            reasons["not_checked"] |= ~facts.mask_of(mended)
         reasons["not_in_split"] = ~np.any(list(parts.values()), axis=0)
         treatment = Treatment.from_json(details.get("recovery", {}))
         helped = [one for one, own in read_happenings(self._base, facts.ids).items() if own.takeovers]
@@ -188,7 +187,9 @@ class _Draft:
             reasons["no_takeover"] = ~facts.mask_of(helped)
         if details["qualified_only"]:
             reasons["unqualified"] = self._unqualified()
-        reasons["near_duplicate"] = _twins_of_held_out(facts, twins, parts, _kept(reasons))
+        reasons["near_duplicate"] = _shared_with_held_out([twin_groups(facts, twins)], parts, _kept(reasons))
+        held_out_by = self._split.details.get("by", ()) if self._split else ()
+        reasons["now_leaking"] = _shared_with_held_out(map(facts.groups, held_out_by), parts, _kept(reasons))
         origins = Origins(self._base, twins)
         clearance = origins.clear(facts.take(_kept(reasons)), details["use"])
         if skip_unlicensed:
@@ -245,6 +246,14 @@ class _Draft:
         )
         change.counts["released"] = len(ids)
 
+    def _with_verdicts(self, mended: Mapping[str, Mended]) -> Facts:
+        """As they are once the repairs are made. A person's stands, even one given while the gate ran."""
+        lifted = {episode: own["verdict"] for episode, own in mended.items() if own}
+        for episode, said in whole_values(self._base, REVIEW, lifted).items():
+            lifted[episode] = said.get("verdict", lifted[episode])
+        verdicts = map(lifted.get, self._facts.ids, self._facts.values("verdict"))
+        return self._facts.with_columns({"verdict": list(verdicts)})
+
     def _unqualified(self) -> Mask:
         """Attempts outside the selection count too."""
         everything = Facts.read(self._base)
@@ -262,9 +271,16 @@ class _Draft:
         for part, members in parts.items():
             if not (members & kept).any():
                 yield f"No episode of the part {part} is left, so the release has no such part."
-        yield from simulated_warnings(facts, {part: members & kept for part, members in parts.items()})
+        parts = {part: members & kept for part, members in parts.items()}
+        yield from simulated_warnings(facts, parts)
         if self._split and self._split.details.get("method") == "random":
             yield f"The split {self._split.name} is random, so its test score will flatter the policy."
+        if self._split and self._split.details.get("method") == "imported":
+            keys = [facts.best_key(key) for key in ("session", "scene")]
+            for leak in leak_messages(find_leaks(facts, parts, keys, []), keys):
+                yield f"The split {self._split.name} leaks: {leak}"
+        if self._details["qualified_only"] and (nameless := int((kept & ~facts.knows("operator")).sum())):
+            yield f"It keeps {count_of(nameless, 'episode')} with no operator, whose qualification is not known."
         rollouts = int((kept & facts.equals("regime", "rollout") & ~facts.knows("outcome")).sum())
         if rollouts and self._details["purpose"] == "imitation":
             yield f"It imitates {count_of(rollouts, 'rollout')} whose outcome is not labelled."
@@ -276,14 +292,15 @@ def _kept(reasons: Mapping[str, Mask]) -> Mask:
     return np.asarray(~np.any(list(reasons.values()), axis=0))
 
 
-def _twins_of_held_out(facts: Facts, twins: list[list[str]], parts: Mapping[str, Mask], kept: Mask) -> Mask:
-    """The gate may have found them after the split was made. The side that is held out stays whole."""
-    groups, rank = twin_groups(facts, twins), np.zeros(len(facts), int)
+def _shared_with_held_out(memberships: Iterable[Groups], parts: Mapping[str, Mask], kept: Mask) -> Mask:
+    """The gate or a correction may have joined them after the split was made. The side that is held out stays whole."""
+    rank, found = np.zeros(len(kept), int), np.zeros(len(kept), bool)
     for number, part in enumerate(sorted(parts, key=lambda part: (part != TRAIN, part == "test"))):
         rank[parts[part] & kept] = number
-    highest, found = np.zeros(len(groups.names), int), np.zeros(len(facts), bool)
-    np.maximum.at(highest, groups.codes, rank[groups.rows])
-    found[groups.rows] = rank[groups.rows] < highest[groups.codes]
+    for groups in memberships:
+        highest = np.zeros(len(groups.names), int)
+        np.maximum.at(highest, groups.codes, rank[groups.rows])
+        found[groups.rows[rank[groups.rows] < highest[groups.codes]]] = True
     return np.asarray(found & kept)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from regrasp.align.recipe import Recipe
+from regrasp.curate.mending import mend
 from regrasp.curate.repairs import Repairs
 from regrasp.engine.pool import Pool
 from regrasp.formats.lerobot.target import FileLimits
@@ -32,6 +33,7 @@ class ReleasedEpisode:
     tags: Mapping[str, Any]
     repairs: Repairs
     piece: Piece | None = None
+    is_rate_assumed: bool = False
 
     @property
     def id(self) -> str:
@@ -48,11 +50,14 @@ class ReleasedEpisode:
         episode = self.stored.load()
         attributes = {**episode.manifest.attributes, **self.tags}
         episode = replace(episode, manifest=replace(episode.manifest, attributes=attributes))
-        return self.piece.cut_from(episode, self.repairs) if self.piece and self.piece.span else episode
+        if self.piece and self.piece.span:
+            return self.piece.cut_from(episode, self.repairs)
+        # Repairs are timed by the assumed rate, so they must be made before another is given.
+        return mend(episode, self.repairs) if self.is_rate_assumed else episode
 
     def job(self, dataset: str, ref: EpisodeRef) -> Job:
-        """`ref` is this episode, perhaps wrapped. A clip has been repaired by the time it is loaded."""
-        repairs = Repairs() if self.piece and self.piece.span else self.repairs
+        """`ref` is this episode, perhaps wrapped. A clip, or one with no rate, is repaired as it is loaded."""
+        repairs = Repairs() if self.is_rate_assumed or (self.piece and self.piece.span) else self.repairs
         finish = partial(self.piece.finish, self.stored) if self.piece else None
         return Job(dataset, ref, is_forced=True, repairs=repairs, finish=finish)
 
@@ -81,12 +86,16 @@ def version_tag(to: str) -> str:
 
 
 class PartWriter:
-    """Plans all parts together, so that they get one schema. Every ref is a `ReleasedEpisode`."""
+    """Plans all parts together, whichever are written, so that they get one schema. Every ref is a `ReleasedEpisode`.
+
+    `given_rate_hz` is the rate of recordings that state none.
+    """
 
     def __init__(
         self, name: str, datasets: Sequence[Dataset], to: str, recipe: Recipe, pool: Pool, progress: Progress
     ) -> None:
         kind = format_of(to)
+        self.given_rate_hz = recipe.fps if all(dataset.rate_is_assumed for dataset in datasets) else None
         datasets, recipe = _with_rates(datasets, recipe)
         self._copier = Copier(name, datasets, kind, plan_schema(datasets, kind, recipe), pool, progress)
         jobs = [_released(ref).job(dataset.name, ref) for dataset in datasets for ref in dataset.episodes]
@@ -107,6 +116,11 @@ def _released(ref: EpisodeRef) -> ReleasedEpisode:
 
 def _with_rates(datasets: Sequence[Dataset], recipe: Recipe) -> tuple[Sequence[Dataset], Recipe]:
     """With no rate to convert from, the one that is asked for is the recordings' own."""
-    if recipe.fps and all(dataset.rate_is_assumed for dataset in datasets):
-        return [with_rate(dataset, recipe.fps) for dataset in datasets], replace(recipe, fps=None)
-    return datasets, recipe
+    if not all(dataset.rate_is_assumed for dataset in datasets):
+        return datasets, recipe
+    if not recipe.fps:
+        raise RegraspError(
+            f"{datasets[0].location}: records neither times nor a rate, and a release needs one. "
+            "Give the rate at which it was recorded with `release create --fps N`."
+        )
+    return [with_rate(dataset, recipe.fps) for dataset in datasets], replace(recipe, fps=None)
