@@ -10,7 +10,7 @@ from regrasp import RegraspError
 from regrasp.curate.audit.budget import audit_budget, credit
 from regrasp.curate.audit.calibration import audit_calibration
 from regrasp.curate.audit.common import months_of
-from regrasp.curate.audit.cost import audit_cost, judge_pilot
+from regrasp.curate.audit.cost import audit_cost, judge_pilot, resets_s
 from regrasp.curate.audit.diversity import audit_diversity
 from regrasp.curate.audit.operators import audit_operators, qualify
 from regrasp.curate.audit.plan import PRESETS, Plan
@@ -34,6 +34,10 @@ def at(seconds):
     return (datetime(2026, 3, 1) + timedelta(seconds=seconds)).isoformat()
 
 
+def cost_of(facts, stored):
+    return audit_cost(facts, Plan(), stored, resets_s(facts, Plan())).data
+
+
 def operators_of(rows, **plan):
     facts = facts_of(rows)
     forces = np.array([[row.get("force", np.nan) for row in rows]] * 2)
@@ -54,6 +58,40 @@ def test_each_episode_is_credited_to_the_first_axis_that_fits():
     rows += [{**usual, "scene": None}, {**usual, "regime": "play"}, {**usual, "verdict": "reject"}]
 
     assert credit(facts_of(rows), Plan(repeats=2)).tolist() == [0] * 30 + [1, 1, 0, 1, 2, 2, 2, 0, 3, 2, 4, 5, 5]
+
+
+def test_new_scenes_count_where_every_episode_has_an_instruction_of_its_own():
+    rows = [{"task": f"move thing {n}", "scene": f"kitchen {n // 3}"} for n in range(9)]
+
+    assert credit(facts_of(rows), Plan(repeats=2)).tolist() == [0, 0, 0, 1, 1, 0, 1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "time",
+    ["2026-03-01T10:05+01:00", "2026/3/1 9:05", "2026-03-01 09:05:00 UTC", 1772355900, 1772355900000, 1.7723559e18],
+)
+def test_a_start_time_is_read_in_any_unambiguous_form(time):
+    assert facts_of([{"started_at": time}]).started_s.tolist() == [1772355900]
+
+
+def test_a_day_gives_no_start_and_an_ambiguous_time_is_named():
+    facts = facts_of([{"started_at": text} for text in ("20260301", "2026-03-01", "01/03/2026 09:05")])
+
+    assert np.isnan(facts.started_s).all() and facts.dated_s[:2].tolist() == [1772323200] * 2
+    assert "1 episode" in (message := audit_diversity(facts, Plan(), []).diagnoses[-1].message) and "01/03" in message
+
+
+def test_an_operator_is_not_blamed_for_a_hard_task():
+    rows = [{"operator": name, "task": "pick"} for name in "ABC" for _ in range(100)]
+    rows += [{"operator": "D", "task": "thread", "outcome": ("success", "failure")[n % 2]} for n in range(100)]
+    alike = operators_of(rows).data["people"][-1]
+    unlike = operators_of([{**row, "task": "pick"} for row in rows]).data["people"][-1]
+
+    assert (alike["usable_share"], alike["differs_in"], unlike["differs_in"]) == (0.5, [], ["usable"])
+
+
+def test_a_session_told_from_pictures_alone_is_not_called_long():
+    assert codes(operators_of([{"inferred_session": "session-001", "seconds": 600.0}] * 50)) == []
 
 
 def test_a_month_that_leaves_the_plan_is_named_while_the_whole_still_holds(rows):
@@ -160,12 +198,14 @@ def test_changes_seen_are_set_against_changes_logged_and_old_calibrations_are_co
         {"check": "camera_moved", "stream": "top", "message": "", "evidence": {"since_id": f"e{n}"}} for n in (11, 30)
     ]
 
-    section = audit_calibration(facts_of(rows), Plan(), seen, np.arange(55) < 50)
+    section = audit_calibration(facts_of(rows), np.ones(55, bool), Plan(), seen, np.arange(55) < 50)
+    batch = audit_calibration(facts_of(rows), np.isin(np.arange(55), [11, 45]), Plan(), seen, np.ones(55, bool))
 
     assert [(row["since"], row["logged"]) for row in section.data["changes_seen"]] == [("e11", True), ("e30", False)]
     assert (section.data["too_old"], section.data["none_logged"], section.data["rigs"][0]["age_days"]) == (9, 5, 39)
     assert codes(section) == ["calibration_missing", "calibration_old", "change_not_logged"]
     assert section.diagnoses[-1].message.endswith(": b.")
+    assert (codes(batch), batch.data["too_old"], len(batch.data["changes_seen"])) == (["calibration_old"], 1, 1)
 
 
 def test_a_usable_hour_pays_for_resets_and_failures_but_not_for_breaks_or_simulation():
@@ -173,7 +213,7 @@ def test_a_usable_hour_pays_for_resets_and_failures_but_not_for_breaks_or_simula
     rows = [{**row, "outcome": "failure"} if n % 4 == 0 else row for n, row in enumerate(rows)]
     rows += [{"simulated": True, "simulator": "mujoco", "seconds": 999.0}] * 20
 
-    found = audit_cost(facts_of(rows), Plan(), {"2026-02": 5, "2026-01": 7}).data
+    found = cost_of(facts_of(rows), {"2026-02": 5, "2026-01": 7})
 
     assert found["usd_per_usable_hour"] == pytest.approx(118 * (60 + 58) / 45)
     assert (found["simulated_share"], found["simulators"]) == (0.25, {"mujoco": 20})
@@ -187,7 +227,7 @@ def test_a_usable_hour_pays_for_resets_and_failures_but_not_for_breaks_or_simula
 def test_a_pilot_batch_goes_on_only_if_it_meets_every_criterion(rows, count, change, decision):
     facts = facts_of([row | (change if n % 3 == 0 else {}) for n, row in enumerate(rows[:count])])
 
-    pilot = judge_pilot(facts, Plan(), audit_cost(facts, Plan(), {}).data, {"changes_seen": []})
+    pilot = judge_pilot(facts, Plan(), cost_of(facts, {}), {"changes_seen": []})
 
     assert pilot.data["decision"] == decision
 

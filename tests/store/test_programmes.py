@@ -76,6 +76,23 @@ def test_a_programme_on_two_tables_gets_that_diagnosis_and_a_sheet_that_mends_it
     assert digests(store / "log") == before
 
 
+@pytest.mark.parametrize("home", [{"results": {"success": 0.94}}, {"trials": trials(94, 100, scene="table_1")}])
+def test_the_gap_is_seen_across_two_runs_of_one_checkpoint(narrow, home):
+    add_record("release", "v1", {"train": narrow})
+    record_run("home", release="v1", checkpoint=HASH, **home)
+    record_run("away", start="home", trials=trials(41, 100, scene="customer"))
+
+    [gap] = [one["message"] for one in audit(where="source_index < 5")["diagnoses"] if "_gap" in one["code"]]
+
+    assert "94%" in gap and "41%" in gap
+
+
+def test_unselected_episodes_are_no_resets(narrow):
+    even, odd, both = (audit(where=f"source_index < 10 AND source_index % 2 <> {n}")["cost"] for n in (1, 0, 2))
+
+    assert even["usd"] + odd["usd"] == pytest.approx(both["usd"]) and both["reset_hours"] > 0
+
+
 def test_a_balanced_programme_gets_no_such_diagnosis_until_the_plan_changes(tmp_path, run):
     collect(tmp_path / "balanced", plan_programme(SHAPES["balanced"], 1500, 0))
     create_split("honest", "session,scene")
@@ -117,19 +134,23 @@ def test_a_plain_source_is_audited_with_no_store(apart, store, tmp_path, run):
 
 def test_labellers_are_compared_where_they_labelled_the_same_episodes(narrow):
     for name, flipped in (("ada", ()), ("bo", range(10, 15))):
-        said = [Label(e, {"grip": "good" if n < 10 or n in flipped else "bad"}) for n, e in enumerate(narrow[:20])]
+        said = [
+            Label(e, {"grip": "good" if n < 10 or n in flipped else "bad", "note": f"{name} {n}"})
+            for n, e in enumerate(narrow[:20])
+        ]
         add_labels(said, into=name, author=name)
 
     found = audit()
 
     assert found["labellers"]["pairs"] == [
-        {"key": "grip", "labellers": ["ada", "bo"], "episodes": 20, "agreement": 0.75, "kappa": 0.5}
+        {"key": "grip", "labellers": ["ada", "bo"], "episodes": 20, "agreement": 0.75, "kappa": 0.5},
+        {"key": "note", "labellers": ["ada", "bo"], "episodes": 20, "agreement": 0, "kappa": None},
     ]
     assert "labellers_disagree" in problems(found)
 
 
 def test_runs_give_the_gain_from_more_data_and_set_simulators_against_hardware(narrow):
-    add_labels([Label(narrow[-1], {"simulated": True})])
+    add_labels([Label(narrow[-1], {"simulator": "mujoco"})])
     add_record("release", "small", {"train": narrow[:100]})
     add_record("release", "large", {"train": narrow[:400], "test": narrow[400:]})
     record_run("first", release="small", checkpoint="cd" * 32, trials=trials(20, 50))

@@ -1,5 +1,6 @@
 """What a store knows about each episode, as columns that stay quick at 100,000 rows."""
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ Mask = NDArray[np.bool_]
 TIME_KEYS = ("started_at", "recorded_at", "date")
 BLANKS = ("", "unknown", "n/a", "#n/a", "nan", "null", "?")
 _SPELLINGS = {"object": "objects", "licence": "license"}
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T_]+(\d\d?)(:.*?))?(?: ?(?:UTC|GMT))?")
 _PLAUSIBLE_S = (9.5e8, 4.1e9)  # The years 2000 to 2100; other clocks count from a boot or from the episode's start.
 
 
@@ -142,7 +144,7 @@ class Facts:
             encoded = self.table[key].cast(pa.string()).combine_chunks().dictionary_encode()
             texts, codes = [*encoded.dictionary.to_pylist(), ""], encoded.indices.fill_null(-1).to_numpy()
             given = np.array([parse_time(text) for text in texts])[codes]
-            has_hour = np.array([len(text) > len("2026-01-05") or "-" not in text for text in texts])[codes]
+            has_hour = np.array([len(text) > 10 or (len(text) > 8 and text.isdecimal()) for text in texts])[codes]
             is_better = np.isfinite(given) & (has_hour | ~is_exact)
             seconds, is_exact = np.where(is_better, given, seconds), np.where(is_better, has_hour, is_exact)
         return seconds, is_exact
@@ -163,19 +165,37 @@ class Facts:
         return np.asarray(np.lexsort((self.numbers("ingested_in"), np.nan_to_num(self.dated_s, nan=np.inf))))
 
     @cached_property
+    def is_simulated(self) -> Mask:
+        return self.equals("simulated", "true") | self.knows("simulator")
+
+    @cached_property
     def is_usable(self) -> Mask:
         """The production rubric: it passed the gate or a person, and is no failed attempt."""
         return self.equals("verdict", "pass") & ~self.equals("outcome", "failure", "partial")
 
 
 def parse_time(text: str) -> float:
-    """ISO 8601, in UTC unless it says otherwise, or Unix seconds. NaN for anything else."""
+    """ISO 8601, in UTC unless it says otherwise, or Unix time in s, ms, µs or ns. NaN for anything else."""
+    if text.partition("e+")[0].replace(".", "", 1).isdecimal():
+        with suppress(ValueError, StopIteration):
+            return next(
+                s for s in (float(text) / n for n in (1, 1e3, 1e6, 1e9)) if _PLAUSIBLE_S[0] < s < _PLAUSIBLE_S[1]
+            )
     with suppress(ValueError, OverflowError):
-        if text.replace(".", "", 1).isdecimal() and _PLAUSIBLE_S[0] < float(text) < _PLAUSIBLE_S[1]:
-            return float(text)
-        moment = datetime.fromisoformat(text)
+        moment = _moment(text)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     return np.nan
+
+
+def _moment(text: str) -> datetime:
+    """Spreadsheets write slashes and drop zeros. With the year first that is still unambiguous."""
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        if (match := _YEAR_FIRST.fullmatch(text)) is None:
+            raise
+    year, month, day, hour, rest = match.groups("")
+    return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{hour:0>2}{rest}")
 
 
 def effective_number(counts: NDArray[Any]) -> float:

@@ -86,7 +86,7 @@ def find_leaks(facts: Facts, parts: Mapping[str, Mask], keys: Sequence[str], twi
     for part in sorted(parts.keys() - {TRAIN}, key=lambda part: (part == TEST, part)):
         found[part] = {
             "episodes": int(parts[part].sum()),
-            "simulated": int((parts[part] & facts.equals("simulated", "true")).sum()),
+            "simulated": int((parts[part] & facts.is_simulated).sum()),
             "keys": {key: _overlap(one, seen, parts[part], key != "near_duplicate") for key, one in groups.items()},
         }
         seen = seen | parts[part]
@@ -110,7 +110,7 @@ def leak_messages(leaks: Mapping[str, Any], keys: Sequence[str]) -> Iterator[str
 
 def simulated_warnings(facts: Facts, parts: Mapping[str, Mask]) -> Iterator[str]:
     for part, members in parts.items():
-        if part != TRAIN and (simulated := int((members & facts.equals("simulated", "true")).sum())):
+        if part != TRAIN and (simulated := int((members & facts.is_simulated).sum())):
             yield f"{part} holds {count_of(simulated, 'simulated episode')}: a score there is no score on hardware."
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from regrasp.curate.audit.common import Diagnosis, Section, combined, runs_of
+from regrasp.curate.audit.common import Diagnosis, Section, combined
 from regrasp.curate.audit.plan import AXES, Plan
 from regrasp.curate.facts import Facts, Ints, Mask
 
@@ -21,24 +21,32 @@ def credit(facts: Facts, plan: Plan) -> Ints:
     1. The one that its context key `axis` names.
     2. Embodiment: it is on another robot than the main one.
     3. Task tail: it is a recovery, or its task is rare.
-    4. Scene: it is among the first `repeats` episodes of its task in its setting, and that is not the task's first.
+    4. Scene: it is among the first `repeats` episodes in a setting other than the first, of its task or of all.
     5. Volume: it repeats a setting. With no scene, recorded or inferred, its axis is unknown.
     """
     is_inside = in_budget(facts)
     has_scene = facts.knows(facts.best_key("scene"))
     axes = np.where(has_scene, VOLUME, UNKNOWN)
-    tasks, settings = facts.codes("task") + 1, combined(facts, "task", *map(facts.best_key, SETTING_KEYS))
+    settings = combined(facts, *map(facts.best_key, SETTING_KEYS))
     is_other = facts.knows("embodiment") & ~facts.equals("embodiment", main_embodiment(facts, plan))
     is_tail = is_recovery(facts) | is_rare(facts, plan)
     is_plain = is_inside & has_scene & ~is_other & ~is_tail
-    firsts = {settings[rows[0]] for rows in runs_of(facts, tasks, is_plain)}
-    for rows in runs_of(facts, settings, is_plain):
-        if settings[rows[0]] not in firsts:
-            axes[rows[: int(plan.repeats)]] = SCENE
+    # Where each episode has an instruction of its own, every setting is its task's first.
+    for tasks in (facts.codes("task") + 1, np.zeros(len(facts), np.int64)):
+        axes[_in_new_settings(facts, is_plain, tasks, settings, int(plan.repeats))] = SCENE
     axes[is_tail], axes[is_other] = TASK_TAIL, EMBODIMENT
     for number, axis in enumerate(AXES):
         axes[facts.equals("axis", axis, axis.replace("_", " "))] = number
     return np.where(is_inside, axes, OUTSIDE)
+
+
+def _in_new_settings(facts: Facts, among: Mask, tasks: Ints, settings: Ints, repeats: int) -> Ints:
+    rows = facts.order[among[facts.order]]
+    _, firsts, task_of = np.unique(tasks[rows], return_index=True, return_inverse=True)
+    rows = rows[settings[rows] != settings[rows[firsts]][task_of]]
+    pairs = tasks[rows] * len(facts) + settings[rows]
+    order = np.argsort(pairs, kind="stable")
+    return np.asarray(rows[order][np.arange(len(rows)) - np.searchsorted(pairs[order], pairs[order]) < repeats])
 
 
 def in_budget(facts: Facts) -> Mask:

@@ -16,41 +16,46 @@ _NEARBY_EPISODES = 2
 _NEED_NO_CALIBRATION = ("exposure", "lost_focus", "covered_lens", "swapped_colours")
 
 
-def audit_calibration(facts: Facts, plan: Plan, findings: Sequence[Mapping[str, Any]], is_stamped: Mask) -> Section:
-    """`findings` are the gate's on whole datasets. `is_stamped` is where every state and camera has hardware times."""
+def audit_calibration(
+    facts: Facts, chosen: Mask, plan: Plan, findings: Sequence[Mapping[str, Any]], is_stamped: Mask
+) -> Section:
+    """Only the `chosen` are counted, but a calibration's first use and its changes are told from all of `facts`.
+
+    `findings` are the gate's on whole datasets. `is_stamped` is where every state and camera has hardware times.
+    """
     names, calibrations, rigs = facts.groups("calibration").names, facts.codes("calibration"), facts.codes("rig")
-    ages, seen = _ages_days(facts), _changes_seen(facts, findings)
-    rows_by_rig, logged = list[dict[str, Any]](), []
+    ages, seen = _ages_days(facts), _changes_seen(facts, chosen, findings)
+    rows_by_rig = list[dict[str, Any]]()
     for rows in runs_of(facts, rigs + 1):
         rig = facts.groups("rig").names[rigs[rows[0]]] if rigs[rows[0]] >= 0 else None
         known = np.flatnonzero(calibrations[rows] >= 0)
         changes = known[1:][np.diff(calibrations[rows[known]]) != 0]
-        logged.append(len(changes))
         for change in (change for change in seen if rigs[change["row"]] == rigs[rows[0]]):
             distances = np.abs(changes - np.flatnonzero(rows == change["row"])[0])
             change |= {"rig": rig, "logged": bool((distances <= _NEARBY_EPISODES).any())}
+        if not len(own := rows[chosen[rows]]):
+            continue
+        logged = own[calibrations[own] >= 0]
         rows_by_rig.append(
             {
                 "rig": rig,
-                "episodes": len(rows),
-                "calibration": names[calibrations[rows[known[-1]]]] if len(known) else None,
-                "age_days": ages[rows[known[-1]]] if len(known) else None,
-                "too_old": int((ages[rows] > plan.calibration_days).sum()),
-                "none_logged": len(rows) - len(known),
-                "changes_logged": len(changes),
-                "hardware_timestamps": share(is_stamped[rows].sum(), len(rows)),
+                "episodes": len(own),
+                "calibration": names[calibrations[logged[-1]]] if len(logged) else None,
+                "age_days": ages[logged[-1]] if len(logged) else None,
+                "too_old": int((ages[own] > plan.calibration_days).sum()),
+                "none_logged": len(own) - len(logged),
+                "changes_logged": int(chosen[rows[changes]].sum()),
+                "hardware_timestamps": share(is_stamped[own].sum(), len(own)),
             }
         )
     data = {
-        "none_logged": int((calibrations < 0).sum()),
+        **{key: sum(row[key] for row in rows_by_rig) for key in ("none_logged", "too_old", "changes_logged")},
         "max_age_days": plan.calibration_days,
-        "too_old": int((ages > plan.calibration_days).sum()),
-        "age_unknown": int(((calibrations >= 0) & ~np.isfinite(ages)).sum()),
-        "changes_logged": sum(logged),
+        "age_unknown": int((chosen & (calibrations >= 0) & ~np.isfinite(ages)).sum()),
         "changes_seen": [{key: value for key, value in change.items() if key != "row"} for change in seen],
         "rigs": sorted(rows_by_rig, key=lambda row: -row["episodes"]),
     }
-    return Section(data, list(_diagnose(data, len(facts))))
+    return Section(data, list(_diagnose(data, int(chosen.sum()))))
 
 
 def _ages_days(facts: Facts) -> Floats:
@@ -64,11 +69,12 @@ def _ages_days(facts: Facts) -> Floats:
     return np.asarray((facts.dated_s - made_s) / _DAY_S)
 
 
-def _changes_seen(facts: Facts, findings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def _changes_seen(facts: Facts, chosen: Mask, findings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     return [
         {"row": facts.row_of[since], "since": since, **{key: finding[key] for key in ("check", "stream", "message")}}
         for finding in findings
         if (since := finding["evidence"].get("since_id")) in facts.row_of
+        and chosen[facts.row_of[since]]
         and finding["check"] not in _NEED_NO_CALIBRATION
     ][: MOST_LISTED * 20]
 

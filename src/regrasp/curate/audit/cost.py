@@ -11,7 +11,7 @@ from regrasp.curate.facts import Facts, Floats
 
 
 def resets_s(facts: Facts, plan: Plan) -> Floats:
-    """The pause after each episode until the next on its rig; 0 before a break, and NaN with no start time."""
+    """The pause after each episode until its operator's next on that rig; 0 before a break, NaN if untimed."""
     starts, lanes = facts.started_s, combined(facts, "rig", "operator")
     rows = np.flatnonzero(np.isfinite(starts))
     rows = rows[np.lexsort((starts[rows], lanes[rows]))]
@@ -21,10 +21,9 @@ def resets_s(facts: Facts, plan: Plan) -> Floats:
     return resets
 
 
-def audit_cost(facts: Facts, plan: Plan, bytes_by_month: Mapping[str, int]) -> Section:
+def audit_cost(facts: Facts, plan: Plan, bytes_by_month: Mapping[str, int], resets: Floats) -> Section:
     """Simulated episodes cost no rig's time. An episode that has not been checked is neither usable nor not."""
-    lengths, resets = facts.numbers("duration_s"), resets_s(facts, plan)
-    is_simulated = facts.equals("simulated", "true") | facts.knows("simulator")
+    lengths, is_simulated = facts.numbers("duration_s"), facts.is_simulated
     is_judged, is_usable = ~is_simulated & facts.knows("verdict"), ~is_simulated & facts.is_usable
     usd = (lengths + np.nan_to_num(resets)) / 3600 * plan.usd_per_hour
     simulators = facts.tally("simulator", is_simulated)

@@ -8,7 +8,7 @@ import numpy as np
 
 from regrasp.curate.audit.common import MOST_LISTED, Diagnosis, Section, share
 from regrasp.curate.audit.plan import Plan
-from regrasp.curate.facts import Facts, Ints, Mask, effective_number
+from regrasp.curate.facts import TIME_KEYS, Facts, Ints, Mask, effective_number
 from regrasp.model.wording import count_of, some_of
 
 KEYS = ("scene", "lighting", "background", "table_height_m", "clutter", "operator", "objects", "rig")
@@ -29,7 +29,7 @@ def audit_diversity(facts: Facts, plan: Plan, required: list[str]) -> Section:
         "cells": [row for pair in combinations(varied, 2) if (row := _cells(facts, *pair, counted))],
         "not_recorded": {key: count for key, count in missing.items() if count},
     }
-    return Section(data, list(_diagnose(data, plan, len(facts))))
+    return Section(data, [*_diagnose(data, plan, len(facts)), *_unread_times(facts)])
 
 
 def crossing(facts: Facts, one: str, other: str, among: Mask) -> tuple[list[str], list[str], Ints] | None:
@@ -77,6 +77,17 @@ def _cells(facts: Facts, one: str, other: str, counted: Mask) -> dict[str, Any] 
         "columns": columns[:_MOST_SHOWN],
         "counts": counts[:_MOST_SHOWN, :_MOST_SHOWN].tolist(),
     }
+
+
+def _unread_times(facts: Facts) -> Iterator[Diagnosis]:
+    is_undated = np.isnan(facts.dated_s)
+    for key in filter(facts.has, TIME_KEYS if is_undated.any() else ()):
+        if len(rows := np.flatnonzero(is_undated & facts.knows(key))):
+            yield Diagnosis(
+                "times_unread",
+                f"{key} is ignored in {count_of(len(rows), 'episode')}, where it is no date with the year first, as "
+                f"in {facts.groups(key).names[facts.codes(key)[rows[0]]][:40]!r}. Write it as 2026-03-01T14:05.",
+            )
 
 
 def _diagnose(data: dict[str, Any], plan: Plan, episodes: int) -> Iterator[Diagnosis]:

@@ -19,6 +19,7 @@ _PAIRS = f"""WITH said AS (
     FROM said a JOIN said b ON a.episode = b.episode AND a.key = b.key AND a.author < b.author"""
 _FEWEST_SHARED = 10
 _LOWEST_KAPPA = 0.6
+_MOST_DISTINCT = 0.8  # Notes and measurements are no categories, and are never the same twice.
 
 
 def audit_labellers(snapshot: Snapshot, episodes: Collection[str]) -> Section:
@@ -50,8 +51,9 @@ def _agreement(counts: Counter[tuple[str, str]]) -> dict[str, Any]:
         sides[1][other] += count
     observed = sum(count for (one, other), count in counts.items() if one == other) / total
     chance = sum(count * sides[1][value] for value, count in sides[0].items()) / total**2
+    is_free_text = total >= _FEWEST_SHARED and min(map(len, sides)) > total * _MOST_DISTINCT
     return {
         "episodes": total,
         "agreement": observed,
-        "kappa": (observed - chance) / (1 - chance) if chance < 1 else None,
+        "kappa": (observed - chance) / (1 - chance) if chance < 1 and not is_free_text else None,
     }

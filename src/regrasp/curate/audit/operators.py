@@ -25,6 +25,7 @@ _NOTABLE = {"length": 0.15, "usable": 0.1, "force": 0.25, "peak_force": 0.25}
 _TURNOVER_EPISODES = 100
 _SHORTEST_SESSION = 6
 _FEWEST_SESSIONS = 5
+_FEWEST_PEERS = 10
 
 Measures = dict[str, Floats]
 
@@ -51,17 +52,20 @@ def qualify(facts: Facts, plan: Plan) -> tuple[dict[str, str], Mask]:
 def audit_operators(facts: Facts, everything: Facts, plan: Plan, forces: Floats) -> Section:
     """`forces` has each episode's usual and peak force, or NaN. Qualification counts unselected attempts too."""
     is_driven = ~facts.equals("regime", "play", "rollout")
+    usable = np.where(facts.knows("verdict") & is_driven, facts.is_usable, np.nan)
     measures = {
         "length": against_peers(facts, np.where(is_driven, facts.numbers("duration_s"), np.nan)),
-        "usable": np.where(facts.knows("verdict") & is_driven, facts.is_usable, np.nan),
+        "usable": _as_if_equally_hard(facts, usable),
         "force": against_peers(facts, np.where(is_driven, forces[0], np.nan)),
         "peak_force": against_peers(facts, np.where(is_driven, forces[1], np.nan)),
     }
     standing, is_unqualified = qualify(everything, plan) if plan.qualification_task else ({}, None)
-    people = [{**row, "qualification": standing.get(row["operator"])} for row in _people(facts, measures)]
+    people = [{**row, "qualification": standing.get(row["operator"])} for row in _people(facts, measures, usable)]
     unqualified = None if is_unqualified is None else int(facts.mask_of(everything.ids_at(is_unqualified)).sum())
     key = facts.best_key("session")
-    sessions = runs_of(facts, np.where(facts.knows(key), combined(facts, key, "operator"), -1), is_driven)
+    # One that is told from pictures alone may be many that look alike, and so is not known to be long.
+    is_told = facts.knows(key) & (np.isfinite(facts.started_s) | (key == "session"))
+    sessions = runs_of(facts, np.where(is_told, combined(facts, key, "operator"), -1), is_driven)
     long = list(_over_cap(facts, key, sessions, plan))
     data = {
         "people": sorted(people, key=lambda row: -row["episodes"]),
@@ -80,7 +84,15 @@ def audit_operators(facts: Facts, everything: Facts, plan: Plan, forces: Floats)
     return Section(data, list(_diagnose(data)))
 
 
-def _people(facts: Facts, measures: Measures) -> Iterator[dict[str, Any]]:
+def _as_if_equally_hard(facts: Facts, usable: Floats) -> Floats:
+    """Whoever is given the hard task fails more, and that says nothing about them."""
+    peers, is_known = combined(facts, "task", "embodiment"), np.isfinite(usable)
+    sizes, totals = np.bincount(peers, is_known), np.bincount(peers, np.nan_to_num(usable))
+    ease = np.where(sizes >= _FEWEST_PEERS, totals / sizes.clip(1) - _mean(usable), 0)
+    return np.asarray(usable - ease[peers])
+
+
+def _people(facts: Facts, measures: Measures, usable: Floats) -> Iterator[dict[str, Any]]:
     codes, lengths, is_success = (
         facts.codes("operator"),
         facts.numbers("duration_s"),
@@ -102,7 +114,7 @@ def _people(facts: Facts, measures: Measures) -> Iterator[dict[str, Any]]:
             "operator": facts.groups("operator").names[codes[rows[0]]],
             "episodes": len(rows),
             "hours": float(lengths[rows].sum() / 3600),
-            "usable_share": means["usable"][number],
+            "usable_share": _mean(usable[rows]),
             "success_share": share(is_success[rows].sum(), has_outcome[rows].sum()),
             **{f"relative_{name}": np.exp(means[name][number]) for name in ("length", "force", "peak_force")},
             "differs_in": differs,

@@ -45,7 +45,8 @@ class Plan:
 
     @property
     def shares(self) -> dict[str, float]:
-        return {axis: getattr(self, axis) / 100 for axis in AXES}
+        """They add up to 1, even for 33.3 three times."""
+        return {axis: getattr(self, axis) / sum(getattr(self, one) for one in AXES) for axis in AXES}
 
     @classmethod
     def from_toml(cls, location: str, text: str) -> "Plan":
@@ -61,7 +62,7 @@ class Plan:
                     raise RegraspError(f"{location}: {key} is not known. {suggestion(key, settings)}")
                 values[setting.name] = _checked(f"{location}: {key}", value, setting.default, setting.metadata["most"])
         plan = cls(**values)
-        if not math.isclose(total := sum(plan.shares.values()) * 100, 100, abs_tol=0.5):
+        if not math.isclose(total := sum(getattr(plan, axis) for axis in AXES), 100, abs_tol=0.5):
             raise RegraspError(f"{location}: {', '.join(AXES)} add up to {total:g}. They are percent, so make it 100.")
         if min(plan.repeats, plan.qualification_episodes) < 1:
             raise RegraspError(f"{location}: repeats and qualification_episodes count episodes. Give 1 or more.")

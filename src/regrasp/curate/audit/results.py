@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,10 @@ def _scores(run: Row) -> Mapping[str, Row]:
     return {run["simulator"] or HARDWARE: {"all": {**success_of(()), "rate": rate}, **empty}}
 
 
-def _pooled(scores: Sequence[Row]) -> Row:
-    counts = [(score["all"]["successes"], score["all"]["trials"]) for score in scores]
+def _pooled(scores: Sequence[Row], side: str = "all") -> Row:
+    counts = [(score[side]["successes"], score[side]["trials"]) for score in scores]
     trials = [{"success": number < successes} for successes, count in counts for number in range(count)]
-    return success_of(trials) if trials else dict(scores[-1]["all"])
+    return success_of(trials) if trials else dict(scores[-1][side])
 
 
 def _across_places(scores: Sequence[Row]) -> list[Row]:
@@ -88,19 +88,34 @@ def _is_lower(one: Row, other: Row) -> bool:
     return interval is not None and interval[1] < 0
 
 
+def _generalisation_gaps(scores: Sequence[Row]) -> Iterator[str]:
+    """The newest first. The score at home and the trials at the customer's are often two runs of one checkpoint."""
+    for score in (score for score in reversed(scores) if score["unseen"]["trials"]):
+        own = [one for one in scores if (one["checkpoint"], one["place"]) == (score["checkpoint"], score["place"])]
+        seen, unseen = _pooled([score] if score["seen"]["trials"] else own, "seen"), score["unseen"]
+        plain = [one for one in own if not one["seen"]["trials"] and not one["unseen"]["trials"]]
+        if _is_lower(unseen, seen):
+            yield (
+                f"The checkpoint of run {score['run']} succeeds in {seen['rate']:.0%} of trials under conditions that "
+                f"it was trained on, and in {unseen['rate']:.0%} under others."
+            )
+        elif plain and not seen["trials"]:
+            other = plain[-1]["all"]
+            if _is_lower(unseen, other) if other["trials"] else other["rate"] > unseen["interval"][1]:
+                yield (
+                    f"Run {plain[-1]['run']} scored {other['rate']:.0%}, but in run {score['run']} its checkpoint "
+                    f"succeeds in {unseen['rate']:.0%} of trials under conditions that it was not trained on."
+                )
+
+
 def _diagnose(data: Mapping[str, Any]) -> Iterator[Diagnosis]:
     for split in (split for split in data["splits"] if split["leaks"]):
         yield Diagnosis("leaky_split", f"Split {split['name']} leaks: {' '.join(split['leaks'])}")
     for name, count in data["simulated_tests"].items():
         message = f"The test data of {name} has simulated episodes ({count:,}): a score there is no score on hardware."
         yield Diagnosis("simulated_test", message)
-    gaps = [s for s in data["scores"] if s["unseen"]["trials"] and _is_lower(s["unseen"], s["seen"])]
-    for score in gaps[-1:]:
-        yield Diagnosis(
-            "generalisation_gap",
-            f"Run {score['run']} succeeds in {score['seen']['rate']:.0%} of trials under conditions that it was "
-            f"trained on, and in {score['unseen']['rate']:.0%} under others.",
-        )
+    for message in islice(_generalisation_gaps(data["scores"]), 1):
+        yield Diagnosis("generalisation_gap", message)
     for row in data["across_places"][-1:]:
         real = row["places"].get(HARDWARE)
         for place, found in row["places"].items():

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from regrasp.curate.audit.budget import audit_budget
 from regrasp.curate.audit.calibration import audit_calibration
 from regrasp.curate.audit.common import Diagnosis, Section, months_of
-from regrasp.curate.audit.cost import audit_cost, judge_pilot
+from regrasp.curate.audit.cost import audit_cost, judge_pilot, resets_s
 from regrasp.curate.audit.coverage import Track, audit_coverage, choose_sample, track_of
 from regrasp.curate.audit.diversity import audit_diversity
 from regrasp.curate.audit.labellers import audit_labellers
@@ -86,11 +86,12 @@ def audit(
         chosen = chosen or read_plan(snapshot)
         chosen = chosen if usd_per_hour is None else Plan(**{**vars(chosen), "usd_per_hour": usd_per_hour})
         everything, hint = with_inferred(snapshot, Facts.read(snapshot), workers, progress)
-        facts = everything if where is None else everything.take(everything.mask_of(views.find_ids(snapshot, where)))
+        among = np.ones(len(everything), bool) if where is None else everything.mask_of(views.find_ids(snapshot, where))
+        facts = everything.take(among)
         if not len(facts):
             cause = f"no episode matches {where!r}" if where else "holds no episodes"
             raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
-        sections = _sections(snapshot, facts, everything, chosen, is_own)
+        sections = _sections(snapshot, facts, everything, among, chosen, is_own)
         diagnoses = [one for section in sections.values() for one in section.diagnoses]
         diagnoses += [Diagnosis("not_inferred", hint, is_problem=False)] if hint else []
         if skipped:
@@ -175,7 +176,10 @@ def _reading(progress: Progress) -> Progress:
     return lambda stage, done, total: progress("Reading", done, total)
 
 
-def _sections(snapshot: Snapshot, facts: Facts, everything: Facts, plan: Plan, is_own: bool) -> dict[str, Section]:
+def _sections(
+    snapshot: Snapshot, facts: Facts, everything: Facts, among: Mask, plan: Plan, is_own: bool
+) -> dict[str, Section]:
+    """`facts` are the rows of `everything` that `among` selects."""
     tracks, forces = _read_tracks(snapshot, facts), np.full((2, len(facts)), np.nan)
     for row, track in tracks.items():
         forces[:, row] = track.usual_force, track.peak_force
@@ -189,8 +193,8 @@ def _sections(snapshot: Snapshot, facts: Facts, everything: Facts, plan: Plan, i
         "coverage": audit_coverage(facts, tracks),
         "operators": audit_operators(facts, everything, plan, forces),
         "labellers": audit_labellers(snapshot, facts.row_of),
-        "calibration": audit_calibration(facts, plan, findings, _is_stamped(snapshot, facts)),
-        "cost": audit_cost(facts, plan, stored if is_own else {}),
+        "calibration": audit_calibration(everything, among, plan, findings, _is_stamped(snapshot, everything)),
+        "cost": audit_cost(facts, plan, stored if is_own else {}, resets_s(everything, plan)[among]),
         "results": _results(snapshot, everything),
     }
     return {**sections, "pilot": judge_pilot(facts, plan, sections["cost"].data, sections["calibration"].data)}
@@ -235,7 +239,7 @@ def _months(snapshot: Snapshot, facts: Facts) -> tuple[Any, Mapping[str, int]]:
 def _results(snapshot: Snapshot, facts: Facts) -> Section:
     splits = [read_record(snapshot, "split", name) for name in snapshot.names("split")]
     twins, judge = find_twins(snapshot) if splits else [], RunJudge(snapshot, facts)
-    is_simulated, simulated = facts.equals("simulated", "true"), {}
+    is_simulated, simulated = facts.is_simulated, {}
     releases = read_summaries(snapshot, "release") if is_simulated.any() else {}
     for record in (*splits, *(read_record(snapshot, "release", name) for name in releases)):
         held_out = (episode for part, ids in record.parts.items() if part != TRAIN for episode in ids)
