@@ -137,9 +137,10 @@ def test_a_dead_or_odd_recording_is_rejected_among_its_peers(tmp_path):
 
 
 def test_umi_chunks_in_jpeg_xl_are_read_or_name_the_package(tmp_path, monkeypatch):
-    from imagecodecs.numcodecs import Jpegxl, register_codecs
+    from imagecodecs.numcodecs import Jpegxl
+    from numcodecs import register_codec
 
-    register_codecs(["imagecodecs_jpegxl"], verbose=False)
+    register_codec(Jpegxl)
     source = replay_buffer(tmp_path, zipped=True, chunks=(1, 32, 64, 3), compressors=Jpegxl(level=99))
 
     assert number_shown(next(pictures(open_one(source).episodes[1].load().cameras[0], [3])).rgb()) == 103

@@ -140,9 +140,8 @@ def test_an_mcap_copy_reads_back_as_the_same_episodes(name, made, tmp_path):
         )
 
 
-@pytest.mark.parametrize("name", [name for name in ALL if name != "lerobot" and not name.startswith(("aloha", "robo"))])
+@pytest.mark.parametrize("name", [name for name in ALL if name != "lerobot"])
 def test_damage_anywhere_is_a_finding_or_a_refusal_and_never_a_crash(name, made, tmp_path):
-    """Not HDF5, whose structure is parsed by a C library that damage can crash."""
     random, source = np.random.default_rng(0), shutil.copytree(made(name), tmp_path / "source")
     paths = sorted(path for path in source.rglob("*") if path.is_file())
     for _ in range(6 if "zarr" in name else 20):

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from regrasp.align import conventions, units
 from regrasp.align.grid import to_rate
 from regrasp.align.interpolate import interpolated
+from regrasp.align.units import in_si
 from regrasp.model.convention import ROTATION_CHANNELS
 from regrasp.model.episode import Episode, Manifest
 from regrasp.model.errors import ConventionError, UnwritableEpisodeError
@@ -104,6 +105,12 @@ def test_units_are_per_channel_so_that_radians_spare_the_gripper():
     np.testing.assert_allclose(si.values, [[math.pi, 0.025, 100]])
     assert (si.spec.units, si.spec.ranges) == (("rad", "m", "percent"), {0: (-math.pi / 2, math.pi / 2), 2: (0, 100)})
     np.testing.assert_allclose(units.with_units(si, recorded.spec.units).values, recorded.values)
+
+
+def test_units_may_be_spelled_out():
+    spelled = ("DEG", "°/s", "Radians", "centimetres", "ms")
+
+    assert [in_si(unit)[0] for unit in spelled] == ["rad", "rad/s", "rad", "m", "ms"]
 
 
 def test_a_grippers_sense_is_turned_and_comes_back():

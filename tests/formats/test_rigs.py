@@ -311,6 +311,17 @@ def test_deltas_change_rate_by_way_of_absolute_targets(source, rig, tmp_path):
     assert "observation.state" not in rows.schema.names
 
 
+def test_deltas_in_a_bag_keep_their_own_rate_and_not_that_of_the_joints(rig, tmp_path):
+    slow = [m for n, m in enumerate(robot_messages(0, camera=None)) if m[0] == "/joint_states" or n % 4 == 1]
+    source, deltas = write_mcap(tmp_path / "a/run.mcap", slow), rig('name = "a"\ncontroller = "joint_delta"')
+
+    with pytest.raises(regrasp.RegraspError, match="their own 10 Hz"):
+        convert(source, tmp_path, rig=deltas)
+    np.testing.assert_array_equal(
+        column(convert(source, tmp_path, rig=deltas, fps=10)[1], "action"), state(0)[::2] + 0.5
+    )
+
+
 def test_mcap_is_plain_ros_2_to_another_reader_and_loses_no_pixel_of_video_with_b_frames(healthy, tmp_path):
     from mcap.reader import make_reader
     from mcap_ros2.decoder import DecoderFactory

@@ -1,12 +1,12 @@
 """Cutting a long recording into episodes."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from regrasp.model.channels import is_gripper, vocabulary, words
 from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.errors import DamagedFileError, RegraspError
 from regrasp.model.finding import Finding
@@ -16,8 +16,13 @@ from regrasp.model.wording import suggestion
 Span = tuple[int, int]
 """Nanoseconds on the recording's clock; the end is exclusive."""
 
-_STOP = re.compile(r"(?<![a-z])(stop(ped)?|end(ed)?|done|finish(ed)?|idle|reset|off|false|save|discard|abort)(?![a-z])")
-_START = re.compile(r"(?<![a-z])(start(ed)?|begin)(?![a-z])")
+_STOP = vocabulary(
+    "stop stopped end ended done finish finished idle reset resetting off false save saved discard discarded abort "
+    "aborted success succeeded fail failed failure none"
+)
+_START = vocabulary("start started begin")
+_FILLER = vocabulary("episode ep demo trial record recording task event state status id of")
+_PROMPT_NS = NS_PER_S // 4
 
 
 def samples_of(stream: Stream, samples: NDArray[np.intp] | slice) -> Stream:
@@ -64,7 +69,8 @@ def spans_by_gaps(episode: Episode, gap_s: float) -> list[Span]:
 def spans_by_marker(episode: Episode, topic: str) -> list[Span]:
     """A marker starts an episode, unless it is false, negative or a word such as `stop`, which ends one.
 
-    A marker that only repeats the one before changes nothing, unless all are the same.
+    A marker that only repeats the one before changes nothing, unless all are the same. Where markers say `start`,
+    other text is passed over; where they do not, it is an instruction, even `turn off the stove`.
     """
     names = [name for name in episode.streams if name.lstrip("/") in (topic.lstrip("/"), f"{topic.lstrip('/')}.data")]
     if not names or isinstance(marker := episode.streams[names[0]], Camera):
@@ -72,25 +78,26 @@ def spans_by_marker(episode: Episode, topic: str) -> list[Span]:
     values = marker.values.to_pylist() if isinstance(marker, Records) else marker.matrix[:, 0].tolist()
     is_switch = set(values) <= {0, 1} if isinstance(marker, Signal) else False
     is_event = len(set(map(str, values))) == 1
+    said = [set(words(value)) if isinstance(value, str) else set() for value in values]
+    starts = [own for own in said if own & _START]
+    has_starts = any(own <= _START | _FILLER for own in starts) or 2 * len(starts) >= len(values)
     spans: list[Span] = []
     since, before = None, object()
-    for time_ns, value in zip(marker.times_ns.tolist(), values, strict=True):
-        if value == before and not is_event and not _START.search(str(value).lower()):
+    for time_ns, value, own in zip(marker.times_ns.tolist(), values, said, strict=True):
+        is_start = has_starts and bool(own & _START)
+        if isinstance(marker, Signal):
+            is_stop = not value if is_switch else value < 0
+        else:
+            is_stop = not value or (bool(own & _STOP) and not is_start and (has_starts or own <= _STOP | _FILLER))
+        if not is_start and ((value == before and not is_event) or (has_starts and not is_stop)):
             continue
         spans += [(since, time_ns)] if since is not None else []
-        is_stop = (
-            not value or _STOP.search(value.lower())
-            if isinstance(value, str)
-            else not value
-            if is_switch
-            else value < 0
-        )
         since, before = None if is_stop else time_ns, value
     return spans + ([(since, int(episode.lead.times_ns.max()) + 1)] if since is not None else [])
 
 
 def cut(episode: Episode, span: Span) -> Episode:
-    """The part inside `span`, with its clock from zero. Instructions and static values carry in from before it."""
+    """The part inside `span`, timed from zero. Instructions, static values and a gripper's command carry in."""
     bounds = {name: _bounds(stream, span) for name, stream in episode.streams.items()}
     lead = episode.lead.spec.name
     if bounds[lead].start >= bounds[lead].stop:
@@ -123,13 +130,16 @@ def cut(episode: Episode, span: Span) -> Episode:
 
 def _is_replaced(tasks: Records) -> bool:
     """Whether the instruction that was carried in gives way at once to the episode's own."""
-    return len(tasks) > 1 and tasks.times_ns[0] <= 0 and tasks.times_ns[1] < NS_PER_S // 4 and len(tasks) < 4
+    return len(tasks) > 1 and tasks.times_ns[0] <= 0 and tasks.times_ns[1] < _PROMPT_NS and len(tasks) < 4
 
 
 def _bounds(stream: Stream, span: Span) -> slice:
     first, stop = np.searchsorted(np.maximum.accumulate(stream.times_ns), span).tolist()
     is_standing = stream.spec.name == TASK_STREAM or (len(stream) == 1 and stream.spec.role is Role.OTHER)
-    if is_standing and first and (first == len(stream) or stream.times_ns[first] > span[0]):
+    # A gripper is often told only when to change. An arm's last command is from before the reset, so it stays out.
+    is_latched = stream.spec.role is Role.ACTION and is_gripper(set(words(stream.spec.name)))
+    latest_ns = span[0] + (_PROMPT_NS if is_latched else 0)
+    if (is_standing or is_latched) and first and (first == len(stream) or stream.times_ns[first] > latest_ns):
         first -= 1
     return slice(first, stop)
 

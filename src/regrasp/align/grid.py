@@ -132,10 +132,14 @@ def _grid(bounding: list[Stream], lead: Stream, rate_hz: float, is_forced: bool)
         ].tolist()  # So that jitter cannot tip the choice of frame.
         start_ns = first[0] if first and first[0] - start_ns < NS_PER_S / rate_hz else start_ns
     span_ns = int(np.ptp(lead.times_ns))
-    if end_ns < start_ns or (end_ns - start_ns < _LEAST_SHARE * span_ns and not is_forced):
+    if end_ns < start_ns:
+        raise UnwritableEpisodeError(
+            f"{early.spec.name} ends before {late.spec.name} begins; --features or a rig chooses other streams"
+        )
+    if end_ns - start_ns < _LEAST_SHARE * span_ns and not is_forced:
         culprit = late if start_ns - lead.times_ns[0] > lead.times_ns[-1] - end_ns else early
         raise UnwritableEpisodeError(
-            f"{culprit.spec.name} covers only {max(end_ns - start_ns, 0) / NS_PER_S:.3g} s "
+            f"{culprit.spec.name} covers only {(end_ns - start_ns) / NS_PER_S:.3g} s "
             f"of its {span_ns / NS_PER_S:.3g} s; "
             "--include writes that part, and --features or a rig chooses other streams"
         )

@@ -12,7 +12,8 @@ _RESERVED = vocabulary("timestamp frame_index episode_index index task_index sou
 _FILLER = vocabulary(
     "observation observations obs images image_raw image_rect_raw image compressed compressedDepth data"
 )
-_WHOLE = ({"action"}, {"actions"}, {"state"}, {"proprio"}, {"qpos"})
+_PLAIN = vocabulary("observation observations obs data steps robot")
+_WHOLE = (set[str](), {"action"}, {"actions"}, {"action", "actions"}, {"state"}, {"proprio"}, {"qpos"})
 _PART = re.compile(r"(.+):[0-9]+")
 
 Groups = dict[str, tuple[str, ...]]
@@ -68,6 +69,11 @@ def training_name(name: str, spec: StreamSpec, *, is_short: bool = True) -> str:
     return f"recorded_{plain}" if plain in _RESERVED or plain == ACTION else plain
 
 
+def is_whole(name: str) -> bool:
+    """Whether it is named as all of the state or the action, and not as a part."""
+    return set(words(name)) - _PLAIN in _WHOLE
+
+
 def main_streams(specs: Mapping[str, StreamSpec], role: Role) -> tuple[str, ...]:
     """The streams that together are "the state" or "the action". Readers list the likeliest first."""
     own = {name: spec for name, spec in specs.items() if spec.role is role and spec.is_numeric and len(spec.shape) == 1}
@@ -77,7 +83,7 @@ def main_streams(specs: Mapping[str, StreamSpec], role: Role) -> tuple[str, ...]
     if not (names := plain or ([] if role is Role.STATE else list(own)[:1])):
         return tuple(own)[:1]
     first, named = names[0], set(words(names[0]))
-    if named - {"observation", "observations", "obs", "data", "robot"} in _WHOLE:
+    if is_whole(first):
         return (first,)
     grippers = [name for name in names[1:] if is_gripper(set(words(name)))]
     is_joints = own[first].convention.get("space") == "joint" or not named.isdisjoint({"joint", "joints", "qpos"})

@@ -1,7 +1,9 @@
 """Planning how several datasets become one, from their schemas alone."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import PurePath
 
 import numpy as np
@@ -47,7 +49,7 @@ def plan_own_rates(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
 
 
 def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
-    """Later datasets take the first one's conventions, units, order of joints and size of pictures."""
+    """Later datasets take the first one's size of pictures, and conventions, units and order from their own robot's."""
     _refuse_assumed_rates(datasets)
     shapings, notes = _shapings(datasets, recipe, is_for_training=True), []
     notes += _naming_notes(datasets, shapings)
@@ -57,19 +59,12 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
     placements = {tuple(pose.convention.get("to_shared", ())) for pose in poses}
     if len(datasets) > 1 and len(placements) > 1 and all(placements):
         return plan_pooling(datasets, replace(recipe, frame=SHARED_FRAME))
-    for number, dataset in list(enumerate(datasets))[1:]:
+    models = _Models()
+    for number, dataset in enumerate(datasets):
         shaping = _with_lone_camera_matched(shapings[dataset.name], specs[number], specs[0], dataset, notes)
-        is_same_robot = not _differ(dataset.embodiment, datasets[0].embodiment)
-        like = {
-            name: spec
-            for name, spec in specs[0].items()
-            if name in specs[number]
-            and spec.role in _BODY
-            and is_same_robot
-            and not _differ(*(s.convention.get("space") for s in (spec, specs[number][name])))
-        }
-        shapings[dataset.name] = replace(shaping, like=like)
+        shapings[dataset.name] = replace(shaping, like=models.for_streams(specs[number], dataset.embodiment))
         specs[number] = _specs(dataset, shapings[dataset.name])
+        models.add(specs[number], dataset.embodiment)
     rate_hz = _rate(datasets, recipe)
     mains = list(dict.fromkeys(name for own in specs for name in _mains(own)))
     cameras = _cameras(datasets, specs, recipe)
@@ -84,9 +79,8 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
     merged = {name: next(own[name] for own in specs if name in own) for own in specs for name in own}
     dropped = frozenset(name for name in merged if name not in (*mains, *cameras) and _is_unshared(name, specs))
     embodiments = {dataset.embodiment for dataset in datasets} - {None}
-    padded = [
-        name for name in mains if len(embodiments) > 1 or any(_clash(specs[0].get(name), o.get(name)) for o in specs)
-    ]
+    pairs = [(specs[first], other) for first in _references(specs, mains) for other in specs]
+    padded = [name for name in mains if len(embodiments) > 1 or any(_clash(a.get(name), b.get(name)) for a, b in pairs)]
     widths = {name: max(own[name].width for own in specs if name in own) for name in padded}
     optional = {
         name
@@ -108,6 +102,31 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
         )
     notes += _doubts(specs, [name for name in mains if name not in widths])
     return Pooling(shapings, merged, rate_hz, embodiments.pop() if len(embodiments) == 1 else None, notes)
+
+
+class _Models:
+    """For each robot, the first of its states and actions to declare the most."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, dict[tuple[str | None, str | None], StreamSpec]] = defaultdict(dict)
+
+    def add(self, specs: Specs, robot: str | None) -> None:
+        for name, spec in specs.items():
+            if spec.role in _BODY:
+                held, key = self._held[name], (robot, spec.convention.get("space"))
+                held[key] = max(held.get(key, spec), spec, key=self._declared)
+
+    def for_streams(self, specs: Specs, robot: str | None) -> Specs:
+        found = {}
+        for name, spec in specs.items():
+            own = robot, spec.convention.get("space")
+            if fitting := [model for key, model in self._held[name].items() if not any(map(_differ, key, own))]:
+                found[name] = max(fitting, key=self._declared)
+        return found
+
+    @staticmethod
+    def _declared(spec: StreamSpec) -> int:
+        return sum(map(bool, (spec.channels, any(spec.channel_units), spec.convention.get("mode"))))
 
 
 def source_title(dataset: Dataset) -> str:
@@ -273,16 +292,22 @@ def _clashes(
     datasets: Sequence[Dataset], specs: Sequence[Specs], mains: Sequence[str], cameras: Specs
 ) -> Iterator[tuple[Dataset, Dataset, list[str]]]:
     robots = [dataset.embodiment for dataset in datasets if dataset.embodiment]
-    for dataset, own in list(zip(datasets, specs, strict=True))[1:]:
+    for first, (dataset, own) in product(_references(specs, mains), zip(datasets, specs, strict=True)):
         differences = [
-            f"{name} ({_outline(specs[0].get(name))} against {_outline(own.get(name))})"
+            f"{name} ({_outline(specs[first].get(name))} against {_outline(own.get(name))})"
             for name in (*mains, *cameras)
-            if _clash(specs[0].get(name), own.get(name))
+            if _clash(specs[first].get(name), own.get(name))
         ]
         if robots and _differ(robots[0], dataset.embodiment):
             differences.append(f"robot ({robots[0]} against {dataset.embodiment})")
         if differences:
-            yield datasets[0], dataset, differences
+            yield datasets[first], dataset, differences
+
+
+def _references(specs: Sequence[Specs], mains: Sequence[str]) -> list[int]:
+    """The first dataset, and the first to name each stream's channels: one with no names agrees with any."""
+    named = (next((n for n, own in enumerate(specs) if name in own and own[name].channels), 0) for name in mains)
+    return sorted({0, *named})
 
 
 def _differ(one: object, other: object) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from regrasp.align import conventions
 from regrasp.align.channels import joined, reordered
+from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.align.grid import to_rate
 from regrasp.align.naming import ACTION, STATE, Groups, training_name, whole_name
 from regrasp.align.recipe import Recipe
@@ -54,12 +55,13 @@ class Shaping:
 
     def at_rate(self, episode: Episode, rate_hz: float, *, is_forced: bool) -> tuple[Episode, Resampling]:
         episode = self._named(episode)
-        action, own_hz = episode.streams.get(ACTION), episode.manifest.rate_hz
+        action = episode.streams.get(ACTION)
         if isinstance(action, Signal) and self._mode_of(action.spec) == "absolute":  # Before steps are dropped.
-            absolute = conventions.with_mode(action, episode.signals(Role.STATE), "absolute", own_hz)
+            absolute = conventions.with_mode(action, episode.signals(Role.STATE), "absolute", _rate_of(action, episode))
             episode = replace(episode, streams={**episode.streams, ACTION: absolute})
-        for signal in episode.signals(Role.ACTION) if abs(rate_hz / own_hz - 1) > 0.02 else ():
-            if signal.spec.convention.get("mode") == "delta" and self.keeps(signal.spec.name):
+        for signal in episode.signals(Role.ACTION):
+            is_delta = signal.spec.convention.get("mode") == "delta" and self.keeps(signal.spec.name)
+            if is_delta and abs(rate_hz / (own_hz := _rate_of(signal, episode)) - 1) > 0.02:
                 raise ConventionError(
                     f"{signal.spec.name} holds deltas, which mean the same only at their own {own_hz:g} Hz. "
                     "Keep that rate, or add --actions absolute."
@@ -158,6 +160,12 @@ class Shaping:
             own = signal.spec.convention.get("grippers", ())
             signal = conventions.with_grippers(signal, [ends.get(g["channel"], (g["closed"], g["open"])) for g in own])
         return with_units(signal, like.channel_units) if like and like.width == signal.spec.width else signal
+
+
+def _rate_of(signal: Signal, episode: Episode) -> float:
+    """In a bag, commands seldom come as fast as the joints are read."""
+    step_s = None if np.array_equal(signal.times_ns, episode.lead.times_ns) else typical_step(signal.times_s)
+    return nominal_rate(1 / step_s) if step_s else episode.manifest.rate_hz
 
 
 def _has_same_names(one: StreamSpec, other: StreamSpec) -> bool:

@@ -11,13 +11,21 @@ from regrasp.model.errors import ConventionError
 from regrasp.model.stream import Signal
 
 _SCALES = {"m": ("m", 1.0), "cm": ("m", 0.01), "mm": ("m", 0.001), "rad": ("rad", 1.0), "deg": ("rad", math.pi / 180)}
-_SPELLINGS = {"degree": "deg", "radian": "rad", "meter": "m", "metre": "m", "millimeter": "mm", "millimetre": "mm"}
+_SPELLINGS = {
+    **dict.fromkeys(("deg", "degree", "°"), "deg"),
+    **dict.fromkeys(("rad", "radian"), "rad"),
+    **{
+        f"{prefix}{metre}": unit
+        for prefix, unit in (("", "m"), ("centi", "cm"), ("milli", "mm"))
+        for metre in ("meter", "metre")
+    },
+}
 
 
 def in_si(unit: str | None) -> tuple[str | None, float]:
     """The SI unit and the factor to it. A unit with no SI form, such as percent, is its own."""
     base, slash, per = (unit or "").partition("/")
-    base = _SPELLINGS.get(base.lower().removesuffix("s"), base)
+    base = _SPELLINGS.get(base.strip().lower().removesuffix("s"), base)
     return (_SCALES[base][0] + slash + per, _SCALES[base][1]) if base in _SCALES else (unit, 1.0)
 
 

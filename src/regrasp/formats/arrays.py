@@ -1,5 +1,6 @@
 """From named arrays to an episode. HDF5, Zarr, RLDS and plug-ins all come through here."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,8 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from regrasp.align.clocks import TICKS_PER_SECOND, Times, guess_unit, interpret_times, nominal_rate, typical_step
-from regrasp.formats.roles import guess_role, is_depth, natural_key, precedence
-from regrasp.model.channels import words
+from regrasp.formats.roles import camera_role, guess_role, is_depth, natural_key, precedence
+from regrasp.model.channels import vocabulary, words
 from regrasp.model.convention import Convention
 from regrasp.model.episode import TASK_STREAM, Episode, Manifest
 from regrasp.model.errors import DamagedFileError
@@ -43,6 +44,9 @@ _MOST_ATTRIBUTE_VALUES = 256
 _TIME_WORDS = frozenset({"t", "time", "times", "timestamp", "timestamps", "stamp", "stamps"})
 _UNIT_WORDS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _TASK_WORDS = frozenset({"instruction", "task", "prompt", "language"})
+_UNIX_TIME_S = (1e9, 4e9)
+_GRIDS = vocabulary("point points pointcloud pointmap pcd xyz flow normal normals tactile force feature features")
+_ROTATION = re.compile("quat|orientation|rot|euler|rpy")
 _ROLE_ORDER = (Role.STATE, Role.ACTION, Role.CAMERA, Role.DEPTH, Role.LABEL, Role.OTHER)
 
 
@@ -89,6 +93,7 @@ def build_episode(
             unread.append(name)
     for name in streams.keys() & (roles or {}).keys():
         streams[name] = replace(streams[name], spec=replace(streams[name].spec, role=Role((roles or {})[name])))
+    streams = {name: _with_names(stream, facts) for name, stream in streams.items()}
     for name, file in (videos or {}).items():
         try:
             streams[name] = timeline.camera(name, file)
@@ -114,11 +119,13 @@ def build_episode(
 
 
 def in_order(streams: Mapping[str, Stream]) -> dict[str, Stream]:
-    """By role, and the main stream of each role first."""
+    """By role, the main stream of each role first, and a position before its rotation."""
 
     def rank(name: str) -> tuple[int, int, list[int | str]]:
         role = streams[name].spec.role
-        return _ROLE_ORDER.index(role), precedence(name) if role in (Role.STATE, Role.ACTION) else 0, natural_key(name)
+        if role not in (Role.STATE, Role.ACTION):
+            return _ROLE_ORDER.index(role), 0, natural_key(name)
+        return _ROLE_ORDER.index(role), precedence(name), natural_key(_ROTATION.sub("~", name))
 
     return {name: streams[name] for name in sorted(streams, key=rank)}
 
@@ -130,9 +137,13 @@ def unread_fields(names: Sequence[str], reason: str) -> list[Finding]:
 
 def is_pictures(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> bool:
     """Whether an array of this shape is a row of raw pictures."""
+    if len(shape) == 5 and shape[1] == 1:  # A stack of one frame, or a batch of one environment.
+        shape = shape[0], *shape[2:]
     if dtype.kind not in "uif" or len(shape) not in (3, 4) or sorted(shape[1:])[-2] < 8:
         return False
     if len(shape) == 4:
+        if dtype.itemsize > 1 and 1 not in (shape[1], shape[3]):  # As colours, such values would lose all but 8 bits.
+            return 3 in (shape[1], shape[3]) and _GRIDS.isdisjoint(words(name))
         return shape[3] in (1, 3, 4) or shape[1] in (1, 3)
     return (dtype.kind == "u" and dtype.itemsize <= 2) or is_depth(name)
 
@@ -142,6 +153,7 @@ def picture_file(row: NDArray[Any]) -> bytes:
     if row.ndim < 2:
         content = row.tobytes() if row.ndim else bytes(row.item())
         return content.rstrip(b"\0") if image_format(content) in ("jpeg", "png") else content
+    row = row[0] if row.ndim == 4 else row
     return plain_image(np.moveaxis(row, 0, 2) if row.ndim == 3 and row.shape[2] > 4 else row)
 
 
@@ -161,7 +173,9 @@ def _as_column(value: Any) -> Any:
     """Numbers as NumPy, text and ragged lists as Arrow, and image files as a sequence of bytes."""
     if isinstance(value, LazyFrames | pa.Array):
         return value
-    if isinstance(value, list | tuple) and value and isinstance(value[0], bytes) and any(map(image_format, value)):
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "OS":
+        value = value.tolist()
+    if isinstance(value, list | tuple) and all(isinstance(v, bytes) for v in value) and any(map(image_format, value)):
         return list(value)
     try:
         array = np.asarray(value)
@@ -238,7 +252,7 @@ class _Timeline:
 
     def camera(self, name: str, file: File) -> Camera:
         header, count = read_header(file), read_index(file).frames
-        spec = StreamSpec(name, Role.DEPTH if is_depth(name) else Role.CAMERA, "video", header.shape)
+        spec = StreamSpec(name, camera_role(name, header.shape), "video", header.shape)
         video_hz = header.rate_hz or self.rate_hz
         if not self._rows and self.is_assumed:
             self.rate_hz, self.is_assumed = nominal_rate(video_hz), False
@@ -267,7 +281,12 @@ class _Timeline:
     def _read(self, name: str) -> tuple[Times, float | None]:
         recorded = self._clocks[name]
         step = typical_step(recorded)
-        unit = _UNIT_WORDS.get(words(name)[-1]) or (guess_unit(step, 30) if step else "seconds")
+        dated = (
+            unit
+            for unit, ticks in TICKS_PER_SECOND.items()
+            if _UNIX_TIME_S[0] < float(recorded[0]) / ticks < _UNIX_TIME_S[1] and 1e-4 <= (step or 0) / ticks <= 100
+        )
+        unit = _UNIT_WORDS.get(words(name)[-1]) or next(dated, guess_unit(step, 30) if step else "seconds")
         measured_hz = nominal_rate(TICKS_PER_SECOND[unit] / step) if step else None
         return interpret_times(recorded, measured_hz or self.rate_hz, unit), measured_hz
 
@@ -300,24 +319,61 @@ def _stream(name: str, column: Any, times_ns: NDArray[np.int64], clock: Clock, c
         return Records(StreamSpec(name, Role.LABEL, dtype, (1,)), times_ns, clock, column)
     if not isinstance(column, np.ndarray):
         shape = picture_shape(column) or (0, 0, 3)
-        return Camera(
-            StreamSpec(name, Role.DEPTH if is_depth(name) else Role.CAMERA, "image", shape), times_ns, clock, column
-        )
+        return Camera(StreamSpec(name, camera_role(name, shape), "image", shape), times_ns, clock, column)
     values = column[:, None] if column.ndim == 1 else column
     role = Role.LABEL if _is_times(name, column) else guess_role(name)
     spec = StreamSpec(name, role, values.dtype.name, values.shape[1:], convention=convention)
     return Signal(spec, times_ns, clock, values)
 
 
+def _with_names(stream: Stream, facts: Mapping[str, Any]) -> Stream:
+    """Channels are named by the array's own `names`, by `qpos_names` for `qpos`, or by `joint_names`."""
+    spec = stream.spec
+    if not isinstance(stream, Signal) or len(spec.shape) != 1:
+        return stream
+    is_joints = spec.convention.get("space") == "joint" or not {"joint", "joints", "qpos", "qvel"}.isdisjoint(
+        words(spec.name)
+    )
+    keys = [f"{spec.name}/{key}" for key in ("names", "joint_names", "columns", "labels")]
+    keys += [f"{spec.name}_names", f"{spec.name.rpartition('/')[2]}_names"]
+    keys += [key for key in facts if is_joints and key.rpartition("/")[2] == "joint_names"]
+    for names in map(facts.get, keys):
+        is_text = isinstance(names, list) and all(isinstance(name, str) and name for name in names)
+        if is_text and isinstance(names, list) and len(names) == len(set(names)) == spec.width:
+            return replace(stream, spec=replace(spec, channels=tuple(names)))
+    return stream
+
+
+def task_among(facts: Mapping[str, Any]) -> str:
+    """An instruction outranks a task's name, and that its number or its file."""
+
+    def rank(key: str) -> tuple[bool, bool]:
+        named = set(words(key))
+        return bool(named & {"id", "index", "type", "path", "file"}), not named & {
+            "instruction",
+            "prompt",
+            "description",
+        }
+
+    keys = (
+        key for key, v in facts.items() if isinstance(v, str) and v.strip() and _TASK_WORDS.intersection(words(key))
+    )
+    return str(facts.get(min(keys, key=rank, default=""), ""))
+
+
 def _find_task(streams: dict[str, Stream], facts: Mapping[str, Any]) -> str:
     """Also names the stream of instructions `task`, if there is one."""
-    for name in sorted(streams, key=lambda name: (name != TASK_STREAM, natural_key(name))):
-        stream = streams[name]
-        if isinstance(stream, Records) and stream.spec.dtype == "string" and _TASK_WORDS.intersection(words(name)):
-            streams[TASK_STREAM] = replace(stream, spec=TASK_SPEC, values=stream.values.fill_null(""))
-            return str(stream.values[0].as_py() or "")
-    if TASK_STREAM in streams:
+    texts = {
+        name: stream
+        for name, stream in streams.items()
+        if isinstance(stream, Records) and stream.spec.dtype == "string" and _TASK_WORDS.intersection(words(name))
+    }
+    # DROID has three instructions, of which the first may be blank.
+    name = min(texts, key=lambda n: (not texts[n].values[0].as_py(), n != TASK_STREAM, natural_key(n)), default=None)
+    if TASK_STREAM in streams and name != TASK_STREAM:
         other = streams.pop(TASK_STREAM)
         streams["source_task"] = replace(other, spec=replace(other.spec, name="source_task"))
-    texts = (v for key, v in facts.items() if isinstance(v, str) and _TASK_WORDS.intersection(words(key)))
-    return next(texts, "")
+    if name is None:
+        return task_among(facts)
+    streams[TASK_STREAM] = replace(texts[name], spec=TASK_SPEC, values=texts[name].values.fill_null(""))
+    return str(texts[name].values[0].as_py() or "")

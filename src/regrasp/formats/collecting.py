@@ -8,6 +8,7 @@ from typing import Any
 
 from regrasp.align.channels import reordered
 from regrasp.align.clocks import nominal_rate, typical_step
+from regrasp.align.naming import main_streams
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError, SourceError
@@ -22,11 +23,15 @@ _CORE = (Role.STATE, Role.ACTION, Role.CAMERA, Role.DEPTH)
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Conformed:
-    """An episode that is compared with its dataset's schema as it is loaded."""
+    """An episode that is compared with its dataset's schema as it is loaded.
+
+    `further` are the states and actions that no policy trains on by default.
+    """
 
     ref: EpisodeRef
     specs: Mapping[str, StreamSpec]
     optional: frozenset[str]
+    further: frozenset[str] = frozenset()
 
     @property
     def source_index(self) -> int:
@@ -44,7 +49,8 @@ class Conformed:
             if stream is None:
                 if name not in self.optional and name not in explained:
                     message = f"{name} is missing, though other episodes have it"
-                    findings.append(Finding("missing_stream", Severity.ERROR, message, name))
+                    severity = Severity.WARNING if name in self.further else Severity.ERROR
+                    findings.append(Finding("missing_stream", severity, message, name))
             elif spec.role in _CORE and (difference := _difference(stream.spec, spec)):
                 remedy = "Leave it out, or keep it in a dataset of its own."
                 findings.append(Finding("wrong_shape", Severity.ERROR, f"{name} {difference}", name, remedy=remedy))
@@ -84,6 +90,9 @@ def describe(dataset: Dataset, optional: frozenset[str] = frozenset()) -> Datase
         specs[name] = next(spec for spec in held if (spec.shape, frozenset(spec.channels or ())) == usual)
         if specs[name].role not in _CORE or 2 * len(held) < len(samples):
             optional |= {name}
+    mains = {*main_streams(specs, Role.STATE), *main_streams(specs, Role.ACTION)}
+    # A sensor or a goal that some episodes lack is worth a look, and no reason to lose them.
+    further = frozenset(n for n, spec in specs.items() if not spec.is_camera and n not in mains and n not in optional)
     first = samples[0].manifest
     rate_hz = median_low(episode.manifest.rate_hz for episode in samples)
     findings = list(dataset.findings)
@@ -95,9 +104,9 @@ def describe(dataset: Dataset, optional: frozenset[str] = frozenset()) -> Datase
         dataset,
         rate_hz=rate_hz,
         streams=specs,
-        episodes=[Conformed(ref, specs, optional) for ref in dataset.episodes],
+        episodes=[Conformed(ref, specs, optional, further) for ref in dataset.episodes],
         embodiment=dataset.embodiment or first.embodiment,
-        optional_streams=optional & specs.keys(),
+        optional_streams=(optional | further) & specs.keys(),
         findings=findings,
         rate_is_assumed=is_assumed,
         camera_rate_hz=median_low(camera_rates) if camera_rates else None,

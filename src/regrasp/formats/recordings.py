@@ -125,7 +125,8 @@ def open_recordings(
     for group in groups:
         order = sorted((recording.name for recording, _ in group), key=natural_key)
         numbers = dict(zip(order, numbers_for(order), strict=True))
-        name = group[0][0].name if len(groups) > 1 else ""
+        is_dataset_below = not _is_single(group[0][1]) and any("/" in path for path in group[0][0].files)
+        name = group[0][0].name if len(groups) > 1 or is_dataset_below else ""
         files = {path: file for recording, _ in group for path, file in recording.files.items()}
         is_lone = len(group) == 1 and bool(name)
         place = ListedFolder(f"{folder.location}/{name}" if is_lone else folder.location, files, folder.revision)
@@ -146,6 +147,7 @@ class _Opener:
         if first.is_one_recording:
             episodes = sorted((self._numbered(*member) for member in self.group), key=lambda ref: ref.source_index)
         findings = [f for _, contents in self.group if not isinstance(contents, str) for f in contents.findings]
+        findings = list({finding.message: finding for finding in findings}.values())
         return build_dataset(self.folder, first.format, episodes, findings=findings, **first.details)
 
     def _numbered(self, recording: Recording, contents: Contents | str) -> Numbered:
@@ -187,7 +189,10 @@ def _are_alike(member: tuple[Recording, Contents | str], recording: Recording, c
 
 def _is_split(stem: str, name: str, files: Mapping[str, File]) -> bool:
     """`episode_0.mcap` and `episode_1.mcap` are two episodes, unless rosbag2 left its marks on them."""
-    return BAG_METADATA in files or ".db3" in name or bool(re.search(r"rosbag2|[0-9]{2}[_-][0-9]{2}$", stem))
+    if BAG_METADATA in files:
+        return True
+    is_numbered_episode = re.search(r"(?<![a-z])(episode|ep|demo|trial|take|rollout|traj)$", stem, re.I)
+    return not is_numbered_episode and (".db3" in name or bool(re.search(r"rosbag2|([_-][0-9]{2}){3}$", stem)))
 
 
 def _kind_of(name: str, file: File, is_alone: bool) -> str | None:

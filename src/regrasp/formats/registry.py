@@ -122,14 +122,20 @@ def _find(top: Folder) -> list[Found]:
             found.append(("/".join(path), folder, partial(reader.open, folder)))
             continue
         recordings = find_recordings(folder.loose_files())
-        if path and len(recordings) == 1 and recordings[0].kind == "bag":
-            # rosbag2 gives each recording a folder, so its peers are in the folders beside it.
-            files = {f"{path[-1]}/{name}": file for name, file in recordings.pop().files.items()}
-            homes[path[:-1]][1].append(Recording(path[-1], "bag", files))
+        if path and len(recordings) == 1 and (recordings[0].kind == "bag" or _is_trajectory(recordings[0])):
+            # rosbag2 and DROID give each recording a folder, so its peers are in the folders beside it.
+            lone = recordings.pop()
+            files = {f"{path[-1]}/{name}": file for name, file in lone.files.items()}
+            homes[path[:-1]][1].append(Recording(path[-1], lone.kind, files))
         homes[path] = folder, recordings
         if len(path) < MAX_DEPTH:
             waiting.extend(((*path, name), child) for name, child in folder.children().items())
     raise SourceError(f"{top.location}: has more than {MAX_FOLDERS:,} folders to search. Name a dataset's own folder.")
+
+
+def _is_trajectory(recording: Recording) -> bool:
+    """Simulators name their HDF5 files of many episodes `demo` or `dataset`."""
+    return recording.kind == "hdf5" and not re.search("demo|dataset", recording.name, re.I)
 
 
 def _by_name(recording: Recording) -> list[int | str]:

@@ -4,26 +4,30 @@ States and actions are hashed into IDs, so a change here makes `regrasp rebuild`
 """
 
 import re
+from collections.abc import Callable, Iterable, Sequence
 
+from regrasp.align.naming import is_whole
 from regrasp.model.channels import is_force, is_gripper, is_velocity, vocabulary, words
 from regrasp.model.stream import Role
 
 _COMMAND = vocabulary(
-    "action actions command commands cmd ctrl target targets goal reference references setpoint desired leader "
-    "master teleop"
+    "action actions command commands commanded cmd cmds ctrl target targets goal reference references setpoint "
+    "setpoints desired equilibrium leader master teleop gello"
 )
+_MEASURED = vocabulary("follower puppet measured actual feedback")
 _LABEL = vocabulary(
     "reward rewards done dones success terminal terminals terminate terminated truncated timeouts discount is has "
     "intervention interventions subtask task language label instruction stage annotation"
 )
 _COUNTER = vocabulary("time times timestamp timestamps stamp index idx id seq counter frame step len")
-_SCENE = vocabulary("object objects cube cubes env keypoint keypoints embedding camera cam initial datagen")
+_SCENE = vocabulary("object objects cube cubes env keypoint keypoints embedding camera cam initial datagen demo")
 _ROBOT = vocabulary(
     "observation observations obs state states qpos qvel proprio joint joints arm gripper imu eef ee tcp pose "
-    "effort wrench force torque torques robot agent cartesian"
+    "effort wrench force torque torques robot agent cartesian q dq endpose"
 )
 _JOINTS = frozenset({"qpos", "joint", "joints", "q"})
-_PLAIN = frozenset({"observation", "observations", "obs", "data", "steps", "robot"})
+_EPISODE = re.compile(r"((demo|demonstration|episode|ep|traj|trajectory|rollout|trial|run)[_-]?)?[0-9]{1,7}", re.I)
+_DEVICE = vocabulary("robot arm agent hand gripper joint cam camera sensor leader follower left right")
 
 
 def guess_role(name: str) -> Role:
@@ -33,17 +37,28 @@ def guess_role(name: str) -> Role:
         return Role.LABEL
     if named & _SCENE:
         return Role.OTHER
-    if named & _COMMAND:  # Among observations, an action is the one before.
+    if _is_commanded(parts):  # Among observations, an action is the one before.
         return Role.OTHER if parts[0] in ("obs", "observation", "observations") else Role.ACTION
     return Role.STATE if named & _ROBOT else Role.OTHER
 
 
 def is_command(name: str) -> bool:
-    return not _COMMAND.isdisjoint(words(name)) or "/in/" in name
+    return _is_commanded(words(name)) or "/in/" in name
+
+
+def _is_commanded(parts: Sequence[str]) -> bool:
+    """The later word wins: `teleop/follower/joints` is measured, and `follower/command` is not."""
+    return next((word in _COMMAND for word in reversed(parts) if word in _COMMAND or word in _MEASURED), False)
 
 
 def is_depth(name: str) -> bool:
     return "depth" in words(name)
+
+
+def camera_role(name: str, shape: Sequence[int]) -> Role:
+    """A depth camera also has a colour stream."""
+    is_colour = shape[-1] == 3 and not {"rgb", "color", "colour"}.isdisjoint(words(name))
+    return Role.DEPTH if is_depth(name) and not is_colour else Role.CAMERA
 
 
 def precedence(name: str) -> int:
@@ -51,7 +66,7 @@ def precedence(name: str) -> int:
     named = set(words(name))
     if is_velocity(named - {"delta"}) or is_force(named):
         return 5
-    if named - _PLAIN in ({"action"}, {"actions"}, {"state"}, {"proprio"}, {"qpos"}):
+    if is_whole(name):
         return 0
     if is_gripper(named):
         return 4
@@ -61,6 +76,18 @@ def precedence(name: str) -> int:
 def natural_key(name: str) -> list[int | str]:
     """Sorts `demo_2` before `demo_10`."""
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]{1,18})", name))]
+
+
+def episode_groups(groups: Iterable[str], arrays_in: Callable[[str], Iterable[str]]) -> list[str]:
+    """Of sibling groups of arrays, those that are episodes and not parts of one, in order."""
+
+    def is_episode(name: str) -> bool:
+        if not re.search("[0-9]", name) or not _DEVICE.isdisjoint(words(name)[:1]):
+            return False
+        return any(guess_role(array) in (Role.STATE, Role.ACTION) for array in arrays_in(name))
+
+    found = [name for name in groups if _EPISODE.fullmatch(name) or is_episode(name)]
+    return sorted(found, key=natural_key) if len(found) > 1 or any(map(_EPISODE.fullmatch, found)) else []
 
 
 def numbers_for(names: list[str]) -> list[int]:

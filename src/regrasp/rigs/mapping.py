@@ -51,8 +51,13 @@ class Binding:
         streams: dict[str, Stream] = {}
         findings, renamed = list[Finding](), dict[str, str]()
         for name, (entry, sources) in self.entries.items():
-            if not all(source in episode.streams for source in sources):
-                continue  # The reader has said that it is missing.
+            if lacking := [source for source in sources if source not in episode.streams]:
+                is_told = any(f.stream == lacking[0] and f.severity is Severity.ERROR for f in episode.findings)
+                is_needed = name == STATE or (name == ACTION and episode.signals(Role.ACTION))
+                if is_needed and not is_told:  # To the reader it was one stream among many.
+                    message = f"{lacking[0]} is missing, and the rig takes {name} from it"
+                    findings.append(Finding("missing_stream", Severity.ERROR, message, name))
+                continue
             parts = [_retimed(episode, source, entry) for source in sources]
             for stream in (
                 _camera(name, entry, parts[0])

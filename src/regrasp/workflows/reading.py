@@ -170,6 +170,7 @@ def with_rig(dataset: Dataset, rig: "Rig") -> Dataset:
     optional = {
         name for name, (_, sources) in binding.entries.items() if dataset.optional_streams.intersection(sources)
     }
+    is_fixed = any(camera.fix for camera in rig.cameras.values())
     untouched = {
         name for name, spec in dataset.streams.items() if name in streams and streams[name].channels == spec.channels
     }
@@ -179,6 +180,7 @@ def with_rig(dataset: Dataset, rig: "Rig") -> Dataset:
         episodes=[PreparedEpisode(ref, ref.source_index, binding=binding) for ref in dataset.episodes],
         embodiment=mapped.manifest.embodiment,
         optional_streams=(dataset.optional_streams | optional) & streams.keys(),
+        findings=[f for f in dataset.findings if f.check != "picture_convention" or not is_fixed],
         declared_stats=dataset.declared_stats and (dataset.declared_stats if untouched >= binding.sources else None),
         extra={**dataset.extra, "rig": rig.to_json()},
     )
@@ -229,16 +231,19 @@ def _cut_up(dataset: Dataset, how: str) -> Dataset:
     rows = None if kind in ("gap", "marker") else _read_times(how, dataset)
     episodes: list[EpisodeRef] = []
     findings, problem = list(dataset.findings), "no episode starts in it"
+    used, uncut = set[int](), []
     for ref in dataset.episodes:
         try:
             whole = ref.load()
             if rows is not None:
-                spans = list(_spans_in(rows, whole, ref.source_index))
+                by_row = dict(_spans_in(rows, whole, ref.source_index))
+                spans, used = list(by_row.values()), used | by_row.keys()
             else:
                 found = (
                     spans_by_gaps(whole, float(value.rstrip("s"))) if kind == "gap" else spans_by_marker(whole, value)
                 )
                 spans = [(span, {}) for span in found]
+            uncut += [] if spans else [str(whole.manifest.attributes.get("recording", ref.source_index))]
         except RegraspError as error:
             spans, problem = [], str(error)
             findings.append(
@@ -254,6 +259,14 @@ def _cut_up(dataset: Dataset, how: str) -> Dataset:
             f"{dataset.location}: {problem.rstrip('.')}." + ("" if "--cut" in problem else " Check --cut.")
         )
     findings = [finding for finding in findings if finding.check != "assumed_rate"]
+    if uncut:
+        message = f"--cut starts no episode in {some_of(uncut)}"
+        findings.append(Finding("missing_episodes", Severity.WARNING, message))
+    if idle := [
+        f"{r.get('recording', '')} from {r['start']} s".strip() for n, r in enumerate(rows or ()) if n not in used
+    ]:
+        message = f"these rows of the sheet of times fit none of its recordings: {some_of(idle)}"
+        findings.append(Finding("missing_episodes", Severity.WARNING, message))
     return describe(
         replace(dataset, episodes=episodes, findings=findings, declared_stats=None), dataset.optional_streams
     )
@@ -285,16 +298,15 @@ def _read_times(path: str, dataset: Dataset) -> list[dict[str, Any]]:
     return rows
 
 
-def _spans_in(rows: Sequence[Mapping[str, Any]], whole: Episode, number: int) -> Iterator[tuple[Span, dict[str, Any]]]:
+def _spans_in(
+    rows: Sequence[Mapping[str, Any]], whole: Episode, number: int
+) -> Iterator[tuple[int, tuple[Span, dict[str, Any]]]]:
+    """By the row's number."""
     name = str(whole.manifest.attributes.get("recording", ""))
-    for row in rows:
-        if str(row.get("recording", number)) in (str(number), name, name.partition(".")[0]):
+    for position, row in enumerate(rows):
+        if str(row.get("recording", number)) in (str(number), name, name.partition(".")[0], name.rpartition(".")[0]):
             origin_ns = whole.manifest.start_ns if row["start"] > _UNIX_TIME_S else 0
             span = round(row["start"] * NS_PER_S) - origin_ns, round(row["end"] * NS_PER_S) - origin_ns
             if not origin_ns or (span[1] > 0 and span[0] <= whole.lead.times_ns.max()):
-                yield (
-                    span,
-                    plain_json(
-                        {key: v for key, v in row.items() if key not in ("start", "end", "recording", "episode")}
-                    ),
-                )
+                facts = {key: v for key, v in row.items() if key not in ("start", "end", "recording", "episode")}
+                yield position, (span, plain_json(facts))

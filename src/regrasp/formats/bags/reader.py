@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
 
@@ -14,9 +14,10 @@ from regrasp.align.timebase import choose_time_base, gap_findings
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import damaged
 from regrasp.files.derived import forget_derived
-from regrasp.formats.arrays import ASSUMED_RATE_HZ, TASK_SPEC, in_order, unread_fields
+from regrasp.formats.arrays import ASSUMED_RATE_HZ, TASK_SPEC, in_order, task_among, unread_fields
 from regrasp.formats.bags.containers import Message, Scan, Topic
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for, fields_of
+from regrasp.formats.bags.description import read_description
 from regrasp.formats.bags.native import METADATA, NativeEpisode
 from regrasp.formats.bags.pictures import Source
 from regrasp.formats.bags.recorded import HEADER, RecordedEpisode
@@ -33,20 +34,33 @@ from regrasp.model.wording import some_of
 
 MAX_NUMBERS = 100_000_000
 _GLANCE_MESSAGES, _GLANCE_BYTES = 2000, 32 << 20
+_FEWEST_STEADY = 3
 _HOUSEKEEPING = ("ParameterEvent", "WriteSplitEvent", "rosgraph_msgs/msg/Clock", "rosgraph_msgs/Clock")
 _TASK_WORDS = frozenset({"task", "instruction", "prompt", "language"})
 
 
 @dataclass(frozen=True, slots=True)
 class BagEpisode:
+    """`declared_parts` and `custom_data` are from `metadata.yaml`."""
+
     sources: tuple[Source, ...]
+    declared_parts: int = 0
+    custom_data: Mapping[str, str] = field(default_factory=dict, compare=False)
     source_index: int = 0
 
     def files(self) -> Sequence[File]:
         return [file for source in self.sources for file in source if file is not None]
 
     def load(self) -> Episode:
-        return _load(self.sources)
+        episode = _load(self.sources)
+        attributes, findings = {**self.custom_data, **episode.manifest.attributes}, episode.findings
+        if self.declared_parts > len(self.sources):
+            lack = f"{BAG_METADATA} lists {self.declared_parts} parts, and {len(self.sources)} are here"
+            findings = (*findings, cut_off(self.sources[0][0], lack))
+        manifest = replace(
+            episode.manifest, attributes=attributes, task=episode.manifest.task or task_among(attributes)
+        )
+        return replace(episode, manifest=manifest, findings=findings)
 
 
 def open_bag(files: Mapping[str, File]) -> Contents:
@@ -58,7 +72,8 @@ def open_bag(files: Mapping[str, File]) -> Contents:
             break
     if HEADER in scan.metadata:  # A folder of these is one rig's, whichever streams an episode got to.
         return Contents(scan.format, [RecordedEpisode(sources[0][0])], frozenset([HEADER]), is_one_recording=True)
-    ref = NativeEpisode(sources[0][0]) if METADATA in scan.metadata else BagEpisode(sources)
+    described = next((read_description(file) for name, file in files.items() if name.endswith(BAG_METADATA)), (0, {}))
+    ref = NativeEpisode(sources[0][0]) if METADATA in scan.metadata else BagEpisode(sources, *described)
     return Contents(scan.format, [ref], frozenset(topic.name for topic in scan.topics.values()), is_one_recording=True)
 
 
@@ -90,7 +105,8 @@ def _load(sources: tuple[Source, ...]) -> Episode:
     if not streams:
         cause = findings[0].message.removeprefix(f"{sources[0][0].location}: ") if findings else "it holds no messages"
         raise damaged(sources[0][0], cause.partition("; everything")[0], "There is nothing to read in it.")
-    streams = in_order(streams)
+    # A goal that was sent once is not the action, if any other command is there.
+    streams = dict(sorted(in_order(streams).items(), key=lambda item: len(item[1]) < _FEWEST_STEADY))
     lead = _lead(streams)
     start_ns = int(lead.times_ns[0])
     streams = {
@@ -142,11 +158,17 @@ def _gather(sources: Sequence[Source]) -> tuple[dict[str, Gatherer], list[Findin
             for key, value in entries.items()
             if name != "rosbag2" and len(value) <= 4096
         }
+    for name, gatherer in gatherers.items():
+        try:
+            gatherer.follow_plan()
+        except UndecodableError as error:
+            problems.setdefault(name, str(error))
+            failures[name] += 1
     for name, problem in problems.items():
         is_partial = any(track.log_ns for track in gatherers[name].tracks.values())
         findings.append(_undecodable(name, problem, f"{failures[name]:,} of the messages of " if is_partial else ""))
     skipped = [f"{name}.{path}" for name, gatherer in gatherers.items() for path in sorted(gatherer.skipped)]
-    findings += unread_fields(skipped, "they are blobs or long lists")
+    findings += unread_fields(skipped, "blobs and long lists are no signals")
     if unnamed := [name for name, gatherer in gatherers.items() if gatherer.is_unnamed]:
         message = f"the joints of {some_of(unnamed)} have no names, so they are matched by position"
         findings.append(Finding("unnamed_joints", Severity.INFO, message, remedy="A rig can name them."))
@@ -170,7 +192,7 @@ def _undecodable(topic: str, problem: str, some: str = "") -> Finding:
 def _named_tracks(gatherers: dict[str, Gatherer]) -> Iterator[tuple[str, Track]]:
     for topic, gatherer in sorted(gatherers.items()):
         tracks = {part: track for part, track in gatherer.tracks.items() if track.log_ns}
-        sets = [part for part, track in tracks.items() if track.joints is not None and "" not in tracks]
+        sets = [part for part, track in tracks.items() if track.is_set_of_joints and "" not in tracks]
         main = max(sets, key=lambda part: (len(tracks[part].joints or ()), len(tracks[part].log_ns)), default="")
         for part, track in tracks.items():
             yield topic if part == main else f"{topic}/{part}", track

@@ -16,7 +16,8 @@ from regrasp.files.derived import DerivedFile
 from regrasp.formats.bags.decoding import UndecodableError
 from regrasp.formats.bags.pictures import Frames, Source
 from regrasp.formats.bags.topics import Track
-from regrasp.formats.roles import guess_role, is_command, is_depth
+from regrasp.formats.roles import camera_role, guess_role, is_command
+from regrasp.model.channels import is_gripper, vocabulary, words
 from regrasp.model.convention import ROTATION_CHANNELS, Convention
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.stream import NS_PER_S, Camera, Clock, Records, Role, Signal, Stream, StreamSpec, VideoClip
@@ -49,6 +50,7 @@ _JOINT_MODES: dict[str, Convention] = {
     "acceleration": {},
     "effort": {},
 }
+_BODY = vocabulary("qpos qvel joint joints action actions state")
 
 Columns = dict[str, tuple[NDArray[np.float64], bool]]
 Part = tuple[Stream, NDArray[np.intp]]
@@ -62,10 +64,13 @@ def streams_of(name: str, track: Track, sources: Sequence[Source]) -> Iterator[P
         yield _camera(name, track, sources), rows
         return
     columns = track.columns()
-    role = Role.ACTION if is_command(track.topic.name) else Role.OTHER if _is_tf(track) else Role.STATE
+    is_sent = is_command(track.topic.name) or track.topic.type.endswith(("Command", "JointJog"))
+    role = track.role or (Role.ACTION if is_sent else Role.OTHER if _is_tf(track) else Role.STATE)
     if track.joints is not None:
         yield from _joints(name, track, columns, role)
     yield from _shapes(name, track, columns, role)
+    if track.joints is None:
+        yield from _named_lists(name, track, columns, role)
     if columns:
         yield _rest(name, track, columns)
     for path, (held, values) in track.others.items():
@@ -127,6 +132,22 @@ def _shapes(name: str, track: Track, columns: Columns, role: Role) -> Iterator[P
         yield _signal(replace(spec, name=name if _is_tf(track) else f"{name}.{spec.name}"), values, rows)
 
 
+def _named_lists(name: str, track: Track, columns: Columns, role: Role) -> Iterator[Part]:
+    """Fields of a custom message that are named as a state or an action, and a gripper beside them."""
+
+    def is_body(path: str) -> bool:
+        named = set(words(path))
+        is_positions = named <= {"position", "positions"} and not {"joint", "joints"}.isdisjoint(words(name))
+        return float in track.kinds[path] and columns[path][1] and bool(named & _BODY or (named and is_positions))
+
+    if not any(map(is_body, columns)):
+        return
+    for path in [p for p in columns if is_body(p) or (is_gripper(set(words(p))) and float in track.kinds[p])]:
+        values = columns.pop(path)[0]
+        rows, own = _held(values, track, path), Role.ACTION if is_command(path) else role
+        yield _signal(StreamSpec(f"{name}.{path}", own, "float64", values.shape[1:]), values[rows], rows)
+
+
 def _rest(name: str, track: Track, columns: Columns) -> Part:
     if "data" in columns:  # A MultiArray's layout says nothing that its length does not.
         columns = {path: column for path, column in columns.items() if not path.startswith("layout.")}
@@ -139,10 +160,15 @@ def _rest(name: str, track: Track, columns: Columns) -> Part:
     kinds = set().union(*(track.kinds[path] for path in columns))
     if float not in kinds and np.all(np.abs(values) <= 2**53) and np.all(values == np.rint(values)):
         values = values.astype(bool if kinds == {bool} else np.int64)
-    is_plain = len(columns) == 1 or (track.joints is None and track.topic.type.endswith("GripperCommand"))
-    role = guess_role(track.topic.name) if is_plain and values.dtype.kind == "f" else Role.OTHER
-    if track.joints is not None or any(path.endswith("covariance") for path in columns):
-        role = Role.OTHER
+    role, topic = Role.OTHER, track.topic
+    if topic.type.endswith("GripperCommand"):
+        role = Role.ACTION
+    elif len(columns) == 1 and track.joints is None and not any(path.endswith("covariance") for path in columns):
+        is_switch = is_command(topic.name) and is_gripper(
+            set(words(topic.name))
+        )  # Open or close, as a bool or a count.
+        is_alone = len(track.kinds) == 1 or "data" in columns
+        role = guess_role(topic.name) if is_alone and (values.dtype.kind == "f" or is_switch) else Role.OTHER
     is_whole = (
         sum(len(layout) for layout in track.layouts) and track.joints is None and len(columns) == len(track.kinds)
     )
@@ -167,5 +193,5 @@ def _camera(name: str, track: Track, sources: Sequence[Source]) -> Camera:
         raise UndecodableError("its video has no parameter sets, has B-frames or is damaged") from error
     if shape is None:
         raise UndecodableError("none of its pictures can be decoded")
-    spec = StreamSpec(name, Role.DEPTH if is_depth(name) else Role.CAMERA, "image", shape, frame=track.frame)
+    spec = StreamSpec(name, camera_role(name, shape), "image", shape, frame=track.frame)
     return Camera(replace(spec, dtype="video") if isinstance(frames, VideoClip) else spec, times_ns, Clock.HOST, frames)

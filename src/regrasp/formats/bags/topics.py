@@ -11,10 +11,22 @@ from numpy.typing import NDArray
 from regrasp.formats.bags.containers import Place, Topic
 from regrasp.formats.bags.decoding import UndecodableError, fields_of
 from regrasp.formats.bags.pictures import image_of, payload_of, picture_kind
+from regrasp.model.stream import Role
 from regrasp.video.elementary import has_picture, is_key_packet
 
 MAX_CHANNELS = 4096
 _POINT_FIELDS = {"positions": "position", "velocities": "velocity", "accelerations": "acceleration", "effort": "effort"}
+_JOINT_FIELDS = {
+    **{f"{prefix}{old}": new for prefix in ("", "joint_") for old, new in _POINT_FIELDS.items()},
+    "efforts": "effort",
+    "joint_efforts": "effort",
+}
+# The parts of a ros2_control controller's state, under their new and their old names.
+_CONTROLLER_PARTS = {
+    **dict.fromkeys(("reference", "desired"), Role.ACTION),
+    **dict.fromkeys(("feedback", "actual"), Role.STATE),
+    **dict.fromkeys(("error", "output"), Role.OTHER),
+}
 _MOST_LAYOUTS = 512
 _MOST_PARTS = 512
 _MOST_BYTES = 256  # Longer lists of bytes are blobs, not numbers.
@@ -31,12 +43,17 @@ Layout = tuple[tuple[str, int], ...]
 
 @dataclass
 class Track:
-    """Samples that belong together: a topic's, or those of one frame in tf or of one set of joints."""
+    """Samples that belong together: a topic's, or those of one frame in tf or of one set of joints.
+
+    `role` is set where the message says it, whatever the topic is called.
+    """
 
     topic: Topic
     frame: str | None = None
     joints: tuple[str, ...] | None = None
     picture: str | None = None
+    role: Role | None = None
+    is_set_of_joints: bool = False
     log_ns: "array[int]" = field(default_factory=lambda: array("q"))
     header_ns: "array[int]" = field(default_factory=lambda: array("q"))
     layouts: dict[Layout, tuple["array[int]", "array[float]"]] = field(default_factory=dict)
@@ -76,6 +93,7 @@ class Gatherer:
         self.is_unnamed = False
         self._size = 0
         self._joint_sets: dict[frozenset[str], str] = {}
+        self._planned: list[tuple[list[str], dict[str, Any], int, int]] = []
 
     def add(self, message: Any, log_ns: int, source: int, place: Place) -> int:
         """Returns how many numbers it had to keep."""
@@ -91,11 +109,33 @@ class Gatherer:
                 self._add_transform(transform, log_ns)
         elif "child_frame_id" in fields and "parent_frame_id" in fields:
             self._add_transform(fields, log_ns)
+        elif isinstance(names := fields.get("joint_names"), list) and (parts := _controller_parts(fields)):
+            for part, values in parts.items():
+                track = self._track(part, None)
+                track.joints, track.role = tuple(map(str, names)), _CONTROLLER_PARTS[part]
+                self._add_fields(track, values, log_ns, header_ns)
+        elif isinstance(names, list) and (points := _points(fields)) is not None:
+            self._add_trajectory(list(map(str, names)), points, log_ns, header_ns)
         elif joints := _joints(fields):
             self._add_joints(*joints, log_ns, header_ns)
         else:
             self._add_fields(self._track("", frame), fields, log_ns, header_ns)
         return self._size - before + 2
+
+    def follow_plan(self, until_ns: int = _LATEST_NS) -> None:
+        """Take the points of the last trajectory that came due before `until_ns`. Call it after the last message."""
+        planned, self._planned = self._planned, []
+        for number, (names, values, log_ns, header_ns) in enumerate(planned):
+            if log_ns < until_ns or not number:
+                self._add_joints(names, values, log_ns, header_ns).role = Role.ACTION
+
+    def _add_trajectory(self, names: list[str], points: list[dict[str, Any]], log_ns: int, header_ns: int) -> None:
+        """A lone point is a command at once. Several each become one at their time, until the next message."""
+        self.follow_plan(log_ns)
+        for point in points:
+            delay_ns = _nanoseconds(fields_of(point.get("time_from_start")) or {}) if len(points) > 1 else 0
+            due_ns = min(header_ns + delay_ns, _LATEST_NS) if header_ns else 0
+            self._planned.append((names, _point_values(point), log_ns + delay_ns, due_ns))
 
     def _track(self, part: str, frame: str | None) -> Track:
         if part not in self.tracks:
@@ -135,7 +175,7 @@ class Gatherer:
         inner = fields_of(fields.get("transform")) or fields
         self._add_fields(track, {key: inner.get(key) for key in ("translation", "rotation")}, log_ns, header_ns)
 
-    def _add_joints(self, names: list[str], values: dict[str, Any], log_ns: int, header_ns: int) -> None:
+    def _add_joints(self, names: list[str], values: dict[str, Any], log_ns: int, header_ns: int) -> Track:
         """Several nodes may share a topic, each with joints of its own, and in any order."""
         if len(set(names)) < len(names) or not all(names) or not names:
             names, self.is_unnamed = [], True
@@ -146,7 +186,7 @@ class Gatherer:
             )
         track = self._track(self._joint_sets[key], None)
         if track.joints is None:
-            track.joints = tuple(names)
+            track.joints, track.is_set_of_joints = tuple(names), True
         if tuple(names) != track.joints:
             order = [names.index(name) for name in track.joints]
             values = {
@@ -156,6 +196,7 @@ class Gatherer:
                 for field, numbers in values.items()
             }
         self._add_fields(track, values, log_ns, header_ns)
+        return track
 
     def _add_fields(self, track: Track, fields: Mapping[str, Any], log_ns: int, header_ns: int) -> None:
         layout: list[tuple[str, int]] = []
@@ -231,16 +272,40 @@ def _header(fields: Mapping[str, Any]) -> tuple[int, str | None]:
     """The time of capture, or 0, and the coordinate frame."""
     header = fields_of(fields.get("header")) or fields
     stamp, frame = fields_of(header.get("stamp")) or fields_of(header.get("timestamp")) or {}, header.get("frame_id")
-    time_ns = 0
+    return _nanoseconds(stamp), frame if isinstance(frame, str) and frame else None
+
+
+def _nanoseconds(time: Mapping[str, Any]) -> int:
     for whole, part in _STAMP_KEYS:
-        if isinstance(stamp.get(whole), int) and isinstance(stamp.get(part), int):
-            time_ns = stamp[whole] * 10**9 + stamp[part]
-            break
-    return time_ns if 0 <= time_ns < _LATEST_NS else 0, frame if isinstance(frame, str) and frame else None
+        if isinstance(time.get(whole), int) and isinstance(time.get(part), int):
+            time_ns: int = time[whole] * 10**9 + time[part]
+            return time_ns if 0 <= time_ns < _LATEST_NS else 0
+    return 0
+
+
+def _points(fields: Mapping[str, Any]) -> list[dict[str, Any]] | None:
+    """Those of a joint trajectory. One with none stops the arm."""
+    if not isinstance(fields.get("points"), list):
+        return None
+    points = [fields_of(point) or {} for point in fields["points"]]
+    return points if all("positions" in point for point in points) else None
+
+
+def _point_values(point: Mapping[str, Any]) -> dict[str, Any]:
+    return {new: point.get(old) for old, new in _POINT_FIELDS.items()}
+
+
+def _controller_parts(fields: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    points = {part: fields_of(fields.get(part)) or {} for part in _CONTROLLER_PARTS}
+    return {
+        part: _point_values(point)
+        for part, point in points.items()
+        if any(isinstance(v := point.get(key), list | np.ndarray) and len(v) for key in _POINT_FIELDS)
+    }
 
 
 def _joints(fields: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]] | None:
-    """The names and values of a joint state, or of a trajectory's first point."""
+    """The names and values of a joint state."""
     names = next((fields[key] for key in ("name", "joint_names", "names") if isinstance(fields.get(key), list)), None)
     if names is None and isinstance(joints := fields.get("joints"), list):  # Foxglove lists a message for each joint.
         each = [fields_of(joint) or {} for joint in joints]
@@ -250,13 +315,8 @@ def _joints(fields: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]] | Non
             }
     if names is None:
         return None
-    if (
-        isinstance(points := fields.get("points"), list)
-        and points
-        and "positions" in (first := fields_of(points[0]) or {})
-    ):
-        values = {new: first.get(old) for old, new in _POINT_FIELDS.items()}
-        return list(map(str, names)), values | ({"points": b""} if len(points) > 1 else {})
-    if not isinstance(fields.get("position"), list | np.ndarray):
+    renamed = {old: new for old, new in _JOINT_FIELDS.items() if old in fields and new not in fields}
+    values = {renamed.get(key, key): v for key, v in fields.items() if v is not names}
+    if not any(isinstance(values.get(key), list | np.ndarray) for key in ("position", "velocity")):
         return None
-    return list(map(str, names)), {key: v for key, v in fields.items() if v is not names}
+    return list(map(str, names)), values

@@ -1,24 +1,21 @@
 """Finding the episodes of an HDF5 file: a group for each, or the whole file as one."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import h5py
 
 from regrasp.formats.arrays import build_episode, unread_fields
-from regrasp.formats.hdf5.layouts import interpret, layout_name
+from regrasp.formats.hdf5.layouts import interpret, layout_name, picture_doubts
 from regrasp.formats.hdf5.tree import attributes_of, explained, list_arrays, members, open_file, read_arrays
 from regrasp.formats.recordings import Contents
-from regrasp.formats.roles import natural_key, numbers_for
+from regrasp.formats.roles import episode_groups, numbers_for
 from regrasp.model.episode import Episode
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.wording import some_of
 
-_EPISODE_GROUP = re.compile(
-    r"((demo|demonstration|episode|ep|traj|trajectory|rollout|trial|run)[_-]?)?[0-9]{1,7}", re.I
-)
+_HOMES = ("data", "dataset", "demos", "demonstrations", "episodes", "rollouts", "trajectories")
 _MOST_MASKED = 1_000_000
 
 
@@ -41,7 +38,7 @@ class Hdf5Episode:
             tree = list_arrays(group)
             repeats = [name for name in tree.arrays if name.startswith("next_obs/")]
             arrays = read_arrays(self.file, {name: a for name, a in tree.arrays.items() if name not in repeats})
-            attributes = attributes_of(root) | attributes_of(group.parent) | attributes_of(group)
+            attributes = tree.attributes | attributes_of(root) | attributes_of(group.parent) | attributes_of(group)
             if tree.outside and not arrays:
                 raise ValueError(f"{some_of(tree.outside)} point at other files, which are never opened")
             facts = interpret(attributes | ({"masks": self.masks} if self.masks else {}), arrays)
@@ -62,28 +59,29 @@ def open_hdf5(files: Mapping[str, File]) -> Contents:
         names = set(list_arrays(first).arrays)
         attributes = attributes_of(root) | attributes_of(parent)
         kind = f"{layout_name(attributes, names)} HDF5".strip()
+        doubts = picture_doubts(attributes, names)
         if not groups:
-            return Contents(kind, [Hdf5Episode(0, file, "/")], frozenset(names), is_one_recording=True)
+            return Contents(kind, [Hdf5Episode(0, file, "/")], frozenset(names), is_one_recording=True, findings=doubts)
         masks = _masks(root)
         episodes = [
             Hdf5Episode(number, file, parent[name].name, tuple(mask for mask in masks if name in masks[mask]))
             for name, number in zip(groups, numbers_for(groups), strict=True)
         ]
-        return Contents(
-            kind, episodes, frozenset(names), findings=_disagreements(parent, groups, attributes.get("total"))
-        )
+        findings = [*doubts, *_disagreements(parent, groups, attributes.get("total"))]
+        return Contents(kind, episodes, frozenset(names), findings=findings)
 
 
 def _episode_groups(root: h5py.Group) -> tuple[h5py.Group, list[str]]:
-    inner = [item for item in members(root).values() if isinstance(item, h5py.Group)]
-    for parent in (
-        root,
-        *(group for group in inner if group.name in ("/data", "/episodes", "/demos", "/trajectories")),
-    ):
-        groups = [name for name, item in members(parent).items() if isinstance(item, h5py.Group)]
-        if numbered := sorted(filter(_EPISODE_GROUP.fullmatch, groups), key=natural_key):
-            return parent, numbered
-    return root, []
+    homes = [item for name, item in members(root).items() if isinstance(item, h5py.Group) and name in _HOMES]
+    return next(((parent, names) for parent in (root, *homes) if (names := _episodes_in(parent))), (root, []))
+
+
+def _episodes_in(parent: h5py.Group) -> list[str]:
+    own = members(parent)
+    if any(isinstance(own.get(name), h5py.Dataset) for name in ("action", "actions")):
+        return []  # It is an episode itself, and numbered groups in it are cameras.
+    groups = [name for name, item in own.items() if isinstance(item, h5py.Group)]
+    return episode_groups(groups, lambda name: list_arrays(own[name]).arrays)
 
 
 def _masks(root: h5py.Group) -> dict[str, set[str]]:

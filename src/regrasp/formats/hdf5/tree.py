@@ -1,6 +1,6 @@
 """Opening an HDF5 file, and reading the arrays of one group. Nothing outside the file is ever followed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -20,17 +20,19 @@ from regrasp.video.stills import LazyFrames, image_format
 
 MAX_ARRAYS = 2000
 _MAX_DEPTH = 16
-_MOST_TEXT = 4096  # Longer attributes are whole scene descriptions.
+DOCUMENTS = ("env_args", "env_info", "ep_meta", "problem_info")
+MOST_TEXT = 4096  # Longer attributes are whole scene descriptions.
 _CHUNK_CACHE_BYTES = 32 << 20
 _UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError, IndexError, MemoryError)
 
 
 @dataclass
 class Tree:
-    """`outside` names the links and arrays that point at other files."""
+    """`outside` names the links and arrays that point at other files. `attributes` are those of what is inside."""
 
     arrays: dict[str, Any] = field(default_factory=dict)
     outside: list[str] = field(default_factory=list)
+    attributes: dict[str, Any] = field(default_factory=dict)
 
 
 @contextmanager
@@ -47,6 +49,8 @@ def explained(file: File) -> Iterator[None]:
             raise damaged(
                 file, "it is compressed with a filter that h5py lacks", "Run: pip install hdf5plugin"
             ) from error
+        if "already open" in text:
+            raise damaged(file, "its recorder never closed it", "Run `h5clear -s` on a copy of it.") from error
         cause = "it is cut off, as when a recording dies" if "truncated" in text else f"it is damaged ({text[:200]})"
         raise damaged(file, cause) from error
 
@@ -64,6 +68,19 @@ def members(group: h5py.Group) -> dict[str, Any]:
     return {name: group[name] for name in names if isinstance(group.get(name, getlink=True), h5py.HardLink)}
 
 
+def _soft_linked(group: h5py.Group, own: Mapping[str, Any]) -> dict[str, h5py.Dataset]:
+    """The arrays to which a soft link leads by hard links alone."""
+    found: dict[str, h5py.Dataset] = {}
+    for name in (name for name in group if isinstance(name, str) and name not in own):
+        if isinstance(link := group.get(name, getlink=True), h5py.SoftLink):
+            item = group.file if link.path.startswith("/") else group
+            for step in filter(None, link.path.split("/")):
+                is_hard = isinstance(item, h5py.Group) and isinstance(item.get(step, getlink=True), h5py.HardLink)
+                item = item[step] if is_hard else None
+            found |= {name: item} if isinstance(item, h5py.Dataset) else {}
+    return found
+
+
 def list_arrays(group: h5py.Group) -> Tree:
     tree, seen = Tree(), {group.id}
 
@@ -71,7 +88,8 @@ def list_arrays(group: h5py.Group) -> Tree:
         own = members(inner)
         links = (name for name in inner if isinstance(name, str) and name not in own)
         tree.outside += [prefix + n for n in links if isinstance(inner.get(n, getlink=True), h5py.ExternalLink)]
-        for name, item in own.items():
+        for name, item in (own | _soft_linked(inner, own)).items():
+            tree.attributes |= {f"{prefix}{name}/{key}": value for key, value in attributes_of(item).items()}
             if isinstance(item, h5py.Dataset) and (item.is_virtual or item.external):
                 tree.outside.append(prefix + name)
             elif isinstance(item, h5py.Dataset) and item.shape is not None:
@@ -112,11 +130,18 @@ def attributes_of(item: Any) -> dict[str, Any]:
     found = {}
     for name in item.attrs:
         with suppress(*_UNREADABLE):
-            value = item.attrs[name]
-            value = plain_json(value.decode(errors="replace") if isinstance(value, bytes) else value)
-            if len(str(value)) <= _MOST_TEXT or name in ("env_args", "env_info"):
+            value = plain_json(_decoded(item.attrs[name]))
+            if len(str(value)) <= MOST_TEXT or name in DOCUMENTS:
                 found[str(name).encode(errors="replace").decode()] = value
     return found
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "SO":
+        value = value.tolist()
+    if isinstance(value, list):
+        return [_decoded(item) for item in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def _holds_image_files(array: h5py.Dataset) -> bool:

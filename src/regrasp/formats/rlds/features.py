@@ -67,6 +67,35 @@ def restore(values: NDArray[Any] | list[bytes], feature: Feature, rows: int) -> 
     return values.reshape(rows, *feature.shape) if is_declared else values.reshape(rows, -1)
 
 
+def restore_ragged(values: NDArray[Any] | list[bytes], lengths: Any, rows: int) -> list[Any] | None:
+    """A list for each step, from all their items and how many each step has."""
+    if not isinstance(lengths, np.ndarray) or lengths.dtype.kind != "i" or len(lengths) != rows or lengths.min() < 0:
+        return None
+    width, spare = divmod(len(values), max(int(lengths.sum()), 1))
+    if spare or int(lengths.max()) * width > len(values) or (lengths.any() and not width):
+        return None
+    if isinstance(values, list):
+        if any(map(image_format, values)) or width > 1:
+            return None
+        items = [item.decode(errors="replace") for item in values]
+        if np.all(lengths == 1):
+            return items
+    else:
+        items = (values.reshape(-1, width) if width > 1 else values).tolist()
+    ends = np.cumsum(lengths).tolist()
+    return [items[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def as_instructions(values: Any) -> Any:
+    """Language Table keeps each instruction as its bytes, in integers, padded with zeros."""
+    is_text = (
+        isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values.ndim == 2 and values.shape[1] >= 64
+    )
+    if not is_text or values.min() < 0 or values.max() > 255 or np.any((values > 0) & (values < 9)):
+        return values
+    return [row.tobytes().rstrip(b"\0").decode(errors="replace") for row in values.astype(np.uint8)]
+
+
 def _inflate(content: bytes, among: int) -> bytes:
     inflater = zlib.decompressobj()
     whole = inflater.decompress(content, MAX_ARRAY_BYTES // among)

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from regrasp.files.damage import damaged
 from regrasp.formats.arrays import build_episode, unread_fields
 from regrasp.formats.collecting import build_dataset
 from regrasp.formats.lerobot.documents import as_int, as_object, as_text, read_object
 from regrasp.formats.lerobot.episode import LostEpisode
-from regrasp.formats.rlds.features import Feature, declared_features, restore
+from regrasp.formats.rlds.features import Feature, as_instructions, declared_features, restore, restore_ragged
 from regrasp.formats.rlds.records import list_records, read_example
 from regrasp.formats.roles import natural_key
 from regrasp.model.dataset import Dataset, EpisodeRef
@@ -24,6 +25,7 @@ from regrasp.model.wording import count_of
 
 _INFO, _FEATURES, _STEPS = "dataset_info.json", "features.json", "steps/"
 _SHARD = re.compile(r"(.*-)?(?P<split>[^-]+)\.tfrecords?(-(?P<number>[0-9]{1,7})-of-[0-9]+)?")
+_FLAT, _LENGTHS = "/ragged_flat_values", "/ragged_row_lengths_0"
 _COUNTED_BY = ("is_first", "is_last", "is_terminal", "reward", "discount")
 
 
@@ -50,12 +52,20 @@ class RldsEpisode:
             if name not in steps
         }
         restored = {n.removeprefix(_STEPS): restore(v, self.features.get(n, Feature()), rows) for n, v in steps.items()}
+        restored = {n: as_instructions(v) if n.endswith("instruction") else v for n, v in restored.items()}
+        for name in [name.removesuffix(_FLAT) for name in restored if name.endswith(_FLAT)]:
+            lists = restore_ragged(steps[_STEPS + name + _FLAT], steps.get(_STEPS + name + _LENGTHS), rows)
+            if lists is not None and f"{name}/ragged_row_lengths_1" not in restored:
+                del restored[name + _FLAT], restored[name + _LENGTHS]
+                restored[name] = pa.array(lists)
         unread = [name for name, values in restored.items() if values is None or "ragged_" in name]
         arrays = {
             n: v for n, v in restored.items() if n not in unread and not _is_filler(v, attributes.get(_flag_of(n)))
         }
         episode = build_episode(arrays, attributes=attributes)
-        return replace(episode, findings=(*episode.findings, *unread_fields(unread, "their sizes vary between steps")))
+        return replace(
+            episode, findings=(*episode.findings, *unread_fields(unread, "they do not divide into the steps"))
+        )
 
 
 def open_rlds(folder: Folder) -> Dataset:
@@ -66,6 +76,8 @@ def open_rlds(folder: Folder) -> Dataset:
         raise damaged(files[_FEATURES], "it is nested too deeply") from error
     declared = _declared_lengths(read_object(files[_INFO]) if _INFO in files else {})
     shards = {name: match for name in sorted(files, key=natural_key) if (match := _SHARD.fullmatch(name))}
+    if not shards and any(".array_record" in name for name in files):
+        raise SourceError(f"{folder.location}: is in ArrayRecord files. Build it with file_format=tfrecord.")
     if not shards:
         raise SourceError(f"{folder.location}: has no .tfrecord files. Download the shards too.")
     present = {(match["split"], int(match["number"] or 0)): files[name] for name, match in shards.items()}

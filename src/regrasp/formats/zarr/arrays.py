@@ -163,7 +163,7 @@ def _open(array: Array) -> Any:
     for codec in _codecs([document.get(key) for key in ("compressor", "filters", "codecs")]):
         if codec in _IMAGE_CODECS:
             try:
-                import_module("imagecodecs.numcodecs").register_codecs([codec], verbose=False)
+                _register(codec)
             except ModuleNotFoundError as error:
                 raise MissingExtraError(
                     f"{array.document.location}: its codec {codec} (package imagecodecs)", "umi"
@@ -173,6 +173,13 @@ def _open(array: Array) -> Any:
             raise damaged(array.document, f"it uses the codec {codec}, {cause}", "Save the array with blosc or zstd.")
     files = {**array.chunks, "zarr.json" if array.is_v3 else ".zarray": array.document}
     return zarr.open_array(_Files(files), mode="r", zarr_format=3 if array.is_v3 else 2)
+
+
+def _register(codec: str) -> None:
+    """Not by `register_codecs`, which fails if a warning happens to be issued while it runs."""
+    for kind in vars(import_module("imagecodecs.numcodecs")).copy().values():
+        if isinstance(kind, type) and getattr(kind, "codec_id", None) == codec:
+            import_module("numcodecs").register_codec(kind)
 
 
 def _codecs(declared: object) -> Iterator[str]:

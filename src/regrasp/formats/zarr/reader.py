@@ -12,6 +12,7 @@ from regrasp.formats.arrays import MAX_EPISODE_BYTES, build_episode, is_pictures
 from regrasp.formats.collecting import build_dataset
 from regrasp.formats.lerobot.documents import as_float, as_object
 from regrasp.formats.recordings import Contents
+from regrasp.formats.roles import episode_groups, numbers_for
 from regrasp.formats.zarr.arrays import Array, ZipMember, describe_array, open_archive, read_document
 from regrasp.model.convention import Convention
 from regrasp.model.dataset import Dataset
@@ -95,6 +96,14 @@ def _contents(location: str, files: Mapping[str, File]) -> Contents:
     data = {name.removeprefix("data/"): a for name, a in arrays.items() if not name.startswith("meta/") and a.shape}
     if not data:
         raise SourceError(f"{location}: holds no arrays under data/. Check that it is a replay buffer.")
+    described = {path: file for path, file in files.items() if path in documents or path.startswith(f"{root}meta/")}
+    kind = f"Zarr v{3 if any(array.is_v3 for array in data.values()) else 2}"
+    rate_hz = next(
+        (hz for key in ("fps", "frequency", "rate_hz") if 0.01 <= (hz := as_float(attributes.get(key)) or 0) <= 1e4),
+        None,
+    )
+    if _ENDS not in arrays and (grouped := _grouped(data, attributes, rate_hz)):
+        return Contents(kind, grouped, details={"metadata_files": described})
     rows = max(array.shape[0] for array in data.values())
     ends = _episode_ends(location, arrays.get(_ENDS), rows)
     whole = {name: replace(array, name=name) for name, array in data.items()}
@@ -113,10 +122,6 @@ def _contents(location: str, files: Mapping[str, File]) -> Contents:
     for path, file in files.items():
         if (match := _VIDEO.fullmatch(path)) and not isinstance(file, ZipMember):
             videos[int(match["episode"])][f"camera_{match['camera']}"] = file
-    rate_hz = next(
-        (hz for key in ("fps", "frequency", "rate_hz") if 0.01 <= (hz := as_float(attributes.get(key)) or 0) <= 1e4),
-        None,
-    )
     episodes, findings = [], unread_fields(short, "they have no row for each step")
     for number, (start, stop) in enumerate(zip([0, *ends], ends, strict=False)):
         parts = [
@@ -127,9 +132,21 @@ def _contents(location: str, files: Mapping[str, File]) -> Contents:
     if ends[-1] != rows:
         message = f"episode_ends stops at row {ends[-1]:,}, and the arrays have {rows:,} rows"
         findings.append(Finding("wrong_totals", Severity.WARNING, message, remedy="The recorder probably died."))
-    described = {path: file for path, file in files.items() if path in documents or path.startswith(f"{root}meta/")}
-    version = 3 if any(array.is_v3 for array in data.values()) else 2
-    return Contents(f"Zarr v{version}", episodes, findings=findings, details={"metadata_files": described})
+    return Contents(kind, episodes, findings=findings, details={"metadata_files": described})
+
+
+def _grouped(data: Mapping[str, Array], attributes: Mapping[str, Any], rate_hz: float | None) -> list[ZarrEpisode]:
+    """A group for each episode, as in HDF5."""
+    groups: dict[str, dict[str, Array]] = defaultdict(dict)
+    for path, array in data.items():
+        group, _, name = path.removeprefix("episodes/").partition("/")
+        if name and array.shape[0]:
+            groups[group][name] = replace(array, name=name)
+    names = [] if "action" in data else episode_groups(groups, groups.__getitem__)
+    return [
+        ZarrEpisode(number, [a.part(0, a.shape[0]) for a in groups[name].values()], {}, attributes, rate_hz)
+        for name, number in zip(names, numbers_for(names), strict=True)
+    ]
 
 
 def _arrays(

@@ -21,6 +21,7 @@ from regrasp.workflows.copying.result import ConvertResult
 _REWRITTEN_INFO = {"features", "splits", "data_path", "video_path"}
 _REWRITTEN_FILES = ("meta/episodes", "meta/tasks.", layout.INFO, layout.STATS, layout.MODALITY, layout.SUBTASKS)
 _MOST_UNREAD = 5
+_PICTURES = "picture_convention"
 _REPAIRED = {
     "trim": "Trimmed the ends",
     "lag": "Shifted a camera into step with the joints",
@@ -34,6 +35,8 @@ def notes_on(datasets: Sequence[Dataset], target: Target | None, written: Sequen
     if absent := sorted({name for dataset in datasets for name in dataset.absent_streams}):
         yield f"Not in the copy, because the source declares but does not hold it: {some_of(absent)}."
     yield from _losses(datasets)
+    for message, remedy in {f.message: f.remedy for d in datasets for f in d.findings if f.check == _PICTURES}.items():
+        yield f"Pictures are copied as they are stored, but {message}. {remedy}"
     for message in list(dict.fromkeys(message for episode in written for message in episode.unread))[:_MOST_UNREAD]:
         yield f"Not in the copy: {message.rstrip('.')}."
     if target is None:

@@ -70,7 +70,7 @@ class Copier:
         specs, surveys = dict(self.pooling.specs), []
         self.progress("Planning", 0, len(jobs))
         kinds: dict[tuple[tuple[str, str, tuple[int, ...]], ...], int] = {}
-        is_retimed = False
+        is_retimed, rare = False, set[str]()
         for done, (job, outcome) in enumerate(zip(jobs, self.pool.map(survey, jobs), strict=True), 1):
             if isinstance(outcome, Failure):
                 self._leave_out(job, outcome.message)
@@ -79,6 +79,7 @@ class Copier:
                 specs |= {
                     name: spec for name, spec in outcome.specs.items() if name not in specs and not spec.is_camera
                 }
+                rare |= outcome.specs.keys() - specs.keys()
                 outline = tuple((name, spec.dtype, spec.shape) for name, spec in outcome.specs.items())
                 surveys.append((job, kinds.setdefault(outline, len(kinds))))
             self.progress("Planning", done, len(jobs))
@@ -95,6 +96,9 @@ class Copier:
                 used.add(kind)
         self._refuse_if_empty(writable)
         self.target = self._target(specs, [held[kind] for kind in sorted(used)], is_retimed, files)
+        if rare:
+            note = f"Not in the copy, because few episodes have them: the cameras {some_of(sorted(rare))}."
+            self.target = replace(self.target, notes=(*self.target.notes, note))
         return writable
 
     def write(self, jobs: Sequence[Job], folder: Path) -> list[Written]:
