@@ -164,6 +164,14 @@ def test_a_mistake_in_a_rig_is_named(message, source, rig):
         mapped(source, rig(RIG.replace(*MISTAKES[message])))
 
 
+def test_a_rig_may_be_pasted_from_a_page_and_a_wrong_name_is_explained():
+    pasted = RIG.replace(" = ", "\N{NO-BREAK SPACE}= ").replace("\n", "\r")
+
+    assert parse_rig(pasted.encode(), "a") == parse_rig(RIG.encode(), "a")
+    with pytest.raises(regrasp.RegraspError, match="name must be 1 to 100 characters"):
+        parse_rig(b'name = "my arm"', "a")
+
+
 def test_unnamed_channels_are_matched_by_position_with_a_finding(tmp_path):
     episode = mapped(aloha(tmp_path, width=14), "aloha")
 

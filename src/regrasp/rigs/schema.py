@@ -1,6 +1,7 @@
 """The rig file."""
 
 import datetime as dt
+import re
 import tomllib
 from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
@@ -142,13 +143,21 @@ class Rig(_Table):
 def parse_rig(content: bytes, location: str) -> Rig:
     try:
         text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return Rig.model_validate(tomllib.loads(text.replace("\r\n", "\n")))
+        text = re.sub(r"\r\n?", "\n", text)
+        return Rig.model_validate(_parse_toml(text))
     except ValidationError as error:
         raise RigError(f"{location}: {_problem(error)} `regrasp rig show so101` prints a valid rig.") from error
     except (ValueError, RecursionError) as error:
         raise RigError(
             f"{location}: is not valid TOML: {error}. `regrasp rig show so101` prints a valid rig."
         ) from error
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError:  # Text that was pasted from a web page has spaces that only look like spaces.
+        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))
 
 
 def starter_texts() -> dict[str, str]:
@@ -176,6 +185,8 @@ def _problem(error: ValidationError) -> str:
         )
         valid = [field.alias or name for name, field in table.model_fields.items()]
         return f"{place} is not known. {suggestion(str(problem['loc'][-1]), valid)}"
+    if problem["type"] == "string_pattern_mismatch":
+        return f"{place} must be 1 to 100 characters from A-Z, a-z, 0-9 and _.-, and start with a letter or a digit."
     if problem["type"] == "missing":
         return f"{place} is missing."
     return f"{place}: {problem['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
