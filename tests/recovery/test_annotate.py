@@ -53,6 +53,9 @@ def test_phases_have_one_numbering_through_second_tries_and_early_ends(tmp_path)
     assert [(row["retries"], row["completion"]) for row in rows[4:]] == [(0, 1), (1, 1), (0, 0.5)]
     assert rows[6]["speed_percentile"] is None
     assert result.versions == {"signals": 1, "events": 1} and not regrasp.annotate().versions
+    regrasp.add_labels([Label("0", {"outcome": "failure"})])
+    regrasp.annotate()
+    assert regrasp.list_episodes()[0]["completion"] == pytest.approx(2 / 3, abs=1e-4)
 
 
 def test_signals_single_out_what_was_planted(tmp_path):

@@ -86,6 +86,9 @@ def test_weights_as_a_column_as_cuts_and_as_tags(tmp_path):
     wanted = [range(10), range(20, 30), range(35, count), range(20, 30)]
     assert [column(table, "shown").tolist() for table in tables] == [list(rows) for rows in wanted]
 
+    with pytest.raises(RegraspError, match="2,000 times"):
+        exported(tmp_path / "many", {**release, "frame_weights": "other=0.001"}, preset="dagger")
+
     tables, _ = exported(tmp_path / "evo", release, preset="evo-rl")
     indicator = tables[0]["complementary_info.acp_indicator"].to_numpy()
     assert (indicator.dtype, indicator.tolist()) == (np.int64, (~lead_up).astype(int).tolist())
@@ -114,7 +117,7 @@ def test_rewards_follow_the_recipe_and_a_release_keeps_the_labels_of_its_time(tm
 
 
 def test_a_models_scores_and_the_phases_can_be_rewards(tmp_path):
-    ingested(tmp_path / "set")
+    frames = ingested(tmp_path / "set")
     for term in ("progress=1", "phase=1"):
         with pytest.raises(RegraspError, match="missing for 1 episode"):
             regrasp.read_rewards(1, term)
@@ -122,6 +125,9 @@ def test_a_models_scores_and_the_phases_can_be_rewards(tmp_path):
     regrasp.add_labels(scores, into="scores", author="a-model", kind="model")
     reward = regrasp.read_rewards(1, "progress=2").reward
     assert reward[:FPS] == pytest.approx(2 / FPS) and not reward[FPS:].any()
+    ending = [Label("2", {"progress": 0.0}, frame=0), Label("2", {"progress": 1.0}, 1, frames[2] / FPS)]
+    regrasp.add_labels(ending, into="scores", author="a-model", kind="model")
+    assert regrasp.read_rewards(2, "progress=1").reward.sum() == pytest.approx(1)
     regrasp.annotate()
     assert [value for value in regrasp.read_rewards(1, "phase=1").reward if value] == [0.25] * 4
 

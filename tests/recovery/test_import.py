@@ -1,6 +1,7 @@
+import h5py
 import numpy as np
 import pytest
-from recovery.scenes import FLAG, dagger, evo_rl, hil_serl, last, rw_rl, spans_by_episode, write
+from recovery.scenes import FLAG, dagger, evo_rl, flags_of, hil_serl, last, rw_rl, spans_by_episode, write
 from support import edit_json
 
 import regrasp
@@ -23,6 +24,8 @@ def test_every_convention_gives_the_same_regimes_and_spans(convention, tmp_path)
     assert [row["handed_back"] for row in found["takeovers"]] == [True, True, False]
     states_outcomes = convention in (hil_serl, evo_rl)
     assert column("outcome") == [outcome if states_outcomes else None for _, outcome in EPISODES]
+    assert any("cut them by time" in note for note in found["notes"]) == (convention is dagger)
+    assert found["policies"][0]["time_to_first_takeover_s"]["interval"][1] <= max(frames) / 20 + 1e-6
     assert found["policies"][0]["autonomous_success"]["value"] == (0.25 if states_outcomes else None)
 
 
@@ -155,3 +158,13 @@ def test_a_known_recording_that_comes_again_with_columns_fills_only_what_was_unk
         regrasp.ingest(tmp_path / str(number))
     assert spans_by_episode(regrasp.interventions()) == {0: [(10, 20)]}
     assert column("outcome") == ["failure"]
+
+
+def test_a_flag_in_another_format_gives_regimes_and_counts_its_unaided_episodes(tmp_path):
+    with h5py.File(tmp_path / "set.hdf5", "w") as file:
+        for number, spans in enumerate(([(10, 20)], [])):
+            demo = file.create_group(f"data/demo_{number}")
+            demo["actions"] = demo["obs/joint_pos"] = np.linspace(0, 1 + number, 120).reshape(40, 3)
+            demo["intervention"] = flags_of(40, spans)
+    regrasp.ingest(tmp_path / "set.hdf5")
+    assert column("regime") == ["intervention", "rollout"]

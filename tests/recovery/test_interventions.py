@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from recovery.scenes import evo_rl, record_round, write
+from recovery.scenes import dagger, evo_rl, record_round, write
 
 import regrasp
 from regrasp import Label
@@ -8,6 +8,7 @@ from regrasp.curate.recovery.estimates import rate, share
 from regrasp.curate.recovery.rounds import Attempt, compare_rounds
 from regrasp.curate.recovery.takeovers import follow_takeovers
 from regrasp.formats.control import Stretch
+from regrasp.sim.arm_dataset import record, write_dataset
 
 REACHING, CARRYING = (0.2, "off_course"), (0.6, "dropped_object")
 HOSTILE = "<script>x</script>\x1b[2J"
@@ -120,3 +121,23 @@ def test_rollouts_cite_the_run_of_their_policy_by_name_or_hash(tmp_path, run):
         ("first", "v1"),
         ("second", "v1"),
     ]
+
+
+def test_rounds_with_neither_outcomes_nor_takeovers_ask_for_labels_and_less_help_is_told_before_success():
+    found = compare_rounds(attempts("a", 0, 0), attempts("b", 0, 0))
+    assert (found["better"], found["more_episodes"]) == ("too_few", None) and "Label" in found["message"]
+    found = compare_rounds(attempts("a", 0, 20, lambda: 6), attempts("b", 0, 19, lambda: 2) + attempts("b", 1, 0))
+    assert found["better"] == "too_few" and "clearly fell, from 0.60 to 0.19" in found["message"]
+
+
+def test_lone_corrections_take_the_phase_of_the_demonstrations_nearest_states(tmp_path):
+    starts = iter((0.15, 0.58))
+
+    def correction(recording):
+        first = round(next(starts) * len(recording.times_s))
+        return recording.take(np.arange(first, first + 25))
+
+    write_dataset(tmp_path / "demos", [record(seed, seconds=8, cameras=()) for seed in range(3)])
+    write(tmp_path / "set", dagger, [([(0, None)], None)] * 2, seed=5, seconds=8, change=correction)
+    regrasp.ingest(tmp_path / "demos", tmp_path / "set")
+    assert [row["phase_number"] for row in regrasp.interventions()["takeovers"]] == [1, 3]

@@ -316,3 +316,10 @@ for make in (lambda: Recorder(sys.argv[1]), lambda: RecordEpisodes(None, None)):
 def test_without_the_extra_everything_imports_and_use_names_the_remedy(tmp_path):
     done = subprocess.run([sys.executable, "-c", WITHOUT_EXTRA, tmp_path], capture_output=True, text=True)
     assert done.stdout.count('pip install "regrasp[record]"') == 2, done.stderr
+
+
+def test_an_action_that_starts_as_whole_numbers_loses_nothing(tmp_path):
+    with Recorder(tmp_path, sim_fps=10) as recorder:
+        recorder.start()
+        recorder.step(np.array([0, 0])), recorder.step(np.array([0.5, 0]))
+    assert episodes_in(tmp_path)[0].lead.values[:, 0].tolist() == [0, 0.5]

@@ -9,6 +9,7 @@ from recovery.scenes import dagger, record_round, write
 from support import checks
 
 from regrasp import Recorder, RegraspError, list_episodes
+from regrasp.model.errors import SourceError
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import FRONT
 from regrasp.workflows.recovery import watch as watching
@@ -90,3 +91,17 @@ def test_the_command_prints_a_line_for_each_arrival_and_stops_on_ctrl_c(tmp_path
             process.send_signal(signal.SIGINT)
         assert "Stopped after 1 episode." in process.stderr.read()
     assert (process.returncode, episode["verdict"], list_episodes()[0]["rig"]) == (0, "review", "a")
+
+
+def test_what_could_not_be_read_is_tried_again_without_waiting_for_the_next_episode(tmp_path, monkeypatch):
+    record_round(tmp_path / "rig", "p", [("success", [])])
+    failures, ingest = [SourceError("the drive is away")], watching.ingest
+
+    def flaky(*arguments, **options):
+        if failures:
+            raise failures.pop()
+        return ingest(*arguments, **options)
+
+    monkeypatch.setattr(watching, "ingest", flaky)
+    monkeypatch.setattr(watching, "_RETRY_S", 0)
+    assert [(len(one.problems), len(one.episodes)) for one in looks(tmp_path / "rig", 3)] == [(1, 0), (0, 1)]

@@ -26,8 +26,9 @@ _NAME = re.compile(r"episode_([0-9]+)\.mcap")
 
 
 class EpisodeFile:
-    def __init__(self, folder: Path, header: Mapping[str, Any], jpeg_quality: int) -> None:
-        self.path, self._sink = _create(folder)
+    def __init__(self, folder: Path, header: Mapping[str, Any], jpeg_quality: int, after: Path | None = None) -> None:
+        """`after` is this recorder's last file, which spares listing a large folder for each episode."""
+        self.path, self._sink = _create(folder, after)
         hold(self._sink.fileno())
         self._quality, self._channels, self._topics = jpeg_quality, dict[str, int](), {EVENTS}
         # Pillow lets other threads run while it encodes only if it writes to a real file.
@@ -96,9 +97,10 @@ class EpisodeFile:
         return self._scratch.read(size)
 
 
-def _create(folder: Path) -> tuple[Path, IO[bytes]]:
+def _create(folder: Path, after: Path | None) -> tuple[Path, IO[bytes]]:
     """Several recorders may share a folder, and none overwrites a file."""
-    number = max((int(match[1]) for path in folder.iterdir() if (match := _NAME.fullmatch(path.name))), default=-1)
+    known = [after] if after else folder.iterdir()
+    number = max((int(match[1]) for path in known if (match := _NAME.fullmatch(path.name))), default=-1)
     while True:
         number += 1
         with suppress(FileExistsError):

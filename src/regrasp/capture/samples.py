@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from regrasp.formats.control import PROPOSED
 from regrasp.model.channels import role_of
 from regrasp.model.stream import Role
 
@@ -44,7 +45,8 @@ def numbers(name: str, values: Any, channels: Sequence[str] | None = None, role:
     if channels is not None and len(channels) != array.size:
         raise ValueError(f"it has {array.size} values and {len(channels)} channel names")
     # A loop that sends [0, 0] first sends [0.5, 0] later.
-    is_typed = hasattr(values, "dtype") and not is_named and array.dtype.kind != "f"
+    is_command = name in (ACTION, PROPOSED) and array.size > 1
+    is_typed = hasattr(values, "dtype") and not is_named and not is_command and array.dtype.kind != "f"
     dtype = array.dtype.name if is_typed or array.dtype == np.float32 else "float64"
     names = None if channels is None else tuple(map(str, channels))
     return Sample(name, role or role_of(name), dtype, array.shape, names, array.astype(dtype, copy=False).tobytes())

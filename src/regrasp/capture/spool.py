@@ -117,7 +117,7 @@ class Spool:
             log.warning("%s", item["message"])
             return
         if take.file is None:
-            take.file = self._open(self._folder, take.header, self._quality)
+            take.file = self._open(self._folder, take.header, self._quality, self.files[-1] if self.files else None)
             self.files.append(take.file.path)
         take.latest_ns = max(take.latest_ns, log_ns)
         if not isinstance(item, Sample):

@@ -9,6 +9,7 @@ from typing import Any
 from regrasp.align.channels import reordered
 from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.align.naming import main_streams
+from regrasp.formats.control import with_regime
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError, SourceError
@@ -58,7 +59,7 @@ class Conformed:
                 streams[name] = reordered(stream, spec.channels)
         is_changed = any(streams[name] is not stream for name, stream in episode.streams.items())
         original = episode.as_recorded or (episode if is_changed else None)
-        return replace(episode, streams=streams, findings=tuple(findings), as_recorded=original)
+        return with_regime(replace(episode, streams=streams, findings=tuple(findings), as_recorded=original))
 
 
 def build_dataset(

@@ -78,8 +78,8 @@ def read_control(episode: Episode, *, is_last: bool = True) -> Control:
     ended_by = _ending(episode, is_last)
     is_policys = regime in (Regime.ROLLOUT, Regime.INTERVENTION) or bool(episode.manifest.context.get("policy"))
     outcome, outcome_from, silent_column = _outcome(episode, has_ended=ended_by is not None, is_policys=is_policys)
-    # A person can also drive a whole attempt. It then has an outcome, which a saved correction has not.
-    is_attempt = outcome is not None and CLIP_START not in episode.manifest.attributes
+    # A person can also drive a whole attempt. That has an outcome, or is RW-RL's, which saves no lone corrections.
+    is_attempt = bool(outcome or CONTROL_SOURCE in episode.streams) and CLIP_START not in episode.manifest.attributes
     is_correction_only = bool(takeovers and flags and np.all(flags[0])) and not is_attempt
     return Control(
         regime=regime,

@@ -83,6 +83,10 @@ class Body:
         scaled = motion.columns(self.keys) / self.scales
         return np.cumsum(scaled, axis=0) / motion.rate_hz if self.is_velocity else scaled
 
+    def place(self, motion: Motion) -> Array:
+        """Where the body is and how far its grippers are open, for each row."""
+        return np.column_stack([self.pose(motion), *(gripper.level(motion) for gripper in self.grippers)])
+
     def speed(self, motion: Motion) -> Array:
         return np.asarray(
             np.linalg.norm(np.gradient(motion.smoothed(self.pose(motion)), axis=0), axis=1) * motion.rate_hz

@@ -124,7 +124,8 @@ def frame_rewards(
     for time_s, gain in story.phase_gains:
         add(time_s, recipe.phase * gain)
     if story.progress:
-        reward[:-1] += recipe.progress * np.diff(np.interp(times_s, *np.array(sorted(story.progress)).T))
+        edges_s = np.append(times_s, end_s if has_end else times_s[-1])
+        reward += recipe.progress * np.diff(np.interp(edges_s, *np.array(sorted(story.progress)).T))
     return FrameRewards(times_s, reward.astype(np.float32), is_last & is_terminal, is_last & (not is_terminal))
 
 

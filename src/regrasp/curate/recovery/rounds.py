@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
@@ -59,7 +59,7 @@ def figures_of(episodes: Sequence[Attempt]) -> dict[str, Estimate]:
         "takeovers_per_episode": rate(counts, [1] * len(counts)),
         "takeovers_per_minute": rate(counts, [s / 60 for s in seconds]),
         "human_time_share": share([sum(t.end_s - t.start_s for t in one.takeovers) for one in watched], seconds),
-        "time_to_first_takeover_s": rate(first_s, [1] * len(first_s), is_count=False),
+        "time_to_first_takeover_s": _at_most(rate(first_s, [1] * len(first_s), is_count=False), seconds),
         "recovery_success": share([sum(own) for own in held], [len(own) for own in held]),
         "successes_per_hour": success_rate(
             [o.outcome == "success" for o in judged], [o.duration_s / 3600 for o in judged]
@@ -104,12 +104,15 @@ def compare_rounds(old: Sequence[Attempt], new: Sequence[Attempt]) -> Row:
     row: Row = {"task": new[0].task, "old": names[0], "new": names[1], "warnings": list(_differences(old, new))}
     pairs = {name: (before[name], after[name]) for name in ("autonomous_success", "takeovers_per_minute")}
     successes, rates = pairs.values()
+    nothing = {"better": "too_few", "metric": None, "change": None, "interval": None, "more_episodes": None}
     if not all(one.episodes for one in rates):
         lacking = some_of(name for name, one in zip(names, rates, strict=True) if not one.episodes)
         message = f"Too few episodes to tell: {lacking} has no whole attempt in which takeovers were logged."
-        nothing = {"metric": None, "change": None, "interval": None, "more_episodes": None}
-        return {**row, "better": "too_few", **nothing, "message": message}
+        return {**row, **nothing, "message": message}
     is_judged = all(2 * own.episodes >= whole.episodes for own, whole in zip(successes, rates, strict=True))
+    if not is_judged and not any(one.value for one in rates):
+        message = "Too few episodes to tell: most have no outcome, and none a takeover. Label their outcomes."
+        return {**row, **nothing, "message": message}
     is_by_success = is_judged and (any(one.value for one in successes) or not any(one.value for one in rates))
     metric = "autonomous_success" if is_by_success else "takeovers_per_minute"
     (was, now), contrast = pairs[metric], (more_of_share if is_by_success else less_of_rate)(*pairs[metric])
@@ -130,6 +133,8 @@ def compare_rounds(old: Sequence[Attempt], new: Sequence[Attempt]) -> Row:
         message = f"Too few episodes to tell: {facts}. About {wanted} would tell."
     else:
         message = f"{'Yes' if answer == 'yes' else 'No, it is worse' if contrast.is_worse else 'No'}: {facts}."
+    if is_by_success and answer != "yes" and min(one.episodes for one in rates) >= _FEWEST_FOR_RATES:
+        message += _change_of_rate(*rates)
     found = {"metric": metric, "change": contrast.change, "interval": list(contrast.interval), "more_episodes": more}
     return {**row, "better": answer, **found, "message": message}
 
@@ -142,6 +147,22 @@ def trend(old_counts: Sequence[int], new_counts: Sequence[int]) -> tuple[str, bo
     if not was.value or not now.value:
         return "appeared" if now.value else "gone", is_clear
     return "steady" if 0.8 < ratio < 1.25 and not is_clear else "shrank" if ratio < 1 else "grew", is_clear
+
+
+def _at_most(estimate: Estimate, limits: Sequence[float]) -> Estimate:
+    """No takeover comes later than the longest episode's end, however few there are to go by."""
+    if estimate.interval is None:
+        return estimate
+    return replace(estimate, interval=(estimate.interval[0], min(estimate.interval[1], max(limits))))
+
+
+def _change_of_rate(was: Estimate, now: Estimate) -> str:
+    """A policy can need much less help long before it succeeds alone."""
+    contrast = less_of_rate(was, now)
+    if contrast.answer != "yes" and not contrast.is_worse:
+        return ""
+    way = "rose" if contrast.is_worse else "fell"
+    return f" Takeovers a minute clearly {way}, from {was.value:.2f} to {now.value:.2f}."
 
 
 def _differences(old: Sequence[Attempt], new: Sequence[Attempt]) -> Iterator[str]:

@@ -29,6 +29,7 @@ from regrasp.workflows.recovery.phasing import Measured, Phaser, Task, phase_tab
 from regrasp.workflows.store.common import EpisodeName, FilePath, StorePath, select, snapshot_of, workers_for
 
 _FEWEST_FOR_PERCENTILE = 2
+_NEARLY_COMPLETE = 0.75  # A last move may be habit, such as closing the empty hand.
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,10 @@ def _signals(
     for episode, own in values.items():
         outcome = outcomes[facts.row_of[episode]]
         own |= {"completion": 1.0} if outcome == "success" else {}
-        if own.get("active_s") and own.get("completion", 1) == 1 and outcome in ("success", None):
+        if outcome in ("failure", "partial") and "completion" in own and task.script:
+            moves = len(task.script.tokens)  # Succeeding is one more step, which it did not take.
+            own["completion"] = round(own["completion"] * moves / (moves + 1), 5)
+        if own.get("active_s") and own.get("completion", 1) >= _NEARLY_COMPLETE and outcome in ("success", None):
             finished[episode] = own["active_s"]
     ordered = np.sort(list(finished.values()))
     for episode, active_s in finished.items() if len(finished) >= _FEWEST_FOR_PERCENTILE else ():
@@ -211,7 +215,7 @@ def _events(
 
 
 def _summary(task: Task, measured: Mapping[str, Measured]) -> dict[str, Any]:
-    grippers = task.script.body.grippers if task.script else ()
+    grippers, phases = task.script.body.grippers if task.script else (), phase_table(task, measured)
     return {
         "task": task.task,
         "embodiment": task.embodiment,
@@ -219,6 +223,6 @@ def _summary(task: Task, measured: Mapping[str, Measured]) -> dict[str, Any]:
         "episodes": len(task.ids),
         "example": task.ids[0],
         "grippers": [{"name": one.name, "channels": one.keys, "inferred": one.is_inferred} for one in grippers],
-        "agreement": task.script.agreement if task.script and not task.is_play else None,
-        "phases": phase_table(task, measured),
+        "agreement": task.script.agreement if task.script and phases else None,
+        "phases": phases,
     }

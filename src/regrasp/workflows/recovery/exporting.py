@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from regrasp.curate.facts import Facts
 from regrasp.curate.mending import mend
 from regrasp.curate.recovery import columns
 from regrasp.curate.recovery.recorded import SAME_S, during
-from regrasp.curate.recovery.rewards import RewardRecipe, frame_rewards
+from regrasp.curate.recovery.rewards import FrameWeights, RewardRecipe, frame_rewards
 from regrasp.curate.recovery.stories import Told, read_stories
 from regrasp.curate.recovery.treatment import Treatment
 from regrasp.curate.repairs import Repairs
@@ -35,6 +35,7 @@ from regrasp.store.store import Snapshot
 
 WEIGHTS_AS = ("column", "cuts", "tags")
 NORM_STATS = "norm_stats.json"
+_MOST_COPIES = 20
 _ENDING_FIELDS = ("outcome", control.EPISODE_SUCCESS, "success")
 
 
@@ -143,6 +144,8 @@ class Shaper:
         usual = "tags" if preset == "evo-rl" else "cuts" if preset or not is_table else "column"
         if not is_table and (preset or treatment.reward or (weights_as or usual) != "cuts"):
             raise RegraspError(f"--to {to} has no columns for rewards, presets or weights. Export to LeRobot.")
+        if treatment.frame_weights and (weights_as or usual) == "cuts":
+            _refuse_many_copies(treatment.frame_weights)
         if preset == "hil-serl" and not treatment.reward:
             treatment = replace(treatment, reward=RewardRecipe.parse("sparse"))
         self._facts, self._treatment, self._preset, self._weights_as = facts, treatment, preset, weights_as or usual
@@ -198,8 +201,11 @@ class Shaper:
             yield f"Evo-RL counts the {unknown} with no outcome as failures. Label them, and make a new release."
         if self._preset == "evo-rl" and (self._treatment.clips or (weights and self._weights_as == "cuts")):
             yield "A clip that stops before its episode has no outcome, so train no value function on this export."
+        features = json.loads((folder / layout.INFO).read_bytes())["features"] if self._preset else {}
         if self._preset == "openpi":
-            yield from self._openpi_notes(json.loads((folder / layout.INFO).read_bytes())["features"])
+            yield from self._openpi_notes(features)
+        elif self._preset not in (None, "rw-rl") and ACTION not in features:
+            yield f"The trainers read {ACTION} and {STATE}. Make the release with --rename OLD={ACTION} and the like."
 
     def _openpi_notes(self, features: dict[str, Any]) -> Iterator[str]:
         cameras = [name for name, feature in features.items() if feature["dtype"] in ("video", "image")]
@@ -209,6 +215,15 @@ class Shaper:
         yield f"For openpi, use RepackTransform({json.dumps(mapping)}),"
         yield f"with action_sequence_keys=({json.dumps(main['actions'])},) and prompt_from_task=True."
         yield f"Copy {NORM_STATS} to assets/CONFIG/REPO_ID/. It does not hold if the config turns actions into deltas."
+
+
+def _refuse_many_copies(weights: FrameWeights) -> None:
+    own = [weight for weight in asdict(weights).values() if weight]
+    if max(own) > _MOST_COPIES * min(own):
+        raise RegraspError(
+            f"cuts would write some frames {max(own) / min(own):,.0f} times, and the most is {_MOST_COPIES}. "
+            "Use --weights-as column, or a release whose smallest weight is 0 or larger."
+        )
 
 
 def _main_columns(names: Collection[str]) -> dict[str, str]:

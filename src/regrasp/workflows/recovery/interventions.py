@@ -26,12 +26,14 @@ from regrasp.curate.recovery.rounds import (
 from regrasp.curate.recovery.takeovers import HOLD_S, checked_seconds, follow_takeovers, is_all_human
 from regrasp.curate.trials import release_of
 from regrasp.engine.pool import Pool
+from regrasp.formats.control import CONTROL_SOURCE, INTERVENTION, Stretch
+from regrasp.model.episode import TASK_STREAM
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.store.context import as_text
-from regrasp.store.lineage import short_name
+from regrasp.store.lineage import episode_rows, short_name
 from regrasp.store.records import Record
 from regrasp.store.store import Snapshot
 from regrasp.workflows.recovery.phasing import Phaser
@@ -40,6 +42,7 @@ from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of, wor
 
 JUST_BEFORE_S = 0.25
 _MOST_EXAMPLES = 5
+_UNNAMED = "unnamed in "
 
 Rounds = dict[str, dict[str, list[Attempt]]]
 """By task, then by policy from the oldest."""
@@ -87,7 +90,7 @@ def interventions(
             ],
             "comparisons": [compare_rounds(*pair) for own in rounds.values() for pair in pairwise(own.values())],
             "groups": list(_groups(rounds, takeovers)),
-            "notes": list(_notes([one for own in rounds.values() for some in own.values() for one in some], runs)),
+            "notes": list(_notes(snapshot, _members(rounds), runs)),
             "takeovers": [{key: value for key, value in row.items() if key != "state"} for row in takeovers],
         }
     )
@@ -128,7 +131,7 @@ def _attempts(facts: Facts, happenings: Mapping[str, Happenings], hold_s: float)
         attempts.append(
             Attempt(
                 id=row["id"],
-                policy=row["policy"] or f"unnamed in {short_name(row['source_path'], row['dataset'])}",
+                policy=row["policy"] or _UNNAMED + short_name(row["source_path"], row["dataset"]),
                 task=row["task"] or "",
                 duration_s=row["duration_s"],
                 outcome=outcome,
@@ -143,6 +146,10 @@ def _attempts(facts: Facts, happenings: Mapping[str, Happenings], hold_s: float)
     # Where the policy never had a turn, there are only corrections, whatever outcomes they were given.
     tried = {(one.policy, one.task) for one in attempts if not is_all_human(one.takeovers, one.duration_s)}
     return [one if (one.policy, one.task) in tried else replace(one, is_correction_only=True) for one in attempts]
+
+
+def _members(rounds: Rounds) -> list[Attempt]:
+    return [one for own in rounds.values() for some in own.values() for one in some]
 
 
 def _citation(run: Record | None) -> Row:
@@ -166,16 +173,13 @@ def _takeovers(
     snapshot: Snapshot, everything: Facts, rounds: Rounds, workers: int | None, progress: Progress
 ) -> list[Row]:
     """A phase that the recorder was told outranks the one that is found from the motion."""
-    helped = [one for own in rounds.values() for some in own.values() for one in some if one.takeovers]
-    moments = {
-        one.id: [max(t.start_s - JUST_BEFORE_S, 0) for t in one.takeovers]
-        for one in helped
-        if not one.is_correction_only
-    }
+    helped = [one for one in _members(rounds) if one.takeovers]
+    moments = {one.id: [max(t.start_s - JUST_BEFORE_S, 0) for t in one.takeovers] for one in helped}
     with Pool(workers_for(len(moments), workers)) as pool:
         phaser = Phaser(snapshot, everything, pool, progress)
         tasks = phaser.tasks(moments.keys()) if moments else []
         measured = phaser.measure(tasks, moments)
+        located = phaser.locate(tasks, measured, [one.id for one in helped if one.is_correction_only])
     task_of = {episode: task for task in tasks for episode in task.ids}
     happenings, indexes, rows = (
         read_happenings(snapshot, [one.id for one in helped]),
@@ -186,7 +190,8 @@ def _takeovers(
         own, task = measured.get(one.id), task_of.get(one.id)
         for position, takeover in enumerate(one.takeovers):
             number = phase_before(own.phases, takeover.start_s) if own else None
-            told = [span.name for span in happenings[one.id].phases if span.start_s < takeover.start_s <= span.end_s]
+            number = located.get(one.id) if one.is_correction_only else number
+            told = [span.name for span in happenings[one.id].phases if _leads_to(span, takeover.start_s)]
             found = task.title(number) if task and number else None
             rows.append(
                 {
@@ -208,6 +213,10 @@ def _takeovers(
                 }
             )
     return rows
+
+
+def _leads_to(phase: Stretch, start_s: float) -> bool:
+    return phase.start_s < start_s <= phase.end_s or phase.start_s == start_s == 0
 
 
 def _groups(rounds: Rounds, takeovers: Sequence[Row]) -> Iterator[Row]:
@@ -271,7 +280,7 @@ def _states(rows: Sequence[Row]) -> Row:
     }
 
 
-def _notes(attempts: Sequence[Attempt], runs: Mapping[str, Record]) -> Iterator[str]:
+def _notes(snapshot: Snapshot, attempts: Sequence[Attempt], runs: Mapping[str, Record]) -> Iterator[str]:
     whole = [one for one in attempts if not one.is_correction_only]
     if count := len(attempts) - len(whole):
         yield f"Only the correction was saved of {count_of(count, 'episode')}, which gives no rates."
@@ -282,8 +291,23 @@ def _notes(attempts: Sequence[Attempt], runs: Mapping[str, Record]) -> Iterator[
         )
     if count := sum(not one.is_supervised for one in whole):
         yield f"Rates leave out {count_of(count, 'episode')} of the regime intervention with no takeover logged."
-    if uncited := [name for name in dict.fromkeys(one.policy for one in attempts) if name not in runs]:
+    if count := _count_daggers(snapshot, [one.id for one in whole if not one.outcome]):
+        yield (
+            f"If LeRobot's DAgger recorded {count_of(count, 'episode')} of those, it cut them by time, and they are "
+            "no attempts. Then only the figures by the minute and the share of time mean anything."
+        )
+    policies = list(dict.fromkeys(one.policy for one in attempts))
+    if any(name.startswith(_UNNAMED) for name in policies):
+        yield "Each source with no policy counts as a round. Name it with `regrasp label add policy=NAME --where SQL`."
+    if uncited := [name for name in policies if name not in runs and not name.startswith(_UNNAMED)]:
         yield (
             f"No run is on record for {some_of(uncited)}. Record it under that name with `regrasp run record`, "
             "or give the episodes their run with `regrasp label add policy=RUN --where SQL`."
         )
+
+
+def _count_daggers(snapshot: Snapshot, ids: Sequence[str]) -> int:
+    """Those with DAgger's flag beside LeRobot's column of tasks, and not RW-RL's own."""
+    rows = episode_rows(snapshot, ids, ["streams"]).values() if ids else ()
+    names = ({stream["name"] for stream in row["streams"]} for row in rows)
+    return sum({INTERVENTION, TASK_STREAM} <= own and CONTROL_SOURCE not in own for own in names)

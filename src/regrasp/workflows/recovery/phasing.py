@@ -1,6 +1,6 @@
 """Finding the phases of a store's episodes, task by task."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -9,7 +9,7 @@ import numpy as np
 
 from regrasp.curate.facts import Facts
 from regrasp.curate.recovery.motion import Motion, motion_of
-from regrasp.curate.recovery.phases import IDLE, Phase, Script, find_phases, fit_script
+from regrasp.curate.recovery.phases import IDLE, Phase, Script, find_phases, fit_script, phase_before
 from regrasp.curate.recovery.signals import measure_signals
 from regrasp.engine.pool import Failure, Pool
 from regrasp.model.progress import Progress
@@ -22,6 +22,7 @@ KIND = "phases"
 _FITTED_ON = 60
 _FEWEST_GOOD = 3
 _MOST_STATE_VALUES = 64
+_GUIDES, _GUIDE_MOMENTS, _NEIGHBOURS = 20, 100, 5
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,12 @@ class Task:
 
 @dataclass(frozen=True)
 class Measured:
-    """`states` has the body's channels at each of the moments that were asked for."""
+    """For each moment that was asked for, `states` has the body's channels, and `places` is its `Body.place`."""
 
     phases: Sequence[Phase]
     signals: Mapping[str, Any]
     states: Sequence[Sequence[float]]
+    places: Sequence[Sequence[float]] = ()
 
 
 class Phaser:
@@ -96,6 +98,23 @@ class Phaser:
                 found[episode] = outcome
             else:
                 self.skipped[episode] = outcome.message if isinstance(outcome, Failure) else outcome
+        return found
+
+    def locate(self, tasks: Sequence[Task], measured: Mapping[str, Measured], ids: Collection[str]) -> dict[str, int]:
+        """The phase at each lone correction's first moment: that of the nearest states in its task's whole episodes."""
+        found, wanted, durations = {}, measured.keys() & set(ids), self._facts.values("duration_s")
+        shares = (np.arange(_GUIDE_MOMENTS) + 0.5) / _GUIDE_MOMENTS
+        for task in (task for task in tasks if task.script and not task.script.body.is_velocity):
+            own = [episode for episode in task.ids if episode in wanted]
+            guides = [e for e in self._examples(task) if self._has_phases(e, task) and e not in wanted] if own else []
+            moments = {e: (shares * durations[self._facts.row_of[e]]).tolist() for e in guides[:_GUIDES]}
+            seen = self.measure([task], moments) if moments else {}
+            numbers = [phase_before(one.phases, time_s) or 1 for e, one in seen.items() for time_s in moments[e]]
+            places = np.array([place for one in seen.values() for place in one.places])
+            for episode in own if places.size else ():
+                distances = np.linalg.norm(places - measured[episode].places[0], axis=1)
+                votes = Counter(numbers[row] for row in np.argsort(distances, kind="stable")[:_NEIGHBOURS])
+                found[episode] = votes.most_common(1)[0][0]
         return found
 
     def _has_phases(self, episode: str, task: Task) -> bool:
@@ -141,8 +160,10 @@ def stored_refs(snapshot: Snapshot, ids: Collection[str]) -> dict[str, StoredEpi
 
 def phase_table(task: Task, measured: Mapping[str, Measured]) -> list[dict[str, Any]]:
     """Each phase, the episodes that reach it, and its usual start and length."""
-    spans = defaultdict(list)
-    for episode in (episode for episode in task.ids if episode in measured):
+    spans, own = defaultdict(list), [episode for episode in task.ids if episode in measured]
+    if not any(measured[episode].phases for episode in own):
+        return []
+    for episode in own:
         for phase in (phase for phase in measured[episode].phases if phase.number != IDLE and not phase.is_retry):
             spans[phase.number].append((phase.start_s, phase.end_s - phase.start_s))
     return [
@@ -178,4 +199,5 @@ def _measure(job: tuple[StoredEpisode, Script | None, bool, Sequence[float]]) ->
     phases = find_phases(script, motion) if has_phases else []
     rows = [min(round(moment * motion.rate_hz), len(motion.values) - 1) for moment in moments]
     states = motion.columns(script.body.keys[:_MOST_STATE_VALUES])[rows].tolist()
-    return Measured(phases, measure_signals(script, motion, phases), states)
+    places = script.body.place(motion)[rows].tolist() if rows else []
+    return Measured(phases, measure_signals(script, motion, phases), states, places)

@@ -25,7 +25,7 @@ from regrasp.workflows.store.common import StorePath
 from regrasp.workflows.store.ingest import ingest
 
 SETTLE_S, ABANDONED_S = 3.0, 60.0
-_POLL_S, _REMOTE_POLL_S = 0.5, 10.0
+_POLL_S, _REMOTE_POLL_S, _RETRY_S = 0.5, 10.0, 30.0
 _DATASET_MARK = re.compile(rf"(.*/)?(meta/info\.json|\.zgroup|zarr\.json|dataset_info\.json|{re.escape(BAG_METADATA)})")
 _IN_TRANSIT = re.compile(r"\.(tmp|temp|part|partial|crdownload)$", re.IGNORECASE)
 
@@ -77,7 +77,9 @@ def watch(
             except SourceError as error:
                 if not one.has_existed:
                     raise
-                problems += [] if "no dataset is here" in str(error) else [str(error)]
+                if "no dataset is here" not in str(error):
+                    problems.append(str(error))
+                    one.retry_at = one.retry_at or time.monotonic() + _RETRY_S  # A drive or a network may come back.
         episodes, findings = [], []
         if added:
             checked = check_store(
@@ -101,6 +103,7 @@ def watch(
 class _Watched:
     source: str
     has_existed: bool = False
+    retry_at: float | None = None
     _since: dict[File, float] = field(default_factory=dict)
     _whole: set[File] = field(default_factory=set)
     _taken: set[File] = field(default_factory=set)
@@ -123,8 +126,10 @@ class _Watched:
             is_bare = not any(path.endswith(BAG_METADATA) for path in unit)
             if all(self._is_finished(path, file, now, is_bare) for path, file in unit.items()):
                 ready |= unit
-        if self._taken.issuperset(ready.values()):
+        is_due = self.retry_at is not None and now >= self.retry_at
+        if self._taken.issuperset(ready.values()) and not is_due:
             return None
+        self.retry_at = None
         self._taken |= {*ready.values()}
         return ListedFolder(top.location, ready, top.revision)
 
