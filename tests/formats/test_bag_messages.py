@@ -171,7 +171,8 @@ def test_json_and_protobuf_are_read_and_a_topic_that_cannot_be_is_named(tmp_path
     assert episode.streams["/ee.pose"].values.tolist() == [[0, 2, 0, 0, 0, 0, 1]]
     assert episode.streams["/joints.position"].values.tolist() == [[1, 2.5]]
     assert number_shown(next(pictures(episode.cameras[0])).rgb()) == 77
-    assert {finding.evidence["topic"] for finding in episode.findings} == {"/joints", "/odd", "/flat"}
+    severities = {finding.evidence["topic"]: finding.severity for finding in episode.findings}
+    assert severities == {"/joints": "warning", "/odd": "info", "/flat": "info"}
 
 
 def test_joints_are_matched_by_name_within_and_between_recordings(tmp_path):

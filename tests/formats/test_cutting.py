@@ -107,6 +107,14 @@ def test_a_wrong_cut_is_refused(how, tmp_path):
         regrasp.check(long_recording(tmp_path, [(0, "start")], camera=None), cut=how, workers=1)
 
 
+def test_a_lone_command_between_pauses_is_no_episode(tmp_path):
+    messages = [m for n, m in enumerate(robot_messages(0, camera=None)) if m[0] == "/joint_states" or not 1 < n < 20]
+
+    [dataset] = Reading.parse(None, "gap:0.3", None).apply([open_one(write_mcap(tmp_path / "run.mcap", messages))])
+
+    assert [len(ref.load().lead) for ref in dataset.episodes] == [STEPS - 10]
+
+
 def test_a_grippers_last_command_carries_into_the_next_episode(tmp_path):
     closing = ("/gripper/command", START_NS, ros("std_msgs/Float64", data=0.25))
     source = write_mcap(tmp_path / "a/run.mcap", [closing, *robot_messages(0, camera=None)])

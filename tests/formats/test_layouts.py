@@ -2,6 +2,7 @@
 
 import json
 
+import av
 import h5py
 import numpy as np
 import pytest
@@ -125,6 +126,23 @@ def test_pictures_are_told_from_grids_of_numbers():
 
     np.testing.assert_array_equal(episode.streams["point_map"].values, cloud)
     assert [[number_shown(p.rgb()) for p in pictures(camera)] for camera in episode.cameras] == [[*range(STEPS)]] * 2
+
+
+def test_a_video_alone_keeps_the_times_of_its_frames_when_some_were_dropped(tmp_path):
+    shown = [*range(10), *range(14, STEPS)]
+    with av.open(tmp_path / "take.mp4", "w") as container:
+        stream = container.add_stream("libx264", rate=20, width=64, height=32, options={"bf": "0"})
+        for number in shown:
+            frame = av.VideoFrame.from_ndarray(frames(0)[number], format="rgb24")
+            frame.pts = number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+
+    result = regrasp.convert(tmp_path / "take.mp4", tmp_path / "copy", to="lerobot-v3", workers=1)
+
+    np.testing.assert_allclose(open_one(tmp_path / "take.mp4").episodes[0].load().lead.times_s, np.divide(shown, 20))
+    [camera] = open_one(tmp_path / "copy").episodes[0].load().cameras
+    assert (result.rate_hz, len(camera), number_shown(next(pictures(camera, [20])).rgb())) == (20, STEPS, 20)
 
 
 def test_unix_time_settles_the_unit_of_a_slow_clock():

@@ -63,7 +63,8 @@ def spans_by_gaps(episode: Episode, gap_s: float) -> list[Span]:
         commands_ns = np.sort(actions[0].times_ns)
         if len(pauses := np.flatnonzero(np.diff(commands_ns) > gap_s * NS_PER_S) + 1):
             times_ns, starts = commands_ns, pauses
-    return [(int(run[0]), int(run[-1]) + 1) for run in np.split(times_ns, starts)]
+    runs = (run for run in np.split(times_ns, starts) if run[-1] > run[0])  # A lone message is no episode.
+    return [(int(run[0]), int(run[-1]) + 1) for run in runs]
 
 
 def spans_by_marker(episode: Episode, topic: str) -> list[Span]:

@@ -251,11 +251,18 @@ class _Timeline:
         return None
 
     def camera(self, name: str, file: File) -> Camera:
-        header, count = read_header(file), read_index(file).frames
+        header, shown_s = read_header(file), read_index(file).frame_times_s
+        count, shown_s = len(shown_s), shown_s - shown_s[:1]
         spec = StreamSpec(name, camera_role(name, header.shape), "video", header.shape)
         video_hz = header.rate_hz or self.rate_hz
+        # Phones and webcams drop frames, and slow down in poor light.
+        is_uneven = bool(np.any(np.abs(shown_s * video_hz - np.arange(count)) > 0.5)) and not self._rows
+        if is_uneven and (step_s := typical_step(shown_s)):
+            video_hz = 1 / step_s
         if not self._rows and self.is_assumed:
             self.rate_hz, self.is_assumed = nominal_rate(video_hz), False
+        if is_uneven:
+            return Camera(spec, np.rint(shown_s * NS_PER_S).astype(np.int64), Clock.HOST, VideoClip(file, 0, count))
         is_by_row = self._rows and abs(count - self._rows) <= abs(count * self.rate_hz / video_hz - self._rows)
         times_ns = self._by_position(count) if is_by_row else steady_times_ns(count, video_hz)
         return Camera(spec, times_ns, self._main.clock if is_by_row else Clock.SYNTHETIC, VideoClip(file, 0, count))

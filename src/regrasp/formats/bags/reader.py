@@ -24,6 +24,7 @@ from regrasp.formats.bags.recorded import HEADER, RecordedEpisode
 from regrasp.formats.bags.streams import streams_of
 from regrasp.formats.bags.topics import Gatherer, Track
 from regrasp.formats.recordings import BAG_METADATA, Contents, cut_off
+from regrasp.formats.roles import guess_role, is_command
 from regrasp.model.channels import words
 from regrasp.model.episode import TASK_STREAM, Episode, Manifest
 from regrasp.model.errors import DamagedFileError
@@ -35,6 +36,7 @@ from regrasp.model.wording import some_of
 MAX_NUMBERS = 100_000_000
 _GLANCE_MESSAGES, _GLANCE_BYTES = 2000, 32 << 20
 _FEWEST_STEADY = 3
+_BODY = (Role.STATE, Role.ACTION)
 _HOUSEKEEPING = ("ParameterEvent", "WriteSplitEvent", "rosgraph_msgs/msg/Clock", "rosgraph_msgs/Clock")
 _TASK_WORDS = frozenset({"task", "instruction", "prompt", "language"})
 
@@ -166,7 +168,10 @@ def _gather(sources: Sequence[Source]) -> tuple[dict[str, Gatherer], list[Findin
             failures[name] += 1
     for name, problem in problems.items():
         is_partial = any(track.log_ns for track in gatherers[name].tracks.values())
-        findings.append(_undecodable(name, problem, f"{failures[name]:,} of the messages of " if is_partial else ""))
+        finding = _undecodable(name, problem, f"{failures[name]:,} of the messages of " if is_partial else "")
+        # A type that is not known is no fault of one recording, and would send all of them to review.
+        is_foreign = not is_partial and gatherers[name].topic in unknown and guess_role(name) not in _BODY
+        findings.append(replace(finding, severity=Severity.INFO) if is_foreign and not is_command(name) else finding)
     skipped = [f"{name}.{path}" for name, gatherer in gatherers.items() for path in sorted(gatherer.skipped)]
     findings += unread_fields(skipped, "blobs and long lists are no signals")
     if unnamed := [name for name, gatherer in gatherers.items() if gatherer.is_unnamed]:

@@ -74,7 +74,7 @@ def _soft_linked(group: h5py.Group, own: Mapping[str, Any]) -> dict[str, h5py.Da
     for name in (name for name in group if isinstance(name, str) and name not in own):
         if isinstance(link := group.get(name, getlink=True), h5py.SoftLink):
             item = group.file if link.path.startswith("/") else group
-            for step in filter(None, link.path.split("/")):
+            for step in (step for step in link.path.split("/") if step not in ("", ".")):
                 is_hard = isinstance(item, h5py.Group) and isinstance(item.get(step, getlink=True), h5py.HardLink)
                 item = item[step] if is_hard else None
             found |= {name: item} if isinstance(item, h5py.Dataset) else {}
