@@ -59,7 +59,7 @@ def test_a_programme_on_two_tables_gets_that_diagnosis_and_a_sheet_that_mends_it
     record_run("act", release="v1", checkpoint=HASH, trials=scored)
     before = digests(store / "log")
 
-    found = run("audit", "--next", 900, "-o", tmp_path / "next.csv", "--report", tmp_path / "a.html", "--json").json
+    found = run("audit", "--next", 903, "-o", tmp_path / "next.csv", "--report", tmp_path / "a.html", "--json").json
 
     assert problems(found) == ["few_scenes", "generalisation_gap", "leaky_split", "off_budget"]
     assert found["diversity"]["keys"][0]["effective"] == pytest.approx(2, abs=0.1)
@@ -69,8 +69,9 @@ def test_a_programme_on_two_tables_gets_that_diagnosis_and_a_sheet_that_mends_it
     planned = Counter(found["budget"]["episodes"])
     for row in sheet:
         planned[row["axis"]] += int(row["episodes"])
-    assert dict(planned) == pytest.approx({"volume": 560, "scene": 490, "task_tail": 280, "embodiment": 70}, abs=1)
+    assert dict(planned) == pytest.approx({"volume": 561, "scene": 491, "task_tail": 281, "embodiment": 70}, abs=1)
     assert sheet[0]["scene"] == "like <b>customer" and len({row["scene"] for row in sheet}) >= 10
+    assert min(int(row["episodes"]) for row in sheet) >= 5
     page = (tmp_path / "a.html").read_text("utf-8")
     assert "&lt;b&gt;customer" in page and "<b>customer" not in page
     assert digests(store / "log") == before
@@ -255,6 +256,7 @@ BAD_REQUESTS = [
     (["run", "record", "a", "--release", "v1", "--checkpoint", "nowhere"], "is no file"),
     (["run", "record", "a", "--from", "old", "--result", "success=94"], "from 0 to 1"),
     (["run", "record", "a", "--from", "old", "--trials", "trials.csv"], "line 3: success is 'maybe'"),
+    (["run", "record", "a", "--from", "old", "--trials", "units.csv"], "line 2: table_height_m is '0.72 m'"),
     (["run", "record", "old", "--from", "old"], "runs never change"),
     (["trace", "trials.csv"], "no run has the checkpoint"),
     (["trace", "nothing"], "no run, release, checkpoint or episode"),
@@ -269,6 +271,8 @@ def test_bad_requests_are_refused_with_their_cause(ids, run, tmp_path, monkeypat
     add_record("release", "v1", {"train": ids})
     record_run("old", release="v1", checkpoint=HASH)
     (tmp_path / "trials.csv").write_text("success\ntrue\nmaybe\n")
+    (tmp_path / "units.csv").write_text("success,table_height_m\ntrue,0.72 m\n")
+    add_labels([Label(ids[0], {"table_height_m": 0.72})])
     monkeypatch.chdir(tmp_path)
 
     for arguments, cause in BAD_REQUESTS:

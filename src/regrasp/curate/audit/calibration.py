@@ -70,8 +70,14 @@ def _ages_days(facts: Facts) -> Floats:
 
 
 def _changes_seen(facts: Facts, chosen: Mask, findings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    numbers = facts.values("source_index") if findings else []
     return [
-        {"row": facts.row_of[since], "since": since, **{key: finding[key] for key in ("check", "stream", "message")}}
+        {
+            "row": facts.row_of[since],
+            "since": since,
+            "source_index": numbers[facts.row_of[since]],
+            **{key: finding[key] for key in ("check", "stream", "message")},
+        }
         for finding in findings
         if (since := finding["evidence"].get("since_id")) in facts.row_of
         and chosen[facts.row_of[since]]
@@ -89,7 +95,8 @@ def _diagnose(data: dict[str, Any], episodes: int) -> Iterator[Diagnosis]:
             "calibration_old",
             f"The calibration was over {data['max_age_days']:g} days old in {count_of(data['too_old'], 'episode')}.",
         )
-    if unlogged := [f"{c['check']} from {c['since'][:13]}" for c in data["changes_seen"] if not c["logged"]]:
+    changes = (change for change in data["changes_seen"] if not change["logged"])
+    if unlogged := [f"{c['check']} from episode {c['source_index']} ({c['since'][:13]})" for c in changes]:
         yield Diagnosis(
             "change_not_logged", f"The gate saw changes where no calibration is logged: {some_of(unlogged)}."
         )

@@ -174,7 +174,7 @@ def collect_next(seen: Evidence, episodes: int) -> list[dict[str, Any]]:
         for need in chain.from_iterable(source(seen) for source in SOURCES[axis]) if wanted else ():
             needs.append(need)
             counts.append(min(size, wanted))
-            if not (wanted := wanted - counts[-1]):
+            if (wanted := wanted - counts[-1]) < min(size, _FEWEST_IN_A_ROW):  # The rest is not worth a setup.
                 break
         for need, own, more in zip(needs, counts, _shared_out(wanted, np.array(counts, float)), strict=True):
             words = {"instruction": need.instruction, **need.condition, "axis": axis, "why": need.why}

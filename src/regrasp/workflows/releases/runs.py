@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from regrasp.curate.facts import Facts, Mask
 from regrasp.curate.splits import TRAIN
 from regrasp.curate.trials import Trial, by_place, release_of, seen_and_unseen, success_of, trained_on
@@ -195,10 +197,15 @@ def _read_trials(snapshot: Snapshot, trials: FilePath | Iterable[Trial]) -> list
     if len(rows) > MAX_TRIALS:
         raise RegraspError(f"a run holds at most {MAX_TRIALS:,} trials, and this has {len(rows):,}. Record several.")
     found, pseudonyms = [], None
+    known = Facts.read(snapshot, "false").table.schema if rows else ()
+    numeric = {field.name for field in known if pa.types.is_integer(field.type) or pa.types.is_floating(field.type)}
     for where, row in rows:
         with located(where):
             keys = {key: key_name(f"trial_{key}" if key in ("id", "duration_s", "frames") else key) for key in row}
             trial = {keys[key]: v for key, value in row.items() if (v := typed_value(keys[key], value)) is not None}
+            for key in (key for key in numeric & trial.keys() if not isinstance(trial[key], int | float)):
+                # It would match no training episode, and so pass for an unseen condition.
+                raise LabelError(f"{key} is {trial[key]!r}, and the episodes have numbers there. Write a bare number.")
             outcome = trial.get("success", trial.get("outcome"))
             if (success := _SUCCESS.get(as_text(outcome).lower())) is None:
                 raise LabelError(f"success is {'empty' if outcome is None else repr(outcome)}. Write true or false.")
