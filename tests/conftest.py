@@ -3,8 +3,16 @@ import shutil
 from pathlib import Path
 
 import pytest
+from threadpoolctl import threadpool_limits
 
 from regrasp.sim.arm_dataset import record, write_dataset
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_maths_thread():
+    """Tests already run on every core."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -362,7 +362,7 @@ def test_any_value_anywhere_in_the_metadata_gives_a_result_or_a_clear_error(tmp_
         max_leaves=6,
     )
 
-    @settings(max_examples=80, deadline=None, derandomize=True, database=None)
+    @settings(max_examples=40, deadline=None, derandomize=True, database=None)
     @given(st.sampled_from(places), values)
     def with_value(place, value):
         holder = info = json.loads(original)

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from pool_jobs import misbehave
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from regrasp.engine.pool import Failure, Pool
 
@@ -28,3 +29,15 @@ def test_a_script_without_a_main_guard_can_use_spawned_workers(v30, tmp_path):
     script.write_text("import sys, regrasp\nprint(len(regrasp.check(sys.argv[1], workers=2).episodes))")
 
     assert subprocess.check_output([sys.executable, script, v30], text=True, timeout=120) == "4\n"
+
+
+def test_a_job_keeps_to_one_maths_thread_and_gives_the_others_back(monkeypatch):
+    def threads():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    with threadpool_limits(2, "blas"):
+        before = threads()
+        with Pool(1):
+            assert threads() <= {1}
+        assert threads() == before

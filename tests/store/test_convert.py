@@ -65,10 +65,11 @@ def test_a_copy_from_the_store_has_the_sources_lookups_and_parts(shared, store, 
 
 
 def test_a_repair_does_not_lift_a_persons_verdict_that_agrees_with_the_gate(store, tmp_path, run):
-    ingest(write_dataset(tmp_path / "idle", [faults.pause(record(seed, cameras=()), 0, 4) for seed in range(2)]))
+    recordings = [record(seed, cameras=()) for seed in range(7)]
+    ingest(write_dataset(tmp_path / "idle", [*(faults.pause(idle, 0, 4) for idle in recordings[:2]), *recordings[2:]]))
     run("label", "add", "verdict=review", "-e", "1")
 
     result = convert(store, tmp_path / "copy", to="lerobot-v3", keep="pass", trim=True, workers=1)
 
-    assert column("gate_verdict") == ["review", "review"]
-    assert [written.source_index for written in result.written] == [0]
+    assert column("gate_verdict") == ["review"] * 2 + ["pass"] * 5
+    assert [written.source_index for written in result.written] == [0, 2, 3, 4, 5, 6]

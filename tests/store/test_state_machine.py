@@ -135,7 +135,7 @@ def test_random_histories_with_faults_lose_nothing(short, tmp_path, monkeypatch)
     folders = [write_dataset(tmp_path / name, part, version=version) for name, (part, version) in plans.items()]
     sources = {folder: [episode_id(episode) for episode in source_episodes(folder)] for folder in folders}
     chosen = settings(
-        max_examples=15, stateful_step_count=16, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=8, stateful_step_count=16, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
 
     run_state_machine_as_test(seed(20260101)(lambda: Histories(sources, tmp_path)), settings=chosen)

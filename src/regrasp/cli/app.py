@@ -1,6 +1,7 @@
 """The `regrasp` command. Commands import their workflows late, so that `--help` is quick."""
 
 import io
+import os
 import signal
 import sys
 from typing import Annotated
@@ -44,6 +45,7 @@ recovery.register(app)
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Before NumPy starts threads that only spin.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # Not every console speaks UTF-8.

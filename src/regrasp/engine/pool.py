@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing.connection import wait
@@ -45,12 +45,19 @@ class Pool:
         self._timeout_s = timeout_s
         self._idle: list[_Worker] = []
         self._busy: dict[_Worker, int] = {}
+        self._limits = ExitStack()
 
     def __enter__(self) -> Self:
+        # Our matrices are small. On busy cores, BLAS's threads wait for each other and make them ten times slower.
+        if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+            from threadpoolctl import threadpool_limits
+
+            self._limits.enter_context(threadpool_limits(1, "blas"))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        with self._limits:
+            self.close()
 
     def close(self) -> None:
         """Stop the workers and close the files that they and this process kept open. The pool stays usable."""

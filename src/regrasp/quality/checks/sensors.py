@@ -56,7 +56,8 @@ def _frozen(measured: Measurement, stream: str, reference: Reference) -> tuple[S
         if _commands_move(measured, stream, reference, start_s, end_s):
             return hold, "while the commands move"
         # The picture may show another stream's joints moving, such as the other arm's.
-        is_odd = is_leap or ((is_abrupt or end_s - start_s > 0.9 * measured.duration_s) and _all_hold(measured, hold))
+        is_long = end_s - start_s > 0.9 * measured.duration_s
+        is_odd = is_leap or (is_abrupt and is_long) or ((is_abrupt or is_long) and _all_hold(measured, hold))
         if is_odd and _video_moves(measured, start_s, end_s):
             return hold, "while the picture moves"
         if is_leap and start_s > 0 and speed_before > 0:
