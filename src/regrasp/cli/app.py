@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from regrasp._version import __version__
-from regrasp.cli import check, convert, demo, recovery, releases, rigs, store
+from regrasp.cli import check, convert, demo, recovery, releases, review, rigs, store
 from regrasp.cli.startup import trimmed
 from regrasp.cli.terminal import EXIT_FAILED, print_json, printable
 from regrasp.model.errors import RegraspError
@@ -36,7 +36,7 @@ def _options(
     """Find the robot recordings that would poison training, and hand on the rest. Start with: regrasp demo"""
 
 
-for command in (demo.demo, check.check, convert.convert, check.limits):
+for command in (demo.demo, check.check, convert.convert, review.review, check.limits):
     app.command()(command)
 app.add_typer(rigs.app, name="rig")
 store.register(app)

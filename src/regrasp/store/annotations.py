@@ -116,7 +116,7 @@ def read_set(
         for row in rows
         if row["set_name"] == name and (version is None or row["version"] <= version)
     }
-    return {episode: labels for episode, row in newest.items() if (labels := _from_row(episode, row))}
+    return {episode: labels for episode, row in newest.items() if (labels := labels_in(episode, row))}
 
 
 def whole_values(snapshot: Snapshot, name: str, episodes: Collection[str]) -> dict[str, Mapping[str, Any]]:
@@ -208,7 +208,7 @@ def _to_row(name: str, version: int, episode: str, labels: Sequence[Label]) -> R
     return {"episode": episode, "set_name": name, "version": version, "whole": whole, "parts": entries}
 
 
-def _from_row(episode: str, row: Row) -> list[Label]:
+def labels_in(episode: str, row: Row) -> list[Label]:
     return [
         Label(episode, json.loads(entry["labels"]), entry["start_s"], entry["end_s"], entry["frame"], entry["version"])
         for entry in filter(None, [row["whole"], *row["parts"]])

@@ -47,13 +47,17 @@ def query(
         ):
             raise QueryError("only a single SELECT can be run. Change labels with `regrasp label`.")
         views = _Views(connection, snapshot, only)
-        for name in VIEWS:
-            if re.search(rf"\b{name}\b", sql, re.IGNORECASE) or _LISTS_VIEWS.search(sql):
-                views.need(name)
+        for name in named_in(sql):
+            views.need(name)
         try:
             return pa.table(connection.sql(sql, params=list(parameters) or None))
         except (duckdb.Error, OSError, pa.ArrowException) as error:
             raise _explain(error) from error
+
+
+def named_in(sql: str) -> list[str]:
+    """The views that a query may need."""
+    return [name for name in VIEWS if re.search(rf"\b{name}\b", sql, re.IGNORECASE) or _LISTS_VIEWS.search(sql)]
 
 
 def find_episodes(snapshot: Snapshot, where: str | None, columns: str = "*") -> pa.Table:

@@ -32,7 +32,7 @@ def cut_frames(clip: VideoClip, frames: Sequence[int], rate_hz: float, scratch: 
     header = read_header(clip.file)
     run = VideoClip(clip.file, clip.start + frames[0], len(frames))
     is_whole_run = not clip.edits and bool(np.all(np.diff(frames) == 1))
-    if header.codec in WRITABLE_CODECS and is_whole_run and _stands_alone(run):
+    if header.codec in WRITABLE_CODECS and is_whole_run and stands_alone(run):
         return Cut(run, reencoded=False)
     encode_video(
         scratch,
@@ -49,7 +49,7 @@ def packet_bytes(clip: VideoClip) -> int:
     return int(index.sizes[index.packets_of(clip)].sum())
 
 
-def _stands_alone(clip: VideoClip) -> bool:
+def stands_alone(clip: VideoClip) -> bool:
     """Whether the clip starts on a key frame and no other frame's packet lies among its own."""
     index = read_index(clip.file)
     packets = index.packets_of(clip)

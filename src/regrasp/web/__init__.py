@@ -1,0 +1,1 @@
+"""The review app: its routes and guards, and its pages in `static`."""

@@ -1,0 +1,141 @@
+// Watching and deciding, through the queue or through a list.
+import { get, go, isNarrowed, query, selectionIn, session } from "../api.js";
+import { button, empty, fill, h, iconButton } from "../dom.js";
+import { countOf, length, tag, verdictTag } from "../format.js";
+import { bindKeys } from "../keys.js";
+import { complain, notify } from "../notices.js";
+import { saving } from "../saving.js";
+import { decisionPanel } from "../watch/deciding.js";
+import { details } from "../watch/details.js";
+import { Shelf } from "../watch/loading.js";
+import { List, Queue } from "../watch/playlists.js";
+import { stage } from "../watch/stage.js";
+import { autoplay } from "../watch/transport.js";
+import { View } from "../watch/view.js";
+
+const REFRESH_MS = 5000;
+const REASONS = {
+  assigned: ["assigned to you", "phase", "Someone put it in your queue"],
+  model: ["a model asks", "model", "A model wants a person to look at it"],
+  spot_check: ["spot check", "phase", "One of a sample of passed episodes, to measure what the gate misses"],
+};
+
+async function copyLink({ episode, clock }) {
+  const link = `${location.origin}/episodes/${episode.id}${query({ t: clock.time ? clock.edge(clock.frame) : null })}`;
+  const isCopied = await navigator.clipboard?.writeText(link).then(() => true, () => false);
+  notify(isCopied ? "Copied a link to this moment" : link, { stays: !isCopied });
+}
+
+function heading(view, playlist, stepper) {
+  const element = h("header.heading"), { id } = view.episode;
+  const similar = `/episodes${query({ like: id, view: "grid" })}`, pair = `/compare${query({ a: id })}`;
+  view.on("change", () => {
+    const { title, facts } = view.episode, reason = REASONS[playlist.reason(id)];
+    fill(element,
+      h(".row", h("h1.clip", { title }, title), verdictTag(facts), facts.outcome && tag(facts.outcome), reason && tag(...reason), h("span.soft.time", length(facts.duration_s))),
+      h(".row.end", h("a.button.quiet", { href: similar }, "More like this"), h("a.button.quiet", { href: pair }, "Rank"),
+        button("Copy link", () => copyLink(view), { kind: "quiet" }), stepper),
+      button(h("span.clip", facts.task ?? h("i.soft", "No instruction")), () => view.edit("task", "Instruction"), { kind: "task", key: "E", title: facts.task ?? "Give the instruction" }));
+  });
+  bindKeys("This episode", [
+    ["w", "More like this", () => go(similar)],
+    ["v", "Rank it against another", () => go(pair)],
+  ], view.signal);
+  return element;
+}
+
+function queueEnd({ state, selection }, back) {
+  const again = h("a.button", { href: `/queue${query(selection)}` }, "Go through them again");
+  const ways = h("span.row", state.total > 0 && again, back && button("Back", back, { key: "P" }),
+    h("a.button", { href: "/episodes" }, "Browse the episodes"), h("a.button", { href: "/gate" }, "See what the gate missed"));
+  if (!session.episodes) return empty("This store has no episodes yet", ["Add some with ", h("code", "regrasp ingest SOURCE"), "."]);
+  if (state.total) return empty("That was the last", `You skipped ${countOf(state.total, "episode")}.`, ways);
+  const work = state.decided ? `You have decided on ${countOf(state.decided, "episode")}. ` : "";
+  return empty("Your queue is clear", `${work}Nothing ${isNarrowed(selection) ? "that matches the filters " : ""}awaits you.`, ways);
+}
+
+export async function watch(page, { name, id: first, signal }) {
+  const playlist = new (name === "queue" ? Queue : List)(selectionIn(location.search), signal), shelf = new Shelf(signal);
+  const stepper = h(".stepper");
+  let view = null, closing = new AbortController(), isTurning = false;
+
+  function drawStepper() {
+    const id = view?.episode.id, list = `/episodes${query(playlist.selection)}`;
+    fill(stepper,
+      playlist.isQueue ? h("span.time", playlist.text) : h("a.time", { href: list, title: "Back to the list" }, playlist.text),
+      playlist.isQueue && isNarrowed(playlist.selection) && h("a.tag.phase", { href: list, title: "See the filters" }, "filtered"),
+      iconButton("left", "Previous (P)", () => turn("previous"), { disabled: !playlist.previous(id) }),
+      button("Next", () => turn("next"), { key: "N", disabled: !playlist.isQueue && !playlist.next(id) }));
+  }
+
+  async function lookAhead() {
+    const preload = () => view && playlist.next(view.episode.id) && shelf.load(playlist.next(view.episode.id)).catch(() => {});
+    preload();
+    await playlist.update().catch(complain);
+    drawStepper();
+    preload();
+  }
+
+  function clear(address, replace) {
+    closing.abort();
+    closing = new AbortController();
+    history[replace ? "replaceState" : "pushState"](null, "", address);
+  }
+
+  async function open(wanted, { replace = false, time = null } = {}) {
+    const loaded = await shelf.load(wanted), { id, title } = loaded.episode;
+    if (signal.aborted) return;
+    clear(playlist.address(id), replace);
+    playlist.visit(id);
+    const next = () => playlist.isQueue && turn("next");
+    view = new View(loaded, { isSpotCheck: playlist.reason(id) === "spot_check", next, signal: AbortSignal.any([signal, closing.signal]) });
+    document.title = `${title} · Regrasp`;
+    drawStepper();
+    const side = h("aside", decisionPanel(view), details(view));
+    fill(page, h(".watch", { "data-episode": id }, h(".stage", heading(view, playlist, stepper), stage(view)), side));
+    if (time !== null) view.clock.seek(time);
+    else if (autoplay.get()) view.clock.play();
+    if (!replace) view.refresh();
+    lookAhead();
+  }
+
+  function finish(replace = false) {
+    clear(playlist.address(), replace);
+    view = null;
+    fill(page, queueEnd(playlist, playlist.previous() && (() => turn("previous"))));
+  }
+
+  /** While the next episode is on its way, keys wait, so that none lands on the wrong one. */
+  async function turn(way) {
+    if (isTurning) return;
+    const id = view?.episode.id;
+    isTurning = true;
+    try {
+      if (!playlist[way](id)) await playlist.update();
+      if (playlist[way](id)) await open(playlist[way](id));
+      else if (playlist.isQueue && way === "next" && !signal.aborted) finish();
+    } catch (error) {
+      complain(error);
+    } finally {
+      isTurning = false;
+    }
+  }
+
+  addEventListener("keydown", (event) => isTurning && !event.ctrlKey && !event.metaKey && event.stopPropagation(), { capture: true, signal });
+  saving.addEventListener("saved", async ({ detail: { episode, isUndo } }) => {
+    if (isUndo && episode && episode !== view?.episode.id) return open(episode).catch(complain);
+    if (!episode || episode === view?.episode.id) view?.refresh();
+    if (isUndo) lookAhead();
+  }, { signal });
+  const timer = setInterval(async () => {
+    const { commit } = document.hidden ? {} : await get("session").catch(() => ({}));
+    if (commit > view?.episode.commit) view.refresh();
+  }, REFRESH_MS);
+  signal.addEventListener("abort", () => clearInterval(timer));
+  bindKeys("Move", [["n", "Next episode", () => turn("next")], ["p", "Previous episode", () => turn("previous")]], signal);
+
+  if (playlist.isQueue) await playlist.update();
+  const start = first || playlist.next(), time = parseFloat(new URLSearchParams(location.search).get("t"));
+  if (start) await open(start, { replace: true, time: Number.isFinite(time) ? time : null });
+  else finish(true);
+}

@@ -1,0 +1,106 @@
+// One episode on the screen: its data, its clock, and the decisions that can be made on it.
+import { get } from "../api.js";
+import { ask } from "../dialogs.js";
+import { words } from "../format.js";
+import { VERDICTS, keysBut, labelText, pickLabel } from "../labels.js";
+import { complain, notify } from "../notices.js";
+import { decide } from "../saving.js";
+import { Clock } from "./clock.js";
+import { Marking } from "./marking.js";
+
+/** Fires "change" when the episode has been read again, and "finding" with one that is being shown. */
+export class View extends EventTarget {
+  #stop = -1;
+
+  constructor(loaded, { isSpotCheck, next, signal }) {
+    super();
+    const { frames: count, duration_s } = loaded.episode.facts;
+    Object.assign(this, { loaded, isSpotCheck, next, signal });
+    this.clock = new Clock(loaded.streams?.frames ?? { count, start_s: 0, step_s: duration_s / count }, duration_s);
+    this.marking = new Marking(this);
+  }
+
+  get episode() {
+    return this.loaded.episode;
+  }
+
+  /** What this reviewer has said. */
+  get own() {
+    return this.episode.opinions.find((opinion) => opinion.is_own)?.values ?? {};
+  }
+
+  on(name, listener) {
+    this.addEventListener(name, listener);
+    listener();
+  }
+
+  async refresh() {
+    const episode = await get(`episodes/${this.episode.id}`, {}, this.signal).catch((error) => void complain(error));
+    const content = (one) => JSON.stringify({ ...one, commit: 0 });
+    if (!episode || episode.commit < this.episode.commit) return;
+    const isSame = content(episode) === content(this.episode);
+    this.loaded.episode = episode;
+    if (!isSame) this.dispatchEvent(new Event("change"));
+  }
+
+  /** `what` is followed by the episode's name. */
+  decide(decision, what) {
+    return decide([this.episode.id], decision, `${what} ${this.episode.title}`);
+  }
+
+  judge(verdict) {
+    this.decide({ values: { verdict }, spot_check: this.isSpotCheck }, VERDICTS[verdict]);
+    this.next();
+  }
+
+  setOutcome(outcome) {
+    const stale = outcome === "success" && this.episode.facts.failure_mode ? { failure_mode: null } : {};
+    this.decide({ values: { outcome, ...stale } }, `${outcome} for`);
+  }
+
+  async giveReason() {
+    const values = await pickLabel("Why did it fail?", ["failure_mode"]);
+    const outcome = values?.failure_mode && !this.episode.facts.outcome ? { outcome: "failure" } : {};
+    if (values) this.decide({ values: { ...outcome, ...values } }, `${labelText(values)} for`);
+  }
+
+  async label() {
+    if (this.marking.mark) return this.marking.label();
+    const values = await pickLabel("Label the whole episode", keysBut("phase", "takeover_reason"));
+    if (values) this.decide({ values }, `${labelText(values)} for`);
+  }
+
+  async edit(key, title) {
+    const fields = [{ name: "text", label: title, value: this.episode.facts[key] ?? "", required: key === "task", maxLength: 10000 }];
+    const answer = await ask(`${title} for ${this.episode.title}`, fields);
+    if (answer) this.decide({ values: { [key]: answer.text || null } }, `${title.toLowerCase()} for`);
+  }
+
+  acceptSuggestion() {
+    if (this.marking.mark?.span?.kind === "model") return this.marking.adopt();
+    const open = this.episode.suggestions.filter((one) => !one.is_accepted);
+    if (!open.length) return notify("No model has a suggestion here.");
+    const values = Object.fromEntries(open.map(({ key, value }) => [key, value]));
+    this.decide({ values, inputs: [...new Set(open.map((one) => one.source))], message: "accepted a suggestion" }, `${labelText(values)} for`);
+  }
+
+  withdraw(key) {
+    this.decide({ values: { [key]: null } }, `${words(key)} withdrawn from`);
+  }
+
+  showFinding(finding) {
+    this.clock.pause();
+    this.clock.seek(finding.start_s);
+    this.marking.set(null);
+    this.dispatchEvent(new CustomEvent("finding", { detail: finding }));
+  }
+
+  /** Goes round the findings that have a moment, and then the spans. */
+  jump(by) {
+    const findings = this.episode.findings.filter((finding) => finding.start_s !== null);
+    const stops = [...findings.map((one) => () => this.showFinding(one)), ...this.marking.spans.map((one) => () => this.marking.choose(one))];
+    if (!stops.length) return notify("It has no finding or span to go to.");
+    this.#stop = (Math.max(this.#stop, by < 0 ? 0 : -1) + by + stops.length) % stops.length;
+    stops[this.#stop]();
+  }
+}

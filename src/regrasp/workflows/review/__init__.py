@@ -1,0 +1,1 @@
+"""`regrasp review`: what the review app reads, and the decisions that it saves."""

@@ -1,0 +1,104 @@
+"""The commands that a page can start. Each is the function that the command line calls."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from regrasp.model.errors import RegraspError
+from regrasp.model.progress import Progress
+from regrasp.reports.check_report import write_report
+from regrasp.store.records import read_record
+from regrasp.store.store import Store
+from regrasp.workflows.recovery.annotate import annotate
+from regrasp.workflows.recovery.interventions import interventions
+from regrasp.workflows.releases.audit import audit
+from regrasp.workflows.releases.export import export
+from regrasp.workflows.releases.gating import last_limits
+from regrasp.workflows.releases.release import create_release
+from regrasp.workflows.review.desk import Desk
+from regrasp.workflows.review.filters import Filter, condition_of, tables_for
+from regrasp.workflows.review.jobs import Job
+from regrasp.workflows.review.tables import literal
+from regrasp.workflows.store.check import check_store
+
+Report = Literal["gate", "audit", "takeovers"]
+
+
+def run_gate(location: str, progress: Progress, workers: int | None = None) -> Any:
+    """With the limits of the store's last check."""
+    limits = last_limits(Store.open(location).snapshot())
+    return check_store(location, limits=limits, workers=workers, progress=progress)
+
+
+def start_gate(desk: Desk) -> Job:
+    return desk.jobs.start("check", lambda progress: dict(run_gate(desk.store.location, progress).counts))
+
+
+def start_report(desk: Desk, kind: Report) -> Job:
+    """Its result has the `commit` that it shows. It is drawn again only once the store has changed."""
+    with desk.reading() as index:
+        commit = index.commit
+
+    def work(progress: Progress) -> dict[str, Any]:
+        found: dict[str, Any] = {"commit": commit}
+        report_file(desk, kind, commit, lambda path: found.update(_draw(kind, desk.store.location, path, progress)))
+        return found
+
+    return desk.jobs.start(f"{kind} report at commit {commit}", work, repeat=False)
+
+
+def report_file(desk: Desk, kind: Report, commit: int, make: Callable[[Path], object] | None = None) -> Path:
+    def refuse(path: Path) -> None:
+        raise RegraspError(f"the {kind} report of commit {commit} is not drawn. Open its page again.")
+
+    return desk.scratch.file((kind, commit), ".html", make or refuse)
+
+
+def _draw(kind: Report, location: str, path: Path, progress: Progress) -> dict[str, Any]:
+    if kind == "takeovers":
+        return {"policies": len(interventions(report=path, store=location, progress=progress)["policies"])}
+    if kind == "audit":
+        audit(location, report=path, progress=progress)
+    else:
+        write_report(run_gate(location, progress), path, progress=progress)
+    return {}
+
+
+def start_naming(desk: Desk, episode: str, names: Mapping[int, str]) -> Job:
+    """Find the phases of an episode's task, and give some their names in all its episodes."""
+    with desk.reading() as index:
+        where = f"id = {literal(index.episode(episode)['id'])}"
+
+    def work(progress: Progress) -> dict[str, Any]:
+        found = annotate(where=where, phase_names=names, store=desk.store.location, progress=progress)
+        return {"episodes": found.episodes}
+
+    return desk.jobs.start(f"annotate {where} {dict(names)}", work)
+
+
+def start_release(desk: Desk, reviewer: str, name: str, filters: Sequence[str], **options: Any) -> Job:
+    parsed = [*map(Filter.parse, filters)]
+    if set(tables_for([one.key for one in parsed])) - {"findings"}:
+        raise RegraspError(
+            "a release is chosen by context, labels of whole episodes and findings. Drop the other filters."
+        )
+    with desk.reading() as index:
+        where = condition_of(parsed, index.columns()) if parsed else None
+
+    def work(progress: Progress) -> dict[str, Any]:
+        location = desk.store.location
+        made = create_release(name, where=where, approved_by=reviewer, store=location, progress=progress, **options)
+        return {"name": made.name, **made.details}
+
+    return desk.jobs.start(f"release {name}", work)
+
+
+def start_export(desk: Desk, name: str, to: str, folder: Path) -> Job:
+    """Into a new folder under `folder`, which the person who started the app chose."""
+    with desk.reading() as index:
+        destination = folder / f"{read_record(index.snapshot, 'release', name).name}-{to}"
+
+    def work(progress: Progress) -> dict[str, Any]:
+        return export(name, destination, to=to, store=desk.store.location, progress=progress).to_json()
+
+    return desk.jobs.start(f"export {name} as {to}", work)

@@ -1,0 +1,58 @@
+"""Work that takes longer than a page should wait: reports, the gate, releases and exports."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from regrasp.model.errors import RegraspError
+from regrasp.model.progress import Progress
+
+Work = Callable[[Progress], dict[str, Any]]
+
+
+@dataclass
+class Job:
+    """`stage`, `done` and `total` say how far it is. It ends with a `result` or an `error`."""
+
+    number: int
+    name: str
+    state: Literal["running", "done", "failed"] = "running"
+    stage: str = "Waiting"
+    done: int = 0
+    total: int = 0
+    result: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+
+
+class Jobs:
+    """They run one at a time, so that reviewing stays quick."""
+
+    def __init__(self) -> None:
+        self.all: list[Job] = []
+        self._books, self._turn = threading.Lock(), threading.Lock()
+
+    def start(self, name: str, work: Work, *, repeat: bool = True) -> Job:
+        """A job of that name that is still running is joined; without `repeat`, so is one that is done."""
+        with self._books:
+            for job in self.all:
+                if job.name == name and (job.state == "running" or (job.state == "done" and not repeat)):
+                    return job
+            self.all.append(job := Job(len(self.all), name))
+        threading.Thread(target=self._run, args=(job, work), daemon=True).start()
+        return job
+
+    def _run(self, job: Job, work: Work) -> None:
+        def progress(stage: str, done: int, total: int) -> None:
+            job.stage, job.done, job.total = stage, done, total
+
+        with self._turn:
+            try:
+                progress("Reading the store", 0, 0)
+                job.result, job.state = work(progress), "done"
+            except (RegraspError, OSError) as error:
+                job.error, job.state = str(error), "failed"
+            except Exception:
+                logging.getLogger(__name__).exception("%s failed", job.name)
+                job.error, job.state = "This is a fault in Regrasp. The terminal has the details.", "failed"

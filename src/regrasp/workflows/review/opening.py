@@ -1,0 +1,42 @@
+"""From what `regrasp review` was given to a store that can be reviewed."""
+
+from dataclasses import dataclass, field
+
+from regrasp.model.errors import RegraspError
+from regrasp.model.progress import Progress
+from regrasp.store import views
+from regrasp.store.store import Store
+from regrasp.workflows.review.errands import run_gate
+from regrasp.workflows.store.ask import is_store
+from regrasp.workflows.store.ingest import IngestResult, ingest
+
+
+@dataclass(frozen=True)
+class Opened:
+    """`filters` pick out a plain source's episodes, where the store also holds others."""
+
+    location: str
+    ingested: IngestResult | None = None
+    filters: list[str] = field(default_factory=list)
+
+
+def open_for_review(
+    source: str | None, store: str | None, *, check: bool, workers: int | None, progress: Progress
+) -> Opened:
+    """A plain source is linked into the store, and gated. A store is opened as it is."""
+    if source is None or is_store(source):
+        if source is not None and store is not None:
+            raise RegraspError(f"{source}: is a store already. Give either it or --store.")
+        return Opened(Store.open(source or store).location)
+    ingested = ingest(source, store=store, link=True, workers=workers, progress=progress)
+    if not (ids := {*ingested.added, *ingested.known}):
+        cause = f": {ingested.skipped[0].reason.rstrip('.')}" if ingested.skipped else ""
+        raise RegraspError(f"{source}: none of its episodes can be read{cause}. `regrasp check` says more.")
+    rows = views.query(
+        Store.open(ingested.store).snapshot(), "SELECT id, source, gate_verdict FROM episodes"
+    ).to_pylist()
+    own = [row for row in rows if row["id"] in ids]
+    if check and any(row["gate_verdict"] is None for row in own):
+        run_gate(ingested.store, progress, workers)
+    sources = sorted({row["source"] for row in own}) if len(own) < len(rows) else []
+    return Opened(ingested.store, ingested, [f"source={name}" for name in sources])
