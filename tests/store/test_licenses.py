@@ -2,7 +2,7 @@ import shutil
 from datetime import date
 
 import pytest
-from store.helpers import column
+from store.helpers import add_record, column
 from support import read_json
 
 from regrasp import Label, RegraspError, add_labels, convert, create_release, export, ingest
@@ -113,7 +113,7 @@ def test_sources_of_one_name_are_told_apart_by_content(apart, shared, tmp_path, 
 
 def test_consent_that_is_withdrawn_later_is_hidden_neither_by_a_waiver_nor_by_research_use(ids, run, tmp_path):
     run("license", "define", "consent")
-    create_release("open", where="source_index = 0", workers=1)
+    add_record("release", "open", {"train": ids[:1]})
     add_labels([Label(ids[0], {"license": "LicenseRef-consent"})])
     create_release("waived", where="source_index = 0", use="commercial", waive_license="by letter", workers=1)
 
