@@ -90,10 +90,10 @@ def main():
         {
             "regrasp": [*REGRASP, "check", small, "--no-video"],
             "lerobot-doctor": [peer("lerobot-doctor", "lerobot-doctor==0.2.0"), "check", small],
+            "regrasp, ten times the episodes": [*REGRASP, "check", large, "--no-video"],
         },
-        RUNS,
+        runs=1,
     )
-    tables |= median_seconds({"regrasp, ten times the episodes": [*REGRASP, "check", large, "--no-video"]}, 1)
     headline = {
         "speed_vs_rdq": round(video["rdq"] / video["regrasp"], 2),
         "time_vs_decoding": round(video["regrasp"] / video["decoding"], 2),

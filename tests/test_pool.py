@@ -4,9 +4,12 @@ import sys
 
 import pytest
 from pool_jobs import misbehave
+from support import only, packets, video_files
 from threadpoolctl import threadpool_info, threadpool_limits
 
+import regrasp
 from regrasp.engine.pool import Failure, Pool
+from regrasp.sim.arm_dataset import write_dataset
 
 
 def test_a_crash_a_hang_or_a_refusal_fails_only_its_own_item():
@@ -41,3 +44,16 @@ def test_a_job_keeps_to_one_maths_thread_and_gives_the_others_back(monkeypatch):
         with Pool(1):
             assert threads() <= {1}
         assert threads() == before
+
+
+def test_the_threads_of_the_last_episode_find_the_same_damage_as_one(healthy, tmp_path):
+    folder = write_dataset(tmp_path, healthy[:2], version="v2.1", codec="av1")
+    path = video_files(folder)[-1]
+    content = path.read_bytes()
+    packet = packets(path)[40]
+    path.write_bytes(content.replace(packet, b"\xff" * len(packet)))
+
+    alone, pooled = (regrasp.check(folder, workers=workers) for workers in (1, 2))
+
+    assert only(pooled.episodes[1], "undecodable_video").start_s == pytest.approx(2.0)
+    assert pooled.to_json() == alone.to_json()

@@ -8,6 +8,7 @@ import typer
 from regrasp.cli.recipe_options import CutOption, RigOption, SourceFpsOption
 from regrasp.cli.store.options import StoreOption
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.engine.imports import lasting_imports
 from regrasp.model.errors import RegraspError
 
 SOURCE_HELP = (
@@ -38,8 +39,9 @@ def check(
     from regrasp.engine.pool import start_workers_early
 
     start_workers_early(workers, _WORKER_MODULES)
-    from regrasp.cli.summaries import print_check
-    from regrasp.workflows.check import check as run_check
+    with lasting_imports():
+        from regrasp.cli.summaries import print_check
+        from regrasp.workflows.check import check as run_check
 
     if source is not None and store is not None:
         raise RegraspError("Give either SOURCE or --store. To add a source to a store, run `regrasp ingest`.")

@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import chain, pairwise
 from multiprocessing.connection import wait
 from types import ModuleType
 from typing import Any, Self, TypeVar
 
 from regrasp.engine.caches import clear_caches
+from regrasp.engine.imports import lasting_imports
 from regrasp.model.errors import RegraspError
 
 Item = TypeVar("Item")
@@ -26,6 +28,8 @@ _EXIT_PATIENCE_S = 2.0
 _AHEAD_PER_WORKER = 4  # Bounds the results that wait for a slow earlier one.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _early: list["_Worker"] = []
+_NO_MORE: Any = object()
+_threads = 1
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Pool:
             return
         if self._busy:  # An earlier map was abandoned; its answers must not be taken for ours.
             self.close()
-        waiting = enumerate(items)
+        waiting = enumerate(pairwise(chain(items, [_NO_MORE])))
         finished: dict[int, Result | Failure] = {}
         next_out = 0
         while True:
@@ -83,8 +87,8 @@ class Pool:
                 if (entry := next(waiting, None)) is None:
                     break
                 worker = self._idle.pop() if self._idle else _early.pop() if _early else _Worker()
-                self._busy[worker] = entry[0]
-                worker.give(function, entry[1])
+                self._busy[worker], (item, following) = entry
+                worker.give(function, item, threads=self.size if following is _NO_MORE else 1)
             if next_out in finished:
                 yield finished.pop(next_out)
                 next_out += 1
@@ -120,6 +124,11 @@ def start_workers_early(workers: int | None, modules: Sequence[str]) -> None:
     _early.extend(_Worker(modules) for _ in range(size - len(_early) if size > 1 else 0))
 
 
+def threads_to_spare() -> int:
+    """How many threads the running item may use: several for a job's last, since the other workers fall idle."""
+    return _threads
+
+
 def _default_size() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, MAX_DEFAULT_WORKERS)
@@ -135,10 +144,10 @@ class _Worker:
             self._process.start()
         theirs.close()
 
-    def give(self, function: Callable[[Any], Any], item: Any) -> None:
+    def give(self, function: Callable[[Any], Any], item: Any, threads: int) -> None:
         self.since = time.monotonic()
         try:
-            self.pipe.send((function, item))
+            self.pipe.send((function, item, threads))
         except ConnectionError:  # It died; collecting its answer reports that.
             return
 
@@ -171,12 +180,14 @@ def _attempt(function: Callable[[Item], Result], item: Item) -> Result | Failure
 
 
 def _serve(pipe: Any, modules: Sequence[str]) -> None:
+    global _threads
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
-    for module in modules:
-        import_module(module)
+    with lasting_imports():
+        for module in modules:
+            import_module(module)
     while True:
         try:
-            function, item = pipe.recv()
+            function, item, _threads = pipe.recv()
         except (EOFError, ConnectionError):
             return
         try:

@@ -13,6 +13,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
 
+from regrasp.engine.pool import threads_to_spare
 from regrasp.files.damage import damaged
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.stream import Camera, VideoClip
@@ -150,12 +151,15 @@ def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPict
     for stretch in np.split(frames, np.flatnonzero(np.diff(frames) > _WORTH_SEEKING_FRAMES) + 1) if len(frames) else ():
         packets = index.packets_of(clip)[stretch]
         done = 0
-        with suppress(av.FFmpegError):
-            for frame in _matching(
-                _decode(clip, index.key_before(int(packets[0])), int(packets.max())), index.pts[packets].tolist()
-            ):
-                yield VideoPicture(edit_frame(frame, clip.edits), scalers)
-                done += 1
+        # Threads report damage a few frames early, so one thread goes on from there and finds the exact frame.
+        for threads in sorted({threads_to_spare(), 1}, reverse=True):
+            if not len(rest := packets[done:]):
+                break
+            with suppress(av.FFmpegError):
+                decoded = _decode(clip, index.key_before(int(rest[0])), int(rest.max()), threads)
+                for frame in _matching(decoded, index.pts[rest].tolist()):
+                    yield VideoPicture(edit_frame(frame, clip.edits), scalers)
+                    done += 1
         if done < len(stretch):
             error = damaged(clip.file, f"frame {stretch[done]} of this episode cannot be decoded")
             raise UndecodableFrameError(str(error), int(stretch[done]))
@@ -177,10 +181,11 @@ def _matching(frames: Iterator[av.VideoFrame], wanted_pts: list[int]) -> Iterato
                 return
 
 
-def _decode(clip: VideoClip, first: int, last: int) -> Iterator[av.VideoFrame]:
+def _decode(clip: VideoClip, first: int, last: int, threads: int) -> Iterator[av.VideoFrame]:
     with open_video(clip.file) as (container, stream):
         decoder = stream.codec_context
-        decoder.thread_count = 1  # Episodes run in parallel, which costs less than threads within one.
+        # Only AV1 is slow enough to gain from threads, and H.264's can miss damage.
+        decoder.thread_count = threads if decoder.name == "libdav1d" else 1
         decoder.options = {"err_detect": "explode"}  # Or H.264 paints over damage and says nothing.
         for _, packet in read_packets(container, stream, read_index(clip.file), first, last):
             yield from decoder.decode(packet)

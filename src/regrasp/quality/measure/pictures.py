@@ -106,6 +106,8 @@ def _stalls(cells: Array, steps: Array, rate_hz: float) -> Iterator[tuple[int, i
     is_leap = (steps[1:] > _LEAP_LEVELS) & (steps[1:] > _LEAP_OVER_BEFORE * steps[:-1])
     for last in (np.flatnonzero(is_leap) + 1).tolist():
         flicker, start = min(float(steps[last]) / _LEAP_OVER_BEFORE, _MOST_FLICKER), last
+        if last < 2 or max(steps[last - 1], _change(cells[last - 2], cells[last])) >= flicker:
+            continue  # Cameras that give each picture twice leap all the time.
         while start > 0 and _change(cells[start - 1], cells[last]) < flicker:
             start -= 1
         entry = float(steps[start - 1]) if start else np.inf
