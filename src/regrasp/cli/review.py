@@ -55,7 +55,7 @@ def review(
             say(f"Linked {count_of(len(opened.ingested.added), 'episode')} into {opened.location}, without copying.")
         if opened.ingested and opened.ingested.skipped:
             say(f"Left out {count_of(len(opened.ingested.skipped), 'episode')}; `regrasp check {source}` says why.")
-        with Desk(opened.location, sample) as desk:
+        with Desk(opened.location, sample, workers) as desk:
             say(f"Reviewing {count_of(describe_store(desk)['episodes'], 'episode')} in {opened.location}")
             links = {name: address_of(listener, opened.filters, token) for name, token in access.tokens.items()}
             first = next(iter(links.values()), address_of(listener, opened.filters))

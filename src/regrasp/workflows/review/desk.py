@@ -31,11 +31,13 @@ class Desk:
 
     Attributes:
         sample_share: Of the episodes that the gate passed, how many are spot-checked.
+        workers: How many processes a job may use.
         last_seen: When each reviewer, by their set's name, last asked for their queue.
     """
 
-    def __init__(self, store: StorePath = None, sample_share: float = SAMPLE_SHARE) -> None:
+    def __init__(self, store: StorePath = None, sample_share: float = SAMPLE_SHARE, workers: int | None = None) -> None:
         self.store, self.sample_share = Store.open(store), checked_share(sample_share)
+        self.workers = workers
         self._lock, self._index = threading.RLock(), Index(self.store.snapshot())
         self._refs: dict[str, tuple[int, StoredEpisode]] = {}
         self._last_purge = self._index.snapshot.state.last_purge

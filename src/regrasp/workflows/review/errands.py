@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
+from regrasp.quality.result import CheckResult
 from regrasp.reports.check_report import write_report
 from regrasp.store.records import read_record
 from regrasp.store.store import Store
@@ -24,14 +25,18 @@ from regrasp.workflows.store.check import check_store
 Report = Literal["gate", "audit", "takeovers"]
 
 
-def run_gate(location: str, progress: Progress, workers: int | None = None) -> Any:
+def run_gate(location: str, progress: Progress, workers: int | None) -> CheckResult:
     """With the limits of the store's last check."""
     limits = last_limits(Store.open(location).snapshot())
     return check_store(location, limits=limits, workers=workers, progress=progress)
 
 
 def start_gate(desk: Desk) -> Job:
-    return desk.jobs.start("check", lambda progress: dict(run_gate(desk.store.location, progress).counts))
+    def work(progress: Progress) -> dict[str, Any]:
+        counts = run_gate(desk.store.location, progress, desk.workers).counts
+        return {verdict.value: count for verdict, count in counts.items()}
+
+    return desk.jobs.start("check", work)
 
 
 def start_report(desk: Desk, kind: Report) -> Job:
@@ -41,7 +46,7 @@ def start_report(desk: Desk, kind: Report) -> Job:
 
     def work(progress: Progress) -> dict[str, Any]:
         found: dict[str, Any] = {"commit": commit}
-        report_file(desk, kind, commit, lambda path: found.update(_draw(kind, desk.store.location, path, progress)))
+        report_file(desk, kind, commit, lambda path: found.update(_draw(desk, kind, path, progress)))
         return found
 
     return desk.jobs.start(f"{kind} report at commit {commit}", work, repeat=False)
@@ -54,13 +59,14 @@ def report_file(desk: Desk, kind: Report, commit: int, make: Callable[[Path], ob
     return desk.scratch.file((kind, commit), ".html", make or refuse)
 
 
-def _draw(kind: Report, location: str, path: Path, progress: Progress) -> dict[str, Any]:
+def _draw(desk: Desk, kind: Report, path: Path, progress: Progress) -> dict[str, Any]:
+    location = desk.store.location
     if kind == "takeovers":
-        return {"policies": len(interventions(report=path, store=location, progress=progress)["policies"])}
+        return {"policies": len(interventions(report=path, **_usual(desk, progress))["policies"])}
     if kind == "audit":
-        audit(location, report=path, progress=progress)
+        audit(location, report=path, workers=desk.workers, progress=progress)
     else:
-        write_report(run_gate(location, progress), path, progress=progress)
+        write_report(run_gate(location, progress, desk.workers), path, progress=progress)
     return {}
 
 
@@ -70,7 +76,7 @@ def start_naming(desk: Desk, episode: str, names: Mapping[int, str]) -> Job:
         where = f"id = {literal(index.episode(episode)['id'])}"
 
     def work(progress: Progress) -> dict[str, Any]:
-        found = annotate(where=where, phase_names=names, store=desk.store.location, progress=progress)
+        found = annotate(where=where, phase_names=names, **_usual(desk, progress))
         return {"episodes": found.episodes}
 
     return desk.jobs.start(f"annotate {where} {dict(names)}", work)
@@ -86,8 +92,7 @@ def start_release(desk: Desk, reviewer: str, name: str, filters: Sequence[str], 
         where = condition_of(parsed, index.columns()) if parsed else None
 
     def work(progress: Progress) -> dict[str, Any]:
-        location = desk.store.location
-        made = create_release(name, where=where, approved_by=reviewer, store=location, progress=progress, **options)
+        made = create_release(name, where=where, approved_by=reviewer, **_usual(desk, progress), **options)
         return {"name": made.name, **made.details}
 
     return desk.jobs.start(f"release {name}", work)
@@ -99,6 +104,10 @@ def start_export(desk: Desk, name: str, to: str, folder: Path) -> Job:
         destination = folder / f"{read_record(index.snapshot, 'release', name).name}-{to}"
 
     def work(progress: Progress) -> dict[str, Any]:
-        return export(name, destination, to=to, store=desk.store.location, progress=progress).to_json()
+        return export(name, destination, to=to, **_usual(desk, progress)).to_json()
 
     return desk.jobs.start(f"export {name} as {to}", work)
+
+
+def _usual(desk: Desk, progress: Progress) -> dict[str, Any]:
+    return {"store": desk.store.location, "workers": desk.workers, "progress": progress}

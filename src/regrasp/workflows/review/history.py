@@ -10,7 +10,8 @@ from regrasp.store.opinions import own_set
 from regrasp.store.tables import Row
 from regrasp.workflows.review.index import ACTION, ANSWERED, Index
 
-_MOST_ENTRIES, _MOST_CHANGES = 200, 12
+_MOST_ENTRIES = 200
+_MOST_CHANGES = {"person": 12, "rule": 3, "model": 3}
 _CITED = {"release": "Released in", "split": "Put in the split", "release_left_out": "Left out of the release"}
 
 
@@ -42,8 +43,8 @@ def history_of(index: Index, reviewer: str, rows: list[Row], family: Collection[
                 own["changes"][place] = {key: value for key, value in vars(change).items() if key != "episode"}
         last[name] = labels
     return [
-        {**own, "time": index.time_of(commit), "changes": changes[:_MOST_CHANGES]}
-        | {"more_changes": max(len(changes) - _MOST_CHANGES, 0)}
+        {**own, "time": index.time_of(commit), "changes": changes[:most]}
+        | {"more_changes": max(len(changes) - most, 0)}
         for commit, own in sorted(entries.items(), reverse=True)[:_MOST_ENTRIES]
-        for changes in [list(own["changes"].values())]
+        for changes, most in [(list(own["changes"].values()), _MOST_CHANGES[own.get("kind", "rule")])]
     ]

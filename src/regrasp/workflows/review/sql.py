@@ -14,10 +14,10 @@ from regrasp.store import views
 from regrasp.store.views import QueryError
 from regrasp.workflows.review import sql_worker
 from regrasp.workflows.review.index import Index
-from regrasp.workflows.review.sql_worker import MOST_MEMORY_MB, OUT_OF_MEMORY, Message, receive, send
+from regrasp.workflows.review.sql_worker import OUT_OF_MEMORY, Message, receive, send
 from regrasp.workflows.review.tables import among, key_of
 
-MOST_SECONDS = 5.0
+MOST_SECONDS, MOST_MEMORY_MB = 5.0, 1024
 _INDEXED = ("episodes", "findings")
 
 
@@ -36,11 +36,12 @@ class SqlRunner:
                 self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             process, timer = self._process, threading.Timer(MOST_SECONDS, self._process.kill)
             try:
-                self._exchange({"sql": "SELECT 1", "most_rows": 1, "most_s": 60})  # Starting is not the query's time.
+                self._exchange({})  # Starting is no part of the query's time.
                 for name in views.named_in(sql):
                     self._update(name)
                 timer.start()
-                reply, rows = self._exchange({"sql": sql, "most_rows": most_rows, "most_s": MOST_SECONDS})
+                limits = {"most_rows": most_rows, "most_s": MOST_SECONDS, "most_mb": MOST_MEMORY_MB}
+                reply, rows = self._exchange({"sql": sql, **limits})
             except (EOFError, OSError) as error:
                 self.close()
                 limit = f"{MOST_MEMORY_MB:,} MB" if process.returncode == OUT_OF_MEMORY else f"{MOST_SECONDS:g} s"

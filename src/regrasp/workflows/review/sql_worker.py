@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from regrasp.workflows.review.tables import Tables
 
-MOST_MEMORY_MB = 1024
 MOST_CELL_CHARACTERS = 2000
 OUT_OF_MEMORY = 86
 _WATCH_EVERY_S = 0.01
@@ -83,9 +82,10 @@ def _answer(tables: Tables, header: dict[str, Any], rows: pa.Table | None) -> Me
         return {"fits": tables.patch(header["table"], header["ids"], rows)}, None
     if "table" in header:
         tables.put(header["table"], rows)
+    if "sql" not in header:
         return {}, None
     done = threading.Event()
-    limits = _resident_mb() + MOST_MEMORY_MB, time.monotonic() + 2 * header["most_s"], done
+    limits = _resident_mb() + header["most_mb"], time.monotonic() + 2 * header["most_s"], done
     threading.Thread(target=_watch, args=limits, daemon=True).start()
     try:
         return _select(tables, header["sql"], header["most_rows"])
@@ -99,7 +99,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # DuckDB can be made to print.
-    tables = Tables(threads=2, memory_limit=f"{4 * MOST_MEMORY_MB}MB")
+    tables = Tables(threads=2, memory_limit="4GB")
     try:
         while True:
             send(replies, *_answer(tables, *receive(sys.stdin.buffer)))

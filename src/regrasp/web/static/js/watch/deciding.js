@@ -7,10 +7,10 @@ const JUDGED = ["verdict", "outcome", "failure_mode"];
 
 function suggestion(view) {
   const open = view.episode.suggestions.filter((one) => !one.is_accepted);
-  const chance = ({ success_probability: p }) => (typeof p === "number" ? ` (${percent(p)} for success)` : "");
+  const chance = ({ success_probability: p }) => (typeof p === "number" ? `${percent(p)} chance of success` : "");
   return open.length > 0 && h(".callout.model",
-    h("div", h(".soft", `Suggested by the model ${open[0].author}`),
-      open.map((one) => h("div", `${words(one.key)}: `, h("b", words(one.value)), h("span.soft", chance(one))))),
+    h("div", open.map((one) => [h("div", "A model suggests ", h("b", { title: words(one.key) }, words(one.value))),
+      h(".soft.clip", { title: `${one.author}, in ${one.source}` }, [chance(one), one.author].filter(Boolean).join(", "))])),
     button("Use it", () => view.acceptSuggestion(), { key: "Y" }));
 }
 
@@ -25,7 +25,8 @@ function opinions({ episode }) {
 function standing(view, key) {
   const { facts, given_by } = view.episode, by = given_by[key];
   if (!by || !facts[key]) return null;
-  return h(".standing.soft", h("span", `${words(key)} `, h("b", words(facts[key])), `, by ${by.kind === "model" ? "the model " : ""}${by.author}`),
+  const isRecorded = by.author.startsWith("regrasp ingest");
+  return h(".standing.soft", h("span", `${words(key)} `, h("b", words(facts[key])), isRecorded ? ", as recorded" : `, by ${by.kind === "model" ? "the model " : ""}${by.author}`),
     key in view.own && iconButton("close", `Withdraw your ${words(key)}`, () => view.withdraw(key)));
 }
 

@@ -1,0 +1,63 @@
+import shutil
+from contextlib import ExitStack
+
+import pytest
+from review.stores import serving, write_day
+
+QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.fail("no chromium is on the PATH. On Debian: apt-get install chromium", pytrace=False)
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-gpu", "--no-first-run"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens an app in a new profile. A script's error, or anything that the page may not load, fails the test."""
+    faults = []
+    with ExitStack() as stack:
+
+        def open_page(address, reviewer="Ada", autoplay=False):
+            context = browser.new_context(base_url=address, viewport={"width": 1280, "height": 800})
+            stack.callback(context.close)
+            context.add_init_script(
+                f"localStorage['regrasp.reviewer'] ??= '\"{reviewer}\"';"
+                f"localStorage['regrasp.autoplay'] ??= {str(autoplay).lower()}"
+            )
+            page = context.new_page()
+            page.set_default_timeout(60_000)
+            page.on("pageerror", lambda error: faults.append(error.stack or error.message))
+            page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+            return page
+
+        yield open_page
+    assert faults == []
+
+
+@pytest.fixture
+def serve(tmp_path):
+    with ExitStack() as stack:
+        yield lambda store, **options: stack.enter_context(serving(store, tmp_path / "exports", **options))
+
+
+@pytest.fixture(scope="session")
+def _day(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("day")
+    return write_day(folder / "day", folder / "store", size=(96, 64), cameras=("front", "wrist"))
+
+
+@pytest.fixture
+def store(_day, tmp_path):
+    return shutil.copytree(_day, tmp_path / "store")
+
+
+@pytest.fixture
+def page(serve, visit, store):
+    return visit(serve(store))
