@@ -1,6 +1,6 @@
 """How long the review app takes to filter a list and to step to the next episode, in a store of 100,000.
 
-The store is the audit benchmark's, which has no video, and the 45 real episodes that share one MP4 are added at the head
+The store is the audit benchmark's, which has no video. The 45 real episodes that share one MP4 are added at the head
 of the queue. The app is `regrasp review`, in a process of its own, and Chromium drives it.
 """
 
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -33,7 +34,8 @@ LISTS = {
     "no filter, page 500": {"offset": 49_900},
 }
 FACETS = ("outcome=failure", "lighting=low", "verdict=review")
-LOOKING_S = 1.5
+STEPS = {"next episode in the browser": (1.5, 3), "next episode, with no pause": (0, 2)}
+"""The seconds for which each episode is watched, and the steps for each repeat."""
 # From the act to the first painting after `isDone` holds.
 TIMED = """async ([act, isDone]) => {
   const painted = () => new Promise((go) => requestAnimationFrame(() => setTimeout(go)));
@@ -93,6 +95,9 @@ def time_routes(client: httpx.Client, repeats: int) -> dict[str, list[float]]:
     def get(path, **parameters):
         return client.get(path, params=parameters).raise_for_status()
 
+    def decide(episode, values):
+        client.post("decisions", json={"episodes": [episode], "values": values}).raise_for_status()
+
     def load(episode):
         for part in ("", "/streams", "/cameras/0.mp4"):
             get(f"episodes/{episode}{part}")
@@ -100,17 +105,17 @@ def time_routes(client: httpx.Client, repeats: int) -> dict[str, list[float]]:
     times = {name: [] for name in (*(f"list: {name}" for name in LISTS), "save a decision", "queue", "load an episode")}
     for row in get("episodes", f="verdict=pass", limit=repeats).json()["episodes"]:
         for number, (name, parameters) in enumerate(LISTS.items()):
-            body = {"episodes": [row["id"]], "values": {"verdict": ("reject", "pass")[number % 2]}}
-            times["save a decision"].append(milliseconds(lambda b=body: client.post("decisions", json=b).raise_for_status()))
-            times[f"list: {name}"].append(milliseconds(lambda p=parameters: get("episodes", **p)))
+            values = {"verdict": "pass", "outcome": ("partial", "failure")[number % 2]}
+            times["save a decision"].append(milliseconds(partial(decide, row["id"], values)))
+            times[f"list: {name}"].append(milliseconds(partial(get, "episodes", **parameters)))
         times["queue"].append(milliseconds(lambda: get("queue")))
     for row in get("queue", limit=45).json()["episodes"][-repeats:]:
-        times["load an episode"].append(milliseconds(lambda episode=row["id"]: load(episode)))
+        times["load an episode"].append(milliseconds(partial(load, row["id"])))
     return times
 
 
 def time_pages(address: str, chromium: str, repeats: int) -> dict[str, list[float]]:
-    times = {"filter in the browser": [], "next episode in the browser": [], "next episode, with no pause": []}
+    times = {name: [] for name in ("filter in the browser", *STEPS)}
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-gpu"])
         page = browser.new_page(viewport={"width": 1440, "height": 900})
@@ -121,7 +126,10 @@ def time_pages(address: str, chromium: str, repeats: int) -> dict[str, list[floa
             times["filter in the browser"].append(page.evaluate(FILTER, filter_))
         page.goto(f"{address}queue")
         page.wait_for_selector("video")
-        for name, pause_s, count in (("next episode in the browser", LOOKING_S, 3), ("next episode, with no pause", 0, 2)):
+        for name, pause_s, count in (
+            ("next episode in the browser", LOOKING_S, 3),
+            ("next episode, with no pause", 0, 2),
+        ):
             for _ in range(count * repeats):
                 page.wait_for_timeout(1000 * pause_s)
                 times[name].append(page.evaluate(STEP, "a"))

@@ -59,9 +59,9 @@ class Selected:
     def count(self) -> int:
         return int(self.index.ask(f"SELECT count(*) AS n FROM episodes WHERE {self.condition}")[0]["n"])
 
-    def ids(self, limit: int, offset: int = 0) -> list[str]:
-        sql = f"SELECT id FROM episodes WHERE {self.condition} ORDER BY {self.order} LIMIT {limit} OFFSET {offset}"
-        return [row["id"] for row in self.index.ask(sql)]
+    def rows(self, limit: int, offset: int = 0, columns: str = "*") -> list[Row]:
+        cut = f"ORDER BY {self.order} LIMIT {limit} OFFSET {offset}"
+        return self.index.ask(f"SELECT {columns} FROM episodes WHERE {self.condition} {cut}")
 
 
 @contextmanager
@@ -89,23 +89,23 @@ def selected(desk: Desk, selection: Selection) -> Iterator[Selected]:
 
 def list_page(desk: Desk, selection: Selection, limit: int, offset: int) -> dict[str, Any]:
     with selected(desk, selection) as found:
-        return {"total": found.count(), "episodes": summaries(found.index, found.ids(limit, offset))}
+        return {"total": found.count(), "episodes": _summaries(found.index, found.rows(limit, offset))}
 
 
-def summaries(index: Index, ids: Sequence[str]) -> list[Row]:
+def _summaries(index: Index, rows: Sequence[Row]) -> list[Row]:
     """Each episode's known facts, the checks that it failed, and the keys on which its reviewers differ."""
-    rows = {row["id"]: row for row in index.ask(f"FROM episodes WHERE {among('id', ids)}")}
     found: dict[str, Row] = {
-        episode: {"id": episode, "title": title_of(rows[episode]), "facts": known_facts(rows[episode])}
-        | {"findings": [], "disputed": []}
-        for episode in ids
+        row["id"]: {"id": row["id"], "title": title_of(row), "facts": known_facts(row), "findings": [], "disputed": []}
+        for row in rows
     }
+    ids = list(found)
     checks = f"""SELECT episode, check_name AS "check", min(severity) AS severity FROM findings
         WHERE severity <> 'info' AND {among("episode", ids)} GROUP BY ALL ORDER BY severity, "check" """
     for row in index.ask(checks, "findings"):
         found[row.pop("episode")]["findings"].append(row)
-    for row in index.ask(f"FROM ({DISPUTES}) WHERE {among('episode', ids)}", "opinions"):
-        found[row["episode"]]["disputed"].append(row["value"])
+    for row in index.ask(DISPUTES, "opinions"):
+        if row["episode"] in found:
+            found[row["episode"]]["disputed"].append(row["value"])
     return list(found.values())
 
 

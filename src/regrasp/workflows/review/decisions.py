@@ -154,7 +154,7 @@ def _requests(index: Index, ids: Sequence[str]) -> dict[str, str]:
 def _ids(desk: Desk, episodes: Sequence[str] | Selection) -> list[str]:
     if isinstance(episodes, Selection):
         with selected(desk, episodes) as found:
-            ids = found.ids(MOST_EPISODES + 1)
+            ids = [row["id"] for row in found.rows(MOST_EPISODES + 1, columns="id")]
     else:
         with desk.reading() as index:
             known = {row["id"] for row in index.ask(f"SELECT id FROM episodes WHERE {among('id', episodes)}")}
