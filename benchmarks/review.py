@@ -126,10 +126,7 @@ def time_pages(address: str, chromium: str, repeats: int) -> dict[str, list[floa
             times["filter in the browser"].append(page.evaluate(FILTER, filter_))
         page.goto(f"{address}queue")
         page.wait_for_selector("video")
-        for name, pause_s, count in (
-            ("next episode in the browser", LOOKING_S, 3),
-            ("next episode, with no pause", 0, 2),
-        ):
+        for name, (pause_s, count) in STEPS.items():
             for _ in range(count * repeats):
                 page.wait_for_timeout(1000 * pause_s)
                 times[name].append(page.evaluate(STEP, "a"))

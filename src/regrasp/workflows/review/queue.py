@@ -22,8 +22,9 @@ def read_queue(desk: Desk, reviewer: str, selection: Selection, limit: int) -> d
     own = own_set(reviewer)
     with selected(desk, selection) as found:
         index = found.index
-        desk.last_seen[own] = time.monotonic()
-        present = sorted(name for name, seen in desk.last_seen.items() if time.monotonic() - seen < _PRESENT_FOR_S)
+        now = time.monotonic()
+        desk.last_seen |= {own: now} if limit else {}  # Asking only for the count is not reviewing.
+        present = sorted({own, *(name for name, seen in desk.last_seen.items() if now - seen < _PRESENT_FOR_S)})
         is_dealt = f"(reason = 'assigned' OR hash(id) % {len(present)} = {present.index(own)})"
         index.need("episodes", "findings", "opinions")
         waiting = _waiting(index, reviewer, found.condition, desk.sample_share)

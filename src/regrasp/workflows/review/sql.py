@@ -30,7 +30,9 @@ class SqlRunner:
     def select(self, sql: str, most_rows: int) -> tuple[list[str], pa.Table]:
         """The columns' names, and the first rows. What is no number or boolean comes as text."""
         with self._lock:
-            if self._process is None or self._process.poll() is not None:
+            with self._reading() as index:
+                is_stale = any(commit < index.snapshot.state.last_purge for commit in self._sent_at.values())
+            if self._process is None or self._process.poll() is not None or is_stale:
                 self.close()
                 command = [sys.executable, "-P", "-m", sql_worker.__name__]
                 self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)

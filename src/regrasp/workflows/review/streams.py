@@ -64,7 +64,7 @@ def _signal(signal: Signal) -> dict[str, Any]:
         "times_s": times_s.round(6).tolist(),
         "more_channels": spec.width - len(kept),
         "channels": [
-            {"name": spec.channels[n] if spec.channels else str(n), "unit": units[n], "values": _rounded(column)}
+            {"name": spec.channels[n] if spec.channels else f"[{n}]", "unit": units[n], "values": _rounded(column)}
             for n, column in zip(kept.tolist(), matrix.T, strict=True)
         ],
     }

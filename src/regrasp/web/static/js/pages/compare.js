@@ -67,8 +67,8 @@ export async function compare(page, { signal }) {
   const bar = h(".area", { onpointerdown: (event) => scrub(event, bar, clock) }, pair.map(({ episode: { facts, title } }, row) =>
     h(".block.phase", { style: { left: 0, width: `${(100 * facts.duration_s) / clock.duration}%`, "--row": row } }, title)));
   bar.style.setProperty("--rows", 2);
-  fill(page, h(".compare", h(".pair", pair.map(side)), h(".controls", transport(clock, signal)),
-    h(".tracks-content", h(".timeline", h(".lane", h("span.soft", "Length"), bar)), cursor(clock)), choices));
+  fill(page, h(".compare", h(".pair", pair.map(side)), choices, h(".controls", transport(clock, signal)),
+    h(".tracks-content", h(".timeline", h(".lane", h("span.soft", "Length"), bar)), cursor(clock))));
   drawChoices();
   bindKeys("Rank", [
     ["a", "The left one is better", () => rank("first")],

@@ -57,7 +57,7 @@ function queueEnd({ state, selection }, back) {
 export async function watch(page, { name, id: first, signal }) {
   const playlist = new (name === "queue" ? Queue : List)(selectionIn(location.search), signal), shelf = new Shelf(signal);
   const stepper = h(".stepper");
-  let view = null, closing = new AbortController(), isTurning = false;
+  let view = null, closing = new AbortController();
 
   function drawStepper() {
     const id = view?.episode.id, list = `/episodes${query(playlist.selection)}`;
@@ -105,11 +105,11 @@ export async function watch(page, { name, id: first, signal }) {
     fill(page, queueEnd(playlist, playlist.previous() && (() => turn("previous"))));
   }
 
-  /** While the next episode is on its way, keys wait, so that none lands on the wrong one. */
+  /** While the next episode is on its way, keys are ignored, so that none lands on the wrong one. */
   async function turn(way) {
-    if (isTurning) return;
+    if (page.ariaBusy) return;
     const id = view?.episode.id;
-    isTurning = true;
+    page.ariaBusy = "true";
     try {
       if (!playlist[way](id)) await playlist.update();
       if (playlist[way](id)) await open(playlist[way](id));
@@ -117,11 +117,11 @@ export async function watch(page, { name, id: first, signal }) {
     } catch (error) {
       complain(error);
     } finally {
-      isTurning = false;
+      page.ariaBusy = null;
     }
   }
 
-  addEventListener("keydown", (event) => isTurning && !event.ctrlKey && !event.metaKey && event.stopPropagation(), { capture: true, signal });
+  addEventListener("keydown", (event) => page.ariaBusy && !event.ctrlKey && !event.metaKey && event.stopPropagation(), { capture: true, signal });
   saving.addEventListener("saved", async ({ detail: { episode, isUndo } }) => {
     if (isUndo && episode && episode !== view?.episode.id) return open(episode).catch(complain);
     if (!episode || episode === view?.episode.id) view?.refresh();
@@ -130,6 +130,9 @@ export async function watch(page, { name, id: first, signal }) {
   const timer = setInterval(async () => {
     const { commit } = document.hidden ? {} : await get("session").catch(() => ({}));
     if (commit > view?.episode.commit) view.refresh();
+    if (view || !commit || !playlist.isQueue) return;
+    await playlist.update().catch(() => {});
+    if (!view && playlist.next()) turn("next");
   }, REFRESH_MS);
   signal.addEventListener("abort", () => clearInterval(timer));
   bindKeys("Move", [["n", "Next episode", () => turn("next")], ["p", "Previous episode", () => turn("previous")]], signal);

@@ -1,6 +1,6 @@
 // Signals over time, each with its channels' values at the cursor. A click on a channel shows it alone.
 import { button, fill, h, setting } from "../dom.js";
-import { countOf, shown } from "../format.js";
+import { clamp, countOf, shown } from "../format.js";
 import { Times } from "./clock.js";
 import { scrub } from "./transport.js";
 
@@ -11,6 +11,14 @@ const opened = setting("plots", {});
 function rangeOf(values) {
   const known = values.filter((value) => value !== null);
   return known.length ? [Math.min(...known), Math.max(...known)] : [0, 0];
+}
+
+/** With the digits that tell at this channel's size, so that it keeps its width. */
+function reading(value, range) {
+  const size = Math.max(...range.map(Math.abs));
+  if (value === null) return "NaN";
+  if (size && (size < 0.001 || size >= 1e6)) return value.toExponential(1);
+  return String(+value.toFixed(clamp(3 - Math.floor(Math.log10(size || 1)), 0, 4)));
 }
 
 function stroke(context, clock, { times_s, values, colour, range: [low, high], isDashed }) {
@@ -53,8 +61,8 @@ function plot(signal, twin, clock, stop) {
 
   function draw() {
     const unseen = all.length - lines.length + signal.more_channels, named = showsAll ? lines : lines.slice(0, MOST_NAMED);
-    const chip = (line) => button([lines.length > 1 || line.name !== "0" ? h("span", line.name) : "", line.value], () => redraw(alone = alone === line ? null : line),
-      { kind: `channel.${alone && alone !== line ? "faded" : ""}`, title: line.name, style: { "--colour": line.colour }, "aria-pressed": String(alone === line) });
+    const chip = (line) => button([lines.length > 1 || line.name !== "[0]" ? h("span", line.name) : "", line.value], () => redraw(alone = alone === line ? null : line),
+      { kind: `channel.${alone && alone !== line ? "faded" : ""}`, title: `${line.name}${line.unit ? `, in ${line.unit}` : ""}`, style: { "--colour": line.colour }, "aria-pressed": String(alone === line) });
     fill(legend, named.map(chip),
       lines.length > MOST_NAMED && button(showsAll ? "fewer" : `${lines.length - MOST_NAMED} more`, () => redraw(showsAll = !showsAll), { kind: "link" }),
       lines.length > 1 && !alone && button(hasOwnScales ? "one scale" : "own scales", () => redraw(hasOwnScales = !hasOwnScales), { kind: "link" }),
@@ -72,7 +80,7 @@ function plot(signal, twin, clock, stop) {
   const element = h("details.plot", { open: isOpen }, h("summary", { onclick: remember }, signal.name), legend, h(".lane", axis, canvas));
   const readOut = () => {
     const sample = times.before(clock.time);
-    if (element.open) for (const { value, values, unit } of lines) value.textContent = `${values[sample] === null ? "NaN" : shown(values[sample])} ${unit ?? ""}`;
+    if (element.open) for (const { value, values, range } of lines) value.textContent = reading(values[sample], range);
   };
   const observer = new ResizeObserver(() => (paint(), readOut()));
   observer.observe(canvas);

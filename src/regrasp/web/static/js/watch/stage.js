@@ -22,17 +22,19 @@ export function stage(view) {
   const { clock, loaded, signal } = view, { streams, cameras } = loaded;
   const { element: lanes, overlay } = timeline(view), curves = h("div");
   const [main, others] = [true, false].map((isMain) => (streams?.signals ?? []).filter((one) => (one.kind !== "other") === isMain));
+  const tracks = h(".tracks");
   let drawn;
   clock.mustWait = () => cameras?.areBehind;
   view.on("change", () => {
     drawn?.abort();
     drawn = new AbortController();
     fill(curves, curvePlots(view.episode.curves, clock, AbortSignal.any([signal, drawn.signal])));
+    tracks.style.setProperty("--plots", main.length + curves.children.length || 1);
   });
   return [
     pictures(loaded, clock),
     h(".controls", transport(clock, signal), markBar(view)),
-    h(".tracks", h(".tracks-content", lanes, signalPlots(main, clock, signal), curves, signalPlots(others, clock, signal),
+    fill(tracks, h(".tracks-content", lanes, signalPlots(main, clock, signal), curves, signalPlots(others, clock, signal),
       streams?.more_signals > 0 && h("p.soft", `${streams.more_signals} more signals are not drawn.`),
       streams?.rate_is_assumed && h("p.soft", "The source has no times, so these seconds follow an assumed rate."),
       overlay, cursor(clock))),
