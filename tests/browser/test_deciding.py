@@ -87,7 +87,7 @@ def test_spans_are_marked_named_adjusted_and_removed(page, store):
 def test_a_phase_is_named_for_the_whole_task(page, store):
     page.goto("/episodes/1")
     page.get_by_role("button", name="Find this task's phases").click()
-    page.locator(".block", has_text="phase 1").click()
+    page.locator(".block[title*='phase number 1']").click()
     choose(page, "l", "approach")
     page.get_by_role("option", name="In every episode").click()
 

@@ -23,10 +23,13 @@ export async function request(url, options = {}) {
   if (response.ok) return response;
   const unexplained = { error: `The app failed (${response.status}). The terminal has the details.` };
   const { error } = await response.json().catch(() => unexplained);
-  throw Object.assign(new Error(error.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1))), { status: response.status });
+  throw Object.assign(new Error(error.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1))), {
+    status: response.status,
+  });
 }
 
-export const get = async (path, parameters, signal) => (await request(`/api/${path}${query(parameters)}`, { signal })).json();
+export const get = async (path, parameters, signal) =>
+  (await request(`/api/${path}${query(parameters)}`, { signal })).json();
 
 export async function post(path, body = {}) {
   const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };

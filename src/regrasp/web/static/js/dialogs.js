@@ -10,8 +10,13 @@ export function openDialog(title, content, kind = "") {
       dialog.remove();
       resolve(value);
     };
-    const dialog = h(`dialog.${kind}`, { "aria-label": title, oncancel: () => answer() },
-      h(".dialog-body", content(answer)), h("h2", title), iconButton("close", "Close", () => answer()));
+    const dialog = h(
+      `dialog.${kind}`,
+      { "aria-label": title, oncancel: () => answer() },
+      h(".dialog-body", content(answer)),
+      h("h2", title),
+      iconButton("close", "Close", () => answer()),
+    );
     dialog.addEventListener("mousedown", (event) => event.target === dialog && answer());
     document.body.append(dialog);
     dialog.showModal();
@@ -21,15 +26,36 @@ export function openDialog(title, content, kind = "") {
 /** A choice is {label, hint, group, value}. `typed` may make further choices of what was typed. */
 export function pick(title, choices, { placeholder = "Type to narrow", typed = () => [] } = {}) {
   return openDialog(title, (answer) => {
-    let offered = [], current = 0;
+    let offered = [],
+      current = 0;
     const list = h("ul.choices", { role: "listbox", id: "choices" });
-    const input = h("input", { placeholder, role: "combobox", "aria-label": title, "aria-controls": "choices", "aria-expanded": "true" });
+    const input = h("input", {
+      placeholder,
+      role: "combobox",
+      "aria-label": title,
+      "aria-controls": "choices",
+      "aria-expanded": "true",
+    });
 
     function draw() {
-      fill(list, offered.map((choice, number) =>
-        h("li", { role: "option", id: `choice-${number}`, "aria-selected": String(number === current), onclick: () => answer(choice.value) },
-          h("b", choice.label), h("span.soft", choice.hint), h("span.soft", choice.group))),
-        !offered.length && h("li.soft", "Nothing matches."));
+      fill(
+        list,
+        offered.map((choice, number) =>
+          h(
+            "li",
+            {
+              role: "option",
+              id: `choice-${number}`,
+              "aria-selected": String(number === current),
+              onclick: () => answer(choice.value),
+            },
+            h("b", choice.label),
+            h("span.soft", choice.hint),
+            h("span.soft", choice.group),
+          ),
+        ),
+        !offered.length && h("li.soft", "Nothing matches."),
+      );
       input.setAttribute("aria-activedescendant", `choice-${current}`);
       list.children[current]?.scrollIntoView({ block: "nearest" });
     }
@@ -37,8 +63,14 @@ export function pick(title, choices, { placeholder = "Type to narrow", typed = (
     function narrow() {
       const text = input.value.trim().toLowerCase();
       const nearness = ({ label, group = "" }) =>
-        [label.toLowerCase() === text, label.toLowerCase().startsWith(text), `${group} ${label}`.toLowerCase().includes(text)].indexOf(true);
-      const matches = choices.filter((choice) => nearness(choice) >= 0).sort((a, b) => (text ? nearness(a) - nearness(b) : 0));
+        [
+          label.toLowerCase() === text,
+          label.toLowerCase().startsWith(text),
+          `${group} ${label}`.toLowerCase().includes(text),
+        ].indexOf(true);
+      const matches = choices
+        .filter((choice) => nearness(choice) >= 0)
+        .sort((a, b) => (text ? nearness(a) - nearness(b) : 0));
       [offered, current] = [[...matches.slice(0, MOST_CHOICES), ...(text ? typed(input.value.trim()) : [])], 0];
       draw();
     }
@@ -61,17 +93,38 @@ export function pick(title, choices, { placeholder = "Type to narrow", typed = (
 export function ask(title, fields, { note, submit = "Save" } = {}) {
   return openDialog(title, (answer) => {
     const inputs = fields.map(({ label, value = "", options, ...rest }) => {
-      if (options) return h("select", rest, options.map(([one, text]) => h("option", { value: one, selected: one === value }, text)));
-      return h("input", typeof value === "boolean" ? { type: "checkbox", checked: value, ...rest } : { value, autocomplete: "off", ...rest });
+      if (options)
+        return h(
+          "select",
+          rest,
+          options.map(([one, text]) => h("option", { value: one, selected: one === value }, text)),
+        );
+      return h(
+        "input",
+        typeof value === "boolean"
+          ? { type: "checkbox", checked: value, ...rest }
+          : { value, autocomplete: "off", ...rest },
+      );
     });
     const onsubmit = (event) => {
       event.preventDefault();
-      answer(Object.fromEntries(inputs.map((input) => [input.name, input.type === "checkbox" ? input.checked : input.value.trim()])));
+      answer(
+        Object.fromEntries(
+          inputs.map((input) => [input.name, input.type === "checkbox" ? input.checked : input.value.trim()]),
+        ),
+      );
     };
     queueMicrotask(() => inputs[0]?.select?.());
-    return h("form", { onsubmit },
+    return h(
+      "form",
+      { onsubmit },
       note && h("p.soft", note),
       fields.map(({ label }, number) => h("label", h("span", label), inputs[number])),
-      h("footer", h("button.primary", submit), button("Cancel", () => answer())));
+      h(
+        "footer",
+        h("button.primary", submit),
+        button("Cancel", () => answer()),
+      ),
+    );
   });
 }

@@ -53,16 +53,40 @@ export function iconButton(name, title, onclick, properties = {}) {
   return button(svg, onclick, { kind: "icon", title, "aria-label": title, ...properties });
 }
 
-export const empty = (title, ...lines) => h(".empty", h("h2", title), lines.map((line) => line && h("p", line)));
+export const empty = (title, ...lines) =>
+  h(
+    ".empty",
+    h("h2", title),
+    lines.map((line) => line && h("p", line)),
+  );
+
+export const emptyStore = () =>
+  empty("This store has no episodes yet", ["Add some with ", h("code", "regrasp ingest SOURCE"), "."]);
 
 export const problem = (error, ...more) => h(".problem", { role: "alert" }, h("p", error.message), more);
 
 /** A column is [title, cell, isNumber]. */
 export function table(columns, rows) {
   const side = (isNumber) => (isNumber ? ".number" : "");
-  return h("table",
-    h("thead", h("tr", columns.map(([title, , isNumber]) => h(`th${side(isNumber)}`, title)))),
-    h("tbody", rows.map((row) => h("tr", columns.map(([, cell, isNumber]) => h(`td${side(isNumber)}`, cell(row)))))));
+  return h(
+    "table",
+    h(
+      "thead",
+      h(
+        "tr",
+        columns.map(([title, , isNumber]) => h(`th${side(isNumber)}`, title)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map((row) =>
+        h(
+          "tr",
+          columns.map(([, cell, isNumber]) => h(`td${side(isNumber)}`, cell(row))),
+        ),
+      ),
+    ),
+  );
 }
 
 /** A setting that this browser remembers. */

@@ -5,10 +5,19 @@ export const count = (number) => number.toLocaleString("en-US");
 export const countOf = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const words = (term) => String(term).replaceAll("_", " ");
 export const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 0.1 ? 1 : 0)}%`;
-export const lastPart = (path) => path.replace(/[/\\]+$/, "").split(/[/\\]/).pop();
+export const lastPart = (path) =>
+  path
+    .replace(/[/\\]+$/, "")
+    .split(/[/\\]/)
+    .pop();
 export const spanText = ({ start_s, end_s }) => `${start_s.toFixed(2)}–${end_s.toFixed(2)} s`;
-export const moment = (iso) => new Date(iso).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+export function moment(iso) {
+  const date = new Date(iso),
+    year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  return date.toLocaleString([], { year, month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+}
 
 export function length(seconds) {
   const whole = Math.round(seconds);
@@ -27,14 +36,27 @@ export function shown(value) {
 /** A source that was given no name goes by the last part of its path. */
 export const valueText = (key, value) => (key === "source" ? lastPart(String(value)) : shown(value));
 
-const TONES = new Map(Object.entries({
-  pass: "good", success: "good", review: "doubt", warning: "doubt", partial: "doubt", reject: "bad", error: "bad", failure: "bad",
-}));
+const TONES = new Map(
+  Object.entries({
+    pass: "good",
+    success: "good",
+    review: "doubt",
+    warning: "doubt",
+    partial: "doubt",
+    reject: "bad",
+    error: "bad",
+    failure: "bad",
+  }),
+);
 export const toneOf = (value) => TONES.get(value) ?? "plain";
 export const tag = (text, tone = toneOf(text), title = undefined) => h(`span.tag.${tone}`, { title }, words(text));
 
 export function verdictTag({ verdict, gate_verdict }) {
   if (!verdict) return tag("not checked");
   const isOverruled = gate_verdict && verdict !== gate_verdict;
-  return tag(verdict, toneOf(verdict) + (isOverruled ? ".solid" : ""), isOverruled ? `A person's; the gate's is ${gate_verdict}` : null);
+  return tag(
+    verdict,
+    toneOf(verdict) + (isOverruled ? ".solid" : ""),
+    isOverruled ? `A person's; the gate's is ${gate_verdict}` : null,
+  );
 }

@@ -22,14 +22,18 @@ function nameOf(event) {
 }
 
 document.addEventListener("keydown", (event) => {
-  const name = nameOf(event), { target } = event;
+  const name = nameOf(event),
+    { target } = event;
   if (document.querySelector("dialog[open]")) return;
   if (target.matches("input:not([type=checkbox]), textarea, select")) {
     if (name === "Escape") target.blur();
     return;
   }
   if (name === "Space" && target.matches("button, summary, input")) return;
-  const binding = [...groups].reverse().flatMap((group) => group.bindings).find(([keys]) => keys.split(" ").includes(name));
+  const binding = [...groups]
+    .reverse()
+    .flatMap((group) => group.bindings)
+    .find(([keys]) => keys.split(" ").includes(name));
   if (!binding) return;
   event.preventDefault();
   // A key that is held down must not accept a whole queue.
@@ -40,8 +44,22 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur(), true);
 
 export function showKeys() {
-  const keyText = (key) => key.split(/(?<=.)\+/).map((part) => SHOWN[part] ?? (part.length === 1 ? part.toUpperCase() : part)).join(" ");
-  const row = ([keys, meaning]) => h("li", h("span", meaning), h("span", keys.split(" ").map((key) => h("kbd", keyText(key)))));
-  const sections = [...groups].reverse().map(({ title, bindings }) => h("section", h("h3", title), h("ul", bindings.map(row))));
+  const keyText = (key) =>
+    key
+      .split(/(?<=.)\+/)
+      .map((part) => SHOWN[part] ?? (part.length === 1 ? part.toUpperCase() : part))
+      .join(" ");
+  const row = ([keys, meaning]) =>
+    h(
+      "li",
+      h("span", meaning),
+      h(
+        "span",
+        keys.split(" ").map((key) => h("kbd", keyText(key))),
+      ),
+    );
+  const sections = [...groups]
+    .reverse()
+    .map(({ title, bindings }) => h("section", h("h3", title), h("ul", bindings.map(row))));
   openDialog("Keys", () => [h(".keys", sections), h("p.soft", kbd("Esc"), " closes this.")], "wide");
 }

@@ -11,7 +11,9 @@ import { watch } from "./pages/watch.js";
 import { saving } from "./saving.js";
 import { countWaiting, drawShell, markPage } from "./shell.js";
 
-const PAGES = new Map(Object.entries({ "": home, queue: watch, episodes: browse, compare, gate, audit, takeovers, releases, sql }));
+const PAGES = new Map(
+  Object.entries({ "": home, queue: watch, episodes: browse, compare, gate, audit, takeovers, releases, sql }),
+);
 const main = document.getElementById("page");
 let leave = new AbortController();
 
@@ -28,14 +30,15 @@ function nowhere(page) {
 async function route() {
   leave.abort();
   const { signal } = (leave = new AbortController());
-  const [, name, ...rest] = location.pathname.split("/"), page = h(".page");
+  const [, name, ...rest] = location.pathname.split("/"),
+    page = h(".page");
   fill(main, page);
   try {
     if (!session.store) await refreshSession().then(drawShell);
     markPage(name);
     if (name !== "queue" && name) countWaiting();
     const id = rest.length ? decodeURIComponent(rest.join("/")) : "";
-    const show = name === "episodes" && id ? watch : PAGES.get(name) ?? nowhere;
+    const show = name === "episodes" && id ? watch : (PAGES.get(name) ?? nowhere);
     await show(page, { name, id, signal });
   } catch (error) {
     if (signal.aborted) return;

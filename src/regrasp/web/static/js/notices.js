@@ -3,13 +3,17 @@ import { button, h, iconButton } from "./dom.js";
 
 const SHOWN_MS = 5000;
 
-/** `actions` maps labels to functions. A passing notice replaces the one before. */
+/** `actions` maps labels to functions. A passing notice, or one of a disagreement, replaces the one before. */
 export function notify(text, { tone = "plain", actions = {}, stays = false } = {}) {
   const area = document.getElementById("notices");
-  const notice = h(`.notice.${tone}.${stays ? "stays" : ""}`, { role: tone === "bad" ? "alert" : "status" },
+  const notice = h(
+    `.notice.${tone}.${stays ? "stays" : ""}`,
+    { role: tone === "bad" ? "alert" : "status" },
     h("span", text),
     Object.entries(actions).map(([label, act]) => button(label, () => (notice.remove(), act()))),
-    stays && iconButton("close", "Dismiss", () => notice.remove()));
+    stays && iconButton("close", "Dismiss", () => notice.remove()),
+  );
+  if (tone === "doubt") area.querySelector(".doubt")?.remove();
   if (!stays) {
     area.querySelectorAll(".notice:not(.stays)").forEach((old) => old.remove());
     setTimeout(() => notice.remove(), SHOWN_MS);

@@ -11,7 +11,8 @@ const MOST_UNDOABLE = 200;
 const undoable = () => setting(`undo.${session.store}.${session.reviewer}`, [], sessionStorage);
 const tell = (name, detail) => saving.dispatchEvent(new CustomEvent(name, { detail }));
 const isUnsaved = () => document.querySelector(".notice.unsaved") !== null;
-let line = Promise.resolve(), waiting = 0;
+let line = Promise.resolve(),
+  waiting = 0;
 
 addEventListener("beforeunload", (event) => (waiting || isUnsaved()) && event.preventDefault());
 
@@ -33,9 +34,14 @@ export function save(path, body, what) {
   return inTurn(async () => {
     try {
       const saved = await post(path, body);
-      if (saved.commit) undoable().set([...undoable().get(), { commit: saved.commit, what, episode }].slice(-MOST_UNDOABLE));
+      if (saved.commit)
+        undoable().set([...undoable().get(), { commit: saved.commit, what, episode }].slice(-MOST_UNDOABLE));
       const [other] = saved.disagreements;
-      if (other) notify(`Saved: ${what}. ${other.reviewer} said ${words(other.value)}, and both are kept.`, { tone: "doubt", stays: true });
+      if (other)
+        notify(`Saved: ${what}. ${other.reviewer} said ${words(other.value)}, and both are kept.`, {
+          tone: "doubt",
+          stays: true,
+        });
       else if (saved.commit) notify(`Saved: ${what}`, { actions: { Undo: () => undo(saved.commit) } });
       else notify(`Already so: ${what}`);
       tell("saved", { episode });
@@ -52,8 +58,11 @@ export const decide = (episodes, decision, what) => save("decisions", { episodes
 export function undo(commit) {
   return inTurn(async () => {
     const known = undoable().get();
-    const last = commit ? known.find((one) => one.commit === commit) ?? { commit, what: `commit ${commit}` } : known.at(-1);
-    if (!last) return void notify("Nothing is left to undo here. Older decisions can be undone in an episode's history.");
+    const last = commit
+      ? (known.find((one) => one.commit === commit) ?? { commit, what: `commit ${commit}` })
+      : known.at(-1);
+    if (!last)
+      return void notify("Nothing is left to undo here. Older decisions can be undone in an episode's history.");
     try {
       const saved = await post("undo", { commit: last.commit });
       undoable().set(known.filter((one) => one !== last));

@@ -22,27 +22,57 @@ function ranking(first, second) {
 /** The most similar episode of the same task that the reviewer has not ranked against it. */
 async function rival(episode, shown, signal) {
   const { episodes } = await get("episodes", { like: episode.id, f: `task=${episode.facts.task ?? ""}` }, signal);
-  const candidates = episodes.filter(({ id }) => id !== episode.id), from = candidates.findIndex(({ id }) => id === shown) + 1;
-  for (const { id } of candidates.slice(from)) if (!ranking(episode, await get(`episodes/${id}`, {}, signal))) return id;
+  const candidates = episodes.filter(({ id }) => id !== episode.id),
+    from = candidates.findIndex(({ id }) => id === shown) + 1;
+  for (const { id } of candidates.slice(from))
+    if (!ranking(episode, await get(`episodes/${id}`, {}, signal))) return id;
 }
 
 export async function compare(page, { signal }) {
-  const parameters = new URLSearchParams(location.search), shelf = new Shelf(signal), [a, b] = [parameters.get("a"), parameters.get("b")];
+  const parameters = new URLSearchParams(location.search),
+    shelf = new Shelf(signal),
+    [a, b] = [parameters.get("a"), parameters.get("b")];
   const browse = h("a.button", { href: "/episodes" }, "Browse the episodes");
-  if (!a || a === b) return fill(page, empty("Choose two episodes to rank", "Tick two in the list and press V, or press V on an episode's page.", browse));
+  if (!a || a === b)
+    return fill(
+      page,
+      empty(
+        "Choose two episodes to rank",
+        "Tick two in the list and press V, or press V on an episode's page.",
+        browse,
+      ),
+    );
   if (!b) {
     const other = await rival(await get(`episodes/${encodeURIComponent(a)}`, {}, signal), null, signal);
     if (other) return go(`/compare${query({ a, b: other })}`, { replace: true });
-    return fill(page, empty("No episode of this task is left to rank it against", "You can tick any two in the list and press V.", browse));
+    return fill(
+      page,
+      empty(
+        "No episode of this task is left to rank it against",
+        "You can tick any two in the list and press V.",
+        browse,
+      ),
+    );
   }
-  const pair = await Promise.all([a, b].map((id) => shelf.load(id))), choices = h(".ranking");
-  const longer = pair.reduce((one, other) => (other.episode.facts.duration_s > one.episode.facts.duration_s ? other : one));
-  const clock = new Clock(longer.streams?.frames ?? { count: 1, start_s: 0, step_s: 0 }, longer.episode.facts.duration_s);
+  const pair = await Promise.all([a, b].map((id) => shelf.load(id))),
+    choices = h(".ranking");
+  const longer = pair.reduce((one, other) =>
+    other.episode.facts.duration_s > one.episode.facts.duration_s ? other : one,
+  );
+  const clock = new Clock(
+    longer.streams?.frames ?? { count: 1, start_s: 0, step_s: 0 },
+    longer.episode.facts.duration_s,
+  );
   clock.mustWait = () => pair.some(({ cameras }) => cameras?.areBehind);
 
   function rank(better) {
-    const [first, second] = pair.map(({ episode }) => episode), [winner, loser] = better === "second" ? [second, first] : [first, second];
-    save("rankings", { first: first.id, second: second.id, better }, `${winner.title} is ${better === "tie" ? "as good as" : "better than"} ${loser.title}`);
+    const [first, second] = pair.map(({ episode }) => episode),
+      [winner, loser] = better === "second" ? [second, first] : [first, second];
+    save(
+      "rankings",
+      { first: first.id, second: second.id, better },
+      `${winner.title} is ${better === "tie" ? "as good as" : "better than"} ${loser.title}`,
+    );
   }
 
   async function next() {
@@ -53,30 +83,75 @@ export async function compare(page, { signal }) {
 
   function drawChoices() {
     const said = ranking(...pair.map(({ episode }) => episode));
-    const choice = (label, key, better) => button(label, () => rank(better), { key, kind: "choice.phase", "aria-pressed": String(said === better) });
-    fill(choices, choice("Left is better", "A", "first"), choice("About equal", "S", "tie"), choice("Right is better", "D", "second"), button("Next pair", next, { key: "N" }));
+    const choice = (label, key, better) =>
+      button(label, () => rank(better), { key, kind: "choice.phase", "aria-pressed": String(said === better) });
+    fill(
+      choices,
+      choice("Left is better", "A", "first"),
+      choice("About equal", "S", "tie"),
+      choice("Right is better", "D", "second"),
+      button("Next pair", next, { key: "N" }),
+    );
   }
 
   const side = (loaded) => {
     const { id, title, facts } = loaded.episode;
-    return h("section",
-      h("header.heading", h(".row", h("h1.clip", h("a", { href: `/episodes/${id}` }, title)), verdictTag(facts), facts.outcome && tag(facts.outcome),
-        h("span.soft.time", length(facts.duration_s))), h("p.task.clip", facts.task ?? "No instruction")),
-      pictures(loaded, clock));
+    return h(
+      "section",
+      h(
+        "header.heading",
+        h(
+          ".row",
+          h("h1.clip", h("a", { href: `/episodes/${id}` }, title)),
+          verdictTag(facts),
+          facts.outcome && tag(facts.outcome),
+          h("span.soft.time", length(facts.duration_s)),
+        ),
+        h("p.task.clip", facts.task ?? "No instruction"),
+      ),
+      pictures(loaded, clock),
+    );
   };
-  const bar = h(".area", { onpointerdown: (event) => scrub(event, bar, clock) }, pair.map(({ episode: { facts, title } }, row) =>
-    h(".block.phase", { style: { left: 0, width: `${(100 * facts.duration_s) / clock.duration}%`, "--row": row } }, title)));
+  const bar = h(
+    ".area",
+    { onpointerdown: (event) => scrub(event, bar, clock) },
+    pair.map(({ episode: { facts, title } }, row) =>
+      h(
+        ".block.phase",
+        { style: { left: 0, width: `${(100 * facts.duration_s) / clock.duration}%`, "--row": row } },
+        title,
+      ),
+    ),
+  );
   bar.style.setProperty("--rows", 2);
-  fill(page, h(".compare", h(".pair", pair.map(side)), choices, h(".controls", transport(clock, signal)),
-    h(".tracks-content", h(".timeline", h(".lane", h("span.soft", "Length"), bar)), cursor(clock))));
+  fill(
+    page,
+    h(
+      ".compare",
+      h(".pair", pair.map(side)),
+      choices,
+      h(".controls", transport(clock, signal)),
+      h(".tracks-content", h(".timeline", h(".lane", h("span.soft", "Length"), bar)), cursor(clock)),
+    ),
+  );
   drawChoices();
-  bindKeys("Rank", [
-    ["a", "The left one is better", () => rank("first")],
-    ["s", "They are about equal", () => rank("tie")],
-    ["d", "The right one is better", () => rank("second")],
-    ["n", "Next pair", next],
-  ], signal);
-  saving.addEventListener("saved", () =>
-    Promise.all(pair.map(async (loaded) => (loaded.episode = await get(`episodes/${loaded.episode.id}`, {}, signal)))).then(drawChoices, complain), { signal });
+  bindKeys(
+    "Rank",
+    [
+      ["a", "The left one is better", () => rank("first")],
+      ["s", "They are about equal", () => rank("tie")],
+      ["d", "The right one is better", () => rank("second")],
+      ["n", "Next pair", next],
+    ],
+    signal,
+  );
+  saving.addEventListener(
+    "saved",
+    () =>
+      Promise.all(
+        pair.map(async (loaded) => (loaded.episode = await get(`episodes/${loaded.episode.id}`, {}, signal))),
+      ).then(drawChoices, complain),
+    { signal },
+  );
   if (autoplay.get()) clock.play();
 }

@@ -1,6 +1,6 @@
 // Watching and deciding, through the queue or through a list.
 import { get, go, isNarrowed, query, selectionIn, session } from "../api.js";
-import { button, empty, fill, h, iconButton } from "../dom.js";
+import { button, empty, emptyStore, fill, h, iconButton } from "../dom.js";
 import { countOf, length, tag, verdictTag } from "../format.js";
 import { bindKeys } from "../keys.js";
 import { complain, notify } from "../notices.js";
@@ -22,54 +22,101 @@ const REASONS = {
 
 async function copyLink({ episode, clock }) {
   const link = `${location.origin}/episodes/${episode.id}${query({ t: clock.time ? clock.edge(clock.frame) : null })}`;
-  const isCopied = await navigator.clipboard?.writeText(link).then(() => true, () => false);
+  const isCopied = await navigator.clipboard?.writeText(link).then(
+    () => true,
+    () => false,
+  );
   notify(isCopied ? "Copied a link to this moment" : link, { stays: !isCopied });
 }
 
 function heading(view, playlist, stepper) {
-  const element = h("header.heading"), { id } = view.episode;
-  const similar = `/episodes${query({ like: id, view: "grid" })}`, pair = `/compare${query({ a: id })}`;
+  const element = h("header.heading"),
+    { id } = view.episode;
+  const similar = `/episodes${query({ like: id, view: "grid" })}`,
+    pair = `/compare${query({ a: id })}`;
   view.on("change", () => {
-    const { title, facts } = view.episode, reason = REASONS[playlist.reason(id)];
-    fill(element,
-      h(".row", h("h1.clip", { title }, title), verdictTag(facts), facts.outcome && tag(facts.outcome), reason && tag(...reason), h("span.soft.time", length(facts.duration_s))),
-      h(".row.end", h("a.button.quiet", { href: similar }, "More like this"), h("a.button.quiet", { href: pair }, "Rank"),
-        button("Copy link", () => copyLink(view), { kind: "quiet" }), stepper),
-      button(h("span.clip", facts.task ?? h("i.soft", "No instruction")), () => view.edit("task", "Instruction"), { kind: "task", key: "E", title: facts.task ?? "Give the instruction" }));
+    const { title, facts } = view.episode,
+      reason = REASONS[playlist.reason(id)];
+    fill(
+      element,
+      h(
+        ".row",
+        h("h1.clip", { title }, title),
+        verdictTag(facts),
+        facts.outcome && tag(facts.outcome),
+        reason && tag(...reason),
+        h("span.soft.time", length(facts.duration_s)),
+      ),
+      h(
+        ".row.end",
+        h("a.button.quiet", { href: similar }, "More like this"),
+        h("a.button.quiet", { href: pair }, "Rank"),
+        button("Copy link", () => copyLink(view), { kind: "quiet" }),
+        stepper,
+      ),
+      button(h("span.clip", facts.task ?? h("i.soft", "No instruction")), () => view.edit("task", "Instruction"), {
+        kind: "task",
+        key: "E",
+        title: facts.task ?? "Give the instruction",
+      }),
+    );
   });
-  bindKeys("This episode", [
-    ["w", "More like this", () => go(similar)],
-    ["v", "Rank it against another", () => go(pair)],
-  ], view.signal);
+  bindKeys(
+    "This episode",
+    [
+      ["w", "More like this", () => go(similar)],
+      ["v", "Rank it against another", () => go(pair)],
+    ],
+    view.signal,
+  );
   return element;
 }
 
 function queueEnd({ state, selection }, back) {
   const again = h("a.button", { href: `/queue${query(selection)}` }, "Go through them again");
-  const ways = h("span.row", state.total > 0 && again, back && button("Back", back, { key: "P" }),
-    h("a.button", { href: "/episodes" }, "Browse the episodes"), h("a.button", { href: "/gate" }, "See what the gate missed"));
-  if (!session.episodes) return empty("This store has no episodes yet", ["Add some with ", h("code", "regrasp ingest SOURCE"), "."]);
+  const ways = h(
+    "span.row",
+    state.total > 0 && again,
+    back && button("Back", back, { key: "P" }),
+    h("a.button", { href: "/episodes" }, "Browse the episodes"),
+    h("a.button", { href: "/gate" }, "See what the gate missed"),
+  );
+  if (!session.episodes) return emptyStore();
   if (state.total) return empty("That was the last", `You skipped ${countOf(state.total, "episode")}.`, ways);
   const work = state.decided ? `You have decided on ${countOf(state.decided, "episode")}. ` : "";
-  return empty("Your queue is clear", `${work}Nothing ${isNarrowed(selection) ? "that matches the filters " : ""}awaits you.`, ways);
+  return empty(
+    "Your queue is clear",
+    `${work}Nothing ${isNarrowed(selection) ? "that matches the filters " : ""}awaits you.`,
+    ways,
+  );
 }
 
 export async function watch(page, { name, id: first, signal }) {
-  const playlist = new (name === "queue" ? Queue : List)(selectionIn(location.search), signal), shelf = new Shelf(signal);
+  const playlist = new (name === "queue" ? Queue : List)(selectionIn(location.search), signal),
+    shelf = new Shelf(signal);
   const stepper = h(".stepper");
-  let view = null, closing = new AbortController();
+  let view = null,
+    closing = new AbortController();
 
   function drawStepper() {
-    const id = view?.episode.id, list = `/episodes${query(playlist.selection)}`;
-    fill(stepper,
-      playlist.isQueue ? h("span.time", playlist.text) : h("a.time", { href: list, title: "Back to the list" }, playlist.text),
-      playlist.isQueue && isNarrowed(playlist.selection) && h("a.tag.phase", { href: list, title: "See the filters" }, "filtered"),
+    const id = view?.episode.id,
+      list = `/episodes${query(playlist.selection)}`;
+    fill(
+      stepper,
+      playlist.isQueue
+        ? h("span.time", playlist.text)
+        : h("a.time", { href: list, title: "Back to the list" }, playlist.text),
+      playlist.isQueue &&
+        isNarrowed(playlist.selection) &&
+        h("a.tag.phase", { href: list, title: "See the filters" }, "filtered"),
       iconButton("left", "Previous (P)", () => turn("previous"), { disabled: !playlist.previous(id) }),
-      button("Next", () => turn("next"), { key: "N", disabled: !playlist.isQueue && !playlist.next(id) }));
+      button("Next", () => turn("next"), { key: "N", disabled: !playlist.isQueue && !playlist.next(id) }),
+    );
   }
 
   async function lookAhead() {
-    const preload = () => view && playlist.next(view.episode.id) && shelf.load(playlist.next(view.episode.id)).catch(() => {});
+    const preload = () =>
+      view && playlist.next(view.episode.id) && shelf.load(playlist.next(view.episode.id)).catch(() => {});
     preload();
     await playlist.update().catch(complain);
     drawStepper();
@@ -83,12 +130,17 @@ export async function watch(page, { name, id: first, signal }) {
   }
 
   async function open(wanted, { replace = false, time = null } = {}) {
-    const loaded = await shelf.load(wanted), { id, title } = loaded.episode;
+    const loaded = await shelf.load(wanted),
+      { id, title } = loaded.episode;
     if (signal.aborted) return;
     clear(playlist.address(id), replace);
     playlist.visit(id);
     const next = () => playlist.isQueue && turn("next");
-    view = new View(loaded, { isSpotCheck: playlist.reason(id) === "spot_check", next, signal: AbortSignal.any([signal, closing.signal]) });
+    view = new View(loaded, {
+      isSpotCheck: playlist.reason(id) === "spot_check",
+      next,
+      signal: AbortSignal.any([signal, closing.signal]),
+    });
     document.title = `${title} · Regrasp`;
     drawStepper();
     const side = h("aside", decisionPanel(view), details(view));
@@ -121,12 +173,19 @@ export async function watch(page, { name, id: first, signal }) {
     }
   }
 
-  addEventListener("keydown", (event) => page.ariaBusy && !event.ctrlKey && !event.metaKey && event.stopPropagation(), { capture: true, signal });
-  saving.addEventListener("saved", async ({ detail: { episode, isUndo } }) => {
-    if (isUndo && episode && episode !== view?.episode.id) return open(episode).catch(complain);
-    if (!episode || episode === view?.episode.id) view?.refresh();
-    if (isUndo) lookAhead();
-  }, { signal });
+  addEventListener("keydown", (event) => page.ariaBusy && !event.ctrlKey && !event.metaKey && event.stopPropagation(), {
+    capture: true,
+    signal,
+  });
+  saving.addEventListener(
+    "saved",
+    async ({ detail: { episode, isUndo } }) => {
+      if (isUndo && episode && episode !== view?.episode.id) return open(episode).catch(complain);
+      if (!episode || episode === view?.episode.id) view?.refresh();
+      if (isUndo) lookAhead();
+    },
+    { signal },
+  );
   const timer = setInterval(async () => {
     const { commit } = document.hidden ? {} : await get("session").catch(() => ({}));
     if (commit > view?.episode.commit) view.refresh();
@@ -135,10 +194,18 @@ export async function watch(page, { name, id: first, signal }) {
     if (!view && playlist.next()) turn("next");
   }, REFRESH_MS);
   signal.addEventListener("abort", () => clearInterval(timer));
-  bindKeys("Move", [["n", "Next episode", () => turn("next")], ["p", "Previous episode", () => turn("previous")]], signal);
+  bindKeys(
+    "Move",
+    [
+      ["n", "Next episode", () => turn("next")],
+      ["p", "Previous episode", () => turn("previous")],
+    ],
+    signal,
+  );
 
   if (playlist.isQueue) await playlist.update();
-  const start = first || playlist.next(), time = parseFloat(new URLSearchParams(location.search).get("t"));
+  const start = first || playlist.next(),
+    time = parseFloat(new URLSearchParams(location.search).get("t"));
   if (start) await open(start, { replace: true, time: Number.isFinite(time) ? time : null });
   else finish(true);
 }

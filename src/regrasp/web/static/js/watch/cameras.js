@@ -5,22 +5,39 @@ import { clamp } from "../format.js";
 import { Times } from "./clock.js";
 
 const TYPES = { h264: "avc1.640028", av1: "av01.0.08M.08", hevc: "hvc1.1.6.L120.90" };
-const CODECS = Object.keys(TYPES).filter((name) => document.createElement("video").canPlayType(`video/mp4; codecs="${TYPES[name]}"`));
+const CODECS = Object.keys(TYPES).filter((name) =>
+  document.createElement("video").canPlayType(`video/mp4; codecs="${TYPES[name]}"`),
+);
 // A file up to this size is fetched whole: it seeks at once, and holds none of the browser's few connections.
 const MOST_WHOLE_BYTES = 64 << 20;
-const MOST_DRIFT_S = 0.2, CATCH_UP = 5, LONGEST_WAIT_MS = 3000;
+const MOST_DRIFT_S = 0.2,
+  CATCH_UP = 5,
+  LONGEST_WAIT_MS = 3000;
 
 class Camera {
   #isConverted = false;
   #lastReady = performance.now();
 
   constructor(episode, number, description, signal) {
-    Object.assign(this, { description, signal, times: new Times(description), url: `/api/episodes/${episode}/cameras/${number}.mp4` });
-    this.video = h("video", { muted: true, playsInline: true, preload: "auto", disablePictureInPicture: true, "aria-label": description.name });
+    Object.assign(this, {
+      description,
+      signal,
+      times: new Times(description),
+      url: `/api/episodes/${episode}/cameras/${number}.mp4`,
+    });
+    this.video = h("video", {
+      muted: true,
+      playsInline: true,
+      preload: "auto",
+      disablePictureInPicture: true,
+      "aria-label": description.name,
+    });
     this.note = h("p", "Loading…");
     const caption = description.name.replace(/^observations?[./](images?[./])?/, "");
     this.element = h("figure.camera", this.video, this.note, h("figcaption", { title: description.name }, caption));
-    this.video.addEventListener("error", () => (this.#isConverted ? this.#fail("This browser cannot play it.") : this.#load(true)));
+    this.video.addEventListener("error", () =>
+      this.#isConverted ? this.#fail("This browser cannot play it.") : this.#load(true),
+    );
     this.video.addEventListener("loadeddata", () => fill(this.note));
     for (const name of ["loadeddata", "seeked"]) this.video.addEventListener(name, () => this.clock && this.follow());
     signal.addEventListener("abort", () => this.#release());
@@ -30,17 +47,24 @@ class Camera {
   /** One that is being converted holds the clock only briefly. */
   get isBehind() {
     const { seeking, readyState, ended } = this.video;
-    if (this.hasFailed || ended || (!seeking && readyState >= HTMLMediaElement.HAVE_CURRENT_DATA)) this.#lastReady = Infinity;
+    if (this.hasFailed || ended || (!seeking && readyState >= HTMLMediaElement.HAVE_CURRENT_DATA))
+      this.#lastReady = Infinity;
     else this.#lastReady = Math.min(this.#lastReady, performance.now());
     return this.#lastReady !== Infinity && performance.now() - this.#lastReady < LONGEST_WAIT_MS;
   }
 
   follow() {
-    const { video, times, clock, description: { video_hz } } = this;
+    const {
+      video,
+      times,
+      clock,
+      description: { video_hz },
+    } = this;
     if (!video.readyState || video.seeking) return;
     const isPaired = times.count === clock.frames.count && times.at(clock.frame) === clock.frames.at(clock.frame);
     const frame = isPaired ? clock.frame : times.before(clock.time);
-    const step = times.at(frame + 1) - times.at(frame), into = clock.time - times.at(frame);
+    const step = times.at(frame + 1) - times.at(frame),
+      into = clock.time - times.at(frame);
     if (!clock.isPlaying || frame >= times.count - 1 || into < -1e-6 || !step) {
       video.pause();
       const middle = (frame + 0.5) / video_hz;
@@ -48,8 +72,10 @@ class Camera {
       return;
     }
     // Frames that were not recorded at a steady rate are shown at their own times, by varying the speed.
-    const wanted = (frame + into / step) / video_hz, drift = wanted - video.currentTime;
-    if (Math.abs(drift) > Math.max(MOST_DRIFT_S * Math.max(clock.speed / 2, 1), 1.5 / video_hz)) video.currentTime = wanted;
+    const wanted = (frame + into / step) / video_hz,
+      drift = wanted - video.currentTime;
+    if (Math.abs(drift) > Math.max(MOST_DRIFT_S * Math.max(clock.speed / 2, 1), 1.5 / video_hz))
+      video.currentTime = wanted;
     const rate = clamp(clock.speed / (step * video_hz) + drift * CATCH_UP, 0.0625, 16);
     if (Math.abs(rate / video.playbackRate - 1) > 0.05) video.playbackRate = rate;
     if (video.paused && !video.ended) video.play().catch(() => {});
@@ -62,7 +88,8 @@ class Camera {
       const url = this.url + query({ codec: CODECS, convert: convert || null });
       const response = await request(url, { signal: this.signal });
       const isLarge = response.headers.get("Content-Length") > MOST_WHOLE_BYTES;
-      const source = isLarge ? (response.body.cancel(), url) : URL.createObjectURL(await response.blob());
+      if (isLarge) response.body.cancel();
+      const source = isLarge ? url : URL.createObjectURL(await response.blob());
       URL.revokeObjectURL(this.video.src);
       this.video.src = source;
     } catch (error) {
@@ -88,7 +115,10 @@ export class Cameras {
     this.all = descriptions.map((description, number) => new Camera(episode, number, description, signal));
     const [{ width, height } = {}] = descriptions;
     this.shape = width && height ? width / height : 4 / 3;
-    this.element = h(".cameras", this.all.map((camera) => camera.element));
+    this.element = h(
+      ".cameras",
+      this.all.map((camera) => camera.element),
+    );
     for (const { element } of this.all) element.addEventListener("click", () => this.#enlarge(element));
     const observer = new ResizeObserver(() => this.#arrange());
     observer.observe(this.element);
@@ -112,8 +142,11 @@ export class Cameras {
 
   /** The number of columns that makes the pictures largest. */
   #arrange() {
-    const shown = this.all.filter((camera) => !camera.element.hidden).length, { clientWidth, clientHeight } = this.element;
-    const widths = Array.from({ length: shown }, (_, n) => Math.min(clientWidth / (n + 1), (clientHeight / Math.ceil(shown / (n + 1))) * this.shape));
+    const shown = this.all.filter((camera) => !camera.element.hidden).length,
+      { clientWidth, clientHeight } = this.element;
+    const widths = Array.from({ length: shown }, (_, n) =>
+      Math.min(clientWidth / (n + 1), (clientHeight / Math.ceil(shown / (n + 1))) * this.shape),
+    );
     const widest = Math.max(...widths, 0);
     this.element.style.setProperty("--columns", widths.lastIndexOf(widest) + 1);
     this.element.style.setProperty("--width", `${Math.floor(widest)}px`);

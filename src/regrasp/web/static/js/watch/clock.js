@@ -14,7 +14,8 @@ export class Times {
 
   /** The last sample at or before a time; the first if there is none. */
   before(time) {
-    let low = 0, high = this.count - 1;
+    let low = 0,
+      high = this.count - 1;
     while (low < high) {
       const middle = Math.ceil((low + high) / 2);
       if (this.at(middle) <= time + SAME_S) low = middle;
@@ -63,7 +64,8 @@ export class Clock extends EventTarget {
   }
 
   nearestEdge(time) {
-    const frame = this.frames.before(time), [before, after] = [this.edge(frame), this.edge(frame + 1)];
+    const frame = this.frames.before(time),
+      [before, after] = [this.edge(frame), this.edge(frame + 1)];
     return time - before <= after - time ? before : after;
   }
 

@@ -5,71 +5,172 @@ import { moment, shown, spanText, tag, toneOf, valueText, words } from "../forma
 import { undo } from "../saving.js";
 import { spanName } from "./timeline.js";
 
-const SHOWN_ELSEWHERE = ["task", "verdict", "gate_verdict", "outcome", "failure_mode", "source_path", "source_index", "start_ns", "duration_s", "note"];
+const SHOWN_ELSEWHERE = [
+  "task",
+  "verdict",
+  "gate_verdict",
+  "outcome",
+  "failure_mode",
+  "source_path",
+  "source_index",
+  "start_ns",
+  "duration_s",
+  "note",
+];
 const LAST = ["frames", "rate_hz", "storage", "ingested_in", "revision", "id"];
 const MOST_SPANS = 50;
 const closed = setting("sections", {});
 
 function section(title, number, ...content) {
   const remember = (event) => closed.set({ ...closed.get(), [title]: event.currentTarget.parentNode.open });
-  return h(`details.${title.toLowerCase()}`, { open: !closed.get()[title] },
-    h("summary", { onclick: remember, "data-focus": title }, title, number > 0 && h("span.count", number)), content);
+  return h(
+    `details.${title.toLowerCase()}`,
+    { open: !closed.get()[title] },
+    h("summary", { onclick: remember, "data-focus": title }, title, number > 0 && h("span.count", number)),
+    content,
+  );
 }
 
 function finding(view, one) {
-  const head = [tag(one.check, toneOf(one.severity)), h("span.soft.clip", one.stream), h("span.time", one.start_s === null ? "" : `${one.start_s.toFixed(2)} s`)];
-  const figures = Object.entries(one.evidence), other = one.evidence.original_id;
-  return h("li.finding", { "data-check": `${one.check} ${one.stream} ${one.start_s}` },
-    one.start_s === null ? h(".entry", h(".row", head), h("p", one.message))
-      : button([h("span.row", head), h("p", one.message)], () => view.showFinding(one), { kind: "entry", title: "Go to this moment" }),
+  const head = [
+    tag(one.check, toneOf(one.severity)),
+    h("span.soft.clip", one.stream),
+    h("span.time", one.start_s === null ? "" : `${one.start_s.toFixed(2)} s`),
+  ];
+  const figures = Object.entries(one.evidence),
+    other = one.evidence.original_id;
+  return h(
+    "li.finding",
+    { "data-check": `${one.check} ${one.stream} ${one.start_s}` },
+    one.start_s === null
+      ? h(".entry", h(".row", head), h("p", one.message))
+      : button([h("span.row", head), h("p", one.message)], () => view.showFinding(one), {
+          kind: "entry",
+          title: "Go to this moment",
+        }),
     other && h("a", { href: `/compare${query({ a: view.episode.id, b: other })}` }, "See them side by side"),
-    (one.remedy || figures.length > 0) && h("details.soft", h("summary", "Evidence"), h("p", one.remedy),
-      h("dl", figures.map(([key, value]) => [h("dt", words(key)), h("dd", shown(value))]))));
+    (one.remedy || figures.length > 0) &&
+      h(
+        "details.soft",
+        h("summary", "Evidence"),
+        h("p", one.remedy),
+        h(
+          "dl",
+          figures.map(([key, value]) => [h("dt", words(key)), h("dd", shown(value))]),
+        ),
+      ),
+  );
 }
 
 function findings(view) {
   const { findings: all, not_checked, facts } = view.episode;
   const isAsked = facts.review_reason && !all.some((one) => one.check === facts.review_reason);
-  const nothing = facts.gate_verdict ? "The gate found nothing." : ["The gate has not checked it. ", h("a", { href: "/gate" }, "Run the gate")];
-  return section("Findings", all.length,
-    h("ul", isAsked && h("li.entry", tag(facts.review_reason, "model"), h("p", facts.review_message)), all.map((one) => finding(view, one))),
+  const nothing = facts.gate_verdict
+    ? "The gate found nothing."
+    : ["The gate has not checked it. ", h("a", { href: "/gate" }, "Run the gate")];
+  return section(
+    "Findings",
+    all.length,
+    h(
+      "ul",
+      isAsked && h("li.entry", tag(facts.review_reason, "model"), h("p", facts.review_message)),
+      all.map((one) => finding(view, one)),
+    ),
     !all.length && h("p.soft", nothing),
-    not_checked.length > 0 && h("details.soft", h("summary", `${not_checked.length} not checked`), not_checked.map(words).join(", ")));
+    not_checked.length > 0 &&
+      h("details.soft", h("summary", `${not_checked.length} not checked`), not_checked.map(words).join(", ")),
+  );
 }
 
 function spans({ marking }) {
-  const all = marking.spans, own = all.filter((span) => span.kind !== "rule").slice(0, MOST_SPANS);
-  const row = (span) => h("li.row",
-    button([h("b", spanName(span)), h("span.soft.clip", span.kind === "model" ? `model ${span.author}` : span.author), h("span.time", spanText(span))],
-      () => marking.choose(span), { kind: "entry.row" }),
-    span.is_editable && iconButton("close", `Remove ${spanName(span)}`, () => marking.remove(span)));
+  const all = marking.spans,
+    own = all.filter((span) => span.kind !== "rule").slice(0, MOST_SPANS);
+  const row = (span) =>
+    h(
+      "li.row",
+      button(
+        [
+          h("b", spanName(span)),
+          h("span.soft.clip", span.kind === "model" ? `model ${span.author}` : span.author),
+          h("span.time", spanText(span)),
+        ],
+        () => marking.choose(span),
+        { kind: "entry.row" },
+      ),
+      span.is_editable && iconButton("close", `Remove ${spanName(span)}`, () => marking.remove(span)),
+    );
   const hasPhases = all.some((span) => "phase_number" in span.values);
-  return section("Spans", own.length, h("ul", own.map(row)),
+  return section(
+    "Spans",
+    own.length,
+    h("ul", own.map(row)),
     !own.length && h("p.soft", "No one has marked a span."),
-    !hasPhases && button("Find this task's phases", () => marking.findPhases(), { kind: "link" }));
+    !hasPhases && button("Find this task's phases", () => marking.findPhases(), { kind: "link" }),
+  );
 }
 
 function facts({ episode }) {
-  const keys = Object.keys(episode.facts).filter((key) => !SHOWN_ELSEWHERE.includes(key)).sort((a, b) => LAST.indexOf(a) - LAST.indexOf(b));
-  const link = (key, value) => h("a", { href: `/episodes${query({ f: `${key}=${value}` })}`, title: String(value) }, valueText(key, value));
+  const keys = Object.keys(episode.facts)
+    .filter((key) => !SHOWN_ELSEWHERE.includes(key))
+    .sort((a, b) => LAST.indexOf(a) - LAST.indexOf(b));
+  const link = (key, value) =>
+    h("a", { href: `/episodes${query({ f: `${key}=${value}` })}`, title: String(value) }, valueText(key, value));
   const byModel = (key) => episode.given_by[key]?.kind === "model" && tag("model", "model");
-  return section("Facts", 0, h("dl", keys.map((key) => [
-    h("dt", words(key)), h("dd.clip", [episode.facts[key]].flat().map((value) => [link(key, value), " "]), byModel(key))])));
+  return section(
+    "Facts",
+    0,
+    h(
+      "dl",
+      keys.map((key) => [
+        h("dt", words(key)),
+        h(
+          "dd.clip",
+          [episode.facts[key]].flat().map((value) => [link(key, value), " "]),
+          byModel(key),
+        ),
+      ]),
+    ),
+  );
 }
 
 function change({ key, before, after, start_s, end_s, frame }) {
-  const place = frame !== null ? ` at frame ${frame}` : start_s !== null && end_s !== null ? ` at ${spanText({ start_s, end_s })}` : "";
-  return h("li.clip", { title: shown(after ?? before) }, `${words(key)}${place}: `, before !== null && [h("del", shown(before)), " "], after !== null && h("b", shown(after)));
+  const place =
+    frame !== null
+      ? ` at frame ${frame}`
+      : start_s !== null && end_s !== null
+        ? ` at ${spanText({ start_s, end_s })}`
+        : "";
+  return h(
+    "li.clip",
+    { title: shown(after ?? before) },
+    `${words(key)}${place}: `,
+    before !== null && [h("del", shown(before)), " "],
+    after !== null && h("b", shown(after)),
+  );
 }
 
 function history({ episode }) {
   const undone = episode.history.map((entry) => entry.message);
-  const entryOf = (entry) => h("li",
-    h(".row", h("b.clip", { title: entry.versions.join(", ") }, entry.notes[0] ?? entry.author), entry.kind === "model" && tag("model", "model"),
-      h("span.time", { title: `Commit ${entry.commit}` }, moment(entry.time)),
-      entry.can_undo && !undone.includes(`undo commit ${entry.commit}`) && button("Undo", () => undo(entry.commit), { kind: "link", title: "Takes back the whole decision" })),
-    h("ul.soft", entry.notes.slice(1).map((note) => h("li", note)), entry.changes.map(change),
-      entry.more_changes > 0 && h("li", `and ${entry.more_changes} more`), entry.message && h("li", h("i", entry.message))));
+  const entryOf = (entry) =>
+    h(
+      "li",
+      h(
+        ".row",
+        h("b", { title: entry.versions.join(", ") }, entry.notes[0] ?? entry.author),
+        entry.kind === "model" && tag("model", "model"),
+        h("span.time", { title: `Commit ${entry.commit}` }, moment(entry.time)),
+        entry.can_undo &&
+          !undone.includes(`undo commit ${entry.commit}`) &&
+          button("Undo", () => undo(entry.commit), { kind: "link", title: "Takes back the whole decision" }),
+      ),
+      h(
+        "ul.soft",
+        entry.notes.slice(1).map((note) => h("li", note)),
+        entry.changes.map(change),
+        entry.more_changes > 0 && h("li", `and ${entry.more_changes} more`),
+        entry.message && h("li", h("i", entry.message)),
+      ),
+    );
   return section("History", episode.history.length, h("ol", episode.history.map(entryOf)));
 }
 
@@ -77,10 +178,15 @@ export function details(view) {
   const element = h(".details");
   view.on("change", () => {
     const { note } = view.episode.facts;
-    fill(element, note && h("p.callout.plain", note), [findings, spans, history, facts].map((part) => part(view)));
+    fill(
+      element,
+      note && h("p.callout.plain", note),
+      [findings, spans, history, facts].map((part) => part(view)),
+    );
   });
   view.addEventListener("finding", ({ detail }) => {
-    for (const item of element.querySelectorAll(".finding")) item.classList.toggle("current", item.dataset.check === `${detail.check} ${detail.stream} ${detail.start_s}`);
+    for (const item of element.querySelectorAll(".finding"))
+      item.classList.toggle("current", item.dataset.check === `${detail.check} ${detail.stream} ${detail.start_s}`);
   });
   return element;
 }

@@ -22,10 +22,12 @@ export class Shelf {
   }
 
   #fetch(id) {
-    const stop = new AbortController(), path = `episodes/${encodeURIComponent(id)}`;
+    const stop = new AbortController(),
+      path = `episodes/${encodeURIComponent(id)}`;
     const media = get(`${path}/streams`, {}, stop.signal).then(
       (streams) => ({ streams, cameras: new Cameras(encodeURIComponent(id), streams.cameras, stop.signal) }),
-      (failure) => ({ failure }));
+      (failure) => ({ failure }),
+    );
     const loaded = Promise.all([get(path, {}, stop.signal), media]).then(([episode, rest]) => ({ episode, ...rest }));
     loaded.catch(() => this.#kept.get(id)?.stop === stop && this.#drop(id));
     return { stop, loaded };

@@ -19,9 +19,16 @@ export class Marking extends EventTarget {
 
   /** The episode's spans and its trim, each with a start and an end. */
   get spans() {
-    const { episode: { spans, trim }, clock } = this.view;
-    const timed = spans.map((span) => (span.frame === null ? span : { ...span, start_s: clock.edge(span.frame), end_s: clock.edge(span.frame + 1) }));
-    return [...timed, ...(trim ? [{ ...trim, values: { trim: true }, kind: "person", is_editable: true }] : [])].sort((a, b) => a.start_s - b.start_s);
+    const {
+      episode: { spans, trim },
+      clock,
+    } = this.view;
+    const timed = spans.map((span) =>
+      span.frame === null ? span : { ...span, start_s: clock.edge(span.frame), end_s: clock.edge(span.frame + 1) },
+    );
+    return [...timed, ...(trim ? [{ ...trim, values: { trim: true }, kind: "person", is_editable: true }] : [])].sort(
+      (a, b) => a.start_s - b.start_s,
+    );
   }
 
   set(mark) {
@@ -36,24 +43,30 @@ export class Marking extends EventTarget {
   }
 
   markIn() {
-    const { clock } = this.view, start_s = clock.edge(clock.frame);
+    const { clock } = this.view,
+      start_s = clock.edge(clock.frame);
     if (this.mark?.end_s > start_s) this.move({ start_s });
     else this.set({ start_s, end_s: clock.duration });
   }
 
   /** The frame that is showing is the span's last. */
   markOut() {
-    const { clock } = this.view, end_s = clock.edge(clock.frame + 1);
+    const { clock } = this.view,
+      end_s = clock.edge(clock.frame + 1);
     if (this.mark?.start_s < end_s) this.move({ end_s });
     else this.set({ start_s: 0, end_s });
   }
 
   move(edges) {
-    const mark = { ...this.mark, ...edges }, { span } = mark;
+    const mark = { ...this.mark, ...edges },
+      { span } = mark;
     if (!span?.is_editable || (span.start_s === mark.start_s && span.end_s === mark.end_s)) return this.set(mark);
     const moved = { ...span, ...placeOf(mark) };
     this.set({ ...mark, span: moved });
-    const spans = [{ ...placeOf(span), values: blanks(span.values) }, { ...placeOf(moved), values: span.values }];
+    const spans = [
+      { ...placeOf(span), values: blanks(span.values) },
+      { ...placeOf(moved), values: span.values },
+    ];
     this.view.decide({ spans }, `${labelText(span.values)} moved to ${spanText(moved)} in`);
   }
 
@@ -66,7 +79,12 @@ export class Marking extends EventTarget {
     if (number && values.phase) {
       const reach = await pick(`Name it ${words(values.phase)}`, [
         { label: "In this episode", value: "here" },
-        { label: "In every episode of this task", hint: `Names phase ${number}, also for later episodes`, value: "task" }]);
+        {
+          label: "In every episode of this task",
+          hint: `Names phase ${number}, also for later episodes`,
+          value: "task",
+        },
+      ]);
       if (reach !== "here") return reach && this.findPhases({ [number]: values.phase });
     }
     this.#save(values);
@@ -84,14 +102,22 @@ export class Marking extends EventTarget {
   }
 
   remove(span = this.mark?.span) {
-    if (!span?.is_editable) return notify(span ? `That span is in ${span.source}, and stays. Label it to give your own.` : "Choose a span first.");
+    if (!span?.is_editable)
+      return notify(
+        span ? `That span is in ${span.source}, and stays. Label it to give your own.` : "Choose a span first.",
+      );
     this.set(null);
-    this.view.decide({ spans: [{ ...placeOf(span), values: blanks(span.values) }] }, `${labelText(span.values)} removed from`);
+    this.view.decide(
+      { spans: [{ ...placeOf(span), values: blanks(span.values) }] },
+      `${labelText(span.values)} removed from`,
+    );
   }
 
   async findPhases(names = {}) {
     this.set(null);
-    const done = await withProgress("Finding this task's phases", (report) => runJob(`episodes/${this.view.episode.id}/phases`, { names }, report));
+    const done = await withProgress("Finding this task's phases", (report) =>
+      runJob(`episodes/${this.view.episode.id}/phases`, { names }, report),
+    );
     if (done) this.view.refresh();
   }
 

@@ -20,7 +20,8 @@ export class Queue {
   address = (id) => `/queue${id ? `/${id}` : ""}${query(this.selection)}`;
   reason = (id) => this.#reasons.get(id);
   previous = (id) => (id ? this.#trail[this.#trail.indexOf(id) - 1] : this.#trail.at(-1));
-  next = (id) => (id && this.#trail[this.#trail.indexOf(id) + 1]) || this.#upcoming.find((one) => !this.#trail.includes(one));
+  next = (id) =>
+    (id && this.#trail[this.#trail.indexOf(id) + 1]) || this.#upcoming.find((one) => !this.#trail.includes(one));
 
   get text() {
     return `${count(this.state.total)} to review`;
@@ -37,7 +38,8 @@ export class Queue {
     if (asked !== this.#asked && this.next()) return;
     const skipped = this.state.episodes.filter(({ id }) => this.#trail.includes(id)).length;
     const state = await get("queue", { ...this.selection, limit: Math.min(2 * AHEAD + skipped, 5000) }, this.signal);
-    const ids = state.episodes.map(({ id }) => id), ahead = this.next();
+    const ids = state.episodes.map(({ id }) => id),
+      ahead = this.next();
     for (const { id, reason } of state.episodes) this.#reasons.set(id, reason);
     this.#upcoming = ids.includes(ahead) ? [ahead, ...ids] : ids;
     this.state = state;

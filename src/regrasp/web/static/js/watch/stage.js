@@ -19,9 +19,13 @@ export function cursor(clock) {
 }
 
 export function stage(view) {
-  const { clock, loaded, signal } = view, { streams, cameras } = loaded;
-  const { element: lanes, overlay } = timeline(view), curves = h("div");
-  const [main, others] = [true, false].map((isMain) => (streams?.signals ?? []).filter((one) => (one.kind !== "other") === isMain));
+  const { clock, loaded, signal } = view,
+    { streams, cameras } = loaded;
+  const { element: lanes, overlay } = timeline(view),
+    curves = h("div");
+  const [main, others] = [true, false].map((isMain) =>
+    (streams?.signals ?? []).filter((one) => (one.kind !== "other") === isMain),
+  );
   const tracks = h(".tracks");
   let drawn;
   clock.mustWait = () => cameras?.areBehind;
@@ -34,9 +38,19 @@ export function stage(view) {
   return [
     pictures(loaded, clock),
     h(".controls", transport(clock, signal), markBar(view)),
-    fill(tracks, h(".tracks-content", lanes, signalPlots(main, clock, signal), curves, signalPlots(others, clock, signal),
-      streams?.more_signals > 0 && h("p.soft", `${streams.more_signals} more signals are not drawn.`),
-      streams?.rate_is_assumed && h("p.soft", "The source has no times, so these seconds follow an assumed rate."),
-      overlay, cursor(clock))),
+    fill(
+      tracks,
+      h(
+        ".tracks-content",
+        lanes,
+        signalPlots(main, clock, signal),
+        curves,
+        signalPlots(others, clock, signal),
+        streams?.more_signals > 0 && h("p.soft", `${streams.more_signals} more signals are not drawn.`),
+        streams?.rate_is_assumed && h("p.soft", "The source has no times, so these seconds follow an assumed rate."),
+        overlay,
+        cursor(clock),
+      ),
+    ),
   ];
 }

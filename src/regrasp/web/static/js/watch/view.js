@@ -71,7 +71,9 @@ export class View extends EventTarget {
   }
 
   async edit(key, title) {
-    const fields = [{ name: "text", label: title, value: this.episode.facts[key] ?? "", required: key === "task", maxLength: 10000 }];
+    const fields = [
+      { name: "text", label: title, value: this.episode.facts[key] ?? "", required: key === "task", maxLength: 10000 },
+    ];
     const answer = await ask(`${title} for ${this.episode.title}`, fields);
     if (answer) this.decide({ values: { [key]: answer.text || null } }, `${title.toLowerCase()} for`);
   }
@@ -81,7 +83,10 @@ export class View extends EventTarget {
     const open = this.episode.suggestions.filter((one) => !one.is_accepted);
     if (!open.length) return notify("No model has a suggestion here.");
     const values = Object.fromEntries(open.map(({ key, value }) => [key, value]));
-    this.decide({ values, inputs: [...new Set(open.map((one) => one.source))], message: "accepted a suggestion" }, `${labelText(values)} for`);
+    this.decide(
+      { values, inputs: [...new Set(open.map((one) => one.source))], message: "accepted a suggestion" },
+      `${labelText(values)} for`,
+    );
   }
 
   withdraw(key) {
@@ -98,7 +103,10 @@ export class View extends EventTarget {
   /** Goes round the findings that have a moment, and then the spans. */
   jump(by) {
     const findings = this.episode.findings.filter((finding) => finding.start_s !== null);
-    const stops = [...findings.map((one) => () => this.showFinding(one)), ...this.marking.spans.map((one) => () => this.marking.choose(one))];
+    const stops = [
+      ...findings.map((one) => () => this.showFinding(one)),
+      ...this.marking.spans.map((one) => () => this.marking.choose(one)),
+    ];
     if (!stops.length) return notify("It has no finding or span to go to.");
     this.#stop = (Math.max(this.#stop, by < 0 ? 0 : -1) + by + stops.length) % stops.length;
     stops[this.#stop]();
