@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -102,12 +103,14 @@ def time_routes(client: httpx.Client, repeats: int) -> dict[str, list[float]]:
         for part in ("", "/streams", "/cameras/0.mp4"):
             get(f"episodes/{episode}{part}")
 
-    times = {name: [] for name in (*(f"list: {name}" for name in LISTS), "save a decision", "queue", "load an episode")}
+    times = defaultdict(list)
     for row in get("episodes", f="verdict=pass", limit=repeats).json()["episodes"]:
         for number, (name, parameters) in enumerate(LISTS.items()):
             values = {"verdict": "pass", "outcome": ("partial", "failure")[number % 2]}
             times["save a decision"].append(milliseconds(partial(decide, row["id"], values)))
             times[f"list: {name}"].append(milliseconds(partial(get, "episodes", **parameters)))
+        decide(row["id"], {"task": "Another instruction"})  # Which the app takes longer to show than a verdict.
+        times["list: after a correction"].append(milliseconds(partial(get, "episodes", **LISTS["context and a label"])))
         times["queue"].append(milliseconds(lambda: get("queue")))
     for row in get("queue", limit=45).json()["episodes"][-repeats:]:
         times["load an episode"].append(milliseconds(partial(load, row["id"])))
@@ -115,7 +118,7 @@ def time_routes(client: httpx.Client, repeats: int) -> dict[str, list[float]]:
 
 
 def time_pages(address: str, chromium: str, repeats: int) -> dict[str, list[float]]:
-    times = {name: [] for name in ("filter in the browser", *STEPS)}
+    times = defaultdict(list)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-gpu"])
         page = browser.new_page(viewport={"width": 1440, "height": 900})

@@ -99,6 +99,19 @@ def test_undo_restores_what_was_there_and_spares_what_others_said(ada, bo, store
     ada.undo({"commit": 1}, 400)
 
 
+@pytest.mark.parametrize("elsewhere", [None, "second_look"])
+def test_after_decisions_the_app_lists_what_the_store_holds(ada, store, elsewhere):
+    ada.decide(1, outcome="failure", failure_mode="slip")
+    regrasp.add_labels([Label("1", {"failure_mode": "drop"})], store=store, into=elsewhere)
+
+    ada.decide(0, 1, verdict="Reject", outcome="partial")
+
+    keys, rows = ("verdict", "outcome", "failure_mode"), regrasp.list_episodes(store=store)
+    listed = [one["facts"] for one in ada.get("episodes")["episodes"]]
+    assert [[*map(row.get, keys)] for row in listed] == [[*map(row.get, keys)] for row in rows]
+    assert ada.numbers(f=["verdict=reject", "outcome=partial"]) == [0, 1]
+
+
 def test_withdrawing_an_opinion_leaves_the_other_reviewers(ada, bo, store):
     ada.decide(0, outcome="success")
     bo.decide(0, outcome="failure")

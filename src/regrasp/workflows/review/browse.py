@@ -30,6 +30,7 @@ from regrasp.workflows.review.tables import among, literal, quoted
 
 MOST_SQL_ROWS = 1000
 _USUAL_ORDER = "source_path, dataset, source_index, id"
+_MOST_SKIPPED = 2000
 _MOST_CHOSEN = 10_000_000
 
 
@@ -61,7 +62,10 @@ class Selected:
 
     def rows(self, limit: int, offset: int = 0, columns: str = "*") -> list[Row]:
         cut = f"ORDER BY {self.order} LIMIT {limit} OFFSET {offset}"
-        return self.index.ask(f"SELECT {columns} FROM episodes WHERE {self.condition} {cut}")
+        condition = self.condition
+        if offset > _MOST_SKIPPED:  # Or every column of the rows before it would be sorted too.
+            condition, cut = f"id IN (SELECT id FROM episodes WHERE {condition} {cut})", f"ORDER BY {self.order}"
+        return self.index.ask(f"SELECT {columns} FROM episodes WHERE {condition} {cut}")
 
 
 @contextmanager

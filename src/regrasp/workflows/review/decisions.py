@@ -55,10 +55,11 @@ def decide(desk: Desk, reviewer: str, episodes: Sequence[str] | Selection, decis
         raise LabelError("the instruction is empty. Say what the robot was to do.")
     own, provenance = own_set(reviewer), Provenance(reviewer, "person", decision.inputs, decision.message)
     differing: list[dict[str, Any]] = []
+    judged: dict[str, Any] = {}
 
     def prepare(change: Change, index: Index) -> None:
         base, vocabulary = change.base, read_vocabulary(change.base)
-        judged = {key: labelling.accept_value(key, values[key], vocabulary) for key in JUDGED if key in values}
+        judged.update({key: labelling.accept_value(key, values[key], vocabulary) for key in JUDGED if key in values})
         others = opinions_of(index, base, ids, but=own) if judged else {}
         asked = _requests(index, ids) if judged.get("verdict") or judged.get("outcome") else {}
         spot_check = {SPOT_CHECK: True} if decision.is_spot_check and judged.get("verdict") else {}
@@ -84,7 +85,11 @@ def decide(desk: Desk, reviewer: str, episodes: Sequence[str] | Selection, decis
         if judged:
             labelling.merge_into(change, own, said, provenance)
 
-    return {**save(desk, prepare), "episodes": len(ids), "disagreements": differing[:100]}
+    with desk.reading() as index:
+        saved = save(desk, prepare)
+        if saved["commit"] and values.keys() == judged.keys() and all(judged.values()):
+            index.shortcut(saved["commit"], ids, judged)
+    return {**saved, "episodes": len(ids), "disagreements": differing[:100]}
 
 
 def rank(desk: Desk, reviewer: str, first: str, second: str, better: Literal["first", "second", "tie"]) -> Any:

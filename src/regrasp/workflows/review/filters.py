@@ -63,11 +63,14 @@ def condition_of(filters: Sequence[Filter], columns: Mapping[str, str]) -> str:
 def search_condition(text: str) -> str:
     """Each word is part of the task or of the source's name, the start of an ID, or the episode's number."""
     words = (literal(word) for word in text.lower().split())
-    place = "lower(concat_ws(' ', task, regexp_extract(source_path, '[^/\\\\]*$'), dataset))"
+    place = "lower(concat_ws(' ', regexp_extract(source_path, '[^/\\\\]*$'), dataset))"
+    # Without the limit, the pattern would be matched against every episode and not once for each source.
+    sources = "(SELECT DISTINCT source_path, dataset FROM episodes LIMIT 10000000)"
     return " AND ".join(
         f"source_index = {word}"
         if re.fullmatch(r"'[0-9]{1,15}'", word)
-        else f"(contains({place}, {word}) OR starts_with(id, {word}))"
+        else f"""(contains(lower(task), {word}) OR starts_with(id, {word}) OR source_path || dataset IN
+            (SELECT source_path || dataset FROM {sources} WHERE contains({place}, {word})))"""
         for word in words
     )
 
@@ -88,6 +91,8 @@ def _condition(one: Filter, columns: Mapping[str, str]) -> str:
     kind, column = type_of(one.key, columns), quoted(one.key)
     if is_blank:
         return f"coalesce({column}::VARCHAR, '') IN ('', '[]')"
+    if (kind, one.relation) == ("VARCHAR[]", "="):
+        return f"list_contains({column}, {literal(one.value)})"
     if kind.endswith("[]"):
         return f"len([item FOR item IN {column} IF {_test('item', kind[:-2], one)}]) > 0"
     return _test(column, kind, one)

@@ -1,18 +1,19 @@
 """The catalog, kept in memory and brought forward commit by commit, so that a list need not build its views."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
 from regrasp.store import annotations, log, views
+from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW
 from regrasp.store.context import as_text
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, resolve_names, short_name
-from regrasp.store.opinions import JUDGED, reviewer_sets
+from regrasp.store.opinions import JUDGED, PREFIX, reviewer_sets
 from regrasp.store.store import Snapshot
 from regrasp.store.tables import Row
-from regrasp.workflows.review.tables import Tables, literal
+from regrasp.workflows.review.tables import Tables, among, literal
 
 ACTION = "review"
 """What the log calls a decision."""
@@ -84,6 +85,20 @@ class Index:
             if ids is None or (ids and not self.tables.patch(name, ids, self._read(name, ids))):
                 self.tables.put(name, self._read(name, None))
             self._built_at[name] = self.commit
+
+    def shortcut(self, commit: int, ids: Sequence[str], judged: Mapping[str, str]) -> None:
+        """Take in a commit that gave whole episodes only these values, without building the view for them.
+
+        A person's newest word outranks all others. Rewriting `labels` also renews its other keys, which could
+        change their rank if it held a model's, or if another set held a person's.
+        """
+        kinds = {(name, version["author_kind"] == "person") for (name, _), version in self.versions.items()}
+        people = {name for name, is_person in kinds if is_person and not name.startswith(PREFIX)}
+        is_plain = people <= {REVIEW, DEFAULT_SET, CORRECTIONS} and (DEFAULT_SET, False) not in kinds
+        if is_plain and self._built_at.get("episodes") == commit - 1:
+            if values := ", ".join(f"{key} = {literal(value)}" for key, value in judged.items()):
+                self.tables.connection.execute(f"UPDATE episodes SET {values} WHERE {among('id', ids)}")
+            self._built_at["episodes"] = commit
 
     def ask(self, sql: str, *needs: str) -> list[Row]:
         self.need("episodes", *needs)

@@ -36,7 +36,7 @@ async function route() {
   try {
     if (!session.store) await refreshSession().then(drawShell);
     markPage(name);
-    if (name !== "queue" && name) countWaiting();
+    if (name && (name !== "queue" || location.search)) countWaiting();
     const id = rest.length ? decodeURIComponent(rest.join("/")) : "";
     const show = name === "episodes" && id ? watch : (PAGES.get(name) ?? nowhere);
     await show(page, { name, id, signal });
