@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from regrasp.engine.caches import clear_caches
+from regrasp.files.cache import forget_episodes
 from regrasp.store import views
 from regrasp.store.annotations import default_author
 from regrasp.store.collecting import collect
@@ -110,6 +111,7 @@ def purge_episodes(
         change.counts["purged"] = len(ids)
 
     opened.commit("purge", prepare)
+    forget_episodes(ids)
     # What no commit cites could hold these episodes too: the catalog, and the leavings of interrupted writers.
     opened.checkpoint()
     return replace(outcomes[-1], unreachable=collect(opened, 0, scratch_grace_s=0).unreachable)
