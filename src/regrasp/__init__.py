@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from regrasp.capture.recorder import Recorder
     from regrasp.formats.arrays import build_episode
     from regrasp.formats.collecting import build_dataset
+    from regrasp.learn.gym import LearnedReward
+    from regrasp.learn.live import RewardScorer, Score
     from regrasp.model.errors import DamagedFileError, RegraspError
     from regrasp.model.finding import Finding, Severity, Verdict
     from regrasp.quality.limits import Limits
@@ -23,6 +25,10 @@ if TYPE_CHECKING:
     from regrasp.workflows.check import check
     from regrasp.workflows.convert import convert
     from regrasp.workflows.copying.result import ConvertResult
+    from regrasp.workflows.learning.advantage import label_advantages
+    from regrasp.workflows.learning.evaluate import evaluate_reward
+    from regrasp.workflows.learning.label import label_rewards
+    from regrasp.workflows.learning.train import train_reward
     from regrasp.workflows.recovery.annotate import annotate, read_rewards
     from regrasp.workflows.recovery.interventions import interventions
     from regrasp.workflows.releases.audit import audit
@@ -39,16 +45,19 @@ if TYPE_CHECKING:
 _HOMES = {
     "CheckResult": "quality.result",
     "ConvertResult": "workflows.copying.result",
-    "ExportResult": "workflows.releases.export",
     "DamagedFileError": "model.errors",
+    "ExportResult": "workflows.releases.export",
     "Finding": "model.finding",
     "IngestResult": "workflows.store.ingest",
     "Label": "store.annotations",
+    "LearnedReward": "learn.gym",
     "Limits": "quality.limits",
     "RecordEpisodes": "capture.gym",
     "Recorder": "capture.recorder",
     "RegraspError": "model.errors",
     "Release": "workflows.releases.release",
+    "RewardScorer": "learn.live",
+    "Score": "learn.live",
     "Severity": "model.finding",
     "Split": "workflows.releases.split",
     "Verdict": "model.finding",
@@ -61,9 +70,12 @@ _HOMES = {
     "convert": "workflows.convert",
     "create_release": "workflows.releases.release",
     "create_split": "workflows.releases.split",
+    "evaluate_reward": "workflows.learning.evaluate",
     "export": "workflows.releases.export",
     "ingest": "workflows.store.ingest",
     "interventions": "workflows.recovery.interventions",
+    "label_advantages": "workflows.learning.advantage",
+    "label_rewards": "workflows.learning.label",
     "list_episodes": "workflows.store.ask",
     "load_episode": "workflows.store.ask",
     "query": "workflows.store.ask",
@@ -71,6 +83,7 @@ _HOMES = {
     "read_rewards": "workflows.recovery.annotate",
     "record_run": "workflows.releases.runs",
     "trace": "workflows.releases.trace",
+    "train_reward": "workflows.learning.train",
     "verify_store": "workflows.store.verify",
     "write_report": "reports.check_report",
 }
@@ -83,11 +96,14 @@ __all__ = [
     "Finding",
     "IngestResult",
     "Label",
+    "LearnedReward",
     "Limits",
     "RecordEpisodes",
     "Recorder",
     "RegraspError",
     "Release",
+    "RewardScorer",
+    "Score",
     "Severity",
     "Split",
     "Verdict",
@@ -101,9 +117,12 @@ __all__ = [
     "convert",
     "create_release",
     "create_split",
+    "evaluate_reward",
     "export",
     "ingest",
     "interventions",
+    "label_advantages",
+    "label_rewards",
     "list_episodes",
     "load_episode",
     "query",
@@ -111,6 +130,7 @@ __all__ = [
     "read_rewards",
     "record_run",
     "trace",
+    "train_reward",
     "verify_store",
     "write_report",
 ]

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from regrasp._version import __version__
-from regrasp.cli import check, convert, demo, recovery, releases, review, rigs, store
+from regrasp.cli import check, convert, demo, learning, recovery, releases, review, rigs, store
 from regrasp.cli.startup import trimmed
 from regrasp.cli.terminal import EXIT_FAILED, print_json, printable
 from regrasp.model.errors import RegraspError
@@ -42,6 +42,7 @@ app.add_typer(rigs.app, name="rig")
 store.register(app)
 releases.register(app)
 recovery.register(app)
+learning.register(app)
 
 
 def main() -> None:

@@ -190,6 +190,15 @@ def export(
     weights_as: Annotated[
         str | None, typer.Option(metavar="FORM", help="Express frame weights as a column, cuts or tags.")
     ] = None,
+    advantages: Annotated[
+        str | None, typer.Option(metavar="FORM", help="Write learned advantages as columns, or as tags in the tasks.")
+    ] = None,
+    tag_dropout: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Of frames whose task gets no tag; by default 0.3.")
+    ] = None,
+    sarm_progress: Annotated[
+        bool, typer.Option("--sarm-progress", help="Write learned progress for LeRobot's reward-weighted training.")
+    ] = False,
     partial: Annotated[
         bool, typer.Option("--partial", help="Go on without episodes that are archived or unreadable.")
     ] = False,
@@ -211,6 +220,9 @@ def export(
             part=part,
             preset=preset,
             weights_as=weights_as,
+            advantages=advantages,
+            tag_dropout=tag_dropout,
+            sarm_progress=sarm_progress,
             partial=partial,
             waive_license=waive_license,
             overwrite=overwrite,

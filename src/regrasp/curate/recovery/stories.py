@@ -57,7 +57,7 @@ def read_stories(snapshot: Snapshot, facts: Facts, recipe: RewardRecipe | None) 
         raise RegraspError(
             f"the reward's term progress needs the key progress in the set {SCORES}, which is missing for "
             f"{count_of(len(lacking), 'episode')} ({some_of(lacking)}). "
-            f"Add it with `regrasp label import FILE --in {SCORES}`."
+            f"Run `regrasp reward label MODEL`, or `regrasp label import FILE --in {SCORES}`."
         )
     return stories
 

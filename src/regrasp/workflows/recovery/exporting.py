@@ -1,7 +1,7 @@
 """An export's clips, weights and trainers' columns."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from regrasp.align.resample import Resampling
 from regrasp.curate.facts import Facts
 from regrasp.curate.mending import mend
 from regrasp.curate.recovery import columns
+from regrasp.curate.recovery.learned import PROGRESS_COLUMN, Learned, prompt_for
 from regrasp.curate.recovery.recorded import SAME_S, during
 from regrasp.curate.recovery.rewards import FrameWeights, RewardRecipe, frame_rewards
 from regrasp.curate.recovery.stories import Told, read_stories
@@ -24,6 +25,7 @@ from regrasp.formats import control
 from regrasp.formats.control import Stretch
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.packing import written_tasks
+from regrasp.formats.lerobot.sarm import SARM_PROGRESS, write_sarm_progress
 from regrasp.formats.lerobot.write_metadata import write_json
 from regrasp.model.channels import role_of
 from regrasp.model.episode import TASK_STREAM, Episode
@@ -56,6 +58,7 @@ class Piece:
     origin_ns: int
     rate_hz: float
     is_rate_assumed: bool
+    learned: Learned | None
 
     @property
     def has_end(self) -> bool:
@@ -90,6 +93,10 @@ class Piece:
             found.frames |= columns.reward_columns(frame_rewards(story, times_s, recipe, has_end=self.has_end))
         if self.treatment.frame_weights:
             found.frames |= self._weights(times_s, episode, plan)
+        if self.learned:
+            tasks = written_tasks(episode, plan).to_pylist()
+            clock_s = np.maximum.accumulate(stored.load().lead.times_s)
+            found.frames |= self.learned.columns(clock_s, times_s, tasks, story.takeovers)
         if self.preset == "evo-rl" and isinstance(action := episode.streams.get(ACTION), Signal):
             proposed = episode.streams.get(control.PROPOSED)
             own = (
@@ -134,6 +141,7 @@ class Shaper:
         to: str,
         preset: str | None,
         weights_as: str | None,
+        learned: Mapping[str, Learned],
     ) -> None:
         for option, value, choices in (("--preset", preset, columns.PRESETS), ("--weights-as", weights_as, WEIGHTS_AS)):
             if value not in (None, *choices):
@@ -142,14 +150,15 @@ class Shaper:
             raise RegraspError("--weights-as needs a release that was made with --frame-weights.")
         is_table = "lerobot" in to.lower()
         usual = "tags" if preset == "evo-rl" else "cuts" if preset or not is_table else "column"
-        if not is_table and (preset or treatment.reward or (weights_as or usual) != "cuts"):
+        if not is_table and (preset or learned or treatment.reward or (weights_as or usual) != "cuts"):
             raise RegraspError(f"--to {to} has no columns for rewards, presets or weights. Export to LeRobot.")
         if treatment.frame_weights and (weights_as or usual) == "cuts":
             _refuse_many_copies(treatment.frame_weights)
         if preset == "hil-serl" and not treatment.reward:
             treatment = replace(treatment, reward=RewardRecipe.parse("sparse"))
         self._facts, self._treatment, self._preset, self._weights_as = facts, treatment, preset, weights_as or usual
-        self._stories = read_stories(snapshot, facts, treatment.reward) if treatment or preset else {}
+        self._stories = read_stories(snapshot, facts, treatment.reward) if treatment or preset or learned else {}
+        self._learned, self._asked = learned, next(iter(learned.values()), None)
         self._columns = {key: facts.values(key) for key in ("policy", "regime", "start_ns", "rate_hz")}
         self._too_short = 0
 
@@ -171,13 +180,17 @@ class Shaper:
             kept_s = min(span.end_s, repairs.end_s or span.end_s) - max(span.start_s, repairs.start_s or 0)
             is_whole = span == Stretch(0, told.story.duration_s)
             if is_whole or kept_s * row["rate_hz"] > 1.5:
-                pieces.append(Piece(told, None if is_whole else span, *settings, is_rate_assumed))
+                pieces.append(
+                    Piece(told, None if is_whole else span, *settings, is_rate_assumed, self._learned.get(episode))
+                )
             else:
                 self._too_short += 1
         return pieces
 
     def add_files(self, folder: Path) -> None:
         """A held-out part has the training part's statistics by now."""
+        if self._asked and self._asked.progress is not None:
+            write_sarm_progress(folder, PROGRESS_COLUMN)
         if self._preset == "openpi":
             stats = json.loads((folder / layout.STATS).read_bytes())
             main = _main_columns(stats)
@@ -195,6 +208,7 @@ class Shaper:
             yield "Frames of no weight are cut out, and in training heavier ones are repeated as clips."
         if weights and self._weights_as == "tags" and self._preset != "evo-rl":
             yield "Each task ends in a line with its advantage. Run the policy with `Advantage: positive` there."
+        yield from self._learned_notes(self._asked) if self._asked else ()
         if self._treatment.reward and not facts.knows("outcome").all():
             yield f"The outcome of {unknown} is unknown, so they get no reward for it."
         if self._preset == "evo-rl" and not facts.knows("outcome").all():
@@ -206,6 +220,15 @@ class Shaper:
             yield from self._openpi_notes(features)
         elif self._preset not in (None, "rw-rl") and ACTION not in features:
             yield f"The trainers read {ACTION} and {STATE}. Make the release with --rename OLD={ACTION} and the like."
+
+    def _learned_notes(self, asked: Learned) -> Iterator[str]:
+        if asked.progress is not None:
+            yield f"{SARM_PROGRESS} weights LeRobot's pi0, pi05 and SmolVLA with --sample_weighting.type=rabc."
+        if asked.form == "tags":
+            yield f"Tasks end in their frame's advantage, but for {asked.dropout:.0%} of the frames."
+        if asked.form:
+            prompts = (json.dumps(prompt_for(task), ensure_ascii=False) for task in self._facts.tally("task"))
+            yield f"Advantages are the value model's. At inference, prompt with {some_of(prompts)}."
 
     def _openpi_notes(self, features: dict[str, Any]) -> Iterator[str]:
         cameras = [name for name, feature in features.items() if feature["dtype"] in ("video", "image")]

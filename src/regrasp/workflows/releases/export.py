@@ -13,6 +13,7 @@ from regrasp._version import __version__
 from regrasp.curate.description import describe_part
 from regrasp.curate.facts import Facts
 from regrasp.curate.licenses import DISCLAIMER, NOT_STATED, Ruling, read_terms, rule
+from regrasp.curate.recovery.learned import read_learned
 from regrasp.curate.recovery.treatment import Treatment
 from regrasp.curate.repairs import Repairs
 from regrasp.curate.sources import Clearance, Origins
@@ -71,6 +72,9 @@ def export(
     part: str | None = None,
     preset: str | None = None,
     weights_as: str | None = None,
+    advantages: str | None = None,
+    tag_dropout: float | None = None,
+    sarm_progress: bool = False,
     partial: bool = False,
     waive_license: str | None = None,
     overwrite: bool = False,
@@ -85,6 +89,9 @@ def export(
         part: Write only this one. Its statistics are still the training part's.
         preset: Write the columns of `dagger`, `hil-serl`, `evo-rl` or `rw-rl`, or the statistics of `openpi`.
         weights_as: How to express the release's frame weights: `column`, `cuts` or `tags`.
+        advantages: Write those of `regrasp advantage` as Evo-RL's `columns`, or as `tags` in the task strings.
+        tag_dropout: The share of frames whose task has no tag; by default 0.3.
+        sarm_progress: Write the progress of `regrasp reward label` for LeRobot's reward-weighted training.
         partial: Go on without the episodes that are archived or cannot be read.
         waive_license: A reason, which is logged, to go on though terms have expired or changed since the release.
     """
@@ -98,7 +105,9 @@ def export(
         place.refuse_if_unsafe([opened.location, *filter(None, frozen.facts.tally("source_path"))])
     waived = frozen.check_licenses(waive_license)
     treatment = Treatment.from_json(record.details.get("recovery", {}))
-    shaper = Shaper(opened.snapshot(record.commit), frozen.facts, treatment, to, preset, weights_as)
+    then, is_evo_rl = opened.snapshot(record.commit), preset == "evo-rl"
+    learned = read_learned(then, frozen.facts.ids, advantages, tag_dropout, progress=sarm_progress, is_evo_rl=is_evo_rl)
+    shaper = Shaper(then, frozen.facts, treatment, to, preset, weights_as, learned)
     datasets, missing = frozen.datasets(needed, partial, shaper)
     written: dict[str, list[Written]] = {}
     with Pool(workers) as pool, ExitStack() as stack:

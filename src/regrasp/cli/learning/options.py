@@ -1,0 +1,37 @@
+"""What the commands that learn share."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from regrasp.cli.store.output import say, some_episodes
+from regrasp.cli.terminal import EXIT_FLAGGED, print_json
+
+CamerasOption = Annotated[
+    list[str] | None, typer.Option("--camera", metavar="NAME", help="Repeatable. By default all, up to four.")
+]
+DeviceOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="cpu, cuda or mps. By default CUDA if it is there.")
+]
+FrameEncoderOption = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="A DINOv2 on the Hugging Face Hub, or its folder.")
+]
+TextEncoderOption = Annotated[
+    str | None, typer.Option(metavar="MODEL", help="A sentence model on the Hub, or its folder.")
+]
+PerSecondOption = Annotated[float, typer.Option(metavar="FRAMES", help="Look at this many frames a second, or more.")]
+ReportOption = Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page with the curves.")]
+SeedOption = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same result.")]
+
+
+def finish(found: Mapping[str, Any], as_json: bool, present: Callable[[Mapping[str, Any]], None]) -> NoReturn:
+    skipped = found["skipped"]
+    if as_json:
+        print_json(found)
+    else:
+        present(found)
+        say(*found["notes"])
+        for why in list(dict.fromkeys(skipped.values()))[:10]:
+            say(f"Skipped {some_episodes(one for one, own in skipped.items() if own == why)}: {why}")
+    raise typer.Exit(EXIT_FLAGGED if skipped else 0)

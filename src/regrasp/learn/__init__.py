@@ -1,0 +1,8 @@
+"""Learned rewards and values, on frozen encoders."""
+
+from importlib.util import find_spec
+
+from regrasp.model.errors import MissingExtraError
+
+if not all(map(find_spec, ("torch", "transformers", "safetensors", "onnx", "onnxruntime"))):
+    raise MissingExtraError("Learning", "learn")

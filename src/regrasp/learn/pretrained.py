@@ -1,0 +1,66 @@
+"""Finding a pretrained model's files, on the Hugging Face Hub or in a folder."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+from huggingface_hub import errors, snapshot_download
+
+from regrasp.files.local import LocalFile
+from regrasp.model.errors import RegraspError
+from regrasp.store.objects import hash_file
+
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
+_FILES = [WEIGHTS, CONFIG, "tokenizer*", "vocab.txt", "special_tokens_map.json", "sentencepiece.bpe.model"]
+
+
+class UnreachableModelError(RegraspError):
+    """The Hub cannot be reached, or does not give out the model."""
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """`source` is what finds it again: its name on the Hub, or its folder's full path."""
+
+    source: str
+    folder: Path
+    sha256: str
+    config: dict[str, Any]
+
+
+def find_pretrained(source: str, sha256: str | None = None) -> Pretrained:
+    """Downloads it if need be. With `sha256`, other weights than those are refused."""
+    path = Path(source).expanduser()
+    is_local = path.is_dir()
+    if not is_local and (path.is_absolute() or source.startswith(".") or source.count("/") > 1):
+        raise RegraspError(f"{source}: no such folder. Name a folder with {WEIGHTS}, or a model on the Hub.")
+    folder = path.resolve() if is_local else _download(source)
+    try:
+        config = dict(json.loads((folder / CONFIG).read_bytes()))
+        (folder / WEIGHTS).stat()
+    except (OSError, ValueError, TypeError) as error:
+        raise RegraspError(f"{source}: lacks a readable {CONFIG} or {WEIGHTS}. Name a Transformers model.") from error
+    found = hash_file(LocalFile.at(folder / WEIGHTS))
+    if sha256 not in (None, found):
+        raise RegraspError(
+            f"{source}: its weights are not those that the model was trained on (SHA-256 {sha256}). "
+            "Name a folder that has those, or train again."
+        )
+    return Pretrained(str(folder) if is_local else source, folder, found, config)
+
+
+def _download(name: str) -> Path:
+    try:
+        with suppress(errors.LocalEntryNotFoundError):
+            folder = Path(snapshot_download(name, allow_patterns=_FILES, local_files_only=True))
+            if (folder / WEIGHTS).exists() and (folder / CONFIG).exists():
+                return folder
+        return Path(snapshot_download(name, allow_patterns=_FILES))
+    except (OSError, ValueError, httpx.HTTPError) as error:
+        raise UnreachableModelError(
+            f"{name}: is no folder, and could not be fetched from the Hugging Face Hub "
+            f"({str(error).strip().splitlines()[0][:200]}). Check the name and the connection, or name a folder."
+        ) from error

@@ -1,0 +1,201 @@
+"""Judging a reward model on videos that it never saw, beside controls that a frame counter would fail."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from regrasp.learn.calibration import verdict
+from regrasp.learn.encoders import Array
+from regrasp.learn.ensemble import Reading
+from regrasp.learn.reward_metrics import auroc, pearson, spearman
+from regrasp.learn.reward_model import RewardModel, Scores, gate_of
+from regrasp.learn.reward_net import way_so_far
+from regrasp.learn.videos import FRAMES, Video
+from regrasp.learn.wordings import decoys_for, reworded
+
+GRADES = ("failure", "partial", "success")
+MOST_RISE, LEAST_FALL = 0.1, 0.5
+"""The controls hold if a still video rises by less, and a rewound one loses at least this share of its rise."""
+_MOST_INSTRUCTIONS, _FEWEST_INSTRUCTIONS, _WORDINGS = 50, 5, 4
+_RELIABILITY_BINS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Tried:
+    """A video's scores under its own instruction, and for a demonstration its progress when played there and back."""
+
+    video: Video
+    reading: Reading
+    scores: Scores
+    rewound: Array | None
+
+    @property
+    def grade(self) -> str | None:
+        return "success" if self.video.is_demonstration else self.video.outcome
+
+
+def try_video(model: RewardModel, video: Video) -> Tried:
+    reading, rows = model.ensemble.read(video.embeddings), np.arange(len(video))
+    rewound = model.score(video.replayed([*rows, *rows[-2::-1]])).progress if video.is_demonstration else None
+    return Tried(video, reading, model.under(reading, video.task), rewound)
+
+
+def evaluate(
+    model: RewardModel, tried: Sequence[Tried], stills: Sequence[Video], wordings: Mapping[str, Sequence[str]]
+) -> dict[str, Any]:
+    """Each figure is a mean over a task's videos and then over tasks, and `None` if no video can give it."""
+    shown = [one for one in tried if one.video.is_demonstration]
+    tasks = sorted({one.video.task for one in tried})
+    confusion = _confusion(model, shown)
+    rises = [_rise(model.score(still.replayed(np.arange(FRAMES) % len(still))).progress) for still in stills]
+    rhos = [_over_wordings(model, [one for one in shown if one.video.task == task], wordings) for task in tasks]
+    figures = {
+        **_curve_figures(tried, lambda one: one.scores.progress),
+        "wordings_rho": _mean(np.mean(own) for own in rhos if own),
+        "wordings_variance": _mean(np.var(own) for own in rhos if own),
+        "instruction_top1": confusion.pop("top1"),
+        "instruction_top1_per_video": confusion.pop("top1_per_video"),
+        **_success_figures([one for one in tried if one.grade in GRADES]),
+        "still_flatness": 1 - float(np.mean(rises)) if rises else None,
+    }
+    failed = [one for one in tried if one.grade == "failure"]
+    rewinds = [(one.rewound, len(one.video) - 1) for one in shown if one.rewound is not None]
+    controls = {
+        "no_learning": _curve_figures(tried, lambda one: _distance_from_start(model, one.video)),
+        "no_learning_way": _curve_figures(tried, lambda one: _way_from_start(one.video)),
+        "right_instruction_final": _over_tasks(shown, lambda one: one.scores.progress[-1]),
+        "wrong_instruction_final": confusion.pop("wrong_final"),
+        "wrong_instruction_r": confusion.pop("wrong_r"),
+        "failed_final": _over_tasks(failed, lambda one: one.scores.progress[-1]),
+        "failed_r": _over_tasks(failed, lambda one: pearson(one.scores.progress, one.video.times_s)),
+        "still_worst_rise": max(rises, default=None),
+        "rewind_falls": _mean(curve[-1] < curve[turn] for curve, turn in rewinds),
+        "rewind_fall": _ratio(*(_mean(curve[turn] - curve[end] for curve, turn in rewinds) for end in (-1, 0))),
+        "length_auroc": _success_auroc(tried, lambda one: -float(np.ptp(one.video.times_s))),
+    }
+    flatness, fall = figures["still_flatness"], controls["rewind_fall"]
+    holds = None if flatness is None else 1 - flatness < MOST_RISE and isinstance(fall, float) and fall >= LEAST_FALL
+    by_task = [
+        {"task": task, "episodes": len(own), **_curve_figures(own, lambda one: one.scores.progress)}
+        | {"success_auroc": _success_auroc(own, lambda one: one.scores.success[-1])}
+        for task in tasks
+        if (own := [one for one in tried if one.video.task == task])
+    ]
+    return {"figures": figures, "controls": controls, "controls_hold": holds, "tasks": by_task, "confusion": confusion}
+
+
+def _curve_figures(tried: Sequence[Tried], curve_of: Callable[[Tried], Array]) -> dict[str, Any]:
+    curve = cache(curve_of)
+    shown, finals = [one for one in tried if one.video.is_demonstration], defaultdict(list)
+    for one in (one for one in tried if one.grade in GRADES):
+        finals[one.video.task, one.grade].append(float(curve(one)[-1]))
+    tasks = sorted({task for task, _ in finals})
+    ladders = [np.array([np.mean(finals[key]) for grade in GRADES if (key := (t, grade)) in finals]) for t in tasks]
+    ladders = [ladder for ladder in ladders if len(ladder) > 1]
+    return {
+        "pearson_r": _over_tasks(shown, lambda one: pearson(curve(one), one.video.times_s)),
+        "spearman_rho": _over_tasks(shown, lambda one: spearman(curve(one), one.video.times_s)),
+        "rollout_order": _mean(spearman(ladder, np.arange(len(ladder))) for ladder in ladders),
+        "reward_gap": _mean(np.diff(ladder).mean() for ladder in ladders),
+        "reward_gap_rescaled": _mean(np.diff(ladder).mean() / (np.ptp(ladder) or 1) for ladder in ladders),
+        "progress_auroc": _success_auroc(tried, lambda one: curve(one)[-1]),
+        "final_progress": {
+            grade: _mean(np.mean(finals[task, grade]) for task in tasks if (task, grade) in finals) for grade in GRADES
+        },
+    }
+
+
+def _success_figures(graded: Sequence[Tried]) -> dict[str, Any]:
+    chances = np.array([one.scores.success[-1] for one in graded], np.float64)
+    is_success = np.array([one.grade == "success" for one in graded], bool)
+    said = [verdict(chance, is_familiar=one.scores.is_familiar) for chance, one in zip(chances, graded, strict=True)]
+    # Probabilities are for even odds, so each class weighs half.
+    weights = np.where(is_success, 0.5 / max(is_success.sum(), 1), 0.5 / max((~is_success).sum(), 1))
+    bins = (chances * _RELIABILITY_BINS).astype(int).clip(max=_RELIABILITY_BINS - 1)
+    area = auroc(chances, is_success)
+    error = None if area is None else float(np.abs(np.bincount(bins, weights * (chances - is_success))).sum())
+    return {
+        "success_auroc": area,
+        "success_calibration_error": error,
+        "success_abstained": _mean(one is None for one in said),
+        "success_accuracy": _mean(one == truth for one, truth in zip(said, is_success, strict=True) if one is not None),
+    }
+
+
+def _confusion(model: RewardModel, shown: Sequence[Tried]) -> dict[str, Any]:
+    """Final progress of each task's demonstrations under each instruction. Few tasks are joined by stock ones."""
+    tasks = sorted({one.video.task for one in shown})[:_MOST_INSTRUCTIONS]
+    others = [task for task in model.tasks if task not in tasks] + decoys_for(
+        model.texts, tasks or [""], for_testing=True
+    )
+    texts = [*tasks, *others[: max(_FEWEST_INSTRUCTIONS - len(tasks), 0)]]
+    vectors, matrix, firsts, wrong_rs = model.vectors(texts), [], [], []
+    for row, task in enumerate(tasks):
+        own = [one for one in shown if one.video.task == task]
+        curves = [one.reading.progress[:, None] * gate_of(one.reading.fit(vectors).astype(np.float64)) for one in own]
+        matrix.append(np.mean([curve[-1] for curve in curves], axis=0))
+        firsts.append(np.mean([_is_first(curve[-1], row) for curve in curves]))
+        pairs = zip(curves, own, strict=True)
+        wrong_rs += [pearson(wrong, one.video.times_s) for curve, one in pairs for wrong in np.delete(curve.T, row, 0)]
+    return {
+        "videos": tasks,
+        "instructions": texts,
+        "final_progress": [row.round(4).tolist() for row in matrix],
+        "top1": _mean(_is_first(row, number) for number, row in enumerate(matrix)),
+        "top1_per_video": _mean(firsts),
+        "wrong_final": _mean(value for number, row in enumerate(matrix) for value in np.delete(row, number)),
+        "wrong_r": _mean(wrong_rs),
+    }
+
+
+def _over_wordings(model: RewardModel, shown: Sequence[Tried], given: Mapping[str, Sequence[str]]) -> list[float]:
+    task = shown[0].video.task if shown else ""
+    texts = list(dict.fromkeys([task, *(given.get(task) or reworded(task)[: _WORDINGS - 1])])) if shown else []
+    return [
+        float(np.mean([spearman(model.under(one.reading, text).progress, one.video.times_s) for one in shown]))
+        for text in texts
+    ]
+
+
+def _distance_from_start(model: RewardModel, video: Video) -> Array:
+    scenes = video.embeddings[..., : model.frames.scene_width].reshape(len(video), -1).astype(np.float32)
+    return np.asarray(np.linalg.norm(scenes - scenes[0], axis=1) / np.linalg.norm(scenes[0]))
+
+
+def _way_from_start(video: Video) -> Array:
+    places = torch.from_numpy(video.embeddings).flatten(1).float()
+    return np.asarray(way_so_far(torch.cdist(places - places[0], places - places[0])[None])[0, :, 1].numpy())
+
+
+def _success_auroc(tried: Sequence[Tried], score: Callable[[Tried], float]) -> float | None:
+    graded = [one for one in tried if one.grade in GRADES]
+    return auroc(np.array([score(one) for one in graded]), np.array([one.grade == "success" for one in graded], bool))
+
+
+def _is_first(finals: Array, own: int) -> bool:
+    return bool((finals[own] > np.delete(finals, own)).all())
+
+
+def _rise(progress: Array) -> float:
+    return float(progress.max() - progress[0])
+
+
+def _ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole is not None and whole > 0 else None
+
+
+def _over_tasks(tried: Sequence[Tried], figure: Callable[[Tried], float]) -> float | None:
+    by_task = defaultdict(list)
+    for one in tried:
+        by_task[one.video.task].append(figure(one))
+    return _mean(np.mean(own) for own in by_task.values())
+
+
+def _mean(values: Iterable[Any]) -> float | None:
+    listed = list(values)
+    return float(np.mean(listed)) if listed else None

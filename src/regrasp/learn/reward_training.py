@@ -1,0 +1,136 @@
+"""Training the networks of a reward model, each with a validation split of its own."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from regrasp.learn.clips import Comparison, Sampler, Window
+from regrasp.learn.encoders import Array
+from regrasp.learn.reward_net import RewardNet
+from regrasp.learn.settings import Training
+from regrasp.learn.videos import Video
+from regrasp.learn.wordings import Instructions
+
+FOLDS = 5
+_CHECKS, _CHECKED_WINDOWS, _MOST_TEXTS = 8, 64, 64
+_END_WEIGHT = 30  # Of a failure's last frame, against other frames that are no success.
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What all of a model's networks learn from. `texts` are the instructions' vectors, as the model centres them."""
+
+    videos: Sequence[Video]
+    comparisons: Sequence[Comparison]
+    instructions: Instructions
+    texts: Tensor
+    frames: Mapping[Video, Tensor]
+    training: Training
+
+
+def folds_of(videos: Sequence[Video], rng: np.random.Generator) -> dict[str, int]:
+    """Each episode's fold, dealt out within its task and outcome. Outside data is in none."""
+    groups = defaultdict(list)
+    for video in sorted(videos, key=lambda video: (not video.is_demonstration, video.episode)):
+        if not video.is_outside:
+            groups[video.is_demonstration, video.outcome, video.task].append(video.episode)
+    dealt = [episode for group in groups.values() for episode in rng.permutation(group).tolist()]
+    return {episode: number % FOLDS for number, episode in enumerate(dealt)}
+
+
+def train_member(
+    net: RewardNet, lesson: Lesson, held_out: Sequence[Video], rng: np.random.Generator, on_step: Callable[[], None]
+) -> dict[str, Any]:
+    """Leaves `net` at the checkpoint with the least loss on `held_out`, and returns each checkpoint's loss."""
+    training, away = lesson.training, set(held_out)
+    comparisons = [one for one in lesson.comparisons if not away & {one.higher[0], one.lower[0]}]
+    sampler = Sampler([video for video in lesson.videos if video not in away], comparisons, training, rng)
+    checked = Sampler(held_out, (), training, rng).batch(min(_CHECKED_WINDOWS, 8 * len(held_out)))
+    check = _Batch(lesson, *checked, rng)
+    optimiser = torch.optim.AdamW(net.parameters(), training.rate, weight_decay=training.decay, fused=True)
+    losses, best = dict[int, float](), net.state_dict()
+    for step in range(1, training.steps + 1):
+        done = step / training.steps
+        optimiser.param_groups[0]["lr"] = training.rate * min(10 * done, 1, 2.05 - 2 * done)
+        optimiser.zero_grad()
+        _Batch(lesson, *sampler.batch(training.windows), rng).loss(net.train()).backward()
+        torch.nn.utils.clip_grad_norm_(net.parameters(), 1, foreach=True)
+        optimiser.step()
+        if step * _CHECKS // training.steps > (step - 1) * _CHECKS // training.steps:
+            with torch.no_grad():
+                losses[step] = float(check.loss(net.eval()))
+            if losses[step] <= min(losses.values()):
+                best = copy.deepcopy(net.state_dict())
+        on_step()
+    net.load_state_dict(best)
+    net.eval()
+    return {"step": min(reversed(losses), key=losses.__getitem__), "losses": {str(n): x for n, x in losses.items()}}
+
+
+class _Batch:
+    def __init__(
+        self, lesson: Lesson, windows: Sequence[Window], margins: list[float], rng: np.random.Generator
+    ) -> None:
+        self._device, instructions = lesson.texts.device, lesson.instructions
+        self._clips = len(windows[0].orders)
+        self._frames = torch.cat([lesson.frames[one.video][torch.from_numpy(one.rows[one.orders])] for one in windows])
+        if (cameras := self._frames.shape[2]) > 1:  # So that it copes when one is missing.
+            for number in np.flatnonzero(rng.random(len(self._frames)) < 0.2):
+                if self._frames[number, 0].any(-1).all():
+                    self._frames[number, :, int(rng.integers(cameras))] = 0
+        self._margins = self._tensor(np.array(margins, np.float32))
+        self._progress, self._ceiling, self._success, self._stages = (
+            self._tensor(np.concatenate([getattr(window, name)[window.orders] for window in windows]))
+            for name in ("progress", "ceiling", "success", "stages")
+        )
+        self._is_failed_end = self._ceiling.isfinite()
+        tasks = np.array([instructions.numbers[window.video.task] for window in windows])
+        offered = np.union1d(tasks, rng.permutation(len(instructions.rows))[:_MOST_TEXTS])
+        self._texts = lesson.texts[[int(rng.choice(instructions.rows[number])) for number in offered]]
+        self._is_match = self._tensor(instructions.mean_the_same(tasks, offered))
+
+    def loss(self, net: RewardNet) -> Tensor:
+        found, clips = net(self._frames), self._clips
+        errors = (found.progress - self._progress.nan_to_num()) ** 2
+        excess = (found.progress - self._ceiling.nan_to_num()).relu() ** 2
+        ends = found.progress[::clips, -1][: 2 * len(self._margins)]
+        disorder = (self._margins + ends[1::2] - ends[::2]).relu()
+        spread = found.variance.log() + errors.detach() / found.variance.clamp(1e-5)
+        is_timed = self._progress.isfinite()
+        wrong = functional.binary_cross_entropy_with_logits(found.success, self._success.nan_to_num(), reduction="none")
+        if not net.training:  # Calibration mends overconfidence later, so it must not choose the checkpoint.
+            wrong = (found.success.sigmoid() - self._success.nan_to_num()) ** 2
+        stages = (found.stages.sigmoid() - self._stages.nan_to_num()) ** 2
+        total: Tensor = (
+            _mean(errors, is_timed)
+            + 0.5 * _mean(errors, self._success == 1) * self._is_failed_end.any()
+            + _mean(excess, self._is_failed_end)
+            + 0.2 * disorder.sum() / max(len(disorder), 1)
+            + 0.001 * _mean(spread.clamp(max=20), is_timed) * net.training
+            + 0.1 * _mean(wrong, self._success == 1)
+            + 0.1 * _mean(wrong, (self._success == 0) * (1 + _END_WEIGHT * self._is_failed_end))
+            + 0.5 * _mean(stages, self._stages.isfinite())
+            + 0.05 * self._mismatch(net.fit(found.meaning[::clips, 1::2], self._texts))
+        )
+        return total
+
+    def _mismatch(self, logits: Tensor) -> Tensor:
+        """Each forward clip is tried with every instruction; only its own may let progress through."""
+        is_match = self._is_match[:, None].expand_as(logits)
+        wrong = functional.binary_cross_entropy_with_logits(logits, is_match.float(), reduction="none")
+        outranked = logits.logsumexp(-1) - logits.masked_fill(~is_match, -1e4).logsumexp(-1)
+        return _mean(wrong, is_match) + _mean(wrong, ~is_match) + outranked.mean()
+
+    def _tensor(self, values: Array) -> Tensor:
+        return torch.from_numpy(values).to(self._device)
+
+
+def _mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp(1)

@@ -1,0 +1,63 @@
+"""The sizes and training settings of reward models."""
+
+from dataclasses import dataclass
+
+from regrasp.learn.encoders import ONNX_INT8, TORCH, FrameSpec
+
+CLIP = 16
+"""Frames in one pass of the transformer."""
+MOST_STAGES = 16
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """`scene` and `patch` are how many principal components of the class token and of each patch are kept."""
+
+    scene: int = 64
+    patch: int = 8
+    width: int = 64
+    layers: int = 2
+    heads: int = 4
+    feed_forward: int = 128
+
+
+@dataclass(frozen=True)
+class Training:
+    """Attributes:
+    members: Networks that are averaged. Each is checked on other episodes.
+    windows, clips: A batch has `windows` stretches of episodes, each played in `clips` ways.
+    outside_share: Of those stretches, if there is outside data.
+    """
+
+    members: int = 3
+    steps: int = 200
+    windows: int = 24
+    clips: int = 2
+    rate: float = 3e-3
+    decay: float = 0.05
+    rewind: bool = True
+    reword: bool = True
+    outside_share: float = 0.5
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Preset:
+    frame_encoder: str
+    text_encoder: str
+    frames: FrameSpec
+    sizes: Sizes
+    training: Training
+
+
+_MINILM = "sentence-transformers/all-MiniLM-L12-v2"
+PRESETS = {
+    "cpu": Preset("facebook/dinov2-small", _MINILM, FrameSpec(126, ONNX_INT8, 0.25), Sizes(), Training()),
+    "paper": Preset(
+        "facebook/dinov2-base",
+        _MINILM,
+        FrameSpec(224, TORCH, None),
+        Sizes(scene=768, patch=0, width=512, layers=4, heads=8, feed_forward=2048),
+        Training(members=1, steps=2000, windows=256, clips=4, rate=1e-4, decay=1e-4, outside_share=0.8),
+    ),
+}

@@ -1,0 +1,124 @@
+"""Episodes as learners see them: a few frames' embeddings, which are cached, and what is known of the attempt."""
+
+import io
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+from PIL import Image
+
+from regrasp.files.cache import episode_cache, keep
+from regrasp.formats.control import Stretch
+from regrasp.learn.encoders import Array, FrameEncoder
+from regrasp.model.episode import Episode
+from regrasp.model.errors import RegraspError
+from regrasp.model.stream import Camera, Role, VideoClip, steady_times_ns
+from regrasp.store.objects import sha256_of
+from regrasp.store.store import to_json
+from regrasp.video.decode import pictures
+
+FRAMES = 32
+"""How many frames of an episode training sees."""
+MOST_FRAMES = 2000
+_BATCH = 8
+_STILL_FRAMES, _STILL_NOISE = 6, 2  # In grey levels.
+
+
+@dataclass(frozen=True)
+class Stage:
+    number: int
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True, eq=False)
+class Video:
+    """Attributes:
+    embeddings: `(frames, cameras, width)`, all zero for a camera that the episode lacks.
+    is_demonstration: It goes from the task's start to its end with no help, so time measures its progress.
+    """
+
+    episode: str
+    task: str
+    times_s: Array
+    embeddings: Array
+    outcome: str | None = None
+    is_demonstration: bool = False
+    takeovers: Sequence[Stretch] = ()
+    stages: Sequence[Stage] = ()
+    is_outside: bool = False
+
+    def __len__(self) -> int:
+        return len(self.times_s)
+
+    def replayed(self, rows: Sequence[int] | Array) -> "Video":
+        """Its frames in another order, at its own pace."""
+        step_s = (self.times_s[-1] - self.times_s[0]) / max(len(self) - 1, 1)
+        return replace(self, times_s=np.arange(len(rows)) * step_s, embeddings=self.embeddings[np.asarray(rows)])
+
+
+def colour_cameras(episode: Episode) -> list[Camera]:
+    """Fixed ones first."""
+    found = [camera for camera in episode.cameras if len(camera) and camera.spec.role is Role.CAMERA]
+    return sorted(found, key=lambda camera: ("wrist" in camera.spec.name, camera.spec.name))
+
+
+def embed_episode(
+    encoder: FrameEncoder, episode_id: str, episode: Episode, names: Sequence[str], per_second: float = 0
+) -> tuple[Array, Array]:
+    """Times and embeddings. An episode that has none of the named cameras gives its own, in their order.
+
+    Frames are `FRAMES` even steps, halved until there are `per_second`, so a finer look reuses a coarser one's.
+    """
+    own = {camera.spec.name: camera for camera in colour_cameras(episode)}
+    cameras = [own.get(name) for name in names]
+    if not any(cameras):
+        cameras = [*own.values(), *cameras][: len(names)]
+    if (pace := next(filter(None, cameras), None)) is None:
+        raise RegraspError("it has no colour video")
+    clock_s, count = np.maximum.accumulate(pace.times_s), FRAMES
+    while count < (clock_s[-1] - clock_s[0]) * per_second and 2 * count < MOST_FRAMES:
+        count = 2 * count - 1
+    times_s = np.unique(clock_s[np.rint(np.arange(count) * (len(pace) - 1) / (count - 1)).astype(int)])
+    embeddings = np.zeros((len(times_s), len(names), encoder.width), np.float16)
+    for slot, camera in enumerate(cameras):
+        if camera is not None:
+            embeddings[:, slot] = _embed_camera(encoder, episode_id, camera, rows_at(camera.times_s, times_s))
+    return times_s, embeddings
+
+
+def held_still(episode: Episode) -> Episode:
+    """Each camera's middle frame a few times over, with a sensor's noise and JPEG's, as if nothing moved."""
+    rng, streams = np.random.default_rng(0), {}
+    for camera in colour_cameras(episode):
+        pixels, frames = next(pictures(camera, [len(camera) // 2])).rgb(), []
+        for _ in range(_STILL_FRAMES):
+            noisy = (pixels + _STILL_NOISE * rng.standard_normal(pixels.shape, np.float32)).round().clip(0, 255)
+            Image.fromarray(noisy.astype(np.uint8)).save(content := io.BytesIO(), "JPEG", quality=90)
+            frames.append(content.getvalue())
+        streams[camera.spec.name] = replace(camera, times_ns=steady_times_ns(_STILL_FRAMES, 10), frames=frames)
+    return replace(episode, streams=streams)
+
+
+def rows_at(clock_s: Array, times_s: Array) -> Array:
+    """The newest sample at each time, or else the first."""
+    return np.asarray((np.searchsorted(np.maximum.accumulate(clock_s), times_s, "right") - 1).clip(0))
+
+
+def _embed_camera(encoder: FrameEncoder, episode_id: str, camera: Camera, rows: Array) -> Array:
+    # An ID does not cover what a rig does to the pictures, such as turning them over.
+    look = sorted(camera.frames.edits) if isinstance(camera.frames, VideoClip) else sha256_of(camera.frames[0])
+    path = episode_cache(episode_id) / f"{encoder.key}-{sha256_of(to_json([camera.spec.name, look]).encode())[:12]}.npz"
+    known: dict[int, Array] = {}
+    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(path) as saved:
+        known = dict(zip(saved["rows"].tolist(), saved["embeddings"], strict=True))
+    if missing := sorted(set(rows.tolist()) - known.keys()):
+        frames = (picture.rgb() for picture in pictures(camera, missing))
+        batches = [encoder.embed(batch) for batch in iter(lambda: list(islice(frames, _BATCH)), [])]
+        known |= dict(zip(missing, np.concatenate(batches), strict=True))
+        np.savez(content := io.BytesIO(), rows=list(known), embeddings=np.stack(list(known.values())))
+        keep(path, content.getvalue())
+    return np.stack([known[row] for row in rows.tolist()])

@@ -1,0 +1,79 @@
+"""What the terminal, the pages and the card say of rewards and values."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from regrasp.model.wording import count_of
+from regrasp.reports.figures import figure
+
+_FIGURES = {
+    "pearson_r": "Progress against time, Pearson r",
+    "spearman_rho": "Progress against time, Spearman rho",
+    "rollout_order": "Failure, near miss and success in order, rho",
+    "reward_gap": "Gap in final progress between those",
+    "wordings_rho": "Rho over the wordings",
+    "instruction_top1": "Tasks whose own instruction scores highest",
+    "success_auroc": "Success against the rest, AUROC",
+    "success_calibration_error": "Calibration error of its probability",
+    "success_abstained": "Episodes on which it abstains",
+    "success_accuracy": "Accuracy on the others",
+    "still_flatness": "Still video: one minus its rise",
+    "rewind_fall": "Rewound video: the share of its rise that it loses",
+    "right_instruction_final": "Right instruction: final progress",
+    "wrong_instruction_final": "Wrong instruction: final progress",
+    "wrong_instruction_r": "Wrong instruction: r",
+    "failed_final": "Failed rollouts: final progress",
+    "failed_r": "Failed rollouts: r",
+    "length_auroc": "Success told by length alone, AUROC",
+}
+_SOURCES = {"demonstrations": "demonstration", "failures": "failure", "takeovers": "takeover", "rankings": "ranking"}
+
+
+def reward_rows(found: Mapping[str, Any]) -> list[dict[str, str]]:
+    """Without the figures that these episodes cannot give. `distance` and `way` need no learning."""
+    own = found["figures"] | found["controls"]
+    plain = {"distance": own["no_learning"], "way": own["no_learning_way"]}
+    plain = {name: {**one, "success_auroc": one["progress_auroc"], "reward_gap": None} for name, one in plain.items()}
+    return [
+        {"key": key, "figure": title, "model": figure(own[key], 2)}
+        | {name: figure(one.get(key), 2) for name, one in plain.items()}
+        for key, title in _FIGURES.items()
+        if own[key] is not None
+    ]
+
+
+def controls_verdict(found: Mapping[str, Any]) -> str:
+    if found["controls_hold"] is None:
+        return "The controls could not be run: they need demonstrations."
+    if found["controls_hold"]:
+        return "The controls hold: progress falls when a video is rewound, and a still one earns next to none."
+    return "The controls FAIL, so the correlations do not count: progress ignores rewinding, or rises on a still video."
+
+
+def learned_from(card: Mapping[str, Any]) -> str:
+    counts = card["learned_from"]
+    parts = [
+        count_of(counts[key], noun) for key, noun in (_SOURCES | {"outside": "outside episode"}).items() if counts[key]
+    ]
+    return f"{', '.join(parts)} in {count_of(len(card['tasks']), 'task')}"
+
+
+def value_sentences(found: Mapping[str, Any]) -> Iterator[str]:
+    yield (
+        f"Out of fold, values miss the returns by {found['value_error']:.3f}; "
+        f"a constant for each task would by {found['constant_error']:.3f}."
+    )
+    if (warnings := found["takeover_warnings"]) is None:
+        yield "No takeover follows a policy's own frames, so nothing says whether values foresee one."
+        return
+    lead, chance = warnings["median_lead_s"], warnings["warned_by_chance"]
+    yield (
+        f"A falling value tells the {warnings['lead_up_s']:g} s before a takeover from the policy's other frames with "
+        f"AUROC {warnings['auroc']:.2f}."
+    )
+    yield (
+        f"An alarm at a fall of {warnings['alarm_fall']:.3f} warns of {warnings['warned']:.0%} of "
+        + count_of(warnings["takeovers"], "takeover")
+        + ("" if lead is None else f", a median {lead:.2f} s ahead")
+        + ("." if chance is None else f"; it also sounds in {chance:.0%} of calm stretches as long.")
+    )

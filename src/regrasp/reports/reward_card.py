@@ -1,0 +1,39 @@
+"""A reward model's README. It holds none of the user's own text but names, which are plain."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from regrasp.reports.learning_text import learned_from
+
+
+def render_reward_card(card: Mapping[str, Any]) -> str:
+    release, calibration, frames = card["release"], card["calibration"], card["frame_encoder"]
+    checks = ", ".join(f"{check['step']:,}" for check in card["validation"])
+    return f"""---
+library_name: regrasp
+tags: [robotics, reward-model]
+---
+
+# {card["run"]}
+
+A reward model that gives a robot's progress and success from video and an instruction. It follows ReWiND (Zhang et al.,
+2025, arXiv 2505.10911), and was trained by {card["written_by"]} with the preset `{card["preset"]}`.
+
+- Release: `{release["name"]}`, at commit {release["commit"]} of its store.
+  `regrasp trace {card["run"]}` lists its episodes and licences.
+- Learned from {learned_from(card)}.
+- Frozen frame encoder: SHA-256 `{frames["sha256"]}`, at {frames["spec"]["pixels"]} px, {frames["spec"]["runtime"]}.
+- Frozen text encoder: SHA-256 `{card["text_encoder"]["sha256"]}`.
+- Checkpoints: the steps of least validation loss, of {card["training"]["steps"]:,}: {checks}.
+- Success is calibrated on {calibration["successes"]:,} held-out successes
+  and {calibration["others"]:,} failed or unfinished attempts.
+
+`reward.json` names the encoders, cameras, tasks and episodes.
+
+```python
+scorer = regrasp.RewardScorer("{card["run"]}", "the instruction")
+score = scorer.score(frame)
+```
+
+Its figures hold for scenes like those it was trained on. Judge it on yours with `regrasp reward eval`.
+"""

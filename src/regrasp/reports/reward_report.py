@@ -1,0 +1,99 @@
+"""The pages of `reward eval` and `advantage`: figures, and curves under the frames that they describe."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import Any, TypeVar
+
+import numpy as np
+
+from regrasp.formats.control import Stretch
+from regrasp.reports.figures import figure
+from regrasp.reports.learning_text import controls_verdict, reward_rows, value_sentences
+from regrasp.reports.moments import frames_at
+from regrasp.reports.pages import write_page
+from regrasp.reports.plots import Array, Plot, Series, line_plot
+from regrasp.store.store import Snapshot
+
+_MOST_EPISODES, _FEWEST_EPISODES, _FRAMES, _MOST_TASKS = 36, 12, 7, 200
+_Shown = TypeVar("_Shown")
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    episode: str
+    task: str
+    outcome: str | None
+    times_s: Array
+    progress: Array
+    progress_sd: Array
+    success: Array
+
+
+@dataclass(frozen=True, eq=False)
+class ValueCurve:
+    episode: str
+    task: str
+    failed: bool | None
+    times_s: Array
+    values: Array
+    takeovers: Sequence[Stretch]
+
+
+def write_reward_report(snapshot: Snapshot, found: Mapping[str, Any], curves: Sequence[Curve], location: str) -> None:
+    cards = []
+    for one in _varied(curves, lambda one: (one.task, one.outcome)):
+        progress, success = one.progress.astype(float), one.success.astype(float)
+        edges = [(progress + side * one.progress_sd).clip(0, 1) for side in (-1, 1)]
+        lines = [
+            Series("progress", one.times_s, progress),
+            Series("probability of success", one.times_s, success, "compare"),
+            *(Series("one deviation", one.times_s, edge, "context") for edge in edges),
+        ]
+        cards.append(_card(one, one.outcome or "no outcome", line_plot("", lines, levels={"": 0, "done": 1})))
+    texts = {"rows": reward_rows(found), "verdict": controls_verdict(found)}
+    _write(snapshot, "reward.html", location, found, cards, len(curves), **texts)
+
+
+def write_advantage_report(
+    snapshot: Snapshot, found: Mapping[str, Any], curves: Sequence[ValueCurve], location: str
+) -> None:
+    cards = []
+    for one in _varied(curves, lambda one: (one.task, one.failed, bool(one.takeovers))):
+        lines = [Series("value", one.times_s, one.values)]
+        for span in one.takeovers:
+            inside = (one.times_s >= span.start_s) & (one.times_s < span.end_s)
+            lines.append(Series("a person in control", one.times_s[inside], one.values[inside], "compare"))
+        outcome = {True: "failure", False: "success", None: "no outcome"}[one.failed]
+        cards.append(_card(one, outcome, line_plot("", lines, levels={"done": 0})))
+    _write(snapshot, "advantage.html", location, found, cards, len(curves), sentences=list(value_sentences(found)))
+
+
+def _varied(curves: Sequence[_Shown], kind: Callable[[_Shown], Hashable]) -> list[_Shown]:
+    """One of each kind before a second of any."""
+    kinds = defaultdict(list)
+    for one in curves:
+        kinds[kind(one)].append(one)
+    taken = [one for one in chain(*zip_longest(*kinds.values())) if one is not None]
+    return taken[: min(max(len(kinds), _FEWEST_EPISODES), _MOST_EPISODES)]
+
+
+def _card(one: Curve | ValueCurve, outcome: str, plot: Plot) -> dict[str, Any]:
+    moments_s = np.linspace(one.times_s[0], one.times_s[-1], _FRAMES).tolist()
+    return {"episode": one.episode, "task": one.task, "outcome": outcome, "moments_s": moments_s, "plot": plot}
+
+
+def _write(
+    snapshot: Snapshot,
+    template: str,
+    location: str,
+    found: Mapping[str, Any],
+    cards: list[dict[str, Any]],
+    total: int,
+    **texts: Any,
+) -> None:
+    frames = frames_at(snapshot, ((card["episode"], time_s) for card in cards for time_s in card["moments_s"]))
+    cards.sort(key=lambda card: (card["task"], card["outcome"]))
+    values = {"found": found, "tasks": found["tasks"][:_MOST_TASKS], "cards": cards, "frames": frames, "total": total}
+    write_page(location, template, snapshot.location, {"fixed": lambda value: figure(value, 2)}, **values, **texts)

@@ -1,0 +1,1 @@
+"""Learned rewards and advantages."""

@@ -1,0 +1,226 @@
+"""`regrasp advantage`: values out of fold, advantages, and which frames count as positive."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from regrasp._version import __version__
+from regrasp.curate.facts import Facts
+from regrasp.curate.recovery.learned import ADVANTAGE, ADVANTAGES, POSITIVE, VALUE, prompt_for
+from regrasp.curate.recovery.recorded import Happenings, during, read_happenings
+from regrasp.curate.recovery.takeovers import LEAD_UP_S, checked_seconds
+from regrasp.engine.caches import clear_caches
+from regrasp.learn.advantages import Rollout, Scale, indicators, takeover_warnings, threshold
+from regrasp.learn.encoders import Array, FrameEncoder, TextEncoder, choose_device
+from regrasp.learn.settings import PRESETS
+from regrasp.learn.value import Trace, values_out_of_fold
+from regrasp.learn.videos import embed_episode, rows_at
+from regrasp.model.episode import Episode
+from regrasp.model.errors import RegraspError
+from regrasp.model.progress import Progress, no_progress
+from regrasp.model.stream import Role
+from regrasp.model.wording import count_of
+from regrasp.reports.check_report import refuse_unwritable
+from regrasp.reports.reward_report import ValueCurve, write_advantage_report
+from regrasp.store import annotations
+from regrasp.store.annotations import Label, Labels, Provenance
+from regrasp.store.store import Change, Snapshot, Store
+from regrasp.workflows.learning.footage import choose_cameras, chosen_facts, reaches_its_goal
+from regrasp.workflows.recovery.phasing import stored_refs
+from regrasp.workflows.store.common import FilePath, StorePath
+
+_MOST_FRAMES, _MOST_STATE = 2_000_000, 256
+_FEWEST_KNOWN = 2
+
+
+def label_advantages(
+    *,
+    where: str | None = None,
+    n_step: int = 50,
+    positive_share: float = 0.3,
+    failure_penalty: float = 1,
+    folds: int = 5,
+    lead_up_s: float = LEAD_UP_S,
+    video: bool = True,
+    cameras: Sequence[str] = (),
+    per_second: float = 2,
+    frame_encoder: str | None = None,
+    text_encoder: str | None = None,
+    report: FilePath | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    store: StorePath = None,
+    progress: Progress = no_progress,
+) -> dict[str, Any]:
+    """Write the next version of the set `advantages`. Returns each task's threshold and prompt, and the figures.
+
+    Args:
+        where: By default every episode but play and rejected ones.
+        n_step: How many frames an advantage looks ahead.
+        positive_share: Of each task's frames, before takeovers are forced positive.
+        failure_penalty: What a failure costs, in lengths of its task's longest episode.
+        lead_up_s: How long before a takeover a falling value counts as a warning.
+        video: False uses state and task alone.
+    """
+    settings = _checked(n_step=n_step, positive_share=positive_share, failure_penalty=failure_penalty, folds=folds)
+    _checked(per_second=per_second, seed=seed)
+    checked_seconds("--lead-up", lead_up_s)
+    choose_device(device)
+    if report is not None:
+        refuse_unwritable(os.fspath(report), "")
+    opened = Store.open(store)
+    snapshot = opened.snapshot()
+    facts = chosen_facts(snapshot, where)
+    if (frames := int(facts.numbers("frames").sum())) > _MOST_FRAMES:
+        raise RegraspError(
+            f"these are {frames:,} frames, and the limit is {_MOST_FRAMES:,}. Choose tasks with --where."
+        )
+    is_failed = facts.equals("outcome", "failure", "partial") & ~facts.equals("correction_only", "true")
+    failed = dict.fromkeys(facts.ids_at(reaches_its_goal(facts)), False) | dict.fromkeys(facts.ids_at(is_failed), True)
+    _refuse_if_few(len(failed))
+    names, preset = choose_cameras(snapshot, facts.ids, cameras) if video else [], PRESETS["cpu"]
+    encoder = FrameEncoder(frame_encoder or preset.frame_encoder, preset.frames) if names else None
+    skipped: dict[str, str] = {}
+    traces = dict(_traces(snapshot, facts, encoder, names, per_second, skipped, progress))
+    if not traces:
+        raise RegraspError(f"no episode can be used. For one: {next(iter(skipped.values())).rstrip('.')}.")
+    _refuse_if_few(known := len(failed.keys() & traces.keys()))
+    tasks = defaultdict(list)
+    for episode, trace in traces.items():
+        tasks[trace.task].append(episode)
+    scales = {task: Scale(max(len(traces[e].times_s) for e in ids), failure_penalty) for task, ids in tasks.items()}
+    texts = TextEncoder(text_encoder or preset.text_encoder).embed(list(tasks)) if len(tasks) > 1 else np.zeros((1, 0))
+    for (task, ids), text in zip(tasks.items(), texts, strict=True):
+        for one in ids:
+            returns = scales[task].returns(len(traces[one].times_s), failed=failed[one]) if one in failed else None
+            traces[one] = replace(traces[one], text=text, returns=returns)
+    fitted = values_out_of_fold(list(traces.values()), min(folds, known), seed=seed, device=device, progress=progress)
+    values, happenings = dict(zip(traces, fitted, strict=True)), read_happenings(snapshot, traces)
+    takeovers = {one: happenings.get(one, Happenings()).takeovers for one in traces}
+    labels: Labels = {}
+    summaries, curves = [], []
+    for task, ids in tasks.items():
+        gains = {one: scales[task].advantages(values[one], n_step, failed=failed.get(one)) for one in ids}
+        limit = threshold(np.concatenate(list(gains.values())), positive_share)
+        flags = {one: indicators(gains[one], limit, during(traces[one].times_s, takeovers[one])) for one in ids}
+        for one in ids:
+            labels[one] = _labels(one, values[one], gains[one], flags[one])
+            curves.append(ValueCurve(one, task, failed.get(one), traces[one].times_s, values[one], takeovers[one]))
+        summaries.append(
+            {"task": task, "episodes": len(ids), "longest_frames": scales[task].longest, "threshold": limit}
+            | {"positive_share": float(np.concatenate(list(flags.values())).mean()), "prompt": prompt_for(task)}
+        )
+    encoders = [f"sha256:{encoder.pretrained.sha256}"] if encoder else []
+    provenance = Provenance(f"regrasp advantage {__version__}", "model", [f"commit {snapshot.commit}", *encoders])
+    details, versions = {**settings, "seed": seed, "cameras": names}, []
+
+    def prepare(change: Change) -> None:
+        change.base.refuse_if_purged_since(snapshot)
+        versions.append(annotations.write_version(change, ADVANTAGES, labels, provenance, details))
+
+    opened.commit("advantage", prepare)
+    by_policy = set(facts.ids_at(facts.equals("regime", "rollout", "intervention"))) | happenings.keys()
+    rollouts = [Rollout(traces[one].times_s, values[one], takeovers[one]) for one in traces if one in by_policy]
+    found = {
+        "version": versions[-1],
+        "episodes": len(traces),
+        **details,
+        "tasks": summaries,
+        **_errors(list(traces.values()), fitted),
+        "takeover_warnings": takeover_warnings(rollouts, lead_up_s),
+        "skipped": skipped,
+        "notes": list(_notes(facts, len(traces) - known, any(failed.values()), n_step, summaries)),
+    }
+    if report is not None:
+        write_advantage_report(snapshot, found, curves, os.fspath(report))
+    return found
+
+
+def _traces(
+    snapshot: Snapshot,
+    facts: Facts,
+    encoder: FrameEncoder | None,
+    cameras: Sequence[str],
+    per_second: float,
+    skipped: dict[str, str],
+    progress: Progress,
+) -> Iterator[tuple[str, Trace]]:
+    refs = stored_refs(snapshot, facts.ids)
+    try:
+        for done, (episode_id, task) in enumerate(zip(facts.ids, facts.values("task"), strict=True), 1):
+            try:
+                episode = refs[episode_id].load()
+                times_s = np.maximum.accumulate(episode.lead.times_s)
+                state, seen_s, scenes = _state(episode, times_s), times_s[:1], np.zeros((1, 0))
+                if not len(times_s) or not (encoder or state.shape[1]):
+                    raise RegraspError("it has no frames, or neither state nor video")
+                if encoder:
+                    seen_s, embeddings = embed_episode(encoder, episode_id, episode, cameras, per_second)
+                    scenes = embeddings[..., : encoder.scene_width].reshape(len(seen_s), -1).copy()
+                yield episode_id, Trace(task or "", times_s, state, scenes, seen_s, np.zeros(0), None)
+            except RegraspError as error:
+                skipped[episode_id] = str(error)
+            progress("Reading", done, len(facts))
+    finally:
+        clear_caches()
+
+
+def _state(episode: Episode, times_s: Array) -> Array:
+    """The observed signals at each frame, without those as wide as a picture or a point cloud."""
+    signals = sorted(episode.signals(Role.STATE), key=lambda signal: signal.spec.name)
+    parts = [one.matrix[rows_at(one.times_s, times_s)] for one in signals if len(one) and one.spec.width <= _MOST_STATE]
+    return np.hstack([np.zeros((len(times_s), 0)), *parts])[:, :_MOST_STATE].astype(np.float32)
+
+
+def _labels(episode: str, values: Array, gains: Array, flags: Array) -> list[Label]:
+    rows = zip(values.round(5).tolist(), gains.round(5).tolist(), flags.tolist(), strict=True)
+    return [
+        Label(episode, dict(zip((VALUE, ADVANTAGE, POSITIVE), row, strict=True)), frame=n) for n, row in enumerate(rows)
+    ]
+
+
+def _errors(traces: Sequence[Trace], values: Sequence[Array]) -> dict[str, float]:
+    """Mean absolute errors of the values, and of guessing each task's median return."""
+    by_task, errors = defaultdict(list), []
+    for trace, own in zip(traces, values, strict=True):
+        if trace.returns is not None:
+            by_task[trace.task].append(trace.returns)
+            errors.append(own - trace.returns)
+    guesses = [pooled - np.median(pooled) for pooled in map(np.concatenate, by_task.values())]
+    return {
+        "value_error": float(np.abs(np.concatenate(errors)).mean()),
+        "constant_error": float(np.abs(np.concatenate(guesses)).mean()),
+    }
+
+
+def _notes(facts: Facts, unknown: int, has_failures: bool, n_step: int, tasks: list[dict[str, Any]]) -> Iterator[str]:
+    if assumed := int((reaches_its_goal(facts) & ~facts.knows("outcome")).sum()):
+        yield f"Taken for successes, having no outcome and no policy: {count_of(assumed, 'episode')}."
+    if unknown:
+        yield f"Scored but not learned from, as fragments or for want of an outcome: {count_of(unknown, 'episode')}."
+    if not has_failures:
+        yield "No episode failed, so advantages tell only the quick from the slow."
+    if any(n_step > task["longest_frames"] / 2 for task in tasks):
+        yield f"--n-step {n_step} is over half of some task's longest episode. A shorter one tells its moments apart."
+
+
+def _refuse_if_few(known: int) -> None:
+    if known < _FEWEST_KNOWN:
+        raise RegraspError(
+            f"values need {_FEWEST_KNOWN} whole episodes whose outcome is known, better dozens, and have {known}. "
+            "Label some with `regrasp label add outcome=success -e EPISODE`, or failure."
+        )
+
+
+def _checked(**given: float) -> dict[str, float]:
+    ranges = {"n_step": (1, 10**6), "positive_share": (0.01, 0.99), "failure_penalty": (0, 100), "folds": (2, 20)}
+    ranges |= {"per_second": (0, 100), "seed": (0, 2**32 - 1)}
+    for name, value in given.items():
+        low, high = ranges[name]
+        if not low <= value <= high:
+            raise RegraspError(f"--{name.replace('_', '-')} is {value}. Give {low:,} to {high:,}.")
+    return given

@@ -1,0 +1,56 @@
+import shutil
+
+import pytest
+import torch
+from learn.toys import LIFT, SLIDE, course, record, write_encoders
+from store.conftest import _isolated, run, store  # noqa: F401
+
+import regrasp
+
+
+@pytest.fixture(scope="session")
+def _cache(tmp_path_factory):
+    torch.set_num_threads(1)
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(_isolated, _cache, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("REGRASP_CACHE", str(_cache))
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory):
+    return write_encoders(tmp_path_factory.mktemp("encoders"))
+
+
+@pytest.fixture(scope="session")
+def _trained(encoders, _cache, tmp_path_factory):
+    folder, attempts = tmp_path_factory.mktemp("trained"), []
+    good, bad = {"path": course(0, 1), "outcome": "success"}, {"path": course(0, 0.2, 0.25), "outcome": "failure"}
+    for task in (SLIDE, LIFT):
+        attempts += [{**one, "task": task, "session": "taught"} for one in [good] * 5 + [bad] * 2]
+        near = {"path": course(0, 0.6), "outcome": "partial"}
+        attempts += [{**one, "task": task, "session": "new"} for one in (good, near, bad)]
+    attempts += [
+        {**good, "session": "swapped", "shows": LIFT},
+        {**good, "session": "mislabelled", "outcome": "failure"},
+        {"path": course(0, 0.8, 0.2), "session": "slipped"},
+        {"path": course(0, 0.4, 0.4, 0.4, 1, frames=32), "session": "paused"},
+    ]
+    at = {"store": folder / "store"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("REGRASP_CACHE", str(_cache))
+        ids = regrasp.ingest(record(folder / "recordings", attempts), workers=1, **at).added
+        regrasp.add_labels([regrasp.Label(one, {"verdict": "pass"}) for one in ids], **at)
+        regrasp.train_reward(
+            folder / "toy", where="session = 'taught'", steps=150, members=2, workers=1, **encoders, **at
+        )
+    return folder
+
+
+@pytest.fixture
+def model(_trained, store):  # noqa: F811
+    """A model of both tasks, with a copy of its store where commands look."""
+    shutil.copytree(_trained / "store", store)
+    return _trained / "toy"

@@ -1,0 +1,57 @@
+"""Tiny encoders with random weights, and a world in which a block slides or a ball rises."""
+
+import numpy as np
+import torch
+
+from regrasp import Recorder
+
+SLIDE, LIFT = "Slide the red block", "Lift the blue ball"
+FPS, FRAMES = 10, 20
+_WORDS = "slide lift the red blue block ball please pick up push away knock over wipe cup sponge open close put grab"
+
+
+def write_encoders(folder):
+    from transformers import BertConfig, BertModel, BertTokenizer, Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    frames = Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, patch_size=42, image_size=126)
+    Dinov2Model(frames).save_pretrained(folder / "frames")
+    vocabulary = {word: n for n, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *_WORDS.split()])}
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    words = BertModel(BertConfig(vocab_size=len(vocabulary), **sizes))
+    with torch.no_grad():  # So that sentences differ by their words alone.
+        words.embeddings.position_embeddings.weight.zero_()
+        words.embeddings.token_type_embeddings.weight.zero_()
+    words.save_pretrained(folder / "texts")
+    BertTokenizer(vocab=vocabulary).save_pretrained(folder / "texts")
+    return {"frame_encoder": str(folder / "frames"), "text_encoder": str(folder / "texts")}
+
+
+def picture(task, done, rng):
+    """`done` runs from 0 to 1."""
+    rows, columns = np.mgrid[:32, :32]
+    along, across = 5 + 22 * done, 16 + rng.normal(0, 0.1)
+    x, y, colour = (along, across, (150, -60, -60)) if task == SLIDE else (across, 31 - along, (-60, -60, 150))
+    blob = np.exp(-((columns - x) ** 2 + (rows - y) ** 2) / 50)
+    return (80 + blob[..., None] * colour + rng.normal(0, 1, (32, 32, 3))).astype(np.uint8)
+
+
+def course(*waypoints, frames=FRAMES):
+    return np.interp(np.linspace(0, len(waypoints) - 1, frames), np.arange(len(waypoints)), waypoints)
+
+
+def record(folder, attempts, *, seed=0, cameras=("front",), policy="toy"):
+    """Each attempt is a dict of `path`, and optionally `outcome`, `task`, `shows`, `helped` frames and context."""
+    rng = np.random.default_rng(seed)
+    with Recorder(folder, policy=policy, sim_fps=FPS) as recorder:
+        for attempt in map(dict, attempts):
+            path, outcome, task = attempt.pop("path"), attempt.pop("outcome", None), attempt.pop("task", SLIDE)
+            shows, helped = attempt.pop("shows", task), attempt.pop("helped", ())
+            recorder.start(task, **attempt)
+            for frame, done in enumerate(path):
+                recorder.takeover() if frame in helped else recorder.hand_back()
+                recorder.phase("approach" if frame < len(path) / 2 else "place")
+                state = np.array([done, frame % 2]) + rng.normal(0, 0.005, 2)
+                recorder.step(state, {"state": state} | {name: picture(shows, done, rng) for name in cameras})
+            recorder.end(outcome)
+    return folder
