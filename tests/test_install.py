@@ -27,6 +27,10 @@ def run(*command, cwd):
     return subprocess.check_output(list(map(str, command)), cwd=cwd, env=env, text=True)
 
 
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*.*") if not path.name.startswith(".")}
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_installed_core_runs_the_demo(origin, tmp_path):
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
@@ -42,3 +46,5 @@ def test_the_installed_core_runs_the_demo(origin, tmp_path):
 
     assert "lerobot-train" in output
     assert "<svg" in (tmp_path / folder / "report.html").read_text(encoding="utf-8")
+    [installed] = (tmp_path / "env").glob("[lL]ib/**/site-packages/regrasp/web/static")
+    assert files_in(installed) == files_in(PROJECT / "src/regrasp/web/static")

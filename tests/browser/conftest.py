@@ -2,6 +2,7 @@ import shutil
 from contextlib import ExitStack
 
 import pytest
+from browser.screen import KEEP_NOTICES
 from review.stores import serving, write_day
 
 QUIET = ("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic")
@@ -31,6 +32,7 @@ def visit(browser):
                 f"localStorage['regrasp.reviewer'] ??= '\"{reviewer}\"';"
                 f"localStorage['regrasp.autoplay'] ??= {str(autoplay).lower()}"
             )
+            context.add_init_script(KEEP_NOTICES)
             page = context.new_page()
             page.set_default_timeout(60_000)
             page.on("pageerror", lambda error: faults.append(error.stack or error.message))

@@ -11,6 +11,12 @@ _PIXELS = """(video, width, height) => {
   context.drawImage(video, 0, 0, width, height);
   return [...context.getImageData(0, 0, width, height).data.filter((_, n) => n % 4 === 1)];
 }"""
+# A notice goes after some seconds, and a busy machine may not look in time.
+KEEP_NOTICES = """window.noticed = [];
+new MutationObserver((changes) => {
+  for (const { target, addedNodes } of changes)
+    if (target.id === "notices") noticed.push(...[...addedNodes].map((notice) => notice.textContent));
+}).observe(document, { childList: true, subtree: true });"""
 
 
 def press(page, *keys):
@@ -26,7 +32,7 @@ def choose(page, key, text):
 
 
 def saved(page, text):
-    page.locator(".notice", has_text=text).wait_for()
+    page.wait_for_function("(text) => noticed.splice(0).some((notice) => notice.includes(text))", arg=text)
     page.locator(".status.good").wait_for()
 
 

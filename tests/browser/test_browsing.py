@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 from review.stores import BROKEN, HOSTILE, HOSTILE_TASK
 
 import regrasp
+from regrasp.sim.arm_dataset import record, write_dataset
 from regrasp.store.store import Store
 
 pytestmark = pytest.mark.browser
@@ -68,11 +69,12 @@ def test_the_programmes_pages_show_the_commands_reports(page):
 
     page.get_by_role("link", name="Audit").click()
     expect(page.frame_locator("iframe[title*=audit]").locator("body")).to_contain_text("lighting")
-    page.get_by_role("link", name="Takeovers").click()
+    page.frame_locator("iframe").locator("h1").click()
+    press(page, "5")
     opened(page, "No policy has run yet")
 
 
-def test_an_empty_store_and_a_wrong_address_say_what_to_do(serve, visit, tmp_path):
+def test_an_empty_store_and_a_wrong_address_say_what_to_do_until_episodes_come(serve, visit, tmp_path):
     page = visit(serve(Store.open(tmp_path / "empty", create=True).location))
     expected = {
         "/": "regrasp ingest",
@@ -85,3 +87,11 @@ def test_an_empty_store_and_a_wrong_address_say_what_to_do(serve, visit, tmp_pat
     for address, text in expected.items():
         page.goto(address)
         expect(page.locator("main")).to_contain_text(text)
+
+    name = "a_source_whose_name_is_far_too_long_for_its_column"
+    regrasp.ingest(write_dataset(tmp_path / name, [record(0, cameras=())]), store=tmp_path / "empty", workers=1)
+    press(page, "5")
+    opened(page, "No policy has run yet")
+    press(page, "2")
+    whole, source = (page.locator(part).bounding_box() for part in (".named", ".named .clip"))
+    assert source["width"] + 8 < whole["width"] < 300  # What is left shows the number.

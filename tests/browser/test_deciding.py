@@ -1,6 +1,7 @@
 import pytest
 from browser.screen import choose, opened, point_at, press, saved
 from playwright.sync_api import expect
+from recovery import scenes
 from review.stores import PAUSED
 
 import regrasp
@@ -82,6 +83,21 @@ def test_spans_are_marked_named_adjusted_and_removed(page, store):
     expect(page.locator(".task")).to_contain_text("Pick the block up")
     expect(page.locator(".cut")).to_have_count(2)
     assert spans_in(store, "review") == [(0.25, 2.5, {"trim": True})] and spans_in(store, "labels") == []
+
+
+def test_a_takeover_is_on_the_timeline_and_gets_a_reason(serve, visit, tmp_path):
+    scenes.write(tmp_path / "round", scenes.dagger, [([(20, 30)], None)])
+    regrasp.ingest(tmp_path / "round", store=tmp_path / "own", workers=1)
+    page = visit(serve(tmp_path / "own"))
+    page.goto("/episodes/0")
+    expect(page.locator(".lane", has_text="Takeovers").locator(".block")).to_have_text("takeover")
+
+    press(page, "j")
+    choose(page, "l", "missed_grasp")
+
+    saved(page, "missed grasp")
+    [takeover] = regrasp.interventions(store=tmp_path / "own")["takeovers"]
+    assert (takeover["start_s"], takeover["reason"]) == (1.0, "missed_grasp")
 
 
 def test_a_phase_is_named_for_the_whole_task(page, store):

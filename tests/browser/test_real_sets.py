@@ -1,30 +1,25 @@
-import re
-import subprocess
-import sys
-from contextlib import contextmanager
-
 import av
 import numpy as np
 import pytest
 from browser.screen import frame_shown, opened, picture, play_to_the_end, press, saved
 from playwright.sync_api import expect
+from review.stores import command
 from support import episode_rows
 
 import regrasp
+from regrasp.sim.arm_dataset import record, write_dataset
 
 pytestmark = pytest.mark.browser
 
 
-@contextmanager
-def command(*arguments, cwd):
-    """`regrasp review`, which is killed at the end and so gets no chance to save anything late."""
-    words = [sys.executable, "-m", "regrasp", "review", *map(str, arguments), "--port", "0", "--no-open"]
-    words += ["--workers", "1"]
-    with subprocess.Popen(words, cwd=cwd, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield next(found[0] for line in process.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
-        finally:
-            process.kill()
+@pytest.fixture
+def nine_episodes(request, tmp_path):
+    """Real AV1 recordings; where those are absent, generated ones, so that the whole way is still tested."""
+    try:
+        return request.getfixturevalue("real_data") / "lerobot/g1_bottle_v21"
+    except pytest.skip.Exception:
+        recordings = [record(seed, seconds=6, rate_hz=30, size=(64, 64), cameras=("front",)) for seed in range(9)]
+        return write_dataset(tmp_path / "set", recordings, version="v2.1")
 
 
 def nearest(shown, frames):
@@ -55,11 +50,8 @@ def test_real_episodes_in_one_mp4_show_their_own_first_and_last_frames(real_data
     assert nearest(picture(page), ends) == last and frame_shown(page) == lengths[1] - 1
 
 
-def test_a_real_dataset_is_played_labelled_reloaded_and_exported(real_data, visit, tmp_path, monkeypatch):
-    monkeypatch.delenv("REGRASP_STORE", raising=False)
-    monkeypatch.setenv("TMPDIR", str(tmp_path))  # A killed app leaves its scratch files.
-    source = real_data / "lerobot/g1_bottle_v21"
-    with command(source, cwd=tmp_path) as address:
+def test_a_dataset_is_played_labelled_reloaded_and_exported(nine_episodes, visit, tmp_path):
+    with command(nine_episodes, cwd=tmp_path) as (address, _):
         page = visit(address)
         page.goto("/episodes/0")
         start = picture(page)
@@ -77,7 +69,7 @@ def test_a_real_dataset_is_played_labelled_reloaded_and_exported(real_data, visi
         press(page, "j", "j", "x", "a")
         saved(page, "accepted 1 episode")
 
-    with command(cwd=tmp_path) as address:
+    with command(cwd=tmp_path) as (address, _):
         page = visit(address)
         page.goto("/episodes/0")
         expect(page.get_by_role("button", name="Success", exact=True)).to_have_attribute("aria-pressed", "true")

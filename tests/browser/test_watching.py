@@ -8,7 +8,9 @@ from review.stores import PAUSED, write_numbered
 from support import numbered
 
 import regrasp
-from regrasp.sim.arm_dataset import record, write_dataset
+from regrasp.sim import faults
+from regrasp.sim.arm import CHANNELS
+from regrasp.sim.arm_dataset import ACTION, record, write_dataset
 
 pytestmark = pytest.mark.browser
 
@@ -97,3 +99,34 @@ def test_the_next_episode_is_loaded_before_it_is_asked_for(page):
 
     opened(page, "day:1")
     assert picture(page).std() > 5
+
+
+def test_a_finding_shows_its_channel_alone_and_a_silence_stays_blank(serve, visit, tmp_path):
+    recording = faults.drop_frames(record(0, cameras=()), 2.0, 1.0)
+    recording = faults.spike(recording, 1.0, np.nan, channel=3, stream=ACTION)
+    regrasp.ingest(write_dataset(tmp_path / "set", [recording]), store=tmp_path / "own", workers=1)
+    regrasp.check(tmp_path / "own", workers=1)
+    page = visit(serve(tmp_path / "own"))
+    page.goto("/episodes/0")
+    is_drawn_at = """(canvas, share) =>
+      canvas.getContext("2d").getImageData(canvas.width * share, 0, 1, canvas.height).data.some(Boolean)"""
+
+    page.locator(".finding button", has_text="non finite").click()
+
+    expect(page.locator(".channel[aria-pressed=true]")).to_have_text(f"{CHANNELS[3]}NaN")
+    plot, duration_s = page.get_by_label("Plot of action"), recording.times_s[-1] + 0.05
+    assert [plot.evaluate(is_drawn_at, time_s / float(duration_s)) for time_s in (1.5, 2.5)] == [True, False]
+
+
+def test_a_key_enlarges_each_camera_and_the_choice_holds_for_the_next_episode(page):
+    page.goto("/episodes/0")
+    picture(page)
+    shown, usual = page.locator(".camera:visible"), page.locator(".cameras").bounding_box()["height"]
+
+    press(page, "z", "z", "n")
+
+    opened(page, "day:1")
+    expect(shown).to_have_text(["wrist"])
+    assert page.locator(".cameras").bounding_box()["height"] > 1.5 * usual
+    page.locator("body").dispatch_event("keydown", {"key": "я", "code": "KeyZ", "bubbles": True})
+    expect(shown).to_have_text(["front", "wrist"])

@@ -1,6 +1,10 @@
 """Small stores for the review app's tests, and a client that speaks as one reviewer."""
 
 import math
+import os
+import re
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +15,8 @@ from support import decode, numbered, video_files
 import regrasp
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, record, write_dataset
+from regrasp.store.annotations import GATE, Label, Provenance, write_version
+from regrasp.store.store import Store
 from regrasp.video.encode import encode_video
 from regrasp.web.app import create_app
 from regrasp.web.server import address_of, listen, server_for
@@ -34,6 +40,18 @@ def write_day(folder, store, *, size=(32, 32), cameras=("front",)):
     regrasp.ingest(folder, store=store, sheet=sheet, workers=1)
     regrasp.check(store, workers=1)
     return store
+
+
+def plant_findings(store, findings_by_number):
+    """Each is a check and a severity. Their episodes then await review."""
+    ids = {row["source_index"]: row["id"] for row in regrasp.list_episodes(store=store)}
+    finding = {"message": "planted", "stream": None, "evidence": {}}
+    labels = {
+        ids[n]: [Label(ids[n], {"verdict": "review", "not_checked": []})]
+        + [Label(ids[n], {**finding, "check": check, "severity": severity}) for check, severity in findings]
+        for n, findings in findings_by_number.items()
+    }
+    Store.open(store).commit("check", lambda change: write_version(change, GATE, labels, Provenance("test", "rule")))
 
 
 def write_numbered(folder, kind):
@@ -62,6 +80,20 @@ def serving(store, exports, access=None, sample=0.0):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def command(*arguments, cwd):
+    """The address and the process of `regrasp review`. It is killed at the end, so that it can save nothing late."""
+    words = [sys.executable, "-m", "regrasp", "review", *map(str, arguments), "--port", "0", "--no-open"]
+    words += ["--workers", "1"]
+    env = {name: value for name, value in os.environ.items() if name != "REGRASP_STORE"} | {"TMPDIR": str(cwd)}
+    with subprocess.Popen(words, cwd=cwd, env=env, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            addresses = (re.search(r"http://127\.0\.0\.1:\d+", line) for line in process.stdout)
+            yield next(filter(None, addresses))[0], process
+        finally:
+            process.kill()
 
 
 class Person:

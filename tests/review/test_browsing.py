@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from review.stores import BROKEN, HOSTILE, HOSTILE_TASK, PAUSED, Person
+from review.stores import BROKEN, HOSTILE, HOSTILE_TASK, PAUSED, Person, plant_findings
 
 import regrasp
 from regrasp import Label
@@ -65,6 +65,7 @@ def test_sql_reads_the_catalog_and_nothing_else(ada, tmp_path, monkeypatch):
         f"FROM read_csv('{tmp_path / 'private.csv'}')",
         f"FROM glob('{tmp_path}/*')",
         f"COPY episodes TO '{tmp_path / 'out.csv'}'",
+        f"FROM enable_logging(storage = 'file', storage_path = '{tmp_path / 'out.csv'}')",
         "LOAD httpfs",
         "SET enable_external_access = true",
         "DELETE FROM episodes",
@@ -77,6 +78,10 @@ def test_sql_reads_the_catalog_and_nothing_else(ada, tmp_path, monkeypatch):
     found = ada.post("sql", sql="SELECT count(*) AS n, sum(frames) > 0, any_value(objects) FROM episodes -- all")
     assert found["rows"][0][:2] == [8, True] and found["columns"][0] == "n" and not (tmp_path / "out.csv").exists()
     assert ada.post("sql", sql="SELECT DISTINCT role FROM streams WHERE name = 'action'")["rows"] == [["action"]]
+    exact = ada.post("sql", sql="SELECT 1747141385130937801, 'nan'::DOUBLE, NULL::DOUBLE")
+    assert exact["rows"] == [["1747141385130937801", "nan", None]]
+    assert "'single quotes'" in ada.post("sql", 400, sql='FROM episodes WHERE lighting = "low"')["error"]
+    assert "views are episodes" in ada.post("sql", 400, sql="FROM nothing")["error"]
     many = ada.post("sql", sql="SELECT repeat('x', 5000) FROM range(2000)")
     assert many["is_cut"] and len(many["rows"]) == 1000 and len(many["rows"][0][0]) == 2000
 
@@ -104,3 +109,22 @@ def test_the_most_similar_episode_is_the_one_that_moved_alike(serve, tmp_path):
     regrasp.check(tmp_path / "own", workers=1)
 
     assert Person(serve(tmp_path / "own"), "Ada").numbers(like="1")[:2] == [1, 6]
+
+
+def test_the_gates_counts_are_those_of_the_lists_that_they_link_to(ada, store):
+    plant_findings(
+        store, {0: [("blur", "info")], 1: [("blur", "warning")], 3: [("blur", "warning"), ("blur", "error")]}
+    )
+
+    [row] = [row for row in ada.get("gate")["checks"] if row["check"] == "blur"]
+
+    assert (row["episodes"], row["severity"]) == (2, "error")
+    assert ada.numbers(f="finding=blur") == [1, 3] and ada.numbers(f="gate_note=blur") == [0]
+
+
+def test_a_teams_own_column_is_not_hidden_by_one_of_the_apps_keys(ada, store):
+    regrasp.add_labels([Label("0", {"reviewed_by": "Jo"})], store=store)
+    ada.decide(1, verdict="pass")
+
+    assert ada.numbers(f="reviewed_by=Jo") == [0] and ada.numbers(f="reviewed_by!=") == [0, 1]
+    assert [one["value"] for one in ada.get("values", key="reviewed_by")["reviewed_by"]] == ["Ada", "Jo"]

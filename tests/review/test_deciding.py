@@ -5,13 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from review.stores import BROKEN, PAUSED, Person
+from review.stores import BROKEN, PAUSED, Person, plant_findings
 from support import all_rows, column, episode_rows
 
 import regrasp
 from regrasp import Label
-from regrasp.store import annotations
-from regrasp.store.annotations import Provenance
 from regrasp.store.backends.local import LocalBackend
 from regrasp.store.opinions import read_rankings
 from regrasp.store.store import Store
@@ -131,6 +129,22 @@ def test_a_selection_is_labelled_in_one_commit_and_undone_in_one(ada):
     assert ada.numbers(f="outcome=failure") == ada.numbers(f="scene=attic") == []
 
 
+def test_a_selection_that_has_grown_since_it_was_shown_is_refused(ada, store):
+    body = {"episodes": {"f": ["lighting=low"]}, "values": {"verdict": "reject"}}
+    regrasp.add_labels([Label("7", {"lighting": "low"})], store=store)
+
+    assert "from 3 episodes to 4" in ada.post("decisions", 400, **body, count=3)["error"]
+    assert fact(store, 7, "verdict") == "pass" and ada.post("decisions", **body, count=4)["episodes"] == 4
+
+
+def test_the_reward_counts_a_takeover_that_a_person_marked(ada):
+    ada.mark(1, 1.0, 1.5, takeover_reason="stalled")
+
+    [reward] = ada.get("episodes/1")["curves"]
+
+    assert np.flatnonzero(reward["values"]).tolist() == [19] and reward["values"][19] == -1
+
+
 def test_rankings_are_kept_for_each_reviewer_and_the_last_word_counts(ada, bo, store):
     one, two = (ada.get(f"episodes/{n}")["id"] for n in (1, 2))
     ada.post("rankings", first="1", second="2", better="first")
@@ -144,14 +158,7 @@ def test_rankings_are_kept_for_each_reviewer_and_the_last_word_counts(ada, bo, s
 
 
 def plant_warnings(store, checks_by_number):
-    ids = {row["source_index"]: row["id"] for row in regrasp.list_episodes(store=store)}
-    finding = {"severity": "warning", "message": "planted", "stream": None, "evidence": {}}
-    labels = {
-        ids[n]: [Label(ids[n], {"verdict": "review", "not_checked": []})]
-        + [Label(ids[n], {**finding, "check": check}) for check in checks]
-        for n, checks in checks_by_number.items()
-    }
-    Store.open(store).commit("check", lambda c: annotations.write_version(c, "gate", labels, Provenance("t", "rule")))
+    plant_findings(store, {n: [(check, "warning") for check in checks] for n, checks in checks_by_number.items()})
 
 
 def test_the_queue_has_the_most_doubtful_first_and_measures_what_the_gate_misses(serve, store):
@@ -232,9 +239,16 @@ def test_an_export_honours_verdicts_outcomes_instructions_and_the_trim_to_the_fr
     assert (pair["key"], pair["episodes"]) == ("verdict", 2)
 
 
-def test_reports_are_those_that_the_commands_write(ada, client, store, tmp_path):
-    commit = finished(ada, ada.post("reports/takeovers"))["commit"]
+def test_reports_are_those_that_the_commands_write(serve, store, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    ada = Person(client := serve(store), "Ada")
+    address = f"/api/reports/takeovers/{finished(ada, ada.post('reports/takeovers'))['commit']}.html"
     regrasp.interventions(store=store, report=tmp_path / "own.html")
 
-    assert client.get(f"/api/reports/takeovers/{commit}.html").content == (tmp_path / "own.html").read_bytes()
+    assert client.get(address).content == (tmp_path / "own.html").read_bytes()
+    for path in tmp_path.glob("regrasp-review-*/*.html"):
+        path.unlink()  # As when videos have crowded it out.
+    assert client.get(address).status_code == 400
+    finished(ada, ada.post("reports/takeovers"))
+    assert client.get(address).status_code == 200
     assert "not drawn" in ada.get("reports/audit/1.html", 400)["error"]

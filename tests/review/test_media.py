@@ -1,10 +1,16 @@
+import signal
+from dataclasses import replace
+
+import httpx
 import numpy as np
 import pytest
-from review.stores import BROKEN, Person, write_numbered
+from review.stores import BROKEN, Person, command, write_numbered
 from support import decode, number_shown, packets, video_files
 
 import regrasp
 from regrasp.model.stream import Camera, Clock, Role, StreamSpec, steady_times_ns
+from regrasp.sim import faults
+from regrasp.sim.arm_dataset import ACTION, STATE, record, write_dataset
 from regrasp.video.playback import write_playable
 from regrasp.video.stills import plain_image
 from regrasp.workflows.review import streams
@@ -71,3 +77,30 @@ def test_thinned_signals_keep_their_extremes_and_their_gaps(ada, store, monkeypa
     drawn = np.array([channel["values"] for channel in action["channels"]], float).T
     assert len(drawn) == 20 and np.isnan(drawn).any()
     assert np.allclose(drawn.max(axis=0), recorded.max(axis=0), atol=1e-4, equal_nan=True)
+
+
+def test_plots_begin_with_a_moving_state_and_an_action_and_break_at_a_silence(serve, tmp_path):
+    recording = faults.drop_frames(record(0, cameras=()), 1.0, 1.0)
+    state = recording.signals[STATE]
+    signals = {"observation.state.effort": 0 * state, **recording.signals, "observation.state.velocity": state / 2}
+    write_dataset(tmp_path / "set", [replace(recording, signals=signals)])
+    regrasp.ingest(tmp_path / "set", store=tmp_path / "own", workers=1)
+
+    drawn = Person(serve(tmp_path / "own"), "Ada").get("episodes/0/streams")["signals"]
+
+    assert [one["name"] for one in drawn] == [STATE, ACTION, "observation.state.velocity", "observation.state.effort"]
+    assert drawn[0]["gaps_after"] == [19]
+
+
+@pytest.mark.skipif("sys.platform == 'win32'")
+def test_closing_the_terminal_removes_the_converted_videos(store, tmp_path):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, the app would go on.
+    with command(store, cwd=tmp_path) as (address, process):
+        signal.signal(signal.SIGHUP, before)
+        httpx.get(f"{address}/api/episodes/1/cameras/0.mp4", trust_env=False, timeout=None)
+        assert list(tmp_path.glob("regrasp-review-*/*.mp4"))
+
+        process.send_signal(signal.SIGHUP)
+        process.wait()
+
+    assert not list(tmp_path.glob("regrasp-review-*"))

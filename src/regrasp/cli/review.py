@@ -1,5 +1,6 @@
 """`regrasp review`."""
 
+import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -48,6 +49,9 @@ def review(
     from regrasp.workflows.review.programme import describe_store
 
     access, sample = Access.plan(host, reviewer or (), allow_host or ()), checked_share(sample)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+        # Closing the terminal must also remove the converted videos.
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     with listen(host, port) as listener:
         with show_progress() as progress:
             opened = open_for_review(source, store, check=check, workers=workers, progress=progress)

@@ -32,6 +32,7 @@ class Decision(Body):
     inputs: list[str] = Field(default=[], max_length=20)
     message: str = ""
     spot_check: bool = False
+    count: int | None = Field(default=None, description="Refuse it unless it covers this many episodes.")
 
 
 class Ranking(Body):
@@ -64,7 +65,7 @@ def show_queue(
 @router.post("/decisions")
 def decide(desk: TheDesk, reviewer: Reviewer, body: Decision) -> Saved:
     spans = [decisions.Span(span.start_s, span.end_s, span.values) for span in body.spans]
-    decision = decisions.Decision(body.values, spans, body.inputs, body.message, body.spot_check)
+    decision = decisions.Decision(body.values, spans, body.inputs, body.message, body.spot_check, body.count)
     episodes = body.episodes.selection() if isinstance(body.episodes, Chosen) else body.episodes
     return Saved(**decisions.decide(desk, reviewer, episodes, decision))
 

@@ -1,5 +1,6 @@
 """Lists of episodes, and the values by which they can be narrowed."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -154,7 +155,7 @@ def count_values(desk: Desk, selection: Selection, keys: Sequence[str], most: in
         for key in keys:
             others = condition_of([one for one in filters if (one.key, one.relation) != (key, "=")], columns)
             rows = f"FROM episodes WHERE {found.condition} AND {others}"
-            if link := linked(key):
+            if link := linked(key, columns):
                 values = f"SELECT DISTINCT episode, value FROM ({link[1]}) WHERE episode IN (SELECT id {rows})"
             elif type_of(key, columns).endswith("[]"):
                 values = f"SELECT unnest({quoted(key)}) AS value {rows}"
@@ -169,5 +170,11 @@ def count_values(desk: Desk, selection: Selection, keys: Sequence[str], most: in
 
 def run_sql(desk: Desk, sql: str) -> dict[str, Any]:
     names, table = desk.sql.select(sql, MOST_SQL_ROWS + 1)
-    rows = zip(*(column.to_pylist() for column in table[:MOST_SQL_ROWS].columns), strict=True)
+    rows = zip(*(map(_exact, column.to_pylist()) for column in table[:MOST_SQL_ROWS].columns), strict=True)
     return {"columns": names, "rows": plain_json(list(rows)), "is_cut": len(table) > MOST_SQL_ROWS}
+
+
+def _exact(value: Any) -> Any:
+    """A browser would round a time in nanoseconds, and JSON has no NaN, so these go as text."""
+    is_inexact = isinstance(value, int) and abs(value) > 2**53
+    return str(value) if is_inexact or (isinstance(value, float) and not math.isfinite(value)) else value

@@ -36,6 +36,7 @@ class Decision:
     Attributes:
         inputs: What it rests on, such as the version of a model's set whose suggestion it accepts.
         is_spot_check: The queue gave it as one, so it counts towards what the gate misses.
+        count: How many episodes the reviewer was shown. If the selection has changed since, nothing is saved.
     """
 
     values: Mapping[str, Any] = field(default_factory=dict)
@@ -43,11 +44,14 @@ class Decision:
     inputs: Sequence[str] = ()
     message: str = ""
     is_spot_check: bool = False
+    count: int | None = None
 
 
 def decide(desk: Desk, reviewer: str, episodes: Sequence[str] | Selection, decision: Decision) -> dict[str, Any]:
     """Returns once it is durable: its `commit`, or `None` if all was already so, and where others differ."""
     ids = _ids(desk, episodes)
+    if decision.count not in (None, len(ids)):
+        raise LabelError(f"the list has changed from {decision.count:,} episodes to {len(ids):,}. Look at it again.")
     values = {key_name(key): value for key, value in decision.values.items()}
     if not values and not decision.spans:
         raise LabelError("the decision holds no label. Give values, spans or both.")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from regrasp.curate.recovery.recorded import RECORDED, TAKEOVER
+from regrasp.curate.recovery.recorded import EVENTS, RECORDED, TAKEOVER
 from regrasp.curate.recovery.rewards import RewardRecipe, Story, frame_rewards
-from regrasp.formats.control import Stretch
+from regrasp.formats.control import REASON, Stretch
 from regrasp.model.finding import Severity, plain_json
 from regrasp.store import annotations, opinions
 from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, GATE, REVIEW, TRIM, Label
@@ -135,18 +135,24 @@ def _curves(said: Said) -> list[Row]:
 
 
 def _reward(row: Row, said: Said) -> list[Row]:
-    """What a release with `--reward sparse,rlif` would give, from the outcome and the recorded takeovers."""
+    """What a release with `--reward sparse,rlif` would give, from the outcome and the takeovers."""
     spans = {
         Stretch(label.start_s, label.end_s, None)
         for name, _, label in said
         if name == RECORDED and TAKEOVER in label.values and label.start_s is not None and label.end_s is not None
     }
+    for name, _, label in said:
+        start_s, end_s = label.start_s, label.end_s
+        if name in (RECORDED, EVENTS) or REASON not in label.values or start_s is None or end_s is None:
+            continue
+        if not any(span.start_s < end_s and start_s < span.end_s for span in spans):  # Else it only gives a reason.
+            spans.add(Stretch(start_s, end_s, None))
     if not (row["frames"] and (row["outcome"] or spans)):
         return []
     times_s = np.linspace(0, row["duration_s"], min(row["frames"], _MOST_POINTS), endpoint=False, dtype=np.float64)
     story = Story(row["duration_s"], row["outcome"], row.get("ended_by"), list(spans))
     reward = frame_rewards(story, times_s, RewardRecipe.parse("sparse,rlif")).reward
-    return [{"name": "success +1, takeover -1", "set": "reward", "times_s": times_s.round(4), "values": reward}]
+    return [{"name": "reward", "set": "success +1, takeover -1", "times_s": times_s.round(4), "values": reward}]
 
 
 def _suggestions(said: Said, terms: Mapping[str, Mapping[str, Any]]) -> Iterator[Row]:

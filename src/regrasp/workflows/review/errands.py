@@ -49,7 +49,8 @@ def start_report(desk: Desk, kind: Report) -> Job:
         report_file(desk, kind, commit, lambda path: found.update(_draw(desk, kind, path, progress)))
         return found
 
-    return desk.jobs.start(f"{kind} report at commit {commit}", work, repeat=False)
+    is_kept = desk.scratch.has((kind, commit), ".html")
+    return desk.jobs.start(f"{kind} report at commit {commit}", work, repeat=not is_kept)
 
 
 def report_file(desk: Desk, kind: Report, commit: int, make: Callable[[Path], object] | None = None) -> Path:

@@ -18,7 +18,8 @@ DISPUTES = " UNION ALL ".join(
     for key in JUDGED
 )
 LINKED = {
-    "finding": ("findings", "SELECT episode, check_name AS value FROM findings"),
+    "finding": ("findings", "SELECT episode, check_name AS value FROM findings WHERE severity <> 'info'"),
+    "gate_note": ("findings", "SELECT episode, check_name AS value FROM findings WHERE severity = 'info'"),
     "reviewed_by": ("opinions", "SELECT episode, reviewer AS value FROM opinions"),
     "disputed": ("opinions", DISPUTES),
 }
@@ -42,14 +43,19 @@ class Filter:
         return cls(*match.groups())
 
 
-def linked(key: str) -> tuple[str, str] | None:
+def linked(key: str, columns: Mapping[str, str]) -> tuple[str, str] | None:
+    """Where a team's sheet has a column of the same name, such as `reviewed_by`, its values count too."""
     if key.startswith(SPAN):
         return "spans", f"SELECT episode, value FROM spans WHERE key = {literal(key.removeprefix(SPAN))}"
+    if key in LINKED and key in columns:
+        table, values = LINKED[key]
+        own = f"unnest({key})" if columns[key].endswith("[]") else key
+        return table, f"{values} UNION ALL SELECT id, {own}::VARCHAR FROM episodes WHERE {key} IS NOT NULL"
     return LINKED.get(key)
 
 
 def tables_for(keys: Sequence[str]) -> list[str]:
-    return [found[0] for key in keys if (found := linked(key))]
+    return [found[0] for key in keys if (found := linked(key, {}))]
 
 
 def condition_of(filters: Sequence[Filter], columns: Mapping[str, str]) -> str:
@@ -85,7 +91,7 @@ def _condition(one: Filter, columns: Mapping[str, str]) -> str:
     if one.relation == "!=":
         return f"NOT coalesce({_condition(Filter(one.key, '=', one.value), columns)}, false)"
     is_blank = one.relation == "=" and not one.value
-    if found := linked(one.key):
+    if found := linked(one.key, columns):
         test = "true" if is_blank else _test("value", "VARCHAR", one)
         return f"id {'NOT ' * is_blank}IN (SELECT episode FROM ({found[1]}) WHERE {test})"
     kind, column = type_of(one.key, columns), quoted(one.key)

@@ -43,7 +43,7 @@ def history_of(index: Index, reviewer: str, rows: list[Row], family: Collection[
                 own["changes"][place] = {key: value for key, value in vars(change).items() if key != "episode"}
         last[name] = labels
     return [
-        {**own, "time": index.time_of(commit), "changes": changes[:most]}
+        {**own, "notes": list(dict.fromkeys(own["notes"])), "time": index.time_of(commit), "changes": changes[:most]}
         | {"more_changes": max(len(changes) - most, 0)}
         for commit, own in sorted(entries.items(), reverse=True)[:_MOST_ENTRIES]
         for changes, most in [(list(own["changes"].values()), _MOST_CHANGES[own.get("kind", "rule")])]

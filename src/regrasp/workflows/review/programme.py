@@ -58,9 +58,9 @@ def gate_results(desk: Desk) -> dict[str, Any]:
 
 def _checks(index: Index) -> list[dict[str, Any]]:
     return index.ask(
-        """SELECT check_name AS "check", severity, count(*) AS episodes,
+        """SELECT check_name AS "check", min(severity) AS severity, count(*) AS episodes,
             count(*) FILTER (verdict = 'pass') AS accepted, count(*) FILTER (verdict = 'reject') AS rejected
-        FROM (SELECT DISTINCT episode, check_name, severity FROM findings WHERE severity <> 'info')
+        FROM (SELECT episode, check_name, min(severity) AS severity FROM findings WHERE severity <> 'info' GROUP BY ALL)
         JOIN (SELECT id, verdict FROM episodes) ON id = episode GROUP BY ALL ORDER BY episodes DESC, "check" """,
         "findings",
     )

@@ -22,11 +22,10 @@ class Scratch:
 
     def file(self, key: object, suffix: str, make: Callable[[Path], object]) -> Path:
         """The file for `key`, which is made once however many ask for it at the same time."""
-        digest = sha256_of(ascii(key).encode())[:32]
-        path = Path(self._folder.name, digest + suffix)
-        with self._locks[int(digest, 16) % _LOCKS]:
+        path = self._path(key, suffix)
+        with self._locks[int(path.stem, 16) % _LOCKS]:
             if not path.exists():
-                partial = path.with_stem(f"partial-{digest}")
+                partial = path.with_stem(f"partial-{path.stem}")
                 path.parent.mkdir(mode=0o700, exist_ok=True)  # The system may sweep it while the app stands idle.
                 try:
                     make(partial)
@@ -36,6 +35,9 @@ class Scratch:
             self._note(path)
         return path
 
+    def has(self, key: object, suffix: str) -> bool:
+        return self._path(key, suffix).exists()
+
     def clear(self) -> None:
         with self._books:
             for path in list(self._used):
@@ -43,6 +45,9 @@ class Scratch:
 
     def close(self) -> None:
         self._folder.cleanup()
+
+    def _path(self, key: object, suffix: str) -> Path:
+        return Path(self._folder.name, sha256_of(ascii(key).encode())[:32] + suffix)
 
     def _note(self, path: Path) -> None:
         with self._books:

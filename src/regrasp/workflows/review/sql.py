@@ -19,6 +19,11 @@ from regrasp.workflows.review.tables import among, key_of
 
 MOST_SECONDS, MOST_MEMORY_MB = 5.0, 1024
 _INDEXED = ("episodes", "findings")
+_HINTS = {
+    "Referenced column": "Text goes in 'single quotes'.",
+    "Table with name": f"The views are {', '.join(views.VIEWS)}.",
+    "Permission Error": "A page's SQL can only read the catalog.",
+}
 
 
 class SqlRunner:
@@ -54,7 +59,8 @@ class SqlRunner:
                 timer.cancel()
         if rows is None:
             cause = " ".join(re.split(r"\n\s*LINE \d+:", reply["error"])[0].split()).rstrip(".")
-            raise QueryError(f"{cause}. Text goes in 'single quotes'. The views are {', '.join(views.VIEWS)}.")
+            hint = next((hint for sign, hint in _HINTS.items() if sign in cause), "")
+            raise QueryError(f"{cause}{'' if cause.endswith(('?', '!')) else '.'} {hint}".strip())
         return reply["columns"], rows
 
     def close(self) -> None:

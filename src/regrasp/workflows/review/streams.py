@@ -14,13 +14,14 @@ from regrasp.workflows.review.media import clip_rate, shown_cameras
 MOST_POINTS, MOST_CHANNELS, MOST_SIGNALS = 2000, 64, 40
 _STEADY_S = 4e-7  # A span that is made from these times must still fall on its frames.
 _DIGITS = 5
+_KINDS = ("state", "action", "reward", "other")
+_GAP_STEPS, _MOST_GAPS = 5, 200
 
 
 def describe_streams(desk: Desk, name: str) -> dict[str, Any]:
     """`frames` has the times of the lead stream. Frame `n` of a camera's video is shown from `n / video_hz`."""
     episode = desk.load(name)
-    signals = [signal for signal in episode.signals() if len(signal) and signal.spec.width]
-    signals.sort(key=lambda signal: ("state", "action", "reward", "other").index(_kind(signal)))
+    signals = _in_order([signal for signal in episode.signals() if len(signal) and signal.spec.width])
     return {
         "duration_s": episode.duration_s,
         "rate_is_assumed": episode.manifest.rate_is_assumed,
@@ -29,6 +30,13 @@ def describe_streams(desk: Desk, name: str) -> dict[str, Any]:
         "signals": [_signal(signal) for signal in signals[:MOST_SIGNALS]],
         "more_signals": max(len(signals) - MOST_SIGNALS, 0),
     }
+
+
+def _in_order(signals: list[Signal]) -> list[Signal]:
+    """A state, an action and a reward come first, so that a rig's many other states do not push them out of sight."""
+    signals = sorted(signals, key=lambda one: (_KINDS.index(_kind(one)), not (one.values != one.values[0]).any()))
+    firsts = {_kind(one): one.spec.name for one in reversed(signals) if _kind(one) != "other"}.values()
+    return sorted(signals, key=lambda one: one.spec.name not in firsts)
 
 
 def _kind(signal: Signal) -> str:
@@ -56,18 +64,28 @@ def _signal(signal: Signal) -> dict[str, Any]:
     values = signal.values.reshape(len(signal), -1)
     moves = (values != values[0]).any(axis=0)
     kept = np.sort(np.argsort(~moves, kind="stable")[:MOST_CHANNELS])
-    times_s, matrix = _thinned(np.maximum.accumulate(signal.times_s), values[:, kept].astype(np.float64))
+    recorded_s = np.maximum.accumulate(signal.times_s)
+    times_s, matrix = _thinned(recorded_s, values[:, kept].astype(np.float64))
     spec, units = signal.spec, signal.spec.channel_units
     return {
         "name": spec.name,
         "kind": _kind(signal),
         "times_s": times_s.round(6).tolist(),
+        "gaps_after": (np.searchsorted(times_s, _gap_starts_s(recorded_s), "right") - 1).tolist(),
         "more_channels": spec.width - len(kept),
         "channels": [
-            {"name": spec.channels[n] if spec.channels else f"[{n}]", "unit": units[n], "values": _rounded(column)}
+            {"number": n, "name": spec.channels[n] if spec.channels else f"[{n}]", "unit": units[n]}
+            | {"values": _rounded(column)}
             for n, column in zip(kept.tolist(), matrix.T, strict=True)
         ],
     }
+
+
+def _gap_starts_s(times_s: NDArray[Any]) -> NDArray[Any]:
+    """The silences that are long enough to see. A line across one would show motion that was never recorded."""
+    if not len(steps_s := np.diff(times_s)):
+        return times_s[:0]
+    return np.compress(steps_s > max(_GAP_STEPS * np.median(steps_s), np.ptp(times_s) / _MOST_GAPS), times_s[:-1])
 
 
 def _thinned(times_s: NDArray[Any], matrix: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -2,6 +2,7 @@
 import { button, fill, h, iconButton } from "./dom.js";
 
 const MOST_CHOICES = 200;
+const plain = (text) => text.toLowerCase().replaceAll("_", " ");
 
 export function openDialog(title, content, kind = "") {
   return new Promise((resolve) => {
@@ -61,13 +62,9 @@ export function pick(title, choices, { placeholder = "Type to narrow", typed = (
     }
 
     function narrow() {
-      const text = input.value.trim().toLowerCase();
+      const text = plain(input.value.trim());
       const nearness = ({ label, group = "" }) =>
-        [
-          label.toLowerCase() === text,
-          label.toLowerCase().startsWith(text),
-          `${group} ${label}`.toLowerCase().includes(text),
-        ].indexOf(true);
+        [plain(label) === text, plain(label).startsWith(text), plain(`${group} ${label}`).includes(text)].indexOf(true);
       const matches = choices
         .filter((choice) => nearness(choice) >= 0)
         .sort((a, b) => (text ? nearness(a) - nearness(b) : 0));
@@ -78,7 +75,7 @@ export function pick(title, choices, { placeholder = "Type to narrow", typed = (
     input.addEventListener("input", narrow);
     input.addEventListener("keydown", (event) => {
       const step = { ArrowDown: 1, ArrowUp: -1, Enter: 0 }[event.key];
-      if (step === undefined || !offered.length) return;
+      if (step === undefined || !offered.length || event.isComposing) return;
       event.preventDefault();
       if (!step) return answer(offered[current].value);
       current = (current + step + offered.length) % offered.length;

@@ -36,6 +36,13 @@ export function shown(value) {
 /** A source that was given no name goes by the last part of its path. */
 export const valueText = (key, value) => (key === "source" ? lastPart(String(value)) : shown(value));
 
+/** An episode's name. A long one loses the end of its source, and never its number. */
+export function named(spec, title, properties = {}) {
+  const colon = title.lastIndexOf(":"),
+    parts = [h("span.clip", title.slice(0, colon)), title.slice(colon)];
+  return h(`${spec}.named`, { title, ...properties }, parts);
+}
+
 const TONES = new Map(
   Object.entries({
     pass: "good",

@@ -14,14 +14,16 @@ export function bindKeys(title, bindings, signal) {
 }
 
 function nameOf(event) {
-  const isLetter = /^[a-z]$/i.test(event.key);
-  const key = event.key === " " ? "Space" : isLetter ? event.key.toLowerCase() : event.key;
+  // A layout with another alphabet goes by the Latin letter that is printed on the same key.
+  const typed = (/^(?!\p{Script=Latin})\p{L}$/u.test(event.key) && event.code.match(/^Key(.)$/)?.[1]) || event.key;
+  const isLetter = /^[a-z]$/i.test(typed);
+  const key = typed === " " ? "Space" : isLetter ? typed.toLowerCase() : typed;
   const isShifted = event.shiftKey && (isLetter || key.length > 1);
   const hasControl = (event.ctrlKey && !event.getModifierState("AltGraph")) || event.metaKey;
   return `${hasControl ? "Ctrl+" : ""}${event.altKey && (isLetter || key.length > 1) ? "Alt+" : ""}${isShifted ? "Shift+" : ""}${key}`;
 }
 
-document.addEventListener("keydown", (event) => {
+export function onKey(event) {
   const name = nameOf(event),
     { target } = event;
   if (document.querySelector("dialog[open]")) return;
@@ -38,7 +40,9 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   // A key that is held down must not accept a whole queue.
   if (!event.repeat || REPEATING.test(name)) binding[2](event);
-});
+}
+
+document.addEventListener("keydown", onKey);
 
 // After a click, Space should play and not press that button again.
 document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur(), true);
@@ -58,8 +62,8 @@ export function showKeys() {
         keys.split(" ").map((key) => h("kbd", keyText(key))),
       ),
     );
-  const sections = [...groups]
-    .reverse()
-    .map(({ title, bindings }) => h("section", h("h3", title), h("ul", bindings.map(row))));
+  const sections = [...Map.groupBy([...groups].reverse(), ({ title }) => title)].map(([title, own]) =>
+    h("section", h("h3", title), h("ul", own.flatMap(({ bindings }) => bindings).map(row))),
+  );
   openDialog("Keys", () => [h(".keys", sections), h("p.soft", kbd("Esc"), " closes this.")], "wide");
 }

@@ -35,6 +35,8 @@ async function route() {
   fill(main, page);
   try {
     if (!session.store) await refreshSession().then(drawShell);
+    else if (!session.episodes) await refreshSession();
+    else refreshSession().catch(() => {}); // For the vocabulary, which the page need not wait for.
     markPage(name);
     if (name && (name !== "queue" || location.search)) countWaiting();
     const id = rest.length ? decodeURIComponent(rest.join("/")) : "";

@@ -4,7 +4,7 @@ import { setting } from "./dom.js";
 import { words } from "./format.js";
 import { notify } from "./notices.js";
 
-/** Fires "state" with the number of decisions on their way, and "saved" with each one that arrived. */
+/** Fires "state" with the number of decisions on their way, "saved" with each one that arrived, and "refused". */
 export const saving = new EventTarget();
 
 const MOST_UNDOABLE = 200;
@@ -48,6 +48,7 @@ export function save(path, body, what) {
       return saved;
     } catch (error) {
       fail(what, error, () => save(path, body, what));
+      if (error.status === 400) tell("refused");
     }
   });
 }

@@ -1,6 +1,6 @@
 // A page of episodes as a table or as a grid of thumbnails.
 import { button, h } from "../dom.js";
-import { length, tag, toneOf, valueText, verdictTag, words } from "../format.js";
+import { length, named, tag, toneOf, valueText, verdictTag, words } from "../format.js";
 import { parseFilter } from "./filters.js";
 
 const FIXED = ["verdict", "outcome", "task", "duration_s", "source", "source_index"];
@@ -56,7 +56,7 @@ export function episodeTable(episodes, parts) {
         onclick: (event) => event.target.closest("a, label") || event.currentTarget.querySelector("a").click(),
       },
       h("td.tick", tick(episode)),
-      h("td.clip.name", link(episode, episode.title)),
+      h("td.name", link(episode, named("b", episode.title))),
       h("td", verdictTag(facts)),
       h("td", facts.outcome && tag(facts.outcome)),
       h("td.tags", findingTags(episode)),
@@ -98,7 +98,7 @@ export function episodeGrid(episodes, { link, tick }) {
         link(
           episode,
           h(".picture", picture(episode), h("span.length", length(episode.facts.duration_s))),
-          h(".row", h("b.clip", episode.title), verdictTag(episode.facts)),
+          h(".row", named("b", episode.title), verdictTag(episode.facts)),
           h(
             ".row.tags",
             episode.facts.outcome && tag(episode.facts.outcome),

@@ -112,7 +112,7 @@ export class Ticks {
   #apply(values) {
     if (this.#isEmpty()) return;
     const what = `${VERDICTS[values.verdict] ?? `${labelText(values)} for`} ${countOf(this.size, "episode")}`;
-    decide(this.#isEverything ? this.selection : [...this.#ids], { values }, what);
+    decide(this.#isEverything ? this.selection : [...this.#ids], { values, count: this.size }, what);
     this.clear();
   }
 

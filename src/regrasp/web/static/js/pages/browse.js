@@ -191,7 +191,7 @@ export async function browse(page, { signal }) {
     ],
     signal,
   );
-  saving.addEventListener("saved", () => reload().catch(complain), { signal });
+  for (const name of ["saved", "refused"]) saving.addEventListener(name, () => reload().catch(complain), { signal });
   const toolbar = h(
     ".row.toolbar",
     search,

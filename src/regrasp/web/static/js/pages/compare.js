@@ -1,7 +1,7 @@
 // Ranking two episodes side by side, under one clock.
 import { get, go, query } from "../api.js";
 import { button, empty, fill, h } from "../dom.js";
-import { length, tag, verdictTag } from "../format.js";
+import { length, named, tag, verdictTag } from "../format.js";
 import { bindKeys } from "../keys.js";
 import { complain, notify } from "../notices.js";
 import { save, saving } from "../saving.js";
@@ -102,7 +102,7 @@ export async function compare(page, { signal }) {
         "header.heading",
         h(
           ".row",
-          h("h1.clip", h("a", { href: `/episodes/${id}` }, title)),
+          h("h1.clip", named("a", title, { href: `/episodes/${id}` })),
           verdictTag(facts),
           facts.outcome && tag(facts.outcome),
           h("span.soft.time", length(facts.duration_s)),

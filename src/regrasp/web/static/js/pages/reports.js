@@ -1,6 +1,7 @@
 // The pages that commands write with --report, drawn by the same code and shown in place.
 import { runJob, session } from "../api.js";
 import { button, empty, emptyStore, fill, h, problem } from "../dom.js";
+import { onKey } from "../keys.js";
 import { theme } from "../shell.js";
 
 /** A report follows the system's theme by itself, and is told of one that was chosen here. */
@@ -16,6 +17,9 @@ function framed(address, title, signal) {
     const rules = [...frame.contentDocument.styleSheets].flatMap((sheet) => [...sheet.cssRules]);
     darkRules = rules.filter((rule) => rule.media?.mediaText.includes("dark"));
     follow();
+    frame.focus();
+    // It has the focus so that the arrows scroll it, and the app's keys must work there too.
+    frame.contentDocument.addEventListener("keydown", onKey);
   });
   addEventListener("themechange", follow, { signal });
   return frame;

@@ -1,7 +1,7 @@
 // Any SELECT over the catalog. The query is in the address.
 import { post, query } from "../api.js";
 import { button, fill, h, problem, table } from "../dom.js";
-import { countOf, shown } from "../format.js";
+import { countOf } from "../format.js";
 
 const VIEWS = ["episodes", "findings", "annotations", "streams", "objects", "arrivals", "versions", "citations"];
 const EXAMPLES = {
@@ -17,7 +17,7 @@ function cell(value) {
   if (value === null) return h("span.soft", "NULL");
   return /^e\d+-[0-9a-f]{32}$/.test(value)
     ? h("a.code", { href: `/episodes/${value}` }, value.slice(0, 13))
-    : shown(value);
+    : String(value);
 }
 
 export async function sql(page, { signal }) {

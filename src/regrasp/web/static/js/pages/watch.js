@@ -1,7 +1,7 @@
 // Watching and deciding, through the queue or through a list.
-import { get, go, isNarrowed, query, selectionIn, session } from "../api.js";
+import { go, isNarrowed, query, refreshSession, selectionIn, session } from "../api.js";
 import { button, empty, emptyStore, fill, h, iconButton } from "../dom.js";
-import { countOf, length, tag, verdictTag } from "../format.js";
+import { countOf, length, named, tag, verdictTag } from "../format.js";
 import { bindKeys } from "../keys.js";
 import { complain, notify } from "../notices.js";
 import { saving } from "../saving.js";
@@ -41,7 +41,7 @@ function heading(view, playlist, stepper) {
       element,
       h(
         ".row",
-        h("h1.clip", { title }, title),
+        named("h1", title, { "aria-label": title }),
         verdictTag(facts),
         facts.outcome && tag(facts.outcome),
         reason && tag(...reason),
@@ -187,7 +187,7 @@ export async function watch(page, { name, id: first, signal }) {
     { signal },
   );
   const timer = setInterval(async () => {
-    const { commit } = document.hidden ? {} : await get("session").catch(() => ({}));
+    const { commit } = document.hidden ? {} : await refreshSession().catch(() => ({}));
     if (commit > view?.episode.commit) view.refresh();
     if (view || !commit || !playlist.isQueue) return;
     await playlist.update().catch(() => {});

@@ -109,17 +109,21 @@ class Camera {
   }
 }
 
+/** The name of the camera that is shown large. It stays so from one episode to the next. */
+let enlarged;
+
 /** They start loading at once, and let go of their files when `signal` is aborted. */
 export class Cameras {
+  #large;
+
   constructor(episode, descriptions, signal) {
     this.all = descriptions.map((description, number) => new Camera(episode, number, description, signal));
-    const [{ width, height } = {}] = descriptions;
-    this.shape = width && height ? width / height : 4 / 3;
     this.element = h(
       ".cameras",
       this.all.map((camera) => camera.element),
     );
-    for (const { element } of this.all) element.addEventListener("click", () => this.#enlarge(element));
+    for (const camera of this.all)
+      camera.element.addEventListener("click", () => this.#enlarge(this.#large ? undefined : camera));
     const observer = new ResizeObserver(() => this.#arrange());
     observer.observe(this.element);
     signal.addEventListener("abort", () => observer.disconnect());
@@ -128,27 +132,41 @@ export class Cameras {
   follow(clock) {
     for (const camera of this.all) camera.clock = clock;
     clock.on("tick", () => this.all.forEach((camera) => camera.clock === clock && camera.follow()));
+    this.#show(this.all.find(({ description }) => description.name === enlarged));
   }
 
   get areBehind() {
     return this.all.filter((camera) => camera.isBehind).length > 0;
   }
 
-  #enlarge(element) {
-    const isAlone = this.all.some((camera) => camera.element.hidden);
-    for (const camera of this.all) camera.element.hidden = !isAlone && camera.element !== element;
+  /** After the last camera come all of them again. */
+  enlargeNext() {
+    this.#enlarge(this.all[this.all.indexOf(this.#large) + 1]);
+  }
+
+  #enlarge(camera) {
+    enlarged = camera?.description.name;
+    this.#show(camera);
+  }
+
+  #show(large) {
+    this.#large = large;
+    for (const camera of this.all) camera.element.hidden = Boolean(large) && camera !== large;
+    this.element.classList.toggle("enlarged", Boolean(large));
     this.#arrange();
   }
 
   /** The number of columns that makes the pictures largest. */
   #arrange() {
-    const shown = this.all.filter((camera) => !camera.element.hidden).length,
-      { clientWidth, clientHeight } = this.element;
-    const widths = Array.from({ length: shown }, (_, n) =>
-      Math.min(clientWidth / (n + 1), (clientHeight / Math.ceil(shown / (n + 1))) * this.shape),
+    const shapes = (this.#large ? [this.#large] : this.all).map(({ description: { width, height } }) =>
+      width && height ? width / height : 4 / 3,
     );
-    const widest = Math.max(...widths, 0);
-    this.element.style.setProperty("--columns", widths.lastIndexOf(widest) + 1);
-    this.element.style.setProperty("--width", `${Math.floor(widest)}px`);
+    const rowHeight = (columns) => this.element.clientHeight / Math.ceil(shapes.length / columns);
+    const widths = shapes.map((_, n) => Math.min(this.element.clientWidth / (n + 1), rowHeight(n + 1) * shapes[0]));
+    const widest = Math.max(...widths, 0),
+      columns = widths.lastIndexOf(widest) + 1;
+    const sizes = { "--width": widest, "--height": Math.min(rowHeight(columns), widest / Math.min(...shapes)) };
+    this.element.style.setProperty("--columns", columns);
+    for (const [name, size] of Object.entries(sizes)) this.element.style.setProperty(name, `${Math.floor(size)}px`);
   }
 }

@@ -38,15 +38,15 @@ function finding(view, one) {
     h("span.time", one.start_s === null ? "" : `${one.start_s.toFixed(2)} s`),
   ];
   const figures = Object.entries(one.evidence),
-    other = one.evidence.original_id;
+    other = one.evidence.original_id ?? one.evidence.compare_id;
   return h(
     "li.finding",
     { "data-check": `${one.check} ${one.stream} ${one.start_s}` },
-    one.start_s === null
+    !view.canShow(one)
       ? h(".entry", h(".row", head), h("p", one.message))
       : button([h("span.row", head), h("p", one.message)], () => view.showFinding(one), {
           kind: "entry",
-          title: "Go to this moment",
+          title: one.start_s === null ? "Show it in the plots" : "Go to this moment",
         }),
     other && h("a", { href: `/compare${query({ a: view.episode.id, b: other })}` }, "See them side by side"),
     (one.remedy || figures.length > 0) &&

@@ -73,7 +73,9 @@ export class Marking extends EventTarget {
   async label() {
     const { mark } = this;
     if (!mark) return this.#explain();
-    const values = await pickLabel(`Label ${spanText(mark)}`, ["phase", ...keysBut("outcome", "phase")]);
+    // A term such as "collision" is under several keys, and the first is taken: that must be the span's own.
+    const own = mark.span?.values.takeover ? ["takeover_reason"] : Object.keys(mark.span?.values ?? {});
+    const values = await pickLabel(`Label ${spanText(mark)}`, [...new Set([...own, "phase", ...keysBut("outcome")])]);
     if (!values) return;
     const number = mark.span?.values.phase_number;
     if (number && values.phase) {

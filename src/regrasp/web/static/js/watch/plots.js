@@ -19,46 +19,54 @@ function rangeOf(values) {
 function reading(value, range) {
   const size = Math.max(...range.map(Math.abs));
   if (value === null) return "NaN";
-  if (size && (size < 0.001 || size >= 1e6)) return value.toExponential(1);
+  if (value && (size < 0.001 || size >= 1e6)) return value.toExponential(1);
   return String(+value.toFixed(clamp(3 - Math.floor(Math.log10(size || 1)), 0, 4)));
 }
 
-function stroke(context, clock, { times_s, values, colour, range: [low, high], isDashed }) {
+function stroke(context, clock, { times_s, gaps_after, values, colour, range: [low, high], isDashed, isFaint }) {
   const { clientWidth: width, clientHeight: height } = context.canvas;
   const x = (n) => (times_s[n] / clock.duration) * width;
   const y = (n) => MARGIN + (height - 2 * MARGIN) * (high > low ? (high - values[n]) / (high - low) : 0.5);
   Object.assign(context, {
     strokeStyle: colour,
     fillStyle: "#e5484d",
+    globalAlpha: isFaint ? 0.16 : 1,
     lineWidth: 1.3,
     lineJoin: "round",
     lineCap: "round",
   });
   context.setLineDash(isDashed ? [4, 4] : []);
   context.beginPath();
+  const gaps = new Set(gaps_after);
   values.forEach((value, n) => {
     if (value === null) return context.fillRect(x(n) - 1, 0, 2, height);
-    if (!n || values[n - 1] === null) context.moveTo(x(n), y(n));
+    const isFirst = !n || values[n - 1] === null || gaps.has(n - 1);
+    if (isFirst) context.moveTo(x(n), y(n));
+    if (isFirst && gaps.has(n)) context.rect(x(n) - 1, y(n) - 1, 2, 2);
     context.lineTo(x(n), y(n));
   });
   context.stroke();
 }
 
-/** `twin` is the action of a state, or the state of an action. It is drawn dashed beside a channel that is alone. */
-function plot(signal, twin, clock, stop) {
+const linesOf = ({ name: stream, channels, times_s, gaps_after }) =>
+  channels.map((channel) => ({ ...channel, stream, times_s, gaps_after }));
+const lineIn = (signal, number) => signal && linesOf(signal).find((line) => line.number === number);
+
+/**
+ * `twin` is the action of a state, or the state of an action. It is drawn dashed beside a channel that is alone.
+ * Gives its `element`, and `single`, which shows one channel alone or, with none, all again.
+ */
+function plot(signal, { twin, isMain }, clock, stop) {
   const times = new Times({ times_s: signal.times_s });
-  const all = signal.channels.map((channel, number) => ({
-    ...channel,
-    number,
-    times_s: signal.times_s,
-    range: rangeOf(channel.values),
-  }));
-  const changing = all.filter(({ range, values }) => range[1] > range[0] || values.includes(null));
-  const lines = (changing.length ? changing : all).map((line, n) => ({
+  const all = linesOf(signal).map((line) => ({
     ...line,
-    colour: COLOURS[n % COLOURS.length],
+    range: rangeOf(line.values),
+    colour: COLOURS[0],
     value: h("span.value"),
   }));
+  const changing = all.filter(({ range, values }) => range[1] > range[0] || values.includes(null));
+  const lines = changing.length ? changing : all;
+  lines.forEach((line, n) => (line.colour = COLOURS[n % COLOURS.length]));
   const spreads = lines.map(({ range }) => range[1] - range[0]).sort((a, b) => a - b);
   const whole = rangeOf(lines.flatMap(({ range }) => range));
   const canvas = h("canvas", {
@@ -68,19 +76,21 @@ function plot(signal, twin, clock, stop) {
   });
   const legend = h(".legend"),
     axis = h(".axis");
+  const areUnlike = whole[1] - whole[0] > UNLIKE_RANGES * spreads[spreads.length >> 1] && lines.length > 1;
   let alone = null,
+    partner = null,
     showsAll = false,
-    hasOwnScales = whole[1] - whole[0] > UNLIKE_RANGES * spreads[spreads.length >> 1] && lines.length > 1;
+    hasOwnScales = areUnlike;
 
   function paint() {
     const context = canvas.getContext("2d");
     [canvas.width, canvas.height] = [canvas.clientWidth * devicePixelRatio, canvas.clientHeight * devicePixelRatio];
     context.scale(devicePixelRatio, devicePixelRatio);
-    const other = alone && twin?.channels[alone.number];
+    const dashed = partner && { ...partner, range: rangeOf(partner.values), colour: alone.colour, isDashed: true };
     const drawn = alone
-      ? [alone, ...(other ? [{ ...alone, values: other.values, times_s: twin.times_s, isDashed: true }] : [])]
-      : lines;
-    const range = alone ? rangeOf(drawn.flatMap(({ values }) => rangeOf(values))) : hasOwnScales ? null : whole;
+      ? [alone, dashed].filter(Boolean)
+      : lines.map((line, n) => ({ ...line, isFaint: hasOwnScales && !showsAll && n >= MOST_NAMED })).reverse();
+    const range = hasOwnScales && drawn.length > 1 ? null : rangeOf(drawn.flatMap((line) => line.range));
     if (canvas.width) for (const line of drawn) stroke(context, clock, { ...line, range: range ?? line.range });
     fill(
       axis,
@@ -88,13 +98,19 @@ function plot(signal, twin, clock, stop) {
     );
   }
 
+  function single(number, other = lineIn(twin, number)) {
+    alone = all.find((line) => line.number === number);
+    partner = alone && other;
+    hasOwnScales = areUnlike && !alone;
+  }
+
   function draw() {
     const unseen = all.length - lines.length + signal.more_channels,
-      named = showsAll ? lines : lines.slice(0, MOST_NAMED);
+      named = [...new Set([...(showsAll ? lines : lines.slice(0, MOST_NAMED)), ...(alone ? [alone] : [])])];
     const chip = (line) =>
       button(
         [lines.length > 1 || line.name !== "[0]" ? h("span", line.name) : "", line.value],
-        redrawn(() => (alone = alone === line ? null : line)),
+        redrawn(() => single(alone === line ? undefined : line.number)),
         {
           kind: `channel.${alone && alone !== line ? "faded" : ""}`,
           title: `${line.name}${line.unit ? `, in ${line.unit}` : ""}`,
@@ -111,66 +127,76 @@ function plot(signal, twin, clock, stop) {
           redrawn(() => (showsAll = !showsAll)),
           { kind: "link" },
         ),
-      lines.length > 1 &&
-        !alone &&
+      (alone ? partner : lines.length > 1) &&
         button(
           hasOwnScales ? "one scale" : "own scales",
           redrawn(() => (hasOwnScales = !hasOwnScales)),
           { kind: "link" },
         ),
-      alone && twin && h("span.soft", `dashed: ${twin.name}`),
+      partner && h("span.soft", `dashed: ${partner.stream} ${partner.name}`),
       unseen > 0 &&
         h("span.soft", `${countOf(unseen, signal.more_channels ? "channel" : "constant channel")} left out`),
     );
   }
 
-  const redrawn = (change) => () => {
-    change();
+  const redrawn = (change) => (number, other) => {
+    change(number, other);
     draw();
     paint();
+    readOut();
   };
 
-  const isOpen = opened.get()[signal.name] ?? signal.kind !== "other";
+  const isOpen = opened.get()[signal.name] ?? (isMain || (signal.kind !== "other" && changing.length > 0));
   const remember = () => opened.set({ ...opened.get(), [signal.name]: !element.open });
   const element = h(
     "details.plot",
     { open: isOpen },
-    h("summary", { onclick: remember }, signal.name),
+    h("summary", { onclick: remember }, signal.name, !changing.length && h("span.soft", " constant")),
     legend,
     h(".lane", axis, canvas),
   );
   const readOut = () => {
     const sample = times.before(clock.time);
-    if (element.open) for (const { value, values, range } of lines) value.textContent = reading(values[sample], range);
+    for (const { value, values, range } of element.open ? all : [])
+      if (value.isConnected) value.textContent = reading(values[sample], range);
   };
   const observer = new ResizeObserver(() => (paint(), readOut()));
   observer.observe(canvas);
   stop.addEventListener("abort", () => observer.disconnect());
   clock.addEventListener("tick", readOut, { signal: stop });
   draw();
-  return element;
+  return { element, signal, single: redrawn(single) };
 }
 
 export function signalPlots(signals, clock, stop) {
-  const twinOf = ({ kind, channels }) => {
-    const fitting = signals.filter(
-      (other) => other.kind === { state: "action", action: "state" }[kind] && other.channels.length === channels.length,
-    );
-    return fitting.length === 1 ? fitting[0] : null;
+  const width = ({ channels, more_channels }) => channels.length + more_channels;
+  const twinOf = (signal) => {
+    const kind = { state: "action", action: "state" }[signal.kind];
+    const fitting = signals.filter((other) => other.kind === kind && width(other) === width(signal));
+    return fitting.length === 1 ? fitting[0] : undefined;
   };
-  return signals.map((signal) => plot(signal, twinOf(signal), clock, stop));
+  const isMain = (signal) => signal.kind !== "other" && signals.find(({ kind }) => kind === signal.kind) === signal;
+  return signals.map((signal) => plot(signal, { twin: twinOf(signal), isMain: isMain(signal) }, clock, stop));
+}
+
+/** Opens the plot that a finding is about, with its channel alone. */
+export function showEvidence(plots, { stream, evidence: { channel, channels, state, command } }) {
+  const named = (name) => plots.find(({ signal }) => signal.name === name);
+  const [name, number] = state && command ? state : [stream, channel ?? channels?.[0]];
+  for (const { single } of plots) single();
+  const { element, single } = named(name) ?? {};
+  if (!element) return;
+  element.open = true;
+  single(number, state && command ? lineIn(named(command[0])?.signal, command[1]) : undefined);
+  element.scrollIntoView({ block: "nearest" });
 }
 
 /** Numbers that were given to frames, such as a reward or a model's progress. Each set has one plot. */
 export function curvePlots(curves, clock, stop) {
   const sampled = (curve) => curve.times_s ?? curve.frames.map((frame) => clock.edge(frame));
   return [...Map.groupBy(curves, (curve) => `${curve.set} ${sampled(curve)}`).values()].map((own) => {
-    const channels = own.map(({ name, values }) => ({ name, values }));
-    return plot(
-      { name: own[0].set, kind: "reward", times_s: sampled(own[0]), channels, more_channels: 0 },
-      null,
-      clock,
-      stop,
-    );
+    const channels = own.map(({ name, values }, number) => ({ number, name, values }));
+    const signal = { name: own[0].set, times_s: sampled(own[0]), channels, more_channels: 0 };
+    return plot(signal, { isMain: true }, clock, stop).element;
   });
 }

@@ -1,7 +1,8 @@
 // The cameras, and under them the timeline and the plots with their one cursor.
 import { fill, h, problem } from "../dom.js";
+import { bindKeys } from "../keys.js";
 import { markBar } from "./deciding.js";
-import { curvePlots, signalPlots } from "./plots.js";
+import { curvePlots, showEvidence, signalPlots } from "./plots.js";
 import { timeline } from "./timeline.js";
 import { transport } from "./transport.js";
 
@@ -23,9 +24,9 @@ export function stage(view) {
     { streams, cameras } = loaded;
   const { element: lanes, overlay } = timeline(view),
     curves = h("div");
-  const [main, others] = [true, false].map((isMain) =>
-    (streams?.signals ?? []).filter((one) => (one.kind !== "other") === isMain),
-  );
+  const plots = signalPlots(streams?.signals ?? [], clock, signal),
+    elements = plots.map(({ element }) => element);
+  const firstKinds = new Set(plots.map((plot) => plot.signal.kind).filter((kind) => kind !== "other")).size;
   const tracks = h(".tracks");
   let drawn;
   clock.mustWait = () => cameras?.areBehind;
@@ -33,8 +34,13 @@ export function stage(view) {
     drawn?.abort();
     drawn = new AbortController();
     fill(curves, curvePlots(view.episode.curves, clock, AbortSignal.any([signal, drawn.signal])));
-    tracks.style.setProperty("--plots", main.length + curves.children.length || 1);
+    tracks.style.setProperty("--plots", elements.filter(({ open }) => open).length + curves.children.length || 1);
   });
+  view.addEventListener("finding", ({ detail }) => {
+    tracks.style.scrollPaddingTop = `${lanes.offsetHeight}px`;
+    showEvidence(plots, detail);
+  });
+  bindKeys("Watch", [["z", "Enlarge each camera in turn", () => cameras?.enlargeNext()]], signal);
   return [
     pictures(loaded, clock),
     h(".controls", transport(clock, signal), markBar(view)),
@@ -43,9 +49,9 @@ export function stage(view) {
       h(
         ".tracks-content",
         lanes,
-        signalPlots(main, clock, signal),
+        elements.slice(0, firstKinds),
         curves,
-        signalPlots(others, clock, signal),
+        elements.slice(firstKinds),
         streams?.more_signals > 0 && h("p.soft", `${streams.more_signals} more signals are not drawn.`),
         streams?.rate_is_assumed && h("p.soft", "The source has no times, so these seconds follow an assumed rate."),
         overlay,

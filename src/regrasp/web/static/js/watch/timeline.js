@@ -6,8 +6,11 @@ import { drag, scrub } from "./transport.js";
 
 const TICKS_S = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 14400];
 const MOST_TICKS = 14,
+  WINDOW_PX_PER_TICK = 70,
   MOST_ROWS = 3;
 const DERIVED = ["lead_up", "hand_back"];
+
+const longestFirst = (a, b) => b.end_s - b.start_s - (a.end_s - a.start_s);
 
 const laneOf = ({ values }) => {
   const has = (...keys) => keys.some((key) => key in values);
@@ -45,7 +48,8 @@ export function timeline(view) {
     left: `${(100 * start_s) / clock.duration}%`,
     width: `${(100 * (end_s - start_s)) / clock.duration}%`,
   });
-  const step = TICKS_S.find((one) => clock.duration / one <= MOST_TICKS) ?? clock.duration;
+  const mostTicks = Math.min(MOST_TICKS, innerWidth / WINDOW_PX_PER_TICK);
+  const step = TICKS_S.find((one) => clock.duration / one <= mostTicks) ?? clock.duration;
   const ticks = Array.from({ length: Math.ceil(clock.duration / step - 0.3) }, (_, n) => +(n * step).toFixed(1));
   const ruler = h(
     ".area.ruler",
@@ -83,21 +87,24 @@ export function timeline(view) {
         ),
     });
 
+  /** The first of `blocks` get rows of their own. In the last row, the short ones lie on the long. */
   function lane(title, blocks, hint) {
-    const ends = [];
+    const rows = [],
+      endOf = (block) => Math.max(block.end_s, block.start_s + clock.duration / 200) - 1e-6;
     for (const block of blocks) {
-      const free = ends.findIndex((end) => end <= block.start_s + 1e-6);
-      block.row = free >= 0 ? free : Math.min(ends.length, MOST_ROWS - 1);
-      ends[block.row] = Math.max(block.end_s, block.start_s + clock.duration / 200);
+      const isApart = (other) => endOf(other) <= block.start_s || endOf(block) <= other.start_s;
+      const free = rows.findIndex((row) => row.every(isApart));
+      block.row = free >= 0 ? free : Math.min(rows.length, MOST_ROWS - 1);
+      (rows[block.row] ??= []).push(block);
     }
     return h(
       ".lane",
       h("span.soft", title),
       h(
         ".area",
-        { style: { "--rows": ends.length || 1 }, onpointerdown: drawMark },
+        { style: { "--rows": rows.length || 1 }, onpointerdown: drawMark },
         !blocks.length && h("span.hint", hint),
-        blocks.map((block) =>
+        blocks.toSorted(longestFirst).map((block) =>
           button(block.text, block.act, {
             kind: `block.${block.tone}`,
             title: `${block.title}, ${spanText(block)}`,
@@ -113,7 +120,6 @@ export function timeline(view) {
   function draw() {
     const findings = view.episode.findings
       .filter((finding) => finding.start_s !== null)
-      .sort((a, b) => a.start_s - b.start_s)
       .map((one) => ({
         ...one,
         end_s: one.end_s ?? one.start_s,

@@ -95,14 +95,19 @@ export class View extends EventTarget {
 
   showFinding(finding) {
     this.clock.pause();
-    this.clock.seek(finding.start_s);
+    if (finding.start_s !== null) this.clock.seek(finding.start_s);
     this.marking.set(null);
     this.dispatchEvent(new CustomEvent("finding", { detail: finding }));
   }
 
-  /** Goes round the findings that have a moment, and then the spans. */
+  /** Whether a finding has a moment or a plot to go to. */
+  canShow({ start_s, stream }) {
+    return start_s !== null || Boolean(this.loaded.streams?.signals.some(({ name }) => name === stream));
+  }
+
+  /** Goes round the findings, and then the spans. */
   jump(by) {
-    const findings = this.episode.findings.filter((finding) => finding.start_s !== null);
+    const findings = this.episode.findings.filter((finding) => this.canShow(finding));
     const stops = [
       ...findings.map((one) => () => this.showFinding(one)),
       ...this.marking.spans.map((one) => () => this.marking.choose(one)),
