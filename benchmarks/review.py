@@ -35,7 +35,8 @@ LISTS = {
     "no filter, page 500": {"offset": 49_900},
 }
 FACETS = ("outcome=failure", "lighting=low", "verdict=review")
-STEPS = {"next episode in the browser": (1.5, 3), "next episode, with no pause": (0, 2)}
+REAL, WATCHED_S = "g1_bottle_v30", 1.5
+STEPS = {"next episode in the browser": (WATCHED_S, 3), "next episode, with no pause": (0, 2)}
 """The seconds for which each episode is watched, and the steps for each repeat."""
 # From the act to the first painting after `isDone` holds.
 TIMED = """async ([act, isDone]) => {
@@ -62,7 +63,7 @@ def prepare(work: Path, episodes: int) -> Path:
     fill(work / f"balanced-{episodes}", "balanced", episodes)
     shutil.rmtree(store := work / "reviewed", ignore_errors=True)
     shutil.copytree(work / f"balanced-{episodes}", store)
-    ids = regrasp.ingest(real_dataset("g1_bottle_v30"), store=store, link=True, workers=1).added
+    ids = regrasp.ingest(real_dataset(REAL), store=store, link=True, workers=1).added
     finding = {"severity": "warning", "message": "generated", "stream": None, "evidence": {}}
     labels = {
         one: [Label(one, {"verdict": "review", "not_checked": []})]
@@ -114,6 +115,7 @@ def time_routes(client: httpx.Client, repeats: int) -> dict[str, list[float]]:
         times["queue"].append(milliseconds(lambda: get("queue")))
     for row in get("queue", limit=45).json()["episodes"][-repeats:]:
         times["load an episode"].append(milliseconds(partial(load, row["id"])))
+        times["more like this"].append(milliseconds(partial(get, "episodes", like=row["id"])))
     return times
 
 
@@ -134,6 +136,11 @@ def time_pages(address: str, chromium: str, repeats: int) -> dict[str, list[floa
                 page.wait_for_timeout(1000 * pause_s)
                 times[name].append(page.evaluate(STEP, "a"))
         page.wait_for_selector(".status.good")
+        page.goto(f"{address}episodes/{REAL}:0")
+        page.wait_for_selector("video")
+        for _ in range(2 * repeats):
+            page.wait_for_timeout(1000 * WATCHED_S)
+            times["next episode of the whole list"].append(page.evaluate(STEP, "n"))
     return times
 
 
