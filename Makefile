@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt -e
 # pip compiles a wheel but not an editable install, and Python may be told not to.
 COMPILE := $(BIN)/python -m compileall -q src
 
-.PHONY: help demo setup test lint format test-install test-browser test-interop test-s3
+.PHONY: help demo setup test lint format test-install test-browser test-ray test-interop test-s3
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z%0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
@@ -33,6 +33,9 @@ test-install: $(VENV)/.dev ## Install from a wheel and from git, and run the dem
 
 test-browser: $(VENV)/.dev ## Drive the review app in the Chromium on your PATH
 	$(BIN)/python -m pytest -m browser tests/browser
+
+test-ray: $(VENV)/.dev ## Run jobs on a Ray cluster of two nodes, on loopback
+	$(BIN)/python -m pytest -m ray tests/store/test_ray.py
 
 test-interop: $(VENV)/.dev ## Exchange datasets with the real lerobot 0.6.1 and 0.3.3 (installs 12 GB)
 	$(BIN)/python -m pytest -m interop

@@ -3,7 +3,7 @@
 import os
 import time
 
-from regrasp.model.errors import RegraspError
+from regrasp.model.errors import RegraspError, StorageError
 
 
 def misbehave(item):
@@ -13,4 +13,20 @@ def misbehave(item):
         time.sleep(600)
     if item == "refuse":
         raise RegraspError("refused")
+    if item == "server":
+        raise StorageError("the server is down")
     return (1 / 0 if item == "bug" else item), os.getpid()
+
+
+def die_once(item, folder):
+    if not (folder / str(item)).exists():
+        (folder / str(item)).touch()
+        os._exit(1)
+    return item
+
+
+def node_of(item):
+    import ray
+
+    time.sleep(0.02)
+    return item, ray.get_runtime_context().get_node_id()

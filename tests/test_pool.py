@@ -1,25 +1,45 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
-from pool_jobs import misbehave
+from pool_jobs import die_once, misbehave
 from support import only, packets, video_files
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import regrasp
 from regrasp.engine.pool import Failure, Pool
+from regrasp.model.errors import StorageError
 from regrasp.sim.arm_dataset import write_dataset
 
 
-def test_a_crash_a_hang_or_a_refusal_fails_only_its_own_item():
-    with Pool(2, timeout_s=8) as pool:
+def test_a_crash_a_hang_or_a_refusal_fails_only_its_own_item(monkeypatch):
+    monkeypatch.setenv("REGRASP_EPISODE_TIMEOUT_S", "8")
+    with Pool(2) as pool:
         results = list(pool.map(misbehave, ["hang", 1, "crash", 2, "refuse", *range(3, 30)]))
 
     failures = [result.message for result in results if isinstance(result, Failure)]
     assert [result[0] for result in results if not isinstance(result, Failure)] == list(range(1, 30))
     assert all(word in message for word, message in zip(["not done", "crashed", "refused"], failures, strict=True))
     assert results[1][1] != os.getpid()
+
+
+def test_an_item_whose_worker_was_killed_is_done_again(tmp_path):
+    with Pool(2) as pool:
+        assert list(pool.map(partial(die_once, folder=tmp_path), range(3))) == [0, 1, 2]
+
+
+def test_by_default_even_one_core_keeps_a_crash_out_of_the_job(monkeypatch):
+    monkeypatch.setattr("regrasp.engine.pool.default_size", lambda: 1)
+    with Pool() as pool:
+        assert [isinstance(result, Failure) for result in pool.map(misbehave, ["crash", 1])] == [True, False]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_server_that_fails_ends_the_job_and_blames_no_item(workers):
+    with Pool(workers) as pool, pytest.raises(StorageError, match="is down"):
+        list(pool.map(misbehave, ["server"]))
 
 
 def test_a_bug_in_a_worker_is_raised_with_its_traceback():

@@ -7,7 +7,7 @@ import typer
 
 from regrasp.cli.recipe_options import CutOption, RigOption, SourceFpsOption
 from regrasp.cli.store.options import StoreOption
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, RayOption, WorkersOption, cluster_at, print_json, show_progress
 from regrasp.engine.imports import lasting_imports
 from regrasp.model.errors import RegraspError
 
@@ -33,12 +33,13 @@ def check(
     video: Annotated[bool, typer.Option(help="Decode every frame; without it, pictures are not checked.")] = True,
     store: StoreOption = None,
     workers: WorkersOption = None,
+    ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Give each episode a verdict: pass, review or reject."""
-    from regrasp.engine.pool import start_workers_early
+    from regrasp.engine.processes import start_workers_early
 
-    start_workers_early(workers, _WORKER_MODULES)
+    start_workers_early(1 if ray else workers, _WORKER_MODULES)
     with lasting_imports():
         from regrasp.cli.summaries import print_check
         from regrasp.workflows.check import check as run_check
@@ -50,7 +51,7 @@ def check(
         from regrasp.reports.check_report import refuse_unwritable, write_report
 
         refuse_unwritable(report, source or "")
-    with show_progress() as progress:
+    with cluster_at(ray), show_progress() as progress:
         result = run_check(
             source,
             against=against,

@@ -7,7 +7,7 @@ import typer
 from regrasp.cli import recipe_options as options
 from regrasp.cli.check import SOURCE_HELP, LimitsOption
 from regrasp.cli.store.options import WhereOption
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, RayOption, WorkersOption, cluster_at, print_json, show_progress
 
 TrimFlag = Annotated[bool, typer.Option("--trim", help="Cut idle time from both ends of each episode.")]
 RepairOption = Annotated[
@@ -53,13 +53,14 @@ def convert(
     public: Annotated[bool, typer.Option("--public", help="Make an upload public; it is private otherwise.")] = False,
     limits: LimitsOption = None,
     workers: WorkersOption = None,
+    ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a clean copy, read back and compared with the source."""
     from regrasp.cli.summaries import print_convert
     from regrasp.workflows.convert import convert as run_convert
 
-    with show_progress() as progress:
+    with cluster_at(ray), show_progress() as progress:
         result = run_convert(
             source,
             destination,

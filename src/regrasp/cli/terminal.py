@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -22,6 +22,9 @@ EXIT_FAILED = 2
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document instead.")]
 WorkersOption = Annotated[
     int | None, typer.Option(min=1, max=256, help="Worker processes. By default one for each core, up to 4.")
+]
+RayOption = Annotated[
+    str | None, typer.Option("--ray", metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT, or auto.")
 ]
 
 # Control characters, line separators, direction overrides and lone surrogates.
@@ -50,6 +53,15 @@ def text(value: object, style: str = "") -> "Text":
 def print_json(document: Any) -> None:
     json.dump(document, sys.stdout, indent=2, allow_nan=False)
     sys.stdout.write("\n")
+
+
+@contextmanager
+def cluster_at(address: str | None) -> Iterator[None]:
+    """Ray prints its news of lost workers on standard output, which is for results."""
+    from regrasp.engine.cluster import on_ray
+
+    with redirect_stdout(sys.stdout if address is None else sys.stderr), on_ray(address):
+        yield
 
 
 @contextmanager

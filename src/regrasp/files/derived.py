@@ -6,7 +6,9 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import IO, Any, BinaryIO
+from typing import IO, BinaryIO
+
+from regrasp.files.ranges import RangeReader
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class DerivedFile:
         return _made(self).size
 
     def open(self) -> BinaryIO:
-        return io.BufferedReader(_View(_made(self)))
+        content = _made(self)
+        return io.BufferedReader(RangeReader(content.size, content.read))
 
 
 class _Content:
@@ -34,6 +37,11 @@ class _Content:
         make(self.stream)
         self.size = self.stream.seek(0, io.SEEK_END)
 
+    def read(self, start: int, end: int) -> bytes:
+        with self.lock:
+            self.stream.seek(start)
+            return self.stream.read(end - start)
+
     def __del__(self) -> None:
         self.stream.close()
 
@@ -44,26 +52,3 @@ def _made(file: DerivedFile) -> _Content:
 
 
 forget_derived = _made.cache_clear
-
-
-class _View(io.RawIOBase):
-    def __init__(self, content: _Content) -> None:
-        self._content = content
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._content.size)[whence], 0)
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        with self._content.lock:
-            self._content.stream.seek(self._position)
-            count = self._content.stream.readinto(buffer)
-        self._position += count
-        return count

@@ -16,7 +16,9 @@ from obstore.store import S3Store
 
 from regrasp.files.listed import ListedFolder
 from regrasp.files.local import MAX_FILES
-from regrasp.model.errors import RegraspError, SourceError
+from regrasp.files.ranges import RangeReader
+from regrasp.files.unforked import call_unforked, is_forked
+from regrasp.model.errors import RegraspError, SourceError, StorageError
 from regrasp.model.files import STORE_MARKER, File
 
 Account = Literal["", "SOURCE", "ARCHIVE"]
@@ -33,8 +35,8 @@ _ROLE_VARIABLES = (
 )
 
 
-class S3Error(RegraspError):
-    """A request failed. That says nothing about the data, so it is never reported as damage."""
+class S3Error(StorageError):
+    """A request failed."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,8 @@ class S3File:
 
     @classmethod
     def at(cls, address: S3Address) -> "S3File":
+        if is_forked():
+            return call_unforked(cls.at, address)
         with address.request() as client:
             found = obstore.head(client, address.path)
         return cls(address, found["size"], found["e_tag"])
@@ -104,41 +108,14 @@ class S3File:
         return self.address.url
 
     def open(self) -> BinaryIO:
-        return io.BufferedReader(_Ranges(self), _READ_AHEAD_BYTES)
+        return io.BufferedReader(RangeReader(self.size, self._fetch), _READ_AHEAD_BYTES)
 
-
-class _Ranges(io.RawIOBase):
-    def __init__(self, file: S3File) -> None:
-        self._file = file
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(offset + (0, self._position, self._file.size)[whence], 0)
-        return self._position
-
-    def readall(self) -> bytes:
-        return self._fetch(self._file.size)
-
-    def readinto(self, buffer: Any) -> int:
-        content = self._fetch(len(buffer))
-        buffer[: len(content)] = content
-        return len(content)
-
-    def _fetch(self, most: int) -> bytes:
-        end = min(self._position + most, self._file.size)
-        if end <= self._position:
-            return b""
-        options: Any = {"range": (self._position, end)} | ({"if_match": self._file.tag} if self._file.tag else {})
-        with self._file.address.request() as client:
-            content = bytes(obstore.get(client, self._file.address.path, options=options).bytes())
-        self._position += len(content)
-        return content
+    def _fetch(self, start: int, end: int) -> bytes:
+        if is_forked():
+            return call_unforked(self._fetch, start, end)
+        options: Any = {"range": (start, end)} | ({"if_match": self.tag} if self.tag else {})
+        with self.address.request() as client:
+            return bytes(obstore.get(client, self.address.path, options=options).bytes())
 
 
 def open_prefix(url: str) -> ListedFolder:

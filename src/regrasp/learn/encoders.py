@@ -56,6 +56,7 @@ class FrameEncoder:
 
     def __init__(self, source: str, spec: FrameSpec, *, sha256: str | None = None, device: str | None = None) -> None:
         self.pretrained, self.spec, self._device = find_pretrained(source, sha256), spec, choose_device(device)
+        self.recipe = self.pretrained.source, spec, self.pretrained.sha256, device
         config = self.pretrained.config
         if config.get("model_type") != "dinov2" or config.get("use_swiglu_ffn"):
             raise RegraspError(f"{source}: is not DINOv2 small, base or large. Name one, as facebook/dinov2-small is.")

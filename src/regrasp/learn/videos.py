@@ -2,10 +2,11 @@
 
 import io
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -60,6 +61,29 @@ class Video:
         return replace(self, times_s=np.arange(len(rows)) * step_s, embeddings=self.embeddings[np.asarray(rows)])
 
 
+@dataclass(frozen=True)
+class Look:
+    """The frames that are wanted of one camera, and the file that caches their embeddings."""
+
+    camera: Camera
+    rows: Sequence[int]
+    path: Path
+
+    def known(self) -> dict[int, Array]:
+        with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(self.path) as saved:
+            return dict(zip(saved["rows"].tolist(), saved["embeddings"], strict=True))
+        return {}
+
+    def missing(self, known: Mapping[int, Array]) -> list[int]:
+        return sorted(set(self.rows) - known.keys())
+
+    def keep(self, rows: Sequence[int], embeddings: Array) -> dict[int, Array]:
+        known = self.known() | dict(zip(rows, embeddings, strict=True))
+        np.savez(content := io.BytesIO(), rows=list(known), embeddings=np.stack(list(known.values())))
+        keep(self.path, content.getvalue())
+        return known
+
+
 def colour_cameras(episode: Episode) -> list[Camera]:
     """Fixed ones first."""
     found = [camera for camera in episode.cameras if len(camera) and camera.spec.role is Role.CAMERA]
@@ -69,7 +93,21 @@ def colour_cameras(episode: Episode) -> list[Camera]:
 def embed_episode(
     encoder: FrameEncoder, episode_id: str, episode: Episode, names: Sequence[str], per_second: float = 0
 ) -> tuple[Array, Array]:
-    """Times and embeddings. An episode that has none of the named cameras gives its own, in their order.
+    """Times and embeddings."""
+    times_s, looks = looks_at(encoder, episode_id, episode, names, per_second)
+    embeddings = np.zeros((len(times_s), len(names), encoder.width), np.float16)
+    for slot, look in looks.items():
+        known = look.known()
+        if missing := look.missing(known):
+            known = look.keep(missing, embed_frames(encoder, look.camera, missing))
+        embeddings[:, slot] = np.stack([known[row] for row in look.rows])
+    return times_s, embeddings
+
+
+def looks_at(
+    encoder: FrameEncoder, episode_id: str, episode: Episode, names: Sequence[str], per_second: float
+) -> tuple[Array, dict[int, Look]]:
+    """Times, and frames by the camera's place in `names`. An episode that has none of those gives its own cameras.
 
     Frames are `FRAMES` even steps, halved until there are `per_second`, so a finer look reuses a coarser one's.
     """
@@ -83,11 +121,16 @@ def embed_episode(
     while count < (clock_s[-1] - clock_s[0]) * per_second and 2 * count < MOST_FRAMES:
         count = 2 * count - 1
     times_s = np.unique(clock_s[np.rint(np.arange(count) * (len(pace) - 1) / (count - 1)).astype(int)])
-    embeddings = np.zeros((len(times_s), len(names), encoder.width), np.float16)
-    for slot, camera in enumerate(cameras):
-        if camera is not None:
-            embeddings[:, slot] = _embed_camera(encoder, episode_id, camera, rows_at(camera.times_s, times_s))
-    return times_s, embeddings
+    return times_s, {
+        slot: Look(camera, rows_at(camera.times_s, times_s).tolist(), _cache_path(encoder, episode_id, camera))
+        for slot, camera in enumerate(cameras)
+        if camera is not None
+    }
+
+
+def embed_frames(encoder: FrameEncoder, camera: Camera, rows: Sequence[int]) -> Array:
+    frames = (picture.rgb() for picture in pictures(camera, rows))
+    return np.concatenate([encoder.embed(batch) for batch in iter(lambda: list(islice(frames, _BATCH)), [])])
 
 
 def held_still(episode: Episode) -> Episode:
@@ -108,17 +151,7 @@ def rows_at(clock_s: Array, times_s: Array) -> Array:
     return np.asarray((np.searchsorted(np.maximum.accumulate(clock_s), times_s, "right") - 1).clip(0))
 
 
-def _embed_camera(encoder: FrameEncoder, episode_id: str, camera: Camera, rows: Array) -> Array:
+def _cache_path(encoder: FrameEncoder, episode_id: str, camera: Camera) -> Path:
     # An ID does not cover what a rig does to the pictures, such as turning them over.
     look = sorted(camera.frames.edits) if isinstance(camera.frames, VideoClip) else sha256_of(camera.frames[0])
-    path = episode_cache(episode_id) / f"{encoder.key}-{sha256_of(to_json([camera.spec.name, look]).encode())[:12]}.npz"
-    known: dict[int, Array] = {}
-    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(path) as saved:
-        known = dict(zip(saved["rows"].tolist(), saved["embeddings"], strict=True))
-    if missing := sorted(set(rows.tolist()) - known.keys()):
-        frames = (picture.rgb() for picture in pictures(camera, missing))
-        batches = [encoder.embed(batch) for batch in iter(lambda: list(islice(frames, _BATCH)), [])]
-        known |= dict(zip(missing, np.concatenate(batches), strict=True))
-        np.savez(content := io.BytesIO(), rows=list(known), embeddings=np.stack(list(known.values())))
-        keep(path, content.getvalue())
-    return np.stack([known[row] for row in rows.tolist()])
+    return episode_cache(episode_id) / f"{encoder.key}-{sha256_of(to_json([camera.spec.name, look]).encode())[:12]}.npz"

@@ -13,6 +13,10 @@ class DamagedFileError(RegraspError):
     """One file cannot be read. The episodes that do not need it are unaffected."""
 
 
+class StorageError(RegraspError):
+    """A request to a server failed. That says nothing about the data, so it is never reported as damage."""
+
+
 class MissingExtraError(RegraspError):
     """A library that only some formats need is not installed."""
 

@@ -1,10 +1,14 @@
 """Getting a source's files into the store: each is read as seldom as possible, and damage is healed on the way."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
+from regrasp.engine.cluster import is_on_ray
+from regrasp.engine.pool import Failure, Pool
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.store import blobs
@@ -28,8 +32,9 @@ class Keeper:
         healed: The hashes of files that were stored or linked again.
     """
 
-    def __init__(self, snapshot: Snapshot, *, rescan: bool = False) -> None:
-        self.snapshot = snapshot
+    def __init__(self, snapshot: Snapshot, pool: Pool, scratch: Path, *, rescan: bool = False) -> None:
+        """`scratch` holds the files that were made on this machine."""
+        self.snapshot, self._pool, self._scratch = snapshot, pool, scratch
         self.hashes: dict[File, str] = {}
         self.problems: dict[File, str] = {}
         self.unsaved: dict[str, Blob] = {}
@@ -47,9 +52,7 @@ class Keeper:
         if not self._rescan:
             for row in self.snapshot.rows("blobs", ["sha256", "signature"], signature=unread):
                 self.hashes[unread[row["signature"]]] = row["sha256"]
-        fresh = self._each(
-            lambda file: self._take(file, link), [f for f in unread.values() if files[f] and f not in self.hashes]
-        )
+        fresh = self._take({f: link for f in unread.values() if files[f] and f not in self.hashes})
         self.hashes |= {file: blob.sha256 for file, blob in fresh.items()}
         self.hashes |= self._each(hash_file, [f for f in unread.values() if not files[f] and f not in self.hashes])
         known = blobs.find_blobs(self.snapshot, {self.hashes[file] for file in files if file in self.hashes})
@@ -68,7 +71,7 @@ class Keeper:
                 self._settled.add(old.sha256)
         missing = [file for file, as_link in wanted.items() if file not in fresh or bool(fresh[file].link) != as_link]
         fresh = {file: fresh[file] for file in wanted.keys() - set(missing)}
-        for file, blob in (fresh | self._each(lambda file: self._take(file, wanted[file]), missing)).items():
+        for file, blob in (fresh | self._take({file: wanted[file] for file in missing})).items():
             self._record(file, blob, known.get(blob.sha256), blob.sha256 in unsound)
 
     def unsound_objects(self, keys: Collection[str]) -> set[str]:
@@ -91,8 +94,10 @@ class Keeper:
         if old is None or replace(old, signature=None) != replace(blob, signature=None):
             self.unsaved[blob.sha256] = blob
 
-    def _take(self, file: File, link: bool) -> Blob:
-        return blobs.link(file) if link else blobs.keep(self.snapshot.backend, file, self.snapshot.state.generation)
+    def _take(self, is_link: Mapping[File, bool]) -> dict[File, Blob]:
+        keep = partial(blobs.keep, self.snapshot.backend, generation=self.snapshot.state.generation)
+        linked = self._each(blobs.link, [file for file in is_link if is_link[file]])
+        return linked | self._each(keep, [file for file in is_link if not is_link[file]])
 
     def _unsound(self, known: Collection[Blob]) -> set[str]:
         backend = self.snapshot.backend
@@ -115,14 +120,21 @@ class Keeper:
 
     def _each(self, action: Callable[[File], Result], files: Collection[File]) -> dict[File, Result]:
         """A file that cannot be read fails alone. A store that cannot be written stops everything."""
-        results = {}
-        pool = ThreadPoolExecutor(_THREADS)
+        work, files = partial(_unless_damaged, action), [file for file in files if file not in self.problems]
+        away = dict.fromkeys(f for f in files if is_on_ray() and not Path(f.location).is_relative_to(self._scratch))
+        here = [file for file in files if file not in away]
+        outcomes = dict(zip(away, self._pool.spread(work, away), strict=True)) if away else {}
+        threads = ThreadPoolExecutor(_THREADS)
         try:
-            for file, future in [(file, pool.submit(action, file)) for file in files if file not in self.problems]:
-                try:
-                    results[file] = future.result()
-                except DamagedFileError as error:
-                    self.problems[file] = str(error)
+            outcomes |= zip(here, threads.map(work, here), strict=True)
         finally:
-            pool.shutdown(cancel_futures=True)
-        return results
+            threads.shutdown(cancel_futures=True)
+        self.problems |= {file: found.message for file, found in outcomes.items() if isinstance(found, Failure)}
+        return {file: found for file, found in outcomes.items() if not isinstance(found, Failure)}
+
+
+def _unless_damaged(action: Callable[[File], Result], file: File) -> Result | Failure:
+    try:
+        return action(file)
+    except DamagedFileError as error:
+        return Failure(str(error))

@@ -13,7 +13,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
 
-from regrasp.engine.pool import threads_to_spare
+from regrasp.engine.attempts import threads_to_spare
 from regrasp.files.damage import damaged
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.stream import Camera, VideoClip
@@ -56,7 +56,7 @@ class VideoPicture:
     _scalers: defaultdict[tuple[int, str], VideoReformatter]  # Setting one up costs more than using it.
 
     def rgb(self) -> NDArray[np.uint8]:
-        return np.asarray(self.frame.to_ndarray(format="rgb24"), dtype=np.uint8)
+        return np.asarray(self._scalers[0, "rgb24"].reformat(self.frame, format="rgb24").to_ndarray(), np.uint8)
 
     def pixels(self) -> NDArray[Any]:
         if not self.frame.format.name.startswith(("gray10", "gray12", "gray16")):
@@ -146,9 +146,8 @@ def picture_shape(frames: VideoClip | Sequence[bytes]) -> tuple[int, int, int] |
 
 def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPicture]:
     index = read_index(clip.file)
-    frames = np.asarray(wanted, np.intp)
     scalers: defaultdict[tuple[int, str], VideoReformatter] = defaultdict(VideoReformatter)
-    for stretch in np.split(frames, np.flatnonzero(np.diff(frames) > _WORTH_SEEKING_FRAMES) + 1) if len(frames) else ():
+    for stretch in stretches(wanted):
         packets = index.packets_of(clip)[stretch]
         done = 0
         # Threads report damage a few frames early, so one thread goes on from there and finds the exact frame.
@@ -157,7 +156,7 @@ def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPict
                 break
             with suppress(av.FFmpegError):
                 decoded = _decode(clip, index.key_before(int(rest[0])), int(rest.max()), threads)
-                for frame in _matching(decoded, index.pts[rest].tolist()):
+                for frame in matching(decoded, index.pts[rest].tolist()):
                     yield VideoPicture(edit_frame(frame, clip.edits), scalers)
                     done += 1
         if done < len(stretch):
@@ -165,7 +164,13 @@ def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPict
             raise UndecodableFrameError(str(error), int(stretch[done]))
 
 
-def _matching(frames: Iterator[av.VideoFrame], wanted_pts: list[int]) -> Iterator[av.VideoFrame]:
+def stretches(wanted: Sequence[int]) -> list[NDArray[np.intp]]:
+    """Runs of frames that are quicker to decode through than to seek between."""
+    frames = np.asarray(wanted, np.intp)
+    return np.split(frames, np.flatnonzero(np.diff(frames) > _WORTH_SEEKING_FRAMES) + 1) if len(frames) else []
+
+
+def matching(frames: Iterator[av.VideoFrame], wanted_pts: list[int]) -> Iterator[av.VideoFrame]:
     """The frame for each time, ending early at one that is missing or damaged."""
     done = 0
     for frame in frames:

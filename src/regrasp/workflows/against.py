@@ -38,7 +38,7 @@ class Sample:
         self, dataset: Dataset, limits: Limits, video: bool, pool: Pool, progress: Progress
     ) -> list[tuple[EpisodeRef, Measurement]]:
         missing = [ref for ref in _spread(dataset) if self.get(ref) is None]
-        outcomes = pool.map(partial(measure_packed, limits=limits, video=video), missing)
+        outcomes = pool.spread(partial(measure_packed, limits=limits, video=video), missing)
         for done, (ref, outcome) in enumerate(zip(missing, outcomes, strict=True), 1):
             if not isinstance(outcome, Failure):
                 self._packed[id(ref)] = outcome

@@ -124,7 +124,8 @@ def check_datasets(
                     waiting.append(position)
             done += len(spool)
             work = partial(measure_packed, limits=limits, video=video, declared_stats=_quantiles_of(dataset))
-            for position, outcome in zip(waiting, pool.map(work, (dataset.episodes[p] for p in waiting)), strict=True):
+            outcomes = pool.spread(work, (dataset.episodes[position] for position in waiting))
+            for position, outcome in zip(waiting, outcomes, strict=True):
                 if isinstance(outcome, Failure):
                     unreadable[position] = outcome.message
                 else:

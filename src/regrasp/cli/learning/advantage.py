@@ -18,7 +18,7 @@ from regrasp.cli.learning.options import (
 )
 from regrasp.cli.store.options import StoreOption, WhereOption
 from regrasp.cli.store.output import print_table, say
-from regrasp.cli.terminal import JsonFlag, show_progress
+from regrasp.cli.terminal import JsonFlag, RayOption, WorkersOption, cluster_at, show_progress
 from regrasp.model.wording import count_of
 
 _MOST_TASKS = 20
@@ -44,13 +44,15 @@ def advantage(
     seed: SeedOption = 0,
     device: DeviceOption = None,
     store: StoreOption = None,
+    workers: WorkersOption = None,
+    ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Fit values, and label each frame's advantage for RECAP."""
     from regrasp.reports.learning_text import value_sentences
     from regrasp.workflows.learning.advantage import label_advantages
 
-    with show_progress() as progress:
+    with cluster_at(ray), show_progress() as progress:
         labelled = label_advantages(
             where=where,
             n_step=n_step,
@@ -67,6 +69,7 @@ def advantage(
             seed=seed,
             device=device,
             store=store,
+            workers=workers,
             progress=progress,
         )
 

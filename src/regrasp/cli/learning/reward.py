@@ -17,7 +17,7 @@ from regrasp.cli.learning.options import (
 )
 from regrasp.cli.store.options import StoreOption, WhereOption, group
 from regrasp.cli.store.output import print_table, say, short
-from regrasp.cli.terminal import JsonFlag, WorkersOption, show_progress
+from regrasp.cli.terminal import JsonFlag, RayOption, WorkersOption, cluster_at, show_progress
 from regrasp.model.wording import count_of, shell_command
 
 app = group("Learn progress and success from a few demonstrations.")
@@ -51,13 +51,14 @@ def train(
     device: DeviceOption = None,
     store: StoreOption = None,
     workers: WorkersOption = None,
+    ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Train a reward model on demonstrations, and on any failures, takeovers and rankings."""
     from regrasp.reports.learning_text import learned_from
     from regrasp.workflows.learning.train import train_reward
 
-    with show_progress() as progress:
+    with cluster_at(ray), show_progress() as progress:
         trained = train_reward(
             destination,
             release=release,
@@ -102,13 +103,15 @@ def evaluate(
     report: ReportOption = "reward.html",
     device: DeviceOption = None,
     store: StoreOption = None,
+    workers: WorkersOption = None,
+    ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Judge a reward model on episodes that it was not trained on, and write a page."""
     from regrasp.reports.learning_text import controls_verdict, reward_rows
     from regrasp.workflows.learning.evaluate import evaluate_reward
 
-    with show_progress() as progress:
+    with cluster_at(ray), show_progress() as progress:
         judged = evaluate_reward(
             model,
             where=where,
@@ -118,6 +121,7 @@ def evaluate(
             report=report,
             device=device,
             store=store,
+            workers=workers,
             progress=progress,
         )
 
@@ -140,12 +144,14 @@ def label(
     per_second: PerSecondOption = 2,
     device: DeviceOption = None,
     store: StoreOption = None,
+    workers: WorkersOption = None,
+    ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Store each episode's progress, success and rank, and send disagreements to review."""
     from regrasp.workflows.learning.label import label_rewards
 
-    with show_progress() as progress:
+    with cluster_at(ray), show_progress() as progress:
         labelled = label_rewards(
             model,
             where=where,
@@ -153,6 +159,7 @@ def label(
             per_second=per_second,
             device=device,
             store=store,
+            workers=workers,
             progress=progress,
         )
     finish(labelled, as_json, _print_labels)

@@ -10,7 +10,7 @@ from regrasp.cli.convert import RepairOption, TrimFlag
 from regrasp.cli.releases.licenses import UseOption
 from regrasp.cli.store.options import StoreOption, WhereOption, group, pairs
 from regrasp.cli.store.output import print_table, say, some_episodes
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, RayOption, WorkersOption, cluster_at, print_json, show_progress
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, shell_command
 
@@ -207,12 +207,13 @@ def export(
     public: Annotated[bool, typer.Option("--public", help="Make an upload public; it is private otherwise.")] = False,
     store: StoreOption = None,
     workers: WorkersOption = None,
+    ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Derive a release's training data: one verified dataset for each part."""
     from regrasp.workflows.releases.export import export as run_export
 
-    with show_progress() as progress:
+    with cluster_at(ray), show_progress() as progress:
         result = run_export(
             release,
             destination,

@@ -8,7 +8,8 @@ from regrasp.cli.recipe_options import CutOption, RigOption, SourceFpsOption
 from regrasp.cli.store.options import StoreOption, pairs
 from regrasp.cli.store.output import say, size_text
 from regrasp.cli.store.watching import watch_folders
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, RayOption, WorkersOption, cluster_at, print_json, show_progress
+from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def ingest(
     rescan: Annotated[bool, typer.Option("--rescan", help="Read even the files that look untouched.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep taking finished recordings, and gate each.")] = False,
     workers: WorkersOption = None,
+    ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Add episodes to a store. Repeating it adds nothing."""
@@ -61,9 +63,11 @@ def ingest(
         "rescan": rescan,
         "workers": workers,
     }
+    if watch and ray:
+        raise RegraspError("--watch takes one recording at a time, which needs no cluster. Leave out --ray.")
     if watch:
         watch_folders(sources, as_json, **options)
-    with show_progress() as progress:
+    with cluster_at(ray), show_progress() as progress:
         result = run(*sources, progress=progress, **options)
     if as_json:
         print_json(result.to_json())

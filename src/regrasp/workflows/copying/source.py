@@ -1,7 +1,7 @@
 """What is copied: a dataset, a folder of datasets, or a store."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from pathlib import Path
 
@@ -23,6 +23,11 @@ class Source:
     location: str
     datasets: Sequence[Dataset]
     is_store: bool = False
+    origins: Mapping[str, str] = field(default_factory=dict)
+
+    def origin_of(self, dataset: str) -> str:
+        """Which of the locations holds it."""
+        return self.origins.get(dataset, self.location)
 
     def check(self, limits: Limits, pool: Pool, progress: Progress) -> CheckResult:
         """A store saves the verdicts, measures only what is new, and lets a person's verdict outrank the gate's."""
@@ -30,7 +35,7 @@ class Source:
             return check_datasets(self.location, self.datasets, limits, pool, progress=progress)
         from regrasp.workflows.store.check import check_store
 
-        whole = check_store(self.location, limits=limits, workers=pool.size, progress=progress)
+        whole = check_store(self.location, limits=limits, workers=pool.workers, progress=progress)
         by_id = {episode.id: episode for episode in whole.episodes}
         parts = []
         for dataset in self.datasets:
@@ -57,11 +62,12 @@ def open_sources(locations: Sequence[str], where: str | None, reading: Reading) 
     if where is not None:
         raise RegraspError(f"{locations[0]}: --where needs a store. Run `regrasp ingest` first, or use --drop.")
     datasets: dict[str, Dataset] = {}
+    origins = {}
     for location, folder in zip(locations, folders, strict=True):
         for dataset in open_datasets(folder):
             name = dataset.name
             if len(locations) > 1:
                 name = f"{Path(location).resolve().name}/{name}".strip("/")
             name = next(new for new in chain([name], (f"{name}-{n}" for n in count(2))) if new not in datasets)
-            datasets[name] = replace(dataset, name=name)
-    return Source(", ".join(locations), reading.apply(list(datasets.values())))
+            datasets[name], origins[name] = replace(dataset, name=name), location
+    return Source(", ".join(locations), reading.apply(list(datasets.values())), origins=origins)

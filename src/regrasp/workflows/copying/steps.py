@@ -71,7 +71,7 @@ class Copier:
         self.progress("Planning", 0, len(jobs))
         kinds: dict[tuple[tuple[str, str, tuple[int, ...]], ...], int] = {}
         is_retimed, rare = False, set[str]()
-        for done, (job, outcome) in enumerate(zip(jobs, self.pool.map(survey, jobs), strict=True), 1):
+        for done, (job, outcome) in enumerate(zip(jobs, self.pool.spread(survey, jobs), strict=True), 1):
             if isinstance(outcome, Failure):
                 self._leave_out(job, outcome.message)
             else:
@@ -150,7 +150,7 @@ class Copier:
         tasks = ((job, scratch / str(number)) for number, job in enumerate(jobs))
         done = []
         with DatasetWriter(folder, target, scratch, seeded_tasks(first)) as writer:
-            for number, outcome in enumerate(self.pool.map(partial(pack, target=target), tasks)):
+            for number, outcome in enumerate(self.pool.spread(partial(pack, target=target), tasks, scratch)):
                 if isinstance(outcome, Failure):
                     self._leave_out(jobs[number], outcome.message)
                 else:
@@ -170,7 +170,7 @@ class Copier:
         scratch, done = folder.with_name("scratch"), list[Written]()
         scratch.mkdir(exist_ok=True)
         tasks = [(job, scratch / f"{number}.{self.kind}") for number, job in enumerate(jobs)]
-        outcomes = self.pool.map(partial(write_episode_file, kind=self.kind), tasks)
+        outcomes = self.pool.spread(partial(write_episode_file, kind=self.kind), tasks, scratch)
         paths = []
         for number, ((job, path), outcome) in enumerate(zip(tasks, outcomes, strict=True), 1):
             if isinstance(outcome, str):

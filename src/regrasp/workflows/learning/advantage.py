@@ -29,6 +29,7 @@ from regrasp.reports.reward_report import ValueCurve, write_advantage_report
 from regrasp.store import annotations
 from regrasp.store.annotations import Label, Labels, Provenance
 from regrasp.store.store import Change, Snapshot, Store
+from regrasp.workflows.learning.embedding import embed_ahead
 from regrasp.workflows.learning.footage import choose_cameras, chosen_facts, reaches_its_goal
 from regrasp.workflows.recovery.phasing import stored_refs
 from regrasp.workflows.store.common import FilePath, StorePath
@@ -54,6 +55,7 @@ def label_advantages(
     seed: int = 0,
     device: str | None = None,
     store: StorePath = None,
+    workers: int | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Write the next version of the set `advantages`. Returns each task's threshold and prompt, and the figures.
@@ -85,7 +87,7 @@ def label_advantages(
     names, preset = choose_cameras(snapshot, facts.ids, cameras) if video else [], PRESETS["cpu"]
     encoder = FrameEncoder(frame_encoder or preset.frame_encoder, preset.frames) if names else None
     skipped: dict[str, str] = {}
-    traces = dict(_traces(snapshot, facts, encoder, names, per_second, skipped, progress))
+    traces = dict(_traces(snapshot, facts, encoder, names, per_second, skipped, workers, progress))
     if not traces:
         raise RegraspError(f"no episode can be used. For one: {next(iter(skipped.values())).rstrip('.')}.")
     _refuse_if_few(known := len(failed.keys() & traces.keys()))
@@ -147,12 +149,16 @@ def _traces(
     cameras: Sequence[str],
     per_second: float,
     skipped: dict[str, str],
+    workers: int | None,
     progress: Progress,
 ) -> Iterator[tuple[str, Trace]]:
     refs = stored_refs(snapshot, facts.ids)
+    failed = embed_ahead(encoder, refs, cameras, per_second, workers, progress) if encoder else {}
     try:
         for done, (episode_id, task) in enumerate(zip(facts.ids, facts.values("task"), strict=True), 1):
             try:
+                if episode_id in failed:
+                    raise RegraspError(failed[episode_id])
                 episode = refs[episode_id].load()
                 times_s = np.maximum.accumulate(episode.lead.times_s)
                 state, seen_s, scenes = _state(episode, times_s), times_s[:1], np.zeros((1, 0))

@@ -33,6 +33,7 @@ def evaluate_reward(
     report: FilePath | None = None,
     device: str | None = None,
     store: StorePath = None,
+    workers: int | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Returns `figures`, `controls`, `controls_hold`, `tasks` and `confusion`, and changes nothing in the store.
@@ -56,7 +57,7 @@ def evaluate_reward(
     refuse_over(facts, _MOST_EPISODES, "an evaluation")
     footage, tried, stills = Footage(snapshot, facts, loaded.frames, loaded.cameras), [], list[Video]()
     each, held = min(max(_STILLS // len(facts.tally("task")), 1), _STILLS_PER_TASK), Counter[str]()
-    for video, episode in footage.videos(progress):
+    for video, episode in footage.videos(workers, progress):
         tried.append(try_video(loaded, video))
         if len(stills) < _STILLS and held[video.task] < each:
             held[video.task] += 1

@@ -18,6 +18,7 @@ from regrasp.store import annotations, views
 from regrasp.store.annotations import Label
 from regrasp.store.errors import StoreError
 from regrasp.store.store import Snapshot
+from regrasp.workflows.learning.embedding import embed_ahead
 from regrasp.workflows.recovery.phasing import stored_refs
 from regrasp.workflows.store.common import FilePath
 
@@ -91,17 +92,20 @@ class Footage:
         return [f"{lacking}, so other cameras stood in."] if self._renamed else []
 
     def videos(
-        self, progress: Progress, *, per_second: float = 0, instruction: str | None = None
+        self, workers: int | None, progress: Progress, *, per_second: float = 0, instruction: str | None = None
     ) -> Iterator[tuple[Video, Episode]]:
         facts = self._facts
+        failed = embed_ahead(self._encoder, self._refs, self._cameras, per_second, workers, progress)
         rows = zip(facts.ids, facts.values("task"), facts.values("outcome"), reaches_its_goal(facts), strict=True)
         try:
             for done, (episode_id, task, outcome, is_reached) in enumerate(rows):
-                progress("Embedding", done, len(facts))
+                progress("Reading", done, len(facts))
                 happened = self._happenings.get(episode_id, Happenings())
                 try:
                     if not (task := (instruction or task or "").strip()):
                         raise RegraspError("it has no task. Give one with `regrasp label add task=...`")
+                    if episode_id in failed:
+                        raise RegraspError(failed[episode_id])
                     episode = self._refs[episode_id].load()
                     times_s, embeddings = embed_episode(self._encoder, episode_id, episode, self._cameras, per_second)
                     if len(times_s) < 2:
@@ -113,7 +117,7 @@ class Footage:
                 known = outcome, bool(is_reached) and not happened.takeovers, happened.takeovers
                 stages = _stages(self._events.get(episode_id, ()), happened)
                 yield Video(episode_id, task, times_s, embeddings, *known, stages), episode
-            progress("Embedding", len(facts), len(facts))
+            progress("Reading", len(facts), len(facts))
         finally:
             clear_caches()
         if len(self.skipped) == len(facts):

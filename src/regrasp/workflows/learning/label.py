@@ -36,6 +36,7 @@ def label_rewards(
     per_second: float = 2,
     device: str | None = None,
     store: StorePath = None,
+    workers: int | None = None,
     progress: Progress = no_progress,
 ) -> dict[str, Any]:
     """Write the next version of the set `scores`. Returns that `version`, and each episode's own labels.
@@ -56,7 +57,7 @@ def label_rewards(
     loaded = RewardModel.load(model, device=device)
     footage = Footage(snapshot, facts, loaded.frames, loaded.cameras)
     wholes, parts, tasks = dict[str, dict[str, Any]](), dict[str, list[Label]](), defaultdict(list)
-    for video, episode in footage.videos(progress, per_second=per_second, instruction=instruction):
+    for video, episode in footage.videos(workers, progress, per_second=per_second, instruction=instruction):
         scores = loaded.score(video)
         usual_s = loaded.tasks.get(video.task, {}).get("duration_s") or episode.duration_s
         parts[video.episode] = own = list(_parts(video, episode, scores, usual_s))

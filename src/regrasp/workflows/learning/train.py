@@ -85,7 +85,7 @@ def train_reward(
         notes += [f"Left out of it: {n:,} {REASONS[why]}." for why, n in made.details["left_out"].items()]
     snapshot, facts, strangers, names = _material(opened.snapshot(), release, None, outside, cameras)
     footage = Footage(snapshot, facts, frames, names)
-    videos = [replace(video, is_outside=video.episode in strangers) for video, _ in footage.videos(progress)]
+    videos = [replace(video, is_outside=video.episode in strangers) for video, _ in footage.videos(workers, progress)]
     _refuse_if_few(sum(video.is_demonstration and not video.is_outside for video in videos), footage.skipped)
     ids, tasks = {video.episode for video in videos}, {video.task for video in videos}
     rankings = [

@@ -116,7 +116,7 @@ def ingest(
 
 def _ids_in(incoming: Incoming, pool: Pool) -> dict[int, str]:
     refs = incoming.dataset.episodes
-    found = zip(refs, pool.map(_id_of, refs), strict=True)
+    found = zip(refs, pool.spread(_id_of, refs), strict=True)
     return {ref.source_index: outcome for ref, outcome in found if not isinstance(outcome, Failure)}
 
 

@@ -37,7 +37,7 @@ class Intake:
         self._start = store.snapshot()
         self._suspects = read_suspects(store.backend)
         result.healed_files += len(mend_tables(self._start, self._suspects))
-        self._keeper = Keeper(self._start, rescan=settings.rescan)
+        self._keeper = Keeper(self._start, pool, scratch, rescan=settings.rescan)
         self._withheld = Withheld(scratch)
         self._tombstones: dict[str | None, list[Row]] = {}
         for row in self._start.rows("tombstones"):
@@ -102,9 +102,10 @@ class Intake:
         to_heal = Counter(pack for pack in packs.values() if pack in unsound)
         # The files that a purge made are healed by making them again, which takes the episode itself.
         trusted = set() if purged and self._suspects else {n for n, pack in packs.items() if pack not in unsound}
-        outcomes = self._pool.map(
+        outcomes = self._pool.spread(
             partial(identify_for_keeping, folder=self._withheld.folder),
             (r for r in refs if r.source_index not in trusted and r.source_index not in purged),
+            self._withheld.folder,
         )
         for ref in refs:
             number, label = ref.source_index, f"{incoming.title}:{ref.source_index}"
@@ -140,9 +141,9 @@ class Intake:
         purged = {ref.source_index for ref in refs if f"{incoming.signature(ref)}:{ref.source_index}" in self._origins}
         others = [ref for ref in refs if ref.source_index not in purged]
         # Hashing pictures is the cost, so it is spent only where the signals leave a doubt.
-        signals = zip(others, self._pool.map(_recording_of, others), strict=True)
+        signals = zip(others, self._pool.spread(_recording_of, others), strict=True)
         doubtful = [ref for ref, found in signals if not isinstance(found, Failure) and found in self._tombstones]
-        for ref, found in zip(doubtful, self._pool.map(identify, doubtful), strict=True):
+        for ref, found in zip(doubtful, self._pool.spread(identify, doubtful), strict=True):
             if not isinstance(found, Failure):
                 rows = self._tombstones.get(found.recording, ())
                 if any(row["episode"] == found.id or found.is_same_recording(row) for row in rows):

@@ -1,0 +1,72 @@
+"""Running one item, wherever the worker is."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Protocol, TypeVar
+
+from regrasp.model.errors import RegraspError, StorageError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_threads = 1
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in for the result of an item that raised `RegraspError`, crashed or hung."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Fatal:
+    """What is no fault of the item, and so ends the job."""
+
+    error: Exception
+
+
+class Lost(Enum):
+    CRASHED = "crashed"
+    HUNG = "hung"
+
+
+class Crew(Protocol):
+    """Workers that take up to `capacity` numbered items at a time."""
+
+    capacity: int
+
+    def start(self, number: int, function: Callable[[Any], Any], item: Any, *, is_last: bool) -> None: ...
+
+    def collect(self) -> Iterator[tuple[int, Any]]:
+        """Wait a moment, and yield what is ready: results, `Failure`, `Fatal` or `Lost`."""
+
+
+def attempt(function: Callable[[Item], Result], item: Item) -> Result | Failure:
+    try:
+        return function(item)
+    except StorageError:
+        raise
+    except RegraspError as error:
+        return Failure(str(error))
+
+
+def answer(function: Callable[[Item], Result], item: Item, threads: int = 1) -> Result | Failure | Fatal:
+    """In a worker, where nothing may be raised."""
+    global _threads
+    _threads = threads
+    try:
+        return attempt(function, item)
+    except StorageError as error:
+        return Fatal(error)
+    except OSError as error:  # Such as a full disk.
+        return Fatal(OSError(error.errno, error.strerror or str(error), error.filename))
+    except Exception:
+        return Fatal(RuntimeError(f"a worker failed:\n{traceback.format_exc()}"))
+
+
+def threads_to_spare() -> int:
+    """How many threads the running item may use: several for a job's last, since the other workers fall idle."""
+    return _threads
