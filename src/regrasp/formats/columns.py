@@ -27,12 +27,13 @@ def is_text(kind: pa.DataType) -> bool:
 def to_numbers(column: pa.ChunkedArray | pa.Array) -> NDArray[Any] | None:
     """Shape `(rows, ...)`, with nulls as NaN; `None` if the column is ragged or holds no numbers."""
     array = plain_array(column)
-    present = array.is_valid().to_numpy(zero_copy_only=False)
+    present = array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else np.ones(len(array), bool)
     shape: list[int] = []
-    if is_list(array.type):
+    if is_list(array.type) and array.null_count:
         array = array.drop_null()
     while is_list(array.type):
-        lengths = pc.list_value_length(array).unique().to_pylist()
+        is_fixed = pa.types.is_fixed_size_list(array.type) and len(array) and not array.null_count
+        lengths = [array.type.list_size] if is_fixed else pc.list_value_length(array).unique().to_pylist()
         if len(lengths) != 1 or not lengths[0]:
             return None
         shape.append(lengths[0])

@@ -1,6 +1,6 @@
 """Normalisation statistics. Quantiles are exact over the pooled values, in memory that does not grow with them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,23 +17,33 @@ _SORTABLE_VALUES = 1 << 17
 _BINS = 4096
 
 
-def describe(values: NDArray[Any]) -> Stats:
-    """Statistics over the first axis. NaN and infinity are left out; a channel with nothing else gives zeros."""
-    matrix = values.reshape(len(values), -1).astype(np.float64)
+def describe(streams: Mapping[str, NDArray[Any]]) -> dict[str, Stats]:
+    """Statistics over the streams' shared first axis, all in one pass.
+
+    NaN and infinity are left out; a channel with nothing else gives zeros.
+    """
+    matrix = np.hstack([values.reshape(len(values), -1) for values in streams.values()], dtype=np.float64)
     quantiles = np.zeros((len(QUANTILES), matrix.shape[1]))
     is_finite = np.isfinite(matrix)
     whole = is_finite.all(axis=0)
     quantiles[:, whole] = np.quantile(matrix[:, whole], list(QUANTILES.values()), axis=0)
     for channel in np.flatnonzero(~whole & is_finite.any(axis=0)):
         quantiles[:, channel] = np.quantile(matrix[is_finite[:, channel], channel], list(QUANTILES.values()))
-    return _stats(Moments.of(matrix), quantiles, values.shape[1:], len(values))
+    figures, start, found = _figures(Moments.of(matrix), quantiles), 0, {}
+    for name, values in streams.items():
+        found[name] = _stats(figures[:, start : start + values[0].size], values.shape[1:], len(values))
+        start += values[0].size
+    return found
 
 
-def _stats(moments: Moments, quantiles: NDArray[np.float64], shape: tuple[int, ...], count: int) -> Stats:
-    figures = {"min": moments.low, "max": moments.high, "mean": moments.mean, "std": moments.std}
-    figures |= dict(zip(QUANTILES, quantiles, strict=True))
-    shaped = {name: np.nan_to_num(v, posinf=0, neginf=0).reshape(shape).tolist() for name, v in figures.items()}
-    return {**shaped, "count": [count]}
+def _figures(moments: Moments, quantiles: NDArray[np.float64]) -> NDArray[np.float64]:
+    figures = np.vstack([moments.low, moments.high, moments.mean, moments.std, quantiles])
+    return np.where(np.isfinite(figures), figures, 0.0)
+
+
+def _stats(figures: NDArray[np.float64], shape: tuple[int, ...], count: int) -> Stats:
+    names = "min", "max", "mean", "std", *QUANTILES
+    return {**dict(zip(names, figures.reshape(len(names), *shape).tolist(), strict=True)), "count": [count]}
 
 
 class ValuePool:
@@ -44,19 +54,19 @@ class ValuePool:
         self._waiting: list[NDArray[np.float64]] = []
         self._blocks: list[tuple[int, int]] = []  # Offset and rows.
         self._moments: Moments | None = None
-        self._rows = 0
+        self._rows = self._waiting_values = 0
 
     def add(self, values: NDArray[Any]) -> None:
         matrix = values.reshape(len(values), -1).astype(np.float64)
-        self._moments = Moments.of(matrix).merged(self._moments)
+        self._waiting_values += matrix.size
         self._rows += len(matrix)
         self._waiting.append(matrix)
-        if sum(block.size for block in self._waiting) >= _BLOCK_VALUES:
+        if self._waiting_values >= _BLOCK_VALUES:
             self._flush()
 
     def describe(self) -> Stats:
-        assert self._moments is not None
         self._flush()
+        assert self._moments is not None
         quantiles = np.zeros((len(QUANTILES), len(self._moments.count)))
         for channel in np.flatnonzero(self._moments.count):
             count = int(self._moments.count[channel])
@@ -65,11 +75,12 @@ class ValuePool:
             low, high = self._moments.low[channel], self._moments.high[channel]
             below, above = self._select(int(channel), ranks.ravel(), low, high, count).reshape(2, -1)
             quantiles[:, channel] = below + (above - below) * (positions - ranks[0])
-        return _stats(self._moments, quantiles, self._shape, self._rows)
+        return _stats(_figures(self._moments, quantiles), self._shape, self._rows)
 
     def _flush(self) -> None:
         if self._waiting:
-            block, self._waiting = np.concatenate(self._waiting), []
+            block, self._waiting, self._waiting_values = np.concatenate(self._waiting), [], 0
+            self._moments = Moments.of(block).merged(self._moments)
             with self._path.open("ab") as stream:
                 self._blocks.append((stream.tell(), len(block)))
                 stream.write(block.T.tobytes())
@@ -141,4 +152,4 @@ class PixelCounts:
         squares = (self.counts * (levels - mean[:, None]) ** 2).sum(axis=1)
         at = [levels[(running <= ((total - 1) * q)[:, None]).sum(axis=1)] for q in (0, 1, *QUANTILES.values())]
         moments = Moments(total, at[0], at[1], mean, squares)
-        return _stats(moments, np.stack(at[2:]), (len(total), 1, 1), self.frames)
+        return _stats(_figures(moments, np.stack(at[2:])), (len(total), 1, 1), self.frames)

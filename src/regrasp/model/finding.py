@@ -63,6 +63,8 @@ def verdict_of(findings: Iterable[Finding]) -> Verdict:
 
 def plain_json(value: Any) -> Any:
     """Reduce `value` to what strict JSON can hold: NaN and infinity become null, unknown types text."""
+    if value is None or type(value) in (str, int, bool):
+        return value
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):

@@ -1,6 +1,6 @@
 """Opening video files, and finding their frames by number."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -18,6 +18,7 @@ from regrasp.model.files import File
 from regrasp.model.stream import VideoClip
 
 MAX_PIXELS = 8192 * 8192
+_STORED_AS_DECODED = ("h264", "hevc", "av1")
 # A playlist named .mp4 would otherwise make FFmpeg open the files and URLs that it lists.
 _PLAIN_CONTAINERS = {"format_whitelist": "mov,mp4,matroska,webm,avi"}
 
@@ -40,13 +41,17 @@ class VideoHeader:
 
 @dataclass(frozen=True, eq=False)
 class VideoIndex:
-    """Every packet of a file, in stored order; `packet_of_frame` maps shown order to it."""
+    """Every packet of a file, in stored order; `packet_of_frame` maps shown order to it.
+
+    `positions` is empty unless the packets' bytes can be read without the container.
+    """
 
     time_base: Fraction
     pts: NDArray[np.int64]
     is_key: NDArray[np.bool_]
     sizes: NDArray[np.int64]
     packet_of_frame: NDArray[np.intp]
+    positions: NDArray[np.int64]
 
     @property
     def frames(self) -> int:
@@ -107,11 +112,24 @@ def read_header(file: File) -> VideoHeader:
 def read_index(file: File) -> VideoIndex:
     """Read through the file once, decoding nothing. A file that is cut off gives the frames before the cut."""
     with open_video(file) as (container, stream):
-        rows = [(_pts(p), p.is_keyframe, p.is_discard, p.size) for p in _demux(container, stream)]
+        rows = [(_pts(p), p.is_keyframe, p.is_discard, p.size, p.pos or 0) for p in _demux(container, stream)]
         time_base = stream.time_base or Fraction(1)
-    pts, is_key, is_hidden, sizes = np.array(rows, dtype=np.int64).reshape(-1, 4).T
+        is_plain = "mp4" in container.format.name and stream.codec_context.codec.canonical_name in _STORED_AS_DECODED
+    pts, is_key, is_hidden, sizes, positions = np.array(rows, dtype=np.int64).reshape(-1, 5).T
     shown = np.flatnonzero(is_hidden == 0)  # An edit list hides the run-up to a cut between key frames.
-    return VideoIndex(time_base, pts, is_key != 0, sizes, shown[np.argsort(pts[shown], kind="stable")])
+    order = shown[np.argsort(pts[shown], kind="stable")]
+    return VideoIndex(time_base, pts, is_key != 0, sizes, order, positions if is_plain else positions[:0])
+
+
+def read_payloads(file: File, index: VideoIndex, numbers: Iterable[int]) -> Iterator[bytes]:
+    """The bytes of packets, straight from a file whose index has their positions."""
+    try:
+        with file.open() as stream:
+            for number in numbers:
+                stream.seek(int(index.positions[number]))
+                yield stream.read(int(index.sizes[number]))
+    except OSError as error:
+        raise damaged(file, error.strerror or str(error)) from error
 
 
 def read_packets(

@@ -9,7 +9,7 @@ import numpy as np
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.stream import Camera, Clock, Role, VideoClip
-from regrasp.video.container import open_video, read_header, read_index, read_packets
+from regrasp.video.container import open_video, read_header, read_index, read_packets, read_payloads
 
 _NAL_LENGTH_BYTES = 4
 
@@ -82,10 +82,15 @@ def _payloads(clip: VideoClip) -> Iterator[bytes]:
     packets = set(index.packets_of(clip).tolist())
     if not packets:
         return
+    is_sliced = codec in ("h264", "hevc")
+    if len(index.positions):
+        found = read_payloads(clip.file, index, sorted(packets))
+        yield from (_slices(payload, codec) if is_sliced else payload for payload in found)
+        return
     with open_video(clip.file) as (container, stream):
         for number, packet in read_packets(container, stream, index, index.key_before(min(packets)), max(packets)):
             if number in packets:
-                yield _slices(bytes(packet), codec) if codec in ("h264", "hevc") else bytes(packet)
+                yield _slices(bytes(packet), codec) if is_sliced else bytes(packet)
 
 
 def _slices(payload: bytes, codec: str) -> bytes:

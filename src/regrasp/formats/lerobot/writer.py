@@ -99,14 +99,15 @@ class DatasetWriter:
         return self._task_numbers[task]
 
     def _collect_stats(self, table: pa.Table, episode: PackedEpisode) -> dict[str, Stats]:
-        stats = {}
+        numbers = {}
         for name in table.schema.names:
             # LeRobot takes any name with "image" in it for a camera, and refuses statistics of another shape.
             if "image" not in name and (values := to_numbers(table[name])) is not None:
                 if name not in self._values:
                     self._values[name] = ValuePool(self._scratch / f"values-{len(self._values)}", values.shape[1:])
                 self._values[name].add(values)
-                stats[name] = describe(values)
+                numbers[name] = values
+        stats = describe(numbers)
         for camera, counts in episode.pixels.items():
             if not self._target.is_v3 and len(counts.counts) == 1:  # v2.1 knows only three channels.
                 counts = PixelCounts(counts.counts.repeat(3, axis=0), counts.frames)

@@ -8,9 +8,10 @@ from regrasp.model.progress import Progress
 from regrasp.quality.limits import Limits
 from regrasp.store import annotations
 from regrasp.store.annotations import GATE
+from regrasp.store.episodes import current_ids
 from regrasp.store.errors import ArchivedError
 from regrasp.store.store import Snapshot, Store
-from regrasp.workflows.store.check import check_store
+from regrasp.workflows.store.check import check_store, is_gated
 
 Mended = Mapping[str, Any]
 """An episode's `repairs`, and its `verdict` once they are made; empty if it needs none."""
@@ -21,6 +22,8 @@ def run_gate(store: Store, repairs: Collection[str], workers: int | None, progre
 
     An episode that was archived before it was measured is not in the result.
     """
+    if not repairs and is_gated(snapshot := store.snapshot()):
+        return {episode: {} for episode in current_ids(snapshot)}
     try:
         checked = check_store(store.location, limits=last_limits(store.snapshot()), workers=workers, progress=progress)
     except ArchivedError:  # All of them were.

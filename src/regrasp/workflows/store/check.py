@@ -32,6 +32,8 @@ from regrasp.workflows.recovery.outcomes import with_unknown_outcomes
 from regrasp.workflows.store.common import StorePath
 
 _MEASURED_FIELDS = ("task", "embodiment", "regime")
+_AUTHOR = f"regrasp check {__version__}"
+_LEAVE_VERDICTS_ALONE = ("check", "split", "release", "run", "export")
 _SAVE_EVERY_S = 60
 _SAVE_EVERY_EPISODES = 5000
 
@@ -62,8 +64,10 @@ def check_store(
         judged = [episode for episode in result.episodes if not _is_the_stores_fault(episode, cache)]
     labels = {_stored(episode.ref).id: _as_labels(episode) for episode in judged}
     findings = [{**f.to_json(), "dataset": part.dataset.name} for part in result.datasets for f in part.findings]
-    details = plain_json({"limits": chosen.to_json(), "findings": findings})
-    provenance = Provenance(f"regrasp check {__version__}", "rule", [f"commit {snapshot.commit}"])
+    is_blind = not video and any(spec.is_camera for dataset in datasets for spec in dataset.streams.values())
+    gaps = {"is_partial": True} if is_blind or len(labels) < len(ids) else {}
+    details = plain_json({"limits": chosen.to_json(), "findings": findings, **gaps})
+    provenance = Provenance(_AUTHOR, "rule", [f"commit {snapshot.commit}"])
     cache.save(lambda change: annotations.write_version(change, GATE, labels, provenance, details))
     verdicts = annotations.whole_values(opened.snapshot(), REVIEW, ids)
     trims = {one: label.place[:2] for one, label in annotations.read_trims(opened.snapshot(), ids).items()}
@@ -74,6 +78,15 @@ def check_store(
 
     parts = [replace(part, episodes=[*map(decided, part.episodes)]) for part in result.datasets]
     return replace(result, datasets=parts)
+
+
+def is_gated(snapshot: Snapshot) -> bool:
+    """Whether another check, with the same limits, would say what the last one did."""
+    last = (snapshot.document(annotations.KIND, GATE) or {}).get("document", {})
+    if last.get("author") != _AUTHOR or last["details"].get("is_partial"):
+        return False
+    since = snapshot.entries(int(last["inputs"][0].removeprefix("commit ")) + 1)
+    return all(entry.action in _LEAVE_VERDICTS_ALONE for entry in since)
 
 
 class _Measurements:
@@ -101,10 +114,12 @@ class _Measurements:
     def put(self, episode: EpisodeRef, measurement: bytes) -> None:
         ref = _stored(episode)
         objects = [blob.object for blob in ref.videos if blob.object]
-        if from_bytes(measurement).id != ref.id and not all(is_intact(ref.backend, key) for key in objects):
+        measured = from_bytes(measurement)
+        if measured.id != ref.id and not all(is_intact(ref.backend, key) for key in objects):
             self.rotten.add(ref.id)
             return
-        self._unsaved.append({"episode": ref.id, "key": self._key(ref, self._settings[-1]), "measurement": measurement})
+        key = self._key(ref, self._settings[-1 if measured.cameras else 0])
+        self._unsaved.append({"episode": ref.id, "key": key, "measurement": measurement})
         if len(self._unsaved) >= _SAVE_EVERY_EPISODES or time.monotonic() - self._since > _SAVE_EVERY_S:
             self.save(lambda change: None)
 
