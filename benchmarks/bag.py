@@ -1,8 +1,7 @@
-"""Peak memory and time of `convert` on one large bag, and on one a tenth its size."""
+"""Peak memory of `convert` on one large bag, and on one a tenth its size."""
 
 import argparse
 import shutil
-import time
 from pathlib import Path
 
 import numpy as np
@@ -82,11 +81,10 @@ def main():
         if not source.exists():
             write_bag(source, size_gb * 1e9)
         shutil.rmtree(copy, ignore_errors=True)
-        start = time.monotonic()
         peak = peak_mb([*REGRASP, "convert", source, copy, "--to", options.to, "--workers", "2"])
-        runs.append({"bag_gb": size_gb, "peak_mb": peak, "seconds": round(time.monotonic() - start)})
+        runs.append({"bag_gb": size_gb, "peak_mb": peak})
         assert (copy / "meta/provenance.json").exists()
-    print_table(["Bag, GB", "Peak, MB", "Time, s"], [run.values() for run in runs])
+    print_table(["Bag, GB", "Peak, MB"], [run.values() for run in runs])
     save("bag", runs[-1], [SEED], to=options.to, runs=runs)
 
 

@@ -12,6 +12,7 @@ from regrasp._version import __version__
 if TYPE_CHECKING:
     from regrasp.capture.gym import RecordEpisodes
     from regrasp.capture.recorder import Recorder
+    from regrasp.engine.cluster import on_ray
     from regrasp.formats.arrays import build_episode
     from regrasp.formats.collecting import build_dataset
     from regrasp.learn.gym import LearnedReward
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from regrasp.workflows.learning.evaluate import evaluate_reward
     from regrasp.workflows.learning.label import label_rewards
     from regrasp.workflows.learning.train import train_reward
+    from regrasp.workflows.loading import load_dataset
     from regrasp.workflows.recovery.annotate import annotate, read_rewards
     from regrasp.workflows.recovery.interventions import interventions
     from regrasp.workflows.releases.audit import audit
@@ -77,7 +79,9 @@ _HOMES = {
     "label_advantages": "workflows.learning.advantage",
     "label_rewards": "workflows.learning.label",
     "list_episodes": "workflows.store.ask",
+    "load_dataset": "workflows.loading",
     "load_episode": "workflows.store.ask",
+    "on_ray": "engine.cluster",
     "query": "workflows.store.ask",
     "read_labels": "workflows.store.label",
     "read_rewards": "workflows.recovery.annotate",
@@ -124,7 +128,9 @@ __all__ = [
     "label_advantages",
     "label_rewards",
     "list_episodes",
+    "load_dataset",
     "load_episode",
+    "on_ray",
     "query",
     "read_labels",
     "read_rewards",

@@ -160,11 +160,11 @@ def _count_pixels(spec: StreamSpec, frames: VideoClip | Sequence[bytes], rate_hz
     step = max(round(rate_hz / _PIXEL_SAMPLES_PER_S), 1)
     sampled = (picture.pixels() for number, picture in enumerate(pictures(camera)) if number % step == 0)
     if spec.dtype == "video" and spec.shape[-1] == 1:
-        sampled = (_depth_of(codes, spec.extra.get("info", {})) for codes in sampled)
+        sampled = (depth_of(codes, spec.extra.get("info", {})) for codes in sampled)
     return PixelCounts.of(sampled)
 
 
-def _depth_of(codes: NDArray[Any], info: Mapping[str, Any]) -> NDArray[Any]:
+def depth_of(codes: NDArray[Any], info: Mapping[str, Any]) -> NDArray[Any]:
     """LeRobot's 12-bit codes as depths in the declared unit."""
     near, far, shift = (as_float(info.get(f"video.{key}")) for key in ("depth_min", "depth_max", "shift"))
     if near is None or far is None:

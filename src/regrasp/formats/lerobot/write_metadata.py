@@ -72,7 +72,7 @@ def _info(
     target: Target, rows: Sequence[Mapping[str, Any]], tasks: int, headers: Mapping[str, VideoHeader]
 ) -> dict[str, Any]:
     fps = int(target.rate_hz) if float(target.rate_hz).is_integer() else target.rate_hz
-    features = {spec.name: _feature(spec, headers.get(spec.name), fps, target.is_v3) for spec in target.written_specs}
+    features = {spec.name: feature_of(spec, headers.get(spec.name), fps, target.is_v3) for spec in target.written_specs}
     features |= {name: {"dtype": dtype, "shape": [1], "names": None} for name, dtype in layout.BOOKKEEPING.items()}
     limits = target.limits
     sizes = {"data_files_size_in_mb": limits.data_mb, "video_files_size_in_mb": limits.video_mb}
@@ -93,7 +93,7 @@ def _info(
     }
 
 
-def _feature(spec: StreamSpec, header: VideoHeader | None, fps: float, is_v3: bool) -> dict[str, Any]:
+def feature_of(spec: StreamSpec, header: VideoHeader | None, fps: float, is_v3: bool) -> dict[str, Any]:
     feature = {"dtype": spec.dtype, "shape": list(spec.shape), "names": spec.channels, **spec.extra}
     if not spec.is_camera:
         declared = {"units": spec.units or spec.unit, "frame": spec.frame, "convention": spec.convention}

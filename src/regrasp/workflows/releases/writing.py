@@ -101,10 +101,14 @@ class PartWriter:
         jobs = [_released(ref).job(dataset.name, ref) for dataset in datasets for ref in dataset.episodes]
         self._jobs = self._copier.plan(jobs, FileLimits())
         self.left_out, self.rate_hz = self._copier.left_out, self._copier.pooling.rate_hz
+        self.target = self._copier.target
+
+    def jobs(self, part: str) -> list[tuple[Job, ReleasedEpisode]]:
+        return [(job, episode) for job in self._jobs if (episode := _released(job.ref)).part == part]
 
     def write(self, part: str, folder: Path) -> list[Written]:
         """Write one part into an empty folder, read it back, and compare."""
-        return self._copier.write([job for job in self._jobs if _released(job.ref).part == part], folder)
+        return self._copier.write([job for job, _ in self.jobs(part)], folder)
 
     def notes(self, written: Sequence[Written]) -> list[str]:
         return self._copier.notes(written)

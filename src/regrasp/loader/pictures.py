@@ -1,0 +1,116 @@
+"""A camera's pictures as arrays with the channels first: decoded when asked for, or prepared once."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from regrasp.files.blocks import BlockCache
+from regrasp.files.cache import episode_cache
+from regrasp.formats.lerobot.packing import depth_of
+from regrasp.loader.table import Array, FrameTable
+from regrasp.model.errors import RegraspError
+from regrasp.model.stream import Camera, Clock, Role, StreamSpec, VideoClip
+from regrasp.video.decode import Picture, pictures
+from regrasp.video.seeking import FrameFinder
+from regrasp.video.stills import fitted
+
+_PREPARED_VERSION = 1
+
+
+class PictureReader:
+    """For one process."""
+
+    def __init__(self, table: FrameTable) -> None:
+        self._table, self._finder = table, FrameFinder(table.scratch / "indices")
+        self._blocks = BlockCache(table.scratch / "blocks", table.cache_bytes)
+
+    def read(self, spec: StreamSpec, episode: int, rows: Array) -> Array:
+        """The pictures in some of one episode's rows of the table."""
+        footage, samples = self._table.footage[episode][spec.name], self._table[spec.name][rows]
+        if footage.frames is None:
+            return np.zeros((len(rows), *_shape(spec)), _dtype(spec))
+        if footage.prepared:
+            with suppress(OSError):  # The cache is safe to delete at any time.
+                return _read_prepared(footage.prepared, spec, rows - self._table.starts[episode])
+        wanted, places = np.unique(samples, return_inverse=True) if len(samples) > 1 else (samples, None)
+        decoded: Iterable[Picture]
+        if isinstance(clip := footage.frames, VideoClip):
+            decoded = self._finder.pictures(replace(clip, file=self._blocks.over(clip.file)), wanted.tolist())
+        else:
+            decoded = pictures(Camera(spec, wanted, Clock.SYNTHETIC, clip), wanted.tolist())
+        arrays = [_as_array(picture, spec) for picture in decoded]
+        return arrays[0][None] if places is None else np.stack([arrays[place] for place in places])
+
+
+def prepare(episode: str, camera: Camera, samples: Array, spec: StreamSpec) -> str:
+    """The path of a file with the picture of each row, which is written unless it is there already."""
+    frames = camera.frames
+    if isinstance(frames, VideoClip):
+        content = repr((frames.file.location, frames.file.size, frames.start, sorted(frames.edits))).encode()
+    else:
+        content = b"".join(frames[number] for number in (0, len(frames) // 2, -1))
+    recipe = repr((_PREPARED_VERSION, spec.name, spec.shape, spec.role.value)).encode()
+    path = episode_cache(episode) / f"frames-{hashlib.sha256(recipe + samples.tobytes() + content).hexdigest()[:24]}"
+    size = len(samples) * picture_bytes(spec)
+    if not path.exists() or path.stat().st_size != size:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if (free := shutil.disk_usage(path.parent).free) < size:
+            raise OSError(28, f"Only {free / 1e9:.1f} GB are free for prepared frames", str(path.parent))
+        _write(path, (_as_array(picture, spec) for picture in pictures(camera, samples.tolist())))
+    return str(path)
+
+
+def refuse_unprepared(specs: Sequence[StreamSpec]) -> None:
+    """Raw frames at a camera's own size would fill a disk without anyone having asked for that."""
+    if large := [spec for spec in specs if spec.shape[0] * spec.shape[1] > 512 * 512]:
+        raise RegraspError(
+            f"{large[0].name}: prepared frames are at most 512 x 512 pixels, and it has {large[0].shape[1]} x "
+            f'{large[0].shape[0]}. Give the size at which you train, such as size="224x224".'
+        )
+
+
+def picture_bytes(spec: StreamSpec) -> int:
+    return spec.width * np.dtype(_dtype(spec)).itemsize
+
+
+def is_depth(spec: StreamSpec) -> bool:
+    return spec.role is Role.DEPTH and spec.shape[2] == 1
+
+
+def _shape(spec: StreamSpec) -> tuple[int, ...]:
+    return spec.shape[2], *spec.shape[:2]
+
+
+def _dtype(spec: StreamSpec) -> type[np.generic]:
+    return np.float32 if is_depth(spec) else np.uint8
+
+
+def _as_array(picture: Picture, spec: StreamSpec) -> Array:
+    pixels = fitted(picture.rgb() if spec.shape[2] == 3 else picture.pixels()[:, :, :1], *spec.shape[:2])
+    if is_depth(spec) and spec.dtype == "video":
+        pixels = depth_of(pixels, spec.extra.get("info", {}))
+    return np.require(pixels, _dtype(spec), "W").transpose(2, 0, 1)
+
+
+def _write(path: Path, arrays: Iterable[Array]) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        with Path(folder, "frames").open("wb") as stream:
+            for array in arrays:
+                stream.write(np.ascontiguousarray(array).data)
+        Path(folder, "frames").replace(path)
+
+
+def _read_prepared(path: str, spec: StreamSpec, rows: Array) -> Array:
+    found = np.empty((len(rows), *_shape(spec)), _dtype(spec))
+    with open(path, "rb", buffering=0) as stream:  # noqa: PTH123 (a Path costs as much as the read)
+        for picture, row in zip(found, rows.tolist(), strict=True):
+            stream.seek(row * picture.nbytes)
+            if stream.readinto(picture) != picture.nbytes:
+                raise OSError("cut off")
+    return found

@@ -1,0 +1,71 @@
+"""The order in which frames are trained on."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from regrasp.loader.table import Array
+from regrasp.model.errors import RegraspError
+
+
+class FrameSampler:
+    """A full shuffle that depends only on the seed and the epoch, dealt out to ranks in turn.
+
+    A frame comes once in an epoch, unless its weight asks for more. Each pass begins the next epoch.
+    """
+
+    def __init__(self, counts: Array, starts: Array, weights: Array, seed: int, rank: int, world_size: int) -> None:
+        """Episode `n` offers `counts[n]` items from `starts[n]`."""
+        if not 0 <= rank < world_size:
+            raise RegraspError(f"rank is {rank}; with a world_size of {world_size} it must be 0 to {world_size - 1}.")
+        self._counts, self._starts, self._weights = counts, starts, weights
+        self._seed, self._rank, self._world_size = seed, rank, world_size
+        self._total = int(counts[weights > 0].sum())
+        self._epoch = self._done = 0
+        if not len(self):
+            raise RegraspError(f"{self._total} frames are left to sample, which is too few for {world_size} ranks.")
+
+    def __len__(self) -> int:
+        """Equal on all ranks, or one would wait for the others for ever."""
+        return self._total // self._world_size
+
+    def __iter__(self) -> Iterator[int]:
+        own = self._order()[self._rank :: self._world_size][self._done : len(self)]
+        for item in own:
+            self._done += 1
+            yield int(item)
+        self._epoch, self._done = self._epoch + 1, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """A place that `resume` set within this epoch is kept."""
+        if epoch != self._epoch:
+            self._epoch, self._done = epoch, 0
+
+    def resume(self, samples: int) -> None:
+        """Go on after this rank has trained on `samples` items, counted over all epochs."""
+        self._epoch, self._done = divmod(samples, len(self))
+
+    def state_dict(self) -> dict[str, Any]:
+        """For torchdata's `StatefulDataLoader`. A plain `DataLoader` draws ahead of training, so use `resume`."""
+        return {"epoch": self._epoch, "done": self._done}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._epoch, self._done = state["epoch"], state["done"]
+
+    def _order(self) -> Array:
+        random = np.random.default_rng([self._seed, self._epoch])
+        levels = np.unique(self._weights[(self._weights > 0) & (self._counts > 0)])
+        groups = [self._items(self._weights == level) for level in levels]
+        shares = np.cumsum(levels * [len(group) for group in groups])
+        draws = np.diff(np.rint(shares / shares[-1] * self._total).astype(np.int64), prepend=0)
+        order = np.concatenate(
+            [np.resize(random.permutation(group), count) for group, count in zip(groups, draws, strict=True)]
+        )
+        random.shuffle(order)
+        return np.asarray(order)
+
+    def _items(self, is_chosen: Array) -> Array:
+        counts = self._counts[is_chosen]
+        offsets = self._starts[is_chosen] - counts.cumsum() + counts
+        return np.asarray(np.arange(counts.sum()) + np.repeat(offsets, counts))

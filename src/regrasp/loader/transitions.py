@@ -1,0 +1,71 @@
+"""Frames as the transitions that RL learns from."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from regrasp.align.naming import ACTION
+from regrasp.formats.control import DONE, REWARD, TRUNCATED
+from regrasp.loader.dataset import TrainingSet, ranks
+from regrasp.loader.sampler import FrameSampler
+from regrasp.loader.table import TASK, Array
+from regrasp.model.errors import RegraspError
+
+
+class Transitions(Dataset[dict[str, Any]]):
+    """A frame starts one if the frame `steps` later was recorded, or if the task ends before that.
+
+    A time-out is no end: the last frames of such an episode only serve as next states.
+    """
+
+    def __init__(self, frames: TrainingSet, steps: int, discount: float) -> None:
+        if steps < 1 or not 0 < discount <= 1:
+            raise RegraspError("transitions need steps of 1 or more, and a discount above 0 and up to 1.")
+        if lacking := [name for name in (ACTION, REWARD) if name not in frames.features]:
+            remedy = "--reward sparse" if lacking[0] == REWARD else f"--rename OLD={ACTION}"
+            raise RegraspError(f"transitions need the column {lacking[0]}. Make a release with {remedy}.")
+        self._frames, self._table, self._steps, self._discount = frames, frames.table, steps, discount
+        self._observed = [name for name in frames.features if name.startswith("observation.")]
+        lasts = self._table.starts[1:] - 1
+        self._ends = np.flatnonzero(self._flags(DONE) & ~self._flags(TRUNCATED))
+        self._ends = np.append(self._ends, len(self._table))
+        # An episode counts up to its first end.
+        self._ends = self._ends[self._ends.searchsorted(self._table.starts[:-1])]
+        self._has_end = self._ends <= lasts
+        self._ends = np.minimum(self._ends, lasts)
+        self._counts = (self._ends - self._table.starts[:-1] + np.where(self._has_end, 1, 1 - steps)).clip(0)
+        self._firsts = np.append(0, self._counts.cumsum())
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        index = range(len(self))[index]
+        episode = int(self._firsts.searchsorted(index, "right")) - 1
+        row, end = int(self._table.starts[episode] + index - self._firsts[episode]), int(self._ends[episode])
+        rows = row + np.arange(self._steps)
+        taken = rows[rows <= end]
+        is_done = bool(self._has_end[episode] and taken[-1] == end)
+        state, following = (self._frames.item(at, self._observed) for at in (row, min(row + self._steps, end)))
+        actions = torch.from_numpy(self._table[ACTION][rows.clip(max=end)])
+        chunk = {"action_is_pad": torch.from_numpy(rows > end)} if self._steps > 1 else {}
+        return {
+            "state": {name: value for name, value in state.items() if name.startswith("observation.")},
+            "action": actions if chunk else actions[0],
+            **chunk,
+            "reward": torch.tensor(float(self._table[REWARD][taken] @ self._discount ** np.arange(len(taken)))),
+            "next_state": {name: value for name, value in following.items() if name.startswith("observation.")},
+            "done": torch.tensor(is_done),
+            "truncated": torch.tensor(bool(not self._has_end[episode] and row + self._steps == end)),
+            "discount": torch.tensor(0.0 if is_done else self._discount**self._steps),
+            "index": state["index"],
+            TASK: state[TASK],
+        }
+
+    def sampler(self, *, seed: int = 0, rank: int | None = None, world_size: int | None = None) -> FrameSampler:
+        return FrameSampler(self._counts, self._firsts[:-1], self._table.weights, seed, *ranks(rank, world_size))
+
+    def _flags(self, name: str) -> Array:
+        return self._table[name] > 0 if name in self._frames.features else np.zeros(len(self._table), bool)
