@@ -6,6 +6,8 @@ from learn.toys import LIFT, SLIDE, course, record, write_encoders
 from store.conftest import _isolated, run, store  # noqa: F401
 
 import regrasp
+from regrasp.engine.pool import Pool
+from regrasp.workflows.learning import embedding
 
 
 @pytest.fixture(scope="session")
@@ -17,6 +19,7 @@ def _cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_cache(_isolated, _cache, monkeypatch):  # noqa: F811
     monkeypatch.setenv("REGRASP_CACHE", str(_cache))
+    monkeypatch.setattr(embedding, "Pool", lambda _: Pool(1))  # A worker would spend seconds on importing PyTorch.
 
 
 @pytest.fixture(scope="session")

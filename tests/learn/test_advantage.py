@@ -30,7 +30,7 @@ def _fitted(encoders, _cache, tmp_path_factory):
         ids = regrasp.ingest(record(folder / "rollouts", attempts, seed=5), workers=1, **at).added
         regrasp.add_labels([regrasp.Label(one, {"verdict": "pass"}) for one in ids], **at)
         found = regrasp.label_advantages(
-            n_step=4, folds=2, lead_up_s=0.6, report=folder / "values.html", **encoders, **at
+            n_step=4, folds=2, lead_up_s=0.6, report=folder / "values.html", workers=1, **encoders, **at
         )
         regrasp.create_release("round", where="session IN ('helped', 'bad')", purpose="rl", workers=1, **at)
     return folder, found

@@ -41,7 +41,7 @@ def test_the_real_encoders_work_and_onnx_agrees_with_pytorch():
 
 def test_only_missing_frames_are_embedded_for_each_encoder_and_a_purge_forgets_them(encoders, tmp_path, monkeypatch):
     monkeypatch.setenv("REGRASP_CACHE", str(tmp_path / "cache"))
-    [name] = regrasp.ingest(record(tmp_path / "long", [{"path": course(0, 1, frames=70)}])).added
+    [name] = regrasp.ingest(record(tmp_path / "long", [{"path": course(0, 1, frames=70)}]), workers=1).added
     episode, counted, embed = regrasp.load_episode(name), [], FrameEncoder.embed
     monkeypatch.setattr(FrameEncoder, "embed", lambda self, frames: counted.extend(frames) or embed(self, frames))
 

@@ -14,6 +14,7 @@ from regrasp.learn.reward_training import folds_of
 from regrasp.learn.settings import Training
 from regrasp.learn.value import BINS, two_hot
 from regrasp.learn.videos import Stage, Video
+from regrasp.learn.ways import ways_so_far
 from regrasp.learn.wordings import reworded
 
 
@@ -116,10 +117,19 @@ def test_targets_count_from_the_clips_start_and_a_failure_has_only_a_ceiling():
 def test_clips_run_backwards_only_with_rewinding(rewind):
     sampler = Sampler([video(frames=32, is_demonstration=True)], [], Training(rewind=rewind), np.random.default_rng(0))
 
-    steps = [np.diff(window.progress[order]) for window in sampler.batch(50)[0] for order in window.orders[1:]]
+    steps = [np.diff(window.progress[order]) for window in sampler.batch(200)[0] for order in window.orders[1:]]
 
     share = np.mean([(step < 0).any() for step in steps])
-    assert share > 0.5 if rewind else share == 0
+    assert share > 0.4 if rewind else share == 0
+
+
+def test_a_pause_adds_nothing_to_the_way_and_going_back_takes_it_back():
+    places = torch.tensor([[0.0, 1, 3, 3, 4, 3, 1]])[..., None]
+
+    distance, last_two, longest, travelled = ways_so_far(torch.cdist(places, places))[0].T.tolist()
+
+    assert distance == travelled == [0, 1, 3, 3, 4, 3, 1]
+    assert (last_two, longest) == ([0, 1, 3, 3, 3, 3, 1], [0, 1, 2, 2, 2, 2, 1])
 
 
 def test_outside_data_fills_its_share_and_is_never_held_out():

@@ -23,6 +23,6 @@ def test_near_misses_and_failures_are_as_long_as_their_success_and_replay_exactl
 
     assert len(success.actions) == len(near.actions) == len(failure.actions)
     assert remaining(success, success) == 0 < remaining(near, success) < 0.5 < remaining(failure, success)
-    [name] = regrasp.ingest(tmp_path / "r").added
+    [name] = regrasp.ingest(tmp_path / "r", workers=1).added
     assert regrasp.list_episodes()[0]["outcome"] == "partial"
     assert regrasp.load_episode(name).streams["observation.state"].values == pytest.approx(near.observations[:, :4])

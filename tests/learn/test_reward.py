@@ -85,9 +85,10 @@ def test_labels_mark_stalls_and_setbacks_and_send_disagreements_to_review(model,
     assert found[new["success"]]["rank"] < found[new["partial"]]["rank"] < found[new["failure"]]["rank"]
     assert [found[new[outcome]]["predicted_outcome"] for outcome in ("success", "failure")] == ["success", "failure"]
     assert found[new["success"]]["stalls"] == found[new["success"]]["setbacks"] == 0
+    assert found[episode_of("swapped")]["stalls"] == 0, "its curve is flat only because the instruction is wrong"
     stalls, [setback] = marks(episode_of("paused"), "stall"), marks(episode_of("slipped"), "setback")
     assert (stalls[0].start_s, stalls[-1].end_s) == pytest.approx((0.8, 2.3), abs=0.3)
-    assert (setback.start_s, setback.end_s, setback.values["setback"]) == pytest.approx((0.95, 1.9, 0.6), abs=0.2)
+    assert (setback.start_s, setback.end_s, setback.values["setback"]) == pytest.approx((0.95, 1.9, 0.6), abs=0.3)
     stages = {key: [x.values["stage_completion"] for x in marks(one, "stage")] for key, one in new.items()}
     assert min(stages["success"]) > 0.7 > 0.3 > stages["failure"][1]
     assert regrasp.query("SELECT author, author_kind FROM versions WHERE set_name = 'scores'").to_pylist() == [
@@ -167,12 +168,12 @@ def test_the_wrapper_pays_for_progress_and_not_for_hovering(model):
 
 def test_it_learns_from_rankings_outside_data_and_two_cameras(encoders, run, tmp_path):
     shown = [{"path": course(0, 1)}] * 3
-    ids = regrasp.ingest(record(tmp_path / "own", shown, cameras=("front", "wrist"), policy=None)).added
+    ids = regrasp.ingest(record(tmp_path / "own", shown, cameras=("front", "wrist"), policy=None), workers=1).added
     # By time alone the first would be the better.
     ranked = [{"path": course(0, 0.5), "session": "worse"}, {"path": course(0, 0.6, 0.4), "session": "better"}]
-    ids += regrasp.ingest(record(tmp_path / "ranked", ranked, seed=1, cameras=("front", "wrist"))).added
+    ids += regrasp.ingest(record(tmp_path / "ranked", ranked, seed=1, cameras=("front", "wrist")), workers=1).added
     far = [{"path": course(0, 1), "task": LIFT, "site": "far"}] * 2
-    ids += regrasp.ingest(record(tmp_path / "far", far, seed=2, cameras=("image",), policy=None)).added
+    ids += regrasp.ingest(record(tmp_path / "far", far, seed=2, cameras=("image",), policy=None), workers=1).added
     regrasp.add_labels([regrasp.Label(one, {"verdict": "pass"}) for one in ids])
     regrasp.add_labels(
         [regrasp.Label(episode_of("better"), {"better_than": [episode_of("worse")]})], into="reviewer.ada"

@@ -44,7 +44,7 @@ class Calibration:
 
 def examples(video: Video, logits: Array, *, has_failures: bool) -> Iterator[tuple[float, bool]]:
     """An episode's end; and where no real failure is at hand, a success that is cut short stands in for one."""
-    is_success = video.is_demonstration or video.outcome == "success"
+    is_success = video.grade == "success"
     if is_success or video.outcome in ("failure", "partial"):
         yield float(logits[-1]), is_success
     for share in (0.4, 0.6, UNFINISHED_BELOW - 0.05) if is_success and not has_failures else ():

@@ -9,13 +9,13 @@ import numpy as np
 from regrasp.curate.recovery.takeovers import LEAD_UP_S, follow_takeovers
 from regrasp.learn.encoders import Array
 from regrasp.learn.settings import CLIP, MOST_STAGES, Training
-from regrasp.learn.videos import Video, rows_at
+from regrasp.learn.videos import GRADES, Video, rows_at
 
 UNFINISHED_BELOW = 0.8
 """A success that is cut off before this share of its time has not succeeded yet."""
 _CEILINGS = {"partial": 0.7, "failure": 0.4}
 _MARGIN = 0.1
-_FROM_START, _REWOUND, _STILL, _PAUSED, _FAILED = 0.6, 0.7, 0.08, 0.3, 0.5
+_FROM_START, _CUT_SHORT, _REWOUND, _STILL, _PAUSED, _FAILED = 0.9, 0.3, 0.7, 0.2, 0.3, 0.5
 
 Moment = tuple[Video, int]
 
@@ -46,6 +46,12 @@ class Window:
     success: Array
     stages: Array
 
+    @property
+    def grade(self) -> float:
+        """Its episode's place in `GRADES`; NaN if that is unknown, or the window stops before the end."""
+        is_graded = self.video.grade in GRADES and self.rows[-1] == len(self.video) - 1
+        return GRADES.index(self.video.grade) if is_graded else np.nan
+
 
 def comparisons_of(videos: Sequence[Video], rankings: Sequence[tuple[str, str, bool]]) -> list[Comparison]:
     """Rankings are (better, worse, is_tie). What leads to a takeover gains nothing, and its correction gains."""
@@ -73,7 +79,7 @@ class Sampler:
         self._comparisons, self._training, self._rng = comparisons, training, rng
         groups: dict[str, dict[str, list[Video]]] = defaultdict(lambda: defaultdict(list))
         for video in videos:
-            if video.is_demonstration or video.outcome == "success":
+            if video.grade == "success":
                 groups["outside" if video.is_outside else "good"][video.task].append(video)
             elif video.outcome in _CEILINGS:
                 groups["failed"][video.task].append(video)
@@ -94,7 +100,10 @@ class Sampler:
             videos = self._groups[name][rng.integers(len(self._groups[name]))]
             video = videos[rng.integers(len(videos))]
             start = 0 if rng.random() < _FROM_START else int(rng.integers(len(video) // 3 + 1))
-            windows.append(self._window(video, start, len(video) - 1))
+            # In use, an early frame is judged with a denser clip than a late one.
+            is_short = len(video) - start > CLIP and rng.random() < _CUT_SHORT
+            end = int(rng.integers(start + CLIP, len(video))) if is_short else len(video)
+            windows.append(self._window(video, start, end - 1))
         return windows, [one.margin for one in compared]
 
     def _window(self, video: Video, start: int, end: int) -> Window:
@@ -130,7 +139,7 @@ def targets(video: Video, rows: Array) -> tuple[Array, Array, Array, Array]:
         progress[:] = (times_s - times_s[0]) / max(last_s - times_s[0], 1e-9)
         for stage in (stage for stage in video.stages if stage.number <= MOST_STAGES):
             stages[:, stage.number - 1] = np.interp(times_s, [stage.start_s, min(stage.end_s, last_s)], [0, 1])
-    if video.is_demonstration or video.outcome == "success":
+    if video.grade == "success":
         success[times_s - first_s < UNFINISHED_BELOW * (last_s - first_s)] = 0
         success[is_last] = progress[is_last] = 1
     elif video.outcome in _CEILINGS:

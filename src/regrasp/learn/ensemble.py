@@ -16,6 +16,9 @@ from regrasp.learn.reward_net import RewardNet
 from regrasp.learn.settings import CLIP, Sizes
 
 LANDMARKS = 256
+# A new task fits its instruction less well than a trained one does, so the bar is low, and rises with the logit of the
+# trained task that fits the video best.
+_BAR, _BAR_RISE = -5, 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,21 +40,23 @@ class Reading:
 
     def fit(self, texts: Array) -> Array:
         """`(frames, texts)`, from 0 to 1."""
-        return np.asarray(expit(self.meaning @ texts.T - self.offset[:, None]))
+        return np.asarray(expit(self.meaning.astype(np.float64) @ texts.T - self.offset[:, None]))
 
 
 class Ensemble(nn.Module):
     """All that a checkpoint holds."""
 
     text_centre: Tensor
+    tasks: Tensor
     landmarks: Tensor
 
-    def __init__(self, sizes: Sizes, members: int, cameras: int, scene_width: int, text_width: int) -> None:
+    def __init__(self, sizes: Sizes, members: int, cameras: int, tasks: int, scene_width: int, text_width: int) -> None:
         super().__init__()
         self.reducer = Reducer(scene_width, sizes.scene, sizes.patch)
         self.nets = [RewardNet(sizes, cameras, text_width) for _ in range(members)]
         self.members = nn.ModuleList(self.nets)
         self.register_buffer("text_centre", torch.zeros(text_width))
+        self.register_buffer("tasks", torch.zeros(tasks, text_width))
         self.register_buffer("landmarks", torch.zeros(LANDMARKS, scene_width))
 
     def centred(self, texts: Array) -> Tensor:
@@ -85,5 +90,8 @@ class Ensemble(nn.Module):
             found.append((*heads, net.sharpness * meaning, offset))
         progress, variance, *others = (torch.stack(part) for part in zip(*found, strict=True))
         familiarity = (self.directions(newest) @ self.landmarks.T).amax((1, 2))
-        means = progress.mean(0), variance.mean(0) + progress.var(0, correction=0), *(one.mean(0) for one in others)
-        return Reading(*(part.cpu().numpy() for part in (*means, familiarity)))
+        success, stages, meaning, offset = (one.mean(0) for one in others)
+        offset = offset + _BAR + _BAR_RISE * ((meaning @ self.tasks.T).amax(1) - offset).relu()
+        variance = variance.mean(0) + progress.var(0, correction=0)
+        parts = progress.mean(0), variance, success, stages, meaning, offset, familiarity
+        return Reading(*(part.cpu().numpy() for part in parts))

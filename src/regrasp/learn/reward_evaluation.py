@@ -3,22 +3,19 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from regrasp.learn.calibration import verdict
 from regrasp.learn.encoders import Array
 from regrasp.learn.ensemble import Reading
 from regrasp.learn.reward_metrics import auroc, pearson, spearman
-from regrasp.learn.reward_model import RewardModel, Scores, gate_of
-from regrasp.learn.reward_net import way_so_far
-from regrasp.learn.videos import FRAMES, Video
+from regrasp.learn.reward_model import RewardModel, Scores
+from regrasp.learn.videos import GRADES, Video
 from regrasp.learn.wordings import decoys_for, reworded
 
-GRADES = ("failure", "partial", "success")
 MOST_RISE, LEAST_FALL = 0.1, 0.5
 """The controls hold if a still video rises by less, and a rewound one loses at least this share of its rise."""
 _MOST_INSTRUCTIONS, _FEWEST_INSTRUCTIONS, _WORDINGS = 50, 5, 4
@@ -36,7 +33,7 @@ class Tried:
 
     @property
     def grade(self) -> str | None:
-        return "success" if self.video.is_demonstration else self.video.outcome
+        return self.video.grade
 
 
 def try_video(model: RewardModel, video: Video) -> Tried:
@@ -52,7 +49,7 @@ def evaluate(
     shown = [one for one in tried if one.video.is_demonstration]
     tasks = sorted({one.video.task for one in tried})
     confusion = _confusion(model, shown)
-    rises = [_rise(model.score(still.replayed(np.arange(FRAMES) % len(still))).progress) for still in stills]
+    rises = [_rise(model.score(still).progress) for still in stills]
     rhos = [_over_wordings(model, [one for one in shown if one.video.task == task], wordings) for task in tasks]
     figures = {
         **_curve_figures(tried, lambda one: one.scores.progress),
@@ -66,8 +63,8 @@ def evaluate(
     failed = [one for one in tried if one.grade == "failure"]
     rewinds = [(one.rewound, len(one.video) - 1) for one in shown if one.rewound is not None]
     controls = {
-        "no_learning": _curve_figures(tried, lambda one: _distance_from_start(model, one.video)),
-        "no_learning_way": _curve_figures(tried, lambda one: _way_from_start(one.video)),
+        "no_learning": _unlearned(tried, stills, partial(_distance_from_start, model.frames.scene_width)),
+        "no_learning_path": _unlearned(tried, stills, _path_from_start),
         "right_instruction_final": _over_tasks(shown, lambda one: one.scores.progress[-1]),
         "wrong_instruction_final": confusion.pop("wrong_final"),
         "wrong_instruction_r": confusion.pop("wrong_r"),
@@ -137,7 +134,7 @@ def _confusion(model: RewardModel, shown: Sequence[Tried]) -> dict[str, Any]:
     vectors, matrix, firsts, wrong_rs = model.vectors(texts), [], [], []
     for row, task in enumerate(tasks):
         own = [one for one in shown if one.video.task == task]
-        curves = [one.reading.progress[:, None] * gate_of(one.reading.fit(vectors).astype(np.float64)) for one in own]
+        curves = [one.reading.progress[:, None] * one.reading.fit(vectors) for one in own]
         matrix.append(np.mean([curve[-1] for curve in curves], axis=0))
         firsts.append(np.mean([_is_first(curve[-1], row) for curve in curves]))
         pairs = zip(curves, own, strict=True)
@@ -162,14 +159,21 @@ def _over_wordings(model: RewardModel, shown: Sequence[Tried], given: Mapping[st
     ]
 
 
-def _distance_from_start(model: RewardModel, video: Video) -> Array:
-    scenes = video.embeddings[..., : model.frames.scene_width].reshape(len(video), -1).astype(np.float32)
+def _unlearned(tried: Sequence[Tried], stills: Sequence[Video], curve_of: Callable[[Video], Array]) -> dict[str, Any]:
+    """Its curves have no scale, so a still video's rise is a share of where demonstrations end."""
+    found = _curve_figures(tried, lambda one: curve_of(one.video))
+    rise = _ratio(_mean(_rise(curve_of(still)) for still in stills), found["final_progress"]["success"])
+    return found | {"still_flatness": None if rise is None else 1 - rise}
+
+
+def _distance_from_start(scene_width: int, video: Video) -> Array:
+    scenes = video.embeddings[..., :scene_width].reshape(len(video), -1).astype(np.float32)
     return np.asarray(np.linalg.norm(scenes - scenes[0], axis=1) / np.linalg.norm(scenes[0]))
 
 
-def _way_from_start(video: Video) -> Array:
-    places = torch.from_numpy(video.embeddings).flatten(1).float()
-    return np.asarray(way_so_far(torch.cdist(places - places[0], places - places[0])[None])[0, :, 1].numpy())
+def _path_from_start(video: Video) -> Array:
+    places = video.embeddings.reshape(len(video), -1).astype(np.float32)
+    return np.cumsum(np.linalg.norm(np.diff(places, axis=0, prepend=places[:1]), axis=1))
 
 
 def _success_auroc(tried: Sequence[Tried], score: Callable[[Tried], float]) -> float | None:

@@ -19,6 +19,7 @@ from regrasp.learn.calibration import Calibration, examples, verdict
 from regrasp.learn.clips import comparisons_of, evenly
 from regrasp.learn.encoders import Array, FrameEncoder, FrameSpec, TextEncoder, choose_device
 from regrasp.learn.ensemble import LANDMARKS, Ensemble, Reading
+from regrasp.learn.reward_metrics import auroc
 from regrasp.learn.reward_training import FOLDS, Lesson, folds_of, train_member
 from regrasp.learn.settings import Sizes, Training
 from regrasp.learn.videos import Video
@@ -28,9 +29,9 @@ from regrasp.model.progress import Progress
 
 FORMAT = 1
 WEIGHTS_FILE, CARD_FILE = "model.safetensors", "reward.json"
-FAMILIAR, FITS = 0.6, 0.05
+FAMILIAR, FITS = 0.6, 0.25
 """Below these, a scene is unlike all that training saw, and a video does not show its instruction."""
-_FULL_FIT = 0.5
+_FULL_FIT, _ENOUGH_FAILURES = 0.5, 2 * FOLDS
 _BAD_CARD = (OSError, ValueError, KeyError, TypeError, RuntimeError, AssertionError, SafetensorError)
 
 
@@ -71,8 +72,8 @@ class RewardModel:
             seen, said = card["frame_encoder"], card["text_encoder"]
             frames = FrameEncoder(seen["source"], FrameSpec(**seen["spec"]), sha256=seen["sha256"], device=device)
             texts = TextEncoder(said["source"], sha256=said["sha256"])
-            shape = card["training"]["members"], len(card["cameras"]), frames.scene_width, said["width"]
-            ensemble = Ensemble(Sizes(**card["sizes"]), *shape)
+            shape = card["training"]["members"], len(card["cameras"]), len(card["tasks"])
+            ensemble = Ensemble(Sizes(**card["sizes"]), *shape, frames.scene_width, said["width"])
             ensemble.load_state_dict(load_file(path / WEIGHTS_FILE))
             return cls(ensemble.to(place), card, frames, texts)
         except _BAD_CARD as error:
@@ -99,20 +100,14 @@ class RewardModel:
     def under(self, reading: Reading, instruction: str) -> Scores:
         """Progress and success count only as far as the video fits the instruction."""
         fit = reading.fit(self.vectors([instruction]))[:, 0]
-        gate = gate_of(fit)
         return Scores(
-            progress=reading.progress * gate,
-            progress_sd=np.sqrt(reading.variance + reading.progress**2 * gate * (1 - gate)),
-            success=self._calibration(reading.success) * np.minimum(fit / FITS, 1),
+            progress=reading.progress * fit,
+            progress_sd=np.sqrt(reading.variance + reading.progress**2 * fit * (1 - fit)),
+            success=self._calibration(reading.success) * np.minimum(fit / _FULL_FIT, 1),
             fit=fit,
-            stages=reading.stages[:, : self.tasks.get(instruction, {}).get("stages", 0)] * gate[:, None],
+            stages=reading.stages[:, : self.tasks.get(instruction, {}).get("stages", 0)] * fit[:, None],
             is_familiar=bool(np.median(reading.familiarity) >= FAMILIAR),
         )
-
-
-def gate_of(fit: Array) -> Array:
-    """Nearly 1 for a good fit, and always higher for a better one."""
-    return np.asarray(np.tanh(2 * fit / _FULL_FIT) / np.tanh(2 / _FULL_FIT))
 
 
 def fit_reward(
@@ -131,15 +126,17 @@ def fit_reward(
     """Needs two demonstrations that are not outside data."""
     rng, tasks = np.random.default_rng(training.seed), sorted({video.task for video in videos})
     instructions = gather_instructions(texts, tasks, wordings, reword=training.reword)
+    own = [video for video in videos if not video.is_outside]
+    own_tasks = sorted({video.task for video in own})
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(training.seed)
-        ensemble = Ensemble(sizes, training.members, len(cameras), frames.scene_width, instructions.vectors.shape[1])
-        ensemble.to(choose_device(device))
+        widths = frames.scene_width, instructions.vectors.shape[1]
+        ensemble = Ensemble(sizes, training.members, len(cameras), len(own_tasks), *widths).to(choose_device(device))
         _survey(ensemble, videos, instructions.vectors)
+        ensemble.tasks[:] = ensemble.centred(texts.embed(own_tasks))
         comparisons, folds = comparisons_of(videos, rankings), folds_of(videos, rng)
         reduced = {video: ensemble.reducer(video.embeddings) for video in videos}
         lesson = Lesson(videos, comparisons, instructions, ensemble.centred(instructions.vectors), reduced, training)
-        own = [video for video in videos if not video.is_outside]
         failures = sum(video.outcome in ("failure", "partial") for video in own)
         usable, steps = min(sum(video.is_demonstration for video in own), FOLDS), count(1)
         checks, seen = [], list[tuple[float, bool]]()
@@ -151,7 +148,8 @@ def fit_reward(
             checks.append({**check, "episodes": [video.episode for video in held_out]})
             for video in held_out if member < usable else ():
                 logits = ensemble.eval().read(video.embeddings, [member]).success
-                seen += examples(video, logits, has_failures=failures >= 2 * FOLDS)
+                seen += examples(video, logits, has_failures=failures >= _ENOUGH_FAILURES)
+    logits, is_success = map(np.array, zip(*seen, strict=True))
     card = {
         "format": FORMAT,
         "written_by": f"regrasp {__version__}",
@@ -162,7 +160,8 @@ def fit_reward(
         "cameras": list(cameras),
         "sizes": asdict(sizes),
         "training": asdict(training),
-        "calibration": asdict(Calibration.fit(*map(np.array, zip(*seen, strict=True)))),
+        "calibration": asdict(Calibration.fit(logits, is_success)),
+        "held_out_success_auroc": auroc(logits, is_success) if failures >= _ENOUGH_FAILURES else None,
         "learned_from": {
             "demonstrations": sum(video.is_demonstration for video in own),
             "failures": failures,
@@ -170,7 +169,7 @@ def fit_reward(
             "rankings": len(rankings),
             "outside": len(videos) - len(own),
         },
-        "tasks": [_described(task, own) for task in sorted({video.task for video in own})],
+        "tasks": [_described(task, own) for task in own_tasks],
         "validation": checks,
         "episodes": [video.episode for video in videos],
     }

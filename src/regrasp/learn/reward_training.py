@@ -21,6 +21,7 @@ from regrasp.learn.wordings import Instructions
 FOLDS = 5
 _CHECKS, _CHECKED_WINDOWS, _MOST_TEXTS = 8, 64, 64
 _END_WEIGHT = 30  # Of a failure's last frame, against other frames that are no success.
+_MOST_CHECKED_MISMATCH = 5
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,8 @@ class _Batch:
             for name in ("progress", "ceiling", "success", "stages")
         )
         self._is_failed_end = self._ceiling.isfinite()
+        grades = np.array([window.grade for window in windows])
+        self._ends_above = self._tensor(grades[:, None] > grades)
         tasks = np.array([instructions.numbers[window.video.task] for window in windows])
         offered = np.union1d(tasks, rng.permutation(len(instructions.rows))[:_MOST_TEXTS])
         self._texts = lesson.texts[[int(rng.choice(instructions.rows[number])) for number in offered]]
@@ -100,24 +103,29 @@ class _Batch:
         found, clips = net(self._frames), self._clips
         errors = (found.progress - self._progress.nan_to_num()) ** 2
         excess = (found.progress - self._ceiling.nan_to_num()).relu() ** 2
-        ends = found.progress[::clips, -1][: 2 * len(self._margins)]
-        disorder = (self._margins + ends[1::2] - ends[::2]).relu()
+        ends = found.progress[::clips, -1]
+        compared = ends[: 2 * len(self._margins)]
+        disorder = (self._margins + compared[1::2] - compared[::2]).relu()
+        mismatch = self._mismatch(net.fit(found.meaning[::clips, 1::2], self._texts))
         spread = found.variance.log() + errors.detach() / found.variance.clamp(1e-5)
         is_timed = self._progress.isfinite()
         wrong = functional.binary_cross_entropy_with_logits(found.success, self._success.nan_to_num(), reduction="none")
         if not net.training:  # Calibration mends overconfidence later, so it must not choose the checkpoint.
             wrong = (found.success.sigmoid() - self._success.nan_to_num()) ** 2
+            mismatch = mismatch.clamp(max=_MOST_CHECKED_MISMATCH)  # Nor must one episode that looks odd.
         stages = (found.stages.sigmoid() - self._stages.nan_to_num()) ** 2
         total: Tensor = (
             _mean(errors, is_timed)
             + 0.5 * _mean(errors, self._success == 1) * self._is_failed_end.any()
+            + 0.3 * _mean(found.progress, self._progress == 0)
             + _mean(excess, self._is_failed_end)
+            + 0.15 * _mean(functional.softplus(30 * (ends - ends[:, None])), self._ends_above)
             + 0.2 * disorder.sum() / max(len(disorder), 1)
             + 0.001 * _mean(spread.clamp(max=20), is_timed) * net.training
             + 0.1 * _mean(wrong, self._success == 1)
             + 0.1 * _mean(wrong, (self._success == 0) * (1 + _END_WEIGHT * self._is_failed_end))
             + 0.5 * _mean(stages, self._stages.isfinite())
-            + 0.05 * self._mismatch(net.fit(found.meaning[::clips, 1::2], self._texts))
+            + 0.05 * mismatch
         )
         return total
 

@@ -30,7 +30,7 @@ class Training:
     """
 
     members: int = 3
-    steps: int = 200
+    steps: int = 300
     windows: int = 24
     clips: int = 2
     rate: float = 3e-3

@@ -21,11 +21,12 @@ from regrasp.store.objects import sha256_of
 from regrasp.store.store import to_json
 from regrasp.video.decode import pictures
 
+GRADES = ("failure", "partial", "success")
 FRAMES = 32
 """How many frames of an episode training sees."""
 MOST_FRAMES = 2000
 _BATCH = 8
-_STILL_FRAMES, _STILL_NOISE = 6, 2  # In grey levels.
+_STILL_NOISE = 2  # In grey levels.
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class Video:
 
     def __len__(self) -> int:
         return len(self.times_s)
+
+    @property
+    def grade(self) -> str | None:
+        return "success" if self.is_demonstration else self.outcome
 
     def replayed(self, rows: Sequence[int] | Array) -> "Video":
         """Its frames in another order, at its own pace."""
@@ -134,15 +139,15 @@ def embed_frames(encoder: FrameEncoder, camera: Camera, rows: Sequence[int]) -> 
 
 
 def held_still(episode: Episode) -> Episode:
-    """Each camera's middle frame a few times over, with a sensor's noise and JPEG's, as if nothing moved."""
+    """Each camera's middle frame `FRAMES` times over, each with its own sensor's and JPEG's noise."""
     rng, streams = np.random.default_rng(0), {}
     for camera in colour_cameras(episode):
         pixels, frames = next(pictures(camera, [len(camera) // 2])).rgb(), []
-        for _ in range(_STILL_FRAMES):
+        for _ in range(FRAMES):
             noisy = (pixels + _STILL_NOISE * rng.standard_normal(pixels.shape, np.float32)).round().clip(0, 255)
             Image.fromarray(noisy.astype(np.uint8)).save(content := io.BytesIO(), "JPEG", quality=90)
             frames.append(content.getvalue())
-        streams[camera.spec.name] = replace(camera, times_ns=steady_times_ns(_STILL_FRAMES, 10), frames=frames)
+        streams[camera.spec.name] = replace(camera, times_ns=steady_times_ns(FRAMES, 10), frames=frames)
     return replace(episode, streams=streams)
 
 

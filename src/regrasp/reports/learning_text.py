@@ -30,9 +30,9 @@ _SOURCES = {"demonstrations": "demonstration", "failures": "failure", "takeovers
 
 
 def reward_rows(found: Mapping[str, Any]) -> list[dict[str, str]]:
-    """Without the figures that these episodes cannot give. `distance` and `way` need no learning."""
+    """Without the figures that these episodes cannot give. `distance` and `path` need no learning."""
     own = found["figures"] | found["controls"]
-    plain = {"distance": own["no_learning"], "way": own["no_learning_way"]}
+    plain = {"distance": own["no_learning"], "path": own["no_learning_path"]}
     plain = {name: {**one, "success_auroc": one["progress_auroc"], "reward_gap": None} for name, one in plain.items()}
     return [
         {"key": key, "figure": title, "model": figure(own[key], 2)}

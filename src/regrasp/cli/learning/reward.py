@@ -127,8 +127,8 @@ def evaluate(
 
     def present(found: Mapping[str, Any]) -> None:
         say(f"{found['model']} on {count_of(sum(found['episodes'].values()), 'episode')} that it never saw:")
-        print_table(("figure", "model", "distance", "way"), reward_rows(found), "  ")
-        say("With no learning: the distance from the first frame, and the length of the way there.")
+        print_table(("figure", "model", "distance", "path"), reward_rows(found), "  ")
+        say("With no learning: the embedding's distance from the first frame, and the sum of its steps.")
         say(controls_verdict(found), f"The page is at {report}.")
 
     finish(judged, as_json, present)

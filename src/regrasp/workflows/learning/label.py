@@ -119,8 +119,9 @@ def _parts(video: Video, episode: Episode, scores: Scores, usual_s: float) -> It
     marks: list[tuple[int, int, dict[str, Any]]]
     marks = [(first, last, {"stall": True}) for first, last in stalls(times_s, scores.progress, usual_s)]
     marks += [(first, last, {"setback": _rounded(fall)}) for first, last, fall in setbacks(scores.progress)]
+    is_understood = scores.is_familiar and scores.fit[-1] >= FITS  # Else a flat curve says nothing of the robot.
     for first, last, values in marks:
-        if times_s[first] < times_s[last]:
+        if is_understood and times_s[first] < times_s[last]:
             yield Label(name, values, float(times_s[first]), float(times_s[last]))
     for stage in (stage for stage in video.stages if stage.number <= scores.stages.shape[1]):
         # The frame after the span's end, which is exclusive, shows what came of it.
