@@ -93,8 +93,12 @@ def _dtype(spec: StreamSpec) -> type[np.generic]:
 
 def _as_array(picture: Picture, spec: StreamSpec) -> Array:
     pixels = fitted(picture.rgb() if spec.shape[2] == 3 else picture.pixels()[:, :, :1], *spec.shape[:2])
-    if is_depth(spec) and spec.dtype == "video":
-        pixels = depth_of(pixels, spec.extra.get("info", {}))
+    if is_depth(spec):  # LeRobot gives millimetres, whatever was stored.
+        info = spec.extra.get("info", {})
+        if spec.dtype == "video":
+            pixels = np.rint(depth_of(pixels, {**info, "depth_unit": "mm"}))
+        elif info.get("depth_unit") == "m":
+            pixels = pixels * 1000.0
     return np.require(pixels, _dtype(spec), "W").transpose(2, 0, 1)
 
 
