@@ -5,9 +5,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from common import REGRASP, WORK, print_table, save
+from common import REGRASP, WORK, measured, print_table, save
 from mcap.writer import CompressionType, Writer
-from memory import peak_mb
 from rosbags.typesys import Stores, get_typestore
 
 from regrasp.sim.arm_dataset import record
@@ -81,7 +80,7 @@ def main():
         if not source.exists():
             write_bag(source, size_gb * 1e9)
         shutil.rmtree(copy, ignore_errors=True)
-        peak = peak_mb([*REGRASP, "convert", source, copy, "--to", options.to, "--workers", "2"])
+        peak = measured([*REGRASP, "convert", source, copy, "--to", options.to, "--workers", "2"])["peak_mb"]
         runs.append({"bag_gb": size_gb, "peak_mb": peak})
         assert (copy / "meta/provenance.json").exists()
     print_table(["Bag, GB", "Peak, MB"], [run.values() for run in runs])

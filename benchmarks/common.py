@@ -3,8 +3,12 @@
 import json
 import os
 import platform
+import runpy
 import subprocess
 import sys
+import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -30,6 +34,30 @@ def peer(command, *requirements):
         subprocess.run([scripts / "python", "-m", "pip", "install", "--quiet", *requirements], check=True)
         (folder / "installed").write_text(str(requirements))
     return scripts / command
+
+
+def lerobot_python():
+    """That of `make test-interop`, with lerobot 0.6.1."""
+    return runpy.run_path(str(PROJECT / "tests/interop/conftest.py"))["environment"]("0.6.1")
+
+
+def measured(command, **options):
+    """A whole command's clock and processor time, and the largest sum of its and its workers' resident memory."""
+    before, started, peak, family, listed = os.times(), time.monotonic(), 0, [], -1.0
+    with tempfile.TemporaryFile() as output:
+        process = psutil.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                if time.monotonic() - listed > 0.25:  # Listing them costs far more than asking them.
+                    family, listed = [process, *process.children(recursive=True)], time.monotonic()
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            time.sleep(0.02)
+        seconds, after = time.monotonic() - started, os.times()
+        if process.returncode not in (0, 1):
+            output.seek(0)
+            sys.exit(f"{command} ended with status {process.returncode}: {output.read()[-1000:].decode()}")
+    processor_s = sum(after[2:4]) - sum(before[2:4])
+    return {"seconds": round(seconds, 2), "processor_s": round(processor_s, 2), "peak_mb": round(peak / 2**20)}
 
 
 def hardware():

@@ -1,14 +1,10 @@
 """Peak memory of `convert` with the gate, for a dataset and for one with ten times the episodes."""
 
 import shutil
-import subprocess
-import time
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import psutil
-from common import REGRASP, WORK, print_table, save
+from common import REGRASP, WORK, measured, print_table, save
 
 from regrasp.sim.arm_dataset import record, write_dataset
 
@@ -33,17 +29,6 @@ def recordings(count, size, is_noisy):
         yield replace(base, signals=signals, cameras=cameras)
 
 
-def peak_mb(command):
-    """The largest sum of resident memory over the command and its workers, sampled every 20 ms."""
-    process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, sum(p.memory_info().rss for p in (process, *process.children(recursive=True))))
-        time.sleep(0.02)
-    assert process.returncode in (0, 1)
-    return round(peak / 2**20)
-
-
 def main():
     results = {}
     for case, (options, size) in CASES.items():
@@ -66,7 +51,7 @@ def main():
             ]
             source_mb = round(sum(path.stat().st_size for path in source.rglob("*") if path.is_file()) / 2**20)
             results.setdefault(case, []).append(
-                {"episodes": count, "source_mb": source_mb, "peak_mb": peak_mb(command)}
+                {"episodes": count, "source_mb": source_mb, "peak_mb": measured(command)["peak_mb"]}
             )
     print_table(
         ["Dataset", "Episodes", "Size, MB", "Peak, MB"],

@@ -1,0 +1,181 @@
+"""Speed and memory at scale. Each part, and each command of a long one, is kept once it is measured."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import sys
+from functools import partial
+
+from common import REGRASP, WORK, lerobot_python, measured, print_table, real_dataset, save
+from scale_data import SEED, ingest_arguments, like_a_release, real_repeated, signals_only
+from scale_loader import compare_loaders
+
+from regrasp.store.annotations import Label, Provenance
+from regrasp.store.episodes import current_ids
+from regrasp.store.labelling import add_labels
+from regrasp.store.store import Store
+
+HOME = WORK / "scale"
+SIZES, RELEASE_EPISODES, COMMITS = (1000, 10_000, 100_000), 12_336, 10_000
+COPIED_BYTES = 2_050_000_000
+QUESTION = (
+    "outcome = 'failure' AND failure_mode = 'missed_grasp' AND lighting = 'low' "
+    "AND id IN (SELECT episode FROM objects WHERE transparent)"
+)
+# Four threads, as in ingest. Each reads a file once, and hashes and writes it as it goes.
+COPY = """
+import hashlib, os, sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+def copy(entry):
+    digest = hashlib.sha256()
+    with entry[1].open("rb") as source, Path(sys.argv[2], str(entry[0])).open("wb") as sink:
+        while chunk := source.read(1 << 20):
+            digest.update(chunk)
+            sink.write(chunk)
+        sink.flush()
+        os.fsync(sink.fileno())
+
+os.mkdir(sys.argv[2])
+with ThreadPoolExecutor(4) as pool:
+    list(pool.map(copy, enumerate(path for path in Path(sys.argv[1]).rglob("*") if path.is_file())))
+"""
+
+
+def kept(name, measure):
+    path = HOME / "results" / f"{name}.json"
+    if not path.exists():
+        found = measure()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(found))
+        print(name, found, file=sys.stderr, flush=True)
+    return json.loads(path.read_text())
+
+
+def in_turns(measures, runs):
+    """Medians. Taking turns lets a drift in the machine's speed fall on all alike."""
+    found = [{name: measure() for name, measure in measures.items()} for _ in range(runs)]
+    return {
+        name: {key: statistics.median(run[name][key] for run in found) for key in figures}
+        for name, figures in found[0].items()
+    }
+
+
+def afresh(folder, *command):
+    shutil.rmtree(folder, ignore_errors=True)
+    return measured(command)
+
+
+def in_store(name, *arguments):
+    return measured([*REGRASP, *arguments, "--store", HOME / f"store-{name}"])
+
+
+def ingest_against_copy():
+    source, copy = real_repeated(HOME / "repeated", COPIED_BYTES), HOME / "copy"
+    commands = {
+        "ingest": [*REGRASP, "ingest", source, "--store", copy],
+        "copy": [sys.executable, "-c", COPY, source, copy],
+    }
+    found = in_turns({name: partial(afresh, copy, *command) for name, command in commands.items()}, 3)
+    shutil.rmtree(copy)
+    return found
+
+
+def conversion():
+    """lerobot converts in place, so it gets a fresh copy, which is not timed."""
+
+    def theirs(source):
+        shutil.rmtree(HOME / "theirs", ignore_errors=True)
+        copy = shutil.copytree(source, HOME / "theirs/dataset", copy_function=shutil.copyfile)
+        script = "-m", "lerobot.scripts.convert_dataset_v21_to_v30", "--repo-id=local/copy", "--push-to-hub=false"
+        found = measured([lerobot_python(), *script, f"--root={copy}"], env={**os.environ, "HF_HUB_OFFLINE": "1"})
+        assert json.loads((copy / "meta/info.json").read_text())["codebase_version"] == "v3.0"
+        return found
+
+    def both(source):
+        ours = partial(afresh, HOME / "ours", *REGRASP, "convert", source, HOME / "ours", "--to", "lerobot-v3")
+        return in_turns({"regrasp": ours, "lerobot": partial(theirs, source)}, 3)
+
+    return {name: both(real_dataset(name)) for name in ("g1_bottle_v21", "cr5_banana_v21")}
+
+
+def every_command(name, make_source, without=()):
+    copy = HOME / f"export-{name}"
+    release = "v1", "--split", "main", "--purpose", "rl", "--waive-review", "generated"
+    commands = {
+        "ingest": lambda: ingest_arguments(make_source(HOME / f"source-{name}")),
+        "check": lambda: ["check", "--no-video"],
+        "split": lambda: ["split", "create", "main", "--by", "session"],
+        "release": lambda: ["release", "create", *release],
+        "query": lambda: ["ls", "--where", QUESTION, "--json"],
+        "export": lambda: ["export", "v1", copy, "--to", "lerobot-v3", "--overwrite"],
+        "verify": lambda: ["verify", "--full"],
+    }
+    wanted = {key: own for key, own in commands.items() if key not in without}
+    found = {key: kept(f"{name}-{key}", lambda own=own: in_store(name, *own())) for key, own in wanted.items()}
+    shutil.rmtree(copy, ignore_errors=True)
+    return found
+
+
+def of_size(episodes):
+    return every_command(episodes, lambda folder: signals_only(folder, episodes, 0))
+
+
+def shaped_like_a_release():
+    """A release would run the gate on every picture, which `bench-check` times."""
+    return every_command("release", lambda folder: like_a_release(folder, RELEASE_EPISODES), ("release", "export"))
+
+
+def small_changes():
+    """Ten episodes, one label and a query, in the smallest store and in the largest after many commits."""
+    opened = Store.open(HOME / f"store-{SIZES[-1]}")
+    ids = current_ids(opened.snapshot())
+    for number in range(opened.snapshot().commit, COMMITS):
+        labels = [Label(ids[number * 7919 % len(ids)], {"score": number})]
+        opened.commit("label", lambda change, labels=labels: add_labels(change, labels, Provenance("bench", "rule")))
+
+    def change(size, what):
+        snapshot = Store.open(HOME / f"store-{size}").snapshot()
+        if what == "ingest ten":
+            return in_store(size, *ingest_arguments(signals_only(HOME / f"ten-{snapshot.commit}", 10, snapshot.commit)))
+        if what == "label one":
+            return in_store(size, "label", "add", f"score={snapshot.commit}", "-e", current_ids(snapshot)[500])
+        return in_store(size, "ls", "--where", QUESTION, "--json")
+
+    kinds = "ingest ten", "label one", "query"
+    return in_turns({f"{what}, {n}": partial(change, n, what) for what in kinds for n in (SIZES[0], SIZES[-1])}, 5)
+
+
+PARTS = {
+    "loader": compare_loaders,
+    "ingest": ingest_against_copy,
+    "conversion": conversion,
+    **{str(size): partial(of_size, size) for size in SIZES},
+    "small_changes": small_changes,
+    "release": shaped_like_a_release,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"measure only these now: {', '.join(PARTS)}")
+    wanted = parser.parse_args().parts or PARTS
+    done = [name for name in PARTS if name in wanted or (HOME / "results" / f"{name}.json").exists()]
+    found = {name: kept(name, PARTS[name]) for name in done}
+    headline = {key: value for key, value in found.get("loader", {}).items() if key.endswith("_vs_lerobot")}
+    if own := found.get("ingest"):
+        headline["ingest_vs_copy"] = round(own["copy"]["seconds"] / own["ingest"]["seconds"], 2)
+    headline["episodes"] = max((size for size in SIZES if str(size) in found), default=0)
+    if stores := [name for name in (*map(str, SIZES), "release") if name in found]:
+        cell = "{seconds:,.1f} s ({processor_s:,.1f} s), {peak_mb:,} MB".format_map
+        rows = [[key, *(cell(found[n][key]) if key in found[n] else "" for n in stores)] for key in found[stores[0]]]
+        print_table(["Command", *stores], rows)
+    print(json.dumps(headline, indent=1))
+    save("scale", headline, [SEED], **found)
+
+
+if __name__ == "__main__":
+    main()
