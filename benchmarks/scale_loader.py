@@ -11,8 +11,11 @@ import time
 from pathlib import Path
 
 BATCH, WORKERS, WINDOW, SIZE, SEED = 32, 2, 50, 224, 0
-RUNS, WARM_BATCHES, SECONDS = 3, 4, 4
-SETTINGS = ("lerobot torchcodec", "lerobot pyav", "regrasp", "lerobot torchcodec, resized", "regrasp prepared")
+RUNS, WARM_BATCHES, SECONDS = 5, 4, 2.5
+SETTINGS = (
+    *("lerobot torchcodec", "lerobot pyav", "regrasp", "regrasp in a DataLoader"),
+    *("lerobot torchcodec, resized", "regrasp prepared", "regrasp prepared, in a DataLoader"),
+)
 
 
 def open_dataset(setting, folder):
@@ -30,11 +33,15 @@ def open_dataset(setting, folder):
     return LeRobotDataset("local/copy", root=folder, video_backend=backend, image_transforms=resize, **options)
 
 
-def samples_per_second(dataset):
+def samples_per_second(setting, dataset):
     import torch
 
     order = torch.utils.data.RandomSampler(dataset, num_samples=10**6, generator=torch.Generator().manual_seed(SEED))
-    for count, _ in enumerate(torch.utils.data.DataLoader(dataset, BATCH, sampler=order, num_workers=WORKERS), 1):
+    if setting in ("regrasp", "regrasp prepared"):
+        batches = dataset.batches(BATCH, sampler=order, workers=WORKERS)
+    else:
+        batches = torch.utils.data.DataLoader(dataset, BATCH, sampler=order, num_workers=WORKERS)
+    for count, _ in enumerate(batches, 1):
         if count == WARM_BATCHES:
             start = time.perf_counter()
         elif count > WARM_BATCHES and count % WORKERS == 0 and (seconds := time.perf_counter() - start) > SECONDS:
@@ -51,7 +58,7 @@ def measure(folder):
         start = time.perf_counter()
         datasets[setting] = open_dataset(setting, folder)
         opening_s[setting] = time.perf_counter() - start
-    runs = [{setting: samples_per_second(own) for setting, own in datasets.items()} for _ in range(RUNS)]
+    runs = [{setting: samples_per_second(setting, own) for setting, own in datasets.items()} for _ in range(RUNS)]
     rates = {setting: round(statistics.median(run[setting] for run in runs)) for setting in SETTINGS}
     print(json.dumps({"rates": rates, "build_s": opening_s["regrasp prepared"], "frames": len(datasets["regrasp"])}))
 

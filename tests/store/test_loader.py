@@ -16,8 +16,13 @@ import regrasp
 from regrasp import RegraspError
 from regrasp.files import blocks
 from regrasp.files.cache import cache_folder
+from regrasp.files.local import LocalFile
+from regrasp.model.stream import VideoClip
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
+from regrasp.video.decode import video_pictures
+from regrasp.video.encode import encode_video
+from regrasp.video.seeking import FrameFinder
 
 LONG_GROUPS = {"g": "12", "bf": "3", "x264-params": "open-gop=1:scenecut=0"}
 
@@ -65,6 +70,41 @@ def test_in_any_order_each_item_has_its_own_pictures_and_windows(form, prepared,
         assert np.array_equal(item[STATE], own.signals[STATE][frame])
         assert item[f"{ACTION}_is_pad"].tolist() == item[f"{FRONT}_is_pad"].tolist() == (rows != frame + steps).tolist()
         assert (item["index"], item["task"], item["timestamp"]) == (index, own.task, own.times_s[frame])
+
+
+@pytest.mark.parametrize("transform", [None, lambda pictures: pictures.flip(-1)])
+def test_threads_give_the_batches_of_a_data_loader(transform, source):
+    windows = {FRONT: [-0.05, 0], ACTION: [0, 0.05, 0.1]}
+    frames = load(source, delta_timestamps=windows, image_transforms=transform, return_uint8=False)
+    batches, plain = frames.batches(24, workers=3), DataLoader(frames, 24, sampler=frames.sampler())
+
+    for _ in range(2):
+        for ours, theirs in zip(batches, plain, strict=True):
+            assert ours.pop("task") == theirs.pop("task")
+            torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    assert len(batches) == len(plain)
+    whole = frames.batches(24, sampler=range(50), drop_last=True)
+    assert len(whole) == 2 and [batch["index"].tolist() for batch in whole] == [[*range(24)], [*range(24, 48)]]
+
+
+@pytest.mark.parametrize(
+    ("width", "form", "options"),
+    [
+        (64, "yuv420p", {}),
+        (64, "yuv420p", {"colorspace": "bt709", "color_range": "pc"}),
+        (64, "yuv420p", {"colorspace": "bt709"}),
+        (50, "yuv420p", {}),
+        (64, "yuv444p", {}),
+    ],
+)
+def test_planes_hold_the_pixels_of_the_ordinary_way(width, form, options, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (2, 48, width, 3), np.uint8)
+    encode_video(tmp_path / "noise.mp4", noise, 20, pixel_format=form, options=options)
+    clip, planes = VideoClip(LocalFile.at(tmp_path / "noise.mp4"), 0, 2), np.empty((3, 48, width), np.uint8)
+
+    FrameFinder(tmp_path).pictures(clip, [1])[0].write_planes(planes)
+
+    assert np.array_equal(planes.transpose(1, 2, 0), next(video_pictures(clip, [1])).rgb())
 
 
 def test_random_frames_need_no_container(source, monkeypatch):

@@ -3,13 +3,15 @@
 import copy
 import operator
 import os
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
+from regrasp.loader.batches import Batches, Order
 from regrasp.loader.meta import Meta
-from regrasp.loader.pictures import PictureReader, is_depth
+from regrasp.loader.pictures import PictureReader
 from regrasp.loader.sampler import FrameSampler
 from regrasp.loader.table import TASK, Array, FrameTable
 from regrasp.model.errors import MissingExtraError, RegraspError
@@ -18,7 +20,7 @@ from regrasp.model.wording import suggestion
 
 try:
     import torch
-    from torch.utils.data import Dataset
+    from torch.utils.data import Dataset, default_collate
 except ImportError as error:
     raise MissingExtraError("The training loader", "loader") from error
 
@@ -43,7 +45,8 @@ class TrainingSet(Dataset[dict[str, Any]]):
         self.fps, self.features = meta.fps, meta.features
         self.num_frames, self.num_episodes = meta.total_frames, meta.total_episodes
         self._steps: dict[str, Array] = {}
-        self._readers: dict[int, PictureReader] = {}
+        self._colour_cameras = {*meta.camera_keys} - {*meta.depth_keys}
+        self._own = threading.local()
 
     def __len__(self) -> int:
         return len(self.table)
@@ -52,7 +55,10 @@ class TrainingSet(Dataset[dict[str, Any]]):
         return self.item(index, self._specs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_readers": {}}
+        return {**vars(self), "_own": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _own=threading.local())
 
     def with_windows(self, delta_timestamps: Windows | None) -> Self:
         """The same frames, with each named stream at these offsets in seconds, and its `NAME_is_pad`."""
@@ -73,43 +79,55 @@ class TrainingSet(Dataset[dict[str, Any]]):
 
         return Transitions(self, steps, discount)
 
+    def batches(
+        self, batch_size: int, *, sampler: Order | None = None, workers: int = 4, drop_last: bool = False
+    ) -> Batches:
+        """What a `DataLoader` would give, from threads, which need not copy batches between processes."""
+        return Batches(self._batch, self.sampler() if sampler is None else sampler, batch_size, workers, drop_last)
+
     def item(self, index: int, names: Iterable[str]) -> dict[str, Any]:
-        table, row = self.table, range(len(self))[operator.index(index)]
-        episode = table.episode_of(row)
-        first, stop = table.starts[episode : episode + 2].tolist()
-        item: dict[str, Any] = {}
+        item = {name: values[0] for name, values in self._columns([index], names).items()}
+        for name in item.keys() & self._colour_cameras:
+            pictures = self._scaled(item[name])
+            item[name] = self.image_transforms(pictures) if self.image_transforms else pictures
+        return item
+
+    def _batch(self, indices: Sequence[int]) -> dict[str, Any]:
+        batch = self._columns(indices, self._specs)
+        for name in self._colour_cameras:
+            pictures, change = self._scaled(batch[name]), self.image_transforms
+            batch[name] = default_collate([change(own) for own in pictures]) if change else pictures
+        return batch
+
+    def _columns(self, indices: Sequence[int], names: Iterable[str]) -> dict[str, Any]:
+        table, every = self.table, range(len(self))
+        rows = np.array([every[operator.index(index)] for index in indices], np.int64)
+        episodes = table.episodes_of(rows)
+        firsts, lasts = table.starts[episodes], table.starts[episodes + 1] - 1
+        found: dict[str, Any] = {}
         for name in names:
-            spec, steps = self._specs[name], self._steps.get(name)
-            rows = np.array([row])
+            spec, steps, window = self._specs[name], self._steps.get(name), rows[:, None]
             if steps is not None:
-                rows = (row + steps).clip(first, stop - 1)
-                item[f"{name}_is_pad"] = torch.from_numpy(rows != row + steps)
-            if spec.is_camera:
-                pictures = self._pictures(spec, episode, rows)
+                window = (window + steps).clip(firsts[:, None], lasts[:, None])
+                found[f"{name}_is_pad"] = window != rows[:, None] + steps
+            if spec.is_camera or spec.is_numeric:
+                values = self._reader().read(spec, episodes, window) if spec.is_camera else table[name][window]
                 # LeRobot drops the time axis of a video's window of one frame, but not an image's.
-                is_single = steps is None or (len(steps) == 1 and spec.dtype == "video")
-                item[name] = self._transformed(spec, pictures[0] if is_single else pictures)
-            elif spec.is_numeric:
-                values = torch.from_numpy(table[name][rows])
-                item[name] = values[0] if steps is None else values
+                found[name] = values[:, 0] if steps is None or (len(steps), spec.dtype) == (1, "video") else values
             else:
-                item[name] = table.words[name][table[name][row]]
-        task = int(table[TASK][row])
-        counters = {"frame_index": row - first, "episode_index": episode, "index": row, "task_index": task}
-        item["timestamp"] = torch.from_numpy(np.array((row - first) / self.fps, np.float32))
-        item |= {name: torch.from_numpy(np.array(value, np.int64)) for name, value in counters.items()}
-        return item | {TASK: table.words[TASK][task]}
+                found[name] = [table.words[name][code] for code in table[name][rows].tolist()]
+        found["timestamp"] = ((rows - firsts) / self.fps).astype(np.float32)
+        found |= {"frame_index": rows - firsts, "episode_index": episodes, "index": rows}
+        found |= {"task_index": table[TASK][rows], TASK: [table.words[TASK][code] for code in table[TASK][rows]]}
+        return {name: own if isinstance(own, list) else torch.from_numpy(own) for name, own in found.items()}
 
-    def _pictures(self, spec: StreamSpec, episode: int, rows: Array) -> torch.Tensor:
-        if (process := os.getpid()) not in self._readers:  # A forked worker must not share its parent's decoders.
-            self._readers[process] = PictureReader(self.table)
-        return torch.from_numpy(self._readers[process].read(spec, episode, rows))
+    def _reader(self) -> PictureReader:
+        if getattr(self._own, "process", None) != os.getpid():  # A forked worker must not share its parent's decoders.
+            self._own.process, self._own.reader = os.getpid(), PictureReader(self.table)
+        return cast(PictureReader, self._own.reader)
 
-    def _transformed(self, spec: StreamSpec, pictures: torch.Tensor) -> Any:
-        if is_depth(spec):
-            return pictures
-        pictures = pictures if self._return_uint8 else pictures.float().div_(255)
-        return self.image_transforms(pictures) if self.image_transforms else pictures
+    def _scaled(self, pictures: torch.Tensor) -> torch.Tensor:
+        return pictures if self._return_uint8 else pictures.float().div_(255)
 
     def _as_steps(self, name: str, offsets: Sequence[float]) -> Array:
         known = [name for name, spec in self._specs.items() if spec.is_camera or spec.is_numeric]

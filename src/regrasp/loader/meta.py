@@ -69,5 +69,5 @@ class Meta:
     def _of_camera(self, spec: StreamSpec) -> Stats:
         table, reader = self._table, PictureReader(self._table)
         rows = np.unique(np.linspace(0, len(table) - 1, _PICTURES_SAMPLED).astype(int))
-        sampled = (reader.read(spec, table.episode_of(row), np.array([row]))[0] for row in rows.tolist())
+        sampled = (reader.read(spec, table.episodes_of(row), row[None])[0, 0] for row in rows[:, None])
         return PixelCounts.of(np.moveaxis(picture, 0, 2) for picture in sampled).describe()

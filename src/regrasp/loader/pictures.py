@@ -16,7 +16,7 @@ from regrasp.formats.lerobot.packing import depth_of
 from regrasp.loader.table import Array, FrameTable
 from regrasp.model.errors import RegraspError
 from regrasp.model.stream import Camera, Clock, Role, StreamSpec, VideoClip
-from regrasp.video.decode import Picture, pictures
+from regrasp.video.decode import Picture, VideoPicture, pictures
 from regrasp.video.seeking import FrameFinder
 from regrasp.video.stills import fitted
 
@@ -24,28 +24,41 @@ _PREPARED_VERSION = 1
 
 
 class PictureReader:
-    """For one process."""
+    """For one thread."""
 
     def __init__(self, table: FrameTable) -> None:
         self._table, self._finder = table, FrameFinder(table.scratch / "indices")
         self._blocks = BlockCache(table.scratch / "blocks", table.cache_bytes)
 
-    def read(self, spec: StreamSpec, episode: int, rows: Array) -> Array:
-        """The pictures in some of one episode's rows of the table."""
-        footage, samples = self._table.footage[episode][spec.name], self._table[spec.name][rows]
+    def read(self, spec: StreamSpec, episodes: Array, rows: Array) -> Array:
+        """The pictures in `rows` of the table, which has a line of rows for each of `episodes`."""
+        found = np.empty((*rows.shape, spec.shape[2], *spec.shape[:2]), _dtype(spec))
+        for episode, own, out in zip(episodes.tolist(), rows, found, strict=True):
+            self._fill(spec, episode, own, out)
+        return found
+
+    def _fill(self, spec: StreamSpec, episode: int, rows: Array, out: Array) -> None:
+        footage = self._table.footage[episode][spec.name]
         if footage.frames is None:
-            return np.zeros((len(rows), *_shape(spec)), _dtype(spec))
+            out[:] = 0
+            return
         if footage.prepared:
             with suppress(OSError):  # The cache is safe to delete at any time.
-                return _read_prepared(footage.prepared, spec, rows - self._table.starts[episode])
-        wanted, places = np.unique(samples, return_inverse=True) if len(samples) > 1 else (samples, None)
+                _read_prepared(footage.prepared, rows - self._table.starts[episode], out)
+                return
+        samples = self._table[spec.name][rows].tolist()
+        wanted = sorted(set(samples))
         decoded: Iterable[Picture]
         if isinstance(clip := footage.frames, VideoClip):
-            decoded = self._finder.pictures(replace(clip, file=self._blocks.over(clip.file)), wanted.tolist())
+            decoded = self._finder.pictures(replace(clip, file=self._blocks.over(clip.file)), wanted)
         else:
-            decoded = pictures(Camera(spec, wanted, Clock.SYNTHETIC, clip), wanted.tolist())
-        arrays = [_as_array(picture, spec) for picture in decoded]
-        return arrays[0][None] if places is None else np.stack([arrays[place] for place in places])
+            decoded = pictures(Camera(spec, np.array(wanted), Clock.SYNTHETIC, clip), wanted)
+        by_sample = dict(zip(wanted, decoded, strict=True))
+        for picture, own in zip(map(by_sample.__getitem__, samples), out, strict=True):
+            if isinstance(picture, VideoPicture) and (picture.frame.height, picture.frame.width, 3) == spec.shape:
+                picture.write_planes(own)
+            else:
+                own[:] = _as_array(picture, spec)
 
 
 def prepare(episode: str, camera: Camera, samples: Array, spec: StreamSpec) -> str:
@@ -83,10 +96,6 @@ def is_depth(spec: StreamSpec) -> bool:
     return spec.role is Role.DEPTH and spec.shape[2] == 1
 
 
-def _shape(spec: StreamSpec) -> tuple[int, ...]:
-    return spec.shape[2], *spec.shape[:2]
-
-
 def _dtype(spec: StreamSpec) -> type[np.generic]:
     return np.float32 if is_depth(spec) else np.uint8
 
@@ -110,11 +119,9 @@ def _write(path: Path, arrays: Iterable[Array]) -> None:
         Path(folder, "frames").replace(path)
 
 
-def _read_prepared(path: str, spec: StreamSpec, rows: Array) -> Array:
-    found = np.empty((len(rows), *_shape(spec)), _dtype(spec))
+def _read_prepared(path: str, rows: Array, out: Array) -> None:
     with open(path, "rb", buffering=0) as stream:  # noqa: PTH123 (a Path costs as much as the read)
-        for picture, row in zip(found, rows.tolist(), strict=True):
+        for picture, row in zip(out, rows.tolist(), strict=True):
             stream.seek(row * picture.nbytes)
             if stream.readinto(picture) != picture.nbytes:
                 raise OSError("cut off")
-    return found

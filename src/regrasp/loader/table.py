@@ -83,8 +83,8 @@ class FrameTable:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_mapped": {}}
 
-    def episode_of(self, row: int) -> int:
-        return int(self.starts.searchsorted(row, "right")) - 1
+    def episodes_of(self, rows: Array) -> Array:
+        return np.asarray(self.starts.searchsorted(rows, "right") - 1)
 
     def _append(self, name: str, values: Array) -> None:
         if name not in self._layouts:

@@ -58,6 +58,16 @@ class VideoPicture:
     def rgb(self) -> NDArray[np.uint8]:
         return np.asarray(self._scalers[0, "rgb24"].reformat(self.frame, format="rgb24").to_ndarray(), np.uint8)
 
+    def write_planes(self, out: NDArray[np.uint8]) -> None:
+        """`rgb`, with the channels first."""
+        if self.frame.format.name != "yuv420p" or self.frame.height % 2 or self.frame.width % 16:
+            out[:] = self.rgb().transpose(2, 0, 1)
+            return
+        # The same values, five times sooner than interleaving them and taking them apart again.
+        planar = self._scalers[0, "gbrp"].reformat(self.frame, format="gbrp")
+        for channel, plane in zip((1, 2, 0), planar.planes, strict=True):
+            out[channel] = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)[:, : plane.width]
+
     def pixels(self) -> NDArray[Any]:
         if not self.frame.format.name.startswith(("gray10", "gray12", "gray16")):
             return self.rgb()

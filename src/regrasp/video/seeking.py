@@ -36,7 +36,7 @@ class _Settings:
 
 
 class FrameFinder:
-    """For one process. A file is indexed on first use, and the index is left in `scratch` for the others."""
+    """For one thread. A file is indexed on first use, and the index is left in `scratch` for the others."""
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
