@@ -33,7 +33,7 @@ ARMS = {
 REAL = {"g1": "g1_bottle_v30", "cr5": "cr5_banana_v21"}
 # Episodes 0 to 14 served to choose settings. The models of the five seeds all learn from the next five.
 REAL_TAUGHT, REAL_JUDGED = "source_index BETWEEN 15 AND 19", "source_index BETWEEN 20 AND 44"
-SUPERVISED = ["window-open", "door-open"]
+SUPERVISED, LEAD_UPS_S = ["window-open", "door-open"], [0.25, 0.5, 1]
 HEADLINE = ["pearson_r", "rollout_order", "wordings_rho", "instruction_top1", "success_auroc"]
 SHOWN = [
     *HEADLINE,
@@ -102,10 +102,10 @@ def real(name, seed):
     return train_and_judge(name, HOME / name, seed, {"release": "five"}, {"where": REAL_JUDGED})
 
 
-def takeovers():
+def takeovers(lead_up_s):
     store = HOME / "supervised"
     regrasp.ingest(*map(with_takeovers, SUPERVISED), store=store, workers=1)
-    options = {"n_step": 20, "lead_up_s": 0.25, "per_second": 0, "store": store, "workers": 1}
+    options = {"n_step": 20, "lead_up_s": lead_up_s, "per_second": 0, "store": store, "workers": 1}
     return [regrasp.label_advantages(seed=seed, **options) for seed in SEEDS[:3]]
 
 
@@ -136,6 +136,11 @@ def summary(runs):
     }
 
 
+def foresight(runs):
+    rows = [{key: run[key] for key in ("value_error", "constant_error")} | run["takeover_warnings"] for run in runs]
+    return {key: round(float(np.mean([row[key] for row in rows])), 3) for key in rows[0]}
+
+
 def by_task(runs):
     keys = "pearson_r", "rollout_order", "success_auroc"
     names = {wordings_of(task)[0]: task for task in UNSEEN}
@@ -152,7 +157,7 @@ def main():
     kept("store", simulated_store)
     full = [kept(f"full-{seed}", partial(simulated, "full", seed)) for seed in SEEDS]
     sets = {name: summary([kept(f"{name}-{seed}", partial(real, name, seed)) for seed in SEEDS]) for name in REAL}
-    values = kept("takeovers", takeovers)
+    warnings = [foresight(kept(f"takeovers-{s}", partial(takeovers, s))) for s in LEAD_UPS_S]
     arms = {arm: summary([kept(f"{arm}-{seed}", partial(simulated, arm, seed)) for seed in SEEDS]) for arm in ARMS}
     timed = kept("timed", from_nothing)
     headline = {key: arms["full"][key][0] for key in HEADLINE}
@@ -160,17 +165,14 @@ def main():
     headline["still_flatness"] = min(one["still_flatness"][0] for one in (arms["full"], *sets.values()))
     headline["controls_hold"] = all(all(one["controls_hold"]) for one in (arms["full"], *sets.values()))
     headline["five_demonstrations_s"] = timed["seconds"]
-    warnings = [
-        {key: run[key] for key in ("value_error", "constant_error")} | run["takeover_warnings"] for run in values
-    ]
-    warnings = {key: round(float(np.mean([run[key] for run in warnings])), 3) for key in warnings[0]}
     columns = arms | sets
     cells = [
         [key, *("{:.2f} ({:.2f} to {:.2f})".format(*c[key]) if key in c else "" for c in columns.values())]
         for key in SHOWN
     ]
     print_table(["", *columns], cells)
-    print_table(["headline", ""], [*headline.items(), *warnings.items()])
+    print_table(["headline", ""], headline.items())
+    print_table(list(warnings[0]), [one.values() for one in warnings])
     save("reward", headline, SEEDS, arms=arms, tasks=by_task(full), real=sets, values=warnings, from_nothing=timed)
 
 
