@@ -6,9 +6,11 @@ import os
 import shutil
 import statistics
 import sys
+from collections import Counter
 from functools import partial
+from pathlib import Path
 
-from common import REGRASP, WORK, lerobot_python, measured, print_table, real_dataset, save
+from common import PROJECT, REGRASP, WORK, lerobot_python, measured, print_table, real_dataset, save
 from scale_data import SEED, ingest_arguments, like_a_release, real_repeated, signals_only
 from scale_loader import compare_loaders
 
@@ -102,6 +104,29 @@ def conversion():
     return {name: both(real_dataset(name)) for name in ("g1_bottle_v21", "cr5_banana_v21")}
 
 
+def s3_requests():
+    """For a real dataset in a bucket, and a store beside it, by the count of a server on loopback."""
+    sys.path.insert(0, str(PROJECT / "tests"))
+    from store.servers import BUCKET, WRITER, moto_server
+
+    source, top, found = real_dataset("g1_bottle_v21"), f"s3://{BUCKET}", {}
+    commands = {
+        "ingest": ["ingest", f"{top}/source", "--store", f"{top}/store"],
+        "check": ["check", f"{top}/store"],
+        "convert": ["convert", f"{top}/store", f"{top}/copy", "--to", "lerobot-v3"],
+    }
+    with moto_server() as server:
+        env = {name: value for name, value in os.environ.items() if "AWS_" not in name}
+        env |= {"AWS_ENDPOINT_URL": server.endpoint, "AWS_ACCESS_KEY_ID": WRITER[0], "AWS_SECRET_ACCESS_KEY": WRITER[1]}
+        for path in filter(Path.is_file, source.rglob("*")):
+            server.client().put_object(Bucket=BUCKET, Key=f"source/{path.relative_to(source)}", Body=path.read_bytes())
+        for name, arguments in commands.items():
+            server.requests.clear()
+            measured([*REGRASP, *arguments], env=env)
+            found[name] = dict(Counter(method for method, *_ in server.requests))
+    return found
+
+
 def every_command(name, make_source, without=()):
     copy = HOME / f"export-{name}"
     release = "v1", "--split", "main", "--purpose", "rl", "--waive-review", "generated"
@@ -153,6 +178,7 @@ PARTS = {
     "loader": compare_loaders,
     "ingest": ingest_against_copy,
     "conversion": conversion,
+    "requests": s3_requests,
     **{str(size): partial(of_size, size) for size in SIZES},
     "small_changes": small_changes,
     "release": shaped_like_a_release,
