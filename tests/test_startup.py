@@ -34,3 +34,20 @@ def test_a_job_that_is_told_to_stop_leaves_nothing_half_written(v21, tmp_path):
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
 
     assert done.returncode == 143 and list(tmp_path.iterdir()) == [v21]
+
+
+def test_the_whole_api_imports_without_pytorch_and_use_names_the_extra():
+    script = """
+import sys
+import scipy.stats  # It takes a torch of None for a module.
+sys.modules["torch"] = None
+from regrasp import *
+for use in (lambda: train_reward("model"), lambda: LearnedReward(None), lambda: load_dataset("source")):
+    try:
+        use()
+    except RegraspError as error:
+        print(error)
+"""
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+
+    assert (said.stdout.count("regrasp[learn]"), said.stdout.count("regrasp[loader]")) == (2, 1), said.stderr

@@ -4,10 +4,12 @@ The names in `__all__` are the public API; everything else may change. They are 
 the command line starts quickly.
 """
 
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from regrasp._version import __version__
+from regrasp.model.errors import MissingExtraError
 
 if TYPE_CHECKING:
     from regrasp.capture.gym import RecordEpisodes
@@ -145,4 +147,11 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'regrasp' has no attribute {name!r}")
-    return getattr(import_module(f"regrasp.{_HOMES[name]}"), name)
+    try:
+        return getattr(import_module(f"regrasp.{_HOMES[name]}"), name)
+    except MissingExtraError as error:  # Only using it needs the extra, so `import *` and `help` work without.
+        return partial(_refuse, error)
+
+
+def _refuse(error: Exception, /, *_: Any, **__: Any) -> None:
+    raise error

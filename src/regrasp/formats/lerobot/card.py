@@ -58,11 +58,11 @@ def _code(text: str) -> str:
     return "`" + (" ".join(text.replace("`", "'").split())[:200] or " ") + "`"
 
 
-def train_command(location: str) -> str:
+def train_command(location: str, policy: str = "act") -> str:
     if location.startswith("hf://"):
         dataset = [f"--dataset.repo_id={location.removeprefix('hf://datasets/').rstrip('/')}"]
     else:
         name = re.sub(r"[^A-Za-z0-9]+", "_", Path(location).resolve().name).strip("_") or "dataset"
         dataset = [f"--dataset.repo_id=local/{name}", f"--dataset.root={location}"]
-    arguments = ["lerobot-train", "--policy.type=act", "--policy.push_to_hub=false", *dataset]
+    arguments = ["lerobot-train", f"--policy.type={policy}", "--policy.push_to_hub=false", *dataset]
     return shell_command(arguments)

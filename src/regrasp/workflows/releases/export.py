@@ -119,6 +119,7 @@ def export(
         shaped = list(shaper.notes(next(iter(folders.values()))))
         if waived:
             opened.commit("export", lambda change: log_waiver(change, release, "license", str(waive_license), waived))
+    is_beyond_act = sarm_progress or advantages == "tags"  # It reads neither the task nor those weights.
     return ExportResult(
         release=release,
         parts={
@@ -131,7 +132,7 @@ def export(
         },
         missing=missing,
         notes=[*writer.notes([one for name in places for one in written[name]]), *frozen.notes(), *shaped],
-        train_command=train_command(places[TRAIN].location)
+        train_command=train_command(places[TRAIN].location, "smolvla" if is_beyond_act else "act")
         if TRAIN in places and is_lerobot and preset != "openpi"
         else None,
     )

@@ -64,8 +64,7 @@ def check_store(
         judged = [episode for episode in result.episodes if not _is_the_stores_fault(episode, cache)]
     labels = {_stored(episode.ref).id: _as_labels(episode) for episode in judged}
     findings = [{**f.to_json(), "dataset": part.dataset.name} for part in result.datasets for f in part.findings]
-    is_blind = not video and any(spec.is_camera for dataset in datasets for spec in dataset.streams.values())
-    gaps = {"is_partial": True} if is_blind or len(labels) < len(ids) else {}
+    gaps = {"is_partial": True} if cache.lacks_pictures or len(labels) < len(ids) else {}
     details = plain_json({"limits": chosen.to_json(), "findings": findings, **gaps})
     provenance = Provenance(_AUTHOR, "rule", [f"commit {snapshot.commit}"])
     cache.save(lambda change: annotations.write_version(change, GATE, labels, provenance, details))
@@ -103,11 +102,13 @@ class _Measurements:
         self._unsaved: list[Row] = []
         self._since = time.monotonic()
         self.rotten: set[str] = set()
+        self.lacks_pictures = False
 
     def get(self, episode: EpisodeRef) -> bytes | None:
         ref = _stored(episode)
         for settings in self._settings:
             if (position := self._positions.get((ref.id, self._key(ref, settings)))) is not None:
+                self.lacks_pictures |= settings != self._settings[0]
                 return bytes(self._saved["measurement"][position].as_py())
         return None
 
@@ -118,8 +119,9 @@ class _Measurements:
         if measured.id != ref.id and not all(is_intact(ref.backend, key) for key in objects):
             self.rotten.add(ref.id)
             return
-        key = self._key(ref, self._settings[-1 if measured.cameras else 0])
-        self._unsaved.append({"episode": ref.id, "key": key, "measurement": measurement})
+        settings = self._settings[-1 if measured.cameras else 0]
+        self.lacks_pictures |= settings != self._settings[0]
+        self._unsaved.append({"episode": ref.id, "key": self._key(ref, settings), "measurement": measurement})
         if len(self._unsaved) >= _SAVE_EVERY_EPISODES or time.monotonic() - self._since > _SAVE_EVERY_S:
             self.save(lambda change: None)
 
