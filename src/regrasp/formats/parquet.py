@@ -1,7 +1,9 @@
 """Reading rows of Parquet files in bounded memory, however large their row groups are."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -66,6 +68,7 @@ class _Cursor:
         self._parquet = self.closing.enter_context(open_parquet(file))
         self.rows: int = self._parquet.metadata.num_rows
         self._groups = [self._parquet.metadata.row_group(i) for i in range(self._parquet.num_row_groups)]
+        self._ends = list(accumulate(group.num_rows for group in self._groups))
         self._group_end = 0
         self._batches: Iterator[pa.RecordBatch] = iter(())
         self._rest: pa.RecordBatch | None = None
@@ -90,15 +93,12 @@ class _Cursor:
         return pa.Table.from_batches(kept, self._parquet.schema_arrow)
 
     def _enter_group(self, row: int) -> None:
-        self.position = 0
-        for number, group in enumerate(self._groups):
-            if row < self.position + group.num_rows:
-                rows = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), 4096)
-                self._batches = self._parquet.iter_batches(rows, row_groups=[number], use_threads=False)
-                self._group_end, self._rest = self.position + group.num_rows, None
-                return
-            self.position += group.num_rows
-        raise OSError("it changed while it was being read")
+        if (number := bisect_right(self._ends, row)) == len(self._groups):
+            raise OSError("it changed while it was being read")
+        group, self._group_end, self._rest = self._groups[number], self._ends[number], None
+        rows = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), 4096)
+        self._batches = self._parquet.iter_batches(rows, row_groups=[number], use_threads=False)
+        self.position = self._group_end - group.num_rows
 
 
 _cursor: list[_Cursor] = []

@@ -20,6 +20,7 @@ from regrasp.video.container import VideoHeader, read_header
 from regrasp.video.remux import VideoJoiner, packet_bytes
 
 _MB = 1 << 20
+_MOST_ROW_GROUPS = 2000  # Each episode is one, and every reader holds the whole list of them in memory.
 
 
 class DatasetWriter:
@@ -156,7 +157,7 @@ class _DataFiles(_NumberedFiles):
     def add(self, table: pa.Table) -> dict[str, Any]:
         if (
             self._writer is None
-            or self._episodes == self._most_episodes
+            or self._episodes in (self._most_episodes, _MOST_ROW_GROUPS)
             or self._bytes + table.nbytes > self._target.limits.data_mb * _MB
             or not table.schema.equals(self._writer.schema)
         ):
