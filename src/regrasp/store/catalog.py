@@ -74,7 +74,7 @@ class Catalog:
         if key not in self._segments:
             content = self.intact(key, copy_key(key))
             if content is None and (content := self.intact(key, key)) is not None:
-                self._keep(state, copy_key(key), content)
+                self.keep(state, copy_key(key), content)
             if content is None:
                 if self._purged_since(state):
                     raise OvertakenError(f"{self._backend.location}: a purge ran meanwhile. Run the command again.")
@@ -156,11 +156,12 @@ class Catalog:
     def _save(self, state: State, table: str, run: Run, parts: list[pa.Table]) -> pa.Table:
         rows = pa.concat_tables(parts).sort_by(tables.SCHEMAS[table].names[0])
         key = merged_key(state, table, run)
-        if self._is_read_only or not self._keep(state, key, tables.encode(rows)):
+        if self._is_read_only or not self.keep(state, key, tables.encode(rows)):
             self._unsaved[key] = rows
         return rows
 
-    def _keep(self, state: State, key: str, content: bytes) -> bool:
+    def keep(self, state: State, key: str, content: bytes) -> bool:
+        """Write a file of the catalog, if the store allows that."""
         try:
             if not self._is_read_only:
                 self._backend.put(key, content)

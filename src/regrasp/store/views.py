@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from regrasp.model.errors import RegraspError
-from regrasp.store import opinions
+from regrasp.store import opinions, saved_view
 from regrasp.store.annotations import CORRECTIONS, GATE, KIND, REVIEW
 from regrasp.store.context import COMPUTED, FIELDS, STANDARD_KEYS, UNIT_PREFIX
 from regrasp.store.lineage import Lineage
@@ -161,6 +161,15 @@ class _Views:
             FROM {self._table("documents", "name", "version", "document", kind=[KIND])}"""
 
     def _episodes(self) -> str:
+        if self._only is None and saved_view.is_worth_saving(self._snapshot):
+            return f"FROM {self._load(saved_view.episodes_view(self._snapshot, self._episode_rows))}"
+        return self._episodes_from_tables()
+
+    def _episode_rows(self, only: Collection[str] | None) -> pa.Table:
+        with duckdb.connect(config=_SETTINGS) as connection:
+            return pa.table(connection.sql(_Views(connection, self._snapshot, only)._episodes_from_tables()))
+
+    def _episodes_from_tables(self) -> str:
         said = f"""SELECT episode, set_name, whole.labels, whole.version FROM {self.need("_whole")}
             WHERE whole IS NOT NULL AND NOT starts_with(set_name, '{opinions.PREFIX}')"""
         self._save("_said", said)
@@ -220,8 +229,7 @@ class _Views:
 
     def _elsewhere(self) -> str:
         """The episodes with raw data that is archived or linked."""
-        places = self._snapshot.head.unordered("blobs", ["archive", "link"])
-        if places["archive"].null_count == places["link"].null_count == len(places):
+        if not saved_view.has_files_elsewhere(self._snapshot):
             return "(SELECT '' AS episode, '' AS storage WHERE false)"
         return f"""(SELECT episode, CASE WHEN count(archive) > 0 THEN 'archived' ELSE 'linked' END AS storage
             FROM (SELECT episode, unnest(files) AS file FROM {self._table("arrivals", "episode", "files")})

@@ -1,0 +1,89 @@
+"""The `episodes` view of a large store, kept in the catalog so that a query builds only the rows that changed since."""
+
+import json
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from regrasp._version import __version__
+from regrasp.store import log, tables
+from regrasp.store.catalog import CATALOG
+from regrasp.store.lineage import Lineage
+from regrasp.store.store import Snapshot
+
+FEWEST_EPISODES = 5000
+_MOST_PATCHED = 2000
+_BY_EPISODE = {"episodes": "id", "arrivals": "episode", "annotations": "episode"}
+_UNSEEN = {"documents", "citations", "measurements", "datasets", "instances", "condemned"}
+_STAMP = b"regrasp"
+
+Build = Callable[[Collection[str] | None], pa.Table]
+"""The view's rows for some episodes, or for all."""
+
+
+def is_worth_saving(snapshot: Snapshot) -> bool:
+    episodes = sum(run.rows for run in snapshot.state.runs.get("episodes", ()))
+    return snapshot.commit == snapshot.state.commit and episodes >= FEWEST_EPISODES
+
+
+def episodes_view(snapshot: Snapshot, build: Build) -> pa.Table:
+    state = snapshot.state
+    key = f"{CATALOG}/views/{state.last_purge}-episodes.parquet"
+    with suppress(OSError, ValueError, KeyError, TypeError, pa.ArrowException):
+        saved = pq.ParquetFile(pa.BufferReader(snapshot.backend.get(key) or b""), page_checksum_verification=True)
+        commit, *stamp = json.loads(saved.schema_arrow.metadata[_STAMP])
+        is_ours = 0 < commit <= state.commit and stamp == _stamp(snapshot, log.read_entry(snapshot.backend, commit)[1])
+        changed = _changed_since(snapshot, commit) if is_ours else None
+        if changed is not None and (rows := _patched(saved.read(), changed, snapshot, build)) is not None:
+            return rows
+    rows = build(None)
+    stamped = rows.replace_schema_metadata({_STAMP: json.dumps([state.commit, *_stamp(snapshot, state.digest)])})
+    snapshot.catalog.keep(state, key, tables.encode(stamped, row_group_size=len(rows) or 1))
+    return rows
+
+
+def _stamp(snapshot: Snapshot, digest: str | None) -> list[object]:
+    return [digest, __version__, snapshot.state.versions.get("vocabulary/terms")]
+
+
+def _changed_since(snapshot: Snapshot, commit: int) -> set[str] | None:
+    """`None` if any row may have changed."""
+    grown = {table for table, runs in snapshot.state.runs.items() if runs[-1].last > commit} - _UNSEEN
+    if "blobs" in grown and not has_files_elsewhere(snapshot):
+        grown.remove("blobs")
+    if grown - _BY_EPISODE.keys():
+        return None
+    columns = [snapshot.unordered(table, [_BY_EPISODE[table]], commit + 1)[_BY_EPISODE[table]] for table in grown]
+    distinct = pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string()).unique()
+    return None if len(distinct) > _MOST_PATCHED else set(distinct.to_pylist())
+
+
+def has_files_elsewhere(snapshot: Snapshot) -> bool:
+    """Whether any raw file is or was archived or linked."""
+    places = snapshot.head.unordered("blobs", ["archive", "link"])
+    return not places["archive"].null_count == places["link"].null_count == len(places)
+
+
+def _patched(rows: pa.Table, changed: set[str], snapshot: Snapshot, build: Build) -> pa.Table | None:
+    """`None` if the columns or their types may have changed."""
+    if not changed:
+        return rows
+    lineage = Lineage(snapshot)
+    family = lineage.family(map(lineage.current, changed))
+    fresh, is_stale = build(family), tables.among(rows["id"], family)
+    if not set(fresh.schema.names) <= set(rows.schema.names):
+        return None
+    columns, stale = [], rows.filter(is_stale)
+    for field in rows.schema:
+        if field.name not in fresh.schema.names or fresh[field.name].null_count == len(fresh):
+            if stale[field.name].null_count < len(stale):  # It may have lost its last value.
+                return None
+            columns.append(pa.nulls(len(fresh), field.type))
+        elif fresh[field.name].type in (field.type, pa.int64() if field.type == pa.float64() else None):
+            columns.append(fresh[field.name].cast(field.type))
+        else:
+            return None
+    return pa.concat_tables([rows.filter(pc.invert(is_stale)), pa.table(columns, schema=rows.schema)])
