@@ -6,6 +6,7 @@ import os
 import shutil
 import statistics
 import sys
+import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,8 @@ from common import PROJECT, REGRASP, WORK, lerobot_python, measured, print_table
 from scale_data import SEED, ingest_arguments, like_a_release, real_repeated, signals_only
 from scale_loader import compare_loaders
 
+from regrasp.files.local import LocalFolder
+from regrasp.formats.registry import open_datasets
 from regrasp.store.annotations import Label, Provenance
 from regrasp.store.episodes import current_ids
 from regrasp.store.labelling import add_labels
@@ -104,6 +107,20 @@ def conversion():
     return {name: both(real_dataset(name)) for name in ("g1_bottle_v21", "cr5_banana_v21")}
 
 
+def embedding():
+    """Frames decoded and embedded for each second of a core, at two frames a second of real video."""
+    from regrasp.learn.encoders import FrameEncoder
+    from regrasp.learn.settings import PRESETS
+    from regrasp.learn.videos import embed_frames
+
+    encoder = FrameEncoder(PRESETS["cpu"].frame_encoder, PRESETS["cpu"].frames)
+    cameras = [ref.load().cameras[0] for ref in open_datasets(LocalFolder(real_dataset("g1_bottle_v21")))[0].episodes]
+    embed_frames(encoder, cameras[0], [0])
+    start = time.process_time()
+    frames = sum(len(embed_frames(encoder, camera, range(0, len(camera), 15))) for camera in cameras)
+    return {"frames_per_core_s": round(frames / (time.process_time() - start))}
+
+
 def s3_requests():
     """For a real dataset in a bucket, and a store beside it, by the count of a server on loopback."""
     sys.path.insert(0, str(PROJECT / "tests"))
@@ -178,6 +195,7 @@ PARTS = {
     "loader": compare_loaders,
     "ingest": ingest_against_copy,
     "conversion": conversion,
+    "embedding": embedding,
     "requests": s3_requests,
     **{str(size): partial(of_size, size) for size in SIZES},
     "small_changes": small_changes,
