@@ -60,6 +60,18 @@ def measured(command, **options):
     return {"seconds": round(seconds, 2), "processor_s": round(processor_s, 2), "peak_mb": round(peak / 2**20)}
 
 
+def kept_in(home, name, measure):
+    """Measured once, so that an interrupted benchmark resumes."""
+    path = home / "results" / f"{name}.json"
+    if not path.exists():
+        found = measure()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".partial").write_text(json.dumps(found))
+        path.with_suffix(".partial").replace(path)
+        print(f"{name}: done", file=sys.stderr, flush=True)
+    return json.loads(path.read_text())
+
+
 def hardware():
     cpuinfo = Path("/proc/cpuinfo")
     names = (

@@ -9,12 +9,11 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import time
 from functools import partial
 
 import numpy as np
-from common import REGRASP, WORK, print_table, real_dataset, save
+from common import REGRASP, WORK, kept_in, print_table, real_dataset, save
 from reward_data import graded, with_takeovers
 
 import regrasp
@@ -23,6 +22,7 @@ from regrasp.workflows.releases.release import list_releases
 from regrasp.workflows.releases.runs import list_runs
 
 HOME = WORK / "reward"
+kept = partial(kept_in, HOME)
 SEEDS = [0, 1, 2, 3, 4]
 ARMS = {
     "full": {"release": "all"},
@@ -41,17 +41,6 @@ SHOWN = [
     *("success_accuracy", "still_flatness", "rewind_fall", "right_instruction_final", "wrong_instruction_final"),
     *("wrong_instruction_r", "failed_final", "failed_r", "length_auroc", "held_out_success_auroc"),
 ]
-
-
-def kept(name, measure):
-    path = HOME / "results" / f"{name}.json"
-    if not path.exists():
-        found = measure()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".partial").write_text(json.dumps(found))
-        path.with_suffix(".partial").replace(path)
-        print(f"{name}: done", file=sys.stderr, flush=True)
-    return json.loads(path.read_text())
 
 
 def among(tasks):

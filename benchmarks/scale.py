@@ -11,7 +11,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from common import PROJECT, REGRASP, WORK, lerobot_python, measured, print_table, real_dataset, save
+from common import PROJECT, REGRASP, WORK, kept_in, lerobot_python, measured, print_table, real_dataset, save
 from scale_data import SEED, ingest_arguments, like_a_release, real_repeated, signals_only
 from scale_loader import compare_loaders
 
@@ -23,6 +23,7 @@ from regrasp.store.labelling import add_labels
 from regrasp.store.store import Store
 
 HOME = WORK / "scale"
+kept = partial(kept_in, HOME)
 SIZES, RELEASE_EPISODES, COMMITS = (1000, 10_000, 100_000), 12_336, 10_000
 COPIED_BYTES = 2_050_000_000
 QUESTION = (
@@ -48,16 +49,6 @@ os.mkdir(sys.argv[2])
 with ThreadPoolExecutor(4) as pool:
     list(pool.map(copy, enumerate(path for path in Path(sys.argv[1]).rglob("*") if path.is_file())))
 """
-
-
-def kept(name, measure):
-    path = HOME / "results" / f"{name}.json"
-    if not path.exists():
-        found = measure()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(found))
-        print(name, found, file=sys.stderr, flush=True)
-    return json.loads(path.read_text())
 
 
 def in_turns(measures, runs):

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from regrasp.align.recipe import Recipe
 from regrasp.curate.repairs import Repairs, parse_repairs, plan_repairs
@@ -99,10 +98,7 @@ def convert(
     place.refuse_if_unsafe([os.path.expanduser(one) for one in sources])  # noqa: PTH111 (Path would spoil a URL)
     with Pool(workers) as pool:
         opened = open_sources(sources, where, reading)
-        if fps and all(dataset.rate_is_assumed for dataset in opened.datasets if dataset.episodes):
-            # With no rate to convert from, the one that is asked for is the recording's own.
-            opened = opened.with_rate(fps)
-            recipe = replace(recipe, fps=None)
+        opened, recipe = opened.with_rate_of(recipe)
         datasets = opened.datasets
         readable = [dataset for dataset in datasets if dataset.episodes]
         copier = Copier(opened.location, readable, kind, plan_schema(readable, kind, recipe), pool, progress)

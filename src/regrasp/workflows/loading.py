@@ -11,8 +11,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from regrasp.align.recipe import Recipe
-from regrasp.curate.recovery.learned import read_learned
-from regrasp.curate.recovery.treatment import Treatment
 from regrasp.curate.splits import TRAIN
 from regrasp.engine.pool import Failure, Pool
 from regrasp.formats.columns import to_numbers
@@ -30,7 +28,6 @@ from regrasp.workflows.copying.job import Job
 from regrasp.workflows.copying.source import open_sources
 from regrasp.workflows.copying.steps import Copier, plan_schema
 from regrasp.workflows.reading import Reading, Rigs
-from regrasp.workflows.recovery.exporting import Shaper
 from regrasp.workflows.releases.export import note_unwritable
 from regrasp.workflows.releases.frozen import Frozen
 from regrasp.workflows.releases.writing import PartWriter, recipe_of
@@ -112,8 +109,7 @@ def _plan_source(source: Any, recipe: Recipe, rig: Rigs, pool: Pool, progress: P
     if not all(isinstance(n, int | float) and 0 <= n < math.inf for n in weights.values()):
         raise RegraspError("a source's weight is how many times as often it is sampled: a number, 0 or more.")
     opened = open_sources(list(weights), None, Reading.parse(rig, None, None))
-    if recipe.fps and all(dataset.rate_is_assumed for dataset in opened.datasets if dataset.episodes):
-        opened, recipe = opened.with_rate(recipe.fps), replace(recipe, fps=None)
+    opened, recipe = opened.with_rate_of(recipe)
     datasets = [dataset for dataset in opened.datasets if dataset.episodes]
     copier = Copier(opened.location, datasets, "v3.0", plan_schema(datasets, "v3.0", recipe), pool, progress)
     jobs = copier.plan([Job(dataset.name, ref) for dataset in datasets for ref in dataset.episodes], FileLimits())
@@ -135,13 +131,10 @@ def _plan_release(
 ) -> _Plan:
     now = snapshot_of(store)
     record = read_record(now, "release", name)
-    then = now.at(record.commit)
-    frozen = Frozen(then, record)
+    frozen = Frozen(now.at(record.commit), record)
     needed = {*frozen.wanted(part), TRAIN}
     frozen.check_licenses(None)
-    treatment = Treatment.from_json(record.details.get("recovery", {}))
-    learned = read_learned(then, frozen.facts.ids, advantages, None, progress=False, is_evo_rl=False)
-    shaper = Shaper(then, frozen.facts, treatment, _FORMAT, None, None, learned)
+    shaper = frozen.shaper(_FORMAT, advantages=advantages)
     datasets, missing = frozen.datasets(needed, False, shaper)
     recipe = recipe_of(record.details)
     writer = PartWriter(f"release {name}", datasets, _FORMAT, replace(recipe, size=size or recipe.size), pool, progress)

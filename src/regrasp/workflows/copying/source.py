@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from pathlib import Path
 
+from regrasp.align.recipe import Recipe
 from regrasp.engine.pool import Pool
 from regrasp.files.locations import open_folder
 from regrasp.formats.registry import open_datasets
@@ -43,6 +44,12 @@ class Source:
             own = [replace(e, dataset=dataset.name, source_index=ref.source_index) for ref, e in found if e]
             parts.append(DatasetResult(dataset, dataset.findings, own))
         return replace(whole, datasets=parts)
+
+    def with_rate_of(self, recipe: Recipe) -> tuple["Source", Recipe]:
+        """With no rate to convert from, the one that is asked for is the recordings' own."""
+        if recipe.fps and all(dataset.rate_is_assumed for dataset in self.datasets if dataset.episodes):
+            return self.with_rate(recipe.fps), replace(recipe, fps=None)
+        return self, recipe
 
     def with_rate(self, rate_hz: float) -> "Source":
         return replace(self, datasets=[with_rate(dataset, rate_hz) for dataset in self.datasets])

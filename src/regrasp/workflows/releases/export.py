@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from regrasp.curate.recovery.learned import read_learned
-from regrasp.curate.recovery.treatment import Treatment
 from regrasp.curate.splits import TRAIN
 from regrasp.engine.pool import Pool
 from regrasp.files.destination import Destination
@@ -26,7 +24,6 @@ from regrasp.store.records import read_record
 from regrasp.store.store import Store
 from regrasp.workflows.copying.episode_files import TITLES
 from regrasp.workflows.copying.job import Written
-from regrasp.workflows.recovery.exporting import Shaper
 from regrasp.workflows.releases.frozen import Frozen
 from regrasp.workflows.releases.release import log_waiver
 from regrasp.workflows.releases.writing import PartWriter, ReleasedEpisode, recipe_of, version_tag
@@ -90,10 +87,14 @@ def export(
     for place in places.values():
         place.refuse_if_unsafe([opened.location, *filter(None, frozen.facts.tally("source_path"))])
     waived = frozen.check_licenses(waive_license)
-    treatment = Treatment.from_json(record.details.get("recovery", {}))
-    then, is_evo_rl = opened.snapshot(record.commit), preset == "evo-rl"
-    learned = read_learned(then, frozen.facts.ids, advantages, tag_dropout, progress=sarm_progress, is_evo_rl=is_evo_rl)
-    shaper = Shaper(then, frozen.facts, treatment, to, preset, weights_as, learned)
+    shaper = frozen.shaper(
+        to,
+        preset=preset,
+        weights_as=weights_as,
+        advantages=advantages,
+        tag_dropout=tag_dropout,
+        sarm_progress=sarm_progress,
+    )
     datasets, missing = frozen.datasets(needed, partial, shaper)
     written: dict[str, list[Written]] = {}
     with Pool(workers) as pool, ExitStack() as stack:

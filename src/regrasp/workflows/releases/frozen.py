@@ -9,6 +9,8 @@ from regrasp._version import __version__
 from regrasp.curate.description import describe_part
 from regrasp.curate.facts import Facts
 from regrasp.curate.licenses import DISCLAIMER, NOT_STATED, Ruling, read_terms, rule
+from regrasp.curate.recovery.learned import read_learned
+from regrasp.curate.recovery.treatment import Treatment
 from regrasp.curate.repairs import Repairs
 from regrasp.curate.sources import Clearance, Origins
 from regrasp.curate.splits import TRAIN
@@ -82,6 +84,23 @@ class Frozen:
             if why := Origins(head, find_twins(head)).clear(facts.take(facts.mask_of(ids)), use).refusal():
                 notes.append(f"Warning: by what the store has learnt since the release, {why}.")
         return notes
+
+    def shaper(
+        self,
+        to: str,
+        *,
+        preset: str | None = None,
+        weights_as: str | None = None,
+        advantages: str | None = None,
+        tag_dropout: float | None = None,
+        sarm_progress: bool = False,
+    ) -> Shaper:
+        then, is_evo_rl = self._snapshot, preset == "evo-rl"
+        treatment = Treatment.from_json(self._record.details.get("recovery", {}))
+        learned = read_learned(
+            then, self.facts.ids, advantages, tag_dropout, progress=sarm_progress, is_evo_rl=is_evo_rl
+        )
+        return Shaper(then, self.facts, treatment, to, preset, weights_as, learned)
 
     def datasets(self, parts: set[str], partial: bool, shaper: Shaper) -> tuple[list[Dataset], dict[str, str]]:
         """All that can be read of the release, and why each episode of `parts` that cannot is missing."""
