@@ -88,6 +88,11 @@ def hardware():
     }
 
 
+def earlier_results(name):
+    path = PROJECT / "benchmarks" / "results" / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
 def save(name, headline, seeds, **details):
     path = PROJECT / "benchmarks" / "results" / f"{name}.json"
     path.parent.mkdir(exist_ok=True)

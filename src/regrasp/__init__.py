@@ -14,11 +14,13 @@ from regrasp.model.errors import MissingExtraError
 if TYPE_CHECKING:
     from regrasp.capture.gym import RecordEpisodes
     from regrasp.capture.recorder import Recorder
+    from regrasp.capture.robot import Robot
     from regrasp.engine.cluster import on_ray
     from regrasp.formats.arrays import build_episode
     from regrasp.formats.collecting import build_dataset
     from regrasp.learn.gym import LearnedReward
     from regrasp.learn.live import RewardScorer, Score
+    from regrasp.learn.policies.policy import Policy
     from regrasp.model.errors import DamagedFileError, RegraspError
     from regrasp.model.finding import Finding, Severity, Verdict
     from regrasp.quality.limits import Limits
@@ -33,6 +35,11 @@ if TYPE_CHECKING:
     from regrasp.workflows.learning.label import label_rewards
     from regrasp.workflows.learning.train import train_reward
     from regrasp.workflows.loading import load_dataset
+    from regrasp.workflows.loop.automatic import run_loop
+    from regrasp.workflows.loop.rounds import next_round
+    from regrasp.workflows.policies.attempts import evaluate_policy, record_attempts
+    from regrasp.workflows.policies.finetune import finetune_policy
+    from regrasp.workflows.policies.train import train_policy
     from regrasp.workflows.recovery.annotate import annotate, read_rewards
     from regrasp.workflows.recovery.interventions import interventions
     from regrasp.workflows.releases.audit import audit
@@ -56,11 +63,13 @@ _HOMES = {
     "Label": "store.annotations",
     "LearnedReward": "learn.gym",
     "Limits": "quality.limits",
+    "Policy": "learn.policies.policy",
     "RecordEpisodes": "capture.gym",
     "Recorder": "capture.recorder",
     "RegraspError": "model.errors",
     "Release": "workflows.releases.release",
     "RewardScorer": "learn.live",
+    "Robot": "capture.robot",
     "Score": "learn.live",
     "Severity": "model.finding",
     "Split": "workflows.releases.split",
@@ -74,8 +83,10 @@ _HOMES = {
     "convert": "workflows.convert",
     "create_release": "workflows.releases.release",
     "create_split": "workflows.releases.split",
+    "evaluate_policy": "workflows.policies.attempts",
     "evaluate_reward": "workflows.learning.evaluate",
     "export": "workflows.releases.export",
+    "finetune_policy": "workflows.policies.finetune",
     "ingest": "workflows.store.ingest",
     "interventions": "workflows.recovery.interventions",
     "label_advantages": "workflows.learning.advantage",
@@ -83,12 +94,16 @@ _HOMES = {
     "list_episodes": "workflows.store.ask",
     "load_dataset": "workflows.loading",
     "load_episode": "workflows.store.ask",
+    "next_round": "workflows.loop.rounds",
     "on_ray": "engine.cluster",
     "query": "workflows.store.ask",
     "read_labels": "workflows.store.label",
     "read_rewards": "workflows.recovery.annotate",
+    "record_attempts": "workflows.policies.attempts",
     "record_run": "workflows.releases.runs",
+    "run_loop": "workflows.loop.automatic",
     "trace": "workflows.releases.trace",
+    "train_policy": "workflows.policies.train",
     "train_reward": "workflows.learning.train",
     "verify_store": "workflows.store.verify",
     "write_report": "reports.check_report",
@@ -104,11 +119,13 @@ __all__ = [
     "Label",
     "LearnedReward",
     "Limits",
+    "Policy",
     "RecordEpisodes",
     "Recorder",
     "RegraspError",
     "Release",
     "RewardScorer",
+    "Robot",
     "Score",
     "Severity",
     "Split",
@@ -123,8 +140,10 @@ __all__ = [
     "convert",
     "create_release",
     "create_split",
+    "evaluate_policy",
     "evaluate_reward",
     "export",
+    "finetune_policy",
     "ingest",
     "interventions",
     "label_advantages",
@@ -132,12 +151,16 @@ __all__ = [
     "list_episodes",
     "load_dataset",
     "load_episode",
+    "next_round",
     "on_ray",
     "query",
     "read_labels",
     "read_rewards",
+    "record_attempts",
     "record_run",
+    "run_loop",
     "trace",
+    "train_policy",
     "train_reward",
     "verify_store",
     "write_report",

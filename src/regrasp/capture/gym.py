@@ -19,6 +19,8 @@ else:
     except ModuleNotFoundError:  # Only making one needs the extra.
         gymnasium, _Wrapper = None, object
 
+SUCCESS_KEYS = ("success", "is_success", "succeed")
+
 
 class RecordEpisodes(_Wrapper):
     """Records each step with the observation that its action was chosen from, and the final observation after them.
@@ -66,7 +68,7 @@ class RecordEpisodes(_Wrapper):
         if stop := said.get("safety_stop"):
             recorder.safety_stop(stop if isinstance(stop, str) else "stop")
         recorder.step(proposed if executed is None else executed, self._seen, proposed=proposed, reward=float(reward))
-        for key in ("success", "is_success", "succeed"):
+        for key in SUCCESS_KEYS:
             if said.get(key) is not None:
                 self._success = bool(self._success or said[key])
         self._see(observation)

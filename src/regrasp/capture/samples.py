@@ -111,6 +111,15 @@ def observed(observation: Any) -> Iterator[tuple[str, Any, bool]]:
             yield STATE if key == state else f"observation.{key}", value, False
 
 
+def as_streams(observation: Any) -> dict[str, Any]:
+    """An observation under the names, and in the form, that a recording of it would have."""
+    found = {}
+    for name, value, is_camera in observed(observation):
+        value = list(value.values()) if isinstance(value, Mapping) else value
+        found[camera_name(name) if is_camera else name] = _array(value)
+    return found
+
+
 def _leaves(tree: Mapping[Any, Any] | tuple[Any, ...], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
         if isinstance(value, Mapping):

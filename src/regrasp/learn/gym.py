@@ -6,6 +6,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 
+from regrasp.capture.gym import SUCCESS_KEYS
 from regrasp.learn.live import RewardScorer
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
@@ -65,7 +66,7 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any]):
             is_success = bool(self._score.succeeded)
             terminated = terminated or is_success
         else:
-            is_success = any(info.get(key) for key in ("success", "is_success", "succeed"))
+            is_success = any(info.get(key) for key in SUCCESS_KEYS)
         reward = self._score.progress - (before.progress if self._pay == "gain" else 0)
         reward += self._bonus * (is_success and not self._has_succeeded)
         self._has_succeeded |= is_success

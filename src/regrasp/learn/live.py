@@ -1,7 +1,7 @@
 """Scoring a robot's frames as they come."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,7 +60,7 @@ class RewardScorer:
 
     def score(self, frames: Any) -> Score:
         """`frames` is one RGB `uint8` picture, or a mapping such as an observation that has them by camera."""
-        pictures, ensemble = self._pictures(frames), self._model.ensemble
+        pictures, ensemble = pictures_for(self.cameras, frames), self._model.ensemble
         embeddings = np.zeros((1, len(self.cameras), self._model.frames.width), np.float16)
         embeddings[0, list(pictures)] = self._model.frames.embed(list(pictures.values()))
         so_far = [*self._kept, ensemble.reducer(embeddings)[0]]
@@ -76,22 +76,25 @@ class RewardScorer:
         )
         return Score(progress, spread, success, scores.succeeded, fit)
 
-    def _pictures(self, frames: Any) -> dict[int, Array]:
-        """By the position of their camera among the model's."""
-        slots = {camera_name(name): slot for slot, name in enumerate(self.cameras)}
-        named = {self.cameras[0]: frames} if not isinstance(frames, Mapping) else frames
-        named = {**named, **(named["pixels"] if isinstance(named.get("pixels"), Mapping) else {})}
-        found = {}
-        for name, pixels in named.items():
-            if (slot := slots.get(camera_name(str(name)))) is not None:
-                found[slot] = rgb = np.asarray(pixels.detach().cpu() if hasattr(pixels, "detach") else pixels)
-                if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or not rgb.size:
-                    raise RegraspError(
-                        f"{name}: is {rgb.dtype} {list(rgb.shape)}. Give uint8 as height, width, 3 in RGB order."
-                    )
-        if not found:
-            raise RegraspError(
-                f"no frame is from the model's cameras ({some_of(self.cameras)}); got {some_of(named, 8) or 'none'}. "
-                "Use those names, or give one picture alone."
-            )
-        return found
+
+def pictures_for(cameras: Sequence[str], frames: Any) -> dict[int, Array]:
+    """By the position of their camera among a model's."""
+    slots = {camera_name(name): slot for slot, name in enumerate(cameras)}
+    named = {cameras[0]: frames} if not isinstance(frames, Mapping) else frames
+    named = {**named, **(named["pixels"] if isinstance(named.get("pixels"), Mapping) else {})}
+    found = {
+        slots[own]: as_rgb(name, pixels) for name, pixels in named.items() if (own := camera_name(str(name))) in slots
+    }
+    if not found:
+        raise RegraspError(
+            f"no frame is from the model's cameras ({some_of(cameras)}); got {some_of(named, 8) or 'none'}. "
+            "Use those names, or give one picture alone."
+        )
+    return found
+
+
+def as_rgb(name: str, pixels: Any) -> Array:
+    rgb = np.asarray(pixels.detach().cpu() if hasattr(pixels, "detach") else pixels)
+    if rgb.dtype != np.uint8 or rgb.shape[2:] != (3,) or not rgb.size:
+        raise RegraspError(f"{name}: is {rgb.dtype} {list(rgb.shape)}. Give uint8 as height, width, 3 in RGB order.")
+    return rgb

@@ -32,7 +32,7 @@ WEIGHTS_FILE, CARD_FILE = "model.safetensors", "reward.json"
 FAMILIAR, FITS = 0.6, 0.25
 """Below these, a scene is unlike all that training saw, and a video does not show its instruction."""
 _FULL_FIT, _ENOUGH_FAILURES = 0.5, 2 * FOLDS
-_BAD_CARD = (OSError, ValueError, KeyError, TypeError, RuntimeError, AssertionError, SafetensorError)
+BAD_CARD = (OSError, ValueError, KeyError, TypeError, RuntimeError, AssertionError, SafetensorError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ class RewardModel:
             ensemble = Ensemble(Sizes(**card["sizes"]), *shape, frames.scene_width, said["width"])
             ensemble.load_state_dict(load_file(path / WEIGHTS_FILE))
             return cls(ensemble.to(place), card, frames, texts)
-        except _BAD_CARD as error:
+        except BAD_CARD as error:
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
             raise RegraspError(f"{path}: is damaged ({cause}). Copy it again, or train again.") from error
 

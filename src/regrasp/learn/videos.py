@@ -16,7 +16,7 @@ from regrasp.formats.control import Stretch
 from regrasp.learn.encoders import Array, FrameEncoder
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
-from regrasp.model.stream import Camera, Role, VideoClip, steady_times_ns
+from regrasp.model.stream import Camera, Clock, Role, StreamSpec, VideoClip, steady_times_ns
 from regrasp.store.objects import sha256_of
 from regrasp.store.store import to_json
 from regrasp.video.decode import pictures
@@ -88,6 +88,12 @@ class Look:
         keep(self.path, content.getvalue())
         return known
 
+    def embeddings(self, encoder: FrameEncoder) -> Array:
+        known = self.known()
+        if missing := self.missing(known):
+            known = self.keep(missing, embed_frames(encoder, self.camera, missing))
+        return np.stack([known[row] for row in self.rows])
+
 
 def colour_cameras(episode: Episode) -> list[Camera]:
     """Fixed ones first."""
@@ -102,10 +108,7 @@ def embed_episode(
     times_s, looks = looks_at(encoder, episode_id, episode, names, per_second)
     embeddings = np.zeros((len(times_s), len(names), encoder.width), np.float16)
     for slot, look in looks.items():
-        known = look.known()
-        if missing := look.missing(known):
-            known = look.keep(missing, embed_frames(encoder, look.camera, missing))
-        embeddings[:, slot] = np.stack([known[row] for row in look.rows])
+        embeddings[:, slot] = look.embeddings(encoder)
     return times_s, embeddings
 
 
@@ -133,6 +136,17 @@ def looks_at(
     }
 
 
+def shown_look(
+    encoder: FrameEncoder, episode_id: str, spec: StreamSpec, frames: VideoClip | Sequence[bytes], rows: Sequence[int]
+) -> Look:
+    """Of a camera as a release shows it, which may be a part of the episode's."""
+    camera = Camera(
+        spec, np.arange(frames.count if isinstance(frames, VideoClip) else len(frames)), Clock.SYNTHETIC, frames
+    )
+    part = repr((frames.file.size, frames.start) if isinstance(frames, VideoClip) else len(frames))
+    return Look(camera, rows, _cache_path(encoder, episode_id, camera, part))
+
+
 def embed_frames(encoder: FrameEncoder, camera: Camera, rows: Sequence[int]) -> Array:
     frames = (picture.rgb() for picture in pictures(camera, rows))
     return np.concatenate([encoder.embed(batch) for batch in iter(lambda: list(islice(frames, _BATCH)), [])])
@@ -156,7 +170,8 @@ def rows_at(clock_s: Array, times_s: Array) -> Array:
     return np.asarray((np.searchsorted(np.maximum.accumulate(clock_s), times_s, "right") - 1).clip(0))
 
 
-def _cache_path(encoder: FrameEncoder, episode_id: str, camera: Camera) -> Path:
+def _cache_path(encoder: FrameEncoder, episode_id: str, camera: Camera, *part: str) -> Path:
     # An ID does not cover what a rig does to the pictures, such as turning them over.
     look = sorted(camera.frames.edits) if isinstance(camera.frames, VideoClip) else sha256_of(camera.frames[0])
-    return episode_cache(episode_id) / f"{encoder.key}-{sha256_of(to_json([camera.spec.name, look]).encode())[:12]}.npz"
+    digest = sha256_of(to_json([camera.spec.name, look, *part]).encode())
+    return episode_cache(episode_id) / f"{encoder.key}-{digest[:12]}.npz"

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class Meta:
         self.robot_type = robot_type
         self.total_frames, self.total_episodes = len(table), len(table.ids)
         self.tasks = table.words[TASK]
-        self.features = {
+        self.features: dict[str, dict[str, Any]] = {
             name: feature_of(spec, None, self.fps, is_v3=True) | {"shape": spec.shape} for name, spec in specs.items()
         }
         self.features |= {name: {"dtype": k, "shape": (1,), "names": None} for name, k in layout.BOOKKEEPING.items()}

@@ -30,6 +30,7 @@ _FORCE = vocabulary(
     "effort efforts torque torques tau force wrench current load acc accel acceleration gyro imu tactile "
     "pressure voltage temperature"
 )
+_SCENE = vocabulary("environment object objects goal")
 _BODY_PARTS = ("head", "neck", "waist", "torso", "base", "chassis", "leg")
 _ARM = vocabulary("arm joint shoulder elbow forearm wrist j")
 
@@ -58,6 +59,16 @@ def channel_words(spec: StreamSpec, channel: int) -> set[str]:
     """The words of a channel's own name, its part's and its stream's."""
     parts = [name for name, (start, end) in spec.parts.items() if start <= channel < end]
     return set(words(" ".join([spec.name, spec.channel_name(channel), *parts])))
+
+
+def is_goal(stream: str) -> bool:
+    """As in `observation.goal` and Gymnasium's `desired_goal`, but not its `achieved_goal`."""
+    return "goal" in words(stream) and "achieved" not in words(stream)
+
+
+def is_of_the_scene(stream: str) -> bool:
+    """It tells where things or goals are, which need not move when the robot does."""
+    return not _SCENE.isdisjoint(words(stream))
 
 
 def is_gripper(name_words: set[str]) -> bool:

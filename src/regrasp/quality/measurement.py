@@ -216,6 +216,7 @@ class Measurement:
         ranks: For each declared quantile, how many values lie clearly below it and how many clearly above.
         has_task_field: Whether its format has a place for an instruction.
         is_demonstration: False for play, rollouts and failures, which need not look like the task done well.
+        is_terminated: Its source says that the task itself ended.
         is_left_handed: It has two arms, and all but ignores the second.
         trace_hz: The rate of the grid on which traces and flow lie.
     """
@@ -238,6 +239,8 @@ class Measurement:
     has_task_field: bool
     is_rate_assumed: bool
     is_demonstration: bool
+    is_simulated: bool
+    is_terminated: bool
     is_left_handed: bool
     trace_hz: float
     traces: Mapping[str, Trace]

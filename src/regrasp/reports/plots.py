@@ -46,8 +46,9 @@ def line_plot(
     band: tuple[float, float] | None = None,
     levels: Mapping[str, float] | None = None,
     x_unit: str = " s",
+    is_counted: bool = False,
 ) -> Plot:
-    """`band` shades a span of x; `levels` draws labelled horizontal lines."""
+    """`band` shades a span of x; `levels` draws labelled horizontal lines. A counted x has only whole numbers."""
     x_range = _extent([line.x for line in series], 0)
     y_range = _extent([*(line.y for line in series), np.array(list((levels or {}).values()))], 0.06)
 
@@ -66,7 +67,7 @@ def line_plot(
         caption=caption,
         lines=[(line.style, _path(across(line.x), down(_bounded(line.y)))) for line in ordered],
         legend=list(dict.fromkeys((line.style, line.label) for line in series if line.label)),
-        x_ticks=[(round(across(x), 1), f"{x:g}{x_unit}") for x in _ticks(*x_range, 8)],
+        x_ticks=[(round(across(x), 1), f"{x:g}{x_unit}") for x in _ticks(*x_range, 8) if not (is_counted and x % 1)],
         y_ticks=[(round(down(y), 1), f"{y:.4g}") for y in _ticks(*y_range, 4)],
         band=shaded,
         levels=[(round(down(y), 1), label) for label, y in (levels or {}).items()],

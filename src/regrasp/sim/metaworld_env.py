@@ -29,6 +29,7 @@ except ModuleNotFoundError as error:
 STEPS_PER_S = 80
 HAND, OBJECT, GOAL = slice(0, 3), slice(4, 7), slice(36, 39)
 """Parts of an observation."""
+_ARM_JOINTS, _FINGERS = 9, ("rightclaw", "rightpad", "leftclaw", "leftpad")
 _CAMERA = "corner2"
 _CROP_FOVY = 30.16  # The middle 224 pixels of the camera's 480.
 
@@ -46,7 +47,7 @@ class MetaWorld(gymnasium.Env[Array, Array]):
         self._world = ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE[f"{task}-v3-goal-observable"](seed=0)
         self._world._freeze_rand_vec, self._world.seeded_rand_vec = False, True
         self._expert = ENV_POLICY_MAP[f"{task}-v3"]()
-        self._pixels, self._most_steps = pixels, most_steps
+        self._pixels, self._most_steps, self._world.max_path_length = pixels, most_steps, sys.maxsize
         self._renderer: Any = None
         self.action_space = self._world.action_space
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (39,), np.float64)
@@ -64,6 +65,26 @@ class MetaWorld(gymnasium.Env[Array, Array]):
     def expert(self, observation: Array) -> Array:
         with warnings.catch_warnings(action="ignore"):  # It warns whenever it asks for more than full speed.
             return np.asarray(np.clip(self._expert.get_action(observation.copy()), -1, 1), np.float32)
+
+    @property
+    def has_loose_object(self) -> bool:
+        model = self._world.model
+        return bool(np.any((model.jnt_qposadr == _ARM_JOINTS) & (model.jnt_type == mujoco.mjtJoint.mjJNT_FREE)))
+
+    def disturb(self, object_m: Array, hand_m: Array) -> None:
+        """Move the loose object, and the place where the hand is held."""
+        data = self._world.data
+        data.qpos[_ARM_JOINTS : _ARM_JOINTS + 3] += object_m
+        data.mocap_pos[0] += hand_m
+
+    def wrench(self) -> Array:
+        """The force of all contacts on the fingers, and their torque about the hand, along the world's axes."""
+        model, data = self._world.model, self._world.data
+        mujoco.mj_rnePostConstraint(model, data)
+        fingers = [model.body(name).id for name in _FINGERS]
+        torque, force = np.split(data.cfrc_ext[fingers].sum(0), 2)  # About the robot's centre of mass.
+        arm = data.subtree_com[model.body_rootid[fingers[0]]] - data.body("hand").xpos
+        return np.concatenate([force, torque + np.cross(arm, force)])
 
     def render(self) -> Any:
         """Without shadows, reflections and multisampling, which is ten times as fast in software."""

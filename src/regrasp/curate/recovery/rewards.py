@@ -29,6 +29,7 @@ class RewardRecipe:
         safety_stop: On the first frame of each.
         phase: On the frame that first reaches each phase, times the share of the task's phases that it adds.
         progress: Times the gain in a model's `progress` from this frame to the next.
+        level: Times that `progress` itself, at the next frame. Hovering near the goal then pays.
     """
 
     step: float = 0
@@ -40,6 +41,11 @@ class RewardRecipe:
     safety_stop: float = 0
     phase: float = 0
     progress: float = 0
+    level: float = 0
+
+    @property
+    def needs_progress(self) -> bool:
+        return bool(self.progress or self.level)
 
     @classmethod
     def parse(cls, terms: Terms) -> "RewardRecipe":
@@ -50,16 +56,24 @@ class RewardRecipe:
 
 @dataclass(frozen=True)
 class FrameWeights:
-    """How much each frame counts in imitation: a person's correction, the policy's lead-up to it, and all others."""
+    """How much each frame counts in imitation: a person's correction, the policy's lead-up to it, and all others.
+
+    `failure` takes the place of `other` in an attempt that did not succeed.
+    """
 
     correction: float = 2
     lead_up: float = 0
     other: float = 1
+    failure: float | None = None
+
+    @property
+    def terms(self) -> dict[str, float]:
+        return {name: weight for name, weight in asdict(self).items() if weight is not None}
 
     @classmethod
     def parse(cls, terms: Terms) -> "FrameWeights":
         weights = _parse(cls, "--frame-weights", terms, {"default": {}})
-        if not all(0 <= weight <= 100 for weight in asdict(weights).values()) or not any(asdict(weights).values()):
+        if not all(0 <= weight <= 100 for weight in weights.terms.values()) or not any(weights.terms.values()):
             raise RegraspError("--frame-weights: each runs from 0 to 100, and one must be above 0.")
         return weights
 
@@ -125,7 +139,8 @@ def frame_rewards(
         add(time_s, recipe.phase * gain)
     if story.progress:
         edges_s = np.append(times_s, end_s if has_end else times_s[-1])
-        reward += recipe.progress * np.diff(np.interp(edges_s, *np.array(sorted(story.progress)).T))
+        levels = np.interp(edges_s, *np.array(sorted(story.progress)).T)
+        reward += recipe.progress * np.diff(levels) + recipe.level * levels[1:]
     return FrameRewards(times_s, reward.astype(np.float32), is_last & is_terminal, is_last & (not is_terminal))
 
 

@@ -32,7 +32,7 @@ def read_stories(snapshot: Snapshot, facts: Facts, recipe: RewardRecipe | None) 
     """Raises `RegraspError` if the recipe needs annotations that some episodes lack."""
     happenings = read_happenings(snapshot, facts.ids)
     events = annotations.read_set(snapshot, EVENTS, episodes=facts.ids) if recipe and recipe.phase else {}
-    scores = annotations.read_set(snapshot, SCORES, episodes=facts.ids) if recipe and recipe.progress else {}
+    scores = annotations.read_set(snapshot, SCORES, episodes=facts.ids) if recipe and recipe.needs_progress else {}
     stories = {}
     for episode, duration_s, outcome, ended_by in zip(
         *map(facts.values, ("id", "duration_s", "outcome", "ended_by")), strict=True
@@ -53,7 +53,7 @@ def read_stories(snapshot: Snapshot, facts: Facts, recipe: RewardRecipe | None) 
             f"({some_of(lacking)}). Run `regrasp annotate`."
         )
     lacking = [episode for episode, told in stories.items() if not (told.story.progress or told.progress_by_frame)]
-    if recipe and recipe.progress and lacking:
+    if recipe and recipe.needs_progress and lacking:
         raise RegraspError(
             f"the reward's term progress needs the key progress in the set {SCORES}, which is missing for "
             f"{count_of(len(lacking), 'episode')} ({some_of(lacking)}). "

@@ -42,7 +42,8 @@ class Treatment:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not None} if self else {}
+        own = {**asdict(self), "frame_weights": self.frame_weights and self.frame_weights.terms}
+        return {key: value for key, value in own.items() if value is not None} if self else {}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Treatment":
@@ -56,7 +57,8 @@ class Treatment:
             for clip, span in zip(self._recoveries(story), story.takeovers, strict=True)
         ]
         kinds = [during(times_s, story.takeovers), during(times_s, lead_ups)]
-        return np.select(kinds, [weights.correction, weights.lead_up], weights.other).astype(np.float32)
+        other = weights.terms.get("failure" if story.outcome in ("failure", "partial") else "other", weights.other)
+        return np.select(kinds, [weights.correction, weights.lead_up], other).astype(np.float32)
 
     def pieces(self, story: Story, *, by_cuts: bool, repeats: bool) -> list[Stretch]:
         """The parts of an episode that become episodes.
@@ -68,7 +70,7 @@ class Treatment:
         whole = {"recoveries": self._recoveries(story), "corrections": story.takeovers, None: whole}[self.clips]
         if not by_cuts or self.frame_weights is None:
             return [Stretch(span.start_s, span.end_s) for span in whole]
-        unit = min(weight for weight in asdict(self.frame_weights).values() if weight)
+        unit = min(weight for weight in self.frame_weights.terms.values() if weight)
         moments = {s for span in (*story.takeovers, *self._recoveries(story)) for s in (span.start_s, span.end_s)}
         found = []
         for span in whole:

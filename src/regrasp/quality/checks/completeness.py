@@ -11,7 +11,8 @@ from regrasp.quality.reference import Reference
 
 def check_completeness(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
     yield from measured.findings
-    if measured.duration_s < limits.min_duration_s - 1e-6:
+    is_whole = measured.is_simulated and measured.is_terminated  # Nobody stops a simulator by accident.
+    if measured.duration_s < limits.min_duration_s - 1e-6 and not is_whole:
         yield Finding(
             "too_short",
             Severity.WARNING if measured.is_rate_assumed else Severity.ERROR,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from regrasp.model.channels import is_of_the_scene
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Role
 from regrasp.quality.limits import Limits
@@ -53,6 +54,8 @@ def _frozen(measured: Measurement, stream: str, reference: Reference) -> tuple[S
         start_s, end_s, leap, speed_before, _ = hold
         is_leap = _ends_in_a_leap(hold, measured.rate_hz)
         is_abrupt = speed_before > _BRISK_SHARE_PER_S and not leap
+        if is_of_the_scene(stream) and not is_leap:
+            continue
         if _commands_move(measured, stream, reference, start_s, end_s):
             return hold, "while the commands move"
         # The picture may show another stream's joints moving, such as the other arm's.

@@ -36,6 +36,8 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
         yield NotChecked("spikes", "it is too short")
         return
     for name, summary in measured.signals.items():
+        if measured.is_simulated and summary.role == Role.ACTION:  # No cable made it leap; it was meant.
+            continue
         peers = reference.nearest.signal(name, len(summary.low)) if reference.nearest.is_enough else None
         scale = np.maximum(peers.scale, summary.scale) if peers else _scale_alone(summary)
         if (is_rate := summary.is_velocity & summary.moves).any():  # A joint that is seldom used is no slower for it.

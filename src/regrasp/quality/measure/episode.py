@@ -9,6 +9,7 @@ import numpy as np
 
 from regrasp.align.clocks import typical_step
 from regrasp.align.cutting import without_final_observation
+from regrasp.formats.control import ENDED_BY
 from regrasp.model.channels import words
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.episode import TASK_STREAM, Episode, Regime
@@ -29,7 +30,7 @@ from regrasp.quality.storage import to_bytes
 from regrasp.video.decode import UndecodableFrameError
 from regrasp.video.identity import fingerprint
 
-MEASUREMENT_VERSION = 2  # Raise it with any change to what is measured: cached measurements then lapse.
+MEASUREMENT_VERSION = 3  # Raise it with any change to what is measured: cached measurements then lapse.
 MAX_CHANNELS = 2048  # Wider streams are point clouds or embeddings, not joints.
 _MOST_UNCOVERED_S = 1.0
 _OUTCOME_WORDS = frozenset({"success", "successful", "outcome"})
@@ -94,6 +95,8 @@ def measure(
         has_task_field=TASK_STREAM in episode.streams,
         is_rate_assumed=episode.manifest.rate_is_assumed,
         is_demonstration=_is_demonstration(episode),
+        is_simulated=bool(episode.manifest.simulated),
+        is_terminated=episode.manifest.attributes.get(ENDED_BY) == "terminated",
         is_left_handed=is_left_handed([(episode.streams[name].spec, own) for name, (own, _) in summaries.items()]),
         trace_hz=grid.rate_hz,
         traces=trace_signals(summaries, episode.streams, grid) if len(lead) > 2 else {},
@@ -151,4 +154,6 @@ def _frames_due(camera: Camera, episode: Episode, own_hz: float) -> int:
         return by_time if uncovered_s > max(_MOST_UNCOVERED_S, 0.2 * episode.duration_s) else len(camera)
     if abs(own_hz / _own_hz(lead, episode.manifest.rate_hz) - 1) <= 0.2:
         return len(lead)
-    return len(camera) if abs(len(camera) - by_time) <= 1 else by_time  # The last frame may fall either side.
+    # The last frame may fall either side, and one more may show what came of the last action.
+    has_final = bool(len(camera)) and camera.times_s[-1] > lead.times_s[-1]
+    return len(camera) if -1 <= len(camera) - by_time <= 1 + has_final else by_time

@@ -10,6 +10,7 @@ from regrasp.quality.reference import Peers, Spread
 _STANDARD = Standard(wrong=3.0, right=1.9, gain=2.2, least_factor=8)
 _TYPICAL_MISFIT, _GROSS_MISFIT = 1.5, 6.0
 _REPEATED_SHARE = 0.45
+_OUTSIZED = 4
 _MIRRORED = -0.85
 _FLOOR_SHARE = 0.04
 _MOST_GRIPPERS = 2  # More are fingers.
@@ -26,6 +27,7 @@ class Course:
         padded = np.pad(spread.sigma, ((1, 1), (0, 0)), mode="edge")
         sigma = np.maximum(spread.sigma, (padded[:-2] + padded[1:-1] + padded[2:]) / 3) * (1 + 1.5 / len(profiles))
         travel = np.median(np.ptp(profiles, axis=1), axis=0)
+        self._far = np.quantile(np.ptp(profiles, axis=1), 0.7, axis=0, method="lower")
         self._is_repeated = np.ptp(self.median, axis=0) > _REPEATED_SHARE * travel
         resting = _RESTING_FLOOR_SHARE * np.median(travel[joints.is_working]) if joints.is_working.any() else 1e-9
         self.tolerance = np.maximum(sigma, np.where(joints.is_working, _FLOOR_SHARE * travel, resting)).clip(1e-9)
@@ -59,6 +61,7 @@ class Course:
         least = _STANDARD.least_factor * np.where(joints.is_rotation, 3, 1)
         is_scaled = (np.minimum(travel, size) > least) | (np.maximum(travel, size) < 1 / least)
         is_scaled &= (np.abs(np.log(travel / size)) < np.log(4)) & (np.ptp(profile, axis=0) > 0)
+        is_scaled &= (size < 1) | self._is_outsized(profile)
         own, usual = (values - values.mean(axis=0) for values in (profile, self.median))
         likeness = (own * usual).sum(axis=0) / (np.linalg.norm(own, axis=0) * np.linalg.norm(usual, axis=0) + 1e-300)
         streams = np.array([stream for stream, _ in joints.channels])
@@ -70,11 +73,17 @@ class Course:
                 changes += [Change("units_changed", j, size[j], max(size[j], 1 / size[j]), 1.0) for j in found]
         return changes
 
+    def _is_outsized(self, profile: Array) -> Array:
+        """Paths that differ have a flat median, beside which any looks large. And a new unit moves the start too."""
+        start = np.abs(self.median[0])
+        starts_as_usual = (start > self._far) & (np.abs(profile[0] - self.median[0]) < start / 2)
+        return np.asarray((np.ptp(profile, axis=0) > _OUTSIZED * self._far) & ~starts_as_usual)
+
     def _is_telling(self, change: Change, profile: Array) -> bool:
         """An arm that is not used may rest anywhere, a hand may be held any way, and a rotation has many spellings."""
         joints, joint = self.joints, change.joint
         if change.check == "units_changed":  # A joint that merely stays near zero looks scaled down too.
-            return bool(change.amount > 20 and joints.is_working[joint])
+            return bool(change.amount > 20 and joints.is_working[joint] and self._is_outsized(profile)[joint])
         if change.check == "joints_swapped":
             return bool((joints.is_working & ~joints.is_gripper)[[joint, int(change.amount)]].any())
         is_a_turn = any(abs(abs(change.amount) - turn) < 0.05 * turn for turn in TURNS)

@@ -11,7 +11,7 @@ from regrasp.quality.norms.lags import Lag, find_lag, typical_lag
 from regrasp.quality.reference import Peers, Spread
 
 _MOST_EPISODES = 32
-_SHORTEST_S = 1.5
+_SHORTEST_S, _ENOUGH_FRAMES = 1.5, 40
 _PAIRING_SMOOTH_S, _LAG_SMOOTH_S = 0.15, 0.03
 _PAIRED, _TIGHT = 0.6, 0.85
 _SAME_PLACE_BONUS = 0.03
@@ -73,7 +73,8 @@ class Following:
         return np.asarray(self.states.scale[self.state])
 
     def fits(self, measured: Measurement) -> bool:
-        return self.states.fits(measured) and self.commands.fits(measured) and measured.duration_s >= _SHORTEST_S
+        is_long = measured.duration_s >= _SHORTEST_S / (3 if measured.frames >= _ENOUGH_FRAMES else 1)
+        return is_long and self.states.fits(measured) and self.commands.fits(measured)
 
     @property
     def accounts_for_all_commands(self) -> bool:

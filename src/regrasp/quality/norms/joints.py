@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from regrasp.model.channels import is_goal
 from regrasp.model.stream import Role
 from regrasp.quality.measurement import PROFILE_POINTS, TRACE_LEVELS, Array, Measurement
 from regrasp.quality.reference import Peers, SignalPeers
@@ -20,7 +21,11 @@ class Joints:
         self._signals: dict[str, SignalPeers] = {}
         ranked = []
         for name, spec in peers.specs.items():
-            if spec.role is role and (signal := peers.signal(name, spec.width)):
+            if (
+                spec.role is role
+                and not (role is Role.STATE and is_goal(name))
+                and (signal := peers.signal(name, spec.width))
+            ):
                 self._signals[name], first = signal, signal.summaries[0]
                 is_kept = first.is_position if role is Role.STATE else ~first.is_force
                 moves = np.mean([summary.moves for summary in signal.summaries], axis=0)

@@ -1,6 +1,6 @@
 """Filling this machine's cache of embeddings, in workers or on a cluster."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import tee
@@ -24,13 +24,29 @@ def embed_ahead(
 ) -> dict[str, str]:
     """Returns the reason for each episode whose frames could not be embedded."""
 
-    def gaps() -> Iterator[tuple[int, str, Look, list[int]]]:
-        for number, (episode, ref) in enumerate(refs.items()):
+    def wanted() -> Iterator[tuple[str, Iterable[Look]]]:
+        for episode, ref in refs.items():
             with suppress(RegraspError):  # Whoever uses the episode says why it cannot be read.
-                looks = looks_at(encoder, episode, ref.load(), cameras, per_second)[1].values()
-                yield from ((number, episode, look, rows) for look in looks if (rows := look.missing(look.known())))
+                yield episode, looks_at(encoder, episode, ref.load(), cameras, per_second)[1].values()
 
-    failed, (asked, answered) = {}, tee(gaps())
+    return embed_looks(encoder, wanted(), len(refs), workers, progress)
+
+
+def embed_looks(
+    encoder: FrameEncoder,
+    wanted: Iterable[tuple[str, Iterable[Look]]],
+    total: int,
+    workers: int | None,
+    progress: Progress,
+) -> dict[str, str]:
+    """The same, for `total` episodes whose frames have been chosen."""
+    gaps = (
+        (number, episode, look, rows)
+        for number, (episode, looks) in enumerate(wanted)
+        for look in looks
+        if (rows := look.missing(look.known()))
+    )
+    failed, (asked, answered) = {}, tee(gaps)
     with Pool(workers) as pool:
         outcomes = pool.spread(partial(_embed, encoder.recipe), ((look.camera, rows) for _, _, look, rows in asked))
         for outcome, (number, episode, look, rows) in zip(outcomes, answered, strict=True):
@@ -38,7 +54,7 @@ def embed_ahead(
                 failed[episode] = outcome.message
             else:
                 look.keep(rows, outcome)
-            progress("Embedding", number, len(refs))
+            progress("Embedding", number, total)
     return failed
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +87,7 @@ class Piece:
         found = columns.control_columns(
             self.preset, story, times_s, self.policy, story.outcome if self.has_end else None
         )
-        if recipe and recipe.progress:
+        if recipe and recipe.needs_progress:
             story = self.told.on(stored.load().lead.times_s)
         if recipe:
             found.frames |= columns.reward_columns(frame_rewards(story, times_s, recipe, has_end=self.has_end))
@@ -241,7 +241,7 @@ class Shaper:
 
 
 def _refuse_many_copies(weights: FrameWeights) -> None:
-    own = [weight for weight in asdict(weights).values() if weight]
+    own = [weight for weight in weights.terms.values() if weight]
     if max(own) > _MOST_COPIES * min(own):
         raise RegraspError(
             f"cuts would write some frames {max(own) / min(own):,.0f} times, and the most is {_MOST_COPIES}. "

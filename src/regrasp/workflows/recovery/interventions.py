@@ -83,12 +83,7 @@ def interventions(
             "where": where,
             "hold_s": hold_s,
             "ordered_by": ordered_by,
-            "policies": [
-                describe_round(own) | _citation(runs.get(policy))
-                for by_policy in rounds.values()
-                for policy, own in by_policy.items()
-            ],
-            "comparisons": [compare_rounds(*pair) for own in rounds.values() for pair in pairwise(own.values())],
+            **_figures(rounds, runs),
             "groups": list(_groups(rounds, takeovers)),
             "notes": list(_notes(snapshot, _members(rounds), runs)),
             "takeovers": [{key: value for key, value in row.items() if key != "state"} for row in takeovers],
@@ -99,6 +94,26 @@ def interventions(
 
         write_interventions(snapshot, found, os.fspath(report))
     return found
+
+
+def count_help(snapshot: Snapshot, where: str) -> Row:
+    """Only `policies` and `comparisons`, for which no episode has to be read."""
+    facts = Facts.read(snapshot, where)
+    attempts = _attempts(facts, read_happenings(snapshot, facts.ids), HOLD_S)
+    runs = runs_behind(snapshot, {one.policy for one in attempts})
+    found: Row = plain_json(_figures(_rounds(attempts, runs, ())[0], runs))
+    return found
+
+
+def _figures(rounds: Rounds, runs: Mapping[str, Record]) -> Row:
+    return {
+        "policies": [
+            describe_round(own) | _citation(runs.get(policy))
+            for by_policy in rounds.values()
+            for policy, own in by_policy.items()
+        ],
+        "comparisons": [compare_rounds(*pair) for own in rounds.values() for pair in pairwise(own.values())],
+    }
 
 
 def help_needed(

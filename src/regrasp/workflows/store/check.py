@@ -33,7 +33,7 @@ from regrasp.workflows.store.common import StorePath
 
 _MEASURED_FIELDS = ("task", "embodiment", "regime")
 _AUTHOR = f"regrasp check {__version__}"
-_LEAVE_VERDICTS_ALONE = ("check", "split", "release", "run", "export")
+_LEAVE_VERDICTS_ALONE = ("check", "advantage", "split", "release", "run", "export")
 _SAVE_EVERY_S = 60
 _SAVE_EVERY_EPISODES = 5000
 

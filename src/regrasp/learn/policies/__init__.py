@@ -1,0 +1,1 @@
+"""Small reference policies: one file for each way of learning."""

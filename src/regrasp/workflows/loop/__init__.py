@@ -1,0 +1,1 @@
+"""`regrasp loop`: rounds of recording, gating, releasing and training."""

@@ -1,0 +1,151 @@
+"""A loop's folder: its options, what each round did, and where a round's files lie."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from regrasp.align.recipe import Recipe
+from regrasp.curate.facts import Facts
+from regrasp.curate.licenses import parse_use
+from regrasp.curate.recovery.columns import PRESETS
+from regrasp.curate.recovery.takeovers import LEAD_UP_S, checked_seconds
+from regrasp.model.errors import RegraspError
+from regrasp.model.wording import suggestion
+from regrasp.store.context import key_name
+from regrasp.store.store import MARKER, backend_at, refuse_bad_name
+from regrasp.workflows.copying.episode_files import TITLES
+from regrasp.workflows.policies.workplace import local_folder, occupied, read_document, refuse_outside, write_document
+from regrasp.workflows.releases.writing import version_tag
+from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of
+
+FORMAT = 1
+LEDGER_FILE, REPORT_FILE = "loop.json", "report.html"
+WAYS = ("advantages", "corrections", "everything")
+_LONGEST_NAME = 50
+
+Round = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How rounds turn recordings into training data. Each holds until a round is given another."""
+
+    learn_from: str = WAYS[0]
+    where: str | None = None
+    to: str = "lerobot-v3"
+    export_preset: str | None = None
+    fps: float | None = None
+    n_step: int = 50
+    positive_share: float = 0.3
+    lead_up_s: float = LEAD_UP_S
+    video: bool = True
+    use: str = "research"
+
+    def changed(self, given: Mapping[str, Any]) -> "Options":
+        for name in (name for name in given if name not in vars(self)):
+            raise RegraspError(f"{name}: a loop has no such option. {suggestion(name, vars(self))}")
+        found = replace(self, **{name: value for name, value in given.items() if value is not None})
+        for option, value, choices in (
+            ("--learn-from", found.learn_from, WAYS),
+            ("--export-preset", found.export_preset or PRESETS[0], PRESETS),
+        ):
+            if value not in choices:
+                raise RegraspError(f"{option} {value}: that is not known. {suggestion(str(value), choices)}")
+        if version_tag(found.to) in TITLES:
+            raise RegraspError(f"--to {found.to}: trainers read LeRobot. Choose lerobot-v3 or lerobot-v2.1.")
+        refuse_outside("--n-step", found.n_step, 1, 10**6)
+        refuse_outside("--positive-share", found.positive_share, 0.01, 0.99)
+        Recipe.parse(fps=found.fps)
+        checked_seconds("--lead-up", found.lead_up_s)
+        return replace(found, use=parse_use(found.use))
+
+
+@dataclass
+class Ledger:
+    """`request` is what an automatic loop was begun with."""
+
+    folder: Path
+    name: str
+    store: str
+    options: Options = field(default_factory=Options)
+    rounds: list[Round] = field(default_factory=list)
+    request: Mapping[str, Any] | None = None
+
+    @classmethod
+    def read(cls, folder: Path, store: StorePath) -> "Ledger":
+        if not (path := folder / LEDGER_FILE).is_file():
+            raise RegraspError(f"{folder}: has no {LEDGER_FILE}. Begin a loop with `regrasp loop next` or `loop run`.")
+        saved = read_document(path)
+        try:
+            if saved["format"] > FORMAT:
+                raise RegraspError(f"{path}: is in a newer format. Upgrade Regrasp.")
+            location = saved["store"] if store is None else backend_at(store).location
+            refuse_bad_name(saved["name"])
+            rounds = [{**one, "round": int(one["round"])} for one in saved["rounds"]]
+            return cls(folder, saved["name"], location, Options(**saved["options"]), rounds, saved["request"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise RegraspError(f"{path}: is damaged ({error!r}). Restore it, or name a new folder.") from error
+
+    @property
+    def key(self) -> str:
+        """The column that has the round in which each episode joined."""
+        return key_name(f"round_in_{self.name}")
+
+    @property
+    def where(self) -> str:
+        own = f'"{self.key}" IS NOT NULL'
+        return f"{own} OR ({self.options.where}\n)" if self.options.where else own
+
+    @property
+    def unfinished(self) -> Round | None:
+        return next((one for one in self.rounds[-1:] if one["status"] != "finished"), None)
+
+    def title(self, number: int) -> str:
+        """Of that round's release, and of the run and the policy that were trained on it."""
+        return f"{self.name}-{number}"
+
+    def place(self, number: int, part: str) -> Path:
+        return self.folder / f"round-{number}" / part
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "store": self.store, "options": asdict(self.options), "rounds": self.rounds}
+
+    def save(self) -> None:
+        write_document(self.folder / LEDGER_FILE, {"format": FORMAT, **self.to_json(), "request": self.request})
+
+
+@contextmanager
+def opened(location: FilePath, store: StorePath, options: Mapping[str, Any]) -> Iterator[Ledger]:
+    """A new loop leaves nothing behind until its ledger is saved."""
+    folder = local_folder(location)
+    with occupied(folder, LEDGER_FILE):
+        ledger = Ledger.read(folder, store) if (folder / LEDGER_FILE).exists() else _new(folder, store)
+        if ledger.rounds and not _has_episodes_of(ledger):
+            raise RegraspError(
+                f"{ledger.store}: holds no episode of the loop {ledger.name}. Name its store with --store."
+            )
+        ledger.options = ledger.options.changed(options)
+        yield ledger
+
+
+def _new(folder: Path, store: StorePath) -> Ledger:
+    refuse_bad_name(folder.name)
+    if len(folder.name) > _LONGEST_NAME:
+        raise RegraspError(
+            f"{folder}: names the loop, and is over {_LONGEST_NAME} characters long. Choose a shorter one."
+        )
+    ledger = Ledger(folder, folder.name, backend_at(store).location)
+    if backend_at(store).size(MARKER) is not None:
+        releases = snapshot_of(store).names("release")
+        if _has_episodes_of(ledger) or any(name.rstrip("0123456789") == f"{ledger.name}-" for name in releases):
+            raise RegraspError(
+                f"{ledger.store}: already has a loop or releases called {ledger.name}. Give that loop's folder to go "
+                "on with it, or name this one differently."
+            )
+    return ledger
+
+
+def _has_episodes_of(ledger: Ledger) -> bool:
+    return Facts.read(snapshot_of(ledger.store), "false").has(ledger.key)

@@ -1,0 +1,1 @@
+"""`regrasp policy`: training, recording, evaluating and fine-tuning."""
