@@ -4,14 +4,21 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt -e
 # pip compiles a wheel but not an editable install, and Python may be told not to.
 COMPILE := $(BIN)/python -m compileall -q src
+METAWORLD := regrasp.sim.metaworld_robot
 
-.PHONY: help demo setup test lint format test-install test-browser test-ray test-interop test-s3
+.PHONY: help demo demo-loop setup test lint format test-install test-browser test-ray test-interop test-s3
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z%0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
 
 demo: $(VENV)/.core ## Draw a small dataset, check it and convert it
 	$(BIN)/regrasp demo
+
+demo-loop: $(VENV)/.loop ## Improve a MetaWorld policy in three rounds of takeovers
+	$(BIN)/regrasp loop run regrasp-demo-loop/pick --store regrasp-demo-loop/store \
+		--env $(METAWORLD):MetaWorldRobot --env-arg task=pick-place --env-arg pixels=224 \
+		--supervisor $(METAWORLD):Supervisor --demonstrations 3 --episodes 20 --trials 30 \
+		--n-step 16 --lead-up 0.25 --videos
 
 setup: $(VENV)/.all ## Build .venv with every extra
 
@@ -56,7 +63,12 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	@$(COMPILE)
 	@touch $@
 
+$(VENV)/.loop: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	$(INSTALL) ".[learn,sim]"
+	@$(COMPILE)
+	@touch $(VENV)/.core $@
+
 $(VENV)/.dev $(VENV)/.all: $(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(INSTALL) ".[$*]"
 	@$(COMPILE)
-	@touch $(VENV)/.core $(VENV)/.dev $@
+	@touch $(VENV)/.core $(VENV)/.loop $(VENV)/.dev $@

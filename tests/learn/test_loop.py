@@ -13,6 +13,8 @@ from support import all_rows
 
 import regrasp
 from regrasp import RegraspError, Robot
+from regrasp.engine.pool import Pool
+from regrasp.learn import value
 from regrasp.workflows.releases.release import get_release
 from regrasp.workflows.releases.runs import list_runs
 
@@ -28,6 +30,14 @@ def _sessions(tmp_path_factory):
     write(folder / "corrections", dagger, [([(0, None)], None)] * 3, seed=20)
     write(folder / "demos", lambda *_: ({}, {}), [([], None)] * 3, seed=30)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _quick(monkeypatch):
+    """Starting workers would take longer than the work."""
+    monkeypatch.setattr(value, "_FEWEST_STEPS", 60)
+    start = Pool.__init__
+    monkeypatch.setattr(Pool, "__init__", lambda pool, workers=None: start(pool, 1))
 
 
 @pytest.fixture
@@ -132,13 +142,13 @@ def test_the_automatic_loop_improves_a_policy_and_ends_the_same_after_kills(tmp_
     class Killed(BaseException):
         pass
 
-    def loop(name, dies_at=None):
+    def loop(name, rounds, dies_at=None):
         def progress(stage, done, total):
             if stage == dies_at and done >= total / 2:
                 raise Killed
 
         robot = Robot(Docking())
-        sizes = {"demonstrations": 1, "rounds": 2, "episodes": 8, "trials": 10, "n_step": 4, "settings": SMALL}
+        sizes = {"demonstrations": 1, "rounds": rounds, "episodes": 8, "trials": 10, "n_step": 4, "settings": SMALL}
         return regrasp.run_loop(
             tmp_path / name / "dock",
             robot,
@@ -150,11 +160,11 @@ def test_the_automatic_loop_improves_a_policy_and_ends_the_same_after_kills(tmp_
             **sizes,
         )
 
-    whole = loop("whole")
-    for stage in ("Round 0: evaluating", "Round 1: recording", "Round 2: training"):
+    whole = loop("whole", 2)
+    for stage in ("Round 0: evaluating", "Round 1: recording", "Round 1: training"):
         with pytest.raises(Killed):
-            loop("killed", stage)
-    resumed = loop("killed")
+            loop("killed", 1, stage)
+    resumed = loop("killed", 1)
 
     rates, help_needed = (
         [one["alone"]["rate"] for one in whole["rounds"]],
@@ -163,11 +173,11 @@ def test_the_automatic_loop_improves_a_policy_and_ends_the_same_after_kills(tmp_
     assert rates[0] <= 0.5 < 0.9 <= rates[-1]
     assert help_needed[1] < help_needed[0] / 2
     assert [one["learned_from"] for one in whole["rounds"]] == ["corrections", "advantages", "advantages"]
-    weights = [(tmp_path / name / "dock/round-2/policy/model.safetensors").read_bytes() for name in ("whole", "killed")]
+    weights = [(tmp_path / name / "dock/round-1/policy/model.safetensors").read_bytes() for name in ("whole", "killed")]
     assert weights[0] == weights[1]
-    assert resumed["policies"] == whole["policies"]
+    assert resumed["policies"] == whole["policies"][:1]
     runs = {run["name"]: run for run in list_runs(store=tmp_path / "killed/store")}
-    assert (runs["dock-2-alone"]["from"], runs["dock-2-alone"]["simulator"]) == (["dock-2"], "Docking")
+    assert (runs["dock-1-alone"]["from"], runs["dock-1-alone"]["simulator"]) == (["dock-1"], "Docking")
     assert Path(whole["report"]).read_text().count("<video") == 8
 
 

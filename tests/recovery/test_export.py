@@ -183,3 +183,15 @@ def test_a_release_with_no_takeover_still_has_the_columns_but_no_clips(tmp_path)
     assert not column(all_rows(tmp_path / "out"), "intervention").any()
     with pytest.raises(RegraspError, match="1 without a takeover"):
         regrasp.create_release("clips", regime="rollout", clips="corrections", workers=1)
+
+
+def test_a_failure_can_weigh_less_than_a_success_and_progress_itself_can_be_paid(tmp_path):
+    frames = ingested(tmp_path / "set")
+    scores = [Label(row["id"], {"progress": 0.25}, frame=0) for row in regrasp.list_episodes()]
+    regrasp.add_labels(scores, into="scores", kind="model", author="model")
+    release = {"frame_weights": "default,failure=0.5", "lead_up_s": 0.5, "reward": "level=2"}
+    tables, _ = exported(tmp_path / "out", release)
+
+    assert tables[1]["frame_weight"].to_pylist() == [1] * frames[1]
+    assert tables[2]["frame_weight"].to_pylist() == [0.5] * 30 + [0] * 10 + [2] * (frames[2] - 40)
+    assert set(tables[0]["next.reward"].to_pylist()) == {0.5}

@@ -51,6 +51,8 @@ class Settings:
 
 _CPU: dict[str, dict[str, Any]] = {
     "iql": {"execute": 8, "knots": 1, "widths": (128, 128), "word_noise": 1.5},
+    "gcbc": {"horizon": 96},
+    "lmp": {"horizon": 96},
     "executor": {"horizon": 12, "replan": 8},
 }
 _LARGE = {"steps": 100_000, "batch": 256, "rate": 3e-4, "widths": (768, 512, 256), "per_second": 30}

@@ -10,7 +10,7 @@ from regrasp.curate.purposes import REASONS
 from regrasp.curate.recovery.learned import prompt_for
 from regrasp.curate.recovery.rounds import under_a_policy
 from regrasp.curate.splits import TRAIN
-from regrasp.model.errors import RegraspError
+from regrasp.model.errors import MissingExtraError, RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of, shell_command, some_of
 from regrasp.quality.limits import Limits
@@ -234,7 +234,10 @@ class Steps:
                     "demonstrations and corrections. With LeRobot's DAgger, record with record_autonomous=true."
                 )
             return
-        from regrasp.workflows.learning.advantage import label_advantages
+        try:
+            from regrasp.workflows.learning.advantage import label_advantages
+        except MissingExtraError as error:
+            raise RegraspError(f"{error}. Or go on without advantages, with --learn-from corrections.") from error
 
         settings = {key: getattr(options, key) for key in ("n_step", "positive_share", "lead_up_s", "video")}
         found = label_advantages(where=where, seed=self.seed, **settings, **self._on)
