@@ -11,7 +11,18 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from common import PROJECT, REGRASP, WORK, kept_in, lerobot_python, measured, print_table, real_dataset, save
+from common import (
+    PROJECT,
+    REGRASP,
+    WORK,
+    earlier_results,
+    kept_in,
+    lerobot_python,
+    measured,
+    print_table,
+    real_dataset,
+    save,
+)
 from scale_data import SEED, ingest_arguments, like_a_release, real_repeated, signals_only
 from scale_loader import compare_loaders
 
@@ -199,7 +210,8 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"measure only these now: {', '.join(PARTS)}")
     wanted = parser.parse_args().parts or PARTS
     done = [name for name in PARTS if name in wanted or (HOME / "results" / f"{name}.json").exists()]
-    found = {name: kept(name, PARTS[name]) for name in done}
+    found = earlier_results("scale") | {name: kept(name, PARTS[name]) for name in done}
+    found = {name: found[name] for name in PARTS if name in found}
     headline = {key: value for key, value in found.get("loader", {}).items() if key.endswith("_vs_lerobot")}
     if own := found.get("ingest"):
         headline["ingest_vs_copy"] = round(own["copy"]["seconds"] / own["ingest"]["seconds"], 2)

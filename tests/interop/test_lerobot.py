@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from recovery.scenes import dagger, write
 from support import checks, cut_footer, data_files, number_shown, numbered, open_one, read_json
 
 import regrasp
+from regrasp.formats.lerobot.card import train_command
 from regrasp.model.stream import Role
 from regrasp.sim.arm_dataset import FRONT, record, write_dataset
 from regrasp.video.decode import pictures
@@ -131,3 +133,27 @@ def test_the_printed_command_trains(release, to, module, lerobot, v30, tmp_path)
 
     assert command[0] == "lerobot-train"
     assert "step:2" in output
+
+
+def test_the_loop_trains_its_round_with_lerobot_and_cites_the_checkpoint(lerobot, tmp_path):
+    write(tmp_path / "rollouts", dagger, [([(20, 30)], None)] * 2, cameras=["front"])
+    brief = "--steps=2 --batch_size=2 --num_workers=0 --policy.device=cpu --policy.pretrained_backbone_weights=null"
+    small = "--policy.dim_model=32 --policy.dim_feedforward=32 --policy.chunk_size=4 --policy.n_action_steps=4"
+
+    def train(dataset, output, **_):
+        command = [*train_command(dataset).split()[1:], f"--output_dir={output}", "--dataset.video_backend=pyav"]
+        lerobot("0.6.1", "-m", "lerobot.scripts.lerobot_train", *command, *brief.split(), *small.split())
+
+    on = {"store": tmp_path / "store", "workers": 1}
+    found = regrasp.next_round(
+        tmp_path / "cups",
+        tmp_path / "rollouts",
+        train=train,
+        ask=lambda _: "success",
+        learn_from="corrections",
+        lead_up_s=0.5,
+        **on,
+    )
+
+    [weights] = Path(found["rounds"][0]["checkpoint"]).glob("checkpoints/0*/pretrained_model/model.safetensors")
+    assert regrasp.trace(str(weights), store=on["store"])["runs"][0]["release"] == "cups-1"

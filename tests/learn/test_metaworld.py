@@ -86,7 +86,7 @@ def test_play_is_continuous_handles_the_object_and_passes_the_gate(tmp_path):
 
 def test_the_gate_passes_short_simulated_demonstrations_and_finds_a_reversed_axis_in_one(tmp_path):
     with (
-        MetaWorldRobot("coffee-push") as env,
+        MetaWorldRobot("hammer") as env,
         regrasp.Recorder(tmp_path / "r", task="Push", sim_fps=STEPS_PER_S) as recorder,
     ):
         for number in range(12):

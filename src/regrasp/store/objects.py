@@ -19,7 +19,7 @@ RAW, PACKS, TABLES = "raw", "episodes", "tables"
 _NAME = re.compile(
     rf"({RAW}|{PACKS}|{TABLES})/[0-9a-f]{{2}}/(?P<sha256>[0-9a-f]{{64}})(?:-(?P<generation>\d+))?(\.[a-z0-9]{{1,10}})?"
 )
-_CHUNK_BYTES = 8 << 20
+_CHUNK_BYTES, _LOCAL_CHUNK_BYTES = 8 << 20, 1 << 18  # Few requests; and pieces that stay in the processor's cache.
 _FICLONE = 0x40049409
 
 
@@ -70,6 +70,7 @@ def copy_file(file: File, target: Path | None) -> str:
 
 def _pour(file: File, sink: BinaryIO | None) -> str:
     digest, size = hashlib.sha256(), 0
+    most = _LOCAL_CHUNK_BYTES if isinstance(file, LocalFile) else _CHUNK_BYTES
     try:
         source = file.open()
     except OSError as error:
@@ -77,7 +78,7 @@ def _pour(file: File, sink: BinaryIO | None) -> str:
     with source:
         while True:
             try:
-                chunk = source.read(min(_CHUNK_BYTES, file.size + 1))
+                chunk = source.read(min(most, file.size + 1))
             except OSError as error:
                 raise damaged(file, error.strerror or str(error)) from error
             if not chunk:

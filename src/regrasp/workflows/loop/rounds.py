@@ -193,7 +193,8 @@ class Steps:
             this["release"], place, to=options.to, preset=preset, advantages=advantages, overwrite=True, **self._on
         )
         command = written.train_command and f"{written.train_command} {shell_command([f'--output_dir={output}'])}"
-        this |= {"dataset": str(place), "train_command": command, "notes": [*this["notes"], *written.notes]}
+        this |= {"dataset": str(place), "train_command": command}
+        this["notes"] = list(dict.fromkeys([*this["notes"], *written.notes]))
         self.ledger.save()
 
     def train_outside(self, this: Round, trainer: Trainer) -> None:
