@@ -97,23 +97,26 @@ def iqm(table):
     return trim_mean(table.reshape(*table.shape[:-2], -1), 0.25, axis=-1)
 
 
-def estimate(figure, *tables):
-    """`figure` of tables of `(tasks, seeds)`, with a 95% interval from resampling each task's seeds, in pairs."""
+def estimate(figure, *tables, shared=False):
+    """`figure` of tables of `(tasks, seeds)`, with a 95% interval from resampling each task's seeds, in pairs.
+
+    Where the tasks have `shared` each seed's models, they are resampled together.
+    """
     tables = [np.array(table, float) for table in tables]
     tasks, seeds = tables[0].shape
-    picks = np.random.default_rng(0).integers(seeds, size=(_RESAMPLES, tasks, seeds))
+    picks = np.random.default_rng(0).integers(seeds, size=(_RESAMPLES, 1 if shared else tasks, seeds))
     resampled = figure(*(table[np.arange(tasks)[:, None], picks] for table in tables))
     low, high = np.nanquantile(resampled, [0.025, 0.975])
     return {"value": round(float(figure(*tables)), 3), "interval": [round(float(low), 3), round(float(high), 3)]}
 
 
-def gain(better, worse, average=mean):
-    return estimate(lambda one, other: average(one) - average(other), better, worse)
+def gain(better, worse, average=mean, **options):
+    return estimate(lambda one, other: average(one) - average(other), better, worse, **options)
 
 
-def arm_figures(tables, tasks, average=mean):
+def arm_figures(tables, tasks, average=mean, **options):
     """For each arm its estimate, and each task's runs."""
     return {
-        arm: estimate(average, table) | {"tasks": dict(zip(tasks, np.round(table, 3).tolist(), strict=True))}
+        arm: estimate(average, table, **options) | {"tasks": dict(zip(tasks, np.round(table, 3).tolist(), strict=True))}
         for arm, table in tables.items()
     }

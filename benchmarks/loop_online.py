@@ -126,7 +126,7 @@ def summary(protocol, results):
     flat = {arm: [one for own in runs[arm] for one in own] for arm in ARMS}
     ranked = [one["progress_auroc"] for one in flat["learned_reward"] if one["progress_auroc"] is not None]
     details = {
-        "arms": arm_figures(tables, TASKS, iqm),
+        "arms": arm_figures(tables, TASKS, iqm, shared=True),
         "means": {arm: round(float(np.mean(table)), 3) for arm, table in tables.items()},
         "demonstrations": results[f"online-pretrained-{protocol.seeds[0]}"]["demonstrations"],
         "while_practising": {
@@ -139,6 +139,6 @@ def summary(protocol, results):
     }
     return details, {
         "online_iqm": {key: details["arms"]["learned_reward"][key] for key in ("value", "interval")},
-        "online_gain": gain(tables["learned_reward"], tables["bonus_only"], iqm),
-        "online_vs_no_fine_tuning": gain(tables["learned_reward"], tables["no_fine_tuning"], iqm),
+        "online_gain": gain(tables["learned_reward"], tables["bonus_only"], iqm, shared=True),
+        "online_vs_no_fine_tuning": gain(tables["learned_reward"], tables["no_fine_tuning"], iqm, shared=True),
     }

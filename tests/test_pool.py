@@ -9,6 +9,7 @@ from support import only, packets, video_files
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import regrasp
+from regrasp.engine.cluster import _shared_variables
 from regrasp.engine.pool import Failure, Pool
 from regrasp.model.errors import StorageError
 from regrasp.sim.arm_dataset import write_dataset
@@ -77,3 +78,14 @@ def test_the_threads_of_the_last_episode_find_the_same_damage_as_one(healthy, tm
 
     assert only(pooled.episodes[1], "undecodable_video").start_s == pytest.approx(2.0)
     assert pooled.to_json() == alone.to_json()
+
+
+def test_no_key_travels_to_a_cluster_whose_nodes_have_roles(monkeypatch):
+    keys = {"AWS_SECRET_ACCESS_KEY", "REGRASP_SOURCE_AWS_ACCESS_KEY_ID"}
+    for name in (*keys, "AWS_REGION"):
+        monkeypatch.setenv(name, "made-up")
+    monkeypatch.delenv("REGRASP_S3_INSTANCE_ROLE", raising=False)
+    assert keys <= _shared_variables().keys()
+
+    monkeypatch.setenv("REGRASP_S3_INSTANCE_ROLE", "1")
+    assert {*keys, "AWS_REGION"} & _shared_variables().keys() == {"AWS_REGION"}

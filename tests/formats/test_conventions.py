@@ -97,6 +97,18 @@ def test_joint_deltas_go_by_name_and_unit_and_leave_the_gripper():
     np.testing.assert_allclose(conventions.with_mode(delta, [state], "absolute", 10).values, action.values)
 
 
+def test_another_stream_does_not_stand_in_for_a_state_with_other_joints():
+    def joints(name, role, *channels):
+        made = signal([[1, 2]], role, channels=channels, convention={"space": "joint", "mode": "absolute"})
+        return replace(made, spec=replace(made.spec, name=name))
+
+    action, other = joints("action", Role.ACTION, "q1", "q2"), joints("servos", Role.STATE, "q1", "q2")
+
+    assert not conventions.with_mode(action, [other], "delta", 10).values.any()
+    with pytest.raises(ConventionError, match="state that holds the same joints"):
+        conventions.with_mode(action, [other, joints("observation.state", Role.STATE, "q0", "q1")], "delta", 10)
+
+
 def test_units_are_per_channel_so_that_radians_spare_the_gripper():
     recorded = signal([[180, 25, 100]], units=("degrees", "mm", "percent"), ranges={0: (-90, 90), 2: (0, 100)})
 

@@ -15,6 +15,7 @@ import regrasp
 from regrasp import RegraspError, Robot
 from regrasp.engine.pool import Pool
 from regrasp.learn import value
+from regrasp.workflows.loop import steps
 from regrasp.workflows.releases.release import get_release
 from regrasp.workflows.releases.runs import list_runs
 
@@ -69,11 +70,14 @@ def test_two_rounds_on_dagger_recordings(run, sessions):
     tasks = pq.read_table("cups/round-1/dataset/meta/tasks.parquet").to_pydict().values()
     assert sum("Advantage: " in str(task) for column in tasks for task in column) == 2
 
+    shown = regrasp.read_labels("advantages", episodes=["demos:0", "demos:1", "demos:2"])
+    assert {label.values["advantage_positive"] for label in shown} == {True}
+
     Path("elsewhere.pt").write_text("weights")
+    for _ in range(2):  # It waits for outcomes, and the same command may be given again.
+        assert run("loop", "next", "cups", "second", "--checkpoint", "elsewhere.pt").status == 1
     asked = []
-    found = regrasp.next_round(
-        "cups", "second", checkpoint="elsewhere.pt", ask=lambda row: asked.append(row) or "success"
-    )
+    found = regrasp.next_round("cups", ask=lambda row: asked.append(row) or "success")
 
     assert [row["source_index"] for row in asked] == list(range(6))
     assert [(one["round"], one["episodes"], one["released"]) for one in found["rounds"]] == [(1, 9, 9), (2, 6, 15)]
@@ -93,6 +97,7 @@ def test_lone_corrections_need_no_outcome_and_a_failed_trainer_is_tried_again(ru
     failing = shlex.join([sys.executable, "-c", "raise SystemExit(3)", "{output}"])
     broken = run("loop", "next", "a-b", "corrections", "--demos", "demos", "--train", failing)
     assert (broken.status, "ended with status 3" in broken.err) == (2, True)
+    assert run("loop", "show", "a-b", "--json").json["rounds"][0]["trainer_failed"]
     assert "Finish it by naming no recordings" in run("loop", "next", "a-b", "first").err
 
     script = "import sys, pathlib; pathlib.Path(sys.argv[1]).write_text(' '.join(sys.argv[2:]))"
@@ -105,12 +110,45 @@ def test_lone_corrections_need_no_outcome_and_a_failed_trainer_is_tried_again(ru
     assert set(all_rows(Path(this["dataset"]))["intervention"].to_pylist()) == {True, False}
 
 
-def test_a_waiver_goes_on_without_outcomes_and_is_logged(sessions):
-    [this] = regrasp.next_round("cups", "first", waive_review="cut by time", policy="act <b>")["rounds"]
+def test_without_outcomes_only_other_doubts_keep_an_episode_out(sessions):
+    regrasp.ingest("first")
+    regrasp.add_labels([regrasp.Label("first:2", {"task": "?"})])  # The gate doubts an episode with no instruction.
+    [this] = regrasp.next_round("cups", "first", outcomes=False, policy="act <b>")["rounds"]
 
-    assert (this["status"], this["missing_outcomes"], this["policies"]) == ("finished", 6, ["act <b>"])
-    assert get_release("cups-1").details["waivers"]["review"] == {"reason": "cut by time", "episodes": 6}
+    assert (this["status"], this["released"], this["policies"]) == ("finished", 5, ["act <b>"])
+    assert "Left out of the release: 1 awaiting review." in this["notes"]
+    assert get_release("cups-1").details["waivers"]["review"]["episodes"] == 5
     assert "act &lt;b&gt;" in Path("cups/report.html").read_text()
+
+    Path("cups").rename("mugs")
+    Path("mugs/round-1/policy").write_text("weights")
+    with pytest.raises(RegraspError, match="colour"):
+        regrasp.next_round("mugs", where="colour = 1")
+    first, second = regrasp.next_round("mugs", "second", outcomes=True)["rounds"]
+
+    assert (first["run"], first["checkpoint"]) == ("cups-1", str(Path("mugs/round-1/policy").resolve()))
+    assert "cups/" not in first["train_command"]
+    assert second["missing_outcomes"] == 6
+
+
+def test_recordings_that_cannot_be_pooled_stop_a_round_before_its_release(sessions):
+    write(Path("filmed"), lambda *_: ({}, {}), [([], None)] * 2, seed=40, cameras=["front"])
+    with pytest.raises(RegraspError, match=r"cannot be exported.*--features"):
+        regrasp.next_round("cups", "corrections", demonstrations=["filmed"], waive_review="test")
+
+    [this] = regrasp.next_round("cups", features=["action,observation.state"], waive_review="test")["rounds"]
+
+    assert (this["status"], this["released"]) == ("finished", 5)
+
+
+def test_a_kill_before_the_episodes_are_marked_loses_nothing(sessions, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(steps, "add_labels", lambda *_, **__: sys.exit(137))
+        regrasp.next_round("cups", "corrections")
+    with pytest.raises(RegraspError, match="no episode yet"):
+        regrasp.next_round("cups")
+
+    assert regrasp.next_round("cups", "corrections")["rounds"][0]["released"] == 3
 
 
 @pytest.mark.parametrize(
@@ -186,6 +224,7 @@ def test_the_automatic_loop_calls_an_outside_trainer_and_loads_its_result(run, t
     asked = ["loop", "run", tmp_path / "dock", "--env", "learn.docking:Docking", "--supervisor", "learn.docking:Pilot"]
     asked += ["--train", trainer, "--load", "learn.docking:Linear", "--learn-from", "corrections", "--episodes", 3]
 
+    assert "--success terminated" in run(*asked, "--env-arg", "tells=false").err
     found = run(*asked, "--trials", 5, "--rounds", 1, "--json").json
 
     assert [(one["run"], one["alone"]["trials"]) for one in found["rounds"]] == [("dock-0", 5), ("dock-1", 5)]

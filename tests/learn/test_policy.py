@@ -275,13 +275,28 @@ def test_an_attempt_that_is_cut_off_is_kept_but_not_ingested(tmp_path):
     def failing(observation, proposed):
         return [1 / (5 - next(calls)) * 0, 0]
 
-    failing.__name__ = "Pilot"
     with pytest.raises(RegraspError, match=r"the supervisor: raised ZeroDivisionError.*test_policy\.py:\d+"):
         regrasp.record_attempts(tmp_path / "r", robot, supervisor=failing, episodes=2)
+    assert [path.name for path in (tmp_path / "r").iterdir()] == [".recording"]  # As a hard kill leaves it.
     regrasp.record_attempts(tmp_path / "r", robot, supervisor=Pilot(robot.env), episodes=2)
 
     assert len(list((tmp_path / "r/.cut-off").iterdir())) == 1
     assert len(regrasp.ingest(tmp_path / "r").added) == 2
+
+
+def test_trials_resume_from_their_journal(shown, tmp_path):
+    asked = {"episodes": 4, "journal": tmp_path / "trials.jsonl"}
+    with pytest.raises(Killed):
+        regrasp.evaluate_policy(shown / "iql", Robot(Docking()), progress=dying("Evaluating", 3), **asked)
+    asked["journal"].write_bytes(asked["journal"].read_bytes()[:-5])
+    made = []
+
+    found = regrasp.evaluate_policy(shown / "iql", Robot(Docking()), progress=lambda _, n, __: made.append(n), **asked)
+
+    assert made == [3, 4]
+    assert found == regrasp.evaluate_policy(shown / "iql", Robot(Docking()), episodes=4)
+    with pytest.raises(RegraspError, match="seed was 0"):
+        regrasp.evaluate_policy(shown / "iql", Robot(Docking()), seed=1, **asked)
 
 
 def test_the_commands_on_one_of_gymnasiums_own_environments(run, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The training loader gives what an export holds. `tests/interop` compares it with the real LeRobot."""
 
 import pickle
+import tempfile
 from collections import Counter
 from dataclasses import replace
 from itertools import islice
@@ -17,6 +18,7 @@ from regrasp import RegraspError
 from regrasp.files import blocks
 from regrasp.files.cache import cache_folder
 from regrasp.files.local import LocalFile
+from regrasp.loader.table import EpisodeRows, Footage, FrameTable
 from regrasp.model.stream import VideoClip
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
@@ -124,6 +126,8 @@ def test_a_damaged_frame_is_named(source):
     with pytest.raises(RegraspError, match="frame 10 of this episode cannot be decoded"):
         frames[10]
     assert shown([frames[20][FRONT]]) == [20]
+    with pytest.warns(UserWarning, match="left out episode"):
+        assert load(source, prepared=True).num_episodes == 3
 
 
 def test_a_release_gives_the_rows_and_statistics_of_its_export(counted, tmp_path):
@@ -169,6 +173,37 @@ def test_ranks_share_an_epoch_without_repeats_and_resume_within_it(source):
     assert not set(frames.sampler(drop_last_frames=2)) & set(frames.meta.episodes["dataset_to_index"] - 2)
 
 
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_a_peek_costs_no_frames_and_resuming_counts_each_epochs_batches(source, drop_last):
+    frames = load(source, features="action")
+
+    def passes(sampler, count):
+        batches = frames.batches(7, sampler=sampler, workers=1, drop_last=drop_last)
+        return [batch["index"].tolist() for _ in range(count) for batch in batches]
+
+    whole, resumed, peeked = passes(frames.sampler(), 3), frames.sampler(), frames.sampler()
+    resumed.resume(steps := 2 * len(whole) // 3 + 2, 7, drop_last=drop_last)
+    next(iter(peeked))
+
+    assert len(frames) % 7
+    assert passes(resumed, 1) == whole[steps:]
+    assert sorted(peeked) == list(range(len(frames)))
+
+
+def test_a_killed_loaders_scratch_goes_and_pictures_in_memory_are_spilled(counted, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (dead := tmp_path / "regrasp-loader-dead").mkdir()
+    (dead / "owned").touch()
+    pictures = [b"one", b"", b"three"]
+    rows = EpisodeRows("e", 1, {}, {"task": ["t"]}, {FRONT: Footage(pictures)}, {})
+
+    living, other = FrameTable([rows, rows], 0), FrameTable([rows], 0)
+
+    assert (dead.exists(), living.scratch.exists(), other.scratch.exists()) == (False, True, True)
+    assert b"three" not in (sent := pickle.dumps(living))
+    assert list(pickle.loads(sent).footage[1][FRONT].frames) == pictures
+
+
 def test_sources_are_mixed_by_weight(counted, tmp_path):
     folders = [write_dataset(tmp_path / str(n), [counted[n]]) for n in range(3)]
     frames = load(dict(zip(folders, (1, 3, 0), strict=True)))
@@ -201,6 +236,8 @@ def test_transitions_end_at_success_but_not_at_a_time_out(counted, tmp_path):
     assert batch["truncated"].nonzero().ravel().tolist() == [9]
     assert batch["action_is_pad"].nonzero().tolist() == [[5, 1]]
     assert sorted(transitions.sampler()) == list(range(10))
+    with pytest.raises(RegraspError, match="missing in 1 episode"):
+        load([tmp_path / "source", write_dataset(tmp_path / "unpaid", counted[2:3])]).transitions()
 
 
 def test_prepared_frames_are_made_once_are_safe_to_delete_and_go_with_a_purge(source, run, monkeypatch):
@@ -255,6 +292,10 @@ def test_the_cache_of_blocks_keeps_to_its_size(s3, prefix, tmp_path, monkeypatch
     [
         ({"delta_timestamps": {"acton": [0]}}, "action"),
         ({"delta_timestamps": {ACTION: [0, 0.07]}}, "multiples of 1/20 s"),
+        ({"delta_timestamps": {ACTION: ["soon"]}}, "multiples of 1/20 s"),
+        ({"delta_timestamps": [0]}, "offsets by stream"),
+        ({"size": 224}, "the width and the height"),
+        ({"cache_gb": -1}, "0 or more"),
         ({"release": "v1"}, "either a source or"),
         ({"part": "test"}, "need a release"),
         ({"size": "1024x1024", "prepared": True}, "at most 512"),

@@ -9,6 +9,7 @@ import numpy as np
 from regrasp.align import rotations
 from regrasp.align.channels import joined, taken
 from regrasp.align.interpolate import interpolated
+from regrasp.align.naming import ACTION, STATE
 from regrasp.align.rotations import Array
 from regrasp.align.units import factor, in_si, rescaled
 from regrasp.model.channels import channel_words, is_gripper
@@ -130,7 +131,10 @@ def _per_second(action: Signal, scale: float, mode: Mode) -> Signal:
 
 def _against_state(action: Signal, states: Iterable[Signal], *, is_to_delta: bool) -> Signal:
     spec, convention = action.spec, action.spec.convention
-    matches = ((state, pairs) for state in states if (pairs := _pairing(spec, state.spec)) is not None)
+    # Where the robot's own state is of this kind, another stream that happens to fit is no stand-in for it.
+    alike = [state for state in states if state.spec.convention.get("space") == convention["space"]]
+    alike = [state for state in alike if state.spec.name == STATE and spec.name == ACTION] or alike
+    matches = ((state, pairs) for state in alike if (pairs := _pairing(spec, state.spec)) is not None)
     state, pairs = next(matches, (None, []))
     if state is None:
         kind = "the same joints" if convention["space"] == "joint" else "the same pose in the same frame"

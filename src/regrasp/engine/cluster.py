@@ -26,6 +26,7 @@ _SHARED_VARIABLE = re.compile(
     r"(REGRASP_(SOURCE|ARCHIVE)_)?AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|SKIP_SIGNATURE|(DEFAULT_)?REGION"
     r"|ENDPOINT(_URL(_S3)?)?)|REGRASP_S3_INSTANCE_ROLE"
 )
+_KEYS = ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN")
 _CONNECT_PATIENCE_S = 10
 _QUEUED_PER_CORE = 2  # No core waits for its next item, and an autoscaler sees demand.
 _FEWEST_CORES = 4  # A cluster may start with none.
@@ -65,6 +66,12 @@ def on_ray(address: str | None) -> Iterator[None]:
             ray.shutdown()
 
 
+def _shared_variables() -> dict[str, str]:
+    withheld = _KEYS if os.environ.get("REGRASP_S3_INSTANCE_ROLE") else ()
+    shared = (name for name in os.environ if _SHARED_VARIABLE.fullmatch(name) and not name.endswith(withheld))
+    return {name: os.environ[name] for name in shared}
+
+
 def is_on_ray() -> bool:
     return _address.get() is not None
 
@@ -89,7 +96,7 @@ class Tasks:
         self._ray: Any = ray
         self._remote: Any = ray.remote(num_cpus=1, max_retries=0)(_serve)
         self._job, self._timeout_s, self._scratch = uuid.uuid4().hex, timeout_s, scratch
-        self._variables = {name: value for name, value in os.environ.items() if _SHARED_VARIABLE.fullmatch(name)}
+        self._variables = _shared_variables()
         self._running: dict[Any, tuple[int, float]] = {}
         self._count_cores()
 

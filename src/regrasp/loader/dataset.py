@@ -31,6 +31,8 @@ _TOLERANCE_S = 1e-4
 class TrainingSet(Dataset[dict[str, Any]]):
     """Made by `regrasp.load_dataset`."""
 
+    episodes = absolute_to_relative_idx = None  # To LeRobot's trainer, that says that no subset was chosen.
+
     def __init__(
         self,
         table: FrameTable,
@@ -62,6 +64,8 @@ class TrainingSet(Dataset[dict[str, Any]]):
 
     def with_windows(self, delta_timestamps: Windows | None) -> Self:
         """The same frames, with each named stream at these offsets in seconds, and its `NAME_is_pad`."""
+        if not isinstance(delta_timestamps, Mapping | None):
+            raise RegraspError('delta_timestamps has offsets by stream, as in {"action": [0, 0.1]}.')
         other = copy.copy(self)
         other._steps = {name: self._as_steps(name, offsets) for name, offsets in (delta_timestamps or {}).items()}
         return other
@@ -133,7 +137,10 @@ class TrainingSet(Dataset[dict[str, Any]]):
         known = [name for name, spec in self._specs.items() if spec.is_camera or spec.is_numeric]
         if name not in known:
             raise RegraspError(f"delta_timestamps names {name!r}, which is no stream here. {suggestion(name, known)}")
-        frames = np.asarray(offsets, np.float64).reshape(-1) * self.fps
+        try:
+            frames = np.asarray(offsets, np.float64).reshape(-1) * self.fps
+        except (ValueError, TypeError):
+            frames = np.zeros(0)
         if not len(frames) or not np.all(np.abs(frames - np.rint(frames)) <= _TOLERANCE_S * self.fps):
             raise RegraspError(f"delta_timestamps of {name} must be one or more multiples of 1/{self.fps:g} s.")
         return np.rint(frames).astype(np.int64)

@@ -22,6 +22,8 @@ _ROWS_AT_ONCE = 1 << 14
 class Meta:
     """`training` gives the training part's, whose statistics a held-out part must use."""
 
+    has_language_columns = False
+
     def __init__(
         self,
         table: FrameTable,

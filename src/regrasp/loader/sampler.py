@@ -19,10 +19,12 @@ class FrameSampler:
         """Episode `n` offers `counts[n]` items from `starts[n]`."""
         if not 0 <= rank < world_size:
             raise RegraspError(f"rank is {rank}; with a world_size of {world_size} it must be 0 to {world_size - 1}.")
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise RegraspError(f"seed is {seed!r}. Give a whole number, 0 or more.")
         self._counts, self._starts, self._weights = counts, starts, weights
         self._seed, self._rank, self._world_size = seed, rank, world_size
         self._total = int(counts[weights > 0].sum())
-        self._epoch = self._done = 0
+        self._go_to(0, 0)
         if not len(self):
             raise RegraspError(f"{self._total} frames are left to sample, which is too few for {world_size} ranks.")
 
@@ -31,27 +33,35 @@ class FrameSampler:
         return self._total // self._world_size
 
     def __iter__(self) -> Iterator[int]:
-        own = self._order()[self._rank :: self._world_size][self._done : len(self)]
-        for item in own:
+        if self._is_under_way:  # The last pass was broken off.
+            self._go_to(self._epoch + 1, 0)
+        self._is_under_way, epoch = True, self._epoch
+        for item in self._order()[self._rank :: self._world_size][self._done : len(self)]:
             self._done += 1
             yield int(item)
-        self._epoch, self._done = self._epoch + 1, 0
+        self._go_to(epoch + 1, 0)
 
     def set_epoch(self, epoch: int) -> None:
         """A place that `resume` set within this epoch is kept."""
-        if epoch != self._epoch:
-            self._epoch, self._done = epoch, 0
+        if epoch != self._epoch or self._is_under_way:
+            self._go_to(epoch, 0)
 
-    def resume(self, samples: int) -> None:
-        """Go on after this rank has trained on `samples` items, counted over all epochs."""
-        self._epoch, self._done = divmod(samples, len(self))
+    def resume(self, steps: int, batch_size: int = 1, *, drop_last: bool = False) -> None:
+        """Go on after this rank has trained on `steps` batches, counted over all epochs."""
+        if steps < 0 or batch_size < 1 or (drop_last and batch_size > len(self)):
+            raise RegraspError(f"resume needs steps of 0 or more, and a batch_size of 1 to {len(self):,}.")
+        epoch, done = divmod(steps, len(self) // batch_size if drop_last else -(-len(self) // batch_size))
+        self._go_to(epoch, done * batch_size)
 
     def state_dict(self) -> dict[str, Any]:
         """For torchdata's `StatefulDataLoader`. A plain `DataLoader` draws ahead of training, so use `resume`."""
         return {"epoch": self._epoch, "done": self._done}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._epoch, self._done = state["epoch"], state["done"]
+        self._go_to(state["epoch"], state["done"])
+
+    def _go_to(self, epoch: int, done: int) -> None:
+        self._epoch, self._done, self._is_under_way = epoch, done, False
 
     def _order(self) -> Array:
         random = np.random.default_rng([self._seed, self._epoch])

@@ -1,18 +1,15 @@
 """Every frame's numbers and words, in scratch files that worker processes map and share."""
 
-import os
-import shutil
-import tempfile
-import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from regrasp.loader.scratch import scratch_for, spilled
 from regrasp.model.stream import VideoClip
 
 Array = NDArray[Any]
@@ -49,8 +46,7 @@ class FrameTable:
 
     def __init__(self, episodes: Iterable[EpisodeRows], cache_bytes: int) -> None:
         self.cache_bytes = cache_bytes
-        self.scratch = Path(tempfile.mkdtemp(prefix="regrasp-loader-"))
-        weakref.finalize(self, _remove, self.scratch, os.getpid())
+        self.scratch = scratch_for(self)
         self.ids: list[str] = []
         self.footage: list[Mapping[str, Footage]] = []
         self._layouts: dict[str, tuple[Path, np.dtype[Any], tuple[int, ...]]] = {}
@@ -67,7 +63,7 @@ class FrameTable:
             starts.append(starts[-1] + len(coded[TASK]))
             weights.append(episode.weight)
             self.ids.append(episode.id)
-            self.footage.append(episode.footage)
+            self.footage.append({name: self._on_disk(own) for name, own in episode.footage.items()})
         self.starts, self.weights = np.array(starts), np.array(weights)
         self.words = {name: list(own) for name, own in codes.items()}
 
@@ -86,13 +82,15 @@ class FrameTable:
     def episodes_of(self, rows: Array) -> Array:
         return np.asarray(self.starts.searchsorted(rows, "right") - 1)
 
+    def _on_disk(self, footage: Footage) -> Footage:
+        return (
+            replace(footage, frames=spilled(footage.frames, self.scratch / "pictures"))
+            if isinstance(footage.frames, list | tuple)
+            else footage
+        )
+
     def _append(self, name: str, values: Array) -> None:
         if name not in self._layouts:
             self._layouts[name] = self.scratch / f"column-{len(self._layouts)}", values.dtype, values.shape[1:]
         with self._layouts[name][0].open("ab") as stream:
             stream.write(values.tobytes())
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # A forked worker inherits this duty, and must not do it.
-        shutil.rmtree(folder, ignore_errors=True)

@@ -7,11 +7,13 @@ import torch
 from torch.utils.data import Dataset
 
 from regrasp.align.naming import ACTION
-from regrasp.formats.control import DONE, REWARD, TRUNCATED
+from regrasp.curate.recovery.columns import WEIGHT
+from regrasp.formats.control import DONE, INTERVENTION, REWARD, TRUNCATED
 from regrasp.loader.dataset import TrainingSet, ranks
 from regrasp.loader.sampler import FrameSampler
 from regrasp.loader.table import TASK, Array
 from regrasp.model.errors import RegraspError
+from regrasp.model.wording import count_of, some_of
 
 
 class Transitions(Dataset[dict[str, Any]]):
@@ -26,6 +28,13 @@ class Transitions(Dataset[dict[str, Any]]):
         if lacking := [name for name in (ACTION, REWARD) if name not in frames.features]:
             remedy = "--reward sparse" if lacking[0] == REWARD else f"--rename OLD={ACTION}"
             raise RegraspError(f"transitions need the column {lacking[0]}. Make a release with {remedy}.")
+        if len(unpaid := np.flatnonzero(np.isnan(frames.table[REWARD]))):
+            episodes = list(dict.fromkeys(frames.table.ids[n][:13] for n in frames.table.episodes_of(unpaid)))
+            raise RegraspError(
+                f"{REWARD} is missing in {count_of(len(episodes), 'episode')} ({some_of(episodes)}). "
+                "Make a release with --reward, which pays them all."
+            )
+        self._carried = [name for name in (WEIGHT, INTERVENTION) if name in frames.features]
         self._frames, self._table, self._steps, self._discount = frames, frames.table, steps, discount
         self._observed = [name for name in frames.features if name.startswith("observation.")]
         lasts = self._table.starts[1:] - 1
@@ -60,6 +69,7 @@ class Transitions(Dataset[dict[str, Any]]):
             "done": torch.tensor(is_done),
             "truncated": torch.tensor(bool(not self._has_end[episode] and row + self._steps == end)),
             "discount": torch.tensor(0.0 if is_done else self._discount**self._steps),
+            **{name: torch.tensor(self._table[name][row]) for name in self._carried},
             "index": state["index"],
             TASK: state[TASK],
         }

@@ -48,7 +48,7 @@ def newest_comparisons(found: Row) -> list[Row]:
 
 
 def write_loop_report(found: Row, folder: Path) -> None:
-    rows, filmed = round_rows(found), [one for one in found["rounds"] if one.get("videos")]
+    rows, filmed = round_rows(found), [one for one in found["rounds"] if one.get("filmed_successes")]
     values: dict[str, Any] = {
         "found": found,
         "rows": rows,
@@ -96,10 +96,12 @@ def _banded(caption: str, marks: Sequence[Sequence[float]], levels: Mapping[str,
 
 
 def _films(one: Row, folder: Path) -> dict[str, Any]:
-    paths = (folder / f"round-{one['round']}" / "videos" / f"{number}.mp4" for number in range(len(one["videos"])))
+    paths = (
+        folder / f"round-{one['round']}" / "videos" / f"{number}.mp4" for number in range(len(one["filmed_successes"]))
+    )
     shown = [
         {"mp4": base64.b64encode(path.read_bytes()).decode(), "success": success}
-        for path, success in zip(paths, one["videos"], strict=True)
+        for path, success in zip(paths, one["filmed_successes"], strict=True)
         if path.is_file() and path.stat().st_size <= _MOST_VIDEO_BYTES
     ]
     return {"round": one["round"], "alone": success_text(one["alone"]), "shown": shown}

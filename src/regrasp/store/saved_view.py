@@ -67,6 +67,11 @@ def has_files_elsewhere(snapshot: Snapshot) -> bool:
     return not places["archive"].null_count == places["link"].null_count == len(places)
 
 
+def _had_whole_numbers(values: pa.ChunkedArray) -> bool:
+    """In a column of fractions, which those rows then did not make one."""
+    return bool(values.type == pa.float64()) and not any(value % 1 for value in values.drop_null().to_pylist())
+
+
 def _patched(rows: pa.Table, changed: set[str], snapshot: Snapshot, build: Build) -> pa.Table | None:
     """`None` if the columns or their types may have changed."""
     if not changed:
@@ -82,7 +87,7 @@ def _patched(rows: pa.Table, changed: set[str], snapshot: Snapshot, build: Build
             if stale[field.name].null_count < len(stale):  # It may have lost its last value.
                 return None
             columns.append(pa.nulls(len(fresh), field.type))
-        elif fresh[field.name].type in (field.type, pa.int64() if field.type == pa.float64() else None):
+        elif fresh[field.name].type in (field.type, pa.int64() if _had_whole_numbers(stale[field.name]) else None):
             columns.append(fresh[field.name].cast(field.type))
         else:
             return None

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,10 +44,11 @@ _AS_LEROBOT = {"f": np.float32, "i": np.int64, "u": np.int64, "b": np.bool_}
 
 @dataclass(frozen=True)
 class _Plan:
-    """`parts` has each part's episodes, with their weights."""
+    """`parts` has each part's episodes, with their weights. `source` names one that need not be whole."""
 
     target: Target
     parts: Mapping[str, Sequence[tuple[Job, float]]]
+    source: str | None = None
 
 
 def load_dataset(
@@ -62,7 +64,10 @@ def load_dataset(
     advantages: str | None = None,
     fps: float | None = None,
     features: str | Iterable[str] | None = None,
+    rename: Mapping[str, str] | None = None,
+    pad: bool = False,
     rig: Rigs = None,
+    source_fps: float | None = None,
     cache_gb: float = 10,
     store: StorePath = None,
     workers: int | None = None,
@@ -77,21 +82,25 @@ def load_dataset(
         size: The cameras' width and height, such as `"224x224"`. Pictures keep their proportions, on black.
         prepared: Decode each picture once into this machine's cache, and read it from there.
         advantages: For a release, those of `regrasp advantage` as `columns`, or as `tags` in the tasks.
-        fps, features, rig: For a source, as for `convert`.
+        fps, features, rename, pad, rig, source_fps: For a source, as for `convert`.
         cache_gb: The most disk that video from S3 may take.
     """
     from regrasp.loader.dataset import TrainingSet
 
     if (source is None) == (release is None):
         raise RegraspError("Give either a source or release=NAME.")
-    recipe = Recipe.parse(fps=fps, features=features, size=size)
+    if not isinstance(size, str | None) and np.shape(size) != (2,):
+        raise RegraspError(f'size is {size!r}. Give the width and the height, as in size="224x224".')
+    if not isinstance(cache_gb, Real) or not 0 <= float(cache_gb) < math.inf:
+        raise RegraspError(f"cache_gb is {cache_gb!r}. Give a number, 0 or more.")
+    recipe = Recipe.parse(fps=fps, features=features, size=size, rename=rename, pad=pad)
     with Pool(workers) as pool:
         if source is not None:
             if part != TRAIN or advantages:
                 raise RegraspError("part and advantages need a release. Run `regrasp release create` first.")
-            plan = _plan_source(source, recipe, rig, pool, progress)
-        elif fps or features or rig:
-            raise RegraspError(f"release {release} has its own fps, features and rig. Make a new one to change them.")
+            plan = _plan_source(source, recipe, Reading.parse(rig, None, source_fps), pool, progress)
+        elif fps or features or rename or pad or rig or source_fps:
+            raise RegraspError(f"release {release} has its own rate, streams and rig. Make a new one to change them.")
         else:
             plan = _plan_release(str(release), part, recipe.size, advantages, store, pool, progress)
         if prepared:
@@ -103,12 +112,12 @@ def load_dataset(
     return frames.with_windows(delta_timestamps)
 
 
-def _plan_source(source: Any, recipe: Recipe, rig: Rigs, pool: Pool, progress: Progress) -> _Plan:
+def _plan_source(source: Any, recipe: Recipe, reading: Reading, pool: Pool, progress: Progress) -> _Plan:
     listed = [source] if isinstance(source, str | os.PathLike) else source
     weights = {os.fspath(one): listed[one] if isinstance(listed, Mapping) else 1 for one in listed}
-    if not all(isinstance(n, int | float) and 0 <= n < math.inf for n in weights.values()):
+    if not all(isinstance(n, Real) and 0 <= float(n) < math.inf for n in weights.values()):
         raise RegraspError("a source's weight is how many times as often it is sampled: a number, 0 or more.")
-    opened = open_sources(list(weights), None, Reading.parse(rig, None, None))
+    opened = open_sources(list(weights), None, reading)
     opened, recipe = opened.with_rate_of(recipe)
     datasets = [dataset for dataset in opened.datasets if dataset.episodes]
     copier = Copier(opened.location, datasets, "v3.0", plan_schema(datasets, "v3.0", recipe), pool, progress)
@@ -117,7 +126,9 @@ def _plan_source(source: Any, recipe: Recipe, rig: Rigs, pool: Pool, progress: P
         named = f"{count_of(len(left), 'episode')} ({some_of([one.label for one in left])})"
         warnings.warn(f"{opened.location}: left out {named}: {left[0].reason}", stacklevel=3)
     assert copier.target
-    return _Plan(copier.target, {TRAIN: [(job, weights[opened.origin_of(job.dataset)]) for job in jobs]})
+    return _Plan(
+        copier.target, {TRAIN: [(job, weights[opened.origin_of(job.dataset)]) for job in jobs]}, opened.location
+    )
 
 
 def _plan_release(
@@ -146,11 +157,15 @@ def _plan_release(
 def _read(plan: _Plan, part: str, is_prepared: bool, pool: Pool, progress: Progress) -> Iterator[EpisodeRows]:
     jobs, stage = plan.parts[part], "Preparing" if is_prepared else "Indexing"
     outcomes = pool.map(partial(_rows_of, target=plan.target, is_prepared=is_prepared), jobs)
+    lost = 0
     for done, ((job, _), outcome) in enumerate(zip(jobs, outcomes, strict=True), 1):
-        if isinstance(outcome, Failure):
-            raise RegraspError(f"episode {job.label}: {outcome.message} `regrasp check` finds all such episodes.")
         progress(stage, done, len(jobs))
-        yield outcome
+        if not isinstance(outcome, Failure):
+            yield outcome
+        elif plan.source is not None and (lost := lost + 1) < len(jobs):
+            warnings.warn(f"{plan.source}: left out episode {job.label}: {outcome.message}", stacklevel=4)
+        else:
+            raise RegraspError(f"episode {job.label}: {outcome.message} `regrasp check` finds all such episodes.")
 
 
 def _rows_of(task: tuple[Job, float], target: Target, is_prepared: bool) -> EpisodeRows:

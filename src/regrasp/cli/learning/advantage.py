@@ -28,6 +28,9 @@ def advantage(
     where: WhereOption = None,
     n_step: Annotated[int, typer.Option(metavar="FRAMES", help="How far an advantage looks ahead.")] = 50,
     positive_share: Annotated[float, typer.Option(metavar="SHARE", help="Of each task's frames.")] = 0.3,
+    positive_demos: Annotated[
+        bool, typer.Option("--positive-demos", help="Demonstrations are positive throughout.")
+    ] = False,
     failure_penalty: Annotated[
         float, typer.Option(metavar="N", help="A failure's cost, in lengths of its task's longest episode.")
     ] = 1,
@@ -57,6 +60,7 @@ def advantage(
             where=where,
             n_step=n_step,
             positive_share=positive_share,
+            positive_demonstrations=positive_demos,
             failure_penalty=failure_penalty,
             folds=folds,
             lead_up_s=lead_up,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from regrasp.cli import recipe_options as recipe
 from regrasp.cli.learning.options import DeviceOption, SeedOption
 from regrasp.cli.learning.robot_options import (
     CameraEveryOption,
@@ -69,13 +70,20 @@ def next_(
     checkpoint: Annotated[str | None, typer.Option(metavar="PATH", help="What the last export was trained to.")] = None,
     train: _Train = None,
     waive_review: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Go on without outcomes and reviews.")
+        str | None, typer.Option(metavar="REASON", help="Keep the episodes that await review.")
     ] = None,
     learn_from: _LearnFrom = None,
     where: _Where = None,
     to: _To = None,
     export_preset: _ExportPreset = None,
-    fps: Annotated[float | None, typer.Option(metavar="N", help="The releases' rate, as for convert.")] = None,
+    fps: recipe.FpsOption = None,
+    features: recipe.FeaturesOption = None,
+    rename: recipe.RenameOption = None,
+    pad: Annotated[bool | None, typer.Option("--pad/--no-pad", help="Pool unlike robots.", show_default=False)] = None,
+    outcomes: Annotated[
+        bool | None,
+        typer.Option("--outcomes/--no-outcomes", help="Whether to ask for them; it does.", show_default=False),
+    ] = None,
     n_step: _NStep = None,
     positive_share: _PositiveShare = None,
     lead_up: _LeadUp = None,
@@ -106,6 +114,10 @@ def next_(
             to=to,
             export_preset=export_preset,
             fps=fps,
+            features=features or None,
+            rename=rename or None,
+            pad=pad,
+            outcomes=outcomes,
             n_step=n_step,
             positive_share=positive_share,
             lead_up_s=lead_up,
@@ -237,6 +249,11 @@ def _present(found: Mapping[str, Any], folder: str, as_json: bool) -> None:
         )
         say(*(f"Warning: {warning}" for warning in row["warnings"]))
     say("")
+    for before in (one for one in found["rounds"][-2:-1] if not one.get("alone")):
+        if before.get("checkpoint"):
+            say(f"The run {before['run']} is the checkpoint at {before['checkpoint']}.")
+        elif not before.get("run"):
+            say(f"No checkpoint of round {before['round']} is on record. `regrasp run record` takes it.")
     for this in found["rounds"][-1:]:
         say(*this.get("notes", ()))
         _say_next(this, shell_command(["regrasp", "loop", "next", folder]))
@@ -248,7 +265,7 @@ def _say_next(this: Mapping[str, Any], again: str) -> None:
         say(
             f"Round {this['round']} waits for the outcome of {count_of(this['missing_outcomes'], 'episode')}.",
             f"Write success, failure or partial in {this['sheet']}, or label them in `regrasp review`.",
-            f"Then run `{again}`; with --waive-review REASON it goes on without them.",
+            f"Then run `{again}`; with --no-outcomes it goes on without them.",
         )
     elif this["status"] != "finished":
         say(f"Round {this['round']} is unfinished. The command that began it goes on with it.")

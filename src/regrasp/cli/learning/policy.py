@@ -145,6 +145,7 @@ def evaluate(
     run: Annotated[
         str | None, typer.Option(metavar="NAME", help="Record the trials in the store, as this run.")
     ] = None,
+    journal: Annotated[str | None, typer.Option(metavar="FILE", help="Keep each trial here, to resume.")] = None,
     start: Annotated[str | None, typer.Option("--from", metavar="RUN", help="The run that made the policy.")] = None,
     env_args: EnvArgsOption = None,
     instruction: InstructionOption = None,
@@ -169,6 +170,7 @@ def evaluate(
             episodes=episodes,
             load=load,
             videos=videos,
+            journal=journal,
             run=run,
             start=start,
             seed=seed,

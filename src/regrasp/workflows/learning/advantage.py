@@ -30,7 +30,7 @@ from regrasp.store import annotations
 from regrasp.store.annotations import Label, Labels, Provenance
 from regrasp.store.store import Change, Snapshot, Store
 from regrasp.workflows.learning.embedding import embed_ahead
-from regrasp.workflows.learning.footage import choose_cameras, chosen_facts, reaches_its_goal
+from regrasp.workflows.learning.footage import choose_cameras, chosen_facts, is_shown_by_a_person, reaches_its_goal
 from regrasp.workflows.recovery.phasing import stored_refs
 from regrasp.workflows.store.common import FilePath, StorePath
 
@@ -43,6 +43,7 @@ def label_advantages(
     where: str | None = None,
     n_step: int = 50,
     positive_share: float = 0.3,
+    positive_demonstrations: bool = False,
     failure_penalty: float = 1,
     folds: int = 5,
     lead_up_s: float = LEAD_UP_S,
@@ -64,6 +65,7 @@ def label_advantages(
         where: By default every episode but play and rejected ones.
         n_step: How many frames an advantage looks ahead.
         positive_share: Of each task's frames, before takeovers are forced positive.
+        positive_demonstrations: Force those positive too, so that a policy learns from all of each.
         failure_penalty: What a failure costs, in lengths of its task's longest episode.
         lead_up_s: How long before a takeover a falling value counts as a warning.
         video: False uses state and task alone.
@@ -103,12 +105,16 @@ def label_advantages(
     fitted = values_out_of_fold(list(traces.values()), min(folds, known), seed=seed, device=device, progress=progress)
     values, happenings = dict(zip(traces, fitted, strict=True)), read_happenings(snapshot, traces)
     takeovers = {one: happenings.get(one, Happenings()).takeovers for one in traces}
+    shown = set(facts.ids_at(is_shown_by_a_person(facts) & positive_demonstrations))
     labels: Labels = {}
     summaries, curves = [], []
     for task, ids in tasks.items():
         gains = {one: scales[task].advantages(values[one], n_step, failed=failed.get(one)) for one in ids}
         limit = threshold(np.concatenate(list(gains.values())), positive_share)
-        flags = {one: indicators(gains[one], limit, during(traces[one].times_s, takeovers[one])) for one in ids}
+        flags = {
+            one: indicators(gains[one], limit, during(traces[one].times_s, takeovers[one]) | (one in shown))
+            for one in ids
+        }
         for one in ids:
             labels[one] = _labels(one, values[one], gains[one], flags[one])
             curves.append(ValueCurve(one, task, failed.get(one), traces[one].times_s, values[one], takeovers[one]))
@@ -118,7 +124,10 @@ def label_advantages(
         )
     encoders = [f"sha256:{encoder.pretrained.sha256}"] if encoder else []
     provenance = Provenance(f"regrasp advantage {__version__}", "model", [f"commit {snapshot.commit}", *encoders])
-    details, versions = {**settings, "seed": seed, "cameras": names}, []
+    details, versions = (
+        {**settings, "positive_demonstrations": positive_demonstrations, "seed": seed, "cameras": names},
+        [],
+    )
 
     def prepare(change: Change) -> None:
         change.base.refuse_if_purged_since(snapshot)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from regrasp.curate.facts import Facts, Mask
 from regrasp.curate.recovery.recorded import EVENTS, Happenings, read_happenings
+from regrasp.curate.recovery.rounds import under_a_policy
 from regrasp.engine.caches import clear_caches
 from regrasp.formats.sheets.reader import read_sheet
 from regrasp.learn.encoders import FrameEncoder
@@ -40,6 +41,10 @@ def reaches_its_goal(facts: Facts) -> Mask:
     """Successes, and episodes with no outcome that no policy made: those are taken for demonstrations."""
     is_shown = ~facts.knows("outcome") & ~facts.equals("regime", "rollout", "intervention", "play")
     return (facts.equals("outcome", "success") | is_shown) & ~facts.equals("correction_only", "true")
+
+
+def is_shown_by_a_person(facts: Facts) -> Mask:
+    return reaches_its_goal(facts) & ~under_a_policy(facts)
 
 
 def refuse_over(facts: Facts, most: int, verb: str) -> None:

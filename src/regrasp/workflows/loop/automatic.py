@@ -14,8 +14,8 @@ from regrasp.quality.limits import Limits
 from regrasp.workflows.check import as_limits
 from regrasp.workflows.loop import trainers
 from regrasp.workflows.loop.ledger import Round, opened
-from regrasp.workflows.loop.rounds import Steps
 from regrasp.workflows.loop.standing import standing
+from regrasp.workflows.loop.steps import Steps
 from regrasp.workflows.loop.trainers import Trainer
 from regrasp.workflows.policies.attempts import Loader, evaluate_policy, layout_seed, loader_for, record_attempts
 from regrasp.workflows.policies.train import MOST_SEED, train_policy
@@ -87,10 +87,12 @@ def run_loop(
     request |= {"demonstrations": demonstrations if is_shown else None}
     if videos:  # So that a renderer that is missing is known before the work.
         refuse_if_blind(robot)
-    with opened(folder, store, {**options, "fps": robot.fps}) as ledger:
+    with opened(folder, store) as ledger:
+        ledger.change({**options, "fps": robot.fps, "outcomes": False})
         if ledger.rounds and ledger.request is None:
             raise RegraspError(f"{ledger.folder}: is a loop on recordings. Go on with `regrasp loop next`.")
-        refuse_differences(ledger.folder, ledger.request if ledger.request and ledger.rounds else request, request)
+        if ledger.request and any(one["status"] == "finished" for one in ledger.rounds):  # Until then, mistakes show.
+            refuse_differences(ledger.folder, ledger.request, request)
         ledger.request = request
         ledger.save()
 
@@ -125,6 +127,8 @@ class _Turn:
         self._on: dict[str, Any] = {"seed": steps.seed, "device": device, "progress": steps.progress}
 
     def demonstrate(self, supervisor: Supervisor | None, demonstrations: int | Sequence[FilePath]) -> Round:
+        if (begun := self._ledger.unfinished) and begun.get("release"):
+            return begun
         if not isinstance(demonstrations, int):
             return self._steps.take_in([], demonstrations, None)
         self._record(supervisor=supervisor, episodes=demonstrations)
@@ -144,12 +148,15 @@ class _Turn:
     def evaluate(self, this: Round, trials: int, has_videos: bool) -> None:
         robot, store, run = self._robot, self._ledger.store, f"{self._name}-alone"
         videos = self._ledger.place(self._number, "videos") if has_videos else None
-        found = evaluate_policy(self._policy, robot, episodes=trials, load=self._load, videos=videos, **self._on)
+        journal = self._ledger.place(self._number, "trials.jsonl")
+        found = evaluate_policy(
+            self._policy, robot, episodes=trials, load=self._load, videos=videos, journal=journal, **self._on
+        )
         if run not in snapshot_of(store).names("run"):
             simulator = None if robot.real else robot.name
             record_run(run, start=self._name, trials=found["trials"], simulator=simulator, store=store)
         this |= {"status": "finished", "alone": found["success"]}
-        this["videos"] = [trial["success"] for trial in found["trials"][: len(found["videos"])]]
+        this["filmed_successes"] = [trial["success"] for trial in found["trials"][: len(found["videos"])]]
 
     def _record(self, **options: Any) -> None:
         seed = layout_seed(self._steps.seed, "round", self._number)

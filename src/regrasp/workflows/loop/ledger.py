@@ -1,6 +1,6 @@
 """A loop's folder: its options, what each round did, and where a round's files lie."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -11,14 +11,16 @@ from regrasp.curate.facts import Facts
 from regrasp.curate.licenses import parse_use
 from regrasp.curate.recovery.columns import PRESETS
 from regrasp.curate.recovery.takeovers import LEAD_UP_S, checked_seconds
+from regrasp.formats.lerobot.card import train_command
 from regrasp.model.errors import RegraspError
-from regrasp.model.wording import suggestion
+from regrasp.model.finding import plain_json
+from regrasp.model.wording import shell_command, suggestion
 from regrasp.store.context import key_name
 from regrasp.store.store import MARKER, backend_at, refuse_bad_name
 from regrasp.workflows.copying.episode_files import TITLES
 from regrasp.workflows.policies.workplace import local_folder, occupied, read_document, refuse_outside, write_document
 from regrasp.workflows.releases.writing import version_tag
-from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of
+from regrasp.workflows.store.common import FilePath, StorePath, select, snapshot_of
 
 FORMAT = 1
 LEDGER_FILE, REPORT_FILE = "loop.json", "report.html"
@@ -33,15 +35,23 @@ class Options:
     """How rounds turn recordings into training data. Each holds until a round is given another."""
 
     learn_from: str = WAYS[0]
+    outcomes: bool = True
     where: str | None = None
     to: str = "lerobot-v3"
     export_preset: str | None = None
     fps: float | None = None
+    features: Sequence[str] = ()
+    rename: Sequence[str] | Mapping[str, str] = ()
+    pad: bool = False
     n_step: int = 50
     positive_share: float = 0.3
     lead_up_s: float = LEAD_UP_S
     video: bool = True
     use: str = "research"
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        return {"fps": self.fps, "features": self.features, "rename": self.rename, "pad": self.pad}
 
     def changed(self, given: Mapping[str, Any]) -> "Options":
         for name in (name for name in given if name not in vars(self)):
@@ -57,7 +67,7 @@ class Options:
             raise RegraspError(f"--to {found.to}: trainers read LeRobot. Choose lerobot-v3 or lerobot-v2.1.")
         refuse_outside("--n-step", found.n_step, 1, 10**6)
         refuse_outside("--positive-share", found.positive_share, 0.01, 0.99)
-        Recipe.parse(fps=found.fps)
+        Recipe.parse(**found.recipe)
         checked_seconds("--lead-up", found.lead_up_s)
         return replace(found, use=parse_use(found.use))
 
@@ -81,9 +91,9 @@ class Ledger:
         try:
             if saved["format"] > FORMAT:
                 raise RegraspError(f"{path}: is in a newer format. Upgrade Regrasp.")
-            location = saved["store"] if store is None else backend_at(store).location
+            location = _moved(saved["store"], saved["folder"], folder) if store is None else backend_at(store).location
             refuse_bad_name(saved["name"])
-            rounds = [{**one, "round": int(one["round"])} for one in saved["rounds"]]
+            rounds = [_as_it_lies(one, saved["folder"], folder) for one in saved["rounds"]]
             return cls(folder, saved["name"], location, Options(**saved["options"]), rounds, saved["request"])
         except (KeyError, TypeError, ValueError) as error:
             raise RegraspError(f"{path}: is damaged ({error!r}). Restore it, or name a new folder.") from error
@@ -102,6 +112,17 @@ class Ledger:
     def unfinished(self) -> Round | None:
         return next((one for one in self.rounds[-1:] if one["status"] != "finished"), None)
 
+    def change(self, options: Mapping[str, Any]) -> bool:
+        before, self.options = self.options, self.options.changed(options)
+        if self.rounds:
+            self.refuse_bad_where()
+        return plain_json(asdict(before)) != plain_json(asdict(self.options))
+
+    def refuse_bad_where(self) -> None:
+        """Before it is remembered."""
+        if self.options.where:
+            select(snapshot_of(self.store), where=self.options.where)
+
     def title(self, number: int) -> str:
         """Of that round's release, and of the run and the policy that were trained on it."""
         return f"{self.name}-{number}"
@@ -113,20 +134,38 @@ class Ledger:
         return {"name": self.name, "store": self.store, "options": asdict(self.options), "rounds": self.rounds}
 
     def save(self) -> None:
-        write_document(self.folder / LEDGER_FILE, {"format": FORMAT, **self.to_json(), "request": self.request})
+        own = {"format": FORMAT, "folder": str(self.folder), "request": self.request}
+        write_document(self.folder / LEDGER_FILE, own | self.to_json())
+
+
+def command_for(dataset: Path, policy: str) -> str:
+    output = shell_command([f"--output_dir={dataset.with_name('policy')}"])
+    return f"{train_command(str(dataset), policy)} {output}"
+
+
+def _as_it_lies(saved: Round, old: str, folder: Path) -> Round:
+    """The folder may have been moved."""
+    found = {**saved, "round": int(saved["round"]), "status": str(saved["status"]), "skipped": dict(saved["skipped"])}
+    found |= {key: _moved(saved[key], old, folder) for key in ("sheet", "dataset", "checkpoint") if saved.get(key)}
+    if command := saved.get("train_command"):
+        found["train_command"] = command_for(Path(found["dataset"]), command.partition("=")[2].partition(" ")[0])
+    return found
+
+
+def _moved(path: str, old: str, folder: Path) -> str:
+    return str(folder / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
 
 
 @contextmanager
-def opened(location: FilePath, store: StorePath, options: Mapping[str, Any]) -> Iterator[Ledger]:
+def opened(location: FilePath, store: StorePath) -> Iterator[Ledger]:
     """A new loop leaves nothing behind until its ledger is saved."""
     folder = local_folder(location)
     with occupied(folder, LEDGER_FILE):
         ledger = Ledger.read(folder, store) if (folder / LEDGER_FILE).exists() else _new(folder, store)
-        if ledger.rounds and not _has_episodes_of(ledger):
+        if any(one.get("release") for one in ledger.rounds) and not _has_episodes_of(ledger):
             raise RegraspError(
                 f"{ledger.store}: holds no episode of the loop {ledger.name}. Name its store with --store."
             )
-        ledger.options = ledger.options.changed(options)
         yield ledger
 
 

@@ -19,7 +19,14 @@ from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import refuse_bad_name
 from regrasp.video.encode import encode_video
 from regrasp.workflows.policies.train import MOST_SEED
-from regrasp.workflows.policies.workplace import local_folder, occupied, refuse_if_other, refuse_outside, write_document
+from regrasp.workflows.policies.workplace import (
+    Journal,
+    local_folder,
+    occupied,
+    refuse_if_other,
+    refuse_outside,
+    write_document,
+)
 from regrasp.workflows.releases.runs import MAX_TRIALS, record_run
 from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of
 
@@ -62,7 +69,7 @@ def record_attempts(
     known = {"supervisor": getattr(watcher, "__name__", type(watcher).__name__)} if watcher else {}
     known |= dict(context or {})
     request = {"robot": described(robot), "policy": name, "play": play, "seed": seed, "context": known}
-    with occupied(place, _REQUEST_FILE):
+    with occupied(place, _REQUEST_FILE, _UNDER_WAY, _CUT_OFF):
         refuse_if_other(place / _REQUEST_FILE, request)
         for number in range(episodes):
             if not file_of(place, number).exists():
@@ -88,7 +95,8 @@ def record_one(
 ) -> Attempt:
     """Only a whole attempt gets its file. One that was cut off is kept where `ingest` does not look."""
     under_way = folder / _UNDER_WAY
-    for cut in under_way.glob("*.mcap"):
+    unlearned = file_of(folder, number)  # Made on hardware, and then forgotten by a kill; a simulator makes it again.
+    for cut in [*under_way.glob("*.mcap"), *[unlearned] * (robot.real and unlearned.exists())]:
         (folder / _CUT_OFF).mkdir(exist_ok=True)
         cut.replace(folder / _CUT_OFF / f"{number:06}-{cut.stat().st_mtime_ns}.mcap")
     recorder = Recorder(
@@ -107,8 +115,8 @@ def record_one(
     finally:
         if not recorder.files:
             shutil.rmtree(under_way, ignore_errors=True)
-        elif request is not None and not (folder / _REQUEST_FILE).exists():
-            write_document(folder / _REQUEST_FILE, request)
+    if request is not None and not (folder / _REQUEST_FILE).exists():
+        write_document(folder / _REQUEST_FILE, request)
     for part, path in reversed(list(enumerate(recorder.files))):  # The first says that all are there.
         path.replace(file_of(folder, number, part))
     under_way.rmdir()
@@ -132,6 +140,7 @@ def evaluate_policy(
     load: Loader | None = None,
     videos: FilePath | None = None,
     filmed: int = 4,
+    journal: FilePath | None = None,
     run: str | None = None,
     start: str | None = None,
     seed: int = 0,
@@ -143,30 +152,33 @@ def evaluate_policy(
 
     Args:
         videos: A folder for videos of the first `filmed` attempts.
+        journal: A file that keeps each trial as it ends, so that the same call resumes.
         run: Record the trials in the store under this name.
         start: The run that made the policy; by default the policy's own `name`, else its folder's.
     """
     refuse_outside("--episodes", episodes, 1, MAX_TRIALS)
     refuse_outside("--filmed", filmed, 0, _MOST_VIDEOS)
     refuse_outside("--seed", seed, 0, MOST_SEED)
-    acting, trials, films = open_policy(policy, load, device), [], []
+    acting = open_policy(policy, load, device)
     start, every = start or _name_of(policy, acting), max(round(robot.fps / _FILM_FPS), 1)
     if run is not None:
         refuse_bad_name(run)
         refuse_if_taken(snapshot_of(store), "run", run)
         read_record(snapshot_of(store), "run", start)
-    for number in range(episodes):
-        layout, is_filmed = layout_seed(seed, "evaluation", number), videos is not None and number < filmed
-        with seeded(layout):
-            found = attempt(robot, layout, acting, film_every=every * is_filmed)
+    films = [local_folder(videos) / f"{number}.mp4" for number in range(min(filmed, episodes))] if videos else []
+    kept = Journal(journal, {"policy": start, "robot": described(robot), "seed": seed})
+    for number in range(len(kept.entries), episodes):
+        with seeded(layout := layout_seed(seed, "evaluation", number)):
+            found = attempt(robot, layout, acting, film_every=every * (number < len(films)))
         refuse_if_unjudged(robot, found)
-        trials.append({"seed": layout, "success": bool(found.success) and not found.takeovers, "steps": found.steps})
-        if videos is not None and is_filmed:
-            films.append(_write_film(local_folder(videos) / f"{number}.mp4", found, robot.fps / every))
+        if found.film:
+            _write_film(films[number], found, robot.fps / every)
+        kept.add({"seed": layout, "success": bool(found.success) and not found.takeovers, "steps": found.steps})
         progress("Evaluating", number + 1, episodes)
+    trials, paths = kept.entries[:episodes], [str(path) for path in films if path.exists()]
     if run is not None:
         record_run(run, start=start, trials=trials, simulator=None if robot.real else robot.name, store=store)
-    return {"policy": start, "run": run, "success": success_of(trials), "trials": trials, "videos": films}
+    return {"policy": start, "run": run, "success": success_of(trials), "trials": trials, "videos": paths}
 
 
 def refuse_if_unjudged(robot: Robot, found: Attempt) -> None:
@@ -200,11 +212,10 @@ def _name_of(policy: Any, acting: Acting | None) -> str:
     return getattr(acting, "name", None) or (type(policy).__name__ if policy is acting else Path(policy).name)
 
 
-def _write_film(path: Path, found: Attempt, rate_hz: float) -> str:
+def _write_film(path: Path, found: Attempt, rate_hz: float) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         height, width = (side // 2 * 2 for side in found.film[0].shape[:2])  # Browsers play only even sizes.
         encode_video(path, (frame[:height, :width] for frame in found.film), rate_hz, options={"g": "40"})
     except OSError as error:
         raise DestinationError(f"{path}: cannot be written: {error.strerror}. Choose another folder.") from error
-    return str(path)

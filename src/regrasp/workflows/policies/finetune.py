@@ -24,7 +24,7 @@ from regrasp.reports.policy_report import CURVES_FILE, write_curves
 from regrasp.store.annotations import Label
 from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import refuse_bad_name
-from regrasp.workflows.policies.attempts import file_of, layout_seed, record_one, refuse_if_unjudged
+from regrasp.workflows.policies.attempts import layout_seed, record_one, refuse_if_unjudged
 from regrasp.workflows.policies.train import CHECKPOINT_FILE, MOST_SEED, REQUEST_FILE, finish
 from regrasp.workflows.policies.workplace import local_folder, occupied, refuse_if_other, refuse_outside, write_document
 from regrasp.workflows.releases.release import create_release
@@ -149,8 +149,6 @@ def _practise(
     state = Checkpoint(folder / CHECKPOINT_FILE, sac, sac.optimisers)
     while (done := int(state.curve[-1]["step"]) if state.curve else 0) < steps:
         layout = layout_seed(seed, "practice", number := len(state.curve))
-        if robot.real and (earlier := file_of(recordings, number)).exists():  # It cannot be made again, so it stays.
-            earlier.replace(recordings / f"unlearned_{earlier.stat().st_mtime_ns}.mcap")
         with seeded(layout):
             tried = record_one(recordings, number, robot, layout, practice, None, name, {"attempt": number})
             if not practice.is_judged_by_model:

@@ -27,7 +27,7 @@ from regrasp.model.stream import Role, StreamSpec
 from regrasp.model.wording import some_of, suggestion
 from regrasp.store.store import Snapshot
 from regrasp.workflows.learning.embedding import embed_looks
-from regrasp.workflows.learning.footage import reaches_its_goal
+from regrasp.workflows.learning.footage import is_shown_by_a_person, reaches_its_goal
 
 MOST_FRAMES, MOST_PICTURES = 2_000_000, 200_000
 _MOST_WIDTH, _MOST_CAMERAS = 256, 4
@@ -82,7 +82,6 @@ def gather(
     rows = np.repeat([facts.row_of[episode] for episode in table.ids], lengths)
     is_helped = facts.mask_of(one for one, own in read_happenings(then, table.ids).items() if own.takeovers)
     is_play, is_shown = facts.equals("regime", "play")[rows], (reaches_its_goal(facts) & ~is_helped)[rows]
-    is_by_a_person = is_shown & ~facts.equals("regime", "rollout")[rows]
     spoken = np.array(table.words[TASK], object)
     tasks = sorted({task for task in spoken[np.unique(table[TASK][~is_play])] if task.strip()})
     task = np.array([tasks.index(one) if one in tasks else -1 for one in spoken])[table[TASK]]
@@ -105,7 +104,7 @@ def gather(
         "last": np.repeat(table.starts[1:] - 1, lengths),
         "task": np.where(is_play, -1, task) if texts else np.zeros_like(task),
         "weight": column(WEIGHT, 1) * np.repeat(table.weights, lengths).astype(np.float32),
-        "is_positive": (column(INDICATOR, 1) > 0) | is_by_a_person,
+        "is_positive": (column(INDICATOR, 1) > 0) | is_shown_by_a_person(facts)[rows],
         "is_shown": is_shown,
         "reward": np.nan_to_num(column(REWARD, 0)),
         "is_end": column(DONE, 0) > column(TRUNCATED, 0),

@@ -28,10 +28,14 @@ def local_folder(location: FilePath) -> Path:
 
 
 @contextmanager
-def occupied(folder: Path, marker: str) -> Iterator[None]:
-    """The folder must be new or have the file `marker`. If nothing comes of the work, a new one is removed."""
+def occupied(folder: Path, *markers: str) -> Iterator[None]:
+    """The folder must be new or have one of `markers`. If nothing comes of the work, a new one is removed."""
     is_new = not folder.exists()
-    if not is_new and not (folder / marker).is_file() and not (folder.is_dir() and _is_bare(folder)):
+    if (
+        not is_new
+        and not any((folder / one).exists() for one in markers)
+        and not (folder.is_dir() and _is_bare(folder))
+    ):
         raise DestinationError(f"{folder}: is taken by something else. Name a new folder.")
     if is_held(str(folder / _LOCK)):
         raise DestinationError(f"{folder}: another process is at work there. Wait for it, or stop it.")
@@ -61,8 +65,33 @@ def refuse_differences(folder: Path, begun: Mapping[str, Any], request: Mapping[
     was, now = _flat(plain_json(begun)), _flat(plain_json(request))
     if others := [f"{key} was {was.get(key)!r}" for key in {**was, **now} if was.get(key) != now.get(key)]:
         raise DestinationError(
-            f"{folder}: was begun with other settings ({some_of(others)}). Give those to go on, or name a new folder."
+            f"{folder}: was begun with other settings ({some_of(others)}). Give those to go on, or name a new one."
         )
+
+
+class Journal:
+    """Entries that are kept as they come, in JSON Lines after the request. With no file they are only counted."""
+
+    def __init__(self, location: FilePath | None, request: Mapping[str, Any]) -> None:
+        self._path, self._request = None if location is None else local_folder(location), plain_json(request)
+        self.entries: list[dict[str, Any]] = []
+        if self._path and self._path.exists():
+            whole = (content := self._path.read_bytes()).rpartition(b"\n")[0]  # A kill may have cut the last line.
+            try:
+                begun, *self.entries = (dict(json.loads(line)) for line in whole.splitlines())
+                refuse_differences(self._path, begun["request"], request)
+            except (ValueError, TypeError, KeyError) as error:
+                raise DestinationError(f"{self._path}: is no journal of Regrasp's. Name a new file.") from error
+            if len(content) > len(whole) + 1:
+                write_file(self._path, whole + b"\n", overwrite=True)
+
+    def add(self, entry: dict[str, Any]) -> None:
+        self.entries.append(entry)
+        if self._path:
+            if not self._path.exists():
+                write_file(self._path, json.dumps({"request": self._request}).encode() + b"\n")
+            with self._path.open("ab") as stream:
+                stream.write(json.dumps(entry).encode() + b"\n")
 
 
 def read_document(path: Path) -> dict[str, Any]:
