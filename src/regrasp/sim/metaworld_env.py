@@ -105,6 +105,7 @@ class MetaWorld(gymnasium.Env[Array, Array]):
         model.vis.quality.offsamples, model.vis.quality.shadowsize = 0, 0
         model.camera(_CAMERA).fovy = _CROP_FOVY
         try:
+            mujoco.Renderer._mjr_context = None  # Or one that fails to open prints a traceback when it is collected.
             with warnings.catch_warnings(action="ignore"):
                 return mujoco.Renderer(model, self._pixels, self._pixels)
         except (mujoco.FatalError, RuntimeError, AttributeError) as error:

@@ -160,4 +160,5 @@ class _Turn:
 
     def _record(self, **options: Any) -> None:
         seed = layout_seed(self._steps.seed, "round", self._number)
-        record_attempts(self._recordings, self._robot, **options, **self._on | {"seed": seed})
+        context = {} if self._robot.real else {"scene": self._robot.name}
+        record_attempts(self._recordings, self._robot, context=context, **options, **self._on | {"seed": seed})
