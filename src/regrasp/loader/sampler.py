@@ -24,7 +24,7 @@ class FrameSampler:
         self._counts, self._starts, self._weights = counts, starts, weights
         self._seed, self._rank, self._world_size = seed, rank, world_size
         self._total = int(counts[weights > 0].sum())
-        self._go_to(0, 0)
+        self._epoch, self._done, self._is_under_way = 0, 0, False
         if not len(self):
             raise RegraspError(f"{self._total} frames are left to sample, which is too few for {world_size} ranks.")
 

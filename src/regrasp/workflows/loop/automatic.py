@@ -159,6 +159,6 @@ class _Turn:
         this["filmed_successes"] = [trial["success"] for trial in found["trials"][: len(found["videos"])]]
 
     def _record(self, **options: Any) -> None:
-        seed = layout_seed(self._steps.seed, "round", self._number)
+        options |= {**self._on, "seed": layout_seed(self._steps.seed, "round", self._number)}
         context = {} if self._robot.real else {"scene": self._robot.name}
-        record_attempts(self._recordings, self._robot, context=context, **options, **self._on | {"seed": seed})
+        record_attempts(self._recordings, self._robot, context=context, **options)

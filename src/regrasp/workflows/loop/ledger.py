@@ -116,7 +116,7 @@ class Ledger:
         before, self.options = self.options, self.options.changed(options)
         if self.rounds:
             self.refuse_bad_where()
-        return plain_json(asdict(before)) != plain_json(asdict(self.options))
+        return bool(plain_json(asdict(before)) != plain_json(asdict(self.options)))
 
     def refuse_bad_where(self) -> None:
         """Before it is remembered."""
