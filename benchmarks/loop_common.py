@@ -33,6 +33,7 @@ class Protocol:
     recap_episodes: int = 20
     recap_n_step: int = 16
     recap_lead_up_s: float = 0.25
+    play_trials: int = 30
     play_demonstrations: int = 10
     play_sessions: int = 24
     gate_demonstrations: int = 32
@@ -55,6 +56,7 @@ PROTOCOLS = {
         online_inputs=("state", "gripper", "corner"),
         recap_episodes=300,
         recap_n_step=50,
+        play_trials=100,
         play_demonstrations=200,
         play_sessions=800,
         gate_demonstrations=200,

@@ -43,7 +43,7 @@ def run(protocol, task, seed):
         regrasp.train_policy(home / arm, store=home / "store", workers=1, **learner)
         for key, is_disturbed in ((arm, False), (f"{arm}_disturbed", True)):
             with robot(task, wrench=True, disturb=is_disturbed, goals=data == "play") as world:
-                found[key] = success(home / arm, world, protocol.trials, seed, home / "store")
+                found[key] = success(home / arm, world, protocol.play_trials, seed, home / "store")
     return found
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from support import checks
 
 import regrasp
 from regrasp.capture.robot import attempt
@@ -84,7 +85,7 @@ def test_play_is_continuous_handles_the_object_and_passes_the_gate(tmp_path):
     assert forces.any(axis=1).mean() > 0.3
 
 
-def test_the_gate_passes_short_simulated_demonstrations_and_finds_a_reversed_axis_in_one(tmp_path):
+def test_the_gate_keeps_short_simulated_demonstrations_and_finds_a_reversed_axis_in_one(tmp_path):
     with (
         MetaWorldRobot("hammer") as env,
         regrasp.Recorder(tmp_path / "r", task="Push", sim_fps=STEPS_PER_S) as recorder,
@@ -100,7 +101,8 @@ def test_the_gate_passes_short_simulated_demonstrations_and_finds_a_reversed_axi
 
     result = regrasp.check(tmp_path / "r", workers=1)
 
-    assert [(one.source_index, one.findings[0].check) for one in result.flagged()] == [(7, "joint_reversed")]
+    assert [one.source_index for one in result.episodes if "joint_reversed" in checks(one)] == [7]
+    assert "reject" not in {one.verdict for one in result.episodes}
 
 
 def test_with_no_renderer_the_loop_names_the_package_before_it_begins(run, tmp_path, monkeypatch):

@@ -143,6 +143,8 @@ def test_a_commit_that_cannot_be_read_back_is_unknown_and_not_failed(ids, monkey
 _KILLED_AT_SYNC = """
 import itertools, os, signal, sys
 from regrasp.cli.app import main
+from regrasp.store import keeping
+keeping._THREADS = 1
 at, calls, sync = int(sys.argv.pop(1)), itertools.count(), os.fsync
 os.fsync = lambda handle: os.kill(os.getpid(), getattr(signal, "SIGKILL", 9)) if next(calls) == at else sync(handle)
 main()
@@ -152,6 +154,7 @@ main()
 @pytest.mark.parametrize("name", ["ingest", "label", "gc"])
 def test_a_real_kill_leaves_the_old_state_or_the_new(littered, one, tmp_path, name, run, monkeypatch):
     arguments = {"ingest": [one], "label": ["add", "outcome=success", "-e", "0"], "gc": ["--grace", "0"]}[name]
+    monkeypatch.setattr("regrasp.store.keeping._THREADS", 1)  # Two that race to make a folder both sync it.
     done, syncs, sync = shutil.copytree(littered, tmp_path / "done"), [], os.fsync
     monkeypatch.setattr(os, "fsync", lambda handle: syncs.append(sync(handle)))
     run(name, *arguments, "--store", done)

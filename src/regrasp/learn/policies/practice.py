@@ -91,19 +91,13 @@ class Practice:
             return np.zeros(0), told
         pictures = [pictures_for(model.cameras, observation) for observation in observations]
         # A camera that is slower than the chunks shows some of them the same picture.
-        fresh = [
-            0,
-            *(n for n, pair in enumerate(pairwise(pictures), 1) if any(pair[0][s] is not pair[1][s] for s in pair[0])),
-        ]
+        is_new = [any(old[slot] is not new[slot] for slot in old) for old, new in pairwise(pictures)]
+        fresh = np.flatnonzero([True, *is_new]).tolist()
         embeddings = np.zeros((len(fresh), len(model.cameras), model.frames.width), np.float16)
         for slot in pictures[0]:
             embeddings[:, slot] = model.frames.embed([pictures[n][slot] for n in fresh])
         scores = model.under(model.ensemble.read(embeddings), self._pay.instruction)
-        sure = (
-            n
-            for n, chance in zip(fresh, scores.success, strict=True)
-            if n and verdict(chance, is_familiar=scores.is_familiar)
-        )
-        return np.interp(range(len(pictures)), fresh, scores.progress), next(
-            sure, None
-        ) if self._pay.by_detector else told
+        if self._pay.by_detector:
+            chances = zip(fresh[1:], scores.success[1:], strict=True)
+            told = next((n for n, chance in chances if verdict(chance, is_familiar=scores.is_familiar)), None)
+        return np.interp(range(len(pictures)), fresh, scores.progress), told

@@ -54,6 +54,9 @@ class Checkpoint:
     def is_due(self) -> bool:
         return time.monotonic() - self._saved >= SAVE_EVERY_S
 
+    def extend(self, rows: Mapping[str, Tensor]) -> None:
+        self.tensors |= {name: torch.cat([self.tensors.get(name, own[:0]), own]) for name, own in rows.items()}
+
     def save(self) -> None:
         groups: dict[str, Mapping[str, Tensor]] = {"module": self._module.state_dict(), "other": self.tensors}
         for number, optimiser in enumerate(self._optimisers):

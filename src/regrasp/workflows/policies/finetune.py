@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from regrasp._version import __version__
 from regrasp.capture.robot import Robot, described
 from regrasp.curate.recovery.recorded import SCORES
@@ -154,8 +152,7 @@ def _practise(
             if not practice.is_judged_by_model:
                 refuse_if_unjudged(robot, tried)
             rows, scores = practice.relabel(tried)
-            state.tensors |= {key: torch.cat([state.tensors.get(key, own[:0]), own]) for key, own in rows.items()}
-            state.tensors[f"{_PROGRESS}-{number}"] = torch.from_numpy(scores).float()
+            state.extend({**rows, f"{_PROGRESS}-{number}": rows["reward"].new_tensor(scores)})
             is_early = done + tried.steps < sac.learner.settings.warm_up
             losses = sac.learn({key: state.tensors[key] for key in rows}, len(rows["reward"]), is_warming_up=is_early)
         point = {"step": done + tried.steps, **finite({"reward": rows["reward"].sum().item(), **losses})}
@@ -187,7 +184,7 @@ def _keep(
     add_labels(marks, into=release, kind="rule", author="regrasp policy finetune", store=store)
     where, labels = f"id IN (SELECT episode FROM annotations WHERE set_name = '{release}')", []
     for row in list_episodes(where, store=store) if pay.model else ():
-        scores = state.tensors.get(f"{_PROGRESS}-{row['attempt']}", torch.zeros(0)).tolist()
+        scores = state.tensors[f"{_PROGRESS}-{row['attempt']}"].tolist()
         by_frame = {min(number * chunk, row["frames"] - 1): round(score, 4) for number, score in enumerate(scores)}
         labels += [Label(row["id"], {_PROGRESS: score}, frame=frame) for frame, score in by_frame.items()]
     if pay.model and labels:
