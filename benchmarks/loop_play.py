@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 from loop_common import WAIVER, arm_figures, gain, release, robot, success
 
 import regrasp
@@ -14,10 +15,13 @@ ARMS = {
     "cloning": ("bc", "demonstrations"),
     "cloning_with_play": ("bc", "both"),
     "executor": ("executor", "demonstrations"),
+    "executor_less_noise": ("executor", "demonstrations"),
     "executor_with_play": ("executor", "both"),
     "gcbc": ("gcbc", "play"),
     "lmp": ("lmp", "play"),
 }
+# On other tasks this suited the executor without play better. Gains are against the stronger of the two.
+_SETTINGS = {"executor_less_noise": {"noise": 0.03}}
 
 
 def gather(protocol, task, seed):
@@ -40,7 +44,7 @@ def run(protocol, task, seed):
     home, found = gather(protocol, task, seed), {}
     for arm, (method, data) in ARMS.items():
         learner = {"release": data, "method": method, "preset": protocol.preset, "seed": seed}
-        regrasp.train_policy(home / arm, store=home / "store", workers=1, **learner)
+        regrasp.train_policy(home / arm, store=home / "store", workers=1, settings=_SETTINGS.get(arm), **learner)
         for key, is_disturbed in ((arm, False), (f"{arm}_disturbed", True)):
             with robot(task, wrench=True, disturb=is_disturbed, goals=data == "play") as world:
                 found[key] = success(home / arm, world, protocol.play_trials, seed, home / "store")
@@ -54,9 +58,14 @@ def jobs(protocol):
 def summary(protocol, results):
     runs = [[results[f"play-{task}-{seed}"] for seed in protocol.seeds] for task in TASKS]
     tables = {arm: [[one[arm] for one in own] for own in runs] for arm in runs[0][0]}
+
+    def of_play(how):
+        without = max((tables[arm + how] for arm in ("executor", "executor_less_noise")), key=np.mean)
+        return gain(tables["executor_with_play" + how], without)
+
     return {"arms": arm_figures(tables, TASKS)}, {
-        "play_gain": gain(tables["executor_with_play_disturbed"], tables["executor_disturbed"]),
-        "play_gain_undisturbed": gain(tables["executor_with_play"], tables["executor"]),
+        "play_gain": of_play("_disturbed"),
+        "play_gain_undisturbed": of_play(""),
         "play_in_cloning": gain(tables["cloning_with_play"], tables["cloning"]),
         "lmp_vs_gcbc": gain(tables["lmp"], tables["gcbc"]),
     }

@@ -26,8 +26,9 @@ class Executor(Learner):
         settings, world = self.settings, self.shape.world
         shown = data.draw(settings.batch, only_shown=True)
         predicted = self._predict(data.sensed(shown, settings.noise), data.said(shown, settings.word_noise))
+        # Play is far longer than the demonstrations, and would drown them.
+        starts = torch.cat([shown[: settings.batch // 2], data.draw(settings.batch - settings.batch // 2)])
         # Between two predictions the executor runs again on fresh readings, so it must know an older future too.
-        starts = data.draw(settings.batch)
         rows = data.later(starts, torch.randint_like(starts, settings.replan) // settings.execute * settings.execute)
         future, here = self._recorded(data, starts), data.seen[rows, :world]
         # A predicted future is never exact.

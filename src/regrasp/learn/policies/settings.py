@@ -53,7 +53,7 @@ _CPU: dict[str, dict[str, Any]] = {
     "iql": {"execute": 8, "knots": 1, "widths": (128, 128), "word_noise": 1.5},
     "gcbc": {"horizon": 96},
     "lmp": {"horizon": 96},
-    "executor": {"horizon": 12, "replan": 8},
+    "executor": {"horizon": 12, "replan": 8, "noise": 0.25},
 }
 _LARGE = {"steps": 100_000, "batch": 256, "rate": 3e-4, "widths": (768, 512, 256), "per_second": 30}
 _PAPER: dict[str, dict[str, Any]] = {
