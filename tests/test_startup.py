@@ -1,6 +1,8 @@
+import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from typer.main import get_command
@@ -8,6 +10,7 @@ from typer.testing import CliRunner
 
 from regrasp.cli.app import app
 from regrasp.cli.startup import trimmed
+from regrasp.cli.terminal import print_json
 
 
 def test_leaving_out_the_other_commands_options_changes_no_help():
@@ -51,3 +54,20 @@ for use in (lambda: train_reward("model"), lambda: LearnedReward(None), lambda: 
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
 
     assert (said.stdout.count("regrasp[learn]"), said.stdout.count("regrasp[loader]")) == (2, 1), said.stderr
+
+
+def test_a_long_json_document_is_printed_whole_in_few_writes(monkeypatch):
+    document, writes = [{"id": number, "task": "é", "objects": []} for number in range(5000)], []
+    monkeypatch.setattr(sys, "stdout", SimpleNamespace(write=writes.append))
+
+    print_json(document)
+
+    assert "".join(writes) == json.dumps(document, indent=2) + "\n" and len(writes) < 20
+
+
+def test_asking_a_store_does_not_load_the_video_library():
+    script = "import sys, regrasp.workflows.store.ask; print(*sys.modules)"
+
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
+
+    assert "duckdb" in loaded and "av" not in loaded

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -30,6 +31,7 @@ RayOption = Annotated[
 # Control characters, line separators, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PLAIN_PROGRESS_EVERY_S = 10
+_TOKENS_PER_WRITE = 10_000
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -51,7 +53,10 @@ def text(value: object, style: str = "") -> "Text":
 
 
 def print_json(document: Any) -> None:
-    json.dump(document, sys.stdout, indent=2, allow_nan=False)
+    """In large pieces: where output is unbuffered, as in many containers, each write is a system call."""
+    tokens = json.JSONEncoder(indent=2, allow_nan=False).iterencode(document)
+    while piece := "".join(islice(tokens, _TOKENS_PER_WRITE)):
+        sys.stdout.write(piece)
     sys.stdout.write("\n")
 
 

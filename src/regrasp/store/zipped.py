@@ -16,8 +16,6 @@ from regrasp.files.local import LocalFile
 from regrasp.model.episode import Episode
 from regrasp.model.files import File
 from regrasp.model.stream import Camera, VideoClip
-from regrasp.store.redaction import own_video
-from regrasp.video.container import read_index
 from regrasp.video.stills import LazyFrames, image_format
 
 MOST_PACKED_BYTES = 8 << 20
@@ -49,6 +47,9 @@ def file_of(camera: Camera) -> File | None:
 
 def with_own_files(episode: Episode, episode_id: str, folder: Path) -> tuple[Episode, list[File]]:
     """An episode that needs no reader to get at its pictures, and the files that were made for that in `folder`."""
+    from regrasp.store.redaction import own_video  # Late, so that a query does not load FFmpeg.
+    from regrasp.video.container import read_index
+
     streams, made = dict(episode.streams), list[File]()
     if episode.cameras:
         folder.mkdir(exist_ok=True)
