@@ -196,7 +196,7 @@ def finetune(
     reward_instruction: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Score under this, as a control.")
     ] = None,
-    detector: Annotated[bool, typer.Option("--detector", help="The model says what succeeded.")] = False,
+    detector: Annotated[bool, typer.Option("--detector", help="The model judges success, often wrongly.")] = False,
     steps: Annotated[int, typer.Option(metavar="N", help="How many steps to practise for.")] = 12_000,
     settings: SettingsOption = None,
     env_args: EnvArgsOption = None,
