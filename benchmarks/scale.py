@@ -146,7 +146,7 @@ def s3_requests():
     return found
 
 
-def every_command(name, make_source, without=()):
+def every_command(name, make_source):
     copy = HOME / f"export-{name}"
     release = "v1", "--split", "main", "--purpose", "rl", "--waive-review", "generated"
     commands = {
@@ -158,8 +158,7 @@ def every_command(name, make_source, without=()):
         "export": lambda: ["export", "v1", copy, "--to", "lerobot-v3", "--overwrite"],
         "verify": lambda: ["verify", "--full"],
     }
-    wanted = {key: own for key, own in commands.items() if key not in without}
-    found = {key: kept(f"{name}-{key}", lambda own=own: in_store(name, *own())) for key, own in wanted.items()}
+    found = {key: kept(f"{name}-{key}", lambda own=own: in_store(name, *own())) for key, own in commands.items()}
     shutil.rmtree(copy, ignore_errors=True)
     return found
 
@@ -169,8 +168,8 @@ def of_size(episodes):
 
 
 def shaped_like_a_release():
-    """A release would run the gate on every picture, which `bench-check` times."""
-    return every_command("release", lambda folder: like_a_release(folder, RELEASE_EPISODES), ("release", "export"))
+    """Here `release` also runs the gate on every picture."""
+    return every_command("release", lambda folder: like_a_release(folder, RELEASE_EPISODES))
 
 
 def small_changes():
@@ -187,9 +186,11 @@ def small_changes():
             return in_store(size, *ingest_arguments(signals_only(HOME / f"ten-{snapshot.commit}", 10, snapshot.commit)))
         if what == "label one":
             return in_store(size, "label", "add", f"score={snapshot.commit}", "-e", current_ids(snapshot)[500])
+        if what == "query afresh":
+            shutil.rmtree(HOME / f"store-{size}/catalog/views", ignore_errors=True)
         return in_store(size, "ls", "--where", QUESTION, "--json")
 
-    kinds = "ingest ten", "label one", "query"
+    kinds = "ingest ten", "label one", "query", "query afresh"
     return in_turns({f"{what}, {n}": partial(change, n, what) for what in kinds for n in (SIZES[0], SIZES[-1])}, 5)
 
 
@@ -218,7 +219,7 @@ def main():
     headline["episodes"] = max((size for size in SIZES if str(size) in found), default=0)
     if stores := [name for name in (*map(str, SIZES), "release") if name in found]:
         cell = "{seconds:,.1f} s ({processor_s:,.1f} s), {peak_mb:,} MB".format_map
-        rows = [[key, *(cell(found[n][key]) if key in found[n] else "" for n in stores)] for key in found[stores[0]]]
+        rows = [[key, *(cell(found[n][key]) for n in stores)] for key in found[stores[0]]]
         print_table(["Command", *stores], rows)
     print(json.dumps(headline, indent=1))
     save("scale", headline, [SEED], **found)

@@ -54,12 +54,12 @@ def signals_only(folder, episodes, part):
 def like_a_release(folder, episodes):
     """v2.1, with episodes of 2 s, five tasks, four cameras of 32 by 32 pixels, and files for each episode."""
     listed, random = [], np.random.default_rng(SEED)
-    template, pictures = _key_frames()
+    filmed = {camera: _key_frames(random) for camera in CAMERAS}
     for number in range(episodes):
         table, chunk = _table(-1, number, number % len(TASKS), 2), f"chunk-{number // _CHUNK:03d}"
         listed.append({"episode_index": number, "tasks": [TASKS[number % len(TASKS)]], "length": len(table)})
         pq.write_table(table, _new(folder / f"data/{chunk}/episode_{number:06d}.parquet"))
-        for camera in CAMERAS:
+        for camera, (template, pictures) in filmed.items():
             chosen = [pictures[n] for n in np.sort(random.choice(len(pictures), len(table), replace=False))]
             _mux(_new(folder / f"videos/{chunk}/{camera}/episode_{number:06d}.mp4"), template, chosen)
     _write_lines(folder / "meta/episodes.jsonl", listed)
@@ -126,12 +126,16 @@ def _write_info(folder, version, table, cameras):
     (folder / "meta/info.json").write_text(json.dumps(info), "utf-8")
 
 
-def _key_frames():
-    """Each video is another choice of these, so none is a duplicate, and none needs encoding."""
-    ramp = np.add.outer(np.arange(32), np.arange(32))[:, :, None].repeat(3, axis=2)
+def _key_frames(random):
+    """A block crosses a room. Each video is another choice of these, so none is a duplicate or needs encoding."""
+    room = random.integers(40, 200, (8, 8, 3), np.uint8).repeat(4, axis=0).repeat(4, axis=1)
+    frames = np.repeat(room[None], 120, axis=0)
+    for number, frame in enumerate(frames):
+        top, left = number // 5, round(12 + 12 * np.sin(number / 5))
+        frame[top : top + 8, left : left + 8] = 250 - number
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "video.mp4")
-        encode_video(path, [(2 * ramp + n).astype(np.uint8) for n in range(120)], RATE_HZ, options={"g": "1"})
+        encode_video(path, list(frames), RATE_HZ, options={"g": "1"})
         container = av.open(io.BytesIO(path.read_bytes()))
     return container, [bytes(packet) for packet in container.demux() if packet.size]
 
