@@ -219,7 +219,7 @@ def main():
     headline["episodes"] = max((size for size in SIZES if str(size) in found), default=0)
     if stores := [name for name in (*map(str, SIZES), "release") if name in found]:
         cell = "{seconds:,.1f} s ({processor_s:,.1f} s), {peak_mb:,} MB".format_map
-        rows = [[key, *(cell(found[n][key]) for n in stores)] for key in found[stores[0]]]
+        rows = [[key, *(cell(found[n][key]) if key in found[n] else "" for n in stores)] for key in found[stores[0]]]
         print_table(["Command", *stores], rows)
     print(json.dumps(headline, indent=1))
     save("scale", headline, [SEED], **found)
