@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from typing import Any
 
+from regrasp.engine.pool import Pool
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, plain_json, verdict_of
+from regrasp.model.progress import Progress, no_progress
 from regrasp.model.stream import PictureEdit, Role, StreamSpec
 from regrasp.model.wording import suggestion
 from regrasp.quality.result import CheckResult, EpisodeResult
@@ -86,7 +88,9 @@ def useful_repairs(checked: CheckResult) -> list[str]:
     return [kind for kind, checks in REPAIRS.items() if not found.isdisjoint(checks)]
 
 
-def plan_repairs(checked: CheckResult, asked: Collection[str]) -> dict[tuple[str, int], tuple[Repairs, EpisodeResult]]:
+def plan_repairs(
+    checked: CheckResult, asked: Collection[str], pool: Pool, progress: Progress = no_progress
+) -> dict[tuple[str, int], tuple[Repairs, EpisodeResult]]:
     """By dataset and episode number: the plan, and the episode's result without the findings that it mends."""
     plans = {}
     for part in checked.datasets:

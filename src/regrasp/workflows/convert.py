@@ -104,7 +104,7 @@ def convert(
         copier = Copier(opened.location, readable, kind, plan_schema(readable, kind, recipe), pool, progress)
         selection = Selection.parse(readable, verdicts, drop, include)
         checked = None if verdicts is None and not repairs else opened.check(chosen_limits, pool, progress)
-        jobs, copier.left_out = _choose(readable, selection, checked, repairs)
+        jobs, copier.left_out = _choose(readable, selection, checked, repairs, pool)
         jobs = copier.plan(jobs, files)
         with place.staged(kind) as folder:
             try:
@@ -128,9 +128,9 @@ def convert(
 
 
 def _choose(
-    datasets: Sequence[Dataset], selection: Selection, checked: CheckResult | None, repairs: frozenset[str]
+    datasets: Sequence[Dataset], selection: Selection, checked: CheckResult | None, repairs: frozenset[str], pool: Pool
 ) -> tuple[list[Job], list[LeftOut]]:
-    plans = plan_repairs(checked, repairs) if checked else {}
+    plans = plan_repairs(checked, repairs, pool) if checked else {}
     jobs, left_out = [], []
     for dataset in datasets:
         for ref in dataset.episodes:

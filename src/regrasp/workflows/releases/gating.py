@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from regrasp.curate.repairs import plan_repairs
+from regrasp.engine.pool import Pool
 from regrasp.model.progress import Progress
 from regrasp.quality.limits import Limits
 from regrasp.store import annotations
@@ -28,9 +29,11 @@ def run_gate(store: Store, repairs: Collection[str], workers: int | None, progre
         checked = check_store(store.location, limits=last_limits(store.snapshot()), workers=workers, progress=progress)
     except ArchivedError:  # All of them were.
         return {}
+    with Pool(workers) as pool:
+        plans = plan_repairs(checked, repairs, pool, progress)
     return {
         str(result.id): {"repairs": plan.to_json(), "verdict": result.verdict.value} if plan else {}
-        for plan, result in plan_repairs(checked, repairs).values()
+        for plan, result in plans.values()
     }
 
 
