@@ -6,10 +6,10 @@ from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import damaged
+from regrasp.files.parquet import ParquetFile
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 
@@ -20,17 +20,17 @@ _ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
 @contextmanager
-def open_parquet(file: File) -> Iterator[pq.ParquetFile]:
+def open_parquet(file: File) -> Iterator[ParquetFile]:
     try:
         with file.open() as stream:
-            yield pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            yield ParquetFile(stream, buffer_size=1 << 20, page_checksum_verification=False)
     except _ERRORS as error:
         raise _explain(file, error) from error
 
 
 def read_table(file: File, columns: Sequence[str] | None = None) -> pa.Table:
     with open_parquet(file) as parquet:
-        return parquet.read(columns, use_threads=False)
+        return parquet.read(columns)
 
 
 def lacks_footer(file: File) -> bool:
@@ -97,7 +97,7 @@ class _Cursor:
             raise OSError("it changed while it was being read")
         group, self._group_end, self._rest = self._groups[number], self._ends[number], None
         rows = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), 4096)
-        self._batches = self._parquet.iter_batches(rows, row_groups=[number], use_threads=False)
+        self._batches = self._parquet.iter_batches(rows, row_groups=[number])
         self.position = self._group_end - group.num_rows
 
 

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from regrasp.files.parquet import ParquetFile
 from regrasp.formats.parquet import MAGIC, open_parquet
 from regrasp.formats.thrift import BINARY, I32, I64, LIST, STRUCT, Struct, encode_struct, read_struct
 from regrasp.model.errors import DamagedFileError
@@ -57,7 +58,7 @@ def recover(file: File, schema: pa.Schema, values_per_row: list[int]) -> Recover
     """Find the whole row groups of `file`. `values_per_row` has an entry for each leaf column of `schema`."""
     empty = io.BytesIO()
     pq.write_table(schema.empty_table(), empty)
-    leaves = pq.read_metadata(empty).schema
+    leaves = ParquetFile(empty.getvalue()).schema
     footer_length = int.from_bytes(empty.getvalue()[-8:-4], "little")
     footer = read_struct(io.BytesIO(empty.getvalue()[-8 - footer_length : -8]))
     with file.open() as stream:

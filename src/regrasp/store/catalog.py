@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from regrasp.files.parquet import ParquetFile
 from regrasp.model.errors import RegraspError
 from regrasp.store import log, tables
 from regrasp.store.backends.base import Backend
@@ -144,7 +144,7 @@ class Catalog:
             with suppress(OSError, ValueError, KeyError, pa.ArrowException):
                 if size := self._backend.size(key):
                     with self._backend.file(key, size).open() as stream:
-                        return _read_merged(pq.ParquetFile(stream, page_checksum_verification=True), names, match)
+                        return _read_merged(ParquetFile(stream), names, match)
             rows = self._save(state, table, run, list(self._from_log(state, table, run)))
         return (rows.filter(tables.among(rows[match[0]], match[1])) if match else rows).select(names)
 
@@ -181,7 +181,7 @@ def _numbered(rows: pa.Table, commit: int) -> pa.Table:
     return rows.append_column("commit", commits).append_column("position", pa.array(np.arange(len(rows), dtype="i8")))
 
 
-def _read_merged(file: pq.ParquetFile, names: list[str], match: tuple[str, list[Any]] | None) -> pa.Table:
+def _read_merged(file: ParquetFile, names: list[str], match: tuple[str, list[Any]] | None) -> pa.Table:
     schema = pa.schema([file.schema_arrow.field(name) for name in names])
     if match is None:
         return file.read(names).select(names)
@@ -194,7 +194,7 @@ def _read_merged(file: pq.ParquetFile, names: list[str], match: tuple[str, list[
             nearest = bisect_left(values, bounds.min)
             if nearest == len(values) or values[nearest] > bounds.max:
                 continue
-        found = tables.among(file.read_row_group(group, [column], use_threads=False)[column], values)
+        found = tables.among(file.read_row_group(group, [column])[column], values)
         if any(chunk.true_count for chunk in found.chunks):
-            parts.append(file.read_row_group(group, names, use_threads=False).select(names).filter(found))
+            parts.append(file.read_row_group(group, names).select(names).filter(found))
     return pa.concat_tables(parts)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from regrasp.engine.caches import on_job_end
+from regrasp.files.parquet import ParquetFile
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
@@ -61,7 +62,7 @@ def encode_pack(episodes: Sequence[tuple[Document, Columns]]) -> bytes:
 def rewrite_pack(backend: Backend, key: str, without: Collection[str], edit: Callable[[Document], Document]) -> bytes:
     """The pack less some episodes, with `edit` applied to the other manifests."""
     try:
-        table = pq.ParquetFile(pa.BufferReader(backend.get(key) or b""), page_checksum_verification=True).read()
+        table = ParquetFile(backend.get(key) or b"").read()
     except _UNREADABLE as error:
         raise _damaged(backend, key) from error
     table = table.filter(pa.array([episode not in without for episode in table["id"].to_pylist()]))
@@ -122,8 +123,8 @@ def _read_row(backend: Backend, key: str, episode_id: str) -> pa.Table:
 def _index(backend: Backend, key: str) -> tuple[File, pq.FileMetaData, dict[str, tuple[int, int]]]:
     file = backend.file(key, backend.size(key) or 0)
     with file.open() as stream:
-        parquet = pq.ParquetFile(stream, page_checksum_verification=True)
-        ids = iter(parquet.read(["id"], use_threads=False)["id"].to_pylist())
+        parquet = ParquetFile(stream)
+        ids = iter(parquet.read(["id"])["id"].to_pylist())
     groups = range(parquet.num_row_groups)
     places = {next(ids): (group, row) for group in groups for row in range(parquet.metadata.row_group(group).num_rows)}
     return file, parquet.metadata, places
@@ -133,8 +134,8 @@ def _index(backend: Backend, key: str) -> tuple[File, pq.FileMetaData, dict[str,
 def _group(backend: Backend, key: str, group: int) -> pa.Table:
     file, metadata, _ = _index(backend, key)
     with file.open() as stream:
-        parquet = pq.ParquetFile(stream, metadata=metadata, page_checksum_verification=True)
-        return parquet.read_row_group(group, use_threads=False)
+        parquet = ParquetFile(stream, metadata=metadata)
+        return parquet.read_row_group(group)
 
 
 def _damaged(backend: Backend, key: str) -> DamagedFileError:

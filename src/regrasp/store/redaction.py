@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from regrasp.files.local import LocalFile
+from regrasp.files.parquet import ParquetFile
 from regrasp.model.files import File
 from regrasp.model.stream import VideoClip
 from regrasp.video.container import read_header
@@ -28,7 +29,7 @@ def without_episodes(file: File, name: str, numbers: Collection[int], folder: Pa
     with file.open() as stream:
         try:
             if suffix == ".parquet":
-                is_done = _parquet_without(pq.ParquetFile(stream), numbers, target)
+                is_done = _parquet_without(ParquetFile(stream), numbers, target)
             elif suffix in (".jsonl", ".csv"):
                 lines = (_json_lines_without if suffix == ".jsonl" else _csv_without)(stream.read(), numbers)
                 is_done = lines is not None and target.write_bytes(lines) >= 0
@@ -58,7 +59,7 @@ def _free_path(folder: Path, suffix: str) -> Path:
     return folder / f"{uuid.uuid4().hex}{suffix}"
 
 
-def _parquet_without(source: pq.ParquetFile, numbers: Collection[int], target: Path) -> bool:
+def _parquet_without(source: ParquetFile, numbers: Collection[int], target: Path) -> bool:
     if _EPISODE_COLUMN not in source.schema_arrow.names:
         return False
     with pq.ParquetWriter(target, source.schema_arrow, compression="zstd") as writer:
@@ -69,7 +70,7 @@ def _parquet_without(source: pq.ParquetFile, numbers: Collection[int], target: P
     return True
 
 
-def _bytes_in(source: pq.ParquetFile) -> int:
+def _bytes_in(source: ParquetFile) -> int:
     return sum(source.metadata.row_group(group).total_byte_size for group in range(source.num_row_groups))
 
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from regrasp._version import __version__
+from regrasp.files.parquet import ParquetFile
 from regrasp.store import log, tables
 from regrasp.store.catalog import CATALOG
 from regrasp.store.lineage import Lineage
@@ -33,7 +33,7 @@ def episodes_view(snapshot: Snapshot, build: Build) -> pa.Table:
     state = snapshot.state
     key = f"{CATALOG}/views/{state.last_purge}-episodes.parquet"
     with suppress(OSError, ValueError, KeyError, TypeError, pa.ArrowException):
-        saved = pq.ParquetFile(pa.BufferReader(snapshot.backend.get(key) or b""), page_checksum_verification=True)
+        saved = ParquetFile(snapshot.backend.get(key) or b"")
         commit, *stamp = json.loads(saved.schema_arrow.metadata[_STAMP])
         is_ours = 0 < commit <= state.commit and stamp == _stamp(snapshot, log.read_entry(snapshot.backend, commit)[1])
         changed = _changed_since(snapshot, commit) if is_ours else None

@@ -6,6 +6,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from regrasp.files.parquet import ParquetFile
+
 Row = dict[str, Any]
 
 _TEXT, _INT, _REAL = pa.string(), pa.int64(), pa.float64()
@@ -106,7 +108,7 @@ def encode_rows(table: str, rows: Sequence[Row]) -> bytes:
 
 def decode(table: str, content: bytes) -> pa.Table:
     """Columns that a later format added are ignored, and those that an earlier one lacked are null."""
-    found = pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False)
+    found = ParquetFile(content).read(use_threads=False)
     columns = [
         found[field.name].cast(field.type) if field.name in found.schema.names else pa.nulls(len(found), field.type)
         for field in SCHEMAS[table]
