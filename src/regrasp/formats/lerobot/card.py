@@ -10,6 +10,10 @@ from regrasp.formats.lerobot.target import Target
 from regrasp.model.wording import count_of, shell_command
 
 PROVENANCE = "meta/provenance.json"
+# lerobot 0.7 uploads each run to Trackio. It refuses --wandb.enable, and older releases refuse --trackio.*,
+# but all of them read a `wandb` section in a JSON config, which 0.7 applies to Trackio.
+TRACKIO_OFF = "meta/trackio_off.json"
+_PACKAGED_TRACKIO_OFF = Path(__file__).with_name("trackio_off.json")
 _MOST_TASKS = 20
 
 
@@ -51,6 +55,7 @@ and which were left out.
 {streams}
 """
     (folder / layout.CARD).write_text(text, encoding="utf-8", newline="\n")
+    (folder / TRACKIO_OFF).write_bytes(_PACKAGED_TRACKIO_OFF.read_bytes())
 
 
 def _code(text: str) -> str:
@@ -58,11 +63,26 @@ def _code(text: str) -> str:
     return "`" + (" ".join(text.replace("`", "'").split())[:200] or " ") + "`"
 
 
-def train_command(location: str, policy: str = "act") -> str:
+def train_command(location: str, policy: str = "act", *, episodes: Sequence[int] | None = None) -> str:
+    """A command that uploads nothing. `episodes` are the copy's own numbers, if it must not train on all."""
+    dataset = [f"--dataset.repo_id={repo_id(location)}"]
+    if not location.startswith("hf://"):
+        dataset.append(f"--dataset.root={location}")
+    if episodes is not None:
+        dataset.append(f"--dataset.episodes=[{','.join(map(str, episodes))}]")
+    private = ["--policy.push_to_hub=false", f"--config_path={_trackio_off(location)}"]
+    return shell_command(["lerobot-train", f"--policy.type={policy}", *private, *dataset])
+
+
+def repo_id(location: str) -> str:
+    """The name under which the printed command opens the dataset."""
     if location.startswith("hf://"):
-        dataset = [f"--dataset.repo_id={location.removeprefix('hf://datasets/').rstrip('/')}"]
-    else:
-        name = re.sub(r"[^A-Za-z0-9]+", "_", Path(location).resolve().name).strip("_") or "dataset"
-        dataset = [f"--dataset.repo_id=local/{name}", f"--dataset.root={location}"]
-    arguments = ["lerobot-train", f"--policy.type={policy}", "--policy.push_to_hub=false", *dataset]
-    return shell_command(arguments)
+        return location.removeprefix("hf://datasets/").rstrip("/")
+    return "local/" + (re.sub(r"[^A-Za-z0-9]+", "_", Path(location).resolve().name).strip("_") or "dataset")
+
+
+def _trackio_off(location: str) -> Path:
+    """The copy's own file, which travels with it; ours for a dataset that is remote or was written without one."""
+    own = Path(location, TRACKIO_OFF)
+    lacks_it = "://" in location or (Path(location, layout.INFO).exists() and not own.exists())
+    return _PACKAGED_TRACKIO_OFF if lacks_it else own

@@ -8,7 +8,7 @@ from typing import Any
 from regrasp._version import __version__
 from regrasp.curate.repairs import Repairs
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.card import PROVENANCE
+from regrasp.formats.lerobot.card import PROVENANCE, TRACKIO_OFF
 from regrasp.formats.lerobot.documents import as_object, read_object
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
 from regrasp.formats.lerobot.write_metadata import write_json
@@ -57,7 +57,7 @@ def notes_on(datasets: Sequence[Dataset], target: Target | None, written: Sequen
         rows = count_of(sum(episode.cut_rows for episode in cut), "row")
         yield f"Cut {rows} with no video frame from the end of episode {some_of(episode.label for episode in cut)}."
     yield from target.notes
-    known = (*_REWRITTEN_FILES, PROVENANCE, layout.CARD)
+    known = (*_REWRITTEN_FILES, PROVENANCE, TRACKIO_OFF, layout.CARD)
     if others := sorted(
         {
             path
