@@ -79,9 +79,17 @@ def check(
 
 
 def limits(
-    file: Annotated[Path | None, typer.Argument(help="Show this file's limits over the defaults.")] = None,
+    file: Annotated[Path | None, typer.Argument(help="Show this file's limits over the others.")] = None,
+    defaults: Annotated[bool, typer.Option("--defaults", help="Show the defaults, whatever the store keeps.")] = False,
+    store: StoreOption = None,
 ) -> None:
-    """Print the gate's limits as a TOML file to edit."""
-    from regrasp.quality.limits import Limits
+    """Print the gate's limits as a TOML file to edit: the store's if there is one, else the defaults."""
+    from regrasp.store.store import MARKER, backend_at
+    from regrasp.workflows.check import as_limits
+    from regrasp.workflows.store.check import saved_limits
+    from regrasp.workflows.store.common import snapshot_of
 
-    print((Limits.from_file(file) if file else Limits()).to_toml(), end="")
+    if defaults and store is not None:
+        raise RegraspError("Give either --defaults or --store.")
+    has_store = not defaults and (store is not None or backend_at(None).size(MARKER) is not None)
+    print(as_limits(file, saved_limits(snapshot_of(store)) if has_store else None).to_toml(), end="")

@@ -61,6 +61,10 @@ class Repairs:
     def __bool__(self) -> bool:
         return bool(self.kinds)
 
+    def with_trim(self, kept_s: tuple[float | None, float | None] | None) -> "Repairs":
+        """A person's trim replaces the automatic one."""
+        return replace(self, start_s=kept_s[0], end_s=kept_s[1], trimmed_by="person") if kept_s else self
+
     def to_json(self) -> dict[str, Any]:
         return {name: plain_json(value) for name, value in vars(self).items() if value not in (None, {})}
 
@@ -152,9 +156,7 @@ def _plan(episode: EpisodeResult, shared: Sequence[Finding], asked: Collection[s
         mended.append(finding)
     left = [finding for finding in episode.findings if not any(finding is other for other in mended)]
     verdict = episode.verdict if episode.is_reviewed else verdict_of(left)
-    plan = Repairs(start_s, end_s, lags, edits, samples)
-    if episode.kept_s:  # It needs no asking, and replaces the automatic trim.
-        plan = replace(plan, start_s=episode.kept_s[0], end_s=episode.kept_s[1], trimmed_by="person")
+    plan = Repairs(start_s, end_s, lags, edits, samples).with_trim(episode.kept_s)
     return plan, replace(episode, findings=left, verdict=verdict)
 
 

@@ -38,6 +38,8 @@ from regrasp.quality.symptoms import without_symptoms
 from regrasp.quality.traits import Totals, find_common, find_traits, fold_common
 from regrasp.quality.views import Views
 
+RULES_VERSION = 1  # Raise it with any change to a verdict: stores are then judged again.
+
 Check = Callable[[Measurement, Reference, Limits], Iterable[Finding | NotChecked | Figure]]
 
 CHECKS: tuple[Check, ...] = (

@@ -64,11 +64,11 @@ class Limits:
     ranges: Mapping[str, Mapping[str, tuple[float, float]]] = field(default_factory=dict)
 
     @classmethod
-    def from_file(cls, path: str | Path) -> "Limits":
-        """Read a TOML file like the one `to_toml` writes. What it leaves out keeps its default."""
-        document = _read_toml(Path(path))
+    def from_file(cls, path: str | Path, over: "Limits | None" = None) -> "Limits":
+        """Read a TOML file like the one `to_toml` writes. What it leaves out stays as in `over`, or at its default."""
+        document, base = _read_toml(Path(path)), over or cls()
         sections = cls().to_json()
-        values: dict[str, Any] = {"ranges": {}}
+        values: dict[str, Any] = {**base.numbers(), "ranges": {name: dict(own) for name, own in base.ranges.items()}}
         for section, entries in document.items():
             if section not in sections or not isinstance(entries, dict):
                 raise RegraspError(f"{path}: {_misplaced(section, sections, sections)}")
@@ -81,7 +81,17 @@ class Limits:
                     raise RegraspError(f"{path}: {key} is {value!r}. Write a number of 0 or more, without quotes.")
                 else:
                     values[key] = value
-        return cls(**values)
+        return cls(**values | {"ranges": {name: own for name, own in values["ranges"].items() if own}})
+
+    @classmethod
+    def from_json(cls, sections: Mapping[str, Mapping[str, Any]]) -> "Limits":
+        saved = {key: value for entries in sections.values() for key, value in entries.items()}
+        ranges = {
+            stream: {channel: tuple(pair) for channel, pair in pairs.items()}
+            for stream, pairs in sections.get("ranges", {}).items()
+            if isinstance(pairs, dict)
+        }
+        return cls(**{key: saved[key] for key in cls().numbers() if key in saved}, ranges=ranges)
 
     def numbers(self) -> dict[str, float]:
         return {limit.name: getattr(self, limit.name) for limit in fields(self) if limit.metadata}
@@ -144,10 +154,12 @@ def _add_ranges(ranges: dict[str, dict[str, Any]], keys: tuple[str, ...], value:
             f"{path}: ranges.{'.'.join(keys)} needs a stream and a channel, each in quotes if it has dots: "
             + _RANGE_EXAMPLE.removeprefix("# ")
         )
+    elif value == []:
+        ranges.get(keys[0], {}).pop(keys[1], None)
     elif isinstance(value, list) and len(value) == 2 and all(map(_is_number, value)) and value[0] < value[1]:
         ranges.setdefault(keys[0], {})[keys[1]] = tuple(value)
     else:
-        raise RegraspError(f"{path}: ranges.{'.'.join(keys)} is {value!r}. Write [lowest, highest].")
+        raise RegraspError(f"{path}: ranges.{'.'.join(keys)} is {value!r}. Write [lowest, highest], or [] for none.")
 
 
 def _is_number(value: object) -> bool:

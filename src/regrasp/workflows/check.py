@@ -51,7 +51,7 @@ def check(
             `hf://datasets/OWNER/NAME`. By default, the store. A store saves the verdicts.
         against: Another source, such as the training data of the policy whose rollouts these are. What differs
             from it is added to the findings about the dataset.
-        limits: The limits, or the path of a TOML file with some.
+        limits: The limits, or the path of a TOML file with some. A store keeps them for every later check.
         rig: A rig file or a rig's name; for a folder of datasets, also several as `SOURCE=RIG`.
         cut: How to cut long recordings into episodes: `marker:TOPIC`, `gap:SECONDS` or a sheet's path.
         source_fps: The rate of sources that record none.
@@ -71,7 +71,7 @@ def check(
 
             reading.refuse_for_store(source)
             result = replace(
-                check_store(source, limits=chosen, video=video, workers=workers, progress=progress), is_store=True
+                check_store(source, limits=limits, video=video, workers=workers, progress=progress), is_store=True
             )
             sample = Sample(())
         else:
@@ -96,8 +96,11 @@ def _datasets_at(location: str, reading: Reading) -> Sequence[Dataset]:
     return store_datasets(location)
 
 
-def as_limits(limits: Limits | str | os.PathLike[str] | None) -> Limits:
-    return limits if isinstance(limits, Limits) else Limits() if limits is None else Limits.from_file(Path(limits))
+def as_limits(limits: Limits | str | os.PathLike[str] | None, saved: Limits | None = None) -> Limits:
+    """A file changes only the limits that it names. The others stay as `saved`, or at their defaults."""
+    if isinstance(limits, Limits):
+        return limits
+    return (saved or Limits()) if limits is None else Limits.from_file(Path(limits), over=saved)
 
 
 def check_datasets(

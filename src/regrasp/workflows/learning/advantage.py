@@ -32,6 +32,7 @@ from regrasp.store.store import Change, Snapshot, Store
 from regrasp.workflows.learning.embedding import embed_ahead
 from regrasp.workflows.learning.footage import choose_cameras, chosen_facts, is_shown_by_a_person, reaches_its_goal
 from regrasp.workflows.recovery.phasing import stored_refs
+from regrasp.workflows.store.check import correct_old_verdicts
 from regrasp.workflows.store.common import FilePath, StorePath
 
 _MOST_FRAMES, _MOST_STATE = 2_000_000, 256
@@ -76,6 +77,7 @@ def label_advantages(
     choose_device(device)
     if report is not None:
         refuse_unwritable(os.fspath(report), "")
+    correct_old_verdicts(store, workers, progress)
     opened = Store.open(store)
     snapshot = opened.snapshot()
     facts = chosen_facts(snapshot, where)

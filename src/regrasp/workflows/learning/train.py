@@ -24,6 +24,7 @@ from regrasp.store.store import Snapshot, Store, refuse_bad_name
 from regrasp.workflows.learning.footage import Footage, choose_cameras, reaches_its_goal, read_wordings, refuse_over
 from regrasp.workflows.releases.release import create_release
 from regrasp.workflows.releases.runs import record_run
+from regrasp.workflows.store.check import correct_old_verdicts
 from regrasp.workflows.store.common import FilePath, StorePath
 
 _MOST_EPISODES, _FEWEST_DEMONSTRATIONS = 10_000, 2
@@ -74,6 +75,7 @@ def train_reward(
     opened, name, given = Store.open(store), place.path.name, read_wordings(wordings)
     refuse_bad_name(name)
     refuse_if_taken(opened.snapshot(), "run", name)
+    correct_old_verdicts(store, workers, progress)
     choose_device(device)
     _material(opened.snapshot(), release, where, outside, cameras)  # What can be refused before anything is fetched.
     frames = FrameEncoder(frame_encoder or chosen.frame_encoder, chosen.frames, device=device)

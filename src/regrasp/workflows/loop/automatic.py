@@ -77,11 +77,8 @@ def run_loop(
     trainers.refuse_unusable(train)
     settings_for("recap", preset, settings)
     choose_device(device)
-    watcher, load, chosen = (
-        supervisor_for(robot, supervisor),
-        loader_for(load),
-        None if limits is None else as_limits(limits),
-    )
+    watcher, load = supervisor_for(robot, supervisor), loader_for(load)
+    as_limits(limits)  # A bad file is refused before any work.
     request = {"robot": described(robot), "episodes": episodes, "trials": trials, "seed": seed, "preset": preset}
     request |= {"settings": dict(settings or {}), "inputs": inputs, "has_outside_trainer": train is not None}
     request |= {"demonstrations": demonstrations if is_shown else None}
@@ -101,7 +98,7 @@ def run_loop(
             steps = Steps(ledger, seed, workers, partial(_in_round, progress, number))
             turn = _Turn(steps, number, robot, load, device)
             this = turn.roll_out(watcher, episodes) if number else turn.demonstrate(watcher, demonstrations)
-            steps.release(this, None, _WAIVER, chosen)
+            steps.release(this, None, _WAIVER, limits)
             if train is None:
                 turn.train(this, learner)
             else:

@@ -50,7 +50,7 @@ def next_round(
     """
     trainers.refuse_unusable(train)
     waiver = None if waive_review is None else reason_for("--waive-review", waive_review)
-    chosen = None if limits is None else as_limits(limits)
+    as_limits(limits)  # A bad file is refused before any work.
     with opened(folder, store) as ledger:
         has_changed = ledger.change(options)
         if ledger.request is not None:
@@ -67,7 +67,7 @@ def next_round(
             this["notes"] = list(dict.fromkeys([*this["notes"], _TOO_LATE]))
         if train is not None and not this.get("run"):
             this["status"] = "unfinished"
-        if ledger.unfinished and steps.release(this, ask, waiver, chosen):
+        if ledger.unfinished and steps.release(this, ask, waiver, limits):
             steps.export(this)
             if train is not None:
                 steps.train_outside(this, train)

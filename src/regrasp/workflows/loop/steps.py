@@ -106,7 +106,7 @@ class Steps:
             add_labels(labels, kind="rule", author=_AUTHOR, store=ledger.store)
         return this
 
-    def release(self, this: Round, ask: Ask | None, waiver: str | None, limits: Limits | None) -> bool:
+    def release(self, this: Round, ask: Ask | None, waiver: str | None, limits: Limits | FilePath | None) -> bool:
         """Gate, outcomes, advantages and the cumulative release. False while outcomes are missing."""
         ledger, options, name = self.ledger, self.ledger.options, self.ledger.title(this["round"])
         if name not in snapshot_of(ledger.store).names("release"):
@@ -201,7 +201,7 @@ class Steps:
         this.pop("trainer_failed", None)
         self.ledger.save()
 
-    def _gate(self, limits: Limits | None) -> None:
+    def _gate(self, limits: Limits | FilePath | None) -> None:
         if limits is None:
             run_gate(Store.open(self.ledger.store), (), self.workers, self.progress)
         else:

@@ -1,5 +1,6 @@
 """Sending to review the attempts of a policy whose outcome nobody has stated."""
 
+from collections.abc import Set
 from dataclasses import replace
 from typing import cast
 
@@ -18,10 +19,12 @@ _UNKNOWN = Finding(
 )
 
 
-def with_unknown_outcomes(result: CheckResult, snapshot: Snapshot) -> CheckResult:
+def find_unknown_outcomes(snapshot: Snapshot) -> set[str]:
     facts = Facts.read(snapshot, "outcome IS NULL AND regime NOT IN ('teleop', 'play')")
-    unknown = set(facts.ids_at(under_a_policy(facts) & ~facts.equals("correction_only", "true")))
+    return set(facts.ids_at(under_a_policy(facts) & ~facts.equals("correction_only", "true")))
 
+
+def with_unknown_outcomes(result: CheckResult, unknown: Set[str]) -> CheckResult:
     def judged(episode: EpisodeResult) -> EpisodeResult:
         if cast(StoredEpisode, episode.ref).id not in unknown:
             return episode

@@ -18,8 +18,6 @@ from regrasp.model.errors import RegraspError, SourceError
 from regrasp.model.files import STORE_MARKER, File, Folder
 from regrasp.model.finding import Finding, Severity
 from regrasp.quality.result import EpisodeResult
-from regrasp.store.store import Store
-from regrasp.workflows.releases.gating import last_limits
 from regrasp.workflows.store.check import check_store
 from regrasp.workflows.store.common import StorePath
 from regrasp.workflows.store.ingest import ingest
@@ -82,9 +80,7 @@ def watch(
                     one.retry_at = one.retry_at or time.monotonic() + _RETRY_S  # A drive or a network may come back.
         episodes, findings = [], []
         if added:
-            checked = check_store(
-                store, limits=last_limits(Store.open(store).snapshot()), workers=options.get("workers")
-            )
+            checked = check_store(store, workers=options.get("workers"))
             for part in (part for part in checked.datasets if any(e.id in added for e in part.episodes)):
                 episodes += [episode for episode in part.episodes if episode.id in added]
                 warnings = (finding for finding in part.findings if finding.severity is not Severity.INFO)

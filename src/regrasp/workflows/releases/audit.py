@@ -44,6 +44,7 @@ from regrasp.workflows.releases.infer import with_inferred
 from regrasp.workflows.releases.runs import RunJudge
 from regrasp.workflows.releases.split import leak_report
 from regrasp.workflows.store.ask import is_store
+from regrasp.workflows.store.check import check_store, correct_old_verdicts
 from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of
 
 DEFAULT_NEXT = 500
@@ -156,9 +157,9 @@ def _opened(
     if source is None or (not os.path.isfile(source) and is_store(os.fspath(source))):  # noqa: PTH113
         if sheet is not None:
             raise RegraspError("--sheet is for a plain source. Add context to a store with `regrasp label import`.")
+        correct_old_verdicts(source, workers, progress)
         yield snapshot_of(source), None
         return
-    from regrasp.workflows.store.check import check_store
     from regrasp.workflows.store.ingest import ingest
 
     with tempfile.TemporaryDirectory(prefix="regrasp-audit-", ignore_cleanup_errors=True) as folder:

@@ -3,15 +3,13 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from regrasp.curate.repairs import plan_repairs
+from regrasp.curate.repairs import Repairs, plan_repairs
 from regrasp.engine.pool import Pool
 from regrasp.model.progress import Progress
-from regrasp.quality.limits import Limits
-from regrasp.store import annotations
-from regrasp.store.annotations import GATE
+from regrasp.store.annotations import GATE, REVIEW, read_trims, whole_values
 from regrasp.store.episodes import current_ids
 from regrasp.store.errors import ArchivedError
-from regrasp.store.store import Snapshot, Store
+from regrasp.store.store import Store
 from regrasp.workflows.store.check import check_store, is_gated
 
 Mended = Mapping[str, Any]
@@ -19,31 +17,25 @@ Mended = Mapping[str, Any]
 
 
 def run_gate(store: Store, repairs: Collection[str], workers: int | None, progress: Progress) -> dict[str, Mended]:
-    """Only what has not been measured is read. The limits are those of the store's last check.
+    """Only what has not been measured is read. A person's trim is made without being asked for.
 
     An episode that was archived before it was measured is not in the result.
     """
     if not repairs and is_gated(snapshot := store.snapshot()):
-        return {episode: {} for episode in current_ids(snapshot)}
+        ids = current_ids(snapshot)
+        trims = {one: Repairs().with_trim(label.place[:2]) for one, label in read_trims(snapshot, ids).items()}
+        gate, review = (whole_values(snapshot, name, trims) for name in (GATE, REVIEW))
+        return {episode: {} for episode in ids} | {
+            one: _mended(plan, {**gate[one], **review.get(one, {})}["verdict"]) for one, plan in trims.items()
+        }
     try:
-        checked = check_store(store.location, limits=last_limits(store.snapshot()), workers=workers, progress=progress)
+        checked = check_store(store.location, workers=workers, progress=progress)
     except ArchivedError:  # All of them were.
         return {}
     with Pool(workers) as pool:
         plans = plan_repairs(checked, repairs, pool, progress)
-    return {
-        str(result.id): {"repairs": plan.to_json(), "verdict": result.verdict.value} if plan else {}
-        for plan, result in plans.values()
-    }
+    return {str(result.id): _mended(plan, result.verdict.value) for plan, result in plans.values()}
 
 
-def last_limits(snapshot: Snapshot) -> Limits:
-    last = snapshot.document(annotations.KIND, GATE)
-    sections = last["document"].get("details", {}).get("limits", {}) if last else {}
-    saved = {key: value for entries in sections.values() for key, value in entries.items()}
-    ranges = {
-        stream: {channel: tuple(pair) for channel, pair in pairs.items()}
-        for stream, pairs in sections.get("ranges", {}).items()
-        if isinstance(pairs, dict)
-    }
-    return Limits(**{key: saved[key] for key in Limits().numbers() if key in saved}, ranges=ranges)
+def _mended(plan: Repairs, verdict: str) -> Mended:
+    return {"repairs": plan.to_json(), "verdict": verdict} if plan else {}

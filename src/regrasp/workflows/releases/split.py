@@ -37,6 +37,7 @@ from regrasp.store.views import find_ids
 from regrasp.store.vocabulary import read_vocabulary, spelling
 from regrasp.workflows.releases.gating import run_gate
 from regrasp.workflows.releases.infer import infer_context, with_inferred
+from regrasp.workflows.store.check import correct_old_verdicts
 from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of, split_version, workers_for
 from regrasp.workflows.store.inputs import cite_file, read_episode_rows
 
@@ -106,6 +107,7 @@ def create_split(
     where = old.details["where"] if old and where is None else where
     if any(key.lower().startswith("inferred_") for key in keys or settings.get("by", ())):
         infer_context(store=opened.location, progress=progress)
+    correct_old_verdicts(store, progress=progress)
     start = opened.snapshot()
     known = {start.commit: Facts.read(start)}
     if 0 < (unchecked := int((~known[start.commit].knows("gate_verdict")).sum())) <= MOST_CHECKED_UNASKED:

@@ -6,15 +6,12 @@ from typing import Any, Literal
 
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
-from regrasp.quality.result import CheckResult
 from regrasp.reports.check_report import write_report
 from regrasp.store.records import read_record
-from regrasp.store.store import Store
 from regrasp.workflows.recovery.annotate import annotate
 from regrasp.workflows.recovery.interventions import interventions
 from regrasp.workflows.releases.audit import audit
 from regrasp.workflows.releases.export import export
-from regrasp.workflows.releases.gating import last_limits
 from regrasp.workflows.releases.release import create_release
 from regrasp.workflows.review.desk import Desk
 from regrasp.workflows.review.filters import Filter, condition_of, tables_for
@@ -25,15 +22,9 @@ from regrasp.workflows.store.check import check_store
 Report = Literal["gate", "audit", "takeovers"]
 
 
-def run_gate(location: str, progress: Progress, workers: int | None) -> CheckResult:
-    """With the limits of the store's last check."""
-    limits = last_limits(Store.open(location).snapshot())
-    return check_store(location, limits=limits, workers=workers, progress=progress)
-
-
 def start_gate(desk: Desk) -> Job:
     def work(progress: Progress) -> dict[str, Any]:
-        counts = run_gate(desk.store.location, progress, desk.workers).counts
+        counts = check_store(desk.store.location, workers=desk.workers, progress=progress).counts
         return {verdict.value: count for verdict, count in counts.items()}
 
     return desk.jobs.start("check", work)
@@ -67,7 +58,7 @@ def _draw(desk: Desk, kind: Report, path: Path, progress: Progress) -> dict[str,
     if kind == "audit":
         audit(location, report=path, workers=desk.workers, progress=progress)
     else:
-        write_report(run_gate(location, progress, desk.workers), path, progress=progress)
+        write_report(check_store(location, workers=desk.workers, progress=progress), path, progress=progress)
     return {}
 
 

@@ -6,8 +6,8 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.store import views
 from regrasp.store.store import Store
-from regrasp.workflows.review.errands import run_gate
 from regrasp.workflows.store.ask import is_store
+from regrasp.workflows.store.check import check_store, correct_old_verdicts
 from regrasp.workflows.store.ingest import IngestResult, ingest
 
 
@@ -23,10 +23,12 @@ class Opened:
 def open_for_review(
     source: str | None, store: str | None, *, check: bool, workers: int | None, progress: Progress
 ) -> Opened:
-    """A plain source is linked into the store, and gated. A store is opened as it is."""
+    """A plain source is linked into the store, and gated. A store is checked only to correct old verdicts."""
     if source is None or is_store(source):
         if source is not None and store is not None:
             raise RegraspError(f"{source}: is a store already. Give either it or --store.")
+        if check:
+            correct_old_verdicts(source or store, workers, progress)
         return Opened(Store.open(source or store).location)
     ingested = ingest(source, store=store, link=True, workers=workers, progress=progress)
     if not (ids := {*ingested.added, *ingested.known}):
@@ -37,6 +39,8 @@ def open_for_review(
     ).to_pylist()
     own = [row for row in rows if row["id"] in ids]
     if check and any(row["gate_verdict"] is None for row in own):
-        run_gate(ingested.store, progress, workers)
+        check_store(ingested.store, workers=workers, progress=progress)
+    elif check:
+        correct_old_verdicts(ingested.store, workers, progress)
     sources = sorted({row["source"] for row in own}) if len(own) < len(rows) else []
     return Opened(ingested.store, ingested, [f"source={name}" for name in sources])

@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from regrasp._version import __version__
 from regrasp.engine.pool import Pool
@@ -13,12 +14,13 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, Severity, Verdict, plain_json
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import episodes_named
+from regrasp.quality.gate import RULES_VERSION
 from regrasp.quality.limits import Limits
-from regrasp.quality.measure.episode import measurement_key
+from regrasp.quality.measure.episode import MEASUREMENT_VERSION, measurement_key
 from regrasp.quality.result import CheckResult, EpisodeResult
 from regrasp.quality.storage import from_bytes
 from regrasp.store import annotations
-from regrasp.store.annotations import GATE, REVIEW, Label, Provenance
+from regrasp.store.annotations import CORRECTIONS, GATE, REVIEW, Label, Provenance
 from regrasp.store.context import UNIT_PREFIX
 from regrasp.store.episodes import StoredEpisode, current_ids, stored_datasets
 from regrasp.store.errors import ArchivedError, StoreError
@@ -28,12 +30,15 @@ from regrasp.store.objects import sha256_of
 from regrasp.store.store import Change, Snapshot, Store, to_json
 from regrasp.store.tables import Row
 from regrasp.workflows.check import as_limits, check_datasets
-from regrasp.workflows.recovery.outcomes import with_unknown_outcomes
-from regrasp.workflows.store.common import StorePath
+from regrasp.workflows.recovery.outcomes import find_unknown_outcomes, with_unknown_outcomes
+from regrasp.workflows.store.common import StorePath, workers_for
 
 _MEASURED_FIELDS = ("task", "embodiment", "regime")
 _AUTHOR = f"regrasp check {__version__}"
-_LEAVE_VERDICTS_ALONE = ("check", "advantage", "split", "release", "run", "export")
+_RULES = [__version__, MEASUREMENT_VERSION, RULES_VERSION]
+# Commits that change no episode. Those that label one can still correct its context, or state its outcome.
+_BOOKKEEPING = frozenset({"check", "split", "release", "run", "export", "license", "plan", "gc", "archive", "restore"})
+_LABELLING = frozenset({"label", "review", "annotate", "infer", "vocab", "reward label", "advantage"})
 _SAVE_EVERY_S = 60
 _SAVE_EVERY_EPISODES = 5000
 
@@ -49,9 +54,11 @@ def check_store(
     """Gate a store's episodes, and save the findings and verdicts as the next version of the set `gate`.
 
     Only episodes that have not been measured are read. In the result, a person's verdict replaces the gate's.
+    The limits are the store's own, except for those that `limits` sets, and the store keeps them.
     """
-    chosen, opened = as_limits(limits), Store.open(store)
+    opened = Store.open(store)
     snapshot = opened.snapshot()
+    chosen, unknown = as_limits(limits, saved_limits(snapshot)), find_unknown_outcomes(snapshot)
     if not (ids := current_ids(snapshot)):
         raise StoreError(f"{opened.location}: holds no episodes. Add some with `regrasp ingest SOURCE`.")
     cache = _Measurements(opened, snapshot, ids, chosen, video)
@@ -60,12 +67,14 @@ def check_store(
         raise ArchivedError(f"{opened.location}: every episode is archived. Run `regrasp archive --restore` first.")
     with Pool(workers) as pool:
         result = check_datasets(opened.location, datasets, chosen, pool, video=video, progress=progress, cache=cache)
-        result = with_unknown_outcomes(result, snapshot)
+        result = with_unknown_outcomes(result, unknown)
         judged = [episode for episode in result.episodes if not _is_the_stores_fault(episode, cache)]
     labels = {_stored(episode.ref).id: _as_labels(episode) for episode in judged}
     findings = [{**f.to_json(), "dataset": part.dataset.name} for part in result.datasets for f in part.findings]
     gaps = {"is_partial": True} if cache.lacks_pictures or len(labels) < len(ids) else {}
-    details = plain_json({"limits": chosen.to_json(), "findings": findings, **gaps})
+    # A check that finds nothing new must still be on record if it covers new commits, or it would be run for ever.
+    basis = _last_details(snapshot)["basis"] if _is_unchanged(snapshot) else _basis(snapshot, unknown)
+    details = plain_json({"limits": chosen.to_json(), "findings": findings, "basis": basis, **gaps})
     provenance = Provenance(_AUTHOR, "rule", [f"commit {snapshot.commit}"])
     cache.save(lambda change: annotations.write_version(change, GATE, labels, provenance, details))
     verdicts = annotations.whole_values(opened.snapshot(), REVIEW, ids)
@@ -79,13 +88,51 @@ def check_store(
     return replace(result, datasets=parts)
 
 
+def saved_limits(snapshot: Snapshot) -> Limits:
+    """Those of the store's last check."""
+    return Limits.from_json(_last_details(snapshot).get("limits", {}))
+
+
 def is_gated(snapshot: Snapshot) -> bool:
     """Whether another check, with the same limits, would say what the last one did."""
-    last = (snapshot.document(annotations.KIND, GATE) or {}).get("document", {})
-    if last.get("author") != _AUTHOR or last["details"].get("is_partial"):
+    return not _last_details(snapshot).get("is_partial") and _is_unchanged(snapshot)
+
+
+def correct_old_verdicts(store: StorePath, workers: int | None = None, progress: Progress = no_progress) -> None:
+    """Check a store again if other rules than today's gave its verdicts. One that was never checked is left so."""
+    snapshot = Store.open(store).snapshot()
+    if snapshot.document(annotations.KIND, GATE) and not _has_todays_rules(snapshot) and (ids := current_ids(snapshot)):
+        with suppress(ArchivedError):
+            check_store(store, workers=workers_for(len(ids), workers), progress=progress)
+
+
+def _last_details(snapshot: Snapshot) -> Mapping[str, Any]:
+    last = snapshot.document(annotations.KIND, GATE)
+    return dict(last["document"].get("details", {})) if last else {}
+
+
+def _basis(snapshot: Snapshot, unknown: Collection[str]) -> dict[str, Any]:
+    """What verdicts rest on, beside the limits."""
+    return {"rules": _RULES, "commit": snapshot.commit, "unknown_outcomes": _digest(unknown)}
+
+
+def _digest(ids: Collection[str]) -> str:
+    return sha256_of(to_json(sorted(ids)).encode())[:16]
+
+
+def _has_todays_rules(snapshot: Snapshot) -> bool:
+    return bool(_last_details(snapshot).get("basis", {}).get("rules") == _RULES)
+
+
+def _is_unchanged(snapshot: Snapshot) -> bool:
+    if not _has_todays_rules(snapshot):
         return False
-    since = snapshot.entries(int(last["inputs"][0].removeprefix("commit ")) + 1)
-    return all(entry.action in _LEAVE_VERDICTS_ALONE for entry in since)
+    basis, is_labelled = _last_details(snapshot)["basis"], False
+    for entry in snapshot.entries(basis["commit"] + 1):
+        if entry.action not in _BOOKKEEPING | _LABELLING or f"{annotations.KIND}/{CORRECTIONS}" in entry.versions:
+            return False
+        is_labelled |= entry.action in _LABELLING
+    return not is_labelled or _digest(find_unknown_outcomes(snapshot)) == basis["unknown_outcomes"]
 
 
 class _Measurements:
