@@ -8,6 +8,7 @@ from functools import cache, partial
 from importlib.metadata import entry_points
 from typing import Protocol
 
+from regrasp.formats.lerobot.documents import as_text, read_object
 from regrasp.formats.lerobot.reader import LeRobotReader
 from regrasp.formats.recordings import Recording, find_recordings, load_format, open_recordings
 from regrasp.formats.roles import natural_key
@@ -16,6 +17,7 @@ from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError
 from regrasp.model.files import Folder
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.parts import RELEASE_FILE, TRAIN, part_name, parts_of_folders
 
 MAX_DEPTH = 4
 MAX_FOLDERS = 20_000
@@ -92,10 +94,10 @@ def open_with_folders(folder: Folder) -> list[tuple[Dataset, Folder]]:
             f"{folder.location}: no dataset is here or up to {MAX_DEPTH} folders below. Give a LeRobot folder "
             "(with meta/info.json), HDF5, MCAP, a ROS bag, RLDS or Zarr; any other format needs a reader plug-in."
         )
-    opened = []
+    opened, by_folder = [], parts_of_folders(name for name, _, _ in found)
     for name, place, open_one in found:
         try:
-            opened.append((replace(open_one(), name=name), place))
+            opened.append((_in_part(replace(open_one(), name=name), by_folder.get(name)), place))
         except (SourceError, DamagedFileError, MissingExtraError) as error:
             finding = Finding("unreadable_dataset", Severity.ERROR, str(error))
             opened.append((Dataset(place.location, "unknown", 0.0, {}, (), name=name, findings=(finding,)), place))
@@ -103,6 +105,21 @@ def open_with_folders(folder: Folder) -> list[tuple[Dataset, Folder]]:
         others = f" The other {len(opened) - 1} cannot be read either." if len(opened) > 1 else ""
         raise SourceError(opened[0][0].findings[0].message + others)
     return opened
+
+
+def _in_part(dataset: Dataset, part: str | None) -> Dataset:
+    if part in (None, TRAIN):
+        return dataset
+    return replace(dataset, parts={**{ref.source_index: part for ref in dataset.episodes}, **dataset.parts})
+
+
+def _open_export(open_one: Callable[[], Dataset], folder: Folder) -> Dataset:
+    """An exported part of a release says which it is, wherever it has been moved."""
+    dataset = open_one()
+    if not folder.has(RELEASE_FILE):
+        return dataset
+    document = read_object(dataset.metadata_files.get(RELEASE_FILE) or folder.files()[RELEASE_FILE])
+    return _in_part(dataset, part_name(as_text(document.get("part")) or TRAIN))
 
 
 def _find(top: Folder) -> list[Found]:
@@ -114,12 +131,14 @@ def _find(top: Folder) -> list[Found]:
         if not waiting:
             for path, (folder, recordings) in homes.items():
                 for name, place, open_one in open_recordings(folder, sorted(recordings, key=_by_name)):
-                    found.append(("/".join(filter(None, (*path, name))), place, open_one))
+                    found.append(
+                        ("/".join(filter(None, (*path, name))), place, partial(_open_export, open_one, folder))
+                    )
             return sorted(found, key=lambda entry: entry[0])
         path, folder = waiting.popleft()
         reader = next((reader for reader in readers if reader.recognises(folder)), None)
         if reader is not None:
-            found.append(("/".join(path), folder, partial(reader.open, folder)))
+            found.append(("/".join(path), folder, partial(_open_export, partial(reader.open, folder), folder)))
             continue
         recordings = find_recordings(folder.loose_files())
         if path and len(recordings) == 1 and (recordings[0].kind == "bag" or _is_trajectory(recordings[0])):

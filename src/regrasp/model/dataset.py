@@ -39,6 +39,8 @@ class Dataset:
         declared_stats: The source's normalisation statistics: stream, then statistic.
         extra: The format's other declarations, as JSON, carried for its writer.
         camera_rate_hz: The slowest camera's rate, where cameras do not follow the rows.
+        parts: By `source_index`, the part that the source itself gives each episode that it holds out, such as
+            `test`. Any other episode is for training.
     """
 
     location: str
@@ -58,6 +60,7 @@ class Dataset:
     extra: Mapping[str, Any] = field(default_factory=dict)
     rate_is_assumed: bool = False
     camera_rate_hz: float | None = None
+    parts: Mapping[int, str] = field(default_factory=dict)
 
 
 def episode_label(dataset_name: str, source_index: int) -> str:

@@ -44,6 +44,7 @@ COMPUTED = (
     "ingested_in",
     "gate_verdict",
     "storage",
+    "source_part",
 )
 """Columns of the `episodes` view that no key may shadow."""
 UNIT_PREFIX = "unit:"

@@ -22,6 +22,7 @@ from regrasp.store.errors import ArchivedError
 from regrasp.store.lineage import Lineage, episode_rows, short_name
 from regrasp.store.manifests import dataset_of
 from regrasp.store.packs import read_episode
+from regrasp.store.parts import source_parts
 from regrasp.store.store import Snapshot, to_json
 from regrasp.store.tables import Row
 
@@ -130,6 +131,7 @@ def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
         groups[(*place, repeat)][arrival["source_index"]] = episode_id
     datasets: dict[str, Dataset] = {}
     blobs = find_blobs(snapshot, {file["sha256"] for files in metadata.values() for file in files})
+    held = source_parts(snapshot, ids)
     one_source = len({source for source, *_ in groups}) == 1
     for (source, name, *_), members in sorted(groups.items()):
         newest = max((rows[episode_id] for episode_id in members.values()), key=lambda row: row["commit"])
@@ -140,6 +142,7 @@ def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
             [name if one_source else short_name(source, name)], (f"{short_name(source, name)}-{n}" for n in count(2))
         )
         title = next(title for title in titles if title not in datasets)
+        dataset = replace(dataset, parts={n: held[one] for n, one in members.items() if one in held})
         datasets[title] = _with_episodes(dataset, title, [refs[members[index]] for index in sorted(members)])
     return list(datasets.values())
 

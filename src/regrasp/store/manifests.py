@@ -81,6 +81,7 @@ def describe_dataset(dataset: Dataset) -> Document:
             "optional_streams": sorted(dataset.optional_streams),
             "absent_streams": sorted(dataset.absent_streams),
             "findings": [finding.to_json() for finding in dataset.findings],
+            "parts": {str(number): part for number, part in dataset.parts.items()},
         }
     )
     return document
@@ -90,6 +91,7 @@ def dataset_of(document: Document, location: str) -> Dataset:
     typed = {
         "location": location,
         "episodes": (),
+        "parts": {},  # They belong to arrivals; see `source_parts`.
         "streams": {spec["name"]: spec_of(spec) for spec in document["streams"]},
         "optional_streams": frozenset(document["optional_streams"]),
         "absent_streams": frozenset(document["absent_streams"]),

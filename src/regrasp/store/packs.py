@@ -81,6 +81,16 @@ def read_manifest(backend: Backend, key: str, episode_id: str) -> Document:
     return parse_manifest(_read_row(backend, key, episode_id)["manifest"][0].as_py(), backend.location)
 
 
+def read_manifests(backend: Backend, key: str) -> list[str]:
+    """All of a pack's, as JSON."""
+    try:
+        file, metadata, _ = _index(backend, key)
+        with file.open() as stream:
+            return list(ParquetFile(stream, metadata=metadata).read(["manifest"])["manifest"].to_pylist())
+    except _UNREADABLE as error:
+        raise _damaged(backend, key) from error
+
+
 def read_episode(backend: Backend, key: str, episode_id: str, videos: Mapping[str, File]) -> Episode:
     """`videos` has the raw files that the manifest names, by hash."""
     row = _read_row(backend, key, episode_id)

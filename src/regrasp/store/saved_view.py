@@ -12,6 +12,7 @@ from regrasp.files.parquet import ParquetFile
 from regrasp.store import log, tables
 from regrasp.store.catalog import CATALOG
 from regrasp.store.lineage import Lineage
+from regrasp.store.parts import held_out_folders
 from regrasp.store.store import Snapshot
 
 FEWEST_EPISODES = 5000
@@ -46,7 +47,8 @@ def episodes_view(snapshot: Snapshot, build: Build) -> pa.Table:
 
 
 def _stamp(snapshot: Snapshot, digest: str | None) -> list[object]:
-    return [digest, __version__, snapshot.state.versions.get("vocabulary/terms")]
+    folders = sorted(map(list, held_out_folders(snapshot)))  # A folder that arrives can make an earlier one `test`.
+    return [digest, __version__, snapshot.state.versions.get("vocabulary/terms"), folders]
 
 
 def _changed_since(snapshot: Snapshot, commit: int) -> set[str] | None:

@@ -14,6 +14,7 @@ from regrasp.store import opinions, saved_view
 from regrasp.store.annotations import CORRECTIONS, GATE, KIND, REVIEW
 from regrasp.store.context import COMPUTED, FIELDS, STANDARD_KEYS, UNIT_PREFIX
 from regrasp.store.lineage import Lineage
+from regrasp.store.parts import source_parts
 from regrasp.store.store import Snapshot
 from regrasp.store.tables import SCHEMAS
 from regrasp.store.vocabulary import read_vocabulary
@@ -196,13 +197,14 @@ class _Views:
         self._save(
             "_episodes",
             f"""SELECT id, source AS source_path, dataset, source_index, {_named(fields)}, start_ns, duration_s, frames,
-                    rate_hz, revision, ingested_in, coalesce(elsewhere.storage, 'stored') AS storage,
+                    rate_hz, revision, ingested_in, coalesce(elsewhere.storage, 'stored') AS storage, source_part,
                     coalesce(review ->> 'verdict', gate ->> 'verdict') AS verdict, gate ->> 'verdict' AS gate_verdict,
                     json_merge_patch(coalesce(labels, '{{}}'), context, coalesce(fixes, '{{}}')) AS facts
                 FROM {current}
                 JOIN {self._first_arrivals()} arrived ON arrived.episode = id
                 LEFT JOIN {self._merged_labels()} labelled ON labelled.episode = id
                 LEFT JOIN {self._elsewhere()} elsewhere ON elsewhere.episode = id
+                LEFT JOIN {self._source_parts()} held ON held.episode = id
                 {_join_set(GATE, "gate")} {_join_set(REVIEW, "review")} {_join_set(CORRECTIONS, "fixes")}""",
         )
         return f"""SELECT * EXCLUDE (facts, f), {_named(facts)}
@@ -226,6 +228,14 @@ class _Views:
         return f"""(SELECT episode, json_merge_patch({layers}) AS labels FROM (
             SELECT episode, list(labels ORDER BY author_kind = 'person', "commit", set_name) AS ranked
             FROM {rows} JOIN {self.need("versions")} USING (set_name, version) GROUP BY episode))"""
+
+    def _source_parts(self) -> str:
+        parts = source_parts(self._snapshot, self._only)
+        rows = {
+            "episode": pa.array(list(parts), pa.string()),
+            "source_part": pa.array(list(parts.values()), pa.string()),
+        }
+        return self._load(pa.table(rows))
 
     def _elsewhere(self) -> str:
         """The episodes with raw data that is archived or linked."""

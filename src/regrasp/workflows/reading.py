@@ -231,7 +231,7 @@ def _cut_up(dataset: Dataset, how: str) -> Dataset:
     rows = None if kind in ("gap", "marker") else _read_times(how, dataset)
     episodes: list[EpisodeRef] = []
     findings, problem = list(dataset.findings), "no episode starts in it"
-    used, uncut = set[int](), []
+    used, uncut, parts = set[int](), [], dict[int, str]()
     for ref in dataset.episodes:
         try:
             whole = ref.load()
@@ -249,6 +249,8 @@ def _cut_up(dataset: Dataset, how: str) -> Dataset:
             findings.append(
                 Finding("unreadable_dataset", Severity.ERROR, f"recording {ref.source_index} was not cut: {error}")
             )
+        if ref.source_index in dataset.parts:
+            parts |= dict.fromkeys(range(len(episodes), len(episodes) + len(spans)), dataset.parts[ref.source_index])
         episodes += [
             PreparedEpisode(ref, len(episodes) + n, span=span, facts=facts) for n, (span, facts) in enumerate(spans)
         ]
@@ -268,7 +270,8 @@ def _cut_up(dataset: Dataset, how: str) -> Dataset:
         message = f"these rows of the sheet of times fit none of its recordings: {some_of(idle)}"
         findings.append(Finding("missing_episodes", Severity.WARNING, message))
     return describe(
-        replace(dataset, episodes=episodes, findings=findings, declared_stats=None), dataset.optional_streams
+        replace(dataset, episodes=episodes, findings=findings, declared_stats=None, parts=parts),
+        dataset.optional_streams,
     )
 
 

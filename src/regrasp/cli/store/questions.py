@@ -9,7 +9,7 @@ from regrasp.cli.store.output import cell, hand_over, place_text, print_table, s
 from regrasp.cli.terminal import JsonFlag, print_json
 from regrasp.model.wording import count_of
 
-_LISTED = ("id", "episode", "seconds", "verdict", "outcome", "regime", "storage", "task")
+_LISTED = ("id", "episode", "seconds", "verdict", "outcome", "regime", "source_part", "storage", "task")
 _MOST_SHOWN = 40
 
 

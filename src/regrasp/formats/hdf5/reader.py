@@ -13,6 +13,7 @@ from regrasp.formats.roles import episode_groups, numbers_for
 from regrasp.model.episode import Episode
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.parts import part_of_masks
 from regrasp.model.wording import some_of
 
 _HOMES = ("data", "dataset", "demos", "demonstrations", "episodes", "rollouts", "trajectories")
@@ -68,7 +69,8 @@ def open_hdf5(files: Mapping[str, File]) -> Contents:
             for name, number in zip(groups, numbers_for(groups), strict=True)
         ]
         findings = [*doubts, *_disagreements(parent, groups, attributes.get("total"))]
-        return Contents(kind, episodes, frozenset(names), findings=findings)
+        parts = {episode.source_index: part for episode in episodes if (part := part_of_masks(episode.masks))}
+        return Contents(kind, episodes, frozenset(names), findings=findings, details={"parts": parts})
 
 
 def _episode_groups(root: h5py.Group) -> tuple[h5py.Group, list[str]]:

@@ -32,7 +32,8 @@ from regrasp.formats.parquet import read_rows
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File, Folder
-from regrasp.model.finding import plain_json
+from regrasp.model.finding import Finding, Severity, plain_json
+from regrasp.model.parts import part_of_masks, parts_of_ranges
 from regrasp.model.stream import Role
 
 MIN_RATE_HZ, MAX_RATE_HZ = 0.01, 10_000
@@ -62,6 +63,7 @@ class LeRobotReader:
         report_disagreements(meta, tables, schema, videos)
         episodes: list[EpisodeRef] = [_episode(n, schema, meta, tables, videos, images) for n in tables.rows]
         episodes += [LostEpisode(number, reason) for number, reason in tables.lost.items()]
+        parts = _parts(meta, [episode.source_index for episode in episodes])
         return Dataset(
             location=folder.location,
             format=f"LeRobot {as_text(meta.info.get('codebase_version'))}".strip(),
@@ -77,7 +79,22 @@ class LeRobotReader:
             metadata_files={path: file for path, file in files.items() if _METADATA_FILE.fullmatch(path)},
             declared_stats=meta.stats,
             extra={"info": meta.info, "modality": meta.modality, "tasks": {str(n): t for n, t in meta.tasks.items()}},
+            parts=parts,
         )
+
+
+def _parts(meta: Metadata, numbers: list[int]) -> dict[int, str]:
+    """A copy of an RLDS or robomimic dataset may have them in its list of episodes."""
+    parts, unclear = parts_of_ranges(meta.info.get("splits"), {*numbers, *meta.episodes})
+    for name in unclear:
+        message = f"info.json does not say clearly which episodes the split {name} has"
+        remedy = f'Write it as a range, such as "6:9", in {layout.INFO}.'
+        meta.findings.append(Finding("unclear_split", Severity.WARNING, message, remedy=remedy))
+    for number, row in meta.episodes.items():
+        named = row.get("split") or row.get("masks")
+        if named and (part := part_of_masks(list(map(str, named if isinstance(named, list) else [named])))):
+            parts.setdefault(number, part)
+    return {number: parts[number] for number in numbers if number in parts}
 
 
 def _sample(tables: Tables) -> list[pa.Table]:

@@ -1,6 +1,7 @@
 """An RLDS folder: shards of records, one episode in each."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +22,7 @@ from regrasp.model.episode import Episode
 from regrasp.model.errors import SourceError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.parts import parts_of_splits
 from regrasp.model.wording import count_of
 
 _INFO, _FEATURES, _STEPS = "dataset_info.json", "features.json", "steps/"
@@ -85,9 +87,11 @@ def open_rlds(folder: Folder) -> Dataset:
         present = {(match["split"], n): files[name] for n, (name, match) in enumerate(shards.items())}
     episodes: list[EpisodeRef] = []
     findings, first, absent = [], 0, 0
+    splits: dict[str, list[int]] = defaultdict(list)
     # Numbers go by the declared lengths, so that they hold whichever shards were downloaded.
     for key in sorted({*present, *declared}, key=lambda key: (key[0] != "train", key)):
         places = list(list_records(present[key])) if key in present else []
+        splits[key[0]] += range(first, first + len(places))
         for number, place in enumerate(places, first):
             if place is not None:
                 episodes.append(RldsEpisode(number, present[key], place, key[0], features))
@@ -109,6 +113,7 @@ def open_rlds(folder: Folder) -> Dataset:
         episodes,
         optional=frozenset(name.removeprefix(_STEPS) for name in features if _flag_of(name) in flagged),
         findings=findings,
+        parts=parts_of_splits(splits),
         metadata_files={name: files[name] for name in (_INFO, _FEATURES) if name in files},
     )
 

@@ -21,6 +21,7 @@ from regrasp.store.errors import LabelError, OvertakenError
 from regrasp.store.keeping import Keeper
 from regrasp.store.labelling import merge_into
 from regrasp.store.lineage import Lineage, episode_rows
+from regrasp.store.parts import source_parts
 from regrasp.store.pseudonyms import Pseudonyms
 from regrasp.store.redaction import own_video, without_episodes
 from regrasp.store.store import Change
@@ -262,6 +263,7 @@ class Batch:
             by_dataset[item.incoming].append(item)
         for incoming, items in by_dataset.items():
             dataset = self._dataset(incoming, is_needed=any(item.is_packed for item in items))
+            moved = self._newly_held_out(incoming, items)
             for item in items:
                 given = self._facts(item).get("license")
                 inherited = first[item.old["id"]]["license"] if item.old and item.is_new else None
@@ -277,10 +279,18 @@ class Batch:
                 }
                 arrival = {**arrival, "episode": item.id, "license": given or arrival["license"]}
                 compared = ["episode", "files", *["license"] * bool(given), *["dataset"] * self._settings.rescan]
+                if item in moved:
+                    arrival, compared = arrival | {"dataset": dataset["id"]}, [*compared, "dataset"]
                 if not any(all(row[key] == arrival[key] for key in compared) for row in item.earlier):
                     self._rows["arrivals"].append(arrival)
-                    if not item.unchanged and incoming not in self._datasets:
+                    if (item in moved or not item.unchanged) and incoming not in self._datasets:
                         self._dataset(incoming, is_needed=True)
+
+    def _newly_held_out(self, incoming: Incoming, items: Sequence[Item]) -> set[Item]:
+        """A source can gain a split while the files of its episodes stay untouched."""
+        held = [item for item in items if item.earlier and item.ref.source_index in incoming.dataset.parts]
+        known = source_parts(self._snapshot, [item.id for item in held]) if held else {}
+        return {item for item in held if item.id not in known}
 
     def _add_episodes(self) -> None:
         derived, settings, resolve = [], self._settings, self._snapshot.state.resolve
