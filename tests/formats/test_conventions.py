@@ -178,7 +178,7 @@ def test_rotations_are_interpolated_along_the_short_arc():
         atol=1e-12,
     )
     assert interpolated(wrapping, quarter).values[0, 3] == pytest.approx(3.1 + (math.tau - 6.2) / 4)
-    assert interpolated(signal([3.1, -3.1]), quarter).values.item() == 3.1
+    assert interpolated(signal([3.1, -3.1]), quarter).values.item() == pytest.approx(3.1 + (math.tau - 6.2) / 4)
 
 
 def test_states_are_interpolated_commands_held_and_frames_nearest():

@@ -295,7 +295,6 @@ def test_unlike_robots_are_padded_and_masked_only_when_asked(tmp_path):
 
 
 REFUSALS = {
-    "deltas, which mean the same only at their own 20 Hz": {"fps": 10},
     "--gripper cannot be done": {"gripper": "open-high"},
     "--features actoin.*Did you mean action": {"features": "actoin"},
     "--rename tpo.*no stream": {"rename": "tpo=a"},
@@ -319,12 +318,13 @@ def test_deltas_change_rate_by_way_of_absolute_targets(source, rig, tmp_path):
     assert "observation.state" not in rows.schema.names
 
 
-def test_deltas_in_a_bag_keep_their_own_rate_and_not_that_of_the_joints(rig, tmp_path):
+def test_deltas_in_a_bag_are_steps_of_their_own_rate_and_not_that_of_the_joints(rig, tmp_path):
     slow = [m for n, m in enumerate(robot_messages(0, camera=None)) if m[0] == "/joint_states" or n % 4 == 1]
     source, deltas = write_mcap(tmp_path / "a/run.mcap", slow), rig('name = "a"\ncontroller = "joint_delta"')
 
-    with pytest.raises(regrasp.RegraspError, match="their own 10 Hz"):
-        convert(source, tmp_path, rig=deltas)
+    halves = column(convert(source, tmp_path, rig=deltas)[1], "action")
+
+    np.testing.assert_allclose(halves[:20, :2], (state(0)[:20:2, :2] + 0.5).repeat(2, axis=0) / 2)
     np.testing.assert_array_equal(
         column(convert(source, tmp_path, rig=deltas, fps=10)[1], "action"), state(0)[::2] + 0.5
     )

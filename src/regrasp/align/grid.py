@@ -1,17 +1,19 @@
 """Putting streams that have clocks of their own on one steady grid."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from regrasp.align.carrying import Placement, carry_numbers, carry_records
 from regrasp.align.clocks import typical_step
 from regrasp.align.cutting import without_final_observation
-from regrasp.align.interpolate import Nanoseconds, interpolated, is_continuous, latest, nearest
+from regrasp.align.interpolate import Nanoseconds, latest, nearest
 from regrasp.align.resample import Resampling, resample
-from regrasp.model.episode import Episode
+from regrasp.align.rules import Rule, rules_for
+from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.errors import UnwritableEpisodeError
 from regrasp.model.finding import plain_json
 from regrasp.model.stream import NS_PER_S, Camera, Clock, Records, Role, Signal, Stream, steady_times_ns
@@ -20,25 +22,71 @@ _GAP_PERIODS = 2.5
 _BRIDGED_PERIODS, _BRIDGED_S = 3, 0.5
 _MOST_FRAMES_PER_SAMPLE = 100
 _LEAST_SHARE = 0.5
+_WHOLE_SHARE = 0.9
+
+Deltas = Callable[[Signal], Collection[int]]
+"""Gives the channels of an action that only their values show to be deltas."""
 
 
 def to_rate(
-    episode: Episode, rate_hz: float, essential: Collection[str], max_gap_s: float | None, *, is_forced: bool = False
+    episode: Episode,
+    rate_hz: float,
+    essential: Collection[str],
+    max_gap_s: float | None,
+    *,
+    is_forced: bool = False,
+    deltas: Deltas = lambda action: (),
 ) -> tuple[Episode, Resampling]:
     """The episode with a row of each signal for each frame, and the samples of its other streams.
 
     Streams that share their rows stay together, row by row, where the rate allows. `essential` streams and the
-    cameras set the span; any other is NaN where it has no value.
+    cameras set the span; any other is NaN where it has no value. Either way, each column follows its `Rule`.
     """
     episode = without_final_observation(episode)
-    if not _keeps_rows(episode, rate_hz):
-        return _on_grid(episode, rate_hz, essential, max_gap_s, is_forced)
+    if _keeps_rows(episode, rate_hz):
+        return _by_rows(episode, rate_hz, deltas)
+    return _on_grid(episode, rate_hz, essential, max_gap_s, is_forced, deltas)
+
+
+def _by_rows(episode: Episode, rate_hz: float, deltas: Deltas) -> tuple[Episode, Resampling]:
     plan = resample(episode, rate_hz)
     times_ns, streams, samples = steady_times_ns(len(plan), rate_hz), dict(episode.streams), dict(plan.samples)
-    for signal in episode.signals():
-        name = signal.spec.name
-        streams[name] = replace(signal, times_ns=times_ns, values=signal.values[samples.pop(name)])
-    return replace(episode, streams=streams), replace(plan, samples=samples)
+    is_whole, followed = _is_whole(plan.cut_rows, len(episode.lead), 1), {}
+    for name, stream in episode.streams.items():
+        if isinstance(stream, Camera):
+            continue
+        rows = samples.pop(name)
+        if len(rows) == len(stream) and not (plan.repeated_rows or plan.dropped_rows):
+            values = stream.values[rows] if isinstance(stream, Signal) else stream.values.take(rows)
+        else:
+            end = int(rows[-1]) + 1
+            place = Placement(rows, np.append(rows, end).astype(np.float64), len(stream) if is_whole else end)
+            # Where only the end is cut, each command is still that of its row.
+            rules = _rules(stream, deltas if plan.repeated_rows or plan.dropped_rows else lambda action: ())
+            followed[name] = _names(rules)
+            values, _ = (
+                carry_numbers(stream, rules, place)
+                if isinstance(stream, Signal)
+                else carry_records(stream, rules[0], place)
+            )
+        if isinstance(stream, Signal):
+            streams[name] = Signal(replace(stream.spec, dtype=values.dtype.name), times_ns, stream.clock, values)
+        else:
+            streams[name], samples[name] = replace(stream, times_ns=times_ns, values=values), np.arange(len(plan))
+    return replace(episode, streams=streams), replace(plan, samples=samples, rules=followed)
+
+
+def _rules(stream: Signal | Records, deltas: Deltas) -> list[Rule]:
+    return rules_for(stream, deltas(stream) if isinstance(stream, Signal) and stream.spec.role is Role.ACTION else ())
+
+
+def _names(rules: Sequence[Rule]) -> tuple[str, ...]:
+    return tuple(rule.value for rule in dict.fromkeys(rules))
+
+
+def _is_whole(cut: float, length: float, period: float) -> bool:
+    """Whether so little is cut from an episode's end that the copy still shows how it ended."""
+    return cut <= max((1 - _WHOLE_SHARE) * length, 2 * period)
 
 
 def _is_in_steps(episode: Episode) -> bool:
@@ -61,7 +109,12 @@ def _keeps_rows(episode: Episode, rate_hz: float) -> bool:
 
 
 def _on_grid(
-    episode: Episode, rate_hz: float, essential: Collection[str], max_gap_s: float | None, is_forced: bool
+    episode: Episode,
+    rate_hz: float,
+    essential: Collection[str],
+    max_gap_s: float | None,
+    is_forced: bool,
+    deltas: Deltas,
 ) -> tuple[Episode, Resampling]:
     lead = episode.lead
     if np.any(np.diff(lead.times_ns) < 0):
@@ -73,9 +126,11 @@ def _on_grid(
     bounding = [s for name, s in streams.items() if name in essential or isinstance(s, Camera)] or [lead]
     grid_ns = _grid(bounding, lead, rate_hz, is_forced)
     steady_ns = grid_ns - grid_ns[0]
-    samples, bridged = {}, dict[str, float]()
+    samples, bridged, followed = {}, dict[str, float](), {}
+    cut_ns = float(lead.times_ns[-1] - grid_ns[-1])
+    is_whole = _is_whole(cut_ns, float(np.ptp(lead.times_ns)), NS_PER_S / rate_hz)
     for name, stream in streams.items():
-        is_held = not isinstance(stream, Camera) and not (isinstance(stream, Signal) and is_continuous(stream))
+        is_held = not isinstance(stream, Camera) and not _is_measured(stream)
         gaps_s, period_s = _gaps_s(stream, grid_ns, is_held)
         limit_s = max_gap_s or max(_BRIDGED_PERIODS * period_s, _BRIDGED_S)
         is_bounding, longest_s = any(stream is other for other in bounding), float(gaps_s.max())
@@ -91,12 +146,17 @@ def _on_grid(
             )
         if isinstance(stream, Camera):
             samples[name] = nearest(stream.times_ns, grid_ns)
-        elif isinstance(stream, Records):
-            held = _held(stream, lead, grid_ns)
-            values = stream.values.take(held if name == "task" else pa.array(held, mask=is_unknown))
+            continue
+        rules, place = _rules(stream, deltas), _placement(stream, lead, grid_ns, rate_hz, is_whole)
+        followed[name] = _names(rules)
+        if isinstance(stream, Records):
+            values, is_early = carry_records(stream, rules[0], place)
+            if name != TASK_STREAM and is_early.any():
+                values = values.take(pa.array(np.arange(len(values)), mask=is_early))
             streams[name], samples[name] = replace(stream, times_ns=steady_ns, values=values), np.arange(len(grid_ns))
         else:
-            numbers = stream.values[_held(stream, lead, grid_ns)] if is_held else interpolated(stream, grid_ns).values
+            numbers, is_early = carry_numbers(stream, rules, place)
+            is_unknown = is_early if is_held else is_unknown
             if is_unknown.any():
                 numbers = numbers.astype(np.result_type(numbers.dtype, np.float32))
                 numbers[is_unknown] = np.nan
@@ -115,6 +175,7 @@ def _on_grid(
         cut_rows=0,
         is_interpolated=True,
         bridged_s=bridged,
+        rules=followed,
         trimmed_s=round(max(float(np.ptp(lead.times_ns) - steady_ns[-1]) / NS_PER_S - 1 / rate_hz, 0), 3),
     )
     return replace(episode, manifest=manifest, streams=streams), plan
@@ -166,10 +227,28 @@ def _gaps_s(stream: Stream, grid_ns: Nanoseconds, is_held: bool) -> tuple[NDArra
     return gaps_ns / NS_PER_S, (typical_step(times_ns) or 0) / NS_PER_S
 
 
-def _held(stream: Stream, lead: Stream, grid_ns: Nanoseconds) -> NDArray[np.intp]:
-    held = latest(stream.times_ns, grid_ns).clip(0)
-    is_row_label = stream.spec.role is Role.LABEL and len(stream) > 1 and np.array_equal(stream.times_ns, lead.times_ns)
-    if is_row_label and len(grid_ns) > 1 and stream.times_ns[-1] - grid_ns[-1] < 2 * (grid_ns[1] - grid_ns[0]):
+def _is_measured(stream: Signal | Records) -> bool:
+    """A measurement is not known during a gap. Commands, counts and flags hold until the next one."""
+    spec = stream.spec
+    is_measured = spec.role is Role.STATE or (spec.role is Role.OTHER and "rotation_at" in spec.convention)
+    return is_measured and spec.dtype.startswith("float")
+
+
+def _placement(stream: Stream, lead: Stream, grid_ns: Nanoseconds, rate_hz: float, is_whole: bool) -> Placement:
+    times_ns, period_ns = np.maximum.accumulate(stream.times_ns), round(NS_PER_S / rate_hz)
+    held, is_per_row = latest(times_ns, grid_ns), np.array_equal(stream.times_ns, lead.times_ns)
+    reaches_end = times_ns[-1] - grid_ns[-1] < 2 * period_ns
+    # A sample's step takes until the next sample, but is not spread over a silence.
+    usual_ns = typical_step(times_ns) or period_ns
+    spans_ns = np.diff(times_ns, append=times_ns[-1] + usual_ns).clip(
+        1, None if is_per_row else _GAP_PERIODS * usual_ns
+    )
+    edges_ns = np.append(grid_ns, grid_ns[-1] + period_ns)
+    before = latest(times_ns, edges_ns).clip(0)
+    edges = before + np.round((edges_ns - times_ns[before]) / spans_ns[before], 4).clip(0, 1)
+    edges[-1] = len(stream) if reaches_end else edges[-1]
+    is_label = stream.spec.role in (Role.LABEL, Role.OTHER) or stream.spec.dtype == "bool"
+    if is_label and is_per_row and reaches_end and len(stream) > 1 and len(grid_ns) > 1:
         # The last row carries the done flag and the final reward, so it appears, and only once.
         held = np.append(np.minimum(held[:-1], len(stream) - 2), len(stream) - 1)
-    return held
+    return Placement(held, edges, len(stream) if is_whole else int(np.ceil(edges[-1])), is_per_row, grid_ns)

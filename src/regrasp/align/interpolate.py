@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from regrasp.align import rotations
+from regrasp.align.rules import declared_rotations, rotation_channels
 from regrasp.align.units import in_si
-from regrasp.model.channels import channel_words, is_rotation
-from regrasp.model.convention import ROTATION_CHANNELS
-from regrasp.model.stream import Role, Signal
+from regrasp.model.stream import Signal
 
 Nanoseconds = NDArray[np.int64]
 _ROUNDING_NS = 1000
@@ -26,15 +26,11 @@ def nearest(times_ns: Nanoseconds, wanted_ns: Nanoseconds) -> NDArray[np.intp]:
     return np.searchsorted(ordered[:-1] + np.diff(ordered) // 2, wanted_ns)
 
 
-def is_continuous(signal: Signal) -> bool:
-    """Measurements are. Commands, counts and flags hold until the next one."""
-    spec = signal.spec
-    is_measured = spec.role is Role.STATE or (spec.role is Role.OTHER and "rotation_at" in spec.convention)
-    return is_measured and signal.values.dtype.kind == "f"
-
-
 def interpolated(signal: Signal, wanted_ns: Nanoseconds) -> Signal:
-    """Linear for numbers, along the shortest arc for rotations, and flat beyond the ends."""
+    """Linear for numbers, and flat beyond the ends.
+
+    A rotation follows the shortest arc if its form is declared, and is otherwise the nearest sample.
+    """
     spec, times_ns = signal.spec, np.maximum.accumulate(signal.times_ns)
     before = latest(times_ns, wanted_ns).clip(0)
     after = np.minimum(before + 1, len(signal) - 1)
@@ -42,16 +38,18 @@ def interpolated(signal: Signal, wanted_ns: Nanoseconds) -> Signal:
     rows = signal.values.reshape(len(signal), spec.width)
     start, end = rows[before].astype(np.float64), rows[after].astype(np.float64)
     with np.errstate(invalid="ignore"):
-        values = start + (end - start) * share[:, None]
         # Halfway between two spellings of one angle lies the opposite angle.
-        is_picked = _wraps(start, end) | np.array([_is_unknown_rotation(signal, n) for n in range(spec.width)])
+        turn, is_flipped = _leaps(start, end)
+        values = start + (end - start - np.sign(end - start) * turn) * share[:, None]
+        lowest = np.where(np.minimum(start, end) < 0, -turn / 2, 0)
+        values = np.where(turn > 0, (values - lowest) % turn + lowest, values)
+    is_picked = is_flipped | rotation_channels(signal)
     values = np.where(is_picked, np.where(share[:, None] < 0.5, start, end), values)
-    for at in spec.convention.get("rotation_at", ()) if spec.convention.get("mode") != "velocity" else ():
-        form, scale = spec.convention["rotation"], in_si(spec.channel_units[at])[1]
-        own = slice(at, at + len(ROTATION_CHANNELS[form]))
+    for own in declared_rotations(spec):
+        form, scale = spec.convention["rotation"], in_si(spec.channel_units[own.start])[1]
         ends = (rotations.to_quaternions(side[:, own] * scale, form) for side in (start, end))
         between = rotations.from_quaternions(rotations.slerp(next(ends), next(ends), share), form) / scale
-        if len(ROTATION_CHANNELS[form]) == 3:
+        if own.stop - own.start == 3:
             between = (
                 _spelled_like(between * scale, np.where(share[:, None] < 0.5, start, end)[:, own] * scale, form) / scale
             )
@@ -72,12 +70,19 @@ def _spelled_like(angles: rotations.Array, recorded: rotations.Array, form: str)
     return np.where(misses[1] < misses[0], choices[1], choices[0])
 
 
-def _wraps(start: rotations.Array, end: rotations.Array) -> NDArray[np.bool_]:
-    step = np.abs(end - start)
-    largest = np.fmax.reduce(np.abs(start), axis=0, initial=0)
-    return np.asarray(((np.abs(step - math.tau) < 1) & (largest < 6.3)) | ((np.abs(step - 360) < 60) & (largest < 361)))
-
-
-def _is_unknown_rotation(signal: Signal, channel: int) -> bool:
-    named = channel_words(signal.spec, channel)
-    return "rotation_at" not in signal.spec.convention and "space" not in signal.spec.convention and is_rotation(named)
+def _leaps(start: rotations.Array, end: rotations.Array) -> tuple[rotations.Array, NDArray[np.bool_]]:
+    """The size of a full turn where an angle wraps round, else 0; and where three leap to another spelling."""
+    largest = np.fmax.reduce(np.abs(np.vstack([start, end])), axis=0, initial=0)
+    turn, found = np.zeros(start.shape), np.zeros(start.shape, bool)
+    for scale in (1, math.pi / 180):
+        one, other = (np.where(largest * scale < 6.3, side * scale, np.nan) for side in (start, end))
+        step = np.abs(other - one)
+        turn[np.abs(step - math.tau) < 1] = math.tau / scale
+        if start.shape[1] >= 3:
+            # Euler angles turn the first and the third by a half; a rotation vector of a half turn changes sign.
+            is_half = np.abs(step - math.pi) < 1
+            length, miss = (np.linalg.norm(sliding_window_view(v, 3, axis=1), axis=2) for v in (one, one + other))
+            flips = (is_half[:, :-2] & is_half[:, 2:]) | ((np.abs(length - math.pi) < 0.5) & (miss < 1))
+            for axis in range(3):
+                found[:, axis : axis + flips.shape[1]] |= flips
+    return turn, found

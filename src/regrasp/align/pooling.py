@@ -1,7 +1,8 @@
-"""Planning how several datasets become one, from their schemas alone."""
+"""Planning how several datasets become one, from their schemas and a few of their episodes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import PurePath
@@ -13,7 +14,8 @@ from regrasp.align import naming
 from regrasp.align.conventions import SHARED_FRAME
 from regrasp.align.naming import ACTION, STATE, Groups
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ, Recipe
-from regrasp.align.shaping import Shaping
+from regrasp.align.rules import is_mode_stated
+from regrasp.align.shaping import Shaping, is_same_rate
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import TASK_STREAM, Episode, Manifest
 from regrasp.model.errors import ConventionError, RegraspError, UnwritableEpisodeError
@@ -22,6 +24,7 @@ from regrasp.model.wording import some_of, suggestion
 
 Specs = dict[str, StreamSpec]
 _BODY = (Role.STATE, Role.ACTION)
+_SAMPLED_EPISODES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +93,8 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
     }
     masked = frozenset(name for name in cameras if name in optional or any(name not in own for own in specs))
     for dataset in datasets:
-        shapings[dataset.name] = replace(shapings[dataset.name], dropped=dropped, widths=widths, masked_cameras=masked)
+        shaping = replace(shapings[dataset.name], dropped=dropped, widths=widths, masked_cameras=masked)
+        shapings[dataset.name] = _with_deltas(shaping, dataset, rate_hz)
     final = [_specs(dataset, shapings[dataset.name]) for dataset in datasets]
     merged = {name: next(own[name] for own in final if name in own) for own in final for name in own} | cameras
     if dropped:
@@ -176,6 +180,21 @@ def _specs(dataset: Dataset, shaping: Shaping) -> Specs:
         raise RegraspError(
             f"{dataset.location}: --features {wanted} keeps no stream. {suggestion(wanted, shaping.groups)}"
         ) from error
+
+
+def _with_deltas(shaping: Shaping, dataset: Dataset, rate_hz: float) -> Shaping:
+    """Reads episodes only if the rate changes and nothing says what an action holds."""
+    actions = (spec for spec in dataset.streams.values() if spec.role is Role.ACTION and spec.is_numeric)
+    if is_same_rate(rate_hz, dataset.rate_hz) or all(map(is_mode_stated, actions)):
+        return shaping
+    samples = []
+    for ref in dataset.episodes[:: len(dataset.episodes) // _SAMPLED_EPISODES + 1]:
+        with suppress(RegraspError):  # That episode is reported when it is written.
+            samples.append(ref.load())
+    try:
+        return shaping.with_deltas_of(samples, rate_hz)
+    except ConventionError as error:
+        raise RegraspError(f"{dataset.location}: {error}") from error
 
 
 def _refuse_assumed_rates(datasets: Sequence[Dataset]) -> None:

@@ -27,6 +27,7 @@ class Resampling:
         is_interpolated: Whether frames lie between the samples, so that `rows` only counts them.
         bridged_s: The longest gap that was bridged, in each stream that has one.
         trimmed_s: The time at the ends that not all streams cover.
+        rules: The rules that each stream's channels followed, unless every row stayed as it was.
     """
 
     rows: NDArray[np.intp]
@@ -37,6 +38,7 @@ class Resampling:
     is_interpolated: bool = False
     bridged_s: Mapping[str, float] = field(default_factory=dict)
     trimmed_s: float = 0.0
+    rules: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -1,9 +1,10 @@
 """Making one dataset's episodes fit a copy: names, conventions, rate, order of joints, and padding."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from regrasp.align import conventions
 from regrasp.align.channels import joined, reordered
 from regrasp.align.clocks import nominal_rate, typical_step
+from regrasp.align.commands import find_deltas
 from regrasp.align.grid import to_rate
 from regrasp.align.naming import ACTION, STATE, Groups, training_name, whole_name
 from regrasp.align.recipe import Recipe
@@ -34,6 +36,7 @@ class Shaping:
     widths: The streams that are padded with zeros and get a mask, and their padded widths.
     masked_cameras: The cameras that an episode may lack.
     tags: Per-episode fields, unless the episode has its own.
+    deltas: The channels of undescribed actions that were found to be deltas, for the dataset as a whole.
     """
 
     recipe: Recipe = field(default_factory=Recipe)
@@ -44,6 +47,7 @@ class Shaping:
     widths: Mapping[str, int] = field(default_factory=dict)
     masked_cameras: frozenset[str] = frozenset()
     tags: Mapping[str, Any] = field(default_factory=dict)
+    deltas: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     def keeps(self, name: str) -> bool:
         name, patterns = whole_name(name), self.recipe.features
@@ -59,16 +63,25 @@ class Shaping:
         if isinstance(action, Signal) and self._mode_of(action.spec) == "absolute":  # Before steps are dropped.
             absolute = conventions.with_mode(action, episode.signals(Role.STATE), "absolute", _rate_of(action, episode))
             episode = replace(episode, streams={**episode.streams, ACTION: absolute})
-        for signal in episode.signals(Role.ACTION):
-            is_delta = signal.spec.convention.get("mode") == "delta" and self.keeps(signal.spec.name)
-            if is_delta and abs(rate_hz / (own_hz := _rate_of(signal, episode)) - 1) > 0.02:
-                raise ConventionError(
-                    f"{signal.spec.name} holds deltas, which mean the same only at their own {own_hz:g} Hz. "
-                    "Keep that rate, or add --actions absolute."
-                )
         essential = [name for name in episode.streams if whole_name(name) in (STATE, ACTION) and self.keeps(name)]
-        episode, plan = to_rate(episode, rate_hz, essential, self.recipe.max_gap_s, is_forced=is_forced)
-        return self._finished(episode, rate_hz, len(plan)), plan
+        deltas = partial(self._deltas_of, episodes=[episode], rate_hz=rate_hz)
+        episode, plan = to_rate(episode, rate_hz, essential, self.recipe.max_gap_s, is_forced=is_forced, deltas=deltas)
+        rules: dict[str, tuple[str, ...]] = {}
+        for name in filter(self.keeps, plan.rules):
+            rules[whole_name(name)] = tuple(dict.fromkeys((*rules.get(whole_name(name), ()), *plan.rules[name])))
+        return self._finished(episode, rate_hz, len(plan)), replace(plan, rules=rules)
+
+    def with_deltas_of(self, samples: Sequence[Episode], rate_hz: float) -> "Shaping":
+        """Settled from a few episodes, so that all of a dataset's follow one rule. Raises `ConventionError`."""
+        named = [self._named(episode) for episode in samples]
+        actions = {action.spec.name: action for episode in reversed(named) for action in episode.signals(Role.ACTION)}
+        return replace(self, deltas={name: self._deltas_of(action, named, rate_hz) for name, action in actions.items()})
+
+    def _deltas_of(self, action: Signal, episodes: Sequence[Episode], rate_hz: float) -> tuple[int, ...]:
+        name = action.spec.name
+        if name in self.deltas or not self.keeps(name):
+            return self.deltas.get(name, ())
+        return find_deltas(name, episodes, is_rate_kept=is_same_rate(rate_hz, _rate_of(action, episodes[0])))
 
     def specs_of(self, blank: Episode) -> dict[str, StreamSpec]:
         """What an episode with no samples turns into. Raises `ConventionError`."""
@@ -160,6 +173,10 @@ class Shaping:
             own = signal.spec.convention.get("grippers", ())
             signal = conventions.with_grippers(signal, [ends.get(g["channel"], (g["closed"], g["open"])) for g in own])
         return with_units(signal, like.channel_units) if like and like.width == signal.spec.width else signal
+
+
+def is_same_rate(one_hz: float, other_hz: float) -> bool:
+    return abs(one_hz / other_hz - 1) <= 0.02
 
 
 def _rate_of(signal: Signal, episode: Episode) -> float:
