@@ -49,7 +49,10 @@ _HOST = re.compile(
 _ACCOUNT = re.compile(r"(?<![\w.+/-])[\w.+-]+@[A-Za-z][\w-]*(?:\.[\w-]+)*")
 _KEY = re.compile(r"""(?<![\w-])(?P<key>[A-Za-z][\w-]*(?: (?:by|name))?)["'*]*[ \t]*[:=][ \t*]*["']?""")
 _VALUE = re.compile(r"""[^\W\d](?:(?! \w+[:=])[^\r\n,;"{}\[\]()|<>])*(?<![\s.'])""")
-_CREDIT_LINE = re.compile(r"credit|copyright|©|\bauthors?\s*=|\bcit(e|ation)|attribut|licen[cs]|acknowledg", re.I)
+_CREDIT_LINE = re.compile(
+    r'credit|copyright|©|\bcit(e|ation)|attribution|licen[cs]|acknowledg|(?<!")\b(authors?|creators?|created by)\b',
+    re.I,
+)
 
 
 class _Kind(Enum):
@@ -124,7 +127,7 @@ class Redactor:
     def prose(self, text: str) -> str:
         """A README. Lines that give credit keep their names."""
         lines = text.splitlines(keepends=True)
-        own = self.knowing(lines)
+        own = self.knowing([line for line in lines if not _CREDIT_LINE.search(line)])
         return "".join(own.credit(line) if _CREDIT_LINE.search(line) else own._text(line) for line in lines)
 
     def credit(self, text: str) -> str:
@@ -136,7 +139,7 @@ class Redactor:
 
     def _value(self, value: Any, kind: _Kind) -> Any:
         if isinstance(value, Mapping):
-            return {self._key(key, kind): self._value(item, _kind_of(key, kind)) for key, item in value.items()}
+            return {self._key(key, kind): self._value(item, own) for key, item, own in _fields(value, kind)}
         if isinstance(value, list | tuple):
             return type(value)(self._value(item, kind) for item in value)
         if isinstance(value, bytes) and kind in (_Kind.PERSON, _Kind.HOST, _Kind.PATH):
@@ -184,12 +187,19 @@ def _kind_of(key: object, outer: _Kind) -> _Kind:
     return _Kind.HOST if own[-1] in _HOST_WORDS else _Kind.PATH if own[-1] in _PATH_WORDS else _Kind.TEXT
 
 
+def _fields(document: Mapping[Any, Any], outer: _Kind) -> Iterator[tuple[Any, Any, _Kind]]:
+    """In a pair such as `{"key": "operator", "value": "Ann"}`, the first says what the second is."""
+    stated = document.get("key") if "value" in document else None
+    for key, item in document.items():
+        yield key, item, _kind_of(stated if key == "value" and isinstance(stated, str) else key, outer)
+
+
 def _names_in(value: Any, kind: _Kind) -> Iterator[tuple[_Kind, str]]:
     if isinstance(value, Mapping):
-        for key, item in value.items():
+        for key, item, own in _fields(value, kind):
             if kind is _Kind.PERSON and _is_name_as_key(str(key)):
                 yield kind, key
-            yield from _names_in(item, _kind_of(key, kind))
+            yield from _names_in(item, own)
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _names_in(item, kind)

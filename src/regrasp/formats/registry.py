@@ -8,6 +8,7 @@ from functools import cache, partial
 from importlib.metadata import entry_points
 from typing import Protocol
 
+from regrasp.formats.credit import credit_in, nearest_first, with_credit
 from regrasp.formats.lerobot.documents import as_text, read_object
 from regrasp.formats.lerobot.reader import LeRobotReader
 from regrasp.formats.recordings import Recording, find_recordings, load_format, open_recordings
@@ -15,7 +16,7 @@ from regrasp.formats.roles import natural_key
 from regrasp.formats.videos import VideoReader
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError
-from regrasp.model.files import Folder
+from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.parts import RELEASE_FILE, TRAIN, part_name, parts_of_folders
 
@@ -24,6 +25,8 @@ MAX_FOLDERS = 20_000
 ENTRY_POINT = "regrasp.readers"
 
 Found = tuple[str, Folder, Callable[[], Dataset]]
+Credits = dict[tuple[str, ...], dict[str, File]]
+"""The licence files and cards that apply in each folder, by its path."""
 
 
 class Reader(Protocol):
@@ -81,7 +84,8 @@ def open_datasets(folder: Folder) -> list[Dataset]:
 
 def open_with_folders(folder: Folder) -> list[tuple[Dataset, Folder]]:
     """Each dataset with the folder of its files, from which alone it can be opened again."""
-    found = _find(folder)
+    credits: Credits = {}
+    found = _find(folder, credits)
     if not found and VideoReader().recognises(folder):  # Last, because other formats keep videos beside their files.
         found = [("", folder, partial(VideoReader().open, folder))]
     if not found and [*folder.loose_files()] == [re.split(r"[/\\]", folder.location)[-1]]:
@@ -96,8 +100,10 @@ def open_with_folders(folder: Folder) -> list[tuple[Dataset, Folder]]:
         )
     opened, by_folder = [], parts_of_folders(name for name, _, _ in found)
     for name, place, open_one in found:
+        path = tuple(name.split("/"))
+        credit = next(credits[path[:depth]] for depth in range(len(path), -1, -1) if path[:depth] in credits)
         try:
-            opened.append((_in_part(replace(open_one(), name=name), by_folder.get(name)), place))
+            opened.append((_in_part(with_credit(replace(open_one(), name=name), credit), by_folder.get(name)), place))
         except (SourceError, DamagedFileError, MissingExtraError) as error:
             finding = Finding("unreadable_dataset", Severity.ERROR, str(error))
             opened.append((Dataset(place.location, "unknown", 0.0, {}, (), name=name, findings=(finding,)), place))
@@ -122,7 +128,7 @@ def _open_export(open_one: Callable[[], Dataset], folder: Folder) -> Dataset:
     return _in_part(dataset, part_name(as_text(document.get("part")) or TRAIN))
 
 
-def _find(top: Folder) -> list[Found]:
+def _find(top: Folder, credits: Credits) -> list[Found]:
     found: list[Found] = []
     readers = (*plugged_in_readers(), *READERS)
     homes: dict[tuple[str, ...], tuple[Folder, list[Recording]]] = {}
@@ -136,11 +142,13 @@ def _find(top: Folder) -> list[Found]:
                     )
             return sorted(found, key=lambda entry: entry[0])
         path, folder = waiting.popleft()
+        loose = folder.loose_files()
+        credits[path] = nearest_first(credit_in(folder, loose), credits.get(path[:-1], {}))
         reader = next((reader for reader in readers if reader.recognises(folder)), None)
         if reader is not None:
             found.append(("/".join(path), folder, partial(_open_export, partial(reader.open, folder), folder)))
             continue
-        recordings = find_recordings(folder.loose_files())
+        recordings = find_recordings(loose)
         if path and len(recordings) == 1 and (recordings[0].kind == "bag" or _is_trajectory(recordings[0])):
             # rosbag2 and DROID give each recording a folder, so its peers are in the folders beside it.
             lone = recordings.pop()

@@ -41,6 +41,7 @@ class Dataset:
         camera_rate_hz: The slowest camera's rate, where cameras do not follow the rows.
         parts: By `source_index`, the part that the source itself gives each episode that it holds out, such as
             `test`. Any other episode is for training.
+        other_files: For a copy to name: paths in the source that no episode or metadata file accounts for.
     """
 
     location: str
@@ -61,6 +62,7 @@ class Dataset:
     rate_is_assumed: bool = False
     camera_rate_hz: float | None = None
     parts: Mapping[int, str] = field(default_factory=dict)
+    other_files: Sequence[str] = ()
 
 
 def episode_label(dataset_name: str, source_index: int) -> str:

@@ -141,6 +141,5 @@ def _with_context(episode: Episode, pseudonyms: Pseudonyms) -> Episode:
         except LabelError:
             attributes[name] = value
     facts = {key: value for key, value in {**lifted, **context}.items() if value is not None}
-    if "operator" in facts:
-        facts["operator"] = pseudonyms.of(facts["operator"])
-    return corrected(replace(episode, manifest=replace(manifest, attributes=attributes, context={})), facts)
+    manifest = replace(manifest, attributes=pseudonyms.among(attributes), context={})
+    return corrected(replace(episode, manifest=manifest), pseudonyms.among(facts))

@@ -13,7 +13,7 @@ from regrasp.store.context import FIELDS, STANDARD_KEYS, UNIT_PREFIX, key_name, 
 from regrasp.store.episodes import recorded_facts
 from regrasp.store.errors import LabelError, located
 from regrasp.store.lineage import Lineage, episode_rows, resolve_names
-from regrasp.store.pseudonyms import load_pseudonyms
+from regrasp.store.pseudonyms import load_pseudonyms, names_person
 from regrasp.store.store import Change
 from regrasp.store.tables import Row
 from regrasp.store.vocabulary import Vocabulary, read_vocabulary, spelling
@@ -62,9 +62,11 @@ def add_labels(
                 name = _set_for(key, label, into, provenance, key in context, key in vocabulary.terms)
                 if name != CORRECTIONS:
                     value = accept_value(key, value, vocabulary)
-                elif (value := schema.accept(_checked_unit(key, row), value)) is not None and key == "operator":
+                else:
+                    value = schema.accept(_checked_unit(key, row), value)
+                if value is not None and names_person(key):
                     pseudonyms = pseudonyms or load_pseudonyms(base.backend)
-                    value = pseudonyms.of(value)
+                    value = pseudonyms.among({key: value})[key]
                 values[name][key] = value
         for name, found in values.items():
             by_set[name][row["id"]].append(Label(row["id"], found, *place))

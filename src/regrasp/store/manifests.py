@@ -73,7 +73,7 @@ def spec_of(document: Document) -> StreamSpec:
 
 def describe_dataset(dataset: Dataset) -> Document:
     """All that a reader said about the dataset as a whole, without its place, episodes and files."""
-    left_out = ("location", "name", "episodes", "metadata_files")
+    left_out = ("location", "name", "episodes", "metadata_files", "other_files")
     document: Document = plain_json(
         {
             **{name: value for name, value in vars(dataset).items() if name not in left_out},

@@ -33,6 +33,7 @@ class VideoHeader:
     pixel_format: str
     rate_hz: float
     frames: int
+    has_audio: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -96,7 +97,7 @@ def open_video(file: File) -> Iterator[tuple[InputContainer, VideoStream]]:
 
 @lru_cache(maxsize=64)
 def read_header(file: File) -> VideoHeader:
-    with open_video(file) as (_, stream):
+    with open_video(file) as (container, stream):
         context = stream.codec_context
         return VideoHeader(
             codec=context.codec.canonical_name,
@@ -105,6 +106,7 @@ def read_header(file: File) -> VideoHeader:
             pixel_format=context.pix_fmt or "yuv420p",
             rate_hz=float(stream.average_rate or stream.guessed_rate or 0),
             frames=stream.frames,
+            has_audio=bool(container.streams.audio),
         )
 
 

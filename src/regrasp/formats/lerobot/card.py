@@ -20,16 +20,12 @@ _MOST_TASKS = 20
 def write_card(
     folder: Path, target: Target, *, episodes: int, frames: int, tasks: Sequence[str], licenses: Sequence[str | None]
 ) -> None:
-    declared = licenses[0].lower() if len(set(licenses)) == 1 and licenses[0] else None
-    # The Hub refuses a card whose licence is not one of its identifiers.
-    known = declared if re.fullmatch(r"[a-z0-9.+-]+", declared or "") else "other"
-    front = f"license: {json.dumps(known)}\n" if declared else ""
     terms = ", ".join(_code(name) if name else "not stated" for name in dict.fromkeys(licenses))
     streams = "\n".join(f"- {_code(spec.name)}: {spec.dtype} {list(spec.shape)}" for spec in target.written_specs)
     listed = "\n".join(f"- {_code(task)}" for task in tasks[:_MOST_TASKS])
     more = f"\n- and {len(tasks) - _MOST_TASKS:,} more" if len(tasks) > _MOST_TASKS else ""
     text = f"""---
-{front}task_categories:
+{license_front(licenses)}task_categories:
 - robotics
 tags:
 - LeRobot
@@ -56,6 +52,14 @@ and which were left out.
 """
     (folder / layout.CARD).write_text(text, encoding="utf-8", newline="\n")
     (folder / TRACKIO_OFF).write_bytes(_PACKAGED_TRACKIO_OFF.read_bytes())
+
+
+def license_front(licenses: Sequence[str | None]) -> str:
+    """A card's line for the licence, if all sources state the same one."""
+    declared = licenses[0].lower() if len(set(licenses)) == 1 and licenses[0] else None
+    # The Hub refuses a card whose licence is not one of its identifiers.
+    known = declared if re.fullmatch(r"[a-z0-9.+-]+", declared or "") else "other"
+    return f"license: {json.dumps(known)}\n" if declared else ""
 
 
 def _code(text: str) -> str:

@@ -254,7 +254,7 @@ class Batch:
 
     def _facts(self, item: Item) -> Facts:
         facts = {**self._settings.facts, **item.incoming.facts.get(item.ref.source_index, {})}
-        return facts | {"operator": self._settings.pseudonyms.of(facts["operator"])} if "operator" in facts else facts
+        return self._settings.pseudonyms.among(facts)
 
     def _add_arrivals(self) -> None:
         first = first_arrivals(self._snapshot, [item.old["id"] for item in self._items if item.old and item.is_new])

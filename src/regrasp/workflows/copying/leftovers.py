@@ -1,0 +1,68 @@
+"""Naming the files and columns of a source that its copy lacks."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from regrasp.align.shaping import Shaping
+from regrasp.formats.credit import is_credit
+from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.card import PROVENANCE, TRACKIO_OFF
+from regrasp.model.dataset import Dataset
+from regrasp.model.errors import SourceError
+from regrasp.model.files import Folder
+from regrasp.model.wording import count_of, some_of
+
+_MOST_NAMED, _MOST_IN_FOLDER = 50, 5
+_WRITTEN_ANEW = (
+    *(layout.INFO, layout.STATS, layout.TASKS_V2, layout.TASKS_V3, layout.EPISODES_V2, layout.EPISODE_STATS_V2),
+    *(PROVENANCE, TRACKIO_OFF),
+)
+_EPISODE_TABLE = re.compile(r"meta/episodes/.+\.parquet")
+
+
+def with_other_files(folder: Folder, datasets: Sequence[Dataset]) -> list[Dataset]:
+    """The first of the folder's datasets gets the paths that none of them reads."""
+    used = {file.location for d in datasets for file in d.metadata_files.values()}
+    used |= {file.location for d in datasets for ref in d.episodes for file in ref.files()}
+    try:
+        others = [path for path, file in folder.files().items() if file.location not in used]
+    except SourceError as error:  # Such as a drive's lost+found, which is no reason to refuse the copy.
+        others = [f"any that could not be listed ({error})"]
+    first = next((dataset for dataset in datasets if dataset.episodes), None)
+    return [replace(dataset, other_files=others) if dataset is first else dataset for dataset in datasets]
+
+
+def leftover_notes(datasets: Sequence[Dataset], shapings: Mapping[str, Shaping], *, is_lerobot: bool) -> Iterator[str]:
+    files = {path for dataset in datasets for path in (*dataset.other_files, *_side_files(dataset, is_lerobot))}
+    if files:
+        yield f"Files that are not in the copy: {some_of(_by_folder(files), _MOST_NAMED)}."
+    columns = {
+        member
+        for shaping in shapings.values()
+        for name, members in shaping.groups.items()
+        for member in members
+        if not shaping.keeps(name) and name not in shaping.dropped
+    }
+    if columns:
+        yield f"Not in the copy, because --features leaves them out: {some_of(sorted(columns), _MOST_NAMED)}."
+
+
+def _side_files(dataset: Dataset, is_lerobot: bool) -> Iterator[str]:
+    """Other formats' metadata files only describe their arrays."""
+    for path in dataset.metadata_files if dataset.format.startswith("LeRobot") else ():
+        is_carried = is_lerobot and (path in (layout.MODALITY, layout.SUBTASKS) or layout.SCORE_FILE.fullmatch(path))
+        if not (is_carried or is_credit(path) or path in _WRITTEN_ANEW or _EPISODE_TABLE.fullmatch(path)):
+            yield path
+
+
+def _by_folder(paths: Iterable[str]) -> Iterator[str]:
+    """A folder of many files is named as one."""
+    folders = defaultdict(list)
+    for path in sorted(paths):
+        top, slash, _ = path.partition("/")
+        folders[top + slash].append(path)
+    for top, inside in folders.items():
+        is_many = len(inside) > _MOST_IN_FOLDER and top != "meta/"
+        yield from [f"{top} ({count_of(len(inside), 'file')}, such as {inside[0]})"] if is_many else inside
