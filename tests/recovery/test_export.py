@@ -60,7 +60,8 @@ def test_releases_select_by_regime_task_and_outcome(tmp_path, run):
     chosen = "--regime", "intervention", "--outcome", "success,partial", "--task", task, "--task", "it's"
     made = run("release", "create", "a", *chosen, "--workers", 1, "--json").json
     assert made["parts"]["train"] == [ids[0], ids[3]]
-    assert any("--frame-weights" in note for note in made["notes"])
+    assert made["recovery"]["frame_weights"] == {"correction": 1, "lead_up": 0, "other": 1}
+    assert "recovery" not in run("release", "create", "whole", *chosen, "--lead-up", 0, "--workers", 1, "--json").json
     assert "Did you mean rollout?" in run("release", "create", "b", "--regime", "rolout").err
 
 

@@ -7,7 +7,7 @@ import recorders
 from store.helpers import add_record, column, doubled_state, use_reader
 from support import checks, edit_info, open_one
 
-from regrasp import RegraspError, create_split, export, ingest
+from regrasp import Label, RegraspError, add_labels, create_release, create_split, export, ingest
 from regrasp.curate.parts import NO_PART, held_out
 from regrasp.files.locations import open_folder
 from regrasp.formats.registry import open_datasets
@@ -161,3 +161,29 @@ def test_a_copy_is_held_out_with_its_original(short, apart, tmp_path):
     [copy] = ingest(write_dataset(tmp_path / "copy", [replace(short[3], cameras=short[4].cameras)])).added
 
     assert held() == {ids[3]: "test", copy: "test"}
+
+
+def test_a_release_keeps_what_is_held_out_until_it_is_told_otherwise(ids, shared, run):
+    add_record("split", "main", {"train": ids[:3], "test": ids[3:]})
+    edit_info(shared, splits={"train": "0:3", "valid": "3:4"})
+    later = ingest(shared).added
+
+    made = run("release", "create", "v1", "--workers", 1, "--json").json
+
+    assert made["parts"] == {"train": ids[:3] + later[:3], "test": ids[3:], "valid": later[3:]}
+    assert made["split"] == "main@1"
+    assert "not trained on: 2 episodes (1 test, 1 valid)" in run("release", "show", "v1").out
+    assert create_release("v2", split="none", workers=1).parts == {"train": ids + later}
+    assert create_release("v3", split="main", workers=1).parts == {"train": ids[:3], "test": ids[3:]}
+    with pytest.raises(RegraspError, match=r"no episode to train on.*--split none"):
+        create_release("v4", where="source_index = 3", workers=1)
+
+
+def test_a_release_leaves_out_the_copy_of_a_held_out_episode_that_it_does_not_select(short, ids, tmp_path):
+    add_record("split", "main", {"train": ids[:3], "test": ids[3:]})
+    [copy] = ingest(write_dataset(tmp_path / "copy", [replace(short[3], cameras=short[4].cameras)])).added
+    add_labels([Label(copy, {"verdict": "pass"})])
+
+    made = create_release("v1", where=f"id <> '{ids[3]}'", workers=1)
+
+    assert (made.parts, made.details["left_out"]) == ({"train": ids[:3]}, {"near_duplicate": 1})

@@ -24,10 +24,15 @@ NO_PART = "left_out"
 
 @dataclass(frozen=True)
 class HeldOut:
-    """`parts` is by current ID, and has no episode of `train`. `split` is the store's split that applies, if any."""
+    """Attributes:
+    parts: By current ID. It has no episode of `train`.
+    split: The store's split that applies, if any.
+    copies: Those of `parts` that are held out only as copies of others.
+    """
 
     parts: dict[str, str] = field(default_factory=dict)
     split: Record | None = None
+    copies: frozenset[str] = frozenset()
 
     @property
     def reference(self) -> str | None:
@@ -56,19 +61,31 @@ def held_out(snapshot: Snapshot, split: str | None = None) -> dict[str, str]:
 
 def find_held_out(snapshot: Snapshot, split: str | None = None) -> HeldOut:
     """`held_out`, with the split that it went by."""
-    if split is not None and split.strip().lower() == NO_SPLIT:
+    if holds_nothing_out(split):
         return HeldOut()
     names = [split] if split is not None else list(read_summaries(snapshot, "split"))
-    records = [_read_split(snapshot, name) for name in names]
-    by_source = source_parts(snapshot)
-    twins = find_twins(snapshot) if records or by_source else []
-    found = [HeldOut(_parts(snapshot, record, by_source, twins), record) for record in records or [None]]
+    found = _by_each(snapshot, names)
     if any(one.parts.keys() != found[-1].parts.keys() for one in found):
         raise RegraspError(
             f"{snapshot.location}: has the splits {some_of(names, 10)}, which hold out different episodes. "
             f"Choose one with --split NAME, or hold nothing out with --split {NO_SPLIT}."
         )
     return found[-1]
+
+
+def held_out_by_any(snapshot: Snapshot) -> set[str]:
+    """For what is fitted once for the whole store, whichever split is trained on later."""
+    return {episode for one in _by_each(snapshot, read_summaries(snapshot, "split")) for episode in one.parts}
+
+
+def holds_nothing_out(split: str | None) -> bool:
+    return split is not None and split.strip().lower() == NO_SPLIT
+
+
+def _by_each(snapshot: Snapshot, names: Iterable[str]) -> list[HeldOut]:
+    records, by_source = [_read_split(snapshot, name) for name in names], source_parts(snapshot)
+    twins = find_twins(snapshot) if records or by_source else []
+    return [_by(snapshot, record, by_source, twins) for record in records] or [_by(snapshot, None, by_source, twins)]
 
 
 def _read_split(snapshot: Snapshot, reference: str) -> Record:
@@ -78,9 +95,7 @@ def _read_split(snapshot: Snapshot, reference: str) -> Record:
     return read_record(snapshot, "split", name, int(version) if at else None)
 
 
-def _parts(
-    snapshot: Snapshot, split: Record | None, by_source: Mapping[str, str], twins: list[list[str]]
-) -> dict[str, str]:
+def _by(snapshot: Snapshot, split: Record | None, by_source: Mapping[str, str], twins: list[list[str]]) -> HeldOut:
     parts, trained = dict(by_source), set[str]()
     if split:
         trained, current = set(split.parts.get(TRAIN, ())), Lineage(snapshot).current
@@ -91,12 +106,13 @@ def _parts(
         parts = dict.fromkeys(map(current, read_left_out(snapshot, split)), NO_PART) | parts
         members = {episode: part for part, ids in split.parts.items() if part != TRAIN for episode in ids}
         parts = _in_held_out_groups(snapshot, split) | parts | members
+    own = set(parts)
     for copies in twins:
         if held := {parts[episode] for episode in copies if episode in parts}:
             part = min(held, key=lambda part: (part == NO_PART, part != TEST, part))
             # That a copy is in no part is no reason to lose one that the split found safe to train on.
             parts |= {one: part for one in copies if one not in parts and (part != NO_PART or one not in trained)}
-    return parts
+    return HeldOut(parts, split, frozenset(parts.keys() - own))
 
 
 def _in_held_out_groups(snapshot: Snapshot, split: Record) -> dict[str, str]:

@@ -10,9 +10,11 @@ from regrasp.curate.facts import Facts, Groups, Ints, Mask
 from regrasp.curate.partition import FREE, HELD, OUT, STAYS, hold_out
 from regrasp.curate.twins import twin_groups
 from regrasp.model.errors import RegraspError
+from regrasp.model.parts import TEST as TEST
+from regrasp.model.parts import TRAIN as TRAIN
+from regrasp.model.parts import VAL as VAL
 from regrasp.model.wording import count_of
 
-TRAIN, VAL, TEST = "train", "val", "test"
 LEAK_KEYS = ("session", "scene", "operator", "objects", "rig", "site", "task")
 LEFT_OUT = {
     "bridging": "they bridge the parts",
@@ -33,6 +35,7 @@ class Rule:
     balance: str | None = None
     missing: str = "out"
     seed: int = 0
+    ignore_source_parts: bool = False
 
     def __post_init__(self) -> None:
         if not (0 < self.test < 1 and 0 <= self.val < 1 - self.test):
@@ -50,8 +53,9 @@ def make_split(
     """The parts, and who is left out for which reason. No episode leaves the side that it has in `earlier`."""
     nobody = np.zeros(len(facts), bool)
     is_pinned = np.any([nobody, *earlier.values()], axis=0)
-    lacks = np.any([nobody, *(~facts.knows(key) for key in rule.by)], axis=0) & ~is_pinned
-    if lacks.all():
+    is_unknown = np.any([nobody, *(~facts.knows(key) for key in rule.by)], axis=0)
+    lacks = is_unknown & ~is_pinned
+    if is_unknown.all() and lacks.any():
         raise RegraspError(_nothing_to_split_by(facts, rule.by))
     memberships = [*map(facts.groups, rule.by), twin_groups(facts, twins)]
     memberships.append(Groups(facts.ids, np.arange(len(facts)), np.arange(len(facts))))
@@ -60,7 +64,9 @@ def make_split(
     nodes = np.concatenate([groups.codes + offset for groups, offset in zip(memberships, offsets, strict=False)])
     strata, parts = _strata(facts, rule.balance), {}
     remaining = ~lacks
-    for part, fraction in ((TEST, rule.test), (VAL, rule.val / (1 - rule.test))):
+    for part, wanted in ((TEST, rule.test), (VAL, rule.val / (1 - rule.test))):
+        # A source's validation episodes stay such, though none were asked for.
+        fraction = wanted or float((earlier.get(part, nobody) & remaining).sum() / (remaining.sum() + 1))
         if fraction and remaining.any():
             pinned = np.where(earlier.get(part, nobody), HELD, np.where(is_pinned, STAYS, FREE))[remaining]
             local, is_in, sides = np.cumsum(remaining) - 1, remaining[rows], np.full(len(facts), OUT)

@@ -8,7 +8,7 @@ import typer
 from regrasp.cli import recipe_options as options
 from regrasp.cli.convert import RepairOption, TrimFlag
 from regrasp.cli.releases.licenses import UseOption
-from regrasp.cli.store.options import StoreOption, WhereOption, group, pairs
+from regrasp.cli.store.options import SplitOption, StoreOption, WhereOption, group, pairs
 from regrasp.cli.store.output import print_table, say, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, RayOption, WorkersOption, cluster_at, print_json, show_progress
 from regrasp.model.errors import RegraspError
@@ -33,7 +33,7 @@ def create(
     outcome: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only success, partial, failure or unknown. Repeatable.")
     ] = None,
-    split: Annotated[str | None, typer.Option(metavar="NAME", help="A split, or NAME@VERSION.")] = None,
+    split: SplitOption = None,
     purpose: Annotated[str, typer.Option(help="imitation, rl, dynamics or hindsight.")] = "imitation",
     use: UseOption = "research",
     weight: Annotated[

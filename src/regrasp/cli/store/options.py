@@ -13,6 +13,10 @@ StoreOption = Annotated[
     str | None,
     typer.Option("--store", metavar="PATH", help="A folder or s3:// prefix; else REGRASP_STORE, else ./regrasp-store."),
 ]
+SplitOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="What is held out: a split, NAME@VERSION, or none. By default the store's own."),
+]
 WhereOption = Annotated[str | None, typer.Option("--where", metavar="SQL", help="A condition on the episodes view.")]
 EpisodesOption = Annotated[
     list[str] | None,

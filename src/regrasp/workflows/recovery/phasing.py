@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from regrasp.curate.facts import Facts
+from regrasp.curate.parts import held_out_by_any
 from regrasp.curate.recovery.motion import Motion, motion_of
 from regrasp.curate.recovery.phases import IDLE, Phase, Script, find_phases, fit_script, phase_before
 from regrasp.curate.recovery.signals import measure_signals
@@ -65,6 +66,7 @@ class Phaser:
         self._snapshot, self._facts, self._pool, self._progress = snapshot, facts, pool, progress
         self._is_fragment = facts.equals("correction_only", "true")
         self._flaws = (
+            facts.mask_of(held_out_by_any(snapshot)),
             self._is_fragment,
             facts.equals("verdict", "reject"),
             facts.equals("outcome", "failure", "partial"),

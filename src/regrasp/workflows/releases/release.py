@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from regrasp.curate.audit.operators import qualify
 from regrasp.curate.audit.plan import read_plan
 from regrasp.curate.facts import Facts, Groups, Mask
 from regrasp.curate.licenses import DISCLAIMER, parse_use
+from regrasp.curate.parts import NO_PART, find_held_out, holds_nothing_out
 from regrasp.curate.purposes import REASONS, first_reasons, narrowed, parse_purpose, unfit_for
 from regrasp.curate.recovery.recorded import read_happenings
-from regrasp.curate.recovery.rewards import Terms
+from regrasp.curate.recovery.rewards import FrameWeights, Terms
 from regrasp.curate.recovery.stories import read_stories
 from regrasp.curate.recovery.takeovers import LEAD_UP_S
 from regrasp.curate.recovery.treatment import Treatment
@@ -33,13 +34,13 @@ from regrasp.store.records import Record, read_record, read_summaries, refuse_if
 from regrasp.store.store import Change, Snapshot, Store, refuse_bad_name
 from regrasp.workflows.releases.gating import Mended, run_gate
 from regrasp.workflows.releases.writing import recipe_of, why_unwritable
-from regrasp.workflows.store.common import StorePath, snapshot_of, split_version
+from regrasp.workflows.store.common import StorePath, snapshot_of
 
 
 @dataclass(frozen=True)
 class Release:
     """Attributes:
-    parts: Episode IDs by part. Without a split there is only `train`.
+    parts: Episode IDs by part. With nothing held out there is only `train`.
     details: Purpose, use, recipe, weights, waivers, who approved it, and the number `left_out` for each reason.
     annotations: The version of each annotation set that it pins.
     purged: Its episodes that have been purged since.
@@ -69,6 +70,7 @@ def create_release(
     task: str | Iterable[str] = (),
     outcome: str | Iterable[str] = (),
     split: str | None = None,
+    include_newer: bool = False,
     purpose: str = "imitation",
     use: str = "research",
     weights: Mapping[str, float] | None = None,
@@ -93,12 +95,15 @@ def create_release(
 
     Args:
         regime, task, outcome: Only the episodes with one of these.
-        split: `NAME` or `NAME@VERSION`.
+        split: `NAME` or `NAME@VERSION`, whose episodes it then has; or `none`, to train on all. By default, what
+            the store's only split or a source holds out stays held out, and all else is for training.
+        include_newer: With a named split, also take the episodes that it does not list.
         purpose: `imitation`, `rl`, `dynamics` or `hindsight`.
         use: `commercial` refuses non-commercial, no-derivatives and unknown terms.
         weights: By source, how often to sample its episodes; 1 for those not named.
         clips: Keep only `recoveries`, each with `lead_up_s` before it, or only `corrections`.
-        frame_weights: `default`, or terms such as `correction=3,lead_up=0,other=1`.
+        frame_weights: `default`, or terms such as `correction=3,lead_up=0,other=1`. For imitation, what
+            led to a takeover has no weight unless this or `clips` is given.
         reward: `sparse`, `steps`, `rlif`, or terms such as `success=1,takeover=-1`.
         qualified_only: Leave out what operators recorded without having qualified, by the store's plan.
         skip_unlicensed: Leave out the episodes whose terms forbid the use, instead of refusing.
@@ -121,16 +126,17 @@ def create_release(
         "approved_by": author if approved_by is None else reason_for("--approved-by", approved_by),
         "message": plain_value("the message", message) or "",
     }
-    if treatment := Treatment.parse(clips, lead_up_s, frame_weights, reward):
-        details["recovery"] = treatment.to_json()
+    if holds_nothing_out(split):
+        details["holds_nothing_out"] = True
+    treatment = Treatment.parse(clips, lead_up_s, frame_weights, reward)
     if skip_unlicensed and waive_license is not None:
         raise RegraspError("--skip-unlicensed leaves out what --waive-license would keep. Give one of them.")
     opened = Store.open(store)
-    _Draft(opened.snapshot(), name, split, details)  # Whatever can be refused before the gate runs.
+    _Draft(opened.snapshot(), name, split, include_newer, details)  # Whatever can be refused before the gate runs.
     mended = run_gate(opened, repairs, workers, progress)
 
     def prepare(change: Change) -> None:
-        _Draft(change.base, name, split, details).commit(change, mended, skip_unlicensed)
+        _Draft(change.base, name, split, include_newer, details).commit(change, mended, treatment, skip_unlicensed)
 
     opened.commit("release", prepare)
     return Release.of(read_record(opened.snapshot(), "release", name))
@@ -157,10 +163,13 @@ def log_waiver(change: Change, release: str, what: str, reason: str, episodes: i
 
 
 class _Draft:
-    def __init__(self, base: Snapshot, name: str, split: str | None, details: Mapping[str, Any]) -> None:
+    def __init__(
+        self, base: Snapshot, name: str, split: str | None, include_newer: bool, details: Mapping[str, Any]
+    ) -> None:
         refuse_if_taken(base, "release", name)
         self._base, self._name, self._details = base, name, details
-        self._split = None if split is None else read_record(base, "split", *split_version(split))
+        self._held = find_held_out(base, split)
+        self._split, self._takes_newer = self._held.split, include_newer or split is None
         self._facts = Facts.read(base, details["where"])
         if not len(self._facts):
             cause = f"no episode matches {details['where']!r}" if details["where"] else "holds no episodes"
@@ -172,24 +181,21 @@ class _Draft:
             )
         self._weights = _weights_by_episode(self._facts, details["weights"])
 
-    def commit(self, change: Change, mended: Mapping[str, Mended], skip_unlicensed: bool) -> None:
+    def commit(self, change: Change, mended: Mapping[str, Mended], treatment: Treatment, skip_unlicensed: bool) -> None:
         details, waivers, twins = self._details, self._details["waivers"], find_twins(self._base)
         facts = self._with_verdicts(mended)
-        cited = self._split.parts if self._split else {TRAIN: facts.ids}
-        parts = {part: facts.mask_of(ids) for part, ids in cited.items()}
-        reasons = unfit_for(facts, details["purpose"], waive_review="review" in waivers)
+        parts, reasons = self._parts()
+        reasons |= unfit_for(facts, details["purpose"], waive_review="review" in waivers)
         if details["recipe"].get("repair"):  # An older verdict, or a person's, does not say what to repair.
             reasons["not_checked"] |= ~facts.mask_of(mended)
-        reasons["not_in_split"] = ~np.any(list(parts.values()), axis=0)
-        treatment = Treatment.from_json(details.get("recovery", {}))
         helped = [one for one, own in read_happenings(self._base, facts.ids).items() if own.takeovers]
         if treatment.clips:
             reasons["no_takeover"] = ~facts.mask_of(helped)
         if details["qualified_only"]:
             reasons["unqualified"] = self._unqualified()
-        reasons["near_duplicate"] = _shared_with_held_out([twin_groups(facts, twins)], parts, _kept(reasons))
+        reasons["near_duplicate"] |= _shared_with_held_out([twin_groups(facts, twins)], parts, _kept(reasons))
         held_out_by = self._split.details.get("by", ()) if self._split else ()
-        reasons["now_leaking"] = _shared_with_held_out(map(facts.groups, held_out_by), parts, _kept(reasons))
+        reasons["now_leaking"] |= _shared_with_held_out(map(facts.groups, held_out_by), parts, _kept(reasons))
         origins = Origins(self._base, twins)
         clearance = origins.clear(facts.take(_kept(reasons)), details["use"])
         if skip_unlicensed:
@@ -211,23 +217,22 @@ class _Draft:
         if treatment.reward:
             read_stories(self._base, facts.take(kept), treatment.reward)  # Refuses now what no export could do.
         imitated = int((facts.mask_of(helped) & kept & ~facts.equals("correction_only", "true")).sum())
-        if (
-            imitated
-            and details["purpose"] == "imitation"
-            and not treatment.frame_weights
-            and treatment.clips != "corrections"
-        ):
-            notes.append(
-                f"It imitates what led to the takeovers of {count_of(imitated, 'episode')}. "
-                "A release with --frame-weights default does not."
-            )
+        is_unweighted = imitated and details["purpose"] == "imitation" and not treatment.frame_weights
+        if is_unweighted and treatment.lead_up_s and treatment.clips != "corrections":
+            led = f"what led to the takeovers of {count_of(imitated, 'episode')}"
+            if treatment.clips:
+                notes.append(f"Its clips imitate {led}. With --frame-weights default they do not.")
+            else:
+                treatment = replace(treatment, frame_weights=FrameWeights(correction=1))
+                notes.append(f"It gives no weight to {led}. With --lead-up 0 it would imitate that too.")
         recipes = {episode: dict(mended.get(episode, {})) for episode in ids}
         for episode in recipes.keys() & self._weights.keys():
             recipes[episode]["weight"] = self._weights[episode]
         for episode in clearance.refused:
             recipes[episode]["waived"] = "license"
         summary = {
-            "split": self._split and f"{self._split.name}@{self._split.version}",
+            **({"recovery": treatment.to_json()} if treatment else {}),
+            "split": self._held.reference,
             "episodes": {part: len(members) for part, members in chosen.items() if members},
             "left_out": {reason: len(members) for reason, members in left_out.items()},
             "waivers": {what: {"reason": reason, "episodes": waived[what]} for what, reason in waivers.items()},
@@ -246,6 +251,20 @@ class _Draft:
         )
         change.counts["released"] = len(ids)
 
+    def _parts(self) -> tuple[dict[str, Mask], dict[str, Mask]]:
+        """The parts, and by reason those who are in none. A copy adds nothing to a test, so it is in none."""
+        facts, held, listed = self._facts, self._held, self._split.parts if self._split else {}
+        members: dict[str, list[str]] = {TRAIN: [], **{part: [] for part in listed}}
+        for episode in facts.ids:
+            members.setdefault(held.parts.get(episode, TRAIN), []).append(episode)
+        is_loose, was_trained = facts.mask_of(members.pop(NO_PART, ())), facts.mask_of(listed.get(TRAIN, ()))
+        is_absent = ~facts.mask_of(episode for ids in listed.values() for episode in ids)
+        return {part: facts.mask_of(ids) for part, ids in members.items()}, {
+            "not_in_split": is_absent & (is_loose | bool(listed and not self._takes_newer)),
+            "near_duplicate": facts.mask_of(held.copies),
+            "now_leaking": is_loose & was_trained,
+        }
+
     def _with_verdicts(self, mended: Mapping[str, Mended]) -> Facts:
         """As they are once the repairs are made. A person's stands, even one given while the gate ran."""
         lifted = {episode: own["verdict"] for episode, own in mended.items() if own}
@@ -262,9 +281,11 @@ class _Draft:
     def _refuse_if_empty(self, chosen: Mapping[str, list[str]], left_out: Mapping[str, list[str]]) -> None:
         if not chosen.get(TRAIN):
             counts = ", ".join(f"{len(ids):,} {REASONS[reason]}" for reason, ids in left_out.items())
+            held = self._held.note(self._facts.ids)
             raise RegraspError(
                 f"release {self._name} would have no episode to train on (left out: {counts or 'none'}). "
                 "Widen --where, choose another --purpose, or review episodes with `regrasp label add verdict=pass`."
+                + (f" {held}" if held else "")
             )
 
     def _notes(self, facts: Facts, parts: Mapping[str, Mask], kept: Mask) -> Iterable[str]:
@@ -284,6 +305,7 @@ class _Draft:
         rollouts = int((kept & facts.equals("regime", "rollout") & ~facts.knows("outcome")).sum())
         if rollouts and self._details["purpose"] == "imitation":
             yield f"It imitates {count_of(rollouts, 'rollout')} whose outcome is not labelled."
+        yield from filter(None, [self._held.note(facts.ids_at(kept))])
         if problem := why_unwritable(self._base, facts.ids_at(kept), recipe_of(self._details)):
             yield f"It cannot be exported as one LeRobot dataset: {problem}"
 

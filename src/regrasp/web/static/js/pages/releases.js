@@ -36,7 +36,11 @@ export async function createRelease({ f, q, where, like } = { f: [] }) {
       {
         name: "split",
         label: "Split",
-        options: [["", "none: all for training"], ...splits.map((name) => [name, name])],
+        options: [
+          ["", "as the store and its sources hold out"],
+          ...splits.map((name) => [name, name]),
+          ["none", "none: train on held-out episodes too"],
+        ],
       },
       { name: "trim", label: "Cut idle ends", value: false },
     ],
