@@ -15,6 +15,13 @@ def _one_maths_thread():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_record_of_links(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real recordings, which is not part of the project."""

@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from regrasp._version import __version__
+from regrasp.files.links import forget_store
 from regrasp.model.errors import RegraspError
 from regrasp.store import MARKER as MARKER
 from regrasp.store import log, tables
@@ -275,6 +276,7 @@ def _create(backend: Backend) -> bytes | None:
             f"{backend.location}: is not a store and is not empty (it holds {stranger}). "
             "Name a new or empty place with --store."
         )
+    forget_store(backend.location)  # An earlier store of this name.
     document = {"format": "regrasp-store", "min_reader": log.FORMAT, "written_by": __version__}
     with explained(backend.location):
         backend.create(MARKER, json.dumps(document, indent=1).encode() + b"\n")

@@ -1,6 +1,7 @@
 """`regrasp ingest`: add a source's episodes to a store."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,6 +15,7 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.store.annotations import Provenance, default_author
 from regrasp.store.context import key_name, read_schema, write_instances, write_schema
 from regrasp.store.errors import OvertakenError, located
+from regrasp.store.linking import note_links
 from regrasp.store.pseudonyms import load_pseudonyms
 from regrasp.store.store import MARKER, Change, Store, backend_at, explained
 from regrasp.store.vocabulary import pin_vocabulary, read_vocabulary
@@ -94,7 +96,8 @@ def ingest(
     with Pool(workers_for(sum(len(one.dataset.episodes) for one in datasets), workers)) as pool:
         match_rows(rows, datasets, partial(_ids_in, pool=pool))
         opened = Store.open(backend, create=True)
-        with explained(opened.location):
+        with explained(opened.location), ExitStack() as afterwards:
+            afterwards.callback(note_links, opened)  # An interrupted ingest has linked files too.
             pseudonyms = load_pseudonyms(backend, start=pseudonymise)
             provenance = Provenance(default_author(), "person", [cite_file(sheet)] if sheet else [], "given at ingest")
             settings = Settings(link, rescan, facts, rules, vocabulary, pseudonyms, provenance)

@@ -1,0 +1,73 @@
+"""This user's record of which stores link to which folders, which a folder cannot tell: sources are only read."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from regrasp.files.cache import keep
+from regrasp.files.places import has_file, overlapping, with_parents
+from regrasp.model.files import STORE_MARKER
+
+_LINKED, _REVIEWED = "linked", "reviewed"
+
+
+def note_linked(store: str, folders: Iterable[str]) -> None:
+    """These are all the folders whose files `store` needs."""
+    _write(store, _LINKED, sorted(folders))
+
+
+def note_reviewed(store: str, folder: str) -> None:
+    place = with_parents(folder)[0]
+    _write(store, f"{_REVIEWED}-{_short_hash(place)}", [place])
+
+
+def is_noted(store: str) -> bool:
+    return os.path.exists(_folder_of(store) / f"{_LINKED}.json")  # noqa: PTH110 (this one never raises)
+
+
+def forget_store(store: str) -> None:
+    shutil.rmtree(_folder_of(store), ignore_errors=True)
+
+
+def linked_folders() -> Iterator[tuple[str, list[str]]]:
+    """Each store that has been noted, with its folders. Ask `still_exists` of one that matters."""
+    return _read(_LINKED)
+
+
+def stores_that_reviewed(folder: str) -> list[str]:
+    """The stores in which `regrasp review` opened this folder, one that holds it, or a part of it."""
+    stores = {store for store, folders in _read(f"{_REVIEWED}-*") if any(overlapping(folder, folders))}
+    return sorted(filter(still_exists, stores))
+
+
+def still_exists(store: str) -> bool:
+    return has_file(store, STORE_MARKER) is not False
+
+
+def _records() -> Path:
+    """Not in the cache, which is safe to delete."""
+    home = os.environ.get("XDG_STATE_HOME") or os.environ.get("APPDATA") or "~/.local/state"
+    return Path(os.path.expanduser(home), "regrasp", "links")  # noqa: PTH111 (a user may have no home)
+
+
+def _folder_of(store: str) -> Path:
+    return _records() / _short_hash(store)
+
+
+def _short_hash(location: str) -> str:
+    return hashlib.sha256(os.fsencode(location)).hexdigest()[:32]
+
+
+def _write(store: str, name: str, folders: list[str]) -> None:
+    keep(_folder_of(store) / f"{name}.json", json.dumps({"store": store, "folders": folders}).encode())
+
+
+def _read(pattern: str) -> Iterator[tuple[str, list[str]]]:
+    for path in sorted(_records().glob(f"*/{pattern}.json")):
+        with suppress(OSError, ValueError, KeyError):
+            record = json.loads(path.read_bytes())
+            yield record["store"], record["folders"]
