@@ -17,6 +17,7 @@ class Repo:
     private: bool
     commits: dict = field(default_factory=lambda: {"0" * 40: {}})
     refs: dict = field(default_factory=lambda: {"main": "0" * 40})
+    last_title: str = "Upload files"
 
     def commit(self, files):
         sha = hashlib.sha1(f"{len(self.commits)}{sorted(files)}".encode()).hexdigest()
@@ -84,6 +85,9 @@ class Handler(BaseHTTPRequestHandler):
         if verb == "tree":
             oids = {file: hashlib.sha1(content).hexdigest() for file, content in files.items()}
             return self.answer([{"type": "file", "path": f, "size": len(files[f]), "oid": oids[f]} for f in files])
+        if verb == "commits":
+            date = "2026-01-01T00:00:00.000Z"
+            return self.answer([{"id": sha, "authors": [], "date": date, "title": repo.last_title, "message": ""}])
         if verb == "resolve":
             return self.answer(files[path], X_Repo_Commit=sha, ETag=f'"{hashlib.sha1(files[path]).hexdigest()}"')
         if verb == "preupload":
@@ -103,6 +107,8 @@ class Handler(BaseHTTPRequestHandler):
         for line in map(json.loads, body.splitlines()):
             if line["key"] == "file":
                 files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+            elif line["key"] == "header":
+                repo.last_title = line["value"]["summary"]
             elif line["key"] == "deletedFile":
                 del files[line["value"]["path"]]
         sha = repo.commit(files)

@@ -17,6 +17,8 @@ from regrasp.sim.arm_dataset import FRONT
 
 BITS = 16
 
+ADDED_SINCE_FIRST_RELEASE = ("meta/.regrasp-files.json", "meta/trackio_off.json")
+
 
 def run_cli(*arguments, cwd=None, env=None, encoding="utf-8"):
     done = subprocess.run(

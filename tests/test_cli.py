@@ -41,10 +41,13 @@ def hostile(healthy, tmp_path):
     return folder
 
 
-def test_the_demo_finds_exactly_what_it_planted_and_can_run_again(tmp_path):
-    (tmp_path / "regrasp-demo/clean").mkdir(parents=True)
+def test_the_demo_finds_exactly_what_it_planted_and_can_run_again(v30, tmp_path):
+    for part in ("recordings", "clean"):
+        regrasp.convert(v30, tmp_path / "regrasp-demo" / part, to="lerobot-v3", workers=1)
     (tmp_path / "regrasp-demo/.regrasp-demo").touch()
-    (tmp_path / "regrasp-demo/clean/left-over").touch()
+    (notes := tmp_path / "regrasp-demo/clean/notes.txt").touch()
+    assert "notes.txt" in run_cli("demo", cwd=tmp_path).stderr
+    notes.unlink()
 
     done = run_cli("demo", cwd=tmp_path, encoding="ascii")
 

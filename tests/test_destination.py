@@ -1,16 +1,18 @@
 """The destination appears whole or not at all, and only after it was compared with the source."""
 
 import errno
+import os
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import data_files, edit_table, snapshot, video_files, with_column
+from support import ADDED_SINCE_FIRST_RELEASE, data_files, edit_table, snapshot, video_files, with_column
 
 import regrasp
 from regrasp.formats.lerobot import packing
 from regrasp.formats.lerobot.writer import DatasetWriter
-from regrasp.model.errors import VerificationError
+from regrasp.model.errors import DestinationError, VerificationError
 from regrasp.sim.arm_dataset import ACTION
 
 
@@ -51,23 +53,91 @@ def test_the_destination_is_never_the_source(place, v30, tmp_path):
     assert snapshot(v30) == before
 
 
-def test_a_dataset_is_replaced_only_when_asked_and_other_folders_never(v21, v30, tmp_path):
+@pytest.fixture
+def copy(v21, tmp_path):
+    convert(v21, tmp_path / "copy", to="lerobot-v2.1")
+    return tmp_path / "copy"
+
+
+def refusal(source, destination, watched):
+    before = snapshot(watched)
+    with pytest.raises(DestinationError) as raised:
+        convert(source, destination, overwrite=True)
+    assert snapshot(watched) == before
+    return str(raised.value)
+
+
+def test_only_our_own_copy_is_replaced_and_only_when_asked(v21, v30, copy, tmp_path):
     (tmp_path / "thesis").mkdir()
     (tmp_path / "thesis/chapter.txt").write_text("years of work")
-    before = snapshot(tmp_path)
 
+    assert "is not a dataset" in refusal(v30, tmp_path / "thesis", tmp_path)
+    assert "is a file" in refusal(v30, tmp_path / "thesis/chapter.txt", tmp_path)
+    assert "Regrasp did not write" in refusal(v30, v21, tmp_path)
     with pytest.raises(regrasp.RegraspError, match="pass --overwrite"):
-        convert(v30, v21)
-    with pytest.raises(regrasp.RegraspError, match="is not a dataset"):
-        convert(v30, tmp_path / "thesis", overwrite=True)
-    assert snapshot(tmp_path) == before
-    convert(v30, v21, overwrite=True)
-    assert [path.name for path in data_files(v21)] == ["file-000.parquet"]
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["thesis", "v21", "v30"]
+        convert(v30, copy)
+    (copy / ".DS_Store").touch()
+    convert(v30, copy, overwrite=True)
+    assert [path.name for path in data_files(copy)] == ["file-000.parquet"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["copy", "thesis", "v21", "v30"]
+
+
+@pytest.mark.parametrize("has_inventory", [True, False])
+@pytest.mark.parametrize(
+    "name", ["outputs/model.safetensors", ".git/HEAD", "README.md", "data/chunk-000/episode_000004.parquet"]
+)
+def test_a_file_that_was_added_or_changed_is_named_and_kept(name, has_inventory, v30, copy):
+    for later_file in () if has_inventory else ADDED_SINCE_FIRST_RELEASE:
+        (copy / later_file).unlink()
+    (copy / name).parent.mkdir(exist_ok=True)
+    (copy / name).write_text("mine")
+    later_s = (copy / "meta/provenance.json").stat().st_mtime + 1
+    os.utime(copy / name, (later_s, later_s))
+
+    assert f": {name}. Move" in refusal(v30, copy, copy)
+    (copy / name).unlink()
+    assert len(convert(v30, copy, overwrite=True).written) == 4
+
+
+def test_a_file_that_arrives_while_the_copy_is_written_is_kept(v30, copy):
+    def train_meanwhile(*_):
+        (copy / "checkpoint.pt").write_text("weights")
+
+    with pytest.raises(DestinationError, match=r"checkpoint\.pt"):
+        convert(v30, copy, overwrite=True, progress=train_meanwhile)
+    assert (copy / "checkpoint.pt").exists()
+
+
+def test_a_copy_that_a_source_links_into_is_an_original(copy, tmp_path):
+    farm = shutil.copytree(copy, tmp_path / "farm", copy_function=os.symlink)
+
+    assert "sources are never changed" in refusal(farm, copy, copy)
+
+
+def test_a_copy_is_an_original_while_any_store_links_to_it(v30, copy, tmp_path):
+    regrasp.ingest(copy, store=tmp_path / "other", link=True)
+    (tmp_path / "alias").symlink_to(tmp_path)
+
+    for place in (copy, copy / "inside", tmp_path / "alias/copy"):
+        assert f"the store {tmp_path / 'other'} links" in refusal(v30, place, copy)
+    assert "inside the store" in refusal(v30, tmp_path / "alias/other/raw/new", tmp_path / "other")
+    shutil.rmtree(tmp_path / "other")
+    assert len(convert(v30, copy, overwrite=True).written) == 4
+
+
+def test_a_report_replaces_only_a_report(v30):
+    checked = regrasp.check(v30, workers=1)
+    for _ in range(2):
+        regrasp.write_report(checked, v30 / "report.html")
+    before = snapshot(v30)
+
+    with pytest.raises(DestinationError, match="is no report"):
+        regrasp.write_report(checked, v30 / "meta/info.json")
+    assert snapshot(v30) == before
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
-def test_a_failure_midway_leaves_the_old_destination_and_no_litter(error, v21, v30, tmp_path, monkeypatch):
+def test_a_failure_midway_leaves_the_old_destination_and_no_litter(error, copy, v30, tmp_path, monkeypatch):
     def fail(*_):
         raise error
 
@@ -75,9 +145,9 @@ def test_a_failure_midway_leaves_the_old_destination_and_no_litter(error, v21, v
     before = snapshot(tmp_path)
 
     with pytest.raises((regrasp.RegraspError, KeyboardInterrupt)):
-        convert(v30, v21, overwrite=True)
+        convert(v30, copy, overwrite=True)
     assert snapshot(tmp_path) == before
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def nudge_one_action(folder):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 from hub_stand_in import TOKEN, Hub, Repo
-from support import run_cli, snapshot
+from support import ADDED_SINCE_FIRST_RELEASE, run_cli, snapshot
 
 import regrasp
 
@@ -86,6 +86,23 @@ def test_an_upload_is_private_one_commit_carded_and_tagged_and_replaced_only_whe
     assert cli(*command, "--overwrite", "--drop", "0").returncode == 0
     assert "data/chunk-000/file-001.parquet" not in repo.files("v3.0")
     assert len(json.loads(cli("check", "hf://datasets/me/clean@v3.0", "--json").stdout)["episodes"]) == 3
+
+
+def test_overwriting_loses_no_file_that_regrasp_did_not_upload(hub, cli, v21):
+    command = "convert", v21, "hf://datasets/me/clean", "--to", "lerobot-v3", "--overwrite"
+    publish(hub, "me/clean", v21, private=True)
+    assert "Regrasp did not write" in cli(*command).stderr
+    del hub.repos["me/clean"]
+    cli(*command)
+    repo = hub.repos["me/clean"]
+    ours = repo.files()
+
+    repo.commit({**ours, "README.md": b"my notes", "model.safetensors": b"weights"})
+    assert "README.md, model.safetensors" in cli(*command).stderr
+    assert repo.files()["README.md"] == b"my notes"
+
+    repo.commit({name: content for name, content in ours.items() if name not in ADDED_SINCE_FIRST_RELEASE})
+    assert cli(*command).returncode == 0
 
 
 def test_only_public_makes_or_fills_a_public_repository(hub, cli, v21):

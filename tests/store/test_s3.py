@@ -117,10 +117,31 @@ def test_convert_writes_to_a_prefix_and_replaces_it_only_when_asked(s3, prefix, 
         open_destination(f"{prefix}/inner").refuse_if_unsafe([prefix])
 
 
+def test_a_prefix_with_anything_that_is_not_ours_is_left_alone(moto, prefix, apart, shared):
+    def refusal(place):
+        before = {name: entry["e_tag"] for name, entry in S3Address.parse(prefix).listing()}
+        with pytest.raises(DestinationError) as raised:
+            convert(shared, f"{prefix}/{place}", to="lerobot-v3", workers=1, overwrite=True)
+        assert {name: entry["e_tag"] for name, entry in S3Address.parse(prefix).listing()} == before
+        return str(raised.value)
+
+    upload(moto, apart, f"{prefix}/theirs")
+    for name in ("noted", "linked"):
+        convert(apart, f"{prefix}/{name}", to="lerobot-v2.1", workers=1)
+    for name in ("README.md", "checkpoint.pt"):
+        S3Address.parse(f"{prefix}/noted/{name}").put(b"mine", overwrite=True)
+    ingest(f"{prefix}/linked", store=f"{prefix}/store", link=True)
+
+    assert "Regrasp did not write" in refusal("theirs")
+    assert "README.md, checkpoint.pt" in refusal("noted")
+    assert "links to the files" in refusal("linked")
+    assert "inside the store" in refusal("store/raw/new")
+
+
 @pytest.mark.parametrize("replaces", [False, True])
 def test_a_failed_upload_publishes_nothing_and_keeps_what_was_there(moto, prefix, apart, shared, replaces):
     if replaces:
-        upload(moto, apart, prefix)
+        convert(apart, prefix, to="lerobot-v2.1", workers=1)
     before = {name: entry["e_tag"] for name, entry in S3Address.parse(prefix).listing()}
     moto.refuse.append(".mp4")
 

@@ -18,13 +18,14 @@ def draft(
     overwrite: OverwriteFlag = False,
 ) -> None:
     """Draft a rig file, to be checked and filled in."""
-    from regrasp.files.single import write_file
+    from regrasp.files.single import refuse_if_original_file, write_file
     from regrasp.workflows.rigs import draft_rig
 
     text = draft_rig(source)
     if output is None:
         _print_text(text)
         return
+    refuse_if_original_file(output, [source])
     write_file(output, text.encode(errors="replace"), overwrite=overwrite)
     say(f"Wrote {output}. Fill it in, then pass it to check, convert or ingest with --rig.")
 

@@ -1,18 +1,20 @@
 """Destinations that appear whole or not at all."""
 
+import math
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from regrasp.files.local import LocalFile
+from regrasp.files.originals import refuse_if_original
+from regrasp.files.ownership import HeldFile, refuse_to_replace, write_inventory
+from regrasp.files.places import with_parents
 from regrasp.model.errors import DestinationError
-
-# A copy or an export in MCAP or Rerun lacks the first.
-DATASET_MARKERS = ("meta/info.json", "meta/provenance.json", "meta/release.json")
 
 
 class Destination(Protocol):
@@ -20,7 +22,11 @@ class Destination(Protocol):
     def location(self) -> str: ...
 
     def refuse_if_unsafe(self, sources: Sequence[str]) -> None:
-        """Raise `DestinationError`, having written nothing, if it is taken or touches one of `sources`."""
+        """Raise `DestinationError`, having written nothing, unless a copy here would lose and alter nothing.
+
+        It may touch none of `sources`, no store, and nothing that a store links to. What is there already must be a
+        copy that Regrasp wrote and nobody has changed.
+        """
 
     def staged(self, version_tag: str) -> AbstractContextManager[Path]:
         """Give an empty local folder, published on a clean exit and discarded on any other."""
@@ -30,56 +36,69 @@ class Destination(Protocol):
 class LocalDestination:
     path: Path
     overwrite: bool = False
+    _known: dict[LocalFile, HeldFile] = field(default_factory=dict, compare=False)  # So that each is hashed once.
 
     @property
     def location(self) -> str:
         return str(self.path)
 
     def refuse_if_unsafe(self, sources: Sequence[str]) -> None:
-        for source in sources:
-            if "://" not in source and (_is_within(self.path, Path(source)) or _is_within(Path(source), self.path)):
-                raise DestinationError(
-                    f"{self.path}: is the source, lies inside it or contains it, and sources are never changed. "
-                    "Choose another destination."
-                )
-        if _is_within(Path.cwd(), self.path):
-            raise DestinationError(f"{self.path}: is or contains the working folder. Name a new folder.")
-        if not self.path.exists() or (self.path.is_dir() and not any(self.path.iterdir())):
+        is_taken = os.path.lexists(self.path)
+        refuse_if_original(self.location, sources, replaces=is_taken)
+        if not is_taken:
             return
-        if not any((self.path / marker).is_file() for marker in DATASET_MARKERS):
-            raise DestinationError(
-                f"{self.path}: already exists and is not a dataset, so even --overwrite leaves it alone. "
-                "Choose another destination."
-            )
-        if not self.overwrite:
-            raise DestinationError(f"{self.path}: already exists. Choose another destination, or pass --overwrite.")
+        with _explained(self.path):
+            if self.path.exists() and any(map(self.path.samefile, with_parents("."))):
+                raise DestinationError(f"{self.path}: is or contains the working folder. Name a new folder.")
+            if self.path.exists() and not self.path.is_dir():
+                raise DestinationError(f"{self.path}: is a file, so even --overwrite leaves it alone. Name a folder.")
+            refuse_to_replace(self.location, dict(self._held(self.path, "")), self.overwrite)
 
     @contextmanager
     def staged(self, version_tag: str) -> Iterator[Path]:
-        target = self.path.resolve()
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            # Beside the target, so that publishing is a rename.
-            with tempfile.TemporaryDirectory(
-                prefix=f".{target.name}.partial-", dir=target.parent, ignore_cleanup_errors=True
-            ) as work:
-                staging = Path(work, "new")
-                staging.mkdir()
-                yield staging
-                _flush(staging)
-                self.refuse_if_unsafe(())  # It may have been taken meanwhile.
-                _swap(staging, target, Path(f"{work}-replaced"))
-        except OSError as error:
-            raise DestinationError(
-                f"{self.path}: cannot be written: {error.strerror or error}. Nothing was published. "
-                "Check the free space and your permissions there."
-            ) from error
+        with staged_folder(self.path, lambda: self.refuse_if_unsafe(())) as staging:
+            yield staging
+            write_inventory(staging)
+
+    def _held(self, folder: Path, prefix: str) -> Iterator[tuple[str, HeldFile]]:
+        """Hidden files too. Regrasp writes no links, so one is somebody else's."""
+        for path in folder.iterdir() if folder.exists() else ():
+            if path.is_symlink() or not (path.is_dir() or path.is_file()):
+                yield prefix + path.name, HeldFile(math.inf, str, bytes)
+            elif path.is_dir():
+                yield from self._held(path, f"{prefix}{path.name}/")
+            else:
+                file = LocalFile.at(path)
+                yield prefix + path.name, self._known.setdefault(file, HeldFile.of(file, file.modified_ns / 1e9))
 
 
-def _is_within(inner: Path, outer: Path) -> bool:
-    """By identity and not by name, for links and for drives that ignore letter case."""
-    real = inner.resolve()
-    return outer.exists() and any(place.exists() and place.samefile(outer) for place in (real, *real.parents))
+@contextmanager
+def staged_folder(path: Path, refuse_if_taken: Callable[[], None]) -> Iterator[Path]:
+    """Give an empty folder, which takes the place of `path` on a clean exit unless `refuse_if_taken` then raises."""
+    target = Path(os.path.realpath(path))
+    with _explained(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Beside the target, so that publishing is a rename.
+        with tempfile.TemporaryDirectory(
+            prefix=f".{target.name}.partial-", dir=target.parent, ignore_cleanup_errors=True
+        ) as work:
+            staging = Path(work, "new")
+            staging.mkdir()
+            yield staging
+            _flush(staging)
+            refuse_if_taken()
+            _swap(staging, target, Path(f"{work}-replaced"))
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DestinationError(
+            f"{path}: cannot be written: {error.strerror or error}. Nothing was published. "
+            "Check the free space and your permissions there."
+        ) from error
 
 
 def _flush(folder: Path) -> None:

@@ -1,22 +1,29 @@
 """Datasets on the Hugging Face Hub, as `hf://datasets/OWNER/NAME[@REVISION][/FOLDER]`."""
 
 import glob
+import hashlib
+import math
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
 import httpx
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, errors, get_token
+from huggingface_hub.hf_api import RepoFile
 
 from regrasp.files.local import LocalFolder
+from regrasp.files.originals import refuse_if_original
+from regrasp.files.ownership import DATASET_MARKERS, INVENTORY, HeldFile, refuse_to_replace, write_inventory
 from regrasp.model.errors import DestinationError, RegraspError, SourceError
 
 _URL = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<folder>.*))?")
 _LOGIN = "run `hf auth login`"
+_COMMIT_TITLE = "Upload with Regrasp"
 
 
 @dataclass(frozen=True)
@@ -67,8 +74,7 @@ class HubDestination:
 
     def refuse_if_unsafe(self, sources: Sequence[str]) -> None:
         repo_id = self.repo_id
-        if any(s.startswith("hf://") and HubAddress.parse(s).repo_id.lower() == repo_id.lower() for s in sources):
-            raise DestinationError(f"{self.location}: is the source, which is never changed. Choose another name.")
+        refuse_if_original(self.location, sources, replaces=False)
         if get_token() is None:
             raise DestinationError(f"{self.location}: uploading needs your login: {_LOGIN}, or set HF_TOKEN.")
         with _explained(self.location, DestinationError):
@@ -78,8 +84,8 @@ class HubDestination:
                 existing = api.dataset_info(repo_id)
             except errors.RepositoryNotFoundError:
                 return
-        if not self.overwrite and any(file.rfilename != ".gitattributes" for file in existing.siblings or ()):
-            raise DestinationError(f"{self.location}: already exists. Choose another name, or pass --overwrite.")
+            with tempfile.TemporaryDirectory(prefix="regrasp-download-") as scratch:
+                refuse_to_replace(self.location, _held(api, repo_id, existing.sha, scratch), self.overwrite)
         if not existing.private and not self.public:
             raise DestinationError(
                 f"{self.location}: is a public repository, and uploads are private by default. "
@@ -92,6 +98,7 @@ class HubDestination:
             staging = Path(work, "new")
             staging.mkdir()
             yield staging
+            write_inventory(staging)
             self.refuse_if_unsafe(())
             with _explained(self.location, DestinationError):
                 self._upload(staging, version_tag)
@@ -109,7 +116,7 @@ class HubDestination:
                 *map(CommitOperationDelete, sorted(stale)),
                 *(CommitOperationAdd(*f) for f in files.items()),
             ]
-            commit = api.create_commit(self.repo_id, changes, commit_message="Upload with Regrasp", repo_type="dataset")
+            commit = api.create_commit(self.repo_id, changes, commit_message=_COMMIT_TITLE, repo_type="dataset")
             # LeRobot loads the tag, not the branch: an old tag would serve the old data.
             with suppress(errors.RevisionNotFoundError):
                 api.delete_tag(self.repo_id, tag=version_tag, repo_type="dataset")
@@ -119,6 +126,28 @@ class HubDestination:
                 with suppress(OSError, httpx.HTTPError):
                     api.delete_repo(self.repo_id, repo_type="dataset")
             raise
+
+
+def _held(api: HfApi, repo_id: str, revision: str | None, scratch: str) -> dict[str, HeldFile]:
+    """The Hub knows the hashes of large files. It has no times, but its last commit shows if anyone came after us."""
+    tree = api.list_repo_tree(repo_id, recursive=True, revision=revision, repo_type="dataset")
+    files = {file.path: file for file in tree if isinstance(file, RepoFile) and file.path != ".gitattributes"}
+    records = files.keys() & set(DATASET_MARKERS[1:])
+    is_untouched = False
+    if records and INVENTORY not in files:
+        is_untouched = api.list_repo_commits(repo_id, repo_type="dataset", revision=revision)[0].title == _COMMIT_TITLE
+
+    def read(name: str) -> bytes:
+        path = api.hf_hub_download(repo_id, name, repo_type="dataset", revision=revision, cache_dir=scratch)
+        return Path(path).read_bytes()
+
+    def sha256(file: RepoFile) -> str:
+        return file.lfs.sha256 if file.lfs else hashlib.sha256(read(file.path)).hexdigest()
+
+    return {
+        name: HeldFile(0 if is_untouched or name in records else math.inf, partial(sha256, file), partial(read, name))
+        for name, file in files.items()
+    }
 
 
 @contextmanager

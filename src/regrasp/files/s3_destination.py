@@ -1,46 +1,48 @@
 """A prefix as a destination. Its marker is written last, so that no reader takes a part for the whole."""
 
+import json
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import obstore
 
-from regrasp.files.destination import DATASET_MARKERS
-from regrasp.files.s3 import S3Address, S3Error
+from regrasp.files.originals import refuse_if_original
+from regrasp.files.ownership import DATASET_MARKERS, HeldFile, refuse_to_replace, write_inventory
+from regrasp.files.s3 import S3Address, S3Error, S3File
 from regrasp.model.errors import DestinationError
 
-_UPLOADING = ".regrasp-partial"  # Marks a prefix whose content an unfinished upload left.
+_UPLOADING = ".regrasp-partial"  # Lists the files that an unfinished upload may have left, and starts its own prefix.
+_INFO_DELAY_S = 5.0  # It is uploaded just after the copy's record.
 
 
 @dataclass(frozen=True)
 class S3Destination:
     address: S3Address
     overwrite: bool = False
+    _known: dict[S3File, HeldFile] = field(default_factory=dict, compare=False)  # So that each is fetched once.
 
     @property
     def location(self) -> str:
         return self.address.url
 
     def refuse_if_unsafe(self, sources: Sequence[str]) -> None:
-        mine = f"{self.location}/"
-        for theirs in (f"{source.rstrip('/')}/" for source in sources):
-            if mine.startswith(theirs) or theirs.startswith(mine):
-                raise DestinationError(
-                    f"{self.location}: is the source, lies inside it or contains it, and sources are never changed. "
-                    "Choose another destination."
-                )
-        names = self._names()
-        if _marker(names) and not self.overwrite:
-            raise DestinationError(f"{self.location}: already exists. Choose another destination, or pass --overwrite.")
-        if names and not names & {*DATASET_MARKERS, _UPLOADING}:
-            raise DestinationError(
-                f"{self.location}: already exists and is not a dataset, so even --overwrite leaves it alone. "
-                "Choose another destination."
-            )
+        refuse_if_original(self.location, sources, replaces=False)
+        entries, held = dict(self.address.listing()), {}
+        for name, entry in entries.items():
+            file = S3File(self.address / name, entry["size"], entry["e_tag"])
+            modified_s = entry["last_modified"].timestamp() - _INFO_DELAY_S * (name == DATASET_MARKERS[0])
+            held[name] = self._known.setdefault(file, HeldFile.of(file, modified_s))
+        folders = {name[:end] for name in held for end, char in enumerate(name) if char == "/"}
+        unowned = {name for name in folders & held.keys() if not entries[name]["size"]}  # A console's marks for them.
+        if _UPLOADING in held and not _marker(set(held)):
+            with suppress(ValueError):
+                unowned |= set(json.loads(held[_UPLOADING].read()))
+        held = {name: file for name, file in held.items() if name not in unowned and not name.startswith(_UPLOADING)}
+        refuse_to_replace(self.location, held, self.overwrite)
 
     @contextmanager
     def staged(self, version_tag: str) -> Iterator[Path]:
@@ -48,6 +50,7 @@ class S3Destination:
             staging = Path(work, "new")
             staging.mkdir()
             yield staging
+            write_inventory(staging)
             self.refuse_if_unsafe(())
             try:
                 self._publish(staging)
@@ -57,25 +60,24 @@ class S3Destination:
     def _publish(self, folder: Path) -> None:
         names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
         names.sort(key=lambda name: (name == DATASET_MARKERS[0], name in DATASET_MARKERS))
-        replaces = _marker(self._names())
+        replaces = _marker(old := self._names())
         # An old dataset stays whole until the new one has been uploaded in full beside it.
         upload = self.address / f"{_UPLOADING}-{uuid.uuid4().hex}" if replaces else self.address
         with self.address.request() as client:
-            obstore.put(client, (self.address / _UPLOADING).path, b"")
+            obstore.put(client, (self.address / _UPLOADING).path, json.dumps(sorted({*old, *names})).encode())
             try:
                 if not replaces:
-                    self._delete(self._names() - {_UPLOADING})
+                    self._delete(old - {_UPLOADING})
                 for name in names:
                     obstore.put(client, (upload / name).path, folder / name)
             except BaseException:
                 with suppress(S3Error):
-                    uploaded = [name for name, _ in upload.listing() if name != _UPLOADING]
-                    self._delete(uploaded, upload)
+                    self._delete((name for name, _ in list(upload.listing()) if name in names), upload)
                     self._delete([_UPLOADING])
                 raise
             if replaces:
                 self._delete([replaces])
-                self._delete(name for name in self._names() - set(names) if not name.startswith(_UPLOADING))
+                self._delete(name for name in old - set(names) if not name.startswith(_UPLOADING))
                 for name in names:
                     obstore.copy(client, (upload / name).path, (self.address / name).path)
         self._delete(name for name in self._names() if name.startswith(_UPLOADING))

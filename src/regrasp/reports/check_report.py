@@ -13,7 +13,7 @@ from regrasp.model.finding import Finding
 from regrasp.model.progress import Progress, no_progress
 from regrasp.quality.result import CheckResult, DatasetResult, EpisodeResult
 from regrasp.reports.evidence import Evidence, gather_evidence
-from regrasp.reports.pages import write_page
+from regrasp.reports.pages import refuse_unless_report, write_page
 
 MAX_ILLUSTRATED = 200
 MAX_LISTED = 5000
@@ -31,6 +31,7 @@ class _Shown:
 
 def refuse_unwritable(location: str, source: str) -> None:
     """Before the work, so that none is wasted."""
+    refuse_unless_report(location)
     if "://" in location:
         if not (location.startswith("s3://") and location.lower().endswith((".html", ".htm"))):
             raise DestinationError(f"{location}: a report goes to a file on this machine, or to s3://BUCKET/KEY.html.")
@@ -38,8 +39,6 @@ def refuse_unwritable(location: str, source: str) -> None:
     path = Path(location).expanduser()
     if path.is_dir():
         raise DestinationError(f"{path}: is a folder. Give the report a file name, such as report.html.")
-    if path.exists() and path.suffix.lower() not in (".html", ".htm"):
-        raise DestinationError(f"{path}: exists and is no HTML file, so it is left alone. Choose another name.")
     root = Path(source).expanduser().resolve()
     if source and any(path.resolve().is_relative_to(root / part) for part in ("data", "meta", "videos")):
         raise DestinationError(

@@ -1,5 +1,6 @@
 """What every HTML page shares. All values are escaped."""
 
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from regrasp._version import __version__
-from regrasp.files.single import write_file
+from regrasp.files.single import refuse_unless_own, write_file
 from regrasp.model.finding import plain_json
+
+_OWN_START = re.compile(rb"\s*<!doctype html>.*?<title>[^<]*: Regrasp [^<]*</title>", re.DOTALL)
 
 
 def write_page(
@@ -25,7 +28,12 @@ def write_page(
     environment.filters |= {"figure": _figure, **(filters or {})}
     name = source.rstrip("/") if "://" in source else Path(source).resolve().name
     page = environment.get_template(template).render(name=name, version=__version__, **values)
+    refuse_unless_report(location)
     write_file(location, page.encode(errors="replace"), overwrite=True)
+
+
+def refuse_unless_report(location: str) -> None:
+    refuse_unless_own(location, _OWN_START, "report")
 
 
 def _figure(value: object) -> str:

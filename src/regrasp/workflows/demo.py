@@ -2,11 +2,11 @@
 
 import math
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from regrasp.files.destination import LocalDestination
 from regrasp.model.errors import DestinationError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.reports.check_report import write_report
@@ -49,11 +49,15 @@ class DemoResult:
 def demo(
     folder: str | os.PathLike[str] = "regrasp-demo", *, workers: int | None = None, progress: Progress = no_progress
 ) -> DemoResult:
-    """Fill `folder` with `recordings/`, `report.html` and `clean/`. An earlier demo there is replaced."""
-    folder = Path(folder)
+    """Fill `folder` with `recordings/`, `report.html` and `clean/`. An untouched earlier demo is replaced."""
+    folder = Path(folder).expanduser()
     _claim(folder)
-    recordings = write_dataset(folder / "recordings", _recordings(progress), version="v2.1")
-    converted = convert(recordings, folder / "clean", to="lerobot-v3", keep="pass", workers=workers, progress=progress)
+    recordings, clean = (folder / part for part in _PARTS)
+    with LocalDestination(recordings, overwrite=True).staged("") as staging:
+        write_dataset(staging, _recordings(progress), version="v2.1")
+    converted = convert(
+        recordings, clean, to="lerobot-v3", keep="pass", overwrite=True, workers=workers, progress=progress
+    )
     assert converted.check is not None
     write_report(converted.check, folder / "report.html", progress=progress)
     return DemoResult(recordings, folder / "report.html", converted)
@@ -62,10 +66,10 @@ def demo(
 def _claim(folder: Path) -> None:
     if folder.exists() and not (folder / _MARKER).exists() and (folder.is_file() or any(folder.iterdir())):
         raise DestinationError(f"{folder}: already holds something else. Name an empty or new folder.")
+    for part in _PARTS:
+        LocalDestination(folder / part, overwrite=True).refuse_if_unsafe(())
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()
-    for part in _PARTS:
-        shutil.rmtree(folder / part, ignore_errors=True)
 
 
 def _recordings(progress: Progress) -> Iterator[Recording]:

@@ -9,7 +9,7 @@ from typing import Any
 from regrasp.curate.facts import Facts
 from regrasp.curate.purposes import REASONS
 from regrasp.curate.splits import TRAIN
-from regrasp.files.destination import LocalDestination
+from regrasp.files.destination import staged_folder
 from regrasp.learn.encoders import FrameEncoder, TextEncoder, choose_device
 from regrasp.learn.reward_model import fit_reward
 from regrasp.learn.settings import PRESETS, Training
@@ -72,7 +72,7 @@ def train_reward(
     chosen, place = PRESETS[preset], _new_folder(destination)
     training = replace(chosen.training, rewind=rewind, reword=reword)
     training = _checked(training, steps=steps, members=members, outside_share=outside_share, seed=seed)
-    opened, name, given = Store.open(store), place.path.name, read_wordings(wordings)
+    opened, name, given = Store.open(store), place.name, read_wordings(wordings)
     refuse_bad_name(name)
     refuse_if_taken(opened.snapshot(), "run", name)
     correct_old_verdicts(store, workers, progress)
@@ -105,17 +105,17 @@ def train_reward(
         device=device,
         progress=progress,
     )
-    with place.staged("") as folder:
+    with staged_folder(place, lambda: _refuse_if_taken(place)) as folder:
         model.save(folder, preset=preset, run=name, release={"name": release, "commit": snapshot.commit})
         (folder / "README.md").write_text(render_reward_card(model.card), "utf-8", errors="replace")
     losses = [check["losses"][str(check["step"])] for check in model.card["validation"]]
     results = {"validation_loss": sum(losses) / len(losses)}
-    record_run(name, release=release, checkpoint=place.path, results=results, message="reward model", store=store)
+    record_run(name, release=release, checkpoint=place, results=results, message="reward model", store=store)
     if assumed := sum(video.is_demonstration and video.outcome is None for video in videos):
         notes.append(f"Taken for demonstrations, having no outcome and no policy: {count_of(assumed, 'episode')}.")
     if given and not tasks & given.keys():
         notes.append(f"{wordings} words none of these tasks, so it was of no use. It has {some_of(map(repr, given))}.")
-    return {**model.card, "destination": place.location, "skipped": footage.skipped, "notes": notes + footage.notes}
+    return {**model.card, "destination": str(place), "skipped": footage.skipped, "notes": notes + footage.notes}
 
 
 def _material(
@@ -149,16 +149,19 @@ def _refuse_if_few(demonstrations: int, skipped: dict[str, str]) -> None:
         )
 
 
-def _new_folder(destination: FilePath) -> LocalDestination:
+def _new_folder(destination: FilePath) -> Path:
+    _refuse_if_taken(destination)
     path = Path(destination).expanduser()
-    if "://" in str(destination) or (path.exists() and not (path.is_dir() and not any(path.iterdir()))):
-        raise DestinationError(f"{destination}: is taken, or is not on this machine. Name a new folder.")
-    place = LocalDestination(path)
-    place.refuse_if_unsafe(())
-    with place.staged(""):  # So that a place that cannot be written is known before the work.
+    with staged_folder(path, lambda: _refuse_if_taken(path)):  # So that an unwritable place is known before the work.
         pass
-    path.rmdir()
-    return place
+    path.resolve().rmdir()
+    return path
+
+
+def _refuse_if_taken(destination: FilePath) -> None:
+    path = Path(destination).expanduser()
+    if "://" in str(destination) or (path.exists() and (path.is_file() or any(path.iterdir()) or path.samefile("."))):
+        raise DestinationError(f"{destination}: is taken, or is not on this machine. Name a new folder.")
 
 
 def _checked(training: Training, **given: Any) -> Training:

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 
+from regrasp.files.links import note_reviewed
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.store import views
 from regrasp.store.store import Store
 from regrasp.workflows.store.ask import is_store
 from regrasp.workflows.store.check import check_store, correct_old_verdicts
+from regrasp.workflows.store.common import snapshot_of
 from regrasp.workflows.store.ingest import IngestResult, ingest
 
 
@@ -29,11 +31,12 @@ def open_for_review(
             raise RegraspError(f"{source}: is a store already. Give either it or --store.")
         if check:
             correct_old_verdicts(source or store, workers, progress)
-        return Opened(Store.open(source or store).location)
+        return Opened(snapshot_of(source or store).location)
     ingested = ingest(source, store=store, link=True, workers=workers, progress=progress)
     if not (ids := {*ingested.added, *ingested.known}):
         cause = f": {ingested.skipped[0].reason.rstrip('.')}" if ingested.skipped else ""
         raise RegraspError(f"{source}: none of its episodes can be read{cause}. `regrasp check` says more.")
+    note_reviewed(ingested.store, source)
     rows = views.query(
         Store.open(ingested.store).snapshot(), "SELECT id, source, gate_verdict FROM episodes"
     ).to_pylist()

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path, PurePosixPath
 
+from regrasp.files.originals import refuse_if_original
 from regrasp.model.progress import Progress, no_progress
 from regrasp.store import log
 from regrasp.store.annotations import default_author
@@ -15,6 +16,7 @@ from regrasp.store.episodes import first_arrivals
 from regrasp.store.errors import OvertakenError, StoreError
 from regrasp.store.health import is_intact
 from regrasp.store.lineage import Lineage
+from regrasp.store.linking import source_paths
 from regrasp.store.objects import RAW, object_key
 from regrasp.store.records import released_episodes
 from regrasp.store.store import Change, Snapshot, Store, explained
@@ -69,6 +71,7 @@ def archive_episodes(
     if dry_run or not moving:
         return result
     archive, moved = open_archive(opened.backend, cold), {}
+    refuse_if_original(archive.location, source_paths(snapshot), replaces=False)
     keys = {blob: object_key(RAW, blob.sha256, 0, PurePosixPath(str(blob.object)).suffix) for blob in moving}
     with explained(f"{cold} or {opened.location}"):
         note = announce(opened.backend, archive, keys.values())
