@@ -30,7 +30,7 @@ from regrasp.quality.storage import to_bytes
 from regrasp.video.decode import UndecodableFrameError
 from regrasp.video.identity import fingerprint
 
-MEASUREMENT_VERSION = 3  # Raise it with any change to what is measured: cached measurements then lapse.
+MEASUREMENT_VERSION = 4  # Raise it with any change to what is measured: cached measurements then lapse.
 MAX_CHANNELS = 2048  # Wider streams are point clouds or embeddings, not joints.
 _MOST_UNCOVERED_S = 1.0
 _OUTCOME_WORDS = frozenset({"success", "successful", "outcome"})
