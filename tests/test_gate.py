@@ -270,25 +270,8 @@ def test_one_video_under_two_cameras_is_found(gate, healthy):
     assert only(result.episodes[BAD], "duplicate_video").stream == WRIST
 
 
-def test_a_fault_in_every_episode_is_one_finding_about_the_dataset(gate, healthy):
-    result = gate([replace(faults.black_out_camera(r, WRIST, 0, 99), task="") for r in healthy[:4]])
-
-    assert flagged(result) == {}
-    assert {"black_video", "blank_task"} <= set(checks(result))
-    assert only(result, "black_video").evidence["episodes"] == [0, 1, 2, 3]
-    assert not result.is_clean
-
-
 def test_nan_in_every_episode_still_rejects_each(gate, blind):
     assert len(flagged(gate([faults.spike(r, 1, math.nan) for r in blind]))) == len(blind)
-
-
-def test_a_stale_first_frame_is_a_habit_of_the_recorder_when_many_episodes_have_one(gate, blind):
-    assert flagged(gate(blind, lambda r: faults.spike(r, 0, 0.6))) == {BAD: ("review", ["stale_first_frame"])}
-    result = gate([faults.spike(r, 0, 0.6) if n % 3 == 0 else r for n, r in enumerate(blind)])
-
-    assert flagged(result) == {}
-    assert only(result, "stale_first_frame").evidence["episodes"] == [0, 3, 6]
 
 
 def test_channels_that_would_divide_by_almost_zero_are_one_finding_each(gate, blind):

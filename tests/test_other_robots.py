@@ -72,9 +72,9 @@ def test_a_sensor_that_fails_late_in_a_long_episode_is_found(gate):
 
 
 SHARED = {
-    "black first frame": lambda r: faults.black_out_camera(r, FRONT, 0, 0.05),
-    "one frame short": lambda r: faults.with_camera(r, FRONT, r.cameras[FRONT][:-1]),
-    "dim": lambda r: faults.expose(r, FRONT, 0.2),
+    "black first frame": ("black_video", lambda r: faults.black_out_camera(r, FRONT, 0, 0.05)),
+    "one frame short": ("video_length", lambda r: faults.with_camera(r, FRONT, r.cameras[FRONT][:-1])),
+    "dim": ("exposure", lambda r: faults.expose(r, FRONT, 0.2)),
 }
 
 
@@ -84,7 +84,11 @@ def test_a_fault_that_all_episodes_share_hides_no_other(trait, gate, healthy):
     recordings[3] = faults.delay_camera(recordings[3], FRONT, 0.15)
     recordings[6] = faults.move_camera(recordings[6], FRONT, 0.1, 0)
 
-    assert causes(gate(map(SHARED[trait], recordings))) == {3: ["camera_lag"], 6: ["camera_moved"]}
+    check, plant = SHARED[trait]
+
+    found = [{finding.check for finding in episode.findings} for episode in gate(map(plant, recordings)).episodes]
+
+    assert found == [{check, {3: "camera_lag", 6: "camera_moved"}.get(number, check)} for number in range(8)]
 
 
 def test_a_camera_that_is_both_flipped_and_late_is_mended_of_both_with_its_depth(healthy, tmp_path):

@@ -74,12 +74,14 @@ def test_the_g1_recordings_raise_no_alarm(name, episodes, real_data):
     assert list(result.datasets[0].figures["mounts"].values()) == ["fixed"]
 
 
-def test_the_cr5s_traits_are_reported_once_and_only_its_long_waits_are_flagged(real_data):
+def test_the_cr5s_traits_are_reported_once_and_only_long_waits_and_stale_frames_are_flagged(real_data):
     result = regrasp.check(real_data / "lerobot/cr5_banana_v21")
 
     assert only(result, "uneven_clock").evidence["longest_step_s"] == pytest.approx(0.352, abs=0.001)
-    assert 24 in only(result, "stale_first_frame").evidence["episodes"]
-    assert flagged(result) == {number: ("review", ["idle_start"]) for number in (7, 32, 76)}
+    found = flagged(result)
+    assert {number for number, (_, own) in found.items() if own != ["stale_first_frame"]} == {7, 32, 76}
+    assert all("idle_start" in found[number][1] for number in (7, 32, 76))
+    assert found[24] == ("review", ["stale_first_frame"]) and result.counts["pass"] >= 60
     assert result.datasets[0].figures["mounts"] == {"observation.images.top": "riding"}
 
 

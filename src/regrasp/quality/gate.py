@@ -32,13 +32,13 @@ from regrasp.quality.norms.appearance import Appearance
 from regrasp.quality.norms.joints import poses
 from regrasp.quality.reference import Peers, Reference, peer_group, references
 from regrasp.quality.result import DatasetResult, EpisodeResult, Figure, NotChecked
-from regrasp.quality.rig_traits import find_rig_traits
+from regrasp.quality.rig_traits import find_rig_traits, late_cameras
 from regrasp.quality.storage import Spool
-from regrasp.quality.symptoms import without_symptoms
-from regrasp.quality.traits import Totals, find_common, find_traits, fold_common
+from regrasp.quality.symptoms import find_shared, without_symptoms
+from regrasp.quality.traits import Totals, find_traits, note_conventions
 from regrasp.quality.views import Views
 
-RULES_VERSION = 1  # Raise it with any change to a verdict: stores are then judged again.
+RULES_VERSION = 2  # Raise it with any change to a verdict: stores are then judged again.
 
 Check = Callable[[Measurement, Reference, Limits], Iterable[Finding | NotChecked | Figure]]
 
@@ -102,15 +102,18 @@ def judge(
             _judge_task(positions, reference, spool, limits, findings, judged)
             own_positions += positions
         own_positions.sort()
+        lags = late_cameras(robot, limits)
+        for position in own_positions if lags else ():
+            judged[position].figures["rig_lag_ms"] = {camera: lag.ms for camera, lag in lags.items()}
         for place, finding in _moved_cameras(own_positions, robot, spool, findings, limits):
             (general if place is None else findings[place]).append(finding)
-        common = {key[:2] for key in find_common({p: findings[p] for p in own_positions}, limits)}
+        common = find_shared([findings[position] for position in own_positions], limits.trait_share)
         for position in own_positions:
             findings[position] = without_symptoms(findings[position], common)
         general += name_changes(dataset, own_positions, findings, ids)
     figures: dict[str, Any] = {}
     if largest is not None:
-        general += [*fold_common(findings, numbers, limits), *find_traits(dataset, totals, largest, limits)]
+        general += [*note_conventions(findings, numbers), *find_traits(dataset, totals, largest, limits)]
         for outcome in find_rig_traits(largest, [numbers[position] for position in ids], limits):
             if isinstance(outcome, Figure):
                 figures[outcome.name] = outcome.value

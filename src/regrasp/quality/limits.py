@@ -30,7 +30,7 @@ class Limits:
     pause_s: float = _limit(2.0, "stillness", "How much longer than the usual one a pause may be")
     idle_s: float = _limit(2.5, "stillness", "How much longer than the usual one a wait at either end may be")
     still_share: float = _limit(
-        0.02, "stillness", "Moving less than this in half a second is still", measured_with=True
+        0.02, "stillness", "Moving less in half a second is still, unless steadily", measured_with=True
     )
     spike_share: float = _limit(0.15, "spikes", "Smallest spike or jump that is reported")
     spike_factor: float = _limit(3.0, "spikes", "It must also be this many times the channel's usual roughness")
@@ -57,7 +57,7 @@ class Limits:
     exposure_factor: float = _limit(1.7, "pictures", "How much darker or brighter than usual a picture may be")
     focus_factor: float = _limit(1.35, "pictures", "How much less sharp than usual a picture may be")
     chatter_reversals: float = _limit(3, "sensors", "How often a gripper may reverse in one second")
-    trait_share: float = _limit(0.8, "dataset", "A fault in this share of the episodes is reported once, as a trait")
+    trait_share: float = _limit(0.8, "dataset", "A fault in this share of the episodes is shown in one line")
     stats_share: float = _limit(
         0.05, "dataset", "How far declared statistics may be from the data's", measured_with=True
     )

@@ -15,6 +15,7 @@ from regrasp.quality.storage import Spool
 
 MAX_PEERS = 200  # Medians are steady by then, and memory and time stay flat.
 _FEWEST_PEERS, _PEER_BYTES = 16, 60 << 20
+_STRAY_SHARE = 0.05
 _MAD_TO_SIGMA = 1.4826
 
 Norm = TypeVar("Norm")
@@ -130,6 +131,10 @@ class Peers:
             is_known = len(values) > 1
             self._memo[figure, arguments, quantile] = np.quantile(values, quantile, method="lower") if is_known else 0
         return float(self._memo[figure, arguments, quantile])
+
+    def universal(self, figure: Callable[..., float | None], *arguments: str) -> float:
+        """What all but a stray few of the peers show. That can be the rig's way; what only most show is a fault."""
+        return self.usual(figure, *arguments, quantile=_STRAY_SHARE)
 
 
 @dataclass(frozen=True, eq=False)

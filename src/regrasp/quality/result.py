@@ -1,5 +1,6 @@
 """What the gate decided."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,8 @@ from regrasp.model.dataset import Dataset, EpisodeRef, episode_label
 from regrasp.model.finding import Finding, Severity, Verdict, plain_json
 from regrasp.model.wording import count_of
 from regrasp.quality.limits import Limits
+
+FEWEST_TO_SHARE = 3
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,17 @@ class CheckResult:
         """The episodes that did not pass, worst first."""
         flagged = [episode for episode in self.episodes if episode.verdict is not Verdict.PASS]
         return sorted(flagged, key=lambda e: (-e.verdict.rank, -sum(f.severity.rank for f in e.findings)))
+
+    def widespread(self) -> list[list[EpisodeResult]]:
+        """For display: groups of flagged episodes whose worst finding is one that most of their dataset shares."""
+        groups = []
+        for part in self.datasets:
+            alike = defaultdict(list)
+            for episode in (e for e in part.episodes if e.verdict is not Verdict.PASS):
+                alike[episode.verdict, episode.findings[0].check, episode.findings[0].stream].append(episode)
+            least = max(FEWEST_TO_SHARE, self.limits.trait_share * len(part.episodes))
+            groups += [episodes for episodes in alike.values() if len(episodes) >= least]
+        return groups
 
     def not_checked(self) -> dict[str, tuple[list[str], int]]:
         """By reason: the checks that could not run, and on how many episodes."""

@@ -4,39 +4,51 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from regrasp.model.finding import Finding, Severity
-from regrasp.quality.checks.camera_lag import REMEDY, describe, lag_figures, lag_limit_ms
+from regrasp.quality.checks.camera_lag import describe, lag_figures, lag_limit_ms
 from regrasp.quality.limits import Limits
 from regrasp.quality.norms.appearance import Appearance
 from regrasp.quality.norms.following import Following
+from regrasp.quality.norms.lags import Lag
 from regrasp.quality.norms.sync import Sync
 from regrasp.quality.reference import Peers
 from regrasp.quality.result import Figure
 
 _SLOWEST_SERVO_MS = 400
+_REMEDY = "regrasp convert --repair lag shifts the camera back into step."
 
 
-def find_rig_traits(peers: Peers, numbers: Sequence[int], limits: Limits) -> Iterator[Finding | Figure]:
-    rate_hz = peers.measurements[0].trace_hz
-    cameras = [name for name, spec in peers.specs.items() if spec.is_camera and peers.norm(Appearance, name).looks]
-    if cameras:
-        yield Figure(
-            "mounts", {name: "fixed" if peers.norm(Appearance, name).is_fixed else "riding" for name in cameras}
-        )
-    lags = {name: lag for name in cameras if (lag := peers.norm(Sync, name).usual)}
-    yield from lag_figures(lags)
-    limit_ms = lag_limit_ms(limits.camera_lag_ms, rate_hz)
+def _lags(peers: Peers) -> dict[str, Lag]:
+    return {name: lag for name in _cameras(peers) if (lag := peers.norm(Sync, name).usual)}
+
+
+def _cameras(peers: Peers) -> list[str]:
+    return [name for name, spec in peers.specs.items() if spec.is_camera and peers.norm(Appearance, name).looks]
+
+
+def late_cameras(peers: Peers, limits: Limits) -> dict[str, Lag]:
+    """Those whose lag, measured over all the peers, is past the limit by more than its error."""
+    lags, limit_ms = _lags(peers), lag_limit_ms(limits.camera_lag_ms, peers.measurements[0].trace_hz)
     # Two cameras may each be near enough to the joints, and yet too far from one another.
     apart = {
         max(pair, key=lambda name: abs(lags[name].ms))
         for pair in combinations(lags, 2)
         if abs((gap := lags[pair[0]] - lags[pair[1]]).ms) > limit_ms + gap.error_ms
     }
-    for name, lag in lags.items():
-        if abs(lag.ms) > limit_ms + lag.error_ms or name in apart:
-            others = [f"; it {describe(lag - lags[other], other)}" for other in lags if other != name]
-            evidence = {**lag.with_curve(), "limit_ms": limit_ms, "episodes": numbers}
-            message = f"throughout, the picture {describe(lag)}{''.join(others[:2])}"
-            yield Finding("camera_lag", Severity.WARNING, message, name, evidence=evidence, remedy=REMEDY)
+    return {name: lag for name, lag in lags.items() if abs(lag.ms) > limit_ms + lag.error_ms or name in apart}
+
+
+def find_rig_traits(peers: Peers, numbers: Sequence[int], limits: Limits) -> Iterator[Finding | Figure]:
+    rate_hz, lags = peers.measurements[0].trace_hz, _lags(peers)
+    if cameras := _cameras(peers):
+        yield Figure(
+            "mounts", {name: "fixed" if peers.norm(Appearance, name).is_fixed else "riding" for name in cameras}
+        )
+    yield from lag_figures(lags)
+    for name, lag in late_cameras(peers, limits).items():
+        others = [f"; it {describe(lag - lags[other], other)}" for other in lags if other != name]
+        evidence = {**lag.with_curve(), "limit_ms": lag_limit_ms(limits.camera_lag_ms, rate_hz), "episodes": numbers}
+        message = f"throughout, the picture {describe(lag)}{''.join(others[:2])}"
+        yield Finding("camera_lag", Severity.WARNING, message, name, evidence=evidence, remedy=_REMEDY)
     following = peers.norm(Following)
     if (usual := following.usual) is not None:
         yield Figure("action_lag", usual.to_json())

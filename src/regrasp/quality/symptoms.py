@@ -1,8 +1,10 @@
 """Findings that only echo another one, and would hide the cause."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 from regrasp.model.finding import Finding, Severity
+from regrasp.quality.result import FEWEST_TO_SHARE
 
 _OUTLIERS = "unusual_values unusual_noise unusual_duration"
 _IDLE = "long_pause idle_start idle_end"
@@ -62,6 +64,17 @@ _IN_THE_SAME_CHANNEL = {
     "unusual_noise": "spike",
 }
 _EXPLAIN_ONLY_AS_ERRORS = ("video_length", "time_gap")
+_LEARNED_BY_THE_NORMS = frozenset(
+    {"black_video", "blank_video", "frozen_video", "exposure", "lost_focus", "video_length", "camera_skew"}
+    | {"wrong_rate", "gripper_unresponsive", "dead_joint", "gripper_chatter", "near_duplicate", *_IDLE.split()}
+)
+
+
+def find_shared(findings: Sequence[list[Finding]], share: float) -> set[tuple[str, str | None]]:
+    """The `traits` for `without_symptoms`, from each episode's findings."""
+    counts = Counter(key for own in findings for key in {(f.check, f.stream) for f in own})
+    least = max(FEWEST_TO_SHARE, share * len(findings))
+    return {key for key, count in counts.items() if count >= least and key[0] in _LEARNED_BY_THE_NORMS}
 
 
 def without_symptoms(findings: list[Finding], traits: Collection[tuple[str, str | None]] = ()) -> list[Finding]:
@@ -75,8 +88,14 @@ def without_symptoms(findings: list[Finding], traits: Collection[tuple[str, str 
         for check, symptoms in table.items() if len(left) > 1 else ():
             hidden = set(symptoms.split()) - {check}
             for cause in [f for f in left if f.check == check and (check, f.stream) not in traits and _can_explain(f)]:
-                left = [f for f in left if f.check not in hidden or not is_related(cause, f)]
+                left = [f for f in left if f.check not in hidden or not is_related(cause, f) or _outlasts(f, cause)]
     return left
+
+
+def _outlasts(finding: Finding, cause: Finding) -> bool:
+    """Another light may turn out to be no fault at all, so it must not hide a camera that stalled."""
+    is_mild_light = cause.check == "exposure" and not cause.evidence.get("is_extreme")
+    return is_mild_light and finding.check == "frozen_video" and finding.evidence.get("is_sure", True)
 
 
 def _share_a_channel(one: Finding, other: Finding) -> bool:

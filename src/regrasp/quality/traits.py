@@ -17,52 +17,37 @@ from regrasp.quality.checks.timing import STREAM, gap_limit_s, longest_step_s
 from regrasp.quality.limits import Limits
 from regrasp.quality.measurement import Array, Measurement
 from regrasp.quality.reference import Peers, SignalPeers
+from regrasp.quality.result import FEWEST_TO_SHARE
 
-# Faults that, when nearly all episodes have them, lie in the rig or the procedure. Dropping episodes mends none.
-_FOLDABLE = frozenset(
-    {"blank_task", "black_video", "blank_video", "frozen_video", "camera_skew", "unusable_timestamps", "repeated_time"}
-    | {"wrong_rate", "video_length", "non_finite", "long_pause", "idle_start", "idle_end", "stale_first_frame"}
-    | {"exposure", "lost_focus", "gripper_unresponsive", "dead_joint", "gripper_chatter", "near_duplicate"}
+# Ways of recording that spoil no sample. In some episodes they are a slip; in every one, how the recorder works.
+_CONVENTIONS = frozenset(
+    {"blank_task", "unusable_timestamps", "repeated_time", "wrong_rate", "video_length", "camera_skew"}
 )
-_NEVER_AS_ERRORS = frozenset({"video_length", "non_finite"})
-_FEWEST_FOR_TRAIT = 3
-_HABIT_SHARE = 0.1  # One stale frame harms little, and is the recorder's habit well before it is the rule.
 _RARE_SHARE = 0.01
 
 
-def find_common(
-    findings: Mapping[int, list[Finding]], limits: Limits
-) -> dict[tuple[str, str | None, Severity], dict[int, Finding]]:
-    """The findings that nearly all episodes share, by check, stream and severity, and then by episode."""
-    shared: dict[tuple[str, str | None, Severity], dict[int, Finding]] = defaultdict(dict)
+def note_conventions(findings: dict[int, list[Finding]], numbers: Mapping[int, int]) -> Iterator[Finding]:
+    """Yield a finding for each convention of the recorder, and leave only a note of it on the episodes."""
+    shared: dict[tuple[str, str | None], dict[int, Finding]] = defaultdict(dict)
     for position, own in findings.items():
-        for finding in own:
-            is_poison = finding.check in _NEVER_AS_ERRORS and finding.severity is Severity.ERROR
-            if finding.check in _FOLDABLE and not is_poison:
-                shared[finding.check, finding.stream, finding.severity][position] = finding
-    as_habit, as_trait = (
-        max(2, _HABIT_SHARE * len(findings)),
-        max(_FEWEST_FOR_TRAIT, limits.trait_share * len(findings)),
-    )
-    return {
-        key: cases
-        for key, cases in shared.items()
-        if len(cases) >= (as_habit if key[0] == "stale_first_frame" else as_trait)
-    }
-
-
-def fold_common(findings: dict[int, list[Finding]], numbers: Mapping[int, int], limits: Limits) -> Iterator[Finding]:
-    """Move findings that nearly all episodes share out of `findings`, and yield one for each."""
-    for cases in find_common(findings, limits).values():
+        for finding in filter(_is_harmless, own):
+            shared[finding.check, finding.stream][position] = finding
+    for cases in shared.values():
+        if len(cases) < max(len(findings), FEWEST_TO_SHARE):
+            continue
         for position, finding in cases.items():
-            findings[position] = [other for other in findings[position] if other is not finding]
+            findings[position] = [replace(f, severity=Severity.INFO) if f is finding else f for f in findings[position]]
         position, example = next(iter(cases.items()))
-        share = "all" if len(cases) == len(findings) else f"{len(cases):,} of"
         yield replace(
             example,
-            message=f"in {share} {len(findings):,} episodes, as in episode {numbers[position]}: {example.message}",
+            message=f"in all {len(cases):,} episodes, as in episode {numbers[position]}: {example.message}",
             evidence={**example.evidence, "episodes": [numbers[p] for p in cases], "example": numbers[position]},
         )
+
+
+def _is_harmless(finding: Finding) -> bool:
+    is_mild = finding.severity is not Severity.ERROR and finding.evidence.get("skew_frames", 0) < 1
+    return finding.check in _CONVENTIONS and is_mild
 
 
 class Totals:
@@ -129,7 +114,7 @@ def _usual_waits(dataset: Dataset, peers: Peers, limits: Limits) -> Iterator[Fin
         ("long_pause", "pause_s", limits.pause_s, "pauses for {:.1f} s"),
     ):
         if (usual_s := peers.usual(_wait_s, figure)) > limit_s:
-            message = f"a typical episode {what.format(usual_s)}, so only much longer ones are flagged"
+            message = f"a typical episode {what.format(usual_s)}, which may be part of the task"
             yield Finding(check, Severity.INFO, message, evidence={"usual_s": usual_s, "limit_s": limit_s})
 
 
@@ -189,7 +174,7 @@ def _erratic_channels(spec: StreamSpec, signal: SignalPeers, peers: Peers, limit
         (
             "common_spikes",
             is_joint & is_spiky & ~is_noise,
-            "spikes or jumps in most episodes, so only much larger ones are flagged",
+            "spikes or jumps in most episodes",
         ),
     ):
         if mask.any():

@@ -12,7 +12,7 @@ from regrasp.quality.norms.sync import FEWEST_EPISODES, sync_of
 from regrasp.quality.reference import Peers, Reference
 from regrasp.quality.result import Figure, NotChecked
 
-REMEDY = "regrasp convert --repair lag shifts the camera back into step."
+_REMEDY = "If the video does look out of step, regrasp convert --repair lag=EPISODE shifts it back."
 _SPREADS = 5
 _FOREIGN_SHARE = 0.33  # Of the way from the agreement of mismatched pairs up to the usual one.
 _ALIKE_SHARE, _SURE_SHARE = 0.7, 0.5
@@ -56,7 +56,7 @@ def check_camera_lag(
             if abs(lag.ms - usual.ms) > max(limit_ms, lag.error_ms):
                 message = f"the picture {describe(lag)}; in {reference.others}, by {usual.ms:.0f} ms"
                 evidence = {**lag.with_curve(), "usual_ms": usual.ms, "limit_ms": limit_ms}
-                yield Finding("camera_lag", Severity.WARNING, message, camera, evidence=evidence, remedy=REMEDY)
+                yield Finding("camera_lag", Severity.WARNING, message, camera, evidence=evidence, remedy=_REMEDY)
     yield from lag_figures(lags)
 
 

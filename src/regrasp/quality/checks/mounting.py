@@ -146,7 +146,7 @@ def _turned(measured: Measurement, camera: str, looks: Looks, reference: Referen
     rows = columns = 1
     if found := _flip(measured, camera, looks, reference):
         rows, columns, edits = _FLIPS[found[0]]
-        remedy = "regrasp convert --repair orientation turns it back."
+        remedy = "Look at it: the camera may only have turned. If not, convert with --repair orientation=EPISODE."
         message = f"the picture is {found[0]}, going by {reference.others}"
         yield Finding(
             "flipped_video", Severity.ERROR, message, camera, evidence={**found[1], "edits": edits}, remedy=remedy
@@ -169,7 +169,7 @@ def _turned(measured: Measurement, camera: str, looks: Looks, reference: Referen
             f"red and blue are swapped, going by {reference.others}",
             camera,
             evidence=_evidence(vote, edits=[PictureEdit.SWAP_RED_BLUE]),
-            remedy="OpenCV delivers blue first. regrasp convert --repair colour swaps them back.",
+            remedy="OpenCV delivers blue first. If the colours do look wrong, convert with --repair colour=EPISODE.",
         )
 
 

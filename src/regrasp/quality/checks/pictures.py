@@ -139,7 +139,8 @@ def _hidden_limit(peers: Peers, camera: str) -> float:
 def _exposure(looks: Looks, camera: str, peers: Peers, limits: Limits) -> Finding | None:
     appearance = peers.norm(Appearance, camera)
     highlight, clipped = float(np.median(looks.highlight)), float(np.median(looks.clipped))
-    usual_clipped = float(np.median([np.median(own.clipped) for own in appearance.looks]))
+    others = [float(np.median(own.clipped)) for own in appearance.looks]
+    usual_clipped = float(np.median(others))
     dark = _drop(looks, camera, "dark", limits.exposure_factor, peers)
     if highlight < _DARKEST_HIGHLIGHT:
         message = f"the picture is underexposed: almost nothing is brighter than {highlight:.0f} of 255"
@@ -151,7 +152,9 @@ def _exposure(looks: Looks, camera: str, peers: Peers, limits: Limits) -> Findin
     # Brightness cannot rise far before it clips, so a smaller rise counts if it does.
     is_burnt = looks.clipped.max() > usual_clipped + _MORE_CLIPPED
     bright = _drop(looks, camera, "bright", limits.exposure_factor ** (0.3 if is_burnt else 1), peers)
-    is_extreme = clipped > _MOST_CLIPPED and not (appearance.is_enough and usual_clipped > 0.5 * _MOST_CLIPPED)
+    # A white backdrop is in every episode.
+    is_backdrop = appearance.is_enough and np.quantile(others, 0.05, method="lower") > 0.5 * _MOST_CLIPPED
+    is_extreme = clipped > _MOST_CLIPPED and not is_backdrop
     if bright or is_extreme:
         rise = f"{1 / bright.factor:.1f} times as bright as usual, and " if bright else ""
         message = f"the picture is {rise}up to {looks.clipped.max():.0%} burnt out"

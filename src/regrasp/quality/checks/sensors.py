@@ -18,6 +18,7 @@ _MOVED_SHARE = 0.05
 _LEAP_SHARE = 0.03
 _BRISK_SHARE_PER_S, _CUT_SHARE_PER_S = 0.3, 0.6
 _SATURATED_S, _DEAD_S = 0.4, 2.0
+_HABITUAL_HOLDS = 6
 _CABLE = "Check that motor's power, cable and encoder."
 
 
@@ -25,7 +26,8 @@ def check_frozen_state(measured: Measurement, reference: Reference, limits: Limi
     for name, summary in measured.signals.items():
         if summary.role == Role.STATE and name in measured.holds and (found := _frozen(measured, name, reference)):
             (start_s, end_s, *_), witness = found
-            limit_s = max(limits.frozen_s, 2 * reference.robot.usual(_frozen_s, name, quantile=0.7))
+            # A state that is read less often than rows are written holds again and again; a stalled one does not.
+            limit_s = max(limits.frozen_s, min(2 * _refresh_s(measured, name), limits.picture_reject_s))
             if end_s - start_s > limit_s:
                 yield Finding(
                     "frozen_state",
@@ -39,9 +41,9 @@ def check_frozen_state(measured: Measurement, reference: Reference, limits: Limi
                 )
 
 
-def _frozen_s(measured: Measurement, stream: str) -> float | None:
-    holds = measured.holds[stream].whole if stream in measured.holds else ()
-    return max((hold[1] - hold[0] for hold in holds if _ends_in_a_leap(hold, measured.rate_hz)), default=0.0)
+def _refresh_s(measured: Measurement, stream: str) -> float:
+    holds = measured.holds[stream].whole
+    return float(np.median([hold[1] - hold[0] for hold in holds])) if len(holds) >= _HABITUAL_HOLDS else 0.0
 
 
 def _ends_in_a_leap(hold: Span, rate_hz: float) -> bool:
@@ -116,7 +118,7 @@ def check_joints(measured: Measurement, reference: Reference, limits: Limits) ->
             if not (summary.is_gripper[int(channel)] or (peers and peers.is_switch[int(channel)])):
                 continue
             stroke = peers.widest[int(channel)] if peers else _stroke_alone(summary, int(channel))
-            limit = max(limits.chatter_reversals, 2 * reference.nearest.usual(_reversals, name, quantile=0.7))
+            limit = limits.chatter_reversals
             if count > limit and swing > 0.3 * stroke:
                 yield Finding(
                     "gripper_chatter",
@@ -135,14 +137,6 @@ def check_joints(measured: Measurement, reference: Reference, limits: Limits) ->
 def _stroke_alone(summary: SignalSummary, channel: int) -> float:
     """A gripper that is never used only trembles, by little beside its own value and its fellows' travel."""
     return float(max(summary.travel[summary.is_gripper].max(), abs(summary.centre[channel])))
-
-
-def _reversals(measured: Measurement, stream: str) -> float | None:
-    if stream not in measured.holds:
-        return None
-    scale = measured.signals[stream].scale
-    is_wide = measured.signals[stream].travel >= 0.3 * scale[measured.signals[stream].is_gripper].max(initial=0)
-    return max((entry[3] for entry in measured.holds[stream].chatter if is_wide[int(entry[2])]), default=0.0)
 
 
 def _dead_among_peers(measured: Measurement, reference: Reference) -> Iterator[Finding]:

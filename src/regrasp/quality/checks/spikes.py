@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from regrasp.model.channels import is_of_the_scene
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Role
 from regrasp.quality.limits import Limits
@@ -21,6 +22,7 @@ _REMEDIES = {
     "stale": "The first frame is probably left over from the episode before. regrasp convert --trim cuts it off.",
     "glitch": f"{_CABLE} regrasp convert --repair spikes interpolates over it.",
 }
+_IF_NOT_REAL = "If it was no real knock or command, regrasp convert --repair spikes=EPISODE interpolates over it."
 _KINDS = {
     "stale": ("stale_first_frame", "starts {size} away from where it is one frame later"),
     "glitch": ("spike", "leaves its path by {size} and returns at once"),
@@ -43,8 +45,9 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
         if (is_rate := summary.is_velocity & summary.moves).any():  # A joint that is seldom used is no slower for it.
             scale = np.where(summary.is_velocity, np.maximum(scale, np.median(scale[is_rate])), scale)
         reported = np.zeros(len(scale), bool)
+        is_robot = not measured.is_simulated and not is_of_the_scene(name)
         for kind, (check, template) in _KINDS.items():
-            size, limit = getattr(summary, kind), spike_limit(kind, summary, peers, scale, limits)
+            size, limit = getattr(summary, kind), spike_limit(kind, summary, peers, scale, limits, is_robot=is_robot)
             is_over = (size > limit) & ~reported
             if not is_over.any():
                 continue
@@ -54,6 +57,9 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
             at_s = 0.0 if kind == "stale" else float(getattr(summary, f"{kind}_at_s")[channel])
             is_gross = is_over & (size > limit * 2) & (size > limits.spike_reject_share * scale) & (kind != "stale")
             others = f", as do {is_over.sum() - 1} other channels" if is_over.sum() > 2 else ""
+            samples = _bad_samples(summary, limit) if kind == "glitch" else None
+            # A force may well leap at a knock, and a velocity at a tap on the controller.
+            may_be_real = samples is not None and not summary.is_position[samples[:, 1]].all()
             yield Finding(
                 check,
                 Severity.ERROR if is_gross.any() else Severity.WARNING,
@@ -68,8 +74,8 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
                     "size": size[channel],
                     "limit": limit[channel],
                 }
-                | ({"samples": _bad_samples(summary, limit)} if kind == "glitch" else {}),
-                _REMEDIES.get(kind, _CABLE),
+                | ({} if samples is None else {"samples": samples, "may_be_real": may_be_real}),
+                _IF_NOT_REAL if may_be_real else _REMEDIES.get(kind, _CABLE),
             )
 
 
@@ -86,14 +92,17 @@ def _bad_samples(summary: SignalSummary, limit: Array) -> Array:
     return np.asarray(places[summary.glitches[:, 2] > limit[places[:, 1]] / 2])
 
 
-def spike_limit(kind: str, summary: SignalSummary, peers: SignalPeers | None, scale: Array, limits: Limits) -> Array:
+def spike_limit(
+    kind: str, summary: SignalSummary, peers: SignalPeers | None, scale: Array, limits: Limits, *, is_robot: bool = True
+) -> Array:
     if kind == "step" and peers is None:
         return np.full(len(scale), np.inf)
-    usual = (
-        np.maximum(peers.expected("roughness"), peers.expected(kind) * (kind != "stale"))
-        if peers
-        else summary.roughness
-    )
+    usual = summary.roughness
+    if peers:
+        # A real joint cannot leap, so other episodes' leaps excuse none. A goal can, and a command can step.
+        is_leap = kind == "glitch" or (kind == "jump" and summary.role == Role.STATE)
+        is_fact = (kind == "stale") | (summary.is_position & (is_robot and is_leap))
+        usual = np.maximum(peers.expected("roughness"), peers.expected(kind) * ~is_fact)
     leeway = np.where(summary.is_force, _FORCE_LEEWAY, np.where(summary.is_velocity, _VELOCITY_LEEWAY, 1))
     if summary.role == Role.ACTION and kind in ("jump", "step"):
         leeway = np.maximum(leeway, _COMMAND_LEEWAY)

@@ -40,7 +40,8 @@ def check_stillness(
         ("idle_end", "tail_s", limits.idle_s, end_s - still.tail_s, "waits at the end"),
     ):
         length_s, usual_s = getattr(still, figure), reference.nearest.usual(_still_s, figure, quantile=0.7)
-        limit_s = usual_s + fixed_s
+        # A wait that the task calls for is in every episode. One that only most have raises the limit just so far.
+        limit_s = min(usual_s, reference.nearest.universal(_still_s, figure) + fixed_s / 2) + fixed_s
         if length_s > limit_s:
             yield Finding(
                 check,

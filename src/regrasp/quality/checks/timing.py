@@ -10,6 +10,7 @@ from regrasp.quality.result import NotChecked
 
 STREAM = "timestamp"
 _HARMLESS_GAP_S = 0.02  # No policy acts faster.
+_ONE_SKIPPED = 2.5  # In periods, the step across one lost frame.
 _LOAD = "Lighten the load on the recording machine."
 
 
@@ -58,8 +59,10 @@ def _steps(measured: Measurement, reference: Reference, limits: Limits) -> Itera
     limit_s = gap_limit_s(period_s, limits)
     reject_s = max(limits.gap_reject_s, 3 * period_s)
     jitter_s = reference.robot.usual(_jitter_s) if reference.robot.is_enough else timing.jitter_s
-    if usual_s > limit_s or jitter_s > 0.1 * period_s:  # The dataset's clock is uneven, which is reported once.
-        limit_s = max(limit_s, min(max(2 * usual_s, 2.5 * period_s), reject_s))
+    # An uneven clock, which often skips a frame, is reported once. It excuses no long gap, however many have one.
+    if limit_s < usual_s <= _ONE_SKIPPED * period_s or jitter_s > 0.1 * period_s:
+        skipped_s = _ONE_SKIPPED * period_s
+        limit_s = max(limit_s, min(max(2 * min(usual_s, skipped_s), skipped_s), reject_s))
     if gap_s > limit_s:
         yield Finding(
             "time_gap",
@@ -100,6 +103,11 @@ def check_camera_sync(measured: Measurement, reference: Reference, limits: Limit
             other,
             at_s,
             at_s + 1 / measured.rate_hz,
-            {"cameras": [one, other], "skew_ms": skew_s * 1000, "limit_ms": limits.camera_skew_ms},
+            {
+                "cameras": [one, other],
+                "skew_ms": skew_s * 1000,
+                "skew_frames": skew_s * measured.rate_hz,
+                "limit_ms": limits.camera_skew_ms,
+            },
             "Trigger the cameras together, or pair frames by capture time.",
         )

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.stream import Role
 from regrasp.quality.limits import Limits
+from regrasp.quality.measure.motion import TWO_ARMS
 from regrasp.quality.measurement import Measurement, Pictures, Span
 from regrasp.quality.reference import Reference
 from regrasp.quality.result import NotChecked
 
-_WHOLE_SHARE, _SURE_SHARE = 0.95, 0.15
+_WHOLE_SHARE, _DEAD_SHARE, _SURE_SHARE = 0.95, 0.25, 0.15
 _SPOILING_S = 0.15
 _CABLE = "Check that camera's cable, and the USB bandwidth."
 
@@ -71,9 +73,10 @@ def _frozen(
         yield Finding("frozen_video", Severity.ERROR, message, camera, 0.0, measured.duration_s, evidence, _CABLE)
     for kind, least_s in (("stalls", limits.frozen_s), ("frozen", 3 * limits.frozen_s)):
         # A camera that often misses the motion, as one on a resting arm does, must miss much more of it.
-        limit_s = max(least_s, 2 * reference.nearest.usual(_unseen_motion_s, camera, kind, quantile=0.7))
+        usual_s = reference.nearest.usual(_unseen_motion_s, camera, kind, quantile=0.7) if kind == "frozen" else 0
+        limit_s = max(least_s, 2 * usual_s)
         for start_s, end_s, moving_s in getattr(seen, kind):
-            is_whole = end_s - start_s >= _WHOLE_SHARE * measured.duration_s
+            is_whole = end_s - start_s >= _WHOLE_SHARE * measured.duration_s or _has_died(end_s, moving_s, measured)
             length_s = end_s - start_s - 1 / measured.rate_hz if kind == "stalls" else moving_s
             if length_s > (least_s if is_whole else limit_s) and moving_s >= min(0.6 * length_s, 2 * least_s):
                 yield Finding(
@@ -92,3 +95,10 @@ def _frozen(
                     _CABLE,
                 )
                 return
+
+
+def _has_died(end_s: float, moving_s: float, measured: Measurement) -> bool:
+    """It stays frozen to the end, through much of the motion, and no second arm can be what moves."""
+    joints = sum(int(own.is_position.sum()) for own in measured.signals.values() if own.role == Role.STATE)
+    is_final = end_s >= _WHOLE_SHARE * measured.duration_s and moving_s >= _DEAD_SHARE * measured.duration_s
+    return is_final and (joints < TWO_ARMS or len(measured.cameras) == 1)
