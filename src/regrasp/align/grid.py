@@ -44,6 +44,9 @@ def to_rate(
     """
     episode = without_final_observation(episode)
     if _keeps_rows(episode, rate_hz):
+        steps_s = np.diff(episode.lead.times_s)
+        if max_gap_s and steps_s.max(initial=0) > max(max_gap_s, 1.5 / episode.manifest.rate_hz):
+            raise _gap_error(episode.lead.spec.name, float(steps_s.max()), episode.lead.times_s[steps_s.argmax()])
         return _by_rows(episode, rate_hz, deltas)
     return _on_grid(episode, rate_hz, essential, max_gap_s, is_forced, deltas)
 
@@ -135,10 +138,7 @@ def _on_grid(
         limit_s = max_gap_s or max(_BRIDGED_PERIODS * period_s, _BRIDGED_S)
         is_bounding, longest_s = any(stream is other for other in bounding), float(gaps_s.max())
         if is_bounding and not is_held and longest_s > limit_s:
-            raise UnwritableEpisodeError(
-                f"{name} has a gap of {longest_s:.3g} s at {grid_ns[gaps_s.argmax()] / NS_PER_S:.1f} s; "
-                f"--max-gap {np.ceil(longest_s * 10) / 10:g} bridges it, and --cut gap:SECONDS splits there"
-            )
+            raise _gap_error(name, longest_s, grid_ns[gaps_s.argmax()] / NS_PER_S)
         is_unknown = (latest(stream.times_ns, grid_ns) < 0) if is_held else gaps_s > limit_s
         if (is_bounding or stream.spec.role in (Role.STATE, Role.ACTION)) and (kept := gaps_s[~is_unknown]).size:
             bridged |= (
@@ -179,6 +179,13 @@ def _on_grid(
         trimmed_s=round(max(float(np.ptp(lead.times_ns) - steady_ns[-1]) / NS_PER_S - 1 / rate_hz, 0), 3),
     )
     return replace(episode, manifest=manifest, streams=streams), plan
+
+
+def _gap_error(name: str, gap_s: float, at_s: float) -> UnwritableEpisodeError:
+    return UnwritableEpisodeError(
+        f"{name} has a gap of {gap_s:.3g} s at {at_s:.1f} s; "
+        f"--max-gap {np.ceil(gap_s * 10) / 10:g} bridges it, and --cut gap:SECONDS splits there"
+    )
 
 
 def _grid(bounding: list[Stream], lead: Stream, rate_hz: float, is_forced: bool) -> Nanoseconds:

@@ -9,10 +9,12 @@ from pathlib import PurePath
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from regrasp.align import naming
 from regrasp.align.conventions import SHARED_FRAME
 from regrasp.align.naming import ACTION, STATE, Groups
+from regrasp.align.options import refuse_partial_conversions
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ, Recipe
 from regrasp.align.rules import is_mode_stated
 from regrasp.align.shaping import Shaping, is_same_rate
@@ -25,6 +27,8 @@ from regrasp.model.wording import some_of, suggestion
 Specs = dict[str, StreamSpec]
 _BODY = (Role.STATE, Role.ACTION)
 _SAMPLED_EPISODES = 5
+_MOST_SCALE_RATIO = 20  # A radian is 57 degrees.
+_DEPTH_CODING = ("video.depth_min", "video.depth_max", "video.shift", "video.use_log")
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +96,13 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
         if members[0] in dataset.optional_streams
     }
     masked = frozenset(name for name in cameras if name in optional or any(name not in own for own in specs))
-    for dataset in datasets:
+    _refuse_unlike_scales(datasets, specs, shapings, [name for name in mains if name not in widths])
+    for dataset, own in zip(datasets, specs, strict=True):
         shaping = replace(shapings[dataset.name], dropped=dropped, widths=widths, masked_cameras=masked)
+        images = (name for name, spec in cameras.items() if name in own and spec.dtype == "image")
+        units = {name: unit for name in images if (unit := _depth_unit(cameras[name])) != _depth_unit(own[name])}
+        notes += [f"{name} of {source_title(dataset)} is written in {unit}." for name, unit in units.items()]
+        shaping = replace(shaping, depth_units=units)
         shapings[dataset.name] = _with_deltas(shaping, dataset, rate_hz)
     final = [_specs(dataset, shapings[dataset.name]) for dataset in datasets]
     merged = {name: next(own[name] for own in final if name in own) for own in final for name in own} | cameras
@@ -104,6 +113,9 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
             f"Padded with zeros where a source has less; "
             f"mask.NAME says what is real: {some_of([*widths, *sorted(masked)])}."
         )
+    if recipe.actions and ACTION in merged:
+        others = [n for n, spec in merged.items() if spec.role is Role.ACTION and n != ACTION and spec.is_numeric]
+        notes += [f"--actions converts {ACTION}; these are as recorded: {some_of(others)}."] * bool(others)
     notes += _doubts(specs, [name for name in mains if name not in widths])
     return Pooling(shapings, merged, rate_hz, embodiments.pop() if len(embodiments) == 1 else None, notes)
 
@@ -116,7 +128,7 @@ class _Models:
 
     def add(self, specs: Specs, robot: str | None) -> None:
         for name, spec in specs.items():
-            if spec.role in _BODY:
+            if spec.role in _BODY or (spec.is_numeric and any(spec.channel_units)):
                 held, key = self._held[name], (robot, spec.convention.get("space"))
                 held[key] = max(held.get(key, spec), spec, key=self._declared)
 
@@ -187,14 +199,45 @@ def _with_deltas(shaping: Shaping, dataset: Dataset, rate_hz: float) -> Shaping:
     actions = (spec for spec in dataset.streams.values() if spec.role is Role.ACTION and spec.is_numeric)
     if is_same_rate(rate_hz, dataset.rate_hz) or all(map(is_mode_stated, actions)):
         return shaping
+    try:
+        return shaping.with_deltas_of(_samples(dataset), rate_hz)
+    except ConventionError as error:
+        raise RegraspError(f"{dataset.location}: {error}") from error
+
+
+def _samples(dataset: Dataset) -> list[Episode]:
     samples = []
     for ref in dataset.episodes[:: len(dataset.episodes) // _SAMPLED_EPISODES + 1]:
         with suppress(RegraspError):  # That episode is reported when it is written.
             samples.append(ref.load())
-    try:
-        return shaping.with_deltas_of(samples, rate_hz)
-    except ConventionError as error:
-        raise RegraspError(f"{dataset.location}: {error}") from error
+    return samples
+
+
+def _refuse_unlike_scales(
+    datasets: Sequence[Dataset], specs: Sequence[Specs], shapings: Mapping[str, Shaping], mains: Sequence[str]
+) -> None:
+    """Where units are not declared, only the values can show degrees beside radians, or steps beside targets."""
+    doubted = [name for name in mains if len(datasets) > 1 and not all(any(own[name].channel_units) for own in specs)]
+    first: dict[str, tuple[Dataset, NDArray[np.float64]]] = {}
+    for dataset in datasets if doubted else ():
+        shaped = []
+        for episode in _samples(dataset):
+            with suppress(RegraspError):
+                shaped.append(shapings[dataset.name].at_own_rates(episode).streams)
+        for name in doubted:
+            signals = (s for streams in shaped if isinstance(s := streams.get(name), Signal) and len(s))
+            if not (held := [s.matrix for s in signals if s.spec.width == specs[0][name].width]):
+                continue
+            sizes = np.quantile(np.abs(np.nan_to_num(np.vstack(held))), 0.9, axis=0)
+            other, usual = first.setdefault(name, (dataset, sizes))
+            is_used = (sizes > 0) & (usual > 0)
+            ratio = float(np.median(sizes[is_used] / usual[is_used])) if is_used.any() else 1
+            if (times := max(ratio, 1 / ratio)) > _MOST_SCALE_RATIO:
+                raise RegraspError(
+                    f"{other.location} and {dataset.location} cannot become one dataset: {name} is about {times:,.0f} "
+                    "times as large in one as in the other, so their units seem to differ. Give each source a rig "
+                    "that declares its `unit`, with --rig SOURCE=FILE."
+                )
 
 
 def _refuse_assumed_rates(datasets: Sequence[Dataset]) -> None:
@@ -214,28 +257,12 @@ def _refuse_idle_options(
         if not any(alone.keeps(name) for own in specs for name in own if name != TASK_STREAM or pattern == TASK_STREAM):
             known = [name for shaping in shapings.values() for name in shaping.groups]
             raise RegraspError(f"--features {pattern}: no stream has that name. {suggestion(pattern, known)}")
+    if recipe.size and not any(spec.is_camera for own in specs for spec in own.values()):
+        raise RegraspError(
+            f"{datasets[0].location}: --size cannot be done, because no camera is written. Leave it out."
+        )
     for dataset, own in zip(datasets, specs, strict=True):
-        body = [spec for spec in own.values() if spec.role in _BODY]
-        needs = {
-            "--actions": (recipe.actions, any(spec.role is Role.ACTION for spec in body), "it has no action"),
-            "--rotation": (
-                recipe.rotation,
-                any(s.convention.get("rotation_at") for s in body),
-                "no rotation is declared",
-            ),
-            "--frame": (recipe.frame, any(spec.frame == SHARED_FRAME for spec in body), "no pose is declared"),
-            "--gripper": (
-                recipe.gripper,
-                any(s.convention.get("grippers") for s in body),
-                "no gripper's open and closed values are declared",
-            ),
-            "--units": (recipe.units, any(any(spec.channel_units) for spec in body), "no units are declared"),
-        }
-        for option, (asked, is_possible, lack) in needs.items():
-            if asked and not is_possible:
-                raise RegraspError(
-                    f"{dataset.location}: {option} cannot be done, because {lack}. A rig declares such things."
-                )
+        refuse_partial_conversions(dataset.location, own, recipe)
 
 
 def _naming_notes(datasets: Sequence[Dataset], shapings: Mapping[str, Shaping]) -> list[str]:
@@ -302,9 +329,30 @@ def _cameras(datasets: Sequence[Dataset], specs: Sequence[Specs], recipe: Recipe
             raise RegraspError(
                 f"{name} is depth video, which cannot be scaled or padded. Leave it out with --features."
             )
+        if spec.shape[-1] == 1:
+            spec = _pooled_depth(name, [other for _, other in held])
         stays_images = spec.shape[-1] == 1 or (is_uniform and all(d.format.startswith("LeRobot") for d, _ in held))
         cameras[name] = replace(spec, shape=shape, dtype=spec.dtype if stays_images else "video")
     return cameras
+
+
+def _pooled_depth(name: str, specs: Sequence[StreamSpec]) -> StreamSpec:
+    """In metres if any source is, because floats hold whole millimetres and the reverse would round."""
+    first, units = specs[0], {_depth_unit(spec) for spec in specs}
+    codings = {repr([spec.extra.get("info", {}).get(key) for key in _DEPTH_CODING]) for spec in specs}
+    if len(codings) > 1 if first.dtype == "video" else len(units) > 1 and not units <= {"", "m", "mm"}:
+        raise RegraspError(
+            f"{name} is depth that the sources encode differently, and it cannot be converted. "
+            "Leave it out with --features, or convert the sources one at a time."
+        )
+    if len(units) == 1 or first.dtype == "video":
+        return first
+    info = {**first.extra.get("info", {}), "depth_unit": "m" if "m" in units else "mm"}
+    return replace(first, extra={**first.extra, "info": info})
+
+
+def _depth_unit(spec: StreamSpec) -> str:
+    return str(spec.extra.get("info", {}).get("depth_unit") or "") if spec.shape[-1] == 1 else ""
 
 
 def _clashes(
@@ -370,4 +418,4 @@ def _doubts(specs: Sequence[Specs], mains: Sequence[str]) -> Iterator[str]:
             "convention": ["mode" in own[name].convention for own in specs],
         }
         if lacking := [what for what, said in known.items() if any(said) and not all(said)]:
-            yield f"Some sources do not declare the {' or '.join(lacking)} for {name}; they were taken to agree."
+            yield f"Some sources do not declare the {' or '.join(lacking)} for {name}; their values are alike in size."

@@ -37,6 +37,7 @@ class Shaping:
     masked_cameras: The cameras that an episode may lack.
     tags: Per-episode fields, unless the episode has its own.
     deltas: The channels of undescribed actions that were found to be deltas, for the dataset as a whole.
+    depth_units: The depth images that must be converted, and their unit in the copy.
     """
 
     recipe: Recipe = field(default_factory=Recipe)
@@ -48,6 +49,7 @@ class Shaping:
     masked_cameras: frozenset[str] = frozenset()
     tags: Mapping[str, Any] = field(default_factory=dict)
     deltas: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    depth_units: Mapping[str, str] = field(default_factory=dict)
 
     def keeps(self, name: str) -> bool:
         name, patterns = whole_name(name), self.recipe.features
@@ -121,7 +123,10 @@ class Shaping:
         finished: dict[str, Stream] = {}
         for name, stream in streams.items():
             if self.keeps(name):
-                is_converted = isinstance(stream, Signal) and stream.spec.role in (Role.STATE, Role.ACTION)
+                spec = stream.spec
+                is_converted = (
+                    spec.role in (Role.STATE, Role.ACTION) or spec.convention or any(spec.units or [spec.unit])
+                )
                 finished[name] = (
                     self._converted(stream, states, rate_hz) if isinstance(stream, Signal) and is_converted else stream
                 )

@@ -11,6 +11,7 @@ import numpy as np
 
 from regrasp.align.cutting import Span, cut, spans_by_gaps, spans_by_marker
 from regrasp.align.recipe import refuse_absurd_rate
+from regrasp.align.shaping import is_same_rate
 from regrasp.formats.collecting import Conformed, describe
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import TASK_STREAM, Episode
@@ -122,6 +123,12 @@ class Reading:
         if unused := [key for key in self.rigs if key and not any(_is_called(dataset, key) for dataset in datasets)]:
             names = some_of(dataset.name or dataset.location for dataset in datasets)
             raise RigError(f"--rig {unused[0]}=...: no source has that name. They are {names}.")
+        timed = [dataset for dataset in datasets if dataset.episodes]
+        if self.source_fps and timed and not any(_takes_rate(dataset, self.source_fps) for dataset in timed):
+            raise RegraspError(
+                f"{timed[0].location}: --source-fps is for sources that record no rate, and this one is at "
+                f"{timed[0].rate_hz:g} Hz. Leave it out; to write a copy at another rate, give --fps."
+            )
         prepared = []
         for dataset in datasets:
             own = max((key for key in self.rigs if key and _is_called(dataset, key)), key=len, default=None)
@@ -132,6 +139,10 @@ class Reading:
                 dataset = with_rig(dataset, rig) if rig else dataset
             prepared.append(dataset)
         return prepared
+
+
+def _takes_rate(dataset: Dataset, rate_hz: float) -> bool:
+    return dataset.rate_is_assumed or is_same_rate(rate_hz, dataset.rate_hz)
 
 
 def with_rate(dataset: Dataset, rate_hz: float | None) -> Dataset:

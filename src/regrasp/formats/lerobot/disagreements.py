@@ -17,12 +17,15 @@ from regrasp.model.stream import StreamSpec
 from regrasp.model.wording import episodes_named, some_of
 from regrasp.video.container import read_header
 
+LISTED_TASKS = "listed_tasks"
+
 
 def report_disagreements(
     meta: Metadata, tables: Tables, schema: Schema, videos: Mapping[str, Mapping[int, VideoPlace]]
 ) -> None:
     _templates(meta, tables)
     _episodes(meta, tables)
+    _tasks(meta, tables)
     _columns(meta, tables, schema)
     wrong = [
         f"{name} {difference}"
@@ -83,6 +86,29 @@ def _episodes(meta: Metadata, tables: Tables) -> None:
         meta.disagree("episode_numbering", "the list of episodes is out of order, so LeRobot pairs the wrong videos")
     elif not wrong:
         _row_numbers(meta, tables, lengths)
+
+
+def _tasks(meta: Metadata, tables: Tables) -> None:
+    """A list that only says more, as GR00T's does with its annotations, does not disagree."""
+    differing = {}
+    for number, runs in tables.rows.items():
+        used = sorted({task for rows in runs for task in rows.tasks})
+        if unused := meta.unused_tasks(number, used):
+            listed = {task.strip() for task in meta.listed_tasks(number)}
+            if unlisted := [meta.tasks[n] for n in used if n in meta.tasks and meta.tasks[n].strip() not in listed]:
+                differing[number] = unused[0], unlisted[0]
+    if differing:
+        listed_task, task = next(iter(differing.values()))
+        message = (
+            f"the list of episodes gives {episodes_named(differing)} another task than their rows do, "
+            f"such as {listed_task!r} against {task!r}"
+        )
+        remedy = (
+            f"Training reads the rows' task, and a copy keeps the other in the field {LISTED_TASKS}. If the list is "
+            "right, ingest the dataset and correct it with `regrasp label add task=TEXT -e EPISODES`."
+        )
+        evidence = {"episodes": list(differing), "listed": listed_task, "in_rows": task}
+        meta.findings.append(Finding("tasks_disagree", Severity.WARNING, message, evidence=evidence, remedy=remedy))
 
 
 def _row_numbers(meta: Metadata, tables: Tables, lengths: Mapping[int, int]) -> None:

@@ -1,6 +1,6 @@
 """What `meta/` declares. Nothing here is trusted until it has been compared with the data."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,6 +32,17 @@ class Metadata:
         """Report a difference between the metadata and the data that converting mends."""
         stream = evidence.pop("stream", None)
         self.findings.append(Finding(check, severity, message, stream, evidence=evidence, remedy=layout.CONVERT_REMEDY))
+
+    def listed_tasks(self, episode: int) -> list[str]:
+        """What the list of episodes says. A trainer reads the tasks that the rows point at instead."""
+        listed = self.episodes.get(episode, {}).get("tasks")
+        return [as_text(task) for task in (listed if isinstance(listed, list) else [listed])]
+
+    def unused_tasks(self, episode: int, numbers: Collection[int]) -> list[str]:
+        """The listed tasks that none of the episode's rows has, given their task numbers."""
+        listed = self.listed_tasks(episode)
+        used = {self.tasks.get(number, next(iter(listed), "")).strip() for number in numbers or [-1]}
+        return [task for task in listed if task.strip() not in (*used, "") and not task.isdecimal()]
 
     def template_values(self, episode: int, prefix: str) -> dict[str, object]:
         """What a path template may name. `prefix` is `data` or `videos/CAMERA`."""

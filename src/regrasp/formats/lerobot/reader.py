@@ -13,7 +13,7 @@ import pyarrow as pa
 from regrasp.align.clocks import TICKS_PER_SECOND, guess_unit, typical_step
 from regrasp.formats.columns import to_numbers
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.disagreements import report_disagreements
+from regrasp.formats.lerobot.disagreements import LISTED_TASKS, report_disagreements
 from regrasp.formats.lerobot.documents import as_float, as_text, read_license
 from regrasp.formats.lerobot.episode import TASK_SPEC, LeRobotEpisode, LostEpisode, Schema
 from regrasp.formats.lerobot.features import (
@@ -182,8 +182,10 @@ def _episode(
     number: int, schema: Schema, meta: Metadata, tables: Tables, videos: Videos, images: Images
 ) -> LeRobotEpisode:
     row: Mapping[str, Any] = meta.episodes.get(number, {})
-    listed = row.get("tasks")
     used = {task for rows in tables.rows[number] for task in rows.tasks}
+    attributes = {key: plain_json(value) for key, value in row.items() if not _BOOKKEEPING_FIELD.fullmatch(key)}
+    if meta.unused_tasks(number, used):
+        attributes[LISTED_TASKS] = meta.listed_tasks(number)
     return LeRobotEpisode(
         source_index=number,
         schema=schema,
@@ -191,6 +193,6 @@ def _episode(
         videos={camera: places[number] for camera, places in videos.items() if number in places},
         images={camera: files[number] for camera, files in images.items() if number in files},
         tasks={task: meta.tasks[task] for task in used if task in meta.tasks},
-        listed_task=as_text(next(iter(listed), None) if isinstance(listed, list) else listed),
-        attributes={key: plain_json(value) for key, value in row.items() if not _BOOKKEEPING_FIELD.fullmatch(key)},
+        listed_task=next(iter(meta.listed_tasks(number)), ""),
+        attributes=attributes,
     )
