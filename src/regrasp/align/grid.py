@@ -253,6 +253,7 @@ def _placement(stream: Stream, lead: Stream, grid_ns: Nanoseconds, rate_hz: floa
     edges_ns = np.append(grid_ns, grid_ns[-1] + period_ns)
     before = latest(times_ns, edges_ns).clip(0)
     edges = before + np.round((edges_ns - times_ns[before]) / spans_ns[before], 4).clip(0, 1)
+    edges[0] = 0 if grid_ns[0] <= times_ns[0] else edges[0]  # Several samples may share the first time.
     edges[-1] = len(stream) if reaches_end else edges[-1]
     is_label = stream.spec.role in (Role.LABEL, Role.OTHER) or stream.spec.dtype == "bool"
     if is_label and is_per_row and reaches_end and len(stream) > 1 and len(grid_ns) > 1:
