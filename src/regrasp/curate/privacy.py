@@ -18,7 +18,9 @@ from regrasp.model.stream import Records, StreamSpec
 from regrasp.store.pseudonyms import NAME_WORDS, PSEUDONYM, Pseudonyms, names_person, plain_name
 
 _HOST_WORDS = vocabulary("host hostname hosts machine computer workstation pc server ip fqdn")
-_PATH_WORDS = vocabulary("path paths dir directory folder file files filename root location cwd home source checkpoint")
+_PATH_WORDS = vocabulary(
+    "path paths dir directory folder file files filename root location cwd home source encoders checkpoint"
+)
 # What is trained on, what is owed to a licence, and names that give the data its meaning.
 _PUBLIC_WORDS = vocabulary(
     "task tasks instruction instructions prompt lang license licence licenses attribution credit citation copyright "

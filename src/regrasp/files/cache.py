@@ -13,6 +13,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("REGRASP_CACHE") or usual).expanduser()
 
 
+def config_folder() -> Path:
+    """For what this user's machine must remember, and no copy may hold."""
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.environ.get("APPDATA") or "~/.config", "regrasp").expanduser()
+
+
 def episode_cache(episode: str) -> Path:
     return cache_folder() / "episodes" / episode
 

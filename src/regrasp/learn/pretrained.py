@@ -1,6 +1,7 @@
 """Finding a pretrained model's files, on the Hugging Face Hub or in a folder."""
 
 import json
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +10,13 @@ from typing import Any
 import httpx
 from huggingface_hub import errors, snapshot_download
 
+from regrasp.files.cache import config_folder
 from regrasp.files.local import LocalFile
 from regrasp.model.errors import RegraspError
 from regrasp.store.objects import hash_file
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
+_LOCAL = "local:"
 _FILES = [WEIGHTS, CONFIG, "tokenizer*", "vocab.txt", "special_tokens_map.json", "sentencepiece.bpe.model"]
 
 
@@ -33,6 +36,8 @@ class Pretrained:
 
 def find_pretrained(source: str, sha256: str | None = None) -> Pretrained:
     """Downloads it if need be. With `sha256`, other weights than those are refused."""
+    if source.startswith(_LOCAL) and sha256:
+        source = _folder_of(source.removeprefix(_LOCAL), sha256)
     path = Path(source).expanduser()
     is_local = path.is_dir()
     if not is_local and (path.is_absolute() or source.startswith(".") or source.count("/") > 1):
@@ -50,6 +55,32 @@ def find_pretrained(source: str, sha256: str | None = None) -> Pretrained:
             "Name a folder that has those, or train again."
         )
     return Pretrained(str(folder) if is_local else source, folder, found, config)
+
+
+def citation(source: str, sha256: str) -> dict[str, str]:
+    """For a model's card, which names a folder without the path to it. This machine remembers the path."""
+    if Path(source).is_absolute():
+        with suppress(OSError):  # It is then looked for in the working folder.
+            _note_of(sha256).parent.mkdir(parents=True, exist_ok=True)
+            _note_of(sha256).write_bytes(os.fsencode(source))
+        source = _LOCAL + Path(source).name
+    return {"source": source, "sha256": sha256}
+
+
+def _note_of(sha256: str) -> Path:
+    return config_folder() / "encoders" / Path(sha256).name
+
+
+def _folder_of(name: str, sha256: str) -> str:
+    places = [name]
+    with suppress(OSError):
+        places.insert(0, os.fsdecode(_note_of(sha256).read_bytes()))
+    if (found := next((place for place in places if Path(place, WEIGHTS).is_file()), None)) is None:
+        raise RegraspError(
+            f"the model was trained with an encoder from a folder named {name}, which is not found here. Put that "
+            "folder in the working folder, or write its path as the encoder's source in the model's JSON card."
+        )
+    return found
 
 
 def _download(name: str) -> Path:

@@ -19,6 +19,7 @@ from regrasp.learn.calibration import Calibration, examples, verdict
 from regrasp.learn.clips import comparisons_of, evenly
 from regrasp.learn.encoders import Array, FrameEncoder, FrameSpec, TextEncoder, choose_device
 from regrasp.learn.ensemble import LANDMARKS, Ensemble, Reading
+from regrasp.learn.pretrained import citation
 from regrasp.learn.reward_metrics import auroc
 from regrasp.learn.reward_training import FOLDS, Lesson, folds_of, train_member
 from regrasp.learn.settings import Sizes, Training
@@ -153,9 +154,8 @@ def fit_reward(
     card = {
         "format": FORMAT,
         "written_by": f"regrasp {__version__}",
-        "frame_encoder": {"source": frames.pretrained.source, "sha256": frames.pretrained.sha256}
-        | {"spec": asdict(frames.spec)},
-        "text_encoder": {"source": texts.pretrained.source, "sha256": texts.pretrained.sha256}
+        "frame_encoder": citation(frames.pretrained.source, frames.pretrained.sha256) | {"spec": asdict(frames.spec)},
+        "text_encoder": citation(texts.pretrained.source, texts.pretrained.sha256)
         | {"width": instructions.vectors.shape[1]},
         "cameras": list(cameras),
         "sizes": asdict(sizes),

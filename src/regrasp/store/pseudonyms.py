@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
+from regrasp.files.cache import config_folder
 from regrasp.model.channels import vocabulary, words
 from regrasp.store import log
 from regrasp.store.backends.base import Backend
@@ -115,8 +115,7 @@ def user_pseudonyms() -> Pseudonyms:
         return Pseudonyms(outside)
     key = secrets.token_hex(32)
     with suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CONFIG_HOME") or os.environ.get("APPDATA") or "~/.config", "regrasp")
-        path = folder.expanduser() / "pseudonym-key"
+        path = config_folder() / "pseudonym-key"
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(FileExistsError), path.open("x", encoding="ascii") as new:
             new.write(key)

@@ -23,6 +23,7 @@ from regrasp.learn.policies.iql import Iql
 from regrasp.learn.policies.learner import Learner, Moment
 from regrasp.learn.policies.senses import Layout, Senses
 from regrasp.learn.policies.settings import Settings, changed
+from regrasp.learn.pretrained import citation
 from regrasp.learn.reward_model import BAD_CARD, WEIGHTS_FILE
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import some_of
@@ -48,6 +49,8 @@ class Networks(nn.Module):
 
     def save(self, folder: Path, card: Mapping[str, Any]) -> None:
         """The card comes last, so a folder that has one is whole."""
+        encoders = {key: card[key] for key in ("frame_encoder", "text_encoder") if card.get(key)}
+        card = {**card, **{key: own | citation(own["source"], own["sha256"]) for key, own in encoders.items()}}
         write_file(folder / WEIGHTS_FILE, save(on_cpu(self.state_dict())), overwrite=True)
         write_file(folder / CARD_FILE, (json.dumps(card, indent=1) + "\n").encode(), overwrite=True)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from regrasp._version import __version__
 from regrasp.capture.robot import Robot, described
+from regrasp.curate.privacy import Redactor
 from regrasp.curate.recovery.recorded import SCORES
 from regrasp.curate.recovery.rewards import RewardRecipe, Terms
 from regrasp.learn.policies.policy import CARD_FILE, Policy, read_card
@@ -20,6 +21,7 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import some_of
 from regrasp.reports.policy_report import CURVES_FILE, write_curves
 from regrasp.store.annotations import Label
+from regrasp.store.pseudonyms import export_pseudonyms
 from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import refuse_bad_name
 from regrasp.workflows.policies.attempts import layout_seed, record_one, refuse_if_unjudged
@@ -80,8 +82,10 @@ def finetune_policy(
     online = {"from": acting.name, "robot": described(robot), "steps": steps, "reward_model": next(iter(hashes), None)}
     online |= {"reward_instruction": pay.instruction, "detector": detector}
     request = {"run": name, "settings": asdict(chosen), "seed": seed, "reward": asdict(recipe), "online": online}
+    redactor = Redactor(export_pseudonyms(snapshot.backend))
+    request = redactor.document(request)  # It becomes part of the card, and a robot's arguments can name hosts.
     with occupied(folder, REQUEST_FILE):
-        refuse_if_other(folder / REQUEST_FILE, request)
+        refuse_if_other(folder / REQUEST_FILE, request, redactor)
         if not (folder / CARD_FILE).exists():
             refuse_if_taken(snapshot, "run", name)
             release = f"{name[:90]}-practice"

@@ -8,6 +8,7 @@ from typing import Any
 
 from regrasp._version import __version__
 from regrasp.curate.facts import Facts
+from regrasp.curate.privacy import Redactor
 from regrasp.curate.splits import TRAIN
 from regrasp.formats.control import REWARD
 from regrasp.learn import settings as encoders
@@ -19,6 +20,7 @@ from regrasp.learn.reward_model import WEIGHTS_FILE
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.reports.policy_report import CURVES_FILE, write_curves
+from regrasp.store.pseudonyms import export_pseudonyms
 from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import refuse_bad_name
 from regrasp.workflows.learning.footage import read_wordings
@@ -66,9 +68,12 @@ def train_policy(
     record = read_record(snapshot, "release", release)
     cited = {"run": name, "method": method, "preset": preset, "settings": asdict(chosen), "seed": seed}
     cited["release"] = {"name": release, "commit": record.commit}
-    request = {**cited, "inputs": inputs, "wordings": given, "encoders": [frame_encoder, text_encoder]}
+    redactor = Redactor(export_pseudonyms(snapshot.backend))
+    request = redactor.document(
+        {**cited, "inputs": inputs, "wordings": given, "encoders": [frame_encoder, text_encoder]}
+    )
     with occupied(folder, REQUEST_FILE):
-        refuse_if_other(folder / REQUEST_FILE, request)
+        refuse_if_other(folder / REQUEST_FILE, request, redactor)
         if not (folder / CARD_FILE).exists():
             refuse_if_taken(snapshot, "run", name)
             facts = Facts.read(then := snapshot.at(record.commit))

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from regrasp.curate.privacy import Redactor
 from regrasp.files.locks import hold, is_held
 from regrasp.files.single import write_file
 from regrasp.model.errors import DestinationError, RegraspError
@@ -55,10 +56,11 @@ def occupied(folder: Path, *markers: str) -> Iterator[None]:
                 folder.rmdir()
 
 
-def refuse_if_other(path: Path, request: Mapping[str, Any]) -> None:
-    """`path` has the request that began the work, if any did."""
+def refuse_if_other(path: Path, request: Mapping[str, Any], redactor: Redactor | None = None) -> None:
+    """`path` has the request that began the work, if any did. `redactor` is the one that `request` has been through."""
     if path.exists():
-        refuse_differences(path.parent, read_document(path), request)
+        begun = read_document(path)
+        refuse_differences(path.parent, redactor.document(begun) if redactor else begun, request)
 
 
 def refuse_differences(folder: Path, begun: Mapping[str, Any], request: Mapping[str, Any]) -> None:
