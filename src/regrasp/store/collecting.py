@@ -9,6 +9,7 @@ from regrasp.store.backends.base import Listed
 from regrasp.store.backends.local import SCRATCH
 from regrasp.store.blobs import find_blobs
 from regrasp.store.catalog import CATALOG, CHECKPOINT, copy_key, merged_keys
+from regrasp.store.landmarks import landmarks_key
 from regrasp.store.objects import PACKS, RAW, TABLES, is_object_key
 from regrasp.store.store import Change, Snapshot, Store, explained
 
@@ -71,7 +72,7 @@ def collect(
         condemned = base.rows("condemned", object=[item.key for item in uncited])
         already = {row["object"] for row in condemned if not row["archive"]}
         going = [item for item in uncited if item.key in already or item.modified_s <= cutoff_s]
-        in_use = {CHECKPOINT, *map(copy_key, cited), *merged_keys(base.state)}
+        in_use = {CHECKPOINT, landmarks_key(base.state), *map(copy_key, cited), *merged_keys(base.state)}
         leftovers = [item for item in others if item.key not in in_use and item.modified_s <= cutoff_s]
         found[0] = Garbage(going, leftovers, len(uncited) - len(going))
         if not dry_run:

@@ -99,6 +99,14 @@ def read_episode(backend: Backend, key: str, episode_id: str, videos: Mapping[st
     return Episode(manifest_of(manifest), streams, tuple(map(Finding.from_json, manifest["findings"])))
 
 
+def read_signals(backend: Backend, key: str, episode_id: str) -> Episode:
+    """The episode with its numeric streams alone, which need no raw file."""
+    row = _read_row(backend, key, episode_id)
+    manifest = parse_manifest(row["manifest"][0].as_py(), backend.location)
+    streams = {entry["name"]: _stream(entry, row, {}) for entry in manifest["streams"] if entry["kind"] == "signal"}
+    return Episode(manifest_of(manifest), streams)
+
+
 def _stream(entry: Document, row: pa.Table, videos: Mapping[str, File]) -> Stream:
     spec, kind = spec_of(entry), entry["kind"]
     timed = spec, row[f"times_ns/{spec.name}"][0].values.to_numpy(zero_copy_only=False, writable=True)

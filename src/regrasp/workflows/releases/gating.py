@@ -11,6 +11,7 @@ from regrasp.store.episodes import current_ids
 from regrasp.store.errors import ArchivedError
 from regrasp.store.store import Store
 from regrasp.workflows.store.check import check_store, is_gated
+from regrasp.workflows.store.common import workers_for
 
 Mended = Mapping[str, Any]
 """An episode's `repairs`, and its `verdict` once they are made; empty if it needs none."""
@@ -35,6 +36,13 @@ def run_gate(store: Store, repairs: Collection[str], workers: int | None, progre
     with Pool(workers) as pool:
         plans = plan_repairs(checked, repairs, pool, progress)
     return {str(result.id): _mended(plan, result.verdict.value) for plan, result in plans.values()}
+
+
+def compare_pictures(store: Store, progress: Progress) -> None:
+    """Episodes without moving signals can be told to be copies only by their pictures, which the gate decodes."""
+    rows = store.snapshot().unordered("episodes", ["recording", "cameras"])
+    if films := sum(map(bool, rows.filter(rows["recording"].is_null())["cameras"].to_pylist())):
+        run_gate(store, (), workers_for(films, None), progress)
 
 
 def _mended(plan: Repairs, verdict: str) -> Mended:

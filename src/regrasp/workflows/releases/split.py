@@ -35,7 +35,7 @@ from regrasp.store.records import Record, read_left_out, read_record, read_summa
 from regrasp.store.store import Change, Snapshot, Store, refuse_bad_name
 from regrasp.store.views import find_ids
 from regrasp.store.vocabulary import read_vocabulary, spelling
-from regrasp.workflows.releases.gating import run_gate
+from regrasp.workflows.releases.gating import compare_pictures, run_gate
 from regrasp.workflows.releases.infer import infer_context, with_inferred
 from regrasp.workflows.store.check import correct_old_verdicts
 from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of, split_version, workers_for
@@ -108,10 +108,11 @@ def create_split(
     if any(key.lower().startswith("inferred_") for key in keys or settings.get("by", ())):
         infer_context(store=opened.location, progress=progress)
     correct_old_verdicts(store, progress=progress)
+    compare_pictures(opened, progress)
     start = opened.snapshot()
     known = {start.commit: Facts.read(start)}
     if 0 < (unchecked := int((~known[start.commit].knows("gate_verdict")).sum())) <= MOST_CHECKED_UNASKED:
-        run_gate(opened, (), workers_for(unchecked, None), progress)  # It is what finds near duplicates.
+        run_gate(opened, (), workers_for(unchecked, None), progress)  # It finds videos that episodes share.
     made: list[Split] = []
 
     def prepare(change: Change) -> None:
@@ -122,7 +123,7 @@ def create_split(
             raise StoreError(f"split {name} is {was}, and its versions keep their assignments. Choose another name.")
         balanced = settings.get("balance") and everything.key(settings["balance"])
         rule = Rule(**{"by": wanted, **settings, "balance": balanced})
-        made.append(_next_version(change, name, everything, rule, where))
+        made.append(_next_version(change, name, everything, rule, where, progress))
 
     opened.commit("split", prepare)
     return made[-1]
@@ -170,10 +171,12 @@ def audit_split(
     reference: str, by: str | Iterable[str] = (), *, store: StorePath = None, progress: Progress = no_progress
 ) -> dict[str, Any]:
     """Every usual key is reported. Those that must not leak are `by`, else the split's own, else session and scene."""
-    snapshot = snapshot_of(store)
-    record = read_record(snapshot, "split", *split_version(reference))
+    opened = Store.open(store)
+    record = read_record(opened.snapshot(), "split", *split_version(reference))
+    compare_pictures(opened, progress)
+    snapshot = opened.snapshot()
     facts, hint = with_inferred(snapshot, Facts.read(snapshot), None, progress)
-    report = leak_report(record, facts, [facts.key(key) for key in _listed(by)], find_twins(snapshot))
+    report = leak_report(record, facts, [facts.key(key) for key in _listed(by)], find_twins(snapshot, progress))
     return {**report, "warnings": [*report["warnings"], *filter(None, [hint])]}
 
 
@@ -198,7 +201,9 @@ def leak_report(record: Record, facts: Facts, keys: Sequence[str], twins: list[l
     }
 
 
-def _next_version(change: Change, name: str, everything: Facts, rule: Rule, where: str | None) -> Split:
+def _next_version(
+    change: Change, name: str, everything: Facts, rule: Rule, where: str | None, progress: Progress
+) -> Split:
     base = change.base
     history = [read_record(base, "split", name, row["version"]) for row in base.versions("split", name)]
     sides = {episode: part for record in history for part, ids in record.parts.items() for episode in ids}
@@ -210,7 +215,7 @@ def _next_version(change: Change, name: str, everything: Facts, rule: Rule, wher
     if VAL in sides.values() and not rule.val:
         raise StoreError(f"split {name} has a part {VAL}, which its versions keep. Leave out --val 0.")
     earlier = {part: facts.mask_of(ids) for part, ids in _by_value(sides).items()}
-    masks, out = make_split(facts, rule, find_twins(base), earlier)
+    masks, out = make_split(facts, rule, find_twins(base, progress), earlier)
     parts, left_out = ({key: facts.ids_at(mask) for key, mask in found.items()} for found in (masks, out))
     details = {"method": "groups" if rule.by else "random", **asdict(rule), "by": list(rule.by), "where": where}
     details |= {"episodes": {part: len(ids) for part, ids in parts.items()}}
@@ -229,8 +234,8 @@ def _warnings(facts: Facts, parts: Mapping[str, Mask], is_random: bool) -> Itera
         yield RANDOM_WARNING
     if unchecked := int((np.any(list(parts.values()), axis=0) & ~facts.knows("gate_verdict")).sum()):
         yield (
-            f"{count_of(unchecked, 'episode')} have not been checked, so their near duplicates are not known. "
-            "`regrasp check` finds them, and a release leaves out those that straddle the split."
+            f"{count_of(unchecked, 'episode')} have not been checked, so it is not known whether one has the video "
+            "of another. `regrasp check` finds those, and a release leaves out any that straddle the split."
         )
     yield from simulated_warnings(facts, parts)
 
