@@ -16,9 +16,10 @@ def _one_maths_thread():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_record_of_links(tmp_path_factory):
+def _own_user_folders(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         yield
 
 

@@ -14,7 +14,7 @@ from regrasp.align.clocks import TICKS_PER_SECOND, guess_unit, typical_step
 from regrasp.formats.columns import to_numbers
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.disagreements import LISTED_TASKS, report_disagreements
-from regrasp.formats.lerobot.documents import as_float, as_text, read_license
+from regrasp.formats.lerobot.documents import as_float, as_text
 from regrasp.formats.lerobot.episode import TASK_SPEC, LeRobotEpisode, LostEpisode, Schema
 from regrasp.formats.lerobot.features import (
     describe_column,
@@ -39,7 +39,7 @@ from regrasp.model.stream import Role
 MIN_RATE_HZ, MAX_RATE_HZ = 0.01, 10_000
 _SAMPLED_ROWS = 32
 _BOOKKEEPING_FIELD = re.compile(r"(episode_index|tasks|length|dataset_(from|to)_index|(data|videos|meta|stats)/.*)")
-_METADATA_FILE = re.compile(rf"meta/.*|{re.escape(layout.CARD)}|(?i:licen[cs]e|notice|copying|citation)[^/]*")
+_METADATA_FILE = re.compile(rf"meta/.*|{layout.SCORE_FILE.pattern}")
 _IMAGE_FILE = re.compile(r"images/(?P<camera>.+)/episode[_-](?P<episode>\d{1,9})/[^/]+\.(png|jpe?g|tiff?)")
 
 Videos = Mapping[str, Mapping[int, VideoPlace]]
@@ -72,7 +72,6 @@ class LeRobotReader:
             episodes=sorted(episodes, key=lambda episode: episode.source_index),
             revision=folder.revision,
             embodiment=schema.embodiment,
-            license=read_license(files[layout.CARD]) if layout.CARD in files else None,
             optional_streams=schema.optional,
             absent_streams=frozenset(meta.features.keys() - schema.specs.keys() - layout.BOOKKEEPING.keys()),
             findings=meta.findings,
