@@ -45,6 +45,7 @@ REFUSED = {
     "--source-fps is for.*at 20 Hz.*--fps": {"source_fps": 30},
     "--rename top: no stream": {"rename": "top=front"},
     "--features top: no stream": {"features": "action,top"},
+    "--public is only for hf://": {"public": True},
     "Leave out --fps": {"to": "mcap", "max_gap": 1},
 }
 

@@ -86,13 +86,13 @@ def stated_deltas(signal: Signal) -> list[int]:
         return []
     in_pose = {at + axis for at in spec.convention.get("position_at", ()) for axis in range(3)}
     in_pose |= {channel for own in declared_rotations(spec) for channel in range(own.start, own.stop)}
-    grippers, switches = gripper_channels(spec), is_switch(signal.matrix)
+    grippers = gripper_channels(spec) or set(np.flatnonzero(is_switch(signal.matrix)).tolist())
 
     def is_delta(channel: int) -> bool:
         if _DELTA.intersection(words(spec.channel_name(channel))) and (spec.channels or spec.width == 1):
             return True
         is_stated = mode == "delta" or bool(channel_words(spec, channel) & _DELTA)
-        return is_stated and (channel in in_pose or not (channel in grippers or switches[channel]))
+        return is_stated and (channel in in_pose or channel not in grippers)
 
     return list(filter(is_delta, range(spec.width)))
 
@@ -168,10 +168,9 @@ def _is_switch_beside_others(values: Array) -> bool:
 
 def _categories(signal: Signal) -> Mask:
     """Channels of few values, or of whole numbers that seldom change, however they are stored."""
-    spec, values = signal.spec, signal.values.reshape(len(signal), signal.spec.width)
-    if values.dtype.kind != "f":
+    spec, values = signal.spec, np.nan_to_num(signal.matrix)
+    if signal.values.dtype.kind != "f":
         return np.ones(spec.width, bool)
-    values = np.nan_to_num(values)
     ordered = np.sort(values, axis=0)
     distinct = 1 + (ordered[1:] != ordered[:-1]).sum(axis=0)
     is_steady = 2 * (values[1:] != values[:-1]).sum(axis=0) < len(values)

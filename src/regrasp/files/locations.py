@@ -36,6 +36,8 @@ def open_destination(location: str, *, overwrite: bool = False, public: bool = F
         from regrasp.files.hub import HubDestination
 
         return HubDestination(location, overwrite, public)
+    if public:
+        raise DestinationError(f"{location}: --public is only for hf://datasets/OWNER/NAME. Leave it out.")
     if location.startswith("s3://"):
         from regrasp.files.s3 import S3Address
         from regrasp.files.s3_destination import S3Destination
