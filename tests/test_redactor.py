@@ -1,12 +1,18 @@
 """What counts as private, and what must be left as it is."""
 
 import hashlib
+import io
 import json
 
+import numpy as np
 import pyarrow as pa
 import pytest
+from PIL import Image
+from PIL.ExifTags import Base
 
 from regrasp.curate.privacy import Redactor
+from regrasp.model.episode import Episode, Manifest
+from regrasp.model.stream import Camera, Clock, Role, StreamSpec
 from regrasp.store.pseudonyms import Pseudonyms
 
 PSEUDONYMS = Pseudonyms("a key")
@@ -102,3 +108,19 @@ def test_a_card_keeps_its_credit_but_not_its_crew():
     card = 'Credit: Ann Lee\nOperator: Ann Lee\n{"supervisor": "Ann Lee"}\n'
 
     assert REDACTOR.prose(card) == f'Credit: Ann Lee\nOperator: {ANN}\n{{"supervisor": "{ANN}"}}\n'
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_picture_loses_its_tags_and_keeps_its_pixels(kind):
+    picture, exif = Image.radial_gradient("L").convert("RGB"), Image.Exif()
+    exif[Base.Artist] = "Ann Lee"
+    plain, tagged = io.BytesIO(), io.BytesIO()
+    picture.save(plain, kind)
+    picture.save(tagged, kind, exif=exif, comment="Ann Lee")
+    spec = StreamSpec("front", Role.CAMERA, "image", (256, 256, 3))
+    camera = Camera(spec, np.arange(2), Clock.HOST, [tagged.getvalue()] * 2)
+
+    public, changed = REDACTOR.episode(Episode(Manifest("", 30), {"front": camera}))
+
+    assert b"Ann Lee" in tagged.getvalue()
+    assert (list(public.streams["front"].frames), changed) == ([plain.getvalue()] * 2, ("front",))

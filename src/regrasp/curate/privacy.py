@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.episode import TASK_STREAM, Episode
-from regrasp.model.stream import Records, StreamSpec
+from regrasp.model.stream import Camera, Records, StreamSpec, VideoClip
 from regrasp.store.pseudonyms import NAME_WORDS, PSEUDONYM, Pseudonyms, names_person, plain_name
+from regrasp.video.stills import LazyFrames, without_tags
 
 _HOST_WORDS = vocabulary("host hostname hosts machine computer workstation pc server ip fqdn")
 _PATH_WORDS = vocabulary(
@@ -108,8 +109,14 @@ class Redactor:
             if stream.spec.extra and (spec := own.spec(stream.spec)) is not stream.spec:
                 streams[name] = stream = replace(stream, spec=spec)
             if isinstance(stream, Records) and texts.get(name):
-                streams[name] = replace(stream, values=own.column(name, stream.values, texts[name]))
-                changed += [name] * (streams[name].values is not stream.values)  # type: ignore[union-attr]
+                values = own.column(name, stream.values, texts[name])
+                streams[name] = replace(stream, values=values)
+                changed += [name] * (values is not stream.values)
+            elif (
+                isinstance(stream, Camera) and not isinstance(frames := stream.frames, VideoClip) and _is_tagged(frames)
+            ):
+                streams[name] = replace(stream, frames=LazyFrames(partial(_untagged, frames), range(len(frames))))
+                changed.append(name)
         names = tuple(dict.fromkeys(own._key(name, _Kind.TEXT) for name in changed))
         return replace(episode, manifest=replace(manifest, **public), streams=streams), names
 
@@ -265,6 +272,15 @@ def _distinct(values: pa.Array) -> list[Any]:
     if pa.types.is_nested(values.type) or isinstance(values.type, pa.BaseExtensionType):
         return list({repr(value): value for value in values.to_pylist()}.values())
     return list(pc.unique(values).to_pylist())
+
+
+def _is_tagged(frames: Sequence[bytes]) -> bool:
+    """One program wrote them all, so the first tells."""
+    return any(without_tags(frame) != frame for frame in frames[:1])
+
+
+def _untagged(frames: Sequence[bytes], number: int) -> bytes:
+    return without_tags(frames[number])
 
 
 def _differs(old: Any, new: Any) -> bool:

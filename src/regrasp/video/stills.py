@@ -74,6 +74,25 @@ def compact_image(content: bytes) -> bytes:
     return encoded.getvalue()
 
 
+def without_tags(content: bytes) -> bytes:
+    """A JPEG or PNG less its EXIF, XMP and comments, which can name people and places. No pixel changes."""
+    kind = image_format(content)
+    start = {"jpeg": 2, "png": 8}.get(kind or "", len(content))
+    kept = [content[:start]]
+    while start + 8 <= len(content):
+        if kind == "png":
+            stop = start + 12 + int.from_bytes(content[start : start + 4])
+            is_tag = content[start + 4 : start + 8] in (b"tEXt", b"zTXt", b"iTXt", b"eXIf")
+        elif content[start] == 0xFF and content[start + 1] not in (0xDA, 0xFF):  # The picture itself starts at 0xDA.
+            stop = start + 2 + int.from_bytes(content[start + 2 : start + 4])
+            is_tag = content[start + 1] in (0xE1, 0xED, 0xFE) and not content.startswith(b"Lavc", start + 4)
+        else:
+            break
+        kept += [] if is_tag else [content[start:stop]]
+        start = stop
+    return b"".join([*kept, content[start:]])
+
+
 def fitted(pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     """Scaled to fit with its proportions kept, and centred on black. Depths are picked, never blended."""
     if pixels.shape[:2] == (height, width):

@@ -79,10 +79,10 @@ def train_command(location: str, policy: str = "act", *, episodes: Sequence[int]
 
 
 def repo_id(location: str) -> str:
-    """The name under which the printed command opens the dataset."""
+    """The name under which the printed command opens it. Scores are tied to it, so no folder's name is in it."""
     if location.startswith("hf://"):
         return location.removeprefix("hf://datasets/").rstrip("/")
-    return "local/" + (re.sub(r"[^A-Za-z0-9]+", "_", Path(location).resolve().name).strip("_") or "dataset")
+    return "local/copy"
 
 
 def _trackio_off(location: str) -> Path:

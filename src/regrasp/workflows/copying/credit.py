@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from regrasp.align.pooling import source_title
+from regrasp.curate.licenses import read_terms
 from regrasp.curate.privacy import Redactor
 from regrasp.files.damage import read_whole
 from regrasp.formats.credit import LICENSES, is_credit
@@ -15,6 +16,9 @@ from regrasp.formats.lerobot.card import license_front
 from regrasp.formats.lerobot.documents import as_text, read_object
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError
+from regrasp.store.episodes import StoredEpisode
+from regrasp.store.store import Store
+from regrasp.workflows.copying.redactors import unwrapped
 
 _HEADING = "\n## Credit from the sources\n"
 _OUR_CARD = re.compile(r"Written by Regrasp and compared|\A(---\nlicense: .*\n---\n)?\Z")
@@ -45,11 +49,26 @@ def carry_credit(datasets: Sequence[Dataset], folder: Path, redactor: Redactor) 
             target.write_bytes(content if b"\0" in content else redactor.credit(text).encode(errors="surrogateescape"))
         if citation := _rlds_citation(dataset):
             quotes[_quoted(title, _RLDS_INFO, redactor.credit(citation))] = None
+    quotes |= dict.fromkeys(_quoted(name, "terms", text) for name, text in _defined_credit(datasets).items())
     card = folder / layout.CARD
     front = "" if card.exists() else license_front([dataset.license for dataset in datasets])
     if front or quotes:
         with card.open("a", encoding="utf-8", errors="replace", newline="\n") as stream:
             stream.write(f"---\n{front}---\n" * bool(front) + (_HEADING + "".join(quotes)) * bool(quotes))
+
+
+def credit_section(folder: Path) -> str:
+    """What `carry_credit` quoted, for a card that replaces the first."""
+    text = (folder / layout.CARD).read_text("utf-8") if (folder / layout.CARD).exists() else ""
+    return "".join(text.partition(_HEADING)[1:])
+
+
+def _defined_credit(datasets: Sequence[Dataset]) -> dict[str, str]:
+    """The wording that a store's own terms ask for."""
+    refs = [ref for d in datasets for ref in map(unwrapped, d.episodes) if isinstance(ref, StoredEpisode)]
+    names = {name.strip("()").lower() for text in {ref.license for ref in refs} for name in (text or "").split()}
+    terms = read_terms(Store.open(refs[0].backend).snapshot()) if names else {}
+    return {name: own.credit for name, own in terms.items() if own.credit and name.lower() in names}
 
 
 def _credit_of(dataset: Dataset) -> dict[str, bytes]:
