@@ -56,10 +56,11 @@ def test_commercial_use_is_refused_by_episode_unless_they_are_skipped_or_waived(
     assert (skipped.parts["train"], skipped.details["share_alike"]) == (two[1], ["CC-BY-SA-4.0"])
 
     waived = create_release("v2", use="commercial", waive_license="letter of 3 May", workers=1)
-    add_labels([Label(two[1][0], {"license": "CC-BY-ND-4.0"})])
-    assert two[1][0] in export("v1", tmp_path / "later", to="lerobot-v3", workers=1).notes[-1]
     assert waived.details["waivers"]["license"]["episodes"] == 4 and "letter of 3 May" in run("log").out
     export("v2", tmp_path / "out", to="lerobot-v3", workers=1)
+    add_labels([Label(two[1][0], {"license": "CC-BY-ND-4.0"})])
+    with pytest.raises(RegraspError, match=two[1][0]):
+        export("v1", tmp_path / "later", to="lerobot-v3", workers=1)
     card = (tmp_path / "out/README.md").read_text("utf-8")
     assert all(text in card for text in ("license: other", "Acme Lab", "letter of 3 May", "must keep `CC-BY-SA-4.0`"))
 
@@ -119,9 +120,9 @@ def test_consent_that_is_withdrawn_later_is_hidden_neither_by_a_waiver_nor_by_re
 
     run("license", "define", "consent", "--expires", "2020-01-01")
 
-    assert "expired on 2020" in export("open", tmp_path / "open", to="mcap", workers=1).notes[-1]
-    with pytest.raises(RegraspError, match="expired on 2020"):
-        export("waived", tmp_path / "waived", to="mcap", workers=1)
+    for name in ("open", "waived"):
+        with pytest.raises(RegraspError, match="expired on 2020"):
+            export(name, tmp_path / name, to="mcap", workers=1)
 
 
 def test_a_teams_own_terms_allow_a_release_until_they_expire(apart, run, tmp_path):

@@ -297,7 +297,8 @@ def test_the_cache_of_blocks_keeps_to_its_size(s3, prefix, tmp_path, monkeypatch
         ({"size": 224}, "the width and the height"),
         ({"cache_gb": -1}, "0 or more"),
         ({"release": "v1"}, "either a source or"),
-        ({"part": "test"}, "need a release"),
+        ({"part": "test"}, "no episode in the part 'test'"),
+        ({"advantages": "tags"}, "need a release"),
         ({"size": "1024x1024", "prepared": True}, "at most 512"),
     ],
 )

@@ -105,7 +105,7 @@ def test_an_export_is_the_same_after_ingests_labels_a_rebuild_and_gc(ids, shared
         use_reader(patch, doubled_state)
         assert run("rebuild").status == 0
     assert run("gc", "--grace", "0").status == 0
-    export("v1", tmp_path / "second", to="lerobot-v3", workers=1)
+    export("v1", tmp_path / "second", to="lerobot-v3", waive_review="to reproduce it", workers=1)
 
     assert not set(ids) & set(column("id"))
     assert digests(tmp_path / "first") == digests(tmp_path / "second")

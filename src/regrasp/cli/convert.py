@@ -6,7 +6,7 @@ import typer
 
 from regrasp.cli import recipe_options as options
 from regrasp.cli.check import SOURCE_HELP, LimitsOption
-from regrasp.cli.store.options import WhereOption
+from regrasp.cli.store.options import SplitOption, WhereOption
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, RayOption, WorkersOption, cluster_at, print_json, show_progress
 
 TrimFlag = Annotated[bool, typer.Option("--trim", help="Cut idle time from both ends of each episode.")]
@@ -22,13 +22,20 @@ def convert(
     ],
     to: Annotated[str, typer.Option(metavar="FORMAT", help="lerobot-v3, lerobot-v2.1, mcap or rrd.")],
     keep: Annotated[
-        list[str] | None, typer.Option(metavar="VERDICTS", help="Run the gate and keep these: pass, or pass,review.")
+        list[str] | None, typer.Option(metavar="VERDICTS", help="Keep these, to train on: pass, or pass,review.")
     ] = None,
     drop: Annotated[list[str] | None, typer.Option(metavar="EPISODES", help="Leave these out, such as 3,7-9.")] = None,
     include: Annotated[
         list[str] | None, typer.Option(metavar="EPISODES", help="Keep these whatever their verdict.")
     ] = None,
     where: WhereOption = None,
+    purpose: Annotated[
+        str | None, typer.Option(metavar="NAME", help="rl keeps failures, and dynamics or hindsight also play.")
+    ] = None,
+    part: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Write only this part, or all. With --keep it is train.")
+    ] = None,
+    split: SplitOption = None,
     trim: TrimFlag = False,
     repair: RepairOption = None,
     rig: options.RigOption = None,
@@ -52,6 +59,7 @@ def convert(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset at DEST.")] = False,
     public: Annotated[bool, typer.Option("--public", help="Make an upload public; it is private otherwise.")] = False,
     limits: LimitsOption = None,
+    store: Annotated[str | None, typer.Option(metavar="STORE", help="Where a folder's episodes were reviewed.")] = None,
     workers: WorkersOption = None,
     ray: RayOption = None,
     as_json: JsonFlag = False,
@@ -69,6 +77,9 @@ def convert(
             drop=drop or (),
             include=include or (),
             where=where,
+            purpose=purpose,
+            part=part,
+            split=split,
             trim=trim,
             repair=repair or (),
             rig=rig,
@@ -90,6 +101,7 @@ def convert(
             overwrite=overwrite,
             public=public,
             limits=limits,
+            store=store,
             workers=workers,
             progress=progress,
         )

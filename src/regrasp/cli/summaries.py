@@ -187,10 +187,12 @@ def print_convert(result: "ConvertResult", *, list_left_out: bool = True) -> Non
         output.print(_table(rows[:_MOST_LEFT_OUT]))
         if len(rows) > _MOST_LEFT_OUT:
             output.print(text(f"  ... and {len(rows) - _MOST_LEFT_OUT:,} more, in meta/provenance.json", "dim"))
+    if result.train_command is None and result.format.startswith("LeRobot"):
+        return
     if result.train_command is None:
         suffix, viewer = ("rrd", "rerun") if result.format == "Rerun" else ("mcap", "Foxglove")
         output.print(
-            text(f"Each episode is a file. Open {result.destination}/episode_000000.{suffix} with {viewer}.", "bold")
+            text(f"Each episode is a file. Open the .{suffix} files in {result.destination} with {viewer}.", "bold")
         )
         return
     release = "0.3.3" if result.format.endswith("2.1") else "0.4 or later"

@@ -17,6 +17,12 @@ class Purpose:
     keeps_failures: bool
     keeps_play: bool
 
+    def why_unfit(self, outcome: str | None, regime: str | None) -> str | None:
+        """A key of `REASONS`. An unknown outcome is not a failure, so it stays."""
+        if regime == Regime.PLAY and not self.keeps_play:
+            return "play"
+        return outcome if outcome in ("failure", "partial") and not self.keeps_failures else None
+
 
 PURPOSES = {
     "imitation": Purpose("copying the recorded actions", keeps_failures=False, keeps_play=False),
@@ -67,13 +73,10 @@ def narrowed(where: str | None, **wanted: str | Iterable[str]) -> str | None:
 
 
 def unfit_for(facts: Facts, purpose: str, *, waive_review: bool) -> dict[str, Mask]:
-    """An unknown outcome is not a failure, so it stays."""
-    rules = PURPOSES[purpose]
+    unfit = np.array(list(map(PURPOSES[purpose].why_unfit, facts.values("outcome"), facts.values("regime"))), object)
     return {
         "rejected": facts.equals("verdict", "reject"),
-        "play": facts.equals("regime", "play") & (not rules.keeps_play),
-        "failure": facts.equals("outcome", "failure") & (not rules.keeps_failures),
-        "partial": facts.equals("outcome", "partial") & (not rules.keeps_failures),
+        **{reason: unfit == reason for reason in ("play", "failure", "partial")},
         "awaiting_review": facts.equals("verdict", "review") & (not waive_review),
         "not_checked": ~facts.knows("verdict"),
     }

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from regrasp.model.dataset import Dataset, episode_label
 from regrasp.model.errors import RegraspError
@@ -15,31 +14,15 @@ Key = tuple[str, int]
 _NAME = re.compile(r"(?:(?P<dataset>.+):)?(?P<first>[0-9]{1,18})(?:-(?P<last>[0-9]{1,18}))?")
 
 
-@dataclass(frozen=True)
-class Selection:
-    """`keep` is `None` when verdicts play no part. Episodes are keyed by dataset name and number."""
-
-    keep: frozenset[Verdict] | None
-    drop: frozenset[Key]
-    include: frozenset[Key]
-
-    @classmethod
-    def parse(
-        cls, datasets: Sequence[Dataset], keep: str | Iterable[str] | None, drop: EpisodeNames, include: EpisodeNames
-    ) -> "Selection":
-        dropped, included = _episodes(drop, datasets, "--drop"), _episodes(include, datasets, "--include")
-        if both := sorted(dropped & included):
-            labels = some_of(episode_label(*key) for key in both)
-            raise RegraspError(f"Both --drop and --include name episode {labels}. Take it out of one.")
-        return cls(parse_verdicts(keep), dropped, included)
-
-    def why_not(self, key: Key, verdict: Verdict | None) -> str | None:
-        """`None` for an episode that is chosen."""
-        if key in self.drop:
-            return "dropped"
-        if key in self.include or self.keep is None or verdict in self.keep:
-            return None
-        return str(verdict)
+def dropped_and_included(
+    datasets: Sequence[Dataset], drop: EpisodeNames, include: EpisodeNames
+) -> tuple[frozenset[Key], frozenset[Key]]:
+    """Episodes are keyed by dataset name and number."""
+    dropped, included = _episodes(drop, datasets, "--drop"), _episodes(include, datasets, "--include")
+    if both := sorted(dropped & included):
+        labels = some_of(episode_label(*key) for key in both)
+        raise RegraspError(f"Both --drop and --include name episode {labels}. Take it out of one.")
+    return dropped, included
 
 
 def parse_verdicts(keep: str | Iterable[str] | None) -> frozenset[Verdict] | None:

@@ -49,6 +49,7 @@ class TrainingSet(Dataset[dict[str, Any]]):
         self._steps: dict[str, Array] = {}
         self._colour_cameras = {*meta.camera_keys} - {*meta.depth_keys}
         self._own = threading.local()
+        self.with_failures: Callable[[], TrainingSet] | None = None
 
     def __len__(self) -> int:
         return len(self.table)
@@ -78,10 +79,17 @@ class TrainingSet(Dataset[dict[str, Any]]):
         return FrameSampler(counts, self.table.starts[:-1], self.table.weights, seed, *ranks(rank, world_size))
 
     def transitions(self, *, steps: int = 1, discount: float = 0.99) -> "Dataset[dict[str, Any]]":
-        """Items with `state`, `action`, `reward`, `next_state`, `done`, `truncated` and `discount`."""
+        """Items with `state`, `action`, `reward`, `next_state`, `done`, `truncated` and `discount`.
+
+        They include the failures that a source's frames leave out unless a `purpose` is given.
+        """
         from regrasp.loader.transitions import Transitions
 
-        return Transitions(self, steps, discount)
+        frames = self
+        if self.with_failures:
+            frames = self.with_failures()
+            frames._steps = self._steps
+        return Transitions(frames, steps, discount)
 
     def batches(
         self, batch_size: int, *, sampler: Order | None = None, workers: int = 4, drop_last: bool = False

@@ -1,28 +1,31 @@
 """`regrasp convert`: write a verified copy of a source's chosen episodes."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from regrasp.align.recipe import Recipe
-from regrasp.curate.repairs import Repairs, parse_repairs, plan_repairs
-from regrasp.curate.selection import EpisodeNames, Selection, parse_verdicts
+from regrasp.curate.purposes import parse_purpose
+from regrasp.curate.repairs import parse_repairs
+from regrasp.curate.selection import EpisodeNames, parse_verdicts
+from regrasp.curate.splits import TRAIN
 from regrasp.engine.pool import Pool
 from regrasp.files.locations import open_destination
-from regrasp.formats.lerobot.card import train_command
 from regrasp.formats.lerobot.target import FileLimits
-from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
-from regrasp.model.finding import Severity
+from regrasp.model.finding import Severity, Verdict
 from regrasp.model.progress import Progress, no_progress
 from regrasp.quality.limits import Limits
-from regrasp.quality.result import CheckResult
-from regrasp.workflows.check import as_limits
-from regrasp.workflows.copying.job import Job
+from regrasp.workflows.copying.plan import Selection, as_left_out, plan_export
 from regrasp.workflows.copying.record import unread_notes, write_provenance
-from regrasp.workflows.copying.result import ConvertResult, LeftOut
-from regrasp.workflows.copying.source import open_sources
-from regrasp.workflows.copying.steps import Copier, format_of, plan_schema
+from regrasp.workflows.copying.result import ConvertResult
+from regrasp.workflows.copying.schema import format_of
+from regrasp.workflows.copying.source import open_source
+from regrasp.workflows.copying.training import training_advice
+from regrasp.workflows.copying.write import write_copy
 from regrasp.workflows.reading import Reading, Rigs
+from regrasp.workflows.store.common import StorePath
+
+ALL_PARTS = "all"
 
 
 def convert(
@@ -34,6 +37,9 @@ def convert(
     drop: EpisodeNames = (),
     include: EpisodeNames = (),
     where: str | None = None,
+    purpose: str | None = None,
+    part: str | None = None,
+    split: str | None = None,
     trim: bool = False,
     repair: str | Iterable[str] = (),
     rig: Rigs = None,
@@ -55,6 +61,7 @@ def convert(
     overwrite: bool = False,
     public: bool = False,
     limits: Limits | str | os.PathLike[str] | None = None,
+    store: StorePath = None,
     workers: int | None = None,
     progress: Progress = no_progress,
 ) -> ConvertResult:
@@ -63,9 +70,14 @@ def convert(
     Args:
         source: One source, or several to pool.
         to: `lerobot-v3`, `lerobot-v2.1`, `mcap` or `rrd`.
-        keep: The verdicts to keep, such as `"pass"` or `"pass,review"`. Without it no verdict counts.
+        keep: The verdicts to keep, such as `"pass"` or `"pass,review"`. A person's verdict and trim come first. It
+            leaves out what is held out and, unless it lists `reject`, known failures and play. Without it the copy
+            has every episode and row, with its labels and parts.
         drop, include: Episode numbers or ranges, such as `"3,7-9"`, which overrule `keep`.
         where: For a store, an SQL condition that episodes must meet.
+        purpose: `imitation`, `rl`, `dynamics` or `hindsight`, which says whether failures and play stay.
+        part: Write only this part, or `all`. With `keep` it is `train`.
+        split: The store's split to go by, if it has several; `none` holds nothing out.
         trim: Cut idle time and a stale first frame from the ends.
         repair: Which faults to mend: `lag`, `colour`, `orientation`, `spikes`, `trim` or `all`. `keep` then goes
             by the faults that are left.
@@ -81,13 +93,23 @@ def convert(
         max_file_mb: The size at which v3.0 starts a new file; by default 100 for tables and 200 for video.
         overwrite: Replace a dataset that is already at `destination`.
         public: Let a new Hub repository be public.
+        store: Where a folder's episodes were reviewed, if not in the usual store or with `regrasp review FOLDER`.
 
     Raises:
         RegraspError: If nothing was written, saying why.
     """
     sources = [os.fspath(one) for one in ([source] if isinstance(source, str | os.PathLike) else source)]
-    kind, chosen_limits, verdicts = format_of(to), as_limits(limits), parse_verdicts(keep)
-    repairs, reading = parse_repairs(repair, trim=trim), Reading.parse(rig, cut, source_fps)
+    kind, verdicts, reading = format_of(to), parse_verdicts(keep), Reading.parse(rig, cut, source_fps)
+    is_to_imitate = verdicts is not None and Verdict.REJECT not in verdicts
+    selection = Selection(
+        keep=verdicts,
+        purpose=parse_purpose(purpose) if purpose else "imitation" if is_to_imitate else None,
+        part=None if part == ALL_PARTS else part or (TRAIN if verdicts else None),
+        drop=drop,
+        include=include,
+        repairs=parse_repairs(repair, trim=trim),
+        limits=limits,
+    )
     conventions = {"actions": actions, "rotation": rotation, "gripper": gripper, "units": units, "frame": frame}
     recipe = Recipe.parse(fps=fps, features=features, size=size, rename=rename, pad=pad, max_gap=max_gap, **conventions)
     if max_file_mb is not None and not max_file_mb > 0:
@@ -96,55 +118,32 @@ def convert(
     files = FileLimits(*sizes, episodes=1 if file_per_episode else None)
     place = open_destination(os.fspath(destination), overwrite=overwrite, public=public)
     place.refuse_if_unsafe([os.path.expanduser(one) for one in sources])  # noqa: PTH111 (Path would spoil a URL)
+    opened = open_source(sources, reading, where=where, split=split, store=store)
+    place.refuse_if_unsafe(opened.originals())
     with Pool(workers) as pool:
-        opened = open_sources(sources, where, reading)
-        opened, recipe = opened.with_rate_of(recipe)
-        datasets = opened.datasets
-        readable = [dataset for dataset in datasets if dataset.episodes]
-        copier = Copier(opened.location, readable, kind, plan_schema(readable, kind, recipe), pool, progress)
-        selection = Selection.parse(readable, verdicts, drop, include)
-        checked = None if verdicts is None and not repairs else opened.check(chosen_limits, pool, progress)
-        jobs, copier.left_out = _choose(readable, selection, checked, repairs, pool)
-        jobs = copier.plan(jobs, files)
+        plan = plan_export(opened, selection, recipe, kind, pool, progress, files)
         with place.staged(kind) as folder:
             try:
-                written = copier.write(jobs, folder)
+                copy = write_copy(plan, plan.jobs, folder, pool, progress)
+                command, advice = (
+                    training_advice(place.location, copy.entries, plan.target) if plan.target else (None, [])
+                )
+                left_out = [*plan.left_out, *as_left_out(copy.unwritable)]
                 result = ConvertResult(
                     destination=place.location,
-                    format=copier.title,
-                    rate_hz=copier.pooling.rate_hz,
-                    written=written,
-                    left_out=sorted(copier.left_out, key=lambda left: (left.dataset, left.source_index)),
-                    notes=[*unread_notes(datasets), *copier.notes(written)],
-                    train_command=train_command(place.location) if copier.target else None,
-                    is_source_damaged=any(f.severity is Severity.ERROR for d in datasets for f in d.findings),
-                    check=checked,
+                    format=plan.title,
+                    rate_hz=plan.pooling.rate_hz,
+                    written=copy.written,
+                    left_out=sorted(left_out, key=lambda left: (left.dataset, left.source_index)),
+                    notes=[*unread_notes(opened.datasets), *plan.notes(copy.written), *advice],
+                    train_command=command,
+                    is_source_damaged=any(f.severity is Severity.ERROR for d in opened.datasets for f in d.findings),
+                    check=plan.checked,
                 )
                 options = {"to": to, "keep": verdicts and sorted(verdicts), "where": where, "fps": fps}
-                write_provenance(folder, readable, result, {**options, "repair": sorted(repairs), **recipe.to_json()})
+                options |= {"purpose": selection.purpose, "part": selection.part, "split": split}
+                options |= {"repair": sorted(selection.repairs), **recipe.to_json()}
+                write_provenance(folder, plan.datasets, result, options)
             finally:
                 pool.close()  # No worker may hold a file in the folder when it is moved or deleted.
     return result
-
-
-def _choose(
-    datasets: Sequence[Dataset], selection: Selection, checked: CheckResult | None, repairs: frozenset[str], pool: Pool
-) -> tuple[list[Job], list[LeftOut]]:
-    plans = plan_repairs(checked, repairs, pool) if checked else {}
-    jobs, left_out = [], []
-    for dataset in datasets:
-        for ref in dataset.episodes:
-            key = dataset.name, ref.source_index
-            plan, result = plans.get(key, (Repairs(), None))
-            cause = selection.why_not(key, result.verdict if result else None)
-            if cause is None:
-                jobs.append(Job(dataset.name, ref, is_forced=key in selection.include, repairs=plan))
-            elif cause == "dropped":
-                left_out.append(LeftOut(*key, cause, "--drop names it"))
-            elif result is None:
-                left_out.append(
-                    LeftOut(*key, "unwritable", "it is archived; `regrasp archive --restore` brings it back")
-                )
-            else:
-                left_out.append(LeftOut(*key, cause, result.findings[0].summary if result.findings else "no findings"))
-    return jobs, left_out

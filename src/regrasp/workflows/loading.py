@@ -12,50 +12,45 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from regrasp.align.recipe import Recipe
+from regrasp.curate.purposes import parse_purpose
+from regrasp.curate.selection import parse_verdicts
 from regrasp.curate.splits import TRAIN
 from regrasp.engine.pool import Failure, Pool
 from regrasp.formats.columns import to_numbers
 from regrasp.formats.lerobot.packing import samples_of, written_column, written_tasks
-from regrasp.formats.lerobot.target import SOURCE_TIME, FileLimits, Target
+from regrasp.formats.lerobot.target import SOURCE_TIME, Target
 from regrasp.loader.meta import Meta
 from regrasp.loader.pictures import prepare, refuse_unprepared
 from regrasp.loader.table import TASK, Array, EpisodeRows, Footage, FrameTable
 from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Verdict
 from regrasp.model.progress import Progress, no_progress
-from regrasp.model.stream import Camera
+from regrasp.model.stream import Camera, StreamSpec
 from regrasp.model.wording import count_of, some_of
-from regrasp.store.records import read_record
+from regrasp.store.store import Store
 from regrasp.workflows.copying.job import Job
-from regrasp.workflows.copying.source import open_sources
-from regrasp.workflows.copying.steps import Copier, plan_schema
+from regrasp.workflows.copying.plan import Plan, Selection, plan_export
+from regrasp.workflows.copying.source import open_source
 from regrasp.workflows.reading import Reading, Rigs
-from regrasp.workflows.releases.export import note_unwritable
-from regrasp.workflows.releases.frozen import Frozen
-from regrasp.workflows.releases.writing import PartWriter, recipe_of
-from regrasp.workflows.store.common import StorePath, snapshot_of
+from regrasp.workflows.releases.frozen import Frozen, parse_waivers
+from regrasp.workflows.store.common import StorePath
 
 if TYPE_CHECKING:
     from regrasp.loader.dataset import TrainingSet
 
-Source = str | os.PathLike[str]
+Location = str | os.PathLike[str]
 _FORMAT = "lerobot-v3"
 _AS_LEROBOT = {"f": np.float32, "i": np.int64, "u": np.int64, "b": np.bool_}
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """`parts` has each part's episodes, with their weights. `source` names one that need not be whole."""
-
-    target: Target
-    parts: Mapping[str, Sequence[tuple[Job, float]]]
-    source: str | None = None
-
-
 def load_dataset(
-    source: Source | Iterable[Source] | Mapping[Any, float] | None = None,
+    source: Location | Iterable[Location] | Mapping[Any, float] | None = None,
     *,
     release: str | None = None,
     part: str = TRAIN,
+    split: str | None = None,
+    keep: str | Iterable[str] | None = None,
+    purpose: str | None = None,
     delta_timestamps: Mapping[str, Sequence[float]] | None = None,
     image_transforms: Callable[[Any], Any] | None = None,
     return_uint8: bool = False,
@@ -68,6 +63,8 @@ def load_dataset(
     pad: bool = False,
     rig: Rigs = None,
     source_fps: float | None = None,
+    waive_review: str | None = None,
+    waive_license: str | None = None,
     cache_gb: float = 10,
     store: StorePath = None,
     workers: int | None = None,
@@ -77,14 +74,21 @@ def load_dataset(
 
     Args:
         source: One source, several to pool, or a mapping from each to how many times as often it is sampled.
-        release, part: Instead of a source, a part of a release, with the release's recipe and weights.
+            Episodes that are known to be rejected are left out, and people's trims are made.
+        release: Instead of a source, a release, with its recipe and weights.
+        part, split: The part to load, and for a source the store's split to go by; `none` holds nothing out.
+        keep: For a source, run the gate and keep these verdicts, as `convert` does.
+        purpose: For a source, whether failures and play stay, as in a release. Without it the frames are for
+            imitation, and `transitions()` has the failures too.
         delta_timestamps, image_transforms, return_uint8: As for `LeRobotDataset`.
         size: The cameras' width and height, such as `"224x224"`. Pictures keep their proportions, on black.
         prepared: Decode each picture once into this machine's cache, and read it from there.
         advantages: For a release, those of `regrasp advantage` as `columns`, or as `tags` in the tasks.
         fps, features, rename, pad, rig, source_fps: For a source, as for `convert`.
+        waive_review, waive_license: For a release, as for `export`.
         cache_gb: The most disk that video from S3 may take.
     """
+    given = {**locals(), "progress": no_progress}
     from regrasp.loader.dataset import TrainingSet
 
     if (source is None) == (release is None):
@@ -94,82 +98,93 @@ def load_dataset(
     if not isinstance(cache_gb, Real) or not 0 <= float(cache_gb) < math.inf:
         raise RegraspError(f"cache_gb is {cache_gb!r}. Give a number, 0 or more.")
     recipe = Recipe.parse(fps=fps, features=features, size=size, rename=rename, pad=pad)
+    waivers = parse_waivers(waive_review, waive_license)
     with Pool(workers) as pool:
-        if source is not None:
-            if part != TRAIN or advantages:
-                raise RegraspError("part and advantages need a release. Run `regrasp release create` first.")
-            plan = _plan_source(source, recipe, Reading.parse(rig, None, source_fps), pool, progress)
-        elif fps or features or rename or pad or rig or source_fps:
-            raise RegraspError(f"release {release} has its own rate, streams and rig. Make a new one to change them.")
+        if release is None:
+            if advantages or waivers:
+                raise RegraspError("advantages and waivers need a release. Run `regrasp release create` first.")
+            weights, verdicts = _weights(source), parse_verdicts(keep)
+            opened = open_source(
+                list(weights), Reading.parse(rig, None, source_fps), split=split, store=store, weights=weights
+            )
+            selection = Selection(
+                keep=verdicts or frozenset({Verdict.PASS, Verdict.REVIEW}),
+                uses_saved_verdicts=verdicts is None,
+                purpose=parse_purpose(purpose or "imitation"),
+            )
+            plan = plan_export(opened, selection, recipe, "v3.0", pool, progress)
+        elif fps or features or rename or pad or rig or source_fps or keep or purpose or split:
+            raise RegraspError(
+                f"release {release} has its own episodes, rate and streams. Make a new one to change them."
+            )
         else:
-            plan = _plan_release(str(release), part, recipe.size, advantages, store, pool, progress)
+            frozen = Frozen(Store.open(store), release)
+            needed = {*frozen.wanted(part), TRAIN}
+            opened = frozen.source(needed, False, frozen.shaper(_FORMAT, advantages=advantages))
+            recipe = replace(frozen.recipe, size=recipe.size or frozen.recipe.size)
+            plan = plan_export(opened, Selection(whole_parts=needed, waives=waivers), recipe, "v3.0", pool, progress)
+            frozen.log_waivers(waivers)
+        assert plan.target
         if prepared:
             refuse_unprepared([spec for spec in plan.target.specs.values() if spec.is_camera])
-        table = FrameTable(_read(plan, part, prepared, pool, progress), round(cache_gb * 1e9))
-    training = None if part == TRAIN else partial(_training_meta, plan, table.cache_bytes, workers)
-    specs, meta = _described(plan, table, training)
+        parts = _parts(plan, part, round(cache_gb * 1e9))
+        training = partial(_training_meta, parts[TRAIN], workers) if part != TRAIN and TRAIN in parts else None
+        table, specs, meta = _indexed(parts[part], prepared, training, pool, progress)
     frames = TrainingSet(table, specs, meta, return_uint8=return_uint8, image_transforms=image_transforms)
+    if purpose is None and any(left.cause in ("failure", "partial") for left in plan.left_out):
+        frames.with_failures = partial(load_dataset, **{**given, "source": weights, "purpose": "rl"})
     return frames.with_windows(delta_timestamps)
 
 
-def _plan_source(source: Any, recipe: Recipe, reading: Reading, pool: Pool, progress: Progress) -> _Plan:
+@dataclass(frozen=True)
+class _Part:
+    """`source` names one that need not be whole."""
+
+    target: Target
+    jobs: Sequence[Job]
+    source: str | None
+    cache_bytes: int
+
+
+def _weights(source: Any) -> dict[str, float]:
     listed = [source] if isinstance(source, str | os.PathLike) else source
     weights = {os.fspath(one): listed[one] if isinstance(listed, Mapping) else 1 for one in listed}
     if not all(isinstance(n, Real) and 0 <= float(n) < math.inf for n in weights.values()):
         raise RegraspError("a source's weight is how many times as often it is sampled: a number, 0 or more.")
-    opened = open_sources(list(weights), None, reading)
-    opened, recipe = opened.with_rate_of(recipe)
-    datasets = [dataset for dataset in opened.datasets if dataset.episodes]
-    copier = Copier(opened.location, datasets, "v3.0", plan_schema(datasets, "v3.0", recipe), pool, progress)
-    jobs = copier.plan([Job(dataset.name, ref) for dataset in datasets for ref in dataset.episodes], FileLimits())
-    if left := copier.left_out:
-        named = f"{count_of(len(left), 'episode')} ({some_of([one.label for one in left])})"
-        warnings.warn(f"{opened.location}: left out {named}: {left[0].reason}", stacklevel=3)
-    assert copier.target
-    return _Plan(
-        copier.target, {TRAIN: [(job, weights[opened.origin_of(job.dataset)]) for job in jobs]}, opened.location
-    )
+    return weights
 
 
-def _plan_release(
-    name: str,
-    part: str,
-    size: tuple[int, int] | None,
-    advantages: str | None,
-    store: StorePath,
-    pool: Pool,
-    progress: Progress,
-) -> _Plan:
-    now = snapshot_of(store)
-    record = read_record(now, "release", name)
-    frozen = Frozen(now.at(record.commit), record)
-    needed = {*frozen.wanted(part), TRAIN}
-    frozen.check_licenses(None)
-    shaper = frozen.shaper(_FORMAT, advantages=advantages)
-    datasets, missing = frozen.datasets(needed, False, shaper)
-    recipe = recipe_of(record.details)
-    writer = PartWriter(f"release {name}", datasets, _FORMAT, replace(recipe, size=size or recipe.size), pool, progress)
-    note_unwritable(writer, datasets, needed, missing, False)
-    assert writer.target
-    return _Plan(writer.target, {own: [(job, one.tags["weight"]) for job, one in writer.jobs(own)] for own in needed})
+def _parts(plan: Plan, wanted: str, cache_bytes: int) -> dict[str, _Part]:
+    assert plan.target
+    source = None if plan.source.release else plan.source.location
+    names = dict.fromkeys(job.entry.part for job in plan.jobs)
+    if wanted not in names:
+        raise RegraspError(
+            f"{plan.source.location}: has no episode in the part {wanted!r}. Give part= one of {some_of(names)}, "
+            'or split="none" to hold nothing out.'
+        )
+    for cause in dict.fromkeys(left.cause for left in plan.left_out if source):
+        own = [left for left in plan.left_out if left.cause == cause]
+        named = f"{count_of(len(own), 'episode')} ({some_of([left.label for left in own])})"
+        warnings.warn(f"{source}: left out {named}: {own[0].reason}", stacklevel=3)
+    return {name: _Part(plan.target, plan.part(name), source, cache_bytes) for name in names}
 
 
-def _read(plan: _Plan, part: str, is_prepared: bool, pool: Pool, progress: Progress) -> Iterator[EpisodeRows]:
-    jobs, stage = plan.parts[part], "Preparing" if is_prepared else "Indexing"
-    outcomes = pool.map(partial(_rows_of, target=plan.target, is_prepared=is_prepared), jobs)
+def _read(part: _Part, is_prepared: bool, pool: Pool, progress: Progress) -> Iterator[EpisodeRows]:
+    jobs, stage = part.jobs, "Preparing" if is_prepared else "Indexing"
+    outcomes = pool.map(partial(_rows_of, target=part.target, is_prepared=is_prepared), jobs)
     lost = 0
-    for done, ((job, _), outcome) in enumerate(zip(jobs, outcomes, strict=True), 1):
+    for done, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True), 1):
         progress(stage, done, len(jobs))
         if not isinstance(outcome, Failure):
             yield outcome
-        elif plan.source is not None and (lost := lost + 1) < len(jobs):
-            warnings.warn(f"{plan.source}: left out episode {job.label}: {outcome.message}", stacklevel=4)
+        elif part.source is not None and (lost := lost + 1) < len(jobs):
+            warnings.warn(f"{part.source}: left out episode {job.label}: {outcome.message}", stacklevel=5)
         else:
             raise RegraspError(f"episode {job.label}: {outcome.message} `regrasp check` finds all such episodes.")
 
 
-def _rows_of(task: tuple[Job, float], target: Target, is_prepared: bool) -> EpisodeRows:
-    job, weight = task
+def _rows_of(job: Job, target: Target, is_prepared: bool) -> EpisodeRows:
     recorded = job.recorded()
     (episode, plan), own_id = job.load(recorded), job.id_of(recorded)
     numbers, texts, footage, samples = {}, {TASK: written_tasks(episode, plan).to_pylist()}, {}, {}
@@ -187,7 +202,7 @@ def _rows_of(task: tuple[Job, float], target: Target, is_prepared: bool) -> Epis
             texts[spec.name] = written_column(stream, rows, spec).to_pylist()
     if target.adds_source_time:
         numbers[SOURCE_TIME.name] = _as_item(plan.source_times_s[:, None])
-    return EpisodeRows(own_id, weight, numbers, texts, footage, samples)
+    return EpisodeRows(own_id, job.entry.weight, numbers, texts, footage, samples)
 
 
 def _as_item(values: Array | None) -> Array:
@@ -195,11 +210,14 @@ def _as_item(values: Array | None) -> Array:
     return (values[:, 0] if values.shape[1:] == (1,) else values).astype(_AS_LEROBOT[values.dtype.kind])
 
 
-def _described(plan: _Plan, table: FrameTable, training: Callable[[], Meta] | None) -> tuple[dict[str, Any], Meta]:
-    specs = {spec.name: spec for spec in plan.target.written_specs if spec.dtype != "language"}
-    return specs, Meta(table, specs, plan.target.rate_hz, plan.target.embodiment, training)
+def _indexed(
+    part: _Part, is_prepared: bool, training: Callable[[], Meta] | None, pool: Pool, progress: Progress
+) -> tuple[FrameTable, dict[str, StreamSpec], Meta]:
+    table = FrameTable(_read(part, is_prepared, pool, progress), part.cache_bytes)
+    specs = {spec.name: spec for spec in part.target.written_specs if spec.dtype != "language"}
+    return table, specs, Meta(table, specs, part.target.rate_hz, part.target.embodiment, training)
 
 
-def _training_meta(plan: _Plan, cache_bytes: int, workers: int | None) -> Meta:
+def _training_meta(part: _Part, workers: int | None) -> Meta:
     with Pool(workers) as pool:
-        return _described(plan, FrameTable(_read(plan, TRAIN, False, pool, no_progress), cache_bytes), None)[1]
+        return _indexed(part, False, None, pool, no_progress)[2]

@@ -54,8 +54,8 @@ class PreparedEpisode:
 
     def load(self) -> Episode:
         episode = self.ref.load()
-        if self.rate_hz and episode.manifest.rate_is_assumed:
-            episode = _at_rate(episode, self.rate_hz)
+        if self.rate_hz:
+            episode = at_rate(episode, self.rate_hz)
         if self.span:
             episode = self._cut(episode, self.span)
         return self.binding.apply(episode, self.source_index) if self.binding else episode
@@ -212,7 +212,10 @@ def span_of(ref: EpisodeRef) -> Span | None:
     return None
 
 
-def _at_rate(episode: Episode, rate_hz: float) -> Episode:
+def at_rate(episode: Episode, rate_hz: float) -> Episode:
+    """Give a rate to a recording that states none. Any other keeps its own."""
+    if not episode.manifest.rate_is_assumed:
+        return episode
     old_hz, times = episode.manifest.rate_hz, dict[int, Any]()
     streams = {}
     for name, stream in episode.streams.items():

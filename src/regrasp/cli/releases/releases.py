@@ -202,6 +202,9 @@ def export(
     partial: Annotated[
         bool, typer.Option("--partial", help="Go on without episodes that are archived or unreadable.")
     ] = False,
+    waive_review: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Keep episodes that a person has since rejected. It is logged.")
+    ] = None,
     waive_license: LicenseWaiver = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace datasets at DEST.")] = False,
     public: Annotated[bool, typer.Option("--public", help="Make an upload public; it is private otherwise.")] = False,
@@ -225,6 +228,7 @@ def export(
             tag_dropout=tag_dropout,
             sarm_progress=sarm_progress,
             partial=partial,
+            waive_review=waive_review,
             waive_license=waive_license,
             overwrite=overwrite,
             public=public,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ RECORDED, SIGNALS, EVENTS, SCORES = "recorded", "signals", "events", "scores"
 TAKEOVER = "takeover"
 SAME_S = 1e-5
 """Times that differ by less are one moment."""
+
+_Key = TypeVar("_Key")
 
 _REASONS = f"""SELECT episode, start_s, end_s, value FROM annotations JOIN versions USING (set_name, version)
     WHERE key = '{REASON}' AND start_s IS NOT NULL AND set_name NOT IN ('{RECORDED}', '{EVENTS}')
@@ -42,24 +44,32 @@ def write_recorded(change: Change, arrivals: Mapping[str, tuple[Episode, Dataset
 
     Episodes whose source says none of this get no label. Of one that the store knows, only gaps are filled.
     """
-    controls = {
-        episode_id: read_control(episode, is_last=number >= dataset.episodes[-1].source_index)
-        for episode_id, (episode, dataset, number) in arrivals.items()
-    }
-    marking = {(id(arrivals[key][1]), control.outcome_from) for key, control in controls.items()}
+    by_dataset: dict[Dataset, dict[str, Control]] = defaultdict(dict)
+    for episode_id, (episode, dataset, number) in arrivals.items():
+        by_dataset[dataset][episode_id] = read_control(episode, is_last=number >= dataset.episodes[-1].source_index)
     labels = {}
-    for episode_id, (episode, dataset, _) in arrivals.items():
-        control = controls[episode_id]
-        if (column := control.silent_column) and ((id(dataset), column) in marking or _declares_marks(dataset, column)):
-            control = replace(control, outcome="failure", outcome_from=column)
-        if own := annotations.merged([], list(_labels(episode_id, control, episode.manifest.attributes))):
-            labels[episode_id] = own
+    for dataset, controls in by_dataset.items():
+        for episode_id, control in settled_outcomes(controls, dataset).items():
+            attributes = arrivals[episode_id][0].manifest.attributes
+            if own := annotations.merged([], list(_labels(episode_id, control, attributes))):
+                labels[episode_id] = own
     for episode_id, old in annotations.read_set(change.base, RECORDED, episodes=labels).items() if labels else ():
         has_spans = any("takeovers" in label.values or not label.is_whole for label in old)
         fresh = [label for label in labels.get(episode_id, ()) if label.is_whole or not has_spans]
         labels[episode_id] = annotations.merged(fresh, old)
     if labels:
         annotations.write_version(change, RECORDED, labels, Provenance(f"regrasp ingest {__version__}", "rule"))
+
+
+def settled_outcomes(controls: Mapping[_Key, Control], dataset: Dataset) -> dict[_Key, Control]:
+    """A column that marks no success in one episode means failure if it marks others of the dataset."""
+    marking = {control.outcome_from for control in controls.values()}
+    return {
+        key: replace(control, outcome="failure", outcome_from=column)
+        if (column := control.silent_column) and (column in marking or _declares_marks(dataset, column))
+        else control
+        for key, control in controls.items()
+    }
 
 
 def read_happenings(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Happenings]:

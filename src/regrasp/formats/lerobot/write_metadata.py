@@ -28,6 +28,7 @@ def write_all(
     folder: Path,
     target: Target,
     rows: Sequence[dict[str, Any]],
+    parts: Mapping[str, range],
     episode_stats: Iterator[dict[str, Stats]],
     tasks: Sequence[str],
     stats: Mapping[str, Stats],
@@ -47,7 +48,7 @@ def write_all(
     if (declared or not target.is_v3) and (modality := _modality(target, declared)):
         write_json(folder / layout.MODALITY, modality)
     write_json(folder / layout.STATS, stats)
-    info = _info(target, rows, len(tasks), headers)
+    info = _info(target, rows, parts, len(tasks), headers)
     if target.is_v3 and "tools" in (source_info := as_object(source_extra.get("info"))):
         info["tools"] = source_info["tools"]
     write_json(folder / layout.INFO, info)
@@ -69,7 +70,11 @@ def _without_quantiles(stats: Mapping[str, Stats]) -> dict[str, Stats]:
 
 
 def _info(
-    target: Target, rows: Sequence[Mapping[str, Any]], tasks: int, headers: Mapping[str, VideoHeader]
+    target: Target,
+    rows: Sequence[Mapping[str, Any]],
+    parts: Mapping[str, range],
+    tasks: int,
+    headers: Mapping[str, VideoHeader],
 ) -> dict[str, Any]:
     fps = int(target.rate_hz) if float(target.rate_hz).is_integer() else target.rate_hz
     features = {spec.name: feature_of(spec, headers.get(spec.name), fps, target.is_v3) for spec in target.written_specs}
@@ -86,7 +91,7 @@ def _info(
         **(sizes if target.is_v3 else counts),
         "chunks_size": limits.chunk_size,
         "fps": fps,
-        "splits": {"train": f"0:{len(rows)}"},
+        "splits": {part: f"{numbers.start}:{numbers.stop}" for part, numbers in parts.items()},
         "data_path": layout.DATA_V3 if target.is_v3 else layout.DATA_V2,
         "video_path": (layout.VIDEO_V3 if target.is_v3 else layout.VIDEO_V2) if headers else None,
         "features": features,

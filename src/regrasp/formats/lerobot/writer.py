@@ -15,6 +15,7 @@ from regrasp.formats.lerobot.packing import PackedEpisode
 from regrasp.formats.lerobot.target import Target
 from regrasp.formats.statistics import PixelCounts, Stats, ValuePool, describe
 from regrasp.model.episode import TASK_STREAM
+from regrasp.model.parts import TRAIN
 from regrasp.model.stream import VideoClip
 from regrasp.video.container import VideoHeader, read_header
 from regrasp.video.remux import VideoJoiner, packet_bytes
@@ -32,6 +33,7 @@ class DatasetWriter:
         self._task_numbers = {task: number for number, task in reversed(list(enumerate(tasks)))}
         self._rows: list[dict[str, Any]] = []
         self._frames = 0
+        self._parts: dict[str, range] = {}
         self._data = _DataFiles(folder, target)
         self._videos: dict[str, _VideoFiles] = {}
         self._values: dict[str, ValuePool] = {}
@@ -46,7 +48,8 @@ class DatasetWriter:
         self._episode_stats.close()
         self._close_files()
 
-    def add(self, episode: PackedEpisode) -> None:
+    def add(self, episode: PackedEpisode, part: str = TRAIN, *, in_statistics: bool = True) -> None:
+        """The episodes of one part must follow one another."""
         number, images = len(self._rows), [spec.name for spec in self._target.specs.values() if spec.dtype == "image"]
         tasks: dict[str, None] = {}
         places: dict[str, Any] = {}
@@ -75,7 +78,8 @@ class DatasetWriter:
         row |= places if self._target.is_v3 else {}
         self._rows.append({**row, **{key: value for key, value in episode.attributes.items() if key not in row}})
         self._frames += len(table)
-        self._episode_stats.write(json.dumps(self._collect_stats(table, episode)) + "\n")
+        self._parts[part] = range(self._parts[part].start if part in self._parts else number, number + 1)
+        self._episode_stats.write(json.dumps(self._collect_stats(table, episode, in_statistics)) + "\n")
 
     def finish(self, source_extra: Mapping[str, Any] | None = None) -> None:
         """Write `meta/`. `source_extra` is `Dataset.extra` of a LeRobot source whose declarations carry over."""
@@ -86,6 +90,7 @@ class DatasetWriter:
             self._folder,
             self._target,
             self._rows,
+            self._parts,
             self._read_episode_stats(),
             self.tasks,
             stats,
@@ -99,20 +104,22 @@ class DatasetWriter:
             self.tasks.append(task)
         return self._task_numbers[task]
 
-    def _collect_stats(self, table: pa.Table, episode: PackedEpisode) -> dict[str, Stats]:
+    def _collect_stats(self, table: pa.Table, episode: PackedEpisode, is_pooled: bool) -> dict[str, Stats]:
         numbers = {}
         for name in table.schema.names:
             # LeRobot takes any name with "image" in it for a camera, and refuses statistics of another shape.
             if "image" not in name and (values := to_numbers(table[name])) is not None:
-                if name not in self._values:
-                    self._values[name] = ValuePool(self._scratch / f"values-{len(self._values)}", values.shape[1:])
-                self._values[name].add(values)
                 numbers[name] = values
+        for name, values in numbers.items() if is_pooled else ():
+            if name not in self._values:
+                self._values[name] = ValuePool(self._scratch / f"values-{len(self._values)}", values.shape[1:])
+            self._values[name].add(values)
         stats = describe(numbers)
         for camera, counts in episode.pixels.items():
             if not self._target.is_v3 and len(counts.counts) == 1:  # v2.1 knows only three channels.
                 counts = PixelCounts(counts.counts.repeat(3, axis=0), counts.frames)
-            self._pixels[camera] = counts.merged(self._pixels.get(camera))
+            if is_pooled:
+                self._pixels[camera] = counts.merged(self._pixels.get(camera))
             stats[camera] = counts.describe()
         return stats
 

@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from regrasp.curate.mending import mend
 from regrasp.files.local import LocalFile
 from regrasp.model.episode import Episode
 from regrasp.model.errors import MissingExtraError
@@ -37,7 +36,7 @@ def write_episode_file(task: tuple[Job, Path], kind: str) -> Written | str:
     """Write it and read it back. Text says how the file differs from the episode."""
     job, path = task
     recorded = job.recorded()
-    source, episode_id = job.shaping.at_own_rates(mend(recorded, job.repairs)), job.id_of(recorded)
+    source, episode_id = job.at_own_rates(recorded), job.id_of(recorded)
     source = replace(source, streams={name: stream for name, stream in source.streams.items() if len(stream)})
     with TemporaryDirectory(dir=path.parent) as scratch:
         cameras = {c.spec.name: _streamable(c, Path(scratch, f"{n}.mp4"), kind) for n, c in enumerate(source.cameras)}
@@ -45,8 +44,8 @@ def write_episode_file(task: tuple[Job, Path], kind: str) -> Written | str:
         difference = _as_mcap(episode, source, path) if kind == "mcap" else _as_rrd(episode, path, episode_id)
     videos = [camera.spec.name for camera in source.cameras if isinstance(camera.frames, VideoClip)]
     return difference or Written(
-        dataset=job.dataset,
-        source_index=job.ref.source_index,
+        dataset=job.entry.dataset,
+        source_index=job.entry.ref.source_index,
         id=episode_id,
         frames=len(source.lead),
         repeated_rows=0,
@@ -55,7 +54,7 @@ def write_episode_file(task: tuple[Job, Path], kind: str) -> Written | str:
         longest_hold_s=0.0,
         reencoded=tuple(name for name in videos if cameras[name] is not source.streams[name]),
         copied=tuple(name for name in videos if cameras[name] is source.streams[name]),
-        repairs=job.repairs.to_json(),
+        repairs=job.entry.repairs.to_json(),
         unread=unread_parts(recorded),
     )
 

@@ -1,57 +1,61 @@
 """What workers do with one episode: survey it, then pack it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from regrasp.align.resample import Resampling
 from regrasp.align.shaping import Shaping
-from regrasp.curate.mending import mend
-from regrasp.curate.repairs import Repairs
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.packing import PackedEpisode, pack_episode
 from regrasp.formats.lerobot.target import Target
-from regrasp.model.dataset import EpisodeRef, episode_label
+from regrasp.model.dataset import episode_label
 from regrasp.model.episode import Episode
 from regrasp.model.errors import UnwritableEpisodeError
 from regrasp.model.finding import Severity
 from regrasp.model.stream import StreamSpec
 from regrasp.video.identity import episode_id
+from regrasp.workflows.copying.entry import Entry
 
 _MOST_CUT_SHARE = 0.1
 
 
+Step = Callable[[Episode], Episode]
+
+
 @dataclass(frozen=True)
 class Job:
-    """`is_forced` writes an episode even if most of it must be cut to match a short video."""
+    """An entry on its way out. `is_forced` writes it even if most of it must be cut to match a short video."""
 
-    dataset: str
-    ref: EpisodeRef
-    rate_hz: float = 0.0
-    is_forced: bool = False
-    repairs: Repairs = field(default_factory=Repairs)
-    shaping: Shaping = field(default_factory=Shaping)
-    finish: Callable[[Episode, Resampling], tuple[Episode, Resampling]] | None = None
+    entry: Entry
+    steps: Sequence[Step]
+    shaping: Shaping
+    rate_hz: float
+    is_forced: bool
 
     @property
     def label(self) -> str:
-        return episode_label(self.dataset, self.ref.source_index)
+        return self.entry.label
 
     def recorded(self) -> Episode:
-        episode = self.ref.load()
+        episode = self.entry.ref.load()
         for finding in episode.findings:
             if finding.severity is Severity.ERROR:
                 raise UnwritableEpisodeError(finding.message)
         return episode
 
+    def at_own_rates(self, recorded: Episode) -> Episode:
+        return self.shaping.at_own_rates(self._stepped(recorded))
+
     def load(self, recorded: Episode | None = None) -> tuple[Episode, Resampling]:
-        mended = mend(recorded or self.recorded(), self.repairs)
+        mended = self._stepped(recorded or self.recorded())
         episode, plan = self.shaping.at_rate(mended, self.rate_hz, is_forced=self.is_forced)
         rows = len(mended.lead)
         if plan.cut_rows > max(_MOST_CUT_SHARE * rows, 2) and not self.is_forced:
             raise UnwritableEpisodeError(
-                f"its video covers only {rows - plan.cut_rows:,} of its {rows:,} rows; --include writes that part"
+                f"its video covers only {rows - plan.cut_rows:,} of its {rows:,} rows; "
+                "trim it to that part, or write that part with `convert --include`"
             )
         has_video = any(
             c.spec.dtype == "video" or (self.shaping.renames_others and c.spec.shape[-1] == 3) for c in episode.cameras
@@ -61,11 +65,17 @@ class Job:
                 f"it lasts {len(plan) / self.rate_hz:,.0f} s, and LeRobot cannot find frames past "
                 f"{layout.MAX_VIDEO_S:,} s; cut it into shorter episodes with --cut"
             )
-        return self.finish(episode, plan) if self.finish else (episode, plan)
+        piece = self.entry.piece
+        return piece.finish(self.entry.ref, episode, plan) if piece else (episode, plan)
 
     def id_of(self, recorded: Episode) -> str:
         """A store knows it; there, a rig has already been applied."""
-        return getattr(self.ref, "id", None) or episode_id(recorded)
+        return self.entry.id or episode_id(recorded)
+
+    def _stepped(self, episode: Episode) -> Episode:
+        for step in self.steps:
+            episode = step(episode)
+        return episode
 
 
 @dataclass(frozen=True)
@@ -119,8 +129,8 @@ def pack(task: tuple[Job, Path], target: Target) -> tuple[PackedEpisode, Written
     episode, plan = job.load(recorded)
     packed = pack_episode(episode, plan, target, scratch)
     return packed, Written(
-        dataset=job.dataset,
-        source_index=job.ref.source_index,
+        dataset=job.entry.dataset,
+        source_index=job.entry.ref.source_index,
         id=job.id_of(recorded),
         frames=len(plan),
         repeated_rows=plan.repeated_rows,
@@ -129,7 +139,7 @@ def pack(task: tuple[Job, Path], target: Target) -> tuple[PackedEpisode, Written
         longest_hold_s=plan.longest_hold / job.rate_hz,
         reencoded=tuple(name for name, cut in packed.videos.items() if cut.reencoded),
         copied=tuple(name for name, cut in packed.videos.items() if not cut.reencoded),
-        repairs=job.repairs.to_json(),
+        repairs=job.entry.repairs.to_json(),
         is_interpolated=plan.is_interpolated,
         bridged_s=plan.bridged_s,
         trimmed_s=plan.trimmed_s,

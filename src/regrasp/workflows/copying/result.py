@@ -11,7 +11,7 @@ from regrasp.workflows.copying.job import Written
 
 @dataclass(frozen=True)
 class LeftOut:
-    """`cause` is `dropped`, `unwritable`, or the verdict that `keep` did not list."""
+    """`cause` is `dropped`, `unwritable`, `held_out`, `failure`, `partial`, `play`, or a verdict that was not kept."""
 
     dataset: str
     source_index: int

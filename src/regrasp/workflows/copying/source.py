@@ -1,71 +1,45 @@
-"""What is copied: a dataset, a folder of datasets, or a store."""
+"""Opening what the user named: datasets, folders of datasets, or a store."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
+from typing import cast
 
-from regrasp.align.recipe import Recipe
-from regrasp.engine.pool import Pool
+from regrasp.curate.parts import NO_SPLIT
+from regrasp.files.links import stores_that_reviewed
 from regrasp.files.locations import open_folder
 from regrasp.formats.registry import open_datasets
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
-from regrasp.model.progress import Progress
-from regrasp.quality.limits import Limits
-from regrasp.quality.result import CheckResult, DatasetResult
 from regrasp.store import MARKER
-from regrasp.workflows.check import check_datasets
-from regrasp.workflows.reading import Reading, with_rate
+from regrasp.store.episodes import StoredEpisode
+from regrasp.store.store import Snapshot, Store, backend_at
+from regrasp.workflows.copying.entry import Source
+from regrasp.workflows.copying.folder_source import FolderSource
+from regrasp.workflows.copying.store_source import StoreSource
+from regrasp.workflows.reading import Reading
+from regrasp.workflows.store.ask import store_datasets
+from regrasp.workflows.store.common import StorePath
 
 
-@dataclass(frozen=True, eq=False)
-class Source:
-    location: str
-    datasets: Sequence[Dataset]
-    is_store: bool = False
-    origins: Mapping[str, str] = field(default_factory=dict)
-
-    def origin_of(self, dataset: str) -> str:
-        """Which of the locations holds it."""
-        return self.origins.get(dataset, self.location)
-
-    def check(self, limits: Limits, pool: Pool, progress: Progress) -> CheckResult:
-        """A store saves the verdicts, measures only what is new, and lets a person's verdict outrank the gate's."""
-        if not self.is_store:
-            return check_datasets(self.location, self.datasets, limits, pool, progress=progress)
-        from regrasp.workflows.store.check import check_store
-
-        whole = check_store(self.location, limits=limits, workers=pool.workers, progress=progress)
-        by_id = {episode.id: episode for episode in whole.episodes}
-        parts = []
-        for dataset in self.datasets:
-            found = [(ref, by_id.get(getattr(ref, "id", None))) for ref in dataset.episodes]
-            own = [replace(e, dataset=dataset.name, source_index=ref.source_index) for ref, e in found if e]
-            parts.append(DatasetResult(dataset, dataset.findings, own))
-        return replace(whole, datasets=parts)
-
-    def with_rate_of(self, recipe: Recipe) -> tuple["Source", Recipe]:
-        """With no rate to convert from, the one that is asked for is the recordings' own."""
-        if recipe.fps and all(dataset.rate_is_assumed for dataset in self.datasets if dataset.episodes):
-            return self.with_rate(recipe.fps), replace(recipe, fps=None)
-        return self, recipe
-
-    def with_rate(self, rate_hz: float) -> "Source":
-        return replace(self, datasets=[with_rate(dataset, rate_hz) for dataset in self.datasets])
-
-
-def open_sources(locations: Sequence[str], where: str | None, reading: Reading) -> Source:
+def open_source(
+    locations: Sequence[str],
+    reading: Reading,
+    *,
+    where: str | None = None,
+    split: str | None = None,
+    store: StorePath = None,
+    weights: Mapping[str, float] | None = None,
+) -> Source:
+    """`store` is where a folder's episodes were reviewed, if that is not the usual one."""
     if not locations:
         raise RegraspError("no source was given. Name a dataset's folder.")
     folders = [open_folder(location) for location in locations]
     if stores := [location for location, folder in zip(locations, folders, strict=True) if folder.has(MARKER)]:
-        from regrasp.workflows.store.ask import store_datasets
-
         if len(locations) > 1:
             raise RegraspError(f"{stores[0]}: is a store, which is converted by itself. Ingest the others into it.")
-        reading.refuse_for_store(stores[0], allows_rate=True)
-        return Source(stores[0], reading.apply(store_datasets(stores[0], where=where)), is_store=True)
+        return _open_store(stores[0], reading, where, split, store)
     if where is not None:
         raise RegraspError(f"{locations[0]}: --where needs a store. Run `regrasp ingest` first, or use --drop.")
     datasets: dict[str, Dataset] = {}
@@ -77,4 +51,25 @@ def open_sources(locations: Sequence[str], where: str | None, reading: Reading) 
                 name = f"{Path(location).resolve().name}/{name}".strip("/")
             name = next(new for new in chain([name], (f"{name}-{n}" for n in count(2))) if new not in datasets)
             datasets[name], origins[name] = replace(dataset, name=name), location
-    return Source(", ".join(locations), reading.apply(list(datasets.values())), origins=origins)
+    catalogs = _catalogs(locations, store)
+    if split not in (None, NO_SPLIT) and not catalogs:
+        raise RegraspError(f"--split {split}: splits are kept in a store, and none is here. Name it with --store.")
+    prepared = reading.apply(list(datasets.values()))
+    return FolderSource(", ".join(locations), prepared, origins, weights or {}, catalogs, split)
+
+
+def _open_store(location: str, reading: Reading, where: str | None, split: str | None, other: StorePath) -> Source:
+    opened = Store.open(location)
+    if other is not None and backend_at(other).location != opened.location:
+        raise RegraspError(f"{location}: is a store already. Give either it or --store.")
+    reading.refuse_for_store(location, allows_rate=True)
+    datasets = store_datasets(location, where=where)
+    stored = {(d.name, ref.source_index): cast(StoredEpisode, ref) for d in datasets for ref in d.episodes}
+    return StoreSource(location, reading.apply(datasets), opened, stored, split)
+
+
+def _catalogs(locations: Sequence[str], store: StorePath) -> list[Snapshot]:
+    """The store that every other command would use, and any in which `regrasp review` opened these folders."""
+    usual = [Store.open(store)] if store is not None or backend_at(None).size(MARKER) is not None else []
+    reviewed = [Store.open(other) for location in locations for other in stores_that_reviewed(location)]
+    return [opened.snapshot() for opened in {opened.location: opened for opened in (*usual, *reviewed)}.values()]

@@ -18,8 +18,8 @@ from regrasp.model.wording import shell_command, suggestion
 from regrasp.store.context import key_name
 from regrasp.store.store import MARKER, backend_at, refuse_bad_name
 from regrasp.workflows.copying.episode_files import TITLES
+from regrasp.workflows.copying.schema import format_of
 from regrasp.workflows.policies.workplace import local_folder, occupied, read_document, refuse_outside, write_document
-from regrasp.workflows.releases.writing import version_tag
 from regrasp.workflows.store.common import FilePath, StorePath, select, snapshot_of
 
 FORMAT = 1
@@ -63,7 +63,7 @@ class Options:
         ):
             if value not in choices:
                 raise RegraspError(f"{option} {value}: that is not known. {suggestion(str(value), choices)}")
-        if version_tag(found.to) in TITLES:
+        if format_of(found.to) in TITLES:
             raise RegraspError(f"--to {found.to}: trainers read LeRobot. Choose lerobot-v3 or lerobot-v2.1.")
         refuse_outside("--n-step", found.n_step, 1, 10**6)
         refuse_outside("--positive-share", found.positive_share, 0.01, 0.99)

@@ -13,7 +13,6 @@ from regrasp.align.cutting import cut
 from regrasp.align.naming import ACTION, STATE
 from regrasp.align.resample import Resampling
 from regrasp.curate.facts import Facts
-from regrasp.curate.mending import mend
 from regrasp.curate.recovery import columns
 from regrasp.curate.recovery.learned import PROGRESS_COLUMN, Learned, prompt_for
 from regrasp.curate.recovery.recorded import SAME_S, during
@@ -28,11 +27,11 @@ from regrasp.formats.lerobot.packing import written_tasks
 from regrasp.formats.lerobot.sarm import SARM_PROGRESS, write_sarm_progress
 from regrasp.formats.lerobot.write_metadata import write_json
 from regrasp.model.channels import role_of
+from regrasp.model.dataset import EpisodeRef
 from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.errors import RegraspError, UnwritableEpisodeError
 from regrasp.model.stream import NS_PER_S, Clock, Records, Role, Signal, Stream, StreamSpec, steady_times_ns
 from regrasp.model.wording import count_of, some_of, suggestion
-from regrasp.store.episodes import StoredEpisode
 from regrasp.store.store import Snapshot
 
 WEIGHTS_AS = ("column", "cuts", "tags")
@@ -64,10 +63,31 @@ class Piece:
     def has_end(self) -> bool:
         return self.span is None or self.span.end_s >= self.told.story.duration_s - SAME_S
 
-    def cut_from(self, episode: Episode, repairs: Repairs) -> Episode:
-        """Repairs are planned for the whole episode, so they come first."""
+    @property
+    def is_correction(self) -> bool:
+        """Whether a person drove all of it."""
+        span = self.span or Stretch(0, self.told.story.duration_s)
+        return any(
+            t.start_s <= span.start_s + SAME_S and span.end_s <= t.end_s + SAME_S for t in self.told.story.takeovers
+        )
+
+    @property
+    def is_tagged(self) -> bool:
+        """Whether its task tells a policy which frames to imitate."""
+        by_weights = self.treatment.frame_weights and self.weights_as == "tags" and self.preset != "evo-rl"
+        return bool(by_weights or (self.learned and self.learned.form == "tags"))
+
+    @property
+    def has_weightless_frames(self) -> bool:
+        """Whether only a column says that some of its frames are not to be imitated."""
+        if not self.treatment.frame_weights or self.weights_as == "cuts" or self.is_tagged:
+            return False
+        span = self.span or Stretch(0, self.told.story.duration_s)
+        times_s = np.arange(span.start_s, span.end_s - SAME_S, 1 / self.rate_hz, np.float64)
+        return not self.treatment.weights_at(self.told.story, times_s).all()
+
+    def cut_from(self, episode: Episode) -> Episode:
         assert self.span
-        episode = mend(episode, repairs)
         times_ns = np.maximum.accumulate(episode.lead.times_ns)
         rows = np.flatnonzero(during((times_ns + episode.manifest.start_ns - self.origin_ns) / NS_PER_S, [self.span]))
         if not len(rows):
@@ -78,7 +98,7 @@ class Piece:
         fields |= {control.CLIP_START: self.span.start_s, **({} if self.has_end else {control.ENDED_BY: "truncated"})}
         return replace(clip, manifest=replace(clip.manifest, attributes=fields))
 
-    def finish(self, stored: StoredEpisode, episode: Episode, plan: Resampling) -> tuple[Episode, Resampling]:
+    def finish(self, stored: EpisodeRef, episode: Episode, plan: Resampling) -> tuple[Episode, Resampling]:
         """After any cut, repair and change of rate, so that spans and ends fall on the frames that are written."""
         manifest, story, recipe = episode.manifest, self.told.story, self.treatment.reward
         scale = manifest.rate_hz / self.rate_hz if self.is_rate_assumed else 1

@@ -7,26 +7,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from regrasp.curate.splits import TRAIN
 from regrasp.engine.pool import Pool
 from regrasp.files.destination import Destination
 from regrasp.files.locations import open_destination
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.card import train_command
 from regrasp.formats.lerobot.write_metadata import write_json
-from regrasp.model.dataset import Dataset
-from regrasp.model.errors import DestinationError, RegraspError
+from regrasp.model.errors import DestinationError
 from regrasp.model.progress import Progress, no_progress
-from regrasp.model.wording import count_of, some_of
-from regrasp.store.records import read_record
 from regrasp.store.store import Store
 from regrasp.workflows.copying.episode_files import TITLES
-from regrasp.workflows.copying.job import Written
-from regrasp.workflows.releases.frozen import Frozen
-from regrasp.workflows.releases.release import log_waiver
-from regrasp.workflows.releases.writing import PartWriter, ReleasedEpisode, recipe_of, version_tag
+from regrasp.workflows.copying.plan import Selection, plan_export, refuse_if_incomplete
+from regrasp.workflows.copying.schema import format_of
+from regrasp.workflows.copying.training import training_advice
+from regrasp.workflows.copying.write import Copy, write_copy
+from regrasp.workflows.releases.frozen import Frozen, parse_waivers
 from regrasp.workflows.store.common import StorePath
 
 
@@ -59,6 +56,7 @@ def export(
     tag_dropout: float | None = None,
     sarm_progress: bool = False,
     partial: bool = False,
+    waive_review: str | None = None,
     waive_license: str | None = None,
     overwrite: bool = False,
     public: bool = False,
@@ -76,17 +74,17 @@ def export(
         tag_dropout: The share of frames whose task has no tag; by default 0.3.
         sarm_progress: Write the progress of `regrasp reward label` for LeRobot's reward-weighted training.
         partial: Go on without the episodes that are archived or cannot be read.
-        waive_license: A reason, which is logged, to go on though terms have expired or changed since the release.
+        waive_review, waive_license: A reason, which is logged, to reproduce the release though a person has since
+            rejected one of its episodes, or though a licence no longer allows it.
     """
-    opened, tag = Store.open(store), version_tag(to)
-    record = read_record(opened.snapshot(), "release", release)
-    frozen = Frozen(opened.snapshot(record.commit), record)
-    is_lerobot = tag not in TITLES
+    frozen, kind, waivers = (
+        Frozen(Store.open(store), release),
+        format_of(to),
+        parse_waivers(waive_review, waive_license),
+    )
+    is_lerobot = kind not in TITLES
     places = _places(os.fspath(destination), frozen.wanted(part), overwrite, public)
     needed = {*places, *[TRAIN] * is_lerobot}  # It gives the others their statistics.
-    for place in places.values():
-        place.refuse_if_unsafe([opened.location, *filter(None, frozen.facts.tally("source_path"))])
-    waived = frozen.check_licenses(waive_license)
     shaper = frozen.shaper(
         to,
         preset=preset,
@@ -95,47 +93,52 @@ def export(
         tag_dropout=tag_dropout,
         sarm_progress=sarm_progress,
     )
-    datasets, missing = frozen.datasets(needed, partial, shaper)
-    written: dict[str, list[Written]] = {}
+    source = frozen.source(needed, partial, shaper)
+    for place in places.values():
+        place.refuse_if_unsafe(source.originals())
+    selection, copies = Selection(whole_parts=() if partial else needed, waives=waivers), dict[str, Copy]()
     with Pool(workers) as pool, ExitStack() as stack:
-        writer = PartWriter(f"release {release}", datasets, to, recipe_of(record.details), pool, progress)
-        note_unwritable(writer, datasets, needed, missing, partial)
+        plan = plan_export(source, selection, frozen.recipe, kind, pool, progress)
         if len(places) > 1 and "://" not in os.fspath(destination) and not Path(destination).expanduser().exists():
             stack.callback(_remove_if_empty, Path(destination).expanduser())
-        folders = {name: stack.enter_context(place.staged(tag)) for name, place in places.items()}
+        folders = {name: stack.enter_context(place.staged(kind)) for name, place in places.items()}
         if needed != folders.keys():
             folders[TRAIN] = Path(stack.enter_context(tempfile.TemporaryDirectory()), TRAIN)
             folders[TRAIN].mkdir()
         stack.callback(pool.close)  # No worker may hold a file in a folder when it is moved or deleted.
         for name, folder in folders.items():
-            written[name] = writer.write(name, folder)
-            note_unwritable(writer, datasets, needed, missing, partial)
-        ids = {(d.name, ref.source_index): cast(ReleasedEpisode, ref).id for d in datasets for ref in d.episodes}
-        members = {name: [ids[one.dataset, one.source_index] for one in written[name]] for name in places}
+            copies[name] = write_copy(plan, plan.part(name), folder, pool, progress)
+            refuse_if_incomplete(copies[name].unwritable, selection.whole_parts)
+        unwritable = [*plan.unwritable, *(one for copy in copies.values() for one in copy.unwritable)]
+        missing = {**source.missing, **{str(entry.id): why for entry, why in unwritable if entry.part in needed}}
+        is_rate_given = all(dataset.rate_is_assumed for dataset in source.datasets)
         for name in places:
             if name != TRAIN and is_lerobot:
                 _copy_statistics(folders[TRAIN], folders[name])
             shaper.add_files(folders[name])
-            frozen.describe(folders[name], name, members[name], written[name], writer, missing)
+            frozen.describe(folders[name], name, copies[name], plan, is_rate_given, missing)
         shaped = list(shaper.notes(next(iter(folders.values()))))
-        if waived:
-            opened.commit("export", lambda change: log_waiver(change, release, "license", str(waive_license), waived))
-    is_beyond_act = sarm_progress or advantages == "tags"  # It reads neither the task nor those weights.
+        frozen.log_waivers(waivers)
+    command, advice = None, list[str]()
+    if TRAIN in places and plan.target and preset != "openpi":
+        # ACT reads no weights for its frames.
+        command, advice = training_advice(
+            places[TRAIN].location, copies[TRAIN].entries, plan.target, needs_vla=sarm_progress
+        )
+    written = [one for name in places for one in copies[name].written]
     return ExportResult(
         release=release,
         parts={
             name: {
                 "destination": place.location,
-                "episodes": members[name],
-                "frames": sum(one.frames for one in written[name]),
+                "episodes": [entry.id for entry in copies[name].entries],
+                "frames": sum(one.frames for one in copies[name].written),
             }
             for name, place in places.items()
         },
         missing=missing,
-        notes=[*writer.notes([one for name in places for one in written[name]]), *frozen.notes(), *shaped],
-        train_command=train_command(places[TRAIN].location, "smolvla" if is_beyond_act else "act")
-        if TRAIN in places and is_lerobot and preset != "openpi"
-        else None,
+        notes=[*plan.notes(written), *frozen.notes(), *shaped, *advice],
+        train_command=command,
     )
 
 
@@ -154,24 +157,6 @@ def _places(destination: str, parts: Sequence[str], overwrite: bool, public: boo
     joint = "-" if destination.startswith("hf://") else "/"
     locations = {part: f"{destination.rstrip('/')}{joint}{part}" for part in parts}
     return {part: open_destination(place, overwrite=overwrite, public=public) for part, place in locations.items()}
-
-
-def note_unwritable(
-    writer: PartWriter, datasets: Sequence[Dataset], parts: set[str], missing: dict[str, str], partial: bool
-) -> None:
-    reasons = {(left.dataset, left.source_index): left.reason for left in writer.left_out}
-    failed = {
-        cast(ReleasedEpisode, ref).id: reasons[dataset.name, ref.source_index]
-        for dataset in (datasets if reasons else ())
-        for ref in dataset.episodes
-        if (dataset.name, ref.source_index) in reasons and cast(ReleasedEpisode, ref).part in parts
-    }
-    if failed and not partial:
-        raise RegraspError(
-            f"{count_of(len(failed), 'episode')} of the release cannot be written ({some_of(failed, 10)}), so nothing "
-            f"was: {next(iter(failed.values())).rstrip('.')}. See `regrasp verify`, or go on with --partial."
-        )
-    missing |= failed
 
 
 def _copy_statistics(train: Path, other: Path) -> None:

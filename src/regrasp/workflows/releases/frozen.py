@@ -1,48 +1,81 @@
 """A release, read with the store as it was when the release was made."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
 from regrasp._version import __version__
 from regrasp.curate.description import describe_part
 from regrasp.curate.facts import Facts
-from regrasp.curate.licenses import DISCLAIMER, NOT_STATED, Ruling, read_terms, rule
+from regrasp.curate.licenses import NOT_STATED
 from regrasp.curate.recovery.learned import read_learned
 from regrasp.curate.recovery.treatment import Treatment
 from regrasp.curate.repairs import Repairs
 from regrasp.curate.sources import Clearance, Origins
 from regrasp.curate.splits import TRAIN
 from regrasp.curate.twins import find_twins
+from regrasp.engine.pool import Pool
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.write_metadata import write_json
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Verdict
+from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of, some_of, suggestion
+from regrasp.quality.result import CheckResult
 from regrasp.reports.dataset_card import render_card
-from regrasp.store import log
 from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.errors import ArchivedError
-from regrasp.store.lineage import Lineage, short_name
-from regrasp.store.records import Record
-from regrasp.store.store import Snapshot
-from regrasp.workflows.copying.job import Written
+from regrasp.store.lineage import short_name
+from regrasp.store.records import read_record
+from regrasp.store.store import Change, Snapshot, Store
+from regrasp.workflows.copying.entry import Entry, GivenLimits, Source
+from regrasp.workflows.copying.labels import SPANS, VERDICT
+from regrasp.workflows.copying.plan import Plan
+from regrasp.workflows.copying.store_source import originals_of
+from regrasp.workflows.copying.write import Copy
 from regrasp.workflows.recovery.exporting import Shaper
-from regrasp.workflows.releases.release import reason_for
-from regrasp.workflows.releases.writing import PartWriter, ReleasedEpisode
+from regrasp.workflows.releases.release import log_waiver, reason_for
+from regrasp.workflows.releases.since import changes_since
+from regrasp.workflows.releases.writing import recipe_of, refuse_if_rateless
 
 RELEASE_FILE = "meta/release.json"
 _TAGGED = ("regime", "outcome", "simulated", "attribution", "policy", "ended_by")
 
 
+def parse_waivers(review: str | None, license: str | None) -> dict[str, str]:
+    given = {"review": review, "license": license}
+    return {what: reason_for(f"--waive-{what}", why) for what, why in given.items() if why is not None}
+
+
+@dataclass(frozen=True, eq=False)
+class ReleaseSource(Source):
+    """`missing` says why each episode that is purged or archived is not among `frozen`."""
+
+    frozen: Sequence[Entry]
+    missing: Mapping[str, str]
+    snapshot: Snapshot
+
+    def entries(self, pool: Pool, progress: Progress) -> list[Entry]:
+        return list(self.frozen)
+
+    def check(self, limits: GivenLimits, pool: Pool, progress: Progress) -> CheckResult:
+        raise RegraspError(f"{self.location}: has the verdicts and repairs that it was made with. Make a new release.")
+
+    def originals(self) -> list[str]:
+        return originals_of(self.snapshot.head)
+
+
 class Frozen:
-    def __init__(self, snapshot: Snapshot, record: Record) -> None:
-        self._snapshot, self._record = snapshot, record
-        self._everything, self._twins = Facts.read(snapshot), find_twins(snapshot)
-        self.facts = self._everything.take(self._everything.mask_of(record.episodes))
-        self._origins = Origins(snapshot, self._twins)
-        self.clearance = self._clear(self.facts)
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._record = store, read_record(now := store.snapshot(), "release", name)
+        self._snapshot = now.at(self._record.commit)
+        self._everything, self._twins = Facts.read(self._snapshot), find_twins(self._snapshot)
+        self.facts = self._everything.take(self._everything.mask_of(self._record.episodes))
+        self._origins = Origins(self._snapshot, self._twins)
+        self.clearance, self.recipe = self._clear(self.facts), recipe_of(self._record.details)
+        self._since = changes_since(self._snapshot, self._record, self.facts, self.clearance)
 
     def wanted(self, part: str | None) -> list[str]:
         name, parts = self._record.name, self._record.parts
@@ -54,36 +87,19 @@ class Frozen:
             )
         return [part] if part else list(parts)
 
-    def check_licenses(self, waiver: str | None) -> int:
-        """How many episodes `waiver` covers. The release's own waiver covers only what was refused at the time."""
-        details, now = self._record.details, self.clearance
-        then = {text: Ruling() for text in now.rulings}
-        if now.refused and "license" in details.get("waivers", ()):
-            terms, made = read_terms(self._snapshot), log.read_entry(self._snapshot.backend, self._record.commit)[0]
-            then = {text: rule(text, now.use, terms, made.time.date()) for text in now.rulings}
-        fresh = [
-            episode
-            for text, ids in now.episodes.items()
-            if set(now.rulings[text].refusals) - set(then[text].refusals)
-            for episode in ids
-        ]
-        if fresh and waiver is None:
-            why = self._clear(self.facts.take(self.facts.mask_of(fresh))).refusal()
-            raise RegraspError(
-                f"release {self._record.name} may no longer be exported for {details.get('use', 'research')} use: "
-                f"{why}. Make a new release with --skip-unlicensed, or log --waive-license REASON. {DISCLAIMER}"
-            )
-        return len(fresh) if waiver is not None and reason_for("--waive-license", waiver) else 0
+    def log_waivers(self, waivers: Mapping[str, str]) -> None:
+        """`waivers` has the reason to go on despite each of `review` and `license`."""
+        waived = {"review": len(self._since.withdrawn), "license": len(self._since.license_refusals)}
+
+        def prepare(change: Change) -> None:
+            for what in (what for what in waivers if waived[what]):
+                log_waiver(change, self._record.name, what, waivers[what], waived[what])
+
+        if any(waived[what] for what in waivers):
+            self._store.commit("export", prepare)
 
     def notes(self) -> list[str]:
-        """The release pins its licences, but what has come to light since is worth knowing."""
-        notes, head, use = self.clearance.notes(), self._snapshot.head, self.clearance.use
-        if head.commit > self._snapshot.commit:
-            facts = Facts.read(head)
-            ids = map(Lineage(head).current, set(self.facts.ids) - set(self.clearance.refused))
-            if why := Origins(head, find_twins(head)).clear(facts.take(facts.mask_of(ids)), use).refusal():
-                notes.append(f"Warning: by what the store has learnt since the release, {why}.")
-        return notes
+        return [*self.clearance.notes(), *self._since.notes]
 
     def shaper(
         self,
@@ -102,25 +118,29 @@ class Frozen:
         )
         return Shaper(then, self.facts, treatment, to, preset, weights_as, learned)
 
-    def datasets(self, parts: set[str], partial: bool, shaper: Shaper) -> tuple[list[Dataset], dict[str, str]]:
-        """All that can be read of the release, and why each episode of `parts` that cannot is missing."""
+    def source(self, parts: set[str], partial: bool, shaper: Shaper) -> ReleaseSource:
+        """All that can be read of the release. Unless `partial`, nothing of `parts` may be archived."""
         part_of = {episode: part for part, ids in self._record.parts.items() for episode in ids}
         columns = {key: self.facts.values(key) for key in (*_TAGGED, "source", "source_path", "dataset")}
-        datasets, archived = [], dict[str, str]()
+        datasets, entries, archived = [], list[Entry](), dict[str, str]()
         for dataset in stored_datasets(self._snapshot, part_of):
             refs = cast(list[StoredEpisode], dataset.episodes)
             archived |= {
                 ref.id: f"archived at {ref.archive}" for ref in refs if ref.archive and part_of[ref.id] in parts
             }
-            episodes = [
-                replace(whole, piece=piece, is_rate_assumed=dataset.rate_is_assumed)
-                for whole in (self._released(ref, part_of[ref.id], columns) for ref in refs if not ref.archive)
+            own = [
+                replace(whole, piece=piece)
+                for whole in (self._entry(dataset, ref, part_of[ref.id], columns) for ref in refs if not ref.archive)
                 for piece in shaper.pieces(
-                    whole.id, whole.repairs, is_training=whole.part == TRAIN, is_rate_assumed=dataset.rate_is_assumed
+                    str(whole.id),
+                    whole.repairs,
+                    is_training=whole.part == TRAIN,
+                    is_rate_assumed=dataset.rate_is_assumed,
                 )
             ]
-            datasets.append(replace(dataset, episodes=episodes))
-        left = parts & {cast(ReleasedEpisode, ref).part for dataset in datasets for ref in dataset.episodes}
+            datasets.append(replace(dataset, episodes=[entry.ref for entry in own]))
+            entries += own
+        left = parts & {entry.part for entry in entries}
         if archived and (not partial or left != parts):
             places = some_of(sorted(set(archived.values())))
             raise ArchivedError(
@@ -130,26 +150,23 @@ class Frozen:
             )
         for part in parts - left:
             raise RegraspError(f"release {self._record.name}: its clips and weights leave nothing of the part {part}.")
-        return datasets, dict.fromkeys(self._record.purged, "purged") | archived
+        refuse_if_rateless(datasets, self.recipe)
+        name, missing = self._record.name, dict.fromkeys(self._record.purged, "purged") | archived
+        return ReleaseSource(f"release {name}", datasets, entries, missing, self._snapshot, release=name)
 
     def describe(
-        self,
-        folder: Path,
-        part: str,
-        ids: list[str],
-        written: Sequence[Written],
-        writer: PartWriter,
-        missing: Mapping[str, str],
+        self, folder: Path, part: str, copy: Copy, plan: Plan, is_rate_given: bool, missing: Mapping[str, str]
     ) -> None:
+        ids, written = [str(entry.id) for entry in copy.entries], copy.written
         facts = self.facts.take(self.facts.mask_of(ids))
-        if writer.given_rate_hz:
-            lengths = facts.numbers("duration_s") * facts.numbers("rate_hz") / writer.given_rate_hz
+        if is_rate_given:
+            lengths = facts.numbers("duration_s") * facts.numbers("rate_hz") / plan.datasets[0].rate_hz
             facts = Facts(facts.table.drop_columns("duration_s").append_column("duration_s", [lengths]))
         elsewhere = {one for name, own in self._record.parts.items() if name not in (TRAIN, part) for one in own}
         card = describe_part(
             self._snapshot, self._record, part, facts, self._everything, self._clear(facts), self._twins
         )
-        card |= {"frames": sum(one.frames for one in written), "rate_hz": writer.rate_hz}
+        card |= {"frames": sum(one.frames for one in written), "rate_hz": plan.pooling.rate_hz}
         card["missing"] = len(missing.keys() - elsewhere)
         is_lerobot = (folder / layout.INFO).exists()
         episodes = [
@@ -164,7 +181,7 @@ class Frozen:
     def _clear(self, facts: Facts) -> Clearance:
         return self._origins.clear(facts, self._record.details.get("use", "research"))
 
-    def _released(self, ref: StoredEpisode, part: str, columns: Mapping[str, list[Any]]) -> ReleasedEpisode:
+    def _entry(self, dataset: Dataset, ref: StoredEpisode, part: str, columns: Mapping[str, list[Any]]) -> Entry:
         row = {key: values[self.facts.row_of[ref.id]] for key, values in columns.items()}
         recipe = self._record.recipes.get(ref.id, {})
         tags = {
@@ -176,4 +193,18 @@ class Frozen:
             "weight": recipe.get("weight", 1.0),
             **{key: row[key] for key in _TAGGED if row[key] is not None},
         }
-        return ReleasedEpisode(ref, part, tags, Repairs.from_json(recipe.get("repairs", {})))
+        outcome, regime = self._since.relabelled.get(ref.id, (row["outcome"], row["regime"]))
+        return Entry(
+            dataset.name,
+            ref,
+            ref.id,
+            verdict=Verdict.PASS,
+            repairs=Repairs.from_json(recipe.get("repairs", {})),
+            outcome=outcome,
+            regime=regime,
+            labels={**tags, VERDICT: None, SPANS: None},
+            part=part,
+            weight=tags["weight"],
+            license_refusal=self._since.license_refusals.get(ref.id),
+            is_withdrawn=ref.id in self._since.withdrawn,
+        )

@@ -27,6 +27,7 @@ from regrasp.store.redaction import own_video, without_episodes
 from regrasp.store.store import Change
 from regrasp.store.tables import Row
 from regrasp.store.vocabulary import Vocabulary
+from regrasp.workflows.copying.labels import write_carried
 from regrasp.workflows.reading import span_of
 from regrasp.workflows.store.intake.incoming import Facts, Incoming, is_label
 
@@ -146,6 +147,7 @@ class Batch:
         write_recorded(
             change, {(i.old or {}).get("id", i.id): (own, i.incoming.dataset, i.ref.source_index) for i, own in told}
         )
+        write_carried(change, {i.id: i.found.episode for i in self._items if i.found and i.is_new})
         also(change)
 
     def _classify(self, items: Sequence[Item]) -> None:

@@ -1,0 +1,83 @@
+"""Labels as the per-episode fields in which a copy carries them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from regrasp.model.episode import Episode
+from regrasp.model.finding import Verdict
+from regrasp.store.annotations import REVIEW, TRIM, Label, Labels, Provenance, merged, read_set, write_version
+from regrasp.store.context import as_text
+from regrasp.store.store import Change
+
+VERDICT, SPANS = "review_verdict", "labelled_spans"
+"""A person's verdict, and a list of `start_s`, `end_s`, `key` and `value`."""
+CARRIED = "carried"
+"""The annotation set for the spans that a copy brought."""
+
+
+def span_field(labels: Sequence[Label]) -> list[dict[str, Any]] | None:
+    spans = [
+        {"start_s": label.start_s, "end_s": label.end_s, "key": key, "value": as_text(value)}
+        for label in labels
+        for key, value in label.values.items()
+    ]
+    return spans or None
+
+
+def carried_spans(fields: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A stranger's field of the same name is ignored."""
+    spans = fields.get(SPANS)
+    return [span for span in spans if _is_span(span)] if isinstance(spans, list) else []
+
+
+def carried_trim(fields: Mapping[str, Any]) -> tuple[float, float] | None:
+    return next(((span["start_s"], span["end_s"]) for span in carried_spans(fields) if span["key"] == TRIM), None)
+
+
+def carried_verdict(fields: Mapping[str, Any]) -> Verdict | None:
+    return Verdict(fields[VERDICT]) if fields.get(VERDICT) in list(Verdict) else None
+
+
+def write_carried(change: Change, episodes: Mapping[str, Episode]) -> None:
+    """Save the verdicts, trims and spans that copies bring, except where the store has its own."""
+    found: dict[str, Labels] = {REVIEW: {}, CARRIED: {}}
+    for episode_id, episode in episodes.items():
+        fields = episode.manifest.attributes
+        if verdict := carried_verdict(fields):
+            found[REVIEW][episode_id] = [Label(episode_id, {"verdict": verdict.value})]
+        for span in carried_spans(fields):
+            name, value = (REVIEW, True) if span["key"] == TRIM else (CARRIED, span["value"])
+            label = Label(episode_id, {span["key"]: value}, float(span["start_s"]), float(span["end_s"]))
+            found[name][episode_id] = merged(found[name].get(episode_id, []), [label])
+    for name, labels in found.items():
+        known = read_set(change.base, name, episodes=labels) if labels else {}
+        if fresh := {episode_id: own for episode_id, own in labels.items() if episode_id not in known}:
+            write_version(change, name, fresh, Provenance("the copy's source", "person" if name == REVIEW else "rule"))
+
+
+def with_fields(episode: Episode, fields: Mapping[str, Any]) -> Episode:
+    """`None` removes a field."""
+    merged = {**episode.manifest.attributes, **fields}
+    attributes = {key: value for key, value in merged.items() if value is not None or key not in fields}
+    return replace(episode, manifest=replace(episode.manifest, attributes=attributes))
+
+
+def with_spans_from(episode: Episode, start_s: float) -> Episode:
+    """Move the spans of an episode that was cut to begin at `start_s`. Its trim has been made."""
+    if not (spans := carried_spans(episode.manifest.attributes)):
+        return episode
+    moved = []
+    for span in (span for span in spans if span["key"] != TRIM):
+        first_s, end_s = max(span["start_s"] - start_s, 0.0), min(span["end_s"] - start_s, episode.duration_s)
+        moved += [{**span, "start_s": round(first_s, 6), "end_s": round(end_s, 6)}] if first_s < end_s else []
+    return with_fields(episode, {SPANS: moved or None})
+
+
+def _is_span(span: object) -> bool:
+    return (
+        isinstance(span, dict)
+        and all(isinstance(span.get(key), str) for key in ("key", "value"))
+        and all(isinstance(span.get(key), int | float) for key in ("start_s", "end_s"))
+        and 0 <= span["start_s"] < span["end_s"]
+    )
