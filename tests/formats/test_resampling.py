@@ -10,6 +10,7 @@ from support import all_rows, column
 
 import regrasp
 from regrasp.align.grid import to_rate
+from regrasp.formats.lerobot import packing
 from regrasp.model.channels import role_of
 from regrasp.model.episode import Episode, Manifest
 from regrasp.model.stream import Camera, Clock, Records, Role, Signal, StreamSpec
@@ -206,11 +207,39 @@ def dataset(folder, action, times_s=STEADY_S):
 def test_a_copy_keeps_its_rewards_and_adds_up_actions_that_are_the_states_steps(name, tmp_path):
     times_s, fps = CLOCKS[name]
 
-    regrasp.convert(dataset(tmp_path, STEPS, times_s), tmp_path / "copy", to="lerobot-v3", fps=fps, workers=1)
+    result = regrasp.convert(dataset(tmp_path, STEPS, times_s), tmp_path / "copy", to="lerobot-v3", fps=fps, workers=1)
 
     rows = all_rows(tmp_path / "copy")
     assert column(rows, "next.reward").sum() == column(rows, "next.success").sum() == 1
     np.testing.assert_allclose(column(rows, "action").sum(axis=0), STEPS.sum(axis=0), atol=1e-6)
+    assert {
+        "In resampling, per-step deltas add up: action.",
+        "In resampling, rewards keep their sum: next.reward.",
+    } <= {*result.notes}
+
+
+def test_an_export_and_the_loader_follow_the_same_rules(tmp_path):
+    source, on = dataset(tmp_path, STEPS), {"store": tmp_path / "store", "workers": 1}
+    regrasp.ingest(source, **on)
+    regrasp.create_release("v1", fps=10, waive_review="alone", **on)
+
+    regrasp.export("v1", tmp_path / "export", to="lerobot-v3", **on)
+    frames = regrasp.load_dataset(source, fps=10, workers=1)
+
+    for rows in (all_rows(tmp_path / "export").to_pylist(), [frames[row] for row in range(len(frames))]):
+        assert sum(row["next.reward"] for row in rows) == sum(row["next.success"] for row in rows) == 1
+        np.testing.assert_allclose(np.sum([row["action"] for row in rows], axis=0), STEPS.sum(axis=0), atol=1e-6)
+
+
+def test_verification_notices_a_reward_that_was_not_written(tmp_path, monkeypatch):
+    def without_rewards(stream, samples, spec, real=packing.written_column):
+        return pa.array(np.zeros(len(samples), "f4")) if spec.name == "next.reward" else real(stream, samples, spec)
+
+    source = dataset(tmp_path, STEPS)
+    monkeypatch.setattr(packing, "written_column", without_rewards)
+
+    with pytest.raises(regrasp.RegraspError, match=r"next\.reward differs"):
+        regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", fps=10, workers=1)
 
 
 def test_targets_about_zero_are_held(tmp_path):

@@ -8,6 +8,7 @@ from support import all_rows, column
 
 import regrasp
 from regrasp.cli.combinations import COMBINATIONS
+from regrasp.quality.limits import Limits
 from regrasp.sim.arm_dataset import Recording, write_dataset
 
 STATE, TIMES_S = "observation.state", np.arange(40) / 20
@@ -46,6 +47,9 @@ REFUSED = {
     "--rename top: no stream": {"rename": "top=front"},
     "--features top: no stream": {"features": "action,top"},
     "--public is only for hf://": {"public": True},
+    "--max-file-mb does nothing": {"to": "lerobot-v2.1", "max_file_mb": 5},
+    "each episode has files of its own": {"file_per_episode": True, "max_file_mb": 5},
+    "--limits does nothing.*--keep": {"limits": Limits()},
     "Leave out --fps": {"to": "mcap", "max_gap": 1},
 }
 

@@ -114,6 +114,10 @@ def convert(
     recipe = Recipe.parse(fps=fps, features=features, size=size, rename=rename, pad=pad, max_gap=max_gap, **conventions)
     if max_file_mb is not None and not max_file_mb > 0:
         raise RegraspError(f"--max-file-mb is {max_file_mb:g}; it must be more than 0.")
+    if max_file_mb and (kind != "v3.0" or file_per_episode):
+        raise RegraspError("--max-file-mb does nothing where each episode has files of its own. Leave it out.")
+    if limits is not None and verdicts is None and not selection.repairs:
+        raise RegraspError("--limits does nothing unless the gate runs. Add --keep pass, or leave it out.")
     sizes = (max_file_mb, max_file_mb) if max_file_mb else (FileLimits.data_mb, FileLimits.video_mb)
     files = FileLimits(*sizes, episodes=1 if file_per_episode else None)
     place = open_destination(os.fspath(destination), overwrite=overwrite, public=public)

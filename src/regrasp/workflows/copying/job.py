@@ -15,6 +15,7 @@ from regrasp.model.episode import Episode
 from regrasp.model.errors import UnwritableEpisodeError
 from regrasp.model.finding import Severity
 from regrasp.model.stream import StreamSpec
+from regrasp.video.depth import with_depth_units
 from regrasp.video.identity import episode_id
 from regrasp.workflows.copying.entry import Entry
 
@@ -65,7 +66,7 @@ class Job:
                 f"it lasts {len(plan) / self.rate_hz:,.0f} s, and LeRobot cannot find frames past "
                 f"{layout.MAX_VIDEO_S:,} s; cut it into shorter episodes with --cut"
             )
-        piece = self.entry.piece
+        episode, piece = with_depth_units(episode, self.shaping.depth_units), self.entry.piece
         return piece.finish(self.entry.ref, episode, plan) if piece else (episode, plan)
 
     def id_of(self, recorded: Episode) -> str:
@@ -105,6 +106,7 @@ class Written:
     bridged_s: Mapping[str, float] = field(default_factory=dict)
     trimmed_s: float = 0.0
     unread: tuple[str, ...] = ()
+    rules: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -143,5 +145,6 @@ def pack(task: tuple[Job, Path], target: Target) -> tuple[PackedEpisode, Written
         is_interpolated=plan.is_interpolated,
         bridged_s=plan.bridged_s,
         trimmed_s=plan.trimmed_s,
+        rules=plan.rules,
         unread=unread_parts(recorded),
     )

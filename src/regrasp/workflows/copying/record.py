@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from regrasp._version import __version__
+from regrasp.align.rules import EFFECTS
 from regrasp.curate.repairs import Repairs
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.card import PROVENANCE, TRACKIO_OFF
@@ -50,6 +51,7 @@ def notes_on(datasets: Sequence[Dataset], target: Target | None, written: Sequen
             f"{count_of(repeated, 'row')} repeated and {dropped:,} dropped, each with its frames; "
             f"the longest hold is {max(e.longest_hold_s for e in resampled):.2g} s."
         )
+    yield from _rule_notes(written)
     yield from _repair_notes(written)
     if target.adds_source_time:
         yield f"The original times are in the column {SOURCE_TIME.name}."
@@ -82,10 +84,7 @@ def _losses(datasets: Sequence[Dataset]) -> Iterator[str]:
 
 def _grid_notes(written: Sequence[Written], rate_hz: float) -> Iterator[str]:
     if count := sum(episode.is_interpolated for episode in written):
-        yield (
-            f"Resampled {count_of(count, 'episode')} to {rate_hz:g} Hz: measurements are interpolated, "
-            "commands and flags are held, and each camera gives its nearest frame."
-        )
+        yield f"Resampled {count_of(count, 'episode')} to {rate_hz:g} Hz; each camera gives its nearest frame."
     gaps = [(seconds, name, episode.label) for episode in written for name, seconds in episode.bridged_s.items()]
     if gaps:
         seconds, name, label = max(gaps, key=lambda gap: (gap[0], -len(gap[1])))
@@ -96,6 +95,14 @@ def _grid_notes(written: Sequence[Written], rate_hz: float) -> Iterator[str]:
         )
     if (longest_s := max((episode.trimmed_s for episode in written), default=0)) > 2 / rate_hz:
         yield f"Left off the ends that not all streams cover, at most {longest_s:.3g} s of an episode."
+
+
+def _rule_notes(written: Sequence[Written]) -> Iterator[str]:
+    """A column is under several rules if its channels are of several kinds."""
+    followed = {(rule, name) for episode in written for name, rules in episode.rules.items() for rule in rules}
+    for rule, effect in EFFECTS.items():
+        if names := sorted(name for own, name in followed if own == rule):
+            yield f"In resampling, {effect}: {some_of(names, 12)}."
 
 
 def _repair_notes(written: Sequence[Written]) -> Iterator[str]:
