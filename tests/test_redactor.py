@@ -47,6 +47,7 @@ def test_a_person_is_known_by_the_usual_keys(key):
     "document",
     [
         {"operator": {"name": "Zed Marker", "hand": "left"}},
+        {"operators": {"1": "Zed Marker", "left_arm": "Marker Two"}},
         {"reviewers": {"Zed Marker": "pass"}},
         {"config": json.dumps({"supervisor": "Zed Marker"})},
         {"spans": [{"key": "reviewer", "value": "Zed Marker"}]},
@@ -79,6 +80,7 @@ def test_what_gives_the_data_its_meaning_is_left_as_it_is():
         "collector_policy_id": "act-2",
         "teleoperator": {"type": "so101_leader", "port": "/dev/ttyACM0"},
         "reviewer": "human",
+        "pilot": {"handedness": "both", "experience": "novice"},
         "operators": 3,
         "firmware": "10.1.2.3",
         "unread": ["/camera/color/image_raw cannot be decoded", "/joint_states"],

@@ -24,9 +24,14 @@ _PATH_WORDS = vocabulary(
 )
 # What is trained on, what is owed to a licence, and names that give the data its meaning.
 _PUBLIC_WORDS = vocabulary(
-    "task tasks instruction instructions prompt lang license licence licenses attribution credit citation copyright "
-    "embodiment robot type kind role dtype unit units frame channels topic lead firmware version outcome regime "
-    "verdict split part masks features rename copied reencoded"
+    "task tasks subtask instruction instructions prompt lang license licence licenses attribution credit citation "
+    "copyright embodiment robot type kind role dtype unit units frame channels topic lead firmware version outcome "
+    "regime verdict split part masks features rename copied reencoded"
+)
+# Of all that is said about a person, such as `{"operator": {"hand": "left"}}`, only these are not taken for names.
+_TRAITS = vocabulary(
+    "hand handedness experience skill level status shift note notes comment reason result decision grade date time "
+    "at port device mode"
 )
 _NOBODY = vocabulary(
     "human policy robot model rule auto script scripted sim simulation teleop expert unknown none null n/a na true "
@@ -188,12 +193,12 @@ def _kind_of(key: object, outer: _Kind) -> _Kind:
     if names_person(str(key)):
         return _Kind.PERSON
     if not own:
-        return outer if words(str(key)) else _Kind.TEXT
+        return outer
     if own[-1] in _PUBLIC_WORDS:
         return _Kind.PUBLIC
-    if outer is _Kind.PERSON and own[-1] in ("nickname", "alias", "phone", "badge"):
-        return outer
-    return _Kind.HOST if own[-1] in _HOST_WORDS else _Kind.PATH if own[-1] in _PATH_WORDS else _Kind.TEXT
+    if own[-1] in _HOST_WORDS | _PATH_WORDS:
+        return _Kind.HOST if own[-1] in _HOST_WORDS else _Kind.PATH
+    return outer if outer is _Kind.PERSON and _TRAITS.isdisjoint(own) and not str(key).istitle() else _Kind.TEXT
 
 
 def _fields(document: Mapping[Any, Any], outer: _Kind) -> Iterator[tuple[Any, Any, _Kind]]:
