@@ -189,6 +189,8 @@ class Redactor:
 @lru_cache(maxsize=4096)
 def _kind_of(key: object, outer: _Kind) -> _Kind:
     """What a key's value is, where the key stands in a value of the kind `outer`."""
+    if PSEUDONYM.fullmatch(str(key)):
+        return _Kind.TEXT
     own = [word for word in words(str(key)) if word not in NAME_WORDS and word not in ("address", "addr")]
     if names_person(str(key)):
         return _Kind.PERSON
