@@ -43,7 +43,7 @@ def gather(protocol, task, seed):
 def run(protocol, task, seed):
     home, found = gather(protocol, task, seed), {}
     for arm, (method, data) in ARMS.items():
-        learner = {"release": data, "method": method, "preset": protocol.preset, "seed": seed}
+        learner = {"release": data, "method": method, "preset": protocol.preset, "seed": seed, "clone_all": True}
         regrasp.train_policy(home / arm, store=home / "store", workers=1, settings=_SETTINGS.get(arm), **learner)
         for key, is_disturbed in ((arm, False), (f"{arm}_disturbed", True)):
             with robot(task, wrench=True, disturb=is_disturbed, goals=data == "play") as world:

@@ -1,13 +1,16 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from learn.toys import LIFT, SLIDE, course, record
+from learn.toys import FPS, LIFT, SLIDE, course, record
 from support import all_rows
 
 import regrasp
+from regrasp.learn import value
 from regrasp.learn.value import Trace, values_out_of_fold
+from regrasp.sim import arm_dataset
 
 HELPED = range(15, 22)
 HOSTILE = "<b>Lift</b> the blue ball"
@@ -83,6 +86,61 @@ def test_values_come_from_a_model_that_never_saw_the_episode():
     values = values_out_of_fold(traces, 2)
 
     assert np.abs(np.array(values) - returns).mean() > 0.25
+
+
+def test_held_out_and_rejected_episodes_are_scored_but_change_nothing_for_the_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(value, "_FEWEST_STEPS", 30)
+    options = {"n_step": 4, "folds": 2, "video": False, "workers": 1}
+    attempts = [{"path": course(0, 1), "outcome": "success"}, {"path": course(0, 0.3), "outcome": "failure"}] * 2
+    train = regrasp.ingest(record(tmp_path / "train", attempts, cameras=()), workers=1).added
+    regrasp.add_labels([regrasp.Label(one, {"verdict": "pass"}) for one in train])
+    alone = regrasp.label_advantages(**options)["tasks"][0], [stored(one, "value").tolist() for one in train]
+    odd = [{"path": course(5, -9, frames=50), "outcome": "success"}]
+    others = regrasp.ingest(record(tmp_path / "test", [*odd, {**odd[0], "task": LIFT}], seed=1, cameras=())).added
+    others += regrasp.ingest(
+        record(tmp_path / "broken", [{**odd[0], "path": course(9, 2, 7, frames=50)}], seed=2, cameras=())
+    ).added
+    regrasp.add_labels(
+        [regrasp.Label(one, {"verdict": said}) for one, said in zip(others, ["pass", "pass", "reject"], strict=True)]
+    )
+
+    found = regrasp.label_advantages(where="true", **options)
+
+    [task] = [task for task in found["tasks"] if task["task"] == SLIDE]
+    assert (task["threshold"], task["longest_frames"]) == (alone[0]["threshold"], alone[0]["longest_frames"])
+    assert [stored(one, "value").tolist() for one in train] == alone[1]
+    assert [len(stored(one, "value")) for one in others] == [50] * 3
+    assert found["held_out"] == 2 and "not trained on: 2 episodes (2 test)" in found["notes"][-1]
+
+
+def test_a_persons_trim_and_an_expired_licence_count(found, run, encoders, monkeypatch):
+    monkeypatch.setattr(value, "_FEWEST_STEPS", 30)
+    episode = regrasp.list_episodes("session = 'good'")[0]["id"]
+    assert run("label", "add", "trim=true", "--span", f"{5 / FPS}:{15 / FPS}", "-e", episode).status == 0
+
+    regrasp.label_advantages(where="session = 'good'", folds=2, workers=1, **encoders)
+
+    assert [label.frame for label in regrasp.read_labels("advantages", episodes=[episode])] == list(range(5, 15))
+    run("label", "add", "license=LicenseRef-x", "-e", episode)
+    run("license", "define", "LicenseRef-x", "--expires", "2020-01-01")
+    with pytest.raises(regrasp.RegraspError, match="expired"):
+        regrasp.label_advantages(video=False, workers=1)
+
+
+def test_a_faster_rate_is_not_taken_for_slower_work_nor_a_named_policy_for_a_person(tmp_path, monkeypatch):
+    monkeypatch.setattr(value, "_FEWEST_STEPS", 30)
+    slow = [arm_dataset.record(seed, seconds=2, cameras=[]) for seed in range(4)]
+    fast = replace(slow[3].take(np.arange(2 * len(slow[3].times_s)) // 2), rate_hz=2 * slow[3].rate_hz)
+    fast = replace(fast, times_s=np.arange(len(fast.times_s)) / fast.rate_hz)
+    ids = regrasp.ingest(arm_dataset.write_dataset(tmp_path / "slow", slow[:3])).added
+    [quick] = regrasp.ingest(arm_dataset.write_dataset(tmp_path / "fast", [fast])).added
+    regrasp.add_labels([regrasp.Label(ids[0], {"policy": "act"})])
+
+    found = regrasp.label_advantages(video=False, folds=2, workers=1)
+
+    assert found["tasks"][0]["longest_frames"] == max(len(one.times_s) for one in slow)
+    assert len(stored(quick, "value")) == len(fast.times_s)
+    assert "Taken for successes, having no outcome and no policy: 3 episodes." in found["notes"]
 
 
 def test_evo_rl_gets_its_three_columns(found, tmp_path):

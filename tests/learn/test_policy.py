@@ -8,6 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from learn.docking import LEFT, RIGHT, Docking, Pilot, Wanderer
+from store.helpers import add_record
 
 import regrasp
 from regrasp import RegraspError, Robot
@@ -18,6 +19,7 @@ from regrasp.learn.policies.experience import Chunks
 from regrasp.learn.policies.practice import Pay, Practice
 from regrasp.learn.policies.settings import METHODS, Settings, settings_for
 from regrasp.learn.reward_model import RewardModel
+from regrasp.workflows.releases.release import get_release
 
 SMALL = {"steps": 200, "widths": (32, 32), "batch": 32, "chunk": 2, "rate": 0.01}
 ENV = "learn.docking:Docking"
@@ -124,9 +126,23 @@ def test_recap_copies_the_better_of_two_ways_where_cloning_copies_the_commoner(t
     regrasp.add_labels(flags, into="advantages")
     regrasp.create_release("all", purpose="rl", waive_review="test")
     for method in ("bc", "recap"):
-        regrasp.train_policy(tmp_path / method, release="all", method=method, settings=SMALL)
+        regrasp.train_policy(tmp_path / method, release="all", method=method, clone_all=True, settings=SMALL)
+    card = regrasp.train_policy(tmp_path / "successes", release="all", settings=SMALL)
 
     assert success(tmp_path / "recap") >= 0.8 > 0.5 >= success(tmp_path / "bc")
+    assert success(tmp_path / "successes") >= 0.8
+    assert card["not_imitated"] == 12
+
+
+def test_a_release_that_is_older_than_the_split_is_not_trained_on_unasked(shown, tmp_path, run):
+    first, *others = get_release("right").parts["train"]
+    add_record("split", "main", {"train": others, "test": [first]})
+    command = "policy", "train", tmp_path / "p", "--release", "right", "--input", "state", "--set", "steps=2"
+
+    refused = run(*command, "--workers", 1)
+
+    assert (refused.status, first in refused.err, (tmp_path / "p").exists()) == (2, True, False)
+    assert run(*command, "--workers", 1, "--split", "none").status == 0
 
 
 def test_training_resumes_to_the_weights_of_a_run_that_was_never_killed(shown, tmp_path, monkeypatch):

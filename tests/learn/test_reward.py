@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from learn.toys import FPS, FRAMES, LIFT, SLIDE, course, picture, record
+from store.helpers import add_record
 from support import all_rows, edit_json
 
 import regrasp
@@ -13,6 +14,7 @@ from regrasp.learn.reward_model import RewardModel
 from regrasp.learn.reward_net import RewardNet
 from regrasp.learn.settings import PRESETS
 from regrasp.video.decode import pictures
+from regrasp.workflows.learning import train
 
 
 def episode_of(session):
@@ -190,6 +192,28 @@ def test_it_learns_from_rankings_outside_data_and_two_cameras(encoders, run, tmp
     assert finals[episode_of("better")] > finals[episode_of("worse")]
     scorer, rng = regrasp.RewardScorer(tmp_path / "two", "Put the cup away"), np.random.default_rng(0)
     assert [scorer.score({"wrist": picture(SLIDE, done, rng)}).progress for done in course(0, 1)][FRAMES - 1] > 0.6
+
+
+def test_training_keeps_to_the_training_part_and_to_a_persons_trim(encoders, tmp_path, monkeypatch):
+    attempts = [{"path": course(0, *bend, 1), "outcome": "success"} for bend in np.random.default_rng(0).random((6, 3))]
+    ids = regrasp.ingest(record(tmp_path / "shown", attempts), workers=1).added
+    regrasp.add_labels([regrasp.Label(one, {"verdict": "pass"}) for one in ids])
+    regrasp.create_release("early", workers=1)
+    add_record("split", "main", {"train": ids[:3], "test": ids[3:-1]})
+    regrasp.add_labels([regrasp.Label(ids[0], {"trim": True}, 0.5, 1.5)], into="review")
+    videos, fit = {}, train.fit_reward
+    monkeypatch.setattr(
+        train, "fit_reward", lambda own, *a, **k: videos.update({v.episode: v for v in own}) or fit(own, *a, **k)
+    )
+    options = {"steps": 2, "members": 1, "workers": 1, **encoders}
+
+    card = regrasp.train_reward(tmp_path / "m", **options)
+
+    assert videos.keys() == {*ids[:3], ids[-1]}
+    assert 0.5 <= videos[ids[0]].times_s[0] < videos[ids[0]].times_s[-1] < 1.5
+    assert "Held out by the release m-data, and not trained on: 2 test." in card["notes"]
+    with pytest.raises(regrasp.RegraspError, match="trains on 2 episodes that the split main"):
+        regrasp.train_reward(tmp_path / "n", release="early", **options)
 
 
 def test_the_paper_preset_has_the_published_size():

@@ -187,3 +187,28 @@ def test_a_release_leaves_out_the_copy_of_a_held_out_episode_that_it_does_not_se
     made = create_release("v1", where=f"id <> '{ids[3]}'", workers=1)
 
     assert (made.parts, made.details["left_out"]) == ({"train": ids[:3]}, {"near_duplicate": 1})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_split_never_moves_a_sources_parts_into_train_unasked(apart, shared, seed):
+    edit_info(apart, splits={"train": "0:1", "validation": "1:2", "test": "2:4"})
+    ids = ingest(apart).added + ingest(shared).added
+
+    kept = create_split("kept", random=True, test=0.25, seed=seed)
+    free = create_split("free", random=True, test=0.125, seed=seed, ignore_source_parts=True)
+
+    assert kept.parts == {"train": [ids[0], *ids[4:]], "val": ids[1:2], "test": ids[2:4]}
+    assert create_split("kept").version == 1
+    assert len(free.parts["train"]) == 7
+    assert [*held("free")] == free.parts["test"]
+
+
+def test_a_later_episode_is_in_no_part_until_its_group_has_been_inferred(ids, shared):
+    add_record("split", "main", {"train": ids[:3], "test": ids[3:]}, details={"by": ["inferred_scene"]})
+    later = ingest(shared).added
+    assert held() == {ids[3]: "test", **dict.fromkeys(later, NO_PART)}
+
+    scenes = zip([*ids, *later], "aaabaabc", strict=True)
+    add_labels([Label(episode, {"inferred_scene": scene}) for episode, scene in scenes])
+
+    assert held() == {ids[3]: "test", later[2]: "test"}

@@ -36,7 +36,11 @@ class HeldOut:
 
     @property
     def reference(self) -> str | None:
-        return self.split and f"{self.split.name}@{self.split.version}"
+        return f"{self.split.name}@{self.split.version}" if self.split else None
+
+    @property
+    def holder(self) -> str:
+        return f"the split {self.reference} or a source" if self.split else "a source"
 
     def note(self, among: Iterable[str]) -> str | None:
         """What a command says about those of its episodes that it does not train on."""
@@ -44,9 +48,8 @@ class HeldOut:
         if not counts:
             return None
         parts = ", ".join(f"{n:,} {'in no part' if part == NO_PART else part}" for part, n in sorted(counts.items()))
-        by = f"the split {self.reference}" if self.split else "their source"
         return (
-            f"Held out by {by}, and not trained on: {count_of(counts.total(), 'episode')} ({parts}). "
+            f"Held out by {self.holder}, and not trained on: {count_of(counts.total(), 'episode')} ({parts}). "
             f"--split {NO_SPLIT} holds nothing out."
         )
 
@@ -126,5 +129,8 @@ def _in_held_out_groups(snapshot: Snapshot, split: Record) -> dict[str, str]:
         for groups in map(facts.groups, keys):
             touches[part][groups.rows[groups.counts(is_member)[groups.codes] > 0]] = True
     bridges = np.sum(list(touches.values()), axis=0) > 1
+    if split.details.get("missing") != "train":  # Until `regrasp infer` has seen it, it may be in any group.
+        for key in (key for key in keys if key.startswith("inferred_")):
+            bridges |= ~facts.knows(key) & ~facts.mask_of(split.episodes)
     found = {episode: part for part, mask in touches.items() if part != TRAIN for episode in facts.ids_at(mask)}
     return found | dict.fromkeys(facts.ids_at(bridges), NO_PART)

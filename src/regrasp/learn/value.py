@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ class Trace:
         scenes, scene_times_s: Class tokens `(some frames, width)`, which are interpolated to `times_s`.
         text: The task's vector.
         returns: `None` if the outcome is unknown: it is then scored, but not learned from.
+        is_held_out: It is only scored, and has no say in how inputs are scaled either.
     """
 
     task: str
@@ -35,6 +37,7 @@ class Trace:
     scene_times_s: Array
     text: Array
     returns: Array | None
+    is_held_out: bool = False
 
 
 class ValueNet(nn.Module):
@@ -99,13 +102,14 @@ def values_out_of_fold(
 
 def inputs_of(traces: Sequence[Trace]) -> list[Tensor]:
     """`(frames, width)` for each. Nothing here depends on outcomes or on the time since an episode began."""
-    width = max(trace.state.shape[1] for trace in traces)
-    states = [np.pad(trace.state, ((0, 0), (0, width - trace.state.shape[1]))) for trace in traces]
+    fitted = [not trace.is_held_out for trace in traces]
+    width = max(trace.state.shape[1] for trace in compress(traces, fitted))
+    states = [np.pad(trace.state, ((0, 0), (0, width)))[:, :width] for trace in traces]
     states = [np.hstack([state, state - state[(np.arange(len(state)) - 3).clip(0)]]) for state in states]
-    pooled = np.ma.masked_invalid(np.concatenate(states))
+    pooled = np.ma.masked_invalid(np.concatenate(list(compress(states, fitted))))
     mean, deviation = pooled.mean(0).filled(0), pooled.std(0).filled(1).clip(1e-6)
-    scenes = _reduced([trace.scenes for trace in traces], _SCENE)
-    texts = _reduced([trace.text[None] for trace in traces], _TEXT)
+    scenes = _reduced([trace.scenes for trace in traces], fitted, _SCENE)
+    texts = _reduced([trace.text[None] for trace in traces], fitted, _TEXT)
     found = []
     for trace, state, scene, text in zip(traces, states, scenes, texts, strict=True):
         seen = [np.interp(trace.times_s, trace.scene_times_s, column)[:, None] for column in scene.T]
@@ -114,10 +118,10 @@ def inputs_of(traces: Sequence[Trace]) -> list[Tensor]:
     return found
 
 
-def _reduced(parts: Sequence[Array], width: int) -> list[Array]:
+def _reduced(parts: Sequence[Array], fitted: Sequence[bool], width: int) -> list[Array]:
     if not parts[0].shape[1]:
         return list(parts)
-    rows, components = np.concatenate(parts), Components(parts[0].shape[1], width)
+    rows, components = np.concatenate(list(compress(parts, fitted))), Components(parts[0].shape[1], width)
     components.fit(torch.from_numpy(rows[:: len(rows) // _MOST_FITTED + 1]).float())
     return [components(torch.from_numpy(part).float()).numpy() / 2 for part in parts]
 
@@ -126,6 +130,7 @@ def _deal(traces: Sequence[Trace], folds: int, seed: int) -> Array:
     """Within each task and outcome, and those with a known outcome first."""
     groups, rng, dealt = defaultdict(list), np.random.default_rng(seed), np.zeros(len(traces), int)
     for number, trace in enumerate(traces):
-        groups[trace.returns is None, trace.task, trace.returns is not None and bool(trace.returns[-1])].append(number)
+        has_failed = trace.returns is not None and bool(trace.returns[-1])
+        groups[trace.is_held_out, trace.returns is None, trace.task, has_failed].append(number)
     dealt[np.concatenate([rng.permutation(groups[key]) for key in sorted(groups)])] = np.arange(len(traces)) % folds
     return dealt

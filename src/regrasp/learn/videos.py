@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from regrasp.curate.recovery.recorded import SAME_S
 from regrasp.files.cache import episode_cache, keep
 from regrasp.formats.control import Stretch
 from regrasp.learn.encoders import Array, FrameEncoder
@@ -25,6 +26,9 @@ GRADES = ("failure", "partial", "success")
 FRAMES = 32
 """How many frames of an episode training sees."""
 MOST_FRAMES = 2000
+Trim = tuple[float | None, float | None]
+"""The part of an episode that is kept, in seconds; `None` cuts nothing at that end."""
+WHOLE: Trim = (None, None)
 _BATCH = 8
 _STILL_NOISE = 2  # In grey levels.
 
@@ -102,10 +106,15 @@ def colour_cameras(episode: Episode) -> list[Camera]:
 
 
 def embed_episode(
-    encoder: FrameEncoder, episode_id: str, episode: Episode, names: Sequence[str], per_second: float = 0
+    encoder: FrameEncoder,
+    episode_id: str,
+    episode: Episode,
+    names: Sequence[str],
+    per_second: float = 0,
+    trim: Trim = WHOLE,
 ) -> tuple[Array, Array]:
     """Times and embeddings."""
-    times_s, looks = looks_at(encoder, episode_id, episode, names, per_second)
+    times_s, looks = looks_at(encoder, episode_id, episode, names, per_second, trim)
     embeddings = np.zeros((len(times_s), len(names), encoder.width), np.float16)
     for slot, look in looks.items():
         embeddings[:, slot] = look.embeddings(encoder)
@@ -113,7 +122,12 @@ def embed_episode(
 
 
 def looks_at(
-    encoder: FrameEncoder, episode_id: str, episode: Episode, names: Sequence[str], per_second: float
+    encoder: FrameEncoder,
+    episode_id: str,
+    episode: Episode,
+    names: Sequence[str],
+    per_second: float,
+    trim: Trim = WHOLE,
 ) -> tuple[Array, dict[int, Look]]:
     """Times, and frames by the camera's place in `names`. An episode that has none of those gives its own cameras.
 
@@ -126,9 +140,10 @@ def looks_at(
     if (pace := next(filter(None, cameras), None)) is None:
         raise RegraspError("it has no colour video")
     clock_s, count = np.maximum.accumulate(pace.times_s), FRAMES
+    clock_s = clock_s[rows_kept(clock_s, trim)]
     while count < (clock_s[-1] - clock_s[0]) * per_second and 2 * count < MOST_FRAMES:
         count = 2 * count - 1
-    times_s = np.unique(clock_s[np.rint(np.arange(count) * (len(pace) - 1) / (count - 1)).astype(int)])
+    times_s = np.unique(clock_s[np.rint(np.arange(count) * (len(clock_s) - 1) / (count - 1)).astype(int)])
     return times_s, {
         slot: Look(camera, rows_at(camera.times_s, times_s).tolist(), _cache_path(encoder, episode_id, camera))
         for slot, camera in enumerate(cameras)
@@ -163,6 +178,15 @@ def held_still(episode: Episode) -> Episode:
             frames.append(content.getvalue())
         streams[camera.spec.name] = replace(camera, times_ns=steady_times_ns(FRAMES, 10), frames=frames)
     return replace(episode, streams=streams)
+
+
+def rows_kept(clock_s: Array, trim: Trim) -> slice:
+    if trim == WHOLE:
+        return slice(0, len(clock_s))
+    first, stop = np.searchsorted(clock_s + SAME_S, [trim[0] or -np.inf, trim[1] or np.inf]).tolist()
+    if first >= stop:
+        raise RegraspError("its trim leaves no frame")
+    return slice(first, stop)
 
 
 def rows_at(clock_s: Array, times_s: Array) -> Array:

@@ -16,7 +16,7 @@ from regrasp.cli.learning.options import (
     TextEncoderOption,
     finish,
 )
-from regrasp.cli.store.options import StoreOption, WhereOption
+from regrasp.cli.store.options import SplitOption, StoreOption, WhereOption
 from regrasp.cli.store.output import print_table, say
 from regrasp.cli.terminal import JsonFlag, RayOption, WorkersOption, cluster_at, show_progress
 from regrasp.model.wording import count_of
@@ -26,6 +26,7 @@ _MOST_TASKS = 20
 
 def advantage(
     where: WhereOption = None,
+    split: SplitOption = None,
     n_step: Annotated[int, typer.Option(metavar="FRAMES", help="How far an advantage looks ahead.")] = 50,
     positive_share: Annotated[float, typer.Option(metavar="SHARE", help="Of each task's frames.")] = 0.3,
     positive_demos: Annotated[
@@ -58,6 +59,7 @@ def advantage(
     with cluster_at(ray), show_progress() as progress:
         labelled = label_advantages(
             where=where,
+            split=split,
             n_step=n_step,
             positive_share=positive_share,
             positive_demonstrations=positive_demos,

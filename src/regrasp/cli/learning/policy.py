@@ -23,7 +23,7 @@ from regrasp.cli.learning.robot_options import (
     SupervisorOption,
     driving,
 )
-from regrasp.cli.store.options import StoreOption, group, pairs
+from regrasp.cli.store.options import SplitOption, StoreOption, group, pairs
 from regrasp.cli.store.output import say
 from regrasp.cli.terminal import JsonFlag, WorkersOption, print_json, show_progress
 from regrasp.model.wording import count_of, shell_command
@@ -43,6 +43,8 @@ def train(
     destination: _Destination,
     release: Annotated[str, typer.Option(metavar="NAME", help="Its training part is learned from.")],
     method: Annotated[str, typer.Option(metavar="NAME", help="bc, recap, iql, gcbc, lmp or executor.")] = "bc",
+    split: SplitOption = None,
+    clone_all: Annotated[bool, typer.Option("--clone-all", help="Let bc copy failures and play too.")] = False,
     preset: PresetOption = "cpu",
     settings: SettingsOption = None,
     inputs: InputsOption = None,
@@ -63,6 +65,8 @@ def train(
             destination,
             release=release,
             method=method,
+            split=split,
+            clone_all=clone_all,
             preset=preset,
             settings=pairs(settings),
             inputs=inputs or (),
@@ -77,6 +81,7 @@ def train(
         )
     if as_json:
         return print_json(card)
+    say(*card["notes"])
     first, last = (card["curve"][n]["actions"] for n in (0, -1))
     say(
         f"Trained {card['run']} ({method}) on {count_of(card['episodes'], 'episode')} of release {release}.",

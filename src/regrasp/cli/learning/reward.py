@@ -15,7 +15,7 @@ from regrasp.cli.learning.options import (
     TextEncoderOption,
     finish,
 )
-from regrasp.cli.store.options import StoreOption, WhereOption, group
+from regrasp.cli.store.options import SplitOption, StoreOption, WhereOption, group
 from regrasp.cli.store.output import print_table, say, short
 from regrasp.cli.terminal import JsonFlag, RayOption, WorkersOption, cluster_at, show_progress
 from regrasp.model.wording import count_of, shell_command
@@ -34,6 +34,7 @@ def train(
         str | None, typer.Option(metavar="NAME", help="Learn from its training part. Else --where is frozen as one.")
     ] = None,
     where: WhereOption = None,
+    split: SplitOption = None,
     preset: Annotated[str, typer.Option(metavar="NAME", help="cpu, or paper for the published sizes.")] = "cpu",
     cameras: CamerasOption = None,
     wordings: WordingsOption = None,
@@ -63,6 +64,7 @@ def train(
             destination,
             release=release,
             where=where,
+            split=split,
             preset=preset,
             cameras=cameras or (),
             wordings=wordings,

@@ -38,6 +38,9 @@ def create(
     ] = None,
     where: WhereOption = None,
     seed: Annotated[int | None, typer.Option(help="Chooses among equally good splits.")] = None,
+    ignore_source_parts: Annotated[
+        bool, typer.Option("--ignore-source-parts", help="Let what a source itself holds out go into train.")
+    ] = False,
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -55,6 +58,7 @@ def create(
             missing=missing,
             where=where,
             seed=seed,
+            ignore_source_parts=ignore_source_parts or None,
             store=store,
             progress=progress,
         )

@@ -2,23 +2,24 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from regrasp._version import __version__
 from regrasp.curate.facts import Facts
+from regrasp.curate.parts import find_held_out
 from regrasp.curate.recovery.learned import ADVANTAGE, ADVANTAGES, POSITIVE, VALUE, prompt_for
-from regrasp.curate.recovery.recorded import Happenings, during, read_happenings
+from regrasp.curate.recovery.recorded import SAME_S, Happenings, during, read_happenings
 from regrasp.curate.recovery.takeovers import LEAD_UP_S, checked_seconds
 from regrasp.engine.caches import clear_caches
 from regrasp.learn.advantages import Rollout, Scale, indicators, takeover_warnings, threshold
 from regrasp.learn.encoders import Array, FrameEncoder, TextEncoder, choose_device
 from regrasp.learn.settings import PRESETS
 from regrasp.learn.value import Trace, values_out_of_fold
-from regrasp.learn.videos import embed_episode, rows_at
+from regrasp.learn.videos import WHOLE, embed_episode, rows_at, rows_kept
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
@@ -30,18 +31,36 @@ from regrasp.store import annotations
 from regrasp.store.annotations import Label, Labels, Provenance
 from regrasp.store.store import Change, Snapshot, Store
 from regrasp.workflows.learning.embedding import embed_ahead
-from regrasp.workflows.learning.footage import choose_cameras, chosen_facts, is_shown_by_a_person, reaches_its_goal
+from regrasp.workflows.learning.fitting import refuse_if_unlicensed
+from regrasp.workflows.learning.footage import (
+    choose_cameras,
+    chosen_facts,
+    is_shown_by_a_person,
+    reaches_its_goal,
+    trims_of,
+)
 from regrasp.workflows.recovery.phasing import stored_refs
+from regrasp.workflows.releases.infer import infer_for_split
 from regrasp.workflows.store.check import correct_old_verdicts
 from regrasp.workflows.store.common import FilePath, StorePath
 
 _MOST_FRAMES, _MOST_STATE = 2_000_000, 256
 _FEWEST_KNOWN = 2
+_RATE_WAVER = 1.1
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """An episode's frames that no trim cuts off: the first one's number, and each one's step in the episode's trace."""
+
+    first: int
+    steps: Array
 
 
 def label_advantages(
     *,
     where: str | None = None,
+    split: str | None = None,
     n_step: int = 50,
     positive_share: float = 0.3,
     positive_demonstrations: bool = False,
@@ -63,7 +82,8 @@ def label_advantages(
     """Write the next version of the set `advantages`. Returns each task's threshold and prompt, and the figures.
 
     Args:
-        where: By default every episode but play and rejected ones.
+        where: By default every episode but play and rejected ones. Rejected ones are never learned from.
+        split: `NAME`, `NAME@VERSION` or `none`; by default the store's own. What it holds out is only scored.
         n_step: How many frames an advantage looks ahead.
         positive_share: Of each task's frames, before takeovers are forced positive.
         positive_demonstrations: Force those positive too, so that a policy learns from all of each.
@@ -79,30 +99,53 @@ def label_advantages(
         refuse_unwritable(os.fspath(report), "")
     correct_old_verdicts(store, workers, progress)
     opened = Store.open(store)
+    infer_for_split(opened, split, progress)
     snapshot = opened.snapshot()
-    facts = chosen_facts(snapshot, where)
+    facts, held = chosen_facts(snapshot, where), find_held_out(snapshot, split)
+    is_training = ~facts.mask_of(held.parts) & ~facts.equals("verdict", "reject")
+    training, held_note = set(facts.ids_at(is_training)), held.note(facts.ids)
+    refuse_if_unlicensed(snapshot, facts.take(is_training))
     if (frames := int(facts.numbers("frames").sum())) > _MOST_FRAMES:
         raise RegraspError(
             f"these are {frames:,} frames, and the limit is {_MOST_FRAMES:,}. Choose tasks with --where."
         )
     is_failed = facts.equals("outcome", "failure", "partial") & ~facts.equals("correction_only", "true")
     failed = dict.fromkeys(facts.ids_at(reaches_its_goal(facts)), False) | dict.fromkeys(facts.ids_at(is_failed), True)
-    _refuse_if_few(len(failed))
-    names, preset = choose_cameras(snapshot, facts.ids, cameras) if video else [], PRESETS["cpu"]
+    _refuse_if_few(len(failed.keys() & training), held_note)
+    names, preset = choose_cameras(snapshot, training, cameras) if video else [], PRESETS["cpu"]
     encoder = FrameEncoder(frame_encoder or preset.frame_encoder, preset.frames) if names else None
     skipped: dict[str, str] = {}
-    traces = dict(_traces(snapshot, facts, encoder, names, per_second, skipped, workers, progress))
+    read = list(
+        _traces(
+            snapshot,
+            facts,
+            _task_rates(facts.take(is_training)),
+            encoder,
+            names,
+            per_second,
+            skipped,
+            workers,
+            progress,
+        )
+    )
+    traces = {one: replace(trace, is_held_out=one not in training) for one, trace, _ in read}
+    stored_frames, training = {one: own for one, _, own in read}, training & traces.keys()
     if not traces:
         raise RegraspError(f"no episode can be used. For one: {next(iter(skipped.values())).rstrip('.')}.")
-    _refuse_if_few(known := len(failed.keys() & traces.keys()))
+    _refuse_if_few(known := len(failed.keys() & training), held_note)
     tasks = defaultdict(list)
     for episode, trace in traces.items():
         tasks[trace.task].append(episode)
-    scales = {task: Scale(max(len(traces[e].times_s) for e in ids), failure_penalty) for task, ids in tasks.items()}
-    texts = TextEncoder(text_encoder or preset.text_encoder).embed(list(tasks)) if len(tasks) > 1 else np.zeros((1, 0))
+    # A task that is held out whole is measured by all the others.
+    peers = {task: [one for one in ids if one in training] or sorted(training) for task, ids in tasks.items()}
+    scales = {task: Scale(max(len(traces[e].times_s) for e in ids), failure_penalty) for task, ids in peers.items()}
+    texts: Array = np.zeros((len(tasks), 0))
+    if len({traces[one].task for one in training}) > 1:
+        texts = TextEncoder(text_encoder or preset.text_encoder).embed(list(tasks))
     for (task, ids), text in zip(tasks.items(), texts, strict=True):
         for one in ids:
-            returns = scales[task].returns(len(traces[one].times_s), failed=failed[one]) if one in failed else None
+            is_known = one in failed and one in training
+            returns = scales[task].returns(len(traces[one].times_s), failed=failed[one]) if is_known else None
             traces[one] = replace(traces[one], text=text, returns=returns)
     fitted = values_out_of_fold(list(traces.values()), min(folds, known), seed=seed, device=device, progress=progress)
     values, happenings = dict(zip(traces, fitted, strict=True)), read_happenings(snapshot, traces)
@@ -110,15 +153,15 @@ def label_advantages(
     shown = set(facts.ids_at(is_shown_by_a_person(facts) & positive_demonstrations))
     labels: Labels = {}
     summaries, curves = [], []
+    gains = {one: scales[traces[one].task].advantages(values[one], n_step, failed=failed.get(one)) for one in traces}
     for task, ids in tasks.items():
-        gains = {one: scales[task].advantages(values[one], n_step, failed=failed.get(one)) for one in ids}
-        limit = threshold(np.concatenate(list(gains.values())), positive_share)
+        limit = threshold(np.concatenate([gains[one] for one in peers[task]]), positive_share)
         flags = {
             one: indicators(gains[one], limit, during(traces[one].times_s, takeovers[one]) | (one in shown))
             for one in ids
         }
         for one in ids:
-            labels[one] = _labels(one, values[one], gains[one], flags[one])
+            labels[one] = _labels(one, stored_frames[one], values[one], gains[one], flags[one])
             curves.append(ValueCurve(one, task, failed.get(one), traces[one].times_s, values[one], takeovers[one]))
         summaries.append(
             {"task": task, "episodes": len(ids), "longest_frames": scales[task].longest, "threshold": limit}
@@ -127,7 +170,13 @@ def label_advantages(
     encoders = [f"sha256:{encoder.pretrained.sha256}"] if encoder else []
     provenance = Provenance(f"regrasp advantage {__version__}", "model", [f"commit {snapshot.commit}", *encoders])
     details, versions = (
-        {**settings, "positive_demonstrations": positive_demonstrations, "seed": seed, "cameras": names},
+        {
+            **settings,
+            "positive_demonstrations": positive_demonstrations,
+            "seed": seed,
+            "cameras": names,
+            "split": held.reference,
+        },
         [],
     )
 
@@ -141,44 +190,65 @@ def label_advantages(
     found = {
         "version": versions[-1],
         "episodes": len(traces),
+        "held_out": len(traces.keys() & held.parts.keys()),
         **details,
         "tasks": summaries,
         **_errors(list(traces.values()), fitted),
         "takeover_warnings": takeover_warnings(rollouts, lead_up_s),
         "skipped": skipped,
-        "notes": list(_notes(facts, len(traces) - known, any(failed.values()), n_step, summaries)),
+        "notes": [
+            *_notes(facts, len(training) - known, any(map(failed.get, training)), n_step, summaries),
+            *filter(None, [held_note]),
+        ],
     }
     if report is not None:
         write_advantage_report(snapshot, found, curves, os.fspath(report))
     return found
 
 
+def _task_rates(facts: Facts) -> dict[str | None, float]:
+    """The slowest of each task's episodes."""
+    pairs = zip(facts.values("task"), facts.values("rate_hz"), strict=True)
+    return dict(sorted(pairs, key=lambda pair: -pair[1]))
+
+
 def _traces(
     snapshot: Snapshot,
     facts: Facts,
+    rates_hz: Mapping[str | None, float],
     encoder: FrameEncoder | None,
     cameras: Sequence[str],
     per_second: float,
     skipped: dict[str, str],
     workers: int | None,
     progress: Progress,
-) -> Iterator[tuple[str, Trace]]:
-    refs = stored_refs(snapshot, facts.ids)
-    failed = embed_ahead(encoder, refs, cameras, per_second, workers, progress) if encoder else {}
+) -> Iterator[tuple[str, Trace, Frames]]:
+    """Time is counted in steps of the task's rate, so a faster episode gives only some of its frames."""
+    refs, trims = stored_refs(snapshot, facts.ids), trims_of(snapshot, facts.ids)
+    failed = embed_ahead(encoder, refs, cameras, per_second, trims, workers, progress) if encoder else {}
     try:
         for done, (episode_id, task) in enumerate(zip(facts.ids, facts.values("task"), strict=True), 1):
             try:
                 if episode_id in failed:
                     raise RegraspError(failed[episode_id])
                 episode = refs[episode_id].load()
-                times_s = np.maximum.accumulate(episode.lead.times_s)
+                times_s, trim = np.maximum.accumulate(episode.lead.times_s), trims.get(episode_id, WHOLE)
+                times_s = kept_s = times_s[kept := rows_kept(times_s, trim)]
+                if len(kept_s) and episode.manifest.rate_hz > _RATE_WAVER * rates_hz.get(task, np.inf):
+                    steps_s = np.arange(kept_s[0], kept_s[-1] + SAME_S, 1 / rates_hz[task])
+                    times_s = np.unique(kept_s[rows_at(kept_s, steps_s + SAME_S)])
+                steps = rows_at(times_s, kept_s) if len(times_s) < len(kept_s) else np.arange(len(kept_s))
                 state, seen_s, scenes = _state(episode, times_s), times_s[:1], np.zeros((1, 0))
                 if not len(times_s) or not (encoder or state.shape[1]):
                     raise RegraspError("it has no frames, or neither state nor video")
                 if encoder:
-                    seen_s, embeddings = embed_episode(encoder, episode_id, episode, cameras, per_second)
+                    seen_s, embeddings = embed_episode(encoder, episode_id, episode, cameras, per_second, trim)
                     scenes = embeddings[..., : encoder.scene_width].reshape(len(seen_s), -1).copy()
-                yield episode_id, Trace(task or "", times_s, state, scenes, seen_s, np.zeros(0), None)
+                yield (
+                    episode_id,
+                    Trace(task or "", times_s, state, scenes, seen_s, np.zeros(0), None),
+                    Frames(kept.start, steps),
+                )
             except RegraspError as error:
                 skipped[episode_id] = str(error)
             progress("Reading", done, len(facts))
@@ -193,10 +263,11 @@ def _state(episode: Episode, times_s: Array) -> Array:
     return np.hstack([np.zeros((len(times_s), 0)), *parts])[:, :_MOST_STATE].astype(np.float32)
 
 
-def _labels(episode: str, values: Array, gains: Array, flags: Array) -> list[Label]:
-    rows = zip(values.round(5).tolist(), gains.round(5).tolist(), flags.tolist(), strict=True)
+def _labels(episode: str, frames: Frames, values: Array, gains: Array, flags: Array) -> list[Label]:
+    rows = zip(*(own[frames.steps].tolist() for own in (values.round(5), gains.round(5), flags)), strict=True)
     return [
-        Label(episode, dict(zip((VALUE, ADVANTAGE, POSITIVE), row, strict=True)), frame=n) for n, row in enumerate(rows)
+        Label(episode, dict(zip((VALUE, ADVANTAGE, POSITIVE), row, strict=True)), frame=n)
+        for n, row in enumerate(rows, frames.first)
     ]
 
 
@@ -225,11 +296,12 @@ def _notes(facts: Facts, unknown: int, has_failures: bool, n_step: int, tasks: l
         yield f"--n-step {n_step} is over half of some task's longest episode. A shorter one tells its moments apart."
 
 
-def _refuse_if_few(known: int) -> None:
+def _refuse_if_few(known: int, held_note: str | None) -> None:
     if known < _FEWEST_KNOWN:
         raise RegraspError(
             f"values need {_FEWEST_KNOWN} whole episodes whose outcome is known, better dozens, and have {known}. "
             "Label some with `regrasp label add outcome=success -e EPISODE`, or failure."
+            + (f" {held_note}" if held_note else "")
         )
 
 

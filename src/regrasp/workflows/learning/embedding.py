@@ -7,7 +7,7 @@ from itertools import tee
 
 from regrasp.engine.pool import Failure, Pool
 from regrasp.learn.encoders import Array, FrameEncoder, FrameSpec
-from regrasp.learn.videos import Look, embed_frames, looks_at
+from regrasp.learn.videos import WHOLE, Look, Trim, embed_frames, looks_at
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.errors import RegraspError, StorageError
 from regrasp.model.progress import Progress
@@ -19,6 +19,7 @@ def embed_ahead(
     refs: Mapping[str, EpisodeRef],
     cameras: Sequence[str],
     per_second: float,
+    trims: Mapping[str, Trim],
     workers: int | None,
     progress: Progress,
 ) -> dict[str, str]:
@@ -27,7 +28,10 @@ def embed_ahead(
     def wanted() -> Iterator[tuple[str, Iterable[Look]]]:
         for episode, ref in refs.items():
             with suppress(RegraspError):  # Whoever uses the episode says why it cannot be read.
-                yield episode, looks_at(encoder, episode, ref.load(), cameras, per_second)[1].values()
+                yield (
+                    episode,
+                    looks_at(encoder, episode, ref.load(), cameras, per_second, trims.get(episode, WHOLE))[1].values(),
+                )
 
     return embed_looks(encoder, wanted(), len(refs), workers, progress)
 

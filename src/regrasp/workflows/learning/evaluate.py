@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from regrasp.curate.facts import Facts
+from regrasp.curate.twins import find_twins
 from regrasp.learn.reward_evaluation import evaluate, try_video
 from regrasp.learn.reward_model import RewardModel
 from regrasp.learn.videos import Video
@@ -39,7 +40,8 @@ def evaluate_reward(
     """Returns `figures`, `controls`, `controls_hold`, `tasks` and `confusion`, and changes nothing in the store.
 
     Args:
-        where, release, part: The episodes; by default all. Those that the model was trained on are always left out.
+        where, release, part: The episodes; by default all. Those that the model was trained on, and their
+            copies, are always left out.
         wordings: A sheet with the columns `task` and `wording`. Other tasks are reworded by rule.
         report: Where to write an HTML page.
     """
@@ -47,7 +49,8 @@ def evaluate_reward(
         refuse_unwritable(os.fspath(report), "")
     snapshot, given = snapshot_of(store), read_wordings(wordings)
     facts, loaded = _selected(snapshot, where, release, part), RewardModel.load(model, device=device)
-    is_trained = facts.mask_of(map(Lineage(snapshot).current, loaded.card["episodes"]))
+    trained = set(map(Lineage(snapshot).current, loaded.card["episodes"]))
+    is_trained = facts.mask_of(trained.union(*(ids for ids in find_twins(snapshot) if not trained.isdisjoint(ids))))
     if is_trained.all():
         raise RegraspError(
             f"{model}: was trained on every one of these episodes, so they cannot judge it. Ingest more, or train on "

@@ -7,10 +7,11 @@ from dataclasses import replace
 from regrasp.curate.facts import Facts, Mask
 from regrasp.curate.recovery.recorded import EVENTS, Happenings, read_happenings
 from regrasp.curate.recovery.rounds import under_a_policy
+from regrasp.curate.repairs import Repairs
 from regrasp.engine.caches import clear_caches
 from regrasp.formats.sheets.reader import read_sheet
 from regrasp.learn.encoders import FrameEncoder
-from regrasp.learn.videos import Stage, Video, embed_episode, held_still
+from regrasp.learn.videos import WHOLE, Stage, Trim, Video, embed_episode, held_still
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
@@ -18,6 +19,7 @@ from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.store import annotations, views
 from regrasp.store.annotations import Label
 from regrasp.store.errors import StoreError
+from regrasp.store.records import Record
 from regrasp.store.store import Snapshot
 from regrasp.workflows.learning.embedding import embed_ahead
 from regrasp.workflows.recovery.phasing import stored_refs
@@ -39,12 +41,16 @@ def chosen_facts(snapshot: Snapshot, where: str | None) -> Facts:
 
 def reaches_its_goal(facts: Facts) -> Mask:
     """Successes, and episodes with no outcome that no policy made: those are taken for demonstrations."""
-    is_shown = ~facts.knows("outcome") & ~facts.equals("regime", "rollout", "intervention", "play")
+    is_shown = ~facts.knows("outcome") & ~under_a_policy(facts) & ~facts.equals("regime", "play")
     return (facts.equals("outcome", "success") | is_shown) & ~facts.equals("correction_only", "true")
 
 
 def is_shown_by_a_person(facts: Facts) -> Mask:
     return reaches_its_goal(facts) & ~under_a_policy(facts)
+
+
+def trims_of(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Trim]:
+    return {episode: label.place[:2] for episode, label in annotations.read_trims(snapshot, ids).items()}
 
 
 def refuse_over(facts: Facts, most: int, verb: str) -> None:
@@ -82,9 +88,23 @@ def read_wordings(path: FilePath | None) -> dict[str, list[str]]:
 
 
 class Footage:
-    """`skipped` has the reason for each episode that gave no video, and `notes` what the user should know."""
+    """`skipped` has the reason for each episode that gave no video, and `notes` what the user should know.
 
-    def __init__(self, snapshot: Snapshot, facts: Facts, encoder: FrameEncoder, cameras: Sequence[str]) -> None:
+    Videos are cut to a person's trim, or to that of `release`.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        facts: Facts,
+        encoder: FrameEncoder,
+        cameras: Sequence[str],
+        release: Record | None = None,
+    ) -> None:
+        self._trims = trims_of(snapshot, facts.ids)
+        for episode, recipe in release.recipes.items() if release else ():
+            if (repairs := Repairs.from_json(recipe.get("repairs", {}))).start_s or repairs.end_s:
+                self._trims[episode] = repairs.start_s, repairs.end_s
         self._facts, self._encoder, self._cameras = facts, encoder, cameras
         self._refs, self._happenings = stored_refs(snapshot, facts.ids), read_happenings(snapshot, facts.ids)
         self._events = annotations.read_set(snapshot, EVENTS, episodes=facts.ids)
@@ -100,7 +120,7 @@ class Footage:
         self, workers: int | None, progress: Progress, *, per_second: float = 0, instruction: str | None = None
     ) -> Iterator[tuple[Video, Episode]]:
         facts = self._facts
-        failed = embed_ahead(self._encoder, self._refs, self._cameras, per_second, workers, progress)
+        failed = embed_ahead(self._encoder, self._refs, self._cameras, per_second, self._trims, workers, progress)
         rows = zip(facts.ids, facts.values("task"), facts.values("outcome"), reaches_its_goal(facts), strict=True)
         try:
             for done, (episode_id, task, outcome, is_reached) in enumerate(rows):
@@ -112,7 +132,14 @@ class Footage:
                     if episode_id in failed:
                         raise RegraspError(failed[episode_id])
                     episode = self._refs[episode_id].load()
-                    times_s, embeddings = embed_episode(self._encoder, episode_id, episode, self._cameras, per_second)
+                    times_s, embeddings = embed_episode(
+                        self._encoder,
+                        episode_id,
+                        episode,
+                        self._cameras,
+                        per_second,
+                        self._trims.get(episode_id, WHOLE),
+                    )
                     if len(times_s) < 2:
                         raise RegraspError("its video has only one frame")
                 except RegraspError as error:

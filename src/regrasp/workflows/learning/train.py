@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from regrasp.curate.facts import Facts
+from regrasp.curate.parts import find_held_out
 from regrasp.curate.purposes import REASONS
 from regrasp.curate.splits import TRAIN
 from regrasp.files.destination import staged_folder
@@ -21,6 +22,7 @@ from regrasp.store.lineage import Lineage
 from regrasp.store.opinions import read_rankings
 from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import Snapshot, Store, refuse_bad_name
+from regrasp.workflows.learning.fitting import notes_on_parts, refuse_if_held_out
 from regrasp.workflows.learning.footage import Footage, choose_cameras, reaches_its_goal, read_wordings, refuse_over
 from regrasp.workflows.releases.release import create_release
 from regrasp.workflows.releases.runs import record_run
@@ -35,6 +37,7 @@ def train_reward(
     *,
     release: str | None = None,
     where: str | None = None,
+    split: str | None = None,
     preset: str = "cpu",
     cameras: Sequence[str] = (),
     wordings: FilePath | None = None,
@@ -58,6 +61,7 @@ def train_reward(
 
     Args:
         release: Its training part is learned from. Without one, the episodes that match `where` are frozen as one.
+        split: What is held out: `NAME`, `NAME@VERSION` or `none`. By default the release's, else the store's own.
         preset: `cpu`, or `paper` for ReWiND's published sizes.
         wordings: A sheet with the columns `task` and `wording`.
         outside: A condition that marks some of the episodes as outside data, which fills `outside_share` of a batch.
@@ -78,15 +82,29 @@ def train_reward(
     correct_old_verdicts(store, workers, progress)
     choose_device(device)
     _material(opened.snapshot(), release, where, outside, cameras)  # What can be refused before anything is fetched.
+    if release is None:
+        find_held_out(opened.snapshot(), split)
+    else:
+        refuse_if_held_out(opened.snapshot(), read_record(opened.snapshot(), "release", release), split)
     frames = FrameEncoder(frame_encoder or chosen.frame_encoder, chosen.frames, device=device)
     texts, notes = TextEncoder(text_encoder or chosen.text_encoder), []
     if release is None:
         taken = opened.snapshot().names("release")
         release = next(one for n in count(1) if (one := f"{name[:90]}-data{f'-{n}' * (n > 1)}") not in taken)
-        made = create_release(release, where=where, purpose="rl", store=store, workers=workers, progress=progress)
+        made = create_release(
+            release,
+            where=where,
+            split=split,
+            include_newer=True,
+            purpose="rl",
+            store=store,
+            workers=workers,
+            progress=progress,
+        )
         notes += [f"Left out of it: {n:,} {REASONS[why]}." for why, n in made.details["left_out"].items()]
     snapshot, facts, strangers, names = _material(opened.snapshot(), release, None, outside, cameras)
-    footage = Footage(snapshot, facts, frames, names)
+    record = read_record(snapshot, "release", release)
+    footage, notes = Footage(snapshot, facts, frames, names, record), notes + notes_on_parts(record)
     videos = [replace(video, is_outside=video.episode in strangers) for video, _ in footage.videos(workers, progress)]
     _refuse_if_few(sum(video.is_demonstration and not video.is_outside for video in videos), footage.skipped)
     ids, tasks = {video.episode for video in videos}, {video.task for video in videos}

@@ -8,6 +8,7 @@ from typing import Any
 
 from regrasp._version import __version__
 from regrasp.capture.robot import Robot, described
+from regrasp.curate.parts import NO_SPLIT
 from regrasp.curate.privacy import Redactor
 from regrasp.curate.recovery.recorded import SCORES
 from regrasp.curate.recovery.rewards import RewardRecipe, Terms
@@ -101,6 +102,7 @@ def finetune_policy(
                 create_release(
                     release,
                     where=where,
+                    split=NO_SPLIT,  # It records what the policy has learned from.
                     purpose="rl",
                     fps=robot.fps,
                     waive_review=_WAIVER,

@@ -13,7 +13,7 @@ from regrasp.align.naming import ACTION
 from regrasp.curate.facts import Facts
 from regrasp.curate.recovery.columns import INDICATOR, WEIGHT
 from regrasp.curate.recovery.recorded import read_happenings
-from regrasp.formats.control import DONE, REWARD, TRUNCATED
+from regrasp.formats.control import DONE, INTERVENTION, IS_INTERVENTION, REWARD, TRUNCATED
 from regrasp.learn.encoders import Array, FrameEncoder, TextEncoder
 from regrasp.learn.policies.experience import Experience
 from regrasp.learn.policies.senses import Layout, Senses, said_width
@@ -67,11 +67,12 @@ def gather(
     frames: FrameEncoder | None,
     text_encoder: str,
     wordings: Mapping[str, Sequence[str]],
+    imitates: bool,
     per_second: float,
     workers: int | None,
     progress: Progress,
 ) -> Material:
-    """`then` is the store as the release saw it."""
+    """`then` is the store as the release saw it. With `imitates`, only takeovers count in play and failures."""
     table, actions = dataset.table, _numbers(dataset, Role.ACTION)
     actions = {ACTION: actions[ACTION]} if ACTION in actions else actions
     if not actions:
@@ -99,11 +100,13 @@ def gather(
     def column(name: str, otherwise: float) -> Array:
         return np.array(table[name] if name in dataset.features else np.full(len(table), otherwise), np.float32)
 
+    is_unfit = (is_play | facts.equals("outcome", "failure", "partial")[rows]) & imitates
+    is_unfit &= (column(INTERVENTION, 0).reshape(-1) == 0) & (column(IS_INTERVENTION, 0).reshape(-1) == 0)
     most = max(map(len, vectors))
     parts = {
         "last": np.repeat(table.starts[1:] - 1, lengths),
         "task": np.where(is_play, -1, task) if texts else np.zeros_like(task),
-        "weight": column(WEIGHT, 1) * np.repeat(table.weights, lengths).astype(np.float32),
+        "weight": column(WEIGHT, 1) * np.repeat(table.weights, lengths).astype(np.float32) * ~is_unfit,
         "is_positive": (column(INDICATOR, 1) > 0) | is_shown_by_a_person(facts)[rows],
         "is_shown": is_shown,
         "reward": np.nan_to_num(column(REWARD, 0)),
@@ -123,6 +126,7 @@ def gather(
         "fps": dataset.fps,
         "episodes": len(set(table.ids)),
         "frames": len(table),
+        "not_imitated": len(np.unique(rows[is_unfit])),
     }
     return Material(senses, experience, card)
 

@@ -19,10 +19,12 @@ from regrasp.learn.policies.training import fit, seeded
 from regrasp.learn.reward_model import WEIGHTS_FILE
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
+from regrasp.model.wording import count_of
 from regrasp.reports.policy_report import CURVES_FILE, write_curves
 from regrasp.store.pseudonyms import export_pseudonyms
 from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import refuse_bad_name
+from regrasp.workflows.learning.fitting import notes_on_parts, refuse_if_held_out
 from regrasp.workflows.learning.footage import read_wordings
 from regrasp.workflows.loading import load_dataset
 from regrasp.workflows.policies.material import MOST_FRAMES, choose_inputs, gather
@@ -39,6 +41,8 @@ def train_policy(
     *,
     release: str,
     method: str = "bc",
+    split: str | None = None,
+    clone_all: bool = False,
     preset: str = "cpu",
     settings: Mapping[str, Any] | None = None,
     inputs: Sequence[str] = (),
@@ -56,6 +60,8 @@ def train_policy(
 
     Args:
         method: `bc`, `recap`, `iql`, `gcbc`, `lmp` or `executor`.
+        split: It stops if the release trains on what this holds out; by default the release's, else the store's own.
+        clone_all: Let `bc` copy play and the policy's part of failures too.
         preset, settings: `cpu` or `paper`, and changes to it such as `{"steps": 10000}`.
         inputs: The streams that it sees; by default all observed numbers and colour cameras.
         wordings: A sheet with the columns `task` and `wording`.
@@ -66,16 +72,19 @@ def train_policy(
     refuse_bad_name(name := name or folder.name)
     snapshot, usual, given = snapshot_of(store), encoders.PRESETS[preset], read_wordings(wordings)
     record = read_record(snapshot, "release", release)
+    weights = record.details.get("recovery", {}).get("frame_weights", {})
     cited = {"run": name, "method": method, "preset": preset, "settings": asdict(chosen), "seed": seed}
     cited["release"] = {"name": release, "commit": record.commit}
     redactor = Redactor(export_pseudonyms(snapshot.backend))
     request = redactor.document(
         {**cited, "inputs": inputs, "wordings": given, "encoders": [frame_encoder, text_encoder]}
     )
+    request |= {"clone_all": True} if clone_all else {}
     with occupied(folder, REQUEST_FILE):
         refuse_if_other(folder / REQUEST_FILE, request, redactor)
         if not (folder / CARD_FILE).exists():
             refuse_if_taken(snapshot, "run", name)
+            refuse_if_held_out(snapshot, record, split)
             facts = Facts.read(then := snapshot.at(record.commit))
             if (frames := int(facts.numbers("frames")[facts.mask_of(record.parts[TRAIN])].sum())) > MOST_FRAMES:
                 raise RegraspError(
@@ -102,6 +111,7 @@ def train_policy(
                 else None,
                 text_encoder=text_encoder or usual.text_encoder,
                 wordings=given,
+                imitates=method == "bc" and not clone_all and not weights.get("failure"),
                 per_second=chosen.per_second,
                 workers=workers,
                 progress=progress,
@@ -109,7 +119,8 @@ def train_policy(
             experience = material.experience.to(place)
             if not (experience.weight * (experience.is_shown if method == "executor" else 1)).any():
                 lacking = "successful demonstration" if method == "executor" else "frame with a weight above 0"
-                raise RegraspError(f"release {release} has no {lacking} to learn from. Make one that has.")
+                hint = " bc copies failures and play only with --clone-all." if material.card["not_imitated"] else ""
+                raise RegraspError(f"release {release} has no {lacking} to learn from. Make one that has.{hint}")
             write_document(folder / REQUEST_FILE, request)
             with seeded(seed):
                 networks = Networks(material.senses, method, chosen).to(place)
@@ -118,7 +129,10 @@ def train_policy(
             made = {"format": FORMAT, "written_by": f"regrasp {__version__}", **cited, **material.card}
             reward = record.details.get("recovery", {}).get("reward")
             networks.save(folder, {**made, "reward": reward, "curve": curve})
-        return finish(folder, store)
+        card, notes = finish(folder, store), notes_on_parts(record)
+    if skipped := card.get("not_imitated"):
+        notes.append(f"Not copied, as failures or play: {count_of(skipped, 'episode')}. --clone-all copies them.")
+    return {**card, "notes": notes}
 
 
 def finish(folder: Path, store: StorePath, **run: Any) -> dict[str, Any]:

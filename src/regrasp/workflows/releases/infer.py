@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from regrasp._version import __version__
 from regrasp.curate.backdrop import BACKDROP_KEY, measure_backdrops, read_backdrops
 from regrasp.curate.facts import Facts
+from regrasp.curate.parts import find_held_out
 from regrasp.curate.scenes import infer_scenes, infer_sessions, steadiest_views, with_names
 from regrasp.engine.pool import Failure, Pool
 from regrasp.model.progress import Progress, no_progress
@@ -54,6 +55,13 @@ def infer_context(
     inferred = facts.with_columns(columns)
     version = opened.snapshot().state.versions.get(f"{annotations.KIND}/{INFERRED}")
     return {"set": INFERRED, "version": version, "episodes": {key: inferred.tally(key) for key in columns}}
+
+
+def infer_for_split(store: Store, split: str | None, progress: Progress) -> None:
+    """Only then is it known whether an episode that came after the split is in a held-out group."""
+    record = find_held_out(store.snapshot(), split).split
+    if record and any(key.startswith("inferred_") for key in record.details.get("by", ())):
+        infer_context(store=store.location, progress=progress)
 
 
 def with_inferred(

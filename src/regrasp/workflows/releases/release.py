@@ -33,6 +33,7 @@ from regrasp.store.lineage import is_called
 from regrasp.store.records import Record, read_record, read_summaries, refuse_if_taken, write_record
 from regrasp.store.store import Change, Snapshot, Store, refuse_bad_name
 from regrasp.workflows.releases.gating import Mended, run_gate
+from regrasp.workflows.releases.infer import infer_for_split
 from regrasp.workflows.releases.writing import recipe_of, why_unwritable
 from regrasp.workflows.store.common import StorePath, snapshot_of
 
@@ -133,6 +134,8 @@ def create_release(
         raise RegraspError("--skip-unlicensed leaves out what --waive-license would keep. Give one of them.")
     opened = Store.open(store)
     _Draft(opened.snapshot(), name, split, include_newer, details)  # Whatever can be refused before the gate runs.
+    if include_newer or split is None:
+        infer_for_split(opened, split, progress)
     mended = run_gate(opened, repairs, workers, progress)
 
     def prepare(change: Change) -> None:

@@ -4,12 +4,13 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from regrasp.curate.facts import Facts, Mask
+from regrasp.curate.parts import NO_SPLIT, holds_nothing_out
 from regrasp.curate.splits import (
     TEST,
     TRAIN,
@@ -31,6 +32,7 @@ from regrasp.store.annotations import default_author
 from regrasp.store.context import as_text, read_schema
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, resolve_names
+from regrasp.store.parts import source_parts
 from regrasp.store.records import Record, read_left_out, read_record, read_summaries, write_record
 from regrasp.store.store import Change, Snapshot, Store, refuse_bad_name
 from regrasp.store.views import find_ids
@@ -79,6 +81,7 @@ def create_split(
     missing: str | None = None,
     where: str | None = None,
     seed: int | None = None,
+    ignore_source_parts: bool | None = None,
     store: StorePath = None,
     progress: Progress = no_progress,
 ) -> Split:
@@ -92,16 +95,18 @@ def create_split(
         balance: A key, such as `task`, each of whose values should be split in those fractions.
         random: Split by no key. Near duplicates still stay together.
         missing: Whether episodes that lack a key are left `out` or go into `train`.
+        ignore_source_parts: Let episodes that their own source holds out go into `train`.
     """
-    refuse_bad_name(name)
+    _refuse_reserved(name)
     keys, opened = _listed(by), Store.open(store)
     old = read_summaries(opened.snapshot(), "split").get(name)
     if old and old.details.get("method") not in ("groups", "random"):
         raise StoreError(f"split {name} was imported, so it has no rule to grow by. Choose another name.")
     if random == bool(keys) and (random or not old):
         raise RegraspError("Give either the keys to hold out, as in --by session,scene, or --random.")
-    settings = {key.name: old.details[key.name] for key in fields(Rule)} if old else {}
+    settings = {key.name: old.details[key.name] for key in fields(Rule) if key.name in old.details} if old else {}
     given = {"test": test, "val": val, "balance": balance, "missing": missing, "seed": seed}
+    given["ignore_source_parts"] = ignore_source_parts
     settings |= {key: value for key, value in given.items() if value is not None}
     Rule(**settings)
     where = old.details["where"] if old and where is None else where
@@ -131,6 +136,7 @@ def create_split(
 
 def import_split(name: str, path: FilePath, *, store: StorePath = None) -> Split:
     """Save a split that was made elsewhere: a sheet with `episode` and `part`, or JSON with a list for each part."""
+    _refuse_reserved(name)
     opened = Store.open(store)
 
     def prepare(change: Change) -> None:
@@ -152,7 +158,10 @@ def import_split(name: str, path: FilePath, *, store: StorePath = None) -> Split
         write_record(change, "split", name, {TRAIN: parts[TRAIN], **parts}, details=details)
 
     opened.commit("split", prepare)
-    return get_split(name, store=store)
+    split = get_split(name, store=store)
+    moved = len(source_parts(opened.snapshot()).keys() & split.parts[TRAIN])
+    warning = f"As the file says, train has {count_of(moved, 'episode')} that their own source holds out."
+    return replace(split, warnings=[warning] if moved else [])
 
 
 def get_split(reference: str, *, store: StorePath = None) -> Split:
@@ -212,21 +221,37 @@ def _next_version(
     facts = everything.take(everything.mask_of([*find_ids(base, where), *sides])) if where else everything
     if not len(facts):
         raise StoreError(f"{base.location}: no episode matches. See `regrasp ls`.")
-    if VAL in sides.values() and not rule.val:
+    if history and history[-1].details["val"] and not rule.val:
         raise StoreError(f"split {name} has a part {VAL}, which its versions keep. Leave out --val 0.")
+    own = {} if rule.ignore_source_parts else source_parts(base)
+    own = {one: VAL if own[one].startswith(("val", "dev")) else TEST for one in facts.ids if one in own}
+    sides |= {episode: part for episode, part in own.items() if sides.get(episode, TRAIN) == TRAIN}
     earlier = {part: facts.mask_of(ids) for part, ids in _by_value(sides).items()}
-    masks, out = make_split(facts, rule, find_twins(base, progress), earlier)
+    kept = f"Kept out of train, as their own source holds them out: {count_of(len(own), 'episode')}."
+    kept += " --ignore-source-parts splits them like any others."
+    try:
+        masks, out = make_split(facts, rule, find_twins(base, progress), earlier)
+    except RegraspError as error:
+        raise RegraspError(f"{error} {kept}" if own else str(error)) from error
     parts, left_out = ({key: facts.ids_at(mask) for key, mask in found.items()} for found in (masks, out))
     details = {"method": "groups" if rule.by else "random", **asdict(rule), "by": list(rule.by), "where": where}
     details |= {"episodes": {part: len(ids) for part, ids in parts.items()}}
-    warnings = [*_warnings(facts, masks, not rule.by), *_misses(facts, masks, rule)]
+    warnings = [*_warnings(facts, masks, not rule.by), *_misses(facts, masks, rule), *[kept] * bool(own)]
     if last := history[-1] if history else None:
         is_same = all(set(ids) == set(last.parts.get(part, ())) for part, ids in parts.items())
-        if is_same and details.items() <= last.details.items():
+        if is_same and details.items() <= {**asdict(Rule()), **last.details}.items():
             return Split(name, last.version, parts, left_out, last.details, warnings)
     details["author"] = default_author()
     version = write_record(change, "split", name, parts, details=details, left_out=left_out)
     return Split(name, version, parts, left_out, details, warnings)
+
+
+def _refuse_reserved(name: str) -> None:
+    refuse_bad_name(name)
+    if holds_nothing_out(name):
+        raise StoreError(
+            f"--split {NO_SPLIT} means that nothing is held out, so no split has that name. Choose another."
+        )
 
 
 def _warnings(facts: Facts, parts: Mapping[str, Mask], is_random: bool) -> Iterator[str]:
