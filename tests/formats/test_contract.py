@@ -118,7 +118,7 @@ def test_a_store_keeps_checks_rebuilds_and_purges_them(name, made, tmp_path, mon
     assert rebuild_episodes(store=store).unchanged == 2
     purge_episodes("asked", store=store, episodes=[ids[0]])
     rebuilt = rebuild_episodes(store=store)
-    assert not rebuilt.superseded and not rebuilt.updated
+    assert rebuilt.unchanged == 1
     assert_is_episode(regrasp.load_episode(ids[1], store=store), 1)
     assert not regrasp.verify_store(store=store, full=True).damage
     assert not any(state(0)[1:3].tobytes() in path.read_bytes() for path in store.rglob("*") if path.is_file())

@@ -136,7 +136,7 @@ def test_a_purge_lists_the_releases_and_runs_affected_and_has_a_dry_run(ids, sto
     preview = run("purge", "-e", "0", "--reason", "test", "--dry-run", "--json").json
     assert (preview["splits"], preview["releases"], preview["runs"]) == (["main"], ["v1"], ["act-v1"])
     assert digests(store) == before
-    assert "Runs affected: act-v1." in run("purge", "-e", "0", "--reason", "test").out
+    assert "Runs affected: act-v1." in run("purge", "-e", "0", "--reason", "test", "--yes").out
 
     release = read_record(Store.open().snapshot(), "release", "v1")
     assert (release.parts, release.purged) == ({"train": ids[1:2]}, ids[:1])
@@ -217,7 +217,7 @@ def test_an_archive_that_is_offline_is_named_and_cleaned_by_a_later_gc(ids, tmp_
     archive_episodes(str(tmp_path / "cold"), episodes=[0])
     (tmp_path / "cold").rename(tmp_path / "unplugged")
 
-    outcome = run("purge", "-e", "0", "--reason", "test")
+    outcome = run("purge", "-e", "0", "--reason", "test", "--yes")
     (tmp_path / "unplugged").rename(tmp_path / "cold")
 
     assert outcome.status == 1 and "cannot be reached" in outcome.out
@@ -240,8 +240,8 @@ def encoded_again(short, tmp_path):
 def test_a_copy_that_was_encoded_again_is_named_and_purged_on_request(ids, encoded_again, run):
     copies = ingest(encoded_again).added
 
-    first = run("purge", "-e", ids[0], "--reason", "test")
-    second = run("purge", "-e", ids[1], "--reason", "test", "--look-alikes", "--json").json
+    first = run("purge", "-e", ids[0], "--reason", "test", "--yes")
+    second = run("purge", "-e", ids[1], "--reason", "test", "--look-alikes", "--yes", "--json").json
 
     assert "NOT purged" in first.out and copies[0][:13] in first.out
     assert (second["episodes"], second["look_alikes"]) == (sorted([ids[1], copies[1]]), [])

@@ -70,7 +70,7 @@ def test_log_and_diff_tell_what_happened(ids, shared, run):
 def test_the_log_holds_no_personal_data(apart, store, run):
     run("ingest", apart, "--set", "operator=Ada")
     run("label", "add", "note=Ada", "-e", "0", "--author", "Ada", "-m", "Ada")
-    run("purge", "--operator", "ada", "--reason", "Ada asked")
+    run("purge", "--operator", "ada", "--reason", "Ada asked", "--yes")
 
     text = "".join(path.read_text(encoding="utf-8") for path in files_in(store / "log"))
     assert '"purge"' in text and not re.search("Ada|tester|apart", text)

@@ -2,13 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from regrasp.model.files import File
 from regrasp.model.stream import VideoClip
 from regrasp.store import blobs, log, tables
 from regrasp.store.archives import announced
+from regrasp.store.backends.base import Backend
 from regrasp.store.blobs import Blob, find_blobs
 from regrasp.store.deriving import videos_in
 from regrasp.store.errors import DamagedStoreError
@@ -16,7 +18,7 @@ from regrasp.store.health import is_intact
 from regrasp.store.manifests import Document
 from regrasp.store.objects import PACKS, put_bytes
 from regrasp.store.packs import HEAL, read_manifest, rewrite_pack
-from regrasp.store.redaction import own_video, without_episodes
+from regrasp.store.redaction import own_video
 from regrasp.store.store import Change, Snapshot, Store, to_json
 from regrasp.store.tables import Row
 
@@ -28,32 +30,73 @@ class Reach:
     """Where some episodes' data is.
 
     Attributes:
-        numbers: For each raw file that holds any of them, their numbers in it.
+        blobs: The raw files that hold any of them.
         shared: Those of the files that the store keeps and that hold other episodes too.
+        videos: Those of the shared files that episodes play their video from.
         neighbours: The other episodes in the shared files.
         outside: Linked files. They are sources, which are never changed.
     """
 
     arrivals: list[Row]
-    numbers: dict[str, set[int]]
     blobs: dict[str, Blob]
     shared: set[str]
+    videos: set[str]
     neighbours: set[str]
     outside: list[str]
 
 
+class Place(NamedTuple):
+    """One version of one file of a dataset. The same bytes elsewhere are another file, with other episodes."""
+
+    source: str
+    name: str
+    path: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Rewrites:
+    """Shared files without the episodes that go; `None` where nothing is left.
+
+    Attributes:
+        metadata: For each description of a dataset, the files that change, by path.
+        inseparable: Raw files that cannot be written without them, with the other episodes in each.
+        unread: Metadata files that are not understood in full, and so may say more of them.
+    """
+
+    raw: dict[Place, File | None] = field(default_factory=dict)
+    metadata: dict[str, dict[str, File | None] | None] = field(default_factory=dict)
+    inseparable: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    unread: set[str] = field(default_factory=set)
+
+
+def place_of(arrival: Row, file: Row) -> Place:
+    return Place(arrival["source"], arrival["name"], file["path"] or "", file["sha256"])
+
+
 def find_reach(snapshot: Snapshot, ids: Collection[str]) -> Reach:
     arrivals = snapshot.rows("arrivals", episode=ids)
-    numbers = defaultdict(set)
-    for arrival in arrivals:
-        for file in arrival["files"]:
-            numbers[file["sha256"]].add(arrival["source_index"])
-    found = find_blobs(snapshot, numbers)
+    hashes = {file["sha256"] for arrival in arrivals for file in arrival["files"]}
+    found = find_blobs(snapshot, hashes)
     kept = {sha256 for sha256, blob in found.items() if blob.object}
     others = {sha256: holders - set(ids) for sha256, holders in blobs.holders_of(snapshot, kept).items()}
     shared = {sha256 for sha256, holders in others.items() if holders}
-    outside = sorted({row["link"] for row in snapshot.rows("blobs", ["link"], sha256=numbers) if row["link"]})
-    return Reach(arrivals, numbers, found, shared, set().union(*others.values()), outside)
+    neighbours = set().union(*others.values())
+    rows = snapshot.rows("episodes", ["videos"], id={*ids, *neighbours})
+    videos = shared & {sha256 for row in rows for sha256 in row["videos"]}
+    outside = sorted({row["link"] for row in snapshot.rows("blobs", ["link"], sha256=hashes) if row["link"]})
+    return Reach(arrivals, found, shared, videos, neighbours, outside)
+
+
+def checked_file(backend: Backend, blob: Blob) -> File:
+    """Once a shared file is replaced, ingesting the source again can no longer heal it."""
+    holder, key = blob.holder(backend), str(blob.object)
+    if not is_intact(holder, key):
+        raise DamagedStoreError(
+            f"{holder.location}/{key}: other episodes share this file, and it is missing or corrupt. "
+            f"Nothing was purged. {HEAL}"
+        )
+    return holder.file(key, blob.size)
 
 
 class Purge:
@@ -64,16 +107,15 @@ class Purge:
         self._ids, self._reach, self._folder = ids, reach, folder
         self._cuts: dict[str, Row] = {}
         self._new: dict[str, Blob] = {}
-        self._checked: set[str] = set()
+        self._videos: dict[str, File] = {}
         self.reencoded: set[str] = set()
 
-    def prepare(self) -> None:
-        own_videos = self._rewrite_packs()
-        self._rewrite_arrivals(own_videos)
-        metadata = self._rewrite_datasets()
+    def prepare(self, rewrites: Rewrites) -> None:
+        untouched = self._rewrite_arrivals(self._rewrite_packs(), rewrites)
+        metadata, in_use = self._rewrite_datasets(rewrites)
         for table in ("annotations", "measurements"):
             self._edit(table, self._base.rows(table, ["episode"], episode=self._ids), self._unless_purged)
-        self._drop_raw(metadata)
+        self._drop_raw(metadata, untouched | in_use)
         self._change.rows["blobs"] = [asdict(blob) for blob in self._new.values()]
         self._change.cites |= {str(blob.object) for blob in self._new.values()}
 
@@ -113,7 +155,9 @@ class Purge:
 
     def _cut(self, episode_id: str, video: Document) -> Row:
         if to_json(video) not in self._cuts:
-            source = self._readable(self._reach.blobs[video["sha256"]])
+            if video["sha256"] not in self._videos:
+                self._videos[video["sha256"]] = checked_file(self._base.backend, self._reach.blobs[video["sha256"]])
+            source = self._videos[video["sha256"]]
             clip, is_reencoded = own_video(VideoClip(source, video["start"], video["count"]), self._folder)
             self._cuts[to_json(video)] = {"path": None, **self._keep(clip.file)}
             if is_reencoded:
@@ -126,77 +170,49 @@ class Purge:
                 stream["video"] = {**stream["video"], "sha256": cut["sha256"], "start": 0}
         return manifest
 
-    def _rewrite_arrivals(self, own_videos: dict[str, list[Row]]) -> None:
-        rows = self._base.rows("arrivals", ["files"], episode=self._ids | self._reach.neighbours)
-        paths = {file["sha256"]: file["path"] for row in rows for file in row["files"]}
-        swaps = {
-            sha256: self._redacted(self._reach.blobs[sha256], paths[sha256] or "", self._reach.numbers[sha256])
-            for sha256 in self._reach.shared
-        }
+    def _rewrite_arrivals(self, own_videos: dict[str, list[Row]], rewrites: Rewrites) -> set[str]:
+        """Returns the hashes of the files that neighbours keep as they are."""
+        rows = self._base.rows("arrivals", episode=self._ids | self._reach.neighbours)
+        swaps = {place: self._keep(copy) for place, copy in rewrites.raw.items() if copy}
 
         def edit(row: Row) -> Row | None:
             if row["episode"] in self._ids:
                 return None
-            if not any(file["sha256"] in swaps for file in row["files"]):
-                return row
-            kept = [{**file, **swap} for file in row["files"] if (swap := swaps.get(file["sha256"], file))]
-            return {**row, "files": kept + own_videos.get(row["episode"], [])}
+            # A file that is dropped stays listed, so that a rebuild knows that it lacks something.
+            kept = [file for file in row["files"] if file["sha256"] not in self._reach.videos]
+            cuts = own_videos.get(row["episode"], []) if len(kept) < len(row["files"]) else []
+            return {**row, "files": [{**file, **swaps.get(place_of(row, file), {})} for file in kept] + cuts}
 
         self._edit("arrivals", rows, edit)
+        places = {place_of(row, file) for row in rows if row["episode"] not in self._ids for file in row["files"]}
+        return {place.sha256 for place in places - rewrites.raw.keys()} - self._reach.videos
 
-    def _rewrite_datasets(self) -> set[str]:
-        """Metadata files describe episodes too. Returns the hashes of those that were there before."""
-        numbers = defaultdict(set)
-        for arrival in self._reach.arrivals:
-            numbers[arrival["source"], arrival["name"]].add(arrival["source_index"])
-        rows = self._base.rows("datasets", source={source for source, _ in numbers})
-        rows = [row for row in rows if (row["source"], row["name"]) in numbers]
-        members = self._base.rows("arrivals", ["episode", "dataset", "source_index"], dataset=[r["id"] for r in rows])
-        members = [member for member in members if member["episode"] not in self._ids]
-        derived = self._base.rows("episodes", ["id", "dataset"], dataset=[row["id"] for row in rows])
-        in_use = {row["dataset"] for row in (*members, *(row for row in derived if row["id"] not in self._ids))}
-        found = find_blobs(self._base, {file["sha256"] for row in rows for file in row["files"]})
-        edited: dict[str, Row | None] = {}
-        for row in rows:
-            staying = {member["source_index"] for member in members if member["dataset"] == row["id"]}
-            going = numbers[row["source"], row["name"]] - staying
-            files = (
-                {**file, **(self._redacted(found[file["sha256"]], file["path"], going) or {})} for file in row["files"]
-            )
-            edited[row["id"]] = {"files": list(files)} if row["id"] in in_use else None
+    def _rewrite_datasets(self, rewrites: Rewrites) -> tuple[set[str], set[str]]:
+        """Metadata files describe episodes too. Returns the hashes of those that go, and of those that stay."""
+        rows = self._base.rows("datasets", ["id", "files"])
+        edited: dict[str, list[Row] | None] = {row["id"]: row["files"] for row in rows}
+        for dataset, copies in rewrites.metadata.items():
+            swaps = {path: copy and self._keep(copy) for path, copy in (copies or {}).items()}
+            files = [{**file, **swap} for file in edited[dataset] or () if (swap := swaps.get(file["path"], file))]
+            edited[dataset] = None if copies is None else files
 
         def edit(row: Row) -> Row | None:
-            changes = edited.get(row["id"], {})
-            return None if changes is None else {**row, **changes}
+            return None if (files := edited[row["id"]]) is None else {**row, "files": files}
 
-        self._edit("datasets", rows, edit)
-        remaining = (edit(row) for row in self._base.rows("datasets", ["id", "files"]))
-        return found.keys() - {file["sha256"] for row in remaining if row for file in row["files"]}
+        self._edit("datasets", [row for row in rows if row["id"] in rewrites.metadata], edit)
+        after = {file["sha256"] for files in edited.values() for file in files or ()}
+        return {file["sha256"] for row in rows for file in row["files"]} - after, after
 
-    def _drop_raw(self, metadata: set[str]) -> None:
+    def _drop_raw(self, metadata: set[str], untouched: set[str]) -> None:
         linked = {sha256 for sha256, blob in self._reach.blobs.items() if blob.link}
-        still_linked = {sha256 for sha256, held in blobs.holders_of(self._base, linked).items() if held - self._ids}
-        going = (self._reach.blobs.keys() - still_linked | metadata) - self._new.keys()
+        going = (self._reach.blobs.keys() | metadata) - untouched - self._new.keys()
+        elsewhere = blobs.holders_of(self._base, going & linked | going - self._reach.blobs.keys())
+        going -= {sha256 for sha256, held in elsewhere.items() if held - self._ids}
         rows = self._base.rows("blobs", sha256=going)
         places = {(row["object"], row["archive"]) for row in rows if row["object"]}
         places |= set(announced(self._base.backend, going))
         self._change.rows["condemned"] += [{"object": key, "archive": archive} for key, archive in places]
         self._edit("blobs", rows, lambda row: None if row["sha256"] in going else row)
-
-    def _redacted(self, blob: Blob, name: str, numbers: Collection[int]) -> Row | None:
-        copy = without_episodes(self._readable(blob), name, numbers, self._folder) if numbers else None
-        return None if copy is None else self._keep(copy)
-
-    def _readable(self, blob: Blob) -> File:
-        """Checked first: once it is replaced, ingesting the source again can no longer heal it."""
-        holder, key = blob.holder(self._base.backend), str(blob.object)
-        if key not in self._checked and not is_intact(holder, key):
-            raise DamagedStoreError(
-                f"{holder.location}/{key}: other episodes share this file, and it is missing or corrupt. "
-                f"Nothing was purged. {HEAL}"
-            )
-        self._checked.add(key)
-        return holder.file(key, blob.size)
 
     def _keep(self, file: File) -> Row:
         blob = replace(blobs.keep(self._base.backend, file, self._base.state.generation), signature=None)

@@ -1,7 +1,7 @@
 """Finding damage, and the episodes that it affects."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -118,6 +118,24 @@ def check_raw(snapshot: Snapshot, full: bool, archive: bool, progress: Progress)
     for blob, problem in problems.items():
         remedy = "Put it back, or ingest the source again from where it now is." if blob.link else _INGEST_AGAIN
         yield Damage(str(blob.link or blob.object), problem, remedy, sorted(holders[blob.sha256]))
+
+
+def without_raw(snapshot: Snapshot, ids: Collection[str] | None = None) -> set[str]:
+    """Episodes that have no arrival of which the store knows every file."""
+    match = {} if ids is None else {"episode": ids}
+    rows = snapshot.rows("arrivals", ["episode", "files"], 1, **match)
+    known = find_blobs(snapshot, None if ids is None else {file["sha256"] for row in rows for file in row["files"]})
+    whole = (row for row in rows if any(file["path"] for file in row["files"]))
+    held = {row["episode"] for row in whole if all(file["sha256"] in known for file in row["files"])}
+    return {row["episode"] for row in rows} - held - Lineage(snapshot).superseded.keys()
+
+
+def check_sources(snapshot: Snapshot) -> tuple[list[Damage], list[str]]:
+    """Episodes whose raw data is gone; and apart from those, the ones whose raw data a purge was told to drop."""
+    purges, lost = snapshot.versions("purge", "purges"), without_raw(snapshot)
+    dropped = lost & {episode for row in purges for episode in row["document"].get("without_raw", ())}
+    problem, remedy = "the raw data of some episodes is gone", "Ingest their source again with --rescan."
+    return [Damage("raw", problem, remedy, sorted(lost - dropped))] if lost - dropped else [], sorted(dropped)
 
 
 def check_purges(snapshot: Snapshot, entries: list[Entry]) -> Iterator[Damage]:

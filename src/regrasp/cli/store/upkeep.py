@@ -1,6 +1,8 @@
 """`regrasp verify`, `gc`, `archive`, `rebuild` and `purge`."""
 
+import shlex
 import sys
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +12,7 @@ from regrasp.cli.store.options import DryRunFlag, EpisodesOption, StoreOption, W
 from regrasp.cli.store.output import say, short, size_text, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
 from regrasp.model.errors import RegraspError
+from regrasp.model.progress import no_progress
 from regrasp.model.wording import count_of, some_of
 
 if TYPE_CHECKING:
@@ -39,6 +42,8 @@ def verify(
             f"{n:,} of them {at}" for at, n in places.items() if n
         ]
         say(f"{result.store}: {', '.join(held)}.", *(f"Repaired {key}." for key in result.repaired))
+        if result.without_raw:
+            say(f"Without raw data since `purge --drop-shared`: {some_episodes(result.without_raw)}.")
         for damage in result.damage[:_MOST_NAMED]:
             say(f"{damage.place}: {damage.problem}. {damage.remedy}")
             if damage.episodes:
@@ -157,10 +162,13 @@ def purge(
     site: Annotated[str | None, typer.Option(metavar="NAME", help="The context's site.")] = None,
     source: Annotated[str | None, typer.Option(metavar="PATH", help="A source's path, or its given name.")] = None,
     look_alikes: Annotated[
-        bool, typer.Option("--look-alikes", help="Also those with the same signals, such as copies encoded again.")
+        bool, typer.Option("--look-alikes", help="Also their copies: trimmed, resampled or encoded again.")
+    ] = False,
+    drop_shared: Annotated[
+        bool, typer.Option("--drop-shared", help="Delete shared files that cannot be written without them.")
     ] = False,
     dry_run: DryRunFlag = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first in a terminal.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first. Needed without a terminal.")] = False,
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -168,25 +176,33 @@ def purge(
     from regrasp.workflows.store.purge import purge_episodes
 
     def confirm(preview: "PurgeResult") -> bool:
-        _describe_purge(preview)
+        if as_json or not (sys.stdin.isatty() and sys.stdout.isatty()):
+            raise RegraspError(
+                f"this would purge {some_episodes(preview.episodes)} for good, and there is no terminal to ask in. "
+                "Nothing was purged. Add --yes to go on, or --dry-run to see what would go."
+            )
+        _describe_purge(preview, [])
         return typer.confirm("This cannot be undone. Purge them?", abort=True)
 
-    asks = not (yes or as_json) and sys.stdin.isatty() and sys.stdout.isatty()
-    result = purge_episodes(
-        reason,
-        store=store,
-        episodes=episode_names(episodes),
-        operator=operator,
-        site=site,
-        source=source,
-        look_alikes=look_alikes,
-        dry_run=dry_run,
-        confirm=confirm if asks else None,
-    )
+    # A progress bar would draw over the question.
+    with show_progress() if yes or dry_run else nullcontext(no_progress) as progress:
+        result = purge_episodes(
+            reason,
+            store=store,
+            episodes=episode_names(episodes),
+            operator=operator,
+            site=site,
+            source=source,
+            look_alikes=look_alikes,
+            drop_shared=drop_shared,
+            dry_run=dry_run,
+            confirm=None if yes else confirm,
+            progress=progress,
+        )
     if as_json:
         print_json({**asdict(result), "dry_run": dry_run})
         raise typer.Exit(EXIT_FLAGGED if result.unreachable else 0)
-    _describe_purge(result)
+    _describe_purge(result, ["--reason", reason, *(["--store", str(store)] if store else []), *["--yes"] * yes])
     _end_if_unreachable(result.unreachable)
 
 
@@ -196,19 +212,27 @@ def _end_if_unreachable(archives: list[str]) -> None:
         raise typer.Exit(EXIT_FLAGGED)
 
 
-def _describe_purge(result: "PurgeResult") -> None:
+def _describe_purge(result: "PurgeResult", options: list[str]) -> None:
     verb = "Purged" if result.commit else "Would purge"
     say(f"{verb} {some_episodes(result.episodes)}, from {count_of(result.files, 'raw file')}.")
     if result.look_alikes:
         say(
-            "NOT purged, though they have the same signals and may be copies with the video encoded again: "
-            f"{count_of(len(result.look_alikes), 'episode')}.",
-            f"  regrasp purge -e {','.join(map(short, result.look_alikes))} --reason REASON"
+            "NOT purged, though they look like copies that were trimmed, resampled or encoded again: "
+            f"{some_episodes(result.look_alikes)}.",
+            f"  regrasp purge -e {','.join(map(short, result.look_alikes))} {shlex.join(options)}"
             if result.commit
             else "  --look-alikes purges them too.",
         )
-    if result.neighbours:
-        say(f"Their neighbours in shared files stay, in files of their own: {some_episodes(result.neighbours)}.")
+    if result.unread:
+        say(f"NOT purged, as they are not understood and may describe these episodes: {', '.join(result.unread)}.")
+        if not result.commit:
+            say("  --drop-shared deletes those files whole.")
+    if result.dropped:
+        say(f"Deleted whole, as they cannot be written without these episodes: {', '.join(result.dropped)}.")
+    if result.without_raw:
+        say(f"These stay, but lose their raw data and cannot be rebuilt: {some_episodes(result.without_raw)}.")
+    if whole := sorted(set(result.neighbours) - set(result.without_raw)):
+        say(f"Their neighbours in shared files stay, with their own raw data: {some_episodes(whole)}.")
     if result.reencoded:
         say(f"Encoded anew, because they began between key frames: {some_episodes(result.reencoded)}.")
     for title, names in (("Splits", result.splits), ("Releases", result.releases), ("Runs", result.runs)):

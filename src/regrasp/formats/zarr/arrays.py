@@ -16,6 +16,7 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteRequest
+from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore
 
 from regrasp.engine.caches import on_job_end
@@ -133,6 +134,29 @@ def describe_array(name: str, file: File, document: Mapping[str, Any], chunks: M
         limit = f"{_MOST_CHUNKS:,} chunks, or of 2^30 values in a chunk"
         raise damaged(file, f"{name} is past the limit of {limit}", "Save it with other chunks.")
     return Array(name, file, is_v3, shape, chunk_shape, chunks, form)
+
+
+def blanked_chunk(array: Array, key: str, rows: Sequence[range]) -> bytes | None:
+    """A chunk with the fill value in those rows of the array. `None` if a lossy codec would change the other rows."""
+    prefix, separator = array.key_form
+    place = zip(map(int, key.removeprefix(prefix).split(separator)), array.chunk_shape, strict=True)
+    content = read_whole(array.chunks[key], MAX_CHUNK_BYTES)
+    with _explained(array):
+        region = tuple(slice(number * size, (number + 1) * size) for number, size in place)
+        first, stop = region[0].start, region[0].stop
+        if not (rows := [own for own in rows if own.start < stop and own.stop > first]):
+            return content
+        source = _open.__wrapped__(array)  # The cache does not tell two versions of a chunk apart.
+        values = np.array(source[region])
+        for own in rows:
+            values[max(own.start - first, 0) : own.stop - first] = source.fill_value or np.zeros((), values.dtype)
+        name = "zarr.json" if array.is_v3 else ".zarray"
+        held = {name: default_buffer_prototype().buffer.from_bytes(read_whole(array.document, MAX_DOCUMENT_BYTES))}
+        with zarr.config.set({"array.write_empty_chunks": True}):
+            copy = zarr.open_array(MemoryStore(held), mode="r+", zarr_format=3 if array.is_v3 else 2)
+            copy[region] = values
+        is_same = np.array_equal(copy[region], values, equal_nan=values.dtype.kind == "f")
+        return held[key].to_bytes() if is_same else None
 
 
 class _Files(MemoryStore):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,19 +81,49 @@ def open_zarr(folder: Folder) -> Dataset:
 
 def open_zip(files: Mapping[str, File]) -> Contents:
     [file] = files.values()
-    entries = (entry for entry in open_archive(file).infolist() if not entry.is_dir())
-    contents = _contents(file.location, {e.filename: ZipMember(file, e.filename, e.file_size) for e in entries})
-    return replace(contents, details={})
+    return replace(_contents(file.location, members_of(file)), details={})
 
 
-def _contents(location: str, files: Mapping[str, File]) -> Contents:
+def members_of(archive: File) -> dict[str, File]:
+    entries = (entry for entry in open_archive(archive).infolist() if not entry.is_dir())
+    return {entry.filename: ZipMember(archive, entry.filename, entry.file_size) for entry in entries}
+
+
+def rows_of(files: Mapping[str, File], numbers: Set[int]) -> list[tuple[Array, list[range]]]:
+    """The arrays whose rows are known to go by episode, each with the rows of these episodes."""
+    documents, root = _documents("", files)
+    arrays, _ = _arrays(files, documents, root)
+    data = _data(arrays)
+    if _ENDS not in arrays:
+        parts = (part for one in _grouped(data, {}, None) if one.source_index in numbers for part in one.arrays)
+        return [(part, [range(*part.rows)]) for part in parts]
+    ends = [0, *_episode_ends("", arrays[_ENDS], 0)]
+    own = [number for number in numbers if number < len(ends) - 1]
+    steps, listed = [range(ends[n], ends[n + 1]) for n in own], [range(n, n + 1) for n in own]
+    return [(arrays[_ENDS], [])] + [
+        (array, listed if array.shape[0] == len(ends) - 1 != ends[-1] else steps)
+        for name, array in arrays.items()
+        if name != _ENDS and array.shape and (array.shape[0] == len(ends) - 1 or 2 * array.shape[0] >= ends[-1])
+    ]
+
+
+def _data(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name.removeprefix("data/"): a for name, a in arrays.items() if not name.startswith("meta/") and a.shape}
+
+
+def _documents(location: str, files: Mapping[str, File]) -> tuple[dict[str, re.Match[str]], str]:
+    """The files that describe groups and arrays, and the folder of the outermost."""
     documents = {path: match for path in files if (match := _DOCUMENT.fullmatch(path))}
     if not documents:
         raise SourceError(f"{location}: has no .zarray or zarr.json. Copy it again, with its hidden files.")
     root = min((match["path"] or "" for match in documents.values()), key=len)
-    root = f"{root}/" if root else ""
+    return documents, f"{root}/" if root else ""
+
+
+def _contents(location: str, files: Mapping[str, File]) -> Contents:
+    documents, root = _documents(location, files)
     arrays, attributes = _arrays(files, documents, root)
-    data = {name.removeprefix("data/"): a for name, a in arrays.items() if not name.startswith("meta/") and a.shape}
+    data = _data(arrays)
     if not data:
         raise SourceError(f"{location}: holds no arrays under data/. Check that it is a replay buffer.")
     described = {path: file for path, file in files.items() if path in documents or path.startswith(f"{root}meta/")}

@@ -3,9 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
+from regrasp.curate.purging import rewrite_files
+from regrasp.curate.twins import find_twins
 from regrasp.engine.caches import clear_caches
 from regrasp.files.cache import forget_episodes
+from regrasp.model.progress import Progress, no_progress
+from regrasp.model.wording import count_of, some_of
 from regrasp.store import views
 from regrasp.store.annotations import default_author
 from regrasp.store.collecting import collect
@@ -13,9 +18,10 @@ from regrasp.store.context import plain_value
 from regrasp.store.errors import OvertakenError, StoreError
 from regrasp.store.lineage import Lineage, is_called
 from regrasp.store.pseudonyms import load_pseudonyms, plain_name
-from regrasp.store.purging import Purge, find_reach
+from regrasp.store.purging import Purge, Reach, Rewrites, find_reach
 from regrasp.store.records import records_citing
 from regrasp.store.store import Change, Snapshot, Store, explained
+from regrasp.workflows.releases.gating import compare_pictures
 from regrasp.workflows.store.common import EpisodeName, StorePath, select
 
 _KIND, _NAME = "purge", "purges"
@@ -25,9 +31,12 @@ _KIND, _NAME = "purge", "purges"
 class PurgeResult:
     """Attributes:
     episodes: Every ID that goes, among them those that the episodes had before a rebuild.
-    look_alikes: Episodes that stay, and have the same signals as one that goes but other pictures: copies
-        whose video was encoded again, or other renderings of one simulation.
-    neighbours: Episodes that stay, but shared a file with one that goes, and so get files of their own.
+    look_alikes: Episodes that stay, and look like copies of one that goes: trimmed, resampled or encoded again,
+        or other renderings of one simulation.
+    neighbours: Episodes that stay, but shared a file with one that goes. The file is written again without it.
+    unread: Side files that stay, and may say more of the episodes than could be found in them.
+    dropped: With `drop_shared`, the shared files that go whole.
+    without_raw: The neighbours that lose their raw data with those.
     reencoded: Those neighbours whose video began between key frames, and had to be encoded anew.
     outside: Linked files, which still hold the data because sources are never changed.
     unreachable: Archives that still hold it; the next gc that reaches them deletes it there.
@@ -43,6 +52,9 @@ class PurgeResult:
     runs: list[str] = field(default_factory=list)
     outside: list[str] = field(default_factory=list)
     unreachable: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+    without_raw: list[str] = field(default_factory=list)
     commit: int | None = None
 
 
@@ -55,8 +67,10 @@ def purge_episodes(
     site: str | None = None,
     source: str | None = None,
     look_alikes: bool = False,
+    drop_shared: bool = False,
     dry_run: bool = False,
     confirm: Callable[[PurgeResult], bool] | None = None,
+    progress: Progress = no_progress,
 ) -> PurgeResult:
     """Remove, for good, every copy of the episodes that meet all the given conditions, and block their return.
 
@@ -64,7 +78,9 @@ def purge_episodes(
         reason: Kept in the store's history, so it should name no person.
         operator: A name or its pseudonym.
         source: A source's path or its last folders, or the name that was given to it.
-        look_alikes: Also purge the episodes that have the same signals as these, but other pictures.
+        look_alikes: Also purge the episodes that look like copies of these.
+        drop_shared: Delete the shared files that cannot be written without these episodes. Otherwise such a raw
+            file stops the purge, and such a side file is named.
         confirm: Shown what would go; unless it returns true, nothing does.
     """
     if not plain_value("the reason", reason):
@@ -75,32 +91,39 @@ def purge_episodes(
     if not (episodes or operator or site or source):
         raise StoreError("nothing was named to purge. Give --episode, --operator, --site or --source.")
     opened = Store.open(store)
+    chosen = _matching(opened.snapshot(), episodes, operator, site, source)
+    if not dry_run and opened.snapshot().table("episodes", ["recording"], id=chosen)["recording"].null_count:
+        compare_pictures(opened, progress)
     snapshot = opened.snapshot()
-    ids = Lineage(snapshot).family(_matching(snapshot, episodes, operator, site, source))
+    lineage = Lineage(snapshot)
+    ids = lineage.family(chosen)
+    copies = {one for twins in find_twins(snapshot, progress) if not ids.isdisjoint(twins) for one in twins} - ids
     if look_alikes:
-        ids |= Lineage(snapshot).family(_look_alikes(snapshot, ids))
-    result = _preview(snapshot, ids)
-    if dry_run or (confirm and not confirm(result)):
-        return result
+        ids, copies = ids | lineage.family(copies), set()
     outcomes = []
+
+    def plan(base: Snapshot, folder: Path) -> tuple[Reach, Rewrites, PurgeResult]:
+        reach = find_reach(base, ids)
+        rewrites = rewrite_files(base, ids, reach, folder, drop_shared=drop_shared)
+        if rewrites.inseparable and not drop_shared:
+            raise StoreError(_refusal(rewrites))
+        return reach, rewrites, replace(_preview(base, ids, reach, rewrites, drop_shared), look_alikes=sorted(copies))
 
     def prepare(change: Change) -> None:
         base = change.base
         base.refuse_if_purged_since(snapshot)
         if base.commit > snapshot.commit and Lineage(base).family(ids) != ids:
             raise OvertakenError(f"{opened.location}: these episodes were rebuilt meanwhile. Run the purge again.")
-        with explained(opened.location), opened.backend.scratch() as folder:
-            try:
-                purge = Purge(opened, change, ids, find_reach(base, ids), folder)
-                purge.prepare()
-            finally:
-                clear_caches()
-        outcomes.append(replace(_preview(base, ids), reencoded=sorted(purge.reencoded), commit=base.commit + 1))
-        affected = {"releases": outcomes[-1].releases, "runs": outcomes[-1].runs}
+        reach, rewrites, result = plan(base, folder) if base.commit > snapshot.commit else planned
+        purge = Purge(opened, change, ids, reach, folder)
+        purge.prepare(rewrites)
+        outcomes.append(replace(result, reencoded=sorted(purge.reencoded), commit=base.commit + 1))
+        affected = {"releases": result.releases, "runs": result.runs}
+        affected |= {"without_raw": result.without_raw} if result.without_raw else {}
         number = change.add_document(_KIND, _NAME, {"reason": reason, "author": default_author(), **affected})
         rows = {row["id"]: row for row in base.rows("episodes", ["id", "recording", "cameras"], id=ids)}
         # Naming no pictures blocks the signals with any, and so the copies whose video was encoded again.
-        spared = {row["recording"] for row in base.rows("episodes", ["recording"], id=outcomes[-1].look_alikes)}
+        spared = {row["recording"] for row in base.rows("episodes", ["recording"], id=copies)}
         rows = {key: row if row["recording"] in spared else {**row, "cameras": []} for key, row in rows.items()}
         origins = defaultdict(list)
         for row in base.rows("arrivals", ["episode", "signature", "source_index"], episode=ids):
@@ -110,8 +133,16 @@ def purge_episodes(
         ]
         change.counts["purged"] = len(ids)
 
-    opened.commit("purge", prepare)
+    with explained(opened.location), opened.backend.scratch() as folder:
+        try:
+            planned = plan(snapshot, folder)
+            if dry_run or (confirm and not confirm(planned[2])):
+                return planned[2]
+            opened.commit("purge", prepare)
+        finally:
+            clear_caches()
     forget_episodes(ids)
+    find_twins(opened.snapshot())  # Carries over what the catalog knows of the others, before it is swept.
     # What no commit cites could hold these episodes too: the catalog, and the leavings of interrupted writers.
     opened.checkpoint()
     return replace(outcomes[-1], unreachable=collect(opened, 0, scratch_grace_s=0).unreachable)
@@ -154,21 +185,27 @@ def _arrived_from(snapshot: Snapshot, wanted: str) -> set[str]:
     return {lineage.current(row["episode"]) for row in arrivals if (row["source"], row["name"]) in places}
 
 
-def _look_alikes(snapshot: Snapshot, ids: set[str]) -> set[str]:
-    recordings = {row["recording"] for row in snapshot.rows("episodes", ["recording"], id=ids) if row["recording"]}
-    lineage = Lineage(snapshot)
-    return {lineage.current(row["id"]) for row in snapshot.rows("episodes", ["id"], recording=recordings)} - ids
+def _refusal(rewrites: Rewrites) -> str:
+    others = sorted(set().union(*rewrites.inseparable.values()))
+    return (
+        f"{some_of(sorted(rewrites.inseparable))}: cannot be written again without what is to be purged, and also "
+        f"holds the raw data of {count_of(len(others), 'other episode')} ({some_of(others)}). Nothing was purged. "
+        "Purge those too, or add --drop-shared to delete the file: they then keep their signals, video and labels, "
+        "but cannot be rebuilt."
+    )
 
 
-def _preview(snapshot: Snapshot, ids: set[str]) -> PurgeResult:
-    reach, cited = find_reach(snapshot, ids), records_citing(snapshot, ids)
+def _preview(snapshot: Snapshot, ids: set[str], reach: Reach, rewrites: Rewrites, drop_shared: bool) -> PurgeResult:
+    cited = records_citing(snapshot, ids)
     return PurgeResult(
         episodes=sorted(ids),
         files=sum(blob.object is not None for blob in reach.blobs.values()),
-        look_alikes=sorted(_look_alikes(snapshot, ids)),
         neighbours=sorted(reach.neighbours),
         splits=cited["split"],
         releases=cited["release"],
         runs=cited["run"],
         outside=reach.outside,
+        unread=[] if drop_shared else sorted(rewrites.unread),
+        dropped=sorted({*rewrites.inseparable, *rewrites.unread}) if drop_shared else [],
+        without_raw=sorted(set().union(*rewrites.inseparable.values())),
     )

@@ -199,6 +199,8 @@ def _derive_again(
         jobs.append(_Job(ref, episode, packs[episode], videos, videos.keys() - listed))
     row = _redescribed(described, dataset, has_cuts=rig is None and any(job.unlisted for job in jobs))
     pseudonyms = load_pseudonyms(snapshot.backend)
+    arrived = snapshot.table("arrivals", ["episode"], dataset=[described["id"]])["episode"].to_pylist()
+    peers = set(arrived) - Lineage(snapshot).superseded.keys()
     run = partial(_Job.run, backend=snapshot.backend, scratch=scratch)
     for job, outcome in zip(jobs, pool.map(run, jobs), strict=True):
         if isinstance(outcome, Failure):
@@ -215,6 +217,8 @@ def _derive_again(
             yield None
         elif found.id != job.id and snapshot.table("tombstones", ["episode"], episode=[found.id]):
             result.skipped.append(Skipped(job.id, "it turns out to be an episode that was purged. Purge it too."))
+        elif found.id != job.id and found.id in peers:  # Numbers go by position, and a purge took a file before it.
+            result.skipped.append(Skipped(job.id, "the reader now finds another episode in its place."))
         else:
             if found.id == job.id:
                 result.updated.append(job.id)
@@ -279,7 +283,7 @@ class _Job:
 
 
 def _is_worse(new: Episode, old: Episode) -> bool:
-    """A purge takes the Zarr chunks that an episode shared, and Zarr reads absent chunks as zeros."""
+    """Zarr reads the chunks that a store has lost as zeros."""
     return [f.message for f in new.findings if f.check == "missing_chunks"] != [
         f.message for f in old.findings if f.check == "missing_chunks"
     ]

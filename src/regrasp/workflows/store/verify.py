@@ -24,6 +24,7 @@ class VerifyResult:
     raw_files: int = 0
     linked_files: int = 0
     archived_files: int = 0
+    without_raw: list[str] = field(default_factory=list)
     repaired: list[str] = field(default_factory=list)
     damage: list[Damage] = field(default_factory=list)
 
@@ -76,6 +77,9 @@ def verify_store(
         result.damage += verifying.check_references(snapshot)
         result.damage += verifying.check_packs(snapshot, full, progress)
         result.damage += verifying.check_raw(snapshot, full, archive, progress)
+        if full:
+            lost, result.without_raw = verifying.check_sources(snapshot)
+            result.damage += lost
         result.damage += verifying.check_purges(snapshot, entries)
     except DamagedStoreError as error:
         result.damage.append(Damage("tables", "the episodes could not be checked", str(error)))

@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from regrasp.curate.recovery.recorded import write_recorded
@@ -23,13 +22,15 @@ from regrasp.store.labelling import merge_into
 from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.parts import source_parts
 from regrasp.store.pseudonyms import Pseudonyms
-from regrasp.store.redaction import own_video, without_episodes
+from regrasp.store.redaction import own_video
 from regrasp.store.store import Change
 from regrasp.store.tables import Row
+from regrasp.store.verifying import without_raw
 from regrasp.store.vocabulary import Vocabulary
 from regrasp.workflows.copying.labels import write_carried
 from regrasp.workflows.reading import span_of
 from regrasp.workflows.store.intake.incoming import Facts, Incoming, is_label
+from regrasp.workflows.store.intake.withheld import Withheld
 
 _OLD_COLUMNS = ("pack", "given", "context", "task", "regime", "embodiment", "simulated")
 
@@ -43,24 +44,6 @@ class Settings:
     vocabulary: Vocabulary
     pseudonyms: Pseudonyms
     provenance: Provenance
-
-
-@dataclass(frozen=True)
-class Withheld:
-    """What must stay out of the store because it holds purged episodes, and the copies that lack them.
-
-    Attributes:
-        numbers: The purged episodes in each such file.
-    """
-
-    folder: Path
-    numbers: dict[File, set[int]] = field(default_factory=lambda: defaultdict(set))
-    _copies: dict[File, File | None] = field(default_factory=dict)
-
-    def copy_of(self, file: File, path: str | None) -> File | None:
-        if file not in self._copies:
-            self._copies[file] = without_episodes(file, path or "", self.numbers[file], self.folder)
-        return self._copies[file]
 
 
 @dataclass(eq=False)
@@ -196,13 +179,15 @@ class Batch:
                 keeper.hashes |= {file: hashes[path] for path, file in item.files if path in hashes}
         made = {file for item in items for file in item.made}
         seen = [file for item in items for _, file in item.files]
-        needed = [file for item in items if item.is_packed for _, file in item.files]
+        lacking = without_raw(self._snapshot, [item.id for item in items]) if self._settings.rescan else set()
+        needed = [file for item in items if item.is_packed or item.id in lacking for _, file in item.files]
         keeper.secure([f for f in needed if f not in made], [f for f in seen if f not in made], link=link)
         if made:  # They are in no source, so they cannot be linked.
             keeper.secure([file for file in needed if file in made], made)
         failed = set()
         for item in items:  # A duplicate fails with the episode that it repeats.
-            item.problem = next((keeper.problems[file] for _, file in item.files if file in keeper.problems), None)
+            problems = (keeper.problems[file] for _, file in item.files if file in keeper.problems)
+            item.problem = item.problem or next(problems, None)
             if item.problem and item.is_new:
                 failed.add(item.id)
             elif item.id in failed:
@@ -222,11 +207,16 @@ class Batch:
 
     def _files_of(self, item: Item) -> list[tuple[str | None, File]]:
         files = [(item.incoming.path_of(file), file) for file in item.ref.files()]
-        withheld = {file for _, file in files if file in self._withheld.numbers and not self._settings.link}
+        withheld = {file for _, file in files if file in self._withheld and not self._settings.link}
         kept = [(path, file) for path, file in files if file not in withheld] + [(None, file) for file in item.made]
         if not withheld or item.found is None:
             return kept
-        copies = ((path, self._withheld.copy_of(file, path)) for path, file in files if file in withheld)
+        videos = {clip.file for clip in item.found.clips}
+        copies = [(path, self._withheld.recordings(file, path)) for path, file in files if file in withheld - videos]
+        if inseparable := [str(path) for path, copy in copies if copy is None]:
+            if item.is_new:
+                item.problem = f"{inseparable[0]} also holds a purged episode, and cannot be kept. Use --link."
+            return [] if item.is_new else [(None, file) for file in item.made]
         kept += [(path, copy) for path, copy in copies if copy]
         streams = dict(item.found.episode.streams)
         for name, stream in streams.items():
@@ -240,8 +230,9 @@ class Batch:
     def _dataset(self, incoming: Incoming, *, is_needed: bool) -> Row:
         """Metadata files are small, and a rebuild needs them, so even `--link` copies them."""
         files: list[tuple[str | None, File]] = [
-            (path, (file in self._withheld.numbers and self._withheld.copy_of(file, path)) or file)
+            (path, left)
             for path, file in incoming.dataset.metadata_files.items()
+            if (left := self._withheld.metadata(file, path))
         ]
         self._metadata[incoming] = files
         self._keeper.secure([file for _, file in files] if is_needed else (), [file for _, file in files])

@@ -17,9 +17,10 @@ from regrasp.store.keeping import Keeper
 from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.store import Change, Store
 from regrasp.store.tables import Row
-from regrasp.workflows.store.intake.batch import Batch, Item, Settings, Withheld
+from regrasp.workflows.store.intake.batch import Batch, Item, Settings
 from regrasp.workflows.store.intake.incoming import Incoming
 from regrasp.workflows.store.intake.result import IngestResult, Skipped
+from regrasp.workflows.store.intake.withheld import Withheld
 
 BATCH_EPISODES = 1000
 BATCH_BYTES = 64 << 20
@@ -148,9 +149,7 @@ class Intake:
                 rows = self._tombstones.get(found.recording, ())
                 if any(row["episode"] == found.id or found.is_same_recording(row) for row in rows):
                     purged.add(ref.source_index)
-        for ref in (ref for ref in refs if ref.source_index in purged):
-            for file in (*ref.files(), *incoming.dataset.metadata_files.values()):
-                self._withheld.numbers[file].add(ref.source_index)
+        self._withheld.add(incoming.dataset, purged)
         return purged
 
 

@@ -1,0 +1,86 @@
+"""What a purge does to the files that its episodes share with others. Working that out changes nothing in the store."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Set
+from contextlib import suppress
+from pathlib import Path
+
+from regrasp.formats.redaction import Redaction
+from regrasp.model.errors import DamagedFileError
+from regrasp.model.files import File
+from regrasp.store.blobs import find_blobs
+from regrasp.store.lineage import episode_rows, short_name
+from regrasp.store.packs import read_manifest
+from regrasp.store.purging import Place, Reach, Rewrites, checked_file, place_of
+from regrasp.store.store import Snapshot
+from regrasp.store.tables import Row
+
+
+def rewrite_files(snapshot: Snapshot, ids: Set[str], reach: Reach, folder: Path, *, drop_shared: bool) -> Rewrites:
+    """The copies are made in `folder`. With `drop_shared`, metadata that cannot be cleared of the episodes goes."""
+    rewrites, origins = Rewrites(), _origins(snapshot, ids | reach.neighbours)
+    datasets = snapshot.rows(
+        "datasets", ["id", "source", "name", "files"], source={a["source"] for a in reach.arrivals}
+    )
+    blobs = find_blobs(snapshot, {file["sha256"] for row in datasets for file in row["files"]})
+    metadata: dict[str, dict[str, File]] = {
+        row["id"]: {f["path"]: blobs[f["sha256"]].file(snapshot.backend) for f in row["files"] if f["sha256"] in blobs}
+        for row in datasets
+    }
+
+    def numbers(arrivals: Iterable[Row]) -> set[int]:
+        return {origins.get(row["episode"], row["source_index"]) for row in arrivals}
+
+    holders: dict[Place, list[Row]] = defaultdict(list)
+    for arrival in (*reach.arrivals, *snapshot.rows("arrivals", episode=reach.neighbours)):
+        for file in arrival["files"]:
+            if file["sha256"] in reach.shared and file["sha256"] not in reach.videos:
+                holders[place_of(arrival, file)].append(arrival)
+    for place, arrivals in holders.items():
+        purged, others = ([row for row in arrivals if (row["episode"] in ids) == goes] for goes in (True, False))
+        going, staying = numbers(purged), numbers(others)
+        is_cut = bool(going & staying) and any(row["episode"] in origins for row in arrivals)
+        if not others or not (going - staying or is_cut):
+            continue  # Bytes that are equal by chance, or that an episode which stays has of its own.
+        redaction = Redaction(going - staying, metadata.get(purged[-1]["dataset"], {}), folder)
+        file = checked_file(snapshot.backend, reach.blobs[place.sha256])
+        rewrites.raw[place] = copy = None if is_cut else redaction.of_recordings(file, place.path, staying)
+        if copy is None:
+            rewrites.inseparable[_title(place.source, place.name, place.path)] |= {row["episode"] for row in others}
+
+    for row in datasets:
+        purged = [a for a in reach.arrivals if (a["source"], a["name"]) == (row["source"], row["name"])]
+        members = snapshot.rows("arrivals", ["episode", "source_index"], dataset=[row["id"]]) if purged else []
+        derived = snapshot.rows("episodes", ["id"], dataset=[row["id"]]) if purged else []
+        others = [member for member in members if member["episode"] not in ids]
+        if purged and not others and all(episode["id"] in ids for episode in derived):
+            rewrites.metadata[row["id"]] = None
+        elif purged:
+            is_cut = any(arrival["episode"] in origins for arrival in purged)
+            staying = numbers(other for other in others if not is_cut or other["episode"] in origins)
+            redaction, files = Redaction(numbers(purged) - staying, metadata[row["id"]], folder), {}
+            for file in (file for file in row["files"] if file["sha256"] in blobs):
+                whole = checked_file(snapshot.backend, blobs[file["sha256"]])
+                left, is_clean = redaction.of_metadata(whole, file["path"])
+                if not is_clean:
+                    rewrites.unread.add(_title(row["source"], row["name"], file["path"]))
+                    left = None if drop_shared else left
+                if left is not whole:
+                    files[file["path"]] = left
+            rewrites.metadata[row["id"]] = files
+    return rewrites
+
+
+def _origins(snapshot: Snapshot, ids: Set[str]) -> dict[str, int]:
+    """For episodes that were cut from a longer recording, that recording's number, by which files know them."""
+    origins = {}
+    for episode, row in episode_rows(snapshot, ids, ["pack"]).items():
+        with suppress(DamagedFileError):  # A damaged episode can be purged too.
+            if cut := read_manifest(snapshot.backend, snapshot.state.resolve(row["pack"]), episode).get("cut"):
+                origins[episode] = cut["episode"]
+    return origins
+
+
+def _title(source: str, name: str, path: str) -> str:
+    dataset = short_name(source, name)
+    return dataset if f"/{dataset}".endswith(f"/{path}") else f"{dataset}/{path}"

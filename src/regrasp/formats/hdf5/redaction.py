@@ -1,0 +1,54 @@
+"""An HDF5 file written anew without some episodes. Deleting a group in place would leave its bytes in the file."""
+
+from collections.abc import Set
+from pathlib import Path
+from typing import cast
+
+import h5py
+
+from regrasp.files.local import LocalFile
+from regrasp.formats.hdf5.reader import Hdf5Episode, open_hdf5
+from regrasp.formats.hdf5.tree import explained, list_arrays, open_file
+from regrasp.model.files import File
+
+
+def write_without(file: File, going: Set[int], target: Path) -> bool:
+    """Each leaves a group of empty arrays, since an episode's number may be its position among the groups."""
+    groups = _groups(file)
+    emptied = {groups[number] for number in going if number in groups}
+    if len(emptied) < len(going) or "/" in emptied:
+        return False
+    with explained(file):
+        root = open_file(file)
+        with h5py.File(target, "w") as copy:
+            _copy(root, copy, emptied)
+        written = LocalFile.at(target)
+        # An episode that stays may have linked to an array of one that went.
+        return _groups(written) == groups and all(
+            _shapes(root[group]) == _shapes(open_file(written)[group]) for group in set(groups.values()) - emptied
+        )
+
+
+def _groups(file: File) -> dict[int, str]:
+    return {ref.source_index: cast(Hdf5Episode, ref).group for ref in open_hdf5({"": file}).episodes}
+
+
+def _shapes(group: h5py.Group) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in list_arrays(group).arrays.items()}
+
+
+def _copy(source: h5py.Group, target: h5py.Group, emptied: Set[str]) -> None:
+    for key in source.attrs:
+        target.attrs.create(key, source.attrs[key], dtype=source.attrs.get_id(key).dtype)
+    for name in source:
+        link = source.get(name, getlink=True)
+        if not isinstance(link, h5py.HardLink):
+            target[name] = link
+        elif source[name].name in emptied:
+            group = target.create_group(name)
+            for path, array in list_arrays(source[name]).arrays.items():
+                group.create_dataset(path, (0, *array.shape[1:]), array.dtype)
+        elif any(group.startswith(f"{source[name].name}/") for group in emptied):
+            _copy(source[name], target.create_group(name), emptied)
+        else:
+            source.copy(name, target)
