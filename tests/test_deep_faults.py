@@ -247,7 +247,9 @@ def test_a_repaired_copy_no_longer_has_the_fault(fault, repair, healthy, tmp_pat
         tmp_path / "set", [CAMERA_FAULTS[fault][0](r) if n == BAD else r for n, r in enumerate(healthy)]
     )
 
-    result = regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", keep="pass", repair=repair, workers=1)
+    result = regrasp.convert(
+        source, tmp_path / "copy", to="lerobot-v3", keep="pass", repair=f"{repair}={BAD}", workers=1
+    )
 
     assert [bool(written.repairs) for written in result.written] == [n == BAD for n in range(8)]
     again = regrasp.check(tmp_path / "copy", workers=1)

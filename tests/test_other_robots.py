@@ -98,7 +98,9 @@ def test_a_camera_that_is_both_flipped_and_late_is_mended_of_both_with_its_depth
 
     source = write_dataset(tmp_path / "set", [with_depth(r, n == 3) for n, r in enumerate(healthy[:6])])
 
-    result = regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", keep="pass", repair="all", workers=1)
+    result = regrasp.convert(
+        source, tmp_path / "copy", to="lerobot-v3", keep="pass", repair="orientation=3,lag=3", workers=1
+    )
 
     repairs = result.written[3].repairs
     assert repairs["edits"] == {FRONT: ["flip_vertical"], DEPTH: ["flip_vertical"]}

@@ -1,6 +1,7 @@
 """Each repair is asked for, recorded, cuts all streams together, and leaves nothing for the gate to find."""
 
 import math
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -14,12 +15,13 @@ from support import (
     numbered,
     open_one,
     read_json,
+    run_cli,
     snapshot,
 )
 
 import regrasp
 from regrasp.curate.mending import mend
-from regrasp.curate.repairs import Repairs
+from regrasp.curate.repairs import Repairs, parse_repairs
 from regrasp.model.stream import Camera, PictureEdit
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
@@ -133,3 +135,131 @@ def test_a_camera_with_a_rate_of_its_own_gets_new_times(blind, tmp_path):
     shown = np.array([number_shown(picture.rgb()) for picture in pictures(camera)])
     np.testing.assert_allclose(camera.times_s, shown / 20 - 0.13 - 1.0)
     assert camera.times_s[0] <= 0 and mended.lead.times_s[-1] <= camera.times_s[-1] + 0.025
+
+
+def printed_convert(done):
+    [line] = [line for line in done.stdout.splitlines() if line.strip().startswith("regrasp convert")]
+    return shlex.split(line)[1:]
+
+
+@pytest.fixture(scope="module")
+def one_mirrored(healthy, tmp_path_factory):
+    recordings = [replace(r, cameras={FRONT: r.cameras[FRONT]}) for r in healthy[:6]]
+    recordings[BAD] = faults.with_camera(recordings[BAD], FRONT, recordings[BAD].cameras[FRONT][:, :, ::-1].copy())
+    return write_dataset(tmp_path_factory.mktemp("mirrored") / "set", recordings)
+
+
+@pytest.mark.parametrize("repair", ["orientation", "all"])
+def test_a_guess_is_not_repaired_until_a_person_names_the_episode(repair, one_mirrored, tmp_path):
+    result = regrasp.convert(one_mirrored, tmp_path / "copy", to="lerobot-v3", keep="pass", repair=repair, workers=1)
+
+    assert [(left.source_index, left.cause) for left in result.left_out] == [(BAD, "reject")]
+    assert any(note.endswith(f"--repair orientation={BAD}") for note in result.notes)
+
+
+def test_the_command_that_check_prints_acts_on_no_guess(one_mirrored):
+    done = run_cli("check", one_mirrored, "--workers", "1")
+
+    assert "--repair" not in printed_convert(done)
+    assert f"--repair orientation={BAD}" in done.stdout
+
+
+def test_a_release_says_how_to_confirm_a_guess_and_freezes_a_confirmed_one(one_mirrored, tmp_path):
+    options = {"store": regrasp.ingest(one_mirrored, store=tmp_path / "store").store, "workers": 1}
+
+    unconfirmed = regrasp.create_release("v1", repair="all", **options)
+    confirmed = regrasp.create_release("v2", repair=f"orientation={BAD}", **options)
+
+    assert (len(unconfirmed.parts["train"]), len(confirmed.parts["train"])) == (5, 6)
+
+
+def test_confirming_a_fault_that_was_not_found_is_refused(repaired, blind):
+    with pytest.raises(regrasp.RegraspError, match="orientation=2: the gate found no such fault"):
+        repaired(blind, lambda r: r, repair="orientation=2")
+
+
+def test_confirmed_episodes_are_listed_like_dropped_ones():
+    asked = parse_repairs(["Color=3,Monday:7-9,spikes", "lag=2"])
+
+    assert asked == {"colour=3", "colour=Monday:7-9", "spikes", "lag=2"} == parse_repairs(sorted(asked))
+    for wrong in ("all=3", "trim=3", "colour=", "colour=all", "spikes,3"):
+        with pytest.raises(regrasp.RegraspError, match="--repair"):
+            parse_repairs(wrong)
+
+
+def test_a_knock_in_a_force_is_interpolated_only_once_it_is_confirmed(blind, tmp_path):
+    def with_force(recording, number):
+        force = np.sin(recording.times_s)[:, None].astype(np.float32)
+        force[40] += 500 * (number == BAD)
+        return faults.with_signal(recording, "observation.state.force", force)
+
+    source = write_dataset(tmp_path / "set", [with_force(r, n) for n, r in enumerate(blind)])
+
+    def repairs(name, repair):
+        return regrasp.convert(source, tmp_path / name, to="lerobot-v3", repair=repair, workers=1).written[BAD].repairs
+
+    assert repairs("asked", "spikes") == {}
+    assert repairs("confirmed", f"spikes={BAD}") == {"samples": {"observation.state.force": [[40, 0]]}}
+
+
+def test_the_verdict_is_that_of_the_repaired_episode(repaired, blind):
+    def plant(recording):  # The wait is reported as the cause of its length, but it is far too slow without it too.
+        frames = np.linspace(0, len(recording.times_s) - 1, 4 * len(recording.times_s))
+        slow = {
+            name: np.column_stack([np.interp(frames, np.arange(len(own)), channel) for channel in own.T])
+            for name, own in recording.signals.items()
+        }
+        times_s = (np.arange(len(frames)) / recording.rate_hz).astype(np.float32)
+        signals = {name: own.astype(np.float32) for name, own in slow.items()}
+        return faults.pause(replace(recording, times_s=times_s, signals=signals), 0, 6)
+
+    result, _ = repaired(blind, plant, trim=True, limits=regrasp.Limits(pause_s=30, action_lag_ms=1000))
+
+    assert [finding.check for finding in result.check.episodes[BAD].findings] == ["idle_start"]
+    assert [(left.source_index, left.cause) for left in result.left_out] == [(BAD, "review")]
+    assert "usually takes" in result.left_out[0].reason
+
+
+def test_the_command_that_check_prints_works_when_no_episode_passes_yet(blind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = write_dataset(tmp_path / "set", [faults.pause(blind[0], 99, 5)])
+
+    done = run_cli(*printed_convert(run_cli("check", source, "--workers", "1")), "--workers", "1")
+
+    assert done.returncode == 0, done.stderr
+    assert len(all_rows(tmp_path / "clean")) < len(blind[0].times_s) + 10
+
+
+def test_trimming_loses_no_reward_that_comes_while_the_robot_waits(blind, tmp_path):
+    idle = faults.pause(faults.pause(blind[0], 99, 4), 0, 4)
+    rewards = np.zeros(len(idle.times_s), np.float32)
+    rewards[[40, 120, -40]], last = [1, 2, 3], np.roll(np.eye(len(rewards), dtype=np.float32)[0], -1)
+    marks = {"next.reward": rewards, "reward_shaped": 7 * last + np.roll(last, 100)}
+    source = write_dataset(tmp_path / "set", [replace(idle, signals={**idle.signals, **marks})])
+
+    regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", trim=True, workers=1)
+
+    rows = all_rows(tmp_path / "copy")
+    assert len(rows) == len(rewards) - 40 - 39
+    assert [column(rows, name).sum() for name in marks] == [6, 8]
+
+
+def test_neither_an_unknown_label_nor_a_half_open_gripper_is_made_up(blind, tmp_path):
+    def with_score(recording):
+        score = np.linspace(0, 1, len(recording.times_s), dtype=np.float32)
+        score[30] = math.nan
+        return faults.with_signal(recording, "score", score)
+
+    def plant(recording):
+        actions = recording.signals[ACTION].copy()
+        actions[:, 4] = actions[:, 4] > actions[:, 4].mean()
+        actions[np.flatnonzero(np.diff(actions[:, 4]))[0] + 1, 4] = math.nan
+        return faults.with_signal(recording, ACTION, actions)
+
+    source = write_dataset(tmp_path / "set", [plant(with_score(blind[0]))])
+
+    regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", repair="all", workers=1)
+
+    rows = all_rows(tmp_path / "copy")
+    assert np.isnan(column(rows, "score")).sum() == 1
+    assert set(column(rows, ACTION)[:, 4]) == {0, 1}

@@ -12,6 +12,7 @@ from regrasp.sim.arm_dataset import FRONT, STATE, write_dataset
 from regrasp.store import annotations
 from regrasp.store.store import Store
 from regrasp.workflows.review.opening import open_for_review
+from regrasp.workflows.store.ask import store_datasets
 from regrasp.workflows.store.check import is_gated, saved_limits
 
 
@@ -121,3 +122,15 @@ def test_verdicts_that_earlier_rules_saved_are_put_right(consult, short, tmp_pat
 
     assert [row["verdict"] for row in regrasp.list_episodes()] == ["reject"] * 2 + ["pass"] * 3
     assert saved_limits(store.snapshot()) == limits
+
+
+def test_an_archived_episode_whose_shared_fault_was_passed_is_no_longer_passed(ids, run, tmp_path):
+    store, name = Store.open(), store_datasets()[0].name
+    passed = {one: [regrasp.Label(one, {"verdict": "pass", "not_checked": []})] for one in ids}
+    black = {"check": "black_video", "severity": "error", "evidence": {"episodes": [0, 2, 3], "example": 0}}
+    details = {"limits": {}, "findings": [{**black, "dataset": name}]}
+    by = annotations.Provenance("regrasp check", "rule")
+    store.commit("check", lambda change: annotations.write_version(change, "gate", passed, by, details))
+    run("archive", "--to", tmp_path / "cold", "-e", "0,1")
+
+    assert release("v1")[0].parts["train"] == ids[1:]

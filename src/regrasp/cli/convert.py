@@ -11,7 +11,11 @@ from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, RayOption, WorkersOptio
 
 TrimFlag = Annotated[bool, typer.Option("--trim", help="Cut idle time from both ends of each episode.")]
 RepairOption = Annotated[
-    list[str] | None, typer.Option(metavar="FAULTS", help="Mend these: lag, colour, orientation, spikes, or all.")
+    list[str] | None,
+    typer.Option(
+        metavar="FAULTS",
+        help="Mend lag, spikes, or all. Name the episodes to confirm a guess: colour=3,orientation=7-9.",
+    ),
 ]
 
 

@@ -11,11 +11,12 @@ from rich.text import Text
 from regrasp.align.pooling import plan_pooling
 from regrasp.align.recipe import Recipe
 from regrasp.cli.terminal import console, printable, text
-from regrasp.curate.repairs import useful_repairs
+from regrasp.curate.repair_plans import confirmation_notes, useful_repairs
+from regrasp.curate.repairs import REPAIRS
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Severity, Verdict
-from regrasp.model.wording import count_of, shell_command
+from regrasp.model.wording import count_of, episodes_named, shell_command
 from regrasp.quality.limits import Limits
 from regrasp.quality.result import CheckResult
 
@@ -47,13 +48,14 @@ def print_check(result: CheckResult, report: str | None, options: Sequence[str] 
         closing.append(text("The verdicts are saved. Overrule one with: regrasp label add verdict=pass -e EPISODE"))
     if not result.flagged() and result.against is None:
         closing.append(text("If a policy still fails, compare: regrasp check ROLLOUTS --against THIS_DATASET"))
+    closing += [text(note) for note in confirmation_notes(result, REPAIRS)]
     if report is not None:
         closing.append(text(f"The evidence is in {report}.", "bold"))
     closing_lines = sum(len(line.wrap(output, output.width)) for line in closing) + (3 if report else 6)
     print_verdicts(result, max(output.height, _SCREEN_LINES) - closing_lines - 2)
     output.print()
     for line in closing:
-        output.print(line)
+        output.print(line, soft_wrap="--repair" in line.plain)  # So that the option can be copied.
     against = ("--against", result.against) if result.against else ()
     if report is None and (result.flagged() or result.findings):
         output.print(text("See the evidence:", "bold"))
@@ -64,7 +66,7 @@ def print_check(result: CheckResult, report: str | None, options: Sequence[str] 
             options = [*options, "--source-fps", "RATE"]
         useful = useful_repairs(result)
         repairs = ("--repair", ",".join(useful)) if useful else ()
-        keep = "pass" if result.counts[Verdict.PASS] else "review"
+        keep = "pass" if result.counts[Verdict.PASS] else "pass,review"  # A repair may make one pass.
         output.print(
             text(
                 "Write a clean copy:" if result.flagged() or result.findings else "Ready to train on. To convert it:",
@@ -118,6 +120,16 @@ def print_verdicts(result: CheckResult, most_lines: int = 2 * _SCREEN_LINES) -> 
         for finding in part.findings
     ]
     general.sort(key=lambda row: -Severity(row[1]).rank)
+    groups = result.widespread()
+    grouped = {episode for group in groups for episode in group}
+    general[:0] = [
+        (
+            f"{group[0].dataset} {episodes_named(e.source_index for e in group)}".strip(),
+            group[0].verdict,
+            f"as in episode {group[0].label}: {group[0].findings[0].summary}",
+        )
+        for group in groups
+    ]
     episodes: list[Row] = [
         (
             f"episode {e.label}",
@@ -125,6 +137,7 @@ def print_verdicts(result: CheckResult, most_lines: int = 2 * _SCREEN_LINES) -> 
             e.findings[0].summary + (f" (+{len(e.findings) - 1} more)" if e.findings[1:] else ""),
         )
         for e in result.flagged()
+        if e not in grouped
     ]
     shown_general, shown_episodes = general[:most_lines], episodes[:most_lines]
     room = most_lines - len(heading.wrap(output, output.width)) - 3
@@ -176,7 +189,7 @@ def print_convert(result: "ConvertResult", *, list_left_out: bool = True) -> Non
     outcome = "it holds every sample" if result.format == "Rerun" else "it matches the source"
     output.print(text(f"Read back, {outcome}.{videos}"))
     for note in result.notes:
-        output.print(text(note))
+        output.print(text(note), soft_wrap="--repair" in note)
     if result.left_out and list_left_out:
         output.print(text(f"Left out {count_of(len(result.left_out), 'episode')}:", "bold"))
         worst_first = sorted(result.left_out, key=lambda left: left.cause not in ("unwritable", "reject"))

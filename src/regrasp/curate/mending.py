@@ -12,12 +12,13 @@ from regrasp.model.channels import vocabulary, words
 from regrasp.model.episode import Episode
 from regrasp.model.errors import UnwritableEpisodeError
 from regrasp.model.stream import NS_PER_S, Camera, PictureEdit, Records, Role, Signal, Stream, VideoClip
-from regrasp.quality.measure.series import make_continuous
+from regrasp.quality.measure.series import Array, make_continuous
 from regrasp.video.container import read_index
 from regrasp.video.decode import pictures
 from regrasp.video.edits import edit_image
 
 _MARKS_AN_END = vocabulary("first last done dones success terminal terminated truncated reward rewards discount")
+_SWITCH_LEVELS = 3
 _KEY_FRAME_REACH_S = 0.11  # A trim may move this far to start on a key frame, so that video is copied.
 
 
@@ -72,6 +73,8 @@ def _rows_kept(
 ) -> tuple[int, int]:
     times_s = np.maximum.accumulate(episode.lead.times_s)
     start_s, end_s = repairs.start_s or 0.0, np.inf if repairs.end_s is None else repairs.end_s
+    if len(events_s := _events_s(episode)) and not repairs.trimmed_by:  # The robot may be waiting for just that.
+        start_s, end_s = min(start_s, events_s.min()), max(end_s, events_s.max() + period_s / 2)
     for name in repairs.lag_ms.keys() & streams.keys() - shifts.keys():
         own_s = streams[name].times_s
         start_s, end_s = max(start_s, own_s[0] - period_s / 2), min(end_s, own_s[-1] + period_s / 2)
@@ -82,8 +85,19 @@ def _rows_kept(
         raise UnwritableEpisodeError("nothing is left of it once it is repaired")
     if repairs.start_s is not None and not repairs.trimmed_by:
         reach = range(first, min(first + int(_KEY_FRAME_REACH_S / period_s) + 1, stop - 1))
-        first = next((row for row in reach if all(_is_key(streams[n], row + s) for n, s in shifts.items())), first)
+        keys = (row for row in reach if all(_is_key(streams[n], row + s) for n, s in shifts.items()))
+        first = next((row for row in keys if times_s[row] <= events_s.min(initial=np.inf)), first)
     return first, stop
+
+
+def _events_s(episode: Episode) -> Array:
+    """When a reward or a flag rises from zero. One in the first or last row can move with that row instead."""
+    found = [np.empty(0)]
+    for signal in episode.signals(Role.LABEL):
+        if len(signal) > 2 and not _MARKS_AN_END.isdisjoint(words(signal.spec.name)):
+            is_set = np.nan_to_num(signal.matrix).any(axis=1)
+            found.append(signal.times_s[1:-1][is_set[1:-1] & ~is_set[:-2]])
+    return np.concatenate(found)
 
 
 def _is_key(stream: Stream, frame: int) -> bool:
@@ -110,8 +124,11 @@ def _with_ends(cut: Signal, whole: Signal) -> Signal:
     name = set(words(whole.spec.name))
     end = 0 if "first" in name else -1
     others = cut.values[1:] if end == 0 else cut.values[:-1]
-    if name.isdisjoint(_MARKS_AN_END) or (len(others) and (others != others[0]).any()):
+    is_sparse = end == -1 and not cut.values[-1].any() and not whole.values[-2:-1].any()
+    if name.isdisjoint(_MARKS_AN_END) or (len(others) and (others != others[0]).any() and not is_sparse):
         return cut
+    if end == -1 and cut.values[-1].any() and not whole.values[-1].any() and "discount" not in name:
+        return cut  # Its own last row holds an event.
     values = cut.values.copy()
     values[end] = whole.values[end]
     return replace(cut, values=values)
@@ -133,5 +150,7 @@ def _interpolated(signal: Signal, samples: Sequence[Sequence[int]]) -> Signal:
         smooth = make_continuous(recorded[:, None])[:, 0]  # So that an angle goes the short way round.
         before = (np.searchsorted(good, bad) - 1).clip(0)
         filled = np.interp(bad, good, smooth) + (recorded - smooth)[before]
+        if len(np.unique(recorded)) <= _SWITCH_LEVELS:  # A gripper that is open or shut is never half way.
+            filled = recorded[before]
         values[bad, channel] = filled if values.dtype.kind == "f" else np.rint(filled)
     return replace(signal, values=values.reshape(signal.values.shape))

@@ -18,7 +18,7 @@ def dropped_and_included(
     datasets: Sequence[Dataset], drop: EpisodeNames, include: EpisodeNames
 ) -> tuple[frozenset[Key], frozenset[Key]]:
     """Episodes are keyed by dataset name and number."""
-    dropped, included = _episodes(drop, datasets, "--drop"), _episodes(include, datasets, "--include")
+    dropped, included = parse_episodes(drop, datasets, "--drop"), parse_episodes(include, datasets, "--include")
     if both := sorted(dropped & included):
         labels = some_of(episode_label(*key) for key in both)
         raise RegraspError(f"Both --drop and --include name episode {labels}. Take it out of one.")
@@ -40,7 +40,7 @@ def _split(names: EpisodeNames) -> list[str]:
     return [part.strip() for name in listed for part in str(name).split(",") if part.strip()]
 
 
-def _episodes(names: EpisodeNames, datasets: Sequence[Dataset], option: str) -> frozenset[Key]:
+def parse_episodes(names: EpisodeNames, datasets: Sequence[Dataset], option: str) -> frozenset[Key]:
     known = {dataset.name: {ref.source_index for ref in dataset.episodes} for dataset in datasets}
     keys: set[Key] = set()
     for name in _split(names):

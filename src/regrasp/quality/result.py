@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from regrasp.model.dataset import Dataset, EpisodeRef, episode_label
 from regrasp.model.finding import Finding, Severity, Verdict, plain_json
 from regrasp.model.wording import count_of
 from regrasp.quality.limits import Limits
+from regrasp.quality.storage import Spool
 
 FEWEST_TO_SHARE = 3
 
@@ -92,7 +93,10 @@ class DatasetResult:
 
 @dataclass(frozen=True, eq=False)
 class CheckResult:
-    """`against` is the set that it was compared with, and `compared` has that set's episodes by ID."""
+    """`against` is the set that it was compared with, and `compared` has that set's episodes by ID.
+
+    `measured` has each dataset as it was judged, so that a repaired episode can be judged among the same peers.
+    """
 
     source: str
     limits: Limits
@@ -100,6 +104,7 @@ class CheckResult:
     is_store: bool = False
     against: str | None = None
     compared: Mapping[str, EpisodeRef] = field(default_factory=dict)
+    measured: Sequence[tuple[Dataset, Spool]] = field(default=(), repr=False)
 
     @property
     def episodes(self) -> list[EpisodeResult]:
@@ -128,6 +133,15 @@ class CheckResult:
         if len(datasets) != 1:
             return f"{len(datasets)} datasets, {size}"
         return f"{datasets[0].format}, {size} at {datasets[0].rate_hz:g} Hz"
+
+    def with_trims(self, kept_s: Mapping[tuple[str, int], tuple[float | None, float | None]]) -> "CheckResult":
+        """With people's trims, by dataset and episode number."""
+
+        def trimmed(episode: EpisodeResult) -> EpisodeResult:
+            own = kept_s.get((episode.dataset, episode.source_index))
+            return replace(episode, kept_s=own) if own else episode
+
+        return replace(self, datasets=[replace(d, episodes=[*map(trimmed, d.episodes)]) for d in self.datasets])
 
     def flagged(self) -> list[EpisodeResult]:
         """The episodes that did not pass, worst first."""

@@ -2,9 +2,10 @@
 
 import json
 import tempfile
+import weakref
 from collections.abc import Iterator
 from dataclasses import is_dataclass
-from typing import Any, Self
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -61,15 +62,20 @@ def from_bytes(packed: bytes) -> Measurement:
 class Spool:
     """One dataset's measurements by position, in a temporary file, so that memory does not grow with them."""
 
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(4 << 20)  # noqa: SIM115 (closed on exit)
-        self._places: dict[int, tuple[int, int]] = {}
+    def __init__(self, beside: "Spool | None" = None) -> None:
+        """With `beside`, it shares that one's file, which lasts until no spool uses it."""
+        self._beside, self._places = beside, dict[int, tuple[int, int]]()
+        self._file: IO[bytes] = tempfile.SpooledTemporaryFile(4 << 20) if beside is None else beside._file  # noqa: SIM115
+        if beside is None:
+            weakref.finalize(self, self._file.close)
 
-    def __enter__(self) -> Self:
-        return self
+    def __reduce__(self) -> tuple[type["Spool"], tuple[()]]:
+        return Spool, ()  # A result may go to another process; its scratch file stays here.
 
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
+    def copy(self) -> "Spool":
+        other = Spool(self)
+        other._places = dict(self._places)
+        return other
 
     def __len__(self) -> int:
         return len(self._places)

@@ -116,29 +116,29 @@ def check_datasets(
     refuse_unknown_ranges((spec for dataset in datasets for spec in dataset.streams.values()), limits)
     done, total = 0, sum(len(dataset.episodes) for dataset in datasets)
     progress("Checking", done, total)
-    duplicates, results = Duplicates(), []
+    duplicates, results, scratch, measured = Duplicates(), [], Spool(), []
     for dataset in datasets:
-        with Spool() as spool:
-            waiting, unreadable = [], {}
-            for position, ref in enumerate(dataset.episodes):
-                if cache is not None and (cached := cache.get(ref)) is not None:
-                    spool.add(position, cached)
-                else:
-                    waiting.append(position)
-            done += len(spool)
-            work = partial(measure_packed, limits=limits, video=video, declared_stats=_quantiles_of(dataset))
-            outcomes = pool.spread(work, (dataset.episodes[position] for position in waiting))
-            for position, outcome in zip(waiting, outcomes, strict=True):
-                if isinstance(outcome, Failure):
-                    unreadable[position] = outcome.message
-                else:
-                    spool.add(position, outcome)
-                    if cache is not None:
-                        cache.put(dataset.episodes[position], outcome)
-                done += 1
-                progress("Checking", done, total)
-            results.append(judge(dataset, spool, unreadable, limits, duplicates))
-    return CheckResult(source, limits, results)
+        spool, waiting, unreadable = Spool(scratch), [], {}
+        for position, ref in enumerate(dataset.episodes):
+            if cache is not None and (cached := cache.get(ref)) is not None:
+                spool.add(position, cached)
+            else:
+                waiting.append(position)
+        done += len(spool)
+        work = partial(measure_packed, limits=limits, video=video, declared_stats=_quantiles_of(dataset))
+        outcomes = pool.spread(work, (dataset.episodes[position] for position in waiting))
+        for position, outcome in zip(waiting, outcomes, strict=True):
+            if isinstance(outcome, Failure):
+                unreadable[position] = outcome.message
+            else:
+                spool.add(position, outcome)
+                if cache is not None:
+                    cache.put(dataset.episodes[position], outcome)
+            done += 1
+            progress("Checking", done, total)
+        results.append(judge(dataset, spool, unreadable, limits, duplicates))
+        measured.append((dataset, spool))
+    return CheckResult(source, limits, results, measured=measured)
 
 
 def _quantiles_of(dataset: Dataset) -> dict[str, Mapping[str, Any]]:

@@ -21,7 +21,9 @@ _REMEDY = "Look at it beside a usual episode of this task."
 
 
 def _log_duration(measured: Measurement) -> float:
-    return math.log(max(measured.frames, 1) / measured.timing.rate_hz)
+    """Without the waits at its ends, so that trimming them makes no episode unusual."""
+    still, period_s = measured.stillness, 1 / measured.timing.rate_hz
+    return math.log(max(measured.frames * period_s - (still.lead_s + still.tail_s if still else 0), period_s))
 
 
 def check_outliers(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
@@ -38,7 +40,7 @@ def check_outliers(measured: Measurement, reference: Reference, limits: Limits) 
         yield Finding(
             "unusual_duration",
             Severity.WARNING,
-            f"it lasts {length_s:.1f} s, where this task usually takes {usual_s:.1f} s",
+            f"it takes {length_s:.1f} s, where this task usually takes {usual_s:.1f} s",
             evidence={"duration_s": length_s, "usual_s": usual_s, "z": z, "limit_z": limits.outlier_z},
             remedy=_REMEDY,
         )

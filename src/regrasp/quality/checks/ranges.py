@@ -19,10 +19,11 @@ def check_finite(measured: Measurement, reference: Reference, limits: Limits) ->
         spec = reference.specs.get(name)
         role = spec.role if spec else Role.OTHER
         names = some_of((reference.channel(name, channel) for channel in invalid.channels), 3)
+        # In a label or a sensor's status, NaN is how "unknown" is usually written.
+        is_fatal = role in (Role.STATE, Role.ACTION)
         yield Finding(
             "non_finite",
-            # In a label or a sensor's status, NaN is how "unknown" is usually written.
-            Severity.ERROR if role in (Role.STATE, Role.ACTION) else Severity.INFO,
+            Severity.ERROR if is_fatal else Severity.INFO,
             f"NaN or infinity in {count_of(invalid.frames, 'frame')} of {names}",
             name,
             invalid.span[0],
@@ -35,7 +36,7 @@ def check_finite(measured: Measurement, reference: Reference, limits: Limits) ->
                 "samples": invalid.samples,
             },
             "One such value makes the training loss NaN."
-            + (" regrasp convert --repair spikes interpolates them." if invalid.samples else ""),
+            + (" regrasp convert --repair spikes interpolates them." if invalid.samples and is_fatal else ""),
         )
 
 

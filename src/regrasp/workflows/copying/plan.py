@@ -11,7 +11,8 @@ from regrasp.curate.licenses import DISCLAIMER
 from regrasp.curate.mending import mend
 from regrasp.curate.parts import NO_PART
 from regrasp.curate.purposes import PURPOSES
-from regrasp.curate.repairs import Repairs, plan_repairs
+from regrasp.curate.repair_plans import confirmation_notes, plan_repairs
+from regrasp.curate.repairs import Repairs
 from regrasp.curate.selection import EpisodeNames, dropped_and_included
 from regrasp.curate.splits import TRAIN
 from regrasp.engine.pool import Pool
@@ -82,6 +83,7 @@ class Plan:
     jobs: Sequence[Job]
     left_out: Sequence[LeftOut]
     checked: CheckResult | None
+    repairs: frozenset[str]
     unwritable: Sequence[tuple[Entry, str]]
 
     @property
@@ -89,7 +91,8 @@ class Plan:
         return TITLES.get(self.kind, f"LeRobot {self.kind}")
 
     def notes(self, written: Sequence[Written]) -> list[str]:
-        return [*self.pooling.notes, *notes_on(self.datasets, self.target, written)]
+        unconfirmed = confirmation_notes(self.checked, self.repairs) if self.checked else []
+        return [*self.pooling.notes, *notes_on(self.datasets, self.target, written), *unconfirmed]
 
     def part(self, name: str) -> list[Job]:
         return [job for job in self.jobs if job.entry.part == name]
@@ -137,7 +140,18 @@ def plan_export(
     left_out += as_left_out(unwritable)
     if not jobs:
         raise nothing_left(source, left_out)
-    return Plan(source, list(datasets.values()), kind, pooling, target, _by_part(jobs), left_out, checked, unwritable)
+    return Plan(
+        source,
+        list(datasets.values()),
+        kind,
+        pooling,
+        target,
+        _by_part(jobs),
+        left_out,
+        checked,
+        selection.repairs,
+        unwritable,
+    )
 
 
 def as_left_out(unwritable: Iterable[tuple[Entry, str]]) -> list[LeftOut]:
@@ -164,7 +178,8 @@ def _judged(
     entries: Sequence[Entry], checked: CheckResult | None, selection: Selection, pool: Pool, progress: Progress
 ) -> Iterable[tuple[Entry, str | None]]:
     """Each entry with its verdict and repairs, and its worst finding. A person's verdict and trim come first."""
-    plans = plan_repairs(checked, selection.repairs, pool, progress) if checked else {}
+    trims = {entry.key: entry.trim_s for entry in entries if entry.trim_s}  # What is checked again is what leaves.
+    plans = plan_repairs(checked.with_trims(trims), selection.repairs, pool, progress) if checked else {}
     for entry in entries:
         finding = None
         if checked:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from regrasp.curate.repairs import Repairs, plan_repairs
+from regrasp.curate.repair_plans import plan_repairs
+from regrasp.curate.repairs import Repairs
 from regrasp.engine.pool import Pool
 from regrasp.model.progress import Progress
 from regrasp.store.annotations import GATE, REVIEW, read_trims, whole_values

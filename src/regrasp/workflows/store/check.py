@@ -62,7 +62,8 @@ def check_store(
     if not (ids := current_ids(snapshot)):
         raise StoreError(f"{opened.location}: holds no episodes. Add some with `regrasp ingest SOURCE`.")
     cache = _Measurements(opened, snapshot, ids, chosen, video)
-    datasets = [_without_archived(dataset, cache) for dataset in stored_datasets(snapshot, ids)]
+    stored = stored_datasets(snapshot, ids)
+    datasets = [_without_archived(dataset, cache) for dataset in stored]
     if not any(dataset.episodes for dataset in datasets):
         raise ArchivedError(f"{opened.location}: every episode is archived. Run `regrasp archive --restore` first.")
     with Pool(workers) as pool:
@@ -72,6 +73,7 @@ def check_store(
     labels = {_stored(episode.ref).id: _as_labels(episode) for episode in judged}
     findings = [{**f.to_json(), "dataset": part.dataset.name} for part in result.datasets for f in part.findings]
     gaps = {"is_partial": True} if cache.lacks_pictures or len(labels) < len(ids) else {}
+    labels = {episode: [] for episode in _wrongly_passed(snapshot, stored)} | labels  # Unchecked, if archived.
     # A check that finds nothing new must still be on record if it covers new commits, or it would be run for ever.
     basis = _last_details(snapshot)["basis"] if _is_unchanged(snapshot) else _basis(snapshot, unknown)
     details = plain_json({"limits": chosen.to_json(), "findings": findings, "basis": basis, **gaps})
@@ -104,6 +106,20 @@ def correct_old_verdicts(store: StorePath, workers: int | None = None, progress:
     if snapshot.document(annotations.KIND, GATE) and not _has_todays_rules(snapshot) and (ids := current_ids(snapshot)):
         with suppress(ArchivedError):
             check_store(store, workers=workers_for(len(ids), workers), progress=progress)
+
+
+def _wrongly_passed(snapshot: Snapshot, datasets: Sequence[Dataset]) -> list[str]:
+    """The first release saved a fault that most episodes shared as a finding about their dataset, and passed them."""
+    details = _last_details(snapshot)
+    faulty = {
+        (finding["dataset"], number)
+        for finding in ([] if "basis" in details else details.get("findings", []))
+        if finding["severity"] != Severity.INFO and "example" in finding["evidence"]
+        for number in finding["evidence"].get("episodes", ())
+    }
+    ids = [_stored(ref).id for one in datasets for ref in one.episodes if (one.name, ref.source_index) in faulty]
+    saved = annotations.whole_values(snapshot, GATE, ids) if ids else {}
+    return [episode for episode, values in saved.items() if values["verdict"] == Verdict.PASS]
 
 
 def _last_details(snapshot: Snapshot) -> Mapping[str, Any]:
