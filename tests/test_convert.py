@@ -185,7 +185,7 @@ def test_keep_selects_by_verdict_and_numbers_overrule_it(convert, healthy, tmp_p
     ]
     assert "NaN" in result.left_out[1].reason
     provenance = read_json(copy / "meta/provenance.json")
-    assert provenance["sources"][0]["location"] == str(source.resolve())
+    assert provenance["sources"][0]["location"] == source.name
     assert [(e["episode_index"], e["source_index"], e["verdict"], e["id"]) for e in provenance["episodes"]] == [
         (new, old, verdict, result.check.episodes[old].id)
         for new, (old, verdict) in enumerate([(3, "pass"), (4, "reject"), (5, "pass")])

@@ -128,7 +128,7 @@ def convert(
         plan = plan_export(opened, selection, recipe, kind, pool, progress, files)
         with place.staged(kind) as folder:
             try:
-                copy = write_copy(plan, plan.jobs, folder, pool, progress)
+                copy = write_copy(plan, plan.jobs, folder, place.location, pool, progress)
                 command, advice = (
                     training_advice(place.location, copy.entries, plan.target) if plan.target else (None, [])
                 )
@@ -139,7 +139,7 @@ def convert(
                     rate_hz=plan.pooling.rate_hz,
                     written=copy.written,
                     left_out=sorted(left_out, key=lambda left: (left.dataset, left.source_index)),
-                    notes=[*unread_notes(opened.datasets), *plan.notes(copy.written), *advice],
+                    notes=[*unread_notes(opened.datasets), *plan.notes(copy.written), *copy.notes, *advice],
                     train_command=command,
                     is_source_damaged=any(f.severity is Severity.ERROR for d in opened.datasets for f in d.findings),
                     check=plan.checked,
@@ -147,7 +147,7 @@ def convert(
                 options = {"to": to, "keep": verdicts and sorted(verdicts), "where": where, "fps": fps}
                 options |= {"purpose": selection.purpose, "part": selection.part, "split": split}
                 options |= {"repair": sorted(selection.repairs), **recipe.to_json()}
-                write_provenance(folder, plan.datasets, result, options)
+                write_provenance(folder, plan.datasets, result, options, copy.redactor)
             finally:
                 pool.close()  # No worker may hold a file in the folder when it is moved or deleted.
     return result

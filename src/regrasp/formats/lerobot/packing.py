@@ -72,7 +72,8 @@ def pack_episode(episode: Episode, plan: Resampling, target: Target, scratch: Pa
         columns[SOURCE_TIME.name] = pa.array(plan.source_times_s)
     columns["timestamp"] = pa.array((np.arange(len(plan)) / target.rate_hz).astype(np.float32))
     columns[TASK_STREAM] = written_tasks(episode, plan)
-    return PackedEpisode(save_table(pa.table(columns), scratch, images), videos, pixels, episode.manifest.attributes)
+    fields = {**episode.manifest.context, **episode.manifest.attributes}
+    return PackedEpisode(save_table(pa.table(columns), scratch, images), videos, pixels, fields)
 
 
 def samples_of(plan: Resampling, name: str) -> NDArray[np.intp]:

@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from regrasp.curate.privacy import Redactor
 from regrasp.files.local import LocalFile
 from regrasp.model.episode import Episode
 from regrasp.model.errors import MissingExtraError
@@ -32,12 +33,13 @@ def refuse_if_missing(kind: str) -> None:
         raise MissingExtraError(f"Writing {TITLES[kind]}", _NEEDS[kind][1]) from error
 
 
-def write_episode_file(task: tuple[Job, Path], kind: str) -> Written | str:
+def write_episode_file(task: tuple[Job, Path], kind: str, redactor: Redactor) -> Written | str:
     """Write it and read it back. Text says how the file differs from the episode."""
     job, path = task
     recorded = job.recorded()
     source, episode_id = job.at_own_rates(recorded), job.id_of(recorded)
     source = replace(source, streams={name: stream for name, stream in source.streams.items() if len(stream)})
+    source, redacted = redactor.episode(source)
     with TemporaryDirectory(dir=path.parent) as scratch:
         cameras = {c.spec.name: _streamable(c, Path(scratch, f"{n}.mp4"), kind) for n, c in enumerate(source.cameras)}
         episode = replace(source, streams={**source.streams, **cameras})
@@ -56,6 +58,7 @@ def write_episode_file(task: tuple[Job, Path], kind: str) -> Written | str:
         copied=tuple(name for name in videos if cameras[name] is source.streams[name]),
         repairs=job.entry.repairs.to_json(),
         unread=unread_parts(recorded),
+        redacted=redacted,
     )
 
 

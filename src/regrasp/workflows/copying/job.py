@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from regrasp.align.cutting import without_final_observation
 from regrasp.align.resample import Resampling
 from regrasp.align.shaping import Shaping
+from regrasp.curate.privacy import Redactor
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.packing import PackedEpisode, pack_episode
 from regrasp.formats.lerobot.target import Target
@@ -14,12 +16,14 @@ from regrasp.model.dataset import episode_label
 from regrasp.model.episode import Episode
 from regrasp.model.errors import UnwritableEpisodeError
 from regrasp.model.finding import Severity
-from regrasp.model.stream import StreamSpec
+from regrasp.model.stream import StreamSpec, VideoClip
+from regrasp.video.container import read_header
 from regrasp.video.depth import with_depth_units
 from regrasp.video.identity import episode_id
 from regrasp.workflows.copying.entry import Entry
 
 _MOST_CUT_SHARE = 0.1
+_FINAL = "the observation after an episode's last step, which has no action and so makes no row"
 
 
 Step = Callable[[Episode], Episode]
@@ -106,6 +110,7 @@ class Written:
     bridged_s: Mapping[str, float] = field(default_factory=dict)
     trimmed_s: float = 0.0
     unread: tuple[str, ...] = ()
+    redacted: tuple[str, ...] = ()
     rules: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
@@ -117,7 +122,9 @@ def unread_parts(episode: Episode) -> tuple[str, ...]:
     """What the reader could not take from the recording, without the path to it."""
     lost = ("undecodable_topic", "unread_fields", "external_link", "damaged_file")
     found = (finding for finding in episode.findings if finding.check in lost)
-    return tuple(str(finding.evidence.get("loss", finding.message)) for finding in found)
+    clips = {camera.spec.name: camera.frames for camera in episode.cameras}
+    sounds = (name for name, clip in clips.items() if isinstance(clip, VideoClip) and read_header(clip.file).has_audio)
+    return *(str(f.evidence.get("loss", f.message)) for f in found), *(f"the sound of {name}" for name in sounds)
 
 
 def survey(job: Job) -> Survey:
@@ -125,10 +132,11 @@ def survey(job: Job) -> Survey:
     return Survey(plan.is_retimed, {name: stream.spec for name, stream in episode.streams.items()})
 
 
-def pack(task: tuple[Job, Path], target: Target) -> tuple[PackedEpisode, Written]:
+def pack(task: tuple[Job, Path], target: Target, redactor: Redactor) -> tuple[PackedEpisode, Written]:
     job, scratch = task
     recorded = job.recorded()
     episode, plan = job.load(recorded)
+    episode, redacted = redactor.episode(episode)
     packed = pack_episode(episode, plan, target, scratch)
     return packed, Written(
         dataset=job.entry.dataset,
@@ -146,5 +154,6 @@ def pack(task: tuple[Job, Path], target: Target) -> tuple[PackedEpisode, Written
         bridged_s=plan.bridged_s,
         trimmed_s=plan.trimmed_s,
         rules=plan.rules,
-        unread=unread_parts(recorded),
+        unread=(*unread_parts(recorded), *[_FINAL] * (without_final_observation(recorded) is not recorded)),
+        redacted=redacted,
     )

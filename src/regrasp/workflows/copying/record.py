@@ -7,9 +7,9 @@ from typing import Any
 
 from regrasp._version import __version__
 from regrasp.align.rules import EFFECTS
+from regrasp.curate.privacy import Redactor
 from regrasp.curate.repairs import Repairs
-from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.card import PROVENANCE, TRACKIO_OFF
+from regrasp.formats.lerobot.card import PROVENANCE
 from regrasp.formats.lerobot.documents import as_object, read_object
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
 from regrasp.formats.lerobot.write_metadata import write_json
@@ -20,8 +20,8 @@ from regrasp.workflows.copying.job import Written
 from regrasp.workflows.copying.result import ConvertResult
 
 _REWRITTEN_INFO = {"features", "splits", "data_path", "video_path"}
-_REWRITTEN_FILES = ("meta/episodes", "meta/tasks.", layout.INFO, layout.STATS, layout.MODALITY, layout.SUBTASKS)
-_MOST_UNREAD = 5
+_LOSSES = ("unreadable_dataset", "missing_episodes", "damaged_file", "external_link", "unread_fields")
+_MOST_UNREAD = 10
 _PICTURES = "picture_convention"
 _REPAIRED = {
     "trim": "Trimmed the ends",
@@ -38,8 +38,12 @@ def notes_on(datasets: Sequence[Dataset], target: Target | None, written: Sequen
     yield from _losses(datasets)
     for message, remedy in {f.message: f.remedy for d in datasets for f in d.findings if f.check == _PICTURES}.items():
         yield f"Pictures are copied as they are stored, but {message}. {remedy}"
-    for message in list(dict.fromkeys(message for episode in written for message in episode.unread))[:_MOST_UNREAD]:
-        yield f"Not in the copy: {message.rstrip('.')}."
+    unread = list(dict.fromkeys(message for episode in written for message in episode.unread))
+    yield from (f"Not in the copy: {message.rstrip('.')}." for message in unread[:_MOST_UNREAD])
+    if len(unread) > _MOST_UNREAD:
+        yield f"Not in the copy: {len(unread) - _MOST_UNREAD:,} more such parts, listed in meta/ under `unread`."
+    if redacted := dict.fromkeys(name for episode in written for name in episode.redacted):
+        yield f"People, hosts and local paths were hidden in {some_of(redacted, 50)}. Other fields are as recorded."
     if target is None:
         yield from _repair_notes(written)
         return
@@ -59,17 +63,6 @@ def notes_on(datasets: Sequence[Dataset], target: Target | None, written: Sequen
         rows = count_of(sum(episode.cut_rows for episode in cut), "row")
         yield f"Cut {rows} with no video frame from the end of episode {some_of(episode.label for episode in cut)}."
     yield from target.notes
-    known = (*_REWRITTEN_FILES, PROVENANCE, TRACKIO_OFF, layout.CARD)
-    if others := sorted(
-        {
-            path
-            for d in datasets
-            if d.format.startswith("LeRobot")
-            for path in d.metadata_files
-            if not path.startswith(known)
-        }
-    ):
-        yield f"Not carried over, because their episode numbers would no longer hold: {some_of(others)}."
 
 
 def unread_notes(datasets: Sequence[Dataset]) -> Iterator[str]:
@@ -78,7 +71,7 @@ def unread_notes(datasets: Sequence[Dataset]) -> Iterator[str]:
 
 def _losses(datasets: Sequence[Dataset]) -> Iterator[str]:
     for finding in (finding for dataset in datasets for finding in dataset.findings):
-        if finding.check in ("unreadable_dataset", "missing_episodes", "damaged_file", "external_link"):
+        if finding.check in _LOSSES:
             yield f"Not in the copy: {finding.message.rstrip('.')}."
 
 
@@ -112,55 +105,45 @@ def _repair_notes(written: Sequence[Written]) -> Iterator[str]:
             yield f"{what} in {count_of(len(labels), 'episode')}: {some_of(labels, 8)}."
 
 
-def write_provenance(folder: Path, datasets: Sequence[Dataset], result: ConvertResult, options: dict[str, Any]) -> None:
-    is_shared = "://" in result.destination
+def write_provenance(
+    folder: Path, datasets: Sequence[Dataset], result: ConvertResult, options: dict[str, Any], redactor: Redactor
+) -> None:
     document = result.to_json()
     verdicts = {(e.dataset, e.source_index): e.verdict.value for e in (result.check.episodes if result.check else ())}
     for episode in document["episodes"]:
         episode["verdict"] = verdicts.get((episode["dataset"], episode["source_index"]))
-    for left in document["left_out"] if is_shared else ():
-        left["reason"] = _without_paths(left["reason"], datasets)
     write_json(
         folder / PROVENANCE,
-        {
-            "written_by": f"regrasp {__version__}",
-            "options": options,
-            "limits": result.check.limits.to_json() if result.check else None,
-            "sources": [_describe(dataset, is_shared) for dataset in datasets],
-            "episodes": document["episodes"],
-            "left_out": document["left_out"],
-        },
+        redactor.document(
+            {
+                "written_by": f"regrasp {__version__}",
+                "options": options,
+                "limits": result.check.limits.to_json() if result.check else None,
+                "sources": [_describe(dataset) for dataset in datasets],
+                "episodes": document["episodes"],
+                "left_out": document["left_out"],
+            }
+        ),
     )
 
 
-def _place(dataset: Dataset, is_shared: bool) -> str:
-    """A copy that leaves this machine names the source's folder, but not the path to it."""
-    if "://" in dataset.location:
-        return dataset.location
-    path = Path(dataset.location).resolve()
-    return path.name if is_shared else str(path)
+def source_info(dataset: Dataset) -> dict[str, Any]:
+    """The keys of a LeRobot source's `info.json` that a copy's own may lack."""
+    return {key: value for key, value in as_object(dataset.extra.get("info")).items() if key not in _REWRITTEN_INFO}
 
 
-def _without_paths(message: str, datasets: Sequence[Dataset]) -> str:
-    for dataset in datasets:
-        message = message.replace(dataset.location, _place(dataset, is_shared=True))
-    return message
-
-
-def _describe(dataset: Dataset, is_shared: bool) -> dict[str, Any]:
+def _describe(dataset: Dataset) -> dict[str, Any]:
     earlier = None
-    if PROVENANCE in dataset.metadata_files and not is_shared:
+    if PROVENANCE in dataset.metadata_files:
         with suppress(DamagedFileError):
             earlier = read_object(dataset.metadata_files[PROVENANCE])
     return {
         "dataset": dataset.name,
-        "location": _place(dataset, is_shared),
+        "location": dataset.location if dataset.location.startswith("hf://") else Path(dataset.location).resolve().name,
         "revision": dataset.revision,
         "format": dataset.format,
         "license": dataset.license,
         **{key: dataset.extra[key] for key in ("rig", "source_fps") if key in dataset.extra},
-        "info": {
-            key: value for key, value in as_object(dataset.extra.get("info")).items() if key not in _REWRITTEN_INFO
-        },
+        "info": source_info(dataset),
         "provenance": earlier,
     }

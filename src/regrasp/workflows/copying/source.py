@@ -17,6 +17,7 @@ from regrasp.store.episodes import StoredEpisode
 from regrasp.store.store import Snapshot, Store, backend_at
 from regrasp.workflows.copying.entry import Source
 from regrasp.workflows.copying.folder_source import FolderSource
+from regrasp.workflows.copying.leftovers import with_other_files
 from regrasp.workflows.copying.store_source import StoreSource
 from regrasp.workflows.reading import Reading
 from regrasp.workflows.store.ask import store_datasets
@@ -45,7 +46,7 @@ def open_source(
     datasets: dict[str, Dataset] = {}
     origins = {}
     for location, folder in zip(locations, folders, strict=True):
-        for dataset in open_datasets(folder):
+        for dataset in with_other_files(folder, open_datasets(folder)):
             name = dataset.name
             if len(locations) > 1:
                 name = f"{Path(location).resolve().name}/{name}".strip("/")

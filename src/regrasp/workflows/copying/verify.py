@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from regrasp.curate.privacy import Redactor
 from regrasp.engine.pool import Failure, Pool
 from regrasp.files.local import LocalFolder
 from regrasp.formats.columns import from_numbers
@@ -28,7 +29,9 @@ from regrasp.workflows.copying.job import Job
 _MOST_MEAN_ERROR = 4.0  # Levels of 255, over a frame's thumbnail.
 
 
-def verify_copy(folder: Path, jobs: Sequence[Job], target: Target, pool: Pool, progress: Progress) -> None:
+def verify_copy(
+    folder: Path, jobs: Sequence[Job], target: Target, redactor: Redactor, pool: Pool, progress: Progress
+) -> None:
     """Raises `VerificationError` unless episode `n` of `folder` is what `jobs[n]` describes."""
     try:
         copy = LeRobotReader().open(LocalFolder(folder))
@@ -38,7 +41,7 @@ def verify_copy(folder: Path, jobs: Sequence[Job], target: Target, pool: Pool, p
     if problems or len(copy.episodes) != len(jobs) or copy.rate_hz != target.rate_hz:
         raise differs(problems[0] if problems else "it has other episodes or another rate")
     progress("Verifying", 0, len(jobs))
-    outcomes = pool.map(partial(_compare, target=target), zip(jobs, copy.episodes, strict=True))
+    outcomes = pool.map(partial(_compare, target=target, redactor=redactor), zip(jobs, copy.episodes, strict=True))
     for done, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True), 1):
         if outcome is not None:
             raise differs(
@@ -54,8 +57,9 @@ def differs(how: str) -> VerificationError:
     )
 
 
-def _compare(pair: tuple[Job, EpisodeRef], target: Target) -> str | None:
+def _compare(pair: tuple[Job, EpisodeRef], target: Target, redactor: Redactor) -> str | None:
     (source, plan), copy = pair[0].load(), pair[1].load()
+    source, _ = redactor.episode(source)
     if copy.findings:
         return copy.findings[0].message
     if len(copy.lead) != len(plan) or copy.lead.clock is not Clock.SYNTHETIC or copy.manifest.start_ns:

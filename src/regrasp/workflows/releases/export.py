@@ -107,7 +107,8 @@ def export(
             folders[TRAIN].mkdir()
         stack.callback(pool.close)  # No worker may hold a file in a folder when it is moved or deleted.
         for name, folder in folders.items():
-            copies[name] = write_copy(plan, plan.part(name), folder, pool, progress)
+            location = places[name].location if name in places else str(folder)
+            copies[name] = write_copy(plan, plan.part(name), folder, location, pool, progress)
             refuse_if_incomplete(copies[name].unwritable, selection.whole_parts)
         unwritable = [*plan.unwritable, *(one for copy in copies.values() for one in copy.unwritable)]
         missing = {**source.missing, **{str(entry.id): why for entry, why in unwritable if entry.part in needed}}
@@ -126,6 +127,7 @@ def export(
             places[TRAIN].location, copies[TRAIN].entries, plan.target, needs_vla=sarm_progress
         )
     written = [one for name in places for one in copies[name].written]
+    carried = dict.fromkeys(note for name in places for note in copies[name].notes)
     return ExportResult(
         release=release,
         parts={
@@ -137,7 +139,7 @@ def export(
             for name, place in places.items()
         },
         missing=missing,
-        notes=[*plan.notes(written), *frozen.notes(), *shaped, *advice],
+        notes=[*plan.notes(written), *carried, *frozen.notes(), *shaped, *advice],
         train_command=command,
     )
 

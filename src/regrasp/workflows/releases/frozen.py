@@ -30,9 +30,11 @@ from regrasp.store.errors import ArchivedError
 from regrasp.store.lineage import short_name
 from regrasp.store.records import read_record
 from regrasp.store.store import Change, Snapshot, Store
+from regrasp.workflows.copying.credit import credit_section
 from regrasp.workflows.copying.entry import Entry, GivenLimits, Source
 from regrasp.workflows.copying.labels import SPANS, VERDICT
 from regrasp.workflows.copying.plan import Plan
+from regrasp.workflows.copying.record import source_info
 from regrasp.workflows.copying.store_source import originals_of
 from regrasp.workflows.copying.write import Copy
 from regrasp.workflows.recovery.exporting import Shaper
@@ -171,12 +173,16 @@ class Frozen:
         is_lerobot = (folder / layout.INFO).exists()
         episodes = [
             {"episode_index": number, "id": episode, "frames": one.frames, "license": self._origins.license(episode)}
-            | {"weight": 1.0, **self._record.recipes.get(episode, {})}
+            | {"weight": 1.0, **self._record.recipes.get(episode, {}), **({"unread": one.unread} if one.unread else {})}
             for number, (episode, one) in enumerate(zip(ids, written, strict=True))
         ]
+        sources = {one.dataset for one in written}
+        infos = [source_info(dataset) for dataset in plan.datasets if dataset.name in sources]
+        card = copy.redactor.document({**card, "source_info": infos, "episodes": episodes})
         (folder / RELEASE_FILE).parent.mkdir(exist_ok=True)
-        write_json(folder / RELEASE_FILE, {"written_by": f"regrasp {__version__}", **card, "episodes": episodes})
-        (folder / layout.CARD).write_text(render_card(card, is_lerobot), "utf-8", errors="replace", newline="\n")
+        write_json(folder / RELEASE_FILE, {"written_by": f"regrasp {__version__}", **card})
+        text = render_card(card, is_lerobot) + credit_section(folder)
+        (folder / layout.CARD).write_text(text, "utf-8", errors="replace", newline="\n")
 
     def _clear(self, facts: Facts) -> Clearance:
         return self._origins.clear(facts, self._record.details.get("use", "research"))
