@@ -48,7 +48,7 @@ def test_v3_and_another_rate_keep_spans_and_the_last_frame(tmp_path):
     exported(tmp_path / "out", {"fps": 10, "reward": "sparse", "outcome": "success"}, "lerobot-v3", preset="rw-rl")
     rows = all_rows(tmp_path / "out")
     first = column(rows, "episode_index") == 0
-    assert np.flatnonzero(column(rows, "intervention")[first]).tolist() == list(range(10, 15))
+    assert np.flatnonzero(column(rows, "intervention")[first]).tolist() == [*range(10, 15), 17]
     assert np.flatnonzero(column(rows, "next.reward")[first]).tolist() == [first.sum() - 1]
     assert column(rows, "next.done").sum() == 3
 

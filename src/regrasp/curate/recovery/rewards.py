@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -94,6 +94,15 @@ class Story:
     safety_stops: Sequence[Stretch] = ()
     phase_gains: Sequence[tuple[float, float]] = ()
     progress: Sequence[tuple[float, float]] = ()
+
+    def with_takeovers_on(self, times_s: NDArray[np.float64]) -> "Story":
+        """A takeover that falls between two of these frames is put on the one during which it happened."""
+        takeovers = []
+        for span in self.takeovers:
+            first, stop = np.searchsorted(times_s, [span.start_s - SAME_S, span.end_s - SAME_S])
+            is_between = 0 < first == stop < len(times_s)
+            takeovers.append(replace(span, start_s=float(times_s[first - 1])) if is_between else span)
+        return replace(self, takeovers=takeovers)
 
 
 @dataclass(frozen=True, eq=False)

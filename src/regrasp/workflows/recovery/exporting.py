@@ -16,7 +16,7 @@ from regrasp.curate.facts import Facts
 from regrasp.curate.recovery import columns
 from regrasp.curate.recovery.learned import PROGRESS_COLUMN, Learned, prompt_for
 from regrasp.curate.recovery.recorded import SAME_S, during
-from regrasp.curate.recovery.rewards import FrameWeights, RewardRecipe, frame_rewards
+from regrasp.curate.recovery.rewards import FrameWeights, RewardRecipe, Story, frame_rewards
 from regrasp.curate.recovery.stories import Told, read_stories
 from regrasp.curate.recovery.treatment import Treatment
 from regrasp.curate.repairs import Repairs
@@ -104,19 +104,20 @@ class Piece:
         scale = manifest.rate_hz / self.rate_hz if self.is_rate_assumed else 1
         times_s = (plan.source_times_s - manifest.start_ns / NS_PER_S) * scale
         times_s = np.maximum.accumulate(times_s + (manifest.start_ns - self.origin_ns) / NS_PER_S)
+        shown = story.with_takeovers_on(times_s)
         found = columns.control_columns(
-            self.preset, story, times_s, self.policy, story.outcome if self.has_end else None
+            self.preset, shown, times_s, self.policy, story.outcome if self.has_end else None
         )
         if recipe and recipe.needs_progress:
             story = self.told.on(stored.load().lead.times_s)
         if recipe:
             found.frames |= columns.reward_columns(frame_rewards(story, times_s, recipe, has_end=self.has_end))
         if self.treatment.frame_weights:
-            found.frames |= self._weights(times_s, episode, plan)
+            found.frames |= self._weights(shown, times_s, episode, plan)
         if self.learned:
             tasks = written_tasks(episode, plan).to_pylist()
             clock_s = np.maximum.accumulate(stored.load().lead.times_s)
-            found.frames |= self.learned.columns(clock_s, times_s, tasks, story.takeovers)
+            found.frames |= self.learned.columns(clock_s, times_s, tasks, shown.takeovers)
         if self.preset == "evo-rl" and isinstance(action := episode.streams.get(ACTION), Signal):
             proposed = episode.streams.get(control.PROPOSED)
             own = (
@@ -124,7 +125,7 @@ class Piece:
                 if isinstance(proposed, Signal) and proposed.spec.width == action.spec.width
                 else action.matrix
             )
-            is_idle = during(times_s, story.takeovers) | (self.policy is None)
+            is_idle = during(times_s, shown.takeovers) | (self.policy is None)
             found.frames[control.PROPOSED] = np.where(is_idle[:, None], 0, np.nan_to_num(own)).astype(np.float32)
         gone = {*columns.CONTROL_COLUMNS, *found.frames}
         times_ns = next((s.times_ns for s in episode.signals()), steady_times_ns(len(plan), manifest.rate_hz))
@@ -137,8 +138,7 @@ class Piece:
         finished = replace(episode, streams=streams, manifest=replace(manifest, attributes=fields))
         return finished, replace(plan, samples=samples)
 
-    def _weights(self, times_s: Any, episode: Episode, plan: Resampling) -> dict[str, Any]:
-        story = self.told.story
+    def _weights(self, story: Story, times_s: Any, episode: Episode, plan: Resampling) -> dict[str, Any]:
         weights = self.treatment.weights_at(story, times_s)
         if self.weights_as == "column":
             return {columns.WEIGHT: weights}
