@@ -171,6 +171,7 @@ def test_a_release_says_how_to_confirm_a_guess_and_freezes_a_confirmed_one(one_m
     confirmed = regrasp.create_release("v2", repair=f"orientation={BAD}", **options)
 
     assert (len(unconfirmed.parts["train"]), len(confirmed.parts["train"])) == (5, 6)
+    assert any(note.endswith(f"--repair orientation={BAD}") for note in unconfirmed.details["notes"])
 
 
 def test_confirming_a_fault_that_was_not_found_is_refused(repaired, blind):

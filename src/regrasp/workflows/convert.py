@@ -79,8 +79,8 @@ def convert(
         part: Write only this part, or `all`. With `keep` it is `train`.
         split: The store's split to go by, if it has several; `none` holds nothing out.
         trim: Cut idle time and a stale first frame from the ends.
-        repair: Which faults to mend: `lag`, `colour`, `orientation`, `spikes`, `trim` or `all`. `keep` then goes
-            by the faults that are left.
+        repair: Which faults to mend: `lag`, `spikes`, `trim` or `all`. A repair that rests on a guess needs its
+            episodes, as in `"colour=3,orientation=7-9"`. `keep` then goes by the verdict of the repaired episode.
         rig, cut, source_fps: How to read the source, as for `check`.
         fps: The rate of the copy, if not the source's.
         features: Patterns for the streams to keep, by their names in the copy.

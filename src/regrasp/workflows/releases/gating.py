@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from regrasp.curate.repair_plans import plan_repairs
+from regrasp.curate.repair_plans import confirmation_notes, plan_repairs
 from regrasp.curate.repairs import Repairs
 from regrasp.engine.pool import Pool
 from regrasp.model.progress import Progress
@@ -18,10 +18,13 @@ Mended = Mapping[str, Any]
 """An episode's `repairs`, and its `verdict` once they are made; empty if it needs none."""
 
 
-def run_gate(store: Store, repairs: Collection[str], workers: int | None, progress: Progress) -> dict[str, Mended]:
+def run_gate(
+    store: Store, repairs: Collection[str], workers: int | None, progress: Progress
+) -> tuple[dict[str, Mended], list[str]]:
     """Only what has not been measured is read. A person's trim is made without being asked for.
 
-    An episode that was archived before it was measured is not in the result.
+    An episode that was archived before it was measured is not in the result. The notes say which repairs await
+    confirmation.
     """
     if not repairs and is_gated(snapshot := store.snapshot()):
         ids = current_ids(snapshot)
@@ -29,14 +32,15 @@ def run_gate(store: Store, repairs: Collection[str], workers: int | None, progre
         gate, review = (whole_values(snapshot, name, trims) for name in (GATE, REVIEW))
         return {episode: {} for episode in ids} | {
             one: _mended(plan, {**gate[one], **review.get(one, {})}["verdict"]) for one, plan in trims.items()
-        }
+        }, []
     try:
         checked = check_store(store.location, workers=workers, progress=progress)
     except ArchivedError:  # All of them were.
-        return {}
+        return {}, []
     with Pool(workers) as pool:
         plans = plan_repairs(checked, repairs, pool, progress)
-    return {str(result.id): _mended(plan, result.verdict.value) for plan, result in plans.values()}
+    mended = {str(result.id): _mended(plan, result.verdict.value) for plan, result in plans.values()}
+    return mended, confirmation_notes(checked, repairs)
 
 
 def compare_pictures(store: Store, progress: Progress) -> None:

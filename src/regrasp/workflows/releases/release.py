@@ -1,7 +1,7 @@
 """`regrasp release`: freeze a selection, once the gate, people and the licences allow it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -136,10 +136,12 @@ def create_release(
     _Draft(opened.snapshot(), name, split, include_newer, details)  # Whatever can be refused before the gate runs.
     if include_newer or split is None:
         infer_for_split(opened, split, progress)
-    mended = run_gate(opened, repairs, workers, progress)
+    mended, notes = run_gate(opened, repairs, workers, progress)
 
     def prepare(change: Change) -> None:
-        _Draft(change.base, name, split, include_newer, details).commit(change, mended, treatment, skip_unlicensed)
+        _Draft(change.base, name, split, include_newer, details).commit(
+            change, mended, notes, treatment, skip_unlicensed
+        )
 
     opened.commit("release", prepare)
     return Release.of(read_record(opened.snapshot(), "release", name))
@@ -184,7 +186,14 @@ class _Draft:
             )
         self._weights = _weights_by_episode(self._facts, details["weights"])
 
-    def commit(self, change: Change, mended: Mapping[str, Mended], treatment: Treatment, skip_unlicensed: bool) -> None:
+    def commit(
+        self,
+        change: Change,
+        mended: Mapping[str, Mended],
+        repair_notes: Sequence[str],
+        treatment: Treatment,
+        skip_unlicensed: bool,
+    ) -> None:
         details, waivers, twins = self._details, self._details["waivers"], find_twins(self._base)
         facts = self._with_verdicts(mended)
         parts, reasons = self._parts()
@@ -216,7 +225,7 @@ class _Draft:
         waived = {"review": int((facts.equals("verdict", "review") & kept).sum()), "license": len(clearance.refused)}
         for what, reason in waivers.items():
             log_waiver(change, self._name, what, reason, waived[what])
-        ids, notes = facts.ids_at(kept), [*self._notes(facts, parts, kept), *clearance.notes()]
+        ids, notes = facts.ids_at(kept), [*self._notes(facts, parts, kept), *clearance.notes(), *repair_notes]
         if treatment.reward:
             read_stories(self._base, facts.take(kept), treatment.reward)  # Refuses now what no export could do.
         imitated = int((facts.mask_of(helped) & kept & ~facts.equals("correction_only", "true")).sum())
