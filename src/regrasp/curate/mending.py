@@ -92,10 +92,10 @@ def _rows_kept(
 
 def _events_s(episode: Episode) -> Array:
     """When a reward or a flag rises from zero. One in the first or last row can move with that row instead."""
-    found = [np.empty(0)]
+    found: list[Array] = [np.empty(0)]
     for signal in episode.signals(Role.LABEL):
         if len(signal) > 2 and not _MARKS_AN_END.isdisjoint(words(signal.spec.name)):
-            is_set = np.nan_to_num(signal.matrix).any(axis=1)
+            is_set = np.asarray(np.nan_to_num(signal.matrix).any(axis=1))
             found.append(signal.times_s[1:-1][is_set[1:-1] & ~is_set[:-2]])
     return np.concatenate(found)
 

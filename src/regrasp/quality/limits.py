@@ -81,7 +81,8 @@ class Limits:
                     raise RegraspError(f"{path}: {key} is {value!r}. Write a number of 0 or more, without quotes.")
                 else:
                     values[key] = value
-        return cls(**values | {"ranges": {name: own for name, own in values["ranges"].items() if own}})
+        values["ranges"] = {name: own for name, own in values["ranges"].items() if own}
+        return cls(**values)
 
     @classmethod
     def from_json(cls, sections: Mapping[str, Mapping[str, Any]]) -> "Limits":

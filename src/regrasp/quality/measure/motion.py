@@ -63,7 +63,8 @@ def _moving_frames(
     half = min(max(round(_WINDOW_S * rate_hz / 2), 1), (frames - 1) // 2)
     is_busy, is_brisk = np.zeros(frames - 2 * half, bool), np.zeros(frames, bool)
     is_step = np.zeros(frames - 1, bool)
-    poses, tolerances = [np.empty((frames, 0))], [np.empty(0)]
+    poses: list[Array] = [np.empty((frames, 0))]
+    tolerances: list[Array] = [np.empty(0)]
     for summary, clean in signals:
         noise, resolution = _noise(clean)
         is_pose = summary.is_position & ((summary.role == Role.STATE) | (not has_state))
