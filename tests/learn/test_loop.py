@@ -9,7 +9,8 @@ import pytest
 from learn import docking
 from learn.docking import Docking, Pilot
 from recovery.scenes import dagger, write
-from support import all_rows
+from store.helpers import add_record
+from support import all_rows, edit_json, read_json
 
 import regrasp
 from regrasp import RegraspError, Robot
@@ -129,6 +130,43 @@ def test_without_outcomes_only_other_doubts_keep_an_episode_out(sessions):
     assert (first["run"], first["checkpoint"]) == ("cups-1", str(Path("mugs/round-1/policy").resolve()))
     assert "cups/" not in first["train_command"]
     assert second["missing_outcomes"] == 6
+
+
+def test_a_round_trains_on_nothing_that_is_held_out_and_remembers_its_split(run, sessions):
+    ids = regrasp.ingest("demos").added
+    add_record("split", "a", {"train": ids[:2], "test": ids[2:]})
+    add_record("split", "b", {"train": ids[1:], "test": ids[:1]})
+    command = "loop", "next", "cups", "corrections", "--demos", "demos", "--json"
+    assert "--split NAME" in run(*command).err and not Path("cups").exists()
+
+    [this] = run(*command, "--split", "a").json["rounds"]
+
+    exported = {one["id"] for one in read_json(Path(this["dataset"], "meta/release.json"))["episodes"]}
+    assert (exported & set(ids), this["released"]) == (set(ids[:2]), 5)
+    assert regrasp.next_round("cups")["options"]["split"] == "a"
+    assert "lerobot-train" in run("loop", "show", "cups").out
+
+    regrasp.add_labels([regrasp.Label(ids[0], {"verdict": "reject"})])
+    with pytest.raises(RegraspError, match="a person has rejected"):
+        regrasp.next_round("cups", train=lambda **fields: pytest.fail("it trained"))
+    regrasp.next_round("cups")
+    edit_json(Path("cups/loop.json"), lambda saved: saved["options"].pop("split"))
+    shown = run("loop", "show", "cups")
+    assert (shown.status, "lerobot-train" in shown.out, "has rejected 1 episode" in shown.out) == (0, False, True)
+
+
+def test_a_trainer_that_reads_no_task_gets_neither_failures_nor_rollouts_with_no_outcome(sessions):
+    ids = regrasp.ingest("second").added
+    regrasp.add_labels(
+        [regrasp.Label(one, {"outcome": said}) for one, said in zip(ids, ["success", "failure"], strict=False)]
+    )
+    script = "import sys, pathlib; pathlib.Path(sys.argv[1]).write_text('weights')"
+    trainer = shlex.join([sys.executable, "-c", script, "{output}", "--policy.type=act"])
+
+    [this] = regrasp.next_round("cups", "second", outcomes=False, train=trainer)["rounds"]
+
+    exported = {one["id"] for one in read_json(Path(this["dataset"], "meta/release.json"))["episodes"]}
+    assert (this["learned_from"], exported) == ("corrections", {ids[0], ids[5]})
 
 
 def test_recordings_that_cannot_be_pooled_stop_a_round_before_its_release(sessions):

@@ -214,6 +214,13 @@ def test_training_keeps_to_the_training_part_and_to_a_persons_trim(encoders, tmp
     assert "Held out by the release m-data, and not trained on: 2 test." in card["notes"]
     with pytest.raises(regrasp.RegraspError, match="trains on 2 episodes that the split main"):
         regrasp.train_reward(tmp_path / "n", release="early", **options)
+    regrasp.add_labels([regrasp.Label(ids[1], {"verdict": "reject"})])
+    with pytest.raises(regrasp.RegraspError, match="a person has rejected 1 episode"):
+        regrasp.train_reward(tmp_path / "n", release="m-data", **options)
+    assert (
+        ids[1]
+        in regrasp.train_reward(tmp_path / "n", release="m-data", waive_review="as before", **options)["episodes"]
+    )
 
 
 def test_the_paper_preset_has_the_published_size():

@@ -212,3 +212,14 @@ def test_a_later_episode_is_in_no_part_until_its_group_has_been_inferred(ids, sh
     add_labels([Label(episode, {"inferred_scene": scene}) for episode, scene in scenes])
 
     assert held() == {ids[3]: "test", later[2]: "test"}
+
+
+def test_a_rollout_with_no_outcome_is_imitated_only_when_asked_for(ids):
+    add_labels([Label(episode, {"regime": "rollout", "verdict": "pass"}) for episode in ids[:2]])
+    add_labels([Label(ids[1], {"outcome": "success"})])
+
+    made = create_release("v1", workers=1)
+
+    assert (made.parts, made.details["left_out"]) == ({"train": ids[1:]}, {"no_outcome": 1})
+    assert ids[0] in create_release("v2", outcome="success,unknown", workers=1).parts["train"]
+    assert create_release("v3", purpose="rl", workers=1).parts == {"train": ids}

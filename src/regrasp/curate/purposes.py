@@ -41,6 +41,7 @@ REASONS = {
     "partial": "only partly successful",
     "awaiting_review": "awaiting review",
     "not_checked": "could not be checked",
+    "no_outcome": "rollouts whose outcome is not labelled",
     "unqualified": "by an operator who had not qualified",
     "not_in_split": "not in the split",
     "near_duplicate": "near duplicates of held-out episodes",

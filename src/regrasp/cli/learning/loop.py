@@ -25,7 +25,7 @@ from regrasp.cli.learning.robot_options import (
     SupervisorOption,
     driving,
 )
-from regrasp.cli.store.options import StoreOption, group, pairs
+from regrasp.cli.store.options import SplitOption, StoreOption, group, pairs
 from regrasp.cli.store.output import print_table, say
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, printable, show_progress
 from regrasp.model.wording import count_of, shell_command
@@ -74,6 +74,7 @@ def next_(
     ] = None,
     learn_from: _LearnFrom = None,
     where: _Where = None,
+    split: SplitOption = None,
     to: _To = None,
     export_preset: _ExportPreset = None,
     fps: recipe.FpsOption = None,
@@ -111,6 +112,7 @@ def next_(
             waive_review=waive_review,
             learn_from=learn_from,
             where=where,
+            split=split,
             to=to,
             export_preset=export_preset,
             fps=fps,
@@ -162,6 +164,7 @@ def run(
     real: RealFlag = False,
     learn_from: _LearnFrom = None,
     where: _Where = None,
+    split: SplitOption = None,
     to: _To = None,
     export_preset: _ExportPreset = None,
     n_step: _NStep = None,
@@ -199,6 +202,7 @@ def run(
             device=device,
             learn_from=learn_from,
             where=where,
+            split=split,
             to=to,
             export_preset=export_preset,
             n_step=n_step,

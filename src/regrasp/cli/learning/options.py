@@ -22,6 +22,12 @@ TextEncoderOption = Annotated[
 ]
 PerSecondOption = Annotated[float, typer.Option(metavar="FRAMES", help="Look at this many frames a second, or more.")]
 ReportOption = Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page with the curves.")]
+ReviewWaiver = Annotated[
+    str | None, typer.Option(metavar="REASON", help="Use a release though a person has since rejected some of it.")
+]
+LicenseWaiver = Annotated[
+    str | None, typer.Option(metavar="REASON", help="Use a release though a licence no longer allows it.")
+]
 SeedOption = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same result.")]
 
 

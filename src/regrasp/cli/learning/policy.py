@@ -5,7 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from regrasp.cli.learning.options import DeviceOption, FrameEncoderOption, SeedOption, TextEncoderOption
+from regrasp.cli.learning.options import (
+    DeviceOption,
+    FrameEncoderOption,
+    LicenseWaiver,
+    ReviewWaiver,
+    SeedOption,
+    TextEncoderOption,
+)
 from regrasp.cli.learning.robot_options import (
     CameraEveryOption,
     CameraOption,
@@ -44,6 +51,8 @@ def train(
     release: Annotated[str, typer.Option(metavar="NAME", help="Its training part is learned from.")],
     method: Annotated[str, typer.Option(metavar="NAME", help="bc, recap, iql, gcbc, lmp or executor.")] = "bc",
     split: SplitOption = None,
+    waive_review: ReviewWaiver = None,
+    waive_license: LicenseWaiver = None,
     clone_all: Annotated[bool, typer.Option("--clone-all", help="Let bc copy failures and play too.")] = False,
     preset: PresetOption = "cpu",
     settings: SettingsOption = None,
@@ -66,6 +75,8 @@ def train(
             release=release,
             method=method,
             split=split,
+            waive_review=waive_review,
+            waive_license=waive_license,
             clone_all=clone_all,
             preset=preset,
             settings=pairs(settings),

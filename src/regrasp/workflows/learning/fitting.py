@@ -9,8 +9,13 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TRAIN
 from regrasp.model.wording import count_of, some_of
 from regrasp.store.lineage import Lineage
-from regrasp.store.records import Record
-from regrasp.store.store import Snapshot
+from regrasp.store.records import Record, read_record
+from regrasp.store.store import Snapshot, Store
+from regrasp.workflows.releases.frozen import parse_waivers
+from regrasp.workflows.releases.release import log_waiver
+from regrasp.workflows.releases.since import changes_since
+
+_WHY = {"review": "a person has rejected", "license": "the licence has ceased to allow"}
 
 
 def refuse_if_unlicensed(snapshot: Snapshot, facts: Facts) -> None:
@@ -30,6 +35,33 @@ def refuse_if_held_out(snapshot: Snapshot, release: Record, split: str | None) -
             f"release {release.name} trains on {count_of(len(ids), 'episode')} that {held.holder} holds out "
             f"({some_of(ids)}). Make a new release, or train on them with --split {NO_SPLIT}."
         )
+
+
+def refuse_unless_trainable(
+    store: Store, name: str, split: str | None, waive_review: str | None = None, waive_license: str | None = None
+) -> None:
+    """For a trainer that reads a release, or an earlier export of it, by itself."""
+    record, waivers = read_record(now := store.snapshot(), "release", name), parse_waivers(waive_review, waive_license)
+    refuse_if_held_out(now, record, split)
+    stopped = stopped_since(now, record)
+    for what in (what for what in stopped if what not in waivers):
+        raise RegraspError(
+            f"since release {name} was made, {_WHY[what]} {count_of(len(stopped[what]), 'episode')} of its "
+            f"training part ({some_of(stopped[what])}). Make a new release, or use this one on purpose with "
+            f"--waive-{what} REASON."
+        )
+    store.commit("train", lambda change: [log_waiver(change, name, w, waivers[w], len(stopped[w])) for w in stopped])
+
+
+def stopped_since(snapshot: Snapshot, release: Record) -> dict[str, list[str]]:
+    """The training episodes that a person's `review` or their `license` has ruled out since."""
+    facts = Facts.read(then := snapshot.at(release.commit))
+    facts = facts.take(facts.mask_of(release.parts[TRAIN]))
+    clearance = Origins(then, find_twins(then)).clear(facts, release.details.get("use", "research"))
+    since = changes_since(then, release, facts, clearance)
+    return {
+        what: sorted(ids) for what, ids in (("review", since.withdrawn), ("license", since.license_refusals)) if ids
+    }
 
 
 def notes_on_parts(release: Record) -> list[str]:

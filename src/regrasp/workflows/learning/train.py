@@ -22,7 +22,7 @@ from regrasp.store.lineage import Lineage
 from regrasp.store.opinions import read_rankings
 from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import Snapshot, Store, refuse_bad_name
-from regrasp.workflows.learning.fitting import notes_on_parts, refuse_if_held_out
+from regrasp.workflows.learning.fitting import notes_on_parts, refuse_unless_trainable
 from regrasp.workflows.learning.footage import Footage, choose_cameras, reaches_its_goal, read_wordings, refuse_over
 from regrasp.workflows.releases.release import create_release
 from regrasp.workflows.releases.runs import record_run
@@ -38,6 +38,8 @@ def train_reward(
     release: str | None = None,
     where: str | None = None,
     split: str | None = None,
+    waive_review: str | None = None,
+    waive_license: str | None = None,
     preset: str = "cpu",
     cameras: Sequence[str] = (),
     wordings: FilePath | None = None,
@@ -62,6 +64,8 @@ def train_reward(
     Args:
         release: Its training part is learned from. Without one, the episodes that match `where` are frozen as one.
         split: What is held out: `NAME`, `NAME@VERSION` or `none`. By default the release's, else the store's own.
+        waive_review, waive_license: A reason, which is logged, to use a release though a person or a licence has
+            ruled out some of it since.
         preset: `cpu`, or `paper` for ReWiND's published sizes.
         wordings: A sheet with the columns `task` and `wording`.
         outside: A condition that marks some of the episodes as outside data, which fills `outside_share` of a batch.
@@ -71,6 +75,10 @@ def train_reward(
         raise RegraspError(f"--preset {preset}: that is not known. {suggestion(preset, PRESETS)}")
     if release is not None and where is not None:
         raise RegraspError("--release has its episodes already, and --where chooses others. Give one of them.")
+    if release is None and (waive_review, waive_license) != (None, None):
+        raise RegraspError(
+            "--waive-review and --waive-license need --release. `regrasp release create` takes them too."
+        )
     if outside is None and outside_share is not None:
         raise RegraspError("--outside-share needs --outside, the condition that marks the outside episodes.")
     chosen, place = PRESETS[preset], _new_folder(destination)
@@ -85,7 +93,7 @@ def train_reward(
     if release is None:
         find_held_out(opened.snapshot(), split)
     else:
-        refuse_if_held_out(opened.snapshot(), read_record(opened.snapshot(), "release", release), split)
+        refuse_unless_trainable(opened, release, split, waive_review, waive_license)
     frames = FrameEncoder(frame_encoder or chosen.frame_encoder, chosen.frames, device=device)
     texts, notes = TextEncoder(text_encoder or chosen.text_encoder), []
     if release is None:

@@ -95,7 +95,7 @@ def run_loop(
 
         learner = {"preset": preset, "settings": settings, "inputs": inputs}
         for number in range(len(ledger.rounds) - bool(ledger.unfinished), rounds + 1):
-            steps = Steps(ledger, seed, workers, partial(_in_round, progress, number))
+            steps = Steps(ledger, seed, workers, partial(_in_round, progress, number), train)
             turn = _Turn(steps, number, robot, load, device)
             this = turn.roll_out(watcher, episodes) if number else turn.demonstrate(watcher, demonstrations)
             steps.release(this, None, _WAIVER, limits)
@@ -139,6 +139,7 @@ class _Turn:
     def train(self, this: Round, learner: Mapping[str, Any]) -> None:
         method, name = "recap" if this["learned_from"] == "advantages" else "bc", self._name
         on = {"store": self._ledger.store, "workers": self._steps.workers, **self._on}
+        on |= {"clone_all": this["learned_from"] == "everything", "split": self._ledger.options.split}
         card = train_policy(self._policy, release=name, method=method, name=name, **learner, **on)
         this |= {"run": name, "checkpoint": str(self._policy), "curve": card["curve"]}
 

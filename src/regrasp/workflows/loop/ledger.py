@@ -1,5 +1,6 @@
 """A loop's folder: its options, what each round did, and where a round's files lie."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import Any
 from regrasp.align.recipe import Recipe
 from regrasp.curate.facts import Facts
 from regrasp.curate.licenses import parse_use
+from regrasp.curate.parts import find_held_out, holds_nothing_out
 from regrasp.curate.recovery.columns import PRESETS
 from regrasp.curate.recovery.takeovers import LEAD_UP_S, checked_seconds
 from regrasp.formats.lerobot.card import train_command
@@ -37,6 +39,7 @@ class Options:
     learn_from: str = WAYS[0]
     outcomes: bool = True
     where: str | None = None
+    split: str | None = None
     to: str = "lerobot-v3"
     export_preset: str | None = None
     fps: float | None = None
@@ -116,12 +119,20 @@ class Ledger:
         before, self.options = self.options, self.options.changed(options)
         if self.rounds:
             self.refuse_bad_where()
+        self.refuse_bad_split()
         return bool(plain_json(asdict(before)) != plain_json(asdict(self.options)))
 
     def refuse_bad_where(self) -> None:
         """Before it is remembered."""
         if self.options.where:
             select(snapshot_of(self.store), where=self.options.where)
+
+    def refuse_bad_split(self) -> None:
+        """Before any work, and before it is remembered."""
+        if backend_at(self.store).size(MARKER) is not None:
+            find_held_out(snapshot_of(self.store), self.options.split)
+        elif self.options.split is not None and not holds_nothing_out(self.options.split):
+            raise RegraspError(f"--split {self.options.split}: {self.store} is no store yet, so it has no split.")
 
     def title(self, number: int) -> str:
         """Of that round's release, and of the run and the policy that were trained on it."""
@@ -138,9 +149,12 @@ class Ledger:
         write_document(self.folder / LEDGER_FILE, own | self.to_json())
 
 
-def command_for(dataset: Path, policy: str) -> str:
+def command_for(dataset: Path, like: str) -> str:
+    """Only the policy and the episodes are taken from the command `like`, since the folder may be anyone's."""
+    policy, listed = re.search(r"--policy\.type=(\w+)", like), re.search(r"--dataset\.episodes=\[([0-9,]+)\]", like)
+    episodes = [int(number) for number in listed[1].split(",")] if listed else None
     output = shell_command([f"--output_dir={dataset.with_name('policy')}"])
-    return f"{train_command(str(dataset), policy)} {output}"
+    return f"{train_command(str(dataset), policy[1] if policy else 'act', episodes=episodes)} {output}"
 
 
 def _as_it_lies(saved: Round, old: str, folder: Path) -> Round:
@@ -148,7 +162,7 @@ def _as_it_lies(saved: Round, old: str, folder: Path) -> Round:
     found = {**saved, "round": int(saved["round"]), "status": str(saved["status"]), "skipped": dict(saved["skipped"])}
     found |= {key: _moved(saved[key], old, folder) for key in ("sheet", "dataset", "checkpoint") if saved.get(key)}
     if command := saved.get("train_command"):
-        found["train_command"] = command_for(Path(found["dataset"]), command.partition("=")[2].partition(" ")[0])
+        found["train_command"] = command_for(Path(found["dataset"]), command)
     return found
 
 

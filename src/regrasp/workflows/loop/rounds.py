@@ -45,8 +45,8 @@ def next_round(
         train: A command or a function that trains on the export. Without one, the round has a command to run.
         ask: From an episode's row to its outcome. Without it, the round waits for a sheet to be filled in.
         waive_review: A reason to keep the episodes that await review.
-        options: `learn_from`, `outcomes`, `where`, `to`, `export_preset`, `fps`, `features`, `rename`, `pad`, `use`,
-            `n_step`, `positive_share`, `lead_up_s` and `video`. The loop remembers them.
+        options: `learn_from`, `outcomes`, `where`, `split`, `to`, `export_preset`, `fps`, `features`, `rename`,
+            `pad`, `use`, `n_step`, `positive_share`, `lead_up_s` and `video`. The loop remembers them.
     """
     trainers.refuse_unusable(train)
     waiver = None if waive_review is None else reason_for("--waive-review", waive_review)
@@ -55,7 +55,7 @@ def next_round(
         has_changed = ledger.change(options)
         if ledger.request is not None:
             raise RegraspError(f"{ledger.folder}: is an automatic loop. Go on with `regrasp loop run`.")
-        steps = Steps(ledger, seed, workers, progress)
+        steps = Steps(ledger, seed, workers, progress, train)
         is_awaited = steps.awaits(checkpoint)
         if rollouts or demonstrations:
             steps.take_in(rollouts, demonstrations, plain_value("--policy", policy))
@@ -68,9 +68,9 @@ def next_round(
         if train is not None and not this.get("run"):
             this["status"] = "unfinished"
         if ledger.unfinished and steps.release(this, ask, waiver, limits):
-            steps.export(this)
+            steps.export(this, waiver)
             if train is not None:
-                steps.train_outside(this, train)
+                steps.train_outside(this, train, waiver)
             this["status"] = "finished"
         ledger.save()
         return standing(ledger)

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from regrasp.model.errors import RegraspError
 from regrasp.reports.loop_report import write_loop_report
-from regrasp.workflows.loop.ledger import REPORT_FILE, Ledger
+from regrasp.store.store import Store
+from regrasp.workflows.learning.fitting import refuse_unless_trainable
+from regrasp.workflows.loop.ledger import REPORT_FILE, Ledger, Round
 from regrasp.workflows.policies.workplace import local_folder
 from regrasp.workflows.recovery.interventions import count_help
 from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of
@@ -17,5 +20,16 @@ def standing(ledger: Ledger) -> dict[str, Any]:
     """It also writes the loop's page."""
     found = ledger.to_json() | count_help(snapshot_of(ledger.store), ledger.where)
     found |= {"where": ledger.where, "report": str(ledger.folder / REPORT_FILE)}
+    found["rounds"] = [*ledger.rounds[:-1], *(_without_unsafe_command(ledger, one) for one in ledger.rounds[-1:])]
     write_loop_report(found, ledger.folder)
     return found
+
+
+def _without_unsafe_command(ledger: Ledger, this: Round) -> Round:
+    """An export stays as it was written, whatever has been rejected or held out since."""
+    try:
+        if this.get("train_command") and not this.get("run"):
+            refuse_unless_trainable(Store.open(ledger.store), this["release"], ledger.options.split)
+    except RegraspError as error:
+        return {**this, "train_command": None, "notes": [*this["notes"], f"No training command is printed: {error}"]}
+    return this

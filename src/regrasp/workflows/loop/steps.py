@@ -7,6 +7,7 @@ from typing import Any
 
 from regrasp.align.recipe import Recipe
 from regrasp.curate.facts import Facts
+from regrasp.curate.parts import held_out
 from regrasp.curate.purposes import REASONS
 from regrasp.curate.recovery.rounds import under_a_policy
 from regrasp.curate.splits import TRAIN
@@ -17,6 +18,7 @@ from regrasp.quality.limits import Limits
 from regrasp.store.annotations import Label
 from regrasp.store.records import read_record
 from regrasp.store.store import Store
+from regrasp.workflows.learning.fitting import refuse_unless_trainable
 from regrasp.workflows.loop import trainers
 from regrasp.workflows.loop.ledger import Ledger, Round, command_for
 from regrasp.workflows.loop.outcomes import Ask, gather_outcomes
@@ -47,6 +49,7 @@ class Steps:
     seed: int
     workers: int | None
     progress: Progress
+    trainer: Trainer | None = None
 
     @property
     def _on(self) -> dict[str, Any]:
@@ -155,7 +158,10 @@ class Steps:
         create_release(
             ledger.title(this["round"]),
             where=where,
+            split=options.split,
+            include_newer=True,
             purpose="rl",
+            unlabelled_rollouts=this["learned_from"] != "corrections",
             use=options.use,
             frame_weights=_FRAME_WEIGHTS.get(this["learned_from"]),
             lead_up_s=options.lead_up_s,
@@ -165,7 +171,7 @@ class Steps:
             **self._on,
         )
 
-    def export(self, this: Round) -> None:
+    def export(self, this: Round, waiver: str | None = None) -> None:
         if this.get("dataset") and Path(this["dataset"]).exists():
             return
         options, way = self.ledger.options, this["learned_from"]
@@ -173,16 +179,30 @@ class Steps:
         advantages = "tags" if way == "advantages" and preset != "evo-rl" else None
         place = self.ledger.place(this["round"], "dataset")
         written = export(
-            this["release"], place, to=options.to, preset=preset, advantages=advantages, overwrite=True, **self._on
+            this["release"],
+            place,
+            part=TRAIN,
+            to=options.to,
+            preset=preset,
+            advantages=advantages,
+            waive_review=waiver,
+            overwrite=True,
+            **self._on,
         )
-        command = written.train_command and command_for(place, "smolvla" if advantages else "act")
+        command = written.train_command and command_for(place, written.train_command)
         this |= {"dataset": str(place), "train_command": command}
         this["notes"] = list(dict.fromkeys([*this["notes"], *written.notes]))
         self.ledger.save()
 
-    def train_outside(self, this: Round, trainer: Trainer) -> None:
+    def train_outside(self, this: Round, trainer: Trainer, waiver: str | None = None) -> None:
         ledger, output = self.ledger, self.ledger.place(this["round"], "policy")
         if ledger.title(this["round"]) not in snapshot_of(ledger.store).names("run"):
+            if this["learned_from"] == "advantages" and (blind := self._blind_policy(trainer)):
+                raise RegraspError(
+                    f"--train: round {this['round']} has its advantages in the task, which {blind} does not read, so "
+                    "it would imitate the failures. Train a policy that does, such as smolvla."
+                )
+            refuse_unless_trainable(Store.open(ledger.store), this["release"], ledger.options.split, waiver)
             previous = next((one["checkpoint"] for one in reversed(ledger.rounds) if one.get("checkpoint")), "")
             fields = {"dataset": this["dataset"], "output": str(output), "previous": previous, "seed": self.seed}
             this["trainer_failed"] = True  # Until it is known not to have, so that its leftovers are never cited.
@@ -207,11 +227,22 @@ class Steps:
         else:
             check_store(limits=limits, **self._on)
 
+    def _blind_policy(self, trainer: Trainer | None) -> str | None:
+        """Evo-RL's advantages are columns, which its own trainer reads."""
+        return None if self.ledger.options.export_preset == "evo-rl" else trainers.policy_without_language(trainer)
+
     def _fit_advantages(self, this: Round) -> None:
         """With no whole attempt by a policy there is nothing to tell apart, so the round learns from corrections."""
         options = self.ledger.options
         where = f"({self.ledger.where}) AND regime <> 'play' AND verdict IS DISTINCT FROM 'reject'"
-        facts = Facts.read(snapshot_of(self.ledger.store), where)
+        if blind := self._blind_policy(self.trainer):
+            this["learned_from"] = "corrections"
+            this["notes"].append(
+                f"{blind} does not read advantages in its task, so this round learns from corrections."
+            )
+            return
+        facts = Facts.read(snapshot := snapshot_of(self.ledger.store), where)
+        facts = facts.take(~facts.mask_of(held_out(snapshot, options.split)))
         is_whole = under_a_policy(facts) & ~facts.equals("correction_only", "true")
         if (is_whole & facts.knows("outcome")).sum() < 2:
             this["learned_from"] = "corrections"
@@ -227,7 +258,7 @@ class Steps:
         except MissingExtraError as error:
             raise RegraspError(f"{error}. Or go on without advantages, with --learn-from corrections.") from error
 
-        settings = {key: getattr(options, key) for key in ("n_step", "positive_share", "lead_up_s", "video")}
+        settings = {key: getattr(options, key) for key in ("split", "n_step", "positive_share", "lead_up_s", "video")}
         found = label_advantages(where=where, positive_demonstrations=True, seed=self.seed, **settings, **self._on)
         this["notes"] += found["notes"]
 

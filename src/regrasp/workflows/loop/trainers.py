@@ -18,6 +18,7 @@ Trainer = str | Callable[..., object]
 """A command with `{dataset}`, `{output}` and so on in it, or a function that takes `FIELDS` by name."""
 
 FIELDS = ("dataset", "output", "previous", "release", "store", "round", "seed")
+_WITHOUT_LANGUAGE = re.compile(r"--policy\.type[= ](act|diffusion|vqbet|tdmpc)(?!\S)")
 _FIELD = re.compile(r"\{(\w+)\}")
 
 
@@ -31,6 +32,12 @@ def refuse_unusable(trainer: Trainer | None) -> None:
         raise RegraspError("--train: has no {output}, the place where the command must leave its checkpoint. Add it.")
     if not shutil.which(words[0]):
         raise RegraspError(f"--train: there is no program {words[0]}. Give its full path, or activate its environment.")
+
+
+def policy_without_language(trainer: Trainer | None) -> str | None:
+    """The LeRobot policy that a command trains, if it is one that never reads its task."""
+    match = _WITHOUT_LANGUAGE.search(" ".join(_words(trainer))) if isinstance(trainer, str) else None
+    return match[1] if match else None
 
 
 def call(trainer: Trainer, fields: Mapping[str, Any]) -> None:

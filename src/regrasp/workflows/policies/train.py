@@ -43,6 +43,8 @@ def train_policy(
     method: str = "bc",
     split: str | None = None,
     clone_all: bool = False,
+    waive_review: str | None = None,
+    waive_license: str | None = None,
     preset: str = "cpu",
     settings: Mapping[str, Any] | None = None,
     inputs: Sequence[str] = (),
@@ -62,6 +64,8 @@ def train_policy(
         method: `bc`, `recap`, `iql`, `gcbc`, `lmp` or `executor`.
         split: It stops if the release trains on what this holds out; by default the release's, else the store's own.
         clone_all: Let `bc` copy play and the policy's part of failures too.
+        waive_review, waive_license: A reason, which is logged, to use a release though a person or a licence has
+            ruled out some of it since.
         preset, settings: `cpu` or `paper`, and changes to it such as `{"steps": 10000}`.
         inputs: The streams that it sees; by default all observed numbers and colour cameras.
         wordings: A sheet with the columns `task` and `wording`.
@@ -93,6 +97,8 @@ def train_policy(
                 )
             dataset = load_dataset(
                 release=release,
+                waive_review=waive_review,
+                waive_license=waive_license,
                 advantages="columns" if method == "recap" else None,
                 store=store,
                 workers=workers_for(len(record.episodes), workers),

@@ -16,6 +16,7 @@ from regrasp.curate.parts import NO_PART, find_held_out, holds_nothing_out
 from regrasp.curate.purposes import REASONS, first_reasons, narrowed, parse_purpose, unfit_for
 from regrasp.curate.recovery.recorded import read_happenings
 from regrasp.curate.recovery.rewards import FrameWeights, Terms
+from regrasp.curate.recovery.rounds import under_a_policy
 from regrasp.curate.recovery.stories import read_stories
 from regrasp.curate.recovery.takeovers import LEAD_UP_S
 from regrasp.curate.recovery.treatment import Treatment
@@ -73,6 +74,7 @@ def create_release(
     split: str | None = None,
     include_newer: bool = False,
     purpose: str = "imitation",
+    unlabelled_rollouts: bool | None = None,
     use: str = "research",
     weights: Mapping[str, float] | None = None,
     trim: bool = False,
@@ -100,6 +102,8 @@ def create_release(
             the store's only split or a source holds out stays held out, and all else is for training.
         include_newer: With a named split, also take the episodes that it does not list.
         purpose: `imitation`, `rl`, `dynamics` or `hindsight`.
+        unlabelled_rollouts: Whether to keep a policy's attempts with neither an outcome nor a takeover. By default
+            imitation leaves them out, unless `outcome` asks for `unknown`.
         use: `commercial` refuses non-commercial, no-derivatives and unknown terms.
         weights: By source, how often to sample its episodes; 1 for those not named.
         clips: Keep only `recoveries`, each with `lead_up_s` before it, or only `corrections`.
@@ -115,6 +119,9 @@ def create_release(
     refuse_bad_name(name)
     author, repairs = default_author(), parse_repairs(repair, trim=trim)
     waivers = {"review": waive_review, "license": waive_license}
+    outcome = [outcome] if isinstance(outcome, str) else list(outcome)
+    if unlabelled_rollouts is None:
+        unlabelled_rollouts = parse_purpose(purpose) != "imitation" or "unknown" in ",".join(outcome).lower()
     details = {
         "purpose": parse_purpose(purpose),
         "use": parse_use(use),
@@ -122,6 +129,7 @@ def create_release(
         "recipe": Recipe.parse(**recipe).to_json() | ({"repair": sorted(repairs)} if repairs else {}),
         "weights": _checked_weights(weights or {}),
         "qualified_only": qualified_only,
+        "unlabelled_rollouts": unlabelled_rollouts,
         "waivers": {what: reason_for(f"--waive-{what}", why) for what, why in waivers.items() if why is not None},
         "author": author,
         "approved_by": author if approved_by is None else reason_for("--approved-by", approved_by),
@@ -201,6 +209,8 @@ class _Draft:
         if details["recipe"].get("repair"):  # An older verdict, or a person's, does not say what to repair.
             reasons["not_checked"] |= ~facts.mask_of(mended)
         helped = [one for one, own in read_happenings(self._base, facts.ids).items() if own.takeovers]
+        if not details["unlabelled_rollouts"]:
+            reasons["no_outcome"] = under_a_policy(facts) & ~facts.knows("outcome") & ~facts.mask_of(helped)
         if treatment.clips:
             reasons["no_takeover"] = ~facts.mask_of(helped)
         if details["qualified_only"]:
