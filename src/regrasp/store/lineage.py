@@ -62,6 +62,14 @@ def is_called(source: str, name: str, wanted: str) -> bool:
     return any(("/" + place.replace("\\", "/")).endswith(endings) for place in (source, f"{source}/{name}"))
 
 
+def source_numbers(snapshot: Snapshot, dataset: str | None) -> set[int]:
+    """The numbers that episodes have in the sources that are called `dataset`, or in any."""
+    rows = snapshot.unordered("arrivals", ["source", "name", "source_index"])
+    groups = rows.group_by(["source", "name"], use_threads=False).aggregate([("source_index", "distinct")]).to_pylist()
+    called = (row for row in groups if dataset is None or is_called(row["source"], row["name"], dataset))
+    return {number for row in called for number in row["source_index_distinct"]}
+
+
 def resolve_names(snapshot: Snapshot, names: Iterable[str]) -> dict[str, str]:
     """From IDs, their first characters, numbers or `dataset:number` to IDs. Each must mean exactly one episode."""
     wanted = list(dict.fromkeys(names))

@@ -59,7 +59,7 @@ def audit(
             progress=progress,
         )
     rows = found["collect_next"]["rows"]
-    hand_over(sheet_columns(rows), rows, False, output, overwrite)
+    hand_over(sheet_columns(rows), rows, False, output, overwrite, store)
     if as_json:
         print_json(found)
     else:

@@ -99,7 +99,7 @@ def trace(
             raise RegraspError("--output lists a checkpoint's episodes. For an episode, use --json.")
         (print_json if as_json else _print_uses)(found)
         return
-    hand_over(("id", "license"), found["episodes"], False, output, overwrite)
+    hand_over(("id", "license"), found["episodes"], False, output, overwrite, store)
     (print_json if as_json else _print_provenance)(found)
     raise typer.Exit(0 if found["licensing"]["allowed"] else EXIT_FLAGGED)
 

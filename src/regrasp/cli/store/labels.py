@@ -1,6 +1,7 @@
 """`regrasp label`."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, cast
@@ -18,8 +19,9 @@ from regrasp.cli.store.options import (
     pairs,
 )
 from regrasp.cli.store.output import hand_over, place_text, print_table, say, short
-from regrasp.cli.terminal import JsonFlag, print_json
+from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, print_json
 from regrasp.model.errors import RegraspError
+from regrasp.model.wording import count_of, some_of
 
 if TYPE_CHECKING:
     from regrasp.store.annotations import LabelChange, Provenance
@@ -81,6 +83,7 @@ def import_sheet(
     ],
     into: IntoOption = None,
     replace: Annotated[bool, typer.Option("--replace", help="Drop these episodes' other labels in the set.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Apply cells that undo a newer change too.")] = False,
     author: AuthorOption = None,
     kind: KindOption = Kind.PERSON,
     inputs: InputsOption = None,
@@ -92,7 +95,9 @@ def import_sheet(
     from regrasp.workflows.store.label import import_labels
 
     provenance = _provenance(author, message, kind, inputs)
-    _report(import_labels(file, provenance, store=store, into=into, replace_all=replace), as_json)
+    imported = import_labels(file, provenance, store=store, into=into, replace_all=replace, overwrite=overwrite)
+    _report(imported.versions, as_json, imported.skipped)
+    raise typer.Exit(EXIT_FLAGGED if imported.skipped else 0)
 
 
 @app.command()
@@ -140,10 +145,14 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """Print one version of a set."""
-    from regrasp.workflows.store.common import split_version
+    from regrasp.store.annotations import find_version
+    from regrasp.store.listings import Listing
+    from regrasp.workflows.store.common import snapshot_of, split_version
     from regrasp.workflows.store.label import read_labels
 
-    labels = read_labels(*split_version(version), store=store, episodes=episode_names(episodes))
+    (name, number), snapshot = split_version(version), snapshot_of(store)
+    listing = Listing(snapshot.commit, name, find_version(snapshot, name, number)["version"])
+    labels = read_labels(name, listing.version, store=store, episodes=episode_names(episodes))
     rows = [
         {"episode": x.episode, "start_s": x.start_s, "end_s": x.end_s, "frame": x.frame, **x.values} for x in labels
     ]
@@ -152,7 +161,7 @@ def show(
         "episode",
         *(key for key in dict.fromkeys(key for row in rows for key in row) if key in used - {"episode"}),
     ]
-    if not hand_over(columns, rows, as_json, output, overwrite):
+    if not hand_over(columns, rows, as_json, output, overwrite, store, listing):
         print_table(columns, [{**row, "episode": short(str(row["episode"]))} for row in rows])
 
 
@@ -220,10 +229,16 @@ def _place(span: str | None, frame: int | None) -> tuple[float | None, float | N
     return float(match[1]), float(match[2]), frame
 
 
-def _report(versions: dict[str, int], as_json: bool) -> None:
+def _report(versions: dict[str, int], as_json: bool, skipped: Sequence[str] = ()) -> None:
     if as_json:
-        print_json({"versions": versions})
-    elif versions:
+        print_json({"versions": versions} | ({"skipped": list(skipped)} if skipped else {}))
+        return
+    if skipped:
+        say(
+            f"Left out {count_of(len(skipped), 'cell')} with an earlier value of the store's, as not edited: "
+            f"{some_of(skipped, 10)}. To apply them, pass --overwrite."
+        )
+    if versions:
         say(f"Saved as {', '.join(f'{name}@{version}' for name, version in versions.items())}.")
-    else:
+    elif not skipped:
         say("The labels were already so; no version was made.")

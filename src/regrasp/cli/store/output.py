@@ -3,11 +3,14 @@
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from regrasp.cli.terminal import print_json, printable
 from regrasp.model.wording import count_of, some_of
 from regrasp.reports.figures import size_text as size_text
+
+if TYPE_CHECKING:
+    from regrasp.store.listings import Listing
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -53,14 +56,22 @@ def print_table(columns: Sequence[str], rows: Rows, indent: str = "") -> None:
         print(indent + "  ".join(text.ljust(width) for text, width in zip(cells, widths, strict=True)).rstrip())
 
 
-def hand_over(columns: Sequence[str], rows: Rows, as_json: bool, output: str | None, overwrite: bool) -> bool:
+def hand_over(
+    columns: Sequence[str],
+    rows: Rows,
+    as_json: bool,
+    output: str | None,
+    overwrite: bool,
+    store: str | None,
+    listing: "Listing | None" = None,
+) -> bool:
     """Give the rows as JSON or as a sheet, if that was asked for, and say whether it was."""
     from regrasp.model.finding import plain_json
 
     if output is not None:
-        from regrasp.formats.sheets.writer import write_sheet
+        from regrasp.workflows.store.sheets import save_sheet
 
-        write_sheet(output, columns, plain_json(rows), overwrite=overwrite)
+        save_sheet(output, columns, plain_json(rows), overwrite=overwrite, store=store, listing=listing)
         print(printable(f"Wrote {count_of(len(rows), 'row')} to {output}."), file=sys.stderr)
     if as_json:
         print_json(plain_json(rows))

@@ -23,10 +23,13 @@ def ls(
 ) -> None:
     """List a store's episodes."""
     from regrasp.store.lineage import short_name
+    from regrasp.store.listings import Listing
     from regrasp.workflows.store.ask import list_episodes
+    from regrasp.workflows.store.common import snapshot_of
 
-    rows = list_episodes(where, store=store, at=at)
-    if hand_over(list(rows[0]) if rows else ["id"], rows, as_json, output, overwrite):
+    listing = None if output is None else Listing(snapshot_of(store, at).commit)
+    rows = list_episodes(where, store=store, at=listing.commit if listing else at)
+    if hand_over(list(rows[0]) if rows else ["id"], rows, as_json, output, overwrite, store, listing):
         return
     for row in rows:
         row["episode"] = f"{short_name(row['source_path'], row['dataset'])}:{row['source_index']}"
@@ -49,7 +52,7 @@ def sql(
     from regrasp.workflows.store.ask import rows_of
 
     columns, rows = rows_of(run(query, store=store, at=at))
-    if not hand_over(columns, rows, as_json, output, overwrite):
+    if not hand_over(columns, rows, as_json, output, overwrite, store):
         print_table(columns, rows)
 
 

@@ -11,11 +11,13 @@ import unicodedata
 import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from regrasp.files.single import read_file
-from regrasp.formats.sheets.sheet import FORMULA_STARTS, Sheet, SheetError
+from regrasp.formats.sheets.cells import tidy
+from regrasp.formats.sheets.sheet import COMMIT_HEADING, FORMULA_STARTS, Sheet, SheetError
 from regrasp.model.wording import some_of
 
 MAX_BYTES = 256 << 20
@@ -129,8 +131,9 @@ def _read_xlsx(location: str, content: bytes, key_headings: Collection[str]) -> 
         if sum(item.file_size for item in zipfile.ZipFile(io.BytesIO(content)).infolist()) > 2 * MAX_BYTES:
             raise SheetError(f"{location}: unpacks to more than the limit of {2 * MAX_BYTES >> 20} MB. Split it.")
         with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which hold no values.
-            tabs = {}
-            for tab in openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
+            tabs, book = {}, openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            commit = next((str(one.value) for one in book.custom_doc_props if one.name == COMMIT_HEADING), None)
+            for tab in book.worksheets:
                 tab.reset_dimensions()  # Some programs declare a wrong size.
                 lines = ((n, [_xlsx_value(cell) for cell in row]) for n, row in enumerate(tab.iter_rows(), 1))
                 if tab.sheet_state == "visible":
@@ -145,7 +148,8 @@ def _read_xlsx(location: str, content: bytes, key_headings: Collection[str]) -> 
         raise SheetError(
             f"{location}: the tabs {some_of(usable)} all look like the table. Keep one, or hide the others."
         )
-    return _assemble(location, tabs[usable[0]] if usable else next(iter(tabs.values()), []), key_headings, None)
+    sheet = _assemble(location, tabs[usable[0]] if usable else next(iter(tabs.values()), []), key_headings, None)
+    return replace(sheet, commit=commit)
 
 
 def _xlsx_value(cell: Any) -> Any:
@@ -166,7 +170,7 @@ def _header_test(key_headings: Collection[str]) -> Callable[[list[Any]], bool]:
 def _assemble(location: str, lines: Iterable[Line], key_headings: Collection[str], delimiter: str | None) -> Sheet:
     rows = []
     for number, cells in lines:
-        cells = [_tidy(cell) if isinstance(cell, str) else cell for cell in cells]
+        cells = [tidy(cell) if isinstance(cell, str) else cell for cell in cells]
         if any(cell is not None for cell in cells):
             rows.append((number, cells))
         if len(rows) > MAX_ROWS or (len(cells) > MAX_COLUMNS and any(cells[MAX_COLUMNS:])):
@@ -202,11 +206,6 @@ def _assemble(location: str, lines: Iterable[Line], key_headings: Collection[str
         if heading
     }
     return Sheet(location, columns, [number for number, _ in body], delimiter)
-
-
-def _tidy(cell: str) -> str | None:
-    """Text copied from a page brings spaces that only look like the usual one."""
-    return cell.replace("\u00a0", " ").replace("\u200b", "").strip() or None
 
 
 def _is_comment(cells: list[Any]) -> bool:

@@ -8,8 +8,9 @@ from typing import Any
 from regrasp.model.errors import RegraspError
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+COMMIT_HEADING = "regrasp_commit"
 
-_BOOLEANS = {
+BOOLEANS = {
     "true": True,
     "false": False,
     "yes": True,
@@ -45,12 +46,14 @@ class Sheet:
     columns: The cells below each heading; a blank one is `None`.
     lines: Each row's number as the user's editor shows it.
     delimiter: What separated the cells of a text file.
+    commit: The commit that a workbook of ours records among its properties, in case its column is deleted.
     """
 
     location: str
     columns: Mapping[str, Sequence[Any]]
     lines: Sequence[int]
     delimiter: str | None = None
+    commit: str | None = None
 
     def where(self, row: int) -> str:
         return f"{self.location}, line {self.lines[row]}"
@@ -61,8 +64,8 @@ class Sheet:
         texts = {cell for cell in cells if isinstance(cell, str) and cell.lower() not in _NOTHING}
         if not texts and not any(isinstance(cell, int | float) for cell in cells):
             return cells
-        if all(text.lower() in _BOOLEANS for text in texts):
-            return [_BOOLEANS.get(cell.lower()) if isinstance(cell, str) else cell for cell in cells]
+        if all(text.lower() in BOOLEANS for text in texts):
+            return [BOOLEANS.get(cell.lower()) if isinstance(cell, str) else cell for cell in cells]
         if strays := [
             row for row, cell in enumerate(cells) if isinstance(cell, str) and cell in texts and not _marks_of(cell)
         ]:
@@ -103,6 +106,11 @@ def typed_text(text: str) -> Any:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     return _parse(text, ".") if re.fullmatch(rf"{_WHOLE}(\.\d+{_EXPONENT})?", text) else text
+
+
+def numbers_in(text: str) -> list[int | float]:
+    """What it means with a decimal point, and with a decimal comma."""
+    return [_parse(text, mark) for mark in _marks_of(text)]
 
 
 def _marks_of(text: str) -> set[str]:

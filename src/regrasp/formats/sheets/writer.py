@@ -3,25 +3,31 @@
 import csv
 import io
 import json
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from regrasp.files.single import write_file
-from regrasp.formats.sheets.sheet import FORMULA_STARTS, SheetError
+from regrasp.formats.sheets.cells import NOT_IN_XML, flat
+from regrasp.formats.sheets.sheet import COMMIT_HEADING, FORMULA_STARTS, SheetError
 
 _MOST_XLSX_ROWS = 1_048_575
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 Rows = Sequence[Mapping[str, Any]]
 
 
-def write_sheet(path: str | Path, columns: Sequence[str], rows: Rows, *, overwrite: bool = False) -> None:
-    """The ending chooses the format. Only xlsx can also stop a spreadsheet from reading `007` as 7."""
+def write_sheet(
+    path: str | Path, columns: Sequence[str], rows: Rows, *, overwrite: bool = False, commit: str | None = None
+) -> None:
+    """The ending chooses the format. Only xlsx can also stop a spreadsheet from reading `007` as 7.
+
+    The `commit` that the rows were listed at goes in every row, so that it outlasts sorting and deleting.
+    """
+    if commit:
+        columns, rows = [*columns, COMMIT_HEADING], [{**row, COMMIT_HEADING: commit} for row in rows]
     suffix = Path(path).suffix.lower()
     if suffix == ".xlsx":
-        content = _xlsx(str(path), columns, rows)
+        content = _xlsx(str(path), columns, rows, commit)
     elif suffix in (".csv", ".tsv"):
         content = _delimited(columns, rows, "," if suffix == ".csv" else "\t")
     elif suffix == ".jsonl":
@@ -29,12 +35,6 @@ def write_sheet(path: str | Path, columns: Sequence[str], rows: Rows, *, overwri
     else:
         raise SheetError(f"{path}: its ending names no format. Use .xlsx, .csv, .tsv or .jsonl.")
     write_file(path, content, overwrite=overwrite)
-
-
-def _flat(value: Any) -> Any:
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return "; ".join(value)
-    return json.dumps(value) if isinstance(value, list | dict) else value
 
 
 def _delimited(columns: Sequence[str], rows: Rows, delimiter: str) -> bytes:
@@ -45,29 +45,32 @@ def _delimited(columns: Sequence[str], rows: Rows, delimiter: str) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(guarded, columns))
-    writer.writerows([guarded(_flat(row.get(name))) for name in columns] for row in rows)
+    writer.writerows([guarded(flat(row.get(name))) for name in columns] for row in rows)
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel assumes a local code page.
 
 
-def _xlsx(location: str, columns: Sequence[str], rows: Rows) -> bytes:
+def _xlsx(location: str, columns: Sequence[str], rows: Rows, commit: str | None) -> bytes:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.packaging.custom import StringProperty
 
     if len(rows) > _MOST_XLSX_ROWS:
         raise SheetError(f"{location}: a workbook holds at most {_MOST_XLSX_ROWS:,} rows. Write .csv instead.")
     book = Workbook(write_only=True)
     tab = book.create_sheet("regrasp")
+    if commit:
+        book.custom_doc_props.append(StringProperty(COMMIT_HEADING, commit))
 
     def cell_of(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        cell = WriteOnlyCell(tab, _NOT_IN_XML.sub("\ufffd", value))
+        cell = WriteOnlyCell(tab, NOT_IN_XML.sub("\ufffd", value))
         cell.data_type, cell.number_format = "s", "@"
         return cell
 
     tab.append([cell_of(name) for name in columns])
     for row in rows:
-        tab.append([cell_of(_flat(row.get(name))) for name in columns])
+        tab.append([cell_of(flat(row.get(name))) for name in columns])
     content = io.BytesIO()
     book.save(content)
     return content.getvalue()

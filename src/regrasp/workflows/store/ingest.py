@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from regrasp.curate.episode_sheet import EpisodeSheet
+from regrasp.curate.sheet_edits import without_gate_verdicts
 from regrasp.engine.pool import Failure, Pool
 from regrasp.formats.sheets.sheet import typed_text
 from regrasp.model.dataset import EpisodeRef
@@ -16,6 +18,7 @@ from regrasp.store.annotations import Provenance, default_author
 from regrasp.store.context import key_name, read_schema, write_instances, write_schema
 from regrasp.store.errors import OvertakenError, located
 from regrasp.store.linking import note_links
+from regrasp.store.outcomes import with_outcome
 from regrasp.store.pseudonyms import load_pseudonyms
 from regrasp.store.store import MARKER, Change, Store, backend_at, explained
 from regrasp.store.vocabulary import pin_vocabulary, read_vocabulary
@@ -23,7 +26,7 @@ from regrasp.video.identity import episode_id
 from regrasp.workflows.reading import Reading, Rigs
 from regrasp.workflows.rigs import register
 from regrasp.workflows.store.common import FilePath, StorePath, workers_for
-from regrasp.workflows.store.inputs import cite_file, read_episode_rows, read_objects, read_schema_file
+from regrasp.workflows.store.inputs import cite_file, read_objects, read_schema_file
 from regrasp.workflows.store.intake.batch import Settings
 from regrasp.workflows.store.intake.incoming import Incoming, accept_facts, match_rows, open_sources
 from regrasp.workflows.store.intake.passes import Intake
@@ -77,10 +80,10 @@ def ingest(
     rules, vocabulary = new_schema or read_schema(before), read_vocabulary(before)
     given = {**(context or {}), **({"license": license} if license else {})}
     typed = {k: typed_text(v) if isinstance(v, str) and not rules.is_text(key_name(k)) else v for k, v in given.items()}
-    facts = accept_facts(typed, rules, vocabulary)
+    facts = accept_facts(with_outcome({key_name(k): v for k, v in typed.items()}, vocabulary), rules, vocabulary)
     instances = read_objects(objects) if objects else {}
-    rows = []
-    for row in read_episode_rows(sheet, rules, vocabulary)[0] if sheet else ():
+    table, rows = without_gate_verdicts(EpisodeSheet.read(sheet)) if sheet else None, []
+    for row in table.rows(rules, vocabulary) if table else ():
         with located(row.where):
             rows.append(replace(row, values=accept_facts(row.values, rules, vocabulary)))
 
@@ -94,7 +97,8 @@ def ingest(
 
     datasets = open_sources(sources, backend.location, reading)
     with Pool(workers_for(sum(len(one.dataset.episodes) for one in datasets), workers)) as pool:
-        match_rows(rows, datasets, partial(_ids_in, pool=pool))
+        if table:
+            match_rows(table, rows, datasets, partial(_ids_in, pool=pool))
         opened = Store.open(backend, create=True)
         with explained(opened.location), ExitStack() as afterwards:
             afterwards.callback(note_links, opened)  # An interrupted ingest has linked files too.

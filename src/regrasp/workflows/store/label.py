@@ -1,23 +1,35 @@
 """`regrasp label`: write, read, compare and restore annotation sets."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+from regrasp.curate.episode_sheet import EpisodeSheet, SheetRow
+from regrasp.curate.sheet_edits import Doubt, Edits, find_edits
 from regrasp.formats.sheets.sheet import typed_text
+from regrasp.model.wording import some_of
 from regrasp.store import annotations, labelling
-from regrasp.store.annotations import KIND, AuthorKind, Label, LabelChange, Provenance
+from regrasp.store.annotations import CORRECTIONS, KIND, AuthorKind, Label, LabelChange, Provenance
 from regrasp.store.context import as_text, key_name, read_schema
 from regrasp.store.errors import LabelError, StoreError, located
-from regrasp.store.lineage import resolve_names
+from regrasp.store.lineage import Lineage, resolve_names, source_numbers
+from regrasp.store.listings import WHOLE, Place
+from regrasp.store.outcomes import with_outcome
 from regrasp.store.store import Change, Snapshot, Store
 from regrasp.store.vocabulary import read_vocabulary
 from regrasp.workflows.store.common import EpisodeName, FilePath, StorePath, select, snapshot_of, split_version
-from regrasp.workflows.store.inputs import SheetRow, add_once, cite_file, read_episode_rows
+from regrasp.workflows.store.inputs import add_once, cite_file
 
 Versions = dict[str, int]
 """The new version of each set that changed; empty if the labels were already so."""
-Place = tuple[float | None, float | None, int | None]
+
+
+@dataclass(frozen=True)
+class Imported:
+    """`skipped` names the cells that show an earlier value, and so were taken for unedited."""
+
+    versions: Versions
+    skipped: Sequence[str]
 
 
 def add_labels(
@@ -79,6 +91,8 @@ def label_selection(
     def prepare(change: Change) -> Versions:
         schema = read_schema(change.base)
         values = {key: text if schema.is_text(key_name(key)) else typed_text(text) for key, text in typed.items()}
+        if place == WHOLE:
+            values = with_outcome({key_name(key): value for key, value in values.items()}, read_vocabulary(change.base))
         labels = [Label(episode, values, *place) for episode in _selected(change.base, episodes, where)]
         return labelling.add_labels(change, labels, provenance, into)
 
@@ -92,31 +106,51 @@ def import_labels(
     store: StorePath = None,
     into: str | None = None,
     replace_all: bool = False,
-) -> Versions:
-    """A sheet with an `episode` column, optionally `start_s` and `end_s` or `frame`, and a column for each key."""
-    cited = replace(provenance, inputs=[*provenance.inputs, cite_file(path)])
+    overwrite: bool = False,
+) -> Imported:
+    """A sheet with an `episode` column, optionally `start_s` and `end_s` or `frame`, and a column for each key.
+
+    Of a sheet that Regrasp wrote, only the edited cells count. With `overwrite`, so do those that undo a newer change.
+    """
+    sheet, inputs = EpisodeSheet.read(path), [*provenance.inputs, cite_file(path)]
+    skipped: list[str] = []
 
     def prepare(change: Change) -> Versions:
         base = change.base
-        rows, is_listing = read_episode_rows(path, read_schema(base), read_vocabulary(base))
+        sheet.refuse_if_one_off(lambda dataset: source_numbers(base, dataset))
         try:
-            ids = resolve_names(base, (row.episode for row in rows))
+            found, lineage = resolve_names(base, sheet.episodes), Lineage(base)
         except StoreError as error:
             raise LabelError(f"{path}: {error} Nothing was labelled.") from error
+        ids = [lineage.current(found[name]) for name in sheet.episodes]
+        edits = find_edits(base, sheet, ids, provenance, into)
+        if overwrite:
+            for doubt in edits.outdated:
+                edits.cells[doubt.key][doubt.row] = sheet.cells[doubt.key][doubt.row]
+        elif edits.collisions:
+            raise LabelError(
+                f"{path}: would undo what the store has learned since the sheet was written: "
+                f"{some_of(_named(sheet, edits.collisions), 10)}. Nothing was labelled. Empty those cells to keep the "
+                "store's values, or pass --overwrite to keep the sheet's."
+            )
+        skipped[:] = () if overwrite else _named(sheet, edits.outdated)
+        rows = replace(sheet, cells=edits.cells).rows(read_schema(base), read_vocabulary(base))
+        labels, origins = [], []
         seen: dict[tuple[str, Place], dict[str, Any]] = {}
-        labels = []
-        for row in _edits(base, rows, ids) if is_listing else rows:
+        for row, episode in zip(rows, ids, strict=True):
             with located(row.where):
-                labels.append(_label_of(row))
-                add_once(
-                    seen.setdefault((ids[row.episode], labels[-1].place), {}),
-                    labels[-1].values,
-                    f"episode {row.episode}",
-                )
-        places = [row.where for row in rows]
-        return labelling.add_labels(change, labels, cited, into, wipe=replace_all, origins=places)
+                if (label := _label_of(row)).values:
+                    add_once(seen.setdefault((episode, label.place), {}), label.values, f"episode {row.episode}")
+                    labels.append(label)
+                    origins.append(row.where)
+        if replace_all:
+            labels += _removed(sheet, edits)
+            origins += [str(path)] * (len(labels) - len(origins))
+        cited = replace(provenance, inputs=[*inputs, *(listing.stamp(base) for listing in edits.listings)])
+        home, wipe = into or _set_listed(edits), replace_all and not edits.listings
+        return labelling.add_labels(change, labels, cited, home, wipe=wipe, origins=origins)
 
-    return _commit(store, prepare)
+    return Imported(_commit(store, prepare), skipped)
 
 
 def remove_labels(
@@ -215,17 +249,26 @@ def _label_of(row: SheetRow) -> Label:
     return Label(row.episode, values, start_s, end_s, frame)
 
 
-def _edits(snapshot: Snapshot, rows: list[SheetRow], ids: Mapping[str, str]) -> list[SheetRow]:
-    """Of a listing that was edited, keep only the edits, or the gate's verdicts would come back as a person's."""
-    from regrasp.store.views import find_episodes
+def _named(sheet: EpisodeSheet, doubts: Sequence[Doubt]) -> list[str]:
+    return [
+        f"line {sheet.sheet.lines[one.row]} gives episode {sheet.episodes[one.row]} {one.key} "
+        f"{as_text(sheet.cells[one.key][one.row])}, which is now {'empty' if one.now is None else as_text(one.now)}"
+        for one in sorted(doubts, key=lambda one: one.row)
+    ]
 
-    def text(value: Any) -> str:
-        return "; ".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
 
-    now = {row["id"]: row for row in find_episodes(snapshot, None).to_pylist()}
-    edited = []
-    for row in rows:
-        current = now.get(ids[row.episode], {})
-        values = {key: value for key, value in row.values.items() if text(value) != text(current.get(key))}
-        edited.append(replace(row, values=values))
-    return edited
+def _removed(sheet: EpisodeSheet, edits: Edits) -> list[Label]:
+    """What `--replace` takes away from a sheet of ours: what was deleted from it, and nothing newer."""
+    if sheet.is_listing or any(listing.set_name in (None, CORRECTIONS) for listing in edits.listings):
+        raise LabelError(
+            f"{sheet.sheet.location}: --replace would drop labels that this kind of listing does not show. "
+            "Leave it out, and use `regrasp label remove`."
+        )
+    return edits.missing
+
+
+def _set_listed(edits: Edits) -> str | None:
+    """Edits go back to the set that they were listed from, unless each key has its own home."""
+    names = {listing.set_name for listing in edits.listings}
+    name = names.pop() if len(names) == 1 else None
+    return None if name in (annotations.DEFAULT_SET, annotations.REVIEW, CORRECTIONS) else name

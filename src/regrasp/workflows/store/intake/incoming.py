@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from regrasp.curate.episode_sheet import EpisodeSheet, SheetRow
 from regrasp.files.local import LocalFolder
 from regrasp.files.locations import open_folder
 from regrasp.formats.registry import open_with_folders
@@ -26,7 +27,7 @@ from regrasp.store.store import MARKER
 from regrasp.store.vocabulary import Vocabulary
 from regrasp.workflows.reading import Reading, span_of
 from regrasp.workflows.store.common import FilePath
-from regrasp.workflows.store.inputs import SheetRow, add_once
+from regrasp.workflows.store.inputs import add_once
 
 Facts = dict[str, Any]
 
@@ -97,7 +98,10 @@ def is_label(key: str, vocabulary: Vocabulary) -> bool:
 
 
 def match_rows(
-    rows: Sequence[SheetRow], datasets: Sequence[Incoming], ids_in: Callable[[Incoming], Mapping[int, str]]
+    sheet: EpisodeSheet,
+    rows: Sequence[SheetRow],
+    datasets: Sequence[Incoming],
+    ids_in: Callable[[Incoming], Mapping[int, str]],
 ) -> None:
     """Fill in each dataset's `facts`. `ids_in` reads every episode, so it is called only if a row gives an ID."""
     numbers = {incoming: {ref.source_index for ref in incoming.dataset.episodes} for incoming in datasets}
@@ -111,6 +115,7 @@ def match_rows(
     def called(name: str | None) -> list[Incoming]:
         return [one for one in datasets if name is None or is_called(one.source, one.dataset.name, name)]
 
+    sheet.refuse_if_one_off(lambda name: {number for one in called(name) for number in numbers[one]})
     for row in rows:
         with located(row.where):
             if parsed := parse_number(row.episode):
