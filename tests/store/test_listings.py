@@ -29,7 +29,7 @@ def edit(path, changes=(), keep=None):
     book.active.delete_rows(1, len(rows) + 1)
     for number, cells in enumerate([columns, *([row[key] for key in columns] for row in rows[::-1])], 1):
         for index, cell in enumerate(cells, 1):
-            book.active.cell(number, index, cell)
+            book.active.cell(number, index, cell).data_type = "s" if isinstance(cell, str) else "n"
     return book.save(path)
 
 
@@ -76,6 +76,27 @@ def test_an_edit_that_collides_with_a_newer_change_is_named(checked, run, store,
     assert f"line 4 gives episode {checked[1]} verdict review, which is now reject" in outcome.err
     run("label", "import", path, "--overwrite")
     assert (column("verdict")[1], column("outcome")[2]) == ("review", "failure")
+
+
+def test_an_emptied_cell_is_named(ids, run, tmp_path):
+    run("label", "add", "outcome=failure", "-e", "0")
+    run("ls", "--output", path := tmp_path / "list.csv")
+    edit(path, [(0, "outcome", None)])
+
+    outcome = run("label", "import", path)
+
+    assert outcome.status == 1 and "removes nothing: outcome in line 5" in outcome.out
+    assert column("outcome")[0] == "failure"
+
+
+def test_a_rule_does_not_overrule_a_person_within_a_set(ids, run):
+    rule = "--where", "true", "--kind", "rule", "--author", "guess"
+    run("label", "add", "outcome=failure", "-e", "0")
+    assert [run("label", "add", f"score={score}", *rule).status for score in (1, 2)] == [0, 0]
+
+    assert "does not overrule a person" in run("label", "add", "outcome=success", *rule).err
+    run("label", "add", "outcome=success", *rule, "--in", "guesses")
+    assert column("outcome") == ["failure", "success", "success", "success"]
 
 
 def test_a_sheet_can_be_corrected_and_imported_again(ids, run, tmp_path):
@@ -189,6 +210,7 @@ def test_success_on_the_command_line_sets_the_outcome(apart, run):
     run("label", "add", "failed=no", "-e", "1")
 
     assert column("outcome") == ["failure", "success", "failure", "failure"]
+    assert run("ingest", apart, "--set", "outcome=failure").status == 1
 
 
 @pytest.mark.parametrize(

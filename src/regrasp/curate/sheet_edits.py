@@ -34,6 +34,7 @@ class Edits:
     cells: The sheet's columns, with a blank for each cell that was not edited.
     collisions: Cells that would undo a newer change.
     outdated: Blanked cells that show an earlier value, and may or may not have been typed.
+    emptied: Cells that were emptied, which removes nothing.
     missing: Listed labels of the sheet's episodes that it no longer has, with `None` for each value.
     """
 
@@ -41,6 +42,7 @@ class Edits:
     listings: list[Listing] = field(default_factory=list)
     collisions: list[Doubt] = field(default_factory=list)
     outdated: list[Doubt] = field(default_factory=list)
+    emptied: list[Doubt] = field(default_factory=list)
     missing: list[Label] = field(default_factory=list)
 
 
@@ -109,6 +111,12 @@ class _Finder:
             for row, key, cell, address in edited:
                 if (value := _at(now, address)) != imported.get(address, _at(then, address)) and not shows(cell, value):
                     self.edits.collisions.append(Doubt(row, key, value))
+        blanks = ((row, key) for key in self._keys for row in rows if self._sheet.cells[key][row] is None)
+        addresses = ((row, (self._ids[row], self._places[row], key)) for row, key in blanks)
+        if emptied := [(row, address) for row, address in addresses if _at(listed, address) not in (None, "", [])]:
+            now = self._values(present, [row for row, _ in emptied])
+            unchanged = ((row, address) for row, address in emptied if _at(now, address) == _at(listed, address))
+            self.edits.emptied += [Doubt(row, address[2], _at(now, address)) for row, address in unchanged]
         if listing.set_name:
             now = self._values(present, rows)
             for (episode, place), values in listed.items():

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 from regrasp.model.finding import Verdict
@@ -13,8 +14,9 @@ from regrasp.store.context import FIELDS, STANDARD_KEYS, UNIT_PREFIX, key_name, 
 from regrasp.store.episodes import recorded_facts
 from regrasp.store.errors import LabelError, located
 from regrasp.store.lineage import Lineage, episode_rows, resolve_names
+from regrasp.store.listings import past_values
 from regrasp.store.pseudonyms import load_pseudonyms, names_person
-from regrasp.store.store import Change
+from regrasp.store.store import Change, Snapshot
 from regrasp.store.tables import Row
 from regrasp.store.vocabulary import Vocabulary, read_vocabulary, spelling
 
@@ -81,6 +83,8 @@ def merge_into(change: Change, name: str, labels: Labels, provenance: Provenance
         episode: annotations.merged(old.get(episode, []), found, keep_blanks=name == CORRECTIONS)
         for episode, found in labels.items()
     }
+    if provenance.kind != "person":
+        new = _under_peoples_word(change.base, name, new, provenance)
     return annotations.write_version(change, name, new, provenance)
 
 
@@ -93,6 +97,25 @@ def check_writable(name: str | None, provenance: Provenance) -> None:
         raise LabelError(f"only `regrasp check` writes the set {GATE}. To overrule it, label with verdict=pass.")
     if name == REVIEW and provenance.kind != "person":
         raise LabelError(f"the set {REVIEW} holds people's verdicts. Give a {provenance.kind}'s opinion another key.")
+
+
+def _under_peoples_word(base: Snapshot, name: str, new: Labels, provenance: Provenance) -> Labels:
+    """A rule or a model may add keys to a person's label. It changes none of that person's, and it stays theirs."""
+    versions = [x for x in base.versions(annotations.KIND, name) if x["document"]["author_kind"] == "person"]
+    if not versions:
+        return new
+    by_people, peoples_versions = ({row[key] for row in versions} for key in ("commit", "version"))
+    old, past = annotations.read_set(base, name, episodes=new), past_values(base, new, [name])
+    for change in annotations.compare(old, new):
+        history = past.get((change.episode, (change.start_s, change.end_s, change.frame), change.key))
+        if change.before is not None and history and history[-1][0] in by_people:
+            remedy = "Leave that episode out" + ("" if name == CORRECTIONS else ", or name another set with --in")
+            raise LabelError(
+                f"a person gave episode {change.episode} {change.key} {change.before!r} in the set {name}, and a "
+                f"{provenance.kind} does not overrule a person. Nothing was labelled. {remedy}."
+            )
+    kept = {(x.episode, x.place): x.version for found in old.values() for x in found if x.version in peoples_versions}
+    return {one: [replace(x, version=kept.get((one, x.place), x.version)) for x in found] for one, found in new.items()}
 
 
 def _set_for(

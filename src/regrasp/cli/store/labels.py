@@ -21,7 +21,6 @@ from regrasp.cli.store.options import (
 from regrasp.cli.store.output import hand_over, place_text, print_table, say, short
 from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, print_json
 from regrasp.model.errors import RegraspError
-from regrasp.model.wording import count_of, some_of
 
 if TYPE_CHECKING:
     from regrasp.store.annotations import LabelChange, Provenance
@@ -233,11 +232,7 @@ def _report(versions: dict[str, int], as_json: bool, skipped: Sequence[str] = ()
     if as_json:
         print_json({"versions": versions} | ({"skipped": list(skipped)} if skipped else {}))
         return
-    if skipped:
-        say(
-            f"Left out {count_of(len(skipped), 'cell')} with an earlier value of the store's, as not edited: "
-            f"{some_of(skipped, 10)}. To apply them, pass --overwrite."
-        )
+    say(*skipped)
     if versions:
         say(f"Saved as {', '.join(f'{name}@{version}' for name, version in versions.items())}.")
     elif not skipped:

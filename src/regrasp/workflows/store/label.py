@@ -26,7 +26,7 @@ Versions = dict[str, int]
 
 @dataclass(frozen=True)
 class Imported:
-    """`skipped` names the cells that show an earlier value, and so were taken for unedited."""
+    """`skipped` says which cells were not applied though they may have been edited, and how to apply them."""
 
     versions: Versions
     skipped: Sequence[str]
@@ -133,7 +133,15 @@ def import_labels(
                 f"{some_of(_named(sheet, edits.collisions), 10)}. Nothing was labelled. Empty those cells to keep the "
                 "store's values, or pass --overwrite to keep the sheet's."
             )
-        skipped[:] = () if overwrite else _named(sheet, edits.outdated)
+        skipped.clear()
+        if edits.outdated and not overwrite:
+            skipped.append(
+                "Taken for unedited, because they show an earlier value of the store's: "
+                f"{some_of(_named(sheet, edits.outdated), 10)}. To apply them, pass --overwrite."
+            )
+        if edits.emptied and not replace_all:
+            cells = some_of((f"{one.key} in line {sheet.sheet.lines[one.row]}" for one in edits.emptied), 10)
+            skipped.append(f"Emptying a cell removes nothing: {cells}. Use `regrasp label add KEY= -e EPISODE`.")
         rows = replace(sheet, cells=edits.cells).rows(read_schema(base), read_vocabulary(base))
         labels, origins = [], []
         seen: dict[tuple[str, Place], dict[str, Any]] = {}
@@ -147,7 +155,7 @@ def import_labels(
             labels += _removed(sheet, edits)
             origins += [str(path)] * (len(labels) - len(origins))
         cited = replace(provenance, inputs=[*inputs, *(listing.stamp(base) for listing in edits.listings)])
-        home, wipe = into or _set_listed(edits), replace_all and not edits.listings
+        home, wipe = into or _set_listed(base, edits, replace_all), replace_all and not edits.listings
         return labelling.add_labels(change, labels, cited, home, wipe=wipe, origins=origins)
 
     return Imported(_commit(store, prepare), skipped)
@@ -267,8 +275,10 @@ def _removed(sheet: EpisodeSheet, edits: Edits) -> list[Label]:
     return edits.missing
 
 
-def _set_listed(edits: Edits) -> str | None:
-    """Edits go back to the set that they were listed from, unless each key has its own home."""
+def _set_listed(snapshot: Snapshot, edits: Edits, replace_all: bool) -> str | None:
+    """Edits go back to the set that they came from, unless a rule or a model writes it and would undo them."""
     names = {listing.set_name for listing in edits.listings}
-    name = names.pop() if len(names) == 1 else None
-    return None if name in (annotations.DEFAULT_SET, annotations.REVIEW, CORRECTIONS) else name
+    if len(names) != 1 or (name := names.pop()) in (None, annotations.DEFAULT_SET, annotations.REVIEW, CORRECTIONS):
+        return None
+    is_peoples = annotations.find_version(snapshot, str(name))["document"]["author_kind"] == "person"
+    return name if is_peoples or replace_all else None

@@ -58,7 +58,8 @@ class IngestResult:
 
     @property
     def is_clean(self) -> bool:
-        return not (self.skipped or self.blocked or self.incomplete or self.damaged)
+        unheeded = self.differs.keys() & {"verdict", "outcome", "license"}  # These decide what is trained on.
+        return not (self.skipped or self.blocked or self.incomplete or self.damaged or unheeded)
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if not key.startswith("_")}
