@@ -86,7 +86,7 @@ class _Finder:
         self._keys = [key for key in sheet.cells if key not in PLACE_KEYS]
         blank = [None] * len(ids)
         parts = [sheet.sheet.typed(key) if key in sheet.cells else blank for key in PLACE_KEYS]
-        self._places: list[Place] = [tuple(map(_hashable, place)) for place in zip(*parts, strict=True)]  # type: ignore[misc]
+        self._places: list[Place] = [tuple(map(_hashable, place)) for place in zip(*parts, strict=True)]
 
     def against_listing(self, listing: Listing, rows: list[int], provenance: Provenance) -> None:
         self.edits.listings.append(listing)

@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from io import BufferedReader
 from pathlib import Path
+from typing import cast
 
 from regrasp.files.local import LocalFile
 from regrasp.model.errors import DestinationError
@@ -105,4 +107,4 @@ def _by_first_release(held: Mapping[str, HeldFile]) -> Callable[[str], bool] | N
 
 def _sha256(file: File) -> str:
     with file.open() as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(cast(BufferedReader, stream), "sha256").hexdigest()

@@ -93,7 +93,7 @@ def show(
 
     split = get_split(name, store=store)
     rows = [{"episode": episode, "part": part} for part, ids in split.parts.items() for episode in ids]
-    hand_over(("episode", "part"), rows, False, output, overwrite)
+    hand_over(("episode", "part"), rows, False, output, overwrite, store)
     _print_split(split, as_json)
 
 

@@ -132,7 +132,8 @@ def _read_xlsx(location: str, content: bytes, key_headings: Collection[str]) -> 
             raise SheetError(f"{location}: unpacks to more than the limit of {2 * MAX_BYTES >> 20} MB. Split it.")
         with warnings.catch_warnings(action="ignore"):  # About styles and extensions, which hold no values.
             tabs, book = {}, openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            commit = next((str(one.value) for one in book.custom_doc_props if one.name == COMMIT_HEADING), None)
+            properties = book.custom_doc_props  # type: ignore[attr-defined]
+            commit = next((str(one.value) for one in properties if one.name == COMMIT_HEADING), None)
             for tab in book.worksheets:
                 tab.reset_dimensions()  # Some programs declare a wrong size.
                 lines = ((n, [_xlsx_value(cell) for cell in row]) for n, row in enumerate(tab.iter_rows(), 1))

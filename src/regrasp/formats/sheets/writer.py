@@ -59,7 +59,7 @@ def _xlsx(location: str, columns: Sequence[str], rows: Rows, commit: str | None)
     book = Workbook(write_only=True)
     tab = book.create_sheet("regrasp")
     if commit:
-        book.custom_doc_props.append(StringProperty(COMMIT_HEADING, commit))
+        book.custom_doc_props.append(StringProperty(COMMIT_HEADING, commit))  # type: ignore[attr-defined]
 
     def cell_of(value: Any) -> Any:
         if not isinstance(value, str):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from regrasp.curate.episode_sheet import EpisodeSheet
 from regrasp.curate.facts import Facts, Mask
 from regrasp.curate.parts import NO_SPLIT, holds_nothing_out
 from regrasp.curate.splits import (
@@ -31,7 +32,7 @@ from regrasp.model.wording import count_of, some_of
 from regrasp.store.annotations import default_author
 from regrasp.store.context import as_text, read_schema
 from regrasp.store.errors import StoreError
-from regrasp.store.lineage import Lineage, resolve_names
+from regrasp.store.lineage import Lineage, resolve_names, source_numbers
 from regrasp.store.parts import source_parts
 from regrasp.store.records import Record, read_left_out, read_record, read_summaries, write_record
 from regrasp.store.store import Change, Snapshot, Store, refuse_bad_name
@@ -41,7 +42,7 @@ from regrasp.workflows.releases.gating import compare_pictures, run_gate
 from regrasp.workflows.releases.infer import infer_context, with_inferred
 from regrasp.workflows.store.check import correct_old_verdicts
 from regrasp.workflows.store.common import FilePath, StorePath, snapshot_of, split_version, workers_for
-from regrasp.workflows.store.inputs import cite_file, read_episode_rows
+from regrasp.workflows.store.inputs import cite_file
 
 MOST_CHECKED_UNASKED = 2000
 RANDOM_WARNING = (
@@ -309,7 +310,8 @@ def _read_parts(snapshot: Snapshot, path: str) -> list[tuple[str, str]]:
         named = [(as_text(episode), part) for part, names in parts.items() for episode in names]
     else:
         named = []
-        for row in read_episode_rows(path, read_schema(snapshot), read_vocabulary(snapshot))[0]:
+        (sheet := EpisodeSheet.read(path)).refuse_if_one_off(lambda dataset: source_numbers(snapshot, dataset))
+        for row in sheet.rows(read_schema(snapshot), read_vocabulary(snapshot)):
             if (part := row.values.get("part", row.values.get("split"))) is None:
                 raise RegraspError(f"{row.where}: has no part. The sheet needs the columns episode and part.")
             named.append((row.episode, as_text(part)))

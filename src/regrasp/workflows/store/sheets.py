@@ -26,7 +26,8 @@ def save_sheet(
         except DestinationError:
             if not _is_listing(location):
                 raise
-    write_sheet(location, columns, rows, overwrite=overwrite, commit=listing and listing.stamp(snapshot_of(store)))
+    commit = listing.stamp(snapshot_of(store)) if listing else None
+    write_sheet(location, columns, rows, overwrite=overwrite, commit=commit)
 
 
 def _is_listing(location: str) -> bool:
