@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from datetime import timedelta
 
 import h5py
 import numpy as np
@@ -15,8 +16,10 @@ import regrasp
 from regrasp.formats.side_files import text_without
 from regrasp.sim.arm_dataset import record, write_dataset
 from regrasp.sim.faults import excerpt
-from regrasp.store.purging import Purge
+from regrasp.store.purging import Purge, find_reach
+from regrasp.store.store import Store
 from regrasp.workflows.store.archive import archive_episodes
+from regrasp.workflows.store.gc import collect_garbage
 from regrasp.workflows.store.ingest import ingest
 from regrasp.workflows.store.purge import purge_episodes
 from regrasp.workflows.store.rebuild import rebuild_episodes
@@ -175,18 +178,48 @@ def test_a_new_episode_is_not_taken_in_with_a_bag_that_holds_a_purged_one(bag, s
     assert len(result.blocked) == 1 and "--link" in result.skipped[0].reason and files_in(store, "*.mcap") == []
 
 
-def test_verify_names_episodes_whose_raw_data_is_gone_and_an_ingest_brings_it_back(store, tmp_path, monkeypatch):
-    source = hdf5(tmp_path / "source")
+@pytest.mark.parametrize(("name", "harmed"), [("hdf5", [0, 2, 3]), ("zarr v2", [0, 2])])
+def test_verify_names_episodes_whose_raw_data_is_gone_and_an_ingest_brings_it_back(name, harmed, store, tmp_path):
+    source = SOURCES[name](tmp_path / "source")
     ids = ingest(source).added
-    with monkeypatch.context() as patch:  # As a purge once did.
-        patch.setattr(Purge, "_keep", lambda *_: {})
-        purge_episodes("test", episodes=[1])
+    snapshot = Store.open().snapshot()
+    [gone] = [{file["sha256"] for file in row["files"]} for row in snapshot.rows("arrivals", episode=[ids[1]])]
 
-    assert verify_store(full=True).affected == sorted({*ids} - {ids[1]})
+    def purge_as_the_first_release_did(change):
+        purge = Purge(Store.open(), change, {ids[1]}, find_reach(snapshot, [ids[1]]), tmp_path)
+        purge._rewrite_packs()
+
+        def without_shared_files(row):
+            files = [file for file in row["files"] if file["sha256"] not in gone]
+            return None if row["episode"] == ids[1] else {**row, "files": files}
+
+        purge._edit("arrivals", snapshot.rows("arrivals"), without_shared_files)
+        purge._drop_raw(set(), set())
+        change.add_document("purge", "purges", {"reason": "test", "author": "tester", "releases": [], "runs": []})
+        change.rows["tombstones"] = [
+            {**row, "episode": ids[1], "origins": []} for row in snapshot.rows("episodes")[1:2]
+        ]
+
+    Store.open().commit("purge", purge_as_the_first_release_did)
+    collect_garbage(grace=timedelta(0))
+
+    assert verify_store(full=True).affected == sorted(ids[n] for n in harmed)
 
     ingest(source, rescan=True)
 
-    assert not verify_store(full=True).damage and held_in_raw(store) == [0, 2, 3]
+    assert not verify_store(full=True).damage and rebuild_episodes(workers=1).unchanged == 3
+    assert state(1)[1].tobytes() not in raw_bytes(store)
+
+
+def test_arrays_outside_the_episodes_are_named(tmp_path):
+    source = hdf5(tmp_path / "source")
+    with h5py.File(source / "demos.hdf5", "a") as file:
+        file["meta/operators"] = [b"Ada", b"Bo", b"Cy", b"Di"]
+    ingest(source)
+    ingest(hdf5(tmp_path / "plain"), store=tmp_path / "other")
+
+    assert purge_episodes("test", episodes=[1]).unread == ["source/demos.hdf5"]
+    assert purge_episodes("test", episodes=[1], store=tmp_path / "other").unread == []
 
 
 def rows(template, joiner):

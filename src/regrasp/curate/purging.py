@@ -5,7 +5,7 @@ from collections.abc import Iterable, Set
 from contextlib import suppress
 from pathlib import Path
 
-from regrasp.formats.redaction import Redaction
+from regrasp.formats.redaction import Redaction, holds_more
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.store.blobs import find_blobs
@@ -29,7 +29,7 @@ def rewrite_files(snapshot: Snapshot, ids: Set[str], reach: Reach, folder: Path,
     }
 
     def numbers(arrivals: Iterable[Row]) -> set[int]:
-        return {origins.get(row["episode"], row["source_index"]) for row in arrivals}
+        return {origins.get(row["episode"], int(row["source_index"])) for row in arrivals}
 
     holders: dict[Place, list[Row]] = defaultdict(list)
     for arrival in (*reach.arrivals, *snapshot.rows("arrivals", episode=reach.neighbours)):
@@ -45,8 +45,11 @@ def rewrite_files(snapshot: Snapshot, ids: Set[str], reach: Reach, folder: Path,
         redaction = Redaction(going - staying, metadata.get(purged[-1]["dataset"], {}), folder)
         file = checked_file(snapshot.backend, reach.blobs[place.sha256])
         rewrites.raw[place] = copy = None if is_cut else redaction.of_recordings(file, place.path, staying)
+        title = _title(place.source, place.name, place.path)
         if copy is None:
-            rewrites.inseparable[_title(place.source, place.name, place.path)] |= {row["episode"] for row in others}
+            rewrites.inseparable[title] |= {row["episode"] for row in others}
+        elif holds_more(copy, place.path):
+            rewrites.unread.add(title)
 
     for row in datasets:
         purged = [a for a in reach.arrivals if (a["source"], a["name"]) == (row["source"], row["name"])]
@@ -63,7 +66,8 @@ def rewrite_files(snapshot: Snapshot, ids: Set[str], reach: Reach, folder: Path,
                 whole = checked_file(snapshot.backend, blobs[file["sha256"]])
                 left, is_clean = redaction.of_metadata(whole, file["path"])
                 if not is_clean:
-                    rewrites.unread.add(_title(row["source"], row["name"], file["path"]))
+                    named = rewrites.dropped if drop_shared else rewrites.unread
+                    named.add(_title(row["source"], row["name"], file["path"]))
                     left = None if drop_shared else left
                 if left is not whole:
                     files[file["path"]] = left

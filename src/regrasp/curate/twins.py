@@ -77,7 +77,8 @@ def _links(head: Snapshot, progress: Progress) -> dict[str, list[str] | None]:
 
     def load(number: int) -> Path | None:
         episode, place = owners[number]
-        return paths[place] if (paths := paths_of(episode)) else None
+        own = paths_of(episode)
+        return own[place] if own else None
 
     finder = CopyFinder(load)
     first_new = sum(len(sketches[episode].landmarks) for episode in known)

@@ -33,7 +33,7 @@ class Redaction:
         """For a file that holds the episodes `staying` too. `None` if it cannot be written without the others."""
         name = PurePosixPath(path).name
         target = self._free_path(name)
-        kind = next((recording.kind for recording in find_recordings({name: file})), None)
+        kind = _kind_of(file, path)
         with suppress(DamagedFileError, SourceError):
             if self._is_zarr:
                 is_done = self._rewrite_chunk(file, path, target)
@@ -83,3 +83,13 @@ class Redaction:
     def _free_path(self, name: str) -> Path:
         self.folder.mkdir(exist_ok=True)
         return self.folder / f"{uuid.uuid4().hex}{PurePosixPath(name).suffix}"
+
+
+def holds_more(file: File, path: str) -> bool:
+    """Whether a file of recordings also has arrays that are no episode's own, and so could describe any."""
+    is_hdf5 = _kind_of(file, path) == "hdf5"
+    return is_hdf5 and bool(load_format("hdf5.redaction", "has_other_arrays", "HDF5", "hdf5")(file))
+
+
+def _kind_of(file: File, path: str) -> str | None:
+    return next((recording.kind for recording in find_recordings({PurePosixPath(path).name: file})), None)

@@ -81,9 +81,9 @@ class _Pruner:
 
     def pruned(self, node: Any) -> Any:
         if isinstance(node, list):
-            owners = [_owners(item) for item in node]
-            self.has_doubts |= any(owners) and not all(owners)
-            return [self.pruned(item) for item, own in zip(node, owners, strict=True) if not self._go(own)]
+            each = [_owners(item) for item in node]
+            self.has_doubts |= any(each) and not all(each)
+            return [self.pruned(item) for item, own in zip(node, each, strict=True) if not self._go(own)]
         if not isinstance(node, dict):
             return node
         is_record = _own_number(node) is not None

@@ -100,7 +100,7 @@ class CopyFinder:
 
     def __init__(self, load: Callable[[int], Path | None]) -> None:
         self._load = load
-        self._counts = np.zeros(0, np.int64)
+        self._counts: Array = np.zeros(0, np.int64)
         self._continued_by: dict[int, int] = {}
         self._trees: list[tuple[KDTree, Array, Array]] = []  # Each with its landmarks, and the path of each.
 

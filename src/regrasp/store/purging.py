@@ -61,13 +61,15 @@ class Rewrites:
     Attributes:
         metadata: For each description of a dataset, the files that change, by path.
         inseparable: Raw files that cannot be written without them, with the other episodes in each.
-        unread: Metadata files that are not understood in full, and so may say more of them.
+        unread: Files that are not understood in full, and so may say more of them.
+        dropped: Such metadata files that go whole instead.
     """
 
     raw: dict[Place, File | None] = field(default_factory=dict)
     metadata: dict[str, dict[str, File | None] | None] = field(default_factory=dict)
     inseparable: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     unread: set[str] = field(default_factory=set)
+    dropped: set[str] = field(default_factory=set)
 
 
 def place_of(arrival: Row, file: Row) -> Place:

@@ -120,19 +120,13 @@ def check_raw(snapshot: Snapshot, full: bool, archive: bool, progress: Progress)
         yield Damage(str(blob.link or blob.object), problem, remedy, sorted(holders[blob.sha256]))
 
 
-def without_raw(snapshot: Snapshot, ids: Collection[str] | None = None) -> set[str]:
-    """Episodes that have no arrival of which the store knows every file."""
-    match = {} if ids is None else {"episode": ids}
-    rows = snapshot.rows("arrivals", ["episode", "files"], 1, **match)
-    known = find_blobs(snapshot, None if ids is None else {file["sha256"] for row in rows for file in row["files"]})
-    whole = (row for row in rows if any(file["path"] for file in row["files"]))
-    held = {row["episode"] for row in whole if all(file["sha256"] in known for file in row["files"])}
-    return {row["episode"] for row in rows} - held - Lineage(snapshot).superseded.keys()
-
-
-def check_sources(snapshot: Snapshot) -> tuple[list[Damage], list[str]]:
-    """Episodes whose raw data is gone; and apart from those, the ones whose raw data a purge was told to drop."""
-    purges, lost = snapshot.versions("purge", "purges"), without_raw(snapshot)
+def check_sources(snapshot: Snapshot, incomplete: Collection[str]) -> tuple[list[Damage], list[str]]:
+    """Episodes whose raw data is gone or `incomplete`; and, apart, those that a purge was told to leave so."""
+    rows, known = snapshot.rows("arrivals", ["episode", "files"]), find_blobs(snapshot)
+    listed = (row for row in rows if any(file["path"] for file in row["files"]))
+    held = {row["episode"] for row in listed if all(file["sha256"] in known for file in row["files"])}
+    lost = {row["episode"] for row in rows} - held - Lineage(snapshot).superseded.keys() | set(incomplete)
+    purges = snapshot.versions("purge", "purges")
     dropped = lost & {episode for row in purges for episode in row["document"].get("without_raw", ())}
     problem, remedy = "the raw data of some episodes is gone", "Ingest their source again with --rescan."
     return [Damage("raw", problem, remedy, sorted(lost - dropped))] if lost - dropped else [], sorted(dropped)

@@ -224,9 +224,11 @@ def _describe_purge(result: "PurgeResult", options: list[str]) -> None:
             else "  --look-alikes purges them too.",
         )
     if result.unread:
-        say(f"NOT purged, as they are not understood and may describe these episodes: {', '.join(result.unread)}.")
+        say(
+            f"NOT purged, as it is not known whether they describe these episodes: parts of {', '.join(result.unread)}."
+        )
         if not result.commit:
-            say("  --drop-shared deletes those files whole.")
+            say("  --drop-shared deletes side files of that kind whole.")
     if result.dropped:
         say(f"Deleted whole, as they cannot be written without these episodes: {', '.join(result.dropped)}.")
     if result.without_raw:

@@ -8,7 +8,7 @@ import h5py
 
 from regrasp.files.local import LocalFile
 from regrasp.formats.hdf5.reader import Hdf5Episode, open_hdf5
-from regrasp.formats.hdf5.tree import explained, list_arrays, open_file
+from regrasp.formats.hdf5.tree import explained, list_arrays, members, open_file
 from regrasp.model.files import File
 
 
@@ -27,6 +27,18 @@ def write_without(file: File, going: Set[int], target: Path) -> bool:
         return _groups(written) == groups and all(
             _shapes(root[group]) == _shapes(open_file(written)[group]) for group in set(groups.values()) - emptied
         )
+
+
+def has_other_arrays(file: File) -> bool:
+    """Whether any lies outside the episodes' groups, masks apart."""
+    known = {"/mask", *_groups(file).values()}
+
+    def holds_one(group: h5py.Group, depth: int) -> bool:
+        inside = (item for item in members(group).values() if item.name not in known)
+        return any(not isinstance(item, h5py.Group) or depth > 2 or holds_one(item, depth + 1) for item in inside)
+
+    with explained(file):
+        return holds_one(open_file(file), 0)
 
 
 def _groups(file: File) -> dict[int, str]:

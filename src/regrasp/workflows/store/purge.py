@@ -34,7 +34,7 @@ class PurgeResult:
     look_alikes: Episodes that stay, and look like copies of one that goes: trimmed, resampled or encoded again,
         or other renderings of one simulation.
     neighbours: Episodes that stay, but shared a file with one that goes. The file is written again without it.
-    unread: Side files that stay, and may say more of the episodes than could be found in them.
+    unread: Files that stay, and may say more of the episodes than could be found in them.
     dropped: With `drop_shared`, the shared files that go whole.
     without_raw: The neighbours that lose their raw data with those.
     reencoded: Those neighbours whose video began between key frames, and had to be encoded anew.
@@ -100,14 +100,14 @@ def purge_episodes(
     copies = {one for twins in find_twins(snapshot, progress) if not ids.isdisjoint(twins) for one in twins} - ids
     if look_alikes:
         ids, copies = ids | lineage.family(copies), set()
-    outcomes = []
+    outcomes: list[PurgeResult] = []
 
     def plan(base: Snapshot, folder: Path) -> tuple[Reach, Rewrites, PurgeResult]:
         reach = find_reach(base, ids)
         rewrites = rewrite_files(base, ids, reach, folder, drop_shared=drop_shared)
         if rewrites.inseparable and not drop_shared:
             raise StoreError(_refusal(rewrites))
-        return reach, rewrites, replace(_preview(base, ids, reach, rewrites, drop_shared), look_alikes=sorted(copies))
+        return reach, rewrites, replace(_preview(base, ids, reach, rewrites), look_alikes=sorted(copies))
 
     def prepare(change: Change) -> None:
         base = change.base
@@ -118,8 +118,7 @@ def purge_episodes(
         purge = Purge(opened, change, ids, reach, folder)
         purge.prepare(rewrites)
         outcomes.append(replace(result, reencoded=sorted(purge.reencoded), commit=base.commit + 1))
-        affected = {"releases": result.releases, "runs": result.runs}
-        affected |= {"without_raw": result.without_raw} if result.without_raw else {}
+        affected = {"releases": result.releases, "runs": result.runs, "without_raw": result.without_raw}
         number = change.add_document(_KIND, _NAME, {"reason": reason, "author": default_author(), **affected})
         rows = {row["id"]: row for row in base.rows("episodes", ["id", "recording", "cameras"], id=ids)}
         # Naming no pictures blocks the signals with any, and so the copies whose video was encoded again.
@@ -195,7 +194,7 @@ def _refusal(rewrites: Rewrites) -> str:
     )
 
 
-def _preview(snapshot: Snapshot, ids: set[str], reach: Reach, rewrites: Rewrites, drop_shared: bool) -> PurgeResult:
+def _preview(snapshot: Snapshot, ids: set[str], reach: Reach, rewrites: Rewrites) -> PurgeResult:
     cited = records_citing(snapshot, ids)
     return PurgeResult(
         episodes=sorted(ids),
@@ -205,7 +204,7 @@ def _preview(snapshot: Snapshot, ids: set[str], reach: Reach, rewrites: Rewrites
         releases=cited["release"],
         runs=cited["run"],
         outside=reach.outside,
-        unread=[] if drop_shared else sorted(rewrites.unread),
-        dropped=sorted({*rewrites.inseparable, *rewrites.unread}) if drop_shared else [],
+        unread=sorted(rewrites.unread),
+        dropped=sorted({*rewrites.inseparable, *rewrites.dropped}),
         without_raw=sorted(set().union(*rewrites.inseparable.values())),
     )

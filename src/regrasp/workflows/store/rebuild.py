@@ -41,6 +41,8 @@ from regrasp.workflows.store.intake.incoming import Incoming
 from regrasp.workflows.store.intake.passes import BATCH_BYTES, BATCH_EPISODES
 from regrasp.workflows.store.intake.result import Skipped
 
+LACKS_FILES = "the store no longer has all of its raw files, so it stays as it is."
+
 
 @dataclass
 class RebuildResult:
@@ -266,7 +268,7 @@ class _Job:
         cuts = {files[sha256] for sha256 in self.unlisted}
         carried = {c.spec.name: c for c in old.cameras if isinstance(c.frames, VideoClip) and c.frames.file in cuts}
         if _is_worse(new, old):
-            raise DamagedFileError("the store no longer has all of its raw files, so it stays as it is.")
+            raise DamagedFileError(LACKS_FILES)
         is_in_a_bag = any(
             isinstance(c.frames, VideoClip) and isinstance(c.frames.file, DerivedFile) for c in new.cameras
         )

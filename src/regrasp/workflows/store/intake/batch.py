@@ -25,7 +25,6 @@ from regrasp.store.pseudonyms import Pseudonyms
 from regrasp.store.redaction import own_video
 from regrasp.store.store import Change
 from regrasp.store.tables import Row
-from regrasp.store.verifying import without_raw
 from regrasp.store.vocabulary import Vocabulary
 from regrasp.workflows.copying.labels import write_carried
 from regrasp.workflows.reading import span_of
@@ -179,8 +178,13 @@ class Batch:
                 keeper.hashes |= {file: hashes[path] for path, file in item.files if path in hashes}
         made = {file for item in items for file in item.made}
         seen = [file for item in items for _, file in item.files]
-        lacking = without_raw(self._snapshot, [item.id for item in items]) if self._settings.rescan else set()
-        needed = [file for item in items if item.is_packed or item.id in lacking for _, file in item.files]
+        # A purge may have taken a shared file from an episode that the store has.
+        needed = [
+            file
+            for item in items
+            if item.is_packed or (self._settings.rescan and any(file in self._withheld for file in item.ref.files()))
+            for _, file in item.files
+        ]
         keeper.secure([f for f in needed if f not in made], [f for f in seen if f not in made], link=link)
         if made:  # They are in no source, so they cannot be linked.
             keeper.secure([file for file in needed if file in made], made)
