@@ -135,6 +135,19 @@ def test_scores_follow_a_trim_through_a_store_into_an_export_that_is_reproducibl
     assert snapshot(tmp_path / "one") == snapshot(tmp_path / "two")
 
 
+def test_scores_that_a_source_gains_after_it_was_ingested_are_carried(tmp_path):
+    source, at = dataset(tmp_path / "cups"), {"store": tmp_path / "store", "workers": 1}
+    regrasp.ingest(source, **at)
+
+    regrasp.ingest(score(source), **at)
+    before = snapshot(tmp_path / "store/log")
+    regrasp.ingest(source, **at)
+
+    assert snapshot(tmp_path / "store/log") == before
+    result = regrasp.convert(tmp_path / "store", tmp_path / "copy", to="lerobot-v3", workers=1)
+    assert_scores_follow_rows(tmp_path / "copy", result.train_command)
+
+
 def test_a_lower_rate_loses_no_score_where_few_frames_have_one(tmp_path):
     source = score(dataset(tmp_path / "cups"), every=10)
 
@@ -201,4 +214,4 @@ def test_every_file_column_and_sound_that_is_left_is_named(to, tmp_path):
     for left in ("notes.txt", "meta/episodes_notes.jsonl", "calibration/ (9 files", "out: mark.", f"sound of {FRONT}"):
         assert left in said
     assert ("Carried scores/progress.parquet" in said) == (to != "mcap") and "scores/progress.parquet" in said
-    assert "LICENSE" not in said
+    assert "matches the source" not in said and "LICENSE" not in said

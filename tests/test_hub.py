@@ -2,6 +2,7 @@ import json
 
 import pytest
 from hub_stand_in import TOKEN, Hub, Repo
+from markers import as_folder, assert_private, planted
 from support import ADDED_SINCE_FIRST_RELEASE, run_cli, snapshot
 
 import regrasp
@@ -121,3 +122,11 @@ def test_an_upload_that_fails_leaves_no_repository(hub, cli, v21):
     assert "403" in cli(*command).stderr
     assert "is the source" in cli("convert", "hf://datasets/Me/clean@v1", *command[2:]).stderr
     assert hub.repos == {}
+
+
+def test_an_upload_holds_no_name_host_or_path(hub, cli, tmp_path):
+    source = planted(tmp_path / "zqhome")
+
+    assert cli("convert", source, "hf://datasets/me/cups", "--to", "lerobot-v3").returncode == 0
+
+    assert_private(as_folder(hub.repos["me/cups"].files(), tmp_path / "uploaded"), "Credit: Example Lab")

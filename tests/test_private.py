@@ -1,26 +1,22 @@
 """Nothing private leaves: a marker is planted in each private place, and every byte of every output is searched."""
 
-import base64
 import json
 import re
 import shutil
 import socket
-from dataclasses import replace
 
-import av
 import h5py
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
-from mcap.reader import make_reader
+from markers import assert_private, planted
 from recorders import aloha
-from support import all_rows, data_files, edit_json, edit_table, episode_rows, snapshot, video_files, with_column
+from support import all_rows, data_files, episode_rows, snapshot
 
 import regrasp
-from regrasp.sim.arm_dataset import FRONT, TASK, record, write_dataset
+from regrasp.sim.arm_dataset import TASK
 
 FORMATS = ["lerobot-v3", "lerobot-v2.1", "mcap", "rrd"]
-LEAK = re.compile(rb"(?i)zq(operator|boss|reviewer|annotator|author|approver|login|host|home|disk|video|image|sheet)")
+NOTE = "zqlogin redid it on zqhost, as Zqboss asked"
 
 
 @pytest.fixture
@@ -34,88 +30,9 @@ def home(tmp_path, monkeypatch):
     return tmp_path / "zqhome"
 
 
-def planted(home, as_images=False):
-    recordings = [
-        replace(
-            record(seed, seconds=1.5, size=(32, 32), cameras=["front"]),
-            attributes={
-                "operator": f"Zqoperator {'AB'[seed % 2]}",
-                "Supervisor": "Zqboss",
-                "review": {"reviewed_by": "Zqreviewer", "grade": "good grasp"},
-                "raw_path": "/zqdisk/day 1/raw",
-                "note": f"zqlogin redid it on zqhost, as Zqboss asked; see {home}/notes.txt",
-            },
-        )
-        for seed in range(4)
-    ]
-    folder = write_dataset(home / "cups", recordings, version="v2.1", as_images=as_images)
-
-    def with_people(table):
-        table = with_column(table, "annotator", ["Zqannotator"] * len(table))
-        if not as_images:
-            return table
-        return with_column(table, FRONT, [{**cell, "path": "/home/zqimage/0.png"} for cell in table[FRONT].to_pylist()])
-
-    def with_author(info):
-        info |= {"author": "Zqauthor", "recorded_on": {"hostname": "zqhost2"}, "tools": [{"owner": "Zqauthor"}]}
-        info["features"]["action"]["calibration_file"] = "/home/zqlogin2/arm.json"
-
-    for path in data_files(folder):
-        edit_table(path, with_people)
-    for path in video_files(folder):
-        tag_video(path)
-    edit_json(folder / "meta/info.json", with_author)
-    (folder / "meta/shifts.jsonl").write_text('{"episode_index": 0, "operator": "Zqoperator A"}\n')
-    (folder / "README.md").write_text(
-        f"---\nlicense: mit\n---\nCredit: Example Lab\n\nOperator: Zqoperator A\n{home}\n"
-    )
-    return folder
-
-
-def tag_video(path):
-    untagged = path.rename(path.with_suffix(".old"))
-    with av.open(str(untagged)) as source, av.open(str(path), "w") as tagged:
-        stream = tagged.add_stream_from_template(source.streams.video[0])
-        tagged.metadata["artist"] = stream.metadata["handler_name"] = "Zqvideo"
-        for packet in (packet for packet in source.demux(video=0) if packet.size):
-            packet.stream = stream
-            tagged.mux(packet)
-    untagged.unlink()
-    assert b"Zqvideo" in path.read_bytes()
-
-
-def contents(path):
-    """A file's bytes, and what they hold once they are decompressed."""
-    yield path.read_bytes()
-    if path.suffix == ".parquet":
-        table = pq.read_table(path)
-        yield repr((table.to_pydict(), table.schema.metadata)).encode()
-    elif path.suffix == ".mcap":
-        with path.open("rb") as stream:
-            reader = make_reader(stream)
-            yield from (message.data for *_, message in reader.iter_messages())
-            for metadata in reader.iter_metadata():
-                streams = json.loads(metadata.metadata["episode"])["streams"]
-                yield from (base64.b64decode(entry.get("arrow") or "") for entry in streams)
-    elif path.suffix == ".rrd":
-        import rerun
-
-        yield from (
-            repr(chunk.to_record_batch().to_pydict()).encode() for chunk in rerun.chunk.RrdReader(path).stream()
-        )
-
-
-def assert_private(folder, *public):
-    found = {str(p.relative_to(folder)): b"\n".join(contents(p)) for p in folder.rglob("*") if p.is_file()}
-    assert {name: leak[0] for name, content in found.items() if (leak := LEAK.search(name.encode() + content))} == {}
-    assert not [name for name, content in found.items() if str(folder.parent).encode() in content]
-    for text in public:
-        assert any(text.encode() in content for content in found.values()), text
-
-
 @pytest.mark.parametrize(("to", "as_images"), [*((to, False) for to in FORMATS), ("lerobot-v3", True)])
 def test_a_copy_holds_no_name_host_or_path(to, as_images, home, tmp_path):
-    source = planted(home, as_images)
+    source = planted(home, as_images, NOTE)
     data_files(source)[3].write_bytes(b"lost")  # The reason for leaving it out has its path.
 
     result = regrasp.convert(source, tmp_path / "copy", to=to, workers=1)
@@ -145,7 +62,7 @@ def released(home, store):
     (home / "shift.csv").write_text(
         "episode,reviewer,session\n" + "".join(f"{n},Zqsheet,Zqsheet-{n}\n" for n in range(4))
     )
-    ids = regrasp.ingest(planted(home), sheet=home / "shift.csv", store=store, workers=1).added
+    ids = regrasp.ingest(planted(home, note=NOTE), sheet=home / "shift.csv", store=store, workers=1).added
     regrasp.add_labels([regrasp.Label(one, {"outcome": "success"}) for one in ids], author="Zqreviewer2", store=store)
     regrasp.create_release(
         "v1",

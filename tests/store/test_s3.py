@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 import pytest
+from markers import as_folder, assert_private, planted
 from recorders import SOURCES
 from store.helpers import column, files_in, source_episodes, upload
 from store.servers import BUCKET
@@ -205,3 +206,12 @@ def test_a_store_in_a_bucket_is_checked_and_converted_with_its_own_credentials(m
 
     assert len(checked.json["episodes"]) == 4 and "Wrote 4 episodes" in converted.out
     assert S3File.at(S3Address.parse(f"{prefix}-report.html")).open().read(15).lower() == b"<!doctype html>"
+
+
+def test_a_copy_between_buckets_holds_no_name_and_not_the_sources_bucket(moto, prefix, tmp_path):
+    upload(moto, planted(tmp_path / "zqhome"), f"{prefix}/zqdisk/cups")
+
+    convert(f"{prefix}/zqdisk/cups", f"{prefix}/copy", to="lerobot-v3", workers=1)
+
+    files = {name: file.open().read() for name, file in open_folder(f"{prefix}/copy").files().items()}
+    assert_private(as_folder(files, tmp_path / "fetched"), "Credit: Example Lab")

@@ -186,7 +186,7 @@ def print_convert(result: "ConvertResult", *, list_left_out: bool = True) -> Non
     )
     copied, reencoded = sum(len(e.copied) for e in written), sum(len(e.reencoded) for e in written)
     videos = f" Videos: {copied:,} copied as they are, {reencoded:,} encoded again." if copied + reencoded else ""
-    outcome = "it holds every sample" if result.format == "Rerun" else "it matches the source"
+    outcome = "every sample was counted" if result.format == "Rerun" else "the rows and pictures in it match the source"
     output.print(text(f"Read back, {outcome}.{videos}"))
     for note in result.notes:
         output.print(text(note), soft_wrap="--repair" in note)

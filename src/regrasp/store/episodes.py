@@ -117,9 +117,11 @@ def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
     rows = episode_rows(snapshot, ids, ["pack", "dataset", "videos"])
     arrivals = first_arrivals(snapshot, ids)
     refs = _refs(snapshot, rows, arrivals)
-    described = snapshot.rows("datasets", ["id", "document", "files"], id={row["dataset"] for row in rows.values()})
+    described = snapshot.rows(
+        "datasets", ["id", "source", "name", "document", "files"], id={row["dataset"] for row in rows.values()}
+    )
     documents = {row["id"]: json.loads(row["document"]) for row in described}
-    metadata = {row["id"]: row["files"] for row in described}
+    metadata = _newest_files(snapshot, described)
     schemas = _schemas(documents)
     # A source that has grown was described several times; one that was overwritten uses its numbers again.
     groups: dict[tuple[str, str, str, int], dict[int, str]] = defaultdict(dict)
@@ -145,6 +147,17 @@ def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
         dataset = replace(dataset, parts={n: held[one] for n, one in members.items() if one in held})
         datasets[title] = _with_episodes(dataset, title, [refs[members[index]] for index in sorted(members)])
     return list(datasets.values())
+
+
+def _newest_files(snapshot: Snapshot, described: Sequence[Row]) -> dict[str, list[Row]]:
+    """A source can gain scores or a licence file later. They hold for old episodes while `meta/` is the same."""
+
+    def state(row: Row) -> tuple[str, ...]:
+        return row["source"], row["name"], *sorted(f["sha256"] for f in row["files"] if f["path"].startswith("meta/"))
+
+    rows = snapshot.rows("datasets", ["source", "name", "files"], source={row["source"] for row in described})
+    newest = {state(row): row["files"] for row in rows}
+    return {row["id"]: newest[state(row)] for row in described}
 
 
 def _schemas(documents: Mapping[str, Row]) -> dict[str, str]:

@@ -260,6 +260,8 @@ class Batch:
             by_dataset[item.incoming].append(item)
         for incoming, items in by_dataset.items():
             dataset = self._dataset(incoming, is_needed=any(item.is_packed for item in items))
+            if incoming not in self._datasets and self._has_gained_files(dataset):
+                self._dataset(incoming, is_needed=True)
             moved = self._newly_held_out(incoming, items)
             for item in items:
                 given = self._facts(item).get("license")
@@ -282,6 +284,13 @@ class Batch:
                     self._rows["arrivals"].append(arrival)
                     if (item in moved or not item.unchanged) and incoming not in self._datasets:
                         self._dataset(incoming, is_needed=True)
+
+    def _has_gained_files(self, dataset: Row) -> bool:
+        """Scores and licence files lie outside `meta/`, and can come long after the episodes."""
+        own = [file for file in dataset["files"] if not file["path"].startswith("meta/")]
+        rows = self._snapshot.rows("datasets", ["name", "files"], source=[dataset["source"]]) if own else []
+        last = [row["files"] for row in rows if row["name"] == dataset["name"]][-1:]
+        return any(file not in files for files in last for file in own)
 
     def _newly_held_out(self, incoming: Incoming, items: Sequence[Item]) -> set[Item]:
         """A source can gain a split while the files of its episodes stay untouched."""
