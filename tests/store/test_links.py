@@ -22,6 +22,14 @@ def test_a_review_is_remembered_for_as_long_as_its_store_exists(apart, shared, s
     assert stores_that_reviewed(str(apart)) == []
 
 
+def test_the_usual_store_protects_its_links_before_it_is_in_the_record(apart, shared, run, tmp_path, monkeypatch):
+    run("convert", apart, tmp_path / "copy", "--to", "lerobot-v3", "--workers", 1)
+    ingest(tmp_path / "copy", link=True)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
+
+    assert "links to the files" in run("convert", shared, tmp_path / "copy", "--to", "mcap", "--overwrite").err
+
+
 def test_the_record_follows_the_links_and_a_store_that_has_moved(apart, shared, store, tmp_path):
     (many := tmp_path / "many").mkdir()
     apart, shared = apart.rename(many / "apart"), shared.rename(many / "shared")

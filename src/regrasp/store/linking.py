@@ -16,7 +16,7 @@ def note_links(store: Store) -> None:
 
 def source_paths(snapshot: Snapshot) -> list[str]:
     """Every place from which the store has episodes, linked or copied."""
-    sources: list[str] = snapshot.unordered("datasets", ["source"])["source"].unique().to_pylist()
+    sources: list[str] = snapshot.unordered("arrivals", ["source"])["source"].unique().to_pylist()
     return sources
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from regrasp._version import __version__
-from regrasp.files.links import forget_store
+from regrasp.files.links import forget_store, is_noted
 from regrasp.model.errors import RegraspError
 from regrasp.store import MARKER as MARKER
 from regrasp.store import log, tables
@@ -158,6 +158,10 @@ class Store:
             raise DamagedStoreError(
                 f"{backend.location}/{MARKER}: is not readable. Copy that file from any other store."
             ) from error
+        if not is_noted(backend.location):  # It may have been moved here, or made by someone else.
+            from regrasp.store.linking import note_links
+
+            note_links(cls(backend))
         return cls(backend)
 
     @property

@@ -23,6 +23,7 @@ from regrasp.store import annotations, opinions
 from regrasp.store.annotations import GATE, REVIEW, TRIM, Label
 from regrasp.store.context import COMPUTED
 from regrasp.store.episodes import StoredEpisode
+from regrasp.store.linking import source_paths
 from regrasp.store.store import Snapshot, Store
 from regrasp.workflows.copying.entry import Entry, GivenLimits, Source
 from regrasp.workflows.copying.labels import SPANS, VERDICT, span_field
@@ -68,7 +69,7 @@ class StoreSource(Source):
 
 def originals_of(snapshot: Snapshot) -> list[str]:
     """The store, and every source that it has taken episodes from."""
-    return [snapshot.location, *snapshot.unordered("arrivals", ["source"])["source"].unique().to_pylist()]
+    return [snapshot.location, *source_paths(snapshot)]
 
 
 def with_catalog(entries: Sequence[Entry], snapshot: Snapshot, split: str | None) -> list[Entry]:

@@ -3,10 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from regrasp.files.links import is_noted
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, resolve_names
-from regrasp.store.linking import note_links
 from regrasp.store.store import Snapshot, Store
 
 StorePath = str | os.PathLike[str] | None
@@ -19,10 +17,7 @@ _POOL_FROM_EPISODES = 64
 
 
 def snapshot_of(store: StorePath, at: int | None = None) -> Snapshot:
-    opened = Store.open(store)
-    if not is_noted(opened.location):  # It was moved here, or another user or an earlier Regrasp made it.
-        note_links(opened)
-    return opened.snapshot(at)
+    return Store.open(store).snapshot(at)
 
 
 def select(snapshot: Snapshot, episodes: Sequence[EpisodeName] = (), where: str | None = None) -> list[str]:
