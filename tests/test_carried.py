@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from recorders import aloha
-from support import all_rows, column, read_json, run_cli, snapshot, video_files
+from mcap.writer import Writer
+from recorders import aloha, robomimic, robot_messages, write_mcap
+from support import all_rows, column, episode_rows, read_json, run_cli, snapshot, video_files
 
 import regrasp
 from regrasp.sim.arm_dataset import FRONT, record, write_dataset
@@ -183,6 +184,22 @@ def test_scores_that_cannot_be_carried_are_named(tmp_path):
 
     assert all(any(f"Not in the copy: scores/{name}.parquet" in note for note in notes) for name in ("cut", "stale"))
     assert not (tmp_path / "copy/scores").exists()
+
+
+def test_what_a_reader_passes_over_inside_a_file_is_named(tmp_path, monkeypatch):
+    def finish_with_attachment(writer, finish=Writer.finish):
+        writer.add_attachment(0, 0, "calibration.yaml", "text/yaml", b"fx: 1")
+        finish(writer)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Writer, "finish", finish_with_attachment)
+        write_mcap(tmp_path / "bags/episode_0.mcap", robot_messages(0))
+    robomimic(tmp_path / "demos", model_file="<mujoco/>" * 1000)
+
+    for source, left in (("bags", "calibration.yaml"), ("demos", "model_file")):
+        notes = regrasp.convert(tmp_path / source, tmp_path / f"{source}-copy", to="lerobot-v3", workers=1).notes
+        assert any(note.startswith("Not in the copy") and left in note for note in notes)
+    assert json.loads(episode_rows(tmp_path / "demos-copy")[0]["env_args"])["env_name"] == "Lift"
 
 
 def add_sound(path):

@@ -31,7 +31,7 @@ MAX_BLOCK_BYTES = 512 << 20
 MAX_TOPICS = 5000
 _MOST_EXPANSION = 1000
 _MCAP_RECORD, _MCAP_MESSAGE, _MCAP_CHUNK = struct.Struct("<BQ"), struct.Struct("<HIQQ"), struct.Struct("<QQQI")
-_FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK, _METADATA, _DATA_END = 2, 3, 4, 5, 6, 12, 15
+_FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK, _ATTACHMENT, _METADATA, _DATA_END = 2, 3, 4, 5, 6, 9, 12, 15
 _BAG_MESSAGE, _BAG_CHUNK, _BAG_CONNECTION = b"\2", b"\5", b"\7"
 _PARSE_ERRORS = (struct.error, ValueError, KeyError, IndexError, OverflowError)
 
@@ -62,12 +62,13 @@ _IN_FILE, _IN_ROW = -1, -2
 
 @dataclass
 class Scan:
-    """`damage` and `metadata` fill up as `messages` runs. `log` is sqlite's write-ahead log."""
+    """`damage`, `metadata` and `attachments` fill up as `messages` runs. `log` is sqlite's write-ahead log."""
 
     file: File
     log: File | None = None
     damage: list[str] = field(default_factory=list)
     metadata: dict[str, dict[str, str]] = field(default_factory=dict)
+    attachments: list[str] = field(default_factory=list)
     topics: dict[int, Topic] = field(default_factory=dict)
     _schemas: dict[int, tuple[str, str, bytes]] = field(default_factory=dict)
 
@@ -112,6 +113,9 @@ class Scan:
                     is_whole = False
                 if not is_whole:
                     self.damage.append(f"the chunk at byte {position:,} is cut off or damaged")
+            elif code == _ATTACHMENT:
+                body = io.BytesIO(stream.read(min(length, 4096))[16:])  # Its name follows two times.
+                self.attachments.append(_text(body))
             elif code in (_SCHEMA, _CHANNEL, _MESSAGE, _METADATA):
                 stream.seek(position)
                 record = _read(self.file, stream, _MCAP_RECORD.size + length)

@@ -154,12 +154,10 @@ def _gather(sources: Sequence[Source]) -> tuple[dict[str, Gatherer], list[Findin
             if size > MAX_NUMBERS:
                 raise damaged(source[0], f"its signals exceed {MAX_NUMBERS:,} numbers", "Split or filter the bag.")
         findings += [cut_off(source[0], scan.damage[0])] if scan.damage else []
-        metadata |= {
-            f"{name}.{key}": value
-            for name, entries in scan.metadata.items()
-            for key, value in entries.items()
-            if name != "rosbag2" and len(value) <= 4096
-        }
+        own = {f"{n}.{key}": v for n, entries in scan.metadata.items() for key, v in entries.items() if n != "rosbag2"}
+        metadata |= {key: value for key, value in own.items() if len(value) <= 4096}
+        unread = [*scan.attachments, *sorted(own.keys() - metadata.keys())]
+        findings += unread_fields(unread, "they are attachments, or metadata of over 4,096 characters")
     for name, gatherer in gatherers.items():
         try:
             gatherer.follow_plan()

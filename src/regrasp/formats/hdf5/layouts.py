@@ -68,7 +68,7 @@ def interpret(attributes: Mapping[str, Any], arrays: dict[str, Any]) -> dict[str
         "attributes": {
             key: v
             for key, v in attributes.items()
-            if key not in ("env_args", "env_info", "total") and (key not in DOCUMENTS or len(str(v)) <= MOST_TEXT)
+            if key != "total" and (key not in DOCUMENTS or len(str(v)) <= MOST_TEXT)
         },
     }
     if layout == "ALOHA":

@@ -7,7 +7,7 @@ import h5py
 
 from regrasp.formats.arrays import build_episode, unread_fields
 from regrasp.formats.hdf5.layouts import interpret, layout_name, picture_doubts
-from regrasp.formats.hdf5.tree import attributes_of, explained, list_arrays, members, open_file, read_arrays
+from regrasp.formats.hdf5.tree import MOST_TEXT, attributes_of, explained, list_arrays, members, open_file, read_arrays
 from regrasp.formats.recordings import Contents
 from regrasp.formats.roles import episode_groups, numbers_for
 from regrasp.model.episode import Episode
@@ -44,7 +44,9 @@ class Hdf5Episode:
                 raise ValueError(f"{some_of(tree.outside)} point at other files, which are never opened")
             facts = interpret(attributes | ({"masks": self.masks} if self.masks else {}), arrays)
             episode = build_episode(arrays, **facts)
+            long = sorted({*root.attrs, *group.parent.attrs, *group.attrs} - {"total", *episode.manifest.attributes})
         findings = [*episode.findings, *unread_fields(repeats, "they repeat obs one step later")]
+        findings += unread_fields(long, f"they are attributes that are unreadable or over {MOST_TEXT:,} characters")
         if tree.outside:
             message = f"{some_of(tree.outside)}: stored in other files, which are never opened"
             findings.append(Finding("external_link", Severity.WARNING, message, remedy="Copy the data into this file."))
