@@ -101,7 +101,7 @@ class Redactor:
     def episode(self, episode: Episode) -> tuple[Episode, tuple[str, ...]]:
         """The episode as it may leave, and the names of the fields and streams that were changed."""
         manifest = episode.manifest
-        fields = {"context": manifest.context, "attributes": manifest.attributes, "cut": manifest.cut}
+        fields: dict[str, Any] = {"context": manifest.context, "attributes": manifest.attributes, "cut": manifest.cut}
         texts = {name: _distinct(s.values) for name, s in episode.streams.items() if isinstance(s, Records)}
         texts.pop(TASK_STREAM, None)
         own = self.knowing([fields, texts])
@@ -146,6 +146,8 @@ class Redactor:
 
     def credit(self, text: str) -> str:
         """A licence or a citation, which loses only local paths."""
+        if "/" not in text and "\\" not in text:
+            return text
         for place in sorted(self.places, key=len, reverse=True):
             if place in text:
                 text = re.sub(rf"(?<![\w/]){re.escape(place)}(?![\w-])", self.places[place].replace("\\", "/"), text)

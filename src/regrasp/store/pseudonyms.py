@@ -63,9 +63,10 @@ class Pseudonyms:
 def names_person(key: str) -> bool:
     """True of `Supervisor`, `meta.operatorName` and `reviewed_by`; not of `operator_notes` or `ended_by`."""
     own = words(key)
-    *before, last = ["", "", *(word for word in own if word not in NAME_WORDS)]
+    telling = ["", "", *(word for word in own if word not in NAME_WORDS)]
+    before, last = telling[-2:]
     if last == "by":
-        return before[-1] in _DEEDS
+        return before in _DEEDS
     return last.removesuffix("s") in _PEOPLE or (
         not last and bool({"email", "first", "last"} & {*own}) and own[-1] in ("email", "name")
     )
