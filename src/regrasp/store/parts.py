@@ -64,8 +64,9 @@ def held_out_folders(snapshot: Snapshot) -> dict[tuple[str, str], str]:
 
 
 def _without_plain(datasets: pa.Table) -> pa.Table:
-    """Most state that they have no parts, which shows without parsing them: their keys are sorted."""
-    return datasets.filter(pc.invert(pc.match_substring(datasets["document"], '"parts":{},"rate_hz"')))
+    """That most have no parts shows without parsing them, since their keys are sorted."""
+    stating = pc.match_substring_regex(datasets["document"], r'"parts":\{"[0-9]|"format":"(RLDS|LeRobot|[^"]*HDF5)')
+    return datasets.filter(pc.and_not(stating, pc.match_substring(datasets["document"], '"parts":{},"rate_hz"')))
 
 
 def _may_hold_out(dataset: Row) -> bool:

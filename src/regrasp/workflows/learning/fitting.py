@@ -10,7 +10,7 @@ from regrasp.model.parts import TRAIN
 from regrasp.model.wording import count_of, some_of
 from regrasp.store.lineage import Lineage
 from regrasp.store.records import Record, read_record
-from regrasp.store.store import Snapshot, Store
+from regrasp.store.store import Change, Snapshot, Store
 from regrasp.workflows.releases.frozen import parse_waivers
 from regrasp.workflows.releases.release import log_waiver
 from regrasp.workflows.releases.since import changes_since
@@ -50,7 +50,12 @@ def refuse_unless_trainable(
             f"training part ({some_of(stopped[what])}). Make a new release, or use this one on purpose with "
             f"--waive-{what} REASON."
         )
-    store.commit("train", lambda change: [log_waiver(change, name, w, waivers[w], len(stopped[w])) for w in stopped])
+
+    def prepare(change: Change) -> None:
+        for what, ids in stopped.items():
+            log_waiver(change, name, what, waivers[what], len(ids))
+
+    store.commit("train", prepare)
 
 
 def stopped_since(snapshot: Snapshot, release: Record) -> dict[str, list[str]]:

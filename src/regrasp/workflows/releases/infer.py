@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 from regrasp._version import __version__
 from regrasp.curate.backdrop import BACKDROP_KEY, measure_backdrops, read_backdrops
 from regrasp.curate.facts import Facts
-from regrasp.curate.parts import find_held_out
 from regrasp.curate.scenes import infer_scenes, infer_sessions, steadiest_views, with_names
 from regrasp.engine.pool import Failure, Pool
 from regrasp.model.progress import Progress, no_progress
@@ -16,6 +15,7 @@ from regrasp.model.wording import count_of
 from regrasp.store import annotations
 from regrasp.store.annotations import Label, Provenance
 from regrasp.store.episodes import StoredEpisode, stored_datasets
+from regrasp.store.records import read_summaries
 from regrasp.store.store import Change, Snapshot, Store
 from regrasp.store.tables import Row
 from regrasp.workflows.store.common import StorePath, workers_for
@@ -59,8 +59,9 @@ def infer_context(
 
 def infer_for_split(store: Store, split: str | None, progress: Progress) -> None:
     """Only then is it known whether an episode that came after the split is in a held-out group."""
-    record = find_held_out(store.snapshot(), split).split
-    if record and any(key.startswith("inferred_") for key in record.details.get("by", ())):
+    records = read_summaries(store.snapshot(), "split")
+    chosen = [record for name, record in records.items() if split is None or name == split.partition("@")[0]]
+    if any(key.startswith("inferred_") for record in chosen for key in record.details.get("by", ())):
         infer_context(store=store.location, progress=progress)
 
 
