@@ -42,7 +42,7 @@ test-browser: $(VENV)/.dev ## Drive the review app in the Chromium on your PATH
 	$(BIN)/python -m pytest -m browser tests/browser
 
 test-ray: $(VENV)/.dev ## Run jobs on a Ray cluster of two nodes, on loopback
-	$(BIN)/python -m pytest -m ray tests/store/test_ray.py
+	$(BIN)/python -m pytest -m ray tests/engine/test_ray.py
 
 test-interop: $(VENV)/.dev ## Exchange datasets with the real lerobot 0.6.1 and 0.3.3 (installs 12 GB)
 	$(BIN)/python -m pytest -m interop

@@ -10,8 +10,8 @@ from scipy.stats import trim_mean
 import regrasp
 from regrasp.sim.metaworld_env import STEPS_PER_S
 from regrasp.sim.metaworld_robot import MetaWorldRobot
-from regrasp.workflows.releases.release import list_releases
-from regrasp.workflows.releases.runs import list_runs
+from regrasp.workflows.release import list_releases
+from regrasp.workflows.runs import list_runs
 
 WAIVER = "nobody reviews a benchmark's episodes"
 _RESAMPLES = 10_000

@@ -8,8 +8,8 @@ import numpy as np
 from loop_common import WAIVER, arm_figures, copied, gain, iqm, release, robot, success
 
 import regrasp
-from regrasp.curate.recovery.rewards import RewardRecipe
 from regrasp.learn.reward_metrics import auroc
+from regrasp.recovery.rewards import RewardRecipe
 from regrasp.sim.metaworld_robot import Demonstrator
 from regrasp.sim.metaworld_tasks import TRAINING, wordings_of
 

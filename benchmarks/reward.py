@@ -18,8 +18,8 @@ from reward_data import graded, with_takeovers
 
 import regrasp
 from regrasp.sim.metaworld_tasks import TRAINING, UNSEEN, wordings_of
-from regrasp.workflows.releases.release import list_releases
-from regrasp.workflows.releases.runs import list_runs
+from regrasp.workflows.release import list_releases
+from regrasp.workflows.runs import list_runs
 
 HOME = WORK / "reward"
 kept = partial(kept_in, HOME)

@@ -16,7 +16,7 @@ from common import DATA, print_table, save
 import regrasp
 from regrasp.sim.arm_dataset import record, write_dataset
 from regrasp.sim.rooms import in_room
-from regrasp.workflows.releases.infer import infer_context
+from regrasp.workflows.infer import infer_context
 
 SEEDS = [11, 12, 13]
 ROOMS, EPISODES_EACH = 8, 5

@@ -16,96 +16,96 @@ if TYPE_CHECKING:
     from regrasp.capture.recorder import Recorder
     from regrasp.capture.robot import Robot
     from regrasp.engine.cluster import on_ray
+    from regrasp.exports.result import ConvertResult
     from regrasp.formats.arrays import build_episode
     from regrasp.formats.collecting import build_dataset
+    from regrasp.gate.limits import Limits
+    from regrasp.gate.result import CheckResult
     from regrasp.learn.gym import LearnedReward
     from regrasp.learn.live import RewardScorer, Score
     from regrasp.learn.policies.policy import Policy
+    from regrasp.loop.automatic import run_loop
+    from regrasp.loop.rounds import next_round
     from regrasp.model.errors import DamagedFileError, RegraspError
     from regrasp.model.finding import Finding, Severity, Verdict
-    from regrasp.quality.limits import Limits
-    from regrasp.quality.result import CheckResult
     from regrasp.reports.check_report import write_report
     from regrasp.store.annotations import Label
+    from regrasp.workflows.advantage import label_advantages
+    from regrasp.workflows.annotate import annotate, read_rewards
+    from regrasp.workflows.ask import list_episodes, load_episode, query
+    from regrasp.workflows.audit import audit
     from regrasp.workflows.check import check
     from regrasp.workflows.convert import convert
-    from regrasp.workflows.copying.result import ConvertResult
-    from regrasp.workflows.learning.advantage import label_advantages
-    from regrasp.workflows.learning.evaluate import evaluate_reward
-    from regrasp.workflows.learning.label import label_rewards
-    from regrasp.workflows.learning.train import train_reward
+    from regrasp.workflows.export import ExportResult, export
+    from regrasp.workflows.ingest import IngestResult, ingest
+    from regrasp.workflows.interventions import interventions
+    from regrasp.workflows.label import add_labels, read_labels
     from regrasp.workflows.loading import load_dataset
-    from regrasp.workflows.loop.automatic import run_loop
-    from regrasp.workflows.loop.rounds import next_round
-    from regrasp.workflows.policies.attempts import evaluate_policy, record_attempts
-    from regrasp.workflows.policies.finetune import finetune_policy
-    from regrasp.workflows.policies.train import train_policy
-    from regrasp.workflows.recovery.annotate import annotate, read_rewards
-    from regrasp.workflows.recovery.interventions import interventions
-    from regrasp.workflows.releases.audit import audit
-    from regrasp.workflows.releases.export import ExportResult, export
-    from regrasp.workflows.releases.release import Release, create_release
-    from regrasp.workflows.releases.runs import record_run
-    from regrasp.workflows.releases.split import Split, create_split
-    from regrasp.workflows.releases.trace import trace
-    from regrasp.workflows.store.ask import list_episodes, load_episode, query
-    from regrasp.workflows.store.ingest import IngestResult, ingest
-    from regrasp.workflows.store.label import add_labels, read_labels
-    from regrasp.workflows.store.verify import verify_store
+    from regrasp.workflows.policy_attempts import evaluate_policy, record_attempts
+    from regrasp.workflows.policy_finetune import finetune_policy
+    from regrasp.workflows.policy_train import train_policy
+    from regrasp.workflows.release import Release, create_release
+    from regrasp.workflows.reward_eval import evaluate_reward
+    from regrasp.workflows.reward_label import label_rewards
+    from regrasp.workflows.reward_train import train_reward
+    from regrasp.workflows.runs import record_run
+    from regrasp.workflows.split import Split, create_split
+    from regrasp.workflows.trace import trace
+    from regrasp.workflows.verify import verify_store
 
 _HOMES = {
-    "CheckResult": "quality.result",
-    "ConvertResult": "workflows.copying.result",
+    "CheckResult": "gate.result",
+    "ConvertResult": "exports.result",
     "DamagedFileError": "model.errors",
-    "ExportResult": "workflows.releases.export",
+    "ExportResult": "workflows.export",
     "Finding": "model.finding",
-    "IngestResult": "workflows.store.ingest",
+    "IngestResult": "workflows.ingest",
     "Label": "store.annotations",
     "LearnedReward": "learn.gym",
-    "Limits": "quality.limits",
+    "Limits": "gate.limits",
     "Policy": "learn.policies.policy",
     "RecordEpisodes": "capture.gym",
     "Recorder": "capture.recorder",
     "RegraspError": "model.errors",
-    "Release": "workflows.releases.release",
+    "Release": "workflows.release",
     "RewardScorer": "learn.live",
     "Robot": "capture.robot",
     "Score": "learn.live",
     "Severity": "model.finding",
-    "Split": "workflows.releases.split",
+    "Split": "workflows.split",
     "Verdict": "model.finding",
-    "add_labels": "workflows.store.label",
-    "annotate": "workflows.recovery.annotate",
-    "audit": "workflows.releases.audit",
+    "add_labels": "workflows.label",
+    "annotate": "workflows.annotate",
+    "audit": "workflows.audit",
     "build_dataset": "formats.collecting",
     "build_episode": "formats.arrays",
     "check": "workflows.check",
     "convert": "workflows.convert",
-    "create_release": "workflows.releases.release",
-    "create_split": "workflows.releases.split",
-    "evaluate_policy": "workflows.policies.attempts",
-    "evaluate_reward": "workflows.learning.evaluate",
-    "export": "workflows.releases.export",
-    "finetune_policy": "workflows.policies.finetune",
-    "ingest": "workflows.store.ingest",
-    "interventions": "workflows.recovery.interventions",
-    "label_advantages": "workflows.learning.advantage",
-    "label_rewards": "workflows.learning.label",
-    "list_episodes": "workflows.store.ask",
+    "create_release": "workflows.release",
+    "create_split": "workflows.split",
+    "evaluate_policy": "workflows.policy_attempts",
+    "evaluate_reward": "workflows.reward_eval",
+    "export": "workflows.export",
+    "finetune_policy": "workflows.policy_finetune",
+    "ingest": "workflows.ingest",
+    "interventions": "workflows.interventions",
+    "label_advantages": "workflows.advantage",
+    "label_rewards": "workflows.reward_label",
+    "list_episodes": "workflows.ask",
     "load_dataset": "workflows.loading",
-    "load_episode": "workflows.store.ask",
-    "next_round": "workflows.loop.rounds",
+    "load_episode": "workflows.ask",
+    "next_round": "loop.rounds",
     "on_ray": "engine.cluster",
-    "query": "workflows.store.ask",
-    "read_labels": "workflows.store.label",
-    "read_rewards": "workflows.recovery.annotate",
-    "record_attempts": "workflows.policies.attempts",
-    "record_run": "workflows.releases.runs",
-    "run_loop": "workflows.loop.automatic",
-    "trace": "workflows.releases.trace",
-    "train_policy": "workflows.policies.train",
-    "train_reward": "workflows.learning.train",
-    "verify_store": "workflows.store.verify",
+    "query": "workflows.ask",
+    "read_labels": "workflows.label",
+    "read_rewards": "workflows.annotate",
+    "record_attempts": "workflows.policy_attempts",
+    "record_run": "workflows.runs",
+    "run_loop": "loop.automatic",
+    "trace": "workflows.trace",
+    "train_policy": "workflows.policy_train",
+    "train_reward": "workflows.reward_train",
+    "verify_store": "workflows.verify",
     "write_report": "reports.check_report",
 }
 

@@ -18,8 +18,8 @@ from regrasp.model.stream import Role
 from regrasp.sim.arm_dataset import FRONT, Recording, write_dataset
 from regrasp.video.decode import pictures
 from regrasp.video.identity import episode_id
-from regrasp.workflows.store.purge import purge_episodes
-from regrasp.workflows.store.rebuild import rebuild_episodes
+from regrasp.workflows.purge import purge_episodes
+from regrasp.workflows.rebuild import rebuild_episodes
 
 NUMBERS = [100 * episode + step for episode in (0, 1) for step in range(STEPS)]
 STATES = np.concatenate([state(0), state(1)])

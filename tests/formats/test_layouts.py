@@ -14,7 +14,7 @@ import regrasp
 from regrasp.align.naming import for_training
 from regrasp.formats.arrays import build_episode
 from regrasp.video.decode import pictures
-from regrasp.workflows.store.rebuild import rebuild_episodes
+from regrasp.workflows.rebuild import rebuild_episodes
 
 
 def write(path, arrays, **attributes):

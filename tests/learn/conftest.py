@@ -3,11 +3,10 @@ import shutil
 import pytest
 import torch
 from learn.toys import LIFT, SLIDE, course, record, write_encoders
-from store.conftest import _isolated, run, store  # noqa: F401
 
 import regrasp
 from regrasp.engine.pool import Pool
-from regrasp.workflows.learning import embedding
+from regrasp.learn import embedding
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +16,7 @@ def _cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _own_cache(_isolated, _cache, monkeypatch):  # noqa: F811
+def _own_cache(_isolated, _cache, monkeypatch):
     monkeypatch.setenv("REGRASP_CACHE", str(_cache))
     monkeypatch.setattr(embedding, "Pool", lambda _: Pool(1))  # A worker would spend seconds on importing PyTorch.
 
@@ -53,7 +52,7 @@ def _trained(encoders, _cache, tmp_path_factory):
 
 
 @pytest.fixture
-def model(_trained, store):  # noqa: F811
+def model(_trained, store):
     """A model of both tasks, with a copy of its store where commands look."""
     shutil.copytree(_trained / "store", store)
     return _trained / "toy"

@@ -10,7 +10,7 @@ from regrasp.learn.pretrained import UnreachableModelError
 from regrasp.learn.settings import PRESETS
 from regrasp.learn.videos import embed_episode
 from regrasp.sim import arm_dataset
-from regrasp.workflows.store.purge import purge_episodes
+from regrasp.workflows.purge import purge_episodes
 
 CPU = PRESETS["cpu"]
 CAMERAS = ["observation.images.front"]

@@ -13,13 +13,13 @@ from store.helpers import add_record
 import regrasp
 from regrasp import RegraspError, Robot
 from regrasp.capture.robot import attempt
-from regrasp.curate.recovery.rewards import RewardRecipe
 from regrasp.learn.policies import training
 from regrasp.learn.policies.experience import Chunks
 from regrasp.learn.policies.practice import Pay, Practice
 from regrasp.learn.policies.settings import METHODS, Settings, settings_for
 from regrasp.learn.reward_model import RewardModel
-from regrasp.workflows.releases.release import get_release
+from regrasp.recovery.rewards import RewardRecipe
+from regrasp.workflows.release import get_release
 
 SMALL = {"steps": 200, "widths": (32, 32), "batch": 32, "chunk": 2, "rate": 0.01}
 ENV = "learn.docking:Docking"

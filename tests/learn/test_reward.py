@@ -14,7 +14,7 @@ from regrasp.learn.reward_model import RewardModel
 from regrasp.learn.reward_net import RewardNet
 from regrasp.learn.settings import PRESETS
 from regrasp.video.decode import pictures
-from regrasp.workflows.learning import train
+from regrasp.workflows import reward_train as train
 
 
 def episode_of(session):

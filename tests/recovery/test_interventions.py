@@ -4,10 +4,10 @@ from recovery.scenes import dagger, evo_rl, record_round, write
 
 import regrasp
 from regrasp import Label
-from regrasp.curate.recovery.estimates import rate, share
-from regrasp.curate.recovery.rounds import Attempt, compare_rounds
-from regrasp.curate.recovery.takeovers import follow_takeovers
 from regrasp.formats.control import Stretch
+from regrasp.recovery.estimates import rate, share
+from regrasp.recovery.rounds import Attempt, compare_rounds
+from regrasp.recovery.takeovers import follow_takeovers
 from regrasp.sim.arm_dataset import record, write_dataset
 
 REACHING, CARRYING = (0.2, "off_course"), (0.6, "dropped_object")

@@ -13,6 +13,7 @@ from urllib.parse import quote
 from support import decode, numbered, video_files
 
 import regrasp
+from regrasp.review.desk import ReviewSession
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, record, write_dataset
 from regrasp.store.annotations import GATE, Label, Provenance, write_version
@@ -20,7 +21,6 @@ from regrasp.store.store import Store
 from regrasp.video.encode import encode_video
 from regrasp.web.app import create_app
 from regrasp.web.server import address_of, listen, server_for
-from regrasp.workflows.review.desk import Desk
 
 PAUSED, BROKEN, HOSTILE = 2, 4, 6
 HOSTILE_TASK = """<img src=x onerror="document.title='run'"> Robert'); DROP TABLE episodes; --"""
@@ -71,7 +71,7 @@ def write_numbered(folder, kind):
 @contextmanager
 def serving(store, exports, access=None, sample=0.0):
     """The address of an app in this process. Whatever `access` says, it listens on loopback only."""
-    with Desk(store, sample, workers=1) as desk, listen("127.0.0.1", 0) as listener:
+    with ReviewSession(store, sample, workers=1) as desk, listen("127.0.0.1", 0) as listener:
         server, address = server_for(create_app(desk, access, exports)), address_of(listener)
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()

@@ -7,9 +7,9 @@ from support import snapshot
 
 import regrasp
 from regrasp.model.progress import no_progress
+from regrasp.review.opening import open_for_review
 from regrasp.web.access import Access
 from regrasp.web.server import address_of, listen
-from regrasp.workflows.review.opening import open_for_review
 
 ACCEPT = {"episodes": ["1"], "values": {"verdict": "reject"}}
 

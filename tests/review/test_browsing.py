@@ -6,8 +6,8 @@ from review.stores import BROKEN, HOSTILE, HOSTILE_TASK, PAUSED, Person, plant_f
 
 import regrasp
 from regrasp import Label
+from regrasp.review import sql
 from regrasp.sim.arm_dataset import record, write_dataset
-from regrasp.workflows.review import sql
 
 
 def test_filters_reach_context_labels_spans_and_findings(ada, store):

@@ -9,12 +9,12 @@ from support import decode, number_shown, packets, video_files
 
 import regrasp
 from regrasp.model.stream import Camera, Clock, Role, StreamSpec, steady_times_ns
+from regrasp.review import streams
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, STATE, record, write_dataset
 from regrasp.video.playback import write_playable
 from regrasp.video.stills import plain_image
-from regrasp.workflows.review import streams
-from regrasp.workflows.store.purge import purge_episodes
+from regrasp.workflows.purge import purge_episodes
 
 
 @pytest.mark.parametrize(("kind", "is_copied"), [("h264", True), ("long_gop", False), ("hevc", False)])

@@ -20,8 +20,8 @@ from regrasp.store.backends.base import open_backend
 from regrasp.store.records import write_record
 from regrasp.store.store import Store
 from regrasp.video.identity import camera_digest
-from regrasp.workflows.store.ask import list_episodes, query
-from regrasp.workflows.store.ingest import ingest
+from regrasp.workflows.ask import list_episodes, query
+from regrasp.workflows.ingest import ingest
 
 
 class Died(BaseException):

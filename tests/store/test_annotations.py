@@ -5,14 +5,14 @@ import openpyxl
 import pytest
 from store.helpers import column, digests, files_in, flip_a_byte
 
-from regrasp.quality.measure import episode as gate
+from regrasp.gate.measure import episode as gate
+from regrasp.gate.saved import check_store
 from regrasp.sim.arm_dataset import STATE, TASK, write_dataset
 from regrasp.store.annotations import Label
 from regrasp.store.store import Store
-from regrasp.workflows.store.ask import list_episodes, load_episode, query, show_episode, store_datasets
-from regrasp.workflows.store.check import check_store
-from regrasp.workflows.store.ingest import ingest
-from regrasp.workflows.store.label import add_labels, label_history, read_labels
+from regrasp.workflows.ask import list_episodes, load_episode, query, show_episode, store_datasets
+from regrasp.workflows.ingest import ingest
+from regrasp.workflows.label import add_labels, label_history, read_labels
 
 
 def test_labels_apply_to_an_episode_a_span_or_a_frame_and_rewrite_no_episode(ids, store, run):

@@ -9,22 +9,22 @@ from store.helpers import Faulty, add_record, column, files_in, litter, once_bef
 from regrasp.model.errors import RegraspError
 from regrasp.sim.arm_dataset import write_dataset
 from regrasp.store.annotations import Label
-from regrasp.workflows.store.archive import archive_episodes, restore_episodes
-from regrasp.workflows.store.ask import load_episode, query
-from regrasp.workflows.store.gc import collect_garbage
-from regrasp.workflows.store.ingest import ingest
-from regrasp.workflows.store.label import add_labels, label_history, read_labels
-from regrasp.workflows.store.purge import purge_episodes
-from regrasp.workflows.store.verify import verify_store
-from regrasp.workflows.store.vocab import retire_term
+from regrasp.workflows.archive import archive_episodes, restore_episodes
+from regrasp.workflows.ask import load_episode, query
+from regrasp.workflows.gc import collect_garbage
+from regrasp.workflows.ingest import ingest
+from regrasp.workflows.label import add_labels, label_history, read_labels
+from regrasp.workflows.purge import purge_episodes
+from regrasp.workflows.verify import verify_store
+from regrasp.workflows.vocab import retire_term
 
 NOW = timedelta(0)
 
 _WRITER = """
 import sys
 from regrasp.store.annotations import Label
-from regrasp.workflows.store.ingest import ingest
-from regrasp.workflows.store.label import add_labels
+from regrasp.workflows.ingest import ingest
+from regrasp.workflows.label import add_labels
 print("ready", flush=True)
 sys.stdin.read()
 ingest(sys.argv[2], sys.argv[3])

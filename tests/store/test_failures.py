@@ -19,13 +19,13 @@ from regrasp.store.annotations import Label
 from regrasp.store.backends.local import LocalBackend
 from regrasp.store.errors import OutcomeUnknownError
 from regrasp.store.store import MARKER
-from regrasp.workflows.store.archive import archive_episodes
-from regrasp.workflows.store.gc import collect_garbage
-from regrasp.workflows.store.history import read_log
-from regrasp.workflows.store.ingest import ingest
-from regrasp.workflows.store.label import add_labels, label_history
-from regrasp.workflows.store.purge import purge_episodes
-from regrasp.workflows.store.verify import verify_store
+from regrasp.workflows.archive import archive_episodes
+from regrasp.workflows.gc import collect_garbage
+from regrasp.workflows.history import read_log
+from regrasp.workflows.ingest import ingest
+from regrasp.workflows.label import add_labels, label_history
+from regrasp.workflows.purge import purge_episodes
+from regrasp.workflows.verify import verify_store
 
 NOW = timedelta(0)
 LABELS = [Label("0", {"outcome": "success", "site": "lab"})]

@@ -16,10 +16,10 @@ from regrasp.store.errors import NewerStoreError
 from regrasp.store.records import read_record
 from regrasp.store.store import MARKER, Store
 from regrasp.video.identity import episode_id
-from regrasp.workflows.store.ask import list_episodes, load_episode
-from regrasp.workflows.store.ingest import ingest
-from regrasp.workflows.store.label import add_labels, read_labels
-from regrasp.workflows.store.verify import verify_store
+from regrasp.workflows.ask import list_episodes, load_episode
+from regrasp.workflows.ingest import ingest
+from regrasp.workflows.label import add_labels, read_labels
+from regrasp.workflows.verify import verify_store
 
 
 @pytest.fixture

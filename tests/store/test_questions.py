@@ -9,9 +9,9 @@ from regrasp.store import catalog, log
 from regrasp.store.annotations import Label
 from regrasp.store.store import Store
 from regrasp.store.views import VIEWS
-from regrasp.workflows.store.ask import list_episodes, query
-from regrasp.workflows.store.ingest import ingest
-from regrasp.workflows.store.label import add_labels
+from regrasp.workflows.ask import list_episodes, query
+from regrasp.workflows.ingest import ingest
+from regrasp.workflows.label import add_labels
 
 
 def test_the_documented_question_finds_failed_grasps_on_transparent_objects_under_low_light(

@@ -16,10 +16,10 @@ from regrasp.store.backends.s3 import S3Backend
 from regrasp.store.errors import BrokenLinkError
 from regrasp.store.store import Store
 from regrasp.video.identity import episode_id
+from regrasp.workflows.ask import load_episode, query
 from regrasp.workflows.convert import convert
-from regrasp.workflows.store.ask import load_episode, query
-from regrasp.workflows.store.ingest import ingest
-from regrasp.workflows.store.verify import verify_store
+from regrasp.workflows.ingest import ingest
+from regrasp.workflows.verify import verify_store
 
 
 def test_a_source_is_ingested_with_credentials_that_cannot_write(s3, prefix, shared):

@@ -25,13 +25,13 @@ from regrasp.store.annotations import Label, Provenance, read_set
 from regrasp.store.episodes import current_ids
 from regrasp.store.store import Store
 from regrasp.video.identity import episode_id
-from regrasp.workflows.store.archive import archive_episodes, restore_episodes
-from regrasp.workflows.store.ask import list_episodes, load_episode
-from regrasp.workflows.store.gc import collect_garbage
-from regrasp.workflows.store.ingest import ingest
-from regrasp.workflows.store.label import add_labels, restore_labels
-from regrasp.workflows.store.purge import purge_episodes
-from regrasp.workflows.store.verify import verify_store
+from regrasp.workflows.archive import archive_episodes, restore_episodes
+from regrasp.workflows.ask import list_episodes, load_episode
+from regrasp.workflows.gc import collect_garbage
+from regrasp.workflows.ingest import ingest
+from regrasp.workflows.label import add_labels, restore_labels
+from regrasp.workflows.purge import purge_episodes
+from regrasp.workflows.verify import verify_store
 
 FAULTS = st.none() | st.tuples(st.integers(0, 24), st.sampled_from(["dead", "full", "lost"]))
 PICKS = st.integers(0, 100)

@@ -17,13 +17,13 @@ from regrasp.store import log
 from regrasp.store.annotations import Label
 from regrasp.store.catalog import copy_key
 from regrasp.store.store import Store
-from regrasp.workflows.store.ask import load_episode, show_episode
-from regrasp.workflows.store.gc import collect_garbage
-from regrasp.workflows.store.ingest import ingest
-from regrasp.workflows.store.label import add_labels, read_labels
-from regrasp.workflows.store.purge import purge_episodes
-from regrasp.workflows.store.rebuild import rebuild_episodes
-from regrasp.workflows.store.verify import verify_store
+from regrasp.workflows.ask import load_episode, show_episode
+from regrasp.workflows.gc import collect_garbage
+from regrasp.workflows.ingest import ingest
+from regrasp.workflows.label import add_labels, read_labels
+from regrasp.workflows.purge import purge_episodes
+from regrasp.workflows.rebuild import rebuild_episodes
+from regrasp.workflows.verify import verify_store
 
 HARMS = {"deleted": os.unlink, "cut": lambda path: os.truncate(path, 10), "flipped": flip_a_byte}
 

@@ -14,7 +14,7 @@ from regrasp.model.errors import RegraspError
 SOURCE_HELP = (
     "A dataset or recording, a folder of them, or a store: a path, s3://BUCKET/PREFIX or hf://datasets/OWNER/NAME"
 )
-_WORKER_MODULES = ("regrasp.quality.measure.episode", "regrasp.formats.lerobot.episode")
+_WORKER_MODULES = ("regrasp.gate.measure.episode", "regrasp.formats.lerobot.episode")
 LimitsOption = Annotated[
     Path | None, typer.Option("--limits", metavar="FILE", help="A TOML file of limits; see `regrasp limits`.")
 ]
@@ -84,10 +84,10 @@ def limits(
     store: StoreOption = None,
 ) -> None:
     """Print the gate's limits as a TOML file to edit: the store's if there is one, else the defaults."""
+    from regrasp.catalog.lookup import snapshot_of
+    from regrasp.gate.saved import saved_limits
     from regrasp.store.store import MARKER, backend_at
     from regrasp.workflows.check import as_limits
-    from regrasp.workflows.store.check import saved_limits
-    from regrasp.workflows.store.common import snapshot_of
 
     if defaults and store is not None:
         raise RegraspError("Give either --defaults or --store.")

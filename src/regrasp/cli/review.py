@@ -41,12 +41,12 @@ def review(
 
     from regrasp.cli.store.output import say
     from regrasp.model.wording import count_of
+    from regrasp.review.desk import ReviewSession, checked_share
+    from regrasp.review.opening import open_for_review
+    from regrasp.review.programme import describe_store
     from regrasp.web.access import Access
     from regrasp.web.app import create_app
     from regrasp.web.server import address_of, listen, server_for
-    from regrasp.workflows.review.desk import Desk, checked_share
-    from regrasp.workflows.review.opening import open_for_review
-    from regrasp.workflows.review.programme import describe_store
 
     access, sample = Access.plan(host, reviewer or (), allow_host or ()), checked_share(sample)
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
@@ -59,7 +59,7 @@ def review(
             say(f"Linked {count_of(len(opened.ingested.added), 'episode')} into {opened.location}, without copying.")
         if opened.ingested and opened.ingested.skipped:
             say(f"Left out {count_of(len(opened.ingested.skipped), 'episode')}; `regrasp check {source}` says why.")
-        with Desk(opened.location, sample, workers) as desk:
+        with ReviewSession(opened.location, sample, workers) as desk:
             say(f"Reviewing {count_of(describe_store(desk)['episodes'], 'episode')} in {opened.location}")
             links = {name: address_of(listener, opened.filters, token) for name, token in access.tokens.items()}
             first = next(iter(links.values()), address_of(listener, opened.filters))

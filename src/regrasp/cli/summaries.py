@@ -10,18 +10,18 @@ from rich.text import Text
 
 from regrasp.align.pooling import plan_pooling
 from regrasp.align.recipe import Recipe
+from regrasp.catalog.repairs import REPAIRS
 from regrasp.cli.terminal import console, printable, text
-from regrasp.curate.repair_plans import confirmation_notes, useful_repairs
-from regrasp.curate.repairs import REPAIRS
+from regrasp.gate.limits import Limits
+from regrasp.gate.repair_plans import confirmation_notes, useful_repairs
+from regrasp.gate.result import CheckResult
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Severity, Verdict
 from regrasp.model.wording import count_of, episodes_named, shell_command
-from regrasp.quality.limits import Limits
-from regrasp.quality.result import CheckResult
 
 if TYPE_CHECKING:
-    from regrasp.workflows.copying.result import ConvertResult
+    from regrasp.exports.result import ConvertResult
 
 _COLOURS = {"pass": "green", "review": "yellow", "reject": "red", "unwritable": "red"}
 _COLOURS |= {"info": "dim", "warning": "yellow", "error": "red"}

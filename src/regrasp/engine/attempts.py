@@ -33,7 +33,7 @@ class Lost(Enum):
     HUNG = "hung"
 
 
-class Crew(Protocol):
+class WorkerBackend(Protocol):
     """Workers that take up to `capacity` numbered items at a time."""
 
     capacity: int

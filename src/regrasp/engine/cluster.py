@@ -88,7 +88,7 @@ class _Order:
 
 
 class Tasks:
-    """A `Crew` of Ray tasks. Files that an item writes in `scratch` are brought here with its result."""
+    """A `WorkerBackend` of Ray tasks. Files that an item writes in `scratch` are brought here with its result."""
 
     def __init__(self, timeout_s: float, scratch: Path | None) -> None:
         import ray

@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, Self
 
-from regrasp.engine.attempts import Crew, Failure, Fatal, Item, Lost, Result, attempt
+from regrasp.engine.attempts import Failure, Fatal, Item, Lost, Result, WorkerBackend, attempt
 from regrasp.engine.caches import clear_caches
 from regrasp.engine.cluster import Tasks, is_on_ray
 from regrasp.engine.processes import Processes, default_size
@@ -70,7 +70,9 @@ class Pool:
         with closing(Tasks(self._timeout_s, scratch)) as tasks:
             yield from self._run(tasks, function, items)
 
-    def _run(self, crew: Crew, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | Failure]:
+    def _run(
+        self, crew: WorkerBackend, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result | Failure]:
         waiting = enumerate(pairwise(chain(items, [_NO_MORE])))
         running: dict[int, Item] = {}
         finished: dict[int, Result | Failure] = {}

@@ -22,7 +22,7 @@ _early: list["_Worker"] = []
 
 
 class Processes:
-    """A `Crew` whose workers start on first use."""
+    """A `WorkerBackend` whose workers start on first use."""
 
     def __init__(self, capacity: int, timeout_s: float) -> None:
         self.capacity, self._timeout_s = capacity, timeout_s

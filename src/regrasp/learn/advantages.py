@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from regrasp.curate.recovery.recorded import during
+from regrasp.catalog.recorded import during
 from regrasp.formats.control import Stretch
 from regrasp.learn.encoders import Array
 from regrasp.learn.reward_metrics import auroc

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regrasp.curate.recovery.takeovers import LEAD_UP_S, follow_takeovers
 from regrasp.learn.encoders import Array
 from regrasp.learn.settings import CLIP, MOST_STAGES, Training
 from regrasp.learn.videos import GRADES, Video, rows_at
+from regrasp.recovery.takeovers import LEAD_UP_S, follow_takeovers
 
 UNFINISHED_BELOW = 0.8
 """A success that is cut off before this share of its time has not succeeded yet."""

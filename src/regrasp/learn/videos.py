@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from regrasp.curate.recovery.recorded import SAME_S
+from regrasp.catalog.recorded import SAME_S
 from regrasp.files.cache import episode_cache, keep
 from regrasp.formats.control import Stretch
 from regrasp.learn.encoders import Array, FrameEncoder

@@ -7,13 +7,13 @@ import torch
 from torch.utils.data import Dataset
 
 from regrasp.align.naming import ACTION
-from regrasp.curate.recovery.columns import WEIGHT
 from regrasp.formats.control import DONE, INTERVENTION, REWARD, TRUNCATED
 from regrasp.loader.dataset import TrainingSet, ranks
 from regrasp.loader.sampler import FrameSampler
 from regrasp.loader.table import TASK, Array
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
+from regrasp.recovery.columns import WEIGHT
 
 
 class Transitions(Dataset[dict[str, Any]]):

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from regrasp.curate.audit.plan import AXES
-from regrasp.curate.facts import Facts
+from regrasp.audits.plan import AXES
+from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.engine.caches import clear_caches
 from regrasp.model.errors import RegraspError
 from regrasp.model.stream import Role
@@ -25,7 +25,7 @@ _MOST_ROWS, _OPEN_ROWS = 500, 12
 _MOST_GRIDS = 4
 
 
-def scene_pictures(snapshot: Snapshot, facts: Facts) -> list[Strip]:
+def scene_pictures(snapshot: Snapshot, facts: EpisodeTable) -> list[Strip]:
     """For the commonest scenes, the first frames of episodes from all through each."""
     key = facts.best_key("scene")
     counts, codes = facts.groups(key).counts(), facts.codes(key)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from regrasp.curate.audit.needs import FIRST_COLUMNS, LAST_COLUMNS
-from regrasp.curate.audit.plan import AXES
+from regrasp.audits.needs import FIRST_COLUMNS, LAST_COLUMNS
+from regrasp.audits.plan import AXES
 from regrasp.model.wording import count_of
 from regrasp.reports.figures import duration, figure, percent, size_text, success_text
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regrasp.engine.caches import clear_caches
+from regrasp.gate.result import CheckResult, DatasetResult, EpisodeResult
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.model.finding import Finding
 from regrasp.model.progress import Progress, no_progress
-from regrasp.quality.result import CheckResult, DatasetResult, EpisodeResult
 from regrasp.reports.evidence import Evidence, gather_evidence
 from regrasp.reports.pages import refuse_unless_report, write_page
 

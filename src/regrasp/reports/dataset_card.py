@@ -6,8 +6,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from regrasp.curate.licenses import hub_identifier
-from regrasp.curate.purposes import PURPOSES
+from regrasp.catalog.licenses import hub_identifier
+from regrasp.catalog.purposes import PURPOSES
 from regrasp.model.wording import count_of, some_of
 from regrasp.reports.figures import duration
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from regrasp.curate.recovery.phases import IDLE, Phase
+from regrasp.recovery.phases import IDLE, Phase
 from regrasp.reports.moments import frames_at
 from regrasp.reports.pages import write_page
 from regrasp.store.store import Snapshot

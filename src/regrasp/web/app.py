@@ -13,12 +13,12 @@ from starlette.exceptions import HTTPException
 
 from regrasp._version import __version__
 from regrasp.model.errors import RegraspError
+from regrasp.review.desk import ReviewSession
+from regrasp.review.index import UnknownEpisodeError
 from regrasp.store.errors import OutcomeUnknownError
 from regrasp.web import decisions, episodes, programme
 from regrasp.web.access import Access
 from regrasp.web.guard import Guard
-from regrasp.workflows.review.desk import Desk
-from regrasp.workflows.review.index import UnknownEpisodeError
 
 STATIC = Path(__file__).with_name("static")
 _PAGES = ("queue", "episodes", "compare", "gate", "audit", "takeovers", "releases", "sql")
@@ -26,7 +26,7 @@ _NO_TELEMETRY: dict[str, Any] = {"telemetry": dict.fromkeys(("tracing", "metrics
 _STATUSES = {UnknownEpisodeError: 404, OutcomeUnknownError: 503, RegraspError: 400, OSError: 503}
 
 
-def create_app(desk: Desk, access: Access | None = None, exports: Path = Path("regrasp-exports")) -> FastAPI:
+def create_app(desk: ReviewSession, access: Access | None = None, exports: Path = Path("regrasp-exports")) -> FastAPI:
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherwise, and modules insist.
     app = FastAPI(
         title="Regrasp review",

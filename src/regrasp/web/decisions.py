@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query
 from pydantic import Field
 
-from regrasp.web.given import Body, Chosen, Reviewer, TheDesk, TheSelection
-from regrasp.workflows.review import decisions
-from regrasp.workflows.review.queue import read_queue
-from regrasp.workflows.review.undo import undo
+from regrasp.review import decisions
+from regrasp.review.queue import read_queue
+from regrasp.review.undo import undo
+from regrasp.web.given import Body, Chosen, Reviewer, TheSelection, TheSession
 
 router = APIRouter(tags=["decisions"])
 
@@ -56,14 +56,14 @@ class Saved(Body):
 
 @router.get("/queue")
 def show_queue(
-    desk: TheDesk, reviewer: Reviewer, selection: TheSelection, limit: Annotated[int, Query(ge=0, le=5000)] = 20
+    desk: TheSession, reviewer: Reviewer, selection: TheSelection, limit: Annotated[int, Query(ge=0, le=5000)] = 20
 ) -> dict[str, Any]:
     """What awaits this reviewer, the most doubtful first."""
     return read_queue(desk, reviewer, selection, limit)
 
 
 @router.post("/decisions")
-def decide(desk: TheDesk, reviewer: Reviewer, body: Decision) -> Saved:
+def decide(desk: TheSession, reviewer: Reviewer, body: Decision) -> Saved:
     spans = [decisions.Span(span.start_s, span.end_s, span.values) for span in body.spans]
     decision = decisions.Decision(body.values, spans, body.inputs, body.message, body.spot_check, body.count)
     episodes = body.episodes.selection() if isinstance(body.episodes, Chosen) else body.episodes
@@ -71,11 +71,11 @@ def decide(desk: TheDesk, reviewer: Reviewer, body: Decision) -> Saved:
 
 
 @router.post("/rankings")
-def rank(desk: TheDesk, reviewer: Reviewer, body: Ranking) -> Saved:
+def rank(desk: TheSession, reviewer: Reviewer, body: Ranking) -> Saved:
     return Saved(**decisions.rank(desk, reviewer, body.first, body.second, body.better))
 
 
 @router.post("/undo")
-def undo_decision(desk: TheDesk, reviewer: Reviewer, body: Undo) -> Saved:
+def undo_decision(desk: TheSession, reviewer: Reviewer, body: Undo) -> Saved:
     """Take back one of this reviewer's own commits. What others have said since stays."""
     return Saved(**undo(desk, reviewer, body.commit))

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query
 from fastapi.responses import FileResponse, JSONResponse, Response
 from pydantic import Field
 
-from regrasp.web.given import MOST_SQL_CHARACTERS, Body, Reviewer, TheDesk, TheSelection
-from regrasp.workflows.review import browse, media
-from regrasp.workflows.review.episode import describe_episode
-from regrasp.workflows.review.streams import describe_streams
+from regrasp.review import browse, media
+from regrasp.review.episode import describe_episode
+from regrasp.review.streams import describe_streams
+from regrasp.web.given import MOST_SQL_CHARACTERS, Body, Reviewer, TheSelection, TheSession
 
 router = APIRouter(tags=["episodes"])
 
@@ -22,7 +22,7 @@ class Sql(Body):
 
 @router.get("/episodes")
 def list_episodes(
-    desk: TheDesk,
+    desk: TheSession,
     selection: TheSelection,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
@@ -32,14 +32,14 @@ def list_episodes(
 
 
 @router.get("/keys")
-def list_keys(desk: TheDesk) -> list[dict[str, Any]]:
+def list_keys(desk: TheSession) -> list[dict[str, Any]]:
     """What can be filtered by."""
     return browse.list_keys(desk)
 
 
 @router.get("/values")
 def count_values(
-    desk: TheDesk,
+    desk: TheSession,
     selection: TheSelection,
     key: Annotated[list[str], Query(max_length=30)],
     limit: Annotated[int, Query(ge=1, le=1000)] = 8,
@@ -49,32 +49,32 @@ def count_values(
 
 
 @router.post("/sql")
-def run_sql(desk: TheDesk, body: Sql) -> dict[str, Any]:
+def run_sql(desk: TheSession, body: Sql) -> dict[str, Any]:
     """One SELECT over the catalog's views, bounded in time, memory and rows."""
     return browse.run_sql(desk, body.sql)
 
 
 @router.get("/episodes/{episode}")
-def show_episode(desk: TheDesk, reviewer: Reviewer, episode: str) -> dict[str, Any]:
+def show_episode(desk: TheSession, reviewer: Reviewer, episode: str) -> dict[str, Any]:
     """Its facts, findings, spans, suggestions, each reviewer's opinion, and its history."""
     return describe_episode(desk, reviewer, episode)
 
 
 @router.get("/episodes/{episode}/place")
-def show_place(desk: TheDesk, selection: TheSelection, episode: str) -> dict[str, Any]:
+def show_place(desk: TheSession, selection: TheSelection, episode: str) -> dict[str, Any]:
     """Its position in a list, and its neighbours there."""
     return browse.neighbours(desk, selection, episode)
 
 
 @router.get("/episodes/{episode}/streams")
-def show_streams(desk: TheDesk, episode: str) -> JSONResponse:
+def show_streams(desk: TheSession, episode: str) -> JSONResponse:
     """The times of its frames and cameras, and its signals thinned for drawing."""
     return JSONResponse(describe_streams(desk, episode))
 
 
 @router.get("/episodes/{episode}/cameras/{number}.mp4", response_class=FileResponse)
 def get_video(
-    desk: TheDesk,
+    desk: TheSession,
     episode: str,
     number: int,
     codec: Annotated[list[Literal["h264", "av1", "hevc"]], Query(description="What the browser plays.")] = ["h264"],  # noqa: B006
@@ -86,7 +86,7 @@ def get_video(
 
 
 @router.get("/episodes/{episode}/thumbnail.jpg", response_class=FileResponse)
-def get_thumbnail(desk: TheDesk, episode: str) -> Response:
+def get_thumbnail(desk: TheSession, episode: str) -> Response:
     """The middle frame of its first camera, or no content if it has none."""
     path = media.thumbnail_file(desk, episode)
     return FileResponse(path, media_type="image/jpeg", headers=_KEPT) if path else Response(status_code=204)

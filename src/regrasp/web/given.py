@@ -7,10 +7,10 @@ from urllib.parse import unquote
 from fastapi import Depends, Header, Query, Request
 from pydantic import BaseModel, ConfigDict, Field
 
+from regrasp.review.browse import Selection
+from regrasp.review.desk import ReviewSession
 from regrasp.store.annotations import default_author
 from regrasp.web.access import checked_name
-from regrasp.workflows.review.browse import Selection
-from regrasp.workflows.review.desk import Desk
 
 MOST_SQL_CHARACTERS = 20_000
 
@@ -42,8 +42,8 @@ async def _selection(
     return Selection(f, q, where, like, sort)
 
 
-async def _desk(request: Request) -> Desk:
-    return cast(Desk, request.app.state.desk)
+async def _desk(request: Request) -> ReviewSession:
+    return cast(ReviewSession, request.app.state.desk)
 
 
 async def _exports(request: Request) -> Path:
@@ -57,7 +57,7 @@ async def _reviewer(
     return checked_name(request.state.holder or unquote(x_reviewer) or default_author())
 
 
-TheDesk = Annotated[Desk, Depends(_desk)]
+TheSession = Annotated[ReviewSession, Depends(_desk)]
 Exports = Annotated[Path, Depends(_exports)]
 Reviewer = Annotated[str, Depends(_reviewer)]
 TheSelection = Annotated[Selection, Depends(_selection)]

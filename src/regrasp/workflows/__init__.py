@@ -1,1 +1,1 @@
-"""One module for each thing that a user asks for."""
+"""The public verbs. Each is a page that reads from top to bottom, with no rules of its own."""

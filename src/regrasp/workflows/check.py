@@ -10,18 +10,18 @@ from typing import Any, Protocol
 from regrasp.engine.pool import Failure, Pool
 from regrasp.files.locations import open_folder
 from regrasp.formats.registry import open_datasets
+from regrasp.gate.checks.ranges import refuse_unknown_ranges
+from regrasp.gate.comparing import Sample, add_differences
+from regrasp.gate.duplicates import Duplicates
+from regrasp.gate.judge import judge
+from regrasp.gate.limits import Limits
+from regrasp.gate.measure.episode import measure_packed
+from regrasp.gate.result import CheckResult
+from regrasp.gate.storage import Spool
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.progress import Progress, no_progress
-from regrasp.quality.checks.ranges import refuse_unknown_ranges
-from regrasp.quality.duplicates import Duplicates
-from regrasp.quality.gate import judge
-from regrasp.quality.limits import Limits
-from regrasp.quality.measure.episode import measure_packed
-from regrasp.quality.result import CheckResult
-from regrasp.quality.storage import Spool
+from regrasp.sources.reading import Reading, Rigs
 from regrasp.store import MARKER
-from regrasp.workflows.against import Sample, add_differences
-from regrasp.workflows.reading import Reading, Rigs
 
 
 class MeasurementCache(Protocol):
@@ -67,7 +67,7 @@ def check(
     training = None if other is None else _datasets_at(other, reading)
     with Pool(workers) as pool:
         if source is None or folder is None or folder.has(MARKER):
-            from regrasp.workflows.store.check import check_store
+            from regrasp.gate.saved import check_store
 
             reading.refuse_for_store(source)
             result = replace(
@@ -91,7 +91,7 @@ def _datasets_at(location: str, reading: Reading) -> Sequence[Dataset]:
         datasets = open_datasets(folder)
         # A LeRobot training set is already mapped and cut.
         return datasets if all(d.format.startswith("LeRobot") for d in datasets) else reading.apply(datasets)
-    from regrasp.workflows.store.ask import store_datasets
+    from regrasp.workflows.ask import store_datasets
 
     return store_datasets(location)
 

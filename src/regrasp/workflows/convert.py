@@ -4,26 +4,26 @@ import os
 from collections.abc import Iterable, Mapping
 
 from regrasp.align.recipe import Recipe
-from regrasp.curate.purposes import parse_purpose
-from regrasp.curate.repairs import parse_repairs
-from regrasp.curate.selection import EpisodeNames, parse_verdicts
-from regrasp.curate.splits import TRAIN
+from regrasp.catalog.lookup import StorePath
+from regrasp.catalog.purposes import parse_purpose
+from regrasp.catalog.repairs import parse_repairs
+from regrasp.catalog.selection import EpisodeNames, parse_verdicts
 from regrasp.engine.pool import Pool
+from regrasp.exports.plan import Selection, as_left_out, plan_export
+from regrasp.exports.record import unread_notes, write_provenance
+from regrasp.exports.result import ConvertResult
+from regrasp.exports.schema import format_of
+from regrasp.exports.training import training_advice
+from regrasp.exports.write import write_copy
 from regrasp.files.locations import open_destination
 from regrasp.formats.lerobot.target import FileLimits
+from regrasp.gate.limits import Limits
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Severity, Verdict
+from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress, no_progress
-from regrasp.quality.limits import Limits
-from regrasp.workflows.copying.plan import Selection, as_left_out, plan_export
-from regrasp.workflows.copying.record import unread_notes, write_provenance
-from regrasp.workflows.copying.result import ConvertResult
-from regrasp.workflows.copying.schema import format_of
-from regrasp.workflows.copying.source import open_source
-from regrasp.workflows.copying.training import training_advice
-from regrasp.workflows.copying.write import write_copy
-from regrasp.workflows.reading import Reading, Rigs
-from regrasp.workflows.store.common import StorePath
+from regrasp.sources.opening import open_source
+from regrasp.sources.reading import Reading, Rigs
 
 ALL_PARTS = "all"
 

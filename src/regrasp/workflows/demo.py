@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from regrasp.exports.result import ConvertResult
 from regrasp.files.destination import LocalDestination
 from regrasp.model.errors import DestinationError
 from regrasp.model.progress import Progress, no_progress
@@ -13,7 +14,6 @@ from regrasp.reports.check_report import write_report
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, FRONT, WRIST, Recording, record, write_dataset
 from regrasp.workflows.convert import convert
-from regrasp.workflows.copying.result import ConvertResult
 
 EPISODES = 18
 _SIZE = (256, 192)

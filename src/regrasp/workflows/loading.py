@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from regrasp.align.recipe import Recipe
-from regrasp.curate.purposes import parse_purpose
-from regrasp.curate.selection import parse_verdicts
-from regrasp.curate.splits import TRAIN
+from regrasp.catalog.lookup import StorePath
+from regrasp.catalog.purposes import parse_purpose
+from regrasp.catalog.selection import parse_verdicts
 from regrasp.engine.pool import Failure, Pool
+from regrasp.exports.job import Job
+from regrasp.exports.plan import Plan, Selection, plan_export
 from regrasp.formats.columns import to_numbers
 from regrasp.formats.lerobot.packing import samples_of, written_column, written_tasks
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
@@ -24,16 +26,14 @@ from regrasp.loader.pictures import prepare, refuse_unprepared
 from regrasp.loader.table import TASK, Array, EpisodeRows, Footage, FrameTable
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Verdict
+from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.stream import Camera, StreamSpec
 from regrasp.model.wording import count_of, some_of
+from regrasp.releases.frozen import Frozen, parse_waivers
+from regrasp.sources.opening import open_source
+from regrasp.sources.reading import Reading, Rigs
 from regrasp.store.store import Store
-from regrasp.workflows.copying.job import Job
-from regrasp.workflows.copying.plan import Plan, Selection, plan_export
-from regrasp.workflows.copying.source import open_source
-from regrasp.workflows.reading import Reading, Rigs
-from regrasp.workflows.releases.frozen import Frozen, parse_waivers
-from regrasp.workflows.store.common import StorePath
 
 if TYPE_CHECKING:
     from regrasp.loader.dataset import TrainingSet

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from regrasp.catalog.lookup import StorePath
 from regrasp.engine.caches import clear_caches
 from regrasp.files.locations import open_folder
 from regrasp.files.single import read_file
@@ -14,10 +15,9 @@ from regrasp.model.errors import RigError
 from regrasp.model.wording import some_of, suggestion
 from regrasp.rigs.drafting import MAX_URDF_BYTES, draft_from_recording, draft_from_urdf
 from regrasp.rigs.schema import MAX_RIG_BYTES, Rig, parse_rig, starter_texts
+from regrasp.sources.reading import loadable
 from regrasp.store import MARKER
 from regrasp.store.store import Change, Snapshot, Store, backend_at
-from regrasp.workflows.reading import loadable
-from regrasp.workflows.store.common import StorePath
 
 KIND = "rig"
 

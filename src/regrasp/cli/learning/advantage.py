@@ -54,7 +54,7 @@ def advantage(
 ) -> None:
     """Fit values, and label each frame's advantage for RECAP."""
     from regrasp.reports.learning_text import value_sentences
-    from regrasp.workflows.learning.advantage import label_advantages
+    from regrasp.workflows.advantage import label_advantages
 
     with cluster_at(ray), show_progress() as progress:
         labelled = label_advantages(

@@ -97,7 +97,7 @@ def next_(
     as_json: JsonFlag = False,
 ) -> None:
     """One round on recordings: ingest, gate, outcomes, advantages, release, export, train, compare."""
-    from regrasp.workflows.loop.rounds import next_round
+    from regrasp.loop.rounds import next_round
 
     can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not as_json
     with show_progress(as_lines=can_ask or train is not None) as progress:  # A bar would draw over both.
@@ -180,7 +180,7 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Whole rounds on a Gymnasium robot, with a supervisor who takes over. The same command resumes."""
-    from regrasp.workflows.loop.automatic import run_loop
+    from regrasp.loop.automatic import run_loop
 
     with driving(
         env, env_args, instruction, fps, max_steps, camera, camera_every, success, real, as_lines=train is not None
@@ -222,7 +222,7 @@ def run(
 @app.command()
 def show(folder: _Folder, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Show the rounds, and whether the newest policy is better than the last."""
-    from regrasp.workflows.loop.standing import show_loop
+    from regrasp.loop.standing import show_loop
 
     _present(show_loop(folder, store=store), folder, as_json)
 

@@ -67,7 +67,7 @@ def train(
     as_json: JsonFlag = False,
 ) -> None:
     """Fit a policy to a release, and record its run. The same command resumes."""
-    from regrasp.workflows.policies.train import train_policy
+    from regrasp.workflows.policy_train import train_policy
 
     with show_progress() as progress:
         card = train_policy(
@@ -127,7 +127,7 @@ def record(
     as_json: JsonFlag = False,
 ) -> None:
     """Record demonstrations, rollouts with takeovers, or play. The same command resumes."""
-    from regrasp.workflows.policies.attempts import record_attempts
+    from regrasp.workflows.policy_attempts import record_attempts
 
     with driving(env, env_args, instruction, fps, max_steps, camera, camera_every, success, real) as (robot, progress):
         found = record_attempts(
@@ -177,7 +177,7 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Let a policy try alone, on layouts that are never recorded."""
-    from regrasp.workflows.policies.attempts import evaluate_policy
+    from regrasp.workflows.policy_attempts import evaluate_policy
 
     with driving(env, env_args, instruction, fps, max_steps, camera, camera_every, success, real) as (robot, progress):
         found = evaluate_policy(
@@ -230,7 +230,7 @@ def finetune(
     as_json: JsonFlag = False,
 ) -> None:
     """Learn a task online, with a frozen reward model and no demonstration. The same command resumes."""
-    from regrasp.workflows.policies.finetune import finetune_policy
+    from regrasp.workflows.policy_finetune import finetune_policy
 
     with driving(env, env_args, instruction, fps, max_steps, camera, camera_every, success, real) as (robot, progress):
         card = finetune_policy(

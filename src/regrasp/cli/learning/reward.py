@@ -61,7 +61,7 @@ def train(
 ) -> None:
     """Train a reward model on demonstrations, and on any failures, takeovers and rankings."""
     from regrasp.reports.learning_text import learned_from
-    from regrasp.workflows.learning.train import train_reward
+    from regrasp.workflows.reward_train import train_reward
 
     with cluster_at(ray), show_progress() as progress:
         trained = train_reward(
@@ -117,7 +117,7 @@ def evaluate(
 ) -> None:
     """Judge a reward model on episodes that it was not trained on, and write a page."""
     from regrasp.reports.learning_text import controls_verdict, reward_rows
-    from regrasp.workflows.learning.evaluate import evaluate_reward
+    from regrasp.workflows.reward_eval import evaluate_reward
 
     with cluster_at(ray), show_progress() as progress:
         judged = evaluate_reward(
@@ -157,7 +157,7 @@ def label(
     as_json: JsonFlag = False,
 ) -> None:
     """Store each episode's progress, success and rank, and send disagreements to review."""
-    from regrasp.workflows.learning.label import label_rewards
+    from regrasp.workflows.reward_label import label_rewards
 
     with cluster_at(ray), show_progress() as progress:
         labelled = label_rewards(

@@ -33,7 +33,7 @@ def annotate(
     as_json: JsonFlag = False,
 ) -> None:
     """Label each episode with its signals, phases and takeovers."""
-    from regrasp.workflows.recovery.annotate import annotate as run
+    from regrasp.workflows.annotate import annotate as run
 
     typed = pairs(part for text in name or () for part in text.split(","))
     for number in (number for number in typed if not (number.isdecimal() and len(number) < 6)):

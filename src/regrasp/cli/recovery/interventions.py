@@ -23,7 +23,7 @@ def interventions(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how much help each policy needed, where, and whether this round is better than the last."""
-    from regrasp.workflows.recovery.interventions import interventions as run
+    from regrasp.workflows.interventions import interventions as run
 
     names = [name.strip() for name in (order or "").split(",") if name.strip()]
     with show_progress() as progress:

@@ -41,7 +41,7 @@ def audit(
     """Show how diverse the data is, who and what recorded it, what it cost, and what to collect next."""
     from regrasp.reports.audit_sections import sheet_columns
     from regrasp.store.store import Store
-    from regrasp.workflows.releases.audit import audit as run_audit
+    from regrasp.workflows.audit import audit as run_audit
 
     if source is not None and store is not None:
         raise RegraspError("audit takes a SOURCE or --store, not both. Leave one out.")
@@ -76,9 +76,9 @@ def plan(
     as_json: JsonFlag = False,
 ) -> None:
     """Print a collection plan to edit, or save one: the diversity budget, and the audit's limits."""
-    from regrasp.curate.audit.plan import Plan
+    from regrasp.audits.plan import Plan
     from regrasp.store.store import MARKER, backend_at
-    from regrasp.workflows.releases.audit import load_plan, save_plan, stored_plan
+    from regrasp.workflows.audit import load_plan, save_plan, stored_plan
 
     if file is None and save:
         raise RegraspError("--save needs a file or a preset, as in `regrasp plan plan.toml --save`.")

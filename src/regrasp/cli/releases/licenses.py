@@ -19,7 +19,7 @@ def report(
     where: WhereOption = None, use: UseOption = "research", store: StoreOption = None, as_json: JsonFlag = False
 ) -> None:
     """List each source's licence, what forbids a use, and episodes that arrived under several names or licences."""
-    from regrasp.workflows.releases.licenses import clear_licenses
+    from regrasp.workflows.licenses import clear_licenses
 
     found = clear_licenses(where, use, store=store).to_json()
     (print_json if as_json else print_licensing)(found)
@@ -39,8 +39,8 @@ def define(
     as_json: JsonFlag = False,
 ) -> None:
     """Define terms, such as a contract or a consent form. Defining a name again makes its next version."""
-    from regrasp.curate.licenses import Terms
-    from regrasp.workflows.releases.licenses import define_terms
+    from regrasp.catalog.licenses import Terms
+    from regrasp.workflows.licenses import define_terms
 
     terms = Terms(commercial, derivatives, share_alike, bool(credit), expires, credit, note)
     name = define_terms(name, terms, store=store)
@@ -53,7 +53,7 @@ def define(
 @app.command("list")
 def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """List the terms that you have defined."""
-    from regrasp.workflows.releases.licenses import list_terms
+    from regrasp.workflows.licenses import list_terms
 
     rows = [{"name": name, **vars(terms)} for name, terms in list_terms(store=store).items()]
     if as_json:

@@ -15,7 +15,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, shell_command
 
 if TYPE_CHECKING:
-    from regrasp.workflows.releases.release import Release
+    from regrasp.workflows.release import Release
 
 app = group("Frozen selections that training data is derived from.")
 
@@ -79,7 +79,7 @@ def create(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the checks that are missing, and freeze the episodes that are fit for a purpose."""
-    from regrasp.workflows.releases.release import create_release
+    from regrasp.workflows.release import create_release
 
     weights = {source: _number(source, text) for source, text in pairs(weight).items()}
     with show_progress() as progress:
@@ -129,7 +129,7 @@ def create(
 @app.command()
 def show(name: str, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Show what a release holds and leaves out."""
-    from regrasp.workflows.releases.release import get_release
+    from regrasp.workflows.release import get_release
 
     _print_release(get_release(name, store=store), as_json)
 
@@ -137,7 +137,7 @@ def show(name: str, store: StoreOption = None, as_json: JsonFlag = False) -> Non
 @app.command("list")
 def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """List the releases, oldest first."""
-    from regrasp.workflows.releases.release import list_releases
+    from regrasp.workflows.release import list_releases
 
     rows = list_releases(store=store)
     if as_json:
@@ -152,8 +152,8 @@ def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
 @app.command()
 def diff(old: str, new: str, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Explain how two releases differ."""
-    from regrasp.curate.purposes import REASONS
-    from regrasp.workflows.releases.compare import diff_releases
+    from regrasp.catalog.purposes import REASONS
+    from regrasp.workflows.release_diff import diff_releases
 
     found = diff_releases(old, new, store=store)
     if as_json:
@@ -214,7 +214,7 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Derive a release's training data: one verified dataset for each part."""
-    from regrasp.workflows.releases.export import export as run_export
+    from regrasp.workflows.export import export as run_export
 
     with cluster_at(ray), show_progress() as progress:
         result = run_export(
@@ -249,8 +249,8 @@ def export(
 
 
 def _print_release(release: "Release", as_json: bool) -> None:
-    from regrasp.curate.licenses import DISCLAIMER
-    from regrasp.curate.purposes import REASONS
+    from regrasp.catalog.licenses import DISCLAIMER
+    from regrasp.catalog.purposes import REASONS
 
     if as_json:
         print_json(release.to_json())

@@ -40,7 +40,7 @@ def record(
     as_json: JsonFlag = False,
 ) -> None:
     """Record a training run or an evaluation."""
-    from regrasp.workflows.releases.runs import record_run
+    from regrasp.workflows.runs import record_run
 
     results: dict[str, Any] = pairs(result)
     found = record_run(
@@ -61,7 +61,7 @@ def record(
 @app.command()
 def show(name: str, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Show a run, with its success under conditions that training had and lacked."""
-    from regrasp.workflows.releases.runs import get_run
+    from regrasp.workflows.runs import get_run
 
     (print_json if as_json else _print_run)(get_run(name, store=store))
 
@@ -69,7 +69,7 @@ def show(name: str, store: StoreOption = None, as_json: JsonFlag = False) -> Non
 @app.command("list")
 def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """List the runs, oldest first."""
-    from regrasp.workflows.releases.runs import list_runs
+    from regrasp.workflows.runs import list_runs
 
     rows = list_runs(store=store)
     if as_json:
@@ -91,7 +91,7 @@ def trace(
     as_json: JsonFlag = False,
 ) -> None:
     """Give a checkpoint's provenance and licences, or list all that used an episode."""
-    from regrasp.workflows.releases.trace import trace as run_trace
+    from regrasp.workflows.trace import trace as run_trace
 
     found = run_trace(subject, use=use, store=store)
     if "episode" in found:
@@ -138,7 +138,7 @@ def _print_runs(runs: Sequence[Mapping[str, Any]], *more: str) -> None:
 
 
 def _print_uses(found: Mapping[str, Any]) -> None:
-    from regrasp.curate.purposes import REASONS
+    from regrasp.catalog.purposes import REASONS
 
     say(f"Episode {found['episode']}{', which was purged' if found['purged'] else ''}")
     if run := found["rollout_of"]:

@@ -11,7 +11,7 @@ from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_js
 from regrasp.model.wording import count_of
 
 if TYPE_CHECKING:
-    from regrasp.workflows.releases.split import Split
+    from regrasp.workflows.split import Split
 
 app = group("Training and test parts that do not leak into one another.")
 
@@ -45,7 +45,7 @@ def create(
     as_json: JsonFlag = False,
 ) -> None:
     """Hold out whole groups. Run again, it adds the new episodes and keeps the old assignments."""
-    from regrasp.workflows.releases.split import create_split
+    from regrasp.workflows.split import create_split
 
     with show_progress() as progress:
         split = create_split(
@@ -73,7 +73,7 @@ def import_file(
     as_json: JsonFlag = False,
 ) -> None:
     """Save a split that was made elsewhere."""
-    from regrasp.workflows.releases.split import import_split
+    from regrasp.workflows.split import import_split
 
     _print_split(import_split(name, file, store=store), as_json)
     if not as_json:
@@ -89,7 +89,7 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """Show a split, or write it as a sheet."""
-    from regrasp.workflows.releases.split import get_split
+    from regrasp.workflows.split import get_split
 
     split = get_split(name, store=store)
     rows = [{"episode": episode, "part": part} for part, ids in split.parts.items() for episode in ids]
@@ -100,7 +100,7 @@ def show(
 @app.command("list")
 def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """List the splits."""
-    from regrasp.workflows.releases.split import list_splits
+    from regrasp.workflows.split import list_splits
 
     rows = list_splits(store=store)
     if as_json:
@@ -114,7 +114,7 @@ def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
 @app.command()
 def audit(name: SplitArgument, by: ByOption = None, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Look for groups and near duplicates on both sides. The exit status is 1 if it leaks."""
-    from regrasp.workflows.releases.split import audit_split
+    from regrasp.workflows.split import audit_split
 
     with show_progress() as progress:
         found = audit_split(name, by or (), store=store, progress=progress)
@@ -124,7 +124,7 @@ def audit(name: SplitArgument, by: ByOption = None, store: StoreOption = None, a
 
 def infer(store: StoreOption = None, workers: WorkersOption = None, as_json: JsonFlag = False) -> None:
     """Tell scenes and sessions from pictures and times, and save them as inferred_scene and inferred_session."""
-    from regrasp.workflows.releases.infer import infer_context
+    from regrasp.workflows.infer import infer_context
 
     with show_progress() as progress:
         found = infer_context(store=store, workers=workers, progress=progress)
@@ -139,7 +139,7 @@ def infer(store: StoreOption = None, workers: WorkersOption = None, as_json: Jso
 
 
 def _print_split(split: "Split", as_json: bool) -> None:
-    from regrasp.curate.splits import LEFT_OUT
+    from regrasp.splits.assignment import LEFT_OUT
 
     if as_json:
         print_json(split.to_json())

@@ -21,7 +21,7 @@ def log(
     as_json: JsonFlag = False,
 ) -> None:
     """List a store's commits, newest first."""
-    from regrasp.workflows.store.history import read_log
+    from regrasp.workflows.history import read_log
 
     entries = read_log(limit or None, store=store)
     if as_json:
@@ -43,8 +43,8 @@ def diff(
 ) -> None:
     """Compare two commits, two releases, or two versions of an annotation set."""
     from regrasp.cli.releases import releases
-    from regrasp.workflows.releases.compare import is_release
-    from regrasp.workflows.store.history import diff_commits
+    from regrasp.workflows.history import diff_commits
+    from regrasp.workflows.release_diff import is_release
 
     if old and new and not (old + new).isdecimal() and any(is_release(name, store=store) for name in (old, new)):
         releases.diff(old, new, store, as_json)

@@ -13,7 +13,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
 
 if TYPE_CHECKING:
-    from regrasp.workflows.store.ingest import IngestResult
+    from regrasp.workflows.ingest import IngestResult
 
 _MOST_NAMED = 20
 
@@ -46,7 +46,7 @@ def ingest(
     as_json: JsonFlag = False,
 ) -> None:
     """Add episodes to a store. Repeating it adds nothing."""
-    from regrasp.workflows.store.ingest import ingest as run
+    from regrasp.workflows.ingest import ingest as run
 
     options: dict[str, Any] = {
         "store": store,

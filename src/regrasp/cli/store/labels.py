@@ -65,7 +65,7 @@ def add(
     as_json: JsonFlag = False,
 ) -> None:
     """Label some episodes, or correct their context."""
-    from regrasp.workflows.store.label import label_selection
+    from regrasp.workflows.label import label_selection
 
     provenance, place = _provenance(author, message, kind, inputs), _place(span, frame)
     _report(
@@ -91,7 +91,7 @@ def import_sheet(
     as_json: JsonFlag = False,
 ) -> None:
     """Add the labels in a sheet: all of them, or none."""
-    from regrasp.workflows.store.label import import_labels
+    from regrasp.workflows.label import import_labels
 
     provenance = _provenance(author, message, kind, inputs)
     imported = import_labels(file, provenance, store=store, into=into, replace_all=replace, overwrite=overwrite)
@@ -113,7 +113,7 @@ def remove(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a version without some labels."""
-    from regrasp.workflows.store.label import remove_labels
+    from regrasp.workflows.label import remove_labels
 
     place = None if span is None and frame is None else _place(span, frame)
     provenance = _provenance(author, message)
@@ -129,7 +129,7 @@ def restore(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a new version that equals an old one."""
-    from regrasp.workflows.store.label import restore_labels
+    from regrasp.workflows.label import restore_labels
 
     _report(restore_labels(version, _provenance(author, message), store=store), as_json)
 
@@ -144,10 +144,10 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """Print one version of a set."""
+    from regrasp.catalog.lookup import snapshot_of, split_version
     from regrasp.store.annotations import find_version
     from regrasp.store.listings import Listing
-    from regrasp.workflows.store.common import snapshot_of, split_version
-    from regrasp.workflows.store.label import read_labels
+    from regrasp.workflows.label import read_labels
 
     (name, number), snapshot = split_version(version), snapshot_of(store)
     listing = Listing(snapshot.commit, name, find_version(snapshot, name, number)["version"])
@@ -184,7 +184,7 @@ def diff(
     as_json: JsonFlag = False,
 ) -> None:
     """Compare two versions, or two sets."""
-    from regrasp.workflows.store.label import compare_labels
+    from regrasp.workflows.label import compare_labels
 
     changes = compare_labels(old, new, store=store)
     if as_json:
@@ -201,7 +201,7 @@ def print_changes(changes: "list[LabelChange]", indent: str = "") -> None:
 
 
 def _print_versions(name: str | None, store: str | None, as_json: bool) -> None:
-    from regrasp.workflows.store.label import label_history
+    from regrasp.workflows.label import label_history
 
     rows = label_history(name, store=store)
     if as_json:
@@ -214,7 +214,7 @@ def _print_versions(name: str | None, store: str | None, as_json: bool) -> None:
 def _provenance(
     author: str | None, message: str, kind: Kind = Kind.PERSON, inputs: list[str] | None = None
 ) -> "Provenance":
-    from regrasp.workflows.store.label import provenance_of
+    from regrasp.workflows.label import provenance_of
 
     return provenance_of(author, cast(Any, kind.value), inputs or (), message)
 

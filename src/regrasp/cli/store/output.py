@@ -69,7 +69,7 @@ def hand_over(
     from regrasp.model.finding import plain_json
 
     if output is not None:
-        from regrasp.workflows.store.sheets import save_sheet
+        from regrasp.ingestion.sheets import save_sheet
 
         save_sheet(output, columns, plain_json(rows), overwrite=overwrite, store=store, listing=listing)
         print(printable(f"Wrote {count_of(len(rows), 'row')} to {output}."), file=sys.stderr)

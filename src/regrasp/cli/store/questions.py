@@ -22,10 +22,10 @@ def ls(
     as_json: JsonFlag = False,
 ) -> None:
     """List a store's episodes."""
+    from regrasp.catalog.lookup import snapshot_of
     from regrasp.store.lineage import short_name
     from regrasp.store.listings import Listing
-    from regrasp.workflows.store.ask import list_episodes
-    from regrasp.workflows.store.common import snapshot_of
+    from regrasp.workflows.ask import list_episodes
 
     listing = None if output is None else Listing(snapshot_of(store, at).commit)
     rows = list_episodes(where, store=store, at=listing.commit if listing else at)
@@ -48,8 +48,8 @@ def sql(
     as_json: JsonFlag = False,
 ) -> None:
     """Query episodes, streams, objects, findings and annotations."""
-    from regrasp.workflows.store.ask import query as run
-    from regrasp.workflows.store.ask import rows_of
+    from regrasp.workflows.ask import query as run
+    from regrasp.workflows.ask import rows_of
 
     columns, rows = rows_of(run(query, store=store, at=at))
     if not hand_over(columns, rows, as_json, output, overwrite, store):
@@ -63,7 +63,7 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """Show all that a store knows about one episode."""
-    from regrasp.workflows.store.ask import show_episode
+    from regrasp.workflows.ask import show_episode
 
     shown = show_episode(episode, store=store, at=at)
     if as_json:

@@ -16,7 +16,7 @@ from regrasp.model.progress import no_progress
 from regrasp.model.wording import count_of, some_of
 
 if TYPE_CHECKING:
-    from regrasp.workflows.store.purge import PurgeResult
+    from regrasp.workflows.purge import PurgeResult
 
 _MOST_NAMED = 20
 
@@ -29,7 +29,7 @@ def verify(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a store for damage, and name the episodes affected."""
-    from regrasp.workflows.store.verify import verify_store
+    from regrasp.workflows.verify import verify_store
 
     with show_progress() as progress:
         result = verify_store(store, full=full, archive=archive, repair=repair, progress=progress)
@@ -63,7 +63,7 @@ def gc(
     as_json: JsonFlag = False,
 ) -> None:
     """Remove what interrupted commands left behind. Nothing that a commit cites is removed."""
-    from regrasp.workflows.store.gc import collect_garbage
+    from regrasp.workflows.gc import collect_garbage
 
     garbage = collect_garbage(store, grace=duration("--grace", grace), dry_run=dry_run)
     keys = {"objects": [item.key for item in garbage.objects], "leftovers": [item.key for item in garbage.leftovers]}
@@ -90,7 +90,7 @@ def archive(
     as_json: JsonFlag = False,
 ) -> None:
     """Move raw data to cold storage by a rule, or bring it back."""
-    from regrasp.workflows.store.archive import archive_episodes, restore_episodes
+    from regrasp.workflows.archive import archive_episodes, restore_episodes
 
     names = episode_names(episodes)
     if restore == (to is not None) or (restore and older_than):
@@ -130,7 +130,7 @@ def rebuild(
     as_json: JsonFlag = False,
 ) -> None:
     """Derive episodes again from their raw files."""
-    from regrasp.workflows.store.rebuild import rebuild_episodes
+    from regrasp.workflows.rebuild import rebuild_episodes
 
     with show_progress() as progress:
         result = rebuild_episodes(
@@ -173,7 +173,7 @@ def purge(
     as_json: JsonFlag = False,
 ) -> None:
     """Remove every copy of some episodes, and block their return."""
-    from regrasp.workflows.store.purge import purge_episodes
+    from regrasp.workflows.purge import purge_episodes
 
     def confirm(preview: "PurgeResult") -> bool:
         if as_json or not (sys.stdin.isatty() and sys.stdout.isatty()):

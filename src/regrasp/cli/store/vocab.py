@@ -26,7 +26,7 @@ def list_terms(
     as_json: JsonFlag = False,
 ) -> None:
     """List the terms."""
-    from regrasp.workflows.store.vocab import get_vocabulary
+    from regrasp.workflows.vocab import get_vocabulary
 
     vocabulary = get_vocabulary(version, store=store)
     if key is not None and key not in vocabulary.terms:
@@ -56,7 +56,7 @@ def add(
     as_json: JsonFlag = False,
 ) -> None:
     """Add a term."""
-    from regrasp.workflows.store.vocab import add_term
+    from regrasp.workflows.vocab import add_term
 
     _report(add_term(key, term, meaning, new_key=new_key, store=store), as_json)
 
@@ -64,7 +64,7 @@ def add(
 @app.command()
 def retire(key: KeyArgument, term: str, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Refuse a term in new labels; old ones keep it."""
-    from regrasp.workflows.store.vocab import retire_term
+    from regrasp.workflows.vocab import retire_term
 
     _report(retire_term(key, term, store=store), as_json)
 
@@ -72,7 +72,7 @@ def retire(key: KeyArgument, term: str, store: StoreOption = None, as_json: Json
 @app.command("map")
 def map_forward(key: KeyArgument, old: str, new: str, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Retire a term, and let queries read it as another."""
-    from regrasp.workflows.store.vocab import retire_term
+    from regrasp.workflows.vocab import retire_term
 
     _report(retire_term(key, old, new, store=store), as_json)
 
@@ -85,7 +85,7 @@ def schema(
     as_json: JsonFlag = False,
 ) -> None:
     """Print the context schema as TOML, or set it."""
-    from regrasp.workflows.store.vocab import get_schema, set_schema
+    from regrasp.workflows.vocab import get_schema, set_schema
 
     found = set_schema(file, store=store) if file else get_schema(version, store=store)
     if as_json:
@@ -107,7 +107,7 @@ def objects(
     as_json: JsonFlag = False,
 ) -> None:
     """Describe object instances, for the objects view."""
-    from regrasp.workflows.store.vocab import describe_objects
+    from regrasp.workflows.vocab import describe_objects
 
     changed = describe_objects(file, store=store)
     if as_json:

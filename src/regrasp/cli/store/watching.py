@@ -17,7 +17,7 @@ _MOST_FINDINGS = 4
 
 def watch_folders(sources: Sequence[str], as_json: bool, **options: Any) -> None:
     """Until Ctrl-C. With `as_json`, each arrival is one line."""
-    from regrasp.workflows.recovery.watch import watch
+    from regrasp.workflows.watch import watch
 
     print(printable(f"Watching {some_of(sources)}. Ctrl-C stops."), file=sys.stderr, flush=True)
     count, is_flagged = 0, False

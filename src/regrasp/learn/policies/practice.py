@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from regrasp.capture.robot import Attempt
-from regrasp.curate.recovery.rewards import RewardRecipe, Story, frame_rewards
 from regrasp.learn.calibration import verdict
 from regrasp.learn.encoders import Array
 from regrasp.learn.live import pictures_for
@@ -19,6 +18,7 @@ from regrasp.learn.policies.policy import Policy
 from regrasp.learn.policies.sac import Replay, Sac
 from regrasp.learn.policies.settings import Settings
 from regrasp.learn.reward_model import RewardModel
+from regrasp.recovery.rewards import RewardRecipe, Story, frame_rewards
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,118 @@
+"""The diversity budget: crediting each episode to one axis, and setting that against the plan."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from regrasp.audits.common import Diagnosis, Section, combined
+from regrasp.audits.plan import AXES, Plan
+from regrasp.catalog.episode_table import EpisodeTable, Ints, Mask
+
+VOLUME, SCENE, TASK_TAIL, EMBODIMENT = range(len(AXES))
+UNKNOWN, OUTSIDE = len(AXES), len(AXES) + 1
+SETTING_KEYS = ("scene", "lighting", "background", "table_height_m", "clutter")
+_FEWEST_CREDITED = 20
+
+
+def credit(facts: EpisodeTable, plan: Plan) -> Ints:
+    """Each episode's axis, by the first of these that holds. Play and rejected episodes are outside the budget.
+
+    1. The one that its context key `axis` names.
+    2. Embodiment: it is on another robot than the main one.
+    3. Task tail: it is a recovery, or its task is rare.
+    4. Scene: it is among the first `repeats` episodes in a setting other than the first, of its task or of all.
+    5. Volume: it repeats a setting. With no scene, recorded or inferred, its axis is unknown.
+    """
+    is_inside = in_budget(facts)
+    has_scene = facts.knows(facts.best_key("scene"))
+    axes = np.where(has_scene, VOLUME, UNKNOWN)
+    settings = combined(facts, *map(facts.best_key, SETTING_KEYS))
+    is_other = facts.knows("embodiment") & ~facts.equals("embodiment", main_embodiment(facts, plan))
+    is_tail = is_recovery(facts) | is_rare(facts, plan)
+    is_plain = is_inside & has_scene & ~is_other & ~is_tail
+    # Where each episode has an instruction of its own, every setting is its task's first.
+    for tasks in (facts.codes("task") + 1, np.zeros(len(facts), np.int64)):
+        axes[_in_new_settings(facts, is_plain, tasks, settings, int(plan.repeats))] = SCENE
+    axes[is_tail], axes[is_other] = TASK_TAIL, EMBODIMENT
+    for number, axis in enumerate(AXES):
+        axes[facts.equals("axis", axis, axis.replace("_", " "))] = number
+    return np.where(is_inside, axes, OUTSIDE)
+
+
+def _in_new_settings(facts: EpisodeTable, among: Mask, tasks: Ints, settings: Ints, repeats: int) -> Ints:
+    rows = facts.order[among[facts.order]]
+    _, firsts, task_of = np.unique(tasks[rows], return_index=True, return_inverse=True)
+    rows = rows[settings[rows] != settings[rows[firsts]][task_of]]
+    pairs = tasks[rows] * len(facts) + settings[rows]
+    order = np.argsort(pairs, kind="stable")
+    return np.asarray(rows[order][np.arange(len(rows)) - np.searchsorted(pairs[order], pairs[order]) < repeats])
+
+
+def in_budget(facts: EpisodeTable) -> Mask:
+    return ~facts.equals("verdict", "reject") & ~facts.equals("regime", "play")
+
+
+def main_embodiment(facts: EpisodeTable, plan: Plan) -> str:
+    return plan.main_embodiment or next(iter(facts.tally("embodiment")), "")
+
+
+def is_recovery(facts: EpisodeTable) -> Mask:
+    went_wrong = facts.knows("failure_mode") & facts.equals("outcome", "success")
+    taken_over = facts.equals("regime", "intervention") | facts.knows("takeover_reason")
+    return went_wrong | taken_over | facts.equals("recovery", "true")
+
+
+def is_rare(facts: EpisodeTable, plan: Plan) -> Mask:
+    counts = np.append(facts.groups("task").counts(in_budget(facts)), 0)
+    return np.asarray(facts.knows("task") & (counts < plan.rare_task_share * counts.max())[facts.codes("task")])
+
+
+def audit_budget(facts: EpisodeTable, plan: Plan, months: Any) -> Section:
+    """`months` has each episode's month, as `2026-03`."""
+    axes = credit(facts, plan)
+    names, codes = np.unique(months, return_inverse=True)
+    counts = np.bincount(codes * (OUTSIDE + 1) + axes, minlength=len(names) * (OUTSIDE + 1)).reshape(len(names), -1)
+    data = {
+        "plan": plan.shares,
+        **_against(plan, counts.sum(axis=0)),
+        "outside": int(counts[:, OUTSIDE].sum()),
+        "dated_by_ingest": int((~np.isfinite(facts.dated_s)).sum()),
+        "months": [
+            {"month": month, **_against(plan, own), "drift_so_far": _against(plan, total)["drift"]}
+            for month, own, total in zip(names.tolist(), counts, counts.cumsum(axis=0), strict=True)
+        ],
+    }
+    return Section(data, list(_diagnose(data, plan)))
+
+
+def _against(plan: Plan, counts: Ints) -> dict[str, Any]:
+    """The drift is how many points of the episodes would have to move to another axis to meet the plan."""
+    total = int(counts[:UNKNOWN].sum())
+    is_known = total > counts[UNKNOWN]  # Else the shares would be those of whatever can be told without a scene.
+    shares = {axis: counts[number] / total if is_known else None for number, axis in enumerate(AXES)}
+    return {
+        "episodes": dict(zip(AXES, counts.tolist(), strict=False)),
+        "unknown": int(counts[UNKNOWN]),
+        "actual": shares,
+        "drift": float(np.abs(counts[:UNKNOWN] / total - [*plan.shares.values()]).sum() * 50) if is_known else None,
+    }
+
+
+def _diagnose(data: dict[str, Any], plan: Plan) -> Iterator[Diagnosis]:
+    def contrast(row: dict[str, Any]) -> str:
+        gaps = sorted(AXES, key=lambda axis: row["actual"][axis] - plan.shares[axis])
+        texts = (
+            f"{axis} has {row['actual'][axis]:.0%} against {plan.shares[axis]:.0%}" for axis in (gaps[-1], gaps[0])
+        )
+        return " and ".join(texts).replace("_", " ")
+
+    def is_off(row: dict[str, Any]) -> bool:
+        return (row["drift"] or 0) > plan.max_drift and sum(row["episodes"].values()) >= _FEWEST_CREDITED
+
+    if is_off(data):
+        yield Diagnosis("off_budget", f"The budget is {data['drift']:.0f} points off its plan: {contrast(data)}.")
+    elif data["months"] and is_off(last := data["months"][-1]):
+        yield Diagnosis(
+            "budget_drift", f"{last['month']} is {last['drift']:.0f} points off the plan: {contrast(last)}."
+        )

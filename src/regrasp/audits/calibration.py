@@ -1,0 +1,108 @@
+"""Calibrations: how old they were, which changes were never logged, and rigs without hardware timestamps."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from regrasp.audits.common import MOST_LISTED, Diagnosis, Section, runs_of, share
+from regrasp.audits.plan import Plan
+from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints, Mask, parse_time
+from regrasp.model.wording import count_of, some_of
+
+_DAY_S = 86400
+_NEARBY_EPISODES = 2
+_NEED_NO_CALIBRATION = ("exposure", "lost_focus", "covered_lens", "swapped_colours")
+
+
+def audit_calibration(
+    facts: EpisodeTable, chosen: Mask, plan: Plan, findings: Sequence[Mapping[str, Any]], is_stamped: Mask
+) -> Section:
+    """Only the `chosen` are counted, but a calibration's first use and its changes are told from all of `facts`.
+
+    `findings` are the gate's on whole datasets. `is_stamped` is where every state and camera has hardware times.
+    """
+    names, calibrations, rigs = facts.groups("calibration").names, facts.codes("calibration"), facts.codes("rig")
+    ages, seen = _ages_days(facts), _changes_seen(facts, chosen, findings)
+    rows_by_rig = list[dict[str, Any]]()
+    for rows in runs_of(facts, rigs + 1):
+        rig = facts.groups("rig").names[rigs[rows[0]]] if rigs[rows[0]] >= 0 else None
+        known = np.flatnonzero(calibrations[rows] >= 0)
+        changes = known[1:][np.diff(calibrations[rows[known]]) != 0]
+        for change in (change for change in seen if rigs[change["row"]] == rigs[rows[0]]):
+            distances = np.abs(changes - np.flatnonzero(rows == change["row"])[0])
+            change |= {"rig": rig, "logged": bool((distances <= _NEARBY_EPISODES).any())}
+        if not len(own := rows[chosen[rows]]):
+            continue
+        logged = own[calibrations[own] >= 0]
+        rows_by_rig.append(
+            {
+                "rig": rig,
+                "episodes": len(own),
+                "calibration": names[calibrations[logged[-1]]] if len(logged) else None,
+                "age_days": ages[logged[-1]] if len(logged) else None,
+                "too_old": int((ages[own] > plan.calibration_days).sum()),
+                "none_logged": len(own) - len(logged),
+                "changes_logged": int(chosen[rows[changes]].sum()),
+                "hardware_timestamps": share(is_stamped[own].sum(), len(own)),
+            }
+        )
+    data = {
+        **{key: sum(row[key] for row in rows_by_rig) for key in ("none_logged", "too_old", "changes_logged")},
+        "max_age_days": plan.calibration_days,
+        "age_unknown": int((chosen & (calibrations >= 0) & ~np.isfinite(ages)).sum()),
+        "changes_seen": [{key: value for key, value in change.items() if key != "row"} for change in seen],
+        "rigs": sorted(rows_by_rig, key=lambda row: -row["episodes"]),
+    }
+    return Section(data, list(_diagnose(data, int(chosen.sum()))))
+
+
+def _ages_days(facts: EpisodeTable) -> Floats:
+    """From the date in a calibration's name, else from its first use on that rig."""
+    codes: Ints = facts.codes("calibration")
+    dates = (re.search(r"(20\d\d)-?(\d\d)-?(\d\d)", name) for name in facts.groups("calibration").names)
+    made_s = np.array([*(parse_time("-".join(date.groups())) if date else np.nan for date in dates), np.nan])[codes]
+    pairs = np.where(codes >= 0, codes * (len(facts) + 1) + facts.codes("rig") + 1, -1)
+    for rows in runs_of(facts, pairs, ~np.isfinite(made_s)):
+        made_s[rows] = facts.dated_s[rows[0]]
+    return np.asarray((facts.dated_s - made_s) / _DAY_S)
+
+
+def _changes_seen(facts: EpisodeTable, chosen: Mask, findings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    numbers = facts.values("source_index") if findings else []
+    return [
+        {
+            "row": facts.row_of[since],
+            "since": since,
+            "source_index": numbers[facts.row_of[since]],
+            **{key: finding[key] for key in ("check", "stream", "message")},
+        }
+        for finding in findings
+        if (since := finding["evidence"].get("since_id")) in facts.row_of
+        and chosen[facts.row_of[since]]
+        and finding["check"] not in _NEED_NO_CALIBRATION
+    ][: MOST_LISTED * 20]
+
+
+def _diagnose(data: dict[str, Any], episodes: int) -> Iterator[Diagnosis]:
+    if data["none_logged"]:
+        yield Diagnosis(
+            "calibration_missing", f"No calibration is logged for {data['none_logged']:,} of {episodes:,} episodes."
+        )
+    if data["too_old"]:
+        yield Diagnosis(
+            "calibration_old",
+            f"The calibration was over {data['max_age_days']:g} days old in {count_of(data['too_old'], 'episode')}.",
+        )
+    changes = (change for change in data["changes_seen"] if not change["logged"])
+    if unlogged := [f"{c['check']} from episode {c['source_index']} ({c['since'][:13]})" for c in changes]:
+        yield Diagnosis(
+            "change_not_logged", f"The gate saw changes where no calibration is logged: {some_of(unlogged)}."
+        )
+    if rigs := [row["rig"] or "the unnamed rig" for row in data["rigs"] if row["hardware_timestamps"] < 1]:
+        yield Diagnosis(
+            "no_hardware_timestamps",
+            f"Without hardware timestamps, so that times cannot show a late camera: {some_of(rigs)}.",
+            is_problem=False,
+        )

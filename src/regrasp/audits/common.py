@@ -1,0 +1,75 @@
+"""What the parts of an audit share."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints, Mask
+
+MOST_LISTED = 50
+CLEAR_Z = 3.5  # Many operators and sessions are compared at once, so two standard errors would cry wolf.
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`is_problem` is false for what is only worth knowing."""
+
+    code: str
+    message: str
+    is_problem: bool = True
+
+
+@dataclass(frozen=True)
+class Section:
+    """`data` is plain JSON."""
+
+    data: dict[str, Any]
+    diagnoses: list[Diagnosis] = field(default_factory=list)
+
+
+def share(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def months_of(seconds: Floats) -> NDArray[np.str_]:
+    return np.datetime_as_string(seconds.astype("datetime64[s]"), "M")
+
+
+def combined(facts: EpisodeTable, *keys: str) -> Ints:
+    """A number from 0 for each combination of the keys' values; no value counts as one."""
+    codes: Ints = np.zeros(len(facts), np.int64)
+    for key in (key for key in keys if facts.knows(key).any()):
+        codes = np.unique(codes * (len(facts.groups(key).names) + 1) + facts.codes(key) + 1, return_inverse=True)[1]
+    return codes
+
+
+def runs_of(facts: EpisodeTable, codes: Ints, among: Mask | None = None) -> list[Ints]:
+    """The rows with each code of 0 or more, in the order in which they were recorded."""
+    rows = facts.order[((codes >= 0) & (True if among is None else among))[facts.order]]
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    return np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1) if len(rows) else []
+
+
+def against_peers(facts: EpisodeTable, values: Floats) -> Floats:
+    """The logarithm of each value over the median of its task and robot; NaN where it is not above 0."""
+    logs = np.log(values, where=values > 0, out=np.full(len(values), np.nan))
+    rows = np.flatnonzero(np.isfinite(logs))
+    peers = combined(facts, "task", "embodiment")[rows]
+    ordered = logs[rows][np.lexsort((logs[rows], peers))]
+    _, own, sizes = np.unique(peers, return_inverse=True, return_counts=True)
+    starts = np.cumsum(sizes) - sizes
+    medians = (ordered[starts + (sizes - 1) // 2] + ordered[starts + sizes // 2]) / 2
+    logs[rows] -= np.where(sizes > 1, medians, np.nan)[own]
+    return logs
+
+
+def difference(one: Floats, other: Floats) -> tuple[float, bool] | None:
+    """The difference of the means of the finite values, and whether it is clear. `None` if there are too few."""
+    one, other = one[np.isfinite(one)], other[np.isfinite(other)]
+    if min(len(one), len(other)) < 8:
+        return None
+    pooled = np.concatenate([one, other]).var()  # Not each side's own, which is 0 for a short perfect run.
+    gap = float(one.mean() - other.mean())
+    return gap, abs(gap) > CLEAR_Z * float(np.sqrt(pooled / len(one) + pooled / len(other)))

@@ -1,0 +1,88 @@
+"""What the data cost, how it grows, how much is simulated, and whether a pilot batch is good enough to go on."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from regrasp.audits.common import Diagnosis, Section, combined, share
+from regrasp.audits.plan import Plan
+from regrasp.catalog.episode_table import EpisodeTable, Floats
+
+
+def resets_s(facts: EpisodeTable, plan: Plan) -> Floats:
+    """The pause after each episode until its operator's next on that rig; 0 before a break, NaN if untimed."""
+    starts, lanes = facts.started_s, combined(facts, "rig", "operator")
+    rows = np.flatnonzero(np.isfinite(starts))
+    rows = rows[np.lexsort((starts[rows], lanes[rows]))]
+    pauses = starts[rows][1:] - (starts + facts.numbers("duration_s"))[rows][:-1]
+    resets = np.where(np.isfinite(starts), 0.0, np.nan)
+    resets[rows[:-1]] = np.where((np.diff(lanes[rows]) == 0) & (pauses <= plan.longest_reset_s), pauses.clip(0), 0)
+    return resets
+
+
+def audit_cost(facts: EpisodeTable, plan: Plan, bytes_by_month: Mapping[str, int], resets: Floats) -> Section:
+    """Simulated episodes cost no rig's time. An episode that has not been checked is neither usable nor not."""
+    lengths, is_simulated = facts.numbers("duration_s"), facts.is_simulated
+    is_judged, is_usable = ~is_simulated & facts.knows("verdict"), ~is_simulated & facts.is_usable
+    usd = (lengths + np.nan_to_num(resets)) / 3600 * plan.usd_per_hour
+    simulators = facts.tally("simulator", is_simulated)
+    totals = np.cumsum([bytes_by_month[month] for month in sorted(bytes_by_month)]).tolist()
+    data = {
+        "usd_per_hour": plan.usd_per_hour,
+        "recorded_hours": lengths[~is_simulated].sum() / 3600,
+        "reset_hours": np.nansum(resets[~is_simulated]) / 3600,
+        "resets_unknown": int((~is_simulated & np.isnan(resets)).sum()),
+        "usable_hours": lengths[is_usable].sum() / 3600,
+        "not_checked": int((~facts.knows("verdict")).sum()),
+        "usd": usd[~is_simulated].sum(),
+        "usd_per_usable_hour": share(usd[is_judged].sum(), lengths[is_usable].sum() / 3600),
+        "usd_per_usable_episode": share(usd[is_judged].sum(), is_usable.sum()),
+        "usd_per_episode": share(usd[~is_simulated].sum(), (~is_simulated).sum()),
+        "storage": [
+            {"month": month, "bytes": bytes_by_month[month], "total_bytes": total}
+            for month, total in zip(sorted(bytes_by_month), totals, strict=True)
+        ],
+        "real_episodes": int((facts.equals("simulated", "false") & ~is_simulated).sum()),
+        "unstated_episodes": int((~facts.knows("simulated") & ~is_simulated).sum()),
+        "simulated_episodes": int(is_simulated.sum()),
+        "simulated_share": share(is_simulated.sum(), len(facts)),
+        "simulators": simulators,
+    }
+    return Section(data, list(_diagnose(data)))
+
+
+def judge_pilot(facts: EpisodeTable, plan: Plan, cost: Mapping[str, Any], calibration: Mapping[str, Any]) -> Section:
+    """`go` needs every criterion. With too few checked episodes there is no decision, unless logging already fails."""
+    checked = int(facts.knows("verdict").sum())
+    is_enough = checked >= max(plan.pilot_episodes, 1)
+    usable, per_hour = share(facts.is_usable.sum(), checked), cost["usd_per_usable_hour"]
+    logged = float((facts.knows("calibration") & facts.knows("operator") & facts.knows("scene")).mean())
+    unlogged = sum(not change["logged"] for change in calibration["changes_seen"])
+    most_usd, is_paid = plan.pilot_cost_factor * plan.usd_per_hour, cost["recorded_hours"] > 0
+    is_cheap = not is_paid or (per_hour is not None and per_hour <= most_usd)
+    criteria = [
+        ("checked_episodes", checked, plan.pilot_episodes, is_enough or None),
+        (
+            "usable_share",
+            usable,
+            plan.pilot_usable_share,
+            (usable or 0) >= plan.pilot_usable_share if is_enough else None,
+        ),
+        ("context_share", logged, plan.pilot_context_share, logged >= plan.pilot_context_share),
+        ("unlogged_changes", unlogged, 0, not unlogged if is_enough else None),
+        ("usd_per_usable_hour", per_hour, most_usd, is_cheap if is_enough else None),
+    ]
+    met = [is_met for *_, is_met in criteria]
+    return Section(
+        {
+            "decision": "no-go" if False in met else "undecided" if None in met else "go",
+            "criteria": [dict(zip(("name", "value", "limit", "met"), row, strict=True)) for row in criteria],
+        }
+    )
+
+
+def _diagnose(data: Mapping[str, Any]) -> Iterator[Diagnosis]:
+    if data["not_checked"]:
+        message = f"Episodes that have not been checked: {data['not_checked']:,}. Run `regrasp check` to count them."
+        yield Diagnosis("not_checked", message, is_problem=False)

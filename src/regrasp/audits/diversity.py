@@ -1,0 +1,108 @@
+"""How many conditions the episodes really cover, which combinations they lack, and what is not recorded."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from regrasp.audits.common import MOST_LISTED, Diagnosis, Section, share
+from regrasp.audits.plan import Plan
+from regrasp.catalog.episode_table import TIME_KEYS, EpisodeTable, Ints, Mask, effective_number
+from regrasp.model.wording import count_of, some_of
+
+KEYS = ("scene", "lighting", "background", "table_height_m", "clutter", "operator", "objects", "rig")
+_ALSO_EXPECTED = ("session", "calibration", "regime", "outcome", "simulated", "license")
+_MOST_SHOWN = 12
+_MOST_CELLS = 4_000_000
+
+
+def audit_diversity(facts: EpisodeTable, plan: Plan, required: list[str]) -> Section:
+    """`required` are the context schema's keys. Rejected episodes cover nothing."""
+    counted = ~facts.equals("verdict", "reject")
+    keys = [_key(facts, key, counted) for key in KEYS]
+    varied = [row["column"] for row in keys if row["values"] > 1] + ["task"] * (len(facts.tally("task", counted)) > 1)
+    missing = {key: int((~facts.knows(key)).sum()) for key in dict.fromkeys((*KEYS, *_ALSO_EXPECTED, *required))}
+    missing["started_at"] = int((~np.isfinite(facts.started_s)).sum())
+    data = {
+        "keys": keys,
+        "cells": [row for pair in combinations(varied, 2) if (row := _cells(facts, *pair, counted))],
+        "not_recorded": {key: count for key, count in missing.items() if count},
+    }
+    return Section(data, [*_diagnose(data, plan, len(facts)), *_unread_times(facts)])
+
+
+def crossing(facts: EpisodeTable, one: str, other: str, among: Mask) -> tuple[list[str], list[str], Ints] | None:
+    """The values of two keys, commonest first, and the episodes for each pair. `other` has one value an episode."""
+    first, second, codes = facts.groups(one), facts.groups(other), facts.codes(other)
+    shape = len(first.names), len(second.names)
+    is_both = (among & (codes >= 0))[first.rows]
+    if shape[0] * shape[1] > _MOST_CELLS or not is_both.any():
+        return None
+    cells = first.codes[is_both] * shape[1] + codes[first.rows[is_both]]
+    counts = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+    sums = counts.sum(axis=1), counts.sum(axis=0)
+    rows, columns = (np.argsort(-own, kind="stable")[: np.count_nonzero(own)] for own in sums)
+    return [first.names[n] for n in rows], [second.names[n] for n in columns], counts[np.ix_(rows, columns)]
+
+
+def _key(facts: EpisodeTable, key: str, counted: Mask) -> dict[str, Any]:
+    column = facts.best_key(key)
+    counts, known = facts.groups(column).counts(counted), int((facts.knows(column) & counted).sum())
+    largest = [code for code in np.argsort(-counts, kind="stable")[:MOST_LISTED] if counts[code]]
+    return {
+        "key": key,
+        "column": column,
+        "inferred": column != key,
+        "episodes": known,
+        "values": int(np.count_nonzero(counts)),
+        "effective": effective_number(counts) if known else None,
+        "largest_share": share(counts.max(initial=0), known),
+        "largest": {facts.groups(column).names[code]: int(counts[code]) for code in largest},
+    }
+
+
+def _cells(facts: EpisodeTable, one: str, other: str, counted: Mask) -> dict[str, Any] | None:
+    one, other = (other, one) if other == "objects" else (one, other)
+    if (found := crossing(facts, one, other, counted)) is None:
+        return None
+    rows, columns, counts = found
+    empty = np.argwhere(counts[:MOST_LISTED, :MOST_LISTED] == 0)
+    return {
+        "keys": [one, other],
+        "cells": counts.size,
+        "empty": int((counts == 0).sum()),
+        "examples": [[rows[y], columns[x]] for y, x in empty[np.argsort(empty.sum(axis=1), kind="stable")[:5]]],
+        "rows": rows[:_MOST_SHOWN],
+        "columns": columns[:_MOST_SHOWN],
+        "counts": counts[:_MOST_SHOWN, :_MOST_SHOWN].tolist(),
+    }
+
+
+def _unread_times(facts: EpisodeTable) -> Iterator[Diagnosis]:
+    is_undated = np.isnan(facts.dated_s)
+    for key in filter(facts.has, TIME_KEYS if is_undated.any() else ()):
+        if len(rows := np.flatnonzero(is_undated & facts.knows(key))):
+            yield Diagnosis(
+                "times_unread",
+                f"{key} is ignored in {count_of(len(rows), 'episode')}, where it is no date with the year first, as "
+                f"in {facts.groups(key).names[facts.codes(key)[rows[0]]][:40]!r}. Write it as 2026-03-01T14:05.",
+            )
+
+
+def _diagnose(data: dict[str, Any], plan: Plan, episodes: int) -> Iterator[Diagnosis]:
+    scenes, *others = data["keys"]
+    if not scenes["episodes"]:
+        yield Diagnosis("scenes_unknown", "No scene is recorded or inferred, so diversity cannot be judged.")
+    elif scenes["effective"] < plan.min_scenes - 0.05:
+        yield Diagnosis(
+            "few_scenes",
+            f"{count_of(scenes['episodes'], 'episode')} come from "
+            f"{count_of(scenes['values'], 'inferred scene' if scenes['inferred'] else 'scene')}, effectively "
+            f"{scenes['effective']:.1f} where the plan asks for {plan.min_scenes:g}. A score on a random split shows "
+            "how well a policy knows these places, not how it will do in another.",
+        )
+    if narrow := [row["key"] for row in others if row["episodes"] and row["effective"] < 1.2]:
+        yield Diagnosis("one_condition", f"These hardly ever vary: {', '.join(narrow)}.", False)
+    if absent := [key for key, count in data["not_recorded"].items() if count > episodes / 2]:
+        yield Diagnosis("context_missing", f"Not recorded for most episodes: {some_of(absent, 20)}.", False)

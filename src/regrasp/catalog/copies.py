@@ -1,0 +1,135 @@
+"""Which of a store's episodes are copies of one another: exact, trimmed, resampled or encoded again.
+
+It goes by the stored signals, so it needs no check and no raw file. A large store keeps the answer in its catalog.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+
+from regrasp.align.naming import main_streams
+from regrasp.align.series import Array, fill_invalid
+from regrasp.catalog.episode_table import EpisodeTable, Groups, Ints
+from regrasp.catalog.fingerprints import LANDMARK_WIDTH, CopyFinder, Path, find_landmarks
+from regrasp.model.channels import channel_words, is_force, is_velocity
+from regrasp.model.episode import Episode
+from regrasp.model.errors import DamagedFileError
+from regrasp.model.progress import Progress, no_progress
+from regrasp.model.stream import Role, Signal
+from regrasp.store import landmarks, views
+from regrasp.store.landmarks import Sketch
+from regrasp.store.lineage import Lineage
+from regrasp.store.packs import read_signals
+from regrasp.store.store import Snapshot
+
+# Pictures have to be decoded to be compared, and only the gate does that.
+_BY_PICTURES = """SELECT episode, evidence ->> 'original_id' AS original, check_name FROM findings
+    WHERE check_name IN ('duplicate_video', 'near_duplicate') AND original IS NOT NULL"""
+_MOST_CHANNELS = 256
+
+
+def find_twins(snapshot: Snapshot, progress: Progress = no_progress) -> list[list[str]]:
+    """Sets of episodes that are copies of one another, or of one same episode."""
+    lineage, rows = Lineage(snapshot), snapshot.unordered("episodes", ["id", "recording"])
+    links = _links(snapshot.head, progress)
+    held = set(rows["id"].to_pylist())
+    pairs = [(one, other) for one in held for other in links.get(one) or () if other in held]
+    pairs += [
+        (row["episode"], row["original"])
+        for row in views.query(snapshot, _BY_PICTURES).to_pylist()
+        if row["original"] in held and (row["check_name"] == "duplicate_video" or links.get(row["episode"]) is None)
+    ]
+    recordings = rows.drop_null()
+    if len(recordings["recording"].unique()) < len(recordings):
+        for ids in recordings.group_by("recording").aggregate([("id", "list")])["id_list"].to_pylist():
+            pairs += [(ids[0], other) for other in ids[1:]]
+    ids, ends = np.unique([lineage.current(episode) for pair in pairs for episode in pair], return_inverse=True)
+    sets: dict[int, list[str]] = {}
+    for episode, root in zip(ids.tolist(), components(len(ids), ends[::2], ends[1::2]).tolist(), strict=True):
+        sets.setdefault(root, []).append(episode)
+    return [members for members in sets.values() if len(members) > 1]
+
+
+def _links(head: Snapshot, progress: Progress) -> dict[str, list[str] | None]:
+    """The episodes that each one repeats; `None` where it has no path to tell by."""
+    rows = head.table("episodes", ["id", "pack"])
+    ids, packs, commits = (rows[name].to_pylist() for name in ("id", "pack", "commit"))
+    pack_of, commit_of = dict(zip(ids, packs, strict=True)), dict(zip(ids, commits, strict=True))
+    if (links := landmarks.read_links(head, commit_of)) is not None:
+        return links
+
+    @lru_cache(maxsize=256)
+    def paths_of(episode: str) -> list[Path] | None:
+        with suppress(DamagedFileError):  # `verify` reports it, and it is tried again once it is healed.
+            return list(_paths(read_signals(head.backend, head.state.resolve(pack_of[episode]), episode)))
+        return None
+
+    sketches = landmarks.read_sketches(head, commit_of)
+    known, waiting = list(sketches), [episode for episode in commit_of if episode not in sketches]
+    for done, episode in enumerate(waiting, 1):
+        if (paths := paths_of(episode)) is not None:
+            sketches[episode] = Sketch(commit_of[episode], [find_landmarks(path).ravel() for path in paths], [])
+        progress("Looking for copies", done, len(waiting))
+    owners = [(episode, n) for episode, sketch in sketches.items() for n in range(len(sketch.landmarks))]
+    marks = [sketches[episode].landmarks[n].reshape(-1, LANDMARK_WIDTH) for episode, n in owners]
+
+    def load(number: int) -> Path | None:
+        episode, place = owners[number]
+        own = paths_of(episode)
+        return own[place] if own else None
+
+    finder = CopyFinder(load)
+    first_new = sum(len(sketches[episode].landmarks) for episode in known)
+    if first_new < len(marks):
+        finder.add(marks[:first_new])
+        for match in finder.match(marks[first_new:]):
+            sketches[owners[match.later][0]].repeats.append(owners[match.earlier][0])
+    landmarks.save_sketches(head, sketches)
+    return {episode: sketch.repeats if sketch.landmarks else None for episode, sketch in sketches.items()}
+
+
+def _paths(episode: Episode) -> Iterator[Path]:
+    """The states, else the actions. Where the clock is uneven, a copy may have kept either the times or the rows."""
+    specs = {signal.spec.name: signal.spec for signal in episode.signals() if len(signal) > 1}
+    for role in (Role.STATE, Role.ACTION):
+        signals = [s for name in main_streams(specs, role) if isinstance(s := episode.streams[name], Signal)]
+        if not signals:
+            continue
+        times_s, first = np.maximum.accumulate(signals[0].times_s), signals[0].times_ns
+        values = np.hstack([_positions(signal, first) for signal in signals])[:, :_MOST_CHANNELS]
+        if np.ptp(values, axis=0).any():
+            yield Path(times_s, values)
+            steady_s = times_s[0] + np.arange(len(values)) / episode.manifest.rate_hz
+            if episode.manifest.lead is None and np.abs(times_s - steady_s).max() > 0.1 / episode.manifest.rate_hz:
+                yield Path(steady_s, values)
+            return
+
+
+def _positions(signal: Signal, times_ns: Array) -> Array:
+    """At those times, and without forces and measured velocities, which are mostly noise."""
+    names = [channel_words(signal.spec, channel) for channel in range(min(signal.spec.width, _MOST_CHANNELS))]
+    is_state = signal.spec.role is Role.STATE
+    kept = [n for n, name in enumerate(names) if not (is_force(name) or (is_state and is_velocity(name)))]
+    values = fill_invalid(signal.matrix[:, kept])
+    if np.array_equal(signal.times_ns, times_ns):
+        return values
+    return Path(np.maximum.accumulate(signal.times_ns), values).at(times_ns)
+
+
+def twin_groups(facts: EpisodeTable, twins: list[list[str]]) -> Groups:
+    found = [(facts.row_of[one], code) for code, ids in enumerate(twins) for one in ids if one in facts.row_of]
+    rows, codes = np.array(found, np.int64).reshape(-1, 2).T
+    return Groups([ids[0] for ids in twins], rows, codes)
+
+
+def components(count: int, one: Ints, other: Ints) -> Ints:
+    """For each of `count` nodes, the lowest node that the links from `one` to `other` connect it with."""
+    roots = np.arange(count)
+    while (apart := roots[one] != roots[other]).any():
+        ends = roots[one[apart]], roots[other[apart]]
+        np.minimum.at(roots, np.maximum(*ends), np.minimum(*ends))
+        while (roots[roots] != roots).any():
+            roots = roots[roots]
+    return roots

@@ -1,0 +1,136 @@
+"""Which episodes of a store must not be trained on, by its split and by their sources' own."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from regrasp.catalog.copies import find_twins
+from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.model.errors import RegraspError
+from regrasp.model.parts import TEST, TRAIN
+from regrasp.model.wording import count_of, some_of
+from regrasp.store import views
+from regrasp.store.lineage import Lineage
+from regrasp.store.parts import source_parts
+from regrasp.store.records import Record, read_left_out, read_record, read_summaries
+from regrasp.store.store import Snapshot
+
+NO_SPLIT = "none"
+NO_PART = "left_out"
+"""The part of an episode that is neither trained nor tested on, because it could leak between the parts."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Attributes:
+    parts: By current ID. It has no episode of `train`.
+    split: The store's split that applies, if any.
+    copies: Those of `parts` that are held out only as copies of others.
+    """
+
+    parts: dict[str, str] = field(default_factory=dict)
+    split: Record | None = None
+    copies: frozenset[str] = frozenset()
+
+    @property
+    def reference(self) -> str | None:
+        return f"{self.split.name}@{self.split.version}" if self.split else None
+
+    @property
+    def holder(self) -> str:
+        return f"the split {self.reference} or a source" if self.split else "a source"
+
+    def note(self, among: Iterable[str]) -> str | None:
+        """What a command says about those of its episodes that it does not train on."""
+        counts = Counter(self.parts[episode] for episode in among if episode in self.parts)
+        if not counts:
+            return None
+        parts = ", ".join(f"{n:,} {'in no part' if part == NO_PART else part}" for part, n in sorted(counts.items()))
+        return (
+            f"Held out by {self.holder}, and not trained on: {count_of(counts.total(), 'episode')} ({parts}). "
+            f"--split {NO_SPLIT} holds nothing out."
+        )
+
+
+def held_out(snapshot: Snapshot, split: str | None = None) -> dict[str, str]:
+    """By current ID, the part of every episode that must not be trained on. The part may be `NO_PART`.
+
+    `split` is `NAME`, `NAME@VERSION`, `none`, or `None` for the store's only one.
+    """
+    return find_held_out(snapshot, split).parts
+
+
+def find_held_out(snapshot: Snapshot, split: str | None = None) -> HeldOut:
+    """`held_out`, with the split that it went by."""
+    if holds_nothing_out(split):
+        return HeldOut()
+    names = [split] if split is not None else list(read_summaries(snapshot, "split"))
+    found = _by_each(snapshot, names)
+    if any(one.parts.keys() != found[-1].parts.keys() for one in found):
+        raise RegraspError(
+            f"{snapshot.location}: has the splits {some_of(names, 10)}, which hold out different episodes. "
+            f"Choose one with --split NAME, or hold nothing out with --split {NO_SPLIT}."
+        )
+    return found[-1]
+
+
+def held_out_by_any(snapshot: Snapshot) -> set[str]:
+    """For what is fitted once for the whole store, whichever split is trained on later."""
+    return {episode for one in _by_each(snapshot, read_summaries(snapshot, "split")) for episode in one.parts}
+
+
+def holds_nothing_out(split: str | None) -> bool:
+    return split is not None and split.strip().lower() == NO_SPLIT
+
+
+def _by_each(snapshot: Snapshot, names: Iterable[str]) -> list[HeldOut]:
+    records, by_source = [_read_split(snapshot, name) for name in names], source_parts(snapshot)
+    twins = find_twins(snapshot) if records or by_source else []
+    return [_by(snapshot, record, by_source, twins) for record in records] or [_by(snapshot, None, by_source, twins)]
+
+
+def _read_split(snapshot: Snapshot, reference: str) -> Record:
+    name, at, version = reference.partition("@")
+    if at and not (version.isascii() and version.isdecimal() and len(version) < 19):
+        raise RegraspError(f"--split {reference}: write NAME, NAME@VERSION with a number, or {NO_SPLIT}.")
+    return read_record(snapshot, "split", name, int(version) if at else None)
+
+
+def _by(snapshot: Snapshot, split: Record | None, by_source: Mapping[str, str], twins: list[list[str]]) -> HeldOut:
+    parts, trained = dict(by_source), set[str]()
+    if split:
+        trained, current = set(split.parts.get(TRAIN, ())), Lineage(snapshot).current
+        if split.details.get("ignore_source_parts"):
+            parts = {}
+        elif split.details.get("method") == "imported":  # The user's own list says where each of its episodes goes.
+            parts = {episode: part for episode, part in parts.items() if episode not in trained}
+        parts = dict.fromkeys(map(current, read_left_out(snapshot, split)), NO_PART) | parts
+        members = {episode: part for part, ids in split.parts.items() if part != TRAIN for episode in ids}
+        parts = _in_held_out_groups(snapshot, split) | parts | members
+    own = set(parts)
+    for copies in twins:
+        if held := {parts[episode] for episode in copies if episode in parts}:
+            part = min(held, key=lambda part: (part == NO_PART, part != TEST, part))
+            # That a copy is in no part is no reason to lose one that the split found safe to train on.
+            parts |= {one: part for one in copies if one not in parts and (part != NO_PART or one not in trained)}
+    return HeldOut(parts, split, frozenset(parts.keys() - own))
+
+
+def _in_held_out_groups(snapshot: Snapshot, split: Record) -> dict[str, str]:
+    """Episodes that came, or were corrected, after the split. One that shares groups with two parts is in neither."""
+    if not (keys := split.details.get("by")) or snapshot.commit == split.commit:
+        return {}
+    facts = EpisodeTable(views.query(snapshot, "FROM episodes"))
+    touches = {}
+    for part, ids in split.parts.items():
+        touches[part], is_member = np.zeros(len(facts), bool), facts.mask_of(ids)
+        for groups in map(facts.groups, keys):
+            touches[part][groups.rows[groups.counts(is_member)[groups.codes] > 0]] = True
+    bridges = np.sum(list(touches.values()), axis=0) > 1
+    if split.details.get("missing") != "train":  # Until `regrasp infer` has seen it, it may be in any group.
+        for key in (key for key in keys if key.startswith("inferred_")):
+            bridges |= ~facts.knows(key) & ~facts.mask_of(split.episodes)
+    found = {episode: part for part, mask in touches.items() if part != TRAIN for episode in facts.ids_at(mask)}
+    return found | dict.fromkeys(facts.ids_at(bridges), NO_PART)

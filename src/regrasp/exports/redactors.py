@@ -1,0 +1,57 @@
+"""What is private in a copy's sources and on this machine."""
+
+import getpass
+import json
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import PurePath
+from typing import Any
+
+from regrasp.exports.privacy import Redactor
+from regrasp.model.dataset import Dataset, EpisodeRef
+from regrasp.store.annotations import CORRECTIONS, default_author, read_set
+from regrasp.store.episodes import StoredEpisode
+from regrasp.store.pseudonyms import export_pseudonyms, user_pseudonyms
+from regrasp.store.store import Snapshot, Store
+
+
+def redactor_for(datasets: Sequence[Dataset]) -> Redactor:
+    refs = [unwrapped(ref) for dataset in datasets for ref in dataset.episodes]
+    places = [dataset.location for dataset in datasets]
+    named: list[Any] = [[dataset.extra for dataset in datasets], places, _this_machine()]
+    if refs and isinstance(refs[0], StoredEpisode):
+        backend = refs[0].backend
+        pseudonyms, places = export_pseudonyms(backend), [*places, backend.location]
+        named += _people_in(Store.open(backend).snapshot())
+    else:
+        pseudonyms = user_pseudonyms()
+        named += [getattr(ref, "attributes", None) for ref in refs]
+    local = [place for place in places if not place.startswith("hf://") and len(PurePath(place).parts) > 1]
+    return Redactor(pseudonyms, places={place: PurePath(place).name for place in local}).knowing(named)
+
+
+def unwrapped(ref: EpisodeRef) -> EpisodeRef:
+    """The episode as its reader or its store has it, before any rig, cut or release."""
+    inner = getattr(ref, "ref", None) or getattr(ref, "stored", None)
+    return ref if inner is None else unwrapped(inner)
+
+
+def _this_machine() -> dict[str, list[str]]:
+    users, host = [default_author()], socket.gethostname()
+    with suppress(OSError, KeyError, ImportError):
+        users.append(getpass.getuser())
+    return {"users": users, "hosts": [host, host.partition(".")[0]]}
+
+
+def _people_in(snapshot: Snapshot) -> list[Any]:
+    """The store's context and the people who signed its labels and records."""
+    contexts = snapshot.table("episodes", ["context"])["context"].unique().to_pylist()
+    corrections = [label.values for labels in read_set(snapshot, CORRECTIONS).values() for label in labels]
+    documents = map(json.loads, snapshot.table("documents", ["document"])["document"].to_pylist())
+    signed = [
+        {key: document.get(key) for key in ("author", "approved_by")}
+        for document in documents
+        if document.get("kind") not in ("rule", "model")
+    ]
+    return [contexts, corrections, signed]

@@ -1,0 +1,135 @@
+"""Reading a copy back and comparing it with its source."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from regrasp.engine.pool import Failure, Pool
+from regrasp.exports.job import Job
+from regrasp.exports.privacy import Redactor
+from regrasp.files.local import LocalFolder
+from regrasp.formats.columns import from_numbers
+from regrasp.formats.lerobot.packing import samples_of, written_column, written_images, written_pictures, written_tasks
+from regrasp.formats.lerobot.reader import LeRobotReader
+from regrasp.formats.lerobot.target import SOURCE_TIME, Target
+from regrasp.model.dataset import EpisodeRef
+from regrasp.model.episode import TASK_STREAM
+from regrasp.model.errors import RegraspError, VerificationError
+from regrasp.model.finding import Severity
+from regrasp.model.progress import Progress
+from regrasp.model.stream import Camera, Clock, Records, Signal, Stream, StreamSpec, VideoClip
+from regrasp.video.decode import THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH, pictures
+from regrasp.video.identity import frames_digest
+
+_MOST_MEAN_ERROR = 4.0  # Levels of 255, over a frame's thumbnail.
+
+
+def verify_copy(
+    folder: Path, jobs: Sequence[Job], target: Target, redactor: Redactor, pool: Pool, progress: Progress
+) -> None:
+    """Raises `VerificationError` unless episode `n` of `folder` is what `jobs[n]` describes."""
+    try:
+        copy = LeRobotReader().open(LocalFolder(folder))
+    except RegraspError as error:
+        raise differs(str(error)) from error
+    problems = [finding.message for finding in copy.findings if finding.severity is not Severity.INFO]
+    if problems or len(copy.episodes) != len(jobs) or copy.rate_hz != target.rate_hz:
+        raise differs(problems[0] if problems else "it has other episodes or another rate")
+    progress("Verifying", 0, len(jobs))
+    outcomes = pool.map(partial(_compare, target=target, redactor=redactor), zip(jobs, copy.episodes, strict=True))
+    for done, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True), 1):
+        if outcome is not None:
+            raise differs(
+                f"in source episode {job.label}, {outcome.message if isinstance(outcome, Failure) else outcome}"
+            )
+        progress("Verifying", done, len(jobs))
+
+
+def differs(how: str) -> VerificationError:
+    return VerificationError(
+        f"The copy did not match the source when it was read back, so it was discarded: {how.rstrip('.')}. "
+        "If the source was not changing and the disk is sound, this is a bug in Regrasp; please report it."
+    )
+
+
+def _compare(pair: tuple[Job, EpisodeRef], target: Target, redactor: Redactor) -> str | None:
+    (source, plan), copy = pair[0].load(), pair[1].load()
+    source, _ = redactor.episode(source)
+    if copy.findings:
+        return copy.findings[0].message
+    if len(copy.lead) != len(plan) or copy.lead.clock is not Clock.SYNTHETIC or copy.manifest.start_ns:
+        return "the frames or their timestamps differ"
+    tasks = copy.streams[TASK_STREAM]
+    if not isinstance(tasks, Records) or tasks.values.to_pylist() != written_tasks(source, plan).to_pylist():
+        return "the instruction differs"
+    if target.adds_source_time:
+        times = copy.streams.get(SOURCE_TIME.name)
+        if not isinstance(times, Signal) or not np.array_equal(times.values[:, 0], plan.source_times_s):
+            return "the original times differ"
+    for name, spec in target.specs.items():
+        samples = samples_of(plan, name)
+        if not _same(source.streams.get(name), samples, copy.streams.get(spec.name), spec):
+            return f"{name} differs"
+    return None
+
+
+def _same(source: Stream | None, samples: NDArray[np.intp], copy: Stream | None, spec: StreamSpec) -> bool:
+    if copy is None or len(copy) != len(samples):
+        return False
+    if isinstance(source, Camera) or isinstance(copy, Camera):
+        return isinstance(copy, Camera) and _same_pictures(
+            source if isinstance(source, Camera) else None, samples, copy, spec
+        )
+    if isinstance(copy, Signal) and spec.is_numeric:
+        if isinstance(source, Signal):
+            return np.array_equal(source.values[samples], copy.values, equal_nan=True)
+        return bool(np.isnan(copy.values).all())
+    values = from_numbers(copy.values) if isinstance(copy, Signal) else copy.values
+    return repr(values.to_pylist()) == repr(written_column(source, samples, spec).to_pylist())
+
+
+def _same_pictures(source: Camera | None, samples: NDArray[np.intp], copy: Camera, spec: StreamSpec) -> bool:
+    if not isinstance(copy.frames, VideoClip):
+        pairs_of_files = zip(written_images(source, samples, spec), copy.frames, strict=True)
+        return all(one == other or _same_pixels(replace(copy, frames=[one, other])) for one, other in pairs_of_files)
+    if source is None or not isinstance(source.frames, VideoClip) or source.spec.shape != spec.shape:
+        sides = written_pictures(source, samples, spec), (picture.rgb() for picture in pictures(copy))
+        return _look_alike(*(np.stack([_thumbnail(pixels) for pixels in side]) for side in sides))
+    frames = np.arange(len(samples))
+    run = VideoClip(source.frames.file, source.frames.start + int(samples[0]), len(samples))
+    if np.array_equal(samples - samples[0], frames) and frames_digest(run) == frames_digest(copy.frames):
+        # Equal packets give equal pictures, if the decoder's set-up and the frames' times came across too.
+        probes = sorted({0, len(samples) // 2, len(samples) - 1})
+        pairs = zip(pictures(source, samples[probes].tolist()), pictures(copy, probes), strict=True)
+        return all(np.array_equal(one.pixels(), other.pixels()) for one, other in pairs)
+    expected = np.stack([picture.thumbnail() for picture in pictures(source, samples.tolist())])
+    actual = np.stack([picture.thumbnail() for picture in pictures(copy)])
+    return _look_alike(expected, actual)
+
+
+def _same_pixels(camera: Camera) -> bool:
+    one, other = pictures(camera, [0, 1])
+    return np.array_equal(one.pixels(), other.pixels(), equal_nan=True)
+
+
+def _thumbnail(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    size = max(min(pixels.shape[1] // 4, THUMBNAIL_WIDTH), 1), max(min(pixels.shape[0] // 4, THUMBNAIL_HEIGHT), 1)
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX).convert("L"))
+
+
+def _look_alike(expected: NDArray[np.uint8], actual: NDArray[np.uint8]) -> bool:
+    errors = _mean_errors(expected, actual)
+    if errors.max() > _MOST_MEAN_ERROR:
+        return False
+    # In a slow scene, neighbouring frames are within that error too; so the right pairing must also fit best.
+    shifted = (_mean_errors(expected[1:], actual[:-1]), _mean_errors(expected[:-1], actual[1:]))
+    return len(actual) < 2 or all(errors.mean() <= 1.1 * other.mean() + 0.05 for other in shifted)
+
+
+def _mean_errors(one: NDArray[np.uint8], other: NDArray[np.uint8]) -> NDArray[np.float64]:
+    return np.asarray((np.maximum(one, other) - np.minimum(one, other)).mean(axis=(1, 2)))

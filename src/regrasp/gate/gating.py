@@ -1,0 +1,54 @@
+"""Bringing the gate's verdicts up to date before a split or a release."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from regrasp.catalog.lookup import workers_for
+from regrasp.catalog.repairs import Repairs
+from regrasp.engine.pool import Pool
+from regrasp.gate.repair_plans import confirmation_notes, plan_repairs
+from regrasp.gate.saved import check_store, is_gated
+from regrasp.model.progress import Progress
+from regrasp.store.annotations import GATE, REVIEW, read_trims, whole_values
+from regrasp.store.episodes import current_ids
+from regrasp.store.errors import ArchivedError
+from regrasp.store.store import Store
+
+Mended = Mapping[str, Any]
+"""An episode's `repairs`, and its `verdict` once they are made; empty if it needs none."""
+
+
+def run_gate(
+    store: Store, repairs: Collection[str], workers: int | None, progress: Progress
+) -> tuple[dict[str, Mended], list[str]]:
+    """Only what has not been measured is read. A person's trim is made without being asked for.
+
+    An episode that was archived before it was measured is not in the result. The notes say which repairs await
+    confirmation.
+    """
+    if not repairs and is_gated(snapshot := store.snapshot()):
+        ids = current_ids(snapshot)
+        trims = {one: Repairs().with_trim(label.place[:2]) for one, label in read_trims(snapshot, ids).items()}
+        gate, review = (whole_values(snapshot, name, trims) for name in (GATE, REVIEW))
+        return {episode: {} for episode in ids} | {
+            one: _mended(plan, {**gate[one], **review.get(one, {})}["verdict"]) for one, plan in trims.items()
+        }, []
+    try:
+        checked = check_store(store.location, workers=workers, progress=progress)
+    except ArchivedError:  # All of them were.
+        return {}, []
+    with Pool(workers) as pool:
+        plans = plan_repairs(checked, repairs, pool, progress)
+    mended = {str(result.id): _mended(plan, result.verdict.value) for plan, result in plans.values()}
+    return mended, confirmation_notes(checked, repairs)
+
+
+def compare_pictures(store: Store, progress: Progress) -> None:
+    """Episodes without moving signals can be told to be copies only by their pictures, which the gate decodes."""
+    rows = store.snapshot().unordered("episodes", ["recording", "cameras"])
+    if films := sum(map(bool, rows.filter(rows["recording"].is_null())["cameras"].to_pylist())):
+        run_gate(store, (), workers_for(films, None), progress)
+
+
+def _mended(plan: Repairs, verdict: str) -> Mended:
+    return {"repairs": plan.to_json(), "verdict": verdict} if plan else {}

@@ -1,0 +1,121 @@
+"""Decoding a camera once, for every check that needs its pictures."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from regrasp.align.series import Array, at_places, runs
+from regrasp.gate.imaging import pool
+from regrasp.gate.limits import Limits
+from regrasp.gate.measure.flow import measure_flow
+from regrasp.gate.measure.looks import fine_detail, measure_looks, sampled_frames
+from regrasp.gate.measurement import Pictures, Span
+from regrasp.model.stream import Camera, Role
+from regrasp.video.decode import THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH, pictures
+
+_BLANK_SPREAD = 4  # Levels between a featureless frame's darkest and brightest cell.
+_FLICKER = 2.0  # A repeated picture still changes by up to this at a key frame.
+_MOST_FLICKER = 4.0
+_USUAL_PIXELS = 320 * 240
+_BUSIEST_CELLS = 6
+_SHORTEST_FROZEN_FRAMES = 3
+_LEAP_LEVELS, _LEAP_OVER_BEFORE, _LEAP_OVER_AFTER = 5.0, 4.0, 1.4
+_LONG_STALL_S = 0.7
+_MOST_SPANS = 20
+_CHUNK = 1024
+
+
+def measure_pictures(camera: Camera, is_brisk: Array, places: Array, rate_hz: float, limits: Limits) -> Pictures:
+    """`is_brisk` says for each frame whether the robot moves; `places` are the traces' frame numbers.
+
+    Raises `UndecodableFrameError`.
+    """
+    greys = np.empty((len(camera), THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH), np.uint8)
+    is_depth = camera.spec.role is Role.DEPTH
+    sampled = set() if is_depth else set(sampled_frames(len(camera), rate_hz))
+    colours, details = {}, {}
+    for number, picture in enumerate(pictures(camera)):
+        greys[number] = picture.thumbnail()
+        if number in sampled:
+            colours[number], details[number] = picture.colour_thumbnail(), fine_detail(picture.preview())
+    if is_depth:  # Near scenes are dark and flat by nature.
+        return Pictures((), (), (), (), is_still=False)
+    times_s = camera.times_s
+
+    def span(start: int, stop: int) -> Span:
+        return float(times_s[start]), float(times_s[stop - 1] + 1 / rate_hz)
+
+    def with_motion(found: list[tuple[int, int]]) -> list[Span]:
+        spans: list[Span] = [(*span(a, b), float(is_brisk[a + 1 : b].sum() / rate_hz)) for a, b in found if is_shown[a]]
+        return sorted((entry for entry in spans if entry[2]), key=lambda entry: -entry[2])[:_MOST_SPANS]
+
+    brightest, darkest = greys.max(axis=(1, 2)), greys.min(axis=(1, 2))
+    is_black = brightest <= limits.black_level
+    is_shown = ~is_black & (brightest - darkest > _BLANK_SPREAD)
+    # In larger cells the encoder's own flicker averages out.
+    cells = np.concatenate([pool(greys[i : i + _CHUNK], 2) for i in range(0, len(greys), _CHUNK)]).reshape(
+        len(greys), -1
+    )
+    cells *= min(camera.spec.shape[0] * camera.spec.shape[1] / _USUAL_PIXELS, 1) ** 0.3  # Small pictures flicker more.
+    steps = _change(cells[1:], cells[:-1])
+    unchanged = list(_unchanged(cells, steps))
+    shown = [number for number in colours if is_shown[number]]
+    quarters = pool(greys[: int(places.max()) + 2][:, :, 8:56], 24).reshape(-1, 4)
+    return Pictures(
+        black=_longest([span(*run) for run in runs(is_black)]),
+        blank=_longest([span(*run) for run in runs(~is_black & ~is_shown)]),
+        frozen=with_motion(unchanged),
+        stalls=with_motion([(a, b) for a, b in _stalls(cells, steps, rate_hz) if is_shown[b]]),
+        is_still=unchanged == [(0, len(cells))],
+        looks=measure_looks(
+            times_s[shown], greys[shown], np.stack([colours[n] for n in shown]), [details[n] for n in shown]
+        )
+        if shown
+        else None,
+        flow=measure_flow(greys, places) if len(greys) > 1 and len(places) > 1 else None,
+        quarters=at_places(quarters, places),
+    )
+
+
+def _longest(spans: list[Span]) -> list[Span]:
+    return sorted(spans, key=lambda span: span[0] - span[1])[:_MOST_SPANS]
+
+
+def _change(one: Array, other: Array) -> Array:
+    """The mean difference in the few cells that differ most, since an arm may fill little of the picture."""
+    return np.asarray(np.partition(np.abs(one - other), -_BUSIEST_CELLS)[..., -_BUSIEST_CELLS:].mean(axis=-1))
+
+
+def _unchanged(cells: Array, steps: Array) -> Iterator[tuple[int, int]]:
+    """Runs of frames that match their first, so that a slow change ends a run too."""
+    for start, last in runs(steps <= _FLICKER):
+        while last + 1 - start >= _SHORTEST_FROZEN_FRAMES:
+            stop = start + 1
+            while stop <= last:
+                is_same = _change(cells[stop : min(stop + 16, last + 1)], cells[start]) <= _FLICKER
+                stop += len(is_same) if is_same.all() else int(is_same.argmin())
+                if not is_same.all():
+                    break
+            if stop - start >= _SHORTEST_FROZEN_FRAMES:
+                yield start, stop
+            start = stop
+
+
+def _stalls(cells: Array, steps: Array, rate_hz: float) -> Iterator[tuple[int, int]]:
+    """Runs of one picture that end in a leap, as the camera catches up. No starting motion looks like that."""
+    is_leap = (steps[1:] > _LEAP_LEVELS) & (steps[1:] > _LEAP_OVER_BEFORE * steps[:-1])
+    for last in (np.flatnonzero(is_leap) + 1).tolist():
+        flicker, start = min(float(steps[last]) / _LEAP_OVER_BEFORE, _MOST_FLICKER), last
+        if last < 2 or max(steps[last - 1], _change(cells[last - 2], cells[last])) >= flicker:
+            continue  # Cameras that give each picture twice leap all the time.
+        while start > 0 and _change(cells[start - 1], cells[last]) < flicker:
+            start -= 1
+        entry = float(steps[start - 1]) if start else np.inf
+        # Over the whole picture, since the busiest cells change as much in a small step as in a large one.
+        leap, *after = np.abs(np.diff(cells[last : last + 4], axis=0)).mean(axis=1)
+        catches_up = not after or leap > _LEAP_OVER_AFTER * np.mean(after)
+        # A short one must also begin abruptly, or it is a rest that something sudden ends.
+        is_abrupt = entry > max(_FLICKER, 2 * float(np.median(steps[start : last + 1])))
+        shortest = _SHORTEST_FROZEN_FRAMES if is_abrupt else max(_LONG_STALL_S * rate_hz, _SHORTEST_FROZEN_FRAMES)
+        if last + 1 - start >= shortest and (catches_up or np.inf > entry > _LEAP_OVER_BEFORE * flicker):
+            yield start, last + 1

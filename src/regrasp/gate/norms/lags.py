@@ -1,0 +1,65 @@
+"""Reading a lag, and how sure it is, from a cross-correlation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from regrasp.align.series import Array, lagged_products, peak_of
+from regrasp.gate.reference import Spread
+
+REACH_S = 1.0
+_PARTS = 6
+_T_95 = 2.57  # For `_PARTS - 1` degrees of freedom.
+
+
+@dataclass(frozen=True)
+class Lag:
+    """`error_ms` is half of a 95% interval. `agreement` is the correlation once the lag is taken out."""
+
+    ms: float
+    error_ms: float
+    agreement: float
+    curve: Array | None = field(default=None, compare=False)  # Rows of lag and agreement.
+
+    def __sub__(self, other: "Lag") -> "Lag":
+        error_ms = float(np.hypot(self.error_ms, other.error_ms))
+        return Lag(self.ms - other.ms, error_ms, min(self.agreement, other.agreement))
+
+    def __str__(self) -> str:
+        return f"{self.ms:.0f} ms ({self.ms - self.error_ms:.0f} to {self.ms + self.error_ms:.0f})"
+
+    def to_json(self) -> dict[str, float]:
+        ends = {"lag_ms": self.ms, "low_ms": self.ms - self.error_ms, "high_ms": self.ms + self.error_ms}
+        return {key: round(value, 1) for key, value in ends.items()} | {"agreement": round(self.agreement, 3)}
+
+    def with_curve(self) -> dict[str, object]:
+        return {**self.to_json(), "curve": [] if self.curve is None else self.curve.round(3).tolist()}
+
+
+def find_lag(leading: Array, trailing: Array, rate_hz: float) -> Lag:
+    """By how much the channels of `trailing` follow those of `leading`. The interval is a jackknife over time."""
+    reach = max(min(round(REACH_S * rate_hz), len(leading) // 3), 1)
+    curve = lagged_products(leading, trailing, reach).sum(axis=1)
+    top = int(curve.argmax())
+    norm = max(float(np.linalg.norm(leading) * np.linalg.norm(trailing)), 1e-12)
+    half = max(round(0.07 * rate_hz), 2)
+    padded = np.zeros((len(trailing) + 2 * (reach + half), trailing.shape[1]), trailing.dtype)
+    padded[reach + half : -reach - half] = trailing
+    windows = np.lib.stride_tricks.sliding_window_view(padded[top : top + 2 * half + len(leading)], len(leading), 0)
+    products = np.einsum("lct,tc->lt", windows, leading)
+    parts = np.add.reduceat(products, np.arange(_PARTS) * len(leading) // _PARTS, axis=1)
+    without = np.array([peak_of(rest) for rest in (products.sum(axis=1, keepdims=True) - parts).T])
+    error = _T_95 * np.sqrt((_PARTS - 1) * without.var())
+    step_ms = 1000 / rate_hz
+    points = np.column_stack([np.arange(-reach, reach + 1) * step_ms, curve / norm])
+    return Lag((peak_of(curve) - reach) * step_ms, float(error * step_ms), float(curve[top] / norm), points)
+
+
+def typical_lag(lags: Sequence[Lag]) -> tuple[Lag, float]:
+    """The median with its interval, and the robust standard deviation between episodes."""
+    spread = Spread.of(lag.ms for lag in lags)
+    each_ms = max(1.96 * float(spread.sigma), float(np.median([lag.error_ms for lag in lags])))
+    agreement = float(np.median([lag.agreement for lag in lags]))
+    curve = min(lags, key=lambda lag: abs(lag.ms - spread.median)).curve
+    return Lag(float(spread.median), 1.25 * each_ms / len(lags) ** 0.5, agreement, curve), float(spread.sigma)

@@ -1,0 +1,187 @@
+"""What the gate decided."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from regrasp.gate.limits import Limits
+from regrasp.gate.storage import Spool
+from regrasp.model.dataset import Dataset, EpisodeRef, episode_label
+from regrasp.model.finding import Finding, Severity, Verdict, plain_json
+from regrasp.model.wording import count_of
+
+FEWEST_TO_SHARE = 3
+
+
+@dataclass(frozen=True)
+class NotChecked:
+    """A check that could not run. It is never counted as a pass."""
+
+    check: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A measured value that is worth reporting whether or not it is a fault."""
+
+    name: str
+    value: Any
+
+
+@dataclass(frozen=True, eq=False)
+class EpisodeResult:
+    """`id` is `None` for an episode that could not be read. `not_checked` maps a check to the reason.
+
+    `is_reviewed` says that the verdict is a person's, and `kept_s` is the span to which a person trimmed it.
+    """
+
+    id: str | None
+    dataset: str
+    source_index: int
+    verdict: Verdict
+    findings: Sequence[Finding]
+    not_checked: Mapping[str, str]
+    task: str | None
+    frames: int
+    duration_s: float
+    ref: EpisodeRef
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    is_reviewed: bool = False
+    kept_s: tuple[float | None, float | None] | None = None
+
+    @property
+    def label(self) -> str:
+        return episode_label(self.dataset, self.source_index)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "source_index": self.source_index,
+            "dataset": self.dataset,
+            "verdict": self.verdict.value,
+            "task": self.task,
+            "frames": self.frames,
+            "duration_s": self.duration_s,
+            "findings": [finding.to_json() for finding in self.findings],
+            "not_checked": list(self.not_checked),
+            "not_checked_reasons": dict(self.not_checked),
+            "figures": plain_json(self.figures),
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class DatasetResult:
+    """`findings` are about the dataset as a whole, worst first."""
+
+    dataset: Dataset
+    findings: Sequence[Finding]
+    episodes: Sequence[EpisodeResult]
+    figures: Mapping[str, Any] = field(default_factory=dict)
+
+    def describe_rig(self) -> str:
+        """The lags that were measured, in a line; empty if none was."""
+        lags = {name.rpartition(".")[2]: lag for name, lag in self.figures.get("camera_lag", {}).items()}
+        lags |= {"state after action": self.figures["action_lag"]} if "action_lag" in self.figures else {}
+        parts = (
+            f"{name} {round(lag['lag_ms'])} ms ({round(lag['low_ms'])} to {round(lag['high_ms'])})"
+            for name, lag in lags.items()
+        )
+        return f"Lag: {'; '.join(parts)}." if lags else ""
+
+
+@dataclass(frozen=True, eq=False)
+class CheckResult:
+    """`against` is the set that it was compared with, and `compared` has that set's episodes by ID.
+
+    `measured` has each dataset as it was judged, so that a repaired episode can be judged among the same peers.
+    """
+
+    source: str
+    limits: Limits
+    datasets: Sequence[DatasetResult]
+    is_store: bool = False
+    against: str | None = None
+    compared: Mapping[str, EpisodeRef] = field(default_factory=dict)
+    measured: Sequence[tuple[Dataset, Spool]] = field(default=(), repr=False)
+
+    @property
+    def episodes(self) -> list[EpisodeResult]:
+        return [episode for dataset in self.datasets for episode in dataset.episodes]
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for dataset in self.datasets for finding in dataset.findings]
+
+    @property
+    def counts(self) -> dict[Verdict, int]:
+        verdicts = [episode.verdict for episode in self.episodes]
+        return {verdict: verdicts.count(verdict) for verdict in Verdict}
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether nothing was rejected and no dataset is damaged."""
+        return not self.counts[Verdict.REJECT] and all(f.severity is not Severity.ERROR for f in self.findings)
+
+    def describe(self) -> str:
+        """What was checked, in a line."""
+        datasets, episodes = [part.dataset for part in self.datasets], self.episodes
+        duration_s = sum(episode.duration_s for episode in episodes)
+        length = f"{duration_s / 3600:.1f} h" if duration_s > 7200 else f"{duration_s / 60:.1f} min"
+        size = f"{count_of(len(episodes), 'episode')}, {count_of(sum(e.frames for e in episodes), 'frame')}, {length}"
+        if len(datasets) != 1:
+            return f"{len(datasets)} datasets, {size}"
+        return f"{datasets[0].format}, {size} at {datasets[0].rate_hz:g} Hz"
+
+    def with_trims(self, kept_s: Mapping[tuple[str, int], tuple[float | None, float | None]]) -> "CheckResult":
+        """With people's trims, by dataset and episode number."""
+
+        def trimmed(episode: EpisodeResult) -> EpisodeResult:
+            own = kept_s.get((episode.dataset, episode.source_index))
+            return replace(episode, kept_s=own) if own else episode
+
+        return replace(self, datasets=[replace(d, episodes=[*map(trimmed, d.episodes)]) for d in self.datasets])
+
+    def flagged(self) -> list[EpisodeResult]:
+        """The episodes that did not pass, worst first."""
+        flagged = [episode for episode in self.episodes if episode.verdict is not Verdict.PASS]
+        return sorted(flagged, key=lambda e: (-e.verdict.rank, -sum(f.severity.rank for f in e.findings)))
+
+    def widespread(self) -> list[list[EpisodeResult]]:
+        """For display: groups of flagged episodes whose worst finding is one that most of their dataset shares."""
+        groups = []
+        for part in self.datasets:
+            alike = defaultdict(list)
+            for episode in (e for e in part.episodes if e.verdict is not Verdict.PASS):
+                alike[episode.verdict, episode.findings[0].check, episode.findings[0].stream].append(episode)
+            least = max(FEWEST_TO_SHARE, self.limits.trait_share * len(part.episodes))
+            groups += [episodes for episodes in alike.values() if len(episodes) >= least]
+        return groups
+
+    def not_checked(self) -> dict[str, tuple[list[str], int]]:
+        """By reason: the checks that could not run, and on how many episodes."""
+        reasons: dict[str, tuple[list[str], int]] = {}
+        for episode in self.episodes:
+            for reason in dict.fromkeys(episode.not_checked.values()):
+                checks, count = reasons.get(reason, ([], 0))
+                checks += [check for check, why in episode.not_checked.items() if why == reason and check not in checks]
+                reasons[reason] = checks, count + 1
+        return reasons
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "against": self.against,
+            "summary": {verdict.value: count for verdict, count in self.counts.items()},
+            "datasets": [
+                {key: getattr(part.dataset, key) for key in ("name", "location", "format", "rate_hz", "embodiment")}
+                | {"figures": plain_json(part.figures)}
+                for part in self.datasets
+            ],
+            "findings": [
+                {**f.to_json(), "dataset": part.dataset.name} for part in self.datasets for f in part.findings
+            ],
+            "episodes": [episode.to_json() for episode in self.episodes],
+            "limits": self.limits.to_json(),
+        }

@@ -1,0 +1,65 @@
+"""What the content shows of the rig as a whole: its lags, and which cameras ride on the robot."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+from regrasp.gate.checks.camera_lag import describe, lag_figures, lag_limit_ms
+from regrasp.gate.limits import Limits
+from regrasp.gate.norms.appearance import Appearance
+from regrasp.gate.norms.following import Following
+from regrasp.gate.norms.lags import Lag
+from regrasp.gate.norms.sync import Sync
+from regrasp.gate.reference import Peers
+from regrasp.gate.result import Figure
+from regrasp.model.finding import Finding, Severity
+
+_SLOWEST_SERVO_MS = 400
+_REMEDY = "regrasp convert --repair lag shifts the camera back into step."
+
+
+def _lags(peers: Peers) -> dict[str, Lag]:
+    return {name: lag for name in _cameras(peers) if (lag := peers.norm(Sync, name).usual)}
+
+
+def _cameras(peers: Peers) -> list[str]:
+    return [name for name, spec in peers.specs.items() if spec.is_camera and peers.norm(Appearance, name).looks]
+
+
+def late_cameras(peers: Peers, limits: Limits) -> dict[str, Lag]:
+    """Those whose lag, measured over all the peers, is past the limit by more than its error."""
+    lags, limit_ms = _lags(peers), lag_limit_ms(limits.camera_lag_ms, peers.measurements[0].trace_hz)
+    # Two cameras may each be near enough to the joints, and yet too far from one another.
+    apart = {
+        max(pair, key=lambda name: abs(lags[name].ms))
+        for pair in combinations(lags, 2)
+        if abs((gap := lags[pair[0]] - lags[pair[1]]).ms) > limit_ms + gap.error_ms
+    }
+    return {name: lag for name, lag in lags.items() if abs(lag.ms) > limit_ms + lag.error_ms or name in apart}
+
+
+def find_rig_traits(peers: Peers, numbers: Sequence[int], limits: Limits) -> Iterator[Finding | Figure]:
+    rate_hz, lags = peers.measurements[0].trace_hz, _lags(peers)
+    if cameras := _cameras(peers):
+        yield Figure(
+            "mounts", {name: "fixed" if peers.norm(Appearance, name).is_fixed else "riding" for name in cameras}
+        )
+    yield from lag_figures(lags)
+    for name, lag in late_cameras(peers, limits).items():
+        others = [f"; it {describe(lag - lags[other], other)}" for other in lags if other != name]
+        evidence = {**lag.with_curve(), "limit_ms": lag_limit_ms(limits.camera_lag_ms, rate_hz), "episodes": numbers}
+        message = f"throughout, the picture {describe(lag)}{''.join(others[:2])}"
+        yield Finding("camera_lag", Severity.WARNING, message, name, evidence=evidence, remedy=_REMEDY)
+    following = peers.norm(Following)
+    if (usual := following.usual) is not None:
+        yield Figure("action_lag", usual.to_json())
+        # A velocity that is computed from the last two states comes a step after them, and that is common.
+        earliest_ms = -lag_limit_ms(limits.action_lag_ms, rate_hz) - 1000 / rate_hz * following.is_rate.any()
+        if not earliest_ms - usual.error_ms < usual.ms < _SLOWEST_SERVO_MS + usual.error_ms:
+            yield Finding(
+                "action_lag",
+                Severity.WARNING,
+                f"throughout, the state {describe(usual, 'the actions')}",
+                following.commands.channels[following.command[0]][0],
+                evidence={**usual.with_curve(), "limits_ms": [earliest_ms, _SLOWEST_SERVO_MS]},
+                remedy="Check that each row holds the command that was sent after its state was read.",
+            )

@@ -1,0 +1,189 @@
+"""Traits of a whole dataset: each is one finding, and no episode is blamed for it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from regrasp.gate.checks.spikes import spike_limit
+from regrasp.gate.checks.timing import STREAM, gap_limit_s, longest_step_s
+from regrasp.gate.limits import Limits
+from regrasp.gate.measurement import Array, Measurement
+from regrasp.gate.reference import Peers, SignalPeers
+from regrasp.gate.result import FEWEST_TO_SHARE
+from regrasp.model.channels import words
+from regrasp.model.dataset import Dataset
+from regrasp.model.finding import Finding, Severity
+from regrasp.model.moments import Moments
+from regrasp.model.stream import Role, StreamSpec
+from regrasp.model.wording import some_of
+
+# Ways of recording that spoil no sample. In some episodes they are a slip; in every one, how the recorder works.
+_CONVENTIONS = frozenset(
+    {"blank_task", "unusable_timestamps", "repeated_time", "wrong_rate", "video_length", "camera_skew"}
+)
+_RARE_SHARE = 0.01
+
+
+def note_conventions(findings: dict[int, list[Finding]], numbers: Mapping[int, int]) -> Iterator[Finding]:
+    """Yield a finding for each convention of the recorder, and leave only a note of it on the episodes."""
+    shared: dict[tuple[str, str | None], dict[int, Finding]] = defaultdict(dict)
+    for position, own in findings.items():
+        for finding in filter(_is_harmless, own):
+            shared[finding.check, finding.stream][position] = finding
+    for cases in shared.values():
+        if len(cases) < max(len(findings), FEWEST_TO_SHARE):
+            continue
+        for position, finding in cases.items():
+            findings[position] = [replace(f, severity=Severity.INFO) if f is finding else f for f in findings[position]]
+        position, example = next(iter(cases.items()))
+        yield replace(
+            example,
+            message=f"in all {len(cases):,} episodes, as in episode {numbers[position]}: {example.message}",
+            evidence={**example.evidence, "episodes": [numbers[p] for p in cases], "example": numbers[position]},
+        )
+
+
+def _is_harmless(finding: Finding) -> bool:
+    is_mild = finding.severity is not Severity.ERROR and finding.evidence.get("skew_frames", 0) < 1
+    return finding.check in _CONVENTIONS and is_mild
+
+
+class Totals:
+    """Running figures over all of a dataset's episodes."""
+
+    def __init__(self, specs: Mapping[str, StreamSpec]) -> None:
+        self._specs = specs
+        self.moments: dict[str, Moments] = {}
+        self.ranks: dict[str, dict[str, Array]] = defaultdict(dict)
+        self.longest_steps_s: list[float] = []
+
+    def add(self, measured: Measurement) -> None:
+        for name, moments in measured.moments.items():
+            if name in self._specs and len(moments.count) == self._specs[name].width:
+                self.moments[name] = moments.merged(self.moments.get(name))
+                for key, counts in measured.ranks.get(name, {}).items():
+                    self.ranks[name][key] = self.ranks[name].get(key, 0) + counts
+        if measured.timing.is_recorded and not measured.timing.backward_step:
+            self.longest_steps_s.append(longest_step_s(measured))
+
+
+def find_traits(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) -> Iterator[Finding]:
+    yield from _uneven_clock(dataset, totals, peers, limits)
+    yield from _usual_waits(dataset, peers, limits)
+    roles = {spec.role for spec in dataset.streams.values()}
+    if Role.ACTION not in roles:
+        message = "no column holds actions, so a policy cannot imitate these episodes"
+        yield Finding("no_actions", Severity.WARNING, message, remedy="Name the column of commands `action`.")
+    for name in totals.moments:
+        spec = dataset.streams[name]
+        if signal := peers.signal(name, spec.width):
+            yield from _flat_channels(spec, totals.moments[name], signal)
+            yield from _erratic_channels(spec, signal, peers, limits)
+
+
+def _uneven_clock(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) -> Iterator[Finding]:
+    period_s = 1 / dataset.rate_hz
+    steps_s = np.array(totals.longest_steps_s)
+    is_gappy = peers.usual(longest_step_s, quantile=0.7) > gap_limit_s(period_s, limits)
+    is_lerobot = dataset.format.startswith("LeRobot")  # Other formats are made for uneven times.
+    if not is_gappy and not (is_lerobot and 2 * len(steps_s) > len(dataset.episodes)):
+        return
+    late = int((steps_s > gap_limit_s(period_s, limits)).sum())
+    gaps = f", and {late:,} of {len(dataset.episodes):,} episodes skip a frame or more" if is_gappy else ""
+    yield Finding(
+        "uneven_clock",
+        Severity.WARNING,
+        f"steps between timestamps reach {steps_s.max(initial=0) * 1000:,.0f} ms where {period_s * 1000:.0f} ms is due"
+        f"{gaps}{'; LeRobot loads only exact steps' * is_lerobot}",
+        STREAM,
+        evidence={"longest_step_s": steps_s.max(initial=0), "period_s": period_s, "episodes_with_gaps": late},
+        remedy="regrasp convert resamples to a steady clock and keeps the original times.",
+    )
+
+
+def _wait_s(measured: Measurement, end: str) -> float | None:
+    return getattr(measured.stillness, end) if measured.stillness else None
+
+
+def _usual_waits(dataset: Dataset, peers: Peers, limits: Limits) -> Iterator[Finding]:
+    for check, figure, limit_s, what in (
+        ("idle_start", "lead_s", limits.idle_s, "waits {:.1f} s at the start"),
+        ("idle_end", "tail_s", limits.idle_s, "waits {:.1f} s at the end"),
+        ("long_pause", "pause_s", limits.pause_s, "pauses for {:.1f} s"),
+    ):
+        if (usual_s := peers.usual(_wait_s, figure)) > limit_s:
+            message = f"a typical episode {what.format(usual_s)}, which may be part of the task"
+            yield Finding(check, Severity.INFO, message, evidence={"usual_s": usual_s, "limit_s": limit_s})
+
+
+def _flat_channels(spec: StreamSpec, moments: Moments, signal: SignalPeers) -> Iterator[Finding]:
+    is_constant = moments.high == moments.low
+    is_rare = ~is_constant & (np.average([s.away_share for s in signal.summaries], axis=0) < _RARE_SHARE)
+    is_rare &= np.ptp([s.centre for s in signal.summaries], axis=0) == 0
+    for check, mask, what, remedy in (
+        (
+            "constant_channel",
+            is_constant,
+            ("never changes", "never change"),
+            "Normalising divides by zero unless the trainer guards against it.",
+        ),
+        (
+            "rare_channel",
+            is_rare,
+            ("moves in under 1% of frames", "move in under 1% of frames"),
+            "Normalising by quantiles or deviation blows its values up.",
+        ),
+    ):
+        if mask.any():
+            channels = np.flatnonzero(mask)
+            names = some_of((spec.channel_name(int(channel)) for channel in channels), 3)
+            subject = (
+                f"{len(channels)} of {spec.width} channels {what[1]}" if len(channels) > 1 else f"a channel {what[0]}"
+            )
+            is_harmless = spec.role is Role.STATE or signal.summaries[0].is_force.all() or mask.all()
+            severity = Severity.INFO if check == "constant_channel" and is_harmless else Severity.WARNING
+            yield Finding(
+                check, severity, f"{subject}: {names}", spec.name, evidence={"channels": channels}, remedy=remedy
+            )
+
+
+def _erratic_channels(spec: StreamSpec, signal: SignalPeers, peers: Peers, limits: Limits) -> Iterator[Finding]:
+    """What all episodes share escapes the comparison between them."""
+    first = signal.summaries[0]
+    is_joint = first.is_position & ~first.is_gripper & ~signal.is_switch
+    size = np.maximum(np.abs(signal.usual("low")), np.abs(signal.usual("high")))
+    travel = signal.usual("travel")
+    is_pose = spec.role is Role.STATE or not {"position", "pos", "qpos"}.isdisjoint(words(spec.name))
+    is_noise = (
+        is_pose
+        & (signal.usual("noise") > 0.4 * travel)
+        & (travel > 0.5 * size)
+        & (travel >= signal.scale)
+        & (travel > 0)
+    )
+    own_limits = np.median([spike_limit("glitch", s, None, signal.scale, limits) for s in signal.summaries], axis=0)
+    is_spiky = peers.is_enough & (np.maximum(signal.usual("glitch"), signal.usual("jump") * is_pose) > own_limits)
+    for check, mask, what in (
+        (
+            "erratic_channel",
+            is_joint & is_noise,
+            "leaps across its whole range from frame to frame, which no joint can",
+        ),
+        (
+            "common_spikes",
+            is_joint & is_spiky & ~is_noise,
+            "spikes or jumps in most episodes",
+        ),
+    ):
+        if mask.any():
+            channels = np.flatnonzero(mask)
+            yield Finding(
+                check,
+                Severity.WARNING,
+                f"{some_of((spec.channel_name(int(channel)) for channel in channels), 3)} {what}",
+                spec.name,
+                evidence={"channel": channels[0], "channels": channels},
+                remedy="Check how the column was read and stored.",
+            )

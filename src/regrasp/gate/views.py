@@ -1,0 +1,159 @@
+"""Following a fixed camera's view from episode to episode, to see when it moved."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from statistics import mode
+
+import numpy as np
+
+from regrasp.gate.checks.mounting import MOVED_REMEDY
+from regrasp.gate.imaging import Movement, find_movement
+from regrasp.gate.limits import Limits
+from regrasp.gate.measure.looks import scenery
+from regrasp.gate.measurement import Array, Looks
+from regrasp.model.finding import Finding, Severity
+
+SAME_SCENE, GOOD_MATCH = 0.3, 0.55
+_SAME_VIEW = 0.15  # A peak at no shift, of all the shifts, is telling even when it is low.
+_REMEMBERED_VIEWS = 6
+_MEMORY_EPISODES = 3
+_RIVAL_SHARE = 0.7
+_WOBBLES = 3
+_STAGE_EPISODES = 3
+_EXPLAINED_SHARE = 0.72
+# So many episodes teach a policy a second view or light; fewer only confuse it.
+SETUP_EPISODES, SETUP_SHARE = 10, 0.3
+_LARGE_MOVE_SHARE = 0.12
+_FEW_VIEWS, _SETTLED_SHARE = 4, 0.6
+
+
+@dataclass(eq=False)
+class _View:
+    """`template` follows slow drift. `origin` is the view from which this one is displaced by `step`, if any."""
+
+    template: Array
+    example_id: str
+    origin: "_View | None" = None
+    step: Movement | None = None
+    positions: list[int] = field(default_factory=list)
+
+    @property
+    def root(self) -> "_View":
+        view = self
+        while view.origin is not None:
+            view = view.origin
+        return view
+
+
+class Views:
+    """Shown one camera's episodes in order, it sorts them into views."""
+
+    def __init__(self, camera: str, limits: Limits) -> None:
+        self._camera, self._limit = camera, limits.camera_move_share
+        self._views: list[_View] = []
+        self._recent: list[_View] = []
+        self._positions: list[int] = []
+        self._order: list[_View] = []
+        self._steps: list[Movement] = []
+
+    def add(self, position: int, episode_id: str, looks: Looks, flip: tuple[int, int] = (1, 1)) -> None:
+        """`flip` has the steps along rows and columns that turn a flipped picture back."""
+        view = self._place(scenery(looks)[:: flip[0], :: flip[1]], episode_id)
+        view.positions.append(position)
+        self._positions.append(position)
+        self._order.append(view)
+        self._recent = [view, *(other for other in self._recent if other is not view)][:_REMEMBERED_VIEWS]
+
+    def _place(self, seen: Array, episode_id: str) -> _View:
+        same: list[tuple[float, _View]] = []
+        displaced: list[tuple[_View, Movement]] = []
+        for view in self._recent:
+            moved = find_movement(view.template, seen, good_match=GOOD_MATCH if len(displaced) < 2 else 0)
+            if view is self._recent[0] and moved.match > SAME_SCENE:
+                self._steps.append(moved)
+            if moved.size <= self._limit or not moved.is_whole:
+                same.append((moved.match, view))
+            elif moved.match > SAME_SCENE:
+                displaced.append((view, moved))
+            if same and same[-1][0] > GOOD_MATCH:
+                break
+        match, nearest = max(same, key=lambda entry: entry[0], default=(0, None))
+        best = max((moved.match for _, moved in displaced), default=0)
+        if nearest is not None and match > max(_SAME_VIEW, _RIVAL_SHARE * best):
+            nearest.template = nearest.template + (seen - nearest.template) / min(
+                len(nearest.positions) + 1, _MEMORY_EPISODES
+            )
+            return nearest
+        rivals = (entry for entry in displaced if entry[1].match > _RIVAL_SHARE * best)
+        origin, step = max(rivals, key=lambda entry: len(entry[0].positions), default=(None, None))
+        self._views.append(_View(seen, episode_id, origin, step))
+        return self._views[-1]
+
+    def findings(self) -> Iterator[tuple[int | None, Finding]]:
+        """For each episode that is not in the commonest view of its scene; for `None`, if no view is the rule."""
+        # A head or a base that never stands quite the same has a wobble of its own.
+        sizes = np.array([step.size for step in self._steps] if len(self._steps) > 3 else [0])
+        ordinary = sizes[sizes <= max(self._limit, np.quantile(sizes, 0.3))]
+        limit = max(self._limit, _WOBBLES * float(np.quantile(ordinary, 0.9)))
+        episodes = sum(len(view.positions) for view in self._views)
+        scenes: dict[_View, list[_View]] = {}
+        for view in self._views:
+            scenes.setdefault(view.root, []).append(view)
+        strays, settled = [], 0
+        for views in scenes.values():
+            main = max(views, key=lambda view: len(view.positions))
+            for view in views:
+                found = None if view is main else self._displacement(view, main, views, limit)
+                is_setup = len(view.positions) >= min(SETUP_EPISODES, SETUP_SHARE * episodes) or self._is_stage(view)
+                settled += len(view.positions) if is_setup or (found is None and len(views) > 1) else 0
+                if found is not None:
+                    is_mild = is_setup and found.evidence["moved_share"] < _LARGE_MOVE_SHARE
+                    strays.append((view, replace(found, severity=Severity.INFO) if is_mild else found))
+        astray = sum(len(view.positions) for view, finding in strays if finding.severity is not Severity.INFO)
+        if len(self._views) > _FEW_VIEWS and (settled < _SETTLED_SHARE * episodes or astray > SETUP_SHARE * episodes):
+            message = f"the camera or the scene changes often ({len(self._views):,} views), so no move is flagged"
+            yield (
+                None,
+                Finding("varied_views", Severity.INFO, message, self._camera, evidence={"views": len(self._views)}),
+            )
+        else:
+            yield from ((position, finding) for view, finding in strays for position in view.positions)
+
+    def _is_stage(self, view: _View) -> bool:
+        """Whether the rig went on from this view to yet another, and not back."""
+        first, last = (bisect_left(self._positions, position) for position in (view.positions[0], view.positions[-1]))
+        before, after = self._order[max(first - 5, 0) : first], self._order[last + 1 : last + 6]
+        return len(view.positions) >= _STAGE_EPISODES and bool(before and after) and mode(before) is not mode(after)
+
+    def _displacement(self, view: _View, main: _View, scene: list[_View], limit: float) -> Finding | None:
+        """Against the largest view that it borders on."""
+        if view.step and main.step and view.origin is main.origin and (view.step - main.step).size <= limit:
+            return None
+        borders = [(other, other.step.reversed()) for other in scene if other.origin is view and other.step]
+        borders += [(view.origin, view.step)] if view.origin and view.step else []
+        other, moved = max(borders, key=lambda border: len(border[0].positions))
+        if moved.size <= limit:
+            return None
+        finding = moved_finding(self._camera, moved, limit, "other episodes", other.example_id)
+        # If the move explains only part of the change, the robot may have turned or the furniture been shifted.
+        due = _EXPLAINED_SHARE * (1 - moved.size) * float(np.median([step.match for step in self._steps] or [0]))
+        return (
+            finding
+            if moved.match >= due or moved.size > _LARGE_MOVE_SHARE
+            else replace(finding, severity=Severity.INFO)
+        )
+
+
+def moved_finding(camera: str, moved: Movement, limit: float, against: str, compare_id: str) -> Finding:
+    evidence = {
+        "moved_share": moved.size,
+        "right": moved.right,
+        "down": moved.down,
+        "turn_deg": moved.turn_deg,
+        "zoom": moved.zoom,
+        "limit_share": limit,
+        "compare_id": compare_id,
+    }
+    message = f"the view has moved against {against}: {moved.describe()}"
+    return Finding("camera_moved", Severity.WARNING, message, camera, evidence=evidence, remedy=MOVED_REMEDY)

@@ -1,0 +1,1 @@
+"""Taking episodes into a store, deriving them again, and taking them out of shared files."""

@@ -1,0 +1,189 @@
+"""A release's training part, through the loader, as the experience that a learner draws from."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from regrasp.align.naming import ACTION
+from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.recorded import read_happenings
+from regrasp.formats.control import DONE, INTERVENTION, IS_INTERVENTION, REWARD, TRUNCATED
+from regrasp.learn.embedding import embed_looks
+from regrasp.learn.encoders import Array, FrameEncoder, TextEncoder
+from regrasp.learn.footage import is_shown_by_a_person, reaches_its_goal
+from regrasp.learn.policies.experience import Experience
+from regrasp.learn.policies.senses import Layout, Senses, said_width
+from regrasp.learn.videos import Look, rows_at, shown_look
+from regrasp.loader.dataset import TrainingSet
+from regrasp.loader.table import TASK
+from regrasp.model.channels import is_goal, role_of
+from regrasp.model.errors import RegraspError
+from regrasp.model.progress import Progress
+from regrasp.model.stream import Role, StreamSpec
+from regrasp.model.wording import some_of, suggestion
+from regrasp.recovery.columns import INDICATOR, WEIGHT
+from regrasp.store.store import Snapshot
+
+MOST_FRAMES, MOST_PICTURES = 2_000_000, 200_000
+_MOST_WIDTH, _MOST_CAMERAS = 256, 4
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """`card` has what a policy's card says of its inputs."""
+
+    senses: Senses
+    experience: Experience
+    card: Mapping[str, Any]
+
+
+def choose_inputs(dataset: TrainingSet, wanted: Sequence[str]) -> tuple[dict[str, int], list[str]]:
+    """Observed numbers with their widths, goals last; and colour cameras. A name's last part is enough."""
+    widths = _numbers(dataset, Role.STATE)
+    cameras = [name for name in dataset.meta.camera_keys if name not in dataset.meta.depth_keys]
+    names = [*widths, *cameras]
+    chosen = [] if wanted else [*(name for name in widths if widths[name] <= _MOST_WIDTH), *cameras[:_MOST_CAMERAS]]
+    for one in wanted:
+        if (found := next((name for name in names if one in (name, name.rpartition(".")[2])), None)) is None:
+            raise RegraspError(f"--input {one}: the release observes no such stream. {suggestion(one, names)}")
+        chosen.append(found)
+    if not any(not is_goal(name) for name in chosen):
+        raise RegraspError("a policy needs a state or a colour camera to look at. See `regrasp show EPISODE`.")
+    ordered = sorted({*chosen}, key=lambda name: (is_goal(name), name))
+    return {name: widths[name] for name in ordered if name in widths}, [name for name in ordered if name in cameras]
+
+
+def gather(
+    then: Snapshot,
+    dataset: TrainingSet,
+    streams: Mapping[str, int],
+    cameras: Sequence[str],
+    *,
+    frames: FrameEncoder | None,
+    text_encoder: str,
+    wordings: Mapping[str, Sequence[str]],
+    imitates: bool,
+    per_second: float,
+    workers: int | None,
+    progress: Progress,
+) -> Material:
+    """`then` is the store as the release saw it. With `imitates`, only takeovers count in play and failures."""
+    table, actions = dataset.table, _numbers(dataset, Role.ACTION)
+    actions = {ACTION: actions[ACTION]} if ACTION in actions else actions
+    if not actions:
+        raise RegraspError(
+            f"the release has no actions to learn. Name them with `release create --rename OLD={ACTION}`."
+        )
+    facts, lengths = EpisodeTable.read(then), np.diff(table.starts)
+    rows = np.repeat([facts.row_of[episode] for episode in table.ids], lengths)
+    is_helped = facts.mask_of(one for one, own in read_happenings(then, table.ids).items() if own.takeovers)
+    is_play, is_shown = facts.equals("regime", "play")[rows], (reaches_its_goal(facts) & ~is_helped)[rows]
+    spoken = np.array(table.words[TASK], object)
+    tasks = sorted({task for task in spoken[np.unique(table[TASK][~is_play])] if task.strip()})
+    task = np.array([tasks.index(one) if one in tasks else -1 for one in spoken])[table[TASK]]
+    texts = TextEncoder(text_encoder) if len(tasks) > 1 else None
+    vectors = [texts.embed([one, *wordings.get(one, ())]) for one in tasks] if texts else [np.zeros((1, 0), np.float32)]
+    sight = (frames.scene_width, frames.side**2) if frames else (0, 0)
+    senses = Senses(Layout(streams, actions, cameras, *sight, vectors[0].shape[1], said_width(sum(map(len, vectors)))))
+    if texts:
+        senses.words.fit(torch.from_numpy(np.concatenate(vectors)))
+    columns, commands = _joined(dataset, streams), _joined(dataset, actions)
+    if frames:
+        columns = torch.cat([_sight(dataset, senses, frames, per_second, workers, progress), columns], 1)
+    senses.fit(columns, commands)
+
+    def column(name: str, otherwise: float) -> Array:
+        return np.array(table[name] if name in dataset.features else np.full(len(table), otherwise), np.float32)
+
+    is_unfit = (is_play | facts.equals("outcome", "failure", "partial")[rows]) & imitates
+    is_unfit &= (column(INTERVENTION, 0).reshape(-1) == 0) & (column(IS_INTERVENTION, 0).reshape(-1) == 0)
+    most = max(map(len, vectors))
+    parts = {
+        "last": np.repeat(table.starts[1:] - 1, lengths),
+        "task": np.where(is_play, -1, task) if texts else np.zeros_like(task),
+        "weight": column(WEIGHT, 1) * np.repeat(table.weights, lengths).astype(np.float32) * ~is_unfit,
+        "is_positive": (column(INDICATOR, 1) > 0) | is_shown_by_a_person(facts)[rows],
+        "is_shown": is_shown,
+        "reward": np.nan_to_num(column(REWARD, 0)),
+        "is_end": column(DONE, 0) > column(TRUNCATED, 0),
+    }
+    experience = Experience(
+        seen=senses.seen(columns),
+        actions=senses.scaled(commands),
+        wordings=torch.stack([senses.said(own[np.arange(most) % len(own)]) for own in vectors]),
+        **{name: torch.from_numpy(values) for name, values in parts.items()},
+    )
+    card = {
+        "layout": asdict(senses.layout),
+        "frame_encoder": frames and {**_cited(frames), "spec": asdict(frames.spec)},
+        "text_encoder": texts and _cited(texts),
+        "tasks": tasks,
+        "fps": dataset.fps,
+        "episodes": len(set(table.ids)),
+        "frames": len(table),
+        "not_imitated": len(np.unique(rows[is_unfit])),
+    }
+    return Material(senses, experience, card)
+
+
+def _cited(encoder: FrameEncoder | TextEncoder) -> dict[str, str]:
+    return {"source": encoder.pretrained.source, "sha256": encoder.pretrained.sha256}
+
+
+def _numbers(dataset: TrainingSet, role: Role) -> dict[str, int]:
+    return {
+        name: math.prod(feature["shape"])
+        for name, feature in dataset.features.items()
+        if role_of(name) is role and feature["dtype"].startswith(("float", "int", "uint", "bool"))
+    }
+
+
+def _joined(dataset: TrainingSet, widths: Mapping[str, int]) -> Tensor:
+    parts = {name: dataset.table[name].reshape(len(dataset), -1) for name in widths}
+    for name, values in parts.items():
+        if len(bad := np.flatnonzero(~np.isfinite(values).all(1))):
+            episodes = some_of(dict.fromkeys(dataset.table.ids[n][:13] for n in dataset.table.episodes_of(bad)))
+            raise RegraspError(
+                f"{name}: is missing or not finite in {episodes}. Choose other streams with --input, or make a "
+                "release without those episodes."
+            )
+    return torch.from_numpy(np.hstack([np.zeros((len(dataset), 0)), *parts.values()], dtype=np.float32))
+
+
+def _sight(
+    dataset: TrainingSet,
+    senses: Senses,
+    encoder: FrameEncoder,
+    per_second: float,
+    workers: int | None,
+    progress: Progress,
+) -> Tensor:
+    """Each frame has the features of the newest picture that was looked at."""
+    table, cameras, stride = dataset.table, senses.layout.cameras, max(round(dataset.fps / per_second), 1)
+    spans = [np.arange(first, stop) for first, stop in zip(table.starts, table.starts[1:], strict=False)]
+    if (count := sum(len(span[::stride]) for span in spans) * len(cameras)) > MOST_PICTURES:
+        raise RegraspError(
+            f"these are {count:,} pictures to look at, and the limit is {MOST_PICTURES:,}. "
+            "Lower --set per_second, or choose cameras with --input."
+        )
+    looks: list[dict[int, Look]] = [{} for _ in spans]
+    for episode, span, footage, own in zip(table.ids, spans, table.footage, looks, strict=True):
+        for slot, name in enumerate(cameras):
+            if (recorded := footage[name].frames) is not None:
+                spec = StreamSpec(name, Role.CAMERA, dataset.features[name]["dtype"], dataset.features[name]["shape"])
+                own[slot] = shown_look(encoder, episode, spec, recorded, table[name][span[::stride]].tolist())
+    asked = zip(table.ids, (own.values() for own in looks), strict=True)
+    for episode, why in embed_looks(encoder, asked, len(spans), workers, progress).items():
+        raise RegraspError(f"episode {episode[:13]}: {why.rstrip('.')}. `regrasp check` finds all such episodes.")
+    embeddings = [np.zeros((len(span[::stride]), len(cameras), encoder.width), np.float16) for span in spans]
+    for own, out in zip(looks, embeddings, strict=True):
+        for slot, look in own.items():
+            out[:, slot] = look.embeddings(encoder)
+    assert senses.reducer is not None
+    senses.reducer.fit(embeddings)
+    return torch.cat([senses.sight(own)[rows_at(s[::stride], s)] for own, s in zip(embeddings, spans, strict=True)])

@@ -1,0 +1,162 @@
+"""`regrasp loop run`: the rounds of `loop next`, on a robot that needs nobody to reset it or to take over."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from regrasp.capture.robot import Robot, described, refuse_if_blind, supervisor_for
+from regrasp.capture.supervision import Supervisor
+from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
+from regrasp.gate.limits import Limits
+from regrasp.learn.encoders import choose_device
+from regrasp.learn.policies.settings import settings_for
+from regrasp.learn.workplace import refuse_differences, refuse_outside
+from regrasp.loop import trainers
+from regrasp.loop.ledger import Round, opened
+from regrasp.loop.standing import standing
+from regrasp.loop.steps import Steps
+from regrasp.loop.trainers import Trainer
+from regrasp.model.errors import RegraspError
+from regrasp.model.progress import Progress, no_progress
+from regrasp.workflows.check import as_limits
+from regrasp.workflows.policy_attempts import Loader, evaluate_policy, layout_seed, loader_for, record_attempts
+from regrasp.workflows.policy_train import MOST_SEED, train_policy
+from regrasp.workflows.runs import MAX_TRIALS, record_run
+
+_MOST_ROUNDS = 100
+_WAIVER = "nobody reviews the episodes of an automatic loop"
+
+
+def run_loop(
+    folder: FilePath,
+    robot: Robot,
+    *,
+    supervisor: Supervisor | str | None = None,
+    demonstrations: int | Sequence[FilePath] = 5,
+    rounds: int = 3,
+    episodes: int = 30,
+    trials: int = 50,
+    videos: bool = False,
+    preset: str = "cpu",
+    settings: Mapping[str, Any] | None = None,
+    inputs: Sequence[str] = (),
+    train: Trainer | None = None,
+    load: Loader | None = None,
+    limits: Limits | FilePath | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    store: StorePath = None,
+    workers: int | None = None,
+    progress: Progress = no_progress,
+    **options: Any,
+) -> dict[str, Any]:
+    """Clone the demonstrations, then repeat: roll out, gate, label, release, train, and evaluate alone.
+
+    The same call resumes, and more `rounds` go on from the last. Returns what `loop show` does.
+
+    Args:
+        demonstrations: How many the supervisor gives, or sources that have them.
+        episodes, trials: A round's supervised attempts, and the attempts alone that judge its policy.
+        videos: Film the first few trials of each round, for the page.
+        preset, settings, inputs: For the reference policy, as `train_policy` takes them.
+        train, load: An outside trainer instead, and what makes a policy of its checkpoint.
+        options: As for `next_round`.
+    """
+    is_shown = isinstance(demonstrations, int)
+    for option, value in (("--episodes", episodes), ("--trials", trials)):
+        refuse_outside(option, value, 1, MAX_TRIALS)
+    refuse_outside(
+        "--demonstrations", demonstrations if isinstance(demonstrations, int) else len(demonstrations), 1, MAX_TRIALS
+    )
+    refuse_outside("--rounds", rounds, 0, _MOST_ROUNDS)
+    refuse_outside("--seed", seed, 0, MOST_SEED)
+    if (train is None) != (load is None):
+        raise RegraspError("--train and --load go together: one writes a checkpoint, and the other makes it a policy.")
+    if is_shown and supervisor is None:
+        raise RegraspError("nobody would demonstrate. Give --supervisor, or recordings with --demos.")
+    trainers.refuse_unusable(train)
+    settings_for("recap", preset, settings)
+    choose_device(device)
+    watcher, load = supervisor_for(robot, supervisor), loader_for(load)
+    as_limits(limits)  # A bad file is refused before any work.
+    request = {"robot": described(robot), "episodes": episodes, "trials": trials, "seed": seed, "preset": preset}
+    request |= {"settings": dict(settings or {}), "inputs": inputs, "has_outside_trainer": train is not None}
+    request |= {"demonstrations": demonstrations if is_shown else None}
+    if videos:  # So that a renderer that is missing is known before the work.
+        refuse_if_blind(robot)
+    with opened(folder, store) as ledger:
+        ledger.change({**options, "fps": robot.fps, "outcomes": False})
+        if ledger.rounds and ledger.request is None:
+            raise RegraspError(f"{ledger.folder}: is a loop on recordings. Go on with `regrasp loop next`.")
+        if ledger.request and any(one["status"] == "finished" for one in ledger.rounds):  # Until then, mistakes show.
+            refuse_differences(ledger.folder, ledger.request, request)
+        ledger.request = request
+        ledger.save()
+
+        learner = {"preset": preset, "settings": settings, "inputs": inputs}
+        for number in range(len(ledger.rounds) - bool(ledger.unfinished), rounds + 1):
+            steps = Steps(ledger, seed, workers, partial(_in_round, progress, number), train)
+            turn = _Turn(steps, number, robot, load, device)
+            this = turn.roll_out(watcher, episodes) if number else turn.demonstrate(watcher, demonstrations)
+            steps.release(this, None, _WAIVER, limits)
+            if train is None:
+                turn.train(this, learner)
+            else:
+                steps.export(this)
+                steps.train_outside(this, train)
+            turn.evaluate(this, trials, videos)
+            ledger.save()
+            standing(ledger)
+        return standing(ledger)
+
+
+def _in_round(progress: Progress, number: int, stage: str, done: int, total: int) -> None:
+    progress(f"Round {number}: {stage.lower()}", done, total)
+
+
+class _Turn:
+    """The steps of a round that need the robot."""
+
+    def __init__(self, steps: Steps, number: int, robot: Robot, load: Loader | None, device: str | None) -> None:
+        self._steps, self._number, self._robot, self._load = steps, number, robot, load
+        self._ledger, self._name = steps.ledger, steps.ledger.title(number)
+        self._recordings, self._policy = (steps.ledger.place(number, part) for part in ("recordings", "policy"))
+        self._on: dict[str, Any] = {"seed": steps.seed, "device": device, "progress": steps.progress}
+
+    def demonstrate(self, supervisor: Supervisor | None, demonstrations: int | Sequence[FilePath]) -> Round:
+        if (begun := self._ledger.unfinished) and begun.get("release"):
+            return begun
+        if not isinstance(demonstrations, int):
+            return self._steps.take_in([], demonstrations, None)
+        self._record(supervisor=supervisor, episodes=demonstrations)
+        return self._steps.take_in([], [self._recordings], None)
+
+    def roll_out(self, supervisor: Supervisor | None, episodes: int) -> Round:
+        policy, name = self._ledger.place(self._number - 1, "policy"), self._ledger.title(self._number - 1)
+        self._record(supervisor=supervisor, episodes=episodes, policy=policy, name=name, load=self._load)
+        return self._steps.take_in([self._recordings], [], None)
+
+    def train(self, this: Round, learner: Mapping[str, Any]) -> None:
+        method, name = "recap" if this["learned_from"] == "advantages" else "bc", self._name
+        on = {"store": self._ledger.store, "workers": self._steps.workers, **self._on}
+        on |= {"clone_all": this["learned_from"] == "everything", "split": self._ledger.options.split}
+        card = train_policy(self._policy, release=name, method=method, name=name, **learner, **on)
+        this |= {"run": name, "checkpoint": str(self._policy), "curve": card["curve"]}
+
+    def evaluate(self, this: Round, trials: int, has_videos: bool) -> None:
+        robot, store, run = self._robot, self._ledger.store, f"{self._name}-alone"
+        videos = self._ledger.place(self._number, "videos") if has_videos else None
+        journal = self._ledger.place(self._number, "trials.jsonl")
+        found = evaluate_policy(
+            self._policy, robot, episodes=trials, load=self._load, videos=videos, journal=journal, **self._on
+        )
+        if run not in snapshot_of(store).names("run"):
+            simulator = None if robot.real else robot.name
+            record_run(run, start=self._name, trials=found["trials"], simulator=simulator, store=store)
+        this |= {"status": "finished", "alone": found["success"]}
+        this["filmed_successes"] = [trial["success"] for trial in found["trials"][: len(found["videos"])]]
+
+    def _record(self, **options: Any) -> None:
+        options |= {**self._on, "seed": layout_seed(self._steps.seed, "round", self._number)}
+        context = {} if self._robot.real else {"scene": self._robot.name}
+        record_attempts(self._recordings, self._robot, context=context, **options)

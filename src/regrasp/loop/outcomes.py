@@ -1,0 +1,53 @@
+"""Asking for the outcomes that nobody has stated, at once or through a sheet."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.lookup import snapshot_of
+from regrasp.formats.sheets.reader import read_sheet
+from regrasp.formats.sheets.writer import write_sheet
+from regrasp.recovery.rounds import under_a_policy
+from regrasp.store.annotations import Label
+from regrasp.store.errors import located
+from regrasp.store.labelling import accept_value
+from regrasp.store.vocabulary import read_vocabulary
+from regrasp.workflows.label import add_labels
+
+Ask = Callable[[Mapping[str, Any]], str | None]
+"""From an episode's row of the sheet to its outcome, or to `None` to leave this one and the rest for later."""
+
+_SHOWN = ("dataset", "source_index", "task", "duration_s", "takeovers")
+
+
+def missing_outcomes(store: str, where: str) -> list[dict[str, Any]]:
+    """A lone correction has no outcome to ask for, and a rejected episode will not be learned from."""
+    facts = EpisodeTable.read(snapshot_of(store), where)
+    is_attempt = under_a_policy(facts) & ~facts.equals("correction_only", "true")
+    facts = facts.take(is_attempt & ~facts.knows("outcome") & ~facts.equals("verdict", "reject"))
+    rows = zip(facts.ids, *map(facts.values, _SHOWN), strict=True)
+    return [{"episode": one, "outcome": None, **dict(zip(_SHOWN, shown, strict=True))} for one, *shown in rows]
+
+
+def gather_outcomes(store: str, where: str, sheet: Path, ask: Ask | None) -> int:
+    """Take what has been filled in, and ask for the rest. Returns how many are still missing, which `sheet` lists."""
+    missing = {row["episode"]: row for row in missing_outcomes(store, where)}
+    if sheet.exists():
+        filled, labels, vocabulary = read_sheet(sheet, ("outcome",)), [], read_vocabulary(snapshot_of(store))
+        for line, (episode, said) in enumerate(
+            zip(filled.columns.get("episode", ()), filled.columns["outcome"], strict=False)
+        ):
+            with located(filled.where(line)):
+                if (outcome := accept_value("outcome", said, vocabulary)) and missing.pop(episode, None):
+                    labels.append(Label(episode, {"outcome": outcome}))
+        if labels:
+            add_labels(labels, store=store)
+    for episode, row in list(missing.items()) if ask else ():
+        if ask is None or (answer := ask(row)) is None:
+            break
+        add_labels([Label(episode, {"outcome": answer})], store=store)  # One by one, so that Ctrl-C loses none.
+        del missing[episode]
+    if missing:
+        write_sheet(sheet, ("episode", "outcome", *_SHOWN), list(missing.values()), overwrite=True)
+    return len(missing)

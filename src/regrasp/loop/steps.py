@@ -1,0 +1,272 @@
+"""The steps of a round. Each looks for its own result first, so all can be done again."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from regrasp.align.recipe import Recipe
+from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.lookup import FilePath, select, snapshot_of
+from regrasp.catalog.parts import held_out
+from regrasp.catalog.purposes import REASONS
+from regrasp.gate.gating import run_gate
+from regrasp.gate.limits import Limits
+from regrasp.gate.saved import check_store
+from regrasp.loop import trainers
+from regrasp.loop.ledger import Ledger, Round, command_for
+from regrasp.loop.outcomes import Ask, gather_outcomes
+from regrasp.loop.trainers import Trainer
+from regrasp.model.errors import MissingExtraError, RegraspError
+from regrasp.model.parts import TRAIN
+from regrasp.model.progress import Progress
+from regrasp.model.wording import count_of, some_of
+from regrasp.recovery.rounds import under_a_policy
+from regrasp.releases.recipe import why_unwritable
+from regrasp.releases.trainable import refuse_unless_trainable
+from regrasp.store.annotations import Label
+from regrasp.store.records import read_record
+from regrasp.store.store import Store
+from regrasp.workflows.export import export
+from regrasp.workflows.ingest import ingest
+from regrasp.workflows.label import add_labels
+from regrasp.workflows.release import create_release, get_release
+from regrasp.workflows.runs import hash_checkpoint, hashes_of, record_run
+
+_AUTHOR = "regrasp loop"
+# A supervisor rescues the attempt, so the values hardly blame what led to a takeover. The weights do.
+_FRAME_WEIGHTS = {"advantages": "default", "corrections": "default,failure=0"}
+_NO_OUTCOMES = "the loop asks for no outcomes; episodes with any other doubt are left out"
+_IN_DOUBT = (
+    "verdict IS NOT DISTINCT FROM 'review' AND (gate_verdict IS DISTINCT FROM 'review' OR id IN "
+    "(SELECT episode FROM findings WHERE severity <> 'info' AND check_name <> 'unknown_outcome'))"
+)
+
+
+@dataclass
+class Steps:
+    ledger: Ledger
+    seed: int
+    workers: int | None
+    progress: Progress
+    trainer: Trainer | None = None
+
+    @property
+    def _on(self) -> dict[str, Any]:
+        return {"store": self.ledger.store, "workers": self.workers, "progress": self.progress}
+
+    def awaits(self, checkpoint: FilePath | None) -> bool:
+        """Whether the last export has no run yet. A checkpoint that is neither for that nor known is refused."""
+        is_awaited = bool((last := self._last_export()) and not last.get("run"))
+        hashes = set() if checkpoint is None else set(hash_checkpoint(checkpoint))
+        if hashes and not is_awaited:
+            cited = hashes_of(read_record(snapshot_of(self.ledger.store), "run", last["run"])) if last else set()
+            if not hashes & cited:
+                raise RegraspError("--checkpoint: no round's export is waiting for its run. Leave the option out.")
+        return is_awaited
+
+    def cite(self, checkpoint: FilePath | None) -> None:
+        """Record the run of the last export: `checkpoint`, or once a later round has begun, its `policy`."""
+        last, usual = self._last_export(), None
+        if last is not None and not last.get("run"):
+            if last is not self.ledger.rounds[-1] and not last.get("trainer_failed"):
+                usual = self.ledger.place(last["round"], "policy")
+            if found := checkpoint or (usual and trainers.is_checkpoint(usual) and usual):
+                self._record_run(last, found)
+
+    def _last_export(self) -> Round | None:
+        return next((one for one in reversed(self.ledger.rounds) if one.get("dataset")), None)
+
+    def take_in(self, rollouts: Sequence[FilePath], demonstrations: Sequence[FilePath], policy: str | None) -> Round:
+        """Ingest them, and mark those that are new to the loop with the round's number."""
+        ledger, this = self.ledger, self.ledger.unfinished
+        results = [ingest(*own, **self._on) if own else None for own in (rollouts, demonstrations)]
+        tried, shown = ([*one.added, *one.known] if one else [] for one in results)
+        snapshot = snapshot_of(ledger.store)
+        ledger.refuse_bad_where()
+        facts = EpisodeTable.read(snapshot)
+        new = facts.take(facts.mask_of([*tried, *shown]) & ~facts.knows(ledger.key))
+        skipped = {one.episode: one.reason for result in results if result for one in result.skipped}
+        if this is None and not len(new):
+            cause = f"could not be read ({some_of(skipped.values(), 1)})" if skipped else "are in the loop already"
+            raise RegraspError(f"these recordings {cause}, so no round was begun. Name the new policy's rollouts.")
+        if this is None:
+            number = ledger.rounds[-1]["round"] + 1 if ledger.rounds else int(bool(rollouts))
+            this = {"round": number, "status": "unfinished", "skipped": {}}
+        elif len(new) and ledger.title(this["round"]) in snapshot.names("release"):
+            raise RegraspError(
+                f"round {this['round']} has its release, but is not finished. Finish it by naming no recordings; "
+                "these can then begin the next."
+            )
+        is_nameless = new.mask_of(tried) & ~new.knows("policy") & ~new.equals("regime", "teleop", "play")
+        named = {"policy": policy or ledger.title(this["round"] - 1)}
+        labels = [Label(one, {ledger.key: this["round"]}) for one in new.ids]
+        labels += [Label(one, named) for one in new.ids_at(is_nameless)]
+        this["skipped"] |= skipped
+        ledger.rounds += [] if this is ledger.unfinished else [this]
+        ledger.save()
+        if labels:
+            add_labels(labels, kind="rule", author=_AUTHOR, store=ledger.store)
+        return this
+
+    def release(self, this: Round, ask: Ask | None, waiver: str | None, limits: Limits | FilePath | None) -> bool:
+        """Gate, outcomes, advantages and the cumulative release. False while outcomes are missing."""
+        ledger, options, name = self.ledger, self.ledger.options, self.ledger.title(this["round"])
+        if name not in snapshot_of(ledger.store).names("release"):
+            if not EpisodeTable.read(snapshot_of(ledger.store)).equals(ledger.key, str(this["round"])).any():
+                raise RegraspError(f"round {this['round']} has no episode yet. Name its recordings again.")
+            self._gate(limits)
+            sheet, own = ledger.place(this["round"], "outcomes.csv"), f'"{ledger.key}" = {this["round"]}'
+            missing = gather_outcomes(ledger.store, own, sheet, ask) if options.outcomes else 0
+            this |= {"status": "waiting" if missing else "unfinished", "missing_outcomes": missing}
+            this["sheet"] = str(sheet) if missing else None
+            if missing:
+                return False
+            self._gate(None)  # The outcomes lift the findings that asked for them.
+            self._freeze(this, waiver)
+        made, facts = get_release(name, store=ledger.store), EpisodeTable.read(snapshot_of(ledger.store), ledger.where)
+        is_new = facts.numbers(ledger.key) == this["round"]
+        this |= {"release": name, "released": len(made.parts[TRAIN]), "left_out": made.details["left_out"]}
+        this |= {"episodes": int(is_new.sum()), "verdicts": facts.tally("verdict", is_new)}
+        this["policies"] = list(facts.tally("policy", is_new & under_a_policy(facts)))
+        this["notes"] = list(dict.fromkeys([*this.get("notes", ()), *made.details["notes"], *_notes(this)]))
+        ledger.save()
+        return True
+
+    def _freeze(self, this: Round, waiver: str | None) -> None:
+        ledger, options, where = self.ledger, self.ledger.options, self.ledger.where
+        this["learned_from"], this["notes"] = options.learn_from, []
+        facts = EpisodeTable.read(snapshot := snapshot_of(ledger.store), where)
+        is_kept = facts.equals("verdict", "pass", *["review"] * bool(waiver))
+        if not options.outcomes and not waiver:
+            where, waiver = f"({where}) AND NOT ({_IN_DOUBT})", _NO_OUTCOMES
+            is_doubted = facts.mask_of(select(snapshot, where=_IN_DOUBT))
+            is_kept = facts.equals("verdict", "pass", "review") & ~is_doubted
+            this["notes"] += [f"Left out of the release: {is_doubted.sum():,} awaiting review."] * bool(
+                is_doubted.any()
+            )
+        # A release is for good, and one that cannot be exported would hold up the loop.
+        ids = facts.ids_at(is_kept & ~facts.equals("regime", "play"))
+        if ids and (problem := why_unwritable(snapshot, ids, Recipe.parse(**options.recipe))):
+            raise RegraspError(
+                f"round {this['round']} cannot be exported: {problem} `loop next` takes --fps, --features, --rename "
+                "and --pad. To leave episodes out, label them verdict=reject."
+            )
+        if options.learn_from == "advantages":
+            self._fit_advantages(this)
+        ledger.save()
+        create_release(
+            ledger.title(this["round"]),
+            where=where,
+            split=options.split,
+            include_newer=True,
+            purpose="rl",
+            unlabelled_rollouts=this["learned_from"] != "corrections",
+            use=options.use,
+            frame_weights=_FRAME_WEIGHTS.get(this["learned_from"]),
+            lead_up_s=options.lead_up_s,
+            waive_review=waiver,
+            message=_AUTHOR,
+            **options.recipe,
+            **self._on,
+        )
+
+    def export(self, this: Round, waiver: str | None = None) -> None:
+        if this.get("dataset") and Path(this["dataset"]).exists():
+            return
+        options, way = self.ledger.options, this["learned_from"]
+        preset = options.export_preset or ("dagger" if way in _FRAME_WEIGHTS else None)
+        advantages = "tags" if way == "advantages" and preset != "evo-rl" else None
+        place = self.ledger.place(this["round"], "dataset")
+        written = export(
+            this["release"],
+            place,
+            part=TRAIN,
+            to=options.to,
+            preset=preset,
+            advantages=advantages,
+            waive_review=waiver,
+            overwrite=True,
+            **self._on,
+        )
+        command = written.train_command and command_for(place, written.train_command)
+        this |= {"dataset": str(place), "train_command": command}
+        this["notes"] = list(dict.fromkeys([*this["notes"], *written.notes]))
+        self.ledger.save()
+
+    def train_outside(self, this: Round, trainer: Trainer, waiver: str | None = None) -> None:
+        ledger, output = self.ledger, self.ledger.place(this["round"], "policy")
+        if ledger.title(this["round"]) not in snapshot_of(ledger.store).names("run"):
+            if this["learned_from"] == "advantages" and (blind := self._blind_policy(trainer)):
+                raise RegraspError(
+                    f"--train: round {this['round']} has its advantages in the task, which {blind} does not read, so "
+                    "it would imitate the failures. Train a policy that does, such as smolvla."
+                )
+            refuse_unless_trainable(Store.open(ledger.store), this["release"], ledger.options.split, waiver)
+            previous = next((one["checkpoint"] for one in reversed(ledger.rounds) if one.get("checkpoint")), "")
+            fields = {"dataset": this["dataset"], "output": str(output), "previous": previous, "seed": self.seed}
+            this["trainer_failed"] = True  # Until it is known not to have, so that its leftovers are never cited.
+            ledger.save()
+            trainers.call(
+                trainer, {**fields, "release": this["release"], "store": ledger.store, "round": this["round"]}
+            )
+        self._record_run(this, output)
+
+    def _record_run(self, this: Round, checkpoint: FilePath) -> None:
+        name, store = self.ledger.title(this["round"]), self.ledger.store
+        if name not in snapshot_of(store).names("run"):
+            record_run(name, release=name, checkpoint=checkpoint, kind="training", message=_AUTHOR, store=store)
+        path = Path(checkpoint).expanduser()
+        this |= {"run": name, "checkpoint": str(path.resolve()) if path.exists() else None}
+        this.pop("trainer_failed", None)
+        self.ledger.save()
+
+    def _gate(self, limits: Limits | FilePath | None) -> None:
+        if limits is None:
+            run_gate(Store.open(self.ledger.store), (), self.workers, self.progress)
+        else:
+            check_store(limits=limits, **self._on)
+
+    def _blind_policy(self, trainer: Trainer | None) -> str | None:
+        """Evo-RL's advantages are columns, which its own trainer reads."""
+        return None if self.ledger.options.export_preset == "evo-rl" else trainers.policy_without_language(trainer)
+
+    def _fit_advantages(self, this: Round) -> None:
+        """With no whole attempt by a policy there is nothing to tell apart, so the round learns from corrections."""
+        options = self.ledger.options
+        where = f"({self.ledger.where}) AND regime <> 'play' AND verdict IS DISTINCT FROM 'reject'"
+        if blind := self._blind_policy(self.trainer):
+            this["learned_from"] = "corrections"
+            this["notes"].append(
+                f"{blind} does not read advantages in its task, so this round learns from corrections."
+            )
+            return
+        facts = EpisodeTable.read(snapshot := snapshot_of(self.ledger.store), where)
+        facts = facts.take(~facts.mask_of(held_out(snapshot, options.split)))
+        is_whole = under_a_policy(facts) & ~facts.equals("correction_only", "true")
+        if (is_whole & facts.knows("outcome")).sum() < 2:
+            this["learned_from"] = "corrections"
+            if under_a_policy(facts).any():
+                hint = "" if is_whole.any() else " With LeRobot's DAgger, record with record_autonomous=true."
+                this["notes"].append(
+                    "Advantages need a policy's whole attempts with their outcomes, so this round learns from "
+                    f"corrections.{hint}"
+                )
+            return
+        try:
+            from regrasp.workflows.advantage import label_advantages
+        except MissingExtraError as error:
+            raise RegraspError(f"{error}. Or go on without advantages, with --learn-from corrections.") from error
+
+        settings = {key: getattr(options, key) for key in ("split", "n_step", "positive_share", "lead_up_s", "video")}
+        found = label_advantages(where=where, positive_demonstrations=True, seed=self.seed, **settings, **self._on)
+        this["notes"] += found["notes"]
+
+
+def _notes(this: Round) -> Iterator[str]:
+    if left_out := this["left_out"]:
+        yield f"Left out of the release: {', '.join(f'{count:,} {REASONS[why]}' for why, count in left_out.items())}."
+    if "awaiting_review" in left_out:
+        yield "Those that pass `regrasp review` join the next round's release."
+    if skipped := this["skipped"]:
+        yield f"Could not be read: {count_of(len(skipped), 'episode')}. For one: {next(iter(skipped.values()))}"

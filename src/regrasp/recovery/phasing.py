@@ -1,0 +1,205 @@
+"""Finding the phases of a store's episodes, task by task."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import numpy as np
+
+from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.parts import held_out_by_any
+from regrasp.engine.pool import Failure, Pool
+from regrasp.model.progress import Progress
+from regrasp.recovery.motion import Motion, motion_of
+from regrasp.recovery.phases import IDLE, Phase, Script, find_phases, fit_script, phase_before
+from regrasp.recovery.signals import measure_signals
+from regrasp.store.episodes import StoredEpisode, stored_datasets
+from regrasp.store.lineage import episode_rows
+from regrasp.store.objects import sha256_of
+from regrasp.store.store import Change, Snapshot, to_json
+
+KIND = "phases"
+_FITTED_ON = 60
+_FEWEST_GOOD = 3
+_MOST_STATE_VALUES = 64
+_GUIDES, _GUIDE_MOMENTS, _NEIGHBOURS = 20, 100, 5
+
+
+@dataclass(frozen=True)
+class Task:
+    """The episodes of one instruction on one robot. Once a phase has a name, the script no longer changes."""
+
+    key: str
+    task: str
+    embodiment: str | None
+    is_play: bool
+    ids: Sequence[str]
+    script: Script | None = None
+    names: Mapping[int, str] = field(default_factory=dict)
+
+    def title(self, number: int) -> str:
+        return self.names.get(number) or (self.script.describe(number) if self.script else "")
+
+    def save(self, change: Change) -> None:
+        assert self.script
+        document = {"script": self.script.to_json(), "names": {str(n): name for n, name in self.names.items()}}
+        saved = change.base.document(KIND, self.key)
+        if saved is None or to_json(saved["document"]) != to_json(document):
+            change.add_document(KIND, self.key, document)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """For each moment that was asked for, `states` has the body's channels, and `places` is its `Body.place`."""
+
+    phases: Sequence[Phase]
+    signals: Mapping[str, Any]
+    states: Sequence[Sequence[float]]
+    places: Sequence[Sequence[float]] = ()
+
+
+class Phaser:
+    """`facts` are the whole store's, so that a selection is numbered as its task is."""
+
+    def __init__(self, snapshot: Snapshot, facts: EpisodeTable, pool: Pool, progress: Progress) -> None:
+        self._snapshot, self._facts, self._pool, self._progress = snapshot, facts, pool, progress
+        self._is_fragment = facts.equals("correction_only", "true")
+        self._flaws = (
+            facts.mask_of(held_out_by_any(snapshot)),
+            self._is_fragment,
+            facts.equals("verdict", "reject"),
+            facts.equals("outcome", "failure", "partial"),
+            facts.equals("regime", "intervention"),
+        )
+        self.skipped: dict[str, str] = {}
+
+    def tasks(self, wanted: Collection[str], *, refit: bool = False) -> list[Task]:
+        """The tasks that have any of `wanted`, each with its script unless no episode's motion can be read."""
+        tasks = [task for task in self._grouped() if any(episode in wanted for episode in task.ids)]
+        saved = {task.key: row["document"] for task in tasks if (row := self._snapshot.document(KIND, task.key))}
+        named = {key: document for key, document in saved.items() if document["names"] and not refit}
+        examples = {task.key: self._examples(task) for task in tasks if task.key not in named}
+        refs = self._refs([episode for ids in examples.values() for episode in ids])
+        outcomes = self._run("Learning phases", _motion, list(refs.values()))
+        for position, task in enumerate(tasks):
+            if task.key in named:
+                names = {int(number): name for number, name in named[task.key]["names"].items()}
+                tasks[position] = replace(task, script=Script.from_json(named[task.key]["script"]), names=names)
+            elif motions := [found for _ in examples[task.key] if isinstance(found := next(outcomes), Motion)]:
+                tasks[position] = replace(task, script=fit_script(motions))
+        return tasks
+
+    def measure(self, tasks: Sequence[Task], moments: Mapping[str, Sequence[float]]) -> dict[str, Measured]:
+        """The episodes in `moments`. Those that cannot be measured are noted in `skipped`."""
+        chosen = {episode: task for task in tasks for episode in task.ids if episode in moments}
+        refs, found = self._refs(list(chosen)), {}
+        jobs = [(refs[e], task.script, self._has_phases(e, task), moments[e]) for e, task in chosen.items()]
+        for episode, outcome in zip(chosen, self._run("Annotating", _measure, jobs), strict=True):
+            if isinstance(outcome, Measured):
+                found[episode] = outcome
+            else:
+                self.skipped[episode] = outcome.message if isinstance(outcome, Failure) else outcome
+        return found
+
+    def locate(self, tasks: Sequence[Task], measured: Mapping[str, Measured], ids: Collection[str]) -> dict[str, int]:
+        """The phase at each lone correction's first moment: that of the nearest states in its task's whole episodes."""
+        found, wanted, durations = {}, measured.keys() & set(ids), self._facts.values("duration_s")
+        shares = (np.arange(_GUIDE_MOMENTS) + 0.5) / _GUIDE_MOMENTS
+        for task in (task for task in tasks if task.script and not task.script.body.is_velocity):
+            own = [episode for episode in task.ids if episode in wanted]
+            guides = [e for e in self._examples(task) if self._has_phases(e, task) and e not in wanted] if own else []
+            moments = {e: (shares * durations[self._facts.row_of[e]]).tolist() for e in guides[:_GUIDES]}
+            seen = self.measure([task], moments) if moments else {}
+            numbers = [phase_before(one.phases, time_s) or 1 for e, one in seen.items() for time_s in moments[e]]
+            places = np.array([place for one in seen.values() for place in one.places])
+            for episode in own if places.size else ():
+                distances = np.linalg.norm(places - measured[episode].places[0], axis=1)
+                votes = Counter(numbers[row] for row in np.argsort(distances, kind="stable")[:_NEIGHBOURS])
+                found[episode] = votes.most_common(1)[0][0]
+        return found
+
+    def _has_phases(self, episode: str, task: Task) -> bool:
+        """A correction that was saved alone starts anywhere in its task."""
+        return not task.is_play and not self._is_fragment[self._facts.row_of[episode]]
+
+    def _grouped(self) -> Iterator[Task]:
+        facts, groups = self._facts, defaultdict(list)
+        streams = episode_rows(self._snapshot, facts.ids, ["streams"])
+        columns = facts.ids, facts.values("task"), facts.values("embodiment"), facts.equals("regime", "play").tolist()
+        for episode, task, embodiment, is_play in zip(*columns, strict=True):
+            layout = sorted(
+                (s["name"], s["shape"]) for s in streams[episode]["streams"] if s["role"] in ("state", "action")
+            )
+            groups["" if is_play else task or "", embodiment, is_play, to_json(layout)].append(episode)
+        for identity, ids in groups.items():
+            yield Task(sha256_of(to_json(identity).encode())[:16], identity[0], identity[1], identity[2], ids)
+
+    def _examples(self, task: Task) -> list[str]:
+        """The cleanest that there are enough of, spread over the task."""
+        facts, rows = self._facts, np.array([self._facts.row_of[episode] for episode in task.ids])
+        for is_unfit in self._flaws:
+            if np.count_nonzero(~is_unfit[rows]) >= min(_FEWEST_GOOD, (len(rows) + 1) // 2):
+                rows = rows[~is_unfit[rows]]
+        return sorted(facts.ids[row] for row in rows)[:_FITTED_ON]  # IDs are hashes, so the first are a fair sample.
+
+    def _refs(self, ids: Sequence[str]) -> dict[str, StoredEpisode]:
+        refs = stored_refs(self._snapshot, ids)
+        return {episode: refs[episode] for episode in ids}
+
+    def _run(self, stage: str, function: Any, items: Sequence[Any]) -> Iterator[Any]:
+        if items:
+            self._progress(stage, 0, len(items))
+        for done, outcome in enumerate(self._pool.map(function, items), 1):
+            self._progress(stage, done, len(items))
+            yield outcome
+
+
+def stored_refs(snapshot: Snapshot, ids: Collection[str]) -> dict[str, StoredEpisode]:
+    refs = (cast(StoredEpisode, ref) for dataset in stored_datasets(snapshot, ids) for ref in dataset.episodes)
+    return {ref.id: ref for ref in refs}
+
+
+def phase_table(task: Task, measured: Mapping[str, Measured]) -> list[dict[str, Any]]:
+    """Each phase, the episodes that reach it, and its usual start and length."""
+    spans, own = defaultdict(list), [episode for episode in task.ids if episode in measured]
+    if not any(measured[episode].phases for episode in own):
+        return []
+    for episode in own:
+        for phase in (phase for phase in measured[episode].phases if phase.number != IDLE and not phase.is_retry):
+            spans[phase.number].append((phase.start_s, phase.end_s - phase.start_s))
+    return [
+        {
+            "number": number,
+            "name": task.names.get(number),
+            "what": task.script.describe(number),
+            "episodes": len(spans[number]),
+            **dict(
+                zip(
+                    ("start_s", "duration_s"),
+                    np.median(spans[number], axis=0).round(2).tolist() if spans[number] else (None, None),
+                    strict=True,
+                )
+            ),
+        }
+        for number in range(1, task.script.count + 1 if task.script and not task.is_play else 0)
+        if task.script
+    ]
+
+
+def _motion(ref: StoredEpisode) -> Motion | None:
+    return motion_of(ref.load())
+
+
+def _measure(job: tuple[StoredEpisode, Script | None, bool, Sequence[float]]) -> Measured | str:
+    ref, script, has_phases, moments = job
+    motion = _motion(ref)
+    if motion is None or script is None:
+        return "it has no states or actions, or too few samples of them"
+    if not script.body.fits(motion):
+        return "it lacks channels that its task's phases were found in"
+    phases = find_phases(script, motion) if has_phases else []
+    rows = [min(round(moment * motion.rate_hz), len(motion.values) - 1) for moment in moments]
+    states = motion.columns(script.body.keys[:_MOST_STATE_VALUES])[rows].tolist()
+    places = script.body.place(motion)[rows].tolist() if rows else []
+    return Measured(phases, measure_signals(script, motion, phases), states, places)

@@ -1,0 +1,72 @@
+"""Gathering from a store's annotations what rewards, weights and clips are made of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.recorded import EVENTS, SCORES, Happenings, read_happenings
+from regrasp.model.errors import RegraspError
+from regrasp.model.wording import count_of, some_of
+from regrasp.recovery.rewards import RewardRecipe, Story
+from regrasp.store import annotations
+from regrasp.store.annotations import Label
+from regrasp.store.store import Snapshot
+
+
+@dataclass(frozen=True)
+class Told:
+    """A story, and the progress that is given by frame and so still needs the episode's times."""
+
+    story: Story
+    progress_by_frame: Sequence[tuple[int, float]] = ()
+
+    def on(self, times_s: NDArray[np.float64]) -> Story:
+        known = [(float(times_s[frame]), value) for frame, value in self.progress_by_frame if frame < len(times_s)]
+        return replace(self.story, progress=[*self.story.progress, *known])
+
+
+def read_stories(snapshot: Snapshot, facts: EpisodeTable, recipe: RewardRecipe | None) -> dict[str, Told]:
+    """Raises `RegraspError` if the recipe needs annotations that some episodes lack."""
+    happenings = read_happenings(snapshot, facts.ids)
+    events = annotations.read_set(snapshot, EVENTS, episodes=facts.ids) if recipe and recipe.phase else {}
+    scores = annotations.read_set(snapshot, SCORES, episodes=facts.ids) if recipe and recipe.needs_progress else {}
+    stories = {}
+    for episode, duration_s, outcome, ended_by in zip(
+        *map(facts.values, ("id", "duration_s", "outcome", "ended_by")), strict=True
+    ):
+        own = happenings.get(episode, Happenings())
+        scored = [
+            (label, float(v))
+            for label in scores.get(episode, ())
+            if isinstance(v := label.values.get("progress"), int | float)
+        ]
+        by_time = [(label.end_s, value) for label, value in scored if label.end_s is not None]
+        gains = _phase_gains(events.get(episode, []))
+        story = Story(duration_s, outcome, ended_by, own.takeovers, own.safety_stops, gains, by_time)
+        stories[episode] = Told(story, [(label.frame, value) for label, value in scored if label.frame is not None])
+    if recipe and recipe.phase and (lacking := [episode for episode in facts.ids if episode not in events]):
+        raise RegraspError(
+            f"the reward's term phase needs phases, which are missing for {count_of(len(lacking), 'episode')} "
+            f"({some_of(lacking)}). Run `regrasp annotate`."
+        )
+    lacking = [episode for episode, told in stories.items() if not (told.story.progress or told.progress_by_frame)]
+    if recipe and recipe.needs_progress and lacking:
+        raise RegraspError(
+            f"the reward's term progress needs the key progress in the set {SCORES}, which is missing for "
+            f"{count_of(len(lacking), 'episode')} ({some_of(lacking)}). "
+            f"Run `regrasp reward label MODEL`, or `regrasp label import FILE --in {SCORES}`."
+        )
+    return stories
+
+
+def _phase_gains(labels: Sequence[Label]) -> list[tuple[float, float]]:
+    count = next((label.values["phases"] for label in labels if label.is_whole and "phases" in label.values), 1)
+    gains, furthest = [], 1
+    for label in labels:
+        if label.start_s is not None and (number := label.values.get("phase_number", 0)) > furthest:
+            gains.append((label.start_s, (number - furthest) / max(count - 1, 1)))
+            furthest = number
+    return gains

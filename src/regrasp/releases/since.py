@@ -1,0 +1,78 @@
+"""What a store has learnt about a release's episodes since it was frozen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from regrasp.catalog.copies import find_twins
+from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.licenses import read_terms, rule
+from regrasp.catalog.origins import Clearance, Origins
+from regrasp.model.wording import count_of, some_of
+from regrasp.store import log
+from regrasp.store.annotations import REVIEW, read_trims, whole_values
+from regrasp.store.lineage import Lineage
+from regrasp.store.records import Record
+from regrasp.store.store import Snapshot
+
+
+@dataclass(frozen=True)
+class Since:
+    """Episodes go by the IDs that the release has.
+
+    Attributes:
+        license_refusals: Why the licence of each no longer allows the release's use.
+        withdrawn: Those that a person has rejected.
+        relabelled: Today's outcome and regime, where either has changed.
+    """
+
+    license_refusals: Mapping[str, str]
+    withdrawn: frozenset[str] = frozenset()
+    relabelled: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+def changes_since(then: Snapshot, record: Record, facts: EpisodeTable, clearance: Clearance) -> Since:
+    """`facts` and `clearance` are the release's own. Terms can expire with no commit."""
+    head, refusals = then.head, _new_refusals(then, record, clearance, clearance)
+    if head.commit == then.commit:
+        return Since(refusals)
+    lineage, everything = Lineage(head), EpisodeTable.read(head)
+    old_id = {lineage.current(episode): episode for episode in facts.ids}
+    now = everything.take(everything.mask_of(old_id))
+    today = Origins(head, find_twins(head)).clear(now, clearance.use)
+    refusals |= {old_id[episode]: why for episode, why in _new_refusals(then, record, clearance, today).items()}
+    reviews = whole_values(head, REVIEW, now.ids)
+    withdrawn = frozenset(old_id[episode] for episode, said in reviews.items() if said.get("verdict") == "reject")
+    keys = ("outcome", "regime", "verdict")
+    before = dict(zip(facts.ids, zip(*map(facts.values, keys), strict=True), strict=True))
+    after = dict(zip(map(old_id.__getitem__, now.ids), zip(*map(now.values, keys), strict=True), strict=True))
+    relabelled = {episode: own[:2] for episode, own in after.items() if own[:2] != before[episode][:2]}
+    flagged = [one for one, own in after.items() if own[2] not in ("pass", before[one][2]) and one not in withdrawn]
+    trims, old_trims = read_trims(head, now.ids), read_trims(then, facts.ids)
+    old_spans = {(episode, trim.place) for episode, trim in old_trims.items()}
+    trimmed = [old_id[one] for one, trim in trims.items() if (old_id[one], trim.place) not in old_spans]
+    changes = {
+        "a person has rejected": sorted(withdrawn),
+        "a later verdict has flagged": flagged,
+        "a person has trimmed": trimmed,
+        "the outcome or the regime has changed for": list(relabelled),
+    }
+    notes = [
+        f"Since the release was made, {what} {count_of(len(ids), 'episode')} ({some_of(ids)})."
+        for what, ids in changes.items()
+        if ids
+    ]
+    return Since(refusals, withdrawn, relabelled, notes)
+
+
+def _new_refusals(then: Snapshot, record: Record, pinned: Clearance, clearance: Clearance) -> dict[str, str]:
+    """The release's own waiver covers only what was refused at the time."""
+    waived = set[str]()
+    if clearance.refused and "license" in record.details.get("waivers", ()):
+        terms, made = read_terms(then), log.read_entry(then.backend, record.commit)[0].time.date()
+        waived = {why for text in pinned.rulings for why in rule(text, pinned.use, terms, made).refusals}
+    found: dict[str, str] = {}
+    for text, ids in clearance.episodes.items():
+        if fresh := [why for why in clearance.rulings[text].refusals if why not in waived]:
+            found |= dict.fromkeys(ids, " and ".join(fresh))
+    return found

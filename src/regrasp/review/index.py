@@ -1,0 +1,161 @@
+"""The catalog, kept in memory and brought forward commit by commit, so that a list need not build its views."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+
+import pyarrow as pa
+
+from regrasp.review.tables import Tables, among, literal
+from regrasp.store import annotations, log, views
+from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW
+from regrasp.store.context import as_text
+from regrasp.store.errors import StoreError
+from regrasp.store.lineage import Lineage, resolve_names, short_name
+from regrasp.store.opinions import JUDGED, PREFIX, reviewer_sets
+from regrasp.store.store import Snapshot
+from regrasp.store.tables import Row
+
+ACTION = "review"
+"""What the log calls a decision."""
+ANSWERED, SPOT_CHECK = "answered", "spot_check"
+"""In a reviewer's own set: the model's request that was answered, and that the episode came as a spot check."""
+
+_SOURCES = {
+    "episodes": "FROM episodes",
+    "findings": "FROM findings",
+    "spans": "SELECT DISTINCT episode, key, value FROM annotations WHERE start_s IS NOT NULL",
+}
+_OPINIONS = pa.schema(dict.fromkeys(("episode", "set_name", "reviewer", *JUDGED, ANSWERED, SPOT_CHECK), pa.string()))
+_BY_EPISODE = {"episodes": "id", "arrivals": "episode", "annotations": "episode"}
+_UNSEEN = {"documents", "citations", "measurements", "datasets"}
+_MOST_PATCHED = 2000
+
+
+class UnknownEpisodeError(StoreError):
+    """No episode has that name."""
+
+
+class Index:
+    """Tables are built when first needed. One thread uses it at a time.
+
+    Attributes:
+        versions: The commit and document of each version of each set, by its name and number.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.tables = snapshot.at(0), Tables()
+        self.versions: dict[tuple[str, int], Row] = {}
+        self._built_at: dict[str, int] = {}
+        self._changes: list[tuple[int, set[str], set[str]]] = []
+        self._upheaval = 0
+        self._entries: dict[int, log.Entry] = {}
+        self.advance(snapshot)
+
+    @property
+    def commit(self) -> int:
+        return self.snapshot.commit
+
+    def advance(self, snapshot: Snapshot) -> None:
+        first = self.commit + 1
+        if snapshot.commit < first:
+            return
+        if changed := self._changed_from(snapshot, first) if self._built_at else None:
+            self._changes.append((snapshot.commit, *changed))
+        else:
+            self._changes, self._upheaval, self.versions, first = [], snapshot.commit, {}, 1
+        for row in snapshot.rows("documents", since=first, kind=[annotations.KIND]):
+            self.versions[row["name"], row["version"]] = {"commit": row["commit"], **json.loads(row["document"])}
+        self.snapshot = snapshot
+
+    def changed_since(self, commit: int | None, table: str = "episodes") -> list[str] | None:
+        """The episodes whose rows may differ from those at `commit`; `None` if any may."""
+        if commit is None or commit < self._upheaval:
+            return None
+        ids = {
+            episode
+            for number, episodes, sets in self._changes
+            if number > commit and (table != "findings" or annotations.GATE in sets)
+            for episode in episodes
+        }
+        return sorted(ids) if len(ids) <= _MOST_PATCHED else None
+
+    def need(self, *names: str) -> None:
+        for name in (name for name in names if self._built_at.get(name) != self.commit):
+            ids = self.changed_since(self._built_at.get(name), name)
+            if ids is None or (ids and not self.tables.patch(name, ids, self._read(name, ids))):
+                self.tables.put(name, self._read(name, None))
+            self._built_at[name] = self.commit
+
+    def shortcut(self, commit: int, ids: Sequence[str], judged: Mapping[str, str]) -> None:
+        """Take in a commit that gave whole episodes only these values, without building the view for them.
+
+        A person's newest word outranks all others. Rewriting `labels` also renews its other keys, which could
+        change their rank if it held a model's, or if another set held a person's.
+        """
+        kinds = {(name, version["author_kind"] == "person") for (name, _), version in self.versions.items()}
+        people = {name for name, is_person in kinds if is_person and not name.startswith(PREFIX)}
+        is_plain = people <= {REVIEW, DEFAULT_SET, CORRECTIONS} and (DEFAULT_SET, False) not in kinds
+        if is_plain and self._built_at.get("episodes") == commit - 1:
+            if values := ", ".join(f"{key} = {literal(value)}" for key, value in judged.items()):
+                self.tables.connection.execute(f"UPDATE episodes SET {values} WHERE {among('id', ids)}")
+            self._built_at["episodes"] = commit
+
+    def ask(self, sql: str, *needs: str) -> list[Row]:
+        self.need("episodes", *needs)
+        rows: list[Row] = self.tables.ask(sql).to_pylist()
+        return rows
+
+    def columns(self) -> dict[str, str]:
+        self.need("episodes")
+        return self.tables.types("episodes")
+
+    def episode(self, name: str) -> Row:
+        """Its row, by any name that the command line takes. An old ID leads to its successor."""
+        if not (rows := self.ask(f"FROM episodes WHERE id = {literal(name)}")):
+            try:
+                found = Lineage(self.snapshot).current(resolve_names(self.snapshot, [name])[name])
+            except StoreError as error:
+                raise UnknownEpisodeError(str(error)) from error
+            rows = self.ask(f"FROM episodes WHERE id = {literal(found)}")
+        return rows[0]
+
+    def entry(self, commit: int) -> log.Entry:
+        if commit not in self._entries:
+            self._entries[commit] = log.read_entry(self.snapshot.backend, commit)[0]
+        return self._entries[commit]
+
+    def time_of(self, commit: int) -> str:
+        return self.entry(commit).time.isoformat()
+
+    def _changed_from(self, snapshot: Snapshot, first: int) -> tuple[set[str], set[str]] | None:
+        """The episodes and the sets that the commits touched; `None` if they may bear on any episode."""
+        grown, documents = set[str](), set[str]()
+        for entry in snapshot.entries(first):
+            grown |= entry.tables.keys() - _UNSEEN - ({"blobs"} if entry.action == "ingest" else set())
+            documents |= entry.versions.keys()
+            is_large = any(entry.tables[name].rows > 3 * _MOST_PATCHED for name in entry.tables.keys() & _BY_EPISODE)
+            if entry.replaces or is_large or grown - _BY_EPISODE.keys() or "vocabulary/terms" in documents:
+                return None
+        columns = (snapshot.unordered(table, [_BY_EPISODE[table]], first)[_BY_EPISODE[table]] for table in grown)
+        ids = {episode for column in columns for episode in column.to_pylist()}
+        return ids, {key.partition("/")[2] for key in documents}
+
+    def _read(self, name: str, ids: Collection[str] | None) -> pa.Table:
+        if name == "opinions":
+            return pa.Table.from_pylist(self._opinions(ids), _OPINIONS)
+        only = None if ids is None else Lineage(self.snapshot).family(ids)
+        return views.query(self.snapshot, _SOURCES[name], only=only)
+
+    def _opinions(self, ids: Collection[str] | None) -> list[Row]:
+        return [
+            {key: as_text(value) for key, value in label.values.items()}
+            | {"episode": episode, "set_name": name, "reviewer": self.versions[name, label.version or 0]["author"]}
+            for name in reviewer_sets(self.snapshot)
+            for episode, (label, *_) in annotations.read_set(self.snapshot, name, episodes=ids).items()
+            if label.is_whole
+        ]
+
+
+def title_of(row: Row) -> str:
+    """As the command line names it."""
+    return f"{short_name(row['source_path'], row['dataset'])}:{row['source_index']}"

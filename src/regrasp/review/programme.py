@@ -1,0 +1,97 @@
+"""The programme as a whole: the gate's results, how reviewing goes, and releases with their lineage."""
+
+from typing import Any
+
+from regrasp.catalog.purposes import PURPOSES, REASONS
+from regrasp.model.finding import plain_json
+from regrasp.recovery.estimates import share
+from regrasp.review.desk import ReviewSession
+from regrasp.review.filters import DISPUTES
+from regrasp.review.index import SPOT_CHECK, Index
+from regrasp.store import annotations
+from regrasp.store.opinions import JUDGED
+from regrasp.store.records import read_record, read_summaries
+from regrasp.store.vocabulary import read_vocabulary
+from regrasp.workflows.runs import summary_of
+from regrasp.workflows.trace import trace
+
+
+def describe_store(desk: ReviewSession) -> dict[str, Any]:
+    with desk.reading() as index:
+        vocabulary = read_vocabulary(index.snapshot)
+        [counts] = index.ask("SELECT count(*) AS episodes, count(*) - count(gate_verdict) AS unchecked FROM episodes")
+        terms = {
+            key: {term: vocabulary.terms[key][term].meaning for term in vocabulary.in_use(key)}
+            for key in vocabulary.terms
+        }
+        return {"store": index.snapshot.location, "commit": index.commit, **counts, "vocabulary": terms}
+
+
+def gate_results(desk: ReviewSession) -> dict[str, Any]:
+    """`missed` is the share of the spot-checked episodes that a person rejected, with its 95% interval."""
+    with desk.reading() as index:
+        gate = index.snapshot.document(annotations.KIND, annotations.GATE)
+        sampled = index.ask(
+            f"""SELECT (verdict = 'reject')::INT AS missed FROM episodes WHERE verdict IN ('pass', 'reject')
+            AND id IN (SELECT episode FROM opinions WHERE {SPOT_CHECK} IS NOT NULL AND verdict IS NOT NULL)""",
+            "opinions",
+        )
+        misses = [row["missed"] for row in sampled]
+        results: dict[str, Any] = plain_json(
+            {
+                "checked": index.time_of(gate["commit"]) if gate else None,
+                "verdicts": index.ask("SELECT gate_verdict, verdict, count(*) AS episodes FROM episodes GROUP BY ALL"),
+                "checks": _checks(index),
+                "findings": gate["document"].get("details", {}).get("findings", []) if gate else [],
+                "missed": share(misses, [1] * len(misses)).to_json() | {"rejected": sum(misses)},
+                "reviewers": index.ask(
+                    f"""SELECT min(reviewer) AS reviewer, count(coalesce({", ".join(JUDGED)})) AS episodes,
+                        count(*) FILTER (verdict = 'pass') AS accepted,
+                        count(*) FILTER (verdict = 'reject') AS rejected,
+                        count(*) FILTER (episode IN (SELECT episode FROM ({DISPUTES}))) AS disputed
+                    FROM opinions GROUP BY set_name ORDER BY episodes DESC"""
+                ),
+            }
+        )
+        return results
+
+
+def _checks(index: Index) -> list[dict[str, Any]]:
+    return index.ask(
+        """SELECT check_name AS "check", min(severity) AS severity, count(*) AS episodes,
+            count(*) FILTER (verdict = 'pass') AS accepted, count(*) FILTER (verdict = 'reject') AS rejected
+        FROM (SELECT episode, check_name, min(severity) AS severity FROM findings WHERE severity <> 'info' GROUP BY ALL)
+        JOIN (SELECT id, verdict FROM episodes) ON id = episode GROUP BY ALL ORDER BY episodes DESC, "check" """,
+        "findings",
+    )
+
+
+def list_releases(desk: ReviewSession) -> dict[str, Any]:
+    """The newest first, with every run and the number of rollouts that cite it."""
+    with desk.reading() as index:
+        releases, runs = (read_summaries(index.snapshot, kind).values() for kind in ("release", "run"))
+        rollouts = {
+            row["policy"]: row["n"] for row in index.ask("SELECT policy, count(*) AS n FROM episodes GROUP BY 1")
+        }
+        listed: dict[str, Any] = plain_json(
+            {
+                "releases": [
+                    {"name": one.name, "commit": one.commit, "time": index.time_of(one.commit), **one.details}
+                    | {"annotations": one.annotations}
+                    for one in reversed(releases)
+                ],
+                "runs": [summary_of(run) | {"rollouts": rollouts.get(run.name, 0)} for run in runs],
+                "splits": index.snapshot.names("split"),
+                "purposes": {name: purpose.meaning for name, purpose in PURPOSES.items()},
+                "reasons": REASONS,
+            }
+        )
+        return listed
+
+
+def release_lineage(desk: ReviewSession, name: str) -> dict[str, Any]:
+    """What `regrasp trace` gives, without the list of episodes."""
+    with desk.reading() as index:
+        read_record(index.snapshot, "release", name)  # Or a name could be taken for a checkpoint's path.
+    traced: dict[str, Any] = plain_json(trace(name, store=desk.store.location))
+    return {**traced, "episodes": len(traced["episodes"])}

@@ -1,0 +1,122 @@
+"""A store as a source, and what a store knows of episodes wherever they are read from."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from regrasp.catalog.carried import SPANS, VERDICT, span_field
+from regrasp.catalog.copies import find_twins
+from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.licenses import read_terms
+from regrasp.catalog.origins import Origins
+from regrasp.catalog.parts import held_out
+from regrasp.catalog.recorded import RECORDED, SCORES
+from regrasp.engine.pool import Pool
+from regrasp.gate.result import CheckResult, DatasetResult
+from regrasp.gate.saved import check_store, is_gated
+from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Verdict
+from regrasp.model.parts import TRAIN
+from regrasp.model.progress import Progress
+from regrasp.recovery.learned import ADVANTAGES
+from regrasp.sources.entry import Entry, GivenLimits, Source
+from regrasp.store import annotations, opinions
+from regrasp.store.annotations import GATE, REVIEW, TRIM, Label
+from regrasp.store.context import COMPUTED
+from regrasp.store.episodes import StoredEpisode
+from regrasp.store.linking import source_paths
+from regrasp.store.store import Snapshot, Store
+
+# The episode itself carries these, or they describe the store and not the episode.
+_NOT_LABELS = (*COMPUTED, "source", "task", "embodiment", "license", "outcome_from", "verdict", "source_part")
+_NOT_SPANS = (GATE, RECORDED, SCORES, ADVANTAGES)
+
+
+@dataclass(frozen=True, eq=False)
+class StoreSource(Source):
+    """`stored` has the episodes of `datasets`, on the clock that the store's labels go by."""
+
+    store: Store
+    stored: Mapping[tuple[str, int], StoredEpisode]
+    split: str | None
+
+    def entries(self, pool: Pool, progress: Progress) -> list[Entry]:
+        entries = [Entry(dataset, ref, ref.id, license=ref.license) for (dataset, _), ref in self.stored.items()]
+        return with_catalog(entries, self.store.snapshot(), self.split)
+
+    def check(self, limits: GivenLimits, pool: Pool, progress: Progress) -> CheckResult:
+        """The whole store is judged, to find each episode's peers and copies."""
+        whole = check_store(self.location, limits=limits, workers=pool.workers, progress=progress)
+        by_id, own = {episode.id: episode for episode in whole.episodes}, defaultdict(list)
+        for (dataset, number), ref in self.stored.items():
+            if ref.id in by_id:
+                own[dataset].append(replace(by_id[ref.id], dataset=dataset, source_index=number))
+        return replace(whole, datasets=[DatasetResult(d, d.findings, own[d.name]) for d in self.datasets])
+
+    def originals(self) -> list[str]:
+        return originals_of(self.store.snapshot())
+
+    def update_verdicts(self, pool: Pool, progress: Progress) -> None:
+        snapshot = self.store.snapshot()
+        if GATE in snapshot.names(annotations.KIND) and not is_gated(snapshot):
+            try:
+                self.check(None, pool, progress)
+            except RegraspError as error:  # A training machine may only be allowed to read the store.
+                warnings.warn(f"The verdicts of the last check are used, as a new one failed: {error}", stacklevel=5)
+
+
+def originals_of(snapshot: Snapshot) -> list[str]:
+    """The store, and every source that it has taken episodes from."""
+    return [snapshot.location, *source_paths(snapshot)]
+
+
+def with_catalog(entries: Sequence[Entry], snapshot: Snapshot, split: str | None) -> list[Entry]:
+    """Lay the store's verdicts, trims, labels, parts and licence terms over the entries whose IDs it holds."""
+    facts = EpisodeTable.read(snapshot)
+    facts = facts.take(facts.mask_of(str(entry.id) for entry in entries))
+    if not len(facts):
+        return list(entries)
+    rows = dict(zip(facts.ids, facts.table.to_pylist(), strict=True))
+    reviews, trims = annotations.whole_values(snapshot, REVIEW, rows), annotations.read_trims(snapshot, rows)
+    parts, spans = held_out(snapshot, split), _labelled_spans(snapshot, rows)
+    refusals = license_refusals(snapshot, facts, "research") if read_terms(snapshot) else {}
+
+    def described(entry: Entry, episode: str) -> Entry:
+        row, trim, person = rows[episode], trims.get(episode), reviews.get(episode, {}).get("verdict")
+        own = [*spans[episode], *([replace(trim, values={TRIM: True})] if trim else [])]
+        return replace(
+            entry,
+            verdict=Verdict(row["verdict"]) if row["verdict"] else None,
+            is_reviewed=person is not None,
+            trim_s=trim.place[:2] if trim else None,
+            outcome=row.get("outcome"),
+            regime=row["regime"],
+            labels={**_labels(row), VERDICT: person, SPANS: span_field(own)},
+            part=parts.get(episode, TRAIN),
+            license_refusal=refusals.get(episode),
+        )
+
+    return [described(entry, entry.id) if entry.id and entry.id in rows else entry for entry in entries]
+
+
+def license_refusals(snapshot: Snapshot, facts: EpisodeTable, use: str) -> dict[str, str]:
+    """By ID, why today's terms forbid that use."""
+    clearance = Origins(snapshot, find_twins(snapshot)).clear(facts, use)
+    reasons = {text: " and ".join(ruling.refusals) for text, ruling in clearance.rulings.items()}
+    return {episode: reasons[text] for text, ids in clearance.episodes.items() if reasons[text] for episode in ids}
+
+
+def _labels(row: Mapping[str, Any]) -> dict[str, Any]:
+    known = {key: value for key, value in row.items() if value is not None and key not in _NOT_LABELS}
+    return {key: value for key, value in known.items() if (key, value) != ("regime", "unknown")}
+
+
+def _labelled_spans(snapshot: Snapshot, ids: Collection[str]) -> dict[str, list[Label]]:
+    spans: dict[str, list[Label]] = defaultdict(list)
+    for name in sorted(snapshot.names(annotations.KIND)):
+        if name not in _NOT_SPANS and not name.startswith(opinions.PREFIX):
+            for episode, labels in annotations.read_set(snapshot, name, episodes=ids).items():
+                spans[episode] += [label for label in labels if label.end_s and TRIM not in label.values]
+    return spans

@@ -1,0 +1,163 @@
+"""Making a split that holds out whole groups, and finding the leaks in any split."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from regrasp.catalog.copies import twin_groups
+from regrasp.catalog.episode_table import EpisodeTable, Groups, Ints, Mask
+from regrasp.model.errors import RegraspError
+from regrasp.model.parts import TEST as TEST
+from regrasp.model.parts import TRAIN as TRAIN
+from regrasp.model.parts import VAL as VAL
+from regrasp.model.wording import count_of
+from regrasp.splits.partition import FREE, HELD, OUT, STAYS, hold_out
+
+LEAK_KEYS = ("session", "scene", "operator", "objects", "rig", "site", "task")
+LEFT_OUT = {
+    "bridging": "they bridge the parts",
+    "missing_key": "they lack a key to split by",
+    "now_leaking": "they were for training, and now share a group with held-out episodes",
+}
+_MOST_STRATA = 32
+_MOST_EXAMPLES = 10
+
+
+@dataclass(frozen=True)
+class Rule:
+    """With no keys in `by` the split is random. `missing` is `out` or `train`, for episodes that lack a key."""
+
+    by: Sequence[str] = ()
+    test: float = 0.2
+    val: float = 0.0
+    balance: str | None = None
+    missing: str = "out"
+    seed: int = 0
+    ignore_source_parts: bool = False
+
+    def __post_init__(self) -> None:
+        if not (0 < self.test < 1 and 0 <= self.val < 1 - self.test):
+            given = f"--test is {self.test:g}" + (f" and --val {self.val:g}" if self.val else "")
+            raise RegraspError(f"{given}. Give a fraction between 0 and 1, such as 0.2, and leave some for training.")
+        if self.missing not in ("out", "train"):
+            raise RegraspError(f"--missing is {self.missing!r}. Write out or train.")
+        if self.seed < 0:
+            raise RegraspError(f"--seed is {self.seed}. Give 0 or more.")
+
+
+def make_split(
+    facts: EpisodeTable, rule: Rule, twins: list[list[str]], earlier: Mapping[str, Mask]
+) -> tuple[dict[str, Mask], dict[str, Mask]]:
+    """The parts, and who is left out for which reason. No episode leaves the side that it has in `earlier`."""
+    nobody = np.zeros(len(facts), bool)
+    is_pinned = np.any([nobody, *earlier.values()], axis=0)
+    is_unknown = np.any([nobody, *(~facts.knows(key) for key in rule.by)], axis=0)
+    lacks = is_unknown & ~is_pinned
+    if is_unknown.all() and lacks.any():
+        raise RegraspError(_nothing_to_split_by(facts, rule.by))
+    memberships = [*map(facts.groups, rule.by), twin_groups(facts, twins)]
+    memberships.append(Groups(facts.ids, np.arange(len(facts)), np.arange(len(facts))))
+    offsets = np.cumsum([0, *(len(groups.names) for groups in memberships)])
+    rows = np.concatenate([groups.rows for groups in memberships])
+    nodes = np.concatenate([groups.codes + offset for groups, offset in zip(memberships, offsets, strict=False)])
+    strata, parts = _strata(facts, rule.balance), {}
+    remaining = ~lacks
+    for part, wanted in ((TEST, rule.test), (VAL, rule.val / (1 - rule.test))):
+        # A source's validation episodes stay such, though none were asked for.
+        fraction = wanted or float((earlier.get(part, nobody) & remaining).sum() / (remaining.sum() + 1))
+        if fraction and remaining.any():
+            pinned = np.where(earlier.get(part, nobody), HELD, np.where(is_pinned, STAYS, FREE))[remaining]
+            local, is_in, sides = np.cumsum(remaining) - 1, remaining[rows], np.full(len(facts), OUT)
+            own = np.unique(strata[remaining], return_inverse=True)[1]
+            sides[remaining] = hold_out(local[rows[is_in]], nodes[is_in], own, pinned, fraction, rule.seed)
+            parts[part], remaining = sides == HELD, sides == STAYS
+    if rule.missing == "train":  # Still not those whose other keys, or whose copies, are held out.
+        is_held, touches = np.any(list(parts.values()), axis=0), nobody.copy()
+        touches[rows[np.isin(nodes, nodes[is_held[rows]])]] = True
+        remaining, lacks = remaining | (lacks & ~touches), nobody
+    parts = {TRAIN: remaining, **dict(reversed(parts.items()))}
+    for part in (part for part, members in parts.items() if not members.any()):
+        raise RegraspError(_cannot_split(facts, rule, part))
+    is_out = ~np.any(list(parts.values()), axis=0)
+    left_out = {"bridging": is_out & ~lacks & ~is_pinned, "missing_key": lacks, "now_leaking": is_out & is_pinned}
+    return parts, {reason: members for reason, members in left_out.items() if members.any()}
+
+
+def find_leaks(
+    facts: EpisodeTable, parts: Mapping[str, Mask], keys: Sequence[str], twins: list[list[str]]
+) -> dict[str, Any]:
+    """For each part but `train`, and each key: how many of its episodes share a value with an earlier part."""
+    groups = {key: facts.groups(key) for key in keys} | {"near_duplicate": twin_groups(facts, twins)}
+    seen, found = parts[TRAIN], {}
+    for part in sorted(parts.keys() - {TRAIN}, key=lambda part: (part == TEST, part)):
+        found[part] = {
+            "episodes": int(parts[part].sum()),
+            "simulated": int((parts[part] & facts.is_simulated).sum()),
+            "keys": {key: _overlap(one, seen, parts[part], key != "near_duplicate") for key, one in groups.items()},
+        }
+        seen = seen | parts[part]
+    return found
+
+
+def leak_keys(facts: EpisodeTable, asked: Sequence[str] = ()) -> list[str]:
+    """Those asked for, and the usual ones that are recorded or inferred."""
+    usual = (facts.best_key(key) for key in LEAK_KEYS)
+    return list(dict.fromkeys([*asked, *(key for key in usual if facts.knows(key).any())]))
+
+
+def leak_messages(leaks: Mapping[str, Any], keys: Sequence[str]) -> Iterator[str]:
+    """One for each of `keys`, and for near duplicates, that leaks."""
+    for part, found in leaks.items():
+        for key, overlap in found["keys"].items():
+            if overlap["leaking"] and (key in keys or key == "near_duplicate"):
+                what = "have a near duplicate" if key == "near_duplicate" else f"share their {key} with episodes"
+                yield f"{overlap['leaking']:,} of {found['episodes']:,} {part} episodes {what} in another part."
+
+
+def simulated_warnings(facts: EpisodeTable, parts: Mapping[str, Mask]) -> Iterator[str]:
+    for part, members in parts.items():
+        if part != TRAIN and (simulated := int((members & facts.is_simulated).sum())):
+            yield f"{part} holds {count_of(simulated, 'simulated episode')}: a score there is no score on hardware."
+
+
+def _overlap(groups: Groups, seen: Mask, held: Mask, is_key: bool) -> dict[str, Any]:
+    counts = groups.counts(held)
+    is_shared = (groups.counts(seen) > 0) & (counts > 0)
+    is_held, is_known = held[groups.rows], np.zeros(len(held), bool)
+    is_known[groups.rows] = True
+    largest = np.argsort(-counts * is_shared, kind="stable")[: min(_MOST_EXAMPLES, int(is_shared.sum()))]
+    return {
+        "groups": int((counts > 0).sum()),
+        "shared": int(is_shared.sum()),
+        "leaking": len(np.unique(groups.rows[is_held & is_shared[groups.codes]])),
+        "unknown": int(((held | seen) & ~is_known).sum()) if is_key else 0,
+        "examples": [groups.names[code] for code in largest],
+    }
+
+
+def _strata(facts: EpisodeTable, key: str | None) -> Ints:
+    """The commonest values each have a stratum, and the rest share one."""
+    if key is None:
+        return np.zeros(len(facts), np.int64)
+    codes = facts.codes(key) + 1
+    return np.minimum(np.argsort(np.argsort(-np.bincount(codes), kind="stable"))[codes], _MOST_STRATA - 1)
+
+
+def _nothing_to_split_by(facts: EpisodeTable, keys: Sequence[str]) -> str:
+    key = next((key for key in keys if not facts.knows(key).any()), " and ".join(keys))
+    remedy = f"Record it with `regrasp label add {key}=... --where ...`"
+    if key in ("scene", "session"):
+        remedy = f"Split --by inferred_{key}, which is told from pictures and times, or record it with `regrasp label`"
+    elif key.startswith("inferred_"):
+        remedy = "It cannot be told from these episodes' pictures and times; record it with `regrasp label`"
+    return f"no episode has {key}, and a missing key is not a group of its own. {remedy}."
+
+
+def _cannot_split(facts: EpisodeTable, rule: Rule, part: str) -> str:
+    counts = ", ".join(f"{key} has {count_of(len(facts.groups(key).names), 'value')}" for key in rule.by)
+    return (
+        f"no episode can go into {part} without a leak ({counts or count_of(len(facts), 'episode')}). "
+        "Split by fewer or finer keys, or collect under more conditions."
+    )

@@ -1,1 +1,0 @@
-"""Learned rewards and advantages."""

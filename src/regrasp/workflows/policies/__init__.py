@@ -1,1 +1,0 @@
-"""`regrasp policy`: training, recording, evaluating and fine-tuning."""

@@ -1,1 +1,0 @@
-"""The recovery loop: watch, annotate, count takeovers, and shape exports."""

@@ -1,1 +1,0 @@
-"""Splits, releases, exports, runs and audits."""

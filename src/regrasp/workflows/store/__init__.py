@@ -1,1 +1,0 @@
-"""The verbs that work on a store, one module for each."""

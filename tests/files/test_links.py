@@ -1,0 +1,42 @@
+"""The user's record of which stores link to which folders."""
+
+import shutil
+
+from regrasp.files.links import linked_folders, stores_that_reviewed
+from regrasp.model.progress import no_progress
+from regrasp.review.opening import open_for_review
+from regrasp.workflows.ask import list_episodes
+from regrasp.workflows.ingest import ingest
+
+
+def test_a_review_is_remembered_for_as_long_as_its_store_exists(apart, shared, store, tmp_path):
+    (tmp_path / "alias").symlink_to(apart)
+    ingest(shared, link=True)
+    open_for_review(str(apart), None, check=False, workers=1, progress=no_progress)
+
+    assert stores_that_reviewed(str(apart)) == stores_that_reviewed(str(tmp_path / "alias")) == [str(store)]
+    assert stores_that_reviewed(str(shared)) == []
+    shutil.rmtree(store)
+    assert stores_that_reviewed(str(apart)) == []
+    ingest(shared)
+    assert stores_that_reviewed(str(apart)) == []
+
+
+def test_the_usual_store_protects_its_links_before_it_is_in_the_record(apart, shared, run, tmp_path, monkeypatch):
+    run("convert", apart, tmp_path / "copy", "--to", "lerobot-v3", "--workers", 1)
+    ingest(tmp_path / "copy", link=True)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
+
+    assert "links to the files" in run("convert", shared, tmp_path / "copy", "--to", "mcap", "--overwrite").err
+
+
+def test_the_record_follows_the_links_and_a_store_that_has_moved(apart, shared, store, tmp_path):
+    (many := tmp_path / "many").mkdir()
+    apart, shared = apart.rename(many / "apart"), shared.rename(many / "shared")
+
+    ingest(many, link=True)
+    assert dict(linked_folders())[str(store)] == [str(apart), str(shared)]
+    ingest(apart)
+    assert dict(linked_folders())[str(store)] == [str(shared)]
+    list_episodes(store=store.rename(tmp_path / "moved"))
+    assert dict(linked_folders())[str(tmp_path / "moved")] == [str(shared)]

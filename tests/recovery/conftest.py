@@ -1,1 +1,0 @@
-from store.conftest import _isolated, run, store  # noqa: F401
