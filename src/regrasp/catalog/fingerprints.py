@@ -26,7 +26,9 @@ _SMOOTHING_S = 0.12
 _NEIGHBOURS = 6
 _QUERIED_AT_ONCE = 100_000
 _SAME_OFFSET_S = 0.1
-_LEAST_SHARED = 0.12  # Of the shorter path's landmarks.
+_LEAST_SHARED = 0.24  # Of the landmarks where two paths overlap.
+_HALF_VOTE = 0.2  # The share of its reach at which a landmark's match counts half.
+_FEWEST_SHARED = 0.5
 _MOST_MISSES = 4
 _LEAST_OVERLAP = 0.3
 _TELLING = 25  # Times by which a channel's motion exceeds the difference, for its agreement to be no chance.
@@ -80,7 +82,9 @@ def find_landmarks(path: Path) -> Array:
     starts = np.arange(_AROUND, len(points) - _AROUND - 1, _WINDOW)
     rows = np.minimum(starts[:, None] + np.arange(_WINDOW + 1), len(points) - _AROUND - 1)
     heights = points[rows, 0]
-    moves = np.ptp(heights, axis=1) > 1e-4 * size
+    travel = np.ptp(path.values, axis=0)
+    usual = np.median(travel[travel > 0]) if travel.any() else 0  # One wide channel must not hide the others' motion.
+    moves = np.ptp(heights, axis=1) > max(1e-4 * min(size, 5 * usual), 1e-6 * size)
     rows, heights = rows[moves], heights[moves]
     low, high = heights.min(axis=1, keepdims=True), heights.max(axis=1, keepdims=True)
     units = 2.0 ** (np.floor(np.log2(high - low)) + np.arange(24, -2, -1))
@@ -101,6 +105,7 @@ class CopyFinder:
     def __init__(self, load: Callable[[int], Path | None]) -> None:
         self._load = load
         self._counts: Array = np.zeros(0, np.int64)
+        self._spans_s: Array = np.zeros((0, 2))  # From each path's first landmark to its last.
         self._continued_by: dict[int, int] = {}
         self._trees: list[tuple[KDTree, Array, Array]] = []  # Each with its landmarks, and the path of each.
 
@@ -108,6 +113,8 @@ class CopyFinder:
         """Take in paths without looking for their copies."""
         rows, owners = self._numbered(landmarks)
         self._counts = np.append(self._counts, np.array([len(own) for own in landmarks], np.int64))
+        spans_s = [own[[0, -1], -2] if len(own) else np.zeros(2) for own in landmarks]
+        self._spans_s = np.vstack([self._spans_s, *spans_s])
         if len(rows):
             from scipy.spatial import KDTree
 
@@ -166,9 +173,12 @@ class CopyFinder:
         shared = np.add.reduceat(weights, firsts)
         offsets_s = np.add.reduceat(weights * offsets_s, firsts) / shared
         earlier, later = earlier[firsts].astype(np.int64), later[firsts].astype(np.int64)
-        share = shared / np.minimum(self._counts[earlier], self._counts[later])
+        spans_s = np.stack([self._spans_s[earlier], self._spans_s[later] + offsets_s[:, None]])
+        overlap_s = (spans_s[..., 1].min(axis=0) - spans_s[..., 0].max(axis=0)).clip(0) + _WINDOW / _GRID_HZ
+        inside = (overlap_s / (np.ptp(spans_s, axis=2) + _WINDOW / _GRID_HZ)).clip(_LEAST_OVERLAP, 1)
+        share = shared / (self._counts[np.stack([earlier, later])] * inside).min(axis=0)
         order = np.lexsort([-share, later])
-        order = order[((shared >= 0.5) & (share >= _LEAST_SHARED))[order]]
+        order = order[((shared >= _FEWEST_SHARED) & (share >= _LEAST_SHARED))[order]]
         return zip(earlier[order].tolist(), later[order].tolist(), offsets_s[order].tolist(), strict=True)
 
 
@@ -185,7 +195,7 @@ def _votes(rows: Array, owners: Array, tree: "KDTree", known: Array, known_owner
     nearness = distances[asked, rank] / np.maximum(rows[asked, -1], known[found, -1])
     one, other, offsets_s = known_owners[found], owners[asked], known[found, -2] - rows[asked, -2]
     pairs = np.minimum(one, other), np.maximum(one, other)
-    votes = np.column_stack([*pairs, np.where(one < other, offsets_s, -offsets_s), 1 / (1 + 5 * nearness)])
+    votes = np.column_stack([*pairs, np.where(one < other, offsets_s, -offsets_s), 1 / (1 + nearness / _HALF_VOTE)])
     return np.asarray(votes[(one != other) & (nearness < 1)])
 
 
@@ -213,7 +223,10 @@ def _repeats(copy: Path, original: Path, offset_s: float) -> tuple[float, float,
     # survive resampling, so a rough channel may differ more.
     roughness = [_roughness(path, times_s + shift_s, step_s) for path, shift_s in ((copy, 0), (original, offset_s))]
     allowed = copy.limit_share * travel + 0.15 * np.maximum(*roughness) + 1e-6 * np.abs(values).max(axis=0) + 1e-12
-    slope = smooth(np.gradient(values, axis=0) / (copy.step_s * allowed), sigma)
+    speed = np.gradient(values, axis=0) / copy.step_s
+    if (_rms(values - original.at(times_s + offset_s)) > 5 * allowed + _rms(speed) * (_SAME_OFFSET_S + step_s)).any():
+        return None  # No small shift in time could explain it.
+    slope = smooth(speed / allowed, sigma)
     for attempt in range(4):  # Gauss-Newton, as the landmarks give the offset only roughly.
         difference = smooth(((values - original.at(times_s + offset_s)) / allowed).clip(-1e6, 1e6), sigma)
         if attempt < 3:
