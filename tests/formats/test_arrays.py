@@ -20,8 +20,8 @@ from support import all_rows, checks, column, number_shown, only, open_one, read
 import regrasp
 from regrasp.engine.caches import clear_caches
 from regrasp.files.local import LocalFile
-from regrasp.formats import registry
 from regrasp.formats.rlds.records import list_records, read_example
+from regrasp.model.plugins import load_plugins
 from regrasp.model.stream import Clock
 from regrasp.video.decode import pictures
 from regrasp.video.encode import encode_video
@@ -253,9 +253,9 @@ def droid_plug_in(tmp_path, monkeypatch):
     (tmp_path / "site/example-1.0.dist-info/METADATA").write_text("Name: example\nVersion: 1.0\n")
     shutil.copy(EXAMPLE / "regrasp_droid_json.py", tmp_path / "site")
     monkeypatch.syspath_prepend(tmp_path / "site")
-    registry.plugged_in_readers.cache_clear()
+    load_plugins.cache_clear()
     yield
-    registry.plugged_in_readers.cache_clear()
+    load_plugins.cache_clear()
 
 
 def test_the_example_plug_in_reads_droid(droid_plug_in, real_data, tmp_path):

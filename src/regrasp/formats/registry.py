@@ -4,8 +4,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from importlib.metadata import entry_points
+from functools import partial
 from typing import Protocol
 
 from regrasp.formats.credit import credit_in, nearest_first, with_credit
@@ -15,10 +14,11 @@ from regrasp.formats.recordings import Recording, find_recordings, load_format, 
 from regrasp.formats.roles import natural_key
 from regrasp.formats.videos import VideoReader
 from regrasp.model.dataset import Dataset
-from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError
+from regrasp.model.errors import DamagedFileError, MissingExtraError, SourceError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.parts import RELEASE_FILE, TRAIN, part_name, parts_of_folders
+from regrasp.model.plugins import load_plugins
 
 MAX_DEPTH = 4
 MAX_FOLDERS = 20_000
@@ -63,18 +63,9 @@ class _ZarrReader:
 READERS: tuple[Reader, ...] = (LeRobotReader(), _ZarrReader(), _RldsReader())
 
 
-@cache
 def plugged_in_readers() -> tuple[Reader, ...]:
     """They come before the built-in readers, so that a team can read its own flavour of a format."""
-    readers = []
-    for entry in sorted(entry_points(group=ENTRY_POINT), key=lambda entry: entry.name):
-        try:
-            readers.append(entry.load()())
-        except Exception as error:
-            raise RegraspError(
-                f"The reader plug-in {entry.name} ({entry.value}) cannot be loaded: {error!r}. Mend or uninstall it."
-            ) from error
-    return tuple(readers)
+    return tuple(reader() for reader in load_plugins(ENTRY_POINT).values())
 
 
 def open_datasets(folder: Folder) -> list[Dataset]:
