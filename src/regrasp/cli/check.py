@@ -5,21 +5,17 @@ from typing import Annotated
 
 import typer
 
-from regrasp.cli.recipe_options import CutOption, RigOption, SourceFpsOption
-from regrasp.cli.store.options import StoreOption
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, RayOption, WorkersOption, cluster_at, print_json, show_progress
+from regrasp.cli.flags import with_flags
+from regrasp.cli.options import SOURCE_HELP, JsonFlag, LimitsOption, RayOption, StoreOption, WorkersOption
+from regrasp.cli.recipe_options import ReadingFlags
+from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
 from regrasp.engine.imports import lasting_imports
 from regrasp.model.errors import RegraspError
 
-SOURCE_HELP = (
-    "A dataset or recording, a folder of them, or a store: a path, s3://BUCKET/PREFIX or hf://datasets/OWNER/NAME"
-)
 _WORKER_MODULES = ("regrasp.gate.measure.episode", "regrasp.formats.lerobot.episode")
-LimitsOption = Annotated[
-    Path | None, typer.Option("--limits", metavar="FILE", help="A TOML file of limits; see `regrasp limits`.")
-]
 
 
+@with_flags
 def check(
     source: Annotated[str | None, typer.Argument(help=f"{SOURCE_HELP}. By default, the store.")] = None,
     report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML report with the evidence.")] = None,
@@ -27,9 +23,8 @@ def check(
         str | None, typer.Option(metavar="TRAINING", help="Also name what differs from this other source.")
     ] = None,
     limits: LimitsOption = None,
-    rig: RigOption = None,
-    cut: CutOption = None,
-    source_fps: SourceFpsOption = None,
+    *,
+    reading: ReadingFlags,
     video: Annotated[bool, typer.Option(help="Decode every frame; without it, pictures are not checked.")] = True,
     store: StoreOption = None,
     workers: WorkersOption = None,
@@ -53,27 +48,15 @@ def check(
         refuse_unwritable(report, source or "")
     with cluster_at(ray), show_progress() as progress:
         result = run_check(
-            source,
-            against=against,
-            limits=limits,
-            rig=rig,
-            cut=cut,
-            source_fps=source_fps,
-            video=video,
-            workers=workers,
-            progress=progress,
+            source, against=against, limits=limits, video=video, workers=workers, progress=progress, **reading
         )
         if report is not None:
             write_report(result, report, progress=progress)
     if as_json:
         print_json(result.to_json())
     else:
-        given = [
-            *(("--rig", one) for one in rig or ()),
-            ("--cut", cut),
-            ("--source-fps", source_fps),
-            ("--limits", limits),
-        ]
+        given: list[tuple[str, object]] = [("--rig", one) for one in reading["rig"] or ()]
+        given += [("--cut", reading["cut"]), ("--source-fps", reading["source_fps"]), ("--limits", limits)]
         print_check(result, report, [str(word) for pair in given if pair[1] is not None for word in pair])
     raise typer.Exit(0 if result.is_clean else EXIT_FLAGGED)
 

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from regrasp.cli.terminal import WorkersOption, console, show_progress, text
+from regrasp.cli.options import WorkersOption
+from regrasp.cli.terminal import console, show_progress, text
 
 
 def demo(

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from regrasp.cli.store.options import StoreOption
-from regrasp.cli.terminal import WorkersOption, show_progress
+from regrasp.cli.options import StoreOption, WorkersOption
+from regrasp.cli.output import say
+from regrasp.cli.terminal import show_progress
 
 
 def review(
@@ -39,7 +40,6 @@ def review(
     import threading
     import webbrowser
 
-    from regrasp.cli.store.output import say
     from regrasp.model.wording import count_of
     from regrasp.review.desk import ReviewSession, checked_share
     from regrasp.review.opening import open_for_review

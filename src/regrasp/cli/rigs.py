@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from regrasp.cli.store.options import OverwriteFlag, StoreOption, group
-from regrasp.cli.store.output import say
-from regrasp.cli.terminal import JsonFlag, print_json, printable
+from regrasp.cli.options import JsonFlag, OverwriteFlag, StoreOption, group
+from regrasp.cli.output import say
+from regrasp.cli.terminal import print_json, printable
 
 app = group("Describe a robot once: its joints, limits, streams, cameras and calibrations.")
 

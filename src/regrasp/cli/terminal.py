@@ -7,9 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from regrasp.model.progress import Progress
 
@@ -19,14 +17,6 @@ if TYPE_CHECKING:
 
 EXIT_FLAGGED = 1
 EXIT_FAILED = 2
-
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document instead.")]
-WorkersOption = Annotated[
-    int | None, typer.Option(min=1, max=256, help="Worker processes. By default one for each core, up to 4.")
-]
-RayOption = Annotated[
-    str | None, typer.Option("--ray", metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT, or auto.")
-]
 
 # Control characters, line separators, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -2,32 +2,25 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import typer
 
-from regrasp.cli import recipe_options as recipe
-from regrasp.cli.learning.options import DeviceOption, SeedOption
+from regrasp.cli.flags import Default, with_flags
+from regrasp.cli.learning.options import DeviceOption, PresetOption, SeedOption
 from regrasp.cli.learning.robot_options import (
-    CameraEveryOption,
-    CameraOption,
-    EnvArgsOption,
     EnvOption,
-    FpsOption,
     InputsOption,
-    InstructionOption,
     LoadOption,
-    MaxStepsOption,
-    PresetOption,
-    RealFlag,
+    RobotFlags,
     SettingsOption,
-    SuccessOption,
     SupervisorOption,
     driving,
 )
-from regrasp.cli.store.options import SplitOption, StoreOption, group, pairs
-from regrasp.cli.store.output import print_table, say
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, printable, show_progress
+from regrasp.cli.options import JsonFlag, SplitOption, StoreOption, WorkersOption, group
+from regrasp.cli.output import print_table, say
+from regrasp.cli.recipe_options import FeaturesOption, FpsOption, RenameOption
+from regrasp.cli.terminal import EXIT_FLAGGED, print_json, printable, show_progress
 from regrasp.model.wording import count_of, shell_command
 
 app = group("Improve a policy round by round, from its rollouts and takeovers.")
@@ -37,99 +30,77 @@ _Demos = Annotated[list[str] | None, typer.Option("--demos", metavar="SOURCE", h
 _Train = Annotated[
     str | None, typer.Option(metavar="COMMAND", help="Train with this; it has {dataset} and {output} in it.")
 ]
-_LearnFrom = Annotated[
-    str | None, typer.Option(metavar="WAY", help="advantages (the default), corrections or everything.")
-]
-_Where = Annotated[str | None, typer.Option(metavar="SQL", help="Also release these of the store's episodes.")]
-_To = Annotated[str | None, typer.Option(metavar="FORMAT", help="lerobot-v3 (the default) or lerobot-v2.1.")]
-_ExportPreset = Annotated[
-    str | None, typer.Option(metavar="NAME", help="As export's --preset, such as evo-rl or openpi.")
-]
-_NStep = Annotated[int | None, typer.Option(metavar="FRAMES", help="How far an advantage looks ahead; 50.")]
-_PositiveShare = Annotated[float | None, typer.Option(metavar="SHARE", help="Of each task's frames; 0.3.")]
-_LeadUp = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="What corrections leaves out before a takeover; 2.")
-]
-_Video = Annotated[
-    bool | None,
-    typer.Option("--video/--no-video", help="Whether values look at pictures; they do.", show_default=False),
-]
-_Use = Annotated[str | None, typer.Option("--use", metavar="USE", help="research (the default) or commercial.")]
-_Limits = Annotated[str | None, typer.Option(metavar="FILE", help="The gate's; by default those of the last check.")]
 _ANSWERS = {"s": "success", "f": "failure", "p": "partial"}
 
 
+class LoopNextFlags(TypedDict):
+    policy: Annotated[str | None, typer.Option(metavar="NAME", help="What made them; by default the last run.")]
+    checkpoint: Annotated[str | None, typer.Option(metavar="PATH", help="What the last export was trained to.")]
+    train: _Train
+    waive_review: Annotated[str | None, typer.Option(metavar="REASON", help="Keep the episodes that await review.")]
+    fps: FpsOption
+    features: FeaturesOption
+    rename: RenameOption
+    pad: Annotated[bool | None, typer.Option("--pad/--no-pad", help="Pool unlike robots.", show_default=False)]
+    outcomes: Annotated[
+        bool | None,
+        typer.Option("--outcomes/--no-outcomes", help="Whether to ask for them; it does.", show_default=False),
+    ]
+
+
+class RoundFlags(TypedDict):
+    learn_from: Annotated[
+        str | None, typer.Option(metavar="WAY", help="advantages (the default), corrections or everything.")
+    ]
+    where: Annotated[str | None, typer.Option(metavar="SQL", help="Also release these of the store's episodes.")]
+    split: SplitOption
+    to: Annotated[str | None, typer.Option(metavar="FORMAT", help="lerobot-v3 (the default) or lerobot-v2.1.")]
+    export_preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="As export's --preset, such as evo-rl or openpi.")
+    ]
+    n_step: Annotated[int | None, typer.Option(metavar="FRAMES", help="How far an advantage looks ahead; 50.")]
+    positive_share: Annotated[float | None, typer.Option(metavar="SHARE", help="Of each task's frames; 0.3.")]
+    lead_up_s: Annotated[
+        float | None,
+        typer.Option("--lead-up", metavar="SECONDS", help="What corrections leaves out before a takeover; 2."),
+    ]
+    video: Annotated[
+        bool | None,
+        typer.Option("--video/--no-video", help="Whether values look at pictures; they do.", show_default=False),
+    ]
+    use: Annotated[str | None, typer.Option("--use", metavar="USE", help="research (the default) or commercial.")]
+    limits: Annotated[str | None, typer.Option(metavar="FILE", help="The gate's; by default those of the last check.")]
+    seed: SeedOption
+    store: StoreOption
+    workers: WorkersOption
+
+
 @app.command("next")
+@with_flags
 def next_(
     folder: _Folder,
     rollouts: Annotated[
         list[str] | None, typer.Argument(metavar="[ROLLOUTS]...", help="With none, it goes on with the last round.")
     ] = None,
     demos: _Demos = None,
-    policy: Annotated[str | None, typer.Option(metavar="NAME", help="What made them; by default the last run.")] = None,
-    checkpoint: Annotated[str | None, typer.Option(metavar="PATH", help="What the last export was trained to.")] = None,
-    train: _Train = None,
-    waive_review: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Keep the episodes that await review.")
-    ] = None,
-    learn_from: _LearnFrom = None,
-    where: _Where = None,
-    split: SplitOption = None,
-    to: _To = None,
-    export_preset: _ExportPreset = None,
-    fps: recipe.FpsOption = None,
-    features: recipe.FeaturesOption = None,
-    rename: recipe.RenameOption = None,
-    pad: Annotated[bool | None, typer.Option("--pad/--no-pad", help="Pool unlike robots.", show_default=False)] = None,
-    outcomes: Annotated[
-        bool | None,
-        typer.Option("--outcomes/--no-outcomes", help="Whether to ask for them; it does.", show_default=False),
-    ] = None,
-    n_step: _NStep = None,
-    positive_share: _PositiveShare = None,
-    lead_up: _LeadUp = None,
-    video: _Video = None,
-    use: _Use = None,
-    limits: _Limits = None,
-    seed: SeedOption = 0,
-    store: StoreOption = None,
-    workers: WorkersOption = None,
+    *,
+    flags: LoopNextFlags,
+    each_round: RoundFlags,
     as_json: JsonFlag = False,
 ) -> None:
     """One round on recordings: ingest, gate, outcomes, advantages, release, export, train, compare."""
     from regrasp.loop.rounds import next_round
 
     can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not as_json
-    with show_progress(as_lines=can_ask or train is not None) as progress:  # A bar would draw over both.
+    with show_progress(as_lines=can_ask or flags["train"] is not None) as progress:  # A bar would draw over both.
         found = next_round(
             folder,
             *rollouts or (),
             demonstrations=demos or (),
-            policy=policy,
-            checkpoint=checkpoint,
-            train=train,
             ask=_ask if can_ask else None,
-            waive_review=waive_review,
-            learn_from=learn_from,
-            where=where,
-            split=split,
-            to=to,
-            export_preset=export_preset,
-            fps=fps,
-            features=features or None,
-            rename=rename or None,
-            pad=pad,
-            outcomes=outcomes,
-            n_step=n_step,
-            positive_share=positive_share,
-            lead_up_s=lead_up,
-            video=video,
-            use=use,
-            limits=limits,
-            seed=seed,
-            store=store,
-            workers=workers,
             progress=progress,
+            **flags,
+            **each_round,
         )
     _present(found, folder, as_json)
     this = found["rounds"][-1]
@@ -138,83 +109,39 @@ def next_(
     )
 
 
+class LoopRunFlags(TypedDict):
+    supervisor: SupervisorOption
+    rounds: Annotated[int, typer.Option(metavar="N", help="After the one that clones the demonstrations."), Default(3)]
+    episodes: Annotated[int, typer.Option(metavar="N", help="Supervised attempts in each round."), Default(30)]
+    trials: Annotated[int, typer.Option(metavar="N", help="Attempts alone that judge each round."), Default(50)]
+    videos: Annotated[bool, typer.Option("--videos", help="Film a few of those, for the page.")]
+    preset: PresetOption
+    settings: SettingsOption
+    inputs: InputsOption
+    train: _Train
+    load: LoadOption
+    device: DeviceOption
+
+
 @app.command()
+@with_flags
 def run(
     folder: _Folder,
     env: EnvOption,
-    supervisor: SupervisorOption = None,
+    flags: LoopRunFlags,
     demonstrations: Annotated[int, typer.Option(metavar="N", help="How many the supervisor gives at first.")] = 5,
     demos: _Demos = None,
-    rounds: Annotated[int, typer.Option(metavar="N", help="After the one that clones the demonstrations.")] = 3,
-    episodes: Annotated[int, typer.Option(metavar="N", help="Supervised attempts in each round.")] = 30,
-    trials: Annotated[int, typer.Option(metavar="N", help="Attempts alone that judge each round.")] = 50,
-    videos: Annotated[bool, typer.Option("--videos", help="Film a few of those, for the page.")] = False,
-    preset: PresetOption = "cpu",
-    settings: SettingsOption = None,
-    inputs: InputsOption = None,
-    train: _Train = None,
-    load: LoadOption = None,
-    env_args: EnvArgsOption = None,
-    instruction: InstructionOption = None,
-    fps: FpsOption = None,
-    max_steps: MaxStepsOption = None,
-    camera: CameraOption = None,
-    camera_every: CameraEveryOption = 1,
-    success: SuccessOption = "info",
-    real: RealFlag = False,
-    learn_from: _LearnFrom = None,
-    where: _Where = None,
-    split: SplitOption = None,
-    to: _To = None,
-    export_preset: _ExportPreset = None,
-    n_step: _NStep = None,
-    positive_share: _PositiveShare = None,
-    lead_up: _LeadUp = None,
-    video: _Video = None,
-    use: _Use = None,
-    limits: _Limits = None,
-    seed: SeedOption = 0,
-    device: DeviceOption = None,
-    store: StoreOption = None,
-    workers: WorkersOption = None,
+    *,
+    robot_flags: RobotFlags,
+    each_round: RoundFlags,
     as_json: JsonFlag = False,
 ) -> None:
     """Whole rounds on a Gymnasium robot, with a supervisor who takes over. The same command resumes."""
     from regrasp.loop.automatic import run_loop
 
-    with driving(
-        env, env_args, instruction, fps, max_steps, camera, camera_every, success, real, as_lines=train is not None
-    ) as (robot, progress):
+    with driving(env, robot_flags, as_lines=flags["train"] is not None) as (robot, progress):
         found = run_loop(
-            folder,
-            robot,
-            supervisor=supervisor,
-            demonstrations=demos or demonstrations,
-            rounds=rounds,
-            episodes=episodes,
-            trials=trials,
-            videos=videos,
-            preset=preset,
-            settings=pairs(settings),
-            inputs=inputs or (),
-            train=train,
-            load=load,
-            device=device,
-            learn_from=learn_from,
-            where=where,
-            split=split,
-            to=to,
-            export_preset=export_preset,
-            n_step=n_step,
-            positive_share=positive_share,
-            lead_up_s=lead_up,
-            video=video,
-            use=use,
-            limits=limits,
-            seed=seed,
-            store=store,
-            workers=workers,
-            progress=progress,
+            folder, robot, demonstrations=demos or demonstrations, progress=progress, **flags, **each_round
         )
     _present(found, folder, as_json)
 

@@ -1,26 +1,27 @@
 """What the commands that learn share."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, TypedDict
 
 import typer
 
-from regrasp.cli.store.output import say, some_episodes
+from regrasp.cli.flags import Default
+from regrasp.cli.options import StoreOption, WorkersOption
+from regrasp.cli.output import say, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 
 CamerasOption = Annotated[
-    list[str] | None, typer.Option("--camera", metavar="NAME", help="Repeatable. By default all, up to four.")
+    list[str], typer.Option("--camera", metavar="NAME", help="Repeatable. By default all, up to four.")
 ]
 DeviceOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="cpu, cuda or mps. By default CUDA if it is there.")
 ]
-FrameEncoderOption = Annotated[
-    str | None, typer.Option(metavar="MODEL", help="A DINOv2 on the Hugging Face Hub, or its folder.")
+PerSecondOption = Annotated[
+    float, typer.Option(metavar="FRAMES", help="Look at this many frames a second, or more."), Default(2)
 ]
-TextEncoderOption = Annotated[
-    str | None, typer.Option(metavar="MODEL", help="A sentence model on the Hub, or its folder.")
+PresetOption = Annotated[
+    str, typer.Option(metavar="NAME", help="cpu, or paper for the published sizes."), Default("cpu")
 ]
-PerSecondOption = Annotated[float, typer.Option(metavar="FRAMES", help="Look at this many frames a second, or more.")]
 ReportOption = Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page with the curves.")]
 ReviewWaiver = Annotated[
     str | None, typer.Option(metavar="REASON", help="Use a release though a person has since rejected some of it.")
@@ -28,7 +29,20 @@ ReviewWaiver = Annotated[
 LicenseWaiver = Annotated[
     str | None, typer.Option(metavar="REASON", help="Use a release though a licence no longer allows it.")
 ]
-SeedOption = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same result.")]
+SeedOption = Annotated[int, typer.Option(metavar="N", help="The same seed gives the same result."), Default(0)]
+
+
+class TrainingFlags(TypedDict):
+    frame_encoder: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="A DINOv2 on the Hugging Face Hub, or its folder.")
+    ]
+    text_encoder: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="A sentence model on the Hub, or its folder.")
+    ]
+    seed: SeedOption
+    device: DeviceOption
+    store: StoreOption
+    workers: WorkersOption
 
 
 def finish(found: Mapping[str, Any], as_json: bool, present: Callable[[Mapping[str, Any]], None]) -> NoReturn:

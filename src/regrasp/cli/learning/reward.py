@@ -1,25 +1,34 @@
 """`regrasp reward`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import typer
 
+from regrasp.cli.flags import Default, with_flags
 from regrasp.cli.learning.options import (
     CamerasOption,
     DeviceOption,
-    FrameEncoderOption,
     LicenseWaiver,
     PerSecondOption,
+    PresetOption,
     ReportOption,
     ReviewWaiver,
-    SeedOption,
-    TextEncoderOption,
+    TrainingFlags,
     finish,
 )
-from regrasp.cli.store.options import SplitOption, StoreOption, WhereOption, group
-from regrasp.cli.store.output import print_table, say, short
-from regrasp.cli.terminal import JsonFlag, RayOption, WorkersOption, cluster_at, show_progress
+from regrasp.cli.options import (
+    JsonFlag,
+    RayOption,
+    SplitOption,
+    StoreOption,
+    WhereOption,
+    WorkersOption,
+    group,
+    store_words,
+)
+from regrasp.cli.output import print_table, say, short
+from regrasp.cli.terminal import cluster_at, show_progress
 from regrasp.model.wording import count_of, shell_command
 
 app = group("Learn progress and success from a few demonstrations.")
@@ -29,33 +38,33 @@ WordingsOption = Annotated[str | None, typer.Option(metavar="FILE", help="A shee
 _MOST_SHOWN = 10
 
 
-@app.command()
-def train(
-    destination: Annotated[str, typer.Argument(metavar="MODEL", help="A new folder. Its name is the run's too.")],
+class RewardTrainFlags(TypedDict):
     release: Annotated[
         str | None, typer.Option(metavar="NAME", help="Learn from its training part. Else --where is frozen as one.")
-    ] = None,
-    where: WhereOption = None,
-    split: SplitOption = None,
-    waive_review: ReviewWaiver = None,
-    waive_license: LicenseWaiver = None,
-    preset: Annotated[str, typer.Option(metavar="NAME", help="cpu, or paper for the published sizes.")] = "cpu",
-    cameras: CamerasOption = None,
-    wordings: WordingsOption = None,
+    ]
+    where: WhereOption
+    split: SplitOption
+    waive_review: ReviewWaiver
+    waive_license: LicenseWaiver
+    preset: PresetOption
+    cameras: CamerasOption
+    wordings: WordingsOption
     outside: Annotated[
         str | None, typer.Option(metavar="SQL", help="Which of the episodes are outside data, such as Open X.")
-    ] = None,
-    outside_share: Annotated[float | None, typer.Option(metavar="SHARE", help="Their share of a batch.")] = None,
-    steps: Annotated[int | None, typer.Option(metavar="N", help="Training steps of each network.")] = None,
-    members: Annotated[int | None, typer.Option(metavar="N", help="How many networks are averaged.")] = None,
-    rewind: Annotated[bool, typer.Option(help="Train on videos that run backwards or stand still too.")] = True,
-    reword: Annotated[bool, typer.Option(help="Train on other wordings too.")] = True,
-    frame_encoder: FrameEncoderOption = None,
-    text_encoder: TextEncoderOption = None,
-    seed: SeedOption = 0,
-    device: DeviceOption = None,
-    store: StoreOption = None,
-    workers: WorkersOption = None,
+    ]
+    outside_share: Annotated[float | None, typer.Option(metavar="SHARE", help="Their share of a batch.")]
+    steps: Annotated[int | None, typer.Option(metavar="N", help="Training steps of each network.")]
+    members: Annotated[int | None, typer.Option(metavar="N", help="How many networks are averaged.")]
+    rewind: Annotated[bool, typer.Option(help="Train on videos that run backwards or stand still too."), Default(True)]
+    reword: Annotated[bool, typer.Option(help="Train on other wordings too."), Default(True)]
+
+
+@app.command()
+@with_flags
+def train(
+    destination: Annotated[str, typer.Argument(metavar="MODEL", help="A new folder. Its name is the run's too.")],
+    flags: RewardTrainFlags,
+    training: TrainingFlags,
     ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -64,33 +73,10 @@ def train(
     from regrasp.workflows.reward_train import train_reward
 
     with cluster_at(ray), show_progress() as progress:
-        trained = train_reward(
-            destination,
-            release=release,
-            where=where,
-            split=split,
-            waive_review=waive_review,
-            waive_license=waive_license,
-            preset=preset,
-            cameras=cameras or (),
-            wordings=wordings,
-            outside=outside,
-            outside_share=outside_share,
-            steps=steps,
-            members=members,
-            rewind=rewind,
-            reword=reword,
-            frame_encoder=frame_encoder,
-            text_encoder=text_encoder,
-            seed=seed,
-            device=device,
-            store=store,
-            workers=workers,
-            progress=progress,
-        )
+        trained = train_reward(destination, progress=progress, **flags, **training)
 
     def present(card: Mapping[str, Any]) -> None:
-        where_to = [destination, *(["--store", store] if store else [])]
+        where_to = [destination, *store_words(training["store"])]
         say(
             f"Wrote {card['destination']}, from {learned_from(card)}.",
             f"Judge it:  {shell_command(['regrasp', 'reward', 'eval', *where_to, '--report', 'reward.html'])}",
@@ -101,75 +87,55 @@ def train(
     finish(trained, as_json, present)
 
 
+class RewardEvalFlags(TypedDict):
+    where: WhereOption
+    release: Annotated[str | None, typer.Option(metavar="NAME", help="Only a part of this release.")]
+    part: Annotated[str, typer.Option(metavar="NAME", help="That part."), Default("test")]
+    wordings: WordingsOption
+    report: Annotated[ReportOption, Default("reward.html")]
+    device: DeviceOption
+    store: StoreOption
+    workers: WorkersOption
+
+
 @app.command("eval")
-def evaluate(
-    model: ModelArgument,
-    where: WhereOption = None,
-    release: Annotated[str | None, typer.Option(metavar="NAME", help="Only a part of this release.")] = None,
-    part: Annotated[str, typer.Option(metavar="NAME", help="That part.")] = "test",
-    wordings: WordingsOption = None,
-    report: ReportOption = "reward.html",
-    device: DeviceOption = None,
-    store: StoreOption = None,
-    workers: WorkersOption = None,
-    ray: RayOption = None,
-    as_json: JsonFlag = False,
-) -> None:
+@with_flags
+def evaluate(model: ModelArgument, flags: RewardEvalFlags, ray: RayOption = None, as_json: JsonFlag = False) -> None:
     """Judge a reward model on episodes that it was not trained on, and write a page."""
     from regrasp.reports.learning_text import controls_verdict, reward_rows
     from regrasp.workflows.reward_eval import evaluate_reward
 
     with cluster_at(ray), show_progress() as progress:
-        judged = evaluate_reward(
-            model,
-            where=where,
-            release=release,
-            part=part,
-            wordings=wordings,
-            report=report,
-            device=device,
-            store=store,
-            workers=workers,
-            progress=progress,
-        )
+        judged = evaluate_reward(model, progress=progress, **flags)
 
     def present(found: Mapping[str, Any]) -> None:
         say(f"{found['model']} on {count_of(sum(found['episodes'].values()), 'episode')} that it never saw:")
         print_table(("figure", "model", "distance", "path"), reward_rows(found), "  ")
         say("With no learning: the embedding's distance from the first frame, and the sum of its steps.")
-        say(controls_verdict(found), f"The page is at {report}.")
+        say(controls_verdict(found), f"The page is at {flags['report']}.")
 
     finish(judged, as_json, present)
 
 
-@app.command()
-def label(
-    model: ModelArgument,
-    where: WhereOption = None,
+class RewardLabelFlags(TypedDict):
+    where: WhereOption
     instruction: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Score under this, instead of each episode's task.")
-    ] = None,
-    per_second: PerSecondOption = 2,
-    device: DeviceOption = None,
-    store: StoreOption = None,
-    workers: WorkersOption = None,
-    ray: RayOption = None,
-    as_json: JsonFlag = False,
-) -> None:
+    ]
+    per_second: PerSecondOption
+    device: DeviceOption
+    store: StoreOption
+    workers: WorkersOption
+
+
+@app.command()
+@with_flags
+def label(model: ModelArgument, flags: RewardLabelFlags, ray: RayOption = None, as_json: JsonFlag = False) -> None:
     """Store each episode's progress, success and rank, and send disagreements to review."""
     from regrasp.workflows.reward_label import label_rewards
 
     with cluster_at(ray), show_progress() as progress:
-        labelled = label_rewards(
-            model,
-            where=where,
-            instruction=instruction,
-            per_second=per_second,
-            device=device,
-            store=store,
-            workers=workers,
-            progress=progress,
-        )
+        labelled = label_rewards(model, progress=progress, **flags)
     finish(labelled, as_json, _print_labels)
 
 

@@ -1,35 +1,41 @@
 """`regrasp annotate`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import typer
 
-from regrasp.cli.store.options import StoreOption, WhereOption, pairs
-from regrasp.cli.store.output import print_table, say, some_episodes
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.cli.flags import Default, pairs, with_flags
+from regrasp.cli.options import JsonFlag, LeadUpOption, StoreOption, WhereOption, WorkersOption
+from regrasp.cli.output import print_table, say, some_episodes
+from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of
 
 HoldOption = Annotated[
-    float, typer.Option(metavar="SECONDS", help="How long the policy must go on alone for a recovery to have held.")
+    float,
+    typer.Option("--hold", metavar="SECONDS", help="How long the policy must go on alone for a recovery to have held."),
 ]
 _MOST_TASKS = 20
 
 
+class AnnotateFlags(TypedDict):
+    refit: Annotated[bool, typer.Option("--refit", help="Learn named phases anew, and drop their names.")]
+    lead_up_s: LeadUpOption
+    hold_s: Annotated[HoldOption, Default(5.0)]
+    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page of the phases' frames.")]
+    store: StoreOption
+    workers: WorkersOption
+
+
+@with_flags
 def annotate(
     where: WhereOption = None,
     name: Annotated[
         list[str] | None, typer.Option(metavar="NUMBER=PHASE", help="Name a task's phases: 1=approach,2=grasp.")
     ] = None,
-    refit: Annotated[bool, typer.Option("--refit", help="Learn named phases anew, and drop their names.")] = False,
-    lead_up: Annotated[float, typer.Option(metavar="SECONDS", help="The lead-up before each takeover.")] = 2.0,
-    hold: HoldOption = 5.0,
-    report: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Write an HTML page of the phases' frames.")
-    ] = None,
-    store: StoreOption = None,
-    workers: WorkersOption = None,
+    *,
+    flags: AnnotateFlags,
     as_json: JsonFlag = False,
 ) -> None:
     """Label each episode with its signals, phases and takeovers."""
@@ -40,15 +46,7 @@ def annotate(
         raise RegraspError(f"--name {number}: write a phase's number and its name, as in 2=grasp.")
     with show_progress() as progress:
         result = run(
-            where=where,
-            phase_names={int(number): text for number, text in typed.items()},
-            refit=refit,
-            lead_up_s=lead_up,
-            hold_s=hold,
-            report=report,
-            store=store,
-            workers=workers,
-            progress=progress,
+            where=where, phase_names={int(number): text for number, text in typed.items()}, progress=progress, **flags
         )
     if as_json:
         print_json(result.to_json())
@@ -68,6 +66,7 @@ def annotate(
         if any(not phase["name"] for task in result.tasks for phase in task["phases"]):
             choice = " --where \"task = '...'\"" if len(result.tasks) > 1 else ""
             say(f"Name a task's phases once: regrasp annotate{choice} --name 1=approach,2=grasp")
+        report = flags["report"]
         say(f"The page is at {report}." if report else "--report FILE shows the frames of each phase.")
     raise typer.Exit(EXIT_FLAGGED if result.skipped else 0)
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from regrasp.cli.options import JsonFlag, StoreOption, WhereOption, WorkersOption
+from regrasp.cli.output import print_table, say
 from regrasp.cli.recovery.annotate import HoldOption
-from regrasp.cli.store.options import StoreOption, WhereOption
-from regrasp.cli.store.output import print_table, say
-from regrasp.cli.terminal import JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.cli.terminal import print_json, show_progress
 
 _NEWEST_ROUNDS, _MOST_GROUPS = 3, 10
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from regrasp.cli.store.options import OverwriteFlag, StoreOption, WhereOption
-from regrasp.cli.store.output import hand_over, print_table, say
-from regrasp.cli.terminal import JsonFlag, WorkersOption, print_json, printable, show_progress
+from regrasp.cli.options import JsonFlag, OverwriteFlag, StoreOption, WhereOption, WorkersOption
+from regrasp.cli.output import hand_over, print_table, say
+from regrasp.cli.terminal import print_json, printable, show_progress
 from regrasp.model.errors import RegraspError
 
 _MOST_ROWS = 12

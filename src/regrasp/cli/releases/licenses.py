@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from regrasp.cli.store.options import StoreOption, WhereOption, group
-from regrasp.cli.store.output import print_table, say, some_episodes
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, print_json
+from regrasp.cli.options import JsonFlag, StoreOption, WhereOption, group
+from regrasp.cli.output import print_table, say, some_episodes
+from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 
 app = group("Sources' licences, and terms of your own. Bookkeeping, not legal advice.")
 

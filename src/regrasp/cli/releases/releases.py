@@ -1,16 +1,31 @@
 """`regrasp release` and `export`."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from regrasp.cli import recipe_options as options
-from regrasp.cli.convert import RepairOption, TrimFlag
+from regrasp.cli.flags import Default, pairs, with_flags
+from regrasp.cli.options import (
+    DestinationArgument,
+    FormatOption,
+    JsonFlag,
+    LeadUpOption,
+    PublicFlag,
+    RayOption,
+    RepairOption,
+    SplitOption,
+    StoreOption,
+    TrimFlag,
+    WhereOption,
+    WorkersOption,
+    group,
+    store_words,
+)
+from regrasp.cli.output import print_table, say, some_episodes
+from regrasp.cli.recipe_options import RecipeFlags
 from regrasp.cli.releases.licenses import UseOption
-from regrasp.cli.store.options import SplitOption, StoreOption, WhereOption, group, pairs
-from regrasp.cli.store.output import print_table, say, some_episodes
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, RayOption, WorkersOption, cluster_at, print_json, show_progress
+from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, shell_command
 
@@ -24,58 +39,58 @@ LicenseWaiver = Annotated[
 ]
 
 
+class ReleaseSelectionFlags(TypedDict):
+    where: WhereOption
+    regime: Annotated[list[str], typer.Option(metavar="NAME", help="Only these regimes. Repeatable.")]
+    task: Annotated[list[str], typer.Option(metavar="TEXT", help="Only these tasks. Repeatable.")]
+    outcome: Annotated[
+        list[str], typer.Option(metavar="NAME", help="Only success, partial, failure or unknown. Repeatable.")
+    ]
+    split: SplitOption
+    purpose: Annotated[str, typer.Option(help="imitation, rl, dynamics or hindsight."), Default("imitation")]
+    use: Annotated[UseOption, Default("research")]
+
+
+class ReleaseFlags(TypedDict):
+    trim: TrimFlag
+    repair: RepairOption
+    clips: Annotated[
+        str | None, typer.Option(metavar="KIND", help="Keep only recoveries, with their lead-up, or corrections.")
+    ]
+    lead_up_s: LeadUpOption
+    frame_weights: Annotated[
+        str | None, typer.Option(metavar="TERMS", help="default, which is correction=2,lead_up=0,other=1.")
+    ]
+    reward: Annotated[
+        str | None, typer.Option(metavar="RECIPE", help="sparse, steps, rlif, or terms: success=1,takeover=-1.")
+    ]
+    qualified_only: Annotated[
+        bool, typer.Option("--qualified-only", help="Leave out operators who had not qualified, by the plan.")
+    ]
+    skip_unlicensed: Annotated[
+        bool, typer.Option("--skip-unlicensed", help="Leave out episodes whose terms forbid the use.")
+    ]
+    waive_review: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Keep episodes that await review. It is logged.")
+    ]
+    waive_license: LicenseWaiver
+    approved_by: Annotated[str | None, typer.Option(metavar="NAME", help="By default you.")]
+    message: Annotated[str, typer.Option("--message", "-m", help="What it is for."), Default("")]
+    store: StoreOption
+    workers: WorkersOption
+
+
 @app.command()
+@with_flags
 def create(
     name: str,
-    where: WhereOption = None,
-    regime: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only these regimes. Repeatable.")] = None,
-    task: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Only these tasks. Repeatable.")] = None,
-    outcome: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only success, partial, failure or unknown. Repeatable.")
-    ] = None,
-    split: SplitOption = None,
-    purpose: Annotated[str, typer.Option(help="imitation, rl, dynamics or hindsight.")] = "imitation",
-    use: UseOption = "research",
+    selection: ReleaseSelectionFlags,
     weight: Annotated[
         list[str] | None, typer.Option(metavar="SOURCE=N", help="Sample a source N times as often. Repeatable.")
     ] = None,
-    fps: options.FpsOption = None,
-    features: options.FeaturesOption = None,
-    actions: options.ActionsOption = None,
-    rotation: options.RotationOption = None,
-    gripper: options.GripperOption = None,
-    units: options.UnitsOption = None,
-    frame: options.FrameOption = None,
-    size: options.SizeOption = None,
-    rename: options.RenameOption = None,
-    pad: options.PadFlag = False,
-    max_gap: options.MaxGapOption = None,
-    trim: TrimFlag = False,
-    repair: RepairOption = None,
-    clips: Annotated[
-        str | None, typer.Option(metavar="KIND", help="Keep only recoveries, with their lead-up, or corrections.")
-    ] = None,
-    lead_up: Annotated[float, typer.Option(metavar="SECONDS", help="The lead-up before each takeover.")] = 2.0,
-    frame_weights: Annotated[
-        str | None, typer.Option(metavar="TERMS", help="default, which is correction=2,lead_up=0,other=1.")
-    ] = None,
-    reward: Annotated[
-        str | None, typer.Option(metavar="RECIPE", help="sparse, steps, rlif, or terms: success=1,takeover=-1.")
-    ] = None,
-    qualified_only: Annotated[
-        bool, typer.Option("--qualified-only", help="Leave out operators who had not qualified, by the plan.")
-    ] = False,
-    skip_unlicensed: Annotated[
-        bool, typer.Option("--skip-unlicensed", help="Leave out episodes whose terms forbid the use.")
-    ] = False,
-    waive_review: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Keep episodes that await review. It is logged.")
-    ] = None,
-    waive_license: LicenseWaiver = None,
-    approved_by: Annotated[str | None, typer.Option(metavar="NAME", help="By default you.")] = None,
-    message: Annotated[str, typer.Option("--message", "-m", help="What it is for.")] = "",
-    store: StoreOption = None,
-    workers: WorkersOption = None,
+    *,
+    recipe: RecipeFlags,
+    flags: ReleaseFlags,
     as_json: JsonFlag = False,
 ) -> None:
     """Run the checks that are missing, and freeze the episodes that are fit for a purpose."""
@@ -83,46 +98,10 @@ def create(
 
     weights = {source: _number(source, text) for source, text in pairs(weight).items()}
     with show_progress() as progress:
-        release = create_release(
-            name,
-            where=where,
-            regime=regime or (),
-            task=task or (),
-            outcome=outcome or (),
-            split=split,
-            purpose=purpose,
-            use=use,
-            weights=weights,
-            trim=trim,
-            repair=repair or (),
-            clips=clips,
-            lead_up_s=lead_up,
-            frame_weights=frame_weights,
-            reward=reward,
-            qualified_only=qualified_only,
-            skip_unlicensed=skip_unlicensed,
-            waive_review=waive_review,
-            waive_license=waive_license,
-            approved_by=approved_by,
-            message=message,
-            store=store,
-            workers=workers,
-            progress=progress,
-            fps=fps,
-            features=features,
-            actions=actions,
-            rotation=rotation,
-            gripper=gripper,
-            units=units,
-            frame=frame,
-            size=size,
-            rename=rename,
-            pad=pad,
-            max_gap=max_gap,
-        )
+        release = create_release(name, weights=weights, progress=progress, **selection, **recipe, **flags)
     _print_release(release, as_json)
     if not as_json:
-        command = ["regrasp", "export", name, name, "--to", "lerobot-v3", *(["--store", store] if store else [])]
+        command = ["regrasp", "export", name, name, "--to", "lerobot-v3", *store_words(flags["store"])]
         say(f"Derive its training data with: {shell_command(command)}")
 
 
@@ -177,65 +156,42 @@ def diff(old: str, new: str, store: StoreOption = None, as_json: JsonFlag = Fals
         say(f"  {name}: version {was} to {now}; {changed if keys else 'no episode of both changed'}")
 
 
-def export(
-    release: str,
-    destination: Annotated[
-        str, typer.Argument(metavar="DEST", help="A new folder, s3:// prefix or hf://datasets/OWNER/NAME.")
-    ],
-    to: Annotated[str, typer.Option(metavar="FORMAT", help="lerobot-v3, lerobot-v2.1, mcap or rrd.")],
-    part: Annotated[str | None, typer.Option(help="Write only this part, straight to DEST.")] = None,
-    preset: Annotated[
-        str | None, typer.Option(metavar="TRAINER", help="dagger, hil-serl, evo-rl, rw-rl or openpi.")
-    ] = None,
+class ExportFlags(TypedDict):
+    to: FormatOption
+    part: Annotated[str | None, typer.Option(help="Write only this part, straight to DEST.")]
+    preset: Annotated[str | None, typer.Option(metavar="TRAINER", help="dagger, hil-serl, evo-rl, rw-rl or openpi.")]
     weights_as: Annotated[
         str | None, typer.Option(metavar="FORM", help="Express frame weights as a column, cuts or tags.")
-    ] = None,
+    ]
     advantages: Annotated[
         str | None, typer.Option(metavar="FORM", help="Write learned advantages as columns, or as tags in the tasks.")
-    ] = None,
+    ]
     tag_dropout: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Of frames whose task gets no tag; by default 0.3.")
-    ] = None,
+    ]
     sarm_progress: Annotated[
         bool, typer.Option("--sarm-progress", help="Write learned progress for LeRobot's reward-weighted training.")
-    ] = False,
-    partial: Annotated[
-        bool, typer.Option("--partial", help="Go on without episodes that are archived or unreadable.")
-    ] = False,
+    ]
+    partial: Annotated[bool, typer.Option("--partial", help="Go on without episodes that are archived or unreadable.")]
     waive_review: Annotated[
         str | None, typer.Option(metavar="REASON", help="Keep episodes that a person has since rejected. It is logged.")
-    ] = None,
-    waive_license: LicenseWaiver = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace datasets at DEST.")] = False,
-    public: Annotated[bool, typer.Option("--public", help="Make an upload public; it is private otherwise.")] = False,
-    store: StoreOption = None,
-    workers: WorkersOption = None,
-    ray: RayOption = None,
-    as_json: JsonFlag = False,
+    ]
+    waive_license: LicenseWaiver
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace datasets at DEST.")]
+    public: PublicFlag
+    store: StoreOption
+    workers: WorkersOption
+
+
+@with_flags
+def export(
+    release: str, destination: DestinationArgument, flags: ExportFlags, ray: RayOption = None, as_json: JsonFlag = False
 ) -> None:
     """Derive a release's training data: one verified dataset for each part."""
     from regrasp.workflows.export import export as run_export
 
     with cluster_at(ray), show_progress() as progress:
-        result = run_export(
-            release,
-            destination,
-            to=to,
-            part=part,
-            preset=preset,
-            weights_as=weights_as,
-            advantages=advantages,
-            tag_dropout=tag_dropout,
-            sarm_progress=sarm_progress,
-            partial=partial,
-            waive_review=waive_review,
-            waive_license=waive_license,
-            overwrite=overwrite,
-            public=public,
-            store=store,
-            workers=workers,
-            progress=progress,
-        )
+        result = run_export(release, destination, progress=progress, **flags)
     if as_json:
         print_json(result.to_json())
     else:

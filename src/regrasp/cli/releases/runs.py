@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+from regrasp.cli.flags import pairs
+from regrasp.cli.options import JsonFlag, OutputOption, OverwriteFlag, StoreOption, group
+from regrasp.cli.output import hand_over, print_table, say
 from regrasp.cli.releases.licenses import print_licensing
-from regrasp.cli.store.options import OutputOption, OverwriteFlag, StoreOption, group, pairs
-from regrasp.cli.store.output import hand_over, print_table, say
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, print_json
+from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of
 

@@ -1,13 +1,14 @@
 """`regrasp split` and `infer`."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 import typer
 
-from regrasp.cli.store.options import OutputOption, OverwriteFlag, StoreOption, WhereOption, group
-from regrasp.cli.store.output import hand_over, print_table, say
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.cli.flags import with_flags
+from regrasp.cli.options import JsonFlag, OutputOption, OverwriteFlag, StoreOption, WhereOption, WorkersOption, group
+from regrasp.cli.output import hand_over, print_table, say
+from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
 from regrasp.model.wording import count_of
 
 if TYPE_CHECKING:
@@ -21,23 +22,25 @@ ByOption = Annotated[
 SplitArgument = Annotated[str, typer.Argument(metavar="NAME", help="A split, or NAME@VERSION.")]
 
 
+class SplitFlags(TypedDict):
+    test: Annotated[float | None, typer.Option(metavar="FRACTION", help="Of the episodes kept; 0.2 by default.")]
+    val: Annotated[float | None, typer.Option(metavar="FRACTION", help="Hold out a validation part too.")]
+    balance: Annotated[str | None, typer.Option(metavar="KEY", help="Split each task, say, in those fractions.")]
+    random: Annotated[bool, typer.Option("--random", help="Hold out no groups. Scores will flatter.")]
+    missing: Annotated[
+        str | None, typer.Option(metavar="out|train", help="Where episodes that lack a key go; out by default.")
+    ]
+    where: WhereOption
+    seed: Annotated[int | None, typer.Option(help="Chooses among equally good splits.")]
+
+
 @app.command()
+@with_flags
 def create(
     name: str,
     by: ByOption = None,
-    test: Annotated[
-        float | None, typer.Option(metavar="FRACTION", help="Of the episodes kept; 0.2 by default.")
-    ] = None,
-    val: Annotated[float | None, typer.Option(metavar="FRACTION", help="Hold out a validation part too.")] = None,
-    balance: Annotated[
-        str | None, typer.Option(metavar="KEY", help="Split each task, say, in those fractions.")
-    ] = None,
-    random: Annotated[bool, typer.Option("--random", help="Hold out no groups. Scores will flatter.")] = False,
-    missing: Annotated[
-        str | None, typer.Option(metavar="out|train", help="Where episodes that lack a key go; out by default.")
-    ] = None,
-    where: WhereOption = None,
-    seed: Annotated[int | None, typer.Option(help="Chooses among equally good splits.")] = None,
+    *,
+    flags: SplitFlags,
     ignore_source_parts: Annotated[
         bool, typer.Option("--ignore-source-parts", help="Let what a source itself holds out go into train.")
     ] = False,
@@ -49,18 +52,7 @@ def create(
 
     with show_progress() as progress:
         split = create_split(
-            name,
-            by or (),
-            test=test,
-            val=val,
-            balance=balance,
-            random=random,
-            missing=missing,
-            where=where,
-            seed=seed,
-            ignore_source_parts=ignore_source_parts or None,
-            store=store,
-            progress=progress,
+            name, by or (), ignore_source_parts=ignore_source_parts or None, store=store, progress=progress, **flags
         )
     _print_split(split, as_json)
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from regrasp.cli.options import JsonFlag, StoreOption
+from regrasp.cli.output import print_table, say, some_episodes
 from regrasp.cli.store import labels
-from regrasp.cli.store.options import StoreOption
-from regrasp.cli.store.output import print_table, say, some_episodes
-from regrasp.cli.terminal import JsonFlag, print_json
+from regrasp.cli.terminal import print_json
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
 

@@ -1,16 +1,18 @@
 """`regrasp ingest`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from regrasp.cli.recipe_options import CutOption, RigOption, SourceFpsOption
-from regrasp.cli.store.options import StoreOption, pairs
-from regrasp.cli.store.output import say, size_text
+from regrasp.cli.flags import with_flags
+from regrasp.cli.options import JsonFlag, RayOption, StoreOption, WorkersOption
+from regrasp.cli.output import say
+from regrasp.cli.recipe_options import ReadingFlags
 from regrasp.cli.store.watching import watch_folders
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, RayOption, WorkersOption, cluster_at, print_json, show_progress
+from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
+from regrasp.reports.figures import size_text
 
 if TYPE_CHECKING:
     from regrasp.workflows.ingest import IngestResult
@@ -18,57 +20,43 @@ if TYPE_CHECKING:
 _MOST_NAMED = 20
 
 
+class IngestFlags(TypedDict):
+    store: StoreOption
+    context: Annotated[
+        dict[str, str], typer.Option("--set", metavar="KEY=VALUE", help="Context for every episode. Repeatable.")
+    ]
+    sheet: Annotated[str | None, typer.Option(metavar="FILE", help="Context and labels, a row for each episode.")]
+    objects: Annotated[str | None, typer.Option(metavar="FILE", help="Attributes, a row for each object.")]
+    schema: Annotated[str | None, typer.Option(metavar="FILE", help="A context schema for the store.")]
+    license: Annotated[str | None, typer.Option("--license", metavar="SPDX", help="The episodes' licence.")]
+    link: Annotated[bool, typer.Option("--link", help="Leave the episodes' files where they are.")]
+    pseudonymise: Annotated[
+        bool, typer.Option("--pseudonymise", "--pseudonymize", help="Turn operators' names into pseudonyms, for good.")
+    ]
+    rescan: Annotated[bool, typer.Option("--rescan", help="Read even the files that look untouched.")]
+    workers: WorkersOption
+
+
+@with_flags
 def ingest(
     sources: Annotated[
         list[str], typer.Argument(metavar="SOURCE...", help="Datasets or folders of them: paths, s3:// or hf://.")
     ],
-    store: StoreOption = None,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Context for every episode. Repeatable.")
-    ] = None,
-    sheet: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Context and labels, a row for each episode.")
-    ] = None,
-    objects: Annotated[str | None, typer.Option(metavar="FILE", help="Attributes, a row for each object.")] = None,
-    schema: Annotated[str | None, typer.Option(metavar="FILE", help="A context schema for the store.")] = None,
-    license: Annotated[str | None, typer.Option("--license", metavar="SPDX", help="The episodes' licence.")] = None,
-    rig: RigOption = None,
-    cut: CutOption = None,
-    source_fps: SourceFpsOption = None,
-    link: Annotated[bool, typer.Option("--link", help="Leave the episodes' files where they are.")] = False,
-    pseudonymise: Annotated[
-        bool, typer.Option("--pseudonymise", "--pseudonymize", help="Turn operators' names into pseudonyms, for good.")
-    ] = False,
-    rescan: Annotated[bool, typer.Option("--rescan", help="Read even the files that look untouched.")] = False,
+    flags: IngestFlags,
+    reading: ReadingFlags,
     watch: Annotated[bool, typer.Option("--watch", help="Keep taking finished recordings, and gate each.")] = False,
-    workers: WorkersOption = None,
     ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Add episodes to a store. Repeating it adds nothing."""
     from regrasp.workflows.ingest import ingest as run
 
-    options: dict[str, Any] = {
-        "store": store,
-        "context": pairs(assignments),
-        "sheet": sheet,
-        "objects": objects,
-        "schema": schema,
-        "license": license,
-        "rig": rig,
-        "cut": cut,
-        "source_fps": source_fps,
-        "link": link,
-        "pseudonymise": pseudonymise,
-        "rescan": rescan,
-        "workers": workers,
-    }
     if watch and ray:
         raise RegraspError("--watch takes one recording at a time, which needs no cluster. Leave out --ray.")
     if watch:
-        watch_folders(sources, as_json, **options)
+        watch_folders(sources, as_json, **flags, **reading)
     with cluster_at(ray), show_progress() as progress:
-        result = run(*sources, progress=progress, **options)
+        result = run(*sources, progress=progress, **flags, **reading)
     if as_json:
         print_json(result.to_json())
     else:

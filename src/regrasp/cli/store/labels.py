@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
-from regrasp.cli.store.options import (
+from regrasp.cli.flags import pairs
+from regrasp.cli.options import (
     EpisodesOption,
+    JsonFlag,
     OutputOption,
     OverwriteFlag,
     StoreOption,
     WhereOption,
     episode_names,
     group,
-    pairs,
 )
-from regrasp.cli.store.output import hand_over, place_text, print_table, say, short
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, print_json
+from regrasp.cli.output import hand_over, place_text, print_table, say, short
+from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 from regrasp.model.errors import RegraspError
 
 if TYPE_CHECKING:

@@ -4,10 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from regrasp.cli.store.options import AtOption, OutputOption, OverwriteFlag, StoreOption, WhereOption
-from regrasp.cli.store.output import cell, hand_over, place_text, print_table, say, short, size_text
-from regrasp.cli.terminal import JsonFlag, print_json
+from regrasp.cli.options import AtOption, JsonFlag, OutputOption, OverwriteFlag, StoreOption, WhereOption
+from regrasp.cli.output import cell, hand_over, place_text, print_table, say, short
+from regrasp.cli.terminal import print_json
 from regrasp.model.wording import count_of
+from regrasp.reports.figures import size_text
 
 _LISTED = ("id", "episode", "seconds", "verdict", "outcome", "regime", "source_part", "storage", "task")
 _MOST_SHOWN = 40

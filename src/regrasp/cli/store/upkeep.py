@@ -8,12 +8,23 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from regrasp.cli.store.options import DryRunFlag, EpisodesOption, StoreOption, WhereOption, duration, episode_names
-from regrasp.cli.store.output import say, short, size_text, some_episodes
-from regrasp.cli.terminal import EXIT_FLAGGED, JsonFlag, WorkersOption, print_json, show_progress
+from regrasp.cli.options import (
+    DryRunFlag,
+    EpisodesOption,
+    JsonFlag,
+    StoreOption,
+    WhereOption,
+    WorkersOption,
+    duration,
+    episode_names,
+    store_words,
+)
+from regrasp.cli.output import say, short, some_episodes
+from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import no_progress
 from regrasp.model.wording import count_of, some_of
+from regrasp.reports.figures import size_text
 
 if TYPE_CHECKING:
     from regrasp.workflows.purge import PurgeResult
@@ -202,7 +213,7 @@ def purge(
     if as_json:
         print_json({**asdict(result), "dry_run": dry_run})
         raise typer.Exit(EXIT_FLAGGED if result.unreachable else 0)
-    _describe_purge(result, ["--reason", reason, *(["--store", str(store)] if store else []), *["--yes"] * yes])
+    _describe_purge(result, ["--reason", reason, *store_words(store), *["--yes"] * yes])
     _end_if_unreachable(result.unreachable)
 
 

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from regrasp.cli.store.options import StoreOption, group
-from regrasp.cli.store.output import print_table, say
-from regrasp.cli.terminal import JsonFlag, print_json
+from regrasp.cli.options import JsonFlag, StoreOption, group
+from regrasp.cli.output import print_table, say
+from regrasp.cli.terminal import print_json
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, suggestion
 

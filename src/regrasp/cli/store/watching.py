@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from regrasp.cli.store.output import say, short
+from regrasp.cli.output import say, short
 from regrasp.cli.terminal import EXIT_FLAGGED, printable
 from regrasp.model.wording import count_of, some_of
 

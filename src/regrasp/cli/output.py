@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from regrasp.cli.terminal import print_json, printable
 from regrasp.model.wording import count_of, some_of
-from regrasp.reports.figures import size_text as size_text
 
 if TYPE_CHECKING:
     from regrasp.store.listings import Listing

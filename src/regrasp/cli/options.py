@@ -1,14 +1,23 @@
-"""Options that several of the store's commands take."""
+"""Options that several commands take."""
 
 import re
 from collections.abc import Iterable
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from regrasp.cli.flags import Default
 from regrasp.model.errors import RegraspError
 
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document instead.")]
+WorkersOption = Annotated[
+    int | None, typer.Option(min=1, max=256, help="Worker processes. By default one for each core, up to 4.")
+]
+RayOption = Annotated[
+    str | None, typer.Option("--ray", metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT, or auto.")
+]
 StoreOption = Annotated[
     str | None,
     typer.Option("--store", metavar="PATH", help="A folder or s3:// prefix; else REGRASP_STORE, else ./regrasp-store."),
@@ -30,6 +39,28 @@ OutputOption = Annotated[
     str | None, typer.Option("--output", "-o", metavar="FILE", help="Write a sheet: .xlsx, .csv, .tsv or .jsonl.")
 ]
 OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace the output file if it exists.")]
+SOURCE_HELP = (
+    "A dataset or recording, a folder of them, or a store: a path, s3://BUCKET/PREFIX or hf://datasets/OWNER/NAME"
+)
+LimitsOption = Annotated[
+    Path | None, typer.Option("--limits", metavar="FILE", help="A TOML file of limits; see `regrasp limits`.")
+]
+TrimFlag = Annotated[bool, typer.Option("--trim", help="Cut idle time from both ends of each episode.")]
+RepairOption = Annotated[
+    list[str],
+    typer.Option(
+        metavar="FAULTS",
+        help="Mend lag, spikes, or all. Name the episodes to confirm a guess: colour=3,orientation=7-9.",
+    ),
+]
+LeadUpOption = Annotated[
+    float, typer.Option("--lead-up", metavar="SECONDS", help="The lead-up before each takeover."), Default(2.0)
+]
+PublicFlag = Annotated[bool, typer.Option("--public", help="Make an upload public; it is private otherwise.")]
+FormatOption = Annotated[str, typer.Option(metavar="FORMAT", help="lerobot-v3, lerobot-v2.1, mcap or rrd.")]
+DestinationArgument = Annotated[
+    str, typer.Argument(metavar="DEST", help="A new folder, s3:// prefix or hf://datasets/OWNER/NAME.")
+]
 
 _MOST_IN_RANGE = 100_000
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
@@ -37,19 +68,6 @@ _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 
 
 def group(summary: str) -> typer.Typer:
     return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
-
-
-def pairs(assignments: Iterable[str] | None) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for assignment in assignments or ():
-        key, marked, value = assignment.partition("=")
-        if not marked or not key.strip():
-            raise RegraspError(
-                f"{assignment!r} is not KEY=VALUE. Write it as in site=lab-2, in quotes if it has spaces."
-            )
-        if found.setdefault(key.strip(), value) != value:
-            raise RegraspError(f"{key} is given twice. Give it once; a list of objects is objects=mug_014,plate_002.")
-    return found
 
 
 def episode_names(values: Iterable[str] | None) -> list[str]:
@@ -71,3 +89,8 @@ def duration(option: str, text: str) -> timedelta:
     if match is None:
         raise RegraspError(f"{option} is {text!r}. Give a number and a unit, as in 30s, 15m, 2h, 90d or 1y, or 0.")
     return timedelta(seconds=float(match[1]) * _SECONDS_IN[match[2]] if match[1] else 0)
+
+
+def store_words(store: str | None) -> list[str]:
+    """What a suggested command needs in order to use the same store."""
+    return ["--store", store] if store else []
