@@ -13,9 +13,9 @@ from regrasp.loop.steps import Steps
 from regrasp.loop.trainers import Trainer
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
+from regrasp.releases.waivers import reason_for
 from regrasp.store.context import plain_value
 from regrasp.workflows.check import as_limits
-from regrasp.workflows.release import reason_for
 
 _TOO_LATE = "This round had its release already, so new options hold from the next."
 

@@ -17,7 +17,7 @@ from regrasp.store.store import Snapshot
 
 
 @dataclass(frozen=True)
-class Told:
+class StoredStory:
     """A story, and the progress that is given by frame and so still needs the episode's times."""
 
     story: Story
@@ -28,7 +28,7 @@ class Told:
         return replace(self.story, progress=[*self.story.progress, *known])
 
 
-def read_stories(snapshot: Snapshot, facts: EpisodeTable, recipe: RewardRecipe | None) -> dict[str, Told]:
+def read_stories(snapshot: Snapshot, facts: EpisodeTable, recipe: RewardRecipe | None) -> dict[str, StoredStory]:
     """Raises `RegraspError` if the recipe needs annotations that some episodes lack."""
     happenings = read_happenings(snapshot, facts.ids)
     events = annotations.read_set(snapshot, EVENTS, episodes=facts.ids) if recipe and recipe.phase else {}
@@ -46,7 +46,9 @@ def read_stories(snapshot: Snapshot, facts: EpisodeTable, recipe: RewardRecipe |
         by_time = [(label.end_s, value) for label, value in scored if label.end_s is not None]
         gains = _phase_gains(events.get(episode, []))
         story = Story(duration_s, outcome, ended_by, own.takeovers, own.safety_stops, gains, by_time)
-        stories[episode] = Told(story, [(label.frame, value) for label, value in scored if label.frame is not None])
+        stories[episode] = StoredStory(
+            story, [(label.frame, value) for label, value in scored if label.frame is not None]
+        )
     if recipe and recipe.phase and (lacking := [episode for episode in facts.ids if episode not in events]):
         raise RegraspError(
             f"the reward's term phase needs phases, which are missing for {count_of(len(lacking), 'episode')} "

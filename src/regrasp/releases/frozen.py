@@ -32,6 +32,7 @@ from regrasp.releases.description import describe_part
 from regrasp.releases.pieces import Shaper
 from regrasp.releases.recipe import recipe_of, refuse_if_rateless
 from regrasp.releases.since import changes_since
+from regrasp.releases.waivers import log_waiver, reason_for
 from regrasp.reports.dataset_card import render_card
 from regrasp.sources.entry import Entry, GivenLimits, Source
 from regrasp.sources.store import originals_of
@@ -40,7 +41,6 @@ from regrasp.store.errors import ArchivedError
 from regrasp.store.lineage import short_name
 from regrasp.store.records import read_record
 from regrasp.store.store import Change, Snapshot, Store
-from regrasp.workflows.release import log_waiver, reason_for
 
 RELEASE_FILE = "meta/release.json"
 _TAGGED = ("regime", "outcome", "simulated", "attribution", "policy", "ended_by")

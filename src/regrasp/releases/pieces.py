@@ -30,7 +30,7 @@ from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.recovery import columns
 from regrasp.recovery.learned import PROGRESS_COLUMN, Learned, prompt_for
 from regrasp.recovery.rewards import FrameWeights, RewardRecipe, Story, frame_rewards
-from regrasp.recovery.stories import Told, read_stories
+from regrasp.recovery.stories import StoredStory, read_stories
 from regrasp.recovery.treatment import Treatment
 from regrasp.store.store import Snapshot
 
@@ -48,7 +48,7 @@ class Piece:
         origin_ns, rate_hz: The stored episode's, by which the written frames are put back on its clock.
     """
 
-    told: Told
+    told: StoredStory
     span: Stretch | None
     treatment: Treatment
     preset: str | None

@@ -10,10 +10,10 @@ from regrasp.model.parts import TRAIN
 from regrasp.model.wording import count_of, some_of
 from regrasp.releases.frozen import parse_waivers
 from regrasp.releases.since import changes_since
+from regrasp.releases.waivers import log_waiver
 from regrasp.store.lineage import Lineage
 from regrasp.store.records import Record, read_record
 from regrasp.store.store import Change, Snapshot, Store
-from regrasp.workflows.release import log_waiver
 
 _WHY = {"review": "a person has rejected", "license": "the licence has ceased to allow"}
 

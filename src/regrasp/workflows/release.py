@@ -29,6 +29,7 @@ from regrasp.recovery.stories import read_stories
 from regrasp.recovery.takeovers import LEAD_UP_S
 from regrasp.recovery.treatment import Treatment
 from regrasp.releases.recipe import recipe_of, why_unwritable
+from regrasp.releases.waivers import log_waiver, reason_for
 from regrasp.splits.assignment import TRAIN, find_leaks, leak_messages, simulated_warnings
 from regrasp.store.annotations import REVIEW, default_author, whole_values
 from regrasp.store.context import plain_value
@@ -162,17 +163,6 @@ def get_release(name: str, *, store: StorePath = None) -> Release:
 def list_releases(*, store: StorePath = None) -> list[dict[str, Any]]:
     records = read_summaries(snapshot_of(store), "release").values()
     return [{"name": record.name, "commit": record.commit, **record.details} for record in records]
-
-
-def reason_for(option: str, text: str) -> str:
-    if not (reason := plain_value(option, text)):
-        raise RegraspError(f"{option} is empty. It is kept in the log, so fill it in or leave the option out.")
-    return str(reason)
-
-
-def log_waiver(change: Change, release: str, what: str, reason: str, episodes: int) -> None:
-    document = {"waives": what, "reason": reason, "author": default_author(), "episodes": episodes}
-    change.add_document("waiver", release, document)
 
 
 class _Draft:

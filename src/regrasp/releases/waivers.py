@@ -1,0 +1,18 @@
+"""Waivers: a person's logged reason for releasing episodes that a guard would keep back."""
+
+from regrasp.model.errors import RegraspError
+from regrasp.store.annotations import default_author
+from regrasp.store.context import plain_value
+from regrasp.store.store import Change
+
+
+def reason_for(option: str, text: str) -> str:
+    """The text of an option that goes into the log, which must not be empty."""
+    if not (reason := plain_value(option, text)):
+        raise RegraspError(f"{option} is empty. It is kept in the log, so fill it in or leave the option out.")
+    return str(reason)
+
+
+def log_waiver(change: Change, release: str, what: str, reason: str, episodes: int) -> None:
+    document = {"waives": what, "reason": reason, "author": default_author(), "episodes": episodes}
+    change.add_document("waiver", release, document)
