@@ -8,7 +8,6 @@ import numpy as np
 
 from regrasp.engine.pool import Failure, Pool
 from regrasp.gate.against import TRAINING, compare
-from regrasp.gate.limits import Limits
 from regrasp.gate.measure.episode import measure_packed
 from regrasp.gate.measurement import Measurement
 from regrasp.gate.reference import MAX_PEERS, Peers
@@ -18,58 +17,35 @@ from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.errors import SourceError
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.progress import Progress
-
-
-class Sample:
-    """Keeps the measurements of evenly spread episodes. As a `MeasurementCache`, it saves decoding them twice."""
-
-    def __init__(self, datasets: Sequence[Dataset]) -> None:
-        self._wanted = {id(ref) for dataset in datasets for ref in _spread(dataset)}
-        self._packed: dict[int, bytes] = {}
-
-    def get(self, episode: EpisodeRef) -> bytes | None:
-        return self._packed.get(id(episode))
-
-    def put(self, episode: EpisodeRef, measurement: bytes) -> None:
-        if id(episode) in self._wanted:
-            self._packed[id(episode)] = measurement
-
-    def measure(
-        self, dataset: Dataset, limits: Limits, video: bool, pool: Pool, progress: Progress
-    ) -> list[tuple[EpisodeRef, Measurement]]:
-        missing = [ref for ref in _spread(dataset) if self.get(ref) is None]
-        outcomes = pool.spread(partial(measure_packed, limits=limits, video=video), missing)
-        for done, (ref, outcome) in enumerate(zip(missing, outcomes, strict=True), 1):
-            if not isinstance(outcome, Failure):
-                self._packed[id(ref)] = outcome
-            progress("Comparing", done, len(missing))
-        return [(ref, from_bytes(packed)) for ref in _spread(dataset) if (packed := self.get(ref))]
-
-
-def _spread(dataset: Dataset) -> Sequence[EpisodeRef]:
-    return dataset.episodes[:: -(-len(dataset.episodes) // MAX_PEERS) or 1]
+from regrasp.sources.source import Source
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def add_differences(
-    result: CheckResult,
-    sample: Sample,
-    location: str,
-    training: Sequence[Dataset],
-    video: bool,
-    pool: Pool,
-    progress: Progress,
-) -> CheckResult:
+def add_differences(result: CheckResult, training: Source, video: bool, pool: Pool, progress: Progress) -> CheckResult:
     """Each dataset is compared with those of `training` that are most like it."""
-    parts = []
+    location, parts = training.location, []
     compared: dict[str, EpisodeRef] = {}
+    known: dict[int, bytes | None] = {}  # By a ref's identity, since several datasets may share a baseline.
+
+    def sample(dataset: Dataset) -> list[tuple[EpisodeRef, Measurement]]:
+        refs = [dataset.episodes[position] for position in _spread(dataset)]
+        missing = [ref for ref in refs if id(ref) not in known]
+        outcomes = pool.spread(partial(measure_packed, limits=result.limits, video=video), missing)
+        for done, (ref, outcome) in enumerate(zip(missing, outcomes, strict=True), 1):
+            known[id(ref)] = None if isinstance(outcome, Failure) else outcome
+            progress("Comparing", done, len(missing))
+        return [(ref, from_bytes(packed)) for ref in refs if (packed := known[id(ref)])]
+
+    # A store may have kept measurements with pictures, which the other side would lack.
+    for dataset, spool in result.measured if video or not result.is_store else ():
+        known |= {id(dataset.episodes[at]): spool.packed(at) for at in {*_spread(dataset)} & {*spool.positions()}}
     for part in result.datasets:
-        own = {ref.source_index: m for ref, m in sample.measure(part.dataset, result.limits, video, pool, progress)}
+        own = {ref.source_index: measurement for ref, measurement in sample(part.dataset)}
         if not own:
             parts.append(part)
             continue
-        baseline = _most_alike(part.dataset, training)
-        measured = sample.measure(baseline, result.limits, video, pool, progress)
+        baseline = _most_alike(part.dataset, training.datasets)
+        measured = sample(baseline)
         if not measured:
             raise SourceError(
                 f"{location}: no episode can be read, so there is nothing to compare with. Run `regrasp check` on it."
@@ -82,10 +58,15 @@ def add_differences(
     return replace(result, datasets=parts, against=location, compared=compared)
 
 
+def _spread(dataset: Dataset) -> range:
+    """The positions of at most `MAX_PEERS` evenly spread episodes."""
+    return range(0, len(dataset.episodes), -(-len(dataset.episodes) // MAX_PEERS) or 1)
+
+
 def _no_difference(video: bool) -> Finding:
-    seen = "cameras, lighting, calibration, lag and start poses" if video else "calibration, lag and start poses"
+    aspects = "cameras, lighting, calibration, lag and start poses" if video else "calibration, lag and start poses"
     return Finding(
-        "no_difference", Severity.INFO, f"its streams, {seen} are like {TRAINING}'s, as far as they could be checked"
+        "no_difference", Severity.INFO, f"its streams, {aspects} are like {TRAINING}'s, as far as they could be checked"
     )
 
 

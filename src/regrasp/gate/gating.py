@@ -6,8 +6,9 @@ from typing import Any
 from regrasp.catalog.lookup import workers_for
 from regrasp.catalog.repairs import Repairs
 from regrasp.engine.pool import Pool
+from regrasp.gate.record import is_gated
 from regrasp.gate.repair_plans import confirmation_notes, plan_repairs
-from regrasp.gate.saved import check_store, is_gated
+from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.progress import Progress
 from regrasp.store.annotations import GATE, REVIEW, read_trims, whole_values
 from regrasp.store.episodes import current_ids
@@ -18,7 +19,7 @@ Mended = Mapping[str, Any]
 """An episode's `repairs`, and its `verdict` once they are made; empty if it needs none."""
 
 
-def run_gate(
+def verdicts_after_repairs(
     store: Store, repairs: Collection[str], workers: int | None, progress: Progress
 ) -> tuple[dict[str, Mended], list[str]]:
     """Only what has not been measured is read. A person's trim is made without being asked for.
@@ -47,7 +48,7 @@ def compare_pictures(store: Store, progress: Progress) -> None:
     """Episodes without moving signals can be told to be copies only by their pictures, which the gate decodes."""
     rows = store.snapshot().unordered("episodes", ["recording", "cameras"])
     if films := sum(map(bool, rows.filter(rows["recording"].is_null())["cameras"].to_pylist())):
-        run_gate(store, (), workers_for(films, None), progress)
+        update_verdicts(store.location, workers_for(films, None), progress, when="needed")
 
 
 def _mended(plan: Repairs, verdict: str) -> Mended:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -123,6 +124,17 @@ class Limits:
                     lines.append(f"{f'{key} = {value}':<30} # {meanings[key]}")
             lines += [_RANGE_EXAMPLE, ""] if section == "ranges" and not self.ranges else [""]
         return "\n".join(lines)
+
+
+GivenLimits = Limits | str | os.PathLike[str] | None
+"""Limits, or the path of a TOML file with some."""
+
+
+def as_limits(limits: GivenLimits, saved: Limits | None = None) -> Limits:
+    """A file changes only the limits that it names. The others stay as `saved`, or at their defaults."""
+    if isinstance(limits, Limits):
+        return limits
+    return (saved or Limits()) if limits is None else Limits.from_file(Path(limits), over=saved)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What the gate decided."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,10 @@ from regrasp.model.finding import Finding, Severity, Verdict, plain_json
 from regrasp.model.wording import count_of
 
 FEWEST_TO_SHARE = 3
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: -finding.severity.rank)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,10 @@ class EpisodeResult:
     figures: Mapping[str, Any] = field(default_factory=dict)
     is_reviewed: bool = False
     kept_s: tuple[float | None, float | None] | None = None
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.dataset, self.source_index
 
     @property
     def label(self) -> str:
@@ -136,12 +144,11 @@ class CheckResult:
 
     def with_trims(self, kept_s: Mapping[tuple[str, int], tuple[float | None, float | None]]) -> "CheckResult":
         """With people's trims, by dataset and episode number."""
+        return self.map(lambda episode: replace(episode, kept_s=own) if (own := kept_s.get(episode.key)) else episode)
 
-        def trimmed(episode: EpisodeResult) -> EpisodeResult:
-            own = kept_s.get((episode.dataset, episode.source_index))
-            return replace(episode, kept_s=own) if own else episode
-
-        return replace(self, datasets=[replace(d, episodes=[*map(trimmed, d.episodes)]) for d in self.datasets])
+    def map(self, change: Callable[[EpisodeResult], EpisodeResult]) -> "CheckResult":
+        """With `change` applied to each episode."""
+        return replace(self, datasets=[replace(d, episodes=[*map(change, d.episodes)]) for d in self.datasets])
 
     def flagged(self) -> list[EpisodeResult]:
         """The episodes that did not pass, worst first."""
@@ -169,6 +176,9 @@ class CheckResult:
                 reasons[reason] = checks, count + 1
         return reasons
 
+    def findings_json(self) -> list[dict[str, Any]]:
+        return [{**f.to_json(), "dataset": part.dataset.name} for part in self.datasets for f in part.findings]
+
     def to_json(self) -> dict[str, Any]:
         return {
             "source": self.source,
@@ -179,9 +189,7 @@ class CheckResult:
                 | {"figures": plain_json(part.figures)}
                 for part in self.datasets
             ],
-            "findings": [
-                {**f.to_json(), "dataset": part.dataset.name} for part in self.datasets for f in part.findings
-            ],
+            "findings": self.findings_json(),
             "episodes": [episode.to_json() for episode in self.episodes],
             "limits": self.limits.to_json(),
         }

@@ -90,10 +90,13 @@ class Spool:
     def positions(self) -> list[int]:
         return sorted(self._places)
 
-    def __getitem__(self, position: int) -> Measurement:
+    def packed(self, position: int) -> bytes:
         offset, length = self._places[position]
         self._file.seek(offset)
-        return from_bytes(self._file.read(length))
+        return self._file.read(length)
+
+    def __getitem__(self, position: int) -> Measurement:
+        return from_bytes(self.packed(position))
 
     def items(self) -> Iterator[tuple[int, Measurement]]:
         return ((position, self[position]) for position in self.positions())

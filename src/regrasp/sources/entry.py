@@ -1,24 +1,14 @@
-"""A source and its entries: episodes, with all that is known of them."""
+"""An entry: an episode of a source, with all that is known of it."""
 
-import os
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from regrasp.align.recipe import Recipe
 from regrasp.catalog.repairs import Repairs
-from regrasp.engine.pool import Pool
-from regrasp.gate.limits import Limits
-from regrasp.gate.result import CheckResult
-from regrasp.model.dataset import Dataset, EpisodeRef, episode_label
+from regrasp.model.dataset import EpisodeRef, episode_label
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
-from regrasp.model.progress import Progress
 from regrasp.releases.pieces import Piece
-from regrasp.sources.reading import with_rate
-
-GivenLimits = Limits | str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -62,37 +52,3 @@ class Entry:
     @property
     def label(self) -> str:
         return episode_label(*self.key)
-
-
-@dataclass(frozen=True, eq=False)
-class Source(ABC):
-    """A folder, a store or a release. `datasets` have the schema, and opening reads no episode.
-
-    `release` names a frozen selection, which leaves whole or not at all.
-    """
-
-    location: str
-    datasets: Sequence[Dataset]
-    release: str | None = field(default=None, kw_only=True)
-
-    @abstractmethod
-    def entries(self, pool: Pool, progress: Progress) -> list[Entry]:
-        """In the order of `datasets`."""
-
-    @abstractmethod
-    def check(self, limits: GivenLimits, pool: Pool, progress: Progress) -> CheckResult:
-        """The gate's findings, under the names and numbers of `datasets`. `limits` are laid over saved ones."""
-
-    @abstractmethod
-    def originals(self) -> list[str]:
-        """The places that its bytes are read from, which no destination may touch."""
-
-    def update_verdicts(self, pool: Pool, progress: Progress) -> None:  # noqa: B027 (only a store saves any)
-        """Bring saved verdicts up to date, if there are any."""
-
-
-def with_rate_of(datasets: Sequence[Dataset], recipe: Recipe) -> tuple[Sequence[Dataset], Recipe]:
-    """With no rate to convert from, the one that is asked for is the recordings' own."""
-    if recipe.fps and all(dataset.rate_is_assumed for dataset in datasets if dataset.episodes):
-        return [with_rate(dataset, recipe.fps) for dataset in datasets], replace(recipe, fps=None)
-    return datasets, recipe

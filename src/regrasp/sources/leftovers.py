@@ -3,15 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from regrasp.align.shaping import Shaping
 from regrasp.formats.credit import is_credit
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.card import PROVENANCE, TRACKIO_OFF
 from regrasp.model.dataset import Dataset
-from regrasp.model.errors import SourceError
-from regrasp.model.files import Folder
 from regrasp.model.wording import count_of, some_of
 
 _MOST_NAMED, _MOST_IN_FOLDER = 50, 5
@@ -20,18 +17,6 @@ _WRITTEN_ANEW = (
     *(PROVENANCE, TRACKIO_OFF),
 )
 _EPISODE_TABLE = re.compile(r"meta/episodes/.+\.parquet")
-
-
-def with_other_files(folder: Folder, datasets: Sequence[Dataset]) -> list[Dataset]:
-    """The first of the folder's datasets gets the paths that none of them reads."""
-    used = {file.location for d in datasets for file in d.metadata_files.values()}
-    used |= {file.location for d in datasets for ref in d.episodes for file in ref.files()}
-    try:
-        others = [path for path, file in folder.files().items() if file.location not in used]
-    except SourceError as error:  # Such as a drive's lost+found, which is no reason to refuse the copy.
-        others = [f"any that could not be listed ({error})"]
-    first = next((dataset for dataset in datasets if dataset.episodes), None)
-    return [replace(dataset, other_files=others) if dataset is first else dataset for dataset in datasets]
 
 
 def leftover_notes(datasets: Sequence[Dataset], shapings: Mapping[str, Shaping], *, is_lerobot: bool) -> Iterator[str]:

@@ -4,40 +4,46 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING
 
-from regrasp.catalog.lookup import StorePath
-from regrasp.catalog.parts import NO_SPLIT
 from regrasp.files.links import stores_that_reviewed
 from regrasp.files.locations import open_folder
 from regrasp.formats.registry import open_datasets
 from regrasp.model.dataset import Dataset
-from regrasp.model.errors import RegraspError
-from regrasp.sources.entry import Source
+from regrasp.model.errors import RegraspError, SourceError
+from regrasp.model.files import STORE_MARKER, Folder
 from regrasp.sources.folder import FolderSource
-from regrasp.sources.leftovers import with_other_files
 from regrasp.sources.reading import Reading
-from regrasp.sources.store import StoreSource
-from regrasp.store import MARKER
-from regrasp.store.episodes import StoredEpisode
-from regrasp.store.store import Snapshot, Store, backend_at
-from regrasp.workflows.ask import store_datasets
+from regrasp.sources.source import Source
+
+if TYPE_CHECKING:
+    from regrasp.catalog.lookup import StorePath
+    from regrasp.store.store import Snapshot
 
 
 def open_source(
-    locations: Sequence[str],
+    locations: Sequence[str] | None,
     reading: Reading,
     *,
     where: str | None = None,
     split: str | None = None,
-    store: StorePath = None,
+    store: "StorePath" = None,
     weights: Mapping[str, float] | None = None,
+    recordings_only: bool = False,
 ) -> Source:
-    """`store` is where a folder's episodes were reviewed, if that is not the usual one."""
+    """Open folders, or one store. With `None` for `locations`, it is the usual store.
+
+    Args:
+        store: Where a folder's episodes were reviewed, if that is not the usual store.
+        weights: By location, how often to sample it.
+        recordings_only: Take a folder by itself: ask no store about it, and do not list its other files.
+    """
+    if locations is None:
+        return _open_store(None, reading, where, split, store)
     if not locations:
         raise RegraspError("no source was given. Name a dataset's folder.")
     folders = [open_folder(location) for location in locations]
-    if stores := [location for location, folder in zip(locations, folders, strict=True) if folder.has(MARKER)]:
+    if stores := [location for location, folder in zip(locations, folders, strict=True) if folder.has(STORE_MARKER)]:
         if len(locations) > 1:
             raise RegraspError(f"{stores[0]}: is a store, which is converted by itself. Ingest the others into it.")
         return _open_store(stores[0], reading, where, split, store)
@@ -46,31 +52,48 @@ def open_source(
     datasets: dict[str, Dataset] = {}
     origins = {}
     for location, folder in zip(locations, folders, strict=True):
-        for dataset in with_other_files(folder, open_datasets(folder)):
+        found = open_datasets(folder)
+        for dataset in found if recordings_only else _with_other_files(folder, found):
             name = dataset.name
             if len(locations) > 1:
                 name = f"{Path(location).resolve().name}/{name}".strip("/")
             name = next(new for new in chain([name], (f"{name}-{n}" for n in count(2))) if new not in datasets)
             datasets[name], origins[name] = replace(dataset, name=name), location
-    catalogs = _catalogs(locations, store)
-    if split not in (None, NO_SPLIT) and not catalogs:
-        raise RegraspError(f"--split {split}: splits are kept in a store, and none is here. Name it with --store.")
+    catalogs = [] if recordings_only else _catalogs(locations, store, split)
     prepared = reading.apply(list(datasets.values()))
     return FolderSource(", ".join(locations), prepared, origins, weights or {}, catalogs, split)
 
 
-def _open_store(location: str, reading: Reading, where: str | None, split: str | None, other: StorePath) -> Source:
-    opened = Store.open(location)
-    if other is not None and backend_at(other).location != opened.location:
+def _open_store(
+    location: str | None, reading: Reading, where: str | None, split: str | None, other: "StorePath"
+) -> Source:
+    from regrasp.sources.store import StoreSource
+    from regrasp.store.store import backend_at
+
+    if location is not None and other is not None and backend_at(other).location != backend_at(location).location:
         raise RegraspError(f"{location}: is a store already. Give either it or --store.")
-    reading.refuse_for_store(location, allows_rate=True)
-    datasets = store_datasets(location, where=where)
-    stored = {(d.name, ref.source_index): cast(StoredEpisode, ref) for d in datasets for ref in d.episodes}
-    return StoreSource(location, reading.apply(datasets), opened, stored, split)
+    return StoreSource.open(location or other, reading, where, split)
 
 
-def _catalogs(locations: Sequence[str], store: StorePath) -> list[Snapshot]:
+def _catalogs(locations: Sequence[str], store: "StorePath", split: str | None) -> "list[Snapshot]":
     """The store that every other command would use, and any in which `regrasp review` opened these folders."""
-    usual = [Store.open(store)] if store is not None or backend_at(None).size(MARKER) is not None else []
+    from regrasp.catalog.parts import NO_SPLIT
+    from regrasp.store.store import Store, backend_at
+
+    usual = [Store.open(store)] if store is not None or backend_at(None).size(STORE_MARKER) is not None else []
     reviewed = [Store.open(other) for location in locations for other in stores_that_reviewed(location)]
+    if split not in (None, NO_SPLIT) and not usual and not reviewed:
+        raise RegraspError(f"--split {split}: splits are kept in a store, and none is here. Name it with --store.")
     return [opened.snapshot() for opened in {opened.location: opened for opened in (*usual, *reviewed)}.values()]
+
+
+def _with_other_files(folder: Folder, datasets: Sequence[Dataset]) -> list[Dataset]:
+    """The first of the folder's datasets gets the paths that none of them reads."""
+    used = {file.location for d in datasets for file in d.metadata_files.values()}
+    used |= {file.location for d in datasets for ref in d.episodes for file in ref.files()}
+    try:
+        others = [path for path, file in folder.files().items() if file.location not in used]
+    except SourceError as error:  # Such as a drive's lost+found, which is no reason to refuse the copy.
+        others = [f"any that could not be listed ({error})"]
+    first = next((dataset for dataset in datasets if dataset.episodes), None)
+    return [replace(dataset, other_files=others) if dataset is first else dataset for dataset in datasets]

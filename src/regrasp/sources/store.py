@@ -1,6 +1,5 @@
 """A store as a source, and what a store knows of episodes wherever they are read from."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,22 +9,22 @@ from regrasp.catalog.carried import SPANS, VERDICT, span_field
 from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.licenses import read_terms
+from regrasp.catalog.lookup import StorePath
 from regrasp.catalog.origins import Origins
 from regrasp.catalog.parts import held_out
 from regrasp.catalog.recorded import RECORDED, SCORES
 from regrasp.engine.pool import Pool
-from regrasp.gate.result import CheckResult, DatasetResult
-from regrasp.gate.saved import check_store, is_gated
-from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
 from regrasp.recovery.learned import ADVANTAGES
-from regrasp.sources.entry import Entry, GivenLimits, Source
+from regrasp.sources.entry import Entry
+from regrasp.sources.reading import Reading
+from regrasp.sources.source import Source
+from regrasp.sources.stored import StoredEpisodes
 from regrasp.store import annotations, opinions
 from regrasp.store.annotations import GATE, REVIEW, TRIM, Label
 from regrasp.store.context import COMPUTED
-from regrasp.store.episodes import StoredEpisode
 from regrasp.store.linking import source_paths
 from regrasp.store.store import Snapshot, Store
 
@@ -36,35 +35,31 @@ _NOT_SPANS = (GATE, RECORDED, SCORES, ADVANTAGES)
 
 @dataclass(frozen=True, eq=False)
 class StoreSource(Source):
-    """`stored` has the episodes of `datasets`, on the clock that the store's labels go by."""
+    """`episodes` are those of `datasets`, on the clock that the store's labels go by."""
 
-    store: Store
-    stored: Mapping[tuple[str, int], StoredEpisode]
+    episodes: StoredEpisodes
     split: str | None
 
-    def entries(self, pool: Pool, progress: Progress) -> list[Entry]:
-        entries = [Entry(dataset, ref, ref.id, license=ref.license) for (dataset, _), ref in self.stored.items()]
-        return with_catalog(entries, self.store.snapshot(), self.split)
+    @classmethod
+    def open(
+        cls, location: StorePath, reading: Reading | None = None, where: str | None = None, split: str | None = None
+    ) -> "StoreSource":
+        """Of `reading`, only the rate applies."""
+        reading = reading or Reading()
+        reading.refuse_for_store(location, allows_rate=True)
+        episodes = StoredEpisodes.read(store := Store.open(location), where)
+        name = store.location if location is None else str(location)
+        return cls(name, reading.apply(episodes.datasets), episodes, split, store=store)
 
-    def check(self, limits: GivenLimits, pool: Pool, progress: Progress) -> CheckResult:
-        """The whole store is judged, to find each episode's peers and copies."""
-        whole = check_store(self.location, limits=limits, workers=pool.workers, progress=progress)
-        by_id, own = {episode.id: episode for episode in whole.episodes}, defaultdict(list)
-        for (dataset, number), ref in self.stored.items():
-            if ref.id in by_id:
-                own[dataset].append(replace(by_id[ref.id], dataset=dataset, source_index=number))
-        return replace(whole, datasets=[DatasetResult(d, d.findings, own[d.name]) for d in self.datasets])
+    def entries(self, pool: Pool, progress: Progress) -> list[Entry]:
+        entries = [Entry(dataset, ref, ref.id, license=ref.license) for (dataset, _), ref in self.episodes.refs.items()]
+        return with_catalog(entries, self.episodes.store.snapshot(), self.split)
 
     def originals(self) -> list[str]:
-        return originals_of(self.store.snapshot())
+        return originals_of(self.episodes.store.snapshot())
 
-    def update_verdicts(self, pool: Pool, progress: Progress) -> None:
-        snapshot = self.store.snapshot()
-        if GATE in snapshot.names(annotations.KIND) and not is_gated(snapshot):
-            try:
-                self.check(None, pool, progress)
-            except RegraspError as error:  # A training machine may only be allowed to read the store.
-                warnings.warn(f"The verdicts of the last check are used, as a new one failed: {error}", stacklevel=5)
+    def stored(self) -> StoredEpisodes:
+        return self.episodes
 
 
 def originals_of(snapshot: Snapshot) -> list[str]:
@@ -74,14 +69,14 @@ def originals_of(snapshot: Snapshot) -> list[str]:
 
 def with_catalog(entries: Sequence[Entry], snapshot: Snapshot, split: str | None) -> list[Entry]:
     """Lay the store's verdicts, trims, labels, parts and licence terms over the entries whose IDs it holds."""
-    facts = EpisodeTable.read(snapshot)
-    facts = facts.take(facts.mask_of(str(entry.id) for entry in entries))
-    if not len(facts):
+    table = EpisodeTable.read(snapshot)
+    table = table.take(table.mask_of(str(entry.id) for entry in entries))
+    if not len(table):
         return list(entries)
-    rows = dict(zip(facts.ids, facts.table.to_pylist(), strict=True))
+    rows = dict(zip(table.ids, table.table.to_pylist(), strict=True))
     reviews, trims = annotations.whole_values(snapshot, REVIEW, rows), annotations.read_trims(snapshot, rows)
     parts, spans = held_out(snapshot, split), _labelled_spans(snapshot, rows)
-    refusals = license_refusals(snapshot, facts, "research") if read_terms(snapshot) else {}
+    refusals = license_refusals(snapshot, table, "research") if read_terms(snapshot) else {}
 
     def described(entry: Entry, episode: str) -> Entry:
         row, trim, person = rows[episode], trims.get(episode), reviews.get(episode, {}).get("verdict")
@@ -101,9 +96,9 @@ def with_catalog(entries: Sequence[Entry], snapshot: Snapshot, split: str | None
     return [described(entry, entry.id) if entry.id and entry.id in rows else entry for entry in entries]
 
 
-def license_refusals(snapshot: Snapshot, facts: EpisodeTable, use: str) -> dict[str, str]:
+def license_refusals(snapshot: Snapshot, table: EpisodeTable, use: str) -> dict[str, str]:
     """By ID, why today's terms forbid that use."""
-    clearance = Origins(snapshot, find_twins(snapshot)).clear(facts, use)
+    clearance = Origins(snapshot, find_twins(snapshot)).clear(table, use)
     reasons = {text: " and ".join(ruling.refusals) for text, ruling in clearance.rulings.items()}
     return {episode: reasons[text] for text, ids in clearance.episodes.items() if reasons[text] for episode in ids}
 

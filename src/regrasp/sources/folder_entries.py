@@ -1,0 +1,125 @@
+"""The entries of a folder: what its recordings carry, under what people have since said of them in a store."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from regrasp.catalog.carried import SPANS, carried_spans, carried_trim, carried_verdict
+from regrasp.catalog.recorded import settled_outcomes
+from regrasp.engine.pool import Failure, Pool
+from regrasp.formats.control import Control, read_control
+from regrasp.model.dataset import Dataset
+from regrasp.model.errors import RegraspError
+from regrasp.model.parts import TRAIN
+from regrasp.model.progress import Progress
+from regrasp.sources.entry import Entry
+from regrasp.sources.store import originals_of, with_catalog
+from regrasp.store.annotations import CORRECTIONS, whole_values
+from regrasp.store.context import UNIT_PREFIX
+from regrasp.store.lineage import Lineage, episode_rows, is_called
+from regrasp.store.store import Snapshot
+from regrasp.video.identity import episode_id
+
+
+@dataclass(frozen=True)
+class _Stated:
+    """What one recording says of itself."""
+
+    entry: Entry
+    control: Control
+    rate_hz: float
+
+
+def read_entries(
+    datasets: Sequence[Dataset],
+    weights: Mapping[str, float],
+    catalogs: Sequence[Snapshot],
+    split: str | None,
+    pool: Pool,
+    progress: Progress,
+) -> list[Entry]:
+    """Read each episode's signals, for the outcome and the labels that it carries. `weights` is by dataset name."""
+    entries: list[Entry] = []
+    rates: dict[str | None, float] = {}
+    total = sum(len(dataset.episodes) for dataset in datasets)
+    for dataset in (dataset for dataset in datasets if dataset.episodes):
+        blanks, stated = _blank_entries(dataset, weights[dataset.name], split), {}
+        read = partial(_read, last=dataset.episodes[-1].source_index, needs_id=bool(catalogs))
+        for number, outcome in enumerate(pool.spread(read, blanks)):
+            if not isinstance(outcome, Failure):  # The plan says why it cannot be written.
+                stated[number] = outcome
+            progress("Reading", len(entries) + number + 1, total)
+        controls = settled_outcomes({number: own.control for number, own in stated.items()}, dataset)
+        for number, own in stated.items():
+            blanks[number] = replace(own.entry, ref=blanks[number].ref, outcome=controls[number].outcome)
+            rates[own.entry.id] = own.rate_hz
+        entries += blanks
+    for snapshot in reversed(catalogs):
+        entries = _as_reviewed(entries, rates, snapshot, split)
+    return entries
+
+
+def has_arrived(snapshot: Snapshot, locations: Sequence[str]) -> bool:
+    """Whether the store has taken episodes from any of `locations`."""
+    return any(is_called(source, "", location) for source in originals_of(snapshot)[1:] for location in locations)
+
+
+def _blank_entries(dataset: Dataset, weight: float, split: str | None) -> list[Entry]:
+    parts = {} if split == "none" else dataset.parts
+    return [
+        Entry(dataset.name, ref, license=dataset.license, part=parts.get(ref.source_index, TRAIN), weight=weight)
+        for ref in dataset.episodes
+    ]
+
+
+def _read(entry: Entry, last: int, needs_id: bool) -> _Stated:
+    episode = entry.ref.load()
+    fields, control = episode.manifest.attributes, read_control(episode, is_last=entry.ref.source_index >= last)
+    verdict, own_id = carried_verdict(fields), None
+    if needs_id:
+        with suppress(RegraspError):
+            own_id = episode_id(episode)
+    entry = replace(
+        entry, id=own_id, verdict=verdict, is_reviewed=bool(verdict), trim_s=carried_trim(fields), regime=control.regime
+    )
+    return _Stated(entry, control, episode.manifest.rate_hz)
+
+
+def _as_reviewed(
+    entries: Sequence[Entry], rates: Mapping[str | None, float], snapshot: Snapshot, split: str | None
+) -> list[Entry]:
+    """Episodes are matched by what was recorded, so a folder may have been moved or renumbered since."""
+    lineage = Lineage(snapshot)
+    current = [entry.id and lineage.current(entry.id) for entry in entries]
+    rows = episode_rows(snapshot, set(filter(None, current)), ["rate_hz"])
+    corrections = whole_values(snapshot, CORRECTIONS, rows)
+    known = with_catalog([replace(e, id=own) for e, own in zip(entries, current, strict=True)], snapshot, split)
+    merged = []
+    for stated, entry in zip(entries, known, strict=True):
+        if entry.id is None or entry.id not in rows:
+            merged.append(stated)
+            continue
+        # A recording with no times may have been reviewed at another rate than it is now given.
+        scale = rows[entry.id]["rate_hz"] / rates[stated.id]
+        spans = [
+            {**span, "start_s": span["start_s"] * scale, "end_s": span["end_s"] * scale}
+            for span in carried_spans(entry.labels)
+        ]
+        fixes = {key: value for key, value in corrections.get(entry.id, {}).items() if not key.startswith(UNIT_PREFIX)}
+        labels = {key: value for key, value in {**entry.labels, SPANS: spans or None}.items() if value is not None}
+        is_overruled = entry.is_reviewed or not stated.is_reviewed
+        merged.append(
+            replace(
+                entry,
+                id=stated.id,
+                verdict=entry.verdict if is_overruled else stated.verdict,
+                is_reviewed=entry.is_reviewed or stated.is_reviewed,
+                trim_s=carried_trim(labels) or stated.trim_s,
+                outcome=entry.outcome or stated.outcome,
+                corrections=fixes,
+                labels=labels,
+                part=stated.part if entry.part == TRAIN else entry.part,
+            )
+        )
+    return merged
