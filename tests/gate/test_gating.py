@@ -6,7 +6,7 @@ import pytest
 from support import all_rows
 
 import regrasp
-from regrasp.gate.saved import is_gated, saved_limits
+from regrasp.gate.record import is_gated, saved_limits
 from regrasp.model.progress import no_progress
 from regrasp.review.opening import open_for_review
 from regrasp.sim import faults
@@ -44,7 +44,7 @@ def test_a_check_without_video_is_not_enough_where_there_are_cameras(short, tmp_
 def test_episodes_without_cameras_are_measured_once(short, tmp_path, monkeypatch):
     regrasp.ingest(write_dataset(tmp_path / "source", [replace(one, cameras={}) for one in short[:3]]))
     regrasp.check(video=False, workers=1)
-    monkeypatch.setattr("regrasp.workflows.check.measure_packed", lambda *_, **__: pytest.fail("measured again"))
+    monkeypatch.setattr("regrasp.gate.datasets.measure_packed", lambda *_, **__: pytest.fail("measured again"))
 
     assert not release("v1")[1]
     assert len(regrasp.check(workers=1).episodes) == 3

@@ -68,9 +68,9 @@ def limits(
 ) -> None:
     """Print the gate's limits as a TOML file to edit: the store's if there is one, else the defaults."""
     from regrasp.catalog.lookup import snapshot_of
-    from regrasp.gate.saved import saved_limits
+    from regrasp.gate.limits import as_limits
+    from regrasp.gate.record import saved_limits
     from regrasp.store.store import MARKER, backend_at
-    from regrasp.workflows.check import as_limits
 
     if defaults and store is not None:
         raise RegraspError("Give either --defaults or --store.")

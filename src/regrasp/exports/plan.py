@@ -20,9 +20,12 @@ from regrasp.exports.record import notes_on
 from regrasp.exports.result import LeftOut
 from regrasp.exports.schema import common_target, plan_schema
 from regrasp.formats.lerobot.target import FileLimits, Target
+from regrasp.gate.limits import GivenLimits
 from regrasp.gate.mending import mend
 from regrasp.gate.repair_plans import confirmation_notes, plan_repairs
 from regrasp.gate.result import CheckResult
+from regrasp.gate.run import run_gate
+from regrasp.gate.saved import update_verdicts
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
@@ -31,8 +34,9 @@ from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
 from regrasp.model.stream import NS_PER_S
 from regrasp.model.wording import count_of, some_of, suggestion
-from regrasp.sources.entry import Entry, GivenLimits, Source, with_rate_of
+from regrasp.sources.entry import Entry
 from regrasp.sources.reading import at_rate
+from regrasp.sources.source import Source, with_rate_of
 from regrasp.store.episodes import corrected
 
 _UNFIT = {
@@ -117,12 +121,12 @@ def plan_export(
     datasets = {dataset.name: dataset for dataset in source.datasets if dataset.episodes}
     pooling = plan_schema(list(datasets.values()), kind, recipe)
     dropped, included = dropped_and_included(list(datasets.values()), selection.drop, selection.include)
-    if selection.uses_saved_verdicts:
-        source.update_verdicts(pool, progress)
+    if selection.uses_saved_verdicts and source.store and not source.release:
+        update_verdicts(source.store.location, pool.workers, progress, when="outdated")
     entries = source.entries(pool, progress)
     _refuse_unknown_part(source, entries, selection.part)
     runs_gate = selection.repairs or (selection.keep is not None and not selection.uses_saved_verdicts)
-    checked = source.check(selection.limits, pool, progress) if runs_gate else None
+    checked = run_gate(source, selection.limits, pool, progress) if runs_gate else None
     jobs, left_out = [], []
     for entry, finding in _judged(entries, checked, selection, pool, progress):
         is_included = entry.key in included

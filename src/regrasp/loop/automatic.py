@@ -7,7 +7,7 @@ from typing import Any
 from regrasp.capture.robot import Robot, described, refuse_if_blind, supervisor_for
 from regrasp.capture.supervision import Supervisor
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
-from regrasp.gate.limits import Limits
+from regrasp.gate.limits import Limits, as_limits
 from regrasp.learn.encoders import choose_device
 from regrasp.learn.policies.settings import settings_for
 from regrasp.learn.workplace import refuse_differences, refuse_outside
@@ -18,7 +18,6 @@ from regrasp.loop.steps import Steps
 from regrasp.loop.trainers import Trainer
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
-from regrasp.workflows.check import as_limits
 from regrasp.workflows.policy_attempts import Loader, evaluate_policy, layout_seed, loader_for, record_attempts
 from regrasp.workflows.policy_train import MOST_SEED, train_policy
 from regrasp.workflows.runs import MAX_TRIALS, record_run

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from regrasp.catalog.lookup import FilePath, StorePath
-from regrasp.gate.limits import Limits
+from regrasp.gate.limits import Limits, as_limits
 from regrasp.loop import trainers
 from regrasp.loop.ledger import opened
 from regrasp.loop.outcomes import Ask
@@ -15,7 +15,6 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.waivers import reason_for
 from regrasp.store.context import plain_value
-from regrasp.workflows.check import as_limits
 
 _TOO_LATE = "This round had its release already, so new options hold from the next."
 

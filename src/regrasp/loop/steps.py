@@ -10,9 +10,8 @@ from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, select, snapshot_of
 from regrasp.catalog.parts import held_out
 from regrasp.catalog.purposes import REASONS
-from regrasp.gate.gating import run_gate
 from regrasp.gate.limits import Limits
-from regrasp.gate.saved import check_store
+from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.loop import trainers
 from regrasp.loop.ledger import Ledger, Round, command_for
 from regrasp.loop.outcomes import Ask, gather_outcomes
@@ -223,7 +222,7 @@ class Steps:
 
     def _gate(self, limits: Limits | FilePath | None) -> None:
         if limits is None:
-            run_gate(Store.open(self.ledger.store), (), self.workers, self.progress)
+            update_verdicts(self.ledger.store, self.workers, self.progress, when="needed")
         else:
             check_store(limits=limits, **self._on)
 

@@ -19,7 +19,6 @@ from regrasp.exports.record import source_info
 from regrasp.exports.write import Copy
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.write_metadata import write_json
-from regrasp.gate.result import CheckResult
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Verdict
@@ -34,7 +33,8 @@ from regrasp.releases.recipe import recipe_of, refuse_if_rateless
 from regrasp.releases.since import changes_since
 from regrasp.releases.waivers import log_waiver, reason_for
 from regrasp.reports.dataset_card import render_card
-from regrasp.sources.entry import Entry, GivenLimits, Source
+from regrasp.sources.entry import Entry
+from regrasp.sources.source import Source
 from regrasp.sources.store import originals_of
 from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.errors import ArchivedError
@@ -61,9 +61,6 @@ class ReleaseSource(Source):
 
     def entries(self, pool: Pool, progress: Progress) -> list[Entry]:
         return list(self.frozen)
-
-    def check(self, limits: GivenLimits, pool: Pool, progress: Progress) -> CheckResult:
-        raise RegraspError(f"{self.location}: has the verdicts and repairs that it was made with. Make a new release.")
 
     def originals(self) -> list[str]:
         return originals_of(self.snapshot.head)
@@ -154,7 +151,9 @@ class Frozen:
             raise RegraspError(f"release {self._record.name}: its clips and weights leave nothing of the part {part}.")
         refuse_if_rateless(datasets, self.recipe)
         name, missing = self._record.name, dict.fromkeys(self._record.purged, "purged") | archived
-        return ReleaseSource(f"release {name}", datasets, entries, missing, self._snapshot, release=name)
+        return ReleaseSource(
+            f"release {name}", datasets, entries, missing, self._snapshot, store=self._store, release=name
+        )
 
     def describe(
         self, folder: Path, part: str, copy: Copy, plan: Plan, is_rate_given: bool, missing: Mapping[str, str]

@@ -7,7 +7,7 @@ from regrasp.align.recipe import Recipe
 from regrasp.exports.schema import plan_schema
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
-from regrasp.sources.entry import with_rate_of
+from regrasp.sources.source import with_rate_of
 from regrasp.store.episodes import stored_datasets
 from regrasp.store.store import Snapshot
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from regrasp.catalog.lookup import snapshot_of
 from regrasp.files.links import note_reviewed
-from regrasp.gate.saved import check_store, correct_old_verdicts
+from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.store import views
@@ -30,7 +30,7 @@ def open_for_review(
         if source is not None and store is not None:
             raise RegraspError(f"{source}: is a store already. Give either it or --store.")
         if check:
-            correct_old_verdicts(source or store, workers, progress)
+            update_verdicts(source or store, workers, progress)
         return Opened(snapshot_of(source or store).location)
     ingested = ingest(source, store=store, link=True, workers=workers, progress=progress)
     if not (ids := {*ingested.added, *ingested.known}):
@@ -44,6 +44,6 @@ def open_for_review(
     if check and any(row["gate_verdict"] is None for row in own):
         check_store(ingested.store, workers=workers, progress=progress)
     elif check:
-        correct_old_verdicts(ingested.store, workers, progress)
+        update_verdicts(ingested.store, workers, progress)
     sources = sorted({row["source"] for row in own}) if len(own) < len(rows) else []
     return Opened(ingested.store, ingested, [f"source={name}" for name in sources])

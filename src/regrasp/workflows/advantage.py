@@ -14,7 +14,7 @@ from regrasp.catalog.lookup import FilePath, StorePath
 from regrasp.catalog.parts import find_held_out
 from regrasp.catalog.recorded import SAME_S, Happenings, during, read_happenings
 from regrasp.engine.caches import clear_caches
-from regrasp.gate.saved import correct_old_verdicts
+from regrasp.gate.saved import update_verdicts
 from regrasp.learn.advantages import Rollout, Scale, indicators, takeover_warnings, threshold
 from regrasp.learn.embedding import embed_ahead
 from regrasp.learn.encoders import Array, FrameEncoder, TextEncoder, choose_device
@@ -97,7 +97,7 @@ def label_advantages(
     choose_device(device)
     if report is not None:
         refuse_unwritable(os.fspath(report), "")
-    correct_old_verdicts(store, workers, progress)
+    update_verdicts(store, workers, progress)
     opened = Store.open(store)
     infer_for_split(opened, split, progress)
     snapshot = opened.snapshot()

@@ -28,7 +28,7 @@ from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.engine.caches import clear_caches
 from regrasp.files.single import read_file
 from regrasp.formats.sheets.reader import decode_text
-from regrasp.gate.saved import check_store, correct_old_verdicts
+from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.errors import DamagedFileError, RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.parts import TRAIN
@@ -157,7 +157,7 @@ def _opened(
     if source is None or (not os.path.isfile(source) and is_store(os.fspath(source))):  # noqa: PTH113
         if sheet is not None:
             raise RegraspError("--sheet is for a plain source. Add context to a store with `regrasp label import`.")
-        correct_old_verdicts(source, workers, progress)
+        update_verdicts(source, workers, progress)
         yield snapshot_of(source), None
         return
     from regrasp.workflows.ingest import ingest

@@ -19,7 +19,7 @@ from regrasp.catalog.parts import NO_PART, find_held_out, holds_nothing_out
 from regrasp.catalog.purposes import REASONS, first_reasons, narrowed, parse_purpose, unfit_for
 from regrasp.catalog.recorded import read_happenings
 from regrasp.catalog.repairs import parse_repairs
-from regrasp.gate.gating import Mended, run_gate
+from regrasp.gate.gating import Mended, verdicts_after_repairs
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of, some_of
@@ -145,7 +145,7 @@ def create_release(
     _Draft(opened.snapshot(), name, split, include_newer, details)  # Whatever can be refused before the gate runs.
     if include_newer or split is None:
         infer_for_split(opened, split, progress)
-    mended, notes = run_gate(opened, repairs, workers, progress)
+    mended, notes = verdicts_after_repairs(opened, repairs, workers, progress)
 
     def prepare(change: Change) -> None:
         _Draft(change.base, name, split, include_newer, details).commit(

@@ -11,7 +11,7 @@ from regrasp.catalog.lookup import FilePath, StorePath
 from regrasp.catalog.parts import find_held_out
 from regrasp.catalog.purposes import REASONS
 from regrasp.files.destination import staged_folder
-from regrasp.gate.saved import correct_old_verdicts
+from regrasp.gate.saved import update_verdicts
 from regrasp.learn.encoders import FrameEncoder, TextEncoder, choose_device
 from regrasp.learn.footage import Footage, choose_cameras, reaches_its_goal, read_wordings, refuse_over
 from regrasp.learn.reward_model import fit_reward
@@ -87,7 +87,7 @@ def train_reward(
     opened, name, given = Store.open(store), place.name, read_wordings(wordings)
     refuse_bad_name(name)
     refuse_if_taken(opened.snapshot(), "run", name)
-    correct_old_verdicts(store, workers, progress)
+    update_verdicts(store, workers, progress)
     choose_device(device)
     _material(opened.snapshot(), release, where, outside, cameras)  # What can be refused before anything is fetched.
     if release is None:

@@ -16,8 +16,8 @@ from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of, split_versi
 from regrasp.catalog.parts import NO_SPLIT, holds_nothing_out
 from regrasp.files.single import read_file
 from regrasp.formats.sheets.reader import MAX_BYTES, decode_text
-from regrasp.gate.gating import compare_pictures, run_gate
-from regrasp.gate.saved import correct_old_verdicts
+from regrasp.gate.gating import compare_pictures
+from regrasp.gate.saved import update_verdicts
 from regrasp.ingestion.inputs import cite_file
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
@@ -113,12 +113,13 @@ def create_split(
     where = old.details["where"] if old and where is None else where
     if any(key.lower().startswith("inferred_") for key in keys or settings.get("by", ())):
         infer_context(store=opened.location, progress=progress)
-    correct_old_verdicts(store, progress=progress)
+    update_verdicts(store, progress=progress)
     compare_pictures(opened, progress)
     start = opened.snapshot()
     known = {start.commit: EpisodeTable.read(start)}
     if 0 < (unchecked := int((~known[start.commit].knows("gate_verdict")).sum())) <= MOST_CHECKED_UNASKED:
-        run_gate(opened, (), workers_for(unchecked, None), progress)  # It finds videos that episodes share.
+        # It finds videos that episodes share.
+        update_verdicts(store, workers_for(unchecked, None), progress, when="needed")
     made: list[Split] = []
 
     def prepare(change: Change) -> None:
