@@ -3,7 +3,7 @@ from typing import Annotated, TypedDict
 import typer
 from typer.testing import CliRunner
 
-from regrasp.cli.flags import Default, with_flags
+from regrasp.cli.flags import CommandGroup, Default
 
 
 class Flags(TypedDict):
@@ -17,10 +17,9 @@ class Flags(TypedDict):
 
 
 def received(line):
-    app, calls = typer.Typer(), []
+    app, calls = CommandGroup(""), []
 
     @app.command()
-    @with_flags
     def command(name: str, flags: Flags, seed: int = 0):
         calls.append({"name": name, "seed": seed, **flags})
 

@@ -9,16 +9,20 @@ from typing import Annotated
 import typer
 
 from regrasp._version import __version__
-from regrasp.cli import check, convert, demo, learning, recovery, releases, review, rigs, store
+from regrasp.cli import check, convert, demo, review, rigs
+from regrasp.cli.flags import CommandGroup
+from regrasp.cli.learning import advantage, loop, policy, reward
+from regrasp.cli.recovery import annotate, interventions
+from regrasp.cli.releases import audit, licenses, releases, runs, splits
 from regrasp.cli.startup import trimmed
+from regrasp.cli.store import history, ingest, labels, questions, upkeep, vocab
 from regrasp.cli.terminal import EXIT_FAILED, print_json, printable
 from regrasp.model.errors import RegraspError
 
-app = typer.Typer(
-    no_args_is_help=True,
+app = CommandGroup(
+    "Find the robot recordings that would poison training, and hand on the rest. Start with: regrasp demo",
     add_completion=False,
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,  # Rich would double the time that --help takes.
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
@@ -33,16 +37,19 @@ def _print_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Find the robot recordings that would poison training, and hand on the rest. Start with: regrasp demo"""
+    """The options that come before a command."""
 
 
-for command in (demo.demo, check.check, convert.convert, review.review, check.limits):
+for command in (
+    *(demo.demo, check.check, convert.convert, review.review, check.limits),
+    *(ingest.ingest, questions.ls, questions.show, questions.sql, history.log, history.diff),
+    *(upkeep.verify, upkeep.gc, upkeep.archive, upkeep.rebuild, upkeep.purge),
+    *(splits.infer, releases.export, runs.trace, audit.audit, audit.plan),
+    *(annotate.annotate, interventions.interventions, advantage.advantage),
+):
     app.command()(command)
-app.add_typer(rigs.app, name="rig")
-store.register(app)
-releases.register(app)
-recovery.register(app)
-learning.register(app)
+for module in (rigs, labels, vocab, splits, releases, licenses, runs, reward, policy, loop):
+    app.add_typer(module.app)
 
 
 def main() -> None:

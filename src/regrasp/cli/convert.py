@@ -4,7 +4,6 @@ from typing import Annotated, TypedDict
 
 import typer
 
-from regrasp.cli.flags import with_flags
 from regrasp.cli.options import (
     SOURCE_HELP,
     DestinationArgument,
@@ -54,7 +53,6 @@ class WritingFlags(TypedDict):
     workers: WorkersOption
 
 
-@with_flags
 def convert(
     source: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=f"{SOURCE_HELP}. Several are pooled.")],
     destination: DestinationArgument,

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, is_typeddict
 
+import typer
+from typer.models import CommandFunctionType
+
 from regrasp.model.errors import RegraspError
 
 
@@ -15,6 +18,22 @@ class Default(NamedTuple):
     """A grouped option's default. Without one it is `None`, `False` or empty if its type allows, else required."""
 
     value: object
+
+
+class CommandGroup(typer.Typer):
+    """A Typer whose commands may take groups of options. Its help is plain, since Rich would double the time."""
+
+    def __init__(self, summary: str, **settings: Any) -> None:
+        super().__init__(help=summary, no_args_is_help=True, rich_markup_mode=None, **settings)
+
+    def command(self, name: str | None = None, **settings: Any) -> Callable[[CommandFunctionType], CommandFunctionType]:
+        register = super().command(name, **settings)
+
+        def decorate(command: CommandFunctionType) -> CommandFunctionType:
+            register(with_flags(command) if any(map(is_typeddict, command.__annotations__.values())) else command)
+            return command
+
+        return decorate
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

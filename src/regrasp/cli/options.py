@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypedDict
 
 import typer
 
@@ -35,9 +35,6 @@ EpisodesOption = Annotated[
 ]
 AtOption = Annotated[int | None, typer.Option("--at", metavar="COMMIT", help="Ask of the store as it was then.")]
 DryRunFlag = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
-OutputOption = Annotated[
-    str | None, typer.Option("--output", "-o", metavar="FILE", help="Write a sheet: .xlsx, .csv, .tsv or .jsonl.")
-]
 OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace the output file if it exists.")]
 SOURCE_HELP = (
     "A dataset or recording, a folder of them, or a store: a path, s3://BUCKET/PREFIX or hf://datasets/OWNER/NAME"
@@ -66,8 +63,14 @@ _MOST_IN_RANGE = 100_000
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 
 
-def group(summary: str) -> typer.Typer:
-    return typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+class SheetFlags(TypedDict):
+    """For a command whose rows, from a store, can be written as a sheet."""
+
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write a sheet: .xlsx, .csv, .tsv or .jsonl.")
+    ]
+    overwrite: OverwriteFlag
+    store: StoreOption
 
 
 def episode_names(values: Iterable[str] | None) -> list[str]:

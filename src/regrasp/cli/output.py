@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from regrasp.cli.options import SheetFlags
 from regrasp.cli.terminal import print_json, printable
 from regrasp.model.wording import count_of, some_of
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 Rows = Sequence[Mapping[str, Any]]
 
+MOST_NAMED = 20
 _SHORT_ID = 13
 _NARROWEST = 13
 
@@ -20,6 +22,12 @@ _NARROWEST = 13
 def say(*lines: str) -> None:
     for line in lines:
         print(printable(line))
+
+
+def say_skipped(lines: Sequence[str]) -> None:
+    say(*(f"Skipped {line}" for line in lines[:MOST_NAMED]))
+    if len(lines) > MOST_NAMED:
+        say(f"Skipped {len(lines) - MOST_NAMED:,} more; --json lists them all.")
 
 
 def short(episode_id: str) -> str:
@@ -56,25 +64,30 @@ def print_table(columns: Sequence[str], rows: Rows, indent: str = "") -> None:
 
 
 def hand_over(
-    columns: Sequence[str],
-    rows: Rows,
-    as_json: bool,
-    output: str | None,
-    overwrite: bool,
-    store: str | None,
-    listing: "Listing | None" = None,
+    columns: Sequence[str], rows: Rows, as_json: bool, sheet: SheetFlags, listing: "Listing | None" = None
 ) -> bool:
     """Give the rows as JSON or as a sheet, if that was asked for, and say whether it was."""
     from regrasp.model.finding import plain_json
 
-    if output is not None:
+    if (output := sheet["output"]) is not None:
         from regrasp.ingestion.sheets import save_sheet
 
-        save_sheet(output, columns, plain_json(rows), overwrite=overwrite, store=store, listing=listing)
+        save_sheet(
+            output, columns, plain_json(rows), overwrite=sheet["overwrite"], store=sheet["store"], listing=listing
+        )
         print(printable(f"Wrote {count_of(len(rows), 'row')} to {output}."), file=sys.stderr)
     if as_json:
         print_json(plain_json(rows))
     return as_json or output is not None
+
+
+def print_listing(columns: Sequence[str], rows: Rows, as_json: bool, when_empty: str) -> None:
+    if as_json:
+        print_json(rows)
+    elif rows:
+        print_table(columns, rows)
+    else:
+        say(when_empty)
 
 
 def place_text(start_s: float | None, end_s: float | None, frame: int | None) -> str:

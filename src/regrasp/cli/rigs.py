@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from regrasp.cli.options import JsonFlag, OverwriteFlag, StoreOption, group
+from regrasp.cli.flags import CommandGroup
+from regrasp.cli.options import JsonFlag, OverwriteFlag, StoreOption
 from regrasp.cli.output import say
 from regrasp.cli.terminal import print_json, printable
 
-app = group("Describe a robot once: its joints, limits, streams, cameras and calibrations.")
+app = CommandGroup("Describe a robot once: its joints, limits, streams, cameras and calibrations.", name="rig")
 
 
 @app.command()

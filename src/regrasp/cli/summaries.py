@@ -28,7 +28,7 @@ _COLOURS |= {"info": "dim", "warning": "yellow", "error": "red"}
 _SCREEN_LINES = 24
 _MOST_LEFT_OUT = 20
 
-Row = tuple[str, str, str]
+Line = tuple[str, str, str]
 
 
 def print_command(*arguments: str) -> None:
@@ -108,7 +108,7 @@ def print_verdicts(result: CheckResult, most_lines: int = 2 * _SCREEN_LINES) -> 
         for verdict, count in result.counts.items()
     )
     output.print(Text("   ").join(counts))
-    general: list[Row] = [
+    general: list[Line] = [
         (
             part.dataset.name or "dataset",
             finding.severity,
@@ -130,7 +130,7 @@ def print_verdicts(result: CheckResult, most_lines: int = 2 * _SCREEN_LINES) -> 
         )
         for group in groups
     ]
-    episodes: list[Row] = [
+    episodes: list[Line] = [
         (
             f"episode {e.label}",
             e.verdict,
@@ -161,7 +161,7 @@ def print_verdicts(result: CheckResult, most_lines: int = 2 * _SCREEN_LINES) -> 
         output.print(text(f"  ... and {' and '.join(hidden)}, in --report and --json", "dim"))
 
 
-def _table(rows: list[Row]) -> Table:
+def _table(rows: list[Line]) -> Table:
     table = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
     table.add_column(max_width=40, overflow="fold")
     table.add_column(no_wrap=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypedDict
 
 import typer
 
-from regrasp.cli.flags import Default, with_flags
+from regrasp.cli.flags import Default
 from regrasp.cli.learning.options import CamerasOption, PerSecondOption, ReportOption, TrainingFlags, finish
 from regrasp.cli.options import JsonFlag, RayOption, SplitOption, WhereOption
 from regrasp.cli.output import print_table, say
@@ -39,7 +39,6 @@ class AdvantageFlags(TypedDict):
     report: ReportOption
 
 
-@with_flags
 def advantage(flags: AdvantageFlags, training: TrainingFlags, ray: RayOption = None, as_json: JsonFlag = False) -> None:
     """Fit values, and label each frame's advantage for RECAP."""
     from regrasp.reports.learning_text import value_sentences

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypedDict
 
 import typer
 
-from regrasp.cli.flags import Default, with_flags
+from regrasp.cli.flags import CommandGroup, Default
 from regrasp.cli.learning.options import DeviceOption, PresetOption, SeedOption
 from regrasp.cli.learning.robot_options import (
     EnvOption,
@@ -17,13 +17,13 @@ from regrasp.cli.learning.robot_options import (
     SupervisorOption,
     driving,
 )
-from regrasp.cli.options import JsonFlag, SplitOption, StoreOption, WorkersOption, group
+from regrasp.cli.options import JsonFlag, SplitOption, StoreOption, WorkersOption
 from regrasp.cli.output import print_table, say
 from regrasp.cli.recipe_options import FeaturesOption, FpsOption, RenameOption
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json, printable, show_progress
 from regrasp.model.wording import count_of, shell_command
 
-app = group("Improve a policy round by round, from its rollouts and takeovers.")
+app = CommandGroup("Improve a policy round by round, from its rollouts and takeovers.", name="loop")
 
 _Folder = Annotated[str, typer.Argument(metavar="LOOP", help="The loop's folder. It names the releases and runs.")]
 _Demos = Annotated[list[str] | None, typer.Option("--demos", metavar="SOURCE", help="Demonstrations. Repeatable.")]
@@ -76,7 +76,6 @@ class RoundFlags(TypedDict):
 
 
 @app.command("next")
-@with_flags
 def next_(
     folder: _Folder,
     rollouts: Annotated[
@@ -124,7 +123,6 @@ class LoopRunFlags(TypedDict):
 
 
 @app.command()
-@with_flags
 def run(
     folder: _Folder,
     env: EnvOption,

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypedDict
 
 import typer
 
-from regrasp.cli.flags import Default, with_flags
+from regrasp.cli.flags import CommandGroup, Default
 from regrasp.cli.learning.options import (
     DeviceOption,
     LicenseWaiver,
@@ -23,13 +23,13 @@ from regrasp.cli.learning.robot_options import (
     SupervisorOption,
     driving,
 )
-from regrasp.cli.options import JsonFlag, SplitOption, StoreOption, WorkersOption, group
+from regrasp.cli.options import JsonFlag, SplitOption, StoreOption, WorkersOption
 from regrasp.cli.output import say
 from regrasp.cli.terminal import print_json, show_progress
 from regrasp.model.wording import count_of, shell_command
 from regrasp.reports.figures import success_text
 
-app = group("Train small reference policies, and run any policy on a Gymnasium robot.")
+app = CommandGroup("Train small reference policies, and run any policy on a Gymnasium robot.", name="policy")
 
 _Destination = Annotated[
     str, typer.Argument(metavar="DEST", help="A new folder, or an unfinished one. It names the run.")
@@ -52,7 +52,6 @@ class PolicyTrainFlags(TypedDict):
 
 
 @app.command()
-@with_flags
 def train(
     destination: _Destination, flags: PolicyTrainFlags, training: TrainingFlags, as_json: JsonFlag = False
 ) -> None:
@@ -86,7 +85,6 @@ class PolicyRecordFlags(TypedDict):
 
 
 @app.command()
-@with_flags
 def record(
     destination: Annotated[str, typer.Argument(metavar="DEST", help="A new folder, or one to add attempts to.")],
     env: EnvOption,
@@ -120,7 +118,6 @@ class PolicyEvalFlags(TypedDict):
 
 
 @app.command("eval")
-@with_flags
 def evaluate(
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="Its folder, or a checkpoint for --load.")],
     env: EnvOption,
@@ -154,7 +151,6 @@ class FinetuneFlags(TypedDict):
 
 
 @app.command()
-@with_flags
 def finetune(
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="The folder of an iql policy.")],
     destination: _Destination,

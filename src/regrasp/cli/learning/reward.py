@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypedDict
 
 import typer
 
-from regrasp.cli.flags import Default, with_flags
+from regrasp.cli.flags import CommandGroup, Default
 from regrasp.cli.learning.options import (
     CamerasOption,
     DeviceOption,
@@ -24,14 +24,13 @@ from regrasp.cli.options import (
     StoreOption,
     WhereOption,
     WorkersOption,
-    group,
     store_words,
 )
 from regrasp.cli.output import print_table, say, short
 from regrasp.cli.terminal import cluster_at, show_progress
 from regrasp.model.wording import count_of, shell_command
 
-app = group("Learn progress and success from a few demonstrations.")
+app = CommandGroup("Learn progress and success from a few demonstrations.", name="reward")
 
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A folder that `reward train` wrote.")]
 WordingsOption = Annotated[str | None, typer.Option(metavar="FILE", help="A sheet with the columns task and wording.")]
@@ -60,7 +59,6 @@ class RewardTrainFlags(TypedDict):
 
 
 @app.command()
-@with_flags
 def train(
     destination: Annotated[str, typer.Argument(metavar="MODEL", help="A new folder. Its name is the run's too.")],
     flags: RewardTrainFlags,
@@ -99,7 +97,6 @@ class RewardEvalFlags(TypedDict):
 
 
 @app.command("eval")
-@with_flags
 def evaluate(model: ModelArgument, flags: RewardEvalFlags, ray: RayOption = None, as_json: JsonFlag = False) -> None:
     """Judge a reward model on episodes that it was not trained on, and write a page."""
     from regrasp.reports.learning_text import controls_verdict, reward_rows
@@ -129,7 +126,6 @@ class RewardLabelFlags(TypedDict):
 
 
 @app.command()
-@with_flags
 def label(model: ModelArgument, flags: RewardLabelFlags, ray: RayOption = None, as_json: JsonFlag = False) -> None:
     """Store each episode's progress, success and rank, and send disagreements to review."""
     from regrasp.workflows.reward_label import label_rewards

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypedDict
 
 import typer
 
-from regrasp.cli.flags import Default, pairs, with_flags
+from regrasp.cli.flags import Default, pairs
 from regrasp.cli.options import JsonFlag, LeadUpOption, StoreOption, WhereOption, WorkersOption
 from regrasp.cli.output import print_table, say, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
@@ -28,7 +28,6 @@ class AnnotateFlags(TypedDict):
     workers: WorkersOption
 
 
-@with_flags
 def annotate(
     where: WhereOption = None,
     name: Annotated[

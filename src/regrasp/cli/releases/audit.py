@@ -3,11 +3,11 @@
 import shutil
 import textwrap
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import typer
 
-from regrasp.cli.options import JsonFlag, OverwriteFlag, StoreOption, WhereOption, WorkersOption
+from regrasp.cli.options import JsonFlag, OverwriteFlag, SheetFlags, StoreOption, WhereOption, WorkersOption
 from regrasp.cli.output import hand_over, print_table, say
 from regrasp.cli.terminal import print_json, printable, show_progress
 from regrasp.model.errors import RegraspError
@@ -15,27 +15,30 @@ from regrasp.model.errors import RegraspError
 _MOST_ROWS = 12
 
 
-def audit(
-    source: Annotated[str | None, typer.Argument(help="A plain source. By default the store.")] = None,
-    where: WhereOption = None,
+class AuditFlags(TypedDict):
+    where: WhereOption
     plan: Annotated[
         str | None, typer.Option(metavar="FILE", help="A plan or a preset, if not the store's. See `regrasp plan`.")
-    ] = None,
+    ]
     next_episodes: Annotated[
         int | None, typer.Option("--next", metavar="EPISODES", help="How many episodes to plan; 500 by default.")
-    ] = None,
-    next_usd: Annotated[float | None, typer.Option(metavar="USD", help="Or how many dollars.")] = None,
-    usd_per_hour: Annotated[
-        float | None, typer.Option(metavar="USD", help="What an hour costs; by default 118.")
-    ] = None,
+    ]
+    next_usd: Annotated[float | None, typer.Option(metavar="USD", help="Or how many dollars.")]
+    usd_per_hour: Annotated[float | None, typer.Option(metavar="USD", help="What an hour costs; by default 118.")]
+    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page with plots.")]
+    sheet: Annotated[str | None, typer.Option(metavar="FILE", help="Context for a plain source's episodes.")]
+    workers: WorkersOption
+
+
+def audit(
+    source: Annotated[str | None, typer.Argument(help="A plain source. By default the store.")] = None,
+    *,
+    flags: AuditFlags,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write what to collect next as a sheet.")
     ] = None,
     overwrite: OverwriteFlag = False,
-    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page with plots.")] = None,
-    sheet: Annotated[str | None, typer.Option(metavar="FILE", help="Context for a plain source's episodes.")] = None,
     store: StoreOption = None,
-    workers: WorkersOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show how diverse the data is, who and what recorded it, what it cost, and what to collect next."""
@@ -46,24 +49,14 @@ def audit(
     if source is not None and store is not None:
         raise RegraspError("audit takes a SOURCE or --store, not both. Leave one out.")
     with show_progress() as progress:
-        found = run_audit(
-            Store.open(store).location if source is None else source,
-            where=where,
-            plan=plan,
-            next_episodes=next_episodes,
-            next_usd=next_usd,
-            usd_per_hour=usd_per_hour,
-            sheet=sheet,
-            report=report,
-            workers=workers,
-            progress=progress,
-        )
+        found = run_audit(Store.open(store).location if source is None else source, progress=progress, **flags)
     rows = found["collect_next"]["rows"]
-    hand_over(sheet_columns(rows), rows, False, output, overwrite, store)
+    hand_over(sheet_columns(rows), rows, False, SheetFlags(output=output, overwrite=overwrite, store=store))
     if as_json:
         print_json(found)
     else:
         _print_audit(found)
+        report = flags["report"]
         say("", f"The page is at {report}." if report else "--report FILE draws this; -o FILE writes the next sheet.")
 
 

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from regrasp.cli.options import JsonFlag, StoreOption, WhereOption, group
-from regrasp.cli.output import print_table, say, some_episodes
+from regrasp.cli.flags import CommandGroup
+from regrasp.cli.options import JsonFlag, StoreOption, WhereOption
+from regrasp.cli.output import print_listing, print_table, say, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 
-app = group("Sources' licences, and terms of your own. Bookkeeping, not legal advice.")
+app = CommandGroup("Sources' licences, and terms of your own. Bookkeeping, not legal advice.", name="license")
 
 UseOption = Annotated[str, typer.Option(help="research or commercial.")]
 
@@ -56,12 +57,8 @@ def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
     from regrasp.workflows.licenses import list_terms
 
     rows = [{"name": name, **vars(terms)} for name, terms in list_terms(store=store).items()]
-    if as_json:
-        print_json(rows)
-    elif rows:
-        print_table(("name", "commercial", "derivatives", "share_alike", "expires", "credit", "note"), rows)
-    else:
-        say("No terms are defined. See `regrasp license define --help`.")
+    columns = ("name", "commercial", "derivatives", "share_alike", "expires", "credit", "note")
+    print_listing(columns, rows, as_json, "No terms are defined. See `regrasp license define --help`.")
 
 
 def print_licensing(found: Mapping[str, Any]) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from regrasp.cli.flags import Default, pairs, with_flags
+from regrasp.cli.flags import CommandGroup, Default, pairs
 from regrasp.cli.options import (
     DestinationArgument,
     FormatOption,
@@ -19,7 +19,6 @@ from regrasp.cli.options import (
     TrimFlag,
     WhereOption,
     WorkersOption,
-    group,
     store_words,
 )
 from regrasp.cli.output import print_table, say, some_episodes
@@ -32,7 +31,7 @@ from regrasp.model.wording import count_of, shell_command
 if TYPE_CHECKING:
     from regrasp.workflows.release import Release
 
-app = group("Frozen selections that training data is derived from.")
+app = CommandGroup("Frozen selections that training data is derived from.", name="release")
 
 LicenseWaiver = Annotated[
     str | None, typer.Option(metavar="REASON", help="Keep episodes whose terms forbid the use. It is logged.")
@@ -81,7 +80,6 @@ class ReleaseFlags(TypedDict):
 
 
 @app.command()
-@with_flags
 def create(
     name: str,
     selection: ReleaseSelectionFlags,
@@ -183,7 +181,6 @@ class ExportFlags(TypedDict):
     workers: WorkersOption
 
 
-@with_flags
 def export(
     release: str, destination: DestinationArgument, flags: ExportFlags, ray: RayOption = None, as_json: JsonFlag = False
 ) -> None:

@@ -1,61 +1,54 @@
 """`regrasp run` and `trace`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import typer
 
-from regrasp.cli.flags import pairs
-from regrasp.cli.options import JsonFlag, OutputOption, OverwriteFlag, StoreOption, group
+from regrasp.cli.flags import CommandGroup, Default, pairs
+from regrasp.cli.options import JsonFlag, SheetFlags, StoreOption
 from regrasp.cli.output import hand_over, print_table, say
 from regrasp.cli.releases.licenses import print_licensing
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of
 
-app = group("Training runs and evaluations, each against a release.")
+app = CommandGroup("Training runs and evaluations, each against a release.", name="run")
 
 _SHORT_HASH = len("sha256:") + 12
+
+
+class RunFlags(TypedDict):
+    release: Annotated[str | None, typer.Option(metavar="NAME", help="The release that it used.")]
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A file, a folder or a SHA-256. Only the hash is kept.")
+    ]
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="RUN", help="The run whose checkpoint it evaluates or trains on.")
+    ]
+    kind: Annotated[str | None, typer.Option(help="training, or evaluation if it has no new checkpoint.")]
+    simulator: Annotated[str | None, typer.Option(metavar="NAME", help="If it was not tested on hardware.")]
+    message: Annotated[str, typer.Option("--message", "-m", help="Such as the model and its settings."), Default("")]
+    store: StoreOption
 
 
 @app.command()
 def record(
     name: str,
-    release: Annotated[str | None, typer.Option(metavar="NAME", help="The release that it used.")] = None,
-    checkpoint: Annotated[
-        str | None, typer.Option(metavar="PATH", help="A file, a folder or a SHA-256. Only the hash is kept.")
-    ] = None,
-    start: Annotated[
-        str | None, typer.Option("--from", metavar="RUN", help="The run whose checkpoint it evaluates or trains on.")
-    ] = None,
-    kind: Annotated[str | None, typer.Option(help="training, or evaluation if it has no new checkpoint.")] = None,
+    flags: RunFlags,
     result: Annotated[
         list[str] | None, typer.Option(metavar="KEY=NUMBER", help="Such as loss=0.03 or success=0.94. Repeatable.")
     ] = None,
     trials: Annotated[
         str | None, typer.Option(metavar="FILE", help="A sheet with success and context, a row for each trial.")
     ] = None,
-    simulator: Annotated[str | None, typer.Option(metavar="NAME", help="If it was not tested on hardware.")] = None,
-    message: Annotated[str, typer.Option("--message", "-m", help="Such as the model and its settings.")] = "",
-    store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Record a training run or an evaluation."""
     from regrasp.workflows.runs import record_run
 
     results: dict[str, Any] = pairs(result)
-    found = record_run(
-        name,
-        release=release,
-        checkpoint=checkpoint,
-        start=start,
-        kind=kind,
-        results=results,
-        trials=() if trials is None else trials,
-        simulator=simulator,
-        message=message,
-        store=store,
-    )
+    found = record_run(name, results=results, trials=() if trials is None else trials, **flags)
     (print_json if as_json else _print_run)(found)
 
 
@@ -86,21 +79,20 @@ def trace(
         str, typer.Argument(metavar="WHAT", help="A checkpoint's path or hash, a run, a release, or an episode.")
     ],
     use: Annotated[str | None, typer.Option(help="research or commercial; by default the release's.")] = None,
-    output: OutputOption = None,
-    overwrite: OverwriteFlag = False,
-    store: StoreOption = None,
+    *,
+    sheet: SheetFlags,
     as_json: JsonFlag = False,
 ) -> None:
     """Give a checkpoint's provenance and licences, or list all that used an episode."""
     from regrasp.workflows.trace import trace as run_trace
 
-    found = run_trace(subject, use=use, store=store)
+    found = run_trace(subject, use=use, store=sheet["store"])
     if "episode" in found:
-        if output is not None:
+        if sheet["output"] is not None:
             raise RegraspError("--output lists a checkpoint's episodes. For an episode, use --json.")
         (print_json if as_json else _print_uses)(found)
         return
-    hand_over(("id", "license"), found["episodes"], False, output, overwrite, store)
+    hand_over(("id", "license"), found["episodes"], False, sheet)
     (print_json if as_json else _print_provenance)(found)
     raise typer.Exit(0 if found["licensing"]["allowed"] else EXIT_FLAGGED)
 

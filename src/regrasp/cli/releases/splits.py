@@ -5,16 +5,22 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 import typer
 
-from regrasp.cli.flags import with_flags
-from regrasp.cli.options import JsonFlag, OutputOption, OverwriteFlag, StoreOption, WhereOption, WorkersOption, group
-from regrasp.cli.output import hand_over, print_table, say
+from regrasp.cli.flags import CommandGroup
+from regrasp.cli.options import (
+    JsonFlag,
+    SheetFlags,
+    StoreOption,
+    WhereOption,
+    WorkersOption,
+)
+from regrasp.cli.output import hand_over, print_listing, print_table, say
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
 from regrasp.model.wording import count_of
 
 if TYPE_CHECKING:
     from regrasp.workflows.split import Split
 
-app = group("Training and test parts that do not leak into one another.")
+app = CommandGroup("Training and test parts that do not leak into one another.", name="split")
 
 ByOption = Annotated[
     list[str] | None, typer.Option(metavar="KEYS", help="Such as session,scene,operator,objects or inferred_scene.")
@@ -35,7 +41,6 @@ class SplitFlags(TypedDict):
 
 
 @app.command()
-@with_flags
 def create(
     name: str,
     by: ByOption = None,
@@ -73,19 +78,13 @@ def import_file(
 
 
 @app.command()
-def show(
-    name: SplitArgument,
-    output: OutputOption = None,
-    overwrite: OverwriteFlag = False,
-    store: StoreOption = None,
-    as_json: JsonFlag = False,
-) -> None:
+def show(name: SplitArgument, sheet: SheetFlags, as_json: JsonFlag = False) -> None:
     """Show a split, or write it as a sheet."""
     from regrasp.workflows.split import get_split
 
-    split = get_split(name, store=store)
+    split = get_split(name, store=sheet["store"])
     rows = [{"episode": episode, "part": part} for part, ids in split.parts.items() for episode in ids]
-    hand_over(("episode", "part"), rows, False, output, overwrite, store)
+    hand_over(("episode", "part"), rows, False, sheet)
     _print_split(split, as_json)
 
 
@@ -95,12 +94,10 @@ def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
     from regrasp.workflows.split import list_splits
 
     rows = list_splits(store=store)
-    if as_json:
-        print_json(rows)
-    elif rows:
-        print_table(("name", "version", "method", "by", "test", "where", "author"), rows)
-    else:
-        say("There is no split yet. Make one with `regrasp split create NAME --by session`.")
+    columns = ("name", "version", "method", "by", "test", "where", "author")
+    print_listing(
+        columns, rows, as_json, "There is no split yet. Make one with `regrasp split create NAME --by session`."
+    )
 
 
 @app.command()
@@ -161,6 +158,6 @@ def _print_leaks(found: Mapping[str, Any]) -> None:
         print_table(list(rows[0]), rows, "  ")
     say(*(f"Leak: {leak}" for leak in found["leaks"]))
     if not found["leaks"]:
-        told = [key for key in found["by"] if key not in found["not_known"]]
-        say(f"No leak was found by {', '.join(told)} or near duplicates." if told else "Whether it leaks is not known.")
+        known = ", ".join(key for key in found["by"] if key not in found["not_known"])
+        say(f"No leak was found by {known} or near duplicates." if known else "Whether it leaks is not known.")
     say(*(f"Warning: {warning}" for warning in found["warnings"]))

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from regrasp.cli.flags import with_flags
 from regrasp.cli.options import JsonFlag, RayOption, StoreOption, WorkersOption
-from regrasp.cli.output import say
+from regrasp.cli.output import MOST_NAMED, say, say_skipped
 from regrasp.cli.recipe_options import ReadingFlags
 from regrasp.cli.store.watching import watch_folders
 from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
@@ -16,8 +15,6 @@ from regrasp.reports.figures import size_text
 
 if TYPE_CHECKING:
     from regrasp.workflows.ingest import IngestResult
-
-_MOST_NAMED = 20
 
 
 class IngestFlags(TypedDict):
@@ -37,7 +34,6 @@ class IngestFlags(TypedDict):
     workers: WorkersOption
 
 
-@with_flags
 def ingest(
     sources: Annotated[
         list[str], typer.Argument(metavar="SOURCE...", help="Datasets or folders of them: paths, s3:// or hf://.")
@@ -86,18 +82,16 @@ def _summarise(result: "IngestResult") -> None:
     if result.healed_files or result.healed_episodes:
         packed = count_of(len(result.healed_episodes), "packed episode")
         say(f"Healed {count_of(result.healed_files, 'file')} and {packed}.")
-    say(*(f"Skipped {skipped.episode}: {skipped.reason}" for skipped in result.skipped[:_MOST_NAMED]))
-    if len(result.skipped) > _MOST_NAMED:
-        say(f"Skipped {len(result.skipped) - _MOST_NAMED:,} more; --json lists them all.")
+    say_skipped([f"{one.episode}: {one.reason}" for one in result.skipped])
     if result.blocked:
-        say(f"Left out, because they were purged: {some_of(result.blocked, _MOST_NAMED)}.")
+        say(f"Left out, because they were purged: {some_of(result.blocked, MOST_NAMED)}.")
     if result.not_kept:
         files = count_of(len(result.not_kept), "file")
         say(f"Not kept, because no episode that could be read uses them: {files} ({some_of(result.not_kept, 3)}).")
     if result.incomplete:
         label, problem = next(iter(result.incomplete.items()))
         say(f"Added with a fault: {some_of(result.incomplete)}. In {label}, {problem.rstrip('.')}.")
-    for dataset, faults in list(result.damaged.items())[:_MOST_NAMED]:
+    for dataset, faults in list(result.damaged.items())[:MOST_NAMED]:
         say(f"Added what there is of {dataset}: {'; '.join(fault.rstrip('.') for fault in faults)}.")
     owner = f" ({result.schema_owner} owns the context schema)" if result.schema_owner else ""
     for key, ids in sorted(result.missing.items(), key=lambda item: item[0] != "calibration"):

@@ -4,20 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from regrasp.cli.flags import pairs
+from regrasp.cli.flags import CommandGroup, Default, pairs
 from regrasp.cli.options import (
     EpisodesOption,
     JsonFlag,
-    OutputOption,
-    OverwriteFlag,
+    SheetFlags,
     StoreOption,
     WhereOption,
     episode_names,
-    group,
 )
 from regrasp.cli.output import hand_over, place_text, print_table, say, short
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
@@ -26,10 +24,10 @@ from regrasp.model.errors import RegraspError
 if TYPE_CHECKING:
     from regrasp.store.annotations import LabelChange, Provenance
 
-app = group("Label episodes, spans and frames, with every version kept.")
+app = CommandGroup("Label episodes, spans and frames, with every version kept.", name="label")
 
 
-class Kind(StrEnum):
+class AuthorChoice(StrEnum):
     PERSON = "person"
     RULE = "rule"
     MODEL = "model"
@@ -43,11 +41,16 @@ IntoOption = Annotated[
 SpanOption = Annotated[str | None, typer.Option(metavar="START:END", help="Seconds from the episode's start.")]
 FrameOption = Annotated[int | None, typer.Option(metavar="N", help="One frame, counted from 0.")]
 AuthorOption = Annotated[str | None, typer.Option(metavar="NAME", help="Else REGRASP_AUTHOR, else your login name.")]
-KindOption = Annotated[Kind, typer.Option(help="What the author is.")]
-InputsOption = Annotated[
-    list[str] | None, typer.Option("--input", metavar="TEXT", help="What the labels were made from. Repeatable.")
-]
 MessageOption = Annotated[str, typer.Option("--message", "-m", metavar="TEXT", help="Why.")]
+
+
+class AuthorFlags(TypedDict):
+    author: AuthorOption
+    kind: Annotated[AuthorChoice, typer.Option(help="What the author is."), Default(AuthorChoice.PERSON)]
+    inputs: Annotated[
+        list[str], typer.Option("--input", metavar="TEXT", help="What the labels were made from. Repeatable.")
+    ]
+    message: Annotated[MessageOption, Default("")]
 
 
 @app.command()
@@ -58,17 +61,15 @@ def add(
     span: SpanOption = None,
     frame: FrameOption = None,
     into: IntoOption = None,
-    author: AuthorOption = None,
-    kind: KindOption = Kind.PERSON,
-    inputs: InputsOption = None,
-    message: MessageOption = "",
+    *,
+    by: AuthorFlags,
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Label some episodes, or correct their context."""
     from regrasp.workflows.label import label_selection
 
-    provenance, place = _provenance(author, message, kind, inputs), _place(span, frame)
+    provenance, place = _provenance(by), _place(span, frame)
     _report(
         label_selection(pairs(values), episode_names(episodes), where, place, provenance, store=store, into=into),
         as_json,
@@ -84,17 +85,15 @@ def import_sheet(
     into: IntoOption = None,
     replace: Annotated[bool, typer.Option("--replace", help="Drop these episodes' other labels in the set.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Apply cells that undo a newer change too.")] = False,
-    author: AuthorOption = None,
-    kind: KindOption = Kind.PERSON,
-    inputs: InputsOption = None,
-    message: MessageOption = "",
+    *,
+    by: AuthorFlags,
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Add the labels in a sheet: all of them, or none."""
     from regrasp.workflows.label import import_labels
 
-    provenance = _provenance(author, message, kind, inputs)
+    provenance = _provenance(by)
     imported = import_labels(file, provenance, store=store, into=into, replace_all=replace, overwrite=overwrite)
     _report(imported.versions, as_json, imported.skipped)
     raise typer.Exit(EXIT_FLAGGED if imported.skipped else 0)
@@ -114,10 +113,10 @@ def remove(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a version without some labels."""
-    from regrasp.workflows.label import remove_labels
+    from regrasp.workflows.label import provenance_of, remove_labels
 
     place = None if span is None and frame is None else _place(span, frame)
-    provenance = _provenance(author, message)
+    provenance = provenance_of(author, "person", (), message)
     _report(remove_labels(name, keys or (), episode_names(episodes), where, place, provenance, store=store), as_json)
 
 
@@ -130,18 +129,17 @@ def restore(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a new version that equals an old one."""
-    from regrasp.workflows.label import restore_labels
+    from regrasp.workflows.label import provenance_of, restore_labels
 
-    _report(restore_labels(version, _provenance(author, message), store=store), as_json)
+    _report(restore_labels(version, provenance_of(author, "person", (), message), store=store), as_json)
 
 
 @app.command()
 def show(
     version: Annotated[str, typer.Argument(metavar="SET[@VERSION]")] = "labels",
     episodes: EpisodesOption = None,
-    store: StoreOption = None,
-    output: OutputOption = None,
-    overwrite: OverwriteFlag = False,
+    *,
+    sheet: SheetFlags,
     as_json: JsonFlag = False,
 ) -> None:
     """Print one version of a set."""
@@ -150,9 +148,9 @@ def show(
     from regrasp.store.listings import Listing
     from regrasp.workflows.label import read_labels
 
-    (name, number), snapshot = split_version(version), snapshot_of(store)
+    (name, number), snapshot = split_version(version), snapshot_of(sheet["store"])
     listing = Listing(snapshot.commit, name, find_version(snapshot, name, number)["version"])
-    labels = read_labels(name, listing.version, store=store, episodes=episode_names(episodes))
+    labels = read_labels(name, listing.version, store=sheet["store"], episodes=episode_names(episodes))
     rows = [
         {"episode": x.episode, "start_s": x.start_s, "end_s": x.end_s, "frame": x.frame, **x.values} for x in labels
     ]
@@ -161,7 +159,7 @@ def show(
         "episode",
         *(key for key in dict.fromkeys(key for row in rows for key in row) if key in used - {"episode"}),
     ]
-    if not hand_over(columns, rows, as_json, output, overwrite, store, listing):
+    if not hand_over(columns, rows, as_json, sheet, listing):
         print_table(columns, [{**row, "episode": short(str(row["episode"]))} for row in rows])
 
 
@@ -212,12 +210,10 @@ def _print_versions(name: str | None, store: str | None, as_json: bool) -> None:
     print_table(("set", "version", "commit", "episodes", "author", "kind", "vocabulary", "message", "inputs"), rows)
 
 
-def _provenance(
-    author: str | None, message: str, kind: Kind = Kind.PERSON, inputs: list[str] | None = None
-) -> "Provenance":
+def _provenance(by: AuthorFlags) -> "Provenance":
     from regrasp.workflows.label import provenance_of
 
-    return provenance_of(author, cast(Any, kind.value), inputs or (), message)
+    return provenance_of(by["author"], by["kind"].value, by["inputs"], by["message"])
 
 
 def _place(span: str | None, frame: int | None) -> tuple[float | None, float | None, int | None]:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from regrasp.cli.options import AtOption, JsonFlag, OutputOption, OverwriteFlag, StoreOption, WhereOption
+from regrasp.cli.options import AtOption, JsonFlag, SheetFlags, StoreOption, WhereOption
 from regrasp.cli.output import cell, hand_over, place_text, print_table, say, short
 from regrasp.cli.terminal import print_json
 from regrasp.model.wording import count_of
@@ -14,23 +14,16 @@ _LISTED = ("id", "episode", "seconds", "verdict", "outcome", "regime", "source_p
 _MOST_SHOWN = 40
 
 
-def ls(
-    where: WhereOption = None,
-    at: AtOption = None,
-    store: StoreOption = None,
-    output: OutputOption = None,
-    overwrite: OverwriteFlag = False,
-    as_json: JsonFlag = False,
-) -> None:
+def ls(where: WhereOption = None, at: AtOption = None, *, sheet: SheetFlags, as_json: JsonFlag = False) -> None:
     """List a store's episodes."""
     from regrasp.catalog.lookup import snapshot_of
     from regrasp.store.lineage import short_name
     from regrasp.store.listings import Listing
     from regrasp.workflows.ask import list_episodes
 
-    listing = None if output is None else Listing(snapshot_of(store, at).commit)
-    rows = list_episodes(where, store=store, at=listing.commit if listing else at)
-    if hand_over(list(rows[0]) if rows else ["id"], rows, as_json, output, overwrite, store, listing):
+    listing = None if sheet["output"] is None else Listing(snapshot_of(sheet["store"], at).commit)
+    rows = list_episodes(where, store=sheet["store"], at=listing.commit if listing else at)
+    if hand_over(list(rows[0]) if rows else ["id"], rows, as_json, sheet, listing):
         return
     for row in rows:
         row["episode"] = f"{short_name(row['source_path'], row['dataset'])}:{row['source_index']}"
@@ -43,17 +36,16 @@ def ls(
 def sql(
     query: Annotated[str, typer.Argument(help="One SELECT. `SHOW TABLES` lists the views.")],
     at: AtOption = None,
-    store: StoreOption = None,
-    output: OutputOption = None,
-    overwrite: OverwriteFlag = False,
+    *,
+    sheet: SheetFlags,
     as_json: JsonFlag = False,
 ) -> None:
     """Query episodes, streams, objects, findings and annotations."""
     from regrasp.workflows.ask import query as run
     from regrasp.workflows.ask import rows_of
 
-    columns, rows = rows_of(run(query, store=store, at=at))
-    if not hand_over(columns, rows, as_json, output, overwrite, store):
+    columns, rows = rows_of(run(query, store=sheet["store"], at=at))
+    if not hand_over(columns, rows, as_json, sheet):
         print_table(columns, rows)
 
 
@@ -73,12 +65,12 @@ def show(
     say(shown["id"])
     if shown["superseded_by"]:
         say(f"Superseded by {shown['superseded_by']}, to which all but the streams and files below belong.")
-    facts = {**shown["episode"], "supersedes": shown["supersedes"]} | {
+    fields = {**shown["episode"], "supersedes": shown["supersedes"]} | {
         f"in {k}s": v for k, v in shown["cited_by"].items()
     }
-    facts["source"] = None if facts["source"] == facts["source_path"] else facts["source"]
-    facts = {key: value for key, value in facts.items() if value not in (None, "", [])}
-    say(*(f"  {key:<{max(map(len, facts))}}  {cell(value)}" for key, value in facts.items()))
+    fields["source"] = None if fields["source"] == fields["source_path"] else fields["source"]
+    fields = {key: value for key, value in fields.items() if value not in (None, "", [])}
+    say(*(f"  {key:<{max(map(len, fields))}}  {cell(value)}" for key, value in fields.items()))
     for row in (*shown["findings"], *shown["annotations"]):
         row["at"] = place_text(row["start_s"], row["end_s"], row.get("frame"))
     files = [{**file, "size": size_text(file["size"]), "sha256": file["sha256"][:12]} for file in shown["files"]]

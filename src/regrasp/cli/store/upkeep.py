@@ -4,7 +4,7 @@ import shlex
 import sys
 from contextlib import nullcontext
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
@@ -19,7 +19,7 @@ from regrasp.cli.options import (
     episode_names,
     store_words,
 )
-from regrasp.cli.output import say, short, some_episodes
+from regrasp.cli.output import MOST_NAMED, say, say_skipped, short, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import no_progress
@@ -28,8 +28,6 @@ from regrasp.reports.figures import size_text
 
 if TYPE_CHECKING:
     from regrasp.workflows.purge import PurgeResult
-
-_MOST_NAMED = 20
 
 
 def verify(
@@ -55,10 +53,10 @@ def verify(
         say(f"{result.store}: {', '.join(held)}.", *(f"Repaired {key}." for key in result.repaired))
         if result.without_raw:
             say(f"Without raw data since `purge --drop-shared`: {some_episodes(result.without_raw)}.")
-        for damage in result.damage[:_MOST_NAMED]:
+        for damage in result.damage[:MOST_NAMED]:
             say(f"{damage.place}: {damage.problem}. {damage.remedy}")
             if damage.episodes:
-                say(f"  Affects {some_of(damage.episodes, _MOST_NAMED)}.")
+                say(f"  Affects {some_of(damage.episodes, MOST_NAMED)}.")
         if result.damage:
             affected = count_of(len(result.affected), "episode")
             say(f"Damaged: {count_of(len(result.damage), 'file')} and {affected}. --json lists them all.")
@@ -160,27 +158,30 @@ def rebuild(
             say(f"{'Would supersede' if dry_run else 'Superseded'} {some_episodes(result.superseded)}; labels follow.")
         if result.updated:
             say(f"{'Would update' if dry_run else 'Updated'} {some_episodes(result.updated)} under the same ID.")
-        say(*(f"Skipped {skipped.episode}: {skipped.reason}" for skipped in result.skipped[:_MOST_NAMED]))
-        if len(result.skipped) > _MOST_NAMED:
-            say(f"Skipped {len(result.skipped) - _MOST_NAMED:,} more; --json lists them all.")
+        say_skipped([f"{one.episode}: {one.reason}" for one in result.skipped])
     raise typer.Exit(EXIT_FLAGGED if result.skipped else 0)
+
+
+class PurgeFlags(TypedDict):
+    operator: Annotated[str | None, typer.Option(metavar="NAME", help="A name or its pseudonym.")]
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="The context's site.")]
+    source: Annotated[str | None, typer.Option(metavar="PATH", help="A source's path, or its given name.")]
+    look_alikes: Annotated[
+        bool, typer.Option("--look-alikes", help="Also their copies: trimmed, resampled or encoded again.")
+    ]
+    drop_shared: Annotated[
+        bool, typer.Option("--drop-shared", help="Delete shared files that cannot be written without them.")
+    ]
+    dry_run: DryRunFlag
+    store: StoreOption
 
 
 def purge(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Kept in the history, so name no person.")],
     episodes: EpisodesOption = None,
-    operator: Annotated[str | None, typer.Option(metavar="NAME", help="A name or its pseudonym.")] = None,
-    site: Annotated[str | None, typer.Option(metavar="NAME", help="The context's site.")] = None,
-    source: Annotated[str | None, typer.Option(metavar="PATH", help="A source's path, or its given name.")] = None,
-    look_alikes: Annotated[
-        bool, typer.Option("--look-alikes", help="Also their copies: trimmed, resampled or encoded again.")
-    ] = False,
-    drop_shared: Annotated[
-        bool, typer.Option("--drop-shared", help="Delete shared files that cannot be written without them.")
-    ] = False,
-    dry_run: DryRunFlag = False,
+    *,
+    flags: PurgeFlags,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first. Needed without a terminal.")] = False,
-    store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Remove every copy of some episodes, and block their return."""
@@ -196,24 +197,14 @@ def purge(
         return typer.confirm("This cannot be undone. Purge them?", abort=True)
 
     # A progress bar would draw over the question.
-    with show_progress() if yes or dry_run else nullcontext(no_progress) as progress:
+    with show_progress() if yes or flags["dry_run"] else nullcontext(no_progress) as progress:
         result = purge_episodes(
-            reason,
-            store=store,
-            episodes=episode_names(episodes),
-            operator=operator,
-            site=site,
-            source=source,
-            look_alikes=look_alikes,
-            drop_shared=drop_shared,
-            dry_run=dry_run,
-            confirm=None if yes else confirm,
-            progress=progress,
+            reason, episodes=episode_names(episodes), confirm=None if yes else confirm, progress=progress, **flags
         )
     if as_json:
-        print_json({**asdict(result), "dry_run": dry_run})
+        print_json({**asdict(result), "dry_run": flags["dry_run"]})
         raise typer.Exit(EXIT_FLAGGED if result.unreachable else 0)
-    _describe_purge(result, ["--reason", reason, *store_words(store), *["--yes"] * yes])
+    _describe_purge(result, ["--reason", reason, *store_words(flags["store"]), *["--yes"] * yes])
     _end_if_unreachable(result.unreachable)
 
 
@@ -251,5 +242,5 @@ def _describe_purge(result: "PurgeResult", options: list[str]) -> None:
     for title, names in (("Splits", result.splits), ("Releases", result.releases), ("Runs", result.runs)):
         say(f"{title} affected: {', '.join(names) or 'none'}.")
     if result.outside:
-        say(f"Linked sources are never changed, so these still hold the data: {some_of(result.outside, _MOST_NAMED)}.")
+        say(f"Linked sources are never changed, so these still hold the data: {some_of(result.outside, MOST_NAMED)}.")
     say("Sources, backups and copies made with `regrasp convert` are outside the store, and yours to remove.")

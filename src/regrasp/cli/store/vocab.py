@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from regrasp.cli.options import JsonFlag, StoreOption, group
+from regrasp.cli.flags import CommandGroup
+from regrasp.cli.options import JsonFlag, StoreOption
 from regrasp.cli.output import print_table, say
 from regrasp.cli.terminal import print_json
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, suggestion
 
-app = group("The terms for labels, the context schema, and objects.")
+app = CommandGroup("The terms for labels, the context schema, and objects.", name="vocab")
 
 KeyArgument = Annotated[str, typer.Argument(help="Such as failure_mode, takeover_reason or phase.")]
 VersionOption = Annotated[int | None, typer.Option(min=1, help="By default the newest.")]
