@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from regrasp.model.errors import DamagedFileError, RegraspError
     from regrasp.model.finding import Finding, Severity, Verdict
     from regrasp.reports.check_report import write_report
+    from regrasp.splits.versions import Split
     from regrasp.store.annotations import Label
     from regrasp.workflows.advantage import label_advantages
     from regrasp.workflows.annotate import annotate, read_rewards
@@ -49,7 +50,7 @@ if TYPE_CHECKING:
     from regrasp.workflows.reward_label import label_rewards
     from regrasp.workflows.reward_train import train_reward
     from regrasp.workflows.runs import record_run
-    from regrasp.workflows.split import Split, create_split
+    from regrasp.workflows.split import create_split
     from regrasp.workflows.trace import trace
     from regrasp.workflows.verify import verify_store
 
@@ -72,7 +73,7 @@ _HOMES = {
     "Robot": "capture.robot",
     "Score": "learn.live",
     "Severity": "model.finding",
-    "Split": "workflows.split",
+    "Split": "splits.versions",
     "Verdict": "model.finding",
     "add_labels": "workflows.label",
     "annotate": "workflows.annotate",

@@ -9,7 +9,8 @@ import pytest
 from regrasp import RegraspError
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.splits import partition
-from regrasp.splits.assignment import Rule, find_leaks, make_split
+from regrasp.splits.assignment import SplitRule, make_split
+from regrasp.splits.leaks import find_leaks
 
 
 def facts_of(**columns):
@@ -18,7 +19,7 @@ def facts_of(**columns):
 
 
 def split(facts, *by, twins=(), earlier=None, **rule):
-    parts, left_out = make_split(facts, Rule(by, **rule), list(twins), earlier or {})
+    parts, left_out = make_split(facts, SplitRule(by, **rule), list(twins), earlier or {})
     values = {key: [v if isinstance(v, list) else [v] for v in facts.values(key)] for key in by}
     for key, own in values.items():
         sides = [{v for row in np.flatnonzero(members) for v in own[row]} - {None} for members in parts.values()]
@@ -111,10 +112,10 @@ def test_near_duplicates_never_straddle(by):
     parts, _ = split(facts, *by, twins=twins, test=0.3, val=0.2)
 
     leaks = find_leaks(facts, parts, by, twins)
-    assert [leaks[part]["keys"]["near_duplicate"]["leaking"] for part in ("val", "test")] == [0, 0]
+    assert [leaks[part].keys["near_duplicate"].leaking for part in ("val", "test")] == [0, 0]
     assert (share(parts), share(parts, "val")) == pytest.approx((0.3, 0.2), abs=0.02)
     halves = {"train": np.arange(200) < 100, "test": np.arange(200) >= 100}
-    assert find_leaks(facts, halves, by, twins)["test"]["keys"]["near_duplicate"]["leaking"] == len(twins)
+    assert find_leaks(facts, halves, by, twins)["test"].keys["near_duplicate"].leaking == len(twins)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -18,9 +18,10 @@ from regrasp.loop.steps import Steps
 from regrasp.loop.trainers import Trainer
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
+from regrasp.releases.runs import MAX_TRIALS
 from regrasp.workflows.policy_attempts import Loader, evaluate_policy, layout_seed, loader_for, record_attempts
 from regrasp.workflows.policy_train import MOST_SEED, train_policy
-from regrasp.workflows.runs import MAX_TRIALS, record_run
+from regrasp.workflows.runs import record_run
 
 _MOST_ROUNDS = 100
 _WAIVER = "nobody reviews the episodes of an automatic loop"

@@ -10,6 +10,7 @@ from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, select, snapshot_of
 from regrasp.catalog.parts import held_out
 from regrasp.catalog.purposes import REASONS
+from regrasp.catalog.runs import hashes_of
 from regrasp.gate.limits import Limits
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.loop import trainers
@@ -22,6 +23,7 @@ from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of, some_of
 from regrasp.recovery.rounds import under_a_policy
 from regrasp.releases.recipe import why_unwritable
+from regrasp.releases.runs import hash_checkpoint
 from regrasp.releases.trainable import refuse_unless_trainable
 from regrasp.store.annotations import Label
 from regrasp.store.records import read_record
@@ -30,7 +32,7 @@ from regrasp.workflows.export import export
 from regrasp.workflows.ingest import ingest
 from regrasp.workflows.label import add_labels
 from regrasp.workflows.release import create_release, get_release
-from regrasp.workflows.runs import hash_checkpoint, hashes_of, record_run
+from regrasp.workflows.runs import record_run
 
 _AUTHOR = "regrasp loop"
 # A supervisor rescues the attempt, so the values hardly blame what led to a takeover. The weights do.

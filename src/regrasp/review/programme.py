@@ -3,6 +3,7 @@
 from typing import Any
 
 from regrasp.catalog.purposes import PURPOSES, REASONS
+from regrasp.catalog.runs import summary_of
 from regrasp.model.finding import plain_json
 from regrasp.recovery.estimates import share
 from regrasp.review.desk import ReviewSession
@@ -12,7 +13,6 @@ from regrasp.store import annotations
 from regrasp.store.opinions import JUDGED
 from regrasp.store.records import read_record, read_summaries
 from regrasp.store.vocabulary import read_vocabulary
-from regrasp.workflows.runs import summary_of
 from regrasp.workflows.trace import trace
 
 

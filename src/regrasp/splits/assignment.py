@@ -1,32 +1,27 @@
 """Making a split that holds out whole groups, and finding the leaks in any split."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from regrasp.catalog.copies import twin_groups
 from regrasp.catalog.episode_table import EpisodeTable, Groups, Ints, Mask
 from regrasp.model.errors import RegraspError
-from regrasp.model.parts import TEST as TEST
-from regrasp.model.parts import TRAIN as TRAIN
-from regrasp.model.parts import VAL as VAL
+from regrasp.model.parts import TEST, TRAIN, VAL
 from regrasp.model.wording import count_of
 from regrasp.splits.partition import FREE, HELD, OUT, STAYS, hold_out
 
-LEAK_KEYS = ("session", "scene", "operator", "objects", "rig", "site", "task")
 LEFT_OUT = {
     "bridging": "they bridge the parts",
     "missing_key": "they lack a key to split by",
     "now_leaking": "they were for training, and now share a group with held-out episodes",
 }
 _MOST_STRATA = 32
-_MOST_EXAMPLES = 10
 
 
 @dataclass(frozen=True)
-class Rule:
+class SplitRule:
     """With no keys in `by` the split is random. `missing` is `out` or `train`, for episodes that lack a key."""
 
     by: Sequence[str] = ()
@@ -48,7 +43,7 @@ class Rule:
 
 
 def make_split(
-    facts: EpisodeTable, rule: Rule, twins: list[list[str]], earlier: Mapping[str, Mask]
+    facts: EpisodeTable, rule: SplitRule, twins: list[list[str]], earlier: Mapping[str, Mask]
 ) -> tuple[dict[str, Mask], dict[str, Mask]]:
     """The parts, and who is left out for which reason. No episode leaves the side that it has in `earlier`."""
     nobody = np.zeros(len(facts), bool)
@@ -85,58 +80,6 @@ def make_split(
     return parts, {reason: members for reason, members in left_out.items() if members.any()}
 
 
-def find_leaks(
-    facts: EpisodeTable, parts: Mapping[str, Mask], keys: Sequence[str], twins: list[list[str]]
-) -> dict[str, Any]:
-    """For each part but `train`, and each key: how many of its episodes share a value with an earlier part."""
-    groups = {key: facts.groups(key) for key in keys} | {"near_duplicate": twin_groups(facts, twins)}
-    seen, found = parts[TRAIN], {}
-    for part in sorted(parts.keys() - {TRAIN}, key=lambda part: (part == TEST, part)):
-        found[part] = {
-            "episodes": int(parts[part].sum()),
-            "simulated": int((parts[part] & facts.is_simulated).sum()),
-            "keys": {key: _overlap(one, seen, parts[part], key != "near_duplicate") for key, one in groups.items()},
-        }
-        seen = seen | parts[part]
-    return found
-
-
-def leak_keys(facts: EpisodeTable, asked: Sequence[str] = ()) -> list[str]:
-    """Those asked for, and the usual ones that are recorded or inferred."""
-    usual = (facts.best_key(key) for key in LEAK_KEYS)
-    return list(dict.fromkeys([*asked, *(key for key in usual if facts.knows(key).any())]))
-
-
-def leak_messages(leaks: Mapping[str, Any], keys: Sequence[str]) -> Iterator[str]:
-    """One for each of `keys`, and for near duplicates, that leaks."""
-    for part, found in leaks.items():
-        for key, overlap in found["keys"].items():
-            if overlap["leaking"] and (key in keys or key == "near_duplicate"):
-                what = "have a near duplicate" if key == "near_duplicate" else f"share their {key} with episodes"
-                yield f"{overlap['leaking']:,} of {found['episodes']:,} {part} episodes {what} in another part."
-
-
-def simulated_warnings(facts: EpisodeTable, parts: Mapping[str, Mask]) -> Iterator[str]:
-    for part, members in parts.items():
-        if part != TRAIN and (simulated := int((members & facts.is_simulated).sum())):
-            yield f"{part} holds {count_of(simulated, 'simulated episode')}: a score there is no score on hardware."
-
-
-def _overlap(groups: Groups, seen: Mask, held: Mask, is_key: bool) -> dict[str, Any]:
-    counts = groups.counts(held)
-    is_shared = (groups.counts(seen) > 0) & (counts > 0)
-    is_held, is_known = held[groups.rows], np.zeros(len(held), bool)
-    is_known[groups.rows] = True
-    largest = np.argsort(-counts * is_shared, kind="stable")[: min(_MOST_EXAMPLES, int(is_shared.sum()))]
-    return {
-        "groups": int((counts > 0).sum()),
-        "shared": int(is_shared.sum()),
-        "leaking": len(np.unique(groups.rows[is_held & is_shared[groups.codes]])),
-        "unknown": int(((held | seen) & ~is_known).sum()) if is_key else 0,
-        "examples": [groups.names[code] for code in largest],
-    }
-
-
 def _strata(facts: EpisodeTable, key: str | None) -> Ints:
     """The commonest values each have a stratum, and the rest share one."""
     if key is None:
@@ -155,7 +98,7 @@ def _nothing_to_split_by(facts: EpisodeTable, keys: Sequence[str]) -> str:
     return f"no episode has {key}, and a missing key is not a group of its own. {remedy}."
 
 
-def _cannot_split(facts: EpisodeTable, rule: Rule, part: str) -> str:
+def _cannot_split(facts: EpisodeTable, rule: SplitRule, part: str) -> str:
     counts = ", ".join(f"{key} has {count_of(len(facts.groups(key).names), 'value')}" for key in rule.by)
     return (
         f"no episode can go into {part} without a leak ({counts or count_of(len(facts), 'episode')}). "

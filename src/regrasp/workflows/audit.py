@@ -25,6 +25,7 @@ from regrasp.audits.results import audit_results
 from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable, Mask
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
+from regrasp.catalog.runs import RunJudge
 from regrasp.engine.caches import clear_caches
 from regrasp.files.single import read_file
 from regrasp.formats.sheets.reader import decode_text
@@ -33,6 +34,8 @@ from regrasp.model.errors import DamagedFileError, RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress, no_progress
+from regrasp.splits.inferred import with_inferred
+from regrasp.splits.leaks import leak_report
 from regrasp.store import annotations, log, views
 from regrasp.store.annotations import default_author
 from regrasp.store.context import read_schema
@@ -42,10 +45,7 @@ from regrasp.store.packs import read_episode
 from regrasp.store.records import read_record, read_summaries
 from regrasp.store.store import Snapshot, Store
 from regrasp.workflows.ask import is_store
-from regrasp.workflows.infer import with_inferred
 from regrasp.workflows.interventions import help_needed
-from regrasp.workflows.runs import RunJudge
-from regrasp.workflows.split import leak_report
 
 DEFAULT_NEXT = 500
 _MAX_PLAN_BYTES = 1 << 20
@@ -247,7 +247,7 @@ def _results(snapshot: Snapshot, facts: EpisodeTable) -> Section:
         if found := int((is_simulated & facts.mask_of(map(Lineage(snapshot).current, held_out))).sum()):
             simulated[f"{record.kind} {record.name}"] = found
     scored = [run for run in judge.runs.values() if run.details.get("trials") or run.details.get("results")]
-    reports = [leak_report(record, facts, (), twins) for record in splits]
+    reports = [vars(leak_report(record, facts, (), twins)) for record in splits]
     return audit_results(reports, [judge.describe(run) for run in scored[-_MOST_RUNS:]], simulated)
 
 

@@ -1,28 +1,20 @@
 """`regrasp infer`: scenes and sessions for episodes that record none."""
 
 from collections.abc import Callable
-from typing import Any, cast
-
-import pyarrow.compute as pc
+from typing import Any
 
 from regrasp._version import __version__
 from regrasp.catalog.episode_table import EpisodeTable
-from regrasp.catalog.lookup import StorePath, workers_for
-from regrasp.engine.pool import Failure, Pool
+from regrasp.catalog.lookup import StorePath
 from regrasp.model.progress import Progress, no_progress
-from regrasp.model.wording import count_of
-from regrasp.splits.backdrop import BACKDROP_KEY, measure_backdrops, read_backdrops
-from regrasp.splits.scenes import infer_scenes, infer_sessions, steadiest_views, with_names
+from regrasp.splits.inferred import inferred_columns
 from regrasp.store import annotations
 from regrasp.store.annotations import Label, Provenance
-from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.records import read_summaries
-from regrasp.store.store import Change, Snapshot, Store
+from regrasp.store.store import Change, Store
 from regrasp.store.tables import Row
 
 INFERRED = "inferred"
-MOST_INFERRED_UNASKED = 2000
-_SAVE_EVERY_EPISODES = 2000
 
 
 def infer_context(
@@ -43,7 +35,7 @@ def infer_context(
     def save(rows: list[Row]) -> None:
         commit(lambda change: (change.rows.update(measurements=rows), change.counts.update(measured=len(rows))))
 
-    columns = _inferred_columns(start, facts, workers, progress, save)
+    columns = inferred_columns(start, facts, workers, progress, save)
     old = {key: facts.values(key) for key in columns}
     labels = {}
     for row, episode in enumerate(facts.ids):
@@ -63,52 +55,3 @@ def infer_for_split(store: Store, split: str | None, progress: Progress) -> None
     chosen = [record for name, record in records.items() if split is None or name == split.partition("@")[0]]
     if any(key.startswith("inferred_") for record in chosen for key in record.details.get("by", ())):
         infer_context(store=store.location, progress=progress)
-
-
-def with_inferred(
-    snapshot: Snapshot, facts: EpisodeTable, workers: int | None, progress: Progress
-) -> tuple[EpisodeTable, str | None]:
-    """Where most episodes lack a scene or a session, infer them without saving. If that would take long, say so."""
-    if not any(facts.knows(key).mean() < 0.5 for key in ("scene", "session") if len(facts)):
-        return facts, None
-    filmed = facts.mask_of(_with_cameras(snapshot))
-    waiting = int((filmed & ~facts.knows("inferred_scene")).sum())
-    if filmed.any() and not waiting:
-        return facts, None
-    if waiting and filmed.sum() > MOST_INFERRED_UNASKED:
-        return facts, f"Run `regrasp infer` to tell the scenes and sessions of {count_of(waiting, 'episode')}."
-    return facts.with_columns(_inferred_columns(snapshot, facts, workers, progress)), None
-
-
-def _with_cameras(snapshot: Snapshot) -> set[str]:
-    rows = snapshot.unordered("episodes", ["id", "cameras"])
-    return set(rows["id"].filter(pc.greater(pc.list_value_length(rows["cameras"]), 0)).to_pylist())
-
-
-def _inferred_columns(
-    snapshot: Snapshot,
-    facts: EpisodeTable,
-    workers: int | None,
-    progress: Progress,
-    save: Callable[[list[Row]], None] | None = None,
-) -> dict[str, list[str | None]]:
-    filmed = _with_cameras(snapshot).intersection(facts.ids)
-    cached = snapshot.unordered("measurements", key=[BACKDROP_KEY] if filmed else [])
-    packed = dict(zip(cached["episode"].to_pylist(), cached["measurement"].to_pylist(), strict=True))
-    refs = [cast(StoredEpisode, ref) for d in stored_datasets(snapshot, filmed - packed.keys()) for ref in d.episodes]
-    unsaved: list[Row] = []
-    with Pool(workers_for(len(refs), workers)) as pool:
-        for done, (ref, outcome) in enumerate(zip(refs, pool.map(measure_backdrops, refs), strict=True), 1):
-            if not isinstance(outcome, Failure):
-                packed[ref.id] = outcome
-                unsaved.append({"episode": ref.id, "key": BACKDROP_KEY, "measurement": outcome})
-            if save and (len(unsaved) >= _SAVE_EVERY_EPISODES or done == len(refs)):
-                save(unsaved)
-                unsaved = []
-            progress("Looking at scenes", done, len(refs))
-    views = steadiest_views([read_backdrops(packed[episode]) if episode in packed else {} for episode in facts.ids])
-    scenes = infer_scenes(views)
-    numbers = {"scene": scenes, "session": infer_sessions(facts, views, scenes)}
-    return {
-        f"inferred_{noun}": with_names(own, facts.values(f"inferred_{noun}"), noun) for noun, own in numbers.items()
-    }

@@ -13,6 +13,7 @@ import numpy as np
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of, workers_for
 from regrasp.catalog.recorded import Happenings, read_happenings
+from regrasp.catalog.runs import runs_behind
 from regrasp.catalog.trials import release_of
 from regrasp.engine.pool import Pool
 from regrasp.formats.control import CONTROL_SOURCE, INTERVENTION, Stretch
@@ -38,7 +39,6 @@ from regrasp.store.context import as_text
 from regrasp.store.lineage import episode_rows, short_name
 from regrasp.store.records import Record
 from regrasp.store.store import Snapshot
-from regrasp.workflows.runs import runs_behind
 
 JUST_BEFORE_S = 0.25
 _MOST_EXAMPLES = 5

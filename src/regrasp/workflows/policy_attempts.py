@@ -24,11 +24,12 @@ from regrasp.learn.workplace import (
 )
 from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.model.progress import Progress, no_progress
+from regrasp.releases.runs import MAX_TRIALS
 from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import refuse_bad_name
 from regrasp.video.encode import encode_video
 from regrasp.workflows.policy_train import MOST_SEED
-from regrasp.workflows.runs import MAX_TRIALS, record_run
+from regrasp.workflows.runs import record_run
 
 Loader = str | Callable[[Path], Acting]
 """Makes a policy from its checkpoint's path; or the import path of something that does."""

@@ -22,6 +22,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import some_of
 from regrasp.recovery.rewards import RewardRecipe, Terms
+from regrasp.releases.runs import hash_checkpoint
 from regrasp.reports.policy_report import CURVES_FILE, write_curves
 from regrasp.store.annotations import Label
 from regrasp.store.pseudonyms import export_pseudonyms
@@ -33,7 +34,6 @@ from regrasp.workflows.label import add_labels
 from regrasp.workflows.policy_attempts import layout_seed, record_one, refuse_if_unjudged
 from regrasp.workflows.policy_train import CHECKPOINT_FILE, MOST_SEED, REQUEST_FILE, finish
 from regrasp.workflows.release import create_release
-from regrasp.workflows.runs import hash_checkpoint
 
 _MOST_STEPS = 1_000_000
 _RECORDINGS, _PROGRESS = "recordings", "progress"

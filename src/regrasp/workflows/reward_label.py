@@ -16,12 +16,12 @@ from regrasp.learn.videos import Video, rows_at
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
+from regrasp.releases.runs import hash_checkpoint
 from regrasp.store import annotations
 from regrasp.store.annotations import Label, Labels, Provenance
 from regrasp.store.context import plain_value
 from regrasp.store.opinions import read_rankings
 from regrasp.store.store import Change, Store
-from regrasp.workflows.runs import hash_checkpoint
 
 _MOST_EPISODES, _MOST_PER_SECOND = 20_000, 100
 _CLEARLY_WORSE = 0.2

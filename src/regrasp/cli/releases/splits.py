@@ -18,7 +18,7 @@ from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
 from regrasp.model.wording import count_of
 
 if TYPE_CHECKING:
-    from regrasp.workflows.split import Split
+    from regrasp.splits.versions import Split
 
 app = CommandGroup("Training and test parts that do not leak into one another.", name="split")
 

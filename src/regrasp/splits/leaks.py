@@ -1,0 +1,134 @@
+"""Finding what the parts of a split share, and what else makes its test score doubtful."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from regrasp.catalog.copies import twin_groups
+from regrasp.catalog.episode_table import EpisodeTable, Groups, Mask
+from regrasp.model.parts import TEST, TRAIN
+from regrasp.model.wording import count_of
+from regrasp.store.records import Record
+
+LEAK_KEYS = ("session", "scene", "operator", "objects", "rig", "site", "task")
+_MOST_EXAMPLES = 10
+RANDOM_WARNING = (
+    "A random split puts the same sessions and scenes on both sides, so its test score says little about a new place. "
+    "Hold out whole groups with --by."
+)
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Of a part's `groups` by one key, those `shared` with an earlier part, and the episodes `leaking` through them."""
+
+    groups: int
+    shared: int
+    leaking: int
+    unknown: int
+    examples: list[str]
+
+
+@dataclass(frozen=True)
+class PartLeaks:
+    episodes: int
+    simulated: int
+    keys: dict[str, Overlap]
+
+
+@dataclass(frozen=True)
+class LeakReport:
+    """`by` are the keys that must not leak, and `not_known` those of them that no episode has."""
+
+    name: str
+    version: int
+    by: list[str]
+    not_known: list[str]
+    parts: dict[str, PartLeaks]
+    leaks: list[str]
+    warnings: list[str]
+
+
+def leak_report(record: Record, facts: EpisodeTable, keys: Sequence[str], twins: list[list[str]]) -> LeakReport:
+    keys = keys or record.details.get("by") or [facts.best_key(key) for key in ("session", "scene")]
+    parts = {TRAIN: np.zeros(len(facts), bool)} | {part: facts.mask_of(ids) for part, ids in record.parts.items()}
+    leaks = find_leaks(facts, parts, leak_keys(facts, keys), twins)
+    members = np.any(list(parts.values()), axis=0)
+    doubts = [
+        f"{count_of(lacking, 'episode')} have no {key}, so whether they leak by it is not known."
+        for key in keys
+        if (lacking := int((members & ~facts.knows(key)).sum()))
+    ]
+    return LeakReport(
+        name=record.name,
+        version=record.version,
+        by=list(keys),
+        not_known=[key for key in keys if not (members & facts.knows(key)).any()],
+        parts=leaks,
+        leaks=list(leak_messages(leaks, keys)),
+        warnings=[*split_warnings(facts, parts, record.details.get("method") == "random"), *doubts],
+    )
+
+
+def find_leaks(
+    facts: EpisodeTable, parts: Mapping[str, Mask], keys: Sequence[str], twins: list[list[str]]
+) -> dict[str, PartLeaks]:
+    """For each part but `train`, and each key: how many of its episodes share a value with an earlier part."""
+    groups = {key: facts.groups(key) for key in keys} | {"near_duplicate": twin_groups(facts, twins)}
+    earlier, found = parts[TRAIN], {}
+    for part in sorted(parts.keys() - {TRAIN}, key=lambda part: (part == TEST, part)):
+        found[part] = PartLeaks(
+            episodes=int(parts[part].sum()),
+            simulated=int((parts[part] & facts.is_simulated).sum()),
+            keys={key: _overlap(one, earlier, parts[part], key != "near_duplicate") for key, one in groups.items()},
+        )
+        earlier = earlier | parts[part]
+    return found
+
+
+def leak_keys(facts: EpisodeTable, asked: Sequence[str] = ()) -> list[str]:
+    """Those asked for, and the usual ones that are recorded or inferred."""
+    usual = (facts.best_key(key) for key in LEAK_KEYS)
+    return list(dict.fromkeys([*asked, *(key for key in usual if facts.knows(key).any())]))
+
+
+def leak_messages(leaks: Mapping[str, PartLeaks], keys: Sequence[str]) -> Iterator[str]:
+    """One for each of `keys`, and for near duplicates, that leaks."""
+    for part, found in leaks.items():
+        for key, overlap in found.keys.items():
+            if overlap.leaking and (key in keys or key == "near_duplicate"):
+                what = "have a near duplicate" if key == "near_duplicate" else f"share their {key} with episodes"
+                yield f"{overlap.leaking:,} of {found.episodes:,} {part} episodes {what} in another part."
+
+
+def split_warnings(facts: EpisodeTable, parts: Mapping[str, Mask], is_random: bool) -> Iterator[str]:
+    if is_random:
+        yield RANDOM_WARNING
+    if unchecked := int((np.any(list(parts.values()), axis=0) & ~facts.knows("gate_verdict")).sum()):
+        yield (
+            f"{count_of(unchecked, 'episode')} have not been checked, so it is not known whether one has the video "
+            "of another. `regrasp check` finds those, and a release leaves out any that straddle the split."
+        )
+    yield from simulated_warnings(facts, parts)
+
+
+def simulated_warnings(facts: EpisodeTable, parts: Mapping[str, Mask]) -> Iterator[str]:
+    for part, members in parts.items():
+        if part != TRAIN and (simulated := int((members & facts.is_simulated).sum())):
+            yield f"{part} holds {count_of(simulated, 'simulated episode')}: a score there is no score on hardware."
+
+
+def _overlap(groups: Groups, earlier: Mask, held: Mask, is_key: bool) -> Overlap:
+    counts = groups.counts(held)
+    is_shared = (groups.counts(earlier) > 0) & (counts > 0)
+    is_held, is_known = held[groups.rows], np.zeros(len(held), bool)
+    is_known[groups.rows] = True
+    largest = np.argsort(-counts * is_shared, kind="stable")[: min(_MOST_EXAMPLES, int(is_shared.sum()))]
+    return Overlap(
+        groups=int((counts > 0).sum()),
+        shared=int(is_shared.sum()),
+        leaking=len(np.unique(groups.rows[is_held & is_shared[groups.codes]])),
+        unknown=int(((held | earlier) & ~is_known).sum()) if is_key else 0,
+        examples=[groups.names[code] for code in largest],
+    )
