@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from enum import StrEnum
 from typing import Any
 
@@ -62,7 +62,7 @@ def verdict_of(findings: Iterable[Finding]) -> Verdict:
 
 
 def plain_json(value: Any) -> Any:
-    """Reduce `value` to what strict JSON can hold: NaN and infinity become null, unknown types text."""
+    """Reduce `value` to what strict JSON can hold: records become objects, NaN null, and unknown types text."""
     if value is None or type(value) in (str, int, bool):
         return value
     if hasattr(value, "tolist"):
@@ -73,4 +73,6 @@ def plain_json(value: Any) -> Any:
         return [plain_json(item) for item in value]
     if isinstance(value, Mapping):
         return {str(key): plain_json(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return {one.name: plain_json(getattr(value, one.name)) for one in fields(value)}
     return value if value is None or isinstance(value, int) else str(value)
