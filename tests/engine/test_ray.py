@@ -94,10 +94,10 @@ def test_ingest_check_and_export_give_the_local_results_though_workers_are_kille
 def test_embeddings_are_those_of_one_machine(cluster, ids, tmp_path, monkeypatch):
     from learn.toys import write_encoders
 
+    from regrasp.catalog.lookup import store_datasets
     from regrasp.learn.embedding import embed_ahead
     from regrasp.learn.encoders import FrameEncoder
     from regrasp.learn.settings import PRESETS
-    from regrasp.workflows.ask import store_datasets
 
     encoder = FrameEncoder(str(write_encoders(tmp_path)["frame_encoder"]), PRESETS["cpu"].frames)
     refs, found = {ref.id: ref for ref in store_datasets()[0].episodes[:2]}, []

@@ -6,6 +6,7 @@ import pytest
 from support import all_rows
 
 import regrasp
+from regrasp.catalog.lookup import store_datasets
 from regrasp.gate.record import is_gated, saved_limits
 from regrasp.model.progress import no_progress
 from regrasp.review.opening import open_for_review
@@ -13,7 +14,6 @@ from regrasp.sim import faults
 from regrasp.sim.arm_dataset import FRONT, STATE, write_dataset
 from regrasp.store import annotations
 from regrasp.store.store import Store
-from regrasp.workflows.ask import store_datasets
 
 
 def release(name):

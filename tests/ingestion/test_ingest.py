@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from store.helpers import Died, Faulty, assert_same_streams, column, digests, files_holding, files_in, source_episodes
 
+from regrasp.catalog.lookup import store_datasets
 from regrasp.ingestion import passes
 from regrasp.model.errors import RegraspError
 from regrasp.sim.arm_dataset import FRONT, STATE, TASK, write_dataset
 from regrasp.store.annotations import Label
 from regrasp.store.errors import BrokenLinkError
 from regrasp.video.identity import episode_id
-from regrasp.workflows.ask import list_episodes, load_episode, query, show_episode, store_datasets
+from regrasp.workflows.ask import list_episodes, load_episode, query, show_episode
 from regrasp.workflows.ingest import ingest
 from regrasp.workflows.label import add_labels
 from regrasp.workflows.verify import verify_store

@@ -167,9 +167,9 @@ def test_a_mistake_in_a_rig_is_named(message, source, rig):
 def test_a_rig_may_be_pasted_from_a_page_and_a_wrong_name_is_explained():
     pasted = RIG.replace(" = ", "\N{NO-BREAK SPACE}= ").replace("\n", "\r")
 
-    assert parse_rig(pasted.encode(), "a") == parse_rig(RIG.encode(), "a")
+    assert parse_rig(pasted, "a") == parse_rig(RIG, "a")
     with pytest.raises(regrasp.RegraspError, match="name must be 1 to 100 characters"):
-        parse_rig(b'name = "my arm"', "a")
+        parse_rig('name = "my arm"', "a")
 
 
 def test_unnamed_channels_are_matched_by_position_with_a_finding(tmp_path):
@@ -177,7 +177,7 @@ def test_unnamed_channels_are_matched_by_position_with_a_finding(tmp_path):
 
     assert (episode.lead.spec.channels[7], episode.lead.spec.ranges[1]) == ("right_waist", (-1.85005, 1.25664))
     assert set(checks(episode)) == {"matched_by_position"}
-    assert [parse_rig(text.encode(), name).name for name, text in starter_texts().items()] == [
+    assert [parse_rig(text, name).name for name, text in starter_texts().items()] == [
         "aloha",
         "franka",
         "so100",
@@ -195,7 +195,7 @@ def test_a_draft_is_a_rig_that_fits_its_recording(source, rig, tmp_path):
 
 
 def test_a_draft_from_a_urdf_has_its_moving_joints(rig):
-    drafted = parse_rig(draft_rig(rig(URDF, "arm.urdf")).encode(), "draft")
+    drafted = parse_rig(draft_rig(rig(URDF, "arm.urdf")), "draft")
 
     assert [(j.name, j.unit, j.min, j.max) for j in drafted.joints] == [
         ("lift", "m", 0, 0.5),

@@ -16,7 +16,7 @@ from regrasp.files.locations import open_folder
 from regrasp.formats import registry
 from regrasp.model.stream import Camera, Records
 from regrasp.sim.arm_dataset import STATE
-from regrasp.store.backends.base import open_backend
+from regrasp.store.backends.opening import open_backend
 from regrasp.store.records import write_record
 from regrasp.store.store import Store
 from regrasp.video.identity import camera_digest

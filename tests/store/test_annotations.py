@@ -5,12 +5,13 @@ import openpyxl
 import pytest
 from store.helpers import column, digests, files_in, flip_a_byte
 
+from regrasp.catalog.lookup import store_datasets
 from regrasp.gate.measure import episode as gate
 from regrasp.gate.saved import check_store
 from regrasp.sim.arm_dataset import STATE, TASK, write_dataset
 from regrasp.store.annotations import Label
 from regrasp.store.store import Store
-from regrasp.workflows.ask import list_episodes, load_episode, query, show_episode, store_datasets
+from regrasp.workflows.ask import list_episodes, load_episode, query, show_episode
 from regrasp.workflows.ingest import ingest
 from regrasp.workflows.label import add_labels, label_history, read_labels
 

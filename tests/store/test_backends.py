@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from regrasp.store.backends.base import open_backend
+from regrasp.store.backends.opening import open_backend
 
 
 @pytest.fixture

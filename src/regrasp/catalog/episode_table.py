@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from regrasp.formats.control import HUMAN
 from regrasp.model.stream import NS_PER_S
 from regrasp.model.wording import suggestion
 from regrasp.store import views
@@ -216,3 +217,10 @@ def _grouped(column: pa.ChunkedArray) -> Groups:
     ]
     codes = np.array([*merged, -1])[encoded.indices.fill_null(-1).to_numpy()]
     return Groups([text for _, text in names.values()], rows[codes >= 0], codes[codes >= 0])
+
+
+def under_a_policy(episodes: EpisodeTable) -> Mask:
+    """With no regime, an episode is a policy's if it names one, or if its source logs takeovers."""
+    is_named = episodes.knows("policy") & ~episodes.equals("policy", HUMAN, "teleop", "none")
+    is_implied = ~episodes.knows("regime") & (is_named | episodes.knows("takeovers"))
+    return episodes.equals("regime", "rollout", "intervention") | is_implied

@@ -1,11 +1,12 @@
-"""What the store's workflows share."""
+"""Finding a store, and episodes in it by name or by condition."""
 
 import os
 from collections.abc import Sequence
 
+from regrasp.model.dataset import Dataset
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, resolve_names
-from regrasp.store.store import Snapshot, Store
+from regrasp.store.store import MARKER, Snapshot, Store, backend_at
 
 StorePath = str | os.PathLike[str] | None
 """A folder or `s3://` prefix; by default `REGRASP_STORE`, else `./regrasp-store`."""
@@ -45,3 +46,18 @@ def split_version(reference: str) -> tuple[str, int | None]:
 def workers_for(episodes: int, workers: int | None) -> int | None:
     """Starting workers takes longer than reading a few episodes."""
     return 1 if workers is None and episodes < _POOL_FROM_EPISODES else workers
+
+
+def is_store(location: str) -> bool:
+    return not location.startswith("hf://") and backend_at(location).size(MARKER) is not None
+
+
+def store_datasets(store: StorePath = None, *, where: str | None = None, at: int | None = None) -> list[Dataset]:
+    """A store's episodes, grouped as they arrived. Each ref is a `StoredEpisode`, with its `id` and `verdict`."""
+    from regrasp.store.episodes import stored_datasets
+
+    snapshot = snapshot_of(store, at)
+    if not (ids := select(snapshot, where=where)):
+        cause = f"no episode matches {where!r}" if where else "holds no episodes"
+        raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
+    return stored_datasets(snapshot, ids)

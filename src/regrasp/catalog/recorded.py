@@ -12,12 +12,12 @@ from regrasp.formats.control import DROPPED, MODE, PHASE, REASON, SAFETY_STOP, C
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
 from regrasp.store import annotations, views
-from regrasp.store.annotations import Label, Provenance
+from regrasp.store.annotations import EVENTS, RECORDED, SIGNALS, Label, Provenance
+from regrasp.store.annotations import SCORES as SCORES
 from regrasp.store.context import MAX_TEXT
 from regrasp.store.store import Change, Snapshot
 from regrasp.store.vocabulary import read_vocabulary, spelling
 
-RECORDED, SIGNALS, EVENTS, SCORES = "recorded", "signals", "events", "scores"
 TAKEOVER = "takeover"
 SAME_S = 1e-5
 """Times that differ by less are one moment."""
@@ -87,11 +87,13 @@ def read_happenings(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Happe
     has_labels = set(snapshot.names(annotations.KIND)) - {RECORDED, SIGNALS, EVENTS, annotations.GATE}
     for row in views.query(snapshot, _REASONS).to_pylist() if has_labels else ():
         if row["episode"] in wanted:
-            said, spans = Stretch(row["start_s"], row["end_s"], row["value"]), found[row["episode"]][TAKEOVER]
-            touched = [n for n, span in enumerate(spans) if span.start_s < said.end_s and said.start_s < span.end_s]
+            labelled, spans = Stretch(row["start_s"], row["end_s"], row["value"]), found[row["episode"]][TAKEOVER]
+            touched = [
+                n for n, span in enumerate(spans) if span.start_s < labelled.end_s and labelled.start_s < span.end_s
+            ]
             for number in touched:
-                spans[number] = replace(spans[number], name=said.name)
-            spans[:] = sorted([*spans, *([] if touched else [said])], key=lambda span: span.start_s)
+                spans[number] = replace(spans[number], name=labelled.name)
+            spans[:] = sorted([*spans, *([] if touched else [labelled])], key=lambda span: span.start_s)
     return {
         episode: Happenings(own[TAKEOVER], own[SAFETY_STOP], own[MODE], own[PHASE]) for episode, own in found.items()
     }

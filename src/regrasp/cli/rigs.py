@@ -76,7 +76,7 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """Print a rig. Save a starter's text to make your own."""
-    from regrasp.workflows.rigs import load_rig
+    from regrasp.rigs.registry import load_rig
 
     rig, text = load_rig(name, store)
     print_json(rig.to_json()) if as_json else _print_text(text)

@@ -1,8 +1,6 @@
 """The files that people hand to a store: sheets of episodes and of objects, and context schemas."""
 
 import json
-import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,8 @@ from pydantic import ValidationError
 from regrasp.catalog.episode_sheet import names_in
 from regrasp.catalog.lookup import FilePath
 from regrasp.files.single import read_file
-from regrasp.formats.sheets.reader import MAX_BYTES, decode_text, read_sheet
+from regrasp.files.text import parse_toml, read_text
+from regrasp.formats.sheets.reader import MAX_BYTES, read_sheet
 from regrasp.formats.sheets.sheet import SheetError
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
@@ -53,18 +52,16 @@ def add_once(known: dict[str, Any], values: Mapping[str, Any], subject: str) -> 
 
 def read_schema_file(path: FilePath) -> ContextSchema:
     """TOML or JSON."""
-    text = re.sub(r"\r\n?", "\n", decode_text(str(path), read_file(path, _MAX_SCHEMA_BYTES)))
+    text = read_text(path, _MAX_SCHEMA_BYTES)
     is_json = text.lstrip().startswith("{")
     try:
-        document = _lower_keys(json.loads(text) if is_json else tomllib.loads(text))
+        document = _lower_keys(json.loads(text) if is_json else parse_toml(text))
         schema = ContextSchema.model_validate(document)
     except ValidationError as error:
         raise RegraspError(f"{path}: {_schema_problem(error)} `regrasp vocab schema` prints a valid one.") from error
     except (ValueError, RecursionError) as error:
-        kind = "JSON" if is_json else "TOML"
-        raise RegraspError(
-            f"{path}: is not valid {kind}: {error}. `regrasp vocab schema` prints a valid one."
-        ) from error
+        cause = f"not valid JSON: {error}" if is_json else error
+        raise RegraspError(f"{path}: is {cause}. `regrasp vocab schema` prints a valid one.") from error
     with located(str(path)):
         return ContextSchema(owner=schema.owner, keys={key_name(key): rule for key, rule in schema.keys.items()})
 

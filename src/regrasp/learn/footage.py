@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from regrasp.catalog.episode_table import EpisodeTable, Mask
+from regrasp.catalog.episode_table import EpisodeTable, Mask, under_a_policy
 from regrasp.catalog.lookup import FilePath
-from regrasp.catalog.recorded import EVENTS, Happenings, read_happenings
+from regrasp.catalog.recorded import Happenings, read_happenings
 from regrasp.catalog.repairs import Repairs
 from regrasp.engine.caches import clear_caches
 from regrasp.formats.sheets.reader import read_sheet
@@ -18,9 +18,8 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.recovery.phasing import stored_refs
-from regrasp.recovery.rounds import under_a_policy
 from regrasp.store import annotations, views
-from regrasp.store.annotations import Label
+from regrasp.store.annotations import EVENTS, Label
 from regrasp.store.errors import StoreError
 from regrasp.store.records import Record
 from regrasp.store.store import Snapshot

@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.episode_table import EpisodeTable, under_a_policy
 from regrasp.catalog.lookup import snapshot_of
 from regrasp.formats.sheets.reader import read_sheet
 from regrasp.formats.sheets.writer import write_sheet
-from regrasp.recovery.rounds import under_a_policy
 from regrasp.store.annotations import Label
 from regrasp.store.errors import located
 from regrasp.store.labelling import accept_value

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from regrasp.align.recipe import Recipe
-from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.episode_table import EpisodeTable, under_a_policy
 from regrasp.catalog.lookup import FilePath, select, snapshot_of
 from regrasp.catalog.parts import held_out
 from regrasp.catalog.purposes import REASONS
@@ -21,7 +21,6 @@ from regrasp.model.errors import MissingExtraError, RegraspError
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of, some_of
-from regrasp.recovery.rounds import under_a_policy
 from regrasp.releases.recipe import why_unwritable
 from regrasp.releases.runs import hash_checkpoint
 from regrasp.releases.trainable import refuse_unless_trainable

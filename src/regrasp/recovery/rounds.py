@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
-from regrasp.catalog.episode_table import EpisodeTable, Mask
-from regrasp.formats.control import HUMAN
+from regrasp.catalog.episode_table import under_a_policy as under_a_policy
 from regrasp.formats.roles import natural_key
 from regrasp.model.wording import count_of, some_of
 from regrasp.recovery.estimates import Estimate, less_of_rate, more_of_share, rate, share, success_rate
@@ -36,13 +35,6 @@ class Attempt:
     conditions: Mapping[str, str | None]
     dated_s: float | None
     ingested_in: int
-
-
-def under_a_policy(facts: EpisodeTable) -> Mask:
-    """With no regime, an episode is a policy's if it names one, or if its source logs takeovers."""
-    is_named = facts.knows("policy") & ~facts.equals("policy", HUMAN, "teleop", "none")
-    is_implied = ~facts.knows("regime") & (is_named | facts.knows("takeovers"))
-    return facts.equals("regime", "rollout", "intervention") | is_implied
 
 
 def figures_of(episodes: Sequence[Attempt]) -> dict[str, Estimate]:

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regrasp.catalog.episode_table import EpisodeTable
-from regrasp.catalog.recorded import EVENTS, SCORES, Happenings, read_happenings
+from regrasp.catalog.recorded import Happenings, read_happenings
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
 from regrasp.recovery.rewards import RewardRecipe, Story
 from regrasp.store import annotations
-from regrasp.store.annotations import Label
+from regrasp.store.annotations import EVENTS, SCORES, Label
 from regrasp.store.store import Snapshot
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from regrasp.audits.operators import qualify
 from regrasp.audits.plan import read_plan
 from regrasp.catalog.copies import find_twins, twin_groups
-from regrasp.catalog.episode_table import EpisodeTable, Groups, Mask
+from regrasp.catalog.episode_table import EpisodeTable, Groups, Mask, under_a_policy
 from regrasp.catalog.licenses import DISCLAIMER
 from regrasp.catalog.origins import Clearance, Origins
 from regrasp.catalog.parts import NO_PART, find_held_out
@@ -19,7 +19,6 @@ from regrasp.gate.gating import Mended
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TRAIN
 from regrasp.model.wording import some_of
-from regrasp.recovery.rounds import under_a_policy
 from regrasp.releases.options import ReleaseOptions
 from regrasp.store.annotations import REVIEW, whole_values
 from regrasp.store.errors import StoreError

@@ -1,14 +1,13 @@
 """The rig file."""
 
 import datetime as dt
-import re
-import tomllib
 from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
+from regrasp.files.text import parse_toml
 from regrasp.model.convention import Mode, RotationForm, Space
 from regrasp.model.errors import RigError
 from regrasp.model.stream import PictureEdit
@@ -62,13 +61,13 @@ class Channel(_Table):
         return self
 
 
-class _Timed(_Table):
+class _SourceEntry(_Table):
     source: Names = Field(default=[], alias="from")
     clock: Literal["header", "log"] | None = None
     latency_ms: float = Field(default=0, ge=-60_000, le=60_000)
 
 
-class StreamEntry(_Timed):
+class StreamEntry(_SourceEntry):
     role: Literal["state", "action", "label", "other"] | None = None
     channels: list[Channel] | None = None
     unit: str | None = None
@@ -80,7 +79,7 @@ class StreamEntry(_Timed):
     frame: str | None = None
 
 
-class CameraEntry(_Timed):
+class CameraEntry(_SourceEntry):
     fix: list[PictureEdit] = []
     mount: str | None = None
 
@@ -140,24 +139,14 @@ class Rig(_Table):
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
 
-def parse_rig(content: bytes, location: str) -> Rig:
+def parse_rig(text: str, location: str) -> Rig:
+    remedy = "`regrasp rig show so101` prints a valid rig."
     try:
-        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        text = re.sub(r"\r\n?", "\n", text)
-        return Rig.model_validate(_parse_toml(text))
+        return Rig.model_validate(parse_toml(text))
     except ValidationError as error:
-        raise RigError(f"{location}: {_problem(error)} `regrasp rig show so101` prints a valid rig.") from error
-    except (ValueError, RecursionError) as error:
-        raise RigError(
-            f"{location}: is not valid TOML: {error}. `regrasp rig show so101` prints a valid rig."
-        ) from error
-
-
-def _parse_toml(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError:  # Text that was pasted from a web page has spaces that only look like spaces.
-        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))
+        raise RigError(f"{location}: {_problem(error)} {remedy}") from error
+    except ValueError as error:
+        raise RigError(f"{location}: is {error}. {remedy}") from error
 
 
 def starter_texts() -> dict[str, str]:

@@ -12,18 +12,16 @@ from regrasp.catalog.licenses import read_terms
 from regrasp.catalog.lookup import StorePath
 from regrasp.catalog.origins import Origins
 from regrasp.catalog.parts import held_out
-from regrasp.catalog.recorded import RECORDED, SCORES
 from regrasp.engine.pool import Pool
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
-from regrasp.recovery.learned import ADVANTAGES
 from regrasp.sources.entry import Entry
 from regrasp.sources.reading import Reading
 from regrasp.sources.source import Source
 from regrasp.sources.stored import StoredEpisodes
 from regrasp.store import annotations, opinions
-from regrasp.store.annotations import GATE, REVIEW, TRIM, Label
+from regrasp.store.annotations import ADVANTAGES, GATE, RECORDED, REVIEW, SCORES, TRIM, Label
 from regrasp.store.context import COMPUTED
 from regrasp.store.linking import source_paths
 from regrasp.store.store import Snapshot, Store

@@ -4,7 +4,8 @@ import json
 
 from regrasp.catalog.episode_sheet import EpisodeSheet
 from regrasp.files.single import read_file
-from regrasp.formats.sheets.reader import MAX_BYTES, decode_text
+from regrasp.files.text import decode_text
+from regrasp.formats.sheets.reader import MAX_BYTES
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TEST, TRAIN, VAL
 from regrasp.model.wording import some_of

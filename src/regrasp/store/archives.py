@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from regrasp.model.errors import RegraspError
 from regrasp.store import log
-from regrasp.store.backends.base import Backend, open_backend
+from regrasp.store.backends.base import Backend
+from regrasp.store.backends.opening import open_backend
 from regrasp.store.objects import hash_in, sha256_of
 from regrasp.store.store import Snapshot
 

@@ -11,7 +11,8 @@ from regrasp.files.damage import damaged
 from regrasp.files.local import LocalFile
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
-from regrasp.store.backends.base import Backend, open_backend
+from regrasp.store.backends.base import Backend
+from regrasp.store.backends.opening import open_backend
 from regrasp.store.errors import ArchivedError, BrokenLinkError
 from regrasp.store.objects import RAW, copy_file, hash_file, object_key, sha256_of
 from regrasp.store.packs import HEAL

@@ -11,21 +11,19 @@ from regrasp._version import __version__
 from regrasp.files.parquet import ParquetFile
 from regrasp.store import log, tables
 from regrasp.store.catalog import CATALOG
+from regrasp.store.changes import changed_episodes
 from regrasp.store.lineage import Lineage
 from regrasp.store.parts import held_out_folders
 from regrasp.store.store import Snapshot
 
 FEWEST_EPISODES = 5000
-_MOST_PATCHED = 2000
-_BY_EPISODE = {"episodes": "id", "arrivals": "episode", "annotations": "episode"}
-_UNSEEN = {"documents", "citations", "measurements", "datasets", "instances", "condemned"}
 _STAMP = b"regrasp"
 
 Build = Callable[[Collection[str] | None], pa.Table]
 """The view's rows for some episodes, or for all."""
 
 
-def is_worth_saving(snapshot: Snapshot) -> bool:
+def should_save(snapshot: Snapshot) -> bool:
     episodes = sum(run.rows for run in snapshot.state.runs.get("episodes", ()))
     return snapshot.commit == snapshot.state.commit and episodes >= FEWEST_EPISODES
 
@@ -37,7 +35,7 @@ def episodes_view(snapshot: Snapshot, build: Build) -> pa.Table:
         saved = ParquetFile(snapshot.backend.get(key) or b"")
         commit, *stamp = json.loads(saved.schema_arrow.metadata[_STAMP])
         is_ours = 0 < commit <= state.commit and stamp == _stamp(snapshot, log.read_entry(snapshot.backend, commit)[1])
-        changed = _changed_since(snapshot, commit) if is_ours else None
+        changed = changed_episodes(snapshot, commit) if is_ours else None
         if changed is not None and (rows := _patched(saved.read(), changed, snapshot, build)) is not None:
             return rows
     rows = build(None)
@@ -49,24 +47,6 @@ def episodes_view(snapshot: Snapshot, build: Build) -> pa.Table:
 def _stamp(snapshot: Snapshot, digest: str | None) -> list[object]:
     folders = sorted(map(list, held_out_folders(snapshot)))  # A folder that arrives can make an earlier one `test`.
     return [digest, __version__, snapshot.state.versions.get("vocabulary/terms"), folders]
-
-
-def _changed_since(snapshot: Snapshot, commit: int) -> set[str] | None:
-    """`None` if any row may have changed."""
-    grown = {table for table, runs in snapshot.state.runs.items() if runs[-1].last > commit} - _UNSEEN
-    if "blobs" in grown and not has_files_elsewhere(snapshot):
-        grown.remove("blobs")
-    if grown - _BY_EPISODE.keys():
-        return None
-    columns = [snapshot.unordered(table, [_BY_EPISODE[table]], commit + 1)[_BY_EPISODE[table]] for table in grown]
-    distinct = pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.string()).unique()
-    return None if len(distinct) > _MOST_PATCHED else set(distinct.to_pylist())
-
-
-def has_files_elsewhere(snapshot: Snapshot) -> bool:
-    """Whether any raw file is or was archived or linked."""
-    places = snapshot.head.unordered("blobs", ["archive", "link"])
-    return not places["archive"].null_count == places["link"].null_count == len(places)
 
 
 def _had_whole_numbers(values: pa.ChunkedArray) -> bool:

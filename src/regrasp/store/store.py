@@ -18,7 +18,8 @@ from regrasp.files.links import forget_store, is_noted
 from regrasp.model.errors import RegraspError
 from regrasp.store import MARKER as MARKER
 from regrasp.store import log, tables
-from regrasp.store.backends.base import Backend, open_backend
+from regrasp.store.backends.base import Backend
+from regrasp.store.backends.opening import open_backend
 from regrasp.store.catalog import COMMITS_PER_CHECKPOINT, Catalog, copy_key
 from regrasp.store.errors import DamagedStoreError, OvertakenError, StoreError
 from regrasp.store.log import Entry, Segment

@@ -12,6 +12,7 @@ import pyarrow as pa
 from regrasp.model.errors import RegraspError
 from regrasp.store import opinions, saved_view
 from regrasp.store.annotations import CORRECTIONS, GATE, KIND, REVIEW
+from regrasp.store.changes import has_files_elsewhere
 from regrasp.store.context import COMPUTED, FIELDS, STANDARD_KEYS, UNIT_PREFIX
 from regrasp.store.lineage import Lineage
 from regrasp.store.parts import source_parts
@@ -162,7 +163,7 @@ class _Views:
             FROM {self._table("documents", "name", "version", "document", kind=[KIND])}"""
 
     def _episodes(self) -> str:
-        if self._only is None and saved_view.is_worth_saving(self._snapshot):
+        if self._only is None and saved_view.should_save(self._snapshot):
             return f"FROM {self._load(saved_view.episodes_view(self._snapshot, self._episode_rows))}"
         return self._episodes_from_tables()
 
@@ -239,7 +240,7 @@ class _Views:
 
     def _elsewhere(self) -> str:
         """The episodes with raw data that is archived or linked."""
-        if not saved_view.has_files_elsewhere(self._snapshot):
+        if not has_files_elsewhere(self._snapshot):
             return "(SELECT '' AS episode, '' AS storage WHERE false)"
         return f"""(SELECT episode, CASE WHEN count(archive) > 0 THEN 'archived' ELSE 'linked' END AS storage
             FROM (SELECT episode, unnest(files) AS file FROM {self._table("arrivals", "episode", "files")})

@@ -33,14 +33,14 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.stream import Role
 from regrasp.model.wording import count_of
-from regrasp.recovery.learned import ADVANTAGE, ADVANTAGES, POSITIVE, VALUE, prompt_for
+from regrasp.recovery.learned import ADVANTAGE, POSITIVE, VALUE, prompt_for
 from regrasp.recovery.phasing import stored_refs
 from regrasp.recovery.takeovers import LEAD_UP_S, checked_seconds
 from regrasp.releases.trainable import refuse_if_unlicensed
 from regrasp.reports.check_report import refuse_unwritable
 from regrasp.reports.reward_report import ValueCurve, write_advantage_report
 from regrasp.store import annotations
-from regrasp.store.annotations import Label, Labels, Provenance
+from regrasp.store.annotations import ADVANTAGES, Label, Labels, Provenance
 from regrasp.store.store import Change, Snapshot, Store
 from regrasp.workflows.infer import infer_for_split
 

@@ -10,7 +10,7 @@ import numpy as np
 from regrasp._version import __version__
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import EpisodeName, FilePath, StorePath, select, snapshot_of, workers_for
-from regrasp.catalog.recorded import EVENTS, RECORDED, SIGNALS, TAKEOVER, Happenings, read_happenings
+from regrasp.catalog.recorded import TAKEOVER, Happenings, read_happenings
 from regrasp.engine.caches import clear_caches
 from regrasp.engine.pool import Pool
 from regrasp.formats.control import MODE, PHASE, REASON, SAFETY_STOP
@@ -23,7 +23,7 @@ from regrasp.recovery.rewards import FrameRewards, RewardRecipe, Terms, frame_re
 from regrasp.recovery.stories import read_stories
 from regrasp.recovery.takeovers import HOLD_S, LEAD_UP_S, checked_seconds, follow_takeovers
 from regrasp.store import annotations
-from regrasp.store.annotations import Label, Labels, Provenance
+from regrasp.store.annotations import EVENTS, RECORDED, SIGNALS, Label, Labels, Provenance
 from regrasp.store.errors import StoreError
 from regrasp.store.store import Change, Snapshot, Store
 from regrasp.store.vocabulary import read_vocabulary

@@ -11,7 +11,7 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.store import log
 from regrasp.store.annotations import default_author
 from regrasp.store.archives import announce, open_archive
-from regrasp.store.backends.base import open_backend
+from regrasp.store.backends.opening import open_backend
 from regrasp.store.blobs import Blob, find_blobs, holders_of, transfer
 from regrasp.store.episodes import first_arrivals
 from regrasp.store.errors import OvertakenError, StoreError

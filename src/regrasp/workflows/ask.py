@@ -7,7 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from regrasp.catalog.lookup import EpisodeName, StorePath, select, snapshot_of
+from regrasp.catalog.lookup import EpisodeName, StorePath, snapshot_of
+from regrasp.catalog.lookup import is_store as is_store
+from regrasp.catalog.lookup import store_datasets as store_datasets
 from regrasp.engine.caches import clear_caches
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
@@ -15,11 +17,9 @@ from regrasp.model.finding import plain_json
 from regrasp.store import views
 from regrasp.store.blobs import find_blobs
 from regrasp.store.episodes import stored_datasets
-from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, episode_rows, resolve_names
 from regrasp.store.packs import read_manifest
 from regrasp.store.records import read_record, records_citing
-from regrasp.store.store import MARKER, backend_at
 
 
 def list_episodes(where: str | None = None, *, store: StorePath = None, at: int | None = None) -> list[dict[str, Any]]:
@@ -53,19 +53,6 @@ def load_episode(episode: EpisodeName, *, store: StorePath = None, at: int | Non
         return stored_datasets(snapshot, resolve_names(snapshot, [str(episode)]).values())[0].episodes[0].load()
     finally:
         clear_caches()
-
-
-def is_store(location: str) -> bool:
-    return not location.startswith("hf://") and backend_at(location).size(MARKER) is not None
-
-
-def store_datasets(store: StorePath = None, *, where: str | None = None, at: int | None = None) -> list[Dataset]:
-    """A store's episodes, grouped as they arrived. Each ref is a `StoredEpisode`, with its `id` and `verdict`."""
-    snapshot = snapshot_of(store, at)
-    if not (ids := select(snapshot, where=where)):
-        cause = f"no episode matches {where!r}" if where else "holds no episodes"
-        raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
-    return stored_datasets(snapshot, ids)
 
 
 def release_datasets(name: str, *, store: StorePath = None) -> dict[str, list[Dataset]]:

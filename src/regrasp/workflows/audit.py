@@ -24,11 +24,11 @@ from regrasp.audits.plan import PRESETS, Plan, read_plan, write_plan
 from regrasp.audits.results import audit_results
 from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable, Mask
-from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
+from regrasp.catalog.lookup import FilePath, StorePath, is_store, snapshot_of
 from regrasp.catalog.runs import RunJudge
 from regrasp.engine.caches import clear_caches
 from regrasp.files.single import read_file
-from regrasp.formats.sheets.reader import decode_text
+from regrasp.files.text import decode_text
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.errors import DamagedFileError, RegraspError
 from regrasp.model.finding import plain_json
@@ -44,7 +44,6 @@ from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.packs import read_episode
 from regrasp.store.records import read_record, read_summaries
 from regrasp.store.store import Snapshot, Store
-from regrasp.workflows.ask import is_store
 from regrasp.workflows.interventions import help_needed
 
 DEFAULT_NEXT = 500

@@ -20,6 +20,7 @@ from regrasp.model.dataset import EpisodeRef
 from regrasp.model.errors import SourceError
 from regrasp.model.files import Folder
 from regrasp.model.progress import Progress, no_progress
+from regrasp.rigs.registry import register
 from regrasp.sources.reading import Reading, Rigs
 from regrasp.store.annotations import Provenance, default_author
 from regrasp.store.context import key_name, read_schema, write_instances, write_schema
@@ -31,7 +32,6 @@ from regrasp.store.store import MARKER, Change, Store, backend_at, explained
 from regrasp.store.vocabulary import pin_vocabulary, read_vocabulary
 from regrasp.video.identity import episode_id
 from regrasp.workflows.rebuild import read_again
-from regrasp.workflows.rigs import register
 
 __all__ = ["IngestResult", "ingest"]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.episode_table import EpisodeTable, under_a_policy
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of, workers_for
 from regrasp.catalog.recorded import Happenings, read_happenings
 from regrasp.catalog.runs import runs_behind
@@ -24,16 +24,7 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.recovery.phases import phase_before
 from regrasp.recovery.phasing import Phaser
-from regrasp.recovery.rounds import (
-    CONDITIONS,
-    Attempt,
-    Row,
-    compare_rounds,
-    describe_round,
-    order_policies,
-    trend,
-    under_a_policy,
-)
+from regrasp.recovery.rounds import CONDITIONS, Attempt, Row, compare_rounds, describe_round, order_policies, trend
 from regrasp.recovery.takeovers import HOLD_S, checked_seconds, follow_takeovers, is_all_human
 from regrasp.store.context import as_text
 from regrasp.store.lineage import episode_rows, short_name

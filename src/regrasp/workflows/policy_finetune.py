@@ -10,7 +10,6 @@ from regrasp._version import __version__
 from regrasp.capture.robot import Robot, described
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.catalog.parts import NO_SPLIT
-from regrasp.catalog.recorded import SCORES
 from regrasp.exports.privacy import Redactor
 from regrasp.learn.policies.policy import CARD_FILE, Policy, read_card
 from regrasp.learn.policies.practice import Pay, Practice
@@ -24,7 +23,7 @@ from regrasp.model.wording import some_of
 from regrasp.recovery.rewards import RewardRecipe, Terms
 from regrasp.releases.runs import hash_checkpoint
 from regrasp.reports.policy_report import CURVES_FILE, write_curves
-from regrasp.store.annotations import Label
+from regrasp.store.annotations import SCORES, Label
 from regrasp.store.pseudonyms import export_pseudonyms
 from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import refuse_bad_name

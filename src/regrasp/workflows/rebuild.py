@@ -26,6 +26,7 @@ from regrasp.model.errors import DamagedFileError, RegraspError
 from regrasp.model.files import File
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.stream import VideoClip
+from regrasp.rigs.registry import newest_rig
 from regrasp.sources.reading import PreparedEpisode, span_of, with_rate, with_rig
 from regrasp.store.backends.base import Backend
 from regrasp.store.blobs import Blob, RawFile, find_blobs, keep
@@ -39,7 +40,6 @@ from regrasp.store.pseudonyms import load_pseudonyms
 from regrasp.store.store import Change, Snapshot, Store, explained, to_json
 from regrasp.store.tables import Row, among
 from regrasp.store.zipped import with_own_files
-from regrasp.workflows.rigs import newest_rig
 
 LACKS_FILES = "the store no longer has all of its raw files, so it stays as it is."
 

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from regrasp.catalog.lookup import FilePath, StorePath
-from regrasp.catalog.recorded import SCORES
 from regrasp.learn.curves import setbacks, stalls
 from regrasp.learn.footage import Footage, chosen_facts, refuse_over
 from regrasp.learn.reward_model import FITS, WEIGHTS_FILE, RewardModel, Scores
@@ -18,7 +17,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.runs import hash_checkpoint
 from regrasp.store import annotations
-from regrasp.store.annotations import Label, Labels, Provenance
+from regrasp.store.annotations import SCORES, Label, Labels, Provenance
 from regrasp.store.context import plain_value
 from regrasp.store.opinions import read_rankings
 from regrasp.store.store import Change, Store

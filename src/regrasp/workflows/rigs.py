@@ -1,8 +1,6 @@
 """`regrasp rig`: draft a rig, register it in a store, and find it again."""
 
-import json
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,31 +10,12 @@ from regrasp.files.locations import open_folder
 from regrasp.files.single import read_file
 from regrasp.formats.registry import open_datasets
 from regrasp.model.errors import RigError
-from regrasp.model.wording import some_of, suggestion
+from regrasp.model.wording import some_of
 from regrasp.rigs.drafting import MAX_URDF_BYTES, draft_from_recording, draft_from_urdf
-from regrasp.rigs.schema import MAX_RIG_BYTES, Rig, parse_rig, starter_texts
+from regrasp.rigs.registry import KIND, load_rig, register, snapshot_if_any
+from regrasp.rigs.schema import starter_texts
 from regrasp.sources.reading import loadable
-from regrasp.store import MARKER
-from regrasp.store.store import Change, Snapshot, Store, backend_at
-
-KIND = "rig"
-
-
-def load_rig(name: str, store: StorePath = None) -> tuple[Rig, str]:
-    """A file, else a rig that the store has registered, else a starter; with its text."""
-    if "://" in name or os.path.isfile(os.path.expanduser(name)):  # noqa: PTH111, PTH113 (they never raise)
-        content = read_file(name, MAX_RIG_BYTES)
-        return parse_rig(content, name), content.decode(
-            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        )
-    snapshot, starters = _snapshot(store), starter_texts()
-    if snapshot and (row := snapshot.document(KIND, name)):
-        rig = Rig.model_validate(row["document"]["rig"])
-        return rig, row["document"]["text"] or json.dumps(rig.to_json(), indent=2) + "\n"
-    if name not in starters:
-        known = [*(snapshot.names(KIND) if snapshot else ()), *starters]
-        raise RigError(f"{name}: is no file, and no rig has that name. {suggestion(name, known)}")
-    return parse_rig(starters[name].encode(), name), starters[name]
+from regrasp.store.store import Store
 
 
 def add_rig(name: str | os.PathLike[str], *, store: StorePath = None) -> dict[str, Any]:
@@ -47,22 +26,9 @@ def add_rig(name: str | os.PathLike[str], *, store: StorePath = None) -> dict[st
     return {"name": rig.name, "version": len(opened.snapshot().versions(KIND, rig.name)), "is_new": entry is not None}
 
 
-def register(change: Change, rigs: Iterable[Rig], text: str | None = None) -> None:
-    for rig in rigs:
-        newest = change.base.document(KIND, rig.name)
-        if newest is None or newest["document"]["rig"] != rig.to_json():
-            change.add_document(KIND, rig.name, {"rig": rig.to_json(), "text": text})
-
-
-def newest_rig(snapshot: Snapshot, used: dict[str, Any]) -> Rig:
-    """The rig with which a dataset was ingested, as it has been corrected since."""
-    row = snapshot.document(KIND, used["name"])
-    return Rig.model_validate(row["document"]["rig"] if row else used)
-
-
 def list_rigs(*, store: StorePath = None) -> list[dict[str, Any]]:
     """The store's rigs, then the starters, which have no version."""
-    snapshot = _snapshot(store)
+    snapshot = snapshot_if_any(store)
     versions = {name: len(snapshot.versions(KIND, name)) for name in snapshot.names(KIND)} if snapshot else {}
     rigs = [load_rig(name, store)[0] for name in dict.fromkeys([*versions, *starter_texts()])]
     return [
@@ -91,8 +57,3 @@ def draft_rig(source: str | os.PathLike[str]) -> str:
         return draft_from_recording(datasets[0], episode, Path(source).name.partition(".")[0])
     finally:
         clear_caches()
-
-
-def _snapshot(store: StorePath) -> Snapshot | None:
-    backend = backend_at(store)
-    return None if backend.size(MARKER) is None else Store.open(backend).snapshot()

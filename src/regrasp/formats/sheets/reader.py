@@ -1,13 +1,11 @@
 """Reading a sheet however it was saved: any delimiter and encoding, titles above the header, empty rows."""
 
-import codecs
 import csv
 import datetime
 import io
 import json
 import os
 import re
-import unicodedata
 import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -16,6 +14,7 @@ from itertools import islice
 from typing import Any
 
 from regrasp.files.single import read_file
+from regrasp.files.text import decode_text
 from regrasp.formats.sheets.cells import tidy
 from regrasp.formats.sheets.sheet import COMMIT_HEADING, FORMULA_STARTS, Sheet, SheetError
 from regrasp.model.wording import some_of
@@ -44,26 +43,6 @@ def read_sheet(path: str | os.PathLike[str], key_headings: Collection[str]) -> S
     scores = {mark: _score(text[:200_000], mark, key_headings) for mark in _DELIMITERS}
     delimiter = max(scores, key=scores.__getitem__)
     return _assemble(location, _csv_lines(location, text, delimiter), key_headings, delimiter)
-
-
-def decode_text(location: str, content: bytes) -> str:
-    """UTF-8, UTF-16 as Excel's "Unicode text" is, or else the Western code page of Windows."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif content[:64].count(0) > min(len(content), 64) // 4:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8", "cp1252"]
-    for encoding in encodings:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        # Other scripts' code pages show as runs of accented letters, and mixed encodings as a stray Ã.
-        is_misread = encoding == "cp1252" and re.search(r"[^\x00-\x7f]{4}|[ÂÃ][^\x00-\x7f]", text)
-        if "\0" not in text and not is_misread:
-            return unicodedata.normalize("NFC", text.replace("\ufeff", "").rstrip("\x1a"))
-    raise SheetError(f"{location}: is not text in an encoding that can be told. {_SAVE_AGAIN}")
 
 
 def heading_of(cell: Any) -> str:

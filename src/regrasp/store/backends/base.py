@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
-from regrasp.model.errors import RegraspError
 from regrasp.model.files import File
 
 
@@ -51,16 +50,3 @@ class Backend(Protocol):
 
     def delete(self, key: str) -> None:
         """Remove the key if it exists."""
-
-
-def open_backend(location: str, account: Literal["", "ARCHIVE"] = "") -> Backend:
-    if location.startswith("s3://"):
-        from regrasp.files.s3 import S3Address
-        from regrasp.store.backends.s3 import S3Backend
-
-        return S3Backend(S3Address.parse(location, account))
-    if "://" in location or not location:
-        raise RegraspError(f"{location!r}: a store cannot be kept here. Give a folder or s3://BUCKET/PREFIX.")
-    from regrasp.store.backends.local import LocalBackend
-
-    return LocalBackend(Path(location).expanduser().resolve())
