@@ -169,8 +169,8 @@ def _light(looks: Looks) -> tuple[float, float]:
 
 
 def _lighting(camera: str, looks: Looks, usual: Appearance) -> Iterator[Finding]:
-    seen, own = np.array([_light(other) for other in usual.looks]), np.array(_light(looks))
-    low, median, high = np.quantile(seen, [0.02, 0.5, 0.98], axis=0)
+    training, own = np.array([_light(other) for other in usual.looks]), np.array(_light(looks))
+    low, median, high = np.quantile(training, [0.02, 0.5, 0.98], axis=0)
     # A camera that rides sees other things when the robot goes another way.
     factors = np.array([_LIGHT_FACTOR, _TINT_FACTOR]) ** (1 if usual.is_fixed else 2.5)
     is_outside = (own > np.maximum(high * 1.05, median * factors)) | (own < np.minimum(low / 1.05, median / factors))
@@ -190,15 +190,17 @@ def _views(usual: Appearance) -> list[tuple[str, Array]]:
 
 def _moved(camera: str, looks: Looks, views: list[tuple[str, Array]], limits: Limits) -> Iterator[Finding]:
     """A view that a tenth of the training set has is not new."""
-    seen = scenery(looks)
-    found = sorted(((find_movement(view, seen), episode, view) for episode, view in views), key=lambda f: -f[0].match)
+    current = scenery(looks)
+    found = sorted(
+        ((find_movement(view, current), episode, view) for episode, view in views), key=lambda f: -f[0].match
+    )
     if (
         not found
         or sum(m.match > SAME_SCENE and m.size <= limits.camera_move_share for m, *_ in found) > len(found) // 10
     ):
         return
     _, episode, view = found[0]
-    moved = find_movement(view, seen, good_match=GOOD_MATCH)
+    moved = find_movement(view, current, good_match=GOOD_MATCH)
     if moved.match <= SAME_SCENE:
         message = f"the camera shows another scene than in {TRAINING}, or has moved a long way"
         yield Finding(

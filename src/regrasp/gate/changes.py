@@ -163,14 +163,16 @@ def _named(run: _Run, dataset: Dataset, positions: Sequence[int], ids: Mapping[i
 
 def _beside_the_log(dataset: Dataset, positions: Sequence[int], at: int) -> tuple[dict[str, int | None], str]:
     """For each key that is logged, the nearest episode at which its value changes; and that in words."""
-    said = {}
+    fields = {}
     for index, position in enumerate(positions):
         with suppress(RegraspError):
             manifest = dataset.episodes[position].load().manifest
-            said[index] = {**manifest.attributes, **manifest.context}
+            fields[index] = {**manifest.attributes, **manifest.context}
     logged: dict[str, int | None] = {}
-    for key in (key for key in _LOGGED_KEYS if any(own.get(key) is not None for own in said.values())):
-        borders = [index for index in said if index - 1 in said and said[index].get(key) != said[index - 1].get(key)]
+    for key in (key for key in _LOGGED_KEYS if any(own.get(key) is not None for own in fields.values())):
+        borders = [
+            index for index in fields if index - 1 in fields and fields[index].get(key) != fields[index - 1].get(key)
+        ]
         nearest = min(borders, key=lambda index: abs(index - at), default=None)
         logged[key] = None if nearest is None else dataset.episodes[positions[nearest]].source_index
     notes = [

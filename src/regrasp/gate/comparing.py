@@ -11,7 +11,7 @@ from regrasp.gate.against import TRAINING, compare
 from regrasp.gate.measure.episode import measure_packed
 from regrasp.gate.measurement import Measurement
 from regrasp.gate.reference import MAX_PEERS, Peers
-from regrasp.gate.result import CheckResult
+from regrasp.gate.result import CheckResult, worst_first
 from regrasp.gate.storage import from_bytes
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.errors import SourceError
@@ -37,8 +37,11 @@ def add_differences(result: CheckResult, training: Source, video: bool, pool: Po
         return [(ref, from_bytes(packed)) for ref in refs if (packed := known[id(ref)])]
 
     # A store may have kept measurements with pictures, which the other side would lack.
-    for dataset, spool in result.measured if video or not result.is_store else ():
-        known |= {id(dataset.episodes[at]): spool.packed(at) for at in {*_spread(dataset)} & {*spool.positions()}}
+    for dataset, measurements in result.measured if video or not result.is_store else ():
+        known |= {
+            id(dataset.episodes[at]): measurements.packed(at)
+            for at in {*_spread(dataset)} & {*measurements.positions()}
+        }
     for part in result.datasets:
         own = {ref.source_index: measurement for ref, measurement in sample(part.dataset)}
         if not own:
@@ -54,7 +57,7 @@ def add_differences(result: CheckResult, training: Source, video: bool, pool: Po
         peers = Peers([m for _, m in measured], baseline.streams, result.limits)
         found = list(compare(own, part.dataset.streams, peers, len(baseline.episodes) <= MAX_PEERS, result.limits))
         found = [replace(f, evidence={**f.evidence, "against": location}) for f in found or [_no_difference(video)]]
-        parts.append(replace(part, findings=[*sorted(found, key=lambda f: -f.severity.rank), *part.findings]))
+        parts.append(replace(part, findings=[*worst_first(found), *part.findings]))
     return replace(result, datasets=parts, against=location, compared=compared)
 
 

@@ -1,12 +1,12 @@
 """Comparing a dataset's normalisation statistics with its data."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
-from numpy.typing import NDArray
 
 from regrasp.gate.limits import Limits
+from regrasp.gate.measurement import Array
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
 from regrasp.model.finding import Finding, Severity
@@ -14,23 +14,33 @@ from regrasp.model.moments import QUANTILES, Moments
 from regrasp.model.stream import Role, StreamSpec
 from regrasp.model.wording import some_of
 
-Array = NDArray[Any]
+Statistics = Mapping[str, Array | None]
+"""One stream's declared statistics by name, each flattened. `None` stands for one that is not numbers."""
 Ranks = dict[str, dict[str, Array]]
 
 _REMEDY = "regrasp convert writes exact statistics."
 
 
-def count_ranks(episode: Episode, declared: Mapping[str, Mapping[str, Any]], limits: Limits) -> Ranks:
+def declared_quantiles(dataset: Dataset) -> dict[str, Statistics]:
+    """The statistics of each stream that declares quantiles, which `count_ranks` needs in the workers."""
+    names = (name for name, own in (dataset.declared_stats or {}).items() if "q01" in own or "q99" in own)
+    return {name: _statistics(dataset, name) for name in names}
+
+
+def count_ranks(episode: Episode, statistics: Mapping[str, Statistics], limits: Limits) -> Ranks:
     """Summed over all episodes, these counts tell whether a quantile is right, without pooling the values."""
     ranks: Ranks = {}
     for signal in episode.signals(Role.STATE, Role.ACTION):
-        entry, width = declared.get(signal.spec.name, {}), signal.spec.width
+        entry, width = statistics.get(signal.spec.name, {}), signal.spec.width
         low, high = _figure(entry, "min", width), _figure(entry, "max", width)
         for name in QUANTILES:
-            if (said := _figure(entry, name, width)) is not None and low is not None and high is not None:
+            if (declared := _figure(entry, name, width)) is not None and low is not None and high is not None:
                 with np.errstate(invalid="ignore"):
-                    slack = limits.stats_share * (high - low) + _rounding(said)
-                    outside = (signal.matrix < said - slack).sum(axis=0), (signal.matrix > said + slack).sum(axis=0)
+                    slack = limits.stats_share * (high - low) + _rounding(declared)
+                    outside = (
+                        (signal.matrix < declared - slack).sum(axis=0),
+                        (signal.matrix > declared + slack).sum(axis=0),
+                    )
                 ranks.setdefault(signal.spec.name, {})[name] = np.stack(outside)
     return ranks
 
@@ -43,7 +53,7 @@ def check_declared_stats(
         return
     unusable, wrong, quantiles = [], [], []
     for name, spec in dataset.streams.items():
-        entry = dataset.declared_stats.get(name, {})
+        entry = _statistics(dataset, name)
         if spec.is_camera:
             unusable += _unusable_for_camera(name, entry)
         elif spec.role in (Role.STATE, Role.ACTION) and name in moments:
@@ -67,20 +77,26 @@ def check_declared_stats(
             yield Finding(check, Severity.WARNING, message, evidence={"problems": problems}, remedy=_REMEDY)
 
 
-def _figure(entry: Mapping[str, Any], name: str, width: int | None = None) -> Array | None:
-    try:
-        values = np.array(entry[name], np.float64).ravel()
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return None
-    return values if width in (None, len(values)) else None
+def _statistics(dataset: Dataset, stream: str) -> Statistics:
+    declared = (dataset.declared_stats or {}).get(stream, {})
+    statistics: dict[str, Array | None] = dict.fromkeys(declared)
+    for name, values in declared.items():
+        with suppress(TypeError, ValueError, OverflowError):
+            statistics[name] = np.array(values, np.float64).ravel()
+    return statistics
+
+
+def _figure(entry: Statistics, name: str, width: int) -> Array | None:
+    values = entry.get(name)
+    return values if values is not None and len(values) == width else None
 
 
 def _rounding(values: Array) -> Array:
     return np.asarray(1e-4 * np.abs(values) + 1e-6)
 
 
-def _unusable_for_camera(name: str, entry: Mapping[str, Any]) -> list[str]:
-    mean, std, low, high = (_figure(entry, key) for key in ("mean", "std", "min", "max"))
+def _unusable_for_camera(name: str, entry: Statistics) -> list[str]:
+    mean, std, low, high = map(entry.get, ("mean", "std", "min", "max"))
     if mean is None or std is None:
         return [f"{name} has none"]
     if not (np.isfinite(mean).all() and np.isfinite(std).all()):
@@ -89,21 +105,21 @@ def _unusable_for_camera(name: str, entry: Mapping[str, Any]) -> list[str]:
     return [f"{name} has a deviation of 0"] if not is_flat and (std < 1e-6).all() else []
 
 
-def _unusable(spec: StreamSpec, entry: Mapping[str, Any], actual: Moments) -> str | None:
+def _unusable(spec: StreamSpec, entry: Statistics, actual: Moments) -> str | None:
     if not entry:
         return f"{spec.name} has none"
     for key in ("mean", "std", "min", "max"):
-        said = _figure(entry, key, spec.width)
-        if said is None:
+        declared = _figure(entry, key, spec.width)
+        if declared is None:
             return f"{spec.name} has no {key} for each of its {spec.width} channels"
-        if not np.isfinite(said).all():
+        if not np.isfinite(declared).all():
             return f"{spec.name} has a {key} of NaN or infinity"
-        if key == "std" and (flat := np.flatnonzero((said <= 0) & (actual.std > 10 * _rounding(actual.mean)))).size:
+        if key == "std" and (flat := np.flatnonzero((declared <= 0) & (actual.std > 10 * _rounding(actual.mean)))).size:
             return f"{spec.name} has a std of 0 for {spec.channel_name(int(flat[0]))}, which varies"
     return None
 
 
-def _worst_moment(spec: StreamSpec, entry: Mapping[str, Any], actual: Moments, limits: Limits) -> str | None:
+def _worst_moment(spec: StreamSpec, entry: Statistics, actual: Moments, limits: Limits) -> str | None:
     travel = np.where(actual.count > 0, actual.high - actual.low, np.inf)
     # LeRobot's float32 sums lose a deviation that is tiny beside the mean.
     slack = 50 * _rounding(actual.mean)
@@ -114,21 +130,20 @@ def _worst_moment(spec: StreamSpec, entry: Mapping[str, Any], actual: Moments, l
         ("min", actual.low, travel),
         ("max", actual.high, travel),
     ):
-        said = _figure(entry, key, spec.width)
-        assert said is not None
+        declared = _figure(entry, key, spec.width)
+        assert declared is not None
         with np.errstate(invalid="ignore"):
-            excess = np.nan_to_num(np.abs(said - true) / (limits.stats_share * size + slack)) * (actual.count > 0)
+            excess = np.nan_to_num(np.abs(declared - true) / (limits.stats_share * size + slack)) * (actual.count > 0)
         if excess.max() > worst:
             worst, channel = excess.max(), int(excess.argmax())
             problem = (
-                f"{spec.name} has {key} {said[channel]:.4g} for {spec.channel_name(channel)}, truly {true[channel]:.4g}"
+                f"{spec.name} has {key} {declared[channel]:.4g} for {spec.channel_name(channel)}, "
+                f"truly {true[channel]:.4g}"
             )
     return problem
 
 
-def _worst_quantile(
-    spec: StreamSpec, entry: Mapping[str, Any], actual: Moments, ranks: Mapping[str, Array]
-) -> str | None:
+def _worst_quantile(spec: StreamSpec, entry: Statistics, actual: Moments, ranks: Mapping[str, Array]) -> str | None:
     worst, problem = 0.0, None
     count = np.maximum(actual.count, 1)
     for key, (below, above) in ranks.items():
@@ -137,9 +152,9 @@ def _worst_quantile(
             excess = (outside - 1) / count - allowed
             if excess.max() > worst:
                 worst, channel = excess.max(), int(excess.argmax())
-                said = np.ravel(entry[key])[channel]
+                declared = np.asarray(entry[key])[channel]
                 problem = (
-                    f"{spec.name} has {key} {float(said):.4g} for {spec.channel_name(channel)}, "
+                    f"{spec.name} has {key} {float(declared):.4g} for {spec.channel_name(channel)}, "
                     f"well {side} {outside[channel] / count[channel]:.0%} of its values"
                 )
     return problem

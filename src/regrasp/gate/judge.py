@@ -1,36 +1,22 @@
-"""Judging a dataset's measurements."""
+"""Judging a dataset's measurements: each episode among its peers, then each robot, then the whole."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from regrasp.gate.changes import find_recalibrations, name_changes
-from regrasp.gate.checks.calibration import check_calibration
-from regrasp.gate.checks.camera_lag import check_camera_lag
-from regrasp.gate.checks.completeness import check_completeness
-from regrasp.gate.checks.cut_off import check_cut_off
-from regrasp.gate.checks.following import check_following
-from regrasp.gate.checks.mounting import check_mounting
-from regrasp.gate.checks.outliers import check_outliers
-from regrasp.gate.checks.pictures import check_pictures
-from regrasp.gate.checks.ranges import check_finite, check_ranges
-from regrasp.gate.checks.sensors import check_frozen_state, check_joints
-from regrasp.gate.checks.spikes import check_spikes
-from regrasp.gate.checks.stillness import check_stillness
-from regrasp.gate.checks.timing import check_camera_sync, check_timing
-from regrasp.gate.checks.video import check_video
+from regrasp.gate.checks.registry import run_checks
 from regrasp.gate.declared_stats import check_declared_stats
 from regrasp.gate.duplicates import Duplicates
 from regrasp.gate.limits import Limits
-from regrasp.gate.measurement import Measurement
 from regrasp.gate.norms.appearance import Appearance
 from regrasp.gate.norms.joints import poses
 from regrasp.gate.reference import Peers, Reference, peer_group, references
-from regrasp.gate.result import DatasetResult, EpisodeResult, Figure, NotChecked
+from regrasp.gate.result import DatasetResult, EpisodeResult, Figure, NotChecked, worst_first
 from regrasp.gate.rig_traits import find_rig_traits, late_cameras
-from regrasp.gate.storage import Spool
+from regrasp.gate.storage import MeasurementFile
 from regrasp.gate.symptoms import find_shared, without_symptoms
 from regrasp.gate.traits import Totals, find_traits, note_conventions
 from regrasp.gate.views import Views
@@ -38,118 +24,104 @@ from regrasp.model.dataset import Dataset, episode_label
 from regrasp.model.finding import Finding, Severity, verdict_of
 from regrasp.model.stream import PictureEdit
 
-RULES_VERSION = 2  # Raise it with any change to a verdict: stores are then judged again.
-
-Check = Callable[[Measurement, Reference, Limits], Iterable[Finding | NotChecked | Figure]]
-
-CHECKS: tuple[Check, ...] = (
-    check_completeness,
-    check_finite,
-    check_ranges,
-    check_video,
-    check_mounting,
-    check_pictures,
-    check_timing,
-    check_camera_sync,
-    check_frozen_state,
-    check_following,
-    check_calibration,
-    check_joints,
-    check_stillness,
-    check_spikes,
-    check_camera_lag,
-    check_cut_off,
-    check_outliers,
-)
 # A picture with one of these says nothing of where the camera stood.
 _SPOILS_THE_VIEW = frozenset({"cameras_swapped", "duplicate_video"})
 
 
+Findings = dict[int, list[Finding]]
+"""By position in the dataset's episodes."""
+
+
 @dataclass(eq=False)
-class _Judged:
+class _Summary:
+    """What an episode's result holds beside its findings. The defaults are those of an unreadable one."""
+
     id: str | None = None
     task: str | None = None
     frames: int = 0
     duration_s: float = 0.0
-    skipped: dict[str, str] = field(default_factory=dict)
+    not_checked: dict[str, str] = field(default_factory=dict)
     figures: dict[str, Any] = field(default_factory=dict)
 
 
 @np.errstate(over="ignore", invalid="ignore")  # Absurd values are reported as such, not as warnings.
 def judge(
-    dataset: Dataset, spool: Spool, unreadable: Mapping[int, str], limits: Limits, duplicates: Duplicates
+    dataset: Dataset,
+    measurements: MeasurementFile,
+    unreadable: Mapping[int, str],
+    limits: Limits,
+    duplicates: Duplicates,
 ) -> DatasetResult:
-    """`spool` and `unreadable` are keyed by position in `dataset.episodes`."""
+    """`measurements` and `unreadable` are keyed by position in `dataset.episodes`."""
     numbers = {position: ref.source_index for position, ref in enumerate(dataset.episodes)}
     labels = {position: episode_label(dataset.name, number) for position, number in numbers.items()}
-    findings: dict[int, list[Finding]] = {}
-    totals, groups, judged = Totals(dataset.streams), {}, {}
-    for position, measured in spool.items():
+    findings: Findings = {}
+    totals, groups, summaries = Totals(dataset.streams), {}, {}
+    for position, measured in measurements.items():
         totals.add(measured)
         groups[position] = peer_group(measured)
-        judged[position] = _Judged(measured.id, measured.task, measured.frames, measured.duration_s)
+        summaries[position] = _Summary(measured.id, measured.task, measured.frames, measured.duration_s)
         findings[position] = list(duplicates.check(measured, labels[position]))
     near = dict(duplicates.near.findings())
     for position in findings:
         findings[position] += [near[labels[position]]] if labels[position] in near else []
-    ids = {position: str(own.id) for position, own in judged.items()}
+
+    ids = {position: str(summary.id) for position, summary in summaries.items()}
     general, largest = list(dataset.findings), None
-    for robot, tasks in references(spool, groups, dataset.streams, limits):
+    for robot, tasks in references(measurements, groups, dataset.streams, limits):
         if largest is None or len(robot.measurements) > len(largest.measurements):
             largest = robot
-        own_positions = []
-        for positions, reference in tasks:
-            _judge_task(positions, reference, spool, limits, findings, judged)
-            own_positions += positions
-        own_positions.sort()
-        lags = late_cameras(robot, limits)
-        for position in own_positions if lags else ():
-            judged[position].figures["rig_lag_ms"] = {camera: lag.ms for camera, lag in lags.items()}
-        for place, finding in _moved_cameras(own_positions, robot, spool, findings, limits):
-            (general if place is None else findings[place]).append(finding)
-        common = find_shared([findings[position] for position in own_positions], limits.trait_share)
-        for position in own_positions:
-            findings[position] = without_symptoms(findings[position], common)
-        general += name_changes(dataset, own_positions, findings, ids)
-    figures: dict[str, Any] = {}
+        positions = []
+        for of_task, reference in tasks:
+            _judge_task(of_task, reference, measurements, limits, findings, summaries)
+            positions += of_task
+        positions.sort()
+        general += _judge_robot(positions, robot, measurements, limits, findings, summaries)
+        general += name_changes(dataset, positions, findings, ids)
+
+    figures = {}
     if largest is not None:
         general += [*note_conventions(findings, numbers), *find_traits(dataset, totals, largest, limits)]
-        for outcome in find_rig_traits(largest, [numbers[position] for position in ids], limits):
-            if isinstance(outcome, Figure):
-                figures[outcome.name] = outcome.value
-            else:
-                general.append(outcome)
+        traits = list(find_rig_traits(largest, [numbers[position] for position in ids], limits))
+        figures = {trait.name: trait.value for trait in traits if isinstance(trait, Figure)}
+        general += [trait for trait in traits if isinstance(trait, Finding)]
         is_whole = not unreadable and all(finding.check != "missing_episodes" for finding in dataset.findings)
         general += check_declared_stats(dataset, totals.moments, totals.ranks, is_whole, limits)
+
     for position, reason in unreadable.items():
         findings[position] = [Finding("unreadable", Severity.ERROR, reason)]
-        judged[position] = _Judged(skipped={"all": "it could not be read"})
-    episodes = []
-    for position, ref in enumerate(dataset.episodes):
-        own, found = judged[position], _worst_first(findings[position])
-        facts = own.skipped, own.task, own.frames, own.duration_s
-        episodes.append(
-            EpisodeResult(own.id, dataset.name, ref.source_index, verdict_of(found), found, *facts, ref, own.figures)
+        summaries[position] = _Summary(not_checked={"all": "it could not be read"})
+    episodes = [
+        EpisodeResult(
+            dataset=dataset.name,
+            source_index=ref.source_index,
+            ref=ref,
+            verdict=verdict_of(findings[position]),
+            findings=worst_first(findings[position]),
+            **vars(summaries[position]),
         )
-    return DatasetResult(dataset, _worst_first(general), episodes, figures)
+        for position, ref in enumerate(dataset.episodes)
+    ]
+    return DatasetResult(dataset, worst_first(general), episodes, figures)
 
 
 def _judge_task(
     positions: Sequence[int],
     reference: Reference,
-    spool: Spool,
+    measurements: MeasurementFile,
     limits: Limits,
-    findings: dict[int, list[Finding]],
-    judged: Mapping[int, _Judged],
+    findings: Findings,
+    summaries: Mapping[int, _Summary],
 ) -> None:
+    """Run the checks on the episodes of one task and robot, and look for a recalibration between them."""
     joints, landmarks = reference.task.norm(poses), {}
     for position in positions:
-        measured = spool[position]
-        for outcome in (outcome for check in CHECKS for outcome in check(measured, reference, limits)):
+        measured = measurements[position]
+        for outcome in run_checks(measured, reference, limits):
             if isinstance(outcome, NotChecked):
-                judged[position].skipped[outcome.check] = outcome.reason
+                summaries[position].not_checked[outcome.check] = outcome.reason
             elif isinstance(outcome, Figure):
-                judged[position].figures[outcome.name] = outcome.value
+                summaries[position].figures[outcome.name] = outcome.value
             else:
                 findings[position].append(outcome)
         if measured.is_demonstration and joints.fits(measured):
@@ -157,35 +129,50 @@ def _judge_task(
                 [joints.figure(measured, f) for f in ("first", "centre", "last")], np.float32
             )
     for position, finding in find_recalibrations(
-        list(landmarks), np.array(list(landmarks.values())), reference, spool.__getitem__
+        list(landmarks), np.array(list(landmarks.values())), reference, measurements.__getitem__
     ):
         findings[position].append(finding)
     for position in positions:
         findings[position] = _once_each(findings[position])
 
 
+def _judge_robot(
+    positions: Sequence[int],
+    robot: Peers,
+    measurements: MeasurementFile,
+    limits: Limits,
+    findings: Findings,
+    summaries: Mapping[int, _Summary],
+) -> list[Finding]:
+    """Add what only all of one robot's episodes show, and drop symptoms. Returns the findings about the dataset."""
+    general: list[Finding] = []
+    lags = late_cameras(robot, limits)
+    for position in positions if lags else ():
+        summaries[position].figures["rig_lag_ms"] = {camera: lag.ms for camera, lag in lags.items()}
+    for place, finding in _moved_cameras(positions, robot, measurements, findings, limits):
+        (general if place is None else findings[place]).append(finding)
+    common = find_shared([findings[position] for position in positions], limits.trait_share)
+    for position in positions:
+        findings[position] = without_symptoms(findings[position], common)
+    return general
+
+
 def _once_each(findings: list[Finding]) -> list[Finding]:
     """Several checks can see one fault in a joint; the first has the best evidence."""
-    seen, kept = set(), []
+    kept: dict[object, Finding] = {}
     for finding in findings:
-        key = (
-            (finding.check, finding.stream)
-            if "channel" in finding.evidence and finding.check != "jump"
-            else id(finding)
-        )
-        if key not in seen:
-            seen.add(key)
-            kept.append(finding)
-    return kept
+        is_of_a_joint = "channel" in finding.evidence and finding.check != "jump"
+        kept.setdefault((finding.check, finding.stream) if is_of_a_joint else id(finding), finding)
+    return list(kept.values())
 
 
 def _moved_cameras(
-    positions: Sequence[int], robot: Peers, spool: Spool, findings: Mapping[int, list[Finding]], limits: Limits
+    positions: Sequence[int], robot: Peers, measurements: MeasurementFile, findings: Findings, limits: Limits
 ) -> Iterator[tuple[int | None, Finding]]:
     cameras = [name for name, spec in robot.specs.items() if spec.is_camera and robot.norm(Appearance, name).is_fixed]
     views = {camera: Views(camera, limits) for camera in cameras}
     for position in positions if views else ():
-        measured = spool[position]
+        measured = measurements[position]
         spoilt = {
             c for f in findings[position] if f.check in _SPOILS_THE_VIEW for c in f.evidence.get("cameras", [f.stream])
         }
@@ -201,7 +188,3 @@ def _moved_cameras(
 def _flip_of(findings: Sequence[Finding], camera: str) -> tuple[int, int]:
     edits = [edit for f in findings if f.stream == camera for edit in f.evidence.get("edits", ())]
     return -1 if PictureEdit.FLIP_VERTICAL in edits else 1, -1 if PictureEdit.FLIP_HORIZONTAL in edits else 1
-
-
-def _worst_first(findings: list[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: -finding.severity.rank)

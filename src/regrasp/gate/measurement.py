@@ -251,5 +251,8 @@ class Measurement:
         per_s = self.trace_hz / self.timing.rate_hz * self.frames / self.duration_s  # Gaps in the clock hold no rows.
         return slice(max(round(start_s * per_s), 0), max(round(end_s * per_s), 0))
 
+    def pictures(self, camera: str) -> Pictures | None:
+        return self.cameras[camera].pictures if camera in self.cameras else None
+
     def looks(self, camera: str) -> Looks | None:
         return self.cameras[camera].looks if camera in self.cameras else None

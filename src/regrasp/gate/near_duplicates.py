@@ -88,7 +88,7 @@ def _path_of(measured: Measurement) -> tuple[Array | None, bool]:
                 blocks.append((block + summary.low)[:, is_arm][:, :256])
         if blocks and sum(block.shape[1] for block in blocks):
             return np.hstack(blocks), False
-    seen = (
+    decoded = (
         camera.pictures.quarters for camera in measured.cameras.values() if camera.pictures and not camera.is_lifeless
     )
-    return (None if measured.signals else next((quarters for quarters in seen if quarters is not None), None)), True
+    return (None if measured.signals else next((quarters for quarters in decoded if quarters is not None), None)), True

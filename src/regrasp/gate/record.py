@@ -1,11 +1,11 @@
 """A store's record of its last check: the limits, and whether the verdicts still hold."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from regrasp._version import __version__
-from regrasp.gate.judge import RULES_VERSION
+from regrasp.gate.checks.registry import RULES_VERSION, plugin_checks
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.episode import MEASUREMENT_VERSION
 from regrasp.gate.outcomes import find_unknown_outcomes
@@ -24,7 +24,12 @@ _LABELLING = frozenset({"label", "review", "annotate", "infer", "vocab", "reward
 
 @dataclass(frozen=True)
 class Basis:
-    """What verdicts rest on, beside the limits. `unknown_outcomes` is a digest of the attempts with no outcome."""
+    """What verdicts rest on, beside the limits.
+
+    Attributes:
+        rules: Our versions, then the names of the plug-ins' checks.
+        unknown_outcomes: A digest of the IDs of the attempts that have no outcome.
+    """
 
     rules: list[str | int]
     commit: int
@@ -50,7 +55,8 @@ def next_basis(snapshot: Snapshot, unknown: Collection[str]) -> Basis:
 
     A check that finds nothing new must still be on record if it covers new commits, or it would be run for ever.
     """
-    return _unchanged_basis(snapshot) or Basis(_RULES, snapshot.commit, _digest(unknown))
+    rules, last = [*_RULES, *plugin_checks()], _unchanged_basis(snapshot)
+    return replace(last, rules=rules) if last else Basis(rules, snapshot.commit, _digest(unknown))
 
 
 def wrongly_passed(stored: StoredEpisodes) -> list[str]:
@@ -77,7 +83,9 @@ def _digest(ids: Collection[str]) -> str:
 
 
 def has_todays_rules(snapshot: Snapshot) -> bool:
-    return bool(_last_details(snapshot).get("basis", {}).get("rules") == _RULES)
+    """A plug-in that gave the verdicts and is missing here is no reason to drop them."""
+    rules = _last_details(snapshot).get("basis", {}).get("rules", [])
+    return rules[: len(_RULES)] == _RULES and plugin_checks().keys() <= set(rules[len(_RULES) :])
 
 
 def _unchanged_basis(snapshot: Snapshot) -> Basis | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement, SignalSummary
-from regrasp.gate.storage import Spool
+from regrasp.gate.storage import MeasurementFile
 from regrasp.model.stream import StreamSpec
 
 MAX_PEERS = 200  # Medians are steady by then, and memory and time stay flat.
@@ -167,14 +167,18 @@ def peer_group(measured: Measurement) -> Group:
     return measured.embodiment, f"{task_of(measured)}\0{measured.is_demonstration}\0{measured.is_left_handed}"
 
 
-def sample_peers(spool: Spool, positions: Sequence[int], specs: Mapping[str, StreamSpec], limits: Limits) -> Peers:
+def sample_peers(
+    measurements: MeasurementFile, positions: Sequence[int], specs: Mapping[str, StreamSpec], limits: Limits
+) -> Peers:
     """Fewer where episodes are long."""
-    most = int(np.clip(_PEER_BYTES * len(positions) // sum(map(spool.size_of, positions)), _FEWEST_PEERS, MAX_PEERS))
-    return Peers([spool[position] for position in positions[:: -(-len(positions) // most)]], specs, limits)
+    most = int(
+        np.clip(_PEER_BYTES * len(positions) // sum(map(measurements.size_of, positions)), _FEWEST_PEERS, MAX_PEERS)
+    )
+    return Peers([measurements[position] for position in positions[:: -(-len(positions) // most)]], specs, limits)
 
 
 def references(
-    spool: Spool, groups: Mapping[int, Group], specs: Mapping[str, StreamSpec], limits: Limits
+    measurements: MeasurementFile, groups: Mapping[int, Group], specs: Mapping[str, StreamSpec], limits: Limits
 ) -> Iterator[tuple[Peers, Iterator[tuple[list[int], Reference]]]]:
     """For each robot its peers, and for each of its tasks the positions and the reference; one in memory at a time."""
     by_robot: dict[str | None, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -183,9 +187,11 @@ def references(
 
     def of_tasks(tasks: Mapping[str, list[int]], robot: Peers) -> Iterator[tuple[list[int], Reference]]:
         for positions in tasks.values():
-            own = robot if len(tasks) == 1 else sample_peers(spool, positions, specs, limits)
+            own = robot if len(tasks) == 1 else sample_peers(measurements, positions, specs, limits)
             yield positions, Reference(own, robot, specs)
 
     for tasks in by_robot.values():
-        peers = sample_peers(spool, sorted(position for own in tasks.values() for position in own), specs, limits)
+        peers = sample_peers(
+            measurements, sorted(position for own in tasks.values() for position in own), specs, limits
+        )
         yield peers, of_tasks(tasks, peers)

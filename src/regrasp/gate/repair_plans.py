@@ -14,7 +14,7 @@ from regrasp.gate.judge import judge
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.episode import measure
 from regrasp.gate.mending import mend
-from regrasp.gate.result import CheckResult, EpisodeResult
+from regrasp.gate.result import CheckResult, EpisodeResult, worst_first
 from regrasp.gate.storage import to_bytes
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.errors import RegraspError
@@ -30,7 +30,7 @@ _GUESSES = frozenset({"camera_lag", "swapped_colours", "flipped_video"})
 _LASTING = frozenset({"duplicate", "duplicate_video", "near_duplicate", "unknown_outcome", "overruled"})
 _FROM_A_PERSONS_TRIM = frozenset({"too_short", "cut_off", "unusual_duration", "unusual_values"})
 _MARGIN_S = 0.25  # Of rest, so that a policy still sees motion begin and end.
-_WORTH_TRIMMING_S = 0.25
+_LEAST_TRIM_S = 0.25
 _SHORTEST_TRIMMED_S = 1.0
 _MOST_NAMED = 20
 
@@ -46,13 +46,13 @@ def plan_repairs(
     for part in checked.datasets:
         depths = _depth_of_each_camera(part.dataset.streams)
         for episode in part.episodes:
-            own = _plan(episode, asked, confirmed.get(_key(episode), ()), checked.limits)
-            plans[_key(episode)] = (plan := _with_depth(own, depths).with_trim(episode.kept_s)), episode
+            own = _plan(episode, asked, confirmed.get(episode.key, ()), checked.limits)
+            plans[episode.key] = (plan := _with_depth(own, depths).with_trim(episode.kept_s)), episode
             # An episode that passed, and loses only rows in which nothing moves, would only be decoded in vain.
             if own and (own.kinds != ["trim"] or episode.verdict is not Verdict.PASS):
                 doubtful[id(episode.ref)] = plan, episode
     for plan, episode, again in _check_again(checked, doubtful, pool, progress):
-        plans[_key(episode)] = plan, _after(episode, again, plan, confirmed.get(_key(episode), ()))
+        plans[episode.key] = plan, _after(episode, again, plan, confirmed.get(episode.key, ()))
     return plans
 
 
@@ -67,7 +67,7 @@ def confirmation_notes(checked: CheckResult, asked: Collection[str]) -> list[str
     """How to confirm each kind of repair that was asked for, and rests on a guess."""
     confirmed, waiting = _confirmed(checked, asked), defaultdict(list)
     for episode in checked.episodes:
-        for kind in _guessed_kinds(episode) & set(asked) - confirmed.get(_key(episode), set()):
+        for kind in _guessed_kinds(episode) & set(asked) - confirmed.get(episode.key, set()):
             waiting[kind].append(episode.label)
     return [
         f"Repairing {kind} in {count_of(len(labels), 'episode')} rests on a guess, so it needs your confirmation. "
@@ -75,10 +75,6 @@ def confirmation_notes(checked: CheckResult, asked: Collection[str]) -> list[str
         f"{shell_command(['--repair', kind + '=' + ','.join(labels[:_MOST_NAMED])])}"
         for kind, labels in sorted(waiting.items())
     ]
-
-
-def _key(episode: EpisodeResult) -> Key:
-    return episode.dataset, episode.source_index
 
 
 def _kind_of(finding: Finding) -> str | None:
@@ -99,7 +95,7 @@ def _guessed_kinds(episode: EpisodeResult) -> set[str]:
 def _confirmed(checked: CheckResult, asked: Collection[str]) -> dict[Key, set[str]]:
     confirmed = defaultdict(set)
     named = [one.split("=", 1) for one in sorted(asked) if "=" in one]
-    mendable = {(_key(e), _kind_of(f)) for e in (checked.episodes if named else ()) for f in e.findings}
+    mendable = {(e.key, _kind_of(f)) for e in (checked.episodes if named else ()) for f in e.findings}
     for kind, names in named:
         keys = parse_episodes(names, [part.dataset for part in checked.datasets], f"--repair {kind}")
         if not any((key, kind) in mendable for key in keys):
@@ -138,8 +134,8 @@ def _kept_part(episode: EpisodeResult, limits: Limits) -> tuple[float | None, fl
     if episode.duration_s - max(lead_s, 0) - max(tail_s, 0) < max(_SHORTEST_TRIMMED_S, limits.min_duration_s):
         return None, None
     return (
-        round(lead_s, 6) if lead_s >= _WORTH_TRIMMING_S else None,
-        round(episode.duration_s - tail_s, 6) if tail_s >= _WORTH_TRIMMING_S else None,
+        round(lead_s, 6) if lead_s >= _LEAST_TRIM_S else None,
+        round(episode.duration_s - tail_s, 6) if tail_s >= _LEAST_TRIM_S else None,
     )
 
 
@@ -172,16 +168,16 @@ def _check_again(
     done = 0
     for dataset, before in checked.measured:
         places = {p: repaired[id(ref)] for p in before.positions() if id(ref := dataset.episodes[p]) in repaired}
-        spool, work = before.copy(), [(episode.ref, plan) for plan, episode in places.values()]
+        measurements, work = before.copy(), [(episode.ref, plan) for plan, episode in places.values()]
         for position, outcome in zip([*places], pool.spread(partial(_measure, checked.limits), work), strict=True):
             if isinstance(outcome, Failure):
                 del places[position]
             else:
-                spool.add(position, outcome)
+                measurements.add(position, outcome)
             progress("Checking the repairs", done := done + 1, len(repaired))
         if places:
-            unreadable = dict.fromkeys(set(range(len(dataset.episodes))) - set(spool.positions()), "")
-            again = judge(dataset, spool, unreadable, checked.limits, Duplicates()).episodes
+            unreadable = dict.fromkeys(set(range(len(dataset.episodes))) - set(measurements.positions()), "")
+            again = judge(dataset, measurements, unreadable, checked.limits, Duplicates()).episodes
             yield from ((plan, episode, again[position]) for position, (plan, episode) in places.items())
 
 
@@ -196,5 +192,5 @@ def _after(episode: EpisodeResult, again: EpisodeResult, plan: Repairs, confirme
     kept = [f for f in episode.findings if f.check in as_before or (_is_guess(f) and _kind_of(f) not in confirmed)]
     known = {(finding.check, finding.stream) for finding in kept}
     found = [f for f in again.findings if f.check not in as_before and (f.check, f.stream) not in known]
-    findings = sorted([*kept, *found], key=lambda finding: -finding.severity.rank)
+    findings = worst_first([*kept, *found])
     return replace(episode, findings=findings, verdict=episode.verdict if episode.is_reviewed else verdict_of(findings))

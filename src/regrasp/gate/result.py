@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from regrasp.gate.limits import Limits
-from regrasp.gate.storage import Spool
+from regrasp.gate.storage import MeasurementFile
 from regrasp.model.dataset import Dataset, EpisodeRef, episode_label
 from regrasp.model.finding import Finding, Severity, Verdict, plain_json
 from regrasp.model.wording import count_of
@@ -28,7 +28,7 @@ class NotChecked:
 
 @dataclass(frozen=True)
 class Figure:
-    """A measured value that is worth reporting whether or not it is a fault."""
+    """A measured value that is reported whether or not it is a fault."""
 
     name: str
     value: Any
@@ -112,7 +112,7 @@ class CheckResult:
     is_store: bool = False
     against: str | None = None
     compared: Mapping[str, EpisodeRef] = field(default_factory=dict)
-    measured: Sequence[tuple[Dataset, Spool]] = field(default=(), repr=False)
+    measured: Sequence[tuple[Dataset, MeasurementFile]] = field(default=(), repr=False)
 
     @property
     def episodes(self) -> list[EpisodeResult]:

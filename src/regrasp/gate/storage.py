@@ -59,21 +59,21 @@ def from_bytes(packed: bytes) -> Measurement:
     return restored
 
 
-class Spool:
-    """One dataset's measurements by position, in a temporary file, so that memory does not grow with them."""
+class MeasurementFile:
+    """One dataset's measurements by position, in a temporary file, so that memory does not grow."""
 
-    def __init__(self, beside: "Spool | None" = None) -> None:
-        """With `beside`, it shares that one's file, which lasts until no spool uses it."""
+    def __init__(self, beside: "MeasurementFile | None" = None) -> None:
+        """With `beside`, it shares that one's file, which lasts until neither uses it."""
         self._beside, self._places = beside, dict[int, tuple[int, int]]()
         self._file: IO[bytes] = tempfile.SpooledTemporaryFile(4 << 20) if beside is None else beside._file  # noqa: SIM115
         if beside is None:
             weakref.finalize(self, self._file.close)
 
-    def __reduce__(self) -> tuple[type["Spool"], tuple[()]]:
-        return Spool, ()  # A result may go to another process; its scratch file stays here.
+    def __reduce__(self) -> tuple[type["MeasurementFile"], tuple[()]]:
+        return MeasurementFile, ()  # A result may go to another process; its scratch file stays here.
 
-    def copy(self) -> "Spool":
-        other = Spool(self)
+    def copy(self) -> "MeasurementFile":
+        other = MeasurementFile(self)
         other._places = dict(self._places)
         return other
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from regrasp.gate.checks.spikes import spike_limit
+from regrasp.gate.checks.stillness import still_s
 from regrasp.gate.checks.timing import STREAM, gap_limit_s, longest_step_s
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
@@ -103,17 +104,13 @@ def _uneven_clock(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits
     )
 
 
-def _wait_s(measured: Measurement, end: str) -> float | None:
-    return getattr(measured.stillness, end) if measured.stillness else None
-
-
 def _usual_waits(dataset: Dataset, peers: Peers, limits: Limits) -> Iterator[Finding]:
     for check, figure, limit_s, what in (
         ("idle_start", "lead_s", limits.idle_s, "waits {:.1f} s at the start"),
         ("idle_end", "tail_s", limits.idle_s, "waits {:.1f} s at the end"),
         ("long_pause", "pause_s", limits.pause_s, "pauses for {:.1f} s"),
     ):
-        if (usual_s := peers.usual(_wait_s, figure)) > limit_s:
+        if (usual_s := peers.usual(still_s, figure)) > limit_s:
             message = f"a typical episode {what.format(usual_s)}, which may be part of the task"
             yield Finding(check, Severity.INFO, message, evidence={"usual_s": usual_s, "limit_s": limit_s})
 

@@ -29,17 +29,17 @@ _FEW_VIEWS, _SETTLED_SHARE = 4, 0.6
 
 
 @dataclass(eq=False)
-class _View:
+class _Viewpoint:
     """`template` follows slow drift. `origin` is the view from which this one is displaced by `step`, if any."""
 
     template: Array
     example_id: str
-    origin: "_View | None" = None
+    origin: "_Viewpoint | None" = None
     step: Movement | None = None
     positions: list[int] = field(default_factory=list)
 
     @property
-    def root(self) -> "_View":
+    def root(self) -> "_Viewpoint":
         view = self
         while view.origin is not None:
             view = view.origin
@@ -51,10 +51,10 @@ class Views:
 
     def __init__(self, camera: str, limits: Limits) -> None:
         self._camera, self._limit = camera, limits.camera_move_share
-        self._views: list[_View] = []
-        self._recent: list[_View] = []
+        self._views: list[_Viewpoint] = []
+        self._recent: list[_Viewpoint] = []
         self._positions: list[int] = []
-        self._order: list[_View] = []
+        self._order: list[_Viewpoint] = []
         self._steps: list[Movement] = []
 
     def add(self, position: int, episode_id: str, looks: Looks, flip: tuple[int, int] = (1, 1)) -> None:
@@ -65,11 +65,11 @@ class Views:
         self._order.append(view)
         self._recent = [view, *(other for other in self._recent if other is not view)][:_REMEMBERED_VIEWS]
 
-    def _place(self, seen: Array, episode_id: str) -> _View:
-        same: list[tuple[float, _View]] = []
-        displaced: list[tuple[_View, Movement]] = []
+    def _place(self, picture: Array, episode_id: str) -> _Viewpoint:
+        same: list[tuple[float, _Viewpoint]] = []
+        displaced: list[tuple[_Viewpoint, Movement]] = []
         for view in self._recent:
-            moved = find_movement(view.template, seen, good_match=GOOD_MATCH if len(displaced) < 2 else 0)
+            moved = find_movement(view.template, picture, good_match=GOOD_MATCH if len(displaced) < 2 else 0)
             if view is self._recent[0] and moved.match > SAME_SCENE:
                 self._steps.append(moved)
             if moved.size <= self._limit or not moved.is_whole:
@@ -81,13 +81,13 @@ class Views:
         match, nearest = max(same, key=lambda entry: entry[0], default=(0, None))
         best = max((moved.match for _, moved in displaced), default=0)
         if nearest is not None and match > max(_SAME_VIEW, _RIVAL_SHARE * best):
-            nearest.template = nearest.template + (seen - nearest.template) / min(
+            nearest.template = nearest.template + (picture - nearest.template) / min(
                 len(nearest.positions) + 1, _MEMORY_EPISODES
             )
             return nearest
         rivals = (entry for entry in displaced if entry[1].match > _RIVAL_SHARE * best)
         origin, step = max(rivals, key=lambda entry: len(entry[0].positions), default=(None, None))
-        self._views.append(_View(seen, episode_id, origin, step))
+        self._views.append(_Viewpoint(picture, episode_id, origin, step))
         return self._views[-1]
 
     def findings(self) -> Iterator[tuple[int | None, Finding]]:
@@ -97,7 +97,7 @@ class Views:
         ordinary = sizes[sizes <= max(self._limit, np.quantile(sizes, 0.3))]
         limit = max(self._limit, _WOBBLES * float(np.quantile(ordinary, 0.9)))
         episodes = sum(len(view.positions) for view in self._views)
-        scenes: dict[_View, list[_View]] = {}
+        scenes: dict[_Viewpoint, list[_Viewpoint]] = {}
         for view in self._views:
             scenes.setdefault(view.root, []).append(view)
         strays, settled = [], 0
@@ -120,13 +120,15 @@ class Views:
         else:
             yield from ((position, finding) for view, finding in strays for position in view.positions)
 
-    def _is_stage(self, view: _View) -> bool:
+    def _is_stage(self, view: _Viewpoint) -> bool:
         """Whether the rig went on from this view to yet another, and not back."""
         first, last = (bisect_left(self._positions, position) for position in (view.positions[0], view.positions[-1]))
         before, after = self._order[max(first - 5, 0) : first], self._order[last + 1 : last + 6]
         return len(view.positions) >= _STAGE_EPISODES and bool(before and after) and mode(before) is not mode(after)
 
-    def _displacement(self, view: _View, main: _View, scene: list[_View], limit: float) -> Finding | None:
+    def _displacement(
+        self, view: _Viewpoint, main: _Viewpoint, scene: list[_Viewpoint], limit: float
+    ) -> Finding | None:
         """Against the largest view that it borders on."""
         if view.step and main.step and view.origin is main.origin and (view.step - main.step).size <= limit:
             return None

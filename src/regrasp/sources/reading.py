@@ -1,7 +1,6 @@
 """What the user says about a source before it is read: its rate, where to cut it, and its rig."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from regrasp.align.cutting import Span, cut, spans_by_gaps, spans_by_marker
+from regrasp.align.cutting import Span, cut
 from regrasp.align.recipe import refuse_absurd_rate
 from regrasp.align.shaping import is_same_rate
 from regrasp.formats.collecting import Conformed, describe
@@ -17,9 +16,10 @@ from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.errors import DamagedFileError, RegraspError, RigError
 from regrasp.model.files import File
-from regrasp.model.finding import Finding, Severity, plain_json
-from regrasp.model.stream import NS_PER_S, Clock, steady_times_ns
+from regrasp.model.finding import Severity
+from regrasp.model.stream import Clock, steady_times_ns
 from regrasp.model.wording import some_of
+from regrasp.sources.cuts import find_cuts
 
 if TYPE_CHECKING:
     from regrasp.rigs.mapping import Binding
@@ -28,26 +28,19 @@ if TYPE_CHECKING:
 Rigs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 """A rig file or name, or several as `SOURCE=RIG`."""
 
-MAX_CUTS = 100_000
 _MOST_TRIED = 20
-_UNIX_TIME_S = 1e9
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class PreparedEpisode:
-    """An episode as the user described it. `facts` come from a sheet of times."""
+    """An episode as the user described it. `labels` come from a sheet of times."""
 
     ref: EpisodeRef
     source_index: int
     rate_hz: float | None = None
     span: Span | None = None
-    facts: Mapping[str, Any] = field(default_factory=dict)
+    labels: Mapping[str, Any] = field(default_factory=dict)
     binding: "Binding | None" = None
-
-    @property
-    def id(self) -> str | None:
-        """A store's episode keeps its ID."""
-        return None if self.span else getattr(self.ref, "id", None)
 
     def files(self) -> Sequence[File]:
         return self.ref.files()
@@ -64,19 +57,19 @@ class PreparedEpisode:
         episode = cut(whole, span)
         if whole.as_recorded:  # Only its joints' order differs.
             episode = replace(episode, as_recorded=cut(whole.as_recorded, span))
-        manifest, facts = episode.manifest, dict(self.facts)
-        task = facts.pop("task", None)
+        manifest, labels = episode.manifest, dict(self.labels)
+        task = labels.pop("task", None)
         origin = {
             "episode": self.ref.source_index,
             "start_ns": span[0],
             "end_ns": span[1],
-            "facts": dict(self.facts) or None,
+            "facts": dict(self.labels) or None,
         }
         session = {"session": name} if (name := manifest.attributes.get("recording")) else {}
         manifest = replace(
             manifest,
             task=str(task or manifest.task),
-            attributes={**manifest.attributes, **facts},
+            attributes={**manifest.attributes, **labels},
             cut=origin,
             context={**session, **manifest.context},
         )
@@ -97,7 +90,11 @@ class Reading:
 
     @classmethod
     def parse(
-        cls, rig: Rigs, cut: str | os.PathLike[str] | None, source_fps: float | None, store: Any = None
+        cls,
+        rig: Rigs,
+        cut: str | os.PathLike[str] | None,
+        source_fps: float | None,
+        store: str | os.PathLike[str] | None = None,
     ) -> "Reading":
         refuse_absurd_rate("--source-fps", source_fps)
         rigs: dict[str | None, Rig] = {}
@@ -237,93 +234,12 @@ def _is_called(dataset: Dataset, name: str) -> bool:
 
 
 def _cut_up(dataset: Dataset, how: str) -> Dataset:
-    kind, _, value = how.partition(":")
-    if kind == "gap" and not (re.fullmatch(r"[0-9]{0,6}\.?[0-9]+s?", value) and float(value.rstrip("s")) > 0):
-        raise RegraspError(f"--cut {how}: give the shortest pause between episodes in seconds, as in gap:2.")
-    if kind not in ("gap", "marker") and "://" not in how and not os.path.exists(os.path.expanduser(how)):  # noqa: PTH110, PTH111
-        raise RegraspError(f"--cut {how}: write marker:TOPIC, gap:SECONDS, or the path of a sheet with start and end.")
-    rows = None if kind in ("gap", "marker") else _read_times(how, dataset)
-    episodes: list[EpisodeRef] = []
-    findings, problem = list(dataset.findings), "no episode starts in it"
-    used, uncut, parts = set[int](), [], dict[int, str]()
-    for ref in dataset.episodes:
-        try:
-            whole = ref.load()
-            if rows is not None:
-                by_row = dict(_spans_in(rows, whole, ref.source_index))
-                spans, used = list(by_row.values()), used | by_row.keys()
-            else:
-                found = (
-                    spans_by_gaps(whole, float(value.rstrip("s"))) if kind == "gap" else spans_by_marker(whole, value)
-                )
-                spans = [(span, {}) for span in found]
-            uncut += [] if spans else [str(whole.manifest.attributes.get("recording", ref.source_index))]
-        except RegraspError as error:
-            spans, problem = [], str(error)
-            findings.append(
-                Finding("unreadable_dataset", Severity.ERROR, f"recording {ref.source_index} was not cut: {error}")
-            )
-        if ref.source_index in dataset.parts:
-            parts |= dict.fromkeys(range(len(episodes), len(episodes) + len(spans)), dataset.parts[ref.source_index])
-        episodes += [
-            PreparedEpisode(ref, len(episodes) + n, span=span, facts=facts) for n, (span, facts) in enumerate(spans)
-        ]
-        if len(episodes) > MAX_CUTS:
-            raise RegraspError(f"--cut {how} makes more than {MAX_CUTS:,} episodes of {dataset.location}. Check it.")
-    if not episodes:
-        raise RegraspError(
-            f"{dataset.location}: {problem.rstrip('.')}." + ("" if "--cut" in problem else " Check --cut.")
-        )
-    findings = [finding for finding in findings if finding.check != "assumed_rate"]
-    if uncut:
-        message = f"--cut starts no episode in {some_of(uncut)}"
-        findings.append(Finding("missing_episodes", Severity.WARNING, message))
-    if idle := [
-        f"{r.get('recording', '')} from {r['start']} s".strip() for n, r in enumerate(rows or ()) if n not in used
-    ]:
-        message = f"these rows of the sheet of times fit none of its recordings: {some_of(idle)}"
-        findings.append(Finding("missing_episodes", Severity.WARNING, message))
-    return describe(
-        replace(dataset, episodes=episodes, findings=findings, declared_stats=None, parts=parts),
-        dataset.optional_streams,
-    )
-
-
-def _read_times(path: str, dataset: Dataset) -> list[dict[str, Any]]:
-    from regrasp.formats.sheets.reader import read_sheet
-
-    sheet = read_sheet(path, ("start", "start_s"))
-    columns = {
-        heading.removesuffix("_s") if heading in ("start_s", "end_s") else heading: sheet.typed(heading)
-        for heading in sheet.columns
-    }
-    if "end" not in columns or (
-        len(dataset.episodes) > 1
-        and "recording" not in columns
-        and not all(isinstance(v, int | float) and v > _UNIX_TIME_S for v in columns["start"])
-    ):
-        raise RegraspError(f"{path}: needs the columns start and end in seconds, and recording if there are several.")
-    rows = [
-        {key: cells[row] for key, cells in columns.items() if cells[row] is not None} for row in range(len(sheet.lines))
+    cuts, problems = find_cuts(dataset, how)
+    episodes = [
+        PreparedEpisode(one.recording, number, span=one.span, labels=one.row.labels if one.row else {})
+        for number, one in enumerate(cuts)
     ]
-    for number, row in enumerate(rows):
-        start, end = row.get("start"), row.get("end")
-        if not (isinstance(start, int | float) and isinstance(end, int | float) and 0 <= start < end < 9e9):
-            raise RegraspError(
-                f"{sheet.where(number)}: start and end must be seconds, with start the earlier. Mend them."
-            )
-    return rows
-
-
-def _spans_in(
-    rows: Sequence[Mapping[str, Any]], whole: Episode, number: int
-) -> Iterator[tuple[int, tuple[Span, dict[str, Any]]]]:
-    """By the row's number."""
-    name = str(whole.manifest.attributes.get("recording", ""))
-    for position, row in enumerate(rows):
-        if str(row.get("recording", number)) in (str(number), name, name.partition(".")[0], name.rpartition(".")[0]):
-            origin_ns = whole.manifest.start_ns if row["start"] > _UNIX_TIME_S else 0
-            span = round(row["start"] * NS_PER_S) - origin_ns, round(row["end"] * NS_PER_S) - origin_ns
-            if not origin_ns or (span[1] > 0 and span[0] <= whole.lead.times_ns.max()):
-                facts = {key: v for key, v in row.items() if key not in ("start", "end", "recording", "episode")}
-                yield position, (span, plain_json(facts))
+    parts = {e.source_index: part for e in episodes if (part := dataset.parts.get(e.ref.source_index)) is not None}
+    findings = [*(finding for finding in dataset.findings if finding.check != "assumed_rate"), *problems]
+    cut_up = replace(dataset, episodes=episodes, findings=findings, declared_stats=None, parts=parts)
+    return describe(cut_up, dataset.optional_streams)

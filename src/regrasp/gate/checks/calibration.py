@@ -9,7 +9,7 @@ from regrasp.gate.measurement import PROFILE_POINTS, Array, Measurement
 from regrasp.gate.norms.course import Course, usual_course
 from regrasp.gate.norms.following import Following
 from regrasp.gate.norms.joints import Joints
-from regrasp.gate.norms.recalibration import Change, name_units
+from regrasp.gate.norms.recalibration import JointChange, name_units
 from regrasp.gate.norms.sync import sync_of
 from regrasp.gate.reference import Reference
 from regrasp.gate.result import NotChecked
@@ -37,8 +37,12 @@ def check_calibration(measured: Measurement, reference: Reference, limits: Limit
 
 
 def confirmed(
-    changes: Sequence[Change], course: Course, profile: Array, episodes: Sequence[Measurement], reference: Reference
-) -> list[Change]:
+    changes: Sequence[JointChange],
+    course: Course,
+    profile: Array,
+    episodes: Sequence[Measurement],
+    reference: Reference,
+) -> list[JointChange]:
     """A lone joint that may only be doing the task in mirror image is reversed if the cameras see it so."""
     following = reference.robot.norm(Following)
     if following.accounts_for_all_commands:  # The other states are then objects, which may lie any way.
@@ -57,7 +61,7 @@ def confirmed(
     return list(changes) if gains and np.mean(gains) > 0 else []
 
 
-def change_findings(changes: Sequence[Change], joints: Joints, against: str) -> Iterator[Finding]:
+def change_findings(changes: Sequence[JointChange], joints: Joints, against: str) -> Iterator[Finding]:
     """One finding for each kind of change and stream."""
     if 2 * sum(change.check == "units_changed" for change in changes) >= max(len(changes), 3):
         changes = [change for change in changes if change.check == "units_changed"]
@@ -67,7 +71,7 @@ def change_findings(changes: Sequence[Change], joints: Joints, against: str) -> 
             yield _finding([c for c in own if joints.channels[c.joint][0] == stream], joints, stream, against)
 
 
-def _finding(changes: Sequence[Change], joints: Joints, stream: str, against: str) -> Finding:
+def _finding(changes: Sequence[JointChange], joints: Joints, stream: str, against: str) -> Finding:
     worst = changes[0]
     numbers = [change.joint for change in changes]
     names, is_one = some_of((joints.names[joint] for joint in numbers), 3), len(changes) == 1

@@ -30,9 +30,9 @@ class _Beginnings:
         self.ids = np.array([measured.id for measured in examples])
         self.durations = Spread.of([np.log(_working_s(measured)) for measured in examples] or [0])
         self.end_speeds = Spread.of([self.end_speed(measured) for measured in examples] or [0])
-        points = np.arange(PROFILE_POINTS)
+        places = np.arange(PROFILE_POINTS)
         profiles = [self.joints.profile(measured) for measured in examples]
-        self.shapes = np.array([[self.shape(at_places(own, points * part)) for own in profiles] for part in _PARTS])
+        self.shapes = np.array([[self.shape(at_places(own, places * part)) for own in profiles] for part in _PARTS])
 
     def shape(self, profile: Array) -> Array:
         scaled = (profile / self.joints.scale)[:, self.joints.is_working]

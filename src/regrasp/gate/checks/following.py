@@ -11,7 +11,7 @@ from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
 from regrasp.gate.norms.course import usual_course
 from regrasp.gate.norms.following import Following, Tracking
-from regrasp.gate.norms.recalibration import Change, Standard, explain
+from regrasp.gate.norms.recalibration import JointChange, Standard, explain
 from regrasp.gate.reference import Reference
 from regrasp.gate.result import Figure, NotChecked
 from regrasp.model.finding import Finding, Severity
@@ -46,7 +46,7 @@ def check_following(
         return
     for role in ("state", "command"):
         joints, numbers = getattr(following, f"{role}s"), getattr(following, role)
-        blamed = [_as_seen(c, numbers, role) for c in changes if _blame(c, following, measured, reference) == role]
+        blamed = [_for_side(c, numbers, role) for c in changes if _blame(c, following, measured, reference) == role]
         yield from change_findings(blamed, joints, "its commands" if role == "state" else "the joint's state")
     lag, usual = tracking.lag, following.usual
     if lag.agreement > 0.75 * usual.agreement:
@@ -74,7 +74,7 @@ def _plotted(following: Following, pair: int | None = None) -> dict[str, object]
     return {"state": state, "command": command}
 
 
-def _changes(following: Following, tracking: Tracking, tolerance: Array) -> list[Change]:
+def _changes(following: Following, tracking: Tracking, tolerance: Array) -> list[JointChange]:
     pairs = np.flatnonzero(following.is_tight | following.is_assumed)
     actual, expected = tracking.actual[:, pairs], tracking.expected[:, pairs]
     if not len(pairs):
@@ -89,7 +89,7 @@ def _changes(following: Following, tracking: Tracking, tolerance: Array) -> list
     return kept
 
 
-def _is_telling(change: Change, following: Following, tracking: Tracking) -> bool:
+def _is_telling(change: JointChange, following: Following, tracking: Tracking) -> bool:
     states, pair = following.states, change.joint
     joint = following.state[pair]
     if states.is_rotation[joint] or following.is_assumed[pair]:
@@ -106,7 +106,7 @@ def _is_telling(change: Change, following: Following, tracking: Tracking) -> boo
     return bool(is_used)
 
 
-def _blame(change: Change, following: Following, measured: Measurement, reference: Reference) -> str:
+def _blame(change: JointChange, following: Following, measured: Measurement, reference: Reference) -> str:
     """The side that is further from its usual values."""
     if reference.nearest.norm(usual_course) is None:
         return "state"
@@ -121,17 +121,17 @@ def _blame(change: Change, following: Following, measured: Measurement, referenc
     return "command" if strays["command"] > 1.1 * strays["state"] else "state"
 
 
-def _as_seen(change: Change, numbers: Array, role: str) -> Change:
+def _for_side(change: JointChange, numbers: Array, role: str) -> JointChange:
     """For the joints of one side, and from that side."""
     amount = change.amount
     if change.check == "joints_swapped":
         amount = float(numbers[int(amount)])
     elif role == "command":
         amount = {"joint_offset": -amount, "units_changed": 1 / (amount or 1)}.get(change.check, amount)
-    return Change(change.check, int(numbers[change.joint]), amount, change.before, change.after)
+    return JointChange(change.check, int(numbers[change.joint]), amount, change.before, change.after)
 
 
-def _foreign(following: Following, tracking: Tracking, tolerance: Array, changes: list[Change]) -> Finding | None:
+def _foreign(following: Following, tracking: Tracking, tolerance: Array, changes: list[JointChange]) -> Finding | None:
     usual, counts = following.agreement, following.counted(np.ptp(tracking.actual, axis=0))
     errors = np.sqrt(np.mean((tracking.actual - tracking.expected) ** 2, axis=0))
     errors[[change.joint for change in changes] + [int(c.amount) for c in changes if c.check == "joints_swapped"]] = 0

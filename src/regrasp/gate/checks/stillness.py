@@ -14,7 +14,8 @@ from regrasp.model.stream import Role
 _BARELY_SHARE = 0.05
 
 
-def _still_s(measured: Measurement, figure: str) -> float | None:
+def still_s(measured: Measurement, figure: str) -> float | None:
+    """`figure` names a length of `Stillness`."""
     return getattr(measured.stillness, figure) if measured.stillness else None
 
 
@@ -39,9 +40,9 @@ def check_stillness(
         ("idle_start", "lead_s", limits.idle_s, 0.0, "waits at the start"),
         ("idle_end", "tail_s", limits.idle_s, end_s - still.tail_s, "waits at the end"),
     ):
-        length_s, usual_s = getattr(still, figure), reference.nearest.usual(_still_s, figure, quantile=0.7)
+        length_s, usual_s = getattr(still, figure), reference.nearest.usual(still_s, figure, quantile=0.7)
         # A wait that the task calls for is in every episode. One that only most have raises the limit just so far.
-        limit_s = min(usual_s, reference.nearest.universal(_still_s, figure) + fixed_s / 2) + fixed_s
+        limit_s = min(usual_s, reference.nearest.universal(still_s, figure) + fixed_s / 2) + fixed_s
         if length_s > limit_s:
             yield Finding(
                 check,

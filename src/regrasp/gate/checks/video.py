@@ -52,20 +52,20 @@ def _empty(camera: str, kind: str, spans: Sequence[Span], limits: Limits) -> Ite
 
 
 def _unseen_motion_s(measured: Measurement, camera: str, kind: str) -> float | None:
-    seen = measured.cameras[camera].pictures if camera in measured.cameras else None
-    return None if seen is None else max((span[2] for span in getattr(seen, kind)), default=0.0)
+    pictures = measured.pictures(camera)
+    return None if pictures is None else max((span[2] for span in getattr(pictures, kind)), default=0.0)
 
 
 def _frozen(
-    camera: str, seen: Pictures, measured: Measurement, reference: Reference, limits: Limits
+    camera: str, pictures: Pictures, measured: Measurement, reference: Reference, limits: Limits
 ) -> Iterator[Finding]:
     """A picture that stands still and then leaps has stalled. Without the leap, it must stand still for longer."""
     is_lifeless = all(other.is_lifeless for other in measured.cameras.values())
     if (
         is_lifeless
-        and seen.is_still
-        and seen.looks
-        and not seen.frozen
+        and pictures.is_still
+        and pictures.looks
+        and not pictures.frozen
         and measured.duration_s > 2 * limits.min_duration_s
     ):
         message = "nothing ever changes in the picture, nor in any other camera's"
@@ -75,7 +75,7 @@ def _frozen(
         # A camera that often misses the motion, as one on a resting arm does, must miss much more of it.
         usual_s = reference.nearest.usual(_unseen_motion_s, camera, kind, quantile=0.7) if kind == "frozen" else 0
         limit_s = max(least_s, 2 * usual_s)
-        for start_s, end_s, moving_s in getattr(seen, kind):
+        for start_s, end_s, moving_s in getattr(pictures, kind):
             is_whole = end_s - start_s >= _WHOLE_SHARE * measured.duration_s or _has_died(end_s, moving_s, measured)
             length_s = end_s - start_s - 1 / measured.rate_hz if kind == "stalls" else moving_s
             if length_s > (least_s if is_whole else limit_s) and moving_s >= min(0.6 * length_s, 2 * least_s):

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from regrasp.align.clocks import typical_step
 from regrasp.align.cutting import without_final_observation
 from regrasp.align.series import Array, fill_invalid
 from regrasp.formats.control import ENDED_BY
-from regrasp.gate.declared_stats import count_ranks
+from regrasp.gate.declared_stats import Statistics, count_ranks
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.motion import is_left_handed, measure_stillness, moving_rows
 from regrasp.gate.measure.pictures import measure_pictures
@@ -44,7 +43,7 @@ def measurement_key(limits: Limits, *, video: bool) -> str:
 
 
 def measure_packed(
-    ref: EpisodeRef, limits: Limits, video: bool, declared_stats: Mapping[str, Mapping[str, Any]] | None = None
+    ref: EpisodeRef, limits: Limits, video: bool, declared_stats: Mapping[str, Statistics] | None = None
 ) -> bytes:
     """What a worker does with one episode."""
     return to_bytes(measure(ref.load(), limits, video=video, declared_stats=declared_stats))
@@ -55,7 +54,7 @@ def measure(
     limits: Limits,
     *,
     video: bool = True,
-    declared_stats: Mapping[str, Mapping[str, Any]] | None = None,
+    declared_stats: Mapping[str, Statistics] | None = None,
 ) -> Measurement:
     lead, rate_hz = episode.lead, episode.manifest.rate_hz
     prints, episode = fingerprint(episode), without_final_observation(episode)
@@ -120,8 +119,8 @@ def _own_hz(stream: Stream, nominal_hz: float) -> float:
 def _is_demonstration(episode: Episode) -> bool:
     if episode.manifest.regime not in (Regime.TELEOP, Regime.UNKNOWN):
         return False
-    said = {**episode.manifest.attributes, **episode.manifest.context}
-    outcomes = [value for key, value in said.items() if not _OUTCOME_WORDS.isdisjoint(words(key))]
+    fields = {**episode.manifest.attributes, **episode.manifest.context}
+    outcomes = [value for key, value in fields.items() if not _OUTCOME_WORDS.isdisjoint(words(key))]
     outcomes += [bool(s.values.any()) for s in episode.signals(Role.LABEL) if "success" in words(s.spec.name)]
     return not any(str(outcome).casefold() in _FAILED for outcome in outcomes)
 
@@ -131,16 +130,16 @@ def _measure_camera(
 ) -> CameraSummary:
     lead, rate_hz = episode.lead, episode.manifest.rate_hz
     own_hz = _own_hz(camera, rate_hz)
-    seen, damage = None, None
+    pictures, damage = None, None
     if is_brisk is not None and len(camera):
         if len(camera) != len(lead):
             is_brisk = np.interp(camera.times_s, np.maximum.accumulate(lead.times_s), is_brisk, right=0) > 0.5
         try:
-            seen = measure_pictures(camera, is_brisk, grid.places_in(camera)[:MAX_FLOW_SAMPLES], own_hz, limits)
+            pictures = measure_pictures(camera, is_brisk, grid.places_in(camera)[:MAX_FLOW_SAMPLES], own_hz, limits)
         except DamagedFileError as error:
             frame = error.frame if isinstance(error, UndecodableFrameError) else 0
             damage = float(camera.times_s[frame]), str(error)
-    return CameraSummary(len(camera), _frames_due(camera, episode, own_hz), digest, seen, damage)
+    return CameraSummary(len(camera), _frames_due(camera, episode, own_hz), digest, pictures, damage)
 
 
 def _frames_due(camera: Camera, episode: Episode, own_hz: float) -> int:

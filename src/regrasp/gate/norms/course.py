@@ -4,7 +4,7 @@ import numpy as np
 
 from regrasp.align.series import TURNS, Array
 from regrasp.gate.norms.joints import Joints, poses
-from regrasp.gate.norms.recalibration import Change, Standard, explain
+from regrasp.gate.norms.recalibration import JointChange, Standard, explain
 from regrasp.gate.reference import Peers, Spread
 
 _STANDARD = Standard(wrong=3.0, right=1.9, gain=2.2, least_factor=8)
@@ -32,7 +32,7 @@ class Course:
         resting = _RESTING_FLOOR_SHARE * np.median(travel[joints.is_working]) if joints.is_working.any() else 1e-9
         self.tolerance = np.maximum(sigma, np.where(joints.is_working, _FLOOR_SHARE * travel, resting)).clip(1e-9)
 
-    def explain(self, profile: Array) -> list[Change]:
+    def explain(self, profile: Array) -> list[JointChange]:
         if scaled := self._rescaled(profile):
             return scaled
         changes = explain(profile, self.median, self.tolerance, _STANDARD, np.ones(len(self.joints), bool))
@@ -48,12 +48,12 @@ class Course:
         )
         return [change for change in clear if self._is_telling(change, profile)]
 
-    def may_be_mirrored_task(self, change: Change, profile: Array) -> bool:
+    def may_be_mirrored_task(self, change: JointChange, profile: Array) -> bool:
         """With the objects on the other side, a healthy joint too starts as usual and then turns the other way."""
         start = abs(profile[0, change.joint] - self.median[0, change.joint])
         return change.check == "joint_reversed" and start < _STANDARD.wrong * self.tolerance[0, change.joint]
 
-    def _rescaled(self, profile: Array) -> list[Change]:
+    def _rescaled(self, profile: Array) -> list[JointChange]:
         """Most joints of a stream at once, in both how far they go and how large their values are."""
         joints, changes = self.joints, []
         travel = (np.ptp(profile, axis=0) + 1e-30) / (np.ptp(self.median, axis=0) + 1e-30)
@@ -70,7 +70,7 @@ class Course:
             found = np.flatnonzero(is_scaled & counts).tolist()
             # An arm that rests near zero is small too, but its tremor does not follow the task.
             if len(found) >= max(counts.sum() / 2, 2) and (size[found[0]] > 1 or np.median(likeness[found]) > 0.3):
-                changes += [Change("units_changed", j, size[j], max(size[j], 1 / size[j]), 1.0) for j in found]
+                changes += [JointChange("units_changed", j, size[j], max(size[j], 1 / size[j]), 1.0) for j in found]
         return changes
 
     def _is_outsized(self, profile: Array) -> Array:
@@ -79,7 +79,7 @@ class Course:
         starts_as_usual = (start > self._far) & (np.abs(profile[0] - self.median[0]) < start / 2)
         return np.asarray((np.ptp(profile, axis=0) > _OUTSIZED * self._far) & ~starts_as_usual)
 
-    def _is_telling(self, change: Change, profile: Array) -> bool:
+    def _is_telling(self, change: JointChange, profile: Array) -> bool:
         """An arm that is not used may rest anywhere, a hand may be held any way, and a rotation has many spellings."""
         joints, joint = self.joints, change.joint
         if change.check == "units_changed":  # A joint that merely stays near zero looks scaled down too.

@@ -52,8 +52,8 @@ def find_lag(leading: Array, trailing: Array, rate_hz: float) -> Lag:
     without = np.array([peak_of(rest) for rest in (products.sum(axis=1, keepdims=True) - parts).T])
     error = _T_95 * np.sqrt((_PARTS - 1) * without.var())
     step_ms = 1000 / rate_hz
-    points = np.column_stack([np.arange(-reach, reach + 1) * step_ms, curve / norm])
-    return Lag((peak_of(curve) - reach) * step_ms, float(error * step_ms), float(curve[top] / norm), points)
+    plotted = np.column_stack([np.arange(-reach, reach + 1) * step_ms, curve / norm])
+    return Lag((peak_of(curve) - reach) * step_ms, float(error * step_ms), float(curve[top] / norm), plotted)
 
 
 def typical_lag(lags: Sequence[Lag]) -> tuple[Lag, float]:

@@ -16,7 +16,7 @@ _UNITS = {
 
 
 @dataclass(frozen=True)
-class Change:
+class JointChange:
     """`amount` is the offset, the factor or the other joint. Misfits are in tolerances, before and after undoing it."""
 
     check: str
@@ -36,17 +36,19 @@ class Standard:
     least_factor: float
 
 
-def explain(actual: Array, expected: Array, tolerance: Array, standard: Standard, may_shift: Array) -> list[Change]:
+def explain(
+    actual: Array, expected: Array, tolerance: Array, standard: Standard, may_shift: Array
+) -> list[JointChange]:
     """The arrays are `(points, joints)`. `may_shift` says which joints have a zero point that could have moved."""
     weights = np.broadcast_to(tolerance**-2.0, actual.shape)
     misfits = np.sqrt(np.mean((actual - expected) ** 2 * weights, axis=0))
-    best: dict[int, tuple[float, Change]] = {}
+    best: dict[int, tuple[float, JointChange]] = {}
     for joint in np.flatnonzero(misfits > standard.wrong).tolist():
         for check, amount, after, cost in _hypotheses(actual, expected, weights, joint, standard, may_shift[joint]):
             before = float(misfits[joint])
             is_good = after < standard.right and after * standard.gain < before
             if is_good and (joint not in best or (after + 0.3) * cost < best[joint][0]):
-                best[joint] = (after + 0.3) * cost, Change(check, joint, amount, before, after)
+                best[joint] = (after + 0.3) * cost, JointChange(check, joint, amount, before, after)
     changes = [change for _, change in best.values()]
     swaps = {frozenset((c.joint, int(c.amount))): c for c in reversed(changes) if c.check == "joints_swapped"}
     return [*swaps.values(), *(c for c in changes if not any(c.joint in pair for pair in swaps))]

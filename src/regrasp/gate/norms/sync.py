@@ -90,17 +90,19 @@ class Sync:
         return self._lag(example.id, example.joints, example.cells, example.rate_hz).agreement - own.agreement
 
     def _has_pictures(self, measured: Measurement, camera: str) -> bool:
-        seen = measured.cameras[camera].pictures if camera in measured.cameras else None
-        return seen is not None and seen.flow is not None and len(seen.flow) >= _SHORTEST_S * measured.trace_hz
+        pictures = measured.pictures(camera)
+        return (
+            pictures is not None and pictures.flow is not None and len(pictures.flow) >= _SHORTEST_S * measured.trace_hz
+        )
 
     def _features(self, measured: Measurement, camera: str, flip: tuple[int, int] = (1, 1)) -> tuple[Array, Array]:
-        seen = measured.cameras[camera].pictures
-        assert seen is not None and seen.flow is not None
+        pictures = measured.cameras[camera].pictures
+        assert pictures is not None and pictures.flow is not None
         joints = self.joints
-        speeds = (np.diff(joints.samples(measured)[: len(seen.flow) + 1], axis=0) / joints.scale)[
+        speeds = (np.diff(joints.samples(measured)[: len(pictures.flow) + 1], axis=0) / joints.scale)[
             :, joints.is_used
         ].clip(-1, 1)
-        both = np.hstack([speeds, np.abs(speeds), expand_flow(flipped_flow(seen.flow, *flip))]).astype(np.float32)
+        both = np.hstack([speeds, np.abs(speeds), expand_flow(flipped_flow(pictures.flow, *flip))]).astype(np.float32)
         narrow, wide = (seconds * measured.trace_hz for seconds in _BAND_S)
         passed = smooth(both - both.mean(axis=0), narrow, without=max(wide, 2.0))
         # The filter rings at the ends, alike in both, which would look like agreement at no lag.

@@ -1,0 +1,88 @@
+"""A check in someone else's package: the one that the manual shows."""
+
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import regrasp
+from regrasp.gate.record import is_gated
+from regrasp.gate.saved import update_verdicts
+from regrasp.model.plugins import load_plugins
+from regrasp.sim.arm_dataset import record, write_dataset
+from regrasp.store.store import Store
+
+MANUAL = (Path(__file__).parents[2] / "docs/checks.md").read_text("utf-8")
+EXAMPLE = re.search(r"```python\n(# lab_checks.py.*?)```", MANUAL, re.DOTALL)[1]
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Lays a package out as pip would, and returns the function that removes it."""
+    declared = tmp_path / "site/lab-1.0.dist-info/entry_points.txt"
+    declared.parent.mkdir(parents=True)
+    declared.with_name("METADATA").write_text("Name: lab\nVersion: 1.0\n")
+
+    def uninstall():
+        declared.unlink(missing_ok=True)
+        sys.modules.pop("lab_checks", None)
+        load_plugins.cache_clear()
+
+    def install(code):
+        uninstall()
+        declared.write_text("[regrasp.checks]\ntime_limit = lab_checks:check_time_limit\n")
+        (tmp_path / "site/lab_checks.py").write_text(code)
+        monkeypatch.syspath_prepend(tmp_path / "site")
+        return uninstall
+
+    yield install
+    uninstall()
+
+
+@pytest.fixture
+def source(tmp_path):
+    """Only the second episode takes longer than the example allows."""
+    recordings = (record(number, seconds=seconds, size=(32, 24)) for number, seconds in enumerate((2.5, 3.5)))
+    return write_dataset(tmp_path / "source", [replace(one, cameras={}) for one in recordings])
+
+
+def test_an_installed_check_decides_verdicts_and_what_is_copied(install, source, tmp_path):
+    install(EXAMPLE)
+
+    quick, slow = regrasp.check(source, workers=1).episodes
+    regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", keep="pass", workers=1)
+
+    assert (quick.verdict, slow.verdict) == ("pass", "review")
+    assert (slow.findings[0].check, slow.findings[0].evidence["duration_s"]) == ("over_time", pytest.approx(3.5))
+    assert [episode.frames for episode in regrasp.check(tmp_path / "copy", workers=1).episodes] == [quick.frames]
+
+
+def test_a_store_is_judged_again_for_a_new_check_and_not_for_a_missing_one(install, source, store):
+    def verdicts():
+        update_verdicts(None, 1)
+        return [row["verdict"] for row in regrasp.list_episodes()]
+
+    regrasp.ingest(source, workers=1)
+    regrasp.check(workers=1)
+    assert verdicts() == ["pass", "pass"]
+
+    uninstall = install(EXAMPLE)
+    assert verdicts() == ["pass", "review"]
+
+    uninstall()
+    assert verdicts() == ["pass", "review"]
+
+    regrasp.check(workers=1)
+    assert verdicts() == ["pass", "pass"]
+    install(EXAMPLE)
+    assert not is_gated(Store.open().snapshot())
+
+
+@pytest.mark.parametrize(("body", "cause"), [("yield 1 / 0", "ZeroDivisionError"), ("yield 'bad'", "is no Finding")])
+def test_a_check_that_fails_is_named_and_passes_nothing(install, source, body, cause):
+    install(f"def check_time_limit(measured, reference, limits):\n    {body}\n")
+
+    with pytest.raises(regrasp.RegraspError, match=f"plug-in time_limit .*{cause}"):
+        regrasp.check(source, workers=1)
