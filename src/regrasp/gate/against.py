@@ -19,7 +19,7 @@ from regrasp.gate.measurement import Array, Looks, Measurement
 from regrasp.gate.norms.appearance import Appearance
 from regrasp.gate.norms.course import usual_course
 from regrasp.gate.norms.joints import poses
-from regrasp.gate.reference import Peers, Reference, Spread, task_of
+from regrasp.gate.reference import Peers, Reference, Spread, task_of, thinned
 from regrasp.gate.symptoms import without_symptoms
 from regrasp.gate.views import GOOD_MATCH, SAME_SCENE, moved_finding
 from regrasp.model.finding import Finding, Severity
@@ -183,8 +183,7 @@ def _lighting(camera: str, looks: Looks, usual: Appearance) -> Iterator[Finding]
 
 
 def _views(usual: Appearance) -> list[tuple[str, Array]]:
-    step = -(-len(usual.looks) // _MOST_VIEWS) or 1
-    shown = zip(usual.ids[::step].tolist(), usual.looks[::step], strict=True)
+    shown = thinned(list(zip(usual.ids.tolist(), usual.looks, strict=True)), _MOST_VIEWS)
     return [(episode, scenery(looks)) for episode, looks in shown] if usual.is_fixed else []
 
 

@@ -10,7 +10,7 @@ from regrasp.engine.pool import Failure, Pool
 from regrasp.gate.against import TRAINING, compare
 from regrasp.gate.measure.episode import measure_packed
 from regrasp.gate.measurement import Measurement
-from regrasp.gate.reference import MAX_PEERS, Peers
+from regrasp.gate.reference import MAX_PEERS, Peers, thinned
 from regrasp.gate.result import CheckResult, worst_first
 from regrasp.gate.storage import from_bytes
 from regrasp.model.dataset import Dataset, EpisodeRef
@@ -28,7 +28,7 @@ def add_differences(result: CheckResult, training: Source, video: bool, pool: Po
     known: dict[int, bytes | None] = {}  # By a ref's identity, since several datasets may share a baseline.
 
     def sample(dataset: Dataset) -> list[tuple[EpisodeRef, Measurement]]:
-        refs = [dataset.episodes[position] for position in _spread(dataset)]
+        refs = thinned(dataset.episodes, MAX_PEERS)
         missing = [ref for ref in refs if id(ref) not in known]
         outcomes = pool.spread(partial(measure_packed, limits=result.limits, video=video), missing)
         for done, (ref, outcome) in enumerate(zip(missing, outcomes, strict=True), 1):
@@ -38,10 +38,8 @@ def add_differences(result: CheckResult, training: Source, video: bool, pool: Po
 
     # A store may have kept measurements with pictures, which the other side would lack.
     for dataset, measurements in result.measured if video or not result.is_store else ():
-        known |= {
-            id(dataset.episodes[at]): measurements.packed(at)
-            for at in {*_spread(dataset)} & {*measurements.positions()}
-        }
+        sampled = set(thinned(range(len(dataset.episodes)), MAX_PEERS)).intersection(measurements.positions())
+        known |= {id(dataset.episodes[position]): measurements.packed(position) for position in sampled}
     for part in result.datasets:
         own = {ref.source_index: measurement for ref, measurement in sample(part.dataset)}
         if not own:
@@ -59,11 +57,6 @@ def add_differences(result: CheckResult, training: Source, video: bool, pool: Po
         found = [replace(f, evidence={**f.evidence, "against": location}) for f in found or [_no_difference(video)]]
         parts.append(replace(part, findings=[*worst_first(found), *part.findings]))
     return replace(result, datasets=parts, against=location, compared=compared)
-
-
-def _spread(dataset: Dataset) -> range:
-    """The positions of at most `MAX_PEERS` evenly spread episodes."""
-    return range(0, len(dataset.episodes), -(-len(dataset.episodes) // MAX_PEERS) or 1)
 
 
 def _no_difference(video: bool) -> Finding:

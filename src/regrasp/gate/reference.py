@@ -1,5 +1,6 @@
 """What an episode's peers usually show. Medians, so that the faulty ones among them do not set the norm."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _STRAY_SHARE = 0.05
 _MAD_TO_SIGMA = 1.4826
 
 Norm = TypeVar("Norm")
+Item = TypeVar("Item")
 Group = tuple[str | None, str]
 
 
@@ -158,6 +160,16 @@ class Reference:
         return spec.channel_name(channel) if spec and channel < spec.width else f"{stream}[{channel}]"
 
 
+def thinned(items: Sequence[Item], most: int) -> list[Item]:
+    """At most `most` of the items, evenly spread, from the first on."""
+    return list(items[:: math.ceil(len(items) / most) or 1])
+
+
+def too_few_peers(limits: Limits) -> str:
+    """The reason for a check that needs peers, and has not enough."""
+    return f"fewer than {limits.min_peers:g} episodes share its task and robot"
+
+
 def task_of(measured: Measurement) -> str:
     return " ".join(measured.task.casefold().split()).rstrip(".")
 
@@ -174,7 +186,7 @@ def sample_peers(
     most = int(
         np.clip(_PEER_BYTES * len(positions) // sum(map(measurements.size_of, positions)), _FEWEST_PEERS, MAX_PEERS)
     )
-    return Peers([measurements[position] for position in positions[:: -(-len(positions) // most)]], specs, limits)
+    return Peers([measurements[position] for position in thinned(positions, most)], specs, limits)
 
 
 def references(

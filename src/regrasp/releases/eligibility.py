@@ -62,7 +62,7 @@ class Candidates:
             )
         self.weights = _weights_by_episode(self._facts, options.weights)
 
-    def judge(self, mended: Mapping[str, Mended]) -> Eligibility:
+    def judge(self, mended: Mapping[str, Mended | None]) -> Eligibility:
         """Raises `RegraspError` if the licences forbid the use, or nothing is left to train on."""
         options, twins = self.options, find_twins(self.snapshot)
         facts = self._with_verdicts(mended)
@@ -112,9 +112,9 @@ class Candidates:
             "now_leaking": is_loose & was_trained,
         }
 
-    def _with_verdicts(self, mended: Mapping[str, Mended]) -> EpisodeTable:
+    def _with_verdicts(self, mended: Mapping[str, Mended | None]) -> EpisodeTable:
         """As they are once the repairs are made. A person's stands, even one given while the gate ran."""
-        lifted = {episode: own["verdict"] for episode, own in mended.items() if own}
+        lifted = {episode: own.verdict.value for episode, own in mended.items() if own}
         for episode, review in whole_values(self.snapshot, REVIEW, lifted).items():
             lifted[episode] = review.get("verdict", lifted[episode])
         verdicts = map(lifted.get, self._facts.ids, self._facts.values("verdict"))

@@ -17,7 +17,9 @@ from regrasp.store.records import write_record
 from regrasp.store.store import Change
 
 
-def freeze(change: Change, options: ReleaseOptions, mended: Mapping[str, Mended], repair_notes: Sequence[str]) -> None:
+def freeze(
+    change: Change, options: ReleaseOptions, mended: Mapping[str, Mended | None], repair_notes: Sequence[str]
+) -> None:
     candidates = Candidates(change.base, options)
     eligible, split = candidates.judge(mended), candidates.held.split
     facts, kept, clearance = eligible.table, eligible.kept, eligible.clearance
@@ -27,7 +29,7 @@ def freeze(change: Change, options: ReleaseOptions, mended: Mapping[str, Mended]
     if options.treatment.reward:
         read_stories(change.base, facts.take(kept), options.treatment.reward)  # Refuses now what no export could do.
     treatment, treatment_notes = _without_lead_ups(options, eligible)
-    recipes = {episode: dict(mended.get(episode, {})) for episode in facts.ids_at(kept)}
+    recipes = {episode: own.to_json() if (own := mended.get(episode)) else {} for episode in facts.ids_at(kept)}
     for episode in recipes.keys() & candidates.weights.keys():
         recipes[episode]["weight"] = candidates.weights[episode]
     for episode in clearance.refused:

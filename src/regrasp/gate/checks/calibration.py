@@ -11,7 +11,7 @@ from regrasp.gate.norms.following import Following
 from regrasp.gate.norms.joints import Joints
 from regrasp.gate.norms.recalibration import JointChange, name_units
 from regrasp.gate.norms.sync import sync_of
-from regrasp.gate.reference import Reference
+from regrasp.gate.reference import Reference, too_few_peers
 from regrasp.gate.result import NotChecked
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.wording import some_of
@@ -23,8 +23,7 @@ _REMEDY = "One policy cannot fit both conventions. Bring these episodes to the o
 def check_calibration(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
     course = reference.task.norm(usual_course)
     if course is None or not course.joints.fits(measured):
-        reason = f"fewer than {limits.min_peers:g} episodes share its task and robot"
-        yield NotChecked("calibration", reason if measured.traces else "it has no state or action")
+        yield NotChecked("calibration", too_few_peers(limits) if measured.traces else "it has no state or action")
         return
     if measured.frames < PROFILE_POINTS:
         yield NotChecked("calibration", "it is too short")

@@ -8,7 +8,7 @@ from regrasp.align.series import at_places
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import PROFILE_POINTS, Array, Measurement
 from regrasp.gate.norms.joints import Joints, poses
-from regrasp.gate.reference import Peers, Reference, Spread
+from regrasp.gate.reference import Peers, Reference, Spread, thinned, too_few_peers
 from regrasp.gate.result import NotChecked
 from regrasp.model.finding import Finding, Severity
 
@@ -26,7 +26,7 @@ class _Beginnings:
     def __init__(self, peers: Peers) -> None:
         self.joints: Joints = peers.norm(poses)
         examples = [m for m in self.joints.examples if m.is_demonstration]
-        examples = examples[:: -(-len(examples) // _MOST_EPISODES) or 1]
+        examples = thinned(examples, _MOST_EPISODES)
         self.ids = np.array([measured.id for measured in examples])
         self.durations = Spread.of([np.log(_working_s(measured)) for measured in examples] or [0])
         self.end_speeds = Spread.of([self.end_speed(measured) for measured in examples] or [0])
@@ -57,8 +57,7 @@ def check_cut_off(measured: Measurement, reference: Reference, limits: Limits) -
         yield NotChecked("cut_off", "play, rollouts and failures may end anywhere")
         return
     if not reference.task.is_enough or not reference.task.norm(poses).fits(measured):
-        reason = f"fewer than {limits.min_peers:g} episodes share its task and robot"
-        yield NotChecked("cut_off", reason if measured.traces else "it has no state or action")
+        yield NotChecked("cut_off", too_few_peers(limits) if measured.traces else "it has no state or action")
         return
     usual = reference.task.norm(_Beginnings)
     others = usual.ids != measured.id

@@ -8,7 +8,7 @@ import numpy as np
 from regrasp.align.series import TURNS
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Measurement, SignalSummary
-from regrasp.gate.reference import Reference, SignalPeers, Spread
+from regrasp.gate.reference import Reference, SignalPeers, Spread, too_few_peers
 from regrasp.gate.result import NotChecked
 from regrasp.model.finding import Finding, Severity
 
@@ -31,7 +31,7 @@ def check_outliers(measured: Measurement, reference: Reference, limits: Limits) 
         yield NotChecked("outliers", "play, rollouts and failures may go anywhere")
         return
     if not reference.task.is_enough:
-        yield NotChecked("outliers", f"fewer than {limits.min_peers:g} episodes share its task and robot")
+        yield NotChecked("outliers", too_few_peers(limits))
         return
     durations = Spread.of(reference.task.figures(_log_duration))
     z = (_log_duration(measured) - durations.median) / max(durations.sigma, _DURATION_SIGMA)

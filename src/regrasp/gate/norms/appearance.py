@@ -6,7 +6,7 @@ import numpy as np
 
 from regrasp.gate.imaging import blur, pool, unit
 from regrasp.gate.measurement import Array, Looks, Measurement
-from regrasp.gate.reference import Peers, Spread
+from regrasp.gate.reference import Peers, Spread, thinned
 
 FEWEST_EPISODES = 3
 FIXED_STEADINESS = 0.4
@@ -61,7 +61,7 @@ class Appearance:
 
     def __init__(self, peers: Peers, camera: str) -> None:
         shown = [(m.id, looks) for m in peers.measurements if (looks := m.looks(camera))]
-        shown = shown[:: -(-len(shown) // _MOST_EPISODES) or 1]
+        shown = thinned(shown, _MOST_EPISODES)
         self.ids, self.looks = np.array([episode for episode, _ in shown]), [looks for _, looks in shown]
         self.is_enough = len(shown) >= FEWEST_EPISODES
         self.layouts, self.warmths, self.hues = (

@@ -8,7 +8,7 @@ from regrasp.align.series import Array, at_places, smooth
 from regrasp.gate.measurement import Measurement
 from regrasp.gate.norms.joints import commands, states
 from regrasp.gate.norms.lags import Lag, find_lag, typical_lag
-from regrasp.gate.reference import Peers, Spread
+from regrasp.gate.reference import Peers, Spread, thinned
 
 _MOST_EPISODES = 32
 _SHORTEST_S, _ENOUGH_FRAMES = 1.5, 40
@@ -49,7 +49,7 @@ class Following:
         self.state: Array = np.zeros(0, int)
         self.command: Array = np.zeros(0, int)
         usable = [measured for measured in self.states.examples if self.fits(measured)]
-        usable = usable[:: -(-len(usable) // _MOST_EPISODES) or 1]
+        usable = thinned(usable, _MOST_EPISODES)
         if not usable:
             return
         self._pair(usable)

@@ -10,7 +10,7 @@ from regrasp.gate.measure.flow import expand_flow, flipped_flow
 from regrasp.gate.measurement import Measurement
 from regrasp.gate.norms.joints import poses
 from regrasp.gate.norms.lags import REACH_S, Lag, find_lag, typical_lag
-from regrasp.gate.reference import Peers, Reference, Spread
+from regrasp.gate.reference import Peers, Reference, Spread, thinned
 
 FEWEST_EPISODES = 4
 _MOST_EPISODES, _MOST_SAMPLES = 48, 30_000
@@ -51,7 +51,7 @@ class Sync:
         self._known: dict[str, Lag] = {}
         self._latest: dict[str, Lag] = {}
         usable = [m for m in self.joints.examples if self._has_pictures(m, camera)]
-        usable = usable[:: -(-len(usable) // _MOST_EPISODES) or 1]
+        usable = thinned(usable, _MOST_EPISODES)
         if len(usable) < FEWEST_EPISODES or not self.joints.is_working.any():
             return
         examples = self._scaled_examples(usable)
