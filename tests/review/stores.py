@@ -13,7 +13,7 @@ from urllib.parse import quote
 from support import decode, numbered, video_files
 
 import regrasp
-from regrasp.review.desk import ReviewSession
+from regrasp.review.session import ReviewSession
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, record, write_dataset
 from regrasp.store.annotations import GATE, Label, Provenance, write_version
@@ -71,8 +71,8 @@ def write_numbered(folder, kind):
 @contextmanager
 def serving(store, exports, access=None, sample=0.0):
     """The address of an app in this process. Whatever `access` says, it listens on loopback only."""
-    with ReviewSession(store, sample, workers=1) as desk, listen("127.0.0.1", 0) as listener:
-        server, address = server_for(create_app(desk, access, exports)), address_of(listener)
+    with ReviewSession(store, sample, workers=1) as session, listen("127.0.0.1", 0) as listener:
+        server, address = server_for(create_app(session, access, exports)), address_of(listener)
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         try:

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from regrasp.cli.flags import with_flags
 from regrasp.cli.options import SOURCE_HELP, JsonFlag, LimitsOption, RayOption, StoreOption, WorkersOption
 from regrasp.cli.recipe_options import ReadingFlags
 from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
@@ -15,7 +14,6 @@ from regrasp.model.errors import RegraspError
 _WORKER_MODULES = ("regrasp.gate.measure.episode", "regrasp.formats.lerobot.episode")
 
 
-@with_flags
 def check(
     source: Annotated[str | None, typer.Argument(help=f"{SOURCE_HELP}. By default, the store.")] = None,
     report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML report with the evidence.")] = None,

@@ -30,13 +30,13 @@ class CommandGroup(typer.Typer):
         register = super().command(name, **settings)
 
         def decorate(command: CommandFunctionType) -> CommandFunctionType:
-            register(with_flags(command) if any(map(is_typeddict, command.__annotations__.values())) else command)
+            register(_expanded(command) if any(map(is_typeddict, command.__annotations__.values())) else command)
             return command
 
         return decorate
 
 
-def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+def _expanded(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the options of each group in place of the group, and gather their values again for `command`."""
     parameters: list[inspect.Parameter] = []
     groups = {}

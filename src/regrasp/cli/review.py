@@ -41,9 +41,8 @@ def review(
     import webbrowser
 
     from regrasp.model.wording import count_of
-    from regrasp.review.desk import ReviewSession, checked_share
     from regrasp.review.opening import open_for_review
-    from regrasp.review.programme import describe_store
+    from regrasp.review.session import ReviewSession, checked_share
     from regrasp.web.access import Access
     from regrasp.web.app import create_app
     from regrasp.web.server import address_of, listen, server_for
@@ -59,8 +58,8 @@ def review(
             say(f"Linked {count_of(len(opened.ingested.added), 'episode')} into {opened.location}, without copying.")
         if opened.ingested and opened.ingested.skipped:
             say(f"Left out {count_of(len(opened.ingested.skipped), 'episode')}; `regrasp check {source}` says why.")
-        with ReviewSession(opened.location, sample, workers) as desk:
-            say(f"Reviewing {count_of(describe_store(desk)['episodes'], 'episode')} in {opened.location}")
+        with ReviewSession(opened.location, sample, workers) as session:
+            say(f"Reviewing {count_of(session.count_episodes(), 'episode')} in {opened.location}")
             links = {name: address_of(listener, opened.filters, token) for name, token in access.tokens.items()}
             first = next(iter(links.values()), address_of(listener, opened.filters))
             say(*[f"  {name}: {link}" for name, link in links.items()] or [f"  {first}"])
@@ -71,4 +70,4 @@ def review(
             if browser and len(links) <= 1:
                 threading.Thread(target=webbrowser.open, args=[first], daemon=True).start()
             with suppress(KeyboardInterrupt):
-                server_for(create_app(desk, access, exports.expanduser().absolute())).run([listener])
+                server_for(create_app(session, access, exports.expanduser().absolute())).run([listener])

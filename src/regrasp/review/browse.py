@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from regrasp.model.finding import plain_json
-from regrasp.review.desk import ReviewSession
 from regrasp.review.filters import (
     DISPUTES,
     LINKED,
@@ -23,6 +22,8 @@ from regrasp.review.filters import (
     type_of,
 )
 from regrasp.review.index import Index, title_of
+from regrasp.review.payloads import EpisodeQuery
+from regrasp.review.session import ReviewSession
 from regrasp.review.similar import most_similar
 from regrasp.review.tables import among, literal, quoted
 from regrasp.store.context import COMPUTED
@@ -36,23 +37,56 @@ _MOST_CHOSEN = 10_000_000
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Attributes:
-    where: An SQL condition on the `episodes` view.
-    like: Keep the episodes that are most like this one, in that order.
-    sort: A key, with a minus before it for the highest first.
-    """
+class EpisodeSummary:
+    """`facts` is its row, `findings` has the checks that it failed, and `disputed` the keys where reviewers differ."""
 
-    filters: Sequence[str] = ()
-    search: str = ""
-    where: str = ""
-    like: str = ""
-    sort: str = ""
+    id: str
+    title: str
+    facts: Row
+    findings: list[dict[str, str]] = field(default_factory=list)
+    disputed: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Selected:
-    """A selection as SQL over the index's table `episodes`."""
+class EpisodePage:
+    total: int
+    episodes: list[EpisodeSummary]
+
+
+@dataclass(frozen=True)
+class ListPosition:
+    position: int
+    total: int
+    previous: str | None
+    next: str | None
+
+
+@dataclass(frozen=True)
+class FilterKey:
+    """`values` is about how many it has. Regrasp fills in the `computed` ones."""
+
+    key: str
+    is_number: bool
+    computed: bool
+    values: int | None
+
+
+@dataclass(frozen=True)
+class ValueCount:
+    value: str
+    episodes: int
+
+
+@dataclass(frozen=True)
+class SqlResult:
+    columns: list[str]
+    rows: list[list[Any]]
+    is_cut: bool
+
+
+@dataclass(frozen=True)
+class CompiledQuery:
+    """A query as SQL over the index's table `episodes`."""
 
     index: Index
     condition: str
@@ -70,11 +104,11 @@ class Selected:
 
 
 @contextmanager
-def selected(desk: ReviewSession, selection: Selection) -> Iterator[Selected]:
+def selected(session: ReviewSession, selection: EpisodeQuery) -> Iterator[CompiledQuery]:
     filters, chosen = [*map(Filter.parse, selection.filters)], None
     if selection.where.strip():  # Only the IDs that it gives come back into this process.
-        chosen = desk.sql.select(f"SELECT id FROM episodes WHERE (\n{selection.where}\n)", _MOST_CHOSEN)[1].column(0)
-    with desk.reading() as index:
+        chosen = session.sql.select(f"SELECT id FROM episodes WHERE (\n{selection.where}\n)", _MOST_CHOSEN)[1].column(0)
+    with session.reading() as index:
         columns = index.columns()
         index.need(*tables_for([one.key for one in filters]))
         conditions = [condition_of(filters, columns), search_condition(selection.search) or "true"]
@@ -89,39 +123,34 @@ def selected(desk: ReviewSession, selection: Selection) -> Iterator[Selected]:
         if key := selection.sort.removeprefix("-"):
             type_of(key, columns)
             order = f"{quoted(key)} {'DESC' if selection.sort.startswith('-') else 'ASC'} NULLS LAST, {order}"
-        yield Selected(index, " AND ".join(conditions), order)
+        yield CompiledQuery(index, " AND ".join(conditions), order)
 
 
-def list_page(desk: ReviewSession, selection: Selection, limit: int, offset: int) -> dict[str, Any]:
-    with selected(desk, selection) as found:
-        return {"total": found.count(), "episodes": _summaries(found.index, found.rows(limit, offset))}
+def list_page(session: ReviewSession, selection: EpisodeQuery, limit: int, offset: int) -> EpisodePage:
+    with selected(session, selection) as found:
+        return EpisodePage(found.count(), _summaries(found.index, found.rows(limit, offset)))
 
 
-def _summaries(index: Index, rows: Sequence[Row]) -> list[Row]:
-    """Each episode's known facts, the checks that it failed, and the keys on which its reviewers differ."""
-    found: dict[str, Row] = {
-        row["id"]: {"id": row["id"], "title": title_of(row), "facts": known_facts(row), "findings": [], "disputed": []}
-        for row in rows
-    }
+def _summaries(index: Index, rows: Sequence[Row]) -> list[EpisodeSummary]:
+    found = {row["id"]: EpisodeSummary(row["id"], title_of(row), known_values(row)) for row in rows}
     ids = list(found)
     checks = f"""SELECT episode, check_name AS "check", min(severity) AS severity FROM findings
         WHERE severity <> 'info' AND {among("episode", ids)} GROUP BY ALL ORDER BY severity, "check" """
     for row in index.ask(checks, "findings"):
-        found[row.pop("episode")]["findings"].append(row)
+        found[row.pop("episode")].findings.append(row)
     for row in index.ask(DISPUTES, "opinions"):
         if row["episode"] in found:
-            found[row["episode"]]["disputed"].append(row["value"])
+            found[row["episode"]].disputed.append(row["value"])
     return list(found.values())
 
 
-def known_facts(row: Row) -> dict[str, Any]:
-    facts: dict[str, Any] = plain_json({key: value for key, value in row.items() if value not in (None, "", [])})
-    return facts
+def known_values(row: Row) -> Row:
+    return {key: plain_json(value) for key, value in row.items() if value not in (None, "", [])}
 
 
-def neighbours(desk: ReviewSession, selection: Selection, name: str) -> dict[str, Any]:
+def neighbours(session: ReviewSession, selection: EpisodeQuery, name: str) -> ListPosition:
     """Where an episode stands in a list. One that has left the list still has the place that it would take."""
-    with selected(desk, selection) as found:
+    with selected(session, selection) as found:
         episode = literal(found.index.episode(name)["id"])
         [row] = found.index.ask(
             f"""SELECT row_number() OVER listed AS position, count(*) OVER () AS total,
@@ -129,27 +158,28 @@ def neighbours(desk: ReviewSession, selection: Selection, name: str) -> dict[str
             FROM episodes WHERE ({found.condition}) OR id = {episode}
             WINDOW listed AS (ORDER BY {found.order}) QUALIFY id = {episode}"""
         )
-        return row
+        return ListPosition(**row)
 
 
-def list_keys(desk: ReviewSession) -> list[Row]:
-    """What can be filtered by, each with about how many `values` it has. Regrasp fills in the `computed` ones."""
-    with desk.reading() as index:
+def list_keys(session: ReviewSession) -> list[FilterKey]:
+    with session.reading() as index:
         columns = index.columns()
         counts = ", ".join(f"approx_count_distinct({quoted(key)}) AS {quoted(key)}" for key in columns)
         [distinct] = index.ask(f"SELECT {counts} FROM episodes")
         spans = [SPAN + key for key in ("takeover", *read_vocabulary(index.snapshot).terms) if key != "outcome"]
     return [
-        {"key": key, "is_number": columns.get(key) in NUMBERS, "computed": key in COMPUTED, "values": distinct.get(key)}
+        FilterKey(key, columns.get(key) in NUMBERS, key in COMPUTED, distinct.get(key))
         for key in dict.fromkeys((*columns, *LINKED, *spans))
     ]
 
 
-def count_values(desk: ReviewSession, selection: Selection, keys: Sequence[str], most: int) -> dict[str, list[Row]]:
+def count_values(
+    session: ReviewSession, selection: EpisodeQuery, keys: Sequence[str], most: int
+) -> dict[str, list[ValueCount]]:
     """Each key's commonest values. A key's own `=` filters are set aside, so that its other values still show."""
     filters = [*map(Filter.parse, selection.filters)]
     counted = {}
-    with selected(desk, selection if selection.like else replace(selection, filters=())) as found:
+    with selected(session, selection if selection.like else selection.model_copy(update={"filters": []})) as found:
         index, columns = found.index, found.index.columns()
         index.need(*tables_for([*keys, *(one.key for one in filters)]))
         for key in keys:
@@ -161,17 +191,18 @@ def count_values(desk: ReviewSession, selection: Selection, keys: Sequence[str],
                 values = f"SELECT unnest({quoted(key)}) AS value {rows}"
             else:
                 values = f"SELECT {quoted(key)} AS value {rows}"
-            counted[key] = index.ask(
+            commonest = index.ask(
                 f"""SELECT coalesce(value::VARCHAR, '') AS value, count(*) AS episodes FROM ({values})
                 GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {most}"""
             )
+            counted[key] = [ValueCount(**row) for row in commonest]
     return counted
 
 
-def run_sql(desk: ReviewSession, sql: str) -> dict[str, Any]:
-    names, table = desk.sql.select(sql, MOST_SQL_ROWS + 1)
+def run_sql(session: ReviewSession, sql: str) -> SqlResult:
+    names, table = session.sql.select(sql, MOST_SQL_ROWS + 1)
     rows = zip(*(map(_exact, column.to_pylist()) for column in table[:MOST_SQL_ROWS].columns), strict=True)
-    return {"columns": names, "rows": plain_json(list(rows)), "is_cut": len(table) > MOST_SQL_ROWS}
+    return SqlResult(names, plain_json(list(rows)), is_cut=len(table) > MOST_SQL_ROWS)
 
 
 def _exact(value: Any) -> Any:

@@ -33,9 +33,9 @@ def history_of(index: Index, reviewer: str, rows: list[Row], family: Collection[
     for row in sorted(rows, key=lambda row: (row["commit"], not row["set_name"].startswith(opinions.PREFIX))):
         name, version = row["set_name"], index.versions[row["set_name"], row["version"]]
         labels, own = {"": annotations.labels_in("", row)}, entry(row["commit"])
-        own |= {"author": version["author"], "kind": version["author_kind"], "message": version["message"]}
-        is_own = own_set(version["author"]) == own_set(reviewer)
-        own |= {"inputs": version["inputs"], "can_undo": is_own and index.entry(row["commit"]).action == ACTION}
+        own |= {"author": version.author, "kind": version.author_kind, "message": version.message}
+        is_own = own_set(version.author) == own_set(reviewer)
+        own |= {"inputs": version.inputs, "can_undo": is_own and index.entry(row["commit"]).action == ACTION}
         own["versions"].append(f"{name}@{row['version']}")
         for change in annotations.compare(last.get(name, {}), labels):
             if change.key not in ("not_checked", ANSWERED):

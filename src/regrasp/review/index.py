@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
 
 import pyarrow as pa
 
-from regrasp.review.tables import Tables, among, literal
+from regrasp.review.tables import SealedDatabase, among, literal
 from regrasp.store import annotations, log, views
 from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW
 from regrasp.store.context import as_text
@@ -27,7 +29,7 @@ _SOURCES = {
 }
 _OPINIONS = pa.schema(dict.fromkeys(("episode", "set_name", "reviewer", *JUDGED, ANSWERED, SPOT_CHECK), pa.string()))
 _BY_EPISODE = {"episodes": "id", "arrivals": "episode", "annotations": "episode"}
-_UNSEEN = {"documents", "citations", "measurements", "datasets"}
+_NOT_INDEXED = {"documents", "citations", "measurements", "datasets"}
 _MOST_PATCHED = 2000
 
 
@@ -35,19 +37,30 @@ class UnknownEpisodeError(StoreError):
     """No episode has that name."""
 
 
+@dataclass(frozen=True)
+class VersionOrigin:
+    """When and by whom a version of an annotation set was written."""
+
+    commit: int
+    author: str
+    author_kind: str
+    message: str
+    inputs: list[str]
+
+
 class Index:
     """Tables are built when first needed. One thread uses it at a time.
 
     Attributes:
-        versions: The commit and document of each version of each set, by its name and number.
+        versions: The origin of each version of each set, by its name and number.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.tables = snapshot.at(0), Tables()
-        self.versions: dict[tuple[str, int], Row] = {}
+        self.snapshot, self.tables = snapshot.at(0), SealedDatabase()
+        self.versions: dict[tuple[str, int], VersionOrigin] = {}
         self._built_at: dict[str, int] = {}
         self._changes: list[tuple[int, set[str], set[str]]] = []
-        self._upheaval = 0
+        self._reset_at = 0
         self._entries: dict[int, log.Entry] = {}
         self.advance(snapshot)
 
@@ -62,14 +75,15 @@ class Index:
         if changed := self._changed_from(snapshot, first) if self._built_at else None:
             self._changes.append((snapshot.commit, *changed))
         else:
-            self._changes, self._upheaval, self.versions, first = [], snapshot.commit, {}, 1
+            self._changes, self._reset_at, self.versions, first = [], snapshot.commit, {}, 1
         for row in snapshot.rows("documents", since=first, kind=[annotations.KIND]):
-            self.versions[row["name"], row["version"]] = {"commit": row["commit"], **json.loads(row["document"])}
+            origin = itemgetter("author", "author_kind", "message", "inputs")(json.loads(row["document"]))
+            self.versions[row["name"], row["version"]] = VersionOrigin(row["commit"], *origin)
         self.snapshot = snapshot
 
     def changed_since(self, commit: int | None, table: str = "episodes") -> list[str] | None:
         """The episodes whose rows may differ from those at `commit`; `None` if any may."""
-        if commit is None or commit < self._upheaval:
+        if commit is None or commit < self._reset_at:
             return None
         ids = {
             episode
@@ -86,13 +100,13 @@ class Index:
                 self.tables.put(name, self._read(name, None))
             self._built_at[name] = self.commit
 
-    def shortcut(self, commit: int, ids: Sequence[str], judged: Mapping[str, str]) -> None:
+    def apply_judgement(self, commit: int, ids: Sequence[str], judged: Mapping[str, str]) -> None:
         """Take in a commit that gave whole episodes only these values, without building the view for them.
 
-        A person's newest word outranks all others. Rewriting `labels` also renews its other keys, which could
+        A person's newest label outranks all others. Rewriting `labels` also renews its other keys, which could
         change their rank if it held a model's, or if another set held a person's.
         """
-        kinds = {(name, version["author_kind"] == "person") for (name, _), version in self.versions.items()}
+        kinds = {(name, version.author_kind == "person") for (name, _), version in self.versions.items()}
         people = {name for name, is_person in kinds if is_person and not name.startswith(PREFIX)}
         is_plain = people <= {REVIEW, DEFAULT_SET, CORRECTIONS} and (DEFAULT_SET, False) not in kinds
         if is_plain and self._built_at.get("episodes") == commit - 1:
@@ -131,7 +145,7 @@ class Index:
         """The episodes and the sets that the commits touched; `None` if they may bear on any episode."""
         grown, documents = set[str](), set[str]()
         for entry in snapshot.entries(first):
-            grown |= entry.tables.keys() - _UNSEEN - ({"blobs"} if entry.action == "ingest" else set())
+            grown |= entry.tables.keys() - _NOT_INDEXED - ({"blobs"} if entry.action == "ingest" else set())
             documents |= entry.versions.keys()
             is_large = any(entry.tables[name].rows > 3 * _MOST_PATCHED for name in entry.tables.keys() & _BY_EPISODE)
             if entry.replaces or is_large or grown - _BY_EPISODE.keys() or "vocabulary/terms" in documents:
@@ -146,10 +160,10 @@ class Index:
         only = None if ids is None else Lineage(self.snapshot).family(ids)
         return views.query(self.snapshot, _SOURCES[name], only=only)
 
-    def _opinions(self, ids: Collection[str] | None) -> list[Row]:
+    def _opinions(self, ids: Collection[str] | None) -> list[dict[str, str | None]]:
         return [
             {key: as_text(value) for key, value in label.values.items()}
-            | {"episode": episode, "set_name": name, "reviewer": self.versions[name, label.version or 0]["author"]}
+            | {"episode": episode, "set_name": name, "reviewer": self.versions[name, label.version or 0].author}
             for name in reviewer_sets(self.snapshot)
             for episode, (label, *_) in annotations.read_set(self.snapshot, name, episodes=ids).items()
             if label.is_whole

@@ -13,7 +13,7 @@ Work = Callable[[Progress], dict[str, Any]]
 
 
 @dataclass
-class Job:
+class BackgroundJob:
     """`stage`, `done` and `total` say how far it is. It ends with a `result` or an `error`."""
 
     number: int
@@ -26,28 +26,28 @@ class Job:
     error: str | None = None
 
 
-class Jobs:
+class JobRunner:
     """They run one at a time, so that reviewing stays quick."""
 
     def __init__(self) -> None:
-        self.all: list[Job] = []
-        self._books, self._turn = threading.Lock(), threading.Lock()
+        self.all: list[BackgroundJob] = []
+        self._list_lock, self._run_lock = threading.Lock(), threading.Lock()
 
-    def start(self, name: str, work: Work, *, repeat: bool = True) -> Job:
+    def start(self, name: str, work: Work, *, repeat: bool = True) -> BackgroundJob:
         """A job of that name that is still running is joined; without `repeat`, so is one that is done."""
-        with self._books:
+        with self._list_lock:
             for job in self.all:
                 if job.name == name and (job.state == "running" or (job.state == "done" and not repeat)):
                     return job
-            self.all.append(job := Job(len(self.all), name))
+            self.all.append(job := BackgroundJob(len(self.all), name))
         threading.Thread(target=self._run, args=(job, work), daemon=True).start()
         return job
 
-    def _run(self, job: Job, work: Work) -> None:
+    def _run(self, job: BackgroundJob, work: Work) -> None:
         def progress(stage: str, done: int, total: int) -> None:
             job.stage, job.done, job.total = stage, done, total
 
-        with self._turn:
+        with self._run_lock:
             try:
                 progress("Reading the store", 0, 0)
                 job.result, job.state = work(progress), "done"

@@ -9,8 +9,8 @@ from PIL import Image
 
 from regrasp.model.episode import Episode
 from regrasp.model.stream import Camera, Role
-from regrasp.review.desk import ReviewSession
 from regrasp.review.index import UnknownEpisodeError
+from regrasp.review.session import ReviewSession
 from regrasp.store.episodes import StoredEpisode
 from regrasp.video.decode import pictures
 from regrasp.video.playback import write_playable
@@ -34,20 +34,20 @@ def clip_rate(camera: Camera) -> int:
     return int(np.clip(round((len(camera) - 1) / span_s), _SLOWEST_HZ, _FASTEST_HZ)) if span_s else _USUAL_HZ
 
 
-def video_file(desk: ReviewSession, name: str, number: int, codecs: Collection[str], convert: bool) -> Path:
+def video_file(session: ReviewSession, name: str, number: int, codecs: Collection[str], convert: bool) -> Path:
     """An MP4 of this episode's frames and no others. `codecs` are those that the browser plays."""
-    ref = desk.ref(name)
+    ref = session.ref(name)
 
     def make(path: Path) -> None:
         camera = _camera(ref, number)
         with _CONVERTING:
             write_playable(path, camera, clip_rate(camera), codecs, convert=convert)
 
-    return desk.scratch.file((ref.id, ref.pack, number, sorted(codecs), convert), ".mp4", make)
+    return session.scratch.file((ref.id, ref.pack, number, sorted(codecs), convert), ".mp4", make)
 
 
-def thumbnail_file(desk: ReviewSession, name: str) -> Path | None:
-    ref = desk.ref(name)
+def thumbnail_file(session: ReviewSession, name: str) -> Path | None:
+    ref = session.ref(name)
 
     def make(path: Path) -> None:
         path.touch()
@@ -56,7 +56,7 @@ def thumbnail_file(desk: ReviewSession, name: str) -> Path | None:
             image.thumbnail(_THUMBNAIL_SIZE)
             image.save(path, "JPEG", quality=80)
 
-    path = desk.scratch.file((ref.id, ref.pack), ".jpg", make)
+    path = session.scratch.file((ref.id, ref.pack), ".jpg", make)
     return path if path.stat().st_size else None
 
 

@@ -14,7 +14,7 @@ from regrasp.workflows.ingest import IngestResult, ingest
 
 
 @dataclass(frozen=True)
-class Opened:
+class ReviewedStore:
     """`filters` pick out a plain source's episodes, where the store also holds others."""
 
     location: str
@@ -24,14 +24,14 @@ class Opened:
 
 def open_for_review(
     source: str | None, store: str | None, *, check: bool, workers: int | None, progress: Progress
-) -> Opened:
+) -> ReviewedStore:
     """A plain source is linked into the store, and gated. A store is checked only to correct old verdicts."""
     if source is None or is_store(source):
         if source is not None and store is not None:
             raise RegraspError(f"{source}: is a store already. Give either it or --store.")
         if check:
             update_verdicts(source or store, workers, progress)
-        return Opened(snapshot_of(source or store).location)
+        return ReviewedStore(snapshot_of(source or store).location)
     ingested = ingest(source, store=store, link=True, workers=workers, progress=progress)
     if not (ids := {*ingested.added, *ingested.known}):
         cause = f": {ingested.skipped[0].reason.rstrip('.')}" if ingested.skipped else ""
@@ -46,4 +46,4 @@ def open_for_review(
     elif check:
         update_verdicts(ingested.store, workers, progress)
     sources = sorted({row["source"] for row in own}) if len(own) < len(rows) else []
-    return Opened(ingested.store, ingested, [f"source={name}" for name in sources])
+    return ReviewedStore(ingested.store, ingested, [f"source={name}" for name in sources])

@@ -1,14 +1,15 @@
 """The programme as a whole: the gate's results, how reviewing goes, and releases with their lineage."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from regrasp.catalog.purposes import PURPOSES, REASONS
 from regrasp.catalog.runs import summary_of
 from regrasp.model.finding import plain_json
 from regrasp.recovery.estimates import share
-from regrasp.review.desk import ReviewSession
 from regrasp.review.filters import DISPUTES
 from regrasp.review.index import SPOT_CHECK, Index
+from regrasp.review.session import ReviewSession
 from regrasp.store import annotations
 from regrasp.store.opinions import JUDGED
 from regrasp.store.records import read_record, read_summaries
@@ -16,20 +17,35 @@ from regrasp.store.vocabulary import read_vocabulary
 from regrasp.workflows.trace import trace
 
 
-def describe_store(desk: ReviewSession) -> dict[str, Any]:
-    with desk.reading() as index:
+@dataclass(frozen=True)
+class SessionSummary:
+    """`vocabulary` has the meaning of each term in use, by key."""
+
+    store: str
+    commit: int
+    episodes: int
+    unchecked: int
+    vocabulary: dict[str, dict[str, str]]
+    reviewer: str
+    has_token: bool
+
+
+def describe_session(session: ReviewSession, reviewer: str, *, has_token: bool) -> SessionSummary:
+    with session.reading() as index:
         vocabulary = read_vocabulary(index.snapshot)
         [counts] = index.ask("SELECT count(*) AS episodes, count(*) - count(gate_verdict) AS unchecked FROM episodes")
         terms = {
             key: {term: vocabulary.terms[key][term].meaning for term in vocabulary.in_use(key)}
             for key in vocabulary.terms
         }
-        return {"store": index.snapshot.location, "commit": index.commit, **counts, "vocabulary": terms}
+        return SessionSummary(
+            index.snapshot.location, index.commit, **counts, vocabulary=terms, reviewer=reviewer, has_token=has_token
+        )
 
 
-def gate_results(desk: ReviewSession) -> dict[str, Any]:
+def gate_results(session: ReviewSession) -> dict[str, Any]:
     """`missed` is the share of the spot-checked episodes that a person rejected, with its 95% interval."""
-    with desk.reading() as index:
+    with session.reading() as index:
         gate = index.snapshot.document(annotations.KIND, annotations.GATE)
         sampled = index.ask(
             f"""SELECT (verdict = 'reject')::INT AS missed FROM episodes WHERE verdict IN ('pass', 'reject')
@@ -66,9 +82,9 @@ def _checks(index: Index) -> list[dict[str, Any]]:
     )
 
 
-def list_releases(desk: ReviewSession) -> dict[str, Any]:
+def list_releases(session: ReviewSession) -> dict[str, Any]:
     """The newest first, with every run and the number of rollouts that cite it."""
-    with desk.reading() as index:
+    with session.reading() as index:
         releases, runs = (read_summaries(index.snapshot, kind).values() for kind in ("release", "run"))
         rollouts = {
             row["policy"]: row["n"] for row in index.ask("SELECT policy, count(*) AS n FROM episodes GROUP BY 1")
@@ -89,9 +105,9 @@ def list_releases(desk: ReviewSession) -> dict[str, Any]:
         return listed
 
 
-def release_lineage(desk: ReviewSession, name: str) -> dict[str, Any]:
+def release_lineage(session: ReviewSession, name: str) -> dict[str, Any]:
     """What `regrasp trace` gives, without the list of episodes."""
-    with desk.reading() as index:
+    with session.reading() as index:
         read_record(index.snapshot, "release", name)  # Or a name could be taken for a checkpoint's path.
-    traced: dict[str, Any] = plain_json(trace(name, store=desk.store.location))
+    traced: dict[str, Any] = plain_json(trace(name, store=session.store.location))
     return {**traced, "episodes": len(traced["episodes"])}

@@ -2,11 +2,12 @@
 
 import math
 import time
-from typing import Any
+from dataclasses import dataclass
 
-from regrasp.review.browse import Selection, selected
-from regrasp.review.desk import ReviewSession
+from regrasp.review.browse import selected
 from regrasp.review.index import ANSWERED, Index
+from regrasp.review.payloads import EpisodeQuery
+from regrasp.review.session import ReviewSession
 from regrasp.review.tables import literal
 from regrasp.store.opinions import own_set
 
@@ -17,17 +18,34 @@ _FEWEST_SAMPLED = 3
 _PRESENT_FOR_S = 300
 
 
-def read_queue(desk: ReviewSession, reviewer: str, selection: Selection, limit: int) -> dict[str, Any]:
+@dataclass(frozen=True)
+class QueuedEpisode:
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class ReviewQueue:
+    """`decided` counts this reviewer's episodes, and `others` the people who are reviewing too."""
+
+    total: int
+    reasons: dict[str, int]
+    decided: int
+    others: int
+    episodes: list[QueuedEpisode]
+
+
+def read_queue(session: ReviewSession, reviewer: str, selection: EpisodeQuery, limit: int) -> ReviewQueue:
     """Those who review at the same time are each dealt a share first, so that they meet only at the end."""
     own = own_set(reviewer)
-    with selected(desk, selection) as found:
+    with selected(session, selection) as found:
         index = found.index
         now = time.monotonic()
-        desk.last_seen |= {own: now} if limit else {}  # Asking only for the count is not reviewing.
-        present = sorted({own, *(name for name, seen in desk.last_seen.items() if now - seen < _PRESENT_FOR_S)})
+        session.last_active_s |= {own: now} if limit else {}  # Asking only for the count is not reviewing.
+        present = sorted({own, *(name for name, at_s in session.last_active_s.items() if now - at_s < _PRESENT_FOR_S)})
         is_dealt = f"(reason = 'assigned' OR hash(id) % {len(present)} = {present.index(own)})"
         index.need("episodes", "findings", "opinions")
-        waiting = _waiting(index, reviewer, found.condition, desk.sample_share)
+        waiting = _waiting(index, reviewer, found.condition, session.sample_share)
         index.tables.connection.execute(f"CREATE OR REPLACE TABLE waiting AS {waiting}")
         flagged, sampled = (
             index.ask(f"SELECT id, reason FROM waiting WHERE {kind} ORDER BY NOT {is_dealt}, {order} LIMIT {limit}")
@@ -40,17 +58,12 @@ def read_queue(desk: ReviewSession, reviewer: str, selection: Selection, limit: 
         [done] = index.ask(
             f"SELECT count(coalesce(verdict, outcome)) AS n FROM opinions WHERE set_name = {literal(own)}"
         )
-    episodes: list[dict[str, Any]] = []
+    episodes: list[QueuedEpisode] = []
     while (flagged or sampled) and len(episodes) < limit:
         is_due = (done["n"] + len(episodes) + 1) % SPOT_CHECK_EVERY == 0
-        episodes.append((sampled if sampled and (is_due or not flagged) else flagged).pop(0))
-    return {
-        "total": sum(counts.values()),
-        "reasons": {reason: counts.get(reason, 0) for reason in REASONS},
-        "decided": done["n"],
-        "others": len(present) - 1,
-        "episodes": episodes,
-    }
+        episodes.append(QueuedEpisode(**(sampled if sampled and (is_due or not flagged) else flagged).pop(0)))
+    reasons = {reason: counts.get(reason, 0) for reason in REASONS}
+    return ReviewQueue(sum(counts.values()), reasons, done["n"], len(present) - 1, episodes)
 
 
 def _waiting(index: Index, reviewer: str, condition: str, share: float) -> str:
@@ -68,7 +81,7 @@ def _waiting(index: Index, reviewer: str, condition: str, share: float) -> str:
             SELECT episode, count(DISTINCT check_name) AS warnings, max(end_s - start_s) AS warned_s,
                 bool_and(check_name = 'unknown_outcome') AS lacks_only_outcome
             FROM findings WHERE severity = 'warning' GROUP BY episode),
-        heard AS (
+        reviewed AS (
             SELECT episode, count(verdict) > 0 AS has_verdict, list({ANSWERED}) AS answers,
                 bool_or(set_name = {literal(own_set(reviewer))} AND verdict IS NOT NULL) AS has_own_verdict
             FROM opinions GROUP BY episode),
@@ -91,5 +104,5 @@ def _waiting(index: Index, reviewer: str, condition: str, share: float) -> str:
                 + coalesce(warnings, 0) + least(coalesce(warned_s, 0) / (duration_s + 0.1), 1)
                 + coalesce(1 - abs(2 * chance - 1), 0) AS doubt
             FROM (FROM candidates WHERE verdict IS DISTINCT FROM 'pass' OR is_sampled OR coalesce(assigned, asked) > '')
-            LEFT JOIN warned ON warned.episode = id LEFT JOIN heard ON heard.episode = id)
+            LEFT JOIN warned ON warned.episode = id LEFT JOIN reviewed ON reviewed.episode = id)
         WHERE reason IS NOT NULL"""

@@ -17,7 +17,7 @@ _IN_USE_S = 60
 class Scratch:
     def __init__(self) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="regrasp-review-", ignore_cleanup_errors=True)
-        self._locks, self._books = [threading.Lock() for _ in range(_LOCKS)], threading.Lock()
+        self._locks, self._usage_lock = [threading.Lock() for _ in range(_LOCKS)], threading.Lock()
         self._used: dict[Path, tuple[int, float]] = {}
 
     def file(self, key: object, suffix: str, make: Callable[[Path], object]) -> Path:
@@ -39,7 +39,7 @@ class Scratch:
         return self._path(key, suffix).exists()
 
     def clear(self) -> None:
-        with self._books:
+        with self._usage_lock:
             for path in list(self._used):
                 self._drop(path)
 
@@ -50,7 +50,7 @@ class Scratch:
         return Path(self._folder.name, sha256_of(ascii(key).encode())[:32] + suffix)
 
     def _note(self, path: Path) -> None:
-        with self._books:
+        with self._usage_lock:
             self._used.pop(path, None)
             self._used[path] = path.stat().st_size, time.monotonic()
             excess = sum(size for size, _ in self._used.values()) - MOST_BYTES

@@ -12,7 +12,7 @@ from typing import IO, Any
 import duckdb
 import pyarrow as pa
 
-from regrasp.review.tables import Tables
+from regrasp.review.tables import SealedDatabase
 
 MOST_CELL_CHARACTERS = 2000
 OUT_OF_MEMORY = 86
@@ -43,7 +43,7 @@ def receive(stream: IO[bytes]) -> Message:
     return header, pa.ipc.open_stream(content).read_all() if content else None
 
 
-def _select(tables: Tables, sql: str, most_rows: int) -> Message:
+def _select(tables: SealedDatabase, sql: str, most_rows: int) -> Message:
     statements = tables.connection.extract_statements(sql)
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
         return {"error": "only a single SELECT can be run"}, None
@@ -77,7 +77,7 @@ def _watch(most_mb: float, deadline: float, done: threading.Event) -> None:
             os._exit(1)
 
 
-def _answer(tables: Tables, header: dict[str, Any], rows: pa.Table | None) -> Message:
+def _answer(tables: SealedDatabase, header: dict[str, Any], rows: pa.Table | None) -> Message:
     if "ids" in header:
         return {"fits": tables.patch(header["table"], header["ids"], rows)}, None
     if "table" in header:
@@ -99,7 +99,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # DuckDB can be made to print.
-    tables = Tables(threads=2, memory_limit="4GB")
+    tables = SealedDatabase(threads=2, memory_limit="4GB")
     try:
         while True:
             send(replies, *_answer(tables, *receive(sys.stdin.buffer)))

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from regrasp.model.channels import words
 from regrasp.model.finding import plain_json
 from regrasp.model.stream import Camera, Role, Signal, Stream
-from regrasp.review.desk import ReviewSession
 from regrasp.review.media import clip_rate, shown_cameras
+from regrasp.review.session import ReviewSession
 
 MOST_POINTS, MOST_CHANNELS, MOST_SIGNALS = 2000, 64, 40
 _STEADY_S = 4e-7  # A span that is made from these times must still fall on its frames.
@@ -18,9 +18,9 @@ _KINDS = ("state", "action", "reward", "other")
 _GAP_STEPS, _MOST_GAPS = 5, 200
 
 
-def describe_streams(desk: ReviewSession, name: str) -> dict[str, Any]:
+def describe_streams(session: ReviewSession, name: str) -> dict[str, Any]:
     """`frames` has the times of the lead stream. Frame `n` of a camera's video is shown from `n / video_hz`."""
-    episode = desk.load(name)
+    episode = session.ref(name).load()
     signals = _in_order([signal for signal in episode.signals() if len(signal) and signal.spec.width])
     return {
         "duration_s": episode.duration_s,

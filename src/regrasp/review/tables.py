@@ -13,7 +13,7 @@ _SEALED: dict[str, Any] = {
 }
 
 
-class Tables:
+class SealedDatabase:
     """No query can reach a file, the network or an extension, or change a setting."""
 
     def __init__(self, **settings: Any) -> None:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from regrasp.review.decisions import Heard, newest_word, opinions_of, save
-from regrasp.review.desk import ReviewSession
+from regrasp.review.decisions import Opinion, SavedDecision, newest_value, opinions_of, save
 from regrasp.review.index import ACTION, Index
+from regrasp.review.session import ReviewSession
 from regrasp.store import annotations
 from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW, Label, Labels, Provenance
 from regrasp.store.errors import LabelError
@@ -13,10 +13,10 @@ from regrasp.store.opinions import JUDGED, own_set
 from regrasp.store.store import Change
 
 _ABSENT = object()
-Values = dict[tuple[tuple[float | None, float | None, int | None], str], Any]
+PlacedValues = dict[tuple[tuple[float | None, float | None, int | None], str], Any]
 
 
-def undo(desk: ReviewSession, reviewer: str, commit: int) -> dict[str, Any]:
+def undo(session: ReviewSession, reviewer: str, commit: int) -> SavedDecision:
     own, touched = own_set(reviewer), set[str]()
 
     def prepare(change: Change, index: Index) -> None:
@@ -42,41 +42,43 @@ def undo(desk: ReviewSession, reviewer: str, commit: int) -> dict[str, Any]:
                     if was == became or values.get(spot, _ABSENT) != became:
                         continue
                     if name in (REVIEW, DEFAULT_SET) and spot[0] == (None, None, None) and spot[1] in JUDGED:
-                        heard = [one.get(episode, []) for one in (earlier, others_then, others)]
-                        was = _standing(spot[1], was, own_before.get(episode, {}).get(spot[1]), *heard)
+                        opinions = [one.get(episode, []) for one in (earlier, others_then, others)]
+                        was = _standing(spot[1], was, own_before.get(episode, {}).get(spot[1]), *opinions)
                     values[spot] = was
                 restored[episode] = _labels(episode, values, now.get(episode, []), keep_blanks=name == CORRECTIONS)
             annotations.write_version(change, name, restored, provenance)
 
-    return {**save(desk, prepare), "episodes": len(touched), "disagreements": []}
+    return save(session, prepare, touched)
 
 
 def _versions_of(index: Index, commit: int, own: str) -> dict[str, int]:
-    versions = {name: number for (name, number), row in index.versions.items() if row["commit"] == commit}
+    versions = {name: number for (name, number), version in index.versions.items() if version.commit == commit}
     if not versions or index.entry(commit).action != ACTION:
         raise LabelError(f"commit {commit} is no decision made here. `regrasp label restore` takes back others.")
-    if own_set(author := index.versions[next(iter(versions.items()))]["author"]) != own:
+    if own_set(author := index.versions[next(iter(versions.items()))].author) != own:
         raise LabelError(f"commit {commit} is {author}'s, who alone can undo it. To overrule it, decide again.")
     return versions
 
 
-def _standing(key: str, was: Any, own_was: Any, earlier: Heard, others_then: Heard, others: Heard) -> Any:
+def _standing(
+    key: str, was: Any, own_was: Any, earlier: list[Opinion], others_then: list[Opinion], others: list[Opinion]
+) -> Any:
     """What others have said since, or else the old value, unless those who gave that have withdrawn it."""
     then = {author: values.get(key) for author, values in others_then}
-    if fresh := newest_word(
+    if fresh := newest_value(
         [(author, values) for author, values in others if values.get(key) != then.get(author)], key
     ):
         return fresh
     is_held = was == own_was or any(values.get(key) == was for _, values in others)
     is_withdrawn = not is_held and any(values.get(key) == was for _, values in earlier)
-    return newest_word(others, key) if is_withdrawn else was
+    return newest_value(others, key) if is_withdrawn else was
 
 
-def _values(labels: list[Label]) -> Values:
+def _values(labels: list[Label]) -> PlacedValues:
     return {(label.place, key): value for label in labels for key, value in label.values.items()}
 
 
-def _labels(episode: str, values: Values, now: list[Label], *, keep_blanks: bool) -> list[Label]:
+def _labels(episode: str, values: PlacedValues, now: list[Label], *, keep_blanks: bool) -> list[Label]:
     """Those that do not change keep their version, and so their author."""
     singles = [Label(episode, {key: value}, *place) for (place, key), value in values.items() if value is not _ABSENT]
     unchanged = {label.place: label for label in now}

@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 
 from regrasp._version import __version__
 from regrasp.model.errors import RegraspError
-from regrasp.review.desk import ReviewSession
 from regrasp.review.index import UnknownEpisodeError
+from regrasp.review.session import ReviewSession
 from regrasp.store.errors import OutcomeUnknownError
 from regrasp.web import decisions, episodes, programme
 from regrasp.web.access import Access
@@ -26,7 +26,9 @@ _NO_TELEMETRY: dict[str, Any] = {"telemetry": dict.fromkeys(("tracing", "metrics
 _STATUSES = {UnknownEpisodeError: 404, OutcomeUnknownError: 503, RegraspError: 400, OSError: 503}
 
 
-def create_app(desk: ReviewSession, access: Access | None = None, exports: Path = Path("regrasp-exports")) -> FastAPI:
+def create_app(
+    session: ReviewSession, access: Access | None = None, exports: Path = Path("regrasp-exports")
+) -> FastAPI:
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherwise, and modules insist.
     app = FastAPI(
         title="Regrasp review",
@@ -37,7 +39,7 @@ def create_app(desk: ReviewSession, access: Access | None = None, exports: Path 
         generate_unique_id_function=lambda route: route.name,
         **_NO_TELEMETRY,
     )
-    app.state.desk, app.state.exports = desk, exports
+    app.state.session, app.state.exports = session, exports
     app.add_middleware(Guard, access=access or Access())
     for router in (episodes.router, decisions.router, programme.router):
         app.include_router(router, prefix="/api")

@@ -8,85 +8,86 @@ from pydantic import Field
 
 from regrasp.review import browse, media
 from regrasp.review.episode import describe_episode
+from regrasp.review.payloads import MOST_SQL_CHARACTERS, Payload
 from regrasp.review.streams import describe_streams
-from regrasp.web.given import MOST_SQL_CHARACTERS, Body, Reviewer, TheSelection, TheSession
+from regrasp.web.dependencies import ListQuery, Reviewer, Session
 
 router = APIRouter(tags=["episodes"])
 
 _KEPT = {"cache-control": "private, max-age=600"}
 
 
-class Sql(Body):
+class SqlRequest(Payload):
     sql: str = Field(max_length=MOST_SQL_CHARACTERS)
 
 
 @router.get("/episodes")
 def list_episodes(
-    desk: TheSession,
-    selection: TheSelection,
+    session: Session,
+    selection: ListQuery,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
-) -> dict[str, Any]:
+) -> browse.EpisodePage:
     """The `total` that match, and one page of `episodes`."""
-    return browse.list_page(desk, selection, limit, offset)
+    return browse.list_page(session, selection, limit, offset)
 
 
 @router.get("/keys")
-def list_keys(desk: TheSession) -> list[dict[str, Any]]:
+def list_keys(session: Session) -> list[browse.FilterKey]:
     """What can be filtered by."""
-    return browse.list_keys(desk)
+    return browse.list_keys(session)
 
 
 @router.get("/values")
 def count_values(
-    desk: TheSession,
-    selection: TheSelection,
+    session: Session,
+    selection: ListQuery,
     key: Annotated[list[str], Query(max_length=30)],
     limit: Annotated[int, Query(ge=1, le=1000)] = 8,
-) -> dict[str, list[dict[str, Any]]]:
+) -> dict[str, list[browse.ValueCount]]:
     """Each key's commonest values in the selection."""
-    return browse.count_values(desk, selection, key, limit)
+    return browse.count_values(session, selection, key, limit)
 
 
 @router.post("/sql")
-def run_sql(desk: TheSession, body: Sql) -> dict[str, Any]:
+def run_sql(session: Session, body: SqlRequest) -> browse.SqlResult:
     """One SELECT over the catalog's views, bounded in time, memory and rows."""
-    return browse.run_sql(desk, body.sql)
+    return browse.run_sql(session, body.sql)
 
 
 @router.get("/episodes/{episode}")
-def show_episode(desk: TheSession, reviewer: Reviewer, episode: str) -> dict[str, Any]:
-    """Its facts, findings, spans, suggestions, each reviewer's opinion, and its history."""
-    return describe_episode(desk, reviewer, episode)
+def show_episode(session: Session, reviewer: Reviewer, episode: str) -> dict[str, Any]:
+    """Its context, findings, spans, suggestions, each reviewer's opinion, and its history."""
+    return describe_episode(session, reviewer, episode)
 
 
 @router.get("/episodes/{episode}/place")
-def show_place(desk: TheSession, selection: TheSelection, episode: str) -> dict[str, Any]:
+def show_place(session: Session, selection: ListQuery, episode: str) -> browse.ListPosition:
     """Its position in a list, and its neighbours there."""
-    return browse.neighbours(desk, selection, episode)
+    return browse.neighbours(session, selection, episode)
 
 
 @router.get("/episodes/{episode}/streams")
-def show_streams(desk: TheSession, episode: str) -> JSONResponse:
+def show_streams(session: Session, episode: str) -> JSONResponse:
     """The times of its frames and cameras, and its signals thinned for drawing."""
-    return JSONResponse(describe_streams(desk, episode))
+    return JSONResponse(describe_streams(session, episode))
 
 
 @router.get("/episodes/{episode}/cameras/{number}.mp4", response_class=FileResponse)
 def get_video(
-    desk: TheSession,
+    session: Session,
     episode: str,
     number: int,
     codec: Annotated[list[Literal["h264", "av1", "hevc"]], Query(description="What the browser plays.")] = ["h264"],  # noqa: B006
     convert: Annotated[bool, Query(description="Encode it again even if it could be copied.")] = False,
 ) -> FileResponse:
     """This episode's frames and no others. It takes range requests."""
-    path = media.video_file(desk, episode, number, set(codec), convert)
+    path = media.video_file(session, episode, number, set(codec), convert)
     return FileResponse(path, media_type="video/mp4", headers=_KEPT)
 
 
 @router.get("/episodes/{episode}/thumbnail.jpg", response_class=FileResponse)
-def get_thumbnail(desk: TheSession, episode: str) -> Response:
+def get_thumbnail(session: Session, episode: str) -> Response:
     """The middle frame of its first camera, or no content if it has none."""
-    path = media.thumbnail_file(desk, episode)
+    path = media.thumbnail_file(session, episode)
     return FileResponse(path, media_type="image/jpeg", headers=_KEPT) if path else Response(status_code=204)

@@ -6,94 +6,85 @@ from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import FileResponse
 from pydantic import Field
 
-from regrasp.review import errands, programme
-from regrasp.review.jobs import Job
-from regrasp.web.given import Body, Exports, Reviewer, TheSession
+from regrasp.review import commands, programme
+from regrasp.review.jobs import BackgroundJob
+from regrasp.review.payloads import Payload, ReleaseForm
+from regrasp.web.dependencies import Exports, Reviewer, Session
 
 router = APIRouter(tags=["programme"])
 
 _REPORT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'"
 
 
-class Release(Body):
-    name: str
-    f: list[str] = Field(default=[], max_length=100)
-    purpose: str = "imitation"
-    use: str = "research"
-    split: str | None = None
-    trim: bool = False
-    message: str = ""
-
-
-class Export(Body):
+class ExportForm(Payload):
     to: Literal["lerobot-v3", "lerobot-v2.1", "mcap", "rrd"] = "lerobot-v3"
 
 
-class PhaseNames(Body):
+class PhaseNames(Payload):
     names: dict[int, str] = Field(default={}, max_length=100)
 
 
 @router.get("/session")
-def show_session(desk: TheSession, reviewer: Reviewer, request: Request) -> dict[str, Any]:
+def show_session(session: Session, reviewer: Reviewer, request: Request) -> programme.SessionSummary:
     """The store, its vocabulary, and who is reviewing."""
-    return {**programme.describe_store(desk), "reviewer": reviewer, "has_token": request.state.holder is not None}
+    return programme.describe_session(session, reviewer, has_token=request.state.holder is not None)
 
 
 @router.get("/gate")
-def show_gate(desk: TheSession) -> dict[str, Any]:
+def show_gate(session: Session) -> dict[str, Any]:
     """Verdicts and checks by number, what spot checks found, and each reviewer's work."""
-    return programme.gate_results(desk)
+    return programme.gate_results(session)
 
 
 @router.post("/gate")
-def run_gate(desk: TheSession) -> Job:
+def run_gate(session: Session) -> BackgroundJob:
     """Start `regrasp check`, with the limits of the last."""
-    return errands.start_gate(desk)
+    return commands.start_gate(session)
 
 
 @router.post("/reports/{kind}")
-def draw_report(desk: TheSession, kind: errands.Report) -> Job:
+def draw_report(session: Session, kind: commands.Report) -> BackgroundJob:
     """Start drawing the page that the command's `--report` writes. The gate's runs the gate first."""
-    return errands.start_report(desk, kind)
+    return commands.start_report(session, kind)
 
 
 @router.get("/reports/{kind}/{commit}.html", response_class=FileResponse)
-def get_report(desk: TheSession, kind: errands.Report, commit: int) -> FileResponse:
-    path = errands.report_file(desk, kind, commit)
+def get_report(session: Session, kind: commands.Report, commit: int) -> FileResponse:
+    path = commands.report_file(session, kind, commit)
     return FileResponse(path, media_type="text/html", headers={"content-security-policy": _REPORT_POLICY})
 
 
 @router.post("/episodes/{episode}/phases")
-def find_phases(desk: TheSession, episode: str, body: PhaseNames) -> Job:
+def find_phases(session: Session, episode: str, body: PhaseNames) -> BackgroundJob:
     """Start `regrasp annotate` on this episode's task, with names for some of its phases."""
-    return errands.start_naming(desk, episode, body.names)
+    return commands.start_naming(session, episode, body.names)
 
 
 @router.get("/releases")
-def list_releases(desk: TheSession) -> dict[str, Any]:
-    return programme.list_releases(desk)
+def list_releases(session: Session) -> dict[str, Any]:
+    return programme.list_releases(session)
 
 
 @router.post("/releases")
-def create_release(desk: TheSession, reviewer: Reviewer, body: Release) -> Job:
+def create_release(session: Session, reviewer: Reviewer, body: ReleaseForm) -> BackgroundJob:
     """Start `regrasp release create`, approved by this reviewer."""
-    return errands.start_release(desk, reviewer, body.name, body.f, **body.model_dump(exclude={"name", "f"}))
+    return commands.start_release(session, reviewer, body)
 
 
 @router.get("/releases/{name}")
-def trace_release(desk: TheSession, name: str) -> dict[str, Any]:
+def trace_release(session: Session, name: str) -> dict[str, Any]:
     """Its runs, sources and licences, as `regrasp trace` gives them."""
-    return programme.release_lineage(desk, name)
+    return programme.release_lineage(session, name)
 
 
 @router.post("/releases/{name}/exports")
-def export_release(desk: TheSession, exports: Exports, name: str, body: Export) -> Job:
+def export_release(session: Session, exports: Exports, name: str, body: ExportForm) -> BackgroundJob:
     """Start `regrasp export`, into the folder that `--exports` names."""
-    return errands.start_export(desk, name, body.to, exports)
+    return commands.start_export(session, name, body.to, exports)
 
 
 @router.get("/jobs/{number}")
-def show_job(desk: TheSession, number: int) -> Job:
-    if not 0 <= number < len(desk.jobs.all):
+def show_job(session: Session, number: int) -> BackgroundJob:
+    if not 0 <= number < len(session.jobs.all):
         raise HTTPException(404, f"there is no job {number}. The app may have been started again.")
-    return desk.jobs.all[number]
+    return session.jobs.all[number]

@@ -7,10 +7,9 @@ from typing import Self, cast
 
 from regrasp.catalog.lookup import StorePath
 from regrasp.engine.caches import clear_caches
-from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
 from regrasp.review.index import Index
-from regrasp.review.jobs import Jobs
+from regrasp.review.jobs import JobRunner
 from regrasp.review.scratch import Scratch
 from regrasp.review.sql import SqlRunner
 from regrasp.store.episodes import StoredEpisode, stored_datasets
@@ -32,7 +31,7 @@ class ReviewSession:
     Attributes:
         sample_share: Of the episodes that the gate passed, how many are spot-checked.
         workers: How many processes a job may use.
-        last_seen: When each reviewer, by their set's name, last asked for their queue.
+        last_active_s: When each reviewer, by their set's name, last asked for their queue.
     """
 
     def __init__(self, store: StorePath = None, sample_share: float = SAMPLE_SHARE, workers: int | None = None) -> None:
@@ -41,8 +40,8 @@ class ReviewSession:
         self._lock, self._index = threading.RLock(), Index(self.store.snapshot())
         self._refs: dict[str, tuple[int, StoredEpisode]] = {}
         self._last_purge = self._index.snapshot.state.last_purge
-        self.sql, self.jobs, self.scratch = SqlRunner(self.reading), Jobs(), Scratch()
-        self.last_seen: dict[str, float] = {}
+        self.sql, self.jobs, self.scratch = SqlRunner(self.reading), JobRunner(), Scratch()
+        self.last_active_s: dict[str, float] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -62,6 +61,10 @@ class ReviewSession:
                 self.scratch.clear()
             yield self._index
 
+    def count_episodes(self) -> int:
+        with self.reading() as index:
+            return int(index.ask("SELECT count(*) AS n FROM episodes")[0]["n"])
+
     def ref(self, name: str) -> StoredEpisode:
         with self.reading() as index:
             episode = index.episode(name)["id"]
@@ -73,6 +76,3 @@ class ReviewSession:
                 self._refs.clear()
             self._refs[episode] = index.commit, ref
             return ref
-
-    def load(self, name: str) -> Episode:
-        return self.ref(name).load()

@@ -5,31 +5,11 @@ from typing import Annotated, cast
 from urllib.parse import unquote
 
 from fastapi import Depends, Header, Query, Request
-from pydantic import BaseModel, ConfigDict, Field
 
-from regrasp.review.browse import Selection
-from regrasp.review.desk import ReviewSession
+from regrasp.review.payloads import MOST_SQL_CHARACTERS, EpisodeQuery
+from regrasp.review.session import ReviewSession
 from regrasp.store.annotations import default_author
 from regrasp.web.access import checked_name
-
-MOST_SQL_CHARACTERS = 20_000
-
-
-class Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class Chosen(Body):
-    """The parameters of a list's address."""
-
-    f: list[str] = Field(default=[], max_length=100)
-    q: str = Field(default="", max_length=500)
-    where: str = Field(default="", max_length=MOST_SQL_CHARACTERS)
-    like: str = ""
-    sort: str = ""
-
-    def selection(self) -> Selection:
-        return Selection(self.f, self.q, self.where, self.like, self.sort)
 
 
 async def _selection(
@@ -38,12 +18,12 @@ async def _selection(
     where: Annotated[str, Query(max_length=MOST_SQL_CHARACTERS, description="An SQL condition.")] = "",
     like: Annotated[str, Query(description="An episode. Those most like it are listed, the nearest first.")] = "",
     sort: Annotated[str, Query(description="A key; with a minus before it, the highest first.")] = "",
-) -> Selection:
-    return Selection(f, q, where, like, sort)
+) -> EpisodeQuery:
+    return EpisodeQuery(f=f, q=q, where=where, like=like, sort=sort)
 
 
-async def _desk(request: Request) -> ReviewSession:
-    return cast(ReviewSession, request.app.state.desk)
+async def _session(request: Request) -> ReviewSession:
+    return cast(ReviewSession, request.app.state.session)
 
 
 async def _exports(request: Request) -> Path:
@@ -57,7 +37,7 @@ async def _reviewer(
     return checked_name(request.state.holder or unquote(x_reviewer) or default_author())
 
 
-TheSession = Annotated[ReviewSession, Depends(_desk)]
+Session = Annotated[ReviewSession, Depends(_session)]
 Exports = Annotated[Path, Depends(_exports)]
 Reviewer = Annotated[str, Depends(_reviewer)]
-TheSelection = Annotated[Selection, Depends(_selection)]
+ListQuery = Annotated[EpisodeQuery, Depends(_selection)]
