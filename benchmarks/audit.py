@@ -6,16 +6,14 @@ The stores are kept in the work folder, and a run that was interrupted continues
 
 import argparse
 import json
-import os
 import shutil
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
-from common import REGRASP, WORK, print_table, save
+from common import REGRASP, WORK, print_table, save, timer
 
 import regrasp
 from regrasp.sim.programme import SHAPES, plan_programme, write_programme
@@ -57,9 +55,9 @@ def fill(store: Path, shape: str, episodes: int) -> None:
 
 def timed(store: Path, *arguments: str) -> tuple[float, float, dict]:
     """Seconds on the clock and of CPU, for the whole process, and its JSON."""
-    started, before = time.monotonic(), os.times()
-    done = subprocess.run([*REGRASP, *arguments, "--store", store, "--json"], capture_output=True, check=True)
-    return time.monotonic() - started, sum(os.times()[2:4]) - sum(before[2:4]), json.loads(done.stdout)
+    with timer() as timing:
+        done = subprocess.run([*REGRASP, *arguments, "--store", store, "--json"], capture_output=True, check=True)
+    return timing.seconds, timing.children_s, json.loads(done.stdout)
 
 
 def main() -> None:

@@ -4,11 +4,10 @@ import json
 import statistics
 import subprocess
 import sys
-import time
 from dataclasses import replace
 
 import numpy as np
-from common import REGRASP, WORK, peer, print_table, real_dataset, save
+from common import REGRASP, WORK, peer, print_table, real_dataset, save, timer
 
 from regrasp.files.local import LocalFolder
 from regrasp.formats.registry import open_datasets
@@ -39,9 +38,9 @@ def median_seconds(commands, runs):
     seconds = {name: [] for name in commands}
     for _ in range(runs):
         for name, command in commands.items():
-            start = time.perf_counter()
-            done = subprocess.run(command, capture_output=True, check=False)
-            seconds[name].append(time.perf_counter() - start)
+            with timer() as timing:
+                done = subprocess.run(command, capture_output=True, check=False)
+            seconds[name].append(timing.seconds)
             if done.returncode > 1 or not done.stdout:
                 sys.exit(f"{name} failed: {done.stderr.decode()[-500:]}")
     return {name: round(statistics.median(own), 2) for name, own in seconds.items()}

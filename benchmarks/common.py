@@ -1,4 +1,4 @@
-"""What benchmarks share: scratch space, peers' environments, and the results file."""
+"""What benchmarks share: scratch space, timers, peers' environments, and the results file."""
 
 import json
 import os
@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -41,10 +42,33 @@ def lerobot_python():
     return runpy.run_path(str(PROJECT / "tests/interop/conftest.py"))["environment"]("0.6.1")
 
 
+@dataclass
+class Timing:
+    """Seconds on the clock, and processor seconds of this process and of the child processes that ended."""
+
+    seconds: float = 0.0
+    processor_s: float = 0.0
+    children_s: float = 0.0
+
+
+@contextmanager
+def timer():
+    """Time a block. The figures are filled in when it ends."""
+
+    def now():
+        return time.perf_counter(), time.process_time(), sum(os.times()[2:4])
+
+    timing, before = Timing(), now()
+    yield timing
+    timing.seconds, timing.processor_s, timing.children_s = (
+        end - start for start, end in zip(before, now(), strict=True)
+    )
+
+
 def measured(command, **options):
     """A whole command's clock and processor time, and the largest sum of its and its workers' resident memory."""
-    before, started, peak, family, listed = os.times(), time.monotonic(), 0, [], -1.0
-    with tempfile.TemporaryFile() as output:
+    peak, family, listed = 0, [], -1.0
+    with tempfile.TemporaryFile() as output, timer() as timing:
         process = psutil.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
         while process.poll() is None:
             with suppress(psutil.Error):
@@ -52,12 +76,14 @@ def measured(command, **options):
                     family, listed = [process, *process.children(recursive=True)], time.monotonic()
                 peak = max(peak, sum(member.memory_info().rss for member in family))
             time.sleep(0.02)
-        seconds, after = time.monotonic() - started, os.times()
         if process.returncode not in (0, 1):
             output.seek(0)
             sys.exit(f"{command} ended with status {process.returncode}: {output.read()[-1000:].decode()}")
-    processor_s = sum(after[2:4]) - sum(before[2:4])
-    return {"seconds": round(seconds, 2), "processor_s": round(processor_s, 2), "peak_mb": round(peak / 2**20)}
+    return {
+        "seconds": round(timing.seconds, 2),
+        "processor_s": round(timing.children_s, 2),
+        "peak_mb": round(peak / 2**20),
+    }
 
 
 def kept_in(home, name, measure):

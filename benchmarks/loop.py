@@ -9,7 +9,6 @@ file gains the experiments that are whole, and keeps its others.
 import argparse
 import json
 import os
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -21,7 +20,7 @@ import loop_online
 import loop_pixels
 import loop_play
 import loop_recap
-from common import earlier_results, kept_in, print_table, save
+from common import earlier_results, kept_in, print_table, save, timer
 from loop_common import PROTOCOLS
 
 _PRETRAINING = [loop_online.gathering, loop_online.pretraining]
@@ -51,8 +50,9 @@ TARGETS = {
 
 
 def timed(job):
-    started = time.process_time()
-    return job() | {"processor_s": round(time.process_time() - started, 1)}
+    with timer() as timing:
+        result = job()
+    return result | {"processor_s": round(timing.processor_s, 1)}
 
 
 def advance(protocol, parts, workers):

@@ -19,7 +19,7 @@ from pathlib import Path
 import httpx
 import psutil
 from audit import SEED, fill
-from common import REGRASP, WORK, print_table, real_dataset, save
+from common import REGRASP, WORK, print_table, real_dataset, save, timer
 from playwright.sync_api import sync_playwright
 
 import regrasp
@@ -86,9 +86,9 @@ def app(store: Path):
 
 
 def milliseconds(work) -> float:
-    started = time.perf_counter()
-    work()
-    return 1000 * (time.perf_counter() - started)
+    with timer() as timing:
+        work()
+    return 1000 * timing.seconds
 
 
 def time_routes(client: httpx.Client, repeats: int) -> dict[str, list[float]]:

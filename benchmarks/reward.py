@@ -9,11 +9,10 @@ import json
 import os
 import shutil
 import subprocess
-import time
 from functools import partial
 
 import numpy as np
-from common import REGRASP, WORK, kept_in, print_table, real_dataset, save
+from common import REGRASP, WORK, kept_in, print_table, real_dataset, save, timer
 from reward_data import graded, with_takeovers
 
 import regrasp
@@ -106,11 +105,13 @@ def from_nothing():
     regrasp.convert(real_dataset("g1_bottle_v21"), folder / "five", to="lerobot-v2.1", drop="5-8", workers=1)
     environment = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
     environment |= {"REGRASP_CACHE": str(folder / "cache"), "REGRASP_STORE": str(folder / "store")}
-    start = time.perf_counter()
-    for command in (["ingest", "five"], ["reward", "train", "model"]):
-        subprocess.run([*REGRASP, *command], cwd=folder, env=environment, check=True, capture_output=True)
-    seconds = time.perf_counter() - start
-    return {"seconds": round(seconds, 1), **json.loads((folder / "model/reward.json").read_text())["learned_from"]}
+    with timer() as timing:
+        for command in (["ingest", "five"], ["reward", "train", "model"]):
+            subprocess.run([*REGRASP, *command], cwd=folder, env=environment, check=True, capture_output=True)
+    return {
+        "seconds": round(timing.seconds, 1),
+        **json.loads((folder / "model/reward.json").read_text())["learned_from"],
+    }
 
 
 def summary(runs):

@@ -6,7 +6,6 @@ import os
 import shutil
 import statistics
 import sys
-import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -22,6 +21,7 @@ from common import (
     print_table,
     real_dataset,
     save,
+    timer,
 )
 from scale_data import SEED, ingest_arguments, like_a_release, real_repeated, signals_only
 from scale_loader import compare_loaders
@@ -118,9 +118,9 @@ def embedding():
     encoder = FrameEncoder(PRESETS["cpu"].frame_encoder, PRESETS["cpu"].frames)
     cameras = [ref.load().cameras[0] for ref in open_datasets(LocalFolder(real_dataset("g1_bottle_v21")))[0].episodes]
     embed_frames(encoder, cameras[0], [0])
-    start = time.process_time()
-    frames = sum(len(embed_frames(encoder, camera, range(0, len(camera), 15))) for camera in cameras)
-    return {"frames_per_core_s": round(frames / (time.process_time() - start))}
+    with timer() as timing:
+        frames = sum(len(embed_frames(encoder, camera, range(0, len(camera), 15))) for camera in cameras)
+    return {"frames_per_core_s": round(frames / timing.processor_s)}
 
 
 def s3_requests():

@@ -1,5 +1,9 @@
 """Causes of unreadable files that all formats share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 
@@ -28,11 +32,23 @@ def damaged(file: File, cause: str, remedy: str = FETCH_REMEDY) -> DamagedFileEr
     return DamagedFileError(f"{file.location}: {cause.rstrip('. ')}. {remedy}")
 
 
+@contextmanager
+def reading(file: File) -> Iterator[BinaryIO]:
+    """Open `file`. An `OSError` inside the block becomes a `DamagedFileError`."""
+    try:
+        with file.open() as stream:
+            yield stream
+    except OSError as error:
+        raise damaged(file, error.strerror or str(error), "Check that you may read it.") from error
+
+
+def read_head(file: File, count: int = 16) -> bytes:
+    with reading(file) as stream:
+        return stream.read(count)
+
+
 def read_whole(file: File, most_bytes: int) -> bytes:
     if file.size > most_bytes:
         raise damaged(file, f"larger than the limit of {most_bytes >> 20} MB", "Check that it is the right file.")
-    try:
-        with file.open() as stream:
-            return stream.read()
-    except OSError as error:
-        raise damaged(file, error.strerror or str(error), "Check that you may read it.") from error
+    with reading(file) as stream:
+        return stream.read()

@@ -49,6 +49,11 @@ _GRIDS = vocabulary("point points pointcloud pointmap pcd xyz flow normal normal
 _ROTATION = re.compile("quat|orientation|rot|euler|rpy")
 _ROLE_ORDER = (Role.STATE, Role.ACTION, Role.CAMERA, Role.DEPTH, Role.LABEL, Role.OTHER)
 
+ArrayOrFrames = NDArray[Any] | LazyFrames
+"""An array as a reader gets it from a file. Pictures stay in the file until they are asked for."""
+Column = NDArray[Any] | pa.Array | Sequence[bytes]
+"""A row for each step: numbers, text or ragged lists, or image files."""
+
 
 def build_episode(
     arrays: Mapping[str, Any],
@@ -75,7 +80,7 @@ def build_episode(
         roles: `state`, `action`, `label` or `other`, for arrays whose names would mislead.
     """
     columns = {name: _as_column(value) for name, value in arrays.items()}
-    facts, findings = dict(attributes or {}), []
+    attributes, findings = dict(attributes or {}), []
     rows = _count_rows({name: column for name, column in columns.items() if name not in (rates_hz or {})})
     timeline = _Timeline(columns, rows, rate_hz, assumed_hz)
     streams: dict[str, Stream] = {}
@@ -86,14 +91,14 @@ def build_episode(
         if timed is not None:
             streams[name] = _stream(name, column, *timed, (conventions or {}).get(name, {}))
         elif isinstance(column, np.ndarray) and column.size <= _MOST_ATTRIBUTE_VALUES:
-            facts[name] = column.item() if column.size == 1 else column
+            attributes[name] = column.item() if column.size == 1 else column
         elif isinstance(column, pa.Array) and len(column) <= _MOST_ATTRIBUTE_VALUES:
-            facts[name] = column[0].as_py() if len(column) == 1 else column.to_pylist()
+            attributes[name] = column[0].as_py() if len(column) == 1 else column.to_pylist()
         else:
             unread.append(name)
     for name in streams.keys() & (roles or {}).keys():
         streams[name] = replace(streams[name], spec=replace(streams[name].spec, role=Role((roles or {})[name])))
-    streams = {name: _with_names(stream, facts) for name, stream in streams.items()}
+    streams = {name: _with_names(stream, attributes) for name, stream in streams.items()}
     for name, file in (videos or {}).items():
         try:
             streams[name] = timeline.camera(name, file)
@@ -104,14 +109,14 @@ def build_episode(
         raise DamagedFileError(cause)
     findings += [*timeline.findings, *unread_fields(unread, "their lengths fit neither the steps nor any times")]
     ordered = in_order(streams)
-    task = task or _find_task(ordered, facts)
+    task = task or _find_task(ordered, task_among(attributes))
     manifest = Manifest(
         task=task,
         rate_hz=timeline.rate_hz,
         embodiment=embodiment,
         simulated=simulated,
         start_ns=timeline.start_ns,
-        attributes=plain_json(facts),
+        attributes=plain_json(attributes),
         time_base=timeline.name,
         rate_is_assumed=timeline.is_assumed,
     )
@@ -169,7 +174,7 @@ def refuse_oversized(name: str, shape: Sequence[int], itemsize: int, *, is_camer
     return 0 if is_camera else size
 
 
-def _as_column(value: Any) -> Any:
+def _as_column(value: Any) -> Column:
     """Numbers as NumPy, text and ragged lists as Arrow, and image files as a sequence of bytes."""
     if isinstance(value, LazyFrames | pa.Array):
         return value
@@ -196,11 +201,11 @@ def _plain(item: Any) -> Any:
     return item.decode(errors="replace") if isinstance(item, bytes) else plain_json(item)
 
 
-def _length(column: Any) -> int:
+def _length(column: Column) -> int:
     return 0 if isinstance(column, np.ndarray) and not (column.ndim and column.size) else len(column)
 
 
-def _count_rows(columns: Mapping[str, Any]) -> int:
+def _count_rows(columns: Mapping[str, Column]) -> int:
     """The length of the main action, else of the main state, else the commonest."""
     lengths = {name: _length(column) for name, column in columns.items() if _length(column)}
     for role in (Role.ACTION, Role.STATE):
@@ -213,7 +218,7 @@ def _count_rows(columns: Mapping[str, Any]) -> int:
 class _Timeline:
     """The times of the rows, and those of arrays that have their own."""
 
-    def __init__(self, columns: Mapping[str, Any], rows: int, rate_hz: float | None, assumed_hz: float) -> None:
+    def __init__(self, columns: Mapping[str, Column], rows: int, rate_hz: float | None, assumed_hz: float) -> None:
         self._rows = rows
         self._clocks = {name: column.reshape(-1) for name, column in columns.items() if _is_times(name, column)}
         self.findings: list[Finding] = []
@@ -307,7 +312,7 @@ def is_camera_name(name: str) -> bool:
     return not {"image", "images", "img", "rgb", "depth"}.isdisjoint(words(name))
 
 
-def _is_times(name: str, column: Any) -> bool:
+def _is_times(name: str, column: Column) -> bool:
     if not isinstance(column, np.ndarray) or column.dtype.kind == "b" or not column.ndim or column.size != len(column):
         return False
     named = words(name)
@@ -318,7 +323,7 @@ def _is_times(name: str, column: Any) -> bool:
     )
 
 
-def _stream(name: str, column: Any, times_ns: NDArray[np.int64], clock: Clock, convention: Convention) -> Stream:
+def _stream(name: str, column: Column, times_ns: NDArray[np.int64], clock: Clock, convention: Convention) -> Stream:
     if isinstance(column, np.ndarray) and is_pictures(name, column.shape, column.dtype):
         column = [picture_file(row) for row in column]
     if isinstance(column, pa.Array):
@@ -333,7 +338,7 @@ def _stream(name: str, column: Any, times_ns: NDArray[np.int64], clock: Clock, c
     return Signal(spec, times_ns, clock, values)
 
 
-def _with_names(stream: Stream, facts: Mapping[str, Any]) -> Stream:
+def _with_names(stream: Stream, attributes: Mapping[str, Any]) -> Stream:
     """Channels are named by the array's own `names`, by `qpos_names` for `qpos`, or by `joint_names`."""
     spec = stream.spec
     if not isinstance(stream, Signal) or len(spec.shape) != 1:
@@ -343,32 +348,31 @@ def _with_names(stream: Stream, facts: Mapping[str, Any]) -> Stream:
     )
     keys = [f"{spec.name}/{key}" for key in ("names", "joint_names", "columns", "labels")]
     keys += [f"{spec.name}_names", f"{spec.name.rpartition('/')[2]}_names"]
-    keys += [key for key in facts if is_joints and key.rpartition("/")[2] == "joint_names"]
-    for names in map(facts.get, keys):
+    keys += [key for key in attributes if is_joints and key.rpartition("/")[2] == "joint_names"]
+    for names in map(attributes.get, keys):
         is_text = isinstance(names, list) and all(isinstance(name, str) and name for name in names)
         if is_text and isinstance(names, list) and len(names) == len(set(names)) == spec.width:
             return replace(stream, spec=replace(spec, channels=tuple(names)))
     return stream
 
 
-def task_among(facts: Mapping[str, Any]) -> str:
+def task_among(attributes: Mapping[str, Any]) -> str:
     """An instruction outranks a task's name, and that its number or its file."""
 
     def rank(key: str) -> tuple[bool, bool]:
         named = set(words(key))
-        return bool(named & {"id", "index", "type", "path", "file"}), not named & {
-            "instruction",
-            "prompt",
-            "description",
-        }
+        is_reference = bool(named & {"id", "index", "type", "path", "file"})
+        return is_reference, named.isdisjoint({"instruction", "prompt", "description"})
 
     keys = (
-        key for key, v in facts.items() if isinstance(v, str) and v.strip() and _TASK_WORDS.intersection(words(key))
+        key
+        for key, v in attributes.items()
+        if isinstance(v, str) and v.strip() and _TASK_WORDS.intersection(words(key))
     )
-    return str(facts.get(min(keys, key=rank, default=""), ""))
+    return str(attributes.get(min(keys, key=rank, default=""), ""))
 
 
-def _find_task(streams: dict[str, Stream], facts: Mapping[str, Any]) -> str:
+def _find_task(streams: dict[str, Stream], default: str) -> str:
     """Also names the stream of instructions `task`, if there is one."""
     texts = {
         name: stream
@@ -381,6 +385,6 @@ def _find_task(streams: dict[str, Stream], facts: Mapping[str, Any]) -> str:
         other = streams.pop(TASK_STREAM)
         streams["source_task"] = replace(other, spec=replace(other.spec, name="source_task"))
     if name is None:
-        return task_among(facts)
+        return default
     streams[TASK_STREAM] = replace(texts[name], spec=TASK_SPEC, values=texts[name].values.fill_null(""))
     return str(texts[name].values[0].as_py() or "")

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from regrasp.files.parquet import ParquetFile
+from regrasp.files.ranges import RangeReader
 from regrasp.formats.parquet import MAGIC, open_parquet
 from regrasp.formats.thrift import BINARY, I32, I64, LIST, STRUCT, Struct, encode_struct, read_struct
 from regrasp.model.errors import DamagedFileError
@@ -136,29 +137,18 @@ def _describe_group(rows: int, chunks: list[list[_Page]], leaves: Any, codec: in
     return {1: (LIST, (STRUCT, columns)), 2: (I64, inflated), 3: (I64, rows)}
 
 
-class _Spliced(io.RawIOBase):
+class _Spliced(RangeReader):
+    """The first `kept` bytes of `head`, and then `tail`."""
+
     def __init__(self, head: BinaryIO, kept: int, tail: bytes) -> None:
-        self._head, self._kept, self._tail, self._position = head, kept, tail, 0
+        def read(start: int, end: int) -> bytes:
+            if start >= kept:
+                return tail[start - kept : end - kept]
+            head.seek(start)
+            return head.read(min(end, kept) - start)
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._kept + len(self._tail))[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        if self._position < self._kept:
-            self._head.seek(self._position)
-            data = self._head.read(min(len(buffer), self._kept - self._position))
-        else:
-            data = self._tail[self._position - self._kept :][: len(buffer)]
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
+        super().__init__(kept + len(tail), read)
+        self._head = head
 
     def close(self) -> None:
         self._head.close()

@@ -4,14 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import import_module
-from typing import Any
+from functools import partial
 
-from regrasp.files.damage import damaged
+from regrasp.files.damage import read_head
 from regrasp.files.listed import ListedFolder
 from regrasp.formats.collecting import build_dataset
 from regrasp.formats.roles import natural_key, numbers_for
-from regrasp.model.dataset import Dataset, EpisodeRef
+from regrasp.model.dataset import Dataset, EpisodeRef, LostEpisode
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError, MissingExtraError, SourceError
 from regrasp.model.files import File, Folder
@@ -27,21 +26,17 @@ _SUFFIXES = {"hdf5": r"\.(hdf5|h5)$", "bag": r"\.(mcap|db3|bag)(\.zstd?|\.active
 _PASSED_OVER = re.compile(
     r"\.(mp4|mkv|avi|png|jpe?g|json|jsonl|ya?ml|md|txt|csv|parquet|py|pt|npy|npz|pkl)$|-(wal|shm)$"
 )
-_OPENERS = {
-    "hdf5": ("hdf5.reader", "open_hdf5", "HDF5", "hdf5"),
-    "bag": ("bags.reader", "open_bag", "MCAP and ROS bags", "ros"),
-    "zarr": ("zarr.reader", "open_zip", "Zarr", "zarr"),
-}
 _PART = re.compile(r"(?P<stem>.+)_[0-9]{1,5}\.(mcap|db3)(\.zstd?)?")
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What a first look into a recording shows.
+    """A recording's format and episodes, found without loading them.
 
     Attributes:
         outline: The names of its arrays or topics, by which alike recordings are found.
         is_one_recording: It is one episode of a dataset, and no dataset by itself.
+        parts, metadata_files: As in `Dataset`.
     """
 
     format: str
@@ -49,7 +44,18 @@ class Contents:
     outline: frozenset[str] = frozenset()
     is_one_recording: bool = False
     findings: Sequence[Finding] = ()
-    details: Mapping[str, Any] = field(default_factory=dict)
+    parts: Mapping[int, str] = field(default_factory=dict)
+    metadata_files: Mapping[str, File] = field(default_factory=dict)
+
+    def as_dataset(self, folder: Folder) -> Dataset:
+        return build_dataset(
+            folder,
+            self.format,
+            self.episodes,
+            findings=self.findings,
+            parts=self.parts,
+            metadata_files=self.metadata_files,
+        )
 
 
 @dataclass(frozen=True)
@@ -62,29 +68,21 @@ class Recording:
 
 
 @dataclass(frozen=True, slots=True)
-class Numbered:
+class NumberedRecording:
+    """A recording that is one episode, with the number that its name gives it among its peers."""
+
     source_index: int
     name: str
-    ref: EpisodeRef | None
+    ref: EpisodeRef
     own_files: Sequence[File]
-    problem: str = ""
 
     def files(self) -> Sequence[File]:
         return self.own_files
 
     def load(self) -> Episode:
-        if self.ref is None:
-            raise DamagedFileError(self.problem)
         episode = self.ref.load()
         attributes = {"recording": self.name, **episode.manifest.attributes}
         return replace(episode, manifest=replace(episode.manifest, attributes=attributes))
-
-
-def load_format(module: str, name: str, title: str, extra: str) -> Any:
-    try:
-        return getattr(import_module(f"regrasp.formats.{module}"), name)
-    except ModuleNotFoundError as error:
-        raise MissingExtraError(f"Reading {title}", extra) from error
 
 
 def find_recordings(files: Mapping[str, File]) -> list[Recording]:
@@ -106,14 +104,14 @@ def find_recordings(files: Mapping[str, File]) -> list[Recording]:
 
 
 def open_recordings(
-    folder: Folder, recordings: Sequence[Recording]
+    folder: Folder, recordings: Sequence[Recording], read_contents: Callable[[Recording], Contents]
 ) -> Iterator[tuple[str, Folder, Callable[[], Dataset]]]:
     """Each dataset's name inside `folder`, the folder of its files, and the way to open it."""
     groups: list[list[tuple[Recording, Contents | str]]] = []
     broken = []
     for recording in recordings:
         try:
-            contents = load_format(*_OPENERS[recording.kind])(recording.files)
+            contents = read_contents(recording)
         except (DamagedFileError, SourceError, MissingExtraError) as error:
             broken.append((recording, str(error)))
             continue
@@ -123,38 +121,29 @@ def open_recordings(
         homes = [group for group in groups if group[0][0].kind == recording.kind and _is_single(group[0][1])]
         max(homes, key=len).append((recording, problem)) if homes else groups.append([(recording, problem)])
     for group in groups:
-        order = sorted((recording.name for recording, _ in group), key=natural_key)
-        numbers = dict(zip(order, numbers_for(order), strict=True))
         is_dataset_below = not _is_single(group[0][1]) and any("/" in path for path in group[0][0].files)
         name = group[0][0].name if len(groups) > 1 or is_dataset_below else ""
         files = {path: file for recording, _ in group for path, file in recording.files.items()}
         is_lone = len(group) == 1 and bool(name)
         place = ListedFolder(f"{folder.location}/{name}" if is_lone else folder.location, files, folder.revision)
-        yield name, place, _Opener(place, group, numbers)
+        yield name, place, partial(_open_group, place, group)
 
 
-@dataclass(frozen=True)
-class _Opener:
-    folder: Folder
-    group: Sequence[tuple[Recording, Contents | str]]
-    numbers: Mapping[str, int]
-
-    def __call__(self) -> Dataset:
-        first = self.group[0][1]
-        if isinstance(first, str):
-            raise SourceError(first)
-        episodes = first.episodes
-        if first.is_one_recording:
-            episodes = sorted((self._numbered(*member) for member in self.group), key=lambda ref: ref.source_index)
-        findings = [f for _, contents in self.group if not isinstance(contents, str) for f in contents.findings]
-        findings = list({finding.message: finding for finding in findings}.values())
-        return build_dataset(self.folder, first.format, episodes, findings=findings, **first.details)
-
-    def _numbered(self, recording: Recording, contents: Contents | str) -> Numbered:
-        number, files = self.numbers[recording.name], list(recording.files.values())
-        if isinstance(contents, str):
-            return Numbered(number, recording.name, None, files, contents)
-        return Numbered(number, recording.name, contents.episodes[0], files)
+def _open_group(folder: Folder, group: Sequence[tuple[Recording, Contents | str]]) -> Dataset:
+    """A recording that cannot be read has its error message in place of its contents."""
+    first = group[0][1]
+    if isinstance(first, str):
+        raise SourceError(first)
+    if first.is_one_recording:
+        order = sorted((recording.name for recording, _ in group), key=natural_key)
+        numbers, episodes = dict(zip(order, numbers_for(order), strict=True)), []
+        for recording, contents in group:
+            number = numbers[recording.name]
+            ref = LostEpisode(number, contents) if isinstance(contents, str) else contents.episodes[0]
+            episodes.append(NumberedRecording(number, recording.name, ref, list(recording.files.values())))
+        first = replace(first, episodes=sorted(episodes, key=lambda ref: ref.source_index))
+    findings = {f.message: f for _, contents in group if not isinstance(contents, str) for f in contents.findings}
+    return replace(first, findings=list(findings.values())).as_dataset(folder)
 
 
 def cut_off(file: File, detail: str) -> Finding:
@@ -166,14 +155,6 @@ def cut_off(file: File, detail: str) -> Finding:
         evidence={"loss": f"part of a recording, since {detail}"},
         remedy="Check that the episode is complete.",
     )
-
-
-def read_head(file: File, count: int = 16) -> bytes:
-    try:
-        with file.open() as stream:
-            return stream.read(count)
-    except OSError as error:
-        raise damaged(file, error.strerror or str(error), "Check that you may read it.") from error
 
 
 def _is_single(contents: Contents | str) -> bool:

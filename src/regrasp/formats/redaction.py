@@ -9,7 +9,8 @@ from pathlib import Path, PurePosixPath
 from regrasp.files.local import LocalFile
 from regrasp.formats import side_files
 from regrasp.formats.credit import is_credit
-from regrasp.formats.recordings import find_recordings, load_format
+from regrasp.formats.extras import import_format
+from regrasp.formats.recordings import find_recordings
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File
 
@@ -40,12 +41,11 @@ class Redaction:
             elif name.lower().endswith(".parquet"):
                 is_done = bool(side_files.write_parquet_without(file, self.going, target))
             elif kind == "hdf5":
-                is_done = load_format("hdf5.redaction", "write_without", "HDF5", "hdf5")(file, self.going, target)
+                is_done = import_format("hdf5.redaction").write_without(file, self.going, target)
             elif kind == "zarr":
-                is_done = load_format("zarr.redaction", "write_zip_without", "Zarr", "zarr")(file, self.going, target)
+                is_done = import_format("zarr.redaction").write_zip_without(file, self.going, target)
             elif ".tfrecord" in name:
-                write = load_format("rlds.redaction", "write_without", "RLDS", "rlds")
-                is_done = write(file, self.going, staying, target)
+                is_done = import_format("rlds.redaction").write_without(file, self.going, staying, target)
             else:
                 is_done = False
             return LocalFile.at(target) if is_done else None
@@ -75,7 +75,7 @@ class Redaction:
         return any(path.endswith(_ZARR_DOCUMENTS) for path in self.metadata)
 
     def _rewrite_chunk(self, file: File, path: str, target: Path) -> bool:
-        write = load_format("zarr.redaction", "write_chunk_without", "Zarr", "zarr")
+        write = import_format("zarr.redaction").write_chunk_without
         with suppress(DamagedFileError, SourceError):
             return bool(write({**self.metadata, path: file}, path, self.going, target))
         return False
@@ -88,7 +88,7 @@ class Redaction:
 def holds_more(file: File, path: str) -> bool:
     """Whether a file of recordings also has arrays that are no episode's own, and so could describe any."""
     is_hdf5 = _kind_of(file, path) == "hdf5"
-    return is_hdf5 and bool(load_format("hdf5.redaction", "has_other_arrays", "HDF5", "hdf5")(file))
+    return is_hdf5 and bool(import_format("hdf5.redaction").has_other_arrays(file))
 
 
 def _kind_of(file: File, path: str) -> str | None:

@@ -8,9 +8,10 @@ from functools import partial
 from typing import Protocol
 
 from regrasp.formats.credit import credit_in, nearest_first, with_credit
+from regrasp.formats.extras import import_format
 from regrasp.formats.lerobot.documents import as_text, read_object
 from regrasp.formats.lerobot.reader import LeRobotReader
-from regrasp.formats.recordings import Recording, find_recordings, load_format, open_recordings
+from regrasp.formats.recordings import Contents, Recording, find_recordings, open_recordings
 from regrasp.formats.roles import natural_key
 from regrasp.formats.videos import VideoReader
 from regrasp.model.dataset import Dataset
@@ -30,7 +31,7 @@ Credits = dict[tuple[str, ...], dict[str, File]]
 
 
 class Reader(Protocol):
-    def recognises(self, folder: Folder) -> bool:
+    def recognises(self, folder: Folder, /) -> bool:
         """Say cheaply whether `folder` looks like one dataset of this format, whole or not."""
 
     def open(self, folder: Folder) -> Dataset:
@@ -38,29 +39,36 @@ class Reader(Protocol):
 
 
 @dataclass(frozen=True)
-class _RldsReader:
-    def recognises(self, folder: Folder) -> bool:
-        return any(".tfrecord" in name for name in folder.loose_files()) or (
-            folder.has("dataset_info.json") and folder.has("features.json")
-        )
+class _LateReader:
+    """A reader whose libraries are an extra, so that `module` is imported only once a folder is recognised."""
+
+    module: str
+    recognises: Callable[[Folder], bool]
 
     def open(self, folder: Folder) -> Dataset:
-        dataset: Dataset = load_format("rlds.reader", "open_rlds", "RLDS", "rlds")(folder)
+        dataset: Dataset = import_format(self.module).open_dataset(folder)
         return dataset
 
 
-@dataclass(frozen=True)
-class _ZarrReader:
-    def recognises(self, folder: Folder) -> bool:
-        has_videos = folder.has("replay_buffer.zarr") and folder.has("videos")
-        return has_videos or any(folder.has(mark) for mark in (".zgroup", "zarr.json", "meta/episode_ends"))
-
-    def open(self, folder: Folder) -> Dataset:
-        dataset: Dataset = load_format("zarr.reader", "open_zarr", "Zarr", "zarr")(folder)
-        return dataset
+def _is_zarr(folder: Folder) -> bool:
+    has_videos = folder.has("replay_buffer.zarr") and folder.has("videos")
+    return has_videos or any(folder.has(mark) for mark in (".zgroup", "zarr.json", "meta/episode_ends"))
 
 
-READERS: tuple[Reader, ...] = (LeRobotReader(), _ZarrReader(), _RldsReader())
+def _is_rlds(folder: Folder) -> bool:
+    has_shards = any(".tfrecord" in name for name in folder.loose_files())
+    return has_shards or (folder.has("dataset_info.json") and folder.has("features.json"))
+
+
+READERS: tuple[Reader, ...] = (
+    LeRobotReader(),
+    _LateReader("zarr.reader", _is_zarr),
+    _LateReader("rlds.reader", _is_rlds),
+)
+"""Formats in which a dataset is a folder. A new one is a `Reader` and a line here, or an entry point."""
+
+_RECORDING_READERS = {"hdf5": "hdf5.reader", "bag": "bags.reader", "zarr": "zarr.reader"}
+"""Formats in which a recording is a file: for each `Recording.kind`, the module with its `read_contents`."""
 
 
 def plugged_in_readers() -> tuple[Reader, ...]:
@@ -127,10 +135,10 @@ def _find(top: Folder, credits: Credits) -> list[Found]:
     for _ in range(MAX_FOLDERS):
         if not waiting:
             for path, (folder, recordings) in homes.items():
-                for name, place, open_one in open_recordings(folder, sorted(recordings, key=_by_name)):
-                    found.append(
-                        ("/".join(filter(None, (*path, name))), place, partial(_open_export, open_one, folder))
-                    )
+                recordings.sort(key=lambda recording: natural_key(recording.name))
+                for name, place, open_one in open_recordings(folder, recordings, _read_contents):
+                    title = "/".join(filter(None, (*path, name)))
+                    found.append((title, place, partial(_open_export, open_one, folder)))
             return sorted(found, key=lambda entry: entry[0])
         path, folder = waiting.popleft()
         loose = folder.loose_files()
@@ -156,5 +164,6 @@ def _is_trajectory(recording: Recording) -> bool:
     return recording.kind == "hdf5" and not re.search("demo|dataset", recording.name, re.I)
 
 
-def _by_name(recording: Recording) -> list[int | str]:
-    return natural_key(recording.name)
+def _read_contents(recording: Recording) -> Contents:
+    contents: Contents = import_format(_RECORDING_READERS[recording.kind]).read_contents(recording.files)
+    return contents

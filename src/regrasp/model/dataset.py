@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from regrasp.model.episode import Episode
+from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding
 from regrasp.model.stream import StreamSpec
@@ -22,6 +23,20 @@ class EpisodeRef(Protocol):
 
     def load(self) -> Episode:
         """Read the signals; pictures stay encoded. Raises `RegraspError` if this episode cannot be read."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class LostEpisode:
+    """An episode that the source lists but that cannot be read. Loading it raises `reason`."""
+
+    source_index: int
+    reason: str
+
+    def files(self) -> Sequence[File]:
+        return ()
+
+    def load(self) -> Episode:
+        raise DamagedFileError(self.reason)
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,10 +21,10 @@ import lz4.frame
 import zstandard
 
 from regrasp.engine.caches import on_job_end
-from regrasp.files.damage import damaged
+from regrasp.files.damage import damaged, read_head
 from regrasp.files.derived import DerivedFile
 from regrasp.files.local import LocalFile
-from regrasp.formats.recordings import BAG_MAGIC, MCAP_MAGIC, SQLITE_MAGIC, ZSTD_MAGIC, read_head
+from regrasp.formats.recordings import BAG_MAGIC, MCAP_MAGIC, SQLITE_MAGIC, ZSTD_MAGIC
 from regrasp.model.files import File
 
 MAX_BLOCK_BYTES = 512 << 20

@@ -65,7 +65,7 @@ class BagEpisode:
         return replace(episode, manifest=manifest, findings=findings)
 
 
-def open_bag(files: Mapping[str, File]) -> Contents:
+def read_contents(files: Mapping[str, File]) -> Contents:
     parts = [name for name in files if not name.endswith(("-wal", BAG_METADATA))]
     sources = tuple((files[name], files.get(f"{name}-wal")) for name in parts)
     scan, size = Scan(*sources[0]), 0

@@ -2,17 +2,19 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
-from regrasp.formats.arrays import is_camera_name, task_among
+from regrasp.formats.arrays import ASSUMED_RATE_HZ, ArrayOrFrames, build_episode, is_camera_name, task_among
 from regrasp.formats.hdf5.tree import DOCUMENTS, MOST_TEXT
 from regrasp.formats.lerobot.documents import as_float, as_object, as_text
 from regrasp.model.convention import Convention
+from regrasp.model.episode import Episode
 from regrasp.model.finding import Finding, Severity
 
 _ALOHA_HZ = 50  # ACT's DT, which its files do not record.
@@ -21,105 +23,132 @@ _RATE_KEYS = ("fps", "frame_rate", "rate", "rate_hz", "hz", "frequency", "contro
 _JOINT_POSITIONS: Convention = {"space": "joint", "mode": "absolute"}
 
 
-def layout_name(attributes: Mapping[str, Any], names: set[str]) -> str:
+@dataclass(frozen=True)
+class Hdf5Layout:
+    """What the attributes of a file or an episode declare.
+
+    Attributes:
+        name: `ALOHA`, `robomimic`, `LIBERO`, `Isaac Lab` or `robosuite`; empty for any other layout.
+        simulator_rates_hz: The rates in the environment's settings, likeliest first.
+        simulator_period_s: Isaac Lab's time between two actions, or 0.
+        controller: robosuite's `controller_configs`, as JSON.
+    """
+
+    name: str
+    attributes: Mapping[str, Any]
+    task: str
+    embodiment: str | None
+    simulated: bool | None
+    simulator_rates_hz: list[float | None]
+    simulator_period_s: float
+    controller: object
+
+    def picture_doubts(self, names: Collection[str]) -> list[Finding]:
+        """What a layout is known to do to pictures. All its episodes share it, so no comparison would show it."""
+        if not any(map(is_camera_name, names)):
+            return []
+        if self.attributes.get("macros_image_convention") == "opengl":
+            message, fix = "the file says that its pictures are stored upside down", "flip_vertical"
+        elif "compress_len" in names:
+            message, fix = "ACT's recorder writes JPEGs through OpenCV, which often swaps red and blue", "swap_red_blue"
+        else:
+            return []
+        remedy = f'Look at a frame; if so, give its cameras fix = ["{fix}"] in a rig.'
+        return [Finding("picture_convention", Severity.INFO, message, remedy=remedy)]
+
+    def episode(self, arrays: Mapping[str, ArrayOrFrames]) -> Episode:
+        rate_hz, assumed_hz = self._rate_hz(arrays), ASSUMED_RATE_HZ
+        conventions, roles = dict[str, Convention](), {}
+        if self.name == "ALOHA":
+            # The padding is zeros, which no JPEG ends with.
+            arrays = {name: array for name, array in arrays.items() if name != "compress_len"}
+            assumed_hz, conventions = _ALOHA_HZ, dict.fromkeys(("observations/qpos", "action"), _JOINT_POSITIONS)
+        elif self.name:
+            is_scalar_first = self.name == "Isaac Lab" and not self.attributes.get("format_version")
+            turn: Convention = {"rotation": "quat_wxyz" if is_scalar_first else "quat_xyzw", "rotation_at": [0]}
+            assumed_hz, conventions = _ROBOSUITE_HZ, {name: turn for name in arrays if name.endswith("eef_quat")}
+            conventions["actions"] = _controller(self.controller, np.shape(arrays.get("actions", ())))
+            roles = {"states": "other"}  # The whole scene, with velocities that leap at every contact.
+        attributes = {
+            key: value
+            for key, value in self.attributes.items()
+            if key != "total" and (key not in DOCUMENTS or len(str(value)) <= MOST_TEXT)
+        }
+        return build_episode(
+            arrays,
+            rate_hz=rate_hz,
+            task=self.task,
+            embodiment=self.embodiment,
+            simulated=self.simulated,
+            attributes=attributes,
+            conventions=conventions,
+            roles=roles,
+            assumed_hz=assumed_hz,
+        )
+
+    def _rate_hz(self, arrays: Mapping[str, ArrayOrFrames]) -> float | None:
+        """A rate may also be an array of one number, or lie in a group such as `metadata`."""
+        lone = {name: a.item() for name, a in arrays.items() if isinstance(a, np.ndarray | np.number) and a.size == 1}
+        stated = {re.sub(r"^(meta|metadata|info|config)/", "", k): v for k, v in {**lone, **self.attributes}.items()}
+        step_s = _mujoco_step_s(arrays.get("states")) if self.name else None
+        periods = as_float(stated.get("dt")), self.simulator_period_s, step_s
+        rates = [as_float(stated.get(key)) for key in _RATE_KEYS] + self.simulator_rates_hz
+        rates += [round(1 / period, 3) for period in periods if period]
+        return next((rate for rate in rates if rate and MIN_RATE_HZ <= rate <= MAX_RATE_HZ), None)
+
+
+def parse_layout(attributes: Mapping[str, Any], names: Collection[str]) -> Hdf5Layout:
+    """`names` are those of one episode's arrays."""
+    documents = {key: as_object(_parsed(attributes.get(key))) for key in DOCUMENTS}
+    environment = documents["env_args"]
     if "problem_info" in attributes:
-        return "LIBERO"
-    if "env_args" in attributes:
-        is_isaac = as_text(_document(attributes["env_args"]).get("env_name")).startswith("Isaac-")
-        return "Isaac Lab" if is_isaac or any(name.startswith("initial_state/") for name in names) else "robomimic"
-    if "env_info" in attributes or "repository_version" in attributes:
-        return "robosuite"
-    return "ALOHA" if "observations/qpos" in names else ""
-
-
-def picture_doubts(attributes: Mapping[str, Any], names: set[str]) -> list[Finding]:
-    """What a layout is known to do to pictures. All its episodes share it, so no comparison would show it."""
-    if not any(map(is_camera_name, names)):
-        return []
-    if attributes.get("macros_image_convention") == "opengl":
-        message, fix = "the file says that its pictures are stored upside down", "flip_vertical"
-    elif "compress_len" in names:
-        message, fix = "ACT's recorder writes JPEGs through OpenCV, which often swaps red and blue", "swap_red_blue"
+        name = "LIBERO"
+    elif "env_args" in attributes:
+        is_isaac = as_text(environment.get("env_name")).startswith("Isaac-")
+        name = "Isaac Lab" if is_isaac or any(array.startswith("initial_state/") for array in names) else "robomimic"
+    elif "env_info" in attributes or "repository_version" in attributes:
+        name = "robosuite"
     else:
-        return []
-    remedy = f'Look at a frame; if so, give its cameras fix = ["{fix}"] in a rig.'
-    return [Finding("picture_convention", Severity.INFO, message, remedy=remedy)]
-
-
-def interpret(attributes: Mapping[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
-    """Arguments for `build_episode`."""
-    layout = layout_name(attributes, set(arrays))
-    environment = _document(attributes.get("env_args"))
-    settings = as_object(environment.get("env_kwargs")) or _document(attributes.get("env_info"))
+        name = "ALOHA" if "observations/qpos" in names else ""
+    is_simulator, simulated = name not in ("", "ALOHA"), attributes.get("sim")
+    settings = as_object(environment.get("env_kwargs")) or documents["env_info"]
+    simulator = as_object(environment.get("sim_args"))
     robots = settings.get("robots") or attributes.get("robot") or attributes.get("robot_type")
     instructions = (
-        _document(attributes.get("problem_info")).get("language_instruction"),
-        _document(attributes.get("ep_meta")).get("lang"),
-        task_among(attributes) if layout not in ("", "ALOHA") else None,
+        documents["problem_info"].get("language_instruction"),
+        documents["ep_meta"].get("lang"),
+        task_among(attributes) if is_simulator else None,
         environment.get("env_name") or attributes.get("env"),
     )
-    simulated = attributes.get("sim")
-    stated = _settings_among(attributes, arrays)
-    found: dict[str, Any] = {
-        "rate_hz": _rate(stated, settings, as_object(environment.get("sim_args")), arrays if layout else {}),
-        "task": next((as_text(text).strip('"') for text in instructions if text), ""),
-        "embodiment": "+".join(map(as_text, robots)) if isinstance(robots, list) else as_text(robots) or None,
-        "simulated": bool(simulated) if isinstance(simulated, int) else True if layout not in ("", "ALOHA") else None,
-        "attributes": {
-            key: v
-            for key, v in attributes.items()
-            if key != "total" and (key not in DOCUMENTS or len(str(v)) <= MOST_TEXT)
-        },
-    }
-    if layout == "ALOHA":
-        arrays.pop("compress_len", None)  # The padding is zeros, which no JPEG ends with.
-        conventions = dict.fromkeys(("observations/qpos", "action"), _JOINT_POSITIONS)
-        return found | {"assumed_hz": _ALOHA_HZ, "conventions": conventions}
-    if layout:
-        quaternion = "quat_wxyz" if layout == "Isaac Lab" and not attributes.get("format_version") else "quat_xyzw"
-        turns = {name: {"rotation": quaternion, "rotation_at": [0]} for name in arrays if name.endswith("eef_quat")}
-        controls = _controller(as_object(settings.get("controller_configs")), np.shape(arrays.get("actions", ())))
-        found |= {"assumed_hz": _ROBOSUITE_HZ, "conventions": {**turns, "actions": controls}}
-        found["roles"] = {"states": "other"}  # The whole scene, with velocities that leap at every contact.
-    return found
+    return Hdf5Layout(
+        name=name,
+        attributes=attributes,
+        task=next((as_text(text).strip('"') for text in instructions if text), ""),
+        embodiment="+".join(map(as_text, robots)) if isinstance(robots, list) else as_text(robots) or None,
+        simulated=bool(simulated) if isinstance(simulated, int) else is_simulator or None,
+        simulator_rates_hz=[as_float(settings.get(key)) for key in _RATE_KEYS],
+        simulator_period_s=(as_float(simulator.get("dt")) or 0) * (as_float(simulator.get("decimation")) or 0),
+        controller=settings.get("controller_configs"),
+    )
 
 
-def _document(text: object) -> dict[str, Any]:
+def _parsed(text: object) -> object:
     with suppress(ValueError, RecursionError):
-        return as_object(json.loads(text)) if isinstance(text, str) else {}
-    return {}
+        return json.loads(text) if isinstance(text, str) else None
+    return None
 
 
-def _settings_among(attributes: Mapping[str, Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """A rate may also be an array of one number, or lie in a group such as `metadata`."""
-    lone = {name: a.item() for name, a in arrays.items() if isinstance(a, np.ndarray | np.number) and a.size == 1}
-    return {re.sub(r"^(meta|metadata|info|config)/", "", key): v for key, v in {**lone, **attributes}.items()}
+def _mujoco_step_s(states: object) -> float | None:
+    """MuJoCo's flattened state starts with the time."""
+    if not isinstance(states, np.ndarray) or states.ndim != 2 or states.dtype.kind != "f" or not states[2:].size:
+        return None
+    steps = np.diff(states[:, 0])
+    return float(steps[0]) if np.allclose(steps, steps[0], rtol=1e-3, atol=0) else None
 
 
-def _rate(
-    attributes: Mapping[str, Any], settings: Mapping[str, Any], simulator: Mapping[str, Any], arrays: Mapping[str, Any]
-) -> float | None:
-    rates = [as_float(source.get(key)) for source in (attributes, settings) for key in _RATE_KEYS]
-    periods = [
-        as_float(attributes.get("dt")),
-        (as_float(simulator.get("dt")) or 0) * (as_float(simulator.get("decimation")) or 0),
-    ]
-    states = arrays.get("states")
-    if (
-        isinstance(states, np.ndarray)
-        and states.ndim == 2
-        and len(states) > 2
-        and states.size
-        and states.dtype.kind == "f"
-    ):
-        steps = np.diff(states[:, 0])  # MuJoCo's flattened state starts with the time.
-        periods.append(float(steps[0]) if np.allclose(steps, steps[0], rtol=1e-3, atol=0) else None)
-    rates += [round(1 / period, 3) for period in periods if period]
-    return next((rate for rate in rates if rate and MIN_RATE_HZ <= rate <= MAX_RATE_HZ), None)
-
-
-def _controller(config: Mapping[str, Any], shape: tuple[int, ...]) -> Convention:
+def _controller(declared: object, shape: tuple[int, ...]) -> Convention:
     """One arm under operational-space control. Its deltas are scaled to -1..1, so they have no unit."""
+    config = as_object(declared)
     config = as_object(as_object(config.get("body_parts")).get("right")) or config  # From robosuite 1.5 on.
     if config.get("type") != "OSC_POSE" or shape[1:] not in ((6,), (7,)):
         return {}

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import h5py
 
-from regrasp.formats.arrays import build_episode, unread_fields
-from regrasp.formats.hdf5.layouts import interpret, layout_name, picture_doubts
+from regrasp.formats.arrays import unread_fields
+from regrasp.formats.hdf5.layouts import parse_layout
 from regrasp.formats.hdf5.tree import MOST_TEXT, attributes_of, explained, list_arrays, members, open_file, read_arrays
 from regrasp.formats.recordings import Contents
 from regrasp.formats.roles import episode_groups, numbers_for
@@ -42,8 +42,8 @@ class Hdf5Episode:
             attributes = tree.attributes | attributes_of(root) | attributes_of(group.parent) | attributes_of(group)
             if tree.outside and not arrays:
                 raise ValueError(f"{some_of(tree.outside)} point at other files, which are never opened")
-            facts = interpret(attributes | ({"masks": self.masks} if self.masks else {}), arrays)
-            episode = build_episode(arrays, **facts)
+            attributes |= {"masks": self.masks} if self.masks else {}
+            episode = parse_layout(attributes, arrays).episode(arrays)
             long = sorted({*root.attrs, *group.parent.attrs, *group.attrs} - {"total", *episode.manifest.attributes})
         findings = [*episode.findings, *unread_fields(repeats, "they repeat obs one step later")]
         findings += unread_fields(long, f"they are attributes that are unreadable or over {MOST_TEXT:,} characters")
@@ -53,7 +53,7 @@ class Hdf5Episode:
         return replace(episode, findings=tuple(findings))
 
 
-def open_hdf5(files: Mapping[str, File]) -> Contents:
+def read_contents(files: Mapping[str, File]) -> Contents:
     [file] = files.values()
     with explained(file):
         root = open_file(file)
@@ -61,8 +61,8 @@ def open_hdf5(files: Mapping[str, File]) -> Contents:
         first = parent[groups[0]] if groups else root
         names = set(list_arrays(first).arrays)
         attributes = attributes_of(root) | attributes_of(parent)
-        kind = f"{layout_name(attributes, names)} HDF5".strip()
-        doubts = picture_doubts(attributes, names)
+        layout = parse_layout(attributes, names)
+        kind, doubts = f"{layout.name} HDF5".strip(), layout.picture_doubts(names)
         if not groups:
             return Contents(kind, [Hdf5Episode(0, file, "/")], frozenset(names), is_one_recording=True, findings=doubts)
         masks = _masks(root)
@@ -72,7 +72,7 @@ def open_hdf5(files: Mapping[str, File]) -> Contents:
         ]
         findings = [*doubts, *_disagreements(parent, groups, attributes.get("total"))]
         parts = {episode.source_index: part for episode in episodes if (part := part_of_masks(episode.masks))}
-        return Contents(kind, episodes, frozenset(names), findings=findings, details={"parts": parts})
+        return Contents(kind, episodes, frozenset(names), findings=findings, parts=parts)
 
 
 def _episode_groups(root: h5py.Group) -> tuple[h5py.Group, list[str]]:

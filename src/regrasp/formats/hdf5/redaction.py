@@ -7,7 +7,7 @@ from typing import cast
 import h5py
 
 from regrasp.files.local import LocalFile
-from regrasp.formats.hdf5.reader import Hdf5Episode, open_hdf5
+from regrasp.formats.hdf5.reader import Hdf5Episode, read_contents
 from regrasp.formats.hdf5.tree import explained, list_arrays, members, open_file
 from regrasp.model.files import File
 
@@ -42,7 +42,7 @@ def has_other_arrays(file: File) -> bool:
 
 
 def _groups(file: File) -> dict[int, str]:
-    return {ref.source_index: cast(Hdf5Episode, ref).group for ref in open_hdf5({"": file}).episodes}
+    return {ref.source_index: cast(Hdf5Episode, ref).group for ref in read_contents({"": file}).episodes}
 
 
 def _shapes(group: h5py.Group) -> dict[str, tuple[int, ...]]:

@@ -1,6 +1,6 @@
 """Opening an HDF5 file, and reading the arrays of one group. Nothing outside the file is ever followed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -12,7 +12,7 @@ import numpy as np
 
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import damaged
-from regrasp.formats.arrays import MAX_EPISODE_BYTES, is_pictures, picture_file, refuse_oversized
+from regrasp.formats.arrays import MAX_EPISODE_BYTES, ArrayOrFrames, is_pictures, picture_file, refuse_oversized
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import plain_json
@@ -30,7 +30,7 @@ _UNREADABLE = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowE
 class Tree:
     """`outside` names the links and arrays that point at other files. `attributes` are those of what is inside."""
 
-    arrays: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, h5py.Dataset] = field(default_factory=dict)
     outside: list[str] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
 
@@ -62,13 +62,13 @@ def open_file(file: File) -> h5py.File:
     return h5py.File(file.open(), "r", rdcc_nbytes=_CHUNK_CACHE_BYTES)
 
 
-def members(group: h5py.Group) -> dict[str, Any]:
+def members(group: h5py.Group) -> dict[str, h5py.HLObject]:
     """Only hard links: a soft one can lead through an external one."""
     names = (name for name in group if isinstance(name, str))
     return {name: group[name] for name in names if isinstance(group.get(name, getlink=True), h5py.HardLink)}
 
 
-def _soft_linked(group: h5py.Group, own: Mapping[str, Any]) -> dict[str, h5py.Dataset]:
+def _soft_linked(group: h5py.Group, own: Collection[str]) -> dict[str, h5py.Dataset]:
     """The arrays to which a soft link leads by hard links alone."""
     found: dict[str, h5py.Dataset] = {}
     for name in (name for name in group if isinstance(name, str) and name not in own):
@@ -82,7 +82,7 @@ def _soft_linked(group: h5py.Group, own: Mapping[str, Any]) -> dict[str, h5py.Da
 
 
 def list_arrays(group: h5py.Group) -> Tree:
-    tree, seen = Tree(), {group.id}
+    tree, visited = Tree(), {group.id}
 
     def visit(inner: h5py.Group, prefix: str) -> None:
         own = members(inner)
@@ -94,8 +94,8 @@ def list_arrays(group: h5py.Group) -> Tree:
                 tree.outside.append(prefix + name)
             elif isinstance(item, h5py.Dataset) and item.shape is not None:
                 tree.arrays[prefix + name] = item
-            elif isinstance(item, h5py.Group) and item.id not in seen and prefix.count("/") < _MAX_DEPTH:
-                seen.add(item.id)
+            elif isinstance(item, h5py.Group) and item.id not in visited and prefix.count("/") < _MAX_DEPTH:
+                visited.add(item.id)
                 visit(item, f"{prefix}{name}/")
             if len(tree.arrays) > MAX_ARRAYS:
                 raise DamagedFileError(f"one episode has more than {MAX_ARRAYS:,} arrays. Store a row for each step.")
@@ -104,7 +104,7 @@ def list_arrays(group: h5py.Group) -> Tree:
     return tree
 
 
-def read_arrays(file: File, arrays: dict[str, h5py.Dataset]) -> dict[str, Any]:
+def read_arrays(file: File, arrays: dict[str, h5py.Dataset]) -> dict[str, ArrayOrFrames]:
     """Pictures stay in the file until they are asked for."""
     sizes, cameras = 0, set()
     for name, array in arrays.items():
@@ -114,7 +114,7 @@ def read_arrays(file: File, arrays: dict[str, h5py.Dataset]) -> dict[str, Any]:
         sizes += refuse_oversized(name, array.shape, array.dtype.itemsize, is_camera=name in cameras)
     if sizes > MAX_EPISODE_BYTES:
         raise DamagedFileError(f"one episode's signals exceed {MAX_EPISODE_BYTES >> 30} GB. Record shorter episodes.")
-    found: dict[str, Any] = {}
+    found: dict[str, ArrayOrFrames] = {}
     for name, array in arrays.items():
         if name in cameras:
             found[name] = LazyFrames(partial(_read_frame, file, array.name), range(len(array)))

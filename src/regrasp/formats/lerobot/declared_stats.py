@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from regrasp.formats.lerobot.documents import as_object
+from regrasp.formats.statistics import Stats
 
 
-def pool_episode_stats(rows: Iterable[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+def pool_episode_stats(episodes: Iterable[object]) -> dict[str, Stats]:
+    """Each item is the `stats` of one line."""
     sums: dict[str, list[Any]] = {}
     with np.errstate(all="ignore"):
-        for row in rows:
-            for name, entry in as_object(row.get("stats")).items():
+        for stats in episodes:
+            for name, entry in as_object(stats).items():
                 try:
                     low, high, mean, std = (np.array(entry[key], np.float64) for key in ("min", "max", "mean", "std"))
                     count = float(np.ravel(entry.get("count", 1))[0])

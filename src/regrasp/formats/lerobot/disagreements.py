@@ -7,7 +7,6 @@ from itertools import accumulate
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.documents import as_float, as_int
 from regrasp.formats.lerobot.episode import Schema
-from regrasp.formats.lerobot.features import camera_info, channel_names, declared_shape
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.lerobot.tables import Tables
 from regrasp.formats.lerobot.videos import VideoPlace
@@ -61,10 +60,10 @@ def _templates(meta: Metadata, tables: Tables) -> None:
 
 def _episodes(meta: Metadata, tables: Tables) -> None:
     lengths = {number: tables.length(number) for number in tables.rows}
-    declared = {number: as_int(row.get("length")) for number, row in meta.episodes.items()}
+    declared = {number: listed.length for number, listed in meta.episodes.items()}
     wrong = {n: (declared[n], length) for n, length in lengths.items() if declared.get(n) not in (None, length)}
     if wrong:
-        cases = some_of((f"episode {n} has length {said} but {held} rows" for n, (said, held) in wrong.items()), 3)
+        cases = some_of((f"episode {n} has length {stated} but {held} rows" for n, (stated, held) in wrong.items()), 3)
         message = f"the list of episodes disagrees with the data, so LeRobot cuts episodes in the wrong place: {cases}"
         meta.disagree("episode_length", message, episodes=list(wrong))
     if meta.episodes and (unlisted := [number for number in lengths if number not in meta.episodes]):
@@ -74,9 +73,9 @@ def _episodes(meta: Metadata, tables: Tables) -> None:
         return  # Totals and numbering are then bound to be off, for a reason that is already reported.
     held = {"total_episodes": len(lengths), "total_frames": sum(lengths.values())}
     totals = [
-        f"{key} is {said:,} but the data holds {actual:,}"
+        f"{key} is {stated:,} but the data holds {actual:,}"
         for key, actual in held.items()
-        if (said := as_int(meta.info.get(key))) not in (None, actual)
+        if (stated := as_int(meta.info.get(key))) not in (None, actual)
     ]
     if totals:
         meta.disagree("wrong_totals", f"in info.json, {' and '.join(totals)}", held=held)
@@ -94,7 +93,7 @@ def _tasks(meta: Metadata, tables: Tables) -> None:
     for number, runs in tables.rows.items():
         used = sorted({task for rows in runs for task in rows.tasks})
         if unused := meta.unused_tasks(number, used):
-            listed = {task.strip() for task in meta.listed_tasks(number)}
+            listed = {task.strip() for task in meta.listed(number).tasks}
             if unlisted := [meta.tasks[n] for n in used if n in meta.tasks and meta.tasks[n].strip() not in listed]:
                 differing[number] = unused[0], unlisted[0]
     if differing:
@@ -116,8 +115,8 @@ def _row_numbers(meta: Metadata, tables: Tables, lengths: Mapping[int, int]) -> 
         number
         for number, start in zip(lengths, accumulate(lengths.values(), initial=0), strict=False)
         if tables.rows[number][0].first_index not in (None, start)
-        or as_int(meta.episodes.get(number, {}).get("dataset_from_index")) not in (None, start)
-        or as_int(meta.episodes.get(number, {}).get("dataset_to_index")) not in (None, start + lengths[number])
+        or meta.listed(number).from_index not in (None, start)
+        or meta.listed(number).to_index not in (None, start + lengths[number])
     ]
     if off:
         message = f"index or its declared range is not the row number in {episodes_named(off)}"
@@ -125,7 +124,7 @@ def _row_numbers(meta: Metadata, tables: Tables, lengths: Mapping[int, int]) -> 
 
 
 def _columns(meta: Metadata, tables: Tables, schema: Schema) -> None:
-    declared = [name for name, feature in meta.features.items() if feature.get("dtype") != "video"]
+    declared = [name for name, feature in meta.features.items() if feature.dtype != "video"]
     absent = [name for name in declared if name not in schema.specs and name not in layout.BOOKKEEPING]
     if absent:
         message = f"info.json declares {some_of(absent)}, which no episode holds"
@@ -149,19 +148,19 @@ def _feature_differences(
     spec: StreamSpec, meta: Metadata, places: Mapping[int, VideoPlace], rate_hz: float
 ) -> list[str]:
     feature, differences = meta.features[spec.name], []
-    said, names = declared_shape(feature), channel_names(feature)
-    if (spec.is_numeric or spec.is_camera) and said != spec.shape:
-        differences.append(f"has shape {list(spec.shape)}, not {feature.get('shape')}")
+    names = feature.channels
+    if (spec.is_numeric or spec.is_camera) and feature.shape != spec.shape:
+        differences.append(f"has shape {list(spec.shape)}, not {feature.document.get('shape')}")
     elif spec.is_numeric and len(spec.shape) == 1 and len(names) > 1 and spec.channels is None:
         differences.append(f"has {spec.width} channels but {len(names)} names")
-    if spec.dtype.startswith("float") and str(feature.get("dtype")).startswith(("int", "uint")):
-        differences.append(f"is {spec.dtype}, not {feature['dtype']}")
+    if spec.dtype.startswith("float") and feature.dtype.startswith(("int", "uint")):
+        differences.append(f"is {spec.dtype}, not {feature.dtype}")
     if spec.is_camera and not names:
         differences.append("has no names for its axes, which training needs")
     if places:
         with suppress(DamagedFileError):
             header = read_header(next(iter(places.values())).file)
-            info = camera_info(feature)
+            info = feature.camera_info
             if str(info.get("video.codec", header.codec)).removeprefix("libsvt") != header.codec:
                 differences.append(f"is {header.codec}, not {info['video.codec']}")
             if abs((as_float(info.get("video.fps")) or rate_hz) - header.rate_hz) > 0.01 * header.rate_hz:

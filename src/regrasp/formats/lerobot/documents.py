@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from regrasp.files.damage import damaged, read_whole
+from regrasp.files.damage import damaged, read_whole, reading
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 
@@ -28,22 +28,19 @@ def read_lines(file: File) -> Iterator[dict[str, Any]]:
     """Yield every good line; then raise `DamagedFileError` if there were bad ones, or none."""
     bad: list[int] = []
     good = 0
-    try:
-        with file.open() as stream:
-            for number, line in enumerate(iter(lambda: stream.readline(MAX_DOCUMENT_BYTES), b""), 1):
-                if not line.strip():
-                    continue
-                try:
-                    row = json.loads(line)
-                except (ValueError, RecursionError):
-                    row = None
-                if isinstance(row, dict):
-                    good += 1
-                    yield row
-                else:
-                    bad.append(number)
-    except OSError as error:
-        raise damaged(file, error.strerror or str(error), "Check that you may read it.") from error
+    with reading(file) as stream:
+        for number, line in enumerate(iter(lambda: stream.readline(MAX_DOCUMENT_BYTES), b""), 1):
+            if not line.strip():
+                continue
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
+                row = None
+            if isinstance(row, dict):
+                good += 1
+                yield row
+            else:
+                bad.append(number)
     if bad or not good:
         raise damaged(file, f"line {bad[0]} is not a JSON object in UTF-8" if bad else "has no lines", RESTORE)
 

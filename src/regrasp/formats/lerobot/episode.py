@@ -60,18 +60,6 @@ class Schema:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class LostEpisode:
-    source_index: int
-    reason: str
-
-    def files(self) -> Sequence[File]:
-        return ()
-
-    def load(self) -> Episode:
-        raise DamagedFileError(self.reason)
-
-
-@dataclass(frozen=True, eq=False, slots=True)
 class LeRobotEpisode:
     """`tasks` maps its task numbers to text; `images` has the picture files of cameras whose rows hold only paths."""
 

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,8 @@ import pyarrow as pa
 from regrasp.files.damage import read_whole
 from regrasp.formats.columns import is_text, plain_array, to_numbers
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.documents import as_float, as_int, as_object, as_text
+from regrasp.formats.lerobot.declarations import DeclaredFeature
+from regrasp.formats.lerobot.documents import as_float, as_int, as_object
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.lerobot.videos import VideoPlace
 from regrasp.model.channels import role_of, words
@@ -23,12 +23,20 @@ from regrasp.model.files import File
 from regrasp.model.stream import Role, StreamSpec
 from regrasp.video.container import read_header
 from regrasp.video.decode import picture_shape
+from regrasp.video.stills import image_format
 
-_MEANING = ("units", "frame", "convention")
 SAMPLED_EPISODES = 9
 MAX_IMAGE_BYTES = 256 << 20
 MODALITY_STREAMS = {"state": "observation.state", "action": "action"}
-_IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"RIFF")
+
+
+@dataclass(frozen=True)
+class _Part:
+    """Channels `start` to `end` of a stream, as GR00T's `modality.json` declares them, with their limits."""
+
+    start: int
+    end: int
+    ranges: Mapping[int, tuple[float, float]]
 
 
 def spread(items: Sequence[int]) -> list[int]:
@@ -36,28 +44,12 @@ def spread(items: Sequence[int]) -> list[int]:
     return list(items[:: -(-len(items) // SAMPLED_EPISODES)]) if items else []
 
 
-def channel_names(feature: Mapping[str, Any]) -> tuple[str, ...]:
-    """Flatten the forms that `names` takes: a list, a list in a list, groups, or a map to positions."""
-    names = feature.get("names")
-    if isinstance(names, dict) and all(isinstance(position, int) for position in names.values()):
-        names = sorted(names, key=names.__getitem__)
-    return tuple(_leaves(names))
-
-
-def _leaves(value: object) -> Iterable[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    elif value is not None:
-        yield as_text(value)
-
-
 def stream_columns(meta: Metadata, columns: Iterable[str], cameras: Iterable[str]) -> dict[str, tuple[str, ...]]:
     """The columns behind each stream: usually its own, sometimes one for each channel."""
     present = dict.fromkeys(name for name in columns if name not in layout.BOOKKEEPING)
     streams: dict[str, tuple[str, ...]] = {}
     for name, feature in meta.features.items():
-        split = tuple(f"{name}.{channel}" for channel in channel_names(feature))
+        split = tuple(f"{name}.{channel}" for channel in feature.channels)
         if name not in present and split and all(part in present and part not in meta.features for part in split):
             streams[name] = split
         elif name in present:
@@ -98,110 +90,87 @@ def image_bytes(column: pa.ChunkedArray | pa.Array) -> list[bytes] | None:
 
 
 def describe_column(name: str, samples: list[pa.ChunkedArray | pa.Array], meta: Metadata) -> StreamSpec:
-    feature = meta.features.get(name, {})
+    feature = meta.feature(name)
     kinds = Counter(_kind(sample, feature) for sample in samples)
     dtype, shape = kinds.most_common(1)[0][0]
     if dtype == "image":
         return _camera_spec(name, dtype, shape, feature)
-    spec = StreamSpec(name, Role.LABEL, dtype, shape, extra=_undescribed(feature))
+    spec = StreamSpec(name, Role.LABEL, dtype, shape, extra=feature.extra)
     if not spec.is_numeric:
         return spec
     is_ragged = len({shape for _, shape in kinds}) > 1 or ("other", (1,)) in kinds
     if is_ragged and role_of(name) not in (Role.STATE, Role.ACTION):  # Detections, say; no fault there.
         return replace(spec, dtype="other", shape=(1,))
-    names = channel_names(feature)
-    parts = _declared_parts(name, spec.width, meta)
+    declared, names, width = feature.document, feature.channels, spec.width
+    parts = _declared_parts(name, width, meta)
+    ranges = _ranges(0, width, declared.get("limits") or declared.get("range") or declared)
+    for part in parts.values():
+        ranges |= part.ranges
     return replace(
         spec,
         role=role_of(name),
-        channels=names if len(names) == spec.width else None,
-        unit=feature["unit"] if isinstance(feature.get("unit"), str) else None,
-        **declared_meaning(feature, spec.width),
-        parts={part: (entry["start"], entry["end"]) for part, entry in parts.items()},
-        ranges=_declared_ranges(feature, parts, spec.width),
-        extra={**spec.extra, **({"names": feature["names"]} if names and len(names) != spec.width else {})},
+        channels=names if len(names) == width else None,
+        unit=declared["unit"] if isinstance(declared.get("unit"), str) else None,
+        units=_units(declared.get("units"), width),
+        frame=declared["frame"] if isinstance(declared.get("frame"), str) else None,
+        convention=valid_convention(declared.get("convention"), width) or {},
+        parts={title: (part.start, part.end) for title, part in parts.items()},
+        ranges=ranges,
+        extra={**spec.extra, **({"names": declared["names"]} if names and len(names) != width else {})},
     )
 
 
-def declared_meaning(feature: Mapping[str, Any], width: int) -> dict[str, Any]:
-    """Units, frame and convention, as Regrasp's own copies state them."""
-    units, frame = feature.get("units"), feature.get("frame")
-    units = [units] * width if isinstance(units, str) else units
-    is_valid = isinstance(units, list) and len(units) == width and all(isinstance(unit, str | None) for unit in units)
-    return {
-        "units": tuple(units) if isinstance(units, list) and is_valid else None,
-        "frame": frame if isinstance(frame, str) else None,
-        "convention": valid_convention(feature.get("convention"), width) or {},
-    }
+def _units(declared: object, width: int) -> tuple[str | None, ...] | None:
+    """Regrasp's own copies state one for each channel, or one for all."""
+    units = [declared] * width if isinstance(declared, str) else declared
+    if isinstance(units, list) and len(units) == width and all(isinstance(unit, str | None) for unit in units):
+        return tuple(units)
+    return None
 
 
 def describe_video(name: str, places: Mapping[int, VideoPlace], meta: Metadata) -> StreamSpec:
-    feature = meta.features.get(name, {})
+    feature = meta.feature(name)
     shapes: Counter[tuple[int, ...]] = Counter()
     for number in spread(list(places)):
         with suppress(DamagedFileError):
             shapes[read_header(places[number].file).shape] += 1
-    return _camera_spec(name, "video", shapes.most_common(1)[0][0] if shapes else declared_shape(feature), feature)
+    return _camera_spec(name, "video", shapes.most_common(1)[0][0] if shapes else feature.shape, feature)
 
 
 def describe_images(name: str, sample: File, meta: Metadata) -> StreamSpec:
     feature = meta.features[name]
     shape = picture_shape([read_whole(sample, MAX_IMAGE_BYTES)])
-    return _camera_spec(name, "image", shape or declared_shape(feature), feature)
+    return _camera_spec(name, "image", shape or feature.shape, feature)
 
 
-def declared_shape(feature: Mapping[str, Any]) -> tuple[int, ...]:
-    """With a picture's channels last, as specs have them."""
-    sizes = feature.get("shape")
-    shape = tuple(as_int(size) or 0 for size in sizes) if isinstance(sizes, list) and sizes else (1,)
-    is_picture = feature.get("dtype") in ("video", "image") and len(shape) == 3
-    return (*shape[1:], shape[0]) if is_picture and shape[0] in (1, 3) and shape[2] > 4 else shape
-
-
-def camera_info(feature: Mapping[str, Any]) -> dict[str, Any]:
-    return {**as_object(feature.get("video_info")), **as_object(feature.get("info"))}
-
-
-def _kind(column: pa.ChunkedArray | pa.Array, feature: Mapping[str, Any]) -> tuple[str, tuple[int, ...]]:
-    if feature.get("dtype") == "language":
+def _kind(column: pa.ChunkedArray | pa.Array, feature: DeclaredFeature) -> tuple[str, tuple[int, ...]]:
+    if feature.dtype == "language":
         return "language", (1,)
     images = image_bytes(column)
-    if images and (feature.get("dtype") == "image" or images[0].startswith(_IMAGE_SIGNATURES)):
-        return "image", picture_shape(images) or declared_shape(feature)
+    if images and (feature.dtype == "image" or image_format(images[0])):
+        return "image", picture_shape(images) or feature.shape
     if (numbers := to_numbers(column)) is not None:
         return numbers.dtype.name, numbers.shape[1:]
     return "string" if is_text(plain_array(column).type) else "other", (1,)
 
 
-def _camera_spec(name: str, dtype: str, shape: tuple[int, ...], feature: Mapping[str, Any]) -> StreamSpec:
-    info = camera_info(feature)
+def _camera_spec(name: str, dtype: str, shape: tuple[int, ...], feature: DeclaredFeature) -> StreamSpec:
+    info = feature.camera_info
     is_depth = info.get("is_depth_map") or info.get("video.is_depth_map") or "depth" in words(name)
-    extra = {key: value for key, value in _undescribed(feature).items() if key != "video_info"}
+    extra = {key: value for key, value in feature.extra.items() if key != "video_info"}
     return StreamSpec(name, Role.DEPTH if is_depth else Role.CAMERA, dtype, shape, extra={**extra, "info": info})
 
 
-def _undescribed(feature: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in feature.items() if key not in ("dtype", "shape", "names", "fps", *_MEANING)}
-
-
-def _declared_parts(name: str, width: int, meta: Metadata) -> dict[str, dict[str, Any]]:
+def _declared_parts(name: str, width: int, meta: Metadata) -> dict[str, _Part]:
     parts = {}
     for section, default in MODALITY_STREAMS.items():
-        for part, entry in as_object(meta.modality.get(section)).items():
-            start, end = (as_int(as_object(entry).get(key)) for key in ("start", "end"))
-            is_ours = (as_object(entry).get("original_key") or default) == name
+        for part, declared in as_object(meta.modality.get(section)).items():
+            entry = as_object(declared)
+            start, end = as_int(entry.get("start")), as_int(entry.get("end"))
+            is_ours = (entry.get("original_key") or default) == name
             if is_ours and start is not None and end is not None and 0 <= start < end <= width:
-                parts[part] = {**entry, "start": start, "end": end}
+                parts[part] = _Part(start, end, _ranges(start, end, entry.get("range")))
     return parts
-
-
-def _declared_ranges(
-    feature: Mapping[str, Any], parts: Mapping[str, Mapping[str, Any]], width: int
-) -> dict[int, tuple[float, float]]:
-    ranges = _ranges(0, width, feature.get("limits") or feature.get("range") or feature)
-    for entry in parts.values():
-        ranges |= _ranges(entry["start"], entry["end"], entry.get("range"))
-    return ranges
 
 
 def _ranges(start: int, end: int, declared: object) -> dict[int, tuple[float, float]]:

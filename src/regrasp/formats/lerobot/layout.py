@@ -35,7 +35,7 @@ CONVERT_REMEDY = "regrasp convert writes a copy in which the metadata matches th
 _FIELD = re.compile(r"\{(\w+)(?::0(\d)d)?\}")
 
 
-def fill_template(template: object, values: Mapping[str, object]) -> str | None:
+def fill_template(template: object, values: Mapping[str, int | str | None]) -> str | None:
     """The path that a template names. Unlike `str.format`, it evaluates nothing that a dataset wrote."""
     if not isinstance(template, str) or any(values.get(name) is None for name, _ in _FIELD.findall(template)):
         return None
@@ -52,13 +52,6 @@ def leads_outside(template: object) -> bool:
 def episode_in_name(path: str) -> int | None:
     match = re.search(r"episode[_-]?(\d{1,18})\.\w+$", path)
     return int(match[1]) if match else None
-
-
-def natural_order(path: str) -> list[tuple[int, str]]:
-    """Sorts file-2 before file-10."""
-    return [
-        (len(part.lstrip("0")), part.lstrip("0")) if part.isdigit() else (0, part) for part in re.split(r"(\d+)", path)
-    ]
 
 
 def short_name(camera: str) -> str:

@@ -1,15 +1,18 @@
 """What `meta/` declares. Nothing here is trusted until it has been compared with the data."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from regrasp.formats.columns import is_text
 from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.declarations import UNDECLARED, UNLISTED, DeclaredFeature, ListedEpisode
 from regrasp.formats.lerobot.declared_stats import pool_episode_stats
 from regrasp.formats.lerobot.documents import RESTORE, as_int, as_object, as_text, read_lines, read_object
 from regrasp.formats.parquet import open_parquet, read_table
+from regrasp.formats.roles import natural_key
+from regrasp.formats.statistics import Stats
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
@@ -17,15 +20,15 @@ from regrasp.model.finding import Finding, Severity
 
 @dataclass
 class Metadata:
-    """`episodes` has the declared row of each episode number, in the order in which they are listed."""
+    """`episodes` is by episode number, in the order in which they are listed."""
 
     info: dict[str, Any]
     is_v3: bool
-    features: dict[str, dict[str, Any]]
+    features: dict[str, DeclaredFeature]
     tasks: dict[int, str] = field(default_factory=dict)
-    episodes: dict[int, dict[str, Any]] = field(default_factory=dict)
+    episodes: dict[int, ListedEpisode] = field(default_factory=dict)
     modality: dict[str, Any] = field(default_factory=dict)
-    stats: dict[str, dict[str, Any]] | None = None
+    stats: dict[str, Stats] | None = None
     findings: list[Finding] = field(default_factory=list)
 
     def disagree(self, check: str, message: str, severity: Severity = Severity.WARNING, **evidence: Any) -> None:
@@ -33,20 +36,21 @@ class Metadata:
         stream = evidence.pop("stream", None)
         self.findings.append(Finding(check, severity, message, stream, evidence=evidence, remedy=layout.CONVERT_REMEDY))
 
-    def listed_tasks(self, episode: int) -> list[str]:
-        """What the list of episodes says. A trainer reads the tasks that the rows point at instead."""
-        listed = self.episodes.get(episode, {}).get("tasks")
-        return [as_text(task) for task in (listed if isinstance(listed, list) else [listed])]
+    def feature(self, name: str) -> DeclaredFeature:
+        return self.features.get(name, UNDECLARED)
+
+    def listed(self, episode: int) -> ListedEpisode:
+        return self.episodes.get(episode, UNLISTED)
 
     def unused_tasks(self, episode: int, numbers: Collection[int]) -> list[str]:
         """The listed tasks that none of the episode's rows has, given their task numbers."""
-        listed = self.listed_tasks(episode)
+        listed = self.listed(episode).tasks
         used = {self.tasks.get(number, next(iter(listed), "")).strip() for number in numbers or [-1]}
         return [task for task in listed if task.strip() not in (*used, "") and not task.isdecimal()]
 
-    def template_values(self, episode: int, prefix: str) -> dict[str, object]:
+    def template_values(self, episode: int, prefix: str) -> dict[str, int | None]:
         """What a path template may name. `prefix` is `data` or `videos/CAMERA`."""
-        row = self.episodes.get(episode, {})
+        row = self.listed(episode).row
         chunk, file = as_int(row.get(f"{prefix}/chunk_index")), as_int(row.get(f"{prefix}/file_index"))
         own_chunk = episode // (as_int(self.info.get("chunks_size")) or layout.CHUNK_SIZE)
         return {
@@ -80,7 +84,7 @@ def read_metadata(location: str, files: Mapping[str, File]) -> Metadata:
     if info.get("storage_format") == "lance":
         raise SourceError(f"{location}: is stored as Lance, which cannot be read. Export it to Parquet first.")
     is_v3 = version.startswith("3.") or (not version.startswith("2.") and layout.TASKS_V3 in files)
-    features = {name: as_object(feature) for name, feature in as_object(info.get("features")).items()}
+    features = {name: DeclaredFeature.parse(feature) for name, feature in as_object(info.get("features")).items()}
     meta = Metadata(info, is_v3, features)
     if version not in ("2.0", "2.1", "3.0"):
         message = f"info.json declares version {info.get('codebase_version')}; it was read by its content"
@@ -129,27 +133,27 @@ def _read_task_table(meta: Metadata, file: File) -> None:
 def _read_episodes(meta: Metadata, files: Mapping[str, File]) -> None:
     tables = [path for path in files if path.startswith("meta/episodes") and path.endswith(".parquet")]
     if tables and (meta.is_v3 or layout.EPISODES_V2 not in files):
-        for path in sorted(tables, key=layout.natural_order):
+        for path in sorted(tables, key=natural_key):
             with meta.tolerating_damage(), open_parquet(files[path]) as parquet:
                 wanted = [name for name in parquet.schema_arrow.names if not name.startswith("stats/")]
-                _add_episodes(meta, iter(parquet.read(wanted, use_threads=False).to_pylist()))
+                _add_episodes(meta, parquet.read(wanted, use_threads=False).to_pylist())
     elif layout.EPISODES_V2 in files:
         _add_episodes(meta, read_lines(files[layout.EPISODES_V2]))
     else:
         _report_missing(meta, "meta/episodes/" if meta.is_v3 else layout.EPISODES_V2, "episodes were found in the data")
 
 
-def _add_episodes(meta: Metadata, rows: Iterator[dict[str, Any]]) -> None:
-    for row in rows:
-        number = as_int(row.get("episode_index"))
-        meta.episodes.setdefault(len(meta.episodes) if number is None else number, row)
+def _add_episodes(meta: Metadata, rows: Iterable[object]) -> None:
+    for listed in map(ListedEpisode.parse, rows):
+        number = as_int(listed.row.get("episode_index"))
+        meta.episodes.setdefault(len(meta.episodes) if number is None else number, listed)
 
 
 def _read_stats(meta: Metadata, files: Mapping[str, File]) -> None:
     if layout.STATS in files:
         meta.stats = {name: as_object(entry) for name, entry in read_object(files[layout.STATS]).items()}
     elif layout.EPISODE_STATS_V2 in files:
-        meta.stats = pool_episode_stats(read_lines(files[layout.EPISODE_STATS_V2]))
+        meta.stats = pool_episode_stats(row.get("stats") for row in read_lines(files[layout.EPISODE_STATS_V2]))
     else:
         path = layout.EPISODE_STATS_V2 if meta.info.get("codebase_version") == "v2.1" else layout.STATS
         _report_missing(meta, path, "training needs it to normalise")

@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from regrasp.align.clocks import TICKS_PER_SECOND, guess_unit, typical_step
+from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
 from regrasp.formats.columns import to_numbers
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.disagreements import LISTED_TASKS, report_disagreements
 from regrasp.formats.lerobot.documents import as_float, as_text
-from regrasp.formats.lerobot.episode import TASK_SPEC, LeRobotEpisode, LostEpisode, Schema
+from regrasp.formats.lerobot.episode import TASK_SPEC, LeRobotEpisode, Schema
 from regrasp.formats.lerobot.features import (
     describe_column,
     describe_images,
@@ -29,14 +29,14 @@ from regrasp.formats.lerobot.metadata import Metadata, read_metadata
 from regrasp.formats.lerobot.tables import Tables, find_rows
 from regrasp.formats.lerobot.videos import VideoPlace, find_videos
 from regrasp.formats.parquet import read_rows
-from regrasp.model.dataset import Dataset, EpisodeRef
+from regrasp.formats.roles import natural_key
+from regrasp.model.dataset import Dataset, EpisodeRef, LostEpisode
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity, plain_json
 from regrasp.model.parts import part_of_masks, parts_of_ranges
 from regrasp.model.stream import Role
 
-MIN_RATE_HZ, MAX_RATE_HZ = 0.01, 10_000
 _SAMPLED_ROWS = 32
 _BOOKKEEPING_FIELD = re.compile(r"(episode_index|tasks|length|dataset_(from|to)_index|(data|videos|meta|stats)/.*)")
 _METADATA_FILE = re.compile(rf"meta/.*|{layout.SCORE_FILE.pattern}")
@@ -89,8 +89,8 @@ def _parts(meta: Metadata, numbers: list[int]) -> dict[int, str]:
         message = f"info.json does not say clearly which episodes the split {name} has"
         remedy = f'Write it as a range, such as "6:9", in {layout.INFO}.'
         meta.findings.append(Finding("unclear_split", Severity.WARNING, message, remedy=remedy))
-    for number, row in meta.episodes.items():
-        named = row.get("split") or row.get("masks")
+    for number, listed in meta.episodes.items():
+        named = listed.row.get("split") or listed.row.get("masks")
         if named and (part := part_of_masks(list(map(str, named if isinstance(named, list) else [named])))):
             parts.setdefault(number, part)
     return {number: parts[number] for number in numbers if number in parts}
@@ -111,11 +111,11 @@ def _find_images(files: Mapping[str, File], meta: Metadata, samples: list[pa.Tab
     loose = {
         name
         for name, feature in meta.features.items()
-        if feature.get("dtype") == "image"
+        if feature.dtype == "image"
         and not any(name in sample.schema.names and any(image_bytes(sample[name]) or ()) for sample in samples)
     }
     images: dict[str, dict[int, list[File]]] = defaultdict(lambda: defaultdict(list))
-    for path in sorted((path for path in files if loose and path.startswith("images/")), key=layout.natural_order):
+    for path in sorted((path for path in files if loose and path.startswith("images/")), key=natural_key):
         if (match := _IMAGE_FILE.fullmatch(path)) and match["camera"] in loose:
             images[match["camera"]][int(match["episode"])].append(files[path])
     return images
@@ -180,11 +180,11 @@ def _clock(location: str, meta: Metadata, samples: list[pa.Table]) -> tuple[floa
 def _episode(
     number: int, schema: Schema, meta: Metadata, tables: Tables, videos: Videos, images: Images
 ) -> LeRobotEpisode:
-    row: Mapping[str, Any] = meta.episodes.get(number, {})
+    listed = meta.listed(number)
     used = {task for rows in tables.rows[number] for task in rows.tasks}
-    attributes = {key: plain_json(value) for key, value in row.items() if not _BOOKKEEPING_FIELD.fullmatch(key)}
+    attributes = {key: plain_json(value) for key, value in listed.row.items() if not _BOOKKEEPING_FIELD.fullmatch(key)}
     if meta.unused_tasks(number, used):
-        attributes[LISTED_TASKS] = meta.listed_tasks(number)
+        attributes[LISTED_TASKS] = listed.tasks
     return LeRobotEpisode(
         source_index=number,
         schema=schema,
@@ -192,6 +192,6 @@ def _episode(
         videos={camera: places[number] for camera, places in videos.items() if number in places},
         images={camera: files[number] for camera, files in images.items() if number in files},
         tasks={task: meta.tasks[task] for task in used if task in meta.tasks},
-        listed_task=next(iter(meta.listed_tasks(number)), ""),
+        listed_task=next(iter(listed.tasks), ""),
         attributes=attributes,
     )

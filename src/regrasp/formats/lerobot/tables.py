@@ -16,6 +16,7 @@ from regrasp.formats.lerobot.documents import as_int
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.parquet import lacks_footer, open_parquet, read_rows
 from regrasp.formats.parquet_recovery import recover
+from regrasp.formats.roles import natural_key
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
@@ -104,7 +105,7 @@ def _data_paths(files: Mapping[str, File], meta: Metadata) -> list[str]:
     folder = str(meta.info.get("data_path")).partition("/")[0]
     tables = [path for path in files if path.endswith(".parquet") and not path.startswith("meta/")]
     usual = [path for path in tables if path.startswith(("data/", f"{folder}/"))]
-    return sorted(usual or tables, key=layout.natural_order)
+    return sorted(usual or tables, key=natural_key)
 
 
 def _likeliest(scans: Mapping[str, _Scan], meta: Metadata) -> list[str]:
@@ -170,19 +171,19 @@ def _rescue(path: str, file: File, intact: File | None, meta: Metadata) -> _Scan
         return None
     if scan is None or any(number is None or rows.first_frame not in (0, None) for number, rows in scan.runs):
         return None
-    whole = [
-        (n, rows) for n, rows in scan.runs if as_int(meta.episodes.get(n or 0, {}).get("length")) in (None, len(rows))
-    ]
+    whole = [(n, rows) for n, rows in scan.runs if meta.listed(n or 0).length in (None, len(rows))]
     return _Scan(scan.columns, whole) if whole else None
 
 
 def _declared_row(meta: Metadata) -> pa.Table:
     row = {}
     for name, feature in meta.features.items():
-        if feature.get("dtype") in ("image", "string"):
-            row[name] = pa.array([{"bytes": b"", "path": ""} if feature["dtype"] == "image" else ""])
-        elif feature.get("dtype") != "video":
-            row[name] = from_numbers(np.zeros((1, *(feature.get("shape") or [1])), feature.get("dtype")))
+        if feature.dtype in ("image", "string"):
+            row[name] = pa.array([{"bytes": b"", "path": ""} if feature.dtype == "image" else ""])
+        elif feature.dtype != "video":
+            row[name] = from_numbers(
+                np.zeros((1, *(feature.document.get("shape") or [1])), feature.document.get("dtype"))
+            )
     return pa.table(row)
 
 

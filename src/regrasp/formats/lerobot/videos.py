@@ -13,6 +13,7 @@ from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.documents import as_float
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.lerobot.tables import Tables
+from regrasp.formats.roles import natural_key
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
@@ -41,8 +42,8 @@ class _Span:
 
 def find_videos(files: Mapping[str, File], meta: Metadata, tables: Tables) -> dict[str, dict[int, VideoPlace]]:
     """Camera, then episode. A declared camera without any video has no entries."""
-    videos = sorted((path for path in files if path.lower().endswith(_SUFFIXES)), key=layout.natural_order)
-    declared = [name for name, feature in meta.features.items() if feature.get("dtype") == "video"]
+    videos = sorted((path for path in files if path.lower().endswith(_SUFFIXES)), key=natural_key)
+    declared = [name for name, feature in meta.features.items() if feature.dtype == "video"]
     by_folder: dict[str, list[str]] = defaultdict(list)
     for path in videos:
         by_folder[_camera_folder(path)].append(path)
@@ -81,7 +82,7 @@ def _place_camera(
             path = by_episode.get(number) or by_numbers.get((values["chunk_index"], values["file_index"]))  # type: ignore[arg-type]
             if path is not None:
                 misplaced.add(number)
-        row = meta.episodes.get(number, {})
+        row = meta.listed(number).row
         from_s, to_s = (as_float(row.get(f"videos/{camera}/{end}_timestamp")) for end in ("from", "to"))
         if path is not None and from_s is not None:
             spans[path].append(_Span(number, tables.length(number) if number in tables.rows else None, from_s, to_s))

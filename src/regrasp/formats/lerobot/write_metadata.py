@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,34 +25,55 @@ _EPISODES_PER_ROW_GROUP = 50
 _EPISODES_PER_FILE = 10_000
 
 
-def write_all(
+@dataclass(frozen=True, slots=True)
+class ListedRow:
+    """An episode's row in the list of episodes. `places` has v3.0's columns that say where its rows and frames are."""
+
+    tasks: list[str]
+    length: int
+    places: Mapping[str, float]
+    attributes: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class WrittenDataset:
+    """What the data and video files hold. `parts` has each part's episode numbers, `headers` each camera's video."""
+
+    target: Target
+    episodes: Sequence[ListedRow]
+    parts: Mapping[str, range]
+    tasks: Sequence[str]
+    stats: Mapping[str, Stats]
+    headers: Mapping[str, VideoHeader]
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        for number, episode in enumerate(self.episodes):
+            row = {"episode_index": number, "tasks": episode.tasks, "length": episode.length, **episode.places}
+            yield row | {key: value for key, value in episode.attributes.items() if key not in row}
+
+
+def write_metadata(
     folder: Path,
-    target: Target,
-    rows: Sequence[dict[str, Any]],
-    parts: Mapping[str, range],
+    dataset: WrittenDataset,
     episode_stats: Iterator[dict[str, Stats]],
-    tasks: Sequence[str],
-    stats: Mapping[str, Stats],
-    headers: Mapping[str, VideoHeader],
-    source_extra: Mapping[str, Any],
+    source_info: object,
+    source_modality: object,
 ) -> None:
+    """`source_info` and `source_modality` are the JSON of a LeRobot source whose declarations carry over."""
+    target, tasks = dataset.target, dataset.tasks
     (folder / "meta").mkdir(parents=True, exist_ok=True)
     if target.is_v3:
         _write_task_table(folder / layout.TASKS_V3, tasks)
-        _write_episode_tables(folder, target, rows, episode_stats)
+        _write_episode_tables(folder, dataset, episode_stats)
     else:
         _write_lines(folder / layout.TASKS_V2, ({"task_index": n, "task": task} for n, task in enumerate(tasks)))
-        _write_lines(folder / layout.EPISODES_V2, rows)
+        _write_lines(folder / layout.EPISODES_V2, dataset.rows())
         lines = ({"episode_index": n, "stats": _without_quantiles(entry)} for n, entry in enumerate(episode_stats))
         _write_lines(folder / layout.EPISODE_STATS_V2, lines)
-    declared = as_object(source_extra.get("modality"))
-    if (declared or not target.is_v3) and (modality := _modality(target, declared)):
-        write_json(folder / layout.MODALITY, modality)
-    write_json(folder / layout.STATS, stats)
-    info = _info(target, rows, parts, len(tasks), headers)
-    if target.is_v3 and "tools" in (source_info := as_object(source_extra.get("info"))):
-        info["tools"] = source_info["tools"]
-    write_json(folder / layout.INFO, info)
+    if as_object(source_modality) or not target.is_v3:
+        _write_modality(folder / layout.MODALITY, target, source_modality)
+    write_json(folder / layout.STATS, dataset.stats)
+    _write_info(folder / layout.INFO, dataset, source_info)
 
 
 def write_json(path: Path, document: object) -> None:
@@ -69,33 +91,31 @@ def _without_quantiles(stats: Mapping[str, Stats]) -> dict[str, Stats]:
     return {name: {key: v for key, v in entry.items() if key not in QUANTILES} for name, entry in stats.items()}
 
 
-def _info(
-    target: Target,
-    rows: Sequence[Mapping[str, Any]],
-    parts: Mapping[str, range],
-    tasks: int,
-    headers: Mapping[str, VideoHeader],
-) -> dict[str, Any]:
+def _write_info(path: Path, dataset: WrittenDataset, source_info: object) -> None:
+    target, rows, headers = dataset.target, dataset.episodes, dataset.headers
     fps = int(target.rate_hz) if float(target.rate_hz).is_integer() else target.rate_hz
     features = {spec.name: feature_of(spec, headers.get(spec.name), fps, target.is_v3) for spec in target.written_specs}
     features |= {name: {"dtype": dtype, "shape": [1], "names": None} for name, dtype in layout.BOOKKEEPING.items()}
     limits = target.limits
     sizes = {"data_files_size_in_mb": limits.data_mb, "video_files_size_in_mb": limits.video_mb}
     counts = {"total_videos": len(rows) * len(headers), "total_chunks": -(-len(rows) // limits.chunk_size)}
-    return {
+    info = {
         "codebase_version": target.version,
         "robot_type": target.embodiment,
         "total_episodes": len(rows),
-        "total_frames": sum(row["length"] for row in rows),
-        "total_tasks": tasks,
+        "total_frames": sum(row.length for row in rows),
+        "total_tasks": len(dataset.tasks),
         **(sizes if target.is_v3 else counts),
         "chunks_size": limits.chunk_size,
         "fps": fps,
-        "splits": {part: f"{numbers.start}:{numbers.stop}" for part, numbers in parts.items()},
+        "splits": {part: f"{numbers.start}:{numbers.stop}" for part, numbers in dataset.parts.items()},
         "data_path": layout.DATA_V3 if target.is_v3 else layout.DATA_V2,
         "video_path": (layout.VIDEO_V3 if target.is_v3 else layout.VIDEO_V2) if headers else None,
         "features": features,
     }
+    if target.is_v3 and "tools" in as_object(source_info):
+        info["tools"] = as_object(source_info)["tools"]
+    write_json(path, info)
 
 
 def feature_of(spec: StreamSpec, header: VideoHeader | None, fps: float, is_v3: bool) -> dict[str, Any]:
@@ -123,8 +143,9 @@ def feature_of(spec: StreamSpec, header: VideoHeader | None, fps: float, is_v3: 
     return feature
 
 
-def _modality(target: Target, declared: Mapping[str, Any]) -> dict[str, Any]:
+def _write_modality(path: Path, target: Target, source_modality: object) -> None:
     """GR00T's map of parts, or nothing unless those of both state and action are known."""
+    declared = as_object(source_modality)
     modality: dict[str, Any] = {}
     for (section, default), role in zip(MODALITY_STREAMS.items(), (Role.STATE, Role.ACTION), strict=True):
         specs = [spec for spec in target.specs.values() if spec.role is role and len(spec.shape) == 1]
@@ -139,7 +160,7 @@ def _modality(target: Target, declared: Mapping[str, Any]) -> dict[str, Any]:
                 key = {} if spec.name == default else {"original_key": spec.name}
                 parts[spec.name if part in parts else part] = {**more, "start": start, "end": end, **key}
         if not parts:
-            return {}
+            return
     names = {spec.name for spec in target.specs.values()}
     aliases = {as_object(entry).get("original_key"): name for name, entry in as_object(declared.get("video")).items()}
     modality["video"] = {
@@ -152,7 +173,7 @@ def _modality(target: Target, declared: Mapping[str, Any]) -> dict[str, Any]:
         for name, entry in as_object(declared.get("annotation")).items()
         if as_object(entry).get("original_key", f"annotation.{name}") in (*names, "task_index")
     } or {"human.action.task_description": {"original_key": "task_index"}}
-    return modality
+    write_json(path, modality)
 
 
 def _write_task_table(path: Path, tasks: Sequence[str]) -> None:
@@ -166,12 +187,11 @@ def _write_task_table(path: Path, tasks: Sequence[str]) -> None:
     pq.write_table(table.replace_schema_metadata({"pandas": json.dumps(pandas)}), path)
 
 
-def _write_episode_tables(
-    folder: Path, target: Target, rows: Sequence[Mapping[str, Any]], stats: Iterator[dict[str, Stats]]
-) -> None:
+def _write_episode_tables(folder: Path, dataset: WrittenDataset, stats: Iterator[dict[str, Stats]]) -> None:
+    rows = list(dataset.rows())
     listed = pa.table({key: _column([row.get(key) for row in rows]) for key in {k: 0 for row in rows for k in row}})
     for number, first in enumerate(range(0, len(rows), _EPISODES_PER_FILE)):
-        chunk, file = divmod(number, target.limits.chunk_size)
+        chunk, file = divmod(number, dataset.target.limits.chunk_size)
         path = folder / layout.EPISODES_V3.format(chunk_index=chunk, file_index=file)
         path.parent.mkdir(parents=True, exist_ok=True)
         own = {"meta/episodes/chunk_index": chunk, "meta/episodes/file_index": file}

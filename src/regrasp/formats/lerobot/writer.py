@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from regrasp.formats.columns import to_numbers
-from regrasp.formats.lerobot import layout, write_metadata
+from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.packing import PackedEpisode
 from regrasp.formats.lerobot.target import Target
+from regrasp.formats.lerobot.write_metadata import ListedRow, WrittenDataset, write_metadata
 from regrasp.formats.statistics import PixelCounts, Stats, ValuePool, describe
 from regrasp.model.episode import TASK_STREAM
 from regrasp.model.parts import TRAIN
@@ -31,7 +32,7 @@ class DatasetWriter:
         self._folder, self._target, self._scratch = folder, target, scratch
         self.tasks = list(tasks)
         self._task_numbers = {task: number for number, task in reversed(list(enumerate(tasks)))}
-        self._rows: list[dict[str, Any]] = []
+        self._listed: list[ListedRow] = []
         self._frames = 0
         self._parts: dict[str, range] = {}
         self._data = _DataFiles(folder, target)
@@ -50,9 +51,9 @@ class DatasetWriter:
 
     def add(self, episode: PackedEpisode, part: str = TRAIN, *, in_statistics: bool = True) -> None:
         """The episodes of one part must follow one another."""
-        number, images = len(self._rows), [spec.name for spec in self._target.specs.values() if spec.dtype == "image"]
+        number, images = len(self._listed), [spec.name for spec in self._target.specs.values() if spec.dtype == "image"]
         tasks: dict[str, None] = {}
-        places: dict[str, Any] = {}
+        places: dict[str, float] = {}
         parts: list[pa.Table] = []
         for batch in episode.batches():
             texts = batch[TASK_STREAM].combine_chunks().dictionary_encode()
@@ -66,17 +67,20 @@ class DatasetWriter:
             batch = batch.drop_columns(TASK_STREAM)
             for name, values in counters.items():
                 batch = batch.append_column(name, pa.array(values, pa.int64()))
-            places |= self._data.continue_episode(batch) if parts else self._data.add(batch)
+            if parts:
+                self._data.continue_episode(batch)
+            else:
+                places |= self._data.add(batch)
             tasks |= dict.fromkeys(own)
             rest = batch.drop_columns([name for name in images if name in batch.schema.names])
             parts.append(rest.take(np.arange(len(rest))) if images else rest)  # A view would keep the images alive.
         table = pa.concat_tables(parts)
-        row = {"episode_index": number, "tasks": list(tasks), "length": len(table)}
         places |= {"dataset_from_index": self._frames, "dataset_to_index": self._frames + len(table)}
         for camera, cut in episode.videos.items():
             places |= self._videos.setdefault(camera, _VideoFiles(self._folder, self._target, camera)).add(cut.clip)
-        row |= places if self._target.is_v3 else {}
-        self._rows.append({**row, **{key: value for key, value in episode.attributes.items() if key not in row}})
+        self._listed.append(
+            ListedRow(list(tasks), len(table), places if self._target.is_v3 else {}, episode.attributes)
+        )
         self._frames += len(table)
         self._parts[part] = range(self._parts[part].start if part in self._parts else number, number + 1)
         self._episode_stats.write(json.dumps(self._collect_stats(table, episode, in_statistics)) + "\n")
@@ -86,17 +90,9 @@ class DatasetWriter:
         self._close_files()
         headers = {camera: files.header for camera, files in self._videos.items() if files.header}
         stats = {name: pool.describe() for name, pool in (self._values | self._pixels).items()}
-        write_metadata.write_all(
-            self._folder,
-            self._target,
-            self._rows,
-            self._parts,
-            self._read_episode_stats(),
-            self.tasks,
-            stats,
-            headers,
-            source_extra or {},
-        )
+        contents = WrittenDataset(self._target, self._listed, self._parts, self.tasks, stats, headers)
+        source = source_extra or {}
+        write_metadata(self._folder, contents, self._read_episode_stats(), source.get("info"), source.get("modality"))
 
     def _number_of(self, task: str) -> int:
         if task not in self._task_numbers:
@@ -151,7 +147,7 @@ class _NumberedFiles:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    def _place(self, prefix: str) -> dict[str, Any]:
+    def _place(self, prefix: str) -> dict[str, float]:
         self._episodes += 1
         chunk, file = divmod(self._number, self._target.limits.chunk_size)
         return {f"{prefix}/chunk_index": chunk, f"{prefix}/file_index": file}
@@ -161,7 +157,7 @@ class _DataFiles(_NumberedFiles):
     _writer: pq.ParquetWriter | None = None
     _bytes = 0
 
-    def add(self, table: pa.Table) -> dict[str, Any]:
+    def add(self, table: pa.Table) -> dict[str, float]:
         if (
             self._writer is None
             or self._episodes in (self._most_episodes, _MOST_ROW_GROUPS)
@@ -174,13 +170,13 @@ class _DataFiles(_NumberedFiles):
                 pq.ParquetWriter(path, self._described(table.schema), compression="snappy", data_page_version="1.0"),
                 0,
             )
-        return self.continue_episode(table) | self._place("data")
+        self.continue_episode(table)
+        return self._place("data")
 
-    def continue_episode(self, table: pa.Table) -> dict[str, Any]:
+    def continue_episode(self, table: pa.Table) -> None:
         assert self._writer is not None
         self._writer.write_table(table, row_group_size=len(table))
         self._bytes += table.nbytes
-        return {}
 
     def _described(self, schema: pa.Schema) -> pa.Schema:
         """v2.1's loader decodes only columns marked as images; marks on other columns differ between releases."""
@@ -200,7 +196,7 @@ class _VideoFiles(_NumberedFiles):
         self._joiner: VideoJoiner | None = None
         self.header: VideoHeader | None = None
 
-    def add(self, clip: VideoClip) -> dict[str, Any]:
+    def add(self, clip: VideoClip) -> dict[str, float]:
         self.header = self.header or read_header(clip.file)
         rate_hz = self._target.rate_hz
         if (

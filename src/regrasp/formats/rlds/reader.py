@@ -13,11 +13,10 @@ from regrasp.files.damage import damaged
 from regrasp.formats.arrays import build_episode, unread_fields
 from regrasp.formats.collecting import build_dataset
 from regrasp.formats.lerobot.documents import as_int, as_object, as_text, read_object
-from regrasp.formats.lerobot.episode import LostEpisode
 from regrasp.formats.rlds.features import Feature, as_instructions, declared_features, restore, restore_ragged
 from regrasp.formats.rlds.records import list_records, read_example
 from regrasp.formats.roles import natural_key
-from regrasp.model.dataset import Dataset, EpisodeRef
+from regrasp.model.dataset import Dataset, EpisodeRef, LostEpisode
 from regrasp.model.episode import Episode
 from regrasp.model.errors import SourceError
 from regrasp.model.files import File, Folder
@@ -70,13 +69,13 @@ class RldsEpisode:
         )
 
 
-def open_rlds(folder: Folder) -> Dataset:
+def open_dataset(folder: Folder) -> Dataset:
     files = folder.loose_files()
     try:
         features = dict(declared_features(read_object(files[_FEATURES]))) if _FEATURES in files else {}
     except RecursionError as error:
         raise damaged(files[_FEATURES], "it is nested too deeply") from error
-    declared = _declared_lengths(read_object(files[_INFO]) if _INFO in files else {})
+    declared = _declared_lengths(read_object(files[_INFO]).get("splits")) if _INFO in files else {}
     shards = {name: match for name in sorted(files, key=natural_key) if (match := _SHARD.fullmatch(name))}
     if not shards and any(".array_record" in name for name in files):
         raise SourceError(f"{folder.location}: is in ArrayRecord files. Build it with file_format=tfrecord.")
@@ -127,8 +126,9 @@ def _flag_of(name: str) -> str:
     return f"has_{name.rpartition('/')[2]}"
 
 
-def _declared_lengths(info: Mapping[str, Any]) -> dict[tuple[str, int], int]:
-    splits = map(as_object, info["splits"] if isinstance(info.get("splits"), list) else ())
+def _declared_lengths(declared: object) -> dict[tuple[str, int], int]:
+    """The number of episodes in each shard, by its split and number."""
+    splits = map(as_object, declared if isinstance(declared, list) else ())
     return {
         (as_text(split.get("name")), number): min(max(as_int(length) or 0, 0), 10**9)
         for split in splits

@@ -11,7 +11,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from regrasp.files.damage import damaged
+from regrasp.files.damage import damaged, reading
 from regrasp.model.files import File
 
 MAX_RECORD_BYTES = 2 << 30
@@ -26,20 +26,17 @@ def masked_crc(content: bytes) -> int:
 
 def list_records(file: File) -> Iterator[tuple[int, int] | None]:
     """Each record's offset and length. The last is `None` if the file is cut off or damaged from there on."""
-    try:
-        with file.open() as stream:
-            position = 0
-            while position < file.size:
-                stream.seek(position)
-                header = stream.read(_HEADER.size)
-                length, crc = _HEADER.unpack(header) if len(header) == _HEADER.size else (0, None)
-                position += _HEADER.size + length + 4
-                if crc != masked_crc(header[:8]) or position > file.size:
-                    yield None
-                    return
-                yield position - length - 4, length
-    except OSError as error:
-        raise damaged(file, error.strerror or str(error), "Check that you may read it.") from error
+    with reading(file) as stream:
+        position = 0
+        while position < file.size:
+            stream.seek(position)
+            header = stream.read(_HEADER.size)
+            length, crc = _HEADER.unpack(header) if len(header) == _HEADER.size else (0, None)
+            position += _HEADER.size + length + 4
+            if crc != masked_crc(header[:8]) or position > file.size:
+                yield None
+                return
+            yield position - length - 4, length
 
 
 def read_example(file: File, offset: int, length: int) -> dict[str, NDArray[Any] | list[bytes]]:

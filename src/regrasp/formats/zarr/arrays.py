@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from importlib import import_module
 from itertools import product
@@ -85,9 +85,7 @@ class Array:
     def part(self, start: int, stop: int) -> "Array":
         """With the chunks of these rows alone, so that it is small enough to send to a worker."""
         chunks = {key: self.chunks[key] for key in self.keys_of(start, stop) if key in self.chunks}
-        return Array(
-            self.name, self.document, self.is_v3, self.shape, self.chunk_shape, chunks, self.key_form, (start, stop)
-        )
+        return replace(self, chunks=chunks, rows=(start, stop))
 
     @property
     def dtype(self) -> np.dtype[Any]:

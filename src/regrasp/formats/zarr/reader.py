@@ -8,8 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from regrasp.formats.arrays import MAX_EPISODE_BYTES, build_episode, is_pictures, refuse_oversized, unread_fields
-from regrasp.formats.collecting import build_dataset
+from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
+from regrasp.formats.arrays import (
+    MAX_EPISODE_BYTES,
+    ArrayOrFrames,
+    build_episode,
+    is_pictures,
+    refuse_oversized,
+    unread_fields,
+)
 from regrasp.formats.lerobot.documents import as_float, as_object
 from regrasp.formats.recordings import Contents
 from regrasp.formats.roles import episode_groups, numbers_for
@@ -45,7 +52,7 @@ class ZarrEpisode:
         return list(dict.fromkeys([*own, *self.videos.values()]))
 
     def load(self) -> Episode:
-        columns: dict[str, Any] = {}
+        columns: dict[str, ArrayOrFrames] = {}
         size = 0
         for array in self.arrays:
             start, stop = array.rows
@@ -73,15 +80,14 @@ class ZarrEpisode:
         return replace(episode, findings=tuple(findings))
 
 
-def open_zarr(folder: Folder) -> Dataset:
-    files = folder.files()
-    contents = _contents(folder.location, files)
-    return build_dataset(folder, contents.format, contents.episodes, findings=contents.findings, **contents.details)
+def open_dataset(folder: Folder) -> Dataset:
+    return _contents(folder.location, folder.files()).as_dataset(folder)
 
 
-def open_zip(files: Mapping[str, File]) -> Contents:
+def read_contents(files: Mapping[str, File]) -> Contents:
+    """Of a zipped buffer."""
     [file] = files.values()
-    return replace(_contents(file.location, members_of(file)), details={})
+    return replace(_contents(file.location, members_of(file)), metadata_files={})
 
 
 def members_of(archive: File) -> dict[str, File]:
@@ -95,7 +101,7 @@ def rows_of(files: Mapping[str, File], numbers: Set[int]) -> list[tuple[Array, l
     arrays, _ = _arrays(files, documents, root)
     data = _data(arrays)
     if _ENDS not in arrays:
-        parts = (part for one in _grouped(data, {}, None) if one.source_index in numbers for part in one.arrays)
+        parts = (part for one in _grouped(data) if one.source_index in numbers for part in one.arrays)
         return [(part, [range(*part.rows)]) for part in parts]
     ends = [0, *_episode_ends("", arrays[_ENDS], 0)]
     own = [number for number in numbers if number < len(ends) - 1]
@@ -128,12 +134,11 @@ def _contents(location: str, files: Mapping[str, File]) -> Contents:
         raise SourceError(f"{location}: holds no arrays under data/. Check that it is a replay buffer.")
     described = {path: file for path, file in files.items() if path in documents or path.startswith(f"{root}meta/")}
     kind = f"Zarr v{3 if any(array.is_v3 for array in data.values()) else 2}"
-    rate_hz = next(
-        (hz for key in ("fps", "frequency", "rate_hz") if 0.01 <= (hz := as_float(attributes.get(key)) or 0) <= 1e4),
-        None,
-    )
-    if _ENDS not in arrays and (grouped := _grouped(data, attributes, rate_hz)):
-        return Contents(kind, grouped, details={"metadata_files": described})
+    rates = (as_float(attributes.get(key)) or 0 for key in ("fps", "frequency", "rate_hz"))
+    rate_hz = next((hz for hz in rates if MIN_RATE_HZ <= hz <= MAX_RATE_HZ), None)
+    if _ENDS not in arrays and (grouped := _grouped(data)):
+        grouped = [replace(episode, attributes=attributes, rate_hz=rate_hz) for episode in grouped]
+        return Contents(kind, grouped, metadata_files=described)
     rows = max(array.shape[0] for array in data.values())
     ends = _episode_ends(location, arrays.get(_ENDS), rows)
     whole = {name: replace(array, name=name) for name, array in data.items()}
@@ -157,15 +162,15 @@ def _contents(location: str, files: Mapping[str, File]) -> Contents:
         parts = [
             a.part(start, min(stop, a.shape[0])) for n, a in whole.items() if n not in short and a.shape[0] > start
         ]
-        facts = {**attributes, **{name: plain_json(values[number]) for name, values in per_episode.items()}}
-        episodes.append(ZarrEpisode(number, parts, videos.get(number, {}), facts, rate_hz))
+        own = {**attributes, **{name: plain_json(values[number]) for name, values in per_episode.items()}}
+        episodes.append(ZarrEpisode(number, parts, videos.get(number, {}), own, rate_hz))
     if ends[-1] != rows:
         message = f"episode_ends stops at row {ends[-1]:,}, and the arrays have {rows:,} rows"
         findings.append(Finding("wrong_totals", Severity.WARNING, message, remedy="The recorder probably died."))
-    return Contents(kind, episodes, findings=findings, details={"metadata_files": described})
+    return Contents(kind, episodes, findings=findings, metadata_files=described)
 
 
-def _grouped(data: Mapping[str, Array], attributes: Mapping[str, Any], rate_hz: float | None) -> list[ZarrEpisode]:
+def _grouped(data: Mapping[str, Array]) -> list[ZarrEpisode]:
     """A group for each episode, as in HDF5."""
     groups: dict[str, dict[str, Array]] = defaultdict(dict)
     for path, array in data.items():
@@ -174,7 +179,7 @@ def _grouped(data: Mapping[str, Array], attributes: Mapping[str, Any], rate_hz: 
             groups[group][name] = replace(array, name=name)
     names = [] if "action" in data else episode_groups(groups, groups.__getitem__)
     return [
-        ZarrEpisode(number, [a.part(0, a.shape[0]) for a in groups[name].values()], {}, attributes, rate_hz)
+        ZarrEpisode(number, [a.part(0, a.shape[0]) for a in groups[name].values()], {}, {}, None)
         for name, number in zip(names, numbers_for(names), strict=True)
     ]
 

@@ -1,0 +1,77 @@
+"""The entries of `meta/` as records. Any field may be missing or of the wrong type, and parsing never fails."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from regrasp.formats.lerobot.documents import as_int, as_object, as_text
+
+_DESCRIBED = ("dtype", "shape", "names", "fps", "units", "frame", "convention")
+
+
+@dataclass(frozen=True, slots=True)
+class DeclaredFeature:
+    """One entry of `features` in `info.json`.
+
+    Attributes:
+        shape: With a picture's channels last, as specs have them.
+        channels: Its `names`, flattened.
+        document: The entry as it is written.
+    """
+
+    dtype: str
+    shape: tuple[int, ...]
+    channels: tuple[str, ...]
+    document: Mapping[str, Any]
+
+    @classmethod
+    def parse(cls, entry: object) -> Self:
+        document = as_object(entry)
+        dtype, sizes, names = as_text(document.get("dtype")), document.get("shape"), document.get("names")
+        shape = tuple(as_int(size) or 0 for size in sizes) if isinstance(sizes, list) and sizes else (1,)
+        if dtype in ("video", "image") and len(shape) == 3 and shape[0] in (1, 3) and shape[2] > 4:
+            shape = (*shape[1:], shape[0])
+        # `names` is a list, a list in a list, groups, or a map to positions.
+        if isinstance(names, dict) and all(isinstance(position, int) for position in names.values()):
+            names = sorted(names, key=names.__getitem__)
+        return cls(dtype, shape, tuple(_leaves(names)), document)
+
+    @property
+    def camera_info(self) -> dict[str, Any]:
+        return {**as_object(self.document.get("video_info")), **as_object(self.document.get("info"))}
+
+    @property
+    def extra(self) -> dict[str, Any]:
+        """The keys for which a `StreamSpec` has no field."""
+        return {key: value for key, value in self.document.items() if key not in _DESCRIBED}
+
+
+@dataclass(frozen=True, slots=True)
+class ListedEpisode:
+    """One row of the list of episodes. `row` has all its columns, among them those that are named after cameras."""
+
+    length: int | None
+    from_index: int | None
+    to_index: int | None
+    tasks: list[str]
+    row: Mapping[str, Any]
+
+    @classmethod
+    def parse(cls, entry: object) -> Self:
+        row = as_object(entry)
+        length, start, stop = (as_int(row.get(key)) for key in ("length", "dataset_from_index", "dataset_to_index"))
+        tasks = row.get("tasks")
+        return cls(
+            length, start, stop, [as_text(task) for task in (tasks if isinstance(tasks, list) else [tasks])], row
+        )
+
+
+def _leaves(value: object) -> Iterable[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif value is not None:
+        yield as_text(value)
+
+
+UNDECLARED, UNLISTED = DeclaredFeature.parse({}), ListedEpisode.parse({})
