@@ -66,9 +66,9 @@ def joined_spec(name: str, specs: Sequence[StreamSpec]) -> StreamSpec:
         channels = [f"{spec.name}.{spec.channel_name(channel)}" for spec in specs for channel in range(spec.width)]
     convention: dict[str, Any] = {}
     for key in ("space", "mode", "rotation", "to_shared"):
-        said = [value for spec in specs if (value := spec.convention.get(key))]
-        if said and all(value == said[0] for value in said):
-            convention[key] = said[0]
+        declared = [value for spec in specs if (value := spec.convention.get(key))]
+        if declared and all(value == declared[0] for value in declared):
+            convention[key] = declared[0]
     lists = {
         "position_at": [offset + at for offset, spec in placed for at in spec.convention.get("position_at", ())],
         "rotation_at": [offset + at for offset, spec in placed for at in spec.convention.get("rotation_at", ())],

@@ -79,12 +79,12 @@ def spans_by_marker(episode: Episode, topic: str) -> list[Span]:
     values = marker.values.to_pylist() if isinstance(marker, Records) else marker.matrix[:, 0].tolist()
     is_switch = set(values) <= {0, 1} if isinstance(marker, Signal) else False
     is_event = len(set(map(str, values))) == 1
-    said = [set(words(value)) if isinstance(value, str) else set() for value in values]
-    starts = [own for own in said if own & _START]
+    marker_words = [set(words(value)) if isinstance(value, str) else set() for value in values]
+    starts = [own for own in marker_words if own & _START]
     has_starts = any(own <= _START | _FILLER for own in starts) or 2 * len(starts) >= len(values)
     spans: list[Span] = []
     since, before = None, object()
-    for time_ns, value, own in zip(marker.times_ns.tolist(), values, said, strict=True):
+    for time_ns, value, own in zip(marker.times_ns.tolist(), values, marker_words, strict=True):
         is_start = has_starts and bool(own & _START)
         if isinstance(marker, Signal):
             is_stop = not value if is_switch else value < 0

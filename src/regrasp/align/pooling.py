@@ -417,5 +417,5 @@ def _doubts(specs: Sequence[Specs], mains: Sequence[str]) -> Iterator[str]:
             "units": [any(own[name].channel_units) for own in specs],
             "convention": ["mode" in own[name].convention for own in specs],
         }
-        if lacking := [what for what, said in known.items() if any(said) and not all(said)]:
+        if lacking := [what for what, stated in known.items() if any(stated) and not all(stated)]:
             yield f"Some sources do not declare the {' or '.join(lacking)} for {name}; their values are alike in size."

@@ -4,15 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from regrasp.align.clocks import typical_step
+from regrasp.align.interpolate import Nanoseconds
 from regrasp.model.episode import Episode
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import NS_PER_S, Clock, Role
 from regrasp.model.wording import some_of
-
-Nanoseconds = NDArray[np.int64]
 
 # A message is logged after it is stamped, and soon. Outside this, the stamp is from another clock.
 _SHARED_OFFSET_S = (-0.005, 0.5)
@@ -111,12 +109,12 @@ def choose_time_base(stamps: Mapping[str, tuple[Nanoseconds, Nanoseconds]]) -> T
 
 def gap_findings(episode: Episode) -> Iterator[Finding]:
     """Silences in streams that otherwise come steadily. The gate looks at the lead stream itself."""
-    seen = {(len(episode.lead), episode.lead.times_ns.tobytes())}
+    visited = {(len(episode.lead), episode.lead.times_ns.tobytes())}
     for name, stream in episode.streams.items():
         key = len(stream), stream.times_ns.tobytes()
-        if stream.spec.role in (Role.LABEL, Role.OTHER) or len(stream) < 10 or key in seen:
+        if stream.spec.role in (Role.LABEL, Role.OTHER) or len(stream) < 10 or key in visited:
             continue
-        seen.add(key)
+        visited.add(key)
         times_s = stream.times_s
         period_s, longest = typical_step(times_s), int(np.diff(times_s).argmax())
         start_s, end_s = times_s[longest : longest + 2].tolist()

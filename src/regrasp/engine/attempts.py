@@ -53,8 +53,8 @@ def attempt(function: Callable[[Item], Result], item: Item) -> Result | Failure:
         return Failure(str(error))
 
 
-def answer(function: Callable[[Item], Result], item: Item, threads: int = 1) -> Result | Failure | Fatal:
-    """In a worker, where nothing may be raised."""
+def attempt_in_worker(function: Callable[[Item], Result], item: Item, threads: int = 1) -> Result | Failure | Fatal:
+    """Run one item and raise nothing: an error that ends the job comes back as `Fatal`."""
     global _threads
     _threads = threads
     try:

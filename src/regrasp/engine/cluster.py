@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from regrasp._version import __version__
-from regrasp.engine.attempts import Fatal, Lost, answer
+from regrasp.engine.attempts import Fatal, Lost, attempt_in_worker
 from regrasp.engine.caches import clear_caches
 from regrasp.engine.parcels import Parcel, wrap
 from regrasp.model.errors import MissingExtraError, RegraspError
@@ -77,7 +77,7 @@ def is_on_ray() -> bool:
 
 
 @dataclass(frozen=True)
-class _Order:
+class _Request:
     """`variables` go with each item, because Ray shows a job's own environment to anyone who asks."""
 
     job: str
@@ -87,7 +87,7 @@ class _Order:
     parcel: Parcel
 
 
-class Tasks:
+class RayBackend:
     """A `WorkerBackend` of Ray tasks. Files that an item writes in `scratch` are brought here with its result."""
 
     def __init__(self, timeout_s: float, scratch: Path | None) -> None:
@@ -102,8 +102,8 @@ class Tasks:
 
     def start(self, number: int, function: Callable[[Any], Any], item: Any, *, is_last: bool) -> None:
         parcel = wrap((function, item), self._scratch)
-        order = _Order(self._job, str(Path.cwd()), self._variables, self._timeout_s, parcel)
-        self._running[self._remote.remote(__version__, order)] = number, time.monotonic()
+        request = _Request(self._job, str(Path.cwd()), self._variables, self._timeout_s, parcel)
+        self._running[self._remote.remote(__version__, request)] = number, time.monotonic()
 
     def collect(self) -> Iterator[tuple[int, Any]]:
         errors = self._ray.exceptions
@@ -128,32 +128,32 @@ class Tasks:
         self.capacity, self._counted = _QUEUED_PER_CORE * max(cores, _FEWEST_CORES), time.monotonic()
 
 
-def _serve(version: str, order: _Order) -> Parcel:
-    if problem := _move_in(version, order):
+def _serve(version: str, request: _Request) -> Parcel:
+    if problem := _adopt_settings(version, request):
         return wrap(Fatal(RegraspError(f"--ray: the node {socket.gethostname()} {problem}")), None)
     with tempfile.TemporaryDirectory(prefix="regrasp-", ignore_cleanup_errors=True) as folder:
         # This watchdog is a thread of C, so it ends even a decoder that holds the interpreter.
-        faulthandler.dump_traceback_later(order.timeout_s, exit=True, file=2)
+        faulthandler.dump_traceback_later(request.timeout_s, exit=True, file=2)
         try:
-            result = answer(*order.parcel.open(Path(folder)))
+            result = attempt_in_worker(*request.parcel.open(Path(folder)))
         finally:
             faulthandler.cancel_dump_traceback_later()
         return wrap(result, Path(folder), with_files=True)
 
 
-def _move_in(version: str, order: _Order) -> str | None:
+def _adopt_settings(version: str, request: _Request) -> str | None:
     """Take on the driver's settings. Says what this node lacks, if anything."""
     global _last_job
     if version != __version__:
         return f"has Regrasp {__version__}. Install {version} on every node."
-    if order.job != _last_job:
-        _last_job = order.job
+    if request.job != _last_job:
+        _last_job = request.job
         clear_caches()
-        os.environ.update(order.variables)
+        os.environ.update(request.variables)
         with suppress(OSError):
-            os.chdir(order.folder)
+            os.chdir(request.folder)
     # Left to the readers, a file that only the driver has would be reported as a damaged recording.
-    for place in sorted(place for place in order.parcel.needs if not Path(place).exists()):
+    for place in sorted(place for place in request.parcel.needs if not Path(place).exists()):
         return f"cannot see {place}. Put the sources and the store on S3, or mount them at one path on every node."
     return None
 

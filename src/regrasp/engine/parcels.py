@@ -13,8 +13,10 @@ _PLACE_ATTRIBUTES = ("location", "link")  # Of files, folders and stores; and of
 
 @dataclass(frozen=True)
 class Parcel:
-    """Attributes:
-    needs: The sender's paths that the content refers to, other than those in its scratch folder.
+    """A pickled value, with the scratch files that it refers to.
+
+    Attributes:
+        needs: The sender's paths that the content refers to, other than those in its scratch folder.
     """
 
     content: bytes

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from regrasp.engine.attempts import Failure, Fatal, Item, Lost, Result, WorkerBackend, attempt
 from regrasp.engine.caches import clear_caches
-from regrasp.engine.cluster import Tasks, is_on_ray
-from regrasp.engine.processes import Processes, default_size
+from regrasp.engine.cluster import RayBackend, is_on_ray
+from regrasp.engine.processes import ProcessBackend, default_size
 from regrasp.model.errors import RegraspError
 
 __all__ = ["Failure", "Pool"]
@@ -31,7 +31,7 @@ class Pool:
         if workers is not None and workers < 1:
             raise RegraspError(f"workers is {workers}; it must be 1 or more.")
         self.workers, self._timeout_s = workers, _timeout_s()
-        self._processes = Processes(workers or default_size(), self._timeout_s)
+        self._processes = ProcessBackend(workers or default_size(), self._timeout_s)
         self._limits = ExitStack()
 
     def __enter__(self) -> Self:
@@ -67,34 +67,34 @@ class Pool:
         if not is_on_ray():
             yield from self.map(function, items)
             return
-        with closing(Tasks(self._timeout_s, scratch)) as tasks:
+        with closing(RayBackend(self._timeout_s, scratch)) as tasks:
             yield from self._run(tasks, function, items)
 
     def _run(
-        self, crew: WorkerBackend, function: Callable[[Item], Result], items: Iterable[Item]
+        self, backend: WorkerBackend, function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[Result | Failure]:
         waiting = enumerate(pairwise(chain(items, [_NO_MORE])))
         running: dict[int, Item] = {}
         finished: dict[int, Result | Failure] = {}
         crashes, next_out = Counter[int](), 0
         while True:
-            while len(running) < crew.capacity and len(finished) < crew.capacity * _AHEAD_PER_WORKER:
+            while len(running) < backend.capacity and len(finished) < backend.capacity * _AHEAD_PER_WORKER:
                 if (entry := next(waiting, None)) is None:
                     break
                 number, (running[number], following) = entry
-                crew.start(number, function, running[number], is_last=following is _NO_MORE)
+                backend.start(number, function, running[number], is_last=following is _NO_MORE)
             if next_out in finished:
                 yield finished.pop(next_out)
                 next_out += 1
             elif not running:
                 return
             else:
-                for number, result in list(crew.collect()):
+                for number, result in list(backend.collect()):
                     if isinstance(result, Fatal):
                         raise result.error
                     if result is Lost.CRASHED and crashes[number] + 1 < _TRIES:
                         crashes[number] += 1
-                        crew.start(number, function, running[number], is_last=False)
+                        backend.start(number, function, running[number], is_last=False)
                     else:
                         finished[number] = self._explained(result) if isinstance(result, Lost) else result
                         del running[number]

@@ -12,7 +12,7 @@ from multiprocessing.connection import wait
 from types import ModuleType
 from typing import Any
 
-from regrasp.engine.attempts import Lost, answer
+from regrasp.engine.attempts import Lost, attempt_in_worker
 from regrasp.engine.imports import lasting_imports
 
 MAX_DEFAULT_WORKERS = 4
@@ -21,7 +21,7 @@ _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THR
 _early: list["_Worker"] = []
 
 
-class Processes:
+class ProcessBackend:
     """A `WorkerBackend` whose workers start on first use."""
 
     def __init__(self, capacity: int, timeout_s: float) -> None:
@@ -119,6 +119,6 @@ def _serve(pipe: Any, modules: Sequence[str]) -> None:
             import_module(module)
     while True:
         try:
-            pipe.send(answer(*pipe.recv()))
+            pipe.send(attempt_in_worker(*pipe.recv()))
         except (EOFError, ConnectionError):
             return

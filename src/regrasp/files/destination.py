@@ -73,6 +73,18 @@ class LocalDestination:
 
 
 @contextmanager
+def staged_upload(destination: Destination, upload: Callable[[Path], None]) -> Iterator[Path]:
+    """Give an empty temporary folder, and `upload` it on a clean exit if `destination` is then still safe."""
+    with tempfile.TemporaryDirectory(prefix="regrasp-upload-", ignore_cleanup_errors=True) as work:
+        staging = Path(work, "new")
+        staging.mkdir()
+        yield staging
+        write_inventory(staging)
+        destination.refuse_if_unsafe(())
+        upload(staging)
+
+
+@contextmanager
 def staged_folder(path: Path, refuse_if_taken: Callable[[], None]) -> Iterator[Path]:
     """Give an empty folder, which takes the place of `path` on a clean exit unless `refuse_if_taken` then raises."""
     target = Path(os.path.realpath(path))

@@ -6,7 +6,7 @@ import math
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,9 +16,10 @@ import httpx
 from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, errors, get_token
 from huggingface_hub.hf_api import RepoFile
 
+from regrasp.files.destination import staged_upload
 from regrasp.files.local import LocalFolder
 from regrasp.files.originals import refuse_if_original
-from regrasp.files.ownership import DATASET_MARKERS, INVENTORY, HeldFile, refuse_to_replace, write_inventory
+from regrasp.files.ownership import DATASET_MARKERS, INVENTORY, HeldFile, refuse_to_replace
 from regrasp.model.errors import DestinationError, RegraspError, SourceError
 
 _URL = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<folder>.*))?")
@@ -92,16 +93,12 @@ class HubDestination:
                 "Pass --public, or choose another name."
             )
 
-    @contextmanager
-    def staged(self, version_tag: str) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="regrasp-upload-", ignore_cleanup_errors=True) as work:
-            staging = Path(work, "new")
-            staging.mkdir()
-            yield staging
-            write_inventory(staging)
-            self.refuse_if_unsafe(())
+    def staged(self, version_tag: str) -> AbstractContextManager[Path]:
+        def upload(folder: Path) -> None:
             with _explained(self.location, DestinationError):
-                self._upload(staging, version_tag)
+                self._upload(folder, version_tag)
+
+        return staged_upload(self, upload)
 
     def _upload(self, folder: Path, version_tag: str) -> None:
         api = HfApi()

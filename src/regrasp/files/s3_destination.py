@@ -1,17 +1,17 @@
 """A prefix as a destination. Its marker is written last, so that no reader takes a part for the whole."""
 
 import json
-import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import obstore
 
+from regrasp.files.destination import staged_upload
 from regrasp.files.originals import refuse_if_original
-from regrasp.files.ownership import DATASET_MARKERS, HeldFile, refuse_to_replace, write_inventory
+from regrasp.files.ownership import DATASET_MARKERS, HeldFile, refuse_to_replace
 from regrasp.files.s3 import S3Address, S3Error, S3File
 from regrasp.model.errors import DestinationError
 
@@ -44,18 +44,14 @@ class S3Destination:
         held = {name: file for name, file in held.items() if name not in unowned and not name.startswith(_UPLOADING)}
         refuse_to_replace(self.location, held, self.overwrite)
 
-    @contextmanager
-    def staged(self, version_tag: str) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="regrasp-upload-", ignore_cleanup_errors=True) as work:
-            staging = Path(work, "new")
-            staging.mkdir()
-            yield staging
-            write_inventory(staging)
-            self.refuse_if_unsafe(())
+    def staged(self, version_tag: str) -> AbstractContextManager[Path]:
+        def upload(folder: Path) -> None:
             try:
-                self._publish(staging)
+                self._publish(folder)
             except S3Error as error:
                 raise DestinationError(f"{error} Nothing was published.") from error
+
+        return staged_upload(self, upload)
 
     def _publish(self, folder: Path) -> None:
         names = [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]

@@ -43,10 +43,12 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Control:
-    """Attributes:
-    takeovers: Named by their reasons. `None` if the source does not say who was in control.
-    outcome_from: The column or field behind `outcome`.
-    silent_column: One that marks no success here, which is a failure only if it marks other episodes'.
+    """Who drove an episode and how it ended, as its source records them.
+
+    Attributes:
+        takeovers: Named by their reasons. `None` if the source does not say who was in control.
+        outcome_from: The column or field behind `outcome`.
+        silent_column: A column that marks no success here, which is a failure only if it marks other episodes'.
     """
 
     regime: Regime

@@ -46,7 +46,7 @@ class Topic(NamedTuple):
     definition: bytes
 
 
-class Place(NamedTuple):
+class MessagePlace(NamedTuple):
     """Where a message is: inside the packed block at byte `block`, or at byte `start` of the file, or in a row."""
 
     block: int
@@ -54,7 +54,7 @@ class Place(NamedTuple):
     length: int
 
 
-Message = tuple[Topic, int, memoryview, Place]
+Message = tuple[Topic, int, memoryview, MessagePlace]
 """A topic, the time of logging in nanoseconds, the content and its place."""
 
 _IN_FILE, _IN_ROW = -1, -2
@@ -133,7 +133,7 @@ class Scan:
                 channel, _, log_ns, _ = _MCAP_MESSAGE.unpack_from(content, start)
                 start += _MCAP_MESSAGE.size
                 if channel in self.topics:
-                    place = Place(block, offset + start, position - start)
+                    place = MessagePlace(block, offset + start, position - start)
                     yield self.topics[channel], log_ns, content[start:position], place
                 continue
             body = io.BytesIO(content[start:position])
@@ -190,7 +190,7 @@ class Scan:
             number = int.from_bytes(header["conn"], "little")
             if header["op"] == _BAG_MESSAGE and number in self.topics:
                 seconds, nanoseconds = struct.unpack("<II", header["time"])
-                place = Place(block, offset + start, position - start)
+                place = MessagePlace(block, offset + start, position - start)
                 yield self.topics[number], seconds * 10**9 + nanoseconds, content[start:position], place
             elif header["op"] == _BAG_CONNECTION:
                 fields = _bag_fields(bytes(content[start:position]))
@@ -210,12 +210,12 @@ class Scan:
                 self._add(number, Topic(str(name), str(kind), str(encoding), *definitions.get(kind, ("ros2msg", b""))))
             for row, number, log_ns, data in database.execute("SELECT id, topic_id, timestamp, data FROM messages"):
                 if number in self.topics and isinstance(data, bytes) and isinstance(log_ns, int):
-                    yield self.topics[number], log_ns, memoryview(data), Place(_IN_ROW, row, len(data))
+                    yield self.topics[number], log_ns, memoryview(data), MessagePlace(_IN_ROW, row, len(data))
         except (sqlite3.Error, UnicodeError) as error:
             self.damage.append(f"it is cut off or damaged ({error})")
 
 
-def read_message(file: File, log: File | None, place: Place) -> memoryview:
+def read_message(file: File, log: File | None, place: MessagePlace) -> memoryview:
     if place.block == _IN_ROW:
         query = "SELECT data FROM messages WHERE id = ?"
         try:

@@ -4,12 +4,15 @@ import json
 import re
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from regrasp.formats.bags.containers import Topic, expand
 from regrasp.formats.recordings import ZSTD_MAGIC
+
+if TYPE_CHECKING:
+    from rosbags.interfaces.typing import Typesdict
 
 Decoder = Callable[[memoryview], Any]
 
@@ -63,7 +66,7 @@ def _guarded(decode: Decoder, content: memoryview) -> Any:
 
 
 @lru_cache(maxsize=2)
-def _standard_types(is_ros1: bool) -> dict[str, Any]:
+def _standard_types(is_ros1: bool) -> "Typesdict":
     from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
     types = dict(get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE).fielddefs)
@@ -80,7 +83,7 @@ def _ros(kind: str, encoding: str, language: str, definition: bytes) -> Decoder:
     if not re.fullmatch(r"\w+(/\w+){1,2}", kind, re.ASCII):
         raise UndecodableError(f"{kind!r} is no ROS type")
     name, text = kind if kind.count("/") == 2 else kind.replace("/", "/msg/"), definition.decode(errors="replace")
-    own: dict[str, Any] = {}
+    own: Typesdict = {}
     if language == "ros2idl":
         for part in re.split(r"^=+\nIDL: .*\n", text, flags=re.M):
             own |= get_types_from_idl(re.sub(r"^#include.*$", "", part, flags=re.M)) if part.strip() else {}
@@ -131,7 +134,7 @@ def _protobuf(kind: str, definition: bytes) -> Decoder:
 
 def _plain(message: Any, above: tuple[str, ...]) -> dict[str, Any]:
     """With the fields that are at their defaults, which protobuf leaves out."""
-    fields: dict[str, Any] = {}
+    fields = {}
     above = (*above, message.DESCRIPTOR.full_name)
     for field in message.DESCRIPTOR.fields:
         value, inner = getattr(message, field.name), field.message_type

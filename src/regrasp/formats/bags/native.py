@@ -7,7 +7,7 @@ import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,8 @@ from regrasp.files.damage import damaged
 from regrasp.formats.bags.containers import Scan
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for
 from regrasp.formats.bags.streams import streams_of
-from regrasp.formats.bags.topics import Gatherer
+from regrasp.formats.bags.topics import TopicCollector
+from regrasp.formats.lerobot.documents import from_known_keys
 from regrasp.formats.recordings import cut_off
 from regrasp.model.episode import Episode, Manifest, Regime
 from regrasp.model.files import File
@@ -85,17 +86,18 @@ class NativeEpisode:
     def load(self) -> Episode:
         scan = Scan(self.file)
         times, contents = defaultdict(list), defaultdict(list)
-        cameras: dict[str, Gatherer] = {}
+        cameras: dict[str, TopicCollector] = {}
         try:
             for topic, log_ns, content, place in scan.messages():
                 times[topic.name].append(log_ns)
                 if topic.type in (_VIDEO[0], COMPRESSED[0], _RAW[0]):
-                    cameras.setdefault(topic.name, Gatherer(topic)).add(decoder_for(topic)(content), log_ns, 0, place)
+                    cameras.setdefault(topic.name, TopicCollector(topic)).add(
+                        decoder_for(topic)(content), log_ns, 0, place
+                    )
                 else:
                     contents[topic.name].append(bytes(content[len(CDR) :]))
             document = json.loads(scan.metadata[METADATA]["episode"])
-            if document["version"] > VERSION:
-                raise damaged(self.file, "a newer Regrasp wrote it", "Run: pip install --upgrade regrasp")
+            refuse_newer(self.file, document["version"], VERSION)
             streams = {
                 entry["name"]: self._stream(
                     entry, np.array(times[topic], np.int64) - document["origin_ns"], contents[topic], cameras.get(topic)
@@ -103,20 +105,16 @@ class NativeEpisode:
                 for entry in document["streams"]
                 if times[topic := entry["topic"]]
             }
-            known = {
-                field.name: document["manifest"][field.name]
-                for field in fields(Manifest)
-                if field.name in document["manifest"]
-            }
-            manifest = replace(Manifest(**known), regime=Regime(known["regime"]), cut=None)
+            manifest = from_known_keys(Manifest, document["manifest"])
+            manifest = replace(manifest, regime=Regime(document["manifest"]["regime"]), cut=None)
             if not streams or not manifest.rate_hz > 0:
                 raise ValueError("no messages")
         except (KeyError, TypeError, ValueError, OverflowError, UndecodableError, pa.ArrowException) as error:
             raise damaged(self.file, f"its messages do not match the record that describes them ({error})") from error
-        return Episode(manifest, _sharing_times(streams), tuple(cut_off(self.file, cause) for cause in scan.damage[:1]))
+        return Episode(manifest, sharing_times(streams), tuple(cut_off(self.file, cause) for cause in scan.damage[:1]))
 
     def _stream(
-        self, entry: Mapping[str, Any], times_ns: Any, contents: list[bytes], camera: Gatherer | None
+        self, entry: Mapping[str, Any], times_ns: Any, contents: list[bytes], camera: TopicCollector | None
     ) -> Stream:
         spec, clock = _spec_of(entry), Clock(entry["clock"])
         if camera is not None:
@@ -136,7 +134,12 @@ class NativeEpisode:
         return Records(spec, times_ns, clock, table.column(0).combine_chunks()[: len(times_ns)])
 
 
-def _sharing_times(streams: dict[str, Stream]) -> dict[str, Stream]:
+def refuse_newer(file: File, version: int, supported: int) -> None:
+    if version > supported:
+        raise damaged(file, "a newer Regrasp wrote it", "Run: pip install --upgrade regrasp")
+
+
+def sharing_times(streams: dict[str, Stream]) -> dict[str, Stream]:
     """The gate tells a camera that only borrows the rows' times by their being the same array."""
     known: dict[bytes, Any] = {}
     return {
@@ -168,15 +171,21 @@ def _describe(episode: Episode, topics: Mapping[str, str], origin_ns: int) -> An
     )
 
 
-def _spec_of(entry: Mapping[str, Any]) -> StreamSpec:
-    known = {field.name: entry[field.name] for field in fields(StreamSpec) if field.name in entry}
-    known |= {key: known[key] and tuple(known[key]) for key in ("shape", "channels", "units")}
-    ranges = {
-        int(channel): (-np.inf if low is None else low, np.inf if high is None else high)
-        for channel, (low, high) in known["ranges"].items()
-    }
-    parts = {name: tuple(part) for name, part in known["parts"].items()}
-    return StreamSpec(**{**known, "role": Role(known["role"]), "ranges": ranges, "parts": parts})
+def _spec_of(entry: object) -> StreamSpec:
+    """JSON has no tuples, no infinity and no keys that are numbers."""
+    spec = from_known_keys(StreamSpec, entry)
+    return replace(
+        spec,
+        role=Role(spec.role),
+        shape=tuple(spec.shape),
+        channels=spec.channels and tuple(spec.channels),
+        units=spec.units and tuple(spec.units),
+        parts={name: (start, end) for name, (start, end) in spec.parts.items()},
+        ranges={
+            int(channel): (-np.inf if low is None else low, np.inf if high is None else high)
+            for channel, (low, high) in spec.ranges.items()
+        },
+    )
 
 
 def _is_plain_text(stream: Records) -> bool:

@@ -4,7 +4,7 @@ import base64
 import io
 import re
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from regrasp.files.damage import damaged
-from regrasp.formats.bags.containers import Place, Topic, read_message
+from regrasp.formats.bags.containers import MessagePlace, Topic, read_message
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for, fields_of
 from regrasp.model.files import File
 from regrasp.video.container import MAX_PIXELS
@@ -29,68 +29,84 @@ Source = tuple[File, File | None]
 """A bag's file, with its write-ahead log."""
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class PictureMessage:
+    """An image or a packet of video. It goes by the fields, so that custom and JSON messages count too.
+
+    Attributes:
+        kind: `image`, or a video codec.
+        encoding: The `format` of a compressed picture, or the `encoding` of a raw one.
+        step: The bytes in a row of a raw picture. Like its size, this is unchecked until it is decoded.
+    """
+
+    kind: str
+    is_compressed: bool
+    encoding: str
+    data: Any
+    height: Any
+    width: Any
+    step: Any
+    is_bigendian: Any
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> "PictureMessage | None":
+        if "data" not in fields or not isinstance(encoding := fields.get("format", fields.get("encoding")), str):
+            return None
+        codec = re.split(r"[;_]", encoding.lower().replace(".", "").removeprefix("libx").removeprefix("h").strip())[0]
+        video, is_compressed = VIDEO_CODECS.get(codec) or VIDEO_CODECS.get(f"h{codec}"), "format" in fields
+        if not (video or is_compressed or {"width", "height"} <= fields.keys()):
+            return None
+        return cls(
+            video or "image",
+            is_compressed,
+            encoding,
+            *map(fields.get, ("data", "height", "width", "step", "is_bigendian")),
+        )
+
+    def payload(self) -> bytes:
+        try:
+            if isinstance(self.data, int):
+                raise TypeError
+            return base64.b64decode(self.data) if isinstance(self.data, str) else bytes(self.data)
+        except (ValueError, TypeError) as error:
+            raise UndecodableError("its data is no bytes") from error
+
+    def image(self) -> bytes:
+        content = self.payload()
+        try:
+            return _compressed(content, self.encoding) if self.is_compressed else plain_image(_pixels(self, content))
+        except (ValueError, TypeError, KeyError, OSError, struct.error) as error:
+            raise UndecodableError(f"a picture does not match its size or encoding ({str(error)[:80]})") from error
+
+
 @dataclass(frozen=True, eq=False)
-class Frames:
-    """The messages of one camera. Each row of `places` is a number in `sources`, then a `Place`."""
+class CameraMessages:
+    """The messages of one camera. Each row of `places` is a number in `sources`, then a `MessagePlace`."""
 
     topic: Topic
     sources: Sequence[Source]
     places: NDArray[np.int64]
 
-    def fields(self, number: int) -> Mapping[str, Any]:
-        source, *place = self.places[number].tolist()
-        file, log = self.sources[source]
-        content = read_message(file, log, Place(*place))
-        return fields_of(decoder_for(self.topic)(content)) or {}
-
     def image(self, number: int) -> bytes:
         """Empty if the message holds no picture, so that the gate names that frame."""
         try:
-            return image_of(self.fields(number))
+            return self._message(number).image()
         except UndecodableError:
             return b""
 
     def write_video(self, codec: str, rate_hz: float, sink: IO[bytes]) -> None:
         try:
-            mux_packets(self._packets(), codec, rate_hz, sink)
+            packets = (self._message(number).payload() for number in range(len(self.places)))
+            mux_packets(packets, codec, rate_hz, sink)
         except (UndecodableError, ValueError) as error:
             raise damaged(self.sources[0][0], f"the video of {self.topic.name} cannot be decoded") from error
 
-    def _packets(self) -> Iterator[bytes]:
-        return (payload_of(self.fields(number)) for number in range(len(self.places)))
-
-
-def picture_kind(fields: Mapping[str, Any]) -> str | None:
-    """`image`, a video codec, or `None`. It goes by the fields, so that custom and JSON messages count too."""
-    if "data" not in fields:
-        return None
-    declared = fields.get("format", fields.get("encoding"))
-    if not isinstance(declared, str):
-        return None
-    codec = re.split(r"[;_]", declared.lower().replace(".", "").removeprefix("libx").removeprefix("h").strip())[0]
-    if video := VIDEO_CODECS.get(codec) or VIDEO_CODECS.get(f"h{codec}"):
-        return video
-    return "image" if "format" in fields or {"width", "height"} <= fields.keys() else None
-
-
-def payload_of(fields: Mapping[str, Any]) -> bytes:
-    data = fields.get("data", b"")
-    try:
-        if isinstance(data, int):
-            raise TypeError
-        return base64.b64decode(data) if isinstance(data, str) else bytes(data)
-    except (ValueError, TypeError) as error:
-        raise UndecodableError("its data is no bytes") from error
-
-
-def image_of(fields: Mapping[str, Any]) -> bytes:
-    content = payload_of(fields)
-    try:
-        return (
-            _compressed(content, str(fields["format"])) if "format" in fields else plain_image(_pixels(fields, content))
-        )
-    except (ValueError, TypeError, KeyError, OSError, struct.error) as error:
-        raise UndecodableError(f"a picture does not match its size or encoding ({str(error)[:80]})") from error
+    def _message(self, number: int) -> PictureMessage:
+        source, *place = self.places[number].tolist()
+        content = read_message(*self.sources[source], MessagePlace(*place))
+        if (message := PictureMessage.parse(fields_of(decoder_for(self.topic)(content)) or {})) is None:
+            raise UndecodableError("the message holds no picture")
+        return message
 
 
 def _compressed(content: bytes, declared: str) -> bytes:
@@ -105,8 +121,8 @@ def _compressed(content: bytes, declared: str) -> bytes:
     return content
 
 
-def _pixels(fields: Mapping[str, Any], content: bytes) -> NDArray[Any]:
-    encoding, height, width = str(fields["encoding"]), int(fields["height"]), int(fields["width"])
+def _pixels(message: PictureMessage, content: bytes) -> NDArray[Any]:
+    encoding, height, width = message.encoding, int(message.height), int(message.width)
     if not 0 < height * width <= MAX_PIXELS or height < 0:
         raise ValueError(f"{width} x {height}")
     is_bayer = re.fullmatch(r"bayer_(rggb|bggr|gbrg|grbg)8", encoding)
@@ -116,9 +132,9 @@ def _pixels(fields: Mapping[str, Any], content: bytes) -> NDArray[Any]:
     ):
         raise UndecodableError(f"its encoding, {encoding[:40]}, is not supported")
     kind = {"U": "u", "S": "i", "F": "f"}[match[1][-1]]
-    dtype = np.dtype(f"{'>' if fields.get('is_bigendian') else '<'}{kind}{int(match[1][:-1]) // 8}")
+    dtype = np.dtype(f"{'>' if message.is_bigendian else '<'}{kind}{int(match[1][:-1]) // 8}")
     row_bytes = width * int(match[2]) * dtype.itemsize
-    step = int(fields.get("step") or 0)
+    step = int(message.step or 0)
     step = step if row_bytes <= step and step * height <= len(content) else row_bytes
     rows = np.frombuffer(content, np.uint8, step * height).reshape(height, step)[:, :row_bytes]
     pixels = np.ascontiguousarray(rows).view(dtype).reshape(height, width, -1)

@@ -22,7 +22,7 @@ from regrasp.formats.bags.native import METADATA, NativeEpisode
 from regrasp.formats.bags.pictures import Source
 from regrasp.formats.bags.recorded import HEADER, RecordedEpisode
 from regrasp.formats.bags.streams import streams_of
-from regrasp.formats.bags.topics import Gatherer, Track
+from regrasp.formats.bags.topics import TopicCollector, Track
 from regrasp.formats.recordings import BAG_METADATA, Contents, cut_off
 from regrasp.formats.roles import guess_role, is_command
 from regrasp.model.channels import words
@@ -81,8 +81,8 @@ def read_contents(files: Mapping[str, File]) -> Contents:
 
 @lru_cache(maxsize=1)  # The episodes that are cut from one recording follow one another.
 def _load(sources: tuple[Source, ...]) -> Episode:
-    gatherers, findings, metadata = _gather(sources)
-    tracks = dict(_named_tracks(gatherers))
+    collectors, findings, metadata = _collect(sources)
+    tracks = dict(_named_tracks(collectors))
     stamps = {name: (np.array(t.header_ns, np.int64), np.array(t.log_ns, np.int64)) for name, t in tracks.items()}
     base = choose_time_base(stamps)
     streams: dict[str, Stream] = {}
@@ -128,8 +128,8 @@ def _load(sources: tuple[Source, ...]) -> Episode:
     return replace(episode, findings=(*findings, *base.findings, *gap_findings(episode)))
 
 
-def _gather(sources: Sequence[Source]) -> tuple[dict[str, Gatherer], list[Finding], dict[str, str]]:
-    gatherers: dict[str, Gatherer] = {}
+def _collect(sources: Sequence[Source]) -> tuple[dict[str, TopicCollector], list[Finding], dict[str, str]]:
+    collectors: dict[str, TopicCollector] = {}
     problems: dict[str, str] = {}
     unknown: set[Topic] = set()
     failures: Counter[str] = Counter()
@@ -139,14 +139,14 @@ def _gather(sources: Sequence[Source]) -> tuple[dict[str, Gatherer], list[Findin
         for topic, log_ns, content, place in _messages(scan, is_only_part=len(sources) == 1):
             if topic in unknown or topic.type.endswith(_HOUSEKEEPING):
                 continue
-            gatherer = gatherers.get(topic.name) or gatherers.setdefault(topic.name, Gatherer(topic))
+            collector = collectors.get(topic.name) or collectors.setdefault(topic.name, TopicCollector(topic))
             decode = None
             try:
                 decode = decoder_for(topic)
                 message = decode(content)
                 if topic.type.endswith("/Log"):
                     message = {"data": (fields_of(message) or {}).get("msg", "")}
-                size += gatherer.add(message, log_ns, number, place)
+                size += collector.add(message, log_ns, number, place)
             except UndecodableError as error:
                 problems.setdefault(topic.name, str(error))
                 failures[topic.name] += 1
@@ -158,24 +158,24 @@ def _gather(sources: Sequence[Source]) -> tuple[dict[str, Gatherer], list[Findin
         metadata |= {key: value for key, value in own.items() if len(value) <= 4096}
         unread = [*scan.attachments, *sorted(own.keys() - metadata.keys())]
         findings += unread_fields(unread, "they are attachments, or metadata of over 4,096 characters")
-    for name, gatherer in gatherers.items():
+    for name, collector in collectors.items():
         try:
-            gatherer.follow_plan()
+            collector.follow_plan()
         except UndecodableError as error:
             problems.setdefault(name, str(error))
             failures[name] += 1
     for name, problem in problems.items():
-        is_partial = any(track.log_ns for track in gatherers[name].tracks.values())
+        is_partial = any(track.log_ns for track in collectors[name].tracks.values())
         finding = _undecodable(name, problem, f"{failures[name]:,} of the messages of " if is_partial else "")
         # A type that is not known is no fault of one recording, and would send all of them to review.
-        is_foreign = not is_partial and gatherers[name].topic in unknown and guess_role(name) not in _BODY
+        is_foreign = not is_partial and collectors[name].topic in unknown and guess_role(name) not in _BODY
         findings.append(replace(finding, severity=Severity.INFO) if is_foreign and not is_command(name) else finding)
-    skipped = [f"{name}.{path}" for name, gatherer in gatherers.items() for path in sorted(gatherer.skipped)]
+    skipped = [f"{name}.{path}" for name, collector in collectors.items() for path in sorted(collector.skipped)]
     findings += unread_fields(skipped, "blobs and long lists are no signals")
-    if unnamed := [name for name, gatherer in gatherers.items() if gatherer.is_unnamed]:
+    if unnamed := [name for name, collector in collectors.items() if collector.is_unnamed]:
         message = f"the joints of {some_of(unnamed)} have no names, so they are matched by position"
         findings.append(Finding("unnamed_joints", Severity.INFO, message, remedy="A rig can name them."))
-    return gatherers, findings, metadata
+    return collectors, findings, metadata
 
 
 def _messages(scan: Scan, *, is_only_part: bool) -> Iterator[Message]:
@@ -192,9 +192,9 @@ def _undecodable(topic: str, problem: str, some: str = "") -> Finding:
     return Finding("undecodable_topic", Severity.WARNING, message, evidence={"topic": topic})
 
 
-def _named_tracks(gatherers: dict[str, Gatherer]) -> Iterator[tuple[str, Track]]:
-    for topic, gatherer in sorted(gatherers.items()):
-        tracks = {part: track for part, track in gatherer.tracks.items() if track.log_ns}
+def _named_tracks(collectors: dict[str, TopicCollector]) -> Iterator[tuple[str, Track]]:
+    for topic, collector in sorted(collectors.items()):
+        tracks = {part: track for part, track in collector.tracks.items() if track.log_ns}
         sets = [part for part, track in tracks.items() if track.is_set_of_joints and "" not in tracks]
         main = max(sets, key=lambda part: (len(tracks[part].joints or ()), len(tracks[part].log_ns)), default="")
         for part, track in tracks.items():

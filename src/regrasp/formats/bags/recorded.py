@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.align.cutting import samples_of
+from regrasp.align.interpolate import Nanoseconds
 from regrasp.align.timebase import TimeBase, choose_time_base, gap_findings
 from regrasp.files.damage import damaged
 from regrasp.files.local import LocalFile
@@ -20,8 +20,10 @@ from regrasp.files.locks import is_held
 from regrasp.formats import control
 from regrasp.formats.bags.containers import Scan
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for
+from regrasp.formats.bags.native import refuse_newer, sharing_times
 from regrasp.formats.bags.streams import streams_of
-from regrasp.formats.bags.topics import Gatherer
+from regrasp.formats.bags.topics import TopicCollector
+from regrasp.formats.lerobot.documents import from_known_keys
 from regrasp.formats.recordings import cut_off
 from regrasp.model.episode import Episode, Manifest, Regime
 from regrasp.model.errors import DamagedFileError
@@ -33,9 +35,43 @@ from regrasp.model.wording import count_of, some_of
 HEADER, STREAMS, EVENTS = "regrasp.recording", "regrasp.streams", "/regrasp/events"
 VERSION = 1
 
-Nanoseconds = NDArray[np.int64]
 _TEXT_AT = 8
 _MARKS = {"phase": control.PHASE, "mode": control.MODE}
+
+
+@dataclass(frozen=True)
+class _RecordingHeader:
+    """What the recorder knew when the episode began. With `sim_fps`, the devices' times are the simulator's."""
+
+    task: str
+    regime: str
+    embodiment: str | None
+    simulated: bool | None
+    sim_fps: float | None
+    context: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class _DeclaredStream:
+    name: str
+    role: str
+    dtype: str
+    shape: list[int]
+    channels: list[str] | None
+
+
+@dataclass(frozen=True)
+class _Event:
+    """One call to the recorder. `name` is a reason, a phase or a mode; `samples` counts those dropped, by stream."""
+
+    event: str
+    at_ns: int = 0
+    name: str | None = None
+    samples: Mapping[str, int] = field(default_factory=dict)
+    outcome: str | None = None
+    failure_mode: str | None = None
+    ended_by: str | None = None
+    context: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -43,39 +79,41 @@ class _Contents:
     scan: Scan
     logged: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     numbers: dict[str, bytearray] = field(default_factory=lambda: defaultdict(bytearray))
-    cameras: dict[str, Gatherer] = field(default_factory=dict)
-    events: list[dict[str, Any]] = field(default_factory=list)
+    cameras: dict[str, TopicCollector] = field(default_factory=dict)
+    events: list[_Event] = field(default_factory=list)
 
     def read(self) -> None:
         for topic, log_ns, content, place in self.scan.messages():
             if topic.name == EVENTS:
-                self.events.append({**json.loads(bytes(content[_TEXT_AT:-1])), "at": log_ns})
+                self.events.append(
+                    from_known_keys(_Event, {**json.loads(bytes(content[_TEXT_AT:-1])), "at_ns": log_ns})
+                )
                 continue
             self.logged[topic.name].append(log_ns)
             if topic.type.startswith("regrasp_msgs/"):
                 self.numbers[topic.name] += content
             else:
-                gatherer = self.cameras.get(topic.name) or self.cameras.setdefault(topic.name, Gatherer(topic))
-                gatherer.add(decoder_for(topic)(content), log_ns, 0, place)
+                collector = self.cameras.get(topic.name) or self.cameras.setdefault(topic.name, TopicCollector(topic))
+                collector.add(decoder_for(topic)(content), log_ns, 0, place)
 
-    def stream(self, topic: str, entry: Mapping[str, Any]) -> tuple[Stream, Nanoseconds]:
+    def stream(self, topic: str, entry: _DeclaredStream) -> tuple[Stream, Nanoseconds]:
         """With the times of logging, and the device's beside it."""
-        log_ns, name, role = np.array(self.logged[topic], np.int64), entry["name"], Role(entry["role"])
+        log_ns, name, role = np.array(self.logged[topic], np.int64), entry.name, Role(entry.role)
         if topic in self.cameras:
             track = self.cameras[topic].tracks[""]
             [(camera, _)] = streams_of(name, track, [(self.scan.file, None)])
             spec = replace(camera.spec, role=role, frame=None)
             return replace(camera, spec=spec, times_ns=log_ns), np.array(track.header_ns, np.int64)
-        channels = entry["channels"] and tuple(entry["channels"])
-        spec = StreamSpec(name, role, entry["dtype"], tuple(entry["shape"]), channels)
+        channels = tuple(entry.channels) if entry.channels else None
+        spec = StreamSpec(name, role, entry.dtype, tuple(entry.shape), channels)
         if not spec.is_numeric:
             raise ValueError(spec.dtype)
         layout = [("cdr", "V4"), ("device", "<i8"), ("values", np.dtype(spec.dtype).newbyteorder("<"), spec.shape)]
         rows = np.frombuffer(self.numbers[topic], layout).reshape(len(log_ns))
         return Signal(spec, log_ns, Clock.HOST, rows["values"].astype(spec.dtype)), rows["device"].astype(np.int64)
 
-    def last(self, kind: str) -> dict[str, Any]:
-        return next((event for event in reversed(self.events) if event["event"] == kind), {})
+    def last(self, kind: str) -> _Event | None:
+        return next((event for event in reversed(self.events) if event.event == kind), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,11 +129,10 @@ class RecordedEpisode:
         try:
             contents.read()
             header = json.loads(contents.scan.metadata[HEADER]["episode"])
-            if header["version"] > VERSION:
-                raise damaged(self.file, "a newer Regrasp wrote it", "Run: pip install --upgrade regrasp")
+            refuse_newer(self.file, header.pop("version"), VERSION)
             if not contents.last("end") and _is_alive(self.file):
                 raise DamagedFileError(f"{self.file.location}: is still being recorded. Try again when it has ended.")
-            return _episode(contents, header)
+            return _episode(contents, from_known_keys(_RecordingHeader, header))
         except (KeyError, TypeError, ValueError, OverflowError, struct.error, UndecodableError) as error:
             raise damaged(self.file, f"its messages do not match the records that describe them ({error})") from error
 
@@ -110,47 +147,50 @@ def _is_alive(file: File) -> bool:
         return False
 
 
-def _episode(contents: _Contents, header: Mapping[str, Any]) -> Episode:
-    declared = {topic: json.loads(text) for topic, text in contents.scan.metadata.get(STREAMS, {}).items()}
-    found = {e["name"]: contents.stream(topic, e) for topic, e in declared.items() if contents.logged[topic]}
+def _episode(contents: _Contents, header: _RecordingHeader) -> Episode:
+    declared = {
+        topic: from_known_keys(_DeclaredStream, json.loads(text))
+        for topic, text in contents.scan.metadata.get(STREAMS, {}).items()
+    }
+    found = {e.name: contents.stream(topic, e) for topic, e in declared.items() if contents.logged[topic]}
     rewards = found.pop(control.REWARD, (None,))[0]
     if not found:
         raise damaged(contents.scan.file, "it holds no samples", "There is nothing to read in it.")
     roles = (Role.ACTION, Role.STATE, Role.CAMERA, Role.DEPTH, Role.OTHER, Role.LABEL)
     lead = min(found, key=lambda n: (len(found[n][0]) < 2, roles.index(found[n][0].spec.role), n != "action"))
-    base = _time_base({name: (device_ns, s.times_ns) for name, (s, device_ns) in found.items()}, header["sim_fps"])
+    base = _time_base({name: (device_ns, s.times_ns) for name, (s, device_ns) in found.items()}, header.sim_fps)
     zero_ns = int(base.times_ns[lead].min())
-    shared: dict[bytes, Nanoseconds] = {}
     streams: dict[str, Stream] = {}
     for name in sorted(found, key=lambda name: (name != lead, name)):
         stream = replace(found[name][0], times_ns=base.times_ns[name] - zero_ns, clock=base.clocks[name])
         if np.any(np.diff(stream.times_ns) < 0):
             stream = samples_of(stream, np.argsort(stream.times_ns, kind="stable"))
-        streams[name] = replace(stream, times_ns=shared.setdefault(stream.times_ns.tobytes(), stream.times_ns))
+        streams[name] = stream
+    streams = sharing_times(streams)
     rows = _Rows(streams[lead], found[lead][0].times_ns)
-    regime = Regime(header["regime"])
-    if any(event["event"] == "takeover" for event in contents.events):
+    regime = Regime(header.regime)
+    if any(event.event == "takeover" for event in contents.events):
         regime = Regime.INTERVENTION
     streams |= rows.of_events(contents.events, has_policy=regime in (Regime.ROLLOUT, Regime.INTERVENTION))
     if isinstance(rewards, Signal):
         streams[control.REWARD] = rows.of_rewards(rewards)
-    end, step_ns = contents.last("end"), typical_step(streams[lead].times_ns)
-    dropped = contents.last("dropped").get("samples", {})
+    end, step_ns = contents.last("end") or _Event("end", ended_by="cut"), typical_step(streams[lead].times_ns)
+    dropped = (contents.last("dropped") or _Event("dropped")).samples
     manifest = Manifest(
-        task=str(header["task"]),
-        rate_hz=header["sim_fps"] or (nominal_rate(NS_PER_S / step_ns) if step_ns else 1.0),
-        embodiment=header["embodiment"],
+        task=str(header.task),
+        rate_hz=header.sim_fps or (nominal_rate(NS_PER_S / step_ns) if step_ns else 1.0),
+        embodiment=header.embodiment,
         regime=regime,
-        simulated=header["simulated"],
-        start_ns=int(found[lead][0].times_ns[0]) if header["sim_fps"] else zero_ns,
-        context={**header["context"], **end.get("context", {})},
+        simulated=header.simulated,
+        start_ns=int(found[lead][0].times_ns[0]) if header.sim_fps else zero_ns,
+        context={**header.context, **end.context},
         attributes={
-            **{key: end[key] for key in ("outcome", "failure_mode") if end.get(key)},
-            control.ENDED_BY: end.get("ended_by") if end else "cut",
+            **{key: value for key in ("outcome", "failure_mode") if (value := getattr(end, key))},
+            control.ENDED_BY: end.ended_by,
             control.DROPPED: sum(dropped.values()),
         },
         lead=lead,
-        time_base=None if header["sim_fps"] else base.authority,
+        time_base=None if header.sim_fps else base.authority,
         clock_fits=base.fits,
     )
     episode = Episode(manifest, streams)
@@ -191,27 +231,27 @@ class _Rows:
     lead: Stream
     log_ns: Nanoseconds
 
-    def of_events(self, events: Sequence[Mapping[str, Any]], *, has_policy: bool) -> dict[str, Stream]:
+    def of_events(self, events: Sequence[_Event], *, has_policy: bool) -> dict[str, Stream]:
         count = len(self.lead)
         texts: dict[str, Any] = defaultdict(lambda: np.full(count, "", object))
         is_human, since = np.zeros(count, bool), None
         for event in events:
-            row, kind = min(int(np.searchsorted(self.log_ns, event["at"])), count - 1), event["event"]
+            row, kind = min(int(np.searchsorted(self.log_ns, event.at_ns)), count - 1), event.event
             if kind == "takeover":
                 since = row if since is None else since
                 is_human[since:] = True
-                if event["name"]:
-                    texts[control.REASON][since:] = event["name"]
+                if event.name:
+                    texts[control.REASON][since:] = event.name
             elif kind == "hand_back" and since is not None:
                 # However brief a takeover was, it keeps one row.
-                row, since = max(int(np.searchsorted(self.log_ns, event["at"])), since + 1), None
+                row, since = max(int(np.searchsorted(self.log_ns, event.at_ns)), since + 1), None
                 is_human[row:] = False
                 if control.REASON in texts:
                     texts[control.REASON][row:] = ""
             elif kind == "safety_stop":
-                texts[control.SAFETY_STOP][row] = event["name"]
+                texts[control.SAFETY_STOP][row] = event.name
             elif kind in _MARKS:
-                texts[_MARKS[kind]][row:] = event["name"]
+                texts[_MARKS[kind]][row:] = event.name
         timed = self.lead.times_ns, self.lead.clock
         streams: dict[str, Stream] = {
             name: Records(StreamSpec(name, Role.LABEL, "string", (1,)), *timed, pa.array(list(map(str, values))))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.files.derived import DerivedFile
 from regrasp.formats.bags.decoding import UndecodableError
-from regrasp.formats.bags.pictures import Frames, Source
+from regrasp.formats.bags.pictures import CameraMessages, Source
 from regrasp.formats.bags.topics import Track
 from regrasp.formats.roles import camera_role, guess_role, is_command
 from regrasp.model.channels import is_gripper, vocabulary, words
@@ -179,7 +179,7 @@ def _rest(name: str, track: Track, columns: Columns) -> Part:
 
 def _camera(name: str, track: Track, sources: Sequence[Source]) -> Camera:
     places = np.frombuffer(track.places, np.int64).reshape(-1, 4)
-    messages, times_ns = Frames(track.topic, sources, places), np.frombuffer(track.log_ns, np.int64)
+    messages, times_ns = CameraMessages(track.topic, sources, places), np.frombuffer(track.log_ns, np.int64)
     frames: VideoClip | LazyFrames = LazyFrames(messages.image, range(len(places)))
     if track.picture and track.picture != "image":
         step_ns = typical_step(times_ns)

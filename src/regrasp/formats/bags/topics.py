@@ -1,16 +1,16 @@
-"""Gathering a topic's messages as columns, in little memory."""
+"""Collecting a topic's messages as columns, in little memory."""
 
 from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
-from regrasp.formats.bags.containers import Place, Topic
+from regrasp.formats.bags.containers import MessagePlace, Topic
 from regrasp.formats.bags.decoding import UndecodableError, fields_of
-from regrasp.formats.bags.pictures import image_of, payload_of, picture_kind
+from regrasp.formats.bags.pictures import PictureMessage
 from regrasp.model.stream import Role
 from regrasp.video.elementary import has_picture, is_key_packet
 
@@ -39,6 +39,15 @@ _STAMP_KEYS = (("sec", "nanosec"), ("sec", "nsec"), ("secs", "nsecs"), ("seconds
 
 Layout = tuple[tuple[str, int], ...]
 """Each field's path and how many numbers it has; -1 for a scalar."""
+
+
+class _JointSample(NamedTuple):
+    """`values` has `position`, `velocity` and the like, each with a number for each name."""
+
+    names: list[str]
+    values: Mapping[str, Any]
+    log_ns: int
+    header_ns: int
 
 
 @dataclass
@@ -83,8 +92,8 @@ class Track:
         return {path: (values, widths[path] >= 0) for path, values in found.items()}
 
 
-class Gatherer:
-    """One topic. `skipped` names the fields that are too large to be signals."""
+class TopicCollector:
+    """Turns one topic's messages into tracks. `skipped` names the fields that are too large to be signals."""
 
     def __init__(self, topic: Topic) -> None:
         self.topic = topic
@@ -93,31 +102,33 @@ class Gatherer:
         self.is_unnamed = False
         self._size = 0
         self._joint_sets: dict[frozenset[str], str] = {}
-        self._planned: list[tuple[list[str], dict[str, Any], int, int]] = []
+        self._planned: list[_JointSample] = []
 
-    def add(self, message: Any, log_ns: int, source: int, place: Place) -> int:
+    def add(self, message: Any, log_ns: int, source: int, place: MessagePlace) -> int:
         """Returns how many numbers it had to keep."""
         before = self._size
         fields = fields_of(message)
         if fields is None:
             fields = {"data": message}
         header_ns, frame = _header(fields)
-        if kind := picture_kind(fields):
-            self._add_picture(fields, kind, log_ns, header_ns, frame, (source, *place))
+        if picture := PictureMessage.parse(fields):
+            self._add_picture(picture, log_ns, header_ns, frame, (source, *place))
         elif isinstance(transforms := fields.get("transforms"), list) and "joint_names" not in fields:
             for transform in filter(None, map(fields_of, transforms)):
                 self._add_transform(transform, log_ns)
         elif "child_frame_id" in fields and "parent_frame_id" in fields:
             self._add_transform(fields, log_ns)
-        elif isinstance(names := fields.get("joint_names"), list) and (parts := _controller_parts(fields)):
-            for part, values in parts.items():
+        elif isinstance(names := fields.get("joint_names"), list) and (
+            parts := [p for p in _CONTROLLER_PARTS if _has_values(fields.get(p))]
+        ):
+            for part in parts:
                 track = self._track(part, None)
                 track.joints, track.role = tuple(map(str, names)), _CONTROLLER_PARTS[part]
-                self._add_fields(track, values, log_ns, header_ns)
-        elif isinstance(names, list) and (points := _points(fields)) is not None:
+                self._add_fields(track, _point_values(fields[part]), log_ns, header_ns)
+        elif isinstance(names, list) and _is_trajectory(points := fields.get("points")):
             self._add_trajectory(list(map(str, names)), points, log_ns, header_ns)
-        elif joints := _joints(fields):
-            self._add_joints(*joints, log_ns, header_ns)
+        elif sample := _joint_sample(fields, log_ns, header_ns):
+            self._add_joints(sample)
         else:
             self._add_fields(self._track("", frame), fields, log_ns, header_ns)
         return self._size - before + 2
@@ -125,17 +136,17 @@ class Gatherer:
     def follow_plan(self, until_ns: int = _LATEST_NS) -> None:
         """Take the points of the last trajectory that came due before `until_ns`. Call it after the last message."""
         planned, self._planned = self._planned, []
-        for number, (names, values, log_ns, header_ns) in enumerate(planned):
-            if log_ns < until_ns or not number:
-                self._add_joints(names, values, log_ns, header_ns).role = Role.ACTION
+        for number, sample in enumerate(planned):
+            if sample.log_ns < until_ns or not number:
+                self._add_joints(sample).role = Role.ACTION
 
-    def _add_trajectory(self, names: list[str], points: list[dict[str, Any]], log_ns: int, header_ns: int) -> None:
+    def _add_trajectory(self, names: list[str], points: list[object], log_ns: int, header_ns: int) -> None:
         """A lone point is a command at once. Several each become one at their time, until the next message."""
         self.follow_plan(log_ns)
         for point in points:
-            delay_ns = _nanoseconds(fields_of(point.get("time_from_start")) or {}) if len(points) > 1 else 0
+            delay_ns = _nanoseconds((fields_of(point) or {}).get("time_from_start")) if len(points) > 1 else 0
             due_ns = min(header_ns + delay_ns, _LATEST_NS) if header_ns else 0
-            self._planned.append((names, _point_values(point), log_ns + delay_ns, due_ns))
+            self._planned.append(_JointSample(names, _point_values(point), log_ns + delay_ns, due_ns))
 
     def _track(self, part: str, frame: str | None) -> Track:
         if part not in self.tracks:
@@ -145,19 +156,13 @@ class Gatherer:
         return self.tracks[part]
 
     def _add_picture(
-        self,
-        fields: Mapping[str, Any],
-        kind: str,
-        log_ns: int,
-        header_ns: int,
-        frame: str | None,
-        place: tuple[int, ...],
+        self, picture: PictureMessage, log_ns: int, header_ns: int, frame: str | None, place: tuple[int, ...]
     ) -> None:
-        track = self._track("", frame)
+        track, kind = self._track("", frame), picture.kind
         if kind == "image" and not track.places:
-            image_of(fields)  # So that an encoding that is not supported is named once.
+            picture.image()  # So that an encoding that is not supported is named once.
         if kind != "image":
-            packet = payload_of(fields)
+            packet = picture.payload()
             is_shown = has_picture(packet, kind)
             if is_shown and not track.shown and not is_key_packet(packet, kind):
                 return  # The recording began between key frames.
@@ -175,8 +180,9 @@ class Gatherer:
         inner = fields_of(fields.get("transform")) or fields
         self._add_fields(track, {key: inner.get(key) for key in ("translation", "rotation")}, log_ns, header_ns)
 
-    def _add_joints(self, names: list[str], values: dict[str, Any], log_ns: int, header_ns: int) -> Track:
+    def _add_joints(self, sample: _JointSample) -> Track:
         """Several nodes may share a topic, each with joints of its own, and in any order."""
+        names, values, log_ns, header_ns = sample
         if len(set(names)) < len(names) or not all(names) or not names:
             names, self.is_unnamed = [], True
         if (key := frozenset(names)) not in self._joint_sets:
@@ -237,7 +243,7 @@ class Gatherer:
 
     def _leaves(self, fields: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         for name, value in fields.items():
-            if name in _NOT_DATA or value is None or (not prefix and _is_header(name, value, fields)):
+            if name in _NOT_DATA or value is None or (not prefix and _is_header(name, value)):
                 continue
             path = prefix + name
             if isinstance(value, float | int):
@@ -263,7 +269,7 @@ class Gatherer:
                 yield from self._leaves({f"[{n}]": item for n, item in enumerate(value)}, path)
 
 
-def _is_header(name: str, value: Any, fields: Mapping[str, Any]) -> bool:
+def _is_header(name: str, value: Any) -> bool:
     is_stamp = name in ("timestamp", "stamp") and fields_of(value) is not None
     return is_stamp or name == "frame_id" or (name == "header" and "stamp" in (fields_of(value) or ()))
 
@@ -271,11 +277,13 @@ def _is_header(name: str, value: Any, fields: Mapping[str, Any]) -> bool:
 def _header(fields: Mapping[str, Any]) -> tuple[int, str | None]:
     """The time of capture, or 0, and the coordinate frame."""
     header = fields_of(fields.get("header")) or fields
-    stamp, frame = fields_of(header.get("stamp")) or fields_of(header.get("timestamp")) or {}, header.get("frame_id")
+    stamp, frame = fields_of(header.get("stamp")) or header.get("timestamp"), header.get("frame_id")
     return _nanoseconds(stamp), frame if isinstance(frame, str) and frame else None
 
 
-def _nanoseconds(time: Mapping[str, Any]) -> int:
+def _nanoseconds(stamp: object) -> int:
+    """A time or a duration in any of its spellings, or 0."""
+    time = fields_of(stamp) or {}
     for whole, part in _STAMP_KEYS:
         if isinstance(time.get(whole), int) and isinstance(time.get(part), int):
             time_ns: int = time[whole] * 10**9 + time[part]
@@ -283,40 +291,32 @@ def _nanoseconds(time: Mapping[str, Any]) -> int:
     return 0
 
 
-def _points(fields: Mapping[str, Any]) -> list[dict[str, Any]] | None:
-    """Those of a joint trajectory. One with none stops the arm."""
-    if not isinstance(fields.get("points"), list):
-        return None
-    points = [fields_of(point) or {} for point in fields["points"]]
-    return points if all("positions" in point for point in points) else None
+def _is_trajectory(points: object) -> TypeGuard[list[object]]:
+    """One with no points stops the arm."""
+    return isinstance(points, list) and all("positions" in (fields_of(point) or ()) for point in points)
 
 
-def _point_values(point: Mapping[str, Any]) -> dict[str, Any]:
-    return {new: point.get(old) for old, new in _POINT_FIELDS.items()}
+def _point_values(point: object) -> dict[str, Any]:
+    fields = fields_of(point) or {}
+    return {new: fields.get(old) for old, new in _POINT_FIELDS.items()}
 
 
-def _controller_parts(fields: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    points = {part: fields_of(fields.get(part)) or {} for part in _CONTROLLER_PARTS}
-    return {
-        part: _point_values(point)
-        for part, point in points.items()
-        if any(isinstance(v := point.get(key), list | np.ndarray) and len(v) for key in _POINT_FIELDS)
-    }
+def _has_values(point: object) -> bool:
+    return any(isinstance(values, list | np.ndarray) and len(values) for values in _point_values(point).values())
 
 
-def _joints(fields: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]] | None:
-    """The names and values of a joint state."""
+def _joint_sample(fields: Mapping[str, Any], log_ns: int, header_ns: int) -> _JointSample | None:
+    """`None` unless the message is a joint state."""
     names = next((fields[key] for key in ("name", "joint_names", "names") if isinstance(fields.get(key), list)), None)
     if names is None and isinstance(joints := fields.get("joints"), list):  # Foxglove lists a message for each joint.
         each = [fields_of(joint) or {} for joint in joints]
         if each and all("name" in joint and "position" in joint for joint in each):
-            return [str(j["name"]) for j in each], {
-                key: [j.get(key) for j in each] for key in ("position", "velocity", "effort")
-            }
+            values = {key: [joint.get(key) for joint in each] for key in ("position", "velocity", "effort")}
+            return _JointSample([str(joint["name"]) for joint in each], values, log_ns, header_ns)
     if names is None:
         return None
     renamed = {old: new for old, new in _JOINT_FIELDS.items() if old in fields and new not in fields}
     values = {renamed.get(key, key): v for key, v in fields.items() if v is not names}
     if not any(isinstance(values.get(key), list | np.ndarray) for key in ("position", "velocity")):
         return None
-    return list(map(str, names)), values
+    return _JointSample(list(map(str, names)), values, log_ns, header_ns)

@@ -8,7 +8,7 @@ from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.documents import as_float, as_int
 from regrasp.formats.lerobot.episode import Schema
 from regrasp.formats.lerobot.metadata import Metadata
-from regrasp.formats.lerobot.tables import Tables
+from regrasp.formats.lerobot.tables import DataTables
 from regrasp.formats.lerobot.videos import VideoPlace
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.finding import Finding, Severity
@@ -20,7 +20,7 @@ LISTED_TASKS = "listed_tasks"
 
 
 def report_disagreements(
-    meta: Metadata, tables: Tables, schema: Schema, videos: Mapping[str, Mapping[int, VideoPlace]]
+    meta: Metadata, tables: DataTables, schema: Schema, videos: Mapping[str, Mapping[int, VideoPlace]]
 ) -> None:
     _templates(meta, tables)
     _episodes(meta, tables)
@@ -42,7 +42,7 @@ def _more(items: list[str]) -> str:
     return f"; and {len(items) - 3} more" if len(items) > 3 else ""
 
 
-def _templates(meta: Metadata, tables: Tables) -> None:
+def _templates(meta: Metadata, tables: DataTables) -> None:
     for key in ("data_path", "video_path"):
         if layout.leads_outside(meta.info.get(key)):
             meta.disagree("path_template", f"{key} leads outside the dataset, and was not followed")
@@ -58,7 +58,7 @@ def _templates(meta: Metadata, tables: Tables) -> None:
         meta.disagree("path_template", message, episodes=misplaced)
 
 
-def _episodes(meta: Metadata, tables: Tables) -> None:
+def _episodes(meta: Metadata, tables: DataTables) -> None:
     lengths = {number: tables.length(number) for number in tables.rows}
     declared = {number: listed.length for number, listed in meta.episodes.items()}
     wrong = {n: (declared[n], length) for n, length in lengths.items() if declared.get(n) not in (None, length)}
@@ -87,7 +87,7 @@ def _episodes(meta: Metadata, tables: Tables) -> None:
         _row_numbers(meta, tables, lengths)
 
 
-def _tasks(meta: Metadata, tables: Tables) -> None:
+def _tasks(meta: Metadata, tables: DataTables) -> None:
     """A list that only says more, as GR00T's does with its annotations, does not disagree."""
     differing = {}
     for number, runs in tables.rows.items():
@@ -110,7 +110,7 @@ def _tasks(meta: Metadata, tables: Tables) -> None:
         meta.findings.append(Finding("tasks_disagree", Severity.WARNING, message, evidence=evidence, remedy=remedy))
 
 
-def _row_numbers(meta: Metadata, tables: Tables, lengths: Mapping[int, int]) -> None:
+def _row_numbers(meta: Metadata, tables: DataTables, lengths: Mapping[int, int]) -> None:
     off = [
         number
         for number, start in zip(lengths, accumulate(lengths.values(), initial=0), strict=False)
@@ -123,7 +123,7 @@ def _row_numbers(meta: Metadata, tables: Tables, lengths: Mapping[int, int]) -> 
         meta.disagree("row_numbering", message, Severity.WARNING if meta.is_v3 else Severity.INFO, episodes=off)
 
 
-def _columns(meta: Metadata, tables: Tables, schema: Schema) -> None:
+def _columns(meta: Metadata, tables: DataTables, schema: Schema) -> None:
     declared = [name for name, feature in meta.features.items() if feature.dtype != "video"]
     absent = [name for name in declared if name not in schema.specs and name not in layout.BOOKKEEPING]
     if absent:

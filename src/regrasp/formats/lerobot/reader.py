@@ -26,7 +26,7 @@ from regrasp.formats.lerobot.features import (
     stream_columns,
 )
 from regrasp.formats.lerobot.metadata import Metadata, read_metadata
-from regrasp.formats.lerobot.tables import Tables, find_rows
+from regrasp.formats.lerobot.tables import DataTables, find_rows
 from regrasp.formats.lerobot.videos import VideoPlace, find_videos
 from regrasp.formats.parquet import read_rows
 from regrasp.formats.roles import natural_key
@@ -96,7 +96,7 @@ def _parts(meta: Metadata, numbers: list[int]) -> dict[int, str]:
     return {number: parts[number] for number in numbers if number in parts}
 
 
-def _sample(tables: Tables) -> list[pa.Table]:
+def _sample(tables: DataTables) -> list[pa.Table]:
     """The first rows of a few episodes, among them one for each column."""
     samples = []
     for number in sorted({*spread(list(tables.rows)), *tables.first_with.values()}):
@@ -122,7 +122,7 @@ def _find_images(files: Mapping[str, File], meta: Metadata, samples: list[pa.Tab
 
 
 def _schema(
-    location: str, meta: Metadata, tables: Tables, samples: list[pa.Table], videos: Videos, images: Images
+    location: str, meta: Metadata, tables: DataTables, samples: list[pa.Table], videos: Videos, images: Images
 ) -> Schema:
     columns = stream_columns(meta, tables.columns, videos)
     found = {name: describe_video(name, places, meta) for name, places in videos.items() if places}
@@ -178,7 +178,7 @@ def _clock(location: str, meta: Metadata, samples: list[pa.Table]) -> tuple[floa
 
 
 def _episode(
-    number: int, schema: Schema, meta: Metadata, tables: Tables, videos: Videos, images: Images
+    number: int, schema: Schema, meta: Metadata, tables: DataTables, videos: Videos, images: Images
 ) -> LeRobotEpisode:
     listed = meta.listed(number)
     used = {task for rows in tables.rows[number] for task in rows.tasks}

@@ -43,7 +43,7 @@ class Rows:
 
 
 @dataclass
-class Tables:
+class DataTables:
     """`lost` says why an episode has no rows; `columns` counts those with each column, `first_with` names one."""
 
     rows: dict[int, list[Rows]] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class _Scan:
     runs: list[tuple[int | None, Rows]]
 
 
-def find_rows(location: str, files: Mapping[str, File], meta: Metadata) -> Tables:
+def find_rows(location: str, files: Mapping[str, File], meta: Metadata) -> DataTables:
     paths = _data_paths(files, meta)
     declared = {n: meta.data_path(n) for n in meta.episodes}
     scans, broken = _scan_all(paths, files, meta)
@@ -70,7 +70,7 @@ def find_rows(location: str, files: Mapping[str, File], meta: Metadata) -> Table
     named = set(declared.values())
     trusted = {path for path in scans if path in named or layout.episode_in_name(path) in meta.episodes}
     usual = Counter(frozenset(scans[path].columns) for path in trusted or _likeliest(scans, meta)).most_common(1)[0][0]
-    tables, foreign, repeated, renumbered = Tables(), [], [], []
+    tables, foreign, repeated, renumbered = DataTables(), [], [], []
     for path in sorted(scans, key=lambda path: (path not in named, path not in trusted)):
         scan = scans[path]
         if path not in named and set(scan.columns) != usual:
@@ -215,7 +215,7 @@ def _report_strays(meta: Metadata, paths: list[str], why: str) -> None:
 
 
 def _explain_lost(
-    location: str, tables: Tables, meta: Metadata, declared: Mapping[int, str | None], broken: Mapping[str, str]
+    location: str, tables: DataTables, meta: Metadata, declared: Mapping[int, str | None], broken: Mapping[str, str]
 ) -> None:
     by_name = {layout.episode_in_name(path): path for path in broken}
     expected = set(meta.episodes)

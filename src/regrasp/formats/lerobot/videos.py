@@ -12,7 +12,7 @@ from regrasp.files.damage import LFS_REMEDY, is_lfs_pointer
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.documents import as_float
 from regrasp.formats.lerobot.metadata import Metadata
-from regrasp.formats.lerobot.tables import Tables
+from regrasp.formats.lerobot.tables import DataTables
 from regrasp.formats.roles import natural_key
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
@@ -40,7 +40,7 @@ class _Span:
     to_s: float | None
 
 
-def find_videos(files: Mapping[str, File], meta: Metadata, tables: Tables) -> dict[str, dict[int, VideoPlace]]:
+def find_videos(files: Mapping[str, File], meta: Metadata, tables: DataTables) -> dict[str, dict[int, VideoPlace]]:
     """Camera, then episode. A declared camera without any video has no entries."""
     videos = sorted((path for path in files if path.lower().endswith(_SUFFIXES)), key=natural_key)
     declared = [name for name, feature in meta.features.items() if feature.dtype == "video"]
@@ -68,7 +68,7 @@ def _camera_folder(path: str) -> str:
 
 
 def _place_camera(
-    camera: str, own: list[str], files: Mapping[str, File], meta: Metadata, tables: Tables, misplaced: set[int]
+    camera: str, own: list[str], files: Mapping[str, File], meta: Metadata, tables: DataTables, misplaced: set[int]
 ) -> dict[int, VideoPlace]:
     by_episode = {layout.episode_in_name(path): path for path in reversed(own)}
     by_numbers = {tuple(map(int, re.findall(r"(?:chunk|file)[-_]?(\d{1,9})", path))): path for path in reversed(own)}
@@ -149,7 +149,7 @@ def _place_in_file(file: File, spans: list[_Span], shifted: list[int]) -> dict[i
     return places
 
 
-def _place_by_order(videos: list[File], unplaced: list[int], tables: Tables, places: dict[int, VideoPlace]) -> None:
+def _place_by_order(videos: list[File], unplaced: list[int], tables: DataTables, places: dict[int, VideoPlace]) -> None:
     """Without offsets, an episode starts where the one before it ends, or at the top of the next file."""
     for number in unplaced:
         length, before = tables.length(number), places.get(number - 1)

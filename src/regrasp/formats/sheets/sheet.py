@@ -42,11 +42,13 @@ class SheetError(RegraspError):
 
 @dataclass(frozen=True)
 class Sheet:
-    """Attributes:
-    columns: The cells below each heading; a blank one is `None`.
-    lines: Each row's number as the user's editor shows it.
-    delimiter: What separated the cells of a text file.
-    commit: The commit that a workbook of ours records among its properties, in case its column is deleted.
+    """A table read from a spreadsheet or a text file.
+
+    Attributes:
+        columns: The cells below each heading; a blank one is `None`.
+        lines: Each row's number as the user's editor shows it.
+        delimiter: What separated the cells of a text file.
+        commit: The commit that a workbook of ours records among its properties, in case its column is deleted.
     """
 
     location: str
