@@ -47,16 +47,16 @@ def test_what_is_still_being_written_waits_and_what_was_abandoned_is_taken(tmp_p
         [recorder.step([step]) for step in range(9)]
         while not any(file.stat().st_size for file in recorder.files):
             looks(rig, 1)
-        monkeypatch.setattr(watching, "ABANDONED_S", 0)
+        monkeypatch.setattr("regrasp.ingestion.watching.ABANDONED_S", 0)
         [arrival] = looks(rig, 2)
         assert "cut_recording" in checks(*arrival.episodes) and not arrival.problems
 
 
 def test_a_lerobot_folder_is_taken_once_it_lies_still_even_beside_the_store(tmp_path, monkeypatch):
     write(tmp_path / "so101", dagger, [([], None)] * 2)
-    monkeypatch.setattr(watching, "SETTLE_S", 999)
+    monkeypatch.setattr("regrasp.ingestion.watching.SETTLE_S", 999)
     assert not looks(tmp_path, 2)
-    monkeypatch.setattr(watching, "SETTLE_S", 0)
+    monkeypatch.setattr("regrasp.ingestion.watching.SETTLE_S", 0)
     assert [len(arrival.episodes) for arrival in looks(tmp_path, 3)] == [2]
     shutil.rmtree(tmp_path / "so101")
     write(tmp_path / "so101", dagger, [([], None)] * 3)

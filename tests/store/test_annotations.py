@@ -6,6 +6,7 @@ import pytest
 from store.helpers import column, digests, files_in, flip_a_byte
 
 from regrasp.catalog.lookup import store_datasets
+from regrasp.formats.lerobot.episode import LeRobotEpisode
 from regrasp.gate.measure import episode as gate
 from regrasp.gate.saved import check_store
 from regrasp.sim.arm_dataset import STATE, TASK, write_dataset
@@ -228,3 +229,23 @@ def test_episodes_can_be_named_by_ranges(ids, run):
 
     assert column("outcome") == ["success", None, "success", "success"]
     assert "runs upwards" in run("label", "add", "outcome=failure", "-e", "3-1").err
+
+
+def test_a_persons_label_outranks_the_manifests_context_which_outranks_a_models(healthy, tmp_path, store, monkeypatch):
+    load, own = LeRobotEpisode.load, {"outcome": "success", "site": "lab"}
+
+    def with_context(ref):
+        episode = load(ref)
+        return replace(episode, manifest=replace(episode.manifest, context=own))
+
+    monkeypatch.setattr(LeRobotEpisode, "load", with_context)
+    write_dataset(tmp_path / "arm", healthy[:4])
+    (tmp_path / "sheet.csv").write_text("episode,outcome\n3,partial\n")
+    assert not ingest(tmp_path / "arm", sheet=tmp_path / "sheet.csv", workers=1).differs
+
+    add_labels([Label("0", {"outcome": "failure", "site": "depot"})], author="ann")
+    add_labels([Label(n, {"outcome": "partial"}) for n in "01"], into="guesses", author="net", kind="model")
+
+    rows = list_episodes()
+    assert [row["outcome"] for row in rows] == ["failure", "success", "success", "partial"]
+    assert [row["site"] for row in rows] == ["depot", "lab", "lab", "lab"]

@@ -3,14 +3,13 @@
 import json
 import math
 import os
-import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from regrasp.model.errors import RegraspError
+from regrasp.files.text import parse_toml, read_text
+from regrasp.model.errors import RegraspError, SourceError
 from regrasp.model.wording import suggestion
 
 _MAX_FILE_BYTES = 1 << 20
@@ -139,18 +138,11 @@ def as_limits(limits: GivenLimits, saved: Limits | None = None) -> Limits:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as stream:
-            raw = stream.read(_MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise RegraspError(f"{path}: {error.strerror}. `regrasp limits > limits.toml` writes one to edit.") from error
-    if len(raw) > _MAX_FILE_BYTES:
-        raise RegraspError(f"{path}: is larger than 1 MB, so it is no file of limits. Check the path.")
-    # PowerShell's > writes UTF-16.
-    text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
-    try:
-        return tomllib.loads(re.sub(r"\r\n?", "\n", text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise RegraspError(f"{path}: not valid TOML: {error}. `regrasp limits` prints a valid file.") from error
+        return parse_toml(read_text(path, _MAX_FILE_BYTES))
+    except SourceError as error:
+        raise RegraspError(f"{error} `regrasp limits > limits.toml` writes one to edit.") from error
+    except ValueError as error:
+        raise RegraspError(f"{path}: {error}. `regrasp limits` prints a valid file.") from error
 
 
 def _misplaced(name: str, valid: Mapping[str, Any], sections: Mapping[str, Mapping[str, Any]]) -> str:

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.episode_table import EpisodeTable, under_a_policy
 from regrasp.gate.result import EpisodeResult, worst_first
 from regrasp.model.finding import Finding, Severity, verdict_of
-from regrasp.recovery.rounds import under_a_policy
 from regrasp.store.store import Snapshot
 
 _UNKNOWN = Finding(

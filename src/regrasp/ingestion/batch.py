@@ -1,4 +1,4 @@
-"""One commit of an ingest: some episodes, with their files, their arrivals and what the user said about them."""
+"""One commit of an ingest: some episodes, with their files, their arrivals and what the user labelled about them."""
 
 import json
 from collections import defaultdict
@@ -8,7 +8,7 @@ from typing import Any
 
 from regrasp.catalog.carried import write_carried
 from regrasp.catalog.recorded import write_recorded
-from regrasp.ingestion.incoming import EpisodeTable, Incoming, is_label
+from regrasp.ingestion.incoming import Incoming, is_label
 from regrasp.ingestion.withheld import Withheld
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.files import File
@@ -19,7 +19,7 @@ from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW, Label, L
 from regrasp.store.blobs import find_blobs
 from regrasp.store.context import ContextSchema
 from regrasp.store.deriving import Identified, dataset_row, derive, write_packs
-from regrasp.store.episodes import corrected, first_arrivals, recorded_facts
+from regrasp.store.episodes import corrected, first_arrivals, recorded_context
 from regrasp.store.errors import LabelError, OvertakenError
 from regrasp.store.keeping import Keeper
 from regrasp.store.labelling import merge_into
@@ -35,10 +35,10 @@ _OLD_COLUMNS = ("pack", "given", "context", "task", "regime", "embodiment", "sim
 
 
 @dataclass(frozen=True)
-class Settings:
+class IngestSettings:
     link: bool
     rescan: bool
-    facts: EpisodeTable
+    context: Mapping[str, Any]
     schema: ContextSchema
     vocabulary: Vocabulary
     pseudonyms: Pseudonyms
@@ -80,7 +80,7 @@ class Item:
 class Batch:
     """Creating it writes the objects; `prepare` then fills a change with the rows that cite them."""
 
-    def __init__(self, items: Sequence[Item], keeper: Keeper, withheld: Withheld, settings: Settings) -> None:
+    def __init__(self, items: Sequence[Item], keeper: Keeper, withheld: Withheld, settings: IngestSettings) -> None:
         self._keeper, self._withheld, self._settings, self._snapshot = keeper, withheld, settings, keeper.snapshot
         self._rows: dict[str, list[Row]] = defaultdict(list)
         self._replaces: dict[str, str] = {}
@@ -125,9 +125,9 @@ class Batch:
             "healed": sum(item.is_packed and not item.is_new for item in self._items),
         }
         self._annotate(change)
-        told = ((i, corrected(i.found.episode, self._facts(i))) for i in self._items if i.found)
+        arrived = ((i, corrected(i.found.episode, self._context(i))) for i in self._items if i.found)
         write_recorded(
-            change, {(i.old or {}).get("id", i.id): (own, i.incoming.dataset, i.ref.source_index) for i, own in told}
+            change, {(i.old or {}).get("id", i.id): (own, i.incoming.dataset, i.ref.source_index) for i, own in arrived}
         )
         write_carried(change, {i.id: i.found.episode for i in self._items if i.found and i.is_new})
         also(change)
@@ -177,7 +177,7 @@ class Batch:
             if item.unchanged and item.unchanged["signature"] == item.incoming.signature(item.ref) and not item.found:
                 keeper.hashes |= {file: hashes[path] for path, file in item.files if path in hashes}
         made = {file for item in items for file in item.made}
-        seen = [file for item in items for _, file in item.files]
+        listed = [file for item in items for _, file in item.files]
         # A purge may have taken a shared file from an episode that the store has.
         needed = [
             file
@@ -185,7 +185,7 @@ class Batch:
             if item.is_packed or (self._settings.rescan and any(file in self._withheld for file in item.ref.files()))
             for _, file in item.files
         ]
-        keeper.secure([f for f in needed if f not in made], [f for f in seen if f not in made], link=link)
+        keeper.secure([f for f in needed if f not in made], [f for f in listed if f not in made], link=link)
         if made:  # They are in no source, so they cannot be linked.
             keeper.secure([file for file in needed if file in made], made)
         failed = set()
@@ -249,9 +249,9 @@ class Batch:
         hashes = self._keeper.hashes
         return [{"path": path, "sha256": hashes[file], "size": file.size} for path, file in files if file in hashes]
 
-    def _facts(self, item: Item) -> EpisodeTable:
-        facts = {**self._settings.facts, **item.incoming.facts.get(item.ref.source_index, {})}
-        return self._settings.pseudonyms.among(facts)
+    def _context(self, item: Item) -> Mapping[str, Any]:
+        context = {**self._settings.context, **item.incoming.context.get(item.ref.source_index, {})}
+        return self._settings.pseudonyms.among(context)
 
     def _add_arrivals(self) -> None:
         first = first_arrivals(self._snapshot, [item.old["id"] for item in self._items if item.old and item.is_new])
@@ -264,7 +264,7 @@ class Batch:
                 self._dataset(incoming, is_needed=True)
             moved = self._newly_held_out(incoming, items)
             for item in items:
-                given = self._facts(item).get("license")
+                given = self._context(item).get("license")
                 inherited = first[item.old["id"]]["license"] if item.old and item.is_new else None
                 arrival = item.unchanged or {
                     "dataset": dataset["id"],
@@ -304,8 +304,10 @@ class Batch:
             if item.is_packed and item.found:
                 given = json.loads(item.old["given"]) if item.old else {}
                 if item.is_new:
-                    facts = self._facts(item).items()
-                    given = {k: v for k, v in facts if k != "license" and not is_label(k, settings.vocabulary)} | given
+                    context = self._context(item).items()
+                    given = {
+                        k: v for k, v in context if k != "license" and not is_label(k, settings.vocabulary)
+                    } | given
                 dataset = self._datasets[item.incoming]["id"]
                 derived.append(derive(item.found, dataset, given, self._keeper.hashes, settings.pseudonyms))
             if item.is_new and item.old:
@@ -329,24 +331,28 @@ class Batch:
         settings, base = self._settings, change.base
         # A successor's labels are written under the ID that `base` knows, and follow it from there.
         ids = {item: item.old["id"] if item.old else item.id for item in self._items}
-        said = {
+        labelled = {
             name: annotations.whole_values(base, name, set(ids.values())) for name in (CORRECTIONS, DEFAULT_SET, REVIEW)
         }
         licenses = first_arrivals(base, [ids[item] for item in self._items if item.old])
         additions: dict[str, Labels] = defaultdict(dict)
         known: dict[str, dict[str, Any]] = {}
+        decided = {(episode, key) for found in labelled.values() for episode, values in found.items() for key in values}
         for item, episode in ids.items():
-            facts, item.notes = self._facts(item), []
+            context, item.notes = self._context(item), []
             if episode not in known:
                 stated = licenses.get(episode, {}).get("license")
-                row = {"license": stated or facts.get("license") or _stated_license(item)}
-                known[episode] = recorded_facts(
+                row = {"license": stated or context.get("license") or _stated_license(item)}
+                known[episode] = recorded_context(
                     {**(self._new_rows.get(item.id) or item.old or {"context": "{}"}), **row}
                 )
-                for values in said.values():
+                for values in labelled.values():
                     known[episode] |= values.get(episode, {})
-            for key, value in facts.items():
-                if known[episode].get(key) is None:
+            for key, value in context.items():
+                # A manifest's own outcome gives way to a person's.
+                is_first_label = is_label(key, settings.vocabulary) and (episode, key) not in decided
+                if known[episode].get(key) is None or (is_first_label and known[episode][key] != value):
+                    decided.add((episode, key))
                     known[episode][key] = value
                     item.notes += [] if item.is_new else [("filled", key)]
                     name = (
@@ -373,11 +379,11 @@ def _stated_license(item: Item) -> str | None:
     return item.incoming.dataset.license
 
 
-def _not_allowed(facts: Mapping[str, Any], schema: ContextSchema) -> list[str]:
+def _not_allowed(context: Mapping[str, Any], schema: ContextSchema) -> list[str]:
     keys = []
-    for key in facts.keys() & schema.keys.keys() - {"license"}:
+    for key in context.keys() & schema.keys.keys() - {"license"}:
         try:
-            schema.accept(key, facts[key])
+            schema.accept(key, context[key])
         except LabelError:
             keys.append(key)
     return keys

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 
 from regrasp.catalog.episode_sheet import EpisodeSheet, SheetRow
 from regrasp.catalog.lookup import FilePath
+from regrasp.engine.pool import Failure, Pool
 from regrasp.files.local import LocalFolder
 from regrasp.files.locations import open_folder
 from regrasp.formats.registry import open_with_folders
@@ -28,21 +29,20 @@ from regrasp.store.lineage import is_called, parse_number, short_name
 from regrasp.store.objects import sha256_of
 from regrasp.store.store import MARKER
 from regrasp.store.vocabulary import Vocabulary
-
-EpisodeTable = dict[str, Any]
+from regrasp.video.identity import episode_id
 
 
 @dataclass(frozen=True, eq=False)
 class Incoming:
     """Attributes:
     paths: Each file's path inside the dataset, by its location.
-    facts: What the sheet says, by episode number.
+    context: What the sheet says, by episode number.
     """
 
     source: str
     dataset: Dataset
     paths: Mapping[str, str]
-    facts: dict[int, EpisodeTable] = field(default_factory=dict)
+    context: dict[int, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -84,13 +84,13 @@ def open_sources(sources: Iterable[FilePath | Folder], store: str, reading: Read
     return [replace(incoming, dataset=dataset) for incoming, dataset in zip(found.values(), datasets, strict=True)]
 
 
-def accept_facts(values: Mapping[str, Any], schema: ContextSchema, vocabulary: Vocabulary) -> EpisodeTable:
-    facts = {}
+def accept_context(values: Mapping[str, Any], schema: ContextSchema, vocabulary: Vocabulary) -> dict[str, Any]:
+    context = {}
     for key, value in ((key_name(key), value) for key, value in values.items()):
         if key in ("episode", *PLACE_KEYS):
             raise LabelError(f"{key} cannot be given at ingest. Label spans and frames with `regrasp label import`.")
-        facts[key] = accept_value(key, value, vocabulary) if is_label(key, vocabulary) else schema.accept(key, value)
-    return {key: value for key, value in facts.items() if value is not None}
+        context[key] = accept_value(key, value, vocabulary) if is_label(key, vocabulary) else schema.accept(key, value)
+    return {key: value for key, value in context.items() if value is not None}
 
 
 def is_label(key: str, vocabulary: Vocabulary) -> bool:
@@ -101,15 +101,15 @@ def match_rows(
     sheet: EpisodeSheet,
     rows: Sequence[SheetRow],
     datasets: Sequence[Incoming],
-    ids_in: Callable[[Incoming], Mapping[int, str]],
+    pool: Pool,
 ) -> None:
-    """Fill in each dataset's `facts`. `ids_in` reads every episode, so it is called only if a row gives an ID."""
+    """Fill in each dataset's `context`. Episodes are read only if a row gives an ID."""
     numbers = {incoming: {ref.source_index for ref in incoming.dataset.episodes} for incoming in datasets}
     by_id: dict[str, list[tuple[Incoming, int]]] = defaultdict(list)
     if any(row.episode.startswith("e1-") for row in rows):
         for incoming in datasets:
-            for number, episode_id in ids_in(incoming).items():
-                by_id[episode_id].append((incoming, number))
+            for number, episode in _ids_in(incoming, pool).items():
+                by_id[episode].append((incoming, number))
 
     @cache
     def called(name: str | None) -> list[Incoming]:
@@ -131,4 +131,14 @@ def match_rows(
                 held = some_of((f"{one.title} has {episodes_named(numbers[one])}" for one in datasets), 3)
                 raise LabelError(f"{row.episode!r} matches no episode; {held}. Nothing was ingested.")
             for incoming, number in places:
-                add_once(incoming.facts.setdefault(number, {}), row.values, f"episode {row.episode}")
+                add_once(incoming.context.setdefault(number, {}), row.values, f"episode {row.episode}")
+
+
+def _ids_in(incoming: Incoming, pool: Pool) -> dict[int, str]:
+    refs = incoming.dataset.episodes
+    found = zip(refs, pool.spread(_id_of, refs), strict=True)
+    return {ref.source_index: outcome for ref, outcome in found if not isinstance(outcome, Failure)}
+
+
+def _id_of(ref: EpisodeRef) -> str:
+    return episode_id(ref.load())

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from regrasp.engine.pool import Failure, Pool
-from regrasp.ingestion.batch import Batch, Item, Settings
+from regrasp.ingestion.batch import Batch, IngestSettings, Item
 from regrasp.ingestion.incoming import Incoming
 from regrasp.ingestion.result import IngestResult, Skipped
 from regrasp.ingestion.withheld import Withheld
@@ -32,7 +32,13 @@ class Intake:
     """One pass over the sources. After being overtaken, a new pass finds what this one committed."""
 
     def __init__(
-        self, store: Store, settings: Settings, pool: Pool, scratch: Path, result: IngestResult, progress: Progress
+        self,
+        store: Store,
+        settings: IngestSettings,
+        pool: Pool,
+        scratch: Path,
+        result: IngestResult,
+        progress: Progress,
     ) -> None:
         self._store, self._settings, self._pool, self._result, self._progress = store, settings, pool, result, progress
         self._start = store.snapshot()

@@ -11,7 +11,7 @@ from regrasp.model.files import File
 from regrasp.store.blobs import find_blobs
 from regrasp.store.lineage import episode_rows, short_name
 from regrasp.store.packs import read_manifest
-from regrasp.store.purging import Place, Reach, Rewrites, checked_file, place_of
+from regrasp.store.purging import FileVersion, Reach, Rewrites, checked_file, file_version
 from regrasp.store.store import Snapshot
 from regrasp.store.tables import Row
 
@@ -31,11 +31,11 @@ def rewrite_files(snapshot: Snapshot, ids: Set[str], reach: Reach, folder: Path,
     def numbers(arrivals: Iterable[Row]) -> set[int]:
         return {origins.get(row["episode"], int(row["source_index"])) for row in arrivals}
 
-    holders: dict[Place, list[Row]] = defaultdict(list)
+    holders: dict[FileVersion, list[Row]] = defaultdict(list)
     for arrival in (*reach.arrivals, *snapshot.rows("arrivals", episode=reach.neighbours)):
         for file in arrival["files"]:
             if file["sha256"] in reach.shared and file["sha256"] not in reach.videos:
-                holders[place_of(arrival, file)].append(arrival)
+                holders[file_version(arrival, file)].append(arrival)
     for place, arrivals in holders.items():
         purged, others = ([row for row in arrivals if (row["episode"] in ids) == goes] for goes in (True, False))
         going, staying = numbers(purged), numbers(others)

@@ -132,25 +132,25 @@ class Binding:
     def _declared(
         self, spec: StreamSpec, entry: StreamEntry, channels: Sequence[Channel], space: Any, mode: Any
     ) -> StreamSpec:
-        said: dict[str, Any] = {
+        declared: dict[str, Any] = {
             **spec.convention,
             **({"space": space} if space else {}),
             **({"mode": mode} if mode else {}),
         }
         if entry.rotation:
-            said = {"mode": "absolute", "space": "end_effector", "position_at": [0], "rotation_at": [3]} | said
-            said["rotation"] = entry.rotation
-        elif said.get("space") == "end_effector":
-            said.setdefault("position_at", [0])
-        said |= {key: value for key in ("position_at", "rotation_at") if (value := getattr(entry, key)) is not None}
+            declared = {"mode": "absolute", "space": "end_effector", "position_at": [0], "rotation_at": [3]} | declared
+            declared["rotation"] = entry.rotation
+        elif declared.get("space") == "end_effector":
+            declared.setdefault("position_at", [0])
+        declared |= {key: value for key in ("position_at", "rotation_at") if (value := getattr(entry, key)) is not None}
         if grippers := [
             {"channel": n, "closed": c.closed, "open": c.open} for n, c in enumerate(channels) if c.open is not None
         ]:
-            said["grippers"] = grippers
+            declared["grippers"] = grippers
         frame = entry.frame or spec.frame
         if frame in self.rig.frames and frame is not None:
-            said["to_shared"] = [*self.rig.frames[frame].position, *self.rig.frames[frame].quaternion]
-        if (convention := valid_convention(said, spec.width)) is None:
+            declared["to_shared"] = [*self.rig.frames[frame].position, *self.rig.frames[frame].quaternion]
+        if (convention := valid_convention(declared, spec.width)) is None:
             raise RigError(
                 f"the rig's positions, rotations or frame do not fit the {spec.width} channels of {spec.name}. "
                 "Check rotation, position_at and rotation_at."

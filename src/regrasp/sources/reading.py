@@ -99,7 +99,7 @@ class Reading:
         refuse_absurd_rate("--source-fps", source_fps)
         rigs: dict[str | None, Rig] = {}
         for text in map(str, [rig] if isinstance(rig, str | os.PathLike) else rig or ()):
-            from regrasp.workflows.rigs import load_rig
+            from regrasp.rigs.registry import load_rig
 
             source, _, name = ("", "", text) if os.path.isfile(text) else text.rpartition("=")  # noqa: PTH113 (never raises)
             if (source or None) in rigs:

@@ -79,11 +79,13 @@ class ContextSchema(BaseModel):
         rule = self.keys.get(key, KeyRule())
         return key in (*STANDARD_KEYS, *FIELDS) or rule.type == "text" or rule.values is not None
 
-    def missing(self, facts: Mapping[str, Any]) -> list[str]:
+    def missing(self, context: Mapping[str, Any]) -> list[str]:
         """An unlogged calibration is always reported: nothing can recover it later."""
         required = dict.fromkeys(["calibration", *(key for key, rule in self.keys.items() if rule.required)])
         return [
-            key for key in required if facts.get(key) in (None, "", []) or (key, facts[key]) == ("regime", "unknown")
+            key
+            for key in required
+            if context.get(key) in (None, "", []) or (key, context[key]) == ("regime", "unknown")
         ]
 
     def accept(self, key: str, value: Any) -> Any:

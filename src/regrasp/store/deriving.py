@@ -140,6 +140,6 @@ def _with_context(episode: Episode, pseudonyms: Pseudonyms) -> Episode:
             context[key_name(name)] = typed_value(key_name(name), value)
         except LabelError:
             attributes[name] = value
-    facts = {key: value for key, value in {**lifted, **context}.items() if value is not None}
+    known = {key: value for key, value in {**lifted, **context}.items() if value is not None}
     manifest = replace(manifest, attributes=pseudonyms.among(attributes), context={})
-    return corrected(replace(episode, manifest=manifest), pseudonyms.among(facts))
+    return corrected(replace(episode, manifest=manifest), pseudonyms.among(known))

@@ -89,11 +89,13 @@ def corrected(episode: Episode, corrections: Mapping[str, Any]) -> Episode:
     return replace(episode, manifest=replace(episode.manifest, context=context, **fields), streams=streams)
 
 
-def recorded_facts(row: Row) -> dict[str, Any]:
+def recorded_context(row: Row) -> dict[str, Any]:
     """An episode's context and fields as ingested, with no blank ones."""
-    facts = {**json.loads(row["context"]), **{key: row[key] for key in FIELDS if key in row}}
+    context = {**json.loads(row["context"]), **{key: row[key] for key in FIELDS if key in row}}
     return {
-        key: value for key, value in facts.items() if value not in (None, "") and (key, value) != ("regime", "unknown")
+        key: value
+        for key, value in context.items()
+        if value not in (None, "") and (key, value) != ("regime", "unknown")
     }
 
 

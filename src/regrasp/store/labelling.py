@@ -11,7 +11,7 @@ from regrasp.model.wording import suggestion
 from regrasp.store import annotations
 from regrasp.store.annotations import AUTHOR_KINDS, CORRECTIONS, DEFAULT_SET, GATE, REVIEW, Label, Labels, Provenance
 from regrasp.store.context import FIELDS, STANDARD_KEYS, UNIT_PREFIX, key_name, plain_value, read_schema
-from regrasp.store.episodes import recorded_facts
+from regrasp.store.episodes import recorded_context
 from regrasp.store.errors import LabelError, located
 from regrasp.store.lineage import Lineage, episode_rows, resolve_names
 from regrasp.store.listings import past_values
@@ -56,7 +56,7 @@ def add_labels(
     pseudonyms = None
     for number, label in enumerate(labels):
         row = rows[ids[label.episode]]
-        context = {*FIELDS, *STANDARD_KEYS, *schema.keys, *recorded_facts(row), *corrections.get(row["id"], ())}
+        context = {*FIELDS, *STANDARD_KEYS, *schema.keys, *recorded_context(row), *corrections.get(row["id"], ())}
         values: dict[str, dict[str, Any]] = defaultdict(dict)
         with located(origins[number]) if origins else nullcontext():
             place = _checked_place(label, row)

@@ -9,7 +9,7 @@ from typing import Any
 from regrasp.store import annotations, log, opinions
 from regrasp.store.annotations import GATE, KIND, REVIEW, Labels, Provenance
 from regrasp.store.context import FIELDS
-from regrasp.store.episodes import recorded_facts
+from regrasp.store.episodes import recorded_context
 from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.store import Snapshot
 
@@ -69,8 +69,8 @@ def past_values(
     if sets is None:
         recorded = episode_rows(snapshot, family, ["context", *(key for key in FIELDS if key != "license")])
         for row in snapshot.rows("arrivals", ["episode", "source", "license"], episode=family):
-            facts = {"regime": "unknown", "source": row["source"], "license": row["license"]}
-            for key, value in (facts | recorded_facts(recorded[row["episode"]])).items():
+            stated = {"regime": "unknown", "source": row["source"], "license": row["license"]}
+            for key, value in (stated | recorded_context(recorded[row["episode"]])).items():
                 past[lineage.current(row["episode"]), WHOLE, key].append((row["commit"], "", value))
     columns = ["episode", "set_name", "whole", *["parts"] * (sets is not None)]
     for row in snapshot.rows("annotations", columns, episode=family):

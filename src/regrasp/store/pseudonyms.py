@@ -49,9 +49,9 @@ class Pseudonyms:
             return name
         return f"{kind}-{_keyed_hash(self.key, plain_name(name))[:12]}"
 
-    def among(self, facts: Mapping[str, Any]) -> dict[str, Any]:
-        """The facts, with pseudonyms for those that name people."""
-        return {key: self._of_each(value) if names_person(key) else value for key, value in facts.items()}
+    def among(self, context: Mapping[str, Any]) -> dict[str, Any]:
+        """The context, with pseudonyms for those that name people."""
+        return {key: self._of_each(value) if names_person(key) else value for key, value in context.items()}
 
     def _of_each(self, value: Any) -> Any:
         if isinstance(value, list):

@@ -45,7 +45,7 @@ class Reach:
     outside: list[str]
 
 
-class Place(NamedTuple):
+class FileVersion(NamedTuple):
     """One version of one file of a dataset. The same bytes elsewhere are another file, with other episodes."""
 
     source: str
@@ -65,15 +65,15 @@ class Rewrites:
         dropped: Such metadata files that go whole instead.
     """
 
-    raw: dict[Place, File | None] = field(default_factory=dict)
+    raw: dict[FileVersion, File | None] = field(default_factory=dict)
     metadata: dict[str, dict[str, File | None] | None] = field(default_factory=dict)
     inseparable: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     unread: set[str] = field(default_factory=set)
     dropped: set[str] = field(default_factory=set)
 
 
-def place_of(arrival: Row, file: Row) -> Place:
-    return Place(arrival["source"], arrival["name"], file["path"] or "", file["sha256"])
+def file_version(arrival: Row, file: Row) -> FileVersion:
+    return FileVersion(arrival["source"], arrival["name"], file["path"] or "", file["sha256"])
 
 
 def find_reach(snapshot: Snapshot, ids: Collection[str]) -> Reach:
@@ -183,10 +183,10 @@ class Purge:
             # A file that is dropped stays listed, so that a rebuild knows that it lacks something.
             kept = [file for file in row["files"] if file["sha256"] not in self._reach.videos]
             cuts = own_videos.get(row["episode"], []) if len(kept) < len(row["files"]) else []
-            return {**row, "files": [{**file, **swaps.get(place_of(row, file), {})} for file in kept] + cuts}
+            return {**row, "files": [{**file, **swaps.get(file_version(row, file), {})} for file in kept] + cuts}
 
         self._edit("arrivals", rows, edit)
-        places = {place_of(row, file) for row in rows if row["episode"] not in self._ids for file in row["files"]}
+        places = {file_version(row, file) for row in rows if row["episode"] not in self._ids for file in row["files"]}
         return {place.sha256 for place in places - rewrites.raw.keys()} - self._reach.videos
 
     def _rewrite_datasets(self, rewrites: Rewrites) -> tuple[set[str], set[str]]:
@@ -235,3 +235,15 @@ class Purge:
             self._change.replaces[old] = new
             self._change.cites.add(new)
             self._change.rows["condemned"].append({"object": old})
+
+
+def tombstones(base: Snapshot, ids: set[str], copies: set[str], number: int) -> list[Row]:
+    """The rows that block the episodes' return. `copies` look like them, and stay."""
+    rows = {row["id"]: row for row in base.rows("episodes", ["id", "recording", "cameras"], id=ids)}
+    # Naming no pictures blocks the signals with any, and so the copies whose video was encoded again.
+    spared = {row["recording"] for row in base.rows("episodes", ["recording"], id=copies)}
+    rows = {key: row if row["recording"] in spared else {**row, "cameras": []} for key, row in rows.items()}
+    origins = defaultdict(list)
+    for row in base.rows("arrivals", ["episode", "signature", "source_index"], episode=ids):
+        origins[row["episode"]].append(f"{row['signature']}:{row['source_index']}")
+    return [{**row, "episode": episode, "origins": origins[episode], "purge": number} for episode, row in rows.items()]

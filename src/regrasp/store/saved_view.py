@@ -18,6 +18,7 @@ from regrasp.store.store import Snapshot
 
 FEWEST_EPISODES = 5000
 _STAMP = b"regrasp"
+_REVISION = 2  # Raised when the same tables give other rows.
 
 Build = Callable[[Collection[str] | None], pa.Table]
 """The view's rows for some episodes, or for all."""
@@ -46,7 +47,7 @@ def episodes_view(snapshot: Snapshot, build: Build) -> pa.Table:
 
 def _stamp(snapshot: Snapshot, digest: str | None) -> list[object]:
     folders = sorted(map(list, held_out_folders(snapshot)))  # A folder that arrives can make an earlier one `test`.
-    return [digest, __version__, snapshot.state.versions.get("vocabulary/terms"), folders]
+    return [digest, __version__, _REVISION, snapshot.state.versions.get("vocabulary/terms"), folders]
 
 
 def _had_whole_numbers(values: pa.ChunkedArray) -> bool:

@@ -172,44 +172,46 @@ class _Views:
             return pa.table(connection.sql(_Views(connection, self._snapshot, only)._episodes_from_tables()))
 
     def _episodes_from_tables(self) -> str:
-        said = f"""SELECT episode, set_name, whole.labels, whole.version FROM {self.need("_whole")}
+        labelled = f"""SELECT episode, set_name, whole.labels, whole.version FROM {self.need("_whole")}
             WHERE whole IS NOT NULL AND NOT starts_with(set_name, '{opinions.PREFIX}')"""
-        self._save("_said", said)
+        self._save("_labelled", labelled)
         current = self._current(
             "task", "regime", "embodiment", "simulated", "start_ns", "duration_s", "frames", "rate_hz", "context"
         )
         known = dict.fromkeys((*STANDARD_KEYS, *read_vocabulary(self._snapshot).terms), "VARCHAR")
         types: dict[str, Any] = {**known, "objects": ["VARCHAR"]}
         found = self._json_types(
-            f"SELECT context FROM {current} UNION SELECT labels FROM _said WHERE set_name <> '{GATE}'"
+            f"SELECT context FROM {current} UNION SELECT labels FROM _labelled WHERE set_name <> '{GATE}'"
         )
         hidden = (*types, *FIELDS, *COMPUTED, "verdict")
         types |= {key: kind for key, kind in found.items() if key not in hidden and not key.startswith(UNIT_PREFIX)}
-        facts = {key: f"f.{_quoted(key)}" for key in types}
-        facts["source"] = "coalesce(f.source, source_path)"
+        merged = {key: f"f.{_quoted(key)}" for key in types}
+        merged["source"] = "coalesce(f.source, source_path)"
         for key in {mapping["key"] for mapping in self._mapped_terms()}:
-            today = f"SELECT today FROM {self.need('_forward')} WHERE key = {_literal(key)} AND term = {facts[key]}"
-            facts[key] = f"coalesce(({today}), {facts[key]})"
+            today = f"SELECT today FROM {self.need('_forward')} WHERE key = {_literal(key)} AND term = {merged[key]}"
+            merged[key] = f"coalesce(({today}), {merged[key]})"
         fields = {
             key: f"if(list_contains(json_keys(fixes), '{key}'), fixes ->> '{key}', {key}::TEXT)" for key in FIELDS
         }
         fields |= {"regime": f"coalesce({fields['regime']}, 'unknown')", "simulated": f"{fields['simulated']}::BOOLEAN"}
-        # A correction outranks the manifest, and the manifest a label with the same key.
+        # Of values with one key, a correction counts first, then a person's label, the manifest, and other labels.
         self._save(
             "_episodes",
             f"""SELECT id, source AS source_path, dataset, source_index, {_named(fields)}, start_ns, duration_s, frames,
                     rate_hz, revision, ingested_in, coalesce(elsewhere.storage, 'stored') AS storage, source_part,
                     coalesce(review ->> 'verdict', gate ->> 'verdict') AS verdict, gate ->> 'verdict' AS gate_verdict,
-                    json_merge_patch(coalesce(labels, '{{}}'), context, coalesce(fixes, '{{}}')) AS facts
+                    json_merge_patch(coalesce(automatic.labels, '{{}}'), context, coalesce(people.labels, '{{}}'),
+                        coalesce(fixes, '{{}}')) AS merged
                 FROM {current}
                 JOIN {self._first_arrivals()} arrived ON arrived.episode = id
-                LEFT JOIN {self._merged_labels()} labelled ON labelled.episode = id
+                LEFT JOIN {self._merged_labels(by_people=False)} automatic ON automatic.episode = id
+                LEFT JOIN {self._merged_labels(by_people=True)} people ON people.episode = id
                 LEFT JOIN {self._elsewhere()} elsewhere ON elsewhere.episode = id
                 LEFT JOIN {self._source_parts()} held ON held.episode = id
                 {_join_set(GATE, "gate")} {_join_set(REVIEW, "review")} {_join_set(CORRECTIONS, "fixes")}""",
         )
-        return f"""SELECT * EXCLUDE (facts, f), {_named(facts)}
-            FROM (SELECT *, from_json(facts, {_literal(json.dumps(types))}) AS f FROM _episodes)"""
+        return f"""SELECT * EXCLUDE (merged, f), {_named(merged)}
+            FROM (SELECT *, from_json(merged, {_literal(json.dumps(types))}) AS f FROM _episodes)"""
 
     def _first_arrivals(self) -> str:
         rows = self._table("arrivals", "episode", "source", "name", "source_index", "revision", "license")
@@ -219,16 +221,16 @@ class _Views:
             LEFT JOIN (SELECT episode, arg_min(license, age) AS license FROM {rows} WHERE license IS NOT NULL
                 GROUP BY episode) stated USING (episode))"""
 
-    def _merged_labels(self) -> str:
-        """What all sets say about each whole episode. A person outranks a rule or a model; then the newer wins."""
-        rows = f"(FROM _said WHERE set_name NOT IN ('{GATE}', '{CORRECTIONS}'))"
+    def _merged_labels(self, *, by_people: bool) -> str:
+        """People's labels for each whole episode, or else those of rules and models. The newer set wins."""
+        rows = f"""(FROM _labelled JOIN {self.need("versions")} USING (set_name, version)
+            WHERE set_name NOT IN ('{GATE}', '{CORRECTIONS}') AND (author_kind = 'person') = {by_people})"""
         [(sets,)] = self._connection.sql(f"SELECT count(DISTINCT set_name) FROM {rows}").fetchall()
         if sets <= 1:
             return f"(SELECT episode, labels FROM {rows})"
         layers = ", ".join(f"coalesce(ranked[{rank + 1}], '{{}}')" for rank in range(sets))
         return f"""(SELECT episode, json_merge_patch({layers}) AS labels FROM (
-            SELECT episode, list(labels ORDER BY author_kind = 'person', "commit", set_name) AS ranked
-            FROM {rows} JOIN {self.need("versions")} USING (set_name, version) GROUP BY episode))"""
+            SELECT episode, list(labels ORDER BY "commit", set_name) AS ranked FROM {rows} GROUP BY episode))"""
 
     def _source_parts(self) -> str:
         parts = source_parts(self._snapshot, self._only)
@@ -307,7 +309,7 @@ def _newest(rows: str, key: str) -> str:
 
 
 def _join_set(name: str, alias: str) -> str:
-    rows = f"SELECT episode, labels AS {alias} FROM _said WHERE set_name = '{name}'"
+    rows = f"SELECT episode, labels AS {alias} FROM _labelled WHERE set_name = '{name}'"
     return f"LEFT JOIN ({rows}) _{alias} ON _{alias}.episode = id"
 
 

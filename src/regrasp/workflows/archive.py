@@ -1,43 +1,26 @@
 """`regrasp archive`: move raw data to a cold location by a retention rule, and bring it back."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from datetime import timedelta
 from pathlib import Path, PurePosixPath
 
 from regrasp.catalog.lookup import EpisodeName, StorePath, select
 from regrasp.files.originals import refuse_if_original
 from regrasp.model.progress import Progress, no_progress
-from regrasp.store import log
 from regrasp.store.annotations import default_author
 from regrasp.store.archives import announce, open_archive
 from regrasp.store.backends.opening import open_backend
 from regrasp.store.blobs import Blob, find_blobs, holders_of, transfer
-from regrasp.store.episodes import first_arrivals
 from regrasp.store.errors import OvertakenError, StoreError
 from regrasp.store.health import is_intact
 from regrasp.store.lineage import Lineage
 from regrasp.store.linking import source_paths
 from regrasp.store.objects import RAW, object_key
-from regrasp.store.records import released_episodes
+from regrasp.store.retention import ArchiveResult, blobs_of, files_to_archive, ingested_before, result_of
 from regrasp.store.store import Change, Snapshot, Store, explained
 
 _KIND, _NAME = "retention", "archive"
-
-
-@dataclass(frozen=True)
-class ArchiveResult:
-    """Attributes:
-    episodes: Those of which a file moved.
-    released: Episodes that meet the rule but stay, because a release cites them.
-    shared: Episodes that meet the rule, but have a file that stays because another episode needs it.
-    """
-
-    episodes: list[str] = field(default_factory=list)
-    files: int = 0
-    bytes: int = 0
-    released: list[str] = field(default_factory=list)
-    shared: list[str] = field(default_factory=list)
 
 
 def archive_episodes(
@@ -65,7 +48,9 @@ def archive_episodes(
         raise StoreError(f"{cold}: lies inside the store, so nothing would be freed. Name a place outside it.")
 
     def plan(base: Snapshot) -> tuple[list[Blob], ArchiveResult]:
-        return _plan(base, _older(base, select(base, episodes, where), older_than), include_released)
+        return files_to_archive(
+            base, ingested_before(base, select(base, episodes, where), older_than), include_released
+        )
 
     moving, result = plan(snapshot)
     if dry_run or not moving:
@@ -117,8 +102,8 @@ def restore_episodes(
     opened = Store.open(store)
     snapshot = opened.snapshot()
     ids = Lineage(snapshot).family(select(snapshot, episodes, where))
-    archived = [blob for blob in _blobs_of(snapshot, ids) if blob.archive]
-    result = _result(archived, holders_of(snapshot, [blob.sha256 for blob in archived]))
+    archived = [blob for blob in blobs_of(snapshot, ids) if blob.archive]
+    result = result_of(archived, holders_of(snapshot, [blob.sha256 for blob in archived]))
     if dry_run:
         return result
     restored = []
@@ -137,34 +122,3 @@ def restore_episodes(
 
     opened.commit("restore", prepare)
     return result
-
-
-def _older(snapshot: Snapshot, ids: list[str], age: timedelta | None) -> set[str]:
-    if age is None:
-        return set(ids)
-    lineage, ingested = Lineage(snapshot), dict[str, int]()
-    for episode, arrival in first_arrivals(snapshot, lineage.family(ids)).items():
-        ingested.setdefault(lineage.current(episode), arrival["commit"])
-    times = {commit: log.read_entry(snapshot.backend, commit)[0].time for commit in set(ingested.values())}
-    return {episode for episode, commit in ingested.items() if datetime.now(UTC) - times[commit] >= age}
-
-
-def _plan(snapshot: Snapshot, ids: set[str], include_released: bool) -> tuple[list[Blob], ArchiveResult]:
-    lineage = Lineage(snapshot)
-    released = set() if include_released else ids & set(map(lineage.current, released_episodes(snapshot)))
-    chosen = lineage.family(ids - released)
-    hot = [blob for blob in _blobs_of(snapshot, chosen) if blob.object and not blob.archive]
-    holders = holders_of(snapshot, [blob.sha256 for blob in hot])
-    moving = [blob for blob in hot if holders[blob.sha256] <= chosen]
-    shared = {episode for held in holders.values() if not held <= chosen for episode in held & ids - released}
-    return moving, replace(_result(moving, holders), released=sorted(released), shared=sorted(shared))
-
-
-def _blobs_of(snapshot: Snapshot, ids: Collection[str]) -> list[Blob]:
-    arrivals = snapshot.rows("arrivals", ["files"], episode=ids)
-    return list(find_blobs(snapshot, {file["sha256"] for row in arrivals for file in row["files"]}).values())
-
-
-def _result(blobs: Sequence[Blob], holders: dict[str, set[str]]) -> ArchiveResult:
-    episodes = {episode for blob in blobs for episode in holders[blob.sha256]}
-    return ArchiveResult(sorted(episodes), len(blobs), sum(blob.size for blob in blobs))

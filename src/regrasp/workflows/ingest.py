@@ -3,20 +3,19 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from regrasp.catalog.episode_sheet import EpisodeSheet
 from regrasp.catalog.lookup import FilePath, StorePath, workers_for
 from regrasp.catalog.sheet_edits import without_gate_verdicts
-from regrasp.engine.pool import Failure, Pool
+from regrasp.engine.pool import Pool
 from regrasp.formats.sheets.sheet import typed_text
-from regrasp.ingestion.batch import Settings
-from regrasp.ingestion.incoming import Incoming, accept_facts, match_rows, open_sources
+from regrasp.ingestion.batch import IngestSettings
+from regrasp.ingestion.incoming import accept_context, match_rows, open_sources
 from regrasp.ingestion.inputs import cite_file, read_objects, read_schema_file
 from regrasp.ingestion.passes import Intake
+from regrasp.ingestion.rebuilding import read_again
 from regrasp.ingestion.result import IngestResult
-from regrasp.model.dataset import EpisodeRef
 from regrasp.model.errors import SourceError
 from regrasp.model.files import Folder
 from regrasp.model.progress import Progress, no_progress
@@ -30,8 +29,6 @@ from regrasp.store.outcomes import with_outcome
 from regrasp.store.pseudonyms import load_pseudonyms
 from regrasp.store.store import MARKER, Change, Store, backend_at, explained
 from regrasp.store.vocabulary import pin_vocabulary, read_vocabulary
-from regrasp.video.identity import episode_id
-from regrasp.workflows.rebuild import read_again
 
 __all__ = ["IngestResult", "ingest"]
 
@@ -80,12 +77,12 @@ def ingest(
     rules, vocabulary = new_schema or read_schema(before), read_vocabulary(before)
     given = {**(context or {}), **({"license": license} if license else {})}
     typed = {k: typed_text(v) if isinstance(v, str) and not rules.is_text(key_name(k)) else v for k, v in given.items()}
-    facts = accept_facts(with_outcome({key_name(k): v for k, v in typed.items()}, vocabulary), rules, vocabulary)
+    accepted = accept_context(with_outcome({key_name(k): v for k, v in typed.items()}, vocabulary), rules, vocabulary)
     instances = read_objects(objects) if objects else {}
     table, rows = without_gate_verdicts(EpisodeSheet.read(sheet)) if sheet else None, []
     for row in table.rows(rules, vocabulary) if table else ():
         with located(row.where):
-            rows.append(replace(row, values=accept_facts(row.values, rules, vocabulary)))
+            rows.append(replace(row, values=accept_context(row.values, rules, vocabulary)))
 
     def also(change: Change) -> None:
         if new_schema:
@@ -98,13 +95,13 @@ def ingest(
     datasets = open_sources(sources, backend.location, reading)
     with Pool(workers_for(sum(len(one.dataset.episodes) for one in datasets), workers)) as pool:
         if table:
-            match_rows(table, rows, datasets, partial(_ids_in, pool=pool))
+            match_rows(table, rows, datasets, pool)
         opened = Store.open(backend, create=True)
         with explained(opened.location), ExitStack() as afterwards:
             afterwards.callback(note_links, opened)  # An interrupted ingest has linked files too.
             pseudonyms = load_pseudonyms(backend, start=pseudonymise)
             provenance = Provenance(default_author(), "person", [cite_file(sheet)] if sheet else [], "given at ingest")
-            settings = Settings(link, rescan, facts, rules, vocabulary, pseudonyms, provenance)
+            settings = IngestSettings(link, rescan, accepted, rules, vocabulary, pseudonyms, provenance)
             result = IngestResult(opened.location, schema_owner=rules.owner if new_schema or rules.version else None)
             for passes_left in reversed(range(_MOST_PASSES)):
                 try:
@@ -119,13 +116,3 @@ def ingest(
         result.read_again += read_again(opened, incoming, workers, progress)
     result.not_kept = [f"{one.title}/{path}" for one in datasets if one.dataset.episodes for path in one.other_files()]
     return result
-
-
-def _ids_in(incoming: Incoming, pool: Pool) -> dict[int, str]:
-    refs = incoming.dataset.episodes
-    found = zip(refs, pool.spread(_id_of, refs), strict=True)
-    return {ref.source_index: outcome for ref, outcome in found if not isinstance(outcome, Failure)}
-
-
-def _id_of(ref: EpisodeRef) -> str:
-    return episode_id(ref.load())

@@ -1,20 +1,18 @@
 """`regrasp label`: write, read, compare and restore annotation sets."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
-from regrasp.catalog.episode_sheet import EpisodeSheet, SheetRow
+from regrasp.catalog.episode_sheet import EpisodeSheet
 from regrasp.catalog.lookup import EpisodeName, FilePath, StorePath, select, snapshot_of, split_version
-from regrasp.catalog.sheet_edits import Doubt, Edits, find_edits
 from regrasp.formats.sheets.sheet import typed_text
-from regrasp.ingestion.inputs import add_once, cite_file
-from regrasp.model.wording import some_of
+from regrasp.ingestion.inputs import cite_file
+from regrasp.ingestion.label_sheets import Imported, apply_sheet
 from regrasp.store import annotations, labelling
-from regrasp.store.annotations import CORRECTIONS, KIND, AuthorKind, Label, LabelChange, Provenance
-from regrasp.store.context import as_text, key_name, read_schema
-from regrasp.store.errors import LabelError, StoreError, located
-from regrasp.store.lineage import Lineage, resolve_names, source_numbers
+from regrasp.store.annotations import KIND, AuthorKind, Label, LabelChange, Provenance
+from regrasp.store.context import key_name, read_schema
+from regrasp.store.errors import LabelError
 from regrasp.store.listings import WHOLE, Place
 from regrasp.store.outcomes import with_outcome
 from regrasp.store.store import Change, Snapshot, Store
@@ -24,12 +22,7 @@ Versions = dict[str, int]
 """The new version of each set that changed; empty if the labels were already so."""
 
 
-@dataclass(frozen=True)
-class Imported:
-    """`skipped` says which cells were not applied though they may have been edited, and how to apply them."""
-
-    versions: Versions
-    skipped: Sequence[str]
+_Result = TypeVar("_Result")
 
 
 def add_labels(
@@ -112,53 +105,10 @@ def import_labels(
 
     Of a sheet that Regrasp wrote, only the edited cells count. With `overwrite`, so do those that undo a newer change.
     """
-    sheet, inputs = EpisodeSheet.read(path), [*provenance.inputs, cite_file(path)]
-    skipped: list[str] = []
-
-    def prepare(change: Change) -> Versions:
-        base = change.base
-        sheet.refuse_if_one_off(lambda dataset: source_numbers(base, dataset))
-        try:
-            found, lineage = resolve_names(base, sheet.episodes), Lineage(base)
-        except StoreError as error:
-            raise LabelError(f"{path}: {error} Nothing was labelled.") from error
-        ids = [lineage.current(found[name]) for name in sheet.episodes]
-        edits = find_edits(base, sheet, ids, provenance, into)
-        if overwrite:
-            for doubt in edits.outdated:
-                edits.cells[doubt.key][doubt.row] = sheet.cells[doubt.key][doubt.row]
-        elif edits.collisions:
-            raise LabelError(
-                f"{path}: would undo what the store has learned since the sheet was written: "
-                f"{some_of(_named(sheet, edits.collisions), 10)}. Nothing was labelled. Empty those cells to keep the "
-                "store's values, or pass --overwrite to keep the sheet's."
-            )
-        skipped.clear()
-        if edits.outdated and not overwrite:
-            skipped.append(
-                "Taken for unedited, because they show an earlier value of the store's: "
-                f"{some_of(_named(sheet, edits.outdated), 10)}. To apply them, pass --overwrite."
-            )
-        if edits.emptied and not replace_all:
-            cells = some_of((f"{one.key} in line {sheet.sheet.lines[one.row]}" for one in edits.emptied), 10)
-            skipped.append(f"Emptying a cell removes nothing: {cells}. Use `regrasp label add KEY= -e EPISODE`.")
-        rows = replace(sheet, cells=edits.cells).rows(read_schema(base), read_vocabulary(base))
-        labels, origins = [], []
-        seen: dict[tuple[str, Place], dict[str, Any]] = {}
-        for row, episode in zip(rows, ids, strict=True):
-            with located(row.where):
-                if (label := _label_of(row)).values:
-                    add_once(seen.setdefault((episode, label.place), {}), label.values, f"episode {row.episode}")
-                    labels.append(label)
-                    origins.append(row.where)
-        if replace_all:
-            labels += _removed(sheet, edits)
-            origins += [str(path)] * (len(labels) - len(origins))
-        cited = replace(provenance, inputs=[*inputs, *(listing.stamp(base) for listing in edits.listings)])
-        home, wipe = into or _set_listed(base, edits, replace_all), replace_all and not edits.listings
-        return labelling.add_labels(change, labels, cited, home, wipe=wipe, origins=origins)
-
-    return Imported(_commit(store, prepare), skipped)
+    sheet, cited = EpisodeSheet.read(path), replace(provenance, inputs=[*provenance.inputs, cite_file(path)])
+    return _commit(
+        store, lambda change: apply_sheet(change, sheet, cited, into, replace_all=replace_all, overwrite=overwrite)
+    )
 
 
 def remove_labels(
@@ -226,8 +176,8 @@ def compare_labels(old: str, new: str | None = None, *, store: StorePath = None)
     return list(annotations.compare(*(annotations.read_set(snapshot, name, version) for name, version in sides)))
 
 
-def _commit(store: StorePath, prepare: Callable[[Change], Versions]) -> Versions:
-    attempts: list[Versions] = []
+def _commit(store: StorePath, prepare: Callable[[Change], _Result]) -> _Result:
+    attempts: list[_Result] = []
     Store.open(store).commit("label", lambda change: attempts.append(prepare(change)))
     return attempts[-1]
 
@@ -247,38 +197,3 @@ def _selected(snapshot: Snapshot, episodes: Sequence[EpisodeName], where: str | 
 def _is_at(label: Label, place: Place) -> bool:
     """A span is known by its start, because its end may have been cut to the episode's."""
     return (label.start_s, label.frame) == (place[0], place[2])
-
-
-def _label_of(row: SheetRow) -> Label:
-    values = dict(row.values)
-    start_s, end_s, frame = (values.pop(key, None) for key in labelling.PLACE_KEYS)
-    if not all(isinstance(part, int | float | None) for part in (start_s, end_s, frame)):
-        raise LabelError("start_s, end_s and frame must be numbers in every row. Give times in seconds, such as 1.5.")
-    return Label(row.episode, values, start_s, end_s, frame)
-
-
-def _named(sheet: EpisodeSheet, doubts: Sequence[Doubt]) -> list[str]:
-    return [
-        f"line {sheet.sheet.lines[one.row]} gives episode {sheet.episodes[one.row]} {one.key} "
-        f"{as_text(sheet.cells[one.key][one.row])}, which is now {'empty' if one.now is None else as_text(one.now)}"
-        for one in sorted(doubts, key=lambda one: one.row)
-    ]
-
-
-def _removed(sheet: EpisodeSheet, edits: Edits) -> list[Label]:
-    """What `--replace` takes away from a sheet of ours: what was deleted from it, and nothing newer."""
-    if sheet.is_listing or any(listing.set_name in (None, CORRECTIONS) for listing in edits.listings):
-        raise LabelError(
-            f"{sheet.sheet.location}: --replace would drop labels that this kind of listing does not show. "
-            "Leave it out, and use `regrasp label remove`."
-        )
-    return edits.missing
-
-
-def _set_listed(snapshot: Snapshot, edits: Edits, replace_all: bool) -> str | None:
-    """Edits go back to the set that they came from, unless a rule or a model writes it and would undo them."""
-    names = {listing.set_name for listing in edits.listings}
-    if len(names) != 1 or (name := names.pop()) in (None, annotations.DEFAULT_SET, annotations.REVIEW, CORRECTIONS):
-        return None
-    is_peoples = annotations.find_version(snapshot, str(name))["document"]["author_kind"] == "person"
-    return name if is_peoples or replace_all else None

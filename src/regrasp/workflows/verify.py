@@ -1,21 +1,19 @@
 """`regrasp verify`: find damage, and name the episodes that it affects."""
 
-import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from regrasp.catalog.lookup import StorePath
 from regrasp.engine.caches import clear_caches
+from regrasp.ingestion.rebuilding import lacking_chunks
 from regrasp.model.progress import Progress, no_progress
 from regrasp.store import log, verifying
 from regrasp.store.blobs import find_blobs
-from regrasp.store.episodes import current_ids
 from regrasp.store.errors import DamagedStoreError
 from regrasp.store.health import is_intact, mend_tables, read_suspects, write_suspects
 from regrasp.store.objects import is_object_key
-from regrasp.store.store import Snapshot, Store, explained
+from regrasp.store.store import Store, explained
 from regrasp.store.verifying import Damage
-from regrasp.workflows.rebuild import LACKS_FILES, rebuild_episodes
 
 
 @dataclass
@@ -81,7 +79,7 @@ def verify_store(
         result.damage += verifying.check_packs(snapshot, full, progress)
         result.damage += verifying.check_raw(snapshot, full, archive, progress)
         if full:
-            lost, result.without_raw = verifying.check_sources(snapshot, _lacking_chunks(snapshot, progress))
+            lost, result.without_raw = verifying.check_sources(snapshot, lacking_chunks(opened, snapshot, progress))
             result.damage += lost
         result.damage += verifying.check_purges(snapshot, entries)
     except DamagedStoreError as error:
@@ -92,15 +90,3 @@ def verify_store(
     unhealed = {key for key in read_suspects(backend) if not full and backend.size(key) and not is_intact(backend, key)}
     write_suspects(backend, unhealed | {damage.place for damage in result.damage if is_object_key(damage.place)})
     return result
-
-
-def _lacking_chunks(snapshot: Snapshot, progress: Progress) -> list[str]:
-    """Purges that record no `without_raw` took shared Zarr chunks and left no trace, so only reading shows it."""
-    if all("without_raw" in row["document"] for row in snapshot.versions("purge", "purges")):
-        return []
-    buffers = [row["id"] for row in snapshot.rows("datasets") if "Zarr" in json.loads(row["document"])["format"]]
-    ids = {row["id"] for row in snapshot.rows("episodes", ["id"], dataset=buffers)} & set(current_ids(snapshot))
-    if not ids:
-        return []
-    read = rebuild_episodes(store=snapshot.location, episodes=sorted(ids), dry_run=True, progress=progress)
-    return [skipped.episode for skipped in read.skipped if LACKS_FILES in skipped.reason]

@@ -27,7 +27,7 @@ from regrasp.model.wording import count_of, some_of
 from regrasp.reports.figures import size_text
 
 if TYPE_CHECKING:
-    from regrasp.workflows.purge import PurgeResult
+    from regrasp.ingestion.purge_scope import PurgeResult
 
 
 def verify(

@@ -17,6 +17,7 @@ from regrasp.files.single import read_file
 from regrasp.files.text import decode_text
 from regrasp.formats.sheets.cells import tidy
 from regrasp.formats.sheets.sheet import COMMIT_HEADING, FORMULA_STARTS, Sheet, SheetError
+from regrasp.model.errors import SourceError
 from regrasp.model.wording import some_of
 
 MAX_BYTES = 256 << 20
@@ -37,7 +38,10 @@ def read_sheet(path: str | os.PathLike[str], key_headings: Collection[str]) -> S
         return _read_xlsx(location, content, key_headings)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise SheetError(f"{location}: is an old Excel file, or one with a password. {_SAVE_AGAIN}")
-    text = decode_text(location, content)
+    try:
+        text = decode_text(location, content)
+    except SourceError as error:
+        raise SheetError(f"{location}: is not text in an encoding that can be told. {_SAVE_AGAIN}") from error
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
         return _assemble(location, _json_lines(location, text), key_headings, None)
     scores = {mark: _score(text[:200_000], mark, key_headings) for mark in _DELIMITERS}
