@@ -22,7 +22,7 @@ from regrasp.formats.bags.native import METADATA, NativeEpisode
 from regrasp.formats.bags.pictures import Source
 from regrasp.formats.bags.recorded import HEADER, RecordedEpisode
 from regrasp.formats.bags.streams import streams_of
-from regrasp.formats.bags.topics import TopicCollector, Track
+from regrasp.formats.bags.topics import TopicCollector, TopicTrack
 from regrasp.formats.recordings import BAG_METADATA, Contents, cut_off
 from regrasp.formats.roles import guess_role, is_command
 from regrasp.model.channels import words
@@ -192,7 +192,7 @@ def _undecodable(topic: str, problem: str, some: str = "") -> Finding:
     return Finding("undecodable_topic", Severity.WARNING, message, evidence={"topic": topic})
 
 
-def _named_tracks(collectors: dict[str, TopicCollector]) -> Iterator[tuple[str, Track]]:
+def _named_tracks(collectors: dict[str, TopicCollector]) -> Iterator[tuple[str, TopicTrack]]:
     for topic, collector in sorted(collectors.items()):
         tracks = {part: track for part, track in collector.tracks.items() if track.log_ns}
         sets = [part for part, track in tracks.items() if track.is_set_of_joints and "" not in tracks]

@@ -15,7 +15,7 @@ from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.files.derived import DerivedFile
 from regrasp.formats.bags.decoding import UndecodableError
 from regrasp.formats.bags.pictures import CameraMessages, Source
-from regrasp.formats.bags.topics import Track
+from regrasp.formats.bags.topics import TopicTrack
 from regrasp.formats.roles import camera_role, guess_role, is_command
 from regrasp.model.channels import is_gripper, vocabulary, words
 from regrasp.model.convention import ROTATION_CHANNELS, Convention
@@ -57,7 +57,7 @@ Part = tuple[Stream, NDArray[np.intp]]
 """A stream that has no times yet, and the samples of its track that it holds."""
 
 
-def streams_of(name: str, track: Track, sources: Sequence[Source]) -> Iterator[Part]:
+def streams_of(name: str, track: TopicTrack, sources: Sequence[Source]) -> Iterator[Part]:
     """Raises `UndecodableError`."""
     rows = np.arange(len(track.log_ns))
     if track.picture:
@@ -91,17 +91,17 @@ def _signal(spec: StreamSpec, values: NDArray[Any], rows: NDArray[np.intp]) -> P
     return Signal(spec, rows, Clock.HOST, values), rows
 
 
-def _held(values: NDArray[np.float64], track: Track, path: str) -> NDArray[np.intp]:
+def _held(values: NDArray[np.float64], track: TopicTrack, path: str) -> NDArray[np.intp]:
     """The samples whose message had the field, as opposed to a NaN in it."""
     own = [np.frombuffer(rows, np.int64) for layout, (rows, _) in track.layouts.items() if path in dict(layout)]
     return np.sort(np.concatenate(own)) if own else np.arange(len(values))
 
 
-def _is_tf(track: Track) -> bool:
+def _is_tf(track: TopicTrack) -> bool:
     return bool(re.search(r"(^|/)tf(_static)?(/|$)", track.topic.name)) or "FrameTransform" in track.topic.type
 
 
-def _joints(name: str, track: Track, columns: Columns, role: Role) -> Iterator[Part]:
+def _joints(name: str, track: TopicTrack, columns: Columns, role: Role) -> Iterator[Part]:
     for field, convention in _JOINT_MODES.items():
         if field in columns and not np.isnan(values := columns.pop(field)[0]).all():
             rows = _held(values, track, field)
@@ -110,7 +110,7 @@ def _joints(name: str, track: Track, columns: Columns, role: Role) -> Iterator[P
             yield _signal(spec, values[rows], rows)
 
 
-def _shapes(name: str, track: Track, columns: Columns, role: Role) -> Iterator[Part]:
+def _shapes(name: str, track: TopicTrack, columns: Columns, role: Role) -> Iterator[Part]:
     found = []
     for title, vectors, channels, units, convention in _SHAPES:
         for prefix in [path.removesuffix(f"{vectors[0]}.x") for path in columns if path.endswith(f"{vectors[0]}.x")]:
@@ -132,7 +132,7 @@ def _shapes(name: str, track: Track, columns: Columns, role: Role) -> Iterator[P
         yield _signal(replace(spec, name=name if _is_tf(track) else f"{name}.{spec.name}"), values, rows)
 
 
-def _named_lists(name: str, track: Track, columns: Columns, role: Role) -> Iterator[Part]:
+def _named_lists(name: str, track: TopicTrack, columns: Columns, role: Role) -> Iterator[Part]:
     """Fields of a custom message that are named as a state or an action, and a gripper beside them."""
 
     def is_body(path: str) -> bool:
@@ -148,7 +148,7 @@ def _named_lists(name: str, track: Track, columns: Columns, role: Role) -> Itera
         yield _signal(StreamSpec(f"{name}.{path}", own, "float64", values.shape[1:]), values[rows], rows)
 
 
-def _rest(name: str, track: Track, columns: Columns) -> Part:
+def _rest(name: str, track: TopicTrack, columns: Columns) -> Part:
     if "data" in columns:  # A MultiArray's layout says nothing that its length does not.
         columns = {path: column for path, column in columns.items() if not path.startswith("layout.")}
     values = np.hstack([numbers for numbers, _ in columns.values()])
@@ -177,7 +177,7 @@ def _rest(name: str, track: Track, columns: Columns) -> Part:
     return _signal(replace(spec, frame=track.frame), values, np.arange(len(values)))
 
 
-def _camera(name: str, track: Track, sources: Sequence[Source]) -> Camera:
+def _camera(name: str, track: TopicTrack, sources: Sequence[Source]) -> Camera:
     places = np.frombuffer(track.places, np.int64).reshape(-1, 4)
     messages, times_ns = CameraMessages(track.topic, sources, places), np.frombuffer(track.log_ns, np.int64)
     frames: VideoClip | LazyFrames = LazyFrames(messages.image, range(len(places)))

@@ -51,7 +51,7 @@ class _JointSample(NamedTuple):
 
 
 @dataclass
-class Track:
+class TopicTrack:
     """Samples that belong together: a topic's, or those of one frame in tf or of one set of joints.
 
     `role` is set where the message says it, whatever the topic is called.
@@ -97,7 +97,7 @@ class TopicCollector:
 
     def __init__(self, topic: Topic) -> None:
         self.topic = topic
-        self.tracks: dict[str, Track] = {}
+        self.tracks: dict[str, TopicTrack] = {}
         self.skipped: set[str] = set()
         self.is_unnamed = False
         self._size = 0
@@ -148,11 +148,11 @@ class TopicCollector:
             due_ns = min(header_ns + delay_ns, _LATEST_NS) if header_ns else 0
             self._planned.append(_JointSample(names, _point_values(point), log_ns + delay_ns, due_ns))
 
-    def _track(self, part: str, frame: str | None) -> Track:
+    def _track(self, part: str, frame: str | None) -> TopicTrack:
         if part not in self.tracks:
             if len(self.tracks) >= _MOST_PARTS:
                 raise UndecodableError(f"it has more than {_MOST_PARTS} frames or sets of joints")
-            self.tracks[part] = Track(self.topic, frame)
+            self.tracks[part] = TopicTrack(self.topic, frame)
         return self.tracks[part]
 
     def _add_picture(
@@ -180,7 +180,7 @@ class TopicCollector:
         inner = fields_of(fields.get("transform")) or fields
         self._add_fields(track, {key: inner.get(key) for key in ("translation", "rotation")}, log_ns, header_ns)
 
-    def _add_joints(self, sample: _JointSample) -> Track:
+    def _add_joints(self, sample: _JointSample) -> TopicTrack:
         """Several nodes may share a topic, each with joints of its own, and in any order."""
         names, values, log_ns, header_ns = sample
         if len(set(names)) < len(names) or not all(names) or not names:
@@ -204,7 +204,7 @@ class TopicCollector:
         self._add_fields(track, values, log_ns, header_ns)
         return track
 
-    def _add_fields(self, track: Track, fields: Mapping[str, Any], log_ns: int, header_ns: int) -> None:
+    def _add_fields(self, track: TopicTrack, fields: Mapping[str, Any], log_ns: int, header_ns: int) -> None:
         layout: list[tuple[str, int]] = []
         numbers: list[float] = []
         kinds, others = [], []

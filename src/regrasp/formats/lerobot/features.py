@@ -31,7 +31,7 @@ MODALITY_STREAMS = {"state": "observation.state", "action": "action"}
 
 
 @dataclass(frozen=True)
-class _Part:
+class _ModalityPart:
     """Channels `start` to `end` of a stream, as GR00T's `modality.json` declares them, with their limits."""
 
     start: int
@@ -161,7 +161,7 @@ def _camera_spec(name: str, dtype: str, shape: tuple[int, ...], feature: Declare
     return StreamSpec(name, Role.DEPTH if is_depth else Role.CAMERA, dtype, shape, extra={**extra, "info": info})
 
 
-def _declared_parts(name: str, width: int, meta: Metadata) -> dict[str, _Part]:
+def _declared_parts(name: str, width: int, meta: Metadata) -> dict[str, _ModalityPart]:
     parts = {}
     for section, default in MODALITY_STREAMS.items():
         for part, declared in as_object(meta.modality.get(section)).items():
@@ -169,7 +169,7 @@ def _declared_parts(name: str, width: int, meta: Metadata) -> dict[str, _Part]:
             start, end = as_int(entry.get("start")), as_int(entry.get("end"))
             is_ours = (entry.get("original_key") or default) == name
             if is_ours and start is not None and end is not None and 0 <= start < end <= width:
-                parts[part] = _Part(start, end, _ranges(start, end, entry.get("range")))
+                parts[part] = _ModalityPart(start, end, _ranges(start, end, entry.get("range")))
     return parts
 
 
