@@ -13,7 +13,7 @@ from regrasp.audits.common import months_of
 from regrasp.audits.cost import audit_cost, judge_pilot, resets_s
 from regrasp.audits.diversity import audit_diversity
 from regrasp.audits.operators import audit_operators, qualify
-from regrasp.audits.plan import PRESETS, Plan
+from regrasp.audits.plan import PRESETS, CollectionPlan
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.sim.programme import SESSION_EPISODES, SHAPES, plan_programme
 
@@ -35,13 +35,13 @@ def at(seconds):
 
 
 def cost_of(facts, stored):
-    return audit_cost(facts, Plan(), stored, resets_s(facts, Plan())).data
+    return audit_cost(facts, CollectionPlan(), stored, resets_s(facts, CollectionPlan())).data
 
 
 def operators_of(rows, **plan):
     facts = facts_of(rows)
     forces = np.array([[row.get("force", np.nan) for row in rows]] * 2)
-    return audit_operators(facts, facts, Plan(**plan), forces)
+    return audit_operators(facts, facts, CollectionPlan(**plan), forces)
 
 
 @pytest.fixture
@@ -57,13 +57,27 @@ def test_each_episode_is_credited_to_the_first_axis_that_fits():
     rows += [{**usual, "embodiment": "humanoid", "task": "wipe"}, {**usual, "axis": "Task tail"}]
     rows += [{**usual, "scene": None}, {**usual, "regime": "play"}, {**usual, "verdict": "reject"}]
 
-    assert credit(facts_of(rows), Plan(repeats=2)).tolist() == [0] * 30 + [1, 1, 0, 1, 2, 2, 2, 0, 3, 2, 4, 5, 5]
+    assert credit(facts_of(rows), CollectionPlan(repeats=2)).tolist() == [0] * 30 + [
+        1,
+        1,
+        0,
+        1,
+        2,
+        2,
+        2,
+        0,
+        3,
+        2,
+        4,
+        5,
+        5,
+    ]
 
 
 def test_new_scenes_count_where_every_episode_has_an_instruction_of_its_own():
     rows = [{"task": f"move thing {n}", "scene": f"kitchen {n // 3}"} for n in range(9)]
 
-    assert credit(facts_of(rows), Plan(repeats=2)).tolist() == [0, 0, 0, 1, 1, 0, 1, 1, 0]
+    assert credit(facts_of(rows), CollectionPlan(repeats=2)).tolist() == [0, 0, 0, 1, 1, 0, 1, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -78,16 +92,19 @@ def test_a_day_gives_no_start_and_an_ambiguous_time_is_named():
     facts = facts_of([{"started_at": text} for text in ("20260301", "2026-03-01", "01/03/2026 09:05")])
 
     assert np.isnan(facts.started_s).all() and facts.dated_s[:2].tolist() == [1772323200] * 2
-    assert "1 episode" in (message := audit_diversity(facts, Plan(), []).diagnoses[-1].message) and "01/03" in message
+    assert (
+        "1 episode" in (message := audit_diversity(facts, CollectionPlan(), []).diagnoses[-1].message)
+        and "01/03" in message
+    )
 
 
 def test_an_operator_is_not_blamed_for_a_hard_task():
     rows = [{"operator": name, "task": "pick"} for name in "ABC" for _ in range(100)]
     rows += [{"operator": "D", "task": "thread", "outcome": ("success", "failure")[n % 2]} for n in range(100)]
-    alike = operators_of(rows).data["people"][-1]
-    unlike = operators_of([{**row, "task": "pick"} for row in rows]).data["people"][-1]
+    alike = operators_of(rows).data.people[-1]
+    unlike = operators_of([{**row, "task": "pick"} for row in rows]).data.people[-1]
 
-    assert (alike["usable_share"], alike["differs_in"], unlike["differs_in"]) == (0.5, [], ["usable"])
+    assert (alike.usable_share, alike.differs_in, unlike.differs_in) == (0.5, [], ["usable"])
 
 
 def test_a_session_told_from_pictures_alone_is_not_called_long():
@@ -101,10 +118,10 @@ def test_a_month_that_leaves_the_plan_is_named_while_the_whole_still_holds(rows)
             row |= {"clutter": "none", "table_height_m": 0.72}
     facts = facts_of(rows)
 
-    section = audit_budget(facts, Plan(), months_of(facts.dated_s))
+    section = audit_budget(facts, CollectionPlan(), months_of(facts.dated_s))
 
     assert codes(section) == ["budget_drift"] and "2026-06" in section.diagnoses[0].message
-    assert section.data["months"][-1]["drift"] == pytest.approx(60, abs=1)
+    assert section.data.months[-1].drift == pytest.approx(60, abs=1)
 
 
 def test_effective_numbers_empty_cells_and_missing_context():
@@ -112,14 +129,14 @@ def test_effective_numbers_empty_cells_and_missing_context():
     rows += [{"scene": scene, "lighting": "bright", "objects": ["cup"]} for scene in "bc" for _ in range(25)]
     rows += [{"scene": "d", "verdict": "reject"}]
 
-    found = audit_diversity(facts_of(rows), Plan(), ["firmware"]).data
+    found = audit_diversity(facts_of(rows), CollectionPlan(), ["firmware"]).data
 
-    keys, cells = {row["key"]: row for row in found["keys"]}, {tuple(row["keys"]): row for row in found["cells"]}
-    assert (keys["scene"]["values"], keys["scene"]["effective"]) == (3, pytest.approx(2**1.5))
-    assert (keys["lighting"]["effective"], keys["operator"]["effective"]) == (pytest.approx(2), None)
-    assert (cells["scene", "lighting"]["empty"], cells["scene", "lighting"]["cells"]) == (3, 6)
-    assert cells["objects", "scene"]["examples"] == [["plate", "b"], ["plate", "c"]]
-    assert (found["not_recorded"]["firmware"], found["not_recorded"]["lighting"]) == (101, 1)
+    keys, cells = {row.key: row for row in found.keys}, {tuple(row.keys): row for row in found.cells}
+    assert (keys["scene"].values, keys["scene"].effective) == (3, pytest.approx(2**1.5))
+    assert (keys["lighting"].effective, keys["operator"].effective) == (pytest.approx(2), None)
+    assert (cells["scene", "lighting"].empty, cells["scene", "lighting"].cells) == (3, 6)
+    assert cells["objects", "scene"].examples == [["plate", "b"], ["plate", "c"]]
+    assert (found.not_recorded["firmware"], found.not_recorded["lighting"]) == (101, 1)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -132,13 +149,13 @@ def test_a_slow_operator_and_a_heavy_handed_one_stand_out(rows):
         row["seconds"] *= 1.4 if row["operator"] == "op_03" else 1
         row["force"] = noise * (2 if row["operator"] == "op_07" else 1)
 
-    people = {row["operator"]: row for row in operators_of(rows).data["people"] if row["differs_in"]}
+    people = {row.operator: row for row in operators_of(rows).data.people if row.differs_in}
 
-    assert {name: row["differs_in"] for name, row in people.items()} == {
+    assert {name: row.differs_in for name, row in people.items()} == {
         "op_03": ["length"],
         "op_07": ["force", "peak_force"],
     }
-    assert (people["op_03"]["relative_length"], people["op_07"]["relative_force"]) == pytest.approx((1.4, 2), rel=0.04)
+    assert (people["op_03"].relative_length, people["op_07"].relative_force) == pytest.approx((1.4, 2), rel=0.04)
 
 
 def test_one_operator_who_tires_within_sessions_is_named(rows):
@@ -148,8 +165,8 @@ def test_one_operator_who_tires_within_sessions_is_named(rows):
 
     section = operators_of(rows)
 
-    [drift] = [row for row in section.data["session_drift"] if row["clear"]]
-    assert (drift["operator"], drift["measure"], drift["change"]) == ("op_05", "length", pytest.approx(0.3, abs=0.05))
+    [drift] = [row for row in section.data.session_drift if row.clear]
+    assert (drift.operator, drift.measure, drift.change) == ("op_05", "length", pytest.approx(0.3, abs=0.05))
     assert codes(section) == ["session_drift"]
 
 
@@ -157,9 +174,9 @@ def test_sessions_over_the_cap_are_measured_by_the_clock_else_by_their_episodes(
     rows = [{"session": "timed", "started_at": at(n * 600), "seconds": 60.0} for n in range(8)]
     rows += [{"session": name, "seconds": 600.0} for name, count in (("long", 7), ("short", 5)) for _ in range(count)]
 
-    longest = operators_of(rows).data["sessions"]["longest"]
+    longest = operators_of(rows).data.sessions.longest
 
-    assert [(row["session"], row["minutes"]) for row in longest] == [("timed", 71), ("long", 70)]
+    assert [(row.session, row.minutes) for row in longest] == [("timed", 71), ("long", 70)]
 
 
 def test_a_shift_when_one_operator_follows_another_is_found():
@@ -168,10 +185,10 @@ def test_a_shift_when_one_operator_follows_another_is_found():
         {"operator": "ABC"[n // 60], "rig": "r", "seconds": s, "started_at": at(n * 20)} for n, s in enumerate(lengths)
     ]
 
-    turnover = operators_of(rows).data["turnover"]
+    turnover = operators_of(rows).data.turnover
 
-    assert [(row["left"], row["came"], row["shifts"]) for row in turnover] == [("A", "B", []), ("B", "C", ["length"])]
-    assert turnover[1]["changes"]["length"] == pytest.approx(0.3, abs=0.03)
+    assert [(row.left, row.came, row.shifts) for row in turnover] == [("A", "B", []), ("B", "C", ["length"])]
+    assert turnover[1].changes["length"] == pytest.approx(0.3, abs=0.03)
 
 
 def test_an_operator_qualifies_by_a_run_of_usable_attempts_and_only_from_then_on():
@@ -182,7 +199,9 @@ def test_an_operator_qualifies_by_a_run_of_usable_attempts_and_only_from_then_on
         {**row, "operator": name, "started_at": at(n)} for name, own in history.items() for n, row in enumerate(own)
     ]
 
-    standing, is_unqualified = qualify(facts_of(rows), Plan(qualification_task="peg", qualification_episodes=3))
+    standing, is_unqualified = qualify(
+        facts_of(rows), CollectionPlan(qualification_task="peg", qualification_episodes=3)
+    )
 
     assert standing == {"Ada": "qualified", "Bo": "failed", "Cy": "not tested"}
     assert is_unqualified.tolist() == [True] * 3 + [False] * 4 + [True] * 6
@@ -198,14 +217,16 @@ def test_changes_seen_are_set_against_changes_logged_and_old_calibrations_are_co
         {"check": "camera_moved", "stream": "top", "message": "", "evidence": {"since_id": f"e{n}"}} for n in (11, 30)
     ]
 
-    section = audit_calibration(facts_of(rows), np.ones(55, bool), Plan(), seen, np.arange(55) < 50)
-    batch = audit_calibration(facts_of(rows), np.isin(np.arange(55), [11, 45]), Plan(), seen, np.ones(55, bool))
+    section = audit_calibration(facts_of(rows), np.ones(55, bool), CollectionPlan(), seen, np.arange(55) < 50)
+    batch = audit_calibration(
+        facts_of(rows), np.isin(np.arange(55), [11, 45]), CollectionPlan(), seen, np.ones(55, bool)
+    )
 
-    assert [(row["since"], row["logged"]) for row in section.data["changes_seen"]] == [("e11", True), ("e30", False)]
-    assert (section.data["too_old"], section.data["none_logged"], section.data["rigs"][0]["age_days"]) == (9, 5, 39)
+    assert [(row.since, row.logged) for row in section.data.changes_seen] == [("e11", True), ("e30", False)]
+    assert (section.data.too_old, section.data.none_logged, section.data.rigs[0].age_days) == (9, 5, 39)
     assert codes(section) == ["calibration_missing", "calibration_old", "change_not_logged"]
     assert section.diagnoses[-1].message.endswith(": b.")
-    assert (codes(batch), batch.data["too_old"], len(batch.data["changes_seen"])) == (["calibration_old"], 1, 1)
+    assert (codes(batch), batch.data.too_old, len(batch.data.changes_seen)) == (["calibration_old"], 1, 1)
 
 
 def test_a_usable_hour_pays_for_resets_and_failures_but_not_for_breaks_or_simulation():
@@ -215,9 +236,9 @@ def test_a_usable_hour_pays_for_resets_and_failures_but_not_for_breaks_or_simula
 
     found = cost_of(facts_of(rows), {"2026-02": 5, "2026-01": 7})
 
-    assert found["usd_per_usable_hour"] == pytest.approx(118 * (60 + 58) / 45)
-    assert (found["simulated_share"], found["simulators"]) == (0.25, {"mujoco": 20})
-    assert [row["total_bytes"] for row in found["storage"]] == [7, 12]
+    assert found.usd_per_usable_hour == pytest.approx(118 * (60 + 58) / 45)
+    assert (found.simulated_share, found.simulators) == (0.25, {"mujoco": 20})
+    assert [row.total_bytes for row in found.storage] == [7, 12]
 
 
 @pytest.mark.parametrize(
@@ -227,16 +248,21 @@ def test_a_usable_hour_pays_for_resets_and_failures_but_not_for_breaks_or_simula
 def test_a_pilot_batch_goes_on_only_if_it_meets_every_criterion(rows, count, change, decision):
     facts = facts_of([row | (change if n % 3 == 0 else {}) for n, row in enumerate(rows[:count])])
 
-    pilot = judge_pilot(facts, Plan(), cost_of(facts, {}), {"changes_seen": []})
+    pilot = judge_pilot(facts, CollectionPlan(), cost_of(facts, {}), [])
 
-    assert pilot.data["decision"] == decision
+    assert pilot.decision == decision
 
 
 def test_a_plan_survives_its_own_file_and_the_preset_moves_volume_to_embodiment():
-    plan = Plan(qualification_task='peg "ü"', usd_per_hour=90.5)
+    plan = CollectionPlan(qualification_task='peg "ü"', usd_per_hour=90.5)
 
-    assert Plan.from_toml("plan.toml", plan.to_toml()) == plan
-    assert 15 <= Plan().volume - PRESETS["cross-embodiment"].volume == PRESETS["cross-embodiment"].embodiment - 5 <= 20
+    assert CollectionPlan.from_toml("plan.toml", plan.to_toml()) == plan
+    assert (
+        15
+        <= CollectionPlan().volume - PRESETS["cross-embodiment"].volume
+        == PRESETS["cross-embodiment"].embodiment - 5
+        <= 20
+    )
 
 
 @pytest.mark.parametrize(
@@ -253,5 +279,5 @@ def test_a_plan_survives_its_own_file_and_the_preset_moves_volume_to_embodiment(
 )
 def test_a_wrong_plan_is_refused_with_its_cause(text, cause):
     with pytest.raises(RegraspError, match=r"^plan\.toml: ") as caught:
-        Plan.from_toml("plan.toml", text)
+        CollectionPlan.from_toml("plan.toml", text)
     assert cause in str(caught.value)

@@ -6,7 +6,7 @@ import regrasp
 from regrasp import Label
 from regrasp.formats.control import Stretch
 from regrasp.recovery.estimates import rate, share
-from regrasp.recovery.rounds import Attempt, compare_rounds
+from regrasp.recovery.rounds import PolicyEpisode, compare_rounds
 from regrasp.recovery.takeovers import follow_takeovers
 from regrasp.sim.arm_dataset import record, write_dataset
 
@@ -18,7 +18,7 @@ def attempts(policy, successes, failures, takeovers=lambda: 0):
     outcomes = ["success"] * successes + ["failure"] * failures or [None] * 30
     spans = ([Stretch(5 * n + 1, 5 * n + 2) for n in range(takeovers())] for _ in outcomes)
     return [
-        Attempt("e", policy, "t", 600, outcome, follow_takeovers(own, 600, outcome), False, True, {}, None, 1)
+        PolicyEpisode("e", policy, "t", 600, outcome, follow_takeovers(own, 600, outcome), False, True, {}, None, 1)
         for outcome, own in zip(outcomes, spans, strict=True)
     ]
 
@@ -58,16 +58,16 @@ def test_intervals_hold_the_truth_when_takeovers_come_in_bursts():
     [((5, 25), (24, 6), "yes"), ((24, 6), (5, 25), "no"), ((5, 5), (7, 3), "too_few"), ((999, 999), (999, 999), "no")],
 )
 def test_is_this_round_better(old, new, answer):
-    assert compare_rounds(attempts("a", *old), attempts("b", *new))["better"] == answer
+    assert compare_rounds(attempts("a", *old), attempts("b", *new)).better == answer
 
 
 def test_as_many_more_episodes_as_it_asks_for_do_tell_and_equal_policies_are_rarely_called_better():
     random = np.random.default_rng(1)
-    more = compare_rounds(attempts("a", 5, 5), attempts("b", 7, 3))["more_episodes"]
+    more = compare_rounds(attempts("a", 5, 5), attempts("b", 7, 3)).more_episodes
 
     def share_of_yes(count, *chances):
         rounds = ([attempts("p", s, count - s) for s in random.binomial(count, chances)] for _ in range(150))
-        return np.mean([compare_rounds(*pair)["better"] == "yes" for pair in rounds])
+        return np.mean([compare_rounds(*pair).better == "yes" for pair in rounds])
 
     assert 0.7 < share_of_yes(10 + more["b"], 0.5, 0.7) < 0.92
     assert share_of_yes(30, 0.5, 0.5) < 0.06
@@ -77,9 +77,9 @@ def test_without_outcomes_rounds_are_compared_by_their_takeovers():
     random = np.random.default_rng(2)
     old, new = (attempts(name, 0, 0, lambda mean=mean: random.poisson(mean)) for name, mean in (("a", 4), ("b", 1)))
     found = compare_rounds(old, new)
-    assert (found["metric"], found["better"]) == ("takeovers_per_minute", "yes")
-    assert compare_rounds(new, old)["better"] == "no"
-    assert compare_rounds(old[:2], new[:2])["better"] == "too_few"
+    assert (found.metric, found.better) == ("takeovers_per_minute", "yes")
+    assert compare_rounds(new, old).better == "no"
+    assert compare_rounds(old[:2], new[:2]).better == "too_few"
 
 
 def test_groups_show_where_help_is_needed_and_reach_the_page_and_the_audit(tmp_path, run):
@@ -125,9 +125,9 @@ def test_rollouts_cite_the_run_of_their_policy_by_name_or_hash(tmp_path, run):
 
 def test_rounds_with_neither_outcomes_nor_takeovers_ask_for_labels_and_less_help_is_told_before_success():
     found = compare_rounds(attempts("a", 0, 0), attempts("b", 0, 0))
-    assert (found["better"], found["more_episodes"]) == ("too_few", None) and "Label" in found["message"]
+    assert (found.better, found.more_episodes) == ("too_few", None) and "Label" in found.message
     found = compare_rounds(attempts("a", 0, 20, lambda: 6), attempts("b", 0, 19, lambda: 2) + attempts("b", 1, 0))
-    assert found["better"] == "too_few" and "clearly fell, from 0.60 to 0.19" in found["message"]
+    assert found.better == "too_few" and "clearly fell, from 0.60 to 0.19" in found.message
 
 
 def test_lone_corrections_take_the_phase_of_the_demonstrations_nearest_states(tmp_path):

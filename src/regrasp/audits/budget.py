@@ -1,12 +1,13 @@
 """The diversity budget: crediting each episode to one axis, and setting that against the plan."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from regrasp.audits.common import Diagnosis, Section, combined
-from regrasp.audits.plan import AXES, Plan
+from regrasp.audits.plan import AXES, CollectionPlan
 from regrasp.catalog.episode_table import EpisodeTable, Ints, Mask
 
 VOLUME, SCENE, TASK_TAIL, EMBODIMENT = range(len(AXES))
@@ -15,7 +16,34 @@ SETTING_KEYS = ("scene", "lighting", "background", "table_height_m", "clutter")
 _FEWEST_CREDITED = 20
 
 
-def credit(facts: EpisodeTable, plan: Plan) -> Ints:
+@dataclass(frozen=True)
+class Allocation:
+    """Episodes and their `actual` share by axis.
+
+    The `drift` is how many points of the episodes would have to move to another axis to meet the plan.
+    """
+
+    episodes: dict[str, int]
+    unknown: int
+    actual: dict[str, float | None]
+    drift: float | None
+
+
+@dataclass(frozen=True)
+class MonthAllocation(Allocation):
+    month: str
+    drift_so_far: float | None
+
+
+@dataclass(frozen=True)
+class Budget(Allocation):
+    plan: dict[str, float]
+    outside: int
+    dated_by_ingest: int
+    months: list[MonthAllocation]
+
+
+def credit(facts: EpisodeTable, plan: CollectionPlan) -> Ints:
     """Each episode's axis, by the first of these that holds. Play and rejected episodes are outside the budget.
 
     1. The one that its context key `axis` names.
@@ -53,7 +81,7 @@ def in_budget(facts: EpisodeTable) -> Mask:
     return ~facts.equals("verdict", "reject") & ~facts.equals("regime", "play")
 
 
-def main_embodiment(facts: EpisodeTable, plan: Plan) -> str:
+def main_embodiment(facts: EpisodeTable, plan: CollectionPlan) -> str:
     return plan.main_embodiment or next(iter(facts.tally("embodiment")), "")
 
 
@@ -63,56 +91,51 @@ def is_recovery(facts: EpisodeTable) -> Mask:
     return went_wrong | taken_over | facts.equals("recovery", "true")
 
 
-def is_rare(facts: EpisodeTable, plan: Plan) -> Mask:
+def is_rare(facts: EpisodeTable, plan: CollectionPlan) -> Mask:
     counts = np.append(facts.groups("task").counts(in_budget(facts)), 0)
     return np.asarray(facts.knows("task") & (counts < plan.rare_task_share * counts.max())[facts.codes("task")])
 
 
-def audit_budget(facts: EpisodeTable, plan: Plan, months: Any) -> Section:
+def audit_budget(facts: EpisodeTable, plan: CollectionPlan, months: NDArray[np.str_]) -> Section[Budget]:
     """`months` has each episode's month, as `2026-03`."""
     axes = credit(facts, plan)
     names, codes = np.unique(months, return_inverse=True)
     counts = np.bincount(codes * (OUTSIDE + 1) + axes, minlength=len(names) * (OUTSIDE + 1)).reshape(len(names), -1)
-    data = {
-        "plan": plan.shares,
-        **_against(plan, counts.sum(axis=0)),
-        "outside": int(counts[:, OUTSIDE].sum()),
-        "dated_by_ingest": int((~np.isfinite(facts.dated_s)).sum()),
-        "months": [
-            {"month": month, **_against(plan, own), "drift_so_far": _against(plan, total)["drift"]}
+    data = Budget(
+        plan=plan.shares,
+        **vars(_against(plan, counts.sum(axis=0))),
+        outside=int(counts[:, OUTSIDE].sum()),
+        dated_by_ingest=int((~np.isfinite(facts.dated_s)).sum()),
+        months=[
+            MonthAllocation(month=month, **vars(_against(plan, own)), drift_so_far=_against(plan, total).drift)
             for month, own, total in zip(names.tolist(), counts, counts.cumsum(axis=0), strict=True)
         ],
-    }
+    )
     return Section(data, list(_diagnose(data, plan)))
 
 
-def _against(plan: Plan, counts: Ints) -> dict[str, Any]:
-    """The drift is how many points of the episodes would have to move to another axis to meet the plan."""
+def _against(plan: CollectionPlan, counts: Ints) -> Allocation:
     total = int(counts[:UNKNOWN].sum())
     is_known = total > counts[UNKNOWN]  # Else the shares would be those of whatever can be told without a scene.
     shares = {axis: counts[number] / total if is_known else None for number, axis in enumerate(AXES)}
-    return {
-        "episodes": dict(zip(AXES, counts.tolist(), strict=False)),
-        "unknown": int(counts[UNKNOWN]),
-        "actual": shares,
-        "drift": float(np.abs(counts[:UNKNOWN] / total - [*plan.shares.values()]).sum() * 50) if is_known else None,
-    }
+    return Allocation(
+        episodes=dict(zip(AXES, counts.tolist(), strict=False)),
+        unknown=int(counts[UNKNOWN]),
+        actual=shares,
+        drift=float(np.abs(counts[:UNKNOWN] / total - [*plan.shares.values()]).sum() * 50) if is_known else None,
+    )
 
 
-def _diagnose(data: dict[str, Any], plan: Plan) -> Iterator[Diagnosis]:
-    def contrast(row: dict[str, Any]) -> str:
-        gaps = sorted(AXES, key=lambda axis: row["actual"][axis] - plan.shares[axis])
-        texts = (
-            f"{axis} has {row['actual'][axis]:.0%} against {plan.shares[axis]:.0%}" for axis in (gaps[-1], gaps[0])
-        )
+def _diagnose(data: Budget, plan: CollectionPlan) -> Iterator[Diagnosis]:
+    def contrast(row: Allocation) -> str:
+        gaps = sorted(AXES, key=lambda axis: (row.actual[axis] or 0) - plan.shares[axis])
+        texts = (f"{axis} has {row.actual[axis]:.0%} against {plan.shares[axis]:.0%}" for axis in (gaps[-1], gaps[0]))
         return " and ".join(texts).replace("_", " ")
 
-    def is_off(row: dict[str, Any]) -> bool:
-        return (row["drift"] or 0) > plan.max_drift and sum(row["episodes"].values()) >= _FEWEST_CREDITED
+    def is_off(row: Allocation) -> bool:
+        return (row.drift or 0) > plan.max_drift and sum(row.episodes.values()) >= _FEWEST_CREDITED
 
     if is_off(data):
-        yield Diagnosis("off_budget", f"The budget is {data['drift']:.0f} points off its plan: {contrast(data)}.")
-    elif data["months"] and is_off(last := data["months"][-1]):
-        yield Diagnosis(
-            "budget_drift", f"{last['month']} is {last['drift']:.0f} points off the plan: {contrast(last)}."
-        )
+        yield Diagnosis("off_budget", f"The budget is {data.drift:.0f} points off its plan: {contrast(data)}.")
+    elif data.months and is_off(last := data.months[-1]):
+        yield Diagnosis("budget_drift", f"{last.month} is {last.drift:.0f} points off the plan: {contrast(last)}.")

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from regrasp.audits.common import MOST_LISTED, Diagnosis, Section, runs_of, share
-from regrasp.audits.plan import Plan
+from regrasp.audits.common import MOST_LISTED, Diagnosis, Section, finite, runs_of
+from regrasp.audits.plan import CollectionPlan
 from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints, Mask, parse_time
 from regrasp.model.wording import count_of, some_of
 
@@ -16,45 +17,86 @@ _NEARBY_EPISODES = 2
 _NEED_NO_CALIBRATION = ("exposure", "lost_focus", "covered_lens", "swapped_colours")
 
 
+@dataclass(frozen=True)
+class RigChange:
+    """A change that the gate saw from the episode `since`, and whether a new calibration was `logged` near it."""
+
+    since: str
+    source_index: int | None
+    check: str
+    stream: str | None
+    message: str
+    rig: str | None = None
+    logged: bool = False
+
+
+@dataclass(frozen=True)
+class RigCalibration:
+    """`calibration` and `age_days` are those of its last use, and `hardware_timestamps` is a share of episodes."""
+
+    rig: str | None
+    episodes: int
+    calibration: str | None
+    age_days: float | None
+    too_old: int
+    none_logged: int
+    changes_logged: int
+    hardware_timestamps: float
+
+
+@dataclass(frozen=True)
+class CalibrationAudit:
+    none_logged: int
+    too_old: int
+    changes_logged: int
+    max_age_days: float
+    age_unknown: int
+    changes_seen: list[RigChange]
+    rigs: list[RigCalibration]
+
+
 def audit_calibration(
-    facts: EpisodeTable, chosen: Mask, plan: Plan, findings: Sequence[Mapping[str, Any]], is_stamped: Mask
-) -> Section:
-    """Only the `chosen` are counted, but a calibration's first use and its changes are told from all of `facts`.
+    facts: EpisodeTable, chosen: Mask, plan: CollectionPlan, findings: Sequence[Mapping[str, Any]], is_stamped: Mask
+) -> Section[CalibrationAudit]:
+    """Only the `chosen` are counted, but a calibration's first use and its changes are found from all of `facts`.
 
     `findings` are the gate's on whole datasets. `is_stamped` is where every state and camera has hardware times.
     """
     names, calibrations, rigs = facts.groups("calibration").names, facts.codes("calibration"), facts.codes("rig")
-    ages, seen = _ages_days(facts), _changes_seen(facts, chosen, findings)
-    rows_by_rig = list[dict[str, Any]]()
+    ages, detected = _ages_days(facts), _changes_seen(facts, chosen, findings)
+    rows_by_rig = list[RigCalibration]()
     for rows in runs_of(facts, rigs + 1):
         rig = facts.groups("rig").names[rigs[rows[0]]] if rigs[rows[0]] >= 0 else None
         known = np.flatnonzero(calibrations[rows] >= 0)
         changes = known[1:][np.diff(calibrations[rows[known]]) != 0]
-        for change in (change for change in seen if rigs[change["row"]] == rigs[rows[0]]):
-            distances = np.abs(changes - np.flatnonzero(rows == change["row"])[0])
-            change |= {"rig": rig, "logged": bool((distances <= _NEARBY_EPISODES).any())}
+        for number, change in enumerate(detected):
+            if rigs[row := facts.row_of[change.since]] == rigs[rows[0]]:
+                distances = np.abs(changes - np.flatnonzero(rows == row)[0])
+                detected[number] = replace(change, rig=rig, logged=bool((distances <= _NEARBY_EPISODES).any()))
         if not len(own := rows[chosen[rows]]):
             continue
         logged = own[calibrations[own] >= 0]
         rows_by_rig.append(
-            {
-                "rig": rig,
-                "episodes": len(own),
-                "calibration": names[calibrations[logged[-1]]] if len(logged) else None,
-                "age_days": ages[logged[-1]] if len(logged) else None,
-                "too_old": int((ages[own] > plan.calibration_days).sum()),
-                "none_logged": len(own) - len(logged),
-                "changes_logged": int(chosen[rows[changes]].sum()),
-                "hardware_timestamps": share(is_stamped[own].sum(), len(own)),
-            }
+            RigCalibration(
+                rig=rig,
+                episodes=len(own),
+                calibration=names[calibrations[logged[-1]]] if len(logged) else None,
+                age_days=finite(ages[logged[-1]]) if len(logged) else None,
+                too_old=int((ages[own] > plan.calibration_days).sum()),
+                none_logged=len(own) - len(logged),
+                changes_logged=int(chosen[rows[changes]].sum()),
+                hardware_timestamps=float(is_stamped[own].mean()),
+            )
         )
-    data = {
-        **{key: sum(row[key] for row in rows_by_rig) for key in ("none_logged", "too_old", "changes_logged")},
-        "max_age_days": plan.calibration_days,
-        "age_unknown": int((chosen & (calibrations >= 0) & ~np.isfinite(ages)).sum()),
-        "changes_seen": [{key: value for key, value in change.items() if key != "row"} for change in seen],
-        "rigs": sorted(rows_by_rig, key=lambda row: -row["episodes"]),
-    }
+    data = CalibrationAudit(
+        none_logged=sum(row.none_logged for row in rows_by_rig),
+        too_old=sum(row.too_old for row in rows_by_rig),
+        changes_logged=sum(row.changes_logged for row in rows_by_rig),
+        max_age_days=plan.calibration_days,
+        age_unknown=int((chosen & (calibrations >= 0) & ~np.isfinite(ages)).sum()),
+        changes_seen=detected,
+        rigs=sorted(rows_by_rig, key=lambda row: -row.episodes),
+    )
     return Section(data, list(_diagnose(data, int(chosen.sum()))))
 
 
@@ -69,15 +111,10 @@ def _ages_days(facts: EpisodeTable) -> Floats:
     return np.asarray((facts.dated_s - made_s) / _DAY_S)
 
 
-def _changes_seen(facts: EpisodeTable, chosen: Mask, findings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def _changes_seen(facts: EpisodeTable, chosen: Mask, findings: Sequence[Mapping[str, Any]]) -> list[RigChange]:
     numbers = facts.values("source_index") if findings else []
     return [
-        {
-            "row": facts.row_of[since],
-            "since": since,
-            "source_index": numbers[facts.row_of[since]],
-            **{key: finding[key] for key in ("check", "stream", "message")},
-        }
+        RigChange(since, numbers[facts.row_of[since]], finding["check"], finding["stream"], finding["message"])
         for finding in findings
         if (since := finding["evidence"].get("since_id")) in facts.row_of
         and chosen[facts.row_of[since]]
@@ -85,22 +122,22 @@ def _changes_seen(facts: EpisodeTable, chosen: Mask, findings: Sequence[Mapping[
     ][: MOST_LISTED * 20]
 
 
-def _diagnose(data: dict[str, Any], episodes: int) -> Iterator[Diagnosis]:
-    if data["none_logged"]:
+def _diagnose(data: CalibrationAudit, episodes: int) -> Iterator[Diagnosis]:
+    if data.none_logged:
         yield Diagnosis(
-            "calibration_missing", f"No calibration is logged for {data['none_logged']:,} of {episodes:,} episodes."
+            "calibration_missing", f"No calibration is logged for {data.none_logged:,} of {episodes:,} episodes."
         )
-    if data["too_old"]:
+    if data.too_old:
         yield Diagnosis(
             "calibration_old",
-            f"The calibration was over {data['max_age_days']:g} days old in {count_of(data['too_old'], 'episode')}.",
+            f"The calibration was over {data.max_age_days:g} days old in {count_of(data.too_old, 'episode')}.",
         )
-    changes = (change for change in data["changes_seen"] if not change["logged"])
-    if unlogged := [f"{c['check']} from episode {c['source_index']} ({c['since'][:13]})" for c in changes]:
+    changes = (change for change in data.changes_seen if not change.logged)
+    if unlogged := [f"{c.check} from episode {c.source_index} ({c.since[:13]})" for c in changes]:
         yield Diagnosis(
             "change_not_logged", f"The gate saw changes where no calibration is logged: {some_of(unlogged)}."
         )
-    if rigs := [row["rig"] or "the unnamed rig" for row in data["rigs"] if row["hardware_timestamps"] < 1]:
+    if rigs := [row.rig or "the unnamed rig" for row in data.rigs if row.hardware_timestamps < 1]:
         yield Diagnosis(
             "no_hardware_timestamps",
             f"Without hardware timestamps, so that times cannot show a late camera: {some_of(rigs)}.",

@@ -1,7 +1,7 @@
 """What the parts of an audit share."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +10,12 @@ from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints, Mask
 
 MOST_LISTED = 50
 CLEAR_Z = 3.5  # Many operators and sessions are compared at once, so two standard errors would cry wolf.
+_Data = TypeVar("_Data")
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`is_problem` is false for what is only worth knowing."""
+    """`is_problem` is false for a mere remark."""
 
     code: str
     message: str
@@ -22,11 +23,15 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
-class Section:
-    """`data` is plain JSON."""
+class Section(Generic[_Data]):
+    """A part of the audit: its record, and what is diagnosed from it."""
 
-    data: dict[str, Any]
-    diagnoses: list[Diagnosis] = field(default_factory=list)
+    data: _Data
+    diagnoses: list[Diagnosis]
+
+
+def finite(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
 
 
 def share(part: float, whole: float) -> float | None:

@@ -1,16 +1,61 @@
 """What the data cost, how it grows, how much is simulated, and whether a pilot batch is good enough to go on."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
+from regrasp.audits.calibration import RigChange
 from regrasp.audits.common import Diagnosis, Section, combined, share
-from regrasp.audits.plan import Plan
+from regrasp.audits.plan import CollectionPlan
 from regrasp.catalog.episode_table import EpisodeTable, Floats
 
 
-def resets_s(facts: EpisodeTable, plan: Plan) -> Floats:
+@dataclass(frozen=True)
+class MonthStorage:
+    month: str
+    bytes: int
+    total_bytes: int
+
+
+@dataclass(frozen=True)
+class Cost:
+    usd_per_hour: float
+    recorded_hours: float
+    reset_hours: float
+    resets_unknown: int
+    usable_hours: float
+    not_checked: int
+    usd: float
+    usd_per_usable_hour: float | None
+    usd_per_usable_episode: float | None
+    usd_per_episode: float | None
+    storage: list[MonthStorage]
+    real_episodes: int
+    unstated_episodes: int
+    simulated_episodes: int
+    simulated_share: float | None
+    simulators: dict[str, int]
+
+
+@dataclass(frozen=True)
+class PilotCriterion:
+    """`met` is `None` where too few episodes are checked to tell."""
+
+    name: str
+    value: float | None
+    limit: float
+    met: bool | None
+
+
+@dataclass(frozen=True)
+class Pilot:
+    decision: Literal["go", "no-go", "undecided"]
+    criteria: list[PilotCriterion]
+
+
+def resets_s(facts: EpisodeTable, plan: CollectionPlan) -> Floats:
     """The pause after each episode until its operator's next on that rig; 0 before a break, NaN if untimed."""
     starts, lanes = facts.started_s, combined(facts, "rig", "operator")
     rows = np.flatnonzero(np.isfinite(starts))
@@ -21,47 +66,49 @@ def resets_s(facts: EpisodeTable, plan: Plan) -> Floats:
     return resets
 
 
-def audit_cost(facts: EpisodeTable, plan: Plan, bytes_by_month: Mapping[str, int], resets: Floats) -> Section:
+def audit_cost(
+    facts: EpisodeTable, plan: CollectionPlan, bytes_by_month: Mapping[str, int], resets: Floats
+) -> Section[Cost]:
     """Simulated episodes cost no rig's time. An episode that has not been checked is neither usable nor not."""
     lengths, is_simulated = facts.numbers("duration_s"), facts.is_simulated
     is_judged, is_usable = ~is_simulated & facts.knows("verdict"), ~is_simulated & facts.is_usable
     usd = (lengths + np.nan_to_num(resets)) / 3600 * plan.usd_per_hour
     simulators = facts.tally("simulator", is_simulated)
     totals = np.cumsum([bytes_by_month[month] for month in sorted(bytes_by_month)]).tolist()
-    data = {
-        "usd_per_hour": plan.usd_per_hour,
-        "recorded_hours": lengths[~is_simulated].sum() / 3600,
-        "reset_hours": np.nansum(resets[~is_simulated]) / 3600,
-        "resets_unknown": int((~is_simulated & np.isnan(resets)).sum()),
-        "usable_hours": lengths[is_usable].sum() / 3600,
-        "not_checked": int((~facts.knows("verdict")).sum()),
-        "usd": usd[~is_simulated].sum(),
-        "usd_per_usable_hour": share(usd[is_judged].sum(), lengths[is_usable].sum() / 3600),
-        "usd_per_usable_episode": share(usd[is_judged].sum(), is_usable.sum()),
-        "usd_per_episode": share(usd[~is_simulated].sum(), (~is_simulated).sum()),
-        "storage": [
-            {"month": month, "bytes": bytes_by_month[month], "total_bytes": total}
+    data = Cost(
+        usd_per_hour=plan.usd_per_hour,
+        recorded_hours=lengths[~is_simulated].sum() / 3600,
+        reset_hours=np.nansum(resets[~is_simulated]) / 3600,
+        resets_unknown=int((~is_simulated & np.isnan(resets)).sum()),
+        usable_hours=lengths[is_usable].sum() / 3600,
+        not_checked=int((~facts.knows("verdict")).sum()),
+        usd=usd[~is_simulated].sum(),
+        usd_per_usable_hour=share(usd[is_judged].sum(), lengths[is_usable].sum() / 3600),
+        usd_per_usable_episode=share(usd[is_judged].sum(), is_usable.sum()),
+        usd_per_episode=share(usd[~is_simulated].sum(), (~is_simulated).sum()),
+        storage=[
+            MonthStorage(month=month, bytes=bytes_by_month[month], total_bytes=total)
             for month, total in zip(sorted(bytes_by_month), totals, strict=True)
         ],
-        "real_episodes": int((facts.equals("simulated", "false") & ~is_simulated).sum()),
-        "unstated_episodes": int((~facts.knows("simulated") & ~is_simulated).sum()),
-        "simulated_episodes": int(is_simulated.sum()),
-        "simulated_share": share(is_simulated.sum(), len(facts)),
-        "simulators": simulators,
-    }
+        real_episodes=int((facts.equals("simulated", "false") & ~is_simulated).sum()),
+        unstated_episodes=int((~facts.knows("simulated") & ~is_simulated).sum()),
+        simulated_episodes=int(is_simulated.sum()),
+        simulated_share=share(is_simulated.sum(), len(facts)),
+        simulators=simulators,
+    )
     return Section(data, list(_diagnose(data)))
 
 
-def judge_pilot(facts: EpisodeTable, plan: Plan, cost: Mapping[str, Any], calibration: Mapping[str, Any]) -> Section:
+def judge_pilot(facts: EpisodeTable, plan: CollectionPlan, cost: Cost, changes: Sequence[RigChange]) -> Pilot:
     """`go` needs every criterion. With too few checked episodes there is no decision, unless logging already fails."""
     checked = int(facts.knows("verdict").sum())
     is_enough = checked >= max(plan.pilot_episodes, 1)
-    usable, per_hour = share(facts.is_usable.sum(), checked), cost["usd_per_usable_hour"]
+    usable, per_hour = share(facts.is_usable.sum(), checked), cost.usd_per_usable_hour
     logged = float((facts.knows("calibration") & facts.knows("operator") & facts.knows("scene")).mean())
-    unlogged = sum(not change["logged"] for change in calibration["changes_seen"])
-    most_usd, is_paid = plan.pilot_cost_factor * plan.usd_per_hour, cost["recorded_hours"] > 0
+    unlogged = sum(not change.logged for change in changes)
+    most_usd, is_paid = plan.pilot_cost_factor * plan.usd_per_hour, cost.recorded_hours > 0
     is_cheap = not is_paid or (per_hour is not None and per_hour <= most_usd)
-    criteria = [
+    criteria: list[tuple[str, float | None, float, bool | None]] = [
         ("checked_episodes", checked, plan.pilot_episodes, is_enough or None),
         (
             "usable_share",
@@ -74,15 +121,12 @@ def judge_pilot(facts: EpisodeTable, plan: Plan, cost: Mapping[str, Any], calibr
         ("usd_per_usable_hour", per_hour, most_usd, is_cheap if is_enough else None),
     ]
     met = [is_met for *_, is_met in criteria]
-    return Section(
-        {
-            "decision": "no-go" if False in met else "undecided" if None in met else "go",
-            "criteria": [dict(zip(("name", "value", "limit", "met"), row, strict=True)) for row in criteria],
-        }
+    return Pilot(
+        "no-go" if False in met else "undecided" if None in met else "go", [PilotCriterion(*row) for row in criteria]
     )
 
 
-def _diagnose(data: Mapping[str, Any]) -> Iterator[Diagnosis]:
-    if data["not_checked"]:
-        message = f"Episodes that have not been checked: {data['not_checked']:,}. Run `regrasp check` to count them."
+def _diagnose(data: Cost) -> Iterator[Diagnosis]:
+    if data.not_checked:
+        message = f"Episodes that have not been checked: {data.not_checked:,}. Run `regrasp check` to count them."
         yield Diagnosis("not_checked", message, is_problem=False)

@@ -3,18 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from regrasp.audits.common import Diagnosis, Section, runs_of
-from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints
+from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints, Mask
 from regrasp.model.channels import channel_words, is_force, is_velocity
 from regrasp.model.episode import Episode
 from regrasp.model.stream import Role
 
 SAMPLE = 600
-_POINTS = 48
+_STEPS = 48
 _MOST_CHANNELS = 256
 _FORCE_WORDS = {"effort", "efforts", "torque", "torques", "tau", "force", "wrench", "load", "current"}
 _DIRECTIONS, _BINS, _MAP_BINS = 3, 8, 28
@@ -23,13 +22,46 @@ _NARROW_STARTS = 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Track:
+class PoseTrack:
     """`poses` has the state's positions at even steps through an episode. Forces are from their value at its start."""
 
     channels: tuple[str, ...]
     poses: Floats
     usual_force: float
     peak_force: float
+
+
+@dataclass(frozen=True)
+class StateMap:
+    """The cells that tasks and play visit along the two main directions, and the starts there, from 0 to 1."""
+
+    bins: int
+    task: list[list[int]]
+    play: list[list[int]]
+    starts: list[list[float]]
+
+
+@dataclass(frozen=True)
+class RobotCoverage:
+    """`start_spread` is the share of a typical joint's range that the starts span."""
+
+    embodiment: str | None
+    episodes: int
+    play_episodes: int
+    channels: int
+    variance_share: float
+    cells: int
+    visited: int
+    added_by_play: int | None
+    start_cells: int
+    start_spread: float
+    map: StateMap
+
+
+@dataclass(frozen=True)
+class Coverage:
+    sample: int
+    robots: list[RobotCoverage]
 
 
 def choose_sample(facts: EpisodeTable) -> Ints:
@@ -47,8 +79,8 @@ def choose_sample(facts: EpisodeTable) -> Ints:
     return np.asarray(chosen[np.isfinite(turns[chosen])])
 
 
-def track_of(episode: Episode) -> Track:
-    names, poses, forces = [], [np.zeros((_POINTS, 0))], []
+def track_of(episode: Episode) -> PoseTrack:
+    names, poses, forces = [], [np.zeros((_STEPS, 0))], []
     for signal in episode.signals(Role.STATE, Role.OTHER):
         if len(signal) < 2 or signal.spec.width > _MOST_CHANNELS:
             continue
@@ -56,14 +88,14 @@ def track_of(episode: Episode) -> Track:
         if signal.spec.role is Role.STATE:
             channels = [n for n, own in enumerate(words) if not is_force(own) and not is_velocity(own)]
             names += [f"{signal.spec.name}[{n}]" for n in channels]
-            poses.append(matrix[np.linspace(0, len(matrix) - 1, _POINTS).astype(int)][:, channels])
+            poses.append(matrix[np.linspace(0, len(matrix) - 1, _STEPS).astype(int)][:, channels])
         if channels := [n for n, own in enumerate(words) if own & _FORCE_WORDS]:
             forces.append(np.linalg.norm(np.nan_to_num(matrix[:, channels] - matrix[0, channels]), axis=1))
     usual, peak = (float(forces[0].mean()), float(np.quantile(forces[0], 0.99))) if forces else (np.nan, np.nan)
-    return Track(tuple(names), np.hstack(poses), usual, peak)
+    return PoseTrack(tuple(names), np.hstack(poses), usual, peak)
 
 
-def audit_coverage(facts: EpisodeTable, tracks: Mapping[int, Track]) -> Section:
+def audit_coverage(facts: EpisodeTable, tracks: Mapping[int, PoseTrack]) -> Section[Coverage]:
     """`tracks` is by row. Each robot is measured alone, against what its own episodes reach."""
     robots, embodiments, is_play = defaultdict(list), facts.values("embodiment"), facts.equals("regime", "play")
     for row, track in tracks.items():
@@ -71,14 +103,14 @@ def audit_coverage(facts: EpisodeTable, tracks: Mapping[int, Track]) -> Section:
             robots[embodiments[row], track.channels].append(row)
     largest = sorted(robots.items(), key=lambda item: -len(item[1]))[:_MOST_ROBOTS]
     found = [
-        {"embodiment": embodiment, **figures}
+        robot
         for (embodiment, _), rows in largest
-        if len(rows) > 2 and (figures := _cover(np.stack([tracks[row].poses for row in rows]), is_play[rows]))
+        if len(rows) > 2 and (robot := _cover(embodiment, np.stack([tracks[row].poses for row in rows]), is_play[rows]))
     ]
-    return Section({"sample": len(tracks), "robots": found}, list(_diagnose(found)))
+    return Section(Coverage(sample=len(tracks), robots=found), list(_diagnose(found)))
 
 
-def _cover(poses: Floats, is_play: Any) -> dict[str, Any] | None:
+def _cover(embodiment: str | None, poses: Floats, is_play: Mask) -> RobotCoverage | None:
     """Channels are scaled to their range and turned to their main directions, where a grid counts what is visited."""
     low, high = np.quantile(poses.clip(-1e30, 1e30), [0.005, 0.995], axis=(0, 1))
     scaled = ((poses - low) / np.where(high > low, high - low, np.inf)).clip(0, 1)
@@ -94,31 +126,32 @@ def _cover(poses: Floats, is_play: Any) -> dict[str, Any] | None:
     task, play = (set(cells[chosen].ravel().tolist()) for chosen in (~is_play, is_play))
     starts = ~is_play if (~is_play).any() else is_play
     flat = (places[..., :2] * _MAP_BINS).astype(int)
-    return {
-        "episodes": int((~is_play).sum()),
-        "play_episodes": int(is_play.sum()),
-        "channels": int(is_smooth.sum()),
-        "variance_share": float(variances[-_DIRECTIONS:].sum() / variances.sum()),
-        "cells": _BINS ** places.shape[-1],
-        "visited": len(task),
-        "added_by_play": len(play - task) if play else None,
-        "start_cells": len(set(cells[starts, 0].tolist())),
-        "start_spread": float(np.median(np.diff(np.quantile(scaled[starts, 0], [0.05, 0.95], axis=0), axis=0))),
-        "map": {
-            "bins": _MAP_BINS,
-            "task": np.unique(flat[~is_play].reshape(-1, 2), axis=0).tolist(),
-            "play": np.unique(flat[is_play].reshape(-1, 2), axis=0).tolist(),
-            "starts": places[starts, 0, :2].round(3).tolist(),
-        },
-    }
+    return RobotCoverage(
+        embodiment=embodiment,
+        episodes=int((~is_play).sum()),
+        play_episodes=int(is_play.sum()),
+        channels=int(is_smooth.sum()),
+        variance_share=float(variances[-_DIRECTIONS:].sum() / variances.sum()),
+        cells=_BINS ** places.shape[-1],
+        visited=len(task),
+        added_by_play=len(play - task) if play else None,
+        start_cells=len(set(cells[starts, 0].tolist())),
+        start_spread=float(np.median(np.diff(np.quantile(scaled[starts, 0], [0.05, 0.95], axis=0), axis=0))),
+        map=StateMap(
+            bins=_MAP_BINS,
+            task=np.unique(flat[~is_play].reshape(-1, 2), axis=0).tolist(),
+            play=np.unique(flat[is_play].reshape(-1, 2), axis=0).tolist(),
+            starts=places[starts, 0, :2].round(3).tolist(),
+        ),
+    )
 
 
-def _diagnose(robots: list[dict[str, Any]]) -> Iterator[Diagnosis]:
+def _diagnose(robots: list[RobotCoverage]) -> Iterator[Diagnosis]:
     for robot in robots:
-        if robot["start_spread"] < _NARROW_STARTS and robot["episodes"] >= 10:
+        if robot.start_spread < _NARROW_STARTS and robot.episodes >= 10:
             yield Diagnosis(
                 "one_start_pose",
-                f"{robot['embodiment'] or 'The robot'} starts in nearly one pose: starts span "
-                f"{robot['start_spread']:.0%} of a typical joint's range.",
+                f"{robot.embodiment or 'The robot'} starts in nearly one pose: starts span "
+                f"{robot.start_spread:.0%} of a typical joint's range.",
                 is_problem=False,
             )

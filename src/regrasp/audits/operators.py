@@ -1,7 +1,7 @@
 """Operators: who has qualified, how they differ, and what long sessions and turnover do to the data."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,14 +13,15 @@ from regrasp.audits.common import (
     against_peers,
     combined,
     difference,
+    finite,
     runs_of,
     share,
 )
-from regrasp.audits.plan import Plan
+from regrasp.audits.plan import CollectionPlan
 from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints, Mask
 from regrasp.model.wording import count_of, some_of
 
-# The least that is worth a mention: shares of a task's usual length and force, and points of usable episodes.
+# The least that is reported: shares of a task's usual length and force, and points of usable episodes.
 _NOTABLE = {"length": 0.15, "usable": 0.1, "force": 0.25, "peak_force": 0.25}
 _TURNOVER_EPISODES = 100
 _SHORTEST_SESSION = 6
@@ -30,7 +31,72 @@ _FEWEST_PEERS = 10
 Measures = dict[str, Floats]
 
 
-def qualify(facts: EpisodeTable, plan: Plan) -> tuple[dict[str, str], Mask]:
+@dataclass(frozen=True)
+class OperatorSummary:
+    """The `relative_` figures are multiples of what is usual for the same task and robot."""
+
+    operator: str
+    episodes: int
+    hours: float
+    usable_share: float | None
+    success_share: float | None
+    relative_length: float | None
+    relative_force: float | None
+    relative_peak_force: float | None
+    differs_in: list[str]
+    qualification: str | None
+
+
+@dataclass(frozen=True)
+class LongSession:
+    session: str
+    operator: str | None
+    minutes: float
+    episodes: int
+
+
+@dataclass(frozen=True)
+class SessionLengths:
+    key: str
+    count: int
+    cap_min: float
+    over_cap: int
+    longest: list[LongSession]
+
+
+@dataclass(frozen=True)
+class SessionDrift:
+    """A measure's `change` from the start of a session to its end. With no `operator` it is everyone's."""
+
+    operator: str | None
+    measure: str
+    change: float
+    sessions: int
+    clear: bool
+
+
+@dataclass(frozen=True)
+class Turnover:
+    """`shifts` names the `changes` that are both clear and notable."""
+
+    rig: str | None
+    left: str
+    came: str
+    changes: dict[str, float]
+    shifts: list[str]
+
+
+@dataclass(frozen=True)
+class Operators:
+    people: list[OperatorSummary]
+    qualification_task: str | None
+    unqualified_episodes: int | None
+    sessions: SessionLengths
+    session_drift: list[SessionDrift]
+    turnover: list[Turnover]
+
+
+def qualify(facts: EpisodeTable, plan: CollectionPlan) -> tuple[dict[str, str], Mask]:
     """Each operator's standing, and the episodes that were recorded without having qualified.
 
     An operator qualifies with the first run of attempts at the plan's task of which enough are usable. What they are
@@ -49,7 +115,9 @@ def qualify(facts: EpisodeTable, plan: Plan) -> tuple[dict[str, str], Mask]:
     return standing, is_unqualified
 
 
-def audit_operators(facts: EpisodeTable, everything: EpisodeTable, plan: Plan, forces: Floats) -> Section:
+def audit_operators(
+    facts: EpisodeTable, everything: EpisodeTable, plan: CollectionPlan, forces: Floats
+) -> Section[Operators]:
     """`forces` has each episode's usual and peak force, or NaN. Qualification counts unselected attempts too."""
     is_driven = ~facts.equals("regime", "play", "rollout")
     usable = np.where(facts.knows("verdict") & is_driven, facts.is_usable, np.nan)
@@ -60,27 +128,27 @@ def audit_operators(facts: EpisodeTable, everything: EpisodeTable, plan: Plan, f
         "peak_force": against_peers(facts, np.where(is_driven, forces[1], np.nan)),
     }
     standing, is_unqualified = qualify(everything, plan) if plan.qualification_task else ({}, None)
-    people = [{**row, "qualification": standing.get(row["operator"])} for row in _people(facts, measures, usable)]
+    people = _people(facts, measures, usable, standing)
     unqualified = None if is_unqualified is None else int(facts.mask_of(everything.ids_at(is_unqualified)).sum())
     key = facts.best_key("session")
-    # One that is told from pictures alone may be many that look alike, and so is not known to be long.
-    is_told = facts.knows(key) & (np.isfinite(facts.started_s) | (key == "session"))
-    sessions = runs_of(facts, np.where(is_told, combined(facts, key, "operator"), -1), is_driven)
+    # One that is inferred from pictures alone may be many that look alike, and so is not known to be long.
+    is_timed = facts.knows(key) & (np.isfinite(facts.started_s) | (key == "session"))
+    sessions = runs_of(facts, np.where(is_timed, combined(facts, key, "operator"), -1), is_driven)
     long = list(_over_cap(facts, key, sessions, plan))
-    data = {
-        "people": sorted(people, key=lambda row: -row["episodes"]),
-        "qualification_task": plan.qualification_task or None,
-        "unqualified_episodes": unqualified,
-        "sessions": {
-            "key": key,
-            "count": len(sessions),
-            "cap_min": plan.session_cap_min,
-            "over_cap": len(long),
-            "longest": sorted(long, key=lambda row: -row["minutes"])[:MOST_LISTED],
-        },
-        "session_drift": _drift(facts, sessions, measures),
-        "turnover": list(_turnover(facts, measures)),
-    }
+    data = Operators(
+        people=sorted(people, key=lambda row: -row.episodes),
+        qualification_task=plan.qualification_task or None,
+        unqualified_episodes=unqualified,
+        sessions=SessionLengths(
+            key=key,
+            count=len(sessions),
+            cap_min=plan.session_cap_min,
+            over_cap=len(long),
+            longest=sorted(long, key=lambda row: -row.minutes)[:MOST_LISTED],
+        ),
+        session_drift=_drift(facts, sessions, measures),
+        turnover=list(_turnover(facts, measures)),
+    )
     return Section(data, list(_diagnose(data)))
 
 
@@ -92,7 +160,9 @@ def _as_if_equally_hard(facts: EpisodeTable, usable: Floats) -> Floats:
     return np.asarray(usable - ease[peers])
 
 
-def _people(facts: EpisodeTable, measures: Measures, usable: Floats) -> Iterator[dict[str, Any]]:
+def _people(
+    facts: EpisodeTable, measures: Measures, usable: Floats, standing: Mapping[str, str]
+) -> Iterator[OperatorSummary]:
     codes, lengths, is_success = (
         facts.codes("operator"),
         facts.numbers("duration_s"),
@@ -102,7 +172,7 @@ def _people(facts: EpisodeTable, measures: Measures, usable: Floats) -> Iterator
     means = {name: np.array([_mean(values[rows]) for rows in everyone]) for name, values in measures.items()}
     spreads = {name: np.sqrt(_mean((values - _mean(values)) ** 2)) for name, values in measures.items()}
     for number, rows in enumerate(everyone):
-        differs = []
+        operator, differs = facts.groups("operator").names[codes[rows[0]]], []
         for name, values in measures.items():
             # Against the typical colleague, so that one outlier does not make everyone else one.
             others, own = np.delete(means[name], number), values[rows][np.isfinite(values[rows])]
@@ -110,18 +180,21 @@ def _people(facts: EpisodeTable, measures: Measures, usable: Floats) -> Iterator
                 gap = own.mean() - (np.nanmedian(means[name]) if np.isfinite(others).sum() > 1 else np.nanmax(others))
                 if abs(gap) > max(_NOTABLE[name], CLEAR_Z * max(spreads[name], own.std()) / np.sqrt(len(own))):
                     differs.append(name)
-        yield {
-            "operator": facts.groups("operator").names[codes[rows[0]]],
-            "episodes": len(rows),
-            "hours": float(lengths[rows].sum() / 3600),
-            "usable_share": _mean(usable[rows]),
-            "success_share": share(is_success[rows].sum(), has_outcome[rows].sum()),
-            **{f"relative_{name}": np.exp(means[name][number]) for name in ("length", "force", "peak_force")},
-            "differs_in": differs,
-        }
+        yield OperatorSummary(
+            operator=operator,
+            episodes=len(rows),
+            hours=float(lengths[rows].sum() / 3600),
+            usable_share=finite(_mean(usable[rows])),
+            success_share=share(is_success[rows].sum(), has_outcome[rows].sum()),
+            relative_length=finite(np.exp(means["length"][number])),
+            relative_force=finite(np.exp(means["force"][number])),
+            relative_peak_force=finite(np.exp(means["peak_force"][number])),
+            differs_in=differs,
+            qualification=standing.get(operator),
+        )
 
 
-def _over_cap(facts: EpisodeTable, key: str, sessions: list[Ints], plan: Plan) -> Iterator[dict[str, Any]]:
+def _over_cap(facts: EpisodeTable, key: str, sessions: list[Ints], plan: CollectionPlan) -> Iterator[LongSession]:
     """Without start times, the episodes' own lengths are the least that the session can have lasted."""
     starts, lengths, names, operators = facts.started_s, facts.numbers("duration_s"), facts.codes(key), None
     for rows in sessions:
@@ -130,10 +203,10 @@ def _over_cap(facts: EpisodeTable, key: str, sessions: list[Ints], plan: Plan) -
         if minutes > plan.session_cap_min:
             operators = operators or facts.values("operator")
             name = facts.groups(key).names[names[rows[0]]]
-            yield {"session": name, "operator": operators[rows[0]], "minutes": minutes, "episodes": len(rows)}
+            yield LongSession(session=name, operator=operators[rows[0]], minutes=minutes, episodes=len(rows))
 
 
-def _drift(facts: EpisodeTable, sessions: list[Ints], measures: Measures) -> list[dict[str, Any]]:
+def _drift(facts: EpisodeTable, sessions: list[Ints], measures: Measures) -> list[SessionDrift]:
     """The last third of each session against its first, for everyone and then for each operator."""
     sessions = [rows for rows in sessions if len(rows) >= _SHORTEST_SESSION]
     if len(sessions) < _FEWEST_SESSIONS:
@@ -157,12 +230,12 @@ def _drift(facts: EpisodeTable, sessions: list[Ints], measures: Measures) -> lis
                 operator = None if code is None else facts.groups("operator").names[code]
                 change = _as_change(name, gaps.mean())
                 found.append(
-                    {"operator": operator, "measure": name, "change": change, "sessions": len(gaps), "clear": is_clear}
+                    SessionDrift(operator=operator, measure=name, change=change, sessions=len(gaps), clear=is_clear)
                 )
     return found
 
 
-def _turnover(facts: EpisodeTable, measures: Measures) -> Iterator[dict[str, Any]]:
+def _turnover(facts: EpisodeTable, measures: Measures) -> Iterator[Turnover]:
     """A newcomer's first episodes on a rig, against those of an operator who is not seen again after they came."""
     operators, names, rigs = facts.codes("operator"), facts.groups("operator").names, facts.codes("rig")
     position = np.argsort(facts.order)
@@ -178,13 +251,13 @@ def _turnover(facts: EpisodeTable, measures: Measures) -> Iterator[dict[str, Any
             after = rows[operators[rows] == code][:_TURNOVER_EPISODES]
             gaps = {name: gap for name, v in measures.items() if (gap := difference(v[after], v[before]))}
             if gaps:
-                yield {
-                    "rig": facts.groups("rig").names[rigs[rows[0]]] if rigs[rows[0]] >= 0 else None,
-                    "left": names[operators[before[-1]]],
-                    "came": names[code],
-                    "changes": {name: _as_change(name, gap) for name, (gap, _) in gaps.items()},
-                    "shifts": [name for name, (gap, clear) in gaps.items() if clear and abs(gap) > _NOTABLE[name]],
-                }
+                yield Turnover(
+                    rig=facts.groups("rig").names[rigs[rows[0]]] if rigs[rows[0]] >= 0 else None,
+                    left=names[operators[before[-1]]],
+                    came=names[code],
+                    changes={name: _as_change(name, gap) for name, (gap, _) in gaps.items()},
+                    shifts=[name for name, (gap, clear) in gaps.items() if clear and abs(gap) > _NOTABLE[name]],
+                )
 
 
 def _mean(values: Floats) -> float:
@@ -197,31 +270,31 @@ def _as_change(measure: str, gap: float) -> float:
     return float(gap if measure == "usable" else np.expm1(gap))
 
 
-def _diagnose(data: dict[str, Any]) -> Iterator[Diagnosis]:
-    if data["unqualified_episodes"]:
-        names = [row["operator"] for row in data["people"] if row["qualification"] != "qualified"]
+def _diagnose(data: Operators) -> Iterator[Diagnosis]:
+    if data.unqualified_episodes:
+        names = [row.operator for row in data.people if row.qualification != "qualified"]
         yield Diagnosis(
             "unqualified_operators",
-            f"Operators recorded {count_of(data['unqualified_episodes'], 'episode')} without having qualified"
+            f"Operators recorded {count_of(data.unqualified_episodes, 'episode')} without having qualified"
             f"{f' (still unqualified: {some_of(names)})' if names else ''}. `release create --qualified-only` "
             "leaves them out.",
         )
-    if odd := [f"{row['operator']} ({', '.join(row['differs_in'])})" for row in data["people"] if row["differs_in"]]:
+    if odd := [f"{row.operator} ({', '.join(row.differs_in)})" for row in data.people if row.differs_in]:
         yield Diagnosis("operators_differ", f"Some operators differ clearly from the rest: {some_of(odd)}.", False)
-    if (sessions := data["sessions"])["over_cap"]:
+    if (sessions := data.sessions).over_cap:
         yield Diagnosis(
             "long_sessions",
-            f"{sessions['over_cap']:,} of {count_of(sessions['count'], 'session')} ran over the cap of "
-            f"{sessions['cap_min']:g} min; the longest for {sessions['longest'][0]['minutes']:.0f} min.",
+            f"{sessions.over_cap:,} of {count_of(sessions.count, 'session')} ran over the cap of "
+            f"{sessions.cap_min:g} min; the longest for {sessions.longest[0].minutes:.0f} min.",
         )
-    drifts = [row for row in data["session_drift"] if row["clear"]]
-    if drifts := [row for row in drifts if row["operator"] is None] or drifts:
-        texts = (f"{row['measure']} {row['change']:+.0%} for {row['operator'] or 'everyone'}" for row in drifts)
+    drifts = [row for row in data.session_drift if row.clear]
+    if drifts := [row for row in drifts if row.operator is None] or drifts:
+        texts = (f"{row.measure} {row.change:+.0%} for {row.operator or 'everyone'}" for row in drifts)
         yield Diagnosis("session_drift", f"Episodes change from a session's start to its end: {some_of(texts)}.")
-    if shifted := [row for row in data["turnover"] if row["shifts"]]:
+    if shifted := [row for row in data.turnover if row.shifts]:
         texts = (
-            f"{name} {row['changes'][name]:+.0%} when {row['came']} followed {row['left']}"
+            f"{name} {row.changes[name]:+.0%} when {row.came} followed {row.left}"
             for row in shifted
-            for name in row["shifts"]
+            for name in row.shifts
         )
         yield Diagnosis("turnover_shift", f"The data shifted at a turnover: {some_of(texts)}.")

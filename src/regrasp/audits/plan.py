@@ -21,7 +21,7 @@ def _setting(default: float | str, section: str, meaning: str, most: float = mat
 
 
 @dataclass(frozen=True)
-class Plan:
+class CollectionPlan:
     volume: float = _setting(40, "budget", "Percent of episodes that repeat a known condition")
     scene: float = _setting(35, "budget", "Percent in a setting that is new for their task")
     task_tail: float = _setting(20, "budget", "Percent that are rare tasks or recoveries")
@@ -49,7 +49,7 @@ class Plan:
         return {axis: getattr(self, axis) / sum(getattr(self, one) for one in AXES) for axis in AXES}
 
     @classmethod
-    def from_toml(cls, location: str, text: str) -> "Plan":
+    def from_toml(cls, location: str, text: str) -> "CollectionPlan":
         """What it leaves out keeps its default. Settings may stand outside their sections."""
         try:
             document = tomllib.loads(re.sub(r"\r\n?", "\n", text))
@@ -76,16 +76,21 @@ class Plan:
         return "\n\n".join("\n".join([f"[{name}]", *lines]) for name, lines in sections.items())
 
 
-PRESETS: Mapping[str, Plan] = {"default": Plan(), "cross-embodiment": Plan(volume=22, embodiment=23)}
+PRESETS: Mapping[str, CollectionPlan] = {
+    "default": CollectionPlan(),
+    "cross-embodiment": CollectionPlan(volume=22, embodiment=23),
+}
 
 
-def read_plan(snapshot: Snapshot) -> Plan:
+def read_plan(snapshot: Snapshot) -> CollectionPlan:
     row = snapshot.document(*_DOCUMENT)
     saved = row["document"]["plan"] if row else {}
-    return Plan(**{setting.name: saved[setting.name] for setting in fields(Plan) if setting.name in saved})
+    return CollectionPlan(
+        **{setting.name: saved[setting.name] for setting in fields(CollectionPlan) if setting.name in saved}
+    )
 
 
-def write_plan(change: Change, plan: Plan, author: str) -> None:
+def write_plan(change: Change, plan: CollectionPlan, author: str) -> None:
     if plan != read_plan(change.base):
         change.add_document(*_DOCUMENT, {"plan": asdict(plan), "author": author})
 

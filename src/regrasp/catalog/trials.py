@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from regrasp.catalog.episode_table import BLANKS, TIME_KEYS, EpisodeTable, Mask
 from regrasp.store.context import as_text
@@ -18,7 +18,16 @@ _NO_CONDITION = ("success", "outcome", "failure_mode", "simulated", "simulator",
 _Z = 1.96
 
 
-def success_of(trials: Iterable[Trial]) -> dict[str, Any]:
+class Success(TypedDict):
+    """As `record_run` returns it. With no trials there is no interval."""
+
+    trials: int
+    successes: int
+    rate: float | None
+    interval: list[float] | None
+
+
+def success_of(trials: Iterable[Trial]) -> Success:
     """The rate, with Wilson's 95% interval."""
     outcomes = [trial["success"] for trial in trials]
     count, successes = len(outcomes), sum(outcomes)
@@ -41,7 +50,8 @@ def by_place(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
 def seen_and_unseen(trials: Sequence[Trial], facts: EpisodeTable, trained: Mask) -> dict[str, Any]:
     """A trial is unseen if training lacks any of its values. A key that training does not record tells nothing."""
     keys = [key for key in {key: 0 for trial in trials for key in trial} if key not in _NO_CONDITION]
-    rows, conditions, is_new = [], [], dict[int, bool]()
+    rows, is_new = [], dict[int, bool]()
+    conditions: list[dict[str, Any]] = []
     for key in (key for key in keys if (facts.knows(key) & trained).any()):
         groups = facts.groups(key)
         known = {plain_name(name) for name, count in zip(groups.names, groups.counts(trained), strict=True) if count}

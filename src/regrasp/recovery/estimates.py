@@ -7,7 +7,7 @@ between episodes gives an effective number of events or trials.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +15,20 @@ from scipy.special import betaincinv, gammaincinv, stdtrit
 
 Z = 1.96
 LEAST_POINTS, LEAST_RATIO = 0.05, 1.1
-"""The smallest gains that are worth telling: 5 points of a share, and a tenth of a rate."""
+"""The smallest gains that count: 5 points of a share, and a tenth of a rate."""
 
 _Z_POWER = 0.8416  # Four times in five.
 
 Answer = Literal["yes", "no", "too_few"]
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A value with its 95% interval, and the number of episodes behind it."""
+
+    value: float | None
+    interval: tuple[float, float] | None
+    episodes: int
 
 
 @dataclass(frozen=True)
@@ -36,8 +45,9 @@ class Estimate:
     exposure: float = 0.0
     burstiness: float = 1.0
 
-    def to_json(self) -> dict[str, Any]:
-        return {"value": self.value, "interval": self.interval and list(self.interval), "episodes": self.episodes}
+    @property
+    def statistic(self) -> Statistic:
+        return Statistic(self.value, self.interval, self.episodes)
 
 
 @dataclass(frozen=True)

@@ -4,24 +4,33 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import median
-from typing import Any
 
 from regrasp.catalog.episode_table import under_a_policy as under_a_policy
+from regrasp.catalog.trials import release_of
 from regrasp.formats.roles import natural_key
 from regrasp.model.wording import count_of, some_of
-from regrasp.recovery.estimates import Estimate, less_of_rate, more_of_share, rate, share, success_rate
+from regrasp.recovery.estimates import (
+    Answer,
+    Estimate,
+    Statistic,
+    less_of_rate,
+    more_of_share,
+    rate,
+    share,
+    success_rate,
+)
 from regrasp.recovery.takeovers import Takeover
+from regrasp.store.records import Record
 
 CONDITIONS = ("scene", "supervisor", "site", "rig", "lighting")
 _MOST_APART = 0.25
 _FEWEST_FOR_RATES = 5
 
-Row = dict[str, Any]
-
 
 @dataclass(frozen=True)
-class Attempt:
+class PolicyEpisode:
     """An episode under a policy. `is_supervised` is false if its source does not say who was in control."""
 
     id: str
@@ -37,7 +46,46 @@ class Attempt:
     ingested_in: int
 
 
-def figures_of(episodes: Sequence[Attempt]) -> dict[str, Estimate]:
+@dataclass(frozen=True)
+class RoundSummary:
+    """One policy on one task. `run` and `release` are what it was trained by and on, if that is on record."""
+
+    policy: str
+    task: str
+    episodes: int
+    correction_only: int
+    unknown_outcomes: int
+    ended_in_takeover: int
+    minutes: float
+    takeovers: int
+    autonomous_success: Statistic
+    takeovers_per_episode: Statistic
+    takeovers_per_minute: Statistic
+    human_time_share: Statistic
+    time_to_first_takeover_s: Statistic
+    recovery_success: Statistic
+    successes_per_hour: Statistic
+    run: str | None
+    release: str | None
+
+
+@dataclass(frozen=True)
+class RoundComparison:
+    """Whether the policy `new` is `better` than `old`. `more_episodes` is how many more of each would tell."""
+
+    task: str
+    old: str
+    new: str
+    warnings: list[str]
+    better: Answer
+    metric: str | None
+    change: float | None
+    interval: tuple[float, float] | None
+    more_episodes: dict[str, int] | None
+    message: str
+
+
+def figures_of(episodes: Sequence[PolicyEpisode]) -> dict[str, Estimate]:
     """Corrections that were saved alone are no attempts, so they give none of these."""
     attempts = [one for one in episodes if not one.is_correction_only]
     watched = [one for one in attempts if one.is_supervised]
@@ -59,22 +107,24 @@ def figures_of(episodes: Sequence[Attempt]) -> dict[str, Estimate]:
     }
 
 
-def describe_round(episodes: Sequence[Attempt]) -> Row:
+def describe_round(episodes: Sequence[PolicyEpisode], run: Record | None) -> RoundSummary:
     attempts = [one for one in episodes if not one.is_correction_only]
-    return {
-        "policy": episodes[0].policy,
-        "task": episodes[0].task,
-        "episodes": len(episodes),
-        "correction_only": len(episodes) - len(attempts),
-        "unknown_outcomes": sum(not one.outcome for one in attempts),
-        "ended_in_takeover": sum(bool(one.takeovers) and not one.takeovers[-1].handed_back for one in attempts),
-        "minutes": sum(one.duration_s for one in episodes) / 60,
-        "takeovers": sum(len(one.takeovers) for one in episodes),
-        **{name: estimate.to_json() for name, estimate in figures_of(episodes).items()},
-    }
+    return RoundSummary(
+        policy=episodes[0].policy,
+        task=episodes[0].task,
+        episodes=len(episodes),
+        correction_only=len(episodes) - len(attempts),
+        unknown_outcomes=sum(not one.outcome for one in attempts),
+        ended_in_takeover=sum(bool(one.takeovers) and not one.takeovers[-1].handed_back for one in attempts),
+        minutes=sum(one.duration_s for one in episodes) / 60,
+        takeovers=sum(len(one.takeovers) for one in episodes),
+        **{name: estimate.statistic for name, estimate in figures_of(episodes).items()},
+        run=run.name if run else None,
+        release=release_of(run) if run else None,
+    )
 
 
-def order_policies(episodes: Sequence[Attempt], run_commits: Mapping[str, int]) -> tuple[list[str], str]:
+def order_policies(episodes: Sequence[PolicyEpisode], run_commits: Mapping[str, int]) -> tuple[list[str], str]:
     """Oldest first, and what that goes by."""
     own = defaultdict(list)
     for one in episodes:
@@ -90,21 +140,20 @@ def order_policies(episodes: Sequence[Attempt], run_commits: Mapping[str, int]) 
     return sorted(names, key=lambda name: min(one.ingested_in for one in own[name])), "ingest, then name"
 
 
-def compare_rounds(old: Sequence[Attempt], new: Sequence[Attempt]) -> Row:
+def compare_rounds(old: Sequence[PolicyEpisode], new: Sequence[PolicyEpisode]) -> RoundComparison:
     """By autonomous success; where outcomes are mostly unknown, or neither ever succeeds alone, by takeovers."""
     before, after, names = figures_of(old), figures_of(new), (old[0].policy, new[0].policy)
-    row: Row = {"task": new[0].task, "old": names[0], "new": names[1], "warnings": list(_differences(old, new))}
+    comparison = partial(RoundComparison, new[0].task, *names, list(_differences(old, new)))
     pairs = {name: (before[name], after[name]) for name in ("autonomous_success", "takeovers_per_minute")}
     successes, rates = pairs.values()
-    nothing = {"better": "too_few", "metric": None, "change": None, "interval": None, "more_episodes": None}
     if not all(one.episodes for one in rates):
         lacking = some_of(name for name, one in zip(names, rates, strict=True) if not one.episodes)
         message = f"Too few episodes to tell: {lacking} has no whole attempt in which takeovers were logged."
-        return {**row, **nothing, "message": message}
+        return comparison("too_few", None, None, None, None, message)
     is_judged = all(2 * own.episodes >= whole.episodes for own, whole in zip(successes, rates, strict=True))
     if not is_judged and not any(one.value for one in rates):
         message = "Too few episodes to tell: most have no outcome, and none a takeover. Label their outcomes."
-        return {**row, **nothing, "message": message}
+        return comparison("too_few", None, None, None, None, message)
     is_by_success = is_judged and (any(one.value for one in successes) or not any(one.value for one in rates))
     metric = "autonomous_success" if is_by_success else "takeovers_per_minute"
     (was, now), contrast = pairs[metric], (more_of_share if is_by_success else less_of_rate)(*pairs[metric])
@@ -113,22 +162,23 @@ def compare_rounds(old: Sequence[Attempt], new: Sequence[Attempt]) -> Row:
         answer, needed = "too_few", max(needed, _FEWEST_FOR_RATES)
     if is_by_success:
         low, high = (round(100 * end) for end in contrast.interval)
-        facts = f"autonomous success went from {was.value:.0%} to {now.value:.0%} ({low:+} to {high:+} points)"
+        evidence = f"autonomous success went from {was.value:.0%} to {now.value:.0%} ({low:+} to {high:+} points)"
     else:
         low_x, high_x = contrast.interval
-        facts = f"takeovers a minute went from {was.value:.2f} to {now.value:.2f} ({low_x:.2f} to {high_x:.2f} times)"
+        evidence = (
+            f"takeovers a minute went from {was.value:.2f} to {now.value:.2f} ({low_x:.2f} to {high_x:.2f} times)"
+        )
     more = None
     if answer == "too_few":
         needed = max(needed, min(was.episodes, now.episodes) + 1)
         more = {name: max(needed - one.episodes, 0) for name, one in zip(names, (was, now), strict=True)}
         wanted = " and ".join(f"{count:,} more of {name}" for name, count in more.items() if count)
-        message = f"Too few episodes to tell: {facts}. About {wanted} would tell."
+        message = f"Too few episodes to tell: {evidence}. About {wanted} would tell."
     else:
-        message = f"{'Yes' if answer == 'yes' else 'No, it is worse' if contrast.is_worse else 'No'}: {facts}."
+        message = f"{'Yes' if answer == 'yes' else 'No, it is worse' if contrast.is_worse else 'No'}: {evidence}."
     if is_by_success and answer != "yes" and min(one.episodes for one in rates) >= _FEWEST_FOR_RATES:
         message += _change_of_rate(*rates)
-    found = {"metric": metric, "change": contrast.change, "interval": list(contrast.interval), "more_episodes": more}
-    return {**row, "better": answer, **found, "message": message}
+    return comparison(answer, metric, contrast.change, contrast.interval, more, message)
 
 
 def trend(old_counts: Sequence[int], new_counts: Sequence[int]) -> tuple[str, bool]:
@@ -157,7 +207,7 @@ def _change_of_rate(was: Estimate, now: Estimate) -> str:
     return f" Takeovers a minute clearly {way}, from {was.value:.2f} to {now.value:.2f}."
 
 
-def _differences(old: Sequence[Attempt], new: Sequence[Attempt]) -> Iterator[str]:
+def _differences(old: Sequence[PolicyEpisode], new: Sequence[PolicyEpisode]) -> Iterator[str]:
     unrecorded = []
     for key in CONDITIONS:
         sides = [Counter(value for one in own if (value := one.conditions.get(key))) for own in (old, new)]

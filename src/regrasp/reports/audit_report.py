@@ -1,24 +1,19 @@
 """An audit as one HTML file that needs nothing else."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Any, cast
+from collections.abc import Sequence
 
 import numpy as np
 
+from regrasp.audits.audit import Audit
 from regrasp.audits.plan import AXES
 from regrasp.catalog.episode_table import EpisodeTable
-from regrasp.engine.caches import clear_caches
-from regrasp.model.errors import RegraspError
-from regrasp.model.stream import Role
 from regrasp.model.wording import count_of
 from regrasp.reports.audit_sections import headline, sections
-from regrasp.reports.evidence import Frame, Strip, jpeg_of
+from regrasp.reports.evidence import Frame, Strip
+from regrasp.reports.moments import frames_at
 from regrasp.reports.pages import write_page
 from regrasp.reports.plots import Plot, Series, line_plot
-from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.store import Snapshot
-from regrasp.video.decode import pictures
 
 _MOST_SCENES, _FRAMES_EACH = 16, 5
 _MOST_ROWS, _OPEN_ROWS = 500, 12
@@ -33,30 +28,25 @@ def scene_pictures(snapshot: Snapshot, facts: EpisodeTable) -> list[Strip]:
     for code in np.argsort(-counts, kind="stable")[:_MOST_SCENES]:
         rows = np.flatnonzero(codes == code)
         shown[code] = rows[np.unique(np.linspace(0, len(rows) - 1, _FRAMES_EACH).astype(int))].tolist()
-    datasets = stored_datasets(snapshot, [facts.ids[row] for rows in shown.values() for row in rows])
-    frames = {}
-    try:
-        for ref in (cast(StoredEpisode, ref) for dataset in datasets for ref in dataset.episodes):
-            with suppress(RegraspError, StopIteration):
-                cameras = [camera for camera in ref.load().cameras if len(camera) and camera.spec.role is Role.CAMERA]
-                camera = next(iter(sorted(cameras, key=lambda camera: "wrist" in camera.spec.name)))
-                frames[facts.row_of[ref.id]] = Frame(jpeg_of(next(pictures(camera, [0]))), ref.id[:13], False)
-    finally:
-        clear_caches()
+    frames = frames_at(snapshot, ((facts.ids[row], 0.0) for rows in shown.values() for row in rows))
     mark = ", inferred" if key != "scene" else ""
     return [
         Strip(f"{facts.groups(key).names[code]}{mark}: {count_of(int(counts[code]), 'episode')}", found)
         for code, rows in shown.items()
-        if (found := [frames[row] for row in rows if row in frames])
+        if (
+            found := [
+                Frame(jpeg, facts.ids[row][:13], False) for row in rows if (jpeg := frames.get((facts.ids[row], 0.0)))
+            ]
+        )
     ]
 
 
-def write_audit(audit: Mapping[str, Any], scenes: Sequence[Strip], location: str) -> None:
-    grids = [grid for grid in audit["diversity"]["cells"] if grid["empty"]]
+def write_audit(audit: Audit, scenes: Sequence[Strip], location: str) -> None:
+    grids = [grid for grid in audit.diversity.cells if grid.empty]
     write_page(
         location,
         "audit.html",
-        audit["source"],
+        audit.source,
         audit=audit,
         headline=headline(audit),
         sections=list(sections(audit)),
@@ -69,24 +59,24 @@ def write_audit(audit: Mapping[str, Any], scenes: Sequence[Strip], location: str
     )
 
 
-def _plots(audit: Mapping[str, Any]) -> dict[str, Plot]:
-    plots, months = {}, audit["budget"]["months"]
+def _plots(audit: Audit) -> dict[str, Plot]:
+    plots, months = {}, audit.budget.months
     if len(months) > 2:
         x = np.arange(1, len(months) + 1)
         lines = [
-            Series(label, x, np.array([row[key] for row in months], float), style)
+            Series(label, x, np.array([getattr(row, key) for row in months], float), style)
             for label, key, style in (("that month", "drift", "focus"), ("so far", "drift_so_far", "compare"))
         ]
-        caption = f"Drift from the plan in points, by month from {months[0]['month']}"
-        plots["budget"] = line_plot(caption, lines, levels={"limit": audit["plan"]["max_drift"]}, x_unit="")
-    if gains := audit["results"]["gains"]:
+        caption = f"Drift from the plan in points, by month from {months[0].month}"
+        plots["budget"] = line_plot(caption, lines, levels={"limit": audit.plan.max_drift}, x_unit="")
+    if gains := audit.results.gains:
         lines = [
-            Series(row["place"], np.array(row["episodes"]) / 1000, np.array(row["success"]) * 100, style)
+            Series(row.place, np.array(row.episodes) / 1000, np.array(row.success) * 100, style)
             for row in gains
-            for style in ["focus" if row["place"] == "hardware" else "compare"]
+            for style in ["focus" if row.place == "hardware" else "compare"]
         ]
         plots["results"] = line_plot("Success in percent, by thousands of training episodes", lines, x_unit="k")
-    if len(storage := audit["cost"]["storage"]) > 2:
-        line = Series("", np.arange(1, len(storage) + 1), np.array([row["total_bytes"] / 1e9 for row in storage]))
-        plots["cost"] = line_plot(f"Raw data in GB, by month of ingest from {storage[0]['month']}", [line], x_unit="")
+    if len(storage := audit.cost.storage) > 2:
+        line = Series("", np.arange(1, len(storage) + 1), np.array([row.total_bytes / 1e9 for row in storage]))
+        plots["cost"] = line_plot(f"Raw data in GB, by month of ingest from {storage[0].month}", [line], x_unit="")
     return plots

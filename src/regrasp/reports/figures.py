@@ -1,7 +1,9 @@
 """Figures as people read them."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from regrasp.catalog.trials import Success
 
 
 def percent(share: float | None) -> str:
@@ -16,9 +18,9 @@ def duration(hours: float) -> str:
     return f"{hours:,.1f} h" if hours >= 2 else f"{hours * 60:.1f} min" if hours >= 1 / 30 else f"{hours * 3600:.1f} s"
 
 
-def success_text(found: Mapping[str, Any]) -> str:
+def success_text(found: "Success") -> str:
     """A rate, its trials and its 95% interval."""
-    if not found["trials"]:
+    if found["interval"] is None:
         return "no trials" if found["rate"] is None else percent(found["rate"])
     low, high = found["interval"]
     return f"{found['rate']:.0%} of {found['trials']:,} ({low:.0%} to {high:.0%})"

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from regrasp.recovery.estimates import Statistic
 from regrasp.reports.figures import success_text
-from regrasp.reports.interventions_text import estimate_text
+from regrasp.reports.interventions_text import statistic_text
 from regrasp.reports.pages import write_page
 from regrasp.reports.plots import Plot, Series, line_plot
 
@@ -23,7 +24,7 @@ def round_rows(found: Row) -> list[dict[str, str]]:
     for one in found["rounds"]:
         makers = [row for row in found["policies"] if row["policy"] in one.get("policies", ())]
         helped = [
-            estimate_text(key, makers[0]) if len(makers) == 1 else ""
+            statistic_text(key, Statistic(**makers[0][key])) if len(makers) == 1 else ""
             for key in ("takeovers_per_episode", "autonomous_success")
         ]
         cells = (

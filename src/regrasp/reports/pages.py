@@ -15,7 +15,7 @@ _OWN_START = re.compile(rb"\s*<!doctype html>.*?<title>[^<]*: Regrasp [^<]*</tit
 
 
 def write_page(
-    location: str, template: str, source: str, filters: Mapping[str, Callable[..., str]] | None = None, **values: Any
+    location: str, template: str, source: str, filters: Mapping[str, Callable[..., object]] | None = None, **values: Any
 ) -> None:
     """The template also gets Regrasp's `version`, and a short `name` for the source."""
     environment = Environment(

@@ -1,7 +1,6 @@
 """`regrasp interventions`."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +8,10 @@ from regrasp.cli.options import JsonFlag, StoreOption, WhereOption, WorkersOptio
 from regrasp.cli.output import print_table, say
 from regrasp.cli.recovery.annotate import HoldOption
 from regrasp.cli.terminal import print_json, show_progress
+from regrasp.model.finding import plain_json
+
+if TYPE_CHECKING:
+    from regrasp.recovery.interventions import Interventions
 
 _NEWEST_ROUNDS, _MOST_GROUPS = 3, 10
 
@@ -23,50 +26,46 @@ def interventions(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how much help each policy needed, where, and whether this round is better than the last."""
-    from regrasp.workflows.interventions import interventions as run
+    from regrasp.workflows.interventions import find_interventions
 
     names = [name.strip() for name in (order or "").split(",") if name.strip()]
     with show_progress() as progress:
-        found = run(
-            where=where, order=names, hold_s=hold, report=report, store=store, workers=workers, progress=progress
-        )
+        found = find_interventions(where, names, hold, report, store, workers, progress)
     if as_json:
-        print_json(found)
+        print_json(plain_json(found))
         return
-    if not found["policies"]:
+    if not found.policies:
         say(
             "No episode is a rollout or has a takeover. Record some with regrasp.Recorder, or say that they are: "
             "`regrasp label add regime=rollout policy=NAME --where SQL`."
         )
         return
-    for task in dict.fromkeys(row["task"] for row in found["policies"]):
+    for task in dict.fromkeys(row.task for row in found.policies):
         _print_task(task, found)
-    order_note = f" Rounds are ordered by {found['ordered_by']}; --order sets another order."
-    say(f"Brackets hold 95% intervals over episodes.{order_note if found['comparisons'] and not names else ''}")
-    say(*found["notes"], f"The page is at {report}." if report else "--report FILE draws this, with example frames.")
+    order_note = f" Rounds are ordered by {found.ordered_by}; --order sets another order."
+    say(f"Brackets hold 95% intervals over episodes.{order_note if found.comparisons and not names else ''}")
+    say(*found.notes, f"The page is at {report}." if report else "--report FILE draws this, with example frames.")
 
 
-def _print_task(task: str, found: Mapping[str, Any]) -> None:
+def _print_task(task: str, found: "Interventions") -> None:
     from regrasp.reports.interventions_text import FIGURES, change_text, estimate_text, phase_text, rounds_text
 
-    rounds, comparisons, groups = (
-        [r for r in found[key] if r["task"] == task] for key in ("policies", "comparisons", "groups")
-    )
+    rounds, comparisons, groups = found.of_task(task)
     shown = rounds[-_NEWEST_ROUNDS:]
     say(task or "No task")
-    rows = [{"": key, **{row["policy"]: f"{row[key]:,}" for row in shown}} for key in ("episodes", "takeovers")]
-    rows += [{"": title, **{row["policy"]: estimate_text(key, row) for row in shown}} for key, title in FIGURES.items()]
-    print_table(["", *(row["policy"] for row in shown)], rows, "  ")
+    rows = [{"": key, **{row.policy: f"{getattr(row, key):,}" for row in shown}} for key in ("episodes", "takeovers")]
+    rows += [{"": title, **{row.policy: estimate_text(key, row) for row in shown}} for key, title in FIGURES.items()]
+    print_table(["", *(row.policy for row in shown)], rows, "  ")
     say(*[f"  The page and --json also have the {len(rounds) - len(shown)} before."] * (len(rounds) > len(shown)))
     for row in comparisons[-1:]:
-        say("", f"  Is {row['new']} better than {row['old']}?", f"  {row['message']}")
-        say(*(f"  Warning: {warning}" for warning in row["warnings"]))
+        say("", f"  Is {row.new} better than {row.old}?", f"  {row.message}")
+        say(*(f"  Warning: {warning}" for warning in row.warnings))
     if groups:
         say("", "  Where it needs help:")
         cells = [
             {
                 "phase": phase_text(g),
-                "reason": g["reason"] or "not given",
+                "reason": g.reason or "not given",
                 "takeovers": rounds_text(g),
                 "change": change_text(g),
             }

@@ -2,8 +2,7 @@
 
 import shutil
 import textwrap
-from collections.abc import Mapping
-from typing import Annotated, Any, TypedDict
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
@@ -11,6 +10,10 @@ from regrasp.cli.options import JsonFlag, OverwriteFlag, SheetFlags, StoreOption
 from regrasp.cli.output import hand_over, print_table, say
 from regrasp.cli.terminal import print_json, printable, show_progress
 from regrasp.model.errors import RegraspError
+from regrasp.model.finding import plain_json
+
+if TYPE_CHECKING:
+    from regrasp.audits.audit import Audit
 
 _MOST_ROWS = 12
 
@@ -42,18 +45,19 @@ def audit(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how diverse the data is, who and what recorded it, what it cost, and what to collect next."""
+    from regrasp.audits.audit import AuditOptions
     from regrasp.reports.audit_sections import sheet_columns
     from regrasp.store.store import Store
-    from regrasp.workflows.audit import audit as run_audit
+    from regrasp.workflows.audit import run_audit
 
     if source is not None and store is not None:
         raise RegraspError("audit takes a SOURCE or --store, not both. Leave one out.")
     with show_progress() as progress:
-        found = run_audit(Store.open(store).location if source is None else source, progress=progress, **flags)
-    rows = found["collect_next"]["rows"]
+        found = run_audit(Store.open(store).location if source is None else source, AuditOptions(**flags), progress)
+    rows = found.collect_next.rows
     hand_over(sheet_columns(rows), rows, False, SheetFlags(output=output, overwrite=overwrite, store=store))
     if as_json:
-        print_json(found)
+        print_json(plain_json(found))
     else:
         _print_audit(found)
         report = flags["report"]
@@ -69,14 +73,14 @@ def plan(
     as_json: JsonFlag = False,
 ) -> None:
     """Print a collection plan to edit, or save one: the diversity budget, and the audit's limits."""
-    from regrasp.audits.plan import Plan
+    from regrasp.audits.plan import CollectionPlan
     from regrasp.store.store import MARKER, backend_at
     from regrasp.workflows.audit import load_plan, save_plan, stored_plan
 
     if file is None and save:
         raise RegraspError("--save needs a file or a preset, as in `regrasp plan plan.toml --save`.")
     if file is None:
-        chosen = stored_plan(store) if store or backend_at(None).size(MARKER) else Plan()
+        chosen = stored_plan(store) if store or backend_at(None).size(MARKER) else CollectionPlan()
     else:
         chosen = load_plan(file)
     if save:
@@ -87,7 +91,7 @@ def plan(
         say(*(["Saved. Audits and releases now go by this plan."] if save else chosen.to_toml().splitlines()))
 
 
-def _print_audit(found: Mapping[str, Any]) -> None:
+def _print_audit(found: "Audit") -> None:
     from regrasp.reports.audit_sections import headline, sections
 
     width = min(shutil.get_terminal_size().columns, 120)
@@ -95,7 +99,7 @@ def _print_audit(found: Mapping[str, Any]) -> None:
     def wrapped(text: str, first: str) -> None:
         print(textwrap.fill(printable(text), width, initial_indent=first, subsequent_indent=" " * len(first)))
 
-    say(f"{found['source']}: {headline(found)}")
+    say(f"{found.source}: {headline(found)}")
     for _, title, blocks in sections(found):
         say("", title)
         for number, block in enumerate(block for block in blocks if isinstance(block, str) or not block.is_detail):
@@ -107,6 +111,6 @@ def _print_audit(found: Mapping[str, Any]) -> None:
                 block.columns, [dict(zip(block.columns, row, strict=True)) for row in block.rows[:_MOST_ROWS]], "  "
             )
             say(*([f"  and {len(block.rows) - _MOST_ROWS:,} more"] if len(block.rows) > _MOST_ROWS else []))
-    say("", "Diagnosis" if found["diagnoses"] else "No problem was found.")
-    for one in found["diagnoses"]:
-        wrapped(one["message"], "  ! " if one["is_problem"] else "  - ")
+    say("", "Diagnosis" if found.diagnoses else "No problem was found.")
+    for one in found.diagnoses:
+        wrapped(one.message, "  ! " if one.is_problem else "  - ")

@@ -1,0 +1,192 @@
+"""A whole audit: what its sections need from the store, and the record that they make together."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from regrasp.audits.budget import Budget, audit_budget
+from regrasp.audits.calibration import CalibrationAudit, audit_calibration
+from regrasp.audits.common import Diagnosis, months_of
+from regrasp.audits.cost import Cost, Pilot, audit_cost, judge_pilot, resets_s
+from regrasp.audits.coverage import Coverage, PoseTrack, audit_coverage, choose_sample, track_of
+from regrasp.audits.diversity import Diversity, audit_diversity
+from regrasp.audits.labellers import Labellers, audit_labellers
+from regrasp.audits.needs import AuditFindings, NextBatch, collect_next
+from regrasp.audits.operators import Operators, audit_operators
+from regrasp.audits.plan import CollectionPlan
+from regrasp.audits.results import RunResults, audit_results
+from regrasp.catalog.episode_table import EpisodeTable, Mask
+from regrasp.catalog.lookup import FilePath
+from regrasp.engine.caches import clear_caches
+from regrasp.model.errors import DamagedFileError, RegraspError
+from regrasp.model.progress import Progress
+from regrasp.recovery.interventions import TakeoverGroup, help_needed
+from regrasp.splits.inferred import with_inferred
+from regrasp.store import annotations, log, views
+from regrasp.store.context import read_schema
+from regrasp.store.errors import StoreError
+from regrasp.store.lineage import episode_rows
+from regrasp.store.packs import read_episode
+from regrasp.store.store import Snapshot
+
+_FIRST = ("few_scenes", "generalisation_gap", "leaky_split", "off_budget")
+_STAMPED = """SELECT episode FROM streams WHERE role IN ('state', 'camera', 'depth')
+    GROUP BY episode HAVING bool_and(clock = 'hardware')"""
+
+
+@dataclass(frozen=True)
+class AuditOptions:
+    """The keywords of `regrasp.audit`."""
+
+    where: str | None = None
+    plan: FilePath | None = None
+    next_episodes: int | None = None
+    next_usd: float | None = None
+    usd_per_hour: float | None = None
+    sheet: FilePath | None = None
+    report: FilePath | None = None
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.next_episodes is not None and self.next_usd is not None:
+            raise RegraspError("--next and --next-usd both say how much to collect. Give one.")
+        amounts = {"--next": self.next_episodes, "--next-usd": self.next_usd, "--usd-per-hour": self.usd_per_hour}
+        for option, value in amounts.items():
+            if value is not None and not 0 < value < 1e12:
+                raise RegraspError(f"{option} is {value:g}. Give a number above 0.")
+
+
+@dataclass(frozen=True)
+class AuditSubject:
+    """A store, or a plain `source` that is linked into a temporary one, without its `unreadable` episodes."""
+
+    snapshot: Snapshot
+    source: str | None = None
+    unreadable: int = 0
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The result of `regrasp audit`. Its fields are the keys of the JSON."""
+
+    source: str
+    commit: int | None
+    where: str | None
+    episodes: int
+    hours: float
+    verdicts: dict[str, int]
+    diagnoses: list[Diagnosis]
+    plan: CollectionPlan
+    budget: Budget
+    diversity: Diversity
+    coverage: Coverage
+    operators: Operators
+    labellers: Labellers
+    calibration: CalibrationAudit
+    cost: Cost
+    results: RunResults
+    pilot: Pilot
+    help_needed: list[TakeoverGroup]
+    collect_next: NextBatch
+
+
+def make_audit(
+    subject: AuditSubject, plan: CollectionPlan, options: AuditOptions, progress: Progress
+) -> tuple[Audit, EpisodeTable]:
+    """The audit, and the episodes that it is of."""
+    snapshot, is_store, where, workers = subject.snapshot, subject.source is None, options.where, options.workers
+    everything, hint = with_inferred(snapshot, EpisodeTable.read(snapshot), workers, progress)
+    among = np.ones(len(everything), bool) if where is None else everything.mask_of(views.find_ids(snapshot, where))
+    facts = everything.take(among)
+    if not len(facts):
+        cause = f"no episode matches {where!r}" if where else "holds no episodes"
+        raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
+    tracks, forces = _read_tracks(snapshot, facts), np.full((2, len(facts)), np.nan)
+    for row, track in tracks.items():
+        forces[:, row] = track.usual_force, track.peak_force
+    gate = snapshot.document(annotations.KIND, annotations.GATE)
+    gate_findings = gate["document"].get("details", {}).get("findings", []) if gate else []
+    required = [key for key, rule in read_schema(snapshot).keys.items() if rule.required]
+    months, stored = _months(snapshot, facts)
+
+    budget = audit_budget(facts, plan, months if is_store else np.where(np.isnan(facts.dated_s), "undated", months))
+    diversity = audit_diversity(facts, plan, required)
+    coverage = audit_coverage(facts, tracks)
+    operators = audit_operators(facts, everything, plan, forces)
+    labellers = audit_labellers(snapshot, facts.row_of)
+    calibration = audit_calibration(everything, among, plan, gate_findings, _is_stamped(snapshot, everything))
+    cost = audit_cost(facts, plan, stored if is_store else {}, resets_s(everything, plan)[among])
+    results = audit_results(snapshot, everything)
+    groups = help_needed(snapshot, facts, everything, workers, progress)
+    findings = AuditFindings(facts, plan, budget.data, diversity.data, results.data, cost.data, groups)
+
+    sections = (budget, diversity, coverage, operators, labellers, calibration, cost, results)
+    diagnoses = [one for section in sections for one in section.diagnoses]
+    diagnoses += [Diagnosis("not_inferred", hint, is_problem=False)] if hint else []
+    if subject.unreadable:
+        message = f"Left out, because they cannot be read: {subject.unreadable:,}. `regrasp check` says why."
+        diagnoses.append(Diagnosis("unreadable", message))
+    audit = Audit(
+        source=snapshot.location if subject.source is None else subject.source,
+        commit=snapshot.commit if is_store else None,
+        where=where,
+        episodes=len(facts),
+        hours=facts.numbers("duration_s").sum() / 3600,
+        verdicts=facts.tally("verdict"),
+        diagnoses=sorted(diagnoses, key=lambda one: (not one.is_problem, (*_FIRST, one.code).index(one.code))),
+        plan=plan,
+        budget=budget.data,
+        diversity=diversity.data,
+        coverage=coverage.data,
+        operators=operators.data,
+        labellers=labellers.data,
+        calibration=calibration.data,
+        cost=cost.data,
+        results=results.data,
+        pilot=judge_pilot(facts, plan, cost.data, calibration.data.changes_seen),
+        help_needed=groups,
+        collect_next=collect_next(findings, options.next_episodes, options.next_usd),
+    )
+    return audit, facts
+
+
+def _read_tracks(snapshot: Snapshot, facts: EpisodeTable) -> dict[int, PoseTrack]:
+    """Signals stay in the store even when video is archived, and no video is opened here."""
+    rows = episode_rows(snapshot, [facts.ids[row] for row in choose_sample(facts)], ["pack"])
+    tracks, no_videos = {}, cast(Any, defaultdict(lambda: None))
+    try:
+        for episode, row in sorted(rows.items(), key=lambda item: (item[1]["pack"], item[1]["position"])):
+            with suppress(DamagedFileError):
+                loaded = read_episode(snapshot.backend, snapshot.state.resolve(row["pack"]), episode, no_videos)
+                tracks[facts.row_of[episode]] = track_of(loaded)
+    finally:
+        clear_caches()
+    return tracks
+
+
+def _is_stamped(snapshot: Snapshot, facts: EpisodeTable) -> Mask:
+    clocks = pc.struct_field(pc.list_flatten(snapshot.unordered("episodes", ["streams"])["streams"]), "clock")
+    has_any = "hardware" in clocks.unique().to_pylist()
+    return facts.mask_of(views.query(snapshot, _STAMPED)["episode"].to_pylist() if has_any else ())
+
+
+def _months(snapshot: Snapshot, facts: EpisodeTable) -> tuple[NDArray[np.str_], Mapping[str, int]]:
+    """Each episode's month, of recording or else of ingest; and the raw bytes that came in each month."""
+    blobs = snapshot.table("blobs", ["sha256", "size"]).group_by("sha256")
+    sizes = (
+        blobs.aggregate([("size", "max"), ("commit", "min")]).group_by("commit_min").aggregate([("size_max", "sum")])
+    )
+    commits, codes = np.unique(facts.numbers("ingested_in").astype(int), return_inverse=True)
+    wanted = {*commits.tolist(), *sizes["commit_min"].to_pylist()}
+    times = {commit: log.read_entry(snapshot.backend, commit)[0].time for commit in wanted}
+    stored = Counter[str]()
+    for row in sizes.to_pylist():
+        stored[f"{times[row['commit_min']]:%Y-%m}"] += row["size_max_sum"]
+    ingested_s = np.array([times[commit].timestamp() for commit in commits.tolist()])[codes]
+    return months_of(np.where(np.isfinite(facts.dated_s), facts.dated_s, ingested_s)), stored
