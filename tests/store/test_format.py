@@ -125,4 +125,4 @@ def test_the_specification_names_every_column_and_field():
     for table, schema in tables.SCHEMAS.items():
         [line] = re.findall(rf"^\| `{table}` \|.*\|.*\|$", text, re.MULTILINE)
         assert [name for name in schema.names if f"`{name}`" not in line] == [], table
-    assert [name for name in log.Entry.model_fields if f"`{name}`" not in text] == []
+    assert [name for name in log.LogEntry.model_fields if f"`{name}`" not in text] == []

@@ -118,8 +118,8 @@ def _positions(signal: Signal, times_ns: Array) -> Array:
     return Path(np.maximum.accumulate(signal.times_ns), values).at(times_ns)
 
 
-def twin_groups(facts: EpisodeTable, twins: list[list[str]]) -> Groups:
-    found = [(facts.row_of[one], code) for code, ids in enumerate(twins) for one in ids if one in facts.row_of]
+def twin_groups(table: EpisodeTable, twins: list[list[str]]) -> Groups:
+    found = [(table.row_of[one], code) for code, ids in enumerate(twins) for one in ids if one in table.row_of]
     rows, codes = np.array(found, np.int64).reshape(-1, 2).T
     return Groups([ids[0] for ids in twins], rows, codes)
 

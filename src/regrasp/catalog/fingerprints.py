@@ -71,17 +71,19 @@ def find_landmarks(path: Path) -> Array:
     if len(path.times_s) < 5 or not SHORTEST_S <= path.duration_s <= len(path.times_s) * 2:
         return np.zeros((0, LANDMARK_WIDTH), np.float32)
     grid_s = path.times_s[0] + np.arange(int(path.duration_s * _GRID_HZ) + 1) / _GRID_HZ
-    points = path.at(grid_s) @ _axes(path.values.shape[1])
-    points = points.clip(-1e30, 1e30)
+    projected = path.at(grid_s) @ _axes(path.values.shape[1])
+    projected = projected.clip(-1e30, 1e30)
     # Interpolating between samples has smoothed a slow path already.
     sigma = max(_SMOOTHING_S**2 - path.step_s**2 / 6, 0) ** 0.5 * _GRID_HZ
-    centre = points.mean(axis=0)
-    padded = np.vstack([2 * points[0] - points[_WINDOW:0:-1], points, 2 * points[-1] - points[-2 : -_WINDOW - 2 : -1]])
-    points = smooth(padded - centre, sigma)[_WINDOW:-_WINDOW] + centre
-    size = float(np.linalg.norm(np.ptp(points, axis=0)))
-    starts = np.arange(_AROUND, len(points) - _AROUND - 1, _WINDOW)
-    rows = np.minimum(starts[:, None] + np.arange(_WINDOW + 1), len(points) - _AROUND - 1)
-    heights = points[rows, 0]
+    centre = projected.mean(axis=0)
+    padded = np.vstack(
+        [2 * projected[0] - projected[_WINDOW:0:-1], projected, 2 * projected[-1] - projected[-2 : -_WINDOW - 2 : -1]]
+    )
+    projected = smooth(padded - centre, sigma)[_WINDOW:-_WINDOW] + centre
+    size = float(np.linalg.norm(np.ptp(projected, axis=0)))
+    starts = np.arange(_AROUND, len(projected) - _AROUND - 1, _WINDOW)
+    rows = np.minimum(starts[:, None] + np.arange(_WINDOW + 1), len(projected) - _AROUND - 1)
+    heights = projected[rows, 0]
     travel = np.ptp(path.values, axis=0)
     usual = np.median(travel[travel > 0]) if travel.any() else 0  # One wide channel must not hide the others' motion.
     moves = np.ptp(heights, axis=1) > max(1e-4 * min(size, 5 * usual), 1e-6 * size)
@@ -94,7 +96,7 @@ def find_landmarks(path: Path) -> Array:
     step = np.diff(above >= 0, axis=1).argmax(axis=1)
     before, after = above[each, step], above[each, step + 1]
     places = rows[each, step] + before / np.where(before == after, 1, before - after)
-    around = at_places(points, places - _AROUND), at_places(points, places + _AROUND)
+    around = at_places(projected, places - _AROUND), at_places(projected, places + _AROUND)
     reach = np.full(len(places), 10 * path.limit_share * size)
     return np.column_stack([*around, grid_s[0] + places / _GRID_HZ, reach]).astype(np.float32)
 

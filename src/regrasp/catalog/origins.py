@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,8 +15,31 @@ from regrasp.store.annotations import CORRECTIONS, read_set
 from regrasp.store.lineage import Lineage, short_name
 from regrasp.store.store import Snapshot
 
-Place = tuple[str, str, str | None]
+Revision = tuple[str, str, str | None]
 """A source, the dataset's name in it, and its revision."""
+
+
+@dataclass(frozen=True)
+class SourceCredit:
+    """One revision of one dataset, as far as some episodes came from it. `called` are the names that people gave it."""
+
+    name: str
+    location: str
+    called: list[str]
+    revision: str | None
+    content_hash: str
+    episodes: int
+    licenses: list[str]
+    attribution: list[str]
+
+
+@dataclass(frozen=True)
+class LicenseFlag:
+    """Something about the licences that a person should look at. `flag` is its kind."""
+
+    flag: str
+    message: str
+    episodes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -32,8 +55,8 @@ class Clearance:
     episodes: Mapping[str | None, list[str]]
     rulings: Mapping[str | None, Ruling]
     terms: Mapping[str, Terms]
-    sources: Sequence[dict[str, Any]]
-    flags: Sequence[dict[str, Any]]
+    sources: Sequence[SourceCredit]
+    flags: Sequence[LicenseFlag]
 
     @property
     def refused(self) -> list[str]:
@@ -52,7 +75,7 @@ class Clearance:
         )
 
     def notes(self) -> list[str]:
-        notes = [flag["message"] for flag in self.flags]
+        notes = [flag.message for flag in self.flags]
         if self.share_alike:
             notes.append(f"Share-alike: what you derive from this and pass on must keep {', '.join(self.share_alike)}.")
         if ends := [r.expires for r in self.rulings.values() if r.expires and not r.refusals]:
@@ -72,8 +95,8 @@ class Clearance:
             "refused": self.refused,
             "share_alike": self.share_alike,
             "terms": {name: vars(terms) for name, terms in self.terms.items()},
-            "sources": list(self.sources),
-            "flags": list(self.flags),
+            "sources": [asdict(source) for source in self.sources],
+            "flags": [dict(vars(flag)) for flag in self.flags],
             "disclaimer": DISCLAIMER,
         }
 
@@ -83,8 +106,8 @@ class Origins:
 
     def __init__(self, snapshot: Snapshot, twins: list[list[str]]) -> None:
         self._snapshot, self._lineage = snapshot, Lineage(snapshot)
-        self._arrivals: dict[str, dict[tuple[Place, str | None], None]] = defaultdict(dict)
-        self._content: dict[Place, set[str]] = defaultdict(set)
+        self._arrivals: dict[str, dict[tuple[Revision, str | None], None]] = defaultdict(dict)
+        self._content: dict[Revision, set[str]] = defaultdict(set)
         rows = snapshot.table("arrivals", ["episode", "source", "name", "revision", "license"])
         for episode, source, name, revision, text in zip(*(c.to_pylist() for c in rows.columns[:5]), strict=True):
             episode = self._lineage.current(episode)
@@ -102,66 +125,62 @@ class Origins:
         stated = own.union(*map(self._stated, self._twins.get(episode, ())))
         return all_of(stated) if len(stated) > 1 else stated.pop()
 
-    def clear(self, facts: EpisodeTable, use: str) -> Clearance:
+    def clear(self, table: EpisodeTable, use: str) -> Clearance:
         """Terms and the date are today's, whatever commit the snapshot shows: consent can be withdrawn."""
         episodes = defaultdict(list)
-        for episode in facts.ids:
+        for episode in table.ids:
             episodes[self.license(episode)].append(episode)
         own, today = read_terms(self._snapshot.head), datetime.now(UTC).date()
         rulings = {text: rule(text, use, own, today) for text in episodes}
         words = {word.strip("()").lower() for text in episodes for word in (text or "").split()}
         terms = {name: found for name, found in own.items() if name.lower() in words}
-        sources = self._sources(facts)
+        sources = self._sources(table)
         return Clearance(
             use,
             episodes,
             rulings,
             terms,
             sources,
-            [*self._repeats(facts.ids), *_namesakes(sources), *self._overridden(sources)],
+            [*self._repeats(table.ids), *_namesakes(sources), *self._overridden(sources)],
         )
 
     def _stated(self, episode: str) -> set[str]:
         texts = [self._settled[episode]] if episode in self._settled else [t for _, t in self._arrivals[episode]]
         return set(filter(None, texts))
 
-    def _sources(self, facts: EpisodeTable) -> list[dict[str, Any]]:
+    def _sources(self, table: EpisodeTable) -> list[SourceCredit]:
         members = defaultdict(list)
-        for row, episode in enumerate(facts.ids):
+        for row, episode in enumerate(table.ids):
             members[next(iter(self._arrivals[episode]))[0]].append(row)
-        named, credits = facts.values("source"), facts.values("attribution")
+        named, credits = table.values("source"), table.values("attribution")
         return [
-            {
-                "name": short_name(source, name),
-                "location": f"{source}/{name}" if name else source,
-                "called": sorted({named[row] for row in rows} - {source}),
-                "revision": revision,
-                "content_hash": content_hash(self._content[source, name, revision]),
-                "episodes": len(rows),
-                "licenses": sorted({text for row in rows for text in self._stated(facts.ids[row]) or ["not stated"]}),
-                "attribution": sorted({str(credits[row]) for row in rows if credits[row]}),
-            }
+            SourceCredit(
+                name=short_name(source, name),
+                location=f"{source}/{name}" if name else source,
+                called=sorted({named[row] for row in rows} - {source}),
+                revision=revision,
+                content_hash=content_hash(self._content[source, name, revision]),
+                episodes=len(rows),
+                licenses=sorted({text for row in rows for text in self._stated(table.ids[row]) or ["not stated"]}),
+                attribution=sorted({str(credits[row]) for row in rows if credits[row]}),
+            )
             for (source, name, revision), rows in members.items()
         ]
 
-    def _overridden(self, sources: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    def _overridden(self, sources: Sequence[SourceCredit]) -> list[LicenseFlag]:
         """One `--license` for several sources easily covers one that it should not."""
         cards = {
             f"{row['source']}/{row['name']}".rstrip("/"): spelled(json.loads(row["document"])["license"])
             for row in self._snapshot.rows("datasets", ["source", "name", "document"])
         }
         return [
-            {
-                "flag": "overrides_card",
-                "message": f"The card of {source['name']} says {card}, but it is kept as {kept}.",
-                "episodes": [],
-            }
+            LicenseFlag("overrides_card", f"The card of {source.name} says {card}, but it is kept as {kept}.")
             for source in sources
-            if (card := cards.get(source["location"])) not in (None, "other", *source["licenses"])
-            and (kept := ", ".join(source["licenses"]))
+            if (card := cards.get(source.location)) not in (None, "other", *source.licenses)
+            and (kept := ", ".join(source.licenses))
         ]
 
-    def _repeats(self, ids: Iterable[str]) -> list[dict[str, Any]]:
+    def _repeats(self, ids: Iterable[str]) -> list[LicenseFlag]:
         cases = defaultdict(list)
         for episode in (one for one in ids if one in self._twins or len(self._arrivals[one]) > 1):
             ways = {
@@ -179,7 +198,7 @@ class Origins:
             if is_conflict:
                 message += " All those terms apply until `regrasp label add license=...` says which does."
             kind = "other_license" if is_conflict else "other_name"
-            flags.append({"flag": kind, "message": message, "episodes": episodes})
+            flags.append(LicenseFlag(kind, message, episodes))
         return flags
 
 
@@ -188,18 +207,17 @@ def content_hash(ids: Iterable[str]) -> str:
     return "sha256:" + hashlib.sha256("\n".join(sorted(ids)).encode()).hexdigest()
 
 
-def _namesakes(sources: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def _namesakes(sources: Sequence[SourceCredit]) -> list[LicenseFlag]:
     licenses = defaultdict(set)
     for source in sources:
-        for name in (source["name"], *source["called"]):
-            licenses[name.lower()].add(", ".join(source["licenses"]))
+        for name in (source.name, *source.called):
+            licenses[name.lower()].add(", ".join(source.licenses))
     return [
-        {
-            "flag": "same_name",
-            "message": f"Several sources are named {name}, under other licences: {'; '.join(sorted(found))}. "
+        LicenseFlag(
+            "same_name",
+            f"Several sources are named {name}, under other licences: {'; '.join(sorted(found))}. "
             "A name match is not a licence match.",
-            "episodes": [],
-        }
+        )
         for name, found in licenses.items()
         if len(found) > 1
     ]

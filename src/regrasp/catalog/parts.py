@@ -122,15 +122,15 @@ def _in_held_out_groups(snapshot: Snapshot, split: Record) -> dict[str, str]:
     """Episodes that came, or were corrected, after the split. One that shares groups with two parts is in neither."""
     if not (keys := split.details.get("by")) or snapshot.commit == split.commit:
         return {}
-    facts = EpisodeTable(views.query(snapshot, "FROM episodes"))
+    table = EpisodeTable(views.query(snapshot, "FROM episodes"))
     touches = {}
     for part, ids in split.parts.items():
-        touches[part], is_member = np.zeros(len(facts), bool), facts.mask_of(ids)
-        for groups in map(facts.groups, keys):
+        touches[part], is_member = np.zeros(len(table), bool), table.mask_of(ids)
+        for groups in map(table.groups, keys):
             touches[part][groups.rows[groups.counts(is_member)[groups.codes] > 0]] = True
     bridges = np.sum(list(touches.values()), axis=0) > 1
     if split.details.get("missing") != "train":  # Until `regrasp infer` has seen it, it may be in any group.
         for key in (key for key in keys if key.startswith("inferred_")):
-            bridges |= ~facts.knows(key) & ~facts.mask_of(split.episodes)
-    found = {episode: part for part, mask in touches.items() if part != TRAIN for episode in facts.ids_at(mask)}
-    return found | dict.fromkeys(facts.ids_at(bridges), NO_PART)
+            bridges |= ~table.knows(key) & ~table.mask_of(split.episodes)
+    found = {episode: part for part, mask in touches.items() if part != TRAIN for episode in table.ids_at(mask)}
+    return found | dict.fromkeys(table.ids_at(bridges), NO_PART)

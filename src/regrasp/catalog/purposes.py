@@ -73,13 +73,13 @@ def narrowed(where: str | None, **wanted: str | Iterable[str]) -> str | None:
     return " AND ".join(conditions) if conditions else None
 
 
-def unfit_for(facts: EpisodeTable, purpose: str, *, waive_review: bool) -> dict[str, Mask]:
-    unfit = np.array(list(map(PURPOSES[purpose].why_unfit, facts.values("outcome"), facts.values("regime"))), object)
+def unfit_for(table: EpisodeTable, purpose: str, *, waive_review: bool) -> dict[str, Mask]:
+    unfit = np.array(list(map(PURPOSES[purpose].why_unfit, table.values("outcome"), table.values("regime"))), object)
     return {
-        "rejected": facts.equals("verdict", "reject"),
+        "rejected": table.equals("verdict", "reject"),
         **{reason: unfit == reason for reason in ("play", "failure", "partial")},
-        "awaiting_review": facts.equals("verdict", "review") & (not waive_review),
-        "not_checked": ~facts.knows("verdict"),
+        "awaiting_review": table.equals("verdict", "review") & (not waive_review),
+        "not_checked": ~table.knows("verdict"),
     }
 
 

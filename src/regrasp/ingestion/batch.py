@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from operator import attrgetter
 from typing import Any
 
 from regrasp.catalog.carried import write_carried
@@ -16,9 +17,14 @@ from regrasp.model.stream import Camera, VideoClip
 from regrasp.sources.reading import span_of
 from regrasp.store import annotations
 from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW, Label, Labels, Provenance
+from regrasp.store.arrivals import (
+    Arrival,
+    Description,
+    SourceFile,
+)
 from regrasp.store.blobs import find_blobs
 from regrasp.store.context import ContextSchema
-from regrasp.store.deriving import Identified, dataset_row, derive, write_packs
+from regrasp.store.deriving import Identified, derive, describe_source, write_packs
 from regrasp.store.episodes import corrected, first_arrivals, recorded_context
 from regrasp.store.errors import LabelError, OvertakenError
 from regrasp.store.keeping import Keeper
@@ -59,8 +65,8 @@ class Item:
     incoming: Incoming
     ref: EpisodeRef
     id: str
-    earlier: Sequence[Row]
-    unchanged: Row | None
+    earlier: Sequence[Arrival]
+    unchanged: Arrival | None
     found: Identified | None
     made: Sequence[File] = ()
     old: Row | None = None
@@ -89,7 +95,7 @@ class Batch:
         self._secure_files(items)
         self._items = [item for item in items if item.problem is None]
         self._find_rereadings()
-        self._datasets: dict[Incoming, Row] = {}
+        self._datasets: dict[Incoming, Description] = {}
         self._add_arrivals()
         self._add_episodes()
         files = [
@@ -110,8 +116,8 @@ class Batch:
             raise OvertakenError(f"{base.location}: another command changed these episodes meanwhile. Run it again.")
         for table, rows in self._rows.items():
             change.rows[table] = list(rows)
-        known = {row["id"] for row in base.rows("datasets", ["id"], id=[row["id"] for row in self._datasets.values()])}
-        change.rows["datasets"] = [row for row in self._datasets.values() if row["id"] not in known]
+        known = {row["id"] for row in base.rows("datasets", ["id"], id=[one.id for one in self._datasets.values()])}
+        change.rows["datasets"] = [one.to_row() for one in self._datasets.values() if one.id not in known]
         kept = {sha256 for sha256, blob in find_blobs(base, [b.sha256 for b in self._blobs]).items() if blob.object}
         change.rows["blobs"] = [asdict(blob) for blob in self._blobs if blob.object or blob.sha256 not in kept]
         change.replaces |= self._replaces
@@ -146,9 +152,13 @@ class Batch:
         first_with = {recording: lineage.current(rows[0]["id"]) for recording, rows in relatives.items()}
         for item in items:
             if item.found and item.id not in stored and item.id not in taken:
-                same = [row for row in relatives[item.found.recording] if item.found.is_same_recording(row)]
+                same = [
+                    row
+                    for row in relatives[item.found.recording]
+                    if item.found.is_same_recording(row["recording"], row["cameras"])
+                ]
                 same = [row for row in same if row["id"] not in lineage.superseded]
-                mine = {row["episode"] for row in item.earlier}
+                mine = {arrival.episode for arrival in item.earlier}
                 if fuller := [
                     row for row in same if len(row["cameras"]) > len(item.found.cameras) and row["id"] in mine
                 ]:
@@ -173,8 +183,8 @@ class Batch:
         keeper, link = self._keeper, self._settings.link
         for item in items:
             item.files = self._files_of(item)
-            hashes = {file["path"]: file["sha256"] for file in item.unchanged["files"]} if item.unchanged else {}
-            if item.unchanged and item.unchanged["signature"] == item.incoming.signature(item.ref) and not item.found:
+            hashes = {file.path: file.sha256 for file in item.unchanged.files} if item.unchanged else {}
+            if item.unchanged and item.unchanged.signature == item.incoming.signature(item.ref) and not item.found:
                 keeper.hashes |= {file: hashes[path] for path, file in item.files if path in hashes}
         made = {file for item in items for file in item.made}
         listed = [file for item in items for _, file in item.files]
@@ -203,8 +213,8 @@ class Batch:
         for item in (
             item for item in self._items if item.is_new and item.earlier and not item.old and not span_of(item.ref)
         ):
-            if same := [row for row in item.earlier if row["files"] == self._listing(item.files)]:
-                old[item] = lineage.current(same[-1]["episode"])
+            if same := [one for one in item.earlier if one.files == self._listing(item.files)]:
+                old[item] = lineage.current(same[-1].episode)
         stored = episode_rows(self._snapshot, set(old.values()), _OLD_COLUMNS)
         for item, episode in old.items():
             item.old = stored.pop(episode, None)
@@ -231,7 +241,7 @@ class Batch:
         item.found = replace(item.found, episode=replace(item.found.episode, streams=streams))
         return kept
 
-    def _dataset(self, incoming: Incoming, *, is_needed: bool) -> Row:
+    def _dataset(self, incoming: Incoming, *, is_needed: bool) -> Description:
         """Metadata files are small, and a rebuild needs them, so even `--link` copies them."""
         files: list[tuple[str | None, File]] = [
             (path, left)
@@ -240,14 +250,14 @@ class Batch:
         ]
         self._metadata[incoming] = files
         self._keeper.secure([file for _, file in files] if is_needed else (), [file for _, file in files])
-        row = dataset_row(incoming.source, incoming.dataset.name, incoming.dataset, self._listing(files))
+        description = describe_source(incoming.source, incoming.dataset.name, incoming.dataset, self._listing(files))
         if is_needed:
-            self._datasets[incoming] = row
-        return row
+            self._datasets[incoming] = description
+        return description
 
-    def _listing(self, files: Sequence[tuple[str | None, File]]) -> list[Row]:
+    def _listing(self, files: Sequence[tuple[str | None, File]]) -> list[SourceFile]:
         hashes = self._keeper.hashes
-        return [{"path": path, "sha256": hashes[file], "size": file.size} for path, file in files if file in hashes]
+        return [SourceFile(path, hashes[file], file.size) for path, file in files if file in hashes]
 
     def _context(self, item: Item) -> Mapping[str, Any]:
         context = {**self._settings.context, **item.incoming.context.get(item.ref.source_index, {})}
@@ -265,31 +275,33 @@ class Batch:
             moved = self._newly_held_out(incoming, items)
             for item in items:
                 given = self._context(item).get("license")
-                inherited = first[item.old["id"]]["license"] if item.old and item.is_new else None
-                arrival = item.unchanged or {
-                    "dataset": dataset["id"],
-                    "source": incoming.source,
-                    "name": incoming.dataset.name,
-                    "source_index": item.ref.source_index,
-                    "revision": incoming.dataset.revision,
-                    "license": inherited or _stated_license(item),
-                    "signature": incoming.signature(item.ref),
-                    "files": self._listing(item.files),
-                }
-                arrival = {**arrival, "episode": item.id, "license": given or arrival["license"]}
+                inherited = first[item.old["id"]].license if item.old and item.is_new else None
+                arrival = item.unchanged or Arrival(
+                    episode=item.id,
+                    dataset=dataset.id,
+                    source=incoming.source,
+                    name=incoming.dataset.name,
+                    source_index=item.ref.source_index,
+                    revision=incoming.dataset.revision,
+                    license=inherited or _stated_license(item),
+                    signature=incoming.signature(item.ref),
+                    files=self._listing(item.files),
+                )
+                arrival = replace(arrival, episode=item.id, license=given or arrival.license)
                 compared = ["episode", "files", *["license"] * bool(given), *["dataset"] * self._settings.rescan]
                 if item in moved:
-                    arrival, compared = arrival | {"dataset": dataset["id"]}, [*compared, "dataset"]
-                if not any(all(row[key] == arrival[key] for key in compared) for row in item.earlier):
-                    self._rows["arrivals"].append(arrival)
+                    arrival, compared = replace(arrival, dataset=dataset.id), [*compared, "dataset"]
+                essence = attrgetter(*compared)
+                if essence(arrival) not in map(essence, item.earlier):
+                    self._rows["arrivals"].append(arrival.to_row())
                     if (item in moved or not item.unchanged) and incoming not in self._datasets:
                         self._dataset(incoming, is_needed=True)
 
-    def _has_gained_files(self, dataset: Row) -> bool:
+    def _has_gained_files(self, dataset: Description) -> bool:
         """Scores and licence files lie outside `meta/`, and can come long after the episodes."""
-        own = [file for file in dataset["files"] if not file["path"].startswith("meta/")]
-        rows = self._snapshot.rows("datasets", ["name", "files"], source=[dataset["source"]]) if own else []
-        last = [row["files"] for row in rows if row["name"] == dataset["name"]][-1:]
+        own = [file._asdict() for file in dataset.files if not str(file.path).startswith("meta/")]
+        rows = self._snapshot.rows("datasets", ["name", "files"], source=[dataset.source]) if own else []
+        last = [row["files"] for row in rows if row["name"] == dataset.name][-1:]
         return any(file not in files for files in last for file in own)
 
     def _newly_held_out(self, incoming: Incoming, items: Sequence[Item]) -> set[Item]:
@@ -308,7 +320,7 @@ class Batch:
                     given = {
                         k: v for k, v in context if k != "license" and not is_label(k, settings.vocabulary)
                     } | given
-                dataset = self._datasets[item.incoming]["id"]
+                dataset = self._datasets[item.incoming].id
                 derived.append(derive(item.found, dataset, given, self._keeper.hashes, settings.pseudonyms))
             if item.is_new and item.old:
                 self._rows["successions"].append({"old": item.old["id"], "new": item.id})
@@ -341,7 +353,7 @@ class Batch:
         for item, episode in ids.items():
             context, item.notes = self._context(item), []
             if episode not in known:
-                stated = licenses.get(episode, {}).get("license")
+                stated = licenses[episode].license if episode in licenses else None
                 row = {"license": stated or context.get("license") or _stated_license(item)}
                 known[episode] = recorded_context(
                     {**(self._new_rows.get(item.id) or item.old or {"context": "{}"}), **row}

@@ -15,12 +15,17 @@ from regrasp.ingestion.withheld import Withheld
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.progress import Progress
 from regrasp.model.stream import Camera
+from regrasp.store.arrivals import (
+    Arrival,
+    Tombstone,
+    read_arrivals,
+    read_tombstones,
+)
 from regrasp.store.deriving import Identified, identify, identify_episode, identify_for_keeping
 from regrasp.store.health import mend_tables, read_suspects
 from regrasp.store.keeping import Keeper
 from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.store import Change, Store
-from regrasp.store.tables import Row
 
 BATCH_EPISODES = 1000
 BATCH_BYTES = 64 << 20
@@ -46,12 +51,12 @@ class Intake:
         result.healed_files += len(mend_tables(self._start, self._suspects))
         self._keeper = Keeper(self._start, pool, scratch, rescan=settings.rescan)
         self._withheld = Withheld(scratch)
-        self._tombstones: dict[str | None, list[Row]] = {}
-        for row in self._start.rows("tombstones"):
-            self._tombstones.setdefault(row["recording"], []).append(row)
-        self._origins = {origin for rows in self._tombstones.values() for row in rows for origin in row["origins"]}
+        self._tombstones: dict[str | None, list[Tombstone]] = {}
+        for row in read_tombstones(self._start):
+            self._tombstones.setdefault(row.recording, []).append(row)
+        self._origins = {origin for rows in self._tombstones.values() for row in rows for origin in row.origins}
         self._source = ""
-        self._arrivals: dict[str, dict[int, list[Row]]] = {}
+        self._arrivals: dict[str, dict[int, list[Arrival]]] = {}
         self._unfinished_packs: set[str] = set()
 
     def run(self, datasets: Sequence[Incoming], also: Callable[[Change], None]) -> None:
@@ -96,13 +101,13 @@ class Intake:
         if not refs:
             self._result.skipped.append(Skipped(incoming.title, incoming.dataset.findings[0].message))
         earlier, lineage = self._earlier_arrivals(incoming), Lineage(start)
-        unchanged: dict[int, Row] = {}
+        unchanged: dict[int, Arrival] = {}
         for ref in refs if not self._settings.rescan else ():
             signature = incoming.signature(ref)
-            if same := [row for row in earlier[ref.source_index] if row["signature"] == signature]:
+            if same := [row for row in earlier[ref.source_index] if row.signature == signature]:
                 unchanged[ref.source_index] = same[-1]
         purged = self._find_purged(incoming, [ref for ref in refs if ref.source_index not in unchanged])
-        ids = {number: lineage.current(row["episode"]) for number, row in unchanged.items()}
+        ids = {number: lineage.current(row.episode) for number, row in unchanged.items()}
         stored = episode_rows(start, set(ids.values()), ["pack"])
         packs = {number: start.state.resolve(stored[episode]["pack"]) for number, episode in ids.items()}
         unsound = self._keeper.unsound_objects(set(packs.values()))
@@ -133,11 +138,11 @@ class Intake:
                 episode, made = (found.id, found.made) if found else (ids[number], ())
                 yield Item(incoming, ref, episode, earlier[number], unchanged.get(number), found, made)
 
-    def _earlier_arrivals(self, incoming: Incoming) -> dict[int, list[Row]]:
+    def _earlier_arrivals(self, incoming: Incoming) -> dict[int, list[Arrival]]:
         if incoming.source != self._source:
             self._source, self._arrivals = incoming.source, defaultdict(lambda: defaultdict(list))
-            for row in self._start.rows("arrivals", source=[incoming.source]):
-                self._arrivals[row["name"]][row["source_index"]].append(row)
+            for row in read_arrivals(self._start, source=[incoming.source]):
+                self._arrivals[row.name][row.source_index].append(row)
         return self._arrivals[incoming.dataset.name]
 
     def _find_purged(self, incoming: Incoming, refs: list[EpisodeRef]) -> set[int]:
@@ -153,7 +158,7 @@ class Intake:
         for ref, found in zip(doubtful, self._pool.spread(identify, doubtful), strict=True):
             if not isinstance(found, Failure):
                 rows = self._tombstones.get(found.recording, ())
-                if any(row["episode"] == found.id or found.is_same_recording(row) for row in rows):
+                if any(row.episode == found.id or found.is_same_recording(row.recording, row.cameras) for row in rows):
                     purged.add(ref.source_index)
         self._withheld.add(incoming.dataset, purged)
         return purged

@@ -28,9 +28,16 @@ from regrasp.model.progress import Progress
 from regrasp.model.stream import VideoClip
 from regrasp.rigs.registry import newest_rig
 from regrasp.sources.reading import PreparedEpisode, span_of, with_rate, with_rig
+from regrasp.store.arrivals import (
+    Arrival,
+    Description,
+    SourceFile,
+    read_arrivals,
+    read_descriptions,
+)
 from regrasp.store.backends.base import Backend
 from regrasp.store.blobs import Blob, RawFile, find_blobs, keep
-from regrasp.store.deriving import Derived, Identified, dataset_row, derive, identify_episode, write_packs
+from regrasp.store.deriving import Derived, Identified, derive, describe_source, identify_episode, write_packs
 from regrasp.store.episodes import current_ids
 from regrasp.store.errors import OvertakenError
 from regrasp.store.lineage import Lineage, episode_rows
@@ -39,7 +46,6 @@ from regrasp.store.objects import hash_file
 from regrasp.store.packs import Columns, columns_of, read_episode, read_manifest
 from regrasp.store.pseudonyms import load_pseudonyms
 from regrasp.store.store import Change, Snapshot, Store, explained, to_json
-from regrasp.store.tables import Row, among
 from regrasp.store.zipped import with_own_files
 
 _LACKS_FILES = "the store no longer has all of its raw files, so it stays as it is."
@@ -75,7 +81,7 @@ class _Changed:
 
     old: str
     derived: Derived
-    dataset: Row
+    dataset: Description
     made: Sequence[File]
 
 
@@ -91,7 +97,7 @@ def rebuild(
     result, readings = RebuildResult(), _readings(snapshot, ids)
     groups = defaultdict(list)
     for arrival in _origins(snapshot, ids, result):
-        groups[arrival["dataset"], to_json(readings[arrival["episode"]] | overrides)].append(arrival)
+        groups[arrival.dataset, to_json(readings[arrival.episode] | overrides)].append(arrival)
     with Pool(workers_for(len(ids), workers)) as pool, explained(store.location), store.backend.scratch() as scratch:
         for (_, reading), arrivals in groups.items():
             batch: list[_Changed] = []
@@ -120,35 +126,39 @@ def _readings(snapshot: Snapshot, ids: Sequence[str]) -> dict[str, Document]:
     return {episode: readings[row["dataset"]] for episode, row in rows.items()}
 
 
-def _origins(snapshot: Snapshot, ids: list[str], result: RebuildResult) -> list[Row]:
+def _origins(snapshot: Snapshot, ids: list[str], result: RebuildResult) -> list[Arrival]:
     """Each episode's newest arrival of which the store has every file at hand."""
-    arrivals = snapshot.rows("arrivals", ["episode", "dataset", "source_index", "files"], episode=ids)
-    blobs = find_blobs(snapshot, {file["sha256"] for row in arrivals for file in row["files"]})
+    arrivals = read_arrivals(snapshot, episode=ids)
+    blobs = find_blobs(snapshot, {file.sha256 for row in arrivals for file in row.files})
     chosen, problems = {}, {}
     for row in arrivals:
-        if any(file["path"] for file in row["files"]) and all(file["sha256"] in blobs for file in row["files"]):
+        if any(file.path for file in row.files) and all(file.sha256 in blobs for file in row.files):
             try:
-                for file in row["files"]:
-                    RawFile(snapshot.backend, blobs[file["sha256"]]).reach()
-                chosen[row["episode"]] = row
+                for file in row.files:
+                    RawFile(snapshot.backend, blobs[file.sha256]).reach()
+                chosen[row.episode] = row
             except RegraspError as error:
-                problems[row["episode"]] = str(error)
+                problems[row.episode] = str(error)
     lost = (episode for episode in ids if episode not in chosen)
     result.skipped += [Skipped(episode, problems.get(episode, "the store has no raw files of it.")) for episode in lost]
     return [chosen[episode] for episode in ids if episode in chosen]
 
 
-def _raw_folder(snapshot: Snapshot, dataset: Row) -> ListedFolder:
+def _raw_folder(snapshot: Snapshot, dataset: Description) -> ListedFolder:
     """The dataset as it arrived. Episodes that it had when it was last smaller are part of it too."""
-    table = snapshot.table("arrivals", ["dataset", "name", "source_index", "files"], source=[dataset["source"]])
-    arrivals = table.filter(among(table["name"], [dataset["name"]])).to_pylist()
-    own = [row for row in arrivals if row["dataset"] == dataset["id"]]
-    numbers, last = {row["source_index"] for row in own}, own[-1]["commit"]
-    older = [r for r in arrivals if r["commit"] < last and r["source_index"] not in numbers]
-    hashes = {file["path"]: file["sha256"] for row in (*older, *own, dataset) for file in row["files"] if file["path"]}
+    arrivals = [one for one in read_arrivals(snapshot, source=[dataset.source]) if one.name == dataset.name]
+    own = [row for row in arrivals if row.dataset == dataset.id]
+    numbers, last = {row.source_index for row in own}, own[-1].commit
+    older = [r for r in arrivals if r.commit < last and r.source_index not in numbers]
+    hashes = {
+        file.path: file.sha256
+        for files in (*(row.files for row in (*older, *own)), dataset.files)
+        for file in files
+        if file.path
+    }
     blobs = find_blobs(snapshot, set(hashes.values()))
     files = {path: RawFile(snapshot.backend, blobs[sha256]) for path, sha256 in hashes.items() if sha256 in blobs}
-    place = f"{dataset['source']}/{dataset['name']}".rstrip("/")
+    place = f"{dataset.source}/{dataset.name}".rstrip("/")
     return ListedFolder(place, {path: file for path, file in files.items() if _is_at_hand(file)})
 
 
@@ -160,10 +170,10 @@ def _is_at_hand(file: RawFile) -> bool:
 
 
 def _derive_again(
-    snapshot: Snapshot, arrivals: Sequence[Row], reading: Document, pool: Pool, scratch: Path, result: RebuildResult
+    snapshot: Snapshot, arrivals: Sequence[Arrival], reading: Document, pool: Pool, scratch: Path, result: RebuildResult
 ) -> Iterator[_Changed | None]:
-    described = snapshot.rows("datasets", id=[arrivals[0]["dataset"]])[0]
-    folder, stored = _raw_folder(snapshot, described), episode_rows(snapshot, {row["episode"] for row in arrivals})
+    described = read_descriptions(snapshot, id=[arrivals[0].dataset])[0]
+    folder, stored = _raw_folder(snapshot, described), episode_rows(snapshot, {row.episode for row in arrivals})
     packs = {episode: snapshot.state.resolve(row["pack"]) for episode, row in stored.items()}
     hashes: dict[File, str] = {file: file.blob.sha256 for file in folder.listing.values() if isinstance(file, RawFile)}
     try:
@@ -185,9 +195,9 @@ def _derive_again(
     for episode, ref in zip(refs, dataset.episodes, strict=True):
         videos = {sha256: blobs[sha256] for sha256 in stored[episode]["videos"]}
         jobs.append(_Rereading(ref, episode, packs[episode], videos, videos.keys() - listed))
-    row = _redescribed(described, dataset, has_cuts=rig is None and any(job.unlisted for job in jobs))
+    description = _redescribed(described, dataset, has_cuts=rig is None and any(job.unlisted for job in jobs))
     pseudonyms = load_pseudonyms(snapshot.backend)
-    arrived = snapshot.table("arrivals", ["episode"], dataset=[described["id"]])["episode"].to_pylist()
+    arrived = snapshot.table("arrivals", ["episode"], dataset=[described.id])["episode"].to_pylist()
     peers = set(arrived) - Lineage(snapshot).superseded.keys()
     run = partial(_Rereading.run, backend=snapshot.backend, scratch=scratch)
     for job, outcome in zip(jobs, pool.map(run, jobs), strict=True):
@@ -196,7 +206,7 @@ def _derive_again(
             continue
         found, old = outcome
         hashes |= {file: hash_file(file) for file in found.made}
-        derived = derive(found, row["id"], json.loads(stored[job.id]["given"]), hashes, pseudonyms)
+        derived = derive(found, description.id, json.loads(stored[job.id]["given"]), hashes, pseudonyms)
         made = [file for file in found.made if hashes[file] not in blobs]
         for file in set(found.made) - set(made):
             Path(file.location).unlink()
@@ -212,11 +222,15 @@ def _derive_again(
                 result.updated.append(job.id)
             else:
                 result.superseded[job.id] = found.id
-            yield _Changed(job.id, derived, row, made)
+            yield _Changed(job.id, derived, description, made)
 
 
 def _refs_of(
-    snapshot: Snapshot, dataset: Dataset, arrivals: Sequence[Row], packs: Mapping[str, str], hashes: Mapping[File, str]
+    snapshot: Snapshot,
+    dataset: Dataset,
+    arrivals: Sequence[Arrival],
+    packs: Mapping[str, str],
+    hashes: Mapping[File, str],
 ) -> dict[str, EpisodeRef]:
     """By its files where those tell it apart, since a recording's position depends on which others are at hand."""
     by_number, by_files = {ref.source_index: ref for ref in dataset.episodes}, defaultdict(list)
@@ -224,15 +238,15 @@ def _refs_of(
         by_files[frozenset(hashes.get(file) for file in ref.files())].append(ref)
     refs: dict[str, EpisodeRef] = {}
     for row in arrivals:
-        origin = read_manifest(snapshot.backend, packs[row["episode"]], row["episode"]).get("cut") or {}
-        same = by_files.get(frozenset(file["sha256"] for file in row["files"] if file["path"]), [])
-        number = row["source_index"]
+        origin = read_manifest(snapshot.backend, packs[row.episode], row.episode).get("cut") or {}
+        same = by_files.get(frozenset(file.sha256 for file in row.files if file.path), [])
+        number = row.source_index
         if (
             ref_here := same[0] if len(same) == 1 else by_number.get(origin["episode"] if origin else number)
         ) is not None:
             span = (origin["start_ns"], origin["end_ns"]) if origin else None
             is_plain = span is None and ref_here.source_index == number
-            refs[row["episode"]] = (
+            refs[row.episode] = (
                 ref_here if is_plain else PreparedEpisode(ref_here, number, None, span, origin.get("facts") or {})
             )
     return refs
@@ -277,9 +291,9 @@ def _is_worse(new: Episode, old: Episode) -> bool:
     ]
 
 
-def _redescribed(described: Row, dataset: Dataset, *, has_cuts: bool) -> Row:
+def _redescribed(described: Description, dataset: Dataset, *, has_cuts: bool) -> Description:
     """What the reader says now, but the findings of the whole source, of which the store may hold only a part."""
-    old = dataset_of(json.loads(described["document"]), dataset.location)
+    old = dataset_of(json.loads(described.document), dataset.location)
     cameras = {name: spec for name, spec in old.streams.items() if has_cuts and spec.is_camera}
     streams = {**cameras, **dataset.streams}
     first = () if "rig" in dataset.extra else old.streams
@@ -290,7 +304,7 @@ def _redescribed(described: Row, dataset: Dataset, *, has_cuts: bool) -> Row:
         findings=[f for f in old.findings if f.check != "assumed_rate" or dataset.rate_is_assumed],
         revision=old.revision,
     )
-    return dataset_row(described["source"], described["name"], new, described["files"])
+    return describe_source(described.source, described.name, new, described.files)
 
 
 def _is_same(new: Derived, manifest: Document, columns: Columns) -> bool:
@@ -332,18 +346,17 @@ def _commit(store: Store, start: Snapshot, batch: Sequence[_Changed]) -> None:
         change.rows["episodes"] = rows
         change.rows["successions"] = [{"old": old, "new": new} for old, new in renamed.items()]
         change.rows["arrivals"] = [
-            {
-                **row,
-                "episode": renamed.get(row["episode"], row["episode"]),
-                "files": row["files"]
-                + [{"path": None, "sha256": b.sha256, "size": b.size} for b in made.get(row["episode"], ())],
-            }
-            for row in base.rows("arrivals", episode=renamed.keys() | made.keys())
+            replace(
+                one,
+                episode=renamed.get(one.episode, one.episode),
+                files=[*one.files, *(SourceFile(None, blob.sha256, blob.size) for blob in made.get(one.episode, ()))],
+            ).to_row()
+            for one in read_arrivals(base, episode=renamed.keys() | made.keys())
         ]
         change.rows["blobs"] = [asdict(blob) for kept in made.values() for blob in kept]
         change.cites |= {row["object"] for row in change.rows["blobs"]}
-        if not base.table("datasets", ["id"], id=[dataset["id"]]):
-            change.rows["datasets"] = [dataset]
+        if not base.table("datasets", ["id"], id=[dataset.id]):
+            change.rows["datasets"] = [dataset.to_row()]
         change.cites |= {row["pack"] for row in rows}
         change.counts |= {"superseded": len(renamed), "updated": len(batch) - len(renamed)}
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regrasp.catalog.recorded import EVENTS, RECORDED, TAKEOVER
+from regrasp.catalog.recorded import TAKEOVER
 from regrasp.formats.control import REASON, Stretch
 from regrasp.model.finding import Severity, plain_json
 from regrasp.recovery.rewards import RewardRecipe, Story, frame_rewards
@@ -18,7 +18,7 @@ from regrasp.review.history import history_of
 from regrasp.review.index import Index, VersionOrigin, title_of
 from regrasp.review.session import ReviewSession
 from regrasp.store import annotations, opinions
-from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, GATE, REVIEW, TRIM, Label
+from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, EVENTS, GATE, RECORDED, REVIEW, TRIM, Label
 from regrasp.store.lineage import Lineage
 from regrasp.store.opinions import JUDGED, own_set
 from regrasp.store.tables import Row

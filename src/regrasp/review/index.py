@@ -10,6 +10,7 @@ import pyarrow as pa
 from regrasp.review.tables import SealedDatabase, among, literal
 from regrasp.store import annotations, log, views
 from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW
+from regrasp.store.changes import MOST_PATCHED, changed_episodes
 from regrasp.store.context import as_text
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, resolve_names, short_name
@@ -28,9 +29,6 @@ _SOURCES = {
     "spans": "SELECT DISTINCT episode, key, value FROM annotations WHERE start_s IS NOT NULL",
 }
 _OPINIONS = pa.schema(dict.fromkeys(("episode", "set_name", "reviewer", *JUDGED, ANSWERED, SPOT_CHECK), pa.string()))
-_BY_EPISODE = {"episodes": "id", "arrivals": "episode", "annotations": "episode"}
-_NOT_INDEXED = {"documents", "citations", "measurements", "datasets"}
-_MOST_PATCHED = 2000
 
 
 class UnknownEpisodeError(StoreError):
@@ -61,7 +59,7 @@ class Index:
         self._built_at: dict[str, int] = {}
         self._changes: list[tuple[int, set[str], set[str]]] = []
         self._reset_at = 0
-        self._entries: dict[int, log.Entry] = {}
+        self._entries: dict[int, log.LogEntry] = {}
         self.advance(snapshot)
 
     @property
@@ -91,7 +89,7 @@ class Index:
             if number > commit and (table != "findings" or annotations.GATE in sets)
             for episode in episodes
         }
-        return sorted(ids) if len(ids) <= _MOST_PATCHED else None
+        return sorted(ids) if len(ids) <= MOST_PATCHED else None
 
     def need(self, *names: str) -> None:
         for name in (name for name in names if self._built_at.get(name) != self.commit):
@@ -133,7 +131,7 @@ class Index:
             rows = self.ask(f"FROM episodes WHERE id = {literal(found)}")
         return rows[0]
 
-    def entry(self, commit: int) -> log.Entry:
+    def entry(self, commit: int) -> log.LogEntry:
         if commit not in self._entries:
             self._entries[commit] = log.read_entry(self.snapshot.backend, commit)[0]
         return self._entries[commit]
@@ -143,16 +141,9 @@ class Index:
 
     def _changed_from(self, snapshot: Snapshot, first: int) -> tuple[set[str], set[str]] | None:
         """The episodes and the sets that the commits touched; `None` if they may bear on any episode."""
-        grown, documents = set[str](), set[str]()
-        for entry in snapshot.entries(first):
-            grown |= entry.tables.keys() - _NOT_INDEXED - ({"blobs"} if entry.action == "ingest" else set())
-            documents |= entry.versions.keys()
-            is_large = any(entry.tables[name].rows > 3 * _MOST_PATCHED for name in entry.tables.keys() & _BY_EPISODE)
-            if entry.replaces or is_large or grown - _BY_EPISODE.keys() or "vocabulary/terms" in documents:
-                return None
-        columns = (snapshot.unordered(table, [_BY_EPISODE[table]], first)[_BY_EPISODE[table]] for table in grown)
-        ids = {episode for column in columns for episode in column.to_pylist()}
-        return ids, {key.partition("/")[2] for key in documents}
+        ids = changed_episodes(snapshot, first - 1)
+        sets = set(snapshot.unordered("documents", ["name"], first)["name"].to_pylist())
+        return None if ids is None else (ids, sets)
 
     def _read(self, name: str, ids: Collection[str] | None) -> pa.Table:
         if name == "opinions":

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from regrasp.catalog.lookup import snapshot_of
+from regrasp.catalog.lookup import is_store, snapshot_of
 from regrasp.files.links import note_reviewed
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.store import views
 from regrasp.store.store import Store
-from regrasp.workflows.ask import is_store
 from regrasp.workflows.ingest import IngestResult, ingest
 
 

@@ -28,7 +28,7 @@ from regrasp.model.stream import (
     VideoClip,
 )
 from regrasp.model.wording import some_of, suggestion
-from regrasp.rigs.schema import CONTROLLERS, CameraEntry, Channel, Rig, StreamEntry
+from regrasp.rigs.schema import CONTROLLERS, CameraEntry, ChannelEntry, Rig, StreamEntry
 from regrasp.video.decode import pictures
 from regrasp.video.edits import edit_pixels
 from regrasp.video.stills import LazyFrames, plain_image
@@ -130,7 +130,7 @@ class Binding:
             yield replace(signal, spec=replace(spec, extra={**spec.extra, **order}))
 
     def _declared(
-        self, spec: StreamSpec, entry: StreamEntry, channels: Sequence[Channel], space: Any, mode: Any
+        self, spec: StreamSpec, entry: StreamEntry, channels: Sequence[ChannelEntry], space: Any, mode: Any
     ) -> StreamSpec:
         declared: dict[str, Any] = {
             **spec.convention,
@@ -200,7 +200,7 @@ def _with_recorded_gripper(rig: Rig, specs: Mapping[str, StreamSpec]) -> Rig:
     if STATE in rig.streams or not parts or parts[0].width != len(rig.joints):
         return rig
     names = [spec.channel_name(channel) for spec in parts[1:] for channel in range(spec.width)]
-    return rig.model_copy(update={"joints": [*rig.joints, *(Channel(name=name) for name in names)]})
+    return rig.model_copy(update={"joints": [*rig.joints, *(ChannelEntry(name=name) for name in names)]})
 
 
 def _find(wanted: str, specs: Mapping[str, StreamSpec], what: str) -> str:
@@ -215,8 +215,8 @@ def _find(wanted: str, specs: Mapping[str, StreamSpec], what: str) -> str:
 
 
 def _places(
-    name: str, channels: Sequence[Channel], signals: Sequence[Signal], findings: list[Finding]
-) -> Sequence[dict[int, Channel] | None]:
+    name: str, channels: Sequence[ChannelEntry], signals: Sequence[Signal], findings: list[Finding]
+) -> Sequence[dict[int, ChannelEntry] | None]:
     """For each signal, which of its channels is which of the rig's, in the rig's order."""
     recorded = {_plain(own): (part, n) for part, s in enumerate(signals) for n, own in enumerate(s.spec.channels or ())}
     matches = [next(filter(None, (recorded.get(_plain(n)) for n in (c.name, *c.aliases))), None) for c in channels]

@@ -36,7 +36,7 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-class Channel(_Table):
+class ChannelEntry(_Table):
     """A joint, or any other number of a stream. One with `closed` and `open` is a gripper."""
 
     name: str = Field(min_length=1)
@@ -69,7 +69,7 @@ class _SourceEntry(_Table):
 
 class StreamEntry(_SourceEntry):
     role: Literal["state", "action", "label", "other"] | None = None
-    channels: list[Channel] | None = None
+    channels: list[ChannelEntry] | None = None
     unit: str | None = None
     space: Space | None = None
     mode: Mode | None = None
@@ -84,14 +84,14 @@ class CameraEntry(_SourceEntry):
     mount: str | None = None
 
 
-class Frame(_Table):
+class FrameEntry(_Table):
     """Its pose in the shared frame."""
 
     position: tuple[float, float, float] = (0, 0, 0)
     quaternion: tuple[float, float, float, float] = (0, 0, 0, 1)
 
 
-class Calibration(_Table):
+class CalibrationEntry(_Table):
     """It holds from `date`, or from `first_episode` in recordings that have no dates."""
 
     id: str = Field(min_length=1)
@@ -116,11 +116,11 @@ class Rig(_Table):
     firmware: str | None = None
     task: str | None = None
     rate_hz: float | None = Field(None, ge=MIN_RATE_HZ, le=MAX_RATE_HZ)
-    joints: list[Channel] = []
+    joints: list[ChannelEntry] = []
     streams: dict[str, StreamEntry] = {}
     cameras: dict[str, CameraEntry] = {}
-    frames: dict[str, Frame] = {}
-    calibrations: list[Calibration] = []
+    frames: dict[str, FrameEntry] = {}
+    calibrations: list[CalibrationEntry] = []
 
     @model_validator(mode="after")
     def _has_no_repeats(self) -> Self:
@@ -159,16 +159,16 @@ def _problem(error: ValidationError) -> str:
     place = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
         tables: dict[object, type[_Table]] = {
-            "joints": Channel,
+            "joints": ChannelEntry,
             "streams": StreamEntry,
             "cameras": CameraEntry,
-            "frames": Frame,
-            "calibrations": Calibration,
+            "frames": FrameEntry,
+            "calibrations": CalibrationEntry,
         }
         table = (
             Rig
             if len(problem["loc"]) == 1
-            else Channel
+            else ChannelEntry
             if "channels" in problem["loc"][2:-1]
             else tables[problem["loc"][0]]
         )

@@ -13,6 +13,10 @@ from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import Episode
 from regrasp.model.files import File
 from regrasp.model.stream import Role, VideoClip
+from regrasp.store.arrivals import (
+    Description,
+    SourceFile,
+)
 from regrasp.store.backends.base import Backend
 from regrasp.store.context import STANDARD_KEYS, as_text, key_name, typed_value
 from regrasp.store.episodes import corrected
@@ -44,10 +48,10 @@ class Identified:
     episode: Episode
     made: Sequence[File] = ()
 
-    def is_same_recording(self, row: Row) -> bool:
-        """Whether `row` is this episode, but for videos that one of the two lacks."""
-        mine, theirs = set(self.cameras), set(row["cameras"])
-        return self.recording is not None and self.recording == row["recording"] and (mine <= theirs or theirs <= mine)
+    def is_same_recording(self, recording: str | None, cameras: Collection[str]) -> bool:
+        """Whether these hashes are this episode's, but for videos that one of the two lacks."""
+        mine, theirs = set(self.cameras), set(cameras)
+        return self.recording is not None and self.recording == recording and (mine <= theirs or theirs <= mine)
 
     @property
     def clips(self) -> list[VideoClip]:
@@ -119,9 +123,11 @@ def write_packs(backend: Backend, generation: int, episodes: Sequence[Derived]) 
     return [{**derived.row, "pack": packs[derived.row["id"]]} for derived in episodes]
 
 
-def dataset_row(source: str, name: str, dataset: Dataset, files: Collection[Row]) -> Row:
-    row = {"source": source, "name": name, "document": to_json(describe_dataset(dataset)), "files": list(files)}
-    return {"id": sha256_of(to_json(row).encode())[:32], **row}
+def describe_source(source: str, name: str, dataset: Dataset, files: Sequence[SourceFile]) -> Description:
+    """Its ID hashes all the rest."""
+    description = Description("", source, name, to_json(describe_dataset(dataset)), files)
+    content = {key: value for key, value in description.to_row().items() if key != "id"}
+    return replace(description, id=sha256_of(to_json(content).encode())[:32])
 
 
 def _with_context(episode: Episode, pseudonyms: Pseudonyms) -> Episode:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,6 +15,11 @@ from regrasp.model.files import File
 from regrasp.model.finding import Verdict
 from regrasp.model.stream import Records
 from regrasp.store.annotations import CORRECTIONS, GATE, REVIEW, whole_values
+from regrasp.store.arrivals import (
+    Description,
+    SourceFile,
+    read_descriptions,
+)
 from regrasp.store.backends.base import Backend
 from regrasp.store.blobs import Blob, RawFile, find_blobs
 from regrasp.store.context import FIELDS, UNIT_PREFIX
@@ -105,12 +110,24 @@ def current_ids(snapshot: Snapshot) -> list[str]:
     return [episode_id for episode_id in dict.fromkeys(ids) if episode_id not in superseded]
 
 
-def first_arrivals(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Row]:
-    """Each episode's first arrival, with the first licence that any of its arrivals states."""
-    first: dict[str, Row] = {}
-    for row in snapshot.rows("arrivals", ["episode", "source", "name", "source_index", "license"], episode=ids):
-        found = first.setdefault(row["episode"], row)
-        found["license"] = found["license"] or row["license"]
+class FirstArrival(NamedTuple):
+    """Where an episode first came from, with the first licence that any of its arrivals states."""
+
+    source: str
+    name: str
+    source_index: int
+    license: str | None
+    commit: int
+
+
+def first_arrivals(snapshot: Snapshot, ids: Collection[str]) -> dict[str, FirstArrival]:
+    rows = snapshot.table("arrivals", ["episode", "source", "name", "source_index", "license"], episode=ids)
+    arrivals = map(FirstArrival, *(rows[name].to_pylist() for name in FirstArrival._fields))
+    first: dict[str, FirstArrival] = {}
+    for episode, arrival in zip(rows["episode"].to_pylist(), arrivals, strict=True):
+        found = first.setdefault(episode, arrival)
+        if arrival.license and not found.license:
+            first[episode] = found._replace(license=arrival.license)
     return first
 
 
@@ -119,28 +136,26 @@ def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
     rows = episode_rows(snapshot, ids, ["pack", "dataset", "videos"])
     arrivals = first_arrivals(snapshot, ids)
     refs = _refs(snapshot, rows, arrivals)
-    described = snapshot.rows(
-        "datasets", ["id", "source", "name", "document", "files"], id={row["dataset"] for row in rows.values()}
-    )
-    documents = {row["id"]: json.loads(row["document"]) for row in described}
+    described = read_descriptions(snapshot, id={row["dataset"] for row in rows.values()})
+    documents = {one.id: json.loads(one.document) for one in described}
     metadata = _newest_files(snapshot, described)
     schemas = _schemas(documents)
     # A source that has grown was described several times; one that was overwritten uses its numbers again.
     groups: dict[tuple[str, str, str, int], dict[int, str]] = defaultdict(dict)
     for episode_id, row in rows.items():
         arrival, repeat = arrivals[episode_id], 0
-        place = arrival["source"], arrival["name"], schemas[row["dataset"]]
-        while arrival["source_index"] in groups[(*place, repeat)]:
+        place = arrival.source, arrival.name, schemas[row["dataset"]]
+        while arrival.source_index in groups[(*place, repeat)]:
             repeat += 1
-        groups[(*place, repeat)][arrival["source_index"]] = episode_id
+        groups[(*place, repeat)][arrival.source_index] = episode_id
     datasets: dict[str, Dataset] = {}
-    blobs = find_blobs(snapshot, {file["sha256"] for files in metadata.values() for file in files})
+    blobs = find_blobs(snapshot, {file.sha256 for files in metadata.values() for file in files})
     held = source_parts(snapshot, ids)
     one_source = len({source for source, *_ in groups}) == 1
     for (source, name, *_), members in sorted(groups.items()):
         newest = max((rows[episode_id] for episode_id in members.values()), key=lambda row: row["commit"])
         dataset = dataset_of(documents[newest["dataset"]], f"{source}/{name}" if name else source)
-        kept = {file["path"]: blobs[file["sha256"]] for file in metadata[newest["dataset"]] if file["sha256"] in blobs}
+        kept = {str(file.path): blobs[file.sha256] for file in metadata[newest["dataset"]] if file.sha256 in blobs}
         dataset = replace(dataset, metadata_files={path: blob.file(snapshot.backend) for path, blob in kept.items()})
         titles = chain(
             [name if one_source else short_name(source, name)], (f"{short_name(source, name)}-{n}" for n in count(2))
@@ -151,15 +166,14 @@ def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
     return list(datasets.values())
 
 
-def _newest_files(snapshot: Snapshot, described: Sequence[Row]) -> dict[str, list[Row]]:
+def _newest_files(snapshot: Snapshot, described: Sequence[Description]) -> dict[str, Sequence[SourceFile]]:
     """A source can gain scores or a licence file later. They hold for old episodes while `meta/` is the same."""
 
-    def state(row: Row) -> tuple[str, ...]:
-        return row["source"], row["name"], *sorted(f["sha256"] for f in row["files"] if f["path"].startswith("meta/"))
+    def state(one: Description) -> tuple[str, ...]:
+        return one.source, one.name, *sorted(f.sha256 for f in one.files if str(f.path).startswith("meta/"))
 
-    rows = snapshot.rows("datasets", ["source", "name", "files"], source={row["source"] for row in described})
-    newest = {state(row): row["files"] for row in rows}
-    return {row["id"]: newest[state(row)] for row in described}
+    newest = {state(one): one.files for one in read_descriptions(snapshot, source={one.source for one in described})}
+    return {one.id: newest[state(one)] for one in described}
 
 
 def _schemas(documents: Mapping[str, Row]) -> dict[str, str]:
@@ -176,7 +190,9 @@ def _schemas(documents: Mapping[str, Row]) -> dict[str, str]:
     return schemas
 
 
-def _refs(snapshot: Snapshot, rows: Mapping[str, Row], arrivals: Mapping[str, Row]) -> dict[str, StoredEpisode]:
+def _refs(
+    snapshot: Snapshot, rows: Mapping[str, Row], arrivals: Mapping[str, FirstArrival]
+) -> dict[str, StoredEpisode]:
     blobs = find_blobs(snapshot, {sha256 for row in rows.values() for sha256 in row["videos"]})
     corrections, gate, review = (whole_values(snapshot, name, rows) for name in (CORRECTIONS, GATE, REVIEW))
     lineage, refs = Lineage(snapshot), {}
@@ -185,9 +201,9 @@ def _refs(snapshot: Snapshot, rows: Mapping[str, Row], arrivals: Mapping[str, Ro
         verdict = review.get(current, {}).get("verdict") or gate.get(episode_id, {}).get("verdict")
         refs[episode_id] = StoredEpisode(
             id=episode_id,
-            source_index=arrival["source_index"],
+            source_index=arrival.source_index,
             verdict=Verdict(verdict) if verdict else None,
-            license=corrections.get(current, {}).get("license", arrival["license"]),
+            license=corrections.get(current, {}).get("license", arrival.license),
             backend=snapshot.backend,
             pack=snapshot.state.resolve(row["pack"]),
             videos=[blobs[sha256] for sha256 in row["videos"]],

@@ -44,9 +44,9 @@ class Keeper:
         self._suspects = read_suspects(snapshot.backend)
         self._settled: set[str] = set()
 
-    def secure(self, needed: Iterable[File], seen: Iterable[File] = (), *, link: bool = False) -> None:
-        """Keep or link the `needed` files. Those only `seen` are hashed, and kept only to heal or replace a link."""
-        files = dict.fromkeys(seen, False) | dict.fromkeys(needed, True)
+    def secure(self, needed: Iterable[File], listed: Iterable[File] = (), *, link: bool = False) -> None:
+        """Keep or link the `needed` files. Those only `listed` are hashed, and kept only to heal or replace a link."""
+        files = dict.fromkeys(listed, False) | dict.fromkeys(needed, True)
         files = {file: is_needed for file, is_needed in files.items() if self.hashes.get(file) not in self._settled}
         unread = {blobs.signature_of(file): file for file in files if file not in self.hashes}
         if not self._rescan:

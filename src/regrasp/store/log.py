@@ -26,7 +26,7 @@ class Segment(BaseModel):
     rows: int
 
 
-class Entry(BaseModel):
+class LogEntry(BaseModel):
     """One commit. Names of people, paths and free text belong in tables, which a purge can rewrite.
 
     Attributes:
@@ -61,7 +61,7 @@ def last_number(backend: Backend, after: int) -> int:
     return max((int(name) for name in names if len(name) == 12 and name.isdecimal()), default=after)
 
 
-def read_entry(backend: Backend, number: int) -> tuple[Entry, str]:
+def read_entry(backend: Backend, number: int) -> tuple[LogEntry, str]:
     """The entry, and the hash by which its child names it."""
     place = f"{backend.location}/{entry_key(number)}"
     content = backend.get(entry_key(number))
@@ -71,7 +71,7 @@ def read_entry(backend: Backend, number: int) -> tuple[Entry, str]:
         document = json.loads(content)
         refuse_if_newer(backend.location, document["min_reader"], document["written_by"])
         checksum = document.pop("checksum")
-        entry = Entry.model_validate(document)
+        entry = LogEntry.model_validate(document)
     except (ValueError, KeyError, TypeError, ValidationError) as error:
         raise DamagedStoreError(f"{place}: commit {number} is not readable. {_RESTORE}") from error
     if checksum != _checksum(document) or entry.number != number:
@@ -79,7 +79,7 @@ def read_entry(backend: Backend, number: int) -> tuple[Entry, str]:
     return entry, sha256_of(content)
 
 
-def read_child(backend: Backend, number: int, parent: str | None) -> tuple[Entry, str]:
+def read_child(backend: Backend, number: int, parent: str | None) -> tuple[LogEntry, str]:
     entry, digest = read_entry(backend, number)
     if entry.parent != parent:
         raise DamagedStoreError(
@@ -88,7 +88,7 @@ def read_child(backend: Backend, number: int, parent: str | None) -> tuple[Entry
     return entry, digest
 
 
-def append(backend: Backend, entry: Entry) -> str | None:
+def append(backend: Backend, entry: LogEntry) -> str | None:
     """Return the entry's hash, or `None` if another writer took its number."""
     document = entry.model_dump(mode="json")
     content = json.dumps({**document, "checksum": _checksum(document)}, indent=1).encode() + b"\n"

@@ -48,6 +48,6 @@ def with_outcome(values: Mapping[str, Any], vocabulary: Vocabulary) -> dict[str,
     if values.get("outcome") is not None and (written in vocabulary.terms["outcome"] or "outcome" not in stated):
         stated["outcome"] = written
     if len({outcome == "success" for outcome in stated.values()}) > 1:
-        said = " and ".join(f"{key} is {values[key]!r}" for key in stated)
-        raise LabelError(f"{said}, which contradict each other. Correct one, or leave it empty.")
+        values_text = " and ".join(f"{key} is {values[key]!r}" for key in stated)
+        raise LabelError(f"{values_text}, which contradict each other. Correct one, or leave it empty.")
     return {**values, "outcome": stated.get("outcome", next(iter(stated.values())))} if stated else dict(values)

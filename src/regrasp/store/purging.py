@@ -10,11 +10,18 @@ from regrasp.model.files import File
 from regrasp.model.stream import VideoClip
 from regrasp.store import blobs, log, tables
 from regrasp.store.archives import announced
+from regrasp.store.arrivals import (
+    Arrival,
+    SourceFile,
+    Tombstone,
+    read_arrivals,
+)
 from regrasp.store.backends.base import Backend
 from regrasp.store.blobs import Blob, find_blobs
 from regrasp.store.deriving import videos_in
 from regrasp.store.errors import DamagedStoreError
 from regrasp.store.health import is_intact
+from regrasp.store.lineage import episode_rows
 from regrasp.store.manifests import Document
 from regrasp.store.objects import PACKS, put_bytes
 from regrasp.store.packs import HEAL, read_manifest, rewrite_pack
@@ -37,7 +44,7 @@ class Reach:
         outside: Linked files. They are sources, which are never changed.
     """
 
-    arrivals: list[Row]
+    arrivals: list[Arrival]
     blobs: dict[str, Blob]
     shared: set[str]
     videos: set[str]
@@ -72,13 +79,13 @@ class Rewrites:
     dropped: set[str] = field(default_factory=set)
 
 
-def file_version(arrival: Row, file: Row) -> FileVersion:
-    return FileVersion(arrival["source"], arrival["name"], file["path"] or "", file["sha256"])
+def file_version(arrival: Arrival, file: SourceFile) -> FileVersion:
+    return FileVersion(arrival.source, arrival.name, file.path or "", file.sha256)
 
 
 def find_reach(snapshot: Snapshot, ids: Collection[str]) -> Reach:
-    arrivals = snapshot.rows("arrivals", episode=ids)
-    hashes = {file["sha256"] for arrival in arrivals for file in arrival["files"]}
+    arrivals = read_arrivals(snapshot, episode=ids)
+    hashes = {file.sha256 for arrival in arrivals for file in arrival.files}
     found = find_blobs(snapshot, hashes)
     kept = {sha256 for sha256, blob in found.items() if blob.object}
     others = {sha256: holders - set(ids) for sha256, holders in blobs.holders_of(snapshot, kept).items()}
@@ -107,7 +114,7 @@ class Purge:
     def __init__(self, store: Store, change: Change, ids: set[str], reach: Reach, folder: Path) -> None:
         self._store, self._change, self._base = store, change, change.base
         self._ids, self._reach, self._folder = ids, reach, folder
-        self._cuts: dict[str, Row] = {}
+        self._cuts: dict[str, SourceFile] = {}
         self._new: dict[str, Blob] = {}
         self._videos: dict[str, File] = {}
         self.reencoded: set[str] = set()
@@ -124,12 +131,12 @@ class Purge:
     def _unless_purged(self, row: Row) -> Row | None:
         return None if row["episode"] in self._ids else row
 
-    def _rewrite_packs(self) -> dict[str, list[Row]]:
+    def _rewrite_packs(self) -> dict[str, list[SourceFile]]:
         """Give each neighbour video files of its own. Returns them, by episode."""
         base, resolve = self._base, self._base.state.resolve
         rows = base.rows("episodes", ["id", "pack", "videos"], id=self._ids | self._reach.neighbours)
         rows = [row for row in rows if row["id"] in self._ids or self._reach.shared.intersection(row["videos"])]
-        own_videos: dict[str, list[Row]] = defaultdict(list)
+        own_videos: dict[str, list[SourceFile]] = defaultdict(list)
         videos = {}
         for row in (row for row in rows if row["id"] not in self._ids):
             manifest = read_manifest(base.backend, resolve(row["pack"]), row["id"])
@@ -155,13 +162,13 @@ class Purge:
         self._edit("episodes", rows, edit)
         return own_videos
 
-    def _cut(self, episode_id: str, video: Document) -> Row:
+    def _cut(self, episode_id: str, video: Document) -> SourceFile:
         if to_json(video) not in self._cuts:
             if video["sha256"] not in self._videos:
                 self._videos[video["sha256"]] = checked_file(self._base.backend, self._reach.blobs[video["sha256"]])
             source = self._videos[video["sha256"]]
             clip, is_reencoded = own_video(VideoClip(source, video["start"], video["count"]), self._folder)
-            self._cuts[to_json(video)] = {"path": None, **self._keep(clip.file)}
+            self._cuts[to_json(video)] = self._keep(clip.file, None)
             if is_reencoded:
                 self.reencoded.add(episode_id)
         return self._cuts[to_json(video)]
@@ -169,24 +176,26 @@ class Purge:
     def _with_cuts(self, manifest: Document) -> Document:
         for stream in manifest["streams"]:
             if cut := self._cuts.get(to_json(stream.get("video"))):
-                stream["video"] = {**stream["video"], "sha256": cut["sha256"], "start": 0}
+                stream["video"] = {**stream["video"], "sha256": cut.sha256, "start": 0}
         return manifest
 
-    def _rewrite_arrivals(self, own_videos: dict[str, list[Row]], rewrites: Rewrites) -> set[str]:
+    def _rewrite_arrivals(self, own_videos: dict[str, list[SourceFile]], rewrites: Rewrites) -> set[str]:
         """Returns the hashes of the files that neighbours keep as they are."""
-        rows = self._base.rows("arrivals", episode=self._ids | self._reach.neighbours)
-        swaps = {place: self._keep(copy) for place, copy in rewrites.raw.items() if copy}
+        arrivals = read_arrivals(self._base, episode=self._ids | self._reach.neighbours)
+        swaps = {place: self._keep(copy, place.path or None) for place, copy in rewrites.raw.items() if copy}
 
         def edit(row: Row) -> Row | None:
-            if row["episode"] in self._ids:
+            arrival = Arrival.from_row(row)
+            if arrival.episode in self._ids:
                 return None
             # A file that is dropped stays listed, so that a rebuild knows that it lacks something.
-            kept = [file for file in row["files"] if file["sha256"] not in self._reach.videos]
-            cuts = own_videos.get(row["episode"], []) if len(kept) < len(row["files"]) else []
-            return {**row, "files": [{**file, **swaps.get(file_version(row, file), {})} for file in kept] + cuts}
+            kept = [file for file in arrival.files if file.sha256 not in self._reach.videos]
+            cuts = own_videos.get(arrival.episode, []) if len(kept) < len(arrival.files) else []
+            files = [swaps.get(file_version(arrival, file), file) for file in kept] + cuts
+            return {**row, "files": [file._asdict() for file in files]}
 
-        self._edit("arrivals", rows, edit)
-        places = {file_version(row, file) for row in rows if row["episode"] not in self._ids for file in row["files"]}
+        self._edit("arrivals", [arrival.to_row() for arrival in arrivals], edit)
+        places = {file_version(one, file) for one in arrivals if one.episode not in self._ids for file in one.files}
         return {place.sha256 for place in places - rewrites.raw.keys()} - self._reach.videos
 
     def _rewrite_datasets(self, rewrites: Rewrites) -> tuple[set[str], set[str]]:
@@ -194,8 +203,8 @@ class Purge:
         rows = self._base.rows("datasets", ["id", "files"])
         edited: dict[str, list[Row] | None] = {row["id"]: row["files"] for row in rows}
         for dataset, copies in rewrites.metadata.items():
-            swaps = {path: copy and self._keep(copy) for path, copy in (copies or {}).items()}
-            files = [{**file, **swap} for file in edited[dataset] or () if (swap := swaps.get(file["path"], file))]
+            swaps = {path: self._keep(copy, path)._asdict() if copy else None for path, copy in (copies or {}).items()}
+            files = [swap for file in edited[dataset] or () if (swap := swaps.get(file["path"], file))]
             edited[dataset] = None if copies is None else files
 
         def edit(row: Row) -> Row | None:
@@ -216,10 +225,10 @@ class Purge:
         self._change.rows["condemned"] += [{"object": key, "archive": archive} for key, archive in places]
         self._edit("blobs", rows, lambda row: None if row["sha256"] in going else row)
 
-    def _keep(self, file: File) -> Row:
+    def _keep(self, file: File, path: str | None) -> SourceFile:
         blob = replace(blobs.keep(self._base.backend, file, self._base.state.generation), signature=None)
         self._new[blob.sha256] = blob
-        return {"sha256": blob.sha256, "size": blob.size}
+        return SourceFile(path, blob.sha256, blob.size)
 
     def _edit(self, table: str, affected: Iterable[Row], edit: Edit) -> None:
         """Rewrite the parts of `table` that hold the `affected` rows."""
@@ -237,13 +246,14 @@ class Purge:
             self._change.rows["condemned"].append({"object": old})
 
 
-def tombstones(base: Snapshot, ids: set[str], copies: set[str], number: int) -> list[Row]:
-    """The rows that block the episodes' return. `copies` look like them, and stay."""
-    rows = {row["id"]: row for row in base.rows("episodes", ["id", "recording", "cameras"], id=ids)}
+def tombstones(base: Snapshot, ids: set[str], copies: set[str], number: int) -> list[Tombstone]:
+    """What blocks the episodes' return. `copies` look like them, and stay."""
     # Naming no pictures blocks the signals with any, and so the copies whose video was encoded again.
     spared = {row["recording"] for row in base.rows("episodes", ["recording"], id=copies)}
-    rows = {key: row if row["recording"] in spared else {**row, "cameras": []} for key, row in rows.items()}
     origins = defaultdict(list)
-    for row in base.rows("arrivals", ["episode", "signature", "source_index"], episode=ids):
-        origins[row["episode"]].append(f"{row['signature']}:{row['source_index']}")
-    return [{**row, "episode": episode, "origins": origins[episode], "purge": number} for episode, row in rows.items()]
+    for arrival in read_arrivals(base, episode=ids):
+        origins[arrival.episode].append(f"{arrival.signature}:{arrival.source_index}")
+    return [
+        Tombstone(one, row["recording"], row["cameras"] if row["recording"] in spared else [], origins[one], number)
+        for one, row in episode_rows(base, ids, ["recording", "cameras"]).items()
+    ]

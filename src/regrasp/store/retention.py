@@ -32,7 +32,7 @@ def ingested_before(snapshot: Snapshot, ids: list[str], age: timedelta | None) -
         return set(ids)
     lineage, ingested = Lineage(snapshot), dict[str, int]()
     for episode, arrival in first_arrivals(snapshot, lineage.family(ids)).items():
-        ingested.setdefault(lineage.current(episode), arrival["commit"])
+        ingested.setdefault(lineage.current(episode), arrival.commit)
     times = {commit: log.read_entry(snapshot.backend, commit)[0].time for commit in set(ingested.values())}
     return {episode for episode, commit in ingested.items() if datetime.now(UTC) - times[commit] >= age}
 

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from regrasp.store.log import FORMAT, Entry
+from regrasp.store.log import FORMAT, LogEntry
 
 STARTS_GENERATION = ("gc", "archive", "purge")
 
@@ -45,7 +45,7 @@ class State(BaseModel):
         """The object that now stands for `key`."""
         return self.replaced.get(key, key)
 
-    def after(self, entries: list[tuple[Entry, str]]) -> "State":
+    def after(self, entries: list[tuple[LogEntry, str]]) -> "State":
         """Replay entries, each with its hash."""
         versions, replaced = dict(self.versions), dict(self.replaced)
         runs = {table: list(found) for table, found in self.runs.items()}

@@ -22,7 +22,7 @@ from regrasp.store.backends.base import Backend
 from regrasp.store.backends.opening import open_backend
 from regrasp.store.catalog import COMMITS_PER_CHECKPOINT, Catalog, copy_key
 from regrasp.store.errors import DamagedStoreError, OvertakenError, StoreError
-from regrasp.store.log import Entry, Segment
+from regrasp.store.log import LogEntry, Segment
 from regrasp.store.objects import TABLES, generation_of, object_key, sha256_of
 from regrasp.store.state import State
 from regrasp.store.tables import Row
@@ -98,7 +98,7 @@ class Snapshot:
     def names(self, kind: str) -> list[str]:
         return sorted(set(self.table("documents", ["name"], kind=[kind])["name"].to_pylist()))
 
-    def entries(self, first: int = 1) -> Iterator[Entry]:
+    def entries(self, first: int = 1) -> Iterator[LogEntry]:
         return (log.read_entry(self.backend, number)[0] for number in range(first, self.commit + 1))
 
 
@@ -184,7 +184,7 @@ class Store:
         present = Snapshot(self.backend, self._catalog, self._state, self._state.commit)
         return present if commit is None else present.at(commit)
 
-    def commit(self, action: str, prepare: Callable[[Change], object]) -> Entry | None:
+    def commit(self, action: str, prepare: Callable[[Change], object]) -> LogEntry | None:
         """Commit what `prepare` adds to a change, or return `None` if it adds nothing.
 
         After losing a race, `prepare` runs again on the newer state, so whatever it assumed is checked again.
@@ -203,7 +203,7 @@ class Store:
                     for table, rows in change.rows.items()
                     if rows
                 }
-                entry = Entry(
+                entry = LogEntry(
                     number=change.base.commit + 1,
                     parent=change.base.state.digest,
                     action=action,
@@ -236,7 +236,7 @@ class Store:
             written.add(key)
         return key
 
-    def _advance(self, entries: list[tuple[Entry, str]]) -> None:
+    def _advance(self, entries: list[tuple[LogEntry, str]]) -> None:
         if not entries:
             return
         self._state = self._state.after(entries)

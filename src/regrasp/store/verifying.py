@@ -14,7 +14,7 @@ from regrasp.store.catalog import copy_key
 from regrasp.store.errors import DamagedStoreError
 from regrasp.store.health import is_intact, listed_sizes, sizes_of
 from regrasp.store.lineage import Lineage
-from regrasp.store.log import Entry
+from regrasp.store.log import LogEntry
 from regrasp.store.packs import ids_in
 from regrasp.store.store import Snapshot
 
@@ -32,7 +32,7 @@ class Damage:
     episodes: list[str] = field(default_factory=list)
 
 
-def read_history(backend: Backend, last: int) -> tuple[list[Entry], list[Damage]]:
+def read_history(backend: Backend, last: int) -> tuple[list[LogEntry], list[Damage]]:
     """Every entry that can be read, and every break in their chain."""
     entries, damage = [], []
     parent: str | None = None
@@ -50,7 +50,7 @@ def read_history(backend: Backend, last: int) -> tuple[list[Entry], list[Damage]
     return entries, damage
 
 
-def check_tables(snapshot: Snapshot, entries: list[Entry]) -> Iterator[Damage]:
+def check_tables(snapshot: Snapshot, entries: list[LogEntry]) -> Iterator[Damage]:
     """Tables are small and hold the labels, so they are always hashed."""
     for entry in entries:
         for table, segment in entry.tables.items():
@@ -132,7 +132,7 @@ def check_sources(snapshot: Snapshot, incomplete: Collection[str]) -> tuple[list
     return [Damage("raw", problem, remedy, sorted(lost - dropped))] if lost - dropped else [], sorted(dropped)
 
 
-def check_purges(snapshot: Snapshot, entries: list[Entry]) -> Iterator[Damage]:
+def check_purges(snapshot: Snapshot, entries: list[LogEntry]) -> Iterator[Damage]:
     commits = [entry.number for entry in entries if entry.action == "purge"]
     keys = [row["object"] for row in snapshot.rows("condemned") if row["commit"] in commits and not row["archive"]]
     for key, size in sizes_of(snapshot.backend, keys).items():

@@ -1,7 +1,7 @@
 """`regrasp purge`: the one way in which data leaves a store."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from regrasp.catalog.copies import find_twins
@@ -85,7 +85,7 @@ def purge_episodes(
         outcomes.append(replace(result, reencoded=sorted(purge.reencoded), commit=base.commit + 1))
         affected = {"releases": result.releases, "runs": result.runs, "without_raw": result.without_raw}
         number = change.add_document(_KIND, _NAME, {"reason": reason, "author": default_author(), **affected})
-        change.rows["tombstones"] = tombstones(base, ids, copies, number)
+        change.rows["tombstones"] = [asdict(one) for one in tombstones(base, ids, copies, number)]
         change.counts["purged"] = len(ids)
 
     with explained(opened.location), opened.backend.scratch() as folder:
