@@ -103,28 +103,28 @@ def make_audit(
     snapshot, is_store, where, workers = subject.snapshot, subject.source is None, options.where, options.workers
     everything, hint = with_inferred(snapshot, EpisodeTable.read(snapshot), workers, progress)
     among = np.ones(len(everything), bool) if where is None else everything.mask_of(views.find_ids(snapshot, where))
-    facts = everything.take(among)
-    if not len(facts):
+    table = everything.take(among)
+    if not len(table):
         cause = f"no episode matches {where!r}" if where else "holds no episodes"
         raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
-    tracks, forces = _read_tracks(snapshot, facts), np.full((2, len(facts)), np.nan)
+    tracks, forces = _read_tracks(snapshot, table), np.full((2, len(table)), np.nan)
     for row, track in tracks.items():
         forces[:, row] = track.usual_force, track.peak_force
     gate = snapshot.document(annotations.KIND, annotations.GATE)
     gate_findings = gate["document"].get("details", {}).get("findings", []) if gate else []
     required = [key for key, rule in read_schema(snapshot).keys.items() if rule.required]
-    months, stored = _months(snapshot, facts)
+    months, stored = _months(snapshot, table)
 
-    budget = audit_budget(facts, plan, months if is_store else np.where(np.isnan(facts.dated_s), "undated", months))
-    diversity = audit_diversity(facts, plan, required)
-    coverage = audit_coverage(facts, tracks)
-    operators = audit_operators(facts, everything, plan, forces)
-    labellers = audit_labellers(snapshot, facts.row_of)
+    budget = audit_budget(table, plan, months if is_store else np.where(np.isnan(table.dated_s), "undated", months))
+    diversity = audit_diversity(table, plan, required)
+    coverage = audit_coverage(table, tracks)
+    operators = audit_operators(table, everything, plan, forces)
+    labellers = audit_labellers(snapshot, table.row_of)
     calibration = audit_calibration(everything, among, plan, gate_findings, _is_stamped(snapshot, everything))
-    cost = audit_cost(facts, plan, stored if is_store else {}, resets_s(everything, plan)[among])
+    cost = audit_cost(table, plan, stored if is_store else {}, resets_s(everything, plan)[among])
     results = audit_results(snapshot, everything)
-    groups = help_needed(snapshot, facts, everything, workers, progress)
-    findings = AuditFindings(facts, plan, budget.data, diversity.data, results.data, cost.data, groups)
+    groups = help_needed(snapshot, table, everything, workers, progress)
+    findings = AuditFindings(table, plan, budget.data, diversity.data, results.data, cost.data, groups)
 
     sections = (budget, diversity, coverage, operators, labellers, calibration, cost, results)
     diagnoses = [one for section in sections for one in section.diagnoses]
@@ -136,9 +136,9 @@ def make_audit(
         source=snapshot.location if subject.source is None else subject.source,
         commit=snapshot.commit if is_store else None,
         where=where,
-        episodes=len(facts),
-        hours=facts.numbers("duration_s").sum() / 3600,
-        verdicts=facts.tally("verdict"),
+        episodes=len(table),
+        hours=table.numbers("duration_s").sum() / 3600,
+        verdicts=table.tally("verdict"),
         diagnoses=sorted(diagnoses, key=lambda one: (not one.is_problem, (*_FIRST, one.code).index(one.code))),
         plan=plan,
         budget=budget.data,
@@ -149,44 +149,44 @@ def make_audit(
         calibration=calibration.data,
         cost=cost.data,
         results=results.data,
-        pilot=judge_pilot(facts, plan, cost.data, calibration.data.changes_seen),
+        pilot=judge_pilot(table, plan, cost.data, calibration.data.changes_seen),
         help_needed=groups,
         collect_next=collect_next(findings, options.next_episodes, options.next_usd),
     )
-    return audit, facts
+    return audit, table
 
 
-def _read_tracks(snapshot: Snapshot, facts: EpisodeTable) -> dict[int, PoseTrack]:
+def _read_tracks(snapshot: Snapshot, table: EpisodeTable) -> dict[int, PoseTrack]:
     """Signals stay in the store even when video is archived, and no video is opened here."""
-    rows = episode_rows(snapshot, [facts.ids[row] for row in choose_sample(facts)], ["pack"])
+    rows = episode_rows(snapshot, [table.ids[row] for row in choose_sample(table)], ["pack"])
     tracks, no_videos = {}, cast(Any, defaultdict(lambda: None))
     try:
         for episode, row in sorted(rows.items(), key=lambda item: (item[1]["pack"], item[1]["position"])):
             with suppress(DamagedFileError):
                 loaded = read_episode(snapshot.backend, snapshot.state.resolve(row["pack"]), episode, no_videos)
-                tracks[facts.row_of[episode]] = track_of(loaded)
+                tracks[table.row_of[episode]] = track_of(loaded)
     finally:
         clear_caches()
     return tracks
 
 
-def _is_stamped(snapshot: Snapshot, facts: EpisodeTable) -> Mask:
+def _is_stamped(snapshot: Snapshot, table: EpisodeTable) -> Mask:
     clocks = pc.struct_field(pc.list_flatten(snapshot.unordered("episodes", ["streams"])["streams"]), "clock")
     has_any = "hardware" in clocks.unique().to_pylist()
-    return facts.mask_of(views.query(snapshot, _STAMPED)["episode"].to_pylist() if has_any else ())
+    return table.mask_of(views.query(snapshot, _STAMPED)["episode"].to_pylist() if has_any else ())
 
 
-def _months(snapshot: Snapshot, facts: EpisodeTable) -> tuple[NDArray[np.str_], Mapping[str, int]]:
+def _months(snapshot: Snapshot, table: EpisodeTable) -> tuple[NDArray[np.str_], Mapping[str, int]]:
     """Each episode's month, of recording or else of ingest; and the raw bytes that came in each month."""
     blobs = snapshot.table("blobs", ["sha256", "size"]).group_by("sha256")
     sizes = (
         blobs.aggregate([("size", "max"), ("commit", "min")]).group_by("commit_min").aggregate([("size_max", "sum")])
     )
-    commits, codes = np.unique(facts.numbers("ingested_in").astype(int), return_inverse=True)
+    commits, codes = np.unique(table.numbers("ingested_in").astype(int), return_inverse=True)
     wanted = {*commits.tolist(), *sizes["commit_min"].to_pylist()}
     times = {commit: log.read_entry(snapshot.backend, commit)[0].time for commit in wanted}
     stored = Counter[str]()
     for row in sizes.to_pylist():
         stored[f"{times[row['commit_min']]:%Y-%m}"] += row["size_max_sum"]
     ingested_s = np.array([times[commit].timestamp() for commit in commits.tolist()])[codes]
-    return months_of(np.where(np.isfinite(facts.dated_s), facts.dated_s, ingested_s)), stored
+    return months_of(np.where(np.isfinite(table.dated_s), table.dated_s, ingested_s)), stored

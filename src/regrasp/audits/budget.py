@@ -43,7 +43,7 @@ class Budget(Allocation):
     months: list[MonthAllocation]
 
 
-def credit(facts: EpisodeTable, plan: CollectionPlan) -> Ints:
+def credit(table: EpisodeTable, plan: CollectionPlan) -> Ints:
     """Each episode's axis, by the first of these that holds. Play and rejected episodes are outside the budget.
 
     1. The one that its context key `axis` names.
@@ -52,60 +52,60 @@ def credit(facts: EpisodeTable, plan: CollectionPlan) -> Ints:
     4. Scene: it is among the first `repeats` episodes in a setting other than the first, of its task or of all.
     5. Volume: it repeats a setting. With no scene, recorded or inferred, its axis is unknown.
     """
-    is_inside = in_budget(facts)
-    has_scene = facts.knows(facts.best_key("scene"))
+    is_inside = in_budget(table)
+    has_scene = table.knows(table.best_key("scene"))
     axes = np.where(has_scene, VOLUME, UNKNOWN)
-    settings = combined(facts, *map(facts.best_key, SETTING_KEYS))
-    is_other = facts.knows("embodiment") & ~facts.equals("embodiment", main_embodiment(facts, plan))
-    is_tail = is_recovery(facts) | is_rare(facts, plan)
+    settings = combined(table, *map(table.best_key, SETTING_KEYS))
+    is_other = table.knows("embodiment") & ~table.equals("embodiment", main_embodiment(table, plan))
+    is_tail = is_recovery(table) | is_rare(table, plan)
     is_plain = is_inside & has_scene & ~is_other & ~is_tail
     # Where each episode has an instruction of its own, every setting is its task's first.
-    for tasks in (facts.codes("task") + 1, np.zeros(len(facts), np.int64)):
-        axes[_in_new_settings(facts, is_plain, tasks, settings, int(plan.repeats))] = SCENE
+    for tasks in (table.codes("task") + 1, np.zeros(len(table), np.int64)):
+        axes[_in_new_settings(table, is_plain, tasks, settings, int(plan.repeats))] = SCENE
     axes[is_tail], axes[is_other] = TASK_TAIL, EMBODIMENT
     for number, axis in enumerate(AXES):
-        axes[facts.equals("axis", axis, axis.replace("_", " "))] = number
+        axes[table.equals("axis", axis, axis.replace("_", " "))] = number
     return np.where(is_inside, axes, OUTSIDE)
 
 
-def _in_new_settings(facts: EpisodeTable, among: Mask, tasks: Ints, settings: Ints, repeats: int) -> Ints:
-    rows = facts.order[among[facts.order]]
+def _in_new_settings(table: EpisodeTable, among: Mask, tasks: Ints, settings: Ints, repeats: int) -> Ints:
+    rows = table.order[among[table.order]]
     _, firsts, task_of = np.unique(tasks[rows], return_index=True, return_inverse=True)
     rows = rows[settings[rows] != settings[rows[firsts]][task_of]]
-    pairs = tasks[rows] * len(facts) + settings[rows]
+    pairs = tasks[rows] * len(table) + settings[rows]
     order = np.argsort(pairs, kind="stable")
     return np.asarray(rows[order][np.arange(len(rows)) - np.searchsorted(pairs[order], pairs[order]) < repeats])
 
 
-def in_budget(facts: EpisodeTable) -> Mask:
-    return ~facts.equals("verdict", "reject") & ~facts.equals("regime", "play")
+def in_budget(table: EpisodeTable) -> Mask:
+    return ~table.equals("verdict", "reject") & ~table.equals("regime", "play")
 
 
-def main_embodiment(facts: EpisodeTable, plan: CollectionPlan) -> str:
-    return plan.main_embodiment or next(iter(facts.tally("embodiment")), "")
+def main_embodiment(table: EpisodeTable, plan: CollectionPlan) -> str:
+    return plan.main_embodiment or next(iter(table.tally("embodiment")), "")
 
 
-def is_recovery(facts: EpisodeTable) -> Mask:
-    went_wrong = facts.knows("failure_mode") & facts.equals("outcome", "success")
-    taken_over = facts.equals("regime", "intervention") | facts.knows("takeover_reason")
-    return went_wrong | taken_over | facts.equals("recovery", "true")
+def is_recovery(table: EpisodeTable) -> Mask:
+    went_wrong = table.knows("failure_mode") & table.equals("outcome", "success")
+    taken_over = table.equals("regime", "intervention") | table.knows("takeover_reason")
+    return went_wrong | taken_over | table.equals("recovery", "true")
 
 
-def is_rare(facts: EpisodeTable, plan: CollectionPlan) -> Mask:
-    counts = np.append(facts.groups("task").counts(in_budget(facts)), 0)
-    return np.asarray(facts.knows("task") & (counts < plan.rare_task_share * counts.max())[facts.codes("task")])
+def is_rare(table: EpisodeTable, plan: CollectionPlan) -> Mask:
+    counts = np.append(table.groups("task").counts(in_budget(table)), 0)
+    return np.asarray(table.knows("task") & (counts < plan.rare_task_share * counts.max())[table.codes("task")])
 
 
-def audit_budget(facts: EpisodeTable, plan: CollectionPlan, months: NDArray[np.str_]) -> Section[Budget]:
+def audit_budget(table: EpisodeTable, plan: CollectionPlan, months: NDArray[np.str_]) -> Section[Budget]:
     """`months` has each episode's month, as `2026-03`."""
-    axes = credit(facts, plan)
+    axes = credit(table, plan)
     names, codes = np.unique(months, return_inverse=True)
     counts = np.bincount(codes * (OUTSIDE + 1) + axes, minlength=len(names) * (OUTSIDE + 1)).reshape(len(names), -1)
     data = Budget(
         plan=plan.shares,
         **vars(_against(plan, counts.sum(axis=0))),
         outside=int(counts[:, OUTSIDE].sum()),
-        dated_by_ingest=int((~np.isfinite(facts.dated_s)).sum()),
+        dated_by_ingest=int((~np.isfinite(table.dated_s)).sum()),
         months=[
             MonthAllocation(month=month, **vars(_against(plan, own)), drift_so_far=_against(plan, total).drift)
             for month, own, total in zip(names.tolist(), counts, counts.cumsum(axis=0), strict=True)

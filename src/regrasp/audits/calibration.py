@@ -56,21 +56,21 @@ class CalibrationAudit:
 
 
 def audit_calibration(
-    facts: EpisodeTable, chosen: Mask, plan: CollectionPlan, findings: Sequence[Mapping[str, Any]], is_stamped: Mask
+    table: EpisodeTable, chosen: Mask, plan: CollectionPlan, findings: Sequence[Mapping[str, Any]], is_stamped: Mask
 ) -> Section[CalibrationAudit]:
-    """Only the `chosen` are counted, but a calibration's first use and its changes are found from all of `facts`.
+    """Only the `chosen` are counted, but a calibration's first use and its changes are found from all of `table`.
 
     `findings` are the gate's on whole datasets. `is_stamped` is where every state and camera has hardware times.
     """
-    names, calibrations, rigs = facts.groups("calibration").names, facts.codes("calibration"), facts.codes("rig")
-    ages, detected = _ages_days(facts), _changes_seen(facts, chosen, findings)
+    names, calibrations, rigs = table.groups("calibration").names, table.codes("calibration"), table.codes("rig")
+    ages, detected = _ages_days(table), _changes_seen(table, chosen, findings)
     rows_by_rig = list[RigCalibration]()
-    for rows in runs_of(facts, rigs + 1):
-        rig = facts.groups("rig").names[rigs[rows[0]]] if rigs[rows[0]] >= 0 else None
+    for rows in runs_of(table, rigs + 1):
+        rig = table.groups("rig").names[rigs[rows[0]]] if rigs[rows[0]] >= 0 else None
         known = np.flatnonzero(calibrations[rows] >= 0)
         changes = known[1:][np.diff(calibrations[rows[known]]) != 0]
         for number, change in enumerate(detected):
-            if rigs[row := facts.row_of[change.since]] == rigs[rows[0]]:
+            if rigs[row := table.row_of[change.since]] == rigs[rows[0]]:
                 distances = np.abs(changes - np.flatnonzero(rows == row)[0])
                 detected[number] = replace(change, rig=rig, logged=bool((distances <= _NEARBY_EPISODES).any()))
         if not len(own := rows[chosen[rows]]):
@@ -100,24 +100,24 @@ def audit_calibration(
     return Section(data, list(_diagnose(data, int(chosen.sum()))))
 
 
-def _ages_days(facts: EpisodeTable) -> Floats:
+def _ages_days(table: EpisodeTable) -> Floats:
     """From the date in a calibration's name, else from its first use on that rig."""
-    codes: Ints = facts.codes("calibration")
-    dates = (re.search(r"(20\d\d)-?(\d\d)-?(\d\d)", name) for name in facts.groups("calibration").names)
+    codes: Ints = table.codes("calibration")
+    dates = (re.search(r"(20\d\d)-?(\d\d)-?(\d\d)", name) for name in table.groups("calibration").names)
     made_s = np.array([*(parse_time("-".join(date.groups())) if date else np.nan for date in dates), np.nan])[codes]
-    pairs = np.where(codes >= 0, codes * (len(facts) + 1) + facts.codes("rig") + 1, -1)
-    for rows in runs_of(facts, pairs, ~np.isfinite(made_s)):
-        made_s[rows] = facts.dated_s[rows[0]]
-    return np.asarray((facts.dated_s - made_s) / _DAY_S)
+    pairs = np.where(codes >= 0, codes * (len(table) + 1) + table.codes("rig") + 1, -1)
+    for rows in runs_of(table, pairs, ~np.isfinite(made_s)):
+        made_s[rows] = table.dated_s[rows[0]]
+    return np.asarray((table.dated_s - made_s) / _DAY_S)
 
 
-def _changes_seen(facts: EpisodeTable, chosen: Mask, findings: Sequence[Mapping[str, Any]]) -> list[RigChange]:
-    numbers = facts.values("source_index") if findings else []
+def _changes_seen(table: EpisodeTable, chosen: Mask, findings: Sequence[Mapping[str, Any]]) -> list[RigChange]:
+    numbers = table.values("source_index") if findings else []
     return [
-        RigChange(since, numbers[facts.row_of[since]], finding["check"], finding["stream"], finding["message"])
+        RigChange(since, numbers[table.row_of[since]], finding["check"], finding["stream"], finding["message"])
         for finding in findings
-        if (since := finding["evidence"].get("since_id")) in facts.row_of
-        and chosen[facts.row_of[since]]
+        if (since := finding["evidence"].get("since_id")) in table.row_of
+        and chosen[table.row_of[since]]
         and finding["check"] not in _NEED_NO_CALIBRATION
     ][: MOST_LISTED * 20]
 

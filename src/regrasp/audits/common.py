@@ -42,26 +42,26 @@ def months_of(seconds: Floats) -> NDArray[np.str_]:
     return np.datetime_as_string(seconds.astype("datetime64[s]"), "M")
 
 
-def combined(facts: EpisodeTable, *keys: str) -> Ints:
+def combined(table: EpisodeTable, *keys: str) -> Ints:
     """A number from 0 for each combination of the keys' values; no value counts as one."""
-    codes: Ints = np.zeros(len(facts), np.int64)
-    for key in (key for key in keys if facts.knows(key).any()):
-        codes = np.unique(codes * (len(facts.groups(key).names) + 1) + facts.codes(key) + 1, return_inverse=True)[1]
+    codes: Ints = np.zeros(len(table), np.int64)
+    for key in (key for key in keys if table.knows(key).any()):
+        codes = np.unique(codes * (len(table.groups(key).names) + 1) + table.codes(key) + 1, return_inverse=True)[1]
     return codes
 
 
-def runs_of(facts: EpisodeTable, codes: Ints, among: Mask | None = None) -> list[Ints]:
+def runs_of(table: EpisodeTable, codes: Ints, among: Mask | None = None) -> list[Ints]:
     """The rows with each code of 0 or more, in the order in which they were recorded."""
-    rows = facts.order[((codes >= 0) & (True if among is None else among))[facts.order]]
+    rows = table.order[((codes >= 0) & (True if among is None else among))[table.order]]
     rows = rows[np.argsort(codes[rows], kind="stable")]
     return np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1) if len(rows) else []
 
 
-def against_peers(facts: EpisodeTable, values: Floats) -> Floats:
+def against_peers(table: EpisodeTable, values: Floats) -> Floats:
     """The logarithm of each value over the median of its task and robot; NaN where it is not above 0."""
     logs = np.log(values, where=values > 0, out=np.full(len(values), np.nan))
     rows = np.flatnonzero(np.isfinite(logs))
-    peers = combined(facts, "task", "embodiment")[rows]
+    peers = combined(table, "task", "embodiment")[rows]
     ordered = logs[rows][np.lexsort((logs[rows], peers))]
     _, own, sizes = np.unique(peers, return_inverse=True, return_counts=True)
     starts = np.cumsum(sizes) - sizes

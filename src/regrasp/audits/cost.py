@@ -55,25 +55,25 @@ class Pilot:
     criteria: list[PilotCriterion]
 
 
-def resets_s(facts: EpisodeTable, plan: CollectionPlan) -> Floats:
+def resets_s(table: EpisodeTable, plan: CollectionPlan) -> Floats:
     """The pause after each episode until its operator's next on that rig; 0 before a break, NaN if untimed."""
-    starts, lanes = facts.started_s, combined(facts, "rig", "operator")
+    starts, lanes = table.started_s, combined(table, "rig", "operator")
     rows = np.flatnonzero(np.isfinite(starts))
     rows = rows[np.lexsort((starts[rows], lanes[rows]))]
-    pauses = starts[rows][1:] - (starts + facts.numbers("duration_s"))[rows][:-1]
+    pauses = starts[rows][1:] - (starts + table.numbers("duration_s"))[rows][:-1]
     resets = np.where(np.isfinite(starts), 0.0, np.nan)
     resets[rows[:-1]] = np.where((np.diff(lanes[rows]) == 0) & (pauses <= plan.longest_reset_s), pauses.clip(0), 0)
     return resets
 
 
 def audit_cost(
-    facts: EpisodeTable, plan: CollectionPlan, bytes_by_month: Mapping[str, int], resets: Floats
+    table: EpisodeTable, plan: CollectionPlan, bytes_by_month: Mapping[str, int], resets: Floats
 ) -> Section[Cost]:
     """Simulated episodes cost no rig's time. An episode that has not been checked is neither usable nor not."""
-    lengths, is_simulated = facts.numbers("duration_s"), facts.is_simulated
-    is_judged, is_usable = ~is_simulated & facts.knows("verdict"), ~is_simulated & facts.is_usable
+    lengths, is_simulated = table.numbers("duration_s"), table.is_simulated
+    is_judged, is_usable = ~is_simulated & table.knows("verdict"), ~is_simulated & table.is_usable
     usd = (lengths + np.nan_to_num(resets)) / 3600 * plan.usd_per_hour
-    simulators = facts.tally("simulator", is_simulated)
+    simulators = table.tally("simulator", is_simulated)
     totals = np.cumsum([bytes_by_month[month] for month in sorted(bytes_by_month)]).tolist()
     data = Cost(
         usd_per_hour=plan.usd_per_hour,
@@ -81,7 +81,7 @@ def audit_cost(
         reset_hours=np.nansum(resets[~is_simulated]) / 3600,
         resets_unknown=int((~is_simulated & np.isnan(resets)).sum()),
         usable_hours=lengths[is_usable].sum() / 3600,
-        not_checked=int((~facts.knows("verdict")).sum()),
+        not_checked=int((~table.knows("verdict")).sum()),
         usd=usd[~is_simulated].sum(),
         usd_per_usable_hour=share(usd[is_judged].sum(), lengths[is_usable].sum() / 3600),
         usd_per_usable_episode=share(usd[is_judged].sum(), is_usable.sum()),
@@ -90,21 +90,21 @@ def audit_cost(
             MonthStorage(month=month, bytes=bytes_by_month[month], total_bytes=total)
             for month, total in zip(sorted(bytes_by_month), totals, strict=True)
         ],
-        real_episodes=int((facts.equals("simulated", "false") & ~is_simulated).sum()),
-        unstated_episodes=int((~facts.knows("simulated") & ~is_simulated).sum()),
+        real_episodes=int((table.equals("simulated", "false") & ~is_simulated).sum()),
+        unstated_episodes=int((~table.knows("simulated") & ~is_simulated).sum()),
         simulated_episodes=int(is_simulated.sum()),
-        simulated_share=share(is_simulated.sum(), len(facts)),
+        simulated_share=share(is_simulated.sum(), len(table)),
         simulators=simulators,
     )
     return Section(data, list(_diagnose(data)))
 
 
-def judge_pilot(facts: EpisodeTable, plan: CollectionPlan, cost: Cost, changes: Sequence[RigChange]) -> Pilot:
+def judge_pilot(table: EpisodeTable, plan: CollectionPlan, cost: Cost, changes: Sequence[RigChange]) -> Pilot:
     """`go` needs every criterion. With too few checked episodes there is no decision, unless logging already fails."""
-    checked = int(facts.knows("verdict").sum())
+    checked = int(table.knows("verdict").sum())
     is_enough = checked >= max(plan.pilot_episodes, 1)
-    usable, per_hour = share(facts.is_usable.sum(), checked), cost.usd_per_usable_hour
-    logged = float((facts.knows("calibration") & facts.knows("operator") & facts.knows("scene")).mean())
+    usable, per_hour = share(table.is_usable.sum(), checked), cost.usd_per_usable_hour
+    logged = float((table.knows("calibration") & table.knows("operator") & table.knows("scene")).mean())
     unlogged = sum(not change.logged for change in changes)
     most_usd, is_paid = plan.pilot_cost_factor * plan.usd_per_hour, cost.recorded_hours > 0
     is_cheap = not is_paid or (per_hour is not None and per_hour <= most_usd)

@@ -64,16 +64,16 @@ class Coverage:
     robots: list[RobotCoverage]
 
 
-def choose_sample(facts: EpisodeTable) -> Ints:
+def choose_sample(table: EpisodeTable) -> Ints:
     """IDs are hashes, so the lowest are a fair sample that changes little as the store grows.
 
     Operators, robots and play take turns, so that a small group is seen too.
     """
-    lots = np.argsort(np.argsort(np.array(facts.ids)))
-    groups = np.where(facts.equals("regime", "play"), 0, facts.codes("operator") + 2)
-    turns = np.full(len(facts), np.inf)
-    kinds = (facts.codes("embodiment") + 1) * (groups.max() + 1) + groups
-    for rows in runs_of(facts, kinds, ~facts.equals("verdict", "reject")):
+    lots = np.argsort(np.argsort(np.array(table.ids)))
+    groups = np.where(table.equals("regime", "play"), 0, table.codes("operator") + 2)
+    turns = np.full(len(table), np.inf)
+    kinds = (table.codes("embodiment") + 1) * (groups.max() + 1) + groups
+    for rows in runs_of(table, kinds, ~table.equals("verdict", "reject")):
         turns[rows[np.argsort(lots[rows])]] = np.arange(len(rows))
     chosen = np.lexsort((lots, turns))[:SAMPLE]
     return np.asarray(chosen[np.isfinite(turns[chosen])])
@@ -95,9 +95,9 @@ def track_of(episode: Episode) -> PoseTrack:
     return PoseTrack(tuple(names), np.hstack(poses), usual, peak)
 
 
-def audit_coverage(facts: EpisodeTable, tracks: Mapping[int, PoseTrack]) -> Section[Coverage]:
+def audit_coverage(table: EpisodeTable, tracks: Mapping[int, PoseTrack]) -> Section[Coverage]:
     """`tracks` is by row. Each robot is measured alone, against what its own episodes reach."""
-    robots, embodiments, is_play = defaultdict(list), facts.values("embodiment"), facts.equals("regime", "play")
+    robots, embodiments, is_play = defaultdict(list), table.values("embodiment"), table.equals("regime", "play")
     for row, track in tracks.items():
         if track.channels and np.isfinite(track.poses).all():
             robots[embodiments[row], track.channels].append(row)

@@ -53,24 +53,24 @@ class Diversity:
     not_recorded: dict[str, int]
 
 
-def audit_diversity(facts: EpisodeTable, plan: CollectionPlan, required: list[str]) -> Section[Diversity]:
+def audit_diversity(table: EpisodeTable, plan: CollectionPlan, required: list[str]) -> Section[Diversity]:
     """`required` are the context schema's keys. Rejected episodes cover nothing."""
-    counted = ~facts.equals("verdict", "reject")
-    keys = [_key(facts, key, counted) for key in KEYS]
-    varied = [row.column for row in keys if row.values > 1] + ["task"] * (len(facts.tally("task", counted)) > 1)
-    missing = {key: int((~facts.knows(key)).sum()) for key in dict.fromkeys((*KEYS, *_ALSO_EXPECTED, *required))}
-    missing["started_at"] = int((~np.isfinite(facts.started_s)).sum())
+    counted = ~table.equals("verdict", "reject")
+    keys = [_key(table, key, counted) for key in KEYS]
+    varied = [row.column for row in keys if row.values > 1] + ["task"] * (len(table.tally("task", counted)) > 1)
+    missing = {key: int((~table.knows(key)).sum()) for key in dict.fromkeys((*KEYS, *_ALSO_EXPECTED, *required))}
+    missing["started_at"] = int((~np.isfinite(table.started_s)).sum())
     data = Diversity(
         keys=keys,
-        cells=[row for pair in combinations(varied, 2) if (row := _cells(facts, *pair, counted))],
+        cells=[row for pair in combinations(varied, 2) if (row := _cells(table, *pair, counted))],
         not_recorded={key: count for key, count in missing.items() if count},
     )
-    return Section(data, [*_diagnose(data, plan, len(facts)), *_unread_times(facts)])
+    return Section(data, [*_diagnose(data, plan, len(table)), *_unread_times(table)])
 
 
-def crossing(facts: EpisodeTable, one: str, other: str, among: Mask) -> tuple[list[str], list[str], Ints] | None:
+def crossing(table: EpisodeTable, one: str, other: str, among: Mask) -> tuple[list[str], list[str], Ints] | None:
     """The values of two keys, commonest first, and the episodes for each pair. `other` has one value an episode."""
-    first, second, codes = facts.groups(one), facts.groups(other), facts.codes(other)
+    first, second, codes = table.groups(one), table.groups(other), table.codes(other)
     shape = len(first.names), len(second.names)
     is_both = (among & (codes >= 0))[first.rows]
     if shape[0] * shape[1] > _MOST_CELLS or not is_both.any():
@@ -82,9 +82,9 @@ def crossing(facts: EpisodeTable, one: str, other: str, among: Mask) -> tuple[li
     return [first.names[n] for n in rows], [second.names[n] for n in columns], counts[np.ix_(rows, columns)]
 
 
-def _key(facts: EpisodeTable, key: str, counted: Mask) -> KeyDiversity:
-    column = facts.best_key(key)
-    counts, known = facts.groups(column).counts(counted), int((facts.knows(column) & counted).sum())
+def _key(table: EpisodeTable, key: str, counted: Mask) -> KeyDiversity:
+    column = table.best_key(key)
+    counts, known = table.groups(column).counts(counted), int((table.knows(column) & counted).sum())
     largest = [code for code in np.argsort(-counts, kind="stable")[:MOST_LISTED] if counts[code]]
     return KeyDiversity(
         key=key,
@@ -94,13 +94,13 @@ def _key(facts: EpisodeTable, key: str, counted: Mask) -> KeyDiversity:
         values=int(np.count_nonzero(counts)),
         effective=effective_number(counts) if known else None,
         largest_share=share(counts.max(initial=0), known),
-        largest={facts.groups(column).names[code]: int(counts[code]) for code in largest},
+        largest={table.groups(column).names[code]: int(counts[code]) for code in largest},
     )
 
 
-def _cells(facts: EpisodeTable, one: str, other: str, counted: Mask) -> KeyCrossing | None:
+def _cells(table: EpisodeTable, one: str, other: str, counted: Mask) -> KeyCrossing | None:
     one, other = (other, one) if other == "objects" else (one, other)
-    if (found := crossing(facts, one, other, counted)) is None:
+    if (found := crossing(table, one, other, counted)) is None:
         return None
     rows, columns, counts = found
     empty = np.argwhere(counts[:MOST_LISTED, :MOST_LISTED] == 0)
@@ -115,14 +115,14 @@ def _cells(facts: EpisodeTable, one: str, other: str, counted: Mask) -> KeyCross
     )
 
 
-def _unread_times(facts: EpisodeTable) -> Iterator[Diagnosis]:
-    is_undated = np.isnan(facts.dated_s)
-    for key in filter(facts.has, TIME_KEYS if is_undated.any() else ()):
-        if len(rows := np.flatnonzero(is_undated & facts.knows(key))):
+def _unread_times(table: EpisodeTable) -> Iterator[Diagnosis]:
+    is_undated = np.isnan(table.dated_s)
+    for key in filter(table.has, TIME_KEYS if is_undated.any() else ()):
+        if len(rows := np.flatnonzero(is_undated & table.knows(key))):
             yield Diagnosis(
                 "times_unread",
                 f"{key} is ignored in {count_of(len(rows), 'episode')}, where it is no date with the year first, as "
-                f"in {facts.groups(key).names[facts.codes(key)[rows[0]]][:40]!r}. Write it as 2026-03-01T14:05.",
+                f"in {table.groups(key).names[table.codes(key)[rows[0]]][:40]!r}. Write it as 2026-03-01T14:05.",
             )
 
 

@@ -58,7 +58,7 @@ class NextBatch:
 class AuditFindings:
     """What the rest of the audit found."""
 
-    facts: EpisodeTable
+    table: EpisodeTable
     plan: CollectionPlan
     budget: Budget
     diversity: Diversity
@@ -68,16 +68,16 @@ class AuditFindings:
 
     @cached_property
     def counted(self) -> Mask:
-        return in_budget(self.facts)
+        return in_budget(self.table)
 
     @cached_property
     def tasks(self) -> list[str]:
         """The commonest."""
-        return self.values("task", self.counted & ~is_rare(self.facts, self.plan))[:_MOST_TASKS] or [""]
+        return self.values("task", self.counted & ~is_rare(self.table, self.plan))[:_MOST_TASKS] or [""]
 
     def values(self, key: str, among: Mask | None = None) -> list[str]:
         """The commonest first."""
-        return [name for name in self.facts.tally(key, self.counted if among is None else among) if name != "unknown"]
+        return [name for name in self.table.tally(key, self.counted if among is None else among) if name != "unknown"]
 
     def each_task(self, condition: Mapping[str, str], instruction: str, why: str) -> Iterator[Need]:
         return (Need({"task": task, **condition}, instruction, why) for task in self.tasks)
@@ -107,9 +107,9 @@ def missing_scenes(findings: AuditFindings) -> Iterator[Need]:
 
 
 def empty_cells(findings: AuditFindings) -> Iterator[Need]:
-    scene = findings.facts.best_key("scene")
+    scene = findings.table.best_key("scene")
     for key in _LEVELS:
-        if found := crossing(findings.facts, scene, key, findings.counted):
+        if found := crossing(findings.table, scene, key, findings.counted):
             scenes, values, counts = found
             for (y, x), task in zip(np.argwhere(counts == 0)[: 3 * _ROWS_WANTED], cycle(findings.tasks)):
                 instruction = f"In scene {scenes[y]}, set {key.replace('_', ' ')} to {values[x]}"
@@ -138,7 +138,7 @@ def takeovers(findings: AuditFindings) -> Iterator[Need]:
 def recoveries(findings: AuditFindings) -> Iterator[Need]:
     for key, verb in (("failure_mode", "had"), ("takeover_reason", "were taken over for")):
         pairs = (
-            zip(findings.facts.values("task"), findings.facts.values(key), strict=True) if findings.values(key) else ()
+            zip(findings.table.values("task"), findings.table.values(key), strict=True) if findings.values(key) else ()
         )
         for (task, cause), episodes in Counter(pair for pair in pairs if pair[1]).most_common(_MOST_CAUSES):
             instruction = f"Start from {cause.replace('_', ' ')}, recover, and finish the task"
@@ -146,7 +146,7 @@ def recoveries(findings: AuditFindings) -> Iterator[Need]:
 
 
 def rare_tasks(findings: AuditFindings) -> Iterator[Need]:
-    counts = findings.facts.tally("task", findings.counted & is_rare(findings.facts, findings.plan))
+    counts = findings.table.tally("task", findings.counted & is_rare(findings.table, findings.plan))
     for task in list(reversed(counts))[:_MOST_CAUSES]:
         yield Need({"task": task}, "Record this rare task", f"it has only {counts[task]:,} episodes")
 
@@ -157,7 +157,7 @@ def any_recovery(findings: AuditFindings) -> Iterator[Need]:
 
 
 def other_robots(findings: AuditFindings) -> Iterator[Need]:
-    main = main_embodiment(findings.facts, findings.plan)
+    main = main_embodiment(findings.table, findings.plan)
     for robot in [name for name in reversed(findings.values("embodiment")) if name != main][:_MOST_CAUSES] or [
         "another"
     ]:
@@ -166,9 +166,9 @@ def other_robots(findings: AuditFindings) -> Iterator[Need]:
 
 
 def repeats(findings: AuditFindings) -> Iterator[Need]:
-    key = findings.facts.best_key("scene")
+    key = findings.table.best_key("scene")
     for task in findings.tasks:
-        scenes = findings.values(key, findings.counted & findings.facts.equals("task", task))
+        scenes = findings.values(key, findings.counted & findings.table.equals("task", task))
         usual = {"scene": scenes[0]} if scenes else {}
         instruction = "Repeat the task in its usual setting, with the objects placed anew each time"
         yield Need({"task": task, **usual}, instruction, "volume is behind its plan")

@@ -96,45 +96,45 @@ class Operators:
     turnover: list[Turnover]
 
 
-def qualify(facts: EpisodeTable, plan: CollectionPlan) -> tuple[dict[str, str], Mask]:
+def qualify(table: EpisodeTable, plan: CollectionPlan) -> tuple[dict[str, str], Mask]:
     """Each operator's standing, and the episodes that were recorded without having qualified.
 
     An operator qualifies with the first run of attempts at the plan's task of which enough are usable. What they are
     known to have recorded before that run does not count as qualified.
     """
-    operators, size = facts.codes("operator"), int(plan.qualification_episodes)
-    is_attempt = facts.equals("task", plan.qualification_task) | facts.equals("task_script", plan.qualification_task)
-    is_attempt &= facts.knows("verdict")
-    standing, is_unqualified = {}, np.zeros(len(facts), bool)
-    for rows in runs_of(facts, operators):
-        attempts, name = rows[is_attempt[rows]], facts.groups("operator").names[operators[rows[0]]]
-        totals = np.append(0, np.cumsum(facts.is_usable[attempts]))
+    operators, size = table.codes("operator"), int(plan.qualification_episodes)
+    is_attempt = table.equals("task", plan.qualification_task) | table.equals("task_script", plan.qualification_task)
+    is_attempt &= table.knows("verdict")
+    standing, is_unqualified = {}, np.zeros(len(table), bool)
+    for rows in runs_of(table, operators):
+        attempts, name = rows[is_attempt[rows]], table.groups("operator").names[operators[rows[0]]]
+        totals = np.append(0, np.cumsum(table.is_usable[attempts]))
         passes = np.flatnonzero(totals[size:] - totals[:-size] >= plan.qualification_share * size - 1e-9)
         standing[name] = "qualified" if len(passes) else "failed" if len(attempts) >= size else "not tested"
-        is_unqualified[rows] = facts.dated_s[rows] < facts.dated_s[attempts[passes[0]]] if len(passes) else True
+        is_unqualified[rows] = table.dated_s[rows] < table.dated_s[attempts[passes[0]]] if len(passes) else True
     return standing, is_unqualified
 
 
 def audit_operators(
-    facts: EpisodeTable, everything: EpisodeTable, plan: CollectionPlan, forces: Floats
+    table: EpisodeTable, everything: EpisodeTable, plan: CollectionPlan, forces: Floats
 ) -> Section[Operators]:
     """`forces` has each episode's usual and peak force, or NaN. Qualification counts unselected attempts too."""
-    is_driven = ~facts.equals("regime", "play", "rollout")
-    usable = np.where(facts.knows("verdict") & is_driven, facts.is_usable, np.nan)
+    is_driven = ~table.equals("regime", "play", "rollout")
+    usable = np.where(table.knows("verdict") & is_driven, table.is_usable, np.nan)
     measures = {
-        "length": against_peers(facts, np.where(is_driven, facts.numbers("duration_s"), np.nan)),
-        "usable": _as_if_equally_hard(facts, usable),
-        "force": against_peers(facts, np.where(is_driven, forces[0], np.nan)),
-        "peak_force": against_peers(facts, np.where(is_driven, forces[1], np.nan)),
+        "length": against_peers(table, np.where(is_driven, table.numbers("duration_s"), np.nan)),
+        "usable": _as_if_equally_hard(table, usable),
+        "force": against_peers(table, np.where(is_driven, forces[0], np.nan)),
+        "peak_force": against_peers(table, np.where(is_driven, forces[1], np.nan)),
     }
     standing, is_unqualified = qualify(everything, plan) if plan.qualification_task else ({}, None)
-    people = _people(facts, measures, usable, standing)
-    unqualified = None if is_unqualified is None else int(facts.mask_of(everything.ids_at(is_unqualified)).sum())
-    key = facts.best_key("session")
+    people = _people(table, measures, usable, standing)
+    unqualified = None if is_unqualified is None else int(table.mask_of(everything.ids_at(is_unqualified)).sum())
+    key = table.best_key("session")
     # One that is inferred from pictures alone may be many that look alike, and so is not known to be long.
-    is_timed = facts.knows(key) & (np.isfinite(facts.started_s) | (key == "session"))
-    sessions = runs_of(facts, np.where(is_timed, combined(facts, key, "operator"), -1), is_driven)
-    long = list(_over_cap(facts, key, sessions, plan))
+    is_timed = table.knows(key) & (np.isfinite(table.started_s) | (key == "session"))
+    sessions = runs_of(table, np.where(is_timed, combined(table, key, "operator"), -1), is_driven)
+    long = list(_over_cap(table, key, sessions, plan))
     data = Operators(
         people=sorted(people, key=lambda row: -row.episodes),
         qualification_task=plan.qualification_task or None,
@@ -146,33 +146,33 @@ def audit_operators(
             over_cap=len(long),
             longest=sorted(long, key=lambda row: -row.minutes)[:MOST_LISTED],
         ),
-        session_drift=_drift(facts, sessions, measures),
-        turnover=list(_turnover(facts, measures)),
+        session_drift=_drift(table, sessions, measures),
+        turnover=list(_turnover(table, measures)),
     )
     return Section(data, list(_diagnose(data)))
 
 
-def _as_if_equally_hard(facts: EpisodeTable, usable: Floats) -> Floats:
+def _as_if_equally_hard(table: EpisodeTable, usable: Floats) -> Floats:
     """Whoever is given the hard task fails more, and that says nothing about them."""
-    peers, is_known = combined(facts, "task", "embodiment"), np.isfinite(usable)
+    peers, is_known = combined(table, "task", "embodiment"), np.isfinite(usable)
     sizes, totals = np.bincount(peers, is_known), np.bincount(peers, np.nan_to_num(usable))
     ease = np.where(sizes >= _FEWEST_PEERS, totals / sizes.clip(1) - _mean(usable), 0)
     return np.asarray(usable - ease[peers])
 
 
 def _people(
-    facts: EpisodeTable, measures: Measures, usable: Floats, standing: Mapping[str, str]
+    table: EpisodeTable, measures: Measures, usable: Floats, standing: Mapping[str, str]
 ) -> Iterator[OperatorSummary]:
     codes, lengths, is_success = (
-        facts.codes("operator"),
-        facts.numbers("duration_s"),
-        facts.equals("outcome", "success"),
+        table.codes("operator"),
+        table.numbers("duration_s"),
+        table.equals("outcome", "success"),
     )
-    has_outcome, everyone = facts.knows("outcome"), runs_of(facts, codes)
+    has_outcome, everyone = table.knows("outcome"), runs_of(table, codes)
     means = {name: np.array([_mean(values[rows]) for rows in everyone]) for name, values in measures.items()}
     spreads = {name: np.sqrt(_mean((values - _mean(values)) ** 2)) for name, values in measures.items()}
     for number, rows in enumerate(everyone):
-        operator, differs = facts.groups("operator").names[codes[rows[0]]], []
+        operator, differs = table.groups("operator").names[codes[rows[0]]], []
         for name, values in measures.items():
             # Against the typical colleague, so that one outlier does not make everyone else one.
             others, own = np.delete(means[name], number), values[rows][np.isfinite(values[rows])]
@@ -194,19 +194,19 @@ def _people(
         )
 
 
-def _over_cap(facts: EpisodeTable, key: str, sessions: list[Ints], plan: CollectionPlan) -> Iterator[LongSession]:
+def _over_cap(table: EpisodeTable, key: str, sessions: list[Ints], plan: CollectionPlan) -> Iterator[LongSession]:
     """Without start times, the episodes' own lengths are the least that the session can have lasted."""
-    starts, lengths, names, operators = facts.started_s, facts.numbers("duration_s"), facts.codes(key), None
+    starts, lengths, names, operators = table.started_s, table.numbers("duration_s"), table.codes(key), None
     for rows in sessions:
         span_s = (starts[rows] + lengths[rows]).max() - starts[rows].min()
         minutes = float(span_s if np.isfinite(span_s) else lengths[rows].sum()) / 60
         if minutes > plan.session_cap_min:
-            operators = operators or facts.values("operator")
-            name = facts.groups(key).names[names[rows[0]]]
+            operators = operators or table.values("operator")
+            name = table.groups(key).names[names[rows[0]]]
             yield LongSession(session=name, operator=operators[rows[0]], minutes=minutes, episodes=len(rows))
 
 
-def _drift(facts: EpisodeTable, sessions: list[Ints], measures: Measures) -> list[SessionDrift]:
+def _drift(table: EpisodeTable, sessions: list[Ints], measures: Measures) -> list[SessionDrift]:
     """The last third of each session against its first, for everyone and then for each operator."""
     sessions = [rows for rows in sessions if len(rows) >= _SHORTEST_SESSION]
     if len(sessions) < _FEWEST_SESSIONS:
@@ -214,7 +214,7 @@ def _drift(facts: EpisodeTable, sessions: list[Ints], measures: Measures) -> lis
     sizes = np.array([len(rows) for rows in sessions])
     rows, owner = np.concatenate(sessions), np.repeat(np.arange(len(sessions)), sizes)
     third = (np.arange(len(rows)) - np.repeat(np.cumsum(sizes) - sizes, sizes)) * 3 // sizes[owner]
-    operators, found = facts.codes("operator")[[own[0] for own in sessions]], []
+    operators, found = table.codes("operator")[[own[0] for own in sessions]], []
     for name in ("length", "usable"):
         values = measures[name][rows]
         ends = [np.isfinite(values) & (third == part) for part in (0, 2)]
@@ -227,7 +227,7 @@ def _drift(facts: EpisodeTable, sessions: list[Ints], measures: Measures) -> lis
             error = max(gaps.std(ddof=1), np.nanstd(late - early)) / np.sqrt(len(gaps))
             is_clear = bool(abs(gaps.mean()) > max(_NOTABLE[name] * 2 / 3, CLEAR_Z * error))
             if code is None or is_clear:
-                operator = None if code is None else facts.groups("operator").names[code]
+                operator = None if code is None else table.groups("operator").names[code]
                 change = _as_change(name, gaps.mean())
                 found.append(
                     SessionDrift(operator=operator, measure=name, change=change, sessions=len(gaps), clear=is_clear)
@@ -235,14 +235,14 @@ def _drift(facts: EpisodeTable, sessions: list[Ints], measures: Measures) -> lis
     return found
 
 
-def _turnover(facts: EpisodeTable, measures: Measures) -> Iterator[Turnover]:
+def _turnover(table: EpisodeTable, measures: Measures) -> Iterator[Turnover]:
     """A newcomer's first episodes on a rig, against those of an operator who is not seen again after they came."""
-    operators, names, rigs = facts.codes("operator"), facts.groups("operator").names, facts.codes("rig")
-    position = np.argsort(facts.order)
-    first, last = np.full(len(names), len(facts)), np.zeros(len(names), int)
+    operators, names, rigs = table.codes("operator"), table.groups("operator").names, table.codes("rig")
+    position = np.argsort(table.order)
+    first, last = np.full(len(names), len(table)), np.zeros(len(names), int)
     np.minimum.at(first, operators[operators >= 0], position[operators >= 0])
     np.maximum.at(last, operators[operators >= 0], position[operators >= 0])
-    for rows in runs_of(facts, rigs + 1, operators >= 0):
+    for rows in runs_of(table, rigs + 1, operators >= 0):
         for at in np.flatnonzero(position[rows] == first[operators[rows]]):
             code, earlier = operators[rows[at]], rows[:at]
             before = earlier[last[operators[earlier]] < first[code]][-_TURNOVER_EPISODES:]
@@ -252,7 +252,7 @@ def _turnover(facts: EpisodeTable, measures: Measures) -> Iterator[Turnover]:
             gaps = {name: gap for name, v in measures.items() if (gap := difference(v[after], v[before]))}
             if gaps:
                 yield Turnover(
-                    rig=facts.groups("rig").names[rigs[rows[0]]] if rigs[rows[0]] >= 0 else None,
+                    rig=table.groups("rig").names[rigs[rows[0]]] if rigs[rows[0]] >= 0 else None,
                     left=names[operators[before[-1]]],
                     came=names[code],
                     changes={name: _as_change(name, gap) for name, (gap, _) in gaps.items()},

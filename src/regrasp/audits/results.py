@@ -82,15 +82,15 @@ class RunResults:
     gains: list[DataGain]
 
 
-def audit_results(snapshot: Snapshot, facts: EpisodeTable) -> Section[RunResults]:
+def audit_results(snapshot: Snapshot, table: EpisodeTable) -> Section[RunResults]:
     splits = [read_record(snapshot, "split", name) for name in snapshot.names("split")]
-    twins, judge = find_twins(snapshot) if splits else [], RunJudge(snapshot, facts)
-    reports = (leak_report(record, facts, (), twins) for record in splits)
+    twins, judge = find_twins(snapshot) if splits else [], RunJudge(snapshot, table)
+    reports = (leak_report(record, table, (), twins) for record in splits)
     scored = [run for run in judge.runs.values() if run.details.get("trials") or run.details.get("results")]
     scores = [score for run in scored[-_MOST_RUNS:] for score in _scores(judge.describe(run))]
     data = RunResults(
         splits=[SplitLeaks(one.name, one.version, one.by, one.not_known, one.leaks) for one in reports],
-        simulated_tests=_simulated_tests(snapshot, facts, splits),
+        simulated_tests=_simulated_tests(snapshot, table, splits),
         scores=scores,
         across_places=_across_places(scores),
         gains=list(_gains(scores)),
@@ -98,12 +98,12 @@ def audit_results(snapshot: Snapshot, facts: EpisodeTable) -> Section[RunResults
     return Section(data, list(_diagnose(data)))
 
 
-def _simulated_tests(snapshot: Snapshot, facts: EpisodeTable, splits: Sequence[Record]) -> dict[str, int]:
-    is_simulated, simulated = facts.is_simulated, {}
+def _simulated_tests(snapshot: Snapshot, table: EpisodeTable, splits: Sequence[Record]) -> dict[str, int]:
+    is_simulated, simulated = table.is_simulated, {}
     releases = read_summaries(snapshot, "release") if is_simulated.any() else {}
     for record in (*splits, *(read_record(snapshot, "release", name) for name in releases)):
         held_out = (episode for part, ids in record.parts.items() if part != TRAIN for episode in ids)
-        if found := int((is_simulated & facts.mask_of(map(Lineage(snapshot).current, held_out))).sum()):
+        if found := int((is_simulated & table.mask_of(map(Lineage(snapshot).current, held_out))).sum()):
             simulated[f"{record.kind} {record.name}"] = found
     return simulated
 

@@ -31,21 +31,21 @@ def runs_behind(snapshot: Snapshot, policies: set[str]) -> dict[str, Record]:
 class RunJudge:
     """Sets runs' trials against their training data, with the context that the store has today."""
 
-    def __init__(self, snapshot: Snapshot, facts: EpisodeTable) -> None:
+    def __init__(self, snapshot: Snapshot, table: EpisodeTable) -> None:
         self.runs = read_summaries(snapshot, "run")
-        self._snapshot, self._facts = snapshot, facts
+        self._snapshot, self._table = snapshot, table
         self._trained: dict[str, list[str]] = {}
 
     def describe(self, run: Record) -> dict[str, Any]:
         releases = trained_on(run, self.runs)
         ids = {episode for name in releases for episode in self._training_part(name)}
-        trained: Mask = self._facts.mask_of(ids)
+        trained: Mask = self._table.mask_of(ids)
         places = by_place(run.details.get("trials", ()))
         return {
             **summary_of(run),
             "trained_on": releases,
             "training_episodes": len(ids),
-            "places": {place: seen_and_unseen(trials, self._facts, trained) for place, trials in places.items()},
+            "places": {place: seen_and_unseen(trials, self._table, trained) for place, trials in places.items()},
         }
 
     def _training_part(self, release: str) -> list[str]:

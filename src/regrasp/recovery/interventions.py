@@ -13,7 +13,7 @@ from regrasp.engine.pool import Pool
 from regrasp.formats.control import Stretch
 from regrasp.model.progress import Progress
 from regrasp.recovery.phases import phase_before
-from regrasp.recovery.phasing import Phaser
+from regrasp.recovery.phasing import PhaseFinder
 from regrasp.recovery.rounds import (
     RoundComparison,
     RoundSummary,
@@ -111,12 +111,12 @@ class Interventions:
 
 
 def help_needed(
-    snapshot: Snapshot, facts: EpisodeTable, everything: EpisodeTable, workers: int | None, progress: Progress
+    snapshot: Snapshot, table: EpisodeTable, everything: EpisodeTable, workers: int | None, progress: Progress
 ) -> list[TakeoverGroup]:
     """The groups of takeovers of each task's newest policy, the largest first."""
-    if not any(own.takeovers for own in read_happenings(snapshot, facts.ids).values()):
+    if not any(own.takeovers for own in read_happenings(snapshot, table.ids).values()):
         return []
-    newest = Rounds.read(snapshot, facts).newest()
+    newest = Rounds.read(snapshot, table).newest()
     groups = group_takeovers(newest, locate_takeovers(snapshot, everything, newest, workers, progress))
     return sorted(groups, key=lambda group: -group.takeovers)
 
@@ -128,10 +128,10 @@ def locate_takeovers(
     helped = [one for one in rounds.episodes if one.takeovers]
     moments = {one.id: [max(t.start_s - JUST_BEFORE_S, 0) for t in one.takeovers] for one in helped}
     with Pool(workers_for(len(moments), workers)) as pool:
-        phaser = Phaser(snapshot, everything, pool, progress)
-        tasks = phaser.tasks(moments.keys()) if moments else []
-        measured = phaser.measure(tasks, moments)
-        located = phaser.locate(tasks, measured, [one.id for one in helped if one.is_correction_only])
+        finder = PhaseFinder(snapshot, everything, pool, progress)
+        tasks = finder.tasks(moments.keys()) if moments else []
+        measured = finder.measure(tasks, moments)
+        located = finder.locate(tasks, measured, [one.id for one in helped if one.is_correction_only])
     task_of = {episode: task for task in tasks for episode in task.ids}
     happenings, indexes = read_happenings(snapshot, [one.id for one in helped]), everything.values("source_index")
     for one in helped:

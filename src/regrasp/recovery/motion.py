@@ -23,7 +23,7 @@ _LEAST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Channel:
+class MotionChannel:
     """`hand` is `left`, `right` or empty for a gripper's channel, and `None` for any other."""
 
     key: str
@@ -35,10 +35,10 @@ class Channel:
 
 
 @dataclass(frozen=True, eq=False)
-class Motion:
+class EpisodeMotion:
     rate_hz: float
     duration_s: float
-    channels: Sequence[Channel]
+    channels: Sequence[MotionChannel]
     values: Array
     has_invalid_gripper: bool
 
@@ -51,7 +51,7 @@ class Motion:
 
 
 @dataclass(frozen=True)
-class Gripper:
+class GripperChannels:
     """The mean of `keys`, which is 0 at `low` and 1 at `high`. `measured` is its state, beside commands."""
 
     name: str
@@ -62,38 +62,38 @@ class Gripper:
     closes_upwards: bool | None
     is_inferred: bool
 
-    def level(self, motion: Motion) -> Array:
+    def level(self, motion: EpisodeMotion) -> Array:
         return np.asarray((motion.columns(self.keys).mean(axis=1) - self.low) / (self.high - self.low))
 
 
 @dataclass(frozen=True)
-class Body:
+class RobotBody:
     """`scales` make the channels comparable. `is_velocity` if nothing says where the robot is, only how it moves."""
 
     keys: list[str]
     scales: list[float]
     is_velocity: bool
-    grippers: list[Gripper]
+    grippers: list[GripperChannels]
 
-    def fits(self, motion: Motion) -> bool:
+    def fits(self, motion: EpisodeMotion) -> bool:
         wanted = {*self.keys, *(key for one in self.grippers for key in (*one.keys, *one.measured))}
         return wanted <= {channel.key for channel in motion.channels}
 
-    def pose(self, motion: Motion) -> Array:
+    def pose(self, motion: EpisodeMotion) -> Array:
         scaled = motion.columns(self.keys) / self.scales
         return np.cumsum(scaled, axis=0) / motion.rate_hz if self.is_velocity else scaled
 
-    def place(self, motion: Motion) -> Array:
+    def place(self, motion: EpisodeMotion) -> Array:
         """Where the body is and how far its grippers are open, for each row."""
         return np.column_stack([self.pose(motion), *(gripper.level(motion) for gripper in self.grippers)])
 
-    def speed(self, motion: Motion) -> Array:
+    def speed(self, motion: EpisodeMotion) -> Array:
         return np.asarray(
             np.linalg.norm(np.gradient(motion.smoothed(self.pose(motion)), axis=0), axis=1) * motion.rate_hz
         )
 
 
-def motion_of(episode: Episode) -> Motion | None:
+def motion_of(episode: Episode) -> EpisodeMotion | None:
     """`None` if it has no states or actions, or too few samples."""
     signals = [s for s in episode.signals(Role.STATE, Role.ACTION) if len(s) > 2 and s.spec.width <= _MOST_CHANNELS]
     duration_s = episode.duration_s
@@ -111,12 +111,12 @@ def motion_of(episode: Episode) -> Motion | None:
                 is_invalid |= channel.hand is not None and not np.isfinite(recorded[:, number]).all()
     if not channels:
         return None
-    return Motion(
+    return EpisodeMotion(
         rate_hz, duration_s, channels, np.nan_to_num(np.stack(columns, axis=1)).astype(np.float32), is_invalid
     )
 
 
-def fit_body(motions: Sequence[Motion]) -> Body:
+def fit_body(motions: Sequence[EpisodeMotion]) -> RobotBody:
     """From episodes of one task that have the same channels."""
     channels = motions[0].channels
     pooled = np.concatenate([motion.values[:: max(len(motion.values) // 500, 1)] for motion in motions])
@@ -135,10 +135,10 @@ def fit_body(motions: Sequence[Motion]) -> Body:
         widest[_stream(channels[number])] = max(widest[_stream(channels[number])], float(high[number] - low[number]))
     scales = [max(float(high[n] - low[n]), 0.5 * widest[_stream(channels[n])]) for n in chosen]
     grippers = _grippers(channels, hands, motions, travel * moves)
-    return Body([channels[n].key for n in chosen], scales, any(channels[n].is_velocity for n in chosen), grippers)
+    return RobotBody([channels[n].key for n in chosen], scales, any(channels[n].is_velocity for n in chosen), grippers)
 
 
-def _channel(signal: Signal, number: int) -> Channel | None:
+def _channel(signal: Signal, number: int) -> MotionChannel | None:
     spec, named = signal.spec, channel_words(signal.spec, number)
     if is_force(named):
         return None
@@ -146,7 +146,7 @@ def _channel(signal: Signal, number: int) -> Channel | None:
     is_hand = bool(declared) or is_gripper(named)
     if is_hand and spec.role is Role.STATE and is_velocity(named):
         return None
-    return Channel(
+    return MotionChannel(
         key=f"{spec.name}:{number}",
         is_command=spec.role is Role.ACTION,
         is_velocity=is_velocity(named) or spec.convention.get("mode") in ("delta", "velocity"),
@@ -156,11 +156,13 @@ def _channel(signal: Signal, number: int) -> Channel | None:
     )
 
 
-def _stream(channel: Channel) -> str:
+def _stream(channel: MotionChannel) -> str:
     return channel.key.rpartition(":")[0]
 
 
-def _hands(channels: Sequence[Channel], pooled: Array, moves: Array, low: Array, high: Array) -> dict[str, list[int]]:
+def _hands(
+    channels: Sequence[MotionChannel], pooled: Array, moves: Array, low: Array, high: Array
+) -> dict[str, list[int]]:
     """By name; or, with no names, the channels that rest at two levels and stand where grippers usually do."""
     hands = defaultdict(list)
     for number, channel in enumerate(channels):
@@ -182,8 +184,8 @@ def _hands(channels: Sequence[Channel], pooled: Array, moves: Array, low: Array,
 
 
 def _grippers(
-    channels: Sequence[Channel], hands: dict[str, list[int]], motions: Sequence[Motion], travel: Array
-) -> list[Gripper]:
+    channels: Sequence[MotionChannel], hands: dict[str, list[int]], motions: Sequence[EpisodeMotion], travel: Array
+) -> list[GripperChannels]:
     """Commands are crisper than measurements. A hand that only trembles beside one that works is left out."""
     found, reaches = [], []
     for side, numbers in hands.items():
@@ -201,12 +203,14 @@ def _grippers(
             first = channels[own[0]]
             name = side if side.startswith("channel") else f"{side} gripper".strip()
             keys, states = ([channels[n].key for n in group] for group in (own, measured if commanded else ()))
-            found.append(Gripper(name, keys, float(low), float(high), states, first.closes_upwards, first.hand is None))
+            found.append(
+                GripperChannels(name, keys, float(low), float(high), states, first.closes_upwards, first.hand is None)
+            )
             reaches.append(np.quantile([np.ptp(level) for level in levels], 0.75))
     return [one for one, reach in zip(found, reaches, strict=True) if reach >= _ACTIVE_SHARE * max(reaches)]
 
 
-def _together(numbers: list[int], motions: Sequence[Motion]) -> list[int]:
+def _together(numbers: list[int], motions: Sequence[EpisodeMotion]) -> list[int]:
     """The fingers that move with the one that moves most; two jaws may mirror each other, and would cancel."""
     if len(numbers) < 2:
         return numbers

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.signal import find_peaks
 
-from regrasp.recovery.motion import Array, Body, Gripper, Motion, fit_body
+from regrasp.recovery.motion import Array, EpisodeMotion, GripperChannels, RobotBody, fit_body
 
 IDLE = 0
 _HALT = -1
@@ -55,7 +55,7 @@ class Phase:
 class Script:
     """`brisk` is the task's usual top speed, and `agreement` the share of episodes with exactly these landmarks."""
 
-    body: Body
+    body: RobotBody
     tokens: list[Token]
     poses: list[list[float]]
     paths: list[float]
@@ -84,12 +84,14 @@ class Script:
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> "Script":
-        body = Body(**{**document["body"], "grippers": [Gripper(**one) for one in document["body"]["grippers"]]})
+        body = RobotBody(
+            **{**document["body"], "grippers": [GripperChannels(**one) for one in document["body"]["grippers"]]}
+        )
         tokens = [(which, direction) for which, direction in document["tokens"]]
         return cls(body, tokens, document["poses"], document["paths"], document["brisk"], document["agreement"])
 
 
-def fit_script(motions: Sequence[Motion]) -> Script:
+def fit_script(motions: Sequence[EpisodeMotion]) -> Script:
     """From episodes of one task that went well, as far as is known."""
     usual = Counter(tuple(motion.channels) for motion in motions).most_common(1)[0][0]
     motions = [motion for motion in motions if tuple(motion.channels) == usual]
@@ -111,7 +113,7 @@ def fit_script(motions: Sequence[Motion]) -> Script:
     return Script(body, list(tokens), poses, paths, brisk, counts[tokens] / len(found))
 
 
-def landmarks(body: Body, motion: Motion, brisk: float) -> list[Landmark]:
+def landmarks(body: RobotBody, motion: EpisodeMotion, brisk: float) -> list[Landmark]:
     pose, speed = body.pose(motion), body.speed(motion) / brisk
     spans = [
         ((which, direction), first, stop)
@@ -144,7 +146,7 @@ def swings(level: Array) -> Iterator[tuple[int, int, int]]:
         yield 1 if level[end] > level[start] else -1, start + first, start + stop + 1
 
 
-def find_phases(script: Script, motion: Motion) -> list[Phase]:
+def find_phases(script: Script, motion: EpisodeMotion) -> list[Phase]:
     """They cover the episode without gaps."""
     speed, rate_hz = script.body.speed(motion) / script.brisk, motion.rate_hz
     found = landmarks(script.body, motion, script.brisk)
@@ -170,11 +172,11 @@ def find_phases(script: Script, motion: Motion) -> list[Phase]:
         if len(ends) >= _LEAST_IDLE_S * rate_hz:
             ends[ends % 2 == 1] = IDLE
     edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(numbers)]
-    phases, seen = [], {IDLE: False}
+    phases, is_reached = [], {IDLE: False}
     for first, stop in pairwise(edges):
         number, end_s = int(numbers[first]), motion.duration_s if stop == len(numbers) else stop / rate_hz
-        phases.append(Phase(number, first / rate_hz, end_s, seen.get(number, False)))
-        seen[number] = number != IDLE
+        phases.append(Phase(number, first / rate_hz, end_s, is_reached.get(number, False)))
+        is_reached[number] = number != IDLE
     return phases
 
 

@@ -10,14 +10,18 @@ import numpy as np
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.parts import held_out_by_any
 from regrasp.engine.pool import Failure, Pool
+from regrasp.formats.control import PHASE
+from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
-from regrasp.recovery.motion import Motion, motion_of
-from regrasp.recovery.phases import IDLE, Phase, Script, find_phases, fit_script, phase_before
+from regrasp.model.wording import some_of
+from regrasp.recovery.motion import EpisodeMotion, motion_of
+from regrasp.recovery.phases import Phase, Script, find_phases, fit_script, phase_before
 from regrasp.recovery.signals import measure_signals
 from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.lineage import episode_rows
 from regrasp.store.objects import sha256_of
 from regrasp.store.store import Change, Snapshot, to_json
+from regrasp.store.vocabulary import read_vocabulary
 
 KIND = "phases"
 _FITTED_ON = 60
@@ -51,7 +55,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Measured:
-    """For each moment that was asked for, `states` has the body's channels, and `places` is its `Body.place`."""
+    """For each moment that was asked for, `states` has the body's channels, and `places` is its `MotionModel.place`."""
 
     phases: Sequence[Phase]
     signals: Mapping[str, Any]
@@ -59,18 +63,18 @@ class Measured:
     places: Sequence[Sequence[float]] = ()
 
 
-class Phaser:
-    """`facts` are the whole store's, so that a selection is numbered as its task is."""
+class PhaseFinder:
+    """`table` is the whole store's, so that a selection is numbered as its task is."""
 
-    def __init__(self, snapshot: Snapshot, facts: EpisodeTable, pool: Pool, progress: Progress) -> None:
-        self._snapshot, self._facts, self._pool, self._progress = snapshot, facts, pool, progress
-        self._is_fragment = facts.equals("correction_only", "true")
+    def __init__(self, snapshot: Snapshot, table: EpisodeTable, pool: Pool, progress: Progress) -> None:
+        self._snapshot, self._table, self._pool, self._progress = snapshot, table, pool, progress
+        self._is_fragment = table.equals("correction_only", "true")
         self._flaws = (
-            facts.mask_of(held_out_by_any(snapshot)),
+            table.mask_of(held_out_by_any(snapshot)),
             self._is_fragment,
-            facts.equals("verdict", "reject"),
-            facts.equals("outcome", "failure", "partial"),
-            facts.equals("regime", "intervention"),
+            table.equals("verdict", "reject"),
+            table.equals("outcome", "failure", "partial"),
+            table.equals("regime", "intervention"),
         )
         self.skipped: dict[str, str] = {}
 
@@ -86,7 +90,7 @@ class Phaser:
             if task.key in named:
                 names = {int(number): name for number, name in named[task.key]["names"].items()}
                 tasks[position] = replace(task, script=Script.from_json(named[task.key]["script"]), names=names)
-            elif motions := [found for _ in examples[task.key] if isinstance(found := next(outcomes), Motion)]:
+            elif motions := [found for _ in examples[task.key] if isinstance(found := next(outcomes), EpisodeMotion)]:
                 tasks[position] = replace(task, script=fit_script(motions))
         return tasks
 
@@ -104,15 +108,17 @@ class Phaser:
 
     def locate(self, tasks: Sequence[Task], measured: Mapping[str, Measured], ids: Collection[str]) -> dict[str, int]:
         """The phase at each lone correction's first moment: that of the nearest states in its task's whole episodes."""
-        found, wanted, durations = {}, measured.keys() & set(ids), self._facts.values("duration_s")
+        found, wanted, durations = {}, measured.keys() & set(ids), self._table.values("duration_s")
         shares = (np.arange(_GUIDE_MOMENTS) + 0.5) / _GUIDE_MOMENTS
         for task in (task for task in tasks if task.script and not task.script.body.is_velocity):
             own = [episode for episode in task.ids if episode in wanted]
             guides = [e for e in self._examples(task) if self._has_phases(e, task) and e not in wanted] if own else []
-            moments = {e: (shares * durations[self._facts.row_of[e]]).tolist() for e in guides[:_GUIDES]}
-            seen = self.measure([task], moments) if moments else {}
-            numbers = [phase_before(one.phases, time_s) or 1 for e, one in seen.items() for time_s in moments[e]]
-            places = np.array([place for one in seen.values() for place in one.places])
+            moments = {e: (shares * durations[self._table.row_of[e]]).tolist() for e in guides[:_GUIDES]}
+            guide_phases = self.measure([task], moments) if moments else {}
+            numbers = [
+                phase_before(one.phases, time_s) or 1 for e, one in guide_phases.items() for time_s in moments[e]
+            ]
+            places = np.array([place for one in guide_phases.values() for place in one.places])
             for episode in own if places.size else ():
                 distances = np.linalg.norm(places - measured[episode].places[0], axis=1)
                 votes = Counter(numbers[row] for row in np.argsort(distances, kind="stable")[:_NEIGHBOURS])
@@ -121,12 +127,12 @@ class Phaser:
 
     def _has_phases(self, episode: str, task: Task) -> bool:
         """A correction that was saved alone starts anywhere in its task."""
-        return not task.is_play and not self._is_fragment[self._facts.row_of[episode]]
+        return not task.is_play and not self._is_fragment[self._table.row_of[episode]]
 
     def _grouped(self) -> Iterator[Task]:
-        facts, groups = self._facts, defaultdict(list)
-        streams = episode_rows(self._snapshot, facts.ids, ["streams"])
-        columns = facts.ids, facts.values("task"), facts.values("embodiment"), facts.equals("regime", "play").tolist()
+        table, groups = self._table, defaultdict(list)
+        streams = episode_rows(self._snapshot, table.ids, ["streams"])
+        columns = table.ids, table.values("task"), table.values("embodiment"), table.equals("regime", "play").tolist()
         for episode, task, embodiment, is_play in zip(*columns, strict=True):
             layout = sorted(
                 (s["name"], s["shape"]) for s in streams[episode]["streams"] if s["role"] in ("state", "action")
@@ -137,11 +143,11 @@ class Phaser:
 
     def _examples(self, task: Task) -> list[str]:
         """The cleanest that there are enough of, spread over the task."""
-        facts, rows = self._facts, np.array([self._facts.row_of[episode] for episode in task.ids])
+        table, rows = self._table, np.array([self._table.row_of[episode] for episode in task.ids])
         for is_unfit in self._flaws:
             if np.count_nonzero(~is_unfit[rows]) >= min(_FEWEST_GOOD, (len(rows) + 1) // 2):
                 rows = rows[~is_unfit[rows]]
-        return sorted(facts.ids[row] for row in rows)[:_FITTED_ON]  # IDs are hashes, so the first are a fair sample.
+        return sorted(table.ids[row] for row in rows)[:_FITTED_ON]  # IDs are hashes, so the first are a fair sample.
 
     def _refs(self, ids: Sequence[str]) -> dict[str, StoredEpisode]:
         refs = stored_refs(self._snapshot, ids)
@@ -160,34 +166,22 @@ def stored_refs(snapshot: Snapshot, ids: Collection[str]) -> dict[str, StoredEpi
     return {ref.id: ref for ref in refs}
 
 
-def phase_table(task: Task, measured: Mapping[str, Measured]) -> list[dict[str, Any]]:
-    """Each phase, the episodes that reach it, and its usual start and length."""
-    spans, own = defaultdict(list), [episode for episode in task.ids if episode in measured]
-    if not any(measured[episode].phases for episode in own):
-        return []
-    for episode in own:
-        for phase in (phase for phase in measured[episode].phases if phase.number != IDLE and not phase.is_retry):
-            spans[phase.number].append((phase.start_s, phase.end_s - phase.start_s))
-    return [
-        {
-            "number": number,
-            "name": task.names.get(number),
-            "what": task.script.describe(number),
-            "episodes": len(spans[number]),
-            **dict(
-                zip(
-                    ("start_s", "duration_s"),
-                    np.median(spans[number], axis=0).round(2).tolist() if spans[number] else (None, None),
-                    strict=True,
-                )
-            ),
-        }
-        for number in range(1, task.script.count + 1 if task.script and not task.is_play else 0)
-        if task.script
-    ]
+def with_phase_names(tasks: Sequence[Task], names: Mapping[int, str], snapshot: Snapshot) -> Task:
+    if len(tasks) > 1:
+        raise RegraspError(
+            f"--name is for one task on one robot, and {len(tasks)} are selected: "
+            f"{some_of(repr(task.task) for task in tasks)}. Choose with --where."
+        )
+    task, vocabulary = tasks[0], read_vocabulary(snapshot)
+    count = task.script.count if task.script and not task.is_play else 0
+    for number in (number for number in names if not 1 <= number <= count):
+        raise RegraspError(f"--name {number}: {task.task!r} has {count} phases. `regrasp annotate` lists them.")
+    return replace(
+        task, names={**task.names, **{number: vocabulary.accept(PHASE, name) for number, name in names.items()}}
+    )
 
 
-def _motion(ref: StoredEpisode) -> Motion | None:
+def _motion(ref: StoredEpisode) -> EpisodeMotion | None:
     return motion_of(ref.load())
 
 

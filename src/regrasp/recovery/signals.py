@@ -8,7 +8,7 @@ import numpy as np
 from scipy.signal import savgol_filter
 
 from regrasp.align.series import runs
-from regrasp.recovery.motion import Array, Motion
+from regrasp.recovery.motion import Array, EpisodeMotion
 from regrasp.recovery.phases import IDLE, Phase, Script, swings
 
 _PAUSE_S, _STILL_SHARE = 1.0, 0.08
@@ -18,7 +18,7 @@ _CHATTER_S, _CHATTER_MOVES = 1.0, 4
 _FOLLOW_S = 1.0
 
 
-def measure_signals(script: Script, motion: Motion, phases: Sequence[Phase]) -> dict[str, Any]:
+def measure_signals(script: Script, motion: EpisodeMotion, phases: Sequence[Phase]) -> dict[str, Any]:
     """Without the signals that its channels cannot give."""
     found: dict[str, Any] = {}
     if script.body.keys:
@@ -43,7 +43,7 @@ def measure_signals(script: Script, motion: Motion, phases: Sequence[Phase]) -> 
     return {key: float(f"{v:.5g}") if isinstance(v, float) else v for key, v in found.items() if v is not None}
 
 
-def _pauses(script: Script, motion: Motion, speed: Array) -> list[float]:
+def _pauses(script: Script, motion: EpisodeMotion, speed: Array) -> list[float]:
     is_still = speed < _STILL_SHARE
     for gripper in script.body.grippers:
         for _, first, stop in swings(motion.smoothed(gripper.level(motion))):
@@ -69,7 +69,7 @@ def _jitter(pose: Array, rate_hz: float) -> float:
     return float(np.sqrt(((pose - savgol_filter(pose, window, 2, axis=0)) ** 2).sum(axis=1).mean()))
 
 
-def _gripper_problem(script: Script, motion: Motion, *, expects_moves: bool) -> str | None:
+def _gripper_problem(script: Script, motion: EpisodeMotion, *, expects_moves: bool) -> str | None:
     if motion.has_invalid_gripper:
         return "not_finite"
     for which, gripper in enumerate(script.body.grippers):

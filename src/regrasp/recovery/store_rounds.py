@@ -41,9 +41,9 @@ class Rounds:
     runs: Mapping[str, Record]
 
     @classmethod
-    def read(cls, snapshot: Snapshot, facts: EpisodeTable, hold_s: float = HOLD_S, order: Sequence[str] = ()) -> Self:
+    def read(cls, snapshot: Snapshot, table: EpisodeTable, hold_s: float = HOLD_S, order: Sequence[str] = ()) -> Self:
         """With `order`, only those policies."""
-        attempts = _attempts(facts, read_happenings(snapshot, facts.ids), hold_s)
+        attempts = _attempts(table, read_happenings(snapshot, table.ids), hold_s)
         runs = runs_behind(snapshot, {one.policy for one in attempts})
         names, ordered_by = order_policies(attempts, {name: run.commit for name, run in runs.items()})
         for name in (name for name in order if name not in names):
@@ -73,13 +73,13 @@ class Rounds:
         return [compare_rounds(*pair) for own in self.by_task.values() for pair in pairwise(own.values())]
 
 
-def _attempts(facts: EpisodeTable, happenings: Mapping[str, Happenings], hold_s: float) -> list[PolicyEpisode]:
-    helped = facts.mask_of(episode for episode, own in happenings.items() if own.takeovers)
-    facts = facts.take(under_a_policy(facts) | helped)
-    attempts, rows, named = [], facts.table.to_pylist(), defaultdict(set)
+def _attempts(table: EpisodeTable, happenings: Mapping[str, Happenings], hold_s: float) -> list[PolicyEpisode]:
+    helped = table.mask_of(episode for episode, own in happenings.items() if own.takeovers)
+    table = table.take(under_a_policy(table) | helped)
+    attempts, rows, named = [], table.table.to_pylist(), defaultdict(set)
     for row in (row for row in rows if row["policy"]):
         named[row["source_path"], row["dataset"]].add(row["policy"])
-    for row, dated_s in zip(rows, facts.dated_s.tolist(), strict=True):
+    for row, dated_s in zip(rows, table.dated_s.tolist(), strict=True):
         spans, outcome = happenings.get(row["id"], Happenings()).takeovers, row.get("outcome")
         # Evo-RL names the policy only on its frames, so not in an attempt that a person drove throughout.
         if is_all_human(spans, row["duration_s"]) and len(others := named[row["source_path"], row["dataset"]]) == 1:

@@ -28,14 +28,14 @@ class StoredStory:
         return replace(self.story, progress=[*self.story.progress, *known])
 
 
-def read_stories(snapshot: Snapshot, facts: EpisodeTable, recipe: RewardRecipe | None) -> dict[str, StoredStory]:
+def read_stories(snapshot: Snapshot, table: EpisodeTable, recipe: RewardRecipe | None) -> dict[str, StoredStory]:
     """Raises `RegraspError` if the recipe needs annotations that some episodes lack."""
-    happenings = read_happenings(snapshot, facts.ids)
-    events = annotations.read_set(snapshot, EVENTS, episodes=facts.ids) if recipe and recipe.phase else {}
-    scores = annotations.read_set(snapshot, SCORES, episodes=facts.ids) if recipe and recipe.needs_progress else {}
+    happenings = read_happenings(snapshot, table.ids)
+    events = annotations.read_set(snapshot, EVENTS, episodes=table.ids) if recipe and recipe.phase else {}
+    scores = annotations.read_set(snapshot, SCORES, episodes=table.ids) if recipe and recipe.needs_progress else {}
     stories = {}
     for episode, duration_s, outcome, ended_by in zip(
-        *map(facts.values, ("id", "duration_s", "outcome", "ended_by")), strict=True
+        *map(table.values, ("id", "duration_s", "outcome", "ended_by")), strict=True
     ):
         own = happenings.get(episode, Happenings())
         scored = [
@@ -49,12 +49,14 @@ def read_stories(snapshot: Snapshot, facts: EpisodeTable, recipe: RewardRecipe |
         stories[episode] = StoredStory(
             story, [(label.frame, value) for label, value in scored if label.frame is not None]
         )
-    if recipe and recipe.phase and (lacking := [episode for episode in facts.ids if episode not in events]):
+    if recipe and recipe.phase and (lacking := [episode for episode in table.ids if episode not in events]):
         raise RegraspError(
             f"the reward's term phase needs phases, which are missing for {count_of(len(lacking), 'episode')} "
             f"({some_of(lacking)}). Run `regrasp annotate`."
         )
-    lacking = [episode for episode, told in stories.items() if not (told.story.progress or told.progress_by_frame)]
+    lacking = [
+        episode for episode, stored in stories.items() if not (stored.story.progress or stored.progress_by_frame)
+    ]
     if recipe and recipe.needs_progress and lacking:
         raise RegraspError(
             f"the reward's term progress needs the key progress in the set {SCORES}, which is missing for "

@@ -35,14 +35,14 @@ def describe_part(
     snapshot: Snapshot,
     record: Record,
     part: str,
-    facts: EpisodeTable,
+    table: EpisodeTable,
     everything: EpisodeTable,
     clearance: Clearance,
     twins: list[list[str]],
 ) -> dict[str, Any]:
-    """`snapshot` is at the release's commit. `facts` has the part's episodes, and `everything` the store's."""
-    details, recipes = record.details, [record.recipes.get(episode, {}) for episode in facts.ids]
-    verdicts = [own.get("verdict", verdict) for own, verdict in zip(recipes, facts.values("verdict"), strict=True)]
+    """`snapshot` is at the release's commit. `table` has the part's episodes, and `everything` the store's."""
+    details, recipes = record.details, [record.recipes.get(episode, {}) for episode in table.ids]
+    verdicts = [own.get("verdict", verdict) for own, verdict in zip(recipes, table.values("verdict"), strict=True)]
     licensing = clearance.to_json()
     licensing["sources"] = [
         {**source, "location": source["location"] if source["location"].startswith("hf://") else None}
@@ -51,7 +51,7 @@ def describe_part(
     licensing["terms"] = {name: {**terms, "note": ""} for name, terms in licensing["terms"].items()}
     licensing["flags"] = [flag["message"] for flag in licensing["flags"]]
     splits = [key.removeprefix("split/") for key in record.cites]
-    is_play = facts.equals("regime", "play")
+    is_play = table.equals("regime", "play")
     return {
         "release": record.name,
         "part": part,
@@ -62,30 +62,30 @@ def describe_part(
             key for name in splits for key in read_summaries(snapshot, "split")[name].details.get("by", ())
         ],
         "parts": {name: len(ids) for name, ids in record.parts.items()},
-        "hours": _hours(facts),
+        "hours": _hours(table),
         "is_weighted": any("weight" in own for own in recipes),
-        "tallies": {key: facts.tally(key) for key in ("task", "regime", "outcome", "embodiment", "simulated")},
-        "streams": views.query(snapshot, _STREAMS, only=facts.ids).to_pylist(),
+        "tallies": {key: table.tally(key) for key in ("task", "regime", "outcome", "embodiment", "simulated")},
+        "streams": views.query(snapshot, _STREAMS, only=table.ids).to_pylist(),
         "gate": {
-            "verdicts": facts.with_columns({"verdict": verdicts}).tally("verdict"),
-            "overruled": int((facts.equals("verdict", "pass") & ~facts.equals("gate_verdict", "pass")).sum()),
+            "verdicts": table.with_columns({"verdict": verdicts}).tally("verdict"),
+            "overruled": int((table.equals("verdict", "pass") & ~table.equals("gate_verdict", "pass")).sum()),
             "repaired": sum("repairs" in own for own in recipes),
-            "findings": views.query(snapshot, _FINDINGS, only=facts.ids).to_pylist(),
+            "findings": views.query(snapshot, _FINDINGS, only=table.ids).to_pylist(),
             "left_out": {REASONS.get(why, why): count for why, count in details.get("left_out", {}).items()},
         },
-        "coverage": [_coverage(facts, facts.best_key(key)) for key in COVERAGE_KEYS],
+        "coverage": [_coverage(table, table.best_key(key)) for key in COVERAGE_KEYS],
         "licensing": licensing,
-        "play": _play(snapshot, record, facts.take(is_play), everything, twins) if is_play.any() else None,
+        "play": _play(snapshot, record, table.take(is_play), everything, twins) if is_play.any() else None,
     }
 
 
-def _hours(facts: EpisodeTable) -> float:
-    return float(facts.numbers("duration_s").sum() / 3600)
+def _hours(table: EpisodeTable) -> float:
+    return float(table.numbers("duration_s").sum() / 3600)
 
 
-def _coverage(facts: EpisodeTable, key: str) -> dict[str, Any]:
-    counts = facts.groups(key).counts()
-    known = int(facts.knows(key).sum())
+def _coverage(table: EpisodeTable, key: str) -> dict[str, Any]:
+    counts = table.groups(key).counts()
+    known = int(table.knows(key).sum())
     return {"key": key, "values": int((counts > 0).sum()), "effective": effective_number(counts), "episodes": known}
 
 

@@ -51,8 +51,8 @@ class Candidates:
         refuse_if_taken(snapshot, "release", options.name)
         self.snapshot, self.options = snapshot, options
         self.held = find_held_out(snapshot, options.split)
-        self._facts = EpisodeTable.read(snapshot, options.where)
-        if not len(self._facts):
+        self._table = EpisodeTable.read(snapshot, options.where)
+        if not len(self._table):
             cause = f"no episode matches {options.where!r}" if options.where else "holds no episodes"
             raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
         if options.qualified_only and not read_plan(snapshot).qualification_task:
@@ -60,55 +60,55 @@ class Candidates:
                 "--qualified-only needs the task on which operators qualify. Set qualification_task in the file that "
                 "`regrasp plan` prints, and save it with `regrasp plan FILE --save`."
             )
-        self.weights = _weights_by_episode(self._facts, options.weights)
+        self.weights = _weights_by_episode(self._table, options.weights)
 
     def judge(self, mended: Mapping[str, Mended | None]) -> Eligibility:
         """Raises `RegraspError` if the licences forbid the use, or nothing is left to train on."""
         options, twins = self.options, find_twins(self.snapshot)
-        facts = self._with_verdicts(mended)
+        table = self._with_verdicts(mended)
         parts, reasons = self._parts()
-        reasons |= unfit_for(facts, options.purpose, waive_review="review" in options.waivers)
+        reasons |= unfit_for(table, options.purpose, waive_review="review" in options.waivers)
         if options.repairs:  # An older verdict, or a person's, does not say what to repair.
-            reasons["not_checked"] |= ~facts.mask_of(mended)
-        happenings = read_happenings(self.snapshot, facts.ids)
-        has_takeover = facts.mask_of(episode for episode, own in happenings.items() if own.takeovers)
+            reasons["not_checked"] |= ~table.mask_of(mended)
+        happenings = read_happenings(self.snapshot, table.ids)
+        has_takeover = table.mask_of(episode for episode, own in happenings.items() if own.takeovers)
         if not options.unlabelled_rollouts:
-            reasons["no_outcome"] = under_a_policy(facts) & ~facts.knows("outcome") & ~has_takeover
+            reasons["no_outcome"] = under_a_policy(table) & ~table.knows("outcome") & ~has_takeover
         if options.treatment.clips:
             reasons["no_takeover"] = ~has_takeover
         if options.qualified_only:
             reasons["unqualified"] = self._unqualified()
-        reasons["near_duplicate"] |= _shared_with_held_out([twin_groups(facts, twins)], parts, _kept(reasons))
+        reasons["near_duplicate"] |= _shared_with_held_out([twin_groups(table, twins)], parts, _kept(reasons))
         held_out_by = self.held.split.details.get("by", ()) if self.held.split else ()
-        reasons["now_leaking"] |= _shared_with_held_out(map(facts.groups, held_out_by), parts, _kept(reasons))
+        reasons["now_leaking"] |= _shared_with_held_out(map(table.groups, held_out_by), parts, _kept(reasons))
         origins = Origins(self.snapshot, twins)
-        clearance = origins.clear(facts.take(_kept(reasons)), options.use)
+        clearance = origins.clear(table.take(_kept(reasons)), options.use)
         if options.skip_unlicensed:
-            reasons["unlicensed"] = facts.mask_of(clearance.refused)
-            clearance = origins.clear(facts.take(_kept(reasons)), options.use)
+            reasons["unlicensed"] = table.mask_of(clearance.refused)
+            clearance = origins.clear(table.take(_kept(reasons)), options.use)
         elif clearance.refused and "license" not in options.waivers:
             raise RegraspError(
                 f"release {options.name} cannot be made for {options.use} use: {clearance.refusal()}. "
                 f"`regrasp license report --use {options.use} --json` lists them all. Leave them out with "
                 f"--skip-unlicensed, correct their licence, or log --waive-license REASON. {DISCLAIMER}"
             )
-        kept, left_out = _kept(reasons), {why: facts.ids_at(mask) for why, mask in first_reasons(reasons).items()}
+        kept, left_out = _kept(reasons), {why: table.ids_at(mask) for why, mask in first_reasons(reasons).items()}
         parts = {part: members & kept for part, members in parts.items()}
         if not parts[TRAIN].any():
             self._refuse_as_empty(left_out)
-        return Eligibility(facts, parts, kept, left_out, has_takeover, clearance)
+        return Eligibility(table, parts, kept, left_out, has_takeover, clearance)
 
     def _parts(self) -> tuple[dict[str, Mask], dict[str, Mask]]:
         """The parts, and by reason those who are in none. A copy adds nothing to a test, so it is in none."""
-        facts, held, listed = self._facts, self.held, self.held.split.parts if self.held.split else {}
+        table, held, listed = self._table, self.held, self.held.split.parts if self.held.split else {}
         members: dict[str, list[str]] = {TRAIN: [], **{part: [] for part in listed}}
-        for episode in facts.ids:
+        for episode in table.ids:
             members.setdefault(held.parts.get(episode, TRAIN), []).append(episode)
-        is_loose, was_trained = facts.mask_of(members.pop(NO_PART, ())), facts.mask_of(listed.get(TRAIN, ()))
-        is_absent = ~facts.mask_of(episode for ids in listed.values() for episode in ids)
-        return {part: facts.mask_of(ids) for part, ids in members.items()}, {
+        is_loose, was_trained = table.mask_of(members.pop(NO_PART, ())), table.mask_of(listed.get(TRAIN, ()))
+        is_absent = ~table.mask_of(episode for ids in listed.values() for episode in ids)
+        return {part: table.mask_of(ids) for part, ids in members.items()}, {
             "not_in_split": is_absent & (is_loose | bool(listed and not self.options.takes_newer)),
-            "near_duplicate": facts.mask_of(held.copies),
+            "near_duplicate": table.mask_of(held.copies),
             "now_leaking": is_loose & was_trained,
         }
 
@@ -117,17 +117,17 @@ class Candidates:
         lifted = {episode: own.verdict.value for episode, own in mended.items() if own}
         for episode, review in whole_values(self.snapshot, REVIEW, lifted).items():
             lifted[episode] = review.get("verdict", lifted[episode])
-        verdicts = map(lifted.get, self._facts.ids, self._facts.values("verdict"))
-        return self._facts.with_columns({"verdict": list(verdicts)})
+        verdicts = map(lifted.get, self._table.ids, self._table.values("verdict"))
+        return self._table.with_columns({"verdict": list(verdicts)})
 
     def _unqualified(self) -> Mask:
         """Attempts outside the selection count too."""
         everything = EpisodeTable.read(self.snapshot)
-        return self._facts.mask_of(everything.ids_at(qualify(everything, read_plan(self.snapshot))[1]))
+        return self._table.mask_of(everything.ids_at(qualify(everything, read_plan(self.snapshot))[1]))
 
     def _refuse_as_empty(self, left_out: Mapping[str, list[str]]) -> NoReturn:
         counts = ", ".join(f"{len(ids):,} {REASONS[reason]}" for reason, ids in left_out.items())
-        held = self.held.note(self._facts.ids)
+        held = self.held.note(self._table.ids)
         raise RegraspError(
             f"release {self.options.name} would have no episode to train on (left out: {counts or 'none'}). "
             "Widen --where, choose another --purpose, or review episodes with `regrasp label add verdict=pass`."
@@ -151,16 +151,16 @@ def _shared_with_held_out(memberships: Iterable[Groups], parts: Mapping[str, Mas
     return np.asarray(found & kept)
 
 
-def _weights_by_episode(facts: EpisodeTable, weights: Mapping[str, float]) -> dict[str, float]:
+def _weights_by_episode(table: EpisodeTable, weights: Mapping[str, float]) -> dict[str, float]:
     """A source goes by the name that it was given, or by its path or the last folders of that."""
-    columns = (facts.values(key) for key in ("source", "source_path", "dataset"))
+    columns = (table.values(key) for key in ("source", "source_path", "dataset"))
     origins = list(zip(*columns, strict=True)) if weights else []
     found: dict[tuple[str, str, str], float] = {}
     for wanted, weight in weights.items():
         matches = [one for one in set(origins) if one[0] == wanted or is_called(one[1], one[2], wanted)]
         if not matches:
-            sources = some_of(facts.tally("source"), 6)
+            sources = some_of(table.tally("source"), 6)
             raise RegraspError(f"--weight {wanted}: no selected episode is from that source. They are from {sources}.")
         if any(found.setdefault(origin, weight) != weight for origin in matches):
             raise RegraspError(f"--weight {wanted}: another --weight names some of the same episodes. Give each one.")
-    return {facts.ids[row]: found[origin] for row, origin in enumerate(origins) if origin in found}
+    return {table.ids[row]: found[origin] for row, origin in enumerate(origins) if origin in found}

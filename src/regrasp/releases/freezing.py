@@ -22,19 +22,19 @@ def freeze(
 ) -> None:
     candidates = Candidates(change.base, options)
     eligible, split = candidates.judge(mended), candidates.held.split
-    facts, kept, clearance = eligible.table, eligible.kept, eligible.clearance
-    waived = {"review": int((facts.equals("verdict", "review") & kept).sum()), "license": len(clearance.refused)}
+    table, kept, clearance = eligible.table, eligible.kept, eligible.clearance
+    waived = {"review": int((table.equals("verdict", "review") & kept).sum()), "license": len(clearance.refused)}
     for what, reason in options.waivers.items():
         log_waiver(change, options.name, what, reason, waived[what])
     if options.treatment.reward:
-        read_stories(change.base, facts.take(kept), options.treatment.reward)  # Refuses now what no export could do.
+        read_stories(change.base, table.take(kept), options.treatment.reward)  # Refuses now what no export could do.
     treatment, treatment_notes = _without_lead_ups(options, eligible)
-    recipes = {episode: own.to_json() if (own := mended.get(episode)) else {} for episode in facts.ids_at(kept)}
+    recipes = {episode: own.to_json() if (own := mended.get(episode)) else {} for episode in table.ids_at(kept)}
     for episode in recipes.keys() & candidates.weights.keys():
         recipes[episode]["weight"] = candidates.weights[episode]
     for episode in clearance.refused:
         recipes[episode]["waived"] = "license"
-    parts = {part: facts.ids_at(members) for part, members in eligible.parts.items() if members.any()}
+    parts = {part: table.ids_at(members) for part, members in eligible.parts.items() if members.any()}
     summary = {
         **({"recovery": treatment.to_json()} if treatment else {}),
         "split": candidates.held.reference,
@@ -73,22 +73,22 @@ def _without_lead_ups(options: ReleaseOptions, eligible: Eligibility) -> tuple[T
 
 def _notes(candidates: Candidates, eligible: Eligibility) -> Iterable[str]:
     options, split = candidates.options, candidates.held.split
-    facts, parts, kept = eligible.table, eligible.parts, eligible.kept
+    table, parts, kept = eligible.table, eligible.parts, eligible.kept
     for part, members in parts.items():
         if not members.any():
             yield f"No episode of the part {part} is left, so the release has no such part."
-    yield from simulated_warnings(facts, parts)
+    yield from simulated_warnings(table, parts)
     if split and split.details.get("method") == "random":
         yield f"The split {split.name} is random, so its test score will flatter the policy."
     if split and split.details.get("method") == "imported":
-        keys = [facts.best_key(key) for key in ("session", "scene")]
-        for leak in leak_messages(find_leaks(facts, parts, keys, []), keys):
+        keys = [table.best_key(key) for key in ("session", "scene")]
+        for leak in leak_messages(find_leaks(table, parts, keys, []), keys):
             yield f"The split {split.name} leaks: {leak}"
-    if options.qualified_only and (nameless := int((kept & ~facts.knows("operator")).sum())):
+    if options.qualified_only and (nameless := int((kept & ~table.knows("operator")).sum())):
         yield f"It keeps {count_of(nameless, 'episode')} with no operator, whose qualification is not known."
-    rollouts = int((kept & facts.equals("regime", "rollout") & ~facts.knows("outcome")).sum())
+    rollouts = int((kept & table.equals("regime", "rollout") & ~table.knows("outcome")).sum())
     if rollouts and options.purpose == "imitation":
         yield f"It imitates {count_of(rollouts, 'rollout')} whose outcome is not labelled."
-    yield from filter(None, [candidates.held.note(facts.ids_at(kept))])
-    if problem := why_unwritable(candidates.snapshot, facts.ids_at(kept), recipe_of(options.to_json())):
+    yield from filter(None, [candidates.held.note(table.ids_at(kept))])
+    if problem := why_unwritable(candidates.snapshot, table.ids_at(kept), recipe_of(options.to_json())):
         yield f"It cannot be exported as one LeRobot dataset: {problem}"

@@ -24,7 +24,7 @@ def provenance_of(
     names = names or list(dict.fromkeys(name for run in subjects for name in trained_on(run, runs)))
     releases, lineage = [read_record(snapshot, "release", name) for name in names], Lineage(snapshot)
     ids = list(dict.fromkeys(episode for release in releases for episode in release.parts.get(TRAIN, ())))
-    facts, origins = EpisodeTable.read(snapshot), Origins(snapshot, find_twins(snapshot))
+    table, origins = EpisodeTable.read(snapshot), Origins(snapshot, find_twins(snapshot))
     use = use or min(release.details.get("use", "research") for release in releases)  # Commercial sorts first.
     return {
         "checkpoint": subjects[0].details.get("checkpoint") if subjects else None,
@@ -41,7 +41,7 @@ def provenance_of(
             for release in releases
         ],
         "episodes": [{"id": episode, "license": origins.license(episode)} for episode in ids],
-        "licensing": origins.clear(facts.take(facts.mask_of(map(lineage.current, ids))), use).to_json(),
+        "licensing": origins.clear(table.take(table.mask_of(map(lineage.current, ids))), use).to_json(),
     }
 
 

@@ -9,7 +9,7 @@ from regrasp.audits.plan import AXES
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.model.wording import count_of
 from regrasp.reports.audit_sections import headline, sections
-from regrasp.reports.evidence import Frame, Strip
+from regrasp.reports.evidence import Strip, StripFrame
 from regrasp.reports.moments import frames_at
 from regrasp.reports.pages import write_page
 from regrasp.reports.plots import Plot, Series, line_plot
@@ -20,22 +20,24 @@ _MOST_ROWS, _OPEN_ROWS = 500, 12
 _MOST_GRIDS = 4
 
 
-def scene_pictures(snapshot: Snapshot, facts: EpisodeTable) -> list[Strip]:
+def scene_pictures(snapshot: Snapshot, table: EpisodeTable) -> list[Strip]:
     """For the commonest scenes, the first frames of episodes from all through each."""
-    key = facts.best_key("scene")
-    counts, codes = facts.groups(key).counts(), facts.codes(key)
+    key = table.best_key("scene")
+    counts, codes = table.groups(key).counts(), table.codes(key)
     shown = {}
     for code in np.argsort(-counts, kind="stable")[:_MOST_SCENES]:
         rows = np.flatnonzero(codes == code)
         shown[code] = rows[np.unique(np.linspace(0, len(rows) - 1, _FRAMES_EACH).astype(int))].tolist()
-    frames = frames_at(snapshot, ((facts.ids[row], 0.0) for rows in shown.values() for row in rows))
+    frames = frames_at(snapshot, ((table.ids[row], 0.0) for rows in shown.values() for row in rows))
     mark = ", inferred" if key != "scene" else ""
     return [
-        Strip(f"{facts.groups(key).names[code]}{mark}: {count_of(int(counts[code]), 'episode')}", found)
+        Strip(f"{table.groups(key).names[code]}{mark}: {count_of(int(counts[code]), 'episode')}", found)
         for code, rows in shown.items()
         if (
             found := [
-                Frame(jpeg, facts.ids[row][:13], False) for row in rows if (jpeg := frames.get((facts.ids[row], 0.0)))
+                StripFrame(jpeg, table.ids[row][:13], False)
+                for row in rows
+                if (jpeg := frames.get((table.ids[row], 0.0)))
             ]
         )
     ]

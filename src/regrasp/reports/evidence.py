@@ -22,7 +22,7 @@ _STILLNESS = ("no_motion", "long_pause", "idle_start", "idle_end", "frozen_state
 
 
 @dataclass(frozen=True)
-class Frame:
+class StripFrame:
     """`jpeg` is in base 64, and empty where the frame cannot be decoded."""
 
     jpeg: str
@@ -33,7 +33,7 @@ class Frame:
 @dataclass(frozen=True)
 class Strip:
     caption: str
-    frames: Sequence[Frame]
+    frames: Sequence[StripFrame]
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def _strip(camera: Camera, span: tuple[float, float] | None) -> Strip:
         jpeg = ""
         with suppress(RegraspError):
             jpeg = jpeg_of(next(pictures(camera, [number])))
-        frames.append(Frame(jpeg, f"{times_s[number]:.2f} s, frame {number}", first <= number < stop))
+        frames.append(StripFrame(jpeg, f"{times_s[number]:.2f} s, frame {number}", first <= number < stop))
     return Strip(camera.spec.name, frames)
 
 

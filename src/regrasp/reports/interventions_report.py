@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from regrasp.recovery.estimates import Statistic
 from regrasp.recovery.interventions import Interventions, TakeoverGroup
 from regrasp.recovery.rounds import RoundComparison, RoundSummary
-from regrasp.reports.evidence import Frame, Strip
+from regrasp.reports.evidence import Strip, StripFrame
 from regrasp.reports.interventions_text import FIGURES, SHARES, change_text, estimate_text, phase_text
 from regrasp.reports.moments import Moment, frames_at
 from regrasp.reports.pages import write_page
@@ -63,7 +63,7 @@ def _marks(rounds: Sequence[RoundSummary], key: str) -> list[_Mark]:
 
 def _strip(group: TakeoverGroup, frames: Mapping[Moment, str]) -> Strip:
     shown = [
-        Frame(jpeg, f"{one.episode[:13]} at {one.time_s:.1f} s", False)
+        StripFrame(jpeg, f"{one.episode[:13]} at {one.time_s:.1f} s", False)
         for one in group.examples
         if (jpeg := frames.get((one.episode, one.time_s)))
     ]

@@ -1,9 +1,9 @@
 """The frames of each task's phases, for the person who names them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from regrasp.recovery.phases import IDLE, Phase
+from regrasp.recovery.task_summary import TaskSummary
 from regrasp.reports.moments import frames_at
 from regrasp.reports.pages import write_page
 from regrasp.store.store import Snapshot
@@ -12,7 +12,7 @@ _MOST_TASKS, _MOST_PHASES, _EPISODES_EACH, _MOST_TIMELINES = 20, 15, 5, 40
 
 
 def write_phases(
-    snapshot: Snapshot, tasks: Sequence[tuple[Mapping[str, Any], Mapping[str, Sequence[Phase]]]], location: str
+    snapshot: Snapshot, tasks: Sequence[tuple[TaskSummary, Mapping[str, Sequence[Phase]]]], location: str
 ) -> None:
     """Each task's summary comes with its episodes' phases."""
     shown = []

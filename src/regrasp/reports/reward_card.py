@@ -10,7 +10,7 @@ def render_reward_card(card: Mapping[str, Any]) -> str:
     release, calibration, frames = card["release"], card["calibration"], card["frame_encoder"]
     checks = ", ".join(f"{check['step']:,}" for check in card["validation"])
     area = card["held_out_success_auroc"]
-    told = "" if area is None else f", which it tells apart with AUROC {area:.2f}"
+    auroc_text = "" if area is None else f", which it tells apart with AUROC {area:.2f}"
     return f"""---
 library_name: regrasp
 tags: [robotics, reward-model]
@@ -28,7 +28,7 @@ A reward model that gives a robot's progress and success from video and an instr
 - Frozen text encoder: SHA-256 `{card["text_encoder"]["sha256"]}`.
 - Checkpoints: the steps of least validation loss, of {card["training"]["steps"]:,}: {checks}.
 - Success is calibrated on {calibration["successes"]:,} held-out successes
-  and {calibration["others"]:,} failed or unfinished attempts{told}.
+  and {calibration["others"]:,} failed or unfinished attempts{auroc_text}.
 
 `reward.json` names the encoders, cameras, tasks and episodes.
 

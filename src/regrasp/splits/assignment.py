@@ -43,28 +43,28 @@ class SplitRule:
 
 
 def make_split(
-    facts: EpisodeTable, rule: SplitRule, twins: list[list[str]], earlier: Mapping[str, Mask]
+    table: EpisodeTable, rule: SplitRule, twins: list[list[str]], earlier: Mapping[str, Mask]
 ) -> tuple[dict[str, Mask], dict[str, Mask]]:
     """The parts, and who is left out for which reason. No episode leaves the side that it has in `earlier`."""
-    nobody = np.zeros(len(facts), bool)
+    nobody = np.zeros(len(table), bool)
     is_pinned = np.any([nobody, *earlier.values()], axis=0)
-    is_unknown = np.any([nobody, *(~facts.knows(key) for key in rule.by)], axis=0)
+    is_unknown = np.any([nobody, *(~table.knows(key) for key in rule.by)], axis=0)
     lacks = is_unknown & ~is_pinned
     if is_unknown.all() and lacks.any():
-        raise RegraspError(_nothing_to_split_by(facts, rule.by))
-    memberships = [*map(facts.groups, rule.by), twin_groups(facts, twins)]
-    memberships.append(Groups(facts.ids, np.arange(len(facts)), np.arange(len(facts))))
+        raise RegraspError(_nothing_to_split_by(table, rule.by))
+    memberships = [*map(table.groups, rule.by), twin_groups(table, twins)]
+    memberships.append(Groups(table.ids, np.arange(len(table)), np.arange(len(table))))
     offsets = np.cumsum([0, *(len(groups.names) for groups in memberships)])
     rows = np.concatenate([groups.rows for groups in memberships])
     nodes = np.concatenate([groups.codes + offset for groups, offset in zip(memberships, offsets, strict=False)])
-    strata, parts = _strata(facts, rule.balance), {}
+    strata, parts = _strata(table, rule.balance), {}
     remaining = ~lacks
     for part, wanted in ((TEST, rule.test), (VAL, rule.val / (1 - rule.test))):
         # A source's validation episodes stay such, though none were asked for.
         fraction = wanted or float((earlier.get(part, nobody) & remaining).sum() / (remaining.sum() + 1))
         if fraction and remaining.any():
             pinned = np.where(earlier.get(part, nobody), HELD, np.where(is_pinned, STAYS, FREE))[remaining]
-            local, is_in, sides = np.cumsum(remaining) - 1, remaining[rows], np.full(len(facts), OUT)
+            local, is_in, sides = np.cumsum(remaining) - 1, remaining[rows], np.full(len(table), OUT)
             own = np.unique(strata[remaining], return_inverse=True)[1]
             sides[remaining] = hold_out(local[rows[is_in]], nodes[is_in], own, pinned, fraction, rule.seed)
             parts[part], remaining = sides == HELD, sides == STAYS
@@ -74,22 +74,22 @@ def make_split(
         remaining, lacks = remaining | (lacks & ~touches), nobody
     parts = {TRAIN: remaining, **dict(reversed(parts.items()))}
     for part in (part for part, members in parts.items() if not members.any()):
-        raise RegraspError(_cannot_split(facts, rule, part))
+        raise RegraspError(_cannot_split(table, rule, part))
     is_out = ~np.any(list(parts.values()), axis=0)
     left_out = {"bridging": is_out & ~lacks & ~is_pinned, "missing_key": lacks, "now_leaking": is_out & is_pinned}
     return parts, {reason: members for reason, members in left_out.items() if members.any()}
 
 
-def _strata(facts: EpisodeTable, key: str | None) -> Ints:
+def _strata(table: EpisodeTable, key: str | None) -> Ints:
     """The commonest values each have a stratum, and the rest share one."""
     if key is None:
-        return np.zeros(len(facts), np.int64)
-    codes = facts.codes(key) + 1
+        return np.zeros(len(table), np.int64)
+    codes = table.codes(key) + 1
     return np.minimum(np.argsort(np.argsort(-np.bincount(codes), kind="stable"))[codes], _MOST_STRATA - 1)
 
 
-def _nothing_to_split_by(facts: EpisodeTable, keys: Sequence[str]) -> str:
-    key = next((key for key in keys if not facts.knows(key).any()), " and ".join(keys))
+def _nothing_to_split_by(table: EpisodeTable, keys: Sequence[str]) -> str:
+    key = next((key for key in keys if not table.knows(key).any()), " and ".join(keys))
     remedy = f"Record it with `regrasp label add {key}=... --where ...`"
     if key in ("scene", "session"):
         remedy = f"Split --by inferred_{key}, which is told from pictures and times, or record it with `regrasp label`"
@@ -98,9 +98,9 @@ def _nothing_to_split_by(facts: EpisodeTable, keys: Sequence[str]) -> str:
     return f"no episode has {key}, and a missing key is not a group of its own. {remedy}."
 
 
-def _cannot_split(facts: EpisodeTable, rule: SplitRule, part: str) -> str:
-    counts = ", ".join(f"{key} has {count_of(len(facts.groups(key).names), 'value')}" for key in rule.by)
+def _cannot_split(table: EpisodeTable, rule: SplitRule, part: str) -> str:
+    counts = ", ".join(f"{key} has {count_of(len(table.groups(key).names), 'value')}" for key in rule.by)
     return (
-        f"no episode can go into {part} without a leak ({counts or count_of(len(facts), 'episode')}). "
+        f"no episode can go into {part} without a leak ({counts or count_of(len(table), 'episode')}). "
         "Split by fewer or finer keys, or collect under more conditions."
     )

@@ -21,18 +21,18 @@ _SAVE_EVERY_EPISODES = 2000
 
 
 def with_inferred(
-    snapshot: Snapshot, facts: EpisodeTable, workers: int | None, progress: Progress
+    snapshot: Snapshot, table: EpisodeTable, workers: int | None, progress: Progress
 ) -> tuple[EpisodeTable, str | None]:
     """Where most episodes lack a scene or a session, infer them without saving. If that would take long, say so."""
-    if not any(facts.knows(key).mean() < 0.5 for key in ("scene", "session") if len(facts)):
-        return facts, None
-    filmed = facts.mask_of(_with_cameras(snapshot))
-    waiting = int((filmed & ~facts.knows("inferred_scene")).sum())
+    if not any(table.knows(key).mean() < 0.5 for key in ("scene", "session") if len(table)):
+        return table, None
+    filmed = table.mask_of(_with_cameras(snapshot))
+    waiting = int((filmed & ~table.knows("inferred_scene")).sum())
     if filmed.any() and not waiting:
-        return facts, None
+        return table, None
     if waiting and filmed.sum() > MOST_INFERRED_UNASKED:
-        return facts, f"Run `regrasp infer` to tell the scenes and sessions of {count_of(waiting, 'episode')}."
-    return facts.with_columns(inferred_columns(snapshot, facts, workers, progress)), None
+        return table, f"Run `regrasp infer` to tell the scenes and sessions of {count_of(waiting, 'episode')}."
+    return table.with_columns(inferred_columns(snapshot, table, workers, progress)), None
 
 
 def _with_cameras(snapshot: Snapshot) -> set[str]:
@@ -42,12 +42,12 @@ def _with_cameras(snapshot: Snapshot) -> set[str]:
 
 def inferred_columns(
     snapshot: Snapshot,
-    facts: EpisodeTable,
+    table: EpisodeTable,
     workers: int | None,
     progress: Progress,
     save: Callable[[list[Row]], None] | None = None,
 ) -> dict[str, list[str | None]]:
-    filmed = _with_cameras(snapshot).intersection(facts.ids)
+    filmed = _with_cameras(snapshot).intersection(table.ids)
     cached = snapshot.unordered("measurements", key=[BACKDROP_KEY] if filmed else [])
     packed = dict(zip(cached["episode"].to_pylist(), cached["measurement"].to_pylist(), strict=True))
     refs = [cast(StoredEpisode, ref) for d in stored_datasets(snapshot, filmed - packed.keys()) for ref in d.episodes]
@@ -61,9 +61,9 @@ def inferred_columns(
                 save(unsaved)
                 unsaved = []
             progress("Looking at scenes", done, len(refs))
-    views = steadiest_views([read_backdrops(packed[episode]) if episode in packed else {} for episode in facts.ids])
+    views = steadiest_views([read_backdrops(packed[episode]) if episode in packed else {} for episode in table.ids])
     scenes = infer_scenes(views)
-    numbers = {"scene": scenes, "session": infer_sessions(facts, views, scenes)}
+    numbers = {"scene": scenes, "session": infer_sessions(table, views, scenes)}
     return {
-        f"inferred_{noun}": with_names(own, facts.values(f"inferred_{noun}"), noun) for noun, own in numbers.items()
+        f"inferred_{noun}": with_names(own, table.values(f"inferred_{noun}"), noun) for noun, own in numbers.items()
     }

@@ -50,47 +50,47 @@ class LeakReport:
     warnings: list[str]
 
 
-def leak_report(record: Record, facts: EpisodeTable, keys: Sequence[str], twins: list[list[str]]) -> LeakReport:
-    keys = keys or record.details.get("by") or [facts.best_key(key) for key in ("session", "scene")]
-    parts = {TRAIN: np.zeros(len(facts), bool)} | {part: facts.mask_of(ids) for part, ids in record.parts.items()}
-    leaks = find_leaks(facts, parts, leak_keys(facts, keys), twins)
+def leak_report(record: Record, table: EpisodeTable, keys: Sequence[str], twins: list[list[str]]) -> LeakReport:
+    keys = keys or record.details.get("by") or [table.best_key(key) for key in ("session", "scene")]
+    parts = {TRAIN: np.zeros(len(table), bool)} | {part: table.mask_of(ids) for part, ids in record.parts.items()}
+    leaks = find_leaks(table, parts, leak_keys(table, keys), twins)
     members = np.any(list(parts.values()), axis=0)
     doubts = [
         f"{count_of(lacking, 'episode')} have no {key}, so whether they leak by it is not known."
         for key in keys
-        if (lacking := int((members & ~facts.knows(key)).sum()))
+        if (lacking := int((members & ~table.knows(key)).sum()))
     ]
     return LeakReport(
         name=record.name,
         version=record.version,
         by=list(keys),
-        not_known=[key for key in keys if not (members & facts.knows(key)).any()],
+        not_known=[key for key in keys if not (members & table.knows(key)).any()],
         parts=leaks,
         leaks=list(leak_messages(leaks, keys)),
-        warnings=[*split_warnings(facts, parts, record.details.get("method") == "random"), *doubts],
+        warnings=[*split_warnings(table, parts, record.details.get("method") == "random"), *doubts],
     )
 
 
 def find_leaks(
-    facts: EpisodeTable, parts: Mapping[str, Mask], keys: Sequence[str], twins: list[list[str]]
+    table: EpisodeTable, parts: Mapping[str, Mask], keys: Sequence[str], twins: list[list[str]]
 ) -> dict[str, PartLeaks]:
     """For each part but `train`, and each key: how many of its episodes share a value with an earlier part."""
-    groups = {key: facts.groups(key) for key in keys} | {"near_duplicate": twin_groups(facts, twins)}
+    groups = {key: table.groups(key) for key in keys} | {"near_duplicate": twin_groups(table, twins)}
     earlier, found = parts[TRAIN], {}
     for part in sorted(parts.keys() - {TRAIN}, key=lambda part: (part == TEST, part)):
         found[part] = PartLeaks(
             episodes=int(parts[part].sum()),
-            simulated=int((parts[part] & facts.is_simulated).sum()),
+            simulated=int((parts[part] & table.is_simulated).sum()),
             keys={key: _overlap(one, earlier, parts[part], key != "near_duplicate") for key, one in groups.items()},
         )
         earlier = earlier | parts[part]
     return found
 
 
-def leak_keys(facts: EpisodeTable, asked: Sequence[str] = ()) -> list[str]:
+def leak_keys(table: EpisodeTable, asked: Sequence[str] = ()) -> list[str]:
     """Those asked for, and the usual ones that are recorded or inferred."""
-    usual = (facts.best_key(key) for key in LEAK_KEYS)
-    return list(dict.fromkeys([*asked, *(key for key in usual if facts.knows(key).any())]))
+    usual = (table.best_key(key) for key in LEAK_KEYS)
+    return list(dict.fromkeys([*asked, *(key for key in usual if table.knows(key).any())]))
 
 
 def leak_messages(leaks: Mapping[str, PartLeaks], keys: Sequence[str]) -> Iterator[str]:
@@ -102,20 +102,20 @@ def leak_messages(leaks: Mapping[str, PartLeaks], keys: Sequence[str]) -> Iterat
                 yield f"{overlap.leaking:,} of {found.episodes:,} {part} episodes {what} in another part."
 
 
-def split_warnings(facts: EpisodeTable, parts: Mapping[str, Mask], is_random: bool) -> Iterator[str]:
+def split_warnings(table: EpisodeTable, parts: Mapping[str, Mask], is_random: bool) -> Iterator[str]:
     if is_random:
         yield RANDOM_WARNING
-    if unchecked := int((np.any(list(parts.values()), axis=0) & ~facts.knows("gate_verdict")).sum()):
+    if unchecked := int((np.any(list(parts.values()), axis=0) & ~table.knows("gate_verdict")).sum()):
         yield (
             f"{count_of(unchecked, 'episode')} have not been checked, so it is not known whether one has the video "
             "of another. `regrasp check` finds those, and a release leaves out any that straddle the split."
         )
-    yield from simulated_warnings(facts, parts)
+    yield from simulated_warnings(table, parts)
 
 
-def simulated_warnings(facts: EpisodeTable, parts: Mapping[str, Mask]) -> Iterator[str]:
+def simulated_warnings(table: EpisodeTable, parts: Mapping[str, Mask]) -> Iterator[str]:
     for part, members in parts.items():
-        if part != TRAIN and (simulated := int((members & facts.is_simulated).sum())):
+        if part != TRAIN and (simulated := int((members & table.is_simulated).sum())):
             yield f"{part} holds {count_of(simulated, 'simulated episode')}: a score there is no score on hardware."
 
 

@@ -71,23 +71,23 @@ def infer_scenes(views: Sequence[Backdrop | None]) -> Ints:
     return np.where([view is not None for view in views], scenes, -1)
 
 
-def infer_sessions(facts: EpisodeTable, views: Sequence[Backdrop | None], scenes: Ints) -> Ints:
-    """A number for each episode's session, or -1. `facts` is in the order of the sources' own numbers.
+def infer_sessions(table: EpisodeTable, views: Sequence[Backdrop | None], scenes: Ints) -> Ints:
+    """A number for each episode's session, or -1. `table` is in the order of the sources' own numbers.
 
     Where start times are known, a session ends at a long pause on that rig. Elsewhere it is a run of neighbouring
     episodes, and ends where the scene changes or the picture changes for good.
     """
-    sessions, starts = np.full(len(facts), -1), facts.started_s
-    timed, rigs = np.flatnonzero(np.isfinite(starts)), facts.codes("rig") * len(facts) + facts.codes("embodiment")
+    sessions, starts = np.full(len(table), -1), table.started_s
+    timed, rigs = np.flatnonzero(np.isfinite(starts)), table.codes("rig") * len(table) + table.codes("embodiment")
     timed = timed[np.lexsort((starts[timed], rigs[timed]))]
-    pauses = starts[timed][1:] - (starts + facts.numbers("duration_s"))[timed][:-1]
+    pauses = starts[timed][1:] - (starts + table.numbers("duration_s"))[timed][:-1]
     sessions[timed] = np.cumsum(np.append(0, (pauses > SESSION_GAP_S) | (np.diff(rigs[timed]) != 0)))[: len(timed)]
     rest = np.flatnonzero((sessions < 0) & (scenes >= 0))
-    places = np.stack([scenes, facts.codes("source_path"), facts.codes("dataset")])[:, rest]
+    places = np.stack([scenes, table.codes("source_path"), table.codes("dataset")])[:, rest]
     for run in np.split(rest, np.flatnonzero(np.diff(places).any(axis=0)) + 1) if len(rest) else ():
         colours = np.stack([view.colours for view in (views[row] for row in run) if view])
         for members in np.split(run, _lasting_changes(colours)):
-            sessions[members] = len(facts) + members[0]
+            sessions[members] = len(table) + members[0]
     return sessions
 
 

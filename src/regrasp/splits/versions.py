@@ -50,25 +50,25 @@ def next_version(
     sides = {episode: part for record in history for part, ids in record.parts.items() for episode in ids}
     if where is not None and not where.strip():
         raise StoreError("--where is empty. Give a condition, or `true` for every episode.")
-    facts = everything.take(everything.mask_of([*find_ids(base, where), *sides])) if where else everything
-    if not len(facts):
+    table = everything.take(everything.mask_of([*find_ids(base, where), *sides])) if where else everything
+    if not len(table):
         raise StoreError(f"{base.location}: no episode matches. See `regrasp ls`.")
     if history and history[-1].details["val"] and not rule.val:
         raise StoreError(f"split {name} has a part {VAL}, which its versions keep. Leave out --val 0.")
     own = {} if rule.ignore_source_parts else source_parts(base)
-    own = {one: VAL if own[one].startswith(("val", "dev")) else TEST for one in facts.ids if one in own}
+    own = {one: VAL if own[one].startswith(("val", "dev")) else TEST for one in table.ids if one in own}
     sides |= {episode: part for episode, part in own.items() if sides.get(episode, TRAIN) == TRAIN}
-    earlier = {part: facts.mask_of(ids) for part, ids in by_value(sides).items()}
+    earlier = {part: table.mask_of(ids) for part, ids in by_value(sides).items()}
     kept = f"Kept out of train, as their own source holds them out: {count_of(len(own), 'episode')}."
     kept += " --ignore-source-parts splits them like any others."
     try:
-        masks, out = make_split(facts, rule, find_twins(base, progress), earlier)
+        masks, out = make_split(table, rule, find_twins(base, progress), earlier)
     except RegraspError as error:
         raise RegraspError(f"{error} {kept}" if own else str(error)) from error
-    parts, left_out = ({key: facts.ids_at(mask) for key, mask in found.items()} for found in (masks, out))
+    parts, left_out = ({key: table.ids_at(mask) for key, mask in found.items()} for found in (masks, out))
     details = {"method": "groups" if rule.by else "random", **asdict(rule), "by": list(rule.by), "where": where}
     details |= {"episodes": {part: len(ids) for part, ids in parts.items()}}
-    warnings = [*split_warnings(facts, masks, not rule.by), *_misses(facts, masks, rule), *[kept] * bool(own)]
+    warnings = [*split_warnings(table, masks, not rule.by), *_misses(table, masks, rule), *[kept] * bool(own)]
     if last := history[-1] if history else None:
         is_same = all(set(ids) == set(last.parts.get(part, ())) for part, ids in parts.items())
         if is_same and details.items() <= {**asdict(SplitRule()), **last.details}.items():
@@ -78,7 +78,7 @@ def next_version(
     return Split(name, version, parts, left_out, details, warnings)
 
 
-def _misses(facts: EpisodeTable, parts: Mapping[str, Mask], rule: SplitRule) -> Iterator[str]:
+def _misses(table: EpisodeTable, parts: Mapping[str, Mask], rule: SplitRule) -> Iterator[str]:
     kept = sum(int(members.sum()) for members in parts.values())
     for part, wanted in ((TEST, rule.test), (VAL, rule.val)):
         if wanted and abs((share := parts[part].sum() / kept) - wanted) > wanted / 4:
@@ -86,12 +86,12 @@ def _misses(facts: EpisodeTable, parts: Mapping[str, Mask], rule: SplitRule) -> 
     for key in rule.by:
         if key.startswith("inferred_"):
             yield f"{key} is inferred, not recorded. `regrasp audit --report FILE` shows the scenes."
-        if np.count_nonzero(facts.groups(key).counts(parts[TEST])) == 1:
+        if np.count_nonzero(table.groups(key).counts(parts[TEST])) == 1:
             yield f"test holds a single {key}, so its score is one sample of how the policy does with a new one."
-        if rule.missing == "train" and (lacking := int((parts[TRAIN] & ~facts.knows(key)).sum())):
+        if rule.missing == "train" and (lacking := int((parts[TRAIN] & ~table.knows(key)).sum())):
             yield f"{count_of(lacking, 'episode')} of train have no {key}, and could share theirs with test."
     if rule.balance:
-        values = facts.groups(rule.balance)
+        values = table.groups(rule.balance)
         for part in (TRAIN, TEST):
             if absent := np.flatnonzero((values.counts(parts[part]) == 0) & (values.counts() > 0)).tolist():
                 yield f"{part} has no episode whose {rule.balance} is {some_of(values.names[code] for code in absent)}."

@@ -60,11 +60,11 @@ def run_audit(source: FilePath | None, options: AuditOptions, progress: Progress
         plan = plan or read_plan(subject.snapshot)
         if options.usd_per_hour is not None:
             plan = replace(plan, usd_per_hour=options.usd_per_hour)
-        found, facts = make_audit(subject, plan, options, progress)
+        found, table = make_audit(subject, plan, options, progress)
         if options.report is not None:
             from regrasp.reports.audit_report import scene_pictures, write_audit
 
-            write_audit(found, scene_pictures(subject.snapshot, facts), os.fspath(options.report))
+            write_audit(found, scene_pictures(subject.snapshot, table), os.fspath(options.report))
         return found
 
 

@@ -23,7 +23,7 @@ def infer_context(
     """Save `inferred_scene` and `inferred_session` in the set `inferred`. Each episode's frames are read only once."""
     opened = Store.open(store)
     start = opened.snapshot()
-    facts = EpisodeTable.read(start)
+    table = EpisodeTable.read(start)
 
     def commit(prepare: Callable[[Change], object]) -> None:
         def unless_purged(change: Change) -> None:
@@ -35,16 +35,16 @@ def infer_context(
     def save(rows: list[Row]) -> None:
         commit(lambda change: (change.rows.update(measurements=rows), change.counts.update(measured=len(rows))))
 
-    columns = inferred_columns(start, facts, workers, progress, save)
-    old = {key: facts.values(key) for key in columns}
+    columns = inferred_columns(start, table, workers, progress, save)
+    old = {key: table.values(key) for key in columns}
     labels = {}
-    for row, episode in enumerate(facts.ids):
+    for row, episode in enumerate(table.ids):
         if any(names[row] != old[key][row] for key, names in columns.items()):
             values = {key: names[row] for key, names in columns.items() if names[row]}
             labels[episode] = [Label(episode, values)] if values else []
     provenance = Provenance(f"regrasp infer {__version__}", "rule", [f"commit {start.commit}"])
     commit(lambda change: annotations.write_version(change, INFERRED, labels, provenance))
-    inferred = facts.with_columns(columns)
+    inferred = table.with_columns(columns)
     version = opened.snapshot().state.versions.get(f"{annotations.KIND}/{INFERRED}")
     return {"set": INFERRED, "version": version, "episodes": {key: inferred.tally(key) for key in columns}}
 

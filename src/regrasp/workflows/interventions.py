@@ -52,8 +52,8 @@ def find_interventions(
         refuse_unwritable(os.fspath(report), "")
     snapshot = snapshot_of(store)
     everything = EpisodeTable.read(snapshot)
-    facts = everything if where is None else EpisodeTable.read(snapshot, where)
-    rounds = Rounds.read(snapshot, facts, hold_s, order)
+    table = everything if where is None else EpisodeTable.read(snapshot, where)
+    rounds = Rounds.read(snapshot, table, hold_s, order)
     takeovers = list(locate_takeovers(snapshot, everything, rounds, workers, progress))
     found = Interventions(
         store=snapshot.location,

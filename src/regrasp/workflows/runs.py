@@ -78,8 +78,8 @@ def get_run(name: str, *, store: StorePath = None) -> dict[str, Any]:
     """`places` has, for hardware and each simulator, success under conditions seen and unseen in training."""
     snapshot = snapshot_of(store)
     run = read_record(snapshot, "run", name)
-    facts = EpisodeTable.read(snapshot, None if run.details.get("trials") else "false")
-    return RunJudge(snapshot, facts).describe(run)
+    table = EpisodeTable.read(snapshot, None if run.details.get("trials") else "false")
+    return RunJudge(snapshot, table).describe(run)
 
 
 def list_runs(*, store: StorePath = None) -> list[dict[str, Any]]:

@@ -137,8 +137,8 @@ def audit_split(
     record = read_record(opened.snapshot(), "split", *split_version(reference))
     compare_pictures(opened, progress)
     snapshot = opened.snapshot()
-    facts, hint = with_inferred(snapshot, EpisodeTable.read(snapshot), None, progress)
-    report = leak_report(record, facts, [facts.key(key) for key in _listed(by)], find_twins(snapshot, progress))
+    table, hint = with_inferred(snapshot, EpisodeTable.read(snapshot), None, progress)
+    report = leak_report(record, table, [table.key(key) for key in _listed(by)], find_twins(snapshot, progress))
     return asdict(replace(report, warnings=[*report.warnings, *filter(None, [hint])]))
 
 

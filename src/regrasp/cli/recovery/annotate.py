@@ -1,7 +1,6 @@
 """`regrasp annotate`."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, TypedDict
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
@@ -16,6 +15,9 @@ HoldOption = Annotated[
     float,
     typer.Option("--hold", metavar="SECONDS", help="How long the policy must go on alone for a recovery to have held."),
 ]
+if TYPE_CHECKING:
+    from regrasp.recovery.task_summary import TaskSummary
+
 _MOST_TASKS = 20
 
 
@@ -70,7 +72,7 @@ def annotate(
     raise typer.Exit(EXIT_FLAGGED if result.skipped else 0)
 
 
-def _print_task(task: Mapping[str, Any]) -> None:
+def _print_task(task: "TaskSummary") -> None:
     title = "Play" if task["play"] else task["task"] or "No task"
     agreement = "" if task["agreement"] is None else f"; {task['agreement']:.0%} of its examples go exactly like this"
     say("", f"{title}: {count_of(task['episodes'], 'episode')}{agreement}")
