@@ -1,5 +1,6 @@
 """The programme as a whole: the gate's results, how reviewing goes, and releases with their lineage."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,9 @@ from regrasp.store.opinions import JUDGED
 from regrasp.store.records import read_record, read_summaries
 from regrasp.store.vocabulary import read_vocabulary
 from regrasp.workflows.trace import trace
+
+Tally = list[dict[str, str | int | None]]
+"""The rows of a query that counts episodes."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,19 @@ def describe_session(session: ReviewSession, reviewer: str, *, has_token: bool) 
         )
 
 
-def gate_results(session: ReviewSession) -> dict[str, Any]:
+@dataclass(frozen=True)
+class GateOverview:
     """`missed` is the share of the spot-checked episodes that a person rejected, with its 95% interval."""
+
+    checked: str | None
+    verdicts: Tally
+    checks: Tally
+    findings: list[dict[str, Any]]
+    missed: dict[str, int | float | list[float] | None]
+    reviewers: Tally
+
+
+def gate_results(session: ReviewSession) -> GateOverview:
     with session.reading() as index:
         gate = index.snapshot.document(annotations.KIND, annotations.GATE)
         sampled = index.ask(
@@ -53,26 +68,23 @@ def gate_results(session: ReviewSession) -> dict[str, Any]:
             "opinions",
         )
         misses = [row["missed"] for row in sampled]
-        results: dict[str, Any] = plain_json(
-            {
-                "checked": index.time_of(gate["commit"]) if gate else None,
-                "verdicts": index.ask("SELECT gate_verdict, verdict, count(*) AS episodes FROM episodes GROUP BY ALL"),
-                "checks": _checks(index),
-                "findings": gate["document"].get("details", {}).get("findings", []) if gate else [],
-                "missed": share(misses, [1] * len(misses)).to_json() | {"rejected": sum(misses)},
-                "reviewers": index.ask(
-                    f"""SELECT min(reviewer) AS reviewer, count(coalesce({", ".join(JUDGED)})) AS episodes,
+        return GateOverview(
+            checked=index.time_of(gate["commit"]) if gate else None,
+            verdicts=index.ask("SELECT gate_verdict, verdict, count(*) AS episodes FROM episodes GROUP BY ALL"),
+            checks=_checks(index),
+            findings=gate["document"].get("details", {}).get("findings", []) if gate else [],
+            missed=plain_json(share(misses, [1] * len(misses)).to_json() | {"rejected": sum(misses)}),
+            reviewers=index.ask(
+                f"""SELECT min(reviewer) AS reviewer, count(coalesce({", ".join(JUDGED)})) AS episodes,
                         count(*) FILTER (verdict = 'pass') AS accepted,
                         count(*) FILTER (verdict = 'reject') AS rejected,
                         count(*) FILTER (episode IN (SELECT episode FROM ({DISPUTES}))) AS disputed
                     FROM opinions GROUP BY set_name ORDER BY episodes DESC"""
-                ),
-            }
+            ),
         )
-        return results
 
 
-def _checks(index: Index) -> list[dict[str, Any]]:
+def _checks(index: Index) -> Tally:
     return index.ask(
         """SELECT check_name AS "check", min(severity) AS severity, count(*) AS episodes,
             count(*) FILTER (verdict = 'pass') AS accepted, count(*) FILTER (verdict = 'reject') AS rejected
@@ -82,27 +94,36 @@ def _checks(index: Index) -> list[dict[str, Any]]:
     )
 
 
-def list_releases(session: ReviewSession) -> dict[str, Any]:
-    """The newest first, with every run and the number of rollouts that cite it."""
+@dataclass(frozen=True)
+class ReleaseOverview:
+    """The newest release first, and every run with the number of rollouts that cite it."""
+
+    releases: list[dict[str, Any]]
+    runs: list[dict[str, Any]]
+    splits: Sequence[str]
+    purposes: Mapping[str, str]
+    reasons: Mapping[str, str]
+
+
+def list_releases(session: ReviewSession) -> ReleaseOverview:
     with session.reading() as index:
         releases, runs = (read_summaries(index.snapshot, kind).values() for kind in ("release", "run"))
         rollouts = {
             row["policy"]: row["n"] for row in index.ask("SELECT policy, count(*) AS n FROM episodes GROUP BY 1")
         }
-        listed: dict[str, Any] = plain_json(
-            {
-                "releases": [
+        return ReleaseOverview(
+            releases=plain_json(
+                [
                     {"name": one.name, "commit": one.commit, "time": index.time_of(one.commit), **one.details}
                     | {"annotations": one.annotations}
                     for one in reversed(releases)
-                ],
-                "runs": [summary_of(run) | {"rollouts": rollouts.get(run.name, 0)} for run in runs],
-                "splits": index.snapshot.names("split"),
-                "purposes": {name: purpose.meaning for name, purpose in PURPOSES.items()},
-                "reasons": REASONS,
-            }
+                ]
+            ),
+            runs=plain_json([summary_of(run) | {"rollouts": rollouts.get(run.name, 0)} for run in runs]),
+            splits=index.snapshot.names("split"),
+            purposes={name: purpose.meaning for name, purpose in PURPOSES.items()},
+            reasons=REASONS,
         )
-        return listed
 
 
 def release_lineage(session: ReviewSession, name: str) -> dict[str, Any]:

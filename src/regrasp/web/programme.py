@@ -31,7 +31,7 @@ def show_session(session: Session, reviewer: Reviewer, request: Request) -> prog
 
 
 @router.get("/gate")
-def show_gate(session: Session) -> dict[str, Any]:
+def show_gate(session: Session) -> programme.GateOverview:
     """Verdicts and checks by number, what spot checks found, and each reviewer's work."""
     return programme.gate_results(session)
 
@@ -61,7 +61,7 @@ def find_phases(session: Session, episode: str, body: PhaseNames) -> BackgroundJ
 
 
 @router.get("/releases")
-def list_releases(session: Session) -> dict[str, Any]:
+def list_releases(session: Session) -> programme.ReleaseOverview:
     return programme.list_releases(session)
 
 
