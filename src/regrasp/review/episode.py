@@ -80,14 +80,14 @@ def describe_episode(session: ReviewSession, reviewer: str, name: str) -> dict[s
                 "given_by": _given_by(shared, rows, index),
                 "findings": sorted(_findings(gate), key=lambda finding: -Severity(finding["severity"]).rank),
                 "not_checked": next((label.values["not_checked"] for label in gate if "verdict" in label.values), []),
-                "spans": [*map(vars, islice(_spans(shared), _MOST_SPANS))],
+                "spans": list(islice(_spans(shared), _MOST_SPANS)),
                 "trim": {"start_s": trims[-1].start_s, "end_s": trims[-1].end_s} if trims else None,
                 "curves": [*_curves(shared), *_reward(row, shared)],
                 "opinions": by_reviewer,
                 "disputed": [
                     key for key in JUDGED if len({str(v["values"][key]) for v in by_reviewer if key in v["values"]}) > 1
                 ],
-                "suggestions": [*map(vars, _suggestions(shared, read_vocabulary(index.snapshot).terms))],
+                "suggestions": _suggestions(shared, read_vocabulary(index.snapshot).terms),
                 "history": history_of(index, reviewer, rows, family),
             }
         )
