@@ -48,14 +48,22 @@ def describe_session(session: ReviewSession, reviewer: str, *, has_token: bool) 
 
 
 @dataclass(frozen=True)
-class GateOverview:
-    """`missed` is the share of the spot-checked episodes that a person rejected, with its 95% interval."""
+class MissRate:
+    """The share of the spot-checked episodes that a person rejected, with its 95% interval."""
 
+    value: float | None
+    interval: tuple[float, float] | None
+    episodes: int
+    rejected: int
+
+
+@dataclass(frozen=True)
+class GateOverview:
     checked: str | None
     verdicts: Tally
     checks: Tally
     findings: list[dict[str, Any]]
-    missed: dict[str, int | float | list[float] | None]
+    missed: MissRate
     reviewers: Tally
 
 
@@ -68,12 +76,13 @@ def gate_results(session: ReviewSession) -> GateOverview:
             "opinions",
         )
         misses = [row["missed"] for row in sampled]
+        missed = share(misses, [1] * len(misses))
         return GateOverview(
             checked=index.time_of(gate["commit"]) if gate else None,
             verdicts=index.ask("SELECT gate_verdict, verdict, count(*) AS episodes FROM episodes GROUP BY ALL"),
             checks=_checks(index),
             findings=gate["document"].get("details", {}).get("findings", []) if gate else [],
-            missed=plain_json(share(misses, [1] * len(misses)).to_json() | {"rejected": sum(misses)}),
+            missed=MissRate(missed.value, missed.interval, missed.episodes, rejected=sum(misses)),
             reviewers=index.ask(
                 f"""SELECT min(reviewer) AS reviewer, count(coalesce({", ".join(JUDGED)})) AS episodes,
                         count(*) FILTER (verdict = 'pass') AS accepted,
