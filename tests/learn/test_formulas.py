@@ -6,7 +6,7 @@ import torch
 
 from regrasp.formats.control import Stretch
 from regrasp.learn.advantages import Rollout, Scale, indicators, takeover_warnings, threshold
-from regrasp.learn.calibration import Calibration, verdict
+from regrasp.learn.calibration import PlattScaling, verdict
 from regrasp.learn.clips import Sampler, comparisons_of, targets
 from regrasp.learn.curves import setbacks, stalls
 from regrasp.learn.reward_metrics import auroc, pearson
@@ -82,8 +82,8 @@ def test_figures_count_ties_as_half_and_a_flat_curve_as_nothing():
 def test_calibration_recovers_planted_odds_and_stays_modest_on_few_examples():
     rng = np.random.default_rng(0)
     logits = rng.normal(2, 4, 4000)
-    planted = Calibration.fit(logits, rng.random(4000) < 1 / (1 + np.exp(-(0.5 * logits - 1))))
-    few = Calibration.fit(np.array([-5.0, -5, 5, 5]), np.array([False, False, True, True]))
+    planted = PlattScaling.fit(logits, rng.random(4000) < 1 / (1 + np.exp(-(0.5 * logits - 1))))
+    few = PlattScaling.fit(np.array([-5.0, -5, 5, 5]), np.array([False, False, True, True]))
 
     assert (planted.slope, planted.shift) == pytest.approx((0.5, -1), abs=0.1)
     assert few(np.array([5.0])) == pytest.approx(0.75, abs=0.01)

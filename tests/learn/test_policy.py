@@ -15,8 +15,9 @@ from regrasp import RegraspError, Robot
 from regrasp.capture.robot import attempt
 from regrasp.learn.policies import training
 from regrasp.learn.policies.experience import Chunks
-from regrasp.learn.policies.practice import Pay, Practice
-from regrasp.learn.policies.settings import METHODS, Settings, settings_for
+from regrasp.learn.policies.practice import OnlineReward, Practice
+from regrasp.learn.policies.registry import LEARNERS, settings_for
+from regrasp.learn.policies.settings import PolicySettings
 from regrasp.learn.reward_model import RewardModel
 from regrasp.recovery.rewards import RewardRecipe
 from regrasp.workflows.release import get_release
@@ -211,24 +212,26 @@ def test_with_the_detector_the_environments_success_neither_pays_nor_ends(shown,
     model.under = lambda reading, _: type(
         "Scores", (), scores | {"success": np.full(len(reading.progress), chance), "progress": 0 * reading.progress}
     )
-    practice = Practice(policy, settings_for("iql", "cpu", SMALL), Pay(RewardRecipe(success=10), model, RIGHT, True))
+    practice = Practice(
+        policy, settings_for("iql", "cpu", SMALL), OnlineReward(RewardRecipe(success=10), model, RIGHT, True)
+    )
     with training.seeded(0):
         tried = attempt(Robot(Docking(), camera="front"), 0, practice)
     rows, _ = practice.relabel(tried)
 
     assert tried.success
-    assert rows["reward"].tolist() == (paid or [0] * -(-tried.steps // 2))
-    assert rows["goes_on"][-1] == (not paid)
+    assert rows.reward.tolist() == (paid or [0] * -(-tried.steps // 2))
+    assert rows.not_done[-1] == (not paid)
 
 
 def test_chunks_are_spanned_by_their_knots():
     ramp = torch.linspace(-1, 1, 5)[None, :, None]
-    line, held = (Chunks(Settings(chunk=5, knots=knots), 1) for knots in (2, 1))
+    line, held = (Chunks(PolicySettings(chunk=5, knots=knots), 1) for knots in (2, 1))
 
-    assert line.points(ramp)[0].tolist() == pytest.approx([-1, 1])
-    assert line.actions(line.points(ramp)).flatten().tolist() == pytest.approx(ramp.flatten().tolist(), abs=1e-6)
-    assert held.actions(held.points(ramp / 2 + 0.25)).flatten().tolist() == pytest.approx([0.25] * 5)
-    assert all(settings_for(method, "paper", {}).steps == 100_000 for method in METHODS)
+    assert line.knots(ramp)[0].tolist() == pytest.approx([-1, 1])
+    assert line.actions(line.knots(ramp)).flatten().tolist() == pytest.approx(ramp.flatten().tolist(), abs=1e-6)
+    assert held.actions(held.knots(ramp / 2 + 0.25)).flatten().tolist() == pytest.approx([0.25] * 5)
+    assert all(settings_for(method, "paper", {}).steps == 100_000 for method in LEARNERS)
 
 
 def test_a_takeover_is_recorded_and_the_policy_plans_afresh_after_it(tmp_path):
@@ -334,7 +337,7 @@ def test_the_commands_on_one_of_gymnasiums_own_environments(run, tmp_path, monke
 
 
 @pytest.mark.parametrize(
-    ("arguments", "said"),
+    ("arguments", "message"),
     [
         ("train p --release right --method sac", "--method sac: that is not known"),
         ("train p --release right --set stpes=3", "Did you mean steps?"),
@@ -357,18 +360,18 @@ def test_the_commands_on_one_of_gymnasiums_own_environments(run, tmp_path, monke
         (f"finetune IQL p --env {ENV} --set chunk=4", "can change only"),
     ],
 )
-def test_bad_input_is_explained_and_leaves_nothing(run, shown, tmp_path, monkeypatch, arguments, said):
+def test_bad_input_is_explained_and_leaves_nothing(run, shown, tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     outcome = run("policy", *(shown / "iql" if word == "IQL" else word for word in arguments.split()))
 
-    assert (outcome.status, said in outcome.err) == (2, True), outcome.err
+    assert (outcome.status, message in outcome.err) == (2, True), outcome.err
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
 
 
-@pytest.mark.parametrize(("change", "said"), [({"format": 2}, "newer format"), ({"layout": {}}, "is damaged")])
-def test_a_policy_that_cannot_be_read_says_why(shown, tmp_path, change, said):
+@pytest.mark.parametrize(("change", "message"), [({"format": 2}, "newer format"), ({"layout": {}}, "is damaged")])
+def test_a_policy_that_cannot_be_read_says_why(shown, tmp_path, change, message):
     card = shutil.copytree(shown / "iql", tmp_path / "p") / "policy.json"
     card.write_text(json.dumps(json.loads(card.read_text()) | change))
 
-    with pytest.raises(RegraspError, match=said):
+    with pytest.raises(RegraspError, match=message):
         regrasp.Policy(tmp_path / "p")

@@ -42,36 +42,38 @@ class RecordEpisodes(_Wrapper):
             raise RegraspError(f"{type(env).__name__} is no gymnasium.Env. In a vector, wrap each environment.")
         super().__init__(env)
         self.recorder, self._camera = recorder, render_as
-        self._seen: Any = None
+        self._observation: Any = None
         self._success: bool | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._abandon()
         observation, info = self.env.reset(seed=seed, options=options)
         self.recorder.start(None, **({} if seed is None else {"seed": seed}))
-        self._see(observation)
+        self._observe(observation)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         proposed = deepcopy(action)  # An environment may clip it in place.
         observation, reward, terminated, truncated, info = self.env.step(action)
-        recorder, said = self.recorder, {str(getattr(key, "value", key)): value for key, value in info.items()}
-        executed = said.get("intervene_action")
-        if executed is not None or said.get("is_intervention"):
-            executed = said.get("teleop_action") if executed is None else executed
-            recorder.takeover(said.get("takeover_reason"))
+        recorder, signals = self.recorder, {str(getattr(key, "value", key)): value for key, value in info.items()}
+        executed = signals.get("intervene_action")
+        if executed is not None or signals.get("is_intervention"):
+            executed = signals.get("teleop_action") if executed is None else executed
+            recorder.takeover(signals.get("takeover_reason"))
         else:
             recorder.hand_back()
         for key, mark in (("phase", recorder.phase), ("control_mode", recorder.mode)):
-            if said.get(key) is not None:
-                mark(said[key])
-        if stop := said.get("safety_stop"):
+            if signals.get(key) is not None:
+                mark(signals[key])
+        if stop := signals.get("safety_stop"):
             recorder.safety_stop(stop if isinstance(stop, str) else "stop")
-        recorder.step(proposed if executed is None else executed, self._seen, proposed=proposed, reward=float(reward))
+        recorder.step(
+            proposed if executed is None else executed, self._observation, proposed=proposed, reward=float(reward)
+        )
         for key in SUCCESS_KEYS:
-            if said.get(key) is not None:
-                self._success = bool(self._success or said[key])
-        self._see(observation)
+            if signals.get(key) is not None:
+                self._success = bool(self._success or signals[key])
+        self._observe(observation)
         if terminated or truncated:
             self._end(self._success, terminated=bool(terminated), truncated=bool(truncated))
         return observation, reward, terminated, truncated, info
@@ -88,14 +90,14 @@ class RecordEpisodes(_Wrapper):
         self._end(self._success or None, terminated=False, truncated=True)
 
     def _end(self, outcome: bool | None, *, terminated: bool, truncated: bool) -> None:
-        final, self._seen, self._success = self._seen, None, None
+        final, self._observation, self._success = self._observation, None, None
         self.recorder.end(outcome, terminated=terminated, truncated=truncated, observation=final)
 
-    def _see(self, observation: Any) -> None:
-        self._seen = deepcopy(observation)
+    def _observe(self, observation: Any) -> None:
+        self._observation = deepcopy(observation)
         if self._camera:
             if not is_picture(frame := deepcopy(self.env.render())):
                 raise RegraspError('render_as: the environment gives no picture. Make it with render_mode="rgb_array".')
-            parts = dict(enumerate(self._seen)) if isinstance(self._seen, tuple) else self._seen
+            parts = dict(enumerate(self._observation)) if isinstance(self._observation, tuple) else self._observation
             parts = parts if isinstance(parts, dict) else {"camera" if is_picture(parts) else "state": parts}
-            self._seen = {**parts, self._camera: frame}
+            self._observation = {**parts, self._camera: frame}

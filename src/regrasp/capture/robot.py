@@ -42,7 +42,7 @@ class Acting(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """`actions` are those that were executed, and `last` is what was seen after them.
+    """`actions` are those that were executed, and `last` is the observation after them.
 
     Attributes:
         success: `None` if the environment does not say.
@@ -175,11 +175,11 @@ def attempt(
             f"Train it on a release with --fps {robot.fps:g}."
         )
     draw: Callable[[], Array] = lambda: picture_of(robot)  # noqa: E731
-    body = Supervised(robot.env, robot.name, supervisor, robot.max_steps, robot.success == "terminated")
-    body.film(robot.camera, robot.camera_every, draw)
-    env: Env = body if recorder is None else RecordEpisodes(body, recorder)
-    seen, info = env.reset(seed=seed)
-    newest, actions, film = dict(seen), list[Array](), list[Array]()
+    supervised = Supervised(robot.env, robot.name, supervisor, robot.max_steps, robot.success == "terminated")
+    supervised.film(robot.camera, robot.camera_every, draw)
+    env: Env = supervised if recorder is None else RecordEpisodes(supervised, recorder)
+    observation, info = env.reset(seed=seed)
+    newest, actions, film = dict(observation), list[Array](), list[Array]()
     success, success_step, takeovers, is_helped, is_over = None, None, 0, False, False
     with theirs("the policy"):
         if policy is not None:
@@ -189,9 +189,9 @@ def attempt(
         if film_every and len(actions) % film_every == 0:
             film.append(draw())
         with theirs("the policy"):
-            proposed = body.demonstrated() if policy is None else body.checked(policy.act(newest))
-        seen, _, is_terminated, is_truncated, info = env.step(proposed)
-        newest |= seen
+            proposed = supervised.demonstrated() if policy is None else supervised.checked(policy.act(newest))
+        observation, _, is_terminated, is_truncated, info = env.step(proposed)
+        newest |= observation
         was_helped, is_helped, is_over = is_helped, "intervene_action" in info, is_terminated or is_truncated
         actions.append(info.get("intervene_action", proposed))
         takeovers += is_helped and not was_helped

@@ -43,7 +43,7 @@ class Supervised(gymnasium.Wrapper[Any, Any, Any, Any]):
         with theirs("the supervisor"):
             getattr(self._supervisor, "reset", lambda: None)()
         self._steps = 0
-        return self._seen(is_last=False), info
+        return self._streams(is_last=False), info
 
     def demonstrated(self) -> Array:
         self._is_demonstrating = True
@@ -64,20 +64,20 @@ class Supervised(gymnasium.Wrapper[Any, Any, Any, Any]):
         correction = None if self._is_demonstrating or self._supervisor is None else self._ask(action)
         with theirs(self._name):
             command = _in_space(self._space, action if correction is None else correction)
-            self._observation, reward, terminated, truncated, told = self.env.step(command)
-            info = {str(getattr(key, "value", key)): value for key, value in told.items()}
+            self._observation, reward, terminated, truncated, raw_info = self.env.step(command)
+            info = {str(getattr(key, "value", key)): value for key, value in raw_info.items()}
             own, is_taken = info.pop("intervene_action", None), info.pop("is_intervention", False)
             own = info.get("teleop_action", command) if own is None and is_taken else own
             if own is not None:
                 info["intervene_action"] = self._flat(own)
         if correction is not None and own is None:
             info |= {"intervene_action": correction, "takeover_reason": getattr(self._supervisor, "reason", None)}
-        said = [said for key in SUCCESS_KEYS if (said := info.pop(key, None)) is not None]
-        if said or self._ends_well:
-            info["success"] = bool(terminated) if self._ends_well else any(said)
+        successes = [flag for key in SUCCESS_KEYS if (flag := info.pop(key, None)) is not None]
+        if successes or self._ends_well:
+            info["success"] = bool(terminated) if self._ends_well else any(successes)
         self._steps += 1
         truncated = bool(truncated or (self._steps >= self._most_steps and not terminated))
-        return self._seen(is_last=bool(terminated or truncated)), reward, bool(terminated), truncated, info
+        return self._streams(is_last=bool(terminated or truncated)), reward, bool(terminated), truncated, info
 
     def _ask(self, proposed: Array | None) -> Array | None:
         assert self._supervisor is not None
@@ -93,7 +93,7 @@ class Supervised(gymnasium.Wrapper[Any, Any, Any, Any]):
         is_box = isinstance(self._space, spaces.Box)
         return np.array(action if is_box else spaces.flatten(self._space, action), np.float32).reshape(-1)
 
-    def _seen(self, *, is_last: bool) -> dict[str, Any]:
+    def _streams(self, *, is_last: bool) -> dict[str, Any]:
         with theirs(f"the observation of {self._name}"):
             streams = {name: np.array(values) for name, values in as_streams(self._observation).items()}
         if self._camera and (is_last or self._steps % self._every == 0):

@@ -16,7 +16,7 @@ SURE = 0.7
 
 
 @dataclass(frozen=True)
-class Calibration:
+class PlattScaling:
     """`successes` and `others` count what it was fitted on. The fewer, the further it stays from 0 and 1."""
 
     slope: float
@@ -25,7 +25,7 @@ class Calibration:
     others: int
 
     @classmethod
-    def fit(cls, logits: Array, is_success: Array) -> "Calibration":
+    def fit(cls, logits: Array, is_success: Array) -> "PlattScaling":
         """Both classes weigh the same, so a probability is for even odds before the video is seen."""
         successes, others = int(is_success.sum()), int((~is_success).sum())
         wanted = np.where(is_success, (successes + 1) / (successes + 2), 1 / (others + 2))

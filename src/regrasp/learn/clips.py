@@ -17,15 +17,15 @@ _CEILINGS = {"partial": 0.7, "failure": 0.4}
 _MARGIN = 0.1
 _FROM_START, _CUT_SHORT, _REWOUND, _STILL, _PAUSED, _FAILED = 0.9, 0.3, 0.7, 0.2, 0.3, 0.5
 
-Moment = tuple[Video, int]
+VideoFrame = tuple[Video, int]
 
 
 @dataclass(frozen=True)
 class Comparison:
     """Progress at the frame `higher` exceeds that at `lower` by at least `margin`."""
 
-    higher: Moment
-    lower: Moment
+    higher: VideoFrame
+    lower: VideoFrame
     margin: float
 
 

@@ -63,10 +63,10 @@ class _Graph:
         query, key, value = (self._op("Gather", mixed, np.array(part)) for part in range(3))
         scale = (width // heads) ** -0.5
         scores = self._op("FusedMatMul", query, key, domain="com.microsoft", transB=1, alpha=scale)
-        seen = self._op("Transpose", self._op("MatMul", self._op("Softmax", scores), value), perm=[0, 2, 1, 3])
-        seen = self._op("Reshape", seen, np.array([0, 0, width]))
+        attended = self._op("Transpose", self._op("MatMul", self._op("Softmax", scores), value), perm=[0, 2, 1, 3])
+        attended = self._op("Reshape", attended, np.array([0, 0, width]))
         gain = weights[name + "layer_scale1.lambda1"]
-        tokens = self._op("Add", tokens, self._linear(seen, [name + "attention.output.dense"], gain))
+        tokens = self._op("Add", tokens, self._linear(attended, [name + "attention.output.dense"], gain))
         hidden = self._linear(self.norm(tokens, name + "norm2"), [name + "mlp.fc1"])
         hidden = self._op("Gelu", hidden, domain="com.microsoft")
         return self._op("Add", tokens, self._linear(hidden, [name + "mlp.fc2"], weights[name + "layer_scale2.lambda1"]))

@@ -22,8 +22,8 @@ _BAR, _BAR_RISE = -5, 0.8
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
-    """For each frame, whatever the instruction. `success` is a logit before calibration.
+class Prediction:
+    """The networks' outputs for each frame, whatever the instruction. `success` is a logit before calibration.
 
     Attributes:
         meaning, offset: The logit that a video fits an instruction is `meaning @ text - offset`.
@@ -67,7 +67,7 @@ class Ensemble(nn.Module):
         scenes = torch.from_numpy(embeddings[..., : self.landmarks.shape[1]]).to(self.landmarks)
         return functional.normalize(scenes, dim=-1)
 
-    def read(self, embeddings: Array, members: Sequence[int] | None = None) -> Reading:
+    def read(self, embeddings: Array, members: Sequence[int] | None = None) -> Prediction:
         """Each frame is judged with the video up to it, thinned to one clip."""
         clips = [history(length) for length in range(1, len(embeddings) + 1)]
         return self.read_clips(self.reducer(embeddings), clips, embeddings, members)
@@ -75,7 +75,7 @@ class Ensemble(nn.Module):
     @torch.inference_mode()
     def read_clips(
         self, frames: Tensor, clips: Sequence[Array], newest: Array, members: Sequence[int] | None = None
-    ) -> Reading:
+    ) -> Prediction:
         """Judges the last frame of each clip. `frames` are reduced; `newest` has those last frames' embeddings."""
         rows = torch.from_numpy(np.stack([clip[np.arange(CLIP).clip(max=len(clip) - 1)] for clip in clips]))
         lengths = torch.tensor([len(clip) for clip in clips], device=frames.device)
@@ -94,4 +94,4 @@ class Ensemble(nn.Module):
         offset = offset + _BAR + _BAR_RISE * ((meaning @ self.tasks.T).amax(1) - offset).relu()
         variance = variance.mean(0) + progress.var(0, correction=0)
         parts = progress.mean(0), variance, success, stages, meaning, offset, familiarity
-        return Reading(*(part.cpu().numpy() for part in parts))
+        return Prediction(*(part.cpu().numpy() for part in parts))

@@ -70,10 +70,5 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any]):
         reward = self._score.progress - (before.progress if self._pay == "gain" else 0)
         reward += self._bonus * (is_success and not self._has_succeeded)
         self._has_succeeded |= is_success
-        return (
-            observation,
-            reward,
-            terminated,
-            truncated,
-            {**info, "learned_reward": asdict(self._score), "env_reward": own},
-        )
+        info = {**info, "learned_reward": asdict(self._score), "env_reward": own}
+        return observation, reward, terminated, truncated, info

@@ -56,7 +56,7 @@ class RewardScorer:
         self.instruction = instruction or self.instruction
         self._model.vectors([self.instruction])
         self._kept: list[torch.Tensor] = []
-        self._seen, self._stride = 0, 1
+        self._count, self._stride = 0, 1
 
     def score(self, frames: Any) -> Score:
         """`frames` is one RGB `uint8` picture, or a mapping such as an observation that has them by camera."""
@@ -66,11 +66,11 @@ class RewardScorer:
         so_far = [*self._kept, ensemble.reducer(embeddings)[0]]
         clip = torch.stack([so_far[row] for row in history(len(so_far))])
         scores = self._model.under(ensemble.read_clips(clip, [np.arange(len(clip))], embeddings), self.instruction)
-        if self._seen % self._stride == 0:
+        if self._count % self._stride == 0:
             self._kept = so_far
         if len(self._kept) > _MOST_KEPT:
             self._kept, self._stride = self._kept[::2], 2 * self._stride
-        self._seen += 1
+        self._count += 1
         progress, spread, success, fit = (
             float(values[0]) for values in (scores.progress, scores.progress_sd, scores.success, scores.fit)
         )

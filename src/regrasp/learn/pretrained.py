@@ -57,14 +57,14 @@ def find_pretrained(source: str, sha256: str | None = None) -> Pretrained:
     return Pretrained(str(folder) if is_local else source, folder, found, config)
 
 
-def citation(source: str, sha256: str) -> dict[str, str]:
-    """For a model's card, which names a folder without the path to it. This machine remembers the path."""
+def citation(source: str, sha256: str) -> str:
+    """The source for a model's card, which names a folder without the path to it. This machine remembers the path."""
     if Path(source).is_absolute():
         with suppress(OSError):  # It is then looked for in the working folder.
             _note_of(sha256).parent.mkdir(parents=True, exist_ok=True)
             _note_of(sha256).write_bytes(os.fsencode(source))
         source = _LOCAL + Path(source).name
-    return {"source": source, "sha256": sha256}
+    return source
 
 
 def _note_of(sha256: str) -> Path:

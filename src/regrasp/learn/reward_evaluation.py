@@ -10,7 +10,7 @@ import numpy as np
 
 from regrasp.learn.calibration import verdict
 from regrasp.learn.encoders import Array
-from regrasp.learn.ensemble import Reading
+from regrasp.learn.ensemble import Prediction
 from regrasp.learn.reward_metrics import auroc, pearson, spearman
 from regrasp.learn.reward_model import RewardModel, Scores
 from regrasp.learn.videos import GRADES, Video
@@ -23,11 +23,11 @@ _RELIABILITY_BINS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Tried:
+class ScoredVideo:
     """A video's scores under its own instruction, and for a demonstration its progress when played there and back."""
 
     video: Video
-    reading: Reading
+    prediction: Prediction
     scores: Scores
     rewound: Array | None
 
@@ -36,36 +36,38 @@ class Tried:
         return self.video.grade
 
 
-def try_video(model: RewardModel, video: Video) -> Tried:
-    reading, rows = model.ensemble.read(video.embeddings), np.arange(len(video))
+def score_video(model: RewardModel, video: Video) -> ScoredVideo:
+    prediction, rows = model.ensemble.read(video.embeddings), np.arange(len(video))
     rewound = model.score(video.replayed([*rows, *rows[-2::-1]])).progress if video.is_demonstration else None
-    return Tried(video, reading, model.under(reading, video.task), rewound)
+    return ScoredVideo(video, prediction, model.under(prediction, video.task), rewound)
 
 
 def evaluate(
-    model: RewardModel, tried: Sequence[Tried], stills: Sequence[Video], wordings: Mapping[str, Sequence[str]]
+    model: RewardModel, scored: Sequence[ScoredVideo], stills: Sequence[Video], wordings: Mapping[str, Sequence[str]]
 ) -> dict[str, Any]:
     """Each figure is a mean over a task's videos and then over tasks, and `None` if no video can give it."""
-    shown = [one for one in tried if one.video.is_demonstration]
-    tasks = sorted({one.video.task for one in tried})
-    confusion = _confusion(model, shown)
+    demonstrations = [one for one in scored if one.video.is_demonstration]
+    tasks = sorted({one.video.task for one in scored})
+    confusion = _confusion(model, demonstrations)
     rises = [_rise(model.score(still).progress) for still in stills]
-    rhos = [_over_wordings(model, [one for one in shown if one.video.task == task], wordings) for task in tasks]
+    rhos = [
+        _over_wordings(model, [one for one in demonstrations if one.video.task == task], wordings) for task in tasks
+    ]
     figures = {
-        **_curve_figures(tried, lambda one: one.scores.progress),
+        **_curve_figures(scored, lambda one: one.scores.progress),
         "wordings_rho": _mean(np.mean(own) for own in rhos if own),
         "wordings_variance": _mean(np.var(own) for own in rhos if own),
         "instruction_top1": confusion.pop("top1"),
         "instruction_top1_per_video": confusion.pop("top1_per_video"),
-        **_success_figures([one for one in tried if one.grade in GRADES]),
+        **_success_figures([one for one in scored if one.grade in GRADES]),
         "still_flatness": 1 - float(np.mean(rises)) if rises else None,
     }
-    failed = [one for one in tried if one.grade == "failure"]
-    rewinds = [(one.rewound, len(one.video) - 1) for one in shown if one.rewound is not None]
+    failed = [one for one in scored if one.grade == "failure"]
+    rewinds = [(one.rewound, len(one.video) - 1) for one in demonstrations if one.rewound is not None]
     controls = {
-        "no_learning": _unlearned(tried, stills, partial(_distance_from_start, model.frames.scene_width)),
-        "no_learning_path": _unlearned(tried, stills, _path_from_start),
-        "right_instruction_final": _over_tasks(shown, lambda one: one.scores.progress[-1]),
+        "no_learning": _unlearned(scored, stills, partial(_distance_from_start, model.frames.scene_width)),
+        "no_learning_path": _unlearned(scored, stills, _path_from_start),
+        "right_instruction_final": _over_tasks(demonstrations, lambda one: one.scores.progress[-1]),
         "wrong_instruction_final": confusion.pop("wrong_final"),
         "wrong_instruction_r": confusion.pop("wrong_r"),
         "failed_final": _over_tasks(failed, lambda one: one.scores.progress[-1]),
@@ -73,7 +75,7 @@ def evaluate(
         "still_worst_rise": max(rises, default=None),
         "rewind_falls": _mean(curve[-1] < curve[turn] for curve, turn in rewinds),
         "rewind_fall": _ratio(*(_mean(curve[turn] - curve[end] for curve, turn in rewinds) for end in (-1, 0))),
-        "length_auroc": _success_auroc(tried, lambda one: -float(np.ptp(one.video.times_s))),
+        "length_auroc": _success_auroc(scored, lambda one: -float(np.ptp(one.video.times_s))),
     }
     flatness, fall = figures["still_flatness"], controls["rewind_fall"]
     holds = None if flatness is None else 1 - flatness < MOST_RISE and isinstance(fall, float) and fall >= LEAST_FALL
@@ -81,36 +83,38 @@ def evaluate(
         {"task": task, "episodes": len(own), **_curve_figures(own, lambda one: one.scores.progress)}
         | {"success_auroc": _success_auroc(own, lambda one: one.scores.success[-1])}
         for task in tasks
-        if (own := [one for one in tried if one.video.task == task])
+        if (own := [one for one in scored if one.video.task == task])
     ]
     return {"figures": figures, "controls": controls, "controls_hold": holds, "tasks": by_task, "confusion": confusion}
 
 
-def _curve_figures(tried: Sequence[Tried], curve_of: Callable[[Tried], Array]) -> dict[str, Any]:
+def _curve_figures(scored: Sequence[ScoredVideo], curve_of: Callable[[ScoredVideo], Array]) -> dict[str, Any]:
     curve = cache(curve_of)
-    shown, finals = [one for one in tried if one.video.is_demonstration], defaultdict(list)
-    for one in (one for one in tried if one.grade in GRADES):
+    demonstrations, finals = [one for one in scored if one.video.is_demonstration], defaultdict(list)
+    for one in (one for one in scored if one.grade in GRADES):
         finals[one.video.task, one.grade].append(float(curve(one)[-1]))
     tasks = sorted({task for task, _ in finals})
     ladders = [np.array([np.mean(finals[key]) for grade in GRADES if (key := (t, grade)) in finals]) for t in tasks]
     ladders = [ladder for ladder in ladders if len(ladder) > 1]
     return {
-        "pearson_r": _over_tasks(shown, lambda one: pearson(curve(one), one.video.times_s)),
-        "spearman_rho": _over_tasks(shown, lambda one: spearman(curve(one), one.video.times_s)),
+        "pearson_r": _over_tasks(demonstrations, lambda one: pearson(curve(one), one.video.times_s)),
+        "spearman_rho": _over_tasks(demonstrations, lambda one: spearman(curve(one), one.video.times_s)),
         "rollout_order": _mean(spearman(ladder, np.arange(len(ladder))) for ladder in ladders),
         "reward_gap": _mean(np.diff(ladder).mean() for ladder in ladders),
         "reward_gap_rescaled": _mean(np.diff(ladder).mean() / (np.ptp(ladder) or 1) for ladder in ladders),
-        "progress_auroc": _success_auroc(tried, lambda one: curve(one)[-1]),
+        "progress_auroc": _success_auroc(scored, lambda one: curve(one)[-1]),
         "final_progress": {
             grade: _mean(np.mean(finals[task, grade]) for task in tasks if (task, grade) in finals) for grade in GRADES
         },
     }
 
 
-def _success_figures(graded: Sequence[Tried]) -> dict[str, Any]:
+def _success_figures(graded: Sequence[ScoredVideo]) -> dict[str, float | None]:
     chances = np.array([one.scores.success[-1] for one in graded], np.float64)
     is_success = np.array([one.grade == "success" for one in graded], bool)
-    said = [verdict(chance, is_familiar=one.scores.is_familiar) for chance, one in zip(chances, graded, strict=True)]
+    verdicts = [
+        verdict(chance, is_familiar=one.scores.is_familiar) for chance, one in zip(chances, graded, strict=True)
+    ]
     # Probabilities are for even odds, so each class weighs half.
     weights = np.where(is_success, 0.5 / max(is_success.sum(), 1), 0.5 / max((~is_success).sum(), 1))
     bins = (chances * _RELIABILITY_BINS).astype(int).clip(max=_RELIABILITY_BINS - 1)
@@ -119,22 +123,24 @@ def _success_figures(graded: Sequence[Tried]) -> dict[str, Any]:
     return {
         "success_auroc": area,
         "success_calibration_error": error,
-        "success_abstained": _mean(one is None for one in said),
-        "success_accuracy": _mean(one == truth for one, truth in zip(said, is_success, strict=True) if one is not None),
+        "success_abstained": _mean(one is None for one in verdicts),
+        "success_accuracy": _mean(
+            one == truth for one, truth in zip(verdicts, is_success, strict=True) if one is not None
+        ),
     }
 
 
-def _confusion(model: RewardModel, shown: Sequence[Tried]) -> dict[str, Any]:
+def _confusion(model: RewardModel, demonstrations: Sequence[ScoredVideo]) -> dict[str, Any]:
     """Final progress of each task's demonstrations under each instruction. Few tasks are joined by stock ones."""
-    tasks = sorted({one.video.task for one in shown})[:_MOST_INSTRUCTIONS]
+    tasks = sorted({one.video.task for one in demonstrations})[:_MOST_INSTRUCTIONS]
     others = [task for task in model.tasks if task not in tasks] + decoys_for(
         model.texts, tasks or [""], for_testing=True
     )
     texts = [*tasks, *others[: max(_FEWEST_INSTRUCTIONS - len(tasks), 0)]]
     vectors, matrix, firsts, wrong_rs = model.vectors(texts), [], [], []
     for row, task in enumerate(tasks):
-        own = [one for one in shown if one.video.task == task]
-        curves = [one.reading.progress[:, None] * one.reading.fit(vectors) for one in own]
+        own = [one for one in demonstrations if one.video.task == task]
+        curves = [one.prediction.progress[:, None] * one.prediction.fit(vectors) for one in own]
         matrix.append(np.mean([curve[-1] for curve in curves], axis=0))
         firsts.append(np.mean([_is_first(curve[-1], row) for curve in curves]))
         pairs = zip(curves, own, strict=True)
@@ -150,18 +156,24 @@ def _confusion(model: RewardModel, shown: Sequence[Tried]) -> dict[str, Any]:
     }
 
 
-def _over_wordings(model: RewardModel, shown: Sequence[Tried], given: Mapping[str, Sequence[str]]) -> list[float]:
-    task = shown[0].video.task if shown else ""
-    texts = list(dict.fromkeys([task, *(given.get(task) or reworded(task)[: _WORDINGS - 1])])) if shown else []
+def _over_wordings(
+    model: RewardModel, demonstrations: Sequence[ScoredVideo], given: Mapping[str, Sequence[str]]
+) -> list[float]:
+    task = demonstrations[0].video.task if demonstrations else ""
+    texts = list(dict.fromkeys([task, *(given.get(task) or reworded(task)[: _WORDINGS - 1])])) if demonstrations else []
     return [
-        float(np.mean([spearman(model.under(one.reading, text).progress, one.video.times_s) for one in shown]))
+        float(
+            np.mean([spearman(model.under(one.prediction, text).progress, one.video.times_s) for one in demonstrations])
+        )
         for text in texts
     ]
 
 
-def _unlearned(tried: Sequence[Tried], stills: Sequence[Video], curve_of: Callable[[Video], Array]) -> dict[str, Any]:
+def _unlearned(
+    scored: Sequence[ScoredVideo], stills: Sequence[Video], curve_of: Callable[[Video], Array]
+) -> dict[str, Any]:
     """Its curves have no scale, so a still video's rise is a share of where demonstrations end."""
-    found = _curve_figures(tried, lambda one: curve_of(one.video))
+    found = _curve_figures(scored, lambda one: curve_of(one.video))
     rise = _ratio(_mean(_rise(curve_of(still)) for still in stills), found["final_progress"]["success"])
     return found | {"still_flatness": None if rise is None else 1 - rise}
 
@@ -176,8 +188,8 @@ def _path_from_start(video: Video) -> Array:
     return np.cumsum(np.linalg.norm(np.diff(places, axis=0, prepend=places[:1]), axis=1))
 
 
-def _success_auroc(tried: Sequence[Tried], score: Callable[[Tried], float]) -> float | None:
-    graded = [one for one in tried if one.grade in GRADES]
+def _success_auroc(scored: Sequence[ScoredVideo], score: Callable[[ScoredVideo], float]) -> float | None:
+    graded = [one for one in scored if one.grade in GRADES]
     return auroc(np.array([score(one) for one in graded]), np.array([one.grade == "success" for one in graded], bool))
 
 
@@ -193,9 +205,9 @@ def _ratio(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole is not None and whole > 0 else None
 
 
-def _over_tasks(tried: Sequence[Tried], figure: Callable[[Tried], float]) -> float | None:
+def _over_tasks(scored: Sequence[ScoredVideo], figure: Callable[[ScoredVideo], float]) -> float | None:
     by_task = defaultdict(list)
-    for one in tried:
+    for one in scored:
         by_task[one.video.task].append(figure(one))
     return _mean(np.mean(own) for own in by_task.values())
 

@@ -4,36 +4,39 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from regrasp._version import __version__
-from regrasp.learn.calibration import Calibration, examples, verdict
+from regrasp.learn.calibration import PlattScaling, examples, verdict
+from regrasp.learn.cards import (
+    FORMAT,
+    WEIGHTS_FILE,
+    cite,
+    explaining_damage,
+    open_frame_encoder,
+    open_text_encoder,
+    read_card,
+)
 from regrasp.learn.clips import comparisons_of, evenly
-from regrasp.learn.encoders import Array, FrameEncoder, FrameSpec, TextEncoder, choose_device
-from regrasp.learn.ensemble import LANDMARKS, Ensemble, Reading
-from regrasp.learn.pretrained import citation
+from regrasp.learn.encoders import Array, FrameEncoder, TextEncoder, choose_device
+from regrasp.learn.ensemble import LANDMARKS, Ensemble, Prediction
 from regrasp.learn.reward_metrics import auroc
-from regrasp.learn.reward_training import FOLDS, Lesson, folds_of, train_member
+from regrasp.learn.reward_training import FOLDS, TrainingData, folds_of, train_member
 from regrasp.learn.settings import Sizes, Training
 from regrasp.learn.videos import Video
 from regrasp.learn.wordings import gather_instructions
-from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 
-FORMAT = 1
-WEIGHTS_FILE, CARD_FILE = "model.safetensors", "reward.json"
+CARD_FILE = "reward.json"
 FAMILIAR, FITS = 0.6, 0.25
 """Below these, a scene is unlike all that training saw, and a video does not show its instruction."""
 _FULL_FIT, _ENOUGH_FAILURES = 0.5, 2 * FOLDS
-BAD_CARD = (OSError, ValueError, KeyError, TypeError, RuntimeError, AssertionError, SafetensorError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,33 +56,34 @@ class Scores:
         return verdict(float(self.success[-1]), is_familiar=self.is_familiar)
 
 
+@dataclass(frozen=True)
+class TrainedTask:
+    """An instruction that a model was trained on, with its demonstrations' median length and number of stages."""
+
+    task: str
+    duration_s: float | None
+    stages: int
+
+
 class RewardModel:
     """`card` is the JSON that is saved beside the weights."""
 
     def __init__(self, ensemble: Ensemble, card: Mapping[str, Any], frames: FrameEncoder, texts: TextEncoder) -> None:
         self.ensemble, self.card, self.frames, self.texts = ensemble.eval(), card, frames, texts
         self.cameras: list[str] = list(card["cameras"])
-        self._calibration = Calibration(**card["calibration"])
+        self.tasks = {entry["task"]: TrainedTask(**entry) for entry in card["tasks"]}
+        self._calibration = PlattScaling(**card["calibration"])
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str | None = None) -> "RewardModel":
         path, place = Path(folder).expanduser(), choose_device(device)
-        if not (path / CARD_FILE).is_file():
-            raise RegraspError(f"{path}: has no {CARD_FILE}. Name a folder that `regrasp reward train` wrote.")
-        try:
-            card = json.loads((path / CARD_FILE).read_bytes())
-            if card["format"] > FORMAT:
-                raise RegraspError(f"{path}: was written by {card['written_by']}, in a newer format. Upgrade Regrasp.")
-            seen, said = card["frame_encoder"], card["text_encoder"]
-            frames = FrameEncoder(seen["source"], FrameSpec(**seen["spec"]), sha256=seen["sha256"], device=device)
-            texts = TextEncoder(said["source"], sha256=said["sha256"])
+        card = read_card(path / CARD_FILE, "regrasp reward train")
+        with explaining_damage(path):
+            frames, texts = open_frame_encoder(card["frame_encoder"], device), open_text_encoder(card["text_encoder"])
             shape = card["training"]["members"], len(card["cameras"]), len(card["tasks"])
-            ensemble = Ensemble(Sizes(**card["sizes"]), *shape, frames.scene_width, said["width"])
+            ensemble = Ensemble(Sizes(**card["sizes"]), *shape, frames.scene_width, card["text_encoder"]["width"])
             ensemble.load_state_dict(load_file(path / WEIGHTS_FILE))
             return cls(ensemble.to(place), card, frames, texts)
-        except BAD_CARD as error:
-            cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-            raise RegraspError(f"{path}: is damaged ({cause}). Copy it again, or train again.") from error
 
     def save(self, folder: Path, **citations: Any) -> None:
         self.card = {**self.card, **citations}
@@ -87,27 +91,23 @@ class RewardModel:
         (folder / WEIGHTS_FILE).write_bytes(save(weights))
         (folder / CARD_FILE).write_text(json.dumps(self.card, indent=1) + "\n", "utf-8")
 
-    @cached_property
-    def tasks(self) -> dict[str, Mapping[str, Any]]:
-        """For each instruction that it was trained on, the usual `duration_s` and the number of `stages`."""
-        return {entry["task"]: entry for entry in self.card["tasks"]}
-
     def vectors(self, instructions: Sequence[str]) -> Array:
         return np.asarray(self.ensemble.centred(self.texts.embed(instructions)).cpu().numpy())
 
     def score(self, video: Video, instruction: str | None = None) -> Scores:
         return self.under(self.ensemble.read(video.embeddings), instruction or video.task)
 
-    def under(self, reading: Reading, instruction: str) -> Scores:
+    def under(self, prediction: Prediction, instruction: str) -> Scores:
         """Progress and success count only as far as the video fits the instruction."""
-        fit = reading.fit(self.vectors([instruction]))[:, 0]
+        fit = prediction.fit(self.vectors([instruction]))[:, 0]
+        stages = self.tasks[instruction].stages if instruction in self.tasks else 0
         return Scores(
-            progress=reading.progress * fit,
-            progress_sd=np.sqrt(reading.variance + reading.progress**2 * fit * (1 - fit)),
-            success=self._calibration(reading.success) * np.minimum(fit / _FULL_FIT, 1),
+            progress=prediction.progress * fit,
+            progress_sd=np.sqrt(prediction.variance + prediction.progress**2 * fit * (1 - fit)),
+            success=self._calibration(prediction.success) * np.minimum(fit / _FULL_FIT, 1),
             fit=fit,
-            stages=reading.stages[:, : self.tasks.get(instruction, {}).get("stages", 0)] * fit[:, None],
-            is_familiar=bool(np.median(reading.familiarity) >= FAMILIAR),
+            stages=prediction.stages[:, :stages] * fit[:, None],
+            is_familiar=bool(np.median(prediction.familiarity) >= FAMILIAR),
         )
 
 
@@ -133,34 +133,35 @@ def fit_reward(
         torch.manual_seed(training.seed)
         widths = frames.scene_width, instructions.vectors.shape[1]
         ensemble = Ensemble(sizes, training.members, len(cameras), len(own_tasks), *widths).to(choose_device(device))
-        _survey(ensemble, videos, instructions.vectors)
+        _fit_statistics(ensemble, videos, instructions.vectors)
         ensemble.tasks[:] = ensemble.centred(texts.embed(own_tasks))
         comparisons, folds = comparisons_of(videos, rankings), folds_of(videos, rng)
         reduced = {video: ensemble.reducer(video.embeddings) for video in videos}
-        lesson = Lesson(videos, comparisons, instructions, ensemble.centred(instructions.vectors), reduced, training)
+        data = TrainingData(
+            videos, comparisons, instructions, ensemble.centred(instructions.vectors), reduced, training
+        )
         failures = sum(video.outcome in ("failure", "partial") for video in own)
         usable, steps = min(sum(video.is_demonstration for video in own), FOLDS), count(1)
-        checks, seen = [], list[tuple[float, bool]]()
+        checks, judged = [], list[tuple[float, bool]]()
         for member, net in enumerate(ensemble.nets):
             held_out = [video for video in own if folds[video.episode] == member % usable]
             check = train_member(
-                net, lesson, held_out, rng, lambda: progress("Training", next(steps), training.steps * training.members)
+                net, data, held_out, rng, lambda: progress("Training", next(steps), training.steps * training.members)
             )
-            checks.append({**check, "episodes": [video.episode for video in held_out]})
+            checks.append({**asdict(check), "episodes": [video.episode for video in held_out]})
             for video in held_out if member < usable else ():
                 logits = ensemble.eval().read(video.embeddings, [member]).success
-                seen += examples(video, logits, has_failures=failures >= _ENOUGH_FAILURES)
-    logits, is_success = map(np.array, zip(*seen, strict=True))
+                judged += examples(video, logits, has_failures=failures >= _ENOUGH_FAILURES)
+    logits, is_success = map(np.array, zip(*judged, strict=True))
     card = {
         "format": FORMAT,
         "written_by": f"regrasp {__version__}",
-        "frame_encoder": citation(frames.pretrained.source, frames.pretrained.sha256) | {"spec": asdict(frames.spec)},
-        "text_encoder": citation(texts.pretrained.source, texts.pretrained.sha256)
-        | {"width": instructions.vectors.shape[1]},
+        "frame_encoder": cite(frames),
+        "text_encoder": {**cite(texts), "width": instructions.vectors.shape[1]},
         "cameras": list(cameras),
         "sizes": asdict(sizes),
         "training": asdict(training),
-        "calibration": asdict(Calibration.fit(logits, is_success)),
+        "calibration": asdict(PlattScaling.fit(logits, is_success)),
         "held_out_success_auroc": auroc(logits, is_success) if failures >= _ENOUGH_FAILURES else None,
         "learned_from": {
             "demonstrations": sum(video.is_demonstration for video in own),
@@ -169,14 +170,14 @@ def fit_reward(
             "rankings": len(rankings),
             "outside": len(videos) - len(own),
         },
-        "tasks": [_described(task, own) for task in own_tasks],
+        "tasks": [asdict(_described(task, own)) for task in own_tasks],
         "validation": checks,
         "episodes": [video.episode for video in videos],
     }
     return RewardModel(ensemble, card, frames, texts)
 
 
-def _survey(ensemble: Ensemble, videos: Sequence[Video], vectors: Array) -> None:
+def _fit_statistics(ensemble: Ensemble, videos: Sequence[Video], vectors: Array) -> None:
     ensemble.reducer.fit([video.embeddings for video in videos])
     ensemble.text_centre[:] = torch.from_numpy(vectors.mean(0))
     scenes = torch.cat(
@@ -189,10 +190,11 @@ def _survey(ensemble: Ensemble, videos: Sequence[Video], vectors: Array) -> None
         nearest = torch.maximum(nearest, scenes @ ensemble.landmarks[number])
 
 
-def _described(task: str, videos: Sequence[Video]) -> dict[str, Any]:
-    shown = [video for video in videos if video.task == task and video.is_demonstration]
-    return {
-        "task": task,
-        "duration_s": round(float(np.median([np.ptp(video.times_s) for video in shown])), 3) if shown else None,
-        "stages": max((stage.number for video in shown for stage in video.stages), default=0),
-    }
+def _described(task: str, videos: Sequence[Video]) -> TrainedTask:
+    demonstrations = [video for video in videos if video.task == task and video.is_demonstration]
+    duration_s = (
+        round(float(np.median([np.ptp(video.times_s) for video in demonstrations])), 3) if demonstrations else None
+    )
+    return TrainedTask(
+        task, duration_s, max((stage.number for video in demonstrations for stage in video.stages), default=0)
+    )

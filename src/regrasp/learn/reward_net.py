@@ -51,10 +51,10 @@ class RewardNet(nn.Module):
         scenes = frames[..., : self._scene].flatten(2)
         way = self._lengths(frames[..., self._scene :] if frames.shape[-1] > self._scene else frames)
         blind = self.way(way)
-        seen = scenes
+        noisy = scenes
         if self.training:
-            seen = scenes + _SCENE_NOISE * torch.rand_like(scenes[:, :1, :1]) * torch.randn_like(scenes)
-        change = self.change(functional.dropout(0.7 * (seen - seen[:, :1]), 0.3, self.training))
+            noisy = scenes + _SCENE_NOISE * torch.rand_like(scenes[:, :1, :1]) * torch.randn_like(scenes)
+        change = self.change(functional.dropout(0.7 * (noisy - noisy[:, :1]), 0.3, self.training))
         mask = nn.Transformer.generate_square_subsequent_mask(frames.shape[1], frames.device)
         if self.training:
             states = self.body(blind + change * (torch.rand_like(change[:, :1, :1]) < 0.5), mask, is_causal=True)

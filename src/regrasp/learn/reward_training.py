@@ -4,7 +4,6 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +24,7 @@ _MOST_CHECKED_MISMATCH = 5
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingData:
     """What all of a model's networks learn from. `texts` are the instructions' vectors, as the model centres them."""
 
     videos: Sequence[Video]
@@ -34,6 +33,14 @@ class Lesson:
     texts: Tensor
     frames: Mapping[Video, Tensor]
     training: Training
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The held-out loss at each checkpoint, by its step as text, and the `step` that was kept."""
+
+    step: int
+    losses: Mapping[str, float]
 
 
 def folds_of(videos: Sequence[Video], rng: np.random.Generator) -> dict[str, int]:
@@ -47,21 +54,21 @@ def folds_of(videos: Sequence[Video], rng: np.random.Generator) -> dict[str, int
 
 
 def train_member(
-    net: RewardNet, lesson: Lesson, held_out: Sequence[Video], rng: np.random.Generator, on_step: Callable[[], None]
-) -> dict[str, Any]:
-    """Leaves `net` at the checkpoint with the least loss on `held_out`, and returns each checkpoint's loss."""
-    training, away = lesson.training, set(held_out)
-    comparisons = [one for one in lesson.comparisons if not away & {one.higher[0], one.lower[0]}]
-    sampler = Sampler([video for video in lesson.videos if video not in away], comparisons, training, rng)
+    net: RewardNet, data: TrainingData, held_out: Sequence[Video], rng: np.random.Generator, on_step: Callable[[], None]
+) -> Validation:
+    """Leaves `net` at the checkpoint with the least loss on `held_out`."""
+    training, away = data.training, set(held_out)
+    comparisons = [one for one in data.comparisons if not away & {one.higher[0], one.lower[0]}]
+    sampler = Sampler([video for video in data.videos if video not in away], comparisons, training, rng)
     checked = Sampler(held_out, (), training, rng).batch(min(_CHECKED_WINDOWS, 8 * len(held_out)))
-    check = _Batch(lesson, *checked, rng)
+    check = _Batch(data, *checked, rng)
     optimiser = torch.optim.AdamW(net.parameters(), training.rate, weight_decay=training.decay, fused=True)
     losses, best = dict[int, float](), net.state_dict()
     for step in range(1, training.steps + 1):
         done = step / training.steps
         optimiser.param_groups[0]["lr"] = training.rate * min(10 * done, 1, 2.05 - 2 * done)
         optimiser.zero_grad()
-        _Batch(lesson, *sampler.batch(training.windows), rng).loss(net.train()).backward()
+        _Batch(data, *sampler.batch(training.windows), rng).loss(net.train()).backward()
         torch.nn.utils.clip_grad_norm_(net.parameters(), 1, foreach=True)
         optimiser.step()
         if step * _CHECKS // training.steps > (step - 1) * _CHECKS // training.steps:
@@ -72,16 +79,16 @@ def train_member(
         on_step()
     net.load_state_dict(best)
     net.eval()
-    return {"step": min(reversed(losses), key=losses.__getitem__), "losses": {str(n): x for n, x in losses.items()}}
+    return Validation(min(reversed(losses), key=losses.__getitem__), {str(n): loss for n, loss in losses.items()})
 
 
 class _Batch:
     def __init__(
-        self, lesson: Lesson, windows: Sequence[Window], margins: list[float], rng: np.random.Generator
+        self, data: TrainingData, windows: Sequence[Window], margins: list[float], rng: np.random.Generator
     ) -> None:
-        self._device, instructions = lesson.texts.device, lesson.instructions
+        self._device, instructions = data.texts.device, data.instructions
         self._clips = len(windows[0].orders)
-        self._frames = torch.cat([lesson.frames[one.video][torch.from_numpy(one.rows[one.orders])] for one in windows])
+        self._frames = torch.cat([data.frames[one.video][torch.from_numpy(one.rows[one.orders])] for one in windows])
         if (cameras := self._frames.shape[2]) > 1:  # So that it copes when one is missing.
             for number in np.flatnonzero(rng.random(len(self._frames)) < 0.2):
                 if self._frames[number, 0].any(-1).all():
@@ -96,7 +103,7 @@ class _Batch:
         self._ends_above = self._tensor(grades[:, None] > grades)
         tasks = np.array([instructions.numbers[window.video.task] for window in windows])
         offered = np.union1d(tasks, rng.permutation(len(instructions.rows))[:_MOST_TEXTS])
-        self._texts = lesson.texts[[int(rng.choice(instructions.rows[number])) for number in offered]]
+        self._texts = data.texts[[int(rng.choice(instructions.rows[number])) for number in offered]]
         self._is_match = self._tensor(instructions.mean_the_same(tasks, offered))
 
     def loss(self, net: RewardNet) -> Tensor:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from regrasp.learn.encoders import ONNX_INT8, TORCH, FrameSpec
+from regrasp.learn.encoders import ONNX_INT8, TORCH, FrameEncoder, FrameSpec, TextEncoder
 
 CLIP = 16
 """Frames in one pass of the transformer."""
@@ -23,10 +23,12 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Training:
-    """Attributes:
-    members: Networks that are averaged. Each is checked on other episodes.
-    windows, clips: A batch has `windows` stretches of episodes, each played in `clips` ways.
-    outside_share: Of those stretches, if there is outside data.
+    """How a reward model is trained.
+
+    Attributes:
+        members: Networks that are averaged. Each is checked on other episodes.
+        windows, clips: A batch has `windows` stretches of episodes, each played in `clips` ways.
+        outside_share: Of those stretches, if there is outside data.
     """
 
     members: int = 3
@@ -48,6 +50,12 @@ class Preset:
     frames: FrameSpec
     sizes: Sizes
     training: Training
+
+    def open_frame_encoder(self, source: str | None, device: str | None) -> FrameEncoder:
+        return FrameEncoder(source or self.frame_encoder, self.frames, device=device)
+
+    def open_text_encoder(self, source: str | None) -> TextEncoder:
+        return TextEncoder(source or self.text_encoder)
 
 
 _MINILM = "sentence-transformers/all-MiniLM-L12-v2"

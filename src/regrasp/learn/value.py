@@ -20,7 +20,7 @@ _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 8000
 
 
 @dataclass(frozen=True, eq=False)
-class Trace:
+class Trajectory:
     """One episode, frame by frame. Any of the three inputs may have no columns.
 
     Attributes:
@@ -81,40 +81,45 @@ def fit_value(inputs: Tensor, returns: Tensor, steps: int) -> ValueNet:
 
 
 def values_out_of_fold(
-    traces: Sequence[Trace], folds: int, *, seed: int = 0, device: str | None = None, progress: Progress = no_progress
+    trajectories: Sequence[Trajectory],
+    folds: int,
+    *,
+    seed: int = 0,
+    device: str | None = None,
+    progress: Progress = no_progress,
 ) -> list[Array]:
     """Each episode's values, by a model that never saw it: one that had would know how it ends."""
-    inputs, dealt, place = inputs_of(traces), _deal(traces, folds, seed), choose_device(device)
+    inputs, dealt, place = inputs_of(trajectories), _deal(trajectories, folds, seed), choose_device(device)
     values: dict[int, Array] = {}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         for fold in range(folds):
-            taught = [
-                (inputs[n], t.returns) for n, t in enumerate(traces) if dealt[n] != fold and t.returns is not None
+            training = [
+                (inputs[n], t.returns) for n, t in enumerate(trajectories) if dealt[n] != fold and t.returns is not None
             ]
-            returns = torch.from_numpy(np.concatenate([own for _, own in taught])).float()
+            returns = torch.from_numpy(np.concatenate([own for _, own in training])).float()
             steps = int(np.clip(_EPOCHS * len(returns) / _BATCH, _FEWEST_STEPS, _MOST_STEPS))
-            net = fit_value(torch.cat([own for own, _ in taught]).to(place), returns.to(place), steps)
+            net = fit_value(torch.cat([own for own, _ in training]).to(place), returns.to(place), steps)
             values |= {number: net.value(inputs[number]) for number in np.flatnonzero(dealt == fold).tolist()}
             progress("Fitting values", fold + 1, folds)
-    return [values[number] for number in range(len(traces))]
+    return [values[number] for number in range(len(trajectories))]
 
 
-def inputs_of(traces: Sequence[Trace]) -> list[Tensor]:
+def inputs_of(trajectories: Sequence[Trajectory]) -> list[Tensor]:
     """`(frames, width)` for each. Nothing here depends on outcomes or on the time since an episode began."""
-    fitted = [not trace.is_held_out for trace in traces]
-    width = max(trace.state.shape[1] for trace in compress(traces, fitted))
-    states = [np.pad(trace.state, ((0, 0), (0, width)))[:, :width] for trace in traces]
+    fitted = [not trajectory.is_held_out for trajectory in trajectories]
+    width = max(trajectory.state.shape[1] for trajectory in compress(trajectories, fitted))
+    states = [np.pad(trajectory.state, ((0, 0), (0, width)))[:, :width] for trajectory in trajectories]
     states = [np.hstack([state, state - state[(np.arange(len(state)) - 3).clip(0)]]) for state in states]
     pooled = np.ma.masked_invalid(np.concatenate(list(compress(states, fitted))))
     mean, deviation = pooled.mean(0).filled(0), pooled.std(0).filled(1).clip(1e-6)
-    scenes = _reduced([trace.scenes for trace in traces], fitted, _SCENE)
-    texts = _reduced([trace.text[None] for trace in traces], fitted, _TEXT)
+    scenes = _reduced([trajectory.scenes for trajectory in trajectories], fitted, _SCENE)
+    texts = _reduced([trajectory.text[None] for trajectory in trajectories], fitted, _TEXT)
     found = []
-    for trace, state, scene, text in zip(traces, states, scenes, texts, strict=True):
-        seen = [np.interp(trace.times_s, trace.scene_times_s, column)[:, None] for column in scene.T]
+    for trajectory, state, scene, text in zip(trajectories, states, scenes, texts, strict=True):
+        visual = [np.interp(trajectory.times_s, trajectory.scene_times_s, column)[:, None] for column in scene.T]
         known = np.nan_to_num((state - mean) / deviation).clip(-6, 6)
-        found.append(torch.from_numpy(np.hstack([known, *seen, text.repeat(len(state), 0)])).float())
+        found.append(torch.from_numpy(np.hstack([known, *visual, text.repeat(len(state), 0)])).float())
     return found
 
 
@@ -126,11 +131,13 @@ def _reduced(parts: Sequence[Array], fitted: Sequence[bool], width: int) -> list
     return [components(torch.from_numpy(part).float()).numpy() / 2 for part in parts]
 
 
-def _deal(traces: Sequence[Trace], folds: int, seed: int) -> Array:
+def _deal(trajectories: Sequence[Trajectory], folds: int, seed: int) -> Array:
     """Within each task and outcome, and those with a known outcome first."""
-    groups, rng, dealt = defaultdict(list), np.random.default_rng(seed), np.zeros(len(traces), int)
-    for number, trace in enumerate(traces):
-        has_failed = trace.returns is not None and bool(trace.returns[-1])
-        groups[trace.is_held_out, trace.returns is None, trace.task, has_failed].append(number)
-    dealt[np.concatenate([rng.permutation(groups[key]) for key in sorted(groups)])] = np.arange(len(traces)) % folds
+    groups, rng, dealt = defaultdict(list), np.random.default_rng(seed), np.zeros(len(trajectories), int)
+    for number, trajectory in enumerate(trajectories):
+        has_failed = trajectory.returns is not None and bool(trajectory.returns[-1])
+        groups[trajectory.is_held_out, trajectory.returns is None, trajectory.task, has_failed].append(number)
+    dealt[np.concatenate([rng.permutation(groups[key]) for key in sorted(groups)])] = (
+        np.arange(len(trajectories)) % folds
+    )
     return dealt

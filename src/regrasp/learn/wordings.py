@@ -82,6 +82,6 @@ def reworded(task: str) -> list[str]:
     plain = " ".join(task.lower().replace("_", " ").split()).rstrip(".!")
     found = [re.sub(r"\b(the|an?) ", "", plain), f"please {plain}"]
     for verbs in _SAME_MEANING:
-        if said := re.match(rf"({'|'.join(verbs)}) (?=(the|an?) )", plain):
-            found += [f"{verb} {plain[said.end() :]}" for verb in verbs if verb != said[1]]
+        if match := re.match(rf"({'|'.join(verbs)}) (?=(the|an?) )", plain):
+            found += [f"{verb} {plain[match.end() :]}" for verb in verbs if verb != match[1]]
     return [text for text in dict.fromkeys(found) if text != task.lower()]

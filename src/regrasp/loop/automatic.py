@@ -9,7 +9,7 @@ from regrasp.capture.supervision import Supervisor
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.gate.limits import Limits, as_limits
 from regrasp.learn.encoders import choose_device
-from regrasp.learn.policies.settings import settings_for
+from regrasp.learn.policies.registry import settings_for
 from regrasp.learn.workplace import refuse_differences, refuse_outside
 from regrasp.loop import trainers
 from regrasp.loop.ledger import Round, opened

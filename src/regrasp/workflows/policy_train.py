@@ -7,21 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from regrasp._version import __version__
-from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of, workers_for
 from regrasp.exports.privacy import Redactor
-from regrasp.formats.control import REWARD
-from regrasp.learn import settings as encoders
-from regrasp.learn.encoders import FrameEncoder, choose_device
+from regrasp.learn.cards import FORMAT, WEIGHTS_FILE
+from regrasp.learn.encoders import choose_device
 from regrasp.learn.footage import read_wordings
-from regrasp.learn.policies.material import MOST_FRAMES, choose_inputs, gather
-from regrasp.learn.policies.policy import CARD_FILE, FORMAT, Networks, read_card
-from regrasp.learn.policies.settings import settings_for
-from regrasp.learn.policies.training import fit, seeded
-from regrasp.learn.reward_model import WEIGHTS_FILE
-from regrasp.learn.workplace import local_folder, occupied, refuse_if_other, refuse_outside, write_document
-from regrasp.model.errors import RegraspError
-from regrasp.model.parts import TRAIN
+from regrasp.learn.options import check_ranges
+from regrasp.learn.policies.material import InputOptions, gather, refuse_if_large
+from regrasp.learn.policies.policy import CARD_FILE, Networks, read_policy_card
+from regrasp.learn.policies.registry import find_learner, settings_for
+from regrasp.learn.policies.training import CHECKPOINT_FILE, REQUEST_FILE, fit, seeded
+from regrasp.learn.workplace import local_folder, occupied, refuse_if_other, write_document
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of
 from regrasp.releases.trainable import notes_on_parts, refuse_if_held_out
@@ -31,9 +27,6 @@ from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import refuse_bad_name
 from regrasp.workflows.loading import load_dataset
 from regrasp.workflows.runs import record_run
-
-REQUEST_FILE, CHECKPOINT_FILE = "request.json", "unfinished.safetensors"
-MOST_SEED = 2**32 - 1
 
 
 def train_policy(
@@ -61,7 +54,7 @@ def train_policy(
     """Write a policy to the folder `destination`, and record its run. The same call resumes. Returns its card.
 
     Args:
-        method: `bc`, `recap`, `iql`, `gcbc`, `lmp` or `executor`.
+        method: `bc`, `recap`, `iql`, `gcbc`, `lmp`, `executor`, or a plug-in's.
         split: It stops if the release trains on what this holds out; by default the release's, else the store's own.
         clone_all: Let `bc` copy play and the policy's part of failures too.
         waive_review, waive_license: A reason, which is logged, to use a release though a person or a licence has
@@ -72,11 +65,10 @@ def train_policy(
         name: The run's; by default the folder's.
     """
     chosen, folder, place = settings_for(method, preset, settings), local_folder(destination), choose_device(device)
-    refuse_outside("--seed", seed, 0, MOST_SEED)
+    check_ranges(seed=seed)
     refuse_bad_name(name := name or folder.name)
-    snapshot, usual, given = snapshot_of(store), encoders.PRESETS[preset], read_wordings(wordings)
+    snapshot, learner, given = snapshot_of(store), find_learner(method), read_wordings(wordings)
     record = read_record(snapshot, "release", release)
-    weights = record.details.get("recovery", {}).get("frame_weights", {})
     cited = {"run": name, "method": method, "preset": preset, "settings": asdict(chosen), "seed": seed}
     cited["release"] = {"name": release, "commit": record.commit}
     redactor = Redactor(export_pseudonyms(snapshot.backend))
@@ -89,50 +81,30 @@ def train_policy(
         if not (folder / CARD_FILE).exists():
             refuse_if_taken(snapshot, "run", name)
             refuse_if_held_out(snapshot, record, split)
-            facts = EpisodeTable.read(then := snapshot.at(record.commit))
-            if (frames := int(facts.numbers("frames")[facts.mask_of(record.parts[TRAIN])].sum())) > MOST_FRAMES:
-                raise RegraspError(
-                    f"release {release} has {frames:,} frames, and these policies learn from at most {MOST_FRAMES:,}. "
-                    "Make a smaller one, or export it to a larger trainer."
-                )
+            refuse_if_large(then := snapshot.at(record.commit), record)
             dataset = load_dataset(
                 release=release,
                 waive_review=waive_review,
                 waive_license=waive_license,
-                advantages="columns" if method == "recap" else None,
+                advantages="columns" if learner.needs_advantages else None,
                 store=store,
                 workers=workers_for(len(record.episodes), workers),
                 progress=progress,
             )
-            if method == "iql" and REWARD not in dataset.features:
-                raise RegraspError(f"release {release} has no rewards. Make one with --reward, as in --reward sparse.")
-            streams, cameras = choose_inputs(dataset, inputs)
-            material = gather(
-                then,
-                dataset,
-                streams,
-                cameras,
-                frames=FrameEncoder(frame_encoder or usual.frame_encoder, usual.frames, device=device)
-                if cameras
-                else None,
-                text_encoder=text_encoder or usual.text_encoder,
-                wordings=given,
-                imitates=method == "bc" and not clone_all and not weights.get("failure"),
-                per_second=chosen.per_second,
-                workers=workers,
-                progress=progress,
+            options = InputOptions(
+                inputs, given, preset, frame_encoder, text_encoder, chosen.per_second, clone_all, device
             )
-            experience = material.experience.to(place)
-            if not (experience.weight * (experience.is_shown if method == "executor" else 1)).any():
-                lacking = "successful demonstration" if method == "executor" else "frame with a weight above 0"
-                hint = " bc copies failures and play only with --clone-all." if material.card["not_imitated"] else ""
-                raise RegraspError(f"release {release} has no {lacking} to learn from. Make one that has.{hint}")
+            data = gather(then, record, dataset, learner, options, workers, progress)
             write_document(folder / REQUEST_FILE, request)
             with seeded(seed):
-                networks = Networks(material.senses, method, chosen).to(place)
+                networks = Networks(data.preprocessor, learner, chosen).to(place)
             show = partial(write_curves, folder / CURVES_FILE, name, f"{method} on release {release}")
-            show(curve := fit(networks.learner, experience, seed, folder / CHECKPOINT_FILE, show, progress))
-            made = {"format": FORMAT, "written_by": f"regrasp {__version__}", **cited, **material.card}
+            show(
+                curve := fit(
+                    networks.learner, data.experience.to(place), seed, folder / CHECKPOINT_FILE, show, progress
+                )
+            )
+            made = {"format": FORMAT, "written_by": f"regrasp {__version__}", **cited, **data.card}
             reward = record.details.get("recovery", {}).get("reward")
             networks.save(folder, {**made, "reward": reward, "curve": curve})
         card, notes = finish(folder, store), notes_on_parts(record)
@@ -143,7 +115,7 @@ def train_policy(
 
 def finish(folder: Path, store: StorePath, **run: Any) -> dict[str, Any]:
     """Record the run of the policy in `folder`, unless that has been done."""
-    card = read_card(folder)
+    card = read_policy_card(folder)
     if card["run"] not in snapshot_of(store).names("run"):
         record_run(
             card["run"],

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from regrasp.learn.policies.experience import Experience
-from regrasp.learn.policies.learner import Learner, Mlp, Moment, Shape
-from regrasp.learn.policies.settings import Settings
+from regrasp.learn.policies.learner import Dimensions, Learner, Mlp, PolicyInput
+from regrasp.learn.policies.settings import PolicySettings, Presets
+from regrasp.model.errors import RegraspError
 
 _MOMENTS, _DROPPED = 3, 0.05
 
@@ -16,41 +17,59 @@ _MOMENTS, _DROPPED = 3, 0.05
 class Executor(Learner):
     """A future is the scene, contact forces included, at `_MOMENTS` even steps up to the horizon."""
 
-    def __init__(self, shape: Shape, settings: Settings) -> None:
-        super().__init__(shape, settings)
-        self.predictor = Mlp(shape.seen + shape.said, settings.widths, _MOMENTS * shape.world)
-        self.executor = Mlp((1 + _MOMENTS) * shape.world + 1, settings.widths, self.chunks.size)
-        self._future, self._predicted_at = torch.zeros(1, _MOMENTS, shape.world), 0
+    needs_demonstrations = True
+    presets = Presets(
+        cpu={"horizon": 12, "replan": 8, "noise": 0.25}, paper={"chunk": 18, "execute": 3, "horizon": 18, "replan": 6}
+    )
+
+    @classmethod
+    def check(cls, settings: PolicySettings) -> None:
+        if settings.replan > settings.horizon:
+            raise RegraspError(
+                f"--set: replan is at most horizon ({settings.horizon}), or the future would have passed."
+            )
+
+    def __init__(self, dims: Dimensions, settings: PolicySettings) -> None:
+        super().__init__(dims, settings)
+        self.predictor = Mlp(dims.observation + dims.instruction, settings.widths, _MOMENTS * dims.scene)
+        self.executor = Mlp((1 + _MOMENTS) * dims.scene + 1, settings.widths, self.chunks.size)
+        self._future, self._predicted_at = torch.zeros(1, _MOMENTS, dims.scene), 0
 
     def losses(self, data: Experience) -> dict[str, Tensor]:
-        settings, world = self.settings, self.shape.world
-        shown = data.draw(settings.batch, only_shown=True)
-        predicted = self._predict(data.sensed(shown, settings.noise), data.said(shown, settings.word_noise))
+        settings, scene = self.settings, self.dims.scene
+        demonstrated = data.sample_rows(settings.batch, only_demonstrations=True)
+        predicted = self._predict_future(
+            data.noisy_observation(demonstrated, settings.noise), data.instruction(demonstrated, settings.word_noise)
+        )
         # Play is far longer than the demonstrations, and would drown them.
-        starts = torch.cat([shown[: settings.batch // 2], data.draw(settings.batch - settings.batch // 2)])
+        starts = torch.cat(
+            [demonstrated[: settings.batch // 2], data.sample_rows(settings.batch - settings.batch // 2)]
+        )
         # Between two predictions the executor runs again on fresh readings, so it must know an older future too.
         rows = data.later(starts, torch.randint_like(starts, settings.replan) // settings.execute * settings.execute)
-        future, here = self._recorded(data, starts), data.seen[rows, :world]
+        future, current = self._recorded(data, starts), data.observation[rows, :scene]
         # A predicted future is never exact.
         future = future + settings.future_noise * torch.randn_like(future)
-        future = future.where(torch.rand_like(future[..., :1]) >= _DROPPED, here[:, None])
+        future = future.where(torch.rand_like(future[..., :1]) >= _DROPPED, current[:, None])
         return {
-            "futures": (predicted - self._recorded(data, shown)).abs().mean(),
-            "actions": self.imitation(self._execute(here, future, (rows - starts)[:, None]), data, rows),
+            "futures": (predicted - self._recorded(data, demonstrated)).abs().mean(),
+            "actions": self.imitation(self._execute(current, future, (rows - starts)[:, None]), data, rows),
         }
 
-    def decide(self, now: Moment) -> Tensor:
-        if now.step % self.settings.replan < self.settings.execute:
-            self._future, self._predicted_at = self._predict(now.seen, now.said), now.step
-        age = now.seen.new_full((1, 1), now.step - self._predicted_at)
-        return self._execute(now.seen[:, : self.shape.world], self._future, age)
+    def predict(self, inputs: PolicyInput) -> Tensor:
+        if inputs.step % self.settings.replan < self.settings.execute:
+            self._future, self._predicted_at = self._predict_future(inputs.observation, inputs.instruction), inputs.step
+        age = inputs.observation.new_full((1, 1), inputs.step - self._predicted_at)
+        return self._execute(inputs.observation[:, : self.dims.scene], self._future, age)
 
-    def _predict(self, seen: Tensor, said: Tensor) -> Tensor:
-        return seen[:, None, : self.shape.world] + self.predictor.forward(seen, said).view(len(seen), _MOMENTS, -1)
+    def _predict_future(self, observation: Tensor, instruction: Tensor) -> Tensor:
+        return observation[:, None, : self.dims.scene] + self.predictor.forward(observation, instruction).view(
+            len(observation), _MOMENTS, -1
+        )
 
-    def _execute(self, here: Tensor, future: Tensor, age: Tensor) -> Tensor:
-        return self.executor.forward(here, (future - here[:, None]).flatten(1), age / self.settings.replan)
+    def _execute(self, current: Tensor, future: Tensor, age: Tensor) -> Tensor:
+        return self.executor.forward(current, (future - current[:, None]).flatten(1), age / self.settings.replan)
 
     def _recorded(self, data: Experience, rows: Tensor) -> Tensor:
         offsets = torch.arange(1, _MOMENTS + 1, device=rows.device) * self.settings.horizon // _MOMENTS
-        return data.seen[data.later(rows[:, None], offsets), : self.shape.world]
+        return data.observation[data.later(rows[:, None], offsets), : self.dims.scene]

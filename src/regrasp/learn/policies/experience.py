@@ -6,52 +6,58 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from regrasp.learn.policies.settings import Settings
+from regrasp.learn.policies.settings import PolicySettings
 
 
 @dataclass(frozen=True, eq=False)
 class Experience:
-    """A row for each frame, but for `wordings`.
+    """The training frames. Each tensor but `wordings` has a row for each frame.
 
     Attributes:
-        seen: State and image features.
-        actions: From -1 to 1.
+        observation: `(frames, width)` normalised image features and state.
+        actions: `(frames, width)`, from -1 to 1.
         last: The last row of the frame's episode.
-        task: A row of `wordings`, which is `(tasks, wordings, features)`; -1 where there is none, as in play.
-        weight: How often the frame is drawn.
-        is_shown: It is part of a successful demonstration.
-        is_end: The task ended there, which a time-out does not do.
+        task: An index into `wordings`; -1 where there is none, as in play.
+        wordings: `(tasks, wordings, width)` features of the instructions.
+        weight: How often the frame is sampled.
+        is_positive: Its advantage is positive.
+        is_demonstration: It is part of a successful demonstration.
+        terminated: The task ended there, which a time-out does not do.
     """
 
-    seen: Tensor
+    observation: Tensor
     actions: Tensor
     last: Tensor
     task: Tensor
     wordings: Tensor
     weight: Tensor
     is_positive: Tensor
-    is_shown: Tensor
+    is_demonstration: Tensor
     reward: Tensor
-    is_end: Tensor
+    terminated: Tensor
 
     def to(self, device: torch.device) -> "Experience":
         return replace(self, **{one.name: getattr(self, one.name).to(device) for one in fields(self)})
 
-    def draw(self, count: int, *, only_shown: bool = False) -> Tensor:
-        totals = self._shown_totals if only_shown else self._totals
-        marks = torch.rand(count, device=totals.device, dtype=totals.dtype) * totals[-1]
-        return torch.searchsorted(totals, marks, right=True).clamp(max=len(totals) - 1)
+    def sample_rows(self, count: int, *, only_demonstrations: bool = False) -> Tensor:
+        totals = self._shown_totals if only_demonstrations else self._totals
+        draws = torch.rand(count, device=totals.device, dtype=totals.dtype) * totals[-1]
+        return torch.searchsorted(totals, draws, right=True).clamp(max=len(totals) - 1)
 
-    def sensed(self, rows: Tensor, noise: float) -> Tensor:
-        seen = self.seen[rows]
-        return seen + noise * torch.randn_like(seen) if noise else seen
+    def noisy_observation(self, rows: Tensor, noise: float) -> Tensor:
+        observation = self.observation[rows]
+        return observation + noise * torch.randn_like(observation) if noise else observation
 
-    def said(self, rows: Tensor, noise: float) -> Tensor:
+    def instruction(self, rows: Tensor, noise: float) -> Tensor:
         """Any wording of each row's task. A row with no task gets any task's."""
         tasks, wordings, _ = self.wordings.shape
         task = self.task[rows].where(self.task[rows] >= 0, torch.randint_like(rows, tasks))
-        said = self.wordings[task, torch.randint_like(rows, wordings)]
-        return said + noise * torch.rand_like(said[:, :1]) * torch.randn_like(said) if noise else said
+        instruction = self.wordings[task, torch.randint_like(rows, wordings)]
+        return (
+            instruction + noise * torch.rand_like(instruction[:, :1]) * torch.randn_like(instruction)
+            if noise
+            else instruction
+        )
 
     def later(self, rows: Tensor, frames: Tensor | int) -> Tensor:
         """The rows so many frames on, or else the episode's last."""
@@ -69,7 +75,7 @@ class Experience:
 
     @cached_property
     def _shown_totals(self) -> Tensor:
-        return _running(self.weight * self.is_shown)
+        return _running(self.weight * self.is_demonstration)
 
 
 def _running(weights: Tensor) -> Tensor:
@@ -77,25 +83,25 @@ def _running(weights: Tensor) -> Tensor:
 
 
 class Chunks(torch.nn.Module):
-    """Between a chunk's actions and the evenly spaced points that a network gives. One point is an action held."""
+    """Between a chunk's actions and the evenly spaced knots that a network gives. One knot is an action held."""
 
-    spread: Tensor
-    gather: Tensor
+    interpolation: Tensor
+    inverse: Tensor
 
-    def __init__(self, settings: Settings, width: int) -> None:
+    def __init__(self, settings: PolicySettings, width: int) -> None:
         super().__init__()
-        places = torch.linspace(0, settings.points - 1, settings.chunk)
-        spread = (1 - (places[:, None] - torch.arange(settings.points)).abs()).relu()
-        self.register_buffer("spread", spread, persistent=False)
-        self.register_buffer("gather", torch.linalg.pinv(spread), persistent=False)
-        self.width, self.size = width, settings.points * width
+        places = torch.linspace(0, settings.knot_count - 1, settings.chunk)
+        interpolation = (1 - (places[:, None] - torch.arange(settings.knot_count)).abs()).relu()
+        self.register_buffer("spread", interpolation, persistent=False)
+        self.register_buffer("gather", torch.linalg.pinv(interpolation), persistent=False)
+        self.width, self.size = width, settings.knot_count * width
 
-    def actions(self, points: Tensor) -> Tensor:
-        return self.spread @ torch.unflatten(points, -1, (-1, self.width))
+    def actions(self, knots: Tensor) -> Tensor:
+        return self.interpolation @ torch.unflatten(knots, -1, (-1, self.width))
 
-    def points(self, actions: Tensor) -> Tensor:
-        return (self.gather @ actions).flatten(-2).clamp(-1, 1)
+    def knots(self, actions: Tensor) -> Tensor:
+        return (self.inverse @ actions).flatten(-2).clamp(-1, 1)
 
-    def error(self, points: Tensor, actions: Tensor, counts: Tensor) -> Tensor:
-        """Mean absolute, over the steps that count: a rare way of acting then does not drag the usual one aside."""
-        return ((self.actions(points) - actions).abs().mean(-1) * counts).sum() / counts.sum().clamp(1)
+    def error(self, knots: Tensor, actions: Tensor, mask: Tensor) -> Tensor:
+        """Mean absolute, over the steps in `mask`: a rare way of acting then does not drag the usual one aside."""
+        return ((self.actions(knots) - actions).abs().mean(-1) * mask).sum() / mask.sum().clamp(1)

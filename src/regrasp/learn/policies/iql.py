@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from regrasp.learn.policies.experience import Experience
-from regrasp.learn.policies.learner import Learner, Mlp, Moment, Shape
-from regrasp.learn.policies.settings import Settings
+from regrasp.learn.policies.learner import Dimensions, Learner, Mlp, PolicyInput
+from regrasp.learn.policies.settings import PolicySettings, Presets
 
 _MOST_WEIGHT, _SHORT_OF_THE_LIMIT = 100, 0.97
 
@@ -34,46 +34,51 @@ class Critics(nn.Module):
 
 
 class Iql(Learner):
-    def __init__(self, shape: Shape, settings: Settings) -> None:
-        super().__init__(shape, settings)
-        inputs, size = shape.seen + shape.said, self.chunks.size
+    needs_rewards = executes_whole_chunk = True
+    presets = Presets(
+        cpu={"execute": 8, "knots": 1, "widths": (128, 128), "word_noise": 1.5},
+        paper={"rate": 1e-3, "chunk": 1, "execute": 1, "discount": 0.99, "critics": 10, "target_rate": 0.005}
+        | {"online_rate": 1e-4, "warm_up": 4000, "updates": 4, "noise": 0},
+    )
+
+    def __init__(self, dims: Dimensions, settings: PolicySettings) -> None:
+        super().__init__(dims, settings)
+        inputs, size = dims.observation + dims.instruction, self.chunks.size
         self.actor, self.value = Mlp(inputs, settings.widths, size), Mlp(inputs, settings.widths, 1)
         self.critics = Critics(settings.critics, inputs + size, settings.widths)
         self.targets = deepcopy(self.critics).requires_grad_(False)
 
     def losses(self, data: Experience) -> dict[str, Tensor]:
-        settings, rows = self.settings, data.draw(self.settings.batch)
+        settings, rows = self.settings, data.sample_rows(self.settings.batch)
         ahead, is_recorded = data.window(rows, settings.chunk)
-        seen, said, points = (
-            data.sensed(rows, settings.noise),
-            data.said(rows, settings.word_noise),
-            self.chunks.points(data.actions[ahead]),
-        )
+        observation = data.noisy_observation(rows, settings.noise)
+        instruction = data.instruction(rows, settings.word_noise)
+        action = self.chunks.knots(data.actions[ahead])
         with torch.no_grad():
-            self.follow_critics()
-            then = self.value(data.seen[data.later(rows, settings.chunk)], said)[:, 0]
+            self.update_targets()
+            next_value = self.value(data.observation[data.later(rows, settings.chunk)], instruction)[:, 0]
             reward = (data.reward[ahead] * is_recorded).sum(1)
-            wanted = reward + settings.discount * then * ~data.is_end[ahead].any(1)
-            worth = self.cautious_worth(seen, said, points)
-        advantage = worth - self.value(seen, said)[:, 0]
+            target_q = reward + settings.discount * next_value * ~data.terminated[ahead].any(1)
+            q = self.min_q(observation, instruction, action)
+        advantage = q - self.value(observation, instruction)[:, 0]
         weights = (advantage.detach() / max(settings.temperature, 1e-6)).exp().clamp(max=_MOST_WEIGHT)
         # Copying an action at its very limit would leave tanh with no slope for fine-tuning.
-        errors = (self.actor(seen, said).tanh() - _SHORT_OF_THE_LIMIT * points).square().mean(1)
+        errors = (self.actor(observation, instruction).tanh() - _SHORT_OF_THE_LIMIT * action).square().mean(1)
         return {
-            "critics": (self.critics(seen, said, points) - wanted).square().mean(),
+            "critics": (self.critics(observation, instruction, action) - target_q).square().mean(),
             "values": ((settings.expectile - (advantage < 0).float()).abs() * advantage.square()).mean(),
             "actions": (weights * errors).sum() / weights.sum().clamp(1e-6),
         }
 
-    def decide(self, now: Moment) -> Tensor:
-        return self.actor.forward(now.seen, now.said).tanh()
+    def predict(self, inputs: PolicyInput) -> Tensor:
+        return self.actor.forward(inputs.observation, inputs.instruction).tanh()
 
-    def cautious_worth(self, *parts: Tensor) -> Tensor:
+    def min_q(self, *parts: Tensor) -> Tensor:
         """The lower of two target critics, drawn from all."""
         values = self.targets.forward(*parts)
         return values[torch.randperm(len(values))[:2]].amin(0)
 
     @torch.no_grad()
-    def follow_critics(self) -> None:
-        for target, own in zip(self.targets.parameters(), self.critics.parameters(), strict=True):
-            target.lerp_(own, self.settings.target_rate)
+    def update_targets(self) -> None:
+        for target, critic in zip(self.targets.parameters(), self.critics.parameters(), strict=True):
+            target.lerp_(critic, self.settings.target_rate)

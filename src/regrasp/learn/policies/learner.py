@@ -8,51 +8,67 @@ import torch
 from torch import Tensor, nn
 
 from regrasp.learn.policies.experience import Chunks, Experience
-from regrasp.learn.policies.settings import Settings
+from regrasp.learn.policies.settings import PolicySettings, Presets
 
 
 @dataclass(frozen=True)
-class Shape:
-    """Widths. The first `world` of the `seen` columns describe the scene; the others say what is wanted of it."""
+class Dimensions:
+    """Widths of a learner's inputs and of an action. An observation's first `scene` columns leave out its goals."""
 
-    seen: int
-    world: int
-    said: int
+    observation: int
+    scene: int
+    instruction: int
     action: int
 
 
 @dataclass(frozen=True, eq=False)
-class Moment:
-    """One row each. `step` counts the actions since the policy was last reset."""
+class PolicyInput:
+    """Each tensor is `(1, width)`; `goal` is an observation. `step` counts the actions since the last reset."""
 
-    seen: Tensor
-    said: Tensor
+    observation: Tensor
+    instruction: Tensor
     goal: Tensor
     step: int
 
 
 class Learner(nn.Module):
-    needs_goal = False
+    """A way of learning. A subclass makes its networks in `__init__`, and gives `losses` and `predict`.
 
-    def __init__(self, shape: Shape, settings: Settings) -> None:
+    Attributes:
+        presets: Its changes to the settings.
+        needs_goal: It acts towards an observation of the finished task.
+        needs_advantages, needs_rewards, needs_demonstrations: What its release must have.
+        imitates_everything: It cannot tell good frames from bad, so failures and play get no weight.
+        executes_whole_chunk: `execute` always equals `chunk`.
+    """
+
+    presets = Presets()
+    needs_goal = needs_advantages = needs_rewards = needs_demonstrations = False
+    imitates_everything = executes_whole_chunk = False
+
+    @classmethod
+    def check(cls, settings: PolicySettings) -> None:
+        """Raise `RegraspError` for settings that it cannot work with."""
+
+    def __init__(self, dims: Dimensions, settings: PolicySettings) -> None:
         super().__init__()
-        self.shape, self.settings, self.chunks = shape, settings, Chunks(settings, shape.action)
+        self.dims, self.settings, self.chunks = dims, settings, Chunks(settings, dims.action)
 
     def losses(self, data: Experience) -> dict[str, Tensor]:
-        """On a new batch. Training lowers their sum."""
+        """Scalar losses on a new batch, by name. Training lowers their sum."""
         raise NotImplementedError
 
-    def decide(self, now: Moment) -> Tensor:
-        """The points of the next chunk."""
+    def predict(self, inputs: PolicyInput) -> Tensor:
+        """The next chunk's knots, `(1, chunks.size)`, from -1 to 1."""
         raise NotImplementedError
 
-    def imitation(self, points: Tensor, data: Experience, rows: Tensor) -> Tensor:
+    def imitation(self, knots: Tensor, data: Experience, rows: Tensor) -> Tensor:
         ahead, is_recorded = data.window(rows, self.settings.chunk)
-        return self.chunks.error(points, data.actions[ahead], is_recorded & (data.weight[ahead] > 0))
+        return self.chunks.error(knots, data.actions[ahead], is_recorded & (data.weight[ahead] > 0))
 
 
 class Mlp(nn.Sequential):
-    """It takes its input in parts."""
+    """A multilayer perceptron, whose arguments are joined along their last axis."""
 
     def __init__(self, inputs: int, widths: Sequence[int], outputs: int) -> None:
         hidden = [layer for pair in pairwise([inputs, *widths]) for layer in (nn.Linear(*pair), nn.ReLU())]

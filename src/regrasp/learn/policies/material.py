@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,20 +12,25 @@ from regrasp.align.naming import ACTION
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.recorded import read_happenings
 from regrasp.formats.control import DONE, INTERVENTION, IS_INTERVENTION, REWARD, TRUNCATED
+from regrasp.learn.cards import cite
 from regrasp.learn.embedding import embed_looks
-from regrasp.learn.encoders import Array, FrameEncoder, TextEncoder
+from regrasp.learn.encoders import Array, FrameEncoder
 from regrasp.learn.footage import is_shown_by_a_person, reaches_its_goal
 from regrasp.learn.policies.experience import Experience
-from regrasp.learn.policies.senses import Layout, Senses, said_width
+from regrasp.learn.policies.learner import Learner
+from regrasp.learn.policies.senses import Layout, Preprocessor, instruction_width
+from regrasp.learn.settings import PRESETS
 from regrasp.learn.videos import Look, rows_at, shown_look
 from regrasp.loader.dataset import TrainingSet
 from regrasp.loader.table import TASK
 from regrasp.model.channels import is_goal, role_of
 from regrasp.model.errors import RegraspError
+from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
 from regrasp.model.stream import Role, StreamSpec
 from regrasp.model.wording import some_of, suggestion
 from regrasp.recovery.columns import INDICATOR, WEIGHT
+from regrasp.store.records import Record
 from regrasp.store.store import Snapshot
 
 MOST_FRAMES, MOST_PICTURES = 2_000_000, 200_000
@@ -34,15 +38,29 @@ _MOST_WIDTH, _MOST_CAMERAS = 256, 4
 
 
 @dataclass(frozen=True, eq=False)
-class Material:
-    """`card` has what a policy's card says of its inputs."""
+class PolicyData:
+    """What a learner is trained on. `card` has what the policy's card says of it."""
 
-    senses: Senses
+    preprocessor: Preprocessor
     experience: Experience
-    card: Mapping[str, Any]
+    card: Mapping[str, object]
 
 
-def choose_inputs(dataset: TrainingSet, wanted: Sequence[str]) -> tuple[dict[str, int], list[str]]:
+@dataclass(frozen=True)
+class InputOptions:
+    """What a policy sees, as `train_policy` takes it. `per_second` is how many pictures are embedded."""
+
+    inputs: Sequence[str]
+    wordings: Mapping[str, Sequence[str]]
+    preset: str
+    frame_encoder: str | None
+    text_encoder: str | None
+    per_second: float
+    clone_all: bool
+    device: str | None
+
+
+def _choose_inputs(dataset: TrainingSet, wanted: Sequence[str]) -> tuple[dict[str, int], list[str]]:
     """Observed numbers with their widths, goals last; and colour cameras. A name's last part is enough."""
     widths = _numbers(dataset, Role.STATE)
     cameras = [name for name in dataset.meta.camera_keys if name not in dataset.meta.depth_keys]
@@ -58,81 +76,100 @@ def choose_inputs(dataset: TrainingSet, wanted: Sequence[str]) -> tuple[dict[str
     return {name: widths[name] for name in ordered if name in widths}, [name for name in ordered if name in cameras]
 
 
+def refuse_if_large(then: Snapshot, release: Record) -> None:
+    episodes = EpisodeTable.read(then)
+    if (frames := int(episodes.numbers("frames")[episodes.mask_of(release.parts[TRAIN])].sum())) > MOST_FRAMES:
+        raise RegraspError(
+            f"release {release.name} has {frames:,} frames, and these policies learn from at most {MOST_FRAMES:,}. "
+            "Make a smaller one, or export it to a larger trainer."
+        )
+
+
 def gather(
     then: Snapshot,
+    release: Record,
     dataset: TrainingSet,
-    streams: Mapping[str, int],
-    cameras: Sequence[str],
-    *,
-    frames: FrameEncoder | None,
-    text_encoder: str,
-    wordings: Mapping[str, Sequence[str]],
-    imitates: bool,
-    per_second: float,
+    learner: type[Learner],
+    options: InputOptions,
     workers: int | None,
     progress: Progress,
-) -> Material:
-    """`then` is the store as the release saw it. With `imitates`, only takeovers count in play and failures."""
+) -> PolicyData:
+    """`then` is the store as the release saw it, and `dataset` the release's training part."""
+    if learner.needs_rewards and REWARD not in dataset.features:
+        raise RegraspError(f"release {release.name} has no rewards. Make one with --reward, as in --reward sparse.")
+    (streams, cameras), preset = _choose_inputs(dataset, options.inputs), PRESETS[options.preset]
+    frames = preset.open_frame_encoder(options.frame_encoder, options.device) if cameras else None
     table, actions = dataset.table, _numbers(dataset, Role.ACTION)
     actions = {ACTION: actions[ACTION]} if ACTION in actions else actions
     if not actions:
         raise RegraspError(
             f"the release has no actions to learn. Name them with `release create --rename OLD={ACTION}`."
         )
-    facts, lengths = EpisodeTable.read(then), np.diff(table.starts)
-    rows = np.repeat([facts.row_of[episode] for episode in table.ids], lengths)
-    is_helped = facts.mask_of(one for one, own in read_happenings(then, table.ids).items() if own.takeovers)
-    is_play, is_shown = facts.equals("regime", "play")[rows], (reaches_its_goal(facts) & ~is_helped)[rows]
-    spoken = np.array(table.words[TASK], object)
-    tasks = sorted({task for task in spoken[np.unique(table[TASK][~is_play])] if task.strip()})
-    task = np.array([tasks.index(one) if one in tasks else -1 for one in spoken])[table[TASK]]
-    texts = TextEncoder(text_encoder) if len(tasks) > 1 else None
-    vectors = [texts.embed([one, *wordings.get(one, ())]) for one in tasks] if texts else [np.zeros((1, 0), np.float32)]
-    sight = (frames.scene_width, frames.side**2) if frames else (0, 0)
-    senses = Senses(Layout(streams, actions, cameras, *sight, vectors[0].shape[1], said_width(sum(map(len, vectors)))))
+    episodes, lengths = EpisodeTable.read(then), np.diff(table.starts)
+    rows = np.repeat([episodes.row_of[episode] for episode in table.ids], lengths)
+    is_helped = episodes.mask_of(one for one, own in read_happenings(then, table.ids).items() if own.takeovers)
+    is_play, is_demonstration = episodes.equals("regime", "play")[rows], (reaches_its_goal(episodes) & ~is_helped)[rows]
+    names = np.array(table.words[TASK], object)
+    tasks = sorted({task for task in names[np.unique(table[TASK][~is_play])] if task.strip()})
+    task = np.array([tasks.index(one) if one in tasks else -1 for one in names])[table[TASK]]
+    texts = preset.open_text_encoder(options.text_encoder) if len(tasks) > 1 else None
+    vectors = (
+        [texts.embed([one, *options.wordings.get(one, ())]) for one in tasks]
+        if texts
+        else [np.zeros((1, 0), np.float32)]
+    )
+    image_sizes = (frames.scene_width, frames.side**2) if frames else (0, 0)
+    preprocessor = Preprocessor(
+        Layout(streams, actions, cameras, *image_sizes, vectors[0].shape[1], instruction_width(sum(map(len, vectors))))
+    )
     if texts:
-        senses.words.fit(torch.from_numpy(np.concatenate(vectors)))
+        preprocessor.words.fit(torch.from_numpy(np.concatenate(vectors)))
     columns, commands = _joined(dataset, streams), _joined(dataset, actions)
     if frames:
-        columns = torch.cat([_sight(dataset, senses, frames, per_second, workers, progress), columns], 1)
-    senses.fit(columns, commands)
+        columns = torch.cat(
+            [_image_features(dataset, preprocessor, frames, options.per_second, workers, progress), columns], 1
+        )
+    preprocessor.fit(columns, commands)
 
     def column(name: str, otherwise: float) -> Array:
         return np.array(table[name] if name in dataset.features else np.full(len(table), otherwise), np.float32)
 
-    is_unfit = (is_play | facts.equals("outcome", "failure", "partial")[rows]) & imitates
+    # A plain imitator gets only the takeovers of play and failures, unless the release weighs failures on purpose.
+    weighs_failures = release.details.get("recovery", {}).get("frame_weights", {}).get("failure")
+    imitates = learner.imitates_everything and not options.clone_all and not weighs_failures
+    is_unfit = (is_play | episodes.equals("outcome", "failure", "partial")[rows]) & imitates
     is_unfit &= (column(INTERVENTION, 0).reshape(-1) == 0) & (column(IS_INTERVENTION, 0).reshape(-1) == 0)
     most = max(map(len, vectors))
     parts = {
         "last": np.repeat(table.starts[1:] - 1, lengths),
         "task": np.where(is_play, -1, task) if texts else np.zeros_like(task),
         "weight": column(WEIGHT, 1) * np.repeat(table.weights, lengths).astype(np.float32) * ~is_unfit,
-        "is_positive": (column(INDICATOR, 1) > 0) | is_shown_by_a_person(facts)[rows],
-        "is_shown": is_shown,
+        "is_positive": (column(INDICATOR, 1) > 0) | is_shown_by_a_person(episodes)[rows],
+        "is_demonstration": is_demonstration,
         "reward": np.nan_to_num(column(REWARD, 0)),
-        "is_end": column(DONE, 0) > column(TRUNCATED, 0),
+        "terminated": column(DONE, 0) > column(TRUNCATED, 0),
     }
     experience = Experience(
-        seen=senses.seen(columns),
-        actions=senses.scaled(commands),
-        wordings=torch.stack([senses.said(own[np.arange(most) % len(own)]) for own in vectors]),
+        observation=preprocessor.observation(columns),
+        actions=preprocessor.scaled(commands),
+        wordings=torch.stack([preprocessor.instruction(own[np.arange(most) % len(own)]) for own in vectors]),
         **{name: torch.from_numpy(values) for name, values in parts.items()},
     )
+    if not (experience.weight * (experience.is_demonstration if learner.needs_demonstrations else 1)).any():
+        lacking = "successful demonstration" if learner.needs_demonstrations else "frame with a weight above 0"
+        hint = " bc copies failures and play only with --clone-all." if is_unfit.any() else ""
+        raise RegraspError(f"release {release.name} has no {lacking} to learn from. Make one that has.{hint}")
     card = {
-        "layout": asdict(senses.layout),
-        "frame_encoder": frames and {**_cited(frames), "spec": asdict(frames.spec)},
-        "text_encoder": texts and _cited(texts),
+        "layout": preprocessor.layout.to_json(),
+        "frame_encoder": frames and cite(frames),
+        "text_encoder": texts and cite(texts),
         "tasks": tasks,
         "fps": dataset.fps,
         "episodes": len(set(table.ids)),
         "frames": len(table),
         "not_imitated": len(np.unique(rows[is_unfit])),
     }
-    return Material(senses, experience, card)
-
-
-def _cited(encoder: FrameEncoder | TextEncoder) -> dict[str, str]:
-    return {"source": encoder.pretrained.source, "sha256": encoder.pretrained.sha256}
+    return PolicyData(preprocessor, experience, card)
 
 
 def _numbers(dataset: TrainingSet, role: Role) -> dict[str, int]:
@@ -155,16 +192,16 @@ def _joined(dataset: TrainingSet, widths: Mapping[str, int]) -> Tensor:
     return torch.from_numpy(np.hstack([np.zeros((len(dataset), 0)), *parts.values()], dtype=np.float32))
 
 
-def _sight(
+def _image_features(
     dataset: TrainingSet,
-    senses: Senses,
+    preprocessor: Preprocessor,
     encoder: FrameEncoder,
     per_second: float,
     workers: int | None,
     progress: Progress,
 ) -> Tensor:
     """Each frame has the features of the newest picture that was looked at."""
-    table, cameras, stride = dataset.table, senses.layout.cameras, max(round(dataset.fps / per_second), 1)
+    table, cameras, stride = dataset.table, preprocessor.layout.cameras, max(round(dataset.fps / per_second), 1)
     spans = [np.arange(first, stop) for first, stop in zip(table.starts, table.starts[1:], strict=False)]
     if (count := sum(len(span[::stride]) for span in spans) * len(cameras)) > MOST_PICTURES:
         raise RegraspError(
@@ -184,6 +221,8 @@ def _sight(
     for own, out in zip(looks, embeddings, strict=True):
         for slot, look in own.items():
             out[:, slot] = look.embeddings(encoder)
-    assert senses.reducer is not None
-    senses.reducer.fit(embeddings)
-    return torch.cat([senses.sight(own)[rows_at(s[::stride], s)] for own, s in zip(embeddings, spans, strict=True)])
+    assert preprocessor.reducer is not None
+    preprocessor.reducer.fit(embeddings)
+    return torch.cat(
+        [preprocessor.image_features(own)[rows_at(s[::stride], s)] for own, s in zip(embeddings, spans, strict=True)]
+    )

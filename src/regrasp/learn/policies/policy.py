@@ -14,43 +14,34 @@ from torch import Tensor, nn
 
 from regrasp.capture.samples import as_streams
 from regrasp.files.single import write_file
-from regrasp.learn.encoders import Array, FrameEncoder, FrameSpec, TextEncoder, choose_device
+from regrasp.learn.cards import WEIGHTS_FILE, explaining_damage, open_frame_encoder, open_text_encoder, read_card
+from regrasp.learn.encoders import Array, choose_device
 from regrasp.learn.live import as_rgb
-from regrasp.learn.policies.cloning import Cloning, Recap
-from regrasp.learn.policies.executor import Executor
-from regrasp.learn.policies.hindsight import GoalCloning, LatentPlans
-from regrasp.learn.policies.iql import Iql
-from regrasp.learn.policies.learner import Learner, Moment
-from regrasp.learn.policies.senses import Layout, Senses
-from regrasp.learn.policies.settings import Settings, changed
+from regrasp.learn.policies.learner import Learner, PolicyInput
+from regrasp.learn.policies.registry import find_learner
+from regrasp.learn.policies.senses import Layout, Preprocessor
+from regrasp.learn.policies.settings import PolicySettings, changed
 from regrasp.learn.pretrained import citation
-from regrasp.learn.reward_model import BAD_CARD, WEIGHTS_FILE
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import some_of
 
-FORMAT = 1
 CARD_FILE = "policy.json"
-LEARNERS: Mapping[str, type[Learner]] = {
-    "bc": Cloning,
-    "recap": Recap,
-    "iql": Iql,
-    "gcbc": GoalCloning,
-    "lmp": LatentPlans,
-    "executor": Executor,
-}
 
 
 class Networks(nn.Module):
-    """All that a policy's weights file holds."""
+    """All that a policy's weights file holds. `senses` is the preprocessor, under its name in that file."""
 
-    def __init__(self, senses: Senses, method: str, settings: Settings) -> None:
+    def __init__(self, preprocessor: Preprocessor, learner: type[Learner], settings: PolicySettings) -> None:
         super().__init__()
-        self.senses, self.learner = senses, LEARNERS[method](senses.layout.shape, settings)
+        self.senses, self.learner = preprocessor, learner(preprocessor.layout.dims, settings)
 
     def save(self, folder: Path, card: Mapping[str, Any]) -> None:
         """The card comes last, so a folder that has one is whole."""
         encoders = {key: card[key] for key in ("frame_encoder", "text_encoder") if card.get(key)}
-        card = {**card, **{key: own | citation(own["source"], own["sha256"]) for key, own in encoders.items()}}
+        card = {
+            **card,
+            **{key: own | {"source": citation(own["source"], own["sha256"])} for key, own in encoders.items()},
+        }
         write_file(folder / WEIGHTS_FILE, save(on_cpu(self.state_dict())), overwrite=True)
         write_file(folder / CARD_FILE, (json.dumps(card, indent=1) + "\n").encode(), overwrite=True)
 
@@ -59,16 +50,8 @@ def on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
 
 
-def read_card(folder: Path) -> dict[str, Any]:
-    if not (folder / CARD_FILE).is_file():
-        raise RegraspError(f"{folder}: has no {CARD_FILE}. Name a folder that `regrasp policy train` has finished.")
-    try:
-        card = dict(json.loads((folder / CARD_FILE).read_bytes()))
-        if card["format"] > FORMAT:
-            raise RegraspError(f"{folder}: was written by {card['written_by']}, in a newer format. Upgrade Regrasp.")
-    except BAD_CARD as error:
-        raise _damaged(folder, error) from error
-    return card
+def read_policy_card(folder: Path) -> dict[str, Any]:
+    return read_card(folder / CARD_FILE, "regrasp policy train")
 
 
 class Policy:
@@ -81,24 +64,20 @@ class Policy:
 
     def __init__(self, model: str | os.PathLike[str], instruction: str | None = None, *, device: str | None = None):
         folder, self._device = Path(model).expanduser(), choose_device(device)
-        self._card = card = read_card(folder)
-        try:
-            self._layout, settings = Layout(**card["layout"]), changed(Settings(), card["settings"])
+        card = read_policy_card(folder)
+        with explaining_damage(folder):
+            self._layout, settings = Layout.from_json(card["layout"]), changed(PolicySettings(), card["settings"])
+            learner = find_learner(card["method"], f"{folder}: needs the package that adds the method")
             with torch.random.fork_rng(devices=[]):
-                self._networks = Networks(Senses(self._layout), card["method"], settings)
+                self._networks = Networks(Preprocessor(self._layout), learner, settings)
             self._networks.load_state_dict(load_file(folder / WEIGHTS_FILE))
-            seen, said, self.name, self._tasks = card["frame_encoder"], card["text_encoder"], card["run"], card["tasks"]
-            self.fps = float(card["fps"])
-            self._frames = seen and FrameEncoder(
-                seen["source"], FrameSpec(**seen["spec"]), sha256=seen["sha256"], device=device
-            )
-            self._texts = said and TextEncoder(said["source"], sha256=said["sha256"])
-        except BAD_CARD as error:
-            raise _damaged(folder, error) from error
+            self.name, self._tasks, self.fps = card["run"], card["tasks"], float(card["fps"])
+            self._frames = card["frame_encoder"] and open_frame_encoder(card["frame_encoder"], device)
+            self._texts = card["text_encoder"] and open_text_encoder(card["text_encoder"])
         self._networks.to(self._device).eval()
-        self._decide: Callable[[Moment], Tensor] = self._networks.learner.decide
+        self._predict: Callable[[PolicyInput], Tensor] = self._networks.learner.predict
         self._queue: deque[Array] = deque()
-        self._said: Tensor | None = None if self._texts else torch.zeros(1, 0, device=self._device)
+        self._instruction: Tensor | None = None if self._texts else torch.zeros(1, 0, device=self._device)
         self._goal: Tensor | None = None
         self.instruction: str | None = None
         self.reset(instruction)
@@ -117,9 +96,9 @@ class Policy:
         if instruction and instruction != self.instruction:
             self.instruction = instruction
             if self._texts:
-                self._said = self._networks.senses.said(self._texts.embed([instruction]))
+                self._instruction = self._networks.senses.instruction(self._texts.embed([instruction]))
         if goal is not None:
-            self._goal = self._sense(goal)
+            self._goal = self._preprocess(goal)
         self._queue.clear()
         self._step = 0
 
@@ -127,22 +106,24 @@ class Policy:
     def act(self, observation: Any) -> Array:
         """The next action. `observation` is as `Recorder.step` takes it, and is looked at when a chunk begins."""
         if not self._queue:
-            if self._said is None:
+            if self._instruction is None:
                 raise RegraspError(f"{self.name}: knows several tasks ({some_of(self._tasks)}). Give an instruction.")
             if self.needs_goal and self._goal is None:
                 raise RegraspError(
                     f"{self.name}: needs a goal, an observation of the finished task. Give reset(goal=...), or have "
                     'the environment put one in info["goal"] at reset.'
                 )
-            learner, seen = self._networks.learner, self._sense(observation)
-            points = self._decide(Moment(seen, self._said, seen if self._goal is None else self._goal, self._step))
+            learner, features = self._networks.learner, self._preprocess(observation)
+            knots = self._predict(
+                PolicyInput(features, self._instruction, features if self._goal is None else self._goal, self._step)
+            )
             self._queue.extend(
-                self._networks.senses.commands(learner.chunks.actions(points)[0])[: learner.settings.execute]
+                self._networks.senses.commands(learner.chunks.actions(knots)[0])[: learner.settings.execute]
             )
         self._step += 1
         return self._queue.popleft()
 
-    def _sense(self, observation: Any) -> Tensor:
+    def _preprocess(self, observation: Any) -> Tensor:
         streams, layout = as_streams(observation), self._layout
         if lacking := [name for name in self.inputs if name not in streams]:
             raise RegraspError(
@@ -159,10 +140,5 @@ class Policy:
         columns = torch.from_numpy(np.concatenate(parts))[None].to(self._device)
         if self._frames:
             embeddings = self._frames.embed([as_rgb(name, streams[name]) for name in layout.cameras])
-            columns = torch.cat([self._networks.senses.sight(embeddings[None]), columns], 1)
-        return self._networks.senses.seen(columns)
-
-
-def _damaged(folder: Path, error: Exception) -> RegraspError:
-    cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-    return RegraspError(f"{folder}: is damaged ({cause}). Copy it again, or train again.")
+            columns = torch.cat([self._networks.senses.image_features(embeddings[None]), columns], 1)
+        return self._networks.senses.observation(columns)

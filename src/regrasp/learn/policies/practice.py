@@ -1,29 +1,40 @@
 """A policy that explores, and its attempts as rows of a replay buffer, paid by a frozen reward model."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from regrasp.capture.robot import Attempt
+from regrasp.capture.robot import Attempt, Robot
 from regrasp.learn.calibration import verdict
 from regrasp.learn.encoders import Array
 from regrasp.learn.live import pictures_for
 from regrasp.learn.policies.iql import Iql
-from regrasp.learn.policies.learner import Moment
+from regrasp.learn.policies.learner import PolicyInput
 from regrasp.learn.policies.policy import Policy
-from regrasp.learn.policies.sac import Replay, Sac
-from regrasp.learn.policies.settings import Settings
+from regrasp.learn.policies.registry import find_learner
+from regrasp.learn.policies.rollouts import layout_seed, record_one, refuse_if_unjudged
+from regrasp.learn.policies.sac import Sac, Transitions
+from regrasp.learn.policies.settings import ONLINE, PolicySettings, changed
+from regrasp.learn.policies.training import CHECKPOINT_FILE, Checkpoint, Curve, finite, seeded
 from regrasp.learn.reward_model import RewardModel
-from regrasp.recovery.rewards import RewardRecipe, Story, frame_rewards
+from regrasp.model.errors import RegraspError
+from regrasp.model.progress import Progress
+from regrasp.model.wording import some_of
+from regrasp.recovery.rewards import RewardRecipe, Story, Terms, frame_rewards
+
+RECORDINGS = "recordings"
+_STORED_COLUMNS = ("seen", "points", "reward", "then", "goes_on")  # Checkpoints' names for the fields of `Transitions`.
 
 
 @dataclass(frozen=True)
-class Pay:
-    """The model scores under `instruction`. With `by_detector`, it also says whether and when an attempt succeeded."""
+class OnlineReward:
+    """How attempts are paid. `model` scores under `instruction`, and with `by_detector` it judges success too."""
 
     recipe: RewardRecipe
     model: RewardModel | None
@@ -31,17 +42,39 @@ class Pay:
     by_detector: bool
 
 
+def online_settings(
+    source: Path, card: Mapping[str, Any], given: Mapping[str, object], reward: Terms | None, *, has_model: bool
+) -> tuple[PolicySettings, RewardRecipe]:
+    """The settings and the reward for fine-tuning the policy in `source`, which has this card."""
+    if not issubclass(find_learner(card["method"]), Iql):
+        raise RegraspError(f"{source}: has no critics to go on with. Train one with --method iql.")
+    if fixed := [key for key in given if key not in ONLINE]:
+        raise RegraspError(f"--set {some_of(fixed)}: fine-tuning can change only {some_of(ONLINE, 10)}.")
+    recipe = RewardRecipe.parse(reward if reward is not None else card["reward"] or "sparse")
+    if not has_model and reward is None:
+        recipe = replace(recipe, progress=0, level=0)
+    if recipe.needs_progress and not has_model:
+        raise RegraspError("--reward pays for progress, which needs --reward-model.")
+    if has_model and not recipe.needs_progress and reward is None:
+        raise RegraspError(
+            f"{source}: was not paid for progress. Say how to pay it, as in --reward progress=5,success=10."
+        )
+    if not (recipe.success or recipe.step or recipe.failure or recipe.needs_progress):
+        raise RegraspError("nothing would be paid. Give --reward with success, failure, step, progress or level.")
+    return changed(PolicySettings(), {**card["settings"], **given}), recipe
+
+
 class Practice:
     """It acts as a policy does. Chunks keep their beat through takeovers, so that each is one row."""
 
-    def __init__(self, policy: Policy, settings: Settings, pay: Pay) -> None:
+    def __init__(self, policy: Policy, settings: PolicySettings, payment: OnlineReward) -> None:
         learner = policy._networks.learner
-        assert isinstance(learner, Iql) and policy._said is not None
+        assert isinstance(learner, Iql) and policy._instruction is not None
         learner.settings = settings
-        self.networks, self.sac = policy._networks, Sac(learner, policy._said)
-        self._policy, self._pay, policy._decide = policy, pay, self._explore
-        self.is_judged_by_model, self.fps = pay.by_detector, policy.fps
-        self._seen: list[Tensor] = []
+        self.networks, self.sac = policy._networks, Sac(learner, policy._instruction)
+        self._policy, self.payment, policy._predict = policy, payment, self._explore
+        self.fps = policy.fps
+        self._features: list[Tensor] = []
         self._observations: list[Any] = []
 
     def reset(self, instruction: str | None = None) -> None:
@@ -51,44 +84,82 @@ class Practice:
         self._newest = dict(observation)
         return self._policy.act(observation)
 
-    def relabel(self, attempt: Attempt) -> tuple[Replay, Array]:
+    def run(
+        self,
+        folder: Path,
+        name: str,
+        robot: Robot,
+        steps: int,
+        seed: int,
+        show: Callable[[Curve], None],
+        progress: Progress,
+    ) -> Curve:
+        """Practise for `steps`, going on from the folder's checkpoint, which has the replay buffer and the scores."""
+        self._checkpoint = state = Checkpoint(folder / CHECKPOINT_FILE, self.sac, self.sac.optimisers)
+        while state.step < steps:
+            layout = layout_seed(seed, "practice", number := len(state.curve))
+            with seeded(layout):
+                attempt = record_one(folder / RECORDINGS, number, robot, layout, self, None, name, {"attempt": number})
+                if not self.payment.by_detector:
+                    refuse_if_unjudged(robot, attempt)
+                rows, scores = self.relabel(attempt)
+                state.extend(dict(zip(_STORED_COLUMNS, vars(rows).values(), strict=True)))
+                state.extend({f"progress-{number}": rows.reward.new_tensor(scores)})
+                replay, step = Transitions(*(state.tensors[key] for key in _STORED_COLUMNS)), state.step + attempt.steps
+                losses = self.sac.learn(replay, len(rows), is_warming_up=step < self.sac.learner.settings.warm_up)
+            entry = {"step": step, **finite({"reward": rows.reward.sum().item(), **losses})}
+            entry |= {} if attempt.success is None else {"success": int(attempt.success)}
+            entry |= {"detected": int(not rows.not_done[-1])} if self.payment.by_detector else {}
+            state.curve.append(entry)
+            if robot.real or state.is_due or step >= steps:
+                state.save()
+                show(state.curve)
+            progress("Practising", min(step, steps), steps)
+        return state.curve
+
+    def progress_by_frame(self, attempt: int, frames: int) -> dict[int, float]:
+        """The scores that one of the attempts of `run` was paid by."""
+        scores, chunk = self._checkpoint.tensors[f"progress-{attempt}"].tolist(), self.sac.learner.settings.chunk
+        return {min(number * chunk, frames - 1): round(score, 4) for number, score in enumerate(scores)}
+
+    def relabel(self, attempt: Attempt) -> tuple[Transitions, Array]:
         """The attempt's rows; and the model's progress at each chunk's start and at the end, if there is a model."""
-        seen = torch.cat([*self._seen, self._policy._sense(attempt.last)])
+        observation = torch.cat([*self._features, self._policy._preprocess(attempt.last)])
         progress, success_at = self._judge([*self._observations, attempt.last], attempt)
-        self._seen, self._observations = [], []
+        self._features, self._observations = [], []
         self._policy.reset()
-        chunk, count = self.sac.learner.settings.chunk, success_at or len(seen) - 1
+        chunk, count = self.sac.learner.settings.chunk, success_at or len(observation) - 1
         marks = np.minimum(np.arange(count + 1) * chunk, steps := min(count * chunk, attempt.steps))
-        has_ended = success_at is not None or (attempt.is_terminated and not self._pay.by_detector)
+        has_ended = success_at is not None or (attempt.is_terminated and not self.payment.by_detector)
         story = Story(
             steps,
             "failure" if success_at is None else "success",
             "terminated" if has_ended else "truncated",
             progress=list(zip(marks.tolist(), progress.tolist(), strict=False)),
         )
-        paid = frame_rewards(story, np.arange(steps, dtype=float), self._pay.recipe).reward
-        actions = torch.from_numpy(attempt.actions[np.arange(count * chunk).clip(max=steps - 1)]).to(seen)
-        rows = {
-            "seen": seen[:count],
-            "points": self.sac.learner.chunks.points(self.networks.senses.scaled(actions).unflatten(0, (count, -1))),
-            "reward": torch.from_numpy(np.add.reduceat(paid, marks[:-1])).to(seen),
-            "then": seen[1 : count + 1],
-            "goes_on": torch.tensor([1.0] * (count - 1) + [float(not has_ended)]).to(seen),
-        }
+        paid = frame_rewards(story, np.arange(steps, dtype=float), self.payment.recipe).reward
+        actions = torch.from_numpy(attempt.actions[np.arange(count * chunk).clip(max=steps - 1)]).to(observation)
+        rows = Transitions(
+            observation=observation[:count],
+            action=self.sac.learner.chunks.knots(self.networks.senses.scaled(actions).unflatten(0, (count, -1))),
+            reward=torch.from_numpy(np.add.reduceat(paid, marks[:-1])).to(observation),
+            next_observation=observation[1 : count + 1],
+            not_done=torch.tensor([1.0] * (count - 1) + [float(not has_ended)]).to(observation),
+        )
         return rows, progress
 
-    def _explore(self, now: Moment) -> Tensor:
-        self._seen.append(now.seen)
+    def _explore(self, inputs: PolicyInput) -> Tensor:
+        self._features.append(inputs.observation)
         self._observations.append(self._newest)
-        return self.sac.explore(now)
+        return self.sac.explore(inputs)
 
     def _judge(self, observations: list[Any], attempt: Attempt) -> tuple[Array, int | None]:
         """Progress, and after how many chunks it succeeded."""
-        model, told = self._pay.model, None
+        model, success_at = self.payment.model, None
         if attempt.success_step is not None:
-            told = -(-attempt.success_step // self.sac.learner.settings.chunk)
+            success_at = -(-attempt.success_step // self.sac.learner.settings.chunk)
         if model is None:
-            return np.zeros(0), told
+            return np.zeros(0), success_at
         pictures = [pictures_for(model.cameras, observation) for observation in observations]
         # A camera that is slower than the chunks shows some of them the same picture.
         is_new = [any(old[slot] is not new[slot] for slot in old) for old, new in pairwise(pictures)]
@@ -96,8 +167,8 @@ class Practice:
         embeddings = np.zeros((len(fresh), len(model.cameras), model.frames.width), np.float16)
         for slot in pictures[0]:
             embeddings[:, slot] = model.frames.embed([pictures[n][slot] for n in fresh])
-        scores = model.under(model.ensemble.read(embeddings), self._pay.instruction)
-        if self._pay.by_detector:
+        scores = model.under(model.ensemble.read(embeddings), self.payment.instruction)
+        if self.payment.by_detector:
             chances = zip(fresh[1:], scores.success[1:], strict=True)
-            told = next((n for n, chance in chances if verdict(chance, is_familiar=scores.is_familiar)), None)
-        return np.interp(range(len(pictures)), fresh, scores.progress), told
+            success_at = next((n for n, chance in chances if verdict(chance, is_familiar=scores.is_familiar)), None)
+        return np.interp(range(len(pictures)), fresh, scores.progress), success_at

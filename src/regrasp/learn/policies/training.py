@@ -15,15 +15,16 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from regrasp.files.single import write_file
+from regrasp.learn.cards import DAMAGE
 from regrasp.learn.policies.experience import Experience
 from regrasp.learn.policies.learner import Learner
 from regrasp.learn.policies.policy import on_cpu
-from regrasp.learn.reward_model import BAD_CARD
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 
+REQUEST_FILE, CHECKPOINT_FILE = "request.json", "unfinished.safetensors"
 SAVE_EVERY_S = 20.0
-_POINTS = 50
+_CURVE_LENGTH = 50
 
 Curve = list[dict[str, float]]
 """Each point has `step`, and figures by name."""
@@ -47,12 +48,16 @@ class Checkpoint:
         if path.exists():
             try:
                 self._restore()
-            except BAD_CARD as error:
+            except DAMAGE as error:
                 raise RegraspError(f"{path}: is damaged. Delete it to begin again.") from error
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() - self._saved >= SAVE_EVERY_S
+
+    @property
+    def step(self) -> int:
+        return int(self.curve[-1]["step"]) if self.curve else 0
 
     def extend(self, rows: Mapping[str, Tensor]) -> None:
         self.tensors |= {name: torch.cat([self.tensors.get(name, own[:0]), own]) for name, own in rows.items()}
@@ -66,7 +71,7 @@ class Checkpoint:
         self._saved = time.monotonic()
 
     def _restore(self) -> None:
-        groups: dict[str, dict[str, Any]] = defaultdict(dict)
+        groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
         with safe_open(self._path, "pt") as saved:
             self.curve = json.loads(saved.metadata()["curve"])
             for group, _, name in (key.partition("/") for key in list(saved.keys())):
@@ -84,8 +89,8 @@ def fit(
     """`path` is for the checkpoint, and `show` is given the curve whenever that is saved."""
     settings, trained = learner.settings, [own for own in learner.parameters() if own.requires_grad]
     optimiser = torch.optim.AdamW(trained, settings.rate, weight_decay=settings.decay, fused=True)
-    checkpoint, stride = Checkpoint(path, learner, [optimiser]), min(max(settings.steps // _POINTS, 1), 500)
-    for first in range(int(checkpoint.curve[-1]["step"]) if checkpoint.curve else 0, settings.steps, stride):
+    checkpoint, stride = Checkpoint(path, learner, [optimiser]), min(max(settings.steps // _CURVE_LENGTH, 1), 500)
+    for first in range(checkpoint.step, settings.steps, stride):
         steps, totals = range(first, min(first + stride, settings.steps)), defaultdict[str, Any](float)
         with seeded(seed, first):
             for step in steps:
