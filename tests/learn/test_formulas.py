@@ -68,8 +68,8 @@ def test_a_fall_before_a_takeover_is_a_warning_and_one_during_it_is_not():
 
     warned, missed = (takeover_warnings([Rollout(times_s, values, span)], 2) for values in (early, late))
 
-    assert (warned["warned"], warned["median_lead_s"], warned["auroc"]) == pytest.approx((1, 1.5, 0.875))
-    assert (missed["warned"], missed["median_lead_s"], missed["auroc"]) == (0, None, 0.5)
+    assert (warned.warned, warned.median_lead_s, warned.auroc) == pytest.approx((1, 1.5, 0.875))
+    assert (missed.warned, missed.median_lead_s, missed.auroc) == (0, None, 0.5)
     assert takeover_warnings([Rollout(times_s, early, [])], 2) is None
 
 

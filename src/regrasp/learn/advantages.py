@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -59,7 +58,18 @@ class Rollout:
     takeovers: Sequence[Stretch]
 
 
-def takeover_warnings(rollouts: Sequence[Rollout], lead_up_s: float) -> dict[str, Any] | None:
+@dataclass(frozen=True)
+class TakeoverWarnings:
+    takeovers: int
+    auroc: float | None
+    alarm_fall: float
+    warned: float
+    warned_by_chance: float | None
+    median_lead_s: float | None
+    lead_up_s: float
+
+
+def takeover_warnings(rollouts: Sequence[Rollout], lead_up_s: float) -> TakeoverWarnings | None:
     """How well a fall in value tells the lead-up to a takeover from the policy's other frames.
 
     A frame's fall is from the highest value in the half lead-up before it. An alarm is a fall that only
@@ -83,12 +93,12 @@ def takeover_warnings(rollouts: Sequence[Rollout], lead_up_s: float) -> dict[str
     by_chance = [
         (part[n : n + stretch] > limit).any() for part in calm for n in range(0, len(part) - stretch + 1, stretch)
     ]
-    return {
-        "takeovers": len(lead_ups),
-        "auroc": auroc(np.concatenate([near, others]), np.arange(len(near) + len(others)) < len(near)),
-        "alarm_fall": float(limit),
-        "warned": len(leads_s) / len(lead_ups),
-        "warned_by_chance": float(np.mean(by_chance)) if by_chance else None,
-        "median_lead_s": float(np.median(leads_s)) if leads_s else None,
-        "lead_up_s": lead_up_s,
-    }
+    return TakeoverWarnings(
+        takeovers=len(lead_ups),
+        auroc=auroc(np.concatenate([near, others]), np.arange(len(near) + len(others)) < len(near)),
+        alarm_fall=float(limit),
+        warned=len(leads_s) / len(lead_ups),
+        warned_by_chance=float(np.mean(by_chance)) if by_chance else None,
+        median_lead_s=float(np.median(leads_s)) if leads_s else None,
+        lead_up_s=lead_up_s,
+    )

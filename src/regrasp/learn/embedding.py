@@ -1,17 +1,37 @@
 """Filling this machine's cache of embeddings, in workers or on a cluster."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import tee
+from typing import TypeVar
 
 from regrasp.engine.pool import Failure, Pool
 from regrasp.learn.encoders import Array, FrameEncoder, FrameSpec
 from regrasp.learn.videos import WHOLE, Look, Trim, embed_frames, looks_at
 from regrasp.model.dataset import EpisodeRef
+from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError, StorageError
-from regrasp.model.progress import Progress
+from regrasp.model.progress import Progress, no_progress
 from regrasp.model.stream import Camera
+
+T = TypeVar("T")
+
+
+def load_each(
+    refs: Mapping[str, EpisodeRef],
+    convert: Callable[[str, Episode], T],
+    skipped: dict[str, str],
+    progress: Progress = no_progress,
+) -> Iterator[T]:
+    """Load and convert the episodes that are not in `skipped`, which gains the reason for each that fails."""
+    for done, (episode_id, ref) in enumerate(refs.items()):
+        progress("Reading", done, len(refs))
+        try:
+            if episode_id not in skipped:
+                yield convert(episode_id, ref.load())
+        except RegraspError as error:
+            skipped[episode_id] = str(error)
+    progress("Reading", len(refs), len(refs))
 
 
 def embed_ahead(
@@ -25,15 +45,12 @@ def embed_ahead(
 ) -> dict[str, str]:
     """Returns the reason for each episode whose frames could not be embedded."""
 
-    def wanted() -> Iterator[tuple[str, Iterable[Look]]]:
-        for episode, ref in refs.items():
-            with suppress(RegraspError):  # Whoever uses the episode says why it cannot be read.
-                yield (
-                    episode,
-                    looks_at(encoder, episode, ref.load(), cameras, per_second, trims.get(episode, WHOLE))[1].values(),
-                )
+    def looks(episode_id: str, episode: Episode) -> tuple[str, Iterable[Look]]:
+        _, by_camera = looks_at(encoder, episode_id, episode, cameras, per_second, trims.get(episode_id, WHOLE))
+        return episode_id, by_camera.values()
 
-    return embed_looks(encoder, wanted(), len(refs), workers, progress)
+    # Whoever uses an episode says why it cannot be read.
+    return embed_looks(encoder, load_each(refs, looks, skipped={}), len(refs), workers, progress)
 
 
 def embed_looks(

@@ -1,7 +1,7 @@
 """A store's episodes as videos to learn from or to score."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from regrasp.catalog.episode_table import EpisodeTable, Mask, under_a_policy
@@ -10,9 +10,9 @@ from regrasp.catalog.recorded import Happenings, read_happenings
 from regrasp.catalog.repairs import Repairs
 from regrasp.engine.caches import clear_caches
 from regrasp.formats.sheets.reader import read_sheet
-from regrasp.learn.embedding import embed_ahead
-from regrasp.learn.encoders import FrameEncoder
-from regrasp.learn.videos import WHOLE, Stage, Trim, Video, embed_episode, held_still
+from regrasp.learn.embedding import T, embed_ahead, load_each
+from regrasp.learn.encoders import Array, FrameEncoder
+from regrasp.learn.videos import WHOLE, Stage, Video, embed_episode, held_still
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
@@ -27,35 +27,31 @@ from regrasp.store.store import Snapshot
 _MOST_CAMERAS, _MOST_WORDINGS = 4, 100_000
 
 
-def chosen_facts(snapshot: Snapshot, where: str | None) -> EpisodeTable:
+def choose_episodes(snapshot: Snapshot, where: str | None) -> EpisodeTable:
     """With no condition, all but play and what was rejected."""
-    facts = EpisodeTable.read(snapshot, where)
+    episodes = EpisodeTable.read(snapshot, where)
     if where is None:
-        facts = facts.take(~facts.equals("regime", "play") & ~facts.equals("verdict", "reject"))
-    if not len(facts):
+        episodes = episodes.take(~episodes.equals("regime", "play") & ~episodes.equals("verdict", "reject"))
+    if not len(episodes):
         cause = f"no episode matches {where!r}" if where else "holds no episodes, other than play and rejected ones"
         raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
-    return facts
+    return episodes
 
 
-def reaches_its_goal(facts: EpisodeTable) -> Mask:
+def reaches_its_goal(episodes: EpisodeTable) -> Mask:
     """Successes, and episodes with no outcome that no policy made: those are taken for demonstrations."""
-    is_shown = ~facts.knows("outcome") & ~under_a_policy(facts) & ~facts.equals("regime", "play")
-    return (facts.equals("outcome", "success") | is_shown) & ~facts.equals("correction_only", "true")
+    is_shown = ~episodes.knows("outcome") & ~under_a_policy(episodes) & ~episodes.equals("regime", "play")
+    return (episodes.equals("outcome", "success") | is_shown) & ~episodes.equals("correction_only", "true")
 
 
-def is_shown_by_a_person(facts: EpisodeTable) -> Mask:
-    return reaches_its_goal(facts) & ~under_a_policy(facts)
+def is_shown_by_a_person(episodes: EpisodeTable) -> Mask:
+    return reaches_its_goal(episodes) & ~under_a_policy(episodes)
 
 
-def trims_of(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Trim]:
-    return {episode: label.place[:2] for episode, label in annotations.read_trims(snapshot, ids).items()}
-
-
-def refuse_over(facts: EpisodeTable, most: int, verb: str) -> None:
-    if len(facts) > most:
+def refuse_over(episodes: EpisodeTable, most: int, verb: str) -> None:
+    if len(episodes) > most:
         raise RegraspError(
-            f"{verb} takes at most {most:,} episodes, and these are {len(facts):,}. Choose with --where."
+            f"{verb} takes at most {most:,} episodes, and these are {len(episodes):,}. Choose with --where."
         )
 
 
@@ -86,28 +82,30 @@ def read_wordings(path: FilePath | None) -> dict[str, list[str]]:
     return found
 
 
-class Footage:
-    """`skipped` has the reason for each episode that gave no video, and `notes` what the user should know.
+class EpisodeReader:
+    """Reads a store's episodes with their frames embedded, cut to a person's trim or to that of `release`.
 
-    Videos are cut to a person's trim, or to that of `release`.
+    Attributes:
+        per_second: How many frames a second are embedded, at least.
+        skipped: The reason for each episode that could not be used.
     """
 
     def __init__(
         self,
         snapshot: Snapshot,
-        facts: EpisodeTable,
-        encoder: FrameEncoder,
+        episodes: EpisodeTable,
+        encoder: FrameEncoder | None,
         cameras: Sequence[str],
+        *,
+        per_second: float = 0,
         release: Record | None = None,
     ) -> None:
-        self._trims = trims_of(snapshot, facts.ids)
+        self.snapshot, self.episodes, self.encoder = snapshot, episodes, encoder
+        self._cameras, self._per_second, self._renamed = cameras, per_second, 0
+        self.trims = {one: label.place[:2] for one, label in annotations.read_trims(snapshot, episodes.ids).items()}
         for episode, recipe in release.recipes.items() if release else ():
             if (repairs := Repairs.from_json(recipe.get("repairs", {}))).start_s or repairs.end_s:
-                self._trims[episode] = repairs.start_s, repairs.end_s
-        self._facts, self._encoder, self._cameras = facts, encoder, cameras
-        self._refs, self._happenings = stored_refs(snapshot, facts.ids), read_happenings(snapshot, facts.ids)
-        self._events = annotations.read_set(snapshot, EVENTS, episodes=facts.ids)
-        self._renamed = 0
+                self.trims[episode] = repairs.start_s, repairs.end_s
         self.skipped: dict[str, str] = {}
 
     @property
@@ -115,48 +113,52 @@ class Footage:
         lacking = f"None of the model's cameras ({some_of(self._cameras)}) is in {count_of(self._renamed, 'episode')}"
         return [f"{lacking}, so other cameras stood in."] if self._renamed else []
 
-    def videos(
-        self, workers: int | None, progress: Progress, *, per_second: float = 0, instruction: str | None = None
-    ) -> Iterator[tuple[Video, Episode]]:
-        facts = self._facts
-        failed = embed_ahead(self._encoder, self._refs, self._cameras, per_second, self._trims, workers, progress)
-        rows = zip(facts.ids, facts.values("task"), facts.values("outcome"), reaches_its_goal(facts), strict=True)
+    def read(self, convert: Callable[[str, Episode], T], workers: int | None, progress: Progress) -> Iterator[T]:
+        """Workers fill the cache first, so `convert` finds its embeddings there. It may raise to skip an episode."""
+        refs = stored_refs(self.snapshot, self.episodes.ids)
+        refs = {one: refs[one] for one in self.episodes.ids}
         try:
-            for done, (episode_id, task, outcome, is_reached) in enumerate(rows):
-                progress("Reading", done, len(facts))
-                happened = self._happenings.get(episode_id, Happenings())
-                try:
-                    if not (task := (instruction or task or "").strip()):
-                        raise RegraspError("it has no task. Give one with `regrasp label add task=...`")
-                    if episode_id in failed:
-                        raise RegraspError(failed[episode_id])
-                    episode = self._refs[episode_id].load()
-                    times_s, embeddings = embed_episode(
-                        self._encoder,
-                        episode_id,
-                        episode,
-                        self._cameras,
-                        per_second,
-                        self._trims.get(episode_id, WHOLE),
-                    )
-                    if len(times_s) < 2:
-                        raise RegraspError("its video has only one frame")
-                except RegraspError as error:
-                    self.skipped[episode_id] = str(error)
-                    continue
-                self._renamed += not any(name in episode.streams for name in self._cameras)
-                known = outcome, bool(is_reached) and not happened.takeovers, happened.takeovers
-                stages = _stages(self._events.get(episode_id, ()), happened)
-                yield Video(episode_id, task, times_s, embeddings, *known, stages), episode
-            progress("Reading", len(facts), len(facts))
+            if self.encoder:
+                self.skipped |= embed_ahead(
+                    self.encoder, refs, self._cameras, self._per_second, self.trims, workers, progress
+                )
+            yield from load_each(refs, convert, self.skipped, progress)
         finally:
             clear_caches()
-        if len(self.skipped) == len(facts):
+        if len(self.skipped) == len(refs):
             episode_id, why = next(iter(self.skipped.items()))
             raise RegraspError(f"no episode can be used. Of {episode_id[:13]}, for one: {why.rstrip('.')}.")
 
+    def embed(self, episode_id: str, episode: Episode) -> tuple[Array, Array]:
+        """Times in seconds, and embeddings `(frames, cameras, width)`."""
+        assert self.encoder is not None
+        trim = self.trims.get(episode_id, WHOLE)
+        return embed_episode(self.encoder, episode_id, episode, self._cameras, self._per_second, trim)
+
+    def videos(
+        self, workers: int | None, progress: Progress, instruction: str | None = None
+    ) -> Iterator[tuple[Video, Episode]]:
+        episodes, happenings = self.episodes, read_happenings(self.snapshot, self.episodes.ids)
+        events = annotations.read_set(self.snapshot, EVENTS, episodes=episodes.ids)
+        tasks, outcomes, is_reached = episodes.values("task"), episodes.values("outcome"), reaches_its_goal(episodes)
+
+        def as_video(episode_id: str, episode: Episode) -> tuple[Video, Episode]:
+            row, happened = episodes.row_of[episode_id], happenings.get(episode_id, Happenings())
+            if not (task := (instruction or tasks[row] or "").strip()):
+                raise RegraspError("it has no task. Give one with `regrasp label add task=...`")
+            times_s, embeddings = self.embed(episode_id, episode)
+            if len(times_s) < 2:
+                raise RegraspError("its video has only one frame")
+            self._renamed += not any(name in episode.streams for name in self._cameras)
+            known = outcomes[row], bool(is_reached[row]) and not happened.takeovers, happened.takeovers
+            stages = _stages(events.get(episode_id, ()), happened)
+            return Video(episode_id, task, times_s, embeddings, *known, stages), episode
+
+        return self.read(as_video, workers, progress)
+
     def still(self, video: Video, episode: Episode) -> Video:
-        times_s, embeddings = embed_episode(self._encoder, video.episode, held_still(episode), self._cameras)
+        assert self.encoder is not None
+        times_s, embeddings = embed_episode(self.encoder, video.episode, held_still(episode), self._cameras)
         return replace(video, times_s=times_s, embeddings=embeddings)
 
 

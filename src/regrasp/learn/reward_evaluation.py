@@ -1,6 +1,6 @@
 """Judging a reward model on videos that it never saw, beside controls that a frame counter would fail."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -11,15 +11,18 @@ import numpy as np
 from regrasp.learn.calibration import verdict
 from regrasp.learn.encoders import Array
 from regrasp.learn.ensemble import Prediction
+from regrasp.learn.footage import EpisodeReader
 from regrasp.learn.reward_metrics import auroc, pearson, spearman
 from regrasp.learn.reward_model import RewardModel, Scores
 from regrasp.learn.videos import GRADES, Video
 from regrasp.learn.wordings import decoys_for, reworded
+from regrasp.model.progress import Progress
 
 MOST_RISE, LEAST_FALL = 0.1, 0.5
 """The controls hold if a still video rises by less, and a rewound one loses at least this share of its rise."""
 _MOST_INSTRUCTIONS, _FEWEST_INSTRUCTIONS, _WORDINGS = 50, 5, 4
 _RELIABILITY_BINS = 5
+_STILLS, _STILLS_PER_TASK = 30, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +39,21 @@ class ScoredVideo:
         return self.video.grade
 
 
-def score_video(model: RewardModel, video: Video) -> ScoredVideo:
+def score_videos(
+    model: RewardModel, reader: EpisodeReader, workers: int | None, progress: Progress
+) -> tuple[list[ScoredVideo], list[Video]]:
+    """Every video's scores, and a few videos of each task held still, as a control."""
+    scored, stills, counts = [], list[Video](), Counter[str]()
+    each = min(max(_STILLS // len(reader.episodes.tally("task")), 1), _STILLS_PER_TASK)
+    for video, episode in reader.videos(workers, progress):
+        scored.append(_score_video(model, video))
+        if len(stills) < _STILLS and counts[video.task] < each:
+            counts[video.task] += 1
+            stills.append(reader.still(video, episode))
+    return scored, stills
+
+
+def _score_video(model: RewardModel, video: Video) -> ScoredVideo:
     prediction, rows = model.ensemble.read(video.embeddings), np.arange(len(video))
     rewound = model.score(video.replayed([*rows, *rows[-2::-1]])).progress if video.is_demonstration else None
     return ScoredVideo(video, prediction, model.under(prediction, video.task), rewound)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
@@ -21,13 +21,14 @@ _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 8000
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """One episode, frame by frame. Any of the three inputs may have no columns.
+    """One episode, step by step. Any of the three inputs may have no columns.
 
     Attributes:
         scenes, scene_times_s: Class tokens `(some frames, width)`, which are interpolated to `times_s`.
         text: The task's vector.
         returns: `None` if the outcome is unknown: it is then scored, but not learned from.
         is_held_out: It is only scored, and has no say in how inputs are scaled either.
+        first_frame, frame_steps: The first frame that no trim cuts off, and the step of each frame from there on.
     """
 
     task: str
@@ -38,6 +39,8 @@ class Trajectory:
     text: Array
     returns: Array | None
     is_held_out: bool = False
+    first_frame: int = 0
+    frame_steps: Array = field(default_factory=lambda: np.zeros(0, int))
 
 
 class ValueNet(nn.Module):

@@ -8,6 +8,7 @@ from typing import Any
 
 from regrasp.catalog.lookup import FilePath
 from regrasp.exports.privacy import Redactor
+from regrasp.files.destination import staged_folder
 from regrasp.files.locks import hold, is_held
 from regrasp.files.single import write_file
 from regrasp.model.errors import DestinationError, RegraspError
@@ -21,6 +22,21 @@ def local_folder(location: FilePath) -> Path:
     if "://" in str(location) or not str(location):
         raise DestinationError(f"{location!r}: is no folder on this machine. Name one.")
     return Path(location).expanduser().resolve()
+
+
+def new_folder(destination: FilePath) -> Path:
+    refuse_unless_new(destination)
+    path = Path(destination).expanduser()
+    with staged_folder(path, lambda: refuse_unless_new(path)):  # So an unwritable place is known before the work.
+        pass
+    path.resolve().rmdir()
+    return path
+
+
+def refuse_unless_new(destination: FilePath) -> None:
+    path = Path(destination).expanduser()
+    if "://" in str(destination) or (path.exists() and (path.is_file() or any(path.iterdir()) or path.samefile("."))):
+        raise DestinationError(f"{destination}: is taken, or is not on this machine. Name a new folder.")
 
 
 @contextmanager

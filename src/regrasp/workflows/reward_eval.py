@@ -7,10 +7,9 @@ from typing import Any
 from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
-from regrasp.learn.footage import Footage, chosen_facts, read_wordings, refuse_over
-from regrasp.learn.reward_evaluation import evaluate, try_video
+from regrasp.learn.footage import EpisodeReader, choose_episodes, read_wordings, refuse_over
+from regrasp.learn.reward_evaluation import evaluate, score_videos
 from regrasp.learn.reward_model import RewardModel
-from regrasp.learn.videos import Video
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of, suggestion
@@ -21,7 +20,6 @@ from regrasp.store.records import read_record
 from regrasp.store.store import Snapshot
 
 _MOST_EPISODES = 5000
-_STILLS, _STILLS_PER_TASK = 30, 5
 
 
 def evaluate_reward(
@@ -48,32 +46,26 @@ def evaluate_reward(
     if report is not None:
         refuse_unwritable(os.fspath(report), "")
     snapshot, given = snapshot_of(store), read_wordings(wordings)
-    facts, loaded = _selected(snapshot, where, release, part), RewardModel.load(model, device=device)
+    episodes, loaded = _selected(snapshot, where, release, part), RewardModel.load(model, device=device)
     trained = set(map(Lineage(snapshot).current, loaded.card["episodes"]))
-    is_trained = facts.mask_of(trained.union(*(ids for ids in find_twins(snapshot) if not trained.isdisjoint(ids))))
+    is_trained = episodes.mask_of(trained.union(*(ids for ids in find_twins(snapshot) if not trained.isdisjoint(ids))))
     if is_trained.all():
         raise RegraspError(
             f"{model}: was trained on every one of these episodes, so they cannot judge it. Ingest more, or train on "
             "a release that has a split."
         )
-    facts = facts.take(~is_trained)
-    refuse_over(facts, _MOST_EPISODES, "an evaluation")
-    footage, tried, stills = Footage(snapshot, facts, loaded.frames, loaded.cameras), [], list[Video]()
-    each, held = min(max(_STILLS // len(facts.tally("task")), 1), _STILLS_PER_TASK), Counter[str]()
-    for video, episode in footage.videos(workers, progress):
-        tried.append(try_video(loaded, video))
-        if len(stills) < _STILLS and held[video.task] < each:
-            held[video.task] += 1
-            stills.append(footage.still(video, episode))
-    notes = [
-        f"Left out, for having been trained on: {count_of(int(is_trained.sum()), 'episode')}."
-    ] * is_trained.any().item()
+    episodes = episodes.take(~is_trained)
+    refuse_over(episodes, _MOST_EPISODES, "an evaluation")
+    reader = EpisodeReader(snapshot, episodes, loaded.frames, loaded.cameras)
+    scored, stills = score_videos(loaded, reader, workers, progress)
+    left_out = int(is_trained.sum())
+    notes = [f"Left out, for having been trained on: {count_of(left_out, 'episode')}."] if left_out else []
     found = {
         "model": loaded.card.get("run"),
-        "episodes": dict(Counter(one.grade or "unknown" for one in tried)),
-        **evaluate(loaded, tried, stills, given),
-        "skipped": footage.skipped,
-        "notes": notes + footage.notes,
+        "episodes": dict(Counter(one.grade or "unknown" for one in scored)),
+        **evaluate(loaded, scored, stills, given),
+        "skipped": reader.skipped,
+        "notes": notes + reader.notes,
     }
     if report is not None:
         curves = [
@@ -86,7 +78,7 @@ def evaluate_reward(
                 one.scores.progress_sd,
                 one.scores.success,
             )
-            for one in tried
+            for one in scored
         ]
         write_reward_report(snapshot, found, curves, os.fspath(report))
     return found
@@ -94,12 +86,12 @@ def evaluate_reward(
 
 def _selected(snapshot: Snapshot, where: str | None, release: str | None, part: str) -> EpisodeTable:
     """Labels are today's, also for a release's episodes."""
-    facts = chosen_facts(snapshot, where)
+    episodes = choose_episodes(snapshot, where)
     if release is None:
-        return facts
+        return episodes
     parts = read_record(snapshot, "release", release).parts
     if part not in parts:
         raise RegraspError(f"release {release} has no part {part!r}. Give --part. {suggestion(part, parts)}")
-    if not (is_in := facts.mask_of(map(Lineage(snapshot).current, parts[part]))).any():
+    if not (is_in := episodes.mask_of(map(Lineage(snapshot).current, parts[part]))).any():
         raise RegraspError(f"no episode in the part {part} of release {release} matches. Widen --where.")
-    return facts.take(is_in)
+    return episodes.take(is_in)

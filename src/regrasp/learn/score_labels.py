@@ -1,0 +1,141 @@
+"""A reward model's scores as labels, with a reason for review where they disagree with people."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from regrasp.learn.curves import setbacks, stalls
+from regrasp.learn.reward_model import FITS, RewardModel, Scores
+from regrasp.learn.videos import Video, rows_at
+from regrasp.model.episode import Episode
+from regrasp.store import annotations
+from regrasp.store.annotations import Label, Labels, Provenance
+from regrasp.store.opinions import Ranking
+from regrasp.store.store import Change, Snapshot, Store
+
+_CLEARLY_WORSE = 0.2
+_OUTCOMES = {True: "success", False: "failure", None: "unsure"}
+
+
+@dataclass
+class ScoreSummary:
+    """The labels of a whole episode. `rank` counts from 1 within its task."""
+
+    final_progress: float
+    success_probability: float
+    predicted_outcome: str
+    instruction_fit: float
+    uncertainty: float
+    stalls: int
+    setbacks: int
+    rank: int | None = None
+    review_reason: str | None = None
+    review_message: str | None = None
+
+    @property
+    def merit(self) -> float:
+        return (self.final_progress + self.success_probability) / 2
+
+    def ask_for_review(self, reason: str, message: str) -> None:
+        """The first reason stands."""
+        if self.review_reason is None:
+            self.review_reason, self.review_message = reason, message
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None}
+
+
+@dataclass(frozen=True)
+class ScoredEpisode:
+    """`parts` are the labels of its frames and spans."""
+
+    episode: str
+    task: str
+    summary: ScoreSummary
+    parts: list[Label]
+
+    def labels(self) -> list[Label]:
+        return annotations.merged([], [Label(self.episode, self.summary.to_json()), *self.parts])
+
+
+def score_episode(model: RewardModel, video: Video, episode: Episode) -> ScoredEpisode:
+    scores, trained = model.score(video), model.tasks.get(video.task)
+    parts = list(_parts(video, episode, scores, (trained and trained.duration_s) or episode.duration_s))
+    summary = ScoreSummary(
+        final_progress=_rounded(scores.progress[-1]),
+        success_probability=(chance := _rounded(scores.success[-1])),
+        predicted_outcome=_OUTCOMES[scores.succeeded],
+        instruction_fit=_rounded(scores.fit[-1]),
+        uncertainty=_rounded(scores.progress_sd[-1]),
+        stalls=sum("stall" in label.values for label in parts),
+        setbacks=sum("setback" in label.values for label in parts),
+    )
+    if not scores.is_familiar:
+        summary.ask_for_review("instruction_mismatch", "The video is unlike all that the model was trained on.")
+    if scores.fit[-1] < FITS:
+        summary.ask_for_review("instruction_mismatch", "The video does not seem to show its instruction.")
+    if video.outcome and scores.succeeded not in (None, video.outcome == "success"):
+        message = f"It is labelled {video.outcome}; the model gives success a probability of {chance:.2f}."
+        summary.ask_for_review("outcome_disagreement", message)
+    return ScoredEpisode(video.episode, video.task, summary, parts)
+
+
+def compare_episodes(scored: Sequence[ScoredEpisode], rankings: Iterable[Ranking]) -> None:
+    """Rank each task's episodes, and ask for a review of the pairs that a person ranked the other way round."""
+    ranked = Counter[str]()
+    for own in sorted(scored, key=lambda own: -own.summary.merit):
+        ranked[own.task] += 1
+        own.summary.rank = ranked[own.task]
+    summaries = {own.episode: own.summary for own in scored}
+    for one in rankings:
+        better, worse = summaries.get(one.better), summaries.get(one.worse)
+        if better and worse and not one.is_tie and worse.merit - better.merit > _CLEARLY_WORSE:
+            message = f"A person ranked {one.better[:13]} above {one.worse[:13]}; the model scores it clearly lower."
+            better.ask_for_review("ranking_disagreement", message)
+            worse.ask_for_review("ranking_disagreement", message)
+
+
+def commit_labels(
+    store: Store,
+    read_from: Snapshot,
+    action: str,
+    name: str,
+    labels: Labels,
+    provenance: Provenance,
+    details: Mapping[str, Any] | None = None,
+) -> int | None:
+    """Write the set's next version, unless episodes were purged meanwhile. Returns it, if anything differs."""
+    versions = []
+
+    def prepare(change: Change) -> None:
+        change.base.refuse_if_purged_since(read_from)
+        versions.append(annotations.write_version(change, name, labels, provenance, details))
+
+    store.commit(action, prepare)
+    return versions[-1]
+
+
+def _parts(video: Video, episode: Episode, scores: Scores, usual_s: float) -> Iterator[Label]:
+    name, times_s = video.episode, video.times_s.clip(0, episode.duration_s)
+    frames = rows_at(episode.lead.times_s, video.times_s).tolist()
+    for frame, value, spread in zip(frames, scores.progress, scores.progress_sd, strict=True):
+        yield Label(name, {"progress": _rounded(value), "progress_sd": _rounded(spread)}, frame=frame)
+    marks: list[tuple[int, int, dict[str, float]]]
+    marks = [(first, last, {"stall": True}) for first, last in stalls(times_s, scores.progress, usual_s)]
+    marks += [(first, last, {"setback": _rounded(fall)}) for first, last, fall in setbacks(scores.progress)]
+    is_understood = scores.is_familiar and scores.fit[-1] >= FITS  # Else a flat curve says nothing of the robot.
+    for first, last, values in marks:
+        if is_understood and times_s[first] < times_s[last]:
+            yield Label(name, values, float(times_s[first]), float(times_s[last]))
+    for stage in (stage for stage in video.stages if stage.number <= scores.stages.shape[1]):
+        # The frame after the span's end, which is exclusive, shows what came of it.
+        row = min(int(np.searchsorted(times_s, stage.end_s)) + 1, len(times_s) - 1)
+        done = _rounded(scores.stages[row, stage.number - 1])
+        yield Label(name, {"stage": stage.number, "stage_completion": done}, stage.start_s, stage.end_s)
+
+
+def _rounded(value: float) -> float:
+    return round(float(value), 4)
