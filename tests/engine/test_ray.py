@@ -104,7 +104,7 @@ def test_embeddings_are_those_of_one_machine(cluster, ids, tmp_path, monkeypatch
     for name, address in (("here", None), ("there", cluster.address)):
         monkeypatch.setenv("REGRASP_CACHE", str(tmp_path / name))
         with regrasp.on_ray(address):
-            assert embed_ahead(encoder, refs, [FRONT], 0, 1, lambda *_: None) == {}
+            assert embed_ahead(encoder, refs, [FRONT], 0, {}, 1, lambda *_: None) == {}
         found.append([np.load(path)["embeddings"] for path in sorted((tmp_path / name).rglob("*.npz"))])
         monkeypatch.setattr(FrameEncoder, "embed", lambda *_: pytest.fail("the driver embedded"))
 

@@ -257,6 +257,37 @@ def test_the_automatic_loop_improves_a_policy_and_ends_the_same_after_kills(tmp_
     assert Path(whole["report"]).read_text().count("<video") == 8
 
 
+@pytest.mark.parametrize("is_outside", [False, True])
+def test_the_automatic_loop_releases_again_if_an_episode_is_rejected_before_training(tmp_path, is_outside):
+    def dying(stage, done, total):
+        if stage.endswith("training"):
+            raise KeyboardInterrupt
+
+    def dying_trainer(output, **_):
+        Path(output).mkdir()
+        Path(output, "half-trained").touch()
+        raise KeyboardInterrupt
+
+    robot, folder = Robot(Docking()), tmp_path / "dock"
+    asked = {"supervisor": Pilot(robot.env), "demonstrations": 3, "rounds": 0, "trials": 1, "settings": {"steps": 2}}
+    asked |= {"train": docking.train, "load": docking.Linear} if is_outside else {}
+    with pytest.raises(KeyboardInterrupt):
+        regrasp.run_loop(folder, robot, **asked | ({"train": dying_trainer} if is_outside else {"progress": dying}))
+    rejected, *kept = get_release("dock-0").parts["train"]
+    regrasp.add_labels([regrasp.Label(rejected, {"verdict": "reject"})])
+
+    [found] = regrasp.run_loop(folder, robot, **asked)["rounds"]
+
+    assert (found["status"], found["run"], found["release"]) == ("finished", "dock-0", "dock-0-remade-1")
+    assert get_release(found["release"]).parts["train"] == kept
+    assert regrasp.trace(found["checkpoint"])["runs"][0]["release"] == found["release"]
+    assert not (folder / "round-0/policy/half-trained").exists()
+    if is_outside:
+        assert {one["id"] for one in read_json(Path(found["dataset"], "meta/release.json"))["episodes"]} == set(kept)
+    else:
+        assert read_json(folder / "round-0/policy/policy.json")["episodes"] == 2
+
+
 def test_the_automatic_loop_calls_an_outside_trainer_and_loads_its_result(run, tmp_path):
     trainer = shlex.join([sys.executable, docking.__file__, "{dataset}", "{output}"])
     asked = ["loop", "run", tmp_path / "dock", "--env", "learn.docking:Docking", "--supervisor", "learn.docking:Pilot"]

@@ -9,8 +9,10 @@ from regrasp.capture.supervision import Supervisor
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.gate.limits import Limits, as_limits
 from regrasp.learn.encoders import choose_device
+from regrasp.learn.options import check_ranges, refuse_outside
 from regrasp.learn.policies.registry import settings_for
-from regrasp.learn.workplace import refuse_differences, refuse_outside
+from regrasp.learn.policies.rollouts import Loader, layout_seed, loader_for
+from regrasp.learn.workplace import refuse_differences
 from regrasp.loop import trainers
 from regrasp.loop.ledger import Round, opened
 from regrasp.loop.standing import standing
@@ -19,8 +21,8 @@ from regrasp.loop.trainers import Trainer
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.runs import MAX_TRIALS
-from regrasp.workflows.policy_attempts import Loader, evaluate_policy, layout_seed, loader_for, record_attempts
-from regrasp.workflows.policy_train import MOST_SEED, train_policy
+from regrasp.workflows.policy_attempts import evaluate_policy, record_attempts
+from regrasp.workflows.policy_train import train_policy
 from regrasp.workflows.runs import record_run
 
 _MOST_ROUNDS = 100
@@ -62,26 +64,24 @@ def run_loop(
         train, load: An outside trainer instead, and what makes a policy of its checkpoint.
         options: As for `next_round`.
     """
-    is_shown = isinstance(demonstrations, int)
-    for option, value in (("--episodes", episodes), ("--trials", trials)):
+    is_count = isinstance(demonstrations, int)
+    count = demonstrations if isinstance(demonstrations, int) else len(demonstrations)
+    for option, value in (("--episodes", episodes), ("--trials", trials), ("--demonstrations", count)):
         refuse_outside(option, value, 1, MAX_TRIALS)
-    refuse_outside(
-        "--demonstrations", demonstrations if isinstance(demonstrations, int) else len(demonstrations), 1, MAX_TRIALS
-    )
     refuse_outside("--rounds", rounds, 0, _MOST_ROUNDS)
-    refuse_outside("--seed", seed, 0, MOST_SEED)
+    check_ranges(seed=seed)
     if (train is None) != (load is None):
         raise RegraspError("--train and --load go together: one writes a checkpoint, and the other makes it a policy.")
-    if is_shown and supervisor is None:
+    if is_count and supervisor is None:
         raise RegraspError("nobody would demonstrate. Give --supervisor, or recordings with --demos.")
     trainers.refuse_unusable(train)
     settings_for("recap", preset, settings)
     choose_device(device)
-    watcher, load = supervisor_for(robot, supervisor), loader_for(load)
+    supervisor, load = supervisor_for(robot, supervisor), loader_for(load)
     as_limits(limits)  # A bad file is refused before any work.
     request = {"robot": described(robot), "episodes": episodes, "trials": trials, "seed": seed, "preset": preset}
     request |= {"settings": dict(settings or {}), "inputs": inputs, "has_outside_trainer": train is not None}
-    request |= {"demonstrations": demonstrations if is_shown else None}
+    request |= {"demonstrations": demonstrations if is_count else None}
     if videos:  # So that a renderer that is missing is known before the work.
         refuse_if_blind(robot)
     with opened(folder, store) as ledger:
@@ -96,15 +96,19 @@ def run_loop(
         learner = {"preset": preset, "settings": settings, "inputs": inputs}
         for number in range(len(ledger.rounds) - bool(ledger.unfinished), rounds + 1):
             steps = Steps(ledger, seed, workers, partial(_in_round, progress, number), train)
-            turn = _Turn(steps, number, robot, load, device)
-            this = turn.roll_out(watcher, episodes) if number else turn.demonstrate(watcher, demonstrations)
-            steps.release(this, None, _WAIVER, limits)
+            robot_steps = _RobotSteps(steps, number, robot, load, device)
+            current = (
+                robot_steps.roll_out(supervisor, episodes)
+                if number
+                else robot_steps.demonstrate(supervisor, demonstrations)
+            )
+            steps.release(current, None, _WAIVER, limits)
             if train is None:
-                turn.train(this, learner)
+                robot_steps.train(current, learner)
             else:
-                steps.export(this)
-                steps.train_outside(this, train)
-            turn.evaluate(this, trials, videos)
+                steps.export(current)
+                steps.train_outside(current, train)
+            robot_steps.evaluate(current, trials, videos)
             ledger.save()
             standing(ledger)
         return standing(ledger)
@@ -114,14 +118,14 @@ def _in_round(progress: Progress, number: int, stage: str, done: int, total: int
     progress(f"Round {number}: {stage.lower()}", done, total)
 
 
-class _Turn:
+class _RobotSteps:
     """The steps of a round that need the robot."""
 
     def __init__(self, steps: Steps, number: int, robot: Robot, load: Loader | None, device: str | None) -> None:
         self._steps, self._number, self._robot, self._load = steps, number, robot, load
         self._ledger, self._name = steps.ledger, steps.ledger.title(number)
         self._recordings, self._policy = (steps.ledger.place(number, part) for part in ("recordings", "policy"))
-        self._on: dict[str, Any] = {"seed": steps.seed, "device": device, "progress": steps.progress}
+        self._common: dict[str, Any] = {"seed": steps.seed, "device": device, "progress": steps.progress}
 
     def demonstrate(self, supervisor: Supervisor | None, demonstrations: int | Sequence[FilePath]) -> Round:
         if (begun := self._ledger.unfinished) and begun.get("release"):
@@ -136,27 +140,27 @@ class _Turn:
         self._record(supervisor=supervisor, episodes=episodes, policy=policy, name=name, load=self._load)
         return self._steps.take_in([self._recordings], [], None)
 
-    def train(self, this: Round, learner: Mapping[str, Any]) -> None:
-        method, name = "recap" if this["learned_from"] == "advantages" else "bc", self._name
-        on = {"store": self._ledger.store, "workers": self._steps.workers, **self._on}
-        on |= {"clone_all": this["learned_from"] == "everything", "split": self._ledger.options.split}
-        card = train_policy(self._policy, release=name, method=method, name=name, **learner, **on)
-        this |= {"run": name, "checkpoint": str(self._policy), "curve": card["curve"]}
+    def train(self, current: Round, learner: Mapping[str, Any]) -> None:
+        method, name = "recap" if current["learned_from"] == "advantages" else "bc", self._name
+        common = {"store": self._ledger.store, "workers": self._steps.workers, **self._common}
+        common |= {"clone_all": current["learned_from"] == "everything", "split": self._ledger.options.split}
+        card = train_policy(self._policy, release=current["release"], method=method, name=name, **learner, **common)
+        current |= {"run": name, "checkpoint": str(self._policy), "curve": card["curve"]}
 
-    def evaluate(self, this: Round, trials: int, has_videos: bool) -> None:
+    def evaluate(self, current: Round, trials: int, has_videos: bool) -> None:
         robot, store, run = self._robot, self._ledger.store, f"{self._name}-alone"
         videos = self._ledger.place(self._number, "videos") if has_videos else None
         journal = self._ledger.place(self._number, "trials.jsonl")
         found = evaluate_policy(
-            self._policy, robot, episodes=trials, load=self._load, videos=videos, journal=journal, **self._on
+            self._policy, robot, episodes=trials, load=self._load, videos=videos, journal=journal, **self._common
         )
         if run not in snapshot_of(store).names("run"):
             simulator = None if robot.real else robot.name
             record_run(run, start=self._name, trials=found["trials"], simulator=simulator, store=store)
-        this |= {"status": "finished", "alone": found["success"]}
-        this["filmed_successes"] = [trial["success"] for trial in found["trials"][: len(found["videos"])]]
+        current |= {"status": "finished", "alone": found["success"]}
+        current["filmed_successes"] = [trial["success"] for trial in found["trials"][: len(found["videos"])]]
 
     def _record(self, **options: Any) -> None:
-        options |= {**self._on, "seed": layout_seed(self._steps.seed, "round", self._number)}
+        options |= {**self._common, "seed": layout_seed(self._steps.seed, "round", self._number)}
         context = {} if self._robot.real else {"scene": self._robot.name}
         record_attempts(self._recordings, self._robot, context=context, **options)

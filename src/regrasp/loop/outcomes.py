@@ -22,10 +22,10 @@ _SHOWN = ("dataset", "source_index", "task", "duration_s", "takeovers")
 
 def missing_outcomes(store: str, where: str) -> list[dict[str, Any]]:
     """A lone correction has no outcome to ask for, and a rejected episode will not be learned from."""
-    facts = EpisodeTable.read(snapshot_of(store), where)
-    is_attempt = under_a_policy(facts) & ~facts.equals("correction_only", "true")
-    facts = facts.take(is_attempt & ~facts.knows("outcome") & ~facts.equals("verdict", "reject"))
-    rows = zip(facts.ids, *map(facts.values, _SHOWN), strict=True)
+    table = EpisodeTable.read(snapshot_of(store), where)
+    is_attempt = under_a_policy(table) & ~table.equals("correction_only", "true")
+    table = table.take(is_attempt & ~table.knows("outcome") & ~table.equals("verdict", "reject"))
+    rows = zip(table.ids, *map(table.values, _SHOWN), strict=True)
     return [{"episode": one, "outcome": None, **dict(zip(_SHOWN, shown, strict=True))} for one, *shown in rows]
 
 
@@ -34,11 +34,11 @@ def gather_outcomes(store: str, where: str, sheet: Path, ask: Ask | None) -> int
     missing = {row["episode"]: row for row in missing_outcomes(store, where)}
     if sheet.exists():
         filled, labels, vocabulary = read_sheet(sheet, ("outcome",)), [], read_vocabulary(snapshot_of(store))
-        for line, (episode, said) in enumerate(
+        for line, (episode, cell) in enumerate(
             zip(filled.columns.get("episode", ()), filled.columns["outcome"], strict=False)
         ):
             with located(filled.where(line)):
-                if (outcome := accept_value("outcome", said, vocabulary)) and missing.pop(episode, None):
+                if (outcome := accept_value("outcome", cell, vocabulary)) and missing.pop(episode, None):
                     labels.append(Label(episode, {"outcome": outcome}))
         if labels:
             add_labels(labels, store=store)

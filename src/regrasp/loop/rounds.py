@@ -61,15 +61,15 @@ def next_round(
         elif not ledger.rounds:
             raise RegraspError("a loop begins with recordings. Name a policy's rollouts, --demos, or both.")
         steps.cite(checkpoint if is_awaited else None)
-        this = ledger.rounds[-1]
-        if has_changed and this.get("release"):
-            this["notes"] = list(dict.fromkeys([*this["notes"], _TOO_LATE]))
-        if train is not None and not this.get("run"):
-            this["status"] = "unfinished"
-        if ledger.unfinished and steps.release(this, ask, waiver, limits):
-            steps.export(this, waiver)
+        current = ledger.rounds[-1]
+        if has_changed and current.get("release"):
+            current["notes"] = list(dict.fromkeys([*current["notes"], _TOO_LATE]))
+        if train is not None and not current.get("run"):
+            current["status"] = "unfinished"
+        if ledger.unfinished and steps.release(current, ask, waiver, limits):
+            steps.export(current, waiver)
             if train is not None:
-                steps.train_outside(this, train, waiver)
-            this["status"] = "finished"
+                steps.train_outside(current, train, waiver)
+            current["status"] = "finished"
         ledger.save()
         return standing(ledger)

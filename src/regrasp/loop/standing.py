@@ -25,11 +25,15 @@ def standing(ledger: Ledger) -> dict[str, Any]:
     return found
 
 
-def _without_unsafe_command(ledger: Ledger, this: Round) -> Round:
+def _without_unsafe_command(ledger: Ledger, current: Round) -> Round:
     """An export stays as it was written, whatever has been rejected or held out since."""
     try:
-        if this.get("train_command") and not this.get("run"):
-            refuse_unless_trainable(Store.open(ledger.store), this["release"], ledger.options.split)
+        if current.get("train_command") and not current.get("run"):
+            refuse_unless_trainable(Store.open(ledger.store), current["release"], ledger.options.split)
     except RegraspError as error:
-        return {**this, "train_command": None, "notes": [*this["notes"], f"No training command is printed: {error}"]}
-    return this
+        return {
+            **current,
+            "train_command": None,
+            "notes": [*current["notes"], f"No training command is printed: {error}"],
+        }
+    return current

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of, some_of
 from regrasp.releases.recipe import why_unwritable
 from regrasp.releases.runs import hash_checkpoint
-from regrasp.releases.trainable import refuse_unless_trainable
+from regrasp.releases.trainable import refuse_unless_trainable, stopped_since
 from regrasp.store.annotations import Label
 from regrasp.store.records import read_record
 from regrasp.store.store import Store
@@ -45,6 +46,8 @@ _IN_DOUBT = (
 
 @dataclass
 class Steps:
+    """The steps that `loop next` and `loop run` share. They note their results in the `current` round."""
+
     ledger: Ledger
     seed: int
     workers: int | None
@@ -52,7 +55,7 @@ class Steps:
     trainer: Trainer | None = None
 
     @property
-    def _on(self) -> dict[str, Any]:
+    def _common(self) -> dict[str, Any]:
         return {"store": self.ledger.store, "workers": self.workers, "progress": self.progress}
 
     def awaits(self, checkpoint: FilePath | None) -> bool:
@@ -79,107 +82,128 @@ class Steps:
 
     def take_in(self, rollouts: Sequence[FilePath], demonstrations: Sequence[FilePath], policy: str | None) -> Round:
         """Ingest them, and mark those that are new to the loop with the round's number."""
-        ledger, this = self.ledger, self.ledger.unfinished
-        results = [ingest(*own, **self._on) if own else None for own in (rollouts, demonstrations)]
+        ledger, current = self.ledger, self.ledger.unfinished
+        results = [ingest(*own, **self._common) if own else None for own in (rollouts, demonstrations)]
         tried, shown = ([*one.added, *one.known] if one else [] for one in results)
         snapshot = snapshot_of(ledger.store)
         ledger.refuse_bad_where()
-        facts = EpisodeTable.read(snapshot)
-        new = facts.take(facts.mask_of([*tried, *shown]) & ~facts.knows(ledger.key))
+        table = EpisodeTable.read(snapshot)
+        new = table.take(table.mask_of([*tried, *shown]) & ~table.knows(ledger.key))
         skipped = {one.episode: one.reason for result in results if result for one in result.skipped}
-        if this is None and not len(new):
+        if current is None and not len(new):
             cause = f"could not be read ({some_of(skipped.values(), 1)})" if skipped else "are in the loop already"
             raise RegraspError(f"these recordings {cause}, so no round was begun. Name the new policy's rollouts.")
-        if this is None:
+        if current is None:
             number = ledger.rounds[-1]["round"] + 1 if ledger.rounds else int(bool(rollouts))
-            this = {"round": number, "status": "unfinished", "skipped": {}}
-        elif len(new) and ledger.title(this["round"]) in snapshot.names("release"):
+            current = {"round": number, "status": "unfinished", "skipped": {}}
+        elif len(new) and ledger.title(current["round"]) in snapshot.names("release"):
             raise RegraspError(
-                f"round {this['round']} has its release, but is not finished. Finish it by naming no recordings; "
+                f"round {current['round']} has its release, but is not finished. Finish it by naming no recordings; "
                 "these can then begin the next."
             )
         is_nameless = new.mask_of(tried) & ~new.knows("policy") & ~new.equals("regime", "teleop", "play")
-        named = {"policy": policy or ledger.title(this["round"] - 1)}
-        labels = [Label(one, {ledger.key: this["round"]}) for one in new.ids]
+        named = {"policy": policy or ledger.title(current["round"] - 1)}
+        labels = [Label(one, {ledger.key: current["round"]}) for one in new.ids]
         labels += [Label(one, named) for one in new.ids_at(is_nameless)]
-        this["skipped"] |= skipped
-        ledger.rounds += [] if this is ledger.unfinished else [this]
+        current["skipped"] |= skipped
+        ledger.rounds += [] if current is ledger.unfinished else [current]
         ledger.save()
         if labels:
             add_labels(labels, kind="rule", author=_AUTHOR, store=ledger.store)
-        return this
+        return current
 
-    def release(self, this: Round, ask: Ask | None, waiver: str | None, limits: Limits | FilePath | None) -> bool:
+    def release(self, current: Round, ask: Ask | None, waiver: str | None, limits: Limits | FilePath | None) -> bool:
         """Gate, outcomes, advantages and the cumulative release. False while outcomes are missing."""
-        ledger, options, name = self.ledger, self.ledger.options, self.ledger.title(this["round"])
+        ledger, options = self.ledger, self.ledger.options
+        name = self._release_name(current)
         if name not in snapshot_of(ledger.store).names("release"):
-            if not EpisodeTable.read(snapshot_of(ledger.store)).equals(ledger.key, str(this["round"])).any():
-                raise RegraspError(f"round {this['round']} has no episode yet. Name its recordings again.")
+            if not EpisodeTable.read(snapshot_of(ledger.store)).equals(ledger.key, str(current["round"])).any():
+                raise RegraspError(f"round {current['round']} has no episode yet. Name its recordings again.")
             self._gate(limits)
-            sheet, own = ledger.place(this["round"], "outcomes.csv"), f'"{ledger.key}" = {this["round"]}'
+            sheet, own = ledger.place(current["round"], "outcomes.csv"), f'"{ledger.key}" = {current["round"]}'
             missing = gather_outcomes(ledger.store, own, sheet, ask) if options.outcomes else 0
-            this |= {"status": "waiting" if missing else "unfinished", "missing_outcomes": missing}
-            this["sheet"] = str(sheet) if missing else None
+            current |= {"status": "waiting" if missing else "unfinished", "missing_outcomes": missing}
+            current["sheet"] = str(sheet) if missing else None
             if missing:
                 return False
             self._gate(None)  # The outcomes lift the findings that asked for them.
-            self._freeze(this, waiver)
-        made, facts = get_release(name, store=ledger.store), EpisodeTable.read(snapshot_of(ledger.store), ledger.where)
-        is_new = facts.numbers(ledger.key) == this["round"]
-        this |= {"release": name, "released": len(made.parts[TRAIN]), "left_out": made.details["left_out"]}
-        this |= {"episodes": int(is_new.sum()), "verdicts": facts.tally("verdict", is_new)}
-        this["policies"] = list(facts.tally("policy", is_new & under_a_policy(facts)))
-        this["notes"] = list(dict.fromkeys([*this.get("notes", ()), *made.details["notes"], *_notes(this)]))
+            self._freeze(current, name, waiver)
+        made, table = get_release(name, store=ledger.store), EpisodeTable.read(snapshot_of(ledger.store), ledger.where)
+        is_new = table.numbers(ledger.key) == current["round"]
+        current |= {"release": name, "released": len(made.parts[TRAIN]), "left_out": made.details["left_out"]}
+        current |= {"episodes": int(is_new.sum()), "verdicts": table.tally("verdict", is_new)}
+        current["policies"] = list(table.tally("policy", is_new & under_a_policy(table)))
+        current["notes"] = list(dict.fromkeys([*current.get("notes", ()), *made.details["notes"], *_notes(current)]))
         ledger.save()
         return True
 
-    def _freeze(self, this: Round, waiver: str | None) -> None:
+    def _release_name(self, current: Round) -> str:
+        """That of the round's newest release, or of the one to make.
+
+        Nobody can waive a rejection in an automatic loop. So if an episode is ruled out between the release and its
+        run, the release is made again under a new name, and what came of the old one is set aside.
+        """
+        ledger, snapshot, number = self.ledger, snapshot_of(self.ledger.store), current["round"]
+        name = title = ledger.title(number)
+        releases, remade = snapshot.names("release"), (f"{title}-remade-{n}" for n in count(1))
+        while (following := next(remade)) in releases:
+            name = following
+        is_open = ledger.request is not None and name in releases and title not in snapshot.names("run")
+        if not (is_open and stopped_since(snapshot, read_record(snapshot, "release", name))):
+            return name
+        for place in (ledger.place(number, part) for part in ("dataset", "policy")):
+            if place.exists():  # A trainer would resume from weights that have seen the episode.
+                aside = ledger.place(number, "superseded")
+                aside.mkdir(exist_ok=True)
+                place.rename(aside / f"{name}-{place.name}-{place.stat().st_mtime_ns}")
+        return following
+
+    def _freeze(self, current: Round, name: str, waiver: str | None) -> None:
         ledger, options, where = self.ledger, self.ledger.options, self.ledger.where
-        this["learned_from"], this["notes"] = options.learn_from, []
-        facts = EpisodeTable.read(snapshot := snapshot_of(ledger.store), where)
-        is_kept = facts.equals("verdict", "pass", *["review"] * bool(waiver))
+        current["learned_from"], current["notes"] = options.learn_from, []
+        table = EpisodeTable.read(snapshot := snapshot_of(ledger.store), where)
+        is_kept = table.equals("verdict", "pass", *["review"] * bool(waiver))
         if not options.outcomes and not waiver:
             where, waiver = f"({where}) AND NOT ({_IN_DOUBT})", _NO_OUTCOMES
-            is_doubted = facts.mask_of(select(snapshot, where=_IN_DOUBT))
-            is_kept = facts.equals("verdict", "pass", "review") & ~is_doubted
-            this["notes"] += [f"Left out of the release: {is_doubted.sum():,} awaiting review."] * bool(
-                is_doubted.any()
-            )
+            is_doubted = table.mask_of(select(snapshot, where=_IN_DOUBT))
+            is_kept = table.equals("verdict", "pass", "review") & ~is_doubted
+            if doubted := int(is_doubted.sum()):
+                current["notes"].append(f"Left out of the release: {doubted:,} awaiting review.")
         # A release is for good, and one that cannot be exported would hold up the loop.
-        ids = facts.ids_at(is_kept & ~facts.equals("regime", "play"))
+        ids = table.ids_at(is_kept & ~table.equals("regime", "play"))
         if ids and (problem := why_unwritable(snapshot, ids, Recipe.parse(**options.recipe))):
             raise RegraspError(
-                f"round {this['round']} cannot be exported: {problem} `loop next` takes --fps, --features, --rename "
+                f"round {current['round']} cannot be exported: {problem} `loop next` takes --fps, --features, --rename "
                 "and --pad. To leave episodes out, label them verdict=reject."
             )
         if options.learn_from == "advantages":
-            self._fit_advantages(this)
+            self._fit_advantages(current)
         ledger.save()
         create_release(
-            ledger.title(this["round"]),
+            name,
             where=where,
             split=options.split,
             include_newer=True,
             purpose="rl",
-            unlabelled_rollouts=this["learned_from"] != "corrections",
+            unlabelled_rollouts=current["learned_from"] != "corrections",
             use=options.use,
-            frame_weights=_FRAME_WEIGHTS.get(this["learned_from"]),
+            frame_weights=_FRAME_WEIGHTS.get(current["learned_from"]),
             lead_up_s=options.lead_up_s,
             waive_review=waiver,
             message=_AUTHOR,
             **options.recipe,
-            **self._on,
+            **self._common,
         )
 
-    def export(self, this: Round, waiver: str | None = None) -> None:
-        if this.get("dataset") and Path(this["dataset"]).exists():
+    def export(self, current: Round, waiver: str | None = None) -> None:
+        if current.get("dataset") and Path(current["dataset"]).exists():
             return
-        options, way = self.ledger.options, this["learned_from"]
+        options, way = self.ledger.options, current["learned_from"]
         preset = options.export_preset or ("dagger" if way in _FRAME_WEIGHTS else None)
         advantages = "tags" if way == "advantages" and preset != "evo-rl" else None
-        place = self.ledger.place(this["round"], "dataset")
+        place = self.ledger.place(current["round"], "dataset")
         written = export(
-            this["release"],
+            current["release"],
             place,
             part=TRAIN,
             to=options.to,
@@ -187,68 +211,70 @@ class Steps:
             advantages=advantages,
             waive_review=waiver,
             overwrite=True,
-            **self._on,
+            **self._common,
         )
         command = written.train_command and command_for(place, written.train_command)
-        this |= {"dataset": str(place), "train_command": command}
-        this["notes"] = list(dict.fromkeys([*this["notes"], *written.notes]))
+        current |= {"dataset": str(place), "train_command": command}
+        current["notes"] = list(dict.fromkeys([*current["notes"], *written.notes]))
         self.ledger.save()
 
-    def train_outside(self, this: Round, trainer: Trainer, waiver: str | None = None) -> None:
-        ledger, output = self.ledger, self.ledger.place(this["round"], "policy")
-        if ledger.title(this["round"]) not in snapshot_of(ledger.store).names("run"):
-            if this["learned_from"] == "advantages" and (blind := self._blind_policy(trainer)):
+    def train_outside(self, current: Round, trainer: Trainer, waiver: str | None = None) -> None:
+        ledger, output = self.ledger, self.ledger.place(current["round"], "policy")
+        if ledger.title(current["round"]) not in snapshot_of(ledger.store).names("run"):
+            if current["learned_from"] == "advantages" and (blind := self._blind_policy(trainer)):
                 raise RegraspError(
-                    f"--train: round {this['round']} has its advantages in the task, which {blind} does not read, so "
-                    "it would imitate the failures. Train a policy that does, such as smolvla."
+                    f"--train: round {current['round']} has its advantages in the task, which {blind} does not read, "
+                    "so it would imitate the failures. Train a policy that does, such as smolvla."
                 )
-            refuse_unless_trainable(Store.open(ledger.store), this["release"], ledger.options.split, waiver)
+            refuse_unless_trainable(Store.open(ledger.store), current["release"], ledger.options.split, waiver)
             previous = next((one["checkpoint"] for one in reversed(ledger.rounds) if one.get("checkpoint")), "")
-            fields = {"dataset": this["dataset"], "output": str(output), "previous": previous, "seed": self.seed}
-            this["trainer_failed"] = True  # Until it is known not to have, so that its leftovers are never cited.
+            fields = {"dataset": current["dataset"], "output": str(output), "previous": previous, "seed": self.seed}
+            current["trainer_failed"] = True  # Until it is known not to have, so that its leftovers are never cited.
             ledger.save()
             trainers.call(
-                trainer, {**fields, "release": this["release"], "store": ledger.store, "round": this["round"]}
+                trainer, {**fields, "release": current["release"], "store": ledger.store, "round": current["round"]}
             )
-        self._record_run(this, output)
+        self._record_run(current, output)
 
-    def _record_run(self, this: Round, checkpoint: FilePath) -> None:
-        name, store = self.ledger.title(this["round"]), self.ledger.store
+    def _record_run(self, current: Round, checkpoint: FilePath) -> None:
+        name, store = self.ledger.title(current["round"]), self.ledger.store
         if name not in snapshot_of(store).names("run"):
-            record_run(name, release=name, checkpoint=checkpoint, kind="training", message=_AUTHOR, store=store)
+            record_run(
+                name, release=current["release"], checkpoint=checkpoint, kind="training", message=_AUTHOR, store=store
+            )
         path = Path(checkpoint).expanduser()
-        this |= {"run": name, "checkpoint": str(path.resolve()) if path.exists() else None}
-        this.pop("trainer_failed", None)
+        current |= {"run": name, "checkpoint": str(path.resolve()) if path.exists() else None}
+        current.pop("trainer_failed", None)
         self.ledger.save()
 
     def _gate(self, limits: Limits | FilePath | None) -> None:
         if limits is None:
             update_verdicts(self.ledger.store, self.workers, self.progress, when="needed")
         else:
-            check_store(limits=limits, **self._on)
+            check_store(limits=limits, **self._common)
 
     def _blind_policy(self, trainer: Trainer | None) -> str | None:
         """Evo-RL's advantages are columns, which its own trainer reads."""
         return None if self.ledger.options.export_preset == "evo-rl" else trainers.policy_without_language(trainer)
 
-    def _fit_advantages(self, this: Round) -> None:
+    def _fit_advantages(self, current: Round) -> None:
         """With no whole attempt by a policy there is nothing to tell apart, so the round learns from corrections."""
         options = self.ledger.options
         where = f"({self.ledger.where}) AND regime <> 'play' AND verdict IS DISTINCT FROM 'reject'"
         if blind := self._blind_policy(self.trainer):
-            this["learned_from"] = "corrections"
-            this["notes"].append(
+            current["learned_from"] = "corrections"
+            current["notes"].append(
                 f"{blind} does not read advantages in its task, so this round learns from corrections."
             )
             return
-        facts = EpisodeTable.read(snapshot := snapshot_of(self.ledger.store), where)
-        facts = facts.take(~facts.mask_of(held_out(snapshot, options.split)))
-        is_whole = under_a_policy(facts) & ~facts.equals("correction_only", "true")
-        if (is_whole & facts.knows("outcome")).sum() < 2:
-            this["learned_from"] = "corrections"
-            if under_a_policy(facts).any():
+        table = EpisodeTable.read(snapshot := snapshot_of(self.ledger.store), where)
+        table = table.take(~table.mask_of(held_out(snapshot, options.split)))
+        is_whole = under_a_policy(table) & ~table.equals("correction_only", "true")
+        if (is_whole & table.knows("outcome")).sum() < 2:
+            current["learned_from"] = "corrections"
+            if under_a_policy(table).any():
                 hint = "" if is_whole.any() else " With LeRobot's DAgger, record with record_autonomous=true."
-                this["notes"].append(
+                current["notes"].append(
                     "Advantages need a policy's whole attempts with their outcomes, so this round learns from "
                     f"corrections.{hint}"
                 )
@@ -259,14 +285,14 @@ class Steps:
             raise RegraspError(f"{error}. Or go on without advantages, with --learn-from corrections.") from error
 
         settings = {key: getattr(options, key) for key in ("split", "n_step", "positive_share", "lead_up_s", "video")}
-        found = label_advantages(where=where, positive_demonstrations=True, seed=self.seed, **settings, **self._on)
-        this["notes"] += found["notes"]
+        found = label_advantages(where=where, positive_demonstrations=True, seed=self.seed, **settings, **self._common)
+        current["notes"] += found["notes"]
 
 
-def _notes(this: Round) -> Iterator[str]:
-    if left_out := this["left_out"]:
-        yield f"Left out of the release: {', '.join(f'{count:,} {REASONS[why]}' for why, count in left_out.items())}."
+def _notes(current: Round) -> Iterator[str]:
+    if left_out := current["left_out"]:
+        yield f"Left out of the release: {', '.join(f'{n:,} {REASONS[why]}' for why, n in left_out.items())}."
     if "awaiting_review" in left_out:
         yield "Those that pass `regrasp review` join the next round's release."
-    if skipped := this["skipped"]:
+    if skipped := current["skipped"]:
         yield f"Could not be read: {count_of(len(skipped), 'episode')}. For one: {next(iter(skipped.values()))}"

@@ -16,7 +16,7 @@ _GRASP, _RELEASE = 0.36, 0.80  # As shares of the episode.
 
 
 @dataclass(frozen=True, eq=False)
-class Motion:
+class ArmMotion:
     """One attempt, a row for each frame: joints as commanded, as they were and as measured, and the scene."""
 
     commands: Array
@@ -35,7 +35,7 @@ def link_points(joints: Array) -> Array:
     return np.stack([reach * np.cos(joints[0]), reach * np.sin(joints[0]), height], axis=1)
 
 
-def pick_and_place(frames: int, rate_hz: float, random: np.random.Generator) -> Motion:
+def pick_and_place(frames: int, rate_hz: float, random: np.random.Generator) -> ArmMotion:
     block = np.array([random.uniform(0.20, 0.26), random.uniform(-0.17, -0.09), BLOCK_SIZE / 2])
     plate = np.array([random.uniform(0.20, 0.25), random.uniform(0.11, 0.17), BLOCK_SIZE / 2])
     home = np.array([0.17, 0.0, 0.16]) + random.normal(0, 0.008, 3)
@@ -54,7 +54,7 @@ def pick_and_place(frames: int, rate_hz: float, random: np.random.Generator) -> 
         joints[frame] = joints[frame - 1] + follow * (commands[frame - 1] - joints[frame - 1])
     carried = np.array([link_points(pose)[-1] for pose in joints])
     blocks = np.where(is_holding[:, None], carried, np.where((progress < _GRASP)[:, None], block, plate))
-    return Motion(commands, joints, joints + random.normal(0, _SENSOR_NOISE, joints.shape), blocks, plate)
+    return ArmMotion(commands, joints, joints + random.normal(0, _SENSOR_NOISE, joints.shape), blocks, plate)
 
 
 def _joints_for(tips: Array) -> Array:

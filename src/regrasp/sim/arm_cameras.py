@@ -86,5 +86,7 @@ class _View:
         return np.asarray(self._image.reduce(2))
 
     def _project(self, points: Array) -> tuple[Array, Array]:
-        seen = (points - self._eye) @ self._axes.T
-        return self._centre + self._focal * seen[..., :2] / np.maximum(seen[..., 2:], _NEAREST_M), seen[..., 2]
+        in_camera = (points - self._eye) @ self._axes.T
+        return self._centre + self._focal * in_camera[..., :2] / np.maximum(in_camera[..., 2:], _NEAREST_M), in_camera[
+            ..., 2
+        ]

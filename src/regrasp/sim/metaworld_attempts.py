@@ -22,7 +22,7 @@ _MOST_TRIES = 90
 
 
 @dataclass(frozen=True, eq=False)
-class Attempt:
+class ScriptedAttempt:
     """`observations` has one more row than `actions`. A `partial` outcome is a near miss."""
 
     layout: int
@@ -33,7 +33,7 @@ class Attempt:
     is_helped: Array | None = None
 
 
-def attempt(env: MetaWorld, layout: int, policy: Policy, steps: int | None = None) -> Attempt:
+def attempt(env: MetaWorld, layout: int, policy: Policy, steps: int | None = None) -> ScriptedAttempt:
     """Runs for `steps`, or else to the first frame that shows success."""
     observations, actions, is_success = [env.reset(seed=layout)[0]], [], False
     for step in range(steps or _MOST_STEPS):
@@ -43,10 +43,10 @@ def attempt(env: MetaWorld, layout: int, policy: Policy, steps: int | None = Non
         is_success |= is_done
         if is_success and len(actions) % STEPS_PER_FRAME == 0:
             break
-    return Attempt(layout, np.array(actions), np.array(observations), "success" if is_success else "failure")
+    return ScriptedAttempt(layout, np.array(actions), np.array(observations), "success" if is_success else "failure")
 
 
-def demonstration(env: MetaWorld, rng: np.random.Generator) -> Attempt:
+def demonstration(env: MetaWorld, rng: np.random.Generator) -> ScriptedAttempt:
     """A success on a new layout. It has the tremor that flawed attempts have, so that tells them not apart."""
     for _ in range(_MOST_TRIES):
         found = attempt(env, int(rng.integers(2**31)), flawed(env, None, 0, _MOST_STEPS, rng))
@@ -55,7 +55,9 @@ def demonstration(env: MetaWorld, rng: np.random.Generator) -> Attempt:
     raise RegraspError(f"MetaWorld's expert does not solve {env.task}. Install the version in constraints.txt.")
 
 
-def falling_short(env: MetaWorld, success: Attempt, outcome: str, rng: np.random.Generator) -> Attempt | None:
+def falling_short(
+    env: MetaWorld, success: ScriptedAttempt, outcome: str, rng: np.random.Generator
+) -> ScriptedAttempt | None:
     """A near miss (`partial`) or a `failure` on the layout of `success`, and exactly as long."""
     (nearest, furthest), steps = _REMAINING[outcome], len(success.actions)
     for _ in range(_MOST_TRIES // _TRIES_PER_FLAW):
@@ -70,14 +72,14 @@ def falling_short(env: MetaWorld, success: Attempt, outcome: str, rng: np.random
     return None
 
 
-def remaining(tried: Attempt, success: Attempt) -> float:
+def remaining(attempted: ScriptedAttempt, success: ScriptedAttempt) -> float:
     """How far hand and object ended from where they did in `success`, as a share of the furthest they were in that."""
 
     def distance(observations: Array) -> Array:
         offsets = observations - success.observations[-1]
         return np.asarray(sum(np.linalg.norm(offsets[..., part], axis=-1) for part in (HAND, OBJECT)))
 
-    return float(distance(tried.observations[-1]) / distance(success.observations).max())
+    return float(distance(attempted.observations[-1]) / distance(success.observations).max())
 
 
 def flawed(env: MetaWorld, flaw: str | None, strength: float, steps: int, rng: np.random.Generator) -> Policy:
@@ -87,11 +89,11 @@ def flawed(env: MetaWorld, flaw: str | None, strength: float, steps: int, rng: n
     offset *= 0.35 * strength / np.linalg.norm(offset)
 
     def policy(observation: Array, step: int) -> Array:
-        seen = observation.copy()
+        perceived = observation.copy()
         if flaw == "misjudges":
-            seen[OBJECT] += offset
-            seen[GOAL] += offset
-        action = env.expert(seen)
+            perceived[OBJECT] += offset
+            perceived[GOAL] += offset
+        action = env.expert(perceived)
         if flaw == "weak":
             action[:3] *= 1 - 0.9 * strength
         if flaw == "wanders" and step >= steps * (1 - strength):
@@ -102,7 +104,7 @@ def flawed(env: MetaWorld, flaw: str | None, strength: float, steps: int, rng: n
     return policy
 
 
-def supervised(env: MetaWorld, rng: np.random.Generator) -> Attempt:
+def supervised(env: MetaWorld, rng: np.random.Generator) -> ScriptedAttempt:
     """A policy that may begin to wander, and a supervisor who takes over once its hand is 12 cm off course."""
     steady, stray = flawed(env, None, 0, _MOST_STEPS, rng), 0.4 * _smooth_noise(_MOST_STEPS, rng)
     astray_from = int(rng.integers(10, 45)) if rng.random() < 0.6 else _MOST_STEPS
@@ -122,12 +124,12 @@ def supervised(env: MetaWorld, rng: np.random.Generator) -> Attempt:
     return replace(found, is_helped=is_helped[: len(found.actions)])
 
 
-def record(env: MetaWorld, tried: Attempt, recorder: Recorder, *, camera: str | None = "corner") -> None:
+def record(env: MetaWorld, attempted: ScriptedAttempt, recorder: Recorder, *, camera: str | None = "corner") -> None:
     """Replay an attempt. Only every fifth step is drawn; one more step than it had shows where it ended."""
-    observation, _ = env.reset(seed=tried.layout)
-    recorder.start(env.instruction, task_script=env.task, **({"flaw": tried.flaw} if tried.flaw else {}))
-    for step, action in enumerate([*tried.actions, tried.actions[-1]]):
-        if tried.is_helped is not None and tried.is_helped[min(step, len(tried.is_helped) - 1)]:
+    observation, _ = env.reset(seed=attempted.layout)
+    recorder.start(env.instruction, task_script=env.task, **({"flaw": attempted.flaw} if attempted.flaw else {}))
+    for step, action in enumerate([*attempted.actions, attempted.actions[-1]]):
+        if attempted.is_helped is not None and attempted.is_helped[min(step, len(attempted.is_helped) - 1)]:
             recorder.takeover("off_course")
         else:
             recorder.hand_back()
@@ -135,7 +137,7 @@ def record(env: MetaWorld, tried: Attempt, recorder: Recorder, *, camera: str | 
             recorder.image(camera, env.render())
         recorder.step(action, {"state": observation[:4], "environment_state": observation[4:]})
         observation = env.step(action)[0]
-    recorder.end(tried.outcome, terminated=tried.outcome == "success", truncated=tried.outcome != "success")
+    recorder.end(attempted.outcome, terminated=attempted.outcome == "success", truncated=attempted.outcome != "success")
 
 
 def _smooth_noise(steps: int, rng: np.random.Generator) -> Array:

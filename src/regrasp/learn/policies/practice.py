@@ -19,7 +19,7 @@ from regrasp.learn.policies.learner import PolicyInput
 from regrasp.learn.policies.policy import Policy
 from regrasp.learn.policies.registry import find_learner
 from regrasp.learn.policies.rollouts import layout_seed, record_one, refuse_if_unjudged
-from regrasp.learn.policies.sac import Sac, Transitions
+from regrasp.learn.policies.sac import Replay, Sac
 from regrasp.learn.policies.settings import ONLINE, PolicySettings, changed
 from regrasp.learn.policies.training import CHECKPOINT_FILE, Checkpoint, Curve, finite, seeded
 from regrasp.learn.reward_model import RewardModel
@@ -29,7 +29,7 @@ from regrasp.model.wording import some_of
 from regrasp.recovery.rewards import RewardRecipe, Story, Terms, frame_rewards
 
 RECORDINGS = "recordings"
-_STORED_COLUMNS = ("seen", "points", "reward", "then", "goes_on")  # Checkpoints' names for the fields of `Transitions`.
+_STORED_COLUMNS = ("seen", "points", "reward", "then", "goes_on")  # Checkpoints' names for the fields of `Replay`.
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Practice:
                 rows, scores = self.relabel(attempt)
                 state.extend(dict(zip(_STORED_COLUMNS, vars(rows).values(), strict=True)))
                 state.extend({f"progress-{number}": rows.reward.new_tensor(scores)})
-                replay, step = Transitions(*(state.tensors[key] for key in _STORED_COLUMNS)), state.step + attempt.steps
+                replay, step = Replay(*(state.tensors[key] for key in _STORED_COLUMNS)), state.step + attempt.steps
                 losses = self.sac.learn(replay, len(rows), is_warming_up=step < self.sac.learner.settings.warm_up)
             entry = {"step": step, **finite({"reward": rows.reward.sum().item(), **losses})}
             entry |= {} if attempt.success is None else {"success": int(attempt.success)}
@@ -122,7 +122,7 @@ class Practice:
         scores, chunk = self._checkpoint.tensors[f"progress-{attempt}"].tolist(), self.sac.learner.settings.chunk
         return {min(number * chunk, frames - 1): round(score, 4) for number, score in enumerate(scores)}
 
-    def relabel(self, attempt: Attempt) -> tuple[Transitions, Array]:
+    def relabel(self, attempt: Attempt) -> tuple[Replay, Array]:
         """The attempt's rows; and the model's progress at each chunk's start and at the end, if there is a model."""
         observation = torch.cat([*self._features, self._policy._preprocess(attempt.last)])
         progress, success_at = self._judge([*self._observations, attempt.last], attempt)
@@ -139,7 +139,7 @@ class Practice:
         )
         paid = frame_rewards(story, np.arange(steps, dtype=float), self.payment.recipe).reward
         actions = torch.from_numpy(attempt.actions[np.arange(count * chunk).clip(max=steps - 1)]).to(observation)
-        rows = Transitions(
+        rows = Replay(
             observation=observation[:count],
             action=self.sac.learner.chunks.knots(self.networks.senses.scaled(actions).unflatten(0, (count, -1))),
             reward=torch.from_numpy(np.add.reduceat(paid, marks[:-1])).to(observation),

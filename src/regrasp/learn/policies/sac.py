@@ -13,7 +13,7 @@ _FIRST_LOG_STD, _LOG_STD_RANGE = -0.7, (-3.0, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
-class Transitions:
+class Replay:
     """A row for each chunk. `action` has its knots, and `not_done` is 0 where the task ended, else 1."""
 
     observation: Tensor
@@ -25,8 +25,8 @@ class Transitions:
     def __len__(self) -> int:
         return len(self.reward)
 
-    def __getitem__(self, rows: Tensor) -> "Transitions":
-        return Transitions(*(column[rows] for column in vars(self).values()))
+    def __getitem__(self, rows: Tensor) -> "Replay":
+        return Replay(*(column[rows] for column in vars(self).values()))
 
 
 class Sac(nn.Module):
@@ -44,7 +44,7 @@ class Sac(nn.Module):
     def explore(self, inputs: PolicyInput) -> Tensor:
         return self._sample(inputs.observation, inputs.instruction)[0]
 
-    def learn(self, replay: Transitions, rounds: int, *, is_warming_up: bool) -> dict[str, float]:
+    def learn(self, replay: Replay, rounds: int, *, is_warming_up: bool) -> dict[str, float]:
         """Each round updates the critics several times, and the actor once. At first only the critics learn."""
         settings, totals = self.learner.settings, defaultdict[str, float](float)
         instruction = self._instruction.expand(settings.batch, -1)
@@ -57,7 +57,7 @@ class Sac(nn.Module):
                 self._update_actor(batch.observation, instruction)
         return dict(totals)
 
-    def _update_critics(self, batch: Transitions, instruction: Tensor) -> float:
+    def _update_critics(self, batch: Replay, instruction: Tensor) -> float:
         with torch.no_grad():  # No entropy here: it would pay for not finishing.
             next_action, _ = self._sample(batch.next_observation, instruction)
             next_q = self.learner.min_q(batch.next_observation, instruction, next_action)
