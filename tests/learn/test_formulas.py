@@ -9,12 +9,12 @@ from regrasp.learn.advantages import Rollout, Scale, indicators, takeover_warnin
 from regrasp.learn.calibration import PlattScaling, verdict
 from regrasp.learn.clips import Sampler, comparisons_of, targets
 from regrasp.learn.curves import setbacks, stalls
+from regrasp.learn.path_lengths import path_lengths
 from regrasp.learn.reward_metrics import auroc, pearson
 from regrasp.learn.reward_training import folds_of
 from regrasp.learn.settings import Training
 from regrasp.learn.value import BINS, two_hot
 from regrasp.learn.videos import Stage, Video
-from regrasp.learn.ways import ways_so_far
 from regrasp.learn.wordings import reworded
 
 
@@ -126,7 +126,7 @@ def test_clips_run_backwards_only_with_rewinding(rewind):
 def test_a_pause_adds_nothing_to_the_way_and_going_back_takes_it_back():
     places = torch.tensor([[0.0, 1, 3, 3, 4, 3, 1]])[..., None]
 
-    distance, last_two, longest, travelled = ways_so_far(torch.cdist(places, places))[0].T.tolist()
+    distance, last_two, longest, travelled = path_lengths(torch.cdist(places, places))[0].T.tolist()
 
     assert distance == travelled == [0, 1, 3, 3, 4, 3, 1]
     assert (last_two, longest) == ([0, 1, 3, 3, 3, 3, 1], [0, 1, 2, 2, 2, 2, 1])

@@ -5,7 +5,6 @@ import os
 import re
 import struct
 import tempfile
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -15,7 +14,7 @@ from mcap.writer import CompressionType, Writer
 from PIL import Image
 
 from regrasp._version import __version__
-from regrasp.capture.samples import Sample
+from regrasp.capture.samples import Event, Header, Sample
 from regrasp.files.locks import hold
 from regrasp.formats.bags.native import CDR, COMPRESSED, TEXT, cdr
 from regrasp.formats.bags.recorded import EVENTS, HEADER, STREAMS, VERSION
@@ -26,7 +25,7 @@ _NAME = re.compile(r"episode_([0-9]+)\.mcap")
 
 
 class EpisodeFile:
-    def __init__(self, folder: Path, header: Mapping[str, Any], jpeg_quality: int, after: Path | None = None) -> None:
+    def __init__(self, folder: Path, header: Header, jpeg_quality: int, after: Path | None = None) -> None:
         """`after` is this recorder's last file, which spares listing a large folder for each episode."""
         self.path, self._sink = _create(folder, after)
         hold(self._sink.fileno())
@@ -35,7 +34,7 @@ class EpisodeFile:
         self._scratch = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._writer: Any = Writer(self._sink, compression=CompressionType.NONE)  # Pictures are most of it.
         self._writer.start(profile="ros2", library=f"regrasp {__version__}")
-        self._writer.add_metadata(HEADER, {"episode": json.dumps({"version": VERSION, **header})})
+        self._writer.add_metadata(HEADER, {"episode": json.dumps({"version": VERSION, **vars(header)})})
         self._events = self._channel(EVENTS, *TEXT)
         self.sync()
         _sync_folder(folder)
@@ -49,8 +48,8 @@ class EpisodeFile:
             content = CDR + struct.pack("<q", device_ns) + sample.content
         self._writer.add_message(channel, log_ns, content, device_ns or log_ns)
 
-    def add_event(self, event: Mapping[str, Any], log_ns: int) -> None:
-        self._writer.add_message(self._events, log_ns, cdr(json.dumps(event)), log_ns)
+    def add_event(self, event: Event, log_ns: int) -> None:
+        self._writer.add_message(self._events, log_ns, cdr(json.dumps({"event": event.kind, **event.details})), log_ns)
 
     def sync(self) -> None:
         self._writer.flush()

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from regrasp.capture import samples
-from regrasp.capture.samples import Sample
+from regrasp.capture.samples import Event, Header, Sample
 from regrasp.capture.spool import Spool, Take, log
 from regrasp.formats.control import PROPOSED, REWARD
 from regrasp.model.episode import Regime
@@ -78,24 +79,16 @@ class Recorder:
         if not 1 <= jpeg_quality <= 100:
             raise RegraspError(f"jpeg_quality is {jpeg_quality!r}. Give 1 to 100.")
         self._folder = _writable(folder)
-        self._header = plain_json(
-            {
-                "task": task,
-                "regime": regime,
-                "embodiment": embodiment,
-                "simulated": True if sim_fps else None,
-                "sim_fps": sim_fps,
-                "context": {**(context or {}), **({"policy": policy} if policy else {})},
-            }
-        )
+        context = {**(context or {}), **({"policy": policy} if policy else {})}
+        self._header = Header(*plain_json([task, regime, embodiment, True if sim_fps else None, sim_fps, context]))
         self._sim_fps, self._split_s = sim_fps, play_split_s if regime == "play" else math.inf
         self._spool = Spool(self._folder, round(buffer_mb * 2**20), int(jpeg_quality))
         self._lock = threading.Lock()
         self._take: Take | None = None
         self._takes: list[Take] = []
         self._first: dict[str, Sample] = {}
-        self._standing: dict[str, dict[str, Any]] = {}
-        self._early_stop: dict[str, Any] | None = None
+        self._standing: dict[str, Event] = {}
+        self._early_stop: Event | None = None
         self._is_closed = self._was_called_idle = self._has_named_no_policy = False
         # The wall clock can jump, so it is read once.
         self._origin_ns, self._latest_ns = time.time_ns() - time.perf_counter_ns(), 0
@@ -122,15 +115,16 @@ class Recorder:
 
     def start(self, task: str | None = None, **context: Any) -> None:
         """Begin an episode. One that is still running ends as truncated, with no outcome."""
-        header = {**self._header, "context": {**self._header["context"], **plain_json(context)}}
-        header["regime"] = header["regime"] or ("rollout" if header["context"].get("policy") else "teleop")
+        context = {**self._header.context, **plain_json(context)}
+        regime = self._header.regime or ("rollout" if context.get("policy") else "teleop")
+        header = replace(self._header, regime=regime, context=context)
         with self._lock:
             if self._is_closed:
                 raise RegraspError(f"{self._folder}: this recorder is closed. Make a new one.")
-            self._end({"ended_by": "truncated"})
+            self._end(ended_by="truncated")
             self._standing = {kind: event for kind, event in self._standing.items() if kind == "mode"}
             self._early_stop = None
-            self._begin(header if task is None else {**header, "task": str(task)})
+            self._begin(header if task is None else replace(header, task=str(task)))
 
     def end(
         self,
@@ -162,7 +156,7 @@ class Recorder:
                 self._record(sources, None, is_final=True)
         finally:
             with self._lock:
-                self._end(plain_json(ending))
+                self._end(**plain_json(ending))
         if not is_valid:
             raise RegraspError(
                 f"outcome {outcome!r} is not success, partial or failure. The episode is kept with none."
@@ -210,7 +204,7 @@ class Recorder:
         """A person is in control from the next step on. Calling it again, at every tick, only updates the reason."""
         self._mark("takeover", reason)
         with self._lock:
-            if (take := self._take) and take.header["regime"] == "teleop" and not self._has_named_no_policy:
+            if (take := self._take) and take.header.regime == "teleop" and not self._has_named_no_policy:
                 self._has_named_no_policy = True
                 self._spool.warn(take, _NO_POLICY)
 
@@ -218,7 +212,7 @@ class Recorder:
         """The policy is in control from the next step on."""
         with self._lock:
             if self._standing.pop("takeover", None) and self._take and self._take.has_samples:
-                self._spool.add_event(self._take, {"event": "hand_back"}, self._now())
+                self._spool.add_event(self._take, Event("hand_back"), self._now())
 
     def phase(self, name: str) -> None:
         """The task's phase from the next step on."""
@@ -230,7 +224,7 @@ class Recorder:
 
     def safety_stop(self, reason: str = "stop") -> None:
         """A limit or an emergency stop has halted the robot."""
-        event = {"event": "safety_stop", "name": str(reason or "stop")}
+        event = Event("safety_stop", {"name": str(reason or "stop")})
         with self._lock:
             if self._take and self._take.has_samples:
                 self._spool.add_event(self._take, event, self._now())
@@ -250,7 +244,7 @@ class Recorder:
     def _stop(self, *, is_cut: bool) -> None:
         with self._lock:
             was_closed, self._is_closed = self._is_closed, True
-            self._end({"ended_by": "cut" if is_cut and self._split_s == math.inf else "truncated"})
+            self._end(ended_by="cut" if is_cut and self._split_s == math.inf else "truncated")
         self._spool.close()
         atexit.unregister(self._stop)
         if self._was_called_idle and not self._takes and not was_closed:
@@ -261,21 +255,21 @@ class Recorder:
         self._latest_ns = max(self._origin_ns + time.perf_counter_ns(), self._latest_ns + 1)
         return self._latest_ns
 
-    def _begin(self, header: Mapping[str, Any]) -> Take:
+    def _begin(self, header: Header) -> Take:
         self._take = take = Take(header, self._now())
         self._takes.append(take)
         return take
 
-    def _end(self, ending: Mapping[str, Any]) -> None:
+    def _end(self, **ending: Any) -> None:
         if self._take and self._take.has_samples:
-            self._spool.add_event(self._take, {"event": "end", **ending}, self._now())
+            self._spool.add_event(self._take, Event("end", ending), self._now())
         self._take = None
 
     def _mark(self, kind: str, name: str | None) -> None:
         with self._lock:
             before = self._standing.get(kind)
-            if before is None or (name is not None and str(name) != before["name"]):
-                self._standing[kind] = {"event": kind, "name": None if name is None else str(name)}
+            if before is None or (name is not None and str(name) != before.details["name"]):
+                self._standing[kind] = Event(kind, {"name": None if name is None else str(name)})
                 if self._take and self._take.has_samples:
                     self._spool.add_event(self._take, self._standing[kind], self._now())
 
@@ -294,7 +288,7 @@ class Recorder:
             elapsed_s = take.steps / self._sim_fps if self._sim_fps else (self._now() - take.start_ns) / NS_PER_S
             can_split = is_step or samples.ACTION not in self._first or elapsed_s > 2 * self._split_s
             if elapsed_s >= self._split_s and can_split and not is_final:
-                self._end({"ended_by": "truncated"})
+                self._end(ended_by="truncated")
                 take = self._begin(take.header)
             if not take.has_samples:  # So an episode with no sample leaves no file.
                 take.has_samples = True

@@ -42,7 +42,7 @@ class Acting(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """`actions` are those that were executed, and `last` is the observation after them.
+    """One attempt: the executed `actions` `(steps, width)`, and the `last` observation, after them.
 
     Attributes:
         success: `None` if the environment does not say.
@@ -95,7 +95,7 @@ class Robot:
         for option, value in (("--fps", fps), ("--max-steps", max_steps), ("--camera-every", camera_every)):
             if value is not None and not 0 < value <= MOST_STEPS:
                 raise RegraspError(f"{option} is {value}. Give a number above 0, and up to {MOST_STEPS:,}.")
-        self.env = _made(env, dict(args or {})) if isinstance(env, str) else env
+        self.env = _made(env, **(args or {})) if isinstance(env, str) else env
         if not isinstance(self.env, gymnasium.Env):
             raise RegraspError(
                 f"--env gives a {type(self.env).__name__}. Name one gymnasium.Env, not a vector of them."
@@ -168,7 +168,7 @@ def attempt(
     *,
     film_every: int = 0,
 ) -> Attempt:
-    """With no policy, the supervisor demonstrates."""
+    """Run one attempt, from the layout of `seed`. With no policy, the supervisor demonstrates."""
     if isinstance(own_hz := getattr(policy, "fps", None), int | float) and abs(own_hz / robot.fps - 1) > _SAME_RATE:
         raise RegraspError(
             f"the policy learned from {own_hz:g} frames a second, and {robot.name} takes {robot.fps:g} steps. "
@@ -205,7 +205,7 @@ def attempt(
     return Attempt(seed, np.array(actions), newest, success, success_step, is_terminated, takeovers, film)
 
 
-def _made(name: str, args: dict[str, Any]) -> Any:
+def _made(name: str, /, **args: Any) -> Any:
     module, _, attribute = name.rpartition(":")
     is_path = bool(module) and attribute.replace(".", "_").isidentifier()
     maker = find("--env", name) if is_path else None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,26 @@ MAX_VALUES = 1 << 16
 _STATE_KEYS = ("state", "agent_pos", "observation", "qpos")
 _IMAGE_KEYS = re.compile(r"^(observation\.)?((images?|pixels)\.)?")
 _ENCODED = (b"\xff\xd8\xff", b"\x89PNG")
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known of an episode when it begins."""
+
+    task: str
+    regime: str | None
+    embodiment: str | None
+    simulated: bool | None
+    sim_fps: float | None
+    context: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happened, such as a `takeover` or the `end`, with the JSON that its kind has."""
+
+    kind: str
+    details: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Sample(NamedTuple):

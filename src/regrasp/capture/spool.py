@@ -4,12 +4,11 @@ import logging
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from regrasp.capture.samples import Sample
+from regrasp.capture.samples import Event, Header, Sample
 from regrasp.model.errors import MissingExtraError
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ _SIGNAL_RESERVE_BYTES = 64 << 20
 class Take:
     """One episode on its way to a file. The loop's threads count `refused`, and the spool's thread `lost`."""
 
-    header: Mapping[str, Any]
+    header: Header
     start_ns: int
     steps: int = 0
     first_step_ns: int = 0
@@ -54,7 +53,7 @@ class Spool:
         self.files: list[Path] = []
         self.error: Exception | None = None
         self._folder, self._limit, self._quality = folder, buffer_bytes, jpeg_quality
-        self._queue: deque[tuple[Take, Sample | Mapping[str, Any], int, int]] = deque()
+        self._queue: deque[tuple[Take, Sample | Event, int, int]] = deque()
         self._bytes_in = self._bytes_out = 0
         self._is_closing = False
         self._thread = threading.Thread(target=self._run, name="regrasp-recorder", daemon=True)
@@ -68,7 +67,7 @@ class Spool:
         self._bytes_in += size
         self._queue.append((take, sample, log_ns, device_ns))
 
-    def add_event(self, take: Take, event: Mapping[str, Any], log_ns: int) -> None:
+    def add_event(self, take: Take, event: Event, log_ns: int) -> None:
         self._queue.append((take, event, log_ns, 0))
 
     def refuse(self, take: Take, name: str, why: str) -> None:
@@ -78,7 +77,7 @@ class Spool:
 
     def warn(self, take: Take, message: str) -> None:
         """The thread does the logging, because a handler may block."""
-        self.add_event(take, {"event": "warning", "message": message}, 0)
+        self.add_event(take, Event("warning", {"message": message}), 0)
 
     def close(self) -> None:
         self._is_closing = True
@@ -96,9 +95,9 @@ class Spool:
                 time.sleep(_IDLE_S)
             if current and current.file and time.monotonic() - synced >= SYNC_EVERY_S:
                 synced = time.monotonic()
-                self._attempt(current, {"event": "sync"}, 0, 0)
+                self._attempt(current, Event("sync"), 0, 0)
 
-    def _attempt(self, take: Take, item: Sample | Mapping[str, Any], log_ns: int, device_ns: int) -> None:
+    def _attempt(self, take: Take, item: Sample | Event, log_ns: int, device_ns: int) -> None:
         if not take.has_failed:
             try:
                 self._write(take, item, log_ns, device_ns)
@@ -112,28 +111,28 @@ class Spool:
         if isinstance(item, Sample):
             take.lost[item.name] += 1
 
-    def _write(self, take: Take, item: Sample | Mapping[str, Any], log_ns: int, device_ns: int) -> None:
-        if not isinstance(item, Sample) and item["event"] == "warning":
-            log.warning("%s", item["message"])
+    def _write(self, take: Take, item: Sample | Event, log_ns: int, device_ns: int) -> None:
+        if isinstance(item, Event) and item.kind == "warning":
+            log.warning("%s", item.details["message"])
             return
         if take.file is None:
             take.file = self._open(self._folder, take.header, self._quality, self.files[-1] if self.files else None)
             self.files.append(take.file.path)
         take.latest_ns = max(take.latest_ns, log_ns)
-        if not isinstance(item, Sample):
+        if isinstance(item, Event):
             self._write_event(take, take.file, item, log_ns)
         else:
             take.file.add_sample(item, log_ns, device_ns)
 
-    def _write_event(self, take: Take, file: "EpisodeFile", event: Mapping[str, Any], log_ns: int) -> None:
-        if event["event"] in ("sync", "end") and (dropped := take.dropped).total() != take.written_drops:
-            file.add_event({"event": "dropped", "samples": dropped}, take.latest_ns)
+    def _write_event(self, take: Take, file: "EpisodeFile", event: Event, log_ns: int) -> None:
+        if event.kind in ("sync", "end") and (dropped := take.dropped).total() != take.written_drops:
+            file.add_event(Event("dropped", {"samples": dropped}), take.latest_ns)
             take.written_drops = dropped.total()
-        if event["event"] == "sync":
+        if event.kind == "sync":
             file.sync()
             return
         file.add_event(event, log_ns)
-        if event["event"] == "end":
+        if event.kind == "end":
             file.finish()
             take.file = None
 

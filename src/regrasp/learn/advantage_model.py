@@ -11,7 +11,7 @@ from regrasp.catalog.recorded import Happenings, during
 from regrasp.formats.control import Stretch
 from regrasp.learn.advantages import Rollout, Scale, indicators, threshold
 from regrasp.learn.encoders import Array, TextEncoder
-from regrasp.learn.footage import is_shown_by_a_person, reaches_its_goal
+from regrasp.learn.episodes import is_shown_by_a_person, reaches_its_goal
 from regrasp.learn.options import check_ranges
 from regrasp.learn.value import Trajectory, values_out_of_fold
 from regrasp.model.errors import RegraspError

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from regrasp.engine.pool import Failure, Pool
 from regrasp.learn.encoders import Array, FrameEncoder, FrameSpec
-from regrasp.learn.videos import WHOLE, Look, Trim, embed_frames, looks_at
+from regrasp.learn.videos import WHOLE, FrameRequest, Trim, embed_frames, request_frames
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError, StorageError
@@ -45,36 +45,38 @@ def embed_ahead(
 ) -> dict[str, str]:
     """Returns the reason for each episode whose frames could not be embedded."""
 
-    def looks(episode_id: str, episode: Episode) -> tuple[str, Iterable[Look]]:
-        _, by_camera = looks_at(encoder, episode_id, episode, cameras, per_second, trims.get(episode_id, WHOLE))
+    def requests(episode_id: str, episode: Episode) -> tuple[str, Iterable[FrameRequest]]:
+        _, by_camera = request_frames(encoder, episode_id, episode, cameras, per_second, trims.get(episode_id, WHOLE))
         return episode_id, by_camera.values()
 
     # Whoever uses an episode says why it cannot be read.
-    return embed_looks(encoder, load_each(refs, looks, skipped={}), len(refs), workers, progress)
+    return embed_requests(encoder, load_each(refs, requests, skipped={}), len(refs), workers, progress)
 
 
-def embed_looks(
+def embed_requests(
     encoder: FrameEncoder,
-    wanted: Iterable[tuple[str, Iterable[Look]]],
+    wanted: Iterable[tuple[str, Iterable[FrameRequest]]],
     total: int,
     workers: int | None,
     progress: Progress,
 ) -> dict[str, str]:
-    """The same, for `total` episodes whose frames have been chosen."""
+    """Embed the chosen frames of `total` episodes. Returns the reason for each episode that failed."""
     gaps = (
-        (number, episode, look, rows)
-        for number, (episode, looks) in enumerate(wanted)
-        for look in looks
-        if (rows := look.missing(look.known()))
+        (number, episode, request, rows)
+        for number, (episode, requests) in enumerate(wanted)
+        for request in requests
+        if (rows := request.missing(request.known()))
     )
     failed, (asked, answered) = {}, tee(gaps)
     with Pool(workers) as pool:
-        outcomes = pool.spread(partial(_embed, encoder.recipe), ((look.camera, rows) for _, _, look, rows in asked))
-        for outcome, (number, episode, look, rows) in zip(outcomes, answered, strict=True):
+        outcomes = pool.spread(
+            partial(_embed, encoder.recipe), ((request.camera, rows) for _, _, request, rows in asked)
+        )
+        for outcome, (number, episode, request, rows) in zip(outcomes, answered, strict=True):
             if isinstance(outcome, Failure):
                 failed[episode] = outcome.message
             else:
-                look.keep(rows, outcome)
+                request.keep(rows, outcome)
             progress("Embedding", number, total)
     return failed
 

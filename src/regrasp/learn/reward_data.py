@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from regrasp.catalog.episode_table import EpisodeTable
-from regrasp.learn.footage import choose_cameras, reaches_its_goal, refuse_over
+from regrasp.learn.episodes import choose_cameras, reaches_its_goal, refuse_over
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TRAIN
 from regrasp.store.lineage import Lineage

@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from regrasp.learn.calibration import verdict
 from regrasp.learn.encoders import Array
 from regrasp.learn.ensemble import Prediction
-from regrasp.learn.footage import EpisodeReader
+from regrasp.learn.episodes import EpisodeReader
 from regrasp.learn.reward_metrics import auroc, pearson, spearman
 from regrasp.learn.reward_model import RewardModel, Scores
 from regrasp.learn.videos import GRADES, Video
@@ -37,6 +37,31 @@ class ScoredVideo:
     @property
     def grade(self) -> str | None:
         return self.video.grade
+
+
+class CurveFigures(TypedDict):
+    """`docs/rewards.md` explains each. `final_progress` is by grade."""
+
+    pearson_r: float | None
+    spearman_rho: float | None
+    rollout_order: float | None
+    reward_gap: float | None
+    reward_gap_rescaled: float | None
+    progress_auroc: float | None
+    final_progress: dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """`final_progress` is `(videos, instructions)`; the other figures sum it up."""
+
+    videos: list[str]
+    instructions: list[str]
+    final_progress: list[list[float]]
+    top1: float | None
+    top1_per_video: float | None
+    wrong_final: float | None
+    wrong_r: float | None
 
 
 def score_videos(
@@ -70,14 +95,15 @@ def evaluate(
     rhos = [
         _over_wordings(model, [one for one in demonstrations if one.video.task == task], wordings) for task in tasks
     ]
+    flatness = 1 - float(np.mean(rises)) if rises else None
     figures = {
         **_curve_figures(scored, lambda one: one.scores.progress),
         "wordings_rho": _mean(np.mean(own) for own in rhos if own),
         "wordings_variance": _mean(np.var(own) for own in rhos if own),
-        "instruction_top1": confusion.pop("top1"),
-        "instruction_top1_per_video": confusion.pop("top1_per_video"),
+        "instruction_top1": confusion.top1,
+        "instruction_top1_per_video": confusion.top1_per_video,
         **_success_figures([one for one in scored if one.grade in GRADES]),
-        "still_flatness": 1 - float(np.mean(rises)) if rises else None,
+        "still_flatness": flatness,
     }
     failed = [one for one in scored if one.grade == "failure"]
     rewinds = [(one.rewound, len(one.video) - 1) for one in demonstrations if one.rewound is not None]
@@ -85,8 +111,8 @@ def evaluate(
         "no_learning": _unlearned(scored, stills, partial(_distance_from_start, model.frames.scene_width)),
         "no_learning_path": _unlearned(scored, stills, _path_from_start),
         "right_instruction_final": _over_tasks(demonstrations, lambda one: one.scores.progress[-1]),
-        "wrong_instruction_final": confusion.pop("wrong_final"),
-        "wrong_instruction_r": confusion.pop("wrong_r"),
+        "wrong_instruction_final": confusion.wrong_final,
+        "wrong_instruction_r": confusion.wrong_r,
         "failed_final": _over_tasks(failed, lambda one: one.scores.progress[-1]),
         "failed_r": _over_tasks(failed, lambda one: pearson(one.scores.progress, one.video.times_s)),
         "still_worst_rise": max(rises, default=None),
@@ -94,7 +120,7 @@ def evaluate(
         "rewind_fall": _ratio(*(_mean(curve[turn] - curve[end] for curve, turn in rewinds) for end in (-1, 0))),
         "length_auroc": _success_auroc(scored, lambda one: -float(np.ptp(one.video.times_s))),
     }
-    flatness, fall = figures["still_flatness"], controls["rewind_fall"]
+    fall = controls["rewind_fall"]
     holds = None if flatness is None else 1 - flatness < MOST_RISE and isinstance(fall, float) and fall >= LEAST_FALL
     by_task = [
         {"task": task, "episodes": len(own), **_curve_figures(own, lambda one: one.scores.progress)}
@@ -102,10 +128,11 @@ def evaluate(
         for task in tasks
         if (own := [one for one in scored if one.video.task == task])
     ]
-    return {"figures": figures, "controls": controls, "controls_hold": holds, "tasks": by_task, "confusion": confusion}
+    matrix = {key: getattr(confusion, key) for key in ("videos", "instructions", "final_progress")}
+    return {"figures": figures, "controls": controls, "controls_hold": holds, "tasks": by_task, "confusion": matrix}
 
 
-def _curve_figures(scored: Sequence[ScoredVideo], curve_of: Callable[[ScoredVideo], Array]) -> dict[str, Any]:
+def _curve_figures(scored: Sequence[ScoredVideo], curve_of: Callable[[ScoredVideo], Array]) -> CurveFigures:
     curve = cache(curve_of)
     demonstrations, finals = [one for one in scored if one.video.is_demonstration], defaultdict(list)
     for one in (one for one in scored if one.grade in GRADES):
@@ -147,7 +174,7 @@ def _success_figures(graded: Sequence[ScoredVideo]) -> dict[str, float | None]:
     }
 
 
-def _confusion(model: RewardModel, demonstrations: Sequence[ScoredVideo]) -> dict[str, Any]:
+def _confusion(model: RewardModel, demonstrations: Sequence[ScoredVideo]) -> Confusion:
     """Final progress of each task's demonstrations under each instruction. Few tasks are joined by stock ones."""
     tasks = sorted({one.video.task for one in demonstrations})[:_MOST_INSTRUCTIONS]
     others = [task for task in model.tasks if task not in tasks] + decoys_for(
@@ -162,15 +189,15 @@ def _confusion(model: RewardModel, demonstrations: Sequence[ScoredVideo]) -> dic
         firsts.append(np.mean([_is_first(curve[-1], row) for curve in curves]))
         pairs = zip(curves, own, strict=True)
         wrong_rs += [pearson(wrong, one.video.times_s) for curve, one in pairs for wrong in np.delete(curve.T, row, 0)]
-    return {
-        "videos": tasks,
-        "instructions": texts,
-        "final_progress": [row.round(4).tolist() for row in matrix],
-        "top1": _mean(_is_first(row, number) for number, row in enumerate(matrix)),
-        "top1_per_video": _mean(firsts),
-        "wrong_final": _mean(value for number, row in enumerate(matrix) for value in np.delete(row, number)),
-        "wrong_r": _mean(wrong_rs),
-    }
+    return Confusion(
+        videos=tasks,
+        instructions=texts,
+        final_progress=[row.round(4).tolist() for row in matrix],
+        top1=_mean(_is_first(row, number) for number, row in enumerate(matrix)),
+        top1_per_video=_mean(firsts),
+        wrong_final=_mean(value for number, row in enumerate(matrix) for value in np.delete(row, number)),
+        wrong_r=_mean(wrong_rs),
+    )
 
 
 def _over_wordings(
@@ -192,7 +219,7 @@ def _unlearned(
     """Its curves have no scale, so a still video's rise is a share of where demonstrations end."""
     found = _curve_figures(scored, lambda one: curve_of(one.video))
     rise = _ratio(_mean(_rise(curve_of(still)) for still in stills), found["final_progress"]["success"])
-    return found | {"still_flatness": None if rise is None else 1 - rise}
+    return {**found, "still_flatness": None if rise is None else 1 - rise}
 
 
 def _distance_from_start(scene_width: int, video: Video) -> Array:

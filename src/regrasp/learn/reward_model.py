@@ -124,7 +124,7 @@ def fit_reward(
     device: str | None,
     progress: Progress,
 ) -> RewardModel:
-    """Needs two demonstrations that are not outside data."""
+    """Train a reward model. It needs two demonstrations that are not outside data."""
     rng, tasks = np.random.default_rng(training.seed), sorted({video.task for video in videos})
     instructions = gather_instructions(texts, tasks, wordings, reword=training.reword)
     own = [video for video in videos if not video.is_outside]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from regrasp.learn.path_lengths import MEASURES, path_lengths
 from regrasp.learn.settings import MOST_STAGES, Sizes
-from regrasp.learn.ways import MEASURES, ways_so_far
 
 _ROUNDING = 0.01
 _NOISE, _SCENE_NOISE = 0.08, 0.5
@@ -86,4 +86,4 @@ class RewardNet(nn.Module):
         if self.training:  # A real camera never shows the same frame twice.
             noise = _NOISE * (1.6 * torch.rand_like(gaps[:, :1, :1]) - 0.3).relu() * (0.8 + 0.4 * torch.rand_like(gaps))
             gaps = (gaps**2 + noise**2 * (gaps < _ROUNDING)).sqrt()
-        return (ways_so_far(gaps.where(gaps > _ROUNDING, 0)) + _FLOOR).log() - gaps.new_tensor(_USUAL)
+        return (path_lengths(gaps.where(gaps > _ROUNDING, 0)) + _FLOOR).log() - gaps.new_tensor(_USUAL)

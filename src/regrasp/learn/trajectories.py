@@ -7,7 +7,7 @@ import numpy as np
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.recorded import SAME_S
 from regrasp.learn.encoders import Array
-from regrasp.learn.footage import EpisodeReader
+from regrasp.learn.episodes import EpisodeReader
 from regrasp.learn.value import Trajectory
 from regrasp.learn.videos import WHOLE, rows_at, rows_kept
 from regrasp.model.episode import Episode

@@ -42,9 +42,11 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Video:
-    """Attributes:
-    embeddings: `(frames, cameras, width)`, all zero for a camera that the episode lacks.
-    is_demonstration: It goes from the task's start to its end with no help, so time measures its progress.
+    """Some frames of an episode, and what is known of it.
+
+    Attributes:
+        embeddings: `(frames, cameras, width)`, all zero for a camera that the episode lacks.
+        is_demonstration: It goes from the task's start to its end with no help, so time measures its progress.
     """
 
     episode: str
@@ -71,7 +73,7 @@ class Video:
 
 
 @dataclass(frozen=True)
-class Look:
+class FrameRequest:
     """The frames that are wanted of one camera, and the file that caches their embeddings."""
 
     camera: Camera
@@ -113,25 +115,25 @@ def embed_episode(
     per_second: float = 0,
     trim: Trim = WHOLE,
 ) -> tuple[Array, Array]:
-    """Times and embeddings."""
-    times_s, looks = looks_at(encoder, episode_id, episode, names, per_second, trim)
+    """Times in seconds, and embeddings `(frames, cameras, width)`, which are zero for a missing camera."""
+    times_s, requests = request_frames(encoder, episode_id, episode, names, per_second, trim)
     embeddings = np.zeros((len(times_s), len(names), encoder.width), np.float16)
-    for slot, look in looks.items():
-        embeddings[:, slot] = look.embeddings(encoder)
+    for slot, request in requests.items():
+        embeddings[:, slot] = request.embeddings(encoder)
     return times_s, embeddings
 
 
-def looks_at(
+def request_frames(
     encoder: FrameEncoder,
     episode_id: str,
     episode: Episode,
     names: Sequence[str],
     per_second: float,
     trim: Trim = WHOLE,
-) -> tuple[Array, dict[int, Look]]:
+) -> tuple[Array, dict[int, FrameRequest]]:
     """Times, and frames by the camera's place in `names`. An episode that has none of those gives its own cameras.
 
-    Frames are `FRAMES` even steps, halved until there are `per_second`, so a finer look reuses a coarser one's.
+    Frames are `FRAMES` even steps, halved until there are `per_second`, so a finer request reuses the cache.
     """
     own = {camera.spec.name: camera for camera in colour_cameras(episode)}
     cameras = [own.get(name) for name in names]
@@ -145,21 +147,21 @@ def looks_at(
         count = 2 * count - 1
     times_s = np.unique(clock_s[np.rint(np.arange(count) * (len(clock_s) - 1) / (count - 1)).astype(int)])
     return times_s, {
-        slot: Look(camera, rows_at(camera.times_s, times_s).tolist(), _cache_path(encoder, episode_id, camera))
+        slot: FrameRequest(camera, rows_at(camera.times_s, times_s).tolist(), _cache_path(encoder, episode_id, camera))
         for slot, camera in enumerate(cameras)
         if camera is not None
     }
 
 
-def shown_look(
+def request_released_frames(
     encoder: FrameEncoder, episode_id: str, spec: StreamSpec, frames: VideoClip | Sequence[bytes], rows: Sequence[int]
-) -> Look:
-    """Of a camera as a release shows it, which may be a part of the episode's."""
+) -> FrameRequest:
+    """Frames of a camera as a release shows it, which may be a part of the episode's."""
     camera = Camera(
         spec, np.arange(frames.count if isinstance(frames, VideoClip) else len(frames)), Clock.SYNTHETIC, frames
     )
     part = repr((frames.file.size, frames.start) if isinstance(frames, VideoClip) else len(frames))
-    return Look(camera, rows, _cache_path(encoder, episode_id, camera, part))
+    return FrameRequest(camera, rows, _cache_path(encoder, episode_id, camera, part))
 
 
 def embed_frames(encoder: FrameEncoder, camera: Camera, rows: Sequence[int]) -> Array:
@@ -196,6 +198,6 @@ def rows_at(clock_s: Array, times_s: Array) -> Array:
 
 def _cache_path(encoder: FrameEncoder, episode_id: str, camera: Camera, *part: str) -> Path:
     # An ID does not cover what a rig does to the pictures, such as turning them over.
-    look = sorted(camera.frames.edits) if isinstance(camera.frames, VideoClip) else sha256_of(camera.frames[0])
-    digest = sha256_of(to_json([camera.spec.name, look, *part]).encode())
+    edits = sorted(camera.frames.edits) if isinstance(camera.frames, VideoClip) else sha256_of(camera.frames[0])
+    digest = sha256_of(to_json([camera.spec.name, edits, *part]).encode())
     return episode_cache(episode_id) / f"{encoder.key}-{digest[:12]}.npz"

@@ -227,13 +227,19 @@ class Steps:
                     "so it would imitate the failures. Train a policy that does, such as smolvla."
                 )
             refuse_unless_trainable(Store.open(ledger.store), current["release"], ledger.options.split, waiver)
-            previous = next((one["checkpoint"] for one in reversed(ledger.rounds) if one.get("checkpoint")), "")
-            fields = {"dataset": current["dataset"], "output": str(output), "previous": previous, "seed": self.seed}
+            previous = next((one["checkpoint"] for one in reversed(ledger.rounds) if one.get("checkpoint")), None)
+            given = trainers.TrainerCall(
+                current["dataset"],
+                str(output),
+                previous or "",
+                current["release"],
+                ledger.store,
+                current["round"],
+                self.seed,
+            )
             current["trainer_failed"] = True  # Until it is known not to have, so that its leftovers are never cited.
             ledger.save()
-            trainers.call(
-                trainer, {**fields, "release": current["release"], "store": ledger.store, "round": current["round"]}
-            )
+            trainers.call(trainer, given)
         self._record_run(current, output)
 
     def _record_run(self, current: Round, checkpoint: FilePath) -> None:

@@ -6,9 +6,9 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
 
 from regrasp.capture.plugs import theirs
 from regrasp.model.errors import RegraspError
@@ -17,7 +17,21 @@ from regrasp.model.wording import shell_command, suggestion
 Trainer = str | Callable[..., object]
 """A command with `{dataset}`, `{output}` and so on in it, or a function that takes `FIELDS` by name."""
 
-FIELDS = ("dataset", "output", "previous", "release", "store", "round", "seed")
+
+@dataclass(frozen=True)
+class TrainerCall:
+    """What a trainer is given. `previous` is the last round's checkpoint, or empty."""
+
+    dataset: str
+    output: str
+    previous: str
+    release: str
+    store: str
+    round: int
+    seed: int
+
+
+FIELDS = tuple(field.name for field in fields(TrainerCall))
 _WITHOUT_LANGUAGE = re.compile(r"--policy\.type[= ](act|diffusion|vqbet|tdmpc)(?!\S)")
 _FIELD = re.compile(r"\{(\w+)\}")
 
@@ -40,13 +54,13 @@ def policy_without_language(trainer: Trainer | None) -> str | None:
     return match[1] if match else None
 
 
-def call(trainer: Trainer, fields: Mapping[str, Any]) -> None:
+def call(trainer: Trainer, given: TrainerCall) -> None:
     """`output` is left as an earlier try left it, so that a trainer can resume."""
-    output = Path(fields["output"])
+    output = Path(given.output)
     output.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(trainer, str):
         # With no shell, and filled in word by word, no path can become a command.
-        words = [_FIELD.sub(lambda name: str(fields[name[1]]), word) for word in _words(trainer)]
+        words = [_FIELD.sub(lambda name: str(getattr(given, name[1])), word) for word in _words(trainer)]
         if status := _run(words):
             raise RegraspError(
                 f"`{shell_command(words)}` ended with status {status}. The round's data is kept: mend the trainer, "
@@ -54,7 +68,7 @@ def call(trainer: Trainer, fields: Mapping[str, Any]) -> None:
             )
     else:
         with theirs("the trainer"):
-            trainer(**fields)
+            trainer(**asdict(given))
     if not is_checkpoint(output):
         raise RegraspError(f"{output}: the trainer left nothing there. Have it write its checkpoint to {{output}}.")
 

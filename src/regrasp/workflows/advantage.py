@@ -13,7 +13,7 @@ from regrasp.gate.saved import update_verdicts
 from regrasp.learn.advantage_model import AdvantageModel, AdvantageOptions
 from regrasp.learn.advantages import takeover_warnings
 from regrasp.learn.encoders import choose_device
-from regrasp.learn.footage import EpisodeReader, choose_cameras, choose_episodes
+from regrasp.learn.episodes import EpisodeReader, choose_cameras, choose_episodes
 from regrasp.learn.options import check_ranges
 from regrasp.learn.score_labels import commit_labels
 from regrasp.learn.settings import PRESETS

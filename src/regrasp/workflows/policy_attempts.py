@@ -1,7 +1,7 @@
 """`regrasp policy record` and `eval`: attempts on a robot, kept for training or counted."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from regrasp.capture.robot import Acting, Robot, attempt, described, supervisor_for
 from regrasp.capture.supervision import Supervisor
@@ -32,6 +32,12 @@ from regrasp.workflows.runs import record_run
 _FILM_FPS, _MOST_VIDEOS = 20, 100
 
 
+class RecordedAttempts(TypedDict):
+    destination: str
+    episodes: int
+    policy: str | None
+
+
 def record_attempts(
     folder: FilePath,
     robot: Robot,
@@ -46,7 +52,7 @@ def record_attempts(
     seed: int = 0,
     device: str | None = None,
     progress: Progress = no_progress,
-) -> dict[str, Any]:
+) -> RecordedAttempts:
     """Record until `folder` has `episodes` attempts. The same call resumes, and a larger number adds to them.
 
     Args:

@@ -11,9 +11,9 @@ from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of, workers_for
 from regrasp.exports.privacy import Redactor
 from regrasp.learn.cards import FORMAT, WEIGHTS_FILE
 from regrasp.learn.encoders import choose_device
-from regrasp.learn.footage import read_wordings
+from regrasp.learn.episodes import read_wordings
 from regrasp.learn.options import check_ranges
-from regrasp.learn.policies.material import InputOptions, gather, refuse_if_large
+from regrasp.learn.policies.data import InputOptions, gather, refuse_if_large
 from regrasp.learn.policies.policy import CARD_FILE, Networks, read_policy_card
 from regrasp.learn.policies.registry import find_learner, settings_for
 from regrasp.learn.policies.training import CHECKPOINT_FILE, REQUEST_FILE, fit, seeded

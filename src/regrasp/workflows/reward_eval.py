@@ -7,7 +7,7 @@ from typing import Any
 from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
-from regrasp.learn.footage import EpisodeReader, choose_episodes, read_wordings, refuse_over
+from regrasp.learn.episodes import EpisodeReader, choose_episodes, read_wordings, refuse_over
 from regrasp.learn.reward_evaluation import evaluate, score_videos
 from regrasp.learn.reward_model import RewardModel
 from regrasp.model.errors import RegraspError

@@ -6,7 +6,7 @@ from typing import Any
 
 from regrasp.catalog.lookup import FilePath, StorePath
 from regrasp.learn.cards import WEIGHTS_FILE
-from regrasp.learn.footage import EpisodeReader, choose_episodes, refuse_over
+from regrasp.learn.episodes import EpisodeReader, choose_episodes, refuse_over
 from regrasp.learn.options import check_ranges
 from regrasp.learn.reward_model import RewardModel
 from regrasp.learn.score_labels import commit_labels, compare_episodes, score_episode

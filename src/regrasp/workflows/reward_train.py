@@ -11,7 +11,7 @@ from regrasp.catalog.purposes import REASONS
 from regrasp.files.destination import staged_folder
 from regrasp.gate.saved import update_verdicts
 from regrasp.learn.encoders import choose_device
-from regrasp.learn.footage import EpisodeReader, read_wordings
+from regrasp.learn.episodes import EpisodeReader, read_wordings
 from regrasp.learn.options import check_ranges, refuse_unknown
 from regrasp.learn.reward_data import choose_training_data, refuse_if_few
 from regrasp.learn.reward_model import fit_reward

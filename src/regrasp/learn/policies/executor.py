@@ -63,9 +63,8 @@ class Executor(Learner):
         return self._execute(inputs.observation[:, : self.dims.scene], self._future, age)
 
     def _predict_future(self, observation: Tensor, instruction: Tensor) -> Tensor:
-        return observation[:, None, : self.dims.scene] + self.predictor.forward(observation, instruction).view(
-            len(observation), _MOMENTS, -1
-        )
+        change = self.predictor.forward(observation, instruction).view(len(observation), _MOMENTS, -1)
+        return observation[:, None, : self.dims.scene] + change
 
     def _execute(self, current: Tensor, future: Tensor, age: Tensor) -> Tensor:
         return self.executor.forward(current, (future - current[:, None]).flatten(1), age / self.settings.replan)

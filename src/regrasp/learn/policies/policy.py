@@ -18,8 +18,8 @@ from regrasp.learn.cards import WEIGHTS_FILE, explaining_damage, open_frame_enco
 from regrasp.learn.encoders import Array, choose_device
 from regrasp.learn.live import as_rgb
 from regrasp.learn.policies.learner import Learner, PolicyInput
+from regrasp.learn.policies.preprocessor import Layout, Preprocessor
 from regrasp.learn.policies.registry import find_learner
-from regrasp.learn.policies.senses import Layout, Preprocessor
 from regrasp.learn.policies.settings import PolicySettings, changed
 from regrasp.learn.pretrained import citation
 from regrasp.model.errors import RegraspError
@@ -37,11 +37,9 @@ class Networks(nn.Module):
 
     def save(self, folder: Path, card: Mapping[str, Any]) -> None:
         """The card comes last, so a folder that has one is whole."""
-        encoders = {key: card[key] for key in ("frame_encoder", "text_encoder") if card.get(key)}
-        card = {
-            **card,
-            **{key: own | {"source": citation(own["source"], own["sha256"])} for key, own in encoders.items()},
-        }
+        card = dict(card)
+        for key in filter(card.get, ("frame_encoder", "text_encoder")):  # An older card may have a path.
+            card[key] = card[key] | {"source": citation(card[key]["source"], card[key]["sha256"])}
         write_file(folder / WEIGHTS_FILE, save(on_cpu(self.state_dict())), overwrite=True)
         write_file(folder / CARD_FILE, (json.dumps(card, indent=1) + "\n").encode(), overwrite=True)
 

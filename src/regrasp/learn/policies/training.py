@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -91,7 +90,7 @@ def fit(
     optimiser = torch.optim.AdamW(trained, settings.rate, weight_decay=settings.decay, fused=True)
     checkpoint, stride = Checkpoint(path, learner, [optimiser]), min(max(settings.steps // _CURVE_LENGTH, 1), 500)
     for first in range(checkpoint.step, settings.steps, stride):
-        steps, totals = range(first, min(first + stride, settings.steps)), defaultdict[str, Any](float)
+        steps, totals = range(first, min(first + stride, settings.steps)), dict[str, Tensor]()
         with seeded(seed, first):
             for step in steps:
                 done = step / settings.steps
@@ -101,7 +100,7 @@ def fit(
                 torch.stack(list(losses.values())).sum().backward()
                 optimiser.step()
                 for name, loss in losses.items():
-                    totals[name] += loss.detach()
+                    totals[name] = totals.get(name, 0) + loss.detach()
         means = {name: total.item() / len(steps) for name, total in totals.items()}
         checkpoint.curve.append({"step": steps.stop, **finite(means)})
         if checkpoint.is_due:

@@ -1,4 +1,4 @@
-"""A store's episodes as videos to learn from or to score."""
+"""Choosing a store's episodes, and reading them to learn from or to score."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence

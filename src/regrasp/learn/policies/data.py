@@ -13,14 +13,14 @@ from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.recorded import read_happenings
 from regrasp.formats.control import DONE, INTERVENTION, IS_INTERVENTION, REWARD, TRUNCATED
 from regrasp.learn.cards import cite
-from regrasp.learn.embedding import embed_looks
+from regrasp.learn.embedding import embed_requests
 from regrasp.learn.encoders import Array, FrameEncoder
-from regrasp.learn.footage import is_shown_by_a_person, reaches_its_goal
+from regrasp.learn.episodes import is_shown_by_a_person, reaches_its_goal
 from regrasp.learn.policies.experience import Experience
 from regrasp.learn.policies.learner import Learner
-from regrasp.learn.policies.senses import Layout, Preprocessor, instruction_width
+from regrasp.learn.policies.preprocessor import Layout, Preprocessor, instruction_width
 from regrasp.learn.settings import PRESETS
-from regrasp.learn.videos import Look, rows_at, shown_look
+from regrasp.learn.videos import FrameRequest, request_released_frames, rows_at
 from regrasp.loader.dataset import TrainingSet
 from regrasp.loader.table import TASK
 from regrasp.model.channels import is_goal, role_of
@@ -208,19 +208,21 @@ def _image_features(
             f"these are {count:,} pictures to look at, and the limit is {MOST_PICTURES:,}. "
             "Lower --set per_second, or choose cameras with --input."
         )
-    looks: list[dict[int, Look]] = [{} for _ in spans]
-    for episode, span, footage, own in zip(table.ids, spans, table.footage, looks, strict=True):
+    requests: list[dict[int, FrameRequest]] = [{} for _ in spans]
+    for episode, span, footage, own in zip(table.ids, spans, table.footage, requests, strict=True):
         for slot, name in enumerate(cameras):
             if (recorded := footage[name].frames) is not None:
                 spec = StreamSpec(name, Role.CAMERA, dataset.features[name]["dtype"], dataset.features[name]["shape"])
-                own[slot] = shown_look(encoder, episode, spec, recorded, table[name][span[::stride]].tolist())
-    asked = zip(table.ids, (own.values() for own in looks), strict=True)
-    for episode, why in embed_looks(encoder, asked, len(spans), workers, progress).items():
+                own[slot] = request_released_frames(
+                    encoder, episode, spec, recorded, table[name][span[::stride]].tolist()
+                )
+    asked = zip(table.ids, (own.values() for own in requests), strict=True)
+    for episode, why in embed_requests(encoder, asked, len(spans), workers, progress).items():
         raise RegraspError(f"episode {episode[:13]}: {why.rstrip('.')}. `regrasp check` finds all such episodes.")
     embeddings = [np.zeros((len(span[::stride]), len(cameras), encoder.width), np.float16) for span in spans]
-    for own, out in zip(looks, embeddings, strict=True):
-        for slot, look in own.items():
-            out[:, slot] = look.embeddings(encoder)
+    for own, out in zip(requests, embeddings, strict=True):
+        for slot, request in own.items():
+            out[:, slot] = request.embeddings(encoder)
     assert preprocessor.reducer is not None
     preprocessor.reducer.fit(embeddings)
     return torch.cat(

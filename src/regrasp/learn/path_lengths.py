@@ -7,10 +7,10 @@ MEASURES = ("distance", "last_two_steps", "longest_step", "travelled")
 _REVISIT = 0.6  # A frame shows an earlier one again if it is nearer to that than this share of its own step.
 
 
-def ways_so_far(gaps: Tensor) -> Tensor:
+def path_lengths(gaps: Tensor) -> Tensor:
     """From the distances `(clips, frames, frames)` to `MEASURES` for each frame, `(clips, frames, measures)`.
 
-    A frame's way leads through the nearest frame before it. So a frame that is seen again has the measures that it had
+    A frame's path leads through the nearest frame before it. So a frame that is seen again has the measures that it had
     the first time: a pause adds nothing, and what is undone is taken back.
     """
     is_earlier = torch.ones_like(gaps[0]).tril(-1).bool()
