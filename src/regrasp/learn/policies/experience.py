@@ -92,8 +92,8 @@ class Chunks(torch.nn.Module):
         super().__init__()
         places = torch.linspace(0, settings.knot_count - 1, settings.chunk)
         interpolation = (1 - (places[:, None] - torch.arange(settings.knot_count)).abs()).relu()
-        self.register_buffer("spread", interpolation, persistent=False)
-        self.register_buffer("gather", torch.linalg.pinv(interpolation), persistent=False)
+        self.register_buffer("interpolation", interpolation, persistent=False)
+        self.register_buffer("inverse", torch.linalg.pinv(interpolation), persistent=False)
         self.width, self.size = width, settings.knot_count * width
 
     def actions(self, knots: Tensor) -> Tensor:
