@@ -28,14 +28,14 @@ def entry_points(tmp_path, monkeypatch):
 
 def test_a_plug_in_learner_is_trained_saved_and_run(entry_points, tmp_path, run):
     robot = regrasp.Robot(Docking())
-    regrasp.record_attempts(tmp_path / "demos", robot, supervisor=Pilot(robot.env), episodes=6)
+    regrasp.record_attempts(tmp_path / "demos", robot, supervisor=Pilot(robot.env), episodes=12)
     regrasp.ingest(tmp_path / "demos", workers=1)
     regrasp.create_release("demos", waive_review="test", workers=1)
     train = "policy", "train", tmp_path / "p", "--release", "demos", "--workers", 1
 
     assert "Did you mean linear?" in run(*train, "--method", "linaer").err
     assert "no subclass of Learner" in run(*train, "--method", "odd").err
-    assert run(*train, "--method", "linear", "--set", "steps=200", "--set", "rate=0.03", "--set", "chunk=1").status == 0
+    assert run(*train, "--method", "linear", "--set", "steps=200", "--set", "rate=0.1", "--set", "chunk=1").status == 0
     assert regrasp.evaluate_policy(tmp_path / "p", robot, episodes=10)["success"]["rate"] >= 0.8
 
     entry_points.unlink()
