@@ -11,7 +11,7 @@ from common import REGRASP, WORK, peer, print_table, real_dataset, save, timer
 
 from regrasp.files.local import LocalFolder
 from regrasp.formats.registry import open_datasets
-from regrasp.sim.arm_dataset import ACTION, STATE, Recording, write_dataset
+from regrasp.sim.arm_dataset import ACTION, STATE, ArmRecording, write_dataset
 
 RUNS = 5
 SEED = 0
@@ -64,7 +64,7 @@ def without_video(count):
                 [np.interp(places, np.arange(len(other.lead)), c) for c in other.streams[name].values.T]
             )
             signals[name] = (share * one.streams[name].values + (1 - share) * stretched).astype(np.float32)
-        recording = Recording(30, (np.arange(frames) / 30).astype(np.float32), signals, {}, one.manifest.task)
+        recording = ArmRecording(30, (np.arange(frames) / 30).astype(np.float32), signals, {}, one.manifest.task)
         return replace(recording, channels={name: one.streams[name].spec.channels for name in signals})
 
     write_dataset(folder, (blend() for _ in range(count)))

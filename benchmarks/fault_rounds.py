@@ -12,7 +12,7 @@ from fault_kinds import KINDS, LASTING, OUT_OF_RANGE, UNDECODABLE, Site
 from regrasp.files.local import LocalFile, LocalFolder
 from regrasp.formats.registry import open_datasets
 from regrasp.model.stream import VideoClip
-from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, Recording, record, write_dataset
+from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, ArmRecording, record, write_dataset
 from regrasp.video.decode import pictures
 from regrasp.video.encode import encode_video
 
@@ -47,7 +47,7 @@ class Robot:
             return replace(own, signals={**own.signals, "timestamp.front": stamps, "timestamp.wrist": stamps + 0.001})
         episode = self._source.episodes[number].load()
         cameras = episode.cameras if with_pictures else ()
-        return Recording(
+        return ArmRecording(
             self._source.rate_hz,
             episode.lead.times_s.astype(np.float32),
             {name: episode.streams[name].values.copy() for name in (STATE, ACTION)},

@@ -8,7 +8,7 @@ from loop_common import arm_figures, gain, release, robot, success
 
 import regrasp
 from regrasp.sim import faults
-from regrasp.sim.arm_dataset import ACTION, Recording
+from regrasp.sim.arm_dataset import ACTION, ArmRecording
 from regrasp.sim.metaworld_robot import Supervisor
 
 TASKS = ["pick-place", "peg-insert-side", "assembly"]
@@ -45,7 +45,7 @@ def _read(row, store):
     episode = regrasp.load_episode(row["id"], store=store)
     names = [name for name in episode.streams if name == ACTION or name.startswith("observation.")]
     signals = {name: episode.streams[name].values[: row["frames"]].copy() for name in names}
-    return Recording(row["rate_hz"], episode.lead.times_s, signals, {}, row["task"])
+    return ArmRecording(row["rate_hz"], episode.lead.times_s, signals, {}, row["task"])
 
 
 def plant(home, seed):

@@ -8,7 +8,7 @@ from PIL import Image
 from support import all_rows, data_files, edit_json, edit_table, read_json, with_column
 
 import regrasp
-from regrasp.sim.arm_dataset import Recording, write_dataset
+from regrasp.sim.arm_dataset import ArmRecording, write_dataset
 from regrasp.video.stills import plain_image
 
 DEPTH, ROWS = "observation.images.depth", 4
@@ -16,7 +16,7 @@ DEPTH, ROWS = "observation.images.depth", 4
 
 def dataset(folder, unit, distance):
     signals = {"observation.state": np.arange(2 * ROWS, dtype=np.float32).reshape(ROWS, 2)}
-    recording = Recording(10, np.arange(ROWS) / 10, signals, {DEPTH: np.ones((ROWS, 16, 16, 1), np.uint16)})
+    recording = ArmRecording(10, np.arange(ROWS) / 10, signals, {DEPTH: np.ones((ROWS, 16, 16, 1), np.uint16)})
     source = write_dataset(folder / str(unit), [recording], as_images=True)
     cells = [{"bytes": plain_image(np.full((16, 16, 1), distance)), "path": None}] * ROWS
     edit_table(data_files(source)[0], lambda table: with_column(table, DEPTH, cells))

@@ -14,7 +14,7 @@ from regrasp.formats.lerobot import packing
 from regrasp.model.channels import role_of
 from regrasp.model.episode import Episode, Manifest
 from regrasp.model.stream import Camera, Clock, Records, Role, Signal, StreamSpec
-from regrasp.sim.arm_dataset import Recording, write_dataset
+from regrasp.sim.arm_dataset import ArmRecording, write_dataset
 
 ROWS, STATE = 92, "observation.state"
 ROW = np.arange(ROWS)
@@ -200,7 +200,7 @@ def test_the_ending_outlives_a_missing_last_picture_but_not_most_of_the_video(fr
 def dataset(folder, action, times_s=STEADY_S):
     signals = {STATE: POSITIONS.astype(np.float32), "action": action.astype(np.float32)}
     signals |= {"next.reward": (ROW == 31).astype(np.float32), "next.success": ROW == 31}
-    return write_dataset(folder / "source", [Recording(30, times_s, signals, {})])
+    return write_dataset(folder / "source", [ArmRecording(30, times_s, signals, {})])
 
 
 @pytest.mark.parametrize("name", ["a third", "up by a fraction", "uneven"])

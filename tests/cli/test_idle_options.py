@@ -9,7 +9,7 @@ from support import all_rows, column
 import regrasp
 from regrasp.cli.combinations import COMBINATIONS
 from regrasp.gate.limits import Limits
-from regrasp.sim.arm_dataset import Recording, write_dataset
+from regrasp.sim.arm_dataset import ArmRecording, write_dataset
 
 STATE, TIMES_S = "observation.state", np.arange(40) / 20
 VALUES = (1 + np.outer(TIMES_S, [1, 2, 3, 0.1, 0.2, 0.3, 4])).astype(np.float32)
@@ -23,7 +23,7 @@ ONE_POSE = f'[streams."{STATE}"]\n{POSE}frame = "base"\n[frames.base]\nposition 
 
 
 def dataset(folder, times_s=TIMES_S, **more):
-    return write_dataset(folder, [Recording(20, times_s, {STATE: VALUES, "action": VALUES + 1, **more}, {})])
+    return write_dataset(folder, [ArmRecording(20, times_s, {STATE: VALUES, "action": VALUES + 1, **more}, {})])
 
 
 def convert(tmp_path, source, rig=None, **options):
@@ -108,7 +108,7 @@ def test_a_release_and_the_loader_refuse_as_convert_does(tmp_path):
 
 
 def test_degrees_are_not_pooled_with_radians_until_rigs_say_which_is_which(tmp_path):
-    recording = Recording(20, TIMES_S, {STATE: VALUES}, {})
+    recording = ArmRecording(20, TIMES_S, {STATE: VALUES}, {})
     in_degrees = replace(recording, signals={STATE: np.degrees(VALUES)})
     sources = [write_dataset(tmp_path / "rad", [recording]), write_dataset(tmp_path / "deg", [in_degrees])]
     for unit in ("rad", "deg"):

@@ -15,7 +15,7 @@ from regrasp.engine.caches import clear_caches
 from regrasp.files.locations import open_folder
 from regrasp.formats.registry import open_datasets
 from regrasp.model.stream import Role
-from regrasp.sim.arm_dataset import FRONT, Recording, write_dataset
+from regrasp.sim.arm_dataset import FRONT, ArmRecording, write_dataset
 from regrasp.video.decode import pictures
 from regrasp.video.identity import episode_id
 from regrasp.workflows.purge import purge_episodes
@@ -29,7 +29,7 @@ ONE_OF_EACH = ["aloha", "robomimic", "zarr v2", "zarr zip", "rlds", "mcap h264",
 def lerobot(folder):
     signals = [{"observation.state": state(e), "action": state(e) + 0.5} for e in (0, 1)]
     times_s = np.arange(STEPS) / RATE_HZ
-    return write_dataset(folder, [Recording(RATE_HZ, times_s, signals[e], {FRONT: frames(e)}) for e in (0, 1)])
+    return write_dataset(folder, [ArmRecording(RATE_HZ, times_s, signals[e], {FRONT: frames(e)}) for e in (0, 1)])
 
 
 def own_mcap(folder):

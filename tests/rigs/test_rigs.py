@@ -33,7 +33,7 @@ from support import (
 
 import regrasp
 from regrasp.rigs.schema import parse_rig, starter_texts
-from regrasp.sim.arm_dataset import FRONT, Recording, write_dataset
+from regrasp.sim.arm_dataset import FRONT, ArmRecording, write_dataset
 from regrasp.sources.reading import Reading
 from regrasp.video.decode import pictures
 from regrasp.workflows.rebuild import rebuild_episodes
@@ -276,7 +276,7 @@ def test_unlike_robots_are_padded_and_masked_only_when_asked(tmp_path):
     wide = {"observation.state": np.ones((STEPS, 4), np.float32), "action": np.ones((STEPS, 2), np.float32)}
     sources = [
         robomimic(tmp_path / "a", [0]),
-        write_dataset(tmp_path / "b", [Recording(20, np.arange(STEPS) / 20, wide, {})]),
+        write_dataset(tmp_path / "b", [ArmRecording(20, np.arange(STEPS) / 20, wide, {})]),
     ]
 
     with pytest.raises(regrasp.RegraspError, match=r"differ in observation.state.*--pad"):

@@ -34,7 +34,7 @@ TASK = "Put the red block on the plate"
 
 
 @dataclass(frozen=True, eq=False)
-class Recording:
+class ArmRecording:
     """Arrays with a row for each frame. Change them with `dataclasses.replace`, or with `regrasp.sim.faults`.
 
     `videos` are cameras that are already encoded, and `channels` names the channels of another robot's signals.
@@ -49,7 +49,7 @@ class Recording:
     videos: Mapping[str, VideoClip] = field(default_factory=dict)
     channels: Mapping[str, tuple[str, ...] | None] = field(default_factory=dict)
 
-    def take(self, frames: NDArray[np.intp]) -> "Recording":
+    def take(self, frames: NDArray[np.intp]) -> "ArmRecording":
         """Those frames of every stream, with their times."""
         return replace(
             self,
@@ -66,7 +66,7 @@ def record(
     rate_hz: float = 20,
     size: tuple[int, int] = (96, 64),
     cameras: Iterable[str] = CAMERAS,
-) -> Recording:
+) -> ArmRecording:
     """One healthy episode of about `seconds`. `size` is the pictures' width and height."""
     random = np.random.default_rng(seed)
     frames = round(seconds * rate_hz * random.uniform(0.9, 1.1))
@@ -78,12 +78,12 @@ def record(
         for camera in cameras
     }
     signals = {STATE: motion.measured.astype(np.float32), ACTION: motion.commands.astype(np.float32)}
-    return Recording(rate_hz, (np.arange(frames) / rate_hz).astype(np.float32), signals, pictures)
+    return ArmRecording(rate_hz, (np.arange(frames) / rate_hz).astype(np.float32), signals, pictures)
 
 
 def write_dataset(
     folder: Path,
-    recordings: Iterable[Recording],
+    recordings: Iterable[ArmRecording],
     *,
     version: str = "v3.0",
     as_images: bool = False,
@@ -93,7 +93,7 @@ def write_dataset(
 ) -> Path:
     """Write the recordings as they are, mending nothing. `version` is `v3.0` or `v2.1`."""
     remaining = iter(recordings)
-    recording: Recording | None = next(remaining)
+    recording: ArmRecording | None = next(remaining)
     assert recording is not None
     target = Target(version, recording.rate_hz, _specs(recording, as_images), "demo_arm", limits=limits or FileLimits())
     with tempfile.TemporaryDirectory() as work, DatasetWriter(folder, target, Path(work)) as writer:
@@ -105,7 +105,7 @@ def write_dataset(
     return folder
 
 
-def _specs(recording: Recording, as_images: bool) -> dict[str, StreamSpec]:
+def _specs(recording: ArmRecording, as_images: bool) -> dict[str, StreamSpec]:
     specs = {
         name: StreamSpec(name, role_of(name), values.dtype.name, values.shape[1:] or (1,))
         for name, values in recording.signals.items()
@@ -122,7 +122,7 @@ def _specs(recording: Recording, as_images: bool) -> dict[str, StreamSpec]:
     return specs
 
 
-def _some_pictures(recording: Recording) -> dict[str, NDArray[Any]]:
+def _some_pictures(recording: ArmRecording) -> dict[str, NDArray[Any]]:
     decoded = {
         name: np.stack([picture.rgb() for picture in video_pictures(clip, [0, clip.count - 1])])
         for name, clip in recording.videos.items()
@@ -131,7 +131,7 @@ def _some_pictures(recording: Recording) -> dict[str, NDArray[Any]]:
 
 
 def _pack(
-    recording: Recording, scratch: Path, as_images: bool, codec: str, options: dict[str, str] | None
+    recording: ArmRecording, scratch: Path, as_images: bool, codec: str, options: dict[str, str] | None
 ) -> PackedEpisode:
     columns = {name: from_numbers(v[:, None] if v.ndim == 1 else v) for name, v in recording.signals.items()}
     videos = {name: Cut(clip, reencoded=False) for name, clip in recording.videos.items()}

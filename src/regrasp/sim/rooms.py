@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from regrasp.sim.arm_dataset import Recording
+from regrasp.sim.arm_dataset import ArmRecording
 
 _WALL, _TABLE_RED_OVER_GREEN, _TABLE_GREEN_OVER_BLUE = (84, 94, 108), 26, 38
 
 
-def in_room(recording: Recording, table: int, wall: int, *, light: float = 1.0, nudge: int = 0) -> Recording:
+def in_room(recording: ArmRecording, table: int, wall: int, *, light: float = 1.0, nudge: int = 0) -> ArmRecording:
     """`table` and `wall` each seed a colour. `light` scales the brightness; `nudge` moves the cameras, in pixels."""
     cameras = {}
     for name, frames in recording.cameras.items():

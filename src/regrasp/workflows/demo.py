@@ -12,7 +12,7 @@ from regrasp.model.errors import DestinationError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.reports.check_report import write_report
 from regrasp.sim import faults
-from regrasp.sim.arm_dataset import ACTION, FRONT, WRIST, Recording, record, write_dataset
+from regrasp.sim.arm_dataset import ACTION, FRONT, WRIST, ArmRecording, record, write_dataset
 from regrasp.workflows.convert import convert
 
 EPISODES = 18
@@ -26,7 +26,7 @@ class PlantedFault:
     episode: int
     check: str
     description: str
-    plant: Callable[[Recording], Recording]
+    plant: Callable[[ArmRecording], ArmRecording]
 
 
 PLANTED = (
@@ -72,7 +72,7 @@ def _claim(folder: Path) -> None:
     (folder / _MARKER).touch()
 
 
-def _recordings(progress: Progress) -> Iterator[Recording]:
+def _recordings(progress: Progress) -> Iterator[ArmRecording]:
     planted = {fault.episode: fault.plant for fault in PLANTED}
     for number in range(EPISODES):
         progress("Drawing", number, EPISODES)
