@@ -47,6 +47,13 @@ class ShownSpan:
 
 
 @dataclass(frozen=True)
+class ShownOpinion:
+    reviewer: str
+    is_own: bool
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class Suggestion:
     key: str
     value: Any
@@ -65,7 +72,7 @@ def describe_episode(session: ReviewSession, reviewer: str, name: str) -> dict[s
         labels = _ranked_labels(index, rows)
         gate = [label for set_name, _, label in labels if set_name == GATE]
         by_reviewer = [
-            {"reviewer": version.author, "is_own": set_name == own_set(reviewer), "values": label.values}
+            ShownOpinion(version.author, set_name == own_set(reviewer), label.values)
             for set_name, version, label in labels
             if set_name.startswith(opinions.PREFIX) and label.is_whole
         ]
@@ -85,7 +92,7 @@ def describe_episode(session: ReviewSession, reviewer: str, name: str) -> dict[s
                 "curves": [*_curves(shared), *_reward(row, shared)],
                 "opinions": by_reviewer,
                 "disputed": [
-                    key for key in JUDGED if len({str(v["values"][key]) for v in by_reviewer if key in v["values"]}) > 1
+                    key for key in JUDGED if len({str(v.values[key]) for v in by_reviewer if key in v.values}) > 1
                 ],
                 "suggestions": _suggestions(shared, read_vocabulary(index.snapshot).terms),
                 "history": history_of(index, reviewer, rows, family),

@@ -151,7 +151,7 @@ class Index:
         only = None if ids is None else Lineage(self.snapshot).family(ids)
         return views.query(self.snapshot, _SOURCES[name], only=only)
 
-    def _opinions(self, ids: Collection[str] | None) -> list[dict[str, str | None]]:
+    def _opinions(self, ids: Collection[str] | None) -> list[Row]:
         return [
             {key: as_text(value) for key, value in label.values.items()}
             | {"episode": episode, "set_name": name, "reviewer": self.versions[name, label.version or 0].author}

@@ -65,9 +65,7 @@ def _standing(
 ) -> Any:
     """What others have said since, or else the old value, unless those who gave that have withdrawn it."""
     then = {author: values.get(key) for author, values in others_then}
-    if fresh := newest_value(
-        [(author, values) for author, values in others if values.get(key) != then.get(author)], key
-    ):
+    if fresh := newest_value([one for one in others if one.values.get(key) != then.get(one.reviewer)], key):
         return fresh
     is_held = was == own_was or any(values.get(key) == was for _, values in others)
     is_withdrawn = not is_held and any(values.get(key) == was for _, values in earlier)
