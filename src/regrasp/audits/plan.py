@@ -2,12 +2,11 @@
 
 import json
 import math
-import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
+from regrasp.files.text import parse_toml
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
 from regrasp.store.store import Change, Snapshot
@@ -52,9 +51,9 @@ class CollectionPlan:
     def from_toml(cls, location: str, text: str) -> "CollectionPlan":
         """What it leaves out keeps its default. Settings may stand outside their sections."""
         try:
-            document = tomllib.loads(re.sub(r"\r\n?", "\n", text))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise RegraspError(f"{location}: not valid TOML: {error}. `regrasp plan` prints a valid file.") from error
+            document = parse_toml(text)
+        except ValueError as error:
+            raise RegraspError(f"{location}: {error}. `regrasp plan` prints a valid file.") from error
         settings, values = {setting.name: setting for setting in fields(cls)}, {}
         for name, entry in document.items():
             for key, value in entry.items() if isinstance(entry, dict) else [(name, entry)]:

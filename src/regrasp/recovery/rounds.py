@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 
-from regrasp.catalog.episode_table import under_a_policy as under_a_policy
 from regrasp.catalog.trials import release_of
 from regrasp.formats.roles import natural_key
 from regrasp.model.wording import count_of, some_of

@@ -8,8 +8,6 @@ from typing import Any
 import pyarrow as pa
 
 from regrasp.catalog.lookup import EpisodeName, StorePath, snapshot_of
-from regrasp.catalog.lookup import is_store as is_store
-from regrasp.catalog.lookup import store_datasets as store_datasets
 from regrasp.engine.caches import clear_caches
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
