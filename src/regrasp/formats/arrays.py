@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -51,7 +51,7 @@ _ROLE_ORDER = (Role.STATE, Role.ACTION, Role.CAMERA, Role.DEPTH, Role.LABEL, Rol
 
 ArrayOrFrames = NDArray[Any] | LazyFrames
 """An array as a reader gets it from a file. Pictures stay in the file until they are asked for."""
-Column = NDArray[Any] | pa.Array | Sequence[bytes]
+Column: TypeAlias = NDArray[Any] | pa.Array | Sequence[bytes]
 """A row for each step: numbers, text or ragged lists, or image files."""
 
 

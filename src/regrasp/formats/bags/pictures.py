@@ -103,7 +103,8 @@ class CameraMessages:
 
     def _message(self, number: int) -> PictureMessage:
         source, *place = self.places[number].tolist()
-        content = read_message(*self.sources[source], MessagePlace(*place))
+        file, log = self.sources[source]
+        content = read_message(file, log, MessagePlace(*place))
         if (message := PictureMessage.parse(fields_of(decoder_for(self.topic)(content)) or {})) is None:
             raise UndecodableError("the message holds no picture")
         return message
