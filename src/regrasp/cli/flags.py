@@ -62,11 +62,13 @@ def _expanded(command: Callable[..., None]) -> Callable[..., None]:
 
 def _parameter(name: str, hint: Any) -> inspect.Parameter:
     kind, option, *defaults = get_args(hint)
-    if get_origin(kind) in (list, dict):  # Both are a repeated option, the second of KEY=VALUE.
+    if is_repeated := get_origin(kind) in (list, dict):  # A dict is a repeated KEY=VALUE.
         kind = list[str] | None
+    if is_repeated or defaults:  # Building a hint is slow, and this runs at every start.
+        hint = Annotated[kind, option]
     implied = False if kind is bool else None if type(None) in get_args(kind) else inspect.Parameter.empty
     default = defaults[0].value if defaults else implied
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=hint)
 
 
 def _value(given: Any, hint: Any) -> Any:

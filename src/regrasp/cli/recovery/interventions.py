@@ -8,7 +8,6 @@ from regrasp.cli.options import JsonFlag, StoreOption, WhereOption, WorkersOptio
 from regrasp.cli.output import print_table, say
 from regrasp.cli.recovery.annotate import HoldOption
 from regrasp.cli.terminal import print_json, show_progress
-from regrasp.model.finding import plain_json
 
 if TYPE_CHECKING:
     from regrasp.recovery.interventions import Interventions
@@ -26,6 +25,7 @@ def interventions(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how much help each policy needed, where, and whether this round is better than the last."""
+    from regrasp.model.finding import plain_json
     from regrasp.workflows.interventions import find_interventions
 
     names = [name.strip() for name in (order or "").split(",") if name.strip()]

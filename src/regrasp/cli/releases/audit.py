@@ -10,7 +10,6 @@ from regrasp.cli.options import JsonFlag, OverwriteFlag, SheetFlags, StoreOption
 from regrasp.cli.output import hand_over, print_table, say
 from regrasp.cli.terminal import print_json, printable, show_progress
 from regrasp.model.errors import RegraspError
-from regrasp.model.finding import plain_json
 
 if TYPE_CHECKING:
     from regrasp.audits.audit import Audit
@@ -46,6 +45,7 @@ def audit(
 ) -> None:
     """Show how diverse the data is, who and what recorded it, what it cost, and what to collect next."""
     from regrasp.audits.audit import AuditOptions
+    from regrasp.model.finding import plain_json
     from regrasp.reports.audit_sections import sheet_columns
     from regrasp.store.store import Store
     from regrasp.workflows.audit import run_audit
