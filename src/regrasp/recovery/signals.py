@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy.signal import savgol_filter
@@ -18,9 +17,9 @@ _CHATTER_S, _CHATTER_MOVES = 1.0, 4
 _FOLLOW_S = 1.0
 
 
-def measure_signals(script: Script, motion: EpisodeMotion, phases: Sequence[Phase]) -> dict[str, Any]:
+def measure_signals(script: Script, motion: EpisodeMotion, phases: Sequence[Phase]) -> dict[str, float | str]:
     """Without the signals that its channels cannot give."""
-    found: dict[str, Any] = {}
+    found: dict[str, float | str | None] = {}
     if script.body.keys:
         pose, speed = script.body.pose(motion), script.body.speed(motion) / script.brisk
         pauses = _pauses(script, motion, speed)

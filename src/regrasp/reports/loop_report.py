@@ -40,7 +40,7 @@ def round_rows(found: Row) -> list[dict[str, str]]:
     return rows
 
 
-def shown_columns(rows: Sequence[Row]) -> list[str]:
+def shown_columns(rows: Sequence[Mapping[str, str]]) -> list[str]:
     return [name for name in COLUMNS if any(row[name] for row in rows)]
 
 
@@ -50,16 +50,18 @@ def newest_comparisons(found: Row) -> list[Row]:
 
 def write_loop_report(found: Row, folder: Path) -> None:
     rows, filmed = round_rows(found), [one for one in found["rounds"] if one.get("filmed_successes")]
-    values: dict[str, Any] = {
-        "found": found,
-        "rows": rows,
-        "columns": shown_columns(rows),
-        "comparisons": newest_comparisons(found),
-        "judged": [one for one in found["rounds"] if one.get("alone")],
-        "plots": list(_plots(found)),
-        "films": [_films(one, folder) for one in (filmed[:1] + filmed[1:][-1:])],
-    }
-    write_page(found["report"], "loop.html", str(folder), **values)
+    write_page(
+        found["report"],
+        "loop.html",
+        str(folder),
+        found=found,
+        rows=rows,
+        columns=shown_columns(rows),
+        comparisons=newest_comparisons(found),
+        judged=[one for one in found["rounds"] if one.get("alone")],
+        plots=list(_plots(found)),
+        films=[_films(one, folder) for one in (filmed[:1] + filmed[1:][-1:])],
+    )
 
 
 def _plots(found: Row) -> Iterator[Plot]:

@@ -41,6 +41,15 @@ class ValueCurve:
     takeovers: Sequence[Stretch]
 
 
+@dataclass(frozen=True)
+class _EpisodeCard:
+    episode: str
+    task: str
+    outcome: str
+    moments_s: list[float]
+    plot: Plot
+
+
 def write_reward_report(snapshot: Snapshot, found: Mapping[str, Any], curves: Sequence[Curve], location: str) -> None:
     cards = []
     for one in _varied(curves, lambda one: (one.task, one.outcome)):
@@ -79,9 +88,9 @@ def _varied(curves: Sequence[_Shown], kind: Callable[[_Shown], Hashable]) -> lis
     return taken[: min(max(len(kinds), _FEWEST_EPISODES), _MOST_EPISODES)]
 
 
-def _card(one: Curve | ValueCurve, outcome: str, plot: Plot) -> dict[str, Any]:
+def _card(one: Curve | ValueCurve, outcome: str, plot: Plot) -> _EpisodeCard:
     moments_s = np.linspace(one.times_s[0], one.times_s[-1], _FRAMES).tolist()
-    return {"episode": one.episode, "task": one.task, "outcome": outcome, "moments_s": moments_s, "plot": plot}
+    return _EpisodeCard(one.episode, one.task, outcome, moments_s, plot)
 
 
 def _write(
@@ -89,11 +98,11 @@ def _write(
     template: str,
     location: str,
     found: Mapping[str, Any],
-    cards: list[dict[str, Any]],
+    cards: list[_EpisodeCard],
     total: int,
     **texts: Any,
 ) -> None:
-    frames = frames_at(snapshot, ((card["episode"], time_s) for card in cards for time_s in card["moments_s"]))
-    cards.sort(key=lambda card: (card["task"], card["outcome"]))
+    frames = frames_at(snapshot, ((card.episode, time_s) for card in cards for time_s in card.moments_s))
+    cards.sort(key=lambda card: (card.task, card.outcome))
     values = {"found": found, "tasks": found["tasks"][:_MOST_TASKS], "cards": cards, "frames": frames, "total": total}
     write_page(location, template, snapshot.location, {"fixed": lambda value: figure(value, 2)}, **values, **texts)
