@@ -144,8 +144,11 @@ def _coverage(data: Coverage) -> Iterator[Block]:
 
 def _results(data: RunResults) -> Iterator[Block]:
     yield _table(
-        {"split": f"{row.name}@{row.version}", "by": ", ".join(row.by)}
-        | {"leaks": bool(row.leaks) or ("not known" if row.not_known else False)}
+        {
+            "split": f"{row.name}@{row.version}",
+            "by": ", ".join(row.by),
+            "leaks": bool(row.leaks) or ("not known" if row.not_known else False),
+        }
         for row in data.splits
     )
     if not data.scores:
@@ -283,8 +286,12 @@ def _pilot(data: Pilot) -> Iterator[Block]:
     }
     yield f"Decision: {data.decision}. This judges the recording and its logging, not the diversity."
     yield _table(
-        {"criterion": title, "found": shown(row.value), "needed": f"{bound} {shown(row.limit)}"}
-        | {"met": "cannot tell" if row.met is None else row.met}
+        {
+            "criterion": title,
+            "found": shown(row.value),
+            "needed": f"{bound} {shown(row.limit)}",
+            "met": "cannot tell" if row.met is None else row.met,
+        }
         for row in data.criteria
         for title, bound, shown in [words[row.name]]
     )

@@ -1,14 +1,27 @@
 """The frames of each task's phases, for the person who names them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from regrasp.recovery.phases import IDLE, Phase
-from regrasp.recovery.task_summary import TaskSummary
+from regrasp.recovery.task_summary import PhaseSummary, TaskSummary
 from regrasp.reports.moments import frames_at
 from regrasp.reports.pages import write_page
 from regrasp.store.store import Snapshot
 
 _MOST_TASKS, _MOST_PHASES, _EPISODES_EACH, _MOST_TIMELINES = 20, 15, 5, 40
+
+
+@dataclass(frozen=True)
+class _TaskPage:
+    """`middles` has the time of each phase's middle, by episode and then by the phase's number."""
+
+    task: str
+    episodes: int
+    phases: list[PhaseSummary]
+    middles: dict[str, dict[int, float]]
+    timelines: dict[str, Sequence[Phase]]
+    longest_s: float
 
 
 def write_phases(
@@ -27,18 +40,14 @@ def write_phases(
         timelines = {episode: episodes[episode] for episode in ids[:_MOST_TIMELINES]}
         longest_s = max(phases[-1].end_s for phases in timelines.values())
         shown.append(
-            {
-                **summary,
-                "phases": summary["phases"][:_MOST_PHASES],
-                "middles": middles,
-                "timelines": timelines,
-                "longest_s": longest_s,
-            }
+            _TaskPage(
+                summary["task"], summary["episodes"], summary["phases"][:_MOST_PHASES], middles, timelines, longest_s
+            )
         )
     moments = (
         (episode, time_s)
         for task in shown
-        for episode, own in task["middles"].items()
+        for episode, own in task.middles.items()
         for number, time_s in own.items()
         if number <= _MOST_PHASES
     )
