@@ -155,7 +155,9 @@ def test_what_cannot_run_exits_with_2_and_one_line(arguments, v30, tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    probe = "import sys, regrasp.cli.app as a\ntry: a.app(['--help'])\nfinally: print('|', *sys.modules)"
+    probe = (
+        "import sys, regrasp.cli.app as a\ntry: sys.argv[1:] = ['--help']; a.main()\nfinally: print('|', *sys.modules)"
+    )
     output = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout
     text, modules = output.rsplit("|", 1)
 

@@ -3,7 +3,7 @@ from typing import Annotated, TypedDict
 import typer
 from typer.testing import CliRunner
 
-from regrasp.cli.flags import CommandGroup, Default
+from regrasp.cli.flags import Default, expand_groups
 
 
 class Flags(TypedDict):
@@ -17,9 +17,10 @@ class Flags(TypedDict):
 
 
 def received(line):
-    app, calls = CommandGroup(""), []
+    app, calls = typer.Typer(), []
 
     @app.command()
+    @expand_groups
     def command(name: str, flags: Flags, seed: int = 0):
         calls.append({"name": name, "seed": seed, **flags})
 

@@ -13,12 +13,18 @@ from regrasp.cli.startup import trimmed
 from regrasp.cli.terminal import print_json
 
 
+class EveryName:
+    def __contains__(self, name):
+        return True
+
+
 def test_leaving_out_the_other_commands_options_changes_no_help():
-    commands = get_command(app).commands
+    untrimmed = trimmed(app, EveryName())
+    commands = get_command(untrimmed).commands
     asked = [[], ["check"], ["label"], ["label", "import"], ["vocab", "schema"]]
 
     for words in asked:
-        whole, slim = (CliRunner().invoke(one, [*words, "--help"]).output for one in (app, trimmed(app, words)))
+        whole, slim = (CliRunner().invoke(one, [*words, "--help"]).output for one in (untrimmed, trimmed(app, words)))
         assert slim == whole and "Usage" in whole
 
     slim = get_command(trimmed(app, ["ls"])).commands

@@ -9,7 +9,6 @@ from functools import wraps
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, is_typeddict
 
 import typer
-from typer.models import CommandFunctionType
 
 from regrasp.model.errors import RegraspError
 
@@ -21,22 +20,13 @@ class Default(NamedTuple):
 
 
 class CommandGroup(typer.Typer):
-    """A Typer whose commands may take groups of options. Its help is plain, since Rich would double the time."""
+    """Its help is plain, since Rich would double the time. `startup.trimmed` expands the command that is run."""
 
     def __init__(self, summary: str, **settings: Any) -> None:
         super().__init__(help=summary, no_args_is_help=True, rich_markup_mode=None, **settings)
 
-    def command(self, name: str | None = None, **settings: Any) -> Callable[[CommandFunctionType], CommandFunctionType]:
-        register = super().command(name, **settings)
 
-        def decorate(command: CommandFunctionType) -> CommandFunctionType:
-            register(_expanded(command) if any(map(is_typeddict, command.__annotations__.values())) else command)
-            return command
-
-        return decorate
-
-
-def _expanded(command: Callable[..., None]) -> Callable[..., None]:
+def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the options of each group in place of the group, and gather their values again for `command`."""
     parameters: list[inspect.Parameter] = []
     groups = {}
@@ -62,13 +52,11 @@ def _expanded(command: Callable[..., None]) -> Callable[..., None]:
 
 def _parameter(name: str, hint: Any) -> inspect.Parameter:
     kind, option, *defaults = get_args(hint)
-    if is_repeated := get_origin(kind) in (list, dict):  # A dict is a repeated KEY=VALUE.
+    if get_origin(kind) in (list, dict):  # A dict is a repeated KEY=VALUE.
         kind = list[str] | None
-    if is_repeated or defaults:  # Building a hint is slow, and this runs at every start.
-        hint = Annotated[kind, option]
     implied = False if kind is bool else None if type(None) in get_args(kind) else inspect.Parameter.empty
     default = defaults[0].value if defaults else implied
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=hint)
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
 
 
 def _value(given: Any, hint: Any) -> Any:
