@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from regrasp.capture.recorder import Recorder
     from regrasp.capture.robot import Robot
     from regrasp.engine.cluster import on_ray
-    from regrasp.exports.result import ConvertResult
+    from regrasp.exports.result import ConvertResult, ExportResult
     from regrasp.formats.arrays import build_episode
     from regrasp.formats.collecting import build_dataset
     from regrasp.gate.limits import Limits
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from regrasp.workflows.audit import audit
     from regrasp.workflows.check import check
     from regrasp.workflows.convert import convert
-    from regrasp.workflows.export import ExportResult, export
+    from regrasp.workflows.export import export
     from regrasp.workflows.ingest import IngestResult, ingest
     from regrasp.workflows.interventions import interventions
     from regrasp.workflows.label import add_labels, read_labels
@@ -58,7 +58,7 @@ _HOMES = {
     "CheckResult": "gate.result",
     "ConvertResult": "exports.result",
     "DamagedFileError": "model.errors",
-    "ExportResult": "workflows.export",
+    "ExportResult": "exports.result",
     "Finding": "model.finding",
     "IngestResult": "workflows.ingest",
     "Label": "store.annotations",

@@ -11,11 +11,12 @@ from regrasp.align.carrying import Placement, carry_numbers, carry_records
 from regrasp.align.clocks import typical_step
 from regrasp.align.cutting import without_final_observation
 from regrasp.align.interpolate import Nanoseconds, latest, nearest
-from regrasp.align.resample import Resampling, resample
+from regrasp.align.resample import resample
 from regrasp.align.rules import Rule, rules_for
 from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.errors import UnwritableEpisodeError
 from regrasp.model.finding import plain_json
+from regrasp.model.resampling import Resampling
 from regrasp.model.stream import NS_PER_S, Camera, Clock, Records, Role, Signal, Stream, steady_times_ns
 
 _GAP_PERIODS = 2.5

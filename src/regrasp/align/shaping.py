@@ -16,7 +16,6 @@ from regrasp.align.commands import find_deltas
 from regrasp.align.grid import to_rate
 from regrasp.align.naming import ACTION, STATE, Groups, training_name, whole_name
 from regrasp.align.recipe import Recipe
-from regrasp.align.resample import Resampling
 from regrasp.align.units import to_si, with_units
 from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.errors import ConventionError, UnwritableEpisodeError
@@ -59,7 +58,7 @@ class Shaping:
     def at_own_rates(self, episode: Episode) -> Episode:
         return self._finished(self._named(episode), episode.manifest.rate_hz, 0)
 
-    def at_rate(self, episode: Episode, rate_hz: float, *, is_forced: bool) -> tuple[Episode, Resampling]:
+    def at_rate(self, episode: Episode, rate_hz: float, *, is_forced: bool) -> Episode:
         episode = self._named(episode)
         action = episode.streams.get(ACTION)
         if isinstance(action, Signal) and self._mode_of(action.spec) == "absolute":  # Before steps are dropped.
@@ -71,7 +70,7 @@ class Shaping:
         rules: dict[str, tuple[str, ...]] = {}
         for name in filter(self.keeps, plan.rules):
             rules[whole_name(name)] = tuple(dict.fromkeys((*rules.get(whole_name(name), ()), *plan.rules[name])))
-        return self._finished(episode, rate_hz, len(plan)), replace(plan, rules=rules)
+        return replace(self._finished(episode, rate_hz, len(plan)), resampling=replace(plan, rules=rules))
 
     def with_deltas_of(self, samples: Sequence[Episode], rate_hz: float) -> "Shaping":
         """Settled from a few episodes, so that all of a dataset's follow one rule. Raises `ConventionError`."""

@@ -2,14 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from regrasp.align.pooling import source_title
 from regrasp.catalog.licenses import read_terms
 from regrasp.exports.privacy import Redactor
-from regrasp.exports.redactors import unwrapped
 from regrasp.files.damage import read_whole
 from regrasp.formats.credit import LICENSES, is_credit
 from regrasp.formats.lerobot import layout
@@ -17,7 +16,6 @@ from regrasp.formats.lerobot.card import license_front
 from regrasp.formats.lerobot.documents import as_text, read_object
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError
-from regrasp.store.episodes import StoredEpisode
 from regrasp.store.store import Store
 
 _HEADING = "\n## Credit from the sources\n"
@@ -26,8 +24,8 @@ _MOST_BYTES = 16 << 20
 _RLDS_INFO = "dataset_info.json"
 
 
-def carry_credit(datasets: Sequence[Dataset], folder: Path, redactor: Redactor) -> None:
-    """Quote the sources' cards at the end of the copy's own, and copy their licence files.
+def carry_credit(datasets: Sequence[Dataset], terms: Mapping[str, str], folder: Path, redactor: Redactor) -> None:
+    """Quote the sources' cards and `terms` at the end of the copy's card, and copy their licence files.
 
     A file that not all sources share goes to `licenses/SOURCE/`, so that it does not seem to cover the others.
     """
@@ -49,7 +47,7 @@ def carry_credit(datasets: Sequence[Dataset], folder: Path, redactor: Redactor) 
             target.write_bytes(content if b"\0" in content else redactor.credit(text).encode(errors="surrogateescape"))
         if citation := _rlds_citation(dataset):
             quotes[_quoted(title, _RLDS_INFO, redactor.credit(citation))] = None
-    quotes |= dict.fromkeys(_quoted(name, "terms", text) for name, text in _defined_credit(datasets).items())
+    quotes |= dict.fromkeys(_quoted(name, "terms", text) for name, text in terms.items())
     card = folder / layout.CARD
     front = "" if card.exists() else license_front([dataset.license for dataset in datasets])
     if front or quotes:
@@ -63,11 +61,10 @@ def credit_section(folder: Path) -> str:
     return "".join(text.partition(_HEADING)[1:])
 
 
-def _defined_credit(datasets: Sequence[Dataset]) -> dict[str, str]:
+def defined_credit(licenses: Iterable[str | None], store: Store | None) -> dict[str, str]:
     """The wording that a store's own terms ask for."""
-    refs = [ref for d in datasets for ref in map(unwrapped, d.episodes) if isinstance(ref, StoredEpisode)]
-    names = {name.strip("()").lower() for text in {ref.license for ref in refs} for name in (text or "").split()}
-    terms = read_terms(Store.open(refs[0].backend).snapshot()) if names else {}
+    names = {name.strip("()").lower() for text in licenses for name in (text or "").split()}
+    terms = read_terms(store.snapshot()) if store and names else {}
     return {name: own.credit for name, own in terms.items() if own.credit and name.lower() in names}
 
 

@@ -1,159 +1,92 @@
-"""What workers do with one episode: survey it, then pack it."""
+"""An entry on its way out: the steps that are taken on its episode."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
-from regrasp.align.cutting import without_final_observation
-from regrasp.align.resample import Resampling
+from regrasp.align.pooling import Pooling
 from regrasp.align.shaping import Shaping
-from regrasp.exports.privacy import Redactor
+from regrasp.catalog.carried import with_fields, with_spans_from
+from regrasp.exports.pieces import Piece
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.packing import PackedEpisode, pack_episode
-from regrasp.formats.lerobot.target import Target
-from regrasp.model.dataset import episode_label
-from regrasp.model.episode import Episode
+from regrasp.gate.mending import mend
+from regrasp.model.dataset import Dataset
+from regrasp.model.episode import Episode, Step
 from regrasp.model.errors import UnwritableEpisodeError
 from regrasp.model.finding import Severity
-from regrasp.model.stream import StreamSpec, VideoClip
+from regrasp.model.stream import NS_PER_S
 from regrasp.sources.entry import Entry
-from regrasp.video.container import read_header
+from regrasp.sources.reading import at_rate
+from regrasp.store.episodes import corrected
 from regrasp.video.depth import with_depth_units
 from regrasp.video.identity import episode_id
 
 _MOST_CUT_SHARE = 0.1
-_FINAL = "the observation after an episode's last step, which has no action and so makes no row"
-
-
-Step = Callable[[Episode], Episode]
 
 
 @dataclass(frozen=True)
 class Job:
-    """An entry on its way out. `is_forced` writes it even if most of it must be cut to match a short video."""
+    """One episode of a copy. `piece` is the clip and the columns that a release makes of its entry."""
 
     entry: Entry
+    piece: Piece | None
     steps: Sequence[Step]
-    shaping: Shaping
-    rate_hz: float
-    is_forced: bool
 
-    @property
-    def label(self) -> str:
-        return self.entry.label
-
-    def recorded(self) -> Episode:
-        episode = self.entry.ref.load()
+    def load(self) -> Episode:
+        """Read the episode and take every step. Raises `RegraspError` if it cannot leave."""
+        episode = as_read = self.entry.ref.load()
         for finding in episode.findings:
             if finding.severity is Severity.ERROR:
                 raise UnwritableEpisodeError(finding.message)
-        return episode
-
-    def at_own_rates(self, recorded: Episode) -> Episode:
-        return self.shaping.at_own_rates(self._stepped(recorded))
-
-    def load(self, recorded: Episode | None = None) -> tuple[Episode, Resampling]:
-        mended = self._stepped(recorded or self.recorded())
-        episode, plan = self.shaping.at_rate(mended, self.rate_hz, is_forced=self.is_forced)
-        rows = len(mended.lead)
-        if plan.cut_rows > max(_MOST_CUT_SHARE * rows, 2) and not self.is_forced:
-            raise UnwritableEpisodeError(
-                f"its video covers only {rows - plan.cut_rows:,} of its {rows:,} rows; "
-                "trim it to that part, or write that part with `convert --include`"
-            )
-        has_video = any(
-            c.spec.dtype == "video" or (self.shaping.renames_others and c.spec.shape[-1] == 3) for c in episode.cameras
-        )
-        if has_video and len(plan) / self.rate_hz >= layout.MAX_VIDEO_S:
-            raise UnwritableEpisodeError(
-                f"it lasts {len(plan) / self.rate_hz:,.0f} s, and LeRobot cannot find frames past "
-                f"{layout.MAX_VIDEO_S:,} s; cut it into shorter episodes with --cut"
-            )
-        episode, piece = with_depth_units(episode, self.shaping.depth_units), self.entry.piece
-        return piece.finish(self.entry.ref, episode, plan) if piece else (episode, plan)
-
-    def id_of(self, recorded: Episode) -> str:
-        """A store knows it; there, a rig has already been applied."""
-        return self.entry.id or episode_id(recorded)
-
-    def _stepped(self, episode: Episode) -> Episode:
         for step in self.steps:
-            episode = step(episode)
+            episode = replace(step(episode), as_read=as_read)
         return episode
 
-
-@dataclass(frozen=True)
-class Survey:
-    """What must be known of every episode before the first is written."""
-
-    is_retimed: bool
-    specs: Mapping[str, StreamSpec]
+    def id_of(self, episode: Episode) -> str:
+        """A store knows it; there, a rig has already been applied."""
+        return self.entry.id or episode_id(episode.as_read or episode)
 
 
-@dataclass(frozen=True)
-class Written:
-    """Where an episode of the copy came from, and what was done to it."""
-
-    dataset: str
-    source_index: int
-    id: str
-    frames: int
-    repeated_rows: int
-    dropped_rows: int
-    cut_rows: int
-    longest_hold_s: float
-    reencoded: tuple[str, ...]
-    copied: tuple[str, ...]
-    repairs: Mapping[str, Any]
-    is_interpolated: bool = False
-    bridged_s: Mapping[str, float] = field(default_factory=dict)
-    trimmed_s: float = 0.0
-    unread: tuple[str, ...] = ()
-    redacted: tuple[str, ...] = ()
-    rules: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-
-    @property
-    def label(self) -> str:
-        return episode_label(self.dataset, self.source_index)
+def job_for(entry: Entry, piece: Piece | None, dataset: Dataset, pooling: Pooling, *, is_forced: bool) -> Job:
+    """Label, repair, clip, resample, add columns. `is_forced` keeps an episode that is cut to match a short video."""
+    shaping = pooling.shapings[entry.dataset]
+    if shaping.tags:
+        own = {"source_index": entry.ref.source_index, "license": entry.license or dataset.license}
+        shaping = replace(shaping, tags={**shaping.tags, **own})
+    steps: list[Step] = [partial(corrected, corrections=entry.corrections), partial(with_fields, fields=entry.labels)]
+    if entry.repairs:
+        steps.append(partial(_cut, partial(mend, repairs=entry.repairs)))
+    if piece and piece.span:
+        steps.append(partial(_cut, piece.clip))
+    if not dataset.rate_is_assumed:  # Only now, as repairs and clips are timed on the clock that it is read with.
+        steps.append(partial(at_rate, rate_hz=dataset.rate_hz))
+    if pooling.rate_hz is None:
+        steps.append(shaping.at_own_rates)
+    else:
+        steps.append(partial(_resample, shaping=shaping, rate_hz=pooling.rate_hz, is_forced=is_forced))
+        steps += [piece.add_columns] if piece else []
+    return Job(entry, piece, steps)
 
 
-def unread_parts(episode: Episode) -> tuple[str, ...]:
-    """What the reader could not take from the recording, without the path to it."""
-    lost = ("undecodable_topic", "unread_fields", "external_link", "damaged_file")
-    found = (finding for finding in episode.findings if finding.check in lost)
-    clips = {camera.spec.name: camera.frames for camera in episode.cameras}
-    sounds = (name for name, clip in clips.items() if isinstance(clip, VideoClip) and read_header(clip.file).has_audio)
-    return *(str(f.evidence.get("loss", f.message)) for f in found), *(f"the sound of {name}" for name in sounds)
+def _cut(step: Step, episode: Episode) -> Episode:
+    """Take a step that cuts, and move the labelled spans with it."""
+    cut = step(episode)
+    return with_spans_from(cut, (cut.manifest.start_ns - episode.manifest.start_ns) / NS_PER_S)
 
 
-def survey(job: Job) -> Survey:
-    episode, plan = job.load()
-    return Survey(plan.is_retimed, {name: stream.spec for name, stream in episode.streams.items()})
-
-
-def pack(task: tuple[Job, Path], target: Target, redactor: Redactor) -> tuple[PackedEpisode, Written]:
-    job, scratch = task
-    recorded = job.recorded()
-    episode, plan = job.load(recorded)
-    episode, redacted = redactor.episode(episode)
-    packed = pack_episode(episode, plan, target, scratch)
-    return packed, Written(
-        dataset=job.entry.dataset,
-        source_index=job.entry.ref.source_index,
-        id=job.id_of(recorded),
-        frames=len(plan),
-        repeated_rows=plan.repeated_rows,
-        dropped_rows=plan.dropped_rows,
-        cut_rows=plan.cut_rows,
-        longest_hold_s=plan.longest_hold / job.rate_hz,
-        reencoded=tuple(name for name, cut in packed.videos.items() if cut.reencoded),
-        copied=tuple(name for name, cut in packed.videos.items() if not cut.reencoded),
-        repairs=job.entry.repairs.to_json(),
-        is_interpolated=plan.is_interpolated,
-        bridged_s=plan.bridged_s,
-        trimmed_s=plan.trimmed_s,
-        rules=plan.rules,
-        unread=(*unread_parts(recorded), *[_FINAL] * (without_final_observation(recorded) is not recorded)),
-        redacted=redacted,
+def _resample(episode: Episode, shaping: Shaping, rate_hz: float, is_forced: bool) -> Episode:
+    rows, steady = len(episode.lead), shaping.at_rate(episode, rate_hz, is_forced=is_forced)
+    if steady.grid.cut_rows > max(_MOST_CUT_SHARE * rows, 2) and not is_forced:
+        raise UnwritableEpisodeError(
+            f"its video covers only {rows - steady.grid.cut_rows:,} of its {rows:,} rows; "
+            "trim it to that part, or write that part with `convert --include`"
+        )
+    has_video = any(
+        c.spec.dtype == "video" or (shaping.renames_others and c.spec.shape[-1] == 3) for c in steady.cameras
     )
+    if has_video and (duration_s := len(steady.grid) / rate_hz) >= layout.MAX_VIDEO_S:
+        raise UnwritableEpisodeError(
+            f"it lasts {duration_s:,.0f} s, and LeRobot cannot find frames past {layout.MAX_VIDEO_S:,} s; "
+            "cut it into shorter episodes with --cut"
+        )
+    return with_depth_units(steady, shaping.depth_units)

@@ -1,43 +1,39 @@
 """What leaves, and how. Every way out goes through `plan_export`, which holds every guard."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import Any
 
 from regrasp.align.pooling import Pooling
 from regrasp.align.recipe import Recipe
-from regrasp.catalog.carried import with_fields, with_spans_from
 from regrasp.catalog.licenses import DISCLAIMER
 from regrasp.catalog.parts import NO_PART
 from regrasp.catalog.purposes import PURPOSES
 from regrasp.catalog.repairs import Repairs
 from regrasp.catalog.selection import EpisodeNames, dropped_and_included
 from regrasp.engine.pool import Pool
-from regrasp.exports.episode_files import TITLES
-from regrasp.exports.job import Job, Step, Written
+from regrasp.exports.job import Job, job_for
+from regrasp.exports.pieces import Piece
 from regrasp.exports.record import notes_on
-from regrasp.exports.result import LeftOut
-from regrasp.exports.schema import common_target, plan_schema
+from regrasp.exports.result import LeftOut, Unwritable, Written
+from regrasp.exports.schema import common_target
+from regrasp.exports.writers.base import Writer
 from regrasp.formats.lerobot.target import FileLimits, Target
 from regrasp.gate.limits import GivenLimits
-from regrasp.gate.mending import mend
 from regrasp.gate.repair_plans import confirmation_notes, plan_repairs
 from regrasp.gate.result import CheckResult
 from regrasp.gate.run import run_gate
 from regrasp.gate.saved import update_verdicts
 from regrasp.model.dataset import Dataset
-from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
-from regrasp.model.stream import NS_PER_S
 from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.sources.entry import Entry
-from regrasp.sources.reading import at_rate
+from regrasp.sources.schema import plan_schema
 from regrasp.sources.source import Source, with_rate_of
-from regrasp.store.episodes import corrected
 
 _UNFIT = {
     "failure": "it is a known failure; --purpose rl keeps it",
@@ -56,7 +52,7 @@ class Selection:
         purpose: Leaves out the failures and the play that it has no use for.
         part: Only this part of the split.
         drop, include: Numbers or ranges, which overrule all of the above.
-        whole_parts: The parts of a release from which no episode may be missing.
+        needed_parts: The parts of a release that must have episodes and, unless `is_partial`, all of them.
         waives: `review` and `license`, for a release that is reproduced though that has changed since.
     """
 
@@ -68,66 +64,75 @@ class Selection:
     include: EpisodeNames = ()
     repairs: frozenset[str] = frozenset()
     limits: GivenLimits = None
-    whole_parts: Collection[str] = ()
+    needed_parts: Collection[str] = ()
+    is_partial: bool = False
     waives: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class Output:
+    """The form in which episodes leave. `pieces` gives the clips and the columns of each entry."""
+
+    writer: Writer[Any]
+    recipe: Recipe
+    files: FileLimits = field(default_factory=FileLimits)
+    pieces: Callable[[Entry], Sequence[Piece | None]] = lambda _: [None]
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """`target` is the schema of a LeRobot copy, and `None` where streams keep their own rates.
+    """The jobs that leave, in order, and the episodes that do not.
 
-    `unwritable` has the entries among `left_out` that were wanted, each with the reason.
+    Attributes:
+        datasets: Those of the source that have episodes.
+        target: The schema of a LeRobot copy; `None` where streams keep their own rates.
+        checked: The gate's result, if it ran.
+        unwritable: Those of `left_out` that were wanted.
     """
 
     source: Source
+    selection: Selection
+    writer: Writer[Any]
     datasets: Sequence[Dataset]
-    kind: str
     pooling: Pooling
     target: Target | None
+    checked: CheckResult | None
     jobs: Sequence[Job]
     left_out: Sequence[LeftOut]
-    checked: CheckResult | None
-    repairs: frozenset[str]
-    unwritable: Sequence[tuple[Entry, str]]
+    unwritable: Sequence[Unwritable]
 
     @property
-    def title(self) -> str:
-        return TITLES.get(self.kind, f"LeRobot {self.kind}")
-
-    def notes(self, written: Sequence[Written]) -> list[str]:
-        unconfirmed = confirmation_notes(self.checked, self.repairs) if self.checked else []
-        return [*self.pooling.notes, *notes_on(self.datasets, self.target, written), *unconfirmed]
+    def parts(self) -> list[str]:
+        return list(dict.fromkeys(job.entry.part for job in self.jobs))
 
     def part(self, name: str) -> list[Job]:
         return [job for job in self.jobs if job.entry.part == name]
 
+    def notes(self, written: Sequence[Written]) -> list[str]:
+        unconfirmed = confirmation_notes(self.checked, self.selection.repairs) if self.checked else []
+        return [*self.pooling.notes, *notes_on(self.datasets, self.target, written), *unconfirmed]
 
-def plan_export(
-    source: Source,
-    selection: Selection,
-    recipe: Recipe,
-    kind: str,
-    pool: Pool,
-    progress: Progress,
-    files: FileLimits | None = None,
-) -> Plan:
-    """Select, repair, clip, resample and add columns, as a job for each episode. Nothing is written.
+
+def plan_export(source: Source, selection: Selection, output: Output, pool: Pool, progress: Progress) -> Plan:
+    """Choose the episodes, and give each its steps. Nothing is written.
 
     Raises:
         RegraspError: If a licence or a person's rejection forbids it, or if no episode is left.
     """
-    timed, recipe = with_rate_of(source.datasets, recipe)
-    source = replace(source, datasets=timed)
-    datasets = {dataset.name: dataset for dataset in source.datasets if dataset.episodes}
-    pooling = plan_schema(list(datasets.values()), kind, recipe)
-    dropped, included = dropped_and_included(list(datasets.values()), selection.drop, selection.include)
-    if selection.uses_saved_verdicts and source.store and not source.release:
+    timed, recipe = with_rate_of(source.datasets, output.recipe)
+    source, version = replace(source, datasets=timed), output.writer.lerobot_version
+    datasets = [dataset for dataset in source.datasets if dataset.episodes]
+    pooling = plan_schema(datasets, recipe, is_lerobot=version is not None)
+    dropped, included = dropped_and_included(datasets, selection.drop, selection.include)
+
+    if selection.uses_saved_verdicts and source.store:
         update_verdicts(source.store.location, pool.workers, progress, when="outdated")
     entries = source.entries(pool, progress)
     _refuse_unknown_part(source, entries, selection.part)
     runs_gate = selection.repairs or (selection.keep is not None and not selection.uses_saved_verdicts)
     checked = run_gate(source, selection.limits, pool, progress) if runs_gate else None
-    jobs, left_out = [], []
+
+    jobs, left_out, by_name = list[Job](), [], {dataset.name: dataset for dataset in datasets}
     for entry, finding in _judged(entries, checked, selection, pool, progress):
         is_included = entry.key in included
         if entry.key in dropped:
@@ -135,31 +140,22 @@ def plan_export(
         elif not is_included and (why := _why_not(entry, finding, selection)):
             left_out.append(LeftOut(*entry.key, *why))
         else:
-            jobs.append(_job(entry, datasets[entry.dataset], pooling, is_included))
+            entry = replace(entry, verdict=Verdict.PASS) if is_included else entry
+            dataset = by_name[entry.dataset]
+            jobs += [job_for(entry, piece, dataset, pooling, is_forced=is_included) for piece in output.pieces(entry)]
     _refuse_if_forbidden(source, [job.entry for job in jobs], selection.waives)
-    target, unwritable = None, list[tuple[Entry, str]]()
-    if pooling.rate_hz is not None:
-        target, jobs, unwritable = common_target(jobs, pooling, kind, files or FileLimits(), pool, progress)
-    refuse_if_incomplete(unwritable, selection.whole_parts)
-    left_out += as_left_out(unwritable)
+    for part in sorted(set(selection.needed_parts) - {job.entry.part for job in jobs}):
+        raise RegraspError(f"{source.location}: its clips and weights leave nothing of the part {part}.")
+
+    target, unwritable = None, list[Unwritable]()
+    if version:
+        target, jobs, unwritable = common_target(jobs, pooling, version, output.files, pool, progress)
+    refuse_if_incomplete(unwritable, selection)
+    left_out += [one.left_out for one in unwritable]
     if not jobs:
         raise nothing_left(source, left_out)
-    return Plan(
-        source,
-        list(datasets.values()),
-        kind,
-        pooling,
-        target,
-        _by_part(jobs),
-        left_out,
-        checked,
-        selection.repairs,
-        unwritable,
-    )
-
-
-def as_left_out(unwritable: Iterable[tuple[Entry, str]]) -> list[LeftOut]:
-    return [LeftOut(*entry.key, "unwritable", reason) for entry, reason in unwritable]
+    jobs = _by_part(jobs)
+    return Plan(source, selection, output.writer, datasets, pooling, target, checked, jobs, left_out, unwritable)
 
 
 def nothing_left(source: Source, left_out: Sequence[LeftOut]) -> RegraspError:
@@ -170,8 +166,9 @@ def nothing_left(source: Source, left_out: Sequence[LeftOut]) -> RegraspError:
     )
 
 
-def refuse_if_incomplete(unwritable: Iterable[tuple[Entry, str]], parts: Collection[str]) -> None:
-    if failed := {entry.id: reason for entry, reason in unwritable if entry.part in parts}:
+def refuse_if_incomplete(unwritable: Iterable[Unwritable], selection: Selection) -> None:
+    failed = {one.entry.id: one.reason for one in unwritable if one.entry.part in selection.needed_parts}
+    if failed and not selection.is_partial:
         raise RegraspError(
             f"{count_of(len(failed), 'episode')} of the release cannot be written ({some_of(failed, 10)}), so nothing "
             f"was: {next(iter(failed.values())).rstrip('.')}. See `regrasp verify`, or go on with --partial."
@@ -201,11 +198,9 @@ def _why_not(entry: Entry, finding: str | None, selection: Selection) -> tuple[s
     if selection.keep is not None and entry.verdict is None and not selection.uses_saved_verdicts:
         return "unwritable", "it is archived; `regrasp archive --restore` brings it back"
     if selection.keep is not None and entry.verdict is not None and entry.verdict not in selection.keep:
-        by_person = f"a person's verdict is {entry.verdict}"
-        return (
-            entry.verdict.value,
-            by_person if entry.is_reviewed else finding or f"the gate's verdict is {entry.verdict}",
-        )
+        if entry.is_reviewed:
+            return entry.verdict.value, f"a person's verdict is {entry.verdict}"
+        return entry.verdict.value, finding or f"the gate's verdict is {entry.verdict}"
     if selection.purpose and (unfit := PURPOSES[selection.purpose].why_unfit(entry.outcome, entry.regime)):
         return unfit, _UNFIT[unfit]
     if selection.part not in (None, entry.part):
@@ -241,29 +236,6 @@ def _refuse_if_forbidden(source: Source, entries: Sequence[Entry], waives: Colle
             else "Correct the licence, leave them out, or make a release with --skip-unlicensed or --waive-license."
         )
         raise RegraspError(f"{source.location} may no longer be exported: {why}. {remedy} {DISCLAIMER}")
-
-
-def _job(entry: Entry, dataset: Dataset, pooling: Pooling, is_included: bool) -> Job:
-    """Repairs and clips are timed on the clock that the episode is read with, so a rate is given after them."""
-    if is_included and entry.verdict is Verdict.REJECT:
-        entry = replace(entry, verdict=Verdict.PASS)
-    shaping = pooling.shapings[entry.dataset]
-    if shaping.tags:
-        own = {"source_index": entry.ref.source_index, "license": entry.license or dataset.license}
-        shaping = replace(shaping, tags={**shaping.tags, **own})
-    steps: list[Step] = [partial(corrected, corrections=entry.corrections), partial(with_fields, fields=entry.labels)]
-    if entry.repairs:
-        steps.append(partial(_cut_by, partial(mend, repairs=entry.repairs)))
-    if entry.piece and entry.piece.span:
-        steps.append(partial(_cut_by, entry.piece.cut_from))
-    if not dataset.rate_is_assumed:
-        steps.append(partial(at_rate, rate_hz=dataset.rate_hz))
-    return Job(entry, steps, shaping, pooling.rate_hz or 0.0, is_included)
-
-
-def _cut_by(step: Step, episode: Episode) -> Episode:
-    cut = step(episode)
-    return with_spans_from(cut, (cut.manifest.start_ns - episode.manifest.start_ns) / NS_PER_S)
 
 
 def _by_part(jobs: Sequence[Job]) -> list[Job]:

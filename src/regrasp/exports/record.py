@@ -8,9 +8,8 @@ from typing import Any
 from regrasp._version import __version__
 from regrasp.align.rules import EFFECTS
 from regrasp.catalog.repairs import Repairs
-from regrasp.exports.job import Written
 from regrasp.exports.privacy import Redactor
-from regrasp.exports.result import ConvertResult
+from regrasp.exports.result import ConvertResult, Written
 from regrasp.formats.lerobot.card import PROVENANCE
 from regrasp.formats.lerobot.documents import as_object, read_object
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target

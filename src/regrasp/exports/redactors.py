@@ -3,30 +3,30 @@
 import getpass
 import json
 import socket
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
 from regrasp.exports.privacy import Redactor
-from regrasp.model.dataset import Dataset, EpisodeRef
+from regrasp.formats.lerobot.episode import LeRobotEpisode
+from regrasp.model.dataset import EpisodeRef
+from regrasp.sources.source import Source
 from regrasp.store.annotations import CORRECTIONS, default_author, read_set
-from regrasp.store.episodes import StoredEpisode
 from regrasp.store.pseudonyms import export_pseudonyms, user_pseudonyms
-from regrasp.store.store import Snapshot, Store
+from regrasp.store.store import Snapshot
 
 
-def redactor_for(datasets: Sequence[Dataset]) -> Redactor:
-    refs = [unwrapped(ref) for dataset in datasets for ref in dataset.episodes]
+def redactor_for(source: Source) -> Redactor:
+    datasets = [dataset for dataset in source.datasets if dataset.episodes]
     places = [dataset.location for dataset in datasets]
     named: list[Any] = [[dataset.extra for dataset in datasets], places, _this_machine()]
-    if refs and isinstance(refs[0], StoredEpisode):
-        backend = refs[0].backend
-        pseudonyms, places = export_pseudonyms(backend), [*places, backend.location]
-        named += _people_in(Store.open(backend).snapshot())
+    if store := source.store:
+        pseudonyms, places = export_pseudonyms(store.backend), [*places, store.location]
+        named += _people_in(store.snapshot())
     else:
-        pseudonyms = user_pseudonyms()
-        named += [getattr(ref, "attributes", None) for ref in refs]
+        pseudonyms, refs = user_pseudonyms(), (unwrapped(ref) for dataset in datasets for ref in dataset.episodes)
+        # LeRobot lists each episode's fields, so a name that only one has is known in all the others.
+        named += [ref.attributes for ref in refs if isinstance(ref, LeRobotEpisode)]
     local = [place for place in places if not place.startswith("hf://") and len(PurePath(place).parts) > 1]
     return Redactor(pseudonyms, places={place: PurePath(place).name for place in local}).knowing(named)
 

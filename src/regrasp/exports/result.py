@@ -1,12 +1,90 @@
-"""What a conversion did."""
+"""What a conversion or an export did."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self, TypedDict
 
-from regrasp.exports.job import Written
+from regrasp.align.cutting import without_final_observation
+from regrasp.exports.writers.base import Packed
 from regrasp.gate.result import CheckResult
 from regrasp.model.dataset import episode_label
+from regrasp.model.episode import Episode
+from regrasp.model.stream import VideoClip
+from regrasp.sources.entry import Entry
+from regrasp.video.container import read_header
+
+_FINAL = "the observation after an episode's last step, which has no action and so makes no row"
+
+
+@dataclass(frozen=True)
+class Written:
+    """Where an episode of the copy came from, and what was done to it. `Resampling` explains the counts of rows.
+
+    Attributes:
+        reencoded, copied: The cameras whose video was encoded again, or copied packet by packet.
+        unread: What the recording had and the copy lacks.
+        redacted: The fields and streams in which something private was hidden.
+    """
+
+    dataset: str
+    source_index: int
+    id: str
+    frames: int
+    repeated_rows: int = 0
+    dropped_rows: int = 0
+    cut_rows: int = 0
+    longest_hold_s: float = 0.0
+    reencoded: tuple[str, ...] = ()
+    copied: tuple[str, ...] = ()
+    repairs: Mapping[str, Any] = field(default_factory=dict)
+    is_interpolated: bool = False
+    bridged_s: Mapping[str, float] = field(default_factory=dict)
+    trimmed_s: float = 0.0
+    unread: tuple[str, ...] = ()
+    redacted: tuple[str, ...] = ()
+    rules: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, entry: Entry, episode: Episode, episode_id: str, packed: Packed[Any], rate_hz: float | None) -> Self:
+        """`episode` has taken its steps. `rate_hz` is the copy's, if it has one."""
+        as_read, grid = episode.as_read or episode, episode.resampling
+        written = cls(
+            *entry.key,
+            episode_id,
+            len(episode.lead),
+            reencoded=packed.reencoded,
+            copied=packed.copied,
+            repairs=entry.repairs.to_json(),
+            unread=_unread_parts(as_read),
+        )
+        if grid is None or rate_hz is None:
+            return written
+        return replace(
+            written,
+            frames=len(grid),
+            repeated_rows=grid.repeated_rows,
+            dropped_rows=grid.dropped_rows,
+            cut_rows=grid.cut_rows,
+            longest_hold_s=grid.longest_hold / rate_hz,
+            is_interpolated=grid.is_interpolated,
+            bridged_s=grid.bridged_s,
+            trimmed_s=grid.trimmed_s,
+            rules=grid.rules,
+            unread=(*written.unread, *[_FINAL] * (without_final_observation(as_read) is not as_read)),
+        )
+
+    @property
+    def label(self) -> str:
+        return episode_label(self.dataset, self.source_index)
+
+
+def _unread_parts(episode: Episode) -> tuple[str, ...]:
+    """What the reader could not take from the recording, without the path to it."""
+    lost = ("undecodable_topic", "unread_fields", "external_link", "damaged_file")
+    found = (finding for finding in episode.findings if finding.check in lost)
+    clips = {camera.spec.name: camera.frames for camera in episode.cameras}
+    sounds = (name for name, clip in clips.items() if isinstance(clip, VideoClip) and read_header(clip.file).has_audio)
+    return *(str(f.evidence.get("loss", f.message)) for f in found), *(f"the sound of {name}" for name in sounds)
 
 
 @dataclass(frozen=True)
@@ -21,6 +99,18 @@ class LeftOut:
     @property
     def label(self) -> str:
         return episode_label(self.dataset, self.source_index)
+
+
+@dataclass(frozen=True)
+class Unwritable:
+    """An episode that was wanted, and why it cannot be written."""
+
+    entry: Entry
+    reason: str
+
+    @property
+    def left_out(self) -> LeftOut:
+        return LeftOut(*self.entry.key, "unwritable", self.reason)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,3 +142,25 @@ class ConvertResult:
             "notes": list(self.notes),
             "train_command": self.train_command,
         }
+
+
+class ExportedPart(TypedDict):
+    """`episodes` are IDs, in the order in which they were written."""
+
+    destination: str
+    episodes: list[str]
+    frames: int
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    """`missing` has the reason for each episode of the release that is not in the export."""
+
+    release: str
+    parts: Mapping[str, ExportedPart]
+    missing: Mapping[str, str]
+    notes: Sequence[str]
+    train_command: str | None
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(vars(self))

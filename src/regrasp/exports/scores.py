@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from regrasp.align.interpolate import nearest
 from regrasp.align.pooling import source_title
 from regrasp.engine.pool import Failure, Pool
-from regrasp.exports.job import Job, Written
+from regrasp.exports.job import Job
 from regrasp.exports.privacy import Redactor
 from regrasp.exports.redactors import unwrapped
-from regrasp.exports.verify import differs
+from regrasp.exports.result import Written
+from regrasp.exports.writers.base import differs
 from regrasp.formats.lerobot import layout
 from regrasp.formats.parquet import read_table
 from regrasp.model.dataset import Dataset
@@ -111,20 +112,21 @@ class _Scores:
 
 def carry_scores(
     datasets: Sequence[Dataset],
-    done: Sequence[tuple[Job, Written]],
+    jobs: Sequence[Job],
+    written: Sequence[Written],
     folder: Path,
     repo_id: str,
     redactor: Redactor,
     pool: Pool,
 ) -> list[str]:
-    """Write each table with the copy's episode and frame numbers, and return notes. `done` is in the copy's order."""
+    """Write each table with the copy's episode and frame numbers, and return notes. `jobs` are in the copy's order."""
     sources = {d.name: d for d in datasets if any(map(layout.SCORE_FILE.fullmatch, d.metadata_files))}
-    numbers = [number for number, (_, written) in enumerate(done) if written.dataset in sources]
+    numbers = [number for number, job in enumerate(jobs) if job.entry.dataset in sources]
     origins: dict[str, dict[int, _Origin | None]] = defaultdict(dict)
-    for number, origin in zip(numbers, pool.map(_origin_of, [done[n][0] for n in numbers]), strict=True):
+    for number, origin in zip(numbers, pool.map(_origin_of, [jobs[n] for n in numbers]), strict=True):
         if isinstance(origin, Failure):
             raise differs(origin.message)
-        origins[done[number][1].dataset][number] = origin
+        origins[jobs[number].entry.dataset][number] = origin
     notes: list[str] = []
     files: dict[str, dict[str, tuple[_Scores, _Rows]]] = defaultdict(dict)
     for name, own in origins.items():
@@ -136,7 +138,7 @@ def carry_scores(
                 notes.append(f"Not in the copy: {path} of {source_title(sources[name])}: {str(error).rstrip('.')}.")
             else:
                 files[path].setdefault(scores.kind, (scores, {}))[1].update(rows)
-    starts = np.cumsum([0, *(written.frames for _, written in done)])
+    starts = np.cumsum([0, *(one.frames for one in written)])
     for path, kinds in files.items():
         for number, (scores, rows) in enumerate(kinds.values(), 1):
             written_as = PurePosixPath(path).with_stem(PurePosixPath(path).stem + f"-{number}" * (number > 1))
@@ -148,9 +150,9 @@ def carry_scores(
 
 def _origin_of(job: Job) -> _Origin | None:
     ref = unwrapped(job.entry.ref)
-    whole, (_, plan) = ref.load(), job.load()
+    whole, grid = ref.load(), job.load().grid
     if whole.manifest.cut:
         return None
     order = np.argsort(whole.lead.times_ns, kind="stable")
-    times_ns = np.rint(plan.source_times_s * NS_PER_S).astype(np.int64) - whole.manifest.start_ns
+    times_ns = np.rint(grid.source_times_s * NS_PER_S).astype(np.int64) - whole.manifest.start_ns
     return _Origin(ref.source_index, order[nearest(whole.lead.times_ns[order], times_ns)], len(order))

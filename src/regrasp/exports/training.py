@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from regrasp.catalog.purposes import PURPOSES, REASONS
+from regrasp.exports.job import Job
 from regrasp.formats.lerobot.card import train_command
 from regrasp.formats.lerobot.target import Target
 from regrasp.model.finding import Verdict
@@ -21,22 +22,22 @@ def is_trained_on(entry: Entry) -> bool:
 
 
 def training_advice(
-    location: str, entries: Sequence[Entry], target: Target, *, needs_vla: bool = False
+    location: str, jobs: Sequence[Job], target: Target, *, needs_vla: bool = False
 ) -> tuple[str | None, list[str]]:
-    """The command, or `None` if none is safe, and notes on what it skips. Episode `n` of the copy is `entries[n]`."""
-    reasons = [_why_skipped(entry) for entry in entries]
+    """The command, or `None` if none is safe, and notes on what it skips. Episode `n` of the copy is `jobs[n]`."""
+    reasons = [_why_skipped(job) for job in jobs]
     numbers = [number for number, reason in enumerate(reasons) if reason is None]
-    kept = [entries[number] for number in numbers]
+    kept = [jobs[number] for number in numbers]
     skipped = ", ".join(f"{count:,} {reason}" for reason, count in Counter(filter(None, reasons)).items())
     if not kept:
         return None, [f"No training command is printed, as no episode is one to imitate ({skipped})."]
-    if any(entry.piece and entry.piece.has_weightless_frames for entry in kept):
+    if any(job.piece and job.piece.has_weightless_frames for job in kept):
         why = "LeRobot's trainer would imitate the frames of weight zero"
         return None, [f"No training command is printed, as {why}. Export with --weights-as cuts for it."]
-    if trimmed := sum(entry.trim_s is not None for entry in kept):
+    if trimmed := sum(job.entry.trim_s is not None for job in kept):
         why = f"the copy still has the rows that a person trimmed off {count_of(trimmed, 'episode')}"
         return None, [f"No training command is printed, as {why}. {_REMEDY}"]
-    is_tagged = any(entry.piece and entry.piece.is_tagged for entry in kept)
+    is_tagged = any(job.piece and job.piece.is_tagged for job in kept)
     policy = "smolvla" if needs_vla or is_tagged else "act"
     if not skipped:
         return train_command(location, policy), []
@@ -46,10 +47,13 @@ def training_advice(
     return train_command(location, policy, episodes=numbers), [f"The training command skips these episodes: {skipped}."]
 
 
-def _why_skipped(entry: Entry) -> str | None:
-    if not is_trained_on(entry) or entry.is_withdrawn:
-        return "rejected" if entry.part == TRAIN else "held out"
-    if entry.piece and (entry.piece.is_tagged or entry.piece.is_correction):
+def _why_skipped(job: Job) -> str | None:
+    entry = job.entry
+    if entry.part != TRAIN or entry.is_held_out_since:
+        return "held out"
+    if entry.verdict is Verdict.REJECT or entry.is_withdrawn:
+        return "rejected"
+    if job.piece and (job.piece.is_tagged or job.piece.is_correction):
         return None
     unfit = PURPOSES["imitation"].why_unfit(entry.outcome, entry.regime)
     return unfit and REASONS[unfit]

@@ -13,7 +13,7 @@ import rerun as rr
 
 from regrasp.model.episode import Episode
 from regrasp.model.finding import plain_json
-from regrasp.model.stream import Camera, Records, Role, Signal, VideoClip
+from regrasp.model.stream import Camera, Records, Role, Signal, Stream, VideoClip
 from regrasp.video.container import read_header
 from regrasp.video.decode import pictures
 from regrasp.video.elementary import bare_packets
@@ -24,22 +24,26 @@ _FRAMES_AT_ONCE = 32
 _MOST_PLOTTED = 256
 
 
-def write_rrd(episode: Episode, path: Path, name: str) -> dict[str, int]:
-    """Its video must be streamable. Returns how many samples each entity got."""
+def entities_of(episode: Episode) -> dict[str, Stream]:
+    """Each stream by the path under which it is logged."""
+    entities: dict[str, Stream] = {}
+    for stream in episode.streams.values():
+        entity = rr.new_entity_path([part for part in stream.spec.name.replace(".", "/").split("/") if part] or ["_"])
+        while entity in entities or entity == "/manifest":
+            entity += "_"
+        entities[entity] = stream
+    return entities
+
+
+def write_rrd(episode: Episode, path: Path, name: str) -> None:
+    """Its video must be streamable."""
     recording = rr.RecordingStream("regrasp", recording_id=uuid.uuid5(uuid.NAMESPACE_URL, name), send_properties=False)
     recording.save(path)
-    counts = {}
     try:
         recording.send_recording_name(name)
         manifest = json.dumps(plain_json(vars(episode.manifest)), indent=2, ensure_ascii=False)
         recording.log("manifest", rr.TextDocument(manifest), static=True, strict=True)
-        for stream in episode.streams.values():
-            entity = rr.new_entity_path(
-                [part for part in stream.spec.name.replace(".", "/").split("/") if part] or ["_"]
-            )
-            while entity in counts or entity == "/manifest":
-                entity += "_"
-            counts[entity] = len(stream)
+        for entity, stream in entities_of(episode).items():
             if isinstance(stream, Camera):
                 _send_camera(recording, entity, stream)
             else:
@@ -47,7 +51,6 @@ def write_rrd(episode: Episode, path: Path, name: str) -> dict[str, int]:
         recording.flush()
     finally:
         recording.disconnect()
-    return counts
 
 
 def count_samples(path: Path) -> dict[str, int]:

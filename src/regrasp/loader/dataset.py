@@ -12,15 +12,16 @@ import numpy as np
 from regrasp.loader.batches import Batches, Order
 from regrasp.loader.meta import Meta
 from regrasp.loader.pictures import PictureReader
-from regrasp.loader.sampler import FrameSampler
-from regrasp.loader.table import TASK, Array, FrameTable
+from regrasp.loader.table import TASK, Array
 from regrasp.model.errors import MissingExtraError, RegraspError
-from regrasp.model.stream import StreamSpec
 from regrasp.model.wording import suggestion
 
 try:
     import torch
     from torch.utils.data import Dataset, default_collate
+
+    from regrasp.loader.sampler import FrameSampler, ranks
+    from regrasp.loader.transitions import Transitions
 except ImportError as error:
     raise MissingExtraError("The training loader", "loader") from error
 
@@ -35,14 +36,12 @@ class TrainingSet(Dataset[dict[str, Any]]):
 
     def __init__(
         self,
-        table: FrameTable,
-        specs: Mapping[str, StreamSpec],
         meta: Meta,
         *,
         return_uint8: bool,
         image_transforms: Callable[[Any], Any] | None,
     ) -> None:
-        self.table, self._specs, self.meta = table, specs, meta
+        self.table, self._specs, self.meta = meta.table, meta.specs, meta
         self._return_uint8, self.image_transforms = return_uint8, image_transforms
         self.fps, self.features = meta.fps, meta.features
         self.num_frames, self.num_episodes = meta.total_frames, meta.total_episodes
@@ -83,13 +82,11 @@ class TrainingSet(Dataset[dict[str, Any]]):
 
         They include the failures that a source's frames leave out unless a `purpose` is given.
         """
-        from regrasp.loader.transitions import Transitions
-
         frames = self
         if self.with_failures:
             frames = self.with_failures()
             frames._steps = self._steps
-        return Transitions(frames, steps, discount)
+        return Transitions(frames.meta, frames.item, steps, discount)
 
     def batches(
         self, batch_size: int, *, sampler: Order | None = None, workers: int = 4, drop_last: bool = False
@@ -152,9 +149,3 @@ class TrainingSet(Dataset[dict[str, Any]]):
         if not len(frames) or not np.all(np.abs(frames - np.rint(frames)) <= _TOLERANCE_S * self.fps):
             raise RegraspError(f"delta_timestamps of {name} must be one or more multiples of 1/{self.fps:g} s.")
         return np.rint(frames).astype(np.int64)
-
-
-def ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    is_spread = torch.distributed.is_available() and torch.distributed.is_initialized()
-    own, size = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if is_spread else (0, 1)
-    return own if rank is None else rank, size if world_size is None else world_size

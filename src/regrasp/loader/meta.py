@@ -32,7 +32,7 @@ class Meta:
         robot_type: str | None,
         training: Callable[[], "Meta"] | None,
     ) -> None:
-        self._table, self._specs, self._training = table, specs, training
+        self.table, self.specs, self._training = table, specs, training
         self.fps = int(rate_hz) if float(rate_hz).is_integer() else rate_hz
         self.robot_type = robot_type
         self.total_frames, self.total_episodes = len(table), len(table.ids)
@@ -57,20 +57,20 @@ class Meta:
             return self._training().stats
         found = {
             name: self._of_camera(spec) if spec.is_camera else self._of_numbers(spec)
-            for name, spec in self._specs.items()
+            for name, spec in self.specs.items()
             if spec.is_camera or spec.is_numeric
         }
         return {name: {key: np.array(values) for key, values in own.items()} for name, own in found.items()}
 
     def _of_numbers(self, spec: StreamSpec) -> Stats:
-        with tempfile.TemporaryDirectory(dir=self._table.scratch) as folder:
+        with tempfile.TemporaryDirectory(dir=self.table.scratch) as folder:
             pool = ValuePool(Path(folder, "values"), spec.shape)
-            for start in range(0, len(self._table), _ROWS_AT_ONCE):
-                pool.add(self._table[spec.name][start : start + _ROWS_AT_ONCE])
+            for start in range(0, len(self.table), _ROWS_AT_ONCE):
+                pool.add(self.table[spec.name][start : start + _ROWS_AT_ONCE])
             return pool.describe()
 
     def _of_camera(self, spec: StreamSpec) -> Stats:
-        table, reader = self._table, PictureReader(self._table)
+        table, reader = self.table, PictureReader(self.table)
         rows = np.unique(np.linspace(0, len(table) - 1, _PICTURES_SAMPLED).astype(int))
         sampled = (reader.read(spec, table.episodes_of(row), row[None])[0, 0] for row in rows[:, None])
         return PixelCounts.of(np.moveaxis(picture, 0, 2) for picture in sampled).describe()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 
 from regrasp.loader.table import Array
 from regrasp.model.errors import RegraspError
@@ -79,3 +80,10 @@ class FrameSampler:
         counts = self._counts[is_chosen]
         offsets = self._starts[is_chosen] - counts.cumsum() + counts
         return np.asarray(np.arange(counts.sum()) + np.repeat(offsets, counts))
+
+
+def ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """Those of `torch.distributed`, unless they are given."""
+    is_spread = torch.distributed.is_available() and torch.distributed.is_initialized()
+    own, size = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if is_spread else (0, 1)
+    return own if rank is None else rank, size if world_size is None else world_size

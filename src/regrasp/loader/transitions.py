@@ -1,6 +1,6 @@
 """Frames as the transitions that RL learns from."""
 
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -8,35 +8,38 @@ from torch.utils.data import Dataset
 
 from regrasp.align.naming import ACTION
 from regrasp.formats.control import DONE, INTERVENTION, REWARD, TRUNCATED
-from regrasp.loader.dataset import TrainingSet, ranks
-from regrasp.loader.sampler import FrameSampler
+from regrasp.loader.batches import Batch
+from regrasp.loader.meta import Meta
+from regrasp.loader.sampler import FrameSampler, ranks
 from regrasp.loader.table import TASK, Array
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
 from regrasp.recovery.columns import WEIGHT
 
 
-class Transitions(Dataset[dict[str, Any]]):
+class Transitions(Dataset[Batch]):
     """A frame starts one if the frame `steps` later was recorded, or if the task ends before that.
 
     A time-out is no end: the last frames of such an episode only serve as next states.
     """
 
-    def __init__(self, frames: TrainingSet, steps: int, discount: float) -> None:
+    def __init__(self, meta: Meta, item: Callable[[int, Iterable[str]], Batch], steps: int, discount: float) -> None:
+        """`item` gives the named streams of one frame."""
         if steps < 1 or not 0 < discount <= 1:
             raise RegraspError("transitions need steps of 1 or more, and a discount above 0 and up to 1.")
-        if lacking := [name for name in (ACTION, REWARD) if name not in frames.features]:
+        if lacking := [name for name in (ACTION, REWARD) if name not in meta.features]:
             remedy = "--reward sparse" if lacking[0] == REWARD else f"--rename OLD={ACTION}"
             raise RegraspError(f"transitions need the column {lacking[0]}. Make a release with {remedy}.")
-        if len(unpaid := np.flatnonzero(np.isnan(frames.table[REWARD]))):
-            episodes = list(dict.fromkeys(frames.table.ids[n][:13] for n in frames.table.episodes_of(unpaid)))
+        if len(unpaid := np.flatnonzero(np.isnan(meta.table[REWARD]))):
+            episodes = list(dict.fromkeys(meta.table.ids[n][:13] for n in meta.table.episodes_of(unpaid)))
             raise RegraspError(
                 f"{REWARD} is missing in {count_of(len(episodes), 'episode')} ({some_of(episodes)}). "
                 "Make a release with --reward, which pays them all."
             )
-        self._carried = [name for name in (WEIGHT, INTERVENTION) if name in frames.features]
-        self._frames, self._table, self._steps, self._discount = frames, frames.table, steps, discount
-        self._observed = [name for name in frames.features if name.startswith("observation.")]
+        self._carried = [name for name in (WEIGHT, INTERVENTION) if name in meta.features]
+        self._item, self._features = item, meta.features
+        self._table, self._steps, self._discount = meta.table, steps, discount
+        self._observed = [name for name in meta.features if name.startswith("observation.")]
         lasts = self._table.starts[1:] - 1
         self._ends = np.flatnonzero(self._flags(DONE) & ~self._flags(TRUNCATED))
         self._ends = np.append(self._ends, len(self._table))
@@ -50,14 +53,14 @@ class Transitions(Dataset[dict[str, Any]]):
     def __len__(self) -> int:
         return int(self._firsts[-1])
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def __getitem__(self, index: int) -> Batch:
         index = range(len(self))[index]
         episode = int(self._firsts.searchsorted(index, "right")) - 1
         row, end = int(self._table.starts[episode] + index - self._firsts[episode]), int(self._ends[episode])
         rows = row + np.arange(self._steps)
         taken = rows[rows <= end]
         is_done = bool(self._has_end[episode] and taken[-1] == end)
-        state, following = (self._frames.item(at, self._observed) for at in (row, min(row + self._steps, end)))
+        state, following = (self._item(at, self._observed) for at in (row, min(row + self._steps, end)))
         actions = torch.from_numpy(self._table[ACTION][rows.clip(max=end)])
         chunk = {"action_is_pad": torch.from_numpy(rows > end)} if self._steps > 1 else {}
         return {
@@ -78,4 +81,4 @@ class Transitions(Dataset[dict[str, Any]]):
         return FrameSampler(self._counts, self._firsts[:-1], self._table.weights, seed, *ranks(rank, world_size))
 
     def _flags(self, name: str) -> Array:
-        return self._table[name] > 0 if name in self._frames.features else np.zeros(len(self._table), bool)
+        return self._table[name] > 0 if name in self._features else np.zeros(len(self._table), bool)

@@ -12,14 +12,13 @@ from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.licenses import parse_use
 from regrasp.catalog.lookup import FilePath, StorePath, select, snapshot_of
 from regrasp.catalog.parts import find_held_out, holds_nothing_out
-from regrasp.exports.episode_files import TITLES
-from regrasp.exports.schema import format_of
+from regrasp.exports.trainers.registry import trainer_for
+from regrasp.exports.writers.registry import writer_for
 from regrasp.formats.lerobot.card import train_command
 from regrasp.learn.workplace import local_folder, occupied, read_document, refuse_outside, write_document
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.wording import shell_command, suggestion
-from regrasp.recovery.columns import PRESETS
 from regrasp.recovery.takeovers import LEAD_UP_S, checked_seconds
 from regrasp.store.context import key_name
 from regrasp.store.store import MARKER, backend_at, refuse_bad_name
@@ -60,13 +59,11 @@ class Options:
         for name in (name for name in given if name not in vars(self)):
             raise RegraspError(f"{name}: a loop has no such option. {suggestion(name, vars(self))}")
         found = replace(self, **{name: value for name, value in given.items() if value is not None})
-        for option, value, choices in (
-            ("--learn-from", found.learn_from, WAYS),
-            ("--export-preset", found.export_preset or PRESETS[0], PRESETS),
-        ):
+        for option, value, choices in (("--learn-from", found.learn_from, WAYS),):
             if value not in choices:
                 raise RegraspError(f"{option} {value}: that is not known. {suggestion(str(value), choices)}")
-        if format_of(found.to) in TITLES:
+        trainer_for(found.export_preset, "--export-preset")
+        if not writer_for(found.to).lerobot_version:
             raise RegraspError(f"--to {found.to}: trainers read LeRobot. Choose lerobot-v3 or lerobot-v2.1.")
         refuse_outside("--n-step", found.n_step, 1, 10**6)
         refuse_outside("--positive-share", found.positive_share, 0.01, 0.99)

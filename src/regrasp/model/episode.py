@@ -1,6 +1,6 @@
 """Episodes: streams plus a manifest."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regrasp.model.finding import Finding
+from regrasp.model.resampling import Resampling
 from regrasp.model.stream import Camera, Records, Role, Signal, Stream
 
 TASK_STREAM = "task"
@@ -62,6 +63,8 @@ class Episode:
         findings: What reading it showed, such as a missing video.
         stamps: For streams with a choice of clocks, the absolute times by each: `header` and `log`.
         as_recorded: The episode before a rig mapped it. Its ID is that one's.
+        as_read: On the way out, the episode before any step. Labels are timed on its clock.
+        resampling: Once it has a steady rate, the sample and the source's time of each frame.
     """
 
     manifest: Manifest
@@ -69,6 +72,14 @@ class Episode:
     findings: tuple[Finding, ...] = ()
     stamps: Mapping[str, Mapping[str, NDArray[np.int64]]] = field(default_factory=dict)
     as_recorded: "Episode | None" = None
+    as_read: "Episode | None" = None
+    resampling: Resampling | None = None
+
+    @property
+    def grid(self) -> Resampling:
+        """`resampling`, of an episode that has been resampled."""
+        assert self.resampling is not None
+        return self.resampling
 
     @property
     def cameras(self) -> list[Camera]:
@@ -96,3 +107,7 @@ class Episode:
         """The distinct instructions, in order of first use."""
         stream = self.streams.get(TASK_STREAM)
         return stream.values.unique().to_pylist() if isinstance(stream, Records) else [self.manifest.task]
+
+
+Step = Callable[[Episode], Episode]
+"""One thing that is done to an episode on its way out. It keeps each row's time in the source."""

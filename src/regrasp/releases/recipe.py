@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from regrasp.align.recipe import Recipe
-from regrasp.exports.schema import plan_schema
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
+from regrasp.sources.schema import plan_schema
 from regrasp.sources.source import with_rate_of
 from regrasp.store.episodes import stored_datasets
 from regrasp.store.store import Snapshot
@@ -23,10 +23,10 @@ def why_unwritable(snapshot: Snapshot, ids: Collection[str], recipe: Recipe) -> 
     refuse_if_rateless(stored, recipe)
     datasets, recipe = with_rate_of(stored, recipe)
     try:
-        plan_schema(datasets, "v3.0", recipe)
+        plan_schema(datasets, recipe, is_lerobot=True)
     except RegraspError as error:
         try:
-            plan_schema(datasets, "mcap", recipe)
+            plan_schema(datasets, recipe, is_lerobot=False)
         except RegraspError:
             raise error from None
         return str(error)

@@ -7,6 +7,8 @@ from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.licenses import read_terms, rule
 from regrasp.catalog.origins import Clearance, Origins
+from regrasp.catalog.parts import NO_SPLIT, held_out, held_out_by_any
+from regrasp.model.parts import TRAIN
 from regrasp.model.wording import count_of, some_of
 from regrasp.store import log
 from regrasp.store.annotations import REVIEW, read_trims, whole_values
@@ -23,32 +25,40 @@ class Since:
         license_refusals: Why the licence of each no longer allows the release's use.
         withdrawn: Those that a person has rejected.
         relabelled: Today's outcome and regime, where either has changed.
+        held_out: Those of its training part that a split or their source holds out.
     """
 
     license_refusals: Mapping[str, str]
     withdrawn: frozenset[str] = frozenset()
     relabelled: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    held_out: frozenset[str] = frozenset()
     notes: Sequence[str] = ()
 
 
-def changes_since(then: Snapshot, record: Record, facts: EpisodeTable, clearance: Clearance) -> Since:
-    """`facts` and `clearance` are the release's own. Terms can expire with no commit."""
+def changes_since(then: Snapshot, record: Record, episodes: EpisodeTable, clearance: Clearance) -> Since:
+    """`episodes` and `clearance` are the release's own. Terms can expire with no commit."""
     head, refusals = then.head, _new_refusals(then, record, clearance, clearance)
+    lineage, split = Lineage(head), NO_SPLIT if record.details.get("holds_nothing_out") else record.details.get("split")
+    held = held_out(head, split) if split else held_out_by_any(head)
+    leaked = sorted(episode for episode in record.parts.get(TRAIN, ()) if lineage.current(episode) in held)
+    notes = [f"It trains on {_named(leaked)} that a split or their source holds out. Make a new release."] * bool(
+        leaked
+    )
     if head.commit == then.commit:
-        return Since(refusals)
-    lineage, everything = Lineage(head), EpisodeTable.read(head)
-    old_id = {lineage.current(episode): episode for episode in facts.ids}
+        return Since(refusals, held_out=frozenset(leaked), notes=notes)
+    everything = EpisodeTable.read(head)
+    old_id = {lineage.current(episode): episode for episode in episodes.ids}
     now = everything.take(everything.mask_of(old_id))
     today = Origins(head, find_twins(head)).clear(now, clearance.use)
     refusals |= {old_id[episode]: why for episode, why in _new_refusals(then, record, clearance, today).items()}
     reviews = whole_values(head, REVIEW, now.ids)
-    withdrawn = frozenset(old_id[episode] for episode, said in reviews.items() if said.get("verdict") == "reject")
+    withdrawn = frozenset(old_id[episode] for episode, review in reviews.items() if review.get("verdict") == "reject")
     keys = ("outcome", "regime", "verdict")
-    before = dict(zip(facts.ids, zip(*map(facts.values, keys), strict=True), strict=True))
+    before = dict(zip(episodes.ids, zip(*map(episodes.values, keys), strict=True), strict=True))
     after = dict(zip(map(old_id.__getitem__, now.ids), zip(*map(now.values, keys), strict=True), strict=True))
     relabelled = {episode: own[:2] for episode, own in after.items() if own[:2] != before[episode][:2]}
     flagged = [one for one, own in after.items() if own[2] not in ("pass", before[one][2]) and one not in withdrawn]
-    trims, old_trims = read_trims(head, now.ids), read_trims(then, facts.ids)
+    trims, old_trims = read_trims(head, now.ids), read_trims(then, episodes.ids)
     old_spans = {(episode, trim.place) for episode, trim in old_trims.items()}
     trimmed = [old_id[one] for one, trim in trims.items() if (old_id[one], trim.place) not in old_spans]
     changes = {
@@ -57,12 +67,12 @@ def changes_since(then: Snapshot, record: Record, facts: EpisodeTable, clearance
         "a person has trimmed": trimmed,
         "the outcome or the regime has changed for": list(relabelled),
     }
-    notes = [
-        f"Since the release was made, {what} {count_of(len(ids), 'episode')} ({some_of(ids)})."
-        for what, ids in changes.items()
-        if ids
-    ]
-    return Since(refusals, withdrawn, relabelled, notes)
+    notes += [f"Since the release was made, {what} {_named(ids)}." for what, ids in changes.items() if ids]
+    return Since(refusals, withdrawn, relabelled, frozenset(leaked), notes)
+
+
+def _named(ids: Sequence[str]) -> str:
+    return f"{count_of(len(ids), 'episode')} ({some_of(ids)})"
 
 
 def _new_refusals(then: Snapshot, record: Record, pinned: Clearance, clearance: Clearance) -> dict[str, str]:

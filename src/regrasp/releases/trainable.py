@@ -8,9 +8,8 @@ from regrasp.catalog.parts import NO_SPLIT, find_held_out
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TRAIN
 from regrasp.model.wording import count_of, some_of
-from regrasp.releases.frozen import parse_waivers
 from regrasp.releases.since import changes_since
-from regrasp.releases.waivers import log_waiver
+from regrasp.releases.waivers import log_waiver, parse_waivers
 from regrasp.store.lineage import Lineage
 from regrasp.store.records import Record, read_record
 from regrasp.store.store import Change, Snapshot, Store

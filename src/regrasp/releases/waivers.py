@@ -16,3 +16,9 @@ def reason_for(option: str, text: str) -> str:
 def log_waiver(change: Change, release: str, what: str, reason: str, episodes: int) -> None:
     document = {"waives": what, "reason": reason, "author": default_author(), "episodes": episodes}
     change.add_document("waiver", release, document)
+
+
+def parse_waivers(review: str | None, license: str | None) -> dict[str, str]:
+    """The reasons that were given, under `review` and `license`."""
+    given = {"review": review, "license": license}
+    return {what: reason_for(f"--waive-{what}", why) for what, why in given.items() if why is not None}

@@ -2,18 +2,21 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from regrasp.catalog.licenses import hub_identifier
 from regrasp.catalog.purposes import PURPOSES
+from regrasp.exports.credit import credit_section
+from regrasp.formats.lerobot import layout
 from regrasp.model.wording import count_of, some_of
 from regrasp.reports.figures import duration
 
 
-def render_card(card: Mapping[str, Any], is_lerobot: bool) -> str:
-    """`card` is what `describe_part` gives, with the export's `frames`, `rate_hz` and number `missing`."""
+def write_release_card(folder: Path, card: Mapping[str, Any]) -> None:
+    """Replace the copy's card, but for the credit that it quotes. `card` is the content of `meta/release.json`."""
     environment = Environment(
         loader=PackageLoader("regrasp.reports"), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -25,9 +28,10 @@ def render_card(card: Mapping[str, Any], is_lerobot: bool) -> str:
         episodes=sum(entry["episodes"] for entry in card["licensing"]["licenses"]),
         hub_license=hub_identifier(licenses[0]) if len(licenses) == 1 else "other",
         meaning=PURPOSES[card["purpose"] or "imitation"].meaning,
-        is_lerobot=is_lerobot,
+        is_lerobot=(folder / layout.INFO).exists(),
     )
-    return text.rstrip() + "\n"
+    text = text.rstrip() + "\n" + credit_section(folder)
+    (folder / layout.CARD).write_text(text, "utf-8", errors="replace", newline="\n")
 
 
 def _code(text: object) -> str:

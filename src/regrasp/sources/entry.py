@@ -8,7 +8,6 @@ from regrasp.catalog.repairs import Repairs
 from regrasp.model.dataset import EpisodeRef, episode_label
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
-from regrasp.releases.pieces import Piece
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -22,9 +21,9 @@ class Entry:
         repairs: Those that are made on the way out. A release brings its own.
         corrections: A store's, for an episode that is read from a folder.
         labels: The per-episode fields that a copy gets. `None` removes one that the recording has.
-        piece: The clip and the columns that a release makes of it.
         license_refusal: Why today's terms forbid its use.
         is_withdrawn: A person has rejected it since its release was frozen.
+        is_held_out_since: Its release trains on it, but a split or its source holds it out.
     """
 
     dataset: str
@@ -41,9 +40,9 @@ class Entry:
     labels: Mapping[str, Any] = field(default_factory=dict)
     part: str = TRAIN
     weight: float = 1.0
-    piece: Piece | None = None
     license_refusal: str | None = None
     is_withdrawn: bool = False
+    is_held_out_since: bool = False
 
     @property
     def key(self) -> tuple[str, int]:

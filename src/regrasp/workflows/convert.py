@@ -9,12 +9,12 @@ from regrasp.catalog.purposes import parse_purpose
 from regrasp.catalog.repairs import parse_repairs
 from regrasp.catalog.selection import EpisodeNames, parse_verdicts
 from regrasp.engine.pool import Pool
-from regrasp.exports.plan import Selection, as_left_out, plan_export
+from regrasp.exports.plan import Output, Selection, plan_export
+from regrasp.exports.publish import staged_copy
 from regrasp.exports.record import unread_notes, write_provenance
 from regrasp.exports.result import ConvertResult
-from regrasp.exports.schema import format_of
 from regrasp.exports.training import training_advice
-from regrasp.exports.write import write_copy
+from regrasp.exports.writers.registry import writer_for
 from regrasp.files.locations import open_destination
 from regrasp.formats.lerobot.target import FileLimits
 from regrasp.gate.limits import Limits
@@ -99,7 +99,7 @@ def convert(
         RegraspError: If nothing was written, saying why.
     """
     sources = [os.fspath(one) for one in ([source] if isinstance(source, str | os.PathLike) else source)]
-    kind, verdicts, reading = format_of(to), parse_verdicts(keep), Reading.parse(rig, cut, source_fps)
+    writer, verdicts, reading = writer_for(to), parse_verdicts(keep), Reading.parse(rig, cut, source_fps)
     is_to_imitate = verdicts is not None and Verdict.REJECT not in verdicts
     selection = Selection(
         keep=verdicts,
@@ -114,7 +114,7 @@ def convert(
     recipe = Recipe.parse(fps=fps, features=features, size=size, rename=rename, pad=pad, max_gap=max_gap, **conventions)
     if max_file_mb is not None and not max_file_mb > 0:
         raise RegraspError(f"--max-file-mb is {max_file_mb:g}; it must be more than 0.")
-    if max_file_mb and (kind != "v3.0" or file_per_episode):
+    if max_file_mb and (writer.lerobot_version != "v3.0" or file_per_episode):
         raise RegraspError("--max-file-mb does nothing where each episode has files of its own. Leave it out.")
     if limits is not None and verdicts is None and not selection.repairs:
         raise RegraspError("--limits does nothing unless the gate runs. Add --keep pass, or leave it out.")
@@ -125,29 +125,23 @@ def convert(
     opened = open_source(sources, reading, where=where, split=split, store=store)
     place.refuse_if_unsafe(opened.originals())
     with Pool(workers) as pool:
-        plan = plan_export(opened, selection, recipe, kind, pool, progress, files)
-        with place.staged(kind) as folder:
-            try:
-                copy = write_copy(plan, plan.jobs, folder, place.location, pool, progress)
-                command, advice = (
-                    training_advice(place.location, copy.entries, plan.target) if plan.target else (None, [])
-                )
-                left_out = [*plan.left_out, *as_left_out(copy.unwritable)]
-                result = ConvertResult(
-                    destination=place.location,
-                    format=plan.title,
-                    rate_hz=plan.pooling.rate_hz,
-                    written=copy.written,
-                    left_out=sorted(left_out, key=lambda left: (left.dataset, left.source_index)),
-                    notes=[*unread_notes(opened.datasets), *plan.notes(copy.written), *copy.notes, *advice],
-                    train_command=command,
-                    is_source_damaged=any(f.severity is Severity.ERROR for d in opened.datasets for f in d.findings),
-                    check=plan.checked,
-                )
-                options = {"to": to, "keep": verdicts and sorted(verdicts), "where": where, "fps": fps}
-                options |= {"purpose": selection.purpose, "part": selection.part, "split": split}
-                options |= {"repair": sorted(selection.repairs), **recipe.to_json()}
-                write_provenance(folder, plan.datasets, result, options, copy.redactor)
-            finally:
-                pool.close()  # No worker may hold a file in the folder when it is moved or deleted.
+        plan = plan_export(opened, selection, Output(writer, recipe, files), pool, progress)
+        with staged_copy(plan, place, pool, progress) as copy:
+            command, advice = training_advice(place.location, copy.jobs, plan.target) if plan.target else (None, [])
+            left_out = [*plan.left_out, *(one.left_out for one in copy.unwritable)]
+            result = ConvertResult(
+                destination=place.location,
+                format=writer.title,
+                rate_hz=plan.pooling.rate_hz,
+                written=copy.written,
+                left_out=sorted(left_out, key=lambda left: (left.dataset, left.source_index)),
+                notes=[*unread_notes(opened.datasets), *plan.notes(copy.written), *copy.notes, *advice],
+                train_command=command,
+                is_source_damaged=any(f.severity is Severity.ERROR for d in opened.datasets for f in d.findings),
+                check=plan.checked,
+            )
+            options = {"to": to, "keep": verdicts and sorted(verdicts), "where": where, "fps": fps}
+            options |= {"purpose": selection.purpose, "part": selection.part, "split": split}
+            options |= {"repair": sorted(selection.repairs), **recipe.to_json()}
+            write_provenance(copy.folder, plan.datasets, result, options, copy.redactor)
     return result

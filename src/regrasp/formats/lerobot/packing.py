@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from regrasp.align.resample import Resampling
 from regrasp.files.local import LocalFile
 from regrasp.formats.columns import from_numbers, is_text
 from regrasp.formats.lerobot.documents import as_float
@@ -47,14 +46,14 @@ class PackedEpisode:
                 yield pa.Table.from_batches([reader.get_batch(number)])
 
 
-def pack_episode(episode: Episode, plan: Resampling, target: Target, scratch: Path) -> PackedEpisode:
+def pack_episode(episode: Episode, target: Target, scratch: Path) -> PackedEpisode:
     """Every frame is decoded here, so that an episode whose video is damaged is left out and not copied."""
-    scratch.mkdir(parents=True, exist_ok=True)
+    plan = episode.grid
     videos: dict[str, Cut] = {}
     images: dict[str, Sequence[bytes]] = {}
     columns, pixels = {}, {}
     for name, spec in target.specs.items():
-        stream, samples = episode.streams.get(name), samples_of(plan, name)
+        stream, samples = episode.streams.get(name), plan.samples_of(name)
         if not spec.is_camera:
             columns[spec.name] = written_column(stream, samples, spec)
             continue
@@ -71,14 +70,9 @@ def pack_episode(episode: Episode, plan: Resampling, target: Target, scratch: Pa
     if target.adds_source_time:
         columns[SOURCE_TIME.name] = pa.array(plan.source_times_s)
     columns["timestamp"] = pa.array((np.arange(len(plan)) / target.rate_hz).astype(np.float32))
-    columns[TASK_STREAM] = written_tasks(episode, plan)
+    columns[TASK_STREAM] = written_tasks(episode)
     fields = {**episode.manifest.context, **episode.manifest.attributes}
     return PackedEpisode(save_table(pa.table(columns), scratch, images), videos, pixels, fields)
-
-
-def samples_of(plan: Resampling, name: str) -> NDArray[np.intp]:
-    """A signal has a row for each frame already."""
-    return plan.samples.get(name, np.arange(len(plan)))
 
 
 def save_table(table: pa.Table, scratch: Path, images: Mapping[str, Sequence[bytes]] | None = None) -> Path:
@@ -129,11 +123,11 @@ def _video(camera: Camera | None, samples: NDArray[np.intp], spec: StreamSpec, r
     return Cut(VideoClip(LocalFile.at(path), 0, len(samples)), reencoded=True)
 
 
-def written_tasks(episode: Episode, plan: Resampling) -> pa.Array:
+def written_tasks(episode: Episode) -> pa.Array:
     stream = episode.streams.get(TASK_STREAM)
     if isinstance(stream, Records):
-        return stream.values.take(plan.samples[TASK_STREAM])
-    return pa.array([episode.manifest.task] * len(plan))
+        return stream.values.take(episode.grid.samples[TASK_STREAM])
+    return pa.array([episode.manifest.task] * len(episode.grid))
 
 
 def written_column(stream: Stream | None, samples: NDArray[np.intp], spec: StreamSpec) -> pa.Array:

@@ -1,27 +1,34 @@
-"""Reading a copy back and comparing it with its source."""
+"""LeRobot v3.0 and v2.1."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from regrasp.engine.pool import Failure, Pool
-from regrasp.exports.job import Job
-from regrasp.exports.privacy import Redactor
+from regrasp.exports.writers.base import CopySpec, Packed, Placed, Writer, differs
 from regrasp.files.local import LocalFolder
 from regrasp.formats.columns import from_numbers
-from regrasp.formats.lerobot.packing import samples_of, written_column, written_images, written_pictures, written_tasks
+from regrasp.formats.lerobot.card import write_card
+from regrasp.formats.lerobot.carried import carry_lookups, seeded_tasks
+from regrasp.formats.lerobot.packing import (
+    PackedEpisode,
+    pack_episode,
+    written_column,
+    written_images,
+    written_pictures,
+    written_tasks,
+)
 from regrasp.formats.lerobot.reader import LeRobotReader
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
+from regrasp.formats.lerobot.writer import DatasetWriter
 from regrasp.model.dataset import EpisodeRef
-from regrasp.model.episode import TASK_STREAM
-from regrasp.model.errors import RegraspError, VerificationError
+from regrasp.model.episode import TASK_STREAM, Episode
+from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Severity
-from regrasp.model.progress import Progress
 from regrasp.model.stream import Camera, Clock, Records, Signal, Stream, StreamSpec, VideoClip
 from regrasp.video.decode import THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH, pictures
 from regrasp.video.identity import frames_digest
@@ -29,53 +36,55 @@ from regrasp.video.identity import frames_digest
 _MOST_MEAN_ERROR = 4.0  # Levels of 255, over a frame's thumbnail.
 
 
-def verify_copy(
-    folder: Path, jobs: Sequence[Job], target: Target, redactor: Redactor, pool: Pool, progress: Progress
-) -> None:
-    """Raises `VerificationError` unless episode `n` of `folder` is what `jobs[n]` describes."""
-    try:
-        copy = LeRobotReader().open(LocalFolder(folder))
-    except RegraspError as error:
-        raise differs(str(error)) from error
-    problems = [finding.message for finding in copy.findings if finding.severity is not Severity.INFO]
-    if problems or len(copy.episodes) != len(jobs) or copy.rate_hz != target.rate_hz:
-        raise differs(problems[0] if problems else "it has other episodes or another rate")
-    progress("Verifying", 0, len(jobs))
-    outcomes = pool.map(partial(_compare, target=target, redactor=redactor), zip(jobs, copy.episodes, strict=True))
-    for done, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True), 1):
-        if outcome is not None:
-            raise differs(
-                f"in source episode {job.label}, {outcome.message if isinstance(outcome, Failure) else outcome}"
-            )
-        progress("Verifying", done, len(jobs))
+class LeRobotWriter(Writer[PackedEpisode]):
+    def __init__(self, version: str) -> None:
+        self.title, self.lerobot_version = f"LeRobot {version}", version
 
+    def pack(self, episode: Episode, episode_id: str, target: Target | None, scratch: Path) -> Packed[PackedEpisode]:
+        assert target
+        packed = pack_episode(episode, target, scratch)
+        copied = tuple(name for name, cut in packed.videos.items() if not cut.reencoded)
+        return Packed(packed, copied, tuple(name for name in packed.videos if name not in copied))
 
-def differs(how: str) -> VerificationError:
-    return VerificationError(
-        f"The copy did not match the source when it was read back, so it was discarded: {how.rstrip('.')}. "
-        "If the source was not changing and the disk is sound, this is a bug in Regrasp; please report it."
-    )
+    def assemble(self, episodes: Iterable[Placed[PackedEpisode]], spec: CopySpec, folder: Path) -> Sequence[EpisodeRef]:
+        assert spec.target
+        target, first, count = spec.target, spec.datasets[0], 0
+        with DatasetWriter(folder, target, folder.with_name("scratch"), seeded_tasks(first)) as writer:
+            for episode in episodes:
+                writer.add(episode.content, episode.part, in_statistics=episode.in_statistics)
+                shutil.rmtree(episode.scratch, ignore_errors=True)
+                count += 1
+            writer.finish(first.extra)
+        carry_lookups(first, folder)
+        try:
+            copy = LeRobotReader().open(LocalFolder(folder))
+        except RegraspError as error:
+            raise differs(str(error)) from error
+        problems = [finding.message for finding in copy.findings if finding.severity is not Severity.INFO]
+        if problems or len(copy.episodes) != count or copy.rate_hz != target.rate_hz:
+            raise differs(problems[0] if problems else "it has other episodes or another rate")
+        frames, licenses = copy.extra["info"]["total_frames"], [dataset.license for dataset in spec.datasets]
+        write_card(folder, target, episodes=count, frames=frames, tasks=writer.tasks, licenses=licenses)
+        return copy.episodes
 
-
-def _compare(pair: tuple[Job, EpisodeRef], target: Target, redactor: Redactor) -> str | None:
-    (source, plan), copy = pair[0].load(), pair[1].load()
-    source, _ = redactor.episode(source)
-    if copy.findings:
-        return copy.findings[0].message
-    if len(copy.lead) != len(plan) or copy.lead.clock is not Clock.SYNTHETIC or copy.manifest.start_ns:
-        return "the frames or their timestamps differ"
-    tasks = copy.streams[TASK_STREAM]
-    if not isinstance(tasks, Records) or tasks.values.to_pylist() != written_tasks(source, plan).to_pylist():
-        return "the instruction differs"
-    if target.adds_source_time:
-        times = copy.streams.get(SOURCE_TIME.name)
-        if not isinstance(times, Signal) or not np.array_equal(times.values[:, 0], plan.source_times_s):
-            return "the original times differ"
-    for name, spec in target.specs.items():
-        samples = samples_of(plan, name)
-        if not _same(source.streams.get(name), samples, copy.streams.get(spec.name), spec):
-            return f"{name} differs"
-    return None
+    def verify(self, episode: Episode, copy: Episode, target: Target | None) -> str | None:
+        assert target
+        grid = episode.grid
+        if copy.findings:
+            return copy.findings[0].message
+        if len(copy.lead) != len(grid) or copy.lead.clock is not Clock.SYNTHETIC or copy.manifest.start_ns:
+            return "the frames or their timestamps differ"
+        tasks = copy.streams[TASK_STREAM]
+        if not isinstance(tasks, Records) or tasks.values.to_pylist() != written_tasks(episode).to_pylist():
+            return "the instruction differs"
+        if target.adds_source_time:
+            times = copy.streams.get(SOURCE_TIME.name)
+            if not isinstance(times, Signal) or not np.array_equal(times.values[:, 0], grid.source_times_s):
+                return "the original times differ"
+        for name, spec in target.specs.items():
+            if not _same(episode.streams.get(name), grid.samples_of(name), copy.streams.get(spec.name), spec):
+                return f"{name} differs"
+        return None
 
 
 def _same(source: Stream | None, samples: NDArray[np.intp], copy: Stream | None, spec: StreamSpec) -> bool:

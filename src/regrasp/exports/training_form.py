@@ -1,0 +1,129 @@
+"""The form in which a release's takeovers, weights, rewards and advantages reach one trainer."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from regrasp.exports.pieces import Piece
+from regrasp.exports.trainers.base import ExportSummary
+from regrasp.exports.trainers.registry import trainer_for
+from regrasp.formats.control import Stretch
+from regrasp.formats.lerobot.sarm import SARM_PROGRESS, write_sarm_progress
+from regrasp.formats.lerobot.target import Target
+from regrasp.model.errors import RegraspError
+from regrasp.model.parts import TRAIN
+from regrasp.model.wording import count_of, some_of, suggestion
+from regrasp.recovery import columns
+from regrasp.recovery.learned import PROGRESS_COLUMN, prompt_for, read_learned
+from regrasp.recovery.rewards import FrameWeights, RewardRecipe
+from regrasp.recovery.stories import read_stories
+from regrasp.releases.frozen import FrozenRelease
+from regrasp.sources.entry import Entry
+
+_WEIGHTS_AS = ("column", "cuts", "tags")
+_MOST_COPIES = 20
+
+
+@dataclass(frozen=True)
+class TrainerOptions:
+    """The options of `regrasp.export` with these names."""
+
+    preset: str | None = None
+    weights_as: str | None = None
+    advantages: str | None = None
+    tag_dropout: float | None = None
+    sarm_progress: bool = False
+
+
+class TrainingForm:
+    """Settles the options, and gives the pieces of each episode. `has_columns` is false for MCAP and Rerun."""
+
+    def __init__(self, release: FrozenRelease, options: TrainerOptions, *, has_columns: bool = True) -> None:
+        snapshot, treatment, self._episodes = release.snapshot, release.treatment, release.episodes
+        self.trainer, self.options = trainer_for(options.preset), options
+        self._learned = read_learned(
+            snapshot,
+            self._episodes.ids,
+            options.advantages,
+            options.tag_dropout,
+            progress=options.sarm_progress,
+            is_evo_rl=self.trainer.wants_advantages,
+        )
+        if options.weights_as not in (None, *_WEIGHTS_AS):
+            nearest = suggestion(str(options.weights_as), _WEIGHTS_AS)
+            raise RegraspError(f"--weights-as {options.weights_as}: that is not known. {nearest}")
+        if options.weights_as and not treatment.frame_weights:
+            raise RegraspError("--weights-as needs a release that was made with --frame-weights.")
+        self._weights_as = options.weights_as or (self.trainer.weights_as if has_columns else "cuts")
+        if not has_columns and (options.preset or self._learned or treatment.reward or self._weights_as != "cuts"):
+            raise RegraspError("that format has no columns for rewards, presets or weights. Export to LeRobot.")
+        if treatment.frame_weights and self._weights_as == "cuts":
+            _refuse_many_copies(treatment.frame_weights)
+        if self.trainer.reward and not treatment.reward:
+            treatment = replace(treatment, reward=RewardRecipe.parse(self.trainer.reward))
+        is_needed = treatment or options.preset or self._learned
+        self._stories = read_stories(snapshot, self._episodes, treatment.reward) if is_needed else {}
+        self._treatment, self._too_short = treatment, 0
+        self._columns = [self._episodes.values(key) for key in ("policy", "regime", "rate_hz")]
+
+    def pieces(self, entry: Entry) -> Sequence[Piece | None]:
+        """`None` stands for the episode as it is."""
+        if entry.id is None or entry.id not in self._stories:
+            return [None]
+        stored, repairs = self._stories[entry.id], entry.repairs
+        policy, regime, rate_hz = (values[self._episodes.row_of[entry.id]] for values in self._columns)
+        has_policy = bool(stored.story.takeovers) or regime in ("rollout", "intervention")
+        policy, learned = (policy or "policy") if has_policy else None, self._learned.get(entry.id)
+        whole = Piece(stored, None, policy, rate_hz, learned, self._treatment, self.trainer, self._weights_as)
+        pieces = []
+        for span in self._treatment.pieces(
+            stored.story, by_cuts=self._weights_as == "cuts", repeats=entry.part == TRAIN
+        ):
+            kept_s = min(span.end_s, repairs.end_s or span.end_s) - max(span.start_s, repairs.start_s or 0)
+            if span == Stretch(0, stored.story.duration_s):
+                pieces.append(whole)
+            elif kept_s * rate_hz > 1.5:
+                pieces.append(replace(whole, span=span))
+            else:
+                self._too_short += 1
+        return pieces
+
+    def add_files(self, folder: Path) -> None:
+        """A held-out part has the training part's statistics by now."""
+        if self.options.sarm_progress:
+            write_sarm_progress(folder, PROGRESS_COLUMN)
+        self.trainer.add_files(folder)
+
+    def notes(self, target: Target | None) -> Iterator[str]:
+        weights_as = self._weights_as if self._treatment.frame_weights else None
+        unknown = int((~self._episodes.knows("outcome")).sum())
+        if self._too_short:
+            yield f"Left out, for having under two frames: {count_of(self._too_short, 'clip')}."
+        if weights_as == "column":
+            yield f"Weights are in the column {columns.WEIGHT}. LeRobot ignores it, and needs --weights-as cuts."
+        if weights_as == "cuts":
+            yield "Frames of no weight are cut out, and in training heavier ones are repeated as clips."
+        if weights_as == "tags" and self.trainer.reads_tags:
+            yield "Each task ends in a line with its advantage. Run the policy with `Advantage: positive` there."
+        if self.options.sarm_progress:
+            yield f"{SARM_PROGRESS} weights LeRobot's pi0, pi05 and SmolVLA with --sample_weighting.type=rabc."
+        if (learned := next(iter(self._learned.values()), None)) and learned.form:
+            if learned.form == "tags":
+                yield f"Tasks end in their frame's advantage, but for {learned.dropout:.0%} of the frames."
+            prompts = (json.dumps(prompt_for(task), ensure_ascii=False) for task in self._episodes.tally("task"))
+            yield f"Advantages are the value model's. At inference, prompt with {some_of(prompts)}."
+        if self._treatment.reward and unknown:
+            yield f"The outcome of {count_of(unknown, 'episode')} is unknown, so they get no reward for it."
+        if target:
+            has_clips = bool(self._treatment.clips) or weights_as == "cuts"
+            yield from self.trainer.notes(ExportSummary(target, unknown, has_clips))
+
+
+def _refuse_many_copies(weights: FrameWeights) -> None:
+    own = [weight for weight in weights.terms.values() if weight]
+    if max(own) > _MOST_COPIES * min(own):
+        raise RegraspError(
+            f"cuts would write some frames {max(own) / min(own):,.0f} times, and the most is {_MOST_COPIES}. "
+            "Use --weights-as column, or a release whose smallest weight is 0 or larger."
+        )

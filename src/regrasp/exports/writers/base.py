@@ -1,0 +1,88 @@
+"""What a writer does: `pack` and `verify` in the workers, and `assemble` in the driver."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from regrasp.formats.lerobot.target import Target
+from regrasp.model.dataset import Dataset, EpisodeRef
+from regrasp.model.episode import Episode
+from regrasp.model.errors import VerificationError
+
+Content = TypeVar("Content")
+
+
+@dataclass(frozen=True)
+class CopySpec:
+    """What is known of a copy before its first episode.
+
+    Attributes:
+        datasets: Its sources, with nothing private in their declarations.
+        target: Its one rate and schema; `None` where each stream keeps its own.
+    """
+
+    datasets: Sequence[Dataset]
+    target: Target | None
+
+
+@dataclass(frozen=True)
+class Packed(Generic[Content]):
+    """One episode, ready to be added to a copy, with the cameras whose video was copied or encoded again."""
+
+    content: Content
+    copied: tuple[str, ...] = ()
+    reencoded: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Placed(Generic[Content]):
+    """A packed episode, with its part of the split and whether it counts in the statistics.
+
+    `scratch` is the folder that it was packed in, which the writer may delete once it has taken the episode.
+    """
+
+    content: Content
+    scratch: Path
+    part: str
+    in_statistics: bool
+
+
+class Writer(ABC, Generic[Content]):
+    """A format. It is pickled for the workers.
+
+    Attributes:
+        title: The format's name in messages.
+        lerobot_version: Set by the LeRobot writer, whose episodes are resampled to one rate and schema.
+    """
+
+    title: str
+    lerobot_version: str | None = None
+
+    @property
+    def tag(self) -> str:
+        """The revision that a copy gets on the Hub."""
+        return self.lerobot_version or self.title.lower()
+
+    @abstractmethod
+    def pack(self, episode: Episode, episode_id: str, target: Target | None, scratch: Path) -> Packed[Content]:
+        """Do one episode's costly work in the new folder `scratch`. Raises `RegraspError` to leave it out."""
+
+    @abstractmethod
+    def assemble(self, episodes: Iterable[Placed[Content]], spec: CopySpec, folder: Path) -> Sequence[EpisodeRef]:
+        """Add the episodes to `folder` in order.
+
+        Returns the copy's episodes as a reader finds them, or none if `pack` has read each back already.
+        """
+
+    def verify(self, episode: Episode, copy: Episode, target: Target | None) -> str | None:
+        """How `copy`, which `assemble` returned, differs from `episode`; `None` if it does not."""
+        raise NotImplementedError
+
+
+def differs(how: str) -> VerificationError:
+    return VerificationError(
+        f"The copy did not match the source when it was read back, so it was discarded: {how.rstrip('.')}. "
+        "If the source was not changing and the disk is sound, this is a bug in Regrasp; please report it."
+    )
