@@ -13,7 +13,6 @@ from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
 from regrasp.store import annotations, views
 from regrasp.store.annotations import EVENTS, RECORDED, SIGNALS, Label, Provenance
-from regrasp.store.annotations import SCORES as SCORES
 from regrasp.store.context import MAX_TEXT
 from regrasp.store.store import Change, Snapshot
 from regrasp.store.vocabulary import read_vocabulary, spelling

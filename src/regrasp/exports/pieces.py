@@ -133,7 +133,8 @@ def _with_columns(episode: Episode, frames: dict[str, NDArray[Any]]) -> Episode:
     grid, gone = episode.grid, {*columns.CONTROL_COLUMNS, *frames}
     times_ns = next((s.times_ns for s in episode.signals()), steady_times_ns(len(grid), episode.manifest.rate_hz))
     streams = {name: stream for name, stream in episode.streams.items() if name not in gone}
-    streams |= {name: _stream(name, values, times_ns) for name, values in frames.items()}
+    narrow_first = sorted(frames.items(), key=lambda column: column[1].ndim)
+    streams |= {name: _stream(name, values, times_ns) for name, values in narrow_first}
     samples = {name: rows for name, rows in grid.samples.items() if name not in gone}
     samples |= {name: np.arange(len(grid)) for name in frames if isinstance(streams[name], Records)}
     return replace(episode, streams=streams, resampling=replace(grid, samples=samples))

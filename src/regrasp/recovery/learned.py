@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regrasp.catalog.recorded import SAME_S, SCORES, during
+from regrasp.catalog.recorded import SAME_S, during
 from regrasp.formats.control import Stretch
 from regrasp.model.episode import TASK_STREAM
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.recovery import columns
 from regrasp.store import annotations
-from regrasp.store.annotations import Label
+from regrasp.store.annotations import ADVANTAGES, SCORES, Label
 from regrasp.store.store import Snapshot
 
-ADVANTAGES = "advantages"
 VALUE, ADVANTAGE, POSITIVE = "value", "advantage", "advantage_positive"
 PROGRESS_COLUMN = "complementary_info.progress"
 FORMS, TAG_DROPOUT = ("columns", "tags"), 0.3
