@@ -162,12 +162,12 @@ def _on_grid(
                 numbers = numbers.astype(np.result_type(numbers.dtype, np.float32))
                 numbers[is_unknown] = np.nan
             streams[name] = Signal(replace(stream.spec, dtype=numbers.dtype.name), steady_ns, Clock.SYNTHETIC, numbers)
-    facts = {
+    constants = {
         name: plain_json(stream.values[0] if isinstance(stream, Signal) else stream.values[0].as_py())
         for name, stream in single.items()
         if not isinstance(stream, Camera)
     }
-    manifest = replace(episode.manifest, attributes={**facts, **episode.manifest.attributes})
+    manifest = replace(episode.manifest, attributes={**constants, **episode.manifest.attributes})
     plan = Resampling(
         rows=np.arange(len(grid_ns)),
         samples=samples,

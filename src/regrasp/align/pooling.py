@@ -17,7 +17,7 @@ from regrasp.align.naming import ACTION, STATE, Groups
 from regrasp.align.options import refuse_partial_conversions
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ, Recipe
 from regrasp.align.rules import is_mode_stated
-from regrasp.align.shaping import Shaping, is_same_rate
+from regrasp.align.transform import EpisodeTransform, is_same_rate
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import TASK_STREAM, Episode, Manifest
 from regrasp.model.errors import ConventionError, RegraspError, UnwritableEpisodeError
@@ -33,9 +33,9 @@ _DEPTH_CODING = ("video.depth_min", "video.depth_max", "video.shift", "video.use
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
-    """`shapings` is keyed by dataset name. `rate_hz` is `None` for formats that keep each stream's rate."""
+    """`transforms` is keyed by dataset name. `rate_hz` is `None` for formats that keep each stream's rate."""
 
-    shapings: Mapping[str, Shaping]
+    transforms: Mapping[str, EpisodeTransform]
     specs: Specs
     rate_hz: float | None
     embodiment: str | None
@@ -49,28 +49,28 @@ def plan_own_rates(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
         raise RegraspError(
             "This format keeps each stream's rate and size. Leave out --fps, --size, --pad and --max-gap."
         )
-    shapings = _shapings(datasets, recipe, is_for_training=False)
-    specs = [_specs(dataset, shapings[dataset.name]) for dataset in datasets]
-    _refuse_idle_options(datasets, specs, shapings, recipe)
-    return Pooling(shapings, {}, None, None, ())
+    transforms = _transforms(datasets, recipe, is_for_training=False)
+    specs = [_specs(dataset, transforms[dataset.name]) for dataset in datasets]
+    _refuse_idle_options(datasets, specs, transforms, recipe)
+    return Pooling(transforms, {}, None, None, ())
 
 
 def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
     """Later datasets take the first one's size of pictures, and conventions, units and order from their own robot's."""
     _refuse_assumed_rates(datasets)
-    shapings, notes = _shapings(datasets, recipe, is_for_training=True), []
-    notes += _naming_notes(datasets, shapings)
-    specs = [_specs(dataset, shapings[dataset.name]) for dataset in datasets]
-    _refuse_idle_options(datasets, specs, shapings, recipe)
+    transforms, notes = _transforms(datasets, recipe, is_for_training=True), []
+    notes += _naming_notes(datasets, transforms)
+    specs = [_specs(dataset, transforms[dataset.name]) for dataset in datasets]
+    _refuse_idle_options(datasets, specs, transforms, recipe)
     poses = [own[name] for own in specs for name in _mains(own) if own[name].convention.get("position_at")]
     placements = {tuple(pose.convention.get("to_shared", ())) for pose in poses}
     if len(datasets) > 1 and len(placements) > 1 and all(placements):
         return plan_pooling(datasets, replace(recipe, frame=SHARED_FRAME))
     models = _Models()
     for number, dataset in enumerate(datasets):
-        shaping = _with_lone_camera_matched(shapings[dataset.name], specs[number], specs[0], dataset, notes)
-        shapings[dataset.name] = replace(shaping, like=models.for_streams(specs[number], dataset.embodiment))
-        specs[number] = _specs(dataset, shapings[dataset.name])
+        transform = _with_lone_camera_matched(transforms[dataset.name], specs[number], specs[0], dataset, notes)
+        transforms[dataset.name] = replace(transform, like=models.for_streams(specs[number], dataset.embodiment))
+        specs[number] = _specs(dataset, transforms[dataset.name])
         models.add(specs[number], dataset.embodiment)
     rate_hz = _rate(datasets, recipe)
     mains = list(dict.fromkeys(name for own in specs for name in _mains(own)))
@@ -92,19 +92,19 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
     optional = {
         name
         for dataset in datasets
-        for name, members in shapings[dataset.name].groups.items()
+        for name, members in transforms[dataset.name].groups.items()
         if members[0] in dataset.optional_streams
     }
     masked = frozenset(name for name in cameras if name in optional or any(name not in own for own in specs))
-    _refuse_unlike_scales(datasets, specs, shapings, [name for name in mains if name not in widths])
+    _refuse_unlike_scales(datasets, specs, transforms, [name for name in mains if name not in widths])
     for dataset, own in zip(datasets, specs, strict=True):
-        shaping = replace(shapings[dataset.name], dropped=dropped, widths=widths, masked_cameras=masked)
+        transform = replace(transforms[dataset.name], dropped=dropped, widths=widths, masked_cameras=masked)
         images = (name for name, spec in cameras.items() if name in own and spec.dtype == "image")
         units = {name: unit for name in images if (unit := _depth_unit(cameras[name])) != _depth_unit(own[name])}
         notes += [f"{name} of {source_title(dataset)} is written in {unit}." for name, unit in units.items()]
-        shaping = replace(shaping, depth_units=units)
-        shapings[dataset.name] = _with_deltas(shaping, dataset, rate_hz)
-    final = [_specs(dataset, shapings[dataset.name]) for dataset in datasets]
+        transform = replace(transform, depth_units=units)
+        transforms[dataset.name] = _with_deltas(transform, dataset, rate_hz)
+    final = [_specs(dataset, transforms[dataset.name]) for dataset in datasets]
     merged = {name: next(own[name] for own in final if name in own) for own in final for name in own} | cameras
     if dropped:
         notes.append(f"Not in the copy, because the sources do not agree on them: {some_of(sorted(dropped), 8)}.")
@@ -117,7 +117,7 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
         others = [n for n, spec in merged.items() if spec.role is Role.ACTION and n != ACTION and spec.is_numeric]
         notes += [f"--actions converts {ACTION}; these are as recorded: {some_of(others)}."] * bool(others)
     notes += _doubts(specs, [name for name in mains if name not in widths])
-    return Pooling(shapings, merged, rate_hz, embodiments.pop() if len(embodiments) == 1 else None, notes)
+    return Pooling(transforms, merged, rate_hz, embodiments.pop() if len(embodiments) == 1 else None, notes)
 
 
 class _Models:
@@ -149,8 +149,8 @@ def source_title(dataset: Dataset) -> str:
     return dataset.name or PurePath(dataset.location.replace("\\", "/")).name
 
 
-def _shapings(datasets: Sequence[Dataset], recipe: Recipe, *, is_for_training: bool) -> dict[str, Shaping]:
-    shapings, unused = {}, set(recipe.rename)
+def _transforms(datasets: Sequence[Dataset], recipe: Recipe, *, is_for_training: bool) -> dict[str, EpisodeTransform]:
+    transforms, unused = {}, set(recipe.rename)
     for dataset in datasets:
         is_renamed = is_for_training and not dataset.format.startswith("LeRobot")
         groups: Groups = {}
@@ -166,14 +166,14 @@ def _shapings(datasets: Sequence[Dataset], recipe: Recipe, *, is_for_training: b
                 )
             groups[new], unused = members, unused - {old}
         tags = {"source": source_title(dataset), "embodiment": dataset.embodiment} if len(datasets) > 1 else {}
-        shapings[dataset.name] = Shaping(recipe, groups, is_renamed, tags=tags)
+        transforms[dataset.name] = EpisodeTransform(recipe, groups, is_renamed, tags=tags)
     if unused:
-        known = [name for shaping in shapings.values() for name in shaping.groups]
+        known = [name for transform in transforms.values() for name in transform.groups]
         raise RegraspError(f"--rename {min(unused)}: no stream has that name. {suggestion(min(unused), known)}")
-    return shapings
+    return transforms
 
 
-def _specs(dataset: Dataset, shaping: Shaping) -> Specs:
+def _specs(dataset: Dataset, transform: EpisodeTransform) -> Specs:
     none = np.zeros(0, np.int64)
     streams: dict[str, Stream] = {}
     for name, spec in dataset.streams.items():
@@ -184,23 +184,23 @@ def _specs(dataset: Dataset, shaping: Shaping) -> Specs:
         else:
             streams[name] = Records(spec, none, Clock.SYNTHETIC, pa.array([], pa.string()))
     try:
-        return shaping.specs_of(Episode(Manifest("", dataset.rate_hz), streams))
+        return transform.specs_of(Episode(Manifest("", dataset.rate_hz), streams))
     except ConventionError as error:
         raise RegraspError(f"{dataset.location}: {error}") from error
     except UnwritableEpisodeError as error:
-        wanted = shaping.recipe.features[0] if shaping.recipe.features else ""
+        wanted = transform.recipe.features[0] if transform.recipe.features else ""
         raise RegraspError(
-            f"{dataset.location}: --features {wanted} keeps no stream. {suggestion(wanted, shaping.groups)}"
+            f"{dataset.location}: --features {wanted} keeps no stream. {suggestion(wanted, transform.groups)}"
         ) from error
 
 
-def _with_deltas(shaping: Shaping, dataset: Dataset, rate_hz: float) -> Shaping:
+def _with_deltas(transform: EpisodeTransform, dataset: Dataset, rate_hz: float) -> EpisodeTransform:
     """Reads episodes only if the rate changes and nothing says what an action holds."""
     actions = (spec for spec in dataset.streams.values() if spec.role is Role.ACTION and spec.is_numeric)
     if is_same_rate(rate_hz, dataset.rate_hz) or all(map(is_mode_stated, actions)):
-        return shaping
+        return transform
     try:
-        return shaping.with_deltas_of(_samples(dataset), rate_hz)
+        return transform.with_deltas_of(_samples(dataset), rate_hz)
     except ConventionError as error:
         raise RegraspError(f"{dataset.location}: {error}") from error
 
@@ -214,7 +214,10 @@ def _samples(dataset: Dataset) -> list[Episode]:
 
 
 def _refuse_unlike_scales(
-    datasets: Sequence[Dataset], specs: Sequence[Specs], shapings: Mapping[str, Shaping], mains: Sequence[str]
+    datasets: Sequence[Dataset],
+    specs: Sequence[Specs],
+    transforms: Mapping[str, EpisodeTransform],
+    mains: Sequence[str],
 ) -> None:
     """Where units are not declared, only the values can show degrees beside radians, or steps beside targets."""
     doubted = [name for name in mains if len(datasets) > 1 and not all(any(own[name].channel_units) for own in specs)]
@@ -223,7 +226,7 @@ def _refuse_unlike_scales(
         shaped = []
         for episode in _samples(dataset):
             with suppress(RegraspError):
-                shaped.append(shapings[dataset.name].at_own_rates(episode).streams)
+                shaped.append(transforms[dataset.name].at_own_rates(episode).streams)
         for name in doubted:
             signals = (s for streams in shaped if isinstance(s := streams.get(name), Signal) and len(s))
             if not (held := [s.matrix for s in signals if s.spec.width == specs[0][name].width]):
@@ -249,13 +252,13 @@ def _refuse_assumed_rates(datasets: Sequence[Dataset]) -> None:
 
 
 def _refuse_idle_options(
-    datasets: Sequence[Dataset], specs: Sequence[Specs], shapings: Mapping[str, Shaping], recipe: Recipe
+    datasets: Sequence[Dataset], specs: Sequence[Specs], transforms: Mapping[str, EpisodeTransform], recipe: Recipe
 ) -> None:
     """An option that changed nothing would leave the user believing that it had."""
     for pattern in recipe.features:
-        alone = Shaping(Recipe(features=(pattern,)))
+        alone = EpisodeTransform(Recipe(features=(pattern,)))
         if not any(alone.keeps(name) for own in specs for name in own if name != TASK_STREAM or pattern == TASK_STREAM):
-            known = [name for shaping in shapings.values() for name in shaping.groups]
+            known = [name for transform in transforms.values() for name in transform.groups]
             raise RegraspError(f"--features {pattern}: no stream has that name. {suggestion(pattern, known)}")
     if recipe.size and not any(spec.is_camera for own in specs for spec in own.values()):
         raise RegraspError(
@@ -265,12 +268,12 @@ def _refuse_idle_options(
         refuse_partial_conversions(dataset.location, own, recipe)
 
 
-def _naming_notes(datasets: Sequence[Dataset], shapings: Mapping[str, Shaping]) -> list[str]:
+def _naming_notes(datasets: Sequence[Dataset], transforms: Mapping[str, EpisodeTransform]) -> list[str]:
     chosen = {
         f"{name} is {' + '.join(members)}": None
         for dataset in datasets
-        for name, members in shapings[dataset.name].groups.items()
-        if name in (STATE, ACTION) and naming.whole_name(members[0]) != name and shapings[dataset.name].keeps(name)
+        for name, members in transforms[dataset.name].groups.items()
+        if name in (STATE, ACTION) and naming.whole_name(members[0]) != name and transforms[dataset.name].keeps(name)
     }
     return [f"In the copy, {'; '.join(chosen)}. A rig chooses otherwise."] if chosen else []
 
@@ -286,13 +289,15 @@ def _mains(specs: Specs) -> list[str]:
 
 
 def _with_lone_camera_matched(
-    shaping: Shaping, own: Specs, first: Specs, dataset: Dataset, notes: list[str]
-) -> Shaping:
+    transform: EpisodeTransform, own: Specs, first: Specs, dataset: Dataset, notes: list[str]
+) -> EpisodeTransform:
     mine, theirs = ([name for name, spec in specs.items() if spec.role is Role.CAMERA] for specs in (own, first))
-    if len(mine) != 1 or len(theirs) != 1 or mine == theirs or theirs[0] in shaping.groups:
-        return shaping
+    if len(mine) != 1 or len(theirs) != 1 or mine == theirs or theirs[0] in transform.groups:
+        return transform
     notes.append(f"Each source has one camera, so {mine[0]} of {source_title(dataset)} is written as {theirs[0]}.")
-    return replace(shaping, groups={theirs[0] if name == mine[0] else name: m for name, m in shaping.groups.items()})
+    return replace(
+        transform, groups={theirs[0] if name == mine[0] else name: m for name, m in transform.groups.items()}
+    )
 
 
 def _rate(datasets: Sequence[Dataset], recipe: Recipe) -> float:

@@ -11,9 +11,9 @@ from regrasp.catalog.licenses import read_terms
 from regrasp.exports.privacy import Redactor
 from regrasp.files.damage import read_whole
 from regrasp.formats.credit import LICENSES, is_credit
+from regrasp.formats.documents import as_text, read_object
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.card import license_front
-from regrasp.formats.lerobot.documents import as_text, read_object
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError
 from regrasp.store.store import Store

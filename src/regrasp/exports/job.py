@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from regrasp.align.pooling import Pooling
-from regrasp.align.shaping import Shaping
+from regrasp.align.transform import EpisodeTransform
 from regrasp.catalog.carried import with_fields, with_spans_from
 from regrasp.exports.pieces import Piece
 from regrasp.formats.lerobot import layout
@@ -49,10 +49,10 @@ class Job:
 
 def job_for(entry: Entry, piece: Piece | None, dataset: Dataset, pooling: Pooling, *, is_forced: bool) -> Job:
     """Label, repair, clip, resample, add columns. `is_forced` keeps an episode that is cut to match a short video."""
-    shaping = pooling.shapings[entry.dataset]
-    if shaping.tags:
+    transform = pooling.transforms[entry.dataset]
+    if transform.tags:
         own = {"source_index": entry.ref.source_index, "license": entry.license or dataset.license}
-        shaping = replace(shaping, tags={**shaping.tags, **own})
+        transform = replace(transform, tags={**transform.tags, **own})
     steps: list[Step] = [partial(corrected, corrections=entry.corrections), partial(with_fields, fields=entry.labels)]
     if entry.repairs:
         steps.append(partial(_cut, partial(mend, repairs=entry.repairs)))
@@ -61,9 +61,9 @@ def job_for(entry: Entry, piece: Piece | None, dataset: Dataset, pooling: Poolin
     if not dataset.rate_is_assumed:  # Only now, as repairs and clips are timed on the clock that it is read with.
         steps.append(partial(at_rate, rate_hz=dataset.rate_hz))
     if pooling.rate_hz is None:
-        steps.append(shaping.at_own_rates)
+        steps.append(transform.at_own_rates)
     else:
-        steps.append(partial(_resample, shaping=shaping, rate_hz=pooling.rate_hz, is_forced=is_forced))
+        steps.append(partial(_resample, transform=transform, rate_hz=pooling.rate_hz, is_forced=is_forced))
         steps += [piece.add_columns] if piece else []
     return Job(entry, piece, steps)
 
@@ -74,19 +74,19 @@ def _cut(step: Step, episode: Episode) -> Episode:
     return with_spans_from(cut, (cut.manifest.start_ns - episode.manifest.start_ns) / NS_PER_S)
 
 
-def _resample(episode: Episode, shaping: Shaping, rate_hz: float, is_forced: bool) -> Episode:
-    rows, steady = len(episode.lead), shaping.at_rate(episode, rate_hz, is_forced=is_forced)
+def _resample(episode: Episode, transform: EpisodeTransform, rate_hz: float, is_forced: bool) -> Episode:
+    rows, steady = len(episode.lead), transform.at_rate(episode, rate_hz, is_forced=is_forced)
     if steady.grid.cut_rows > max(_MOST_CUT_SHARE * rows, 2) and not is_forced:
         raise UnwritableEpisodeError(
             f"its video covers only {rows - steady.grid.cut_rows:,} of its {rows:,} rows; "
             "trim it to that part, or write that part with `convert --include`"
         )
     has_video = any(
-        c.spec.dtype == "video" or (shaping.renames_others and c.spec.shape[-1] == 3) for c in steady.cameras
+        c.spec.dtype == "video" or (transform.renames_others and c.spec.shape[-1] == 3) for c in steady.cameras
     )
     if has_video and (duration_s := len(steady.grid) / rate_hz) >= layout.MAX_VIDEO_S:
         raise UnwritableEpisodeError(
             f"it lasts {duration_s:,.0f} s, and LeRobot cannot find frames past {layout.MAX_VIDEO_S:,} s; "
             "cut it into shorter episodes with --cut"
         )
-    return with_depth_units(steady, shaping.depth_units)
+    return with_depth_units(steady, transform.depth_units)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from regrasp.align.shaping import Shaping
+from regrasp.align.transform import EpisodeTransform
 from regrasp.formats.credit import is_credit
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.card import PROVENANCE, TRACKIO_OFF
@@ -19,16 +19,18 @@ _WRITTEN_ANEW = (
 _EPISODE_TABLE = re.compile(r"meta/episodes/.+\.parquet")
 
 
-def leftover_notes(datasets: Sequence[Dataset], shapings: Mapping[str, Shaping], *, is_lerobot: bool) -> Iterator[str]:
+def leftover_notes(
+    datasets: Sequence[Dataset], transforms: Mapping[str, EpisodeTransform], *, is_lerobot: bool
+) -> Iterator[str]:
     files = {path for dataset in datasets for path in (*dataset.other_files, *_side_files(dataset, is_lerobot))}
     if files:
         yield f"Files that are not in the copy: {some_of(_by_folder(files), _MOST_NAMED)}."
     columns = {
         member
-        for shaping in shapings.values()
-        for name, members in shaping.groups.items()
+        for transform in transforms.values()
+        for name, members in transform.groups.items()
         for member in members
-        if not shaping.keeps(name) and name not in shaping.dropped
+        if not transform.keeps(name) and name not in transform.dropped
     }
     if columns:
         yield f"Not in the copy, because --features leaves them out: {some_of(sorted(columns), _MOST_NAMED)}."

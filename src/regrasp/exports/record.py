@@ -10,8 +10,8 @@ from regrasp.align.rules import EFFECTS
 from regrasp.catalog.repairs import Repairs
 from regrasp.exports.privacy import Redactor
 from regrasp.exports.result import ConvertResult, Written
+from regrasp.formats.documents import as_object, read_object
 from regrasp.formats.lerobot.card import PROVENANCE
-from regrasp.formats.lerobot.documents import as_object, read_object
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
 from regrasp.formats.lerobot.write_metadata import write_json
 from regrasp.model.dataset import Dataset

@@ -50,7 +50,7 @@ def common_target(
     cameras = [name for name, spec in specs.items() if spec.is_camera and any(name in own for own in held)]
     writable, used = [], set()
     for job, kind in surveys:
-        masked = pooling.shapings[job.entry.dataset].masked_cameras
+        masked = pooling.transforms[job.entry.dataset].masked_cameras
         if lacking := [name for name in cameras if name not in held[kind] and name not in masked]:
             unwritable.append(Unwritable(job.entry, f"{lacking[0]} has no more than one frame"))
         else:

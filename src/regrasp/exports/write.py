@@ -55,7 +55,7 @@ def write_copy(plan: Plan, jobs: Sequence[Job], folder: Path, location: str, poo
         copy.notes.extend(
             carry_scores(plan.datasets, copy.jobs, copy.written, folder, repo_id(location), redactor, pool)
         )
-    copy.notes.extend(leftover_notes(plan.datasets, plan.pooling.shapings, is_lerobot=target is not None))
+    copy.notes.extend(leftover_notes(plan.datasets, plan.pooling.transforms, is_lerobot=target is not None))
     sources = {job.entry.dataset for job in copy.jobs}
     terms = defined_credit({job.entry.license for job in copy.jobs}, plan.source.store)
     carry_credit([dataset for dataset in plan.datasets if dataset.name in sources], terms, folder, redactor)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from regrasp.formats.documents import read_license
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.documents import read_license
 from regrasp.model.dataset import Dataset
 from regrasp.model.files import File, Folder
 

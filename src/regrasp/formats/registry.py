@@ -8,8 +8,8 @@ from functools import partial
 from typing import Protocol
 
 from regrasp.formats.credit import credit_in, nearest_first, with_credit
+from regrasp.formats.documents import as_text, read_object
 from regrasp.formats.extras import import_format
-from regrasp.formats.lerobot.documents import as_text, read_object
 from regrasp.formats.lerobot.reader import LeRobotReader
 from regrasp.formats.recordings import Contents, Recording, find_recordings, open_recordings
 from regrasp.formats.roles import natural_key

@@ -10,7 +10,7 @@ import numpy as np
 
 from regrasp.align.channels import joined, taken
 from regrasp.align.naming import ACTION, IMAGES, STATE, main_streams
-from regrasp.align.shaping import JOINED_ORDER
+from regrasp.align.transform import JOINED_ORDER
 from regrasp.model.convention import valid_convention
 from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.errors import RigError

@@ -10,7 +10,7 @@ import numpy as np
 
 from regrasp.align.cutting import Span, cut
 from regrasp.align.recipe import refuse_absurd_rate
-from regrasp.align.shaping import is_same_rate
+from regrasp.align.transform import is_same_rate
 from regrasp.formats.collecting import Conformed, describe
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import TASK_STREAM, Episode

@@ -23,7 +23,7 @@ from regrasp.formats.bags.decoding import UndecodableError, decoder_for
 from regrasp.formats.bags.native import refuse_newer, sharing_times
 from regrasp.formats.bags.streams import streams_of
 from regrasp.formats.bags.topics import TopicCollector
-from regrasp.formats.lerobot.documents import from_known_keys
+from regrasp.formats.documents import from_known_keys
 from regrasp.formats.recordings import cut_off
 from regrasp.model.episode import Episode, Manifest, Regime
 from regrasp.model.errors import DamagedFileError

@@ -11,8 +11,8 @@ import numpy as np
 
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
 from regrasp.formats.arrays import ASSUMED_RATE_HZ, ArrayOrFrames, build_episode, is_camera_name, task_among
+from regrasp.formats.documents import as_float, as_object, as_text
 from regrasp.formats.hdf5.tree import DOCUMENTS, MOST_TEXT
-from regrasp.formats.lerobot.documents import as_float, as_object, as_text
 from regrasp.model.convention import Convention
 from regrasp.model.episode import Episode
 from regrasp.model.finding import Finding, Severity

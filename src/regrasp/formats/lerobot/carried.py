@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from regrasp.files.damage import read_whole
+from regrasp.formats.documents import MAX_DOCUMENT_BYTES, as_object
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.documents import MAX_DOCUMENT_BYTES, as_object
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from regrasp.formats.lerobot.documents import as_int, as_object, as_text
+from regrasp.formats.documents import as_int, as_object, as_text
 
 _DESCRIBED = ("dtype", "shape", "names", "fps", "units", "frame", "convention")
 

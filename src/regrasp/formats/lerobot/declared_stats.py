@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from regrasp.formats.lerobot.documents import as_object
+from regrasp.formats.documents import as_object
 from regrasp.formats.statistics import Stats
 
 

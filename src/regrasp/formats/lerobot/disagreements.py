@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate
 
+from regrasp.formats.documents import as_float, as_int
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.documents import as_float, as_int
 from regrasp.formats.lerobot.episode import Schema
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.lerobot.tables import DataTables

@@ -14,8 +14,8 @@ from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import FETCH_REMEDY, damaged, read_whole
 from regrasp.formats.columns import plain_array, to_numbers
 from regrasp.formats.control import with_regime
+from regrasp.formats.documents import as_text
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.documents import as_text
 from regrasp.formats.lerobot.features import MAX_IMAGE_BYTES, gather, image_bytes
 from regrasp.formats.lerobot.tables import Rows
 from regrasp.formats.lerobot.videos import VideoPlace

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from regrasp.files.damage import read_whole
 from regrasp.formats.columns import is_text, plain_array, to_numbers
+from regrasp.formats.documents import as_float, as_int, as_object
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.declarations import DeclaredFeature
-from regrasp.formats.lerobot.documents import as_float, as_int, as_object
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.lerobot.videos import VideoPlace
 from regrasp.model.channels import role_of, words

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from regrasp.formats.columns import is_text
+from regrasp.formats.documents import RESTORE, as_int, as_object, as_text, read_lines, read_object
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.declarations import UNDECLARED, UNLISTED, DeclaredFeature, ListedEpisode
 from regrasp.formats.lerobot.declared_stats import pool_episode_stats
-from regrasp.formats.lerobot.documents import RESTORE, as_int, as_object, as_text, read_lines, read_object
 from regrasp.formats.parquet import open_parquet, read_table
 from regrasp.formats.roles import natural_key
 from regrasp.formats.statistics import Stats

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from regrasp.files.local import LocalFile
 from regrasp.formats.columns import from_numbers, is_text
-from regrasp.formats.lerobot.documents import as_float
+from regrasp.formats.documents import as_float
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
 from regrasp.formats.statistics import PixelCounts
 from regrasp.model.episode import TASK_STREAM, Episode

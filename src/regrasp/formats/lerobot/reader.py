@@ -12,9 +12,9 @@ import pyarrow as pa
 from regrasp.align.clocks import TICKS_PER_SECOND, guess_unit, typical_step
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
 from regrasp.formats.columns import to_numbers
+from regrasp.formats.documents import as_float, as_text
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.disagreements import LISTED_TASKS, report_disagreements
-from regrasp.formats.lerobot.documents import as_float, as_text
 from regrasp.formats.lerobot.episode import TASK_SPEC, LeRobotEpisode, Schema
 from regrasp.formats.lerobot.features import (
     describe_column,

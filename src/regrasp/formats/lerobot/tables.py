@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from regrasp.files.damage import LFS_REMEDY, damaged, is_lfs_pointer
 from regrasp.formats.columns import from_numbers, is_list, to_numbers
+from regrasp.formats.documents import as_int
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.documents import as_int
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.parquet import lacks_footer, open_parquet, read_rows
 from regrasp.formats.parquet_recovery import recover

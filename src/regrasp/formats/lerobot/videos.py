@@ -9,8 +9,8 @@ from itertools import accumulate
 import numpy as np
 
 from regrasp.files.damage import LFS_REMEDY, is_lfs_pointer
+from regrasp.formats.documents import as_float
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.documents import as_float
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.lerobot.tables import DataTables
 from regrasp.formats.roles import natural_key

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from regrasp.formats.documents import as_object
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.documents import as_object
 from regrasp.formats.lerobot.features import MODALITY_STREAMS
 from regrasp.formats.lerobot.target import Target
 from regrasp.formats.statistics import Stats

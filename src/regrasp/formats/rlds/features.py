@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from regrasp.formats.arrays import MAX_ARRAY_BYTES
-from regrasp.formats.lerobot.documents import as_int, as_object, as_text
+from regrasp.formats.documents import as_int, as_object, as_text
 from regrasp.model.channels import vocabulary
 from regrasp.video.stills import image_format, plain_image
 

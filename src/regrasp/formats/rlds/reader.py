@@ -12,7 +12,7 @@ import pyarrow as pa
 from regrasp.files.damage import damaged
 from regrasp.formats.arrays import build_episode, unread_fields
 from regrasp.formats.collecting import build_dataset
-from regrasp.formats.lerobot.documents import as_int, as_object, as_text, read_object
+from regrasp.formats.documents import as_int, as_object, as_text, read_object
 from regrasp.formats.rlds.features import Feature, as_instructions, declared_features, restore, restore_ragged
 from regrasp.formats.rlds.records import list_records, read_example
 from regrasp.formats.roles import natural_key

@@ -17,7 +17,7 @@ from regrasp.formats.arrays import (
     refuse_oversized,
     unread_fields,
 )
-from regrasp.formats.lerobot.documents import as_float, as_object
+from regrasp.formats.documents import as_float, as_object
 from regrasp.formats.recordings import Contents
 from regrasp.formats.roles import episode_groups, numbers_for
 from regrasp.formats.zarr.arrays import Array, ZipMember, describe_array, open_archive, read_document

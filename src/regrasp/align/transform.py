@@ -27,16 +27,18 @@ _ENDS = {"open-high": (0.0, 1.0), "closed-high": (1.0, 0.0)}
 
 
 @dataclass(frozen=True, eq=False)
-class Shaping:
-    """Attributes:
-    groups: The copy's name for each stream, or for several that are joined.
-    renames_others: Whether streams that are not in `groups` get LeRobot's kind of name too.
-    like: For each stream, the one of the first dataset whose convention, units and order it takes.
-    widths: The streams that are padded with zeros and get a mask, and their padded widths.
-    masked_cameras: The cameras that an episode may lack.
-    tags: Per-episode fields, unless the episode has its own.
-    deltas: The channels of undescribed actions that were found to be deltas, for the dataset as a whole.
-    depth_units: The depth images that must be converted, and their unit in the copy.
+class EpisodeTransform:
+    """Turns one dataset's episodes into the copy's: renames, converts, resamples and pads their streams.
+
+    Attributes:
+        groups: The copy's name for each stream, or for several that are joined.
+        renames_others: Whether streams that are not in `groups` get LeRobot's kind of name too.
+        like: For each stream, the one of the first dataset whose convention, units and order it takes.
+        widths: The streams that are padded with zeros and get a mask, and their padded widths.
+        masked_cameras: The cameras that an episode may lack.
+        tags: Per-episode fields, unless the episode has its own.
+        deltas: The channels of undescribed actions that were found to be deltas, for the dataset as a whole.
+        depth_units: The depth images that must be converted, and their unit in the copy.
     """
 
     recipe: Recipe = field(default_factory=Recipe)
@@ -72,7 +74,7 @@ class Shaping:
             rules[whole_name(name)] = tuple(dict.fromkeys((*rules.get(whole_name(name), ()), *plan.rules[name])))
         return replace(self._finished(episode, rate_hz, len(plan)), resampling=replace(plan, rules=rules))
 
-    def with_deltas_of(self, samples: Sequence[Episode], rate_hz: float) -> "Shaping":
+    def with_deltas_of(self, samples: Sequence[Episode], rate_hz: float) -> "EpisodeTransform":
         """Settled from a few episodes, so that all of a dataset's follow one rule. Raises `ConventionError`."""
         named = [self._named(episode) for episode in samples]
         actions = {action.spec.name: action for episode in reversed(named) for action in episode.signals(Role.ACTION)}
