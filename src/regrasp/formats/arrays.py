@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -220,7 +220,7 @@ class _Timeline:
 
     def __init__(self, columns: Mapping[str, Column], rows: int, rate_hz: float | None, assumed_hz: float) -> None:
         self._rows = rows
-        self._clocks = {name: column.reshape(-1) for name, column in columns.items() if _is_times(name, column)}
+        self._clocks = {name: column.reshape(-1) for name, column in columns.items() if _is_times(column, name)}
         self.findings: list[Finding] = []
         own = [name for name, column in self._clocks.items() if len(column) == rows]
         self.name = min(own, key=lambda name: (len(words(name)), natural_key(name)), default=None)
@@ -312,7 +312,7 @@ def is_camera_name(name: str) -> bool:
     return not {"image", "images", "img", "rgb", "depth"}.isdisjoint(words(name))
 
 
-def _is_times(name: str, column: Column) -> bool:
+def _is_times(column: Column, name: str) -> TypeGuard[NDArray[Any]]:
     if not isinstance(column, np.ndarray) or column.dtype.kind == "b" or not column.ndim or column.size != len(column):
         return False
     named = words(name)
@@ -333,7 +333,7 @@ def _stream(name: str, column: Column, times_ns: NDArray[np.int64], clock: Clock
         shape = picture_shape(column) or (0, 0, 3)
         return Camera(StreamSpec(name, camera_role(name, shape), "image", shape), times_ns, clock, column)
     values = column[:, None] if column.ndim == 1 else column
-    role = Role.LABEL if _is_times(name, column) else guess_role(name)
+    role = Role.LABEL if _is_times(column, name) else guess_role(name)
     spec = StreamSpec(name, role, values.dtype.name, values.shape[1:], convention=convention)
     return Signal(spec, times_ns, clock, values)
 
