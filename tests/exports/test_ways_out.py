@@ -11,6 +11,7 @@ from support import all_rows, column, edit_info, episode_rows, read_json
 import regrasp
 from regrasp import RegraspError
 from regrasp.sim.arm_dataset import FRONT, STATE, record, write_dataset
+from regrasp.workflows.purge import purge_episodes
 
 V3 = {"to": "lerobot-v3", "workers": 1}
 REJECTED, TRIMMED, FAILED, PLAY, HELD_OUT = 1, 2, 3, 4, (6, 7)
@@ -289,3 +290,78 @@ def test_a_short_video_is_guarded_in_a_release_too(short, tmp_path, run):
     for way in (lambda: regrasp.export("v1", tmp_path / "out", **V3), lambda: loaded_states(release="v1")):
         with pytest.raises(RegraspError, match="video covers only 10 of its 32 rows"):
             way()
+
+
+def test_by_default_the_lead_up_to_a_takeover_is_cut_out(reviewed, recordings, tmp_path, run):
+    assert run("label", "add", "takeover_reason=stalled", "--span", "3:3.5", "-e", 0).status == 0
+    regrasp.create_release("v1", where="source_index = 0", split="none", workers=1)
+
+    done = regrasp.export("v1", tmp_path / "out", **V3)
+
+    expected = np.delete(recordings[0].signals[STATE], slice(20, 60), axis=0)
+    np.testing.assert_array_equal(written_states(tmp_path / "out"), expected)
+    np.testing.assert_array_equal(loaded_states(release="v1"), expected)
+    assert done.train_command
+
+
+def test_a_copys_labels_count_beside_a_store_that_has_its_episodes_without_them(
+    reviewed, recordings, tmp_path, monkeypatch
+):
+    regrasp.convert(reviewed, tmp_path / "copy", **V3)
+    monkeypatch.setenv("REGRASP_STORE", str(other := tmp_path / "other"))
+    regrasp.ingest(reviewed, workers=1)
+
+    np.testing.assert_array_equal(loaded_states(tmp_path / "copy"), states_to_imitate(recordings))
+    regrasp.ingest(tmp_path / "copy", workers=1)
+    np.testing.assert_array_equal(loaded_states(other), states_to_imitate(recordings))
+
+
+def test_a_folders_copy_of_a_test_episode_is_not_trained_on(recordings, tmp_path):
+    clip = replace(
+        recordings[3],
+        times_s=recordings[3].times_s[:60],
+        signals={name: values[10:70] for name, values in recordings[3].signals.items()},
+    )
+    folder = write_dataset(tmp_path / "leaky", [recordings[0], clip, recordings[2], recordings[3]])
+    edit_info(folder, splits={"train": "0:3", "test": "3:4"})
+
+    copy = regrasp.convert(folder, tmp_path / "copy", **V3)
+
+    assert [copy.written[number].source_index for number in trained_on(copy.train_command)] == [0, 2]
+
+
+def test_a_folders_copy_has_its_stores_licence_and_credit_and_lacks_what_was_purged(folder, tmp_path):
+    regrasp.ingest(folder, link=True, license="CC-BY-NC-4.0", context={"attribution": "Acme Lab"}, workers=1)
+    purge_episodes("consent", episodes=[3])
+
+    copy = regrasp.convert(folder, tmp_path / "copy", **V3)
+
+    card = (tmp_path / "copy/README.md").read_text("utf-8")
+    assert 'license: "cc-by-nc-4.0"' in card and "Acme Lab" in card
+    assert [(left.source_index, left.cause) for left in copy.left_out] == [(3, "purged")]
+
+
+def test_a_card_names_no_host_that_an_episode_in_a_store_names(recordings, store, tmp_path):
+    folder = write_dataset(tmp_path / "named", recordings[:2], version="v2.1")
+    listing = folder / "meta/episodes.jsonl"
+    listing.write_text(listing.read_text().replace('"length"', '"hostname": "labbox7", "length"'))
+    (folder / "README.md").write_text("Run on labbox7.")
+    regrasp.ingest(folder, workers=1)
+
+    regrasp.convert(store, tmp_path / "copy", **V3)
+
+    card = (tmp_path / "copy/README.md").read_text("utf-8")
+    assert "Run on" in card and "labbox7" not in card
+
+
+def test_a_release_from_before_a_split_says_so_and_its_command_skips_the_test_part(folder, tmp_path, run):
+    regrasp.ingest(folder, workers=1)
+    regrasp.create_release("v1", where="source_index < 3", waive_review="a test", workers=1)
+    (tmp_path / "parts.csv").write_text("episode,part\n0,train\n1,test\n2,train\n")
+    run("split", "import", "main", tmp_path / "parts.csv")
+    run("label", "add", "trim=true", "--span", "1:2", "-e", 0)
+
+    done = regrasp.export("v1", tmp_path / "out", **V3)
+
+    assert trained_on(done.train_command) == [0, 2]
+    assert sum("holds out" in note or "lacks the trim" in note for note in done.notes) == 2

@@ -1,14 +1,14 @@
 """Labels as the per-episode fields in which a copy carries them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from regrasp.model.episode import Episode
+from regrasp.model.episode import Episode, Regime
 from regrasp.model.finding import Verdict
-from regrasp.store.annotations import REVIEW, TRIM, Label, Labels, Provenance, merged, read_set, write_version
+from regrasp.store.annotations import REVIEW, TRIM, Label, read_set
 from regrasp.store.context import as_text
-from regrasp.store.store import Change
+from regrasp.store.store import Snapshot
 
 VERDICT, SPANS = "review_verdict", "labelled_spans"
 """A person's verdict, and a list of `start_s`, `end_s`, `key` and `value`."""
@@ -39,21 +39,23 @@ def carried_verdict(fields: Mapping[str, Any]) -> Verdict | None:
     return Verdict(fields[VERDICT]) if fields.get(VERDICT) in list(Verdict) else None
 
 
-def write_carried(change: Change, episodes: Mapping[str, Episode]) -> None:
-    """Save the verdicts, trims and spans that copies bring, except where the store has its own."""
-    found: dict[str, Labels] = {REVIEW: {}, CARRIED: {}}
-    for episode_id, episode in episodes.items():
-        fields = episode.manifest.attributes
-        if verdict := carried_verdict(fields):
-            found[REVIEW][episode_id] = [Label(episode_id, {"verdict": verdict.value})]
-        for span in carried_spans(fields):
-            name, value = (REVIEW, True) if span["key"] == TRIM else (CARRIED, span["value"])
-            label = Label(episode_id, {span["key"]: value}, float(span["start_s"]), float(span["end_s"]))
-            found[name][episode_id] = merged(found[name].get(episode_id, []), [label])
-    for name, labels in found.items():
-        known = read_set(change.base, name, episodes=labels) if labels else {}
-        if fresh := {episode_id: own for episode_id, own in labels.items() if episode_id not in known}:
-            write_version(change, name, fresh, Provenance("the copy's source", "person" if name == REVIEW else "rule"))
+def carried_context(fields: Mapping[str, Any]) -> dict[str, str]:
+    """The verdict and the regime that a copy brings, as if they had been given to `ingest`."""
+    regime = fields.get("regime") if fields.get("regime") in list(Regime) else Regime.UNKNOWN
+    given = {"verdict": carried_verdict(fields), "regime": None if regime == Regime.UNKNOWN else regime}
+    return {key: str(value) for key, value in given.items() if value}
+
+
+def carried_labels(base: Snapshot, fields: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, Label]]:
+    """The trims and spans that copies bring, each with its set, but for keys that the store has. `fields` is by ID."""
+    spans = {episode: own for episode in fields if (own := carried_spans(fields[episode]))}
+    for name in (REVIEW, CARRIED) if spans else ():
+        known = read_set(base, name, episodes=spans)
+        for episode, own in spans.items():
+            keys = {key for label in known.get(episode, ()) for key in label.values}
+            for span in (span for span in own if (span["key"] == TRIM) == (name == REVIEW) and span["key"] not in keys):
+                values = {span["key"]: True if name == REVIEW else span["value"]}
+                yield name, Label(episode, values, float(span["start_s"]), float(span["end_s"]))
 
 
 def with_fields(episode: Episode, fields: Mapping[str, Any]) -> Episode:

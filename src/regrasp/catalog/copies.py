@@ -3,9 +3,10 @@
 It goes by the stored signals, so it needs no check and no raw file. A large store keeps the answer in its catalog.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from regrasp.store.store import Snapshot
 _BY_PICTURES = """SELECT episode, evidence ->> 'original_id' AS original, check_name FROM findings
     WHERE check_name IN ('duplicate_video', 'near_duplicate') AND original IS NOT NULL"""
 _MOST_CHANNELS = 256
+_Name = TypeVar("_Name", int, str)
 
 
 def find_twins(snapshot: Snapshot, progress: Progress = no_progress) -> list[list[str]]:
@@ -45,10 +47,28 @@ def find_twins(snapshot: Snapshot, progress: Progress = no_progress) -> list[lis
     if len(recordings["recording"].unique()) < len(recordings):
         for ids in recordings.group_by("recording").aggregate([("id", "list")])["id_list"].to_pylist():
             pairs += [(ids[0], other) for other in ids[1:]]
-    ids, ends = np.unique([lineage.current(episode) for pair in pairs for episode in pair], return_inverse=True)
-    sets: dict[int, list[str]] = {}
-    for episode, root in zip(ids.tolist(), components(len(ids), ends[::2], ends[1::2]).tolist(), strict=True):
-        sets.setdefault(root, []).append(episode)
+    return _connected([(lineage.current(one), lineage.current(other)) for one, other in pairs])
+
+
+def landmarks_of(episode: Episode) -> list[Array]:
+    """What `copies_among` needs of an episode that is in no store."""
+    return [find_landmarks(path) for path in _paths(episode)]
+
+
+def copies_among(marks: Mapping[int, Sequence[Array]], load: Callable[[int], Episode]) -> list[list[int]]:
+    """The same relation as `find_twins`, among numbered episodes. `load` reads one of them again."""
+    owners = [(number, place) for number, own in marks.items() for place in range(len(own))]
+    paths_of = lru_cache(maxsize=256)(lambda number: list(_paths(load(number))))
+    finder = CopyFinder(lambda position: paths_of(owners[position][0])[owners[position][1]])
+    matches = finder.match([marks[number][place] for number, place in owners]) if owners else ()
+    return _connected([(owners[match.earlier][0], owners[match.later][0]) for match in matches])
+
+
+def _connected(pairs: Sequence[tuple[_Name, _Name]]) -> list[list[_Name]]:
+    names, ends = np.unique(np.array(pairs), return_inverse=True)
+    ends, sets = ends.ravel(), dict[int, list[_Name]]()
+    for name, root in zip(names.tolist(), components(len(names), ends[::2], ends[1::2]).tolist(), strict=True):
+        sets.setdefault(root, []).append(name)
     return [members for members in sets.values() if len(members) > 1]
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -16,7 +16,8 @@ from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.card import license_front
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError
-from regrasp.store.store import Store
+from regrasp.sources.entry import Entry
+from regrasp.store.store import Snapshot
 
 _HEADING = "\n## Credit from the sources\n"
 _OUR_CARD = re.compile(r"Written by Regrasp and compared|\A(---\nlicense: .*\n---\n)?\Z")
@@ -24,7 +25,9 @@ _MOST_BYTES = 16 << 20
 _RLDS_INFO = "dataset_info.json"
 
 
-def carry_credit(datasets: Sequence[Dataset], terms: Mapping[str, str], folder: Path, redactor: Redactor) -> None:
+def carry_credit(
+    datasets: Sequence[Dataset], terms: Sequence[tuple[str, str]], folder: Path, redactor: Redactor
+) -> None:
     """Quote the sources' cards and `terms` at the end of the copy's card, and copy their licence files.
 
     A file that not all sources share goes to `licenses/SOURCE/`, so that it does not seem to cover the others.
@@ -47,7 +50,7 @@ def carry_credit(datasets: Sequence[Dataset], terms: Mapping[str, str], folder: 
             target.write_bytes(content if b"\0" in content else redactor.credit(text).encode(errors="surrogateescape"))
         if citation := _rlds_citation(dataset):
             quotes[_quoted(title, _RLDS_INFO, redactor.credit(citation))] = None
-    quotes |= dict.fromkeys(_quoted(name, "terms", text) for name, text in terms.items())
+    quotes |= dict.fromkeys(_quoted(name, "terms", text) for name, text in terms)
     card = folder / layout.CARD
     front = "" if card.exists() else license_front([dataset.license for dataset in datasets])
     if front or quotes:
@@ -61,11 +64,13 @@ def credit_section(folder: Path) -> str:
     return "".join(text.partition(_HEADING)[1:])
 
 
-def defined_credit(licenses: Iterable[str | None], store: Store | None) -> dict[str, str]:
-    """The wording that a store's own terms ask for."""
-    names = {name.strip("()").lower() for text in licenses for name in (text or "").split()}
-    terms = read_terms(store.snapshot()) if store and names else {}
-    return {name: own.credit for name, own in terms.items() if own.credit and name.lower() in names}
+def defined_credit(entries: Sequence[Entry], catalog: Snapshot | None) -> list[tuple[str, str]]:
+    """The wording that a store's own terms and its key `attribution` ask for, each under a name."""
+    names = {name.strip("()").lower() for text in {entry.license for entry in entries} for name in (text or "").split()}
+    terms = read_terms(catalog) if catalog and names else {}
+    credits = sorted({str(text) for entry in entries if (text := entry.labels.get("attribution"))})
+    own = [(name, own.credit) for name, own in terms.items() if own.credit and name.lower() in names]
+    return [*own, *(("attribution", text) for text in credits)]
 
 
 def _credit_of(dataset: Dataset) -> dict[str, bytes]:

@@ -1,5 +1,6 @@
 """What leaves, and how. Every way out goes through `plan_export`, which holds every guard."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -7,7 +8,7 @@ from typing import Any
 
 from regrasp.align.pooling import Pooling
 from regrasp.align.recipe import Recipe
-from regrasp.catalog.licenses import DISCLAIMER
+from regrasp.catalog.licenses import DISCLAIMER, all_of
 from regrasp.catalog.parts import NO_PART
 from regrasp.catalog.purposes import PURPOSES
 from regrasp.catalog.repairs import Repairs
@@ -154,7 +155,7 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
     left_out += [one.left_out for one in unwritable]
     if not jobs:
         raise nothing_left(source, left_out)
-    jobs = _by_part(jobs)
+    jobs, datasets = _by_part(jobs), _with_licenses(datasets, jobs)
     return Plan(source, selection, output.writer, datasets, pooling, target, checked, jobs, left_out, unwritable)
 
 
@@ -195,6 +196,8 @@ def _judged(
 
 def _why_not(entry: Entry, finding: str | None, selection: Selection) -> tuple[str, str] | None:
     """A cause and a reason, or `None` for an episode that is chosen."""
+    if entry.is_purged:
+        return "purged", "it was purged from the store; delete it from this folder too"
     if selection.keep is not None and entry.verdict is None and not selection.uses_saved_verdicts:
         return "unwritable", "it is archived; `regrasp archive --restore` brings it back"
     if selection.keep is not None and entry.verdict is not None and entry.verdict not in selection.keep:
@@ -236,6 +239,19 @@ def _refuse_if_forbidden(source: Source, entries: Sequence[Entry], waives: Colle
             else "Correct the licence, leave them out, or make a release with --skip-unlicensed or --waive-license."
         )
         raise RegraspError(f"{source.location} may no longer be exported: {why}. {remedy} {DISCLAIMER}")
+
+
+def _with_licenses(datasets: Sequence[Dataset], jobs: Sequence[Job]) -> list[Dataset]:
+    """A store may know a licence that the recordings do not state."""
+    stated: dict[str, set[str | None]] = defaultdict(set)
+    for job in jobs:
+        stated[job.entry.dataset].add(job.entry.license)
+    return [
+        replace(dataset, license=all_of(set(filter(None, own))) if len(own) > 1 else own.pop())
+        if (own := stated[dataset.name]) - {None, dataset.license} and None not in own
+        else dataset
+        for dataset in datasets
+    ]
 
 
 def _by_part(jobs: Sequence[Job]) -> list[Job]:

@@ -89,7 +89,7 @@ def _unread_parts(episode: Episode) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class LeftOut:
-    """`cause` is `dropped`, `unwritable`, `held_out`, `failure`, `partial`, `play`, or a verdict that was not kept."""
+    """`cause` is a verdict that was not kept, `dropped`, `unwritable`, `held_out`, `purged`, an outcome or `play`."""
 
     dataset: str
     source_index: int

@@ -55,7 +55,11 @@ class TrainingForm:
             raise RegraspError(f"--weights-as {options.weights_as}: that is not known. {nearest}")
         if options.weights_as and not treatment.frame_weights:
             raise RegraspError("--weights-as needs a release that was made with --frame-weights.")
-        self._weights_as = options.weights_as or (self.trainer.weights_as if has_columns else "cuts")
+        # Cuts say all that weights of 0 and 1 do, and reach a trainer that reads no column of weights.
+        is_binary = treatment.frame_weights and set(treatment.frame_weights.terms.values()) <= {0, 1}
+        is_imitated = release.record.details.get("purpose") == "imitation" and not (treatment.reward or self._learned)
+        takes_cuts = not has_columns or (is_binary and is_imitated and not options.preset)
+        self._weights_as = options.weights_as or ("cuts" if takes_cuts else self.trainer.weights_as)
         if not has_columns and (options.preset or self._learned or treatment.reward or self._weights_as != "cuts"):
             raise RegraspError("that format has no columns for rewards, presets or weights. Export to LeRobot.")
         if treatment.frame_weights and self._weights_as == "cuts":

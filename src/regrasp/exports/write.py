@@ -1,6 +1,6 @@
 """Writing a plan's jobs into a folder, and reading them back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,12 @@ from regrasp.model.dataset import EpisodeRef
 from regrasp.model.progress import Progress
 
 
-@dataclass(frozen=True)
+@dataclass
 class Copy:
     """Episode `n` of `folder` is what `jobs[n]` describes, and `written[n]` says what was done to it.
 
-    Every episode and document that is written passes through `redactor`.
+    Every episode and document that is written passes through `redactor`. `fields` are the episodes' own, as
+    they were before that.
     """
 
     folder: Path
@@ -34,6 +35,7 @@ class Copy:
     jobs: list[Job] = field(default_factory=list)
     written: list[Written] = field(default_factory=list)
     unwritable: list[Unwritable] = field(default_factory=list)
+    fields: list[Mapping[str, object]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -51,13 +53,15 @@ def write_copy(plan: Plan, jobs: Sequence[Job], folder: Path, location: str, poo
             how = outcome.message if isinstance(outcome, Failure) else outcome
             raise differs(f"in source episode {copy.jobs[done].entry.label}, {how}")
         progress("Verifying", done + 1, len(found))
+    copy.redactor = redactor = redactor.knowing(copy.fields)  # A card may name whoever any episode names.
     if target:
         copy.notes.extend(
             carry_scores(plan.datasets, copy.jobs, copy.written, folder, repo_id(location), redactor, pool)
         )
     copy.notes.extend(leftover_notes(plan.datasets, plan.pooling.transforms, is_lerobot=target is not None))
     sources = {job.entry.dataset for job in copy.jobs}
-    terms = defined_credit({job.entry.license for job in copy.jobs}, plan.source.store)
+    catalog = plan.source.store.snapshot() if plan.source.store else plan.source.reviewed_in()
+    terms = defined_credit([job.entry for job in copy.jobs], catalog)
     carry_credit([dataset for dataset in plan.datasets if dataset.name in sources], terms, folder, redactor)
     (folder / "meta").mkdir(exist_ok=True)
     return copy
@@ -71,13 +75,17 @@ class _Worker:
     target: Target | None
     redactor: Redactor
 
-    def pack(self, task: tuple[Job, Path]) -> tuple[Packed[Any], Written]:
+    def pack(self, task: tuple[Job, Path]) -> tuple[Packed[Any], Written, Mapping[str, object]]:
         job, scratch = task
-        episode, redacted = self.redactor.episode(job.load())
+        episode, redacted = self.redactor.episode(private := job.load())
         scratch.mkdir(parents=True, exist_ok=True)
         packed = self.writer.pack(episode, episode_id := job.id_of(episode), self.target, scratch)
         rate_hz = self.target.rate_hz if self.target else None
-        return packed, replace(Written.of(job.entry, episode, episode_id, packed, rate_hz), redacted=redacted)
+        return (
+            packed,
+            replace(Written.of(job.entry, episode, episode_id, packed, rate_hz), redacted=redacted),
+            private.manifest.attributes,
+        )
 
     def verify(self, task: tuple[Job, EpisodeRef]) -> str | None:
         job, copy = task
@@ -98,6 +106,7 @@ def _packed(
         else:
             copy.jobs.append(job)
             copy.written.append(outcome[1])
+            copy.fields.append(outcome[2])
             yield Placed(outcome[0].content, own, job.entry.part, is_trained_on(job.entry) or not has_training)
         progress("Writing", done, len(jobs))
     if not copy.jobs:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from operator import attrgetter
 from typing import Any
 
-from regrasp.catalog.carried import write_carried
+from regrasp.catalog.carried import carried_context, carried_labels
 from regrasp.catalog.recorded import write_recorded
 from regrasp.ingestion.incoming import Incoming, is_label
 from regrasp.ingestion.withheld import Withheld
@@ -135,7 +135,6 @@ class Batch:
         write_recorded(
             change, {(i.old or {}).get("id", i.id): (own, i.incoming.dataset, i.ref.source_index) for i, own in arrived}
         )
-        write_carried(change, {i.id: i.found.episode for i in self._items if i.found and i.is_new})
         also(change)
 
     def _classify(self, items: Sequence[Item]) -> None:
@@ -350,8 +349,11 @@ class Batch:
         additions: dict[str, Labels] = defaultdict(dict)
         known: dict[str, dict[str, Any]] = {}
         decided = {(episode, key) for found in labelled.values() for episode, values in found.items() for key in values}
+        fields = {episode: item.found.episode.manifest.attributes for item, episode in ids.items() if item.found}
+        for name, label in carried_labels(base, fields):
+            additions[name].setdefault(label.episode, []).append(label)
         for item, episode in ids.items():
-            context, item.notes = self._context(item), []
+            context, item.notes = {**carried_context(fields.get(episode, {})), **self._context(item)}, []
             if episode not in known:
                 stated = licenses[episode].license if episode in licenses else None
                 row = {"license": stated or context.get("license") or _stated_license(item)}

@@ -8,10 +8,11 @@ from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.licenses import read_terms, rule
 from regrasp.catalog.origins import Clearance, Origins
 from regrasp.catalog.parts import NO_SPLIT, held_out, held_out_by_any
+from regrasp.catalog.repairs import Repairs
 from regrasp.model.parts import TRAIN
 from regrasp.model.wording import count_of, some_of
 from regrasp.store import log
-from regrasp.store.annotations import REVIEW, read_trims, whole_values
+from regrasp.store.annotations import REVIEW, Label, read_trims, whole_values
 from regrasp.store.lineage import Lineage
 from regrasp.store.records import Record
 from regrasp.store.store import Snapshot
@@ -58,17 +59,23 @@ def changes_since(then: Snapshot, record: Record, episodes: EpisodeTable, cleara
     after = dict(zip(map(old_id.__getitem__, now.ids), zip(*map(now.values, keys), strict=True), strict=True))
     relabelled = {episode: own[:2] for episode, own in after.items() if own[:2] != before[episode][:2]}
     flagged = [one for one, own in after.items() if own[2] not in ("pass", before[one][2]) and one not in withdrawn]
-    trims, old_trims = read_trims(head, now.ids), read_trims(then, episodes.ids)
-    old_spans = {(episode, trim.place) for episode, trim in old_trims.items()}
-    trimmed = [old_id[one] for one, trim in trims.items() if (old_id[one], trim.place) not in old_spans]
+    trimmed = [
+        old_id[one] for one, trim in read_trims(head, now.ids).items() if not _has_trim(record, old_id[one], trim)
+    ]
     changes = {
         "a person has rejected": sorted(withdrawn),
         "a later verdict has flagged": flagged,
-        "a person has trimmed": trimmed,
         "the outcome or the regime has changed for": list(relabelled),
     }
     notes += [f"Since the release was made, {what} {_named(ids)}." for what, ids in changes.items() if ids]
+    if trimmed:
+        notes.append(f"It lacks the trim that a person has given {_named(trimmed)}. Make a new release.")
     return Since(refusals, withdrawn, relabelled, frozenset(leaked), notes)
+
+
+def _has_trim(record: Record, episode: str, trim: Label) -> bool:
+    repairs = Repairs.from_json(record.recipes.get(episode, {}).get("repairs", {}))
+    return (repairs.start_s, repairs.end_s) == trim.place[:2]
 
 
 def _named(ids: Sequence[str]) -> str:

@@ -22,6 +22,7 @@ class Entry:
         corrections: A store's, for an episode that is read from a folder.
         labels: The per-episode fields that a copy gets. `None` removes one that the recording has.
         license_refusal: Why today's terms forbid its use.
+        is_purged: A store has purged it, and this is the original that the purge could not reach.
         is_withdrawn: A person has rejected it since its release was frozen.
         is_held_out_since: Its release trains on it, but a split or its source holds it out.
     """
@@ -41,6 +42,7 @@ class Entry:
     part: str = TRAIN
     weight: float = 1.0
     license_refusal: str | None = None
+    is_purged: bool = False
     is_withdrawn: bool = False
     is_held_out_since: bool = False
 

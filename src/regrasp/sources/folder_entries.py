@@ -5,11 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from regrasp.align.series import Array
 from regrasp.catalog.carried import SPANS, carried_spans, carried_trim, carried_verdict
+from regrasp.catalog.copies import copies_among, landmarks_of
+from regrasp.catalog.parts import NO_PART, NO_SPLIT
 from regrasp.catalog.recorded import settled_outcomes
 from regrasp.engine.pool import Failure, Pool
 from regrasp.formats.control import Control, read_control
 from regrasp.model.dataset import Dataset
+from regrasp.model.episode import Regime
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
@@ -17,6 +21,7 @@ from regrasp.sources.entry import Entry
 from regrasp.sources.store import originals_of, with_catalog
 from regrasp.store.annotations import CORRECTIONS, whole_values
 from regrasp.store.context import UNIT_PREFIX
+from regrasp.store.episodes import first_arrivals
 from regrasp.store.lineage import Lineage, episode_rows, is_called
 from regrasp.store.store import Snapshot
 from regrasp.video.identity import episode_id
@@ -29,6 +34,7 @@ class _Stated:
     entry: Entry
     control: Control
     rate_hz: float
+    landmarks: Sequence[Array]
 
 
 def read_entries(
@@ -42,10 +48,12 @@ def read_entries(
     """Read each episode's signals, for the outcome and the labels that it carries. `weights` is by dataset name."""
     entries: list[Entry] = []
     rates: dict[str | None, float] = {}
+    landmarks: dict[int, Sequence[Array]] = {}
+    holds_out = split != NO_SPLIT and any(dataset.parts for dataset in datasets)
     total = sum(len(dataset.episodes) for dataset in datasets)
     for dataset in (dataset for dataset in datasets if dataset.episodes):
         blanks, stated = _blank_entries(dataset, weights[dataset.name], split), {}
-        read = partial(_read, last=dataset.episodes[-1].source_index, needs_id=bool(catalogs))
+        read = partial(_read, last=dataset.episodes[-1].source_index, needs_id=bool(catalogs), holds_out=holds_out)
         for number, outcome in enumerate(pool.spread(read, blanks)):
             if not isinstance(outcome, Failure):  # The plan says why it cannot be written.
                 stated[number] = outcome
@@ -53,8 +61,12 @@ def read_entries(
         controls = settled_outcomes({number: own.control for number, own in stated.items()}, dataset)
         for number, own in stated.items():
             blanks[number] = replace(own.entry, ref=blanks[number].ref, outcome=controls[number].outcome)
-            rates[own.entry.id] = own.rate_hz
+            rates[own.entry.id], landmarks[len(entries) + number] = own.rate_hz, own.landmarks
         entries += blanks
+    for copies in copies_among(landmarks, lambda number: entries[number].ref.load()):
+        if any(entries[number].part != TRAIN for number in copies):
+            for number in (number for number in copies if entries[number].part == TRAIN):
+                entries[number] = replace(entries[number], part=NO_PART)
     for snapshot in reversed(catalogs):
         entries = _as_reviewed(entries, rates, snapshot, split)
     return entries
@@ -66,14 +78,14 @@ def has_arrived(snapshot: Snapshot, locations: Sequence[str]) -> bool:
 
 
 def _blank_entries(dataset: Dataset, weight: float, split: str | None) -> list[Entry]:
-    parts = {} if split == "none" else dataset.parts
+    parts = {} if split == NO_SPLIT else dataset.parts
     return [
         Entry(dataset.name, ref, license=dataset.license, part=parts.get(ref.source_index, TRAIN), weight=weight)
         for ref in dataset.episodes
     ]
 
 
-def _read(entry: Entry, last: int, needs_id: bool) -> _Stated:
+def _read(entry: Entry, last: int, needs_id: bool, holds_out: bool) -> _Stated:
     episode = entry.ref.load()
     fields, control = episode.manifest.attributes, read_control(episode, is_last=entry.ref.source_index >= last)
     verdict, own_id = carried_verdict(fields), None
@@ -83,7 +95,7 @@ def _read(entry: Entry, last: int, needs_id: bool) -> _Stated:
     entry = replace(
         entry, id=own_id, verdict=verdict, is_reviewed=bool(verdict), trim_s=carried_trim(fields), regime=control.regime
     )
-    return _Stated(entry, control, episode.manifest.rate_hz)
+    return _Stated(entry, control, episode.manifest.rate_hz, landmarks_of(episode) if holds_out else ())
 
 
 def _as_reviewed(
@@ -95,10 +107,11 @@ def _as_reviewed(
     rows = episode_rows(snapshot, set(filter(None, current)), ["rate_hz"])
     corrections = whole_values(snapshot, CORRECTIONS, rows)
     known = with_catalog([replace(e, id=own) for e, own in zip(entries, current, strict=True)], snapshot, split)
-    merged = []
+    arrivals, merged = first_arrivals(snapshot, rows), []
+    purged = {row["episode"] for row in snapshot.rows("tombstones", ["episode"], episode=set(filter(None, current)))}
     for stated, entry in zip(entries, known, strict=True):
         if entry.id is None or entry.id not in rows:
-            merged.append(stated)
+            merged.append(replace(stated, is_purged=stated.is_purged or entry.id in purged))
             continue
         # A recording with no times may have been reviewed at another rate than it is now given.
         scale = rows[entry.id]["rate_hz"] / rates[stated.id]
@@ -117,6 +130,8 @@ def _as_reviewed(
                 is_reviewed=entry.is_reviewed or stated.is_reviewed,
                 trim_s=carried_trim(labels) or stated.trim_s,
                 outcome=entry.outcome or stated.outcome,
+                regime=stated.regime if entry.regime == Regime.UNKNOWN else entry.regime,
+                license=fixes.get("license", arrivals[entry.id].license) or stated.license,
                 corrections=fixes,
                 labels=labels,
                 part=stated.part if entry.part == TRAIN else entry.part,

@@ -11,6 +11,7 @@ from regrasp.exports.result import ExportedPart, ExportResult
 from regrasp.exports.training import training_advice
 from regrasp.exports.training_form import TrainerOptions, TrainingForm
 from regrasp.exports.writers.registry import writer_for
+from regrasp.gate.saved import update_verdicts
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.frozen import FrozenRelease
@@ -52,6 +53,7 @@ def export(
         waive_review, waive_license: A reason, which is logged, to reproduce the release though a person has since
             rejected one of its episodes, or though a licence no longer allows it.
     """
+    update_verdicts(store, workers, progress)  # So that what older rules let into the release is reported.
     frozen, writer = FrozenRelease(Store.open(store), release), writer_for(to)
     waivers, is_lerobot = parse_waivers(waive_review, waive_license), writer.lerobot_version is not None
     places = part_destinations(os.fspath(destination), frozen.parts(part), overwrite, public)
