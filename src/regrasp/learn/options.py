@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from regrasp.learn.workplace import refuse_outside
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
 
@@ -23,6 +22,11 @@ def check_ranges(**given: float) -> None:
     """Each keyword is the Python name of an option in `_RANGES`."""
     for name, value in given.items():
         refuse_outside(f"--{name.replace('_', '-')}", value, *_RANGES[name])
+
+
+def refuse_outside(option: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise RegraspError(f"{option} is {value}. Give {low:,} to {high:,}.")
 
 
 def refuse_unknown(option: str, value: str, choices: Collection[str]) -> None:

@@ -18,11 +18,6 @@ from regrasp.model.wording import some_of
 _LOCK = ".lock"
 
 
-def refuse_outside(option: str, value: float, low: float, high: float) -> None:
-    if not low <= value <= high:
-        raise RegraspError(f"{option} is {value}. Give {low:,} to {high:,}.")
-
-
 def local_folder(location: FilePath) -> Path:
     if "://" in str(location) or not str(location):
         raise DestinationError(f"{location!r}: is no folder on this machine. Name one.")

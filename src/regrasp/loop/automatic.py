@@ -9,10 +9,10 @@ from regrasp.capture.supervision import Supervisor
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.gate.limits import Limits, as_limits
 from regrasp.learn.encoders import choose_device
-from regrasp.learn.options import check_ranges
+from regrasp.learn.options import check_ranges, refuse_outside
 from regrasp.learn.policies.registry import settings_for
 from regrasp.learn.policies.rollouts import Loader, layout_seed, loader_for
-from regrasp.learn.workplace import refuse_differences, refuse_outside
+from regrasp.learn.workplace import refuse_differences
 from regrasp.loop import trainers
 from regrasp.loop.ledger import Round, opened
 from regrasp.loop.standing import standing

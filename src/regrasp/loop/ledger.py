@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Required, TypedDict, cast
 
 from regrasp.align.recipe import Recipe
 from regrasp.catalog.episode_table import EpisodeTable
@@ -15,7 +15,8 @@ from regrasp.catalog.parts import find_held_out, holds_nothing_out
 from regrasp.exports.trainers.registry import trainer_for
 from regrasp.exports.writers.registry import writer_for
 from regrasp.formats.lerobot.card import train_command
-from regrasp.learn.workplace import local_folder, occupied, read_document, refuse_outside, write_document
+from regrasp.learn.options import check_ranges
+from regrasp.learn.workplace import local_folder, occupied, read_document, write_document
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.wording import shell_command, suggestion
@@ -28,11 +29,35 @@ LEDGER_FILE, REPORT_FILE = "loop.json", "report.html"
 WAYS = ("advantages", "corrections", "everything")
 _LONGEST_NAME = 50
 
-Round = dict[str, Any]
+
+class Round(TypedDict, total=False):
+    """A round in `loop.json`. It gains its keys as its steps are done; `docs/loop.md` explains them."""
+
+    round: Required[int]
+    status: Required[str]
+    skipped: Required[dict[str, str]]
+    missing_outcomes: int
+    sheet: str | None
+    learned_from: str
+    notes: list[str]
+    release: str
+    released: int
+    left_out: dict[str, int]
+    episodes: int
+    verdicts: dict[str, int]
+    policies: list[str | None]
+    dataset: str
+    train_command: str | None
+    trainer_failed: bool
+    run: str
+    checkpoint: str | None
+    curve: list[dict[str, float]]
+    alone: Any
+    filmed_successes: list[bool]
 
 
 @dataclass(frozen=True)
-class Options:
+class LoopOptions:
     """How rounds turn recordings into training data. Each holds until a round is given another."""
 
     learn_from: str = WAYS[0]
@@ -55,7 +80,7 @@ class Options:
     def recipe(self) -> dict[str, Any]:
         return {"fps": self.fps, "features": self.features, "rename": self.rename, "pad": self.pad}
 
-    def changed(self, given: Mapping[str, Any]) -> "Options":
+    def changed(self, given: Mapping[str, Any]) -> "LoopOptions":
         for name in (name for name in given if name not in vars(self)):
             raise RegraspError(f"{name}: a loop has no such option. {suggestion(name, vars(self))}")
         found = replace(self, **{name: value for name, value in given.items() if value is not None})
@@ -65,8 +90,7 @@ class Options:
         trainer_for(found.export_preset, "--export-preset")
         if not writer_for(found.to).lerobot_version:
             raise RegraspError(f"--to {found.to}: trainers read LeRobot. Choose lerobot-v3 or lerobot-v2.1.")
-        refuse_outside("--n-step", found.n_step, 1, 10**6)
-        refuse_outside("--positive-share", found.positive_share, 0.01, 0.99)
+        check_ranges(n_step=found.n_step, positive_share=found.positive_share)
         Recipe.parse(**found.recipe)
         checked_seconds("--lead-up", found.lead_up_s)
         return replace(found, use=parse_use(found.use))
@@ -74,12 +98,12 @@ class Options:
 
 @dataclass
 class Ledger:
-    """`request` is what an automatic loop was begun with."""
+    """The contents of `loop.json`. `request` is what an automatic loop was begun with."""
 
     folder: Path
     name: str
     store: str
-    options: Options = field(default_factory=Options)
+    options: LoopOptions = field(default_factory=LoopOptions)
     rounds: list[Round] = field(default_factory=list)
     request: Mapping[str, Any] | None = None
 
@@ -93,8 +117,8 @@ class Ledger:
                 raise RegraspError(f"{path}: is in a newer format. Upgrade Regrasp.")
             location = _moved(saved["store"], saved["folder"], folder) if store is None else backend_at(store).location
             refuse_bad_name(saved["name"])
-            rounds = [_as_it_lies(one, saved["folder"], folder) for one in saved["rounds"]]
-            return cls(folder, saved["name"], location, Options(**saved["options"]), rounds, saved["request"])
+            rounds = [_relocated(one, saved["folder"], folder) for one in saved["rounds"]]
+            return cls(folder, saved["name"], location, LoopOptions(**saved["options"]), rounds, saved["request"])
         except (KeyError, TypeError, ValueError) as error:
             raise RegraspError(f"{path}: is damaged ({error!r}). Restore it, or name a new folder.") from error
 
@@ -120,19 +144,19 @@ class Ledger:
         return bool(plain_json(asdict(before)) != plain_json(asdict(self.options)))
 
     def refuse_bad_where(self) -> None:
-        """Before it is remembered."""
+        """Check the condition, before it is saved in `loop.json`."""
         if self.options.where:
             select(snapshot_of(self.store), where=self.options.where)
 
     def refuse_bad_split(self) -> None:
-        """Before any work, and before it is remembered."""
+        """Check the split, before any work is done and before it is saved in `loop.json`."""
         if backend_at(self.store).size(MARKER) is not None:
             find_held_out(snapshot_of(self.store), self.options.split)
         elif self.options.split is not None and not holds_nothing_out(self.options.split):
             raise RegraspError(f"--split {self.options.split}: {self.store} is no store yet, so it has no split.")
 
     def title(self, number: int) -> str:
-        """Of that round's release, and of the run and the policy that were trained on it."""
+        """The name of that round's release, and of the run and the policy that were trained on it."""
         return f"{self.name}-{number}"
 
     def place(self, number: int, part: str) -> Path:
@@ -154,13 +178,13 @@ def command_for(dataset: Path, like: str) -> str:
     return f"{train_command(str(dataset), policy[1] if policy else 'act', episodes=episodes)} {output}"
 
 
-def _as_it_lies(saved: Round, old: str, folder: Path) -> Round:
-    """The folder may have been moved."""
+def _relocated(saved: Mapping[str, Any], old: str, folder: Path) -> Round:
+    """A saved round, with its paths in the folder as it lies now."""
     found = {**saved, "round": int(saved["round"]), "status": str(saved["status"]), "skipped": dict(saved["skipped"])}
     found |= {key: _moved(saved[key], old, folder) for key in ("sheet", "dataset", "checkpoint") if saved.get(key)}
     if command := saved.get("train_command"):
         found["train_command"] = command_for(Path(found["dataset"]), command)
-    return found
+    return cast(Round, found)
 
 
 def _moved(path: str, old: str, folder: Path) -> str:

@@ -7,7 +7,7 @@ from regrasp.capture.robot import Acting, Robot, attempt, described, supervisor_
 from regrasp.capture.supervision import Supervisor
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.catalog.trials import success_of
-from regrasp.learn.options import check_ranges
+from regrasp.learn.options import check_ranges, refuse_outside
 from regrasp.learn.policies.rollouts import (
     MARKERS,
     REQUEST_FILE,
@@ -21,7 +21,7 @@ from regrasp.learn.policies.rollouts import (
     write_film,
 )
 from regrasp.learn.policies.training import seeded
-from regrasp.learn.workplace import Journal, local_folder, occupied, refuse_if_other, refuse_outside
+from regrasp.learn.workplace import Journal, local_folder, occupied, refuse_if_other
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.runs import MAX_TRIALS

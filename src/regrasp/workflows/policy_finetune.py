@@ -12,12 +12,12 @@ from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.catalog.parts import NO_SPLIT
 from regrasp.exports.privacy import Redactor
 from regrasp.learn.cards import WEIGHTS_FILE
-from regrasp.learn.options import check_ranges
+from regrasp.learn.options import check_ranges, refuse_outside
 from regrasp.learn.policies.policy import CARD_FILE, Policy, read_policy_card
 from regrasp.learn.policies.practice import RECORDINGS, OnlineReward, Practice, online_settings
 from regrasp.learn.policies.training import REQUEST_FILE, seeded
 from regrasp.learn.reward_model import RewardModel
-from regrasp.learn.workplace import local_folder, occupied, refuse_if_other, refuse_outside, write_document
+from regrasp.learn.workplace import local_folder, occupied, refuse_if_other, write_document
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.recovery.rewards import Terms
