@@ -1,5 +1,6 @@
 """Opening an HDF5 file, and reading the arrays of one group. Nothing outside the file is ever followed."""
 
+import atexit
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -60,6 +61,14 @@ def open_file(file: File) -> h5py.File:
     with suppress(ImportError):
         import_module("hdf5plugin")
     return h5py.File(file.open(), "r", rdcc_nbytes=_CHUNK_CACHE_BYTES)
+
+
+@atexit.register
+def _close_files() -> None:
+    """HDF5 closes what is still open after Python has ended, and crashes if that means calling a Python stream."""
+    for held in h5py.h5f.get_obj_ids(types=h5py.h5f.OBJ_FILE | h5py.h5f.OBJ_GROUP | h5py.h5f.OBJ_DATASET):
+        if held.valid and (file := h5py.File(h5py.h5i.get_file_id(held))).driver == "fileobj":
+            file.close()
 
 
 def members(group: h5py.Group) -> dict[str, h5py.HLObject]:
