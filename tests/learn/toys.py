@@ -42,7 +42,7 @@ def course(*waypoints, frames=FRAMES):
 
 def record(folder, attempts, *, seed=0, cameras=("front",), policy="toy"):
     """Each attempt is a dict of `path`, and optionally `outcome`, `task`, `shows`, `helped` frames and context."""
-    rng = np.random.default_rng(seed)
+    rng, swings = np.random.default_rng(seed), np.random.default_rng([seed, 1])  # Or attempts would be copies.
     with Recorder(folder, policy=policy, sim_fps=FPS) as recorder:
         for attempt in map(dict, attempts):
             path, outcome, task = attempt.pop("path"), attempt.pop("outcome", None), attempt.pop("task", SLIDE)
@@ -51,7 +51,7 @@ def record(folder, attempts, *, seed=0, cameras=("front",), policy="toy"):
             for frame, done in enumerate(path):
                 recorder.takeover() if frame in helped else recorder.hand_back()
                 recorder.phase("approach" if frame < len(path) / 2 else "place")
-                state = np.array([done, frame % 2]) + rng.normal(0, 0.005, 2)
+                state = np.array([done, frame % 2 * swings.uniform(0.6, 1.4)]) + rng.normal(0, 0.005, 2)
                 recorder.step(state, {"state": state} | {name: picture(shows, done, rng) for name in cameras})
             recorder.end(outcome)
     return folder
