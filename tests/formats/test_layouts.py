@@ -184,3 +184,15 @@ def test_a_camera_that_few_episodes_have_is_not_lost_in_silence(tmp_path):
     result = regrasp.convert(write(tmp_path / "a/a.h5", arrays, fps=20), tmp_path / "copy", to="lerobot-v3", workers=1)
 
     assert any("few episodes" in note and "images.rgb" in note for note in result.notes)
+
+
+def test_the_last_step_of_rlds_is_kept_and_not_trained_on(tmp_path):
+    ending = np.arange(STEPS) == STEPS - 1
+    source = rlds(tmp_path / "a", {"steps/is_last": ending, "steps/is_terminal": ending, "steps/reward": ending * 1.0})
+
+    regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", source_fps=20, drop="1", workers=1)
+
+    rows = all_rows(tmp_path / "copy")
+    np.testing.assert_array_equal(column(rows, "action"), state(0)[:-1] + 0.5)
+    assert column(rows, "reward").ravel().tolist() == column(rows, "is_terminal").ravel().tolist() == [*ending[1:]]
+    assert len(open_one(source).episodes[0].load().lead) == STEPS

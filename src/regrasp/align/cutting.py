@@ -47,12 +47,26 @@ def samples_of(stream: Stream, samples: NDArray[np.intp] | slice) -> Stream:
 
 def without_final_observation(episode: Episode) -> Episode:
     """What was seen after the last step has no action, so it makes no frame."""
-    lead = episode.lead
+    lead, is_last = episode.lead, episode.streams.get("is_last")
+    is_rlds = isinstance(is_last, Signal) and np.flatnonzero(is_last.values).tolist() == [len(lead) - 1]
+    if is_rlds and lead.spec.role is Role.ACTION and len(lead) > 1:
+        return _without_last_row(episode)
     if episode.manifest.lead is None or lead.spec.role is not Role.ACTION:
         return episode
     longer = (s for s in episode.streams.values() if np.array_equal(s.times_ns[:-1], lead.times_ns))
     steps = {stream.spec.name: samples_of(stream, slice(0, len(lead))) for stream in longer}
     return replace(episode, streams={**episode.streams, **steps}) if steps else episode
+
+
+def _without_last_row(episode: Episode) -> Episode:
+    """RLDS pads its final observation with an action. How the episode ended moves to the step that led there."""
+    rows, streams = len(episode.lead), dict(episode.streams)
+    for name, stream in episode.streams.items():
+        if len(stream) == rows:
+            streams[name] = steps = samples_of(stream, slice(0, rows - 1))
+            if name in ("reward", "is_terminal") and isinstance(stream, Signal) and not stream.values[-2].any():
+                streams[name] = Signal(stream.spec, steps.times_ns, stream.clock, np.delete(stream.values, -2, axis=0))
+    return replace(episode, streams=streams)
 
 
 def spans_by_gaps(episode: Episode, gap_s: float) -> list[Span]:
