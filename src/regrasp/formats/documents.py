@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import fields
+from itertools import chain
 from typing import Any, TypeVar
 
 from regrasp.files.damage import damaged, read_whole, reading
@@ -13,14 +14,35 @@ from regrasp.model.files import File
 Record = TypeVar("Record")
 
 MAX_DOCUMENT_BYTES = 256 << 20
+MAX_NESTING = 200
 _MAX_CARD_BYTES = 1 << 20
 RESTORE = "Restore it from the recording machine or the Hub."
 
 
+def parse_json(content: bytes) -> Any:
+    """Raises `ValueError`, also for nesting that the parser follows but later steps could not."""
+    try:
+        document = json.loads(content)
+    except RecursionError as error:
+        raise ValueError(f"nested deeper than the limit of {MAX_NESTING} levels") from error
+    if content.count(b"[") + content.count(b"{") > MAX_NESTING:
+        refuse_deep(document)
+    return document
+
+
+def refuse_deep(document: object) -> None:
+    level = [document] if isinstance(document, list | dict) else []
+    for _ in range(MAX_NESTING):
+        items = chain.from_iterable(node.values() if isinstance(node, dict) else node for node in level)
+        if not (level := [item for item in items if type(item) in (list, dict)]):
+            return
+    raise ValueError(f"nested deeper than the limit of {MAX_NESTING} levels")
+
+
 def read_object(file: File) -> dict[str, Any]:
     try:
-        document = json.loads(read_whole(file, MAX_DOCUMENT_BYTES))
-    except (ValueError, RecursionError) as error:
+        document = parse_json(read_whole(file, MAX_DOCUMENT_BYTES))
+    except ValueError as error:
         raise damaged(file, f"not valid JSON ({error})", f"Mend it there, or {RESTORE.lower()}") from error
     if not isinstance(document, dict) or not document:
         raise damaged(file, "holds no JSON object with keys", RESTORE)
@@ -36,8 +58,8 @@ def read_lines(file: File) -> Iterator[dict[str, Any]]:
             if not line.strip():
                 continue
             try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
+                row = parse_json(line)
+            except ValueError:
                 row = None
             if isinstance(row, dict):
                 good += 1

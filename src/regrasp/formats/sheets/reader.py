@@ -10,11 +10,13 @@ import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from regrasp.files.single import read_file
 from regrasp.files.text import decode_text
+from regrasp.formats.documents import refuse_deep
 from regrasp.formats.sheets.cells import tidy
 from regrasp.formats.sheets.sheet import COMMIT_HEADING, FORMULA_STARTS, Sheet, SheetError
 from regrasp.model.errors import SourceError
@@ -93,6 +95,7 @@ def _json_lines(location: str, text: str) -> Iterator[Line]:
         line += text.count("\n", position, start)
         try:
             record, position = decoder.raw_decode(text, start)
+            refuse_deep(record)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", "too large or too deep")
             raise SheetError(
@@ -119,6 +122,7 @@ def _read_xlsx(location: str, content: bytes, key_headings: Collection[str]) -> 
             commit = next((str(one.value) for one in properties if one.name == COMMIT_HEADING), None)
             for tab in book.worksheets:
                 tab.reset_dimensions()  # Some programs declare a wrong size.
+                tab._get_row = partial(_filled_row, tab._get_row)  # type: ignore[attr-defined]
                 lines = ((n, [_xlsx_value(cell) for cell in row]) for n, row in enumerate(tab.iter_rows(), 1))
                 if tab.sheet_state == "visible":
                     tabs[tab.title] = [line for line in islice(lines, MAX_ROWS + 1) if line[1]]
@@ -134,6 +138,12 @@ def _read_xlsx(location: str, content: bytes, key_headings: Collection[str]) -> 
         )
     sheet = _assemble(location, tabs[usable[0]] if usable else next(iter(tabs.values()), []), key_headings, None)
     return replace(sheet, commit=commit)
+
+
+def _filled_row(get_row: Callable[..., Any], cells: list[Any], *options: Any) -> Any:
+    """openpyxl pads a row up to its last formatted cell, and its only option against that would hide far values."""
+    filled = [cell for cell in cells if cell["value"] is not None]
+    return get_row([{**cell, "column": min(cell["column"], MAX_COLUMNS + 1)} for cell in filled], *options)
 
 
 def _xlsx_value(cell: Any) -> Any:
@@ -157,7 +167,7 @@ def _assemble(location: str, lines: Iterable[Line], key_headings: Collection[str
         cells = [tidy(cell) if isinstance(cell, str) else cell for cell in cells]
         if any(cell is not None for cell in cells):
             rows.append((number, cells))
-        if len(rows) > MAX_ROWS or (len(cells) > MAX_COLUMNS and any(cells[MAX_COLUMNS:])):
+        if len(rows) > MAX_ROWS or (len(cells) > MAX_COLUMNS and any(cell is not None for cell in cells[MAX_COLUMNS:])):
             raise SheetError(f"{location}: exceeds the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS} columns. Split it.")
     is_header = _header_test(key_headings)
     candidates = [index for index, (_, cells) in enumerate(rows[:_HEADER_WITHIN]) if is_header(cells)]

@@ -1,6 +1,5 @@
 """One Zarr array, read through the files that the source lists and no others."""
 
-import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +21,7 @@ from zarr.storage import MemoryStore
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import damaged, read_whole
 from regrasp.formats.arrays import picture_file
+from regrasp.formats.documents import parse_json
 from regrasp.model.channels import vocabulary
 from regrasp.model.errors import DamagedFileError, MissingExtraError
 from regrasp.model.files import File
@@ -104,7 +104,7 @@ class Array:
 
 def read_document(file: File) -> dict[str, Any]:
     try:
-        document = json.loads(read_whole(file, MAX_DOCUMENT_BYTES))
+        document = parse_json(read_whole(file, MAX_DOCUMENT_BYTES))
     except (ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise damaged(
             file.archive if isinstance(file, ZipMember) else file, "it holds JSON that is not valid"
