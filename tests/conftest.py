@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from regrasp.cli.app import main
 from regrasp.engine.caches import clear_caches
+from regrasp.model.plugins import load_plugins
 from regrasp.sim.arm_dataset import record, write_dataset
 from regrasp.workflows.ingest import ingest
 
@@ -63,6 +64,31 @@ def v21(_written, tmp_path):
 def v30(_written, tmp_path):
     """The same as v3.0."""
     return shutil.copytree(_written["v3.0"], tmp_path / "v30")
+
+
+@pytest.fixture
+def install_package(tmp_path, monkeypatch):
+    """Gives a function that lays out a package of one module as pip would, and returns one that removes it."""
+    info, modules = tmp_path / "site/lab-1.0.dist-info", set()
+
+    def uninstall():
+        (info / "entry_points.txt").unlink(missing_ok=True)
+        for module in modules:
+            sys.modules.pop(module, None)
+        load_plugins.cache_clear()
+
+    def install(module, code, entry_points):
+        modules.add(module)
+        uninstall()
+        info.mkdir(parents=True, exist_ok=True)
+        (info / "METADATA").write_text("Name: lab\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(entry_points)
+        (info.parent / f"{module}.py").write_text(code, "utf-8")
+        monkeypatch.syspath_prepend(info.parent)
+        return uninstall
+
+    yield install
+    uninstall()
 
 
 @pytest.fixture(autouse=True)

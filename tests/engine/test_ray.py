@@ -93,8 +93,8 @@ def test_ingest_check_and_export_give_the_local_results_though_workers_are_kille
 
 def test_embeddings_are_those_of_one_machine(cluster, ids, tmp_path, monkeypatch):
     from learn.toys import write_encoders
+    from store.reading import store_datasets
 
-    from regrasp.catalog.lookup import store_datasets
     from regrasp.learn.embedding import embed_ahead
     from regrasp.learn.encoders import FrameEncoder
     from regrasp.learn.settings import PRESETS

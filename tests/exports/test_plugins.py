@@ -1,7 +1,6 @@
 """The manual's writer and trainer work from a package of someone else's, with every guard."""
 
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 from support import all_rows, column
 
 import regrasp
-from regrasp.model.plugins import load_plugins
 from regrasp.sim.arm_dataset import STATE
 
 MANUAL = (Path(__file__).parents[2] / "docs/extending.md").read_text("utf-8")
@@ -18,18 +16,8 @@ DECLARED = "[regrasp.writers]\nnpz = lab_outputs:NpzWriter\n[regrasp.trainers]\n
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
-    def install(code):
-        (info := tmp_path / "site/lab-1.0.dist-info").mkdir(parents=True)
-        (info / "METADATA").write_text("Name: lab\nVersion: 1.0\n")
-        (info / "entry_points.txt").write_text(DECLARED)
-        (tmp_path / "site/lab_outputs.py").write_text(code)
-        monkeypatch.syspath_prepend(tmp_path / "site")
-        load_plugins.cache_clear()
-
-    yield install
-    sys.modules.pop("lab_outputs", None)
-    load_plugins.cache_clear()
+def install(install_package):
+    return lambda code: install_package("lab_outputs", code, DECLARED)
 
 
 def test_a_writer_gets_what_the_review_left(install, ids, short, store, tmp_path, run):

@@ -1,7 +1,6 @@
 """HDF5, Zarr, RLDS and plug-ins: their layouts, and the faults that users meet in them."""
 
 import json
-import shutil
 import sys
 import tomllib
 import zipfile
@@ -21,7 +20,6 @@ import regrasp
 from regrasp.engine.caches import clear_caches
 from regrasp.files.local import LocalFile
 from regrasp.formats.rlds.records import list_records, read_example
-from regrasp.model.plugins import load_plugins
 from regrasp.model.stream import Clock
 from regrasp.video.decode import pictures
 from regrasp.video.encode import encode_video
@@ -244,18 +242,11 @@ def test_a_tfrecord_file_cut_anywhere_gives_exactly_its_whole_records(examples, 
 
 
 @pytest.fixture
-def droid_plug_in(tmp_path, monkeypatch):
+def droid_plug_in(install_package):
     """Laid out as pip would install it, from the example's own declaration."""
     points = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]["entry-points"]
-    (tmp_path / "site/example-1.0.dist-info").mkdir(parents=True)
     lines = [line for group, own in points.items() for line in (f"[{group}]", *map(" = ".join, own.items()))]
-    (tmp_path / "site/example-1.0.dist-info/entry_points.txt").write_text("\n".join(lines))
-    (tmp_path / "site/example-1.0.dist-info/METADATA").write_text("Name: example\nVersion: 1.0\n")
-    shutil.copy(EXAMPLE / "regrasp_droid_json.py", tmp_path / "site")
-    monkeypatch.syspath_prepend(tmp_path / "site")
-    load_plugins.cache_clear()
-    yield
-    load_plugins.cache_clear()
+    install_package("regrasp_droid_json", (EXAMPLE / "regrasp_droid_json.py").read_text("utf-8"), "\n".join(lines))
 
 
 def test_the_example_plug_in_reads_droid(droid_plug_in, real_data, tmp_path):

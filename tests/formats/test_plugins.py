@@ -1,6 +1,5 @@
 """A new format is one file, and a line in the registry or an entry point."""
 
-import sys
 from importlib import import_module
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 import regrasp
 from regrasp.files.local import LocalFolder
 from regrasp.formats import registry
-from regrasp.model.plugins import load_plugins
 
 NPZ_READER = """
 from dataclasses import dataclass
@@ -43,17 +41,8 @@ class NpzReader:
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Puts the reader's module on the path, and gives a function that declares an entry point as pip would."""
-    package = tmp_path / "site/npz_reader-1.0.dist-info"
-    package.mkdir(parents=True)
-    (package / "METADATA").write_text("Name: npz-reader\nVersion: 1.0\n")
-    (package.parent / "npz_reader.py").write_text(NPZ_READER)
-    monkeypatch.syspath_prepend(package.parent)
-    load_plugins.cache_clear()
-    yield lambda target: (package / "entry_points.txt").write_text(f"[regrasp.readers]\nnpz = {target}\n")
-    load_plugins.cache_clear()
-    sys.modules.pop("npz_reader", None)
+def install(install_package):
+    return lambda target, code=NPZ_READER: install_package("npz_reader", code, f"[regrasp.readers]\nnpz = {target}")
 
 
 @pytest.mark.parametrize("how", ["registry line", "entry point"])
@@ -64,6 +53,7 @@ def test_a_reader_in_one_file_takes_its_format_through_convert(how, install, tmp
     if how == "entry point":
         install("npz_reader:NpzReader")
     else:
+        install("npz_reader:NpzReader")()  # Only the module is left.
         monkeypatch.setattr(registry, "READERS", (*registry.READERS, import_module("npz_reader").NpzReader()))
 
     regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", workers=1)
@@ -77,4 +67,11 @@ def test_a_plug_in_that_cannot_be_loaded_is_named(install, tmp_path):
     install("npz_reader:Misspelt")
 
     with pytest.raises(regrasp.RegraspError, match=r"plug-in npz \(npz_reader:Misspelt\).*Mend or uninstall it"):
+        registry.open_datasets(LocalFolder(tmp_path))
+
+
+def test_a_plug_in_whose_constructor_raises_is_named(install, tmp_path):
+    install("npz_reader:Keyless", "class Keyless:\n    def __init__(self):\n        raise KeyError('token')\n")
+
+    with pytest.raises(regrasp.RegraspError, match=r"plug-in npz .*KeyError\('token'\).*Mend or uninstall it"):
         registry.open_datasets(LocalFolder(tmp_path))

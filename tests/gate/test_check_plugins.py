@@ -1,7 +1,6 @@
 """A check in someone else's package: the one that the manual shows."""
 
 import re
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import pytest
 import regrasp
 from regrasp.gate.record import is_gated
 from regrasp.gate.saved import update_verdicts
-from regrasp.model.plugins import load_plugins
 from regrasp.sim.arm_dataset import record, write_dataset
 from regrasp.store.store import Store
 
@@ -19,26 +17,10 @@ EXAMPLE = re.search(r"```python\n(# lab_checks.py.*?)```", MANUAL, re.DOTALL)[1]
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Lays a package out as pip would, and returns the function that removes it."""
-    declared = tmp_path / "site/lab-1.0.dist-info/entry_points.txt"
-    declared.parent.mkdir(parents=True)
-    declared.with_name("METADATA").write_text("Name: lab\nVersion: 1.0\n")
-
-    def uninstall():
-        declared.unlink(missing_ok=True)
-        sys.modules.pop("lab_checks", None)
-        load_plugins.cache_clear()
-
-    def install(code):
-        uninstall()
-        declared.write_text("[regrasp.checks]\ntime_limit = lab_checks:check_time_limit\n")
-        (tmp_path / "site/lab_checks.py").write_text(code)
-        monkeypatch.syspath_prepend(tmp_path / "site")
-        return uninstall
-
-    yield install
-    uninstall()
+def install(install_package):
+    return lambda code: install_package(
+        "lab_checks", code, "[regrasp.checks]\ntime_limit = lab_checks:check_time_limit"
+    )
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import pytest
+from store.reading import store_datasets
 from support import all_rows
 
 import regrasp
-from regrasp.catalog.lookup import store_datasets
 from regrasp.gate.record import is_gated, saved_limits
 from regrasp.model.progress import no_progress
 from regrasp.review.opening import open_for_review

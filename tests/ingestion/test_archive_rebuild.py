@@ -5,8 +5,8 @@ from datetime import timedelta
 import numpy as np
 import pytest
 from store.helpers import add_record, column, digests, doubled_state, files_in, flip_a_byte, use_reader
+from store.reading import release_datasets, store_datasets
 
-from regrasp.catalog.lookup import store_datasets
 from regrasp.gate.saved import check_store
 from regrasp.model.errors import RegraspError
 from regrasp.sim.arm_dataset import STATE, write_dataset
@@ -16,7 +16,7 @@ from regrasp.store.records import read_record
 from regrasp.store.store import Store
 from regrasp.video.identity import episode_id
 from regrasp.workflows.archive import archive_episodes, restore_episodes
-from regrasp.workflows.ask import load_episode, release_datasets, show_episode
+from regrasp.workflows.ask import load_episode, show_episode
 from regrasp.workflows.gc import collect_garbage
 from regrasp.workflows.history import diff_commits
 from regrasp.workflows.ingest import ingest

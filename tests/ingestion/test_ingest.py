@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from store.helpers import Died, Faulty, assert_same_streams, column, digests, files_holding, files_in, source_episodes
+from store.reading import store_datasets
 
-from regrasp.catalog.lookup import store_datasets
 from regrasp.ingestion import passes
 from regrasp.model.errors import RegraspError
 from regrasp.sim.arm_dataset import FRONT, STATE, TASK, write_dataset

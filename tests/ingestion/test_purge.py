@@ -17,6 +17,7 @@ from store.helpers import (
     source_episodes,
     use_reader,
 )
+from store.reading import release_datasets
 
 from regrasp.gate.saved import check_store
 from regrasp.model.errors import RegraspError
@@ -28,7 +29,7 @@ from regrasp.store.store import Store
 from regrasp.video.container import open_video, read_index, read_packets
 from regrasp.video.identity import episode_id
 from regrasp.workflows.archive import archive_episodes
-from regrasp.workflows.ask import load_episode, query, release_datasets
+from regrasp.workflows.ask import load_episode, query
 from regrasp.workflows.ingest import ingest
 from regrasp.workflows.label import add_labels, read_labels
 from regrasp.workflows.purge import purge_episodes

@@ -4,8 +4,8 @@ import numpy as np
 import openpyxl
 import pytest
 from store.helpers import column, digests, files_in, flip_a_byte
+from store.reading import store_datasets
 
-from regrasp.catalog.lookup import store_datasets
 from regrasp.formats.lerobot.episode import LeRobotEpisode
 from regrasp.gate.measure import episode as gate
 from regrasp.gate.saved import check_store

@@ -18,6 +18,7 @@ from regrasp.audits.diversity import Diversity, crossing
 from regrasp.audits.plan import AXES, CollectionPlan
 from regrasp.audits.results import RunResults
 from regrasp.catalog.episode_table import EpisodeTable, Floats, Mask
+from regrasp.catalog.trials import highest_rate
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of
 from regrasp.recovery.interventions import TakeoverGroup
@@ -87,7 +88,7 @@ def failing_conditions(findings: AuditFindings) -> Iterator[Need]:
     """A tested place or object itself stays unseen, or the next evaluation would no longer tell."""
     for score in [score for score in findings.results.scores if score.unseen_conditions][-1:]:
         for row in score.unseen_conditions[:_MOST_CAUSES]:
-            if row["interval"][1] < _FAILING_BELOW and row["key"] in (*SETTING_KEYS, "objects", "site"):
+            if highest_rate(row) < _FAILING_BELOW and row["key"] in (*SETTING_KEYS, "objects", "site"):
                 key, value = row["key"], row["value"]
                 instruction = f"Set {key.replace('_', ' ')} to {value}"
                 if key not in _LEVELS:

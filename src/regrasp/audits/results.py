@@ -1,18 +1,17 @@
 """What splits and recorded runs say: leaks, the gap to unseen conditions, simulators, and the gain from more data."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import Any
 
 import numpy as np
 
 from regrasp.audits.common import Diagnosis, Section
 from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
-from regrasp.catalog.runs import RunJudge
-from regrasp.catalog.trials import HARDWARE, Success, success_of
+from regrasp.catalog.runs import RunJudge, RunReport
+from regrasp.catalog.trials import HARDWARE, KeyResults, Success, UnseenCondition, success_of
 from regrasp.model.parts import TRAIN
 from regrasp.splits.leaks import leak_report
 from regrasp.store.lineage import Lineage
@@ -42,8 +41,8 @@ class RunScore:
     all: Success
     seen: Success
     unseen: Success
-    keys: list[dict[str, str | Success]]
-    unseen_conditions: list[dict[str, Any]]
+    keys: list[KeyResults]
+    unseen_conditions: list[UnseenCondition]
 
 
 @dataclass(frozen=True)
@@ -108,9 +107,14 @@ def _simulated_tests(snapshot: Snapshot, table: EpisodeTable, splits: Sequence[R
     return simulated
 
 
-def _scores(run: Mapping[str, Any]) -> Iterator[RunScore]:
+def _scores(run: RunReport) -> Iterator[RunScore]:
     """`run` is as `run show` gives it. One with no trials may still state a success rate, which has no interval."""
-    name, checkpoint, episodes, results = run["name"], run["checkpoint"], run["training_episodes"], run["results"] or {}
+    name, checkpoint, episodes, results = (
+        run["name"],
+        run["checkpoint"] or "",
+        run["training_episodes"],
+        run["results"] or {},
+    )
     for place, found in run["places"].items():
         yield TrialScore(name, place, checkpoint, episodes, **found)
     if not run["places"] and (rate := results.get("success", results.get("success_rate"))) is not None:

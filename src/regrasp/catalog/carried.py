@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
 from regrasp.model.episode import Episode, Regime
 from regrasp.model.finding import Verdict
@@ -16,8 +16,15 @@ CARRIED = "carried"
 """The annotation set for the spans that a copy brought."""
 
 
-def span_field(labels: Sequence[Label]) -> list[dict[str, Any]] | None:
-    spans = [
+class CarriedSpan(TypedDict):
+    start_s: float
+    end_s: float
+    key: str
+    value: str
+
+
+def span_field(labels: Sequence[Label]) -> list[dict[str, float | str | None]] | None:
+    spans: list[dict[str, float | str | None]] = [
         {"start_s": label.start_s, "end_s": label.end_s, "key": key, "value": as_text(value)}
         for label in labels
         for key, value in label.values.items()
@@ -25,7 +32,7 @@ def span_field(labels: Sequence[Label]) -> list[dict[str, Any]] | None:
     return spans or None
 
 
-def carried_spans(fields: Mapping[str, Any]) -> list[dict[str, Any]]:
+def carried_spans(fields: Mapping[str, Any]) -> list[CarriedSpan]:
     """A stranger's field of the same name is ignored."""
     spans = fields.get(SPANS)
     return [span for span in spans if _is_span(span)] if isinstance(spans, list) else []

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 
-from regrasp.model.dataset import Dataset
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, resolve_names
 from regrasp.store.store import MARKER, Snapshot, Store, backend_at
@@ -50,14 +49,3 @@ def workers_for(episodes: int, workers: int | None) -> int | None:
 
 def is_store(location: str) -> bool:
     return not location.startswith("hf://") and backend_at(location).size(MARKER) is not None
-
-
-def store_datasets(store: StorePath = None, *, where: str | None = None, at: int | None = None) -> list[Dataset]:
-    """A store's episodes, grouped as they arrived. Each ref is a `StoredEpisode`, with its `id` and `verdict`."""
-    from regrasp.store.episodes import stored_datasets
-
-    snapshot = snapshot_of(store, at)
-    if not (ids := select(snapshot, where=where)):
-        cause = f"no episode matches {where!r}" if where else "holds no episodes"
-        raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
-    return stored_datasets(snapshot, ids)

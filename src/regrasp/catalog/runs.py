@@ -1,20 +1,51 @@
 """What a store knows of its runs: their summaries, their checkpoints, and what they were trained on."""
 
-from typing import Any
+from typing import TypedDict
 
 from regrasp.catalog.episode_table import EpisodeTable, Mask
-from regrasp.catalog.trials import by_place, release_of, seen_and_unseen, success_of, trained_on
+from regrasp.catalog.trials import PlaceResults, Success, by_place, release_of, seen_and_unseen, success_of, trained_on
 from regrasp.model.parts import TRAIN
 from regrasp.store.lineage import Lineage
 from regrasp.store.records import Record, read_record, read_summaries
 from regrasp.store.store import Snapshot
 
+# In this form because `from` is a keyword.
+_Parents = TypedDict("_Parents", {"from": list[str]})
 
-def summary_of(run: Record) -> dict[str, Any]:
-    shown = {key: run.details.get(key) for key in ("kind", "checkpoint", "results", "simulator", "author", "message")}
-    starts = [key.removeprefix("run/") for key in run.cites if key.startswith("run/")]
-    success = success_of(run.details.get("trials", ()))
-    return {"name": run.name, "release": release_of(run), "from": starts, **shown, "success": success}
+
+class RunSummary(_Parents):
+    name: str
+    release: str
+    kind: str | None
+    checkpoint: str | None
+    results: dict[str, float] | None
+    simulator: str | None
+    author: str | None
+    message: str | None
+    success: Success
+
+
+class RunReport(RunSummary):
+    """What `regrasp run show` gives. `trained_on` names releases."""
+
+    trained_on: list[str]
+    training_episodes: int
+    places: dict[str, PlaceResults]
+
+
+def summary_of(run: Record) -> RunSummary:
+    return {
+        "name": run.name,
+        "release": release_of(run),
+        "from": [key.removeprefix("run/") for key in run.cites if key.startswith("run/")],
+        "kind": run.details.get("kind"),
+        "checkpoint": run.details.get("checkpoint"),
+        "results": run.details.get("results"),
+        "simulator": run.details.get("simulator"),
+        "author": run.details.get("author"),
+        "message": run.details.get("message"),
+        "success": success_of(run.details.get("trials", ())),
+    }
 
 
 def hashes_of(run: Record) -> set[str]:
@@ -36,7 +67,7 @@ class RunJudge:
         self._snapshot, self._table = snapshot, table
         self._trained: dict[str, list[str]] = {}
 
-    def describe(self, run: Record) -> dict[str, Any]:
+    def describe(self, run: Record) -> RunReport:
         releases = trained_on(run, self.runs)
         ids = {episode for name in releases for episode in self._training_part(name)}
         trained: Mask = self._table.mask_of(ids)

@@ -27,6 +27,30 @@ class Success(TypedDict):
     interval: list[float] | None
 
 
+class KeyResults(TypedDict):
+    key: str
+    seen: Success
+    unseen: Success
+
+
+class UnseenCondition(Success):
+    """It has at least one trial."""
+
+    key: str
+    value: str
+
+
+class PlaceResults(TypedDict):
+    """Success on hardware or in one simulator, under conditions that training did and did not have."""
+
+    all: Success
+    seen: Success
+    unseen: Success
+    keys: list[KeyResults]
+    unseen_conditions: list[UnseenCondition]
+    not_in_training_context: list[str]
+
+
 def success_of(trials: Iterable[Trial]) -> Success:
     """The rate, with Wilson's 95% interval."""
     outcomes = [trial["success"] for trial in trials]
@@ -39,6 +63,11 @@ def success_of(trials: Iterable[Trial]) -> Success:
     return {"trials": count, "successes": successes, "rate": successes / count, "interval": interval}
 
 
+def highest_rate(success: Success) -> float:
+    """The upper end of the interval. With no trials, no rate is ruled out."""
+    return success["interval"][1] if success["interval"] else 1.0
+
+
 def by_place(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
     """By simulator, or `hardware`."""
     places = defaultdict(list)
@@ -47,13 +76,13 @@ def by_place(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
     return dict(places)
 
 
-def seen_and_unseen(trials: Sequence[Trial], facts: EpisodeTable, trained: Mask) -> dict[str, Any]:
+def seen_and_unseen(trials: Sequence[Trial], episodes: EpisodeTable, trained: Mask) -> PlaceResults:
     """A trial is unseen if training lacks any of its values. A key that training does not record tells nothing."""
     keys = [key for key in {key: 0 for trial in trials for key in trial} if key not in _NO_CONDITION]
-    rows, is_new = [], dict[int, bool]()
-    conditions: list[dict[str, Any]] = []
-    for key in (key for key in keys if (facts.knows(key) & trained).any()):
-        groups = facts.groups(key)
+    rows, is_new = list[KeyResults](), dict[int, bool]()
+    conditions: list[UnseenCondition] = []
+    for key in (key for key in keys if (episodes.knows(key) & trained).any()):
+        groups = episodes.groups(key)
         known = {plain_name(name) for name, count in zip(groups.names, groups.counts(trained), strict=True) if count}
         sides: dict[bool, list[Trial]] = {False: [], True: []}
         by_value = defaultdict(list)
@@ -72,7 +101,7 @@ def seen_and_unseen(trials: Sequence[Trial], facts: EpisodeTable, trained: Mask)
         "seen": success_of(trials[number] for number, unseen in is_new.items() if not unseen),
         "unseen": success_of(trials[number] for number, unseen in is_new.items() if unseen),
         "keys": rows,
-        "unseen_conditions": sorted(conditions, key=lambda row: row["interval"][1]),
+        "unseen_conditions": sorted(conditions, key=lambda row: highest_rate(row)),
         "not_in_training_context": [key for key in keys if key not in {row["key"] for row in rows}],
     }
 

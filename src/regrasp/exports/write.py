@@ -45,7 +45,7 @@ def write_copy(plan: Plan, jobs: Sequence[Job], folder: Path, location: str, poo
     copy, target = Copy(folder, redactor), plan.target
     if target:
         target = replace(target, specs={name: redactor.spec(spec) for name, spec in target.specs.items()})
-    worker = _Worker(plan.writer, target, redactor)
+    worker = _EpisodePacker(plan.writer, target, redactor)
     spec = CopySpec([replace(dataset, extra=redactor.document(dataset.extra)) for dataset in plan.datasets], target)
     found = plan.writer.assemble(_packed(plan, jobs, worker, copy, pool, progress), spec, folder)
     for done, outcome in enumerate(pool.map(worker.verify, zip(copy.jobs, found, strict=False))):
@@ -68,7 +68,7 @@ def write_copy(plan: Plan, jobs: Sequence[Job], folder: Path, location: str, poo
 
 
 @dataclass(frozen=True)
-class _Worker:
+class _EpisodePacker:
     """What is done to each episode, in a worker."""
 
     writer: Writer[Any]
@@ -93,7 +93,7 @@ class _Worker:
 
 
 def _packed(
-    plan: Plan, jobs: Sequence[Job], worker: _Worker, copy: Copy, pool: Pool, progress: Progress
+    plan: Plan, jobs: Sequence[Job], worker: _EpisodePacker, copy: Copy, pool: Pool, progress: Progress
 ) -> Iterator[Placed[Any]]:
     """Pack each job, and note in `copy` what became of it."""
     progress("Writing", 0, len(jobs))

@@ -14,7 +14,7 @@ from regrasp.align.clocks import TICKS_PER_SECOND, Times, guess_unit, interpret_
 from regrasp.formats.roles import camera_role, guess_role, is_depth, natural_key, precedence
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.convention import Convention
-from regrasp.model.episode import TASK_STREAM, Episode, Manifest
+from regrasp.model.episode import TASK_SPEC, TASK_STREAM, Episode, Manifest
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity, plain_json
@@ -39,7 +39,6 @@ ASSUMED_RATE_HZ = 10.0
 MAX_ROWS = 20_000_000
 MAX_ARRAY_BYTES = 512 << 20
 MAX_EPISODE_BYTES = 2 << 30
-TASK_SPEC = StreamSpec(TASK_STREAM, Role.LABEL, "string", (1,))
 _MOST_ATTRIBUTE_VALUES = 256
 _TIME_WORDS = frozenset({"t", "time", "times", "timestamp", "timestamps", "stamp", "stamps"})
 _UNIT_WORDS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}

@@ -15,7 +15,7 @@ from regrasp.formats.recordings import Contents, Recording, find_recordings, ope
 from regrasp.formats.roles import natural_key
 from regrasp.formats.videos import VideoReader
 from regrasp.model.dataset import Dataset
-from regrasp.model.errors import DamagedFileError, MissingExtraError, SourceError
+from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.parts import RELEASE_FILE, TRAIN, part_name, parts_of_folders
@@ -73,7 +73,15 @@ _RECORDING_READERS = {"hdf5": "hdf5.reader", "bag": "bags.reader", "zarr": "zarr
 
 def plugged_in_readers() -> tuple[Reader, ...]:
     """They come before the built-in readers, so that a team can read its own flavour of a format."""
-    return tuple(reader() for reader in load_plugins(ENTRY_POINT).values())
+    readers = []
+    for name, reader in load_plugins(ENTRY_POINT).items():
+        try:
+            readers.append(reader())
+        except Exception as error:
+            raise RegraspError(
+                f"The plug-in {name} of {ENTRY_POINT} cannot be started: {error!r}. Mend or uninstall it."
+            ) from error
+    return tuple(readers)
 
 
 def open_datasets(folder: Folder) -> list[Dataset]:

@@ -13,8 +13,8 @@ from regrasp.store.episodes import StoredEpisode
 from regrasp.store.health import is_intact
 from regrasp.store.lineage import episode_rows
 from regrasp.store.objects import sha256_of
+from regrasp.store.rows import MeasurementRow
 from regrasp.store.store import Change, to_json
-from regrasp.store.tables import Row
 
 _MEASURED_FIELDS = ("task", "embodiment", "regime")
 _SAVE_EVERY_S = 60
@@ -37,7 +37,7 @@ class MeasurementCache:
         self._saved = snapshot.unordered("measurements")
         pairs = zip(self._saved["episode"].to_pylist(), self._saved["key"].to_pylist(), strict=True)
         self._positions = {pair: position for position, pair in enumerate(pairs)}
-        self._unsaved: list[Row] = []
+        self._unsaved: list[MeasurementRow] = []
         self._since = time.monotonic()
         self.damaged: set[str] = set()
         self.lacks_pictures = False
@@ -66,7 +66,7 @@ class MeasurementCache:
     def save(self, also: Callable[[Change], object]) -> None:
         def prepare(change: Change) -> None:
             change.base.refuse_if_purged_since(self._stored.snapshot)
-            change.rows["measurements"] = self._unsaved
+            change.rows["measurements"] += self._unsaved
             change.counts["measured"] = len(self._unsaved)
             also(change)
 

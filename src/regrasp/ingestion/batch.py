@@ -33,8 +33,8 @@ from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.parts import source_parts
 from regrasp.store.pseudonyms import Pseudonyms
 from regrasp.store.redaction import own_video
+from regrasp.store.rows import EpisodeRow
 from regrasp.store.store import Change
-from regrasp.store.tables import Row
 from regrasp.store.vocabulary import Vocabulary
 
 _OLD_COLUMNS = ("pack", "given", "context", "task", "regime", "embodiment", "simulated")
@@ -69,7 +69,7 @@ class Item:
     unchanged: Arrival | None
     found: Identified | None
     made: Sequence[File] = ()
-    old: Row | None = None
+    old: EpisodeRow | None = None
     resembles: str | None = None
     is_new: bool = False
     is_packed: bool = False
@@ -88,7 +88,7 @@ class Batch:
 
     def __init__(self, items: Sequence[Item], keeper: Keeper, withheld: Withheld, settings: IngestSettings) -> None:
         self._keeper, self._withheld, self._settings, self._snapshot = keeper, withheld, settings, keeper.snapshot
-        self._rows: dict[str, list[Row]] = defaultdict(list)
+        self._rows: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
         self._replaces: dict[str, str] = {}
         self._metadata: dict[Incoming, list[tuple[str | None, File]]] = {}
         self._classify(items)
@@ -133,7 +133,8 @@ class Batch:
         self._annotate(change)
         arrived = ((i, corrected(i.found.episode, self._context(i))) for i in self._items if i.found)
         write_recorded(
-            change, {(i.old or {}).get("id", i.id): (own, i.incoming.dataset, i.ref.source_index) for i, own in arrived}
+            change,
+            {(i.old["id"] if i.old else i.id): (own, i.incoming.dataset, i.ref.source_index) for i, own in arrived},
         )
         also(change)
 

@@ -45,8 +45,8 @@ def rewrite_files(snapshot: Snapshot, ids: Set[str], reach: Reach, folder: Path,
         if not others or not (going - staying or is_cut):
             continue  # Bytes that are equal by chance, or that an episode which stays has of its own.
         redaction = Redaction(going - staying, metadata.get(purged[-1].dataset, {}), folder)
-        file = checked_file(snapshot.backend, reach.blobs[place.sha256])
-        rewrites.raw[place] = copy = None if is_cut else redaction.of_recordings(file, place.path, staying)
+        shared = checked_file(snapshot.backend, reach.blobs[place.sha256])
+        rewrites.raw[place] = copy = None if is_cut else redaction.of_recordings(shared, place.path, staying)
         title = _title(place.source, place.name, place.path)
         if copy is None:
             rewrites.inseparable[title] |= {row.episode for row in others}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +26,7 @@ from regrasp.model.errors import DamagedFileError, RegraspError
 from regrasp.model.files import File
 from regrasp.model.progress import Progress
 from regrasp.model.stream import VideoClip
-from regrasp.rigs.registry import newest_rig
+from regrasp.rigs.registry import RigReference, newest_rig
 from regrasp.sources.reading import PreparedEpisode, span_of, with_rate, with_rig
 from regrasp.store.arrivals import (
     Arrival,
@@ -41,7 +41,7 @@ from regrasp.store.deriving import Derived, Identified, derive, describe_source,
 from regrasp.store.episodes import current_ids
 from regrasp.store.errors import OvertakenError
 from regrasp.store.lineage import Lineage, episode_rows
-from regrasp.store.manifests import Document, dataset_of, describe_episode
+from regrasp.store.manifests import StoredManifest, dataset_of, describe_episode
 from regrasp.store.objects import hash_file
 from regrasp.store.packs import Columns, columns_of, read_episode, read_manifest
 from regrasp.store.pseudonyms import load_pseudonyms
@@ -85,11 +85,18 @@ class _Changed:
     made: Sequence[File]
 
 
+class ReadOptions(TypedDict, total=False):
+    """The rig and the rate with which a source is read."""
+
+    rig: RigReference
+    source_fps: float
+
+
 def rebuild(
     store: Store,
     snapshot: Snapshot,
     ids: list[str],
-    overrides: Document,
+    overrides: ReadOptions,
     dry_run: bool,
     workers: int | None,
     progress: Progress,
@@ -114,11 +121,15 @@ def rebuild(
     return result
 
 
-def _reading_in(extra: Mapping[str, Any]) -> Document:
-    return {key: extra[key] for key in ("rig", "source_fps") if key in extra}
+def _reading_in(extra: Mapping[str, Any]) -> ReadOptions:
+    options: ReadOptions = {}
+    for key in ("rig", "source_fps"):
+        if key in extra:
+            options[key] = extra[key]
+    return options
 
 
-def _readings(snapshot: Snapshot, ids: Sequence[str]) -> dict[str, Document]:
+def _readings(snapshot: Snapshot, ids: Sequence[str]) -> dict[str, ReadOptions]:
     """The rig and the rate with which each episode was last derived."""
     rows = episode_rows(snapshot, ids, ["dataset"])
     described = snapshot.rows("datasets", ["id", "document"], id={row["dataset"] for row in rows.values()})
@@ -170,7 +181,12 @@ def _is_at_hand(file: RawFile) -> bool:
 
 
 def _derive_again(
-    snapshot: Snapshot, arrivals: Sequence[Arrival], reading: Document, pool: Pool, scratch: Path, result: RebuildResult
+    snapshot: Snapshot,
+    arrivals: Sequence[Arrival],
+    reading: ReadOptions,
+    pool: Pool,
+    scratch: Path,
+    result: RebuildResult,
 ) -> Iterator[_Changed | None]:
     described = read_descriptions(snapshot, id=[arrivals[0].dataset])[0]
     folder, stored = _raw_folder(snapshot, described), episode_rows(snapshot, {row.episode for row in arrivals})
@@ -307,8 +323,8 @@ def _redescribed(described: Description, dataset: Dataset, *, has_cuts: bool) ->
     return describe_source(described.source, described.name, new, described.files)
 
 
-def _is_same(new: Derived, manifest: Document, columns: Columns) -> bool:
-    def essence(document: Document) -> Document:
+def _is_same(new: Derived, manifest: StoredManifest, columns: Columns) -> bool:
+    def essence(document: StoredManifest) -> object:
         """Without the findings' wording, which names files by where they were read."""
         return {**document, "findings": sorted((f["check"], f["stream"] or "") for f in document["findings"])}
 
@@ -343,7 +359,7 @@ def _commit(store: Store, start: Snapshot, batch: Sequence[_Changed]) -> None:
         base.refuse_if_purged_since(start)
         if base.table("successions", ["old"], start.commit + 1, old=[changed.old for changed in batch]):
             raise OvertakenError(f"{base.location}: another command superseded these episodes meanwhile. Run it again.")
-        change.rows["episodes"] = rows
+        change.rows["episodes"] += rows
         change.rows["successions"] = [{"old": old, "new": new} for old, new in renamed.items()]
         change.rows["arrivals"] = [
             replace(

@@ -9,7 +9,7 @@ from regrasp.formats.sheets.reader import read_sheet
 from regrasp.formats.sheets.sheet import COMMIT_HEADING
 from regrasp.formats.sheets.writer import Rows, write_sheet
 from regrasp.model.errors import DestinationError, RegraspError
-from regrasp.store.linking import source_paths
+from regrasp.store.arrivals import source_paths
 from regrasp.store.listings import Listing
 
 

@@ -1,7 +1,6 @@
 """The order in which frames are trained on."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
@@ -54,11 +53,11 @@ class FrameSampler:
         epoch, done = divmod(steps, len(self) // batch_size if drop_last else -(-len(self) // batch_size))
         self._go_to(epoch, done * batch_size)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, int]:
         """For torchdata's `StatefulDataLoader`. A plain `DataLoader` draws ahead of training, so use `resume`."""
         return {"epoch": self._epoch, "done": self._done}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
         self._go_to(state["epoch"], state["done"])
 
     def _go_to(self, epoch: int, done: int) -> None:

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from regrasp.model.finding import Finding
 from regrasp.model.resampling import Resampling
-from regrasp.model.stream import Camera, Records, Role, Signal, Stream
+from regrasp.model.stream import Camera, Records, Role, Signal, Stream, StreamSpec
 
 TASK_STREAM = "task"
+TASK_SPEC = StreamSpec(TASK_STREAM, Role.LABEL, "string", (1,))
 
 
 class Regime(StrEnum):

@@ -22,7 +22,7 @@ from regrasp.recovery.treatment import Treatment
 from regrasp.releases.description import describe_part
 from regrasp.releases.recipe import recipe_of, refuse_if_rateless
 from regrasp.releases.since import changes_since
-from regrasp.releases.waivers import log_waiver
+from regrasp.releases.waivers import log_waivers
 from regrasp.sources.entry import Entry
 from regrasp.sources.source import Source
 from regrasp.sources.store import originals_of
@@ -30,7 +30,7 @@ from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.errors import ArchivedError
 from regrasp.store.lineage import short_name
 from regrasp.store.records import read_record
-from regrasp.store.store import Change, Snapshot, Store
+from regrasp.store.store import Snapshot, Store
 
 _TAGGED = ("regime", "outcome", "simulated", "attribution", "policy", "ended_by")
 
@@ -118,13 +118,7 @@ class FrozenRelease:
     def log_waivers(self, waivers: Mapping[str, str]) -> None:
         """`waivers` has the reason to go on despite each of `review` and `license`."""
         waived = {"review": len(self.since.withdrawn), "license": len(self.since.license_refusals)}
-
-        def prepare(change: Change) -> None:
-            for what in (what for what in waivers if waived[what]):
-                log_waiver(change, self.record.name, what, waivers[what], waived[what])
-
-        if any(waived[what] for what in waivers):
-            self._store.commit("export", prepare)
+        log_waivers(self._store, "export", self.record.name, waivers, waived)
 
     @cached_property
     def _datasets(self) -> list[Dataset]:

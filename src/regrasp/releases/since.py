@@ -36,10 +36,15 @@ class Since:
     notes: Sequence[str] = ()
 
 
+def split_of(release: Record) -> str | None:
+    """The `--split` that a release was made with, if it names one."""
+    return NO_SPLIT if release.details.get("holds_nothing_out") else release.details.get("split")
+
+
 def changes_since(then: Snapshot, record: Record, episodes: EpisodeTable, clearance: Clearance) -> Since:
     """`episodes` and `clearance` are the release's own. Terms can expire with no commit."""
     head, refusals = then.head, _new_refusals(then, record, clearance, clearance)
-    lineage, split = Lineage(head), NO_SPLIT if record.details.get("holds_nothing_out") else record.details.get("split")
+    lineage, split = Lineage(head), split_of(record)
     held = held_out(head, split) if split else held_out_by_any(head)
     leaked = sorted(episode for episode in record.parts.get(TRAIN, ()) if lineage.current(episode) in held)
     notes = [f"It trains on {_named(leaked)} that a split or their source holds out. Make a new release."] * bool(

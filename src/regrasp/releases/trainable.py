@@ -8,17 +8,17 @@ from regrasp.catalog.parts import NO_SPLIT, find_held_out
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TRAIN
 from regrasp.model.wording import count_of, some_of
-from regrasp.releases.since import changes_since
-from regrasp.releases.waivers import log_waiver, parse_waivers
+from regrasp.releases.since import changes_since, split_of
+from regrasp.releases.waivers import log_waivers, parse_waivers
 from regrasp.store.lineage import Lineage
 from regrasp.store.records import Record, read_record
-from regrasp.store.store import Change, Snapshot, Store
+from regrasp.store.store import Snapshot, Store
 
 _WHY = {"review": "a person has rejected", "license": "the licence has ceased to allow"}
 
 
-def refuse_if_unlicensed(snapshot: Snapshot, facts: EpisodeTable) -> None:
-    if why := Origins(snapshot, find_twins(snapshot)).clear(facts, "research").refusal():
+def refuse_if_unlicensed(snapshot: Snapshot, episodes: EpisodeTable) -> None:
+    if why := Origins(snapshot, find_twins(snapshot)).clear(episodes, "research").refusal():
         raise RegraspError(
             f"these episodes may not be learned from: {why}. Leave them out with --where, or correct their licence. "
             + DISCLAIMER
@@ -27,8 +27,7 @@ def refuse_if_unlicensed(snapshot: Snapshot, facts: EpisodeTable) -> None:
 
 def refuse_if_held_out(snapshot: Snapshot, release: Record, split: str | None) -> None:
     """A release that was made before a split, or by Regrasp 0.1, can have held-out episodes in its training part."""
-    own = NO_SPLIT if release.details.get("holds_nothing_out") else release.details.get("split")
-    held = find_held_out(snapshot, own if split is None else split)
+    held = find_held_out(snapshot, split_of(release) if split is None else split)
     if ids := sorted(held.parts.keys() & set(map(Lineage(snapshot).current, release.parts[TRAIN]))):
         raise RegraspError(
             f"release {release.name} trains on {count_of(len(ids), 'episode')} that {held.holder} holds out "
@@ -49,20 +48,15 @@ def refuse_unless_trainable(
             f"training part ({some_of(stopped[what])}). Make a new release, or use this one on purpose with "
             f"--waive-{what} REASON."
         )
-
-    def prepare(change: Change) -> None:
-        for what, ids in stopped.items():
-            log_waiver(change, name, what, waivers[what], len(ids))
-
-    store.commit("train", prepare)
+    log_waivers(store, "train", name, waivers, {what: len(ids) for what, ids in stopped.items()})
 
 
 def stopped_since(snapshot: Snapshot, release: Record) -> dict[str, list[str]]:
     """The training episodes that a person's `review` or their `license` has ruled out since."""
-    facts = EpisodeTable.read(then := snapshot.at(release.commit))
-    facts = facts.take(facts.mask_of(release.parts[TRAIN]))
-    clearance = Origins(then, find_twins(then)).clear(facts, release.details.get("use", "research"))
-    since = changes_since(then, release, facts, clearance)
+    episodes = EpisodeTable.read(then := snapshot.at(release.commit))
+    episodes = episodes.take(episodes.mask_of(release.parts[TRAIN]))
+    clearance = Origins(then, find_twins(then)).clear(episodes, release.details.get("use", "research"))
+    since = changes_since(then, release, episodes, clearance)
     return {
         what: sorted(ids) for what, ids in (("review", since.withdrawn), ("license", since.license_refusals)) if ids
     }

@@ -25,9 +25,10 @@ from regrasp.review.index import Index, title_of
 from regrasp.review.payloads import EpisodeQuery
 from regrasp.review.session import ReviewSession
 from regrasp.review.similar import most_similar
-from regrasp.review.tables import among, literal, quoted
+from regrasp.review.tables import among, literal
 from regrasp.store.context import COMPUTED
 from regrasp.store.tables import Row
+from regrasp.store.views import quoted
 from regrasp.store.vocabulary import read_vocabulary
 
 MOST_SQL_ROWS = 1000

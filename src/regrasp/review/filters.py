@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from regrasp.model.wording import suggestion
-from regrasp.review.tables import literal, quoted
+from regrasp.review.tables import literal
 from regrasp.store.opinions import JUDGED
-from regrasp.store.views import QueryError
+from regrasp.store.views import QueryError, quoted
 
 SPAN = "span."
 NUMBERS = ("BIGINT", "DOUBLE")

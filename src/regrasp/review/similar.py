@@ -9,8 +9,9 @@ import numpy as np
 from regrasp.gate.measurement import PROFILE_POINTS, TRACE_LEVELS, Array, Measurement
 from regrasp.gate.storage import from_bytes
 from regrasp.review.index import Index
-from regrasp.review.tables import literal, quoted
+from regrasp.review.tables import literal
 from regrasp.store.tables import Row
+from regrasp.store.views import quoted
 
 MOST_SIMILAR = 48
 _SHORT_LIST = 300

@@ -6,6 +6,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from regrasp.store.views import quoted
+
 _SEALED: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -54,10 +56,6 @@ def key_of(table: str) -> str:
 
 def among(column: str, values: Sequence[str]) -> str:
     return f"{column} IN ({', '.join(map(literal, values))})" if values else "false"
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def literal(text: str) -> str:

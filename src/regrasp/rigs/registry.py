@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 from regrasp.files.text import read_text
 from regrasp.model.errors import RigError
@@ -36,7 +36,13 @@ def register(change: Change, rigs: Iterable[Rig], text: str | None = None) -> No
             change.add_document(KIND, rig.name, {"rig": rig.to_json(), "text": text})
 
 
-def newest_rig(snapshot: Snapshot, used: dict[str, Any]) -> Rig:
+class RigReference(TypedDict):
+    """The part of a dataset's note on its rig by which the rig is found again."""
+
+    name: str
+
+
+def newest_rig(snapshot: Snapshot, used: RigReference) -> Rig:
     """The rig with which a dataset was ingested, as it has been corrected since."""
     row = snapshot.document(KIND, used["name"])
     return Rig.model_validate(row["document"]["rig"] if row else used)

@@ -19,7 +19,7 @@ _UNIX_TIME_S = 1e9
 
 
 @dataclass(frozen=True, eq=False)
-class Cut:
+class RecordingCut:
     """One episode within a recording. `row` is the row of the sheet that asks for it, if there is one."""
 
     recording: EpisodeRef
@@ -37,7 +37,7 @@ class TimesRow:
     labels: Mapping[str, Any]
 
 
-def find_cuts(dataset: Dataset, how: str) -> tuple[list[Cut], list[Finding]]:
+def find_cuts(dataset: Dataset, how: str) -> tuple[list[RecordingCut], list[Finding]]:
     """`how` is `marker:TOPIC`, `gap:SECONDS` or a sheet's path. The findings name what gave no episode."""
     kind, _, value = how.partition(":")
     if kind == "gap" and not (re.fullmatch(r"[0-9]{0,6}\.?[0-9]+s?", value) and float(value.rstrip("s")) > 0):
@@ -45,7 +45,7 @@ def find_cuts(dataset: Dataset, how: str) -> tuple[list[Cut], list[Finding]]:
     if kind not in ("gap", "marker") and "://" not in how and not os.path.exists(os.path.expanduser(how)):  # noqa: PTH110, PTH111
         raise RegraspError(f"--cut {how}: write marker:TOPIC, gap:SECONDS, or the path of a sheet with start and end.")
     rows = None if kind in ("gap", "marker") else _read_times(how, dataset)
-    cuts, findings, uncut, problem = list[Cut](), list[Finding](), list[str](), "no episode starts in it"
+    cuts, findings, uncut, problem = list[RecordingCut](), list[Finding](), list[str](), "no episode starts in it"
     for ref in dataset.episodes:
         try:
             whole = ref.load()
@@ -55,7 +55,7 @@ def find_cuts(dataset: Dataset, how: str) -> tuple[list[Cut], list[Finding]]:
                 spans = (
                     spans_by_gaps(whole, float(value.rstrip("s"))) if kind == "gap" else spans_by_marker(whole, value)
                 )
-                found = [Cut(ref, span) for span in spans]
+                found = [RecordingCut(ref, span) for span in spans]
         except RegraspError as error:
             problem, message = str(error), f"recording {ref.source_index} was not cut: {error}"
             findings.append(Finding("unreadable_dataset", Severity.ERROR, message))
@@ -102,11 +102,11 @@ def _read_times(path: str, dataset: Dataset) -> list[TimesRow]:
     return rows
 
 
-def _cuts_by_sheet(rows: Sequence[TimesRow], ref: EpisodeRef, whole: Episode) -> Iterator[Cut]:
+def _cuts_by_sheet(rows: Sequence[TimesRow], ref: EpisodeRef, whole: Episode) -> Iterator[RecordingCut]:
     name = str(whole.manifest.attributes.get("recording", ""))
     for row in rows:
         if row.recording in (None, str(ref.source_index), name, name.partition(".")[0], name.rpartition(".")[0]):
             origin_ns = whole.manifest.start_ns if row.start_s > _UNIX_TIME_S else 0
             span = round(row.start_s * NS_PER_S) - origin_ns, round(row.end_s * NS_PER_S) - origin_ns
             if not origin_ns or (span[1] > 0 and span[0] <= whole.lead.times_ns.max()):
-                yield Cut(ref, span, row)
+                yield RecordingCut(ref, span, row)

@@ -22,8 +22,8 @@ from regrasp.sources.source import Source
 from regrasp.sources.stored import StoredEpisodes
 from regrasp.store import annotations, opinions
 from regrasp.store.annotations import ADVANTAGES, GATE, RECORDED, REVIEW, SCORES, TRIM, Label
+from regrasp.store.arrivals import source_paths
 from regrasp.store.context import COMPUTED
-from regrasp.store.linking import source_paths
 from regrasp.store.store import Snapshot, Store
 
 # The episode itself carries these, or they describe the store and not the episode.

@@ -13,8 +13,8 @@ from regrasp.model.wording import count_of
 from regrasp.splits.backdrop import BACKDROP_KEY, measure_backdrops, read_backdrops
 from regrasp.splits.scenes import infer_scenes, infer_sessions, steadiest_views, with_names
 from regrasp.store.episodes import StoredEpisode, stored_datasets
+from regrasp.store.rows import MeasurementRow
 from regrasp.store.store import Snapshot
-from regrasp.store.tables import Row
 
 MOST_INFERRED_UNASKED = 2000
 _SAVE_EVERY_EPISODES = 2000
@@ -45,13 +45,13 @@ def inferred_columns(
     table: EpisodeTable,
     workers: int | None,
     progress: Progress,
-    save: Callable[[list[Row]], None] | None = None,
+    save: Callable[[list[MeasurementRow]], None] | None = None,
 ) -> dict[str, list[str | None]]:
     filmed = _with_cameras(snapshot).intersection(table.ids)
     cached = snapshot.unordered("measurements", key=[BACKDROP_KEY] if filmed else [])
     packed = dict(zip(cached["episode"].to_pylist(), cached["measurement"].to_pylist(), strict=True))
     refs = [cast(StoredEpisode, ref) for d in stored_datasets(snapshot, filmed - packed.keys()) for ref in d.episodes]
-    unsaved: list[Row] = []
+    unsaved: list[MeasurementRow] = []
     with Pool(workers_for(len(refs), workers)) as pool:
         for done, (ref, outcome) in enumerate(zip(refs, pool.map(measure_backdrops, refs), strict=True), 1):
             if not isinstance(outcome, Failure):

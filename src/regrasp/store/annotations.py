@@ -10,6 +10,7 @@ from typing import Any, Literal
 from regrasp.model.wording import suggestion
 from regrasp.store.errors import LabelError
 from regrasp.store.lineage import Lineage
+from regrasp.store.rows import AnnotationRow, DocumentVersion, LabelEntry
 from regrasp.store.store import Change, Snapshot, to_json
 from regrasp.store.tables import Row
 from regrasp.store.vocabulary import pin_vocabulary
@@ -94,7 +95,7 @@ def default_author() -> str:
         return "unknown"
 
 
-def find_version(snapshot: Snapshot, name: str, version: int | None = None) -> Row:
+def find_version(snapshot: Snapshot, name: str, version: int | None = None) -> DocumentVersion:
     row = snapshot.document(KIND, name, version)
     if row is not None:
         return row
@@ -199,8 +200,8 @@ def _content(labels: Sequence[Label]) -> list[object]:
     return [(label.place, to_json(label.values)) for label in labels]  # As JSON, where true is not 1.
 
 
-def _to_row(name: str, version: int, episode: str, labels: Sequence[Label]) -> Row:
-    entries = [
+def _to_row(name: str, version: int, episode: str, labels: Sequence[Label]) -> AnnotationRow:
+    entries: list[LabelEntry] = [
         {
             "start_s": label.start_s,
             "end_s": label.end_s,

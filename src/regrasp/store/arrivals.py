@@ -1,9 +1,10 @@
 """Where episodes came from: the rows of the tables `arrivals`, `datasets` and `tombstones`, as records."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+from regrasp.store.rows import FileRow
 from regrasp.store.store import Snapshot
 from regrasp.store.tables import SCHEMAS, Row
 
@@ -14,6 +15,9 @@ class SourceFile(NamedTuple):
     path: str | None
     sha256: str
     size: int
+
+    def to_row(self) -> FileRow:
+        return {"path": self.path, "sha256": self.sha256, "size": self.size}
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,11 @@ class Arrival:
     commit: int = field(default=0, compare=False)
 
     @classmethod
-    def from_row(cls, row: Row) -> Self:
+    def from_row(cls, row: Mapping[str, Any]) -> Self:
         return cls(**{**row, "files": _files(row["files"])})
 
     def to_row(self) -> Row:
-        return {**vars(self), "files": [file._asdict() for file in self.files]}
+        return {**vars(self), "files": [file.to_row() for file in self.files]}
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Description:
     files: Sequence[SourceFile]
 
     def to_row(self) -> Row:
-        return {**vars(self), "files": [file._asdict() for file in self.files]}
+        return {**vars(self), "files": [file.to_row() for file in self.files]}
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,11 @@ def read_tombstones(snapshot: Snapshot) -> list[Tombstone]:
     return list(map(Tombstone, *_columns(snapshot, "tombstones", [], {})))
 
 
+def source_paths(snapshot: Snapshot) -> list[str]:
+    """Every place from which the store has episodes, linked or copied."""
+    return list(snapshot.unordered("arrivals", ["source"])["source"].unique().to_pylist())
+
+
 def _columns(snapshot: Snapshot, table: str, more: list[str], match: dict[str, Collection[str]]) -> Iterator[list[Any]]:
     rows = snapshot.table(table, None, 1, **match)
     for name in (*SCHEMAS[table].names, *more):
@@ -90,5 +99,5 @@ def _columns(snapshot: Snapshot, table: str, more: list[str], match: dict[str, C
         yield list(map(_files, values)) if name == "files" else values
 
 
-def _files(rows: Sequence[Row]) -> list[SourceFile]:
+def _files(rows: Sequence[FileRow]) -> list[SourceFile]:
     return [SourceFile(row["path"], row["sha256"], row["size"]) for row in rows]

@@ -21,17 +21,16 @@ from regrasp.store.backends.base import Backend
 from regrasp.store.context import STANDARD_KEYS, as_text, key_name, typed_value
 from regrasp.store.episodes import corrected
 from regrasp.store.errors import LabelError
-from regrasp.store.manifests import Document, describe_dataset, describe_episode
+from regrasp.store.manifests import StoredManifest, describe_dataset, describe_episode
 from regrasp.store.objects import PACKS, put_bytes, sha256_of
 from regrasp.store.packs import Columns, columns_of, encode_pack, layout_of
 from regrasp.store.pseudonyms import Pseudonyms
+from regrasp.store.rows import EpisodeRow
 from regrasp.store.store import to_json
-from regrasp.store.tables import Row
 from regrasp.store.zipped import with_own_files
 from regrasp.video.identity import fingerprint
 
 _OPERATOR_KEYS = ("operator", "operator_name", "operator_id")
-_STREAM_COLUMNS = ("name", "role", "dtype", "shape", "samples", "clock", "unit")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +61,8 @@ class Identified:
 class Derived:
     """An episode that is ready to be packed. `row` lacks only the pack's name."""
 
-    row: Row
-    manifest: Document
+    row: EpisodeRow
+    manifest: StoredManifest
     columns: Columns
 
 
@@ -91,27 +90,32 @@ def derive(
     """`given` is what the user said at ingest. It outranks the source, and is kept for a rebuild to apply again."""
     episode = corrected(_with_context(found.episode, pseudonyms), given)
     manifest = describe_episode(found.id, episode, hashes)
-    row = {
+    row: EpisodeRow = {
         "id": found.id,
         "dataset": dataset_id,
         "recording": found.recording,
         "cameras": found.cameras,
         "videos": videos_in(manifest),
-        **{key: manifest[key] for key in ("task", "regime", "embodiment", "simulated", "rate_hz", "start_ns")},
+        "task": manifest["task"],
+        "regime": manifest["regime"],
+        "embodiment": manifest["embodiment"],
+        "simulated": manifest["simulated"],
+        "rate_hz": manifest["rate_hz"],
+        "start_ns": manifest["start_ns"],
         "duration_s": episode.duration_s,
         "frames": len(episode.lead),
         "context": to_json(manifest["context"]),
         "given": to_json(given),
-        "streams": [{key: stream[key] for key in _STREAM_COLUMNS} for stream in manifest["streams"]],
+        "streams": manifest["streams"],
     }
     return Derived(row, manifest, columns_of(episode))
 
 
-def videos_in(manifest: Document) -> list[str]:
+def videos_in(manifest: StoredManifest) -> list[str]:
     return sorted({stream["video"]["sha256"] for stream in manifest["streams"] if "video" in stream})
 
 
-def write_packs(backend: Backend, generation: int, episodes: Sequence[Derived]) -> list[Row]:
+def write_packs(backend: Backend, generation: int, episodes: Sequence[Derived]) -> list[EpisodeRow]:
     """Store the episodes, and return their rows. Datasets never share a pack, so one source can heal it."""
     groups = defaultdict(list)
     for derived in episodes:

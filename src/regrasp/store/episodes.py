@@ -25,11 +25,11 @@ from regrasp.store.blobs import Blob, RawFile, find_blobs
 from regrasp.store.context import FIELDS, UNIT_PREFIX
 from regrasp.store.errors import ArchivedError
 from regrasp.store.lineage import Lineage, episode_rows, short_name
-from regrasp.store.manifests import dataset_of
+from regrasp.store.manifests import StoredDataset, dataset_of
 from regrasp.store.packs import read_episode
 from regrasp.store.parts import source_parts
+from regrasp.store.rows import EpisodeRow
 from regrasp.store.store import Snapshot, to_json
-from regrasp.store.tables import Row
 
 _RATE_WAVER = 0.1
 
@@ -94,7 +94,7 @@ def corrected(episode: Episode, corrections: Mapping[str, Any]) -> Episode:
     return replace(episode, manifest=replace(episode.manifest, context=context, **fields), streams=streams)
 
 
-def recorded_context(row: Row) -> dict[str, Any]:
+def recorded_context(row: Mapping[str, Any]) -> dict[str, Any]:
     """An episode's context and fields as ingested, with no blank ones."""
     context = {**json.loads(row["context"]), **{key: row[key] for key in FIELDS if key in row}}
     return {
@@ -176,7 +176,7 @@ def _newest_files(snapshot: Snapshot, described: Sequence[Description]) -> dict[
     return {one.id: newest[state(one)] for one in described}
 
 
-def _schemas(documents: Mapping[str, Row]) -> dict[str, str]:
+def _schemas(documents: Mapping[str, StoredDataset]) -> dict[str, str]:
     """A rig's folder stays one dataset when a label first appears in it, or when its measured rate wavers."""
     rates: dict[str, list[float]] = defaultdict(list)
     schemas = {}
@@ -191,7 +191,7 @@ def _schemas(documents: Mapping[str, Row]) -> dict[str, str]:
 
 
 def _refs(
-    snapshot: Snapshot, rows: Mapping[str, Row], arrivals: Mapping[str, FirstArrival]
+    snapshot: Snapshot, rows: Mapping[str, EpisodeRow], arrivals: Mapping[str, FirstArrival]
 ) -> dict[str, StoredEpisode]:
     blobs = find_blobs(snapshot, {sha256 for row in rows.values() for sha256 in row["videos"]})
     corrections, gate, review = (whole_values(snapshot, name, rows) for name in (CORRECTIONS, GATE, REVIEW))

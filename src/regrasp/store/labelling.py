@@ -16,8 +16,8 @@ from regrasp.store.errors import LabelError, located
 from regrasp.store.lineage import Lineage, episode_rows, resolve_names
 from regrasp.store.listings import past_values
 from regrasp.store.pseudonyms import load_pseudonyms, names_person
+from regrasp.store.rows import EpisodeRow
 from regrasp.store.store import Change, Snapshot
-from regrasp.store.tables import Row
 from regrasp.store.vocabulary import Vocabulary, read_vocabulary, spelling
 
 PLACE_KEYS = ("start_s", "end_s", "frame")
@@ -138,14 +138,14 @@ def _set_for(
     return name
 
 
-def _checked_unit(key: str, row: Row) -> str:
+def _checked_unit(key: str, row: EpisodeRow) -> str:
     streams = [stream["name"] for stream in row["streams"]]
     if key.startswith(UNIT_PREFIX) and (stream := key.removeprefix(UNIT_PREFIX)) not in streams:
         raise LabelError(f"episode {row['id']} has no stream {stream!r}. {suggestion(stream, streams)}")
     return key
 
 
-def _checked_place(label: Label, row: Row) -> tuple[float | None, float | None, int | None]:
+def _checked_place(label: Label, row: EpisodeRow) -> tuple[float | None, float | None, int | None]:
     start_s, end_s, frame = label.place
     if frame is not None:
         if (start_s, end_s) != (None, None):

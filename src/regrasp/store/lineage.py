@@ -7,8 +7,8 @@ from pathlib import Path
 
 from regrasp.model.wording import some_of
 from regrasp.store.errors import StoreError
+from regrasp.store.rows import EpisodeRow
 from regrasp.store.store import Snapshot
-from regrasp.store.tables import Row
 
 _FULL_ID = re.compile(r"e\d+-[0-9a-f]{32}")
 _ID_START = re.compile(r"e\d+-[0-9a-f]{4,}")
@@ -37,10 +37,12 @@ class Lineage:
         return current.union(*(self._earlier.get(episode_id, ()) for episode_id in current))
 
 
-def episode_rows(snapshot: Snapshot, ids: Collection[str], columns: Iterable[str] | None = None) -> dict[str, Row]:
+def episode_rows(
+    snapshot: Snapshot, ids: Collection[str], columns: Iterable[str] | None = None
+) -> dict[str, EpisodeRow]:
     """The newest derivation of each episode that the store holds."""
     names = None if columns is None else ["id", *columns]
-    return {row["id"]: row for row in snapshot.rows("episodes", names, id=ids)}
+    return {row["id"]: row for row in snapshot.table("episodes", names, id=ids).to_pylist()}
 
 
 def parse_number(name: str) -> tuple[str | None, int] | None:

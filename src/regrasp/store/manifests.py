@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from regrasp._version import __version__
 from regrasp.model.dataset import Dataset
@@ -15,16 +15,78 @@ from regrasp.model.stream import Camera, Records, Role, Stream, StreamSpec, Vide
 from regrasp.store.errors import NewerStoreError
 from regrasp.store.zipped import file_of
 
-Document = dict[str, Any]
+
+class StoredVideo(TypedDict):
+    """A run of frames in a raw file."""
+
+    sha256: str
+    start: int
+    count: int
+
+
+class StoredSpec(TypedDict):
+    """A `StreamSpec` as JSON. Its other fields are stored too, and need no conversion."""
+
+    name: str
+    role: str
+    dtype: str
+    shape: list[int]
+    channels: list[str] | None
+    unit: str | None
+    units: NotRequired[list[str | None] | None]
+    parts: dict[str, list[int]]
+    ranges: dict[str, list[float | None]]
+
+
+class StoredStream(StoredSpec):
+    clock: str
+    samples: int
+    kind: str
+    video: NotRequired[StoredVideo]
+    edits: NotRequired[list[str]]
+
+
+class StoredManifest(TypedDict):
+    """A `Manifest` as JSON, with the episode's streams and findings. docs/store-format.md has every field."""
+
+    schema_version: int
+    written_by: str
+    id: str
+    task: str
+    regime: str
+    embodiment: str | None
+    simulated: bool | None
+    rate_hz: float
+    start_ns: int
+    context: dict[str, Any]
+    attributes: dict[str, Any]
+    cut: NotRequired[dict[str, Any] | None]
+    streams: list[StoredStream]
+    findings: list[dict[str, Any]]
+
+
+class StoredDataset(TypedDict):
+    """A `Dataset` as JSON, with the fields that the store itself reads. Regrasp 0.1 wrote no `parts`."""
+
+    format: str
+    rate_hz: float
+    streams: list[StoredSpec]
+    optional_streams: list[str]
+    absent_streams: list[str]
+    findings: list[dict[str, Any]]
+    declared_stats: object
+    extra: dict[str, Any]
+    parts: NotRequired[dict[str, str]]
+
 
 SCHEMA_VERSION = 1
-MIGRATIONS: dict[int, Callable[[Document], Document]] = {}
+MIGRATIONS: dict[int, Callable[[StoredManifest], StoredManifest]] = {}
 """For each older schema version, the step to the next. They run on reading; stored manifests never change."""
 
 
-def describe_episode(episode_id: str, episode: Episode, sha256_of: Mapping[File, str]) -> Document:
+def describe_episode(episode_id: str, episode: Episode, sha256_of: Mapping[File, str]) -> StoredManifest:
     manifest = episode.manifest
-    document: Document = plain_json(
+    document: StoredManifest = plain_json(
         {
             "schema_version": SCHEMA_VERSION,
             "written_by": __version__,
@@ -38,8 +100,8 @@ def describe_episode(episode_id: str, episode: Episode, sha256_of: Mapping[File,
     return document
 
 
-def parse_manifest(text: str, location: str) -> Document:
-    document: Document = json.loads(text)
+def parse_manifest(text: str, location: str) -> StoredManifest:
+    document: StoredManifest = json.loads(text)
     if document["schema_version"] > SCHEMA_VERSION:
         raise NewerStoreError(
             f"{location}: episode {document['id']} was written by Regrasp {document['written_by']} with manifest "
@@ -51,18 +113,18 @@ def parse_manifest(text: str, location: str) -> Document:
     return document
 
 
-def manifest_of(document: Document) -> Manifest:
+def manifest_of(document: StoredManifest) -> Manifest:
     return Manifest(**{**_fields_of(Manifest, document), "regime": Regime(document["regime"])})
 
 
-def spec_of(document: Document) -> StreamSpec:
+def spec_of(document: StoredSpec) -> StreamSpec:
     channels = document["channels"]
     typed = {
         "role": Role(document["role"]),
         "shape": tuple(document["shape"]),
         "channels": None if channels is None else tuple(channels),
         "parts": {name: tuple(part) for name, part in sorted(document["parts"].items(), key=lambda item: item[1])},
-        "units": tuple(document["units"]) if document.get("units") else None,
+        "units": tuple(units) if (units := document.get("units")) else None,
         "ranges": {
             int(channel): (-math.inf if low is None else low, math.inf if high is None else high)
             for channel, (low, high) in document["ranges"].items()
@@ -71,10 +133,10 @@ def spec_of(document: Document) -> StreamSpec:
     return StreamSpec(**{**_fields_of(StreamSpec, document), **typed})
 
 
-def describe_dataset(dataset: Dataset) -> Document:
+def describe_dataset(dataset: Dataset) -> StoredDataset:
     """All that a reader said about the dataset as a whole, without its place, episodes and files."""
     left_out = ("location", "name", "episodes", "metadata_files", "other_files")
-    document: Document = plain_json(
+    document: StoredDataset = plain_json(
         {
             **{name: value for name, value in vars(dataset).items() if name not in left_out},
             "streams": [vars(spec) for spec in dataset.streams.values()],
@@ -87,7 +149,7 @@ def describe_dataset(dataset: Dataset) -> Document:
     return document
 
 
-def dataset_of(document: Document, location: str) -> Dataset:
+def dataset_of(document: StoredDataset, location: str) -> Dataset:
     typed = {
         "location": location,
         "episodes": (),
@@ -100,7 +162,7 @@ def dataset_of(document: Document, location: str) -> Dataset:
     return Dataset(**{**_fields_of(Dataset, document), **typed})
 
 
-def _describe_stream(stream: Stream, sha256_of: Mapping[File, str]) -> Document:
+def _describe_stream(stream: Stream, sha256_of: Mapping[File, str]) -> dict[str, Any]:
     document = {**vars(stream.spec), "clock": stream.clock, "samples": len(stream)}
     if not isinstance(stream, Camera):
         return {**document, "kind": "records" if isinstance(stream, Records) else "signal"}
@@ -112,5 +174,5 @@ def _describe_stream(stream: Stream, sha256_of: Mapping[File, str]) -> Document:
     return {**document, "kind": "video", "video": video} | ({"edits": sorted(clip.edits)} if clip.edits else {})
 
 
-def _fields_of(kind: type, document: Document) -> Document:
+def _fields_of(kind: type, document: Mapping[str, object]) -> dict[str, Any]:
     return {field.name: document[field.name] for field in fields(kind) if field.name in document}

@@ -42,7 +42,9 @@ def read_rankings(snapshot: Snapshot) -> list[Ranking]:
     """Under the episodes' present IDs, and without those of purged episodes."""
     lineage, found = Lineage(snapshot), []
     for name in (*reviewer_sets(snapshot), RANKINGS):
-        authors = {row["version"]: row["document"]["author"] for row in snapshot.versions(annotations.KIND, name)}
+        authors: dict[int | None, str] = {
+            row["version"]: row["document"]["author"] for row in snapshot.versions(annotations.KIND, name)
+        }
         for episode, (label, *_) in annotations.read_set(snapshot, name).items():
             for key in (BETTER_THAN, TIED_WITH):
                 others = label.values.get(key, [])

@@ -17,7 +17,7 @@ from regrasp.model.finding import Finding
 from regrasp.model.stream import Camera, Clock, PictureEdit, Records, Signal, Stream, VideoClip
 from regrasp.store import tables
 from regrasp.store.backends.base import Backend
-from regrasp.store.manifests import Document, manifest_of, parse_manifest, spec_of
+from regrasp.store.manifests import StoredManifest, StoredStream, manifest_of, parse_manifest, spec_of
 from regrasp.store.store import to_json
 from regrasp.store.zipped import file_of, zipped_frames
 
@@ -47,7 +47,7 @@ def layout_of(columns: Columns) -> tuple[tuple[str, pa.DataType], ...]:
     return tuple((name, array.type) for name, array in columns.items())
 
 
-def encode_pack(episodes: Sequence[tuple[Document, Columns]]) -> bytes:
+def encode_pack(episodes: Sequence[tuple[StoredManifest, Columns]]) -> bytes:
     table = {
         "id": pa.array([manifest["id"] for manifest, _ in episodes]),
         "manifest": pa.array([to_json(manifest) for manifest, _ in episodes]),
@@ -59,7 +59,9 @@ def encode_pack(episodes: Sequence[tuple[Document, Columns]]) -> bytes:
     return _encode(pa.table(table))
 
 
-def rewrite_pack(backend: Backend, key: str, without: Collection[str], edit: Callable[[Document], Document]) -> bytes:
+def rewrite_pack(
+    backend: Backend, key: str, without: Collection[str], edit: Callable[[StoredManifest], StoredManifest]
+) -> bytes:
     """The pack less some episodes, with `edit` applied to the other manifests."""
     try:
         table = ParquetFile(backend.get(key) or b"").read()
@@ -77,7 +79,7 @@ def ids_in(backend: Backend, key: str) -> set[str]:
         raise _damaged(backend, key) from error
 
 
-def read_manifest(backend: Backend, key: str, episode_id: str) -> Document:
+def read_manifest(backend: Backend, key: str, episode_id: str) -> StoredManifest:
     return parse_manifest(_read_row(backend, key, episode_id)["manifest"][0].as_py(), backend.location)
 
 
@@ -107,7 +109,7 @@ def read_signals(backend: Backend, key: str, episode_id: str) -> Episode:
     return Episode(manifest_of(manifest), streams)
 
 
-def _stream(entry: Document, row: pa.Table, videos: Mapping[str, File]) -> Stream:
+def _stream(entry: StoredStream, row: pa.Table, videos: Mapping[str, File]) -> Stream:
     spec, kind = spec_of(entry), entry["kind"]
     timed = spec, row[f"times_ns/{spec.name}"][0].values.to_numpy(zero_copy_only=False, writable=True)
     clock = Clock(entry["clock"])

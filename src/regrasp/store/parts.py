@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from typing import TypedDict
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,18 +22,31 @@ from regrasp.model.parts import (
 )
 from regrasp.store.blobs import find_blobs
 from regrasp.store.lineage import Lineage, episode_rows
+from regrasp.store.manifests import StoredDataset, StoredManifest
 from regrasp.store.packs import read_manifests
+from regrasp.store.rows import FileRow
 from regrasp.store.store import Snapshot
-from regrasp.store.tables import Row
 
 _SHARD = re.compile(r"([^-]+)\.tfrecord")
+
+
+class _Described(TypedDict):
+    """A row of the table `datasets`, with its document parsed."""
+
+    id: str
+    source: str
+    document: StoredDataset
+    files: list[FileRow]
 
 
 def source_parts(snapshot: Snapshot, ids: Collection[str] | None = None) -> dict[str, str]:
     """By current ID. The latest arrival from each place speaks for it, and one place that holds it out is enough."""
     datasets = snapshot.unordered("datasets", ["id", "source", "name", "document", "files"])
     folders = held_out_folders(snapshot)
-    rows = ({**row, "document": json.loads(row["document"])} for row in _without_plain(datasets).to_pylist())
+    rows = (
+        _Described(id=row["id"], source=row["source"], document=json.loads(row["document"]), files=row["files"])
+        for row in _without_plain(datasets).to_pylist()
+    )
     described = {row["id"]: row for row in rows if _may_hold_out(row)}
     sources = {row["source"] for row in described.values()} | {source for source, _ in folders}
     if not sources:
@@ -69,7 +83,7 @@ def _without_plain(datasets: pa.Table) -> pa.Table:
     return datasets.filter(pc.and_not(stating, pc.match_substring(datasets["document"], '"parts":{},"rate_hz"')))
 
 
-def _may_hold_out(dataset: Row) -> bool:
+def _may_hold_out(dataset: _Described) -> bool:
     document = dataset["document"]
     if "parts" in document:
         return bool(document["parts"])
@@ -82,7 +96,7 @@ def _may_hold_out(dataset: Row) -> bool:
     )
 
 
-def _stated(snapshot: Snapshot, dataset: Row, members: Mapping[int, str]) -> dict[int, str]:
+def _stated(snapshot: Snapshot, dataset: _Described, members: Mapping[int, str]) -> dict[int, str]:
     """A description without `parts` is from Regrasp 0.1, which kept only what they are read from."""
     document = dataset["document"]
     if "parts" in document:
@@ -106,15 +120,16 @@ def _stated(snapshot: Snapshot, dataset: Row, members: Mapping[int, str]) -> dic
         return dict.fromkeys(members, part)
     info = document["extra"].get("info", {})
     cuts = {} if document["declared_stats"] else _manifests(snapshot, members, "end_ns")
-    origins = {number: (cuts.get(number, {}).get("cut") or {}).get("episode", number) for number in members}
+    origins = {number: number for number in members}
+    origins |= {number: (manifest.get("cut") or {}).get("episode", number) for number, manifest in cuts.items()}
     last = [total - 1] if isinstance(total := info.get("total_episodes"), int) else []
     parts = parts_of_ranges(info.get("splits"), {*origins.values(), *last})[0]
     return {number: parts[origin] for number, origin in origins.items() if origin in parts}
 
 
-def _manifests(snapshot: Snapshot, members: Mapping[int, str], key: str) -> dict[int, Row]:
+def _manifests(snapshot: Snapshot, members: Mapping[int, str], key: str) -> dict[int, StoredManifest]:
     """Those that mention `key`, by number."""
-    found: dict[str, Row] = {}
+    found: dict[str, StoredManifest] = {}
     for pack in {row["pack"] for row in episode_rows(snapshot, set(members.values()), ["pack"]).values()}:
         with suppress(RegraspError):  # Nothing can be trained on from a damaged pack, and queries must still work.
             texts = read_manifests(snapshot.backend, snapshot.state.resolve(pack))
@@ -122,7 +137,7 @@ def _manifests(snapshot: Snapshot, members: Mapping[int, str], key: str) -> dict
     return {number: found[episode] for number, episode in members.items() if episode in found}
 
 
-def _exported_part(snapshot: Snapshot, files: Sequence[Row]) -> str:
+def _exported_part(snapshot: Snapshot, files: Sequence[FileRow]) -> str:
     for blob in find_blobs(snapshot, [file["sha256"] for file in files if file["path"] == RELEASE_FILE]).values():
         with (
             suppress(RegraspError, OSError, ValueError, KeyError, TypeError),

@@ -1,10 +1,10 @@
 """Removing every copy of some episodes: their rows at every commit, their packs' rows, and their part of raw files."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from regrasp.model.files import File
 from regrasp.model.stream import VideoClip
@@ -22,14 +22,14 @@ from regrasp.store.deriving import videos_in
 from regrasp.store.errors import DamagedStoreError
 from regrasp.store.health import is_intact
 from regrasp.store.lineage import episode_rows
-from regrasp.store.manifests import Document
+from regrasp.store.manifests import StoredManifest, StoredVideo
 from regrasp.store.objects import PACKS, put_bytes
 from regrasp.store.packs import HEAL, read_manifest, rewrite_pack
 from regrasp.store.redaction import own_video
+from regrasp.store.rows import ArrivalRow, DatasetRow, EpisodeRow, FileRow
 from regrasp.store.store import Change, Snapshot, Store, to_json
-from regrasp.store.tables import Row
 
-Edit = Callable[[Row], Row | None]
+_Row = TypeVar("_Row", bound=Mapping[str, object])
 
 
 @dataclass(frozen=True)
@@ -123,13 +123,11 @@ class Purge:
         untouched = self._rewrite_arrivals(self._rewrite_packs(), rewrites)
         metadata, in_use = self._rewrite_datasets(rewrites)
         for table in ("annotations", "measurements"):
-            self._edit(table, self._base.rows(table, ["episode"], episode=self._ids), self._unless_purged)
+            rows = self._base.rows(table, ["episode"], episode=self._ids)
+            self._edit(table, rows, lambda row: None if row["episode"] in self._ids else row)
         self._drop_raw(metadata, untouched | in_use)
         self._change.rows["blobs"] = [asdict(blob) for blob in self._new.values()]
         self._change.cites |= {str(blob.object) for blob in self._new.values()}
-
-    def _unless_purged(self, row: Row) -> Row | None:
-        return None if row["episode"] in self._ids else row
 
     def _rewrite_packs(self) -> dict[str, list[SourceFile]]:
         """Give each neighbour video files of its own. Returns them, by episode."""
@@ -152,17 +150,14 @@ class Purge:
             else:
                 self._change.rows["condemned"].append({"object": pack})
 
-        def edit(row: Row) -> Row | None:
-            return (
-                None
-                if row["id"] in self._ids
-                else {**row, "videos": videos.get((row["id"], row["pack"]), row["videos"])}
-            )
+        def edit(row: EpisodeRow) -> EpisodeRow | None:
+            own = videos.get((row["id"], row["pack"]), row["videos"])
+            return None if row["id"] in self._ids else {**row, "videos": own}
 
         self._edit("episodes", rows, edit)
         return own_videos
 
-    def _cut(self, episode_id: str, video: Document) -> SourceFile:
+    def _cut(self, episode_id: str, video: StoredVideo) -> SourceFile:
         if to_json(video) not in self._cuts:
             if video["sha256"] not in self._videos:
                 self._videos[video["sha256"]] = checked_file(self._base.backend, self._reach.blobs[video["sha256"]])
@@ -173,7 +168,7 @@ class Purge:
                 self.reencoded.add(episode_id)
         return self._cuts[to_json(video)]
 
-    def _with_cuts(self, manifest: Document) -> Document:
+    def _with_cuts(self, manifest: StoredManifest) -> StoredManifest:
         for stream in manifest["streams"]:
             if cut := self._cuts.get(to_json(stream.get("video"))):
                 stream["video"] = {**stream["video"], "sha256": cut.sha256, "start": 0}
@@ -184,7 +179,7 @@ class Purge:
         arrivals = read_arrivals(self._base, episode=self._ids | self._reach.neighbours)
         swaps = {place: self._keep(copy, place.path or None) for place, copy in rewrites.raw.items() if copy}
 
-        def edit(row: Row) -> Row | None:
+        def edit(row: ArrivalRow) -> ArrivalRow | None:
             arrival = Arrival.from_row(row)
             if arrival.episode in self._ids:
                 return None
@@ -192,7 +187,7 @@ class Purge:
             kept = [file for file in arrival.files if file.sha256 not in self._reach.videos]
             cuts = own_videos.get(arrival.episode, []) if len(kept) < len(arrival.files) else []
             files = [swaps.get(file_version(arrival, file), file) for file in kept] + cuts
-            return {**row, "files": [file._asdict() for file in files]}
+            return {**row, "files": [file.to_row() for file in files]}
 
         self._edit("arrivals", [arrival.to_row() for arrival in arrivals], edit)
         places = {file_version(one, file) for one in arrivals if one.episode not in self._ids for file in one.files}
@@ -201,13 +196,15 @@ class Purge:
     def _rewrite_datasets(self, rewrites: Rewrites) -> tuple[set[str], set[str]]:
         """Metadata files describe episodes too. Returns the hashes of those that go, and of those that stay."""
         rows = self._base.rows("datasets", ["id", "files"])
-        edited: dict[str, list[Row] | None] = {row["id"]: row["files"] for row in rows}
+        edited: dict[str, list[FileRow] | None] = {row["id"]: row["files"] for row in rows}
         for dataset, copies in rewrites.metadata.items():
-            swaps = {path: self._keep(copy, path)._asdict() if copy else None for path, copy in (copies or {}).items()}
+            swaps: dict[str | None, FileRow | None] = {
+                path: self._keep(copy, path).to_row() if copy else None for path, copy in (copies or {}).items()
+            }
             files = [swap for file in edited[dataset] or () if (swap := swaps.get(file["path"], file))]
             edited[dataset] = None if copies is None else files
 
-        def edit(row: Row) -> Row | None:
+        def edit(row: DatasetRow) -> DatasetRow | None:
             return None if (files := edited[row["id"]]) is None else {**row, "files": files}
 
         self._edit("datasets", [row for row in rows if row["id"] in rewrites.metadata], edit)
@@ -230,7 +227,7 @@ class Purge:
         self._new[blob.sha256] = blob
         return SourceFile(path, blob.sha256, blob.size)
 
-    def _edit(self, table: str, affected: Iterable[Row], edit: Edit) -> None:
+    def _edit(self, table: str, affected: Iterable[Mapping[str, Any]], edit: Callable[[_Row], _Row | None]) -> None:
         """Rewrite the parts of `table` that hold the `affected` rows."""
         state = self._base.state
         entries = (log.read_entry(self._base.backend, commit)[0] for commit in {row["commit"] for row in affected})

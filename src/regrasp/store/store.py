@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from regrasp._version import __version__
-from regrasp.files.links import forget_store, is_noted
+from regrasp.files.links import forget_store, is_noted, note_linked
 from regrasp.model.errors import RegraspError
 from regrasp.store import MARKER as MARKER
 from regrasp.store import log, tables
@@ -22,8 +22,10 @@ from regrasp.store.backends.base import Backend
 from regrasp.store.backends.opening import open_backend
 from regrasp.store.catalog import COMMITS_PER_CHECKPOINT, Catalog, copy_key
 from regrasp.store.errors import DamagedStoreError, OvertakenError, StoreError
+from regrasp.store.linking import folders_of_links
 from regrasp.store.log import LogEntry, Segment
 from regrasp.store.objects import TABLES, generation_of, object_key, sha256_of
+from regrasp.store.rows import DocumentVersion
 from regrasp.store.state import State
 from regrasp.store.tables import Row
 
@@ -74,32 +76,35 @@ class Snapshot:
     def rows(
         self, table: str, columns: Sequence[str] | None = None, since: int = 1, **match: Collection[Any]
     ) -> list[Row]:
-        rows: list[Row] = self.table(table, columns, since, **match).to_pylist()
-        return rows
+        return list(self.table(table, columns, since, **match).to_pylist())
 
-    def versions(self, kind: str, name: str) -> list[Row]:
+    def versions(self, kind: str, name: str) -> list[DocumentVersion]:
         """Every version of a document, oldest first, with `document` parsed."""
         if f"{kind}/{name}" not in self.state.versions:
             return []
-        return [
-            {**row, "document": json.loads(row["document"])} for row in self.rows("documents", key=[f"{kind}/{name}"])
-        ]
+        return _parsed(self.table("documents", key=[f"{kind}/{name}"]))
 
-    def document(self, kind: str, name: str, version: int | None = None) -> Row | None:
+    def document(self, kind: str, name: str, version: int | None = None) -> DocumentVersion | None:
         """One version of a document, by default the newest."""
         if f"{kind}/{name}" not in self.state.versions:
             return None
         rows = self.table("documents", key=[f"{kind}/{name}"])
         if version is not None:
             rows = rows.filter(tables.among(rows["version"], [version])) if abs(version) < 2**63 else rows[:0]
-        last = rows[-1:].to_pylist()
-        return {**last[0], "document": json.loads(last[0]["document"])} if last else None
+        return next(iter(_parsed(rows[-1:])), None)
 
     def names(self, kind: str) -> list[str]:
         return sorted(set(self.table("documents", ["name"], kind=[kind])["name"].to_pylist()))
 
     def entries(self, first: int = 1) -> Iterator[LogEntry]:
         return (log.read_entry(self.backend, number)[0] for number in range(first, self.commit + 1))
+
+
+def _parsed(documents: pa.Table) -> list[DocumentVersion]:
+    rows: list[DocumentVersion] = documents.drop_columns("document").to_pylist()
+    for row, text in zip(rows, documents["document"].to_pylist(), strict=True):
+        row["document"] = json.loads(text)
+    return rows
 
 
 @dataclass
@@ -111,7 +116,7 @@ class Change:
     """
 
     base: Snapshot
-    rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    rows: dict[str, list[Mapping[str, Any]]] = field(default_factory=lambda: defaultdict(list))
     counts: dict[str, int] = field(default_factory=dict)
     versions: dict[str, int] = field(default_factory=dict)
     replaces: dict[str, str] = field(default_factory=dict)
@@ -160,9 +165,7 @@ class Store:
                 f"{backend.location}/{MARKER}: is not readable. Copy that file from any other store."
             ) from error
         if not is_noted(backend.location):  # It may have been moved here, or made by someone else.
-            from regrasp.store.linking import note_links
-
-            note_links(cls(backend))
+            cls(backend).note_links()
         return cls(backend)
 
     @property
@@ -219,6 +222,16 @@ class Store:
             attempt += 1
             time.sleep(random.uniform(0, min(0.005 * 2 ** min(attempt, 8), 1.0)))
         raise StoreError(f"{self.location}: other writers kept getting ahead for {_PATIENCE_S} s. Run it again.")
+
+    def note_links(self) -> None:
+        """Bring the user's record of linked folders up to date, so that no command replaces one."""
+        with suppress(RegraspError, OSError):  # The command itself reports a store that cannot be read.
+            snapshot, folders = self.snapshot(), set[str]()
+            if (links := snapshot.unordered("blobs", ["link"])["link"]).null_count < len(links):
+                folders = folders_of_links(
+                    snapshot.table("blobs", ["sha256", "link"]), snapshot.table("datasets", ["source", "name"])
+                )
+            note_linked(self.location, folders)
 
     def put_table(self, content: bytes) -> str:
         """Store a table's rows and their spare copy, for a commit to cite."""

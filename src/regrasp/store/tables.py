@@ -1,6 +1,6 @@
 """The store's tables. Each only grows: a commit adds rows, and the past is the rows of earlier commits."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from regrasp.files.parquet import ParquetFile
 
 Row = dict[str, Any]
+"""A row of any table or query. `rows.py` has the types of particular ones."""
 
 _TEXT, _INT, _REAL = pa.string(), pa.int64(), pa.float64()
 _TEXTS = pa.list_(_TEXT)
@@ -102,7 +103,7 @@ def encode(rows: pa.Table, **options: Any) -> bytes:
     return bytes(sink.getvalue())
 
 
-def encode_rows(table: str, rows: Sequence[Row]) -> bytes:
+def encode_rows(table: str, rows: Sequence[Mapping[str, object]]) -> bytes:
     return encode(pa.Table.from_pylist(list(rows), SCHEMAS[table]), store_schema=False, write_statistics=False)
 
 

@@ -185,7 +185,7 @@ class _Views:
         )
         hidden = (*types, *FIELDS, *COMPUTED, "verdict")
         types |= {key: kind for key, kind in found.items() if key not in hidden and not key.startswith(UNIT_PREFIX)}
-        merged = {key: f"f.{_quoted(key)}" for key in types}
+        merged = {key: f"f.{quoted(key)}" for key in types}
         merged["source"] = "coalesce(f.source, source_path)"
         for key in {mapping["key"] for mapping in self._mapped_terms()}:
             today = f"SELECT today FROM {self.need('_forward')} WHERE key = {_literal(key)} AND term = {merged[key]}"
@@ -314,7 +314,7 @@ def _join_set(name: str, alias: str) -> str:
 
 
 def _named(expressions: Mapping[str, str]) -> str:
-    return ", ".join(f"{expression} AS {_quoted(name)}" for name, expression in expressions.items())
+    return ", ".join(f"{expression} AS {quoted(name)}" for name, expression in expressions.items())
 
 
 def _column_type(structure: Any) -> Any:
@@ -325,7 +325,8 @@ def _column_type(structure: Any) -> Any:
     return "BIGINT" if kind in ("UBIGINT", "BIGINT", "HUGEINT") else kinds.get(kind, "VARCHAR")
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
+    """A column's name in SQL."""
     return '"' + name.replace('"', '""') + '"'
 
 

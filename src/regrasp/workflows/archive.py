@@ -10,12 +10,12 @@ from regrasp.files.originals import refuse_if_original
 from regrasp.model.progress import Progress, no_progress
 from regrasp.store.annotations import default_author
 from regrasp.store.archives import announce, open_archive
+from regrasp.store.arrivals import source_paths
 from regrasp.store.backends.opening import open_backend
 from regrasp.store.blobs import Blob, find_blobs, holders_of, transfer
 from regrasp.store.errors import OvertakenError, StoreError
 from regrasp.store.health import is_intact
 from regrasp.store.lineage import Lineage
-from regrasp.store.linking import source_paths
 from regrasp.store.objects import RAW, object_key
 from regrasp.store.retention import ArchiveResult, blobs_of, files_to_archive, ingested_before, result_of
 from regrasp.store.store import Change, Snapshot, Store, explained

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from regrasp.catalog.lookup import EpisodeName, StorePath, snapshot_of
 from regrasp.engine.caches import clear_caches
-from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
 from regrasp.model.finding import plain_json
 from regrasp.store import views
@@ -17,13 +16,12 @@ from regrasp.store.blobs import find_blobs
 from regrasp.store.episodes import stored_datasets
 from regrasp.store.lineage import Lineage, episode_rows, resolve_names
 from regrasp.store.packs import read_manifest
-from regrasp.store.records import read_record, records_citing
+from regrasp.store.records import records_citing
 
 
 def list_episodes(where: str | None = None, *, store: StorePath = None, at: int | None = None) -> list[dict[str, Any]]:
     """The rows of the `episodes` view that meet the SQL condition `where`, after commit `at` or else now."""
-    rows: list[dict[str, Any]] = views.find_episodes(snapshot_of(store, at), where).to_pylist()
-    return rows
+    return list(views.find_episodes(snapshot_of(store, at), where).to_pylist())
 
 
 def query(sql: str, parameters: Sequence[Any] = (), *, store: StorePath = None, at: int | None = None) -> pa.Table:
@@ -53,13 +51,6 @@ def load_episode(episode: EpisodeName, *, store: StorePath = None, at: int | Non
         clear_caches()
 
 
-def release_datasets(name: str, *, store: StorePath = None) -> dict[str, list[Dataset]]:
-    """Each part of a release, as it was when the release was made."""
-    snapshot = snapshot_of(store)
-    record = read_record(snapshot, "release", name)
-    return {part: stored_datasets(snapshot.at(record.commit), ids) for part, ids in record.parts.items()}
-
-
 def show_episode(episode: EpisodeName, *, store: StorePath = None, at: int | None = None) -> dict[str, Any]:
     """All that the store knows about one episode. `manifest` is as recorded; `episode` has the corrections."""
     snapshot = snapshot_of(store, at)
@@ -69,8 +60,7 @@ def show_episode(episode: EpisodeName, *, store: StorePath = None, at: int | Non
 
     def select_from(view: str, column: str = "episode", order: str = "ALL") -> list[dict[str, Any]]:
         sql = f"SELECT * EXCLUDE ({column}) FROM {view} WHERE {column} = ? ORDER BY {order}"
-        rows: list[dict[str, Any]] = views.query(snapshot, sql, [current], family).to_pylist()
-        return rows
+        return list(views.query(snapshot, sql, [current], family).to_pylist())
 
     arrivals = snapshot.rows("arrivals", ["files"], episode=[episode_id])
     paths = {file["sha256"]: file["path"] for arrival in arrivals for file in arrival["files"]}

@@ -1,7 +1,7 @@
 """`regrasp infer`: scenes and sessions for episodes that record none."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypedDict
 
 from regrasp._version import __version__
 from regrasp.catalog.episode_table import EpisodeTable
@@ -11,15 +11,23 @@ from regrasp.splits.inferred import inferred_columns
 from regrasp.store import annotations
 from regrasp.store.annotations import Label, Provenance
 from regrasp.store.records import read_summaries
+from regrasp.store.rows import MeasurementRow
 from regrasp.store.store import Change, Store
-from regrasp.store.tables import Row
 
 INFERRED = "inferred"
 
 
+class InferredContext(TypedDict):
+    """`episodes` counts, for each inferred key, the episodes with each value."""
+
+    set: str
+    version: int | None
+    episodes: dict[str, dict[str, int]]
+
+
 def infer_context(
     *, store: StorePath = None, workers: int | None = None, progress: Progress = no_progress
-) -> dict[str, Any]:
+) -> InferredContext:
     """Save `inferred_scene` and `inferred_session` in the set `inferred`. Each episode's frames are read only once."""
     opened = Store.open(store)
     start = opened.snapshot()
@@ -32,8 +40,8 @@ def infer_context(
 
         opened.commit("infer", unless_purged)
 
-    def save(rows: list[Row]) -> None:
-        commit(lambda change: (change.rows.update(measurements=rows), change.counts.update(measured=len(rows))))
+    def save(rows: list[MeasurementRow]) -> None:
+        commit(lambda change: (change.rows.update(measurements=[*rows]), change.counts.update(measured=len(rows))))
 
     columns = inferred_columns(start, table, workers, progress, save)
     old = {key: table.values(key) for key in columns}

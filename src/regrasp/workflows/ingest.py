@@ -24,7 +24,6 @@ from regrasp.sources.reading import Reading, Rigs
 from regrasp.store.annotations import Provenance, default_author
 from regrasp.store.context import key_name, read_schema, write_instances, write_schema
 from regrasp.store.errors import OvertakenError, located
-from regrasp.store.linking import note_links
 from regrasp.store.outcomes import with_outcome
 from regrasp.store.pseudonyms import load_pseudonyms
 from regrasp.store.store import MARKER, Change, Store, backend_at, explained
@@ -98,7 +97,7 @@ def ingest(
             match_rows(table, rows, datasets, pool)
         opened = Store.open(backend, create=True)
         with explained(opened.location), ExitStack() as afterwards:
-            afterwards.callback(note_links, opened)  # An interrupted ingest has linked files too.
+            afterwards.callback(opened.note_links)  # An interrupted ingest has linked files too.
             pseudonyms = load_pseudonyms(backend, start=pseudonymise)
             provenance = Provenance(default_author(), "person", [cite_file(sheet)] if sheet else [], "given at ingest")
             settings = IngestSettings(link, rescan, accepted, rules, vocabulary, pseudonyms, provenance)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict, TypeVar
 
 from regrasp.catalog.lookup import StorePath, snapshot_of
 from regrasp.store import annotations
@@ -11,14 +11,31 @@ from regrasp.store.lineage import Lineage
 from regrasp.store.records import Record, read_left_out, read_record
 from regrasp.store.store import Snapshot
 
+_Value = TypeVar("_Value")
 _SETTINGS = ("purpose", "use", "where", "split", "weights", "recovery", "qualified_only", "waivers", "approved_by")
+
+
+class ReleaseDifference(TypedDict):
+    """`moved`, `settings` and each annotation set's `versions` have pairs of the old and the new value."""
+
+    old: str
+    new: str
+    unchanged: int
+    added: dict[str, list[str]]
+    removed: dict[str, list[str]]
+    moved: dict[str, list[str]]
+    superseded: dict[str, str]
+    treated_differently: list[str]
+    purged: list[str]
+    settings: dict[str, list[Any]]
+    annotations: dict[str, dict[str, list[Any]]]
 
 
 def is_release(name: str, *, store: StorePath = None) -> bool:
     return f"release/{name}" in snapshot_of(store).state.versions
 
 
-def diff_releases(old: str, new: str, *, store: StorePath = None) -> dict[str, Any]:
+def diff_releases(old: str, new: str, *, store: StorePath = None) -> ReleaseDifference:
     """`added` and `removed` list episodes by the reason why the other release lacks them."""
     snapshot = snapshot_of(store)
     records = [read_record(snapshot, "release", name) for name in (old, new)]
@@ -30,7 +47,8 @@ def diff_releases(old: str, new: str, *, store: StorePath = None) -> dict[str, A
     shared = [(before[key], after[key]) for key in after if key in before]
     settings = [{key: r.details.get(key) for key in _SETTINGS} | r.details.get("recipe", {}) for r in records]
     versions = _differences(*(record.annotations for record in records))
-    labels, both = {}, before.keys() & after.keys()
+    labels: dict[str, dict[str, list[Any]]] = {}
+    both = before.keys() & after.keys()
     for name, pair in versions.items():
         sides = (annotations.read_set(snapshot, name, version or 0) for version in pair)
         changes = [change for change in annotations.compare(*sides) if change.episode in both]
@@ -52,7 +70,9 @@ def diff_releases(old: str, new: str, *, store: StorePath = None) -> dict[str, A
     }
 
 
-def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+def _differences(
+    old: Mapping[str, _Value], new: Mapping[str, _Value]
+) -> dict[str, tuple[_Value | None, _Value | None]]:
     return {key: (old.get(key), new.get(key)) for key in {**old, **new} if old.get(key) != new.get(key)}
 
 

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from regrasp.catalog.lookup import StorePath
 from regrasp.engine.caches import clear_caches
@@ -18,7 +18,24 @@ from regrasp.sources.reading import loadable
 from regrasp.store.store import Store
 
 
-def add_rig(name: str | os.PathLike[str], *, store: StorePath = None) -> dict[str, Any]:
+class AddedRig(TypedDict):
+    name: str
+    version: int
+    is_new: bool
+
+
+class RigSummary(TypedDict):
+    """`joints` and `cameras` are counts, and `calibration` is the newest one's ID."""
+
+    name: str
+    version: int | None
+    embodiment: str | None
+    joints: int
+    cameras: int
+    calibration: str | None
+
+
+def add_rig(name: str | os.PathLike[str], *, store: StorePath = None) -> AddedRig:
     """Register a rig file as the next version of the rig that it names, unless it says nothing new."""
     rig, text = load_rig(os.fspath(name), store)
     opened = Store.open(store, create=True)
@@ -26,7 +43,7 @@ def add_rig(name: str | os.PathLike[str], *, store: StorePath = None) -> dict[st
     return {"name": rig.name, "version": len(opened.snapshot().versions(KIND, rig.name)), "is_new": entry is not None}
 
 
-def list_rigs(*, store: StorePath = None) -> list[dict[str, Any]]:
+def list_rigs(*, store: StorePath = None) -> list[RigSummary]:
     """The store's rigs, then the starters, which have no version."""
     snapshot = snapshot_if_any(store)
     versions = {name: len(snapshot.versions(KIND, name)) for name in snapshot.names(KIND)} if snapshot else {}

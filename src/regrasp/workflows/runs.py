@@ -1,11 +1,10 @@
 """`regrasp run`: the record of training runs and evaluations."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
-from regrasp.catalog.runs import RunJudge, hashes_of, summary_of
+from regrasp.catalog.runs import RunJudge, RunReport, RunSummary, hashes_of, summary_of
 from regrasp.catalog.trials import Trial, release_of
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
@@ -30,7 +29,7 @@ def record_run(
     simulator: str | None = None,
     message: str = "",
     store: StorePath = None,
-) -> dict[str, Any]:
+) -> RunReport:
     """Record a run for good, and return what `regrasp run show` says of it.
 
     Args:
@@ -74,7 +73,7 @@ def record_run(
     return get_run(name, store=store)
 
 
-def get_run(name: str, *, store: StorePath = None) -> dict[str, Any]:
+def get_run(name: str, *, store: StorePath = None) -> RunReport:
     """`places` has, for hardware and each simulator, success under conditions seen and unseen in training."""
     snapshot = snapshot_of(store)
     run = read_record(snapshot, "run", name)
@@ -82,5 +81,5 @@ def get_run(name: str, *, store: StorePath = None) -> dict[str, Any]:
     return RunJudge(snapshot, table).describe(run)
 
 
-def list_runs(*, store: StorePath = None) -> list[dict[str, Any]]:
+def list_runs(*, store: StorePath = None) -> list[RunSummary]:
     return [summary_of(run) for run in read_summaries(snapshot_of(store), "run").values()]

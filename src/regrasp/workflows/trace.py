@@ -3,14 +3,13 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from regrasp.catalog.licenses import parse_use
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.catalog.runs import hashes_of
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import some_of
-from regrasp.releases.provenance import provenance_of, uses_of
+from regrasp.releases.provenance import EpisodeUses, ProvenanceReport, provenance_of, uses_of
 from regrasp.releases.runs import hash_checkpoint
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import parse_number
@@ -19,7 +18,9 @@ from regrasp.store.records import read_summaries
 _HASH_START = re.compile(r"(?:sha256:)?([0-9a-f]{12,64})")
 
 
-def trace(subject: FilePath | int, *, use: str | None = None, store: StorePath = None) -> dict[str, Any]:
+def trace(
+    subject: FilePath | int, *, use: str | None = None, store: StorePath = None
+) -> ProvenanceReport | EpisodeUses:
     """Follow a run, a release, a checkpoint (a path or its hash) or an episode; a name is tried in that order.
 
     For an episode, the result lists the `splits`, `releases` and `runs` that used it, and the run that it is a

@@ -1,6 +1,7 @@
 """`regrasp release` and `export`."""
 
 import json
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
@@ -137,15 +138,15 @@ def diff(old: str, new: str, store: StoreOption = None, as_json: JsonFlag = Fals
         print_json(found)
         return
     say(f"From release {old} to {new}: {count_of(found['unchanged'], 'episode')} in the same part of both")
-    for change, other in (("added", old), ("removed", new)):
-        say(*(f"  {change}: {some_episodes(ids)}; for {other}, {REASONS[why]}" for why, ids in found[change].items()))
-    titles = {
-        "moved": "in another part",
-        "superseded": "derived again",
-        "treated_differently": "with other weights or repairs",
-        "purged": "purged",
+    for change, absent, other in (("added", found["added"], old), ("removed", found["removed"], new)):
+        say(*(f"  {change}: {some_episodes(ids)}; for {other}, {REASONS[why]}" for why, ids in absent.items()))
+    by_title: dict[str, Iterable[str]] = {
+        "in another part": found["moved"],
+        "derived again": found["superseded"],
+        "with other weights or repairs": found["treated_differently"],
+        "purged": found["purged"],
     }
-    say(*(f"  {title}: {some_episodes(found[key])}" for key, title in titles.items() if found[key]))
+    say(*(f"  {title}: {some_episodes(ids)}" for title, ids in by_title.items() if ids))
     say(*(f"  {key}: {json.dumps(was)} to {json.dumps(now)}" for key, (was, now) in found["settings"].items()))
     for name, labels in found["annotations"].items():
         was, now = (version or 0 for version in labels["versions"])

@@ -1,7 +1,7 @@
 """`regrasp run` and `trace`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, TypedDict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 import typer
 
@@ -12,6 +12,11 @@ from regrasp.cli.releases.licenses import print_licensing
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of
+
+if TYPE_CHECKING:
+    from regrasp.catalog.runs import RunReport, RunSummary
+    from regrasp.catalog.trials import KeyResults
+    from regrasp.releases.provenance import EpisodeUses, ProvenanceReport
 
 app = CommandGroup("Training runs and evaluations, each against a release.", name="run")
 
@@ -97,7 +102,7 @@ def trace(
     raise typer.Exit(0 if found["licensing"]["allowed"] else EXIT_FLAGGED)
 
 
-def _print_run(run: Mapping[str, Any]) -> None:
+def _print_run(run: "RunReport") -> None:
     from regrasp.reports.figures import success_text
 
     say(f"Run {run['name']}: {run['kind']} against release {run['release']}, checkpoint {run['checkpoint']}")
@@ -105,9 +110,10 @@ def _print_run(run: Mapping[str, Any]) -> None:
     say(*(f"  {key}: {value:g}" for key, value in (run["results"] or {}).items()))
     for place, found in run["places"].items():
         say("", f"Success on {place}: {success_text(found['all'])}")
+        together: KeyResults = {"key": "all together", "seen": found["seen"], "unseen": found["unseen"]}
         rows = [
-            {"condition": row["key"], **{side: success_text(row[side]) for side in ("seen", "unseen")}}
-            for row in [{**found, "key": "all together"}] * (len(found["keys"]) > 1) + found["keys"]
+            {"condition": row["key"], "seen": success_text(row["seen"]), "unseen": success_text(row["unseen"])}
+            for row in [together] * (len(found["keys"]) > 1) + found["keys"]
         ]
         if rows:
             print_table(("condition", "seen", "unseen"), rows, "  ")
@@ -115,7 +121,7 @@ def _print_run(run: Mapping[str, Any]) -> None:
             say(f"  The training episodes do not record {', '.join(others)}.")
 
 
-def _print_runs(runs: Sequence[Mapping[str, Any]], *more: str) -> None:
+def _print_runs(runs: Sequence["RunSummary"], *more: str) -> None:
     from regrasp.reports.figures import success_text
 
     rows = [
@@ -130,7 +136,7 @@ def _print_runs(runs: Sequence[Mapping[str, Any]], *more: str) -> None:
     print_table(("name", "kind", "release", "from", "checkpoint", *more, "success", "results"), rows)
 
 
-def _print_uses(found: Mapping[str, Any]) -> None:
+def _print_uses(found: "EpisodeUses") -> None:
     from regrasp.catalog.purposes import REASONS
 
     say(f"Episode {found['episode']}{', which was purged' if found['purged'] else ''}")
@@ -146,7 +152,7 @@ def _print_uses(found: Mapping[str, Any]) -> None:
         say("No run has used it.")
 
 
-def _print_provenance(found: Mapping[str, Any]) -> None:
+def _print_provenance(found: "ProvenanceReport") -> None:
     trained = f"{count_of(len(found['episodes']), 'training episode')}, which --output or --json lists"
     say(f"Checkpoint {found['checkpoint']} has {trained}." if found["checkpoint"] else f"It has {trained}.")
     for release in found["releases"]:

@@ -21,14 +21,14 @@ from regrasp.video.stills import LazyFrames, plain_image
 
 
 @dataclass(frozen=True)
-class EpisodeFile:
+class WrittenFile:
     """`difference` says how the file differs from its episode when it is read back."""
 
     path: Path
     difference: str | None
 
 
-class EpisodeFileWriter(Writer[EpisodeFile]):
+class EpisodeFileWriter(Writer[WrittenFile]):
     """Give it a `title` and a `suffix`, and write `write` and `read_back`.
 
     Attributes:
@@ -50,7 +50,7 @@ class EpisodeFileWriter(Writer[EpisodeFile]):
     def read_back(self, episode: Episode, path: Path) -> str | None:
         """How the file differs from `episode`; `None` if it does not."""
 
-    def pack(self, episode: Episode, episode_id: str, target: Target | None, scratch: Path) -> Packed[EpisodeFile]:
+    def pack(self, episode: Episode, episode_id: str, target: Target | None, scratch: Path) -> Packed[WrittenFile]:
         episode = replace(episode, streams={name: stream for name, stream in episode.streams.items() if len(stream)})
         cameras = {c.spec.name: self._playable(c, scratch / f"{n}.mp4") for n, c in enumerate(episode.cameras)}
         path = scratch / f"episode.{self.suffix}"
@@ -60,9 +60,9 @@ class EpisodeFileWriter(Writer[EpisodeFile]):
         reencoded = tuple(name for name in videos if name not in copied)
         for video in scratch.glob("*.mp4"):
             video.unlink()
-        return Packed(EpisodeFile(path, self.read_back(episode, path)), copied, reencoded)
+        return Packed(WrittenFile(path, self.read_back(episode, path)), copied, reencoded)
 
-    def assemble(self, episodes: Iterable[Placed[EpisodeFile]], spec: CopySpec, folder: Path) -> Sequence[EpisodeRef]:
+    def assemble(self, episodes: Iterable[Placed[WrittenFile]], spec: CopySpec, folder: Path) -> Sequence[EpisodeRef]:
         """Several parts get a folder each, which readers take for a split."""
         packed = list(episodes)
         has_parts = len({episode.part for episode in packed}) > 1

@@ -14,7 +14,7 @@ from regrasp.align.timebase import choose_time_base, gap_findings
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import damaged
 from regrasp.files.derived import forget_derived
-from regrasp.formats.arrays import ASSUMED_RATE_HZ, TASK_SPEC, in_order, task_among, unread_fields
+from regrasp.formats.arrays import ASSUMED_RATE_HZ, in_order, task_among, unread_fields
 from regrasp.formats.bags.containers import Message, Scan, Topic
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for, fields_of
 from regrasp.formats.bags.description import read_description
@@ -26,7 +26,7 @@ from regrasp.formats.bags.topics import TopicCollector, TopicTrack
 from regrasp.formats.recordings import BAG_METADATA, Contents, cut_off
 from regrasp.formats.roles import guess_role, is_command
 from regrasp.model.channels import words
-from regrasp.model.episode import TASK_STREAM, Episode, Manifest
+from regrasp.model.episode import TASK_SPEC, TASK_STREAM, Episode, Manifest
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity

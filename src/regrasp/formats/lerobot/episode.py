@@ -30,7 +30,6 @@ from regrasp.model.stream import (
     Camera,
     Clock,
     Records,
-    Role,
     Signal,
     Stream,
     StreamSpec,
@@ -44,7 +43,6 @@ from regrasp.video.stills import LazyFrames
 _MOST_HELD_BYTES = 32 << 20
 _BLOCK_ROWS = 32
 _LEFT_IN_FILE = pa.struct([("left_in_file", pa.bool_())])
-TASK_SPEC = StreamSpec(TASK_STREAM, Role.LABEL, "string", (1,))
 
 
 @dataclass(frozen=True, eq=False)

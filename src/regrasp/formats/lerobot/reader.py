@@ -15,7 +15,7 @@ from regrasp.formats.columns import to_numbers
 from regrasp.formats.documents import as_float, as_text
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.disagreements import LISTED_TASKS, report_disagreements
-from regrasp.formats.lerobot.episode import TASK_SPEC, LeRobotEpisode, Schema
+from regrasp.formats.lerobot.episode import LeRobotEpisode, Schema
 from regrasp.formats.lerobot.features import (
     describe_column,
     describe_images,
@@ -31,6 +31,7 @@ from regrasp.formats.lerobot.videos import VideoPlace, find_videos
 from regrasp.formats.parquet import read_rows
 from regrasp.formats.roles import natural_key
 from regrasp.model.dataset import Dataset, EpisodeRef, LostEpisode
+from regrasp.model.episode import TASK_SPEC
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity, plain_json
