@@ -87,9 +87,31 @@ def main_streams(specs: Mapping[str, StreamSpec], role: Role) -> tuple[str, ...]
         return (first,)
     grippers = [name for name in names[1:] if is_gripper(set(words(name)))]
     is_joints = own[first].convention.get("space") == "joint" or not named.isdisjoint({"joint", "joints", "qpos"})
-    body = [first, *_twins(first, names)] if is_joints or "/" in first[:1] else [n for n in names if n not in grippers]
+    if is_joints or "/" in first[:1]:
+        limbs = _limbs(first, own, specs)
+        body = [*limbs, *(twin for limb in limbs for twin in _twins(limb, names) if twin not in limbs)]
+    else:
+        body = [name for name in names if name not in grippers]
     has_gripper = any(is_gripper(channel_words(own[n], channel)) for n in body for channel in range(own[n].width))
     return (*body, *(() if has_gripper or not grippers else (grippers[0], *_twins(grippers[0], grippers))))
+
+
+def _limbs(name: str, own: Mapping[str, StreamSpec], specs: Mapping[str, StreamSpec]) -> list[str]:
+    """Of the sets of joints that share its topic: the largest, any of half that size or more, and any commanded."""
+
+    def topic(other: str) -> str:
+        return other.removesuffix(".position").removesuffix(f"/{min(own[other].channels or ('',))}")
+
+    sets = [other for other in own if other.endswith(".position") and own[other].channels]
+    sets = sorted((other for other in sets if topic(other) == topic(name)), key=lambda n: (-own[n].width, n))
+    commanded = {joint for spec in specs.values() if spec.role is Role.ACTION for joint in spec.channels or ()}
+    limbs, taken = [], set[str]()
+    for other in sets:
+        joints = set(own[other].channels or ())
+        if joints.isdisjoint(taken) and (2 * len(joints) >= own[sets[0]].width or joints <= commanded):
+            limbs.append(other)
+            taken |= joints
+    return limbs or [name]
 
 
 def _twins(name: str, names: list[str]) -> list[str]:

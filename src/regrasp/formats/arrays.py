@@ -33,7 +33,7 @@ from regrasp.model.stream import (
 from regrasp.model.wording import some_of
 from regrasp.video.container import MAX_PIXELS, read_header, read_index
 from regrasp.video.decode import picture_shape
-from regrasp.video.stills import LazyFrames, image_format, plain_image
+from regrasp.video.stills import LazyFrames, has_signed_colours, image_format, plain_image
 
 ASSUMED_RATE_HZ = 10.0
 MAX_ROWS = 20_000_000
@@ -152,13 +152,13 @@ def is_pictures(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> bool:
     return (dtype.kind == "u" and dtype.itemsize <= 2) or is_depth(name)
 
 
-def picture_file(row: NDArray[Any]) -> bytes:
+def picture_file(row: NDArray[Any], *, is_signed: bool = False) -> bytes:
     """One row of an array of pictures: raw pixels, or an image file that may be padded with zeros."""
     if row.ndim < 2:
         content = row.tobytes() if row.ndim else bytes(row.item())
         return content.rstrip(b"\0") if image_format(content) in ("jpeg", "png") else content
     row = row[0] if row.ndim == 4 else row
-    return plain_image(np.moveaxis(row, 0, 2) if row.ndim == 3 and row.shape[2] > 4 else row)
+    return plain_image(np.moveaxis(row, 0, 2) if row.ndim == 3 and row.shape[2] > 4 else row, is_signed=is_signed)
 
 
 def refuse_oversized(name: str, shape: Sequence[int], itemsize: int, *, is_camera: bool) -> int:
@@ -258,7 +258,7 @@ class _Timeline:
         header, shown_s = read_header(file), read_index(file).frame_times_s
         count, shown_s = len(shown_s), shown_s - shown_s[:1]
         spec = StreamSpec(name, camera_role(name, header.shape), "video", header.shape)
-        video_hz = header.rate_hz or self.rate_hz
+        video_hz, clip = header.rate_hz or self.rate_hz, VideoClip(file, 0, count, header.turn)
         # Phones and webcams drop frames, and slow down in poor light.
         is_uneven = bool(np.any(np.abs(shown_s * video_hz - np.arange(count)) > 0.5)) and not self._rows
         if is_uneven and (step_s := typical_step(shown_s)):
@@ -266,10 +266,10 @@ class _Timeline:
         if not self._rows and self.is_assumed:
             self.rate_hz, self.is_assumed = nominal_rate(video_hz), False
         if is_uneven:
-            return Camera(spec, np.rint(shown_s * NS_PER_S).astype(np.int64), Clock.HOST, VideoClip(file, 0, count))
+            return Camera(spec, np.rint(shown_s * NS_PER_S).astype(np.int64), Clock.HOST, clip)
         is_by_row = self._rows and abs(count - self._rows) <= abs(count * self.rate_hz / video_hz - self._rows)
         times_ns = self._by_position(count) if is_by_row else steady_times_ns(count, video_hz)
-        return Camera(spec, times_ns, self._main.clock if is_by_row else Clock.SYNTHETIC, VideoClip(file, 0, count))
+        return Camera(spec, times_ns, self._main.clock if is_by_row else Clock.SYNTHETIC, clip)
 
     def _by_position(self, count: int) -> NDArray[np.int64]:
         times_ns = self._main.times_ns
@@ -324,7 +324,8 @@ def _is_times(column: Column, name: str) -> TypeGuard[NDArray[Any]]:
 
 def _stream(name: str, column: Column, times_ns: NDArray[np.int64], clock: Clock, convention: Convention) -> Stream:
     if isinstance(column, np.ndarray) and is_pictures(name, column.shape, column.dtype):
-        column = [picture_file(row) for row in column]
+        is_signed = has_signed_colours(column)
+        column = [picture_file(row, is_signed=is_signed) for row in column]
     if isinstance(column, pa.Array):
         dtype = "string" if pa.types.is_string(column.type) else "other"
         return Records(StreamSpec(name, Role.LABEL, dtype, (1,)), times_ns, clock, column)

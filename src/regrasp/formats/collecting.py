@@ -8,6 +8,7 @@ from typing import Any
 
 from regrasp.align.channels import reordered
 from regrasp.align.clocks import nominal_rate, typical_step
+from regrasp.align.command_order import match_commands
 from regrasp.align.naming import main_streams
 from regrasp.formats.control import with_regime
 from regrasp.model.dataset import Dataset, EpisodeRef
@@ -26,13 +27,15 @@ _CORE = (Role.STATE, Role.ACTION, Role.CAMERA, Role.DEPTH)
 class Conformed:
     """An episode that is compared with its dataset's schema as it is loaded.
 
-    `further` are the states and actions that no policy trains on by default.
+    `further` are the states and actions that no policy trains on by default. `matched` are the commands that have
+    no names of their own, and take the schema's.
     """
 
     ref: EpisodeRef
     specs: Mapping[str, StreamSpec]
     optional: frozenset[str]
     further: frozenset[str] = frozenset()
+    matched: frozenset[str] = frozenset()
 
     @property
     def source_index(self) -> int:
@@ -55,6 +58,8 @@ class Conformed:
             elif spec.role in _CORE and (difference := _difference(stream.spec, spec)):
                 remedy = "Leave it out, or keep it in a dataset of its own."
                 findings.append(Finding("wrong_shape", Severity.ERROR, f"{name} {difference}", name, remedy=remedy))
+            elif name in self.matched and not stream.spec.channels:
+                streams[name] = replace(stream, spec=replace(stream.spec, channels=spec.channels))
             elif isinstance(stream, Signal) and spec.channels and _is_reordering(stream.spec, spec):
                 streams[name] = reordered(stream, spec.channels)
         is_changed = any(streams[name] is not stream for name, stream in episode.streams.items())
@@ -96,7 +101,11 @@ def describe(dataset: Dataset, optional: frozenset[str] = frozenset()) -> Datase
     further = frozenset(n for n, spec in specs.items() if not spec.is_camera and n not in mains and n not in optional)
     first = samples[0].manifest
     rate_hz = median_low(episode.manifest.rate_hz for episode in samples)
-    findings = list(dataset.findings)
+    findings, matched = list(dataset.findings), frozenset[str]()
+    for name, joints, finding in list(match_commands(specs, samples)):
+        findings += [finding] * (finding not in findings)
+        if joints:
+            specs[name], matched = replace(specs[name], channels=joints), matched | {name}
     if is_assumed := any(episode.manifest.rate_is_assumed for episode in samples):
         message = f"the source has neither times nor a rate, so {rate_hz:g} Hz is assumed"
         findings.append(Finding("assumed_rate", Severity.INFO, message, remedy="Give the rate with --source-fps."))
@@ -105,7 +114,7 @@ def describe(dataset: Dataset, optional: frozenset[str] = frozenset()) -> Datase
         dataset,
         rate_hz=rate_hz,
         streams=specs,
-        episodes=[Conformed(ref, specs, optional, further) for ref in dataset.episodes],
+        episodes=[Conformed(ref, specs, optional, further, matched) for ref in dataset.episodes],
         embodiment=dataset.embodiment or first.embodiment,
         optional_streams=(optional | further) & specs.keys(),
         findings=findings,

@@ -127,14 +127,14 @@ class PixelCounts:
 
     @classmethod
     def of(cls, pictures: Iterable[NDArray[Any]]) -> "PixelCounts":
-        """Pixels are picked, not averaged, which would shrink the deviation."""
+        """Pixels are picked, not averaged, which would shrink the deviation. NaN and infinity are left out."""
         counts: Any = 0
         frames = 0
         for pixels in pictures:
             step = max(max(pixels.shape[:2]) // 150, 1)
             picked = pixels[::step, ::step].reshape(-1, pixels.shape[2])
             if picked.dtype != np.uint8:
-                depths = np.nan_to_num(picked.astype(np.float64)).clip(0, np.finfo(np.float16).max)
+                depths = picked[np.isfinite(picked).all(axis=1)].astype(np.float64).clip(0, np.finfo(np.float16).max)
                 picked = np.abs(depths).astype(np.float16).view(np.uint16)
             levels = 256 if picked.dtype == np.uint8 else 1 << 15
             counts = counts + np.stack([np.bincount(channel, minlength=levels) for channel in picked.T])
@@ -148,8 +148,8 @@ class PixelCounts:
         codes = np.arange(self.counts.shape[1], dtype=np.uint16)
         levels = codes / 255 if len(codes) == 256 else np.nan_to_num(codes.view(np.float16)).astype(np.float64)
         total, running = self.counts.sum(axis=1), self.counts.cumsum(axis=1)
-        mean = self.counts @ levels / total
+        mean = self.counts @ levels / total.clip(1)
         squares = (self.counts * (levels - mean[:, None]) ** 2).sum(axis=1)
-        at = [levels[(running <= ((total - 1) * q)[:, None]).sum(axis=1)] for q in (0, 1, *QUANTILES.values())]
+        at = [levels[(running > ((total - 1) * q)[:, None]).argmax(axis=1)] for q in (0, 1, *QUANTILES.values())]
         moments = Moments(total, at[0], at[1], mean, squares)
         return _stats(_figures(moments, np.stack(at[2:])), (len(total), 1, 1), self.frames)

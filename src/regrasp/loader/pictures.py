@@ -20,7 +20,7 @@ from regrasp.video.decode import Picture, VideoPicture, pictures
 from regrasp.video.seeking import FrameFinder
 from regrasp.video.stills import fitted
 
-_PREPARED_VERSION = 1
+_PREPARED_VERSION = 2
 
 
 class PictureReader:

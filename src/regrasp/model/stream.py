@@ -118,6 +118,9 @@ class Records(_Timed):
 
 
 class PictureEdit(StrEnum):
+    """`TRANSPOSE` comes before the flips, and only from a video's own tag."""
+
+    TRANSPOSE = "transpose"
     SWAP_RED_BLUE = "swap_red_blue"
     FLIP_VERTICAL = "flip_vertical"
     FLIP_HORIZONTAL = "flip_horizontal"

@@ -4,7 +4,7 @@ import datetime as dt
 from importlib.resources import files
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
 from regrasp.files.text import parse_toml
@@ -82,6 +82,13 @@ class StreamEntry(_SourceEntry):
 class CameraEntry(_SourceEntry):
     fix: list[PictureEdit] = []
     mount: str | None = None
+
+    @field_validator("fix")
+    @classmethod
+    def _keeps_the_shape(cls, edits: list[PictureEdit]) -> list[PictureEdit]:
+        if PictureEdit.TRANSPOSE in edits:
+            raise ValueError("a rig can flip pictures and swap red and blue, but not transpose them")
+        return edits
 
 
 class FrameEntry(_Table):

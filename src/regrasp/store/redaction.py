@@ -16,7 +16,7 @@ def own_video(clip: VideoClip, folder: Path) -> tuple[VideoClip, bool]:
     rate_hz = read_header(clip.file).rate_hz or _FALLBACK_RATE_HZ
     folder.mkdir(exist_ok=True)
     target = folder / f"{uuid.uuid4().hex}.mp4"
-    cut = cut_frames(clip, range(clip.count), rate_hz, target)
+    cut = cut_frames(clip, range(clip.count), rate_hz, target, keep_turn=True)
     if not cut.reencoded:
         joiner = VideoJoiner(target, rate_hz)
         try:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
+from typing import BinaryIO
 
 import av
 import numpy as np
@@ -15,7 +16,8 @@ from numpy.typing import NDArray
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import FETCH_REMEDY, damaged
 from regrasp.model.files import File
-from regrasp.model.stream import VideoClip
+from regrasp.model.stream import PictureEdit, VideoClip
+from regrasp.video.rotation import read_turn
 
 MAX_PIXELS = 8192 * 8192
 _STORED_AS_DECODED = ("h264", "hevc", "av1")
@@ -25,7 +27,10 @@ _PLAIN_CONTAINERS = {"format_whitelist": "mov,mp4,matroska,webm,avi"}
 
 @dataclass(frozen=True)
 class VideoHeader:
-    """`frames` is as declared, and 0 where the container does not say."""
+    """`frames` is as declared, and 0 where the container does not say.
+
+    `width` and `height` are as stored. `turn` makes the frames as they are to be shown, which is `shape`.
+    """
 
     codec: str
     width: int
@@ -34,10 +39,12 @@ class VideoHeader:
     rate_hz: float
     frames: int
     has_audio: bool = False
+    turn: frozenset[PictureEdit] = frozenset()
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.height, self.width, 1 if self.pixel_format.startswith("gray1") else 3
+        height, width = (self.width, self.height) if PictureEdit.TRANSPOSE in self.turn else (self.height, self.width)
+        return height, width, 1 if self.pixel_format.startswith("gray1") else 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +83,12 @@ class VideoIndex:
 
 @contextmanager
 def open_video(file: File) -> Iterator[tuple[InputContainer, VideoStream]]:
+    with _open(file) as (_, container, stream):
+        yield container, stream
+
+
+@contextmanager
+def _open(file: File) -> Iterator[tuple[BinaryIO, InputContainer, VideoStream]]:
     try:
         source = file.open()
     except OSError as error:
@@ -92,12 +105,12 @@ def open_video(file: File) -> Iterator[tuple[InputContainer, VideoStream]]:
             stream = container.streams.video[0]
             if stream.width * stream.height > MAX_PIXELS:
                 raise damaged(file, "its frames exceed the limit of 8192 x 8192 pixels", "Scale it down.")
-            yield container, stream
+            yield source, container, stream
 
 
 @lru_cache(maxsize=64)
 def read_header(file: File) -> VideoHeader:
-    with open_video(file) as (container, stream):
+    with _open(file) as (source, container, stream):
         context = stream.codec_context
         return VideoHeader(
             codec=context.codec.canonical_name,
@@ -107,6 +120,7 @@ def read_header(file: File) -> VideoHeader:
             rate_hz=float(stream.average_rate or stream.guessed_rate or 0),
             frames=stream.frames,
             has_audio=bool(container.streams.audio),
+            turn=read_turn(source, file.size) if "mp4" in container.format.name else frozenset(),
         )
 
 

@@ -1,7 +1,6 @@
 """Decoding a camera's frames, whether they are video or image files."""
 
 import io
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from typing import Any, Protocol
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -17,6 +15,7 @@ from regrasp.engine.attempts import threads_to_spare
 from regrasp.files.damage import damaged
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.stream import Camera, VideoClip
+from regrasp.video.colour import Scalers
 from regrasp.video.container import MAX_PIXELS, open_video, read_header, read_index, read_packets
 from regrasp.video.edits import edit_frame
 
@@ -24,7 +23,7 @@ THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT = 64, 48
 PREVIEW_WIDTH, PREVIEW_HEIGHT = 320, 240
 _WORTH_SEEKING_FRAMES = 30
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
-_IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
 class UndecodableFrameError(DamagedFileError):
@@ -53,10 +52,10 @@ class Picture(Protocol):
 @dataclass(frozen=True)
 class VideoPicture:
     frame: av.VideoFrame
-    _scalers: defaultdict[tuple[int, str], VideoReformatter]  # Setting one up costs more than using it.
+    _scalers: Scalers
 
     def rgb(self) -> NDArray[np.uint8]:
-        return np.asarray(self._scalers[0, "rgb24"].reformat(self.frame, format="rgb24").to_ndarray(), np.uint8)
+        return np.asarray(self._scalers.convert(self.frame, "rgb24").to_ndarray(), np.uint8)
 
     def write_planes(self, out: NDArray[np.uint8]) -> None:
         """`rgb`, with the channels first."""
@@ -64,7 +63,7 @@ class VideoPicture:
             out[:] = self.rgb().transpose(2, 0, 1)
             return
         # The same values, five times sooner than interleaving them and taking them apart again.
-        planar = self._scalers[0, "gbrp"].reformat(self.frame, format="gbrp")
+        planar = self._scalers.convert(self.frame, "gbrp")
         for channel, plane in zip((1, 2, 0), planar.planes, strict=True):
             out[channel] = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
@@ -84,7 +83,7 @@ class VideoPicture:
         return self._first_plane(self._scaled(*size, "gray"), np.uint8)
 
     def _scaled(self, width: int, height: int, layout: str) -> av.VideoFrame:
-        return self._scalers[width, layout].reformat(self.frame, width, height, layout, interpolation="AREA")
+        return self._scalers.convert(self.frame, layout, (width, height))
 
     @staticmethod
     def _first_plane(frame: av.VideoFrame, dtype: type[np.generic]) -> NDArray[Any]:
@@ -133,9 +132,9 @@ def pictures(camera: Camera, frames: Sequence[int] | None = None) -> Iterator[Pi
         return
     for number in wanted:
         try:
-            image = _open_image(camera.frames[number])
+            image = open_image(camera.frames[number])
             image.load()
-        except _IMAGE_ERRORS as error:
+        except IMAGE_ERRORS as error:
             message = f"{camera.spec.name}: frame {number} is empty, cut off or no image. Leave this episode out."
             raise UndecodableFrameError(message, number) from error
         yield _ImagePicture(image)
@@ -147,8 +146,8 @@ def picture_shape(frames: VideoClip | Sequence[bytes]) -> tuple[int, int, int] |
         return read_header(frames.file).shape
     for encoded in frames:
         try:
-            image = _open_image(encoded)
-        except _IMAGE_ERRORS:
+            image = open_image(encoded)
+        except IMAGE_ERRORS:
             continue
         return image.height, image.width, 1 if image.mode.startswith(("I", "F", "L")) else 3
     return None
@@ -156,7 +155,7 @@ def picture_shape(frames: VideoClip | Sequence[bytes]) -> tuple[int, int, int] |
 
 def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPicture]:
     index = read_index(clip.file)
-    scalers: defaultdict[tuple[int, str], VideoReformatter] = defaultdict(VideoReformatter)
+    scalers = Scalers()
     for stretch in stretches(wanted):
         packets = index.packets_of(clip)[stretch]
         done = 0
@@ -207,7 +206,7 @@ def _decode(clip: VideoClip, first: int, last: int, threads: int) -> Iterator[av
         yield from decoder.decode(None)
 
 
-def _open_image(encoded: bytes) -> Image.Image:
+def open_image(encoded: bytes) -> Image.Image:
     image = Image.open(io.BytesIO(encoded), formats=_IMAGE_FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise ValueError("too many pixels")

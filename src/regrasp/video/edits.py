@@ -1,4 +1,4 @@
-"""Corrections to pictures that lose nothing: flips, and the order of the colours."""
+"""Corrections to pictures that lose nothing: turns, flips, and the order of the colours."""
 
 import io
 from collections.abc import Collection
@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from regrasp.model.stream import PictureEdit
+from regrasp.video.colour import Scalers
 
 
 def edit_pixels(pixels: NDArray[Any], edits: Collection[PictureEdit]) -> NDArray[Any]:
+    pixels = pixels.swapaxes(0, 1) if PictureEdit.TRANSPOSE in edits else pixels
     rows = -1 if PictureEdit.FLIP_VERTICAL in edits else 1
     columns = -1 if PictureEdit.FLIP_HORIZONTAL in edits else 1
     pixels = pixels[::rows, ::columns]
@@ -28,7 +30,9 @@ def edit_frame(frame: av.VideoFrame, edits: Collection[PictureEdit]) -> av.Video
         plane = frame.planes[0]
         depth = np.frombuffer(memoryview(plane), np.uint16).reshape(plane.height, -1)[:, : plane.width]
         return av.VideoFrame.from_ndarray(edit_pixels(depth, edits), format=frame.format.name)
-    return av.VideoFrame.from_ndarray(edit_pixels(frame.to_ndarray(format="rgb24"), edits), format="rgb24")
+    return av.VideoFrame.from_ndarray(
+        edit_pixels(Scalers().convert(frame, "rgb24").to_ndarray(), edits), format="rgb24"
+    )
 
 
 def edit_image(pixels: NDArray[Any], edits: Collection[PictureEdit]) -> bytes:

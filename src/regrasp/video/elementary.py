@@ -90,10 +90,10 @@ def bare_packets(clip: VideoClip) -> Iterator[bytes]:
                 yield _AV1_DELIMITER + sequence_header * lacks_header + bytes(packet).removeprefix(_AV1_DELIMITER)
 
 
-def to_rgb(pixels: NDArray[Any], pixel_format: str) -> NDArray[np.uint8]:
-    """From packed YUV or a Bayer mosaic."""
+def to_rgb(pixels: NDArray[Any], pixel_format: str, height: int) -> NDArray[np.uint8]:
+    """From YUV or a Bayer mosaic."""
     decoder = cast(VideoCodecContext, av.CodecContext.create("rawvideo", "r"))
-    decoder.height, decoder.width, decoder.pix_fmt = pixels.shape[0], pixels.shape[1], pixel_format
+    decoder.height, decoder.width, decoder.pix_fmt = height, pixels.shape[1], pixel_format
     try:
         return np.asarray(decoder.decode(av.Packet(pixels.tobytes()))[0].to_ndarray(format="rgb24"), np.uint8)
     except av.FFmpegError as error:

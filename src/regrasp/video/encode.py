@@ -64,6 +64,8 @@ def _configure(stream: VideoStream, frame: av.VideoFrame, pixel_format: str) -> 
     context.thread_count = 1
     if frame.format.name == pixel_format:  # Without its tags, the same samples would show other colours.
         context.colorspace, context.color_range = frame.colorspace, frame.color_range
+    elif "yuv" in frame.format.name:
+        context.colorspace = frame.colorspace
 
 
 def _as_frame(pixels: NDArray[Any], pixel_format: str) -> av.VideoFrame:

@@ -32,7 +32,7 @@ def write_playable(path: Path, camera: Camera, rate_hz: float, codecs: Collectio
 
 def _can_be_copied(clip: VideoClip, codecs: Collection[str]) -> bool:
     header = read_header(clip.file)
-    is_plain = header.pixel_format in ("yuv420p", "yuvj420p") and not clip.edits
+    is_plain = header.pixel_format in ("yuv420p", "yuvj420p") and not (clip.edits or header.turn)
     return header.codec in codecs and is_plain and stands_alone(clip)
 
 

@@ -27,11 +27,16 @@ class Cut:
     reencoded: bool
 
 
-def cut_frames(clip: VideoClip, frames: Sequence[int], rate_hz: float, scratch: Path) -> Cut:
-    """Select `frames`: by reference where the cut allows, else encoded anew into the file `scratch`."""
+def cut_frames(
+    clip: VideoClip, frames: Sequence[int], rate_hz: float, scratch: Path, *, keep_turn: bool = False
+) -> Cut:
+    """Select `frames`: by reference where the cut allows, else encoded anew into the file `scratch`.
+
+    A copy keeps the tag that turns its frames, which some decoders honour and others ignore, so it needs `keep_turn`.
+    """
     header = read_header(clip.file)
     run = VideoClip(clip.file, clip.start + frames[0], len(frames))
-    is_whole_run = not clip.edits and bool(np.all(np.diff(frames) == 1))
+    is_whole_run = not clip.edits and (keep_turn or not header.turn) and bool(np.all(np.diff(frames) == 1))
     if header.codec in WRITABLE_CODECS and is_whole_run and stands_alone(run):
         return Cut(run, reencoded=False)
     encode_video(

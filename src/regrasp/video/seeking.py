@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,11 +13,11 @@ from typing import Any, cast
 import av
 import numpy as np
 from av.video.codeccontext import VideoCodecContext
-from av.video.reformatter import VideoReformatter
 
 from regrasp.files.cache import keep
 from regrasp.model.files import File
 from regrasp.model.stream import VideoClip
+from regrasp.video.colour import Scalers
 from regrasp.video.container import VideoIndex, open_video, read_index, read_payloads
 from regrasp.video.decode import VideoPicture, matching, stretches, video_pictures
 from regrasp.video.edits import edit_frame
@@ -42,7 +41,7 @@ class FrameFinder:
         self._scratch = scratch
         self._index = lru_cache(_INDICES_IN_MEMORY)(self._load_index)
         self._decoder = lru_cache(_DECODERS)(_new_decoder)
-        self._scalers: defaultdict[tuple[int, str], VideoReformatter] = defaultdict(VideoReformatter)
+        self._scalers = Scalers()
 
     def pictures(self, clip: VideoClip, frames: Sequence[int]) -> list[VideoPicture]:
         """`frames` may repeat but not go back. Raises `UndecodableFrameError`."""

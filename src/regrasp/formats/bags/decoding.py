@@ -129,23 +129,22 @@ def _protobuf(kind: str, definition: bytes) -> Decoder:
     for name in files:
         add(name)
     message = message_factory.GetMessageClass(pool.FindMessageTypeByName(kind))
-    return lambda content: _plain(message.FromString(bytes(content)), ())
+    return lambda content: _plain(message.FromString(bytes(content)))
 
 
-def _plain(message: Any, above: tuple[str, ...]) -> dict[str, Any]:
-    """With the fields that are at their defaults, which protobuf leaves out."""
+def _plain(message: Any) -> dict[str, Any]:
+    """A field that can tell unset from zero is left out if it is unset. Any other then has its default."""
     fields = {}
-    above = (*above, message.DESCRIPTOR.full_name)
     for field in message.DESCRIPTOR.fields:
+        if field.has_presence and not field.has_default_value and not message.HasField(field.name):
+            continue
         value, inner = getattr(message, field.name), field.message_type
         is_single = hasattr(value, "DESCRIPTOR") or isinstance(value, int | float | str | bytes)
         if inner is None:
             fields[field.name] = value if is_single else np.array(list(value)) if field.cpp_type < 9 else list(value)
         elif inner.GetOptions().map_entry:
             items = ((str(key), value[key]) for key in sorted(value))
-            fields[field.name] = {k: _plain(v, above) if hasattr(v, "DESCRIPTOR") else v for k, v in items}
-        elif not is_single:
-            fields[field.name] = [_plain(item, above) for item in value]
-        elif message.HasField(field.name) or inner.full_name not in above:
-            fields[field.name] = _plain(value, above)
+            fields[field.name] = {k: _plain(v) if hasattr(v, "DESCRIPTOR") else v for k, v in items}
+        else:
+            fields[field.name] = _plain(value) if is_single else [_plain(item) for item in value]
     return fields

@@ -17,6 +17,7 @@ from regrasp.formats.bags.containers import MessagePlace, Topic, read_message
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for, fields_of
 from regrasp.model.files import File
 from regrasp.video.container import MAX_PIXELS
+from regrasp.video.decode import IMAGE_ERRORS, open_image
 from regrasp.video.elementary import mux_packets, to_rgb
 from regrasp.video.stills import image_format, plain_image
 
@@ -63,6 +64,13 @@ class PictureMessage:
             *map(fields.get, ("data", "height", "width", "step", "is_bigendian")),
         )
 
+    @property
+    def depth_unit(self) -> str | None:
+        """If it is depth: ROS has metres in floats, and millimetres in 16 bits."""
+        if self.encoding.startswith(("32FC1", "64FC1")):
+            return "m"
+        return "mm" if self.encoding.startswith(("16UC1", "mono16")) else None
+
     def payload(self) -> bytes:
         try:
             if isinstance(self.data, int):
@@ -75,7 +83,7 @@ class PictureMessage:
         content = self.payload()
         try:
             return _compressed(content, self.encoding) if self.is_compressed else plain_image(_pixels(self, content))
-        except (ValueError, TypeError, KeyError, OSError, struct.error) as error:
+        except (TypeError, KeyError, struct.error, *IMAGE_ERRORS) as error:
             raise UndecodableError(f"a picture does not match its size or encoding ({str(error)[:80]})") from error
 
 
@@ -119,6 +127,9 @@ def _compressed(content: bytes, declared: str) -> bytes:
                 return plain_image(np.where(codes > 0, scale / (codes - shift), np.nan))
     if not image_format(content) and not content.startswith(b"BM"):
         raise UndecodableError(f"its format, {declared[:40]}, is not supported")
+    if "compressed rgb" in declared:  # OpenCV took RGB for its own BGR, so the file has red and blue swapped.
+        image = open_image(content)
+        return plain_image(np.asarray(image.convert("RGB"))[:, :, ::-1])
     return content
 
 
@@ -126,6 +137,11 @@ def _pixels(message: PictureMessage, content: bytes) -> NDArray[Any]:
     encoding, height, width = message.encoding, int(message.height), int(message.width)
     if not 0 < height * width <= MAX_PIXELS or height < 0:
         raise ValueError(f"{width} x {height}")
+    if encoding.lower() in ("nv12", "nv21"):  # Rows of brightness, then half as many of colour.
+        step = max(int(message.step or 0), width)
+        step = step if step * height * 3 // 2 <= len(content) else width
+        rows = np.frombuffer(content, np.uint8, step * height * 3 // 2).reshape(-1, step)[:, :width]
+        return to_rgb(rows, encoding.lower(), height)
     is_bayer = re.fullmatch(r"bayer_(rggb|bggr|gbrg|grbg)8", encoding)
     plain = "8UC1" if is_bayer else "8UC2" if encoding in _MOSAICS else _RAW.get(encoding, encoding)
     if not (match := re.fullmatch(r"(8U|16U|16S|32S|32F|64F)C([1-4])", plain)) or (
@@ -140,5 +156,5 @@ def _pixels(message: PictureMessage, content: bytes) -> NDArray[Any]:
     rows = np.frombuffer(content, np.uint8, step * height).reshape(height, step)[:, :row_bytes]
     pixels = np.ascontiguousarray(rows).view(dtype).reshape(height, width, -1)
     if is_bayer or encoding in _MOSAICS:
-        return to_rgb(pixels, _MOSAICS.get(encoding, encoding))
+        return to_rgb(pixels, _MOSAICS.get(encoding, encoding), height)
     return pixels[:, :, 2::-1] if encoding.startswith("bgr") or encoding in ("8UC3", "8UC4") else pixels

@@ -22,7 +22,7 @@ from regrasp.formats.bags.native import METADATA, NativeEpisode
 from regrasp.formats.bags.pictures import Source
 from regrasp.formats.bags.recorded import HEADER, RecordedEpisode
 from regrasp.formats.bags.streams import streams_of
-from regrasp.formats.bags.topics import TopicCollector, TopicTrack
+from regrasp.formats.bags.topics import RobotClock, TopicCollector, TopicTrack
 from regrasp.formats.recordings import BAG_METADATA, Contents, cut_off
 from regrasp.formats.roles import guess_role, is_command
 from regrasp.model.channels import words
@@ -133,13 +133,14 @@ def _collect(sources: Sequence[Source]) -> tuple[dict[str, TopicCollector], list
     problems: dict[str, str] = {}
     unknown: set[Topic] = set()
     failures: Counter[str] = Counter()
+    clock = RobotClock()
     findings, metadata, size = [], dict[str, str](), 0
     for number, source in enumerate(sources):
         scan = Scan(*source)
         for topic, log_ns, content, place in _messages(scan, is_only_part=len(sources) == 1):
             if topic in unknown or topic.type.endswith(_HOUSEKEEPING):
                 continue
-            collector = collectors.get(topic.name) or collectors.setdefault(topic.name, TopicCollector(topic))
+            collector = collectors.get(topic.name) or collectors.setdefault(topic.name, TopicCollector(topic, clock))
             decode = None
             try:
                 decode = decoder_for(topic)
@@ -196,7 +197,9 @@ def _named_tracks(collectors: dict[str, TopicCollector]) -> Iterator[tuple[str, 
     for topic, collector in sorted(collectors.items()):
         tracks = {part: track for part, track in collector.tracks.items() if track.log_ns}
         sets = [part for part, track in tracks.items() if track.is_set_of_joints and "" not in tracks]
-        main = max(sets, key=lambda part: (len(tracks[part].joints or ()), len(tracks[part].log_ns)), default="")
+        # Between two arms the name decides, as which of them sent a message more is chance.
+        sizes = {part: (len(tracks[part].joints or ()), len(tracks[part].log_ns) >= _FEWEST_STEADY) for part in sets}
+        main = max(sorted(sets), key=sizes.__getitem__, default="")
         for part, track in tracks.items():
             yield topic if part == main else f"{topic}/{part}", track
 

@@ -194,4 +194,6 @@ def _camera(name: str, track: TopicTrack, sources: Sequence[Source]) -> Camera:
     if shape is None:
         raise UndecodableError("none of its pictures can be decoded")
     spec = StreamSpec(name, camera_role(name, shape), "image", shape, frame=track.frame)
+    if spec.role is Role.DEPTH and track.depth_unit:
+        spec = replace(spec, extra={"info": {"depth_unit": track.depth_unit}})
     return Camera(replace(spec, dtype="video") if isinstance(frames, VideoClip) else spec, times_ns, Clock.HOST, frames)

@@ -1,6 +1,7 @@
 """Collecting a topic's messages as columns, in little memory."""
 
 from array import array
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeGuard
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from regrasp.formats.bags.containers import MessagePlace, Topic
 from regrasp.formats.bags.decoding import UndecodableError, fields_of
 from regrasp.formats.bags.pictures import PictureMessage
-from regrasp.model.stream import Role
+from regrasp.formats.roles import is_command
+from regrasp.model.stream import NS_PER_S, Role
 from regrasp.video.elementary import has_picture, is_key_packet
 
 MAX_CHANNELS = 4096
@@ -34,6 +36,9 @@ _MOST_ITEMS = 128
 _MOST_TEXT = 10_000
 _EXACT = 2**53
 _LATEST_NS = 2**62
+# How far from its sending a trajectory's header may lie: between these it means "now", and past this, another clock.
+_NOW_NS, _FURTHEST_START_NS = (-500_000_000, 5_000_000), 60 * NS_PER_S
+_IMU_ESTIMATES = ("orientation", "angular_velocity", "linear_acceleration")
 _NOT_DATA = frozenset({"__msgtype__", "structure_needs_at_least_one_member"})
 _STAMP_KEYS = (("sec", "nanosec"), ("sec", "nsec"), ("secs", "nsecs"), ("seconds", "nanos"))
 
@@ -51,6 +56,19 @@ class _JointSample(NamedTuple):
 
 
 @dataclass
+class RobotClock:
+    """`offset_ns` takes a header to the log's time, going by the latest measured joints."""
+
+    offset_ns: int = 0
+
+    def start_delay_ns(self, header_ns: int, log_ns: int) -> int:
+        """How long after it was logged a trajectory starts. Its header is on the robot's clock or the recorder's."""
+        delay_ns = min(header_ns - log_ns, header_ns + self.offset_ns - log_ns, key=abs)
+        is_now = not header_ns or _NOW_NS[0] <= delay_ns <= _NOW_NS[1] or abs(delay_ns) > _FURTHEST_START_NS
+        return 0 if is_now else delay_ns
+
+
+@dataclass
 class TopicTrack:
     """Samples that belong together: a topic's, or those of one frame in tf or of one set of joints.
 
@@ -61,6 +79,7 @@ class TopicTrack:
     frame: str | None = None
     joints: tuple[str, ...] | None = None
     picture: str | None = None
+    depth_unit: str | None = None
     role: Role | None = None
     is_set_of_joints: bool = False
     log_ns: "array[int]" = field(default_factory=lambda: array("q"))
@@ -95,14 +114,16 @@ class TopicTrack:
 class TopicCollector:
     """Turns one topic's messages into tracks. `skipped` names the fields that are too large to be signals."""
 
-    def __init__(self, topic: Topic) -> None:
+    def __init__(self, topic: Topic, clock: RobotClock | None = None) -> None:
         self.topic = topic
         self.tracks: dict[str, TopicTrack] = {}
         self.skipped: set[str] = set()
         self.is_unnamed = False
         self._size = 0
         self._joint_sets: dict[frozenset[str], str] = {}
-        self._planned: list[_JointSample] = []
+        self._clock, self._is_measured = clock or RobotClock(), not is_command(topic.name)
+        self._planned: deque[_JointSample] = deque()
+        self._has_begun = False
 
     def add(self, message: Any, log_ns: int, source: int, place: MessagePlace) -> int:
         """Returns how many numbers it had to keep."""
@@ -129,24 +150,32 @@ class TopicCollector:
             self._add_trajectory(list(map(str, names)), points, log_ns, header_ns)
         elif sample := _joint_sample(fields, log_ns, header_ns):
             self._add_joints(sample)
+            if header_ns and self._is_measured:
+                self._clock.offset_ns = log_ns - header_ns
         else:
-            self._add_fields(self._track("", frame), fields, log_ns, header_ns)
+            self._add_fields(self._track("", frame), _without_unknowns(fields), log_ns, header_ns)
         return self._size - before + 2
 
     def follow_plan(self, until_ns: int = _LATEST_NS) -> None:
-        """Take the points of the last trajectory that came due before `until_ns`. Call it after the last message."""
-        planned, self._planned = self._planned, []
-        for number, sample in enumerate(planned):
-            if sample.log_ns < until_ns or not number:
-                self._add_joints(sample).role = Role.ACTION
+        """Take the trajectories' points that came due before `until_ns`. Call it after the last message."""
+        while self._planned and (self._planned[0].log_ns < until_ns or self._has_begun):
+            self._has_begun = False  # The arm has made for a first point, even if the next message came before it.
+            self._add_joints(self._planned.popleft()).role = Role.ACTION
 
     def _add_trajectory(self, names: list[str], points: list[object], log_ns: int, header_ns: int) -> None:
-        """A lone point is a command at once. Several each become one at their time, until the next message."""
+        """A lone point is a command from the start. Several each become one at their time, until the next starts."""
         self.follow_plan(log_ns)
-        for point in points:
-            delay_ns = _nanoseconds((fields_of(point) or {}).get("time_from_start")) if len(points) > 1 else 0
-            due_ns = min(header_ns + delay_ns, _LATEST_NS) if header_ns else 0
-            self._planned.append(_JointSample(names, _point_values(point), log_ns + delay_ns, due_ns))
+        delays_ns = [_nanoseconds((fields_of(p) or {}).get("time_from_start")) * (len(points) > 1) for p in points]
+        start_ns = log_ns + self._clock.start_delay_ns(header_ns, log_ns)
+        if start_ns + max(delays_ns, default=0) < log_ns:  # Over before it was sent, so the header is only stale.
+            start_ns = log_ns
+        while self._planned and self._planned[-1].log_ns >= start_ns:
+            self._planned.pop()
+        self._has_begun = bool(points) and start_ns <= log_ns
+        for delay_ns, point in zip(delays_ns, points, strict=True):
+            if start_ns + delay_ns >= log_ns:
+                due_ns = min(header_ns + delay_ns, _LATEST_NS) if header_ns else 0
+                self._planned.append(_JointSample(names, _point_values(point), start_ns + delay_ns, due_ns))
 
     def _track(self, part: str, frame: str | None) -> TopicTrack:
         if part not in self.tracks:
@@ -161,6 +190,7 @@ class TopicCollector:
         track, kind = self._track("", frame), picture.kind
         if kind == "image" and not track.places:
             picture.image()  # So that an encoding that is not supported is named once.
+            track.depth_unit = picture.depth_unit
         if kind != "image":
             packet = picture.payload()
             is_shown = has_picture(packet, kind)
@@ -267,6 +297,15 @@ class TopicCollector:
                 self.skipped.add(path)
             else:
                 yield from self._leaves({f"[{n}]": item for n, item in enumerate(value)}, path)
+
+
+def _without_unknowns(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An IMU says that it has no such estimate with a covariance that starts with -1."""
+    for name in _IMU_ESTIMATES:
+        covariance = fields.get(f"{name}_covariance")
+        if isinstance(covariance, list | np.ndarray) and len(covariance) and covariance[0] == -1:
+            fields = {**fields, name: None}
+    return fields
 
 
 def _is_header(name: str, value: Any) -> bool:

@@ -17,7 +17,7 @@ from regrasp.formats.arrays import MAX_EPISODE_BYTES, ArrayOrFrames, is_pictures
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import plain_json
-from regrasp.video.stills import LazyFrames, image_format
+from regrasp.video.stills import LazyFrames, has_signed_colours, image_format
 
 MAX_ARRAYS = 2000
 _MAX_DEPTH = 16
@@ -170,11 +170,18 @@ def _open_array(file: File, path: str) -> h5py.Dataset:
     return open_file(file)[path]  # Kept open, because its cache of chunks goes with it.
 
 
+@lru_cache(maxsize=8)
+def _is_signed(file: File, path: str) -> bool:
+    return has_signed_colours(_open_array(file, path))
+
+
 def _read_frame(file: File, path: str, number: int) -> bytes:
     with explained(file):
         row = _open_array(file, path)[number]
-        return picture_file(row if np.ndim(row) else np.frombuffer(_content(row), np.uint8))
+        row = row if np.ndim(row) else np.frombuffer(_content(row), np.uint8)
+        return picture_file(row, is_signed=row.dtype.kind == "f" and _is_signed(file, path))
 
 
 on_job_end(_open_array.cache_clear)
+on_job_end(_is_signed.cache_clear)
 on_job_end(open_file.cache_clear)

@@ -158,7 +158,8 @@ class LeRobotEpisode:
             available = max(read_index(place.file).frames - place.start, 0)
             if not available:
                 raise damaged(place.file, "the file ends before this episode's first frame")
-            return VideoClip(place.file, place.start, available if place.most is None else min(available, place.most))
+            count = available if place.most is None else min(available, place.most)
+            return VideoClip(place.file, place.start, count, read_header(place.file).turn)
         if camera in self.images:
             return [read_whole(file, MAX_IMAGE_BYTES) for file in self.images[camera]]
         if column is not None and column.type == _LEFT_IN_FILE:

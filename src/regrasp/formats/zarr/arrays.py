@@ -25,6 +25,7 @@ from regrasp.formats.documents import parse_json
 from regrasp.model.channels import vocabulary
 from regrasp.model.errors import DamagedFileError, MissingExtraError
 from regrasp.model.files import File
+from regrasp.video.stills import has_signed_colours
 
 MAX_CHUNK_BYTES = 1 << 30
 MAX_DOCUMENT_BYTES = 16 << 20
@@ -99,7 +100,8 @@ class Array:
 
     def frame(self, number: int) -> bytes:
         rows = _rows_per_read(self)
-        return picture_file(_block(self, number - number % rows, rows)[number % rows])
+        row = _block(self, number - number % rows, rows)[number % rows]
+        return picture_file(row, is_signed=row.dtype.kind == "f" and _is_signed(self))
 
 
 def read_document(file: File) -> dict[str, Any]:
@@ -223,6 +225,12 @@ def _rows_per_read(array: Array) -> int:
         return int(_open(array).chunks[0])  # In a sharded array, those inside a shard.
 
 
+@lru_cache(maxsize=16)
+def _is_signed(array: Array) -> bool:
+    with _explained(array):
+        return has_signed_colours(_open(array))
+
+
 @lru_cache(maxsize=2)
 def _block(array: Array, start: int, rows: int) -> NDArray[Any]:
     return array.read(start, start + rows)
@@ -238,5 +246,5 @@ def _explained(array: Array) -> Iterator[None]:
         raise damaged(array.document, f"{array.name} cannot be decoded ({str(error)[:200]})") from error
 
 
-for _cache in (_block, _open, open_archive):
+for _cache in (_is_signed, _block, _open, open_archive):
     on_job_end(_cache.cache_clear)
