@@ -32,7 +32,7 @@ class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.repos = {}
-        self.refuses_commits = False
+        self.refuses_commits = self.refuses_tags = False
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -68,7 +68,7 @@ class Handler(BaseHTTPRequestHandler):
             else:
                 self.server.repos[name] = Repo(request.get("private", request.get("visibility") == "private"))
             return self.answer({"url": f"{self.server.url}/datasets/{name}"})
-        match = re.fullmatch(r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/(\w+)/([^/]+)(?:/(.*))?)?", path)
+        match = re.fullmatch(r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/(\w+)(?:/([^/]+)(?:/(.*))?)?)?", path)
         repo = match and self.server.repos.get(match[1])
         if not repo or (repo.private and not is_user):
             return self.answer({}, 404, X_Error_Code="RepoNotFound")
@@ -82,6 +82,9 @@ class Handler(BaseHTTPRequestHandler):
         if verb in (None, "revision"):
             siblings = [{"rfilename": file} for file in files]
             return self.answer({"id": name, "sha": sha, "private": repo.private, "siblings": siblings})
+        if verb == "refs":
+            refs = [{"name": ref, "ref": ref, "targetCommit": commit} for ref, commit in repo.refs.items()]
+            return self.answer({"branches": refs[:1], "tags": refs[1:], "converts": []})
         if verb == "tree":
             oids = {file: hashlib.sha1(content).hexdigest() for file, content in files.items()}
             return self.answer([{"type": "file", "path": f, "size": len(files[f]), "oid": oids[f]} for f in files])
@@ -96,6 +99,8 @@ class Handler(BaseHTTPRequestHandler):
                 {"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in asked]}
             )
         if verb == "tag":
+            if self.server.refuses_tags:
+                return self.answer({"error": "quota"}, 403)
             if self.command == "DELETE":
                 del repo.refs[revision]
             elif repo.refs.setdefault(json.loads(body)["tag"], sha) != sha:

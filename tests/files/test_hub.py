@@ -6,6 +6,7 @@ from markers import as_folder, assert_private, planted
 from support import ADDED_SINCE_FIRST_RELEASE, run_cli, snapshot
 
 import regrasp
+from regrasp.files.hub import HubDestination
 
 
 @pytest.fixture
@@ -24,6 +25,7 @@ def cli(hub, tmp_path):
             "HF_HOME": str(tmp_path / "hf"),
             "HF_HUB_CACHE": str(tmp_path / "hf/hub"),
             "HF_TOKEN": token,
+            "REGRASP_CACHE": str(tmp_path / "cache"),
         }
         env |= {
             "HF_HUB_OFFLINE": "0",
@@ -87,6 +89,8 @@ def test_an_upload_is_private_one_commit_carded_and_tagged_and_replaced_only_whe
     assert cli(*command, "--overwrite", "--drop", "0").returncode == 0
     assert "data/chunk-000/file-001.parquet" not in repo.files("v3.0")
     assert len(json.loads(cli("check", "hf://datasets/me/clean@v3.0", "--json").stdout)["episodes"]) == 3
+    assert cli(*command[:-1], "lerobot-v2.1", "--overwrite").returncode == 0
+    assert list(repo.refs) == ["main", "v2.1"]
 
 
 def test_overwriting_loses_no_file_that_regrasp_did_not_upload(hub, cli, v21):
@@ -114,14 +118,44 @@ def test_only_public_makes_or_fills_a_public_repository(hub, cli, v21):
     assert "Pass --public" in cli(*command, "--overwrite").stderr
 
 
-def test_an_upload_that_fails_leaves_no_repository(hub, cli, v21):
-    command = "convert", v21, "hf://datasets/me/clean", "--to", "lerobot-v3"
-    hub.refuses_commits = True
+def test_an_upload_that_fails_keeps_the_copy_and_is_resumed(hub, cli, v21, tmp_path):
+    command, kept = (
+        ("convert", v21, "hf://datasets/me/clean", "--to", "lerobot-v3"),
+        tmp_path / "cache/uploads/me--clean",
+    )
 
     assert "hf auth login" in cli(*command, token="").stderr
-    assert "403" in cli(*command).stderr
     assert "is the source" in cli("convert", "hf://datasets/Me/clean@v1", *command[2:]).stderr
     assert hub.repos == {}
+    hub.refuses_commits = hub.refuses_tags = True
+    assert "403" in cli(*command).stderr and hub.repos["me/clean"].files() == {}
+    hub.refuses_commits = False
+    assert "resume" in cli(*command).stderr
+    assert (kept / "meta/info.json").read_bytes() == hub.repos["me/clean"].files()["meta/info.json"]
+    hub.refuses_tags = False
+    assert cli(*command).returncode == 0
+    assert "meta/info.json" in hub.repos["me/clean"].files("v3.0") and not kept.exists()
+
+
+def test_the_revision_that_lerobot_loads_is_read_and_named(hub, cli, v21, v30):
+    tagged = hub.repos.setdefault("lab/blocks", Repo(False)).refs["v3.0"] = publish(hub, "lab/blocks", v30)
+    publish(hub, "lab/blocks", v21)
+
+    done = cli("check", "hf://datasets/lab/blocks")
+
+    assert "LeRobot v3.0" in done.stdout and f"{tagged[:7]} of v3.0" in done.stderr
+
+
+def test_too_many_files_are_refused_before_any_request(monkeypatch):
+    monkeypatch.setattr("regrasp.files.hub.MAX_COMMIT_FILES", 1)
+    monkeypatch.setattr("regrasp.files.hub.HfApi", None)
+    monkeypatch.setattr(HubDestination, "refuse_if_unsafe", lambda *_: None)
+
+    with (
+        pytest.raises(regrasp.RegraspError, match=r"has 2 files.*lerobot-v3"),
+        HubDestination("hf://datasets/me/many").staged("v2.1") as folder,
+    ):
+        (folder / "one").touch()
 
 
 def test_an_upload_holds_no_name_host_or_path(hub, cli, tmp_path):

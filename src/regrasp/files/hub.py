@@ -2,10 +2,12 @@
 
 import glob
 import hashlib
+import logging
 import math
 import re
+import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,9 +15,18 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import httpx
-from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, errors, get_token
+from huggingface_hub import (
+    CommitOperation,
+    CommitOperationAdd,
+    CommitOperationDelete,
+    HfApi,
+    errors,
+    get_token,
+    try_to_load_from_cache,
+)
 from huggingface_hub.hf_api import RepoFile
 
+from regrasp.files.cache import cache_folder
 from regrasp.files.destination import staged_upload
 from regrasp.files.local import LocalFolder
 from regrasp.files.originals import refuse_if_original
@@ -25,6 +36,8 @@ from regrasp.model.errors import DestinationError, RegraspError, SourceError
 _URL = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<folder>.*))?")
 _LOGIN = "run `hf auth login`"
 _COMMIT_TITLE = "Upload with Regrasp"
+_VERSION_TAGS = ("v3.0", "v2.1", "v2.0")
+MAX_COMMIT_FILES = 25_000
 
 
 @dataclass(frozen=True)
@@ -45,17 +58,32 @@ def download(url: str) -> LocalFolder:
     """Fetch into the Hub's own cache, which resumes and which LeRobot's downloads share."""
     address = HubAddress.parse(url)
     with _explained(url, SourceError):
+        revision = address.revision or _version_tag(address.repo_id)
         snapshot = Path(
             HfApi().snapshot_download(
                 address.repo_id,
                 repo_type="dataset",
-                revision=address.revision,
+                revision=revision,
                 allow_patterns=f"{glob.escape(address.folder)}/*" if address.folder else None,
             )
         )
+    if not address.revision:
+        which = f"{revision}, which LeRobot loads; write OWNER/NAME@main for the latest" if revision else "main"
+        logging.getLogger(__name__).warning("%s: reading commit %.7s of %s.", url, snapshot.name, which)
     if not (snapshot / address.folder).is_dir():
         raise SourceError(f"{url}: the repository has no such folder, or is empty. Check the address.")
     return LocalFolder(snapshot / address.folder, origin=url.rstrip("/"), revision=snapshot.name)
+
+
+def _version_tag(repo_id: str) -> str | None:
+    """LeRobot loads the tag or branch that is named after its format, not `main`."""
+    try:
+        refs = HfApi().list_repo_refs(repo_id, repo_type="dataset")
+        names = {ref.name for ref in (*refs.tags, *refs.branches)}
+    except (errors.OfflineModeIsEnabled, httpx.TransportError):
+        cached = partial(try_to_load_from_cache, repo_id, DATASET_MARKERS[0], repo_type="dataset")
+        names = {tag for tag in _VERSION_TAGS if isinstance(cached(revision=tag), str)}
+    return next((tag for tag in _VERSION_TAGS if tag in names), None)
 
 
 @dataclass(frozen=True)
@@ -73,6 +101,11 @@ class HubDestination:
             raise DestinationError(f"{self.location}: a destination is a whole repository, hf://datasets/OWNER/NAME.")
         return address.repo_id
 
+    @property
+    def _unfinished(self) -> Path:
+        """Where the copy is kept if its upload fails."""
+        return cache_folder() / "uploads" / self.repo_id.lower().replace("/", "--")
+
     def refuse_if_unsafe(self, sources: Sequence[str]) -> None:
         repo_id = self.repo_id
         refuse_if_original(self.location, sources, replaces=False)
@@ -86,7 +119,9 @@ class HubDestination:
             except errors.RepositoryNotFoundError:
                 return
             with tempfile.TemporaryDirectory(prefix="regrasp-download-") as scratch:
-                refuse_to_replace(self.location, _held(api, repo_id, existing.sha, scratch), self.overwrite)
+                held, kept = _held(api, repo_id, existing.sha, scratch), self._unfinished / INVENTORY
+                is_resumed = INVENTORY in held and kept.exists() and kept.read_bytes() == held[INVENTORY].read()
+                refuse_to_replace(self.location, held, self.overwrite or is_resumed)
         if not existing.private and not self.public:
             raise DestinationError(
                 f"{self.location}: is a public repository, and uploads are private by default. "
@@ -95,34 +130,52 @@ class HubDestination:
 
     def staged(self, version_tag: str) -> AbstractContextManager[Path]:
         def upload(folder: Path) -> None:
-            with _explained(self.location, DestinationError):
-                self._upload(folder, version_tag)
+            files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+            if len(files) > MAX_COMMIT_FILES:
+                raise DestinationError(
+                    f"{self.location}: the copy has {len(files):,} files, and the Hub takes {MAX_COMMIT_FILES:,} in a "
+                    "commit. Nothing was uploaded. Write lerobot-v3 without --file-per-episode, or fewer episodes."
+                )
+            try:
+                with _explained(self.location, DestinationError):
+                    self._upload(files, version_tag)
+            except DestinationError as error:
+                kept = f" The copy is kept in {self._unfinished} until then." if self._keep(folder) else ""
+                resume = "Run the same command to resume: large files that have arrived are not sent again."
+                raise DestinationError(f"{error} {resume}{kept}") from error
+            except KeyboardInterrupt:
+                self._keep(folder)
+                raise
+            shutil.rmtree(self._unfinished, ignore_errors=True)
 
         return staged_upload(self, upload)
 
-    def _upload(self, folder: Path, version_tag: str) -> None:
-        api = HfApi()
-        is_new = not api.repo_exists(self.repo_id, repo_type="dataset")
-        if is_new:
-            api.create_repo(self.repo_id, repo_type="dataset", private=not self.public)
+    def _keep(self, folder: Path) -> bool:
+        shutil.rmtree(self._unfinished, ignore_errors=True)
         try:
-            # Not upload_folder, which splits a large folder over several commits.
-            files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-            stale = set(api.list_repo_files(self.repo_id, repo_type="dataset")) - files.keys() - {".gitattributes"}
-            changes: list[CommitOperation] = [
-                *map(CommitOperationDelete, sorted(stale)),
-                *(CommitOperationAdd(*f) for f in files.items()),
-            ]
-            commit = api.create_commit(self.repo_id, changes, commit_message=_COMMIT_TITLE, repo_type="dataset")
-            # LeRobot loads the tag, not the branch: an old tag would serve the old data.
+            self._unfinished.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(folder, self._unfinished)
+        except OSError:
+            shutil.rmtree(self._unfinished, ignore_errors=True)
+        return self._unfinished.exists()
+
+    def _upload(self, files: Mapping[str, Path], version_tag: str) -> None:
+        """The repository stays if this fails, because it holds the large files that have arrived."""
+        api = HfApi()
+        if not api.repo_exists(self.repo_id, repo_type="dataset"):
+            api.create_repo(self.repo_id, repo_type="dataset", private=not self.public)
+        # Not upload_folder, which splits a large folder over several commits.
+        stale = set(api.list_repo_files(self.repo_id, repo_type="dataset")) - files.keys() - {".gitattributes"}
+        changes: list[CommitOperation] = [
+            *map(CommitOperationDelete, sorted(stale)),
+            *(CommitOperationAdd(*file) for file in files.items()),
+        ]
+        commit = api.create_commit(self.repo_id, changes, commit_message=_COMMIT_TITLE, repo_type="dataset")
+        # LeRobot loads the tag, not the branch: an old tag of any version would serve the old data.
+        for tag in dict.fromkeys([*_VERSION_TAGS, version_tag]):
             with suppress(errors.RevisionNotFoundError):
-                api.delete_tag(self.repo_id, tag=version_tag, repo_type="dataset")
-            api.create_tag(self.repo_id, tag=version_tag, revision=commit.oid, repo_type="dataset")
-        except BaseException:
-            if is_new:
-                with suppress(OSError, httpx.HTTPError):
-                    api.delete_repo(self.repo_id, repo_type="dataset")
-            raise
+                api.delete_tag(self.repo_id, tag=tag, repo_type="dataset")
+        api.create_tag(self.repo_id, tag=version_tag, revision=commit.oid, repo_type="dataset")
 
 
 def _held(api: HfApi, repo_id: str, revision: str | None, scratch: str) -> dict[str, HeldFile]:

@@ -1,6 +1,7 @@
 """S3-compatible storage: addresses, credentials, and files that are read in ranges."""
 
 import io
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any, BinaryIO, Literal
+from xml.etree.ElementTree import ParseError
 
 import obstore
 from obstore import exceptions
@@ -20,6 +22,7 @@ from regrasp.files.ranges import RangeReader
 from regrasp.files.unforked import call_unforked, is_forked
 from regrasp.model.errors import RegraspError, SourceError, StorageError
 from regrasp.model.files import STORE_MARKER, File
+from regrasp.model.wording import count_of, some_of
 
 Account = Literal["", "SOURCE", "ARCHIVE"]
 """Whose credentials to use: `REGRASP_SOURCE_AWS_ACCESS_KEY_ID` and the like come before the plain variables."""
@@ -27,6 +30,8 @@ Account = Literal["", "SOURCE", "ARCHIVE"]
 MAX_RETRIES = 5
 _READ_AHEAD_BYTES = 1 << 20
 _URL = re.compile(r"s3://(?P<bucket>[\w.-]+)(?:/(?P<prefix>.*))?")
+_ODD_KEY = re.compile(r"(^|/)\.{0,2}/|(^|/)\.{1,2}$|[\x00-\x1f\x7f]")
+_ODD_KEY_ERROR = re.compile(r'(?:Path|Error parsing Path) "(.*?)"')
 _ROLE_VARIABLES = (
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
@@ -37,6 +42,10 @@ _ROLE_VARIABLES = (
 
 class S3Error(StorageError):
     """A request failed."""
+
+
+class OddKeyError(S3Error):
+    """A listing met a key that is no path."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,11 @@ class S3Address:
         except (exceptions.BaseError, FileNotFoundError) as error:
             if isinstance(error, FileNotFoundError | exceptions.NotFoundError) and "NoSuchBucket" not in str(error):
                 raise FileNotFoundError(2, "No such object", self.url) from error
+            if key := _ODD_KEY_ERROR.search(str(error)):
+                raise OddKeyError(
+                    f"{self.url}: the key {key[1]!r} is no path: it has //, a part that is . or .., or a control "
+                    "character. Rename or delete that object, or name a prefix without it."
+                ) from error
             raise S3Error(f"{self.url}: {_explain(error)}") from error
 
     def put(self, content: bytes, *, overwrite: bool) -> None:
@@ -143,8 +157,8 @@ def _as_store(address: S3Address) -> ListedFolder | None:
 def _as_source(address: S3Address) -> ListedFolder:
     url = address.url
     files: dict[str, File] = {}
-    for name, entry in address.listing():
-        files[name] = S3File(address / name, entry["size"], entry["e_tag"])
+    for name, file in _source_files(address):
+        files[name] = file
         if len(files) > MAX_FILES:
             raise SourceError(f"{url}: holds more than {MAX_FILES:,} files. Name one part of it.")
     if not files and address.path:
@@ -155,6 +169,30 @@ def _as_source(address: S3Address) -> ListedFolder:
     # Consoles and file gateways leave an empty object for each folder.
     folders = {name[: match.start()] for name in files for match in re.finditer("/", name)}
     return ListedFolder(address.url, {name: file for name, file in files.items() if name not in folders})
+
+
+def _source_files(address: S3Address) -> Iterator[tuple[str, S3File]]:
+    """A file may come twice. Objects whose keys are no paths cannot be fetched, so they are named and left."""
+    try:
+        yield from ((name, S3File(address / name, entry["size"], entry["e_tag"])) for name, entry in address.listing())
+    except OddKeyError:
+        settings, prefix, odd = dict(_settings(address)), f"{address.path}/".lstrip("/"), []
+        if settings.keys().isdisjoint({"secret_access_key", "skip_signature"}):  # Only obstore can get a role's keys.
+            raise
+        from httpx import HTTPError
+
+        from regrasp.files.s3_listing import list_keys
+
+        try:
+            for key, size, tag in list_keys(address.bucket, prefix, settings):
+                if _ODD_KEY.search(name := key.removeprefix(prefix)):
+                    odd.append(repr(name))
+                elif name and not name.endswith("/"):
+                    yield name, S3File(address / name, size, tag)
+        except (HTTPError, ParseError) as error:
+            raise S3Error(f"{address.url}: {_explain(error)}") from error
+        message = "%s: passed over %s whose keys are no paths: %s. Rename them to have them read."
+        logging.getLogger(__name__).warning(message, address.url, count_of(len(odd), "object"), some_of(odd))
 
 
 def _settings(address: S3Address) -> tuple[tuple[str, str], ...]:
