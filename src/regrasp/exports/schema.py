@@ -83,7 +83,8 @@ def _target(
             specs[name] = replace(spec, dtype="other", shape=(1,), channels=None, units=None, convention={})
         dtypes[name] = {dtype for dtype, _ in found} | ({None} if len(found) < len(held) else set())
     settings = {"rate_hz": pooling.rate_hz, "embodiment": pooling.embodiment, "limits": files}
-    target = plan_target(specs, dtypes, version=version, is_retimed=is_retimed, **settings)
+    chosen = {name for transform in pooling.transforms.values() for name in transform.recipe.rename.values()}
+    target = plan_target(specs, dtypes, version=version, is_retimed=is_retimed, chosen_names=chosen, **settings)
     if stills := [name for name, spec in specs.items() if spec.is_camera and not dtypes[name]]:
         note = f"Not in the copy, because no chosen episode has more than one frame of it: {some_of(stills)}."
         target = replace(target, notes=(*target.notes, note))

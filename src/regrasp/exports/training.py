@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from regrasp.align.naming import ACTION
 from regrasp.catalog.purposes import PURPOSES, REASONS
 from regrasp.exports.job import Job
 from regrasp.formats.lerobot.card import train_command
 from regrasp.formats.lerobot.target import Target
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
+from regrasp.model.stream import Role
 from regrasp.model.wording import count_of
 from regrasp.sources.entry import Entry
 
@@ -31,6 +33,10 @@ def training_advice(
     skipped = ", ".join(f"{count:,} {reason}" for reason, count in Counter(filter(None, reasons)).items())
     if not kept:
         return None, [f"No training command is printed, as no episode is one to imitate ({skipped})."]
+    if all(spec.name != ACTION for spec in target.written_specs):
+        actions = [spec.name for spec in target.written_specs if spec.role is Role.ACTION]
+        remedy = f" Choose one with --rename {actions[0]}={ACTION}, or join several in a rig." if actions else ""
+        return None, [f"No training command is printed, as LeRobot needs a column named {ACTION}.{remedy}"]
     if any(job.piece and job.piece.has_weightless_frames for job in kept):
         why = "LeRobot's trainer would imitate the frames of weight zero"
         return None, [f"No training command is printed, as {why}. Export with --weights-as cuts for it."]

@@ -8,6 +8,20 @@ import numpy as np
 from regrasp.formats.documents import as_object
 from regrasp.formats.statistics import Stats
 
+_MOST_APART = 0.25  # In deviations.
+
+
+def are_apart(one: Stats, other: Stats) -> bool:
+    """Whether two statistics of one stream would normalise it differently."""
+    try:
+        first, second = (np.array([stats["mean"], stats["std"]], np.float64).reshape(2, -1) for stats in (one, other))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return bool(one) != bool(other)
+    with np.errstate(all="ignore"):
+        # LeRobot's float32 sums lose a deviation that is tiny beside the mean.
+        slack = _MOST_APART * first[1] + 5e-3 * np.abs(first[0]) + 1e-4
+        return first.shape != second.shape or bool(np.any(np.abs(first - second) > slack))
+
 
 def pool_episode_stats(episodes: Iterable[object]) -> dict[str, Stats]:
     """Each item is the `stats` of one line."""

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate
 
-from regrasp.formats.documents import as_float, as_int
+from regrasp.formats.documents import as_float, as_int, as_object
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.episode import Schema
+from regrasp.formats.lerobot.features import MODALITY_STREAMS
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.lerobot.tables import DataTables
 from regrasp.formats.lerobot.videos import VideoPlace
@@ -26,6 +27,7 @@ def report_disagreements(
     _episodes(meta, tables)
     _tasks(meta, tables)
     _columns(meta, tables, schema)
+    _modality(meta, schema)
     wrong = [
         f"{name} {difference}"
         for name, spec in schema.specs.items()
@@ -144,6 +146,22 @@ def _columns(meta: Metadata, tables: DataTables, schema: Schema) -> None:
         )
 
 
+def _modality(meta: Metadata, schema: Schema) -> None:
+    """Parts that GR00T would slice from a column that is absent or too short, and cameras that it would not find."""
+    wrong = []
+    for section, default in MODALITY_STREAMS.items():
+        for part, declared in as_object(meta.modality.get(section)).items():
+            spec = schema.specs.get(str(as_object(declared).get("original_key") or default))
+            if spec is None or part not in spec.parts:
+                wrong.append(f"{section}.{part}")
+    for camera, declared in as_object(meta.modality.get("video")).items():
+        if str(as_object(declared).get("original_key") or f"observation.images.{camera}") not in meta.features:
+            wrong.append(f"video.{camera}")
+    if wrong:
+        message = f"modality.json has parts that the data lacks, so GR00T cannot load them: {some_of(wrong)}"
+        meta.disagree("wrong_modality", message, parts=wrong)
+
+
 def _feature_differences(
     spec: StreamSpec, meta: Metadata, places: Mapping[int, VideoPlace], rate_hz: float
 ) -> list[str]:
@@ -163,6 +181,8 @@ def _feature_differences(
             info = feature.camera_info
             if str(info.get("video.codec", header.codec)).removeprefix("libsvt") != header.codec:
                 differences.append(f"is {header.codec}, not {info['video.codec']}")
+            if header.turn:
+                differences.append("is stored turned, with a tag that only some of LeRobot's decoders honour")
             if abs((as_float(info.get("video.fps")) or rate_hz) - header.rate_hz) > 0.01 * header.rate_hz:
                 differences.append(
                     f"runs at {header.rate_hz:.4g} frames a second, not {info.get('video.fps', rate_hz)}"

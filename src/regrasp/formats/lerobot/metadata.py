@@ -9,13 +9,18 @@ from regrasp.formats.columns import is_text
 from regrasp.formats.documents import RESTORE, as_int, as_object, as_text, read_lines, read_object
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.declarations import UNDECLARED, UNLISTED, DeclaredFeature, ListedEpisode
-from regrasp.formats.lerobot.declared_stats import pool_episode_stats
+from regrasp.formats.lerobot.declared_stats import are_apart, pool_episode_stats
 from regrasp.formats.parquet import open_parquet, read_table
 from regrasp.formats.roles import natural_key
 from regrasp.formats.statistics import Stats
+from regrasp.model.channels import role_of
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.stream import Role
+from regrasp.model.wording import some_of
+
+_BODY = (Role.STATE, Role.ACTION)
 
 
 @dataclass
@@ -150,13 +155,25 @@ def _add_episodes(meta: Metadata, rows: Iterable[object]) -> None:
 
 
 def _read_stats(meta: Metadata, files: Mapping[str, File]) -> None:
+    """LeRobot reads each episode's in v2.1, and else `stats.json`, which GR00T always reads."""
+    is_v21 = meta.info.get("codebase_version") == "v2.1"
+    if (needed := layout.EPISODE_STATS_V2 if is_v21 else layout.STATS) not in files:
+        is_for_groot = layout.STATS in files and layout.MODALITY in files
+        message = f"{needed} is missing; LeRobot needs it to normalise"
+        meta.disagree("missing_metadata", message, Severity.INFO if is_for_groot else Severity.WARNING, file=needed)
     if layout.STATS in files:
         meta.stats = {name: as_object(entry) for name, entry in read_object(files[layout.STATS]).items()}
-    elif layout.EPISODE_STATS_V2 in files:
-        meta.stats = pool_episode_stats(row.get("stats") for row in read_lines(files[layout.EPISODE_STATS_V2]))
-    else:
-        path = layout.EPISODE_STATS_V2 if meta.info.get("codebase_version") == "v2.1" else layout.STATS
-        _report_missing(meta, path, "training needs it to normalise")
+    if layout.EPISODE_STATS_V2 not in files or not (is_v21 or meta.stats is None):
+        return
+    episodes = (as_object(row.get("stats")) for row in read_lines(files[layout.EPISODE_STATS_V2]))
+    if meta.stats is None:
+        meta.stats = pool_episode_stats(episodes)
+        return
+    body = [name for name, f in meta.features.items() if f.dtype.startswith("float") and role_of(name) in _BODY]
+    pooled = pool_episode_stats({name: own.get(name) for name in body} for own in episodes)
+    if names := [name for name in body if are_apart(meta.stats.get(name, {}), pooled.get(name, {}))]:
+        message = f"{layout.STATS}, which GR00T reads, and {needed}, which LeRobot reads, differ on {some_of(names)}"
+        meta.disagree("stats_disagree", message, columns=names)
 
 
 def _read_modality(meta: Metadata, files: Mapping[str, File]) -> None:

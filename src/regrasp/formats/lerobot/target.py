@@ -1,18 +1,20 @@
 """What a written dataset will hold, settled before its first episode."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from regrasp.align.naming import ACTION, STATE
 from regrasp.formats.lerobot import layout
 from regrasp.model.episode import TASK_STREAM
 from regrasp.model.stream import Role, StreamSpec
 
 SOURCE_TIME = StreamSpec("source_timestamp", Role.LABEL, "float64", (1,))
 FORMATS = {"lerobot-v3": "v3.0", "lerobot-v2.1": "v2.1"}
+_TRAINED_ON = {ACTION: r"action\..+", STATE: r"observations\.state|observations?\.state\..+"}
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,13 @@ def plan_target(
     *,
     version: str,
     is_retimed: bool,
+    chosen_names: Collection[str] = (),
     **settings: Any,
 ) -> Target:
-    """`dtypes` has each type in which the chosen episodes hold a stream, and `None` if some lack it."""
+    """`dtypes` has each type in which the chosen episodes hold a stream, and `None` if some lack it.
+
+    `chosen_names` are the user's own, and stay even if LeRobot does not train on them.
+    """
     planned: dict[str, StreamSpec] = {}
     notes = []
     for name, spec in specs.items():
@@ -76,6 +82,11 @@ def plan_target(
             spec = replace(spec, name=safe)
             notes.append(f"{name} is written as {safe}, a name that LeRobot accepts.")
         planned[name] = spec
+    for wanted, pattern in _TRAINED_ON.items():
+        alike = [name for name, spec in planned.items() if spec.is_numeric and re.fullmatch(pattern, name)]
+        if wanted not in specs and len(alike) == 1 and alike[0] not in chosen_names:
+            planned[alike[0]] = replace(planned[alike[0]], name=wanted)
+            notes.append(f"{alike[0]} is written as {wanted}, the name that LeRobot trains on.")
     adds_source_time = is_retimed and SOURCE_TIME.name not in planned
     return Target(version, specs=planned, adds_source_time=adds_source_time, notes=tuple(notes), **settings)
 
