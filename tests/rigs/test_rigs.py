@@ -347,7 +347,7 @@ def test_mcap_is_plain_ros_2_to_another_reader_and_loses_no_pixel_of_video_with_
         topic: [m for _, channel, _, m in decoded if channel.topic == topic]
         for topic in ("/action", "/observation/images/front")
     }
-    assert [message.gripper for message in on["/action"]] == recording.signals["action"][:, -1].tolist()
+    assert [message.position[-1] for message in on["/action"]] == recording.signals["action"][:, -1].tolist()
     assert [(m.format, m.data[:4]) for m in on["/observation/images/front"]] == [("h264", b"\0\0\0\1")] * 12
     before, after = (
         [p.rgb() for p in pictures(open_one(place).episodes[0].load().cameras[0])]

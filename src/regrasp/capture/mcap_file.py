@@ -16,7 +16,8 @@ from PIL import Image
 from regrasp._version import __version__
 from regrasp.capture.samples import Event, Header, Sample
 from regrasp.files.locks import hold
-from regrasp.formats.bags.native import CDR, COMPRESSED, TEXT, cdr
+from regrasp.formats.bags.messages import CDR, cdr
+from regrasp.formats.bags.native import COMPRESSED, TEXT
 from regrasp.formats.bags.recorded import EVENTS, HEADER, STREAMS, VERSION
 from regrasp.model.stream import NS_PER_S
 from regrasp.video.stills import image_format

@@ -4,7 +4,6 @@ import base64
 import heapq
 import json
 import re
-import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from regrasp._version import __version__
 from regrasp.files.damage import damaged
 from regrasp.formats.bags.containers import Scan
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for
+from regrasp.formats.bags.messages import CDR, SignalMessage, cdr, definition_of, wire_type
 from regrasp.formats.bags.streams import streams_of
 from regrasp.formats.bags.topics import TopicCollector
 from regrasp.formats.documents import from_known_keys
@@ -32,8 +32,7 @@ from regrasp.video.elementary import bare_packets
 from regrasp.video.stills import image_format
 
 METADATA = "regrasp"
-VERSION = 1
-CDR = b"\0\1\0\0"
+VERSION = 2
 _PART = "\n" + "=" * 80 + "\nMSG: "
 _TIME = f"{_PART}builtin_interfaces/Time\nint32 sec\nuint32 nanosec"
 _HEADER = f"{_PART}std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id{_TIME}"
@@ -63,9 +62,9 @@ def write_mcap(episode: Episode, path: Path) -> None:
         writer.start(profile="ros2", library=f"regrasp {__version__}")
         writer.add_metadata(METADATA, {"episode": json.dumps(_describe(episode, topics, origin_ns))})
         series = []
-        for number, (name, stream) in enumerate(episode.streams.items()):
+        for name, stream in episode.streams.items():
             times_ns = (stream.times_ns + origin_ns).tolist()
-            (kind, definition), messages = _messages(stream, number, times_ns)
+            (kind, definition), messages = _messages(stream, times_ns)
             channel = writer.register_channel(
                 topics[name], "cdr", writer.register_schema(kind, "ros2msg", definition.encode())
             )
@@ -123,7 +122,10 @@ class NativeEpisode:
                 raise ValueError("frames are missing")
             return replace(found, spec=spec, times_ns=times_ns, clock=clock)
         if "arrow" not in entry:
-            values = np.frombuffer(b"".join(contents), _wire_type(spec)).astype(spec.dtype)
+            # In version 1, a message is its values and nothing else.
+            wire, start = wire_type(replace(spec, dtype=entry.get("wire", spec.dtype))), entry.get("offset", 0)
+            end = start + wire.itemsize * spec.width
+            values = np.frombuffer(b"".join(content[start:end] for content in contents), wire).astype(spec.dtype)
             return Signal(spec, times_ns, clock, values.reshape(len(times_ns), *spec.shape))
         if entry["arrow"] is None:
             return Records(
@@ -165,6 +167,9 @@ def _describe(episode: Episode, topics: Mapping[str, str], origin_ns: int) -> An
         entry = {**vars(stream.spec), "topic": topics[name], "clock": stream.clock}
         if isinstance(stream, Records):  # The messages have their text; anything richer keeps its types here.
             entry["arrow"] = None if _is_plain_text(stream) else _as_arrow(stream.values)
+        elif isinstance(stream, Signal):
+            message = SignalMessage.of(stream.spec)
+            entry |= {"wire": message.dtype.name, "offset": len(message.before)}
         streams.append(entry)
     return plain_json(
         {"version": VERSION, "origin_ns": origin_ns, "manifest": vars(episode.manifest), "streams": streams}
@@ -199,23 +204,11 @@ def _as_arrow(values: pa.Array) -> str:
     return base64.b64encode(sink.getvalue().to_pybytes()).decode()
 
 
-def _wire_type(spec: StreamSpec) -> np.dtype[Any]:
-    if not spec.is_numeric:
-        raise ValueError(spec.dtype)
-    return np.dtype("float32" if spec.dtype == "float16" else spec.dtype).newbyteorder("<")
-
-
-def _messages(stream: Stream, number: int, times_ns: list[int]) -> tuple[tuple[str, str], Iterator[bytes]]:
+def _messages(stream: Stream, times_ns: list[int]) -> tuple[tuple[str, str], Iterator[bytes]]:
     spec = stream.spec
     if isinstance(stream, Signal):
-        wire = _wire_type(spec)
-        names = [re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_") for name in spec.channels or ()]
-        is_named = len(set(names)) == spec.width and all(name[:1].isalpha() for name in names)
-        lines = names if is_named else ["value"] if spec.width == 1 else []
-        definition = "\n".join(f"{wire.name} {name}" for name in lines) or f"{wire.name}[{spec.width}] values"
-        return (f"regrasp_msgs/msg/Stream{number}", definition), (
-            CDR + row.astype(wire).tobytes() for row in stream.values
-        )
+        message = SignalMessage.of(spec)
+        return (message.type, definition_of(message.type)), map(message.encode, times_ns, stream.values)
     if isinstance(stream, Records):
         texts = (v if isinstance(v, str) else json.dumps(plain_json(v)) for v in stream.values.to_pylist())
         return TEXT, (cdr(text) for text in texts)
@@ -236,18 +229,3 @@ def _raw(stamp: tuple[int, int], frame: str, pixels: Any) -> bytes:
         pixels = pixels.astype(np.float32)
     encoding = _RAW_ENCODINGS[pixels.dtype.kind, pixels.itemsize, pixels.shape[2]]
     return cdr(*stamp, frame, *pixels.shape[:2], encoding, None, pixels[0].nbytes, pixels.tobytes())
-
-
-def cdr(*values: int | str | bytes | None) -> bytes:
-    """32-bit integers, strings and byte sequences; `None` is one zero byte."""
-    content = bytearray(CDR)
-    for value in values:
-        if value is None:
-            content.append(0)
-            continue
-        content += bytes(-len(content) % 4)
-        body = value.encode(errors="replace") + b"\0" if isinstance(value, str) else value
-        content += (
-            struct.pack("<I", body & 0xFFFFFFFF) if isinstance(body, int) else struct.pack("<I", len(body)) + body
-        )
-    return bytes(content)
