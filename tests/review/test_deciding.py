@@ -133,7 +133,7 @@ def test_a_selection_that_has_grown_since_it_was_shown_is_refused(ada, store):
     body = {"episodes": {"f": ["lighting=low"]}, "values": {"verdict": "reject"}}
     regrasp.add_labels([Label("7", {"lighting": "low"})], store=store)
 
-    assert "from 3 episodes to 4" in ada.post("decisions", 400, **body, count=3)["error"]
+    assert "from 3 episodes to 4" in ada.post("decisions", 409, **body, count=3)["error"]
     assert fact(store, 7, "verdict") == "pass" and ada.post("decisions", **body, count=4)["episodes"] == 4
 
 

@@ -16,7 +16,8 @@ _PAIRS = f"""WITH judged AS (
             AND (NOT {_IS_OWN} OR key IN {opinions.JUDGED})
         QUALIFY {_IS_OWN} OR NOT bool_or({_IS_OWN}) OVER (PARTITION BY episode, author))
     SELECT a.episode, a.key, a.author, b.author AS other_author, a.value, b.value AS other_value
-    FROM judged a JOIN judged b ON a.episode = b.episode AND a.key = b.key AND a.author < b.author"""
+    FROM judged a JOIN judged b ON a.episode = b.episode AND a.key = b.key AND a.author < b.author
+    WHERE {opinions.UNSURE} NOT IN ((a.key, a.value), (b.key, b.value))"""
 _FEWEST_SHARED = 10
 _LOWEST_KAPPA = 0.6
 _MOST_DISTINCT = 0.8  # Notes and measurements are no categories, and are never the same twice.

@@ -35,6 +35,7 @@ REASONS = {
     "not_ingested": "not ingested yet",
     "not_selected": "outside --where",
     "no_takeover": "without a takeover to cut out",
+    "disputed": "disputed between reviewers",
     "rejected": "rejected",
     "play": "play",
     "failure": "failures",

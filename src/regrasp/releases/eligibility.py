@@ -23,6 +23,7 @@ from regrasp.releases.options import ReleaseOptions
 from regrasp.store.annotations import REVIEW, whole_values
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import is_called
+from regrasp.store.opinions import find_disputed
 from regrasp.store.records import refuse_if_taken
 from regrasp.store.store import Snapshot
 
@@ -34,6 +35,7 @@ class Eligibility:
     parts: Each part's episodes that are kept.
     left_out: Episode IDs by the first reason that holds for them.
     has_takeover: Where a person took over from a policy.
+    is_unsettled: Those that await review, or on which reviewers contradict each other.
     """
 
     table: EpisodeTable
@@ -41,6 +43,7 @@ class Eligibility:
     kept: Mask
     left_out: dict[str, list[str]]
     has_takeover: Mask
+    is_unsettled: Mask
     clearance: Clearance
 
 
@@ -68,6 +71,8 @@ class Candidates:
         table = self._with_verdicts(mended)
         parts, reasons = self._parts()
         reasons |= unfit_for(table, options.purpose, waive_review="review" in options.waivers)
+        is_disputed = table.mask_of(find_disputed(self.snapshot))
+        reasons["disputed"] = is_disputed & ("review" not in options.waivers)
         if options.repairs:  # An older verdict, or a person's, does not say what to repair.
             reasons["not_checked"] |= ~table.mask_of(mended)
         happenings = read_happenings(self.snapshot, table.ids)
@@ -96,7 +101,8 @@ class Candidates:
         parts = {part: members & kept for part, members in parts.items()}
         if not parts[TRAIN].any():
             self._refuse_as_empty(left_out)
-        return Eligibility(table, parts, kept, left_out, has_takeover, clearance)
+        is_unsettled = is_disputed | table.equals("verdict", "review")
+        return Eligibility(table, parts, kept, left_out, has_takeover, is_unsettled, clearance)
 
     def _parts(self) -> tuple[dict[str, Mask], dict[str, Mask]]:
         """The parts, and by reason those who are in none. A copy adds nothing to a test, so it is in none."""

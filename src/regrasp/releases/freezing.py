@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from regrasp.gate.gating import Mended
+from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of
 from regrasp.recovery.rewards import FrameWeights
 from regrasp.recovery.stories import read_stories
@@ -23,7 +24,7 @@ def freeze(
     candidates = Candidates(change.base, options)
     eligible, split = candidates.judge(mended), candidates.held.split
     table, kept, clearance = eligible.table, eligible.kept, eligible.clearance
-    waived = {"review": int((table.equals("verdict", "review") & kept).sum()), "license": len(clearance.refused)}
+    waived = {"review": int((eligible.is_unsettled & kept).sum()), "license": len(clearance.refused)}
     for what, reason in options.waivers.items():
         log_waiver(change, options.name, what, reason, waived[what])
     if options.treatment.reward:
@@ -91,4 +92,6 @@ def _notes(candidates: Candidates, eligible: Eligibility) -> Iterable[str]:
         yield f"It imitates {count_of(rollouts, 'rollout')} whose outcome is not labelled."
     yield from filter(None, [candidates.held.note(table.ids_at(kept))])
     if problem := why_unwritable(candidates.snapshot, table.ids_at(kept), recipe_of(options.to_json())):
+        if options.one_dataset:
+            raise RegraspError(f"release {options.name} was not created, as it could not be exported: {problem}")
         yield f"It cannot be exported as one LeRobot dataset: {problem}"

@@ -28,6 +28,7 @@ class ReleaseOptions:
     qualified_only: bool
     unlabelled_rollouts: bool
     skip_unlicensed: bool
+    one_dataset: bool
     waivers: Mapping[str, str]
     author: str
     approved_by: str

@@ -21,7 +21,7 @@ from regrasp.review.filters import (
     tables_for,
     type_of,
 )
-from regrasp.review.index import Index, title_of
+from regrasp.review.index import Index
 from regrasp.review.payloads import EpisodeQuery
 from regrasp.review.session import ReviewSession
 from regrasp.review.similar import most_similar
@@ -50,7 +50,11 @@ class EpisodeSummary:
 
 @dataclass(frozen=True)
 class EpisodePage:
+    """`fingerprint` stands for all `total` episodes, in any order, as they were at `commit`."""
+
     total: int
+    fingerprint: str
+    commit: int
     episodes: list[EpisodeSummary]
 
 
@@ -93,8 +97,9 @@ class CompiledQuery:
     condition: str
     order: str
 
-    def count(self) -> int:
-        return int(self.index.ask(f"SELECT count(*) AS n FROM episodes WHERE {self.condition}")[0]["n"])
+    def count_and_fingerprint(self) -> tuple[int, str]:
+        [row] = self.index.ask(f"SELECT count(*) AS n, bit_xor(hash(id)) AS hash FROM episodes WHERE {self.condition}")
+        return row["n"], f"{row['hash'] or 0:x}"
 
     def rows(self, limit: int, offset: int = 0, columns: str = "*") -> list[Row]:
         cut = f"ORDER BY {self.order} LIMIT {limit} OFFSET {offset}"
@@ -129,11 +134,12 @@ def selected(session: ReviewSession, selection: EpisodeQuery) -> Iterator[Compil
 
 def list_page(session: ReviewSession, selection: EpisodeQuery, limit: int, offset: int) -> EpisodePage:
     with selected(session, selection) as found:
-        return EpisodePage(found.count(), _summaries(found.index, found.rows(limit, offset)))
+        episodes = _summaries(found.index, found.rows(limit, offset))
+        return EpisodePage(*found.count_and_fingerprint(), found.index.commit, episodes)
 
 
 def _summaries(index: Index, rows: Sequence[Row]) -> list[EpisodeSummary]:
-    found = {row["id"]: EpisodeSummary(row["id"], title_of(row), known_values(row)) for row in rows}
+    found = {row["id"]: EpisodeSummary(row["id"], index.title_of(row), known_values(row)) for row in rows}
     ids = list(found)
     checks = f"""SELECT episode, check_name AS "check", min(severity) AS severity FROM findings
         WHERE severity <> 'info' AND {among("episode", ids)} GROUP BY ALL ORDER BY severity, "check" """

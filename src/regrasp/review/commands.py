@@ -84,20 +84,38 @@ def start_naming(session: ReviewSession, episode: str, names: Mapping[int, str])
 
 
 def start_release(session: ReviewSession, reviewer: str, form: ReleaseForm) -> BackgroundJob:
+    """One that could not be exported is refused, because the app has no other use for it and its name would be gone."""
     parsed = [*map(Filter.parse, form.filters)]
-    if set(tables_for([one.key for one in parsed])) - {"findings"}:
-        raise RegraspError(
-            "a release is chosen by context, labels of whole episodes and findings. Drop the other filters."
-        )
     with session.reading() as index:
-        where = condition_of(parsed, index.columns()) if parsed else None
+        columns = index.columns()
+    if "disputed" not in columns:  # A release leaves those out in any case.
+        parsed = [one for one in parsed if not _excludes_disputes(one)]
+    if refused := [one.key for one in parsed if set(tables_for([one.key])) - {"findings"}]:
+        raise RegraspError(
+            f"a release is chosen by context, labels of whole episodes and findings. Drop the filter on {refused[0]}."
+        )
+    where = condition_of(parsed, columns) if parsed else None
 
     def work(progress: Progress) -> dict[str, Any]:
         options = form.model_dump(exclude={"filters"})
-        made = create_release(where=where, approved_by=reviewer, **_keywords(session, progress), **options)
+        try:
+            made = create_release(
+                where=where, approved_by=reviewer, one_dataset=True, **_keywords(session, progress), **options
+            )
+        except RegraspError as error:
+            if " --" not in str(error):
+                raise
+            raise RegraspError(
+                f"{error} Those options belong to `regrasp release create`, in a terminal. Here, choose a source, or "
+                "filter the list of episodes and press Release there."
+            ) from error
         return {"name": made.name, **made.details}
 
-    return session.jobs.start(f"release {form.name}", work)
+    return session.jobs.start(f"release {form.name}", work, join=False)
+
+
+def _excludes_disputes(one: Filter) -> bool:
+    return one.key == "disputed" and one.relation == ("!=" if one.value else "=")
 
 
 def start_export(session: ReviewSession, name: str, to: str, folder: Path) -> BackgroundJob:
@@ -105,10 +123,11 @@ def start_export(session: ReviewSession, name: str, to: str, folder: Path) -> Ba
     with session.reading() as index:
         destination = folder / f"{read_record(index.snapshot, 'release', name).name}-{to}"
 
-    return session.jobs.start(
+    session.exports[name] = job = session.jobs.start(
         f"export {name} as {to}",
         lambda progress: export(name, destination, to=to, **_keywords(session, progress)).to_json(),
     )
+    return job
 
 
 def _keywords(session: ReviewSession, progress: Progress) -> _VerbKeywords:

@@ -3,22 +3,26 @@
 It goes to the shared sets, where the newest value stands, and to the reviewer's own, where nobody overwrites it.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from regrasp.review.browse import selected
 from regrasp.review.index import ACTION, ANSWERED, SPOT_CHECK, Index
-from regrasp.review.payloads import MOST_EPISODES, Decision, EpisodeQuery, RankingRequest
+from regrasp.review.payloads import MOST_EPISODES, Decision, EpisodeQuery, RankingRequest, Write
 from regrasp.review.session import ReviewSession
+from regrasp.review.staleness import StaleError, refuse_bad_move, refuse_if_stale
 from regrasp.review.tables import among
 from regrasp.store import annotations, labelling
-from regrasp.store.annotations import TRIM, Label, Provenance
+from regrasp.store.annotations import REVIEW, TRIM, Label, Provenance
 from regrasp.store.context import key_name
 from regrasp.store.errors import LabelError
-from regrasp.store.opinions import BETTER_THAN, JUDGED, TIED_WITH, own_set, reviewer_sets
+from regrasp.store.opinions import BETTER_THAN, JUDGED, TIED_WITH, UNSURE, disputed_keys, own_set, reviewer_sets
 from regrasp.store.store import Change, Snapshot
 from regrasp.store.vocabulary import read_vocabulary
+
+Judgement = Mapping[str, str | None]
+"""Values for some of the `JUDGED` keys. `None` withdraws one."""
 
 
 class Opinion(NamedTuple):
@@ -48,9 +52,7 @@ class SavedDecision:
 
 def decide(session: ReviewSession, reviewer: str, decision: Decision) -> SavedDecision:
     """Returns once the commit is durable."""
-    ids = _ids(session, decision.episodes)
-    if decision.count not in (None, len(ids)):
-        raise LabelError(f"the list has changed from {decision.count:,} episodes to {len(ids):,}. Look at it again.")
+    ids = _chosen(session, decision)
     values = {key_name(key): value for key, value in decision.values.items()}
     if not values and not decision.spans:
         raise LabelError("the decision holds no label. Give values, spans or both.")
@@ -59,40 +61,76 @@ def decide(session: ReviewSession, reviewer: str, decision: Decision) -> SavedDe
     own, provenance = own_set(reviewer), Provenance(reviewer, "person", decision.inputs, decision.message)
     differing: list[Disagreement] = []
     judged: dict[str, Any] = {}
+    is_as_given = True
 
     def prepare(change: Change, index: Index) -> None:
+        nonlocal is_as_given
         base, vocabulary = change.base, read_vocabulary(change.base)
         judged.update({key: labelling.accept_value(key, values[key], vocabulary) for key in JUDGED if key in values})
+        if is_contradictory(judged):
+            raise LabelError("a success has no failure mode. Give one or the other, or the outcome partial.")
         others = opinions_of(index, base, ids, but=own) if judged else {}
-        asked = _requests(index, ids) if judged.get("verdict") or judged.get("outcome") else {}
+        asked = _requests(index, ids) if any(judged.values()) else {}
         spot_check = {SPOT_CHECK: True} if decision.spot_check and judged.get("verdict") else {}
         is_trimmed = any(TRIM in span.values for span in decision.spans)
-        trims = annotations.read_trims(base, ids) if is_trimmed else {}
-        shared, own_labels = [], {}
+        reviews = annotations.read_set(base, REVIEW, episodes=ids) if is_trimmed else {}
+        shared, own_labels, is_as_given = [], {}, True
         differing.clear()
-        for episode in ids:
-            opinions = others.get(episode, [])
-            fallen_back = {key: newest_value(opinions, key) for key, value in judged.items() if value is None}
-            shared.append(Label(episode, {**values, **fallen_back}))
-            shared += [Label(episode, {TRIM: None}, *trims[episode].place)] if episode in trims else []
+        for episode, said, standing in _judgements(index, own, ids, judged, others):
+            refuse_bad_move(index, episode, decision.spans)
+            is_as_given &= standing == judged
+            shared.append(Label(episode, {**values, **standing}))
+            shared += [Label(episode, {TRIM: None}, *x.place) for x in reviews.get(episode, ()) if x.end_s]
             shared += [Label(episode, span.values, span.start_s, span.end_s) for span in decision.spans]
-            answer = {ANSWERED: asked[episode]} if episode in asked else {}
-            own_labels[episode] = [Label(episode, {**judged, **answer, **spot_check})]
+            is_answer = episode in asked and (said.get("verdict") or said.get("outcome"))
+            answer = {ANSWERED: asked[episode]} if is_answer else {}
+            own_labels[episode] = [Label(episode, {**said, **answer, **spot_check})]
             differing.extend(
                 Disagreement(episode, key, author, theirs[key])
-                for author, theirs in opinions
-                for key, value in judged.items()
-                if value is not None and theirs.get(key, value) != value
+                for author, theirs in others.get(episode, [])
+                for key in disputed_keys([said, theirs])
             )
         labelling.add_labels(change, shared, provenance)
         if judged:
             labelling.merge_into(change, own, own_labels, provenance)
 
     with session.reading() as index:
-        saved = save(session, prepare, ids)
-        if saved.commit and values.keys() == judged.keys() and all(judged.values()):
+        saved = save(session, prepare, ids, decision)
+        if saved.commit and is_as_given and values.keys() == judged.keys() and all(judged.values()):
             index.apply_judgement(saved.commit, ids, judged)
     return replace(saved, disagreements=differing[:100])
+
+
+def is_contradictory(values: Mapping[str, object]) -> bool:
+    return values.get("outcome") == "success" and values.get("failure_mode") is not None
+
+
+def _judgements(
+    index: Index, own: str, ids: Sequence[str], judged: Judgement, others: Mapping[str, list[Opinion]]
+) -> Iterator[tuple[str, Judgement, Judgement]]:
+    """Each episode, with what goes to the reviewer's own set and what to the shared ones."""
+    is_unsure, is_about_outcome = UNSURE in judged.items(), bool(judged.keys() - {"verdict"})
+    before = annotations.whole_values(index.snapshot, own, ids) if is_unsure or is_about_outcome else {}
+    reviews = annotations.whole_values(index.snapshot, REVIEW, ids) if is_unsure else {}
+    outcomes = f"SELECT id, outcome, failure_mode FROM episodes WHERE {among('id', ids)}"
+    rows = {row["id"]: row for row in index.ask(outcomes)} if is_about_outcome else {}
+    for episode in ids:
+        said, opinions = dict(judged), others.get(episode, [])
+        now, own_now = rows.get(episode, {}), before.get(episode, {})
+        if said.get("failure_mode") and "outcome" not in said:
+            if now.get("outcome") in (None, "success"):
+                said["outcome"] = "failure"
+            elif own_now.get("outcome") == "success":
+                said["outcome"] = now["outcome"]
+        standing = {key: newest_value(opinions, key) if value is None else value for key, value in said.items()}
+        if is_unsure:  # It takes back the reviewer's own verdict, and leaves anyone else's.
+            verdict = reviews.get(episode, {}).get("verdict")
+            is_anothers = verdict not in (None, said["verdict"], own_now.get("verdict"))
+            standing["verdict"] = verdict if is_anothers else newest_value(opinions, "verdict") or said["verdict"]
+        for new, old in ((said, own_now), (standing, now)):
+            if is_about_outcome and is_contradictory({**old, **new}):
+                new["failure_mode"] = None
+        yield episode, said, standing
 
 
 def rank(session: ReviewSession, reviewer: str, ranking: RankingRequest) -> SavedDecision:
@@ -111,16 +149,20 @@ def rank(session: ReviewSession, reviewer: str, ranking: RankingRequest) -> Save
             labels[episode] = [Label(episode, {name: sorted(ids) or None for name, ids in lists.items()})]
         labelling.merge_into(change, own, labels, Provenance(reviewer))
 
-    return save(session, prepare, pair)
+    return save(session, prepare, pair, ranking)
 
 
-def save(session: ReviewSession, prepare: Callable[[Change, Index], None], ids: Collection[str]) -> SavedDecision:
+def save(
+    session: ReviewSession, prepare: Callable[[Change, Index], None], ids: Collection[str], write: Write | None = None
+) -> SavedDecision:
     """Commit what `prepare` changes. `ids` are the episodes concerned, which `prepare` may fill in."""
     with session.reading() as index:
 
         def on_newest(change: Change) -> None:
             index.advance(change.base)
             prepare(change, index)
+            if write:
+                refuse_if_stale(change, index, write)
 
         entry = session.store.commit(ACTION, on_newest)
     prefix = f"{annotations.KIND}/"
@@ -145,7 +187,9 @@ def opinions_of(index: Index, snapshot: Snapshot, ids: Sequence[str], but: str =
 
 
 def newest_value(opinions: list[Opinion], key: str) -> Any:
-    return next((values[key] for _, values in reversed(opinions) if key in values), None)
+    """Being unsure counts only where nobody is sure."""
+    given = [values[key] for _, values in reversed(opinions) if key in values]
+    return min(given, key=lambda value: (key, value) == UNSURE, default=None)
 
 
 def _requests(index: Index, ids: Sequence[str]) -> dict[str, str]:
@@ -155,14 +199,26 @@ def _requests(index: Index, ids: Sequence[str]) -> dict[str, str]:
     return {row["id"]: row["reason"] for row in rows if row["reason"]}
 
 
-def _ids(session: ReviewSession, episodes: Sequence[str] | EpisodeQuery) -> list[str]:
-    if isinstance(episodes, EpisodeQuery):
-        with selected(session, episodes) as found:
-            ids = [row["id"] for row in found.rows(MOST_EPISODES + 1, columns="id")]
-    else:
-        with session.reading() as index:
-            known = {row["id"] for row in index.ask(f"SELECT id FROM episodes WHERE {among('id', episodes)}")}
-            ids = list(dict.fromkeys(name if name in known else index.episode(name)["id"] for name in episodes))
+def _chosen(session: ReviewSession, decision: Decision) -> list[str]:
+    if not isinstance(decision.episodes, EpisodeQuery):
+        return _ids(session, decision.episodes)
+    with selected(session, decision.episodes) as found:
+        (count, fingerprint), without = found.count_and_fingerprint(), set(decision.without)
+        if decision.count not in (None, count):
+            raise StaleError(f"the list has changed from {decision.count:,} episodes to {count:,}. Look at it again.")
+        if decision.fingerprint not in (None, fingerprint):
+            raise StaleError("the list has other episodes than when you saw it. Look at it again.")
+        rows = found.rows(MOST_EPISODES + len(without) + 1, columns="id")
+    return _within_limits([row["id"] for row in rows if row["id"] not in without])
+
+
+def _ids(session: ReviewSession, episodes: Sequence[str]) -> list[str]:
+    with session.reading() as index:
+        known = {row["id"] for row in index.ask(f"SELECT id FROM episodes WHERE {among('id', episodes)}")}
+        return _within_limits([*dict.fromkeys(one if one in known else index.episode(one)["id"] for one in episodes)])
+
+
+def _within_limits(ids: list[str]) -> list[str]:
     if not ids:
         raise LabelError("no episode is selected, so nothing was labelled.")
     if len(ids) > MOST_EPISODES:

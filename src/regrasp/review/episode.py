@@ -15,12 +15,12 @@ from regrasp.model.finding import Severity, plain_json
 from regrasp.recovery.rewards import RewardRecipe, Story, frame_rewards
 from regrasp.review.browse import known_values
 from regrasp.review.history import history_of
-from regrasp.review.index import Index, VersionOrigin, title_of
+from regrasp.review.index import UNDO, Index, VersionOrigin
 from regrasp.review.session import ReviewSession
 from regrasp.store import annotations, opinions
 from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, EVENTS, GATE, RECORDED, REVIEW, TRIM, Label
 from regrasp.store.lineage import Lineage
-from regrasp.store.opinions import JUDGED, own_set
+from regrasp.store.opinions import JUDGED, disputed_keys, own_set
 from regrasp.store.tables import Row
 from regrasp.store.vocabulary import read_vocabulary
 
@@ -81,7 +81,7 @@ def describe_episode(session: ReviewSession, reviewer: str, name: str) -> dict[s
         described: dict[str, Any] = plain_json(
             {
                 "id": episode,
-                "title": title_of(row),
+                "title": index.title_of(row),
                 "commit": index.commit,
                 "facts": known_values(row),
                 "given_by": _given_by(shared, rows, index),
@@ -91,9 +91,7 @@ def describe_episode(session: ReviewSession, reviewer: str, name: str) -> dict[s
                 "trim": {"start_s": trims[-1].start_s, "end_s": trims[-1].end_s} if trims else None,
                 "curves": [*_curves(shared), *_reward(row, shared)],
                 "opinions": by_reviewer,
-                "disputed": [
-                    key for key in JUDGED if len({str(v.values[key]) for v in by_reviewer if key in v.values}) > 1
-                ],
+                "disputed": disputed_keys([one.values for one in by_reviewer]),
                 "suggestions": _suggestions(shared, read_vocabulary(index.snapshot).terms),
                 "history": history_of(index, reviewer, rows, family),
             }
@@ -112,20 +110,30 @@ def _ranked_labels(index: Index, rows: list[Row]) -> list[SourcedLabel]:
 
 
 def _given_by(labels: list[SourcedLabel], rows: list[Row], index: Index) -> dict[str, dict[str, str]]:
-    """Who gave each value. A whole label is rewritten with every key, so its own version does not tell."""
-    changed_in: dict[tuple[str, str], int] = {}
+    """Who gave each value. A whole label is rewritten with every key, so its own version does not tell.
+
+    A value that comes back by an undo, or because an opinion was withdrawn, is still that of whoever gave it first.
+    """
+    wholes = [(row, json.loads(row["whole"]["labels"]) if row["whole"] else {}) for row in rows]
+    own = {row["commit"]: values for row, values in wholes if row["set_name"].startswith(opinions.PREFIX)}
+    given: dict[tuple[str, str], list[tuple[object, int]]] = defaultdict(list)
     last: dict[str, Mapping[str, Any]] = defaultdict(dict)
-    for row in rows:
-        name, values = row["set_name"], json.loads(row["whole"]["labels"]) if row["whole"] else {}
-        changed_in |= {
-            (name, key): row["version"] for key, value in values.items() if last[name].get(key, ...) != value
-        }
+    for row, values in wholes:
+        name = row["set_name"]
+        is_undo = index.versions[name, row["version"]].message.startswith(UNDO)
+        for key, value in ((key, value) for key, value in values.items() if last[name].get(key, ...) != value):
+            is_back = is_undo or (key in JUDGED and own.get(row["commit"], values).get(key) != value)
+            earlier = [number for number, (old, _) in enumerate(given[name, key]) if is_back and old == value]
+            if earlier:
+                del given[name, key][earlier[-1] + 1 :]
+            else:
+                given[name, key].append((value, row["version"]))
         last[name] = values
     return {
         key: {"author": version.author, "kind": version.author_kind}
         for name, _, label in labels
         for key in (label.values if label.is_whole else ())
-        for version in [index.versions[name, changed_in[name, key]]]
+        for version in [index.versions[name, given[name, key][-1][1]]]
     }
 
 

@@ -8,15 +8,11 @@ from dataclasses import dataclass
 
 from regrasp.model.wording import suggestion
 from regrasp.review.tables import literal
-from regrasp.store.opinions import JUDGED
 from regrasp.store.views import QueryError, quoted
 
 SPAN = "span."
 NUMBERS = ("BIGINT", "DOUBLE")
-DISPUTES = " UNION ALL ".join(
-    f"SELECT episode, '{key}' AS value FROM opinions GROUP BY episode HAVING count(DISTINCT {key}) > 1"
-    for key in JUDGED
-)
+DISPUTES = "SELECT episode, unnest(disputed) AS value FROM opinions"
 LINKED = {
     "finding": ("findings", "SELECT episode, check_name AS value FROM findings WHERE severity <> 'info'"),
     "gate_note": ("findings", "SELECT episode, check_name AS value FROM findings WHERE severity = 'info'"),
@@ -25,12 +21,13 @@ LINKED = {
 }
 """Keys that are no column of `episodes`: the table that each needs, and its values by episode."""
 
-_FILTER = re.compile(r"([\w.]+)(!=|>=|<=|[=<>~])(.*)", re.DOTALL)
+_FILTER = re.compile(r"([\w.]+)\s*(!=|>=|<=|[=<>~])\s*(.*)", re.DOTALL)
+_VERSION_KEY, _VERSION = re.compile("firmware|version"), re.compile(r"v\d.*|\d+(\.\d+){2,}.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Filter:
-    """An empty value is the unknown one. `~` looks for a part of the text, in any letter case."""
+    """An empty value is the unknown one. `~` looks for a part of the text. Letter case does not count."""
 
     key: str
     relation: str
@@ -38,7 +35,7 @@ class Filter:
 
     @classmethod
     def parse(cls, text: str) -> "Filter":
-        if not (match := _FILTER.fullmatch(text)):
+        if not (match := _FILTER.fullmatch(text.strip())):
             raise QueryError(f"{text!r} is no filter. Write one such as outcome=failure, duration_s>20 or task~cup.")
         return cls(*match.groups())
 
@@ -67,18 +64,30 @@ def condition_of(filters: Sequence[Filter], columns: Mapping[str, str]) -> str:
 
 
 def search_condition(text: str) -> str:
-    """Each word is part of the task or of the source's name, the start of an ID, or the episode's number."""
-    words = (literal(word) for word in text.lower().split())
-    place = "lower(concat_ws(' ', regexp_extract(source_path, '[^/\\\\]*$'), dataset))"
-    # Without the limit, the pattern would be matched against every episode and not once for each source.
-    sources = "(SELECT DISTINCT source_path, dataset FROM episodes LIMIT 10000000)"
-    return " AND ".join(
-        f"source_index = {word}"
-        if re.fullmatch(r"'[0-9]{1,15}'", word)
-        else f"""(contains(lower(task), {word}) OR starts_with(id, {word}) OR source_path || dataset IN
-            (SELECT source_path || dataset FROM {sources} WHERE contains({place}, {word})))"""
-        for word in words
-    )
+    """Each word is part of the task or of the source's name, the start of an ID, or the episode's number or title."""
+    return " AND ".join(f"({_has_word(word)})" for word in text.lower().split())
+
+
+def _has_word(word: str) -> str:
+    if re.fullmatch(r"[0-9]{1,15}", word):  # Only as a whole word, or 3 would find every 13.
+        test = rf"regexp_matches({{}}, '\b{word}\b')"
+        return f"source_index = {word} OR {test.format('task')} OR {_in_source(word, test.format('name'))}"
+    found = f"contains(lower(task), {literal(word)}) OR starts_with(id, {literal(word)})"
+    if title := re.fullmatch(r"(.+):([0-9]{1,15})", word):
+        source = _in_source(title[1], f"ends_with(name, {literal(title[1])})")
+        return f"{found} OR (source_index = {title[2]} AND {source})"
+    return f"{found} OR {_in_source(word, f'contains(name, {literal(word)})')}"
+
+
+def _in_source(word: str, test: str) -> str:
+    """Whether `test` holds for a `name` of the episode's source. Folders above it count if `word` has a slash."""
+    path = "replace(source_path, '\\', '/')" if "/" in word else "regexp_extract(source_path, '[^/\\\\]*$')"
+    names = f"[concat_ws('/', {path}, nullif(dataset, '')), nullif(source, source_path)]"
+    # Without the limit, the test would be made for every episode and not once for each source.
+    sources = "(SELECT DISTINCT source, source_path, dataset FROM episodes LIMIT 10000000)"
+    key = "source || source_path || dataset"
+    named = f"SELECT {key} AS origin, lower(unnest({names})) AS name FROM {sources}"
+    return f"{key} IN (SELECT origin FROM ({named}) WHERE {test})"
 
 
 def type_of(key: str, columns: Mapping[str, str]) -> str:
@@ -97,8 +106,9 @@ def _condition(one: Filter, columns: Mapping[str, str]) -> str:
     kind, column = type_of(one.key, columns), quoted(one.key)
     if is_blank:
         return f"coalesce({column}::VARCHAR, '') IN ('', '[]')"
-    if (kind, one.relation) == ("VARCHAR[]", "="):
-        return f"list_contains({column}, {literal(one.value)})"
+    if one.key in ("source", "source_path") and one.relation == "=":  # Pages show only the end of a path.
+        path, ending = f"lower('/' || replace({column}, '\\', '/'))", f"lower({literal('/' + one.value)})"
+        return f"({column} = {literal(one.value)} OR ends_with({path}, {ending}))"
     if kind.endswith("[]"):
         return f"len([item FOR item IN {column} IF {_test('item', kind[:-2], one)}]) > 0"
     return _test(column, kind, one)
@@ -110,9 +120,19 @@ def _test(column: str, kind: str, one: Filter) -> str:
     number = _number(one.value)
     if kind in NUMBERS and number is None:
         raise QueryError(f"{one.key} holds numbers, and {one.value!r} is none. Write one such as 1.5.")
-    if number is not None and (kind in NUMBERS or one.relation != "="):
+    if one.relation == "=" and kind not in NUMBERS:
+        return f"lower(trim({column}::VARCHAR)) = lower({literal(one.value)})"
+    if kind not in NUMBERS and (_VERSION_KEY.search(one.key) or _VERSION.fullmatch(one.value)):
+        return f"{_sortable_version(f'{column}::VARCHAR')} {one.relation} {_sortable_version(literal(one.value))}"
+    if number is not None:
         return f"try_cast({column} AS DOUBLE) {one.relation} '{number!r}'::DOUBLE"
     return f"{column}::VARCHAR {one.relation} {literal(one.value)}"
+
+
+def _sortable_version(text: str) -> str:
+    """With each number padded to 20 digits, 1.10 comes after 1.9."""
+    padded = rf"regexp_replace(ltrim(lower({text}), 'v'), '(\d+)', '{'0' * 20}\1', 'g')"
+    return rf"regexp_replace({padded}, '0*(\d{{20}})', '\1', 'g')"
 
 
 def _number(text: str) -> float | None:

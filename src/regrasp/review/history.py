@@ -36,6 +36,7 @@ def history_of(index: Index, reviewer: str, rows: list[Row], family: Collection[
         own |= {"author": version.author, "kind": version.author_kind, "message": version.message}
         is_own = own_set(version.author) == own_set(reviewer)
         own |= {"inputs": version.inputs, "can_undo": is_own and index.entry(row["commit"]).action == ACTION}
+        own["episodes"] = index.entry(row["commit"]).counts.get("labelled", 1)
         own["versions"].append(f"{name}@{row['version']}")
         for change in annotations.compare(last.get(name, {}), labels):
             if change.key not in ("not_checked", ANSWERED):

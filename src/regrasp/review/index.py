@@ -1,6 +1,8 @@
 """The catalog, kept in memory and brought forward commit by commit, so that a list need not build its views."""
 
 import json
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
@@ -14,7 +16,7 @@ from regrasp.store.changes import MOST_PATCHED, changed_episodes
 from regrasp.store.context import as_text
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, resolve_names, short_name
-from regrasp.store.opinions import JUDGED, PREFIX, reviewer_sets
+from regrasp.store.opinions import JUDGED, PREFIX, disputed_keys, reviewer_sets
 from regrasp.store.store import Snapshot
 from regrasp.store.tables import Row
 
@@ -28,7 +30,12 @@ _SOURCES = {
     "findings": "FROM findings",
     "spans": "SELECT DISTINCT episode, key, value FROM annotations WHERE start_s IS NOT NULL",
 }
-_OPINIONS = pa.schema(dict.fromkeys(("episode", "set_name", "reviewer", *JUDGED, ANSWERED, SPOT_CHECK), pa.string()))
+_OPINIONS = pa.schema(
+    dict.fromkeys(("episode", "set_name", "reviewer", *JUDGED, ANSWERED, SPOT_CHECK), pa.string())
+    | {"disputed": pa.list_(pa.string())}
+)
+UNDO = "undo commit "
+"""How the message of a version that takes a decision back begins."""
 
 
 class UnknownEpisodeError(StoreError):
@@ -60,6 +67,7 @@ class Index:
         self._changes: list[tuple[int, set[str], set[str]]] = []
         self._reset_at = 0
         self._entries: dict[int, log.LogEntry] = {}
+        self._namesakes: dict[str, str] | None = None
         self.advance(snapshot)
 
     @property
@@ -77,6 +85,8 @@ class Index:
         for row in snapshot.rows("documents", since=first, kind=[annotations.KIND]):
             origin = itemgetter("author", "author_kind", "message", "inputs")(json.loads(row["document"]))
             self.versions[row["name"], row["version"]] = VersionOrigin(row["commit"], *origin)
+        if first == 1 or len(snapshot.unordered("arrivals", ["episode"], first)):
+            self._namesakes = None
         self.snapshot = snapshot
 
     def changed_since(self, commit: int | None, table: str = "episodes") -> list[str] | None:
@@ -131,6 +141,26 @@ class Index:
             rows = self.ask(f"FROM episodes WHERE id = {literal(found)}")
         return rows[0]
 
+    def namesakes(self) -> dict[str, str]:
+        """For the sources whose paths end alike, as much of each path as tells it apart."""
+        if self._namesakes is None:
+            paths = [row["source_path"] for row in self.ask("SELECT DISTINCT source_path FROM episodes")]
+            endings = {path: _endings(path) for path in paths}
+            counts = Counter(ending for own in endings.values() for ending in own)
+            self._namesakes = {
+                path: next((ending for ending in own if counts[ending] == 1), path)
+                for path, own in endings.items()
+                if counts[own[0]] > 1
+            }
+        return self._namesakes
+
+    def title_of(self, row: Row) -> str:
+        """A name that the command line takes too."""
+        path, dataset = row["source_path"], row["dataset"]
+        ending = self.namesakes().get(path)
+        name = "/".join(filter(None, [ending, dataset])) if ending else short_name(path, dataset)
+        return f"{name}:{row['source_index']}"
+
     def entry(self, commit: int) -> log.LogEntry:
         if commit not in self._entries:
             self._entries[commit] = log.read_entry(self.snapshot.backend, commit)[0]
@@ -152,15 +182,21 @@ class Index:
         return views.query(self.snapshot, _SOURCES[name], only=only)
 
     def _opinions(self, ids: Collection[str] | None) -> list[Row]:
-        return [
-            {key: as_text(value) for key, value in label.values.items()}
-            | {"episode": episode, "set_name": name, "reviewer": self.versions[name, label.version or 0].author}
-            for name in reviewer_sets(self.snapshot)
-            for episode, (label, *_) in annotations.read_set(self.snapshot, name, episodes=ids).items()
-            if label.is_whole
-        ]
+        """The first row of each episode has the keys that are `disputed` there."""
+        found: dict[str, list[Row]] = defaultdict(list)
+        for name in reviewer_sets(self.snapshot):
+            for episode, (label, *_) in annotations.read_set(self.snapshot, name, episodes=ids).items():
+                if label.is_whole:
+                    author = self.versions[name, label.version or 0].author
+                    values = {key: as_text(value) for key, value in label.values.items()}
+                    found[episode].append(
+                        values | {"episode": episode, "set_name": name, "reviewer": author, "disputed": None}
+                    )
+        for rows in (rows for rows in found.values() if len(rows) > 1):
+            rows[0]["disputed"] = disputed_keys(rows)
+        return [row for rows in found.values() for row in rows]
 
 
-def title_of(row: Row) -> str:
-    """As the command line names it."""
-    return f"{short_name(row['source_path'], row['dataset'])}:{row['source_index']}"
+def _endings(path: str) -> list[str]:
+    parts = re.split(r"[/\\]", path)
+    return ["/".join(parts[-count:]) for count in range(1, len(parts) + 1)]

@@ -33,10 +33,10 @@ class JobRunner:
         self.all: list[BackgroundJob] = []
         self._list_lock, self._run_lock = threading.Lock(), threading.Lock()
 
-    def start(self, name: str, work: Work, *, repeat: bool = True) -> BackgroundJob:
-        """A job of that name that is still running is joined; without `repeat`, so is one that is done."""
+    def start(self, name: str, work: Work, *, repeat: bool = True, join: bool = True) -> BackgroundJob:
+        """With `join`, a running job of that name is given instead; without `repeat`, so is one that is done."""
         with self._list_lock:
-            for job in self.all:
+            for job in self.all if join else ():
                 if job.name == name and (job.state == "running" or (job.state == "done" and not repeat)):
                     return job
             self.all.append(job := BackgroundJob(len(self.all), name))

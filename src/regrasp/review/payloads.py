@@ -38,13 +38,26 @@ class SpanLabel(Payload):
     values: LabelValues
 
 
-class Decision(Payload):
+class Write(Payload):
+    """It is refused if it would replace a value that has changed since its author saw it.
+
+    Attributes:
+        seen: The `commit` of the episode or the list that was on the screen. Without it, nothing is checked.
+        own_commits: Later commits that the author knew of, because they made them first.
+    """
+
+    seen: int | None = Field(default=None, ge=0)
+    own_commits: list[int] = Field(default=[], max_length=1000)
+
+
+class Decision(Write):
     """Labels for some episodes, or for all that a query gives. `null` takes a label back.
 
     Attributes:
         inputs: What it rests on, such as the version of a model's set whose suggestion it accepts.
         spot_check: The queue gave it as one, so it counts towards what the gate misses.
-        count: How many episodes the reviewer was shown. If the list has changed since, nothing is saved.
+        count, fingerprint: Those of the list that the reviewer was shown. If it has changed since, nothing is saved.
+        without: The IDs in that list which are to be left alone.
     """
 
     episodes: Annotated[list[str], Field(max_length=MOST_EPISODES)] | EpisodeQuery
@@ -54,9 +67,18 @@ class Decision(Payload):
     message: str = ""
     spot_check: bool = False
     count: int | None = None
+    fingerprint: str | None = None
+    without: list[str] = Field(default=[], max_length=MOST_EPISODES)
 
 
-class RankingRequest(Payload):
+class UndoRequest(Payload):
+    """With an `episode`, the commit's other episodes stay as they are."""
+
+    commit: int
+    episode: str | None = None
+
+
+class RankingRequest(Write):
     first: str
     second: str
     better: Literal["first", "second", "tie"]

@@ -10,6 +10,7 @@ from regrasp.model.finding import plain_json
 from regrasp.recovery.estimates import share
 from regrasp.review.filters import DISPUTES
 from regrasp.review.index import SPOT_CHECK, Index
+from regrasp.review.jobs import BackgroundJob
 from regrasp.review.session import ReviewSession
 from regrasp.store import annotations
 from regrasp.store.opinions import JUDGED
@@ -23,13 +24,14 @@ Tally = list[dict[str, str | int | None]]
 
 @dataclass(frozen=True)
 class SessionSummary:
-    """`vocabulary` has the meaning of each term in use, by key."""
+    """`vocabulary` has the meaning of each term in use, by key. `namesakes` tells apart sources that end alike."""
 
     store: str
     commit: int
     episodes: int
     unchecked: int
     vocabulary: dict[str, dict[str, str]]
+    namesakes: dict[str, str]
     reviewer: str
     has_token: bool
 
@@ -43,7 +45,13 @@ def describe_session(session: ReviewSession, reviewer: str, *, has_token: bool) 
             for key in vocabulary.terms
         }
         return SessionSummary(
-            index.snapshot.location, index.commit, **counts, vocabulary=terms, reviewer=reviewer, has_token=has_token
+            index.snapshot.location,
+            index.commit,
+            **counts,
+            vocabulary=terms,
+            namesakes=index.namesakes(),
+            reviewer=reviewer,
+            has_token=has_token,
         )
 
 
@@ -112,6 +120,7 @@ class ReleaseOverview:
     splits: Sequence[str]
     purposes: Mapping[str, str]
     reasons: Mapping[str, str]
+    exports: Mapping[str, BackgroundJob]
 
 
 def list_releases(session: ReviewSession) -> ReleaseOverview:
@@ -132,6 +141,7 @@ def list_releases(session: ReviewSession) -> ReleaseOverview:
             splits=index.snapshot.names("split"),
             purposes={name: purpose.meaning for name, purpose in PURPOSES.items()},
             reasons=REASONS,
+            exports=dict(session.exports),
         )
 
 

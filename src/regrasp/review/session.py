@@ -9,7 +9,7 @@ from regrasp.catalog.lookup import StorePath
 from regrasp.engine.caches import clear_caches
 from regrasp.model.errors import RegraspError
 from regrasp.review.index import Index
-from regrasp.review.jobs import JobRunner
+from regrasp.review.jobs import BackgroundJob, JobRunner
 from regrasp.review.scratch import Scratch
 from regrasp.review.sql import SqlRunner
 from regrasp.store.episodes import StoredEpisode, stored_datasets
@@ -32,6 +32,7 @@ class ReviewSession:
         sample_share: Of the episodes that the gate passed, how many are spot-checked.
         workers: How many processes a job may use.
         last_active_s: When each reviewer, by their set's name, last asked for their queue.
+        exports: The last export of each release, by the release's name.
     """
 
     def __init__(self, store: StorePath = None, sample_share: float = SAMPLE_SHARE, workers: int | None = None) -> None:
@@ -42,6 +43,7 @@ class ReviewSession:
         self._last_purge = self._index.snapshot.state.last_purge
         self.sql, self.jobs, self.scratch = SqlRunner(self.reading), JobRunner(), Scratch()
         self.last_active_s: dict[str, float] = {}
+        self.exports: dict[str, BackgroundJob] = {}
 
     def __enter__(self) -> Self:
         return self

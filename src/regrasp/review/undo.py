@@ -1,22 +1,27 @@
 """Taking a decision back, by a new version that leaves alone whatever anyone has said since."""
 
+from dataclasses import replace
 from typing import Any
 
-from regrasp.review.decisions import Opinion, SavedDecision, newest_value, opinions_of, save
-from regrasp.review.index import ACTION, Index
+from regrasp.review.decisions import Opinion, SavedDecision, is_contradictory, newest_value, opinions_of, save
+from regrasp.review.index import ACTION, UNDO, Index
 from regrasp.review.session import ReviewSession
 from regrasp.store import annotations
-from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW, Label, Labels, Provenance
+from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW, TRIM, Label, Labels, Provenance
 from regrasp.store.errors import LabelError
 from regrasp.store.lineage import Lineage
-from regrasp.store.opinions import JUDGED, own_set
+from regrasp.store.listings import WHOLE, Place
+from regrasp.store.opinions import JUDGED, UNSURE, own_set
 from regrasp.store.store import Change
 
 _ABSENT = object()
-PlacedValues = dict[tuple[tuple[float | None, float | None, int | None], str], Any]
+_OUTCOME = ((WHOLE, "outcome"), (WHOLE, "failure_mode"))
+Spot = tuple[Place, str]
+PlacedValues = dict[Spot, Any]
 
 
-def undo(session: ReviewSession, reviewer: str, commit: int) -> SavedDecision:
+def undo(session: ReviewSession, reviewer: str, commit: int, only: str | None = None) -> SavedDecision:
+    """With `only`, for that one of the commit's episodes."""
     own, touched = own_set(reviewer), set[str]()
 
     def prepare(change: Change, index: Index) -> None:
@@ -24,8 +29,10 @@ def undo(session: ReviewSession, reviewer: str, commit: int) -> SavedDecision:
         versions = _versions_of(index, commit, own)
         rows = base.at(commit).unordered("annotations", ["episode"], commit)
         touched.update(map(Lineage(base).current, rows["episode"].to_pylist()))
+        if only is not None:
+            touched.intersection_update([index.episode(only)["id"]])
         ids = sorted(touched)
-        provenance = Provenance(reviewer, "person", [f"commit {commit}"], f"undo commit {commit}")
+        provenance = Provenance(reviewer, "person", [f"commit {commit}"], f"{UNDO}{commit}")
         earlier, others_then, others = (
             opinions_of(index, base.at(commit - 1), ids),
             opinions_of(index, base.at(commit - 1), ids, but=own),
@@ -37,15 +44,16 @@ def undo(session: ReviewSession, reviewer: str, commit: int) -> SavedDecision:
             restored: Labels = {}
             for episode in ids:
                 old, new, values = (_values(labels.get(episode, [])) for labels in (before, after, now))
-                for spot in old.keys() | new.keys():
-                    was, became = old.get(spot, _ABSENT), new.get(spot, _ABSENT)
-                    if was == became or values.get(spot, _ABSENT) != became:
-                        continue
-                    if name in (REVIEW, DEFAULT_SET) and spot[0] == (None, None, None) and spot[1] in JUDGED:
+                back = {spot: old.get(spot, _ABSENT) for spot in _undoable(old, new, values)}
+                for spot in (spot for spot in back if name in (REVIEW, DEFAULT_SET) and spot[0] == WHOLE):
+                    if (key := spot[1]) in JUDGED:
                         opinions = [one.get(episode, []) for one in (earlier, others_then, others)]
-                        was = _standing(spot[1], was, own_before.get(episode, {}).get(spot[1]), *opinions)
-                    values[spot] = was
-                restored[episode] = _labels(episode, values, now.get(episode, []), keep_blanks=name == CORRECTIONS)
+                        back[spot] = _standing(key, back[spot], own_before.get(episode, {}).get(key), *opinions)
+                if _is_contradictory(values | back) and not _is_contradictory(old):
+                    back = {spot: was for spot, was in back.items() if spot not in _OUTCOME}
+                restored[episode] = _labels(
+                    episode, values | back, before.get(episode, []), now.get(episode, []), name == CORRECTIONS
+                )
             annotations.write_version(change, name, restored, provenance)
 
     return save(session, prepare, touched)
@@ -60,12 +68,29 @@ def _versions_of(index: Index, commit: int, own: str) -> dict[str, int]:
     return versions
 
 
+def _undoable(old: PlacedValues, new: PlacedValues, now: PlacedValues) -> set[Spot]:
+    """What changed from `old` to `new`, and has stayed so. Spans go back all or none, or one would double."""
+
+    def changed(one: PlacedValues, other: PlacedValues) -> set[Spot]:
+        return {spot for spot in one.keys() | other.keys() if one.get(spot, _ABSENT) != other.get(spot, _ABSENT)}
+
+    spots, since = changed(old, new), changed(new, now)
+    spans = {spot for spot in spots if spot[0] != WHOLE}
+    is_trimmed_again = all(any(key == TRIM for _, key in some) for some in (spans, since))
+    return spots - since - (spans if spans & since or is_trimmed_again else set())
+
+
+def _is_contradictory(values: PlacedValues) -> bool:
+    return is_contradictory({spot[1]: values[spot] for spot in _OUTCOME if values.get(spot, _ABSENT) is not _ABSENT})
+
+
 def _standing(
     key: str, was: Any, own_was: Any, earlier: list[Opinion], others_then: list[Opinion], others: list[Opinion]
 ) -> Any:
     """What others have said since, or else the old value, unless those who gave that have withdrawn it."""
     then = {author: values.get(key) for author, values in others_then}
-    if fresh := newest_value([one for one in others if one.values.get(key) != then.get(one.reviewer)], key):
+    fresh = newest_value([one for one in others if one.values.get(key) != then.get(one.reviewer)], key)
+    if fresh and ((key, fresh) != UNSURE or was is _ABSENT):
         return fresh
     is_held = was == own_was or any(values.get(key) == was for _, values in others)
     is_withdrawn = not is_held and any(values.get(key) == was for _, values in earlier)
@@ -76,9 +101,15 @@ def _values(labels: list[Label]) -> PlacedValues:
     return {(label.place, key): value for label in labels for key, value in label.values.items()}
 
 
-def _labels(episode: str, values: PlacedValues, now: list[Label], *, keep_blanks: bool) -> list[Label]:
-    """Those that do not change keep their version, and so their author."""
+def _labels(
+    episode: str, values: PlacedValues, before: list[Label], now: list[Label], keep_blanks: bool
+) -> list[Label]:
+    """One that is as it was gets its old version back, and so its author. One that others added to stays theirs."""
     singles = [Label(episode, {key: value}, *place) for (place, key), value in values.items() if value is not _ABSENT]
-    unchanged = {label.place: label for label in now}
-    merged = annotations.merged([], singles, keep_blanks=keep_blanks)
-    return [unchanged[label.place] if unchanged.get(label.place) == label else label for label in merged]
+    old, present = ({label.place: label for label in labels} for labels in (before, now))
+    labels = []
+    for label in annotations.merged([], singles, keep_blanks=keep_blanks):
+        was, is_now = old.get(label.place), present.get(label.place)
+        source = was if was == label != is_now else is_now or was
+        labels.append(replace(label, version=source.version if source else None))
+    return labels

@@ -101,14 +101,20 @@ def check_writable(name: str | None, provenance: Provenance) -> None:
 
 def _under_peoples_word(base: Snapshot, name: str, new: Labels, provenance: Provenance) -> Labels:
     """A rule or a model may add keys to a person's label. It changes none of that person's, and it stays theirs."""
-    versions = [x for x in base.versions(annotations.KIND, name) if x["document"]["author_kind"] == "person"]
+    every = base.versions(annotations.KIND, name)
+    versions = [x for x in every if x["document"]["author_kind"] == "person"]
     if not versions:
         return new
     by_people, peoples_versions = ({row[key] for row in versions} for key in ("commit", "version"))
     old, past = annotations.read_set(base, name, episodes=new), past_values(base, new, [name])
+    commits = {x["version"]: x["commit"] for x in every}
+    written = {(x.episode, x.place): commits[x.version or 0] for found in old.values() for x in found}
     for change in annotations.compare(old, new):
-        history = past.get((change.episode, (change.start_s, change.end_s, change.frame), change.key))
+        place = change.start_s, change.end_s, change.frame
+        history = past.get((change.episode, place, change.key))
         if change.before is not None and history and history[-1][0] in by_people:
+            if (commit := written[change.episode, place]) < history[-1][0] and commit not in by_people:
+                continue  # A person's undo gave it back to the rule or model that wrote it.
             remedy = "Leave that episode out" + ("" if name == CORRECTIONS else ", or name another set with --in")
             raise LabelError(
                 f"a person gave episode {change.episode} {change.key} {change.before!r} in the set {name}, and a "

@@ -15,6 +15,7 @@ from regrasp._version import __version__
 from regrasp.model.errors import RegraspError
 from regrasp.review.index import UnknownEpisodeError
 from regrasp.review.session import ReviewSession
+from regrasp.review.staleness import StaleError
 from regrasp.store.errors import OutcomeUnknownError
 from regrasp.web import decisions, episodes, programme
 from regrasp.web.access import Access
@@ -23,7 +24,7 @@ from regrasp.web.guard import Guard
 STATIC = Path(__file__).with_name("static")
 _PAGES = ("queue", "episodes", "compare", "gate", "audit", "takeovers", "releases", "sql")
 _NO_TELEMETRY: dict[str, Any] = {"telemetry": dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)}
-_STATUSES = {UnknownEpisodeError: 404, OutcomeUnknownError: 503, RegraspError: 400, OSError: 503}
+_STATUSES = {UnknownEpisodeError: 404, StaleError: 409, OutcomeUnknownError: 503, RegraspError: 400, OSError: 503}
 
 
 def create_app(

@@ -5,16 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from regrasp.review import decisions
-from regrasp.review.payloads import Decision, Payload, RankingRequest
+from regrasp.review.payloads import Decision, RankingRequest, UndoRequest
 from regrasp.review.queue import ReviewQueue, read_queue
 from regrasp.review.undo import undo
 from regrasp.web.dependencies import ListQuery, Reviewer, Session
 
 router = APIRouter(tags=["decisions"])
-
-
-class UndoRequest(Payload):
-    commit: int
 
 
 @router.get("/queue")
@@ -38,4 +34,4 @@ def rank(session: Session, reviewer: Reviewer, body: RankingRequest) -> decision
 @router.post("/undo")
 def undo_decision(session: Session, reviewer: Reviewer, body: UndoRequest) -> decisions.SavedDecision:
     """Take back one of this reviewer's own commits. What others have said since stays."""
-    return undo(session, reviewer, body.commit)
+    return undo(session, reviewer, body.commit, body.episode)

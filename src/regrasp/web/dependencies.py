@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Annotated, cast
 from urllib.parse import unquote
 
-from fastapi import Depends, Header, Query, Request
+from fastapi import Depends, Header, HTTPException, Query, Request
 
 from regrasp.review.payloads import MOST_SQL_CHARACTERS, EpisodeQuery
 from regrasp.review.session import ReviewSession
 from regrasp.store.annotations import default_author
+from regrasp.store.opinions import own_set
 from regrasp.web.access import checked_name
 
 
@@ -33,8 +34,14 @@ async def _exports(request: Request) -> Path:
 async def _reviewer(
     request: Request,
     x_reviewer: Annotated[str, Header(description="Who decides, percent-encoded. A token's holder outranks it.")] = "",
+    x_shown_as: Annotated[str, Header(description="The name that the page shows. Any other's token is refused.")] = "",
 ) -> str:
-    return checked_name(request.state.holder or unquote(x_reviewer) or default_author())
+    name, shown = checked_name(request.state.holder or unquote(x_reviewer) or default_author()), unquote(x_shown_as)
+    if shown and own_set(shown) != own_set(name):  # All of a browser's tabs share the cookie of the last link.
+        raise HTTPException(
+            403, f"this tab is {shown}'s, but {name}'s link was opened in this browser since. Open {shown}'s again."
+        )
+    return name
 
 
 Session = Annotated[ReviewSession, Depends(_session)]

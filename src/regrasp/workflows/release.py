@@ -71,6 +71,7 @@ def create_release(
     reward: Terms | None = None,
     qualified_only: bool = False,
     skip_unlicensed: bool = False,
+    one_dataset: bool = False,
     waive_review: str | None = None,
     waive_license: str | None = None,
     approved_by: str | None = None,
@@ -98,8 +99,9 @@ def create_release(
         reward: `sparse`, `steps`, `rlif`, or terms such as `success=1,takeover=-1`.
         qualified_only: Leave out what operators recorded without having qualified, by the store's plan.
         skip_unlicensed: Leave out the episodes whose terms forbid the use, instead of refusing.
-        waive_review, waive_license: A reason, which is logged, to keep episodes that await review or that their
-            terms forbid.
+        one_dataset: Refuse a release that could not be exported as one LeRobot dataset, instead of noting that.
+        waive_review, waive_license: A reason, which is logged, to keep episodes that await review or are disputed,
+            or that their terms forbid.
         recipe: `fps`, `features` and the conventions, as `convert` takes them.
     """
     refuse_bad_name(name)
@@ -121,6 +123,7 @@ def create_release(
         qualified_only=qualified_only,
         unlabelled_rollouts=unlabelled_rollouts,
         skip_unlicensed=skip_unlicensed,
+        one_dataset=one_dataset,
         waivers={what: reason_for(f"--waive-{what}", why) for what, why in waivers.items() if why is not None},
         author=author,
         approved_by=author if approved_by is None else reason_for("--approved-by", approved_by),

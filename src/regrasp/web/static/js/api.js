@@ -15,7 +15,12 @@ export function query(parameters = {}) {
 }
 
 export async function request(url, options = {}) {
-  const headers = { "X-Reviewer": encodeURIComponent(chosenName.get()), ...options.headers };
+  // A tab keeps the name that it shows, whatever is chosen in another.
+  const headers = {
+    "X-Reviewer": encodeURIComponent(session.reviewer ?? chosenName.get()),
+    "X-Shown-As": encodeURIComponent(session.reviewer ?? ""),
+    ...options.headers,
+  };
   const response = await fetch(url, { ...options, headers }).catch((error) => {
     if (error.name === "AbortError") throw error;
     throw new Error("The app cannot be reached. Is `regrasp review` still running?");
@@ -37,8 +42,9 @@ export async function post(path, body = {}) {
 }
 
 /** Starts a job and gives its result. `report` is told how far it is. */
-export async function runJob(path, body, report, signal) {
-  let job = await post(path, body);
+export const runJob = async (path, body, report, signal) => followJob(await post(path, body), report, signal);
+
+export async function followJob(job, report, signal) {
   while (job.state === "running") {
     report(job.total ? `${job.stage}: ${job.done} of ${job.total}` : job.stage);
     await new Promise((wake) => setTimeout(wake, 300));

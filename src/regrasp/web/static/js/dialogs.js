@@ -1,5 +1,6 @@
 // Questions. Each gives a promise of the answer, or of undefined if it was dismissed.
-import { button, fill, h, iconButton } from "./dom.js";
+import { button, fill, h, iconButton, problem } from "./dom.js";
+import { notify } from "./notices.js";
 
 const MOST_CHOICES = 200;
 const plain = (text) => text.toLowerCase().replaceAll("_", " ");
@@ -86,8 +87,12 @@ export function pick(title, choices, { placeholder = "Type to narrow", typed = (
   });
 }
 
-/** A field is {name, label, value}, with `options` for a menu. A value that is true or false makes a checkbox. */
-export function ask(title, fields, { note, submit = "Save" } = {}) {
+/**
+ * A field is {name, label, value}, with `options` for a menu. A value that is true or false makes a checkbox.
+ * `act` is given the values and a function that shows its progress, and its result is the answer. If it fails, the
+ * dialog stays open with the reason.
+ */
+export function ask(title, fields, { note, submit = "Save", act } = {}) {
   return openDialog(title, (answer) => {
     const inputs = fields.map(({ label, value = "", options, ...rest }) => {
       if (options)
@@ -103,13 +108,22 @@ export function ask(title, fields, { note, submit = "Save" } = {}) {
           : { value, autocomplete: "off", ...rest },
       );
     });
-    const onsubmit = (event) => {
+    const status = h("div"),
+      confirm = h("button.primary", submit);
+    const onsubmit = async (event) => {
       event.preventDefault();
-      answer(
-        Object.fromEntries(
-          inputs.map((input) => [input.name, input.type === "checkbox" ? input.checked : input.value.trim()]),
-        ),
+      const values = Object.fromEntries(
+        inputs.map((input) => [input.name, input.type === "checkbox" ? input.checked : input.value.trim()]),
       );
+      if (!act) return answer(values);
+      confirm.disabled = true;
+      try {
+        answer(await act(values, (stage) => fill(status, h("p.soft", `${stage}…`))));
+      } catch (error) {
+        if (status.isConnected) fill(status, problem(error));
+        else notify(error.message, { tone: "bad", stays: true });
+        confirm.disabled = false;
+      }
     };
     queueMicrotask(() => inputs[0]?.select?.());
     return h(
@@ -117,9 +131,10 @@ export function ask(title, fields, { note, submit = "Save" } = {}) {
       { onsubmit },
       note && h("p.soft", note),
       fields.map(({ label }, number) => h("label", h("span", label), inputs[number])),
+      status,
       h(
         "footer",
-        h("button.primary", submit),
+        confirm,
         button("Cancel", () => answer()),
       ),
     );

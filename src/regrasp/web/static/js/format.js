@@ -1,4 +1,5 @@
 // Values as people read them.
+import { session } from "./api.js";
 import { h } from "./dom.js";
 
 export const count = (number) => number.toLocaleString("en-US");
@@ -33,8 +34,11 @@ export function shown(value) {
   return typeof value === "object" ? JSON.stringify(value) : String(value);
 }
 
-/** A source that was given no name goes by the last part of its path. */
-export const valueText = (key, value) => (key === "source" ? lastPart(String(value)) : shown(value));
+/** A source that was given no name goes by the last part of its path, or by more where another ends alike. */
+export function valueText(key, value) {
+  if (key !== "source") return shown(value);
+  return Object.hasOwn(session.namesakes, value) ? session.namesakes[value] : lastPart(String(value));
+}
 
 /** An episode's name. A long one loses the end of its source, and never its number. */
 export function named(spec, title, properties = {}) {

@@ -1,9 +1,9 @@
 // The bar at the top: pages, the state of saving, the reviewer's name and the theme.
-import { chosenName, get, go, refreshSession, session } from "./api.js";
+import { chosenName, get, go, request, session } from "./api.js";
 import { ask } from "./dialogs.js";
 import { button, fill, h, iconButton, setting } from "./dom.js";
 import { count, lastPart } from "./format.js";
-import { bindKeys, showKeys } from "./keys.js";
+import { EVERYWHERE, bindKeys, showKeys } from "./keys.js";
 import { complain } from "./notices.js";
 import { saving, settled, undo } from "./saving.js";
 
@@ -36,12 +36,8 @@ async function rename() {
   });
   if (!answer?.name) return;
   await settled();
-  const before = chosenName.get();
-  chosenName.set(answer.name);
-  await refreshSession().then(
-    () => location.reload(),
-    (error) => (chosenName.set(before), complain(error)),
-  );
+  const headers = { "X-Reviewer": encodeURIComponent(answer.name), "X-Shown-As": "" };
+  await request("/api/session", { headers }).then(() => (chosenName.set(answer.name), location.reload()), complain);
 }
 
 export const showWaiting = (total) => (waiting.textContent = total ? count(total) : "");
@@ -79,7 +75,7 @@ export function drawShell() {
     status.textContent = detail.waiting ? "Saving…" : detail.hasFailed ? "Not saved" : "Saved";
     status.className = `status ${detail.waiting ? "plain" : detail.hasFailed ? "bad" : "good"}`;
   });
-  bindKeys("Everywhere", [
+  bindKeys(EVERYWHERE, [
     ["u Ctrl+z", "Undo your last decision", () => undo()],
     ...Object.entries(PAGES).map(([name, title], number) => [String(number + 1), title, () => go(`/${name}`)]),
     ["?", "These keys", showKeys],

@@ -19,7 +19,7 @@ const MOST_FACETS = 14,
 export const FACET_VALUES = 6;
 
 export const parseFilter = (text) =>
-  text.match(/^([\p{L}\p{N}_.]+)(!=|>=|<=|[=<>~])(.*)$/su)?.slice(1) ?? [text, "", ""];
+  text.match(/^([\p{L}\p{N}_.]+)\s*(!=|>=|<=|[=<>~])\s*(.*)$/su)?.slice(1) ?? [text, "", ""];
 const keyText = (key) => words(key).replace(/^span\./, "span: ");
 const toggled = (filters, filter) =>
   filters.includes(filter) ? filters.filter((one) => one !== filter) : [...filters, filter];

@@ -63,7 +63,7 @@ export async function browse(page, { signal }) {
   function change(changes, options = {}) {
     [selection, number] = [{ ...selection, ...changes }, 1];
     if (changes === NOTHING) search.value = where.value = "";
-    ticks.clear();
+    ticks.changeTo(selection);
     move({ ...options, keepsFacets: "sort" in changes });
   }
 
@@ -107,10 +107,11 @@ export async function browse(page, { signal }) {
     );
   }
 
-  function draw({ total, episodes }, size) {
+  function draw(listed, size) {
+    const { total, episodes } = listed;
     const link = ({ id }, ...content) =>
       h("a", { href: `/episodes/${id}${query(selection)}`, "data-focus": id }, content);
-    ticks.start(selection, total);
+    ticks.start(selection, listed);
     const parts = { selection, keys, change, link, tick: (episode) => ticks.box(episode), tickAll: ticks.all },
       first = (number - 1) * size;
     pages = Math.max(Math.ceil(total / size), 1);
@@ -162,6 +163,7 @@ export async function browse(page, { signal }) {
       fill(side, facets(counted, selection, change, addFilter)).dataset.of = query({ ...selection, sort: "" });
     } catch (error) {
       if (stop.aborted) return;
+      ticks.stop();
       fill(results, problem(error)).ariaBusy = null;
       fill(paging);
     }
@@ -191,7 +193,8 @@ export async function browse(page, { signal }) {
     ],
     signal,
   );
-  for (const name of ["saved", "refused"]) saving.addEventListener(name, () => reload().catch(complain), { signal });
+  saving.addEventListener("saved", () => reload().catch(complain), { signal });
+  saving.addEventListener("failed", ({ detail }) => detail.isRefused && reload().catch(complain), { signal });
   const toolbar = h(
     ".row.toolbar",
     search,

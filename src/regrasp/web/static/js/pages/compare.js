@@ -2,7 +2,7 @@
 import { get, go, query } from "../api.js";
 import { button, empty, fill, h } from "../dom.js";
 import { length, named, tag, verdictTag } from "../format.js";
-import { bindKeys } from "../keys.js";
+import { bindKeys, whileBusy } from "../keys.js";
 import { complain, notify } from "../notices.js";
 import { save, saving } from "../saving.js";
 import { Clock } from "../watch/clock.js";
@@ -70,16 +70,17 @@ export async function compare(page, { signal }) {
       [winner, loser] = better === "second" ? [second, first] : [first, second];
     save(
       "rankings",
-      { first: first.id, second: second.id, better },
+      { first: first.id, second: second.id, better, seen: Math.min(first.commit, second.commit) },
       `${winner.title} is ${better === "tie" ? "as good as" : "better than"} ${loser.title}`,
     );
   }
 
-  async function next() {
-    const other = await rival(pair[0].episode, pair[1].episode.id, signal).catch(complain);
-    if (other) go(`/compare${query({ a: pair[0].episode.id, b: other })}`);
-    else notify("No similar episode is left to rank it against.");
-  }
+  const next = () =>
+    whileBusy(page, async () => {
+      const other = await rival(pair[0].episode, pair[1].episode.id, signal);
+      if (other) go(`/compare${query({ a: pair[0].episode.id, b: other })}`);
+      else notify("No similar episode is left to rank it against.");
+    }).catch(complain);
 
   function drawChoices() {
     const said = ranking(...pair.map(({ episode }) => episode));
@@ -145,13 +146,11 @@ export async function compare(page, { signal }) {
     ],
     signal,
   );
-  saving.addEventListener(
-    "saved",
-    () =>
-      Promise.all(
-        pair.map(async (loaded) => (loaded.episode = await get(`episodes/${loaded.episode.id}`, {}, signal))),
-      ).then(drawChoices, complain),
-    { signal },
-  );
+  const refresh = () =>
+    Promise.all(
+      pair.map(async (loaded) => (loaded.episode = await get(`episodes/${loaded.episode.id}`, {}, signal))),
+    ).then(drawChoices, complain);
+  saving.addEventListener("saved", refresh, { signal });
+  saving.addEventListener("failed", ({ detail }) => detail.isRefused && refresh(), { signal });
   if (autoplay.get()) clock.play();
 }

@@ -1,13 +1,14 @@
 // Releases with their lineage: from sources and labels, through a split, to runs and their rollouts.
-import { get, go, query, runJob } from "../api.js";
+import { followJob, get, go, post, query, runJob } from "../api.js";
 import { ask } from "../dialogs.js";
 import { button, empty, fill, h, problem } from "../dom.js";
-import { count, countOf, moment, shown, tag, words } from "../format.js";
-import { notify, withProgress } from "../notices.js";
+import { count, countOf, moment, shown, tag, valueText, words } from "../format.js";
+import { notify } from "../notices.js";
 import { settled } from "../saving.js";
 
 const FORMATS = ["lerobot-v3", "lerobot-v2.1", "mcap", "rrd"].map((name) => [name, name]);
-const MOST_OPEN = 3;
+const MOST_OPEN = 3,
+  MOST_NAMED = 5;
 const literal = (text) => `'${text.replaceAll("'", "''")}'`;
 const members = (kind, name, part) =>
   `/episodes${query({ where: `id IN (SELECT episode FROM citations WHERE kind = '${kind}' AND name = ${literal(name)} AND part = ${literal(part)})` })}`;
@@ -15,11 +16,33 @@ const members = (kind, name, part) =>
 export async function createRelease({ f, q, where, like } = { f: [] }) {
   if (q || where || like)
     return notify("A release is chosen by filters alone here. For SQL, use `regrasp release create --where`.");
-  const { purposes, splits } = await get("releases");
-  const answer = await ask(
+  const [{ purposes, splits }, counted] = await Promise.all([
+    get("releases"),
+    get("values", { f, key: "source", limit: 1000 }).catch(() => ({ source: [] })),
+  ]);
+  const sources = f.some((filter) => /^source\s*=/.test(filter)) ? [] : counted.source;
+  const sourceText = ({ value, episodes }) => `${valueText("source", value)} (${countOf(episodes, "episode")})`;
+  const sourceField = {
+    name: "source",
+    label: "Source",
+    options: [["", `all ${count(sources.length)}`], ...sources.map((one) => [one.value, sourceText(one)])],
+  };
+  const named = sources.slice(0, MOST_NAMED).map(sourceText).join(", ") + (sources.length > MOST_NAMED ? " and more" : "");
+
+  async function act({ source, split, ...rest }, report) {
+    report("Saving your decisions");
+    await settled();
+    const filters = source ? [...f, `source=${source}`] : f;
+    const made = await runJob("releases", { ...rest, f: filters, split: split || null }, report);
+    notify(`Created the release ${made.name}`);
+    return made;
+  }
+
+  const made = await ask(
     "Create a release",
     [
       { name: "name", label: "Name", required: true, pattern: "[A-Za-z0-9][A-Za-z0-9_.\\-]{0,99}", placeholder: "v1" },
+      ...(sources.length > 1 ? [sourceField] : []),
       {
         name: "purpose",
         label: "Purpose",
@@ -46,26 +69,30 @@ export async function createRelease({ f, q, where, like } = { f: [] }) {
     ],
     {
       submit: "Create",
-      note: `It freezes ${f.length ? `the episodes with ${f.join(", ")}` : "all episodes"}, less those that are rejected or await review. A release never changes.`,
+      act,
+      note: [
+        `It freezes ${f.length ? `the episodes with ${f.join(", ")}` : "all episodes"}, less those that are rejected, `,
+        "are disputed or await review. A release never changes.",
+        sources.length > 1 && h("b", ` They are from ${count(sources.length)} sources: ${named}.`),
+      ],
     },
   );
-  if (!answer) return;
-  await settled();
-  if (
-    await withProgress(`Creating ${answer.name}`, (report) =>
-      runJob("releases", { ...answer, f, split: answer.split || null }, report),
-    )
-  )
-    go("/releases");
+  if (made) go("/releases");
 }
 
-async function exportRelease(name, outcome) {
-  const answer = await ask(`Export ${name}`, [{ name: "to", label: "Format", options: FORMATS }], {
+async function exportRelease(name, outcome, signal) {
+  const job = await ask(`Export ${name}`, [{ name: "to", label: "Format", options: FORMATS }], {
     submit: "Export",
     note: "It is written on the machine that runs this app, and read back before it appears.",
+    act: (answer) => post(`releases/${name}/exports`, answer),
   });
-  const written =
-    answer && (await withProgress(`Exporting ${name}`, (report) => runJob(`releases/${name}/exports`, answer, report)));
+  if (job) showExport(job, outcome, signal);
+}
+
+/** The app keeps each release's last export, so its result is there on coming back to the page. */
+async function showExport(job, outcome, signal) {
+  const report = (stage) => fill(outcome, h("p.soft", `Exporting. ${stage}…`));
+  const written = await followJob(job, report, signal).catch((error) => void fill(outcome, problem(error)));
   if (!written) return;
   const part = ({ episodes, frames, destination }) =>
     h("div", `${countOf(episodes.length, "episode")} and ${countOf(frames, "frame")} are in `, h("code", destination));
@@ -156,7 +183,7 @@ function card(release, number, listed, signal) {
             h("p", tag("waiver", "doubt"), ` ${what}, for ${countOf(episodes, "episode")}: ${reason}`),
           ),
           release.notes.map((note) => h("p.soft", note)),
-          button("Export…", () => exportRelease(release.name, outcome)),
+          button("Export…", () => exportRelease(release.name, outcome, signal)),
           outcome,
         ),
       (error) => fill(body, problem(error)),
@@ -173,6 +200,7 @@ function card(release, number, listed, signal) {
     ),
     body,
   );
+  if (Object.hasOwn(listed.exports, release.name)) showExport(listed.exports[release.name], outcome, signal);
   element.addEventListener("toggle", trace, { once: true });
   return element;
 }

@@ -30,9 +30,13 @@ export async function sql(page, { signal }) {
     value: given ?? Object.values(EXAMPLES)[0],
   });
 
-  async function run(text = editor.value) {
+  function run(text = editor.value) {
     editor.value = text;
     history.replaceState(null, "", `/sql${query({ q: text })}`);
+    return show(text);
+  }
+
+  async function show(text) {
     fill(results, h("p.soft", "Running…"));
     try {
       const { columns, rows, is_cut } = await post("sql", { sql: text });
@@ -53,7 +57,7 @@ export async function sql(page, { signal }) {
   }
 
   editor.addEventListener("keydown", (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && run());
-  const link = (label, text) => button(label, () => run(text), { kind: "link" });
+  const link = (label, text, act = run) => button(label, () => act(text), { kind: "link" });
   fill(
     page,
     h(
@@ -69,7 +73,7 @@ export async function sql(page, { signal }) {
       h(
         ".row.wraps",
         h("span.soft", "Columns of"),
-        VIEWS.map((name) => link(name, `SELECT column_name, column_type FROM (DESCRIBE ${name})`)),
+        VIEWS.map((name) => link(name, `SELECT column_name, column_type FROM (DESCRIBE ${name})`, show)),
       ),
       results,
     ),

@@ -2,7 +2,7 @@
 import { go, isNarrowed, query, refreshSession, selectionIn, session } from "../api.js";
 import { button, empty, emptyStore, fill, h, iconButton } from "../dom.js";
 import { countOf, length, named, tag, verdictTag } from "../format.js";
-import { bindKeys } from "../keys.js";
+import { bindKeys, whileBusy } from "../keys.js";
 import { complain, notify } from "../notices.js";
 import { saving } from "../saving.js";
 import { decisionPanel } from "../watch/deciding.js";
@@ -129,10 +129,10 @@ export async function watch(page, { name, id: first, signal }) {
     history[replace ? "replaceState" : "pushState"](null, "", address);
   }
 
-  async function open(wanted, { replace = false, time = null } = {}) {
+  async function open(wanted, { replace = false, time = null, isOvertaken = () => false } = {}) {
     const loaded = await shelf.load(wanted),
       { id, title } = loaded.episode;
-    if (signal.aborted) return;
+    if (signal.aborted || isOvertaken()) return;
     clear(playlist.address(id), replace);
     playlist.visit(id);
     const next = () => playlist.isQueue && turn("next");
@@ -157,35 +157,38 @@ export async function watch(page, { name, id: first, signal }) {
     fill(page, queueEnd(playlist, playlist.previous() && (() => turn("previous"))));
   }
 
-  /** While the next episode is on its way, keys are ignored, so that none lands on the wrong one. */
-  async function turn(way) {
+  function turn(way) {
     if (page.ariaBusy) return;
     const id = view?.episode.id;
-    page.ariaBusy = "true";
-    try {
+    return whileBusy(page, async (isOvertaken) => {
       if (!playlist[way](id)) await playlist.update();
-      if (playlist[way](id)) await open(playlist[way](id));
-      else if (playlist.isQueue && way === "next" && !signal.aborted) finish();
-    } catch (error) {
-      complain(error);
-    } finally {
-      page.ariaBusy = null;
-    }
+      if (isOvertaken() || signal.aborted) return;
+      if (playlist[way](id)) await open(playlist[way](id), { isOvertaken });
+      else if (playlist.isQueue && way === "next") finish();
+    }).catch(complain);
   }
 
-  addEventListener("keydown", (event) => page.ariaBusy && !event.ctrlKey && !event.metaKey && event.stopPropagation(), {
-    capture: true,
-    signal,
-  });
-  saving.addEventListener(
-    "saved",
-    async ({ detail: { episode, isUndo } }) => {
-      if (isUndo && episode && episode !== view?.episode.id) return open(episode).catch(complain);
-      if (!episode || episode === view?.episode.id) view?.refresh();
+  /** At once, and not when the undo is saved, because the next key is meant for that episode. */
+  function goBack({ detail: { episode } }) {
+    view?.marking.release();
+    if (!episode) return;
+    const show = (isOvertaken) => episode !== view?.episode.id && open(episode, { isOvertaken });
+    whileBusy(page, show).catch(complain);
+  }
+
+  const isShown = (episode) => !episode || episode === view?.episode.id;
+  const listeners = {
+    undoing: goBack,
+    saved({ detail: { episode, isUndo } }) {
+      if (isShown(episode)) view?.refresh();
       if (isUndo) lookAhead();
     },
-    { signal },
-  );
+    failed({ detail: { episode, isRefused } }) {
+      if (isShown(episode)) view?.marking.release();
+      if (isShown(episode) && isRefused) view?.refresh();
+    },
+  };
+  for (const [event, listener] of Object.entries(listeners)) saving.addEventListener(event, listener, { signal });
   const timer = setInterval(async () => {
     const { commit } = document.hidden ? {} : await refreshSession().catch(() => ({}));
     if (commit > view?.episode.commit) view.refresh();
@@ -206,6 +209,9 @@ export async function watch(page, { name, id: first, signal }) {
   if (playlist.isQueue) await playlist.update();
   const start = first || playlist.next(),
     time = parseFloat(new URLSearchParams(location.search).get("t"));
-  if (start) await open(start, { replace: true, time: Number.isFinite(time) ? time : null });
+  if (start)
+    await whileBusy(page, (isOvertaken) =>
+      open(start, { replace: true, time: Number.isFinite(time) ? time : null, isOvertaken }),
+    );
   else finish(true);
 }

@@ -1,8 +1,9 @@
 // What is known of an episode: findings, spans, facts and history.
 import { query } from "../api.js";
+import { pick } from "../dialogs.js";
 import { button, fill, h, iconButton, setting } from "../dom.js";
-import { moment, shown, spanText, tag, toneOf, valueText, words } from "../format.js";
-import { undo } from "../saving.js";
+import { countOf, moment, shown, spanText, tag, toneOf, valueText, words } from "../format.js";
+import { undoCommit } from "../saving.js";
 import { spanName } from "./timeline.js";
 
 const SHOWN_ELSEWHERE = [
@@ -149,6 +150,18 @@ function change({ key, before, after, start_s, end_s, frame }) {
   );
 }
 
+/** A ranking is one statement about two episodes, so it goes back whole. */
+async function undoEntry({ commit, episodes, changes }, { id, title }) {
+  const isRanking = changes.some(({ key }) => ["better_than", "tied_with"].includes(key));
+  if (episodes === 1 || isRanking) return undoCommit(commit, `your ${isRanking ? "ranking of" : "decision on"} ${title}`);
+  const all = countOf(episodes, "episode");
+  const reach = await pick(`This decision was made on ${all}`, [
+    { label: `Undo it for ${title} only`, value: "here" },
+    { label: `Undo it for all ${all}`, value: "all" },
+  ]);
+  if (reach) undoCommit(commit, `your decision on ${reach === "all" ? all : title}`, reach === "all" ? undefined : id);
+}
+
 function history({ episode }) {
   const undone = episode.history.map((entry) => entry.message);
   const entryOf = (entry) =>
@@ -161,13 +174,14 @@ function history({ episode }) {
         h("span.time", { title: `Commit ${entry.commit}` }, moment(entry.time)),
         entry.can_undo &&
           !undone.includes(`undo commit ${entry.commit}`) &&
-          button("Undo", () => undo(entry.commit), { kind: "link", title: "Takes back the whole decision" }),
+          button("Undo", () => undoEntry(entry, episode), { kind: "link" }),
       ),
       h(
         "ul.soft",
         entry.notes.slice(1).map((note) => h("li", note)),
         entry.changes.map(change),
         entry.more_changes > 0 && h("li", `and ${entry.more_changes} more`),
+        entry.kind === "person" && entry.episodes > 1 && h("li", `with ${countOf(entry.episodes - 1, "other episode")}`),
         entry.message && h("li", h("i", entry.message)),
       ),
     );

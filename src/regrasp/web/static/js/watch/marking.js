@@ -4,6 +4,7 @@ import { pick } from "../dialogs.js";
 import { spanText, words } from "../format.js";
 import { keysBut, labelText, pickLabel } from "../labels.js";
 import { notify, withProgress } from "../notices.js";
+import { isSaving } from "../saving.js";
 
 const placeOf = ({ start_s, end_s }) => ({ start_s, end_s });
 const blanks = (values) => Object.fromEntries(Object.keys(values).map((key) => [key, null]));
@@ -15,6 +16,11 @@ export class Marking extends EventTarget {
   constructor(view) {
     super();
     this.view = view;
+    view.addEventListener("change", () => {
+      const { span } = this.mark ?? {};
+      const isThere = (one) => one.start_s === span.start_s && Math.abs(one.end_s - span.end_s) < 1e-6;
+      if (span && !isSaving() && !this.spans.some(isThere)) this.release();
+    });
   }
 
   /** The episode's spans and its trim, each with a start and an end. */
@@ -34,6 +40,11 @@ export class Marking extends EventTarget {
   set(mark) {
     this.mark = mark;
     this.dispatchEvent(new Event("change"));
+  }
+
+  /** Drops the mark of a saved span, which may no longer be at that place. */
+  release() {
+    if (this.mark?.span) this.set(null);
   }
 
   choose(span) {
@@ -89,7 +100,7 @@ export class Marking extends EventTarget {
       ]);
       if (reach !== "here") return reach && this.findPhases({ [number]: values.phase });
     }
-    this.#save(values);
+    this.#save(values, [], mark);
   }
 
   /** Makes a model's span the reviewer's own. */
@@ -123,8 +134,8 @@ export class Marking extends EventTarget {
     if (done) this.view.refresh();
   }
 
-  #save(values, inputs = []) {
-    const place = placeOf(this.mark);
+  #save(values, inputs = [], mark = this.mark) {
+    const place = placeOf(mark);
     this.set(null);
     this.view.decide({ spans: [{ ...place, values }], inputs }, `${labelText(values)} at ${spanText(place)} in`);
   }

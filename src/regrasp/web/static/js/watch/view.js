@@ -43,9 +43,9 @@ export class View extends EventTarget {
     if (!isSame) this.dispatchEvent(new Event("change"));
   }
 
-  /** `what` is followed by the episode's name. */
+  /** `what` is followed by the episode's name. A dialog gives as `seen` the commit at which it was opened. */
   decide(decision, what) {
-    return decide([this.episode.id], decision, `${what} ${this.episode.title}`);
+    return decide([this.episode.id], { seen: this.episode.commit, ...decision }, `${what} ${this.episode.title}`);
   }
 
   judge(verdict) {
@@ -54,28 +54,30 @@ export class View extends EventTarget {
   }
 
   setOutcome(outcome) {
-    const stale = outcome === "success" && this.episode.facts.failure_mode ? { failure_mode: null } : {};
-    this.decide({ values: { outcome, ...stale } }, `${outcome} for`);
+    this.decide({ values: { outcome } }, `${outcome} for`);
   }
 
   async giveReason() {
-    const values = await pickLabel("Why did it fail?", ["failure_mode"]);
-    const outcome = values?.failure_mode && !this.episode.facts.outcome ? { outcome: "failure" } : {};
-    if (values) this.decide({ values: { ...outcome, ...values } }, `${labelText(values)} for`);
+    const { commit: seen, facts } = this.episode;
+    const title = facts.outcome === "success" ? "Why did it fail? It is then no success" : "Why did it fail?";
+    const values = await pickLabel(title, ["failure_mode"]);
+    if (values) this.decide({ values, seen }, `${labelText(values)} for`);
   }
 
   async label() {
     if (this.marking.mark) return this.marking.label();
+    const seen = this.episode.commit;
     const values = await pickLabel("Label the whole episode", keysBut("phase", "takeover_reason"));
-    if (values) this.decide({ values }, `${labelText(values)} for`);
+    if (values) this.decide({ values, seen }, `${labelText(values)} for`);
   }
 
   async edit(key, title) {
     const fields = [
       { name: "text", label: title, value: this.episode.facts[key] ?? "", required: key === "task", maxLength: 10000 },
     ];
+    const seen = this.episode.commit;
     const answer = await ask(`${title} for ${this.episode.title}`, fields);
-    if (answer) this.decide({ values: { [key]: answer.text || null } }, `${title.toLowerCase()} for`);
+    if (answer) this.decide({ values: { [key]: answer.text || null }, seen }, `${title.toLowerCase()} for`);
   }
 
   acceptSuggestion() {
@@ -83,6 +85,7 @@ export class View extends EventTarget {
     const open = this.episode.suggestions.filter((one) => !one.is_accepted);
     if (!open.length) return notify("No model has a suggestion here.");
     const values = Object.fromEntries(open.map(({ key, value }) => [key, value]));
+    if (values.outcome === "success") delete values.failure_mode;
     this.decide(
       { values, inputs: [...new Set(open.map((one) => one.source))], message: "accepted a suggestion" },
       `${labelText(values)} for`,
