@@ -84,9 +84,9 @@ def main_streams(specs: Mapping[str, StreamSpec], role: Role) -> tuple[str, ...]
         return tuple(own)[:1]
     first, named = names[0], set(words(names[0]))
     if is_whole(first):
-        return (first,)
+        return first, *_twins(first, names)
     grippers = [name for name in names[1:] if is_gripper(set(words(name)))]
-    is_joints = own[first].convention.get("space") == "joint" or not named.isdisjoint({"joint", "joints", "qpos"})
+    is_joints = own[first].convention.get("space") == "joint" or not named.isdisjoint({"joint", "joints", "qpos", "q"})
     if is_joints or "/" in first[:1]:
         limbs = _limbs(first, own, specs)
         body = [*limbs, *(twin for limb in limbs for twin in _twins(limb, names) if twin not in limbs)]
@@ -115,9 +115,9 @@ def _limbs(name: str, own: Mapping[str, StreamSpec], specs: Mapping[str, StreamS
 
 
 def _twins(name: str, names: list[str]) -> list[str]:
-    """The same stream of the other arm."""
+    """The same stream of the other arm, or its other numbered parts."""
 
     def sideless(text: str) -> str:
-        return re.sub(r"left|right|(?<=robot)[0-9]", "", text)
+        return re.sub(r"left|right|(?<=robot)[0-9]|(?<=_)[0-9]+$", "", text)
 
     return [other for other in names if other != name and sideless(other) == sideless(name)]

@@ -1,8 +1,8 @@
-"""From named arrays to an episode. HDF5, Zarr, RLDS and plug-ins all come through here."""
+"""From named arrays to an episode. HDF5, Zarr, NumPy, CSV, RLDS and plug-ins all come through here."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeGuard
 
@@ -11,6 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from regrasp.align.clocks import TICKS_PER_SECOND, Times, guess_unit, interpret_times, nominal_rate, typical_step
+from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
+from regrasp.formats.documents import as_float
 from regrasp.formats.roles import camera_role, guess_role, is_depth, natural_key, precedence
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.convention import Convention
@@ -30,7 +32,7 @@ from regrasp.model.stream import (
     VideoClip,
     steady_times_ns,
 )
-from regrasp.model.wording import some_of
+from regrasp.model.wording import count_of, some_of
 from regrasp.video.container import MAX_PIXELS, read_header, read_index
 from regrasp.video.decode import picture_shape
 from regrasp.video.stills import LazyFrames, has_signed_colours, image_format, plain_image
@@ -39,7 +41,10 @@ ASSUMED_RATE_HZ = 10.0
 MAX_ROWS = 20_000_000
 MAX_ARRAY_BYTES = 512 << 20
 MAX_EPISODE_BYTES = 2 << 30
-_MOST_ATTRIBUTE_VALUES = 256
+MAX_ATTRIBUTE_VALUES = 256
+RATE_KEYS = ("fps", "frame_rate", "rate", "rate_hz", "hz", "frequency", "control_freq", "control_frequency")
+_FEWEST_ROWS = 10  # A smaller matrix, such as `joint_limits`, is no recording.
+_SAME_ROWS = "Save it as numbers with a row for each step, or beside an array of its own times."
 _TIME_WORDS = frozenset({"t", "time", "times", "timestamp", "timestamps", "stamp", "stamps"})
 _UNIT_WORDS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _TASK_WORDS = frozenset({"instruction", "task", "prompt", "language"})
@@ -67,6 +72,7 @@ def build_episode(
     conventions: Mapping[str, Convention] | None = None,
     roles: Mapping[str, str] | None = None,
     assumed_hz: float = ASSUMED_RATE_HZ,
+    left_out: Mapping[str, str] | None = None,
 ) -> Episode:
     """Make an episode, taking each stream's role from its name and its kind from its shape.
 
@@ -77,24 +83,28 @@ def build_episode(
         rates_hz: The rates of arrays that have another.
         videos: A video file for each camera, starting with the first row.
         roles: `state`, `action`, `label` or `other`, for arrays whose names would mislead.
+        left_out: For each array that the reader could not take, the rest of a sentence that starts with its name.
     """
     columns = {name: _as_column(value) for name, value in arrays.items()}
     attributes, findings = dict(attributes or {}), []
     rows = _count_rows({name: column for name, column in columns.items() if name not in (rates_hz or {})})
     timeline = _Timeline(columns, rows, rate_hz, assumed_hz)
     streams: dict[str, Stream] = {}
-    unread = []
+    unread, unfitting = dict(left_out or {}), {}
     for name, column in columns.items():
         count = _length(column)
         timed = timeline.times_for(name, count, (rates_hz or {}).get(name)) if count else None
         if timed is not None:
             streams[name] = _stream(name, column, *timed, (conventions or {}).get(name, {}))
-        elif isinstance(column, np.ndarray) and column.size <= _MOST_ATTRIBUTE_VALUES:
+            continue
+        if count >= _FEWEST_ROWS and isinstance(column, np.ndarray) and column.ndim > 1:
+            unfitting[name] = _mismatch(count, rows)
+        if isinstance(column, np.ndarray) and column.size <= MAX_ATTRIBUTE_VALUES:
             attributes[name] = column.item() if column.size == 1 else column
-        elif isinstance(column, pa.Array) and len(column) <= _MOST_ATTRIBUTE_VALUES:
+        elif isinstance(column, pa.Array) and len(column) <= MAX_ATTRIBUTE_VALUES:
             attributes[name] = column[0].as_py() if len(column) == 1 else column.to_pylist()
         else:
-            unread.append(name)
+            unread[name] = _mismatch(count, rows)
     for name in streams.keys() & (roles or {}).keys():
         streams[name] = replace(streams[name], spec=replace(streams[name].spec, role=Role((roles or {})[name])))
     streams = {name: _with_names(stream, attributes) for name, stream in streams.items()}
@@ -106,7 +116,11 @@ def build_episode(
     if not streams:
         cause = findings[0].message if findings else "it holds no array with a row for each step. Leave it out."
         raise DamagedFileError(cause)
-    findings += [*timeline.findings, *unread_fields(unread, "their lengths fit neither the steps nor any times")]
+    findings += [*timeline.findings, *_losses(streams, unread, unfitting | unread)]
+    for name in timeline.unequal:
+        if name in streams and streams[name].spec.role in (Role.STATE, Role.ACTION):
+            message = f"{name} {_mismatch(len(streams[name]), rows)}; they were taken to start together"
+            findings.append(Finding("unequal_lengths", Severity.WARNING, message, name, remedy=_SAME_ROWS))
     ordered = in_order(streams)
     task = task or _find_task(ordered, task_among(attributes))
     manifest = Manifest(
@@ -120,6 +134,40 @@ def build_episode(
         rate_is_assumed=timeline.is_assumed,
     )
     return Episode(manifest, ordered, tuple(findings))
+
+
+def _mismatch(count: int, rows: int) -> str:
+    difference = f"{abs(count - rows):,} {'more' if count > rows else 'fewer'}"
+    return f"has {count_of(count, 'row')}, {difference} than the {count_of(rows, 'step')}, and no times of its own"
+
+
+def _losses(streams: Mapping[str, Stream], unread: Mapping[str, str], unused: Mapping[str, str]) -> Iterator[Finding]:
+    """`unused` are the `unread` arrays, and those that are small enough to have become fields."""
+    if unread:
+        message = "left out: " + some_of(f"{name} ({cause})" for name, cause in unread.items())
+        yield Finding("unread_fields", Severity.INFO, message, evidence={"fields": list(unread)[:100]})
+    roles = {Role.CAMERA if stream.spec.is_camera else stream.spec.role for stream in streams.values()}
+    for name, cause in unused.items():
+        role = Role.CAMERA if is_camera_name(name) else guess_role(name)
+        if role in (Role.STATE, Role.ACTION, Role.CAMERA) and role not in roles:
+            is_blind = role is not Role.ACTION and roles.isdisjoint((Role.STATE, Role.CAMERA))
+            message = f"{name} {cause}, so {'no observation was' if is_blind else 'it was not'} read"
+            severity = Severity.ERROR if is_blind else Severity.WARNING
+            yield Finding("unread_stream", severity, message, name, remedy=_SAME_ROWS)
+
+
+def stated_rate(
+    arrays: Mapping[str, Any],
+    attributes: Mapping[str, Any],
+    rates_hz: Sequence[float | None] = (),
+    periods_s: Sequence[float | None] = (),
+) -> float | None:
+    """A rate may also be an array of one number, or lie in a group such as `metadata`. The others are fallbacks."""
+    lone = {name: a.item() for name, a in arrays.items() if isinstance(a, np.ndarray | np.number) and a.size == 1}
+    stated = {re.sub(r"^(meta|metadata|info|config)/", "", k): v for k, v in {**lone, **attributes}.items()}
+    rates = [*(as_float(stated.get(key)) for key in RATE_KEYS), *rates_hz]
+    rates += [round(1 / period, 3) for period in (as_float(stated.get("dt")), *periods_s) if period]
+    return next((rate for rate in rates if rate and MIN_RATE_HZ <= rate <= MAX_RATE_HZ), None)
 
 
 def in_order(streams: Mapping[str, Stream]) -> dict[str, Stream]:
@@ -221,7 +269,9 @@ class _Timeline:
         self._rows = rows
         self._clocks = {name: column.reshape(-1) for name, column in columns.items() if _is_times(column, name)}
         self.findings: list[Finding] = []
+        self.unequal: list[str] = []
         own = [name for name, column in self._clocks.items() if len(column) == rows]
+        own = [name for name in own if np.isfinite(self._clocks[name]).all()] or own
         self.name = min(own, key=lambda name: (len(words(name)), natural_key(name)), default=None)
         self.rate_hz, self.is_assumed = rate_hz or assumed_hz, rate_hz is None
         self._main = Times(0, steady_times_ns(rows, self.rate_hz), Clock.SYNTHETIC)
@@ -251,6 +301,7 @@ class _Timeline:
             return self._main.times_ns, self._main.clock
         # A last observation with no action, or a camera that stopped early.
         if count > 1 and (abs(count - self._rows) <= max(2, self._rows // 10) or is_camera_name(name)):
+            self.unequal += [name] * (abs(count - self._rows) > 2)
             return self._by_position(count), self._main.clock
         return None
 

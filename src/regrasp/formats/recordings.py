@@ -60,11 +60,15 @@ class Contents:
 
 @dataclass(frozen=True)
 class Recording:
-    """One file, or the parts of a split bag. `files` has their paths inside the folder that lists the recording."""
+    """One file, or several that belong together, by their paths inside the folder that lists the recording.
+
+    `shared` are files that describe the recordings beside it too.
+    """
 
     name: str
     kind: str
     files: Mapping[str, File]
+    shared: Mapping[str, File] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,13 +121,14 @@ def open_recordings(
             continue
         alike = next((group for group in groups if _are_alike(group[0], recording, contents)), None)
         groups.append([(recording, contents)]) if alike is None else alike.append((recording, contents))
+    readable = list(groups)
     for recording, problem in broken:  # A recording that died is an episode of the dataset beside it.
-        homes = [group for group in groups if group[0][0].kind == recording.kind and _is_single(group[0][1])]
+        homes = [group for group in readable if group[0][0].kind == recording.kind and _is_single(group[0][1])]
         max(homes, key=len).append((recording, problem)) if homes else groups.append([(recording, problem)])
     for group in groups:
         is_dataset_below = not _is_single(group[0][1]) and any("/" in path for path in group[0][0].files)
         name = group[0][0].name if len(groups) > 1 or is_dataset_below else ""
-        files = {path: file for recording, _ in group for path, file in recording.files.items()}
+        files = {path: file for recording, _ in group for path, file in {**recording.files, **recording.shared}.items()}
         is_lone = len(group) == 1 and bool(name)
         place = ListedFolder(f"{folder.location}/{name}" if is_lone else folder.location, files, folder.revision)
         yield name, place, partial(_open_group, place, group)

@@ -11,6 +11,7 @@ from regrasp.formats.credit import credit_in, nearest_first, with_credit
 from regrasp.formats.documents import as_text, read_object
 from regrasp.formats.extras import import_format
 from regrasp.formats.lerobot.reader import LeRobotReader
+from regrasp.formats.loose import reader as loose
 from regrasp.formats.recordings import Contents, Recording, find_recordings, open_recordings
 from regrasp.formats.roles import natural_key
 from regrasp.formats.videos import VideoReader
@@ -20,12 +21,16 @@ from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.parts import RELEASE_FILE, TRAIN, part_name, parts_of_folders
 from regrasp.model.plugins import load_plugins
+from regrasp.model.wording import some_of
 
 MAX_DEPTH = 4
 MAX_FOLDERS = 20_000
+_MOST_EXPLAINED = 10
 ENTRY_POINT = "regrasp.readers"
 
 Found = tuple[str, Folder, Callable[[], Dataset]]
+Layouts = Callable[[str], str | None]
+"""For the location of a file, the `layout` of its rig."""
 Credits = dict[tuple[str, ...], dict[str, File]]
 """The licence files and cards that apply in each folder, by its path."""
 
@@ -45,8 +50,8 @@ class _LateReader:
     module: str
     recognises: Callable[[Folder], bool]
 
-    def open(self, folder: Folder) -> Dataset:
-        dataset: Dataset = import_format(self.module).open_dataset(folder)
+    def open(self, folder: Folder, *options: object) -> Dataset:
+        dataset: Dataset = import_format(self.module).open_dataset(folder, *options)
         return dataset
 
 
@@ -60,14 +65,15 @@ def _is_rlds(folder: Folder) -> bool:
     return has_shards or (folder.has("dataset_info.json") and folder.has("features.json"))
 
 
+_ZARR = _LateReader("zarr.reader", _is_zarr)
 READERS: tuple[Reader, ...] = (
     LeRobotReader(),
-    _LateReader("zarr.reader", _is_zarr),
+    _ZARR,
     _LateReader("rlds.reader", _is_rlds),
 )
 """Formats in which a dataset is a folder. A new one is a `Reader` and a line here, or an entry point."""
 
-_RECORDING_READERS = {"hdf5": "hdf5.reader", "bag": "bags.reader", "zarr": "zarr.reader"}
+_RECORDING_READERS = {"hdf5": "hdf5.reader", "bag": "bags.reader", "zarr": "zarr.reader", loose.KIND: "loose.reader"}
 """Formats in which a recording is a file: for each `Recording.kind`, the module with its `read_contents`."""
 
 
@@ -84,26 +90,31 @@ def plugged_in_readers() -> tuple[Reader, ...]:
     return tuple(readers)
 
 
-def open_datasets(folder: Folder) -> list[Dataset]:
+def open_datasets(folder: Folder, layouts: Layouts = lambda location: None) -> list[Dataset]:
     """Open `folder`, or each dataset inside it. One that cannot be opened has no episodes, and says why."""
-    return [dataset for dataset, _ in open_with_folders(folder)]
+    return [dataset for dataset, _ in open_with_folders(folder, layouts)]
 
 
-def open_with_folders(folder: Folder) -> list[tuple[Dataset, Folder]]:
+def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) -> list[tuple[Dataset, Folder]]:
     """Each dataset with the folder of its files, from which alone it can be opened again."""
     credits: Credits = {}
-    found = _find(folder, credits)
-    if not found and VideoReader().recognises(folder):  # Last, because other formats keep videos beside their files.
+    found = _find(folder, credits, layouts)
+    # These come last, because other formats keep such files beside their own.
+    if not found and (not VideoReader().recognises(folder) or loose.has_signals(folder)):
+        found = _find(folder, credits, layouts, is_loose=True)
+    if not found and VideoReader().recognises(folder):
         found = [("", folder, partial(VideoReader().open, folder))]
     if not found and [*folder.loose_files()] == [re.split(r"[/\\]", folder.location)[-1]]:
         raise SourceError(
-            f"{folder.location}: is a file, but no HDF5, MCAP, ROS bag or zipped Zarr. "
+            f"{folder.location}: is a file, but no HDF5, MCAP, ROS bag, zipped Zarr or NumPy file, "
+            "and no CSV with numbers under a heading such as action or joint_1. "
             "For any other format, give the dataset's folder."
         )
     if not found:
         raise SourceError(
             f"{folder.location}: no dataset is here or up to {MAX_DEPTH} folders below. Give a LeRobot folder "
-            "(with meta/info.json), HDF5, MCAP, a ROS bag, RLDS or Zarr; any other format needs a reader plug-in."
+            "(with meta/info.json), HDF5, MCAP, a ROS bag, RLDS, Zarr, NumPy files, "
+            "or CSV with headings such as action or joint_1; any other format needs a reader plug-in."
         )
     opened, by_folder = [], parts_of_folders(name for name, _, _ in found)
     for name, place, open_one in found:
@@ -115,8 +126,9 @@ def open_with_folders(folder: Folder) -> list[tuple[Dataset, Folder]]:
             finding = Finding("unreadable_dataset", Severity.ERROR, str(error))
             opened.append((Dataset(place.location, "unknown", 0.0, {}, (), name=name, findings=(finding,)), place))
     if not any(dataset.episodes for dataset, _ in opened):
-        others = f" The other {len(opened) - 1} cannot be read either." if len(opened) > 1 else ""
-        raise SourceError(opened[0][0].findings[0].message + others)
+        problems = [dataset.findings[0].message for dataset, _ in opened]
+        others = [f"Nor can {some_of((d.name for d, _ in opened[_MOST_EXPLAINED:]), 100)} be read."]
+        raise SourceError("\n".join(problems[:_MOST_EXPLAINED] + others * (len(opened) > _MOST_EXPLAINED)))
     return opened
 
 
@@ -135,35 +147,46 @@ def _open_export(open_one: Callable[[], Dataset], folder: Folder) -> Dataset:
     return _in_part(dataset, part_name(as_text(document.get("part")) or TRAIN))
 
 
-def _find(top: Folder, credits: Credits) -> list[Found]:
+def _find(top: Folder, credits: Credits, layouts: Layouts, *, is_loose: bool = False) -> list[Found]:
     found: list[Found] = []
-    readers = (*plugged_in_readers(), *READERS)
+    readers = () if is_loose else (*plugged_in_readers(), *READERS)
     homes: dict[tuple[str, ...], tuple[Folder, list[Recording]]] = {}
     waiting: deque[tuple[tuple[str, ...], Folder]] = deque([((), top)])
     for _ in range(MAX_FOLDERS):
         if not waiting:
             for path, (folder, recordings) in homes.items():
                 recordings.sort(key=lambda recording: natural_key(recording.name))
-                for name, place, open_one in open_recordings(folder, recordings, _read_contents):
+                described = loose.with_shared_files(folder, recordings) if is_loose else recordings
+                for name, place, open_one in open_recordings(folder, described, partial(_read_contents, layouts)):
                     title = "/".join(filter(None, (*path, name)))
                     found.append((title, place, partial(_open_export, open_one, folder)))
             return sorted(found, key=lambda entry: entry[0])
         path, folder = waiting.popleft()
-        loose = folder.loose_files()
-        credits[path] = nearest_first(credit_in(folder, loose), credits.get(path[:-1], {}))
+        listed = folder.loose_files()
+        credits[path] = nearest_first(credit_in(folder, listed), credits.get(path[:-1], {}))
         reader = next((reader for reader in readers if reader.recognises(folder)), None)
         if reader is not None:
-            found.append(("/".join(path), folder, partial(_open_export, partial(reader.open, folder), folder)))
+            open_one = (
+                partial(_ZARR.open, folder, layouts(folder.location))
+                if reader is _ZARR
+                else partial(reader.open, folder)
+            )
+            found.append(("/".join(path), folder, partial(_open_export, open_one, folder)))
             continue
-        recordings = find_recordings(loose)
-        if path and len(recordings) == 1 and (recordings[0].kind == "bag" or _is_trajectory(recordings[0])):
+        recordings = loose.find_recordings(folder, listed) if is_loose else find_recordings(listed)
+        taken = {name.partition("/")[0] for recording in recordings for name in recording.files}
+        if (
+            path
+            and len(recordings) == 1
+            and (recordings[0].kind in ("bag", loose.KIND) or _is_trajectory(recordings[0]))
+        ):
             # rosbag2 and DROID give each recording a folder, so its peers are in the folders beside it.
             lone = recordings.pop()
             files = {f"{path[-1]}/{name}": file for name, file in lone.files.items()}
             homes[path[:-1]][1].append(Recording(path[-1], lone.kind, files))
         homes[path] = folder, recordings
         if len(path) < MAX_DEPTH:
-            waiting.extend(((*path, name), child) for name, child in folder.children().items())
+            waiting.extend(((*path, name), child) for name, child in folder.children().items() if name not in taken)
     raise SourceError(f"{top.location}: has more than {MAX_FOLDERS:,} folders to search. Name a dataset's own folder.")
 
 
@@ -172,6 +195,8 @@ def _is_trajectory(recording: Recording) -> bool:
     return recording.kind == "hdf5" and not re.search("demo|dataset", recording.name, re.I)
 
 
-def _read_contents(recording: Recording) -> Contents:
-    contents: Contents = import_format(_RECORDING_READERS[recording.kind]).read_contents(recording.files)
-    return contents
+def _read_contents(layouts: Layouts, recording: Recording) -> Contents:
+    read: Callable[..., Contents] = import_format(_RECORDING_READERS[recording.kind]).read_contents
+    if recording.kind == "bag":
+        return read(recording.files)
+    return read(recording, layouts(next(iter(recording.files.values())).location))

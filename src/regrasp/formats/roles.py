@@ -78,11 +78,15 @@ def natural_key(name: str) -> list[int | str]:
     return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]{1,18})", name))]
 
 
+def names_a_device(name: str) -> bool:
+    return not _DEVICE.isdisjoint(words(name)[:1])
+
+
 def episode_groups(groups: Iterable[str], arrays_in: Callable[[str], Iterable[str]]) -> list[str]:
     """Of sibling groups of arrays, those that are episodes and not parts of one, in order."""
 
     def is_episode(name: str) -> bool:
-        if not re.search("[0-9]", name) or not _DEVICE.isdisjoint(words(name)[:1]):
+        if not re.search("[0-9]", name) or names_a_device(name):
             return False
         return any(guess_role(array) in (Role.STATE, Role.ACTION) for array in arrays_in(name))
 

@@ -10,7 +10,7 @@ from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
 from regrasp.model.files import File, Folder
 
-_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".avi")
+VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".avi")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +29,11 @@ class VideoEpisode:
 @dataclass(frozen=True)
 class VideoReader:
     def recognises(self, folder: Folder) -> bool:
-        return any(name.lower().endswith(_SUFFIXES) for name in folder.loose_files())
+        return any(name.lower().endswith(VIDEO_SUFFIXES) for name in folder.loose_files())
 
     def open(self, folder: Folder) -> Dataset:
         files = folder.loose_files()
-        names = sorted((name for name in files if name.lower().endswith(_SUFFIXES)), key=natural_key)
+        names = sorted((name for name in files if name.lower().endswith(VIDEO_SUFFIXES)), key=natural_key)
         episodes = [
             VideoEpisode(number, name, files[name]) for name, number in zip(names, numbers_for(names), strict=True)
         ]

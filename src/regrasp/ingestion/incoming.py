@@ -70,7 +70,7 @@ def open_sources(sources: Iterable[FilePath | Folder], store: str, reading: Read
             top = LocalFolder(top.path.resolve())
         if top.has(MARKER):
             raise SourceError(f"{top.location}: is a store. Give the recordings as SOURCE, and the store as --store.")
-        for dataset, folder in open_with_folders(top):
+        for dataset, folder in open_with_folders(top, reading.layout_at):
             if isinstance(folder, LocalFolder) and Path(store).is_relative_to(folder.location):
                 raise SourceError(
                     f"{store}: lies inside the dataset {folder.location}, and sources are never changed. "

@@ -193,8 +193,9 @@ def _derive_again(
     packs = {episode: snapshot.state.resolve(row["pack"]) for episode, row in stored.items()}
     hashes: dict[File, str] = {file: file.blob.sha256 for file in folder.listing.values() if isinstance(file, RawFile)}
     try:
-        dataset = with_rate(max(open_datasets(folder), key=lambda one: len(one.episodes)), reading.get("source_fps"))
         rig = newest_rig(snapshot, reading["rig"]) if "rig" in reading else None
+        datasets = open_datasets(folder, lambda location: rig.layout if rig else None)
+        dataset = with_rate(max(datasets, key=lambda one: len(one.episodes)), reading.get("source_fps"))
         dataset = with_rate(dataset, rig.rate_hz if rig else None)
         refs = _refs_of(snapshot, dataset, arrivals, packs, hashes)
         dataset = replace(dataset, episodes=list(refs.values()))

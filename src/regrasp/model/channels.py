@@ -25,10 +25,10 @@ _FINGER = vocabulary("finger fingers thumb pinky")
 _GRIPPER = _FINGER | vocabulary("gripper grippers grip claw jaw suction vacuum effector hand")
 _POSE = vocabulary("pose end eef ee tcp quat orientation rotation translation xyz x y z")
 _ROTATION = vocabulary("quat quaternion orientation rot rotation rotvec euler rpy rx ry rz qx qy qz qw")
-_VELOCITY = vocabulary("vel velocity velocities qvel dq speed twist delta vx vy vz")
+_VELOCITY = vocabulary("vel velocity velocities qvel dq qd speed twist delta vx vy vz")
 _FORCE = vocabulary(
     "effort efforts torque torques tau force wrench current load acc accel acceleration gyro imu tactile "
-    "pressure voltage temperature"
+    "pressure voltage temperature temperatures moment qdd"
 )
 _SCENE = vocabulary("environment object objects goal")
 _BODY_PARTS = ("head", "neck", "waist", "torso", "base", "chassis", "leg")

@@ -123,6 +123,7 @@ class Rig(_Table):
     firmware: str | None = None
     task: str | None = None
     rate_hz: float | None = Field(None, ge=MIN_RATE_HZ, le=MAX_RATE_HZ)
+    layout: str | None = Field(None, min_length=1)
     joints: list[ChannelEntry] = []
     streams: dict[str, StreamEntry] = {}
     cameras: dict[str, CameraEntry] = {}

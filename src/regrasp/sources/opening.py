@@ -52,7 +52,7 @@ def open_source(
     datasets: dict[str, Dataset] = {}
     origins = {}
     for location, folder in zip(locations, folders, strict=True):
-        found = open_datasets(folder)
+        found = open_datasets(folder, reading.layout_at)
         for dataset in found if recordings_only else _with_other_files(folder, found):
             name = dataset.name
             if len(locations) > 1:

@@ -114,6 +114,11 @@ class Reading:
                 "Give --rig, --cut and --source-fps to `regrasp ingest`."
             )
 
+    def layout_at(self, location: str) -> str | None:
+        """The `layout` of the rig for a file, which is needed before it can be opened as a dataset."""
+        rig = self.rigs.get(max((key for key in self.rigs if key and _is_in(location, key)), key=len, default=None))
+        return rig.layout if rig else None
+
     def apply(self, datasets: Sequence[Dataset]) -> list[Dataset]:
         if not self:
             return list(datasets)
@@ -150,6 +155,8 @@ def with_rate(dataset: Dataset, rate_hz: float | None) -> Dataset:
         dataset,
         rate_hz=rate_hz,
         rate_is_assumed=False,
+        # Pictures that go by row, though there may be one more of them, take the new rate too.
+        camera_rate_hz=None if dataset.camera_rate_hz == dataset.rate_hz else dataset.camera_rate_hz,
         episodes=[PreparedEpisode(ref, ref.source_index, rate_hz) for ref in dataset.episodes],
         findings=[finding for finding in dataset.findings if finding.check != "assumed_rate"],
         extra={**dataset.extra, "source_fps": rate_hz},
@@ -228,8 +235,12 @@ def at_rate(episode: Episode, rate_hz: float) -> Episode:
 
 
 def _is_called(dataset: Dataset, name: str) -> bool:
+    return _is_in(dataset.location, name, dataset.name)
+
+
+def _is_in(location: str, name: str, *aliases: str) -> bool:
     wanted = "/" + os.path.normpath(name).replace("\\", "/").strip("/") + "/"
-    places = (dataset.name, dataset.location, os.path.abspath(dataset.location))  # noqa: PTH100 (it may be a URL)
+    places = (*aliases, location, os.path.abspath(location))  # noqa: PTH100 (it may be a URL)
     return any(wanted in "/" + os.path.normpath(place).replace("\\", "/").strip("/") + "/" for place in places)
 
 

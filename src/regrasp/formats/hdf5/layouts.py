@@ -1,7 +1,6 @@
 """What the attributes of known layouts say about an episode."""
 
 import json
-import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,8 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
-from regrasp.formats.arrays import ASSUMED_RATE_HZ, ArrayOrFrames, build_episode, is_camera_name, task_among
+from regrasp.formats.arrays import (
+    ASSUMED_RATE_HZ,
+    RATE_KEYS,
+    ArrayOrFrames,
+    build_episode,
+    is_camera_name,
+    stated_rate,
+    task_among,
+)
 from regrasp.formats.documents import as_float, as_object, as_text
 from regrasp.formats.hdf5.tree import DOCUMENTS, MOST_TEXT
 from regrasp.model.convention import Convention
@@ -19,7 +25,6 @@ from regrasp.model.finding import Finding, Severity
 
 _ALOHA_HZ = 50  # ACT's DT, which its files do not record.
 _ROBOSUITE_HZ = 20
-_RATE_KEYS = ("fps", "frame_rate", "rate", "rate_hz", "hz", "frequency", "control_freq", "control_frequency")
 _JOINT_POSITIONS: Convention = {"space": "joint", "mode": "absolute"}
 
 
@@ -56,8 +61,9 @@ class Hdf5Layout:
         remedy = f'Look at a frame; if so, give its cameras fix = ["{fix}"] in a rig.'
         return [Finding("picture_convention", Severity.INFO, message, remedy=remedy)]
 
-    def episode(self, arrays: Mapping[str, ArrayOrFrames]) -> Episode:
-        rate_hz, assumed_hz = self._rate_hz(arrays), ASSUMED_RATE_HZ
+    def episode(self, arrays: Mapping[str, ArrayOrFrames], left_out: Mapping[str, str]) -> Episode:
+        periods_s = self.simulator_period_s, _mujoco_step_s(arrays.get("states")) if self.name else None
+        rate_hz, assumed_hz = stated_rate(arrays, self.attributes, self.simulator_rates_hz, periods_s), ASSUMED_RATE_HZ
         conventions, roles = dict[str, Convention](), {}
         if self.name == "ALOHA":
             # The padding is zeros, which no JPEG ends with.
@@ -84,17 +90,8 @@ class Hdf5Layout:
             conventions=conventions,
             roles=roles,
             assumed_hz=assumed_hz,
+            left_out=left_out,
         )
-
-    def _rate_hz(self, arrays: Mapping[str, ArrayOrFrames]) -> float | None:
-        """A rate may also be an array of one number, or lie in a group such as `metadata`."""
-        lone = {name: a.item() for name, a in arrays.items() if isinstance(a, np.ndarray | np.number) and a.size == 1}
-        stated = {re.sub(r"^(meta|metadata|info|config)/", "", k): v for k, v in {**lone, **self.attributes}.items()}
-        step_s = _mujoco_step_s(arrays.get("states")) if self.name else None
-        periods = as_float(stated.get("dt")), self.simulator_period_s, step_s
-        rates = [as_float(stated.get(key)) for key in _RATE_KEYS] + self.simulator_rates_hz
-        rates += [round(1 / period, 3) for period in periods if period]
-        return next((rate for rate in rates if rate and MIN_RATE_HZ <= rate <= MAX_RATE_HZ), None)
 
 
 def parse_layout(attributes: Mapping[str, Any], names: Collection[str]) -> Hdf5Layout:
@@ -126,7 +123,7 @@ def parse_layout(attributes: Mapping[str, Any], names: Collection[str]) -> Hdf5L
         task=next((as_text(text).strip('"') for text in instructions if text), ""),
         embodiment="+".join(map(as_text, robots)) if isinstance(robots, list) else as_text(robots) or None,
         simulated=bool(simulated) if isinstance(simulated, int) else is_simulator or None,
-        simulator_rates_hz=[as_float(settings.get(key)) for key in _RATE_KEYS],
+        simulator_rates_hz=[as_float(settings.get(key)) for key in RATE_KEYS],
         simulator_period_s=(as_float(simulator.get("dt")) or 0) * (as_float(simulator.get("decimation")) or 0),
         controller=settings.get("controller_configs"),
     )

@@ -1,15 +1,29 @@
 """Finding the episodes of an HDF5 file: a group for each, or the whole file as one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import h5py
 
 from regrasp.formats.arrays import unread_fields
+from regrasp.formats.boundaries import divide, is_named_as_episode
 from regrasp.formats.hdf5.layouts import parse_layout
-from regrasp.formats.hdf5.tree import MOST_TEXT, attributes_of, explained, list_arrays, members, open_file, read_arrays
-from regrasp.formats.recordings import Contents
+from regrasp.formats.hdf5.tree import (
+    MAX_ARRAYS_IN_FILE,
+    MOST_TEXT,
+    Hdf5Array,
+    Tree,
+    attributes_of,
+    explained,
+    list_arrays,
+    members,
+    open_file,
+    stored_arrays,
+)
+from regrasp.formats.recordings import Contents, Recording
 from regrasp.formats.roles import episode_groups, numbers_for
+from regrasp.formats.selections import EpisodeArrays
 from regrasp.model.episode import Episode
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
@@ -22,12 +36,13 @@ _MOST_MASKED = 1_000_000
 
 @dataclass(frozen=True, slots=True)
 class Hdf5Episode:
-    """`masks` are robomimic's filter keys that list it."""
+    """`masks` are robomimic's filter keys that list it. `part` is set if it is not just the whole of its group."""
 
     source_index: int
     file: File
     group: str
     masks: tuple[str, ...] = ()
+    part: EpisodeArrays | None = None
 
     def files(self) -> Sequence[File]:
         return [self.file]
@@ -36,43 +51,80 @@ class Hdf5Episode:
         with explained(self.file):
             root = open_file(self.file)
             group = root[self.group]
-            tree = list_arrays(group)
-            repeats = [name for name in tree.arrays if name.startswith("next_obs/")]
-            arrays = read_arrays(self.file, {name: a for name, a in tree.arrays.items() if name not in repeats})
+            tree = list_arrays(group) if self.part is None else _tree_of(group, self.part)
+            part = self.part or EpisodeArrays.whole(stored_arrays(self.file, tree.arrays))
+            repeats = [name for name in part.selections if name.startswith("next_obs/")]
+            arrays = replace(part, selections={n: s for n, s in part.selections.items() if n not in repeats}).read()
             attributes = tree.attributes | attributes_of(root) | attributes_of(group.parent) | attributes_of(group)
             if tree.outside and not arrays:
                 raise ValueError(f"{some_of(tree.outside)} point at other files, which are never opened")
             attributes |= {"masks": self.masks} if self.masks else {}
-            episode = parse_layout(attributes, arrays).episode(arrays)
+            episode = parse_layout(attributes, arrays).episode(arrays, part.left_out)
             long = sorted({*root.attrs, *group.parent.attrs, *group.attrs} - {"total", *episode.manifest.attributes})
         findings = [*episode.findings, *unread_fields(repeats, "they repeat obs one step later")]
         findings += unread_fields(long, f"they are attributes that are unreadable or over {MOST_TEXT:,} characters")
-        if tree.outside:
-            message = f"{some_of(tree.outside)}: stored in other files, which are never opened"
-            findings.append(Finding("external_link", Severity.WARNING, message, remedy="Copy the data into this file."))
+        findings += _external(tree.outside)
         return replace(episode, findings=tuple(findings))
 
 
-def read_contents(files: Mapping[str, File]) -> Contents:
-    [file] = files.values()
+def read_contents(recording: Recording, layout: str | None = None) -> Contents:
+    [file] = recording.files.values()
     with explained(file):
         root = open_file(file)
         parent, groups = _episode_groups(root)
-        first = parent[groups[0]] if groups else root
-        names = set(list_arrays(first).arrays)
+        tree = list_arrays(parent[groups[0]] if groups else root, MAX_ARRAYS_IN_FILE)
+        names = frozenset(tree.arrays)
         attributes = attributes_of(root) | attributes_of(parent)
-        layout = parse_layout(attributes, names)
-        kind, doubts = f"{layout.name} HDF5".strip(), layout.picture_doubts(names)
+        known = parse_layout(attributes, names)
+        kind, doubts = f"{known.name} HDF5".strip(), known.picture_doubts(names)
+
+        def divided(name: str, group: h5py.Group, tree: Tree) -> list[Hdf5Episode]:
+            arrays = stored_arrays(file, tree.arrays)
+            parts = divide(file.location, arrays, layout, is_one=is_named_as_episode(name)) or ()
+            return [Hdf5Episode(part.number, file, group.name, part=part) for part in parts]
+
+        is_standard = groups and known.name and not layout
+        episodes = (
+            []
+            if is_standard
+            else divided(*((groups[0], parent[groups[0]]) if groups else (recording.name, root)), tree)
+        )
+        doubts += _external(tree.outside) if episodes else []
         if not groups:
-            return Contents(kind, [Hdf5Episode(0, file, "/")], frozenset(names), is_one_recording=True, findings=doubts)
-        masks = _masks(root)
-        episodes = [
-            Hdf5Episode(number, file, parent[name].name, tuple(mask for mask in masks if name in masks[mask]))
-            for name, number in zip(groups, numbers_for(groups), strict=True)
-        ]
+            episodes = sorted(episodes, key=lambda ref: ref.source_index) or [Hdf5Episode(0, file, "/")]
+            return Contents(kind, episodes, names, is_one_recording=len(episodes) == 1, findings=doubts)
+        masks, is_divided, episodes = _masks(root), bool(episodes), []
+        for name, number in zip(groups, numbers_for(groups), strict=True):
+            group, own_masks = parent[name], tuple(mask for mask in masks if name in masks[mask])
+            own = divided(name, group, list_arrays(group, MAX_ARRAYS_IN_FILE)) if is_divided else []
+            episodes += [replace(e, source_index=number, masks=own_masks) for e in own] or [
+                Hdf5Episode(number, file, group.name, own_masks)
+            ]
+        if len(episodes) > len(groups):
+            episodes = [replace(episode, source_index=number) for number, episode in enumerate(episodes)]
         findings = [*doubts, *_disagreements(parent, groups, attributes.get("total"))]
         parts = {episode.source_index: part for episode in episodes if (part := part_of_masks(episode.masks))}
-        return Contents(kind, episodes, frozenset(names), findings=findings, parts=parts)
+        return Contents(kind, episodes, names, findings=findings, parts=parts)
+
+
+def _tree_of(group: h5py.Group, part: EpisodeArrays) -> Tree:
+    """The attributes of its arrays, of their groups and of `metadata`, without listing other episodes."""
+    arrays = {name: group.file[cast(Hdf5Array, one.array).path] for name, one in part.selections.items()}
+    attributes = {
+        f"{name}/{key}": value for name, array in arrays.items() for key, value in attributes_of(array).items()
+    }
+    for array in arrays.values():
+        attributes |= attributes_of(array.parent)
+    for name in ("meta", "metadata", "info", "config"):
+        if isinstance(group.get(name, getlink=True), h5py.HardLink):
+            attributes |= {f"{name}/{key}": value for key, value in attributes_of(group[name]).items()}
+    return Tree(attributes=attributes)
+
+
+def _external(links: Sequence[str]) -> list[Finding]:
+    message = f"{some_of(links)}: stored in other files, which are never opened"
+    remedy = "Copy the data into this file, or name those files as the source."
+    return [Finding("external_link", Severity.WARNING, message, remedy=remedy)] if links else []
 
 
 def _episode_groups(root: h5py.Group) -> tuple[h5py.Group, list[str]]:
@@ -99,10 +151,7 @@ def _masks(root: h5py.Group) -> dict[str, set[str]]:
 
 
 def _disagreements(parent: h5py.Group, groups: list[str], total: object) -> list[Finding]:
-    findings = []
-    if links := [name for name in parent if isinstance(parent.get(name, getlink=True), h5py.ExternalLink)]:
-        message = f"{some_of(links)}: stored in other files, which are never opened"
-        findings.append(Finding("external_link", Severity.WARNING, message, remedy="Name those files as the source."))
+    findings = _external([name for name in parent if isinstance(parent.get(name, getlink=True), h5py.ExternalLink)])
     counts = [attributes_of(parent[name]).get("num_samples") for name in groups]
     held = sum(count for count in counts if isinstance(count, int))
     if isinstance(total, int) and None not in counts and total != held:

@@ -9,6 +9,7 @@ import h5py
 from regrasp.files.local import LocalFile
 from regrasp.formats.hdf5.reader import Hdf5Episode, read_contents
 from regrasp.formats.hdf5.tree import explained, list_arrays, members, open_file
+from regrasp.formats.recordings import Recording
 from regrasp.model.files import File
 
 
@@ -16,7 +17,7 @@ def write_without(file: File, going: Set[int], target: Path) -> bool:
     """Each leaves a group of empty arrays, since an episode's number may be its position among the groups."""
     groups = _groups(file)
     emptied = {groups[number] for number in going if number in groups}
-    if len(emptied) < len(going) or "/" in emptied:
+    if len(emptied) < len(going) or "/" in groups.values():
         return False
     with explained(file):
         root = open_file(file)
@@ -42,7 +43,9 @@ def has_other_arrays(file: File) -> bool:
 
 
 def _groups(file: File) -> dict[int, str]:
-    return {ref.source_index: cast(Hdf5Episode, ref).group for ref in read_contents({"": file}).episodes}
+    """An episode that shares its arrays with others has no group of its own, and is given the root."""
+    episodes = cast(list[Hdf5Episode], read_contents(Recording("", "hdf5", {"": file})).episodes)
+    return {ref.source_index: "/" if ref.part else ref.group for ref in episodes}
 
 
 def _shapes(group: h5py.Group) -> dict[str, tuple[int, ...]]:

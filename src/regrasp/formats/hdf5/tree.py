@@ -1,10 +1,10 @@
 """Opening an HDF5 file, and reading the arrays of one group. Nothing outside the file is ever followed."""
 
 import atexit
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -13,13 +13,12 @@ import numpy as np
 
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import damaged
-from regrasp.formats.arrays import MAX_EPISODE_BYTES, ArrayOrFrames, is_pictures, picture_file, refuse_oversized
+from regrasp.formats.selections import Index
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import plain_json
-from regrasp.video.stills import LazyFrames, has_signed_colours, image_format
 
-MAX_ARRAYS = 2000
+MAX_ARRAYS, MAX_ARRAYS_IN_FILE = 2000, 1_000_000
 _MAX_DEPTH = 16
 DOCUMENTS = ("env_args", "env_info", "ep_meta", "problem_info")
 MOST_TEXT = 4096  # Longer attributes are whole scene descriptions.
@@ -34,6 +33,18 @@ class Tree:
     arrays: dict[str, h5py.Dataset] = field(default_factory=dict)
     outside: list[str] = field(default_factory=list)
     attributes: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Hdf5Array:
+    file: File
+    path: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __getitem__(self, index: Index) -> Any:
+        with explained(self.file):
+            return _open_array(self.file, self.path)[index]
 
 
 @contextmanager
@@ -90,7 +101,7 @@ def _soft_linked(group: h5py.Group, own: Collection[str]) -> dict[str, h5py.Data
     return found
 
 
-def list_arrays(group: h5py.Group) -> Tree:
+def list_arrays(group: h5py.Group, most: int = MAX_ARRAYS) -> Tree:
     tree, visited = Tree(), {group.id}
 
     def visit(inner: h5py.Group, prefix: str) -> None:
@@ -106,33 +117,15 @@ def list_arrays(group: h5py.Group) -> Tree:
             elif isinstance(item, h5py.Group) and item.id not in visited and prefix.count("/") < _MAX_DEPTH:
                 visited.add(item.id)
                 visit(item, f"{prefix}{name}/")
-            if len(tree.arrays) > MAX_ARRAYS:
-                raise DamagedFileError(f"one episode has more than {MAX_ARRAYS:,} arrays. Store a row for each step.")
+            if len(tree.arrays) > most:
+                raise DamagedFileError(f"it has more than {most:,} arrays in one group. Store a row for each step.")
 
     visit(group, "")
     return tree
 
 
-def read_arrays(file: File, arrays: dict[str, h5py.Dataset]) -> dict[str, ArrayOrFrames]:
-    """Pictures stay in the file until they are asked for."""
-    sizes, cameras = 0, set()
-    for name, array in arrays.items():
-        refuse_oversized(name, array.shape, array.dtype.itemsize, is_camera=True)
-        if is_pictures(name, array.shape, array.dtype) or _holds_image_files(array):
-            cameras.add(name)
-        sizes += refuse_oversized(name, array.shape, array.dtype.itemsize, is_camera=name in cameras)
-    if sizes > MAX_EPISODE_BYTES:
-        raise DamagedFileError(f"one episode's signals exceed {MAX_EPISODE_BYTES >> 30} GB. Record shorter episodes.")
-    found: dict[str, ArrayOrFrames] = {}
-    for name, array in arrays.items():
-        if name in cameras:
-            found[name] = LazyFrames(partial(_read_frame, file, array.name), range(len(array)))
-        elif array.dtype.names:
-            rows = array[()]
-            found |= {f"{name}/{part}": rows[part] for part in array.dtype.names}
-        else:
-            found[name] = array[()]
-    return found
+def stored_arrays(file: File, arrays: Mapping[str, h5py.Dataset]) -> dict[str, Hdf5Array]:
+    return {name: Hdf5Array(file, array.name, array.shape, array.dtype) for name, array in arrays.items()}
 
 
 def attributes_of(item: Any) -> dict[str, Any]:
@@ -153,35 +146,10 @@ def _decoded(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _holds_image_files(array: h5py.Dataset) -> bool:
-    is_padded = array.ndim == 2 and array.dtype == np.uint8 and array.shape[1] > 16
-    if not (is_padded or (array.ndim == 1 and array.dtype.kind in "OSV" and not array.dtype.names)) or not len(array):
-        return False
-    rows = (array[row] for row in (0, len(array) // 2))
-    return any(isinstance(row, bytes | np.ndarray | np.void) and image_format(_content(row)[:8]) for row in rows)
-
-
-def _content(row: Any) -> bytes:
-    return bytes(row) if isinstance(row, bytes) else bytes(row.tobytes())
-
-
 @lru_cache(maxsize=8)
 def _open_array(file: File, path: str) -> h5py.Dataset:
     return open_file(file)[path]  # Kept open, because its cache of chunks goes with it.
 
 
-@lru_cache(maxsize=8)
-def _is_signed(file: File, path: str) -> bool:
-    return has_signed_colours(_open_array(file, path))
-
-
-def _read_frame(file: File, path: str, number: int) -> bytes:
-    with explained(file):
-        row = _open_array(file, path)[number]
-        row = row if np.ndim(row) else np.frombuffer(_content(row), np.uint8)
-        return picture_file(row, is_signed=row.dtype.kind == "f" and _is_signed(file, path))
-
-
 on_job_end(_open_array.cache_clear)
-on_job_end(_is_signed.cache_clear)
 on_job_end(open_file.cache_clear)

@@ -20,12 +20,11 @@ from zarr.storage import MemoryStore
 
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import damaged, read_whole
-from regrasp.formats.arrays import picture_file
 from regrasp.formats.documents import parse_json
+from regrasp.formats.selections import Index
 from regrasp.model.channels import vocabulary
 from regrasp.model.errors import DamagedFileError, MissingExtraError
 from regrasp.model.files import File
-from regrasp.video.stills import has_signed_colours
 
 MAX_CHUNK_BYTES = 1 << 30
 MAX_DOCUMENT_BYTES = 16 << 20
@@ -98,10 +97,12 @@ class Array:
         with _explained(self):
             return np.asarray(_open(self)[start:stop])
 
-    def frame(self, number: int) -> bytes:
-        rows = _rows_per_read(self)
-        row = _block(self, number - number % rows, rows)[number % rows]
-        return picture_file(row, is_signed=row.dtype.kind == "f" and _is_signed(self))
+    def __getitem__(self, index: Index) -> Any:
+        if len(index) == 1 and isinstance(number := index[0], int):  # Pictures are asked for one after another.
+            rows = _rows_per_read(self)
+            return _block(self, number - number % rows, rows)[number % rows]
+        with _explained(self):
+            return np.asarray(_open(self)[index])
 
 
 def read_document(file: File) -> dict[str, Any]:
@@ -225,12 +226,6 @@ def _rows_per_read(array: Array) -> int:
         return int(_open(array).chunks[0])  # In a sharded array, those inside a shard.
 
 
-@lru_cache(maxsize=16)
-def _is_signed(array: Array) -> bool:
-    with _explained(array):
-        return has_signed_colours(_open(array))
-
-
 @lru_cache(maxsize=2)
 def _block(array: Array, start: int, rows: int) -> NDArray[Any]:
     return array.read(start, start + rows)
@@ -246,5 +241,5 @@ def _explained(array: Array) -> Iterator[None]:
         raise damaged(array.document, f"{array.name} cannot be decoded ({str(error)[:200]})") from error
 
 
-for _cache in (_is_signed, _block, _open, open_archive):
+for _cache in (_block, _open, open_archive):
     on_job_end(_cache.cache_clear)

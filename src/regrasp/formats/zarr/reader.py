@@ -4,34 +4,30 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
 from regrasp.formats.arrays import (
-    MAX_EPISODE_BYTES,
-    ArrayOrFrames,
     build_episode,
-    is_pictures,
-    refuse_oversized,
     unread_fields,
 )
+from regrasp.formats.boundaries import MAX_EPISODES, divide
 from regrasp.formats.documents import as_float, as_object
-from regrasp.formats.recordings import Contents
-from regrasp.formats.roles import episode_groups, numbers_for
+from regrasp.formats.recordings import Contents, Recording
+from regrasp.formats.roles import episode_groups, guess_role, numbers_for
+from regrasp.formats.selections import EpisodeArrays, Selection
 from regrasp.formats.zarr.arrays import Array, ZipMember, describe_array, open_archive, read_document
 from regrasp.model.convention import Convention
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
-from regrasp.model.errors import DamagedFileError, SourceError
+from regrasp.model.errors import SourceError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity, plain_json
 from regrasp.model.stream import Role
 from regrasp.model.wording import count_of
-from regrasp.video.stills import LazyFrames
 
-MAX_EPISODES = 1_000_000
 _ENDS = "meta/episode_ends"
 _DOCUMENT = re.compile(r"(?:(?P<path>.*)/)?(?P<name>\.zarray|\.zgroup|\.zattrs|zarr\.json)")
 _VIDEO = re.compile(r"videos/(?P<episode>[0-9]{1,7})/(?P<camera>[^/]+)\.(mp4|mkv|avi)")
@@ -40,54 +36,53 @@ _ROTATION_VECTOR: Convention = {"rotation": "rotvec", "rotation_at": [0]}
 
 @dataclass(frozen=True, eq=False, slots=True)
 class ZarrEpisode:
-    source_index: int
-    arrays: Sequence[Array]
+    part: EpisodeArrays
     videos: Mapping[str, File]
     attributes: Mapping[str, Any]
     rate_hz: float | None
 
+    @property
+    def source_index(self) -> int:
+        return self.part.number
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return {name: cast(Array, selection.array) for name, selection in self.part.selections.items()}
+
     def files(self) -> Sequence[File]:
-        chunks = (chunk for array in self.arrays for chunk in array.chunks.values())
+        chunks = (chunk for array in self.arrays.values() for chunk in array.chunks.values())
         own = (chunk.archive if isinstance(chunk, ZipMember) else chunk for chunk in chunks)
         return list(dict.fromkeys([*own, *self.videos.values()]))
 
     def load(self) -> Episode:
-        columns: dict[str, ArrayOrFrames] = {}
-        size = 0
-        for array in self.arrays:
-            start, stop = array.rows
-            shape = stop - start, *array.shape[1:]
-            is_camera = is_pictures(array.name, shape, array.dtype)
-            size += refuse_oversized(array.name, shape, array.dtype.itemsize, is_camera=is_camera)
-            if size > MAX_EPISODE_BYTES:
-                raise DamagedFileError(f"{array.document.location}: one episode's signals exceed 2 GB. Split it.")
-            columns[array.name] = LazyFrames(array.frame, range(start, stop)) if is_camera else array.read(start, stop)
+        columns = self.part.read()
         episode = build_episode(
             columns,
+            left_out=self.part.left_out,
             rate_hz=self.rate_hz,
             videos=self.videos,
             attributes=self.attributes,
             conventions={name: _ROTATION_VECTOR for name in columns if name.endswith("rot_axis_angle")},
         )
         findings = list(episode.findings)
-        for array in self.arrays:
-            absent, stream = len(array.keys_of(*array.rows)) - len(array.chunks), episode.streams.get(array.name)
+        for name, array in self.arrays.items():
+            absent, stream = len(array.keys_of(*array.rows)) - len(array.chunks), episode.streams.get(name)
             if absent and stream is not None:
                 severity = Severity.INFO if stream.spec.role in (Role.LABEL, Role.OTHER) else Severity.WARNING
-                message = f"{array.name} lacks {count_of(absent, 'chunk')}, which read as its fill value"
+                message = f"{name} lacks {count_of(absent, 'chunk')}, which read as its fill value"
                 remedy = "Zarr leaves out chunks that hold only that value; otherwise, copy the buffer again."
-                findings.append(Finding("missing_chunks", severity, message, array.name, remedy=remedy))
+                findings.append(Finding("missing_chunks", severity, message, name, remedy=remedy))
         return replace(episode, findings=tuple(findings))
 
 
-def open_dataset(folder: Folder) -> Dataset:
-    return _contents(folder.location, folder.files()).as_dataset(folder)
+def open_dataset(folder: Folder, layout: str | None) -> Dataset:
+    return _contents(folder.location, folder.files(), layout).as_dataset(folder)
 
 
-def read_contents(files: Mapping[str, File]) -> Contents:
+def read_contents(recording: Recording, layout: str | None) -> Contents:
     """Of a zipped buffer."""
-    [file] = files.values()
-    return replace(_contents(file.location, members_of(file)), metadata_files={})
+    [file] = recording.files.values()
+    return replace(_contents(file.location, members_of(file), layout), metadata_files={})
 
 
 def members_of(archive: File) -> dict[str, File]:
@@ -101,7 +96,7 @@ def rows_of(files: Mapping[str, File], numbers: Set[int]) -> list[tuple[Array, l
     arrays, _ = _arrays(files, documents, root)
     data = _data(arrays)
     if _ENDS not in arrays:
-        parts = (part for one in _grouped(data) if one.source_index in numbers for part in one.arrays)
+        parts = (part for one in _grouped(data) if one.source_index in numbers for part in one.arrays.values())
         return [(part, [range(*part.rows)]) for part in parts]
     ends = [0, *_episode_ends("", arrays[_ENDS], 0)]
     own = [number for number in numbers if number < len(ends) - 1]
@@ -126,7 +121,7 @@ def _documents(location: str, files: Mapping[str, File]) -> tuple[dict[str, re.M
     return documents, f"{root}/" if root else ""
 
 
-def _contents(location: str, files: Mapping[str, File]) -> Contents:
+def _contents(location: str, files: Mapping[str, File], layout: str | None) -> Contents:
     documents, root = _documents(location, files)
     arrays, attributes = _arrays(files, documents, root)
     data = _data(arrays)
@@ -139,6 +134,13 @@ def _contents(location: str, files: Mapping[str, File]) -> Contents:
     if _ENDS not in arrays and (grouped := _grouped(data)):
         grouped = [replace(episode, attributes=attributes, rate_hz=rate_hz) for episode in grouped]
         return Contents(kind, grouped, metadata_files=described)
+    listed = {name: array for name, array in arrays.items() if name.startswith("meta/") and array.shape} | data
+    if _ENDS not in arrays and (divided := divide(location, listed, layout)):
+        episodes = [ZarrEpisode(_with_own_chunks(one), {}, attributes, rate_hz) for one in divided]
+        episodes.sort(key=lambda episode: episode.source_index)
+        marks = {chunk for array in listed.values() if np.prod(array.shape[1:]) == 1 for chunk in array.chunks.values()}
+        described |= {path: file for path, file in files.items() if file in marks}  # They tell where episodes lie.
+        return Contents(kind, episodes, metadata_files=described)
     rows = max(array.shape[0] for array in data.values())
     ends = _episode_ends(location, arrays.get(_ENDS), rows)
     whole = {name: replace(array, name=name) for name, array in data.items()}
@@ -158,16 +160,34 @@ def _contents(location: str, files: Mapping[str, File]) -> Contents:
         if (match := _VIDEO.fullmatch(path)) and not isinstance(file, ZipMember):
             videos[int(match["episode"])][f"camera_{match['camera']}"] = file
     episodes, findings = [], unread_fields(short, "they have no row for each step")
+    left_out = {
+        n: f"has {count_of(data[n].shape[0], 'row')} for {ends[-1]:,} steps"
+        for n in short
+        if guess_role(n) is Role.STATE
+    }
     for number, (start, stop) in enumerate(zip([0, *ends], ends, strict=False)):
-        parts = [
-            a.part(start, min(stop, a.shape[0])) for n, a in whole.items() if n not in short and a.shape[0] > start
-        ]
+        parts = {
+            n: _rows(a, start, min(stop, a.shape[0])) for n, a in whole.items() if n not in short and a.shape[0] > start
+        }
         own = {**attributes, **{name: plain_json(values[number]) for name, values in per_episode.items()}}
-        episodes.append(ZarrEpisode(number, parts, videos.get(number, {}), own, rate_hz))
+        episodes.append(ZarrEpisode(EpisodeArrays(number, parts, left_out), videos.get(number, {}), own, rate_hz))
     if ends[-1] != rows:
         message = f"episode_ends stops at row {ends[-1]:,}, and the arrays have {rows:,} rows"
         findings.append(Finding("wrong_totals", Severity.WARNING, message, remedy="The recorder probably died."))
     return Contents(kind, episodes, findings=findings, metadata_files=described)
+
+
+def _rows(array: Array, start: int, stop: int) -> Selection:
+    return Selection(array.part(start, stop), (slice(start, stop),))
+
+
+def _with_own_chunks(episode: EpisodeArrays) -> EpisodeArrays:
+    selections = {}
+    for name, selection in episode.selections.items():
+        array, first = cast(Array, selection.array), selection.index[0] if selection.index else slice(None)
+        start, stop = first.indices(array.shape[0])[:2] if isinstance(first, slice) else (first, first + 1)
+        selections[name] = replace(selection, array=array.part(start, stop))
+    return replace(episode, selections=selections)
 
 
 def _grouped(data: Mapping[str, Array]) -> list[ZarrEpisode]:
@@ -179,7 +199,7 @@ def _grouped(data: Mapping[str, Array]) -> list[ZarrEpisode]:
             groups[group][name] = replace(array, name=name)
     names = [] if "action" in data else episode_groups(groups, groups.__getitem__)
     return [
-        ZarrEpisode(number, [a.part(0, a.shape[0]) for a in groups[name].values()], {}, {}, None)
+        ZarrEpisode(EpisodeArrays(number, {n: _rows(a, 0, a.shape[0]) for n, a in groups[name].items()}), {}, {}, None)
         for name, number in zip(names, numbers_for(names), strict=True)
     ]
 

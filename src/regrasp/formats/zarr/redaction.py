@@ -19,7 +19,8 @@ def write_chunk_without(files: Mapping[str, File], path: str, going: Set[int], t
 
 def write_zip_without(file: File, going: Set[int], target: Path) -> bool:
     members = members_of(file)
-    chunks = _chunks(members, going)
+    if not (chunks := _chunks(members, going)):
+        return False
     with zipfile.ZipFile(target, "w") as copy:
         for name, member in members.items():
             with copy.open(zipfile.ZipInfo(name), "w", force_zip64=True) as sink:
