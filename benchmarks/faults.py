@@ -64,7 +64,10 @@ def outcomes(robot, seed, number, planted, tools):
     """Each tool's outcome is kept until the planting or, for Regrasp, the gate changes."""
     planting = digest((PROJECT / "benchmarks", "fault_*.py"), (PROJECT / "src/regrasp/sim", "faults.py"))
     gate = digest(
-        *((PROJECT / "src/regrasp" / part, "*.py") for part in ("quality", "video", "model", "formats/lerobot"))
+        *(
+            (PROJECT / "src/regrasp" / part, "*.py")
+            for part in ("gate", "align", "catalog", "video", "model", "formats/lerobot")
+        )
     )
     folder = WORK / "faults" / robot.name / planting / f"{seed}-{number}"
     found = {}
@@ -91,13 +94,6 @@ def is_caught(fault, tool, outcome):
     return not set(checks).isdisjoint(flagged[0])
 
 
-def without_traits(outcome, episodes):
-    """A check that flags half of the episodes speaks of the dataset, as Regrasp's own traits do, and flags none."""
-    counts = Counter(check for checks in outcome["episodes"].values() for check in set(checks))
-    own = {int(e): [c for c in checks if 2 * counts[c] < episodes] for e, checks in outcome["episodes"].items()}
-    return {**outcome, "episodes": {episode: checks for episode, checks in own.items() if checks}}
-
-
 def lag_errors(robot, rounds):
     """For each planted lag that was measured: by how much it was missed, against the dataset's median lag."""
     for planted, found in rounds:
@@ -117,7 +113,10 @@ def tally(robot, rounds):
     for planted, found in rounds:
         touched = {episode for fault in planted for episode in fault["episodes"]}
         for tool, outcome in found.items():
-            outcome = without_traits(outcome, len(robot.episodes))
+            outcome = {
+                **outcome,
+                "episodes": {int(e): checks for e, checks in outcome["episodes"].items()},
+            }  # From JSON.
             for fault in planted:
                 score = np.array([is_caught(fault, tool, outcome), 1])
                 kinds[fault["kind"] + (", from some episode on" if fault.get("lasts") else "")][tool] += score

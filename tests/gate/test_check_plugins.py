@@ -41,6 +41,16 @@ def test_an_installed_check_decides_verdicts_and_what_is_copied(install, source,
     assert [episode.frames for episode in regrasp.check(tmp_path / "copy", workers=1).episodes] == [quick.frames]
 
 
+@pytest.mark.parametrize(
+    ("limit", "verdict"), [("3", "reject"), ("1.2 * reference.task.usual(duration_s)", "review")], ids=["fact", "guess"]
+)
+def test_an_error_that_needs_other_episodes_only_asks_a_person(install, source, limit, verdict):
+    header = "from regrasp.gate.checks.completeness import duration_s\n"
+    install(header + EXAMPLE.replace("> LIMIT_S", f"> {limit}").replace("Severity.WARNING", "Severity.ERROR"))
+
+    assert [episode.verdict for episode in regrasp.check(source, workers=1).episodes] == ["pass", verdict]
+
+
 def test_a_store_is_judged_again_for_a_new_check_and_not_for_a_missing_one(install, source, store):
     def verdicts():
         update_verdicts(None, 1)

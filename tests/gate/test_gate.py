@@ -248,7 +248,7 @@ def test_without_decoding_pictures_are_not_checked_and_never_passed_silently(gat
     assert result.episodes[BAD].not_checked["video"] == "decoding was switched off"
 
 
-def test_too_short_an_episode_is_rejected(gate, blind):
+def test_too_short_an_episode_is_named(gate, blind):
     for frames in (1, 2, 10):
         result = gate(blind, lambda r, frames=frames: r.take(np.arange(frames)))
 

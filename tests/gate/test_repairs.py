@@ -153,7 +153,7 @@ def one_mirrored(healthy, tmp_path_factory):
 def test_a_guess_is_not_repaired_until_a_person_names_the_episode(repair, one_mirrored, tmp_path):
     result = regrasp.convert(one_mirrored, tmp_path / "copy", to="lerobot-v3", keep="pass", repair=repair, workers=1)
 
-    assert [(left.source_index, left.cause) for left in result.left_out] == [(BAD, "reject")]
+    assert [(left.source_index, left.cause) for left in result.left_out] == [(BAD, "review")]
     assert any(note.endswith(f"--repair orientation={BAD}") for note in result.notes)
 
 

@@ -11,7 +11,7 @@ from regrasp.model.wording import suggestion
 
 # Each repair, and the checks whose findings it mends.
 REPAIRS = {
-    "trim": ("idle_start", "idle_end", "stale_first_frame"),
+    "trim": ("idle_start", "idle_end", "stale_first_frame", "stale_pictures"),
     "lag": ("camera_lag",),
     "colour": ("swapped_colours",),
     "orientation": ("flipped_video",),

@@ -13,6 +13,7 @@ from regrasp.gate.duplicates import Duplicates
 from regrasp.gate.limits import Limits
 from regrasp.gate.norms.appearance import Appearance
 from regrasp.gate.norms.joints import poses
+from regrasp.gate.recorder_traits import find_recorder_traits
 from regrasp.gate.reference import Peers, Reference, peer_group, references
 from regrasp.gate.result import DatasetResult, EpisodeResult, Figure, NotChecked, worst_first
 from regrasp.gate.rig_traits import find_rig_traits, late_cameras
@@ -82,6 +83,7 @@ def judge(
     figures = {}
     if largest is not None:
         general += [*note_conventions(findings, numbers), *find_traits(dataset, totals, largest, limits)]
+        general += find_recorder_traits(largest)
         traits = list(find_rig_traits(largest, [numbers[position] for position in ids], limits))
         figures = {trait.name: trait.value for trait in traits if isinstance(trait, Figure)}
         general += [trait for trait in traits if isinstance(trait, Finding)]

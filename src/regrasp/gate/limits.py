@@ -12,11 +12,12 @@ from regrasp.files.text import parse_toml, read_text
 from regrasp.model.errors import RegraspError, SourceError
 from regrasp.model.wording import suggestion
 
+SHORT_S = 1.0  # Where no `min_duration_s` is set, a shorter episode may have been started by accident.
 _MAX_FILE_BYTES = 1 << 20
 _RANGE_EXAMPLE = '# "observation.state".elbow_flex = [-100, 100]'
 
 
-def _limit(default: float, section: str, meaning: str, *, measured_with: bool = False) -> Any:
+def _limit(default: float | None, section: str, meaning: str, *, measured_with: bool = False) -> Any:
     return field(default=default, metadata={"section": section, "meaning": meaning, "measured_with": measured_with})
 
 
@@ -34,7 +35,7 @@ class Limits:
     )
     spike_share: float = _limit(0.15, "spikes", "Smallest spike or jump that is reported")
     spike_factor: float = _limit(3.0, "spikes", "It must also be this many times the channel's usual roughness")
-    spike_reject_share: float = _limit(0.75, "spikes", "A spike or jump this large rejects")
+    spike_reject_share: float = _limit(0.75, "spikes", "A spike this large rejects")
     range_slack_share: float = _limit(0.01, "ranges", "How far past a declared limit a value may go, of that range")
     outlier_z: float = _limit(6.0, "outliers", "Robust standard deviations from the peers' median")
     min_peers: float = _limit(5, "outliers", "Fewest episodes of a task and robot that make a reference")
@@ -42,7 +43,7 @@ class Limits:
     gap_reject_s: float = _limit(0.5, "timing", "A gap this long rejects")
     rate_share: float = _limit(0.1, "timing", "How far an episode's rate may be from the dataset's")
     camera_skew_ms: float = _limit(10.0, "timing", "How far apart two cameras' capture times may be")
-    min_duration_s: float = _limit(1.0, "completeness", "Shortest episode")
+    min_duration_s: float | None = _limit(None, "completeness", "If it is set, a shorter episode is rejected")
     length_slack_frames: float = _limit(2, "completeness", "A video and its table that differ by more reject")
     black_level: float = _limit(24, "completeness", "No part of a black frame is brighter, of 255", measured_with=True)
     frozen_s: float = _limit(
@@ -94,7 +95,11 @@ class Limits:
         }
         return cls(**{key: saved[key] for key in cls().numbers() if key in saved}, ranges=ranges)
 
-    def numbers(self) -> dict[str, float]:
+    @property
+    def shortest_s(self) -> float:
+        return SHORT_S if self.min_duration_s is None else self.min_duration_s
+
+    def numbers(self) -> dict[str, Any]:
         return {limit.name: getattr(self, limit.name) for limit in fields(self) if limit.metadata}
 
     def measured_with(self) -> dict[str, float]:
@@ -120,7 +125,8 @@ class Limits:
                 if isinstance(value, dict):
                     lines += [f"{json.dumps(key)}.{json.dumps(channel)} = {pair}" for channel, pair in value.items()]
                 else:
-                    lines.append(f"{f'{key} = {value}':<30} # {meanings[key]}")
+                    setting = f"# {key} = {SHORT_S}" if value is None else f"{key} = {value}"
+                    lines.append(f"{setting:<30} # {meanings[key]}")
             lines += [_RANGE_EXAMPLE, ""] if section == "ranges" and not self.ranges else [""]
         return "\n".join(lines)
 

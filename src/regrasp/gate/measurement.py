@@ -18,7 +18,7 @@ TRACE_LEVELS = 65535
 
 @dataclass(frozen=True, eq=False)
 class SignalSummary:
-    """A state or action stream. Each array but `glitches` has an entry for each channel.
+    """A state or action stream. Each array but `glitches` and `resets_s` has an entry for each channel.
 
     Attributes:
         is_rotation: Whether it wrapped or flipped, or is named as something that may.
@@ -34,6 +34,9 @@ class SignalSummary:
         jump: The largest single step that stands out from those before and after it.
         step: The largest step of any kind.
         away_share: The share of the samples that differ from the median.
+        update_hz: The rate of new readings if rows repeat them, else 0. Roughness, glitches and jumps go by readings.
+        resolution: One count, where the values show that they come in counts; else 0.
+        resets_s: The times at which several channels leap back to where the episode began.
     """
 
     role: str
@@ -62,6 +65,9 @@ class SignalSummary:
     lowest_at_s: Array
     highest_at_s: Array
     away_share: Array
+    update_hz: Array
+    resolution: Array
+    resets_s: Array
 
     @property
     def travel(self) -> Array:
@@ -107,6 +113,15 @@ class Invalid:
     channels: Sequence[int]
     span: Span
     samples: Sequence[Sequence[int]]
+
+
+@dataclass(frozen=True, eq=False)
+class ZeroFill:
+    """Commands that are exactly 0 while their joints are elsewhere. The rest is about the first of `channels`."""
+
+    channels: Sequence[int]
+    span: Span
+    joint: tuple[str, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,6 +190,8 @@ class Pictures:
             in a leap.
         flow: Motion in a grid of cells, for each step of the episode's grid.
         quarters: The brightness of each quarter of the picture, on that grid.
+        update_hz: The rate of new pictures if frames repeat them, else 0.
+        stale: How many pictures come before a cut at the very start, when it is, and its size in grey levels.
     """
 
     black: Sequence[Span]
@@ -185,6 +202,8 @@ class Pictures:
     looks: Looks | None = None
     flow: Array | None = None
     quarters: Array | None = None
+    update_hz: float = 0.0
+    stale: tuple[int, float, float] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,6 +264,7 @@ class Measurement:
     trace_hz: float
     traces: Mapping[str, Trace]
     holds: Mapping[str, Holds]
+    zero_fills: Mapping[str, ZeroFill]
 
     def rows_between(self, start_s: float, end_s: float) -> slice:
         """Of the grid on which traces and flow lie."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from regrasp._version import __version__
 from regrasp.gate.checks.registry import RULES_VERSION, plugin_checks
-from regrasp.gate.limits import Limits
+from regrasp.gate.limits import SHORT_S, Limits
 from regrasp.gate.measure.episode import MEASUREMENT_VERSION
 from regrasp.gate.outcomes import find_unknown_outcomes
 from regrasp.model.finding import Severity, Verdict
@@ -38,7 +38,11 @@ class Basis:
 
 def saved_limits(snapshot: Snapshot) -> Limits:
     """Those of the store's last check."""
-    return Limits.from_json(_last_details(snapshot).get("limits", {}))
+    details = _last_details(snapshot)
+    limits = Limits.from_json(details.get("limits", {}))
+    # The first release saved its default as if someone had set it.
+    is_default = "basis" not in details and limits.min_duration_s == SHORT_S
+    return replace(limits, min_duration_s=None) if is_default else limits
 
 
 def is_gated(snapshot: Snapshot) -> bool:

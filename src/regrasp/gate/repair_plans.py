@@ -126,12 +126,14 @@ def _plan(episode: EpisodeResult, asked: Collection[str], confirmed: Collection[
             edits.setdefault(stream, []).extend(map(PictureEdit, evidence["edits"]))
         elif finding.check == "stale_first_frame":
             start_s = start_s or round(finding.end_s or 0.0, 6) / 2
+        elif finding.check == "stale_pictures":
+            start_s = max(start_s or 0.0, round(finding.end_s or 0.0, 6))
     return Repairs(start_s, end_s, lags, edits, samples)
 
 
 def _kept_part(episode: EpisodeResult, limits: Limits) -> tuple[float | None, float | None]:
     lead_s, tail_s = (episode.figures.get(end, 0.0) - _MARGIN_S for end in ("idle_start_s", "idle_end_s"))
-    if episode.duration_s - max(lead_s, 0) - max(tail_s, 0) < max(_SHORTEST_TRIMMED_S, limits.min_duration_s):
+    if episode.duration_s - max(lead_s, 0) - max(tail_s, 0) < max(_SHORTEST_TRIMMED_S, limits.shortest_s):
         return None, None
     return (
         round(lead_s, 6) if lead_s >= _LEAST_TRIM_S else None,

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from regrasp.gate.limits import Limits
@@ -12,10 +12,33 @@ from regrasp.model.finding import Finding, Severity, Verdict, plain_json
 from regrasp.model.wording import count_of
 
 FEWEST_TO_SHARE = 3
+RUINS_TRAINING = "ruins_training"
+
+
+@dataclass(frozen=True)
+class Guess(Finding):
+    """A finding that rests on other episodes or on an assumed role. It can ask a person, but never reject.
+
+    Its severity is given as if it were true. An error is kept as a warning, with `ruins_training` in its evidence.
+    """
+
+    def __post_init__(self) -> None:
+        if self.severity == Severity.ERROR:
+            object.__setattr__(self, "severity", Severity.WARNING)
+            object.__setattr__(self, "evidence", {**self.evidence, RUINS_TRAINING: True})
+
+    @classmethod
+    def of(cls, finding: Finding) -> "Guess":
+        return cls(**{one.name: getattr(finding, one.name) for one in fields(Finding)})
+
+
+def _harm(finding: Finding) -> float:
+    """A guess that would ruin training comes between an error and any other warning."""
+    return finding.severity.rank + 0.5 * (RUINS_TRAINING in finding.evidence)
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: -finding.severity.rank)
+    return sorted(findings, key=lambda finding: -_harm(finding))
 
 
 @dataclass(frozen=True)
@@ -153,7 +176,7 @@ class CheckResult:
     def flagged(self) -> list[EpisodeResult]:
         """The episodes that did not pass, worst first."""
         flagged = [episode for episode in self.episodes if episode.verdict is not Verdict.PASS]
-        return sorted(flagged, key=lambda e: (-e.verdict.rank, -sum(f.severity.rank for f in e.findings)))
+        return sorted(flagged, key=lambda e: (-e.verdict.rank, *sorted(-_harm(f) for f in e.findings), 0))
 
     def widespread(self) -> list[list[EpisodeResult]]:
         """For display: groups of flagged episodes whose worst finding is one that most of their dataset shares."""

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from regrasp.gate.result import FEWEST_TO_SHARE
+from regrasp.gate.result import FEWEST_TO_SHARE, RUINS_TRAINING
 from regrasp.model.finding import Finding, Severity
 
 _OUTLIERS = "unusual_values unusual_noise unusual_duration"
@@ -19,6 +19,8 @@ _PICTURE = f"{_VIEW} flipped_video swapped_colours covered_lens exposure lost_fo
 _ANYWHERE = {
     "too_short": f"{_OUTLIERS} {_CHANGES} {_PAIRING} {_PICTURE} cut_off dead_joint near_duplicate wrong_rate",
     "frozen_state": f"{_OUTLIERS} {_IDLE} {_CHANGES} {_PAIRING} {_LEAPS} {_SILENT} no_motion saturation cut_off",
+    "zero_filled": f"{_OUTLIERS} {_CHANGES} {_SILENT} jump foreign_actions action_lag saturation",
+    "several_attempts": "unusual_duration unusual_noise jump foreign_actions action_lag",
     "no_motion": f"{_OUTLIERS} {_CHANGES} {_PAIRING} {_SILENT} cut_off covered_lens frozen_video gripper_chatter",
     "units_changed": f"{_OUTLIERS} {_IDLE} {_PAIRING} {_LEAPS} {_CHANGES} {_SILENT} cut_off "
     "out_of_range no_motion unseen_start",
@@ -47,10 +49,10 @@ _IN_THE_SAME_CAMERA = {
     "blank_video": _VIEW,
     "flipped_video": "unseen_scene covered_lens",
     "camera_moved": "foreign_video covered_lens",
-    "covered_lens": f"{_VIEW} flipped_video swapped_colours frozen_video lighting",
+    "covered_lens": f"{_VIEW} stale_pictures flipped_video swapped_colours frozen_video lighting",
     "exposure": "foreign_video unseen_scene swapped_colours frozen_video",
     "swapped_colours": "lighting",
-    "frozen_video": _VIEW,
+    "frozen_video": f"{_VIEW} stale_pictures",
     "lost_focus": "foreign_video",
     "foreign_video": "frozen_video",
     "camera_lag": "frozen_video",
@@ -93,7 +95,9 @@ def without_symptoms(findings: list[Finding], traits: Collection[tuple[str, str 
 
 
 def _outlasts(finding: Finding, cause: Finding) -> bool:
-    """Another light may turn out to be no fault at all, so it must not hide a camera that stalled."""
+    """A guess may turn out to be no fault. So a grave one must not hide an error, nor another light a stall."""
+    if RUINS_TRAINING in cause.evidence and finding.severity is Severity.ERROR:
+        return True
     is_mild_light = cause.check == "exposure" and not cause.evidence.get("is_extreme")
     return is_mild_light and finding.check == "frozen_video" and finding.evidence.get("is_sure", True)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from regrasp.gate.checks.completeness import duration_s
 from regrasp.gate.checks.spikes import spike_limit
 from regrasp.gate.checks.stillness import still_s
 from regrasp.gate.checks.timing import STREAM, gap_limit_s, longest_step_s
@@ -73,6 +74,9 @@ class Totals:
 def find_traits(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) -> Iterator[Finding]:
     yield from _uneven_clock(dataset, totals, peers, limits)
     yield from _usual_waits(dataset, peers, limits)
+    if 0 < (usual_s := peers.usual(duration_s)) < limits.shortest_s:
+        message = f"a typical episode takes only {usual_s:.2g} s, which may be all that the task needs"
+        yield Finding("too_short", Severity.INFO, message, evidence={"usual_s": usual_s, "limit_s": limits.shortest_s})
     roles = {spec.role for spec in dataset.streams.values()}
     if Role.ACTION not in roles:
         message = "no column holds actions, so a policy cannot imitate these episodes"

@@ -13,6 +13,7 @@ from regrasp.catalog.parts import held_out
 from regrasp.catalog.purposes import REASONS
 from regrasp.catalog.runs import hashes_of
 from regrasp.gate.limits import Limits
+from regrasp.gate.result import RUINS_TRAINING
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.loop import trainers
 from regrasp.loop.ledger import Ledger, Round, command_for
@@ -42,6 +43,8 @@ _IN_DOUBT = (
     "verdict IS NOT DISTINCT FROM 'review' AND (gate_verdict IS DISTINCT FROM 'review' OR id IN "
     "(SELECT episode FROM findings WHERE severity <> 'info' AND check_name <> 'unknown_outcome'))"
 )
+_MAY_RUIN = f"SELECT episode FROM findings WHERE (evidence ->> '{RUINS_TRAINING}') = 'true'"
+_TOO_RISKY = f"verdict IS NOT DISTINCT FROM 'review' AND id IN ({_MAY_RUIN})"
 
 
 @dataclass
@@ -169,6 +172,12 @@ class Steps:
             is_kept = table.equals("verdict", "pass", "review") & ~is_doubted
             if doubted := int(is_doubted.sum()):
                 current["notes"].append(f"Left out of the release: {doubted:,} awaiting review.")
+        elif ledger.request is not None and (is_risky := table.mask_of(select(snapshot, where=_TOO_RISKY))).any():
+            where, is_kept = f"({where}) AND NOT ({_TOO_RISKY})", is_kept & ~is_risky
+            current["notes"].append(
+                "Left out of the release, for a finding that would ruin training if it is true: "
+                f"{', '.join(table.ids_at(is_risky))}. Those that pass `regrasp review` join the next round's."
+            )
         # A release is for good, and one that cannot be exported would hold up the loop.
         ids = table.ids_at(is_kept & ~table.equals("regime", "play"))
         if ids and (problem := why_unwritable(snapshot, ids, Recipe.parse(**options.recipe))):
@@ -267,6 +276,8 @@ class Steps:
         """With no whole attempt by a policy there is nothing to tell apart, so the round learns from corrections."""
         options = self.ledger.options
         where = f"({self.ledger.where}) AND regime <> 'play' AND verdict IS DISTINCT FROM 'reject'"
+        if self.ledger.request is not None:
+            where += f" AND NOT ({_TOO_RISKY})"
         if blind := self._blind_policy(self.trainer):
             current["learned_from"] = "corrections"
             current["notes"].append(

@@ -12,7 +12,7 @@ from regrasp.gate.norms.joints import Joints
 from regrasp.gate.norms.recalibration import JointChange, name_units
 from regrasp.gate.norms.sync import sync_of
 from regrasp.gate.reference import Reference, too_few_peers
-from regrasp.gate.result import NotChecked
+from regrasp.gate.result import Guess, NotChecked
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.wording import some_of
 
@@ -91,5 +91,4 @@ def _finding(changes: Sequence[JointChange], joints: Joints, stream: str, agains
     usual = np.median(joints.profiles[:, :, worst.joint], axis=0)
     evidence |= {"channel": channels[0], "channels": channels, "low": usual.min(), "high": usual.max()}
     evidence |= {"misfit": worst.before, "misfit_once_undone": worst.after}
-    severity = Severity.ERROR if worst.check == "units_changed" else Severity.WARNING
-    return Finding(worst.check, severity, f"{what}, going by {against}", stream, evidence=evidence, remedy=_REMEDY)
+    return Guess(worst.check, Severity.ERROR, f"{what}, going by {against}", stream, evidence=evidence, remedy=_REMEDY)

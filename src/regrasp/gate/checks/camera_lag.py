@@ -79,7 +79,7 @@ def _why_not(measured: Measurement, peers: Peers) -> str:
 def _foreign(camera: str, lag: Lag, usual: Lag, limit: float) -> Finding:
     return Finding(
         "foreign_video",
-        Severity.WARNING,
+        Severity.ERROR,
         f"the picture does not move with the joints: they agree by {lag.agreement:.2f}, "
         f"and by {usual.agreement:.2f} in other episodes",
         camera,

@@ -5,24 +5,16 @@ from collections.abc import Iterator
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Measurement
 from regrasp.gate.reference import Reference
+from regrasp.gate.result import Guess
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.wording import count_of
+
+_SHORT_SHARE = 0.5  # Of the usual length, for a task that is itself quick.
 
 
 def check_completeness(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
     yield from measured.findings
-    is_whole = measured.is_simulated and measured.is_terminated  # Nobody stops a simulator by accident.
-    if measured.duration_s < limits.min_duration_s - 1e-6 and not is_whole:
-        yield Finding(
-            "too_short",
-            Severity.WARNING if measured.is_rate_assumed else Severity.ERROR,
-            f"it has {count_of(measured.frames, 'frame')}, {measured.duration_s:.2g} s; "
-            f"the limit is {limits.min_duration_s:g} s",
-            start_s=0.0,
-            end_s=measured.duration_s,
-            evidence={"frames": measured.frames, "duration_s": measured.duration_s, "limit_s": limits.min_duration_s},
-            remedy="It was probably started by accident.",
-        )
+    yield from _too_short(measured, reference, limits)
     if not any(character.isalnum() for character in measured.task):
         yield Finding(
             "blank_task",
@@ -49,3 +41,29 @@ def check_completeness(measured: Measurement, reference: Reference, limits: Limi
                 },
                 "Frames may be paired with the wrong actions. regrasp convert cuts all streams to the shorter.",
             )
+
+
+def duration_s(measured: Measurement) -> float:
+    return measured.duration_s
+
+
+def _too_short(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
+    """How long a task takes is for the user to say. Only a single frame is too short for any."""
+    is_whole = measured.is_simulated and measured.is_terminated  # Nobody stops a simulator by accident.
+    if is_whole or measured.duration_s >= limits.shortest_s - 1e-6:
+        return
+    is_declared, limit_s = limits.min_duration_s is not None, limits.shortest_s
+    is_fact = measured.frames < 2 or (is_declared and not measured.is_rate_assumed)
+    if not (is_fact or is_declared) and reference.task.is_enough:
+        limit_s = min(limit_s, _SHORT_SHARE * reference.task.usual(duration_s))
+    if measured.duration_s < limit_s:
+        yield (Finding if is_fact else Guess)(
+            "too_short",
+            Severity.ERROR if is_fact else Severity.WARNING,
+            f"it has {count_of(measured.frames, 'frame')}, {measured.duration_s:.2g} s; the limit is {limit_s:.3g} s",
+            start_s=0.0,
+            end_s=measured.duration_s,
+            evidence={"frames": measured.frames, "duration_s": measured.duration_s, "limit_s": limit_s},
+            remedy="It was probably started by accident."
+            + " If the task is that quick, set min_duration_s." * (not is_fact),
+        )

@@ -17,6 +17,7 @@ _DURATION_SIGMA = 0.14  # With the default limit, 2.3 times as long or as short.
 _POSITION_SIGMA_SHARE = 0.15
 _NOISE_SIGMA = 0.25
 _AUDIBLE_NOISE_SHARE = 0.03
+_RUINOUS = 10  # Times the limit. Values that far off would set the scale by which training normalises the rest.
 _REMEDY = "Look at it beside a usual episode of this task."
 
 
@@ -76,7 +77,7 @@ def _unusual_values(
         own, usual = (summary.low[channel], summary.high[channel]), (lows.median[channel], highs.median[channel])
         yield Finding(
             "unusual_values",
-            Severity.WARNING,
+            Severity.ERROR if z[channel] > _RUINOUS * limits.outlier_z else Severity.WARNING,
             f"{reference.channel(name, channel)} runs from {own[0]:.3g} to {own[1]:.3g}; "
             f"in other episodes, from {usual[0]:.3g} to {usual[1]:.3g}",
             name,

@@ -184,7 +184,11 @@ def _stuck(
     is_switch = peers.is_switch[channel] if peers else summary.is_switch[channel]
     if length_s < _SATURATED_S or is_switch or summary.is_rotation[channel]:
         return None
-    if any(a <= start_s + 0.3 * length_s and b >= end_s - 0.3 * length_s for a, b, *_ in measured.holds[name].whole):
+    # A rest of the whole robot excuses only the time that it lasts, so that a longer stop is never the milder.
+    if (
+        length_s - sum(max(min(b, end_s) - max(a, start_s), 0) for a, b, *_ in measured.holds[name].whole)
+        < _SATURATED_S
+    ):
         return None
     is_extreme = not summary.low[channel] < level < summary.high[channel]
     following = reference.robot.norm(Following)
@@ -254,4 +258,6 @@ def _asked_beyond(measured: Measurement, stream: str, channel: int, hold: Span, 
     if not len(course) or np.ptp(course) <= limit:
         return None
     is_high = level >= measured.signals[stream].high[channel]
-    return "further" if ((course - course[0]) * (1 if is_high else -1)).min() > -limit else "elsewhere"
+    # A command that is already past the stop may come back some way, and still ask for more than the joint can give.
+    start = course[0] if following.is_rate[pair] else level
+    return "further" if ((course - start) * (1 if is_high else -1)).min() > -limit else "elsewhere"

@@ -7,7 +7,7 @@ import numpy as np
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement, SignalSummary
 from regrasp.gate.reference import Reference, SignalPeers
-from regrasp.gate.result import NotChecked
+from regrasp.gate.result import Guess, NotChecked
 from regrasp.model.channels import is_of_the_scene
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Role
@@ -15,6 +15,7 @@ from regrasp.model.stream import Role
 # Velocities change abruptly and forces leap at contact, so a spike in them must be larger.
 _VELOCITY_LEEWAY, _FORCE_LEEWAY = 3, 50
 _COMMAND_LEEWAY = 2  # A target may step, as when a controller is engaged; the joint cannot.
+_COUNTS = 2.5  # A coarse encoder steps and flickers by a count or two.
 _FEWEST_FRAMES = 15
 _NEIGHBOUR_SHARE = 0.5
 _CABLE = "Check that joint's cable and encoder."
@@ -60,7 +61,9 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
             samples = _bad_samples(summary, limit) if kind == "glitch" else None
             # A force may well leap at a knock, and a velocity at a tap on the controller.
             may_be_real = samples is not None and not summary.is_position[samples[:, 1]].all()
-            yield Finding(
+            # Only a position cannot leave its path and return. A goal or a switch may step, and so may a command.
+            is_position = name in reference.specs and reference.specs[name].channels and not may_be_real
+            yield (Finding if kind == "glitch" and is_position and not summary.update_hz[channel] else Guess)(
                 check,
                 Severity.ERROR if is_gross.any() else Severity.WARNING,
                 f"{reference.channel(name, channel)} {template.format(size=f'{size[channel]:.3g}')}{others}; "
@@ -106,11 +109,13 @@ def spike_limit(
     leeway = np.where(summary.is_force, _FORCE_LEEWAY, np.where(summary.is_velocity, _VELOCITY_LEEWAY, 1))
     if summary.role == Role.ACTION and kind in ("jump", "step"):
         leeway = np.maximum(leeway, _COMMAND_LEEWAY)
-    limit = np.maximum(limits.spike_share * leeway * scale, limits.spike_factor * usual)
-    # A gripper may cross its whole range in one frame, and a velocity may start or stop in one.
+    resolution = np.maximum(summary.resolution, peers.usual("resolution") if peers else 0)
+    limit = np.max([limits.spike_share * leeway * scale, limits.spike_factor * usual, _COUNTS * resolution], axis=0)
+    # A gripper may cross its whole range in one frame, and a velocity may start or stop in one, or last
+    # for just one reading where each of those fills several rows.
     is_switch = summary.is_gripper | (summary.is_switch if peers is None else peers.is_switch)
     if peers is not None:  # Such as the gripper of an arm that other episodes never use.
         is_switch |= summary.is_switch & (peers.usual("travel") == 0)
-    may_step = is_switch | (~summary.is_position & (kind != "glitch"))
+    may_step = is_switch | (~summary.is_position & ((kind != "glitch") | (summary.update_hz > 0)))
     full_range = np.maximum(scale, 0 if peers is None else peers.widest)
     return np.asarray(np.where(may_step, np.maximum(limit, 1.5 * full_range), limit) + 1e-9)

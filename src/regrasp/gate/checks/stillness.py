@@ -26,7 +26,7 @@ def check_stillness(
     if still is None:
         yield NotChecked("stillness", "it has no state or action")
         return
-    if measured.duration_s < limits.min_duration_s:
+    if measured.duration_s < limits.shortest_s:
         yield NotChecked("stillness", "it is too short")
         return
     if never := _never_moves(measured, reference):

@@ -66,7 +66,7 @@ def _frozen(
         and pictures.is_still
         and pictures.looks
         and not pictures.frozen
-        and measured.duration_s > 2 * limits.min_duration_s
+        and measured.duration_s > 2 * limits.shortest_s
     ):
         message = "nothing ever changes in the picture, nor in any other camera's"
         evidence = {"length_s": measured.duration_s}

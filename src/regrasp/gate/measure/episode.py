@@ -14,6 +14,7 @@ from regrasp.gate.declared_stats import Statistics, count_ranks
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.motion import is_left_handed, measure_stillness, moving_rows
 from regrasp.gate.measure.pictures import measure_pictures
+from regrasp.gate.measure.recorder import find_zero_fills
 from regrasp.gate.measure.sensors import measure_holds
 from regrasp.gate.measure.signals import find_invalid, summarise
 from regrasp.gate.measure.timing import measure_timing
@@ -29,7 +30,7 @@ from regrasp.model.stream import Camera, Clock, Role, Signal, Stream
 from regrasp.video.decode import UndecodableFrameError
 from regrasp.video.identity import fingerprint
 
-MEASUREMENT_VERSION = 4  # Raise it with any change to what is measured: cached measurements then lapse.
+MEASUREMENT_VERSION = 5  # Raise it with any change to what is measured: cached measurements then lapse.
 MAX_CHANNELS = 2048  # Wider streams are point clouds or embeddings, not joints.
 _MOST_UNCOVERED_S = 1.0
 _OUTCOME_WORDS = frozenset({"success", "successful", "outcome"})
@@ -104,6 +105,7 @@ def measure(
             for signal in episode.signals()
             if signal.spec.name in summaries and len(signal) > 2
         },
+        zero_fills=find_zero_fills(episode, summaries),
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from regrasp.align.clocks import typical_step
 from regrasp.align.series import Array, median, runs
+from regrasp.gate.measure.updates import smallest_step
 from regrasp.gate.measurement import SignalSummary, Stillness
 from regrasp.model.channels import channel_words
 from regrasp.model.episode import Episode
@@ -102,8 +103,7 @@ def _moving_frames(
 
 def _noise(values: Array) -> tuple[Array, Array]:
     """Each channel's standard deviation at rest, and its smallest step. Fourth differences hold little motion."""
-    steps = np.abs(np.diff(values, axis=0))
-    resolution = steps.min(axis=0, where=steps > 0, initial=np.inf)
+    resolution = smallest_step(np.abs(np.diff(values, axis=0)))
     wobble = np.abs(np.diff(values, 4, axis=0))
     noise = median(wobble) / _WOBBLE_PER_SIGMA if len(wobble) else np.zeros(values.shape[1])
     return noise, np.where(np.isfinite(resolution), resolution, 0)

@@ -9,6 +9,7 @@ from regrasp.gate.imaging import pool
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.flow import measure_flow
 from regrasp.gate.measure.looks import fine_detail, measure_looks, sampled_frames
+from regrasp.gate.measure.updates import update_period
 from regrasp.gate.measurement import Pictures, Span
 from regrasp.model.stream import Camera, Role
 from regrasp.video.decode import THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH, pictures
@@ -21,6 +22,7 @@ _BUSIEST_CELLS = 6
 _SHORTEST_FROZEN_FRAMES = 3
 _LEAP_LEVELS, _LEAP_OVER_BEFORE, _LEAP_OVER_AFTER = 5.0, 4.0, 1.4
 _LONG_STALL_S = 0.7
+_LONGEST_STALE_S, _CUT_OVER_AFTER = 0.5, 3.0
 _MOST_SPANS = 20
 _CHUNK = 1024
 
@@ -74,7 +76,46 @@ def measure_pictures(camera: Camera, is_brisk: Array, places: Array, rate_hz: fl
         else None,
         flow=measure_flow(greys, places) if len(greys) > 1 and len(places) > 1 else None,
         quarters=at_places(quarters, places),
+        update_hz=_update_hz(steps, rate_hz),
+        stale=_stale(cells, steps, is_shown, times_s, rate_hz),
     )
+
+
+def _update_hz(steps: Array, rate_hz: float) -> float:
+    """A repeated picture differs from the last by far less than the new ones around it do."""
+    padded = np.pad(steps, 2)
+    nearby = np.max([padded[i : i + len(steps)] for i in range(5)], axis=0)
+    is_new = steps > np.maximum(_FLICKER, nearby / _LEAP_OVER_BEFORE)
+    period = update_period(is_new, is_new & (steps > _LEAP_LEVELS))
+    return rate_hz / period if period > 1 else 0.0
+
+
+def _stale(
+    cells: Array, steps: Array, is_shown: Array, times_s: Array, rate_hz: float
+) -> tuple[int, float, float] | None:
+    """A cut just after the start, far beyond any other change near it, that no change of exposure explains."""
+    reach = max(round(_LONGEST_STALE_S * rate_hz), 2)
+    if len(steps) < 2 * reach:
+        return None
+    # The busiest cells show an object that is elsewhere. Where the arm is under way, only the whole picture shows it.
+    changes = np.stack([steps[: 2 * reach], np.abs(np.diff(cells[: 2 * reach + 1], axis=0)).mean(axis=1)])
+    changes = changes / np.maximum(np.diff(times_s[: 2 * reach + 1]) * rate_hz, 1)
+    cut = int(changes[1, :reach].argmax())
+    if steps[cut] <= _LEAP_LEVELS or not is_shown[cut : cut + 2].all():
+        return None
+    # Up to the next plain change at least, since a camera that repeats its pictures leaps all the time.
+    plain = int(np.append(steps[cut + 1 : 2 * reach] > _LEAP_LEVELS, True).argmax())
+    earlier, later = changes[:, :cut], changes[:, cut + 1 : cut + 1 + max(plain + 1, reach // 4, 2)]
+    limits = np.maximum(_CUT_OVER_AFTER * later.max(axis=1), 2 * earlier.max(axis=1, initial=0))
+    if not (changes[:, cut] > limits).any():
+        return None
+    before, after = (own - own.mean() for own in cells[cut : cut + 2])
+    size = float(_change(before * (before @ after) / (before @ before + 1e-9), after))
+    plain_steps = steps[cut + 1 :][steps[cut + 1 :] > _LEAP_LEVELS]
+    usual = np.median(plain_steps) if len(plain_steps) else _LEAP_LEVELS
+    # A twitch at rest stands out too, but changes less than the robot's usual motion does.
+    is_cut = size > max(steps[cut] / 2, usual)
+    return (cut + 1, float(times_s[cut + 1]), size) if is_cut else None
 
 
 def _longest(spans: list[Span]) -> list[Span]:

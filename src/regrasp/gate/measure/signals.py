@@ -11,6 +11,8 @@ from regrasp.align.series import (
     running_median,
     runs,
 )
+from regrasp.gate.measure.recorder import find_resets
+from regrasp.gate.measure.updates import Readings, smallest_step
 from regrasp.gate.measurement import Invalid, SignalSummary
 from regrasp.model.channels import channel_words, is_force, is_gripper, is_rotation, is_velocity
 from regrasp.model.stream import Role, Signal
@@ -32,20 +34,18 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
     away_share = np.mean(values != median(values), axis=0)
     recorded, values = values, make_continuous(values)
     has_wrapped = (recorded != values).any(axis=0)
+    readings = Readings(values)
+    values = readings.of(values)
     # Across a gap in the clock the robot had longer to move.
-    periods = np.maximum(np.diff(times_s) * rate_hz, 1)[:, None]
+    periods = np.maximum(np.diff(readings.of(times_s[:, None]), axis=0) * rate_hz / readings.period, 1)
     stale = _mend_first_sample(values)
-    steps = np.diff(values, axis=0) / periods
-    around = running_median(np.abs(steps), 9)
-    level = running_median(values, 5)
-    glitches = np.abs(values - level)
-    glitches[glitches <= _STANDS_OUT * np.vstack([around[:1], around])] = 0
-    clean = np.where(glitches > 0, level, values)
+    around = running_median(np.abs(np.diff(values, axis=0)) / periods, 9)
+    glitches, clean = _without_glitches(values, around)
     clean_steps = np.diff(clean, axis=0) / periods
-    jumps = np.abs(clean_steps - running_median(clean_steps, 5))
-    beside = np.pad(np.abs(clean_steps), ((1, 1), (0, 0)))
-    jumps[beside[1:-1] <= _STANDS_OUT * np.maximum(around, np.maximum(beside[:-2], beside[2:]) * 0.75)] = 0
-    bends = np.abs(np.diff(clean_steps, axis=0))
+    jumps, bends = _jumps(clean_steps, around), np.abs(np.diff(clean_steps, axis=0))
+    roughness = nearly_largest(readings.once_each(bends))
+    glitches, clean, bends = (readings.by_row(own) for own in (glitches, clean, bends))
+    jumps, steps = (readings.once_each(own) for own in (jumps, np.abs(clean_steps) / readings.period))
     names = [channel_words(signal.spec, channel) for channel in range(signal.spec.width)]
     grippers = np.array([is_gripper(name) for name in names])
     low, high = clean.min(axis=0), clean.max(axis=0)
@@ -64,8 +64,8 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
         last=clean[-1],
         scale=scale,
         moves=moves,
-        is_switch=_is_switch(clean, low, high),
-        roughness=nearly_largest(bends),
+        is_switch=_is_switch(clean, low, high, readings.period),
+        roughness=roughness,
         noise=np.sqrt(np.mean(bends**2, axis=0)),
         stale=stale,
         glitch=glitches.max(axis=0),
@@ -73,13 +73,31 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
         glitches=_largest(glitches, scale),
         jump=jumps.max(axis=0),
         jump_at_s=times_s[jumps.argmax(axis=0) + 1],
-        step=np.abs(clean_steps).max(axis=0),
-        step_at_s=times_s[np.abs(clean_steps).argmax(axis=0) + 1],
+        step=steps.max(axis=0),
+        step_at_s=times_s[steps.argmax(axis=0) + 1],
         lowest_at_s=lowest_at_s,
         highest_at_s=highest_at_s,
         away_share=away_share,
+        update_hz=rate_hz / readings.period * (readings.period > 1),
+        resolution=readings.resolution,
+        resets_s=times_s[find_resets(clean, jumps, moves & ~grippers, rate_hz)],
     )
     return summary, clean if len(signal) >= 3 else clean[::3]
+
+
+def _without_glitches(values: Array, around: Array) -> tuple[Array, Array]:
+    """How far each sample that leaves the path is off; and the path. `around` is the size of the steps nearby."""
+    level = running_median(values, 5)
+    glitches = np.abs(values - level)
+    glitches[glitches <= _STANDS_OUT * np.vstack([around[:1], around])] = 0
+    return glitches, np.where(glitches > 0, level, values)
+
+
+def _jumps(steps: Array, around: Array) -> Array:
+    jumps = np.abs(steps - running_median(steps, 5))
+    beside = np.pad(np.abs(steps), ((1, 1), (0, 0)))
+    jumps[beside[1:-1] <= _STANDS_OUT * np.maximum(around, np.maximum(beside[:-2], beside[2:]) * 0.75)] = 0
+    return np.asarray(jumps)
 
 
 def find_invalid(signal: Signal, rate_hz: float) -> Invalid | None:
@@ -120,8 +138,7 @@ def _mend_first_sample(values: Array) -> Array:
 def _travel(clean: Array, bends: Array, grippers: Array) -> tuple[Array, Array]:
     """Which channels move, and the yardstick for each. No unit is assumed, and channels may differ in theirs."""
     travel = np.ptp(clean, axis=0)
-    steps = np.abs(np.diff(clean, axis=0))
-    resolution = steps.min(axis=0, where=steps > 0, initial=np.inf)
+    resolution = smallest_step(np.abs(np.diff(clean, axis=0)))
     noise = median(bends)
     moves = (travel > 6 * noise) & ((travel > 4 * resolution) | (grippers & (travel > 0)))
     # A joint that rests all episode is judged by how far its neighbours go, not by its own tremor.
@@ -132,9 +149,9 @@ def _travel(clean: Array, bends: Array, grippers: Array) -> tuple[Array, Array]:
     return moves, np.maximum(travel, _FLOOR_SHARE * floor)
 
 
-def _is_switch(clean: Array, low: Array, high: Array) -> Array:
+def _is_switch(clean: Array, low: Array, high: Array, period: Array) -> Array:
     share = (clean - low) / np.where(high > low, high - low, 1)
     at_ends = np.mean((share < 0.05) | (share > 0.95), axis=0)
     levels = np.count_nonzero(np.diff(np.sort(clean, axis=0), axis=0), axis=0) + 1
     flat = np.mean(np.abs(np.diff(share, axis=0)) < 0.001, axis=0)
-    return np.asarray((high > low) & ((at_ends > 0.9) | (levels <= 3) | (flat > 0.9)))
+    return np.asarray((high > low) & ((at_ends > 0.9) | (levels <= 3) | (1 - flat < 0.1 / period)))

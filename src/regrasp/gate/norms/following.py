@@ -48,7 +48,7 @@ class Following:
         self.spread_ms = 0.0
         self.state: Array = np.zeros(0, int)
         self.command: Array = np.zeros(0, int)
-        usable = [measured for measured in self.states.examples if self.fits(measured)]
+        usable = [measured for measured in self.states.examples if self.fits(measured) and not measured.zero_fills]
         usable = thinned(usable, _MOST_EPISODES)
         if not usable:
             return
@@ -113,6 +113,9 @@ class Following:
         asked = np.where(self.is_rate, expected[:-1], np.diff(expected, axis=0) * rate_hz)
         counts = self.counted(np.ptp(actual, axis=0))
         both = smooth(np.hstack([asked[:, counts], moved[:, counts]]), _LAG_SMOOTH_S * rate_hz)
+        # Smoothing fades both sides out at the same rows, which would look like no lag.
+        faded = min(int(np.ceil(2 * _LAG_SMOOTH_S * rate_hz)), len(both) // 8)
+        both = both[faded : len(both) - faded]
         both /= np.linalg.norm(both, axis=0) + 1e-12
         # Joints that this episode hardly uses hold only noise.
         weights = (np.ptp(actual[:, counts], axis=0) / self.scale[counts]).clip(0.02, 1).astype(np.float32)

@@ -10,6 +10,7 @@ from regrasp.gate.reference import Spread
 
 REACH_S = 1.0
 _PARTS = 6
+_LEAST_OVERLAP = 0.5  # Of a side's energy. With less, a scrap of motion could agree by chance.
 _T_95 = 2.57  # For `_PARTS - 1` degrees of freedom.
 
 
@@ -38,22 +39,33 @@ class Lag:
 
 
 def find_lag(leading: Array, trailing: Array, rate_hz: float) -> Lag:
-    """By how much the channels of `trailing` follow those of `leading`. The interval is a jackknife over time."""
-    reach = max(min(round(REACH_S * rate_hz), len(leading) // 3), 1)
-    curve = lagged_products(leading, trailing, reach).sum(axis=1)
+    """By how much the channels of `trailing` follow those of `leading`. The interval is a jackknife over time.
+
+    Each lag is scored on the samples that overlap at it. A plain sum would favour no lag, where most of them do.
+    """
+    length = len(leading)
+    reach, half = max(min(round(REACH_S * rate_hz), length // 3), 1), max(round(0.07 * rate_hz), 2)
+    borders = np.arange(_PARTS + 1) * length // _PARTS
+    # By lag and part, the energy of each side in the rows of `leading` that have a partner.
+    lags = np.arange(-reach - half, reach + half + 1)[:, None]
+    partners = (borders + lags).clip(0, length)
+    sums = [np.append(0, np.einsum("tc,tc->t", side, side).cumsum(dtype=np.float64)) for side in (leading, trailing)]
+    energies = np.diff([sums[0][(partners - lags).clip(0, length)], sums[1][partners]], axis=2)
+    whole = energies.sum(axis=2, keepdims=True)
+    least = _LEAST_OVERLAP * np.array([own[-1] for own in sums])[:, None, None] + 1e-30
+    norms = np.sqrt(np.maximum(whole, least).prod(axis=0))[half:-half, 0]
+    curve = lagged_products(leading, trailing, reach).sum(axis=1) / norms
     top = int(curve.argmax())
-    norm = max(float(np.linalg.norm(leading) * np.linalg.norm(trailing)), 1e-12)
-    half = max(round(0.07 * rate_hz), 2)
-    padded = np.zeros((len(trailing) + 2 * (reach + half), trailing.shape[1]), trailing.dtype)
+    padded = np.zeros((length + 2 * (reach + half), trailing.shape[1]), trailing.dtype)
     padded[reach + half : -reach - half] = trailing
-    windows = np.lib.stride_tricks.sliding_window_view(padded[top : top + 2 * half + len(leading)], len(leading), 0)
-    products = np.einsum("lct,tc->lt", windows, leading)
-    parts = np.add.reduceat(products, np.arange(_PARTS) * len(leading) // _PARTS, axis=1)
-    without = np.array([peak_of(rest) for rest in (products.sum(axis=1, keepdims=True) - parts).T])
+    windows = np.lib.stride_tricks.sliding_window_view(padded[top : top + 2 * half + length], length, 0)
+    parts = np.add.reduceat(np.einsum("lct,tc->lt", windows, leading), borders[:-1], axis=1)
+    rest_norms = np.sqrt(np.maximum(whole - energies, least / _PARTS).prod(axis=0))[top : top + 2 * half + 1]
+    without = np.array([peak_of(rest) for rest in ((parts.sum(axis=1, keepdims=True) - parts) / rest_norms).T])
     error = _T_95 * np.sqrt((_PARTS - 1) * without.var())
     step_ms = 1000 / rate_hz
-    plotted = np.column_stack([np.arange(-reach, reach + 1) * step_ms, curve / norm])
-    return Lag((peak_of(curve) - reach) * step_ms, float(error * step_ms), float(curve[top] / norm), plotted)
+    plotted = np.column_stack([np.arange(-reach, reach + 1) * step_ms, curve])
+    return Lag((peak_of(curve) - reach) * step_ms, float(error * step_ms), float(curve[top]), plotted)
 
 
 def typical_lag(lags: Sequence[Lag]) -> tuple[Lag, float]:

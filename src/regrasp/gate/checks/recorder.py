@@ -1,0 +1,81 @@
+"""A recorder's bugs. Each shows in the episode itself, since all of its peers may have it too."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from regrasp.gate.limits import Limits
+from regrasp.gate.measurement import Measurement
+from regrasp.gate.reference import Reference
+from regrasp.model.channels import is_of_the_scene
+from regrasp.model.finding import Finding, Severity
+from regrasp.model.stream import Role
+from regrasp.model.wording import count_of, some_of
+
+
+def check_recorder(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
+    yield from _zero_filled(measured, reference)
+    yield from _several_attempts(measured)
+    yield from _stale_pictures(measured)
+
+
+def _zero_filled(measured: Measurement, reference: Reference) -> Iterator[Finding]:
+    for name, fill in measured.zero_fills.items():
+        names, (start_s, end_s) = some_of((reference.channel(name, c) for c in fill.channels), 3), fill.span
+        yield Finding(
+            "zero_filled",
+            Severity.ERROR,
+            f"the commands for {names} are exactly 0 for {end_s - start_s:.2g} s, and the robot does not go there",
+            name,
+            start_s,
+            end_s,
+            {
+                "channel": fill.channels[0],
+                "channels": fill.channels,
+                "state": fill.joint,
+                "command": (name, fill.channels[0]),
+            },
+            "A policy would learn to throw those joints to 0. The recorder probably writes zeros where it has no "
+            "command: make it repeat the last one, and leave this episode out.",
+        )
+
+
+def _several_attempts(measured: Measurement) -> Iterator[Finding]:
+    resets = {
+        name: summary.resets_s
+        for name, summary in measured.signals.items()
+        if summary.role == Role.STATE and summary.is_position.any() and not is_of_the_scene(name)
+    }
+    name = max(resets, key=lambda name: len(resets[name]), default=None)
+    if name is not None and len(times_s := resets[name]):
+        rows = np.diff(times_s, prepend=0) * measured.timing.rate_hz
+        when = f", every {rows.mean():.0f} rows" if len(rows) > 1 and np.ptp(rows) < 1 else ""
+        yield Finding(
+            "several_attempts",
+            Severity.WARNING,
+            f"it holds {len(times_s) + 1:,} attempts: the robot leaps back to its start in "
+            f"{count_of(len(times_s), 'reset')}{when}",
+            name,
+            float(times_s[0]),
+            float(times_s[0]) + 1 / measured.rate_hz,
+            {"resets": len(times_s), "resets_s": times_s},
+            "Action chunks and returns would run across the resets, and one outcome stands for all the attempts. "
+            "Cut it at those times with --cut and a sheet of each attempt's start and end.",
+        )
+
+
+def _stale_pictures(measured: Measurement) -> Iterator[Finding]:
+    for camera in measured.cameras:
+        if (pictures := measured.pictures(camera)) and pictures.stale:
+            frames, end_s, size = pictures.stale
+            yield Finding(
+                "stale_pictures",
+                Severity.WARNING,
+                f"it starts with {count_of(frames, 'picture')} of another moment, probably of another episode",
+                camera,
+                0.0,
+                end_s,
+                {"frames": frames, "change_levels": size},
+                "A policy would learn its first actions from the wrong scene. Empty the camera's buffer after a reset, "
+                "and convert with --trim to cut those rows off.",
+            )

@@ -1,0 +1,75 @@
+"""Sensors that are read less often than rows are written, or that report in counts."""
+
+import numpy as np
+
+from regrasp.align.series import Array
+
+_FEWEST_UPDATES = 6
+_LEAST_PERIOD = 1.3  # In rows. A sensor that is less far behind only misses a row now and then.
+_REGULAR_SHARE = 0.75
+_PLAIN_COUNTS = 2.5  # A channel that moves by more in one row would also change in the next.
+_FEWEST_COUNTED = 4
+
+
+def smallest_step(steps: Array) -> Array:
+    """Of each channel's sizes of steps, the least that is not 0; infinite if it never changes."""
+    return np.asarray(np.where(steps > 0, steps, np.inf).min(axis=0, initial=np.inf))
+
+
+def update_period(is_new: Array, is_plain: Array) -> float:
+    """The rows from one new reading to the next, or 1. Both masks are over the steps between rows.
+
+    Only the wait after a plain motion counts, since a slow one also leaves a fresh reading as it was.
+    """
+    rows = is_new.nonzero()[0]
+    waits = (rows[1:] - rows[:-1])[is_plain[rows[:-1]]]
+    if len(waits) < _FEWEST_UPDATES:
+        return 1.0
+    usual = np.sort(waits)[len(waits) // 2]
+    regular = waits[np.abs(waits - usual) <= max(1, usual / 3)]
+    is_held = len(regular) >= max(_FEWEST_UPDATES, _REGULAR_SHARE * len(waits)) and regular.mean() >= _LEAST_PERIOD
+    return float(regular.mean()) if is_held else 1.0
+
+
+class Readings:
+    """A stream's rows without those that only repeat a reading. Each channel has its own `period` and `resolution`."""
+
+    def __init__(self, values: Array) -> None:
+        steps = np.asfortranarray(np.abs(np.diff(values, axis=0)))  # Sums down a column are then several times quicker.
+        is_new = steps > 0
+        least = smallest_step(steps)
+        is_plain = steps > _PLAIN_COUNTS * least
+        self.period = np.ones(values.shape[1])
+        held, plain = (is_plain[:-1] & ~is_new[1:]).sum(axis=0), is_plain.sum(axis=0)
+        for channel in np.flatnonzero((held > 1) & (held >= (_LEAST_PERIOD - 1.1) * plain)).tolist():
+            self.period[channel] = update_period(is_new[:, channel], is_plain[:, channel])
+        # Two levels are a switch, or a spike on a silent channel.
+        changes, counts = is_new.sum(axis=0), steps / least
+        is_counted = (changes >= _FEWEST_COUNTED) & (np.ptp(values, axis=0) > 1.5 * least)
+        is_counted &= np.abs(counts - np.rint(counts)).sum(axis=0) < 0.05 * changes
+        self.resolution = np.where(is_counted, least, 0)
+        self._numbers: Array | None = None
+        if (self.period > 1).any():
+            rows, every = np.arange(len(values))[:, None], np.ceil(self.period).astype(int)
+            age = rows - np.maximum.accumulate(rows * np.vstack([is_new[:1], is_new]), axis=0)
+            # At rest the readings go on, though they are all the same.
+            self._is_read = (age == 0) | (self.period == 1) | ((age >= 2 * every) & (age % every == 0))
+            self._numbers = self._is_read.cumsum(axis=0) - 1
+            self._rows = np.full(values.shape, len(values) - 1)
+            read, channels = np.nonzero(self._is_read)
+            self._rows[self._numbers[read, channels], channels] = read
+
+    def of(self, by_row: Array) -> Array:
+        """An entry for each reading. A channel that has fewer readings than rows repeats its last."""
+        return by_row if self._numbers is None else np.take_along_axis(by_row, self._rows, axis=0)
+
+    def by_row(self, by_reading: Array) -> Array:
+        if self._numbers is None:
+            return by_reading
+        return np.take_along_axis(by_reading, self._numbers[: len(by_reading)], axis=0)
+
+    def once_each(self, differences: Array) -> Array:
+        """Each difference between readings at the step between rows that brings a new reading, and 0 at the others."""
+        if self._numbers is None:
+            return differences
+        return np.asarray(self.by_row(differences) * self._is_read[1 : len(differences) + 1])

@@ -1,0 +1,105 @@
+"""How the recorder works: commands that are copies of the state, and streams that are slower than their rows."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from regrasp.gate.measurement import Array, Measurement
+from regrasp.gate.reference import Peers, thinned
+from regrasp.model.finding import Finding, Severity
+from regrasp.model.stream import Role
+from regrasp.model.wording import some_of
+
+_MOST_EPISODES, _FEWEST_ROWS, _MOST_ROWS = 16, 15, 2000
+# In a trace's levels. A copy differs only by rounding; and only a changing speed tells a copy from a follower.
+_ROUNDING, _LEAST_UNEVENNESS = 1.5, 15
+_NO_COMMANDS = (
+    "A policy would learn to stay where it is. Record what is sent to the robot, such as the leader arm's position, "
+    "or use the next row's state as the action."
+)
+_COPIES = {
+    0: (Severity.WARNING, "the same row", _NO_COMMANDS),
+    -1: (Severity.WARNING, "the row before", _NO_COMMANDS),
+    1: (
+        Severity.INFO,
+        "the next row",
+        "A policy can learn from these, but a real arm trails them and presses on nothing. "
+        "If the task needs force, record what is sent to the robot.",
+    ),
+}
+
+
+def find_recorder_traits(peers: Peers) -> Iterator[Finding]:
+    yield from _copied_actions(peers)
+    yield from _slow_updates(peers)
+
+
+def _copied_actions(peers: Peers) -> Iterator[Finding]:
+    episodes = thinned(peers.measurements, _MOST_EPISODES)
+    for action in (name for name, spec in peers.specs.items() if spec.role is Role.ACTION):
+        judged = [measured for measured in episodes if _lively(measured, action).size]
+        sources = Counter(source for measured in judged if (source := _source(measured, action)))
+        for (state, shift), count in sources.most_common(1):
+            if 2 * count > len(judged):
+                severity, row, remedy = _COPIES[shift]
+                message = f"these are not commands: they are copies of {state} in {row}"
+                evidence = {"copy_of": state, "shift_rows": shift, "share": count / len(judged)}
+                yield Finding("actions_copied", severity, message, action, evidence=evidence, remedy=remedy)
+
+
+def _lively(measured: Measurement, stream: str) -> Array:
+    """The traces of the channels that change speed, less their ends, which a shifted copy has to make up."""
+    if stream not in measured.traces or len(measured.traces[stream].samples) < _FEWEST_ROWS:
+        return np.zeros((0, 0))
+    trace, summary = measured.traces[stream], measured.signals[stream]
+    samples = trace.samples[2:-2][:_MOST_ROWS, (summary.moves & ~summary.is_switch)[trace.channels]].astype(np.float64)
+    return np.asarray(samples[:, np.diff(samples, axis=0).std(axis=0) > _LEAST_UNEVENNESS])
+
+
+def _source(measured: Measurement, action: str) -> tuple[str, int] | None:
+    """The state and the shift in rows that give most of the action's channels, in whatever order and unit."""
+    commands = _lively(measured, action)[1:-1]
+    commands = commands - commands.mean(axis=0)
+    for state in (name for name, summary in measured.signals.items() if summary.role == Role.STATE):
+        joints = _lively(measured, state)
+        for shift in _COPIES if joints.size else ():
+            shifted = joints[1 + shift : len(joints) - 1 + shift]
+            shifted = shifted - shifted.mean(axis=0)
+            explained = ((commands.T @ shifted) ** 2 / ((shifted**2).sum(axis=0) + 1e-9)).max(axis=1)
+            if np.mean((commands**2).sum(axis=0) - explained < _ROUNDING**2 * len(commands)) > 0.5:
+                return state, shift
+    return None
+
+
+def _update_hz(measured: Measurement, stream: str) -> float | None:
+    """That of the pictures, or of half the joints that move. It is infinite where every row is new."""
+    if pictures := measured.pictures(stream):
+        return pictures.update_hz or np.inf
+    summary = measured.signals.get(stream)
+    if summary is None or summary.role != Role.STATE:  # A command holds until the next one.
+        return None
+    rates_hz = summary.update_hz[summary.moves & ~summary.is_gripper & (~summary.is_switch | (summary.update_hz > 0))]
+    return float(np.sort(np.where(rates_hz, rates_hz, np.inf))[(len(rates_hz) - 1) // 2]) if len(rates_hz) else None
+
+
+def _slow_updates(peers: Peers) -> Iterator[Finding]:
+    slow, declared_hz = defaultdict(list), peers.measurements[0].rate_hz
+    for name in peers.specs:
+        rates_hz = peers.figures(_update_hz, name)
+        # A quick topic may repeat itself, and still be new in every row that is exported.
+        is_slow = rates_hz < 0.9 * declared_hz
+        if 2 * is_slow.sum() > len(rates_hz):
+            slow[max(round(np.median(rates_hz[is_slow])), 1)].append(name)
+    for true_hz, names in slow.items():
+        yield Finding(
+            "slow_updates",
+            # Many cameras are slower than their robots, and policies cope with that.
+            Severity.INFO if all(peers.specs[name].is_camera for name in names) else Severity.WARNING,
+            f"the true rate of {some_of(names, 3)} is about {true_hz} Hz, not {declared_hz:g} Hz: "
+            "the other rows repeat the last reading",
+            names[0],
+            evidence={"streams": names, "rate_hz": true_hz, "declared_hz": declared_hz},
+            remedy="A policy would see the robot stand still and then leap, and learn several actions for one "
+            f"observation. Read the sensor for every row, or convert with --fps {true_hz}.",
+        )
