@@ -185,6 +185,16 @@ def test_a_store_rebuilds_with_the_rigs_layout_and_a_purge_does_not_pass_over_sh
         purge_episodes("asked", store=store, episodes=added[:1])
 
 
+def test_arrays_with_unknown_names_are_listed_with_the_rig_line_that_names_them(tmp_path):
+    source = save(tmp_path / "a", {"x": state(0), "u": state(1)}, "npz")
+    (tmp_path / "rig.toml").write_text('name = "a"\n[streams.action]\nfrom = "u"')
+
+    remedy = only(regrasp.check(source, workers=1), "no_actions").remedy
+
+    assert all(text in remedy for text in ("[streams.action]", "u [3]", "x [3]"))
+    assert "no_actions" not in checks(regrasp.check(source, rig=tmp_path / "rig.toml", workers=1))
+
+
 def test_an_episode_whose_observations_are_left_out_does_not_pass(tmp_path):
     lengths = {"far": (200, 250), "small": (20, 50), "near": (200, 210), "final": (200, 201)}
     arrays = {name: {"actions": state(0, a), "states": state(0, s)} for name, (a, s) in lengths.items()}

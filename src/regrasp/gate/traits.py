@@ -80,7 +80,11 @@ def find_traits(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) 
     roles = {spec.role for spec in dataset.streams.values()}
     if Role.ACTION not in roles:
         message = "no column holds actions, so a policy cannot imitate these episodes"
-        yield Finding("no_actions", Severity.WARNING, message, remedy="Name the column of commands `action`.")
+        numeric = [f"{name} {list(spec.shape)}" for name, spec in dataset.streams.items() if spec.is_numeric]
+        remedy = "Name the column of commands `action`"
+        if numeric:
+            remedy += f', or write [streams.action] and from = "NAME" in a rig, with one of {some_of(numeric, 12)}'
+        yield Finding("no_actions", Severity.WARNING, message, remedy=f"{remedy}.")
     for name in totals.moments:
         spec = dataset.streams[name]
         if signal := peers.signal(name, spec.width):
