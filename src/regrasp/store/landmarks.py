@@ -14,7 +14,7 @@ from regrasp.store.catalog import CATALOG
 from regrasp.store.state import State
 from regrasp.store.store import Snapshot
 
-FEWEST_EPISODES = 200
+FEWEST_EPISODES = 16
 _FOLDER = f"{CATALOG}/landmarks"
 _ENDING = "-v1.parquet"  # Raise it with any change to how landmarks are found or paths compared.
 _SCHEMA = pa.schema(

@@ -4,9 +4,8 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import duckdb
 import pyarrow as pa
 
 from regrasp.model.errors import RegraspError
@@ -19,6 +18,9 @@ from regrasp.store.parts import source_parts
 from regrasp.store.store import Snapshot
 from regrasp.store.tables import SCHEMAS
 from regrasp.store.vocabulary import read_vocabulary
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 VIEWS = ("episodes", "streams", "objects", "findings", "annotations", "arrivals", "versions", "citations")
 _LISTS_VIEWS = re.compile(r"\b(show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
@@ -38,6 +40,8 @@ def query(
     snapshot: Snapshot, sql: str, parameters: Sequence[Any] = (), only: Collection[str] | None = None
 ) -> pa.Table:
     """Run one SELECT. With `only`, the views hold just those episodes, and are quick to build in any store."""
+    import duckdb  # Workers that only write episodes never query.
+
     with duckdb.connect(config=_SETTINGS) as connection:
         try:
             statements = connection.extract_statements(sql)
@@ -86,7 +90,7 @@ def _explain(error: Exception) -> QueryError:
 class _Views:
     """Builds views on demand. Those whose names begin with an underscore only serve the others."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, snapshot: Snapshot, only: Collection[str] | None) -> None:
+    def __init__(self, connection: "DuckDBPyConnection", snapshot: Snapshot, only: Collection[str] | None) -> None:
         self._connection, self._snapshot, self._only = connection, snapshot, only
         self._built: set[str] = set()
         self._loaded = 0
@@ -168,6 +172,8 @@ class _Views:
         return self._episodes_from_tables()
 
     def _episode_rows(self, only: Collection[str] | None) -> pa.Table:
+        import duckdb
+
         with duckdb.connect(config=_SETTINGS) as connection:
             return pa.table(connection.sql(_Views(connection, self._snapshot, only)._episodes_from_tables()))
 
