@@ -1,31 +1,25 @@
 """What the folders of reward models and policies share: a weights file, and a JSON card that names the encoders."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import TypeVar
 
 from safetensors import SafetensorError
 
 from regrasp.learn.encoders import FrameEncoder, FrameSpec, TextEncoder
 from regrasp.learn.pretrained import citation
+from regrasp.learn.results import EncoderCard, ModelCard
 from regrasp.model.errors import RegraspError
+
+_Card = TypeVar("_Card", bound=ModelCard)
 
 FORMAT = 1
 WEIGHTS_FILE = "model.safetensors"
 DAMAGE = (OSError, ValueError, KeyError, TypeError, RuntimeError, AssertionError, SafetensorError)
 """What reading a damaged card or weights file can raise."""
-
-
-class EncoderCard(TypedDict):
-    """A frame encoder has its `spec`, and a reward model's text encoder its `width`."""
-
-    source: str
-    sha256: str
-    spec: NotRequired[dict[str, Any]]
-    width: NotRequired[int]
 
 
 def cite(encoder: FrameEncoder | TextEncoder) -> EncoderCard:
@@ -44,12 +38,12 @@ def open_text_encoder(card: EncoderCard) -> TextEncoder:
     return TextEncoder(card["source"], sha256=card["sha256"])
 
 
-def read_card(path: Path, command: str) -> dict[str, Any]:
+def read_card(path: Path, kind: Callable[..., _Card], command: str) -> _Card:
     """`command` is the one that writes such cards."""
     if not path.is_file():
         raise RegraspError(f"{path.parent}: has no {path.name}. Name a folder that `{command}` has finished.")
     with explaining_damage(path.parent):
-        card = dict(json.loads(path.read_bytes()))
+        card = kind(json.loads(path.read_bytes()))
         if card["format"] > FORMAT:
             raise RegraspError(
                 f"{path.parent}: was written by {card['written_by']}, in a newer format. Upgrade Regrasp."

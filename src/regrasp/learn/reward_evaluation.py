@@ -12,6 +12,7 @@ from regrasp.learn.calibration import verdict
 from regrasp.learn.encoders import Array
 from regrasp.learn.ensemble import Prediction
 from regrasp.learn.episodes import EpisodeReader
+from regrasp.learn.results import RewardJudgement
 from regrasp.learn.reward_metrics import auroc, pearson, spearman
 from regrasp.learn.reward_model import RewardModel, Scores
 from regrasp.learn.videos import GRADES, Video
@@ -51,6 +52,10 @@ class CurveFigures(TypedDict):
     final_progress: dict[str, float | None]
 
 
+class _UnlearnedFigures(CurveFigures):
+    still_flatness: float | None
+
+
 @dataclass(frozen=True)
 class Confusion:
     """`final_progress` is `(videos, instructions)`; the other figures sum it up."""
@@ -86,7 +91,7 @@ def _score_video(model: RewardModel, video: Video) -> ScoredVideo:
 
 def evaluate(
     model: RewardModel, scored: Sequence[ScoredVideo], stills: Sequence[Video], wordings: Mapping[str, Sequence[str]]
-) -> dict[str, Any]:
+) -> RewardJudgement:
     """Each figure is a mean over a task's videos and then over tasks, and `None` if no video can give it."""
     demonstrations = [one for one in scored if one.video.is_demonstration]
     tasks = sorted({one.video.task for one in scored})
@@ -215,7 +220,7 @@ def _over_wordings(
 
 def _unlearned(
     scored: Sequence[ScoredVideo], stills: Sequence[Video], curve_of: Callable[[Video], Array]
-) -> dict[str, Any]:
+) -> _UnlearnedFigures:
     """Its curves have no scale, so a still video's rise is a share of where demonstrations end."""
     found = _curve_figures(scored, lambda one: curve_of(one.video))
     rise = _ratio(_mean(_rise(curve_of(still)) for still in stills), found["final_progress"]["success"])

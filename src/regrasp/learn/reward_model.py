@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from regrasp.learn.cards import (
 from regrasp.learn.clips import comparisons_of, evenly
 from regrasp.learn.encoders import Array, FrameEncoder, TextEncoder, choose_device
 from regrasp.learn.ensemble import LANDMARKS, Ensemble, Prediction
+from regrasp.learn.results import Citations, RewardCard
 from regrasp.learn.reward_metrics import auroc
 from regrasp.learn.reward_training import FOLDS, TrainingData, folds_of, train_member
 from regrasp.learn.settings import Sizes, Training
@@ -68,7 +69,7 @@ class TrainedTask:
 class RewardModel:
     """`card` is the JSON that is saved beside the weights."""
 
-    def __init__(self, ensemble: Ensemble, card: Mapping[str, Any], frames: FrameEncoder, texts: TextEncoder) -> None:
+    def __init__(self, ensemble: Ensemble, card: RewardCard, frames: FrameEncoder, texts: TextEncoder) -> None:
         self.ensemble, self.card, self.frames, self.texts = ensemble.eval(), card, frames, texts
         self.cameras: list[str] = list(card["cameras"])
         self.tasks = {entry["task"]: TrainedTask(**entry) for entry in card["tasks"]}
@@ -77,7 +78,7 @@ class RewardModel:
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: str | None = None) -> "RewardModel":
         path, place = Path(folder).expanduser(), choose_device(device)
-        card = read_card(path / CARD_FILE, "regrasp reward train")
+        card = read_card(path / CARD_FILE, RewardCard, "regrasp reward train")
         with explaining_damage(path):
             frames, texts = open_frame_encoder(card["frame_encoder"], device), open_text_encoder(card["text_encoder"])
             shape = card["training"]["members"], len(card["cameras"]), len(card["tasks"])
@@ -85,7 +86,7 @@ class RewardModel:
             ensemble.load_state_dict(load_file(path / WEIGHTS_FILE))
             return cls(ensemble.to(place), card, frames, texts)
 
-    def save(self, folder: Path, **citations: Any) -> None:
+    def save(self, folder: Path, **citations: Unpack[Citations]) -> None:
         self.card = {**self.card, **citations}
         weights = {name: tensor.cpu().contiguous() for name, tensor in self.ensemble.state_dict().items()}
         (folder / WEIGHTS_FILE).write_bytes(save(weights))
@@ -153,7 +154,7 @@ def fit_reward(
                 logits = ensemble.eval().read(video.embeddings, [member]).success
                 judged += examples(video, logits, has_failures=failures >= _ENOUGH_FAILURES)
     logits, is_success = map(np.array, zip(*judged, strict=True))
-    card = {
+    card: RewardCard = {
         "format": FORMAT,
         "written_by": f"regrasp {__version__}",
         "frame_encoder": cite(frames),

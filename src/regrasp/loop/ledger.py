@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Required, TypedDict, cast
+from typing import Any, cast
 
 from regrasp.align.recipe import Recipe
 from regrasp.catalog.episode_table import EpisodeTable
@@ -21,6 +21,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.wording import shell_command, suggestion
 from regrasp.recovery.takeovers import LEAD_UP_S, checked_seconds
+from regrasp.reports.loop_state import Round, SavedLoop
 from regrasp.store.context import key_name
 from regrasp.store.store import MARKER, backend_at, refuse_bad_name
 
@@ -28,32 +29,6 @@ FORMAT = 1
 LEDGER_FILE, REPORT_FILE = "loop.json", "report.html"
 WAYS = ("advantages", "corrections", "everything")
 _LONGEST_NAME = 50
-
-
-class Round(TypedDict, total=False):
-    """A round in `loop.json`. It gains its keys as its steps are done; `docs/loop.md` explains them."""
-
-    round: Required[int]
-    status: Required[str]
-    skipped: Required[dict[str, str]]
-    missing_outcomes: int
-    sheet: str | None
-    learned_from: str
-    notes: list[str]
-    release: str
-    released: int
-    left_out: dict[str, int]
-    episodes: int
-    verdicts: dict[str, int]
-    policies: list[str | None]
-    dataset: str
-    train_command: str | None
-    trainer_failed: bool
-    run: str
-    checkpoint: str | None
-    curve: list[dict[str, float]]
-    alone: Any
-    filmed_successes: list[bool]
 
 
 @dataclass(frozen=True)
@@ -162,12 +137,12 @@ class Ledger:
     def place(self, number: int, part: str) -> Path:
         return self.folder / f"round-{number}" / part
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> SavedLoop:
         return {"name": self.name, "store": self.store, "options": asdict(self.options), "rounds": self.rounds}
 
     def save(self) -> None:
         own = {"format": FORMAT, "folder": str(self.folder), "request": self.request}
-        write_document(self.folder / LEDGER_FILE, own | self.to_json())
+        write_document(self.folder / LEDGER_FILE, {**own, **self.to_json()})
 
 
 def command_for(dataset: Path, like: str) -> str:

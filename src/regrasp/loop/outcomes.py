@@ -1,8 +1,8 @@
 """Asking for the outcomes that nobody has stated, at once or through a sheet."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from regrasp.catalog.episode_table import EpisodeTable, under_a_policy
 from regrasp.catalog.lookup import snapshot_of
@@ -14,19 +14,43 @@ from regrasp.store.labelling import accept_value
 from regrasp.store.vocabulary import read_vocabulary
 from regrasp.workflows.label import add_labels
 
-Ask = Callable[[Mapping[str, Any]], str | None]
+
+class OutcomeRow(TypedDict):
+    """A row of the sheet of missing outcomes."""
+
+    episode: str
+    outcome: None
+    dataset: str
+    source_index: int
+    task: str
+    duration_s: float
+    takeovers: int | None
+
+
+Ask = Callable[[OutcomeRow], str | None]
 """From an episode's row of the sheet to its outcome, or to `None` to leave this one and the rest for later."""
 
 _SHOWN = ("dataset", "source_index", "task", "duration_s", "takeovers")
 
 
-def missing_outcomes(store: str, where: str) -> list[dict[str, Any]]:
+def missing_outcomes(store: str, where: str) -> list[OutcomeRow]:
     """A lone correction has no outcome to ask for, and a rejected episode will not be learned from."""
     table = EpisodeTable.read(snapshot_of(store), where)
     is_attempt = under_a_policy(table) & ~table.equals("correction_only", "true")
     table = table.take(is_attempt & ~table.knows("outcome") & ~table.equals("verdict", "reject"))
     rows = zip(table.ids, *map(table.values, _SHOWN), strict=True)
-    return [{"episode": one, "outcome": None, **dict(zip(_SHOWN, shown, strict=True))} for one, *shown in rows]
+    return [
+        OutcomeRow(
+            episode=one,
+            outcome=None,
+            dataset=dataset,
+            source_index=number,
+            task=task,
+            duration_s=duration_s,
+            takeovers=takeovers,
+        )
+        for one, dataset, number, task, duration_s, takeovers in rows
+    ]
 
 
 def gather_outcomes(store: str, where: str, sheet: Path, ask: Ask | None) -> int:

@@ -14,6 +14,7 @@ from regrasp.loop.trainers import Trainer
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.waivers import reason_for
+from regrasp.reports.loop_state import LoopState
 from regrasp.store.context import plain_value
 
 _TOO_LATE = "This round had its release already, so new options hold from the next."
@@ -34,7 +35,7 @@ def next_round(
     workers: int | None = None,
     progress: Progress = no_progress,
     **options: Any,
-) -> dict[str, Any]:
+) -> LoopState:
     """Begin a round with these recordings, or go on with one that is unfinished. Returns what `loop show` does.
 
     Args:

@@ -1,25 +1,28 @@
 """`regrasp loop show`: a loop's rounds, and how each policy compares with the one before."""
 
-from typing import Any
-
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.learn.workplace import local_folder
-from regrasp.loop.ledger import REPORT_FILE, Ledger, Round
+from regrasp.loop.ledger import REPORT_FILE, Ledger
 from regrasp.model.errors import RegraspError
 from regrasp.releases.trainable import refuse_unless_trainable
 from regrasp.reports.loop_report import write_loop_report
+from regrasp.reports.loop_state import LoopState, Round
 from regrasp.store.store import Store
 from regrasp.workflows.interventions import count_help
 
 
-def show_loop(folder: FilePath, *, store: StorePath = None) -> dict[str, Any]:
+def show_loop(folder: FilePath, *, store: StorePath = None) -> LoopState:
     return standing(Ledger.read(local_folder(folder), store))
 
 
-def standing(ledger: Ledger) -> dict[str, Any]:
+def standing(ledger: Ledger) -> LoopState:
     """It also writes the loop's page."""
-    found = ledger.to_json() | count_help(snapshot_of(ledger.store), ledger.where)
-    found |= {"where": ledger.where, "report": str(ledger.folder / REPORT_FILE)}
+    found: LoopState = {
+        **ledger.to_json(),
+        **count_help(snapshot_of(ledger.store), ledger.where),
+        "where": ledger.where,
+        "report": str(ledger.folder / REPORT_FILE),
+    }
     found["rounds"] = [*ledger.rounds[:-1], *(_without_unsafe_command(ledger, one) for one in ledger.rounds[-1:])]
     write_loop_report(found, ledger.folder)
     return found

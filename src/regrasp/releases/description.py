@@ -83,7 +83,7 @@ def _hours(table: EpisodeTable) -> float:
     return float(table.numbers("duration_s").sum() / 3600)
 
 
-def _coverage(table: EpisodeTable, key: str) -> dict[str, Any]:
+def _coverage(table: EpisodeTable, key: str) -> dict[str, str | float]:
     counts = table.groups(key).counts()
     known = int(table.knows(key).sum())
     return {"key": key, "values": int((counts > 0).sum()), "effective": effective_number(counts), "episodes": known}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from regrasp.learn.results import RewardCard, RewardJudgement
 from regrasp.model.wording import count_of
 from regrasp.reports.figures import figure
 
@@ -29,7 +30,7 @@ _FIGURES = {
 _SOURCES = {"demonstrations": "demonstration", "failures": "failure", "takeovers": "takeover", "rankings": "ranking"}
 
 
-def reward_rows(found: Mapping[str, Any]) -> list[dict[str, str]]:
+def reward_rows(found: RewardJudgement) -> list[dict[str, str]]:
     """Without the figures that these episodes cannot give. `distance` and `path` need no learning."""
     own = found["figures"] | found["controls"]
     plain = {"distance": own["no_learning"], "path": own["no_learning_path"]}
@@ -42,7 +43,7 @@ def reward_rows(found: Mapping[str, Any]) -> list[dict[str, str]]:
     ]
 
 
-def controls_verdict(found: Mapping[str, Any]) -> str:
+def controls_verdict(found: RewardJudgement) -> str:
     if found["controls_hold"] is None:
         return "The controls could not be run: they need demonstrations."
     if found["controls_hold"]:
@@ -50,7 +51,7 @@ def controls_verdict(found: Mapping[str, Any]) -> str:
     return "The controls FAIL, so the correlations do not count: progress ignores rewinding, or rises on a still video."
 
 
-def learned_from(card: Mapping[str, Any]) -> str:
+def learned_from(card: RewardCard) -> str:
     counts = card["learned_from"]
     parts = [
         count_of(counts[key], noun) for key, noun in (_SOURCES | {"outside": "outside episode"}).items() if counts[key]

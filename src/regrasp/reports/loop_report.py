@@ -3,22 +3,33 @@
 import base64
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regrasp.recovery.estimates import Statistic
 from regrasp.reports.figures import success_text
 from regrasp.reports.interventions_text import statistic_text
+from regrasp.reports.loop_state import LoopState, Round
 from regrasp.reports.pages import write_page
 from regrasp.reports.plots import Plot, Series, line_plot
 
-Row = Mapping[str, Any]
 COLUMNS = ("round", "new episodes", "made by", "takeovers an episode", "unaided", "released", "policy", "success alone")
 _MOST_TASKS, _MOST_VIDEO_BYTES = 10, 10 << 20
 
 
-def round_rows(found: Row) -> list[dict[str, str]]:
+class _Film(NamedTuple):
+    mp4: str
+    success: bool
+
+
+class _Films(NamedTuple):
+    round: int
+    alone: str
+    shown: list[_Film]
+
+
+def round_rows(found: LoopState) -> list[dict[str, str]]:
     """A round's recordings tell of the policy before it. Figures of several tasks or policies are left to the page."""
     rows = []
     for one in found["rounds"]:
@@ -30,7 +41,7 @@ def round_rows(found: Row) -> list[dict[str, str]]:
         cells = (
             one["round"],
             one.get("episodes", ""),
-            ", ".join(one.get("policies", ())),
+            ", ".join(map(str, one.get("policies", ()))),
             *helped,
             one.get("released", ""),
             one.get("run") or ("not trained yet" if one["status"] == "finished" else one["status"]),
@@ -44,11 +55,11 @@ def shown_columns(rows: Sequence[Mapping[str, str]]) -> list[str]:
     return [name for name in COLUMNS if any(row[name] for row in rows)]
 
 
-def newest_comparisons(found: Row) -> list[Row]:
+def newest_comparisons(found: LoopState) -> list[dict[str, Any]]:
     return list({row["task"]: row for row in found["comparisons"]}.values())[:_MOST_TASKS]
 
 
-def write_loop_report(found: Row, folder: Path) -> None:
+def write_loop_report(found: LoopState, folder: Path) -> None:
     rows, filmed = round_rows(found), [one for one in found["rounds"] if one.get("filmed_successes")]
     write_page(
         found["report"],
@@ -64,10 +75,10 @@ def write_loop_report(found: Row, folder: Path) -> None:
     )
 
 
-def _plots(found: Row) -> Iterator[Plot]:
+def _plots(found: LoopState) -> Iterator[Plot]:
     judged = [one for one in found["rounds"] if one.get("alone")]
     if len(judged) > 1:
-        marks = [(one["round"], one["alone"]["rate"], *one["alone"]["interval"]) for one in judged]
+        marks = [(one["round"], one["alone"]["rate"], *(one["alone"]["interval"] or ())) for one in judged]
         yield _banded("Success alone on fresh layouts, after each round", marks, {"": 0, "always": 1})
     for task in list(dict.fromkeys(row["task"] for row in found["policies"]))[:_MOST_TASKS]:
         rows = [row for row in found["policies"] if row["task"] == task]
@@ -88,23 +99,23 @@ def _plots(found: Row) -> Iterator[Plot]:
         yield line_plot("Loss of the actions, by training step", lines, x_unit="")
 
 
-def _losses(one: Row) -> tuple[Any, Any]:
+def _losses(one: Round) -> tuple[Any, Any]:
     return np.array([point["step"] for point in one["curve"]]), np.array([point["actions"] for point in one["curve"]])
 
 
-def _banded(caption: str, marks: Sequence[Sequence[float]], levels: Mapping[str, float]) -> Plot:
+def _banded(caption: str, marks: Sequence[Sequence[float | None]], levels: Mapping[str, float]) -> Plot:
     numbers, values, *ends = np.array(marks, float).T
     lines = [Series("", numbers, values), *(Series("95% interval", numbers, end, "context") for end in ends)]
     return line_plot(caption, lines, levels=levels, x_unit="", is_counted=True)
 
 
-def _films(one: Row, folder: Path) -> dict[str, Any]:
+def _films(one: Round, folder: Path) -> _Films:
     paths = (
         folder / f"round-{one['round']}" / "videos" / f"{number}.mp4" for number in range(len(one["filmed_successes"]))
     )
     shown = [
-        {"mp4": base64.b64encode(path.read_bytes()).decode(), "success": success}
+        _Film(base64.b64encode(path.read_bytes()).decode(), success)
         for path, success in zip(paths, one["filmed_successes"], strict=True)
         if path.is_file() and path.stat().st_size <= _MOST_VIDEO_BYTES
     ]
-    return {"round": one["round"], "alone": success_text(one["alone"]), "shown": shown}
+    return _Films(one["round"], success_text(one["alone"]), shown)

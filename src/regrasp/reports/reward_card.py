@@ -1,12 +1,10 @@
 """A reward model's README. It holds none of the user's own text but names, which are plain."""
 
-from collections.abc import Mapping
-from typing import Any
-
+from regrasp.learn.results import RewardCard
 from regrasp.reports.learning_text import learned_from
 
 
-def render_reward_card(card: Mapping[str, Any]) -> str:
+def render_reward_card(card: RewardCard) -> str:
     release, calibration, frames = card["release"], card["calibration"], card["frame_encoder"]
     checks = ", ".join(f"{check['step']:,}" for check in card["validation"])
     area = card["held_out_success_auroc"]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from regrasp.formats.control import Stretch
+from regrasp.learn.results import RewardEvaluation
 from regrasp.reports.figures import figure
 from regrasp.reports.learning_text import controls_verdict, reward_rows, value_sentences
 from regrasp.reports.moments import frames_at
@@ -50,7 +51,7 @@ class _EpisodeCard:
     plot: Plot
 
 
-def write_reward_report(snapshot: Snapshot, found: Mapping[str, Any], curves: Sequence[Curve], location: str) -> None:
+def write_reward_report(snapshot: Snapshot, found: RewardEvaluation, curves: Sequence[Curve], location: str) -> None:
     cards = []
     for one in _varied(curves, lambda one: (one.task, one.outcome)):
         progress, success = one.progress.astype(float), one.success.astype(float)

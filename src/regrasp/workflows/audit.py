@@ -45,8 +45,7 @@ def audit(
         report: Where to write the HTML page.
     """
     options = AuditOptions(where, plan, next_episodes, next_usd, usd_per_hour, sheet, report, workers)
-    found: dict[str, Any] = plain_json(run_audit(source, options, progress))
-    return found
+    return dict(plain_json(run_audit(source, options, progress)))
 
 
 def run_audit(source: FilePath | None, options: AuditOptions, progress: Progress) -> Audit:

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 from regrasp.catalog.lookup import StorePath, snapshot_of
 from regrasp.store import annotations
@@ -35,7 +35,18 @@ class Difference:
     documents: dict[str, tuple[int, int]]
 
 
-def read_log(limit: int | None = None, *, store: StorePath = None) -> list[dict[str, Any]]:
+class CommitSummary(TypedDict):
+    """Each of `versions` has a `kind`, `name` and `version`, and any author, message or reason."""
+
+    commit: int
+    time: str
+    action: str
+    counts: dict[str, int]
+    sources: list[str]
+    versions: list[dict[str, str | int]]
+
+
+def read_log(limit: int | None = None, *, store: StorePath = None) -> list[CommitSummary]:
     """The newest commits first. Authors, messages and sources are not in the log itself; they are joined to it."""
     snapshot = snapshot_of(store)
     first = 1 if limit is None else max(snapshot.commit - limit + 1, 1)

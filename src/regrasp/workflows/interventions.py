@@ -11,6 +11,7 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.recovery.interventions import Interventions, group_takeovers, locate_takeovers
 from regrasp.recovery.store_rounds import Rounds, notes_on
 from regrasp.recovery.takeovers import HOLD_S, checked_seconds
+from regrasp.reports.loop_state import HelpCounts
 from regrasp.store.store import Snapshot
 
 
@@ -31,8 +32,7 @@ def interventions(
         hold_s: How long the policy must go on alone for a recovery to have held.
         report: Where to write the HTML page.
     """
-    found: dict[str, Any] = plain_json(find_interventions(where, order, hold_s, report, store, workers, progress))
-    return found
+    return dict(plain_json(find_interventions(where, order, hold_s, report, store, workers, progress)))
 
 
 def find_interventions(
@@ -73,7 +73,7 @@ def find_interventions(
     return found
 
 
-def count_help(snapshot: Snapshot, where: str) -> dict[str, Any]:
+def count_help(snapshot: Snapshot, where: str) -> HelpCounts:
     """Only `policies` and `comparisons`, for which no episode has to be read."""
     rounds = Rounds.read(snapshot, EpisodeTable.read(snapshot, where))
     return {"policies": plain_json(rounds.summaries()), "comparisons": plain_json(rounds.comparisons())}

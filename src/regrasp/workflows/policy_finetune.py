@@ -16,6 +16,7 @@ from regrasp.learn.options import check_ranges, refuse_outside
 from regrasp.learn.policies.policy import CARD_FILE, Policy, read_policy_card
 from regrasp.learn.policies.practice import RECORDINGS, OnlineReward, Practice, online_settings
 from regrasp.learn.policies.training import REQUEST_FILE, seeded
+from regrasp.learn.results import FinishedPolicy
 from regrasp.learn.reward_model import RewardModel
 from regrasp.learn.workplace import local_folder, occupied, refuse_if_other, write_document
 from regrasp.model.errors import RegraspError
@@ -54,7 +55,7 @@ def finetune_policy(
     store: StorePath = None,
     workers: int | None = None,
     progress: Progress = no_progress,
-) -> dict[str, Any]:
+) -> FinishedPolicy:
     """Practise for `steps`, and write the new policy, its recordings, their release and its run. The same call resumes.
 
     Args:

@@ -17,6 +17,7 @@ from regrasp.learn.policies.data import InputOptions, gather, refuse_if_large
 from regrasp.learn.policies.policy import CARD_FILE, Networks, read_policy_card
 from regrasp.learn.policies.registry import find_learner, settings_for
 from regrasp.learn.policies.training import CHECKPOINT_FILE, REQUEST_FILE, fit, seeded
+from regrasp.learn.results import FinishedPolicy, TrainedPolicy
 from regrasp.learn.workplace import local_folder, occupied, refuse_if_other, write_document
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of
@@ -50,7 +51,7 @@ def train_policy(
     store: StorePath = None,
     workers: int | None = None,
     progress: Progress = no_progress,
-) -> dict[str, Any]:
+) -> TrainedPolicy:
     """Write a policy to the folder `destination`, and record its run. The same call resumes. Returns its card.
 
     Args:
@@ -113,7 +114,7 @@ def train_policy(
     return {**card, "notes": notes}
 
 
-def finish(folder: Path, store: StorePath, **run: Any) -> dict[str, Any]:
+def finish(folder: Path, store: StorePath, **run: Any) -> FinishedPolicy:
     """Record the run of the policy in `folder`, unless that has been done."""
     card = read_policy_card(folder)
     if card["run"] not in snapshot_of(store).names("run"):

@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter
-from typing import Any
 
 from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.learn.episodes import EpisodeReader, choose_episodes, read_wordings, refuse_over
+from regrasp.learn.results import RewardEvaluation
 from regrasp.learn.reward_evaluation import evaluate, score_videos
 from regrasp.learn.reward_model import RewardModel
 from regrasp.model.errors import RegraspError
@@ -34,7 +34,7 @@ def evaluate_reward(
     store: StorePath = None,
     workers: int | None = None,
     progress: Progress = no_progress,
-) -> dict[str, Any]:
+) -> RewardEvaluation:
     """Returns `figures`, `controls`, `controls_hold`, `tasks` and `confusion`, and changes nothing in the store.
 
     Args:
@@ -60,7 +60,7 @@ def evaluate_reward(
     scored, stills = score_videos(loaded, reader, workers, progress)
     left_out = int(is_trained.sum())
     notes = [f"Left out, for having been trained on: {count_of(left_out, 'episode')}."] if left_out else []
-    found = {
+    found: RewardEvaluation = {
         "model": loaded.card.get("run"),
         "episodes": dict(Counter(one.grade or "unknown" for one in scored)),
         **evaluate(loaded, scored, stills, given),

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from regrasp.catalog.lookup import FilePath, StorePath
 from regrasp.learn.cards import WEIGHTS_FILE
 from regrasp.learn.episodes import EpisodeReader, choose_episodes, refuse_over
 from regrasp.learn.options import check_ranges
+from regrasp.learn.results import RewardLabelling
 from regrasp.learn.reward_model import RewardModel
 from regrasp.learn.score_labels import commit_labels, compare_episodes, score_episode
 from regrasp.model.errors import RegraspError
@@ -31,7 +31,7 @@ def label_rewards(
     store: StorePath = None,
     workers: int | None = None,
     progress: Progress = no_progress,
-) -> dict[str, Any]:
+) -> RewardLabelling:
     """Write the next version of the set `scores`. Returns that `version`, and each episode's own labels.
 
     Args:

@@ -13,6 +13,7 @@ from regrasp.gate.saved import update_verdicts
 from regrasp.learn.encoders import choose_device
 from regrasp.learn.episodes import EpisodeReader, read_wordings
 from regrasp.learn.options import check_ranges, refuse_unknown
+from regrasp.learn.results import TrainedReward
 from regrasp.learn.reward_data import choose_training_data, refuse_if_few
 from regrasp.learn.reward_model import fit_reward
 from regrasp.learn.settings import PRESETS
@@ -53,7 +54,7 @@ def train_reward(
     store: StorePath = None,
     workers: int | None = None,
     progress: Progress = no_progress,
-) -> dict[str, Any]:
+) -> TrainedReward:
     """Write a model to the new folder `destination`, and record a run of that folder's name.
 
     Returns the model's card, with `skipped` episodes and `notes`.

@@ -1,8 +1,7 @@
 """`regrasp loop`."""
 
 import sys
-from collections.abc import Mapping
-from typing import Annotated, Any, TypedDict
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
@@ -22,6 +21,10 @@ from regrasp.cli.output import print_table, say
 from regrasp.cli.recipe_options import FeaturesOption, FpsOption, RenameOption
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json, printable, show_progress
 from regrasp.model.wording import count_of, shell_command
+
+if TYPE_CHECKING:
+    from regrasp.loop.outcomes import OutcomeRow
+    from regrasp.reports.loop_state import LoopState, Round
 
 app = CommandGroup("Improve a policy round by round, from its rollouts and takeovers.", name="loop")
 
@@ -152,7 +155,7 @@ def show(folder: _Folder, store: StoreOption = None, as_json: JsonFlag = False) 
     _present(show_loop(folder, store=store), folder, as_json)
 
 
-def _ask(row: Mapping[str, Any]) -> str | None:
+def _ask(row: "OutcomeRow") -> str | None:
     about = f"{row['duration_s']:.1f} s, {count_of(row['takeovers'] or 0, 'takeover')}"
     question = printable(
         f"Episode {row['source_index']} of {row['dataset']} ({about}): [s]uccess, [f]ailure, [p]artial, [l]ater?"
@@ -162,7 +165,7 @@ def _ask(row: Mapping[str, Any]) -> str | None:
     return _ANSWERS.get(answer)
 
 
-def _present(found: Mapping[str, Any], folder: str, as_json: bool) -> None:
+def _present(found: "LoopState", folder: str, as_json: bool) -> None:
     from regrasp.reports.loop_report import newest_comparisons, round_rows, shown_columns
 
     if as_json:
@@ -189,7 +192,7 @@ def _present(found: Mapping[str, Any], folder: str, as_json: bool) -> None:
     say(f"The page is at {found['report']}.")
 
 
-def _say_next(this: Mapping[str, Any], again: str) -> None:
+def _say_next(this: "Round", again: str) -> None:
     if this["status"] == "waiting":
         say(
             f"Round {this['round']} waits for the outcome of {count_of(this['missing_outcomes'], 'episode')}.",

@@ -1,7 +1,7 @@
 """What the commands that learn share."""
 
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NoReturn, TypedDict
+from typing import Annotated, Any, NoReturn, TypedDict, TypeVar
 
 import typer
 
@@ -45,7 +45,10 @@ class TrainingFlags(TypedDict):
     workers: WorkersOption
 
 
-def finish(found: Mapping[str, Any], as_json: bool, present: Callable[[Mapping[str, Any]], None]) -> NoReturn:
+_Result = TypeVar("_Result", bound=Mapping[str, Any])
+
+
+def finish(found: _Result, as_json: bool, present: Callable[[_Result], None]) -> NoReturn:
     skipped = found["skipped"]
     if as_json:
         print_json(found)

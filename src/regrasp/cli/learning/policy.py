@@ -1,7 +1,6 @@
 """`regrasp policy`."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, TypedDict
 
 import typer
 
@@ -70,7 +69,7 @@ def train(
         f"It sees {', '.join([*card['layout']['streams'], *card['layout']['cameras']])}, at {card['fps']:g} Hz.",
         f"The loss of its actions went from {first:.3g} to {last:.3g}; only trials can say how good it is.",
     )
-    return _say_next(card, destination)
+    return _say_next(card["curves"], destination)
 
 
 class PolicyRecordFlags(TypedDict):
@@ -170,11 +169,11 @@ def finetune(
     if judged := [point["success"] for point in card["curve"] if "success" in point]:
         early, late = judged[:_RECENT], judged[-_RECENT:]
         say(f"While exploring, it succeeded in {sum(early)} of the first {len(early)} and {sum(late)} of the last.")
-    return _say_next(card, destination)
+    return _say_next(card["curves"], destination)
 
 
-def _say_next(card: Mapping[str, Any], destination: str) -> None:
+def _say_next(curves: str, destination: str) -> None:
     say(
-        f"The curves are at {card['curves']}.",
+        f"The curves are at {curves}.",
         f"Next: {shell_command(['regrasp', 'policy', 'eval', destination])} --env ENV",
     )

@@ -1,7 +1,6 @@
 """`regrasp reward`."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, TypedDict
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
@@ -29,6 +28,9 @@ from regrasp.cli.options import (
 from regrasp.cli.output import print_table, say, short
 from regrasp.cli.terminal import cluster_at, show_progress
 from regrasp.model.wording import count_of, shell_command
+
+if TYPE_CHECKING:
+    from regrasp.learn.results import RewardEvaluation, RewardLabelling, TrainedReward
 
 app = CommandGroup("Learn progress and success from a few demonstrations.", name="reward")
 
@@ -73,7 +75,7 @@ def train(
     with cluster_at(ray), show_progress() as progress:
         trained = train_reward(destination, progress=progress, **flags, **training)
 
-    def present(card: Mapping[str, Any]) -> None:
+    def present(card: "TrainedReward") -> None:
         where_to = [destination, *store_words(training["store"])]
         say(
             f"Wrote {card['destination']}, from {learned_from(card)}.",
@@ -105,7 +107,7 @@ def evaluate(model: ModelArgument, flags: RewardEvalFlags, ray: RayOption = None
     with cluster_at(ray), show_progress() as progress:
         judged = evaluate_reward(model, progress=progress, **flags)
 
-    def present(found: Mapping[str, Any]) -> None:
+    def present(found: "RewardEvaluation") -> None:
         say(f"{found['model']} on {count_of(sum(found['episodes'].values()), 'episode')} that it never saw:")
         print_table(("figure", "model", "distance", "path"), reward_rows(found), "  ")
         say("With no learning: the embedding's distance from the first frame, and the sum of its steps.")
@@ -135,7 +137,7 @@ def label(model: ModelArgument, flags: RewardLabelFlags, ray: RayOption = None, 
     finish(labelled, as_json, _print_labels)
 
 
-def _print_labels(found: Mapping[str, Any]) -> None:
+def _print_labels(found: "RewardLabelling") -> None:
     episodes, written = found["episodes"], f"wrote scores@{found['version']}" if found["version"] else "nothing changed"
     asked = [episode for episode in episodes if "review_reason" in episode]
     say(

@@ -1,7 +1,7 @@
 """`regrasp log` and `diff`."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,6 +11,9 @@ from regrasp.cli.store import labels
 from regrasp.cli.terminal import print_json
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
+
+if TYPE_CHECKING:
+    from regrasp.workflows.history import CommitSummary
 
 _MOST_CHANGES = 20
 
@@ -73,10 +76,10 @@ def diff(
         say("  no episode and no label differs")
 
 
-def _what(entry: dict[str, Any]) -> str:
+def _what(entry: "CommitSummary") -> str:
     parts = [f"{count:,} {name.removesuffix('s') if count == 1 else name}" for name, count in entry["counts"].items()]
     for version in entry["versions"]:
-        name = version["name"] if version["kind"] == "annotations" else version["kind"]
+        name = str(version["name"] if version["kind"] == "annotations" else version["kind"])
         name += f" {version['name']}" if version["kind"] in ("split", "release", "run") else ""
         author = f" by {version['author']}" if "author" in version else ""
         why = version.get("reason") or version.get("message")

@@ -22,6 +22,7 @@ from regrasp.learn.policies.preprocessor import Layout, Preprocessor
 from regrasp.learn.policies.registry import find_learner
 from regrasp.learn.policies.settings import PolicySettings, changed
 from regrasp.learn.pretrained import citation
+from regrasp.learn.results import PolicyCard
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import some_of
 
@@ -48,8 +49,8 @@ def on_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
 
 
-def read_policy_card(folder: Path) -> dict[str, Any]:
-    return read_card(folder / CARD_FILE, "regrasp policy train")
+def read_policy_card(folder: Path) -> PolicyCard:
+    return read_card(folder / CARD_FILE, PolicyCard, "regrasp policy train")
 
 
 class Policy:

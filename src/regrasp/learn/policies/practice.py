@@ -22,6 +22,7 @@ from regrasp.learn.policies.rollouts import layout_seed, record_one, refuse_if_u
 from regrasp.learn.policies.sac import Replay, Sac
 from regrasp.learn.policies.settings import ONLINE, PolicySettings, changed
 from regrasp.learn.policies.training import CHECKPOINT_FILE, Checkpoint, Curve, finite, seeded
+from regrasp.learn.results import PolicyCard
 from regrasp.learn.reward_model import RewardModel
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
@@ -43,7 +44,7 @@ class OnlineReward:
 
 
 def online_settings(
-    source: Path, card: Mapping[str, Any], given: Mapping[str, object], reward: Terms | None, *, has_model: bool
+    source: Path, card: PolicyCard, given: Mapping[str, object], reward: Terms | None, *, has_model: bool
 ) -> tuple[PolicySettings, RewardRecipe]:
     """The settings and the reward for fine-tuning the policy in `source`, which has this card."""
     if not issubclass(find_learner(card["method"]), Iql):
