@@ -52,9 +52,9 @@ class Binding:
         findings, renamed = list[Finding](), dict[str, str]()
         for name, (entry, sources) in self.entries.items():
             if lacking := [source for source in sources if source not in episode.streams]:
-                is_told = any(f.stream == lacking[0] and f.severity is Severity.ERROR for f in episode.findings)
+                is_reported = any(f.stream == lacking[0] and f.severity is Severity.ERROR for f in episode.findings)
                 is_needed = name == STATE or (name == ACTION and episode.signals(Role.ACTION))
-                if is_needed and not is_told:  # To the reader it was one stream among many.
+                if is_needed and not is_reported:  # To the reader it was one stream among many.
                     message = f"{lacking[0]} is missing, and the rig takes {name} from it"
                     findings.append(Finding("missing_stream", Severity.ERROR, message, name))
                 continue

@@ -172,8 +172,8 @@ def _assemble(location: str, lines: Iterable[Line], key_headings: Collection[str
     is_header = _header_test(key_headings)
     candidates = [index for index, (_, cells) in enumerate(rows[:_HEADER_WITHIN]) if is_header(cells)]
     if not candidates:
-        seen = f"its first row has {some_of(filter(None, rows[0][1]), 6)}" if rows else "it is empty"
-        raise SheetError(f"{location}: has no column named {next(iter(key_headings))}; {seen}. Add that heading.")
+        instead = f"its first row has {some_of(filter(None, rows[0][1]), 6)}" if rows else "it is empty"
+        raise SheetError(f"{location}: has no column named {next(iter(key_headings))}; {instead}. Add that heading.")
     # A title can be the bare word "Episode" too, but it stands alone in its row.
     start = next((index for index in candidates if sum(cell is not None for cell in rows[index][1]) > 1), candidates[0])
     header = rows[start][1]
