@@ -14,13 +14,14 @@ from regrasp.learn.policies.registry import settings_for
 from regrasp.learn.policies.rollouts import Loader, layout_seed, loader_for
 from regrasp.learn.workplace import refuse_differences
 from regrasp.loop import trainers
-from regrasp.loop.ledger import Round, opened
+from regrasp.loop.ledger import opened
 from regrasp.loop.standing import standing
 from regrasp.loop.steps import Steps
 from regrasp.loop.trainers import Trainer
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.runs import MAX_TRIALS
+from regrasp.reports.loop_state import LoopState, Round
 from regrasp.workflows.policy_attempts import evaluate_policy, record_attempts
 from regrasp.workflows.policy_train import train_policy
 from regrasp.workflows.runs import record_run
@@ -51,7 +52,7 @@ def run_loop(
     workers: int | None = None,
     progress: Progress = no_progress,
     **options: Any,
-) -> dict[str, Any]:
+) -> LoopState:
     """Clone the demonstrations, then repeat: roll out, gate, label, release, train, and evaluate alone.
 
     The same call resumes, and more `rounds` go on from the last. Returns what `loop show` does.

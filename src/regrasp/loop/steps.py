@@ -16,7 +16,7 @@ from regrasp.gate.limits import Limits
 from regrasp.gate.result import RUINS_TRAINING
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.loop import trainers
-from regrasp.loop.ledger import Ledger, Round, command_for
+from regrasp.loop.ledger import Ledger, command_for
 from regrasp.loop.outcomes import Ask, gather_outcomes
 from regrasp.loop.trainers import Trainer
 from regrasp.model.errors import MissingExtraError, RegraspError
@@ -26,6 +26,7 @@ from regrasp.model.wording import count_of, some_of
 from regrasp.releases.recipe import why_unwritable
 from regrasp.releases.runs import hash_checkpoint
 from regrasp.releases.trainable import refuse_unless_trainable, stopped_since
+from regrasp.reports.loop_state import Round
 from regrasp.store.annotations import Label
 from regrasp.store.records import read_record
 from regrasp.store.store import Store
