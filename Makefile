@@ -44,7 +44,7 @@ test-browser: $(VENV)/.dev ## Drive the review app in the Chromium on your PATH
 test-ray: $(VENV)/.dev ## Run jobs on a Ray cluster of two nodes, on loopback
 	$(BIN)/python -m pytest -m ray tests/engine/test_ray.py
 
-test-interop: $(VENV)/.dev ## Exchange datasets with the real lerobot 0.6.1 and 0.3.3 (installs 12 GB)
+test-interop: $(VENV)/.dev ## Exchange datasets and train with the real lerobot 0.7.1, 0.6.1 and 0.3.3 (installs 18 GB)
 	$(BIN)/python -m pytest -m interop
 
 test-s3: $(VENV)/.dev ## Run the storage tests against a real S3 server

@@ -255,7 +255,7 @@ def test_depth_survives_resampling_without_loss(as_images, convert, healthy, tmp
     assert np.ravel(read_json(copy / "meta/stats.json")["observation.depth"]["mean"]) == pytest.approx([2048], rel=0.02)
 
 
-def test_v21_gets_modality_json_where_the_parts_are_known_and_only_there(convert, v30):
+def test_v21_has_what_groot_reads(convert, v30):
     _, copy = convert(v30, to="lerobot-v2.1")
 
     modality = read_json(copy / "meta/modality.json")
@@ -265,8 +265,11 @@ def test_v21_gets_modality_json_where_the_parts_are_known_and_only_there(convert
         == {"single_arm": {"start": 0, "end": 4}, "gripper": {"start": 4, "end": 5}}
     )
     assert modality["video"]["front"] == {"original_key": FRONT}
+    assert modality["annotation"]["human.task_description"] == {"original_key": "task_index"}
+    assert {len(figure) for figure in read_json(copy / "meta/stats.json")[STATE].values()} == {5}
     edit_json(v30 / "meta/info.json", lambda info: info["features"][STATE].update(names=None))
-    assert not (convert(v30, to="lerobot-v2.1", overwrite=True)[1] / "meta/modality.json").exists()
+    _, unnamed = convert(v30, to="lerobot-v2.1", overwrite=True)
+    assert read_json(unnamed / "meta/modality.json")["state"] == {"state": {"start": 0, "end": 5}}
 
 
 def test_averaged_quantiles_are_a_finding_and_the_copy_has_the_pooled_ones(convert, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -134,7 +135,7 @@ def test_a_models_scores_and_the_phases_can_be_rewards(tmp_path):
 
 
 def test_openpi_gets_its_statistics_and_the_mapping(tmp_path):
-    ingested(tmp_path / "set", cameras=["front"])
+    ingested(tmp_path / "set", cameras=["wrist", "front"])
     _, result = exported(tmp_path / "out", preset="openpi")
     stats, rows = read_json(tmp_path / "out/norm_stats.json")["norm_stats"], all_rows(tmp_path / "out")
     for key, name in (("state", "observation.state"), ("actions", "action")):
@@ -146,7 +147,14 @@ def test_openpi_gets_its_statistics_and_the_mapping(tmp_path):
             "q99": np.quantile(values, 0.99, axis=0),
         }
         assert stats[key] == {figure: pytest.approx(own, abs=1e-3) for figure, own in wanted.items()}
-    assert '"observation/front": "observation.images.front"' in " ".join(result.notes)
+    assert json.loads(re.search(r"RepackTransform\((.*?)\)", " ".join(result.notes))[1]) == {
+        "images": {"cam_high": "observation.images.front", "cam_left_wrist": "observation.images.wrist"},
+        "state": "observation.state",
+        "actions": "action",
+        "prompt": "prompt",
+    }
+    with pytest.raises(regrasp.RegraspError, match="openpi loads only LeRobot v2"):
+        regrasp.export("out", tmp_path / "v3", to="lerobot-v3", preset="openpi", workers=1)
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,15 @@ from pathlib import Path
 import pytest
 
 ENVIRONMENTS = Path(__file__).parents[2] / ".venvs"
-RELEASES = {"0.6.1": ["lerobot[dataset,training]==0.6.1"], "0.3.3": ["lerobot==0.3.3", "numpy<2.3"]}
+RELEASES = {
+    "0.7.1": ["lerobot[training,smolvla,multi-task-dit]==0.7.1"],
+    "0.6.1": ["lerobot[training,smolvla,multi-task-dit]==0.6.1"],
+    "0.3.3": ["lerobot==0.3.3", "numpy<2.3"],
+}
 
 
 def python_312():
-    """lerobot 0.6.1 needs Python 3.12 or newer."""
+    """From 0.5 on, lerobot needs Python 3.12 or newer."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     named = [os.environ.get("REGRASP_INTEROP_PYTHON"), sys.executable, *map(shutil.which, ("python3.12", "python3.13"))]
     for python in filter(None, [*named, *sorted(pyenv.glob("versions/3.1[23]*/bin/python"))]):
@@ -21,14 +25,17 @@ def python_312():
             [python, "-c", "import sys; sys.exit(sys.version_info < (3, 12))"], capture_output=True
         ).returncode:
             return python
-    pytest.fail("lerobot 0.6.1 needs Python 3.12: install it, or set REGRASP_INTEROP_PYTHON")
+    pytest.fail("lerobot needs Python 3.12: install it, or set REGRASP_INTEROP_PYTHON")
 
 
 def environment(release):
+    """`REGRASP_LEROBOT_0_7_1` and the like name the Python of an environment that is already there."""
+    if given := os.environ.get(f"REGRASP_LEROBOT_{release.replace('.', '_')}"):
+        return given
     folder, wanted = ENVIRONMENTS / f"lerobot-{release}", RELEASES[release]
     python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
     if not (folder / "installed").exists() or (folder / "installed").read_text() != str(wanted):
-        subprocess.run([python_312() if release == "0.6.1" else sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([sys.executable if release == "0.3.3" else python_312(), "-m", "venv", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
         (folder / "installed").write_text(str(wanted))
     return python

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.interop
 SCRIPT = Path(__file__).with_name("with_lerobot.py")
 TARGETS = {
     "v3": ("0.6.1", {"to": "lerobot-v3"}),
+    "v3, newest": ("0.7.1", {"to": "lerobot-v3"}),
     "v3, a file for each": ("0.6.1", {"to": "lerobot-v3", "file_per_episode": True}),
     "v2.1": ("0.3.3", {"to": "lerobot-v2.1"}),
 }
@@ -121,15 +122,12 @@ def test_a_file_that_lerobot_never_finalised_is_recovered(lerobot, tmp_path):
     assert [written.frames for written in result.written] == [20, 25, 30]
 
 
-@pytest.mark.parametrize(
-    ("release", "to", "module"), [("0.6.1", "lerobot-v3", "lerobot_train"), ("0.3.3", "lerobot-v2.1", "train")]
-)
-def test_the_printed_command_trains(release, to, module, lerobot, v30, tmp_path):
-    command = shlex.split(regrasp.convert(v30, tmp_path / "my copy", to=to).train_command)
+def test_the_printed_command_trains_on_v21(lerobot, v30, tmp_path):
+    command = shlex.split(regrasp.convert(v30, tmp_path / "my copy", to="lerobot-v2.1").train_command)
     brief = ["--steps=2", "--log_freq=1", "--batch_size=2", "--num_workers=0", "--save_checkpoint=false"]
     offline = ["--policy.device=cpu", "--policy.pretrained_backbone_weights=null", "--dataset.video_backend=pyav"]
 
-    output = lerobot(release, "-m", f"lerobot.scripts.{module}", *command[1:], *brief, *offline, cwd=tmp_path)
+    output = lerobot("0.3.3", "-m", "lerobot.scripts.train", *command[1:], *brief, *offline, cwd=tmp_path)
 
     assert command[0] == "lerobot-train"
     assert "step:2" in output

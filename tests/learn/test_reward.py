@@ -115,6 +115,7 @@ def test_progress_is_exported_for_lerobot_on_the_frames_that_are_written(model, 
     second = table["progress_sparse"].to_numpy()[table["episode_index"].to_numpy() == 1]
     stored = [label.values["progress"] for label in marks(written.parts["train"]["episodes"][1], "progress")]
     assert second[::2] == pytest.approx(stored, abs=1e-4)
+    assert pq.read_table(tmp_path / "out/scores/regrasp.parquet")["progress"].equals(table["progress_sparse"])
 
 
 def test_the_live_scorer_gives_what_labelling_gives(model):

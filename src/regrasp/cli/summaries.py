@@ -12,6 +12,7 @@ from regrasp.align.pooling import plan_pooling
 from regrasp.align.recipe import Recipe
 from regrasp.catalog.repairs import REPAIRS
 from regrasp.cli.terminal import console, printable, text
+from regrasp.formats.lerobot.releases import release_title
 from regrasp.gate.limits import Limits
 from regrasp.gate.repair_plans import confirmation_notes, useful_repairs
 from regrasp.gate.result import CheckResult
@@ -208,6 +209,5 @@ def print_convert(result: "ConvertResult", *, list_left_out: bool = True) -> Non
             text(f"Each episode is a file. Open the .{suffix} files in {result.destination} with {viewer}.", "bold")
         )
         return
-    release = "0.3.3" if result.format.endswith("2.1") else "0.4 or later"
-    output.print(text(f"Train on it with lerobot {release}:", "bold"))
+    output.print(text(f"Train on it with {release_title(is_v3=not result.format.endswith('2.1'))}:", "bold"))
     output.print(Text(f"  {printable(result.train_command)}", "cyan"), soft_wrap=True)

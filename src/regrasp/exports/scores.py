@@ -21,6 +21,7 @@ from regrasp.exports.redactors import unwrapped
 from regrasp.exports.result import Written
 from regrasp.exports.writers.base import differs
 from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.sarm import SCORES_IDENTITY
 from regrasp.formats.parquet import read_table
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError
@@ -28,7 +29,6 @@ from regrasp.model.files import File
 from regrasp.model.stream import NS_PER_S
 
 _KEYS = ("index", "episode_index", "frame_index")
-_IDENTITY = "lerobot.scores.dataset"
 
 _Rows = dict[int, tuple[NDArray[np.int64], pa.Table]]
 """By the copy's episode number: the frames that have a score, and their scores."""
@@ -70,7 +70,7 @@ class _Scores:
     @property
     def kind(self) -> str:
         """Tables of one kind can share a file."""
-        return f"{self._values.schema} {sorted(item for item in self._footer.items() if item[0] != _IDENTITY)}"
+        return f"{self._values.schema} {sorted(item for item in self._footer.items() if item[0] != SCORES_IDENTITY)}"
 
     def rows_of(self, origins: Mapping[int, _Origin | None]) -> _Rows:
         return {number: self._of(origin) for number, origin in origins.items()}
@@ -78,10 +78,10 @@ class _Scores:
     def write(self, rows: _Rows, path: Path, starts: NDArray[np.int64], repo_id: str) -> None:
         """`starts` has each episode's first `index` in the copy, and then the number of frames."""
         footer = dict(self._footer)
-        if _IDENTITY in footer:  # LeRobot refuses scores that name another dataset, or a larger one.
-            version = dict(re.findall(r'"(lerobot_version)":\s*"([^"]*)"', footer[_IDENTITY]))
+        if SCORES_IDENTITY in footer:  # LeRobot refuses scores that name another dataset, or a larger one.
+            version = dict(re.findall(r'"(lerobot_version)":\s*"([^"]*)"', footer[SCORES_IDENTITY]))
             totals = {"total_episodes": len(starts) - 1, "total_frames": int(starts[-1])}
-            footer[_IDENTITY] = json.dumps({**version, "repo_id": repo_id, "revision": None, **totals})
+            footer[SCORES_IDENTITY] = json.dumps({**version, "repo_id": repo_id, "revision": None, **totals})
         schema = pa.schema([*((key, pa.int64()) for key in _KEYS), *self._values.schema], footer)
         path.parent.mkdir(exist_ok=True)
         with pq.ParquetWriter(path, schema) as writer:

@@ -3,18 +3,21 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from regrasp.align.naming import ACTION
+from regrasp.align.naming import ACTION, STATE
 from regrasp.catalog.purposes import PURPOSES, REASONS
 from regrasp.exports.job import Job
-from regrasp.formats.lerobot.card import train_command
+from regrasp.formats.lerobot.card import local_mirror, train_command
+from regrasp.formats.lerobot.releases import release_for
+from regrasp.formats.lerobot.sarm import weighting_options
 from regrasp.formats.lerobot.target import Target
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
 from regrasp.model.stream import Role
-from regrasp.model.wording import count_of
+from regrasp.model.wording import count_of, shell_command
 from regrasp.sources.entry import Entry
 
 _MOST_LISTED = 1500  # Windows takes a command of 8,191 characters.
+_ENVIRONMENT = "observation.environment_state"
 _REMEDY = "`regrasp convert` with --keep pass writes a copy to train on."
 
 
@@ -24,7 +27,7 @@ def is_trained_on(entry: Entry) -> bool:
 
 
 def training_advice(
-    location: str, jobs: Sequence[Job], target: Target, *, needs_vla: bool = False
+    location: str, jobs: Sequence[Job], target: Target, *, has_progress: bool = False
 ) -> tuple[str | None, list[str]]:
     """The command, or `None` if none is safe, and notes on what it skips. Episode `n` of the copy is `jobs[n]`."""
     reasons = [_why_skipped(job) for job in jobs]
@@ -33,24 +36,48 @@ def training_advice(
     skipped = ", ".join(f"{count:,} {reason}" for reason, count in Counter(filter(None, reasons)).items())
     if not kept:
         return None, [f"No training command is printed, as no episode is one to imitate ({skipped})."]
-    if all(spec.name != ACTION for spec in target.written_specs):
-        actions = [spec.name for spec in target.written_specs if spec.role is Role.ACTION]
-        remedy = f" Choose one with --rename {actions[0]}={ACTION}, or join several in a rig." if actions else ""
-        return None, [f"No training command is printed, as LeRobot needs a column named {ACTION}.{remedy}"]
+    for needed, role in ((ACTION, Role.ACTION), (STATE, Role.STATE)):
+        if all(spec.name != needed for spec in target.written_specs):
+            own = [spec.name for spec in target.written_specs if spec.role is role and spec.name != _ENVIRONMENT]
+            remedy = f" Choose one with --rename {own[0]}={needed}, or join several in a rig." if own else ""
+            return None, [f"No training command is printed, as LeRobot needs a column named {needed}.{remedy}"]
     if any(job.piece and job.piece.has_weightless_frames for job in kept):
         why = "LeRobot's trainer would imitate the frames of weight zero"
         return None, [f"No training command is printed, as {why}. Export with --weights-as cuts for it."]
     if trimmed := sum(job.entry.trim_s is not None for job in kept):
         why = f"the copy still has the rows that a person trimmed off {count_of(trimmed, 'episode')}"
         return None, [f"No training command is printed, as {why}. {_REMEDY}"]
-    is_tagged = any(job.piece and job.piece.is_tagged for job in kept)
-    policy = "smolvla" if needs_vla or is_tagged else "act"
-    if not skipped:
-        return train_command(location, policy), []
     # The last release that reads v2.1 fails on a subset that does not start at 0 and run without a gap.
-    if len(numbers) > _MOST_LISTED or (not target.is_v3 and numbers[-1] >= len(numbers)):
+    if skipped and (len(numbers) > _MOST_LISTED or (not target.is_v3 and numbers[-1] >= len(numbers))):
         return None, [f"No training command is printed, as it could not skip these episodes: {skipped}. {_REMEDY}"]
-    return train_command(location, policy, episodes=numbers), [f"The training command skips these episodes: {skipped}."]
+    is_tagged = any(job.piece and job.piece.is_tagged for job in kept)
+    policy = _policy_for(target, reads_task=is_tagged, is_weighted=has_progress)
+    if policy is None:
+        why = "no policy of the lerobot that reads this copy can train on it without a camera"
+        return None, [f"No training command is printed, as {why}. lerobot 0.6 and later can, on --to lerobot-v3."]
+    notes, options = [], []
+    if policy == "multi_task_dit":
+        notes.append("With no camera, the command trains Multi-Task DiT, which needs lerobot[multi-task-dit].")
+    if has_progress:
+        options = weighting_options(release_for(is_v3=target.is_v3)) if policy == "smolvla" else []
+        needs = "does not weight frames by their progress, which takes a camera, v3.0 and lerobot 0.6 or later"
+        notes.append(f"The training command {'weights frames by their progress' if options else needs}.")
+    if mirror := local_mirror(location):
+        download = shell_command(["aws", "s3", "sync", "--delete", location, mirror])
+        notes.append(f"LeRobot cannot read from S3, so download the copy before training: {download}")
+    if skipped:
+        notes.append(f"The training command skips these episodes: {skipped}.")
+    episodes = numbers if skipped else None
+    return train_command(location, policy, episodes=episodes, is_v3=target.is_v3, options=options), notes
+
+
+def _policy_for(target: Target, *, reads_task: bool, is_weighted: bool) -> str | None:
+    """ACT needs a camera or the environment's state, and SmolVLA a camera."""
+    if any(spec.is_camera for spec in target.written_specs):
+        return "smolvla" if reads_task or is_weighted else "act"
+    if not reads_task and any(spec.name == _ENVIRONMENT for spec in target.written_specs):
+        return "act"
+    return "multi_task_dit" if release_for(is_v3=target.is_v3) >= (0, 6) else None
 
 
 def _why_skipped(job: Job) -> str | None:

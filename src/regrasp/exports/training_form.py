@@ -9,7 +9,8 @@ from regrasp.exports.pieces import Piece
 from regrasp.exports.trainers.base import ExportSummary
 from regrasp.exports.trainers.registry import trainer_for
 from regrasp.formats.control import Stretch
-from regrasp.formats.lerobot.sarm import SARM_PROGRESS, write_sarm_progress
+from regrasp.formats.lerobot.card import repo_id
+from regrasp.formats.lerobot.sarm import write_progress
 from regrasp.formats.lerobot.target import Target
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TRAIN
@@ -93,10 +94,10 @@ class TrainingForm:
                 self._too_short += 1
         return pieces
 
-    def add_files(self, folder: Path) -> None:
-        """A held-out part has the training part's statistics by now."""
+    def add_files(self, folder: Path, location: str) -> None:
+        """`folder` will be published at `location`. A held-out part has the training part's statistics by now."""
         if self.options.sarm_progress:
-            write_sarm_progress(folder, PROGRESS_COLUMN)
+            write_progress(folder, PROGRESS_COLUMN, repo_id(location))
         self.trainer.add_files(folder)
 
     def notes(self, target: Target | None) -> Iterator[str]:
@@ -110,8 +111,6 @@ class TrainingForm:
             yield "Frames of no weight are cut out, and in training heavier ones are repeated as clips."
         if weights_as == "tags" and self.trainer.reads_tags:
             yield "Each task ends in a line with its advantage. Run the policy with `Advantage: positive` there."
-        if self.options.sarm_progress:
-            yield f"{SARM_PROGRESS} weights LeRobot's pi0, pi05 and SmolVLA with --sample_weighting.type=rabc."
         if (learned := next(iter(self._learned.values()), None)) and learned.form:
             if learned.form == "tags":
                 yield f"Tasks end in their frame's advantage, but for {learned.dropout:.0%} of the frames."

@@ -59,6 +59,7 @@ def export(
     places = part_destinations(os.fspath(destination), frozen.parts(part), overwrite, public)
     options = TrainerOptions(preset, weights_as, advantages, tag_dropout, sarm_progress)
     form = TrainingForm(frozen, options, has_columns=is_lerobot)
+    form.trainer.refuse_unless_reads(to)
     needed = {*places, *[TRAIN] * is_lerobot}
     source = frozen.source(needed, is_partial=partial)
     for place in places.values():
@@ -74,7 +75,7 @@ def export(
                 **{str(one.entry.id): one.reason for one in unwritable if one.entry.part in needed},
             }
             for name in places:
-                form.add_files(copies[name].folder)
+                form.add_files(copies[name].folder, places[name].location)
                 write_release_card(copies[name].folder, write_release_record(frozen, name, copies[name], plan, missing))
             notes = plan.notes([written for name in places for written in copies[name].written])
             notes += dict.fromkeys(note for name in places for note in copies[name].notes)
@@ -84,7 +85,7 @@ def export(
     command = None
     if TRAIN in places and plan.target and form.trainer.is_lerobot_train:
         command, advice = training_advice(
-            places[TRAIN].location, copies[TRAIN].jobs, plan.target, needs_vla=sarm_progress
+            places[TRAIN].location, copies[TRAIN].jobs, plan.target, has_progress=sarm_progress
         )
         notes += advice
     parts = {

@@ -186,6 +186,8 @@ def export(
     release: str, destination: DestinationArgument, flags: ExportFlags, ray: RayOption = None, as_json: JsonFlag = False
 ) -> None:
     """Derive a release's training data: one verified dataset for each part."""
+    from regrasp.exports.writers.registry import writer_for
+    from regrasp.formats.lerobot.releases import release_title
     from regrasp.workflows.export import export as run_export
 
     with cluster_at(ray), show_progress() as progress:
@@ -198,7 +200,10 @@ def export(
             say(f"Wrote {name} to {written['destination']}: {size}, read back and compared.")
         for why in dict.fromkeys(result.missing.values()):
             say(f"Missing: {some_episodes(one for one, reason in result.missing.items() if reason == why)}: {why}")
-        say(*result.notes, *([f"Train with: {result.train_command}"] if result.train_command else []))
+        say(*result.notes)
+        if result.train_command:
+            is_v3 = writer_for(flags["to"]).lerobot_version == "v3.0"
+            say(f"Train on it with {release_title(is_v3=is_v3)}:", f"  {result.train_command}")
     raise typer.Exit(EXIT_FLAGGED if result.missing else 0)
 
 

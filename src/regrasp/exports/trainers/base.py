@@ -65,6 +65,9 @@ class Trainer:
     reads_tags = True
     is_lerobot_train = True
 
+    def refuse_unless_reads(self, to: str) -> None:
+        """Raises `RegraspError` if the trainer cannot load the format that `--to` names."""
+
     def columns(self, attempt: WrittenAttempt) -> Columns:
         """Who was in control."""
         return Columns({control.INTERVENTION: attempt.is_human})

@@ -67,15 +67,35 @@ def _code(text: str) -> str:
     return "`" + (" ".join(text.replace("`", "'").split())[:200] or " ") + "`"
 
 
-def train_command(location: str, policy: str = "act", *, episodes: Sequence[int] | None = None) -> str:
-    """A command that uploads nothing. `episodes` are the copy's own numbers, if it must not train on all."""
+def train_command(
+    location: str,
+    policy: str = "act",
+    *,
+    episodes: Sequence[int] | None = None,
+    is_v3: bool | None = None,
+    options: Sequence[str] = (),
+) -> str:
+    """A command that uploads nothing. `episodes` are the copy's own numbers, if it must not train on all.
+
+    `is_v3` is needed only for a copy that is not yet in the folder `location`.
+    """
+    is_v3 = not Path(location, layout.TASKS_V2).exists() if is_v3 is None else is_v3
+    location = local_mirror(location) or location
     dataset = [f"--dataset.repo_id={repo_id(location)}"]
     if not location.startswith("hf://"):
         dataset.append(f"--dataset.root={location}")
     if episodes is not None:
         dataset.append(f"--dataset.episodes=[{','.join(map(str, episodes))}]")
+    chosen = [f"--policy.type={policy}"]
+    if policy == "smolvla":  # Its type alone loads no weights, and --policy.path would want the base's camera names.
+        chosen += ["--policy.load_vlm_weights=true", *["--policy.pretrained_path=lerobot/smolvla_base"] * is_v3]
     private = ["--policy.push_to_hub=false", f"--config_path={_trackio_off(location)}"]
-    return shell_command(["lerobot-train", f"--policy.type={policy}", *private, *dataset])
+    return shell_command(["lerobot-train", *chosen, *options, *private, *dataset])
+
+
+def local_mirror(location: str) -> str | None:
+    """Where to download a dataset on S3, which LeRobot cannot read. No folder of the user's has that name."""
+    return f"s3-mirror/{location.removeprefix('s3://').rstrip('/')}" if location.startswith("s3://") else None
 
 
 def repo_id(location: str) -> str:

@@ -1,7 +1,7 @@
 """Writing `meta/`."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -23,6 +23,7 @@ from regrasp.video.container import VideoHeader
 
 _EPISODES_PER_ROW_GROUP = 50
 _EPISODES_PER_FILE = 10_000
+_TASK_ANNOTATIONS = ("human.action.task_description", "human.task_description")  # GR00T's configs use either.
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,11 +69,12 @@ def write_metadata(
     else:
         _write_lines(folder / layout.TASKS_V2, ({"task_index": n, "task": task} for n, task in enumerate(tasks)))
         _write_lines(folder / layout.EPISODES_V2, dataset.rows())
-        lines = ({"episode_index": n, "stats": _without_quantiles(entry)} for n, entry in enumerate(episode_stats))
+        lines = ({"episode_index": n, "stats": _without(QUANTILES, entry)} for n, entry in enumerate(episode_stats))
         _write_lines(folder / layout.EPISODE_STATS_V2, lines)
     if as_object(source_modality) or not target.is_v3:
         _write_modality(folder / layout.MODALITY, target, source_modality)
-    write_json(folder / layout.STATS, dataset.stats)
+    # GR00T slices every figure by channel, and lerobot takes v2.1's counts from the episodes' statistics.
+    write_json(folder / layout.STATS, dataset.stats if target.is_v3 else _without(["count"], dataset.stats))
     _write_info(folder / layout.INFO, dataset, source_info)
 
 
@@ -87,8 +89,8 @@ def _write_lines(path: Path, rows: Iterable[object]) -> None:
         stream.writelines(json.dumps(row) + "\n" for row in rows)
 
 
-def _without_quantiles(stats: Mapping[str, Stats]) -> dict[str, Stats]:
-    return {name: {key: v for key, v in entry.items() if key not in QUANTILES} for name, entry in stats.items()}
+def _without(keys: Collection[str], stats: Mapping[str, Stats]) -> dict[str, Stats]:
+    return {name: {key: v for key, v in entry.items() if key not in keys} for name, entry in stats.items()}
 
 
 def _write_info(path: Path, dataset: WrittenDataset, source_info: object) -> None:
@@ -144,7 +146,7 @@ def feature_of(spec: StreamSpec, header: VideoHeader | None, fps: float, is_v3: 
 
 
 def _write_modality(path: Path, target: Target, source_modality: object) -> None:
-    """GR00T's map of parts, or nothing unless those of both state and action are known."""
+    """GR00T's map of parts, or nothing without both a state and an action. A column of unknown parts is one part."""
     declared = as_object(source_modality)
     modality: dict[str, Any] = {}
     for (section, default), role in zip(MODALITY_STREAMS.items(), (Role.STATE, Role.ACTION), strict=True):
@@ -154,7 +156,7 @@ def _write_modality(path: Path, target: Target, source_modality: object) -> None
             own = spec.parts
             if not own and not any(other.parts for other in specs):
                 whole = {spec.name.split(".", 2 if role is Role.STATE else 1)[-1]: (0, spec.width)}
-                own = parts_from_names(spec.channels or ()) if spec.name == default else whole
+                own = (parts_from_names(spec.channels or ()) if spec.name == default else {}) or whole
             for part, (start, end) in own.items():
                 more = as_object(as_object(declared.get(section)).get(part))
                 key = {} if spec.name == default else {"original_key": spec.name}
@@ -172,7 +174,7 @@ def _write_modality(path: Path, target: Target, source_modality: object) -> None
         name: entry
         for name, entry in as_object(declared.get("annotation")).items()
         if as_object(entry).get("original_key", f"annotation.{name}") in (*names, "task_index")
-    } or {"human.action.task_description": {"original_key": "task_index"}}
+    } or {name: {"original_key": "task_index"} for name in _TASK_ANNOTATIONS}
     write_json(path, modality)
 
 
