@@ -132,6 +132,16 @@ def test_without_outcomes_only_other_doubts_keep_an_episode_out(sessions):
     assert second["missing_outcomes"] == 6
 
 
+def test_without_outcomes_a_disputed_episode_still_waits(sessions):
+    ids = regrasp.ingest("first").added
+    for reviewer, verdict in (("ada", "reject"), ("bo", "pass")):
+        regrasp.add_labels([regrasp.Label(ids[2], {"verdict": verdict})], into=f"reviewer.{reviewer}", author=reviewer)
+
+    regrasp.next_round("cups", "first", outcomes=False)
+
+    assert set(get_release("cups-1").parts["train"]) == set(ids) - {ids[2]}
+
+
 def test_a_round_trains_on_nothing_that_is_held_out_and_remembers_its_split(run, sessions):
     ids = regrasp.ingest("demos").added
     add_record("split", "a", {"train": ids[:2], "test": ids[2:]})

@@ -28,6 +28,7 @@ from regrasp.releases.runs import hash_checkpoint
 from regrasp.releases.trainable import refuse_unless_trainable, stopped_since
 from regrasp.reports.loop_state import Round
 from regrasp.store.annotations import Label
+from regrasp.store.opinions import find_disputed
 from regrasp.store.records import read_record
 from regrasp.store.store import Store
 from regrasp.workflows.export import export
@@ -168,8 +169,11 @@ class Steps:
         table = EpisodeTable.read(snapshot := snapshot_of(ledger.store), where)
         is_kept = table.equals("verdict", "pass", *["review"] * bool(waiver))
         if not options.outcomes and not waiver:
-            where, waiver = f"({where}) AND NOT ({_IN_DOUBT})", _NO_OUTCOMES
-            is_doubted = table.mask_of(select(snapshot, where=_IN_DOUBT))
+            # The waiver is for unknown outcomes alone, and would let in what reviewers dispute.
+            disputed = ", ".join(f"'{episode}'" for episode in find_disputed(snapshot))
+            in_doubt = f"({_IN_DOUBT}) OR id IN ({disputed})" if disputed else _IN_DOUBT
+            where, waiver = f"({where}) AND NOT ({in_doubt})", _NO_OUTCOMES
+            is_doubted = table.mask_of(select(snapshot, where=in_doubt))
             is_kept = table.equals("verdict", "pass", "review") & ~is_doubted
             if doubted := int(is_doubted.sum()):
                 current["notes"].append(f"Left out of the release: {doubted:,} awaiting review.")
