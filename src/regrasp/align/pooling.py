@@ -49,6 +49,8 @@ def plan_own_rates(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
         raise RegraspError(
             "This format keeps each stream's rate and size. Leave out --fps, --size, --pad and --max-gap."
         )
+    if recipe.codec or recipe.crf:
+        raise RegraspError("This format keeps each camera's own encoding. Leave out --codec and --crf.")
     transforms = _transforms(datasets, recipe, is_for_training=False)
     specs = [_specs(dataset, transforms[dataset.name]) for dataset in datasets]
     _refuse_idle_options(datasets, specs, transforms, recipe)
@@ -75,6 +77,11 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
     rate_hz = _rate(datasets, recipe)
     mains = list(dict.fromkeys(name for own in specs for name in _mains(own)))
     cameras = _cameras(datasets, specs, recipe)
+    if (recipe.codec or recipe.crf) and not any(s.dtype == "video" and s.shape[-1] > 1 for s in cameras.values()):
+        raise RegraspError(
+            f"{datasets[0].location}: no colour video is written, so --codec and --crf do nothing. Leave them out, "
+            "or give --codec to turn images into video."
+        )
     clashes = list(_clashes(datasets, specs, mains, cameras))
     if clashes and not recipe.pad:
         first, other, differences = clashes[0]
@@ -188,6 +195,8 @@ def _specs(dataset: Dataset, transform: EpisodeTransform) -> Specs:
     except ConventionError as error:
         raise RegraspError(f"{dataset.location}: {error}") from error
     except UnwritableEpisodeError as error:
+        if transform.recipe.drop_features:
+            raise RegraspError(f"{dataset.location}: --drop-features leaves no stream. Name fewer.") from error
         wanted = transform.recipe.features[0] if transform.recipe.features else ""
         raise RegraspError(
             f"{dataset.location}: --features {wanted} keeps no stream. {suggestion(wanted, transform.groups)}"
@@ -260,6 +269,10 @@ def _refuse_idle_options(
         if not any(alone.keeps(name) for own in specs for name in own if name != TASK_STREAM or pattern == TASK_STREAM):
             known = [name for transform in transforms.values() for name in transform.groups]
             raise RegraspError(f"--features {pattern}: no stream has that name. {suggestion(pattern, known)}")
+    for pattern in recipe.drop_features:
+        known = [name for transform in transforms.values() for name in transform.groups if name != TASK_STREAM]
+        if not any(map(EpisodeTransform(Recipe(drop_features=(pattern,))).is_asked_to_drop, known)):
+            raise RegraspError(f"--drop-features {pattern}: no stream has that name. {suggestion(pattern, known)}")
     if recipe.size and not any(spec.is_camera for own in specs for spec in own.values()):
         raise RegraspError(
             f"{datasets[0].location}: --size cannot be done, because no camera is written. Leave it out."
@@ -336,7 +349,8 @@ def _cameras(datasets: Sequence[Dataset], specs: Sequence[Specs], recipe: Recipe
             )
         if spec.shape[-1] == 1:
             spec = _pooled_depth(name, [other for _, other in held])
-        stays_images = spec.shape[-1] == 1 or (is_uniform and all(d.format.startswith("LeRobot") for d, _ in held))
+        is_lerobot = all(dataset.format.startswith("LeRobot") for dataset, _ in held)
+        stays_images = spec.shape[-1] == 1 or (is_uniform and is_lerobot and not recipe.codec)
         cameras[name] = replace(spec, shape=shape, dtype=spec.dtype if stays_images else "video")
     return cameras
 

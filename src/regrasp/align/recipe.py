@@ -16,6 +16,7 @@ _CHOICES = {
     "gripper": ("open-high", "closed-high"),
     "units": ("si",),
     "frame": ("shared",),
+    "codec": ("h264", "hevc", "av1"),
 }
 
 
@@ -25,11 +26,13 @@ class Recipe:
 
     Attributes:
         features: Patterns for the names of the streams to keep, as they are written; empty keeps all.
+        drop_features: Patterns for the streams to leave out, in which a camera may have its short name.
         gripper: Scales grippers to 0..1, with 1 for open or for closed.
         size: The width and height of every camera.
         rename: New names for streams, by their old ones.
         pad: Lets unlike robots share a dataset, with zeros and masks.
         max_gap_s: The longest gap in a state or a camera that resampling may bridge.
+        codec, crf: How to encode colour cameras. With a codec, those that are kept as images become video too.
     """
 
     fps: float | None = None
@@ -43,6 +46,9 @@ class Recipe:
     rename: Mapping[str, str] = field(default_factory=dict)
     pad: bool = False
     max_gap_s: float | None = None
+    drop_features: tuple[str, ...] = ()
+    codec: str | None = None
+    crf: int | None = None
 
     def __post_init__(self) -> None:
         refuse_absurd_rate("--fps", self.fps)
@@ -53,12 +59,15 @@ class Recipe:
             raise RegraspError("--size: each side must be from 16 to 8192 pixels.")
         if self.max_gap_s is not None and not 0 < self.max_gap_s < 1e9:
             raise RegraspError(f"--max-gap is {self.max_gap_s:g}; give seconds, more than 0.")
+        if self.crf is not None and self.crf not in range(1, 52):
+            raise RegraspError(f"--crf is {self.crf}; give a whole number from 1, the best, to 51, the smallest.")
 
     @classmethod
     def parse(
         cls,
         *,
         features: str | Iterable[str] | None = None,
+        drop_features: str | Iterable[str] | None = None,
         size: str | tuple[int, int] | None = None,
         rename: Mapping[str, str] | Iterable[str] | None = None,
         max_gap: float | None = None,
@@ -74,9 +83,8 @@ class Recipe:
             if wrong := [old for old, _, new in pairs if not old or not new]:
                 raise RegraspError(f"--rename {wrong[0]}: write OLD=NEW.")
             rename = {old: new for old, _, new in pairs}
-        texts = [features] if isinstance(features, str) else features or ()
-        names = tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
-        return cls(features=names, size=size, rename=dict(rename), max_gap_s=max_gap, **others)
+        patterns = {"features": _names(features), "drop_features": _names(drop_features)}
+        return cls(size=size, rename=dict(rename), max_gap_s=max_gap, **patterns | others)
 
     def to_json(self) -> dict[str, Any]:
         """Only what differs from the defaults."""
@@ -86,6 +94,11 @@ class Recipe:
     def from_json(cls, document: Mapping[str, Any]) -> "Recipe":
         fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in document.items()}
         return cls(**fields)
+
+
+def _names(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    texts = [given] if isinstance(given, str) else given or ()
+    return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
 
 
 def refuse_absurd_rate(option: str, rate_hz: float | None) -> None:

@@ -14,7 +14,7 @@ from regrasp.align.channels import joined, reordered
 from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.align.commands import find_deltas
 from regrasp.align.grid import to_rate
-from regrasp.align.naming import ACTION, STATE, Groups, training_name, whole_name
+from regrasp.align.naming import ACTION, IMAGES, STATE, Groups, training_name, whole_name
 from regrasp.align.recipe import Recipe
 from regrasp.align.units import to_si, with_units
 from regrasp.model.episode import TASK_STREAM, Episode
@@ -55,7 +55,11 @@ class EpisodeTransform:
     def keeps(self, name: str) -> bool:
         name, patterns = whole_name(name), self.recipe.features
         is_wanted = not patterns or name == TASK_STREAM or any(fnmatchcase(name, pattern) for pattern in patterns)
-        return is_wanted and name not in self.dropped
+        return is_wanted and name not in self.dropped and not self.is_asked_to_drop(name)
+
+    def is_asked_to_drop(self, name: str) -> bool:
+        spellings, patterns = (name, name.removeprefix(IMAGES)), self.recipe.drop_features
+        return name != TASK_STREAM and any(fnmatchcase(own, pattern) for pattern in patterns for own in spellings)
 
     def at_own_rates(self, episode: Episode) -> Episode:
         return self._finished(self._named(episode), episode.manifest.rate_hz, 0)

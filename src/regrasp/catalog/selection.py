@@ -40,6 +40,10 @@ def _split(names: EpisodeNames) -> list[str]:
     return [part.strip() for name in listed for part in str(name).split(",") if part.strip()]
 
 
+def are_episode_names(text: str) -> bool:
+    return bool(names := _split(text)) and all(map(_NAME.fullmatch, names))
+
+
 def parse_episodes(names: EpisodeNames, datasets: Sequence[Dataset], option: str) -> frozenset[Key]:
     known = {dataset.name: {ref.source_index for ref in dataset.episodes} for dataset in datasets}
     keys: set[Key] = set()

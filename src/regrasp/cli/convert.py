@@ -41,6 +41,20 @@ class SelectionFlags(TypedDict):
     repair: RepairOption
 
 
+class EditFlags(TypedDict):
+    task: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="TEXT", help="Correct the task: TEXT for all, 3,7-9=TEXT for some, or OLD=NEW. Repeatable."
+        ),
+    ]
+    drop_features: Annotated[
+        list[str] | None, typer.Option(metavar="NAMES", help="Leave these cameras or columns out, such as wrist.")
+    ]
+    codec: Annotated[str | None, typer.Option(metavar="NAME", help="Write colour video as h264, hevc or av1.")]
+    crf: Annotated[int | None, typer.Option(metavar="N", help="Encode at this quality, from 1, the best, to 51.")]
+
+
 class WritingFlags(TypedDict):
     file_per_episode: Annotated[
         bool, typer.Option("--file-per-episode", help="In v3.0, give each episode files of its own.")
@@ -59,6 +73,7 @@ def convert(
     selection: SelectionFlags,
     reading: ReadingFlags,
     recipe: RecipeFlags,
+    edits: EditFlags,
     writing: WritingFlags,
     ray: RayOption = None,
     as_json: JsonFlag = False,
@@ -68,7 +83,9 @@ def convert(
     from regrasp.workflows.convert import convert as run_convert
 
     with cluster_at(ray), show_progress() as progress:
-        result = run_convert(source, destination, progress=progress, **selection, **reading, **recipe, **writing)
+        result = run_convert(
+            source, destination, progress=progress, **selection, **reading, **recipe, **edits, **writing
+        )
     if as_json:
         print_json(result.to_json())
     else:

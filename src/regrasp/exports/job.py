@@ -8,6 +8,7 @@ from regrasp.align.pooling import Pooling
 from regrasp.align.transform import EpisodeTransform
 from regrasp.catalog.carried import with_fields, with_spans_from
 from regrasp.exports.pieces import Piece
+from regrasp.exports.tasks import TaskCorrection
 from regrasp.formats.lerobot import layout
 from regrasp.gate.mending import mend
 from regrasp.model.dataset import Dataset
@@ -31,6 +32,7 @@ class Job:
     entry: Entry
     piece: Piece | None
     steps: Sequence[Step]
+    task: TaskCorrection | None = None
 
     def load(self) -> Episode:
         """Read the episode and take every step. Raises `RegraspError` if it cannot leave."""
@@ -47,13 +49,23 @@ class Job:
         return self.entry.id or episode_id(episode.as_read or episode)
 
 
-def job_for(entry: Entry, piece: Piece | None, dataset: Dataset, pooling: Pooling, *, is_forced: bool) -> Job:
-    """Label, repair, clip, resample, add columns. `is_forced` keeps an episode that is cut to match a short video."""
+def job_for(
+    entry: Entry,
+    piece: Piece | None,
+    dataset: Dataset,
+    pooling: Pooling,
+    task: TaskCorrection | None,
+    *,
+    is_forced: bool,
+) -> Job:
+    """Label, correct, repair, clip, resample, add columns. `is_forced` keeps an episode cut to a short video."""
     transform = pooling.transforms[entry.dataset]
     if transform.tags:
         own = {"source_index": entry.ref.source_index, "license": entry.license or dataset.license}
         transform = replace(transform, tags={**transform.tags, **own})
     steps: list[Step] = [partial(corrected, corrections=entry.corrections), partial(with_fields, fields=entry.labels)]
+    if task:
+        steps.append(task)
     if entry.repairs:
         steps.append(partial(_cut, partial(mend, repairs=entry.repairs)))
     if piece and piece.span:
@@ -65,7 +77,7 @@ def job_for(entry: Entry, piece: Piece | None, dataset: Dataset, pooling: Poolin
     else:
         steps.append(partial(_resample, transform=transform, rate_hz=pooling.rate_hz, is_forced=is_forced))
         steps += [piece.add_columns] if piece else []
-    return Job(entry, piece, steps)
+    return Job(entry, piece, steps, task)
 
 
 def _cut(step: Step, episode: Episode) -> Episode:

@@ -25,15 +25,13 @@ def leftover_notes(
     files = {path for dataset in datasets for path in (*dataset.other_files, *_side_files(dataset, is_lerobot))}
     if files:
         yield f"Files that are not in the copy: {some_of(_by_folder(files), _MOST_NAMED)}."
-    columns = {
-        member
-        for transform in transforms.values()
-        for name, members in transform.groups.items()
-        for member in members
-        if not transform.keeps(name) and name not in transform.dropped
-    }
-    if columns:
-        yield f"Not in the copy, because --features leaves them out: {some_of(sorted(columns), _MOST_NAMED)}."
+    columns: dict[str, set[str]] = defaultdict(set)
+    for transform in transforms.values():
+        for name, members in transform.groups.items():
+            if not transform.keeps(name) and name not in transform.dropped:
+                columns["--drop-features" if transform.is_asked_to_drop(name) else "--features"].update(members)
+    for option, names in columns.items():
+        yield f"Not in the copy, because {option} leaves them out: {some_of(sorted(names), _MOST_NAMED)}."
 
 
 def _side_files(dataset: Dataset, is_lerobot: bool) -> Iterator[str]:

@@ -19,6 +19,7 @@ from regrasp.exports.pieces import Piece
 from regrasp.exports.record import notes_on
 from regrasp.exports.result import LeftOut, Unwritable, Written
 from regrasp.exports.schema import common_target
+from regrasp.exports.tasks import TaskEdits, plan_corrections
 from regrasp.exports.writers.base import Writer
 from regrasp.formats.lerobot.target import FileLimits, Target
 from regrasp.gate.limits import GivenLimits
@@ -78,6 +79,7 @@ class Output:
     recipe: Recipe
     files: FileLimits = field(default_factory=FileLimits)
     pieces: Callable[[Entry], Sequence[Piece | None]] = lambda _: [None]
+    tasks: TaskEdits = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +132,7 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
         update_verdicts(source.store.location, pool.workers, progress, when="outdated")
     entries = source.entries(pool, progress)
     _refuse_unknown_part(source, entries, selection.part)
+    tasks, datasets = plan_corrections(output.tasks, datasets, entries, pool)
     runs_gate = selection.repairs or (selection.keep is not None and not selection.uses_saved_verdicts)
     checked = run_gate(source, selection.limits, pool, progress) if runs_gate else None
 
@@ -142,8 +145,10 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
             left_out.append(LeftOut(*entry.key, *why))
         else:
             entry = replace(entry, verdict=Verdict.PASS) if is_included else entry
-            dataset = by_name[entry.dataset]
-            jobs += [job_for(entry, piece, dataset, pooling, is_forced=is_included) for piece in output.pieces(entry)]
+            dataset, task = by_name[entry.dataset], tasks.get(entry.key)
+            jobs += [
+                job_for(entry, piece, dataset, pooling, task, is_forced=is_included) for piece in output.pieces(entry)
+            ]
     _refuse_if_forbidden(source, [job.entry for job in jobs], selection.waives)
     for part in sorted(set(selection.needed_parts) - {job.entry.part for job in jobs}):
         raise RegraspError(f"{source.location}: its clips and weights leave nothing of the part {part}.")

@@ -1,11 +1,13 @@
 """Telling the user, and the copy itself, what was changed and where everything came from."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from regrasp._version import __version__
+from regrasp.align.recipe import Recipe
 from regrasp.align.rules import EFFECTS
 from regrasp.catalog.repairs import Repairs
 from regrasp.exports.privacy import Redactor
@@ -43,6 +45,7 @@ def notes_on(datasets: Sequence[Dataset], target: Target | None, written: Sequen
         yield f"Not in the copy: {len(unread) - _MOST_UNREAD:,} more such parts, listed in meta/ under `unread`."
     if redacted := dict.fromkeys(name for episode in written for name in episode.redacted):
         yield f"People, hosts and local paths were hidden in {some_of(redacted, 50)}. Other fields are as recorded."
+    yield from _codec_notes(written)
     if target is None:
         yield from _repair_notes(written)
         return
@@ -62,6 +65,29 @@ def notes_on(datasets: Sequence[Dataset], target: Target | None, written: Sequen
         rows = count_of(sum(episode.cut_rows for episode in cut), "row")
         yield f"Cut {rows} with no video frame from the end of episode {some_of(episode.label for episode in cut)}."
     yield from target.notes
+
+
+def recipe_notes(recipe: Recipe) -> Iterator[str]:
+    """What was asked for, and has no note of its own. An option that would change nothing has been refused."""
+    if recipe.rename:
+        yield f"Renamed {some_of((f'{old} to {new}' for old, new in recipe.rename.items()), 50)}."
+    if recipe.size:
+        yield f"Every camera is {recipe.size[0]}x{recipe.size[1]} pixels."
+    if recipe.crf:
+        yield f"Colour video was encoded at CRF {recipe.crf}."
+    options = ("actions", "rotation", "gripper", "units", "frame")
+    if asked := [f"--{option} {value}" for option in options if (value := getattr(recipe, option))]:
+        yield f"Values are converted to {' '.join(asked)}."
+
+
+def _codec_notes(written: Sequence[Written]) -> Iterator[str]:
+    cameras: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for episode in written:
+        for name, change in episode.codecs.items():
+            cameras[change][name] += 1
+    for (old, new), counts in cameras.items():
+        names = some_of((f"{name} ({count_of(count, 'episode')})" for name, count in counts.items()), 12)
+        yield f"Encoded from {old} to {new}: {names}."
 
 
 def unread_notes(datasets: Sequence[Dataset]) -> Iterator[str]:

@@ -22,6 +22,8 @@ class Written:
 
     Attributes:
         reencoded, copied: The cameras whose video was encoded again, or copied packet by packet.
+        codecs: For each camera whose codec changed, the old one or `pictures`, and the new one.
+        tasks: The corrected task sentences, by their old ones.
         unread: What the recording had and the copy lacks.
         redacted: The fields and streams in which something private was hidden.
     """
@@ -43,6 +45,8 @@ class Written:
     unread: tuple[str, ...] = ()
     redacted: tuple[str, ...] = ()
     rules: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    codecs: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    tasks: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, entry: Entry, episode: Episode, episode_id: str, packed: Packed[Any], rate_hz: float | None) -> Self:
@@ -54,6 +58,7 @@ class Written:
             len(episode.lead),
             reencoded=packed.reencoded,
             copied=packed.copied,
+            codecs=packed.codecs,
             repairs=entry.repairs.to_json(),
             unread=_unread_parts(as_read),
         )

@@ -12,6 +12,7 @@ from regrasp.formats.lerobot.target import FileLimits, Target, plan_target
 from regrasp.model.progress import Progress
 from regrasp.model.stream import StreamSpec
 from regrasp.model.wording import some_of
+from regrasp.video.encode import Encoding
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,10 @@ def _target(
         if spec.is_numeric and any(shape != spec.shape or dtype in ("string", "other") for dtype, shape in found):
             specs[name] = replace(spec, dtype="other", shape=(1,), channels=None, units=None, convention={})
         dtypes[name] = {dtype for dtype, _ in found} | ({None} if len(found) < len(held) else set())
-    settings = {"rate_hz": pooling.rate_hz, "embodiment": pooling.embodiment, "limits": files}
-    chosen = {name for transform in pooling.transforms.values() for name in transform.recipe.rename.values()}
+    recipe = next(iter(pooling.transforms.values())).recipe
+    encoding = Encoding(recipe.codec, recipe.crf)
+    settings = {"rate_hz": pooling.rate_hz, "embodiment": pooling.embodiment, "limits": files, "encoding": encoding}
+    chosen = set(recipe.rename.values())
     target = plan_target(specs, dtypes, version=version, is_retimed=is_retimed, chosen_names=chosen, **settings)
     if stills := [name for name, spec in specs.items() if spec.is_camera and not dtypes[name]]:
         note = f"Not in the copy, because no chosen episode has more than one frame of it: {some_of(stills)}."

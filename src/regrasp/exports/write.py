@@ -81,11 +81,9 @@ class _EpisodePacker:
         scratch.mkdir(parents=True, exist_ok=True)
         packed = self.writer.pack(episode, episode_id := job.id_of(episode), self.target, scratch)
         rate_hz = self.target.rate_hz if self.target else None
-        return (
-            packed,
-            replace(Written.of(job.entry, episode, episode_id, packed, rate_hz), redacted=redacted),
-            private.manifest.attributes,
-        )
+        written = Written.of(job.entry, episode, episode_id, packed, rate_hz)
+        tasks = job.task.sentences if job.task else {}
+        return packed, replace(written, redacted=redacted, tasks=tasks), private.manifest.attributes
 
     def verify(self, task: tuple[Job, EpisodeRef]) -> str | None:
         job, copy = task

@@ -11,10 +11,10 @@ from av.video.stream import VideoStream
 
 from regrasp.files.damage import damaged
 from regrasp.files.local import LocalFile
-from regrasp.model.stream import VideoClip
+from regrasp.model.stream import Camera, VideoClip
 from regrasp.video.container import open_video, read_header, read_index, read_packets
 from regrasp.video.decode import video_pictures
-from regrasp.video.encode import WRITABLE_CODECS, encode_video, exact_rate
+from regrasp.video.encode import AS_RECORDED, Encoding, encode_video, exact_rate
 
 _TICKS_PER_SECOND_AT_LEAST = 10_000
 
@@ -28,7 +28,13 @@ class Cut:
 
 
 def cut_frames(
-    clip: VideoClip, frames: Sequence[int], rate_hz: float, scratch: Path, *, keep_turn: bool = False
+    clip: VideoClip,
+    frames: Sequence[int],
+    rate_hz: float,
+    scratch: Path,
+    *,
+    keep_turn: bool = False,
+    encoding: Encoding = AS_RECORDED,
 ) -> Cut:
     """Select `frames`: by reference where the cut allows, else encoded anew into the file `scratch`.
 
@@ -37,16 +43,23 @@ def cut_frames(
     header = read_header(clip.file)
     run = VideoClip(clip.file, clip.start + frames[0], len(frames))
     is_whole_run = not clip.edits and (keep_turn or not header.turn) and bool(np.all(np.diff(frames) == 1))
-    if header.codec in WRITABLE_CODECS and is_whole_run and stands_alone(run):
+    codec = encoding.codec_for(header.codec)
+    if codec == header.codec and encoding.crf is None and is_whole_run and stands_alone(run):
         return Cut(run, reencoded=False)
     encode_video(
         scratch,
         (picture.frame for picture in video_pictures(clip, frames)),
         rate_hz,
-        codec=header.codec if header.codec in WRITABLE_CODECS else "h264",
+        codec=codec,
+        options=encoding.options,
         pixel_format=header.pixel_format,
     )
     return Cut(VideoClip(LocalFile.at(scratch), 0, len(frames)), reencoded=True)
+
+
+def codec_of(camera: Camera | None) -> str | None:
+    """`None` unless it is video."""
+    return read_header(camera.frames.file).codec if camera and isinstance(camera.frames, VideoClip) else None
 
 
 def packet_bytes(clip: VideoClip) -> int:

@@ -11,8 +11,9 @@ from regrasp.catalog.selection import EpisodeNames, parse_verdicts
 from regrasp.engine.pool import Pool
 from regrasp.exports.plan import Output, Selection, plan_export
 from regrasp.exports.publish import staged_copy
-from regrasp.exports.record import unread_notes, write_provenance
+from regrasp.exports.record import recipe_notes, unread_notes, write_provenance
 from regrasp.exports.result import ConvertResult
+from regrasp.exports.tasks import parse_task_edits, task_notes
 from regrasp.exports.training import training_advice
 from regrasp.exports.writers.registry import writer_for
 from regrasp.files.locations import open_destination
@@ -47,6 +48,10 @@ def convert(
     source_fps: float | None = None,
     fps: float | None = None,
     features: str | Iterable[str] | None = None,
+    drop_features: str | Iterable[str] | None = None,
+    task: str | Mapping[str, str] | Iterable[str] | None = None,
+    codec: str | None = None,
+    crf: int | None = None,
     actions: str | None = None,
     rotation: str | None = None,
     gripper: str | None = None,
@@ -84,6 +89,10 @@ def convert(
         rig, cut, source_fps: How to read the source, as for `check`.
         fps: The rate of the copy, if not the source's.
         features: Patterns for the streams to keep, by their names in the copy.
+        drop_features: Patterns for the streams to leave out. A camera's short name will do, such as `"wrist"`.
+        task: A new task sentence: `"TEXT"` for all episodes, `"3,7-9=TEXT"` for those, or `"OLD=NEW"`.
+        codec: `h264`, `hevc` or `av1`, for colour cameras. By default each video keeps its own.
+        crf: Encode colour video again at this quality, from 1, the best, to 51.
         actions, rotation, gripper, units, frame: The conventions to convert to.
         size: The cameras' width and height, such as `"320x240"`.
         rename: New names for streams, by their old ones.
@@ -111,7 +120,9 @@ def convert(
         limits=limits,
     )
     conventions = {"actions": actions, "rotation": rotation, "gripper": gripper, "units": units, "frame": frame}
-    recipe = Recipe.parse(fps=fps, features=features, size=size, rename=rename, pad=pad, max_gap=max_gap, **conventions)
+    streams = {"features": features, "drop_features": drop_features, "rename": rename}
+    recipe = Recipe.parse(fps=fps, size=size, codec=codec, crf=crf, pad=pad, max_gap=max_gap, **streams | conventions)
+    tasks = parse_task_edits(task)
     if max_file_mb is not None and not max_file_mb > 0:
         raise RegraspError(f"--max-file-mb is {max_file_mb:g}; it must be more than 0.")
     if max_file_mb and (writer.lerobot_version != "v3.0" or file_per_episode):
@@ -125,17 +136,18 @@ def convert(
     opened = open_source(sources, reading, where=where, split=split, store=store)
     place.refuse_if_unsafe(opened.originals())
     with Pool(workers) as pool:
-        plan = plan_export(opened, selection, Output(writer, recipe, files), pool, progress)
+        plan = plan_export(opened, selection, Output(writer, recipe, files, tasks=tasks), pool, progress)
         with staged_copy(plan, place, pool, progress) as copy:
             command, advice = training_advice(place.location, copy.jobs, plan.target) if plan.target else (None, [])
             left_out = [*plan.left_out, *(one.left_out for one in copy.unwritable)]
+            edits = [*(task_notes(one.tasks for one in copy.written) if tasks else ()), *recipe_notes(recipe)]
             result = ConvertResult(
                 destination=place.location,
                 format=writer.title,
                 rate_hz=plan.pooling.rate_hz,
                 written=copy.written,
                 left_out=sorted(left_out, key=lambda left: (left.dataset, left.source_index)),
-                notes=[*unread_notes(opened.datasets), *plan.notes(copy.written), *copy.notes, *advice],
+                notes=[*edits, *unread_notes(opened.datasets), *plan.notes(copy.written), *copy.notes, *advice],
                 train_command=command,
                 is_source_damaged=any(f.severity is Severity.ERROR for d in opened.datasets for f in d.findings),
                 check=plan.checked,

@@ -1,8 +1,8 @@
 """What a writer does: `pack` and `verify` in the workers, and `assemble` in the driver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -10,6 +10,9 @@ from regrasp.formats.lerobot.target import Target
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import Episode
 from regrasp.model.errors import VerificationError
+from regrasp.model.stream import Camera, VideoClip
+from regrasp.video.container import read_header
+from regrasp.video.remux import codec_of
 
 Content = TypeVar("Content")
 
@@ -34,6 +37,13 @@ class Packed(Generic[Content]):
     content: Content
     copied: tuple[str, ...] = ()
     reencoded: tuple[str, ...] = ()
+    codecs: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+
+
+def codec_changes(pairs: Iterable[tuple[Camera, VideoClip]]) -> dict[str, tuple[str, str]]:
+    """The old and the new codec of each camera that was encoded into a video of another."""
+    found = {camera.spec.name: (codec_of(camera) or "pictures", read_header(new.file).codec) for camera, new in pairs}
+    return {name: (old, new) for name, (old, new) in found.items() if old != new}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from regrasp.exports.writers.base import CopySpec, Packed, Placed, Writer, differs
+from regrasp.exports.writers.base import CopySpec, Packed, Placed, Writer, codec_changes, differs
 from regrasp.files.local import LocalFile
 from regrasp.formats.lerobot.target import Target
 from regrasp.model.dataset import EpisodeRef
@@ -58,9 +58,11 @@ class EpisodeFileWriter(Writer[WrittenFile]):
         videos = [camera.spec.name for camera in episode.cameras if isinstance(camera.frames, VideoClip)]
         copied = tuple(name for name in videos if cameras[name] is episode.streams[name])
         reencoded = tuple(name for name in videos if name not in copied)
+        clips = ((camera, cameras[camera.spec.name].frames) for camera in episode.cameras)
+        codecs = codec_changes((camera, clip) for camera, clip in clips if isinstance(clip, VideoClip))
         for video in scratch.glob("*.mp4"):
             video.unlink()
-        return Packed(WrittenFile(path, self.read_back(episode, path)), copied, reencoded)
+        return Packed(WrittenFile(path, self.read_back(episode, path)), copied, reencoded, codecs)
 
     def assemble(self, episodes: Iterable[Placed[WrittenFile]], spec: CopySpec, folder: Path) -> Sequence[EpisodeRef]:
         """Several parts get a folder each, which readers take for a split."""

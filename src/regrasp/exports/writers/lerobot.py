@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from regrasp.exports.writers.base import CopySpec, Packed, Placed, Writer, differs
+from regrasp.exports.writers.base import CopySpec, Packed, Placed, Writer, codec_changes, differs
 from regrasp.files.local import LocalFolder
 from regrasp.formats.columns import from_numbers
 from regrasp.formats.lerobot.card import write_card
@@ -31,6 +31,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Severity
 from regrasp.model.stream import Camera, Clock, Records, Signal, Stream, StreamSpec, VideoClip
 from regrasp.video.decode import THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH, pictures
+from regrasp.video.encode import Encoding
 from regrasp.video.identity import frames_digest
 
 _MOST_MEAN_ERROR = 4.0  # Levels of 255, over a frame's thumbnail.
@@ -44,7 +45,10 @@ class LeRobotWriter(Writer[PackedEpisode]):
         assert target
         packed = pack_episode(episode, target, scratch)
         copied = tuple(name for name, cut in packed.videos.items() if not cut.reencoded)
-        return Packed(packed, copied, tuple(name for name in packed.videos if name not in copied))
+        encoded = {name: cut.clip for name, cut in packed.videos.items() if cut.reencoded}
+        names = {name: spec.name for name, spec in target.specs.items() if spec.name in encoded}
+        pairs = ((camera, encoded[names[camera.spec.name]]) for camera in episode.cameras if camera.spec.name in names)
+        return Packed(packed, copied, tuple(encoded), codec_changes(pairs))
 
     def assemble(self, episodes: Iterable[Placed[PackedEpisode]], spec: CopySpec, folder: Path) -> Sequence[EpisodeRef]:
         assert spec.target
@@ -82,17 +86,25 @@ class LeRobotWriter(Writer[PackedEpisode]):
             if not isinstance(times, Signal) or not np.array_equal(times.values[:, 0], grid.source_times_s):
                 return "the original times differ"
         for name, spec in target.specs.items():
-            if not _same(episode.streams.get(name), grid.samples_of(name), copy.streams.get(spec.name), spec):
+            source, most_error = episode.streams.get(name), _most_error(target.encoding_of(spec))
+            if not _same(source, grid.samples_of(name), copy.streams.get(spec.name), spec, most_error):
                 return f"{name} differs"
         return None
 
 
-def _same(source: Stream | None, samples: NDArray[np.intp], copy: Stream | None, spec: StreamSpec) -> bool:
+def _most_error(encoding: Encoding) -> float:
+    """A coarser quality than our own was asked for, and is no fault of the copy."""
+    return float(_MOST_MEAN_ERROR * 2 ** (max((encoding.crf or 0) - 20, 0) / 12))
+
+
+def _same(
+    source: Stream | None, samples: NDArray[np.intp], copy: Stream | None, spec: StreamSpec, most_error: float
+) -> bool:
     if copy is None or len(copy) != len(samples):
         return False
     if isinstance(source, Camera) or isinstance(copy, Camera):
         return isinstance(copy, Camera) and _same_pictures(
-            source if isinstance(source, Camera) else None, samples, copy, spec
+            source if isinstance(source, Camera) else None, samples, copy, spec, most_error
         )
     if isinstance(copy, Signal) and spec.is_numeric:
         if isinstance(source, Signal):
@@ -102,13 +114,17 @@ def _same(source: Stream | None, samples: NDArray[np.intp], copy: Stream | None,
     return repr(values.to_pylist()) == repr(written_column(source, samples, spec).to_pylist())
 
 
-def _same_pictures(source: Camera | None, samples: NDArray[np.intp], copy: Camera, spec: StreamSpec) -> bool:
+def _same_pictures(
+    source: Camera | None, samples: NDArray[np.intp], copy: Camera, spec: StreamSpec, most_error: float
+) -> bool:
     if not isinstance(copy.frames, VideoClip):
         pairs_of_files = zip(written_images(source, samples, spec), copy.frames, strict=True)
         return all(one == other or _same_pixels(replace(copy, frames=[one, other])) for one, other in pairs_of_files)
     if source is None or not isinstance(source.frames, VideoClip) or source.spec.shape != spec.shape:
         sides = written_pictures(source, samples, spec), (picture.rgb() for picture in pictures(copy))
-        return _look_alike(*(np.stack([_thumbnail(pixels) for pixels in side]) for side in sides))
+        return _look_alike(
+            *(np.stack([_thumbnail(pixels) for pixels in side]) for side in sides), most_error=most_error
+        )
     frames = np.arange(len(samples))
     run = VideoClip(source.frames.file, source.frames.start + int(samples[0]), len(samples))
     if np.array_equal(samples - samples[0], frames) and frames_digest(run) == frames_digest(copy.frames):
@@ -118,7 +134,7 @@ def _same_pictures(source: Camera | None, samples: NDArray[np.intp], copy: Camer
         return all(np.array_equal(one.pixels(), other.pixels()) for one, other in pairs)
     expected = np.stack([picture.thumbnail() for picture in pictures(source, samples.tolist())])
     actual = np.stack([picture.thumbnail() for picture in pictures(copy)])
-    return _look_alike(expected, actual)
+    return _look_alike(expected, actual, most_error=most_error)
 
 
 def _same_pixels(camera: Camera) -> bool:
@@ -131,9 +147,9 @@ def _thumbnail(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BOX).convert("L"))
 
 
-def _look_alike(expected: NDArray[np.uint8], actual: NDArray[np.uint8]) -> bool:
+def _look_alike(expected: NDArray[np.uint8], actual: NDArray[np.uint8], *, most_error: float) -> bool:
     errors = _mean_errors(expected, actual)
-    if errors.max() > _MOST_MEAN_ERROR:
+    if errors.max() > most_error:
         return False
     # In a slow scene, neighbouring frames are within that error too; so the right pairing must also fit best.
     shifted = (_mean_errors(expected[1:], actual[:-1]), _mean_errors(expected[:-1], actual[1:]))

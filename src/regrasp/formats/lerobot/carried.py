@@ -12,13 +12,18 @@ from regrasp.model.errors import RegraspError
 _MOST_TASKS = 1_000_000
 
 
-def seeded_tasks(dataset: Dataset) -> list[str]:
-    """The source's own list of tasks if a column, such as GR00T's annotations, holds numbers from it."""
-    points_at_tasks = any(
-        spec.is_numeric and (name.startswith("annotation.") or "task_index" in name.replace("subtask", ""))
+def task_columns(dataset: Dataset) -> list[str]:
+    """Those that hold numbers from the source's list of tasks, such as GR00T's annotations."""
+    return [
+        name
         for name, spec in dataset.streams.items()
-    )
-    tasks = as_object(dataset.extra.get("tasks")) if points_at_tasks else {}
+        if spec.is_numeric and (name.startswith("annotation.") or "task_index" in name.replace("subtask", ""))
+    ]
+
+
+def seeded_tasks(dataset: Dataset) -> list[str]:
+    """The source's own list of tasks, if a column points into it."""
+    tasks = as_object(dataset.extra.get("tasks")) if task_columns(dataset) else {}
     return [tasks.get(str(number), "") for number in range(min(max(map(int, tasks), default=-1) + 1, _MOST_TASKS))]
 
 

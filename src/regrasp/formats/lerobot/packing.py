@@ -21,7 +21,7 @@ from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.stream import Camera, Clock, Records, Role, Signal, Stream, StreamSpec, VideoClip, steady_times_ns
 from regrasp.video.decode import pictures
 from regrasp.video.encode import encode_video
-from regrasp.video.remux import Cut, cut_frames
+from regrasp.video.remux import Cut, codec_of, cut_frames
 from regrasp.video.stills import LazyFrames, compact_image, fitted, plain_image
 
 IMAGE_TYPE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
@@ -60,7 +60,7 @@ def pack_episode(episode: Episode, target: Target, scratch: Path) -> PackedEpiso
         camera = stream if isinstance(stream, Camera) else None
         frames: VideoClip | Sequence[bytes]
         if spec.dtype == "video":
-            videos[spec.name] = _video(camera, samples, spec, target.rate_hz, scratch / f"{len(videos)}.mp4")
+            videos[spec.name] = _video(camera, samples, spec, target, scratch / f"{len(videos)}.mp4")
             frames = videos[spec.name].clip
         else:
             frames = written_images(camera, samples, spec)
@@ -116,10 +116,12 @@ def _compact(frames: Sequence[bytes], number: int) -> bytes:
     return compact_image(frames[number])
 
 
-def _video(camera: Camera | None, samples: NDArray[np.intp], spec: StreamSpec, rate_hz: float, path: Path) -> Cut:
+def _video(camera: Camera | None, samples: NDArray[np.intp], spec: StreamSpec, target: Target, path: Path) -> Cut:
+    encoding = target.encoding_of(spec)
     if camera is not None and isinstance(camera.frames, VideoClip) and camera.spec.shape == spec.shape:
-        return cut_frames(camera.frames, samples.tolist(), rate_hz, path)
-    encode_video(path, written_pictures(camera, samples, spec), rate_hz)
+        return cut_frames(camera.frames, samples.tolist(), target.rate_hz, path, encoding=encoding)
+    codec = encoding.codec_for(codec_of(camera))
+    encode_video(path, written_pictures(camera, samples, spec), target.rate_hz, codec=codec, options=encoding.options)
     return Cut(VideoClip(LocalFile.at(path), 0, len(samples)), reencoded=True)
 
 

@@ -11,6 +11,7 @@ from regrasp.align.naming import ACTION, STATE
 from regrasp.formats.lerobot import layout
 from regrasp.model.episode import TASK_STREAM
 from regrasp.model.stream import Role, StreamSpec
+from regrasp.video.encode import AS_RECORDED, Encoding
 
 SOURCE_TIME = StreamSpec("source_timestamp", Role.LABEL, "float64", (1,))
 FORMATS = {"lerobot-v3": "v3.0", "lerobot-v2.1": "v2.1"}
@@ -37,6 +38,7 @@ class Target:
     embodiment: str | None = None
     adds_source_time: bool = False
     limits: FileLimits = FileLimits()
+    encoding: Encoding = AS_RECORDED
     notes: tuple[str, ...] = field(default=(), compare=False)
 
     @property
@@ -46,6 +48,10 @@ class Target:
     @property
     def written_specs(self) -> list[StreamSpec]:
         return [*self.specs.values(), *([SOURCE_TIME] if self.adds_source_time else [])]
+
+    def encoding_of(self, spec: StreamSpec) -> Encoding:
+        """Depth stays exact."""
+        return AS_RECORDED if spec.shape[-1] == 1 else self.encoding
 
 
 def plan_target(

@@ -23,6 +23,7 @@ from regrasp.video.container import VideoHeader
 
 _EPISODES_PER_ROW_GROUP = 50
 _EPISODES_PER_FILE = 10_000
+_ENCODER_SETTINGS = {f"video.{key}" for key in ("g", "crf", "preset", "fast_decode", "extra_options")}
 _TASK_ANNOTATIONS = ("human.action.task_description", "human.task_description")  # GR00T's configs use either.
 
 
@@ -97,6 +98,9 @@ def _write_info(path: Path, dataset: WrittenDataset, source_info: object) -> Non
     target, rows, headers = dataset.target, dataset.episodes, dataset.headers
     fps = int(target.rate_hz) if float(target.rate_hz).is_integer() else target.rate_hz
     features = {spec.name: feature_of(spec, headers.get(spec.name), fps, target.is_v3) for spec in target.written_specs}
+    for spec in target.written_specs:
+        if spec.name in headers and target.is_v3 and (crf := target.encoding_of(spec).crf):
+            features[spec.name]["info"]["video.crf"] = crf
     features |= {name: {"dtype": dtype, "shape": [1], "names": None} for name, dtype in layout.BOOKKEEPING.items()}
     limits = target.limits
     sizes = {"data_files_size_in_mb": limits.data_mb, "video_files_size_in_mb": limits.video_mb}
@@ -131,6 +135,8 @@ def feature_of(spec: StreamSpec, header: VideoHeader | None, fps: float, is_v3: 
     # A depth camera stored as colour video is only a picture; LeRobot would decode its values as depth codes.
     is_depth = spec.role is Role.DEPTH and spec.shape[-1] == 1
     if header is not None:
+        if info.get("video.codec", header.codec) != header.codec:  # LeRobot's edit tools would encode with these.
+            info = {key: value for key, value in info.items() if key not in _ENCODER_SETTINGS}
         info |= {
             "video.height": header.height,
             "video.width": header.width,
