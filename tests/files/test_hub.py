@@ -1,4 +1,5 @@
 import json
+import socket
 
 import pytest
 from hub_stand_in import TOKEN, Hub, Repo
@@ -71,6 +72,15 @@ def test_what_cannot_be_fetched_is_explained(url, message, hub, cli, v21):
 
     assert done.returncode == 2
     assert message in done.stderr
+
+
+def test_a_hub_that_cannot_be_reached_is_explained(hub, cli, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(hub, "url", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        done = cli("check", "hf://datasets/lab/cups")
+
+    assert (done.returncode, "Check your connection" in done.stderr) == (2, True)
 
 
 def test_an_upload_is_private_one_commit_carded_and_tagged_and_replaced_only_when_asked(hub, cli, v21, tmp_path):

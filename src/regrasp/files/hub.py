@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
-import httpx
 from huggingface_hub import (
     CommitOperation,
     CommitOperationAdd,
@@ -34,6 +33,8 @@ from regrasp.files.ownership import DATASET_MARKERS, INVENTORY, HeldFile, refuse
 from regrasp.model.errors import DestinationError, RegraspError, SourceError
 
 _URL = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<folder>.*))?")
+# That of httpx in version 1 of huggingface_hub, and of httpx2 in version 2.
+HubClientError = errors.HTTPError  # type: ignore[attr-defined]
 _LOGIN = "run `hf auth login`"
 _COMMIT_TITLE = "Upload with Regrasp"
 _VERSION_TAGS = ("v3.0", "v2.1", "v2.0")
@@ -80,7 +81,9 @@ def _version_tag(repo_id: str) -> str | None:
     try:
         refs = HfApi().list_repo_refs(repo_id, repo_type="dataset")
         names = {ref.name for ref in (*refs.tags, *refs.branches)}
-    except (errors.OfflineModeIsEnabled, httpx.TransportError):
+    except errors.HfHubHTTPError:
+        raise
+    except (errors.OfflineModeIsEnabled, HubClientError):
         cached = partial(try_to_load_from_cache, repo_id, DATASET_MARKERS[0], repo_type="dataset")
         names = {tag for tag in _VERSION_TAGS if isinstance(cached(revision=tag), str)}
     return next((tag for tag in _VERSION_TAGS if tag in names), None)
@@ -216,6 +219,6 @@ def _explained(url: str, kind: type[RegraspError]) -> Iterator[None]:
         status = error.response.status_code
         remedy = f"Check that your token may do this, or {_LOGIN}." if status in (401, 403) else "Try again later."
         raise kind(f"{url}: the Hub answered {status} {error.response.reason_phrase}. {remedy}") from error
-    except (OSError, httpx.HTTPError) as error:
+    except (OSError, HubClientError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise kind(f"{url}: the transfer failed: {cause}. Check your connection and free space, and retry.") from error

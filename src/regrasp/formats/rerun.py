@@ -22,6 +22,7 @@ from regrasp.video.stills import compact_image, image_format
 TIMELINE = "time"
 _FRAMES_AT_ONCE = 32
 _MOST_PLOTTED = 256
+_CHUNKS = getattr(rr, "chunk", rr.experimental)  # lerobot 0.6 holds Rerun to a version from before it moved.
 
 
 def entities_of(episode: Episode) -> dict[str, Stream]:
@@ -55,7 +56,7 @@ def write_rrd(episode: Episode, path: Path, name: str) -> None:
 
 def count_samples(path: Path) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    for chunk in rr.chunk.RrdReader(path).stream():
+    for chunk in _CHUNKS.RrdReader(path).stream():
         if not chunk.is_static:
             counts[chunk.entity_path] += chunk.num_rows
     return dict(counts)

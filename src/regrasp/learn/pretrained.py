@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import httpx
 from huggingface_hub import errors, snapshot_download
 
 from regrasp.files.cache import config_folder
+from regrasp.files.hub import HubClientError
 from regrasp.files.local import LocalFile
 from regrasp.model.errors import RegraspError
 from regrasp.store.objects import hash_file
@@ -90,7 +90,7 @@ def _download(name: str) -> Path:
             if (folder / WEIGHTS).exists() and (folder / CONFIG).exists():
                 return folder
         return Path(snapshot_download(name, allow_patterns=_FILES))
-    except (OSError, ValueError, httpx.HTTPError) as error:
+    except (OSError, ValueError, HubClientError) as error:
         raise UnreachableModelError(
             f"{name}: is no folder, and could not be fetched from the Hugging Face Hub "
             f"({str(error).strip().splitlines()[0][:200]}). Check the name and the connection, or name a folder."

@@ -62,7 +62,7 @@ class LoopOptions:
         for option, value, choices in (("--learn-from", found.learn_from, WAYS),):
             if value not in choices:
                 raise RegraspError(f"{option} {value}: that is not known. {suggestion(str(value), choices)}")
-        trainer_for(found.export_preset, "--export-preset")
+        trainer_for(found.export_preset, "--export-preset").refuse_unless_reads(found.to)
         if not writer_for(found.to).lerobot_version:
             raise RegraspError(f"--to {found.to}: trainers read LeRobot. Choose lerobot-v3 or lerobot-v2.1.")
         check_ranges(n_step=found.n_step, positive_share=found.positive_share)
