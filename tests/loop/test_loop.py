@@ -17,6 +17,9 @@ from regrasp import RegraspError, Robot
 from regrasp.engine.pool import Pool
 from regrasp.learn import value
 from regrasp.loop import steps
+from regrasp.store.annotations import Provenance, write_version
+from regrasp.store.opinions import own_set
+from regrasp.store.store import Store
 from regrasp.workflows.release import get_release
 from regrasp.workflows.runs import list_runs
 
@@ -134,8 +137,13 @@ def test_without_outcomes_only_other_doubts_keep_an_episode_out(sessions):
 
 def test_without_outcomes_a_disputed_episode_still_waits(sessions):
     ids = regrasp.ingest("first").added
-    for reviewer, verdict in (("ada", "reject"), ("bo", "pass")):
-        regrasp.add_labels([regrasp.Label(ids[2], {"verdict": verdict})], into=f"reviewer.{reviewer}", author=reviewer)
+
+    def disagree(change):
+        for reviewer, verdict in (("ada", "reject"), ("bo", "pass")):
+            labels = {ids[2]: [regrasp.Label(ids[2], {"verdict": verdict})]}
+            write_version(change, own_set(reviewer), labels, Provenance(reviewer))
+
+    Store.open().commit("review", disagree)
 
     regrasp.next_round("cups", "first", outcomes=False)
 

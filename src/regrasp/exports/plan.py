@@ -177,7 +177,8 @@ def refuse_if_incomplete(unwritable: Iterable[Unwritable], selection: Selection)
     if failed and not selection.is_partial:
         raise RegraspError(
             f"{count_of(len(failed), 'episode')} of the release cannot be written ({some_of(failed, 10)}), so nothing "
-            f"was: {next(iter(failed.values())).rstrip('.')}. See `regrasp verify`, or go on with --partial."
+            f"was: {next(iter(failed.values())).rstrip('.')}. `regrasp verify` finds damage in the store; "
+            "a trim or a rejection needs a new release. Or go on with --partial."
         )
 
 
