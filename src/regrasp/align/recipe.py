@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, get_args
 
 from regrasp.model.convention import Mode, RotationForm
+from regrasp.model.encoding import WRITABLE_CODECS
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
 
@@ -16,7 +17,7 @@ _CHOICES = {
     "gripper": ("open-high", "closed-high"),
     "units": ("si",),
     "frame": ("shared",),
-    "codec": ("h264", "hevc", "av1"),
+    "codec": WRITABLE_CODECS,
 }
 
 

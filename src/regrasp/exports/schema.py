@@ -9,10 +9,10 @@ from regrasp.engine.pool import Failure, Pool
 from regrasp.exports.job import Job
 from regrasp.exports.result import Unwritable
 from regrasp.formats.lerobot.target import FileLimits, Target, plan_target
+from regrasp.model.encoding import Encoding
 from regrasp.model.progress import Progress
 from regrasp.model.stream import StreamSpec
 from regrasp.model.wording import some_of
-from regrasp.video.encode import Encoding
 
 
 @dataclass(frozen=True)

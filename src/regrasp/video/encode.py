@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -19,25 +18,6 @@ _ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
     "hevc": ("libx265", {"g": "2", "crf": "20", "preset": "veryfast"}),
 }
 _X265 = "log-level=none:bframes=0:open-gop=0:pools=none:frame-threads=1"
-WRITABLE_CODECS = frozenset(_ENCODERS)
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """What is asked of colour video. With no `codec` a video keeps its own, and with no `crf` it may be copied."""
-
-    codec: str | None = None
-    crf: int | None = None
-
-    def codec_for(self, own: str | None) -> str:
-        return self.codec or (own if own and own in WRITABLE_CODECS else "h264")
-
-    @property
-    def options(self) -> dict[str, str]:
-        return {} if self.crf is None else {"crf": str(self.crf)}
-
-
-AS_RECORDED = Encoding()
 
 
 def exact_rate(rate_hz: float) -> Fraction:

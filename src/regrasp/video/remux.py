@@ -11,10 +11,11 @@ from av.video.stream import VideoStream
 
 from regrasp.files.damage import damaged
 from regrasp.files.local import LocalFile
+from regrasp.model.encoding import AS_RECORDED, Encoding
 from regrasp.model.stream import Camera, VideoClip
 from regrasp.video.container import open_video, read_header, read_index, read_packets
 from regrasp.video.decode import video_pictures
-from regrasp.video.encode import AS_RECORDED, Encoding, encode_video, exact_rate
+from regrasp.video.encode import encode_video, exact_rate
 
 _TICKS_PER_SECOND_AT_LEAST = 10_000
 

@@ -26,12 +26,12 @@ from regrasp.formats.lerobot.reader import LeRobotReader
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
 from regrasp.formats.lerobot.writer import DatasetWriter
 from regrasp.model.dataset import EpisodeRef
+from regrasp.model.encoding import Encoding
 from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Severity
 from regrasp.model.stream import Camera, Clock, Records, Signal, Stream, StreamSpec, VideoClip
 from regrasp.video.decode import THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH, pictures
-from regrasp.video.encode import Encoding
 from regrasp.video.identity import frames_digest
 
 _MOST_MEAN_ERROR = 4.0  # Levels of 255, over a frame's thumbnail.

@@ -9,9 +9,9 @@ import numpy as np
 
 from regrasp.align.naming import ACTION, STATE
 from regrasp.formats.lerobot import layout
+from regrasp.model.encoding import AS_RECORDED, Encoding
 from regrasp.model.episode import TASK_STREAM
 from regrasp.model.stream import Role, StreamSpec
-from regrasp.video.encode import AS_RECORDED, Encoding
 
 SOURCE_TIME = StreamSpec("source_timestamp", Role.LABEL, "float64", (1,))
 FORMATS = {"lerobot-v3": "v3.0", "lerobot-v2.1": "v2.1"}
