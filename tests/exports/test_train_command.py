@@ -2,14 +2,17 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import regrasp
 from regrasp.formats.lerobot.card import train_command
 from regrasp.formats.lerobot.releases import release_for, release_title
 from regrasp.formats.lerobot.sarm import weighting_options
+from regrasp.loop.ledger import command_for
 from regrasp.sim.arm_dataset import record, write_dataset
 
 
@@ -59,6 +62,21 @@ def test_the_policy_is_one_that_can_train_on_the_columns(tmp_path):
         (convert(features="action"), "observation.state"),
     ):
         assert result.train_command is None and why in result.notes[-1]
+
+
+def test_a_policy_is_not_given_depth_for_colour(tmp_path):
+    one = record(0, seconds=0.5, size=(48, 32), cameras=["front"])
+    one = replace(one, cameras={**one.cameras, "observation.depth": np.ones((len(one.times_s), 32, 48, 1), np.uint16)})
+    source = write_dataset(tmp_path / "source", [one], as_images=True)
+
+    printed = regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", workers=1).train_command
+
+    for command in (printed, command_for(tmp_path / "copy", printed)):
+        assert json.loads(options(command)["policy.input_features"]) == {
+            "observation.state": {"type": "STATE", "shape": [5]},
+            "observation.images.front": {"type": "VISUAL", "shape": [3, 32, 48]},
+        }
+    assert regrasp.convert(source, tmp_path / "old", to="lerobot-v2.1", workers=1).train_command is None
 
 
 @pytest.mark.parametrize(

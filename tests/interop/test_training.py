@@ -40,6 +40,9 @@ def printed_commands(folder):
     commands["no camera"] = regrasp.convert(recorded(folder / "blind", ()), folder / "blind copy", **V3)
     odd = recorded(folder / "odd", names=("observations.state.qpos", "action.qpos"))
     commands["odd names"] = regrasp.convert(odd, folder / "odd copy", **V3)
+    seen = record(0, seconds=0.6, size=(64, 64), cameras=["front"])
+    seen = replace(seen, cameras={**seen.cameras, "observation.depth": np.ones((len(seen.times_s), 64, 64, 1), "u2")})
+    commands["depth"] = regrasp.convert(write_dataset(folder / "deep", [seen]), folder / "deep copy", **V3)
 
     store = {"store": folder / "store"}
     ids = regrasp.ingest(source, workers=1, **store).added
@@ -78,6 +81,7 @@ def test_each_command_trains_and_uploads_nothing(runs):
 def test_each_command_reads_the_episodes_to_imitate_and_no_others(runs):
     assert {name: run["episodes"] for name, run in runs.items()} == {
         **{name: [0, 1, 2, 3] for name in ("plain", "no camera", "odd names")},
+        "depth": [0],
         "subset": [1, 3],
         "export": [0, 1],
         "weighted": [0, 1],

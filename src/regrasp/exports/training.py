@@ -1,5 +1,6 @@
 """The command that trains on a copy. It never reads what is held out or rejected, and imitates no failure."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 
@@ -12,8 +13,8 @@ from regrasp.formats.lerobot.sarm import weighting_options
 from regrasp.formats.lerobot.target import Target
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
-from regrasp.model.stream import Role
-from regrasp.model.wording import count_of, shell_command
+from regrasp.model.stream import Role, StreamSpec
+from regrasp.model.wording import count_of, shell_command, some_of
 from regrasp.sources.entry import Entry
 
 _MOST_LISTED = 1500  # Windows takes a command of 8,191 characters.
@@ -50,6 +51,10 @@ def training_advice(
     # The last release that reads v2.1 fails on a subset that does not start at 0 and run without a gap.
     if skipped and (len(numbers) > _MOST_LISTED or (not target.is_v3 and numbers[-1] >= len(numbers))):
         return None, [f"No training command is printed, as it could not skip these episodes: {skipped}. {_REMEDY}"]
+    depth = [spec.name for spec in target.written_specs if spec.is_camera and not _is_colour(spec)]
+    if depth and not target.is_v3:
+        why = "the lerobot that reads v2.1 would take depth for colour, and fail"
+        return None, [f"No training command is printed, as {why}. Leave out {some_of(depth)}, or write v3.0."]
     is_tagged = any(job.piece and job.piece.is_tagged for job in kept)
     policy = _policy_for(target, reads_task=is_tagged, is_weighted=has_progress)
     if policy is None:
@@ -57,11 +62,14 @@ def training_advice(
         return None, [f"No training command is printed, as {why}. lerobot 0.6 and later can, on --to lerobot-v3."]
     notes, options = [], []
     if policy == "multi_task_dit":
-        notes.append("With no camera, the command trains Multi-Task DiT, which needs lerobot[multi-task-dit].")
+        notes.append("With no colour camera, the command trains Multi-Task DiT, which needs lerobot[multi-task-dit].")
     if has_progress:
         options = weighting_options(release_for(is_v3=target.is_v3)) if policy == "smolvla" else []
         needs = "does not weight frames by their progress, which takes a camera, v3.0 and lerobot 0.6 or later"
         notes.append(f"The training command {'weights frames by their progress' if options else needs}.")
+    if depth:
+        options.append(_inputs_without_depth(target))
+        notes.append(f"LeRobot's policies take only colour cameras, so the training command skips {some_of(depth)}.")
     if mirror := local_mirror(location):
         download = shell_command(["aws", "s3", "sync", "--delete", location, mirror])
         notes.append(f"LeRobot cannot read from S3, so download the copy before training: {download}")
@@ -71,9 +79,23 @@ def training_advice(
     return train_command(location, policy, episodes=episodes, is_v3=target.is_v3, options=options), notes
 
 
+def _is_colour(spec: StreamSpec) -> bool:
+    return spec.is_camera and spec.shape[-1] != 1
+
+
+def _inputs_without_depth(target: Target) -> str:
+    inputs = {}
+    for spec in target.written_specs:
+        if _is_colour(spec):
+            inputs[spec.name] = {"type": "VISUAL", "shape": [spec.shape[2], *spec.shape[:2]]}
+        elif spec.name in (STATE, _ENVIRONMENT):
+            inputs[spec.name] = {"type": "STATE" if spec.name == STATE else "ENV", "shape": list(spec.shape)}
+    return f"--policy.input_features={json.dumps(inputs, separators=(',', ':'))}"
+
+
 def _policy_for(target: Target, *, reads_task: bool, is_weighted: bool) -> str | None:
     """ACT needs a camera or the environment's state, and SmolVLA a camera."""
-    if any(spec.is_camera for spec in target.written_specs):
+    if any(map(_is_colour, target.written_specs)):
         return "smolvla" if reads_task or is_weighted else "act"
     if not reads_task and any(spec.name == _ENVIRONMENT for spec in target.written_specs):
         return "act"

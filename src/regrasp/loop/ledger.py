@@ -146,11 +146,12 @@ class Ledger:
 
 
 def command_for(dataset: Path, like: str) -> str:
-    """Only the policy and the episodes are taken from the command `like`, since the folder may be anyone's."""
+    """Only the policy, its inputs and the episodes are taken from `like`, since the folder may be anyone's."""
     policy, listed = re.search(r"--policy\.type=(\w+)", like), re.search(r"--dataset\.episodes=\[([0-9,]+)\]", like)
     episodes = [int(number) for number in listed[1].split(",")] if listed else None
     output = shell_command([f"--output_dir={dataset.with_name('policy')}"])
-    return f"{train_command(str(dataset), policy[1] if policy else 'act', episodes=episodes)} {output}"
+    inputs = [text.replace('""', '"') for text in re.findall(r"--policy\.input_features=\{.*\]\}\}", like)]
+    return f"{train_command(str(dataset), policy[1] if policy else 'act', episodes=episodes, options=inputs)} {output}"
 
 
 def _relocated(saved: Mapping[str, Any], old: str, folder: Path) -> Round:
