@@ -76,4 +76,4 @@ def test_asking_a_store_does_not_load_the_video_library():
 
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
 
-    assert "duckdb" in loaded and "av" not in loaded
+    assert "regrasp.workflows.ask" in loaded and "av" not in loaded
