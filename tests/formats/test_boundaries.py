@@ -1,6 +1,9 @@
 """Files in no standard layout: where their episodes lie, in each container."""
 
 import json
+import subprocess
+import sys
+import tomllib
 
 import h5py
 import numpy as np
@@ -11,7 +14,9 @@ from support import checks, number_shown, only, open_one
 
 import regrasp
 from regrasp.align.naming import for_training
+from regrasp.catalog.recorded import settled_outcomes
 from regrasp.files.locations import open_folder
+from regrasp.formats.control import read_control
 from regrasp.formats.registry import open_datasets
 from regrasp.model.stream import Role
 from regrasp.sources.opening import open_source
@@ -333,3 +338,149 @@ def test_a_csv_file_may_hold_lists_and_dates_but_no_text_among_its_numbers(tmp_p
     assert (episode.lead.values.tolist(), episode.manifest.rate_hz) == ([[1, 2], [3, 4]], 10)
     with pytest.raises(regrasp.RegraspError, match="action holds 'ERR' in row 3"):
         open_one(tmp_path / "bad.csv")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "container", "joints"),
+    [
+        ("step_{n}/{name}", "h5", 6),
+        ("{n}/{name}", "h5", 14),
+        ("demo_0/frame_{n}/{name}", "h5", 6),
+        ("step_{n}/{name}", "zarr", 2),
+        ("{name}_{n}", "npz", 6),
+    ],
+)
+def test_a_group_for_each_step_is_refused_with_no_reading(pattern, container, joints, tmp_path):
+    arrays = {pattern.format(n=n, name=name): np.ones(joints) for n in range(joints + 2) for name in ("qpos", "action")}
+
+    with pytest.raises(regrasp.RegraspError, match=r"single step.*Stack") as caught:
+        open_one(save(tmp_path, arrays, container))
+
+    assert "layout =" not in str(caught.value)
+
+
+TIMES = np.concatenate([np.arange(steps) / 20 for steps in LENGTHS])
+TASKS = np.repeat(["pick", "place", "place"], LENGTHS)
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"timestamp": TIMES},
+        {"time_ms": (1000 * TIMES).astype(np.uint32), "terminals": ENDS[0] - 1 == ROWS},
+        {"time": TIMES, "task": TASKS, "episode": np.repeat([0, 0, 1], LENGTHS)},
+        {"task": np.repeat(["pick", "pick", "place"], LENGTHS), "episode": np.repeat([0, 1, 0], LENGTHS)},
+        {"time": TIMES, "episode": np.repeat([0, 1, 0], LENGTHS)},
+        {"task": np.where(TIMES < 0.5, "reach", "lift"), "episode": np.repeat([0, 1, 2], LENGTHS)},
+    ],
+)
+def test_times_and_numbers_that_start_again_divide_episodes(marks, tmp_path):
+    assert_holds(loaded(save(tmp_path, FLAT | marks, "npz")), STATES, ACTIONS)
+
+
+@pytest.mark.parametrize("lost", [ROWS == 30, ROWS > 50])
+def test_times_that_were_not_recorded_divide_nothing(lost, tmp_path):
+    assert len(loaded(save(tmp_path, FLAT | {"time": np.where(lost, 0, ROWS / 20)}))) == 1
+
+
+@pytest.mark.parametrize(
+    ("marks", "readings"),
+    [
+        ({"timestamp": ROWS % 36 / 20}, {"timestamp": [36, 24], "whole": [60]}),
+        ({"task": TASKS, "episode": ROWS // 36}, {"task+episode": LENGTHS, "episode": [36, 24]}),
+        ({"time": TIMES, "episode": ROWS // 36}, {"episode+time": LENGTHS, "episode": [36, 24]}),
+        ({"episode": np.repeat([0, 1, 0], LENGTHS)}, {"episode": LENGTHS}),
+    ],
+)
+def test_marks_that_leave_a_doubt_are_refused_with_rig_lines_that_work(marks, readings, tmp_path):
+    source = save(tmp_path, FLAT | marks, "npz")
+
+    with pytest.raises(regrasp.RegraspError, match="does not say") as caught:
+        open_one(source)
+
+    assert "sort" not in str(caught.value)
+    for layout, lengths in readings.items():
+        [dataset] = open_source([str(source)], Reading.parse(rig(tmp_path, layout), None, None)).datasets
+        assert f'layout = "{layout}"' in str(caught.value)
+        assert [len(ref.load().lead) for ref in dataset.episodes] == lengths
+
+
+def test_a_folders_refusal_is_printed_once_in_lines_that_can_be_pasted(tmp_path):
+    for n in range(3):
+        save(tmp_path, {"actions": state(0, 80 + n).T, "a\nb": np.ones(2)}, name=f"take{n}")
+
+    command = [sys.executable, "-m", "regrasp", "check", str(tmp_path), "--workers", "1"]
+    first, _, *choices, others = subprocess.run(
+        command, capture_output=True, text=True, check=False
+    ).stderr.splitlines()
+
+    assert "a\\nb [2]" in first
+    assert [tomllib.loads(line) for line in choices] == [{"layout": "channels_first"}, {"layout": "whole"}]
+    assert others == "The same goes for take1.h5, take2.h5."
+
+
+def joint_log(folder, joints, patterns):
+    headings = [tuple(pattern.format(joint) for joint in joints) for pattern in patterns]
+    rows = [["time", *headings[0], *headings[1]], *np.column_stack([ROWS / 20, *FLAT.values()]).tolist()]
+    (folder / "log.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
+    return headings
+
+
+@pytest.mark.parametrize(
+    ("joints", "patterns"),
+    [
+        (["wrist1", "elbow", "gripper"], ["{}_pos", "{}_cmd"]),
+        (["joint1", "joint2", "gripper"], ["{}_pos", "{}_cmd"]),
+        (["slew", "boom", "bucket"], ["{}.position", "{}.target"]),
+        (["wrist_roll", "shoulder_pan", "gripper"], ["pos_{}", "cmd_{}"]),
+        (["wrist_roll", "shoulder_pan", "gripper"], ["follower_{}_pos", "leader_{}_pos"]),
+        (["wrist_roll", "shoulder_pan", "gripper"], ["state_{}", "action_{}"]),
+    ],
+)
+def test_columns_named_after_joints_make_one_state_and_one_action_in_the_files_order(joints, patterns, tmp_path):
+    headings = joint_log(tmp_path, joints, patterns)
+
+    [episode] = loaded(tmp_path)
+
+    assert_holds([episode], [FLAT["observations"]], [FLAT["actions"]])
+    assert [episode.signals(role)[0].spec.channels for role in (Role.STATE, Role.ACTION)] == headings
+
+
+def test_a_rig_names_a_csv_files_own_columns(tmp_path):
+    joint_log(tmp_path, ["wrist", "elbow", "gripper"], ["{}_pos", "{}_cmd"])
+    (tmp_path / "rig.toml").write_text('name = "a"\n[streams.action]\nfrom = ["elbow_cmd", "wrist_cmd"]')
+
+    [dataset] = open_source([str(tmp_path / "log.csv")], Reading.parse(tmp_path / "rig.toml", None, None)).datasets
+
+    streams = dataset.episodes[0].load().streams
+    np.testing.assert_equal(streams["action"].values, FLAT["actions"][:, [1, 0]])
+    assert streams["action"].spec.channels == ("elbow_cmd", "wrist_cmd")
+    assert streams["joint_cmd"].spec.channels == ("gripper_cmd",)
+
+
+@pytest.mark.parametrize("column", ["success", "is_success", "infos/success"])
+@pytest.mark.parametrize(("marked", "outcomes"), [([0, 2], ["success", "failure", "success"]), ([], [None] * 3)])
+def test_a_column_of_successes_gives_the_outcome_unless_it_is_never_true(column, marked, outcomes, tmp_path):
+    dataset = open_one(save(tmp_path, FLAT | {"episode_ends": ENDS, column: np.isin(ROWS, ENDS[marked] - 1)}))
+
+    controls = settled_outcomes({n: read_control(ref.load()) for n, ref in enumerate(dataset.episodes)}, dataset)
+
+    assert [control.outcome for control in controls.values()] == outcomes
+
+
+def test_a_copy_names_the_rows_after_a_buffers_last_episode(tmp_path):
+    source = save(tmp_path, FLAT | {"meta/episode_ends": ENDS[:2]}, "zarr")
+
+    result = regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", source_fps=20, workers=1)
+
+    assert any(note.startswith("Not in the copy: the last 24 rows") for note in result.notes)
+
+
+@pytest.mark.parametrize(
+    ("name", "container"), [("next_observations", "h5"), ("next_obs/qpos", "h5"), ("next_state", "npz")]
+)
+def test_the_next_observation_is_named_and_not_read(name, container, tmp_path):
+    [episode] = loaded(save(tmp_path, FLAT | {name: FLAT["observations"] + 1}, container))
+
+    assert set(episode.streams) == set(FLAT)
+    assert name in only(episode, "unread_fields").message

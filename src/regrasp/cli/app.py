@@ -65,7 +65,8 @@ def main() -> None:
         message = str(error)
         if isinstance(error, OSError) and error.filename:
             message = f"{error.filename}: {error.strerror}. Check the path, your permissions and the free space."
-        print(f"Error: {printable(message)}", file=sys.stderr)
+        lines = error.lines if isinstance(error, RegraspError) else [message]
+        print("Error: " + "\n".join(map(printable, lines)), file=sys.stderr)
         if "--json" in sys.argv:
             print_json({"error": message})
         sys.exit(EXIT_FAILED)

@@ -98,6 +98,8 @@ def _losses(datasets: Sequence[Dataset]) -> Iterator[str]:
     for finding in (finding for dataset in datasets for finding in dataset.findings):
         if finding.check in _LOSSES:
             yield f"Not in the copy: {finding.message.rstrip('.')}."
+        elif loss := finding.evidence.get("loss"):
+            yield f"Not in the copy: {loss}."
 
 
 def _grid_notes(written: Sequence[Written], rate_hz: float) -> Iterator[str]:

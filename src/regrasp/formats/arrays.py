@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeGuard
 
@@ -43,6 +43,7 @@ MAX_ARRAY_BYTES = 512 << 20
 MAX_EPISODE_BYTES = 2 << 30
 MAX_ATTRIBUTE_VALUES = 256
 RATE_KEYS = ("fps", "frame_rate", "rate", "rate_hz", "hz", "frequency", "control_freq", "control_frequency")
+FROM_THE_FUTURE = "they repeat the observations one step later"
 _FEWEST_ROWS = 10  # A smaller matrix, such as `joint_limits`, is no recording.
 _SAME_ROWS = "Save it as numbers with a row for each step, or beside an array of its own times."
 _TIME_WORDS = frozenset({"t", "time", "times", "timestamp", "timestamps", "stamp", "stamps"})
@@ -85,8 +86,9 @@ def build_episode(
         roles: `state`, `action`, `label` or `other`, for arrays whose names would mislead.
         left_out: For each array that the reader could not take, the rest of a sentence that starts with its name.
     """
-    columns = {name: _as_column(value) for name, value in arrays.items()}
-    attributes, findings = dict(attributes or {}), []
+    future = [name for name in next_observations(arrays) if name not in (roles or {})]
+    columns = {name: _as_column(value) for name, value in arrays.items() if name not in future}
+    attributes, findings = dict(attributes or {}), unread_fields(future, FROM_THE_FUTURE)
     rows = _count_rows({name: column for name, column in columns.items() if name not in (rates_hz or {})})
     timeline = _Timeline(columns, rows, rate_hz, assumed_hz)
     streams: dict[str, Stream] = {}
@@ -114,8 +116,8 @@ def build_episode(
         except DamagedFileError as error:
             findings.append(Finding("undecodable_video", Severity.ERROR, str(error), name))
     if not streams:
-        cause = findings[0].message if findings else "it holds no array with a row for each step. Leave it out."
-        raise DamagedFileError(cause)
+        causes = (finding.message for finding in findings if finding.severity is Severity.ERROR)
+        raise DamagedFileError(next(causes, "it holds no array with a row for each step. Leave it out."))
     findings += [*timeline.findings, *_losses(streams, unread, unfitting | unread)]
     for name in timeline.unequal:
         if name in streams and streams[name].spec.role in (Role.STATE, Role.ACTION):
@@ -134,6 +136,17 @@ def build_episode(
         rate_is_assumed=timeline.is_assumed,
     )
     return Episode(manifest, ordered, tuple(findings))
+
+
+def next_observations(names: Collection[str]) -> list[str]:
+    """Such as `next_obs`, which no policy may see. With no action, one like `next_qpos` is kept to serve as that."""
+    if not any("next" in words(name) for name in names):
+        return []
+    observed = [name for name in names if guess_role(name) is Role.STATE or is_camera_name(name)]
+    future = [name for name in observed if "next" in words(name)]
+    if not any(guess_role(name) is Role.ACTION for name in names):
+        future = [name for name in future if {"obs", "observation", "observations"}.intersection(words(name))]
+    return future if len(future) < len(observed) else []
 
 
 def _mismatch(count: int, rows: int) -> str:

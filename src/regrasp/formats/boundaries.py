@@ -18,7 +18,7 @@ from regrasp.formats.arrays import MAX_ATTRIBUTE_VALUES, is_pictures, refuse_ove
 from regrasp.formats.roles import guess_role, names_a_device, natural_key, precedence
 from regrasp.formats.selections import EpisodeArrays, Index, Selection, StoredArray
 from regrasp.model.channels import vocabulary, words
-from regrasp.model.errors import SourceError
+from regrasp.model.errors import SourceError, UnclearLayoutError
 from regrasp.model.stream import Role
 from regrasp.model.wording import count_of, some_of, suggestion
 
@@ -35,6 +35,13 @@ _LENGTHS = re.compile(rf"({_EPISODE} |seq )?(lens?|lengths?)")
 _FIRST = re.compile("is first|first")
 _DONE = re.compile("(is |next )?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?|last)")
 _COUNTER = re.compile("(step|frame|timestep|time step)s?( (index|idx|id))?|t")
+_CLOCK = re.compile(
+    rf"(({_EPISODE}|elapsed|sim|rel|relative) )?(t|times?|(time ?)?stamps?)( (s|secs?|seconds|[mun]s))?"
+)
+_SERIES = re.compile(
+    "(task|session|scene|subject|operator|user|condition)( (name|id|index|idx))?|(language )?instruction"
+)
+_STEP = re.compile("(?<![a-z])((time)?step|frame|t)s?[_/-]?[0-9]", re.I)
 _VALID = re.compile("(is )?valids?( mask)?")
 _NUMBER = re.compile(rf"(?P<word>(?<![a-z]){_EPISODE}[_-]?)?(?P<number>[0-9]{{1,7}})(?![a-z0-9])", re.I)
 _ONE_EPISODE = vocabulary("episode ep demo traj")
@@ -49,14 +56,16 @@ def is_named_as_episode(name: str) -> bool:
     return not _ONE_EPISODE.isdisjoint(words(name)) and bool(re.search("[0-9]", re.sub(r"\.\w+$", "", name)))
 
 
-def divide(location: str, arrays: Arrays, layout: str | None, *, is_one: bool = False) -> list[EpisodeArrays] | None:
+def divide(location: str, arrays: Arrays, layout: str | None, *, name: str = "") -> list[EpisodeArrays] | None:
     """The episodes in these arrays; `None` if they are one episode with a row for each step, as they stand.
 
     Args:
-        layout: A rig's choice: one of the layouts above, or the name of the array that marks the episodes.
-        is_one: Its name says that it is one episode, so a done flag in it ends none.
+        layout: A rig's choice: one of the layouts above, or the arrays that mark the episodes, joined by `+`.
+        name: Of the file or group. If that says that it is one episode, a done flag in it ends none.
     """
-    file = _ArrayFile(location, arrays)
+    file, is_one = _ArrayFile(location, arrays), any(map(is_named_as_episode, name.split("/")))
+    if not layout:
+        refuse_steps(location, name, arrays)
     layout = layout or file.layout(is_one)
     if layout == WHOLE:
         return None
@@ -73,6 +82,15 @@ def divide(location: str, arrays: Arrays, layout: str | None, *, is_one: bool = 
     return episodes
 
 
+def refuse_steps(location: str, name: str, arrays: Arrays, count: int = 1) -> None:
+    """Refuse a file, or the first of `count` groups, that holds one step, whose joints would be taken for time."""
+    file = _ArrayFile(location, arrays)
+    if file.is_one_step(name, count):
+        holder = f"each of its {count:,} sets of arrays seems" if count > 1 else "it seems"
+        remedy = "Stack each episode's steps, as np.stack does, so that every array has a row for each step."
+        raise file.unclear(f"which axis is time, and {holder} to hold a single step", remedy, kind="steps")
+
+
 @dataclass(frozen=True)
 class _ArrayFile:
     location: str
@@ -80,18 +98,32 @@ class _ArrayFile:
 
     def layout(self, is_one: bool) -> str:
         if sets := self._named_sets():
+            used, first = {path for own in sets.values() for path in own.values()}, next(iter(sets.values()))
+            own = {name: array for name, array in self.arrays.items() if name not in used}
+            own |= {name: self.arrays[path] for name, path in first.items()}
+            refuse_steps(self.location, next(iter(first.values())), own, len(sets))
             return self._named_or_whole(sets)
         if not (shapes := [self.arrays[name].shape for name in self._mains()]):
             return _MARKED
-        sizes = [shape[0] for shape in shapes if len(shape) == 1 and shape[0] <= _MOST_CHANNELS]
-        if len(sizes) == 2 and abs(sizes[0] - sizes[1]) > 1:
-            question = "which axis is time, and seems to hold a single step. Stack each episode's steps in one file"
-            raise self._ambiguous(question, {WHOLE: f"one episode of {sizes[0]} steps"})
         if len(shapes[0]) == 3 and all(len(shape) >= 3 for shape in shapes) and shapes[0][1:] not in _POSE_MATRICES:
             return self._stacked_layout(*shapes[0][:2], is_one)
         if all(len(shape) == 2 and 0 < shape[0] <= _MOST_CHANNELS and shape[0] < shape[1] for shape in shapes):
             return self._wide_layout(shapes)
         return _MARKED
+
+    def is_one_step(self, name: str, count: int) -> bool:
+        shapes = [self.arrays[main].shape for main in self._mains()]
+        sizes = [shape[0] for shape in shapes if len(shape) == 1 and 0 < shape[0] <= _MOST_CHANNELS]
+        is_named = bool(_STEP.search(name))
+        if not sizes:
+            return is_named and bool(shapes) and all(shape[0] == 1 for shape in shapes)
+        tables = (array.shape[0] for array in self.arrays.values() if len(array.shape) == 2)
+        if any(map(self._has_steps, sizes)) or any(rows - sizes[0] in (0, 1) for rows in tables):
+            return False
+        if is_named or max(sizes) - min(sizes) > 1:
+            return True
+        is_numbered = count > sizes[0] and not is_named_as_episode(name)
+        return len(sizes) == len(shapes) and (is_numbered or (len(sizes) == 2 and sizes[0] < _FEWEST_STEPS))
 
     @property
     def listing(self) -> str:
@@ -99,11 +131,13 @@ class _ArrayFile:
         return f"It holds {some_of(shapes, 12)}."
 
     def _ambiguous(self, question: str, readings: Mapping[str, str]) -> SourceError:
-        lines = "".join(f'\n  layout = "{layout}"  # {meaning}' for layout, meaning in readings.items())
-        return SourceError(
-            f"{self.location}: does not say {question}. {self.listing} "
-            f'Give --rig a file with name = "my_robot" and one of these lines:{lines}'
-        )
+        lines = (f'  layout = "{layout}"  # {meaning}.' for layout, meaning in readings.items())
+        return self.unclear(question, 'Give --rig a file with name = "my_robot" and one of these lines:', *lines)
+
+    def unclear(self, question: str, *remedy: str, kind: str = "") -> SourceError:
+        error = UnclearLayoutError(f"{self.location}: does not say {question}. {self.listing}", *remedy)
+        error.question = kind or question
+        return error
 
     def _with_role(self, role: Role) -> list[str]:
         return [
@@ -286,10 +320,14 @@ class _ArrayFile:
         lengths = [self.arrays[name].shape[0] for name in self._mains()[:1]]
         rows = max(lengths or [array.shape[0] for array in self.arrays.values() if array.shape], default=0)
         columns = [name for name, array in self.arrays.items() if array.shape in ((rows,), (rows, 1))]
-        if chosen is not None and chosen not in columns:
+        marks = [] if chosen is None else [chosen] if chosen in columns else chosen.split("+")
+        if chosen is not None and not set(marks) <= set(columns):
             layouts = [WHOLE, NAMED, EPISODES_FIRST, STEPS_FIRST, CHANNELS_FIRST, *columns]
             raise SourceError(f"{self.location}: the rig's layout {chosen} is not known. {suggestion(chosen, layouts)}")
-        starts, numbers = self._starts_by(chosen) if chosen else self._starts(rows, columns, is_one)
+        if len(marks) > 1:
+            starts, numbers = sorted({start for name in marks for start in self._starts_by(name)[0]}), list[int]()
+        else:
+            starts, numbers = self._starts_by(marks[0]) if marks else self._starts(rows, columns, is_one)
         if not starts:
             return None
         count = len(starts) + 1
@@ -321,24 +359,60 @@ class _ArrayFile:
         def columns_like(*patterns: re.Pattern[str]) -> list[str]:
             return [name for pattern in patterns for name in self._matching(pattern) if name in columns]
 
-        marked = [self._starts_by(name) for name in columns_like(_INDEX)]
+        clocks = {} if is_one else {name: _restarts(self._read(name).ravel()) for name in columns_like(_CLOCK)}
+        clock, restarts = max(clocks.items(), key=lambda entry: len(entry[1]), default=("", list[int]()))
+        marked = [self._numbered(name, columns_like(_SERIES), restarts) for name in columns_like(_INDEX)]
         if marked or is_one:
-            return max(marked, key=lambda found: len(found[0]), default=([], []))
+            starts, numbers = max(marked, key=lambda found: len(found[0]), default=([], []))
+            if _apart(restarts, starts):
+                index = columns_like(_INDEX)[marked.index((starts, numbers))]
+                question = f"where its episodes end, since {clock} starts again within one {index}"
+                raise self._ambiguous(question, self._readings(index, f"{index}+{clock}"))
+            return starts, numbers
         for name in columns_like(_FIRST, _STARTS, _COUNTER):
             values = self._read(name).ravel()
             if values.dtype.kind in "biuf" and name in columns_like(_COUNTER):
-                starts = np.flatnonzero(np.diff(values.astype(np.float64)) != 1) + 1
-                if 0 < 2 * len(starts) < rows and np.all(values[starts] == values[0]):
-                    return starts.tolist(), []
+                jumps = np.flatnonzero(np.diff(values.astype(np.float64)) != 1) + 1
+                if 0 < 2 * len(jumps) < rows and np.all(values[jumps] == values[0]):
+                    return jumps.tolist(), []
             elif _are_flags(values) and values[0] and not values.all():
                 return np.flatnonzero(values)[1:].tolist(), []
         flags = {name: values for name in columns_like(_DONE, _ENDS) if _are_flags(values := self._read(name).ravel())}
         each = {name: _starts_after(values.astype(bool)) for name, values in flags.items()}
         if None in each.values():
-            readings = {name: f"{count_of(len(self._starts_by(name)[0]) + 1, 'episode')}" for name in flags}
             question = "where its episodes end, since a done flag stays on for several steps and then goes off"
-            raise self._ambiguous(question, {**readings, WHOLE: "one episode"})
-        return sorted({start for starts in each.values() for start in starts or ()}), []
+            raise self._ambiguous(question, {**self._readings(*flags), WHOLE: "one episode"})
+        starts = sorted({start for own in each.values() for start in own or ()})
+        if len(restarts) == 1 and not starts:
+            question = f"whether {clock} starts again for a second episode, or because a clock was reset"
+            raise self._ambiguous(question, {**self._readings(clock), WHOLE: "one episode"})
+        return sorted([*starts, *_apart(restarts, starts)]), []
+
+    def _readings(self, *layouts: str) -> dict[str, str]:
+        """How many episodes each layout of marks gives."""
+        marks = {layout: [layout] if layout in self.arrays else layout.split("+") for layout in layouts}
+        starts = {layout: {row for name in own for row in self._starts_by(name)[0]} for layout, own in marks.items()}
+        return {layout: count_of(len(rows) + 1, "episode") for layout, rows in starts.items()}
+
+    def _numbered(self, name: str, series: list[str], restarts: list[int]) -> tuple[list[int], list[int]]:
+        """By a column of episode numbers, which may start again for each task or other of the `series`."""
+        values, (starts, numbers) = self._read(name).ravel(), self._starts_by(name)
+        keys = [values]
+        for other in series:
+            labels = self._read(other).ravel()
+            changes = _changes(labels)
+            inside = set(changes) - set(starts)
+            if inside <= set(restarts):
+                keys.append(labels)
+            elif starts and np.all(values[changes] == values[0]):
+                question = f"where its episodes end, since {other} changes within one {name}"
+                raise self._ambiguous(question, self._readings(f"{other}+{name}", name))
+        every = sorted({start for key in keys for start in _changes(key)})
+        names = set(zip(*(key[[0, *every]].tolist() for key in keys), strict=True))
+        if len(names) <= len(every) and every != restarts:
+            question = f"where its episodes end, since the rows of each {name} do not follow one another"
+            raise self._ambiguous(question, {**self._readings(name), WHOLE: "one episode"})
+        return every, numbers if every == starts else []
 
     def _listed_starts(self, name: str, pattern: re.Pattern[str], rows: int) -> list[int] | None:
         is_surely_of_episodes = len(words(name.rpartition("/")[2])) > 1
@@ -357,19 +431,23 @@ class _ArrayFile:
         raise self._ambiguous(question, {WHOLE: "one episode, which --cut can divide"})
 
     def _starts_by(self, name: str) -> tuple[list[int], list[int]]:
-        """By a column of flags, or one that says which episode each row is of."""
+        """By a column of times or of flags, or one that says which episode each row is of."""
         values = self._read(name).ravel()
-        if name not in self._matching(_INDEX) and _are_flags(values):
+        if name in self._matching(_CLOCK) + self._matching(_COUNTER) and values.dtype.kind in "iuf":
+            return _restarts(values) or (np.flatnonzero(values[1:] < values[:-1]) + 1).tolist(), []
+        if name not in self._matching(_INDEX) + self._matching(_SERIES) and _are_flags(values):
             is_on = values.astype(bool)
             is_first = name in self._matching(_FIRST) + self._matching(_STARTS)
             return (np.flatnonzero(is_on[1:] & ~is_on[:-1] if is_first else is_on[:-1] & ~is_on[1:]) + 1).tolist(), []
-        starts = np.flatnonzero(values[1:] != values[:-1]) + 1
-        names = values[np.append(0, starts)].tolist()
-        if len(set(names)) < len(names) or len(names) == len(values):
-            question = f"where its episodes end, since the rows of each {name} do not follow one another"
-            raise self._ambiguous(question, {WHOLE: f"one episode; or else sort the rows by {name}"})
+        starts = _changes(values)
+        names = values[[0, *starts]].tolist()
+        is_distinct = len(set(names)) == len(names)
+        if len(names) == len(values) or (not is_distinct and 2 * len(names) > len(values)):
+            sorting = "" if is_distinct else f"; or else sort the rows by {name}"
+            question = f"where its episodes end, since {name} changes from row to row"
+            raise self._ambiguous(question, {WHOLE: f"one episode{sorting}"})
         is_numbered = values.dtype.kind in "iuf" and all(0 <= number < 1e9 and not number % 1 for number in names)
-        return starts.tolist(), list(map(int, names)) if is_numbered else []
+        return starts, list(map(int, names)) if is_numbered and is_distinct else []
 
     def _whole_numbers(self, name: str, most: float) -> NDArray[np.int64]:
         values = self._read(name)
@@ -385,6 +463,29 @@ class _ArrayFile:
 
 def _are_flags(values: NDArray[Any]) -> bool:
     return values.dtype.kind in "biuf" and bool(np.isin(values, (0, 1)).all())
+
+
+def _changes(values: NDArray[Any]) -> list[int]:
+    return [int(row) + 1 for row in np.flatnonzero(values[1:] != values[:-1])]
+
+
+def _restarts(times: NDArray[Any]) -> list[int]:
+    """The rows at which a clock is back at its first value and runs on from there, as after no glitch or padding."""
+    if times.dtype.kind not in "iuf":
+        return []
+    times = np.where(np.isfinite(times), times, np.nan)
+    steps = np.diff(times)
+    if not (steps < 0).any() or not (steps > 0).any():
+        return []
+    step, drops, onward = np.median(steps[steps > 0]), -steps[:-1], steps[1:]
+    is_back = (drops > 3 * step) & (np.abs(times[1:-1] - times[0]) <= 3 * step)
+    return [int(row) + 1 for row in np.flatnonzero(is_back & (onward > 0) & (2 * onward < drops))]
+
+
+def _apart(rows: Iterable[int], starts: Iterable[int]) -> list[int]:
+    """Those that are not at one of the `starts`, or next to it as after a final observation."""
+    near = {start + offset for start in starts for offset in (-1, 0, 1)}
+    return [row for row in rows if row not in near]
 
 
 def _starts_after(is_done: NDArray[np.bool_]) -> list[int] | None:

@@ -1,5 +1,6 @@
 """Who was in control and how an episode ended, from the columns of any convention."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -23,6 +24,7 @@ ENDINGS = ("terminated", "truncated", "done", "cut")
 
 _FLAGS = (INTERVENTION, IS_INTERVENTION, "is_intervention")
 _HIL_SERL = (IS_INTERVENTION, "complementary_info.discrete_penalty")
+_SUCCESS_FLAG = re.compile("((next|infos?)[./_])?(is_?)?success(es)?", re.I)
 _OUTCOMES = {
     **dict.fromkeys(("success", "true", "1", "1.0"), "success"),
     **dict.fromkeys(("failure", "false", "0", "0.0"), "failure"),
@@ -160,11 +162,12 @@ def _outcome(episode: Episode, *, has_ended: bool, is_policys: bool) -> tuple[st
             return outcome, key, None
     if ENDED_BY in attributes or "regrasp_id" in attributes:  # Regrasp wrote it, and would have stated an outcome.
         return None, None, None
-    if (success := _numbers(episode, SUCCESS)) is not None and np.isfinite(success).any():
-        if (success > 0.5).any():
-            return "success", SUCCESS, None
-        # Sets of demonstrations have been published in which it is never true.
-        return ("failure", SUCCESS, None) if is_policys else (None, None, SUCCESS)
+    for name in sorted(filter(_SUCCESS_FLAG.fullmatch, episode.streams), key=lambda name: (name != SUCCESS, name)):
+        if (success := _numbers(episode, name)) is not None and np.isfinite(success).any():
+            if (success > 0.5).any():
+                return "success", name, None
+            # Sets of demonstrations have been published in which it is never true.
+            return ("failure", name, None) if is_policys else (None, None, name)
     rewards = _numbers(episode, REWARD)
     if rewards is None or not np.isin(rewards, (0, 1)).all():  # Dense rewards do not say what counts as success.
         return None, None, None

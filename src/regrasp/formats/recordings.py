@@ -12,7 +12,7 @@ from regrasp.formats.collecting import build_dataset
 from regrasp.formats.roles import natural_key, numbers_for
 from regrasp.model.dataset import Dataset, EpisodeRef, LostEpisode
 from regrasp.model.episode import Episode
-from regrasp.model.errors import DamagedFileError, MissingExtraError, SourceError
+from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
 
@@ -111,13 +111,13 @@ def open_recordings(
     folder: Folder, recordings: Sequence[Recording], read_contents: Callable[[Recording], Contents]
 ) -> Iterator[tuple[str, Folder, Callable[[], Dataset]]]:
     """Each dataset's name inside `folder`, the folder of its files, and the way to open it."""
-    groups: list[list[tuple[Recording, Contents | str]]] = []
+    groups: list[list[tuple[Recording, Contents | RegraspError]]] = []
     broken = []
     for recording in recordings:
         try:
             contents = read_contents(recording)
         except (DamagedFileError, SourceError, MissingExtraError) as error:
-            broken.append((recording, str(error)))
+            broken.append((recording, error.with_traceback(None)))
             continue
         alike = next((group for group in groups if _are_alike(group[0], recording, contents)), None)
         groups.append([(recording, contents)]) if alike is None else alike.append((recording, contents))
@@ -134,20 +134,20 @@ def open_recordings(
         yield name, place, partial(_open_group, place, group)
 
 
-def _open_group(folder: Folder, group: Sequence[tuple[Recording, Contents | str]]) -> Dataset:
-    """A recording that cannot be read has its error message in place of its contents."""
+def _open_group(folder: Folder, group: Sequence[tuple[Recording, Contents | RegraspError]]) -> Dataset:
+    """A recording that cannot be read has its error in place of its contents."""
     first = group[0][1]
-    if isinstance(first, str):
-        raise SourceError(first)
+    if not isinstance(first, Contents):
+        raise first if isinstance(first, SourceError) else SourceError(*first.lines)
     if first.is_one_recording:
         order = sorted((recording.name for recording, _ in group), key=natural_key)
         numbers, episodes = dict(zip(order, numbers_for(order), strict=True)), []
         for recording, contents in group:
             number = numbers[recording.name]
-            ref = LostEpisode(number, contents) if isinstance(contents, str) else contents.episodes[0]
+            ref = contents.episodes[0] if isinstance(contents, Contents) else LostEpisode(number, str(contents))
             episodes.append(NumberedRecording(number, recording.name, ref, list(recording.files.values())))
         first = replace(first, episodes=sorted(episodes, key=lambda ref: ref.source_index))
-    findings = {f.message: f for _, contents in group if not isinstance(contents, str) for f in contents.findings}
+    findings = {f.message: f for _, contents in group if isinstance(contents, Contents) for f in contents.findings}
     return replace(first, findings=list(findings.values())).as_dataset(folder)
 
 
@@ -162,13 +162,15 @@ def cut_off(file: File, detail: str) -> Finding:
     )
 
 
-def _is_single(contents: Contents | str) -> bool:
-    return isinstance(contents, str) or contents.is_one_recording
+def _is_single(contents: Contents | RegraspError) -> bool:
+    return not isinstance(contents, Contents) or contents.is_one_recording
 
 
-def _are_alike(member: tuple[Recording, Contents | str], recording: Recording, contents: Contents) -> bool:
+def _are_alike(member: tuple[Recording, Contents | RegraspError], recording: Recording, contents: Contents) -> bool:
     other = member[1]
-    if isinstance(other, str) or member[0].kind != recording.kind or not (_is_single(other) and _is_single(contents)):
+    if not isinstance(other, Contents) or member[0].kind != recording.kind:
+        return False
+    if not (_is_single(other) and _is_single(contents)):
         return False
     return 2 * len(other.outline & contents.outline) >= max(len(other.outline), len(contents.outline))
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
@@ -16,7 +16,7 @@ from regrasp.formats.recordings import Contents, Recording, find_recordings, ope
 from regrasp.formats.roles import natural_key
 from regrasp.formats.videos import VideoReader
 from regrasp.model.dataset import Dataset
-from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError
+from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError, UnclearLayoutError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.parts import RELEASE_FILE, TRAIN, part_name, parts_of_folders
@@ -117,19 +117,35 @@ def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) 
             "or CSV with headings such as action or joint_1; any other format needs a reader plug-in."
         )
     opened, by_folder = [], parts_of_folders(name for name, _, _ in found)
+    problems: list[tuple[str, RegraspError]] = []
     for name, place, open_one in found:
         path = tuple(name.split("/"))
         credit = next(credits[path[:depth]] for depth in range(len(path), -1, -1) if path[:depth] in credits)
         try:
             opened.append((_in_part(with_credit(replace(open_one(), name=name), credit), by_folder.get(name)), place))
         except (SourceError, DamagedFileError, MissingExtraError) as error:
+            problems.append((name, error))
             finding = Finding("unreadable_dataset", Severity.ERROR, str(error))
             opened.append((Dataset(place.location, "unknown", 0.0, {}, (), name=name, findings=(finding,)), place))
     if not any(dataset.episodes for dataset, _ in opened):
-        problems = [dataset.findings[0].message for dataset, _ in opened]
-        others = [f"Nor can {some_of((d.name for d, _ in opened[_MOST_EXPLAINED:]), 100)} be read."]
-        raise SourceError("\n".join(problems[:_MOST_EXPLAINED] + others * (len(opened) > _MOST_EXPLAINED)))
+        empty = [(d.name, SourceError(d.findings[0].message)) for d, _ in opened if d.format != "unknown"]
+        raise SourceError(*_explained([*problems, *empty]))
     return opened
+
+
+def _explained(problems: Sequence[tuple[str, RegraspError]]) -> Iterator[str]:
+    """The lines of the first few errors. A question about a layout is asked once for all the files that raise it."""
+    kinds: dict[object, tuple[RegraspError, list[str]]] = {}
+    for name, error in problems:
+        kind = error.question if isinstance(error, UnclearLayoutError) else error
+        kinds.setdefault(kind, (error, []))[1].append(name)
+    listed = list(kinds.values())
+    for error, names in listed[:_MOST_EXPLAINED]:
+        yield from error.lines
+        if names[1:]:
+            yield f"The same goes for {some_of(names[1:])}."
+    if others := [name for _, names in listed[_MOST_EXPLAINED:] for name in names]:
+        yield f"Nor can {some_of(others, 100)} be read."
 
 
 def _in_part(dataset: Dataset, part: str | None) -> Dataset:

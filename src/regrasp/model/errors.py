@@ -2,11 +2,27 @@
 
 
 class RegraspError(Exception):
-    """A problem the user can fix. The command line prints it without a traceback."""
+    """A problem the user can fix. The command line prints it without a traceback.
+
+    Each argument is a line there. A line break inside one is a dataset's own text, and is escaped.
+    """
+
+    @property
+    def lines(self) -> list[str]:
+        return [str(line) for line in self.args]
+
+    def __str__(self) -> str:
+        return " ".join(self.lines)
 
 
 class SourceError(RegraspError):
     """A source cannot be read at all."""
+
+
+class UnclearLayoutError(SourceError):
+    """A file does not say where its steps or episodes lie. Files of one kind leave the same `question` open."""
+
+    question = ""
 
 
 class DamagedFileError(RegraspError):

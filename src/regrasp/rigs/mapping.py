@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -38,16 +38,21 @@ _YEAR_2000_S = 946_684_800
 
 @dataclass(frozen=True, eq=False)
 class Binding:
-    """A rig with the streams of one dataset that its entries mean."""
+    """A rig with the streams of one dataset that its entries mean.
+
+    `columns` are the sources that are one channel of a stream, as a CSV file's columns are, each with that stream.
+    """
 
     rig: Rig
     entries: Mapping[str, tuple[StreamEntry | CameraEntry, Sequence[str]]]
+    columns: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def sources(self) -> set[str]:
-        return {name for _, names in self.entries.values() for name in names}
+        return {self.columns.get(name, name) for _, names in self.entries.values() for name in names}
 
     def apply(self, episode: Episode, source_index: int) -> Episode:
+        episode = self._with_columns(episode) if self.columns else episode
         streams: dict[str, Stream] = {}
         findings, renamed = list[Finding](), dict[str, str]()
         for name, (entry, sources) in self.entries.items():
@@ -95,6 +100,22 @@ class Binding:
             if f.check != "unnamed_joints"
         ]
         return Episode(manifest, streams, (*kept, *findings), as_recorded=episode.as_recorded or episode)
+
+    def _with_columns(self, episode: Episode) -> Episode:
+        """Each column becomes a stream, and leaves the one that held it unless an entry takes that too."""
+        streams, wanted = dict(episode.streams), {name for _, names in self.entries.values() for name in names}
+        for name in dict.fromkeys(self.columns.values()):
+            if not isinstance(signal := streams.get(name), Signal):
+                continue
+            own = {n: channel for n, channel in enumerate(signal.spec.channels or ()) if channel in self.columns}
+            for number, channel in own.items():
+                column = taken(signal, [number])
+                streams[channel] = replace(column, spec=replace(column.spec, name=channel))
+            if name not in wanted:
+                del streams[name]
+                if rest := [n for n in range(signal.spec.width) if n not in own]:
+                    streams[name] = taken(signal, rest)
+        return replace(episode, streams=streams, as_recorded=episode.as_recorded or episode)
 
     def _signals(self, name: str, entry: StreamEntry, parts: list[Stream], findings: list[Finding]) -> Iterator[Stream]:
         signals = [part for part in parts if isinstance(part, Signal)]
@@ -179,19 +200,20 @@ def bind(rig: Rig, specs: Mapping[str, StreamSpec]) -> Binding:
     """An entry with no `from` means the stream of its own name; for the state and the action, the likeliest."""
     entries: dict[str, tuple[StreamEntry | CameraEntry, Sequence[str]]] = {}
     rig = _with_recorded_gripper(rig, specs)
+    columns: dict[str, str] = {}
     implied = {STATE: StreamEntry()} if rig.joints else {}
     implied |= {ACTION: StreamEntry()} if rig.controller else {}
     for name, entry in {**implied, **rig.streams}.items():
         likeliest = main_streams(specs, Role.STATE if name == STATE else Role.ACTION) if name in (STATE, ACTION) else ()
         wanted = entry.source or ([name] if name in specs or not likeliest else likeliest)
         if name in rig.streams or name == STATE or likeliest:  # A demonstration may have no actions.
-            entries[name] = entry, [_find(source, specs, f"the rig's stream {name}") for source in wanted]
+            entries[name] = entry, [_find_source(source, specs, name, columns) for source in wanted]
     for name, camera in rig.cameras.items():
         cameras = {key: spec for key, spec in specs.items() if spec.is_camera}
         named = [key for key in cameras if name in (key, re.split(r"[./]", key)[-1])]
         source = _find((camera.source or named or [name])[0], cameras, f"the rig's camera {name}")
         entries[name if name.startswith("observation.") else IMAGES + name] = camera, [source]
-    return Binding(rig, entries)
+    return Binding(rig, entries, columns)
 
 
 def _with_recorded_gripper(rig: Rig, specs: Mapping[str, StreamSpec]) -> Rig:
@@ -201,6 +223,18 @@ def _with_recorded_gripper(rig: Rig, specs: Mapping[str, StreamSpec]) -> Rig:
         return rig
     names = [spec.channel_name(channel) for spec in parts[1:] for channel in range(spec.width)]
     return rig.model_copy(update={"joints": [*rig.joints, *(ChannelEntry(name=name) for name in names)]})
+
+
+def _find_source(wanted: str, specs: Mapping[str, StreamSpec], entry: str, columns: dict[str, str]) -> str:
+    """A stream, or else a channel that only one stream has, which is added to `columns`."""
+    try:
+        return _find(wanted, specs, f"the rig's stream {entry}")
+    except RigError:
+        holders = [name for name, spec in specs.items() if spec.is_numeric and wanted in (spec.channels or ())]
+        if len(holders) != 1:
+            raise
+        columns[wanted] = holders[0]
+        return wanted
 
 
 def _find(wanted: str, specs: Mapping[str, StreamSpec], what: str) -> str:

@@ -6,8 +6,8 @@ from typing import cast
 
 import h5py
 
-from regrasp.formats.arrays import unread_fields
-from regrasp.formats.boundaries import divide, is_named_as_episode
+from regrasp.formats.arrays import FROM_THE_FUTURE, next_observations, unread_fields
+from regrasp.formats.boundaries import divide, refuse_steps
 from regrasp.formats.hdf5.layouts import parse_layout
 from regrasp.formats.hdf5.tree import (
     MAX_ARRAYS_IN_FILE,
@@ -53,7 +53,7 @@ class Hdf5Episode:
             group = root[self.group]
             tree = list_arrays(group) if self.part is None else _tree_of(group, self.part)
             part = self.part or EpisodeArrays.whole(stored_arrays(self.file, tree.arrays))
-            repeats = [name for name in part.selections if name.startswith("next_obs/")]
+            repeats = next_observations(part.selections)
             arrays = replace(part, selections={n: s for n, s in part.selections.items() if n not in repeats}).read()
             attributes = tree.attributes | attributes_of(root) | attributes_of(group.parent) | attributes_of(group)
             if tree.outside and not arrays:
@@ -61,7 +61,7 @@ class Hdf5Episode:
             attributes |= {"masks": self.masks} if self.masks else {}
             episode = parse_layout(attributes, arrays).episode(arrays, part.left_out)
             long = sorted({*root.attrs, *group.parent.attrs, *group.attrs} - {"total", *episode.manifest.attributes})
-        findings = [*episode.findings, *unread_fields(repeats, "they repeat obs one step later")]
+        findings = [*episode.findings, *unread_fields(repeats, FROM_THE_FUTURE)]
         findings += unread_fields(long, f"they are attributes that are unreadable or over {MOST_TEXT:,} characters")
         findings += _external(tree.outside)
         return replace(episode, findings=tuple(findings))
@@ -80,9 +80,11 @@ def read_contents(recording: Recording, layout: str | None = None) -> Contents:
 
         def divided(name: str, group: h5py.Group, tree: Tree) -> list[Hdf5Episode]:
             arrays = stored_arrays(file, tree.arrays)
-            parts = divide(file.location, arrays, layout, is_one=is_named_as_episode(name)) or ()
+            parts = divide(file.location, arrays, layout, name=name) or ()
             return [Hdf5Episode(part.number, file, group.name, part=part) for part in parts]
 
+        if groups and not layout:
+            refuse_steps(file.location, groups[0], stored_arrays(file, tree.arrays), len(groups))
         is_standard = groups and known.name and not layout
         episodes = (
             []

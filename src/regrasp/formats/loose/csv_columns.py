@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import repeat
@@ -18,15 +19,21 @@ from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import damaged, is_lfs_pointer, read_head, read_whole
 from regrasp.files.text import decode_text
 from regrasp.formats.arrays import MAX_ARRAY_BYTES
-from regrasp.formats.roles import guess_role
+from regrasp.formats.roles import guess_role, is_command
 from regrasp.formats.selections import Index
-from regrasp.model.channels import is_force, is_velocity, words
+from regrasp.model.channels import is_force, is_velocity, vocabulary, words
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File
 from regrasp.model.stream import Role
 
 _NUMERIC = re.compile(r"\s*[\[(]*\s*([-+]?\.?[0-9][-+0-9.,eE\s]*|nan)[\])]*\s*")
 _SIGNALS = (Role.STATE, Role.ACTION)
+_QUANTITY = vocabulary(
+    "pos position angle state vel velocity speed effort torque current load rad deg "
+    "cmd command commanded action target goal setpoint desired leader follower actual measured"
+)
+_JOINT = vocabulary("joint j motor base waist shoulder elbow forearm wrist gripper finger hip knee ankle")
+_OF_A_JOINT = _JOINT | vocabulary("left right arm upper lower pan lift flex roll pitch yaw rotate")
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,9 +102,10 @@ def _parse(file: File) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
         for number, (heading, column) in enumerate(zip(headings, table.columns, strict=True))
         if heading or (number and column.null_count < len(column))
     }
-    groups = defaultdict(list)
-    for heading, values in columns.items():
-        stem = _stem(heading) if values.ndim == 1 and values.dtype.kind in "biuf" else heading
+    numeric = [heading for heading, values in columns.items() if values.ndim == 1 and values.dtype.kind in "biuf"]
+    stems, groups = {heading: _stem(heading) for heading in numeric} | _joint_stems(numeric), defaultdict(list)
+    for heading in columns:
+        stem = stems.get(heading, heading)
         groups[heading if stem in columns else stem].append(heading)
     return {
         stem if len(own) > 1 else own[0]: (
@@ -131,18 +139,41 @@ def _values(file: File, heading: str, column: pa.ChunkedArray) -> NDArray[Any]:
     return np.array(rows)
 
 
+def _joint_stems(headings: Iterable[str]) -> dict[str, str]:
+    """`elbow_pos` and `wrist1_pos` are of `joint_pos`. An unknown name is a joint if it has a column such as `_cmd`."""
+    split = {}
+    for heading in headings:
+        tokens = re.findall(r"[^\W_]+", heading.lower())
+        if tokens and not _whole_stem(heading) and guess_role(heading) is not Role.LABEL:
+            quantity, rest = [t for t in tokens if t in _QUANTITY], [t for t in tokens if t not in _QUANTITY]
+            split[heading] = "_".join(rest), quantity, bool(rest) and tokens[: len(rest)] == rest
+    commanded = {part for heading, (part, _, is_first) in split.items() if is_first and is_command(heading)}
+    groups: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+    for heading, (part, quantity, is_first) in split.items():
+        named = set(words(part))
+        is_known = bool(quantity and named & _JOINT) and named <= _OF_A_JOINT
+        if is_known or (is_first and part in commanded and guess_role(f"joint_{part}") is Role.STATE):
+            kind = "eef" if named & {"ee", "eef", "tcp"} else "joint"
+            groups["_".join([kind, *quantity])][heading] = words(part)
+    # Joints that differ only in their numbers keep the stem that they have.
+    return {heading: stem for stem, own in groups.items() if len(set(own.values())) > 1 for heading in own}
+
+
+def _whole_stem(heading: str) -> str | None:
+    stems = (heading[: match.start()] for match in reversed([*re.finditer(r"[_./ ]", heading)]))
+    return next((stem for stem in stems if is_whole(stem) and words(stem)[-1:] not in ((), ("robot",))), None)
+
+
 def _stem(heading: str) -> str:
     """`q_0` is of `q`, `joint1_pos` of `joint_pos`, and `action.shoulder_pan` of `action`."""
     parts = re.split(r"[_./ ]", heading)
-    wholes = (heading[: match.start()] for match in reversed([*re.finditer(r"[_./ ]", heading)]))
     tail = set(words(parts[-1]))
     numbered = re.fullmatch(r"(.*[A-Za-z])[_. \[]?[0-9]+\]?([^0-9]*)", heading)
     if numbered and (not numbered[2] or words(numbered[1])[-1] in ("joint", "j", "q", "motor")):
         return numbered[1] + numbered[2]
     if is_velocity(tail) or is_force(tail) or guess_role(heading) not in _SIGNALS or len(parts) < 2:
         return heading
-    whole = next((stem for stem in wholes if is_whole(stem) and words(stem)[-1:] != ("robot",)), None)
-    return whole or heading[: -len(parts[-1]) - 1]
+    return _whole_stem(heading) or (heading if tail & _QUANTITY else heading[: -len(parts[-1]) - 1])
 
 
 on_job_end(_parse.cache_clear)

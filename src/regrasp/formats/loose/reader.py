@@ -142,8 +142,7 @@ def read_contents(recording: Recording, layout: str | None) -> Contents:
     if pickled and not any(np.prod(array.shape) > 1 for array in arrays.values()):
         cause = f"{some_of(pickled)} holds Python objects, and unpickling them could run code"
         raise damaged(first, cause, "Save each array by itself, as in np.savez(path, actions=actions, states=states).")
-    is_one = any(map(is_named_as_episode, recording.name.split("/")))
-    divided = divide(first.location, arrays, layout, is_one=is_one) or [EpisodeArrays.whole(arrays)]
+    divided = divide(first.location, arrays, layout, name=recording.name) or [EpisodeArrays.whole(arrays)]
     sides = defaultdict(set)
     for path in recording.files:
         sides[divided[0].number if len(divided) == 1 else _number_in(path, recording)].add(path)

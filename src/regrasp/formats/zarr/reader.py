@@ -13,7 +13,7 @@ from regrasp.formats.arrays import (
     build_episode,
     unread_fields,
 )
-from regrasp.formats.boundaries import MAX_EPISODES, divide
+from regrasp.formats.boundaries import MAX_EPISODES, divide, refuse_steps
 from regrasp.formats.documents import as_float, as_object
 from regrasp.formats.recordings import Contents, Recording
 from regrasp.formats.roles import episode_groups, guess_role, numbers_for
@@ -132,6 +132,8 @@ def _contents(location: str, files: Mapping[str, File], layout: str | None) -> C
     rates = (as_float(attributes.get(key)) or 0 for key in ("fps", "frequency", "rate_hz"))
     rate_hz = next((hz for hz in rates if MIN_RATE_HZ <= hz <= MAX_RATE_HZ), None)
     if _ENDS not in arrays and (grouped := _grouped(data)):
+        if not layout:
+            refuse_steps(location, next(path for path in data if "/" in path), grouped[0].arrays, len(grouped))
         grouped = [replace(episode, attributes=attributes, rate_hz=rate_hz) for episode in grouped]
         return Contents(kind, grouped, metadata_files=described)
     listed = {name: array for name, array in arrays.items() if name.startswith("meta/") and array.shape} | data
@@ -173,7 +175,9 @@ def _contents(location: str, files: Mapping[str, File], layout: str | None) -> C
         episodes.append(ZarrEpisode(EpisodeArrays(number, parts, left_out), videos.get(number, {}), own, rate_hz))
     if ends[-1] != rows:
         message = f"episode_ends stops at row {ends[-1]:,}, and the arrays have {rows:,} rows"
-        findings.append(Finding("wrong_totals", Severity.WARNING, message, remedy="The recorder probably died."))
+        lost = {"loss": f"the last {count_of(rows - ends[-1], 'row')}, since {message}"} if rows > ends[-1] else {}
+        remedy = "The recorder probably died."
+        findings.append(Finding("wrong_totals", Severity.WARNING, message, evidence=lost, remedy=remedy))
     return Contents(kind, episodes, findings=findings, metadata_files=described)
 
 
