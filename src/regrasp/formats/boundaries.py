@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from regrasp.formats.arrays import MAX_ATTRIBUTE_VALUES, is_pictures, refuse_oversized
 from regrasp.formats.roles import guess_role, names_a_device, natural_key, precedence
-from regrasp.formats.selections import EpisodeArrays, Index, Selection, StoredArray
+from regrasp.formats.selections import ArraySlice, EpisodeArrays, Index, StoredArray
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.errors import SourceError, UnclearLayoutError
 from regrasp.model.stream import Role
@@ -159,7 +159,7 @@ class _ArrayFile:
         return [name for name in self.arrays if pattern.fullmatch(" ".join(words(name.rpartition("/")[2])))]
 
     def _read(self, name: str, index: Index = ()) -> NDArray[Any]:
-        selection = Selection(self.arrays[name], index)
+        selection = ArraySlice(self.arrays[name], index)
         refuse_oversized(name, selection.shape, selection.array.dtype.itemsize, is_camera=False)
         return np.asarray(selection.read())
 
@@ -217,22 +217,22 @@ class _ArrayFile:
         episodes = []
         for position, (number, own) in enumerate(zip(numbers, sets.values(), strict=True)):
             steps = self.arrays[min(own.items(), key=_lead_rank)[1]].shape[:1]
-            timed = {name: Selection(self.arrays[name]) for name in rest if self.arrays[name].shape[:1] == steps}
-            selections = timed | {name: Selection(self.arrays[path]) for name, path in own.items()}
+            timed = {name: ArraySlice(self.arrays[name]) for name in rest if self.arrays[name].shape[:1] == steps}
+            selections = timed | {name: ArraySlice(self.arrays[path]) for name, path in own.items()}
             episodes.append(self._episode(number, selections, set(rest) - set(timed), position, len(sets)))
         return episodes
 
     def _episode(
-        self, number: int, selections: Mapping[str, Selection], rest: Iterable[str], position: int, count: int
+        self, number: int, selections: Mapping[str, ArraySlice], rest: Iterable[str], position: int, count: int
     ) -> EpisodeArrays:
         """Of the `rest`, an array has an entry for each of `count` episodes, describes them all, or is left out."""
         fields, left_out = {}, {}
         for name in sorted(rest):
             array = self.arrays[name]
             if array.shape[:1] == (count,) and prod(array.shape[1:]) <= MAX_ATTRIBUTE_VALUES:
-                fields[name] = Selection(array, (position,))
+                fields[name] = ArraySlice(array, (position,))
             elif prod(array.shape) <= MAX_ATTRIBUTE_VALUES:
-                fields[name] = Selection(array)
+                fields[name] = ArraySlice(array)
             else:
                 left_out[name] = f"has shape {list(array.shape)}, which fits neither the steps nor the episodes"
         return EpisodeArrays(number, {**fields, **selections}, left_out)
@@ -306,10 +306,10 @@ class _ArrayFile:
         rest = self.arrays.keys() - stacked.keys() - set(shared)
         for lane, length in enumerate(lengths.tolist()):
             for start, stop in pairwise([0, *(_starts_after(is_done[lane, :length]) or ()), length]):
-                selections = {name: Selection(self.arrays[name], (slice(start, stop),)) for name in shared}
+                selections = {name: ArraySlice(self.arrays[name], (slice(start, stop),)) for name in shared}
                 for name, extra in stacked.items():
                     rows = slice(start, stop + extra * (stop == length))
-                    selections[name] = Selection(self.arrays[name], (rows, lane) if axis else (lane, rows))
+                    selections[name] = ArraySlice(self.arrays[name], (rows, lane) if axis else (lane, rows))
                 episodes.append(self._episode(len(episodes), selections, rest, lane, count))
             self._refuse_many(len(episodes))
         return episodes
@@ -340,7 +340,7 @@ class _ArrayFile:
         for n, (start, stop) in enumerate(pairwise([0, *starts, rows])):
             plain, longer = (slice(start, stop),), (slice(start + n, stop + n + 1),)
             own = {
-                name: Selection(self.arrays[name], longer if more == count else plain) for name, more in extras.items()
+                name: ArraySlice(self.arrays[name], longer if more == count else plain) for name, more in extras.items()
             }
             episodes.append(self._episode(numbers[n] if numbers else n, own, rest, n, count))
         return episodes

@@ -29,7 +29,7 @@ class StoredArray(Protocol):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Selection:
+class ArraySlice:
     """`array[index]`. The index has at most one slice, which runs over the steps."""
 
     array: StoredArray
@@ -73,13 +73,13 @@ class EpisodeArrays:
     """
 
     number: int
-    selections: Mapping[str, Selection]
+    selections: Mapping[str, ArraySlice]
     left_out: Mapping[str, str] = field(default_factory=dict)
     is_transposed: bool = False
 
     @classmethod
     def whole(cls, arrays: Mapping[str, StoredArray], *, is_transposed: bool = False) -> "EpisodeArrays":
-        return cls(0, {name: Selection(array) for name, array in arrays.items()}, is_transposed=is_transposed)
+        return cls(0, {name: ArraySlice(array) for name, array in arrays.items()}, is_transposed=is_transposed)
 
     def read(self) -> dict[str, ArrayOrFrames]:
         """Pictures stay in the file until they are asked for."""
@@ -108,11 +108,11 @@ class EpisodeArrays:
 
 
 @lru_cache(maxsize=8)
-def _is_signed(selection: Selection) -> bool:
+def _is_signed(selection: ArraySlice) -> bool:
     return has_signed_colours(selection)
 
 
-def _holds_image_files(selection: Selection) -> bool:
+def _holds_image_files(selection: ArraySlice) -> bool:
     shape, dtype = selection.shape, selection.dtype
     is_padded = len(shape) == 2 and dtype == np.uint8 and shape[1] > 16
     if not (is_padded or (len(shape) == 1 and dtype.kind in "OSV" and not dtype.names)) or not shape[0]:

@@ -14,7 +14,6 @@ from regrasp.model.episode import TASK_STREAM
 from regrasp.model.stream import Role, StreamSpec
 
 SOURCE_TIME = StreamSpec("source_timestamp", Role.LABEL, "float64", (1,))
-FORMATS = {"lerobot-v3": "v3.0", "lerobot-v2.1": "v2.1"}
 _TRAINED_ON = {ACTION: r"action\..+", STATE: r"observations\.state|observations?\.state\..+"}
 
 

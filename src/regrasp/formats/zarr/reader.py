@@ -17,7 +17,7 @@ from regrasp.formats.boundaries import MAX_EPISODES, divide, refuse_steps
 from regrasp.formats.documents import as_float, as_object
 from regrasp.formats.recordings import Contents, Recording
 from regrasp.formats.roles import episode_groups, guess_role, numbers_for
-from regrasp.formats.selections import EpisodeArrays, Selection
+from regrasp.formats.selections import ArraySlice, EpisodeArrays
 from regrasp.formats.zarr.arrays import Array, ZipMember, describe_array, open_archive, read_document
 from regrasp.model.convention import Convention
 from regrasp.model.dataset import Dataset
@@ -181,8 +181,8 @@ def _contents(location: str, files: Mapping[str, File], layout: str | None) -> C
     return Contents(kind, episodes, findings=findings, metadata_files=described)
 
 
-def _rows(array: Array, start: int, stop: int) -> Selection:
-    return Selection(array.part(start, stop), (slice(start, stop),))
+def _rows(array: Array, start: int, stop: int) -> ArraySlice:
+    return ArraySlice(array.part(start, stop), (slice(start, stop),))
 
 
 def _with_own_chunks(episode: EpisodeArrays) -> EpisodeArrays:
