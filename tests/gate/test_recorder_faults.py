@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import checks, flagged, only
+from support import checks, edit_json, flagged, only
 
 import regrasp
 from regrasp.sim import faults
@@ -152,3 +152,30 @@ def test_a_command_of_zero_that_the_robot_obeys_is_a_command(gate, blind):
     [episode] = gate([zeroed(blind[0], slice(120, None), obeys=True)]).episodes
 
     assert "zero_filled" not in checks(episode)
+
+
+def test_a_command_that_glides_to_zero_and_sets_off_again_is_at_rest(gate, blind):
+    recording = zeroed(blind[0], slice(70, 80))
+    recording.signals[ACTION][50:70, :2] *= np.linspace(1, 0, 20, dtype=np.float32)[:, None]
+    recording.signals[STATE][50:70, :2] = recording.signals[ACTION][50:70, :2]
+    [episode] = gate([recording]).episodes
+
+    assert "zero_filled" not in checks(episode)
+
+
+def test_a_stall_of_the_whole_recording_is_a_pause_and_no_other_episodes_actions(gate):
+    recordings = [record(seed, seconds=3, cameras=()) for seed in range(8)]
+    recordings[2] = faults.pause(recordings[2], 1.2, 4.0)
+
+    assert flagged(gate(recordings)) == {2: ("review", ["long_pause"])}
+
+
+def test_a_copys_statistics_may_leave_out_its_held_out_episodes_and_no_others(tmp_path, blind):
+    shifted = faults.recalibrate(blind[5], slice(4), offset=2, streams=(STATE, ACTION))
+    source = write_dataset(tmp_path / "set", [*blind[:5], shifted])
+    edit_json(source / "meta/info.json", lambda info: info.update(splits={"train": "0:5", "test": "5:6"}))
+    regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", workers=1)
+
+    assert not {"wrong_stats", "wrong_quantiles"} & set(checks(regrasp.check(tmp_path / "copy", workers=1)))
+    edit_json(tmp_path / "copy/meta/info.json", lambda info: info.update(splits={"train": "0:6"}))
+    assert "wrong_stats" in checks(regrasp.check(tmp_path / "copy", workers=1))

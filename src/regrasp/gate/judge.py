@@ -22,7 +22,7 @@ from regrasp.gate.symptoms import find_shared, without_symptoms
 from regrasp.gate.traits import Totals, find_traits, note_conventions
 from regrasp.gate.views import Views
 from regrasp.model.dataset import Dataset, episode_label
-from regrasp.model.finding import Finding, Severity, verdict_of
+from regrasp.model.finding import Finding, Severity, Verdict, verdict_of
 from regrasp.model.stream import PictureEdit
 
 # A picture with one of these says nothing of where the camera stood.
@@ -88,7 +88,8 @@ def judge(
         figures = {trait.name: trait.value for trait in traits if isinstance(trait, Figure)}
         general += [trait for trait in traits if isinstance(trait, Finding)]
         is_whole = not unreadable and all(finding.check != "missing_episodes" for finding in dataset.findings)
-        general += check_declared_stats(dataset, totals.moments, totals.ranks, is_whole, limits)
+        stats = list(check_declared_stats(dataset, totals.moments, totals.ranks, is_whole, limits))
+        general += [] if stats and _fit_the_training_part(dataset, measurements, findings, is_whole, limits) else stats
 
     for position, reason in unreadable.items():
         findings[position] = [Finding("unreadable", Severity.ERROR, reason)]
@@ -105,6 +106,23 @@ def judge(
         for position, ref in enumerate(dataset.episodes)
     ]
     return DatasetResult(dataset, worst_first(general), episodes, figures)
+
+
+def _fit_the_training_part(
+    dataset: Dataset, measurements: MeasurementFile, findings: Findings, is_whole: bool, limits: Limits
+) -> bool:
+    """Statistics may rightly leave out what no trainer reads, as those of a copy do."""
+    held_out = {position for position, ref in enumerate(dataset.episodes) if ref.source_index in dataset.parts}
+    rejected = {position for position, own in findings.items() if verdict_of(own) is Verdict.REJECT}
+    for skipped in {frozenset(held_out), frozenset(held_out | rejected)}:
+        if skipped and not skipped >= findings.keys():
+            totals = Totals(dataset.streams)
+            for position, measured in measurements.items():
+                if position not in skipped:
+                    totals.add(measured)
+            if not any(check_declared_stats(dataset, totals.moments, totals.ranks, is_whole, limits)):
+                return True
+    return False
 
 
 def _judge_task(

@@ -133,7 +133,9 @@ def _for_side(change: JointChange, numbers: Array, role: str) -> JointChange:
 
 def _foreign(following: Following, tracking: Tracking, tolerance: Array, changes: list[JointChange]) -> Finding | None:
     usual, counts = following.agreement, following.counted(np.ptp(tracking.actual, axis=0))
-    errors = np.sqrt(np.mean((tracking.actual - tracking.expected) ** 2, axis=0))
+    # A stall holds one moment's error for as long as it lasts, and says nothing more about the commands.
+    is_new = np.append(True, np.diff(np.hstack([tracking.actual, tracking.expected]), axis=0).any(axis=1))
+    errors = np.sqrt(np.mean((tracking.actual - tracking.expected)[is_new] ** 2, axis=0))
     errors[[change.joint for change in changes] + [int(c.amount) for c in changes if c.check == "joints_swapped"]] = 0
     is_astray = (errors > 2.5 * tolerance)[counts]
     limit = usual.median - max(4 * usual.sigma, 2 * (1 - usual.median), 0.03)

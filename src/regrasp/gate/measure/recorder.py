@@ -60,13 +60,17 @@ def find_zero_fills(episode: Episode, summaries: Summaries) -> dict[str, ZeroFil
 
 
 def _cut_to_zero(command: Array, is_zero: Array) -> list[tuple[int, int]]:
-    """The runs of zeros that begin or end with a step far larger than those between true commands."""
+    """The runs of zeros that are cut into the commands, with steps far larger than those between true ones.
+
+    A command that glides to 0 and then sets off again is a step or a velocity at rest.
+    """
     steps = np.abs(np.diff(command))
     others = steps[~is_zero[1:] & ~is_zero[:-1]]
     if np.count_nonzero(others) < _FEWEST_COMMANDS // 2:
         return []
-    limit, edges = max(_ABRUPT * nearly_largest(others), _LEAP_SHARE * np.ptp(command)), np.pad(steps, 1)
-    return [(a, b) for a, b in runs(is_zero) if b - a >= _FEWEST_ZEROS and max(edges[a], edges[b]) > limit]
+    limit = max(_ABRUPT * nearly_largest(others), _LEAP_SHARE * np.ptp(command))
+    edges = np.pad(steps, 1, constant_values=np.inf)
+    return [(a, b) for a, b in runs(is_zero) if b - a >= _FEWEST_ZEROS and min(edges[a], edges[b]) > limit]
 
 
 def _follower(
