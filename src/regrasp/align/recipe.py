@@ -84,8 +84,8 @@ class Recipe:
             if wrong := [old for old, _, new in pairs if not old or not new]:
                 raise RegraspError(f"--rename {wrong[0]}: write OLD=NEW.")
             rename = {old: new for old, _, new in pairs}
-        patterns = {"features": _names(features), "drop_features": _names(drop_features)}
-        return cls(size=size, rename=dict(rename), max_gap_s=max_gap, **patterns | others)
+        others |= {"features": _names(features), "drop_features": _names(drop_features)}
+        return cls(size=size, rename=dict(rename), max_gap_s=max_gap, **others)
 
     def to_json(self) -> dict[str, Any]:
         """Only what differs from the defaults."""
