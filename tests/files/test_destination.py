@@ -195,8 +195,8 @@ def test_a_copy_that_differs_from_the_source_is_never_published(what, v30, tmp_p
 def test_video_that_was_encoded_one_frame_late_is_never_published(v30, tmp_path, monkeypatch):
     cut = packing.cut_frames
 
-    def cut_late(clip, frames, *arguments):
-        return replace(cut(clip, np.minimum(np.array(frames) + 1, clip.count - 1).tolist(), *arguments))
+    def cut_late(clip, frames, *arguments, **options):
+        return replace(cut(clip, np.minimum(np.array(frames) + 1, clip.count - 1).tolist(), *arguments, **options))
 
     monkeypatch.setattr(packing, "cut_frames", cut_late)
 
