@@ -100,3 +100,7 @@ def numbers_for(names: list[str]) -> list[int]:
     numbers = [int(match[2]) for match in found if match]
     is_numbered = len(set(numbers)) == len(names) and len({match[1] for match in found if match}) == 1
     return numbers if is_numbered else list(range(len(names)))
+
+
+def is_camera_name(name: str) -> bool:
+    return not {"image", "images", "img", "rgb", "depth"}.isdisjoint(words(name))

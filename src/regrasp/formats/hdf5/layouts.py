@@ -13,12 +13,12 @@ from regrasp.formats.arrays import (
     RATE_KEYS,
     ArrayOrFrames,
     build_episode,
-    is_camera_name,
     stated_rate,
     task_among,
 )
 from regrasp.formats.documents import as_float, as_object, as_text
 from regrasp.formats.hdf5.tree import DOCUMENTS, MOST_TEXT
+from regrasp.formats.roles import is_camera_name
 from regrasp.model.convention import Convention
 from regrasp.model.episode import Episode
 from regrasp.model.finding import Finding, Severity

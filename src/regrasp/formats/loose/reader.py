@@ -13,13 +13,13 @@ import numpy as np
 
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import damaged, read_whole
-from regrasp.formats.arrays import MAX_ATTRIBUTE_VALUES, build_episode, is_camera_name, stated_rate, unread_fields
+from regrasp.formats.arrays import MAX_ATTRIBUTE_VALUES, build_episode, stated_rate, unread_fields
 from regrasp.formats.boundaries import divide, is_named_as_episode
 from regrasp.formats.documents import MAX_DOCUMENT_BYTES, as_text, parse_json
 from regrasp.formats.loose.csv_columns import CsvArray, is_recording, read_csv
 from regrasp.formats.loose.npy import read_npy, read_npz
 from regrasp.formats.recordings import Contents, Recording
-from regrasp.formats.roles import guess_role
+from regrasp.formats.roles import guess_role, is_camera_name
 from regrasp.formats.selections import EpisodeArrays, StoredArray
 from regrasp.formats.videos import VIDEO_SUFFIXES
 from regrasp.model.episode import Episode

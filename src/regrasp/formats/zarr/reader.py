@@ -9,11 +9,12 @@ from typing import Any, cast
 import numpy as np
 
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
+from regrasp.formats.array_file import MAX_EPISODES
 from regrasp.formats.arrays import (
     build_episode,
     unread_fields,
 )
-from regrasp.formats.boundaries import MAX_EPISODES, divide, refuse_steps
+from regrasp.formats.boundaries import divide, refuse_steps
 from regrasp.formats.documents import as_float, as_object
 from regrasp.formats.recordings import Contents, Recording
 from regrasp.formats.roles import episode_groups, guess_role, numbers_for

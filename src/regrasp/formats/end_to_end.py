@@ -1,0 +1,198 @@
+"""Episodes that lie end to end in a file's arrays, and the lists, columns, flags and clocks that mark them."""
+
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regrasp.formats.array_file import (
+    CHANNELS_FIRST,
+    DONE,
+    EPISODE,
+    EPISODES_FIRST,
+    INDEX,
+    LENGTHS,
+    NAMED,
+    STEPS_FIRST,
+    WHOLE,
+    ArrayFile,
+    starts_after,
+)
+from regrasp.formats.selections import ArraySlice, EpisodeArrays
+from regrasp.model.channels import words
+from regrasp.model.errors import SourceError
+from regrasp.model.wording import count_of, some_of, suggestion
+
+_ENDS = re.compile(rf"{EPISODE} ends?( (idxs?|indices))?")
+_STARTS = re.compile(rf"{EPISODE} starts?( (idxs?|indices))?")
+_FIRST = re.compile("is first|first")
+_COUNTER = re.compile("(step|frame|timestep|time step)s?( (index|idx|id))?|t")
+_CLOCK = re.compile(rf"(({EPISODE}|elapsed|sim|rel|relative) )?(t|times?|(time ?)?stamps?)( (s|secs?|seconds|[mun]s))?")
+_SERIES = re.compile(
+    "(task|session|scene|subject|operator|user|condition)( (name|id|index|idx))?|(language )?instruction"
+)
+
+
+class EndToEndFile(ArrayFile):
+    def by_rows(self, is_one: bool, chosen: str | None) -> list[EpisodeArrays] | None:
+        lengths = [self.arrays[name].shape[0] for name in self.mains()[:1]]
+        rows = max(lengths or [array.shape[0] for array in self.arrays.values() if array.shape], default=0)
+        columns = [name for name, array in self.arrays.items() if array.shape in ((rows,), (rows, 1))]
+        marks = [] if chosen is None else [chosen] if chosen in columns else chosen.split("+")
+        if chosen is not None and not set(marks) <= set(columns):
+            layouts = [WHOLE, NAMED, EPISODES_FIRST, STEPS_FIRST, CHANNELS_FIRST, *columns]
+            raise SourceError(f"{self.location}: the rig's layout {chosen} is not known. {suggestion(chosen, layouts)}")
+        if len(marks) > 1:
+            starts, numbers = sorted({start for name in marks for start in self._starts_by(name)[0]}), list[int]()
+        else:
+            starts, numbers = self._starts_by(marks[0]) if marks else self._starts(rows, columns, is_one)
+        if not starts:
+            return None
+        count = len(starts) + 1
+        self.refuse_many(count)
+        # An array may also have the final observation of each episode, or of the last one alone.
+        extras = {
+            n: a.shape[0] - rows for n, a in self.arrays.items() if a.shape and a.shape[0] - rows in (0, 1, count)
+        }
+        episodes, rest = [], self.arrays.keys() - extras.keys()
+        for n, (start, stop) in enumerate(pairwise([0, *starts, rows])):
+            plain, longer = (slice(start, stop),), (slice(start + n, stop + n + 1),)
+            own = {
+                name: ArraySlice(self.arrays[name], longer if more == count else plain) for name, more in extras.items()
+            }
+            episodes.append(self.episode(numbers[n] if numbers else n, own, rest, n, count))
+        return episodes
+
+    def _starts(self, rows: int, columns: list[str], is_one: bool) -> tuple[list[int], list[int]]:
+        """The first row of each episode after the first, and the episodes' numbers if they have any."""
+        if rows < 2:
+            return [], []
+        for pattern in (_ENDS, _STARTS, LENGTHS):
+            for name in self.matching(pattern):
+                if name not in columns and len(shape := self.arrays[name].shape) == 1 and shape[0] > 1:
+                    listed = self._listed_starts(name, pattern, rows)
+                    if listed is not None:
+                        return listed, []
+
+        def columns_like(*patterns: re.Pattern[str]) -> list[str]:
+            return [name for pattern in patterns for name in self.matching(pattern) if name in columns]
+
+        clocks = {} if is_one else {name: _restarts(self.read(name).ravel()) for name in columns_like(_CLOCK)}
+        clock, restarts = max(clocks.items(), key=lambda entry: len(entry[1]), default=("", list[int]()))
+        marked = [self._numbered(name, columns_like(_SERIES), restarts) for name in columns_like(INDEX)]
+        if marked or is_one:
+            starts, numbers = max(marked, key=lambda found: len(found[0]), default=([], []))
+            if _apart(restarts, starts):
+                index = columns_like(INDEX)[marked.index((starts, numbers))]
+                question = f"where its episodes end, since {clock} starts again within one {index}"
+                raise self.ambiguous(question, self._readings(index, f"{index}+{clock}"))
+            return starts, numbers
+        for name in columns_like(_FIRST, _STARTS, _COUNTER):
+            values = self.read(name).ravel()
+            if values.dtype.kind in "biuf" and name in columns_like(_COUNTER):
+                jumps = np.flatnonzero(np.diff(values.astype(np.float64)) != 1) + 1
+                if 0 < 2 * len(jumps) < rows and np.all(values[jumps] == values[0]):
+                    return jumps.tolist(), []
+            elif _are_flags(values) and values[0] and not values.all():
+                return np.flatnonzero(values)[1:].tolist(), []
+        flags = {name: values for name in columns_like(DONE, _ENDS) if _are_flags(values := self.read(name).ravel())}
+        each = {name: starts_after(values.astype(bool)) for name, values in flags.items()}
+        if None in each.values():
+            question = "where its episodes end, since a done flag stays on for several steps and then goes off"
+            raise self.ambiguous(question, {**self._readings(*flags), WHOLE: "one episode"})
+        starts = sorted({start for own in each.values() for start in own or ()})
+        if len(restarts) == 1 and not starts:
+            question = f"whether {clock} starts again for a second episode, or because a clock was reset"
+            raise self.ambiguous(question, {**self._readings(clock), WHOLE: "one episode"})
+        return sorted([*starts, *_apart(restarts, starts)]), []
+
+    def _readings(self, *layouts: str) -> dict[str, str]:
+        """How many episodes each layout of marks gives."""
+        marks = {layout: [layout] if layout in self.arrays else layout.split("+") for layout in layouts}
+        starts = {layout: {row for name in own for row in self._starts_by(name)[0]} for layout, own in marks.items()}
+        return {layout: count_of(len(rows) + 1, "episode") for layout, rows in starts.items()}
+
+    def _numbered(self, name: str, series: list[str], restarts: list[int]) -> tuple[list[int], list[int]]:
+        """By a column of episode numbers, which may start again for each task or other of the `series`."""
+        values, (starts, numbers) = self.read(name).ravel(), self._starts_by(name)
+        keys = [values]
+        for other in series:
+            labels = self.read(other).ravel()
+            changes = _changes(labels)
+            inside = set(changes) - set(starts)
+            if inside <= set(restarts):
+                keys.append(labels)
+            elif starts and np.all(values[changes] == values[0]):
+                question = f"where its episodes end, since {other} changes within one {name}"
+                raise self.ambiguous(question, self._readings(f"{other}+{name}", name))
+        every = sorted({start for key in keys for start in _changes(key)})
+        names = set(zip(*(key[[0, *every]].tolist() for key in keys), strict=True))
+        if len(names) <= len(every) and every != restarts:
+            question = f"where its episodes end, since the rows of each {name} do not follow one another"
+            raise self.ambiguous(question, {**self._readings(name), WHOLE: "one episode"})
+        return every, numbers if every == starts else []
+
+    def _listed_starts(self, name: str, pattern: re.Pattern[str], rows: int) -> list[int] | None:
+        is_surely_of_episodes = len(words(name.rpartition("/")[2])) > 1
+        if self.arrays[name].dtype.kind not in "iu" and not is_surely_of_episodes:
+            return None
+        values = self.whole_numbers(name, np.inf)
+        ends = (
+            np.cumsum(values) if pattern is LENGTHS else np.append(values[1:], rows) if pattern is _STARTS else values
+        )
+        ends = ends + int(pattern is _ENDS and ends[-1] == rows - 1)  # Each is then the episode's last row.
+        if ends[-1] == rows and np.all(np.diff(ends, prepend=0) > 0) and not (pattern is _STARTS and values[0]):
+            return [int(end) for end in ends[:-1]]
+        if not is_surely_of_episodes:
+            return None
+        question = f"where its episodes end, since {name} ({some_of(values)}) does not fit its {rows:,} rows"
+        raise self.ambiguous(question, {WHOLE: "one episode, which --cut can divide"})
+
+    def _starts_by(self, name: str) -> tuple[list[int], list[int]]:
+        """By a column of times or of flags, or one that says which episode each row is of."""
+        values = self.read(name).ravel()
+        if name in self.matching(_CLOCK) + self.matching(_COUNTER) and values.dtype.kind in "iuf":
+            return _restarts(values) or (np.flatnonzero(values[1:] < values[:-1]) + 1).tolist(), []
+        if name not in self.matching(INDEX) + self.matching(_SERIES) and _are_flags(values):
+            is_on = values.astype(bool)
+            is_first = name in self.matching(_FIRST) + self.matching(_STARTS)
+            return (np.flatnonzero(is_on[1:] & ~is_on[:-1] if is_first else is_on[:-1] & ~is_on[1:]) + 1).tolist(), []
+        starts = _changes(values)
+        names = values[[0, *starts]].tolist()
+        is_distinct = len(set(names)) == len(names)
+        if len(names) == len(values) or (not is_distinct and 2 * len(names) > len(values)):
+            sorting = "" if is_distinct else f"; or else sort the rows by {name}"
+            question = f"where its episodes end, since {name} changes from row to row"
+            raise self.ambiguous(question, {WHOLE: f"one episode{sorting}"})
+        is_numbered = values.dtype.kind in "iuf" and all(0 <= number < 1e9 and not number % 1 for number in names)
+        return starts, list(map(int, names)) if is_numbered and is_distinct else []
+
+
+def _are_flags(values: NDArray[Any]) -> bool:
+    return values.dtype.kind in "biuf" and bool(np.isin(values, (0, 1)).all())
+
+
+def _changes(values: NDArray[Any]) -> list[int]:
+    return [int(row) + 1 for row in np.flatnonzero(values[1:] != values[:-1])]
+
+
+def _restarts(times: NDArray[Any]) -> list[int]:
+    """The rows at which a clock is back at its first value and runs on from there, as after no glitch or padding."""
+    if times.dtype.kind not in "iuf":
+        return []
+    times = np.where(np.isfinite(times), times, np.nan)
+    steps = np.diff(times)
+    if not (steps < 0).any() or not (steps > 0).any():
+        return []
+    step, drops, onward = np.median(steps[steps > 0]), -steps[:-1], steps[1:]
+    is_back = (drops > 3 * step) & (np.abs(times[1:-1] - times[0]) <= 3 * step)
+    return [int(row) + 1 for row in np.flatnonzero(is_back & (onward > 0) & (2 * onward < drops))]
+
+
+def _apart(rows: Iterable[int], starts: Iterable[int]) -> list[int]:
+    """Those that are not at one of the `starts`, or next to it as after a final observation."""
+    near = {start + offset for start in starts for offset in (-1, 0, 1)}
+    return [row for row in rows if row not in near]
