@@ -94,6 +94,13 @@ def is_caught(fault, tool, outcome):
     return not set(checks).isdisjoint(flagged[0])
 
 
+def without_traits(flagged, episodes):
+    """A peer's check that flags half of the episodes speaks of the dataset, and flags none."""
+    counts = Counter(check for checks in flagged.values() for check in set(checks))
+    own = {e: [c for c in checks if 2 * counts[c] < episodes] for e, checks in flagged.items()}
+    return {episode: checks for episode, checks in own.items() if checks}
+
+
 def lag_errors(robot, rounds):
     """For each planted lag that was measured: by how much it was missed, against the dataset's median lag."""
     for planted, found in rounds:
@@ -113,10 +120,9 @@ def tally(robot, rounds):
     for planted, found in rounds:
         touched = {episode for fault in planted for episode in fault["episodes"]}
         for tool, outcome in found.items():
-            outcome = {
-                **outcome,
-                "episodes": {int(e): checks for e, checks in outcome["episodes"].items()},
-            }  # From JSON.
+            episodes = {int(e): checks for e, checks in outcome["episodes"].items()}  # JSON's keys are text.
+            episodes = episodes if tool == "regrasp" else without_traits(episodes, len(robot.episodes))
+            outcome = {**outcome, "episodes": episodes}
             for fault in planted:
                 score = np.array([is_caught(fault, tool, outcome), 1])
                 kinds[fault["kind"] + (", from some episode on" if fault.get("lasts") else "")][tool] += score
