@@ -1,7 +1,8 @@
 """The audit's diagnosis of two generated programmes, and the time that audit and split take on 100,000 episodes.
 
-The episodes have no video, and the gate's verdicts are generated too, with 3% for review and 1% near duplicates.
-The stores are kept in the work folder, and a run that was interrupted continues from them.
+The episodes have no video, and the gate's verdicts are generated too, with 3% for review. A third of those
+are said to repeat another episode's video, which links the two in a split. The stores are kept in the work folder, and
+a run that was interrupted continues from them.
 """
 
 import argparse
@@ -46,7 +47,7 @@ def fill(store: Path, shape: str, episodes: int) -> None:
     for episode, lot in zip(ids, random.random(len(ids)), strict=True):
         labels[episode] = [Label(episode, {"verdict": "review" if lot < 0.03 else "pass", "not_checked": []})]
         if lot < 0.01:
-            finding = {"check": "near_duplicate", "severity": "warning", "message": "generated", "stream": None}
+            finding = {"check": "duplicate_video", "severity": "warning", "message": "generated", "stream": None}
             labels[episode].append(
                 Label(episode, {**finding, "evidence": {"original_id": ids[random.integers(len(ids))]}})
             )

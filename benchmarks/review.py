@@ -29,7 +29,7 @@ from regrasp.store.store import Store
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 LISTS = {
     "context and a label": {"f": ["lighting=low", "outcome=failure"]},
-    "a finding, sorted by length": {"f": ["finding=near_duplicate"], "sort": "-duration_s"},
+    "a finding, sorted by length": {"f": ["finding=duplicate_video"], "sort": "-duration_s"},
     "an object and a search": {"f": ["objects=thing_003"], "q": "cup"},
     "SQL": {"where": "duration_s > 12 AND operator IN ('op_01', 'op_02')"},
     "no filter, page 500": {"offset": 49_900},

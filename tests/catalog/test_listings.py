@@ -49,7 +49,7 @@ def test_only_edited_cells_count_whatever_happened_since(checked, run, tmp_path,
 
     assert run("label", "import", path).out == "The labels were already so; no version was made.\n"
     edit(path, [(2, "verdict", "reject")])
-    assert run("label", "import", path).out == "Saved as review@2.\n"
+    assert run("label", "import", path).out == "Saved, in version 2 of the set review.\n"
     assert column("verdict") == ["pass", "reject", "reject", "pass"]
 
 

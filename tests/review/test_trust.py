@@ -160,10 +160,27 @@ def test_a_disputed_episode_waits_until_it_is_settled(ada, bo, store):
     assert episode in regrasp.create_release("v3", **options).parts["train"]
 
 
+@pytest.mark.parametrize(("key", "sides"), [("verdict", ("reject", "pass")), ("outcome", ("failure", "success"))])
+def test_a_third_reviewer_is_asked_and_settles_a_dispute(ada, bo, client, store, key, sides):
+    cy, di = Person(client, "Cy"), Person(client, "Di")
+    for person, value in zip((ada, bo), sides, strict=True):
+        person.decide(0, 1, 3, **{key: value})
+    assert cy.queue()[:3] == [(number, "disputed") for number in (0, 1, 3)] and ada.queue() == [(PAUSED, "gate")]
+
+    cy.decide(0, **{key: sides[0]}), cy.decide(1, **{key: sides[1]}), cy.decide(3, verdict="review")
+
+    assert ada.numbers(f="disputed!=") == [3] and cy.queue() == [(PAUSED, "gate")]
+    assert [facts(ada, number, key) for number in (0, 1)] == [[side] for side in sides]
+    assert regrasp.create_release("v1", where="source_index <> 0", store=store).details["left_out"]["disputed"] == 1
+    di.decide(0, **{key: sides[1]})
+    assert ada.get("episodes/0")["disputed"] == [key]
+
+
 def test_a_name_is_used_only_by_one_release_that_can_be_exported(ada, bo, store, tmp_path, monkeypatch):
     other = write_dataset(tmp_path / "other", [record(50, seconds=3, size=(32, 32), cameras=("front", "wrist"))])
     regrasp.ingest(other, store=store, workers=1)
-    assert "could not be exported" in ended(ada, ada.post("releases", name="v1"))["error"]
+    refusal = ended(ada, ada.post("releases", name="v1"))["error"]
+    assert "could not be exported" in refusal and "press Release" in refusal and "--" not in refusal
 
     both_asked = threading.Event()
     monkeypatch.setattr(
@@ -177,6 +194,7 @@ def test_a_name_is_used_only_by_one_release_that_can_be_exported(ada, bo, store,
     assert any("already named 'v1'" in (job["error"] or "") for job in jobs)
     export = ended(ada, ada.post("releases/v1/exports"))
     assert export["state"] == "done" and bo.get("releases")["exports"] == {"v1": export}
+    assert ended(ada, ada.post("releases/v1/exports"))["state"] == "done"
 
 
 def test_search_and_filters_take_what_people_type(ada, store, tmp_path):

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from store.helpers import column, digests, files_in, flip_a_byte
 from store.reading import store_datasets
 
+from regrasp import RegraspError
 from regrasp.formats.lerobot.episode import LeRobotEpisode
 from regrasp.gate.measure import episode as gate
 from regrasp.gate.saved import check_store
@@ -59,7 +61,7 @@ def test_any_version_can_be_read_compared_and_restored(ids, run):
         ids[1]: ("failure", None),
         ids[2]: (None, "success"),
     }
-    assert run("label", "restore", "labels@1").out == "Saved as labels@4.\n"
+    assert run("label", "restore", "labels@1").out == "Saved, in version 4 of the set labels.\n"
     assert column("outcome") == ["success", "failure", None, None]
     assert set(query("SELECT author FROM annotations")["author"].to_pylist()) == {"net"}
     assert len(run("label", "show", "labels@2", "--json").json) == 3
@@ -134,7 +136,7 @@ def test_of_an_edited_listing_only_the_edits_are_imported(ids, tmp_path, run):
     book.active.cell(3, [cell.value for cell in book.active[1]].index("outcome") + 1, "success")
     book.save(tmp_path / "list.xlsx")
 
-    assert run("label", "import", tmp_path / "list.xlsx").out == "Saved as labels@1.\n"
+    assert run("label", "import", tmp_path / "list.xlsx").out == "Saved, in version 1 of the set labels.\n"
     assert read_labels() == [Label(ids[1], {"outcome": "success"})]
 
 
@@ -249,3 +251,26 @@ def test_a_persons_label_outranks_the_manifests_context_which_outranks_a_models(
     rows = list_episodes()
     assert [row["outcome"] for row in rows] == ["failure", "success", "success", "partial"]
     assert [row["site"] for row in rows] == ["depot", "lab", "lab", "lab"]
+
+
+def test_a_success_has_no_failure_mode_wherever_it_is_written(ids, run, tmp_path, apart):
+    def stored():
+        return list(zip(column("outcome"), column("failure_mode"), strict=True))
+
+    sheet = tmp_path / "notes.csv"
+    sheet.write_text("episode,success,failure_mode\n0,no,slip\n1,yes,drop\n")
+    for words in (["label", "import", sheet], ["ingest", apart, "--sheet", sheet]):
+        assert re.search("line 3.*a success has no failure mode", run(*words).err.replace("\n", " "))
+    assert "no failure mode" in run("label", "add", "outcome=success", "failure_mode=slip", "-e", 0).err
+    with pytest.raises(RegraspError, match="no failure mode"):
+        add_labels([Label(ids[0], {"outcome": "success"}), Label(ids[0], {"failure_mode": "slip"})])
+    failed = {"outcome": "failure", "failure_mode": "slip"}
+    add_labels([Label(ids[0], failed), Label(ids[2], {"outcome": "success"}), Label(ids[3], {"outcome": "partial"})])
+    add_labels([Label(ids[1], failed)], into="scores", kind="model", author="judge")
+
+    run("label", "add", "outcome=success", "-e", 0, "-e", 1)
+    run("label", "add", "failure_mode=drop", "-e", 2, "-e", 3)
+
+    expected = [("success", None), ("success", None), ("failure", "drop"), ("partial", "drop")]
+    assert stored() == expected
+    assert run("ingest", apart, "--set", "failure_mode=slip").status != 2 and stored() == expected

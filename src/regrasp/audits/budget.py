@@ -86,7 +86,7 @@ def main_embodiment(table: EpisodeTable, plan: CollectionPlan) -> str:
 
 
 def is_recovery(table: EpisodeTable) -> Mask:
-    went_wrong = table.knows("failure_mode") & table.equals("outcome", "success")
+    went_wrong = (table.knows("failure_mode") | table.knows("recovered_from")) & table.equals("outcome", "success")
     taken_over = table.equals("regime", "intervention") | table.knows("takeover_reason")
     return went_wrong | taken_over | table.equals("recovery", "true")
 

@@ -113,10 +113,11 @@ def _declares_marks(dataset: Dataset, column: str) -> bool:
 
 def _labels(episode: str, control: Control, attributes: Mapping[str, Any]) -> Iterator[Label]:
     mode, dropped = attributes.get("failure_mode"), attributes.get(DROPPED)
+    term = _term(mode) if isinstance(mode, str) else None
     whole = {
         "outcome": control.outcome,
         "outcome_from": control.outcome_from,
-        "failure_mode": _term(mode) if isinstance(mode, str) else None,
+        "recovered_from" if control.outcome == "success" else "failure_mode": term,
         "ended_by": control.ended_by,
         "takeovers": None if control.takeovers is None else len(control.takeovers),
         "correction_only": None if control.takeovers is None else control.is_correction_only,

@@ -30,6 +30,7 @@ from regrasp.store.errors import LabelError, OvertakenError
 from regrasp.store.keeping import Keeper
 from regrasp.store.labelling import merge_into
 from regrasp.store.lineage import Lineage, episode_rows
+from regrasp.store.outcomes import is_contradictory, with_implied
 from regrasp.store.parts import source_parts
 from regrasp.store.pseudonyms import Pseudonyms
 from regrasp.store.redaction import own_video
@@ -363,10 +364,13 @@ class Batch:
                 )
                 for values in labelled.values():
                     known[episode] |= values.get(episode, {})
-            for key, value in context.items():
+            for key, value in with_implied(context, known[episode].get("outcome"), None).items():
+                if value is None and known[episode].get(key) is None:
+                    continue
                 # A manifest's own outcome gives way to a person's.
                 is_first_label = is_label(key, settings.vocabulary) and (episode, key) not in decided
-                if known[episode].get(key) is None or (is_first_label and known[episode][key] != value):
+                is_open = known[episode].get(key) is None or (is_first_label and known[episode][key] != value)
+                if is_open and not is_contradictory({**known[episode], key: value}):
                     decided.add((episode, key))
                     known[episode][key] = value
                     item.notes += [] if item.is_new else [("filled", key)]
@@ -378,7 +382,7 @@ class Batch:
                         else CORRECTIONS
                     )
                     additions[name].setdefault(episode, []).append(Label(episode, {key: value}))
-                elif known[episode][key] != value:
+                elif known[episode].get(key) != value:
                     item.notes.append(("differs", key))
             item.missing = settings.schema.missing(known[episode])
             item.notes += [("not_allowed", key) for key in _not_allowed(known[episode], settings.schema)]

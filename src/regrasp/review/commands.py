@@ -1,6 +1,7 @@
 """The commands that a page can start. Each is the function that the command line calls."""
 
 from collections.abc import Callable, Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -21,6 +22,7 @@ from regrasp.workflows.interventions import interventions
 from regrasp.workflows.release import create_release
 
 Report = Literal["gate", "audit", "takeovers"]
+_OTHER_RELEASE = "Change the choices above, or filter the list of episodes and press Release there."
 
 
 class _VerbKeywords(TypedDict):
@@ -98,20 +100,12 @@ def start_release(session: ReviewSession, reviewer: str, form: ReleaseForm) -> B
 
     def work(progress: Progress) -> dict[str, Any]:
         options = form.model_dump(exclude={"filters"})
-        try:
-            made = create_release(
-                where=where, approved_by=reviewer, one_dataset=True, **_keywords(session, progress), **options
-            )
-        except RegraspError as error:
-            if " --" not in str(error):
-                raise
-            raise RegraspError(
-                f"{error} Those options belong to `regrasp release create`, in a terminal. Here, choose a source, or "
-                "filter the list of episodes and press Release there."
-            ) from error
+        made = create_release(
+            where=where, approved_by=reviewer, one_dataset=True, **_keywords(session, progress), **options
+        )
         return {"name": made.name, **made.details}
 
-    return session.jobs.start(f"release {form.name}", work, join=False)
+    return session.jobs.start(f"release {form.name}", work, join=False, remedy=_OTHER_RELEASE)
 
 
 def _excludes_disputes(one: Filter) -> bool:
@@ -121,8 +115,8 @@ def _excludes_disputes(one: Filter) -> bool:
 def start_export(session: ReviewSession, name: str, to: str, folder: Path) -> BackgroundJob:
     """Into a new folder under `folder`, which the person who started the app chose."""
     with session.reading() as index:
-        destination = folder / f"{read_record(index.snapshot, 'release', name).name}-{to}"
-
+        stem = f"{read_record(index.snapshot, 'release', name).name}-{to}"
+    destination = next(path for n in count(1) if not (path := folder / (f"{stem}-{n}" if n > 1 else stem)).exists())
     session.exports[name] = job = session.jobs.start(
         f"export {name} as {to}",
         lambda progress: export(name, destination, to=to, **_keywords(session, progress)).to_json(),

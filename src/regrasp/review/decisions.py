@@ -18,6 +18,7 @@ from regrasp.store.annotations import REVIEW, TRIM, Label, Provenance
 from regrasp.store.context import key_name
 from regrasp.store.errors import LabelError
 from regrasp.store.opinions import BETTER_THAN, JUDGED, TIED_WITH, UNSURE, disputed_keys, own_set, reviewer_sets
+from regrasp.store.outcomes import is_contradictory, with_implied
 from regrasp.store.store import Change, Snapshot
 from regrasp.store.vocabulary import read_vocabulary
 
@@ -67,8 +68,6 @@ def decide(session: ReviewSession, reviewer: str, decision: Decision) -> SavedDe
         nonlocal is_as_given
         base, vocabulary = change.base, read_vocabulary(change.base)
         judged.update({key: labelling.accept_value(key, values[key], vocabulary) for key in JUDGED if key in values})
-        if is_contradictory(judged):
-            raise LabelError("a success has no failure mode. Give one or the other, or the outcome partial.")
         others = opinions_of(index, base, ids, but=own) if judged else {}
         asked = _requests(index, ids) if any(judged.values()) else {}
         spot_check = {SPOT_CHECK: True} if decision.spot_check and judged.get("verdict") else {}
@@ -76,9 +75,9 @@ def decide(session: ReviewSession, reviewer: str, decision: Decision) -> SavedDe
         reviews = annotations.read_set(base, REVIEW, episodes=ids) if is_trimmed else {}
         shared, own_labels, is_as_given = [], {}, True
         differing.clear()
-        for episode, said, standing in _judgements(index, own, ids, judged, others):
+        for episode, said, standing, is_plain in _judgements(index, own, ids, judged, others):
             refuse_bad_move(index, episode, decision.spans)
-            is_as_given &= standing == judged
+            is_as_given &= is_plain
             shared.append(Label(episode, {**values, **standing}))
             shared += [Label(episode, {TRIM: None}, *x.place) for x in reviews.get(episode, ()) if x.end_s]
             shared += [Label(episode, span.values, span.start_s, span.end_s) for span in decision.spans]
@@ -101,36 +100,26 @@ def decide(session: ReviewSession, reviewer: str, decision: Decision) -> SavedDe
     return replace(saved, disagreements=differing[:100])
 
 
-def is_contradictory(values: Mapping[str, object]) -> bool:
-    return values.get("outcome") == "success" and values.get("failure_mode") is not None
-
-
 def _judgements(
     index: Index, own: str, ids: Sequence[str], judged: Judgement, others: Mapping[str, list[Opinion]]
-) -> Iterator[tuple[str, Judgement, Judgement]]:
-    """Each episode, with what goes to the reviewer's own set and what to the shared ones."""
+) -> Iterator[tuple[str, Judgement, Judgement, bool]]:
+    """Each episode, what goes to the reviewer's own set and to the shared ones, and whether only `judged` changes."""
     is_unsure, is_about_outcome = UNSURE in judged.items(), bool(judged.keys() - {"verdict"})
     before = annotations.whole_values(index.snapshot, own, ids) if is_unsure or is_about_outcome else {}
     reviews = annotations.whole_values(index.snapshot, REVIEW, ids) if is_unsure else {}
     outcomes = f"SELECT id, outcome, failure_mode FROM episodes WHERE {among('id', ids)}"
     rows = {row["id"]: row for row in index.ask(outcomes)} if is_about_outcome else {}
     for episode in ids:
-        said, opinions = dict(judged), others.get(episode, [])
-        now, own_now = rows.get(episode, {}), before.get(episode, {})
-        if said.get("failure_mode") and "outcome" not in said:
-            if now.get("outcome") in (None, "success"):
-                said["outcome"] = "failure"
-            elif own_now.get("outcome") == "success":
-                said["outcome"] = now["outcome"]
+        opinions, now, own_now = others.get(episode, []), rows.get(episode, {}), before.get(episode, {})
+        said = with_implied(judged, now.get("outcome"), own_now.get("outcome"))
         standing = {key: newest_value(opinions, key) if value is None else value for key, value in said.items()}
         if is_unsure:  # It takes back the reviewer's own verdict, and leaves anyone else's.
             verdict = reviews.get(episode, {}).get("verdict")
             is_anothers = verdict not in (None, said["verdict"], own_now.get("verdict"))
             standing["verdict"] = verdict if is_anothers else newest_value(opinions, "verdict") or said["verdict"]
-        for new, old in ((said, own_now), (standing, now)):
-            if is_about_outcome and is_contradictory({**old, **new}):
-                new["failure_mode"] = None
-        yield episode, said, standing
+        if is_contradictory({**now, **standing}):  # What is withdrawn may give way to another reviewer's.
+            standing["failure_mode"] = None
+        yield episode, said, standing, {**now, **standing} == {**now, **judged}
 
 
 def rank(session: ReviewSession, reviewer: str, ranking: RankingRequest) -> SavedDecision:

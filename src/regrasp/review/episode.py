@@ -20,7 +20,7 @@ from regrasp.review.session import ReviewSession
 from regrasp.store import annotations, opinions
 from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, EVENTS, GATE, RECORDED, REVIEW, TRIM, Label
 from regrasp.store.lineage import Lineage
-from regrasp.store.opinions import JUDGED, disputed_keys, own_set
+from regrasp.store.opinions import JUDGED, find_disputed, own_set
 from regrasp.store.tables import Row
 from regrasp.store.vocabulary import read_vocabulary
 
@@ -91,7 +91,7 @@ def describe_episode(session: ReviewSession, reviewer: str, name: str) -> dict[s
                 "trim": {"start_s": trims[-1].start_s, "end_s": trims[-1].end_s} if trims else None,
                 "curves": [*_curves(shared), *_reward(row, shared)],
                 "opinions": by_reviewer,
-                "disputed": disputed_keys([one.values for one in by_reviewer]),
+                "disputed": find_disputed(index.snapshot, [episode]).get(episode, []) if by_reviewer[1:] else [],
                 "suggestions": _suggestions(shared, read_vocabulary(index.snapshot).terms),
                 "history": history_of(index, reviewer, rows, family),
             }

@@ -16,7 +16,7 @@ from regrasp.store.changes import MOST_PATCHED, changed_episodes
 from regrasp.store.context import as_text
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, resolve_names, short_name
-from regrasp.store.opinions import JUDGED, PREFIX, disputed_keys, reviewer_sets
+from regrasp.store.opinions import JUDGED, PREFIX, find_disputed, reviewer_sets
 from regrasp.store.store import Snapshot
 from regrasp.store.tables import Row
 
@@ -192,8 +192,8 @@ class Index:
                     found[episode].append(
                         values | {"episode": episode, "set_name": name, "reviewer": author, "disputed": None}
                     )
-        for rows in (rows for rows in found.values() if len(rows) > 1):
-            rows[0]["disputed"] = disputed_keys(rows)
+        for episode, keys in find_disputed(self.snapshot, [one for one in found if len(found[one]) > 1]).items():
+            found[episode][0]["disputed"] = keys
         return [row for rows in found.values() for row in rows]
 
 

@@ -1,6 +1,7 @@
 """Work that takes longer than a page should wait: reports, the gate, releases and exports."""
 
 import logging
+import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 
 Work = Callable[[Progress], dict[str, Any]]
+_IN_A_TERMINAL = "The same command in a terminal has options for this."
 
 
 @dataclass
@@ -33,17 +35,22 @@ class JobRunner:
         self.all: list[BackgroundJob] = []
         self._list_lock, self._run_lock = threading.Lock(), threading.Lock()
 
-    def start(self, name: str, work: Work, *, repeat: bool = True, join: bool = True) -> BackgroundJob:
-        """With `join`, a running job of that name is given instead; without `repeat`, so is one that is done."""
+    def start(
+        self, name: str, work: Work, *, repeat: bool = True, join: bool = True, remedy: str = _IN_A_TERMINAL
+    ) -> BackgroundJob:
+        """With `join`, a running job of that name is given instead; without `repeat`, so is one that is done.
+
+        `remedy` takes the place of advice to pass an option, which a page cannot do.
+        """
         with self._list_lock:
             for job in self.all if join else ():
                 if job.name == name and (job.state == "running" or (job.state == "done" and not repeat)):
                     return job
             self.all.append(job := BackgroundJob(len(self.all), name))
-        threading.Thread(target=self._run, args=(job, work), daemon=True).start()
+        threading.Thread(target=self._run, args=(job, work, remedy), daemon=True).start()
         return job
 
-    def _run(self, job: BackgroundJob, work: Work) -> None:
+    def _run(self, job: BackgroundJob, work: Work, remedy: str) -> None:
         def progress(stage: str, done: int, total: int) -> None:
             job.stage, job.done, job.total = stage, done, total
 
@@ -52,7 +59,9 @@ class JobRunner:
                 progress("Reading the store", 0, 0)
                 job.result, job.state = work(progress), "done"
             except (RegraspError, OSError) as error:
-                job.error, job.state = str(error), "failed"
+                cause, *rest = re.split(r"(?<=\.) (?=[A-Z`])", str(error))
+                kept = [sentence for sentence in rest if not re.search(r"(^|[ (])--\w", sentence)]
+                job.error, job.state = " ".join([cause, *kept, *[remedy] * (kept != rest)]), "failed"
             except Exception:
                 logging.getLogger(__name__).exception("%s failed", job.name)
                 job.error, job.state = "This is a fault in Regrasp. The terminal has the details.", "failed"

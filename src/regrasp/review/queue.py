@@ -5,14 +5,15 @@ import time
 from dataclasses import dataclass
 
 from regrasp.review.browse import selected
+from regrasp.review.filters import DISPUTES
 from regrasp.review.index import ANSWERED, Index
 from regrasp.review.payloads import EpisodeQuery
 from regrasp.review.session import ReviewSession
 from regrasp.review.tables import literal
-from regrasp.store.opinions import own_set
+from regrasp.store.opinions import JUDGED, own_set
 
 ASSIGNED_TO = "assigned_to"
-REASONS = ("assigned", "model", "gate", "unchecked", "spot_check")
+REASONS = ("assigned", "disputed", "model", "gate", "unchecked", "spot_check")
 SPOT_CHECK_EVERY = 5
 _FEWEST_SAMPLED = 3
 _PRESENT_FOR_S = 300
@@ -67,7 +68,7 @@ def read_queue(session: ReviewSession, reviewer: str, selection: EpisodeQuery, l
 
 
 def _waiting(index: Index, reviewer: str, condition: str, share: float) -> str:
-    columns = index.columns()
+    columns, own = index.columns(), literal(own_set(reviewer))
     assigned, asked, chance = (
         f"{key}::VARCHAR" if key in columns else "NULL::VARCHAR"
         for key in (ASSIGNED_TO, "review_reason", "success_probability")
@@ -83,15 +84,20 @@ def _waiting(index: Index, reviewer: str, condition: str, share: float) -> str:
             FROM findings WHERE severity = 'warning' GROUP BY episode),
         reviewed AS (
             SELECT episode, count(verdict) > 0 AS has_verdict, list({ANSWERED}) AS answers,
-                bool_or(set_name = {literal(own_set(reviewer))} AND verdict IS NOT NULL) AS has_own_verdict
+                bool_or(set_name = {own} AND verdict IS NOT NULL) AS has_own_verdict
             FROM opinions GROUP BY episode),
+        undecided AS (
+            SELECT episode FROM ({DISPUTES}) LEFT JOIN (FROM opinions WHERE set_name = {own}) USING (episode)
+            WHERE verdict IS DISTINCT FROM 'review'
+                AND CASE value {" ".join(f"WHEN '{key}' THEN {key}" for key in JUDGED)} END IS NULL),
         candidates AS (
             SELECT id, source_path, dataset, source_index, duration_s, verdict, gate_verdict, outcome,
                 {assigned} AS assigned, {asked} AS asked, try_cast({chance} AS DOUBLE) AS chance,
-                id <= {literal(last["id"] or "")} AS is_sampled
+                id <= {literal(last["id"] or "")} AS is_sampled, id IN (FROM undecided) AS is_disputed
             FROM episodes WHERE {condition})
         FROM (SELECT id, source_path, dataset, source_index,
-            CASE WHEN has_own_verdict THEN NULL
+            CASE WHEN is_disputed AND lower(assigned) IS DISTINCT FROM lower({literal(reviewer)}) THEN 'disputed'
+                WHEN has_own_verdict AND NOT is_disputed THEN NULL
                 WHEN lower(assigned) = lower({literal(reviewer)}) THEN 'assigned'
                 WHEN assigned IS NOT NULL OR verdict = 'reject' THEN NULL
                 WHEN asked IS NOT NULL AND NOT coalesce(list_contains(answers, asked), false) THEN 'model'
@@ -100,9 +106,11 @@ def _waiting(index: Index, reviewer: str, condition: str, share: float) -> str:
                 WHEN verdict IS NULL THEN 'unchecked'
                 WHEN gate_verdict = 'pass' AND has_verdict IS NOT true AND is_sampled THEN 'spot_check'
             END AS reason,
-            CASE reason WHEN 'assigned' THEN 100 WHEN 'model' THEN 1 WHEN 'unchecked' THEN -1 ELSE 0 END
+            CASE reason WHEN 'assigned' THEN 100 WHEN 'disputed' THEN 50 WHEN 'model' THEN 1 WHEN 'unchecked' THEN -1
+                ELSE 0 END
                 + coalesce(warnings, 0) + least(coalesce(warned_s, 0) / (duration_s + 0.1), 1)
                 + coalesce(1 - abs(2 * chance - 1), 0) AS doubt
-            FROM (FROM candidates WHERE verdict IS DISTINCT FROM 'pass' OR is_sampled OR coalesce(assigned, asked) > '')
+            FROM (FROM candidates
+                WHERE verdict IS DISTINCT FROM 'pass' OR is_sampled OR is_disputed OR coalesce(assigned, asked) > '')
             LEFT JOIN warned ON warned.episode = id LEFT JOIN reviewed ON reviewed.episode = id)
         WHERE reason IS NOT NULL"""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from regrasp.review.decisions import Opinion, SavedDecision, is_contradictory, newest_value, opinions_of, save
+from regrasp.review.decisions import Opinion, SavedDecision, newest_value, opinions_of, save
 from regrasp.review.index import ACTION, UNDO, Index
 from regrasp.review.session import ReviewSession
 from regrasp.store import annotations
@@ -12,6 +12,7 @@ from regrasp.store.errors import LabelError
 from regrasp.store.lineage import Lineage
 from regrasp.store.listings import WHOLE, Place
 from regrasp.store.opinions import JUDGED, UNSURE, own_set
+from regrasp.store.outcomes import is_contradictory
 from regrasp.store.store import Change
 
 _ABSENT = object()

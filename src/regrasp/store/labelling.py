@@ -8,13 +8,14 @@ from typing import Any
 
 from regrasp.model.finding import Verdict
 from regrasp.model.wording import suggestion
-from regrasp.store import annotations
+from regrasp.store import annotations, views
 from regrasp.store.annotations import AUTHOR_KINDS, CORRECTIONS, DEFAULT_SET, GATE, REVIEW, Label, Labels, Provenance
 from regrasp.store.context import FIELDS, STANDARD_KEYS, UNIT_PREFIX, key_name, plain_value, read_schema
 from regrasp.store.episodes import recorded_context
 from regrasp.store.errors import LabelError, located
 from regrasp.store.lineage import Lineage, episode_rows, resolve_names
 from regrasp.store.listings import past_values
+from regrasp.store.outcomes import needs_outcome, with_implied
 from regrasp.store.pseudonyms import load_pseudonyms, names_person
 from regrasp.store.rows import EpisodeRow
 from regrasp.store.store import Change, Snapshot
@@ -72,8 +73,21 @@ def add_labels(
                 values[name][key] = value
         for name, found in values.items():
             by_set[name][row["id"]].append(Label(row["id"], found, *place))
+    for name, own in by_set.items():
+        _add_implied(base, name, own)
     versions = {name: merge_into(change, name, found, provenance, wipe=wipe) for name, found in by_set.items()}
     return {name: version for name, version in versions.items() if version}
+
+
+def _add_implied(base: Snapshot, name: str, labels: Labels) -> None:
+    given = {one: {k: v for x in own if x.is_whole for k, v in x.values.items()} for one, own in labels.items()}
+    standing, before = dict[str, str | None](), {}
+    if asking := [episode for episode, values in given.items() if needs_outcome(values)]:
+        rows = views.query(base, "SELECT id, outcome FROM episodes", only=Lineage(base).family(asking)).to_pylist()
+        standing, before = {row["id"]: row["outcome"] for row in rows}, annotations.whole_values(base, name, asking)
+    for episode, values in given.items():
+        whole = with_implied(values, standing.get(episode), before.get(episode, {}).get("outcome"))
+        labels[episode] += [Label(episode, whole)] if whole != values else []
 
 
 def merge_into(change: Change, name: str, labels: Labels, provenance: Provenance, *, wipe: bool = False) -> int | None:

@@ -1,12 +1,13 @@
 """Each reviewer's own set, which keeps what that person said whatever anyone says later."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from regrasp.model.finding import Verdict
 from regrasp.store import annotations
+from regrasp.store.annotations import DEFAULT_SET, REVIEW
 from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.objects import sha256_of
 from regrasp.store.store import Snapshot
@@ -49,14 +50,29 @@ def disputed_keys(opinions: Sequence[Mapping[str, object]]) -> list[str]:
     return [key for key in JUDGED if sum(key == other for other, _ in said) > 1]
 
 
-def find_disputed(snapshot: Snapshot) -> list[str]:
-    """The episodes on which reviewers contradict each other."""
+def find_disputed(snapshot: Snapshot, episodes: Collection[str] | None = None) -> dict[str, list[str]]:
+    """The episodes on which reviewers contradict each other, each with those keys.
+
+    A key is settled once more reviewers hold the value that stands than any other.
+    """
     names, opinions = reviewer_sets(snapshot), defaultdict(list)
     for name in names if len(names) > 1 else ():
-        for episode, (label, *_) in annotations.read_set(snapshot, name).items():
+        for episode, (label, *_) in annotations.read_set(snapshot, name, episodes=episodes).items():
             if label.is_whole:
                 opinions[episode].append(label.values)
-    return [episode for episode, own in opinions.items() if len(own) > 1 and disputed_keys(own)]
+    differing = {episode: keys for episode, own in opinions.items() if len(own) > 1 and (keys := disputed_keys(own))}
+    voted = [episode for episode in differing if len(opinions[episode]) > 2]
+    shared = [annotations.whole_values(snapshot, name, voted) for name in (DEFAULT_SET, REVIEW) if voted]
+    for episode in voted:
+        standing = {key: value for found in shared for key, value in found.get(episode, {}).items()}
+        differing[episode] = [key for key in differing[episode] if not _is_settled(key, opinions[episode], standing)]
+    return {episode: keys for episode, keys in differing.items() if keys}
+
+
+def _is_settled(key: str, opinions: Sequence[Mapping[str, object]], standing: Mapping[str, object]) -> bool:
+    votes = Counter(values[key] for values in opinions if values.get(key) is not None and (key, values[key]) != UNSURE)
+    is_moot = key == "failure_mode" and standing.get("outcome") == "success"
+    return is_moot or votes.pop(standing.get(key), 0) > max(votes.values())
 
 
 def read_rankings(snapshot: Snapshot) -> list[Ranking]:

@@ -1,7 +1,7 @@
-"""The outcome that people state in other words, such as `success=no`."""
+"""Outcomes that people state in other words, such as `success=no`, and the rule that a success has no failure mode."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from regrasp.store.context import as_text
 from regrasp.store.errors import LabelError
@@ -19,6 +19,7 @@ _TERMS = {
 _UNKNOWN = ("n/a", "#n/a", "na", "nan", "null", "none", "unknown", "?", "_")
 _FILLERS = {"is", "was", "has", "task", "episode", "flag"}
 _MAY_HOLD_TERMS = ("result", "status")
+_Value = TypeVar("_Value")
 
 
 def outcome_in(key: str, value: Any) -> str | None:
@@ -50,4 +51,35 @@ def with_outcome(values: Mapping[str, Any], vocabulary: Vocabulary) -> dict[str,
     if len({outcome == "success" for outcome in stated.values()}) > 1:
         values_text = " and ".join(f"{key} is {values[key]!r}" for key in stated)
         raise LabelError(f"{values_text}, which contradict each other. Correct one, or leave it empty.")
-    return {**values, "outcome": stated.get("outcome", next(iter(stated.values())))} if stated else dict(values)
+    outcome = {"outcome": stated.get("outcome", next(iter(stated.values())))} if stated else {}
+    return _unless_contradictory({**values, **outcome})
+
+
+def is_contradictory(values: Mapping[str, object]) -> bool:
+    return values.get("outcome") == "success" and bool(values.get("failure_mode"))
+
+
+def needs_outcome(values: Mapping[str, object]) -> bool:
+    return bool(values.get("failure_mode")) and "outcome" not in values
+
+
+def with_implied(values: Mapping[str, _Value], standing: str | None, own: str | None) -> dict[str, _Value | str | None]:
+    """New values for a whole episode, after those that they imply.
+
+    A success removes the failure mode, and a failure mode makes a success or an unknown outcome a failure. The
+    outcome until now is `standing`, and in the set that is being written it is `own`.
+    """
+    if _unless_contradictory(values).get("outcome") == "success":
+        return {"failure_mode": None, **values}
+    if needs_outcome(values) and standing in (None, "success"):
+        return {"outcome": "failure", **values}
+    return {"outcome": standing, **values} if needs_outcome(values) and own == "success" else dict(values)
+
+
+def _unless_contradictory(values: Mapping[str, _Value]) -> dict[str, _Value]:
+    if is_contradictory(values):
+        raise LabelError(
+            f"a success has no failure mode, and this one is given {values['failure_mode']!r}. Leave one out, or give "
+            "the outcome partial. For a mistake that was made good, write recovered_from in place of failure_mode."
+        )
+    return dict(values)

@@ -18,7 +18,7 @@ from regrasp.store.store import Snapshot
 
 FEWEST_EPISODES = 5000
 _STAMP = b"regrasp"
-_REVISION = 2  # Raised when the same tables give other rows.
+_REVISION = 3  # Raised when the same tables give other rows.
 
 Build = Callable[[Collection[str] | None], pa.Table]
 """The view's rows for some episodes, or for all."""

@@ -206,7 +206,7 @@ class _Views:
             f"""SELECT id, source AS source_path, dataset, source_index, {_named(fields)}, start_ns, duration_s, frames,
                     rate_hz, revision, ingested_in, coalesce(elsewhere.storage, 'stored') AS storage, source_part,
                     coalesce(review ->> 'verdict', gate ->> 'verdict') AS verdict, gate ->> 'verdict' AS gate_verdict,
-                    json_merge_patch(coalesce(automatic.labels, '{{}}'), context, coalesce(people.labels, '{{}}'),
+                    json_merge_patch(coalesce(automatic.labels, '{{}}'), context, {_layer("people.labels")},
                         coalesce(fixes, '{{}}')) AS merged
                 FROM {current}
                 JOIN {self._first_arrivals()} arrived ON arrived.episode = id
@@ -234,8 +234,8 @@ class _Views:
         [(sets,)] = self._connection.sql(f"SELECT count(DISTINCT set_name) FROM {rows}").fetchall()
         if sets <= 1:
             return f"(SELECT episode, labels FROM {rows})"
-        layers = ", ".join(f"coalesce(ranked[{rank + 1}], '{{}}')" for rank in range(sets))
-        return f"""(SELECT episode, json_merge_patch({layers}) AS labels FROM (
+        layers = ", ".join(_layer(f"ranked[{rank + 1}]") for rank in range(sets))
+        return f"""(SELECT episode, json_merge_patch('{{}}', {layers}) AS labels FROM (
             SELECT episode, list(labels ORDER BY "commit", set_name) AS ranked FROM {rows} GROUP BY episode))"""
 
     def _source_parts(self) -> str:
@@ -312,6 +312,12 @@ class _Views:
 
 def _newest(rows: str, key: str) -> str:
     return f"FROM {rows} WHERE age IN (SELECT max(age) FROM {rows} GROUP BY {key})"
+
+
+def _layer(labels: str) -> str:
+    """Patches that lay labels over others. A success hides the failure mode that lies under it."""
+    eraser = f"""if(({labels} ->> 'outcome') = 'success', '{{"failure_mode": null}}', '{{}}')"""
+    return f"{eraser}, coalesce({labels}, '{{}}')"
 
 
 def _join_set(name: str, alias: str) -> str:

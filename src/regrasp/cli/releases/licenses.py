@@ -65,16 +65,17 @@ def print_licensing(found: Mapping[str, Any]) -> None:
     sources = [{**row, "content_hash": row["content_hash"][:23]} for row in found["sources"]]
     print_table(("name", "revision", "episodes", "licenses", "content_hash", "attribution"), sources)
     say("")
+    duties = {"attribution": "credit the authors", "share_alike": "share under the same licence"}
     rows = [
         {
             "license": row["license"] or "not stated",
             "episodes": row["episodes"],
             f"{found['use']} use": "; ".join(row["refusals"]) or "not refused",
-            "duties": [duty.replace("_", "-") for duty in ("attribution", "share_alike") if row[duty]],
+            "you must": [text for duty, text in duties.items() if row[duty]],
             "expires": row["expires"],
         }
         for row in found["licenses"]
     ]
-    print_table(("license", "episodes", f"{found['use']} use", "duties", "expires"), rows)
+    print_table(("license", "episodes", f"{found['use']} use", "you must", "expires"), rows)
     say("", *([f"Refused: {some_episodes(found['refused'])}"] if found["refused"] else []))
     say(*(flag["message"] for flag in found["flags"]), found["disclaimer"])

@@ -231,6 +231,6 @@ def _report(versions: dict[str, int], as_json: bool, skipped: Sequence[str] = ()
         return
     say(*skipped)
     if versions:
-        say(f"Saved as {', '.join(f'{name}@{version}' for name, version in versions.items())}.")
+        say(f"Saved, in {' and '.join(f'version {number} of the set {name}' for name, number in versions.items())}.")
     elif not skipped:
         say("The labels were already so; no version was made.")

@@ -79,9 +79,8 @@ def show(
     _section("Objects", tuple(shown["objects"][0]) if shown["objects"] else (), shown["objects"])
     _section("Findings", ("severity", "check_name", "at", "message"), shown["findings"])
     _section("Labels", ("set_name", "version", "at", "key", "value", "author"), labels)
-    _section(
-        "Arrivals", ("ingested_in", "source_path", "dataset", "source_index", "revision", "license"), shown["arrivals"]
-    )
+    origin = ("ingested_in", "source_path", "dataset", "source_index", "revision", "license")
+    _section("Where it came from", origin, shown["arrivals"])
     _section("Raw files", ("state", "size", "sha256", "path"), files)
 
 

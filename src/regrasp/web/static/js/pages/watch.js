@@ -16,6 +16,7 @@ import { View } from "../watch/view.js";
 const REFRESH_MS = 5000;
 const REASONS = {
   assigned: ["assigned to you", "phase", "Someone put it in your queue"],
+  disputed: ["reviewers disagree", "human", "Your word can settle it"],
   model: ["a model asks", "model", "A model wants a person to look at it"],
   spot_check: ["spot check", "phase", "One of a sample of passed episodes, to measure what the gate misses"],
 };

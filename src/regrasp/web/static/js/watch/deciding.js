@@ -32,7 +32,7 @@ function opinions({ episode }) {
   const said = episode.opinions.filter(({ values }) => JUDGED.some((key) => key in values));
   if (said.every((one) => one.is_own)) return null;
   const title = episode.disputed.length
-    ? `Reviewers disagree on the ${episode.disputed.map(words).join(" and ")}. The newest stands.`
+    ? `Reviewers disagree on the ${episode.disputed.map(words).join(" and ")}. Releases leave it out until one of them changes their mind, or another reviewer sides with one.`
     : "Reviewed by";
   return h(
     `.callout.opinions.${episode.disputed.length ? "doubt" : "plain"}`,
