@@ -107,6 +107,16 @@ def test_a_copy_of_an_uneven_clock_is_found_by_its_times_or_by_its_rows(blind, t
     assert sorted(map(len, sets())) == [2, 3]
 
 
+def test_a_copy_in_si_units_is_found(blind, tmp_path):
+    (rig := tmp_path / "rig.toml").write_text('name = "arm"\n[streams."observation.state"]\nunit = "deg"\n')
+    ingest(source := write_dataset(tmp_path / "degrees", blind[:2]), rig=rig)
+    options = {"rig": rig, "units": "si", "features": "observation.state", "drop": "1", "workers": 1}
+    regrasp.convert(source, tmp_path / "radians", to="lerobot-v3", **options)
+    ingest(tmp_path / "radians")
+
+    assert [len(copies) for copies in sets()] == [2]
+
+
 def test_a_video_without_joints_is_compared_before_an_audit(tmp_path):
     films = [replace(record(seed, cameras=["wrist"]), signals={}) for seed in range(2)]
     ingest(write_dataset(tmp_path / "films", [*films, excerpt(films[1], 0.11, 0.95)]))

@@ -43,6 +43,7 @@ REFUSED = {
     "--actions cannot be done.*no action": {"actions": "delta", "features": STATE},
     "cannot be made delta.*controller": {"actions": "delta"},
     "--size cannot be done.*no camera": {"size": "64x64"},
+    "--repair lag cannot be done.*no camera": {"repair": "lag"},
     "--source-fps is for.*at 20 Hz.*--fps": {"source_fps": 30},
     "--rename top: no stream": {"rename": "top=front"},
     "--features top: no stream": {"features": "action,top"},
@@ -66,6 +67,7 @@ SATISFIED = [
     {"actions": "absolute", "rig": CONTROLLER + UNITLESS},
     {"rotation": "rotvec", "rig": f"{ONE_POSE}[streams.action]\n{POSE}"},
     {"source_fps": 20, "fps": 20, "pad": True, "max_gap": 1},
+    {"repair": "all", "include": "0"},
     {"to": "lerobot-v2.1", "file_per_episode": True},
 ]
 
@@ -125,19 +127,19 @@ def test_degrees_are_not_pooled_with_radians_until_rigs_say_which_is_which(tmp_p
 IDLE = {
     "ls --overwrite": "--overwrite does nothing without --output",
     "audit --overwrite": "without --output or --report",
-    "release create v1 --lead-up 1": "--lead-up does nothing without --clips recoveries or --frame-weights",
-    "release create v1 --lead-up 1 --clips corrections": "--lead-up does nothing without",
+    "release create v1 --purpose rl --lead-up 1": "--lead-up does nothing without --clips recoveries or",
+    "release create v1 --lead-up 1 --clips corrections": "--lead-up does nothing with --clips corrections",
     "split create s --random --missing train": "--missing does nothing with --random",
     "archive --restore --include-released": "--include-released does nothing with --restore",
     "advantage --no-video --camera top": "--camera does nothing with --no-video",
     "reward train m --no-reword --wordings w.csv": "--wordings does nothing with --no-reword",
     "reward eval m --part val": "--part does nothing without --release",
-    "policy record d --env E --camera-every 2": "--camera-every does nothing without --camera",
-    "policy record d --env E --load m:f": "--load does nothing without --policy",
-    "policy eval p --env E --from r": "--from does nothing without --run",
-    "loop run l --env E --to lerobot-v2.1": "--to does nothing without --train",
-    "loop run l --env E --demos d --demonstrations 3": "--demonstrations does nothing with --demos",
-    "loop run l --env E --train t --set steps=1": "--set does nothing with --train",
+    "policy record d --env Pendulum-v1 --camera-every 2": "--camera-every does nothing without --camera",
+    "policy record d --env Pendulum-v1 --load m:f": "--load does nothing without --policy",
+    "policy eval p --env Pendulum-v1 --from r": "--from does nothing without --run",
+    "loop run l --env Pendulum-v1 --to lerobot-v2.1": "--to does nothing without --train",
+    "loop run l --env Pendulum-v1 --demos d --demonstrations 3": "--demonstrations does nothing with --demos",
+    "loop run l --env Pendulum-v1 --train t --load m:f --set steps=1": "--set does nothing with --train",
 }
 
 
@@ -146,6 +148,13 @@ def test_an_option_that_does_nothing_in_its_company_is_refused(line, run):
     done = run(*line.split())
 
     assert done.status == 2 and IDLE[line] in done.err
+
+
+def test_python_refuses_what_the_command_line_does():
+    with pytest.raises(regrasp.RegraspError, match="--missing does nothing with --random"):
+        regrasp.create_split("s", random=True, missing="train")
+    with pytest.raises(regrasp.RegraspError, match="--lead-up does nothing"):
+        regrasp.create_release("v1", purpose="rl", lead_up_s=1)
 
 
 def test_each_combination_names_options_that_its_commands_have(run):

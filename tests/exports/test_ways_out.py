@@ -181,6 +181,7 @@ def test_a_folder_is_gated_with_the_limits_of_its_store(folder, store, tmp_path)
     regrasp.ingest(folder, link=True, workers=1)
     regrasp.check(limits=regrasp.Limits(min_duration_s=100), workers=1)
 
+    assert regrasp.check(folder, video=False, workers=1).limits.min_duration_s == 100
     for source in (folder, store):
         with pytest.raises(RegraspError, match="no episode is left"):
             regrasp.convert(source, tmp_path / "copy", keep="pass", **V3)

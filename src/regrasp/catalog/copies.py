@@ -12,6 +12,7 @@ import numpy as np
 
 from regrasp.align.naming import main_streams
 from regrasp.align.series import Array, fill_invalid
+from regrasp.align.units import in_si, to_si
 from regrasp.catalog.episode_table import EpisodeTable, Groups, Ints
 from regrasp.catalog.fingerprints import LANDMARK_WIDTH, CopyFinder, Path, find_landmarks
 from regrasp.model.channels import channel_words, is_force, is_velocity
@@ -111,19 +112,24 @@ def _links(head: Snapshot, progress: Progress) -> dict[str, list[str] | None]:
 
 
 def _paths(episode: Episode) -> Iterator[Path]:
-    """The states, else the actions. Where the clock is uneven, a copy may have kept either the times or the rows."""
+    """The states, else the actions, as they are and in SI units.
+
+    Where the clock is uneven, a copy may have kept either the times or the rows.
+    """
     specs = {signal.spec.name: signal.spec for signal in episode.signals() if len(signal) > 1}
     for role in (Role.STATE, Role.ACTION):
         signals = [s for name in main_streams(specs, role) if isinstance(s := episode.streams[name], Signal)]
         if not signals:
             continue
         times_s, first = np.maximum.accumulate(signals[0].times_s), signals[0].times_ns
-        values = np.hstack([_positions(signal, first) for signal in signals])[:, :_MOST_CHANNELS]
-        if np.ptp(values, axis=0).any():
-            yield Path(times_s, values)
-            steady_s = times_s[0] + np.arange(len(values)) / episode.manifest.rate_hz
+        is_si = all(in_si(unit)[1] == 1 for signal in signals for unit in set(signal.spec.channel_units))
+        forms = [signals] if is_si else [signals, [*map(to_si, signals)]]
+        tables = [np.hstack([_positions(signal, first) for signal in form])[:, :_MOST_CHANNELS] for form in forms]
+        if np.ptp(tables[0], axis=0).any():
+            yield from (Path(times_s, values) for values in tables)
+            steady_s = times_s[0] + np.arange(len(times_s)) / episode.manifest.rate_hz
             if episode.manifest.lead is None and np.abs(times_s - steady_s).max() > 0.1 / episode.manifest.rate_hz:
-                yield Path(steady_s, values)
+                yield from (Path(steady_s, values) for values in tables)
             return
 
 

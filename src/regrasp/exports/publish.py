@@ -10,12 +10,14 @@ from regrasp.engine.pool import Pool
 from regrasp.exports.plan import Plan, refuse_if_incomplete
 from regrasp.exports.write import Copy, write_copy
 from regrasp.files.destination import Destination
+from regrasp.files.links import stores_near
 from regrasp.files.locations import open_destination
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.write_metadata import write_json
-from regrasp.model.errors import DestinationError
+from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
+from regrasp.store.store import Store
 
 
 @contextmanager
@@ -49,10 +51,18 @@ def staged_parts(
         yield copies
 
 
+def guarded_destination(location: str, overwrite: bool, public: bool) -> Destination:
+    """A store protects what it links to once this user has opened it, so those nearby are opened first."""
+    for store in stores_near(location) if overwrite else ():
+        with suppress(RegraspError):
+            Store.open(store)
+    return open_destination(location, overwrite=overwrite, public=public)
+
+
 def part_destinations(destination: str, parts: Sequence[str], overwrite: bool, public: bool) -> dict[str, Destination]:
     """A repository on the Hub is one dataset, so there each part's name is added to the repository's."""
     if len(parts) == 1:
-        return {parts[0]: open_destination(destination, overwrite=overwrite, public=public)}
+        return {parts[0]: guarded_destination(destination, overwrite, public)}
     folder = Path(destination).expanduser()
     if "://" not in destination and folder.exists():
         held = [path.name for path in folder.iterdir() if not path.name.startswith(".")] if folder.is_dir() else [""]
@@ -63,7 +73,7 @@ def part_destinations(destination: str, parts: Sequence[str], overwrite: bool, p
             )
     joint = "-" if destination.startswith("hf://") else "/"
     locations = {part: f"{destination.rstrip('/')}{joint}{part}" for part in parts}
-    return {part: open_destination(place, overwrite=overwrite, public=public) for part, place in locations.items()}
+    return {part: guarded_destination(place, overwrite, public) for part, place in locations.items()}
 
 
 def _copy_statistics(train: Path, other: Path) -> None:

@@ -44,6 +44,17 @@ def stores_that_reviewed(folder: str) -> list[str]:
     return sorted(filter(still_exists, stores))
 
 
+def usual_store() -> str:
+    return os.path.expanduser(os.environ.get("REGRASP_STORE") or "regrasp-store")  # noqa: PTH111 (it may be a URL)
+
+
+def stores_near(location: str) -> set[str]:
+    """The usual store, and those in the working folder, beside `location` and beside its parent."""
+    folders = [] if "://" in location else [".", *with_parents(location)[1:3]]
+    found = {str(marker.parent) for folder in folders for marker in Path(folder).glob(f"*/{STORE_MARKER}")}
+    return {usual_store(), *found}
+
+
 def still_exists(store: str) -> bool:
     return has_file(store, STORE_MARKER) is not False
 

@@ -26,6 +26,7 @@ from regrasp.model.wording import count_of, shell_command
 _KINDS = {check: kind for kind, checks in REPAIRS.items() for check in checks}
 # These say only that an episode differs from its peers, as it also does if its camera has turned.
 _GUESSES = frozenset({"camera_lag", "swapped_colours", "flipped_video"})
+_OF_CAMERAS = frozenset({"lag", "colour", "orientation"})
 # No repair changes these, and some need more than one dataset's measurements.
 _LASTING = frozenset({"duplicate", "duplicate_video", "near_duplicate", "unknown_outcome", "overruled"})
 _FROM_A_PERSONS_TRIM = frozenset({"too_short", "cut_off", "unusual_duration", "unusual_values"})
@@ -42,6 +43,7 @@ def plan_repairs(
 
     `asked` comes from `parse_repairs`. A repair that rests on a guess is made only where `asked` confirms it.
     """
+    _refuse_idle(checked, asked)
     confirmed, plans, doubtful = _confirmed(checked, asked), {}, {}
     for part in checked.datasets:
         depths = _depth_of_each_camera(part.dataset.streams)
@@ -75,6 +77,13 @@ def confirmation_notes(checked: CheckResult, asked: Collection[str]) -> list[str
         f"{shell_command(['--repair', kind + '=' + ','.join(labels[:_MOST_NAMED])])}"
         for kind, labels in sorted(waiting.items())
     ]
+
+
+def _refuse_idle(checked: CheckResult, asked: Collection[str]) -> None:
+    """`all` asks for whatever applies."""
+    has_camera = any(spec.role is Role.CAMERA for part in checked.datasets for spec in part.dataset.streams.values())
+    if not has_camera and {*REPAIRS} - {*asked} and (idle := sorted(_OF_CAMERAS.intersection(asked))):
+        raise RegraspError(f"--repair {idle[0]} cannot be done: there is no camera. Leave it out.")
 
 
 def _kind_of(finding: Finding) -> str | None:

@@ -14,11 +14,12 @@ from regrasp.learn.policies.registry import settings_for
 from regrasp.learn.policies.rollouts import Loader, layout_seed, loader_for
 from regrasp.learn.workplace import refuse_differences
 from regrasp.loop import trainers
-from regrasp.loop.ledger import opened
+from regrasp.loop.ledger import LoopOptions, opened
 from regrasp.loop.standing import standing
 from regrasp.loop.steps import Steps
 from regrasp.loop.trainers import Trainer
 from regrasp.model.errors import RegraspError
+from regrasp.model.options import refuse_with, refuse_without
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.runs import MAX_TRIALS
 from regrasp.reports.loop_state import LoopState, Round
@@ -73,6 +74,11 @@ def run_loop(
     check_ranges(seed=seed)
     if (train is None) != (load is None):
         raise RegraspError("--train and --load go together: one writes a checkpoint, and the other makes it a policy.")
+    if train is None:
+        to, export_preset = options.get("to"), options.get("export_preset")
+        refuse_without("--train", {"--to": to not in (None, LoopOptions.to), "--export-preset": export_preset})
+    else:
+        refuse_with("--train", {"--preset": preset != "cpu", "--set": settings, "--input": inputs})
     if is_count and supervisor is None:
         raise RegraspError("nobody would demonstrate. Give --supervisor, or recordings with --demos.")
     trainers.refuse_unusable(train)
@@ -163,5 +169,7 @@ class _RobotSteps:
 
     def _record(self, **options: Any) -> None:
         options |= {**self._common, "seed": layout_seed(self._steps.seed, "round", self._number)}
+        if "policy" not in options:
+            del options["device"]
         context = {} if self._robot.real else {"scene": self._robot.name}
         record_attempts(self._recordings, self._robot, context=context, **options)

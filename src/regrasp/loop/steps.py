@@ -23,6 +23,7 @@ from regrasp.model.errors import MissingExtraError, RegraspError
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of, some_of
+from regrasp.recovery.takeovers import LEAD_UP_S
 from regrasp.releases.recipe import why_unwritable
 from regrasp.releases.runs import hash_checkpoint
 from regrasp.releases.trainable import refuse_unless_trainable, stopped_since
@@ -201,8 +202,8 @@ class Steps:
             purpose="rl",
             unlabelled_rollouts=current["learned_from"] != "corrections",
             use=options.use,
-            frame_weights=_FRAME_WEIGHTS.get(current["learned_from"]),
-            lead_up_s=options.lead_up_s,
+            frame_weights=(weights := _FRAME_WEIGHTS.get(current["learned_from"])),
+            lead_up_s=options.lead_up_s if weights else LEAD_UP_S,
             waive_review=waiver,
             message=_AUTHOR,
             **options.recipe,

@@ -6,8 +6,9 @@ from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from regrasp.files.links import stores_that_reviewed
+from regrasp.files.links import stores_that_reviewed, usual_store
 from regrasp.files.locations import open_folder
+from regrasp.files.places import has_file
 from regrasp.formats.registry import open_datasets
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError, SourceError
@@ -36,7 +37,7 @@ def open_source(
     Args:
         store: Where a folder's episodes were reviewed, if that is not the usual store.
         weights: By location, how often to sample it.
-        recordings_only: Take a folder by itself: ask no store about it, and do not list its other files.
+        recordings_only: Do not list a folder's other files.
     """
     if locations is None:
         return _open_store(None, reading, where, split, store)
@@ -59,7 +60,7 @@ def open_source(
                 name = f"{Path(location).resolve().name}/{name}".strip("/")
             name = next(new for new in chain([name], (f"{name}-{n}" for n in count(2))) if new not in datasets)
             datasets[name], origins[name] = replace(dataset, name=name), location
-    catalogs = [] if recordings_only else _catalogs(locations, store, split)
+    catalogs = _catalogs(locations, store, split)
     prepared = reading.apply(list(datasets.values()))
     return FolderSource(", ".join(locations), prepared, origins, weights or {}, catalogs, split)
 
@@ -77,14 +78,15 @@ def _open_store(
 
 def _catalogs(locations: Sequence[str], store: "StorePath", split: str | None) -> "list[Snapshot]":
     """The store that every other command would use, and any in which `regrasp review` opened these folders."""
+    usual = [store or usual_store()] if store is not None or has_file(usual_store(), STORE_MARKER) else []
+    if not (places := [*usual, *chain(*map(stores_that_reviewed, locations))]) and split is None:
+        return []  # Checking a folder then does not load the store.
     from regrasp.catalog.parts import NO_SPLIT
-    from regrasp.store.store import Store, backend_at
+    from regrasp.store.store import Store
 
-    usual = [Store.open(store)] if store is not None or backend_at(None).size(STORE_MARKER) is not None else []
-    reviewed = [Store.open(other) for location in locations for other in stores_that_reviewed(location)]
-    if split not in (None, NO_SPLIT) and not usual and not reviewed:
+    if split != NO_SPLIT and not places:
         raise RegraspError(f"--split {split}: splits are kept in a store, and none is here. Name it with --store.")
-    return [opened.snapshot() for opened in {opened.location: opened for opened in (*usual, *reviewed)}.values()]
+    return [opened.snapshot() for opened in {opened.location: opened for opened in map(Store.open, places)}.values()]
 
 
 def _with_other_files(folder: Folder, datasets: Sequence[Dataset]) -> list[Dataset]:

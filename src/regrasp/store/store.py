@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from regrasp._version import __version__
-from regrasp.files.links import forget_store, is_noted, note_linked
+from regrasp.files.links import forget_store, is_noted, note_linked, usual_store
 from regrasp.model.errors import RegraspError
 from regrasp.store import MARKER as MARKER
 from regrasp.store import log, tables
@@ -29,7 +29,6 @@ from regrasp.store.rows import DocumentVersion
 from regrasp.store.state import State
 from regrasp.store.tables import Row
 
-DEFAULT_LOCATION = "regrasp-store"
 _PATIENCE_S = 600
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 
@@ -259,8 +258,7 @@ class Store:
 
 
 def backend_at(location: str | os.PathLike[str] | Backend | None) -> Backend:
-    if location is None:
-        location = os.environ.get("REGRASP_STORE") or DEFAULT_LOCATION
+    location = usual_store() if location is None else location
     return open_backend(os.fspath(location)) if isinstance(location, str | os.PathLike) else location
 
 

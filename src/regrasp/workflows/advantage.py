@@ -18,6 +18,7 @@ from regrasp.learn.options import check_ranges
 from regrasp.learn.score_labels import commit_labels
 from regrasp.learn.settings import PRESETS
 from regrasp.learn.trajectories import read_trajectories
+from regrasp.model.options import refuse_with
 from regrasp.model.progress import Progress, no_progress
 from regrasp.recovery.takeovers import LEAD_UP_S, checked_seconds
 from regrasp.releases.trainable import refuse_if_unlicensed
@@ -26,6 +27,8 @@ from regrasp.reports.reward_report import ValueCurve, write_advantage_report
 from regrasp.store.annotations import ADVANTAGES, Provenance
 from regrasp.store.store import Store
 from regrasp.workflows.infer import infer_for_split
+
+_PER_SECOND = 2
 
 
 def label_advantages(
@@ -40,7 +43,7 @@ def label_advantages(
     lead_up_s: float = LEAD_UP_S,
     video: bool = True,
     cameras: Sequence[str] = (),
-    per_second: float = 2,
+    per_second: float = _PER_SECOND,
     frame_encoder: str | None = None,
     text_encoder: str | None = None,
     report: FilePath | None = None,
@@ -64,6 +67,9 @@ def label_advantages(
     """
     options = AdvantageOptions(n_step, positive_share, failure_penalty, folds, positive_demonstrations, seed)
     check_ranges(per_second=per_second)
+    if not video:
+        given = {"--camera": cameras, "--frame-encoder": frame_encoder, "--per-second": per_second != _PER_SECOND}
+        refuse_with("--no-video", given)
     checked_seconds("--lead-up", lead_up_s)
     choose_device(device)
     if report is not None:

@@ -10,13 +10,12 @@ from regrasp.catalog.repairs import parse_repairs
 from regrasp.catalog.selection import EpisodeNames, parse_verdicts
 from regrasp.engine.pool import Pool
 from regrasp.exports.plan import Output, Selection, plan_export
-from regrasp.exports.publish import staged_copy
+from regrasp.exports.publish import guarded_destination, staged_copy
 from regrasp.exports.record import recipe_notes, unread_notes, write_provenance
 from regrasp.exports.result import ConvertResult
 from regrasp.exports.tasks import parse_task_edits, task_notes
 from regrasp.exports.training import training_advice
 from regrasp.exports.writers.registry import writer_for
-from regrasp.files.locations import open_destination
 from regrasp.formats.lerobot.target import FileLimits
 from regrasp.gate.limits import Limits
 from regrasp.model.errors import RegraspError
@@ -131,7 +130,7 @@ def convert(
         raise RegraspError("--limits does nothing unless the gate runs. Add --keep pass, or leave it out.")
     sizes = (max_file_mb, max_file_mb) if max_file_mb else (FileLimits.data_mb, FileLimits.video_mb)
     files = FileLimits(*sizes, episodes=1 if file_per_episode else None)
-    place = open_destination(os.fspath(destination), overwrite=overwrite, public=public)
+    place = guarded_destination(os.fspath(destination), overwrite, public)
     place.refuse_if_unsafe([os.path.expanduser(one) for one in sources])  # noqa: PTH111 (Path would spoil a URL)
     opened = open_source(sources, reading, where=where, split=split, store=store)
     place.refuse_if_unsafe(opened.originals())

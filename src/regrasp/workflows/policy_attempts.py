@@ -23,6 +23,7 @@ from regrasp.learn.policies.rollouts import (
 from regrasp.learn.policies.training import seeded
 from regrasp.learn.workplace import Journal, local_folder, occupied, refuse_if_other
 from regrasp.model.errors import RegraspError
+from regrasp.model.options import refuse_without
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.runs import MAX_TRIALS
 from regrasp.store.records import read_record, refuse_if_taken
@@ -62,6 +63,8 @@ def record_attempts(
     """
     refuse_outside("--episodes", episodes, 1, MAX_TRIALS)
     check_ranges(seed=seed)
+    if policy is None:
+        refuse_without("--policy", {"--load": load, "--name": name, "--device": device})
     if policy is None and supervisor is None:
         raise RegraspError("nobody would drive the robot. Give --policy, --supervisor to demonstrate, or both.")
     place, supervisor = local_folder(folder), supervisor_for(robot, supervisor)
@@ -108,6 +111,8 @@ def evaluate_policy(
     refuse_outside("--episodes", episodes, 1, MAX_TRIALS)
     refuse_outside("--filmed", filmed, 0, _MOST_VIDEOS)
     check_ranges(seed=seed)
+    if run is None:
+        refuse_without("--run", {"--from": start})
     acting = open_policy(policy, load, device)
     start, every = start or name_of(policy, acting), max(round(robot.fps / _FILM_FPS), 1)
     if run is not None:

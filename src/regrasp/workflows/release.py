@@ -10,6 +10,7 @@ from regrasp.catalog.lookup import StorePath, snapshot_of
 from regrasp.catalog.purposes import narrowed, parse_purpose
 from regrasp.catalog.repairs import parse_repairs
 from regrasp.gate.gating import verdicts_after_repairs
+from regrasp.model.options import refuse_with, refuse_without
 from regrasp.model.progress import Progress, no_progress
 from regrasp.recovery.rewards import Terms
 from regrasp.recovery.takeovers import LEAD_UP_S
@@ -107,6 +108,10 @@ def create_release(
     refuse_bad_name(name)
     author, waivers = default_author(), {"review": waive_review, "license": waive_license}
     outcome = [outcome] if isinstance(outcome, str) else list(outcome)
+    if clips == "corrections":
+        refuse_with("--clips corrections", {"--lead-up": lead_up_s != LEAD_UP_S})
+    elif not (clips or frame_weights) and parse_purpose(purpose) != "imitation":
+        refuse_without("--clips recoveries or --frame-weights", {"--lead-up": lead_up_s != LEAD_UP_S})
     if unlabelled_rollouts is None:
         unlabelled_rollouts = parse_purpose(purpose) != "imitation" or "unknown" in ",".join(outcome).lower()
     options = ReleaseOptions(

@@ -11,6 +11,7 @@ from regrasp.learn.results import RewardEvaluation
 from regrasp.learn.reward_evaluation import evaluate, score_videos
 from regrasp.learn.reward_model import RewardModel
 from regrasp.model.errors import RegraspError
+from regrasp.model.options import refuse_without
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of, suggestion
 from regrasp.reports.check_report import refuse_unwritable
@@ -43,6 +44,8 @@ def evaluate_reward(
         wordings: A sheet with the columns `task` and `wording`. Other tasks are reworded by rule.
         report: Where to write an HTML page.
     """
+    if release is None:
+        refuse_without("--release", {"--part": part != "test"})
     if report is not None:
         refuse_unwritable(os.fspath(report), "")
     snapshot, given = snapshot_of(store), read_wordings(wordings)

@@ -19,6 +19,7 @@ from regrasp.learn.reward_model import fit_reward
 from regrasp.learn.settings import PRESETS
 from regrasp.learn.workplace import new_folder, refuse_unless_new
 from regrasp.model.errors import RegraspError
+from regrasp.model.options import refuse_with
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of, some_of
 from regrasp.releases.trainable import notes_on_parts, refuse_unless_trainable
@@ -70,6 +71,8 @@ def train_reward(
         frame_encoder, text_encoder: A name on the Hugging Face Hub, or a folder.
     """
     refuse_unknown("--preset", preset, PRESETS)
+    if not reword:
+        refuse_with("--no-reword", {"--wordings": wordings})
     if release is not None and where is not None:
         raise RegraspError("--release has its episodes already, and --where chooses others. Give one of them.")
     if release is None and (waive_review, waive_license) != (None, None):

@@ -13,6 +13,7 @@ from regrasp.gate.gating import compare_pictures
 from regrasp.gate.saved import update_verdicts
 from regrasp.ingestion.inputs import cite_file
 from regrasp.model.errors import RegraspError
+from regrasp.model.options import refuse_with
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of
@@ -59,6 +60,8 @@ def create_split(
         ignore_source_parts: Let episodes that their own source holds out go into `train`.
     """
     _refuse_reserved(name)
+    if random:
+        refuse_with("--random", {"--missing": missing})
     keys, opened = _listed(by), Store.open(store)
     old = read_summaries(opened.snapshot(), "split").get(name)
     if old and old.details.get("method") not in ("groups", "random"):
