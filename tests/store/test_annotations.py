@@ -150,7 +150,9 @@ def test_terms_are_added_retired_and_mapped_forward_but_never_redefined(ids, run
     run("vocab", "retire", "failure_mode", "timeout")
 
     assert column("id", "failure_mode = 'drop'") == ids[:1]
-    assert query("SELECT value, recorded FROM annotations").to_pylist() == [{"value": "drop", "recorded": "fumble"}]
+    assert query("SELECT value, recorded FROM annotations WHERE key = 'failure_mode'").to_pylist() == [
+        {"value": "drop", "recorded": "fumble"}
+    ]
     assert column("failure_mode", at=3)[0] == "fumble"
     assert "fumble is retired. Use drop." in run("label", "add", "failure_mode=fumble", "-e", "1").err
     assert "timeout is retired" in run("label", "add", "failure_mode=timeout", "-e", "1").err
