@@ -323,3 +323,24 @@ def test_an_action_that_starts_as_whole_numbers_loses_nothing(tmp_path):
         recorder.start()
         recorder.step(np.array([0, 0])), recorder.step(np.array([0.5, 0]))
     assert episodes_in(tmp_path)[0].lead.values[:, 0].tolist() == [0, 0.5]
+
+
+def test_a_skipped_pause_is_left_out_of_the_episodes_time(tmp_path, monkeypatch):
+    now_ns = [0]
+    monkeypatch.setattr(time, "perf_counter_ns", lambda: now_ns[0])
+    with Recorder(tmp_path / "rig", policy="act") as recorder:
+        recorder.start()
+        for step in range(20):
+            now_ns[0] += 10**8
+            if step == 12:
+                now_ns[0] += 7 * 10**9
+                recorder.skip(7)
+                recorder.takeover()
+            recorder.step([step, 0], [step, 1])
+        recorder.end("success")
+
+    [episode] = episodes_in(tmp_path / "rig")
+
+    assert episode.lead.times_s == pytest.approx(np.arange(20) / 10, abs=1e-6)
+    [takeover] = read_control(episode).takeovers
+    assert (takeover.start_s, takeover.end_s) == pytest.approx((1.2, 2), abs=1e-3)

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
-ENVIRONMENTS = Path(__file__).parents[2] / ".venvs"
+ROOT = Path(__file__).parents[2]
+ENVIRONMENTS = ROOT / ".venvs"
+WITH_PLUGIN = ["-e", f"{ROOT}[record]", "-e", str(ROOT / "plugins/lerobot_strategy_regrasp")]
 RELEASES = {
-    "0.7.1": ["lerobot[training,smolvla,multi-task-dit]==0.7.1"],
+    "0.7.1": ["lerobot[training,smolvla,multi-task-dit,lancedb-convert]==0.7.1", *WITH_PLUGIN],
     "0.6.1": ["lerobot[training,smolvla,multi-task-dit]==0.6.1"],
     "0.3.3": ["lerobot==0.3.3", "numpy<2.3"],
 }

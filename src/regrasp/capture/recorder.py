@@ -231,6 +231,11 @@ class Recorder:
             else:
                 self._early_stop = event
 
+    def skip(self, seconds: float) -> None:
+        """Leave out of the episode's time a pause that has just ended, in which nothing moved or was recorded."""
+        with self._lock:
+            self._origin_ns -= round(seconds * NS_PER_S)
+
     def close(self) -> None:
         """End a running episode as truncated, and wait until all is on disk. Raises if something could not be."""
         self._stop(is_cut=False)

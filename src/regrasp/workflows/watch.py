@@ -37,27 +37,24 @@ class WatchUpdate:
         }
 
 
-def watch(
-    sources: Sequence[str], *, store: StorePath = None, should_stop: Callable[[], bool] = lambda: False, **options: Any
-) -> Iterator[WatchUpdate]:
-    """Go on until `should_stop`. `options` are those of `ingest`."""
-    if options.get("sheet") or options.get("rescan"):
-        raise RegraspError("--sheet and --rescan are for episodes that exist already. Use them without --watch.")
-    watched, reported = [WatchedFolder(source) for source in sources], set[str]()
-    if any(source.startswith("hf://") for source in sources):
-        raise RegraspError("--watch takes folders and s3:// prefixes. Ingest a Hub dataset without it.")
+class Watcher:
+    """Remembers what it has taken and reported. `options` are those of `ingest`."""
 
-    def is_news(text: str) -> bool:
-        is_reported = text in reported
-        reported.add(text)
-        return not is_reported
+    def __init__(self, sources: Sequence[str], *, store: StorePath = None, **options: Any) -> None:
+        if options.get("sheet") or options.get("rescan"):
+            raise RegraspError("--sheet and --rescan are for episodes that exist already. Use them without --watch.")
+        if any(source.startswith("hf://") for source in sources):
+            raise RegraspError("--watch takes folders and s3:// prefixes. Ingest a Hub dataset without it.")
+        self._watched, self._reported = [WatchedFolder(source) for source in sources], set[str]()
+        self._store, self._options = store, options
 
-    while not should_stop():
+    def look(self) -> WatchUpdate:
+        """Ingest and gate what has been finished since the last look."""
         added, problems = set[str](), []
-        for one in watched:
+        for one in self._watched:
             try:
                 if (folder := one.finished_if_changed()) is not None:
-                    result = ingest(folder, store=store, **options)
+                    result = ingest(folder, store=self._store, **self._options)
                     added |= {*result.added}
                     problems += [f"{skipped.episode}: {skipped.reason}" for skipped in result.skipped]
             except SourceError as error:
@@ -68,16 +65,30 @@ def watch(
                     one.retry_at = one.retry_at or time.monotonic() + _RETRY_S  # A drive or a network may come back.
         episodes, findings = [], []
         if added:
-            checked = check_store(store, workers=options.get("workers"))
+            checked = check_store(self._store, workers=self._options.get("workers"))
             for part in (part for part in checked.datasets if any(e.id in added for e in part.episodes)):
                 episodes += [episode for episode in part.episodes if episode.id in added]
                 warnings = (finding for finding in part.findings if finding.severity is not Severity.INFO)
                 findings += [
                     f
                     for f in warnings
-                    if is_news(f"{part.dataset.location} {f.check} {f.stream} {f.evidence.get('since_id')}")
+                    if self._is_news(f"{part.dataset.location} {f.check} {f.stream} {f.evidence.get('since_id')}")
                 ]
-        if (problems := list(filter(is_news, problems))) or episodes:
-            yield WatchUpdate(episodes, findings, problems)
+        return WatchUpdate(episodes, findings, list(filter(self._is_news, problems)))
+
+    def _is_news(self, text: str) -> bool:
+        is_reported = text in self._reported
+        self._reported.add(text)
+        return not is_reported
+
+
+def watch(
+    sources: Sequence[str], *, store: StorePath = None, should_stop: Callable[[], bool] = lambda: False, **options: Any
+) -> Iterator[WatchUpdate]:
+    """Go on until `should_stop`. `options` are those of `ingest`."""
+    watcher = Watcher(sources, store=store, **options)
+    while not should_stop():
+        if (update := watcher.look()).problems or update.episodes:
+            yield update
         else:
             time.sleep(_REMOTE_POLL_S if any("://" in source for source in sources) else _POLL_S)
