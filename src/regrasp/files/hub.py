@@ -1,4 +1,4 @@
-"""Datasets on the Hugging Face Hub, as `hf://datasets/OWNER/NAME[@REVISION][/FOLDER]`."""
+"""Datasets on the Hugging Face Hub, as `hf://datasets/OWNER/NAME[@REVISION][/FOLDER]` or in `hf://buckets/`."""
 
 import glob
 import hashlib
@@ -57,6 +57,8 @@ class HubAddress:
 
 def download(url: str) -> LocalFolder:
     """Fetch into the Hub's own cache, which resumes and which LeRobot's downloads share."""
+    if url.startswith("hf://buckets"):
+        return _download_bucket(url.rstrip("/"))
     address = HubAddress.parse(url)
     with _explained(url, SourceError):
         revision = address.revision or _version_tag(address.repo_id)
@@ -74,6 +76,19 @@ def download(url: str) -> LocalFolder:
     if not (snapshot / address.folder).is_dir():
         raise SourceError(f"{url}: the repository has no such folder, or is empty. Check the address.")
     return LocalFolder(snapshot / address.folder, origin=url.rstrip("/"), revision=snapshot.name)
+
+
+def _download_bucket(url: str) -> LocalFolder:
+    """A bucket has no revisions, so our copy of it is brought up to date each time."""
+    parts = re.split(r"[/\\]", url)[3:]
+    if len(parts) < 2 or {"", ".", ".."} & {*parts}:
+        raise SourceError(f"{url}: is not a bucket's address. Write hf://buckets/OWNER/NAME[/FOLDER].")
+    mirror = cache_folder().joinpath("buckets", *parts)
+    with _explained(url, SourceError):
+        HfApi().sync_bucket(url, str(mirror), delete=True, quiet=True)
+    if not any(path.is_file() for path in mirror.rglob("*")):
+        raise SourceError(f"{url}: the bucket has no such folder, or is empty. Check the address.")
+    return LocalFolder(mirror, origin=url)
 
 
 def _version_tag(repo_id: str) -> str | None:
@@ -209,7 +224,7 @@ def _explained(url: str, kind: type[RegraspError]) -> Iterator[None]:
         yield
     except errors.GatedRepoError as error:
         raise kind(f"{url}: is gated. Accept its terms on the Hub, and {_LOGIN}.") from error
-    except errors.RepositoryNotFoundError as error:
+    except (errors.RepositoryNotFoundError, errors.BucketNotFoundError) as error:
         raise kind(f"{url}: no such dataset, or it is private. Check the name, or {_LOGIN}.") from error
     except errors.RevisionNotFoundError as error:
         raise kind(f"{url}: no such revision. Check the part after @.") from error

@@ -195,6 +195,12 @@ def _source_files(address: S3Address) -> Iterator[tuple[str, S3File]]:
         logging.getLogger(__name__).warning(message, address.url, count_of(len(odd), "object"), some_of(odd))
 
 
+def source_settings(url: str) -> dict[str, str]:
+    """For a library that reads a source by itself, with the same client as obstore's."""
+    settings = dict(_settings(S3Address.parse(url, "SOURCE")))
+    return {**settings, "allow_http": str(settings.get("endpoint", "").startswith("http://")).lower()}
+
+
 def _settings(address: S3Address) -> tuple[tuple[str, str], ...]:
     own = f"REGRASP_{address.account}_" if address.account else ""
 

@@ -9,6 +9,7 @@ from regrasp.model.errors import MissingExtraError
 _EXTRAS = {
     "hdf5": ("HDF5", "hdf5"),
     "bags": ("MCAP and ROS bags", "ros"),
+    "lerobot": ("Lance", "lance"),
     "rlds": ("RLDS", "rlds"),
     "zarr": ("Zarr", "zarr"),
 }

@@ -181,6 +181,9 @@ def _find(top: Folder, credits: Credits, layouts: Layouts, *, is_loose: bool = F
         listed = folder.loose_files()
         credits[path] = nearest_first(credit_in(folder, listed), credits.get(path[:-1], {}))
         reader = next((reader for reader in readers if reader.recognises(folder)), None)
+        if reader is not None and folder.has("frames.lance"):
+            found.append(_in_lance("/".join(path), folder, reader))
+            continue
         if reader is not None:
             open_one = (
                 partial(_ZARR.open, folder, layouts(folder.location))
@@ -204,6 +207,19 @@ def _find(top: Folder, credits: Credits, layouts: Layouts, *, is_loose: bool = F
         if len(path) < MAX_DEPTH:
             waiting.extend(((*path, name), child) for name, child in folder.children().items() if name not in taken)
     raise SourceError(f"{top.location}: has more than {MAX_FOLDERS:,} folders to search. Name a dataset's own folder.")
+
+
+def _in_lance(name: str, folder: Folder, reader: Reader) -> Found:
+    """Its folder is the plain files that its tables hold."""
+
+    def refuse(error: RegraspError) -> Dataset:
+        raise error
+
+    try:
+        plain = import_format("lerobot.lance").as_plain_files(folder)
+    except RegraspError as error:
+        return name, folder, partial(refuse, error)
+    return name, plain, partial(_open_export, partial(reader.open, plain), plain)
 
 
 def _is_trajectory(recording: Recording) -> bool:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from regrasp.files.links import stores_that_reviewed, usual_store
 from regrasp.files.locations import open_folder
 from regrasp.files.places import has_file
+from regrasp.formats.lerobot.layout import LANCE_FILE
 from regrasp.formats.registry import open_datasets
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError, SourceError
@@ -95,6 +96,7 @@ def _with_other_files(folder: Folder, datasets: Sequence[Dataset]) -> list[Datas
     used |= {file.location for d in datasets for ref in d.episodes for file in ref.files()}
     try:
         others = [path for path, file in folder.files().items() if file.location not in used]
+        others = [path for path in others if not LANCE_FILE.match(path)]
     except SourceError as error:  # Such as a drive's lost+found, which is no reason to refuse the copy.
         others = [f"any that could not be listed ({error})"]
     first = next((dataset for dataset in datasets if dataset.episodes), None)

@@ -116,6 +116,8 @@ def keep(backend: Backend, file: File, generation: int) -> Blob:
 
 
 def link(file: File) -> Blob:
+    if not isinstance(file, LocalFile) and not hasattr(file, "address"):
+        raise damaged(file, "it is part of another file, so it cannot be linked", "Leave out --link.")
     sha256 = hash_file(file)
     _refuse_if_changed(file)
     return Blob(sha256, file.size, link=place_of(file), link_version=version_of(file), signature=signature_of(file))

@@ -11,6 +11,7 @@ SUBTASKS = "meta/subtasks.parquet"
 EPISODES_V2, EPISODE_STATS_V2 = "meta/episodes.jsonl", "meta/episodes_stats.jsonl"
 CARD = "README.md"
 SCORE_FILE = re.compile(r"scores/[^/]+\.parquet|sarm_progress\.parquet")
+LANCE_FILE = re.compile(r"(.*/)?(frames|videos|meta)\.lance/|(.*/)?__manifest/")
 
 DATA_V2 = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 VIDEO_V2 = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"

@@ -86,8 +86,6 @@ def read_metadata(location: str, files: Mapping[str, File]) -> Metadata:
     version = str(info.get("codebase_version")).lstrip("vV")
     if version.startswith("1."):
         raise SourceError(f"{location}: is LeRobot v{version}. Convert it to v2.0 or later with LeRobot first.")
-    if info.get("storage_format") == "lance":
-        raise SourceError(f"{location}: is stored as Lance, which cannot be read. Export it to Parquet first.")
     is_v3 = version.startswith("3.") or (not version.startswith("2.") and layout.TASKS_V3 in files)
     features = {name: DeclaredFeature.parse(feature) for name, feature in as_object(info.get("features")).items()}
     meta = Metadata(info, is_v3, features)
