@@ -11,17 +11,18 @@ import typer
 from regrasp._version import __version__
 from regrasp.cli import check, convert, demo, review, rigs
 from regrasp.cli.flags import CommandGroup
+from regrasp.cli.help import MainHelp
 from regrasp.cli.learning import advantage, loop, policy, reward
 from regrasp.cli.recovery import annotate, interventions
 from regrasp.cli.releases import audit, licenses, releases, runs, splits
-from regrasp.cli.startup import trimmed
+from regrasp.cli.startup import trimmed, typed_words
 from regrasp.cli.store import history, ingest, labels, questions, upkeep, vocab
 from regrasp.cli.terminal import EXIT_FAILED, print_json, printable
 from regrasp.model.errors import RegraspError
 
 app = CommandGroup(
-    "Find the robot recordings that would poison training, and hand on the rest. Start with: regrasp demo",
-    add_completion=False,
+    "Regrasp finds the robot recordings that would poison training.",
+    cls=MainHelp,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -60,7 +61,7 @@ def main() -> None:
     # A scheduler or a container stops a job this way; unwinding ends the workers and removes what is half written.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        trimmed(app, sys.argv[1:])(prog_name="regrasp")
+        trimmed(app, typed_words())(prog_name="regrasp")
     except (RegraspError, OSError) as error:
         message = str(error)
         if isinstance(error, OSError) and error.filename:

@@ -4,8 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
-from typer.core import TyperCommand
-
+from regrasp.cli.help import CommandHelp, command_name
 from regrasp.model.options import refuse_with, refuse_without
 
 
@@ -30,10 +29,10 @@ COMBINATIONS = (
 )
 
 
-class CheckedCommand(TyperCommand):
+class CheckedCommand(CommandHelp):
     def invoke(self, ctx: Any) -> Any:
         typed = [one for one in self.params if ctx.get_parameter_source(one.name).name == "COMMANDLINE"]
-        _refuse_idle_options(ctx.command_path.partition(" ")[2], {one.opts[0] for one in typed})
+        _refuse_idle_options(command_name(ctx), {one.opts[0] for one in typed})
         return super().invoke(ctx)
 
 

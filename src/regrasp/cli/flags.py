@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin, is_typeddic
 
 import typer
 
+from regrasp.cli.help import GroupHelp
 from regrasp.model.errors import RegraspError
 
 
@@ -22,8 +23,8 @@ class Default(NamedTuple):
 class CommandGroup(typer.Typer):
     """Its help is plain, since Rich would double the time. `startup.trimmed` expands the command that is run."""
 
-    def __init__(self, summary: str, **settings: Any) -> None:
-        super().__init__(help=summary, no_args_is_help=True, rich_markup_mode=None, **settings)
+    def __init__(self, summary: str, cls: type[GroupHelp] = GroupHelp, **settings: Any) -> None:
+        super().__init__(help=summary, cls=cls, no_args_is_help=True, rich_markup_mode=None, **settings)
 
 
 def expand_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,13 +1,23 @@
 """Typer builds every option of every command on each run. This spares it those of the commands that are not run."""
 
+import os
+import sys
 from collections.abc import Container
 from copy import copy
+from typing import Any
 
 import typer
-from typer.main import get_command_name
+from typer.main import get_command, get_command_name
 
 from regrasp.cli.combinations import CheckedCommand
 from regrasp.cli.flags import expand_groups
+
+
+def typed_words() -> list[str]:
+    """A shell that asks for completions passes the line in the environment: bash in one variable, others in another."""
+    if "_REGRASP_COMPLETE" in os.environ:
+        return f"{os.environ.get('COMP_WORDS', '')} {os.environ.get('_TYPER_COMPLETE_ARGS', '')}".split()
+    return sys.argv[1:]
 
 
 def trimmed(app: typer.Typer, arguments: Container[str]) -> typer.Typer:
@@ -30,3 +40,15 @@ def trimmed(app: typer.Typer, arguments: Container[str]) -> typer.Typer:
         if group.typer_instance is not None:
             group.typer_instance = trimmed(group.typer_instance, arguments)
     return slim
+
+
+def every_command(app: typer.Typer) -> dict[str, Any]:
+    """Each command with all its options, by the words that run it."""
+    names = {word for name in _commands(get_command(trimmed(app, ()))) for word in name.split()}
+    return _commands(get_command(trimmed(app, names)))
+
+
+def _commands(command: Any, *words: str) -> dict[str, Any]:
+    if not hasattr(command, "commands"):
+        return {" ".join(words): command}
+    return {path: one for name, own in command.commands.items() for path, one in _commands(own, *words, name).items()}
