@@ -1,5 +1,8 @@
 """From a run or a release back to its episodes, and from an episode to all that used it."""
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypedDict, final
 
 from regrasp.catalog.copies import find_twins
@@ -8,8 +11,9 @@ from regrasp.catalog.origins import Origins
 from regrasp.catalog.runs import RunSummary, runs_behind, summary_of
 from regrasp.catalog.trials import ancestry, release_of, trained_on
 from regrasp.model.parts import TRAIN
+from regrasp.model.wording import count_of, some_of
 from regrasp.store import views
-from regrasp.store.lineage import Lineage, resolve_names
+from regrasp.store.lineage import Lineage, resolve_names, short_name
 from regrasp.store.records import Record, read_record
 from regrasp.store.store import Snapshot
 
@@ -31,15 +35,47 @@ class TracedRelease(TypedDict):
     left_out: dict[str, int] | None
 
 
+class TracedEpisode(TypedDict):
+    """`episode_index` is its number in the dataset that a checkpoint read, and `source_index` that in its source."""
+
+    id: str
+    episode_index: int | None
+    source: str | None
+    source_index: int | None
+    operator: str | None
+    scene: str | None
+    license: str | None
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """What a checkpoint itself says it was trained on. `start` is the model that it went on from."""
+
+    location: str
+    release: str | None
+    episodes: Sequence[TracedEpisode]
+    start: str | None
+
+
 @final
 class ProvenanceReport(TypedDict):
-    """`episodes` has the `id` and `license` of each training episode."""
+    """`episodes` are those trained on. With no store there is no `licensing`.
+
+    Attributes:
+        dataset: Where they were read, if a checkpoint said so itself.
+        held_out: By `PART of KIND NAME`, those of them that a split or a release holds out.
+        contradictions: Where a recorded run disagrees with the checkpoint.
+    """
 
     checkpoint: str | None
     runs: list[RunSummary]
     releases: list[TracedRelease]
-    episodes: list[dict[str, str | None]]
-    licensing: dict[str, Any]
+    episodes: list[TracedEpisode]
+    licensing: dict[str, Any] | None
+    dataset: str | None
+    held_out: dict[str, list[str]]
+    contradictions: list[str]
+    notes: list[str]
 
 
 class Citation(TypedDict):
@@ -64,15 +100,37 @@ class EpisodeUses(TypedDict):
 
 
 def provenance_of(
-    snapshot: Snapshot, runs: dict[str, Record], subjects: list[Record], names: list[str], use: str | None
+    snapshot: Snapshot,
+    runs: dict[str, Record],
+    subjects: list[Record],
+    names: list[str],
+    use: str | None,
+    data: TrainingData | None = None,
 ) -> ProvenanceReport:
+    """`data` is the word of the subjects' checkpoint, which outranks what was recorded of its own training."""
     line = {one.name for run in subjects for one in ancestry(run, runs)}
     line |= {run.name for run in runs.values() if release_of(run) in names}
     names = names or list(dict.fromkeys(name for run in subjects for name in trained_on(run, runs)))
+    recorded, contradictions = names, []
+    if data:
+        for run in subjects[:1]:
+            why = contradiction(snapshot, data, read_record(snapshot, "release", release_of(run)))
+            contradictions += [f"Run {run.name} is recorded wrongly: {why}."] if why else []
+        earlier = [one for run in subjects[:1] for one in ancestry(run, runs)[:-1]]
+        recorded = [name for run in earlier for name in trained_on(run, runs)]
+        exported = [data.release] if f"release/{data.release}" in snapshot.state.versions else []
+        names = list(dict.fromkeys([*names, *filter(None, exported)]))
     releases, lineage = [read_record(snapshot, "release", name) for name in names], Lineage(snapshot)
-    ids = list(dict.fromkeys(episode for release in releases for episode in release.parts.get(TRAIN, ())))
+    episodes = list(data.episodes if data else ())
+    listed = {episode["id"] for episode in episodes}
+    more = dict.fromkeys(one for own in releases if own.name in recorded for one in own.parts.get(TRAIN, ()))
+    blank: Any = dict.fromkeys(TracedEpisode.__annotations__)
+    episodes += [blank | {"id": episode} for episode in more if episode not in listed]
     table, origins = EpisodeTable.read(snapshot), Origins(snapshot, find_twins(snapshot))
-    use = use or min(release.details.get("use", "research") for release in releases)  # Commercial sorts first.
+    table = table.take(table.mask_of(lineage.current(episode["id"]) for episode in episodes))
+    unknown = {episode["id"] for episode in episodes if lineage.current(episode["id"]) not in table.row_of}
+    notes = [f"The store does not hold {count_of(len(unknown), 'episode')}, whose licences are not judged."]
+    use = use or min((own.details.get("use", "research") for own in releases), default="research")  # Commercial first.
     return {
         "checkpoint": subjects[0].details.get("checkpoint") if subjects else None,
         "runs": [summary_of(run) for run in runs.values() if run.name in line],
@@ -93,9 +151,77 @@ def provenance_of(
             }
             for release in releases
         ],
-        "episodes": [{"id": episode, "license": origins.license(episode)} for episode in ids],
-        "licensing": origins.clear(table.take(table.mask_of(map(lineage.current, ids))), use).to_json(),
+        "episodes": _as_known(episodes, table, lineage, origins),
+        "licensing": origins.clear(table, use).to_json(),
+        "dataset": data and data.location,
+        "held_out": _held_out(snapshot, lineage, listed),
+        "contradictions": contradictions,
+        "notes": [*notes * bool(unknown), *_start_notes(data)],
     }
+
+
+def provenance_without_store(data: TrainingData) -> ProvenanceReport:
+    return {
+        "checkpoint": None,
+        "runs": [],
+        "releases": [],
+        "episodes": list(data.episodes),
+        "licensing": None,
+        "dataset": data.location,
+        "held_out": {},
+        "contradictions": [],
+        "notes": _start_notes(data),
+    }
+
+
+def contradiction(snapshot: Snapshot, data: TrainingData, release: Record) -> str | None:
+    """Why a checkpoint was not trained on that release. It may have skipped some of the training part."""
+    lineage = Lineage(snapshot)
+    part_of = {lineage.current(one): part for part, ids in release.parts.items() for one in ids}
+    ids = {episode["id"] for episode in data.episodes}.difference(release.purged)
+    parts = Counter(part_of.get(lineage.current(episode)) for episode in ids)
+    strays = [
+        f"{count_of(count, 'episode')} {f'of its part {part}' if part else 'that it does not have'}"
+        for part, count in parts.items()
+        if part != TRAIN
+    ]
+    if not strays and data.release in (None, release.name):
+        return None
+    read = f"{data.location}, which is release {data.release}" if data.release else data.location
+    return f"the checkpoint was trained on {read}, and not on release {release.name}" + (
+        f": it has seen {some_of(strays)}" if strays else ""
+    )
+
+
+def _start_notes(data: TrainingData | None) -> list[str]:
+    return [f"It went on from {data.start}, which has training data of its own."] if data and data.start else []
+
+
+def _as_known(
+    episodes: Sequence[TracedEpisode], table: EpisodeTable, lineage: Lineage, origins: Origins
+) -> list[TracedEpisode]:
+    """With what the store knows of each today."""
+    columns = [table.values(key) for key in ("source", "dataset", "source_index", "operator", "scene")]
+    known: dict[str, Any] = {
+        episode: {"source": short_name(source, name), "source_index": number, "operator": operator, "scene": scene}
+        for episode, source, name, number, operator, scene in zip(table.ids, *columns, strict=True)
+    }
+    return [
+        episode | own | {"license": origins.license(episode["id"])}
+        if (own := known.get(lineage.current(episode["id"])))
+        else episode
+        for episode in episodes
+    ]
+
+
+def _held_out(snapshot: Snapshot, lineage: Lineage, ids: set[str]) -> dict[str, list[str]]:
+    held = defaultdict(list)
+    for row in snapshot.rows("citations", episode=lineage.family(ids)) if ids else ():
+        kind, _, name = row["key"].partition("/")
+        is_current = kind in ("split", "release") and row["version"] == snapshot.state.versions[row["key"]]
+        if is_current and row["part"] != TRAIN:
+            held[f"{row['part']} of {kind} {name}"].append(row["episode"])
+    return dict(held)
 
 
 def uses_of(snapshot: Snapshot, runs: dict[str, Record], name: str) -> EpisodeUses:

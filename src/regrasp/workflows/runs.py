@@ -1,13 +1,17 @@
 """`regrasp run`: the record of training runs and evaluations."""
 
+import logging
 from collections.abc import Iterable, Mapping
 
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.catalog.runs import RunJudge, RunReport, RunSummary, hashes_of, summary_of
 from regrasp.catalog.trials import Trial, release_of
+from regrasp.exports.trained import LostDatasetError, training_data
+from regrasp.formats.lerobot.checkpoint import TRAIN_CONFIG, read_train_config
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
+from regrasp.releases.provenance import contradiction
 from regrasp.releases.runs import checked_results, hash_checkpoint, read_trials
 from regrasp.store.annotations import default_author
 from regrasp.store.context import plain_value
@@ -22,6 +26,7 @@ def record_run(
     *,
     release: str | None = None,
     checkpoint: FilePath | None = None,
+    dataset: FilePath | None = None,
     start: str | None = None,
     kind: str | None = None,
     results: Mapping[str, float] | None = None,
@@ -33,7 +38,9 @@ def record_run(
     """Record a run for good, and return what `regrasp run show` says of it.
 
     Args:
-        checkpoint: A file, a folder or a SHA-256. Only its hash is kept.
+        checkpoint: A file, a folder or a SHA-256. Only its hash is kept. One of `lerobot-train` says what it was
+            trained on: that is the default for `release`, and a release that contradicts it is refused.
+        dataset: Where that checkpoint's dataset is now, if it has moved.
         start: The run whose checkpoint this one evaluates or trains further. Its release is the default.
         kind: `training` or `evaluation`. By default it is an evaluation if it brings no new checkpoint.
         results: Figures by name. `success` is a share from 0 to 1.
@@ -54,6 +61,18 @@ def record_run(
         "message": plain_value("the message", message) or "",
     }
     hashes = hash_checkpoint(checkpoint) if checkpoint is not None else []
+    is_new = not any(set(hashes) & hashes_of(run) for run in read_summaries(opened.snapshot(), "run").values())
+    config = read_train_config(checkpoint) if checkpoint is not None else None
+    if dataset is not None and config is None:
+        raise RegraspError(f"--dataset does nothing without a --checkpoint that has a {TRAIN_CONFIG}. Leave it out.")
+    data = None
+    try:
+        data = training_data(config, dataset, store) if config and (is_new or kind == "training") else None
+    except LostDatasetError as error:
+        if dataset is not None:
+            raise
+        logging.getLogger(__name__).warning("The release is taken on your word, because %s", error)
+    release = release or (data and data.release)
 
     def prepare(change: Change) -> None:
         same = [run for run in read_summaries(change.base, "run").values() if set(hashes) & hashes_of(run)]
@@ -64,6 +83,8 @@ def record_run(
             )
         own = hashes or (sorted(hashes_of(parent), key=lambda h: h != parent.details["checkpoint"]) if parent else [])
         cited = read_record(change.base, "release", release_of(parent) if parent and release is None else str(release))
+        if data and (why := contradiction(change.base, data, cited)):
+            raise RegraspError(f"{checkpoint}: {why}. Nothing was recorded. `regrasp trace` on it lists its episodes.")
         origin = {"kind": kind or KINDS[bool(same or not hashes)], "checkpoint": own[0], "checkpoint_files": own[1:]}
         parents = [*([parent] if parent else []), *same[:1]]
         cites = {f"release/{cited.name}": cited.version} | {f"run/{run.name}": run.version for run in parents}

@@ -7,7 +7,7 @@ import typer
 
 from regrasp.cli.flags import CommandGroup, Default, pairs
 from regrasp.cli.options import JsonFlag, SheetFlags, StoreOption
-from regrasp.cli.output import hand_over, print_table, say
+from regrasp.cli.output import hand_over, print_table, say, short, some_episodes
 from regrasp.cli.releases.licenses import print_licensing
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 from regrasp.model.errors import RegraspError
@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 app = CommandGroup("Training runs and evaluations, each against a release.", name="run")
 
 _SHORT_HASH = len("sha256:") + 12
+_MOST_LISTED = 200
+_EPISODE_COLUMNS = ("id", "license", "episode_index", "source", "source_index", "operator", "scene")
+
+DatasetOption = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Where a LeRobot checkpoint's dataset is now, if it has moved.")
+]
 
 
 class RunFlags(TypedDict):
@@ -28,6 +34,7 @@ class RunFlags(TypedDict):
     checkpoint: Annotated[
         str | None, typer.Option(metavar="PATH", help="A file, a folder or a SHA-256. Only the hash is kept.")
     ]
+    dataset: DatasetOption
     start: Annotated[
         str | None, typer.Option("--from", metavar="RUN", help="The run whose checkpoint it evaluates or trains on.")
     ]
@@ -84,6 +91,7 @@ def trace(
         str, typer.Argument(metavar="WHAT", help="A checkpoint's path or hash, a run, a release, or an episode.")
     ],
     use: Annotated[str | None, typer.Option(help="research or commercial; by default the release's.")] = None,
+    dataset: DatasetOption = None,
     *,
     sheet: SheetFlags,
     as_json: JsonFlag = False,
@@ -91,15 +99,16 @@ def trace(
     """Give a checkpoint's provenance and licences, or list all that used an episode."""
     from regrasp.workflows.trace import trace as run_trace
 
-    found = run_trace(subject, use=use, store=sheet["store"])
+    found = run_trace(subject, use=use, dataset=dataset, store=sheet["store"])
     if "episode" in found:
         if sheet["output"] is not None:
             raise RegraspError("--output lists a checkpoint's episodes. For an episode, use --json.")
         (print_json if as_json else _print_uses)(found)
         return
-    hand_over(("id", "license"), found["episodes"], False, sheet)
+    hand_over(_EPISODE_COLUMNS, found["episodes"], False, sheet)
     (print_json if as_json else _print_provenance)(found)
-    raise typer.Exit(0 if found["licensing"]["allowed"] else EXIT_FLAGGED)
+    is_forbidden = found["licensing"] is not None and not found["licensing"]["allowed"]
+    raise typer.Exit(EXIT_FLAGGED if is_forbidden or found["contradictions"] else 0)
 
 
 def _print_run(run: "RunReport") -> None:
@@ -155,6 +164,13 @@ def _print_uses(found: "EpisodeUses") -> None:
 def _print_provenance(found: "ProvenanceReport") -> None:
     trained = f"{count_of(len(found['episodes']), 'training episode')}, which --output or --json lists"
     say(f"Checkpoint {found['checkpoint']} has {trained}." if found["checkpoint"] else f"It has {trained}.")
+    if found["dataset"]:
+        say(f"Its train_config.json leads to {found['dataset']}:")
+        rows = [{**episode, "id": short(episode["id"])} for episode in found["episodes"][:_MOST_LISTED]]
+        print_table((*_EPISODE_COLUMNS[2:], "id"), rows, "  ")
+        say(*[f"  ... and {len(found['episodes']) - len(rows):,} more"] * (len(found["episodes"]) > len(rows)))
+    say(*(f"It has seen {some_episodes(ids)} of the part {where}." for where, ids in found["held_out"].items()))
+    say(*found["contradictions"], *found["notes"])
     for release in found["releases"]:
         parts = ", ".join(f"{count:,} {part}" for part, count in release["episodes"].items())
         say(f"  Release {release['name']}: {parts}; for {release['purpose']}, approved by {release['approved_by']}")
@@ -163,5 +179,6 @@ def _print_provenance(found: "ProvenanceReport") -> None:
     if found["runs"]:
         say("")
         _print_runs(found["runs"])
-    say("")
-    print_licensing(found["licensing"])
+    if found["licensing"] is not None:
+        say("")
+        print_licensing(found["licensing"])
