@@ -71,7 +71,7 @@ def main() -> None:
     stores, programmes = {shape: options.work / f"{shape}-{size}" for shape, size in sizes.items()}, {}
     for shape, store in stores.items():
         fill(store, shape, sizes[shape])
-        found = regrasp.audit(store)
+        found = regrasp.audit(store, plan="default")
         programmes[shape] = {
             "episodes": found["episodes"],
             "effective_scenes": round(found["diversity"]["keys"][0]["effective"], 1),

@@ -19,8 +19,9 @@ from regrasp.sim.programme import SESSION_EPISODES, SHAPES, plan_programme
 
 
 def facts_of(rows):
+    usual = {"verdict": "pass", "ingested_in": 1, "source_path": "day", "dataset": ""}
     rows = [
-        {"id": f"e{n}", "verdict": "pass", "ingested_in": 1, "duration_s": row.get("seconds", 10.0), **row}
+        {**usual, "id": f"e{n}", "source_index": n, "duration_s": row.get("seconds", 10.0), **row}
         for n, row in enumerate(rows)
     ]
     return EpisodeTable(pa.table({key: [row.get(key) for row in rows] for key in {k: 0 for row in rows for k in row}}))
@@ -93,7 +94,7 @@ def test_a_day_gives_no_start_and_an_ambiguous_time_is_named():
 
     assert np.isnan(facts.started_s).all() and facts.dated_s[:2].tolist() == [1772323200] * 2
     assert (
-        "1 episode" in (message := audit_diversity(facts, CollectionPlan(), []).diagnoses[-1].message)
+        "1 episode" in (message := audit_diversity(facts, [], [np.ones(3, bool)]).diagnoses[-1].message)
         and "01/03" in message
     )
 
@@ -129,7 +130,7 @@ def test_effective_numbers_empty_cells_and_missing_context():
     rows += [{"scene": scene, "lighting": "bright", "objects": ["cup"]} for scene in "bc" for _ in range(25)]
     rows += [{"scene": "d", "verdict": "reject"}]
 
-    found = audit_diversity(facts_of(rows), CollectionPlan(), ["firmware"]).data
+    found = audit_diversity(facts_of(rows), ["firmware"], [np.ones(101, bool)]).data
 
     keys, cells = {row.key: row for row in found.keys}, {tuple(row.keys): row for row in found.cells}
     assert (keys["scene"].values, keys["scene"].effective) == (3, pytest.approx(2**1.5))

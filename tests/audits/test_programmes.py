@@ -57,6 +57,8 @@ def test_a_programme_on_two_tables_gets_that_diagnosis_and_a_sheet_that_mends_it
     add_record("release", "v1", create_split("lucky", random=True).parts)
     scored = trials(94, 100, scene="table_1") + trials(41, 100, scene="<b>customer")
     record_run("act", release="v1", checkpoint=HASH, trials=scored)
+    assert problems(audit()) == ["few_scenes", "generalisation_gap", "leaky_split"]
+    run("plan", "default", "--save")
     before = digests(store / "log")
 
     found = run("audit", "--next", 903, "-o", tmp_path / "next.csv", "--report", tmp_path / "a.html", "--json").json
@@ -70,7 +72,7 @@ def test_a_programme_on_two_tables_gets_that_diagnosis_and_a_sheet_that_mends_it
     for row in sheet:
         planned[row["axis"]] += int(row["episodes"])
     assert dict(planned) == pytest.approx({"volume": 561, "scene": 491, "task_tail": 281, "embodiment": 70}, abs=1)
-    assert sheet[0]["scene"] == "like <b>customer" and len({row["scene"] for row in sheet}) >= 10
+    assert "resembles <b>customer" in sheet[0]["instruction"] and len({row["instruction"] for row in sheet}) >= 10
     assert min(int(row["episodes"]) for row in sheet) >= 5
     page = (tmp_path / "a.html").read_text("utf-8")
     assert "&lt;b&gt;customer" in page and "<b>customer" not in page
@@ -98,7 +100,7 @@ def test_a_balanced_programme_gets_no_such_diagnosis_until_the_plan_changes(tmp_
     collect(tmp_path / "balanced", plan_programme(SHAPES["balanced"], 1500, 0))
     create_split("honest", "session,scene")
 
-    assert problems(audit()) == []
+    assert problems(audit(plan="default")) == []
 
     assert run("plan", "cross-embodiment", "--save").status == 0
     found = audit(next_usd=100)

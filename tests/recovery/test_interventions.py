@@ -1,3 +1,7 @@
+import html
+import re
+import shlex
+
 import numpy as np
 import pytest
 from recovery.scenes import dagger, evo_rl, record_round, write
@@ -103,8 +107,28 @@ def test_groups_show_where_help_is_needed_and_reach_the_page_and_the_audit(tmp_p
     assert page.count("data:image/jpeg") == 1 and "<script>" not in page
     assert "75% (41% to 93%)" in text and "\x1b" not in text
     needs = [row["instruction"] for row in regrasp.audit(workers=1)["collect_next"]["rows"]]
-    assert any("dropped object in the phase" in need for need in needs)
+    assert any(re.search(r"episode [bc]:0 shows at .* s \(dropped object\)", need) for need in needs)
     assert not any("off course" in need for need in needs)
+
+
+def test_the_report_leads_with_steps_that_run_and_lists_failures_that_got_no_help(tmp_path, run):
+    names = [f"act_pick_and_place_with_a_long_name_{round_}" for round_ in ("first", "second")]
+    record_round(tmp_path / "a", names[0], [("success", [REACHING])] * 2)
+    record_round(tmp_path / "b", names[1], [("success", [CARRYING]), ("failure", []), ("success", [])], seed=9)
+    store = ["--store", tmp_path / "other store"]
+    ids = regrasp.ingest(tmp_path / "a", tmp_path / "b", store=store[1], workers=1).added
+
+    found = run("interventions", *store, "--json", "--report", tmp_path / "page.html").json
+
+    assert [(one["episode"], one["name"]) for one in found["unassisted_failures"]] == [(ids[3], "b:1")]
+    watch, recover, *_, train = found["next_steps"]
+    assert "episode b:1" in watch and "episode b:0 shows" in recover
+    page, text = html.unescape((tmp_path / "page.html").read_text("utf-8")), run("interventions", *store).out
+    assert page.index(watch) < page.index("better than") and f"/episodes/{ids[2]}?t=" in page
+    assert " ".join(text.split()).startswith(f"What to do next 1. {watch}") and f"B is {names[1]}" in text
+    assert ids[2][:13] not in re.sub("<[^>]*>", "", page) + text
+    statuses = [run(*shlex.split(command)[1:], "--workers", 1).status for command in re.findall("`(.*?)`", train)]
+    assert statuses == [0, 0]
 
 
 def test_rollouts_cite_the_run_of_their_policy_by_name_or_hash(tmp_path, run):

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -15,13 +15,15 @@ from regrasp.audits.calibration import CalibrationAudit, audit_calibration
 from regrasp.audits.common import Diagnosis, months_of
 from regrasp.audits.cost import Cost, Pilot, audit_cost, judge_pilot, resets_s
 from regrasp.audits.coverage import Coverage, PoseTrack, audit_coverage, choose_sample, track_of
-from regrasp.audits.diversity import Diversity, audit_diversity
+from regrasp.audits.diversity import Diversity, audit_diversity, diagnose_scenes
 from regrasp.audits.labellers import Labellers, audit_labellers
 from regrasp.audits.needs import AuditFindings, NextBatch, collect_next
 from regrasp.audits.operators import Operators, audit_operators
 from regrasp.audits.plan import CollectionPlan
 from regrasp.audits.results import RunResults, audit_results
-from regrasp.catalog.episode_table import EpisodeTable, Mask
+from regrasp.audits.robots import find_fleet
+from regrasp.audits.workspaces import NamedMotion, Workspace, activities_of, find_workspaces, named_motion
+from regrasp.catalog.episode_table import EpisodeTable, Ints, Mask
 from regrasp.catalog.lookup import FilePath
 from regrasp.engine.caches import clear_caches
 from regrasp.model.errors import DamagedFileError, RegraspError
@@ -36,6 +38,15 @@ from regrasp.store.packs import read_episode
 from regrasp.store.store import Snapshot
 
 _FIRST = ("few_scenes", "generalisation_gap", "leaky_split", "off_budget")
+_ONLY_BY_A_PLAN = (
+    "off_budget",
+    "budget_drift",
+    "long_sessions",
+    "calibration_missing",
+    "calibration_old",
+    "no_hardware_timestamps",
+    "context_missing",
+)
 _STAMPED = """SELECT episode FROM streams WHERE role IN ('state', 'camera', 'depth')
     GROUP BY episode HAVING bool_and(clock = 'hardware')"""
 
@@ -73,7 +84,10 @@ class AuditSubject:
 
 @dataclass(frozen=True)
 class Audit:
-    """The result of `regrasp audit`. Its fields are the keys of the JSON."""
+    """The result of `regrasp audit`. Its fields are the keys of the JSON.
+
+    Unless it `has_plan` or `has_price`, the figures that need one go by the default, and are neither shown nor judged.
+    """
 
     source: str
     commit: int | None
@@ -82,7 +96,10 @@ class Audit:
     hours: float
     verdicts: dict[str, int]
     diagnoses: list[Diagnosis]
+    has_plan: bool
+    has_price: bool
     plan: CollectionPlan
+    workspaces: list[Workspace]
     budget: Budget
     diversity: Diversity
     coverage: Coverage
@@ -97,17 +114,20 @@ class Audit:
 
 
 def make_audit(
-    subject: AuditSubject, plan: CollectionPlan, options: AuditOptions, progress: Progress
+    subject: AuditSubject, given: CollectionPlan | None, options: AuditOptions, progress: Progress
 ) -> tuple[Audit, EpisodeTable]:
     """The audit, and the episodes that it is of."""
     snapshot, is_store, where, workers = subject.snapshot, subject.source is None, options.where, options.workers
+    plan = given or CollectionPlan()
+    plan = replace(plan, usd_per_hour=options.usd_per_hour or plan.usd_per_hour)
     everything, hint = with_inferred(snapshot, EpisodeTable.read(snapshot), workers, progress)
     among = np.ones(len(everything), bool) if where is None else everything.mask_of(views.find_ids(snapshot, where))
     table = everything.take(among)
     if not len(table):
         cause = f"no episode matches {where!r}" if where else "holds no episodes"
         raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
-    tracks, forces = _read_tracks(snapshot, table), np.full((2, len(table)), np.nan)
+    fleet, forces = find_fleet(snapshot, table), np.full((2, len(table)), np.nan)
+    tracks, motions = _read_sample(snapshot, table, choose_sample(table, activities_of(table, fleet)))
     for row, track in tracks.items():
         forces[:, row] = track.usual_force, track.peak_force
     gate = snapshot.document(annotations.KIND, annotations.GATE)
@@ -116,21 +136,25 @@ def make_audit(
     months, stored = _months(snapshot, table)
 
     budget = audit_budget(table, plan, months if is_store else np.where(np.isnan(table.dated_s), "undated", months))
-    diversity = audit_diversity(table, plan, required)
-    coverage = audit_coverage(table, tracks)
+    diversity = audit_diversity(table, required, fleet.families)
+    coverage = audit_coverage(table, tracks, fleet)
     operators = audit_operators(table, everything, plan, forces)
     labellers = audit_labellers(snapshot, table.row_of)
     calibration = audit_calibration(everything, among, plan, gate_findings, _is_stamped(snapshot, everything))
     cost = audit_cost(table, plan, stored if is_store else {}, resets_s(everything, plan)[among])
     results = audit_results(snapshot, everything)
     groups = help_needed(snapshot, table, everything, workers, progress)
-    findings = AuditFindings(table, plan, budget.data, diversity.data, results.data, cost.data, groups)
+    workspaces = find_workspaces(table, fleet, motions)
+    findings = AuditFindings(
+        table, plan, bool(given), budget.data, results.data, cost.data, groups, workspaces, fleet, fleet.families[0]
+    )
 
     sections = (budget, diversity, coverage, operators, labellers, calibration, cost, results)
-    diagnoses = [one for section in sections for one in section.diagnoses]
+    diagnoses = [*diagnose_scenes(table, fleet, given)]
+    diagnoses += [one for part in sections for one in part.diagnoses if given or one.code not in _ONLY_BY_A_PLAN]
     diagnoses += [Diagnosis("not_inferred", hint, is_problem=False)] if hint else []
     if subject.unreadable:
-        message = f"Left out, because they cannot be read: {subject.unreadable:,}. `regrasp check` says why."
+        message = f"{subject.unreadable:,} of the episodes cannot be read, and are left out. `regrasp check` says why."
         diagnoses.append(Diagnosis("unreadable", message))
     audit = Audit(
         source=snapshot.location if subject.source is None else subject.source,
@@ -140,7 +164,10 @@ def make_audit(
         hours=table.numbers("duration_s").sum() / 3600,
         verdicts=table.tally("verdict"),
         diagnoses=sorted(diagnoses, key=lambda one: (not one.is_problem, (*_FIRST, one.code).index(one.code))),
+        has_plan=bool(given),
+        has_price=bool(given or options.usd_per_hour or options.next_usd),
         plan=plan,
+        workspaces=workspaces,
         budget=budget.data,
         diversity=diversity.data,
         coverage=coverage.data,
@@ -156,18 +183,22 @@ def make_audit(
     return audit, table
 
 
-def _read_tracks(snapshot: Snapshot, table: EpisodeTable) -> dict[int, PoseTrack]:
+def _read_sample(
+    snapshot: Snapshot, table: EpisodeTable, sample: Ints
+) -> tuple[dict[int, PoseTrack], dict[int, NamedMotion]]:
     """Signals stay in the store even when video is archived, and no video is opened here."""
-    rows = episode_rows(snapshot, [table.ids[row] for row in choose_sample(table)], ["pack"])
-    tracks, no_videos = {}, cast(Any, defaultdict(lambda: None))
+    rows = episode_rows(snapshot, [table.ids[row] for row in sample], ["pack"])
+    tracks, motions, no_videos = {}, {}, cast(Any, defaultdict(lambda: None))
     try:
         for episode, row in sorted(rows.items(), key=lambda item: (item[1]["pack"], item[1]["position"])):
             with suppress(DamagedFileError):
                 loaded = read_episode(snapshot.backend, snapshot.state.resolve(row["pack"]), episode, no_videos)
                 tracks[table.row_of[episode]] = track_of(loaded)
+                if motion := named_motion(loaded):
+                    motions[table.row_of[episode]] = motion
     finally:
         clear_caches()
-    return tracks
+    return tracks, motions
 
 
 def _is_stamped(snapshot: Snapshot, table: EpisodeTable) -> Mask:

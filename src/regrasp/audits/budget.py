@@ -13,6 +13,9 @@ from regrasp.catalog.episode_table import EpisodeTable, Ints, Mask
 VOLUME, SCENE, TASK_TAIL, EMBODIMENT = range(len(AXES))
 UNKNOWN, OUTSIDE = len(AXES), len(AXES) + 1
 SETTING_KEYS = ("scene", "lighting", "background", "table_height_m", "clutter")
+AXIS_WORDS = dict(
+    zip(AXES, ("repeats of known settings", "new settings", "rare tasks and recoveries", "other robots"), strict=True)
+)
 _FEWEST_CREDITED = 20
 
 
@@ -57,7 +60,7 @@ def credit(table: EpisodeTable, plan: CollectionPlan) -> Ints:
     axes = np.where(has_scene, VOLUME, UNKNOWN)
     settings = combined(table, *map(table.best_key, SETTING_KEYS))
     is_other = table.knows("embodiment") & ~table.equals("embodiment", main_embodiment(table, plan))
-    is_tail = is_recovery(table) | is_rare(table, plan)
+    is_tail = is_recovery(table) | is_rare(table, plan, is_inside)
     is_plain = is_inside & has_scene & ~is_other & ~is_tail
     # Where each episode has an instruction of its own, every setting is its task's first.
     for tasks in (table.codes("task") + 1, np.zeros(len(table), np.int64)):
@@ -91,8 +94,8 @@ def is_recovery(table: EpisodeTable) -> Mask:
     return went_wrong | taken_over | table.equals("recovery", "true")
 
 
-def is_rare(table: EpisodeTable, plan: CollectionPlan) -> Mask:
-    counts = np.append(table.groups("task").counts(in_budget(table)), 0)
+def is_rare(table: EpisodeTable, plan: CollectionPlan, among: Mask) -> Mask:
+    counts = np.append(table.groups("task").counts(in_budget(table) & among), 0)
     return np.asarray(table.knows("task") & (counts < plan.rare_task_share * counts.max())[table.codes("task")])
 
 
@@ -129,13 +132,13 @@ def _against(plan: CollectionPlan, counts: Ints) -> Allocation:
 def _diagnose(data: Budget, plan: CollectionPlan) -> Iterator[Diagnosis]:
     def contrast(row: Allocation) -> str:
         gaps = sorted(AXES, key=lambda axis: (row.actual[axis] or 0) - plan.shares[axis])
-        texts = (f"{axis} has {row.actual[axis]:.0%} against {plan.shares[axis]:.0%}" for axis in (gaps[-1], gaps[0]))
-        return " and ".join(texts).replace("_", " ")
+        texts = (f"{row.actual[x]:.0%} {AXIS_WORDS[x]} (planned: {plan.shares[x]:.0%})" for x in (gaps[-1], gaps[0]))
+        return f"{' and '.join(texts)}. Record more {AXIS_WORDS[gaps[0]]}"
 
     def is_off(row: Allocation) -> bool:
         return (row.drift or 0) > plan.max_drift and sum(row.episodes.values()) >= _FEWEST_CREDITED
 
     if is_off(data):
-        yield Diagnosis("off_budget", f"The budget is {data.drift:.0f} points off its plan: {contrast(data)}.")
+        yield Diagnosis("off_budget", f"The collection is off its plan. It has {contrast(data)}.")
     elif data.months and is_off(last := data.months[-1]):
-        yield Diagnosis("budget_drift", f"{last.month} is {last.drift:.0f} points off the plan: {contrast(last)}.")
+        yield Diagnosis("budget_drift", f"The month {last.month} is off the plan. It has {contrast(last)}.")

@@ -97,7 +97,7 @@ def audit_calibration(
         changes_seen=detected,
         rigs=sorted(rows_by_rig, key=lambda row: -row.episodes),
     )
-    return Section(data, list(_diagnose(data, int(chosen.sum()))))
+    return Section(data, list(_diagnose(data, table, int(chosen.sum()))))
 
 
 def _ages_days(table: EpisodeTable) -> Floats:
@@ -122,24 +122,26 @@ def _changes_seen(table: EpisodeTable, chosen: Mask, findings: Sequence[Mapping[
     ][: MOST_LISTED * 20]
 
 
-def _diagnose(data: CalibrationAudit, episodes: int) -> Iterator[Diagnosis]:
+def _diagnose(data: CalibrationAudit, table: EpisodeTable, episodes: int) -> Iterator[Diagnosis]:
     if data.none_logged:
-        yield Diagnosis(
-            "calibration_missing", f"No calibration is logged for {data.none_logged:,} of {episodes:,} episodes."
-        )
+        message = f"{data.none_logged:,} of {episodes:,} episodes name no calibration. Label them `calibration=DATE`."
+        yield Diagnosis("calibration_missing", message)
     if data.too_old:
         yield Diagnosis(
             "calibration_old",
-            f"The calibration was over {data.max_age_days:g} days old in {count_of(data.too_old, 'episode')}.",
+            f"The calibration was over {data.max_age_days:g} days old in {count_of(data.too_old, 'episode')}. "
+            "Calibrate more often.",
         )
     changes = (change for change in data.changes_seen if not change.logged)
-    if unlogged := [f"{c.check} from episode {c.source_index} ({c.since[:13]})" for c in changes]:
+    if found := [f"{c.check.replace('_', ' ')} from episode {table.name_of(table.row_of[c.since])}" for c in changes]:
         yield Diagnosis(
-            "change_not_logged", f"The gate saw changes where no calibration is logged: {some_of(unlogged)}."
+            "change_not_logged",
+            f"The rig changed, and no new calibration is logged there: {some_of(found)}. Set the rig up as it was, "
+            "or calibrate it again.",
         )
     if rigs := [row.rig or "the unnamed rig" for row in data.rigs if row.hardware_timestamps < 1]:
         yield Diagnosis(
             "no_hardware_timestamps",
-            f"Without hardware timestamps, so that times cannot show a late camera: {some_of(rigs)}.",
+            f"Record the cameras' own timestamps, so that a late camera shows. They are missing on: {some_of(rigs)}.",
             is_problem=False,
         )

@@ -128,5 +128,5 @@ def judge_pilot(table: EpisodeTable, plan: CollectionPlan, cost: Cost, changes: 
 
 def _diagnose(data: Cost) -> Iterator[Diagnosis]:
     if data.not_checked:
-        message = f"Episodes that have not been checked: {data.not_checked:,}. Run `regrasp check` to count them."
+        message = f"The gate has not checked {data.not_checked:,} of the episodes. Run `regrasp check`."
         yield Diagnosis("not_checked", message, is_problem=False)

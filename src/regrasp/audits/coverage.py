@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regrasp.audits.common import Diagnosis, Section, runs_of
+from regrasp.audits.robots import Fleet
 from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints, Mask
 from regrasp.model.channels import channel_words, is_force, is_velocity
 from regrasp.model.episode import Episode
@@ -45,7 +46,7 @@ class StateMap:
 class RobotCoverage:
     """`start_spread` is the share of a typical joint's range that the starts span."""
 
-    embodiment: str | None
+    embodiment: str
     episodes: int
     play_episodes: int
     channels: int
@@ -64,15 +65,15 @@ class Coverage:
     robots: list[RobotCoverage]
 
 
-def choose_sample(table: EpisodeTable) -> Ints:
+def choose_sample(table: EpisodeTable, activities: Ints) -> Ints:
     """IDs are hashes, so the lowest are a fair sample that changes little as the store grows.
 
-    Operators, robots and play take turns, so that a small group is seen too.
+    Operators, robots, tasks and play take turns, so that a small group is seen too.
     """
     lots = np.argsort(np.argsort(np.array(table.ids)))
     groups = np.where(table.equals("regime", "play"), 0, table.codes("operator") + 2)
     turns = np.full(len(table), np.inf)
-    kinds = (table.codes("embodiment") + 1) * (groups.max() + 1) + groups
+    kinds = activities * (groups.max() + 1) + groups
     for rows in runs_of(table, kinds, ~table.equals("verdict", "reject")):
         turns[rows[np.argsort(lots[rows])]] = np.arange(len(rows))
     chosen = np.lexsort((lots, turns))[:SAMPLE]
@@ -95,12 +96,12 @@ def track_of(episode: Episode) -> PoseTrack:
     return PoseTrack(tuple(names), np.hstack(poses), usual, peak)
 
 
-def audit_coverage(table: EpisodeTable, tracks: Mapping[int, PoseTrack]) -> Section[Coverage]:
+def audit_coverage(table: EpisodeTable, tracks: Mapping[int, PoseTrack], fleet: Fleet) -> Section[Coverage]:
     """`tracks` is by row. Each robot is measured alone, against what its own episodes reach."""
-    robots, embodiments, is_play = defaultdict(list), table.values("embodiment"), table.equals("regime", "play")
+    robots, is_play = defaultdict(list), table.equals("regime", "play")
     for row, track in tracks.items():
         if track.channels and np.isfinite(track.poses).all():
-            robots[embodiments[row], track.channels].append(row)
+            robots[fleet.names[fleet.codes[row]], track.channels].append(row)
     largest = sorted(robots.items(), key=lambda item: -len(item[1]))[:_MOST_ROBOTS]
     found = [
         robot
@@ -110,7 +111,7 @@ def audit_coverage(table: EpisodeTable, tracks: Mapping[int, PoseTrack]) -> Sect
     return Section(Coverage(sample=len(tracks), robots=found), list(_diagnose(found)))
 
 
-def _cover(embodiment: str | None, poses: Floats, is_play: Mask) -> RobotCoverage | None:
+def _cover(embodiment: str, poses: Floats, is_play: Mask) -> RobotCoverage | None:
     """Channels are scaled to their range and turned to their main directions, where a grid counts what is visited."""
     low, high = np.quantile(poses.clip(-1e30, 1e30), [0.005, 0.995], axis=(0, 1))
     scaled = ((poses - low) / np.where(high > low, high - low, np.inf)).clip(0, 1)
@@ -151,7 +152,7 @@ def _diagnose(robots: list[RobotCoverage]) -> Iterator[Diagnosis]:
         if robot.start_spread < _NARROW_STARTS and robot.episodes >= 10:
             yield Diagnosis(
                 "one_start_pose",
-                f"{robot.embodiment or 'The robot'} starts in nearly one pose: starts span "
-                f"{robot.start_spread:.0%} of a typical joint's range.",
+                f"On {robot.embodiment}, every episode starts in nearly the same pose. If the policy will start "
+                "from other poses too, record some that do.",
                 is_problem=False,
             )

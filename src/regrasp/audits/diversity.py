@@ -1,6 +1,6 @@
 """How many conditions the episodes really cover, which combinations they lack, and what is not recorded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -8,12 +8,15 @@ import numpy as np
 
 from regrasp.audits.common import MOST_LISTED, Diagnosis, Section, share
 from regrasp.audits.plan import CollectionPlan
+from regrasp.audits.robots import Fleet
 from regrasp.catalog.episode_table import TIME_KEYS, EpisodeTable, Ints, Mask, effective_number
 from regrasp.model.wording import count_of, some_of
 
 KEYS = ("scene", "lighting", "background", "table_height_m", "clutter", "operator", "objects", "rig")
 _ALSO_EXPECTED = ("session", "calibration", "regime", "outcome", "simulated", "license")
 _MOST_SHOWN = 12
+_MOST_FAMILIES = 4
+_PLENTY_IN_A_SCENE = 100
 _MOST_CELLS = 4_000_000
 
 
@@ -46,26 +49,28 @@ class KeyCrossing:
 
 @dataclass(frozen=True)
 class Diversity:
-    """`keys` are in the order of `KEYS`."""
+    """`keys` are in the order of `KEYS`, and count all robots. `cells` never cross two of the `families` of robots."""
 
+    families: int
     keys: list[KeyDiversity]
     cells: list[KeyCrossing]
     not_recorded: dict[str, int]
 
 
-def audit_diversity(table: EpisodeTable, plan: CollectionPlan, required: list[str]) -> Section[Diversity]:
+def audit_diversity(table: EpisodeTable, required: list[str], families: Sequence[Mask]) -> Section[Diversity]:
     """`required` are the context schema's keys. Rejected episodes cover nothing."""
     counted = ~table.equals("verdict", "reject")
-    keys = [_key(table, key, counted) for key in KEYS]
-    varied = [row.column for row in keys if row.values > 1] + ["task"] * (len(table.tally("task", counted)) > 1)
+    keys = [key_diversity(table, key, counted) for key in KEYS]
+    varied = [*(row.column for row in keys), "task"]
     missing = {key: int((~table.knows(key)).sum()) for key in dict.fromkeys((*KEYS, *_ALSO_EXPECTED, *required))}
     missing["started_at"] = int((~np.isfinite(table.started_s)).sum())
     data = Diversity(
+        families=len(families),
         keys=keys,
-        cells=[row for pair in combinations(varied, 2) if (row := _cells(table, *pair, counted))],
+        cells=[row for family in families[:_MOST_FAMILIES] for row in _crossings(table, varied, counted & family)],
         not_recorded={key: count for key, count in missing.items() if count},
     )
-    return Section(data, [*_diagnose(data, plan, len(table)), *_unread_times(table)])
+    return Section(data, [*_diagnose(data, len(table)), *_unread_times(table)])
 
 
 def crossing(table: EpisodeTable, one: str, other: str, among: Mask) -> tuple[list[str], list[str], Ints] | None:
@@ -82,7 +87,7 @@ def crossing(table: EpisodeTable, one: str, other: str, among: Mask) -> tuple[li
     return [first.names[n] for n in rows], [second.names[n] for n in columns], counts[np.ix_(rows, columns)]
 
 
-def _key(table: EpisodeTable, key: str, counted: Mask) -> KeyDiversity:
+def key_diversity(table: EpisodeTable, key: str, counted: Mask) -> KeyDiversity:
     column = table.best_key(key)
     counts, known = table.groups(column).counts(counted), int((table.knows(column) & counted).sum())
     largest = [code for code in np.argsort(-counts, kind="stable")[:MOST_LISTED] if counts[code]]
@@ -96,6 +101,11 @@ def _key(table: EpisodeTable, key: str, counted: Mask) -> KeyDiversity:
         largest_share=share(counts.max(initial=0), known),
         largest={table.groups(column).names[code]: int(counts[code]) for code in largest},
     )
+
+
+def _crossings(table: EpisodeTable, keys: Sequence[str], among: Mask) -> Iterator[KeyCrossing]:
+    varied = [key for key in keys if np.count_nonzero(table.groups(key).counts(among)) > 1]
+    return filter(None, (_cells(table, *pair, among) for pair in combinations(varied, 2)))
 
 
 def _cells(table: EpisodeTable, one: str, other: str, counted: Mask) -> KeyCrossing | None:
@@ -126,19 +136,35 @@ def _unread_times(table: EpisodeTable) -> Iterator[Diagnosis]:
             )
 
 
-def _diagnose(data: Diversity, plan: CollectionPlan, episodes: int) -> Iterator[Diagnosis]:
-    scenes, *others = data.keys
-    if scenes.effective is None:
-        yield Diagnosis("scenes_unknown", "No scene is recorded or inferred, so diversity cannot be judged.")
-    elif scenes.effective < plan.min_scenes - 0.05:
-        yield Diagnosis(
-            "few_scenes",
-            f"{count_of(scenes.episodes, 'episode')} come from "
-            f"{count_of(scenes.values, 'inferred scene' if scenes.inferred else 'scene')}, effectively "
-            f"{scenes.effective:.1f} where the plan asks for {plan.min_scenes:g}. A score on a random split shows "
-            "how well a policy knows these places, not how it will do in another.",
-        )
-    if narrow := [row.key for row in others if row.effective is not None and row.effective < 1.2]:
-        yield Diagnosis("one_condition", f"These hardly ever vary: {', '.join(narrow)}.", False)
+def scenes_text(scenes: KeyDiversity) -> str:
+    text = f"{count_of(scenes.episodes, 'episode')} come from {count_of(scenes.values, 'scene')}"
+    text += ", going by the pictures" * scenes.inferred
+    is_uneven = scenes.effective is not None and scenes.effective < 0.9 * scenes.values
+    return text + (f", and are so uneven that those count as {scenes.effective:.1f}" if is_uneven else "")
+
+
+def diagnose_scenes(table: EpisodeTable, fleet: Fleet, plan: CollectionPlan | None) -> Iterator[Diagnosis]:
+    """With no plan, few scenes are a problem only once each has plenty of episodes."""
+    for family in fleet.families[:_MOST_FAMILIES]:
+        scenes = key_diversity(table, "scene", family & ~table.equals("verdict", "reject"))
+        robot = f"On {fleet.commonest(family)}, " if len(fleet.families) > 1 else ""
+        if scenes.effective is None:
+            message = f"{robot or 'So far, '}no episode says where it was recorded. Give them the label `scene=NAME`."
+            yield Diagnosis("scenes_unknown", message, is_problem=plan is not None)
+        elif scenes.effective < (plan or CollectionPlan()).min_scenes - 0.05:
+            asked = f" The plan asks for {plan.min_scenes:g}." if plan else ""
+            yield Diagnosis(
+                "few_scenes",
+                f"{robot}{scenes_text(scenes)}.{asked} If the policy is to work anywhere else, record in more places, "
+                "and test it in one that you leave out.",
+                is_problem=plan is not None or scenes.episodes >= _PLENTY_IN_A_SCENE * scenes.effective,
+            )
+
+
+def _diagnose(data: Diversity, episodes: int) -> Iterator[Diagnosis]:
+    if narrow := [row.key for row in data.keys[1:] if row.effective is not None and row.effective < 1.2]:
+        message = f"These hardly ever vary: {', '.join(narrow)}. Vary those that will differ where the policy is used."
+        yield Diagnosis("one_condition", message, False)
     if absent := [key for key, count in data.not_recorded.items() if count > episodes / 2]:
-        yield Diagnosis("context_missing", f"Not recorded for most episodes: {some_of(absent, 20)}.", False)
+        message = f"Most episodes do not record: {some_of(absent, 20)}. Add what you know with `regrasp label import`."
+        yield Diagnosis("context_missing", message, False)

@@ -50,8 +50,8 @@ def audit_labellers(snapshot: Snapshot, episodes: Collection[str]) -> Section[La
     diagnoses = [
         Diagnosis(
             "labellers_disagree",
-            f"{' and '.join(row.labellers)} agree on {row.key} in {row.agreement:.0%} of "
-            f"{row.episodes:,} episodes (kappa {row.kappa:.2f}).",
+            f"{' and '.join(row.labellers)} agree on {row.key} in only {row.agreement:.0%} of "
+            f"{row.episodes:,} episodes. Have them compare some where they differ, and agree on a rule.",
         )
         for row in rows
         if row.episodes >= _FEWEST_SHARED and row.kappa is not None and row.kappa < _LOWEST_KAPPA

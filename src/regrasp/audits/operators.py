@@ -23,6 +23,7 @@ from regrasp.model.wording import count_of, some_of
 
 # The least that is reported: shares of a task's usual length and force, and points of usable episodes.
 _NOTABLE = {"length": 0.15, "usable": 0.1, "force": 0.25, "peak_force": 0.25}
+MEASURE_WORDS = {"length": "length", "usable": "usable episodes", "force": "force", "peak_force": "peak force"}
 _TURNOVER_EPISODES = 100
 _SHORTEST_SESSION = 6
 _FEWEST_SESSIONS = 5
@@ -276,25 +277,29 @@ def _diagnose(data: Operators) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "unqualified_operators",
             f"Operators recorded {count_of(data.unqualified_episodes, 'episode')} without having qualified"
-            f"{f' (still unqualified: {some_of(names)})' if names else ''}. `release create --qualified-only` "
-            "leaves them out.",
+            f"{f' (still unqualified: {some_of(names)})' if names else ''}. "
+            "`regrasp release create NAME --qualified-only` leaves them out.",
         )
-    if odd := [f"{row.operator} ({', '.join(row.differs_in)})" for row in data.people if row.differs_in]:
-        yield Diagnosis("operators_differ", f"Some operators differ clearly from the rest: {some_of(odd)}.", False)
+    differing = ((row.operator, ", ".join(MEASURE_WORDS[name] for name in row.differs_in)) for row in data.people)
+    if odd := [f"{operator} in {measures}" for operator, measures in differing if measures]:
+        message = f"Some operators differ clearly from the rest: {some_of(odd)}. Watch a few of their episodes."
+        yield Diagnosis("operators_differ", message, False)
     if (sessions := data.sessions).over_cap:
         yield Diagnosis(
             "long_sessions",
             f"{sessions.over_cap:,} of {count_of(sessions.count, 'session')} ran over the cap of "
-            f"{sessions.cap_min:g} min; the longest for {sessions.longest[0].minutes:.0f} min.",
+            f"{sessions.cap_min:g} min; the longest for {sessions.longest[0].minutes:.0f} min. Take breaks sooner.",
         )
     drifts = [row for row in data.session_drift if row.clear]
     if drifts := [row for row in drifts if row.operator is None] or drifts:
-        texts = (f"{row.measure} {row.change:+.0%} for {row.operator or 'everyone'}" for row in drifts)
-        yield Diagnosis("session_drift", f"Episodes change from a session's start to its end: {some_of(texts)}.")
+        texts = (f"{MEASURE_WORDS[row.measure]} {row.change:+.0%} for {row.operator or 'everyone'}" for row in drifts)
+        message = f"Episodes change from a session's start to its end: {some_of(texts)}. Try shorter sessions."
+        yield Diagnosis("session_drift", message)
     if shifted := [row for row in data.turnover if row.shifts]:
         texts = (
-            f"{name} {row.changes[name]:+.0%} when {row.came} followed {row.left}"
+            f"{MEASURE_WORDS[name]} {row.changes[name]:+.0%} when {row.came} followed {row.left}"
             for row in shifted
             for name in row.shifts
         )
-        yield Diagnosis("turnover_shift", f"The data shifted at a turnover: {some_of(texts)}.")
+        message = f"Episodes changed with the operator: {some_of(texts)}. Show the newcomer the earlier episodes."
+        yield Diagnosis("turnover_shift", message)

@@ -81,16 +81,19 @@ PRESETS: Mapping[str, CollectionPlan] = {
 }
 
 
+def saved_plan(snapshot: Snapshot) -> CollectionPlan | None:
+    if (row := snapshot.document(*_DOCUMENT)) is None:
+        return None
+    saved = row["document"]["plan"]
+    return CollectionPlan(**{one.name: saved[one.name] for one in fields(CollectionPlan) if one.name in saved})
+
+
 def read_plan(snapshot: Snapshot) -> CollectionPlan:
-    row = snapshot.document(*_DOCUMENT)
-    saved = row["document"]["plan"] if row else {}
-    return CollectionPlan(
-        **{setting.name: saved[setting.name] for setting in fields(CollectionPlan) if setting.name in saved}
-    )
+    return saved_plan(snapshot) or CollectionPlan()
 
 
 def write_plan(change: Change, plan: CollectionPlan, author: str) -> None:
-    if plan != read_plan(change.base):
+    if plan != saved_plan(change.base):
         change.add_document(*_DOCUMENT, {"plan": asdict(plan), "author": author})
 
 

@@ -19,6 +19,7 @@ from regrasp.store.records import Record, read_record, read_summaries
 from regrasp.store.store import Snapshot
 
 _MOST_RUNS = 200
+_SPLIT_AGAIN = "Make another with `regrasp split create NAME --by session,scene`."
 
 
 @dataclass(frozen=True)
@@ -191,15 +192,15 @@ def _generalisation_gaps(scores: Sequence[RunScore]) -> Iterator[str]:
 
 def _diagnose(data: RunResults) -> Iterator[Diagnosis]:
     for split in (split for split in data.splits if split.leaks):
-        yield Diagnosis("leaky_split", f"Split {split.name} leaks: {' '.join(split.leaks)}")
+        yield Diagnosis("leaky_split", f"The split {split.name} leaks. {' '.join(split.leaks)} {_SPLIT_AGAIN}")
     for name, count in data.simulated_tests.items():
-        message = f"The test data of {name} has simulated episodes ({count:,}): a score there is no score on hardware."
+        message = f"The test data of {name} has simulated episodes ({count:,}). Test on real ones alone."
         yield Diagnosis("simulated_test", message)
     for message in islice(_generalisation_gaps(data.scores), 1):
-        yield Diagnosis("generalisation_gap", message)
+        yield Diagnosis("generalisation_gap", f"{message} Record under more conditions like those.")
     for row in data.across_places[-1:]:
         real = row.places.get(HARDWARE)
         for place, found in row.places.items():
             if real and _is_lower(real, found):
                 message = f"{place} flatters the policy: {found['rate']:.0%} there, {real['rate']:.0%} on hardware."
-                yield Diagnosis("simulator_gap", message)
+                yield Diagnosis("simulator_gap", f"{message} Choose checkpoints by trials on hardware.")

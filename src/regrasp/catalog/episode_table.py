@@ -19,6 +19,7 @@ from regrasp.model.wording import suggestion
 from regrasp.store import views
 from regrasp.store.context import as_text
 from regrasp.store.errors import StoreError
+from regrasp.store.lineage import episode_title, tell_apart
 from regrasp.store.pseudonyms import plain_name
 from regrasp.store.store import Snapshot
 
@@ -48,8 +49,8 @@ class Groups:
 class EpisodeTable:
     """Rows of the `episodes` view. Values that differ only in letter case or spacing are one value."""
 
-    def __init__(self, table: pa.Table) -> None:
-        self.table = table
+    def __init__(self, table: pa.Table, whole: "EpisodeTable | None" = None) -> None:
+        self.table, self._whole = table, whole
         self._groups: dict[str, Groups] = {}
 
     @classmethod
@@ -72,13 +73,25 @@ class EpisodeTable:
     def ids_at(self, chosen: Mask) -> list[str]:
         return [self.ids[row] for row in np.flatnonzero(chosen).tolist()]
 
+    def name_of(self, row: int) -> str:
+        """What people call an episode: its number, after its source's name where there are several."""
+        path, dataset, number = (self.table[key][row].as_py() for key in ("source_path", "dataset", "source_index"))
+        return str(number) if self._namesakes is None else episode_title(path, dataset, number, self._namesakes)
+
+    @cached_property
+    def _namesakes(self) -> dict[str, str] | None:
+        if self._whole is not None:
+            return self._whole._namesakes
+        paths = self.table["source_path"].unique().to_pylist()
+        return tell_apart(paths) if len(paths) > 1 or len(self.table["dataset"].unique()) > 1 else None
+
     def mask_of(self, ids: Iterable[str]) -> Mask:
         mask = np.zeros(len(self), bool)
         mask[[self.row_of[episode] for episode in ids if episode in self.row_of]] = True
         return mask
 
     def take(self, chosen: Mask) -> "EpisodeTable":
-        return self if chosen.all() else EpisodeTable(self.table.filter(pa.array(chosen)))
+        return self if chosen.all() else EpisodeTable(self.table.filter(pa.array(chosen)), self)
 
     def with_columns(self, columns: Mapping[str, Iterable[Any]]) -> "EpisodeTable":
         table = self.table.drop_columns([key for key in columns if self.has(key)])

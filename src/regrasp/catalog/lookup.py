@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from regrasp.model.wording import shell_command
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, resolve_names
 from regrasp.store.store import MARKER, Snapshot, Store, backend_at
@@ -49,3 +50,9 @@ def workers_for(episodes: int, workers: int | None) -> int | None:
 
 def is_store(location: str) -> bool:
     return not location.startswith("hf://") and backend_at(location).size(MARKER) is not None
+
+
+def command_on(store: str, *words: str) -> str:
+    """A command between backticks, which names the store unless that is the usual one."""
+    named = [] if store == backend_at(None).location else ["--store", store]
+    return f"`{shell_command(['regrasp', *words, *named])}`"

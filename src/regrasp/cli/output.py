@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,21 @@ _NARROWEST = 13
 def say(*lines: str) -> None:
     for line in lines:
         print(printable(line))
+
+
+def say_wrapped(text: str, first: str = "") -> None:
+    """`first` begins the first line, and the others are indented as far. A command stays on one line."""
+    pieces, width = printable(text).split("`"), min(shutil.get_terminal_size().columns, 120)
+    joined = "`".join(piece.replace(" ", "\0") if number % 2 else piece for number, piece in enumerate(pieces))
+    wrapper = textwrap.TextWrapper(width, first, " " * len(first), break_long_words=False, break_on_hyphens=False)
+    print(wrapper.fill(joined).replace("\0", " "))
+
+
+def say_steps(title: str, steps: Sequence[str]) -> None:
+    say(title)
+    for number, step in enumerate(steps, 1):
+        say_wrapped(step, f"{number:3}. ")
+    say("")
 
 
 def say_skipped(lines: Sequence[str]) -> None:

@@ -38,6 +38,7 @@ class LocatedTakeover:
     end_s: float
     reason: str | None
     source_index: int | None
+    name: str
     policy: str
     task: str
     phase: str | None
@@ -62,9 +63,24 @@ class ChannelSpread:
 
 @dataclass(frozen=True)
 class TakeoverExample:
+    """`name` is the episode's number, after its source's name where there are several."""
+
     episode: str
     policy: str
     time_s: float
+    name: str
+
+
+@dataclass(frozen=True)
+class UnassistedFailure:
+    """An attempt that failed, wholly or partly, while nobody took over."""
+
+    episode: str
+    name: str
+    policy: str
+    task: str
+    duration_s: float
+    failure_mode: str | None
 
 
 @dataclass(frozen=True)
@@ -101,12 +117,17 @@ class Interventions:
     groups: list[TakeoverGroup]
     notes: list[str]
     takeovers: list[LocatedTakeover]
+    unassisted_failures: list[UnassistedFailure]
+    next_steps: Sequence[str] = ()
 
-    def of_task(self, task: str) -> tuple[list[RoundSummary], list[RoundComparison], list[TakeoverGroup]]:
+    def of_task(
+        self, task: str
+    ) -> tuple[list[RoundSummary], list[RoundComparison], list[TakeoverGroup], list[UnassistedFailure]]:
         return (
             [row for row in self.policies if row.task == task],
             [row for row in self.comparisons if row.task == task],
             [row for row in self.groups if row.task == task],
+            [row for row in self.unassisted_failures if row.task == task],
         )
 
 
@@ -119,6 +140,25 @@ def help_needed(
     newest = Rounds.read(snapshot, table).newest()
     groups = group_takeovers(newest, locate_takeovers(snapshot, everything, newest, workers, progress))
     return sorted(groups, key=lambda group: -group.takeovers)
+
+
+def recovery_instruction(group: TakeoverGroup) -> str:
+    """For whoever is to record recoveries from the group's mistake."""
+    example, reason = group.examples[0], f" ({group.reason.replace('_', ' ')})" if group.reason else ""
+    return (
+        f"Start from the mistake that episode {example.name} shows at {example.time_s:.1f} s{reason}, recover, "
+        "and finish the task."
+    )
+
+
+def unassisted_failures(everything: EpisodeTable, rounds: Rounds) -> list[UnassistedFailure]:
+    modes = everything.values("failure_mode")
+    return [
+        UnassistedFailure(one.id, everything.name_of(row), one.policy, one.task, one.duration_s, modes[row])
+        for one in rounds.episodes
+        if one.outcome in ("failure", "partial") and one.is_supervised and not (one.takeovers or one.is_correction_only)
+        for row in [everything.row_of[one.id]]
+    ]
 
 
 def locate_takeovers(
@@ -152,6 +192,7 @@ def locate_takeovers(
                 end_s=takeover.end_s,
                 reason=takeover.reason,
                 source_index=indexes[everything.row_of[one.id]],
+                name=everything.name_of(everything.row_of[one.id]),
                 policy=one.policy,
                 task=one.task,
                 phase=recorded[0] if recorded else found,
@@ -217,6 +258,7 @@ def _typical(pairs: Sequence[tuple[LocatedTakeover, State]]) -> tuple[dict[str, 
     ranked = np.argsort(np.linalg.norm((states - middle) / np.where(spread > 0, spread, 1), axis=1), kind="stable")
     picks = ranked[np.unique(np.linspace(0, len(rows) - 1, _MOST_EXAMPLES).round().astype(int))]
     examples = [
-        TakeoverExample(rows[n].episode, rows[n].policy, max(rows[n].start_s - JUST_BEFORE_S, 0)) for n in picks
+        TakeoverExample(rows[n].episode, rows[n].policy, max(rows[n].start_s - JUST_BEFORE_S, 0), rows[n].name)
+        for n in picks
     ]
     return {key: ChannelSpread(middle[n], spread[n]) for n, key in enumerate(keys)}, examples

@@ -1,19 +1,19 @@
 """An audit as titled text and tables, for the terminal and the page alike."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from regrasp.audits.audit import Audit
-from regrasp.audits.budget import Allocation, Budget
-from regrasp.audits.calibration import CalibrationAudit
+from regrasp.audits.budget import AXIS_WORDS
 from regrasp.audits.cost import Cost, Pilot
 from regrasp.audits.coverage import Coverage
-from regrasp.audits.diversity import Diversity
 from regrasp.audits.labellers import Labellers
-from regrasp.audits.needs import FIRST_COLUMNS, LAST_COLUMNS, NextBatch, SheetRow
+from regrasp.audits.needs import FIRST_COLUMNS, LAST_COLUMNS, SheetRow
 from regrasp.audits.operators import Operators
 from regrasp.audits.plan import AXES
 from regrasp.audits.results import RunResults
+from regrasp.audits.workspaces import FEWEST_TO_JUDGE, Workspace
 from regrasp.model.wording import count_of
 from regrasp.reports.figures import duration, figure, percent, size_text, success_text
 
@@ -32,24 +32,68 @@ Cell = str | int | None
 
 
 def sections(audit: Audit) -> Iterator[tuple[str, str, list[Block]]]:
-    """Each section's key in the JSON, its title and its blocks."""
+    """Each section's key in the JSON, its title and its blocks. Those with nothing to tell are left out."""
+    is_logged = audit.calibration.none_logged < audit.episodes
     for key, title, blocks in (
-        ("collect_next", "What to collect next", _collect_next(audit.collect_next)),
-        ("budget", "Diversity budget", _budget(audit.budget)),
-        ("diversity", "Conditions", _diversity(audit.diversity)),
-        ("coverage", "Start poses and state space", _coverage(audit.coverage)),
+        ("workspaces", "Where the attempts start and grasp", _workspaces(audit.workspaces)),
+        ("budget", "Against the plan", _budget(audit) if audit.has_plan else ()),
+        ("diversity", "Conditions", _diversity(audit)),
+        ("coverage", "What play adds", _coverage(audit.coverage)),
         ("results", "Splits and runs", _results(audit.results)),
-        ("operators", "Operators", _operators(audit.operators)),
+        ("operators", "Operators", _operators(audit.operators, audit.has_plan)),
         ("labellers", "Labellers", _labellers(audit.labellers)),
-        ("calibration", "Calibration and clocks", _calibration(audit.calibration)),
-        ("cost", "Cost, storage and simulation", _cost(audit.cost)),
-        ("pilot", "As a pilot batch", _pilot(audit.pilot)),
+        ("calibration", "Calibration and clocks", _calibration(audit) if audit.has_plan or is_logged else ()),
+        ("cost", "Cost and storage" if audit.has_price else "Time and storage", _cost(audit.cost, audit.has_price)),
+        ("pilot", "As a pilot batch", _pilot(audit.pilot) if audit.has_plan else ()),
     ):
-        yield key, title, [block for block in blocks if not isinstance(block, Table) or block.rows]
+        if kept := [block for block in blocks if not isinstance(block, Table) or block.rows]:
+            yield key, title, kept
+
+
+def advice(audit: Audit) -> tuple[str, list[str]]:
+    """What to collect next: a title, and a line for each row of the sheet."""
+    batch = audit.collect_next
+    if not batch.rows:
+        return "What to collect next", ["No gap was found. Train on what you have, and record where the policy fails."]
+    price = f", for about {batch.usd:,.0f} USD" if batch.usd and audit.has_price else ""
+    return f"What to collect next: {count_of(batch.episodes, 'episode')}{price}", [
+        f"Record {count_of(int(row['episodes']), 'episode')}{task}. {row['instruction']} {row['why']}"
+        for row in batch.rows
+        for task in [f" of “{str(row['task']).rstrip('.')}”" if row["task"] else ""]
+    ]
+
+
+def workspace_title(one: Workspace) -> str:
+    return f"“{one.task.rstrip('.')}” on {one.robot}" if one.task else f"Various tasks on {one.robot}"
+
+
+def workspace_text(one: Workspace) -> str:
+    counts = f"{count_of(one.episodes, 'episode')}, of which {one.usable:,} are usable."
+    if not one.attempts:
+        return f"{counts} There is no picture, which needs the joint positions of attempts that did not fail."
+    if len(one.attempts) < FEWEST_TO_JUDGE:
+        return f"{counts} That is too few attempts to look for gaps."
+    if one.is_narrow:
+        return f"{counts} The attempts all {one.verb} in nearly the same place."
+    gaps = [f"between episodes {gap.between[0].name} and {gap.between[1].name}" for gap in one.gaps]
+    found = f"a gap {', and one '.join(gaps)}" if gaps else "no clear gap"
+    return f"{counts} The places where attempts {one.verb} leave {found}."
+
+
+def budget_rows(audit: Audit) -> dict[str, Mapping[str, float | None]]:
+    """The shares by axis, for the chart and the table alike."""
+    after = Counter(audit.budget.episodes)
+    for row in audit.collect_next.rows:
+        after[str(row["axis"])] += int(row["episodes"])
+    rows: dict[str, Mapping[str, float | None]] = {"planned": audit.budget.plan, "now": audit.budget.actual}
+    if audit.budget.drift is not None:
+        rows["after the next batch"] = {axis: after[axis] / after.total() for axis in AXES}
+    return rows | {one.month: one.actual for one in audit.budget.months if len(audit.budget.months) > 1}
 
 
 def headline(audit: Audit) -> str:
-    verdicts = ", ".join(f"{n:,} {name.replace('unknown', 'not checked')}" for name, n in audit.verdicts.items())
+    words = {"pass": "passed", "review": "to review", "reject": "rejected", "unknown": "not checked"}
+    verdicts = ", ".join(f"{n:,} {words[name]}" for name, n in audit.verdicts.items())
     where = f" where {audit.where}" if audit.where else ""
     return f"{count_of(audit.episodes, 'episode')}{where}, {duration(audit.hours)}: {verdicts}"
 
@@ -72,41 +116,33 @@ def _cell(value: Cell) -> str:
     return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def _collect_next(data: NextBatch) -> Iterator[Block]:
-    price = f", at about {data.usd:,.0f} USD" if data.usd else ""
-    yield f"The next {count_of(data.episodes, 'usable episode')}{price}:"
+def _workspaces(workspaces: Iterable[Workspace]) -> Iterator[Block]:
+    return (f"{workspace_title(one)}: {workspace_text(one)}" for one in workspaces)
+
+
+def _budget(audit: Audit) -> Iterator[Block]:
+    data = audit.budget
     yield _table(
-        {
-            "episodes": row["episodes"],
-            "axis": str(row["axis"]).replace("_", " "),
-            "task": row["task"],
-            "condition": ", ".join(f"{k}: {v}" for k, v in row.items() if k not in (*FIRST_COLUMNS, *LAST_COLUMNS)),
-            "why": row["why"],
-        }
-        for row in data.rows
+        {"": name, **{AXIS_WORDS[axis]: percent(shares[axis]) for axis in AXES}}
+        for name, shares in budget_rows(audit).items()
     )
-
-
-def _budget(data: Budget) -> Iterator[Block]:
-    def row(name: str, shares: Mapping[str, float | None], actual: Allocation | None = None) -> dict[str, Cell]:
-        cells = {axis.replace("_", " "): percent(shares[axis]) for axis in AXES}
-        episodes, drift = (sum(actual.episodes.values()), actual.drift) if actual else (None, None)
-        return {"": name, **cells, "episodes": episodes, "drift, points": figure(drift)}
-
-    months = [row(one.month, one.actual, one) for one in data.months] if len(data.months) > 1 else []
-    yield _table([row("plan", data.plan), row("actual", data.actual, data), *months])
+    if data.drift is not None:
+        yield f"To meet the plan, {data.drift:.0f}% of the episodes would have to be of another kind."
     if data.unknown:
-        yield f"Not credited, for want of a scene: {count_of(data.unknown, 'episode')}."
+        yield f"Not counted, as their scene is unknown: {count_of(data.unknown, 'episode')}."
     if data.dated_by_ingest and len(data.months) > 1:
-        yield f"Dated by their ingest, for want of a start time: {count_of(data.dated_by_ingest, 'episode')}."
+        yield f"Dated by their ingest, as they have no start time: {count_of(data.dated_by_ingest, 'episode')}."
 
 
-def _diversity(data: Diversity) -> Iterator[Block]:
+def _diversity(audit: Audit) -> Iterator[Block]:
+    data = audit.diversity
+    if data.families > 1 and any(row.episodes for row in data.keys):
+        yield "The first table counts all robots together. `--where` audits one of them."
     yield _table(
         {
-            "key": row.key + " (inferred)" * row.inferred,
+            "condition": row.key + " (from the pictures)" * row.inferred,
             "values": row.values,
-            "effective number": figure(row.effective, 1),
+            "as varied as so many even ones": figure(row.effective, 1),
             "commonest": f"{next(iter(row.largest))} ({row.largest_share:.0%})",
         }
         for row in data.keys
@@ -115,44 +151,33 @@ def _diversity(data: Diversity) -> Iterator[Block]:
     yield _table(
         {
             "between": " and ".join(row.keys),
-            "empty cells": f"{row.empty:,} of {row.cells:,}",
+            "pairs never recorded": f"{row.empty:,} of {row.cells:,}",
             "such as": "; ".join(map(" with ".join, row.examples[:2])),
         }
         for row in data.cells
         if row.empty
     )
-    if missing := ", ".join(f"{key} ({count:,})" for key, count in data.not_recorded.items()):
-        yield f"Episodes that do not record: {missing}."
+    if audit.has_plan and data.not_recorded:
+        yield f"Episodes that do not record: {', '.join(f'{key} ({n:,})' for key, n in data.not_recorded.items())}."
 
 
 def _coverage(data: Coverage) -> Iterator[Block]:
-    if not data.robots:
-        yield "Too few episodes have states that move."
-        return
-    yield f"From {count_of(data.sample, 'episode')}, on a grid over the three main directions of each robot's state."
-    yield _table(
-        {
-            "robot": row.embodiment or "unknown",
-            "cells visited": f"{row.visited} of {row.cells}",
-            "added by play": row.added_by_play,
-            "cells with a start": row.start_cells,
-            "starts' share of a joint's range": percent(row.start_spread),
-        }
-        for row in data.robots
-    )
+    for row in (row for row in data.robots if row.added_by_play is not None):
+        yield (
+            f"The tasks take {row.embodiment} through {row.visited} of {row.cells} regions of its "
+            f"poses, and play through {row.added_by_play} more."
+        )
 
 
 def _results(data: RunResults) -> Iterator[Block]:
     yield _table(
         {
-            "split": f"{row.name}@{row.version}",
+            "split": f"{row.name}, version {row.version}",
             "by": ", ".join(row.by),
             "leaks": bool(row.leaks) or ("not known" if row.not_known else False),
         }
         for row in data.splits
     )
-    if not data.scores:
-        yield "No run with results is recorded. See `regrasp run record`."
     yield _table(
         {
             "run": row.run,
@@ -181,10 +206,8 @@ def _results(data: RunResults) -> Iterator[Block]:
     )
 
 
-def _operators(data: Operators) -> Iterator[Block]:
-    if not data.people:
-        yield "No operator is recorded."
-    elif not data.qualification_task:
+def _operators(data: Operators, has_plan: bool) -> Iterator[Block]:
+    if has_plan and data.people and not data.qualification_task:
         yield "Qualification is not judged: the plan names no qualification_task."
     yield _table(
         {
@@ -200,7 +223,7 @@ def _operators(data: Operators) -> Iterator[Block]:
         }
         for row in data.people
     )
-    if (found := data.sessions).count:
+    if has_plan and (found := data.sessions).count:
         noun = "inferred session" if found.key != "session" else "session"
         yield f"Over the cap of {found.cap_min:g} min: {found.over_cap:,} of {count_of(found.count, noun)}."
         yield _table(({**vars(row), "minutes": figure(row.minutes)} for row in found.longest), is_detail=True)
@@ -226,8 +249,6 @@ def _operators(data: Operators) -> Iterator[Block]:
 
 
 def _labellers(data: Labellers) -> Iterator[Block]:
-    if not data.pairs:
-        yield "No episode has the same label from two authors. Give each a set of their own, with `label add --in`."
     yield _table(
         {**vars(row), "labellers": ", ".join(row.labellers), "agreement": percent(row.agreement)}
         | {"kappa": figure(row.kappa, 2)}
@@ -235,14 +256,15 @@ def _labellers(data: Labellers) -> Iterator[Block]:
     )
 
 
-def _calibration(data: CalibrationAudit) -> Iterator[Block]:
+def _calibration(audit: Audit) -> Iterator[Block]:
+    data = audit.calibration
     yield _table(
         {
             "rig": row.rig or "unknown",
             "episodes": row.episodes,
             "last calibration": row.calibration,
             "days old at last use": figure(row.age_days),
-            "too old": row.too_old,
+            "too old": row.too_old if audit.has_plan else None,
             "none logged": row.none_logged,
             "changes logged": row.changes_logged,
             "hardware times": percent(row.hardware_timestamps),
@@ -251,25 +273,22 @@ def _calibration(data: CalibrationAudit) -> Iterator[Block]:
     )
     yield f"Changes seen by the gate: {len(data.changes_seen):,}. Changes logged: {data.changes_logged:,}."
     yield _table(
-        {"seen": row.message, "rig": row.rig, "from": row.since[:13], "logged": row.logged} for row in data.changes_seen
+        {"seen": row.message, "rig": row.rig, "from": f"episode {row.source_index}", "logged": row.logged}
+        for row in data.changes_seen
     )
 
 
-def _cost(data: Cost) -> Iterator[Block]:
-    paid = f"{duration(data.recorded_hours)} of recording" + (
-        f" and {duration(data.reset_hours)} of resets" if data.reset_hours else ""
-    )
-    yield f"{paid} cost {data.usd:,.0f} USD at {data.usd_per_hour:g} USD an hour."
-    if data.usd_per_usable_hour is not None:
-        yield f"{duration(data.usable_hours)} are usable, at {data.usd_per_usable_hour:,.0f} USD for each usable hour."
-    if data.resets_unknown:
+def _cost(data: Cost, has_price: bool) -> Iterator[Block]:
+    resets = f", with {duration(data.reset_hours)} of resets" if data.reset_hours else ""
+    yield f"Of {duration(data.recorded_hours)} of recording{resets}, {duration(data.usable_hours)} are usable."
+    if has_price:
+        usable = "" if data.usd_per_usable_hour is None else f", or {data.usd_per_usable_hour:,.0f} USD a usable hour"
+        yield f"At {data.usd_per_hour:g} USD an hour that cost {data.usd:,.0f} USD{usable}."
+    if has_price and data.resets_unknown:
         yield f"Resets are not counted for {count_of(data.resets_unknown, 'episode')} with no start time."
-    simulators = ", ".join(f"{name} {count:,}" for name, count in data.simulators.items())
-    yield (
-        f"Real: {data.real_episodes:,}. Not stated: {data.unstated_episodes:,}. "
-        f"Simulated: {data.simulated_episodes:,} "
-        f"({data.simulated_share:.0%}){f', by simulator {simulators}' if simulators else ''}."
-    )
+    if data.simulated_episodes:
+        named = "".join(f" {n:,} are from {name}." for name, n in data.simulators.items() if name != "unknown")
+        yield f"That leaves out the simulated episodes, which are {data.simulated_share:.0%} of all.{named}"
     yield _table(
         {"month": row.month, "raw data added": size_text(row.bytes), "in all": size_text(row.total_bytes)}
         for row in data.storage

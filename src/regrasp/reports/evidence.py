@@ -23,11 +23,12 @@ _STILLNESS = ("no_motion", "long_pause", "idle_start", "idle_end", "frozen_state
 
 @dataclass(frozen=True)
 class StripFrame:
-    """`jpeg` is in base 64, and empty where the frame cannot be decoded."""
+    """`jpeg` is in base 64, and empty where the frame cannot be decoded. It is `None` where none was taken."""
 
-    jpeg: str
+    jpeg: str | None
     caption: str
-    is_inside: bool
+    is_inside: bool = False
+    link: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,19 @@
 """Interventions as one HTML file that needs nothing else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from regrasp.catalog.lookup import command_on
 from regrasp.recovery.estimates import Statistic
-from regrasp.recovery.interventions import Interventions, TakeoverGroup
+from regrasp.recovery.interventions import Interventions, TakeoverExample, TakeoverGroup, UnassistedFailure
 from regrasp.recovery.rounds import RoundComparison, RoundSummary
-from regrasp.reports.evidence import Strip, StripFrame
+from regrasp.reports.evidence import Strip
 from regrasp.reports.interventions_text import FIGURES, SHARES, change_text, estimate_text, phase_text
-from regrasp.reports.moments import Moment, frames_at
+from regrasp.reports.moments import frames_at, strip_of
 from regrasp.reports.pages import write_page
 from regrasp.store.store import Snapshot
 
-_MOST_TASKS, _MOST_GROUPS, _MOST_PICTURED = 50, 30, 60
+_MOST_TASKS, _MOST_GROUPS, _MOST_PICTURED, _MOST_ENDINGS = 50, 30, 60, 5
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,12 @@ class _TaskRounds:
     policies: list[RoundSummary]
     comparisons: list[RoundComparison]
     groups: list[TakeoverGroup]
+    failures: list[UnassistedFailure]
+
+    @property
+    def endings(self) -> list[TakeoverExample]:
+        newest = self.failures[-_MOST_ENDINGS:]
+        return [TakeoverExample(one.episode, one.policy, one.duration_s, one.name) for one in newest]
 
 
 @dataclass(frozen=True)
@@ -36,14 +43,20 @@ def write_interventions(snapshot: Snapshot, found: Interventions, location: str)
     names = list(dict.fromkeys(row.task for row in found.policies))
     tasks = [_TaskRounds(name, *found.of_task(name)) for name in names[:_MOST_TASKS]]
     each = max(_MOST_PICTURED // max(len(tasks), 1), 1)
-    examples = (one for task in tasks for group in task.groups[:each] for one in group.examples)
+    examples = [one for task in tasks for group in task.groups[:each] for one in group.examples]
+    examples += [one for task in tasks for one in task.endings]
     frames = frames_at(snapshot, ((one.episode, one.time_s) for one in examples))
+
+    def strip(shown: Sequence[TakeoverExample], caption: str) -> Strip:
+        return strip_of(caption, {(one.episode, one.time_s): one.name for one in shown}, frames)
+
     write_page(
         location,
         "interventions.html",
         snapshot.location,
-        {"marks": _marks, "phase": phase_text, "change": change_text, "strip": lambda group: _strip(group, frames)},
+        {"marks": _marks, "phase": phase_text, "change": change_text, "strip": strip},
         found=found,
+        review=command_on(snapshot.location, "review"),
         tasks=tasks,
         figures=FIGURES,
         most_groups=_MOST_GROUPS,
@@ -59,12 +72,3 @@ def _marks(rounds: Sequence[RoundSummary], key: str) -> list[_Mark]:
         ends = () if one.value is None else (one.value, *(one.interval or [one.value] * 2))
         marks.append(_Mark(row.policy, estimate_text(key, row), [round(100 * end / top, 2) for end in ends] or None))
     return marks
-
-
-def _strip(group: TakeoverGroup, frames: Mapping[Moment, str]) -> Strip:
-    shown = [
-        StripFrame(jpeg, f"{one.episode[:13]} at {one.time_s:.1f} s", False)
-        for one in group.examples
-        if (jpeg := frames.get((one.episode, one.time_s)))
-    ]
-    return Strip(f"Just before takeovers from {group.examples[0].policy}, the most typical first", shown)

@@ -5,12 +5,12 @@ from regrasp.recovery.interventions import TakeoverGroup
 from regrasp.recovery.rounds import RoundSummary
 
 FIGURES = {
-    "autonomous_success": "autonomous success",
+    "autonomous_success": "success with no help",
     "takeovers_per_episode": "takeovers an episode",
     "takeovers_per_minute": "takeovers a minute",
     "human_time_share": "time under human control",
     "time_to_first_takeover_s": "seconds to first takeover",
-    "recovery_success": "recoveries that held",
+    "recovery_success": "policy went on alone afterwards",
     "successes_per_hour": "successes an hour",
 }
 SHARES = ("autonomous_success", "human_time_share", "recovery_success")

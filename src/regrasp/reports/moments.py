@@ -1,7 +1,7 @@
 """Frames from a store's episodes, by time."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import cast
 
@@ -10,12 +10,19 @@ import numpy as np
 from regrasp.engine.caches import clear_caches
 from regrasp.model.errors import RegraspError
 from regrasp.model.stream import Role
-from regrasp.reports.evidence import jpeg_of
+from regrasp.reports.evidence import Strip, StripFrame, jpeg_of
+from regrasp.reports.pages import episode_link
 from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.store import Snapshot
 from regrasp.video.decode import pictures
 
 Moment = tuple[str, float]
+
+
+def strip_of(caption: str, names: Mapping[Moment, str], frames: Mapping[Moment, str]) -> Strip:
+    """`names` has each moment's episode as people call it. One that has no picture is still a link."""
+    texts = {at: f"Episode {name}" + (f" at {at[1]:.1f} s" if at[1] else "") for at, name in names.items()}
+    return Strip(caption, [StripFrame(frames.get(at), text, link=episode_link(*at)) for at, text in texts.items()])
 
 
 def frames_at(snapshot: Snapshot, moments: Iterable[Moment]) -> dict[Moment, str]:

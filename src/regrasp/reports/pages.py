@@ -11,6 +11,7 @@ from regrasp._version import __version__
 from regrasp.files.single import refuse_unless_own, write_file
 from regrasp.model.finding import plain_json
 
+USUAL_PORT = 8765
 _OWN_START = re.compile(rb"\s*<!doctype html>.*?<title>[^<]*: Regrasp [^<]*</title>", re.DOTALL)
 
 
@@ -25,11 +26,16 @@ def write_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": _figure, **(filters or {})}
+    environment.filters |= {"figure": _figure, "link": episode_link, **(filters or {})}
     name = source.rstrip("/") if "://" in source else Path(source).resolve().name
     page = environment.get_template(template).render(name=name, version=__version__, **values)
     refuse_unless_report(location)
     write_file(location, page.encode(errors="replace"), overwrite=True)
+
+
+def episode_link(episode: str, time_s: float | None = None) -> str:
+    """To the review app on its usual port. Inside the app, such a link leads to the app itself."""
+    return f"http://127.0.0.1:{USUAL_PORT}/episodes/{episode}" + (f"?t={time_s:.2f}" if time_s else "")
 
 
 def refuse_unless_report(location: str) -> None:

@@ -1,8 +1,7 @@
 """The catalog, kept in memory and brought forward commit by commit, so that a list need not build its views."""
 
 import json
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
@@ -15,7 +14,7 @@ from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW
 from regrasp.store.changes import MOST_PATCHED, changed_episodes
 from regrasp.store.context import as_text
 from regrasp.store.errors import StoreError
-from regrasp.store.lineage import Lineage, resolve_names, short_name
+from regrasp.store.lineage import Lineage, episode_title, resolve_names, tell_apart
 from regrasp.store.opinions import JUDGED, PREFIX, find_disputed, reviewer_sets
 from regrasp.store.store import Snapshot
 from regrasp.store.tables import Row
@@ -142,24 +141,13 @@ class Index:
         return rows[0]
 
     def namesakes(self) -> dict[str, str]:
-        """For the sources whose paths end alike, as much of each path as tells it apart."""
         if self._namesakes is None:
-            paths = [row["source_path"] for row in self.ask("SELECT DISTINCT source_path FROM episodes")]
-            endings = {path: _endings(path) for path in paths}
-            counts = Counter(ending for own in endings.values() for ending in own)
-            self._namesakes = {
-                path: next((ending for ending in own if counts[ending] == 1), path)
-                for path, own in endings.items()
-                if counts[own[0]] > 1
-            }
+            rows = self.ask("SELECT DISTINCT source_path FROM episodes")
+            self._namesakes = tell_apart(row["source_path"] for row in rows)
         return self._namesakes
 
     def title_of(self, row: Row) -> str:
-        """A name that the command line takes too."""
-        path, dataset = row["source_path"], row["dataset"]
-        ending = self.namesakes().get(path)
-        name = "/".join(filter(None, [ending, dataset])) if ending else short_name(path, dataset)
-        return f"{name}:{row['source_index']}"
+        return episode_title(row["source_path"], row["dataset"], row["source_index"], self.namesakes())
 
     def entry(self, commit: int) -> log.LogEntry:
         if commit not in self._entries:
@@ -195,8 +183,3 @@ class Index:
         for episode, keys in find_disputed(self.snapshot, [one for one in found if len(found[one]) > 1]).items():
             found[episode][0]["disputed"] = keys
         return [row for rows in found.values() for row in rows]
-
-
-def _endings(path: str) -> list[str]:
-    parts = re.split(r"[/\\]", path)
-    return ["/".join(parts[-count:]) for count in range(1, len(parts) + 1)]

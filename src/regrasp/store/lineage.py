@@ -1,8 +1,8 @@
 """Which episode supersedes which, and finding episodes by the names that people give them."""
 
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from regrasp.model.wording import some_of
@@ -55,6 +55,24 @@ def short_name(source: str, name: str) -> str:
     """What a dataset is called: the source's last folder, then its own path inside the source."""
     last = re.split(r"[/\\]", source)[-1]
     return f"{last}/{name}" if name else last
+
+
+def tell_apart(sources: Iterable[str]) -> dict[str, str]:
+    """For the sources whose paths end alike, as much of each path as tells it apart."""
+    parts = {source: re.split(r"[/\\]", source) for source in sources}
+    endings = {source: ["/".join(own[-n:]) for n in range(1, len(own) + 1)] for source, own in parts.items()}
+    counts = Counter(ending for own in endings.values() for ending in own)
+    return {
+        source: next((ending for ending in own if counts[ending] == 1), source)
+        for source, own in endings.items()
+        if counts[own[0]] > 1
+    }
+
+
+def episode_title(source: str, name: str, number: int, namesakes: Mapping[str, str]) -> str:
+    """Such as `monday:3`, which commands take too. `namesakes` is from `tell_apart`."""
+    dataset = "/".join(filter(None, [namesakes[source], name])) if source in namesakes else short_name(source, name)
+    return f"{dataset}:{number}"
 
 
 def is_called(source: str, name: str, wanted: str) -> bool:

@@ -9,8 +9,8 @@ import uvicorn
 from fastapi import FastAPI
 
 from regrasp.model.errors import RegraspError
+from regrasp.reports.pages import USUAL_PORT
 
-USUAL_PORT = 8765
 _PORTS_TRIED = 20
 
 

@@ -4,11 +4,10 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from regrasp.audits.audit import Audit, AuditOptions, AuditSubject, make_audit
-from regrasp.audits.plan import PRESETS, CollectionPlan, read_plan, write_plan
+from regrasp.audits.plan import PRESETS, CollectionPlan, read_plan, saved_plan, write_plan
 from regrasp.catalog.lookup import FilePath, StorePath, is_store, snapshot_of
 from regrasp.engine.caches import clear_caches
 from regrasp.files.single import read_file
@@ -39,8 +38,8 @@ def audit(
     """Audit a store, by default the usual one, or a plain source. Neither is changed. The result is plain JSON.
 
     Args:
-        plan: A TOML file or a preset's name; by default the store's plan.
-        next_episodes, next_usd: How much to plan under `collect_next`; by default 500 episodes.
+        plan: A TOML file or a preset's name; by default the store's plan. With none, the audit describes.
+        next_episodes, next_usd: How much to plan under `collect_next`; by default what is lacking.
         sheet: Context for a plain source's episodes, as `ingest` takes it.
         report: Where to write the HTML page.
     """
@@ -56,14 +55,11 @@ def run_audit(source: FilePath | None, options: AuditOptions, progress: Progress
 
         refuse_unwritable(os.fspath(options.report), os.fspath(source or ""))
     with _opened(source, options.sheet, options.workers, progress) as subject:
-        plan = plan or read_plan(subject.snapshot)
-        if options.usd_per_hour is not None:
-            plan = replace(plan, usd_per_hour=options.usd_per_hour)
-        found, table = make_audit(subject, plan, options, progress)
+        found, table = make_audit(subject, plan or saved_plan(subject.snapshot), options, progress)
         if options.report is not None:
-            from regrasp.reports.audit_report import scene_pictures, write_audit
+            from regrasp.reports.audit_report import write_audit
 
-            write_audit(found, scene_pictures(subject.snapshot, table), os.fspath(options.report))
+            write_audit(found, subject.snapshot, table, os.fspath(options.report))
         return found
 
 

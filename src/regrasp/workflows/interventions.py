@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.model.finding import plain_json
 from regrasp.model.progress import Progress, no_progress
-from regrasp.recovery.interventions import Interventions, group_takeovers, locate_takeovers
+from regrasp.recovery.interventions import Interventions, group_takeovers, locate_takeovers, unassisted_failures
+from regrasp.recovery.next_steps import next_steps
 from regrasp.recovery.store_rounds import Rounds, notes_on
 from regrasp.recovery.takeovers import HOLD_S, checked_seconds
 from regrasp.reports.loop_state import HelpCounts
@@ -65,7 +67,9 @@ def find_interventions(
         groups=list(group_takeovers(rounds, takeovers)),
         notes=list(notes_on(snapshot, rounds)),
         takeovers=[takeover for takeover, _ in takeovers],
+        unassisted_failures=unassisted_failures(everything, rounds),
     )
+    found = replace(found, next_steps=[*next_steps(snapshot, everything, found)])
     if report is not None:
         from regrasp.reports.interventions_report import write_interventions
 

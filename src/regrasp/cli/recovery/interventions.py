@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from regrasp.cli.options import JsonFlag, StoreOption, WhereOption, WorkersOption
-from regrasp.cli.output import print_table, say
+from regrasp.cli.output import print_table, say, say_steps
 from regrasp.cli.recovery.annotate import HoldOption
 from regrasp.cli.terminal import print_json, show_progress
+from regrasp.model.wording import some_of
 
 if TYPE_CHECKING:
     from regrasp.recovery.interventions import Interventions
 
-_NEWEST_ROUNDS, _MOST_GROUPS = 3, 10
+_NEWEST_ROUNDS, _MOST_GROUPS, _LONGEST_HEADING = 3, 10, 13
 
 
 def interventions(
@@ -40,6 +41,7 @@ def interventions(
             "`regrasp label add regime=rollout policy=NAME --where SQL`."
         )
         return
+    say_steps("What to do next", found.next_steps)
     for task in dict.fromkeys(row.task for row in found.policies):
         _print_task(task, found)
     order_note = f" Rounds are ordered by {found.ordered_by}; --order sets another order."
@@ -50,22 +52,30 @@ def interventions(
 def _print_task(task: str, found: "Interventions") -> None:
     from regrasp.reports.interventions_text import FIGURES, change_text, estimate_text, phase_text, rounds_text
 
-    rounds, comparisons, groups = found.of_task(task)
-    shown = rounds[-_NEWEST_ROUNDS:]
+    rounds, comparisons, groups, failures = found.of_task(task)
+    shown = {row.policy: row for row in rounds[-_NEWEST_ROUNDS:]}
     say(task or "No task")
-    rows = [{"": key, **{row.policy: f"{getattr(row, key):,}" for row in shown}} for key in ("episodes", "takeovers")]
-    rows += [{"": title, **{row.policy: estimate_text(key, row) for row in shown}} for key, title in FIGURES.items()]
-    print_table(["", *(row.policy for row in shown)], rows, "  ")
+    if max(map(len, shown)) > _LONGEST_HEADING:  # A narrow terminal would cut them all to the same start.
+        shown = dict(zip("ABC", shown.values(), strict=False))
+        say(*(f"  {letter} is {row.policy}" for letter, row in shown.items()))
+    rows = [{"": key, **{n: f"{getattr(row, key):,}" for n, row in shown.items()}} for key in ("episodes", "takeovers")]
+    rows += [{"": title, **{n: estimate_text(key, row) for n, row in shown.items()}} for key, title in FIGURES.items()]
+    print_table(["", *shown], rows, "  ")
     say(*[f"  The page and --json also have the {len(rounds) - len(shown)} before."] * (len(rounds) > len(shown)))
     for row in comparisons[-1:]:
         say("", f"  Is {row.new} better than {row.old}?", f"  {row.message}")
         say(*(f"  Warning: {warning}" for warning in row.warnings))
+    if failures:
+        say("", "  Episodes that failed while nobody took over:")
+        for row in shown.values():
+            if names := [one.name for one in failures if one.policy == row.policy]:
+                say(f"  {row.policy}: {some_of(names, _MOST_GROUPS)}")
     if groups:
         say("", "  Where it needs help:")
         cells = [
             {
                 "phase": phase_text(g),
-                "reason": g.reason or "not given",
+                "reason": (g.reason or "not given").replace("_", " "),
                 "takeovers": rounds_text(g),
                 "change": change_text(g),
             }

@@ -1,14 +1,12 @@
 """`regrasp audit` and `plan`."""
 
-import shutil
-import textwrap
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
 from regrasp.cli.options import JsonFlag, OverwriteFlag, SheetFlags, StoreOption, WhereOption, WorkersOption
-from regrasp.cli.output import hand_over, print_table, say
-from regrasp.cli.terminal import print_json, printable, show_progress
+from regrasp.cli.output import hand_over, print_table, say, say_steps, say_wrapped
+from regrasp.cli.terminal import print_json, show_progress
 from regrasp.model.errors import RegraspError
 
 if TYPE_CHECKING:
@@ -23,10 +21,13 @@ class AuditFlags(TypedDict):
         str | None, typer.Option(metavar="FILE", help="A plan or a preset, if not the store's. See `regrasp plan`.")
     ]
     next_episodes: Annotated[
-        int | None, typer.Option("--next", metavar="EPISODES", help="How many episodes to plan; 500 by default.")
+        int | None,
+        typer.Option("--next", metavar="EPISODES", help="How many episodes to plan; by default what is lacking."),
     ]
     next_usd: Annotated[float | None, typer.Option(metavar="USD", help="Or how many dollars.")]
-    usd_per_hour: Annotated[float | None, typer.Option(metavar="USD", help="What an hour costs; by default 118.")]
+    usd_per_hour: Annotated[
+        float | None, typer.Option(metavar="USD", help="What an hour of a rig and its operator costs.")
+    ]
     report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page with plots.")]
     sheet: Annotated[str | None, typer.Option(metavar="FILE", help="Context for a plain source's episodes.")]
     workers: WorkersOption
@@ -61,7 +62,7 @@ def audit(
     else:
         _print_audit(found)
         report = flags["report"]
-        say("", f"The page is at {report}." if report else "--report FILE draws this; -o FILE writes the next sheet.")
+        say(f"The page is at {report}." if report else "--report FILE draws this; -o FILE writes the next sheet.")
 
 
 def plan(
@@ -92,25 +93,24 @@ def plan(
 
 
 def _print_audit(found: "Audit") -> None:
-    from regrasp.reports.audit_sections import headline, sections
+    from regrasp.reports.audit_sections import advice, headline, sections
 
-    width = min(shutil.get_terminal_size().columns, 120)
-
-    def wrapped(text: str, first: str) -> None:
-        print(textwrap.fill(printable(text), width, initial_indent=first, subsequent_indent=" " * len(first)))
-
-    say(f"{found.source}: {headline(found)}")
+    say(f"{found.source}: {headline(found)}", "", "Diagnosis" if found.diagnoses else "No problem was found.")
+    for one in found.diagnoses:
+        say_wrapped(one.message, "  ! " if one.is_problem else "  - ")
+    title, steps = advice(found)
+    say("")
+    say_steps(title, steps[:_MOST_ROWS])
+    say(*[f"The page and the sheet have {len(steps) - _MOST_ROWS:,} more lines.", ""] * (len(steps) > _MOST_ROWS))
     for _, title, blocks in sections(found):
-        say("", title)
+        say(title)
         for number, block in enumerate(block for block in blocks if isinstance(block, str) or not block.is_detail):
             if isinstance(block, str):
-                wrapped(block, "  ")
+                say_wrapped(block, "  ")
                 continue
             say(*[""] * (number > 0))
             print_table(
                 block.columns, [dict(zip(block.columns, row, strict=True)) for row in block.rows[:_MOST_ROWS]], "  "
             )
             say(*([f"  and {len(block.rows) - _MOST_ROWS:,} more"] if len(block.rows) > _MOST_ROWS else []))
-    say("", "Diagnosis" if found.diagnoses else "No problem was found.")
-    for one in found.diagnoses:
-        wrapped(one.message, "  ! " if one.is_problem else "  - ")
+        say("")

@@ -1,5 +1,5 @@
 // The pages that commands write with --report, drawn by the same code and shown in place.
-import { runJob, session } from "../api.js";
+import { go, runJob, session } from "../api.js";
 import { button, empty, emptyStore, fill, h, problem } from "../dom.js";
 import { onKey } from "../keys.js";
 import { theme } from "../shell.js";
@@ -20,6 +20,13 @@ function framed(address, title, signal) {
     frame.focus();
     // It has the focus so that the arrows scroll it, and the app's keys must work there too.
     frame.contentDocument.addEventListener("keydown", onKey);
+    frame.contentDocument.addEventListener("click", (event) => {
+      const link = event.target.closest("a[href^='http']");
+      if (!link) return;
+      event.preventDefault();
+      go(link.pathname + link.search);
+    });
+    frame.contentDocument.querySelector(".links")?.remove();
   });
   addEventListener("themechange", follow, { signal });
   return frame;
