@@ -88,7 +88,7 @@ def test_text_from_a_dataset_stays_text_in_any_terminal(encoding, hostile):
 
     assert "\x1b" not in done.stdout
     assert r"[bold red]x[/] \x1b[2J" in done.stdout
-    assert "regrasp convert" in done.stdout and "pause_s 2" in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("  regrasp review ")
 
 
 def test_the_summary_fits_one_screen_however_much_is_wrong(tmp_path):
@@ -97,7 +97,7 @@ def test_the_summary_fits_one_screen_however_much_is_wrong(tmp_path):
 
     done = run_cli("check", "many", "--workers", 1, cwd=tmp_path)
 
-    assert "30 reject" in done.stdout and "more episodes" in done.stdout
+    assert "30 reject" in done.stdout and "episodes 1, 3, 5" in done.stdout
     assert sum(max(math.ceil(len(line) / 80), 1) for line in done.stdout.splitlines()) <= 24
 
 

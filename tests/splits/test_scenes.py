@@ -69,7 +69,7 @@ def test_a_copy_in_another_encoding_stays_with_its_original_in_a_split_and_a_rel
     release = create_release("v1", split="theirs", workers=1)
 
     assert len(held) == 4 and [one in held for one in originals[:4]] == [one in held for one in copies]
-    assert "2 of 2 test episodes have a near duplicate" in run("split", "audit", "theirs").out
+    assert "2 of 2 test episodes have a copy" in run("split", "audit", "theirs").out
     assert release.parts == {"train": originals[2:], "test": copies[:2]}
     assert set(copies) < set(run("license", "report", "--use", "commercial", "--json").json["refused"])
 

@@ -1,4 +1,4 @@
-"""A sheet with a row for each episode, span or frame: which episode a row means, and what it says."""
+"""A sheet with a row for some episodes, a span or a frame: which episodes a row means, and what it says."""
 
 import os
 import re
@@ -7,8 +7,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from regrasp.formats.sheets.reader import read_sheet
+from regrasp.formats.sheets.reader import MAX_ROWS, read_sheet
 from regrasp.formats.sheets.sheet import COMMIT_HEADING, Sheet, SheetError
+from regrasp.model.episode_names import episode_names
+from regrasp.model.errors import RegraspError
 from regrasp.model.wording import episodes_named
 from regrasp.store.context import COMPUTED, STANDARD_KEYS, ContextSchema, as_text, key_name
 from regrasp.store.errors import LabelError, located
@@ -20,6 +22,10 @@ from regrasp.store.vocabulary import Vocabulary
 _INDEX_HEADINGS = ("episode_index", "source_index", "episode_idx")
 """They mean the source's own numbers, whereas a person who writes `episode` may count from 1."""
 _EPISODE_HEADINGS = ("episode", "episode_id", *_INDEX_HEADINGS, "episode_number", "episode_no", "id")
+_ITEM = r"(?:[^,;]+:)?\d+(?: ?[-\u2013] ?\d+)?"
+_SEVERAL = re.compile(rf"{_ITEM}(?: *[,;] *{_ITEM})*")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d.*|\d\d?[-./] ?[A-Za-z]{3}|[A-Za-z]{3}[- ]\d\d|\d+/\d+/\d+")
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,7 @@ class EpisodeSheet:
     def read(cls, path: str | os.PathLike[str]) -> "EpisodeSheet":
         sheet = read_sheet(path, _EPISODE_HEADINGS)
         heading = _episode_heading(sheet)
+        sheet = _with_ranges_spread(sheet, heading)
         datasets = sheet.columns.get("dataset") or [None] * len(sheet.lines)
         episodes = [
             f"{as_text(dataset)}:{name}" if dataset is not None and name.isdecimal() else name
@@ -113,6 +120,37 @@ def names_in(sheet: Sheet, heading: str) -> list[str]:
     if not sheet.lines:
         raise SheetError(f"{sheet.location}: has a header but no rows. Check that it is the right file.")
     return [as_text(cell) for cell in sheet.columns[heading]]
+
+
+def _with_ranges_spread(sheet: Sheet, heading: str) -> Sheet:
+    """A row for each episode of a cell such as `3,7-9`. They keep the line of the row that was written."""
+    rows: list[int] = []
+    names: list[str] = []
+    for row, cell in enumerate(names_in(sheet, heading)):
+        try:
+            own = [cell] if cell.isdecimal() else _names_in_cell(cell)
+        except RegraspError as error:
+            raise SheetError(f"{sheet.where(row)}: {error}") from error
+        rows += [row] * len(own)
+        names += own
+        if len(rows) > MAX_ROWS:
+            raise SheetError(f"{sheet.where(row)}: the ranges make over {MAX_ROWS:,} rows. Split the sheet.")
+    columns = {name: [cells[row] for row in rows] for name, cells in sheet.columns.items()}
+    return replace(sheet, columns=columns | {heading: names}, lines=[sheet.lines[row] for row in rows])
+
+
+def _names_in_cell(cell: str) -> list[str]:
+    if _DATE.fullmatch(cell) and not parse_number(cell):
+        raise SheetError(
+            f"the episode is {cell}, which is a date. A spreadsheet turns a range such as 3-5 into one, so format "
+            "that column as text and type it again."
+        )
+    if _THOUSANDS.fullmatch(cell):
+        raise SheetError(
+            f"{cell} could be one episode or several. Write {cell.replace(',', '')}, or {cell.replace(',', ', ')}."
+        )
+    is_several = _episode_name(cell) == cell and _SEVERAL.fullmatch(cell) and not cell.startswith("e1-")
+    return episode_names([cell.replace(";", ",")]) if is_several else [cell]
 
 
 def _episode_name(text: str) -> str:

@@ -33,7 +33,7 @@ PURPOSES = {
 
 REASONS = {
     "not_ingested": "not ingested yet",
-    "not_selected": "outside --where",
+    "not_selected": "not selected by --where",
     "no_takeover": "without a takeover to cut out",
     "disputed": "disputed between reviewers",
     "rejected": "rejected",
@@ -45,8 +45,8 @@ REASONS = {
     "no_outcome": "rollouts whose outcome is not labelled",
     "unqualified": "by an operator who had not qualified",
     "not_in_split": "not in the split",
-    "near_duplicate": "near duplicates of held-out episodes",
-    "now_leaking": "now in a group with held-out episodes",
+    "near_duplicate": "copies of held-out episodes",
+    "now_leaking": "now known to share a session or other group with held-out episodes",
     "unlicensed": "not licensed for this use",
 }
 """Why an episode is left out of a release. It counts under the first reason that holds."""
@@ -54,24 +54,29 @@ REASONS = {
 
 def parse_purpose(name: str) -> str:
     if name.lower() not in PURPOSES:
-        raise RegraspError(f"--purpose {name}: that is no purpose. {suggestion(name, PURPOSES)}")
+        raise RegraspError(f"--purpose {name}: there is no such purpose. {suggestion(name, PURPOSES)}")
     return name.lower()
 
 
 def narrowed(where: str | None, **wanted: str | Iterable[str]) -> str | None:
     """`where`, and for each key one of its values. The outcome `unknown` is having none."""
-    conditions = [] if where is None else [where]
+    conditions = []
     for key, given in wanted.items():
         values = [given] if isinstance(given, str) else list(given)
         values = values if key == "task" else [part.strip().lower() for text in values for part in text.split(",")]
         for value in (value for value in values if key == "regime" and value not in list(Regime)):
-            raise RegraspError(f"--regime {value}: that is no regime. {suggestion(value, map(str, Regime))}")
+            raise RegraspError(f"--regime {value}: there is no such regime. {suggestion(value, map(str, Regime))}")
         if values:
             texts = ", ".join("'" + value.replace("'", "''") + "'" for value in values)
             conditions.append(f"coalesce({key}, '{'' if key == 'task' else 'unknown'}') IN ({texts})")
-    if len(conditions) > 1 and where is not None:
-        conditions[0] = f"({where}\n)" if "--" in where else f"({where})"
-    return " AND ".join(conditions) if conditions else None
+    return both(where, " AND ".join(conditions)) if conditions else where
+
+
+def both(where: str | None, condition: str) -> str:
+    """`where` is the user's, so it may end in a comment."""
+    if where is None:
+        return condition
+    return f"({where}\n) AND {condition}" if "--" in where else f"({where}) AND {condition}"
 
 
 def unfit_for(table: EpisodeTable, purpose: str, *, waive_review: bool) -> dict[str, Mask]:

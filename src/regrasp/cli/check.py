@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from regrasp.cli.next_steps import option_words
 from regrasp.cli.options import SOURCE_HELP, JsonFlag, LimitsOption, RayOption, StoreOption, WorkersOption
 from regrasp.cli.recipe_options import ReadingFlags
 from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
@@ -18,23 +19,23 @@ def check(
     source: Annotated[str | None, typer.Argument(help=f"{SOURCE_HELP}. By default, the store.")] = None,
     report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML report with the evidence.")] = None,
     against: Annotated[
-        str | None, typer.Option(metavar="TRAINING", help="Also name what differs from this other source.")
+        str | None, typer.Option(metavar="TRAINING", help="Also say how it differs from this training dataset.")
     ] = None,
     limits: LimitsOption = None,
     *,
     reading: ReadingFlags,
-    video: Annotated[bool, typer.Option(help="Decode every frame; without it, pictures are not checked.")] = True,
+    video: Annotated[bool, typer.Option(help="Check the pictures too, which takes most of the time.")] = True,
     store: StoreOption = None,
     workers: WorkersOption = None,
     ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Give each episode a verdict: pass, review or reject."""
+    """Say which episodes are fit to train on, and why the rest are not."""
     from regrasp.engine.processes import start_workers_early
 
     start_workers_early(1 if ray else workers, _WORKER_MODULES)
     with lasting_imports():
-        from regrasp.cli.summaries import print_check
+        from regrasp.cli.check_summary import print_check
         from regrasp.workflows.check import check as run_check
 
     if source is not None and store is not None:
@@ -53,9 +54,7 @@ def check(
     if as_json:
         print_json(result.to_json())
     else:
-        given: list[tuple[str, object]] = [("--rig", one) for one in reading["rig"] or ()]
-        given += [("--cut", reading["cut"]), ("--source-fps", reading["source_fps"]), ("--limits", limits)]
-        print_check(result, report, [str(word) for pair in given if pair[1] is not None for word in pair])
+        print_check(result, report, option_words({**reading, "limits": limits}), source)
     raise typer.Exit(0 if result.is_clean else EXIT_FLAGGED)
 
 
@@ -64,7 +63,7 @@ def limits(
     defaults: Annotated[bool, typer.Option("--defaults", help="Show the defaults, whatever the store keeps.")] = False,
     store: StoreOption = None,
 ) -> None:
-    """Print the gate's limits as a TOML file to edit: the store's if there is one, else the defaults."""
+    """Print the limits that `check` uses, as a TOML file to edit: the store's, or else the defaults."""
     from regrasp.catalog.lookup import snapshot_of
     from regrasp.gate.limits import as_limits
     from regrasp.gate.record import saved_limits

@@ -1,7 +1,6 @@
 """Options that several commands take."""
 
 import re
-from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, TypedDict
@@ -59,7 +58,6 @@ DestinationArgument = Annotated[
     str, typer.Argument(metavar="DEST", help="A new folder, s3:// prefix or hf://datasets/OWNER/NAME.")
 ]
 
-_MOST_IN_RANGE = 100_000
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
 
 
@@ -71,20 +69,6 @@ class SheetFlags(TypedDict):
     ]
     overwrite: OverwriteFlag
     store: StoreOption
-
-
-def episode_names(values: Iterable[str] | None) -> list[str]:
-    """`-e 3,5-6` is `-e 3 -e 5 -e 6`, and `-e pick:5-6` is `-e pick:5 -e pick:6`."""
-    names = []
-    for name in (name.strip() for value in values or () for name in value.split(",")):
-        if match := re.fullmatch(r"(.+:)?(\d{1,15})-(\d{1,15})", name):
-            numbers = range(int(match[2]), int(match[3]) + 1)
-            if not 0 < len(numbers) <= _MOST_IN_RANGE:
-                raise RegraspError(f"{name}: a range runs upwards, over at most {_MOST_IN_RANGE:,} episodes.")
-            names += [f"{match[1] or ''}{number}" for number in numbers]
-        else:
-            names.append(name)
-    return names
 
 
 def duration(option: str, text: str) -> timedelta:

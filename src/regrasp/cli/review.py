@@ -4,21 +4,26 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from regrasp.cli.options import StoreOption, WorkersOption
+from regrasp.cli.next_steps import option_words, say_convert, say_next, say_release
+from regrasp.cli.options import LimitsOption, StoreOption, WorkersOption, store_words
 from regrasp.cli.output import say
+from regrasp.cli.recipe_options import ReadingFlags
 from regrasp.cli.terminal import show_progress
+from regrasp.model.wording import count_of
+
+if TYPE_CHECKING:
+    from regrasp.review.opening import ReviewedStore
 
 
 def review(
-    source: Annotated[
-        str | None, typer.Argument(help="A store, or a dataset to link into the store. By default, the store.")
-    ] = None,
+    source: Annotated[str | None, typer.Argument(help="A dataset or a store. By default, the store.")] = None,
     port: Annotated[
-        int | None, typer.Option(metavar="N", min=0, max=65535, help="By default the first free one from 8765.")
+        int | None,
+        typer.Option(metavar="N", min=0, max=65535, help="The port. By default, the first free one from 8765."),
     ] = None,
     browser: Annotated[bool, typer.Option("--open/--no-open", help="Open it in your browser.")] = True,
     host: Annotated[
@@ -30,17 +35,21 @@ def review(
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Also answer to this host name, as behind a proxy.")
     ] = None,
-    sample: Annotated[float, typer.Option(metavar="SHARE", help="Of passed episodes, to spot-check.")] = 0.02,
+    sample: Annotated[
+        float, typer.Option(metavar="SHARE", help="The share of passed episodes to show as spot checks.")
+    ] = 0.02,
     exports: Annotated[Path, typer.Option(metavar="DIR", help="Where the app exports to.")] = Path("regrasp-exports"),
-    check: Annotated[bool, typer.Option(help="Run the gate on a dataset before opening it.")] = True,
+    check: Annotated[bool, typer.Option(help="Check a dataset before opening it.")] = True,
+    limits: LimitsOption = None,
+    *,
+    reading: ReadingFlags,
     store: StoreOption = None,
     workers: WorkersOption = None,
 ) -> None:
-    """Open the review app: browse, watch and decide on episodes."""
+    """Watch the doubtful episodes in your browser, and decide on each."""
     import threading
     import webbrowser
 
-    from regrasp.model.wording import count_of
     from regrasp.review.opening import open_for_review
     from regrasp.review.session import ReviewSession, checked_share
     from regrasp.web.access import Access
@@ -53,21 +62,35 @@ def review(
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     with listen(host, port) as listener:
         with show_progress() as progress:
-            opened = open_for_review(source, store, check=check, workers=workers, progress=progress)
-        if opened.ingested and opened.ingested.added:
-            say(f"Linked {count_of(len(opened.ingested.added), 'episode')} into {opened.location}, without copying.")
-        if opened.ingested and opened.ingested.skipped:
-            say(f"Left out {count_of(len(opened.ingested.skipped), 'episode')}; `regrasp check {source}` says why.")
+            opened = open_for_review(
+                source, store, check=check, limits=limits, workers=workers, progress=progress, **reading
+            )
+        if opened.ingested and (skipped := len(opened.ingested.skipped)):
+            say(f"Left out {count_of(skipped, 'episode')} that cannot be read; `regrasp check {source}` says why.")
         with ReviewSession(opened.location, sample, workers) as session:
-            say(f"Reviewing {count_of(session.count_episodes(), 'episode')} in {opened.location}")
+            say(f"Review {count_of(opened.count_verdicts().total(), 'episode')} at this address:")
             links = {name: address_of(listener, opened.filters, token) for name, token in access.tokens.items()}
             first = next(iter(links.values()), address_of(listener, opened.filters))
             say(*[f"  {name}: {link}" for name, link in links.items()] or [f"  {first}"])
             if access.is_open:
                 say("Traffic is not encrypted. Outside a network that you trust, use an SSH tunnel or an HTTPS proxy.")
-            say("Ctrl-C stops it. Whatever a page shows as saved is in the store.")
+            say(f"Each decision is saved at once, in {opened.location}. Press Ctrl-C here when you are done.")
             sys.stdout.flush()
             if browser and len(links) <= 1:
                 threading.Thread(target=webbrowser.open, args=[first], daemon=True).start()
             with suppress(KeyboardInterrupt):
                 server_for(create_app(session, access, exports.expanduser().absolute())).run([listener])
+    _say_what_is_left(opened, source, option_words({**reading, "limits": limits}), store_words(store))
+
+
+def _say_what_is_left(opened: "ReviewedStore", source: str | None, options: list[str], store: list[str]) -> None:
+    from regrasp.cli.check_summary import headline
+
+    verdicts = opened.count_verdicts()
+    say("", headline(verdicts))
+    if not verdicts["pass"]:
+        say_next("see why no episode has passed", "check", source or opened.location, *options)
+    elif opened.ingested and source:
+        say_convert(source, [*options, *store])
+    else:
+        say_release(opened.location, store or store_words(source))

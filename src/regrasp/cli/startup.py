@@ -10,6 +10,7 @@ import typer
 from typer.main import get_command, get_command_name
 
 from regrasp.cli.combinations import CheckedCommand
+from regrasp.cli.datasets import with_source
 from regrasp.cli.flags import expand_groups
 
 
@@ -20,10 +21,10 @@ def typed_words() -> list[str]:
     return sys.argv[1:]
 
 
-def trimmed(app: typer.Typer, arguments: Container[str]) -> typer.Typer:
+def trimmed(app: typer.Typer, arguments: Container[str], *groups: str) -> typer.Typer:
     """A copy in which the commands that `arguments` do not name have only their name and their help.
 
-    The others have their groups of options expanded, and refuse options that would do nothing.
+    The others have their groups of options expanded, take a dataset if they can, and refuse idle options.
     """
     slim = copy(app)
     slim.registered_commands = [copy(command) for command in app.registered_commands]
@@ -35,10 +36,12 @@ def trimmed(app: typer.Typer, arguments: Container[str]) -> typer.Typer:
             if command.name not in arguments:
                 command.help, command.callback = command.help or command.callback.__doc__, lambda: None
             else:
-                command.callback = expand_groups(command.callback)
+                command.callback = with_source(" ".join([*groups, command.name]), expand_groups(command.callback))
     for group in slim.registered_groups:
         if group.typer_instance is not None:
-            group.typer_instance = trimmed(group.typer_instance, arguments)
+            group.typer_instance = trimmed(
+                group.typer_instance, arguments, *groups, str(group.typer_instance.info.name)
+            )
     return slim
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 EXIT_FLAGGED = 1
 EXIT_FAILED = 2
+COLOURS = {"review": "yellow", "warning": "yellow", "reject": "red", "unwritable": "red", "error": "red", "info": "dim"}
 
 # Control characters, line separators, direction overrides and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

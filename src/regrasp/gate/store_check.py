@@ -21,6 +21,8 @@ from regrasp.sources.stored import StoredEpisodes
 from regrasp.store import annotations
 from regrasp.store.annotations import GATE, REVIEW, Label, Provenance
 from regrasp.store.errors import ArchivedError
+from regrasp.store.lineage import Lineage
+from regrasp.store.store import Snapshot
 
 _AUTHOR = f"regrasp check {__version__}"
 
@@ -44,17 +46,24 @@ def check_and_save(
     result = result.map(lambda episode: with_unknown_outcome(episode) if id_of(episode) in unknown else episode)
     judged = {id_of(e): e for e in result.episodes if _can_be_loaded(e) and id_of(e) not in cache.damaged}
     _save(result, judged, stored, cache, unknown)
-    now, ids = stored.store.snapshot(), [ref.id for ref in stored.refs.values()]
-    reviews, trims = annotations.whole_values(now, REVIEW, ids), annotations.read_trims(now, ids)
-
-    def as_reviewed(episode: EpisodeResult) -> EpisodeResult:
-        own = id_of(episode)
-        episode = replace(episode, id=own, kept_s=trims[own].place[:2] if own in trims else None)
-        return _overruled(episode, reviews.get(own, {}).get("verdict"))
-
-    result = replace(result.map(as_reviewed), is_store=True)
+    result = result.map(lambda episode: replace(episode, id=id_of(episode)))
+    result = replace(with_reviews(result, stored.store.snapshot()), is_store=True)
     is_all_asked = asked.where is None and [*datasets] == [*asked.datasets]
     return result if is_all_asked else _narrowed(result, asked, datasets)
+
+
+def with_reviews(result: CheckResult, snapshot: Snapshot) -> CheckResult:
+    """With the verdicts and trims that people gave its episodes in a store."""
+    current = Lineage(snapshot).current
+    ids = [current(episode.id) for episode in result.episodes if episode.id]
+    reviews, trims = annotations.whole_values(snapshot, REVIEW, ids), annotations.read_trims(snapshot, ids)
+
+    def as_reviewed(episode: EpisodeResult) -> EpisodeResult:
+        own = current(episode.id or "")
+        episode = replace(episode, kept_s=trims[own].place[:2] if own in trims else None)
+        return _overruled(episode, reviews.get(own, {}).get("verdict"))
+
+    return result.map(as_reviewed)
 
 
 def _save(

@@ -11,9 +11,9 @@ from regrasp.recovery.stories import read_stories
 from regrasp.recovery.treatment import Treatment
 from regrasp.releases.eligibility import Candidates, Eligibility
 from regrasp.releases.options import ReleaseOptions
-from regrasp.releases.recipe import recipe_of, why_unwritable
+from regrasp.releases.recipe import NOT_ONE_DATASET, recipe_of, why_unwritable
 from regrasp.releases.waivers import log_waiver
-from regrasp.splits.leaks import find_leaks, leak_messages, simulated_warnings
+from regrasp.splits.leaks import find_leaks, leak_messages, robot_warnings, simulated_warnings
 from regrasp.store.records import write_record
 from regrasp.store.store import Change
 
@@ -79,6 +79,7 @@ def _notes(candidates: Candidates, eligible: Eligibility) -> Iterable[str]:
         if not members.any():
             yield f"No episode of the part {part} is left, so the release has no such part."
     yield from simulated_warnings(table, parts)
+    yield from robot_warnings(table, parts)
     if split and split.details.get("method") == "random":
         yield f"The split {split.name} is random, so its test score will flatter the policy."
     if split and split.details.get("method") == "imported":
@@ -94,4 +95,4 @@ def _notes(candidates: Candidates, eligible: Eligibility) -> Iterable[str]:
     if problem := why_unwritable(candidates.snapshot, table.ids_at(kept), recipe_of(options.to_json())):
         if options.one_dataset:
             raise RegraspError(f"release {options.name} was not created, as it could not be exported: {problem}")
-        yield f"It cannot be exported as one LeRobot dataset: {problem}"
+        yield f"{NOT_ONE_DATASET}: {problem}"

@@ -1,15 +1,18 @@
 """From what `regrasp review` was given to a store that can be reviewed."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
-from regrasp.catalog.lookup import is_store, snapshot_of
-from regrasp.files.links import note_reviewed
+from regrasp.catalog.lookup import FilePath, is_store, snapshot_of
+from regrasp.gate.limits import GivenLimits, as_limits
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.errors import RegraspError
+from regrasp.model.options import refuse_with
 from regrasp.model.progress import Progress
+from regrasp.sources.reading import Reading, Rigs
 from regrasp.store import views
-from regrasp.store.store import Store
-from regrasp.workflows.ingest import IngestResult, ingest
+from regrasp.workflows.ingest import IngestResult
+from regrasp.workflows.linking import link_dataset
 
 
 @dataclass(frozen=True)
@@ -20,29 +23,44 @@ class ReviewedStore:
     ingested: IngestResult | None = None
     filters: list[str] = field(default_factory=list)
 
+    def count_verdicts(self) -> Counter[str]:
+        """As they are now, of the episodes that were opened."""
+        own = self.ingested and {*self.ingested.added, *self.ingested.known}
+        rows = views.query(snapshot_of(self.location), "SELECT id, verdict FROM episodes").to_pylist()
+        return Counter(row["verdict"] or "not checked" for row in rows if not own or row["id"] in own)
+
 
 def open_for_review(
-    source: str | None, store: str | None, *, check: bool, workers: int | None, progress: Progress
+    source: str | None,
+    store: str | None,
+    *,
+    check: bool,
+    workers: int | None,
+    progress: Progress,
+    limits: GivenLimits = None,
+    rig: Rigs = None,
+    cut: FilePath | None = None,
+    source_fps: float | None = None,
 ) -> ReviewedStore:
     """A plain source is linked into the store, and gated. A store is checked only to correct old verdicts."""
+    as_limits(limits)  # A bad file is refused before anything is linked.
+    if not check:
+        refuse_with("--no-check", {"--limits": limits})
     if source is None or is_store(source):
         if source is not None and store is not None:
             raise RegraspError(f"{source}: is a store already. Give either it or --store.")
-        if check:
-            update_verdicts(source or store, workers, progress)
-        return ReviewedStore(snapshot_of(source or store).location)
-    ingested = ingest(source, store=store, link=True, workers=workers, progress=progress)
-    if not (ids := {*ingested.added, *ingested.known}):
-        cause = f": {ingested.skipped[0].reason.rstrip('.')}" if ingested.skipped else ""
-        raise RegraspError(f"{source}: none of its episodes can be read{cause}. `regrasp check` says more.")
-    note_reviewed(ingested.store, source)
-    rows = views.query(
-        Store.open(ingested.store).snapshot(), "SELECT id, source, gate_verdict FROM episodes"
-    ).to_pylist()
-    own = [row for row in rows if row["id"] in ids]
-    if check and any(row["gate_verdict"] is None for row in own):
-        check_store(ingested.store, workers=workers, progress=progress)
+        Reading.parse(rig, cut, source_fps).refuse_for_store(source)
+        opened, is_unchecked = ReviewedStore(snapshot_of(source or store).location), False
+    else:
+        ingested = link_dataset(source, store, workers, progress, rig=rig, cut=cut, source_fps=source_fps)
+        ids = {*ingested.added, *ingested.known}
+        rows = views.query(snapshot_of(ingested.store), "SELECT id, source, gate_verdict FROM episodes").to_pylist()
+        own = [row for row in rows if row["id"] in ids]
+        sources = sorted({row["source"] for row in own}) if len(own) < len(rows) else []
+        opened = ReviewedStore(ingested.store, ingested, [f"source={name}" for name in sources])
+        is_unchecked = bool(ingested.read_again) or any(row["gate_verdict"] is None for row in own)
+    if check and (is_unchecked or limits is not None):
+        check_store(opened.location, limits=limits, workers=workers, progress=progress)
     elif check:
-        update_verdicts(ingested.store, workers, progress)
-    sources = sorted({row["source"] for row in own}) if len(own) < len(rows) else []
-    return ReviewedStore(ingested.store, ingested, [f"source={name}" for name in sources])
+        update_verdicts(opened.location, workers, progress)
+    return opened

@@ -63,10 +63,6 @@ class ReviewSession:
                 self.scratch.clear()
             yield self._index
 
-    def count_episodes(self) -> int:
-        with self.reading() as index:
-            return int(index.ask("SELECT count(*) AS n FROM episodes")[0]["n"])
-
     def ref(self, name: str) -> StoredEpisode:
         with self.reading() as index:
             episode = index.episode(name)["id"]

@@ -13,9 +13,9 @@ from regrasp.model.wording import count_of
 from regrasp.splits.partition import FREE, HELD, OUT, STAYS, hold_out
 
 LEFT_OUT = {
-    "bridging": "they bridge the parts",
-    "missing_key": "they lack a key to split by",
-    "now_leaking": "they were for training, and now share a group with held-out episodes",
+    "bridging": "each has something in common with both training and held-out episodes, so it would leak",
+    "missing_key": "they have no value for a key of --by",
+    "now_leaking": "they were for training, but a correction has put them in a held-out group",
 }
 _MOST_STRATA = 32
 
@@ -95,7 +95,7 @@ def _nothing_to_split_by(table: EpisodeTable, keys: Sequence[str]) -> str:
         remedy = f"Split --by inferred_{key}, which is told from pictures and times, or record it with `regrasp label`"
     elif key.startswith("inferred_"):
         remedy = "It cannot be told from these episodes' pictures and times; record it with `regrasp label`"
-    return f"no episode has {key}, and a missing key is not a group of its own. {remedy}."
+    return f"no episode has a value for {key}, so there is nothing to split by. {remedy}."
 
 
 def _cannot_split(table: EpisodeTable, rule: SplitRule, part: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from regrasp.catalog.copies import twin_groups
 from regrasp.catalog.episode_table import EpisodeTable, Groups, Mask
 from regrasp.model.parts import TEST, TRAIN
-from regrasp.model.wording import count_of
+from regrasp.model.wording import count_of, some_of
 from regrasp.store.records import Record
 
 LEAK_KEYS = ("session", "scene", "operator", "objects", "rig", "site", "task")
@@ -56,7 +56,7 @@ def leak_report(record: Record, table: EpisodeTable, keys: Sequence[str], twins:
     leaks = find_leaks(table, parts, leak_keys(table, keys), twins)
     members = np.any(list(parts.values()), axis=0)
     doubts = [
-        f"{count_of(lacking, 'episode')} have no {key}, so whether they leak by it is not known."
+        f"No {key} is recorded for {count_of(lacking, 'episode')}, so a leak through it cannot be ruled out."
         for key in keys
         if (lacking := int((members & ~table.knows(key)).sum()))
     ]
@@ -98,7 +98,7 @@ def leak_messages(leaks: Mapping[str, PartLeaks], keys: Sequence[str]) -> Iterat
     for part, found in leaks.items():
         for key, overlap in found.keys.items():
             if overlap.leaking and (key in keys or key == "near_duplicate"):
-                what = "have a near duplicate" if key == "near_duplicate" else f"share their {key} with episodes"
+                what = "have a copy" if key == "near_duplicate" else f"share their {key} with episodes"
                 yield f"{overlap.leaking:,} of {found.episodes:,} {part} episodes {what} in another part."
 
 
@@ -108,15 +108,34 @@ def split_warnings(table: EpisodeTable, parts: Mapping[str, Mask], is_random: bo
     if unchecked := int((np.any(list(parts.values()), axis=0) & ~table.knows("gate_verdict")).sum()):
         yield (
             f"{count_of(unchecked, 'episode')} have not been checked, so it is not known whether one has the video "
-            "of another. `regrasp check` finds those, and a release leaves out any that straddle the split."
+            "of another. `regrasp check` finds those, and a release trains on no copy of a held-out episode."
         )
     yield from simulated_warnings(table, parts)
+    yield from robot_warnings(table, parts)
 
 
 def simulated_warnings(table: EpisodeTable, parts: Mapping[str, Mask]) -> Iterator[str]:
     for part, members in parts.items():
         if part != TRAIN and (simulated := int((members & table.is_simulated).sum())):
             yield f"{part} holds {count_of(simulated, 'simulated episode')}: a score there is no score on hardware."
+
+
+def robot_warnings(table: EpisodeTable, parts: Mapping[str, Mask]) -> Iterator[str]:
+    for part, absent in absent_values(table, parts, "embodiment"):
+        effect = "a policy learns nothing of it" if part == TRAIN else "a score there says nothing about it"
+        yield (
+            f"The {part} part has no episode of the robot {absent}, so {effect}. "
+            "A new split made with --balance embodiment shares out each robot's episodes, as far as their groups allow."
+        )
+
+
+def absent_values(table: EpisodeTable, parts: Mapping[str, Mask], key: str) -> Iterator[tuple[str, str]]:
+    """Each part that lacks some of the values that the others have, with those values."""
+    values = table.groups(key)
+    is_used = values.counts(np.any(list(parts.values()), axis=0)) > 0
+    for part, members in parts.items():
+        if members.any() and (absent := np.flatnonzero((values.counts(members) == 0) & is_used).tolist()):
+            yield part, some_of(values.names[code] for code in absent)
 
 
 def _overlap(groups: Groups, earlier: Mask, held: Mask, is_key: bool) -> Overlap:

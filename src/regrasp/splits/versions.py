@@ -12,9 +12,9 @@ from regrasp.catalog.episode_table import EpisodeTable, Mask
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TEST, TRAIN, VAL
 from regrasp.model.progress import Progress
-from regrasp.model.wording import count_of, some_of
+from regrasp.model.wording import count_of
 from regrasp.splits.assignment import SplitRule, make_split
-from regrasp.splits.leaks import split_warnings
+from regrasp.splits.leaks import absent_values, split_warnings
 from regrasp.store.annotations import default_author
 from regrasp.store.errors import StoreError
 from regrasp.store.parts import source_parts
@@ -82,19 +82,17 @@ def _misses(table: EpisodeTable, parts: Mapping[str, Mask], rule: SplitRule) -> 
     kept = sum(int(members.sum()) for members in parts.values())
     for part, wanted in ((TEST, rule.test), (VAL, rule.val)):
         if wanted and abs((share := parts[part].sum() / kept) - wanted) > wanted / 4:
-            yield f"{part} has {share:.0%} of the episodes kept, not {wanted:.0%}, because groups stay whole."
+            yield f"The {part} part has {share:.0%} of the episodes, not {wanted:.0%}, because groups are kept whole."
     for key in rule.by:
         if key.startswith("inferred_"):
             yield f"{key} is inferred, not recorded. `regrasp audit --report FILE` shows the scenes."
         if np.count_nonzero(table.groups(key).counts(parts[TEST])) == 1:
-            yield f"test holds a single {key}, so its score is one sample of how the policy does with a new one."
+            yield f"The test part holds a single {key}, so its score says little about how the policy does with others."
         if rule.missing == "train" and (lacking := int((parts[TRAIN] & ~table.knows(key)).sum())):
-            yield f"{count_of(lacking, 'episode')} of train have no {key}, and could share theirs with test."
-    if rule.balance:
-        values = table.groups(rule.balance)
-        for part in (TRAIN, TEST):
-            if absent := np.flatnonzero((values.counts(parts[part]) == 0) & (values.counts() > 0)).tolist():
-                yield f"{part} has no episode whose {rule.balance} is {some_of(values.names[code] for code in absent)}."
+            yield f"Training has {count_of(lacking, 'episode')} with no {key}, which could be one that the test has."
+    if rule.balance not in (None, "embodiment"):  # Robots have a warning of their own.
+        for part, absent in absent_values(table, parts, str(rule.balance)):
+            yield f"The {part} part has no episode whose {rule.balance} is {absent}."
 
 
 def by_value(values: Mapping[str, str]) -> dict[str, list[str]]:

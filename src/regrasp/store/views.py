@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from regrasp.model.errors import RegraspError
+from regrasp.model.wording import suggestion
 from regrasp.store import opinions, saved_view
 from regrasp.store.annotations import CORRECTIONS, GATE, KIND, REVIEW
 from regrasp.store.changes import has_files_elsewhere
@@ -58,7 +59,7 @@ def query(
         try:
             return pa.table(connection.sql(sql, params=list(parameters) or None))
         except (duckdb.Error, OSError, pa.ArrowException) as error:
-            raise _explain(error) from error
+            raise _explain(error, connection, named_in(sql)) from error
 
 
 def named_in(sql: str) -> list[str]:
@@ -79,7 +80,16 @@ def find_ids(snapshot: Snapshot, where: str | None) -> list[str]:
     return ids
 
 
-def _explain(error: Exception) -> QueryError:
+def _explain(error: Exception, connection: "DuckDBPyConnection | None" = None, views: Sequence[str] = ()) -> QueryError:
+    if table := re.search(r"Table with name (\S+) does not exist", str(error)):
+        return QueryError(f"there is no view named {table[1]}. {suggestion(table[1], VIEWS)}")
+    if connection and (column := re.search(r'Referenced column "(.+?)" not found', str(error))):
+        known = dict.fromkeys(name for view in views for name in connection.view(view).columns)
+        return QueryError(
+            f"there is no column named {column[1]}. {suggestion(column[1].lower(), known)} "
+            f"If it is text, put it in single quotes: {literal(column[1])}. "
+            f'`regrasp sql "DESCRIBE {next(iter(views), VIEWS[0])}"` lists the columns.'
+        )
     cause = " ".join(re.split(r"\n\s*LINE \d+:", str(error))[0].split()).rstrip(".")
     return QueryError(
         f"{cause}. Text goes in 'single quotes'. The views are {', '.join(VIEWS)}; "
@@ -194,7 +204,7 @@ class _Views:
         merged = {key: f"f.{quoted(key)}" for key in types}
         merged["source"] = "coalesce(f.source, source_path)"
         for key in {mapping["key"] for mapping in self._mapped_terms()}:
-            today = f"SELECT today FROM {self.need('_forward')} WHERE key = {_literal(key)} AND term = {merged[key]}"
+            today = f"SELECT today FROM {self.need('_forward')} WHERE key = {literal(key)} AND term = {merged[key]}"
             merged[key] = f"coalesce(({today}), {merged[key]})"
         fields = {
             key: f"if(list_contains(json_keys(fixes), '{key}'), fixes ->> '{key}', {key}::TEXT)" for key in FIELDS
@@ -217,7 +227,7 @@ class _Views:
                 {_join_set(GATE, "gate")} {_join_set(REVIEW, "review")} {_join_set(CORRECTIONS, "fixes")}""",
         )
         return f"""SELECT * EXCLUDE (merged, f), {_named(merged)}
-            FROM (SELECT *, from_json(merged, {_literal(json.dumps(types))}) AS f FROM _episodes)"""
+            FROM (SELECT *, from_json(merged, {literal(json.dumps(types))}) AS f FROM _episodes)"""
 
     def _first_arrivals(self) -> str:
         rows = self._table("arrivals", "episode", "source", "name", "source_index", "revision", "license")
@@ -273,7 +283,7 @@ class _Views:
     def _objects(self) -> str:
         self._save("_instances", _newest(self._table("instances"), "lower(object)"))
         types = self._json_types("SELECT attributes FROM _instances")
-        attributes = f", unnest(from_json(attributes, {_literal(json.dumps(types))}))" if types else ""
+        attributes = f", unnest(from_json(attributes, {literal(json.dumps(types))}))" if types else ""
         return f"""SELECT episode, used.object{attributes}
             FROM (SELECT id AS episode, unnest(objects) AS object FROM {self.need("episodes")}) used
             LEFT JOIN _instances ON lower(used.object) = lower(_instances.object)"""
@@ -342,5 +352,6 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
+    """A text in SQL."""
     return "'" + text.replace("'", "''") + "'"

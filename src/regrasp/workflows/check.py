@@ -27,6 +27,8 @@ def check(
 ) -> CheckResult:
     """Give each episode of `source` a verdict, with evidence. Recordings are only read.
 
+    If people have reviewed the episodes, their verdicts replace the gate's.
+
     Args:
         source: A dataset, a folder of datasets or a store: a path, `s3://BUCKET/PREFIX` or
             `hf://datasets/OWNER/NAME`. By default, the store. A store saves the verdicts.
@@ -49,7 +51,12 @@ def check(
         reading.refuse_for_store(source)
     training = None if against is None else _open_training_set(os.fspath(against), reading)
     with Pool(workers) as pool:
-        return run_gate(opened, limits, pool, progress, video=video, against=training)
+        result = run_gate(opened, limits, pool, progress, video=video, against=training)
+    if result.is_store or (reviewed := opened.reviewed_in()) is None:
+        return result
+    from regrasp.gate.store_check import with_reviews
+
+    return with_reviews(result, reviewed)
 
 
 def _open_training_set(location: str, reading: Reading) -> Source:

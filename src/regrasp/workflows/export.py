@@ -15,6 +15,7 @@ from regrasp.gate.saved import update_verdicts
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.frozen import FrozenRelease
+from regrasp.releases.recipe import with_remedy_if_unlike
 from regrasp.releases.waivers import parse_waivers
 from regrasp.reports.dataset_card import write_release_card
 from regrasp.store.store import Store
@@ -65,7 +66,7 @@ def export(
     for place in places.values():
         place.refuse_if_unsafe(source.originals())
 
-    with Pool(workers) as pool:
+    with Pool(workers) as pool, with_remedy_if_unlike(frozen.record):
         selection = Selection(needed_parts=needed, is_partial=partial, waives=waivers)
         plan = plan_export(source, selection, Output(writer, frozen.recipe, pieces=form.pieces), pool, progress)
         with staged_parts(plan, places, pool, progress) as copies:

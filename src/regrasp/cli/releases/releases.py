@@ -1,12 +1,15 @@
 """`regrasp release` and `export`."""
 
 import json
+import re
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
 from regrasp.cli.flags import CommandGroup, Default, pairs
+from regrasp.cli.next_steps import say_next, unused_path
 from regrasp.cli.options import (
     DestinationArgument,
     FormatOption,
@@ -32,7 +35,11 @@ from regrasp.model.wording import count_of, shell_command
 if TYPE_CHECKING:
     from regrasp.workflows.release import Release
 
-app = CommandGroup("Frozen selections that training data is derived from.", name="release")
+app = CommandGroup(
+    "Freeze a selection of episodes, so that the same training data can always be made again.", name="release"
+)
+
+_MOST_APART = 8
 
 LicenseWaiver = Annotated[
     str | None, typer.Option(metavar="REASON", help="Keep episodes whose terms forbid the use. It is logged.")
@@ -41,13 +48,21 @@ LicenseWaiver = Annotated[
 
 class ReleaseSelectionFlags(TypedDict):
     where: WhereOption
-    regime: Annotated[list[str], typer.Option(metavar="NAME", help="Only these regimes. Repeatable.")]
+    regime: Annotated[
+        list[str], typer.Option(metavar="NAME", help="Only teleop, rollout, intervention or play. Repeatable.")
+    ]
     task: Annotated[list[str], typer.Option(metavar="TEXT", help="Only these tasks. Repeatable.")]
     outcome: Annotated[
         list[str], typer.Option(metavar="NAME", help="Only success, partial, failure or unknown. Repeatable.")
     ]
     split: SplitOption
-    purpose: Annotated[str, typer.Option(help="imitation, rl, dynamics or hindsight."), Default("imitation")]
+    purpose: Annotated[
+        str,
+        typer.Option(
+            help="imitation leaves out failures and play, rl keeps failures, and dynamics or hindsight keeps both."
+        ),
+        Default("imitation"),
+    ]
     use: Annotated[UseOption, Default("research")]
 
 
@@ -59,10 +74,16 @@ class ReleaseFlags(TypedDict):
     ]
     lead_up_s: LeadUpOption
     frame_weights: Annotated[
-        str | None, typer.Option(metavar="TERMS", help="default, which is correction=2,lead_up=0,other=1.")
+        str | None,
+        typer.Option(
+            metavar="TERMS", help="Weigh frames: default, which is correction=2,lead_up=0,other=1, or your own."
+        ),
     ]
     reward: Annotated[
-        str | None, typer.Option(metavar="RECIPE", help="sparse, steps, rlif, or terms: success=1,takeover=-1.")
+        str | None,
+        typer.Option(
+            metavar="RECIPE", help="Add rewards: sparse, steps, rlif, or terms such as success=1,takeover=-1."
+        ),
     ]
     qualified_only: Annotated[
         bool, typer.Option("--qualified-only", help="Leave out operators who had not qualified, by the plan.")
@@ -74,7 +95,7 @@ class ReleaseFlags(TypedDict):
         str | None, typer.Option(metavar="REASON", help="Keep episodes that await review. It is logged.")
     ]
     waive_license: LicenseWaiver
-    approved_by: Annotated[str | None, typer.Option(metavar="NAME", help="By default you.")]
+    approved_by: Annotated[str | None, typer.Option(metavar="NAME", help="Who approved it. By default, you.")]
     message: Annotated[str, typer.Option("--message", "-m", help="What it is for."), Default("")]
     store: StoreOption
     workers: WorkersOption
@@ -82,7 +103,7 @@ class ReleaseFlags(TypedDict):
 
 @app.command()
 def create(
-    name: str,
+    name: Annotated[str, typer.Argument(help="A name that no release has yet.")],
     selection: ReleaseSelectionFlags,
     weight: Annotated[
         list[str] | None, typer.Option(metavar="SOURCE=N", help="Sample a source N times as often. Repeatable.")
@@ -100,8 +121,34 @@ def create(
         release = create_release(name, weights=weights, progress=progress, **selection, **recipe, **flags)
     _print_release(release, as_json)
     if not as_json:
-        command = ["regrasp", "export", name, name, "--to", "lerobot-v3", *store_words(flags["store"])]
-        say(f"Derive its training data with: {shell_command(command)}")
+        _say_next(release, selection["where"], flags["store"])
+
+
+def _say_next(release: "Release", where: str | None, store: str | None) -> None:
+    from regrasp.catalog.lookup import snapshot_of
+    from regrasp.catalog.purposes import both
+    from regrasp.releases.recipe import conditions_apart, is_one_dataset
+
+    if is_one_dataset(release.details):
+        export = ("export", release.name, unused_path(release.name), "--to", "lerobot-v3", *store_words(store))
+        say_next("write its training data", *export)
+        return
+    apart = conditions_apart(snapshot_of(store), release.parts["train"])
+    say("Those options belong to `release create`, and MCAP or Rerun can hold this release as it is.")
+    say("Next, make a release of each kind of episode, to train on each by itself:")
+    for title, condition in apart[:_MOST_APART]:
+        name = f"{release.name}-{re.sub(r'[^A-Za-z0-9_.-]+', '-', title)}"[:100]
+        again = [*_typed_options(release.name), "--where", both(where, condition)]
+        say(f"  {shell_command(['regrasp', 'release', 'create', name, *again])}")
+    say(*[f"  And likewise for {len(apart) - _MOST_APART:,} more."] * (len(apart) > _MOST_APART))
+
+
+def _typed_options(name: str) -> list[str]:
+    """Those of this run of `release create`, without --where."""
+    words = sys.argv[sys.argv.index("create") + 1 :]
+    words.remove(name)
+    after = zip(["", *words], words, strict=False)
+    return [word for before, word in after if "--where" not in (before, word.partition("=")[0])]
 
 
 @app.command()
@@ -142,7 +189,7 @@ def diff(old: str, new: str, store: StoreOption = None, as_json: JsonFlag = Fals
         say(*(f"  {change}: {some_episodes(ids)}; for {other}, {REASONS[why]}" for why, ids in absent.items()))
     by_title: dict[str, Iterable[str]] = {
         "in another part": found["moved"],
-        "derived again": found["superseded"],
+        "read again from their raw files": found["superseded"],
         "with other weights or repairs": found["treated_differently"],
         "purged": found["purged"],
     }
@@ -158,7 +205,12 @@ def diff(old: str, new: str, store: StoreOption = None, as_json: JsonFlag = Fals
 class ExportFlags(TypedDict):
     to: FormatOption
     part: Annotated[str | None, typer.Option(help="Write only this part, straight to DEST.")]
-    preset: Annotated[str | None, typer.Option(metavar="TRAINER", help="dagger, hil-serl, evo-rl, rw-rl or openpi.")]
+    preset: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TRAINER", help="Write what this trainer reads: dagger, hil-serl, evo-rl, rw-rl or openpi."
+        ),
+    ]
     weights_as: Annotated[
         str | None, typer.Option(metavar="FORM", help="Express frame weights as a column, cuts or tags.")
     ]
@@ -166,7 +218,7 @@ class ExportFlags(TypedDict):
         str | None, typer.Option(metavar="FORM", help="Write learned advantages as columns, or as tags in the tasks.")
     ]
     tag_dropout: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="Of frames whose task gets no tag; by default 0.3.")
+        float | None, typer.Option(metavar="SHARE", help="The share of frames whose task gets no tag; by default 0.3.")
     ]
     sarm_progress: Annotated[
         bool, typer.Option("--sarm-progress", help="Write learned progress for LeRobot's reward-weighted training.")
@@ -185,7 +237,7 @@ class ExportFlags(TypedDict):
 def export(
     release: str, destination: DestinationArgument, flags: ExportFlags, ray: RayOption = None, as_json: JsonFlag = False
 ) -> None:
-    """Derive a release's training data: one verified dataset for each part."""
+    """Write a release's training data, as one verified dataset for each part."""
     from regrasp.exports.writers.registry import writer_for
     from regrasp.formats.lerobot.releases import release_title
     from regrasp.workflows.export import export as run_export
@@ -203,7 +255,7 @@ def export(
         say(*result.notes)
         if result.train_command:
             is_v3 = writer_for(flags["to"]).lerobot_version == "v3.0"
-            say(f"Train on it with {release_title(is_v3=is_v3)}:", f"  {result.train_command}")
+            say(f"Next, train on it with {release_title(is_v3=is_v3)}:", f"  {result.train_command}")
     raise typer.Exit(EXIT_FLAGGED if result.missing else 0)
 
 
@@ -216,8 +268,8 @@ def _print_release(release: "Release", as_json: bool) -> None:
         return
     details = release.details
     say(
-        f"Release {release.name}, for {details.get('purpose')} and {details.get('use')} use, "
-        f"approved by {details.get('approved_by')}"
+        f"Release {release.name} is for {details.get('purpose')} and {details.get('use')} use, "
+        f"and {details.get('approved_by')} approved it. Its episodes are:"
     )
     say(*(f"  {len(ids):>7,}  {part}" for part, ids in release.parts.items()))
     say(*(f"  {count:>7,}  left out: {REASONS[why]}" for why, count in details.get("left_out", {}).items()))
@@ -225,14 +277,14 @@ def _print_release(release: "Release", as_json: bool) -> None:
     settings = {key: details.get(key) for key in ("where", "split", "weights", "recovery", "message")} | details.get(
         "recipe", {}
     )
-    settings["annotations"] = ", ".join(f"{name}@{version}" for name, version in release.annotations.items())
+    settings["labels"] = ", ".join(f"{name} (version {version})" for name, version in release.annotations.items())
     say(*(f"  {key}: {v if isinstance(v, str) else json.dumps(v)}" for key, v in settings.items() if v))
     for what, waiver in details.get("waivers", {}).items():
         say(f"Waived: {what}, for {count_of(waiver['episodes'], 'episode')}: {waiver['reason']}")
     if "not_in_split" in details.get("left_out", {}):
         say("Episodes that are newer than the split join it when `regrasp split create` is run again.")
     if "awaiting_review" in details.get("left_out", {}):
-        say("`regrasp ls --where \"verdict = 'review'\"` lists those that await review.")
+        say("To take in those that await review, decide on them in `regrasp review`, and make another release.")
     say(*details.get("notes", ()), *([DISCLAIMER] if details.get("use") == "commercial" else []))
 
 

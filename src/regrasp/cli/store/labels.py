@@ -15,10 +15,10 @@ from regrasp.cli.options import (
     SheetFlags,
     StoreOption,
     WhereOption,
-    episode_names,
 )
 from regrasp.cli.output import hand_over, place_text, print_table, say, short
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
+from regrasp.model.episode_names import episode_names
 from regrasp.model.errors import RegraspError
 
 if TYPE_CHECKING:

@@ -16,11 +16,11 @@ from regrasp.cli.options import (
     WhereOption,
     WorkersOption,
     duration,
-    episode_names,
     store_words,
 )
 from regrasp.cli.output import MOST_NAMED, say, say_skipped, short, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
+from regrasp.model.episode_names import episode_names
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import no_progress
 from regrasp.model.wording import count_of, some_of

@@ -1,0 +1,50 @@
+"""The commands of the store take a dataset's path."""
+
+import shutil
+
+import pytest
+
+import regrasp
+
+
+def test_questions_about_a_dataset_need_no_store_and_leave_none(apart, store, run):
+    assert [row["source_index"] for row in run("ls", apart, "--json").json] == [0, 1, 2, 3]
+    assert run("sql", "SELECT count(*) AS n FROM episodes", apart, "--json").json == [{"n": 4}]
+    assert run("show", 2, apart, "--json").json["episode"]["source_index"] == 2
+    assert run("interventions", apart, "--json").json["takeovers"] == []
+    assert not store.exists()
+
+
+def test_a_dataset_among_others_is_labelled_listed_and_released_by_itself(ids, apart, shared, run):
+    assert run("label", "add", "outcome=failure", shared, "-e", "1-2").status == 0
+
+    assert [row["outcome"] for row in run("ls", shared, "--json").json] == [None, "failure", "failure", None]
+    assert [row["id"] for row in run("ls", apart, "--where", "outcome IS NULL", "--json").json] == ids
+    assert run("show", 1, shared, "--json").json["episode"]["outcome"] == "failure"
+    assert run("sql", "SELECT count(*) AS n FROM episodes", shared, "--json").json == [{"n": 4}]
+    release = run("release", "create", "v1", apart, "--waive-review", "a test", "--json").json
+    assert sorted(release["parts"]["train"]) == sorted(ids)
+
+
+def test_a_dataset_that_has_grown_is_listed_whole_and_the_store_is_unchanged(apart, shared, tmp_path, run):
+    shutil.copytree(apart, tmp_path / "all/apart")
+    commit = regrasp.ingest(tmp_path / "all", link=True).commits[-1]
+    shutil.copytree(shared, tmp_path / "all/shared")
+
+    listed = run("ls", tmp_path / "all", "--json")
+
+    assert len(listed.json) == 8 and "without the labels" in listed.err
+    assert run("log", "--json").json[0]["commit"] == commit
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (["ls", "--where", "verdct = 'pass'"], "Did you mean verdict?"),
+        (["ls", "--where", "outcome = failure"], "single quotes: 'failure'"),
+        (["sql", "FROM episods"], "Did you mean episodes?"),
+        (["split", "create", "main", "--by", "sesion"], "Did you mean session?"),
+    ],
+)
+def test_a_mistyped_column_or_name_suggests_the_nearest(ids, run, typed, meant):
+    assert meant in run(*typed).err

@@ -1,0 +1,93 @@
+"""From a folder to training, by running only what the last command printed."""
+
+import math
+import shlex
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+from support import all_rows, column
+
+from regrasp.sim import faults
+from regrasp.sim.arm_dataset import STATE, record, write_dataset
+
+PAUSED, ALSO_PAUSED, BROKEN, TRIMMED = 1, 4, 6, 2
+
+
+@pytest.fixture(scope="module")
+def recordings():
+    own = [record(seed, size=(32, 32), cameras=["front"]) for seed in range(8)]
+    own[PAUSED], own[ALSO_PAUSED] = (faults.pause(own[n], 2.0, 6.0) for n in (PAUSED, ALSO_PAUSED))
+    own[BROKEN] = faults.spike(own[BROKEN], 1, math.nan)
+    return own
+
+
+@pytest.fixture
+def folder(recordings, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("REGRASP_STORE")
+    monkeypatch.setenv("COLUMNS", "80")
+    return write_dataset(Path("my cups"), recordings)
+
+
+def next_step(outcome):
+    *_, title, command = outcome.out.splitlines()
+    assert title.startswith("Next, ") and outcome.out.count("Next, ") == 1
+    return shlex.split(command)
+
+
+def reviewing(monkeypatch, *decisions):
+    """In place of the server, a person makes these decisions in the app and presses Ctrl-C."""
+
+    def server_for(app):
+        def serve(_):
+            client = TestClient(app, base_url="http://127.0.0.1:8765")
+            assert all(client.post("/api/decisions", json=decision).is_success for decision in decisions)
+            raise KeyboardInterrupt
+
+        return SimpleNamespace(run=serve)
+
+    monkeypatch.setattr("regrasp.web.server.server_for", server_for)
+
+
+def test_training_reads_exactly_the_episodes_and_rows_that_the_review_left(folder, recordings, run, monkeypatch):
+    reviewing(
+        monkeypatch,
+        {"episodes": [str(PAUSED)], "values": {"verdict": "pass"}},
+        {"episodes": [str(ALSO_PAUSED), "0"], "values": {"verdict": "reject"}},
+        {"episodes": [str(TRIMMED)], "spans": [{"start_s": 0.5, "end_s": 3.0, "values": {"trim": True}}]},
+    )
+
+    review = next_step(run("check", folder, "--workers", 1))
+    reviewed = run(*review[1:], "--no-open", "--port", 0)
+    convert = next_step(reviewed)
+    assert next_step(run("check", folder, "--workers", 1))[:3] == convert[:3]
+    train = next_step(run(*convert[1:], "--workers", 1))
+
+    assert review == ["regrasp", "review", "my cups"] and "5 of 8 episodes are fit" in reviewed.out
+    assert train[0] == "lerobot-train" and not any(word.startswith("--dataset.episodes") for word in train)
+    [root] = [word.partition("=")[2] for word in train if word.startswith("--dataset.root=")]
+    left = [recordings[n].signals[STATE][slice(10, 60) if n == TRIMMED else slice(None)] for n in (1, 2, 3, 5, 7)]
+    np.testing.assert_array_equal(column(all_rows(Path(root)), STATE), np.vstack(left))
+
+
+def test_check_opens_with_what_is_fit_and_names_each_cause_before_stray_files(folder, run):
+    for number in range(12):
+        (folder / f"data/chunk-000/stray-{number}.parquet").touch()
+
+    said = run("check", folder, "--no-video", "--workers", 1).out
+
+    assert said.startswith("5 of 8 episodes are fit to train on (5 pass, 2 review, 1 reject).\n")
+    assert said.index("To review, episodes 1, 4: ") < said.index("Rejected, episode 6: ")
+    assert "stray" not in said.partition("Rejected")[0] and len(said.splitlines()) <= 24
+
+
+def test_the_next_step_writes_neither_into_the_dataset_nor_over_anything(v30, run, monkeypatch):
+    monkeypatch.chdir(v30)
+    (v30.parent / "clean").mkdir()
+
+    convert = next_step(run("check", ".", "--no-video", "--workers", 1))
+
+    assert convert[1:4] == ["convert", ".", str(v30.parent / "clean-2")]
