@@ -35,7 +35,7 @@ def scattered(seed, count=40):
 def test_a_gap_between_grasps_is_drawn_and_becomes_a_sentence(tmp_path, run):
     places = scattered(0)
     places[:, 0] = np.where(np.arange(40) % 2, places[:, 0] / 4 + 0.3, places[:, 0] / 4 + 0.8)
-    collect(tmp_path / "day", places)
+    collect(tmp_path / "day", places, scene="desk")
 
     found = run("audit", "--json", "--report", tmp_path / "a.html").json
 

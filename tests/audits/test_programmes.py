@@ -72,7 +72,7 @@ def test_a_programme_on_two_tables_gets_that_diagnosis_and_a_sheet_that_mends_it
     for row in sheet:
         planned[row["axis"]] += int(row["episodes"])
     assert dict(planned) == pytest.approx({"volume": 561, "scene": 491, "task_tail": 281, "embodiment": 70}, abs=1)
-    assert "resembles <b>customer" in sheet[0]["instruction"] and len({row["instruction"] for row in sheet}) >= 10
+    assert "resembles <b>customer" in sheet[0]["instruction"] and len({row["new_place"] for row in sheet}) >= 10
     assert min(int(row["episodes"]) for row in sheet) >= 5
     page = (tmp_path / "a.html").read_text("utf-8")
     assert "&lt;b&gt;customer" in page and "<b>customer" not in page

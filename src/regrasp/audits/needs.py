@@ -33,6 +33,8 @@ SheetRow = dict[str, str | int]
 MAX_EPISODES = 1_000_000
 FIRST_COLUMNS = ("rank", "episodes", "instruction", "task")
 LAST_COLUMNS = ("axis", "why")
+NEW_PLACE = "new_place"
+"""The column that numbers the places which are yet to be set up."""
 _LEVELS = ("lighting", "clutter", "table_height_m")
 _PLANNED_BATCH = (50, 500)
 _MOST_TASKS, _MOST_FAMILIES, _MOST_CAUSES = 5, 4, 10
@@ -284,8 +286,8 @@ def _filled(findings: AuditFindings, needs: Iterable[_Item], wanted: int, rows: 
 
 def _new_scene(findings: AuditFindings, number: int, why: str) -> Iterator[Need]:
     """Each takes another of the rarer values of the other keys, so that it fills their cells too."""
-    place = "a place where you have not recorded" if number == 1 else f"yet another place (number {number})"
-    condition, instruction = {}, f"Set up in {place}, with another table and background."
+    condition = {NEW_PLACE: str(number)}
+    instruction = "Set up in a place where you have not recorded, with another table and background."
     for key, values in findings.levels.items():
         if len(values) == 1 and number % 2:
             instruction += f" Make the {key} other than {values[0]}."

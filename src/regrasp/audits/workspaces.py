@@ -17,7 +17,8 @@ from regrasp.recovery.phases import swings
 FEWEST_TO_JUDGE = 10
 _FEWEST_IN_A_TASK, _MOST_WORKSPACES, _MOST_ATTEMPTS, _MOST_ROWS, _MOST_GAPS = 3, 12, 120, 300, 2
 _FITTED_ON = 30
-_AWAY, _SLOW = 0.2, 0.5  # Shares of an episode's furthest reach, and of its brisk speed.
+_AWAY, _HOLDING = 0.2, 0.55  # Shares of an episode's furthest reach, and of its length.
+_ARM_JOINTS, _PLACING_JOINTS = 7, 3
 _NARROW = 0.1  # Of the joints' travel.
 _LEAST_GAP, _BEYOND_CHANCE = 0.15, 1.3
 
@@ -111,7 +112,7 @@ def _mapped(workspace: Workspace, table: EpisodeTable, named: Mapping[int, Named
     body = fit_body([*motions.values()][:: -(-len(motions) // _FITTED_ON)])
     if len(body.keys) < 2 or body.is_velocity:
         return workspace
-    moments = {row: at for row, motion in motions.items() if (at := _grasp_row(body, motion)) is not None}
+    moments = _grasp_rows(body, motions)
     if not (has_grasps := 2 * len(moments) > len(motions)):
         moments = {row: int(_reach(body, motion).argmax()) for row, motion in motions.items()}
     starts, grasps = np.stack([motions[row].columns(body.keys)[[0, at]] for row, at in moments.items()], axis=1)
@@ -137,29 +138,41 @@ def _reach(body: RobotBody, motion: EpisodeMotion) -> Floats:
     return np.asarray(np.linalg.norm(pose - pose[0], axis=1))
 
 
-def _grasp_row(body: RobotBody, motion: EpisodeMotion) -> int | None:
-    """Few robots say which way a gripper closes. An opening that is taken for a grasp is slow too, so it is near it."""
-    reach, speed = _reach(body, motion), body.speed(motion)
-    is_fit = (reach > _AWAY * reach.max()) & (speed < _SLOW * np.quantile(speed, 0.9))
-    rows = (
-        first + int(is_fit[first:stop].argmax())
-        for gripper in body.grippers
-        for direction, first, stop in swings(motion.smoothed(gripper.level(motion)))
-        if gripper.closes_upwards in (None, direction > 0) and is_fit[first:stop].any()
-    )
-    return min(rows, default=None)
+def _grasp_rows(body: RobotBody, motions: Mapping[int, EpisodeMotion]) -> dict[int, int]:
+    """Each episode's first closing away from its start. Few robots say which way that is, but most then hold on."""
+    found: dict[int, int] = {}
+    for gripper in body.grippers:
+        moves = {key: [*swings(one.smoothed(gripper.level(one)))] for key, one in motions.items()}
+        held = (
+            next((way for way, first, _ in reversed(own) if first < _HOLDING * len(motions[key].values)), own[0][0])
+            for key, own in moves.items()
+            if own
+        )
+        upwards = sum(held) > 0 if gripper.closes_upwards is None else gripper.closes_upwards
+        for key, own in moves.items():
+            reach = _reach(body, motions[key])
+            for row in (stop - 1 for way, _, stop in own if (way > 0) == upwards):
+                if reach[row] > _AWAY * reach.max():
+                    found[key] = min(row, found.get(key, row))
+    return found
 
 
 def _axes(labels: Sequence[str], grasps: Floats) -> list[int]:
-    """The hand's x and y. Else the joint in which grasps differ most, and the one that adds most to that."""
+    """The hand's x and y. Else the joint in which grasps differ most, and the one that adds most to that.
+
+    A wrist turns the hand and does not place it. Where names do not tell, it is what follows an arm's first joints.
+    """
     position = [[n for n, label in enumerate(labels) if words(label)[-1:] == (axis,)] for axis in "xy"]
     if all(len(found) == 1 for found in position):
         return [found[0] for found in position]
+    is_wrist = np.array(["wrist" in words(label) for label in labels])
+    if not 0 < is_wrist.sum() < len(labels) - 1:
+        is_wrist = np.arange(len(labels)) % max(len(labels) // -(-len(labels) // _ARM_JOINTS), 2) >= _PLACING_JOINTS
     centred = grasps - np.median(grasps, axis=0)
-    first = int(np.abs(centred).mean(axis=0).argmax())
-    rest = np.abs(centred - centred[:, [first]] @ np.linalg.lstsq(centred[:, [first]], centred)[0]).mean(axis=0)
-    rest[first] = -1
-    return [first, int(rest.argmax())]
+    first = int(np.where(is_wrist, -1, np.abs(centred).mean(axis=0)).argmax())
+    rest = centred - centred[:, [first]] @ np.linalg.lstsq(centred[:, [first]], centred, rcond=None)[0]
+    is_wrist[first] = True
+    return [first, int(np.where(is_wrist, -1, np.abs(rest).mean(axis=0)).argmax())]
 
 
 def _gaps(attempts: Sequence[PlacedAttempt], size: Floats) -> Iterator[WorkspaceGap]:

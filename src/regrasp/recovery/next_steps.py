@@ -19,20 +19,20 @@ def next_steps(snapshot: Snapshot, table: EpisodeTable, found: Interventions) ->
         yield f"Say how {count_of(unknown, 'attempt')} with no outcome ended, in {command_on(store, 'review')}."
     for row in sorted(newest.values(), key=lambda row: -row.takeovers)[:_MOST_TASKS]:
         _, comparisons, groups, failures = found.of_task(row.task)
-        task = f" of “{row.task}”" if len(newest) > 1 and row.task else ""
+        task = f" at “{row.task}”" if len(newest) > 1 and row.task else ""
         if names := [one.name for one in failures if one.policy == row.policy]:
             yield (
-                f"Watch the {count_of(len(names), 'attempt')}{task} that {row.policy} failed with no takeover "
-                f"({'episodes' if names[1:] else 'episode'} {some_of(names)}). Take over before that point next time."
+                f"Watch where {row.policy} failed{task} with no takeover, in episode{'s' * bool(names[1:])} "
+                f"{some_of(names)}. Take over before that point next time."
             )
         for group in (group for group in groups[:_MOST_GROUPS] if group.takeovers):
-            times = count_of(group.takeovers, "time")
-            yield f"Record recoveries{task} where {row.policy} was taken over {times}. {recovery_instruction(group)}"
+            times = count_of(group.takeovers, "takeover")
+            yield f"Record recoveries where {row.policy} needed {times}{task}. {recovery_instruction(group)}"
         for last in (last for last in comparisons[-1:] if last.more_episodes):
             wanted = " and ".join(
                 f"{n:,} more attempts of {name}" for name, n in (last.more_episodes or {}).items() if n
             )
-            yield f"To tell which is better{task.replace(' of ', ' at ', 1)}, record about {wanted}."
+            yield f"To tell which is better{task}, record about {wanted}."
     if found.takeovers:
         name = next(name for n in count(1) if (name := f"round-{n}") not in snapshot.names("release"))
         check = "" if table.knows("verdict").all() else f"{command_on(store, 'check')} and then "

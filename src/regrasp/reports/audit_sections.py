@@ -1,6 +1,6 @@
 """An audit as titled text and tables, for the terminal and the page alike."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from regrasp.audits.budget import AXIS_WORDS
 from regrasp.audits.cost import Cost, Pilot
 from regrasp.audits.coverage import Coverage
 from regrasp.audits.labellers import Labellers
-from regrasp.audits.needs import FIRST_COLUMNS, LAST_COLUMNS, SheetRow
+from regrasp.audits.needs import FIRST_COLUMNS, LAST_COLUMNS, NEW_PLACE, SheetRow
 from regrasp.audits.operators import Operators
 from regrasp.audits.plan import AXES
 from regrasp.audits.results import RunResults
@@ -51,16 +51,23 @@ def sections(audit: Audit) -> Iterator[tuple[str, str, list[Block]]]:
 
 
 def advice(audit: Audit) -> tuple[str, list[str]]:
-    """What to collect next: a title, and a line for each row of the sheet."""
+    """What to collect next: a title, and a line for each row of the sheet. A task's new places share one."""
     batch = audit.collect_next
     if not batch.rows:
         return "What to collect next", ["No gap was found. Train on what you have, and record where the policy fails."]
     price = f", for about {batch.usd:,.0f} USD" if batch.usd and audit.has_price else ""
-    return f"What to collect next: {count_of(batch.episodes, 'episode')}{price}", [
-        f"Record {count_of(int(row['episodes']), 'episode')}{task}. {row['instruction']} {row['why']}"
-        for row in batch.rows
-        for task in [f" of “{str(row['task']).rstrip('.')}”" if row["task"] else ""]
-    ]
+    alike = defaultdict(list)
+    for row in batch.rows:
+        alike[row["task"], NEW_PLACE if NEW_PLACE in row else row["rank"]].append(row)
+    title = f"What to collect next: {count_of(batch.episodes, 'episode')}{price}"
+    return title, [_advice_line(rows) for rows in alike.values()]
+
+
+def _advice_line(rows: Sequence[SheetRow]) -> str:
+    first, total = rows[0], sum(int(row["episodes"]) for row in rows)
+    task = f" of “{str(first['task']).rstrip('.')}”" if first["task"] else ""
+    several = f"Spread them evenly over {len(rows)} new places, each with another table, background and light."
+    return f"Record {count_of(total, 'episode')}{task}. {several if rows[1:] else first['instruction']} {first['why']}"
 
 
 def workspace_title(one: Workspace) -> str:

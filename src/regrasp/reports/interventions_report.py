@@ -1,7 +1,9 @@
 """Interventions as one HTML file that needs nothing else."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 
 from regrasp.catalog.lookup import command_on
 from regrasp.recovery.estimates import Statistic
@@ -14,6 +16,7 @@ from regrasp.reports.pages import write_page
 from regrasp.store.store import Snapshot
 
 _MOST_TASKS, _MOST_GROUPS, _MOST_PICTURED, _MOST_ENDINGS = 50, 30, 60, 5
+_LONGEST_LABEL = 16
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,13 @@ class _TaskRounds:
     comparisons: list[RoundComparison]
     groups: list[TakeoverGroup]
     failures: list[UnassistedFailure]
+
+    def label(self, policy: str) -> str:
+        """Beside a bar, long names lose the words that they all begin with."""
+        names = [row.policy for row in self.policies]
+        shared = re.match(r"(.*[\W_])(?=[^\W\d_])|", commonprefix(names))  # noqa: RUF071
+        is_long = len(names) > 1 and max(map(len, names)) > _LONGEST_LABEL
+        return f"…{policy[shared.end() :]}" if is_long and shared and shared.end() else policy
 
     @property
     def endings(self) -> list[TakeoverExample]:

@@ -5,7 +5,7 @@ from regrasp.recovery.interventions import TakeoverGroup
 from regrasp.recovery.rounds import RoundSummary
 
 FIGURES = {
-    "autonomous_success": "success with no help",
+    "autonomous_success": "autonomous success",
     "takeovers_per_episode": "takeovers an episode",
     "takeovers_per_minute": "takeovers a minute",
     "human_time_share": "time under human control",
