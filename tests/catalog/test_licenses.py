@@ -50,7 +50,7 @@ def two(apart, shared):
 def test_commercial_use_is_refused_by_episode_unless_they_are_skipped_or_waived(two, run, tmp_path):
     refused = run("release", "create", "v1", "--use", "commercial", "--workers", 1)
     assert refused.status == 2 and "not legal advice" in refused.err
-    assert [episode in refused.err for episode in two[0] + two[1]] == [True] * 4 + [False] * 4
+    assert [f"{name}:{n}" in refused.err for name in ("apart", "shared") for n in range(4)] == [True] * 4 + [False] * 4
 
     skipped = create_release("v1", use="commercial", skip_unlicensed=True, workers=1)
     assert (skipped.parts["train"], skipped.details["share_alike"]) == (two[1], ["CC-BY-SA-4.0"])

@@ -47,9 +47,9 @@ def test_only_edited_cells_count_whatever_happened_since(checked, run, tmp_path,
     run("ls", "--output", path := tmp_path / f"list{suffix}")
     run("label", "add", "verdict=reject", "lighting=dim", "-e", "1")
 
-    assert run("label", "import", path).out == "The labels were already so; no version was made.\n"
+    assert run("label", "import", path).out == "Nothing changed: the episodes already had those labels.\n"
     edit(path, [(2, "verdict", "reject")])
-    assert run("label", "import", path).out == "Saved, in version 2 of the set review.\n"
+    assert run("label", "import", path).out == "Saved the verdicts (version 2). Earlier versions are kept.\n"
     assert column("verdict") == ["pass", "reject", "reject", "pass"]
 
 
@@ -73,7 +73,7 @@ def test_an_edit_that_collides_with_a_newer_change_is_named(checked, run, store,
     outcome = run("label", "import", path)
 
     assert (outcome.status, digests(store)) == (2, before)
-    assert f"line 4 gives episode {checked[1]} verdict review, which is now reject" in outcome.err
+    assert "line 4 gives episode 1 verdict review, which is now reject" in outcome.err
     run("label", "import", path, "--overwrite")
     assert (column("verdict")[1], column("outcome")[2]) == ("review", "failure")
 

@@ -137,9 +137,8 @@ def test_a_camera_with_a_rate_of_its_own_gets_new_times(blind, tmp_path):
     assert camera.times_s[0] <= 0 and mended.lead.times_s[-1] <= camera.times_s[-1] + 0.025
 
 
-def printed_convert(done):
-    [line] = [line for line in done.stdout.splitlines() if line.strip().startswith("regrasp convert")]
-    return shlex.split(line)[1:]
+def printed_command(done):
+    return shlex.split(done.stdout.splitlines()[-1])[1:]
 
 
 @pytest.fixture(scope="module")
@@ -160,8 +159,8 @@ def test_a_guess_is_not_repaired_until_a_person_names_the_episode(repair, one_mi
 def test_the_command_that_check_prints_acts_on_no_guess(one_mirrored):
     done = run_cli("check", one_mirrored, "--workers", "1")
 
-    assert "--repair" not in printed_convert(done)
-    assert f"--repair orientation={BAD}" in done.stdout
+    assert printed_command(done) == ["review", str(one_mirrored)]
+    assert "--repair orientation=" in " ".join(done.stdout.split())
 
 
 def test_a_release_says_how_to_confirm_a_guess_and_freezes_a_confirmed_one(one_mirrored, tmp_path):
@@ -221,13 +220,13 @@ def test_the_verdict_is_that_of_the_repaired_episode(repaired, blind):
     assert "usually takes" in result.left_out[0].reason
 
 
-def test_the_command_that_check_prints_works_when_no_episode_passes_yet(blind, tmp_path, monkeypatch):
+def test_a_repair_makes_an_episode_pass_when_none_does_yet(blind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = write_dataset(tmp_path / "set", [faults.pause(blind[0], 99, 5)])
 
-    done = run_cli(*printed_convert(run_cli("check", source, "--workers", "1")), "--workers", "1")
+    assert regrasp.check(source, workers=1).counts["pass"] == 0
+    regrasp.convert(source, "clean", to="lerobot-v3", keep="pass", trim=True, workers=1)
 
-    assert done.returncode == 0, done.stderr
     assert len(all_rows(tmp_path / "clean")) < len(blind[0].times_s) + 10
 
 

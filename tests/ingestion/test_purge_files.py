@@ -158,7 +158,7 @@ def test_a_bag_that_was_cut_into_episodes_goes_only_on_request(bag, store, run):
 
     for option in ("--yes", "--dry-run"):
         refused = run("purge", "-e", "0", "--reason", "test", option)
-        assert refused.status == 2 and all(part in refused.err for part in ("long.mcap", ids[1], "--drop-shared"))
+        assert refused.status == 2 and all(part in refused.err for part in ("long.mcap", "(1", "--drop-shared"))
     assert digests(store) == before
 
     done = run("purge", "-e", "0", "--reason", "test", "--yes", "--drop-shared", "--json").json

@@ -13,6 +13,7 @@ from store.helpers import add_record
 import regrasp
 from regrasp import RegraspError, Robot
 from regrasp.capture.robot import attempt
+from regrasp.cli.episode_titles import titles
 from regrasp.learn.policies import training
 from regrasp.learn.policies.experience import Chunks
 from regrasp.learn.policies.practice import OnlineReward, Practice
@@ -142,7 +143,7 @@ def test_a_release_that_is_older_than_the_split_is_not_trained_on_unasked(shown,
 
     refused = run(*command, "--workers", 1)
 
-    assert (refused.status, first in refused.err, (tmp_path / "p").exists()) == (2, True, False)
+    assert (refused.status, f"({titles([first])[first]})" in refused.err, (tmp_path / "p").exists()) == (2, True, False)
     assert run(*command, "--workers", 1, "--split", "none").status == 0
 
 

@@ -202,7 +202,7 @@ def test_export_names_archived_episodes_and_writes_nothing_unless_told_to_go_on(
     command = "export", "v1", tmp_path / "out", "--to", "lerobot-v3", "--workers", 1
 
     refused = run(*command)
-    assert refused.status == 2 and ids[1] in refused.err and not (tmp_path / "out").exists()
+    assert refused.status == 2 and ": 1. Bring them back" in refused.err and not (tmp_path / "out").exists()
 
     partial = run(*command, "--partial", "--json")
     assert partial.status == 1 and list(partial.json["missing"]) == [ids[1]]
@@ -257,7 +257,7 @@ def test_diff_says_why_each_episode_came_or_went(ids, shared, run):
     assert found["removed"] == {"failure": [ids[0]], "not_selected": [ids[3]]}
     assert found["settings"] == {"where": [None, "source_index <> 3"], "fps": [None, 10]}
     assert [(c["episode"], c["after"]) for c in found["annotations"]["corrections"]["changes"]] == [(ids[2], "low")]
-    assert "for v2, failures" in run("diff", "v1", "v2").out
+    assert "v2 lacks them: failures" in run("diff", "v1", "v2").out
     assert query("SELECT part FROM citations WHERE kind = 'release_left_out' AND name = 'v2'").to_pylist() == [
         {"part": "failure"}
     ]

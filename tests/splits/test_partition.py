@@ -99,7 +99,7 @@ def test_a_missing_key_is_no_group_and_spelling_makes_no_new_one():
 
     assert left_out == {"missing_key": 4} and parts["train"][:2].all()
     assert trained["train"][6:].all()
-    with pytest.raises(RegraspError, match="not a group of its own"):
+    with pytest.raises(RegraspError, match="no episode has a value for scene"):
         split(facts_of(scene=pa.nulls(4, pa.string())), "scene")
     with pytest.raises(RegraspError, match="scene has 1 value"):
         split(facts_of(scene=["desk"] * 4), "scene")

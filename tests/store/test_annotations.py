@@ -61,7 +61,7 @@ def test_any_version_can_be_read_compared_and_restored(ids, run):
         ids[1]: ("failure", None),
         ids[2]: (None, "success"),
     }
-    assert run("label", "restore", "labels@1").out == "Saved, in version 4 of the set labels.\n"
+    assert run("label", "restore", "labels@1").out == "Saved the labels (version 4). Earlier versions are kept.\n"
     assert column("outcome") == ["success", "failure", None, None]
     assert set(query("SELECT author FROM annotations")["author"].to_pylist()) == {"net"}
     assert len(run("label", "show", "labels@2", "--json").json) == 3
@@ -136,7 +136,10 @@ def test_of_an_edited_listing_only_the_edits_are_imported(ids, tmp_path, run):
     book.active.cell(3, [cell.value for cell in book.active[1]].index("outcome") + 1, "success")
     book.save(tmp_path / "list.xlsx")
 
-    assert run("label", "import", tmp_path / "list.xlsx").out == "Saved, in version 1 of the set labels.\n"
+    assert (
+        run("label", "import", tmp_path / "list.xlsx").out
+        == "Saved the labels (version 1). Earlier versions are kept.\n"
+    )
     assert read_labels() == [Label(ids[1], {"outcome": "success"})]
 
 

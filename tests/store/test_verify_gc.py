@@ -39,10 +39,10 @@ def test_verify_names_the_episode_of_a_damaged_video_and_ingest_heals_it(ids, ap
 
     assert run("verify").status == (0 if harm == "flipped" else 1)
     outcome = run("verify", "--full")
-    assert outcome.status == 1 and [episode in outcome.out for episode in ids] == [False, False, True, False]
+    assert outcome.status == 1 and "It affects episode 2.\n" in outcome.out
     run("verify")
 
-    assert "Healed 1 file" in run("ingest", apart).out
+    assert "Restored 1 damaged file" in run("ingest", apart).out
     assert run("verify", "--full").status == 0
 
 

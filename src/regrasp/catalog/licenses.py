@@ -85,7 +85,7 @@ _WORD = re.compile(r"[^\s()]+")
 
 def parse_use(use: str) -> str:
     if use.lower() not in USES:
-        raise RegraspError(f"--use {use}: that is no use. {suggestion(use, USES)}")
+        raise RegraspError(f"--use {use}: there is no such use. {suggestion(use, USES)}")
     return use.lower()
 
 

@@ -194,7 +194,7 @@ class Origins:
         flags = []
         for (is_conflict, arrivals), episodes in cases.items():
             listed = " and as ".join(f"{short_name(source, name)} under {text}" for source, name, text in arrivals)
-            message = f"{count_of(len(episodes), 'episode')} arrived as {listed}."
+            message = f"{count_of(len(episodes), 'episode')} came in more than once: as {listed}."
             if is_conflict:
                 message += " All those terms apply until `regrasp label add license=...` says which does."
             kind = "other_license" if is_conflict else "other_name"

@@ -10,6 +10,7 @@ import typer
 
 from regrasp._version import __version__
 from regrasp.cli import check, convert, demo, review, rigs
+from regrasp.cli.episode_titles import by_number
 from regrasp.cli.flags import CommandGroup
 from regrasp.cli.help import MainHelp
 from regrasp.cli.learning import advantage, loop, policy, reward
@@ -67,7 +68,7 @@ def main() -> None:
         if isinstance(error, OSError) and error.filename:
             message = f"{error.filename}: {error.strerror}. Check the path, your permissions and the free space."
         lines = error.lines if isinstance(error, RegraspError) else [message]
-        print("Error: " + "\n".join(map(printable, lines)), file=sys.stderr)
+        print("Error: " + "\n".join(printable(by_number(line)) for line in lines), file=sys.stderr)
         if "--json" in sys.argv:
             print_json({"error": message})
         sys.exit(EXIT_FAILED)

@@ -145,8 +145,8 @@ def _closing(result: CheckResult, report: str | None) -> Iterator[str]:
         yield f"Every finding is in {report}, with its evidence."
     elif result.flagged() or result.findings:
         yield "Add --report report.html to see every finding, with its evidence."
-    elif result.against is None:
-        yield "If a policy still fails, run `regrasp check ROLLOUTS --against THIS_DATASET`."
+    if not result.flagged() and result.against is None:
+        yield "If a policy still fails, check its rollouts --against this dataset."
 
 
 def _say_convert(result: CheckResult, options: Sequence[str]) -> None:

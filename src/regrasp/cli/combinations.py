@@ -4,6 +4,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
+from regrasp.cli.episode_titles import STORE_IN_USE
 from regrasp.cli.help import CommandHelp, command_name
 from regrasp.model.options import refuse_with, refuse_without
 
@@ -33,6 +34,7 @@ class CheckedCommand(CommandHelp):
     def invoke(self, ctx: Any) -> Any:
         typed = [one for one in self.params if ctx.get_parameter_source(one.name).name == "COMMANDLINE"]
         _refuse_idle_options(command_name(ctx), {one.opts[0] for one in typed})
+        STORE_IN_USE.set(ctx.params.get("store"))
         return super().invoke(ctx)
 
 

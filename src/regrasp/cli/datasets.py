@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from regrasp.cli.episode_titles import STORE_IN_USE
 from regrasp.cli.terminal import printable, show_progress
 from regrasp.model.episode_names import episode_names
 from regrasp.model.errors import RegraspError
@@ -30,7 +31,10 @@ def with_source(name: str, command: Callable[..., None]) -> Callable[..., None]:
         if name == "label add" and given["values"][1:] and "=" not in given["values"][-1]:
             *given["values"], dataset = given["values"]  # After a list, the parser cannot tell it apart.
         with ExitStack() as stack:
-            command(**given if dataset is None else _on_dataset(name, dataset, given, stack))
+            if dataset is not None:
+                given = _on_dataset(name, dataset, given, stack)
+                STORE_IN_USE.set(given["store"])
+            command(**given)
 
     if name != "label add":
         argument = typer.Argument(metavar="SOURCE", help=_HELP if name in _READING else _HELP_IF_WRITING)

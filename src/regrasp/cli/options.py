@@ -12,27 +12,32 @@ from regrasp.model.errors import RegraspError
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document instead.")]
 WorkersOption = Annotated[
-    int | None, typer.Option(min=1, max=256, help="Worker processes. By default one for each core, up to 4.")
+    int | None,
+    typer.Option(min=1, max=256, metavar="N", help="How many processes. By default one for each core, up to 4."),
 ]
 RayOption = Annotated[
     str | None, typer.Option("--ray", metavar="ADDRESS", help="Work on this Ray cluster: HOST:PORT, or auto.")
 ]
 StoreOption = Annotated[
     str | None,
-    typer.Option("--store", metavar="PATH", help="A folder or s3:// prefix; else REGRASP_STORE, else ./regrasp-store."),
+    typer.Option("--store", metavar="PATH", help="The store. By default REGRASP_STORE, or else ./regrasp-store."),
 ]
 SplitOption = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="What is held out: a split, NAME@VERSION, or none. By default the store's own."),
+    typer.Option(metavar="NAME", help="The split whose test episodes are held out, or none. By default the store's."),
 ]
-WhereOption = Annotated[str | None, typer.Option("--where", metavar="SQL", help="A condition on the episodes view.")]
+WhereOption = Annotated[
+    str | None, typer.Option("--where", metavar="SQL", help="Only the episodes that meet this SQL condition.")
+]
 EpisodesOption = Annotated[
     list[str] | None,
     typer.Option(
-        "--episode", "-e", metavar="EPISODE", help="An ID, its start, numbers such as 3,7-9, or dataset:3. Repeatable."
+        "--episode", "-e", metavar="EPISODE", help="Numbers such as 3,7-9, or dataset:3, or an ID. Repeatable."
     ),
 ]
-AtOption = Annotated[int | None, typer.Option("--at", metavar="COMMIT", help="Ask of the store as it was then.")]
+AtOption = Annotated[
+    int | None, typer.Option("--at", metavar="COMMIT", help="Ask the store as it was at this commit of its log.")
+]
 DryRunFlag = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace the output file if it exists.")]
 SOURCE_HELP = (
@@ -50,7 +55,9 @@ RepairOption = Annotated[
     ),
 ]
 LeadUpOption = Annotated[
-    float, typer.Option("--lead-up", metavar="SECONDS", help="The lead-up before each takeover."), Default(2.0)
+    float,
+    typer.Option("--lead-up", metavar="SECONDS", help="How long before a takeover the policy counts as going wrong."),
+    Default(2.0),
 ]
 PublicFlag = Annotated[bool, typer.Option("--public", help="Make an upload public; it is private otherwise.")]
 FormatOption = Annotated[str, typer.Option(metavar="FORMAT", help="lerobot-v3, lerobot-v2.1, mcap or rrd.")]

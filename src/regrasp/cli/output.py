@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from regrasp.cli.episode_titles import by_number, titles
 from regrasp.cli.options import SheetFlags
 from regrasp.cli.terminal import print_json, printable
 from regrasp.model.wording import count_of, some_of
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 Rows = Sequence[Mapping[str, Any]]
 
 MOST_NAMED = 20
-_SHORT_ID = 13
+_MOST_LISTED = 6
 _NARROWEST = 13
 
 
@@ -41,19 +42,18 @@ def say_steps(title: str, steps: Sequence[str]) -> None:
 
 
 def say_skipped(lines: Sequence[str]) -> None:
-    say(*(f"Skipped {line}" for line in lines[:MOST_NAMED]))
+    say(*(f"Skipped {by_number(line)}" for line in lines[:MOST_NAMED]))
     if len(lines) > MOST_NAMED:
         say(f"Skipped {len(lines) - MOST_NAMED:,} more; --json lists them all.")
 
 
-def short(episode_id: str) -> str:
-    """Any command takes the start of an ID."""
-    return episode_id[:_SHORT_ID]
-
-
 def some_episodes(ids: Iterable[str]) -> str:
+    """`episode 3`, or `8 episodes (3, 5, ...)`."""
     ids = list(ids)
-    return f"{count_of(len(ids), 'episode')} ({some_of(map(short, ids), 6)})"
+    named = [*titles(ids[:_MOST_LISTED]).values(), *ids[_MOST_LISTED:]]
+    return (
+        f"episode {named[0]}" if len(ids) == 1 else f"{count_of(len(ids), 'episode')} ({some_of(named, _MOST_LISTED)})"
+    )
 
 
 def cell(value: Any) -> str:

@@ -4,7 +4,7 @@ from typing import Annotated, TypedDict
 
 import typer
 
-FpsOption = Annotated[float | None, typer.Option(help="The copy's rate, if not the source's.")]
+FpsOption = Annotated[float | None, typer.Option(help="The copy's frames a second, if not the source's.")]
 FeaturesOption = Annotated[
     list[str] | None, typer.Option(metavar="NAMES", help="Keep only these streams, such as action,observation.*")
 ]
@@ -20,7 +20,7 @@ class ReadingFlags(TypedDict):
         str | None,
         typer.Option(metavar="HOW", help="Cut long recordings into episodes: marker:TOPIC, gap:SECONDS or a sheet."),
     ]
-    source_fps: Annotated[float | None, typer.Option(help="The rate of sources that record none.")]
+    source_fps: Annotated[float | None, typer.Option(help="The frames a second of sources that do not record them.")]
 
 
 class RecipeFlags(TypedDict):
@@ -30,7 +30,10 @@ class RecipeFlags(TypedDict):
     features: FeaturesOption
     actions: Annotated[str | None, typer.Option(metavar="MODE", help="Write actions as absolute, delta or velocity.")]
     rotation: Annotated[
-        str | None, typer.Option(metavar="FORM", help="quat_xyzw, quat_wxyz, euler_xyz, rotvec, rot6d or matrix.")
+        str | None,
+        typer.Option(
+            metavar="FORM", help="Write rotations as quat_xyzw, quat_wxyz, euler_xyz, rotvec, rot6d or matrix."
+        ),
     ]
     gripper: Annotated[
         str | None, typer.Option(metavar="SENSE", help="Scale grippers to 0..1: open-high or closed-high.")
@@ -39,7 +42,7 @@ class RecipeFlags(TypedDict):
     frame: Annotated[str | None, typer.Option(metavar="shared", help="Write poses in the shared frame.")]
     size: Annotated[str | None, typer.Option(metavar="WxH", help="Fit every camera into this size.")]
     rename: RenameOption
-    pad: Annotated[bool, typer.Option("--pad", help="Pool unlike robots, with zeros and masks.")]
+    pad: Annotated[bool, typer.Option("--pad", help="Join unlike robots, padding with zeros and masks.")]
     max_gap: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Bridge gaps in states and cameras up to this long.")
     ]

@@ -56,7 +56,7 @@ def add(
 
 @app.command()
 def ls(store: StoreOption = None, as_json: JsonFlag = False) -> None:
-    """List the registered rigs and the starters."""
+    """List the store's rigs, and the starter rigs that come with Regrasp."""
     from regrasp.workflows.rigs import list_rigs
 
     rigs = list_rigs(store=store)

@@ -114,7 +114,7 @@ def _grid_notes(written: Sequence[Written], rate_hz: float) -> Iterator[str]:
             f"in {name} of episode {label}. meta/provenance.json lists them."
         )
     if (longest_s := max((episode.trimmed_s for episode in written), default=0)) > 2 / rate_hz:
-        yield f"Left off the ends that not all streams cover, at most {longest_s:.3g} s of an episode."
+        yield f"Cut the ends, where some streams had not begun or had ended: at most {longest_s:.3g} s of an episode."
 
 
 def _rule_notes(written: Sequence[Written]) -> Iterator[str]:

@@ -53,7 +53,7 @@ class TrainingForm:
         )
         if options.weights_as not in (None, *_WEIGHTS_AS):
             nearest = suggestion(str(options.weights_as), _WEIGHTS_AS)
-            raise RegraspError(f"--weights-as {options.weights_as}: that is not known. {nearest}")
+            raise RegraspError(f"--weights-as {options.weights_as}: there is no such choice. {nearest}")
         if options.weights_as and not treatment.frame_weights:
             raise RegraspError("--weights-as needs a release that was made with --frame-weights.")
         # Cuts say all that weights of 0 and 1 do, and reach a trainer that reads no column of weights.
@@ -108,7 +108,7 @@ class TrainingForm:
         if weights_as == "column":
             yield f"Weights are in the column {columns.WEIGHT}. LeRobot ignores it, and needs --weights-as cuts."
         if weights_as == "cuts":
-            yield "Frames of no weight are cut out, and in training heavier ones are repeated as clips."
+            yield "Frames of weight 0 are cut out. Those that weigh more are repeated, as extra episodes."
         if weights_as == "tags" and self.trainer.reads_tags:
             yield "Each task ends in a line with its advantage. Run the policy with `Advantage: positive` there."
         if (learned := next(iter(self._learned.values()), None)) and learned.form:

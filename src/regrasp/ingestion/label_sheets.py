@@ -49,7 +49,7 @@ def apply_sheet(
     skipped = []
     if edits.outdated and not overwrite:
         skipped.append(
-            "Taken for unedited, because they show an earlier value of the store's: "
+            "These cells were not applied, as they show an old value and may not be edits: "
             f"{some_of(_named(sheet, edits.outdated), 10)}. To apply them, pass --overwrite."
         )
     if edits.emptied and not replace_all:

@@ -359,7 +359,7 @@ def _commit(store: Store, start: Snapshot, batch: Sequence[_Changed]) -> None:
         base = change.base
         base.refuse_if_purged_since(start)
         if base.table("successions", ["old"], start.commit + 1, old=[changed.old for changed in batch]):
-            raise OvertakenError(f"{base.location}: another command superseded these episodes meanwhile. Run it again.")
+            raise OvertakenError(f"{base.location}: another command replaced these episodes meanwhile. Run it again.")
         change.rows["episodes"] += rows
         change.rows["successions"] = [{"old": old, "new": new} for old, new in renamed.items()]
         change.rows["arrivals"] = [

@@ -75,7 +75,7 @@ def read_learned(
 ) -> dict[str, Learned]:
     """Empty if nothing is asked for. Evo-RL gets its columns unasked, if every episode has advantages."""
     if form not in (None, *FORMS):
-        raise RegraspError(f"--advantages {form}: that is not known. {suggestion(str(form), FORMS)}")
+        raise RegraspError(f"--advantages {form}: there is no such choice. {suggestion(str(form), FORMS)}")
     if dropout is not None and (form != "tags" or not 0 <= dropout < 1):
         raise RegraspError("--tag-dropout is a share from 0 to under 1, and goes with --advantages tags.")
     gains = _tables(snapshot, ADVANTAGES, ids, _advantage_row) if form or is_evo_rl else {}

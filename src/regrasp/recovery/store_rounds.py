@@ -110,7 +110,7 @@ def notes_on(snapshot: Snapshot, rounds: Rounds) -> Iterator[str]:
     attempts, runs = rounds.episodes, rounds.runs
     whole = [one for one in attempts if not one.is_correction_only]
     if count := len(attempts) - len(whole):
-        yield f"Only the correction was saved of {count_of(count, 'episode')}, which gives no rates."
+        yield f"Only the correction was saved of {count_of(count, 'episode')}, so the rates leave them out."
     if count := sum(not one.outcome for one in whole):
         yield (
             f"The outcome of {count_of(count, 'episode')} is unknown, so success rates leave them out. "

@@ -33,7 +33,7 @@ class Treatment:
     @classmethod
     def parse(cls, clips: str | None, lead_up_s: float, weights: Terms | None, reward: Terms | None) -> "Treatment":
         if clips not in (None, *CLIPS):
-            raise RegraspError(f"--clips {clips}: that is not known. {suggestion(str(clips), CLIPS)}")
+            raise RegraspError(f"--clips {clips}: there is no such choice. {suggestion(str(clips), CLIPS)}")
         return cls(
             clips,
             checked_seconds("--lead-up", lead_up_s),

@@ -136,7 +136,7 @@ class Candidates:
         held = self.held.note(self._table.ids)
         raise RegraspError(
             f"release {self.options.name} would have no episode to train on (left out: {counts or 'none'}). "
-            "Widen --where, choose another --purpose, or review episodes with `regrasp label add verdict=pass`."
+            "Widen --where, choose another --purpose, or decide on the doubtful episodes in `regrasp review`."
             + (f" {held}" if held else "")
         )
 

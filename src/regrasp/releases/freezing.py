@@ -68,7 +68,7 @@ def _without_lead_ups(options: ReleaseOptions, eligible: Eligibility) -> tuple[T
     led = f"what led to the takeovers of {count_of(imitated, 'episode')}"
     if treatment.clips:
         return treatment, [f"Its clips imitate {led}. With --frame-weights default they do not."]
-    note = f"It gives no weight to {led}. With --lead-up 0 it would imitate that too."
+    note = f"It gives no weight to {led}, so a policy does not copy those mistakes. With --lead-up 0 it would."
     return replace(treatment, frame_weights=FrameWeights(correction=1)), [note]
 
 
@@ -81,7 +81,7 @@ def _notes(candidates: Candidates, eligible: Eligibility) -> Iterable[str]:
     yield from simulated_warnings(table, parts)
     yield from robot_warnings(table, parts)
     if split and split.details.get("method") == "random":
-        yield f"The split {split.name} is random, so its test score will flatter the policy."
+        yield f"The split {split.name} is random, so its test score will be too good."
     if split and split.details.get("method") == "imported":
         keys = [table.best_key(key) for key in ("session", "scene")]
         for leak in leak_messages(find_leaks(table, parts, keys, []), keys):

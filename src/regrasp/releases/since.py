@@ -26,7 +26,7 @@ class Since:
         license_refusals: Why the licence of each no longer allows the release's use.
         withdrawn: Those that a person has rejected.
         relabelled: Today's outcome and regime, where either has changed.
-        held_out: Those of its training part that a split or their source holds out.
+        held_out: Those of its training part that a split or their source keeps for testing.
     """
 
     license_refusals: Mapping[str, str]
@@ -47,9 +47,9 @@ def changes_since(then: Snapshot, record: Record, episodes: EpisodeTable, cleara
     lineage, split = Lineage(head), split_of(record)
     held = held_out(head, split) if split else held_out_by_any(head)
     leaked = sorted(episode for episode in record.parts.get(TRAIN, ()) if lineage.current(episode) in held)
-    notes = [f"It trains on {_named(leaked)} that a split or their source holds out. Make a new release."] * bool(
-        leaked
-    )
+    notes = [
+        f"It trains on {_named(leaked)} that a split or their source keeps for testing. Make a new release."
+    ] * bool(leaked)
     if head.commit == then.commit:
         return Since(refusals, held_out=frozenset(leaked), notes=notes)
     everything = EpisodeTable.read(head)

@@ -103,7 +103,7 @@ def find_version(snapshot: Snapshot, name: str, version: int | None = None) -> D
         raise LabelError(f"{name} has no version {version}; they run from 1 to {newest['version']}.")
     names = snapshot.names(KIND)
     raise LabelError(
-        f"no annotation set is named {name!r}. {suggestion(name, names) if names else 'There is none yet.'}"
+        f"no set of labels is named {name!r}. {suggestion(name, names) if names else 'There is none yet.'}"
     )
 
 

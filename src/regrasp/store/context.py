@@ -189,7 +189,7 @@ def typed_value(key: str, value: Any) -> Any:
         return _spdx(as_text(value))
     if key == "regime":
         if (regime := spelling(as_text(value))) not in list(Regime):
-            raise LabelError(f"regime {value!r} is not one. {suggestion(regime, map(str, Regime))}")
+            raise LabelError(f"there is no regime {value!r}. {suggestion(regime, map(str, Regime))}")
         return regime
     return as_text(value) if key in (*STANDARD_KEYS, *FIELDS) or key.startswith(UNIT_PREFIX) else value
 

@@ -28,7 +28,7 @@ def accept_value(key: str, value: Any, vocabulary: Vocabulary) -> Any:
     value = plain_value(key, value)
     if value is not None and key == "verdict":
         if (verdict := spelling(str(value))) not in list(Verdict):
-            raise LabelError(f"verdict {value!r} is not one. {suggestion(verdict, map(str, Verdict))}")
+            raise LabelError(f"there is no verdict {value!r}. {suggestion(verdict, map(str, Verdict))}")
         return verdict
     return vocabulary.accept(key, value) if value is not None and key in vocabulary.terms else value
 

@@ -75,10 +75,10 @@ def check_references(snapshot: Snapshot) -> Iterator[Damage]:
     stored = values("blobs", "sha256")
     videos = snapshot.rows("episodes", ["id", "videos"])
     breaks = {
-        "episodes have no arrival": held - values("arrivals", "episode"),
+        "episodes have no record of where they came from": held - values("arrivals", "episode"),
         "episodes point to video that is not recorded": {row["id"] for row in videos if set(row["videos"]) - stored},
         "labels refer to episodes that are not recorded": values("annotations", "episode") - held,
-        "records cite episodes that are not recorded": values("citations", "episode") - held - purged,
+        "splits, releases or runs list episodes that are not recorded": values("citations", "episode") - held - purged,
         "purged episodes are still recorded": held & purged,
     }
     return (Damage("tables", problem, _FROM_BACKUP, sorted(ids)) for problem, ids in breaks.items() if ids)
@@ -96,7 +96,7 @@ def check_packs(snapshot: Snapshot, full: bool, progress: Progress) -> Iterator[
         if not is_sound:
             is_in_use = any(newest[episode] == key and episode not in superseded for episode in ids)
             remedy = _INGEST_AGAIN if is_in_use else f"Only past commits and releases use it. {_FROM_BACKUP}"
-            yield Damage(key, "this pack of episodes is missing or corrupt", remedy, sorted(ids))
+            yield Damage(key, "this file of episodes' signals is missing or corrupt", remedy, sorted(ids))
         progress("Verifying episodes", done, len(members))
 
 

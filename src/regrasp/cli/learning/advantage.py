@@ -48,7 +48,7 @@ def advantage(flags: AdvantageFlags, training: TrainingFlags, ray: RayOption = N
         labelled = label_advantages(progress=progress, **flags, **training)
 
     def present(found: Mapping[str, Any]) -> None:
-        written = f"wrote advantages@{found['version']}" if found["version"] else "nothing changed"
+        written = f"the advantages are saved, as version {found['version']}" if found["version"] else "nothing changed"
         say(f"Scored {count_of(found['episodes'], 'episode')}: {written}.")
         rows = [
             {**task, "threshold": f"{task['threshold']:.4f}", "positive": f"{task['positive_share']:.0%}"}

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
+from regrasp.cli.episode_titles import short
 from regrasp.cli.flags import CommandGroup, Default
 from regrasp.cli.learning.options import (
     CamerasOption,
@@ -25,7 +26,7 @@ from regrasp.cli.options import (
     WorkersOption,
     store_words,
 )
-from regrasp.cli.output import print_table, say, short
+from regrasp.cli.output import print_table, say
 from regrasp.cli.terminal import cluster_at, show_progress
 from regrasp.model.wording import count_of, shell_command
 

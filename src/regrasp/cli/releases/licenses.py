@@ -10,16 +10,16 @@ from regrasp.cli.options import JsonFlag, StoreOption, WhereOption
 from regrasp.cli.output import print_listing, print_table, say, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 
-app = CommandGroup("Sources' licences, and terms of your own. Bookkeeping, not legal advice.", name="license")
+app = CommandGroup("Keep track of sources' licences, and of terms of your own. It is no legal advice.", name="license")
 
-UseOption = Annotated[str, typer.Option(help="research or commercial.")]
+UseOption = Annotated[str, typer.Option(help="What the data is for: research or commercial.")]
 
 
 @app.command()
 def report(
     where: WhereOption = None, use: UseOption = "research", store: StoreOption = None, as_json: JsonFlag = False
 ) -> None:
-    """List each source's licence, what forbids a use, and episodes that arrived under several names or licences."""
+    """List each source's licence, and say whether it allows a use."""
     from regrasp.workflows.licenses import clear_licenses
 
     found = clear_licenses(where, use, store=store).to_json()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
+from regrasp.cli.episode_titles import by_number
 from regrasp.cli.flags import CommandGroup, Default, pairs
 from regrasp.cli.next_steps import say_next, unused_path
 from regrasp.cli.options import (
@@ -41,8 +42,9 @@ app = CommandGroup(
 
 _MOST_APART = 8
 
+ReleaseArgument = Annotated[str, typer.Argument(help="A release's name.")]
 LicenseWaiver = Annotated[
-    str | None, typer.Option(metavar="REASON", help="Keep episodes whose terms forbid the use. It is logged.")
+    str | None, typer.Option(metavar="REASON", help="Keep episodes whose terms forbid the use. The reason is logged.")
 ]
 
 
@@ -92,7 +94,7 @@ class ReleaseFlags(TypedDict):
         bool, typer.Option("--skip-unlicensed", help="Leave out episodes whose terms forbid the use.")
     ]
     waive_review: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Keep episodes that await review. It is logged.")
+        str | None, typer.Option(metavar="REASON", help="Keep episodes that await review. The reason is logged.")
     ]
     waive_license: LicenseWaiver
     approved_by: Annotated[str | None, typer.Option(metavar="NAME", help="Who approved it. By default, you.")]
@@ -152,7 +154,7 @@ def _typed_options(name: str) -> list[str]:
 
 
 @app.command()
-def show(name: str, store: StoreOption = None, as_json: JsonFlag = False) -> None:
+def show(name: ReleaseArgument, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Show what a release holds and leaves out."""
     from regrasp.workflows.release import get_release
 
@@ -175,7 +177,7 @@ def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
 
 
 @app.command()
-def diff(old: str, new: str, store: StoreOption = None, as_json: JsonFlag = False) -> None:
+def diff(old: ReleaseArgument, new: ReleaseArgument, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Explain how two releases differ."""
     from regrasp.catalog.purposes import REASONS
     from regrasp.workflows.release_diff import diff_releases
@@ -186,7 +188,7 @@ def diff(old: str, new: str, store: StoreOption = None, as_json: JsonFlag = Fals
         return
     say(f"From release {old} to {new}: {count_of(found['unchanged'], 'episode')} in the same part of both")
     for change, absent, other in (("added", found["added"], old), ("removed", found["removed"], new)):
-        say(*(f"  {change}: {some_episodes(ids)}; for {other}, {REASONS[why]}" for why, ids in absent.items()))
+        say(*(f"  {change}: {some_episodes(ids)}; {other} lacks them: {REASONS[why]}" for why, ids in absent.items()))
     by_title: dict[str, Iterable[str]] = {
         "in another part": found["moved"],
         "read again from their raw files": found["superseded"],
@@ -235,7 +237,11 @@ class ExportFlags(TypedDict):
 
 
 def export(
-    release: str, destination: DestinationArgument, flags: ExportFlags, ray: RayOption = None, as_json: JsonFlag = False
+    release: ReleaseArgument,
+    destination: DestinationArgument,
+    flags: ExportFlags,
+    ray: RayOption = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """Write a release's training data, as one verified dataset for each part."""
     from regrasp.exports.writers.registry import writer_for
@@ -252,7 +258,7 @@ def export(
             say(f"Wrote {name} to {written['destination']}: {size}, read back and compared.")
         for why in dict.fromkeys(result.missing.values()):
             say(f"Missing: {some_episodes(one for one, reason in result.missing.items() if reason == why)}: {why}")
-        say(*result.notes)
+        say(*map(by_number, result.notes))
         if result.train_command:
             is_v3 = writer_for(flags["to"]).lerobot_version == "v3.0"
             say(f"Next, train on it with {release_title(is_v3=is_v3)}:", f"  {result.train_command}")

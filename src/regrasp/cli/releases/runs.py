@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 import typer
 
+from regrasp.cli.episode_titles import short
 from regrasp.cli.flags import CommandGroup, Default, pairs
 from regrasp.cli.options import JsonFlag, SheetFlags, StoreOption
-from regrasp.cli.output import hand_over, print_table, say, short, some_episodes
+from regrasp.cli.output import hand_over, print_table, say, some_episodes
 from regrasp.cli.releases.licenses import print_licensing
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 from regrasp.model.errors import RegraspError

@@ -6,33 +6,39 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 import typer
 
 from regrasp.cli.flags import CommandGroup
+from regrasp.cli.next_steps import say_next
 from regrasp.cli.options import (
     JsonFlag,
     SheetFlags,
     StoreOption,
     WhereOption,
     WorkersOption,
+    store_words,
 )
-from regrasp.cli.output import hand_over, print_listing, print_table, say
+from regrasp.cli.output import hand_over, print_listing, print_table, say, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
 from regrasp.model.wording import count_of
 
 if TYPE_CHECKING:
     from regrasp.splits.versions import Split
 
-app = CommandGroup("Training and test parts that do not leak into one another.", name="split")
+app = CommandGroup("Divide episodes into training and test parts that do not leak into one another.", name="split")
 
 ByOption = Annotated[
-    list[str] | None, typer.Option(metavar="KEYS", help="Such as session,scene,operator,objects or inferred_scene.")
+    list[str] | None,
+    typer.Option(metavar="KEYS", help="What no two parts may share, such as session,operator or inferred_scene."),
 ]
+NameArgument = Annotated[str, typer.Argument(help="What to call the split.")]
 SplitArgument = Annotated[str, typer.Argument(metavar="NAME", help="A split, or NAME@VERSION.")]
 
 
 class SplitFlags(TypedDict):
-    test: Annotated[float | None, typer.Option(metavar="FRACTION", help="Of the episodes kept; 0.2 by default.")]
+    test: Annotated[
+        float | None, typer.Option(metavar="FRACTION", help="The share of episodes to test on; 0.2 by default.")
+    ]
     val: Annotated[float | None, typer.Option(metavar="FRACTION", help="Hold out a validation part too.")]
     balance: Annotated[str | None, typer.Option(metavar="KEY", help="Split each task, say, in those fractions.")]
-    random: Annotated[bool, typer.Option("--random", help="Hold out no groups. Scores will flatter.")]
+    random: Annotated[bool, typer.Option("--random", help="Split at random, which makes test scores too good.")]
     missing: Annotated[
         str | None, typer.Option(metavar="out|train", help="Where episodes that lack a key go; out by default.")
     ]
@@ -42,7 +48,7 @@ class SplitFlags(TypedDict):
 
 @app.command()
 def create(
-    name: str,
+    name: NameArgument,
     by: ByOption = None,
     *,
     flags: SplitFlags,
@@ -64,7 +70,7 @@ def create(
 
 @app.command("import")
 def import_file(
-    name: str,
+    name: NameArgument,
     file: Annotated[str, typer.Argument(help="A sheet with episode and part, or JSON with a list for each part.")],
     store: StoreOption = None,
     as_json: JsonFlag = False,
@@ -74,7 +80,7 @@ def import_file(
 
     _print_split(import_split(name, file, store=store), as_json)
     if not as_json:
-        say(f"Look for leaks with: regrasp split audit {name}")
+        say_next("look for leaks", "split", "audit", name, *store_words(store))
 
 
 @app.command()
@@ -102,7 +108,7 @@ def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
 
 @app.command()
 def audit(name: SplitArgument, by: ByOption = None, store: StoreOption = None, as_json: JsonFlag = False) -> None:
-    """Look for groups and near duplicates on both sides. The exit status is 1 if it leaks."""
+    """Look for groups and copies that are in two parts. The exit status is 1 if it leaks."""
     from regrasp.workflows.split import audit_split
 
     with show_progress() as progress:
@@ -112,7 +118,7 @@ def audit(name: SplitArgument, by: ByOption = None, store: StoreOption = None, a
 
 
 def infer(store: StoreOption = None, workers: WorkersOption = None, as_json: JsonFlag = False) -> None:
-    """Tell scenes and sessions from pictures and times, and save them as inferred_scene and inferred_session."""
+    """Work out scenes and sessions from pictures and times, as inferred_scene and inferred_session."""
     from regrasp.workflows.infer import infer_context
 
     with show_progress() as progress:
@@ -137,7 +143,7 @@ def _print_split(split: "Split", as_json: bool) -> None:
     say(f"Split {split.name}, version {split.version}, {how}")
     kept = max(sum(map(len, split.parts.values())), 1)
     say(*(f"  {len(ids):>7,}  {part} ({len(ids) / kept:.0%})" for part, ids in split.parts.items()))
-    say(*(f"  {len(ids):>7,}  left out: {LEFT_OUT[why]}" for why, ids in split.left_out.items()))
+    say(*(f"Left out {some_episodes(ids)}, as {LEFT_OUT[why]}." for why, ids in split.left_out.items()))
     say(*(f"Warning: {warning}" for warning in split.warnings))
 
 
@@ -159,5 +165,5 @@ def _print_leaks(found: Mapping[str, Any]) -> None:
     say(*(f"Leak: {leak}" for leak in found["leaks"]))
     if not found["leaks"]:
         known = ", ".join(key for key in found["by"] if key not in found["not_known"])
-        say(f"No leak was found by {known} or near duplicates." if known else "Whether it leaks is not known.")
+        say(f"No leak was found, by {known} or by copies." if known else "Whether it leaks is not known.")
     say(*(f"Warning: {warning}" for warning in found["warnings"]))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from regrasp.workflows.history import CommitSummary
 
 _MOST_CHANGES = 20
+_CHANGES = {"superseded": "replaced by a newer form", "derived_again": "read again from their raw files"}
 
 
 def log(
@@ -44,7 +45,7 @@ def diff(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare two commits, two releases, or two versions of an annotation set."""
+    """Compare two commits, two releases, or two versions of a set of labels."""
     from regrasp.cli.releases import releases
     from regrasp.workflows.history import diff_commits
     from regrasp.workflows.release_diff import is_release
@@ -63,11 +64,11 @@ def diff(
         return
     say(f"From commit {found.old} to {found.new}")
     lists = {key: getattr(found, key) for key in ("added", "removed", "superseded", "derived_again", "purged")}
-    say(*(f"  {key.replace('_', ' ')}: {some_episodes(ids)}" for key, ids in lists.items() if ids))
+    say(*(f"  {_CHANGES.get(key, key)}: {some_episodes(ids)}" for key, ids in lists.items() if ids))
     for key, (before, after) in found.documents.items():
         if key.startswith("purge/"):  # Listed above, by its episodes.
             continue
-        say(f"  {key.replace('/', ' ')}: version {before} to {after}")
+        say(f"  {key.replace('annotations/', 'the set ').replace('/', ' ')}: version {before} to {after}")
         if changes := found.labels.get(key.removeprefix("annotations/")):
             labels.print_changes(changes[:_MOST_CHANGES], "    ")
             if len(changes) > _MOST_CHANGES:
@@ -83,5 +84,5 @@ def _what(entry: "CommitSummary") -> str:
         name += f" {version['name']}" if version["kind"] in ("split", "release", "run") else ""
         author = f" by {version['author']}" if "author" in version else ""
         why = version.get("reason") or version.get("message")
-        parts.append(f"{name}@{version['version']}{author}{f' ({why})' if why else ''}")
+        parts.append(f"{name} version {version['version']}{author}{f' ({why})' if why else ''}")
     return ", ".join([*parts, *([f"from {some_of(entry['sources'], 2)}"] if entry["sources"] else [])])

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from regrasp.cli.options import JsonFlag, RayOption, StoreOption, WorkersOption
-from regrasp.cli.output import MOST_NAMED, say, say_skipped
+from regrasp.cli.next_steps import say_next
+from regrasp.cli.options import JsonFlag, RayOption, StoreOption, WorkersOption, store_words
+from regrasp.cli.output import MOST_NAMED, say, say_skipped, some_episodes
 from regrasp.cli.recipe_options import ReadingFlags
 from regrasp.cli.store.watching import watch_folders
 from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
@@ -20,11 +21,14 @@ if TYPE_CHECKING:
 class IngestFlags(TypedDict):
     store: StoreOption
     context: Annotated[
-        dict[str, str], typer.Option("--set", metavar="KEY=VALUE", help="Context for every episode. Repeatable.")
+        dict[str, str],
+        typer.Option("--set", metavar="KEY=VALUE", help="A fact about every episode, such as its site. Repeatable."),
     ]
-    sheet: Annotated[str | None, typer.Option(metavar="FILE", help="Context and labels, a row for each episode.")]
-    objects: Annotated[str | None, typer.Option(metavar="FILE", help="Attributes, a row for each object.")]
-    schema: Annotated[str | None, typer.Option(metavar="FILE", help="A context schema for the store.")]
+    sheet: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A table of facts and labels, with an episode column.")
+    ]
+    objects: Annotated[str | None, typer.Option(metavar="FILE", help="A table of attributes, with an object column.")]
+    schema: Annotated[str | None, typer.Option(metavar="FILE", help="A TOML file of required keys and their values.")]
     license: Annotated[str | None, typer.Option("--license", metavar="SPDX", help="The episodes' licence.")]
     link: Annotated[bool, typer.Option("--link", help="Leave the episodes' files where they are.")]
     pseudonymise: Annotated[
@@ -40,7 +44,9 @@ def ingest(
     ],
     flags: IngestFlags,
     reading: ReadingFlags,
-    watch: Annotated[bool, typer.Option("--watch", help="Keep taking finished recordings, and gate each.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep adding recordings as they finish, and check each.")
+    ] = False,
     ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -56,14 +62,14 @@ def ingest(
     if as_json:
         print_json(result.to_json())
     else:
-        _summarise(result)
+        _summarise(result, flags["store"])
     raise typer.Exit(0 if result.is_clean else EXIT_FLAGGED)
 
 
-def _summarise(result: "IngestResult") -> None:
+def _summarise(result: "IngestResult", store: str | None) -> None:
     stored = f", {size_text(result.bytes_stored)} of raw files" if result.bytes_stored else ""
     known = f"; it already had {len(result.known):,}" if result.known else ""
-    commit = f"Now at commit {result.commits[-1]}." if result.commits else "No commit was needed."
+    commit = f"It is now at commit {result.commits[-1]}." if result.commits else "Nothing changed."
     say(f"Added {count_of(len(result.added), 'episode')}{stored} to {result.store}{known}. {commit}")
     if result.filled:
         filled = count_of(len(set().union(*result.filled.values())), "episode")
@@ -78,10 +84,10 @@ def _summarise(result: "IngestResult") -> None:
             f"{some_of(result.look_alikes)}."
         )
     if result.superseded:
-        say(f"{len(result.superseded):,} of them supersede an earlier form of the same episode; the labels follow.")
+        say(f"{len(result.superseded):,} of them replace an earlier form of the same episode, and keep its labels.")
     if result.healed_files or result.healed_episodes:
-        packed = count_of(len(result.healed_episodes), "packed episode")
-        say(f"Healed {count_of(result.healed_files, 'file')} and {packed}.")
+        packed = count_of(len(result.healed_episodes), "episode")
+        say(f"Restored {count_of(result.healed_files, 'damaged file')}, and the signals of {packed}.")
     say_skipped([f"{one.episode}: {one.reason}" for one in result.skipped])
     if result.blocked:
         say(f"Left out, because they were purged: {some_of(result.blocked, MOST_NAMED)}.")
@@ -96,16 +102,16 @@ def _summarise(result: "IngestResult") -> None:
     owner = f" ({result.schema_owner} owns the context schema)" if result.schema_owner else ""
     for key, ids in sorted(result.missing.items(), key=lambda item: item[0] != "calibration"):
         if key == "calibration":
-            say(f"No calibration is logged for {count_of(len(ids), 'episode')}, and it cannot be worked out later.")
+            say(f"No calibration is logged for {count_of(len(ids), 'episode')}. Note now which one the robot had.")
         else:
             say(f"{key} is required{owner}, and missing from {count_of(len(ids), 'episode')}.")
     if result.missing:
         say(f"  Fill it in by running this again with --set {next(iter(result.missing))}=VALUE, or with --sheet FILE.")
     for key, ids in result.not_allowed.items():
-        say(f"{key} has a value that is not allowed{owner} in {count_of(len(ids), 'episode')}.")
+        say(f"{key} has a value that is not allowed{owner} in {some_episodes(ids)}.")
     for key, ids in result.differs.items():
-        say(f"{key} was already something else for {count_of(len(ids), 'episode')}, and stays so.")
+        say(f"The store has another {key} for {some_episodes(ids)}, and keeps it.")
     if result.differs or result.not_allowed:
         say("  Correct it with `regrasp label add KEY=VALUE --where SQL`, or `regrasp label import FILE`.")
     if result.added:
-        say("Next: `regrasp check` gates them, and `regrasp ls` lists them.")
+        say_next("check them", "check", *store_words(store))

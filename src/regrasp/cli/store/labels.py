@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
+from regrasp.cli.episode_titles import titles
 from regrasp.cli.flags import CommandGroup, Default, pairs
 from regrasp.cli.options import (
     EpisodesOption,
@@ -16,7 +17,7 @@ from regrasp.cli.options import (
     StoreOption,
     WhereOption,
 )
-from regrasp.cli.output import hand_over, place_text, print_table, say, short
+from regrasp.cli.output import hand_over, place_text, print_table, say
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 from regrasp.model.episode_names import episode_names
 from regrasp.model.errors import RegraspError
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 app = CommandGroup("Label episodes, spans and frames, with every version kept.", name="label")
 
+_KINDS = {"labels": "the labels", "review": "the verdicts", "corrections": "the corrections"}
+
 
 class AuthorChoice(StrEnum):
     PERSON = "person"
@@ -33,20 +36,28 @@ class AuthorChoice(StrEnum):
     MODEL = "model"
 
 
-SetArgument = Annotated[str, typer.Argument(metavar="SET")]
+SetArgument = Annotated[str, typer.Argument(metavar="SET", help="A set of labels, as `label list` names them.")]
 IntoOption = Annotated[
     str | None,
-    typer.Option("--in", metavar="SET", help="By default: review for verdicts, corrections for context, else labels."),
+    typer.Option("--in", metavar="SET", help="The set to save in, if not the usual one for each key."),
 ]
-SpanOption = Annotated[str | None, typer.Option(metavar="START:END", help="Seconds from the episode's start.")]
-FrameOption = Annotated[int | None, typer.Option(metavar="N", help="One frame, counted from 0.")]
-AuthorOption = Annotated[str | None, typer.Option(metavar="NAME", help="Else REGRASP_AUTHOR, else your login name.")]
-MessageOption = Annotated[str, typer.Option("--message", "-m", metavar="TEXT", help="Why.")]
+SpanOption = Annotated[
+    str | None, typer.Option(metavar="START:END", help="Only this part, in seconds from the episode's start.")
+]
+FrameOption = Annotated[int | None, typer.Option(metavar="N", help="Only this frame, counted from 0.")]
+AuthorOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="By default REGRASP_AUTHOR, or else your login name.")
+]
+MessageOption = Annotated[str, typer.Option("--message", "-m", metavar="TEXT", help="Why, for the history.")]
 
 
 class AuthorFlags(TypedDict):
     author: AuthorOption
-    kind: Annotated[AuthorChoice, typer.Option(help="What the author is."), Default(AuthorChoice.PERSON)]
+    kind: Annotated[
+        AuthorChoice,
+        typer.Option(help="Whether the author is a person, a rule or a model."),
+        Default(AuthorChoice.PERSON),
+    ]
     inputs: Annotated[
         list[str], typer.Option("--input", metavar="TEXT", help="What the labels were made from. Repeatable.")
     ]
@@ -55,7 +66,10 @@ class AuthorFlags(TypedDict):
 
 @app.command()
 def add(
-    values: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="An empty value removes its key.")],
+    values: Annotated[
+        list[str],
+        typer.Argument(metavar="KEY=VALUE...", help="An empty value removes its key. A dataset's path may come last."),
+    ],
     episodes: EpisodesOption = None,
     where: WhereOption = None,
     span: SpanOption = None,
@@ -66,7 +80,7 @@ def add(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Label some episodes, or correct their context."""
+    """Label some episodes, give a verdict, or correct what was recorded about them."""
     from regrasp.workflows.label import label_selection
 
     provenance, place = _provenance(by), _place(span, frame)
@@ -84,13 +98,13 @@ def import_sheet(
     ],
     into: IntoOption = None,
     replace: Annotated[bool, typer.Option("--replace", help="Drop these episodes' other labels in the set.")] = False,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Apply cells that undo a newer change too.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Also apply cells that undo a newer change.")] = False,
     *,
     by: AuthorFlags,
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add the labels in a sheet: all of them, or none."""
+    """Add the labels in a sheet. If one row is wrong, none is added."""
     from regrasp.workflows.label import import_labels
 
     provenance = _provenance(by)
@@ -112,7 +126,7 @@ def remove(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Make a version without some labels."""
+    """Remove some labels. Earlier versions keep them."""
     from regrasp.workflows.label import provenance_of, remove_labels
 
     place = None if span is None and frame is None else _place(span, frame)
@@ -122,13 +136,13 @@ def remove(
 
 @app.command()
 def restore(
-    version: Annotated[str, typer.Argument(metavar="SET@VERSION")],
+    version: Annotated[str, typer.Argument(metavar="SET@VERSION", help="Such as labels@2.")],
     author: AuthorOption = None,
     message: MessageOption = "",
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Make a new version that equals an old one."""
+    """Bring back an old version of a set, as its newest."""
     from regrasp.workflows.label import provenance_of, restore_labels
 
     _report(restore_labels(version, provenance_of(author, "person", (), message), store=store), as_json)
@@ -136,13 +150,13 @@ def restore(
 
 @app.command()
 def show(
-    version: Annotated[str, typer.Argument(metavar="SET[@VERSION]")] = "labels",
+    version: Annotated[str, typer.Argument(metavar="SET", help="A set, or a version such as labels@2.")] = "labels",
     episodes: EpisodesOption = None,
     *,
     sheet: SheetFlags,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print one version of a set."""
+    """Print a set's labels, or write them as a sheet to edit."""
     from regrasp.catalog.lookup import snapshot_of, split_version
     from regrasp.store.annotations import find_version
     from regrasp.store.listings import Listing
@@ -160,7 +174,8 @@ def show(
         *(key for key in dict.fromkeys(key for row in rows for key in row) if key in used - {"episode"}),
     ]
     if not hand_over(columns, rows, as_json, sheet, listing):
-        print_table(columns, [{**row, "episode": short(str(row["episode"]))} for row in rows])
+        named = titles({label.episode for label in labels})
+        print_table(columns, [{**row, "episode": named[str(row["episode"])]} for row in rows])
 
 
 @app.command("list")
@@ -177,7 +192,7 @@ def history(name: SetArgument = "labels", store: StoreOption = None, as_json: Js
 
 @app.command()
 def diff(
-    old: Annotated[str, typer.Argument(metavar="SET@VERSION")],
+    old: Annotated[str, typer.Argument(metavar="SET@VERSION", help="Such as labels@2.")],
     new: Annotated[str | None, typer.Argument(metavar="[SET@VERSION]", help="By default the newest.")] = None,
     store: StoreOption = None,
     as_json: JsonFlag = False,
@@ -195,7 +210,8 @@ def diff(
 
 
 def print_changes(changes: "list[LabelChange]", indent: str = "") -> None:
-    rows = [{**asdict(c), "episode": short(c.episode), "at": place_text(c.start_s, c.end_s, c.frame)} for c in changes]
+    named = titles({change.episode for change in changes})
+    rows = [{**asdict(c), "episode": named[c.episode], "at": place_text(c.start_s, c.end_s, c.frame)} for c in changes]
     print_table(["episode", *["at"] * any(row["at"] for row in rows), "key", "before", "after"], rows, indent)
 
 
@@ -231,6 +247,7 @@ def _report(versions: dict[str, int], as_json: bool, skipped: Sequence[str] = ()
         return
     say(*skipped)
     if versions:
-        say(f"Saved, in {' and '.join(f'version {number} of the set {name}' for name, number in versions.items())}.")
+        kinds = (f"{_KINDS.get(name, f'the labels in the set {name}')} (version {n})" for name, n in versions.items())
+        say(f"Saved {' and '.join(kinds)}. Earlier versions are kept.")
     elif not skipped:
-        say("The labels were already so; no version was made.")
+        say("Nothing changed: the episodes already had those labels.")

@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
+from regrasp.cli.episode_titles import short
 from regrasp.cli.options import AtOption, JsonFlag, SheetFlags, StoreOption, WhereOption
-from regrasp.cli.output import cell, hand_over, place_text, print_table, say, short
+from regrasp.cli.output import cell, hand_over, place_text, print_table, say
 from regrasp.cli.terminal import print_json
 from regrasp.model.wording import count_of
 from regrasp.reports.figures import size_text
@@ -15,7 +16,7 @@ _MOST_SHOWN = 40
 
 
 def ls(where: WhereOption = None, at: AtOption = None, *, sheet: SheetFlags, as_json: JsonFlag = False) -> None:
-    """List a store's episodes."""
+    """List the episodes of a store or a dataset."""
     from regrasp.catalog.lookup import snapshot_of
     from regrasp.store.lineage import short_name
     from regrasp.store.listings import Listing
@@ -40,7 +41,7 @@ def sql(
     sheet: SheetFlags,
     as_json: JsonFlag = False,
 ) -> None:
-    """Query episodes, streams, objects, findings and annotations."""
+    """Ask about episodes, streams, objects, findings and labels in SQL."""
     from regrasp.workflows.ask import query as run
     from regrasp.workflows.ask import rows_of
 
@@ -50,12 +51,12 @@ def sql(
 
 
 def show(
-    episode: Annotated[str, typer.Argument(metavar="ID", help="An ID, its start, a number or dataset:number.")],
+    episode: Annotated[str, typer.Argument(metavar="EPISODE", help="A number, dataset:number, or an ID.")],
     at: AtOption = None,
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show all that a store knows about one episode."""
+    """Show all that is known about one episode."""
     from regrasp.workflows.ask import show_episode
 
     shown = show_episode(episode, store=store, at=at)
@@ -64,7 +65,7 @@ def show(
         return
     say(shown["id"])
     if shown["superseded_by"]:
-        say(f"Superseded by {shown['superseded_by']}, to which all but the streams and files below belong.")
+        say(f"Its newer form is {shown['superseded_by']}. Only the streams and files below are this form's.")
     fields = {**shown["episode"], "supersedes": shown["supersedes"]} | {
         f"in {k}s": v for k, v in shown["cited_by"].items()
     }

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
+from regrasp.cli.episode_titles import short
 from regrasp.cli.options import (
     DryRunFlag,
     EpisodesOption,
@@ -18,7 +19,7 @@ from regrasp.cli.options import (
     duration,
     store_words,
 )
-from regrasp.cli.output import MOST_NAMED, say, say_skipped, short, some_episodes
+from regrasp.cli.output import MOST_NAMED, say, say_skipped, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
 from regrasp.model.episode_names import episode_names
 from regrasp.model.errors import RegraspError
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 def verify(
     full: Annotated[bool, typer.Option("--full", help="Also hash every file.")] = False,
     archive: Annotated[bool, typer.Option("--archive", help="Also check the files that are archived.")] = False,
-    repair: Annotated[bool, typer.Option("--repair", help="Mend tables from their spare copies.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Restore damaged tables from their spare copies.")] = False,
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -56,22 +57,26 @@ def verify(
         for damage in result.damage[:MOST_NAMED]:
             say(f"{damage.place}: {damage.problem}. {damage.remedy}")
             if damage.episodes:
-                say(f"  Affects {some_of(damage.episodes, MOST_NAMED)}.")
+                say(f"  It affects {some_episodes(damage.episodes)}.")
         if result.damage:
             affected = count_of(len(result.affected), "episode")
             say(f"Damaged: {count_of(len(result.damage), 'file')} and {affected}. --json lists them all.")
         else:
-            say("Every hash is right." if full else "The structure is sound; --full also checks every hash.")
+            say(
+                "No damage was found: every file has the right hash."
+                if full
+                else "No damage was found. --full also reads every file, and checks its hash."
+            )
     raise typer.Exit(EXIT_FLAGGED if result.damage else 0)
 
 
 def gc(
-    grace: Annotated[str, typer.Option(metavar="AGE", help="Spare what is younger, such as 2h or 7d.")] = "1d",
+    grace: Annotated[str, typer.Option(metavar="AGE", help="Keep what is younger than this, such as 2h or 7d.")] = "1d",
     dry_run: DryRunFlag = False,
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Remove what interrupted commands left behind. Nothing that a commit cites is removed."""
+    """Remove what interrupted commands left behind. Episodes, labels and history always stay."""
     from regrasp.workflows.gc import collect_garbage
 
     garbage = collect_garbage(store, grace=duration("--grace", grace), dry_run=dry_run)
@@ -83,16 +88,20 @@ def gc(
     what = f"{count_of(len(garbage.objects), 'object')} and {count_of(len(garbage.leftovers), 'leftover file')}"
     say(f"{'Would remove' if dry_run else 'Removed'} {what}, {size_text(garbage.size)}.")
     if garbage.too_young:
-        say(f"Spared {count_of(garbage.too_young, 'uncited object')} younger than {grace}.")
+        say(f"Kept {count_of(garbage.too_young, 'unused file')} younger than {grace}, which a command may yet need.")
     _end_if_unreachable(garbage.unreachable)
 
 
 def archive(
     to: Annotated[str | None, typer.Option(metavar="PATH", help="The cold location: a folder or s3:// prefix.")] = None,
-    older_than: Annotated[str | None, typer.Option(metavar="AGE", help="Ingested longer ago than this: 90d.")] = None,
+    older_than: Annotated[
+        str | None, typer.Option(metavar="AGE", help="Episodes ingested longer ago than this, such as 90d.")
+    ] = None,
     where: WhereOption = None,
     episodes: EpisodesOption = None,
-    include_released: Annotated[bool, typer.Option("--include-released", help="Episodes of releases too.")] = False,
+    include_released: Annotated[
+        bool, typer.Option("--include-released", help="Also move the episodes of releases.")
+    ] = False,
     restore: Annotated[bool, typer.Option("--restore", help="Bring raw data back; by default all of it.")] = False,
     dry_run: DryRunFlag = False,
     store: StoreOption = None,
@@ -125,7 +134,7 @@ def archive(
     what = f"{count_of(result.files, 'raw file')} ({size_text(result.bytes)}) of {count_of(moved, 'episode')}"
     say(f"{f'Would {verb}' if dry_run else f'{verb.capitalize()}d'} {what}.")
     if result.released:
-        say(f"Kept, because a release cites them: {some_episodes(result.released)}. --include-released moves them.")
+        say(f"Kept, because they are in a release: {some_episodes(result.released)}. --include-released moves them.")
     if result.shared:
         say(f"Kept, because they share files with episodes that stay: {some_episodes(result.shared)}.")
 
@@ -138,7 +147,7 @@ def rebuild(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Derive episodes again from their raw files."""
+    """Read episodes again from their raw files, as after a reader or a rig was corrected."""
     from regrasp.workflows.rebuild import rebuild_episodes
 
     with show_progress() as progress:
@@ -155,7 +164,8 @@ def rebuild(
     else:
         say(f"{count_of(result.unchanged, 'episode')} came out the same.")
         if result.superseded:
-            say(f"{'Would supersede' if dry_run else 'Superseded'} {some_episodes(result.superseded)}; labels follow.")
+            verb = "Would replace" if dry_run else "Replaced"
+            say(f"{verb} {some_episodes(result.superseded)}, which came out differently. The labels are kept.")
         if result.updated:
             say(f"{'Would update' if dry_run else 'Updated'} {some_episodes(result.updated)} under the same ID.")
         say_skipped([f"{one.episode}: {one.reason}" for one in result.skipped])
@@ -163,11 +173,11 @@ def rebuild(
 
 
 class PurgeFlags(TypedDict):
-    operator: Annotated[str | None, typer.Option(metavar="NAME", help="A name or its pseudonym.")]
-    site: Annotated[str | None, typer.Option(metavar="NAME", help="The context's site.")]
-    source: Annotated[str | None, typer.Option(metavar="PATH", help="A source's path, or its given name.")]
+    operator: Annotated[str | None, typer.Option(metavar="NAME", help="All of this operator's episodes.")]
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="All episodes of this site.")]
+    source: Annotated[str | None, typer.Option(metavar="PATH", help="All episodes from this path or source.")]
     look_alikes: Annotated[
-        bool, typer.Option("--look-alikes", help="Also their copies: trimmed, resampled or encoded again.")
+        bool, typer.Option("--look-alikes", help="Also copies that were trimmed, resampled or encoded again.")
     ]
     drop_shared: Annotated[
         bool, typer.Option("--drop-shared", help="Delete shared files that cannot be written without them.")
@@ -236,9 +246,9 @@ def _describe_purge(result: "PurgeResult", options: list[str]) -> None:
     if result.without_raw:
         say(f"These stay, but lose their raw data and cannot be rebuilt: {some_episodes(result.without_raw)}.")
     if whole := sorted(set(result.neighbours) - set(result.without_raw)):
-        say(f"Their neighbours in shared files stay, with their own raw data: {some_episodes(whole)}.")
+        say(f"These shared files with them, and stay whole: {some_episodes(whole)}.")
     if result.reencoded:
-        say(f"Encoded anew, because they began between key frames: {some_episodes(result.reencoded)}.")
+        say(f"The video of these was encoded again, to cut it out of a shared file: {some_episodes(result.reencoded)}.")
     for title, names in (("Splits", result.splits), ("Releases", result.releases), ("Runs", result.runs)):
         say(f"{title} affected: {', '.join(names) or 'none'}.")
     if result.outside:

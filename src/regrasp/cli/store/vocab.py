@@ -13,9 +13,12 @@ from regrasp.cli.terminal import print_json
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, suggestion
 
-app = CommandGroup("The terms for labels, the context schema, and objects.", name="vocab")
+app = CommandGroup(
+    "Agree on the words for labels, the required facts about episodes, and objects' attributes.", name="vocab"
+)
 
 KeyArgument = Annotated[str, typer.Argument(help="Such as failure_mode, takeover_reason or phase.")]
+TermArgument = Annotated[str, typer.Argument(help="A value of that key, such as slip.")]
 VersionOption = Annotated[int | None, typer.Option(min=1, help="By default the newest.")]
 
 
@@ -26,7 +29,7 @@ def list_terms(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """List the terms."""
+    """List the values that labels may have, with their meanings."""
     from regrasp.workflows.vocab import get_vocabulary
 
     vocabulary = get_vocabulary(version, store=store)
@@ -50,20 +53,20 @@ def list_terms(
 @app.command()
 def add(
     key: KeyArgument,
-    term: str,
+    term: TermArgument,
     meaning: Annotated[str, typer.Argument(help="One sentence. It can never be changed.")],
     new_key: Annotated[bool, typer.Option("--new-key", help="Start a list of terms for another key.")] = False,
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add a term."""
+    """Add a value that a label may have."""
     from regrasp.workflows.vocab import add_term
 
     _report(add_term(key, term, meaning, new_key=new_key, store=store), as_json)
 
 
 @app.command()
-def retire(key: KeyArgument, term: str, store: StoreOption = None, as_json: JsonFlag = False) -> None:
+def retire(key: KeyArgument, term: TermArgument, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Refuse a term in new labels; old ones keep it."""
     from regrasp.workflows.vocab import retire_term
 
@@ -71,7 +74,9 @@ def retire(key: KeyArgument, term: str, store: StoreOption = None, as_json: Json
 
 
 @app.command("map")
-def map_forward(key: KeyArgument, old: str, new: str, store: StoreOption = None, as_json: JsonFlag = False) -> None:
+def map_forward(
+    key: KeyArgument, old: TermArgument, new: TermArgument, store: StoreOption = None, as_json: JsonFlag = False
+) -> None:
     """Retire a term, and let queries read it as another."""
     from regrasp.workflows.vocab import retire_term
 
@@ -85,7 +90,7 @@ def schema(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print the context schema as TOML, or set it."""
+    """Print or set the context schema, which says what must be known of each episode."""
     from regrasp.workflows.vocab import get_schema, set_schema
 
     found = set_schema(file, store=store) if file else get_schema(version, store=store)
@@ -107,7 +112,7 @@ def objects(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Describe object instances, for the objects view."""
+    """Give objects attributes, which SQL can then ask about."""
     from regrasp.workflows.vocab import describe_objects
 
     changed = describe_objects(file, store=store)
@@ -126,4 +131,4 @@ def _report(version: int, as_json: bool) -> None:
     if as_json:
         print_json({"version": version})
     else:
-        say(f"The vocabulary is at version {version}.")
+        say(f"Saved. The vocabulary is now at version {version}.")

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from regrasp.cli.output import say, short
+from regrasp.cli.episode_titles import short
+from regrasp.cli.output import say
 from regrasp.cli.terminal import EXIT_FLAGGED, printable
 from regrasp.model.wording import count_of, some_of
 

@@ -25,5 +25,5 @@ def trainer_for(preset: str | None, option: str = "--preset") -> Trainer:
         return NoPreset()
     known = TRAINERS if preset in TRAINERS else {**load_plugins("regrasp.trainers"), **TRAINERS}
     if preset not in known:
-        raise RegraspError(f"{option} {preset}: that is not known. {suggestion(preset, known)}")
+        raise RegraspError(f"{option} {preset}: there is no such choice. {suggestion(preset, known)}")
     return known[preset]()
