@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
+from regrasp.formats import control
 from regrasp.model.episode import Episode, Regime
 from regrasp.model.finding import Verdict
 from regrasp.store.annotations import REVIEW, TRIM, Label, read_set
 from regrasp.store.context import as_text
 from regrasp.store.store import Snapshot
 
-VERDICT, SPANS = "review_verdict", "labelled_spans"
+VERDICT, SPANS = "review_verdict", control.SPANS
 """A person's verdict, and a list of `start_s`, `end_s`, `key` and `value`."""
 CARRIED = "carried"
 """The annotation set for the spans that a copy brought."""

@@ -1,5 +1,6 @@
 """The set `recorded`: takeovers, outcomes and other events as their source stated them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -131,6 +132,9 @@ def _labels(episode: str, control: Control, attributes: Mapping[str, Any]) -> It
     for kind, spans in ((SAFETY_STOP, control.safety_stops), (MODE, control.modes), (PHASE, control.phases)):
         for span in spans:
             yield Label(episode, {kind: str(span.name)[:MAX_TEXT]}, span.start_s, span.end_s)
+    for key, span in control.labels:
+        if key not in (TAKEOVER, REASON) and re.fullmatch(r"[a-z][a-z0-9_]{0,62}", key):  # The flags say who drove.
+            yield Label(episode, {key: str(span.name)[:MAX_TEXT]}, span.start_s, span.end_s)
 
 
 def _term(text: str) -> str | None:

@@ -1,5 +1,6 @@
 """What a release makes of one episode: a clip of it, and a trainer's columns."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -82,10 +83,7 @@ class Piece:
     def add_columns(self, episode: Episode) -> Episode:
         """After any cut, repair and change of rate, so that spans and ends fall on the frames that are written."""
         assert episode.as_read
-        manifest, grid, clock_s = episode.manifest, episode.grid, episode.as_read.lead.times_s
-        scale = manifest.rate_hz / self.rate_hz if episode.as_read.manifest.rate_is_assumed else 1
-        times_s = (grid.source_times_s - manifest.start_ns / NS_PER_S) * scale
-        times_s = np.maximum.accumulate(times_s + _cut_off_ns(episode) / NS_PER_S)
+        clock_s, times_s = episode.as_read.lead.times_s, times_as_read(episode)
         story = self.stored.story.with_takeovers_on(times_s)
         is_human, outcome = during(times_s, story.takeovers), story.outcome if self.has_end else None
         own = self.trainer.columns(WrittenAttempt(episode, is_human, self.policy, outcome))
@@ -116,6 +114,23 @@ class Piece:
         return self.trainer.tag_columns(written_tasks(episode).to_pylist(), is_positive)
 
 
+def times_as_read(episode: Episode) -> NDArray[np.float64]:
+    """The time of each frame of a resampled episode, on the clock that its labels go by."""
+    manifest, as_read = episode.manifest, (episode.as_read or episode).manifest
+    scale = manifest.rate_hz / as_read.rate_hz if as_read.rate_is_assumed else 1
+    times_s = (episode.grid.source_times_s - manifest.start_ns / NS_PER_S) * scale
+    return np.maximum.accumulate(times_s + _cut_off_ns(episode) / NS_PER_S)
+
+
+def with_streams(episode: Episode, new: Mapping[str, Stream], without: Collection[str] = ()) -> Episode:
+    """`new` have a row for each frame of the resampled episode."""
+    grid, gone = episode.grid, {*without, *new}
+    streams = {name: stream for name, stream in episode.streams.items() if name not in gone}
+    samples = {name: rows for name, rows in grid.samples.items() if name not in gone}
+    samples |= {name: np.arange(len(grid)) for name, stream in new.items() if isinstance(stream, Records)}
+    return replace(episode, streams={**streams, **new}, resampling=replace(grid, samples=samples))
+
+
 def _cut_off_ns(episode: Episode) -> int:
     """How much earlier steps have cut from its start."""
     return episode.manifest.start_ns - (episode.as_read or episode).manifest.start_ns
@@ -130,14 +145,11 @@ def _takeover_reasons(story: Story, times_s: NDArray[np.float64]) -> dict[str, N
 
 def _with_columns(episode: Episode, frames: dict[str, NDArray[Any]]) -> Episode:
     """They replace whichever convention's columns the recording had for who was in control."""
-    grid, gone = episode.grid, {*columns.CONTROL_COLUMNS, *frames}
-    times_ns = next((s.times_ns for s in episode.signals()), steady_times_ns(len(grid), episode.manifest.rate_hz))
-    streams = {name: stream for name, stream in episode.streams.items() if name not in gone}
+    steady_ns = steady_times_ns(len(episode.grid), episode.manifest.rate_hz)
+    times_ns = next((signal.times_ns for signal in episode.signals()), steady_ns)
     narrow_first = sorted(frames.items(), key=lambda column: column[1].ndim)
-    streams |= {name: _stream(name, values, times_ns) for name, values in narrow_first}
-    samples = {name: rows for name, rows in grid.samples.items() if name not in gone}
-    samples |= {name: np.arange(len(grid)) for name in frames if isinstance(streams[name], Records)}
-    return replace(episode, streams=streams, resampling=replace(grid, samples=samples))
+    streams = {name: _stream(name, values, times_ns) for name, values in narrow_first}
+    return with_streams(episode, streams, columns.CONTROL_COLUMNS)
 
 
 def _stream(name: str, values: NDArray[Any], times_ns: NDArray[np.int64]) -> Stream:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from regrasp.formats import language
 from regrasp.model.episode import Episode, Regime
-from regrasp.model.stream import Records, Signal
+from regrasp.model.stream import NS_PER_S, Records, Signal
 
 INTERVENTION, CONTROL_SOURCE, SEGMENT = "intervention", "control_source", "intervention_segment_index"
 IS_INTERVENTION, CONTROL_STATE = "complementary_info.is_intervention", "complementary_info.state"
@@ -18,7 +19,7 @@ PROPOSED, COLLECTOR = "complementary_info.policy_action", "complementary_info.co
 REWARD, DONE, TRUNCATED, SUCCESS = "next.reward", "next.done", "next.truncated", "next.success"
 REASON, PHASE, MODE, SAFETY_STOP = "takeover_reason", "phase", "control_mode", "safety_stop"
 RANGES, EPISODE_SUCCESS, ENDED_BY, DROPPED = "intervention_ranges", "episode_success", "ended_by", "dropped_samples"
-HUMAN, CLIP_START = "human", "clip_start_s"
+HUMAN, CLIP_START, SPANS = "human", "clip_start_s", "labelled_spans"
 ENDINGS = ("terminated", "truncated", "done", "cut")
 """`done` is either of the first two, and `cut` a recording that died."""
 
@@ -50,6 +51,7 @@ class Control:
     Attributes:
         takeovers: Named by their reasons. `None` if the source does not say who was in control.
         outcome_from: The column or field behind `outcome`.
+        labels: The other spans that its language events mark, each with its key.
         silent_column: A column that marks no success here, which is a failure only if it marks other episodes'.
     """
 
@@ -64,6 +66,7 @@ class Control:
     phases: list[Stretch]
     modes: list[Stretch]
     safety_stops: list[Stretch]
+    labels: list[tuple[str, Stretch]]
 
 
 def read_control(episode: Episode, *, is_last: bool = True) -> Control:
@@ -85,6 +88,7 @@ def read_control(episode: Episode, *, is_last: bool = True) -> Control:
     # A person can also drive a whole attempt. That has an outcome, or is RW-RL's, which saves no lone corrections.
     is_attempt = bool(outcome or CONTROL_SOURCE in episode.streams) and CLIP_START not in episode.manifest.attributes
     is_correction_only = bool(takeovers and flags and np.all(flags[0])) and not is_attempt
+    has_spans = bool(episode.manifest.attributes.get(SPANS))  # Its language columns were made from those.
     return Control(
         regime=regime,
         policy=policy,
@@ -94,9 +98,10 @@ def read_control(episode: Episode, *, is_last: bool = True) -> Control:
         outcome_from=outcome_from,
         silent_column=silent_column,
         ended_by=ended_by,
-        phases=_named(episode, PHASE),
+        phases=_named(episode, PHASE) or ([] if has_spans else _subtasks(episode)),
         modes=_named(episode, MODE),
         safety_stops=_named(episode, SAFETY_STOP),
+        labels=[] if has_spans else list(_event_labels(episode)),
     )
 
 
@@ -208,6 +213,24 @@ def _texts(episode: Episode, name: str) -> list[str]:
 def _named(episode: Episode, name: str) -> list[Stretch]:
     texts = _texts(episode, name)
     return list(_stretches(episode, texts, episode.streams[name].times_s)) if texts else []
+
+
+def _subtasks(episode: Episode) -> list[Stretch]:
+    if not (rows := language.persistent_rows(episode)):
+        return []
+    times_s = episode.streams[language.PERSISTENT].times_s
+    return list(
+        _stretches(episode, language.subtasks_at(rows, times_s + episode.manifest.start_ns / NS_PER_S), times_s)
+    )
+
+
+def _event_labels(episode: Episode) -> Iterator[tuple[str, Stretch]]:
+    frames = [
+        {*filter(None, map(language.label_in, rows))} for rows in language.rows_of(episode, language.EVENTS) or ()
+    ]
+    for key, value in sorted(set[tuple[str, str]]().union(*frames)):
+        values = [value * ((key, value) in own) for own in frames]
+        yield from ((key, span) for span in _stretches(episode, values, episode.streams[language.EVENTS].times_s))
 
 
 def _stretches(episode: Episode, values: Any, times_s: NDArray[np.float64]) -> Iterator[Stretch]:

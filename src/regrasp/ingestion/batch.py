@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from regrasp.catalog.carried import carried_context, carried_labels
+from regrasp.catalog.lerobot_scores import DatasetScores, write_scores
 from regrasp.catalog.recorded import write_recorded
 from regrasp.ingestion.incoming import Incoming, is_label
 from regrasp.ingestion.withheld import Withheld
@@ -38,7 +39,7 @@ from regrasp.store.rows import EpisodeRow
 from regrasp.store.store import Change
 from regrasp.store.vocabulary import Vocabulary
 
-_OLD_COLUMNS = ("pack", "given", "context", "task", "regime", "embodiment", "simulated")
+_OLD_COLUMNS = ("pack", "frames", "given", "context", "task", "regime", "embodiment", "simulated")
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,16 @@ class Batch:
             change,
             {(i.old["id"] if i.old else i.id): (own, i.incoming.dataset, i.ref.source_index) for i, own in arrived},
         )
+        write_scores(change, self._scored())
         also(change)
+
+    def _scored(self) -> dict[DatasetScores, dict[str, tuple[int, int]]]:
+        """Also episodes that the store has, since scores come later. A cut one has other frame numbers."""
+        scored: dict[DatasetScores, dict[str, tuple[int, int]]] = defaultdict(dict)
+        for item in (item for item in self._items if item.incoming.scores and not span_of(item.ref)):
+            if row := self._new_rows.get(item.id) or item.old:
+                scored[item.incoming.scores][(item.old or row)["id"]] = item.ref.source_index, row["frames"]
+        return scored
 
     def _classify(self, items: Sequence[Item]) -> None:
         snapshot, lineage = self._snapshot, Lineage(self._snapshot)

@@ -5,11 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from regrasp.catalog.episode_sheet import EpisodeSheet, SheetRow
+from regrasp.catalog.lerobot_scores import DatasetScores
 from regrasp.catalog.lookup import FilePath
 from regrasp.engine.pool import Failure, Pool
 from regrasp.files.local import LocalFolder
@@ -47,6 +48,10 @@ class Incoming:
     @property
     def title(self) -> str:
         return short_name(self.source, self.dataset.name)
+
+    @cached_property
+    def scores(self) -> DatasetScores:
+        return DatasetScores(self.dataset)
 
     def signature(self, ref: EpisodeRef) -> str:
         """The same for as long as nobody touches the episode's files."""

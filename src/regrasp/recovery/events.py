@@ -12,6 +12,11 @@ from regrasp.recovery.phasing import Measured, Task
 from regrasp.recovery.takeovers import follow_takeovers
 from regrasp.store.annotations import Label
 
+IDLE_PHASE, RECORDED_PHASE = "idle", "recorded_phase"
+STRUCTURE_KEYS = (
+    *("phase_number", "retry", TAKEOVER, "takeover_phase", "handed_back", "recovery_held", "lead_up", "hand_back"),
+)
+"""They number and tie together the spans of `event_labels`, and say nothing in words."""
 _FEWEST_FOR_PERCENTILE = 2
 _NEARLY_COMPLETE = 0.75  # A last move may be habit, such as closing the empty hand.
 
@@ -50,13 +55,13 @@ def event_labels(
     if phases and task.script:
         yield Label(episode, {"phases": task.script.count})
     for phase in phases:
-        name = "idle" if phase.number == IDLE else task.names.get(phase.number)
+        name = IDLE_PHASE if phase.number == IDLE else task.names.get(phase.number)
         values = {"phase_number": phase.number, PHASE: name, "retry": phase.is_retry or None}
         yield Label(episode, values, phase.start_s, phase.end_s)
     for kind, spans in (
         (SAFETY_STOP, recorded.safety_stops),
         (MODE, recorded.modes),
-        ("recorded_phase", recorded.phases),
+        (RECORDED_PHASE, recorded.phases),
     ):
         yield from (Label(episode, {kind: span.name}, span.start_s, span.end_s) for span in spans)
     takeovers = follow_takeovers(recorded.takeovers, duration_s, outcome, lead_up_s, hold_s)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from regrasp.catalog import lerobot_scores
 from regrasp.catalog.carried import SPANS, VERDICT, span_field
 from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
@@ -21,7 +22,7 @@ from regrasp.sources.reading import Reading
 from regrasp.sources.source import Source
 from regrasp.sources.stored import StoredEpisodes
 from regrasp.store import annotations, opinions
-from regrasp.store.annotations import ADVANTAGES, GATE, RECORDED, REVIEW, SCORES, TRIM, Label
+from regrasp.store.annotations import ADVANTAGES, EVENTS, GATE, RECORDED, REVIEW, SCORES, TRIM, Label
 from regrasp.store.arrivals import source_paths
 from regrasp.store.context import COMPUTED
 from regrasp.store.store import Snapshot, Store
@@ -73,7 +74,7 @@ def with_catalog(entries: Sequence[Entry], snapshot: Snapshot, split: str | None
         return list(entries)
     rows = dict(zip(table.ids, table.table.to_pylist(), strict=True))
     reviews, trims = annotations.whole_values(snapshot, REVIEW, rows), annotations.read_trims(snapshot, rows)
-    parts, spans = held_out(snapshot, split), _labelled_spans(snapshot, rows)
+    parts, spans = held_out(snapshot, split), labelled_spans(snapshot, rows)
     refusals = license_refusals(snapshot, table, "research") if read_terms(snapshot) else {}
 
     def described(entry: Entry, episode: str) -> Entry:
@@ -106,10 +107,11 @@ def _labels(row: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in known.items() if (key, value) != ("regime", "unknown")}
 
 
-def _labelled_spans(snapshot: Snapshot, ids: Collection[str]) -> dict[str, list[Label]]:
+def labelled_spans(snapshot: Snapshot, ids: Collection[str]) -> dict[str, list[Label]]:
+    """Without trims. Those of `annotate` come first, so that people's count where they overlap."""
     spans: dict[str, list[Label]] = defaultdict(list)
-    for name in sorted(snapshot.names(annotations.KIND)):
-        if name not in _NOT_SPANS and not name.startswith(opinions.PREFIX):
+    for name in sorted(snapshot.names(annotations.KIND), key=lambda name: (name != EVENTS, name)):
+        if name not in _NOT_SPANS and not name.startswith((opinions.PREFIX, lerobot_scores.PREFIX)):
             for episode, labels in annotations.read_set(snapshot, name, episodes=ids).items():
                 spans[episode] += [label for label in labels if label.end_s and TRIM not in label.values]
     return spans

@@ -12,17 +12,18 @@ from regrasp.files.parquet import ParquetFile
 SARM_PROGRESS = "sarm_progress.parquet"
 SCORES_IDENTITY = "lerobot.scores.dataset"
 _SCORE, _SIGNAL = "regrasp", "progress"
-_KEYS = ["index", "episode_index", "frame_index"]
+SCORE_KEYS = ("index", "episode_index", "frame_index")
 
 
 def write_progress(folder: Path, column: str, repo_id: str) -> None:
-    """From a column of a dataset that has been written, so that `index` is that dataset's own.
+    """From a column of a dataset that has been written, so that `index` is that dataset's own."""
+    parts = [ParquetFile(path).read([*SCORE_KEYS, column]) for path in sorted(folder.glob("data/**/*.parquet"))]
+    write_progress_of(pa.concat_tables(parts).sort_by("index"), column, folder, repo_id)
 
-    Up to 0.6, lerobot reads `sarm_progress.parquet`. Later it reads a file in `scores/`, which is tied to `repo_id`.
-    """
-    parts = [ParquetFile(path).read([*_KEYS, column]) for path in sorted(folder.glob("data/**/*.parquet"))]
-    rows = pa.concat_tables(parts).sort_by("index")
-    keys, progress = {key: rows[key].cast(pa.int64()) for key in _KEYS}, rows[column].cast(pa.float32())
+
+def write_progress_of(rows: pa.Table, column: str, folder: Path, repo_id: str) -> None:
+    """Up to 0.6, lerobot reads `sarm_progress.parquet`. Later it reads a file in `scores/`, tied to `repo_id`."""
+    keys, progress = {key: rows[key].cast(pa.int64()) for key in SCORE_KEYS}, rows[column].cast(pa.float32())
     pq.write_table(pa.table({**keys, "progress_sparse": progress, "progress_dense": progress}), folder / SARM_PROGRESS)
 
     _, starts, lengths = np.unique(keys["episode_index"].to_numpy(), return_index=True, return_counts=True)
