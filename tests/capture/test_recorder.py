@@ -96,7 +96,7 @@ def test_threads_record_at_their_own_rates_and_device_clocks_are_put_on_one(tmp_
     with recorder.files[0].open("rb") as file:
         reader = make_reader(file, validate_crcs=True, decoder_factories=[DecoderFactory()])
         decoded = [(channel.topic, message) for _, channel, _, message in reader.iter_decoded_messages()]
-    assert [message.values[0] for topic, message in decoded if topic == "/action"] == list(range(20))
+    assert [message.data for topic, message in decoded if topic == "/action"] == list(range(20))
 
 
 LOOP = """

@@ -156,8 +156,9 @@ def test_the_revision_that_lerobot_loads_is_read_and_named(hub, cli, v21, v30):
     assert "LeRobot v3.0" in done.stdout and f"{tagged[:7]} of v3.0" in done.stderr
 
 
-def test_too_many_files_are_refused_before_any_request(monkeypatch):
-    monkeypatch.setattr("regrasp.files.hub.MAX_COMMIT_FILES", 1)
+@pytest.mark.parametrize("limit", ["MAX_COMMIT_FILES", "MAX_FOLDER_FILES"])
+def test_too_many_files_are_refused_before_any_request(limit, monkeypatch):
+    monkeypatch.setattr(f"regrasp.files.hub.{limit}", 1)
     monkeypatch.setattr("regrasp.files.hub.HfApi", None)
     monkeypatch.setattr(HubDestination, "refuse_if_unsafe", lambda *_: None)
 

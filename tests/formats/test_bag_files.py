@@ -22,6 +22,7 @@ from recorders import (
 )
 from support import checks, number_shown, only, open_one
 
+import regrasp
 from regrasp.align.timebase import fit_clock
 from regrasp.files.local import LocalFile
 from regrasp.formats.bags.containers import Scan, read_message
@@ -106,7 +107,7 @@ def test_containers_give_what_was_written_or_the_start_of_it(messages, container
     scan = Scan(LocalFile.at(path))
     found = list(scan.messages())
 
-    assert [(topic.name, time_ns, bytes(content)) for topic, time_ns, content, _ in found] == written[: len(found)]
+    assert [(topic.name, time_ns, bytes(content)) for topic, time_ns, _, content, _ in found] == written[: len(found)]
     assert all(read_message(scan.file, None, place) == content for *_, content, place in found)
     assert (len(found) == len(written) or scan.damage) and (share < 1 or not scan.damage)
 
@@ -163,3 +164,11 @@ def test_sqlite_files_that_are_named_as_episodes_are_not_parts_of_one(tmp_path):
         next(made.glob("*.db3")).rename(tmp_path / f"episode_{number}.db3")
 
     assert [len(ref.load().lead) for ref in open_one(tmp_path).episodes] == [STEPS, STEPS]
+
+
+def test_an_encrypted_bag_is_refused_as_such(tmp_path):
+    header = b"".join(len(field).to_bytes(4, "little") + field for field in (b"op=\3", b"encryptor=rosbag/AesCbc"))
+    (tmp_path / "a.bag").write_bytes(b"#ROSBAG V2.0\n" + len(header).to_bytes(4, "little") + header + bytes(4))
+
+    with pytest.raises(regrasp.RegraspError, match=r"encrypted.*rosbag decrypt"):
+        load(tmp_path)

@@ -127,6 +127,9 @@ REDS = {
     "compressed from bgr": compressed(RED, "rgb8; png compressed bgr8"),
     "nv12": raw_image(0, planes([90, 240], 16), "nv12", height=16, width=16),
     "nv21": raw_image(0, planes([240, 90]), "nv21", height=16),
+    "nv24": raw_image(0, np.uint8([[81] * 16] * 16 + [[90, 240] * 8] * 32), "nv24", height=16),
+    "bgr16": raw_image(0, RED[:, :, ::-1] * np.uint16(256) + 200, "bgr16"),
+    "bayer16": raw_image(0, np.tile(np.uint16([[65535, 200], [200, 200]]), (8, 8)), "bayer_rggb16"),
 }
 
 

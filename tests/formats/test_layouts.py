@@ -196,3 +196,31 @@ def test_the_last_step_of_rlds_is_kept_and_not_trained_on(tmp_path):
     np.testing.assert_array_equal(column(rows, "action"), state(0)[:-1] + 0.5)
     assert column(rows, "reward").ravel().tolist() == column(rows, "is_terminal").ravel().tolist() == [*ending[1:]]
     assert len(open_one(source).episodes[0].load().lead) == STEPS
+
+
+def test_rlds_tensors_with_unknown_sizes_get_their_shapes(tmp_path):
+    def tensor(*sizes, encoding="none"):
+        return {"tensor": {"shape": {"dimensions": list(sizes)}, "dtype": "float32", "encoding": encoding}}
+
+    grid = np.arange(STEPS * 6, dtype=np.float32).reshape(STEPS, 2, 3)
+    more = {"steps/points": grid, "episode_metadata/scan": np.zeros(300)}
+    for name, sizes in (("grid", [(2, 3)] * STEPS), ("varying", [(2, 3), (3, 2)] * (STEPS // 2))):
+        more |= {f"steps/{name}/value": [step.tobytes() for step in grid], f"steps/{name}/shape": np.array(sizes)}
+    declared = {"points": tensor(-1, 3), **dict.fromkeys(("grid", "varying"), tensor(-1, -1, encoding="bytes"))}
+
+    episode = open_one(rlds(tmp_path, more, declared)).episodes[0].load()
+
+    np.testing.assert_equal([episode.streams[name].values for name in ("points", "grid")], [grid, grid])
+    assert only(episode, "unread_fields").evidence["fields"] == ["varying", "episode_metadata/scan"]
+
+
+def test_a_zarr_groups_attributes_are_its_episodes_and_an_arrays_name_its_channels(tmp_path):
+    root = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=2)
+    for number in (0, 1):
+        group = root.create_group(f"episode_{number}", attributes={"task": f"task {number}", "control_freq": 25})
+        group.create_array("action", data=state(number), attributes={"names": ["a", "b", "c"]})
+
+    episode = open_one(tmp_path).episodes[1].load()
+
+    assert (episode.manifest.task, episode.manifest.rate_hz) == ("task 1", 25)
+    assert episode.lead.spec.channels == ("a", "b", "c")

@@ -10,6 +10,7 @@ from mcap.reader import make_reader
 from mcap.writer import Writer
 from mcap_ros2.decoder import DecoderFactory
 
+from regrasp import Recorder
 from regrasp.formats.bags.native import write_mcap
 from regrasp.model.episode import Episode, Manifest
 from regrasp.model.stream import Clock, Role, Signal, StreamSpec
@@ -70,3 +71,27 @@ def test_a_file_of_version_1_with_its_own_types_still_opens(tmp_path):
         writer.finish()
 
     assert load(tmp_path).streams["action"].values.tolist() == [[1.5, 2]]
+
+
+def test_the_recorder_writes_standard_messages_on_topics_that_ros_allows(tmp_path):
+    with Recorder(tmp_path, sim_fps=10) as recorder:
+        recorder.start()
+        for step in range(3):
+            recorder.log("2nd.load", np.float32([step, 1]))
+            recorder.step({"pan": step, "lift": 0.5}, {"depth": np.full((8, 8), 700, np.uint16)})
+
+    with recorder.files[0].open("rb") as file:
+        decoded = list(make_reader(file, decoder_factories=[DecoderFactory()]).iter_decoded_messages())
+    last = {channel.topic: (schema.name, message) for schema, channel, _, message in decoded}
+    assert {topic: kind for topic, (kind, _) in last.items()} == {
+        "/_2nd/load": "std_msgs/msg/Float32MultiArray",
+        "/action": "sensor_msgs/msg/JointState",
+        "/observation/images/depth": "sensor_msgs/msg/CompressedImage",
+        "/regrasp/events": "std_msgs/msg/String",
+    }
+    assert all("offered_qos_profiles" in channel.metadata for _, channel, _, _ in decoded)
+    assert (last["/action"][1].name, list(last["/action"][1].position)) == (["pan", "lift"], [2, 0.5])
+    assert last["/observation/images/depth"][1].format.startswith("16UC1;")
+    streams = load(tmp_path).streams
+    assert streams["2nd.load"].times_s.tolist() == streams["action"].times_s.tolist() == [0, 0.1, 0.2]
+    np.testing.assert_array_equal(streams["2nd.load"].values, np.float32([[0, 1], [1, 1], [2, 1]]), strict=True)

@@ -33,10 +33,22 @@ def write_video(path, planes, **tags):
     return path
 
 
+def as_matroska(path):
+    with av.open(str(path)) as source, av.open(str(path.with_suffix(".mkv")), "w") as copy:
+        stream = copy.add_stream_from_template(source.streams.video[0])
+        for packet in (packet for packet in source.demux() if packet.size):
+            packet.stream = stream
+            copy.mux(packet)
+    path.unlink()
+    return path.with_suffix(".mkv")
+
+
+@pytest.mark.parametrize("is_mp4", [True, False])
 @pytest.mark.parametrize("matrix", [(0, 1, -1, 0), (-1, 0, 0, -1), (0, -1, 1, 0)])
-def test_a_turned_video_is_read_as_ffmpeg_would_show_it(matrix, tmp_path):
+def test_a_turned_video_is_read_as_ffmpeg_would_show_it(matrix, is_mp4, tmp_path):
     path = write_video(tmp_path / "a.mp4", np.random.default_rng(0).integers(16, 235, (48, 64), np.uint8))
     turn(path, *matrix)
+    path = path if is_mp4 else as_matroska(path)
     with av.open(str(path)) as container:
         frame = next(container.decode(video=0))
     shown = np.rot90(frame.to_ndarray(format="rgb24"), frame.rotation // 90)
@@ -105,3 +117,30 @@ def test_floats_span_black_to_white_even_in_a_frame_that_is_all_bright(low, high
     [camera] = open_one(tmp_path).episodes[0].load().cameras
 
     np.testing.assert_array_equal([picture.rgb() for picture in pictures(camera)], levels)
+
+
+@pytest.mark.parametrize("kind", ["hdf5", "zarr"])
+@pytest.mark.parametrize(
+    ("value", "stated", "unit", "read"),
+    [
+        (np.float32(0.75), {}, "m", 0.75),
+        (np.float32(750), {}, "mm", 750),
+        (np.int32(750), {}, "mm", 750),
+        (np.float32(30), {"units": "Millimeters"}, "mm", 30),
+        (np.float32(75), {"unit": "cm"}, "m", 0.75),
+        (np.uint16(7500), {"depth_scale": 0.0001}, "m", 0.75),
+        (np.uint16(750), {"depth_scale": 1000}, "mm", 750),
+    ],
+)
+def test_depth_has_the_unit_that_its_file_states_or_says_which_it_assumes(value, stated, unit, read, kind, tmp_path):
+    root = h5py.File(tmp_path / "a.hdf5", "w") if kind == "hdf5" else zarr.open_group(tmp_path / "a.zarr", mode="w")
+    root["depth"], root["action"] = np.full((3, 8, 8), value), np.ones((3, 2))
+    root["depth"].attrs.update(stated)
+    if kind == "hdf5":
+        root.close()
+
+    episode = open_one(tmp_path).episodes[0].load()
+
+    assert episode.streams["depth"].spec.extra["info"]["depth_unit"] == unit
+    np.testing.assert_allclose(next(pictures(episode.streams["depth"])).pixels(), read)
+    assert checks(episode) == ([] if stated else ["assumed_depth_unit"])

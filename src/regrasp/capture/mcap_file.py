@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import struct
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -16,13 +15,22 @@ from PIL import Image
 from regrasp._version import __version__
 from regrasp.capture.samples import Event, Header, Sample
 from regrasp.files.locks import hold
-from regrasp.formats.bags.messages import CDR, cdr
-from regrasp.formats.bags.native import COMPRESSED, TEXT
+from regrasp.formats.bags.messages import (
+    COMPRESSED_IMAGE,
+    TEXT,
+    SignalMessage,
+    add_channel,
+    cdr,
+    compressed_image,
+    definition_of,
+    topic_name,
+)
 from regrasp.formats.bags.recorded import EVENTS, HEADER, STREAMS, VERSION
-from regrasp.model.stream import NS_PER_S
-from regrasp.video.stills import image_format
+from regrasp.model.stream import StreamSpec
 
 _NAME = re.compile(r"episode_([0-9]+)\.mcap")
+
+definition_of(TEXT)  # Loads ROS's types before the control loop runs, which it would hold up.
 
 
 class EpisodeFile:
@@ -31,12 +39,13 @@ class EpisodeFile:
         self.path, self._sink = _create(folder, after)
         hold(self._sink.fileno())
         self._quality, self._channels, self._topics = jpeg_quality, dict[str, int](), {EVENTS}
+        self._messages: dict[str, SignalMessage] = {}
         # Pillow lets other threads run while it encodes only if it writes to a real file.
         self._scratch = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._writer: Any = Writer(self._sink, compression=CompressionType.NONE)  # Pictures are most of it.
         self._writer.start(profile="ros2", library=f"regrasp {__version__}")
         self._writer.add_metadata(HEADER, {"episode": json.dumps({"version": VERSION, **vars(header)})})
-        self._events = self._channel(EVENTS, *TEXT)
+        self._events = add_channel(self._writer, EVENTS, TEXT)
         self.sync()
         _sync_folder(folder)
 
@@ -44,9 +53,11 @@ class EpisodeFile:
         channel = self._channels.get(sample.name) or self._declare(sample)
         if sample.is_picture:
             image = sample.content if sample.dtype == "encoded" else self._encode(sample)
-            content = cdr(*divmod(device_ns, NS_PER_S), "", image_format(image), image)
+            content = compressed_image(device_ns, "", image)
         else:
-            content = CDR + struct.pack("<q", device_ns) + sample.content
+            content = self._messages[sample.name].encode(
+                device_ns or log_ns, np.frombuffer(sample.content, sample.dtype)
+            )
         self._writer.add_message(channel, log_ns, content, device_ns or log_ns)
 
     def add_event(self, event: Event, log_ns: int) -> None:
@@ -68,22 +79,17 @@ class EpisodeFile:
             self._sink.close()
 
     def _declare(self, sample: Sample) -> int:
-        topic = "/" + "/".join(re.sub(r"\W", "_", part, flags=re.ASCII) or "_" for part in sample.name.split("."))
-        while topic in self._topics:
-            topic += "_"
-        self._topics.add(topic)
-        entry = {key: value for key, value in sample._asdict().items() if key != "content"}
+        self._topics.add(topic := topic_name(sample.name, self._topics))
+        entry, kind = {key: value for key, value in sample._asdict().items() if key != "content"}, COMPRESSED_IMAGE
+        if not sample.is_picture:
+            message = SignalMessage.of(
+                StreamSpec(sample.name, sample.role, sample.dtype, sample.shape, sample.channels)
+            )
+            self._messages[sample.name], kind = message, message.type
+            entry |= {"wire": message.dtype.name, "offset": len(message.before)}
         self._writer.add_metadata(STREAMS, {topic: json.dumps(entry)})
-        own = (
-            f"regrasp_msgs/msg/Stream{len(self._channels)}",
-            f"int64 device_ns\n{sample.dtype}[{int(np.prod(sample.shape))}] values",
-        )
-        self._channels[sample.name] = self._channel(topic, *(COMPRESSED if sample.is_picture else own))
+        self._channels[sample.name] = add_channel(self._writer, topic, kind)
         return self._channels[sample.name]
-
-    def _channel(self, topic: str, kind: str, definition: str) -> int:
-        schema = self._writer.register_schema(kind, "ros2msg", definition.encode())
-        return int(self._writer.register_channel(topic, "cdr", schema))
 
     def _encode(self, sample: Sample) -> bytes:
         image = Image.fromarray(np.frombuffer(sample.content, sample.dtype).reshape(sample.shape))

@@ -7,6 +7,7 @@ import math
 import re
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -38,7 +39,7 @@ HubClientError = errors.HTTPError  # type: ignore[attr-defined]
 _LOGIN = "run `hf auth login`"
 _COMMIT_TITLE = "Upload with Regrasp"
 _VERSION_TAGS = ("v3.0", "v2.1", "v2.0")
-MAX_COMMIT_FILES = 25_000
+MAX_COMMIT_FILES, MAX_FOLDER_FILES = 25_000, 10_000
 
 
 @dataclass(frozen=True)
@@ -149,10 +150,12 @@ class HubDestination:
     def staged(self, version_tag: str) -> AbstractContextManager[Path]:
         def upload(folder: Path) -> None:
             files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-            if len(files) > MAX_COMMIT_FILES:
+            fullest = max(Counter(path.parent for path in files.values()).values(), default=0)
+            if len(files) > MAX_COMMIT_FILES or fullest > MAX_FOLDER_FILES:
                 raise DestinationError(
                     f"{self.location}: the copy has {len(files):,} files, and the Hub takes {MAX_COMMIT_FILES:,} in a "
-                    "commit. Nothing was uploaded. Write lerobot-v3 without --file-per-episode, or fewer episodes."
+                    f"commit and {MAX_FOLDER_FILES:,} in a folder. Nothing was uploaded. Write lerobot-v3 without "
+                    "--file-per-episode, or fewer episodes."
                 )
             try:
                 with _explained(self.location, DestinationError):

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
+from regrasp.formats.depth import with_stated_unit
 from regrasp.formats.documents import as_float
 from regrasp.formats.roles import camera_role, guess_role, is_camera_name, is_depth, natural_key, precedence
 from regrasp.formats.timeline import Column, Timeline, is_times
@@ -102,6 +103,10 @@ def build_episode(
     for name in streams.keys() & (roles or {}).keys():
         streams[name] = replace(streams[name], spec=replace(streams[name].spec, role=Role((roles or {})[name])))
     streams = {name: _with_names(stream, attributes) for name, stream in streams.items()}
+    for name, stream in streams.items():
+        if isinstance(stream, Camera) and stream.spec.role is Role.DEPTH and stream.spec.shape[-1] == 1:
+            streams[name], assumed = with_stated_unit(stream, attributes)
+            findings += assumed
     for name, file in (videos or {}).items():
         try:
             streams[name] = timeline.camera(name, file)
@@ -188,7 +193,7 @@ def in_order(streams: Mapping[str, Stream]) -> dict[str, Stream]:
 
 
 def unread_fields(names: Sequence[str], reason: str) -> list[Finding]:
-    message = f"{some_of(names)} cannot be read, because {reason}"
+    message = f"left out: {some_of(names)} ({reason})"
     return [Finding("unread_fields", Severity.INFO, message, evidence={"fields": list(names[:100])})] if names else []
 
 
@@ -238,6 +243,8 @@ def _as_column(value: Any) -> Column:
         array = np.asarray(value)
     except ValueError:
         array = np.array(value, dtype=object)
+    if array.dtype.kind in "Mm":  # Dates and durations, as nanoseconds.
+        return array.astype(f"{array.dtype.kind}8[ns]").astype(np.int64)
     if array.dtype.kind in "biuf":
         return array.astype(array.dtype.newbyteorder("="), copy=False)
     items = [_plain(item) for item in np.atleast_1d(array).tolist()]

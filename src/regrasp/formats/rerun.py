@@ -16,6 +16,7 @@ from regrasp.model.finding import plain_json
 from regrasp.model.stream import Camera, Records, Role, Signal, Stream, VideoClip
 from regrasp.video.container import read_header
 from regrasp.video.decode import pictures
+from regrasp.video.depth import METRES, unit_of
 from regrasp.video.elementary import bare_packets
 from regrasp.video.stills import compact_image, image_format
 
@@ -86,9 +87,10 @@ def _send_camera(recording: Any, entity: str, camera: Camera) -> None:
         recording.log(entity, rr.VideoStream(codec=getattr(rr.VideoCodec, codec)), static=True, strict=True)
         contents = bare_packets(camera.frames)
     elif camera.spec.role is Role.DEPTH and camera.spec.shape[-1] == 1:
+        meter = 1 / METRES[unit] if (unit := unit_of(camera.spec)) else None
         for time_ns, picture in zip(camera.times_ns, pictures(camera), strict=True):
             recording.set_time(TIMELINE, duration=np.timedelta64(time_ns, "ns"))
-            recording.log(entity, rr.DepthImage(picture.pixels()[:, :, 0]), strict=True)
+            recording.log(entity, rr.DepthImage(picture.pixels()[:, :, 0], meter=meter), strict=True)
         return
     else:
         contents = map(compact_image, camera.frames)

@@ -17,7 +17,7 @@ from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import FETCH_REMEDY, damaged
 from regrasp.model.files import File
 from regrasp.model.stream import PictureEdit, VideoClip
-from regrasp.video.rotation import read_turn
+from regrasp.video.rotation import decoded_turn, mp4_turn
 
 MAX_PIXELS = 8192 * 8192
 _STORED_AS_DECODED = ("h264", "hevc", "av1")
@@ -120,7 +120,7 @@ def read_header(file: File) -> VideoHeader:
             rate_hz=float(stream.average_rate or stream.guessed_rate or 0),
             frames=stream.frames,
             has_audio=bool(container.streams.audio),
-            turn=read_turn(source, file.size) if "mp4" in container.format.name else frozenset(),
+            turn=mp4_turn(source, file.size) if "mp4" in container.format.name else decoded_turn(container),
         )
 
 

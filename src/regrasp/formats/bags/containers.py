@@ -54,8 +54,8 @@ class MessagePlace(NamedTuple):
     length: int
 
 
-Message = tuple[Topic, int, memoryview, MessagePlace]
-"""A topic, the time of logging in nanoseconds, the content and its place."""
+Message = tuple[Topic, int, int, memoryview, MessagePlace]
+"""A topic, the times of logging and of publishing in nanoseconds, the content and its place."""
 
 _IN_FILE, _IN_ROW = -1, -2
 
@@ -130,11 +130,13 @@ class Scan:
             if (position := start + length) > size:
                 raise ValueError
             if code == _MESSAGE and length >= _MCAP_MESSAGE.size:
-                channel, _, log_ns, _ = _MCAP_MESSAGE.unpack_from(content, start)
+                channel, _, log_ns, publish_ns = _MCAP_MESSAGE.unpack_from(content, start)
                 start += _MCAP_MESSAGE.size
                 if channel in self.topics:
                     place = MessagePlace(block, offset + start, position - start)
-                    yield self.topics[channel], log_ns, content[start:position], place
+                    yield self.topics[channel], log_ns, publish_ns, content[start:position], place
+                elif not self.damage:
+                    self.damage.append(f"it has messages on channel {channel}, which it has not described")
                 continue
             body = io.BytesIO(content[start:position])
             if code == _SCHEMA:
@@ -161,6 +163,8 @@ class Scan:
             length, start = _integer(stream, 4), stream.tell()
             if not header and has_index and not stream.read(min(size - start, 1 << 20)).strip(b"\0"):
                 return  # Padding before the index.
+            if "encryptor" in header:
+                raise damaged(self.file, "it is encrypted", "Run `rosbag decrypt` on a copy of it.")
             if position < (index := int.from_bytes(header.get("index_pos", b""), "little")) <= size:
                 has_index, size = True, index  # What follows only repeats the chunks' contents.
             if header["op"] == _BAG_CHUNK:
@@ -190,8 +194,8 @@ class Scan:
             number = int.from_bytes(header["conn"], "little")
             if header["op"] == _BAG_MESSAGE and number in self.topics:
                 seconds, nanoseconds = struct.unpack("<II", header["time"])
-                place = MessagePlace(block, offset + start, position - start)
-                yield self.topics[number], seconds * 10**9 + nanoseconds, content[start:position], place
+                log_ns, place = seconds * 10**9 + nanoseconds, MessagePlace(block, offset + start, position - start)
+                yield self.topics[number], log_ns, log_ns, content[start:position], place
             elif header["op"] == _BAG_CONNECTION:
                 fields = _bag_fields(bytes(content[start:position]))
                 name, kind = (text.decode(errors="replace") for text in (header["topic"], fields["type"]))
@@ -210,7 +214,7 @@ class Scan:
                 self._add(number, Topic(str(name), str(kind), str(encoding), *definitions.get(kind, ("ros2msg", b""))))
             for row, number, log_ns, data in database.execute("SELECT id, topic_id, timestamp, data FROM messages"):
                 if number in self.topics and isinstance(data, bytes) and isinstance(log_ns, int):
-                    yield self.topics[number], log_ns, memoryview(data), MessagePlace(_IN_ROW, row, len(data))
+                    yield self.topics[number], log_ns, log_ns, memoryview(data), MessagePlace(_IN_ROW, row, len(data))
         except (sqlite3.Error, UnicodeError) as error:
             self.damage.append(f"it is cut off or damaged ({error})")
 

@@ -13,6 +13,7 @@ from regrasp.formats.recordings import ZSTD_MAGIC
 
 if TYPE_CHECKING:
     from rosbags.interfaces.typing import Typesdict
+    from rosbags.typesys.store import Typestore
 
 Decoder = Callable[[memoryview], Any]
 
@@ -66,13 +67,13 @@ def _guarded(decode: Decoder, content: memoryview) -> Any:
 
 
 @lru_cache(maxsize=2)
-def _standard_types(is_ros1: bool) -> "Typesdict":
+def standard_types(is_ros1: bool) -> "Typestore":
     from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-    types = dict(get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE).fielddefs)
+    store = get_typestore(Stores.ROS1_NOETIC if is_ros1 else Stores.ROS2_HUMBLE)
     for name, text in _COMMON.items():
-        types |= get_types_from_msg(text, name)
-    return types
+        store.register(get_types_from_msg(text, name))
+    return store
 
 
 @lru_cache(maxsize=512)
@@ -89,7 +90,7 @@ def _ros(kind: str, encoding: str, language: str, definition: bytes) -> Decoder:
             own |= get_types_from_idl(re.sub(r"^#include.*$", "", part, flags=re.M)) if part.strip() else {}
     elif text.strip():
         own = get_types_from_msg(text, name)
-    known = {**_standard_types(encoding == "ros1"), **own}
+    known = {**standard_types(encoding == "ros1").fielddefs, **own}
     needed, waiting = {}, [name]
     while waiting:
         if (current := waiting.pop()) not in known:

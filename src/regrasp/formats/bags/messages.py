@@ -1,6 +1,8 @@
 """The standard ROS 2 message that fits a signal, since a player skips a type that it does not know."""
 
+import re
 import struct
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -9,10 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regrasp.align.naming import is_whole
+from regrasp.formats.bags.decoding import standard_types
 from regrasp.model.channels import is_force, is_rotation, words
 from regrasp.model.stream import NS_PER_S, Role, StreamSpec
+from regrasp.video.stills import image_format
 
 CDR = b"\0\1\0\0"
+TEXT, VIDEO = "std_msgs/msg/String", "foxglove_msgs/msg/CompressedVideo"
+COMPRESSED_IMAGE, RAW_IMAGE = "sensor_msgs/msg/CompressedImage", "sensor_msgs/msg/Image"
 _STAMP = struct.Struct("<II")
 _JOINT_FIELDS = ("position", "velocity", "effort")
 _VECTORS: dict[tuple[str, ...], str] = {
@@ -33,7 +39,7 @@ class SignalMessage:
 
     @classmethod
     def of(cls, spec: StreamSpec) -> "SignalMessage":
-        wire, double = wire_type(spec), np.dtype("<f8")
+        wire, double = np.dtype("float32" if spec.dtype == "float16" else spec.dtype).newbyteorder("<"), np.dtype("<f8")
         if wire.kind == "f" and len(spec.shape) == 1:
             frame = spec.frame or ""
             if kind := _geometry(spec):
@@ -56,17 +62,39 @@ class SignalMessage:
         return b"".join((CDR, stamp, self.before[len(stamp) :], values.astype(self.dtype).tobytes(), self.after))
 
 
-@cache
-def definition_of(kind: str) -> str:
-    from rosbags.typesys import Stores, get_typestore
-
-    return get_typestore(Stores.ROS2_HUMBLE).generate_msgdef(kind, ros_version=2)[0]
-
-
-def wire_type(spec: StreamSpec) -> np.dtype[Any]:
+def signal_values(messages: bytearray, count: int, spec: StreamSpec, wire: str | None, offset: int) -> NDArray[Any]:
+    """From `count` messages end to end, whose values have the type `wire` and lie `offset` bytes into their CDR."""
     if not spec.is_numeric:
         raise ValueError(spec.dtype)
-    return np.dtype("float32" if spec.dtype == "float16" else spec.dtype).newbyteorder("<")
+    dtype, start = np.dtype(wire or spec.dtype.replace("float16", "float32")).newbyteorder("<"), len(CDR) + offset
+    content = np.frombuffer(messages, np.uint8).reshape(count, -1)[:, start : start + dtype.itemsize * spec.width]
+    return content.copy().view(dtype).astype(spec.dtype).reshape(count, *spec.shape)
+
+
+def topic_name(stream: str, taken: Container[str]) -> str:
+    """ROS 2 allows only letters, digits and underscores, and no digit at the start of a part."""
+    parts = [re.sub(r"\W|^(?=\d)", "_", part, flags=re.ASCII) for part in re.split(r"[./]", stream) if part]
+    topic = "/" + ("/".join(parts) or "_")
+    while topic in taken:
+        topic += "_"
+    return topic
+
+
+def add_channel(writer: Any, topic: str, kind: str) -> int:
+    """To an MCAP writer. The ROS 2 profile requires the key for QoS, and players take a blank one for the default."""
+    schema = writer.register_schema(kind, "ros2msg", definition_of(kind).encode())
+    return int(writer.register_channel(topic, "cdr", schema, {"offered_qos_profiles": ""}))
+
+
+@cache
+def definition_of(kind: str) -> str:
+    return standard_types(False).generate_msgdef(kind, ros_version=2)[0]
+
+
+def compressed_image(time_ns: int, frame: str, image: bytes) -> bytes:
+    """ROS takes a grey PNG for 8 bits unless its format says otherwise."""
+    kind = "16UC1; png compressed" if image[12:16] + image[24:26] == b"IHDR\x10\0" else image_format(image) or "bmp"
+    return cdr(*divmod(time_ns, NS_PER_S), frame, kind, image)
 
 
 def _ros_name(dtype: np.dtype[Any]) -> str:
@@ -109,3 +137,8 @@ def cdr(*values: int | str | bytes | None) -> bytes:
             struct.pack("<I", body & 0xFFFFFFFF) if isinstance(body, int) else struct.pack("<I", len(body)) + body
         )
     return bytes(content)
+
+
+def text_of(message: bytes | memoryview) -> bytes:
+    """Of a `String` that `cdr` made."""
+    return bytes(message[len(CDR) + 4 : -1])

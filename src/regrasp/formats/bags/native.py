@@ -3,10 +3,10 @@
 import base64
 import heapq
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,22 @@ from regrasp._version import __version__
 from regrasp.files.damage import damaged
 from regrasp.formats.bags.containers import Scan
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for
-from regrasp.formats.bags.messages import CDR, SignalMessage, cdr, definition_of, wire_type
+from regrasp.formats.bags.messages import (
+    COMPRESSED_IMAGE,
+    RAW_IMAGE,
+    TEXT,
+    VIDEO,
+    SignalMessage,
+    add_channel,
+    cdr,
+    compressed_image,
+    signal_values,
+    text_of,
+    topic_name,
+)
 from regrasp.formats.bags.streams import streams_of
 from regrasp.formats.bags.topics import TopicCollector
-from regrasp.formats.documents import from_known_keys
+from regrasp.formats.documents import from_known_keys, parse_json
 from regrasp.formats.recordings import cut_off
 from regrasp.model.episode import Episode, Manifest, Regime
 from regrasp.model.files import File
@@ -33,20 +45,6 @@ from regrasp.video.stills import image_format
 
 METADATA = "regrasp"
 VERSION = 2
-_PART = "\n" + "=" * 80 + "\nMSG: "
-_TIME = f"{_PART}builtin_interfaces/Time\nint32 sec\nuint32 nanosec"
-_HEADER = f"{_PART}std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id{_TIME}"
-TEXT = "std_msgs/msg/String", "string data"
-_VIDEO = (
-    "foxglove_msgs/msg/CompressedVideo",
-    f"builtin_interfaces/Time timestamp\nstring frame_id\nuint8[] data\nstring format{_TIME}",
-)
-COMPRESSED = "sensor_msgs/msg/CompressedImage", f"std_msgs/Header header\nstring format\nuint8[] data{_HEADER}"
-_RAW = (
-    "sensor_msgs/msg/Image",
-    "std_msgs/Header header\nuint32 height\nuint32 width\nstring encoding\nuint8 is_bigendian\nuint32 step\n"
-    f"uint8[] data{_HEADER}",
-)
 _RAW_ENCODINGS = {("u", 1, 3): "rgb8", ("u", 1, 1): "mono8", ("u", 2, 1): "16UC1", ("f", 4, 1): "32FC1"}
 
 
@@ -56,7 +54,9 @@ def write_mcap(episode: Episode, path: Path) -> None:
 
     earliest_ns = min(int(stream.times_ns.min(initial=0)) for stream in episode.streams.values())
     origin_ns = max(episode.manifest.start_ns, -earliest_ns)  # MCAP has no times before zero.
-    topics = _topic_names(episode)
+    topics: dict[str, str] = {}
+    for name in episode.streams:
+        topics[name] = topic_name(name, topics.values())
     with path.open("wb") as sink:
         writer = Writer(sink)
         writer.start(profile="ros2", library=f"regrasp {__version__}")
@@ -64,14 +64,22 @@ def write_mcap(episode: Episode, path: Path) -> None:
         series = []
         for name, stream in episode.streams.items():
             times_ns = (stream.times_ns + origin_ns).tolist()
-            (kind, definition), messages = _messages(stream, times_ns)
-            channel = writer.register_channel(
-                topics[name], "cdr", writer.register_schema(kind, "ros2msg", definition.encode())
-            )
-            series.append(zip(times_ns, [channel] * len(stream), messages, strict=True))
+            kind, messages = _messages(stream, times_ns)
+            series.append(zip(times_ns, [add_channel(writer, topics[name], kind)] * len(stream), messages, strict=True))
         for time_ns, channel, content in heapq.merge(*series, key=lambda message: message[0]):
             writer.add_message(channel, log_time=time_ns, publish_time=time_ns, data=content)
         writer.finish()  # type: ignore[no-untyped-call]
+
+
+@dataclass(frozen=True)
+class _WrittenStream:
+    """`wire` and `offset` find a signal's values; in version 1 they are all of a message. `arrow` has any records."""
+
+    topic: str
+    clock: str
+    wire: str | None = None
+    offset: int = 0
+    arrow: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,23 +95,22 @@ class NativeEpisode:
         times, contents = defaultdict(list), defaultdict(list)
         cameras: dict[str, TopicCollector] = {}
         try:
-            for topic, log_ns, content, place in scan.messages():
+            for topic, log_ns, _, content, place in scan.messages():
                 times[topic.name].append(log_ns)
-                if topic.type in (_VIDEO[0], COMPRESSED[0], _RAW[0]):
+                if topic.type in (VIDEO, COMPRESSED_IMAGE, RAW_IMAGE):
                     cameras.setdefault(topic.name, TopicCollector(topic)).add(
                         decoder_for(topic)(content), log_ns, 0, place
                     )
                 else:
-                    contents[topic.name].append(bytes(content[len(CDR) :]))
-            document = json.loads(scan.metadata[METADATA]["episode"])
+                    contents[topic.name].append(bytes(content))
+            document, streams = parse_json(scan.metadata[METADATA]["episode"].encode()), {}
             refuse_newer(self.file, document["version"], VERSION)
-            streams = {
-                entry["name"]: self._stream(
-                    entry, np.array(times[topic], np.int64) - document["origin_ns"], contents[topic], cameras.get(topic)
-                )
-                for entry in document["streams"]
-                if times[topic := entry["topic"]]
-            }
+            for entry in document["streams"]:
+                written = from_known_keys(_WrittenStream, entry)
+                if times[written.topic]:
+                    times_ns = np.array(times[written.topic], np.int64) - document["origin_ns"]
+                    held = cameras.get(written.topic) or contents[written.topic]
+                    streams[entry["name"]] = self._stream(_spec_of(entry), written, times_ns, held)
             manifest = from_known_keys(Manifest, document["manifest"])
             manifest = replace(manifest, regime=Regime(document["manifest"]["regime"]), cut=None)
             if not streams or not manifest.rate_hz > 0:
@@ -113,25 +120,20 @@ class NativeEpisode:
         return Episode(manifest, sharing_times(streams), tuple(cut_off(self.file, cause) for cause in scan.damage[:1]))
 
     def _stream(
-        self, entry: Mapping[str, Any], times_ns: Any, contents: list[bytes], camera: TopicCollector | None
+        self, spec: StreamSpec, written: _WrittenStream, times_ns: Any, held: list[bytes] | TopicCollector
     ) -> Stream:
-        spec, clock = _spec_of(entry), Clock(entry["clock"])
-        if camera is not None:
-            [(found, _)] = streams_of(spec.name, camera.tracks[""], [(self.file, None)])
+        clock = Clock(written.clock)
+        if isinstance(held, TopicCollector):
+            [(found, _)] = streams_of(spec.name, held.tracks[""], [(self.file, None)])
             if len(found) != len(times_ns):
                 raise ValueError("frames are missing")
             return replace(found, spec=spec, times_ns=times_ns, clock=clock)
-        if "arrow" not in entry:
-            # In version 1, a message is its values and nothing else.
-            wire, start = wire_type(replace(spec, dtype=entry.get("wire", spec.dtype))), entry.get("offset", 0)
-            end = start + wire.itemsize * spec.width
-            values = np.frombuffer(b"".join(content[start:end] for content in contents), wire).astype(spec.dtype)
-            return Signal(spec, times_ns, clock, values.reshape(len(times_ns), *spec.shape))
-        if entry["arrow"] is None:
-            return Records(
-                spec, times_ns, clock, pa.array([content[4:-1].decode() for content in contents], pa.string())
-            )
-        table = pa.ipc.open_stream(base64.b64decode(entry["arrow"])).read_all()
+        if not written.arrow and spec.is_numeric:
+            values = signal_values(bytearray().join(held), len(held), spec, written.wire, written.offset)
+            return Signal(spec, times_ns, clock, values)
+        if not written.arrow:
+            return Records(spec, times_ns, clock, pa.array([text_of(text).decode() for text in held], pa.string()))
+        table = pa.ipc.open_stream(base64.b64decode(written.arrow)).read_all()
         table.validate(full=True)
         return Records(spec, times_ns, clock, table.column(0).combine_chunks()[: len(times_ns)])
 
@@ -147,18 +149,6 @@ def sharing_times(streams: dict[str, Stream]) -> dict[str, Stream]:
     return {
         name: replace(s, times_ns=known.setdefault(s.times_ns.tobytes(), s.times_ns)) for name, s in streams.items()
     }
-
-
-def _topic_names(episode: Episode) -> dict[str, str]:
-    names: dict[str, str] = {}
-    for name in episode.streams:
-        topic = "/" + "/".join(
-            filter(None, (re.sub(r"\W", "_", part, flags=re.ASCII) for part in re.split(r"[./]", name)))
-        )
-        while topic in names.values():
-            topic += "_"
-        names[name] = topic
-    return names
 
 
 def _describe(episode: Episode, topics: Mapping[str, str], origin_ns: int) -> Any:
@@ -204,24 +194,25 @@ def _as_arrow(values: pa.Array) -> str:
     return base64.b64encode(sink.getvalue().to_pybytes()).decode()
 
 
-def _messages(stream: Stream, times_ns: list[int]) -> tuple[tuple[str, str], Iterator[bytes]]:
+def _messages(stream: Stream, times_ns: list[int]) -> tuple[str, Iterator[bytes]]:
     spec = stream.spec
     if isinstance(stream, Signal):
         message = SignalMessage.of(spec)
-        return (message.type, definition_of(message.type)), map(message.encode, times_ns, stream.values)
+        return message.type, map(message.encode, times_ns, stream.values)
     if isinstance(stream, Records):
         texts = (v if isinstance(v, str) else json.dumps(plain_json(v)) for v in stream.values.to_pylist())
         return TEXT, (cdr(text) for text in texts)
     stamps, frame = (divmod(time_ns, NS_PER_S) for time_ns in times_ns), spec.frame or spec.name
     if isinstance(stream.frames, VideoClip):
         codec = read_header(stream.frames.file).codec.replace("hevc", "h265")
-        return _VIDEO, (
+        return VIDEO, (
             cdr(*at, frame, packet, codec) for at, packet in zip(stamps, bare_packets(stream.frames), strict=True)
         )
     if image_format(stream.frames[0]) == "tiff":
-        return _RAW, (_raw(at, frame, picture.pixels()) for at, picture in zip(stamps, pictures(stream), strict=True))
-    images = zip(stamps, stream.frames, strict=True)
-    return COMPRESSED, (cdr(*at, frame, image_format(image) or "bmp", image) for at, image in images)
+        return RAW_IMAGE, (
+            _raw(at, frame, picture.pixels()) for at, picture in zip(stamps, pictures(stream), strict=True)
+        )
+    return COMPRESSED_IMAGE, map(compressed_image, times_ns, repeat(frame), stream.frames)
 
 
 def _raw(stamp: tuple[int, int], frame: str, pixels: Any) -> bytes:

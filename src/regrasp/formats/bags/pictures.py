@@ -22,7 +22,7 @@ from regrasp.video.elementary import mux_packets, to_rgb
 from regrasp.video.stills import image_format, plain_image
 
 VIDEO_CODECS = {"h264": "h264", "h265": "hevc", "hevc": "hevc", "av1": "av1", "vp9": "vp9"}
-_RAW = {"mono8": "8UC1", "mono16": "16UC1", "rgb8": "8UC3", "bgr8": "8UC3", "rgba8": "8UC4", "bgra8": "8UC4"}
+_CHANNELS = {"mono": 1, "bayer": 1, "rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4}
 _MOSAICS = {"yuv422": "uyvy422", "uyvy": "uyvy422", "yuv422_yuy2": "yuyv422", "yuyv": "yuyv422"}
 _DEPTH_HEADER = struct.Struct("<iff")
 
@@ -137,14 +137,17 @@ def _pixels(message: PictureMessage, content: bytes) -> NDArray[Any]:
     encoding, height, width = message.encoding, int(message.height), int(message.width)
     if not 0 < height * width <= MAX_PIXELS or height < 0:
         raise ValueError(f"{width} x {height}")
-    if encoding.lower() in ("nv12", "nv21"):  # Rows of brightness, then half as many of colour.
+    if encoding.lower() in ("nv12", "nv21", "nv24"):  # Rows of brightness, then of colour.
+        count = height * 3 if encoding.endswith("24") else height * 3 // 2
         step = max(int(message.step or 0), width)
-        step = step if step * height * 3 // 2 <= len(content) else width
-        rows = np.frombuffer(content, np.uint8, step * height * 3 // 2).reshape(-1, step)[:, :width]
-        return to_rgb(rows, encoding.lower(), height)
-    is_bayer = re.fullmatch(r"bayer_(rggb|bggr|gbrg|grbg)8", encoding)
-    plain = "8UC1" if is_bayer else "8UC2" if encoding in _MOSAICS else _RAW.get(encoding, encoding)
-    if not (match := re.fullmatch(r"(8U|16U|16S|32S|32F|64F)C([1-4])", plain)) or (
+        step = step if step * count <= len(content) else width
+        luma, chroma = np.split(np.frombuffer(content, np.uint8, step * count), [step * height])
+        wider = 1 + encoding.endswith("24")
+        chroma = chroma.reshape(-1, step * wider)[:, : width * wider].reshape(-1, width)
+        return to_rgb(np.vstack([luma.reshape(-1, step)[:, :width], chroma]), encoding.lower(), height)
+    named = re.fullmatch(r"(mono|rgba?|bgra?|bayer)(?:(?<=bayer)_(?:rggb|bggr|gbrg|grbg))?(8|16)", encoding)
+    plain = f"{named[2]}UC{_CHANNELS[named[1]]}" if named else "8UC2" if encoding in _MOSAICS else encoding
+    if not (match := re.fullmatch(r"(8U|16U|16S|32S|32F|64F)C([1-4])", plain + "1" * plain.endswith("C"))) or (
         match[2] == "2" and encoding not in _MOSAICS
     ):
         raise UndecodableError(f"its encoding, {encoding[:40]}, is not supported")
@@ -155,6 +158,8 @@ def _pixels(message: PictureMessage, content: bytes) -> NDArray[Any]:
     step = step if row_bytes <= step and step * height <= len(content) else row_bytes
     rows = np.frombuffer(content, np.uint8, step * height).reshape(height, step)[:, :row_bytes]
     pixels = np.ascontiguousarray(rows).view(dtype).reshape(height, width, -1)
-    if is_bayer or encoding in _MOSAICS:
+    if match[1] == "16U" and (match[2] != "1" or encoding.startswith("bayer")):  # Colours are kept in 8 bits.
+        pixels, encoding = (pixels >> 8).astype(np.uint8), encoding.replace("16", "8")
+    if encoding.startswith("bayer") or encoding in _MOSAICS:
         return to_rgb(pixels, _MOSAICS.get(encoding, encoding), height)
     return pixels[:, :, 2::-1] if encoding.startswith("bgr") or encoding in ("8UC3", "8UC4") else pixels

@@ -69,7 +69,7 @@ def read_contents(files: Mapping[str, File]) -> Contents:
     parts = [name for name in files if not name.endswith(("-wal", BAG_METADATA))]
     sources = tuple((files[name], files.get(f"{name}-wal")) for name in parts)
     scan, size = Scan(*sources[0]), 0
-    for _, _, content, _ in islice(scan.messages(), _GLANCE_MESSAGES):
+    for *_, content, _ in islice(scan.messages(), _GLANCE_MESSAGES):
         if (size := size + len(content)) > _GLANCE_BYTES or HEADER in scan.metadata:
             break
     if HEADER in scan.metadata:  # A folder of these is one rig's, whichever streams an episode got to.
@@ -137,7 +137,7 @@ def _collect(sources: Sequence[Source]) -> tuple[dict[str, TopicCollector], list
     findings, metadata, size = [], dict[str, str](), 0
     for number, source in enumerate(sources):
         scan = Scan(*source)
-        for topic, log_ns, content, place in _messages(scan, is_only_part=len(sources) == 1):
+        for topic, log_ns, _, content, place in _messages(scan, is_only_part=len(sources) == 1):
             if topic in unknown or topic.type.endswith(_HOUSEKEEPING):
                 continue
             collector = collectors.get(topic.name) or collectors.setdefault(topic.name, TopicCollector(topic, clock))

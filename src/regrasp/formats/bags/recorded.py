@@ -1,6 +1,5 @@
 """The MCAP files that the recorder writes. Each part describes itself as it begins, so any start of one is valid."""
 
-import json
 import struct
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.align.cutting import samples_of
@@ -20,10 +20,11 @@ from regrasp.files.locks import is_held
 from regrasp.formats import control
 from regrasp.formats.bags.containers import Scan
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for
+from regrasp.formats.bags.messages import COMPRESSED_IMAGE, signal_values, text_of
 from regrasp.formats.bags.native import refuse_newer, sharing_times
 from regrasp.formats.bags.streams import streams_of
 from regrasp.formats.bags.topics import TopicCollector
-from regrasp.formats.documents import from_known_keys
+from regrasp.formats.documents import from_known_keys, parse_json
 from regrasp.formats.recordings import cut_off
 from regrasp.model.episode import Episode, Manifest, Regime
 from regrasp.model.errors import DamagedFileError
@@ -33,9 +34,8 @@ from regrasp.model.stream import NS_PER_S, Clock, Records, Role, Signal, Stream,
 from regrasp.model.wording import count_of, some_of
 
 HEADER, STREAMS, EVENTS = "regrasp.recording", "regrasp.streams", "/regrasp/events"
-VERSION = 1
+VERSION = 2
 
-_TEXT_AT = 8
 _MARKS = {"phase": control.PHASE, "mode": control.MODE}
 
 
@@ -53,11 +53,15 @@ class _RecordingHeader:
 
 @dataclass(frozen=True)
 class _DeclaredStream:
+    """`wire` and `offset` find a signal's values. In version 1 they follow the device's time, in a type of our own."""
+
     name: str
     role: str
     dtype: str
     shape: list[int]
     channels: list[str] | None
+    wire: str | None = None
+    offset: int = 8
 
 
 @dataclass(frozen=True)
@@ -78,20 +82,21 @@ class _Event:
 class _Contents:
     scan: Scan
     logged: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    published: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     numbers: dict[str, bytearray] = field(default_factory=lambda: defaultdict(bytearray))
     cameras: dict[str, TopicCollector] = field(default_factory=dict)
     events: list[_Event] = field(default_factory=list)
 
     def read(self) -> None:
-        for topic, log_ns, content, place in self.scan.messages():
+        for topic, log_ns, publish_ns, content, place in self.scan.messages():
             if topic.name == EVENTS:
-                self.events.append(
-                    from_known_keys(_Event, {**json.loads(bytes(content[_TEXT_AT:-1])), "at_ns": log_ns})
-                )
+                self.events.append(from_known_keys(_Event, {**parse_json(text_of(content)), "at_ns": log_ns}))
                 continue
             self.logged[topic.name].append(log_ns)
-            if topic.type.startswith("regrasp_msgs/"):
+            if topic.type != COMPRESSED_IMAGE:
                 self.numbers[topic.name] += content
+                # MCAP repeats the time of logging where there is no other.
+                self.published[topic.name].append(0 if publish_ns == log_ns else publish_ns)
             else:
                 collector = self.cameras.get(topic.name) or self.cameras.setdefault(topic.name, TopicCollector(topic))
                 collector.add(decoder_for(topic)(content), log_ns, 0, place)
@@ -106,11 +111,8 @@ class _Contents:
             return replace(camera, spec=spec, times_ns=log_ns), np.array(track.header_ns, np.int64)
         channels = tuple(entry.channels) if entry.channels else None
         spec = StreamSpec(name, role, entry.dtype, tuple(entry.shape), channels)
-        if not spec.is_numeric:
-            raise ValueError(spec.dtype)
-        layout = [("cdr", "V4"), ("device", "<i8"), ("values", np.dtype(spec.dtype).newbyteorder("<"), spec.shape)]
-        rows = np.frombuffer(self.numbers[topic], layout).reshape(len(log_ns))
-        return Signal(spec, log_ns, Clock.HOST, rows["values"].astype(spec.dtype)), rows["device"].astype(np.int64)
+        values = signal_values(self.numbers[topic], len(log_ns), spec, entry.wire, entry.offset)
+        return Signal(spec, log_ns, Clock.HOST, values), np.array(self.published[topic], np.int64)
 
     def last(self, kind: str) -> _Event | None:
         return next((event for event in reversed(self.events) if event.event == kind), None)
@@ -128,7 +130,7 @@ class RecordedEpisode:
         contents = _Contents(Scan(self.file))
         try:
             contents.read()
-            header = json.loads(contents.scan.metadata[HEADER]["episode"])
+            header = parse_json(contents.scan.metadata[HEADER]["episode"].encode())
             refuse_newer(self.file, header.pop("version"), VERSION)
             if not contents.last("end") and _is_alive(self.file):
                 raise DamagedFileError(f"{self.file.location}: is still being recorded. Try again when it has ended.")
@@ -149,7 +151,7 @@ def _is_alive(file: File) -> bool:
 
 def _episode(contents: _Contents, header: _RecordingHeader) -> Episode:
     declared = {
-        topic: from_known_keys(_DeclaredStream, json.loads(text))
+        topic: from_known_keys(_DeclaredStream, parse_json(text.encode()))
         for topic, text in contents.scan.metadata.get(STREAMS, {}).items()
     }
     found = {e.name: contents.stream(topic, e) for topic, e in declared.items() if contents.logged[topic]}
@@ -233,7 +235,7 @@ class _Rows:
 
     def of_events(self, events: Sequence[_Event], *, has_policy: bool) -> dict[str, Stream]:
         count = len(self.lead)
-        texts: dict[str, Any] = defaultdict(lambda: np.full(count, "", object))
+        texts: dict[str, NDArray[Any]] = defaultdict(lambda: np.full(count, "", object))
         is_human, since = np.zeros(count, bool), None
         for event in events:
             row, kind = min(int(np.searchsorted(self.log_ns, event.at_ns)), count - 1), event.event

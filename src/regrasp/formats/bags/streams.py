@@ -22,6 +22,7 @@ from regrasp.model.convention import ROTATION_CHANNELS, Convention
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.stream import NS_PER_S, Camera, Clock, Records, Role, Signal, Stream, StreamSpec, VideoClip
 from regrasp.video.decode import picture_shape
+from regrasp.video.depth import with_unit
 from regrasp.video.stills import LazyFrames
 
 _XYZ, _XYZW = tuple("xyz"), tuple("xyzw")
@@ -195,5 +196,5 @@ def _camera(name: str, track: TopicTrack, sources: Sequence[Source]) -> Camera:
         raise UndecodableError("none of its pictures can be decoded")
     spec = StreamSpec(name, camera_role(name, shape), "image", shape, frame=track.frame)
     if spec.role is Role.DEPTH and track.depth_unit:
-        spec = replace(spec, extra={"info": {"depth_unit": track.depth_unit}})
+        spec = with_unit(spec, track.depth_unit)
     return Camera(replace(spec, dtype="video") if isinstance(frames, VideoClip) else spec, times_ns, Clock.HOST, frames)

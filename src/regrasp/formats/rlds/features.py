@@ -4,8 +4,7 @@ import io
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from math import prod
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -63,8 +62,17 @@ def restore(values: NDArray[Any] | list[bytes], feature: Feature, rows: int) -> 
         return values if width == 1 else [values[row * width : (row + 1) * width] for row in range(rows)]
     if feature.dtype in _NUMBER_TYPES and (values.dtype.kind == "f") == feature.dtype.startswith("float"):
         values = values.astype(feature.dtype, copy=False)
-    is_declared = min(feature.shape, default=0) > 0 and prod(feature.shape) * rows == len(values)
-    return values.reshape(rows, *feature.shape) if is_declared else values.reshape(rows, -1)
+    with suppress(ValueError):  # One of the declared sizes may be unknown, as -1.
+        return values.reshape(rows, *(feature.shape or (-1,)))
+    return values.reshape(rows, -1)
+
+
+def with_sizes(feature: Feature, sizes: object) -> Feature | None:
+    """A tensor with several unknown sizes has each step's beside it. `None` unless those are all the same."""
+    if not isinstance(sizes, np.ndarray) or not feature.shape or not sizes.size or sizes.size % len(feature.shape):
+        return None
+    distinct = np.unique(sizes.reshape(-1, len(feature.shape)), axis=0)
+    return replace(feature, shape=tuple(map(int, distinct[0]))) if len(distinct) == 1 else None
 
 
 def restore_ragged(values: NDArray[Any] | list[bytes], lengths: Any, rows: int) -> list[Any] | None:

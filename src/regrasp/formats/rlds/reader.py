@@ -3,17 +3,24 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from regrasp.files.damage import damaged
-from regrasp.formats.arrays import build_episode, unread_fields
+from regrasp.formats.arrays import MAX_ATTRIBUTE_VALUES, build_episode
 from regrasp.formats.collecting import build_dataset
 from regrasp.formats.documents import as_int, as_object, as_text, read_object
-from regrasp.formats.rlds.features import Feature, as_instructions, declared_features, restore, restore_ragged
+from regrasp.formats.rlds.features import (
+    Feature,
+    as_instructions,
+    declared_features,
+    restore,
+    restore_ragged,
+    with_sizes,
+)
 from regrasp.formats.rlds.records import list_records, read_example
 from regrasp.formats.roles import natural_key
 from regrasp.model.dataset import Dataset, EpisodeRef, LostEpisode
@@ -47,12 +54,20 @@ class RldsEpisode:
         counts = [len(steps[_STEPS + name]) for name in _COUNTED_BY if _STEPS + name in steps]
         if not (rows := next(iter(counts), min(map(len, steps.values()), default=0))):
             raise damaged(self.file, "this record has no steps", "Check that the dataset is RLDS.")
+        fields = {name: values for name, values in example.items() if name not in steps}
+        long = [name for name, values in fields.items() if len(values) > MAX_ATTRIBUTE_VALUES]
         attributes = {"split": self.split} | {
             name.removeprefix("episode_metadata/"): _attribute(values, self.features.get(name, Feature()))
-            for name, values in example.items()
-            if name not in steps
+            for name, values in fields.items()
+            if name not in long
         }
-        restored = {n.removeprefix(_STEPS): restore(v, self.features.get(n, Feature()), rows) for n, v in steps.items()}
+        restored = {}
+        for name in (name for name in self.features if f"{name}/shape" in steps and f"{name}/value" in steps):
+            values, feature = steps.pop(f"{name}/value"), with_sizes(self.features[name], steps.pop(f"{name}/shape"))
+            restored[name.removeprefix(_STEPS)] = feature and restore(values, feature, rows)
+        restored |= {
+            n.removeprefix(_STEPS): restore(v, self.features.get(n, Feature()), rows) for n, v in steps.items()
+        }
         restored = {n: as_instructions(v) if n.endswith("instruction") else v for n, v in restored.items()}
         for name in [name.removesuffix(_FLAT) for name in restored if name.endswith(_FLAT)]:
             lists = restore_ragged(steps[_STEPS + name + _FLAT], steps.get(_STEPS + name + _LENGTHS), rows)
@@ -63,10 +78,9 @@ class RldsEpisode:
         arrays = {
             n: v for n, v in restored.items() if n not in unread and not _is_filler(v, attributes.get(_flag_of(n)))
         }
-        episode = build_episode(arrays, attributes=attributes)
-        return replace(
-            episode, findings=(*episode.findings, *unread_fields(unread, "they do not divide into the steps"))
-        )
+        left_out = dict.fromkeys(unread, "does not divide into steps of one shape")
+        left_out |= dict.fromkeys(long, f"has over {MAX_ATTRIBUTE_VALUES} values, and no row for each step")
+        return build_episode(arrays, attributes=attributes, left_out=left_out)
 
 
 def open_dataset(folder: Folder) -> Dataset:
@@ -139,7 +153,7 @@ def _declared_lengths(declared: object) -> dict[tuple[str, int], int]:
 
 def _attribute(values: Any, feature: Feature) -> Any:
     if isinstance(values, np.ndarray):
-        items = (values.astype(bool) if feature.dtype == "bool" else values)[:256].tolist()
+        items = (values.astype(bool) if feature.dtype == "bool" else values).tolist()
     else:
-        items = [item[:4096].decode(errors="replace") for item in values[:256]]
+        items = [item[:4096].decode(errors="replace") for item in values]
     return items[0] if len(items) == 1 else items

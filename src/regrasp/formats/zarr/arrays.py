@@ -20,7 +20,7 @@ from zarr.storage import MemoryStore
 
 from regrasp.engine.caches import on_job_end
 from regrasp.files.damage import damaged, read_whole
-from regrasp.formats.documents import parse_json
+from regrasp.formats.documents import as_object, parse_json
 from regrasp.formats.selections import Index
 from regrasp.model.channels import vocabulary
 from regrasp.model.errors import DamagedFileError, MissingExtraError
@@ -65,7 +65,7 @@ def open_archive(file: File) -> zipfile.ZipFile:
 
 @dataclass(frozen=True)
 class Array:
-    """`chunks` has the chunk files that it may read, by key."""
+    """`chunks` has the chunk files that it may read, by key. `attributes` are its own."""
 
     name: str
     document: File
@@ -75,6 +75,7 @@ class Array:
     chunks: Mapping[str, File] = field(compare=False)
     key_form: tuple[str, str]
     rows: tuple[int, int] = (0, 0)
+    attributes: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def keys_of(self, start: int, stop: int) -> list[str]:
         prefix, separator = self.key_form
@@ -112,10 +113,11 @@ def read_document(file: File) -> dict[str, Any]:
         raise damaged(
             file.archive if isinstance(file, ZipMember) else file, "it holds JSON that is not valid"
         ) from error
-    return document if isinstance(document, dict) else {}
+    return as_object(document)
 
 
-def describe_array(name: str, file: File, document: Mapping[str, Any], chunks: Mapping[str, File]) -> Array:
+def describe_array(name: str, file: File, chunks: Mapping[str, File]) -> Array:
+    document = read_document(file)
     is_v3 = document.get("zarr_format") == 3
     try:
         if is_v3:

@@ -8,14 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
 from regrasp.formats.array_file import MAX_EPISODES
-from regrasp.formats.arrays import (
-    build_episode,
-    unread_fields,
-)
+from regrasp.formats.arrays import build_episode, stated_rate, unread_fields
 from regrasp.formats.boundaries import divide, refuse_steps
-from regrasp.formats.documents import as_float, as_object
+from regrasp.formats.documents import as_object
 from regrasp.formats.recordings import Contents, Recording
 from regrasp.formats.roles import episode_groups, guess_role, numbers_for
 from regrasp.formats.selections import ArraySlice, EpisodeArrays
@@ -40,7 +36,6 @@ class ZarrEpisode:
     part: EpisodeArrays
     videos: Mapping[str, File]
     attributes: Mapping[str, Any]
-    rate_hz: float | None
 
     @property
     def source_index(self) -> int:
@@ -56,13 +51,14 @@ class ZarrEpisode:
         return list(dict.fromkeys([*own, *self.videos.values()]))
 
     def load(self) -> Episode:
-        columns = self.part.read()
+        columns, attributes = self.part.read(), dict(self.attributes)
+        attributes |= {f"{name}/{key}": v for name, array in self.arrays.items() for key, v in array.attributes.items()}
         episode = build_episode(
             columns,
             left_out=self.part.left_out,
-            rate_hz=self.rate_hz,
+            rate_hz=stated_rate(columns, attributes),
             videos=self.videos,
-            attributes=self.attributes,
+            attributes=attributes,
             conventions={name: _ROTATION_VECTOR for name in columns if name.endswith("rot_axis_angle")},
         )
         findings = list(episode.findings)
@@ -97,7 +93,7 @@ def rows_of(files: Mapping[str, File], numbers: Set[int]) -> list[tuple[Array, l
     arrays, _ = _arrays(files, documents, root)
     data = _data(arrays)
     if _ENDS not in arrays:
-        parts = (part for one in _grouped(data) if one.source_index in numbers for part in one.arrays.values())
+        parts = (part for one in _grouped(data, {}) if one.source_index in numbers for part in one.arrays.values())
         return [(part, [range(*part.rows)]) for part in parts]
     ends = [0, *_episode_ends("", arrays[_ENDS], 0)]
     own = [number for number in numbers if number < len(ends) - 1]
@@ -124,22 +120,20 @@ def _documents(location: str, files: Mapping[str, File]) -> tuple[dict[str, re.M
 
 def _contents(location: str, files: Mapping[str, File], layout: str | None) -> Contents:
     documents, root = _documents(location, files)
-    arrays, attributes = _arrays(files, documents, root)
-    data = _data(arrays)
+    arrays, groups = _arrays(files, documents, root)
+    data, attributes = _data(arrays), {k: v for name in ("", "data", "meta") for k, v in groups.get(name, {}).items()}
     if not data:
         raise SourceError(f"{location}: holds no arrays under data/. Check that it is a replay buffer.")
     described = {path: file for path, file in files.items() if path in documents or path.startswith(f"{root}meta/")}
     kind = f"Zarr v{3 if any(array.is_v3 for array in data.values()) else 2}"
-    rates = (as_float(attributes.get(key)) or 0 for key in ("fps", "frequency", "rate_hz"))
-    rate_hz = next((hz for hz in rates if MIN_RATE_HZ <= hz <= MAX_RATE_HZ), None)
-    if _ENDS not in arrays and (grouped := _grouped(data)):
+    if _ENDS not in arrays and (grouped := _grouped(data, groups)):
         if not layout:
             refuse_steps(location, next(path for path in data if "/" in path), grouped[0].arrays, len(grouped))
-        grouped = [replace(episode, attributes=attributes, rate_hz=rate_hz) for episode in grouped]
+        grouped = [replace(episode, attributes={**attributes, **episode.attributes}) for episode in grouped]
         return Contents(kind, grouped, metadata_files=described)
     listed = {name: array for name, array in arrays.items() if name.startswith("meta/") and array.shape} | data
     if _ENDS not in arrays and (divided := divide(location, listed, layout)):
-        episodes = [ZarrEpisode(_with_own_chunks(one), {}, attributes, rate_hz) for one in divided]
+        episodes = [ZarrEpisode(_with_own_chunks(one), {}, attributes) for one in divided]
         episodes.sort(key=lambda episode: episode.source_index)
         marks = {chunk for array in listed.values() if np.prod(array.shape[1:]) == 1 for chunk in array.chunks.values()}
         described |= {path: file for path, file in files.items() if file in marks}  # They tell where episodes lie.
@@ -173,7 +167,7 @@ def _contents(location: str, files: Mapping[str, File], layout: str | None) -> C
             n: _rows(a, start, min(stop, a.shape[0])) for n, a in whole.items() if n not in short and a.shape[0] > start
         }
         own = {**attributes, **{name: plain_json(values[number]) for name, values in per_episode.items()}}
-        episodes.append(ZarrEpisode(EpisodeArrays(number, parts, left_out), videos.get(number, {}), own, rate_hz))
+        episodes.append(ZarrEpisode(EpisodeArrays(number, parts, left_out), videos.get(number, {}), own))
     if ends[-1] != rows:
         message = f"episode_ends stops at row {ends[-1]:,}, and the arrays have {rows:,} rows"
         lost = {"loss": f"the last {count_of(rows - ends[-1], 'row')}, since {message}"} if rows > ends[-1] else {}
@@ -195,7 +189,7 @@ def _with_own_chunks(episode: EpisodeArrays) -> EpisodeArrays:
     return replace(episode, selections=selections)
 
 
-def _grouped(data: Mapping[str, Array]) -> list[ZarrEpisode]:
+def _grouped(data: Mapping[str, Array], attributes: Mapping[str, Any]) -> list[ZarrEpisode]:
     """A group for each episode, as in HDF5."""
     groups: dict[str, dict[str, Array]] = defaultdict(dict)
     for path, array in data.items():
@@ -203,8 +197,11 @@ def _grouped(data: Mapping[str, Array]) -> list[ZarrEpisode]:
         if name and array.shape[0]:
             groups[group][name] = replace(array, name=name)
     names = [] if "action" in data else episode_groups(groups, groups.__getitem__)
+    own = {path.rpartition("/")[2]: fields for path, fields in attributes.items()}
     return [
-        ZarrEpisode(EpisodeArrays(number, {n: _rows(a, 0, a.shape[0]) for n, a in groups[name].items()}), {}, {}, None)
+        ZarrEpisode(
+            EpisodeArrays(number, {n: _rows(a, 0, a.shape[0]) for n, a in groups[name].items()}), {}, own.get(name, {})
+        )
         for name, number in zip(names, numbers_for(names), strict=True)
     ]
 
@@ -212,20 +209,22 @@ def _grouped(data: Mapping[str, Array]) -> list[ZarrEpisode]:
 def _arrays(
     files: Mapping[str, File], documents: Mapping[str, re.Match[str]], root: str
 ) -> tuple[dict[str, Array], dict[str, Any]]:
-    found, attributes = {}, dict[str, Any]()
+    """The arrays, and the attributes of each group, by their paths."""
+    found, attributes = {}, {}
     for path, match in documents.items():
         document, place = read_document(files[path]), f"{match['path']}/" if match["path"] else ""
         if match["name"] == ".zarray" or document.get("node_type") == "array":
-            found[place] = files[path], document
-        elif place in (root, f"{root}meta/") and match["name"] != ".zgroup":
-            attributes |= document if match["name"] == ".zattrs" else as_object(document.get("attributes"))
+            found[place] = files[path]
+        if own := document if match["name"] == ".zattrs" else as_object(document.get("attributes")):
+            attributes[place.removeprefix(root).rstrip("/")] = plain_json(own)
     chunks: dict[str, dict[str, File]] = {place: {} for place in found}
     for path, file in files.items():
         places = (path[: slash.end()] for slash in re.finditer("/", path))
         if path not in documents and (home := next((place for place in places if place in found), None)):
             chunks[home][path[len(home) :]] = file
     names = {place: place.removeprefix(root).rstrip("/") for place in found}
-    return {names[p]: describe_array(names[p], *found[p], chunks[p]) for p in found}, plain_json(attributes)
+    arrays = (describe_array(names[place], file, chunks[place]) for place, file in found.items())
+    return {a.name: replace(a, attributes=attributes.pop(a.name, {})) for a in arrays}, attributes
 
 
 def _episode_ends(location: str, array: Array | None, rows: int) -> list[int]:
