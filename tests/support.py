@@ -10,6 +10,7 @@ import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from regrasp.files.locations import open_folder
 from regrasp.formats.registry import open_datasets
@@ -36,6 +37,13 @@ def run_cli(*arguments, cwd=None, env=None, encoding="utf-8"):
 def open_one(folder):
     [dataset] = open_datasets(open_folder(str(folder)))
     return dataset
+
+
+def real_sample(real_data, name):
+    """Those under `github` state no licence, so they are there only where somebody has cloned them."""
+    if not (real_data / name).exists():
+        pytest.skip(f"no {name} in {real_data}")
+    return real_data / name
 
 
 def checks(holder):

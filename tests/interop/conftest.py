@@ -9,19 +9,21 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+GIVEN = dict(os.environ)  # Each test runs without the variables that start with REGRASP_.
 ENVIRONMENTS = ROOT / ".venvs"
 WITH_PLUGIN = ["-e", f"{ROOT}[record]", "-e", str(ROOT / "plugins/lerobot_strategy_regrasp")]
 RELEASES = {
     "0.7.1": ["lerobot[training,smolvla,multi-task-dit,lancedb-convert]==0.7.1", *WITH_PLUGIN],
     "0.6.1": ["lerobot[training,smolvla,multi-task-dit]==0.6.1"],
     "0.3.3": ["lerobot==0.3.3", "numpy<2.3"],
+    "others": ["tensorflow-cpu", "tensorflow-datasets", "importlib_resources", "openarm-dataset"],
 }
 
 
 def python_312():
     """From 0.5 on, lerobot needs Python 3.12 or newer."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    named = [os.environ.get("REGRASP_INTEROP_PYTHON"), sys.executable, *map(shutil.which, ("python3.12", "python3.13"))]
+    named = [GIVEN.get("REGRASP_INTEROP_PYTHON"), sys.executable, *map(shutil.which, ("python3.12", "python3.13"))]
     for python in filter(None, [*named, *sorted(pyenv.glob("versions/3.1[23]*/bin/python"))]):
         if not subprocess.run(
             [python, "-c", "import sys; sys.exit(sys.version_info < (3, 12))"], capture_output=True
@@ -32,7 +34,7 @@ def python_312():
 
 def environment(release):
     """`REGRASP_LEROBOT_0_7_1` and the like name the Python of an environment that is already there."""
-    if given := os.environ.get(f"REGRASP_LEROBOT_{release.replace('.', '_')}"):
+    if given := GIVEN.get(f"REGRASP_LEROBOT_{release.replace('.', '_').upper()}"):
         return given
     folder, wanted = ENVIRONMENTS / f"lerobot-{release}", RELEASES[release]
     python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"

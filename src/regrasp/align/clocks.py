@@ -71,3 +71,9 @@ def nominal_rate(measured_hz: float) -> float:
     """The round rate that a measured one stands for."""
     whole = round(measured_hz, -1) if measured_hz > 95 else round(measured_hz)
     return float(whole) if whole and abs(measured_hz / whole - 1) < 0.02 else float(f"{measured_hz:.3g}")
+
+
+def stride_of(count: int, rows: int) -> int:
+    """3 if `count` samples are one for every third of the rows; 1 where no whole number fits."""
+    stride = round(rows / count) if count > 1 else 1
+    return stride if abs(rows - stride * count) < stride else 1

@@ -14,7 +14,7 @@ from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
 from regrasp.formats.depth import with_stated_unit
 from regrasp.formats.documents import as_float
 from regrasp.formats.roles import camera_role, guess_role, is_camera_name, is_depth, natural_key, precedence
-from regrasp.formats.timeline import Column, Timeline, is_times
+from regrasp.formats.timeline import Column, Timeline, is_times, likely_rate
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.convention import Convention
 from regrasp.model.episode import TASK_SPEC, TASK_STREAM, Episode, Manifest
@@ -45,6 +45,7 @@ FROM_THE_FUTURE = "they repeat the observations one step later"
 _FEWEST_ROWS = 10  # A smaller matrix, such as `joint_limits`, is no recording.
 _SAME_ROWS = "Save it as numbers with a row for each step, or beside an array of its own times."
 _TASK_WORDS = frozenset({"instruction", "task", "prompt", "language"})
+_CAPTIONS = ("text", "texts", "caption", "text/goal")
 _GRIDS = vocabulary("point points pointcloud pointmap pcd xyz flow normal normals tactile force feature features")
 _ROTATION = re.compile("quat|orientation|rot|euler|rpy")
 _ROLE_ORDER = (Role.STATE, Role.ACTION, Role.CAMERA, Role.DEPTH, Role.LABEL, Role.OTHER)
@@ -83,6 +84,8 @@ def build_episode(
     columns = {name: _as_column(value) for name, value in arrays.items() if name not in future}
     attributes, findings = dict(attributes or {}), unread_fields(future, FROM_THE_FUTURE)
     rows = _count_rows({name: column for name, column in columns.items() if name not in (rates_hz or {})})
+    if not rate_hz and not any(is_times(column, name) for name, column in columns.items()):
+        assumed_hz = likely_rate((videos or {}).values(), rows) or assumed_hz
     timeline = Timeline(columns, rows, rate_hz, assumed_hz)
     streams: dict[str, Stream] = {}
     unread, unfitting = dict(left_out or {}), {}
@@ -115,7 +118,8 @@ def build_episode(
     if not streams:
         causes = (finding.message for finding in findings if finding.severity is Severity.ERROR)
         raise DamagedFileError(next(causes, "it holds no array with a row for each step. Leave it out."))
-    findings += [*timeline.findings, *_losses(streams, unread, unfitting | unread)]
+    stills = {name for name, column in columns.items() if isinstance(column, LazyFrames)}
+    findings += [*timeline.findings, *_losses(streams, unread, unfitting | unread, stills)]
     for name in timeline.unequal:
         if name in streams and streams[name].spec.role in (Role.STATE, Role.ACTION):
             message = f"{name} {_mismatch(len(streams[name]), rows)}; they were taken to start together"
@@ -151,14 +155,16 @@ def _mismatch(count: int, rows: int) -> str:
     return f"has {count_of(count, 'row')}, {difference} than the {count_of(rows, 'step')}, and no times of its own"
 
 
-def _losses(streams: Mapping[str, Stream], unread: Mapping[str, str], unused: Mapping[str, str]) -> Iterator[Finding]:
+def _losses(
+    streams: Mapping[str, Stream], unread: Mapping[str, str], unused: Mapping[str, str], stills: Collection[str]
+) -> Iterator[Finding]:
     """`unused` are the `unread` arrays, and those that are small enough to have become fields."""
     if unread:
         message = "left out: " + some_of(f"{name} ({cause})" for name, cause in unread.items())
         yield Finding("unread_fields", Severity.INFO, message, evidence={"fields": list(unread)[:100]})
     roles = {Role.CAMERA if stream.spec.is_camera else stream.spec.role for stream in streams.values()}
     for name, cause in unused.items():
-        role = Role.CAMERA if is_camera_name(name) else guess_role(name)
+        role = Role.CAMERA if is_camera_name(name) or name in stills else guess_role(name)
         if role in (Role.STATE, Role.ACTION, Role.CAMERA) and role not in roles:
             is_blind = role is not Role.ACTION and roles.isdisjoint((Role.STATE, Role.CAMERA))
             message = f"{name} {cause}, so {'no observation was' if is_blind else 'it was not'} read"
@@ -311,16 +317,13 @@ def _with_names(stream: Stream, attributes: Mapping[str, Any]) -> Stream:
 def task_among(attributes: Mapping[str, Any]) -> str:
     """An instruction outranks a task's name, and that its number or its file."""
 
-    def rank(key: str) -> tuple[bool, bool]:
+    def rank(key: str) -> tuple[bool, bool, bool]:
         named = set(words(key))
         is_reference = bool(named & {"id", "index", "type", "path", "file"})
-        return is_reference, named.isdisjoint({"instruction", "prompt", "description"})
+        return is_reference, key in _CAPTIONS, named.isdisjoint({"instruction", "prompt", "description"})
 
-    keys = (
-        key
-        for key, v in attributes.items()
-        if isinstance(v, str) and v.strip() and _TASK_WORDS.intersection(words(key))
-    )
+    texts = (key for key, value in attributes.items() if isinstance(value, str) and value.strip())
+    keys = (key for key in texts if key in _CAPTIONS or _TASK_WORDS.intersection(words(key)))
     return str(attributes.get(min(keys, key=rank, default=""), ""))
 
 

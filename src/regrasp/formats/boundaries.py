@@ -28,7 +28,7 @@ from regrasp.formats.array_file import (
     starts_after,
 )
 from regrasp.formats.end_to_end import EndToEndFile
-from regrasp.formats.roles import guess_role, names_a_device, natural_key, precedence
+from regrasp.formats.roles import guess_role, is_signal, names_a_device, natural_key, precedence
 from regrasp.formats.selections import ArraySlice, EpisodeArrays
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.errors import SourceError
@@ -123,7 +123,7 @@ class _ShapedFile(ArrayFile):
         if len(leads) < 2:
             return {}
         groups = {name.rpartition("/")[0] for name in leads if precedence(name.rpartition("/")[2]) == 0}
-        groups = {g for g in groups if g and guess_role(g.rpartition("/")[2]) not in (Role.STATE, Role.ACTION)}
+        groups = {g for g in groups if g and not is_signal(g.rpartition("/")[2])}
         for places in (_by_group(self.arrays, groups), _by_number(self.arrays)):
             sets: dict[str, dict[str, str]] = defaultdict(dict)
             for path, key, name in places:

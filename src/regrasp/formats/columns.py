@@ -50,6 +50,17 @@ def to_numbers(column: pa.ChunkedArray | pa.Array) -> NDArray[Any] | None:
     return filled
 
 
+def to_array(column: pa.ChunkedArray | pa.Array) -> NDArray[Any]:
+    """Numbers with an axis for each level of lists, dates as nanoseconds, and anything else as Python's objects."""
+    if pa.types.is_timestamp(column.type) and not column.null_count:
+        return np.asarray(column.cast(pa.timestamp("ns", column.type.tz), safe=False).cast(pa.int64()))
+    if pa.types.is_null(column.type):
+        return np.full(len(column), np.nan)
+    if len(column) and (numbers := to_numbers(column)) is not None:
+        return numbers if is_list(column.type) else numbers[:, 0]
+    return np.fromiter(column.to_pylist(), object, len(column))
+
+
 def from_numbers(values: NDArray[Any]) -> pa.Array:
     """As LeRobot stores them: a scalar for one value, a fixed list for a vector, plain lists when nested."""
     array = pa.array(np.ascontiguousarray(values).reshape(-1))

@@ -15,6 +15,7 @@ from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.parts import parts_of_folders
 
 MCAP_MAGIC = b"\x89MCAP0\r\n"
 BAG_MAGIC = b"#ROSBAG V2.0\n"
@@ -62,13 +63,23 @@ class Contents:
 class Recording:
     """One file, or several that belong together, by their paths inside the folder that lists the recording.
 
-    `shared` are files that describe the recordings beside it too.
+    Attributes:
+        shared: Files that describe the recordings beside it too.
+        root: The start of all its paths, if it has a folder of its own.
+        tables: Of loose files, those that hold arrays, by their paths after `root`, and how those arrays' names start.
     """
 
     name: str
     kind: str
     files: Mapping[str, File]
     shared: Mapping[str, File] = field(default_factory=dict)
+    root: str = ""
+    tables: Mapping[str, str] = field(default_factory=dict)
+
+    def inside(self, folder: str) -> "Recording":
+        """As the folder above lists it."""
+        files = {f"{folder}/{path}": file for path, file in self.files.items()}
+        return replace(self, files=files, root=f"{folder}/{self.root}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,12 +152,14 @@ def _open_group(folder: Folder, group: Sequence[tuple[Recording, Contents | Regr
         raise first if isinstance(first, SourceError) else SourceError(*first.lines)
     if first.is_one_recording:
         order = sorted((recording.name for recording, _ in group), key=natural_key)
-        numbers, episodes = dict(zip(order, numbers_for(order), strict=True)), []
+        numbers, episodes = dict(zip(order, numbers_for([name.rpartition("/")[2] for name in order]), strict=True)), []
         for recording, contents in group:
             number = numbers[recording.name]
             ref = contents.episodes[0] if isinstance(contents, Contents) else LostEpisode(number, str(contents))
             episodes.append(NumberedRecording(number, recording.name, ref, list(recording.files.values())))
-        first = replace(first, episodes=sorted(episodes, key=lambda ref: ref.source_index))
+        held_out = parts_of_folders({name.rpartition("/")[0] for name in order})
+        parts = {number: part for name, number in numbers.items() if (part := held_out.get(name.rpartition("/")[0]))}
+        first = replace(first, episodes=sorted(episodes, key=lambda ref: ref.source_index), parts=parts)
     findings = {f.message: f for _, contents in group if isinstance(contents, Contents) for f in contents.findings}
     return replace(first, findings=list(findings.values())).as_dataset(folder)
 

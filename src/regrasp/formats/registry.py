@@ -1,9 +1,9 @@
 """Finding the datasets in a folder, and the reader for each."""
 
 import re
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
@@ -11,7 +11,9 @@ from regrasp.formats.credit import credit_in, nearest_first, with_credit
 from regrasp.formats.documents import as_text, read_object
 from regrasp.formats.extras import import_format
 from regrasp.formats.lerobot.reader import LeRobotReader
-from regrasp.formats.loose import reader as loose
+from regrasp.formats.loose import grouping as loose
+from regrasp.formats.loose.reader import have_signals
+from regrasp.formats.loose.tables import suffix_of
 from regrasp.formats.recordings import Contents, Recording, find_recordings, open_recordings
 from regrasp.formats.roles import natural_key
 from regrasp.formats.videos import VideoReader
@@ -21,18 +23,20 @@ from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.parts import RELEASE_FILE, TRAIN, part_name, parts_of_folders
 from regrasp.model.plugins import load_plugins
-from regrasp.model.wording import some_of
+from regrasp.model.wording import count_of, some_of
 
 MAX_DEPTH = 4
 MAX_FOLDERS = 20_000
 _MOST_EXPLAINED = 10
+_PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
+_HOMES = ("data", "demos", "episodes", "rollouts", "trajectories")
 ENTRY_POINT = "regrasp.readers"
 
 Found = tuple[str, Folder, Callable[[], Dataset]]
 Layouts = Callable[[str], str | None]
 """For the location of a file, the `layout` of its rig."""
-Credits = dict[tuple[str, ...], dict[str, File]]
-"""The licence files and cards that apply in each folder, by its path."""
+Finder = Callable[[Folder, Mapping[str, File]], list[Recording]]
+"""The recordings of a folder, given the files directly in it."""
 
 
 class Reader(Protocol):
@@ -97,25 +101,15 @@ def open_datasets(folder: Folder, layouts: Layouts = lambda location: None) -> l
 
 def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) -> list[tuple[Dataset, Folder]]:
     """Each dataset with the folder of its files, from which alone it can be opened again."""
-    credits: Credits = {}
-    found = _find(folder, credits, layouts)
+    search, has_videos = _Search(folder, layouts), VideoReader().recognises(folder)
+    found = search.find((*plugged_in_readers(), *READERS), lambda _, files: find_recordings(files))
     # These come last, because other formats keep such files beside their own.
-    if not found and (not VideoReader().recognises(folder) or loose.has_signals(folder)):
-        found = _find(folder, credits, layouts, is_loose=True)
-    if not found and VideoReader().recognises(folder):
-        found = [("", folder, partial(VideoReader().open, folder))]
-    if not found and [*folder.loose_files()] == [re.split(r"[/\\]", folder.location)[-1]]:
-        raise SourceError(
-            f"{folder.location}: is a file, but no HDF5, MCAP, ROS bag, zipped Zarr or NumPy file, "
-            "and no CSV with numbers under a heading such as action or joint_1. "
-            "For any other format, give the dataset's folder."
-        )
+    found = found or search.find((), _with_signals if has_videos else loose.find_recordings)
+    if not found and (has_videos or search.suffixes.keys().isdisjoint(_PICKLES)):
+        found = search.find((VideoReader(),), lambda *_: [])
     if not found:
-        raise SourceError(
-            f"{folder.location}: no dataset is here or up to {MAX_DEPTH} folders below. Give a LeRobot folder "
-            "(with meta/info.json), HDF5, MCAP, a ROS bag, RLDS, Zarr, NumPy files, "
-            "or CSV with headings such as action or joint_1; any other format needs a reader plug-in."
-        )
+        raise _nothing_in(folder, search.suffixes)
+    credits = search.credits
     opened, by_folder = [], parts_of_folders(name for name, _, _ in found)
     problems: list[tuple[str, RegraspError]] = []
     for name, place, open_one in found:
@@ -131,6 +125,26 @@ def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) 
         empty = [(d.name, SourceError(d.findings[0].message)) for d, _ in opened if d.format != "unknown"]
         raise SourceError(*_explained([*problems, *empty]))
     return opened
+
+
+def _with_signals(folder: Folder, files: Mapping[str, File]) -> list[Recording]:
+    return found if have_signals(found := loose.find_recordings(folder, files)) else []
+
+
+def _nothing_in(folder: Folder, suffixes: Counter[str]) -> SourceError:
+    if [*folder.loose_files()] == [re.split(r"[/\\]", folder.location)[-1]]:
+        lines = [f"{folder.location}: is a file, but no recording."]
+    else:
+        held = some_of((count_of(count, f"{suffix} file") for suffix, count in suffixes.most_common()), 6) or "no files"
+        lines = [f"{folder.location}: no dataset is here or up to {MAX_DEPTH} folders below. It holds {held}."]
+    if not suffixes.keys().isdisjoint(_PICKLES):
+        lines.append("Pickles are never opened, since that could run code. Save their arrays with np.savez.")
+    return SourceError(
+        *lines,
+        "Give a LeRobot folder (with meta/info.json), HDF5, MCAP, a ROS bag, RLDS, Zarr, NumPy files, videos, or CSV, "
+        "Parquet or JSON with each step's numbers under a name such as action or joint_1.",
+        "Any other format needs a reader plug-in.",
+    )
 
 
 def _explained(problems: Sequence[tuple[str, RegraspError]]) -> Iterator[str]:
@@ -163,68 +177,62 @@ def _open_export(open_one: Callable[[], Dataset], folder: Folder) -> Dataset:
     return _in_part(dataset, part_name(as_text(document.get("part")) or TRAIN))
 
 
-def _find(top: Folder, credits: Credits, layouts: Layouts, *, is_loose: bool = False) -> list[Found]:
-    found: list[Found] = []
-    readers = () if is_loose else (*plugged_in_readers(), *READERS)
-    homes: dict[tuple[str, ...], tuple[Folder, list[Recording]]] = {}
-    waiting: deque[tuple[tuple[str, ...], Folder]] = deque([((), top)])
-    for _ in range(MAX_FOLDERS):
-        if not waiting:
-            for path, (folder, recordings) in homes.items():
-                recordings.sort(key=lambda recording: natural_key(recording.name))
-                described = loose.with_shared_files(folder, recordings) if is_loose else recordings
-                for name, place, open_one in open_recordings(folder, described, partial(_read_contents, layouts)):
-                    title = "/".join(filter(None, (*path, name)))
-                    found.append((title, place, partial(_open_export, open_one, folder)))
-            return sorted(found, key=lambda entry: entry[0])
-        path, folder = waiting.popleft()
-        listed = folder.loose_files()
-        credits[path] = nearest_first(credit_in(folder, listed), credits.get(path[:-1], {}))
-        reader = next((reader for reader in readers if reader.recognises(folder)), None)
-        if reader is not None and folder.has("frames.lance"):
-            found.append(_in_lance("/".join(path), folder, reader))
-            continue
-        if reader is not None:
-            open_one = (
-                partial(_ZARR.open, folder, layouts(folder.location))
-                if reader is _ZARR
-                else partial(reader.open, folder)
-            )
-            found.append(("/".join(path), folder, partial(_open_export, open_one, folder)))
-            continue
-        recordings = loose.find_recordings(folder, listed) if is_loose else find_recordings(listed)
-        taken = {name.partition("/")[0] for recording in recordings for name in recording.files}
-        if (
-            path
-            and len(recordings) == 1
-            and (recordings[0].kind in ("bag", loose.KIND) or _is_trajectory(recordings[0]))
-        ):
-            # rosbag2 and DROID give each recording a folder, so its peers are in the folders beside it.
-            lone = recordings.pop()
-            files = {f"{path[-1]}/{name}": file for name, file in lone.files.items()}
-            homes[path[:-1]][1].append(Recording(path[-1], lone.kind, files))
-        homes[path] = folder, recordings
-        if len(path) < MAX_DEPTH:
-            waiting.extend(((*path, name), child) for name, child in folder.children().items() if name not in taken)
-    raise SourceError(f"{top.location}: has more than {MAX_FOLDERS:,} folders to search. Name a dataset's own folder.")
+@dataclass
+class _Search:
+    """`credits` are the licence files and cards that apply in each folder. `suffixes` counts the files that it met."""
+
+    top: Folder
+    layouts: Layouts
+    credits: dict[tuple[str, ...], dict[str, File]] = field(default_factory=dict)
+    suffixes: Counter[str] = field(default_factory=Counter)
+
+    def find(self, readers: Sequence[Reader], find_in: Finder) -> list[Found]:
+        found: list[Found] = []
+        homes: dict[tuple[str, ...], tuple[Folder, list[Recording]]] = {}
+        waiting: deque[tuple[tuple[str, ...], Folder]] = deque([((), self.top)])
+        searched, self.suffixes = 0, Counter()
+        while waiting:
+            path, folder = waiting.popleft()
+            if (searched := searched + (not any(map(loose.is_episode_folder, path)))) > MAX_FOLDERS:
+                raise SourceError(
+                    f"{self.top.location}: has more than {MAX_FOLDERS:,} folders to search. Name a part of it."
+                )
+            listed = folder.loose_files()
+            self.suffixes.update(suffix_of(name) for name in listed if "." in name)
+            self.credits[path] = nearest_first(credit_in(folder, listed), self.credits.get(path[:-1], {}))
+            if reader := next((reader for reader in readers if reader.recognises(folder)), None):
+                options = [self.layouts(folder.location)] if reader is _ZARR else []
+                found.append(
+                    ("/".join(path), folder, partial(_open_export, partial(reader.open, folder, *options), folder))
+                )
+                continue
+            recordings = find_in(folder, listed)
+            taken = {name.partition("/")[0] for recording in recordings for name in recording.files}
+            if path and len(recordings) == 1 and _has_peers_beside(recordings[0]):
+                homes[path[:-1]][1].append(replace(recordings.pop().inside(path[-1]), name=path[-1]))
+            homes[path] = folder, recordings
+            if len(path) < MAX_DEPTH:
+                waiting.extend(((*path, name), child) for name, child in folder.children().items() if name not in taken)
+        for path, (folder, recordings) in reversed(homes.items()):
+            if recordings and recordings[0].kind == loose.KIND:
+                # What describes the episodes in `episodes` may lie beside that folder.
+                if path and path[-1] in _HOMES and not loose.shared_files(folder, recordings):
+                    outer, others = homes[path[:-1]]
+                    if not others and loose.shared_files(outer, ()):
+                        others += (recording.inside(path[-1]) for recording in recordings)
+                        continue
+                shared = loose.shared_files(folder, recordings)
+                recordings = [replace(recording, shared=shared) for recording in recordings]
+            recordings.sort(key=lambda recording: natural_key(recording.name))
+            for name, place, open_one in open_recordings(folder, recordings, partial(_read_contents, self.layouts)):
+                found.append(("/".join(filter(None, (*path, name))), place, partial(_open_export, open_one, folder)))
+        return sorted(found, key=lambda entry: entry[0])
 
 
-def _in_lance(name: str, folder: Folder, reader: Reader) -> Found:
-    """Its folder is the plain files that its tables hold."""
-
-    def refuse(error: RegraspError) -> Dataset:
-        raise error
-
-    try:
-        plain = import_format("lerobot.lance").as_plain_files(folder)
-    except RegraspError as error:
-        return name, folder, partial(refuse, error)
-    return name, plain, partial(_open_export, partial(reader.open, plain), plain)
-
-
-def _is_trajectory(recording: Recording) -> bool:
-    """Simulators name their HDF5 files of many episodes `demo` or `dataset`."""
-    return recording.kind == "hdf5" and not re.search("demo|dataset", recording.name, re.I)
+def _has_peers_beside(recording: Recording) -> bool:
+    """rosbag2 and DROID give each recording a folder. Simulators name an HDF5 file of many `demo` or `dataset`."""
+    is_trajectory = recording.kind == "hdf5" and not re.search("demo|dataset", recording.name, re.I)
+    return is_trajectory or recording.kind in ("bag", loose.KIND)
 
 
 def _read_contents(layouts: Layouts, recording: Recording) -> Contents:

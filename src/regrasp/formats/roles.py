@@ -42,6 +42,10 @@ def guess_role(name: str) -> Role:
     return Role.STATE if named & _ROBOT else Role.OTHER
 
 
+def is_signal(name: str) -> bool:
+    return guess_role(name) in (Role.STATE, Role.ACTION)
+
+
 def is_command(name: str) -> bool:
     return _is_commanded(words(name)) or "/in/" in name
 
@@ -88,7 +92,7 @@ def episode_groups(groups: Iterable[str], arrays_in: Callable[[str], Iterable[st
     def is_episode(name: str) -> bool:
         if not re.search("[0-9]", name) or names_a_device(name):
             return False
-        return any(guess_role(array) in (Role.STATE, Role.ACTION) for array in arrays_in(name))
+        return any(map(is_signal, arrays_in(name)))
 
     found = [name for name in groups if _EPISODE.fullmatch(name) or is_episode(name)]
     return sorted(found, key=natural_key) if len(found) > 1 or any(map(_EPISODE.fullmatch, found)) else []

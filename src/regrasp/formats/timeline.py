@@ -1,15 +1,25 @@
 """When each row of an episode's arrays, and each frame of its videos, was recorded."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from regrasp.align.clocks import TICKS_PER_SECOND, Times, guess_unit, interpret_times, nominal_rate, typical_step
+from regrasp.align.clocks import (
+    TICKS_PER_SECOND,
+    Times,
+    guess_unit,
+    interpret_times,
+    nominal_rate,
+    stride_of,
+    typical_step,
+)
 from regrasp.formats.roles import camera_role, is_camera_name, natural_key
 from regrasp.model.channels import words
+from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import (
@@ -78,6 +88,11 @@ class Timeline:
         count, shown_s = len(shown_s), shown_s - shown_s[:1]
         spec = StreamSpec(name, camera_role(name, header.shape), "video", header.shape)
         video_hz, clip = header.rate_hz or self.rate_hz, VideoClip(file, 0, count, header.turn)
+        is_timed = count != self._rows and self._clock_of(name, count) not in (None, self.name)
+        if is_timed and (timed := self.times_for(name, count, None)):
+            return Camera(spec, *timed, clip)
+        if self.is_assumed and (stride := stride_of(count, self._rows)) > 1:
+            return Camera(spec, steady_times_ns(count, self.rate_hz / stride), Clock.SYNTHETIC, clip)
         # Phones and webcams drop frames, and slow down in poor light.
         is_uneven = bool(np.any(np.abs(shown_s * video_hz - np.arange(count)) > 0.5)) and not self._rows
         if is_uneven and (step_s := typical_step(shown_s)):
@@ -111,14 +126,24 @@ class Timeline:
     def _read(self, name: str) -> tuple[Times, float | None]:
         recorded = self._clocks[name]
         step = typical_step(recorded)
-        dated = (
-            unit
-            for unit, ticks in TICKS_PER_SECOND.items()
-            if _UNIX_TIME_S[0] < float(recorded[0]) / ticks < _UNIX_TIME_S[1] and 1e-4 <= (step or 0) / ticks <= 100
-        )
+        dated = (unit for unit in unix_units(recorded[0]) if 1e-4 <= (step or 0) / TICKS_PER_SECOND[unit] <= 100)
         unit = _UNIT_WORDS.get(words(name)[-1]) or next(dated, guess_unit(step, 30) if step else "seconds")
         measured_hz = nominal_rate(TICKS_PER_SECOND[unit] / step) if step else None
         return interpret_times(recorded, measured_hz or self.rate_hz, unit), measured_hz
+
+
+def unix_units(time: float) -> list[str]:
+    """The unit, if any, in which it is a date of our age."""
+    return [unit for unit, ticks in TICKS_PER_SECOND.items() if _UNIX_TIME_S[0] < float(time) / ticks < _UNIX_TIME_S[1]]
+
+
+def likely_rate(videos: Iterable[File], rows: int) -> float | None:
+    """Of rows with no times, where a video has a frame for every second or third one, and so on."""
+    for file in videos:
+        with suppress(DamagedFileError):
+            if (stride := stride_of(read_index(file).frames, rows)) > 1 and read_header(file).rate_hz:
+                return nominal_rate(stride * read_header(file).rate_hz)
+    return None
 
 
 def natural_words(name: str) -> list[str]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from regrasp.align.clocks import stride_of
 from regrasp.align.cutting import Span, cut
 from regrasp.align.recipe import refuse_absurd_rate
 from regrasp.align.transform import is_same_rate
@@ -151,12 +152,13 @@ def with_rate(dataset: Dataset, rate_hz: float | None) -> Dataset:
     """A source that records its own times keeps them."""
     if not rate_hz or not dataset.rate_is_assumed:
         return dataset
+    stride = dataset.rate_hz / (dataset.camera_rate_hz or dataset.rate_hz)
     return replace(
         dataset,
         rate_hz=rate_hz,
         rate_is_assumed=False,
         # Pictures that go by row, though there may be one more of them, take the new rate too.
-        camera_rate_hz=None if dataset.camera_rate_hz == dataset.rate_hz else dataset.camera_rate_hz,
+        camera_rate_hz=None if stride == 1 else rate_hz / stride if stride.is_integer() else dataset.camera_rate_hz,
         episodes=[PreparedEpisode(ref, ref.source_index, rate_hz) for ref in dataset.episodes],
         findings=[finding for finding in dataset.findings if finding.check != "assumed_rate"],
         extra={**dataset.extra, "source_fps": rate_hz},
@@ -223,11 +225,12 @@ def at_rate(episode: Episode, rate_hz: float) -> Episode:
     old_hz, times = episode.manifest.rate_hz, dict[int, Any]()
     streams = {}
     for name, stream in episode.streams.items():
+        stride = stride_of(len(stream), len(episode.lead)) if stream.spec.dtype == "video" else 1
         is_by_row = stream.clock is Clock.SYNTHETIC and np.allclose(
-            stream.times_ns, steady_times_ns(len(stream), old_hz), rtol=0, atol=2
+            stream.times_ns, steady_times_ns(len(stream), old_hz / stride), rtol=0, atol=2
         )
         streams[name] = (
-            replace(stream, times_ns=times.setdefault(len(stream), steady_times_ns(len(stream), rate_hz)))
+            replace(stream, times_ns=times.setdefault(len(stream), steady_times_ns(len(stream), rate_hz / stride)))
             if is_by_row
             else stream
         )

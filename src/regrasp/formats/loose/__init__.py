@@ -1,1 +1,1 @@
-"""Arrays in files with no dataset format around them: npz, npy and CSV, with JSON beside them."""
+"""Recordings with no dataset format around them: npz, npy, CSV, Parquet and JSON, with pictures beside them."""

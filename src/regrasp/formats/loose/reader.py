@@ -1,48 +1,49 @@
-"""A recording is an npz file, a CSV file, or the npy files of one folder, with the JSON and videos beside it."""
+"""A recording's arrays, pictures and side files as episodes."""
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from regrasp.engine.caches import on_job_end
-from regrasp.files.damage import damaged, read_whole
+from regrasp.files.damage import damaged
 from regrasp.formats.arrays import MAX_ATTRIBUTE_VALUES, build_episode, stated_rate, unread_fields
-from regrasp.formats.boundaries import divide, is_named_as_episode
-from regrasp.formats.documents import MAX_DOCUMENT_BYTES, as_text, parse_json
-from regrasp.formats.loose.csv_columns import CsvArray, is_recording, read_csv
-from regrasp.formats.loose.npy import read_npy, read_npz
+from regrasp.formats.boundaries import divide
+from regrasp.formats.documents import as_text
+from regrasp.formats.loose.fields import NUMBERED, episode_key, is_document, read_side_file
+from regrasp.formats.loose.grouping import MEDIA_WORDS, is_frame
+from regrasp.formats.loose.npy import NpyArray, read_npy, read_npz
+from regrasp.formats.loose.stills import as_frames, listed_stills, numbered_stills
+from regrasp.formats.loose.tables import TABLE_FORMATS, TableArray, read_table, suffix_of
 from regrasp.formats.recordings import Contents, Recording
-from regrasp.formats.roles import guess_role, is_camera_name
+from regrasp.formats.roles import is_signal
 from regrasp.formats.selections import EpisodeArrays, StoredArray
 from regrasp.formats.videos import VIDEO_SUFFIXES
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError
-from regrasp.model.files import File, Folder
-from regrasp.model.stream import Role
+from regrasp.model.files import File
 from regrasp.model.wording import some_of
 
-KIND = "loose"
 _PICKLED = "holds Python objects, which are never unpickled"
-_NUMBERED = re.compile(r"^_?(episode|ep|demo|traj|trajectory|meta|metadata|info|)[_-]?(?P<number>[0-9]{1,7})", re.I)
 _MOST_TEXT = 4096
 _MOST_SAMPLED = 5
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class LooseEpisode:
-    """`pickled` are the arrays that are never read, and `own` the side files that are about this episode alone."""
+    """`pickled` are the arrays that are never read. `own` are the side files that are about this episode alone, and
+    `general` those about no one episode, by their paths inside the recording."""
 
     recording: Recording
     arrays: EpisodeArrays
     pickled: Sequence[str]
-    own: frozenset[str]
+    own: Mapping[str, File]
+    general: Mapping[str, File]
+    is_whole: bool
 
     @property
     def source_index(self) -> int:
@@ -53,145 +54,138 @@ class LooseEpisode:
 
     def load(self) -> Episode:
         arrays: dict[str, Any] = self.arrays.read()
-        steps = {len(array) for array in arrays.values() if hasattr(array, "__len__") and getattr(array, "ndim", True)}
-        attributes, unread = dict[str, Any](), []
-        for path, file in {**self.recording.shared, **self.recording.files}.items():
-            is_own = path in self.own
-            if not path.lower().endswith(".json") or (not is_own and _number_in(path, self.recording) is not None):
-                continue
-            for key, value in _fields(file, PurePosixPath(path).stem).items():
-                if is_own and isinstance(value, list) and len(value) in steps and len(value) == max(steps) > 1:
-                    arrays.setdefault(key, value)
-                elif len(str(value)) <= _MOST_TEXT and (is_own or _is_general(key, value)):
-                    attributes[key] = value
-                else:
-                    unread.append(f"{key} in {PurePosixPath(path).name}")
+        left_out = {**self.arrays.left_out, **dict.fromkeys(self.pickled, _PICKLED)}
+        attributes, unread = self._take_fields(arrays, left_out)
         for name, selection in self.arrays.selections.items():
-            if isinstance(selection.array, CsvArray) and len(selection.array.headings) > 1:
+            if isinstance(selection.array, TableArray) and len(selection.array.headings) > 1:
                 attributes[f"{name}/names"] = list(selection.array.headings)
-        videos = {path: file for path, file in self.recording.files.items() if path.lower().endswith(VIDEO_SUFFIXES)}
+        pictures, videos = {path: file for path, file in self.own.items() if is_frame(path)}, {}
+        unlisted = dict(pictures)
+        for name, column in list(arrays.items()):
+            if paths := listed_stills(column, pictures):
+                del arrays[name]
+                name = self._camera_name(re.sub("[_/.]?(path|file|filename)s?$", "", name), arrays)
+                arrays[name] = as_frames({row: pictures[path] for row, path in paths.items()}, len(column))
+                unlisted = {path: unlisted[path] for path in unlisted.keys() - paths.values()}
+        for path, frames, times in numbered_stills(dict(sorted(unlisted.items()))):
+            arrays[name := self._camera_name(path, arrays)] = frames
+            arrays |= {} if times is None else {f"{name}/timestamp": times}
+        for path, file in self.own.items():
+            if suffix_of(path) in VIDEO_SUFFIXES:
+                videos[self._camera_name(path.rpartition(".")[0], {*arrays, *videos})] = file
+            elif not (is_document(path) or is_frame(path)):
+                left_out[path] = "is of a kind that is not read"
         episode = build_episode(
             arrays,
             rate_hz=stated_rate(arrays, attributes),
-            videos={self._camera_name(path): file for path, file in videos.items() if path in self.own},
+            videos=videos,
             embodiment=as_text(attributes.get("robot") or attributes.get("robot_type")) or None,
             attributes=attributes,
-            left_out={**self.arrays.left_out, **dict.fromkeys(self.pickled, _PICKLED)},
+            left_out=left_out,
         )
-        unread += [path for path in videos.keys() - self.own if _number_in(path, self.recording) is None]
-        findings = unread_fields(unread, "they are too long, or not known to be of this episode")
+        unread += [path for path in self.general if not is_document(path)]
+        findings = unread_fields(unread, "too long, or not known to be of this episode")
         return replace(episode, findings=(*episode.findings, *findings))
 
-    def _camera_name(self, path: str) -> str:
-        stem = PurePosixPath(path).stem
-        stem = stem.removeprefix(PurePosixPath(self.recording.name).stem)
-        is_of_several = self.own != self.recording.files.keys()
-        return (_NUMBERED.sub("", stem) if is_of_several else stem).strip("_-.") or "camera"
+    def _take_fields(self, arrays: dict[str, Any], left_out: dict[str, str]) -> tuple[dict[str, object], list[str]]:
+        """The side files' fields, and those that are not taken. A list with an entry for each step joins `arrays`."""
+        steps = max((len(a) for a in arrays.values() if getattr(a, "ndim", True) and hasattr(a, "__len__")), default=0)
+        key = episode_key(self.recording.name if self.is_whole else self.source_index)
+        attributes, unread = dict[str, object](), []
+        for path, file in {**self.recording.shared, **self.general, **self.own}.items():
+            if not is_document(path):
+                continue
+            side, is_own = read_side_file(file, name := PurePosixPath(path).name), path in self.own
+            left_out |= {name: side.unread} if side.unread else {}
+            for field, value in side.fields.items():
+                if is_own and isinstance(value, list) and len(value) == steps > 1:
+                    arrays.setdefault(field, value)
+                elif len(str(value)) <= _MOST_TEXT and (is_own or _is_general(field, value)):
+                    attributes[field] = value
+                else:
+                    unread.append(f"{field} in {name}")
+            attributes |= side.entries.get(key, {})
+        return attributes, unread
+
+    def _camera_name(self, path: str, taken: Collection[str]) -> str:
+        """A path without what only says that it is a camera's, or whose."""
+        main = next((table for table, name in self.recording.tables.items() if not name), "")
+        own = [*main.rpartition(".")[0].split("/"), *([] if (name := self.recording.name).isdecimal() else [name])]
+        for word in filter(None, own):
+            path = re.sub(rf"(?<![^\W_]){re.escape(word)}(?![^\W_])", "", path, count=1)
+        parts = [part.strip("_-.") for part in path.split("/")]
+        if not self.is_whole and (at := next((n for n, p in enumerate(parts) if NUMBERED.match(p)), None)) is not None:
+            parts[at] = NUMBERED.sub("", parts[at]).strip("_-.")
+        name = "/".join(part for part in parts if part and part.lower() not in MEDIA_WORDS) or "camera"
+        name = f"camera_{name}" if name.isdecimal() else name
+        while name in taken:
+            name += "_camera"
+        return name
 
 
-def find_recordings(folder: Folder, files: Mapping[str, File]) -> list[Recording]:
-    """Among the `files` directly in `folder`. A side file goes with the recording whose name its own starts with."""
-    single = [name for name, file in files.items() if _is_single(name, file)]
-    parts = {name: file for name, file in files.items() if name.lower().endswith(".npy")}
-    for name, child in folder.children().items() if not single else ():
-        if _is_part(name):
-            parts |= {f"{name}/{path}": file for path, file in child.files().items() if path.lower().endswith(".npy")}
-    beside = {name: file for name, file in files.items() if name.lower().endswith((".json", *VIDEO_SUFFIXES))}
-    if len(single) < 2:
-        own = {name: files[name] for name in single} | parts
-        return [Recording(next(iter(single), "arrays"), KIND, own | beside)] if own else []
-    stems, sides = {name.rpartition(".")[0] for name in single}, defaultdict[str, dict[str, File]](dict)
-    for name, file in (beside | parts).items():
-        starts = (name[:end] for end in range(len(name) - 1, 0, -1) if name[end] in "._-")
-        sides[next((start for start in starts if start in stems), "")][name] = file
-    return [Recording(name, KIND, {name: files[name], **sides[name.rpartition(".")[0]]}) for name in single]
-
-
-def with_shared_files(folder: Folder, recordings: Sequence[Recording]) -> list[Recording]:
-    """The folder's JSON files that are no recording's own describe them all."""
-    own = {path for recording in recordings for path in recording.files}
-    listed = folder.loose_files() if recordings else {}
-    shared = {
-        name: file
-        for name, file in listed.items()
-        if name.lower().endswith(".json")
-        and name not in own
-        and not (is_named_as_episode(name) or _NUMBERED.match(name))
-    }
-    return [replace(recording, shared=shared) for recording in recordings]
-
-
-def _is_part(name: str) -> bool:
-    """Whether a folder such as `obs` holds some arrays of the recording above it."""
-    return name.isalpha() and (guess_role(name) in (Role.STATE, Role.ACTION) or is_camera_name(name))
-
-
-def has_signals(folder: Folder) -> bool:
-    """Whether its arrays are recordings, and no calibration beside videos."""
-    for recording in find_recordings(folder, folder.loose_files())[:_MOST_SAMPLED]:
+def have_signals(recordings: Sequence[Recording]) -> bool:
+    """Whether they are recordings indeed, and no calibration beside videos."""
+    for recording in recordings[:_MOST_SAMPLED]:
         with suppress(DamagedFileError):
-            if any(guess_role(name) in (Role.STATE, Role.ACTION) for name in _arrays(recording)):
+            if any(map(is_signal, _arrays(recording))):
                 return True
     return False
 
 
 def read_contents(recording: Recording, layout: str | None) -> Contents:
     first, listed = next(iter(recording.files.values())), _arrays(recording)
-    pickled = [n for n, a in listed.items() if a.dtype.hasobject and not isinstance(a, CsvArray)]
+    pickled = [name for name, array in listed.items() if array.dtype.hasobject and isinstance(array, NpyArray)]
     arrays = {name: array for name, array in listed.items() if name not in pickled}
     if pickled and not any(np.prod(array.shape) > 1 for array in arrays.values()):
         cause = f"{some_of(pickled)} holds Python objects, and unpickling them could run code"
         raise damaged(first, cause, "Save each array by itself, as in np.savez(path, actions=actions, states=states).")
     divided = divide(first.location, arrays, layout, name=recording.name) or [EpisodeArrays.whole(arrays)]
-    sides = defaultdict(set)
-    for path in recording.files:
-        sides[divided[0].number if len(divided) == 1 else _number_in(path, recording)].add(path)
-    episodes = [LooseEpisode(recording, one, pickled, frozenset(sides[one.number])) for one in divided]
+    sides, is_whole = defaultdict[int | None, dict[str, File]](dict), len(divided) == 1
+    for path, file in recording.files.items():
+        if (path := path.removeprefix(recording.root)) not in recording.tables:
+            sides[divided[0].number if is_whole else _number_in(path, recording)][path] = file
+    episodes = [LooseEpisode(recording, one, pickled, sides[one.number], sides[None], is_whole) for one in divided]
     return Contents(
-        "CSV" if any(isinstance(array, CsvArray) for array in arrays.values()) else "NumPy",
+        TABLE_FORMATS.get(suffix_of(next(iter(recording.tables))), "NumPy"),
         sorted(episodes, key=lambda episode: episode.source_index),
         frozenset(listed),
-        is_one_recording=len(episodes) == 1,
+        is_one_recording=is_whole,
         metadata_files=recording.shared,
     )
 
 
 def _number_in(path: str, recording: Recording) -> int | None:
-    """The episode that a side file such as `meta_3.json` names."""
-    stem = PurePosixPath(path).stem.removeprefix(PurePosixPath(recording.name).stem)
-    return int(match["number"]) if (match := _NUMBERED.match(stem)) else None
-
-
-def _is_single(name: str, file: File) -> bool:
-    return name.lower().endswith(".npz") or (name.lower().endswith((".csv", ".tsv")) and is_recording(file))
+    """The episode that a side file names, as `meta_3.json` and `images/episode_3/0001.jpg` do."""
+    *folders, name = path.split("/")
+    name = name.removeprefix(PurePosixPath(next(iter(recording.tables))).stem)
+    found = filter(None, map(NUMBERED.match, folders if is_frame(path) and name[0].isdigit() else [*folders, name]))
+    return next((int(match["number"]) for match in found), None)
 
 
 def _arrays(recording: Recording) -> dict[str, StoredArray]:
-    arrays: dict[str, StoredArray] = {}
-    for path, file in recording.files.items():
-        stem, _, suffix = path.removeprefix(f"{recording.name}/").rpartition(".")
-        if suffix.lower() == "npy":
-            name = stem.removeprefix(recording.name.rpartition(".")[0]).lstrip("_-.")
-            arrays.setdefault(name or stem, read_npy(file))
-        elif suffix.lower() in ("npz", "csv", "tsv"):
-            arrays |= read_npz(file) if suffix.lower() == "npz" else read_csv(file)
+    arrays, problems = dict[str, StoredArray](), []
+    for path, name in recording.tables.items():
+        file, suffix = recording.files[recording.root + path], suffix_of(path)
+        try:
+            own = (
+                {"": read_npy(file)}
+                if suffix == ".npy"
+                else read_npz(file)
+                if suffix == ".npz"
+                else read_table(file, suffix)
+            )
+        except DamagedFileError as error:
+            problems += error.lines
+            continue
+        for key, array in own.items():  # The file's name says all that a column called `value` is.
+            is_bare = not key or (name and key in ("value", "values", "data", "arr_0", name.rpartition("/")[2]))
+            arrays.setdefault(name if is_bare else f"{name}/{key}" if name else key, array)
+    if problems:
+        raise DamagedFileError(*problems)
     return arrays
-
-
-@lru_cache(maxsize=8)
-def _fields(file: File, name: str) -> dict[str, Any]:
-    try:
-        document = parse_json(read_whole(file, MAX_DOCUMENT_BYTES))
-    except ValueError as error:
-        raise damaged(file, f"not valid JSON ({error})", "Mend or remove it.") from error
-    fields = document if isinstance(document, dict) else {name: document}
-    return {as_text(key): as_text(value) if isinstance(value, str) else value for key, value in fields.items()}
 
 
 def _is_general(key: str, value: object) -> bool:
     """Whether a field that several episodes share is about all of them, and no list with an entry for each."""
     is_names = isinstance(value, list) and key.endswith("names") and len(value) <= MAX_ATTRIBUTE_VALUES
     return is_names or not isinstance(value, list | dict)
-
-
-on_job_end(_fields.cache_clear)
