@@ -1,4 +1,15 @@
-"""Converting a signal between conventions, where that is well defined. Otherwise the error says what is missing."""
+"""Converting a signal between conventions, where that is well defined. Otherwise the error says what is missing.
+
+Options:
+    --actions: `absolute` targets, `delta` steps from the measured state to the target, or those as a `velocity`. It
+        converts only `action`, and not its grippers. It needs the controller, and a state with the same joints, or the
+        same pose in the same frame with units.
+    --rotation: `quat_xyzw`, `quat_wxyz`, `euler_xyz` (roll, pitch and yaw about fixed axes), `rotvec`, `rot6d` (the
+        matrix's first two columns) or `matrix` (by rows). It needs the present form.
+    --gripper: From 0 to 1, `open-high` or `closed-high`. It needs the `closed` and `open` values.
+    --units: Metres and radians, channel by channel. Grippers and forces need no unit, and depth keeps its `depth_unit`.
+    --frame: Poses in the shared frame. It needs the frame's place in that.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace

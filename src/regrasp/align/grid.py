@@ -1,4 +1,10 @@
-"""Putting streams that have clocks of their own on one steady grid."""
+"""Putting streams that have clocks of their own on one steady grid.
+
+Its rate is by default the slowest camera's, or the joints' if that is lower. Cameras give their nearest frame. A stream
+with one sample becomes a field of the episode, and a camera with one frame is left out. Streams other than the state,
+the action and the cameras are NaN or empty where they have no value, and commands are held for any time. Every gap or
+hold of over 2.5 periods is in the summary.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace

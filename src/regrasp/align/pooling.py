@@ -1,4 +1,17 @@
-"""Planning how several datasets become one, from their schemas and a few of their episodes."""
+"""Planning how several datasets become one, from their schemas and a few of their episodes.
+
+Where they differ in:
+    The order of joints: They are matched by name, and take the order of that robot's first source that names them.
+    Units, action mode, rotation form or gripper sense: They take that source's, where both declare theirs.
+    Units that are not declared: It is refused if a state or an action is over 20 times as large in one source.
+    The unit of depth images: All are written in metres if any source is. Depth videos with different ranges are
+        refused.
+    The coordinate frame: Poses go to the shared frame, if each rig places its own in it.
+    The size of pictures: They are fitted into the first source's, or `--size`, keeping their proportions.
+    The names of cameras: If each source has one, they are matched.
+    Other streams: Labels are NaN or empty where a source lacks them. Further states and actions are kept only if all
+        agree.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Putting an episode on a steady clock by choosing whole samples, so that frames, states and actions stay paired."""
+"""Putting an episode on a steady clock by choosing whole samples, so that frames, states and actions stay paired.
+
+This is for streams that share their rows, when the rate is about the same or divides evenly. The next row is taken
+while it is within 0.75 periods of its place, and else the nearest. A gap repeats the row beside it, and with
+`--max-gap` a longer one leaves the episode out.
+"""
 
 import numpy as np
 from numpy.typing import NDArray

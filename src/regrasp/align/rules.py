@@ -1,4 +1,25 @@
-"""Which rule each column follows when rows are dropped, repeated or made anew. This is the one place that decides."""
+"""Which rule each column follows when rows are dropped, repeated or made anew. This is the one place that decides.
+
+Rules:
+    Measurement: A state takes its row's value, or is interpolated on a grid. An angle that wraps goes the short way
+        round.
+    Rotation: Channels that are declared or named so, or that keep the norm of a quaternion, a 6D rotation, a matrix or
+        a sine and cosine, take the shortest arc if the form is declared, and else the nearest sample.
+    Category: A state's channel that holds integers or few values, such as a binary gripper, keeps its last value.
+    Command: The last target or velocity is held.
+    Delta: Actions that are declared as deltas, named so (`delta_x`, `dx`) or equal to the state's steps add up, or are
+        divided among more frames. Declared rotations are composed, and grippers are held.
+    Reward: A column named with reward, penalty or cost keeps its sum. A sparse reward stays whole on one frame, and a
+        dense one is divided.
+    Event: Success, done, first, last, `language_events` and any label that is set only for single rows land once, on
+        the frame during which they happened. The first row stays first, and the last stays last.
+    Label: Other flags, numbers and text keep their last value. One that would fall between two frames is put on one of
+        them.
+
+An action that nobody has described is compared with the state, in five episodes. If it hovers about zero and is neither
+the state's position nor its step, a change of rate is refused. Where only uneven times are evened out, it is added up
+if the state moves with it, and otherwise the episodes that need rows dropped or repeated are left out.
+"""
 
 from collections.abc import Collection
 from enum import StrEnum

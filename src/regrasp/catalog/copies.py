@@ -1,6 +1,17 @@
 """Which of a store's episodes are copies of one another: exact, trimmed, resampled or encoded again.
 
 It goes by the stored signals, so it needs no check and no raw file. A large store keeps the answer in its catalog.
+
+Two episodes are copies if:
+    Their signals are equal: That is their states and actions, whatever their video.
+    One repeats the other's motion: Their states, or without those their actions, overlap for 1 s and 30% of the shorter
+        one, with the robot moving. Every channel agrees within 0.2% of its travel, plus its noise. The channels have
+        the same order, and the same units or declared ones that were converted to SI.
+    Their pictures agree: They have no moving signals, and their first cameras show the same course of brightness. This
+        needs the gate, which `split create`, `split audit` and `purge` then run.
+    They have the same video: The gate finds this by its hash. `split create` runs it if up to 2,000 episodes are
+        unchecked, and warns if more are.
+    Both are copies of a third: The dataset, the robot's name, the task and the order of ingest play no part.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,4 +1,14 @@
-"""Where episodes came from, under which licences, and whether those allow a use."""
+"""Where episodes came from, under which licences, and whether those allow a use.
+
+Episodes are compared by content, because equal names say nothing about licences. A source's content hash is the SHA-256
+of its episodes' sorted IDs.
+
+Flags:
+    other_name: The episodes, or copies of them, also came from another source.
+    other_license: They came under several licences, which all apply until a correction says which does.
+    overrides_card: The licence that was given is not the one on the source's card.
+    same_name: Several sources have one name and different licences.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,17 @@
-"""Of a sheet that Regrasp wrote, only what a person has edited since may come back as that person's word."""
+"""Of a sheet that Regrasp wrote, only what a person has edited since may come back as that person's word.
+
+The column `regrasp_commit`, or a workbook's properties, say when it was listed. A sheet also counts as a listing if it
+names its episodes in a column `id`. One with full IDs under `episode` needs `--overwrite` to bring back a value that
+has been replaced. Edits to `label show SET` go back to that set, or to `labels` if a rule or a model wrote it, and
+`--in` with another name copies every row there.
+
+Cells:
+    Not edited: It changes nothing, whatever has happened in the store since.
+    Edited, where someone has since changed that value: It is named, and nothing is saved without `--overwrite`.
+    Emptied: It removes nothing, and is named. `--replace` removes the spans that were deleted from those episodes'
+        rows, and keeps newer labels.
+    Showing an earlier value, in a listing with no commit: It is left out and named, unless `--overwrite` is given.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Carrying the sources' licence files and cards into a copy."""
+"""Carrying the sources' licence files and cards into a copy.
+
+The copy's `README.md` quotes their cards and RLDS citations. It also has their `LICENSE`, `NOTICE`, `COPYING`,
+`CITATION`, `CREDITS` and `ATTRIBUTION` files and their `licenses/` folder, each file up to 16 MB. A file that not all
+pooled sources share goes to `licenses/SOURCE/`.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,13 @@
-"""Taking people, hosts and local paths out of whatever leaves: episodes, documents and text."""
+"""Taking people, hosts and local paths out of whatever leaves: episodes, documents and text.
+
+Found by:
+    A person: A key such as `operator`, `supervisor`, `reviewer`, `author`, `user` or `approved_by`, at any depth, in
+        fields, text columns and JSON.
+    A host: A key such as `host`, `machine` or `ip`, a private IP address, or a name such as `rig3.local`.
+    A path: Its form, or a key such as `path` or `dir`.
+    A name in other text: Being one of those elsewhere in the episode or the store, or this machine's login or host
+        name.
+"""
 
 import json
 import re

@@ -1,4 +1,14 @@
-"""The command that trains on a copy. It never reads what is held out or rejected, and imitates no failure."""
+"""The command that trains on a copy. It never reads what is held out or rejected, and imitates no failure.
+
+It is for the lerobot that is installed beside Regrasp, or else for 0.7, or for 0.3.3 on a v2.1 copy. No policy takes
+depth, so the command names its inputs without it, and a v2.1 copy with depth gets no command.
+
+It trains:
+    ACT: If there is a camera, or `observation.environment_state`. This needs `lerobot[training]`.
+    SmolVLA: If there is a camera, and the tasks carry advantages or `--sarm-progress` was given. It starts from
+        `lerobot/smolvla_base`, or on v2.1 from its vision-language model only, and needs `lerobot[training,smolvla]`.
+    Multi-Task DiT: If there is no camera. This needs `lerobot[training,multi-task-dit]` 0.6 or later, and so v3.0.
+"""
 
 import json
 from collections import Counter

@@ -1,4 +1,15 @@
-"""S3-compatible storage: addresses, credentials, and files that are read in ranges."""
+"""S3-compatible storage: addresses, credentials, and files that are read in ranges.
+
+Environment:
+    AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_SESSION_TOKEN: The credentials. `aws configure export-credentials
+        --format env` prints a profile's.
+    AWS_ENDPOINT_URL, AWS_REGION: The server.
+    AWS_SKIP_SIGNATURE: With `true`, no credentials are sent, as for a public bucket.
+    REGRASP_S3_INSTANCE_ROLE: With `1`, the machine's metadata service is asked for credentials. Web-identity and
+        container roles are used when their variables are set.
+    REGRASP_SOURCE_AWS_*, REGRASP_ARCHIVE_AWS_*: Other keys, another endpoint or another region for sources and links,
+        or for the archive.
+"""
 
 import io
 import logging

@@ -1,4 +1,21 @@
-"""What a purge does to the files that its episodes share with others. Working that out changes nothing in the store."""
+"""What a purge does to the files that its episodes share with others. Working that out changes nothing in the store.
+
+Shared files:
+    A Parquet table, HDF5 file, RLDS shard, or Zarr chunk or zip: It is written again without the episodes' data. An
+        empty group, an empty record or blank rows keep the other episodes' numbers.
+    A video: It is deleted, once each other episode has a file of its own. Packets are copied, and an episode that began
+        between key frames is encoded anew.
+    Any other raw file, such as a bag that was cut into episodes: The purge stops before it changes anything, unless
+        `--drop-shared` is given.
+    A side file with `episode_index`: Parquet, JSON, JSON Lines and delimited text are written again without those rows.
+        A file or JSON key with a name such as `episode_000012` goes too.
+    Any other side file: It stays and is named, as do rows that do not say whose they are, and HDF5 arrays outside the
+        episodes' groups. `--drop-shared` deletes such a file.
+
+A tombstone also keeps the episode out of the shared files of new episodes. A new one in a file that cannot be written
+again is skipped, unless it is linked. The same signals with other video are blocked too, unless such a copy was left in
+the store.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Set

@@ -68,6 +68,22 @@ class _SourceEntry(_Table):
 
 
 class StreamEntry(_SourceEntry):
+    """A table under `[streams]`. Streams that the rig does not name stay as they are.
+
+    Attributes:
+        from: A topic, array or column, or several to join. By default it is the stream of that name, or the likeliest
+            for the state and the action. Joined streams with clocks of their own stay apart, as `action:0` and
+            `action:1`, until they are resampled.
+        clock: Which of a bag's two times to take, as it was recorded.
+        latency_ms: How long after the event it is stamped. Its times move back by this.
+        channels: Like `joints`, for a stream that holds something else.
+        unit: For all its channels. `m`, `cm`, `mm`, `rad` and `deg` can be converted, also per second.
+        space, mode: `joint` or `end_effector`; and `absolute`, `delta` or `velocity`.
+        rotation: Its form, as for `--rotation`. It follows x, y and z, unless `position_at` and `rotation_at` list
+            other first channels.
+        frame: Its coordinate frame.
+    """
+
     role: Literal["state", "action", "label", "other"] | None = None
     channels: list[ChannelEntry] | None = None
     unit: str | None = None
@@ -80,6 +96,13 @@ class StreamEntry(_SourceEntry):
 
 
 class CameraEntry(_SourceEntry):
+    """A table under `[cameras]`, with `from`, `clock` and `latency_ms` as for a stream.
+
+    Attributes:
+        fix: Any of `swap_red_blue`, `flip_vertical` and `flip_horizontal`.
+        mount: The name of the frame that it is fixed to.
+    """
+
     fix: list[PictureEdit] = []
     mount: str | None = None
 
@@ -92,7 +115,7 @@ class CameraEntry(_SourceEntry):
 
 
 class FrameEntry(_Table):
-    """Its pose in the shared frame."""
+    """A table under `[frames]`: its pose in the frame that all your rigs share."""
 
     position: tuple[float, float, float] = (0, 0, 0)
     quaternion: tuple[float, float, float, float] = (0, 0, 0, 1)
@@ -113,6 +136,17 @@ class CalibrationEntry(_Table):
 
 
 class Rig(_Table):
+    """The top of the file. Only `name` is required.
+
+    Attributes:
+        robot: The model, which episodes get as their `embodiment`.
+        task, rate_hz: For recordings that have no instruction, or no times.
+        layout: Where the episodes lie in a file of arrays that is ambiguous.
+        joints: They apply to `observation.state`, and to `action` if the controller moves joints. They are matched by
+            name or alias, and recorded channels that are left over go to `NAME.other`. Channels with other names or
+            none are matched by position if there are as many, with a finding. Limits apply to positions only.
+    """
+
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")
     robot: str | None = None
     embodiment: Literal["single_arm", "dual_arm", "mobile", "humanoid"] | None = None

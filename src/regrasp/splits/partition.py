@@ -2,6 +2,10 @@
 
 Leaving out the fewest is a hypergraph cut, which is hard in general. A few groups are tried in every combination;
 more are searched by growing the held-out side from seeds, and then moving single groups.
+
+A partition that loses nothing is taken if its fraction is within a factor of two of the wanted one. Otherwise a miss by
+a factor of two costs as much as losing a seventh of the episodes. Beyond about 18 groups, not counting those nested in
+others, the search may leave out more than the fewest.
 """
 
 from collections.abc import Iterator

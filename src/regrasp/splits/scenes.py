@@ -1,4 +1,14 @@
-"""Inferring scenes and sessions from pictures and times."""
+"""Inferring scenes and sessions from pictures and times.
+
+Rules:
+    A scene: Nine frames of the steadiest camera give a median picture of 16 by 12 cells. Two episodes share a scene
+        unless 12% of the cells have no match in colour within four cells, or up to 30% where a scene's own episodes
+        differ much. Sharing is passed on. Brightness makes no difference, up to a factor of 2.5.
+    A session, with start times: It ends at a pause of 30 minutes on that rig. A start time is the context key
+        `started_at` (ISO 8601, in UTC unless it says otherwise), or else the recording's own if that is a date.
+    A session, without: It is a run of neighbouring episodes. It ends where the scene changes, or where five episodes
+        differ clearly from the five before.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence

@@ -47,7 +47,20 @@ class StoredStream(StoredSpec):
 
 
 class StoredManifest(TypedDict):
-    """A `Manifest` as JSON, with the episode's streams and findings. docs/store-format.md has every field."""
+    """A `Manifest` as JSON, with the episode's streams and findings. What is `null` is unknown.
+
+    Attributes:
+        start_ns, start_clock: The source's time at which the episode's clock reads zero, and what kind of clock that
+            is.
+        context, attributes: The context, and the source's other fields for the episode.
+        lead, time_base, clock_fits, rate_is_assumed, cut: The stream that sets the pace, the clock that times are on,
+            and the part of a long recording that it is.
+        streams: For each: `name`, `role`, `dtype`, `shape`, `channels`, `unit`, `frame`, `parts`, `ranges`, `extra`,
+            `units`, `convention`, `clock`, `samples` and `kind`, which is `signal`, `records`, `images`, `video` or
+            `zip`. A `zip` is a raw object with an image file for each frame. A `video` has the raw file's `sha256`, the
+            `start` and `count` of its frames in the order shown, and any `edits` to make to each.
+        findings: What reading it showed, such as a missing video.
+    """
 
     schema_version: int
     written_by: str

@@ -1,4 +1,8 @@
-"""Packs: Parquet files with one row for each episode, holding its manifest and its streams."""
+"""Packs: Parquet files with one row for each episode, holding its manifest and its streams.
+
+The columns are `id`, `manifest`, and for each stream the lists `times_ns/NAME` and `values/NAME`. A signal's samples
+follow one another in one flat list. Images are one encoded file for each frame. A video has only its times here.
+"""
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence

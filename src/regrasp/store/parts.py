@@ -1,4 +1,14 @@
-"""Which stored episodes their own sources hold out."""
+"""Which stored episodes their own sources hold out.
+
+What a source holds out:
+    LeRobot: The `splits` of `info.json` other than `train`, written like `6:9`, `80%:`, `0:3,7:9` or a list. A lone
+        `train` holds out nothing, whatever its range.
+    Robomimic: Masks named like `valid`, `test` or `better_valid`. Others, such as `20_percent`, are only subsets.
+    RLDS: The splits other than `train`.
+    Several datasets: `test/`, `val/` or `pick_valid.hdf5`, if `train/` or `pick_train.hdf5` lies beside it and is read
+        too, or is in the store.
+    An export: The part that its `meta/release.json` names.
+"""
 
 import json
 import re

@@ -2,6 +2,14 @@
 
 A split follows its episodes to their successors. A release is read at the commit that made it, so nothing later
 changes it, except a purge. A run cites a release.
+
+Details:
+    split: `method` (`groups`, `random` or `imported`), `by`, `test`, `val`, `balance`, `missing`, `seed`,
+        `ignore_source_parts`, `where` and `author`.
+    release: `purpose`, `use`, `where`, `split`, `holds_nothing_out`, `recipe`, `weights`, `recovery`, `qualified_only`,
+        `waivers`, `author`, `approved_by`, `message`, and the numbers of `episodes` and `left_out`.
+    run: `kind` (`training` or `evaluation`), `checkpoint` (a SHA-256), `results`, `trials`, `author` and `message`. It
+        also cites the runs that it starts from.
 """
 
 import json

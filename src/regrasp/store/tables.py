@@ -1,4 +1,50 @@
-"""The store's tables. Each only grows: a commit adds rows, and the past is the rows of earlier commits."""
+"""The store's tables. Each only grows: a commit adds rows, and the past is the rows of earlier commits.
+
+A table at commit N is the rows of commits 1 to N, in order. JSON is held as text. A `signature` hashes files' places,
+sizes and times or ETags, to tell that they are untouched.
+
+Tables:
+    episodes: `id`; its `pack` and `dataset`; hashes of its signals (`recording`), `cameras` and raw `videos`; from the
+        manifest, `task`, `regime`, `embodiment`, `simulated`, `start_ns`, `duration_s`, `frames`, `rate_hz`, `context`
+        and `streams`; and what the user had `given`. A later row is a new derivation of that ID.
+    successions: `old` is replaced by `new`. A later row can bring an old ID back. The labels of an old ID count for its
+        successor, except those in the set `gate`.
+    arrivals: One ingest of an `episode`: its `dataset`, `source`, the dataset's `name` in it, `source_index`,
+        `revision`, `license`, its `files` and their `signature`. A file with no `path` was cut out of a shared video by
+        a purge. It can list files that `blobs` lacks, if the store already had that episode.
+    datasets: `id`, `source`, `name`, the reader's description as `document` (with the held-out `parts`, by
+        `source_index`), and the metadata `files`.
+    blobs: A raw file's `sha256`, `size`, `signature` and place: `object`; `object` in an `archive`; or `link` with
+        `link_version`. A later row replaces it, for past commits too.
+    annotations: `episode`, `set_name`, `version`, the label of the `whole` episode, and those of its `parts`. A label
+        has `start_s`, `end_s`, `frame`, `labels` and the `version` that wrote it. A later row replaces that episode's
+        labels in that set.
+    documents: `key` (`kind/name`), `kind`, `name`, `version` and `document`. A later row is the next version.
+    citations: An `episode` in a record's `key` and `version`, its `part`, and in a release its own `recipe`: `weight`,
+        `repairs`, the `verdict` after those, and what was `waived`. Under the key `KIND_left_out/NAME`, `part` is the
+        reason why it was left out.
+    instances: An `object` and its `attributes`. A later row replaces them.
+    measurements: `episode`, `key` and `measurement`: the cache of `check` and `infer`, which readers may ignore.
+    tombstones: A purged `episode`, its `recording`, its `cameras` (none, to block the recording with any), its
+        `origins` as `signature:source_index`, and the version of the `purge` document.
+    condemned: An `object` that may be deleted, and its `archive` if it is in one.
+
+Kinds of document:
+    annotations: `author`, `author_kind`, `inputs`, `message`, `vocabulary_version`, the number of `episodes` changed,
+        and for the gate `details`.
+    vocabulary: `terms`: by key and term, the `meaning`, `retired` and `maps_to`.
+    context_schema: `owner` and `keys`.
+    split, release, run: `parts`, the `annotations` versions pinned, the records that it `cites`, and `details`.
+    phases: Named by a hash of a task, its robot and its streams. The `script` that numbers its phases, and their
+        `names`.
+    waiver: Named as its release. What it `waives` (`review` or `license`), `reason`, `author` and the number of
+        `episodes`.
+    terms: Named as its licence. `author`, and `terms`: `commercial`, `derivatives`, `share_alike`, `attribution`,
+        `expires`, `credit` and `note`.
+    plan: `author`, and the `plan`'s settings.
+    retention: `author`, `to` and `rule`.
+    purge: `reason`, `author`, the `releases` and `runs` affected, and any episodes left `without_raw`.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -27,7 +73,7 @@ _STREAM = pa.struct(
 )
 _LABELS = pa.struct({"start_s": _REAL, "end_s": _REAL, "frame": _INT, "labels": _TEXT, "version": _INT})
 
-# The first column is the one that the catalog sorts by. docs/store-format.md explains each.
+# The first column is the one that the catalog sorts by.
 _COLUMNS: dict[str, dict[str, pa.DataType]] = {
     "episodes": {
         "id": _TEXT,

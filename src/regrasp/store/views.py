@@ -171,12 +171,19 @@ class _Views:
         return _newest(rows, "episode, set_name")
 
     def _versions(self) -> str:
+        """A row for each version of a set of labels."""
         return f"""SELECT name AS set_name, version, "commit", document ->> 'author' AS author,
             document ->> 'author_kind' AS author_kind, CAST(document -> 'inputs' AS VARCHAR[]) AS inputs,
             CAST(document ->> 'vocabulary_version' AS BIGINT) AS vocabulary_version, document ->> 'message' AS message
             FROM {self._table("documents", "name", "version", "document", kind=[KIND])}"""
 
     def _episodes(self) -> str:
+        """A row for each episode. Each context key and each label of a whole episode adds a column.
+
+        `source_index` is its number in its source. `verdict` is a person's if there is one, and else `gate_verdict`.
+        `storage` is `stored`, `linked` or `archived`. `source_part` is the part in which its own source holds it out.
+        `ingested_in` is a commit.
+        """
         if self._only is None and saved_view.should_save(self._snapshot):
             return f"FROM {self._load(saved_view.episodes_view(self._snapshot, self._episode_rows))}"
         return self._episodes_from_tables()
@@ -274,6 +281,7 @@ class _Views:
         )
 
     def _streams(self) -> str:
+        """A row for each signal or camera of an episode."""
         pointer = f"('/{UNIT_PREFIX}' || replace(replace(s.name, '~', '~0'), '/', '~1'))"
         return f"""SELECT id AS episode, s.name, s.role, s.dtype, s.shape, s.samples, s.clock,
             coalesce(fixed.whole.labels ->> {pointer}, s.unit) AS unit
@@ -281,6 +289,7 @@ class _Views:
             LEFT JOIN (FROM {self.need("_whole")} WHERE set_name = '{CORRECTIONS}') fixed ON fixed.episode = id"""
 
     def _objects(self) -> str:
+        """A row for each object in an episode. Each attribute of objects adds a column."""
         self._save("_instances", _newest(self._table("instances"), "lower(object)"))
         types = self._json_types("SELECT attributes FROM _instances")
         attributes = f", unnest(from_json(attributes, {literal(json.dumps(types))}))" if types else ""
@@ -289,12 +298,14 @@ class _Views:
             LEFT JOIN _instances ON lower(used.object) = lower(_instances.object)"""
 
     def _findings(self) -> str:
+        """A row for each finding of the last check."""
         text = ", ".join(f"part.labels ->> '{key}' AS {key}" for key in ("severity", "message", "stream", "remedy"))
         return f"""SELECT episode, part.labels ->> 'check' AS check_name, {text}, part.start_s, part.end_s,
             part.labels -> 'evidence' AS evidence
             FROM (SELECT episode, unnest(parts) AS part FROM {self.need("_parts")} WHERE set_name = '{GATE}')"""
 
     def _annotations(self) -> str:
+        """A row for each labelled value. `recorded` is the word as written, and `value` the term that it maps to."""
         return f"""WITH entries AS (
                 SELECT episode, set_name, whole AS entry FROM {self.need("_whole")} WHERE whole IS NOT NULL
                 UNION ALL SELECT episode, set_name, unnest(parts) FROM {self.need("_parts")}
@@ -308,12 +319,14 @@ class _Views:
             LEFT JOIN {self.need("_forward")} forward ON forward.key = pairs.key AND term = recorded"""
 
     def _arrivals(self) -> str:
+        """A row for each time that an episode was ingested from somewhere."""
         rows = self._table("arrivals", "episode", "source", "name", "source_index", "revision", "license")
         return f"""SELECT episode, source AS source_path, name AS dataset, source_index, revision, license,
             min("commit") AS ingested_in
             FROM {rows} WHERE episode NOT IN (SELECT old_id FROM {self.need("_successors")}) GROUP BY ALL"""
 
     def _citations(self) -> str:
+        """A row for each episode that a split or a release holds or left out."""
         return f"""SELECT split_part(key, '/', 1) AS kind, split_part(key, '/', 2) AS name, version, part,
             CASE WHEN key LIKE 'split/%' THEN coalesce(new_id, episode) ELSE episode END AS episode
             FROM {self._table("citations", "episode", "key", "version", "part")}

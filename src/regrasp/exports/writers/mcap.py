@@ -1,4 +1,10 @@
-"""MCAP with ROS 2 messages, which Regrasp reads as the same episode."""
+"""MCAP with ROS 2 messages, which Regrasp reads as the same episode.
+
+Named joints become a `JointState`, and poses, wrenches and twists a `PoseStamped`, `WrenchStamped` or `TwistStamped`.
+Anything else becomes a `std_msgs` number or `MultiArray`, whose label lists the channels. Pictures are `sensor_msgs`
+images or `foxglove_msgs/CompressedVideo`. Video with B-frames, or cut between key frames, is encoded again without
+loss, which is several times larger and gives the episode another ID.
+"""
 
 from dataclasses import replace
 from pathlib import Path

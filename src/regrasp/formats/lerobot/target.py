@@ -1,4 +1,24 @@
-"""What a written dataset will hold, settled before its first episode."""
+"""What a written dataset will hold, settled before its first episode.
+
+What is written:
+    Video: It is copied packet by packet where it can be. Otherwise it is encoded in the source's codec, or H.264 if
+        that is not H.264, HEVC or AV1, with a key frame every second frame, at a CRF of 20, or 26 in AV1. A new file
+        starts before 1,024 s, at `--max-file-mb`, or when the encoding changes, and a table's also after 2,000
+        episodes.
+    Pictures: Those of bags and arrays become H.264 video. Depth becomes 16-bit PNG, or TIFF if it is in floats, and
+        never loses anything. A LeRobot source's images stay as they are, unless `--codec` or `--size` changes them.
+    Columns: All survive, in their stored types, as do episodes' own fields. Ragged ones become JSON text, a `/` in a
+        name becomes `.`, and one that some episodes lack is NaN or empty there.
+    The action and the state: A lone column such as `action.qpos` is written as `action`, and likewise for
+        `observation.state`. `--rename action.qpos=action.qpos` keeps the name.
+    Scores: Those in `scores/` and `sarm_progress.parquet` follow the rows, each frame taking the source's nearest.
+        LeRobot ties them to a repo id, which for a local copy is `local/copy`. Each table must fit in memory.
+    Statistics: They are computed anew, without what is held out or rejected. Quantiles are exact over the pooled
+        frames. Cameras' come from four frames a second, without depths that are NaN or infinite.
+    GR00T's `meta/modality.json`: Every v2.1 copy with a state and an action gets one. Its parts come from the source's
+        own file or from channel names, and a column whose parts are unknown is one part. The task is both
+        `human.task_description` and `human.action.task_description`, unless the source declares its own annotations.
+"""
 
 import re
 from collections.abc import Collection, Mapping

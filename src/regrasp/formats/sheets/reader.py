@@ -1,4 +1,10 @@
-"""Reading a sheet however it was saved: any delimiter and encoding, titles above the header, empty rows."""
+"""Reading a sheet however it was saved: any delimiter and encoding, titles above the header, empty rows.
+
+It takes commas, semicolons, tabs or bars; UTF-8, UTF-16 or Windows-1252; decimal commas; and headings in any letter
+case. Dates stay text as they are written, and those of xlsx become `2026-01-05`. A number such as `1,250` is refused
+unless the sheet shows its decimal mark. The limits are 256 MB, 2,000,000 rows, 500 columns, and 10,000 characters to a
+value.
+"""
 
 import csv
 import datetime
