@@ -86,3 +86,43 @@ def test_a_rig_names_a_csv_files_own_columns(tmp_path):
     np.testing.assert_equal(streams["action"].values, FLAT["actions"][:, [1, 0]])
     assert streams["action"].spec.channels == ("elbow_cmd", "wrist_cmd")
     assert streams["joint_cmd"].spec.channels == ("gripper_cmd",)
+
+
+LOG = ["time,elbow_pos,wrist_pos,action,success", "0.0,1,2,3,false", "0.1,4,5,6,false", "0.2,7,8,9,true"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Robot log", "", *LOG],
+        ["# robot: ur5", "arm,left", *LOG],
+        ["sep=;", *(line.replace(",", ";") for line in LOG)],
+        [LOG[0], "s,rad,rad,rad,", *LOG[1:]],
+        [",state,,action,", *LOG],
+        [*LOG[:2], ",,,,", "  ", *LOG[2:]],
+        [line.replace(",", ", ") for line in LOG],
+    ],
+)
+def test_a_log_as_people_save_it_reads_like_a_clean_one(lines, tmp_path):
+    (tmp_path / "log.csv").write_text("\n".join(lines))
+
+    [episode] = loaded(tmp_path)
+
+    assert_holds([episode], [[[1, 2], [4, 5], [7, 8]]], [[[3], [6], [9]]])
+    assert episode.streams["success"].values[:, 0].tolist() == [False, False, True]
+    assert (episode.manifest.rate_hz, episode.manifest.rate_is_assumed) == (10, False)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ('0.1,4,5,"1,200.5",false', r"action holds 1,200\.5 in row 2.*thousands"),
+        ("#DIV/0!,4,5,6,false", "time holds '#DIV/0!' in row 2"),
+        ("0.1,ERR,5,6,false", "elbow_pos holds 'ERR' in row 2"),
+    ],
+)
+def test_a_cell_that_is_not_plainly_a_number_is_named(row, cause, tmp_path):
+    (tmp_path / "log.csv").write_text("\n".join([*LOG[:2], row, LOG[3]]))
+
+    with pytest.raises(regrasp.RegraspError, match=cause):
+        open_one(tmp_path)

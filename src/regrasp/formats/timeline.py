@@ -32,7 +32,7 @@ from regrasp.model.stream import (
 )
 from regrasp.video.container import read_header, read_index
 
-_TIME_WORDS = frozenset({"t", "time", "times", "timestamp", "timestamps", "stamp", "stamps"})
+TIME_WORDS = frozenset({"t", "time", "times", "timestamp", "timestamps", "stamp", "stamps"})
 _UNIT_WORDS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _UNIX_TIME_S = (1e9, 4e9)
 
@@ -116,7 +116,7 @@ class Timeline:
         """Of the columns of times as long as it, the one that says most about it and nothing about another."""
         own = set(natural_words(name))
         about = {
-            clock: set(natural_words(clock)) - _TIME_WORDS - _UNIT_WORDS.keys() - {"capture"}
+            clock: set(natural_words(clock)) - TIME_WORDS - _UNIT_WORDS.keys() - {"capture"}
             for clock, column in self._clocks.items()
             if len(column) == count
         }
@@ -157,6 +157,4 @@ def is_times(column: Column, name: str) -> TypeGuard[NDArray[Any]]:
     named = words(name)
     is_counter = column.dtype.kind in "iu" and len(column) > 1 and bool(np.all(np.diff(column.reshape(-1)) == 1))
     is_span = not {"step", "dt", "delta", "duration", "elapsed", "latency", "out"}.isdisjoint(named)
-    return (
-        not _TIME_WORDS.isdisjoint(named) and ("t" not in named or len(named) == 1) and not is_counter and not is_span
-    )
+    return not TIME_WORDS.isdisjoint(named) and ("t" not in named or len(named) == 1) and not is_counter and not is_span

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from itertools import repeat
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,16 @@ from regrasp.files.damage import damaged, is_lfs_pointer, read_head, read_whole
 from regrasp.files.text import decode_text
 from regrasp.formats.arrays import MAX_ARRAY_BYTES
 from regrasp.formats.columns import is_text, to_array
+from regrasp.formats.loose.headings import is_measured
 from regrasp.formats.roles import is_signal
+from regrasp.formats.sheets.cells import tidy
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File
 
 _NUMERIC = re.compile(r"\s*[\[(]*\s*([-+]?\.?[0-9][-+0-9.,eE\s]*|nan)[\])]*\s*")
+_GROUPED = re.compile(r"[-+]?[0-9]{1,3}(?:([,. '\u202f])[0-9]{3})+(?!\1)[.,][0-9]+|[-+]?[0-9]{1,3}(,[0-9]{3})+")
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+_HEAD_BYTES, _HEADER_WITHIN = 1 << 16, 50
 
 
 def is_recording(file: File) -> bool:
@@ -27,24 +32,44 @@ def is_recording(file: File) -> bool:
     if not file.size or is_lfs_pointer(file):
         return True  # So that it is reported.
     try:
-        head = read_head(file, 1 << 16).replace(b"\0", b"").decode(errors="replace")
-        lines = csv.reader(io.StringIO(head, newline=""), delimiter=_delimiter(head))
-        cells = zip(next(lines, []), next(lines, None) or repeat("0"), strict=False)  # It may have died before a row.
-    except (DamagedFileError, csv.Error):
+        head = read_head(file, _HEAD_BYTES).replace(b"\0", b"").decode(errors="replace")
+    except DamagedFileError:
         return False
-    return any(is_signal(heading) and _NUMERIC.fullmatch(cell) for heading, cell in cells)
+    return _find_header(_lines(head)) is not None
 
 
-def _delimiter(text: str) -> str:
-    return max(",;\t", key=re.split("[\r\n]", text[: 1 << 16].lstrip())[0].count)
+def _lines(text: str) -> list[str]:
+    """Without the rows that hold nothing, or that fence a pasted table."""
+    return [line for line in re.split("\r\n?|\n", text) if line.strip(" \t,;") and not line.startswith("```")]
+
+
+def _delimiter(line: str) -> str:
+    return max(",;\t", key=line.count)
+
+
+def _find_header(lines: list[str]) -> tuple[int, int] | None:
+    """The numbers of the header's line and of the first row's. A title may come before, and units between."""
+    for at, line in enumerate(lines[:_HEADER_WITHIN]):
+        with suppress(csv.Error):
+            headings, *rows = csv.reader(lines[at : at + 3], delimiter=_delimiter(line))
+            signals = [n for n, heading in enumerate(headings) if is_signal(heading)]
+            if at and (not rows or any(map(_NUMERIC.fullmatch, headings)) or len(rows[-1]) != len(headings)):
+                continue
+            for skipped, row in enumerate(rows or [["0"] * len(headings)]):  # It may have died before a row.
+                if any(n < len(row) and _NUMERIC.fullmatch(row[n]) for n in signals) and len(row) <= len(headings) + 1:
+                    return at, at + 1 + skipped
+                if any(map(_NUMERIC.fullmatch, row)) or any(map(is_signal, row)):
+                    break
+    return None
 
 
 def read_csv(file: File) -> dict[str, NDArray[Any]]:
     from pyarrow import csv as arrow_csv
 
     try:
-        text = decode_text(file.location, read_whole(file, MAX_ARRAY_BYTES))
-        delimiter = _delimiter(text)
+        lines = _lines(decode_text(file.location, read_whole(file, MAX_ARRAY_BYTES))) or [""]
+        header, first = _find_header(lines) or (0, 1)
+        text, delimiter = "\n".join([lines[header], *lines[first:], ""]), _delimiter(lines[header])
         has_decimal_comma = delimiter != "," and re.search("[0-9],[0-9]", text[: 1 << 16]) and "[" not in text
         table = arrow_csv.read_csv(
             io.BytesIO(text.encode()),
@@ -72,8 +97,14 @@ def read_csv(file: File) -> dict[str, NDArray[Any]]:
 def _values(file: File, heading: str, column: pa.ChunkedArray) -> NDArray[Any]:
     if not is_text(column.type):
         return to_array(column)
-    cells = column.cast(pa.string()).fill_null("").to_pylist()
-    if not is_signal(heading) or not any(map(_NUMERIC.fullmatch, cells[:100])):
+    cells = [tidy(cell or "") or "" for cell in column.to_pylist()]
+    if {cell.lower() for cell in cells} <= {"true", "false"}:
+        return np.array([cell.lower() == "true" for cell in cells])
+    is_grouped = [bool(_GROUPED.fullmatch(cell)) for cell in cells[:100]]
+    is_numbers = 2 * (sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[:100]) + sum(is_grouped)) > len(is_grouped)
+    if not (is_numbers and is_measured(heading)) and not (
+        is_signal(heading) and any(map(_NUMERIC.fullmatch, cells[:100]))
+    ):
         return np.array(cells, object)
     rows: list[list[float]] = []
     for number, cell in enumerate(cells, 1):  # Lists, as pandas writes them.
@@ -81,6 +112,9 @@ def _values(file: File, heading: str, column: pa.ChunkedArray) -> NDArray[Any]:
             rows.append([float(item) for item in re.findall(r"[^\s,()\[\]]+", cell)])
         except ValueError:
             rows.append([])
+        if is_numbers and _GROUPED.fullmatch(cell):
+            cause = f"{heading} holds {cell} in row {number:,}, which may be one number or several"
+            raise damaged(file, cause, "Save numbers with no thousands separator, and lists in [brackets].")
         if not rows[-1] or len(rows[-1]) != len(rows[0]):
             raise damaged(
                 file, f"{heading} holds {cell[:40]!r} in row {number:,}, unlike its other numbers", "Mend it."

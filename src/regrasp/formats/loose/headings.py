@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 
 from regrasp.align.naming import is_whole
 from regrasp.formats.roles import guess_role, is_command, is_signal
+from regrasp.formats.timeline import TIME_WORDS
 from regrasp.model.channels import is_force, is_velocity, vocabulary, words
 from regrasp.model.stream import Role
 
@@ -15,6 +16,11 @@ _QUANTITY = vocabulary(
 )
 _JOINT = vocabulary("joint j motor base waist shoulder elbow forearm wrist gripper finger hip knee ankle")
 _OF_A_JOINT = _JOINT | vocabulary("left right arm upper lower pan lift flex roll pitch yaw rotate")
+
+
+def is_measured(heading: str) -> bool:
+    """Whether it is named as a time or as part of a state or an action, so that text in it is a fault."""
+    return is_signal(heading) or not (_QUANTITY | TIME_WORDS).isdisjoint(words(heading))
 
 
 def arrays_among(headings: Collection[str], numeric: Collection[str]) -> dict[str, tuple[str, ...]]:
