@@ -185,6 +185,14 @@ def test_files_of_two_runs_are_not_taken_for_parts_of_one(tmp_path):
     assert len(loaded(tmp_path)) == 4
 
 
+def test_each_arms_file_in_an_episodes_folder_is_part_of_that_episode(tmp_path):
+    grow(tmp_path, lambda n: {f"episode_{n}/{side}_arm.csv": STATES[n] for side in ("left", "right")})
+
+    assert [(list(e.streams), len(e.lead)) for e in loaded(tmp_path)] == [
+        (["left_arm/q", "right_arm/q"], n) for n in LENGTHS
+    ]
+
+
 @pytest.mark.parametrize(
     ("tree", "damage", "causes"),
     [

@@ -3,12 +3,28 @@
 import atexit
 import os
 from collections.abc import Callable
+from functools import lru_cache
+from typing import ParamSpec, TypeVar, cast
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 _clearers: list[Callable[[], None]] = []
 
 
 def on_job_end(clear: Callable[[], None]) -> None:
     _clearers.append(clear)
+
+
+def job_cache(size: int) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:
+    """`lru_cache`, emptied when the job ends."""
+
+    def decorate(function: Callable[_P, _T]) -> Callable[_P, _T]:
+        cached = lru_cache(size)(function)
+        on_job_end(cached.cache_clear)
+        return cast(Callable[_P, _T], cached)
+
+    return decorate
 
 
 @atexit.register

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
 
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.formats.arrays import MAX_EPISODE_BYTES, ArrayOrFrames, is_pictures, picture_file, refuse_oversized
 from regrasp.model.errors import DamagedFileError
 from regrasp.video.stills import LazyFrames, has_signed_colours, image_format
@@ -107,7 +106,7 @@ class EpisodeArrays:
         return found
 
 
-@lru_cache(maxsize=8)
+@job_cache(8)
 def _is_signed(selection: ArraySlice) -> bool:
     return has_signed_colours(selection)
 
@@ -123,6 +122,3 @@ def _holds_image_files(selection: ArraySlice) -> bool:
 
 def _content(row: Any) -> bytes:
     return bytes(row) if isinstance(row, bytes) else bytes(row.tobytes())
-
-
-on_job_end(_is_signed.cache_clear)

@@ -13,14 +13,14 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO, NamedTuple
 
 import lz4.frame
 import zstandard
 
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged, read_head
 from regrasp.files.derived import DerivedFile
 from regrasp.files.local import LocalFile
@@ -255,7 +255,7 @@ def expand(content: bytes | memoryview, compression: str, most: int = MAX_BLOCK_
     return b"".join(parts)
 
 
-@lru_cache(maxsize=64)
+@job_cache(64)
 def _is_packed(file: File) -> bool:
     return read_head(file).startswith(ZSTD_MAGIC)
 
@@ -269,12 +269,12 @@ def _unpack(file: File, sink: IO[bytes]) -> None:
                 raise damaged(file, f"it expands more than {_MOST_EXPANSION:,} times", "Unpack it with zstd first.")
 
 
-@lru_cache(maxsize=8)
+@job_cache(8)
 def _stream(file: File) -> BinaryIO:
     return unpacked(file).open()
 
 
-@lru_cache(maxsize=2)
+@job_cache(2)
 def _block(file: File, position: int) -> memoryview:
     stream = _stream(file)
     stream.seek(0)
@@ -383,7 +383,4 @@ class _Database:
             self.connection.close()
 
 
-_database = lru_cache(maxsize=4)(_Database)
-
-for _cache in (_block, _stream, _database, _is_packed):
-    on_job_end(_cache.cache_clear)
+_database = job_cache(4)(_Database)

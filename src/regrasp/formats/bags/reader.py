@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.align.cutting import samples_of
 from regrasp.align.timebase import choose_time_base, gap_findings
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache, on_job_end
 from regrasp.files.damage import damaged
 from regrasp.files.derived import forget_derived
 from regrasp.formats.arrays import ASSUMED_RATE_HZ, in_order, task_among, unread_fields
@@ -79,7 +78,7 @@ def read_contents(files: Mapping[str, File]) -> Contents:
     return Contents(scan.format, [ref], frozenset(topic.name for topic in scan.topics.values()), is_one_recording=True)
 
 
-@lru_cache(maxsize=1)  # The episodes that are cut from one recording follow one another.
+@job_cache(1)  # The episodes that are cut from one recording follow one another.
 def _load(sources: tuple[Source, ...]) -> Episode:
     collectors, findings, metadata = _collect(sources)
     tracks = dict(_named_tracks(collectors))
@@ -230,5 +229,4 @@ def _take_task(streams: dict[str, Stream]) -> str:
     return ""
 
 
-on_job_end(_load.cache_clear)
 on_job_end(forget_derived)

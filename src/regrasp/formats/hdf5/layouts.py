@@ -1,6 +1,5 @@
 """What the attributes of known layouts say about an episode."""
 
-import json
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from regrasp.formats.arrays import (
     stated_rate,
     task_among,
 )
-from regrasp.formats.documents import as_float, as_object, as_text
+from regrasp.formats.documents import as_float, as_object, as_text, parse_json
 from regrasp.formats.hdf5.tree import DOCUMENTS, MOST_TEXT
 from regrasp.formats.roles import is_camera_name
 from regrasp.model.convention import Convention
@@ -130,8 +129,8 @@ def parse_layout(attributes: Mapping[str, Any], names: Collection[str]) -> Hdf5L
 
 
 def _parsed(text: object) -> object:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text) if isinstance(text, str) else None
+    with suppress(ValueError):
+        return parse_json(text.encode()) if isinstance(text, str) else None
     return None
 
 

@@ -4,14 +4,13 @@ import atexit
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
 import h5py
 import numpy as np
 
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged
 from regrasp.formats.selections import Index
 from regrasp.model.errors import DamagedFileError
@@ -67,7 +66,7 @@ def explained(file: File) -> Iterator[None]:
         raise damaged(file, cause) from error
 
 
-@lru_cache(maxsize=4)
+@job_cache(4)
 def open_file(file: File) -> h5py.File:
     with suppress(ImportError):
         import_module("hdf5plugin")
@@ -146,10 +145,6 @@ def _decoded(value: Any) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-@lru_cache(maxsize=8)
+@job_cache(8)
 def _open_array(file: File, path: str) -> h5py.Dataset:
     return open_file(file)[path]  # Kept open, because its cache of chunks goes with it.
-
-
-on_job_end(_open_array.cache_clear)
-on_job_end(open_file.cache_clear)

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from regrasp.align.clocks import TICKS_PER_SECOND, Times, guess_unit, interpret_times, typical_step
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.files.damage import FETCH_REMEDY, damaged, read_whole
 from regrasp.formats.columns import plain_array, to_numbers
 from regrasp.formats.control import with_regime
@@ -187,8 +187,7 @@ def _as_left_in_file(table: pa.Table, columns: Sequence[str]) -> pa.Table:
     return table
 
 
-_read_block = lru_cache(maxsize=2)(read_rows)
-on_job_end(_read_block.cache_clear)
+_read_block = job_cache(2)(read_rows)
 
 
 def _image_at(places: Sequence[tuple[tuple[File, int, int], int]], column: str, number: int) -> bytes:

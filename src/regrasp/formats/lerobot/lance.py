@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import IO, Any, BinaryIO
 
 import lancedb
 import pyarrow.parquet as pq
 
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.files.derived import DerivedFile
 from regrasp.files.listed import ListedFolder
 from regrasp.files.local import LocalFolder
@@ -94,7 +94,7 @@ def _table_in(root: str, name: str, files: Mapping[str, File]) -> _Table:
     return _Table(root, name, hashlib.sha256(repr(own).encode()).hexdigest())
 
 
-@lru_cache(maxsize=8)
+@job_cache(8)
 def _open(table: _Table) -> Any:
     options = None
     if table.root.startswith("s3://"):
@@ -110,6 +110,3 @@ def _write(frames: _Table, episodes: Sequence[int], names: Mapping[str, str], st
         rows = table.search().where(f"episode_index IN ({', '.join(map(str, episodes))})").limit(None).to_arrow()
         rows = rows.sort_by("index").rename_columns([names.get(name, name) for name in rows.schema.names])
     pq.write_table(rows, stream, row_group_size=4096)
-
-
-on_job_end(_open.cache_clear)

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import PurePosixPath
 
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged, read_whole
 from regrasp.formats.documents import (
     MAX_DOCUMENT_BYTES,
@@ -52,7 +51,7 @@ def read_json(file: File, suffix: str) -> object:
         raise damaged(file, f"not valid JSON ({error})", "Mend or remove it.") from error
 
 
-@lru_cache(maxsize=8)
+@job_cache(8)
 def read_side_file(file: File, name: str) -> SideFile:
     stem, _, suffix = name.rpartition(".")
     try:
@@ -91,6 +90,3 @@ def _read_yaml(file: File) -> object:
     except (yaml.YAMLError, RecursionError, DamagedFileError) as error:
         raise ValueError(f"is no plain YAML of at most {_MAX_YAML_BYTES >> 20} MB") from error
     return document
-
-
-on_job_end(read_side_file.cache_clear)

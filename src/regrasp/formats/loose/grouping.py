@@ -38,32 +38,38 @@ def find_recordings(folder: Folder, files: Files) -> list[Recording]:
         return []
     children, is_episode = folder.children(), is_episode_folder(re.split(r"[/\\]", folder.location)[-1])
     media = _below(children, filter(_is_media, children))
-    media = {} if _singles({p: f for p, f in media.items() if not is_document(p)}, False) else media
+    if _singles({path: file for path, file in media.items() if not is_document(path)}, False):
+        media = {}  # They are datasets, whatever they are called.
     signals = _below(children, (name for name in children if name.replace("_", "").isalpha() and is_signal(name)))
-    near = {**files, **signals, **media}
     parts = _parts({**files, **signals}, is_episode)
     singles = [] if parts else _singles(files, is_episode)
+    near = {**files, **({} if singles else signals), **media}
     arrays = [path for path in (files if singles else near) if suffix_of(path) == ".npy"]
-    if singles or parts or arrays:
-        stems = {_stem(path) for path in singles}
-        others = [n for n in children if n in stems or (len(singles) < 2 and _holds_frames(children[n].loose_files()))]
-        near = {**(near if parts or not singles else {**files, **media}), **_below(children, others)}
-    elif media:  # The signals and the videos may each have a tree of their own.
-        near = {**media, **_below(children, (name for name in children if not _is_media(name)))}
-        singles = _singles({path: file for path, file in near.items() if _has_number(path)}, False)
-        used = {path.partition("/")[0] for path, own in _shared_out(singles, near).items() if own.keys() & media.keys()}
-        singles = [path for path in singles if path.partition("/")[0] in used]
+    if not (singles or parts or arrays):
+        return _in_two_trees(children, media) if media else []
+    stems, is_alone = set(map(_stem, singles)), len(singles) < 2
+    near |= _below(children, (n for n in children if n in stems or (is_alone and _holds_frames(children[n]))))
     sides = {path: file for path, file in near.items() if path in media or _is_side(path)}
-    if parts or (arrays and not singles):
+    if not singles:
         tables = {path: path.rpartition(".")[0] for path in (*parts, *arrays)}
         return [Recording("arrays", KIND, {path: near[path] for path in tables} | sides, tables=tables)]
-    recordings = []
-    for path, own in _shared_out(singles, near).items():
-        if len(singles) == 1 and "/" not in path and not (own and _has_number(path)):
-            own = sides | {array: near[array] for array in arrays}
-        names = {p: _stem(p).removeprefix(_stem(path)).lstrip("_-.") or _stem(p) for p in own if suffix_of(p) == ".npy"}
-        recordings.append(Recording(path, KIND, {path: near[path], **own}, tables={path: "", **names}))
-    return recordings
+    owners = _shared_out(singles, near)
+    if is_alone and not (owners[singles[0]] and _has_number(singles[0])):
+        owners[singles[0]] = sides | {path: near[path] for path in arrays}
+    return [_single(path, near[path], own) for path, own in owners.items()]
+
+
+def _in_two_trees(children: Mapping[str, Folder], media: Files) -> list[Recording]:
+    """As in `data/episode_3.parquet` and `videos/episode_3.mp4`."""
+    files = {**media, **_below(children, (name for name in children if not _is_media(name)))}
+    owners = _shared_out(_singles({path: file for path, file in files.items() if _has_number(path)}, False), files)
+    trees = {path.partition("/")[0] for path, own in owners.items() if not media.keys().isdisjoint(own)}
+    return [_single(path, files[path], own) for path, own in owners.items() if path.partition("/")[0] in trees]
+
+
+def _single(path: str, file: File, sides: Files) -> Recording:
+    names = {p: _stem(p).removeprefix(_stem(path)).lstrip("_-.") or _stem(p) for p in sides if suffix_of(p) == ".npy"}
+    return Recording(path, KIND, {path: file, **sides}, tables={path: "", **names})
 
 
 def shared_files(folder: Folder, recordings: Sequence[Recording]) -> dict[str, File]:
@@ -101,8 +107,9 @@ def _is_side(path: str) -> bool:
     return is_document(path) or is_frame(path) or suffix_of(path) in VIDEO_SUFFIXES
 
 
-def _holds_frames(files: Files) -> bool:
+def _holds_frames(folder: Folder) -> bool:
     """Whether a folder, such as `wrist`, is one camera's."""
+    files = folder.loose_files()
     is_camera = sum(map(is_frame, files)) > 1 or any(suffix_of(name) in VIDEO_SUFFIXES for name in files)
     return is_camera and not _singles(files, False) and not any(suffix_of(name) == ".npy" for name in files)
 
@@ -124,20 +131,19 @@ def _singles(files: Files, is_episode: bool) -> list[str]:
 
 
 def _parts(files: Files, is_episode: bool) -> list[str]:
-    """The tables of one recording, if their names or their folders' divide it into states and actions."""
+    """The tables of one recording, if their names or their folders' say which signals each holds."""
     tables = [path for path in files if suffix_of(path) in (*TABLE_FORMATS, ".npz")]
-    roles = {path: guess_role(path.partition("/")[0] if "/" in path else _stem(path)) for path in tables}
-    # `pick_action.csv` beside `place_action.csv` is two recordings.
-    actions = {re.sub("left|right|[0-9]", "", path.partition("/")[0]) for path in tables if roles[path] is Role.ACTION}
-    if Role.STATE not in roles.values() or not actions or (len(actions) > 1 and not is_episode):
+    titles = {path: path.partition("/")[0] if "/" in path else _stem(path) for path in tables}
+    kinds: dict[str, set[str]] = defaultdict(set)
+    for title in set(titles.values()):
+        kinds[guess_role(title)].add(re.sub("[0-9]" if is_episode else "left|right|[0-9]", "", title))
+    states, actions = len(kinds[Role.STATE]), len(kinds[Role.ACTION])
+    # Outside an episode's own folder, `pick_action.csv` beside `place_action.csv` is two recordings.
+    if not (states + actions > 1 if is_episode else states and actions == 1):
         return []
-    signals = [path for path in tables if roles[path] in (Role.STATE, Role.ACTION) and not _is_settings(path, files)]
-    has_both = len({roles[path] for path in signals}) == 2
-    return (
-        signals + _singles({p: files[p] for p in tables if p not in signals and not is_document(p)}, False)
-        if has_both
-        else []
-    )
+    signals = [path for path in tables if is_signal(titles[path]) and not _is_settings(path, files)]
+    others = {path: files[path] for path in tables if not is_signal(titles[path]) and not is_document(path)}
+    return signals + _singles(others, False) if len({titles[path] for path in signals}) > 1 else []
 
 
 def _is_settings(path: str, files: Files) -> bool:

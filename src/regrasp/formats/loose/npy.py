@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from math import prod
 from tokenize import TokenError
 from typing import IO, Any, Literal
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged
 from regrasp.formats.arrays import MAX_ARRAY_BYTES
 from regrasp.formats.selections import Index
@@ -82,21 +81,17 @@ def _explained(file: File) -> Iterator[None]:
         raise damaged(file, f"it is cut off or damaged ({str(error)[:200]})") from error
 
 
-@lru_cache(maxsize=4)
+@job_cache(4)
 def _archive(file: File) -> zipfile.ZipFile:
     return zipfile.ZipFile(_stream(file, None))
 
 
-@lru_cache(maxsize=16)
+@job_cache(16)
 def _stream(file: File, member: str | None) -> IO[bytes]:
     """Kept open, because a compressed array can only be read from its start on."""
     return file.open() if member is None else _archive(file).open(member)
 
 
-@lru_cache(maxsize=16)
+@job_cache(16)
 def _whole(array: NpyArray) -> NDArray[Any]:
     return array.block(0, array.shape)
-
-
-for _cache in (_whole, _stream, _archive):
-    on_job_end(_cache.cache_clear)

@@ -100,7 +100,7 @@ class LooseEpisode:
             for field, value in side.fields.items():
                 if is_own and isinstance(value, list) and len(value) == steps > 1:
                     arrays.setdefault(field, value)
-                elif len(str(value)) <= _MOST_TEXT and (is_own or _is_general(field, value)):
+                elif (is_own or _is_general(field, value)) and len(str(value)) <= _MOST_TEXT:
                     attributes[field] = value
                 else:
                     unread.append(f"{field} in {name}")

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged
 from regrasp.formats.array_file import EPISODE
 from regrasp.formats.arrays import MAX_ARRAY_BYTES
@@ -75,7 +74,7 @@ def has_steps(path: str, file: File, *, is_in_episode: bool) -> bool:
     return any(is_episode or is_signal(array.name) for array in tables)
 
 
-@lru_cache(maxsize=4)
+@job_cache(4)
 def _parse(file: File, suffix: str) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
     if suffix == ".parquet":
         columns = _parquet_columns(file)
@@ -156,6 +155,3 @@ def _json_values(name: str, values: list[object]) -> Iterator[Column]:
         yield name, to_array(pa.array(values))
         return
     yield name, np.fromiter(values, object, len(values))
-
-
-on_job_end(_parse.cache_clear)

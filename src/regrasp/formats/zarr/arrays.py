@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from importlib import import_module
 from itertools import product
 from math import prod
@@ -18,7 +17,7 @@ from zarr.abc.store import OffsetByteRequest, RangeByteRequest, SuffixByteReques
 from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import MemoryStore
 
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged, read_whole
 from regrasp.formats.documents import as_object, parse_json
 from regrasp.formats.selections import Index
@@ -55,7 +54,7 @@ class ZipMember:
         return cast(BinaryIO, open_archive(self.archive).open(self.name))
 
 
-@lru_cache(maxsize=4)
+@job_cache(4)
 def open_archive(file: File) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(file.open())
@@ -149,7 +148,7 @@ def blanked_chunk(array: Array, key: str, rows: Sequence[range]) -> bytes | None
         first, stop = region[0].start, region[0].stop
         if not (rows := [own for own in rows if own.start < stop and own.stop > first]):
             return content
-        source = _open.__wrapped__(array)  # The cache does not tell two versions of a chunk apart.
+        source = _opened(array)  # The cache does not tell two versions of a chunk apart.
         values = np.array(source[region])
         for own in rows:
             values[max(own.start - first, 0) : own.stop - first] = source.fill_value or np.zeros((), values.dtype)
@@ -184,8 +183,7 @@ class _Files(MemoryStore):
             return prototype.buffer.from_bytes(stream.read(max(stop - start, 0)))
 
 
-@lru_cache(maxsize=16)
-def _open(array: Array) -> Any:
+def _opened(array: Array) -> Any:
     document = read_document(array.document)
     for codec in _codecs([document.get(key) for key in ("compressor", "filters", "codecs")]):
         if codec in _IMAGE_CODECS:
@@ -200,6 +198,9 @@ def _open(array: Array) -> Any:
             raise damaged(array.document, f"it uses the codec {codec}, {cause}", "Save the array with blosc or zstd.")
     files = {**array.chunks, "zarr.json" if array.is_v3 else ".zarray": array.document}
     return zarr.open_array(_Files(files), mode="r", zarr_format=3 if array.is_v3 else 2)
+
+
+_open = job_cache(16)(_opened)
 
 
 def _register(codec: str) -> None:
@@ -228,7 +229,7 @@ def _rows_per_read(array: Array) -> int:
         return int(_open(array).chunks[0])  # In a sharded array, those inside a shard.
 
 
-@lru_cache(maxsize=2)
+@job_cache(2)
 def _block(array: Array, start: int, rows: int) -> NDArray[Any]:
     return array.read(start, start + rows)
 
@@ -241,7 +242,3 @@ def _explained(array: Array) -> Iterator[None]:
         raise
     except Exception as error:  # Each codec has errors of its own.
         raise damaged(array.document, f"{array.name} cannot be decoded ({str(error)[:200]})") from error
-
-
-for _cache in (_block, _open, open_archive):
-    on_job_end(_cache.cache_clear)
