@@ -38,8 +38,13 @@ def peer(command, *requirements):
 
 
 def lerobot_python():
-    """That of `make test-interop`, with lerobot 0.6.1."""
-    return runpy.run_path(str(PROJECT / "tests/interop/conftest.py"))["environment"]("0.6.1")
+    """That of `make test-interop`, with lerobot 0.7.1."""
+    return runpy.run_path(str(PROJECT / "tests/interop/conftest.py"))["environment"]("0.7.1")
+
+
+def released():
+    """The command of the first release, installed beside. `REGRASP_RELEASED` names one that is already there."""
+    return os.environ.get("REGRASP_RELEASED") or peer("regrasp", f"git+{PROJECT.as_uri()}@e49bb26")
 
 
 @dataclass
@@ -66,14 +71,18 @@ def timer():
 
 
 def measured(command, **options):
-    """A whole command's clock and processor time, and the largest sum of its and its workers' resident memory."""
-    peak, family, listed = 0, [], -1.0
+    """A whole command's clock and processor time, and the largest sum of its and its workers' resident memory.
+
+    `driver_s` is the processor time of the command's own process.
+    """
+    peak, family, listed, driver_s = 0, [], -1.0, 0.0
     with tempfile.TemporaryFile() as output, timer() as timing:
         process = psutil.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
         while process.poll() is None:
             with suppress(psutil.Error):
                 if time.monotonic() - listed > 0.25:  # Listing them costs far more than asking them.
                     family, listed = [process, *process.children(recursive=True)], time.monotonic()
+                driver_s = sum(process.cpu_times()[:2])
                 peak = max(peak, sum(member.memory_info().rss for member in family))
             time.sleep(0.02)
         if process.returncode not in (0, 1):
@@ -82,6 +91,7 @@ def measured(command, **options):
     return {
         "seconds": round(timing.seconds, 2),
         "processor_s": round(timing.children_s, 2),
+        "driver_s": round(driver_s, 2),
         "peak_mb": round(peak / 2**20),
     }
 

@@ -20,6 +20,7 @@ from common import (
     measured,
     print_table,
     real_dataset,
+    released,
     save,
     timer,
 )
@@ -36,7 +37,9 @@ from regrasp.store.store import Store
 HOME = WORK / "scale"
 kept = partial(kept_in, HOME)
 SIZES, RELEASE_EPISODES, COMMITS = (1000, 10_000, 100_000), 12_336, 10_000
-COPIED_BYTES = 2_050_000_000
+COPIED_BYTES, SHORT_EPISODES = 2_050_000_000, 1000
+SPLIT = "split", "create", "main", "--by", "session"
+RELEASE = "release", "create", "v1", "--split", "main", "--purpose", "rl", "--waive-review", "generated"
 QUESTION = (
     "outcome = 'failure' AND failure_mode = 'missed_grasp' AND lighting = 'low' "
     "AND id IN (SELECT episode FROM objects WHERE transparent)"
@@ -109,6 +112,22 @@ def conversion():
     return {name: both(real_dataset(name)) for name in ("g1_bottle_v21", "cr5_banana_v21")}
 
 
+def export_against_released():
+    """Each exports a release of many short four-camera episodes, from a store that it made and checked itself."""
+    source, copy = like_a_release(HOME / "source-short", SHORT_EPISODES), HOME / "export-short"
+
+    def exporter(name, *command):
+        store = "--store", HOME / f"store-short-{name}"
+        shutil.rmtree(store[1], ignore_errors=True)
+        for arguments in (ingest_arguments(source), SPLIT, RELEASE):
+            measured([*command, *arguments, *store])
+        return partial(afresh, copy, *command, "export", "v1", copy, "--to", "lerobot-v3", *store)
+
+    found = in_turns({"regrasp": exporter("regrasp", *REGRASP), "released": exporter("released", released())}, 3)
+    shutil.rmtree(copy)
+    return found
+
+
 def embedding():
     """Frames decoded and embedded for each second of a core, at two frames a second of real video."""
     from regrasp.learn.encoders import FrameEncoder
@@ -148,12 +167,11 @@ def s3_requests():
 
 def every_command(name, make_source):
     copy = HOME / f"export-{name}"
-    release = "v1", "--split", "main", "--purpose", "rl", "--waive-review", "generated"
     commands = {
         "ingest": lambda: ingest_arguments(make_source(HOME / f"source-{name}")),
         "check": lambda: ["check", "--no-video"],
-        "split": lambda: ["split", "create", "main", "--by", "session"],
-        "release": lambda: ["release", "create", *release],
+        "split": lambda: SPLIT,
+        "release": lambda: RELEASE,
         "query": lambda: ["ls", "--where", QUESTION, "--json"],
         "export": lambda: ["export", "v1", copy, "--to", "lerobot-v3", "--overwrite"],
         "verify": lambda: ["verify", "--full"],
@@ -198,6 +216,7 @@ PARTS = {
     "loader": compare_loaders,
     "ingest": ingest_against_copy,
     "conversion": conversion,
+    "export": export_against_released,
     "embedding": embedding,
     "requests": s3_requests,
     **{str(size): partial(of_size, size) for size in SIZES},
@@ -216,6 +235,12 @@ def main():
     headline = {key: value for key, value in found.get("loader", {}).items() if key.endswith("_vs_lerobot")}
     if own := found.get("ingest"):
         headline["ingest_vs_copy"] = round(own["copy"]["seconds"] / own["ingest"]["seconds"], 2)
+    if own := found.get("conversion"):
+        ratios = (one["lerobot"]["seconds"] / one["regrasp"]["seconds"] for one in own.values())
+        headline["convert_vs_lerobot"] = round(min(ratios), 2)
+    if own := found.get("export"):
+        headline["export_vs_released"] = round(own["released"]["seconds"] / own["regrasp"]["seconds"], 2)
+        headline["export_driver_share"] = round(own["regrasp"]["driver_s"] / own["regrasp"]["processor_s"], 2)
     headline["episodes"] = max((size for size in SIZES if str(size) in found), default=0)
     if stores := [name for name in (*map(str, SIZES), "release") if name in found]:
         cell = "{seconds:,.1f} s ({processor_s:,.1f} s), {peak_mb:,} MB".format_map

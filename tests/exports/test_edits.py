@@ -8,7 +8,7 @@ from support import all_rows, column, open_one, read_json
 
 import regrasp
 from regrasp.sim.arm_dataset import FRONT, record, write_dataset
-from regrasp.video.remux import codec_of, packet_bytes
+from regrasp.video.remux import Cut, codec_of
 
 WRIST = "observation.images.wrist"
 TASKS = ("Pick teh cup", "Pick teh cup", "Wipe, then stop")
@@ -85,7 +85,7 @@ def test_a_higher_crf_gives_smaller_video(codec, tmp_path):
     for crf in (10, 51):
         _, [episode] = convert(source, codec=codec, crf=crf, drop="1-2", overwrite=True)
         assert codec_of(episode.streams[FRONT]) == codec
-        sizes.append(packet_bytes(episode.streams[FRONT].frames))
+        sizes.append(Cut.of(episode.streams[FRONT].frames, reencoded=True).size)
 
     assert sizes[1] < 0.7 * sizes[0]
 

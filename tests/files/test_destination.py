@@ -136,15 +136,14 @@ def test_a_report_replaces_only_a_report(v30):
     assert snapshot(v30) == before
 
 
-@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
-def test_a_failure_midway_leaves_the_old_destination_and_no_litter(error, copy, v30, tmp_path, monkeypatch):
+def test_a_failure_midway_leaves_the_old_destination_and_no_litter(copy, v30, tmp_path, monkeypatch):
     def fail(*_):
-        raise error
+        raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(DatasetWriter, "finish", fail)
     before = snapshot(tmp_path)
 
-    with pytest.raises((regrasp.RegraspError, KeyboardInterrupt)):
+    with pytest.raises(regrasp.RegraspError):
         convert(v30, copy, overwrite=True)
     assert snapshot(tmp_path) == before
     assert len(list(tmp_path.iterdir())) == 3

@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 
@@ -104,7 +105,8 @@ def test_planes_hold_the_pixels_of_the_ordinary_way(width, form, options, tmp_pa
     encode_video(tmp_path / "noise.mp4", noise, 20, pixel_format=form, options=options)
     clip, planes = VideoClip(LocalFile.at(tmp_path / "noise.mp4"), 0, 2), np.empty((3, 48, width), np.uint8)
 
-    FrameFinder(tmp_path).pictures(clip, [1])[0].write_planes(planes)
+    with closing(FrameFinder(tmp_path)) as finder:
+        finder.pictures(clip, [1])[0].write_planes(planes)
 
     assert np.array_equal(planes.transpose(1, 2, 0), next(video_pictures(clip, [1])).rgb())
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shutil
+from dataclasses import fields
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -125,4 +126,4 @@ def test_the_specification_names_every_column_and_field():
     for table, schema in tables.SCHEMAS.items():
         [line, *_] = re.findall(rf"^    {table}: .*(?:\n        .*)*", tables.__doc__, re.MULTILINE)
         assert [name for name in schema.names if f"`{name}`" not in line] == [], table
-    assert [name for name in log.LogEntry.model_fields if f"`{name}`" not in text] == []
+    assert [field.name for field in fields(log.LogEntry) if f"`{field.name}`" not in text] == []

@@ -20,6 +20,7 @@ from regrasp.cli.options import (
 )
 from regrasp.cli.recipe_options import ReadingFlags, RecipeFlags
 from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
+from regrasp.engine.imports import lasting_imports
 
 
 class SelectionFlags(TypedDict):
@@ -79,8 +80,9 @@ def convert(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a clean copy, read back and compared with the source."""
-    from regrasp.cli.summaries import print_convert
-    from regrasp.workflows.convert import convert as run_convert
+    with lasting_imports():
+        from regrasp.cli.summaries import print_convert
+        from regrasp.workflows.convert import convert as run_convert
 
     with cluster_at(ray), show_progress() as progress:
         result = run_convert(

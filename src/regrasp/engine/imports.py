@@ -1,6 +1,7 @@
 """Importing large libraries quickly."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,8 +10,10 @@ from contextlib import contextmanager
 def lasting_imports() -> Iterator[None]:
     """Modules are never garbage. Not searching them, now or at exit, saves a quarter of a process's start and end."""
     gc.disable()
+    before = len(sys.modules)
     try:
         yield
     finally:
-        gc.freeze()
+        if len(sys.modules) > before:
+            gc.freeze()
         gc.enable()

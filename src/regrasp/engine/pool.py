@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,8 @@ from regrasp.engine.attempts import Failure, Fatal, Item, Lost, Result, WorkerBa
 from regrasp.engine.caches import clear_caches
 from regrasp.engine.cluster import RayBackend, is_on_ray
 from regrasp.engine.processes import ProcessBackend, default_size
+from regrasp.engine.spool import SpoolFolder
+from regrasp.files.scratch import ScratchFolder
 from regrasp.model.errors import RegraspError
 
 __all__ = ["Failure", "Pool"]
@@ -32,19 +35,26 @@ class Pool:
             raise RegraspError(f"workers is {workers}; it must be 1 or more.")
         self.workers, self._timeout_s = workers, _timeout_s()
         self._processes = ProcessBackend(workers or default_size(), self._timeout_s)
-        self._limits = ExitStack()
+        self._at_exit = ExitStack()
 
     def __enter__(self) -> Self:
         # Our matrices are small. On busy cores, BLAS's threads wait for each other and make them ten times slower.
         if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
             from threadpoolctl import threadpool_limits
 
-            self._limits.enter_context(threadpool_limits(1, "blas"))
+            self._at_exit.enter_context(threadpool_limits(1, "blas"))
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._limits:
+        with self._at_exit:
             self.close()
+
+    @cached_property
+    def spool(self) -> SpoolFolder | None:
+        """Where items may leave values for later ones, until exit. A cluster's nodes share no such place."""
+        if is_on_ray():
+            return None
+        return SpoolFolder.within(self._at_exit.enter_context(closing(ScratchFolder("spool"))).path)
 
     def close(self) -> None:
         """Stop the workers and close the files that they and this process kept open. The pool stays usable."""

@@ -119,6 +119,9 @@ def _serve(pipe: Any, modules: Sequence[str]) -> None:
             import_module(module)
     while True:
         try:
-            pipe.send(attempt_in_worker(*pipe.recv()))
+            with lasting_imports():  # Unpickling a function imports its module.
+                task = pipe.recv()
+            pipe.send(attempt_in_worker(*task))
+            del task
         except (EOFError, ConnectionError):
             return

@@ -17,6 +17,7 @@ from regrasp.model.errors import UnwritableEpisodeError
 from regrasp.model.finding import Severity
 from regrasp.model.stream import NS_PER_S
 from regrasp.sources.entry import Entry
+from regrasp.sources.kept import Kept, kept_episode
 from regrasp.sources.reading import at_rate
 from regrasp.store.episodes import corrected
 from regrasp.video.depth import with_depth_units
@@ -27,16 +28,22 @@ _MOST_CUT_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Job:
-    """One episode of a copy. `piece` is the clip and the columns that a release makes of its entry."""
+    """One episode of a copy. `piece` is the clip and the columns that a release makes of its entry.
+
+    `kept` is the episode after its steps, once they have been taken.
+    """
 
     entry: Entry
     piece: Piece | None
     steps: Sequence[Step]
     task: TaskCorrection | None = None
+    kept: Kept | None = None
 
     def load(self) -> Episode:
         """Read the episode and take every step. Raises `RegraspError` if it cannot leave."""
-        episode = as_read = self.entry.ref.load()
+        if episode := kept_episode(self.kept):
+            return episode
+        episode = as_read = self.entry.load()
         for finding in episode.findings:
             if finding.severity is Severity.ERROR:
                 raise UnwritableEpisodeError(finding.message)

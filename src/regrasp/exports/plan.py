@@ -1,7 +1,10 @@
-"""What leaves, and how. Every way out goes through `plan_export`, which holds every guard."""
+"""What leaves, and how. Every way out goes through `plan_export`, which holds every guard.
+
+The gate's checks are imported late, as a plain copy and its workers need none.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -23,10 +26,7 @@ from regrasp.exports.tasks import TaskEdits, plan_corrections
 from regrasp.exports.writers.base import Writer
 from regrasp.formats.lerobot.target import FileLimits, Target
 from regrasp.gate.limits import GivenLimits
-from regrasp.gate.repair_plans import confirmation_notes, plan_repairs
-from regrasp.gate.result import CheckResult
-from regrasp.gate.run import run_gate
-from regrasp.gate.saved import update_verdicts
+from regrasp.gate.result import CheckResult, EpisodeResult
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Verdict
@@ -37,6 +37,7 @@ from regrasp.sources.entry import Entry
 from regrasp.sources.schema import plan_schema
 from regrasp.sources.source import Source, with_rate_of
 
+_Mended = Mapping[tuple[str, int], tuple[Repairs, EpisodeResult | None]]
 _UNFIT = {
     "failure": "it is a known failure; --purpose rl keeps it",
     "partial": "it succeeded only in part; --purpose rl keeps it",
@@ -73,13 +74,17 @@ class Selection:
 
 @dataclass(frozen=True)
 class Output:
-    """The form in which episodes leave. `pieces` gives the clips and the columns of each entry."""
+    """The form in which episodes leave. `pieces` gives the clips and the columns of each entry.
+
+    `is_written` is false for the loader, which reads no video until a frame is asked for.
+    """
 
     writer: Writer[Any]
     recipe: Recipe
     files: FileLimits = field(default_factory=FileLimits)
     pieces: Callable[[Entry], Sequence[Piece | None]] = lambda _: [None]
     tasks: TaskEdits = ()
+    is_written: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +117,12 @@ class Plan:
         return [job for job in self.jobs if job.entry.part == name]
 
     def notes(self, written: Sequence[Written]) -> list[str]:
-        unconfirmed = confirmation_notes(self.checked, self.selection.repairs) if self.checked else []
-        return [*self.pooling.notes, *notes_on(self.datasets, self.target, written), *unconfirmed]
+        notes = [*self.pooling.notes, *notes_on(self.datasets, self.target, written)]
+        if self.checked:
+            from regrasp.gate.repair_plans import confirmation_notes
+
+            notes += confirmation_notes(self.checked, self.selection.repairs)
+        return notes
 
 
 def plan_export(source: Source, selection: Selection, output: Output, pool: Pool, progress: Progress) -> Plan:
@@ -129,15 +138,16 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
     dropped, included = dropped_and_included(datasets, selection.drop, selection.include)
 
     if selection.uses_saved_verdicts and source.store:
+        from regrasp.gate.saved import update_verdicts
+
         update_verdicts(source.store.location, pool.workers, progress, when="outdated")
     entries = source.entries(pool, progress)
     _refuse_unknown_part(source, entries, selection.part)
     tasks, datasets = plan_corrections(output.tasks, datasets, entries, pool)
-    runs_gate = selection.repairs or (selection.keep is not None and not selection.uses_saved_verdicts)
-    checked = run_gate(source, selection.limits, pool, progress) if runs_gate else None
+    checked, mended = _gated(source, entries, selection, pool, progress)
 
     jobs, left_out, by_name = list[Job](), [], {dataset.name: dataset for dataset in datasets}
-    for entry, finding in _judged(entries, checked, selection, pool, progress):
+    for entry, finding in _judged(entries, checked is not None, mended, selection):
         is_included = entry.key in included
         if entry.key in dropped:
             left_out.append(LeftOut(*entry.key, "dropped", "--drop names it"))
@@ -155,7 +165,9 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
 
     target, unwritable = None, list[Unwritable]()
     if version:
-        target, jobs, unwritable = common_target(jobs, pooling, version, output.files, pool, progress)
+        target, jobs, unwritable = common_target(
+            jobs, pooling, version, output.files, pool, progress, indexes_video=output.is_written
+        )
     refuse_if_incomplete(unwritable, selection)
     left_out += [one.left_out for one in unwritable]
     if not jobs:
@@ -182,20 +194,32 @@ def refuse_if_incomplete(unwritable: Iterable[Unwritable], selection: Selection)
         )
 
 
+def _gated(
+    source: Source, entries: Sequence[Entry], selection: Selection, pool: Pool, progress: Progress
+) -> tuple[CheckResult | None, _Mended]:
+    """Run the gate and plan the repairs, if the selection asks for either."""
+    if not selection.repairs and (selection.keep is None or selection.uses_saved_verdicts):
+        return None, {}
+    from regrasp.gate.repair_plans import plan_repairs
+    from regrasp.gate.run import run_gate
+
+    checked = run_gate(source, selection.limits, pool, progress)
+    trims = {entry.key: entry.trim_s for entry in entries if entry.trim_s}  # What is checked again is what leaves.
+    return checked, plan_repairs(checked.with_trims(trims), selection.repairs, pool, progress)
+
+
 def _judged(
-    entries: Sequence[Entry], checked: CheckResult | None, selection: Selection, pool: Pool, progress: Progress
+    entries: Sequence[Entry], is_checked: bool, mended: _Mended, selection: Selection
 ) -> Iterable[tuple[Entry, str | None]]:
     """Each entry with its verdict and repairs, and its worst finding. A person's verdict and trim come first."""
-    trims = {entry.key: entry.trim_s for entry in entries if entry.trim_s}  # What is checked again is what leaves.
-    plans = plan_repairs(checked.with_trims(trims), selection.repairs, pool, progress) if checked else {}
     for entry in entries:
         finding = None
-        if checked:
-            repairs, result = plans.get(entry.key, (Repairs(), None))
+        if is_checked:
+            repairs, result = mended.get(entry.key, (Repairs(), None))
             verdict = entry.verdict if entry.is_reviewed or result is None else result.verdict
             finding = result.findings[0].summary if result and result.findings else None
             entry = replace(entry, verdict=verdict, repairs=repairs)
-        if checked or selection.keep is not None:
+        if is_checked or selection.keep is not None:
             entry = replace(entry, repairs=entry.repairs.with_trim(entry.trim_s), trim_s=None)
         yield entry, finding
 

@@ -1,14 +1,14 @@
 """Writing a plan's copies so that all appear together, once all are verified, or none does."""
 
 import json
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from regrasp.engine.pool import Pool
 from regrasp.exports.plan import Plan, refuse_if_incomplete
-from regrasp.exports.write import Copy, write_copy
+from regrasp.exports.resuming import work_folder
+from regrasp.exports.write import Copy, write_copy, write_statistics
 from regrasp.files.destination import Destination
 from regrasp.files.links import stores_near
 from regrasp.files.locations import open_destination
@@ -23,28 +23,33 @@ from regrasp.store.store import Store
 @contextmanager
 def staged_copy(plan: Plan, place: Destination, pool: Pool, progress: Progress) -> Iterator[Copy]:
     """All of the plan as one dataset. It is published when the block ends, with whatever the block added."""
-    with place.staged(plan.writer.tag) as folder, closing(pool):  # No worker may hold a file when the folder is moved.
-        yield write_copy(plan, plan.jobs, folder, place.location, pool, progress)
+    # No worker may hold a file when the folder is moved.
+    with work_folder(place.location) as work, place.staged(plan.writer.tag) as folder, closing(pool):
+        yield write_copy(plan, plan.jobs, folder, place.location, work, pool, progress)
 
 
 @contextmanager
 def staged_parts(
     plan: Plan, places: Mapping[str, Destination], pool: Pool, progress: Progress
 ) -> Iterator[dict[str, Copy]]:
-    """A dataset for each part in `places`. In LeRobot `train` is always written, as it gives the others' statistics."""
+    """A dataset for each part in `places`. In LeRobot `train` gives the others their statistics."""
     with ExitStack() as stack:
         first = next(iter(places.values())).location
         if len(places) > 1 and "://" not in first and not Path(first).parent.exists():
             stack.callback(_remove_if_empty, Path(first).parent)
+        works = {name: stack.enter_context(work_folder(place.location)) for name, place in places.items()}
         folders = {name: stack.enter_context(place.staged(plan.writer.tag)) for name, place in places.items()}
-        if plan.target and TRAIN not in folders:
-            folders[TRAIN] = Path(stack.enter_context(tempfile.TemporaryDirectory()), TRAIN)
-            folders[TRAIN].mkdir()
+        if plan.target and TRAIN not in places:
+            works[TRAIN] = stack.enter_context(work_folder(f"{first}-{TRAIN}"))
+            folders[TRAIN] = works[TRAIN].scratch
         stack.callback(pool.close)  # No worker may hold a file in a folder when it is moved or deleted.
         copies = {}
         for name, folder in folders.items():
-            location = places[name].location if name in places else str(folder)
-            copies[name] = write_copy(plan, plan.part(name), folder, location, pool, progress)
+            jobs, work = plan.part(name), works[name]
+            if name in places:
+                copies[name] = write_copy(plan, jobs, folder, places[name].location, work, pool, progress)
+            else:
+                copies[name] = write_statistics(plan, jobs, folder, work, pool, progress)
             refuse_if_incomplete(copies[name].unwritable, plan.selection)
         for name in folders.keys() - {TRAIN} if plan.target else ():
             _copy_statistics(folders[TRAIN], folders[name])

@@ -2,17 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from regrasp.align.pooling import Pooling
 from regrasp.engine.pool import Failure, Pool
+from regrasp.engine.spool import SpoolFolder
 from regrasp.exports.job import Job
 from regrasp.exports.result import Unwritable
+from regrasp.files.derived import DerivedFile
 from regrasp.formats.lerobot.target import FileLimits, Target, plan_target
 from regrasp.model.encoding import Encoding
+from regrasp.model.errors import DamagedFileError
 from regrasp.model.progress import Progress
-from regrasp.model.stream import StreamSpec
+from regrasp.model.stream import StreamSpec, VideoClip
 from regrasp.model.wording import some_of
+from regrasp.sources.kept import Kept, keep
+from regrasp.video.container import read_index
 
 
 @dataclass(frozen=True)
@@ -21,23 +28,40 @@ class _Survey:
 
     is_retimed: bool
     specs: Mapping[str, StreamSpec]
+    kept: Kept | None
 
 
-def _survey(job: Job) -> _Survey:
+def _survey(job: Job, spool: SpoolFolder | None, indexes_video: bool) -> _Survey:
     episode = job.load()
-    return _Survey(episode.grid.is_retimed, {name: stream.spec for name, stream in episode.streams.items()})
+    for camera in episode.cameras if spool and indexes_video else ():
+        if isinstance(camera.frames, VideoClip) and not isinstance(camera.frames.file, DerivedFile):
+            with suppress(DamagedFileError):  # Packing reports it.
+                read_index(camera.frames.file)
+    specs = {name: stream.spec for name, stream in episode.streams.items()}
+    return _Survey(episode.grid.is_retimed, specs, keep(episode, spool))
 
 
 def common_target(
-    jobs: Sequence[Job], pooling: Pooling, version: str, files: FileLimits, pool: Pool, progress: Progress
+    jobs: Sequence[Job],
+    pooling: Pooling,
+    version: str,
+    files: FileLimits,
+    pool: Pool,
+    progress: Progress,
+    *,
+    indexes_video: bool,
 ) -> tuple[Target | None, list[Job], list[Unwritable]]:
-    """The LeRobot schema, the jobs that fit it, and why each of the others does not."""
+    """The LeRobot schema, the jobs that fit it, and why each of the others does not.
+
+    Each episode is kept for the passes that follow. `indexes_video` says that those will read all its video.
+    """
     unwritable = []
     specs, surveys = dict(pooling.specs), []
     progress("Planning", 0, len(jobs))
     kinds: dict[tuple[tuple[str, str, tuple[int, ...]], ...], int] = {}
     is_retimed, rare = False, set[str]()
-    for done, (job, outcome) in enumerate(zip(jobs, pool.spread(_survey, jobs), strict=True), 1):
+    survey = partial(_survey, spool=pool.spool, indexes_video=indexes_video)
+    for done, (job, outcome) in enumerate(zip(jobs, pool.spread(survey, jobs), strict=True), 1):
         if isinstance(outcome, Failure):
             unwritable.append(Unwritable(job.entry, outcome.message))
         else:
@@ -45,7 +69,7 @@ def common_target(
             specs |= {name: spec for name, spec in outcome.specs.items() if name not in specs and not spec.is_camera}
             rare |= outcome.specs.keys() - specs.keys()
             outline = tuple((name, spec.dtype, spec.shape) for name, spec in outcome.specs.items())
-            surveys.append((job, kinds.setdefault(outline, len(kinds))))
+            surveys.append((replace(job, kept=outcome.kept), kinds.setdefault(outline, len(kinds))))
         progress("Planning", done, len(jobs))
     held = [{name: (dtype, shape) for name, dtype, shape in outline} for outline in kinds]
     cameras = [name for name, spec in specs.items() if spec.is_camera and any(name in own for own in held)]

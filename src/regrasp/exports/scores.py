@@ -149,8 +149,8 @@ def carry_scores(
 
 
 def _origin_of(job: Job) -> _Origin | None:
-    ref = unwrapped(job.entry.ref)
-    whole, grid = ref.load(), job.load().grid
+    ref, episode = unwrapped(job.entry.ref), job.load()
+    whole, grid = (episode.as_read or episode) if ref is job.entry.ref else ref.load(), episode.grid
     if whole.manifest.cut:
         return None
     order = np.argsort(whole.lead.times_ns, kind="stable")

@@ -97,7 +97,7 @@ def plan_corrections(
 
 
 def _tasks_of(entry: Entry) -> list[str]:
-    return corrected(entry.ref.load(), entry.corrections).tasks
+    return corrected(entry.load(), entry.corrections).tasks
 
 
 def task_notes(corrected_tasks: Iterable[Mapping[str, str]]) -> Iterator[str]:

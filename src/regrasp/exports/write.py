@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from regrasp.engine.pool import Failure, Pool
 from regrasp.exports.credit import carry_credit, defined_credit
@@ -13,13 +13,17 @@ from regrasp.exports.plan import Plan, nothing_left
 from regrasp.exports.privacy import Redactor
 from regrasp.exports.redactors import redactor_for
 from regrasp.exports.result import Unwritable, Written
+from regrasp.exports.resuming import Receipt, WorkFolder, checksums, digest_of
 from regrasp.exports.scores import carry_scores
 from regrasp.exports.training import is_trained_on
 from regrasp.exports.writers.base import CopySpec, Packed, Placed, Writer, differs
 from regrasp.formats.lerobot.card import repo_id
 from regrasp.formats.lerobot.target import Target
+from regrasp.formats.lerobot.writer import write_only_stats
+from regrasp.gate.decoded import DecodedVideo, decoded_video
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.progress import Progress
+from regrasp.model.wording import count_of
 
 
 @dataclass
@@ -39,15 +43,16 @@ class Copy:
     notes: list[str] = field(default_factory=list)
 
 
-def write_copy(plan: Plan, jobs: Sequence[Job], folder: Path, location: str, pool: Pool, progress: Progress) -> Copy:
+def write_copy(
+    plan: Plan, jobs: Sequence[Job], folder: Path, location: str, work: WorkFolder, pool: Pool, progress: Progress
+) -> Copy:
     """Write into an empty folder, read it back, and compare. `location` is where the folder will be published."""
-    redactor = redactor_for(plan.source)
-    copy, target = Copy(folder, redactor), plan.target
-    if target:
-        target = replace(target, specs={name: redactor.spec(spec) for name, spec in target.specs.items()})
-    worker = _EpisodePacker(plan.writer, target, redactor)
-    spec = CopySpec([replace(dataset, extra=redactor.document(dataset.extra)) for dataset in plan.datasets], target)
-    found = plan.writer.assemble(_packed(plan, jobs, worker, copy, pool, progress), spec, folder)
+    worker = _EpisodePacker.of(plan)
+    redactor, target = worker.redactor, worker.target
+    copy = Copy(folder, redactor)
+    datasets = [replace(dataset, extra=redactor.document(dataset.extra)) for dataset in plan.datasets]
+    spec = CopySpec(datasets, target, work.scratch, pool, progress)
+    found = plan.writer.assemble(_packed(plan, jobs, worker, copy, work, pool, progress), spec, folder)
     for done, outcome in enumerate(pool.map(worker.verify, zip(copy.jobs, found, strict=False))):
         if outcome is not None:
             how = outcome.message if isinstance(outcome, Failure) else outcome
@@ -67,6 +72,37 @@ def write_copy(plan: Plan, jobs: Sequence[Job], folder: Path, location: str, poo
     return copy
 
 
+def write_statistics(
+    plan: Plan, jobs: Sequence[Job], folder: Path, work: WorkFolder, pool: Pool, progress: Progress
+) -> Copy:
+    """Only the statistics that a LeRobot copy of `jobs` would have."""
+    worker = _EpisodePacker.of(plan)
+    assert worker.target
+    copy = Copy(folder, worker.redactor)
+    episodes = _packed(plan, jobs, worker, copy, work, pool, progress)
+    write_only_stats(folder, worker.target, work.scratch, (one.content.load() for one in episodes if one.in_statistics))
+    return copy
+
+
+@dataclass(frozen=True)
+class _Task:
+    job: Job
+    scratch: Path
+    decoded: DecodedVideo | None
+    earlier: Receipt | None
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """`packed` is `None` if an earlier run's receipt holds. `inputs` and `files` are for a new one."""
+
+    packed: Packed[Any] | None
+    written: Written
+    fields: Mapping[str, object]
+    inputs: str | None
+    files: Mapping[Path, int]
+
+
 @dataclass(frozen=True)
 class _EpisodePacker:
     """What is done to each episode, in a worker."""
@@ -75,15 +111,26 @@ class _EpisodePacker:
     target: Target | None
     redactor: Redactor
 
-    def pack(self, task: tuple[Job, Path]) -> tuple[Packed[Any], Written, Mapping[str, object]]:
-        job, scratch = task
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        redactor, target = redactor_for(plan.source), plan.target
+        if target:
+            target = replace(target, specs={name: redactor.spec(spec) for name, spec in target.specs.items()})
+        return cls(plan.writer, target, redactor)
+
+    def pack(self, task: _Task) -> _Outcome:
+        job = task.job
         episode, redacted = self.redactor.episode(private := job.load())
-        scratch.mkdir(parents=True, exist_ok=True)
-        packed = self.writer.pack(episode, episode_id := job.id_of(episode), self.target, scratch)
-        rate_hz = self.target.rate_hz if self.target else None
-        written = Written.of(job.entry, episode, episode_id, packed, rate_hz)
-        tasks = job.task.sentences if job.task else {}
-        return packed, replace(written, redacted=redacted, tasks=tasks), private.manifest.attributes
+        episode_id = job.id_of(episode)
+        inputs = digest_of(self.writer, self.target, episode_id, replace(episode, as_read=None))
+        if task.earlier and task.earlier.holds_for(inputs):
+            packed, new = task.earlier.packed, None
+        else:
+            marked = task.decoded.marked(episode) if task.decoded else episode
+            packed = new = self.writer.pack(marked, episode_id, self.target, task.scratch)
+        written = Written.of(job.entry, episode, episode_id, packed, self.target.rate_hz if self.target else None)
+        written = replace(written, redacted=redacted, tasks=job.task.sentences if job.task else {})
+        return _Outcome(new, written, private.manifest.attributes, inputs, checksums(task.scratch))
 
     def verify(self, task: tuple[Job, EpisodeRef]) -> str | None:
         job, copy = task
@@ -91,22 +138,38 @@ class _EpisodePacker:
 
 
 def _packed(
-    plan: Plan, jobs: Sequence[Job], worker: _EpisodePacker, copy: Copy, pool: Pool, progress: Progress
+    plan: Plan,
+    jobs: Sequence[Job],
+    worker: _EpisodePacker,
+    copy: Copy,
+    work: WorkFolder,
+    pool: Pool,
+    progress: Progress,
 ) -> Iterator[Placed[Any]]:
     """Pack each job, and note in `copy` what became of it."""
     progress("Writing", 0, len(jobs))
-    (scratch := copy.folder.with_name("scratch")).mkdir(exist_ok=True)
-    tasks = [(job, scratch / str(number)) for number, job in enumerate(jobs)]
-    has_training = any(is_trained_on(job.entry) for job in jobs)
-    for done, ((job, own), outcome) in enumerate(zip(tasks, pool.spread(worker.pack, tasks, scratch), strict=True), 1):
+    decoded = decoded_video(plan.source, [job.entry for job in jobs], plan.checked) if plan.target else {}
+    tasks = (
+        _Task(job, work.scratch / str(number), decoded.get(job.entry.key), work.earlier.get(number))
+        for number, job in enumerate(jobs)
+    )
+    has_training, resumed = any(is_trained_on(job.entry) for job in jobs), 0
+    for number, (job, outcome) in enumerate(zip(jobs, pool.spread(worker.pack, tasks, work.scratch), strict=True)):
         if isinstance(outcome, Failure):
             copy.unwritable.append(Unwritable(job.entry, outcome.message))
         else:
+            if outcome.packed:
+                packed = replace(outcome.packed, content=work.keep(outcome.packed.content))
+                work.record(Receipt(number, outcome.inputs, outcome.files, packed))
+            else:
+                packed, resumed = work.earlier[number].packed, resumed + 1
             copy.jobs.append(job)
-            copy.written.append(outcome[1])
-            copy.fields.append(outcome[2])
-            yield Placed(outcome[0].content, own, job.entry.part, is_trained_on(job.entry) or not has_training)
-        progress("Writing", done, len(jobs))
+            copy.written.append(outcome.written)
+            copy.fields.append(outcome.fields)
+            yield Placed(packed.content, job.entry.part, is_trained_on(job.entry) or not has_training)
+        progress("Writing", number + 1, len(jobs))
+    if resumed:
+        copy.notes.append(f"Went on from an interrupted run, which had packed {count_of(resumed, 'episode')}.")
     if not copy.jobs:
         raise nothing_left(plan.source, [*plan.left_out, *(one.left_out for one in copy.unwritable)])
     if plan.target is None:

@@ -47,7 +47,7 @@ class LocalDestination:
         refuse_if_original(self.location, sources, replaces=is_taken)
         if not is_taken:
             return
-        with _explained(self.path):
+        with explained(self.path):
             if self.path.exists() and any(map(self.path.samefile, with_parents("."))):
                 raise DestinationError(f"{self.path}: is or contains the working folder. Name a new folder.")
             if self.path.exists() and not self.path.is_dir():
@@ -88,7 +88,7 @@ def staged_upload(destination: Destination, upload: Callable[[Path], None]) -> I
 def staged_folder(path: Path, refuse_if_taken: Callable[[], None]) -> Iterator[Path]:
     """Give an empty folder, which takes the place of `path` on a clean exit unless `refuse_if_taken` then raises."""
     target = Path(os.path.realpath(path))
-    with _explained(path):
+    with explained(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         # Beside the target, so that publishing is a rename.
         with tempfile.TemporaryDirectory(
@@ -103,7 +103,7 @@ def staged_folder(path: Path, refuse_if_taken: Callable[[], None]) -> Iterator[P
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from regrasp.files.text import parse_toml, read_text
 from regrasp.formats.sheets.reader import MAX_BYTES, read_sheet
 from regrasp.formats.sheets.sheet import SheetError
 from regrasp.model.errors import RegraspError
+from regrasp.model.validation import adapter
 from regrasp.model.wording import suggestion
 from regrasp.store.context import ContextSchema, KeyRule, key_name, plain_value
 from regrasp.store.errors import LabelError, located
@@ -21,6 +23,7 @@ from regrasp.store.objects import sha256_of
 
 _OBJECT_HEADINGS = ("object", "instance", "object_id")
 _MAX_SCHEMA_BYTES = 1 << 20
+_UNKNOWN_KEY = "unexpected_keyword_argument"
 
 
 def cite_file(path: FilePath) -> str:
@@ -56,7 +59,7 @@ def read_schema_file(path: FilePath) -> ContextSchema:
     is_json = text.lstrip().startswith("{")
     try:
         document = _lower_keys(json.loads(text) if is_json else parse_toml(text))
-        schema = ContextSchema.model_validate(document)
+        schema = adapter(ContextSchema).validate_python(document)
     except ValidationError as error:
         raise RegraspError(f"{path}: {_schema_problem(error)} `regrasp vocab schema` prints a valid one.") from error
     except (ValueError, RecursionError) as error:
@@ -71,9 +74,9 @@ def _lower_keys(value: Any) -> Any:
 
 
 def _schema_problem(error: ValidationError) -> str:
-    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    problem = min(error.errors(), key=lambda problem: problem["type"] != _UNKNOWN_KEY)
     place = ".".join(map(str, problem["loc"]))
-    if problem["type"] == "extra_forbidden":
-        valid = KeyRule.model_fields if len(problem["loc"]) > 1 else ("owner", "keys")
+    if problem["type"] == _UNKNOWN_KEY:
+        valid = asdict(KeyRule()) if len(problem["loc"]) > 1 else ("owner", "keys")
         return f"{place} is not known. {suggestion(str(problem['loc'][-1]), valid)}"
     return f"{place} is missing." if problem["type"] == "missing" else f"{place}: {problem['msg']}."

@@ -56,6 +56,10 @@ class TrainingSet(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         return self.item(index, self._specs)
 
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """A `DataLoader` asks for a whole batch this way."""
+        return self._items(indices, self._specs)
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_own": None}
 
@@ -95,11 +99,14 @@ class TrainingSet(Dataset[dict[str, Any]]):
         return Batches(self._batch, self.sampler() if sampler is None else sampler, batch_size, workers, drop_last)
 
     def item(self, index: int, names: Iterable[str]) -> dict[str, Any]:
-        item = {name: values[0] for name, values in self._columns([index], names).items()}
-        for name in item.keys() & self._colour_cameras:
-            pictures = self._scaled(item[name])
-            item[name] = self.image_transforms(pictures) if self.image_transforms else pictures
-        return item
+        return self._items([index], names)[0]
+
+    def _items(self, indices: Sequence[int], names: Iterable[str]) -> list[dict[str, Any]]:
+        columns = self._columns(indices, names)
+        for name in columns.keys() & self._colour_cameras:
+            pictures = self._scaled(columns[name])
+            columns[name] = map(self.image_transforms, pictures) if self.image_transforms else pictures
+        return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
     def _batch(self, indices: Sequence[int]) -> dict[str, Any]:
         batch = self._columns(indices, self._specs)

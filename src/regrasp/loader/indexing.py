@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,11 +16,13 @@ from regrasp.formats.lerobot.target import SOURCE_TIME, Target
 from regrasp.loader.meta import Meta
 from regrasp.loader.pictures import prepare, refuse_unprepared
 from regrasp.loader.table import TASK, Array, EpisodeRows, Footage, FrameTable
+from regrasp.model.dataset import EpisodeRef
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.stream import Camera
 from regrasp.model.wording import count_of, some_of
+from regrasp.video.identity import episode_id
 
 _AS_LEROBOT = {"f": np.float32, "i": np.int64, "u": np.int64, "b": np.bool_}
 
@@ -62,7 +64,7 @@ def _read(part: _Part, is_prepared: bool, pool: Pool, progress: Progress) -> Ite
     for done, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True), 1):
         progress(stage, done, len(jobs))
         if not isinstance(outcome, Failure):
-            yield outcome
+            yield outcome if outcome.id else replace(outcome, id=partial(_id_of, job.entry.ref))
         elif part.source is not None and (lost := lost + 1) < len(jobs):
             warnings.warn(f"{part.source}: left out episode {job.entry.label}: {outcome.message}", stacklevel=6)
         else:
@@ -71,7 +73,7 @@ def _read(part: _Part, is_prepared: bool, pool: Pool, progress: Progress) -> Ite
 
 def _rows_of(job: Job, target: Target, is_prepared: bool) -> EpisodeRows:
     episode = job.load()
-    grid, own_id = episode.grid, job.id_of(episode)
+    grid, own_id = episode.grid, job.id_of(episode) if is_prepared else job.entry.id or ""
     numbers, texts, footage, samples = {}, {TASK: written_tasks(episode).to_pylist()}, {}, {}
     for name, spec in target.specs.items():
         stream, rows = episode.streams.get(name), grid.samples_of(name)
@@ -88,6 +90,10 @@ def _rows_of(job: Job, target: Target, is_prepared: bool) -> EpisodeRows:
     if target.adds_source_time:
         numbers[SOURCE_TIME.name] = _as_item(grid.source_times_s[:, None])
     return EpisodeRows(own_id, job.entry.weight, numbers, texts, footage, samples)
+
+
+def _id_of(ref: EpisodeRef) -> str:
+    return episode_id(ref.load())
 
 
 def _as_item(values: Array | None) -> Array:

@@ -35,7 +35,7 @@ class Meta:
         self.table, self.specs, self._training = table, specs, training
         self.fps = int(rate_hz) if float(rate_hz).is_integer() else rate_hz
         self.robot_type = robot_type
-        self.total_frames, self.total_episodes = len(table), len(table.ids)
+        self.total_frames, self.total_episodes = len(table), len(table.weights)
         self.tasks = table.words[TASK]
         self.features: dict[str, dict[str, Any]] = {
             name: feature_of(spec, None, self.fps, is_v3=True) | {"shape": spec.shape} for name, spec in specs.items()

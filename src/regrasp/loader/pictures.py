@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,8 +33,9 @@ class PictureReader:
     def read(self, spec: StreamSpec, episodes: Array, rows: Array) -> Array:
         """The pictures in `rows` of the table, which has a line of rows for each of `episodes`."""
         found = np.empty((*rows.shape, spec.shape[2], *spec.shape[:2]), _dtype(spec))
-        for episode, own, out in zip(episodes.tolist(), rows, found, strict=True):
-            self._fill(spec, episode, own, out)
+        with closing(self._finder):
+            for episode, own, out in zip(episodes.tolist(), rows, found, strict=True):
+                self._fill(spec, episode, own, out)
         return found
 
     def _fill(self, spec: StreamSpec, episode: int, rows: Array, out: Array) -> None:

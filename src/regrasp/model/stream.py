@@ -130,13 +130,15 @@ class PictureEdit(StrEnum):
 class VideoClip:
     """`count` frames of a video file from frame `start`, numbered in the order in which they are shown.
 
-    `edits` are made to each frame as it is decoded, so a clip that has some cannot be copied.
+    `edits` are made to each frame as it is decoded, so a clip that has some cannot be copied. `is_sound` says that
+    all its frames are known to decode.
     """
 
     file: File
     start: int
     count: int
     edits: frozenset[PictureEdit] = frozenset()
+    is_sound: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import io
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image
 
-from regrasp.engine.caches import clear_caches
-from regrasp.files.local import LocalFile
+from regrasp.engine.pool import Pool
+from regrasp.engine.spool import append
 from regrasp.formats.columns import from_numbers
 from regrasp.formats.lerobot.packing import IMAGE_TYPE, PackedEpisode, save_table
 from regrasp.formats.lerobot.target import FileLimits, Target
@@ -93,15 +94,14 @@ def write_dataset(
 ) -> Path:
     """Write the recordings as they are, mending nothing. `version` is `v3.0` or `v2.1`."""
     remaining = iter(recordings)
-    recording: ArmRecording | None = next(remaining)
-    assert recording is not None
+    recording = next(remaining)
     target = Target(version, recording.rate_hz, _specs(recording, as_images), "demo_arm", limits=limits or FileLimits())
-    with tempfile.TemporaryDirectory() as work, DatasetWriter(folder, target, Path(work)) as writer:
-        while recording is not None:
-            writer.add(_pack(recording, Path(work), as_images, codec, encoder_options))
-            clear_caches()  # The scratch files' names are used again.
-            recording = next(remaining, None)
-        writer.finish()
+    with tempfile.TemporaryDirectory() as work, Pool(1) as pool:
+        writer = DatasetWriter(folder, target, Path(work))
+        for number, own in enumerate(chain([recording], remaining)):
+            (scratch := Path(work, str(number))).mkdir()
+            writer.add(append(Path(work, "packed"), _pack(own, scratch, as_images, codec, encoder_options)))
+        writer.finish(None, pool)
     return folder
 
 
@@ -134,14 +134,14 @@ def _pack(
     recording: ArmRecording, scratch: Path, as_images: bool, codec: str, options: dict[str, str] | None
 ) -> PackedEpisode:
     columns = {name: from_numbers(v[:, None] if v.ndim == 1 else v) for name, v in recording.signals.items()}
-    videos = {name: Cut(clip, reencoded=False) for name, clip in recording.videos.items()}
+    videos = {name: Cut.of(clip, reencoded=False) for name, clip in recording.videos.items()}
     for number, (name, pictures) in enumerate(recording.cameras.items()):
         if as_images:
             columns[name] = pa.array([{"bytes": _png(picture), "path": None} for picture in pictures], IMAGE_TYPE)
             continue
         path, pixel_format = scratch / f"{number}.mp4", "yuv420p" if pictures.dtype == np.uint8 else "gray12le"
         encode_video(path, pictures, recording.rate_hz, codec=codec, pixel_format=pixel_format, options=options)
-        videos[name] = Cut(VideoClip(LocalFile.at(path), 0, len(pictures)), reencoded=True)
+        videos[name] = Cut.of_encoded(path, len(pictures))
     columns |= {"timestamp": recording.times_s, TASK_STREAM: [recording.task] * len(recording.times_s)}
     pixels = {name: PixelCounts.of(pictures) for name, pictures in _some_pictures(recording).items()}
     return PackedEpisode(save_table(pa.table(columns), scratch), videos, pixels, recording.attributes)

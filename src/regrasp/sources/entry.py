@@ -6,8 +6,10 @@ from typing import Any
 
 from regrasp.catalog.repairs import Repairs
 from regrasp.model.dataset import EpisodeRef, episode_label
+from regrasp.model.episode import Episode
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
+from regrasp.sources.kept import Kept, kept_episode
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -25,6 +27,7 @@ class Entry:
         is_purged: A store has purged it, and this is the original that the purge could not reach.
         is_withdrawn: A person has rejected it since its release was frozen.
         is_held_out_since: Its release trains on it, but a split or its source holds it out.
+        kept: The episode as it was read earlier in this job.
     """
 
     dataset: str
@@ -45,6 +48,10 @@ class Entry:
     is_purged: bool = False
     is_withdrawn: bool = False
     is_held_out_since: bool = False
+    kept: Kept | None = None
+
+    def load(self) -> Episode:
+        return kept_episode(self.kept) or self.ref.load()
 
     @property
     def key(self) -> tuple[str, int]:

@@ -11,6 +11,7 @@ from regrasp.catalog.copies import copies_among, landmarks_of
 from regrasp.catalog.parts import NO_PART, NO_SPLIT
 from regrasp.catalog.recorded import settled_outcomes
 from regrasp.engine.pool import Failure, Pool
+from regrasp.engine.spool import SpoolFolder
 from regrasp.formats.control import Control, read_control
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Regime
@@ -18,6 +19,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
 from regrasp.sources.entry import Entry
+from regrasp.sources.kept import keep
 from regrasp.sources.store import originals_of, with_catalog
 from regrasp.store.annotations import CORRECTIONS, whole_values
 from regrasp.store.context import UNIT_PREFIX
@@ -53,7 +55,8 @@ def read_entries(
     total = sum(len(dataset.episodes) for dataset in datasets)
     for dataset in (dataset for dataset in datasets if dataset.episodes):
         blanks, stated = _blank_entries(dataset, weights[dataset.name], split), {}
-        read = partial(_read, last=dataset.episodes[-1].source_index, needs_id=bool(catalogs), holds_out=holds_out)
+        last = dataset.episodes[-1].source_index
+        read = partial(_read, last=last, needs_id=bool(catalogs), holds_out=holds_out, spool=pool.spool)
         for number, outcome in enumerate(pool.spread(read, blanks)):
             if not isinstance(outcome, Failure):  # The plan says why it cannot be written.
                 stated[number] = outcome
@@ -63,7 +66,7 @@ def read_entries(
             blanks[number] = replace(own.entry, ref=blanks[number].ref, outcome=controls[number].outcome)
             rates[own.entry.id], landmarks[len(entries) + number] = own.rate_hz, own.landmarks
         entries += blanks
-    for copies in copies_among(landmarks, lambda number: entries[number].ref.load()):
+    for copies in copies_among(landmarks, lambda number: entries[number].load()):
         if any(entries[number].part != TRAIN for number in copies):
             for number in (number for number in copies if entries[number].part == TRAIN):
                 entries[number] = replace(entries[number], part=NO_PART)
@@ -85,16 +88,15 @@ def _blank_entries(dataset: Dataset, weight: float, split: str | None) -> list[E
     ]
 
 
-def _read(entry: Entry, last: int, needs_id: bool, holds_out: bool) -> _Stated:
+def _read(entry: Entry, last: int, needs_id: bool, holds_out: bool, spool: SpoolFolder | None) -> _Stated:
     episode = entry.ref.load()
     fields, control = episode.manifest.attributes, read_control(episode, is_last=entry.ref.source_index >= last)
     verdict, own_id = carried_verdict(fields), None
     if needs_id:
         with suppress(RegraspError):
             own_id = episode_id(episode)
-    entry = replace(
-        entry, id=own_id, verdict=verdict, is_reviewed=bool(verdict), trim_s=carried_trim(fields), regime=control.regime
-    )
+    entry = replace(entry, id=own_id, verdict=verdict, is_reviewed=bool(verdict), trim_s=carried_trim(fields))
+    entry = replace(entry, regime=control.regime, kept=keep(episode, spool))
     return _Stated(entry, control, episode.manifest.rate_hz, landmarks_of(episode) if holds_out else ())
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:  # Checking a folder does not load the store.
     from regrasp.sources.stored import StoredEpisodes
     from regrasp.store.store import Snapshot, Store
 
+_FEW_EPISODES, _FEW_BYTES = 100, 16 << 20
+
 
 @dataclass(frozen=True, eq=False)
 class Source(ABC):
@@ -38,6 +40,17 @@ class Source(ABC):
     @abstractmethod
     def originals(self) -> list[str]:
         """The places that its bytes are read from, which no destination may touch."""
+
+    def workers_for(self, workers: int | None) -> int | None:
+        """By default, this process alone reads a few small episodes without pictures, sooner than workers start."""
+        refs = [ref for dataset in self.datasets for ref in dataset.episodes]
+        if (
+            workers is not None
+            or len(refs) > _FEW_EPISODES
+            or any(s.is_camera for d in self.datasets for s in d.streams.values())
+        ):
+            return workers
+        return 1 if sum(file.size for file in {file for ref in refs for file in ref.files()}) < _FEW_BYTES else None
 
     def reviewed_in(self) -> "Snapshot | None":
         """A store into which its recordings have been ingested, if it does not read them from there."""

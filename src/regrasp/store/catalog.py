@@ -7,6 +7,7 @@ Whatever is missing or unreadable there is made again from the log.
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import pyarrow as pa
 
 from regrasp.files.parquet import ParquetFile
 from regrasp.model.errors import RegraspError
+from regrasp.model.validation import adapter
 from regrasp.store import log, tables
 from regrasp.store.backends.base import Backend
 from regrasp.store.errors import DamagedStoreError, OvertakenError
@@ -98,7 +100,7 @@ class Catalog:
         if checksum != f'"{sha256_of(content)}"'.encode():
             return State()
         try:
-            state = State.model_validate_json(content)
+            state: State = adapter(State).validate_json(content)
         except ValueError:
             return State()
         # A checkpoint that is ahead of the log proves that commits were lost, and reading the entry says so.
@@ -107,11 +109,11 @@ class Catalog:
 
     def checkpoint(self, state: State) -> State:
         """Merge each table's newest runs, and save the state that names the result."""
-        compact = state.model_copy(
-            update={"runs": {table: self._merge_tail(state, table, runs) for table, runs in state.runs.items()}}
+        compact = replace(
+            state, runs={table: self._merge_tail(state, table, runs) for table, runs in state.runs.items()}
         )
         with suppress(OSError, RegraspError):
-            content = compact.model_dump_json().encode()
+            content = adapter(State).dump_json(compact)
             self._backend.put(CHECKPOINT, f'"{sha256_of(content)}"\n'.encode() + content)
             for key in merged_keys(state) - merged_keys(compact):
                 self._backend.delete(key)

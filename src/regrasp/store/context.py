@@ -4,12 +4,12 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
-from typing import Any, Literal
-
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Any, ClassVar, Literal
 
 from regrasp.model.episode import Regime
+from regrasp.model.validation import adapter
 from regrasp.model.wording import suggestion
 from regrasp.store.errors import LabelError
 from regrasp.store.store import Change, Snapshot, to_json
@@ -56,8 +56,9 @@ _FALSE = {"false", "no", "n", "0", "real"}
 _SCHEMA = "context_schema", "context"
 
 
-class KeyRule(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+@dataclass(frozen=True, kw_only=True)
+class KeyRule:
+    __pydantic_config__: ClassVar = {"extra": "forbid", "coerce_numbers_to_str": True}
 
     required: bool = False
     values: list[str] | None = None
@@ -65,12 +66,13 @@ class KeyRule(BaseModel):
     description: str = ""
 
 
-class ContextSchema(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class ContextSchema:
     """Keys that it does not name are allowed. Version 0 is the one that applies until a team sets its own."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
 
-    owner: str = Field(min_length=1)
+    owner: str = field(metadata={"min_length": 1})
     keys: dict[str, KeyRule]
     version: int = 0
 
@@ -151,16 +153,16 @@ def plain_value(key: str, value: Any) -> Any:
 def read_schema(snapshot: Snapshot, version: int | None = None) -> ContextSchema:
     row = snapshot.document(*_SCHEMA, version)
     if row is not None:
-        return ContextSchema(**row["document"], version=row["version"])
+        saved: ContextSchema = adapter(ContextSchema).validate_python(row["document"])
+        return replace(saved, version=row["version"])
     if version:
         raise LabelError(f"the context schema has no version {version}; the newest is {read_schema(snapshot).version}.")
     return ContextSchema(owner="nobody yet", keys={"calibration": KeyRule(required=True)})
 
 
 def write_schema(change: Change, schema: ContextSchema) -> None:
-    document = schema.model_dump(exclude={"version"})
-    if document != read_schema(change.base).model_dump(exclude={"version"}):
-        change.add_document(*_SCHEMA, document)
+    if (saved := read_schema(change.base)) != replace(schema, version=saved.version):
+        change.add_document(*_SCHEMA, {"owner": schema.owner, "keys": asdict(schema)["keys"]})
 
 
 def read_instances(snapshot: Snapshot, names: Iterable[str]) -> dict[str, dict[str, Any]]:

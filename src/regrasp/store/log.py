@@ -2,12 +2,12 @@
 
 import json
 import uuid
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from regrasp._version import __version__
 from regrasp.model.errors import RegraspError
+from regrasp.model.validation import adapter
 from regrasp.store.backends.base import Backend
 from regrasp.store.errors import DamagedStoreError, NewerStoreError, OutcomeUnknownError, StoreError
 from regrasp.store.objects import sha256_of
@@ -17,16 +17,16 @@ LOG = "log"
 _RESTORE = "Restore that file from a backup; until then the store refuses to go on, so that nothing more is lost."
 
 
-class Segment(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class Segment:
     """The rows that one commit added to one table."""
-
-    model_config = ConfigDict(frozen=True)
 
     object: str
     rows: int
 
 
-class LogEntry(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class LogEntry:
     """One commit. Names of people, paths and free text belong in tables, which a purge can rewrite.
 
     Attributes:
@@ -37,19 +37,17 @@ class LogEntry(BaseModel):
         replaces: Objects that stand in for earlier ones from now on, at every commit.
     """
 
-    model_config = ConfigDict(frozen=True)
-
     number: int
     parent: str | None
     min_reader: int = FORMAT
     written_by: str = __version__
-    stamp: str = Field(default_factory=lambda: uuid.uuid4().hex)
-    time: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+    stamp: str = field(default_factory=lambda: uuid.uuid4().hex)
+    time: datetime = field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
     action: str
-    counts: dict[str, int] = {}
-    tables: dict[str, Segment] = {}
-    versions: dict[str, int] = {}
-    replaces: dict[str, str] = {}
+    counts: dict[str, int] = field(default_factory=dict)
+    tables: dict[str, Segment] = field(default_factory=dict)
+    versions: dict[str, int] = field(default_factory=dict)
+    replaces: dict[str, str] = field(default_factory=dict)
 
 
 def entry_key(number: int) -> str:
@@ -71,8 +69,8 @@ def read_entry(backend: Backend, number: int) -> tuple[LogEntry, str]:
         document = json.loads(content)
         refuse_if_newer(backend.location, document["min_reader"], document["written_by"])
         checksum = document.pop("checksum")
-        entry = LogEntry.model_validate(document)
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        entry = adapter(LogEntry).validate_python(document)
+    except (ValueError, KeyError, TypeError) as error:
         raise DamagedStoreError(f"{place}: commit {number} is not readable. {_RESTORE}") from error
     if checksum != _checksum(document) or entry.number != number:
         raise DamagedStoreError(f"{place}: commit {number} was altered. {_RESTORE}")
@@ -90,7 +88,7 @@ def read_child(backend: Backend, number: int, parent: str | None) -> tuple[LogEn
 
 def append(backend: Backend, entry: LogEntry) -> str | None:
     """Return the entry's hash, or `None` if another writer took its number."""
-    document = entry.model_dump(mode="json")
+    document = adapter(LogEntry).dump_python(entry, mode="json")
     content = json.dumps({**document, "checksum": _checksum(document)}, indent=1).encode() + b"\n"
     failure: Exception | None = None
     try:

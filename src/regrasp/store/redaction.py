@@ -6,7 +6,7 @@ from pathlib import Path
 from regrasp.files.local import LocalFile
 from regrasp.model.stream import VideoClip
 from regrasp.video.container import read_header
-from regrasp.video.remux import VideoJoiner, cut_frames
+from regrasp.video.remux import cut_frames, join_cuts
 
 _FALLBACK_RATE_HZ = 30
 
@@ -18,9 +18,5 @@ def own_video(clip: VideoClip, folder: Path) -> tuple[VideoClip, bool]:
     target = folder / f"{uuid.uuid4().hex}.mp4"
     cut = cut_frames(clip, range(clip.count), rate_hz, target, keep_turn=True)
     if not cut.reencoded:
-        joiner = VideoJoiner(target, rate_hz)
-        try:
-            joiner.append(cut.clip)
-        finally:
-            joiner.close()
+        join_cuts(target, rate_hz, [cut])
     return VideoClip(LocalFile.at(target), 0, clip.count), cut.reencoded

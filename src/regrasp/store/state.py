@@ -1,20 +1,20 @@
 """What replaying the log gives. A checkpoint is this, saved, so that opening replays only the newest entries."""
 
-from pydantic import BaseModel, ConfigDict
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from regrasp.store.log import FORMAT, LogEntry
 
 STARTS_GENERATION = ("gc", "archive", "purge")
 
 
-class Run(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class Run:
     """A table's rows from commits `first` to `last`: one commit's own `object`, or a merged file in the catalog.
 
     Attributes:
         digest: Of log entry `last`, which ties a merged file to this history.
     """
-
-    model_config = ConfigDict(frozen=True)
 
     first: int
     last: int
@@ -23,23 +23,22 @@ class Run(BaseModel):
     object: str | None = None
 
 
-class State(BaseModel):
+@dataclass(frozen=True, kw_only=True)
+class State:
     """Attributes:
     generation: The last commit that condemned objects.
     last_purge: The last commit that rewrote tables.
     versions: The newest version of each document, by `kind/name`.
     """
 
-    model_config = ConfigDict(frozen=True)
-
     min_reader: int = FORMAT
     commit: int = 0
     digest: str | None = None
     generation: int = 0
     last_purge: int = 0
-    versions: dict[str, int] = {}
-    replaced: dict[str, str] = {}
-    runs: dict[str, list[Run]] = {}
+    versions: dict[str, int] = field(default_factory=dict)
+    replaced: dict[str, str] = field(default_factory=dict)
+    runs: dict[str, list[Run]] = field(default_factory=dict)
 
     def resolve(self, key: str) -> str:
         """The object that now stands for `key`."""
@@ -49,7 +48,7 @@ class State(BaseModel):
         """Replay entries, each with its hash."""
         versions, replaced = dict(self.versions), dict(self.replaced)
         runs = {table: list(found) for table, found in self.runs.items()}
-        changed: dict[str, object] = {"versions": versions, "replaced": replaced, "runs": runs}
+        changed: dict[str, Any] = {"versions": versions, "replaced": replaced, "runs": runs}
         for entry, digest in entries:
             number = entry.number
             changed |= {"commit": number, "digest": digest}
@@ -63,4 +62,4 @@ class State(BaseModel):
             for table, segment in entry.tables.items():
                 run = Run(first=number, last=number, rows=segment.rows, digest=digest, object=segment.object)
                 runs.setdefault(table, []).append(run)
-        return self.model_copy(update=changed)
+        return replace(self, **changed)

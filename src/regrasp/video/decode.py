@@ -1,27 +1,42 @@
 """Decoding a camera's frames, whether they are video or image files."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from itertools import pairwise
+from typing import Any, BinaryIO, Protocol, cast
 
 import av
 import numpy as np
+from av.video.codeccontext import VideoCodecContext
 from numpy.typing import NDArray
 from PIL import Image
 
 from regrasp.engine.attempts import threads_to_spare
 from regrasp.files.damage import damaged
 from regrasp.model.errors import DamagedFileError
+from regrasp.model.files import File
 from regrasp.model.stream import Camera, VideoClip
 from regrasp.video.colour import Scalers
-from regrasp.video.container import MAX_PIXELS, open_video, read_header, read_index, read_packets
+from regrasp.video.container import (
+    MAX_PIXELS,
+    DecoderSettings,
+    VideoIndex,
+    as_packet,
+    open_video,
+    payloads_in,
+    read_header,
+    read_index,
+    read_packets,
+)
 from regrasp.video.edits import edit_frame
 
 THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT = 64, 48
 PREVIEW_WIDTH, PREVIEW_HEIGHT = 320, 240
-_WORTH_SEEKING_FRAMES = 30
+_WORTH_SEEKING_PACKETS = 30
+_STRICT = {"err_detect": "explode"}  # Or H.264 paints over damage and says nothing.
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
 IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
@@ -154,56 +169,87 @@ def picture_shape(frames: VideoClip | Sequence[bytes]) -> tuple[int, int, int] |
 
 
 def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPicture]:
-    index = read_index(clip.file)
-    scalers = Scalers()
-    for stretch in stretches(wanted):
-        packets = index.packets_of(clip)[stretch]
-        done = 0
-        # Threads report damage a few frames early, so one thread goes on from there and finds the exact frame.
-        for threads in sorted({threads_to_spare(), 1}, reverse=True):
-            if not len(rest := packets[done:]):
-                break
-            with suppress(av.FFmpegError):
-                decoded = _decode(clip, index.key_before(int(rest[0])), int(rest.max()), threads)
-                for frame in matching(decoded, index.pts[rest].tolist()):
-                    yield VideoPicture(edit_frame(frame, clip.edits), scalers)
-                    done += 1
-        if done < len(stretch):
-            error = damaged(clip.file, f"frame {stretch[done]} of this episode cannot be decoded")
-            raise UndecodableFrameError(str(error), int(stretch[done]))
-
-
-def stretches(wanted: Sequence[int]) -> list[NDArray[np.intp]]:
-    """Runs of frames that are quicker to decode through than to seek between."""
-    frames = np.asarray(wanted, np.intp)
-    return np.split(frames, np.flatnonzero(np.diff(frames) > _WORTH_SEEKING_FRAMES) + 1) if len(frames) else []
-
-
-def matching(frames: Iterator[av.VideoFrame], wanted_pts: list[int]) -> Iterator[av.VideoFrame]:
-    """The frame for each time, ending early at one that is missing or damaged."""
-    done = 0
-    for frame in frames:
-        if frame.pts is not None and frame.pts < wanted_pts[done]:
-            continue
-        if frame.is_corrupt or frame.pts not in (None, wanted_pts[done]):
+    if not len(wanted):
+        return
+    index, scalers, done = read_index(clip.file), Scalers(), 0
+    packets = index.packets_of(clip)[np.asarray(wanted)]
+    # The quick way may use threads, which report damage a few frames early. The container's finds the exact frame.
+    for decode in (_decode_quickly, _decode_in_container)[not len(index.positions) :]:
+        with suppress(av.FFmpegError):
+            for frame in decode(clip.file, index, packets[done:]):
+                yield VideoPicture(edit_frame(frame, clip.edits), scalers)
+                done += 1
+        if done == len(packets):
             return
-        pts = wanted_pts[done]
-        while wanted_pts[done] == pts:
-            yield frame
-            done += 1
-            if done == len(wanted_pts):
-                return
+    error = damaged(clip.file, f"frame {wanted[done]} of this episode cannot be decoded")
+    raise UndecodableFrameError(str(error), int(wanted[done]))
 
 
-def _decode(clip: VideoClip, first: int, last: int, threads: int) -> Iterator[av.VideoFrame]:
-    with open_video(clip.file) as (container, stream):
-        decoder = stream.codec_context
-        # Only AV1 is slow enough to gain from threads, and H.264's can miss damage.
-        decoder.thread_count = threads if decoder.name == "libdav1d" else 1
-        decoder.options = {"err_detect": "explode"}  # Or H.264 paints over damage and says nothing.
-        for _, packet in read_packets(container, stream, read_index(clip.file), first, last):
+def new_decoder(settings: DecoderSettings, threads: int = 1) -> VideoCodecContext:
+    decoder = cast(VideoCodecContext, av.CodecContext.create(settings.name, "r"))
+    decoder.extradata, decoder.options = settings.extradata or None, dict(_STRICT)
+    decoder.colorspace, decoder.color_range = settings.colorspace, settings.color_range
+    # Only AV1 is slow enough to gain from threads, and H.264's can miss damage.
+    decoder.thread_count = threads if settings.name == "libdav1d" else 1
+    decoder.open()
+    return decoder
+
+
+def decode_directly(
+    decoder: VideoCodecContext, source: BinaryIO, index: VideoIndex, packets: NDArray[np.intp]
+) -> Iterator[av.VideoFrame]:
+    """The frame of each packet, with no container to open or seek in. It ends early at damage."""
+
+    def decode(numbers: range) -> Iterator[av.VideoFrame]:
+        decoder.flush_buffers()
+        run = slice(numbers.start, numbers.stop)
+        for pts, content in zip(index.pts[run].tolist(), payloads_in(source, index, run), strict=True):
+            packet = as_packet(content)
+            packet.pts = pts
             yield from decoder.decode(packet)
         yield from decoder.decode(None)
+
+    return _frames_of(packets, index, decode, 0)
+
+
+def _decode_quickly(file: File, index: VideoIndex, packets: NDArray[np.intp]) -> Iterator[av.VideoFrame]:
+    with suppress(OSError), file.open() as source:
+        yield from decode_directly(new_decoder(index.header.decoder, threads_to_spare()), source, index, packets)
+
+
+def _decode_in_container(file: File, index: VideoIndex, packets: NDArray[np.intp]) -> Iterator[av.VideoFrame]:
+    def decode(numbers: range) -> Iterator[av.VideoFrame]:
+        with open_video(file) as (container, stream):
+            decoder = stream.codec_context
+            decoder.thread_count, decoder.options = 1, dict(_STRICT)
+            for _, packet in read_packets(container, stream, index, numbers[0], numbers[-1]):
+                yield from decoder.decode(packet)
+            yield from decoder.decode(None)
+
+    return _frames_of(packets, index, decode, _WORTH_SEEKING_PACKETS)
+
+
+def _frames_of(
+    packets: NDArray[np.intp], index: VideoIndex, decode: Callable[[range], Iterator[av.VideoFrame]], most_idle: int
+) -> Iterator[av.VideoFrame]:
+    """Decode from key frames, and skip ahead where more than `most_idle` packets are not needed."""
+    keys, reached = index.keys_before(packets), np.maximum.accumulate(packets)
+    starts = (np.flatnonzero(keys[1:] - reached[:-1] > most_idle + 1) + 1).tolist()
+    for start, stop in pairwise([0, *starts, len(packets)]):
+        wanted_pts = deque(index.pts[packets[start:stop]].tolist())
+        for frame in decode(range(keys[start], reached[stop - 1] + 1)):
+            pts = wanted_pts[0]
+            if frame.pts is not None and frame.pts < pts:
+                continue
+            if frame.is_corrupt or frame.pts not in (None, pts):
+                return
+            while wanted_pts and wanted_pts[0] == pts:
+                wanted_pts.popleft()
+                yield frame
+            if not wanted_pts:
+                break
+        else:
+            return
 
 
 def open_image(encoded: bytes) -> Image.Image:

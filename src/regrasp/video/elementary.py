@@ -69,10 +69,9 @@ def is_streamable(clip: VideoClip) -> bool:
     """Whether its packets can be sent one by one as they are: from a key frame, and in the order shown."""
     index = read_index(clip.file)
     packets = index.packets_of(clip)
-    if clip.edits or read_header(clip.file).codec not in ("h264", "hevc", "av1") or not index.is_key[packets[0]]:
+    if clip.edits or index.header.codec not in ("h264", "hevc", "av1") or not index.is_key[packets[0]]:
         return False
-    with open_video(clip.file) as (_, stream):
-        return not stream.codec_context.has_b_frames and bool(np.all(np.diff(packets) == 1))
+    return not index.header.reorders and bool(np.all(np.diff(packets) == 1))
 
 
 def bare_packets(clip: VideoClip) -> Iterator[bytes]:
@@ -84,6 +83,8 @@ def bare_packets(clip: VideoClip) -> Iterator[bytes]:
         sequence_header = (stream.codec_context.extradata or b"")[4:]
         for _, packet in read_packets(container, stream, index, first, first + clip.count - 1):
             if annex_b is not None:
+                if packet.is_keyframe:  # Or the filter leaves them off a key frame that follows another.
+                    annex_b.flush()
                 yield b"".join(map(bytes, annex_b.filter(packet)))
             else:
                 lacks_header = packet.is_keyframe and not is_key_packet(bytes(packet), codec)

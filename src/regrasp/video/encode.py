@@ -1,12 +1,13 @@
 """Encoding frames as an MP4 at a constant rate."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
+from av.video.codeccontext import VideoCodecContext
 from av.video.frame import PictureType
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
@@ -43,18 +44,37 @@ def encode_video(
     with av.open(str(path), "w", format="mp4") as container:
         stream = container.add_stream(encoder, rate=rate, options={**settings, **(options or {})})
         assert isinstance(stream, VideoStream)
-        for number, picture in enumerate(frames):
-            frame = picture if isinstance(picture, av.VideoFrame) else _as_frame(picture, pixel_format)
-            if number == 0:
-                _configure(stream, frame, pixel_format)
-            frame.pts, frame.time_base = number, 1 / rate
-            frame.pict_type = PictureType.NONE  # Or the source's frame types would bind the encoder.
+        stream.codec_context.time_base = 1 / rate
+        for frame in _numbered(frames, stream.codec_context, pixel_format):
             container.mux(stream.encode(frame))
-        container.mux(stream.encode(None))
 
 
-def _configure(stream: VideoStream, frame: av.VideoFrame, pixel_format: str) -> None:
-    context = stream.codec_context
+def encode_h264(
+    frames: Iterable[av.VideoFrame], rate_hz: float, pixel_format: str, options: dict[str, str]
+) -> Iterator[av.Packet]:
+    """A packet for each frame, for a file that is written elsewhere. Key frames have the parameter sets."""
+    encoder, settings = _ENCODERS["h264"]
+    context, rate = cast(VideoCodecContext, av.CodecContext.create(encoder, "w")), exact_rate(rate_hz)
+    context.framerate, context.time_base, context.options = rate, 1 / rate, {**settings, **options}
+    for frame in _numbered(frames, context, pixel_format):
+        yield from context.encode(frame)
+
+
+def _numbered(
+    frames: Iterable[av.VideoFrame | NDArray[Any]], context: VideoCodecContext, pixel_format: str
+) -> Iterator[av.VideoFrame | None]:
+    """What to give the encoder, which is set up for the first frame. The last is `None`, which drains it."""
+    for number, picture in enumerate(frames):
+        frame = picture if isinstance(picture, av.VideoFrame) else _as_frame(picture, pixel_format)
+        if number == 0:
+            _configure(context, frame, pixel_format)
+        frame.pts, frame.time_base = number, context.time_base
+        frame.pict_type = PictureType.NONE  # Or the source's frame types would bind the encoder.
+        yield frame
+    yield None
+
+
+def _configure(context: VideoCodecContext, frame: av.VideoFrame, pixel_format: str) -> None:
     if pixel_format not in {supported.name for supported in context.codec.video_formats or ()}:
         pixel_format = "yuv420p"
     if (frame.width % 2 or frame.height % 2) and pixel_format.endswith("420p") and context.name != "libsvtav1":

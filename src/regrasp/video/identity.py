@@ -9,9 +9,8 @@ import numpy as np
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.stream import Camera, Clock, Role, VideoClip
-from regrasp.video.container import open_video, read_header, read_index, read_packets, read_payloads
-
-_NAL_LENGTH_BYTES = 4
+from regrasp.video.container import read_index, read_payloads
+from regrasp.video.h264 import nal_units
 
 
 @dataclass(frozen=True)
@@ -78,27 +77,13 @@ def _digest(payloads: Iterator[bytes]) -> str:
 
 
 def _payloads(clip: VideoClip) -> Iterator[bytes]:
-    index, codec = read_index(clip.file), read_header(clip.file).codec
-    packets = set(index.packets_of(clip).tolist())
-    if not packets:
-        return
-    is_sliced = codec in ("h264", "hevc")
-    if len(index.positions):
-        found = read_payloads(clip.file, index, sorted(packets))
-        yield from (_slices(payload, codec) if is_sliced else payload for payload in found)
-        return
-    with open_video(clip.file) as (container, stream):
-        for number, packet in read_packets(container, stream, index, index.key_before(min(packets)), max(packets)):
-            if number in packets:
-                yield _slices(bytes(packet), codec) if is_sliced else bytes(packet)
+    index = read_index(clip.file)
+    found, codec = read_payloads(clip.file, np.sort(index.packets_of(clip))), index.header.codec
+    yield from (_slices(payload, codec) if codec in ("h264", "hevc") else payload for payload in found)
 
 
 def _slices(payload: bytes, codec: str) -> bytes:
     """Keep the picture data alone: joining files with FFmpeg adds parameter sets to key frames."""
-    kept, position = [], 0
-    while position + _NAL_LENGTH_BYTES < len(payload):
-        start = position + _NAL_LENGTH_BYTES
-        position = start + int.from_bytes(payload[position:start], "big")
-        if (payload[start] & 0x1F) <= 5 if codec == "h264" else (payload[start] >> 1 & 0x3F) < 32:
-            kept.append(payload[start:position])
-    return b"".join(kept) if position == len(payload) else payload
+    if (units := nal_units(payload)) is None:
+        return payload
+    return b"".join(unit for unit in units if (unit[0] & 0x1F <= 5 if codec == "h264" else unit[0] >> 1 & 0x3F < 32))

@@ -1,7 +1,7 @@
 """One camera of one episode as an MP4 that a browser can play: copied where possible, else converted."""
 
 from collections.abc import Collection, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import av
@@ -13,7 +13,7 @@ from regrasp.model.stream import Camera, VideoClip
 from regrasp.video.container import read_header
 from regrasp.video.decode import UndecodableFrameError, VideoPicture, pictures
 from regrasp.video.encode import encode_video
-from regrasp.video.remux import VideoJoiner, stands_alone
+from regrasp.video.remux import Cut, join_cuts, stands_alone
 
 MOST_SIDE = 1280
 _QUICK = {"h264": {"g": "8", "crf": "22", "preset": "ultrafast"}, "av1": {"g": "8", "crf": "32"}}
@@ -23,8 +23,8 @@ _MOST_TRIES = 20
 def write_playable(path: Path, camera: Camera, rate_hz: float, codecs: Collection[str], *, convert: bool) -> None:
     """Frame `n` is shown from `n / rate_hz`. A frame that cannot be decoded becomes grey stripes."""
     if not convert and isinstance(clip := camera.frames, VideoClip) and _can_be_copied(clip, codecs):
-        with suppress(av.FFmpegError), closing(VideoJoiner(path, rate_hz)) as joiner:
-            joiner.append(clip)
+        with suppress(av.FFmpegError):
+            join_cuts(path, rate_hz, [Cut.of(clip, reencoded=False)])
             return
     codec = "av1" if "av1" in codecs and "h264" not in codecs else "h264"
     encode_video(path, _frames(camera), rate_hz, codec=codec, options=_QUICK[codec])

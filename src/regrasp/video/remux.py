@@ -1,31 +1,72 @@
 """Cutting and joining video by copying packets."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
+from typing import Self
 
 import av
 import numpy as np
-from av.video.stream import VideoStream
+from numpy.typing import NDArray
 
 from regrasp.files.damage import damaged
 from regrasp.files.local import LocalFile
 from regrasp.model.encoding import AS_RECORDED, Encoding
+from regrasp.model.files import File
 from regrasp.model.stream import Camera, VideoClip
-from regrasp.video.container import open_video, read_header, read_index, read_packets
+from regrasp.video.container import (
+    VideoHeader,
+    VideoIndex,
+    as_packet,
+    open_video,
+    portable_index,
+    read_header,
+    read_index,
+    read_payloads,
+    remember_index,
+)
 from regrasp.video.decode import video_pictures
 from regrasp.video.encode import encode_video, exact_rate
+from regrasp.video.splicing import splice
 
 _TICKS_PER_SECOND_AT_LEAST = 10_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cut:
-    """Frames that can be copied into a new file as they are."""
+    """Frames that can be copied into a new file as they are.
+
+    Attributes:
+        size: Of its packets, in bytes.
+        delay: By how many frames decoding must run ahead of showing.
+        index: Its file's, if that is small enough to take along to another process.
+    """
 
     clip: VideoClip
     reencoded: bool
+    header: VideoHeader
+    size: int
+    delay: int
+    index: VideoIndex | None
+
+    @classmethod
+    def of(cls, clip: VideoClip, *, reencoded: bool) -> Self:
+        index = read_index(clip.file)
+        packets = index.packets_of(clip)
+        size, delay = int(index.sizes[packets].sum()), int((np.arange(clip.count) - np.argsort(packets)).max())
+        return cls(clip, reencoded, index.header, size, delay, portable_index(clip))
+
+    @classmethod
+    def of_encoded(cls, path: Path, count: int, *, is_sound: bool = True) -> Self:
+        return cls.of(VideoClip(LocalFile.at(path), 0, count, is_sound=is_sound), reencoded=True)
+
+    def can_follow(self, first: "Cut") -> bool:
+        """Whether the decoder that is set up for a file's first cut serves this one too."""
+        one, other = ((h.decoder, h.width, h.height, h.pixel_format) for h in (self.header, first.header))
+        return one == other and self.delay <= first.delay
 
 
 def cut_frames(
@@ -37,16 +78,19 @@ def cut_frames(
     keep_turn: bool = False,
     encoding: Encoding = AS_RECORDED,
 ) -> Cut:
-    """Select `frames`: by reference where the cut allows, else encoded anew into the file `scratch`.
+    """Select `frames`: by reference where the cut allows, else written to the file `scratch`.
 
     A copy keeps the tag that turns its frames, which some decoders honour and others ignore, so it needs `keep_turn`.
     """
-    header = read_header(clip.file)
-    run = VideoClip(clip.file, clip.start + frames[0], len(frames))
-    is_whole_run = not clip.edits and (keep_turn or not header.turn) and bool(np.all(np.diff(frames) == 1))
-    codec = encoding.codec_for(header.codec)
-    if codec == header.codec and encoding.crf is None and is_whole_run and stands_alone(run):
-        return Cut(run, reencoded=False)
+    header = read_index(clip.file).header
+    run, codec = replace(clip, start=clip.start + frames[0], count=len(frames)), encoding.codec_for(header.codec)
+    may_copy = not clip.edits and (keep_turn or not header.turn) and codec == header.codec and encoding.crf is None
+    if may_copy and np.all(np.diff(frames) == 1) and stands_alone(run):
+        return Cut.of(run, reencoded=False)
+    scratch.parent.mkdir(parents=True, exist_ok=True)
+    if may_copy and (spliced := splice(clip, frames, rate_hz)):
+        _mux(scratch, rate_hz, clip.file, 0, ((*packet, number) for number, packet in enumerate(spliced)))
+        return Cut.of_encoded(scratch, len(frames), is_sound=clip.is_sound)
     encode_video(
         scratch,
         (picture.frame for picture in video_pictures(clip, frames)),
@@ -55,17 +99,12 @@ def cut_frames(
         options=encoding.options,
         pixel_format=header.pixel_format,
     )
-    return Cut(VideoClip(LocalFile.at(scratch), 0, len(frames)), reencoded=True)
+    return Cut.of_encoded(scratch, len(frames))
 
 
 def codec_of(camera: Camera | None) -> str | None:
     """`None` unless it is video."""
     return read_header(camera.frames.file).codec if camera and isinstance(camera.frames, VideoClip) else None
-
-
-def packet_bytes(clip: VideoClip) -> int:
-    index = read_index(clip.file)
-    return int(index.sizes[index.packets_of(clip)].sum())
 
 
 def stands_alone(clip: VideoClip) -> bool:
@@ -75,51 +114,67 @@ def stands_alone(clip: VideoClip) -> bool:
     return bool(index.is_key[packets[0]] and packets.min() == packets[0] and np.ptp(packets) == clip.count - 1)
 
 
-class VideoJoiner:
-    """Appends clips to one MP4. Frame `n` is shown at exactly `n / rate`, so nothing drifts."""
+def join_cuts(path: Path, rate_hz: float, cuts: Iterable[Cut]) -> None:
+    """Write one MP4 of cuts that `can_follow` the first."""
+    rest = iter(cuts)
+    first = next(rest)
+    _mux(path, rate_hz, first.clip.file, first.delay, _packets_of(chain([first], rest)))
 
-    def __init__(self, path: Path, rate_hz: float) -> None:
-        rate = exact_rate(rate_hz)
-        self.frames = 0
-        self.size = 0
-        self._ticks = rate.denominator * -(-_TICKS_PER_SECOND_AT_LEAST // rate.numerator)
-        self._time_base = Fraction(1, int(rate * self._ticks))
-        timescale = str(self._time_base.denominator)
-        options = {"movflags": "faststart", "video_track_timescale": timescale, "movie_timescale": timescale}
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._container = av.open(str(path), "w", format="mp4", container_options=options)
-        self._stream: VideoStream | None = None
-        self._settings: object = None
-        self._delay = 0
 
-    def append(self, clip: VideoClip) -> bool:
-        """Copy the clip of a `Cut`; or return `False`, having written nothing, if it needs another decoder set-up."""
-        index = read_index(clip.file)
-        packets = index.packets_of(clip)
-        first = int(packets[0])
-        shown_at = np.argsort(packets)
-        delay = int((np.arange(clip.count) - shown_at).max())  # How far decoding must run ahead of showing.
-        with open_video(clip.file) as (container, source):
-            context = source.codec_context
-            settings = context.name, context.width, context.height, context.pix_fmt, context.extradata
-            if self._stream is None:
-                self._stream = self._container.add_stream_from_template(source, opaque=True)
-                self._stream.time_base = self._time_base
-                self._settings, self._delay = settings, delay
-            elif settings != self._settings or delay > self._delay:
-                return False
-            copied = 0
-            for _, packet in read_packets(container, source, index, first, first + clip.count - 1):
-                packet.stream, packet.time_base, packet.duration = self._stream, self._time_base, self._ticks
-                packet.pts = (self.frames + int(shown_at[copied])) * self._ticks
-                packet.dts = (self.frames + copied - self._delay) * self._ticks
-                self.size += packet.size
-                self._container.mux(packet)
-                copied += 1
-        if copied != clip.count:
-            raise damaged(clip.file, "it changed while it was being copied", "Run the command again.")
-        self.frames += copied
-        return True
+def copied_frames(clip: VideoClip, frames: NDArray[np.intp], copy: VideoClip) -> NDArray[np.bool_]:
+    """For each frame of `copy`, whether it has the very packets of that one of `frames`, from a key frame on."""
+    is_copied = np.zeros(copy.count, bool)
+    old, new = read_index(clip.file), read_index(copy.file)
+    sources, packets = old.packets_of(clip)[frames], new.packets_of(copy)
+    is_alike = old.sizes[sources] == new.sizes[packets]
+    if clip.edits or not is_alike.any():
+        return is_copied
+    theirs, ours = _digests(clip.file, sources[is_alike]), _digests(copy.file, packets[is_alike])
+    following = None
+    for frame in np.argsort(packets).tolist():
+        source, packet = int(sources[frame]), int(packets[frame])
+        is_decodable = source == following or (old.is_key[source] and new.is_key[packet])
+        is_copied[frame] = is_decodable and is_alike[frame] and theirs[source] == ours[packet]
+        following = source + 1 if is_copied[frame] else None
+    return is_copied
 
-    def close(self) -> None:
-        self._container.close()
+
+def _digests(file: File, packets: NDArray[np.intp]) -> dict[int, bytes]:
+    numbers = np.unique(packets)
+    payloads = zip(numbers.tolist(), read_payloads(file, numbers), strict=False)
+    return {number: hashlib.sha256(payload).digest() for number, payload in payloads}
+
+
+def _packets_of(cuts: Iterable[Cut]) -> Iterator[tuple[bytes, bool, int]]:
+    before = 0
+    for cut in cuts:
+        if cut.index:
+            remember_index(cut.clip.file, cut.index)
+        index = read_index(cut.clip.file)
+        shown_at = np.argsort(packets := index.packets_of(cut.clip))
+        numbers, size = packets[shown_at], 0
+        described = zip(index.is_key[numbers].tolist(), (shown_at + before).tolist(), strict=True)
+        for payload, (is_key, frame) in zip(read_payloads(cut.clip.file, numbers), described, strict=False):
+            size += len(payload)
+            yield payload, is_key, frame
+        if size != cut.size:
+            raise damaged(cut.clip.file, "it changed while it was being copied", "Run the command again.")
+        before += cut.clip.count
+
+
+def _mux(path: Path, rate_hz: float, like: File, delay: int, packets: Iterable[tuple[bytes, bool, int]]) -> None:
+    """Each packet comes with whether it is a key frame, and its frame's number `n`, which is shown at `n / rate`."""
+    rate = exact_rate(rate_hz)
+    ticks = rate.denominator * -(-_TICKS_PER_SECOND_AT_LEAST // rate.numerator)
+    time_base = Fraction(1, timescale := int(rate * ticks))
+    options = {"movflags": "faststart", "video_track_timescale": str(timescale), "movie_timescale": str(timescale)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", format="mp4", container_options=options) as container:
+        with open_video(like) as (_, template):
+            stream = container.add_stream_from_template(template, opaque=True)
+        stream.time_base = time_base
+        for number, (payload, is_key, frame) in enumerate(packets):
+            packet = as_packet(payload)
+            packet.stream, packet.time_base, packet.duration, packet.is_keyframe = stream, time_base, ticks, is_key
+            packet.pts, packet.dts = frame * ticks, (number - delay) * ticks
+            container.mux_one(packet)

@@ -104,7 +104,7 @@ def load_dataset(
             uses_saved_verdicts=verdicts is None,
             purpose=parse_purpose(purpose or "imitation"),
         )
-        output = Output(writer_for(_FORMAT), recipe)
+        output = Output(writer_for(_FORMAT), recipe, is_written=False)
     elif fps or features or rename or pad or rig or source_fps or keep or purpose or split:
         raise RegraspError(f"release {release} has its own episodes, rate and streams. Make a new one to change them.")
     else:
@@ -112,7 +112,7 @@ def load_dataset(
         needed, form = {*frozen.parts(part), TRAIN}, TrainingForm(frozen, TrainerOptions(advantages=advantages))
         opened, selection = frozen.source(needed), Selection(needed_parts=needed, waives=waivers)
         recipe = replace(frozen.recipe, size=recipe.size or frozen.recipe.size)
-        output = Output(writer_for(_FORMAT), recipe, pieces=form.pieces)
+        output = Output(writer_for(_FORMAT), recipe, pieces=form.pieces, is_written=False)
 
     with Pool(workers) as pool:
         plan = plan_export(opened, selection, output, pool, progress)

@@ -30,6 +30,7 @@ from regrasp.cli.output import print_table, say, some_episodes
 from regrasp.cli.recipe_options import RecipeFlags
 from regrasp.cli.releases.licenses import UseOption
 from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
+from regrasp.engine.imports import lasting_imports
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, shell_command
 
@@ -244,9 +245,10 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a release's training data, as one verified dataset for each part."""
-    from regrasp.exports.writers.registry import writer_for
-    from regrasp.formats.lerobot.releases import release_title
-    from regrasp.workflows.export import export as run_export
+    with lasting_imports():
+        from regrasp.exports.writers.registry import writer_for
+        from regrasp.formats.lerobot.releases import release_title
+        from regrasp.workflows.export import export as run_export
 
     with cluster_at(ray), show_progress() as progress:
         result = run_export(release, destination, progress=progress, **flags)

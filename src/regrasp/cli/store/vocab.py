@@ -11,6 +11,7 @@ from regrasp.cli.options import JsonFlag, StoreOption
 from regrasp.cli.output import print_table, say
 from regrasp.cli.terminal import print_json
 from regrasp.model.errors import RegraspError
+from regrasp.model.validation import adapter
 from regrasp.model.wording import count_of, suggestion
 
 app = CommandGroup(
@@ -95,13 +96,13 @@ def schema(
 
     found = set_schema(file, store=store) if file else get_schema(version, store=store)
     if as_json:
-        print_json(found.model_dump())
+        print_json(asdict(found))
     elif file:
         say(f"The context schema is at version {found.version}, and {found.owner} owns it.")
     else:
         say(f"# Context schema, version {found.version}", f"owner = {_toml(found.owner)}")
         for key, rule in found.keys.items():
-            settings = rule.model_dump(exclude_defaults=True).items()
+            settings = adapter(type(rule)).dump_python(rule, exclude_defaults=True).items()
             say("", f"[keys.{key if key.isascii() and key.isidentifier() else _toml(key)}]")
             say(*(f"{name} = {_toml(value)}" for name, value in settings))
 

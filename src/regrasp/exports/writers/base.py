@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from regrasp.engine.pool import Pool
+from regrasp.engine.spool import Spooled
 from regrasp.formats.lerobot.target import Target
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import Episode
 from regrasp.model.errors import VerificationError
+from regrasp.model.progress import Progress
 from regrasp.model.stream import Camera, VideoClip
 from regrasp.video.container import read_header
 from regrasp.video.remux import codec_of
@@ -24,10 +27,15 @@ class CopySpec:
     Attributes:
         datasets: Its sources, with nothing private in their declarations.
         target: Its one rate and schema; `None` where each stream keeps its own.
+        scratch: An empty folder for the writer's own use.
+        pool: The workers, for what is costly in assembling.
     """
 
     datasets: Sequence[Dataset]
     target: Target | None
+    scratch: Path
+    pool: Pool
+    progress: Progress
 
 
 @dataclass(frozen=True)
@@ -48,13 +56,9 @@ def codec_changes(pairs: Iterable[tuple[Camera, VideoClip]]) -> dict[str, tuple[
 
 @dataclass(frozen=True)
 class Placed(Generic[Content]):
-    """A packed episode, with its part of the split and whether it counts in the statistics.
+    """A packed episode, with its part of the split and whether it counts in the statistics."""
 
-    `scratch` is the folder that it was packed in, which the writer may delete once it has taken the episode.
-    """
-
-    content: Content
-    scratch: Path
+    content: Spooled[Content]
     part: str
     in_statistics: bool
 
@@ -77,7 +81,10 @@ class Writer(ABC, Generic[Content]):
 
     @abstractmethod
     def pack(self, episode: Episode, episode_id: str, target: Target | None, scratch: Path) -> Packed[Content]:
-        """Do one episode's costly work in the new folder `scratch`. Raises `RegraspError` to leave it out."""
+        """Do one episode's costly work. Raises `RegraspError` to leave it out.
+
+        Files go in `scratch`, a folder to make if it is needed. They last until the copy is published.
+        """
 
     @abstractmethod
     def assemble(self, episodes: Iterable[Placed[Content]], spec: CopySpec, folder: Path) -> Sequence[EpisodeRef]:

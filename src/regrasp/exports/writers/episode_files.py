@@ -1,5 +1,6 @@
 """Copies that are a file for each episode, with every stream at its own rate."""
 
+import shutil
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -51,6 +52,7 @@ class EpisodeFileWriter(Writer[WrittenFile]):
         """How the file differs from `episode`; `None` if it does not."""
 
     def pack(self, episode: Episode, episode_id: str, target: Target | None, scratch: Path) -> Packed[WrittenFile]:
+        scratch.mkdir(parents=True, exist_ok=True)
         episode = replace(episode, streams={name: stream for name, stream in episode.streams.items() if len(stream)})
         cameras = {c.spec.name: self._playable(c, scratch / f"{n}.mp4") for n, c in enumerate(episode.cameras)}
         path = scratch / f"episode.{self.suffix}"
@@ -69,10 +71,10 @@ class EpisodeFileWriter(Writer[WrittenFile]):
         packed = list(episodes)
         has_parts = len({episode.part for episode in packed}) > 1
         for number, episode in enumerate(packed):
-            if episode.content.difference:
-                raise differs(f"in its episode {number}, {episode.content.difference}")
+            if (file := episode.content.load()).difference:
+                raise differs(f"in its episode {number}, {file.difference}")
             (home := folder / episode.part if has_parts else folder).mkdir(exist_ok=True)
-            episode.content.path.rename(home / f"episode_{number:06d}.{self.suffix}")
+            shutil.move(file.path, home / f"episode_{number:06d}.{self.suffix}")
         return ()
 
     def _playable(self, camera: Camera, path: Path) -> Camera:

@@ -1,6 +1,5 @@
 """LeRobot v3.0 and v2.1."""
 
-import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -31,10 +30,12 @@ from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Severity
 from regrasp.model.stream import Camera, Clock, Records, Signal, Stream, StreamSpec, VideoClip
+from regrasp.video.container import read_header
 from regrasp.video.decode import THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH, pictures
-from regrasp.video.identity import frames_digest
+from regrasp.video.remux import copied_frames
 
 _MOST_MEAN_ERROR = 4.0  # Levels of 255, over a frame's thumbnail.
+_FEWEST_TO_PAIR = 30
 
 
 class LeRobotWriter(Writer[PackedEpisode]):
@@ -53,12 +54,11 @@ class LeRobotWriter(Writer[PackedEpisode]):
     def assemble(self, episodes: Iterable[Placed[PackedEpisode]], spec: CopySpec, folder: Path) -> Sequence[EpisodeRef]:
         assert spec.target
         target, first, count = spec.target, spec.datasets[0], 0
-        with DatasetWriter(folder, target, folder.with_name("scratch"), seeded_tasks(first)) as writer:
-            for episode in episodes:
-                writer.add(episode.content, episode.part, in_statistics=episode.in_statistics)
-                shutil.rmtree(episode.scratch, ignore_errors=True)
-                count += 1
-            writer.finish(first.extra)
+        writer = DatasetWriter(folder, target, spec.scratch, seeded_tasks(first))
+        for episode in episodes:
+            writer.add(episode.content, episode.part, in_statistics=episode.in_statistics)
+            count += 1
+        writer.finish(first.extra, spec.pool, spec.progress)
         carry_lookups(first, folder)
         try:
             copy = LeRobotReader().open(LocalFolder(folder))
@@ -125,15 +125,21 @@ def _same_pictures(
         return _look_alike(
             *(np.stack([_thumbnail(pixels) for pixels in side]) for side in sides), most_error=most_error
         )
-    frames = np.arange(len(samples))
-    run = VideoClip(source.frames.file, source.frames.start + int(samples[0]), len(samples))
-    if np.array_equal(samples - samples[0], frames) and frames_digest(run) == frames_digest(copy.frames):
-        # Equal packets give equal pictures, if the decoder's set-up and the frames' times came across too.
-        probes = sorted({0, len(samples) // 2, len(samples) - 1})
-        pairs = zip(pictures(source, samples[probes].tolist()), pictures(copy, probes), strict=True)
-        return all(np.array_equal(one.pixels(), other.pixels()) for one, other in pairs)
-    expected = np.stack([picture.thumbnail() for picture in pictures(source, samples.tolist())])
-    actual = np.stack([picture.thumbnail() for picture in pictures(copy)])
+    is_copied = copied_frames(source.frames, samples, copy.frames)
+    if len(copied := np.flatnonzero(is_copied)):
+        probes = np.unique(copied[[0, len(copied) // 2, -1]])
+        found = list(pictures(copy, probes.tolist()))
+        # Equal packets give equal pictures if the decoder is set up alike, which a container may state differently.
+        if read_header(source.frames.file).decoder != read_header(copy.frames.file).decoder:
+            pairs = zip(pictures(source, samples[probes].tolist()), found, strict=True)
+            if not all(np.array_equal(one.pixels(), other.pixels()) for one, other in pairs):
+                return False
+    if not len(encoded := np.flatnonzero(~is_copied)):
+        return True
+    expected = np.stack([picture.thumbnail() for picture in pictures(source, samples[encoded].tolist())])
+    actual = np.stack([picture.thumbnail() for picture in pictures(copy, encoded.tolist())])
+    if len(copied) and len(encoded) < _FEWEST_TO_PAIR:  # The copied frames around them hold them in step.
+        return bool(_mean_errors(expected, actual).max() <= most_error)
     return _look_alike(expected, actual, most_error=most_error)
 
 

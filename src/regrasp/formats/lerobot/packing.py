@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from regrasp.files.local import LocalFile
 from regrasp.formats.columns import from_numbers, is_text
 from regrasp.formats.documents import as_float
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
@@ -30,24 +30,42 @@ _BATCH_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class PackedEpisode:
-    """`table_path` is an Arrow file with the streams' columns, `timestamp` and the text of the task."""
+class SavedTable:
+    """An episode's table, with the streams' columns, `timestamp` and the text of the task.
 
-    table_path: Path
-    videos: Mapping[str, Cut]
-    pixels: Mapping[str, PixelCounts]
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    Attributes:
+        content: In Arrow's file format. Tables of images are too large to wait in memory.
+        tasks: The distinct ones, in order of first use.
+        batch_sizes: The rows of each batch, and its bytes without the task.
+    """
+
+    content: bytes | Path
+    schema: pa.Schema
+    tasks: Sequence[str]
+    batch_sizes: Sequence[tuple[int, int]]
+
+    def __len__(self) -> int:
+        return sum(rows for rows, _ in self.batch_sizes)
 
     def batches(self) -> Iterator[pa.Table]:
         """Several only if it has many images."""
-        with pa.OSFile(str(self.table_path)) as source:
+        content = self.content
+        with pa.OSFile(str(content)) if isinstance(content, Path) else pa.BufferReader(content) as source:
             reader = pa.ipc.open_file(source)
             for number in range(reader.num_record_batches):
                 yield pa.Table.from_batches([reader.get_batch(number)])
 
 
+@dataclass(frozen=True)
+class PackedEpisode:
+    table: SavedTable
+    videos: Mapping[str, Cut]
+    pixels: Mapping[str, PixelCounts]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
 def pack_episode(episode: Episode, target: Target, scratch: Path) -> PackedEpisode:
-    """Every frame is decoded here, so that an episode whose video is damaged is left out and not copied."""
+    """`scratch` is made if a file needs it."""
     plan = episode.grid
     videos: dict[str, Cut] = {}
     images: dict[str, Sequence[bytes]] = {}
@@ -75,19 +93,24 @@ def pack_episode(episode: Episode, target: Target, scratch: Path) -> PackedEpiso
     return PackedEpisode(save_table(pa.table(columns), scratch, images), videos, pixels, fields)
 
 
-def save_table(table: pa.Table, scratch: Path, images: Mapping[str, Sequence[bytes]] | None = None) -> Path:
-    """Tables of images are too large to wait in memory for their turn. `images` fill their columns piece by piece."""
-    path, images = scratch / "table.arrow", images or {}
+def save_table(table: pa.Table, scratch: Path, images: Mapping[str, Sequence[bytes]] | None = None) -> SavedTable:
+    """`images` fill their columns piece by piece."""
+    path, images, sizes = scratch / "table.arrow", images or {}, []
     row_bytes = sum(len(frames[len(frames) // 2]) for frames in images.values())
     step = max(_BATCH_BYTES // row_bytes, 1) if row_bytes else len(table)
-    with pa.OSFile(str(path), "wb") as sink, pa.ipc.new_file(sink, table.schema) as writer:
+    if is_large := bool(images) or table.nbytes > _BATCH_BYTES:
+        scratch.mkdir(parents=True, exist_ok=True)
+    sink = pa.OSFile(str(path), "wb") if is_large else pa.BufferOutputStream()
+    with sink, pa.ipc.new_file(sink, table.schema) as writer:
         for start in range(0, len(table), step or 1):
             part = table.slice(start, step)
             for name, frames in images.items():
                 cells = [{"bytes": image, "path": None} for image in frames[start : start + step]]
                 part = part.set_column(part.schema.get_field_index(name), name, pa.array(cells, IMAGE_TYPE))
             writer.write_table(part.combine_chunks())
-    return path
+            sizes.append((len(part), part.drop_columns(TASK_STREAM).nbytes))
+    content = path if is_large else sink.getvalue().to_pybytes()
+    return SavedTable(content, table.schema, table[TASK_STREAM].unique().to_pylist(), sizes)
 
 
 def written_pictures(camera: Camera | None, samples: NDArray[np.intp], spec: StreamSpec) -> Iterator[NDArray[Any]]:
@@ -121,8 +144,9 @@ def _video(camera: Camera | None, samples: NDArray[np.intp], spec: StreamSpec, t
     if camera is not None and isinstance(camera.frames, VideoClip) and camera.spec.shape == spec.shape:
         return cut_frames(camera.frames, samples.tolist(), target.rate_hz, path, encoding=encoding)
     codec = encoding.codec_for(codec_of(camera))
+    path.parent.mkdir(parents=True, exist_ok=True)
     encode_video(path, written_pictures(camera, samples, spec), target.rate_hz, codec=codec, options=encoding.options)
-    return Cut(VideoClip(LocalFile.at(path), 0, len(samples)), reencoded=True)
+    return Cut.of_encoded(path, len(samples))
 
 
 def written_tasks(episode: Episode) -> pa.Array:
@@ -152,10 +176,13 @@ def _as_json(value: object) -> str:
 
 
 def _count_pixels(spec: StreamSpec, frames: VideoClip | Sequence[bytes], rate_hz: float) -> PixelCounts:
+    """Every frame that is not known to be sound is decoded, so that a damaged episode is left out and not copied."""
     count = frames.count if isinstance(frames, VideoClip) else len(frames)
     camera = Camera(spec, steady_times_ns(count, rate_hz), Clock.SYNTHETIC, frames)
     step = max(round(rate_hz / _PIXEL_SAMPLES_PER_S), 1)
-    sampled = (picture.pixels() for number, picture in enumerate(pictures(camera)) if number % step == 0)
+    is_sound = isinstance(frames, VideoClip) and frames.is_sound
+    decoded = pictures(camera, range(0, count, step)) if is_sound else islice(pictures(camera), 0, None, step)
+    sampled = (picture.pixels() for picture in decoded)
     if spec.dtype == "video" and spec.shape[-1] == 1:
         sampled = (depth_of(codes, spec.extra.get("info", {})) for codes in sampled)
     return PixelCounts.of(sampled)

@@ -57,7 +57,7 @@ class WrittenDataset:
 def write_metadata(
     folder: Path,
     dataset: WrittenDataset,
-    episode_stats: Iterator[dict[str, Stats]],
+    episode_stats: Iterator[Mapping[str, Stats]],
     source_info: object,
     source_modality: object,
 ) -> None:
@@ -74,9 +74,14 @@ def write_metadata(
         _write_lines(folder / layout.EPISODE_STATS_V2, lines)
     if as_object(source_modality) or not target.is_v3:
         _write_modality(folder / layout.MODALITY, target, source_modality)
-    # GR00T slices every figure by channel, and lerobot takes v2.1's counts from the episodes' statistics.
-    write_json(folder / layout.STATS, dataset.stats if target.is_v3 else _without(["count"], dataset.stats))
+    write_stats(folder, target, dataset.stats)
     _write_info(folder / layout.INFO, dataset, source_info)
+
+
+def write_stats(folder: Path, target: Target, stats: Mapping[str, Stats]) -> None:
+    (folder / "meta").mkdir(exist_ok=True)
+    # GR00T slices every figure by channel, and lerobot takes v2.1's counts from the episodes' statistics.
+    write_json(folder / layout.STATS, stats if target.is_v3 else _without(["count"], stats))
 
 
 def write_json(path: Path, document: object) -> None:
@@ -195,7 +200,7 @@ def _write_task_table(path: Path, tasks: Sequence[str]) -> None:
     pq.write_table(table.replace_schema_metadata({"pandas": json.dumps(pandas)}), path)
 
 
-def _write_episode_tables(folder: Path, dataset: WrittenDataset, stats: Iterator[dict[str, Stats]]) -> None:
+def _write_episode_tables(folder: Path, dataset: WrittenDataset, stats: Iterator[Mapping[str, Stats]]) -> None:
     rows = list(dataset.rows())
     listed = pa.table({key: _column([row.get(key) for row in rows]) for key in {k: 0 for row in rows for k in row}})
     for number, first in enumerate(range(0, len(rows), _EPISODES_PER_FILE)):
@@ -211,7 +216,7 @@ def _write_episode_tables(folder: Path, dataset: WrittenDataset, stats: Iterator
                 writer.write_table(group)
 
 
-def _with_stats(listed: pa.Table, stats: Iterator[dict[str, Stats]], own: Mapping[str, int]) -> Iterator[pa.Table]:
+def _with_stats(listed: pa.Table, stats: Iterator[Mapping[str, Stats]], own: Mapping[str, int]) -> Iterator[pa.Table]:
     for batch in listed.to_batches(_EPISODES_PER_ROW_GROUP):
         more = pa.Table.from_pylist(
             [

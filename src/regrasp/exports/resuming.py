@@ -1,0 +1,124 @@
+"""Keeping the episodes that an export has packed, so that it goes on from there after an interruption."""
+
+import hashlib
+import os
+import pickle
+import shutil
+import tempfile
+import uuid
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from regrasp._version import __version__
+from regrasp.engine.spool import UNPICKLABLE, Spooled, append
+from regrasp.exports.writers.base import Packed
+from regrasp.files.destination import explained
+from regrasp.files.locks import hold, is_held
+from regrasp.model.errors import StorageError
+from regrasp.store.pseudonyms import user_pseudonyms
+
+_INTERRUPTIONS = (KeyboardInterrupt, SystemExit, StorageError)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What the job with that `number` was packed from, as a digest, and the checksums of the files that it made."""
+
+    number: int
+    inputs: str | None
+    files: Mapping[Path, int]
+    packed: Packed[Spooled[Any]]
+
+    def holds_for(self, inputs: str | None) -> bool:
+        with suppress(OSError):
+            return bool(inputs) and inputs == self.inputs and all(_checksum(p) == own for p, own in self.files.items())
+        return False
+
+
+class WorkFolder:
+    """`scratch` is this run's own. `earlier` has the receipts of those before it, by the job's number."""
+
+    def __init__(self, path: Path) -> None:
+        journals = sorted(path.glob(f"*/receipts-{__version__}"), key=lambda journal: journal.stat().st_mtime_ns)
+        self.earlier = {receipt.number: receipt for journal in journals for receipt in _receipts(journal)}
+        self.scratch = path / uuid.uuid4().hex
+        self.scratch.mkdir()
+
+    def keep(self, content: object) -> Spooled[Any]:
+        return append(self.scratch / "packed", content)
+
+    def record(self, receipt: Receipt) -> None:
+        append(self.scratch / f"receipts-{__version__}", receipt)
+
+
+@contextmanager
+def work_folder(location: str) -> Iterator[WorkFolder]:
+    """The folder for the copy at `location`. It is deleted when the block ends, unless that is an interruption."""
+    path, is_kept = _place_for(location), False
+    with explained(location):
+        path.mkdir(0o700, parents=True, exist_ok=True)
+        if path.is_symlink() or not _is_own(path) or is_held(str(path / "lock")):
+            path = Path(tempfile.mkdtemp(prefix=path.name, dir=path.parent))
+        lock = (path / "lock").open("w")
+    try:
+        with lock:
+            hold(lock.fileno())
+            yield WorkFolder(path)
+    except _INTERRUPTIONS:
+        is_kept = path == _place_for(location) and any(path.glob("*/receipts-*"))
+        raise
+    finally:
+        if not is_kept:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def digest_of(*inputs: object) -> str | None:
+    """The same in another run if the inputs are; `None` if they cannot be told."""
+    digest = hashlib.sha256()
+    pickler = _SteadyPickler(SimpleNamespace(write=digest.update), 4)
+    pickler.fast = True  # Or it would matter which equal values are one object.
+    with suppress(RecursionError, *UNPICKLABLE):
+        pickler.dump(inputs)
+        return digest.hexdigest()
+    return None
+
+
+def checksums(folder: Path) -> dict[Path, int]:
+    return {path: _checksum(path) for path in folder.rglob("*") if path.is_file()} if folder.exists() else {}
+
+
+class _SteadyPickler(pickle.Pickler):
+    def persistent_id(self, value: object) -> str | None:
+        """A set's order differs from run to run."""
+        return repr(sorted(map(repr, value))) if isinstance(value, set | frozenset) else None
+
+
+def _place_for(location: str) -> Path:
+    """Receipts are pickles, so the name is one that nobody but this user can know beforehand."""
+    is_local = "://" not in location
+    target = Path(os.path.realpath(location) if is_local else Path(tempfile.gettempdir(), "regrasp-upload"))
+    name = hashlib.sha256(os.fsencode(target if is_local else location)).hexdigest()
+    return target.with_name(f".{target.name}.{user_pseudonyms().of(name, 'packed')}")
+
+
+def _is_own(path: Path) -> bool:
+    return not hasattr(os, "getuid") or path.stat().st_uid == os.getuid()
+
+
+def _receipts(journal: Path) -> Iterator[Receipt]:
+    with journal.open("rb") as stream, suppress(Exception):  # The last may be torn, in any way.
+        while True:
+            yield pickle.load(stream)
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

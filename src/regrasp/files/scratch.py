@@ -1,0 +1,32 @@
+"""Temporary folders, which a later job removes if their owner was killed."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+
+from regrasp.files.locks import hold, is_held
+
+_LOCK = "owned"
+
+
+class ScratchFolder:
+    """It lasts until it is closed or this object is gone. `kind` is part of its name."""
+
+    def __init__(self, kind: str) -> None:
+        self.path = folder = Path(tempfile.mkdtemp(prefix=f"regrasp-{kind}-"))
+        descriptor = os.open(folder / "unlocked", os.O_CREAT | os.O_WRONLY)
+        hold(descriptor)
+        self.close = weakref.finalize(self, _remove, folder, descriptor, os.getpid())
+        if os.name != "nt" and is_held(str(folder / "unlocked")):  # Without locks, the living would pass for dead.
+            (folder / "unlocked").rename(folder / _LOCK)
+            for lock in folder.parent.glob(f"regrasp-{kind}-*/{_LOCK}"):
+                if os.access(lock, os.R_OK) and not is_held(str(lock)):
+                    shutil.rmtree(lock.parent, ignore_errors=True)
+
+
+def _remove(folder: Path, descriptor: int, owner: int) -> None:
+    if os.getpid() == owner:  # A forked worker inherits this duty, and must not do it.
+        os.close(descriptor)
+        shutil.rmtree(folder, ignore_errors=True)
