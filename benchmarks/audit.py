@@ -17,6 +17,8 @@ import numpy as np
 from common import REGRASP, WORK, print_table, save, timer
 
 import regrasp
+from regrasp.gate.outcomes import find_unknown_outcomes
+from regrasp.gate.record import next_basis
 from regrasp.sim.programme import SHAPES, plan_programme, write_programme
 from regrasp.store.annotations import GATE, Label, Provenance, write_version
 from regrasp.store.episodes import current_ids
@@ -34,6 +36,7 @@ SPLITS = {
 
 def fill(store: Path, shape: str, episodes: int) -> None:
     if Store.open(store, create=True).snapshot().names("annotations").count(GATE):
+        save_verdicts(store, {})
         return
     rows = plan_programme(SHAPES[shape], episodes, SEED)
     for first in range(0, episodes, EPISODES_PER_SOURCE):
@@ -51,7 +54,17 @@ def fill(store: Path, shape: str, episodes: int) -> None:
             labels[episode].append(
                 Label(episode, {**finding, "evidence": {"original_id": ids[random.integers(len(ids))]}})
             )
-    opened.commit("check", lambda change: write_version(change, GATE, labels, Provenance("benchmark", "rule")))
+    save_verdicts(store, labels)
+
+
+def save_verdicts(store: Path, labels: dict[str, list[Label]]) -> None:
+    """As if today's gate had given them, or each command would check the whole store again."""
+
+    def prepare(change):
+        basis = next_basis(change.base, find_unknown_outcomes(change.base))
+        write_version(change, GATE, labels, Provenance("benchmark", "rule"), {"basis": vars(basis)})
+
+    Store.open(store).commit("check", prepare)
 
 
 def timed(store: Path, *arguments: str) -> tuple[float, float, dict]:

@@ -18,13 +18,12 @@ from pathlib import Path
 
 import httpx
 import psutil
-from audit import SEED, fill
+from audit import SEED, fill, save_verdicts
 from common import REGRASP, WORK, print_table, real_dataset, save, timer
 from playwright.sync_api import sync_playwright
 
 import regrasp
-from regrasp.store.annotations import GATE, Label, Provenance, write_version
-from regrasp.store.store import Store
+from regrasp.store.annotations import Label
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 LISTS = {
@@ -70,7 +69,7 @@ def prepare(work: Path, episodes: int) -> Path:
         + [Label(one, {**finding, "check": check}, 1.0, 2.0) for check in ("long_pause", "camera_moved")]
         for one in ids
     }
-    Store.open(store).commit("check", lambda change: write_version(change, GATE, labels, Provenance("bench", "rule")))
+    save_verdicts(store, labels)
     return store
 
 
@@ -169,6 +168,7 @@ def main() -> None:
         "episodes": episodes,
         "filtered_list_ms": figures["filter in the browser"]["median_ms"],
         "next_episode_ms": figures["next episode in the browser"]["median_ms"],
+        "next_episode_no_pause_ms": figures["next episode, with no pause"]["median_ms"],
     }
     save("review", headline, [SEED], times=figures, **others)
 

@@ -15,6 +15,7 @@ from regrasp.audits.diversity import audit_diversity
 from regrasp.audits.operators import audit_operators, qualify
 from regrasp.audits.plan import PRESETS, CollectionPlan
 from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.model.finding import Finding, Severity
 from regrasp.sim.programme import SESSION_EPISODES, SHAPES, plan_programme
 
 
@@ -214,9 +215,7 @@ def test_changes_seen_are_set_against_changes_logged_and_old_calibrations_are_co
         for n in range(50)
     ]
     rows += [{"rig": "b"}] * 5
-    seen = [
-        {"check": "camera_moved", "stream": "top", "message": "", "evidence": {"since_id": f"e{n}"}} for n in (11, 30)
-    ]
+    seen = [Finding("camera_moved", Severity.INFO, "", "top", evidence={"since_id": f"e{n}"}) for n in (11, 30)]
 
     section = audit_calibration(facts_of(rows), np.ones(55, bool), CollectionPlan(), seen, np.arange(55) < 50)
     batch = audit_calibration(

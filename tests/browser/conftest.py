@@ -1,3 +1,4 @@
+import os
 import shutil
 from contextlib import ExitStack
 
@@ -12,11 +13,15 @@ QUIET = ("--disable-background-networking", "--disable-component-update", "--dis
 def browser():
     from playwright.sync_api import expect, sync_playwright
 
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+    firefox = os.environ.get("REGRASP_TEST_FIREFOX")
+    if not (path := firefox or shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.fail("no chromium is on the PATH. On Debian: apt-get install chromium", pytrace=False)
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-gpu", "--no-first-run"])
+        if firefox:
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+        else:
+            yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-gpu", "--no-first-run"])
 
 
 @pytest.fixture

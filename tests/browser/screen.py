@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import regrasp
+
 _STILL = """() => {
   const videos = [...document.querySelectorAll("main video")];
   return videos.length && videos.every((video) => video.readyState >= 2 && !video.seeking && video.paused);
@@ -80,3 +82,20 @@ def frame_shown(page):
 def point_at(page, time_s, duration_s, lane=".ruler"):
     box = page.locator(lane).last.bounding_box()
     return box["x"] + box["width"] * time_s / duration_s, box["y"] + box["height"] / 2
+
+
+def numbers(store, where):
+    return [row["source_index"] for row in regrasp.list_episodes(where, store=store)]
+
+
+def hold(page, pattern):
+    """Holds requests back until the result is called."""
+    held, is_open = [], []
+    page.route(pattern, lambda route: route.continue_() if is_open else held.append(route))
+
+    def release():
+        is_open.append(True)
+        for route in held:
+            route.continue_()
+
+    return release

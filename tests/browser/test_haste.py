@@ -1,7 +1,7 @@
 """Keys at a person's full speed, while requests are held back or fail."""
 
 import pytest
-from browser.screen import opened, press, saved
+from browser.screen import hold, numbers, opened, press, saved
 from playwright.sync_api import expect
 from review.stores import PAUSED, plant_findings
 
@@ -11,23 +11,6 @@ from regrasp.store.opinions import read_rankings
 from regrasp.store.store import Store
 
 pytestmark = pytest.mark.browser
-
-
-def numbers(store, where):
-    return [row["source_index"] for row in regrasp.list_episodes(where, store=store)]
-
-
-def hold(page, pattern):
-    """Holds requests back until the result is called."""
-    held, is_open = [], []
-    page.route(pattern, lambda route: route.continue_() if is_open else held.append(route))
-
-    def release():
-        is_open.append(True)
-        for route in held:
-            route.continue_()
-
-    return release
 
 
 @pytest.mark.parametrize("is_last", [False, True])

@@ -43,12 +43,12 @@ def write_day(folder, store, *, size=(32, 32), cameras=("front",)):
 
 
 def plant_findings(store, findings_by_number):
-    """Each is a check and a severity. Their episodes then await review."""
+    """Each is a check, a severity and perhaps other fields. Their episodes then await review."""
     ids = {row["source_index"]: row["id"] for row in regrasp.list_episodes(store=store)}
     finding = {"message": "planted", "stream": None, "evidence": {}}
     labels = {
         ids[n]: [Label(ids[n], {"verdict": "review", "not_checked": []})]
-        + [Label(ids[n], {**finding, "check": check, "severity": severity}) for check, severity in findings]
+        + [Label(ids[n], {**finding, "check": one[0], "severity": one[1], **dict(*one[2:])}) for one in findings]
         for n, findings in findings_by_number.items()
     }
     Store.open(store).commit("check", lambda change: write_version(change, GATE, labels, Provenance("test", "rule")))

@@ -206,7 +206,9 @@ def test_a_models_word_is_a_suggestion_until_a_person_takes_it(ada, store):
     [suggestion] = shown["suggestions"]
     assert (suggestion["value"], suggestion["author"], suggestion["is_accepted"]) == ("failure", "r1", False)
     assert "outcome" not in shown["facts"] and ada.get("episodes/5")["suggestions"] == []
-    assert shown["curves"] == [{"name": "progress", "set": "scores", "frames": [0, 9], "values": [0, 1]}]
+    assert shown["curves"] == [
+        {"name": "progress", "set": "scores", "frames": [0, 9], "values": [0, 1], "times_s": None}
+    ]
     assert [(span["kind"], span["is_editable"]) for span in shown["spans"]] == [("model", False)]
     assert ada.queue()[0] == (3, "model")
 

@@ -27,6 +27,7 @@ from regrasp.catalog.episode_table import EpisodeTable, Ints, Mask
 from regrasp.catalog.lookup import FilePath
 from regrasp.engine.caches import clear_caches
 from regrasp.model.errors import DamagedFileError, RegraspError
+from regrasp.model.finding import Finding
 from regrasp.model.progress import Progress
 from regrasp.recovery.interventions import TakeoverGroup, help_needed
 from regrasp.splits.inferred import with_inferred
@@ -131,7 +132,8 @@ def make_audit(
     for row, track in tracks.items():
         forces[:, row] = track.usual_force, track.peak_force
     gate = snapshot.document(annotations.KIND, annotations.GATE)
-    gate_findings = gate["document"].get("details", {}).get("findings", []) if gate else []
+    saved = gate["document"].get("details", {}).get("findings", []) if gate else []
+    gate_findings = [Finding.from_json({key: one[key] for key in one if key != "dataset"}) for one in saved]
     required = [key for key, rule in read_schema(snapshot).keys.items() if rule.required]
     months, stored = _months(snapshot, table)
 

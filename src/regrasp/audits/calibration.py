@@ -1,15 +1,15 @@
 """Calibrations: how old they were, which changes were never logged, and rigs without hardware timestamps."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from regrasp.audits.common import MOST_LISTED, Diagnosis, Section, finite, runs_of
 from regrasp.audits.plan import CollectionPlan
 from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints, Mask, parse_time
+from regrasp.model.finding import Finding
 from regrasp.model.wording import count_of, some_of
 
 _DAY_S = 86400
@@ -56,7 +56,7 @@ class CalibrationAudit:
 
 
 def audit_calibration(
-    table: EpisodeTable, chosen: Mask, plan: CollectionPlan, findings: Sequence[Mapping[str, Any]], is_stamped: Mask
+    table: EpisodeTable, chosen: Mask, plan: CollectionPlan, findings: Sequence[Finding], is_stamped: Mask
 ) -> Section[CalibrationAudit]:
     """Only the `chosen` are counted, but a calibration's first use and its changes are found from all of `table`.
 
@@ -111,14 +111,14 @@ def _ages_days(table: EpisodeTable) -> Floats:
     return np.asarray((table.dated_s - made_s) / _DAY_S)
 
 
-def _changes_seen(table: EpisodeTable, chosen: Mask, findings: Sequence[Mapping[str, Any]]) -> list[RigChange]:
+def _changes_seen(table: EpisodeTable, chosen: Mask, findings: Sequence[Finding]) -> list[RigChange]:
     numbers = table.values("source_index") if findings else []
     return [
-        RigChange(since, numbers[table.row_of[since]], finding["check"], finding["stream"], finding["message"])
+        RigChange(since, numbers[table.row_of[since]], finding.check, finding.stream, finding.message)
         for finding in findings
-        if (since := finding["evidence"].get("since_id")) in table.row_of
+        if (since := finding.evidence.get("since_id")) in table.row_of
         and chosen[table.row_of[since]]
-        and finding["check"] not in _NEED_NO_CALIBRATION
+        and finding.check not in _NEED_NO_CALIBRATION
     ][: MOST_LISTED * 20]
 
 

@@ -1,26 +1,23 @@
 """The gate's result as one HTML file that needs nothing else."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from regrasp.engine.caches import clear_caches
 from regrasp.gate.result import CheckResult, DatasetResult, EpisodeResult
-from regrasp.model.episode import Episode
 from regrasp.model.errors import DestinationError, RegraspError
-from regrasp.model.finding import Finding
+from regrasp.model.finding import Finding, Verdict
 from regrasp.model.progress import Progress, no_progress
-from regrasp.reports.evidence import Evidence, gather_evidence
+from regrasp.reports.evidence import Evidence, Peer, gather_evidence, is_comparison, named_peer
 from regrasp.reports.pages import refuse_unless_report, write_page
 
 MAX_ILLUSTRATED = 200
 MAX_LISTED = 5000
 _MOST_FINDINGS_ILLUSTRATED = 6
 _TRAITS_WITH_PLOTS = ("uneven_clock", "erratic_channel", "common_spikes", "rare_channel", "camera_lag", "action_lag")
-
-Load = Callable[[str], tuple[str, Episode] | None]
 
 
 @dataclass(frozen=True)
@@ -52,23 +49,13 @@ def refuse_unwritable(location: str, source: str) -> None:
 def write_report(result: CheckResult, path: str | os.PathLike[str], *, progress: Progress = no_progress) -> None:
     """Write verdicts, worst first, with the plots or frames that show each finding."""
     refuse_unwritable(os.fspath(path), result.source)
-    known = {key: (f"Episode {ref.source_index} of the training set", ref) for key, ref in result.compared.items()}
-    known |= {key: (f"Episode {e.label}", e.ref) for e in result.episodes for key in (e.id or "", e.label)}
-
-    def load(key: str) -> tuple[str, Episode] | None:
-        with suppress(RegraspError, KeyError):
-            return known[key][0], known[key][1].load()
-        return None
-
     flagged = result.flagged()
     cards = []
     try:
-        general = [
-            (part, [_show_general(finding, part, load) for finding in part.findings]) for part in result.datasets
-        ]
+        general = [(part, [_show_general(one, part, result) for one in part.findings]) for part in result.datasets]
         for done, episode in enumerate(flagged[:MAX_ILLUSTRATED]):
             progress("Drawing evidence", done, min(len(flagged), MAX_ILLUSTRATED))
-            cards.append((episode, _show(episode.findings, load(episode.label), load)))
+            cards.append((episode, _show(episode.findings, episode, result)))
     finally:
         clear_caches()
     write_page(
@@ -86,24 +73,42 @@ def write_report(result: CheckResult, path: str | os.PathLike[str], *, progress:
     )
 
 
-def _show(findings: Sequence[Finding], found: tuple[str, Episode] | None, load: Load) -> list[_Shown]:
-    return [
-        _Shown(
-            finding,
-            gather_evidence(finding, found[1], load) if found and number < _MOST_FINDINGS_ILLUSTRATED else Evidence(),
-        )
-        for number, finding in enumerate(findings)
-    ]
+def _show(findings: Sequence[Finding], episode: EpisodeResult | None, result: CheckResult) -> list[_Shown]:
+    shown = [_Shown(finding, Evidence()) for finding in findings]
+    with suppress(RegraspError):
+        if episode and episode.id:
+            loaded = episode.ref.load()
+            for number, finding in enumerate(findings[:_MOST_FINDINGS_ILLUSTRATED]):
+                shown[number] = _Shown(finding, gather_evidence(finding, loaded, _peer(finding, episode, result)))
+    return shown
 
 
-def _show_general(finding: Finding, part: DatasetResult, load: Load) -> _Shown:
+def _peer(finding: Finding, episode: EpisodeResult, result: CheckResult) -> Peer | None:
+    """The episode that it names, or else one of its task that passed without it."""
+    key = named_peer(finding)
+    with suppress(RegraspError):
+        if key in result.compared:
+            return Peer(f"{result.compared[key].source_index} of the training set", result.compared[key].load())
+        others = (one for part in result.datasets for one in part.episodes if one is not episode)
+        fitting = (one for one in others if (one.id == key if key else _is_usual(one, episode, finding)))
+        if (key or is_comparison(finding)) and (found := next(fitting, None)):
+            return Peer(found.label, found.ref.load())
+    return None
+
+
+def _is_usual(other: EpisodeResult, episode: EpisodeResult, finding: Finding) -> bool:
+    is_alike = (other.dataset, other.task, other.verdict) == (episode.dataset, episode.task, Verdict.PASS)
+    return is_alike and all(one.check != finding.check for one in other.findings)
+
+
+def _show_general(finding: Finding, part: DatasetResult, result: CheckResult) -> _Shown:
     """A trait is shown in one episode that has it."""
     readable = [episode for episode in part.episodes if episode.id]
     if "example" in finding.evidence:
         readable = [episode for episode in readable if episode.source_index == finding.evidence["example"]]
     elif finding.check not in _TRAITS_WITH_PLOTS:
         readable = []
-    return _show([finding], load(readable[0].label) if readable else None, load)[0]
+    return _show([finding], readable[0] if readable else None, result)[0]
 
 
 def _anchor(episode: EpisodeResult) -> str:

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -43,51 +43,64 @@ class Evidence:
     strips: list[Strip] = field(default_factory=list)
 
 
-def gather_evidence(finding: Finding, episode: Episode, other: Callable[[str], tuple[str, Episode] | None]) -> Evidence:
-    """`other` gives the title and the content of an episode that a finding names, by label or ID."""
+@dataclass(frozen=True)
+class Peer:
+    """The episode beside which a finding is shown."""
+
+    name: str
+    episode: Episode
+
+
+def named_peer(finding: Finding) -> str | None:
+    """The ID of the episode that it was found to repeat, or to differ from."""
+    return finding.evidence.get("original_id") or finding.evidence.get("compare_id")
+
+
+def is_comparison(finding: Finding) -> bool:
+    """Whether it rests on what other episodes are like."""
+    is_against_others = finding.check != "out_of_range" and bool(finding.evidence.keys() & {"low", "high", "curve"})
+    return is_against_others or any("usual" in key for key in finding.evidence) or "other episodes" in finding.message
+
+
+def gather_evidence(finding: Finding, episode: Episode, peer: Peer | None) -> Evidence:
     stream = episode.streams.get(finding.stream or "")
     span = None if finding.start_s is None or finding.end_s is None else (finding.start_s, finding.end_s)
-    evidence = Evidence()
+    evidence, prefix = Evidence(), f"Episode {peer.name}: " if peer else ""
     if len(finding.evidence.get("curve", ())):
         evidence.plots.append(_lag_plot(finding))
     if "command" in finding.evidence:
         evidence.plots.append(_following_plot(finding, episode))
+        evidence.plots.extend([_following_plot(finding, peer.episode, prefix)] if peer else [])
     elif finding.stream == "timestamp":
         evidence.plots.append(_clock_plot(finding, episode, span))
     elif finding.check == "camera_skew":
         evidence.plots.append(_skew_plot(finding, episode))
     elif isinstance(stream, Signal) and finding.evidence.keys() & {"channel", "channels"}:
-        evidence.plots.append(_channel_plot(finding, stream, span))
+        evidence.plots.append(_channel_plot(finding, stream, span, peer))
     elif finding.check == "frozen_video" or not (isinstance(stream, Camera) or evidence.plots):
-        evidence.plots.extend(_overview(episode, span))
-    is_about_motion = finding.check in _STILLNESS or (stream is None and finding.stream != "timestamp")
-    if isinstance(stream, Camera):
-        evidence.strips.append(_strip(stream, span))
-    elif (is_about_motion or finding.stream == "task") and episode.cameras:
-        evidence.strips.append(_strip(episode.cameras[0], span))
-    if finding.check == "cameras_swapped" and isinstance(
-        second := episode.streams.get(finding.evidence["cameras"][1]), Camera
-    ):
-        evidence.strips.append(_strip(second, None))
-    if (key := finding.evidence.get("original") or finding.evidence.get("compare_id")) and (found := other(str(key))):
-        name, original = found
-        camera = original.streams.get(finding.stream or "") or next(iter(original.cameras), None)
-        if isinstance(camera, Camera):
-            evidence.strips.append(Strip(f"{name}, {camera.spec.name}", _strip(camera, None).frames))
-        else:
-            evidence.plots.extend(_overview(original, None, f"{name}: "))
+        evidence.plots.extend([*_overview(episode, span), *(_overview(peer.episode, None, prefix) if peer else ())])
+    is_about_motion = finding.check in _STILLNESS or finding.stream in (None, "task") or named_peer(finding)
+    cameras = [stream] if isinstance(stream, Camera) else episode.cameras[:1] if is_about_motion else []
+    swapped = finding.evidence["cameras"][1:] if finding.check == "cameras_swapped" else []
+    evidence.strips.extend(_strip(camera, span) for camera in cameras if len(camera))
+    evidence.strips.extend(_strip(camera, None) for camera in episode.cameras if camera.spec.name in swapped)
+    for camera in cameras:
+        if peer and isinstance(theirs := peer.episode.streams.get(camera.spec.name), Camera) and len(theirs):
+            evidence.strips.append(Strip(prefix + theirs.spec.name, _strip(theirs, None).frames))
     return evidence
 
 
-def _channel_plot(finding: Finding, signal: Signal, span: tuple[float, float] | None) -> Plot:
+def _channel_plot(finding: Finding, signal: Signal, span: tuple[float, float] | None, peer: Peer | None) -> Plot:
     matrix = signal.matrix
     listed = [int(c) for c in finding.evidence.get("channels", ()) if c < matrix.shape[1]]
     focus = min(int(finding.evidence.get("channel", listed[0] if listed else 0)), matrix.shape[1] - 1)
     series = [Series(signal.spec.channel_name(focus), signal.times_s, matrix[:, focus])]
     others = [channel for channel in listed if channel != focus][:_MOST_LINES]
     series += [Series("also affected", signal.times_s, matrix[:, channel], "context") for channel in others]
-    kind = "limit" if finding.check == "out_of_range" else "others"
-    levels = {f"{kind}: {end}": float(finding.evidence[end]) for end in ("low", "high") if end in finding.evidence}
+    if peer and isinstance(usual := peer.episode.streams.get(signal.spec.name), Signal) and usual.spec.width > focus:
+        series.append(Series(f"episode {peer.name}", usual.times_s, usual.matrix[:, focus], "compare"))
+    whose, ends = "allowed" if finding.check == "out_of_range" else "in others", {"low": "lowest", "high": "highest"}
+    levels = {f"{word} {whose}": float(finding.evidence[end]) for end, word in ends.items() if end in finding.evidence}
     return line_plot(signal.spec.name, series, band=span, levels=levels)
 
 
@@ -96,11 +109,11 @@ def _lag_plot(finding: Finding) -> Plot:
     usual_ms, limit_ms = finding.evidence.get("usual_ms", 0), finding.evidence.get("limit_ms")
     band = (usual_ms - limit_ms, usual_ms + limit_ms) if limit_ms else None
     levels = {key: float(finding.evidence[key]) for key in ("usual", "limit") if key in finding.evidence}
-    caption = "Agreement at each lag" + ("; the peak should lie in the shaded part" if band else "")
+    caption = "How well the motions match at each delay" + (". The peak should lie in the shaded part" if band else "")
     return line_plot(caption, [Series("", lags_ms, agreements)], band=band, levels=levels, x_unit=" ms")
 
 
-def _following_plot(finding: Finding, episode: Episode) -> Plot:
+def _following_plot(finding: Finding, episode: Episode, prefix: str = "") -> Plot:
     series = []
     for side, style in (("state", "focus"), ("command", "compare")):
         name, channel = finding.evidence[side]
@@ -108,7 +121,7 @@ def _following_plot(finding: Finding, episode: Episode) -> Plot:
             series.append(
                 Series(f"{name}: {signal.spec.channel_name(channel)}", signal.times_s, signal.matrix[:, channel], style)
             )
-    return line_plot("A joint and its command", series)
+    return line_plot(f"{prefix}A joint and its command", series)
 
 
 def _overview(episode: Episode, span: tuple[float, float] | None, prefix: str = "") -> Iterator[Plot]:
@@ -150,7 +163,7 @@ def _strip(camera: Camera, span: tuple[float, float] | None) -> Strip:
         jpeg = ""
         with suppress(RegraspError):
             jpeg = jpeg_of(next(pictures(camera, [number])))
-        frames.append(StripFrame(jpeg, f"{times_s[number]:.2f} s, frame {number}", first <= number < stop))
+        frames.append(StripFrame(jpeg, f"{times_s[number]:.2f} s", first <= number < stop))
     return Strip(camera.spec.name, frames)
 
 

@@ -9,15 +9,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from regrasp._version import __version__
 from regrasp.files.single import refuse_unless_own, write_file
-from regrasp.model.finding import plain_json
 
 USUAL_PORT = 8765
 _OWN_START = re.compile(rb"\s*<!doctype html>.*?<title>[^<]*: Regrasp [^<]*</title>", re.DOTALL)
 
 
-def write_page(
-    location: str, template: str, source: str, filters: Mapping[str, Callable[..., object]] | None = None, **values: Any
-) -> None:
+def render_page(
+    template: str, source: str, filters: Mapping[str, Callable[..., object]] | None = None, **values: Any
+) -> str:
     """The template also gets Regrasp's `version`, and a short `name` for the source."""
     environment = Environment(
         loader=PackageLoader("regrasp.reports"),
@@ -26,9 +25,15 @@ def write_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": _figure, "link": episode_link, **(filters or {})}
+    environment.filters |= {"link": episode_link, **(filters or {})}
     name = source.rstrip("/") if "://" in source else Path(source).resolve().name
-    page = environment.get_template(template).render(name=name, version=__version__, **values)
+    return environment.get_template(template).render(name=name, version=__version__, **values)
+
+
+def write_page(
+    location: str, template: str, source: str, filters: Mapping[str, Callable[..., object]] | None = None, **values: Any
+) -> None:
+    page = render_page(template, source, filters, **values)
     refuse_unless_report(location)
     write_file(location, page.encode(errors="replace"), overwrite=True)
 
@@ -40,10 +45,3 @@ def episode_link(episode: str, time_s: float | None = None) -> str:
 
 def refuse_unless_report(location: str) -> None:
     refuse_unless_own(location, _OWN_START, "report")
-
-
-def _figure(value: object) -> str:
-    value = plain_json(value)
-    if isinstance(value, list):
-        return ", ".join(map(_figure, value[:12])) + (f" and {len(value) - 12:,} more" if len(value) > 12 else "")
-    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 from regrasp.gate.saved import check_store
 from regrasp.model.errors import RegraspError
@@ -98,7 +98,7 @@ def start_release(session: ReviewSession, reviewer: str, form: ReleaseForm) -> B
         )
     where = condition_of(parsed, columns) if parsed else None
 
-    def work(progress: Progress) -> dict[str, Any]:
+    def work(progress: Progress) -> object:
         options = form.model_dump(exclude={"filters"})
         made = create_release(
             where=where, approved_by=reviewer, one_dataset=True, **_keywords(session, progress), **options

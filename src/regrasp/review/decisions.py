@@ -5,7 +5,7 @@ It goes to the shared sets, where the newest value stands, and to the reviewer's
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from regrasp.review.browse import selected
 from regrasp.review.index import ACTION, ANSWERED, SPOT_CHECK, Index
@@ -27,10 +27,10 @@ Judgement = Mapping[str, str | None]
 
 
 class Opinion(NamedTuple):
-    """One reviewer's labels for a whole episode."""
+    """One reviewer's word on a whole episode."""
 
     reviewer: str
-    values: Mapping[str, Any]
+    values: Judgement
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def decide(session: ReviewSession, reviewer: str, decision: Decision) -> SavedDe
         raise LabelError("the instruction is empty. Say what the robot was to do.")
     own, provenance = own_set(reviewer), Provenance(reviewer, "person", decision.inputs, decision.message)
     differing: list[Disagreement] = []
-    judged: dict[str, Any] = {}
+    judged: dict[str, str | None] = {}
     is_as_given = True
 
     def prepare(change: Change, index: Index) -> None:
@@ -85,7 +85,7 @@ def decide(session: ReviewSession, reviewer: str, decision: Decision) -> SavedDe
             answer = {ANSWERED: asked[episode]} if is_answer else {}
             own_labels[episode] = [Label(episode, {**said, **answer, **spot_check})]
             differing.extend(
-                Disagreement(episode, key, author, theirs[key])
+                Disagreement(episode, key, author, str(theirs[key]))
                 for author, theirs in others.get(episode, [])
                 for key in disputed_keys([said, theirs])
             )
@@ -96,7 +96,7 @@ def decide(session: ReviewSession, reviewer: str, decision: Decision) -> SavedDe
     with session.reading() as index:
         saved = save(session, prepare, ids, decision)
         if saved.commit and is_as_given and values.keys() == judged.keys() and all(judged.values()):
-            index.apply_judgement(saved.commit, ids, judged)
+            index.apply_judgement(saved.commit, ids, {key: str(value) for key, value in judged.items()})
     return replace(saved, disagreements=differing[:100])
 
 
@@ -175,7 +175,7 @@ def opinions_of(index: Index, snapshot: Snapshot, ids: Sequence[str], but: str =
     return found
 
 
-def newest_value(opinions: list[Opinion], key: str) -> Any:
+def newest_value(opinions: list[Opinion], key: str) -> str | None:
     """Being unsure counts only where nobody is sure."""
     given = [values[key] for _, values in reversed(opinions) if key in values]
     return min(given, key=lambda value: (key, value) == UNSURE, default=None)

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
@@ -11,10 +11,11 @@ import numpy as np
 
 from regrasp.catalog.recorded import TAKEOVER
 from regrasp.formats.control import REASON, Stretch
-from regrasp.model.finding import Severity, plain_json
+from regrasp.model.finding import Finding
 from regrasp.recovery.rewards import RewardRecipe, Story, frame_rewards
 from regrasp.review.browse import known_values
-from regrasp.review.history import history_of
+from regrasp.review.findings import findings_in
+from regrasp.review.history import HistoryEntry, history_of
 from regrasp.review.index import UNDO, Index, VersionOrigin
 from regrasp.review.session import ReviewSession
 from regrasp.store import annotations, opinions
@@ -63,7 +64,50 @@ class Suggestion:
     is_accepted: bool
 
 
-def describe_episode(session: ReviewSession, reviewer: str, name: str) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Giver:
+    author: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class KeptSpan:
+    start_s: float | None
+    end_s: float | None
+
+
+@dataclass(frozen=True)
+class LabelCurve:
+    """Numbers that a `set` gives either to `frames` or to `times_s`."""
+
+    name: str
+    set: str
+    values: Sequence[float]
+    times_s: Sequence[float] | None = None
+    frames: Sequence[float] | None = None
+
+
+@dataclass(frozen=True)
+class EpisodeDetails:
+    """`facts` is its row at `commit`, and `disputed` has the keys on which reviewers differ."""
+
+    id: str
+    title: str
+    commit: int
+    facts: Row
+    given_by: dict[str, Giver]
+    findings: list[Finding]
+    not_checked: list[str]
+    spans: list[ShownSpan]
+    trim: KeptSpan | None
+    curves: list[LabelCurve]
+    opinions: list[ShownOpinion]
+    disputed: list[str]
+    suggestions: list[Suggestion]
+    history: list[HistoryEntry]
+
+
+def describe_episode(session: ReviewSession, reviewer: str, name: str) -> EpisodeDetails:
     with session.reading() as index:
         row = index.episode(name)
         episode, family = row["id"], Lineage(index.snapshot).family([row["id"]])
@@ -78,25 +122,22 @@ def describe_episode(session: ReviewSession, reviewer: str, name: str) -> dict[s
         ]
         shared = [one for one in labels if one.set_name != GATE and not one.set_name.startswith(opinions.PREFIX)]
         trims = [label for set_name, _, label in shared if set_name == REVIEW and label.end_s and TRIM in label.values]
-        described: dict[str, Any] = plain_json(
-            {
-                "id": episode,
-                "title": index.title_of(row),
-                "commit": index.commit,
-                "facts": known_values(row),
-                "given_by": _given_by(shared, rows, index),
-                "findings": sorted(_findings(gate), key=lambda finding: -Severity(finding["severity"]).rank),
-                "not_checked": next((label.values["not_checked"] for label in gate if "verdict" in label.values), []),
-                "spans": list(islice(_spans(shared), _MOST_SPANS)),
-                "trim": {"start_s": trims[-1].start_s, "end_s": trims[-1].end_s} if trims else None,
-                "curves": [*_curves(shared), *_reward(row, shared)],
-                "opinions": by_reviewer,
-                "disputed": find_disputed(index.snapshot, [episode]).get(episode, []) if by_reviewer[1:] else [],
-                "suggestions": _suggestions(shared, read_vocabulary(index.snapshot).terms),
-                "history": history_of(index, reviewer, rows, family),
-            }
+        return EpisodeDetails(
+            id=episode,
+            title=index.title_of(row),
+            commit=index.commit,
+            facts=known_values(row),
+            given_by=_given_by(shared, rows, index),
+            findings=findings_in(gate),
+            not_checked=next((label.values["not_checked"] for label in gate if "verdict" in label.values), []),
+            spans=list(islice(_spans(shared), _MOST_SPANS)),
+            trim=KeptSpan(trims[-1].start_s, trims[-1].end_s) if trims else None,
+            curves=[*_curves(shared), *_reward(row, shared)],
+            opinions=by_reviewer,
+            disputed=find_disputed(index.snapshot, [episode]).get(episode, []) if by_reviewer[1:] else [],
+            suggestions=_suggestions(shared, read_vocabulary(index.snapshot).terms),
+            history=history_of(index, reviewer, rows, family),
         )
-        return described
 
 
 def _ranked_labels(index: Index, rows: list[Row]) -> list[SourcedLabel]:
@@ -109,7 +150,7 @@ def _ranked_labels(index: Index, rows: list[Row]) -> list[SourcedLabel]:
     return sorted(labels, key=lambda one: (one.version.author_kind == "person", one.version.commit))
 
 
-def _given_by(labels: list[SourcedLabel], rows: list[Row], index: Index) -> dict[str, dict[str, str]]:
+def _given_by(labels: list[SourcedLabel], rows: list[Row], index: Index) -> dict[str, Giver]:
     """Who gave each value. A whole label is rewritten with every key, so its own version does not tell.
 
     A value that comes back by an undo, or because an opinion was withdrawn, is still that of whoever gave it first.
@@ -130,17 +171,11 @@ def _given_by(labels: list[SourcedLabel], rows: list[Row], index: Index) -> dict
                 given[name, key].append((value, row["version"]))
         last[name] = values
     return {
-        key: {"author": version.author, "kind": version.author_kind}
+        key: Giver(version.author, version.author_kind)
         for name, _, label in labels
         for key in (label.values if label.is_whole else ())
         for version in [index.versions[name, given[name, key][-1][1]]]
     }
-
-
-def _findings(gate: list[Label]) -> Iterator[Row]:
-    for label in (label for label in gate if "check" in label.values):
-        evidence = {key: value for key, value in label.values.get("evidence", {}).items() if key != "curve"}
-        yield {**label.values, "evidence": evidence, "start_s": label.start_s, "end_s": label.end_s}
 
 
 def _spans(labels: list[SourcedLabel]) -> Iterator[ShownSpan]:
@@ -156,20 +191,20 @@ def _is_point(label: Label, key: str) -> bool:
     return isinstance(label.values[key], int | float) and (label.frame is not None or key == "progress")
 
 
-def _curves(labels: list[SourcedLabel]) -> list[Row]:
+def _curves(labels: list[SourcedLabel]) -> list[LabelCurve]:
     samples: dict[tuple[str, str, str], list[tuple[float, float]]] = defaultdict(list)
     for name, _, label in (one for one in labels if not one.label.is_whole):
         for key in (key for key in label.values if _is_point(label, key)):
             by, place = ("times_s", label.end_s) if label.frame is None else ("frames", label.frame)
             samples[name, key, by].append((place or 0, float(label.values[key])))
     return [
-        {"name": key, "set": name, by: [place for place, _ in kept], "values": [value for _, value in kept]}
+        LabelCurve(key, name, [value for _, value in kept], **{by: [place for place, _ in kept]})
         for (name, key, by), own in samples.items()
         for kept in [sorted(own)[:: -(-len(own) // _MOST_POINTS)]]
     ]
 
 
-def _reward(row: Row, labels: list[SourcedLabel]) -> list[Row]:
+def _reward(row: Row, labels: list[SourcedLabel]) -> list[LabelCurve]:
     """What a release with `--reward sparse,rlif` would give, from the outcome and the takeovers."""
     spans = {
         Stretch(label.start_s, label.end_s, None)
@@ -187,7 +222,7 @@ def _reward(row: Row, labels: list[SourcedLabel]) -> list[Row]:
     times_s = np.linspace(0, row["duration_s"], min(row["frames"], _MOST_POINTS), endpoint=False, dtype=np.float64)
     story = Story(row["duration_s"], row["outcome"], row.get("ended_by"), list(spans))
     reward = frame_rewards(story, times_s, RewardRecipe.parse("sparse,rlif")).reward
-    return [{"name": "reward", "set": "success +1, takeover -1", "times_s": times_s.round(4), "values": reward}]
+    return [LabelCurve("reward", "success +1, takeover -1", reward.tolist(), times_s.round(4).tolist())]
 
 
 def _suggestions(labels: list[SourcedLabel], terms: Mapping[str, Collection[str]]) -> list[Suggestion]:

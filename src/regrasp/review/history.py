@@ -1,11 +1,12 @@
 """What happened to one episode, commit by commit."""
 
-import json
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
-from regrasp.review.index import ACTION, ANSWERED, Index
+from regrasp.review.index import ACTION, ANSWERED, UNDO, Index
 from regrasp.store import annotations, opinions
-from regrasp.store.annotations import Labels
+from regrasp.store.annotations import LabelChange, Labels
 from regrasp.store.lineage import short_name
 from regrasp.store.opinions import own_set
 from regrasp.store.tables import Row
@@ -15,37 +16,57 @@ _MOST_CHANGES = {"person": 12, "rule": 3, "model": 3}
 _CITED = {"release": "Released in", "split": "Put in the split", "release_left_out": "Left out of the release"}
 
 
-def history_of(index: Index, reviewer: str, rows: list[Row], family: Collection[str]) -> list[Row]:
+@dataclass
+class HistoryEntry:
+    """One that changed labels has an `author`, the `versions` that it made, and how many `episodes` it was about.
+
+    `undoes` is the commit that it took back.
+    """
+
+    commit: int
+    time: str = ""
+    notes: list[str] = field(default_factory=list)
+    versions: list[str] = field(default_factory=list)
+    changes: list[LabelChange] = field(default_factory=list)
+    more_changes: int = 0
+    author: str | None = None
+    kind: str = "rule"
+    message: str = ""
+    inputs: Sequence[str] = ()
+    episodes: int = 1
+    can_undo: bool = False
+    undoes: int | None = None
+
+
+def history_of(index: Index, reviewer: str, rows: list[Row], family: Collection[str]) -> list[HistoryEntry]:
     """The newest first. `rows` are its rows in the table of annotations, in order."""
-    entries: dict[int, Row] = {}
-
-    def entry(commit: int) -> Row:
-        return entries.setdefault(commit, {"commit": commit, "notes": [], "versions": [], "changes": {}})
-
+    notes: dict[int, list[str]] = defaultdict(list)
     for row in index.snapshot.rows("arrivals", ["source", "name"], episode=family):
-        entry(row["commit"])["notes"].append(f"Ingested from {short_name(row['source'], row['name'])}")
+        notes[row["commit"]].append(f"Ingested from {short_name(row['source'], row['name'])}")
     for row in index.snapshot.rows("citations", ["key", "part"], episode=family):
         kind, _, name = row["key"].partition("/")
         if kind in _CITED:
-            entry(row["commit"])["notes"].append(f"{_CITED[kind]} {name} ({row['part'].replace('_', ' ')})")
+            notes[row["commit"]].append(f"{_CITED[kind]} {name} ({row['part'].replace('_', ' ')})")
+    commits = sorted({*notes, *(row["commit"] for row in rows)}, reverse=True)[:_MOST_ENTRIES]
+    entries = {one: HistoryEntry(one, index.time_of(one), [*dict.fromkeys(notes[one])]) for one in commits}
+    changes: dict[int, dict[object, LabelChange]] = defaultdict(dict)
     last: dict[str, Labels] = {}
     # Where a decision changed both, the shared set's old value is the one worth showing.
     for row in sorted(rows, key=lambda row: (row["commit"], not row["set_name"].startswith(opinions.PREFIX))):
-        name, version = row["set_name"], index.versions[row["set_name"], row["version"]]
-        labels, own = {"": annotations.labels_in("", row)}, entry(row["commit"])
-        own |= {"author": version.author, "kind": version.author_kind, "message": version.message}
-        is_own = own_set(version.author) == own_set(reviewer)
-        own |= {"inputs": version.inputs, "can_undo": is_own and index.entry(row["commit"]).action == ACTION}
-        own["episodes"] = index.entry(row["commit"]).counts.get("labelled", 1)
-        own["versions"].append(f"{name}@{row['version']}")
+        name, labels = row["set_name"], {"": annotations.labels_in("", row)}
         for change in annotations.compare(last.get(name, {}), labels):
             if change.key not in ("not_checked", ANSWERED):
-                place = json.dumps([change.key, change.start_s, change.end_s, change.frame])
-                own["changes"][place] = {key: value for key, value in vars(change).items() if key != "episode"}
+                changes[row["commit"]][change.key, change.start_s, change.end_s, change.frame] = change
         last[name] = labels
-    return [
-        {**own, "notes": list(dict.fromkeys(own["notes"])), "time": index.time_of(commit), "changes": changes[:most]}
-        | {"more_changes": max(len(changes) - most, 0)}
-        for commit, own in sorted(entries.items(), reverse=True)[:_MOST_ENTRIES]
-        for changes, most in [(list(own["changes"].values()), _MOST_CHANGES[own.get("kind", "rule")])]
-    ]
+        if entry := entries.get(row["commit"]):
+            version, logged = index.versions[name, row["version"]], index.entry(entry.commit)
+            entry.author, entry.kind, entry.inputs = version.author, version.author_kind, version.inputs
+            entry.message, entry.episodes = version.message, logged.counts.get("labelled", 1)
+            entry.can_undo = own_set(version.author) == own_set(reviewer) and logged.action == ACTION
+            entry.versions.append(f"{name}@{row['version']}")
+    for entry in entries.values():
+        found, most = [*changes[entry.commit].values()], _MOST_CHANGES[entry.kind]
+        entry.changes, entry.more_changes = found[:most], len(found[most:])
+        if entry.message.startswith(UNDO) and (number := entry.message.removeprefix(UNDO)).isdecimal():
+            entry.undoes = int(number)
+    return [*entries.values()]

@@ -4,13 +4,13 @@ import logging
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 
-Work = Callable[[Progress], dict[str, Any]]
+Work = Callable[[Progress], object]
 _IN_A_TERMINAL = "The same command in a terminal has options for this."
 
 
@@ -24,7 +24,7 @@ class BackgroundJob:
     stage: str = "Waiting"
     done: int = 0
     total: int = 0
-    result: dict[str, Any] = field(default_factory=dict)
+    result: object = None
     error: str | None = None
 
 

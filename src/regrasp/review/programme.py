@@ -145,9 +145,9 @@ def list_releases(session: ReviewSession) -> ReleaseOverview:
         )
 
 
-def release_lineage(session: ReviewSession, name: str) -> dict[str, Any]:
+def release_lineage(session: ReviewSession, name: str) -> object:
     """What `regrasp trace` gives, without the list of episodes."""
     with session.reading() as index:
         read_record(index.snapshot, "release", name)  # Or a name could be taken for a checkpoint's path.
-    traced: dict[str, Any] = plain_json(trace(name, store=session.store.location))
-    return {**traced, "episodes": len(traced["episodes"])}
+    traced = trace(name, store=session.store.location)
+    return plain_json({**traced, "episodes": len(traced["episodes"])})

@@ -6,13 +6,12 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from typing import Any
 
 import pyarrow as pa
 
 from regrasp.review import sql_worker
 from regrasp.review.index import Index
-from regrasp.review.sql_worker import OUT_OF_MEMORY, Message, receive, send
+from regrasp.review.sql_worker import OUT_OF_MEMORY, SqlMessage, receive, send
 from regrasp.review.tables import among, key_of
 from regrasp.store import views
 from regrasp.store.views import QueryError
@@ -43,12 +42,12 @@ class SqlRunner:
                 self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             process, timer = self._process, threading.Timer(MOST_SECONDS, self._process.kill)
             try:
-                self._exchange({})  # Starting is no part of the query's time.
+                self._exchange(SqlMessage())  # Starting is no part of the query's time.
                 for name in views.named_in(sql):
                     self._update(name)
                 timer.start()
-                limits = {"most_rows": most_rows, "most_s": MOST_SECONDS, "most_mb": MOST_MEMORY_MB}
-                reply, rows = self._exchange({"sql": sql, **limits})
+                request = SqlMessage(sql=sql, most_rows=most_rows, most_s=MOST_SECONDS, most_mb=MOST_MEMORY_MB)
+                reply = self._exchange(request)
             except (EOFError, OSError) as error:
                 self.close()
                 limit = f"{MOST_MEMORY_MB:,} MB" if process.returncode == OUT_OF_MEMORY else f"{MOST_SECONDS:g} s"
@@ -57,11 +56,11 @@ class SqlRunner:
                 ) from error
             finally:
                 timer.cancel()
-        if rows is None:
-            cause = " ".join(re.split(r"\n\s*LINE \d+:", reply["error"])[0].split()).rstrip(".")
+        if reply.rows is None:
+            cause = " ".join(re.split(r"\n\s*LINE \d+:", reply.error)[0].split()).rstrip(".")
             hint = next((hint for sign, hint in _HINTS.items() if sign in cause), "")
             raise QueryError(f"{cause}{'' if cause.endswith(('?', '!')) else '.'} {hint}".strip())
-        return reply["columns"], rows
+        return [*reply.columns], reply.rows
 
     def close(self) -> None:
         process, self._process, self._sent_at = self._process, None, {}
@@ -80,15 +79,15 @@ class SqlRunner:
                 index.need(name)
                 ids = index.changed_since(self._sent_at.get(name), name)
                 some = index.tables.ask(f"FROM {name} WHERE {among(key_of(name), ids or [])}")
-                if ids is None or not self._exchange({"table": name, "ids": ids}, some)[0]["fits"]:
-                    self._exchange({"table": name}, index.tables.ask(f"FROM {name}"))
+                if ids is None or not self._exchange(SqlMessage(name, ids, rows=some)).fits:
+                    self._exchange(SqlMessage(name, rows=index.tables.ask(f"FROM {name}")))
             else:
-                self._exchange({"table": name}, views.query(index.snapshot, f"FROM {name}"))
+                self._exchange(SqlMessage(name, rows=views.query(index.snapshot, f"FROM {name}")))
             self._sent_at[name] = index.commit
 
-    def _exchange(self, header: dict[str, Any], rows: pa.Table | None = None) -> Message:
+    def _exchange(self, request: SqlMessage) -> SqlMessage:
         process = self._process
         if process is None or process.stdin is None or process.stdout is None:
             raise EOFError
-        send(process.stdin, header, rows)
+        send(process.stdin, request)
         return receive(process.stdout)

@@ -6,8 +6,10 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import duckdb
 import pyarrow as pa
@@ -19,37 +21,54 @@ OUT_OF_MEMORY = 86
 _WATCH_EVERY_S = 0.01
 _KEPT_TYPES = {"BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UBIGINT", "FLOAT", "DOUBLE"}
 
-Message = tuple[dict[str, Any], pa.Table | None]
+
+@dataclass(frozen=True)
+class SqlMessage:
+    """A request or its reply. An empty one asks whether the process has started.
+
+    A request either replaces a `table`, or its rows for some `ids`, or runs `sql` within limits.
+    """
+
+    table: str | None = None
+    ids: list[str] | None = None
+    sql: str | None = None
+    most_rows: int = 0
+    most_s: float = 0
+    most_mb: float = 0
+    fits: bool = False
+    columns: Sequence[str] = ()
+    error: str = ""
+    rows: pa.Table | None = None
 
 
-def send(stream: IO[bytes], header: dict[str, Any], rows: pa.Table | None = None) -> None:
-    sink = pa.BufferOutputStream()
+def send(stream: IO[bytes], message: SqlMessage) -> None:
+    sink, rows = pa.BufferOutputStream(), message.rows
     if rows is not None:
         with pa.ipc.new_stream(sink, rows.schema) as writer:
             writer.write_table(rows)
     content = sink.getvalue()
-    stream.write(json.dumps({**header, "bytes": content.size}).encode() + b"\n")
+    stream.write(json.dumps({**vars(message), "rows": content.size}).encode() + b"\n")
     stream.write(content)
     stream.flush()
 
 
-def receive(stream: IO[bytes]) -> Message:
+def receive(stream: IO[bytes]) -> SqlMessage:
     """Raises `EOFError` once the other side has ended."""
     if not (line := stream.readline()).endswith(b"\n"):
         raise EOFError
     header = json.loads(line)
-    if len(content := stream.read(header["bytes"])) < header["bytes"]:
+    if len(content := stream.read(size := header.pop("rows"))) < size:
         raise EOFError
-    return header, pa.ipc.open_stream(content).read_all() if content else None
+    return SqlMessage(**header, rows=pa.ipc.open_stream(content).read_all() if content else None)
 
 
-def _select(tables: SealedDatabase, sql: str, most_rows: int) -> Message:
+def _select(tables: SealedDatabase, sql: str, most_rows: int) -> SqlMessage:
     statements = tables.connection.extract_statements(sql)
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
-        return {"error": "only a single SELECT can be run"}, None
+        return SqlMessage(error="only a single SELECT can be run")
     found = tables.connection.sql(sql)
     cells = [f"{_cell(number, str(kind))} AS c{number}" for number, kind in enumerate(found.types, 1)]
-    return {"columns": found.columns}, pa.table(found.limit(most_rows).project(", ".join(cells)))
+    return SqlMessage(columns=found.columns, rows=pa.table(found.limit(most_rows).project(", ".join(cells))))
 
 
 def _cell(number: int, kind: str) -> str:
@@ -77,20 +96,20 @@ def _watch(most_mb: float, deadline: float, done: threading.Event) -> None:
             os._exit(1)
 
 
-def _answer(tables: SealedDatabase, header: dict[str, Any], rows: pa.Table | None) -> Message:
-    if "ids" in header:
-        return {"fits": tables.patch(header["table"], header["ids"], rows)}, None
-    if "table" in header:
-        tables.put(header["table"], rows)
-    if "sql" not in header:
-        return {}, None
+def _answer(tables: SealedDatabase, request: SqlMessage) -> SqlMessage:
+    if request.table and request.ids is not None:
+        return SqlMessage(fits=tables.patch(request.table, request.ids, request.rows))
+    if request.table:
+        tables.put(request.table, request.rows)
+    if request.sql is None:
+        return SqlMessage()
     done = threading.Event()
-    limits = _resident_mb() + header["most_mb"], time.monotonic() + 2 * header["most_s"], done
+    limits = _resident_mb() + request.most_mb, time.monotonic() + 2 * request.most_s, done
     threading.Thread(target=_watch, args=limits, daemon=True).start()
     try:
-        return _select(tables, header["sql"], header["most_rows"])
+        return _select(tables, request.sql, request.most_rows)
     except (duckdb.Error, OSError, pa.ArrowException) as error:
-        return {"error": str(error)[:MOST_CELL_CHARACTERS]}, None
+        return SqlMessage(error=str(error)[:MOST_CELL_CHARACTERS])
     finally:
         done.set()
 
@@ -102,7 +121,7 @@ def main() -> None:
     tables = SealedDatabase(threads=2, memory_limit="4GB")
     try:
         while True:
-            send(replies, *_answer(tables, *receive(sys.stdin.buffer)))
+            send(replies, _answer(tables, receive(sys.stdin.buffer)))
     except (EOFError, BrokenPipeError):
         return
 

@@ -1,5 +1,6 @@
 """An episode's times and signals, at a size that a page can draw."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,18 +19,69 @@ _KINDS = ("state", "action", "reward", "other")
 _GAP_STEPS, _MOST_GAPS = 5, 200
 
 
-def describe_streams(session: ReviewSession, name: str) -> dict[str, Any]:
-    """`frames` has the times of the lead stream. Frame `n` of a camera's video is shown from `n / video_hz`."""
+@dataclass(frozen=True, kw_only=True)
+class SampleTimes:
+    """Steady ones are given by `start_s` and `step_s`. Others are listed, and never go back."""
+
+    count: int
+    start_s: float = 0
+    step_s: float = 0
+    times_s: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class ShownCamera(SampleTimes):
+    """Frame `n` of its video is shown from `n / video_hz`."""
+
+    name: str
+    width: int
+    height: int
+    video_hz: int
+
+
+@dataclass(frozen=True)
+class ShownChannel:
+    number: int
+    name: str
+    unit: str | None
+    values: list[float | None]
+
+
+@dataclass(frozen=True)
+class ShownSignal:
+    """`gaps_after` has the samples that a silence follows."""
+
+    name: str
+    kind: str
+    times_s: list[float]
+    gaps_after: list[int]
+    channels: list[ShownChannel]
+    more_channels: int
+
+
+@dataclass(frozen=True)
+class EpisodeStreams:
+    """`frames` has the times of the lead stream."""
+
+    duration_s: float
+    rate_is_assumed: bool
+    frames: SampleTimes
+    cameras: list[ShownCamera]
+    signals: list[ShownSignal]
+    more_signals: int
+
+
+def describe_streams(session: ReviewSession, name: str) -> EpisodeStreams:
     episode = session.ref(name).load()
     signals = _in_order([signal for signal in episode.signals() if len(signal) and signal.spec.width])
-    return {
-        "duration_s": episode.duration_s,
-        "rate_is_assumed": episode.manifest.rate_is_assumed,
-        "frames": _times(episode.lead),
-        "cameras": [_camera(camera) for camera in shown_cameras(episode)],
-        "signals": [_signal(signal) for signal in signals[:MOST_SIGNALS]],
-        "more_signals": max(len(signals) - MOST_SIGNALS, 0),
-    }
+    return EpisodeStreams(
+        duration_s=episode.duration_s,
+        rate_is_assumed=episode.manifest.rate_is_assumed,
+        frames=_times(episode.lead),
+        cameras=[_camera(camera) for camera in shown_cameras(episode)],
+        signals=[_signal(signal) for signal in signals[:MOST_SIGNALS]],
+        more_signals=len(signals[MOST_SIGNALS:]),
+    )
 
 
 def _in_order(signals: list[Signal]) -> list[Signal]:
@@ -45,21 +97,20 @@ def _kind(signal: Signal) -> str:
     return "reward" if {"reward", "rewards"}.intersection(words(signal.spec.name)) else "other"
 
 
-def _times(stream: Stream) -> dict[str, Any]:
-    """Steady times are given by their rule. Others never go back, so that a page can search them."""
+def _times(stream: Stream) -> SampleTimes:
     times_s, count = np.maximum.accumulate(stream.times_s), len(stream)
     start_s, step_s = (float(times_s[0]), float(np.ptp(times_s)) / max(count - 1, 1)) if count else (0.0, 0.0)
     if count and np.abs(times_s - start_s - step_s * np.arange(count)).max() > _STEADY_S:
-        return {"count": count, "times_s": times_s.round(6).tolist()}
-    return {"count": count, "start_s": start_s, "step_s": step_s}
+        return SampleTimes(count=count, times_s=times_s.round(6).tolist())
+    return SampleTimes(count=count, start_s=start_s, step_s=step_s)
 
 
-def _camera(camera: Camera) -> dict[str, Any]:
+def _camera(camera: Camera) -> ShownCamera:
     height, width = (*camera.spec.shape, 0, 0)[:2]
-    return {"name": camera.spec.name, "width": width, "height": height, "video_hz": clip_rate(camera), **_times(camera)}
+    return ShownCamera(camera.spec.name, width, height, clip_rate(camera), **vars(_times(camera)))
 
 
-def _signal(signal: Signal) -> dict[str, Any]:
+def _signal(signal: Signal) -> ShownSignal:
     """Channels that change come first where there are too many to show."""
     values = signal.values.reshape(len(signal), -1)
     moves = (values != values[0]).any(axis=0)
@@ -67,18 +118,12 @@ def _signal(signal: Signal) -> dict[str, Any]:
     recorded_s = np.maximum.accumulate(signal.times_s)
     times_s, matrix = _thinned(recorded_s, values[:, kept].astype(np.float64))
     spec, units = signal.spec, signal.spec.channel_units
-    return {
-        "name": spec.name,
-        "kind": _kind(signal),
-        "times_s": times_s.round(6).tolist(),
-        "gaps_after": (np.searchsorted(times_s, _gap_starts_s(recorded_s), "right") - 1).tolist(),
-        "more_channels": spec.width - len(kept),
-        "channels": [
-            {"number": n, "name": spec.channels[n] if spec.channels else f"[{n}]", "unit": units[n]}
-            | {"values": _rounded(column)}
-            for n, column in zip(kept.tolist(), matrix.T, strict=True)
-        ],
-    }
+    channels = [
+        ShownChannel(n, spec.channels[n] if spec.channels else f"[{n}]", units[n], _rounded(column))
+        for n, column in zip(kept.tolist(), matrix.T, strict=True)
+    ]
+    gaps = (np.searchsorted(times_s, _gap_starts_s(recorded_s), "right") - 1).tolist()
+    return ShownSignal(spec.name, _kind(signal), times_s.round(6).tolist(), gaps, channels, spec.width - len(kept))
 
 
 def _gap_starts_s(times_s: NDArray[Any]) -> NDArray[Any]:

@@ -8,18 +8,16 @@ import pyarrow as pa
 
 from regrasp.store.views import quoted
 
-_SEALED: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "python_enable_replacements": False,
-}
+_SEALED = dict.fromkeys(
+    ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements"), False
+)
 
 
 class SealedDatabase:
     """No query can reach a file, the network or an extension, or change a setting."""
 
     def __init__(self, **settings: Any) -> None:
-        self.connection = duckdb.connect(config=_SEALED | settings)
+        self.connection = duckdb.connect(config={**_SEALED, **settings})
         for setting in ("temp_directory = ''", "enable_external_access = false", "lock_configuration = true"):
             self.connection.execute(f"SET {setting}")
 

@@ -12,6 +12,11 @@ from regrasp.store.annotations import default_author
 from regrasp.store.opinions import own_set
 from regrasp.web.access import checked_name
 
+FRAMED = {
+    "content-security-policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'"
+}
+"""The headers of a report that one of the app's pages shows."""
+
 
 async def _selection(
     f: Annotated[list[str], Query(max_length=100, description="Filters such as outcome=failure, or task~cup.")] = [],  # noqa: B006

@@ -1,16 +1,17 @@
 """Routes for finding and watching episodes."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
-from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Response
 from pydantic import Field
 
-from regrasp.review import browse, media
-from regrasp.review.episode import describe_episode
+from regrasp.model.finding import plain_json
+from regrasp.review import browse, findings, media
+from regrasp.review.episode import EpisodeDetails, describe_episode
 from regrasp.review.payloads import MOST_SQL_CHARACTERS, Payload
-from regrasp.review.streams import describe_streams
-from regrasp.web.dependencies import ListQuery, Reviewer, Session
+from regrasp.review.streams import EpisodeStreams, describe_streams
+from regrasp.web.dependencies import FRAMED, ListQuery, Reviewer, Session
 
 router = APIRouter(tags=["episodes"])
 
@@ -55,10 +56,22 @@ def run_sql(session: Session, body: SqlRequest) -> browse.SqlResult:
     return browse.run_sql(session, body.sql)
 
 
-@router.get("/episodes/{episode}")
-def show_episode(session: Session, reviewer: Reviewer, episode: str) -> dict[str, Any]:
+@router.get("/episodes/{episode}", response_model=EpisodeDetails)
+def show_episode(session: Session, reviewer: Reviewer, episode: str) -> JSONResponse:
     """Its context, findings, spans, suggestions, each reviewer's opinion, and its history."""
-    return describe_episode(session, reviewer, episode)
+    return JSONResponse(plain_json(describe_episode(session, reviewer, episode)))
+
+
+@router.get("/episodes/{episode}/findings/{number}/compared")
+def show_compared(session: Session, episode: str, number: int) -> findings.ComparedEpisode | None:
+    """The episode beside which one of its findings is shown, if that is a comparison."""
+    return findings.compared_episode(session, episode, number)
+
+
+@router.get("/episodes/{episode}/findings/{number}.html")
+def show_evidence(session: Session, episode: str, number: int) -> HTMLResponse:
+    """The plots and frames of one of its findings."""
+    return HTMLResponse(findings.evidence_page(session, episode, number).encode(errors="replace"), headers=FRAMED)
 
 
 @router.get("/episodes/{episode}/place")
@@ -68,9 +81,9 @@ def show_place(session: Session, selection: ListQuery, episode: str) -> browse.L
 
 
 @router.get("/episodes/{episode}/streams")
-def show_streams(session: Session, episode: str) -> JSONResponse:
+def show_streams(session: Session, episode: str) -> EpisodeStreams:
     """The times of its frames and cameras, and its signals thinned for drawing."""
-    return JSONResponse(describe_streams(session, episode))
+    return describe_streams(session, episode)
 
 
 @router.get("/episodes/{episode}/cameras/{number}.mp4", response_class=FileResponse)

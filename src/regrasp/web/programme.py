@@ -1,19 +1,17 @@
 """Routes for the programme as a whole, and for work that takes a while."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from fastapi import APIRouter, HTTPException, Request
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, JSONResponse
 from pydantic import Field
 
 from regrasp.review import commands, programme
 from regrasp.review.jobs import BackgroundJob
 from regrasp.review.payloads import Payload, ReleaseForm
-from regrasp.web.dependencies import Exports, Reviewer, Session
+from regrasp.web.dependencies import FRAMED, Exports, Reviewer, Session
 
 router = APIRouter(tags=["programme"])
-
-_REPORT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'"
 
 
 class ExportForm(Payload):
@@ -51,7 +49,7 @@ def draw_report(session: Session, kind: commands.Report) -> BackgroundJob:
 @router.get("/reports/{kind}/{commit}.html", response_class=FileResponse)
 def get_report(session: Session, kind: commands.Report, commit: int) -> FileResponse:
     path = commands.report_file(session, kind, commit)
-    return FileResponse(path, media_type="text/html", headers={"content-security-policy": _REPORT_POLICY})
+    return FileResponse(path, media_type="text/html", headers=FRAMED)
 
 
 @router.post("/episodes/{episode}/phases")
@@ -72,9 +70,9 @@ def create_release(session: Session, reviewer: Reviewer, body: ReleaseForm) -> B
 
 
 @router.get("/releases/{name}")
-def trace_release(session: Session, name: str) -> dict[str, Any]:
+def trace_release(session: Session, name: str) -> JSONResponse:
     """Its runs, sources and licences, as `regrasp trace` gives them."""
-    return programme.release_lineage(session, name)
+    return JSONResponse(programme.release_lineage(session, name))
 
 
 @router.post("/releases/{name}/exports")

@@ -11,6 +11,7 @@ export const lastPart = (path) =>
     .replace(/[/\\]+$/, "")
     .split(/[/\\]/)
     .pop();
+export const streamName = (name) => name.replace(/^observations?[./](images?[./])?/, "");
 export const spanText = ({ start_s, end_s }) => `${start_s.toFixed(2)}–${end_s.toFixed(2)} s`;
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 

@@ -130,7 +130,7 @@ function lineage(release, traced, { runs, reasons }) {
     ),
     step(
       "Labels",
-      Object.entries(release.annotations).map(([name, version]) => h("code", `${name}@${version}`)),
+      Object.entries(release.annotations).map(([name, version]) => `${name.replace(/^reviewer\./, "reviewer ")}, version ${version}`),
       "None",
     ),
     step(release.split ? `Split ${release.split}` : "Episodes", [

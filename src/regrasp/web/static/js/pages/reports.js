@@ -5,7 +5,7 @@ import { onKey } from "../keys.js";
 import { theme } from "../shell.js";
 
 /** A report follows the system's theme by itself, and is told of one that was chosen here. */
-function framed(address, title, signal) {
+export function framed(address, title, signal) {
   const frame = h("iframe.report", { src: address, title, sandbox: "allow-same-origin" });
   let darkRules = [];
   const follow = () => {
@@ -17,8 +17,7 @@ function framed(address, title, signal) {
     const rules = [...frame.contentDocument.styleSheets].flatMap((sheet) => [...sheet.cssRules]);
     darkRules = rules.filter((rule) => rule.media?.mediaText.includes("dark"));
     follow();
-    frame.focus();
-    // It has the focus so that the arrows scroll it, and the app's keys must work there too.
+    // The app's keys must also work while it has the focus.
     frame.contentDocument.addEventListener("keydown", onKey);
     frame.contentDocument.addEventListener("click", (event) => {
       const link = event.target.closest("a[href^='http']");
@@ -38,11 +37,13 @@ export async function showReport(page, kind, signal, instead = () => null) {
   fill(page, empty("Drawing the report", stage));
   try {
     const result = await runJob(`reports/${kind}`, {}, (text) => (stage.textContent = text), signal);
-    const address = `/api/reports/${kind}/${result.commit}.html`;
+    const address = `/api/reports/${kind}/${result.commit}.html`,
+      frame = framed(address, `The ${kind} report`, signal);
+    frame.addEventListener("load", () => frame.focus()); // So that the arrows scroll it.
     fill(
       page,
       instead(result) ?? [
-        framed(address, `The ${kind} report`, signal),
+        frame,
         h("a.button.download", { href: address, target: "_blank", download: `${kind}.html` }, "Download"),
       ],
     );

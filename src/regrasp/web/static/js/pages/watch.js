@@ -7,7 +7,7 @@ import { complain, notify } from "../notices.js";
 import { saving } from "../saving.js";
 import { decisionPanel } from "../watch/deciding.js";
 import { details } from "../watch/details.js";
-import { Shelf } from "../watch/loading.js";
+import { MOST_AHEAD, Shelf } from "../watch/loading.js";
 import { List, Queue } from "../watch/playlists.js";
 import { stage } from "../watch/stage.js";
 import { autoplay } from "../watch/transport.js";
@@ -115,10 +115,9 @@ export async function watch(page, { name, id: first, signal }) {
     );
   }
 
+  const preload = () => view && shelf.keep([view.episode.id, ...playlist.ahead(view.episode.id).slice(0, MOST_AHEAD)]);
+
   async function lookAhead() {
-    const preload = () =>
-      view && playlist.next(view.episode.id) && shelf.load(playlist.next(view.episode.id)).catch(() => {});
-    preload();
     await playlist.update().catch(complain);
     drawStepper();
     preload();
@@ -148,8 +147,9 @@ export async function watch(page, { name, id: first, signal }) {
     fill(page, h(".watch", { "data-episode": id }, h(".stage", heading(view, playlist, stepper), stage(view)), side));
     if (time !== null) view.clock.seek(time);
     else if (autoplay.get()) view.clock.play();
-    if (!replace) view.refresh();
-    lookAhead();
+    preload();
+    const opened = view;
+    opened.onceWatched(() => (replace || opened.refresh(), lookAhead()));
   }
 
   function finish(replace = false) {

@@ -1,7 +1,7 @@
 // Cameras that follow a clock. Each plays a file with just this episode's frames, frame n at n / video_hz.
 import { query, request } from "../api.js";
 import { fill, h } from "../dom.js";
-import { clamp } from "../format.js";
+import { clamp, streamName } from "../format.js";
 import { Times } from "./clock.js";
 
 const TYPES = { h264: "avc1.640028", av1: "av01.0.08M.08", hevc: "hvc1.1.6.L120.90" };
@@ -18,7 +18,7 @@ class Camera {
   #isConverted = false;
   #lastReady = performance.now();
 
-  constructor(episode, number, description, signal) {
+  constructor(episode, number, description, signal, whose = "") {
     Object.assign(this, {
       description,
       signal,
@@ -33,7 +33,7 @@ class Camera {
       "aria-label": description.name,
     });
     this.note = h("p", "Loading…");
-    const caption = description.name.replace(/^observations?[./](images?[./])?/, "");
+    const caption = streamName(description.name) + whose;
     this.element = h("figure.camera", this.video, this.note, h("figcaption", { title: description.name }, caption));
     this.video.addEventListener("error", () =>
       this.#isConverted ? this.#fail("This browser cannot play it.") : this.#load(true),
@@ -41,7 +41,7 @@ class Camera {
     this.video.addEventListener("loadeddata", () => fill(this.note));
     for (const name of ["loadeddata", "seeked"]) this.video.addEventListener(name, () => this.clock && this.follow());
     signal.addEventListener("abort", () => this.#release());
-    this.#load(false);
+    this.bytes = this.#load(false);
   }
 
   /** One that is being converted holds the clock only briefly. */
@@ -81,19 +81,23 @@ class Camera {
     if (video.paused && !video.ended) video.play().catch(() => {});
   }
 
+  /** Gives the size of the file. */
   async #load(convert) {
     this.#isConverted = convert;
     if (convert) fill(this.note, "Converting…");
     try {
       const url = this.url + query({ codec: CODECS, convert: convert || null });
       const response = await request(url, { signal: this.signal });
-      const isLarge = response.headers.get("Content-Length") > MOST_WHOLE_BYTES;
+      const bytes = Number(response.headers.get("Content-Length")),
+        isLarge = bytes > MOST_WHOLE_BYTES;
       if (isLarge) response.body.cancel();
       const source = isLarge ? url : URL.createObjectURL(await response.blob());
       URL.revokeObjectURL(this.video.src);
       this.video.src = source;
+      return bytes;
     } catch (error) {
       this.#fail(error.message);
+      return 0;
     }
   }
 
@@ -115,6 +119,7 @@ let enlarged;
 /** They start loading at once, and let go of their files when `signal` is aborted. */
 export class Cameras {
   #large;
+  #beside;
 
   constructor(episode, descriptions, signal) {
     this.all = descriptions.map((description, number) => new Camera(episode, number, description, signal));
@@ -131,9 +136,30 @@ export class Cameras {
 
   follow(clock) {
     for (const camera of this.all) camera.clock = clock;
-    clock.on("tick", () => this.all.forEach((camera) => camera.clock === clock && camera.follow()));
-    this.#show(this.all.find(({ description }) => description.name === enlarged));
+    clock.on("tick", () => [...this.all, this.#beside].forEach((camera) => camera?.clock === clock && camera.follow()));
+    this.#show(this.#named(enlarged));
   }
+
+  /** Until `signal` is aborted, shows one camera alone, or beside that of an `other` episode. Gives it, if it exists. */
+  single(name, signal, other = undefined) {
+    const own = this.#named(name),
+      number = other?.cameras.findIndex((one) => one.name === name);
+    if (!own || signal.aborted) return own;
+    if (number >= 0) {
+      this.#beside = new Camera(other.id, number, other.cameras[number], signal, ` of ${other.title}`);
+      this.#beside.clock = own.clock;
+      this.element.append(this.#beside.element);
+    }
+    signal.addEventListener("abort", () => {
+      this.#beside?.element.remove();
+      this.#beside = undefined;
+      this.#show(this.#named(enlarged));
+    });
+    this.#show(own, false);
+    return own;
+  }
+
+  #named = (name) => this.all.find(({ description }) => description.name === name);
 
   get areBehind() {
     return this.all.filter((camera) => camera.isBehind).length > 0;
@@ -149,18 +175,17 @@ export class Cameras {
     this.#show(camera);
   }
 
-  #show(large) {
+  #show(large, isTall = Boolean(large)) {
     this.#large = large;
     for (const camera of this.all) camera.element.hidden = Boolean(large) && camera !== large;
-    this.element.classList.toggle("enlarged", Boolean(large));
+    this.element.classList.toggle("enlarged", isTall);
     this.#arrange();
   }
 
   /** The number of columns that makes the pictures largest. */
   #arrange() {
-    const shapes = (this.#large ? [this.#large] : this.all).map(({ description: { width, height } }) =>
-      width && height ? width / height : 4 / 3,
-    );
+    const shown = [...(this.#large ? [this.#large] : this.all), this.#beside].filter(Boolean);
+    const shapes = shown.map(({ description: { width, height } }) => (width && height ? width / height : 4 / 3));
     const rowHeight = (columns) => this.element.clientHeight / Math.ceil(shapes.length / columns);
     const widths = shapes.map((_, n) => Math.min(this.element.clientWidth / (n + 1), rowHeight(n + 1) * shapes[0]));
     const widest = Math.max(...widths, 0),

@@ -115,7 +115,7 @@ export function decisionPanel(view) {
       ["j", "Next finding or span", () => view.jump(1)],
       ["k", "Previous finding or span", () => view.jump(-1)],
       ["Delete Backspace", "Remove the chosen span", () => marking.remove()],
-      ["Escape", "Drop the mark", () => marking.set(null)],
+      ["Escape", "Drop the mark, or close the evidence", () => view.showFinding(null)],
     ],
     view.signal,
   );

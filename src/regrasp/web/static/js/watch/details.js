@@ -2,7 +2,7 @@
 import { query } from "../api.js";
 import { pick } from "../dialogs.js";
 import { button, fill, h, iconButton, setting } from "../dom.js";
-import { countOf, moment, shown, spanText, tag, toneOf, valueText, words } from "../format.js";
+import { countOf, moment, shown, spanText, streamName, tag, toneOf, valueText, words } from "../format.js";
 import { undoCommit } from "../saving.js";
 import { spanName } from "./timeline.js";
 
@@ -21,6 +21,9 @@ const SHOWN_ELSEWHERE = [
 const LAST = ["frames", "rate_hz", "storage", "ingested_in", "revision", "id"];
 const MOST_SPANS = 50;
 const closed = setting("sections", {});
+const FACT_NAMES = { rate_hz: "frames a second", ingested_in: "added in commit", storage: "raw files", id: "ID" };
+const sentence = (text) => text.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1)).replace(/\.?$/, ".");
+const isSame = (one, other) => ["check", "stream", "start_s"].every((key) => one[key] === other?.[key]);
 
 function section(title, number, ...content) {
   const remember = (event) => closed.set({ ...closed.get(), [title]: event.currentTarget.parentNode.open });
@@ -35,31 +38,16 @@ function section(title, number, ...content) {
 function finding(view, one) {
   const head = [
     tag(one.check, toneOf(one.severity)),
-    h("span.soft.clip", one.stream),
+    h("span.soft.clip", one.stream && streamName(one.stream)),
     h("span.time", one.start_s === null ? "" : `${one.start_s.toFixed(2)} s`),
   ];
-  const figures = Object.entries(one.evidence),
-    other = one.evidence.original_id ?? one.evidence.compare_id;
   return h(
-    "li.finding",
-    { "data-check": `${one.check} ${one.stream} ${one.start_s}` },
-    !view.canShow(one)
-      ? h(".entry", h(".row", head), h("p", one.message))
-      : button([h("span.row", head), h("p", one.message)], () => view.showFinding(one), {
-          kind: "entry",
-          title: one.start_s === null ? "Show it in the plots" : "Go to this moment",
-        }),
-    other && h("a", { href: `/compare${query({ a: view.episode.id, b: other })}` }, "See them side by side"),
-    (one.remedy || figures.length > 0) &&
-      h(
-        "details.soft",
-        h("summary", "Evidence"),
-        h("p", one.remedy),
-        h(
-          "dl",
-          figures.map(([key, value]) => [h("dt", words(key)), h("dd", shown(value))]),
-        ),
-      ),
+    `li.finding.${isSame(one, view.finding) ? "current" : ""}`,
+    button([h("span.row", head), h("p", sentence(one.message))], () => view.showFinding(one), {
+      kind: "entry",
+      title: "Show the evidence",
+    }),
+    one.remedy && h("p.remedy.soft", one.remedy.replaceAll("`", "")),
   );
 }
 
@@ -79,7 +67,7 @@ function findings(view) {
     ),
     !all.length && h("p.soft", nothing),
     not_checked.length > 0 &&
-      h("details.soft", h("summary", `${not_checked.length} not checked`), not_checked.map(words).join(", ")),
+      h("details.soft", h("summary", `${countOf(not_checked.length, "check")} could not run`), not_checked.map(words).join(", ")),
   );
 }
 
@@ -123,7 +111,7 @@ function facts({ episode }) {
     h(
       "dl",
       keys.map((key) => [
-        h("dt", words(key)),
+        h("dt", Object.hasOwn(FACT_NAMES, key) ? FACT_NAMES[key] : words(key)),
         h(
           "dd.clip",
           [episode.facts[key]].flat().map((value) => [link(key, value), " "]),
@@ -163,7 +151,7 @@ async function undoEntry({ commit, episodes, changes }, { id, title }) {
 }
 
 function history({ episode }) {
-  const undone = episode.history.map((entry) => entry.message);
+  const undone = episode.history.map((entry) => entry.undoes);
   const entryOf = (entry) =>
     h(
       "li",
@@ -173,7 +161,7 @@ function history({ episode }) {
         entry.kind === "model" && tag("model", "model"),
         h("span.time", { title: `Commit ${entry.commit}` }, moment(entry.time)),
         entry.can_undo &&
-          !undone.includes(`undo commit ${entry.commit}`) &&
+          !undone.includes(entry.commit) &&
           button("Undo", () => undoEntry(entry, episode), { kind: "link" }),
       ),
       h(
@@ -182,7 +170,7 @@ function history({ episode }) {
         entry.changes.map(change),
         entry.more_changes > 0 && h("li", `and ${entry.more_changes} more`),
         entry.kind === "person" && entry.episodes > 1 && h("li", `with ${countOf(entry.episodes - 1, "other episode")}`),
-        entry.message && h("li", h("i", entry.message)),
+        entry.message && h("li", h("i", entry.undoes ? "took a decision back" : entry.message)),
       ),
     );
   return section("History", episode.history.length, h("ol", episode.history.map(entryOf)));
@@ -190,17 +178,15 @@ function history({ episode }) {
 
 export function details(view) {
   const element = h(".details");
-  view.on("change", () => {
+  const draw = () => {
     const { note } = view.episode.facts;
     fill(
       element,
       note && h("p.callout.plain", note),
       [findings, spans, history, facts].map((part) => part(view)),
     );
-  });
-  view.addEventListener("finding", ({ detail }) => {
-    for (const item of element.querySelectorAll(".finding"))
-      item.classList.toggle("current", item.dataset.check === `${detail.check} ${detail.stream} ${detail.start_s}`);
-  });
+  };
+  view.onceWatched(() => view.on("change", draw));
+  view.addEventListener("finding", draw);
   return element;
 }

@@ -1,11 +1,16 @@
-// Episodes that are loaded, or on their way. The next one is asked for before anyone turns to it.
+// Episodes that are loaded, or on their way. The next ones are asked for before anyone turns to them.
 import { get } from "../api.js";
 import { Cameras } from "./cameras.js";
 
-const MOST_KEPT = 4;
+/** So many are loaded ahead, as long as their videos are small. A few that were just seen stay too. */
+export const MOST_AHEAD = 10;
+const MOST_KEPT = MOST_AHEAD + 3,
+  MOST_BYTES_AHEAD = 96 << 20;
 
 export class Shelf {
   #kept = new Map();
+  #wanted = [];
+  #isFilling = false;
 
   constructor(signal) {
     signal.addEventListener("abort", () => [...this.#kept.keys()].forEach((id) => this.#drop(id)));
@@ -17,8 +22,23 @@ export class Shelf {
     const entry = this.#kept.get(id) ?? this.#fetch(id);
     this.#kept.delete(id);
     this.#kept.set(id, entry);
-    if (this.#kept.size > MOST_KEPT || this.signal.aborted) this.#drop(this.#kept.keys().next().value);
+    const spare = [...this.#kept.keys()].filter((one) => this.signal.aborted || !this.#wanted.includes(one));
+    if (this.signal.aborted || this.#kept.size > MOST_KEPT || spare.length > MOST_KEPT - MOST_AHEAD) this.#drop(spare[0]);
     return entry.loaded;
+  }
+
+  /** `ids` are the episode on the screen and those after it. They load one by one, so that a save never waits long. */
+  async keep(ids) {
+    this.#wanted = ids;
+    if (this.#isFilling) return;
+    this.#isFilling = true;
+    for (let n = 0, bytes = 0, list = ids; n < list.length && (n < 2 || bytes < MOST_BYTES_AHEAD); n++) {
+      const { cameras } = await (this.#kept.get(list[n])?.loaded ?? this.load(list[n])).catch(() => ({}));
+      for (const camera of cameras?.all ?? []) bytes += await camera.bytes;
+      if (this.signal.aborted) break;
+      if (list !== this.#wanted) [n, bytes, list] = [-1, 0, this.#wanted];
+    }
+    this.#isFilling = false;
   }
 
   #fetch(id) {

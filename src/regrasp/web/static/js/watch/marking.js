@@ -117,7 +117,7 @@ export class Marking extends EventTarget {
   remove(span = this.mark?.span) {
     if (!span?.is_editable)
       return notify(
-        span ? `That span is in ${span.source}, and stays. Label it to give your own.` : "Choose a span first.",
+        span ? `That span is ${span.author}'s, and stays. Label it to give your own.` : "Choose a span first.",
       );
     this.set(null);
     this.view.decide(

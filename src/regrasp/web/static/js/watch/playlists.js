@@ -23,6 +23,12 @@ export class Queue {
   next = (id) =>
     (id && this.#trail[this.#trail.indexOf(id) + 1]) || this.#upcoming.find((one) => !this.#trail.includes(one));
 
+  ahead(id) {
+    const seen = new Set(this.#trail),
+      from = this.#trail.lastIndexOf(id) + 1;
+    return [...new Set([...this.#trail.slice(from), ...this.#upcoming.filter((one) => !seen.has(one))])];
+  }
+
   get text() {
     return `${count(this.state.total)} to review`;
   }
@@ -59,6 +65,7 @@ export class List {
   reason = () => undefined;
   previous = (id) => this.#places.get(id)?.previous;
   next = (id) => this.#places.get(id)?.next;
+  ahead = (id) => [this.next(id)].filter(Boolean);
 
   get text() {
     const place = this.#places.get(this.#current);

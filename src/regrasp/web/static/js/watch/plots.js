@@ -179,16 +179,17 @@ export function signalPlots(signals, clock, stop) {
   return signals.map((signal) => plot(signal, { twin: twinOf(signal), isMain: isMain(signal) }, clock, stop));
 }
 
-/** Opens the plot that a finding is about, with its channel alone. */
-export function showEvidence(plots, { stream, evidence: { channel, channels, state, command } }) {
+/** Opens the plot that a finding is about, with its channel alone, and says whether that shows it all. */
+export function showEvidence(plots, { stream, evidence: { channel, channels, state, command, curve } }) {
   const named = (name) => plots.find(({ signal }) => signal.name === name);
   const [name, number] = state && command ? state : [stream, channel ?? channels?.[0]];
   for (const { single } of plots) single();
   const { element, single } = named(name) ?? {};
-  if (!element) return;
+  if (!element) return false;
   element.open = true;
   single(number, state && command ? lineIn(named(command[0])?.signal, command[1]) : undefined);
   element.scrollIntoView({ block: "nearest" });
+  return !curve?.length;
 }
 
 /** Numbers that were given to frames, such as a reward or a model's progress. Each set has one plot. */

@@ -2,6 +2,7 @@
 import { fill, h, problem } from "../dom.js";
 import { bindKeys } from "../keys.js";
 import { markBar } from "./deciding.js";
+import { evidencePanel } from "./evidence.js";
 import { curvePlots, showEvidence, signalPlots } from "./plots.js";
 import { timeline } from "./timeline.js";
 import { transport } from "./transport.js";
@@ -23,40 +24,36 @@ export function stage(view) {
   const { clock, loaded, signal } = view,
     { streams, cameras } = loaded;
   const { element: lanes, overlay } = timeline(view),
-    curves = h("div");
-  const plots = signalPlots(streams?.signals ?? [], clock, signal),
-    elements = plots.map(({ element }) => element);
-  const firstKinds = new Set(plots.map((plot) => plot.signal.kind).filter((kind) => kind !== "other")).size;
-  const tracks = h(".tracks");
-  let drawn;
+    [tracks, signals, curves] = [h(".tracks"), h("div"), h("div")];
+  let plots = [],
+    drawn;
   clock.mustWait = () => cameras?.areBehind;
-  view.on("change", () => {
-    drawn?.abort();
-    drawn = new AbortController();
-    fill(curves, curvePlots(view.episode.curves, clock, AbortSignal.any([signal, drawn.signal])));
-    tracks.style.setProperty("--plots", elements.filter(({ open }) => open).length + curves.children.length || 1);
+  view.onceWatched(() => {
+    plots = signalPlots(streams?.signals ?? [], clock, signal);
+    const elements = plots.map(({ element }) => element);
+    const firstKinds = new Set(plots.map((plot) => plot.signal.kind).filter((kind) => kind !== "other")).size;
+    fill(
+      signals,
+      elements.toSpliced(firstKinds, 0, curves),
+      streams?.more_signals > 0 && h("p.soft", `${streams.more_signals} more signals are not drawn.`),
+      streams?.rate_is_assumed && h("p.soft", "The source has no times, so these seconds follow an assumed rate."),
+    );
+    view.on("change", () => {
+      drawn?.abort();
+      drawn = new AbortController();
+      fill(curves, curvePlots(view.episode.curves, clock, AbortSignal.any([signal, drawn.signal])));
+      tracks.style.setProperty("--plots", elements.filter(({ open }) => open).length + curves.children.length || 1);
+    });
   });
-  view.addEventListener("finding", ({ detail }) => {
+  const evidence = evidencePanel(view, (finding) => {
     tracks.style.scrollPaddingTop = `${lanes.offsetHeight}px`;
-    showEvidence(plots, detail);
+    return showEvidence(plots, finding ?? { evidence: {} });
   });
   bindKeys("Watch", [["z", "Enlarge each camera in turn", () => cameras?.enlargeNext()]], signal);
   return [
     pictures(loaded, clock),
     h(".controls", transport(clock, signal), markBar(view)),
-    fill(
-      tracks,
-      h(
-        ".tracks-content",
-        lanes,
-        elements.slice(0, firstKinds),
-        curves,
-        elements.slice(firstKinds),
-        streams?.more_signals > 0 && h("p.soft", `${streams.more_signals} more signals are not drawn.`),
-        streams?.rate_is_assumed && h("p.soft", "The source has no times, so these seconds follow an assumed rate."),
-        overlay,
-        cursor(clock),
-      ),
-    ),
+    evidence,
+    fill(tracks, h(".tracks-content", lanes, signals, overlay, cursor(clock))),
   ];
 }

@@ -8,9 +8,12 @@ import { decide } from "../saving.js";
 import { Clock } from "./clock.js";
 import { Marking } from "./marking.js";
 
+const GLANCE_MS = 80;
+
 /** Fires "change" when the episode has been read again, and "finding" with one that is being shown. */
 export class View extends EventTarget {
   #stop = -1;
+  #waiting = [];
 
   constructor(loaded, { isSpotCheck, next, signal }) {
     super();
@@ -18,6 +21,19 @@ export class View extends EventTarget {
     Object.assign(this, { loaded, isSpotCheck, next, signal });
     this.clock = new Clock(loaded.streams?.frames ?? { count, start_s: 0, step_s: duration_s / count }, duration_s);
     this.marking = new Marking(this);
+    requestAnimationFrame(() => setTimeout(() => signal.aborted || this.#watch(), GLANCE_MS));
+  }
+
+  /** Puts off work until the first frame is up, and skips it for an episode that is left at once. */
+  onceWatched(work) {
+    if (this.#waiting) this.#waiting.push(work);
+    else work();
+  }
+
+  #watch() {
+    const waiting = this.#waiting ?? [];
+    this.#waiting = null;
+    for (const work of waiting) work();
   }
 
   get episode() {
@@ -39,8 +55,9 @@ export class View extends EventTarget {
     const content = (one) => JSON.stringify({ ...one, commit: 0 });
     if (!episode || episode.commit < this.episode.commit) return;
     const isSame = content(episode) === content(this.episode);
+    if (isSame) return void (this.episode.commit = episode.commit);
     this.loaded.episode = episode;
-    if (!isSame) this.dispatchEvent(new Event("change"));
+    this.dispatchEvent(new Event("change"));
   }
 
   /** `what` is followed by the episode's name. A dialog gives as `seen` the commit at which it was opened. */
@@ -96,24 +113,21 @@ export class View extends EventTarget {
     this.decide({ values: { [key]: null } }, `${words(key)} withdrawn from`);
   }
 
+  /** With null, none is shown. */
   showFinding(finding) {
-    this.clock.pause();
-    if (finding.start_s !== null) this.clock.seek(finding.start_s);
+    this.#watch();
+    if (finding) this.clock.pause();
+    if (finding) this.clock.seek(finding.start_s ?? 0);
     this.marking.set(null);
+    this.finding = finding;
     this.dispatchEvent(new CustomEvent("finding", { detail: finding }));
-  }
-
-  /** Whether a finding has a moment or a plot to go to. */
-  canShow({ start_s, stream }) {
-    return start_s !== null || Boolean(this.loaded.streams?.signals.some(({ name }) => name === stream));
   }
 
   /** Goes round the findings, and then the spans. */
   jump(by) {
-    const findings = this.episode.findings.filter((finding) => this.canShow(finding));
     const stops = [
-      ...findings.map((one) => () => this.showFinding(one)),
-      ...this.marking.spans.map((one) => () => this.marking.choose(one)),
+      ...this.episode.findings.map((one) => () => this.showFinding(one)),
+      ...this.marking.spans.map((one) => () => (this.showFinding(null), this.marking.choose(one))),
     ];
     if (!stops.length) return notify("It has no finding or span to go to.");
     this.#stop = (Math.max(this.#stop, by < 0 ? 0 : -1) + by + stops.length) % stops.length;

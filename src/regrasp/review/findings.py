@@ -1,0 +1,81 @@
+"""An episode's findings, and the evidence for each: its plots and frames, beside a usual episode's."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Finding, Severity
+from regrasp.reports.evidence import Peer, gather_evidence, is_comparison, named_peer
+from regrasp.reports.pages import render_page
+from regrasp.review.index import Index, UnknownEpisodeError
+from regrasp.review.session import ReviewSession
+from regrasp.review.tables import literal
+from regrasp.store import annotations
+from regrasp.store.annotations import GATE, Label
+from regrasp.store.tables import Row
+
+
+@dataclass(frozen=True)
+class ComparedEpisode:
+    """`is_named` by the finding, such as the original of a copy. Otherwise it is a usual one that passed."""
+
+    id: str
+    title: str
+    is_named: bool
+
+
+def findings_in(gate: Iterable[Label]) -> list[Finding]:
+    """The worst first."""
+    found = (
+        Finding.from_json({**label.values, "start_s": label.start_s, "end_s": label.end_s})
+        for label in gate
+        if "check" in label.values
+    )
+    return sorted(found, key=lambda finding: -Severity(finding.severity).rank)
+
+
+def compared_episode(session: ReviewSession, name: str, number: int) -> ComparedEpisode | None:
+    """`None` if the finding is no comparison, or no other episode is fit to be compared with."""
+    with session.reading() as index:
+        row, finding = _finding(index, name, number)
+        with suppress(UnknownEpisodeError):  # It may have been purged.
+            if key := named_peer(finding):
+                other = index.episode(key)
+                return ComparedEpisode(other["id"], index.title_of(other), is_named=True)
+        if not is_comparison(finding):
+            return None
+        alike = (
+            f"{key} IS NOT DISTINCT FROM {literal(row[key]) if row[key] else 'NULL'}" for key in ("task", "embodiment")
+        )
+        usual = index.ask(
+            f"""FROM episodes WHERE {" AND ".join(alike)} AND verdict = 'pass' AND id <> {literal(row["id"])}
+                AND id NOT IN (SELECT episode FROM findings WHERE check_name = {literal(finding.check)})
+            ORDER BY source_path <> {literal(row["source_path"])}, outcome IN ('failure', 'partial') IS TRUE,
+                abs(duration_s - median(duration_s) OVER ()), id LIMIT 1""",
+            "findings",
+        )
+        return ComparedEpisode(usual[0]["id"], index.title_of(usual[0]), is_named=False) if usual else None
+
+
+def evidence_page(session: ReviewSession, name: str, number: int) -> str:
+    """What the report of `check` shows for this finding."""
+    with session.reading() as index:
+        row, finding = _finding(index, name, number)
+    peer, evidence, failure = None, None, None
+    with suppress(RegraspError):
+        if other := compared_episode(session, name, number):
+            peer = Peer(other.title, session.ref(other.id).load())
+    try:
+        evidence = gather_evidence(finding, session.ref(row["id"]).load(), peer)
+    except RegraspError as error:
+        failure = str(error)
+    return render_page("evidence.html", row["source_path"], finding=finding, evidence=evidence, failure=failure)
+
+
+def _finding(index: Index, name: str, number: int) -> tuple[Row, Finding]:
+    row = index.episode(name)
+    findings = findings_in(annotations.read_set(index.snapshot, GATE, episodes=[row["id"]]).get(row["id"], []))
+    if not 0 <= number < len(findings):
+        raise UnknownEpisodeError(f"{index.title_of(row)} has {len(findings)} findings now. Load its page again.")
+    return row, findings[number]

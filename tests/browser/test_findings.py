@@ -1,0 +1,70 @@
+"""Every finding leads to its evidence, and the reports lead to their episodes."""
+
+import re
+
+import pytest
+from browser.screen import frame_shown, opened, picture, press, saved
+from playwright.sync_api import expect
+from recovery.scenes import record_round
+from review.stores import PAUSED, plant_findings
+
+import regrasp
+from regrasp.store.opinions import read_rankings
+from regrasp.store.store import Store
+
+pytestmark = pytest.mark.browser
+
+WRIST = "observation.images.wrist"
+
+
+def test_a_lag_and_a_moved_camera_show_their_camera_beside_another_episodes(page, store):
+    [other] = regrasp.list_episodes("source_index = 5", store=store)
+    curve = [[lag_ms, 1 - abs(lag_ms - 200) / 500] for lag_ms in range(-300, 301, 50)]
+    lag = {"stream": WRIST, "evidence": {"curve": curve, "usual_ms": 0, "limit_ms": 60}, "remedy": "Use another port."}
+    moved = {"stream": WRIST, "evidence": {"compare_id": other["id"], "moved_share": 0.2}}
+    plant_findings(store, {1: [("camera_lag", "warning", lag), ("camera_moved", "warning", moved)]})
+    page.goto("/episodes/1?t=1")
+    opened(page, "day:1")
+    cameras, evidence = page.locator(".camera:visible"), page.frame_locator(".evidence iframe")
+
+    press(page, "j")
+
+    expect(cameras).to_have_text(["wrist", re.compile(r"wrist of day:[0357]$")])
+    expect(evidence.get_by_role("img", name="at each delay")).to_be_visible()
+    expect(page.get_by_text("Use another port.")).to_be_visible()
+
+    press(page, "j")
+    expect(cameras).to_have_text(["wrist", "wrist of day:5"])
+    expect(evidence.locator(".strip img")).to_have_count(10)
+    press(page, *["ArrowRight"] * 4)
+    picture(page)
+    times_s = cameras.locator("video").evaluate_all("(all) => all.map((one) => one.currentTime)")
+    assert frame_shown(page) == 4 and times_s == pytest.approx([4.5 / 20] * 2, abs=1e-3)
+    assert not re.search("compare.id|moved.share|limit.ms|e1-", page.locator(".findings").inner_text())
+
+    press(page, "a", "Escape")
+    saved(page, "accepted day:1")
+    expect(cameras).to_have_text(["front", "wrist"])
+    assert read_rankings(Store.open(store).snapshot()) == []
+
+
+def test_a_finding_about_motion_is_drawn_beside_a_usual_episode(page):
+    page.goto(f"/episodes/{PAUSED}")
+
+    page.locator(".finding button", has_text="long pause").click()
+
+    expect(page.locator(".evidence")).to_contain_text("Beside a usual episode")
+    expect(page.frame_locator(".evidence iframe").locator("svg")).to_have_count(2)
+
+
+def test_the_takeovers_page_leads_to_the_moment_of_a_takeover(serve, visit, tmp_path):
+    record_round(tmp_path / "round", "act", [("success", [(0.5, "off_course")]), ("failure", [])])
+    regrasp.ingest(tmp_path / "round", store=tmp_path / "own", workers=1)
+    page = visit(serve(tmp_path / "own"))
+    page.goto("/takeovers")
+
+    page.frame_locator("iframe").get_by_role("link", name="Episode 0 at").click()
+
+    opened(page, "round:0")
+    [takeover] = regrasp.interventions(store=tmp_path / "own", workers=1)["takeovers"]
+    assert float(page.locator(".transport .time").inner_text().split()[0]) == pytest.approx(takeover["start_s"] - 0.25)
