@@ -36,8 +36,10 @@ def test_episodes_end_with_the_rows_that_the_library_reads(environment, library,
         episode = ref.load()
         assert len(episode.lead) == length
         for key, expected in arrays.items():
-            if (stream := episode.streams.get(key)) is None:  # Bridge fills a camera that it lacks with black.
-                assert expected.ndim == 4 and not expected.any(), key
+            if (stream := episode.streams.get(key)) is None:  # Bridge fills a camera that it lacks with one picture.
+                assert "image" in key and len(set(expected)) == 1, key
+            elif stream.spec.is_camera and expected.ndim == 1:
+                assert list(stream.frames) == expected.tolist(), key
             elif stream.spec.is_camera:
                 assert np.abs(next(pictures(stream, [length - 1])).rgb() - expected[-1].astype(int)).mean() < 1.5, key
             elif stream.spec.is_numeric:

@@ -20,12 +20,15 @@ def lerobot(folder):
 
 
 def tfds(folder):
+    """Pictures stay JPEG files, because TensorFlow decodes them by a faster and less exact method."""
     import tensorflow_datasets
     import tree
 
     builder = tensorflow_datasets.builder_from_directory(folder)
+    cameras = {f"image_{number}": tensorflow_datasets.decode.SkipDecoding() for number in range(4)}
     for split in ("train", "val"):
-        for episode in tensorflow_datasets.as_numpy(builder.as_dataset(split=split)):
+        episodes = builder.as_dataset(split=split, decoders={"steps": {"observation": cameras}})
+        for episode in tensorflow_datasets.as_numpy(episodes):
             steps = tree.map_structure(lambda *rows: np.stack(rows), *episode["steps"])
             yield len(steps["action"]), {"/".join(path): values for path, values in tree.flatten_with_path(steps)}
 

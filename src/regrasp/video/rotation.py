@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import av
 from av.container import InputContainer
@@ -18,7 +18,7 @@ def decoded_turn(container: InputContainer) -> frozenset[PictureEdit]:
     """The edits that show the first video track the right way up. PyAV tells only with a decoded frame."""
     with suppress(av.FFmpegError, StopIteration):
         if matrix := next(container.decode(video=0)).side_data.get("DISPLAYMATRIX"):
-            return _turn(*struct.unpack_from("=2i4x2i", bytes(matrix)))
+            return _turn(*struct.unpack_from("=2i4x2i", bytes(cast(bytes, matrix))))
     return frozenset()
 
 

@@ -10,6 +10,33 @@ _DESCRIBED = ("dtype", "shape", "names", "fps", "units", "frame", "convention")
 
 
 @dataclass(frozen=True, slots=True)
+class DeclaredInfo:
+    """`info.json`. The rate, the path templates and the splits are as written, since findings quote them."""
+
+    codebase_version: str
+    robot_type: str | None
+    chunks_size: int | None
+    total_episodes: int | None
+    total_frames: int | None
+    fps: object
+    data_path: object
+    video_path: object
+    splits: object
+    document: object
+
+    @classmethod
+    def parse(cls, document: object) -> Self:
+        info = as_object(document)
+        return cls(
+            codebase_version=as_text(info.get("codebase_version")),
+            robot_type=as_text(info.get("robot_type")) or None,
+            **{key: as_int(info.get(key)) for key in ("chunks_size", "total_episodes", "total_frames")},
+            **{key: info.get(key) for key in ("fps", "data_path", "video_path", "splits")},
+            document=document,
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class DeclaredFeature:
     """One entry of `features` in `info.json`.
 

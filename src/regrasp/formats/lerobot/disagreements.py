@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate
 
-from regrasp.formats.documents import as_float, as_int, as_object
+from regrasp.formats.documents import as_float, as_object
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.episode import Schema
 from regrasp.formats.lerobot.features import MODALITY_STREAMS
@@ -45,10 +45,10 @@ def _more(items: list[str]) -> str:
 
 
 def _templates(meta: Metadata, tables: DataTables) -> None:
-    for key in ("data_path", "video_path"):
-        if layout.leads_outside(meta.info.get(key)):
+    for key, template in (("data_path", meta.info.data_path), ("video_path", meta.info.video_path)):
+        if layout.leads_outside(template):
             meta.disagree("path_template", f"{key} leads outside the dataset, and was not followed")
-    if layout.leads_outside(meta.info.get("data_path")):
+    if layout.leads_outside(meta.info.data_path):
         return
     misplaced = [
         number
@@ -77,7 +77,7 @@ def _episodes(meta: Metadata, tables: DataTables) -> None:
     totals = [
         f"{key} is {stated:,} but the data holds {actual:,}"
         for key, actual in held.items()
-        if (stated := as_int(meta.info.get(key))) not in (None, actual)
+        if (stated := getattr(meta.info, key)) not in (None, actual)
     ]
     if totals:
         meta.disagree("wrong_totals", f"in info.json, {' and '.join(totals)}", held=held)

@@ -8,7 +8,7 @@ from typing import Any
 from regrasp.formats.columns import is_text
 from regrasp.formats.documents import RESTORE, as_int, as_object, as_text, read_lines, read_object
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.declarations import UNDECLARED, UNLISTED, DeclaredFeature, ListedEpisode
+from regrasp.formats.lerobot.declarations import UNDECLARED, UNLISTED, DeclaredFeature, DeclaredInfo, ListedEpisode
 from regrasp.formats.lerobot.declared_stats import are_apart, pool_episode_stats
 from regrasp.formats.parquet import open_parquet, read_table
 from regrasp.formats.roles import natural_key
@@ -27,7 +27,7 @@ _BODY = (Role.STATE, Role.ACTION)
 class Metadata:
     """`episodes` is by episode number, in the order in which they are listed."""
 
-    info: dict[str, Any]
+    info: DeclaredInfo
     is_v3: bool
     features: dict[str, DeclaredFeature]
     tasks: dict[int, str] = field(default_factory=dict)
@@ -57,7 +57,7 @@ class Metadata:
         """What a path template may name. `prefix` is `data` or `videos/CAMERA`."""
         row = self.listed(episode).row
         chunk, file = as_int(row.get(f"{prefix}/chunk_index")), as_int(row.get(f"{prefix}/file_index"))
-        own_chunk = episode // (as_int(self.info.get("chunks_size")) or layout.CHUNK_SIZE)
+        own_chunk = episode // (self.info.chunks_size or layout.CHUNK_SIZE)
         return {
             "episode_index": episode,
             "episode_chunk": own_chunk if chunk is None else chunk,
@@ -67,7 +67,7 @@ class Metadata:
         }
 
     def data_path(self, episode: int) -> str | None:
-        return layout.fill_template(self.info.get("data_path"), self.template_values(episode, "data"))
+        return layout.fill_template(self.info.data_path, self.template_values(episode, "data"))
 
     @contextmanager
     def tolerating_damage(self) -> Iterator[None]:
@@ -88,7 +88,7 @@ def read_metadata(location: str, files: Mapping[str, File]) -> Metadata:
         raise SourceError(f"{location}: is LeRobot v{version}. Convert it to v2.0 or later with LeRobot first.")
     is_v3 = version.startswith("3.") or (not version.startswith("2.") and layout.TASKS_V3 in files)
     features = {name: DeclaredFeature.parse(feature) for name, feature in as_object(info.get("features")).items()}
-    meta = Metadata(info, is_v3, features)
+    meta = Metadata(DeclaredInfo.parse(info), is_v3, features)
     if version not in ("2.0", "2.1", "3.0"):
         message = f"info.json declares version {info.get('codebase_version')}; it was read by its content"
         meta.disagree("unknown_version", message)
@@ -154,7 +154,7 @@ def _add_episodes(meta: Metadata, rows: Iterable[object]) -> None:
 
 def _read_stats(meta: Metadata, files: Mapping[str, File]) -> None:
     """LeRobot reads each episode's in v2.1, and else `stats.json`, which GR00T always reads."""
-    is_v21 = meta.info.get("codebase_version") == "v2.1"
+    is_v21 = meta.info.codebase_version == "v2.1"
     if (needed := layout.EPISODE_STATS_V2 if is_v21 else layout.STATS) not in files:
         is_for_groot = layout.STATS in files and layout.MODALITY in files
         message = f"{needed} is missing; LeRobot needs it to normalise"

@@ -12,7 +12,7 @@ import pyarrow as pa
 from regrasp.align.clocks import TICKS_PER_SECOND, guess_unit, typical_step
 from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
 from regrasp.formats.columns import to_numbers
-from regrasp.formats.documents import as_float, as_text
+from regrasp.formats.documents import as_float
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.disagreements import LISTED_TASKS, report_disagreements
 from regrasp.formats.lerobot.episode import LeRobotEpisode, Schema
@@ -67,7 +67,7 @@ class LeRobotReader:
         parts = _parts(meta, [episode.source_index for episode in episodes])
         return Dataset(
             location=folder.location,
-            format=f"LeRobot {as_text(meta.info.get('codebase_version'))}".strip(),
+            format=f"LeRobot {meta.info.codebase_version}".strip(),
             rate_hz=schema.rate_hz,
             streams=schema.specs,
             episodes=sorted(episodes, key=lambda episode: episode.source_index),
@@ -78,14 +78,18 @@ class LeRobotReader:
             findings=meta.findings,
             metadata_files={path: file for path, file in files.items() if _METADATA_FILE.fullmatch(path)},
             declared_stats=meta.stats,
-            extra={"info": meta.info, "modality": meta.modality, "tasks": {str(n): t for n, t in meta.tasks.items()}},
+            extra={
+                "info": meta.info.document,
+                "modality": meta.modality,
+                "tasks": {str(n): t for n, t in meta.tasks.items()},
+            },
             parts=parts,
         )
 
 
 def _parts(meta: Metadata, numbers: list[int]) -> dict[int, str]:
     """A copy of an RLDS or robomimic dataset may have them in its list of episodes."""
-    parts, unclear = parts_of_ranges(meta.info.get("splits"), {*numbers, *meta.episodes})
+    parts, unclear = parts_of_ranges(meta.info.splits, {*numbers, *meta.episodes})
     for name in unclear:
         message = f"info.json does not say clearly which episodes the split {name} has"
         remedy = f'Write it as a range, such as "6:9", in {layout.INFO}.'
@@ -145,13 +149,12 @@ def _schema(
         )
     )
     rate_hz, unit = _clock(location, meta, samples)
-    embodiment = as_text(meta.info.get("robot_type")) or None
-    return Schema({**specs, TASK_SPEC.name: TASK_SPEC}, columns, optional, rate_hz, unit, embodiment)
+    return Schema({**specs, TASK_SPEC.name: TASK_SPEC}, columns, optional, rate_hz, unit, meta.info.robot_type)
 
 
 def _clock(location: str, meta: Metadata, samples: list[pa.Table]) -> tuple[float, str]:
     """The rate, and the unit of the timestamps."""
-    declared = as_float(meta.info.get("fps"))
+    declared = as_float(meta.info.fps)
     if declared is not None and not MIN_RATE_HZ <= declared <= MAX_RATE_HZ:
         declared = None
     stamps = [to_numbers(sample["timestamp"]) for sample in samples if "timestamp" in sample.schema.names]
@@ -173,7 +176,7 @@ def _clock(location: str, meta: Metadata, samples: list[pa.Table]) -> tuple[floa
     if declared is not None and abs(measured / declared - 1) < (0.005 if is_steady else 0.1):
         return declared, unit
     rate_hz = round(measured, 2) if is_steady or measured < 5 else float(round(measured))
-    message = f"info.json gives fps {meta.info.get('fps')}, but the timestamps run at {rate_hz:g}"
+    message = f"info.json gives fps {meta.info.fps}, but the timestamps run at {rate_hz:g}"
     meta.disagree("wrong_rate", message, declared_hz=declared, measured_hz=rate_hz)
     return rate_hz, unit
 

@@ -102,7 +102,7 @@ def find_rows(location: str, files: Mapping[str, File], meta: Metadata) -> DataT
 
 
 def _data_paths(files: Mapping[str, File], meta: Metadata) -> list[str]:
-    folder = str(meta.info.get("data_path")).partition("/")[0]
+    folder = str(meta.info.data_path).partition("/")[0]
     tables = [path for path in files if path.endswith(".parquet") and not path.startswith("meta/")]
     usual = [path for path in tables if path.startswith(("data/", f"{folder}/"))]
     return sorted(usual or tables, key=natural_key)
@@ -220,7 +220,7 @@ def _explain_lost(
     by_name = {layout.episode_in_name(path): path for path in broken}
     expected = set(meta.episodes)
     if broken:  # The list of episodes may have died with the data; info.json is written earlier.
-        expected |= set(range(min(as_int(meta.info.get("total_episodes")) or 0, _MAX_UNLISTED_EPISODES)))
+        expected |= set(range(min(meta.info.total_episodes or 0, _MAX_UNLISTED_EPISODES)))
     blamed = {rows.path for parts in tables.rows.values() for rows in parts}  # A recovered file is reported already.
     absent = []
     for number in sorted(expected - tables.rows.keys()):

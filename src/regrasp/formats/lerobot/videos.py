@@ -77,7 +77,7 @@ def _place_camera(
     unplaced = []
     for number in sorted(tables.rows.keys() | meta.episodes.keys()):
         values = meta.template_values(number, f"videos/{camera}")
-        path = layout.fill_template(meta.info.get("video_path"), {**values, "video_key": camera})
+        path = layout.fill_template(meta.info.video_path, {**values, "video_key": camera})
         if path not in files:
             path = by_episode.get(number) or by_numbers.get((values["chunk_index"], values["file_index"]))  # type: ignore[arg-type]
             if path is not None:

@@ -60,7 +60,7 @@ def read_side_file(file: File, name: str) -> SideFile:
         return SideFile({}, {}, str(error))
     listed = document.items() if isinstance(document, dict) else [(stem, document)]
     fields = {as_text(key): as_text(value) if isinstance(value, str) else value for key, value in listed}
-    tasks, entries = fields.get("tasks"), {}
+    tasks, entries = fields.get("tasks"), dict[str, Mapping[str, object]]()
     for key in [key for key in fields if re.match("episode|demo|traj|meta|info|annotation|label", key, re.I)]:
         rows = [as_object(row) for row in value] if isinstance(value := fields[key], list) else []
         if id_key := next((id_key for id_key in _ID_KEYS if rows and all(id_key in row for row in rows)), None):

@@ -59,7 +59,7 @@ class LooseEpisode:
         for name, selection in self.arrays.selections.items():
             if isinstance(selection.array, TableArray) and len(selection.array.headings) > 1:
                 attributes[f"{name}/names"] = list(selection.array.headings)
-        pictures, videos = {path: file for path, file in self.own.items() if is_frame(path)}, {}
+        pictures, videos = {path: file for path, file in self.own.items() if is_frame(path)}, dict[str, File]()
         unlisted = dict(pictures)
         for name, column in list(arrays.items()):
             if paths := listed_stills(column, pictures):

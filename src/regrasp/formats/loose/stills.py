@@ -22,14 +22,17 @@ _MOST_CAMERAS = 16
 
 def listed_stills(column: object, pictures: Mapping[str, File]) -> dict[int, str]:
     """For a column of pictures' paths, which may be those of another machine: the picture of each row that has one."""
-    is_text = isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "OU" and len(column)
-    if not isinstance(column, np.ndarray) or not is_text or not str(column[0]).lower().endswith(PICTURE_SUFFIXES):
+    if (
+        not isinstance(column, np.ndarray)
+        or column.ndim != 1
+        or not str(next(iter(column), "")).lower().endswith(PICTURE_SUFFIXES)
+    ):
         return {}
     by_end = defaultdict(list)
     for path in pictures:
         for start in range(len(parts := path.split("/"))):
             by_end[tuple(parts[start:])].append(path)
-    found = {}
+    found: dict[int, str] = {}
     for row, parts in enumerate(re.split(r"[/\\]", str(text)) for text in column):
         # A bare name would also fit another camera's frame, where this one's is missing.
         ends = (tuple(parts[start:]) for start in range(max(len(parts) - 1, 1)))

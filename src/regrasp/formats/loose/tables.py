@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -136,7 +136,7 @@ def _json_columns(name: str, node: object) -> Iterator[Column]:
         yield name, np.array(as_text(node) if isinstance(node, str) else node)
 
 
-def _is_table(value: object) -> bool:
+def _is_table(value: object) -> TypeGuard[list[object]]:
     return isinstance(value, list) and len(value) > 1 and isinstance(value[0], list | dict)
 
 
