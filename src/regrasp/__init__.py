@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from regrasp.workflows.runs import record_run
     from regrasp.workflows.split import create_split
     from regrasp.workflows.trace import trace
+    from regrasp.workflows.training import train_command
     from regrasp.workflows.verify import verify_store
 
 _HOMES = {
@@ -104,6 +105,7 @@ _HOMES = {
     "record_run": "workflows.runs",
     "run_loop": "loop.automatic",
     "trace": "workflows.trace",
+    "train_command": "workflows.training",
     "train_policy": "workflows.policy_train",
     "train_reward": "workflows.reward_train",
     "verify_store": "workflows.verify",
@@ -161,6 +163,7 @@ __all__ = [
     "record_run",
     "run_loop",
     "trace",
+    "train_command",
     "train_policy",
     "train_reward",
     "verify_store",

@@ -67,6 +67,8 @@ EXAMPLES = (
     "license report --use commercial",
     "license define LicenseRef-acme --commercial --expires 2030-06-30",
     "license list",
+    "train-command my-dataset",
+    "train-command --release v1 --advantages tags",
     "run record act-1 --release v1 --checkpoint outputs/act-1 --result loss=0.03",
     "run record act-1-eval --from act-1 --trials trials.csv",
     "run show act-1",

@@ -11,7 +11,7 @@ JOBS = {
     FIRST_JOB: "demo check review convert",
     "Keep a team's episodes in a store, find them and label them": "ingest ls show sql label vocab annotate infer",
     "Describe your robots, set limits, and see what to collect next": "rig limits audit plan",
-    "Freeze training data, and trace a checkpoint back to it": "split release export license run trace",
+    "Freeze training data, and trace a checkpoint back to it": "split release export train-command license run trace",
     "Improve a policy from its rollouts and takeovers": "loop interventions reward advantage policy",
     "Read a store's history, and look after it": "log diff verify gc archive rebuild purge",
 }

@@ -7,8 +7,10 @@ from functools import partial
 from regrasp.align.pooling import Pooling
 from regrasp.align.transform import EpisodeTransform
 from regrasp.catalog.carried import with_fields, with_spans_from
+from regrasp.exports.language import add_language
 from regrasp.exports.pieces import Piece
 from regrasp.exports.tasks import TaskCorrection
+from regrasp.formats import language
 from regrasp.formats.lerobot import layout
 from regrasp.gate.mending import mend
 from regrasp.model.dataset import Dataset
@@ -64,6 +66,7 @@ def job_for(
     task: TaskCorrection | None,
     *,
     is_forced: bool,
+    has_language: bool,
 ) -> Job:
     """Label, correct, repair, clip, resample, add columns. `is_forced` keeps an episode cut to a short video."""
     transform = pooling.transforms[entry.dataset]
@@ -84,6 +87,9 @@ def job_for(
     else:
         steps.append(partial(_resample, transform=transform, rate_hz=pooling.rate_hz, is_forced=is_forced))
         steps += [piece.add_columns] if piece else []
+        if has_language:
+            columns = list(filter(transform.keeps, language.TYPES))
+            steps.append(partial(add_language, labels=entry.labels, columns=columns, rate_hz=pooling.rate_hz))
     return Job(entry, piece, steps, task)
 
 

@@ -157,7 +157,8 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
             entry = replace(entry, verdict=Verdict.PASS) if is_included else entry
             dataset, task = by_name[entry.dataset], tasks.get(entry.key)
             jobs += [
-                job_for(entry, piece, dataset, pooling, task, is_forced=is_included) for piece in output.pieces(entry)
+                job_for(entry, piece, dataset, pooling, task, is_forced=is_included, has_language=version == "v3.0")
+                for piece in output.pieces(entry)
             ]
     _refuse_if_forbidden(source, [job.entry for job in jobs], selection.waives)
     for part in sorted(set(selection.needed_parts) - {job.entry.part for job in jobs}):

@@ -21,14 +21,12 @@ from regrasp.exports.redactors import unwrapped
 from regrasp.exports.result import Written
 from regrasp.exports.writers.base import differs
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.sarm import SCORES_IDENTITY
-from regrasp.formats.parquet import read_table
+from regrasp.formats.lerobot.sarm import SCORE_KEYS, SCORES_IDENTITY
+from regrasp.formats.lerobot.scores import ScoreTable
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.stream import NS_PER_S
-
-_KEYS = ("index", "episode_index", "frame_index")
 
 _Rows = dict[int, tuple[NDArray[np.int64], pa.Table]]
 """By the copy's episode number: the frames that have a score, and their scores."""
@@ -52,20 +50,10 @@ class _Scores:
     """One source's table. Raises `DamagedFileError`."""
 
     def __init__(self, file: File, redactor: Redactor) -> None:
-        table = read_table(file)
-        keys = [table[key] for key in _KEYS[1:] if table.schema.names.count(key) == 1]
-        if len(keys) < 2 or any(key.null_count or not pa.types.is_integer(key.type) for key in keys):
-            raise DamagedFileError("it lacks whole numbers in episode_index and frame_index")
-        table = table.sort_by([(key, "ascending") for key in _KEYS[1:]])
-        self._episodes, self._frames = (table[key].to_numpy().astype(np.int64) for key in _KEYS[1:])
-        columns = {n: column for n, column in zip(table.schema.names, table.columns, strict=True) if n not in _KEYS}
-        if not columns:
-            raise DamagedFileError("it has no column of scores")
-        self._values = pa.table({name: redactor.column(name, c.combine_chunks()) for name, c in columns.items()})
-        footer = {
-            k.decode(errors="replace"): v.decode(errors="replace") for k, v in (table.schema.metadata or {}).items()
-        }
-        self._footer = redactor.document({key: text for key, text in footer.items() if key != "pandas"})
+        self._table = table = ScoreTable(file)
+        columns = zip(table.values.schema.names, table.values.columns, strict=True)
+        self._values = pa.table({name: redactor.column(name, column.combine_chunks()) for name, column in columns})
+        self._footer = redactor.document(table.footer)
 
     @property
     def kind(self) -> str:
@@ -82,7 +70,7 @@ class _Scores:
             version = dict(re.findall(r'"(lerobot_version)":\s*"([^"]*)"', footer[SCORES_IDENTITY]))
             totals = {"total_episodes": len(starts) - 1, "total_frames": int(starts[-1])}
             footer[SCORES_IDENTITY] = json.dumps({**version, "repo_id": repo_id, "revision": None, **totals})
-        schema = pa.schema([*((key, pa.int64()) for key in _KEYS), *self._values.schema], footer)
+        schema = pa.schema([*((key, pa.int64()) for key in SCORE_KEYS), *self._values.schema], footer)
         path.parent.mkdir(exist_ok=True)
         with pq.ParquetWriter(path, schema) as writer:
             for number, (frames, values) in sorted(rows.items()):
@@ -94,12 +82,9 @@ class _Scores:
         """Values are chosen and never blended, because a score may be a category."""
         if origin is None:
             raise DamagedFileError("its episodes were cut as they were ingested, so its frame numbers no longer hold")
-        first, stop = np.searchsorted(self._episodes, [origin.episode, origin.episode + 1])
-        scored = self._frames[first:stop]
-        if len(scored) and not 0 <= scored[0] <= scored[-1] < origin.length:
-            raise DamagedFileError(f"its rows do not fit the frames of episode {origin.episode}")
+        first, scored = self._table.find(origin.episode, origin.length)
         by_row = np.full(origin.length, -1)
-        by_row[scored] = np.arange(first, stop)
+        by_row[scored] = first + np.arange(len(scored))
         picks = by_row[origin.rows]
         # Where few frames are scored, the score of one that a lower rate drops goes to the nearest, if that has none.
         dropped = np.setdiff1d(scored[(scored > origin.rows[0]) & (scored < origin.rows[-1])], origin.rows)

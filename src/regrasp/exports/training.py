@@ -38,13 +38,29 @@ def is_trained_on(entry: Entry) -> bool:
 
 
 def training_advice(
-    location: str, jobs: Sequence[Job], target: Target, *, has_progress: bool = False
+    location: str,
+    jobs: Sequence[Job],
+    target: Target,
+    *,
+    has_progress: bool = False,
+    excluded: Sequence[int] | None = None,
 ) -> tuple[str | None, list[str]]:
-    """The command, or `None` if none is safe, and notes on what it skips. Episode `n` of the copy is `jobs[n]`."""
+    """The command, or `None` if none is safe, and notes on what it skips. Episode `n` of the copy is `jobs[n]`.
+
+    With `excluded`, `location` is the jobs' own source, which has those episodes too.
+    """
     reasons = [_why_skipped(job) for job in jobs]
     numbers = [number for number, reason in enumerate(reasons) if reason is None]
     kept = [jobs[number] for number in numbers]
     skipped = ", ".join(f"{count:,} {reason}" for reason, count in Counter(filter(None, reasons)).items())
+    episodes, options = numbers if skipped else None, []
+    if excluded is not None:
+        excluded = sorted(
+            [*excluded, *(job.entry.ref.source_index for job, why in zip(jobs, reasons, strict=True) if why)]
+        )
+        episodes = [job.entry.ref.source_index for job in kept] if excluded else None
+        if 0 < len(excluded) <= _MOST_LISTED and release_for(is_v3=True) >= (0, 7):
+            episodes, options = None, [f"--dataset.exclude_episodes=[{','.join(map(str, excluded))}]"]
     if not kept:
         return None, [f"No training command is printed, as no episode is one to imitate ({skipped})."]
     for needed, role in ((ACTION, Role.ACTION), (STATE, Role.STATE)):
@@ -59,8 +75,9 @@ def training_advice(
         why = f"the copy still has the rows that a person trimmed off {count_of(trimmed, 'episode')}"
         return None, [f"No training command is printed, as {why}. {_REMEDY}"]
     # The last release that reads v2.1 fails on a subset that does not start at 0 and run without a gap.
-    if skipped and (len(numbers) > _MOST_LISTED or (not target.is_v3 and numbers[-1] >= len(numbers))):
-        return None, [f"No training command is printed, as it could not skip these episodes: {skipped}. {_REMEDY}"]
+    if episodes and (len(episodes) > _MOST_LISTED or (not target.is_v3 and episodes[-1] >= len(episodes))):
+        unwanted = skipped or f"{len(excluded or ()):,} left out"
+        return None, [f"No training command is printed, as it could not skip these episodes: {unwanted}. {_REMEDY}"]
     depth = [spec.name for spec in target.written_specs if spec.is_camera and not _is_colour(spec)]
     if depth and not target.is_v3:
         why = "the lerobot that reads v2.1 would take depth for colour, and fail"
@@ -70,13 +87,13 @@ def training_advice(
     if policy is None:
         why = "no policy of the lerobot that reads this copy can train on it without a camera"
         return None, [f"No training command is printed, as {why}. lerobot 0.6 and later can, on --to lerobot-v3."]
-    notes, options = [], []
+    notes = []
     if policy == "multi_task_dit":
         notes.append("With no colour camera, the command trains Multi-Task DiT, which needs lerobot[multi-task-dit].")
     if has_progress:
-        options = weighting_options(release_for(is_v3=target.is_v3)) if policy == "smolvla" else []
+        options += (weighting := weighting_options(release_for(is_v3=target.is_v3)) if policy == "smolvla" else [])
         needs = "does not weight frames by their progress, which takes a camera, v3.0 and lerobot 0.6 or later"
-        notes.append(f"The training command {'weights frames by their progress' if options else needs}.")
+        notes.append(f"The training command {'weights frames by their progress' if weighting else needs}.")
     if depth:
         options.append(_inputs_without_depth(target))
         notes.append(f"LeRobot's policies take only colour cameras, so the training command skips {some_of(depth)}.")
@@ -85,7 +102,6 @@ def training_advice(
         notes.append(f"LeRobot cannot read from S3, so download the copy before training: {download}")
     if skipped:
         notes.append(f"The training command skips these episodes: {skipped}.")
-    episodes = numbers if skipped else None
     return train_command(location, policy, episodes=episodes, is_v3=target.is_v3, options=options), notes
 
 

@@ -58,10 +58,11 @@ def plan_repairs(
     return plans
 
 
-def useful_repairs(checked: CheckResult) -> list[str]:
-    """Those that would mend something that was found, and need no confirmation."""
-    found = {_kind_of(f) for episode in checked.episodes for f in episode.findings if not _is_guess(f)}
-    found |= {"lag" for episode in checked.episodes if "rig_lag_ms" in episode.figures}
+def useful_repairs(checked: CheckResult, among: Collection[tuple[str, int]] | None = None) -> list[str]:
+    """Those that would mend something that was found, in any episode or `among` some, and need no confirmation."""
+    episodes = [episode for episode in checked.episodes if among is None or episode.key in among]
+    found = {_kind_of(f) for episode in episodes for f in episode.findings if not _is_guess(f)}
+    found |= {"lag" for episode in episodes if "rig_lag_ms" in episode.figures}
     return [kind for kind in REPAIRS if kind in found]
 
 

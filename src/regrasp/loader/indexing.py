@@ -1,5 +1,6 @@
 """From a plan's jobs to the table of frames that a training set reads."""
 
+import json
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,8 @@ import numpy as np
 from regrasp.engine.pool import Failure, Pool
 from regrasp.exports.job import Job
 from regrasp.exports.plan import Plan
+from regrasp.exports.privacy import Redactor
+from regrasp.exports.redactors import redactor_for
 from regrasp.formats.columns import to_numbers
 from regrasp.formats.lerobot.packing import written_column, written_tasks
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
@@ -29,19 +32,33 @@ _AS_LEROBOT = {"f": np.float32, "i": np.int64, "u": np.int64, "b": np.bool_}
 
 @dataclass(frozen=True)
 class _Part:
-    """`source` names one that need not be whole. It is pickled for a `DataLoader`'s workers, as a plan cannot be."""
+    """`source` names one that need not be whole. It is pickled for a `DataLoader`'s workers, as a plan cannot be.
+
+    With a `redactor`, text is as an export has it, and the language columns are there, as JSON.
+    """
 
     target: Target
     jobs: Sequence[Job]
     source: str | None
     cache_bytes: int
+    redactor: Redactor | None
 
 
-def index_part(plan: Plan, part: str, is_prepared: bool, cache_bytes: int, pool: Pool, progress: Progress) -> Meta:
+def index_part(
+    plan: Plan,
+    part: str,
+    is_prepared: bool,
+    cache_bytes: int,
+    pool: Pool,
+    progress: Progress,
+    *,
+    as_exported: bool = False,
+) -> Meta:
     """Read each episode's signals. The result holds the table and the schema, and warns of what was left out."""
     assert plan.target
     source = None if plan.source.release else plan.source.location
-    parts = {name: _Part(plan.target, plan.part(name), source, cache_bytes) for name in plan.parts}
+    redactor = redactor_for(plan.source) if as_exported else None
+    parts = {name: _Part(plan.target, plan.part(name), source, cache_bytes, redactor) for name in plan.parts}
     if part not in parts:
         raise RegraspError(
             f"{plan.source.location}: has no episode in the part {part!r}. Give part= one of {some_of(parts)}, "
@@ -59,7 +76,7 @@ def index_part(plan: Plan, part: str, is_prepared: bool, cache_bytes: int, pool:
 
 def _read(part: _Part, is_prepared: bool, pool: Pool, progress: Progress) -> Iterator[EpisodeRows]:
     jobs, stage = part.jobs, "Preparing" if is_prepared else "Indexing"
-    outcomes = pool.map(partial(_rows_of, target=part.target, is_prepared=is_prepared), jobs)
+    outcomes = pool.map(partial(_rows_of, target=part.target, is_prepared=is_prepared, redactor=part.redactor), jobs)
     lost = 0
     for done, (job, outcome) in enumerate(zip(jobs, outcomes, strict=True), 1):
         progress(stage, done, len(jobs))
@@ -71,10 +88,11 @@ def _read(part: _Part, is_prepared: bool, pool: Pool, progress: Progress) -> Ite
             raise RegraspError(f"episode {job.entry.label}: {outcome.message} `regrasp check` finds all such episodes.")
 
 
-def _rows_of(job: Job, target: Target, is_prepared: bool) -> EpisodeRows:
+def _rows_of(job: Job, target: Target, is_prepared: bool, redactor: Redactor | None) -> EpisodeRows:
     episode = job.load()
     grid, own_id = episode.grid, job.id_of(episode) if is_prepared else job.entry.id or ""
     numbers, texts, footage, samples = {}, {TASK: written_tasks(episode).to_pylist()}, {}, {}
+    public = (redactor.episode(episode)[0] if redactor else episode).streams
     for name, spec in target.specs.items():
         stream, rows = episode.streams.get(name), grid.samples_of(name)
         if spec.is_camera:
@@ -86,7 +104,9 @@ def _rows_of(job: Job, target: Target, is_prepared: bool) -> EpisodeRows:
         elif spec.is_numeric:
             numbers[spec.name] = _as_item(to_numbers(written_column(stream, rows, spec)))
         elif spec.dtype == "string":
-            texts[spec.name] = written_column(stream, rows, spec).to_pylist()
+            texts[spec.name] = written_column(public.get(name), rows, spec).to_pylist()
+        elif redactor:
+            texts[spec.name] = list(map(json.dumps, written_column(public.get(name), rows, spec).to_pylist()))
     if target.adds_source_time:
         numbers[SOURCE_TIME.name] = _as_item(grid.source_times_s[:, None])
     return EpisodeRows(own_id, job.entry.weight, numbers, texts, footage, samples)
@@ -105,7 +125,7 @@ def _indexed(
     part: _Part, is_prepared: bool, training: Callable[[], Meta] | None, pool: Pool, progress: Progress
 ) -> Meta:
     table = FrameTable(_read(part, is_prepared, pool, progress), part.cache_bytes)
-    specs = {spec.name: spec for spec in part.target.written_specs if spec.dtype != "language"}
+    specs = {spec.name: spec for spec in part.target.written_specs if part.redactor or spec.dtype != "language"}
     return Meta(table, specs, part.target.rate_hz, part.target.embodiment, training)
 
 

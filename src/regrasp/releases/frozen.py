@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
-from regrasp.catalog.carried import SPANS, VERDICT
+from regrasp.catalog.carried import SPANS, VERDICT, span_field
 from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.licenses import NOT_STATED
@@ -25,7 +25,8 @@ from regrasp.releases.since import changes_since
 from regrasp.releases.waivers import log_waivers
 from regrasp.sources.entry import Entry
 from regrasp.sources.source import Source
-from regrasp.sources.store import originals_of
+from regrasp.sources.store import labelled_spans, originals_of
+from regrasp.store.annotations import Label
 from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.errors import ArchivedError
 from regrasp.store.lineage import short_name
@@ -124,6 +125,10 @@ class FrozenRelease:
     def _datasets(self) -> list[Dataset]:
         return stored_datasets(self.snapshot, self.record.episodes)
 
+    @cached_property
+    def _spans(self) -> Mapping[str, list[Label]]:
+        return labelled_spans(self.snapshot, self.record.episodes)
+
     def _clear(self, table: EpisodeTable) -> Clearance:
         return self._origins.clear(table, self.record.details.get("use", "research"))
 
@@ -149,7 +154,7 @@ class FrozenRelease:
             outcome=outcome,
             regime=regime,
             license=ref.license,
-            labels={**tags, VERDICT: None, SPANS: None},
+            labels={**tags, VERDICT: None, SPANS: span_field(self._spans[ref.id])},
             part=part,
             weight=tags["weight"],
             license_refusal=self.since.license_refusals.get(ref.id),

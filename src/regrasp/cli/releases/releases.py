@@ -134,6 +134,8 @@ def _say_next(release: "Release", where: str | None, store: str | None) -> None:
 
     if is_one_dataset(release.details):
         export = ("export", release.name, unused_path(release.name), "--to", "lerobot-v3", *store_words(store))
+        direct = shell_command(["regrasp", "train-command", "--release", release.name, *store_words(store)])
+        say(f"lerobot 0.7 can also train on it with no export: see `{direct}`.")
         say_next("write its training data", *export)
         return
     apart = conditions_apart(snapshot_of(store), release.parts["train"])
@@ -205,9 +207,7 @@ def diff(old: ReleaseArgument, new: ReleaseArgument, store: StoreOption = None, 
         say(f"  {name}: version {was} to {now}; {changed if keys else 'no episode of both changed'}")
 
 
-class ExportFlags(TypedDict):
-    to: FormatOption
-    part: Annotated[str | None, typer.Option(help="Write only this part, straight to DEST.")]
+class TrainerFlags(TypedDict):
     preset: Annotated[
         str | None,
         typer.Option(
@@ -226,6 +226,13 @@ class ExportFlags(TypedDict):
     sarm_progress: Annotated[
         bool, typer.Option("--sarm-progress", help="Write learned progress for LeRobot's reward-weighted training.")
     ]
+    store: StoreOption
+    workers: WorkersOption
+
+
+class ExportFlags(TrainerFlags):
+    to: FormatOption
+    part: Annotated[str | None, typer.Option(help="Write only this part, straight to DEST.")]
     partial: Annotated[bool, typer.Option("--partial", help="Go on without episodes that are archived or unreadable.")]
     waive_review: Annotated[
         str | None, typer.Option(metavar="REASON", help="Keep episodes that a person has since rejected. It is logged.")
@@ -233,8 +240,6 @@ class ExportFlags(TypedDict):
     waive_license: LicenseWaiver
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace datasets at DEST.")]
     public: PublicFlag
-    store: StoreOption
-    workers: WorkersOption
 
 
 def export(

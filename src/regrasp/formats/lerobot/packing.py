@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from regrasp.formats import language
 from regrasp.formats.columns import from_numbers, is_text
 from regrasp.formats.documents import as_float
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
@@ -162,6 +163,8 @@ def written_column(stream: Stream | None, samples: NDArray[np.intp], spec: Strea
     if stream is None or isinstance(stream, Camera):
         if spec.is_numeric:
             return from_numbers(np.full((len(samples), *spec.shape), np.nan, spec.dtype))
+        if spec.dtype == "language":
+            return pa.array([[]] * len(samples), language.TYPES[spec.name])
         return pa.array([""] * len(samples))
     values = (from_numbers(stream.values) if isinstance(stream, Signal) else stream.values).take(samples)
     if spec.dtype == "language":

@@ -28,6 +28,7 @@ from typing import Any
 import numpy as np
 
 from regrasp.align.naming import ACTION, STATE
+from regrasp.formats import language
 from regrasp.formats.lerobot import layout
 from regrasp.model.encoding import AS_RECORDED, Encoding
 from regrasp.model.episode import TASK_STREAM
@@ -93,10 +94,11 @@ def plan_target(
         if name == TASK_STREAM or not held:
             continue
         is_partial = None in dtypes[name]
+        is_foreign = is_partial and name not in language.TYPES  # Then no empty column of its type can be made.
         if spec.is_numeric:
             dtype = np.result_type(*held, *(["float32"] if is_partial or "float16" in held else []))
             spec = replace(spec, dtype=dtype.name)
-        elif spec.dtype == "other" or (spec.dtype == "language" and (version != "v3.0" or is_partial)):
+        elif spec.dtype == "other" or (spec.dtype == "language" and (version != "v3.0" or is_foreign)):
             spec = replace(spec, dtype="string", extra={**spec.extra, "encoding": "json"})
             notes.append(f"{name} is written as JSON text, because LeRobot {version} has no type for it.")
         if is_partial:

@@ -1,0 +1,36 @@
+"""`regrasp train-command`."""
+
+from typing import Annotated
+
+import typer
+
+from regrasp.cli.options import JsonFlag
+from regrasp.cli.output import say
+from regrasp.cli.releases.releases import TrainerFlags
+from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
+
+
+def train_command(
+    source: Annotated[
+        str | None, typer.Argument(help="A LeRobot dataset: a folder or hf://datasets/OWNER/NAME.")
+    ] = None,
+    keep: Annotated[
+        str | None, typer.Option(metavar="VERDICTS", help="Train on a dataset's episodes with these; by default pass.")
+    ] = None,
+    release: Annotated[str | None, typer.Option(metavar="NAME", help="Train on this release, from the store.")] = None,
+    *,
+    flags: TrainerFlags,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print a lerobot-train command that needs no copy."""
+    from regrasp.formats.lerobot.releases import release_title
+    from regrasp.workflows.training import train_command as find_command
+
+    with show_progress() as progress:
+        found = find_command(source, keep=keep, release=release, progress=progress, **flags)
+    if as_json:
+        print_json(found.to_json())
+    else:
+        say(*found.notes)
+        say(*[f"Train on it with {release_title(is_v3=True)}:", f"  {found.command}"] * bool(found.command))
+    raise typer.Exit(0 if found.command else EXIT_FLAGGED)

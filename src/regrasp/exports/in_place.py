@@ -1,0 +1,128 @@
+"""Training with no copy: on a release where it is stored, or on a LeRobot dataset without some of its episodes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from regrasp.align.naming import ACTION, STATE
+from regrasp.engine.pool import Failure, Pool
+from regrasp.exports.address import ReleaseAddress
+from regrasp.exports.job import Job
+from regrasp.exports.plan import Plan
+from regrasp.exports.trainers.base import Trainer
+from regrasp.exports.training import training_advice
+from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.releases import release_for
+from regrasp.gate.repair_plans import useful_repairs
+from regrasp.model.dataset import Dataset
+from regrasp.model.finding import Severity
+from regrasp.model.moments import Moments
+from regrasp.model.parts import TRAIN
+from regrasp.model.stream import Signal
+from regrasp.model.wording import count_of, episodes_named, shell_command, some_of
+
+PLUGIN = "lerobot_strategy_regrasp"
+MOST_SHIFT = 0.25
+"""How far a statistic may be from that of the chosen episodes: as a share of their spread, or for an extreme, range."""
+
+
+@dataclass(frozen=True)
+class TrainCommand:
+    """`command` is `None` if none is safe, and `notes` then say why."""
+
+    command: str | None
+    notes: Sequence[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def command_for_release(address: ReleaseAddress, plan: Plan, trainer: Trainer, notes: Sequence[str]) -> TrainCommand:
+    assert plan.target
+    if not trainer.is_lerobot_train or release_for(is_v3=True) < (0, 7):
+        why = "that trainer" if not trainer.is_lerobot_train else "the installed lerobot is older than 0.7, and"
+        return TrainCommand(None, [f"No training command is printed, as {why} needs a copy. Use `regrasp export`."])
+    has_progress = address.options.sarm_progress
+    command, advice = training_advice(str(address), plan.part(TRAIN), plan.target, has_progress=has_progress)
+    if command and find_spec(PLUGIN) is None:
+        advice.append(f"lerobot needs the plug-in: from Regrasp's source, run `pip install . plugins/{PLUGIN}`.")
+    return TrainCommand(command, [*notes, *advice])
+
+
+def command_for_dataset(plan: Plan, pool: Pool) -> TrainCommand:
+    """Only if LeRobot would learn from the dataset itself what it would from the plan's copy."""
+    assert plan.target
+    dataset, keep = plan.datasets[0], ",".join(sorted(plan.selection.keep or ()))
+    kept = {job.entry.key for job in plan.jobs}
+    useful = useful_repairs(plan.checked, kept) if plan.checked else []
+    why = next(_obstacles(plan, useful), None) or next(_distortions(dataset, plan.jobs, pool), None)
+    if why:
+        convert = ["regrasp", "convert", plan.source.location, "clean", "--to", "lerobot-v3", "--keep", keep]
+        convert += ["--repair", ",".join(useful)] * bool(useful)
+        return TrainCommand(None, [f"It needs a copy, as {why}. Write one with: {shell_command(convert)}"])
+    excluded = sorted(left.source_index for left in plan.left_out)
+    command, notes = training_advice(plan.source.location, plan.jobs, plan.target, excluded=excluded)
+    return TrainCommand(command, [*(f"It skips episode {left.label}: {left.reason}" for left in plan.left_out), *notes])
+
+
+def _obstacles(plan: Plan, useful: Sequence[str]) -> Iterator[str]:
+    assert plan.target
+    dataset, location = plan.datasets[0], plan.source.location
+    if plan.source.store or len(plan.source.datasets) > 1 or dataset.name or dataset.format != "LeRobot v3.0":
+        yield "it is not one dataset in LeRobot v3.0"
+    if "://" in location and not (location.startswith("hf://datasets/") and location.rstrip("/").count("/") == 4):
+        yield "LeRobot does not train from such an address"
+    if "://" in location and "@" in location:
+        yield "LeRobot would read another revision"
+    for finding in dataset.findings:
+        is_mended = finding.remedy == layout.CONVERT_REMEDY and finding.severity is not Severity.INFO
+        if is_mended or finding.severity is Severity.ERROR or finding.check == "stray_files":
+            yield finding.message.rstrip(".")
+    for what, changed in (
+        ("a person has trimmed", [job for job in plan.jobs if job.entry.repairs]),
+        ("the task has been corrected in", [job for job in plan.jobs if "task" in job.entry.corrections]),
+    ):
+        if changed:
+            yield f"{what} {episodes_named(job.entry.ref.source_index for job in changed)}"
+    if useful:
+        yield f"the chosen episodes are better for a repair ({some_of(useful)})"
+    if plan.target.adds_source_time or any(name != spec.name for name, spec in plan.target.specs.items()):
+        yield "its times or the names of its columns are not as LeRobot needs them"
+    if held := [left for left in plan.left_out if left.cause == "held_out"]:
+        yield f"its statistics include {count_of(len(held), 'held-out episode')}"
+
+
+def _distortions(dataset: Dataset, jobs: Sequence[Job], pool: Pool) -> Iterator[str]:
+    """LeRobot normalises by the statistics of all episodes, whichever it skips."""
+    pooled: dict[str, Moments] = {}
+    for found in pool.map(_moments_of, jobs):
+        if isinstance(found, Failure):
+            yield found.message.rstrip(".")
+            return
+        pooled |= {name: own.merged(pooled.get(name)) for name, own in found.items()}
+    for name, own in pooled.items():
+        declared, width = (dataset.declared_stats or {}).get(name, {}), own.high - own.low
+        figures = {
+            "mean": (own.mean, own.std),
+            "std": (own.std, own.std),
+            "min": (own.low, width),
+            "max": (own.high, width),
+        }
+        for key, (value, scale) in figures.items():
+            stated = np.ravel(np.array(declared.get(key, ()), np.float64))
+            if stated.shape != value.shape:
+                yield f"{layout.STATS} lacks the {key} of {name}"
+            elif not (is_near := np.abs(stated - value) <= MOST_SHIFT * scale + 1e-5 * (1 + np.abs(value))).all():
+                n = int(np.argmin(is_near))
+                yield (
+                    f"its statistics would distort training: the {key} of {name}[{n}] is {stated[n]:.4g} in "
+                    f"{layout.STATS}, and {value[n]:.4g} in the chosen episodes"
+                )
+
+
+def _moments_of(job: Job) -> dict[str, Moments]:
+    streams = job.load().streams
+    return {name: Moments.of(own.matrix) for name in (STATE, ACTION) if isinstance(own := streams.get(name), Signal)}

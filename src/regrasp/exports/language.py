@@ -1,0 +1,93 @@
+"""The step that writes phases as LeRobot's subtasks, and other spans as its language events."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from regrasp.catalog.carried import CarriedSpan, carried_spans
+from regrasp.catalog.recorded import during
+from regrasp.exports.pieces import times_as_read, with_streams
+from regrasp.formats import language
+from regrasp.formats.control import PHASE, Stretch
+from regrasp.formats.language import EVENTS, PERSISTENT, SUBTASK, LanguageRow
+from regrasp.model.episode import Episode
+from regrasp.model.stream import NS_PER_S, Clock, Records, Role, StreamSpec, steady_times_ns
+from regrasp.recovery.events import IDLE_PHASE, RECORDED_PHASE, STRUCTURE_KEYS
+from regrasp.store.annotations import TRIM
+
+Times = NDArray[np.float64]
+_PHASE_KEYS = (RECORDED_PHASE, PHASE, SUBTASK)  # Where they overlap, the later one counts.
+
+
+def add_language(episode: Episode, labels: Mapping[str, Any], columns: Collection[str], rate_hz: float) -> Episode:
+    """After any cut and change of rate, which also move the rows that its source had. `labels` are its entry's."""
+    assert episode.as_read
+    spans = carried_spans({**episode.as_read.manifest.attributes, **labels})
+    if not spans and episode.streams.keys().isdisjoint((PERSISTENT, PHASE)):
+        return episode
+    times_s, count, found = times_as_read(episode), len(episode.grid), {}
+    if PERSISTENT in columns and (rows := _persistent(episode, spans, times_s, rate_hz)) is not None:
+        found[PERSISTENT] = pa.array([rows], language.TYPES[PERSISTENT]).take(np.zeros(count, np.intp))
+    if EVENTS in columns and (events := _events(episode, spans, times_s)):
+        found[EVENTS] = pa.array(events, language.TYPES[EVENTS])
+    times_ns = steady_times_ns(count, rate_hz)
+    specs = {name: StreamSpec(name, Role.LABEL, "language", (1,)) for name in found}
+    return with_streams(episode, {name: Records(specs[name], times_ns, Clock.SYNTHETIC, found[name]) for name in found})
+
+
+def _persistent(
+    episode: Episode, spans: Sequence[CarriedSpan], times_s: Times, rate_hz: float
+) -> list[LanguageRow] | None:
+    """`None` if the source's own stay as they are."""
+    assert episode.as_read
+    own = language.persistent_rows(episode.as_read)
+    source_s = times_s + episode.as_read.manifest.start_ns / NS_PER_S
+    stated = language.subtasks_at(own, source_s)
+    subtasks = _with_phases(stated, episode, spans, times_s)
+    is_relabelled = bool((subtasks != stated).any())
+    if not is_relabelled and (not own or np.allclose(source_s, np.arange(len(source_s)) / rate_hz, atol=1e-4)):
+        return None
+    kept = [row for row in own if not is_relabelled or row.get("style") != SUBTASK]
+    placed = list(zip(language.first_frames(kept, source_s), kept, strict=True))
+    # LeRobot refuses two rows of one kind at one time, unless the source had them so, as it has a task's wordings.
+    latest = {(frame, row.get("style"), row.get("role")): row["timestamp"] for frame, row in placed}
+    rows: list[LanguageRow] = [
+        {**row, "timestamp": frame / rate_hz}
+        for frame, row in placed
+        if frame < len(times_s) and latest[frame, row.get("style"), row.get("role")] == row["timestamp"]
+    ]
+    starts = np.flatnonzero(subtasks != np.append("", subtasks[:-1])).tolist() if is_relabelled else []
+    return rows + [language.subtask_row(subtasks[frame], frame / rate_hz) for frame in starts]
+
+
+def _with_phases(
+    stated: NDArray[np.object_], episode: Episode, spans: Sequence[CarriedSpan], times_s: Times
+) -> NDArray[np.object_]:
+    subtasks, recorded = stated.copy(), episode.streams.get(PHASE)
+    if isinstance(recorded, Records) and pa.types.is_string(recorded.values.type):
+        texts = np.array(recorded.values.fill_null("").take(episode.grid.samples_of(PHASE)).to_pylist(), object)
+        subtasks = np.where(texts == "", subtasks, texts)
+    # `annotate` names idle time by itself, and the other phases only when it is told their names.
+    has_names = any(span["key"] == PHASE and span["value"] != IDLE_PHASE for span in spans)
+    for key in (key for key in _PHASE_KEYS if key != PHASE or has_names):
+        for span in (span for span in spans if span["key"] == key):
+            subtasks[during(times_s, [Stretch(span["start_s"], span["end_s"])])] = span["value"]
+    return subtasks
+
+
+def _events(episode: Episode, spans: Sequence[CarriedSpan], times_s: Times) -> list[list[LanguageRow]] | None:
+    """Each frame of a span has its label, so the span's end is known too."""
+    spans = [span for span in spans if span["key"] not in (TRIM, *_PHASE_KEYS, *STRUCTURE_KEYS)]
+    if not spans:
+        return None
+    own = language.rows_of(episode, EVENTS, episode.grid.samples_of(EVENTS)) or [[] for _ in times_s]
+    keys = {span["key"] for span in spans}
+    events = [[row for row in rows if (language.label_in(row) or (None,))[0] not in keys] for rows in own]
+    for span in spans:
+        row = language.label_row(span["key"], span["value"])
+        for frame in np.flatnonzero(during(times_s, [Stretch(span["start_s"], span["end_s"])])).tolist():
+            events[frame] += [row] * (row not in events[frame])
+    return events

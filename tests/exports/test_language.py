@@ -1,0 +1,126 @@
+"""Phases and spans go out as LeRobot's language columns, and come back in."""
+
+import numpy as np
+import pytest
+from support import all_rows, edit_table, episode_rows, snapshot
+
+import regrasp
+from regrasp import Label, Recorder
+from regrasp.formats.language import EVENTS, PERSISTENT
+from regrasp.sim.arm_dataset import record, write_dataset
+
+V3 = {"to": "lerobot-v3", "workers": 1}
+
+
+@pytest.fixture
+def ids(tmp_path):
+    """The first of two episodes reaches for a second, grasps for half a second, and slips meanwhile."""
+    source = write_dataset(tmp_path / "source", [record(seed, seconds=2, cameras=[]) for seed in range(2)])
+    ids = regrasp.ingest(
+        source, context={"operator": "Ana Lopez", "scene": "bench", "regime": "teleop"}, workers=1
+    ).added
+    labels = [Label(one, {"verdict": "pass", "outcome": "success"}) for one in ids]
+    labels += [Label(ids[0], {"phase": "approach"}, 0, 1), Label(ids[0], {"phase": "grasp"}, 1, 1.5)]
+    regrasp.add_labels([*labels, Label(ids[0], {"note": "Ana Lopez let it slip"}, 1.2, 1.4)])
+    return ids
+
+
+def subtasks(folder, episode=0):
+    rows = [row for row in all_rows(folder).to_pylist() if row["episode_index"] == episode]
+    assert all(row[PERSISTENT] == rows[0][PERSISTENT] for row in rows)
+    assert {(own["role"], own["style"]) for own in rows[0][PERSISTENT]} <= {("assistant", "subtask")}
+    return [(own["content"], round(own["timestamp"], 3)) for own in rows[0][PERSISTENT]]
+
+
+def spans(name, store):
+    found = (label for label in regrasp.read_labels(name, store=store) if label.end_s)
+    return sorted(
+        (*item, round(label.start_s, 3), round(label.end_s, 3)) for label in found for item in label.values.items()
+    )
+
+
+def test_an_export_has_them_on_its_own_clock_and_the_context_in_its_table(ids, tmp_path):
+    regrasp.add_labels([Label(ids[0], {"trim": True}, 0.4, 2)], into="review")
+    regrasp.create_release("v1", fps=10, workers=1)
+    regrasp.export("v1", copy := tmp_path / "v1", **V3)
+
+    noted = [(row["timestamp"], own["content"]) for row in all_rows(copy).to_pylist() for own in row[EVENTS]]
+    [first, second] = episode_rows(copy)
+    assert subtasks(copy) == [("approach", 0), ("grasp", 0.6), ("", 1.1)] and subtasks(copy, 1) == []
+    assert noted == [(pytest.approx(time_s), f"note: {first['operator']} let it slip") for time_s in (0.8, 0.9)]
+    assert (second["outcome"], second["regime"], second["scene"]) == ("success", "teleop", "bench")
+    assert first["operator"].startswith("op-") and not any(b"Lopez" in content for content in snapshot(copy).values())
+
+
+@pytest.mark.parametrize("has_field", [True, False])
+def test_they_come_back_once_even_if_lerobots_tools_drop_the_episodes_own_columns(ids, store, tmp_path, has_field):
+    regrasp.convert(store, copy := tmp_path / "copy", **V3)
+    if not has_field:
+        edit_table(
+            copy / "meta/episodes/chunk-000/file-000.parquet", lambda table: table.drop_columns("labelled_spans")
+        )
+
+    regrasp.ingest(copy, store=tmp_path / "other", workers=1)
+
+    assert spans("recorded", tmp_path / "other") == [] or not has_field
+    assert spans("carried" if has_field else "recorded", tmp_path / "other") == [
+        ("note", f"{episode_rows(copy)[0]['operator']} let it slip", 1.2, 1.4),
+        ("phase", "approach", 0, 1),
+        ("phase", "grasp", 1, 1.5),
+    ]
+
+
+def test_a_sources_own_subtasks_follow_a_trim_and_give_way_to_a_persons_phase(ids, store, tmp_path):
+    regrasp.convert(store, first := tmp_path / "first", **V3)
+    edit_table(first / "meta/episodes/chunk-000/file-000.parquet", lambda table: table.drop_columns("labelled_spans"))
+    other = {"store": tmp_path / "other"}
+    episode = regrasp.ingest(first, workers=1, **other).added[0]
+    regrasp.add_labels(
+        [Label(episode, {"trim": True}, 1.1, 2), Label(episode, {"verdict": "pass"})], into="review", **other
+    )
+    regrasp.convert(other["store"], tmp_path / "trimmed", keep="pass,review", **V3)
+    regrasp.add_labels([Label(episode, {"phase": "place"}, 1.3, 2)], **other)
+    regrasp.convert(other["store"], tmp_path / "relabelled", keep="pass,review", **V3)
+
+    assert subtasks(tmp_path / "trimmed") == [("grasp", 0), ("", 0.4)]
+    assert subtasks(tmp_path / "relabelled") == [("grasp", 0), ("place", 0.2)]
+
+
+def test_a_recorders_phases_are_subtasks_in_v3_only(tmp_path):
+    with Recorder(tmp_path / "rig", task="Stack", sim_fps=10) as recorder:
+        recorder.start()
+        for step in range(20):
+            recorder.phase("reach for the cup" if step < 12 else "lift it")
+            recorder.step([step, 0], np.array([step, 1.0]))
+        recorder.end("success")
+
+    regrasp.convert(tmp_path / "rig", tmp_path / "new", **V3)
+    regrasp.convert(tmp_path / "rig", tmp_path / "old", to="lerobot-v2.1", workers=1)
+
+    assert subtasks(tmp_path / "new") == [("reach for the cup", 0), ("lift it", 1.2)]
+    assert PERSISTENT not in all_rows(tmp_path / "old").schema.names
+
+
+def test_idle_time_alone_is_no_subtask(tmp_path):
+    source = write_dataset(tmp_path / "source", [record(0, seconds=2, cameras=[])])
+    [episode] = regrasp.ingest(source, workers=1).added
+    regrasp.add_labels(
+        [Label(episode, {"phase": "idle", "phase_number": 0}, 0, 1)], into="found", kind="rule", author="finder"
+    )
+
+    regrasp.convert(tmp_path / "store", tmp_path / "copy", **V3)
+
+    assert {PERSISTENT, EVENTS}.isdisjoint(all_rows(tmp_path / "copy").schema.names)
+
+
+@pytest.mark.parametrize("to", ["lerobot-v3", "lerobot-v2.1", "mcap"])
+def test_a_person_whom_only_a_span_names_gets_a_pseudonym(ids, tmp_path, to):
+    regrasp.add_labels([Label(ids[1], {"supervisor": "Zed Quux"}, 0, 1)])
+    regrasp.create_release("v1", workers=1)
+
+    regrasp.export("v1", copy := tmp_path / "v1", to=to, workers=1)
+
+    regrasp.ingest(copy, store=tmp_path / "other", workers=1)
+    [name] = [value for key, value, *_ in spans("carried", tmp_path / "other") if key == "supervisor"]
+    assert name.startswith("op-")
+    assert to != "lerobot-v3" or "Quux" not in str(all_rows(copy).to_pylist())
