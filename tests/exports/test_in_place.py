@@ -3,8 +3,10 @@
 import json
 import pickle
 import shlex
+import tomllib
 from dataclasses import replace
 from importlib import metadata
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +15,7 @@ from support import all_rows, edit_info, read_json
 import regrasp
 from regrasp import Label, RegraspError
 from regrasp.exports.address import ReleaseAddress
+from regrasp.exports.in_place import PLUGIN
 from regrasp.exports.training_form import TrainerOptions
 from regrasp.sim.arm_dataset import ACTION, record, write_dataset
 from regrasp.workflows.training import DATASET_READER, localize_root
@@ -124,3 +127,14 @@ def test_a_release_with_an_episode_that_was_since_rejected_is_not_read(ids):
         localize_root("local/copy", "regrasp://withdrawn")
     with pytest.raises(FileNotFoundError):
         localize_root("lab/cups", "hf://buckets/lab/cups")
+
+
+def test_the_plugin_has_the_name_that_lerobot_looks_for_and_regrasps_version():
+    folder = Path(__file__).parents[2] / "plugins" / PLUGIN
+    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+
+    assert (folder / "src" / project["name"]).is_dir() and project["name"].startswith("lerobot_strategy_")
+    assert (
+        project["version"] == regrasp.__version__
+        and f"regrasp[record]=={project['version']}" in project["dependencies"]
+    )

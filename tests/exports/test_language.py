@@ -94,11 +94,13 @@ def test_a_recorders_phases_are_subtasks_in_v3_only(tmp_path):
             recorder.step([step, 0], np.array([step, 1.0]))
         recorder.end("success")
 
-    regrasp.convert(tmp_path / "rig", tmp_path / "new", **V3)
+    notes = regrasp.convert(tmp_path / "rig", tmp_path / "new", **V3).notes
+    regrasp.convert(tmp_path / "rig", tmp_path / "bare", drop_features="phase", **V3)
     regrasp.convert(tmp_path / "rig", tmp_path / "old", to="lerobot-v2.1", workers=1)
 
     assert subtasks(tmp_path / "new") == [("reach for the cup", 0), ("lift it", 1.2)]
-    assert PERSISTENT not in all_rows(tmp_path / "old").schema.names
+    assert any(note.startswith(f"Phases and spans are in {PERSISTENT},") for note in notes)
+    assert all(PERSISTENT not in all_rows(tmp_path / name).schema.names for name in ("old", "bare"))
 
 
 def test_idle_time_alone_is_no_subtask(tmp_path):

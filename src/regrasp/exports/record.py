@@ -12,6 +12,7 @@ from regrasp.align.rules import EFFECTS
 from regrasp.catalog.repairs import Repairs
 from regrasp.exports.privacy import Redactor
 from regrasp.exports.result import ConvertResult, Written
+from regrasp.formats import language
 from regrasp.formats.documents import as_object, read_object
 from regrasp.formats.lerobot.card import PROVENANCE
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
@@ -64,6 +65,10 @@ def notes_on(datasets: Sequence[Dataset], target: Target | None, written: Sequen
     if cut := [episode for episode in written if episode.cut_rows]:
         rows = count_of(sum(episode.cut_rows for episode in cut), "row")
         yield f"Cut {rows} with no video frame from the end of episode {some_of(episode.label for episode in cut)}."
+    if added := [
+        name for name in language.TYPES if name in target.specs and all(name not in d.streams for d in datasets)
+    ]:
+        yield f"Phases and spans are in {some_of(added)}, which lerobot reads from 0.6 on."
     yield from target.notes
 
 

@@ -153,7 +153,7 @@ def provenance_of(
         ],
         "episodes": _as_known(episodes, table, lineage, origins),
         "licensing": origins.clear(table, use).to_json(),
-        "dataset": data and data.location,
+        "dataset": data.location if data else None,
         "held_out": _held_out(snapshot, lineage, listed),
         "contradictions": contradictions,
         "notes": [*notes * bool(unknown), *_start_notes(data)],

@@ -72,7 +72,7 @@ def record_run(
         if dataset is not None:
             raise
         logging.getLogger(__name__).warning("The release is taken on your word, because %s", error)
-    release = release or (data and data.release)
+    release = release or (data.release if data else None)
 
     def prepare(change: Change) -> None:
         same = [run for run in read_summaries(change.base, "run").values() if set(hashes) & hashes_of(run)]

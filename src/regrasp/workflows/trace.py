@@ -54,7 +54,7 @@ def trace(
         wanted = (f"sha256:{start[1]}",) if start else tuple(hash_checkpoint(name))
         found = [run for run in runs.values() if any(digest.startswith(wanted) for digest in hashes_of(run))]
         try:
-            if (data := config and training_data(config, dataset, store)) or found:
+            if (data := training_data(config, dataset, store) if config else None) or found:
                 return provenance_of(snapshot, runs, found, [], use, data)
         except LostDatasetError as error:
             if not found or dataset is not None:

@@ -40,6 +40,7 @@ class Attempts(RolloutStrategy):
 
     config: AttemptsConfig
     _controls: Controls | None = None
+    _due_s = math.inf
 
     def setup(self, ctx: RolloutContext) -> None:
         self._ctx, self._cfg, self._teleop = ctx, ctx.runtime.cfg, ctx.hardware.teleop

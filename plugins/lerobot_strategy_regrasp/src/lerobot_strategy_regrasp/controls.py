@@ -1,6 +1,7 @@
 """What the operator asks for, from the keyboard and from a teleoperator's own buttons."""
 
 from collections import deque
+from collections.abc import Callable, Mapping
 from enum import Enum
 
 from lerobot.teleoperators import Teleoperator, TeleopEvents
@@ -26,7 +27,7 @@ class Request(Enum):
 class Controls:
     def __init__(self, teleop: Teleoperator | None) -> None:
         self._keys, self._is_gripped = deque[Request](), False
-        self._buttons = getattr(teleop, "get_teleop_events", dict)
+        self._buttons: Callable[[], Mapping[object, bool]] = getattr(teleop, "get_teleop_events", dict)
         self._listener = create_key_listener(self._press, controls_help=HELP)
 
     @property

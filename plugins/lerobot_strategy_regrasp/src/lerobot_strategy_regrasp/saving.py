@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from lerobot.rollout import RolloutContext
@@ -34,9 +35,7 @@ class AttemptSaver:
         self._last_s, self._paused_s, self._is_paused = 0.0, 0.0, False
         self.steps = self.saved = 0
 
-    def step(
-        self, observation: Mapping[str, object], action: Action, proposed: Action | None, *, is_human: bool
-    ) -> None:
+    def step(self, observation: Mapping[str, Any], action: Action, proposed: Action | None, *, is_human: bool) -> None:
         now_s = time.perf_counter()
         if not self.steps:
             self._recorder.start()
@@ -50,7 +49,7 @@ class AttemptSaver:
             if feature["dtype"] in ("image", "video"):
                 streams[key] = observation[key.removeprefix("observation.images.")]
             elif key.startswith("observation."):
-                streams |= {name: np.float32(observation[name]) for name in feature["names"]}  # type: ignore[arg-type]
+                streams |= {name: np.float32(observation[name]) for name in feature["names"]}
         self._recorder.step(self._commands(action), streams, proposed=self._commands(proposed))
 
     def pause(self) -> None:
@@ -59,7 +58,7 @@ class AttemptSaver:
 
     def end(self, outcome: str | None, *, is_truncated: bool) -> None:
         """Wait for the disk, the store and the gate, and print the verdict."""
-        paused = {"paused_s": round(self._paused_s, 2)} if self._paused_s else {}
+        paused: dict[str, Any] = {"paused_s": round(self._paused_s, 2)} if self._paused_s else {}
         self._recorder.end(outcome, terminated=not is_truncated, truncated=is_truncated, **paused)
         self._recorder.close()
         self._recorder, self._paused_s, self.steps, self.saved = self._new_recorder(), 0.0, 0, self.saved + 1
@@ -75,7 +74,7 @@ class AttemptSaver:
             say(f"The attempt was cut short. The next session adds it to the store, as does: {self._ingest_command()}")
         elif self.steps:
             self.end(None, is_truncated=True)
-        self._recorder.__exit__(error and type(error))
+        self._recorder.__exit__(type(error) if error else None)
 
     def _commands(self, action: Action | None) -> dict[str, np.float32]:
         return {name: np.float32(action[name] if action else np.nan) for name in self._features["action"]["names"]}

@@ -60,7 +60,7 @@ class TrainConfig:
         declared = np.ravel((stats or {}).get(STATE, {}).get("mean", ())).astype(np.float64)
         for path in self.folder.glob("policy_preprocessor_step_*_normalizer_processor.safetensors"):
             try:
-                with safe_open(path, "numpy") as tensors:  # type: ignore[no-untyped-call]
+                with safe_open(path, "numpy") as tensors:
                     saved = tensors.get_tensor(key) if (key := f"{STATE}.mean") in tensors.keys() else None  # noqa: SIM118
             except SafetensorError as error:
                 raise damaged(LocalFile.at(path), f"it is no safetensors file ({error})") from error
