@@ -52,7 +52,11 @@ def is_store(location: str) -> bool:
     return not location.startswith("hf://") and backend_at(location).size(MARKER) is not None
 
 
+def naming_store(store: str) -> list[str]:
+    """What a suggested command needs in order to use this store."""
+    return [] if store == backend_at(None).location else ["--store", store]
+
+
 def command_on(store: str, *words: str) -> str:
-    """A command between backticks, which names the store unless that is the usual one."""
-    named = [] if store == backend_at(None).location else ["--store", store]
-    return f"`{shell_command(['regrasp', *words, *named])}`"
+    """A command between backticks."""
+    return f"`{shell_command(['regrasp', *words, *naming_store(store)])}`"

@@ -40,7 +40,7 @@ def check(
 
     if source is not None and store is not None:
         raise RegraspError("Give either SOURCE or --store. To add a source to a store, run `regrasp ingest`.")
-    source = source or store
+    source, options = source or store, option_words({**reading, "limits": limits})
     if report is not None:
         from regrasp.reports.check_report import refuse_unwritable, write_report
 
@@ -50,11 +50,11 @@ def check(
             source, against=against, limits=limits, video=video, workers=workers, progress=progress, **reading
         )
         if report is not None:
-            write_report(result, report, progress=progress)
+            write_report(result, report, options=options, progress=progress)
     if as_json:
         print_json(result.to_json())
     else:
-        print_check(result, report, option_words({**reading, "limits": limits}), source)
+        print_check(result, report, options)
     raise typer.Exit(0 if result.is_clean else EXIT_FLAGGED)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from regrasp.cli.next_steps import option_words, say_convert, say_next, say_release
+from regrasp.cli.next_steps import option_words, say_next, say_step
 from regrasp.cli.options import LimitsOption, StoreOption, WorkersOption, store_words
 from regrasp.cli.output import say
 from regrasp.cli.recipe_options import ReadingFlags
@@ -84,13 +84,14 @@ def review(
 
 
 def _say_what_is_left(opened: "ReviewedStore", source: str | None, options: list[str], store: list[str]) -> None:
-    from regrasp.cli.check_summary import headline
+    from regrasp.reports.check_text import headline
+    from regrasp.reports.next_step import convert_step, release_step
 
     verdicts = opened.count_verdicts()
     say("", headline(verdicts))
     if not verdicts["pass"]:
         say_next("see why no episode has passed", "check", source or opened.location, *options)
     elif opened.ingested and source:
-        say_convert(source, [*options, *store])
+        say_step(convert_step(source, [*options, *store]))
     else:
-        say_release(opened.location, store or store_words(source))
+        say_step(release_step(opened.location, store or store_words(source)))

@@ -9,14 +9,15 @@ from pathlib import Path
 from regrasp.engine.caches import clear_caches
 from regrasp.gate.result import CheckResult, DatasetResult, EpisodeResult
 from regrasp.model.errors import DestinationError, RegraspError
-from regrasp.model.finding import Finding, Verdict
+from regrasp.model.finding import Finding, Severity, Verdict
 from regrasp.model.progress import Progress, no_progress
+from regrasp.reports.check_text import causes_of, headline, next_step
 from regrasp.reports.evidence import Evidence, Peer, gather_evidence, is_comparison, named_peer
 from regrasp.reports.pages import refuse_unless_report, write_page
 
 MAX_ILLUSTRATED = 200
 MAX_LISTED = 5000
-_MOST_FINDINGS_ILLUSTRATED = 6
+_MOST_FINDINGS_ILLUSTRATED, _MOST_CAUSES = 6, 8
 _TRAITS_WITH_PLOTS = ("uneven_clock", "erratic_channel", "common_spikes", "rare_channel", "camera_lag", "action_lag")
 
 
@@ -46,8 +47,13 @@ def refuse_unwritable(location: str, source: str) -> None:
         raise DestinationError(f"{path}: {existing} is not a folder that you may write to. Choose another place.")
 
 
-def write_report(result: CheckResult, path: str | os.PathLike[str], *, progress: Progress = no_progress) -> None:
-    """Write verdicts, worst first, with the plots or frames that show each finding."""
+def write_report(
+    result: CheckResult, path: str | os.PathLike[str], *, options: Sequence[str] = (), progress: Progress = no_progress
+) -> None:
+    """Write verdicts, worst first, with the plots or frames that show each finding.
+
+    `options` are the words of the command line that say how the source was read, for the next command to repeat.
+    """
     refuse_unwritable(os.fspath(path), result.source)
     flagged = result.flagged()
     cards = []
@@ -64,6 +70,9 @@ def write_report(result: CheckResult, path: str | os.PathLike[str], *, progress:
         result.source,
         {"anchor": _anchor},
         result=result,
+        headline=headline({str(verdict): count for verdict, count in result.counts.items()}),
+        causes=[one for one in causes_of(result) if one.grade != Severity.INFO or result.against][:_MOST_CAUSES],
+        step=next_step(result, options),
         general=general,
         cards=cards,
         illustrated={episode.label for episode, _ in cards},

@@ -10,7 +10,7 @@ import typer
 
 from regrasp.cli.episode_titles import by_number
 from regrasp.cli.flags import CommandGroup, Default, pairs
-from regrasp.cli.next_steps import say_next, unused_path
+from regrasp.cli.next_steps import say_next
 from regrasp.cli.options import (
     DestinationArgument,
     FormatOption,
@@ -33,6 +33,7 @@ from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_prog
 from regrasp.engine.imports import lasting_imports
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, shell_command
+from regrasp.reports.next_step import unused_path
 
 if TYPE_CHECKING:
     from regrasp.workflows.release import Release

@@ -13,7 +13,8 @@ import { stage } from "../watch/stage.js";
 import { autoplay } from "../watch/transport.js";
 import { View } from "../watch/view.js";
 
-const REFRESH_MS = 5000;
+const REFRESH_MS = 5000,
+  MOST_URGENT = 3;
 const REASONS = {
   assigned: ["assigned to you", "phase", "Someone put it in your queue"],
   disputed: ["reviewers disagree", "human", "Your word can settle it"],
@@ -115,7 +116,8 @@ export async function watch(page, { name, id: first, signal }) {
     );
   }
 
-  const preload = () => view && shelf.keep([view.episode.id, ...playlist.ahead(view.episode.id).slice(0, MOST_AHEAD)]);
+  const preload = (urgent) =>
+    view && shelf.keep([view.episode.id, ...playlist.ahead(view.episode.id).slice(0, MOST_AHEAD)], urgent);
 
   async function lookAhead() {
     await playlist.update().catch(complain);
@@ -146,10 +148,13 @@ export async function watch(page, { name, id: first, signal }) {
     const side = h("aside", decisionPanel(view), details(view));
     fill(page, h(".watch", { "data-episode": id }, h(".stage", heading(view, playlist, stepper), stage(view)), side));
     if (time !== null) view.clock.seek(time);
-    else if (autoplay.get()) view.clock.play();
-    preload();
-    const opened = view;
-    opened.onceWatched(() => (replace || opened.refresh(), lookAhead()));
+    preload(MOST_URGENT);
+    view.onceWatched(() => {
+      if (time === null && autoplay.get() && !view.clock.time) view.clock.play();
+      if (!replace) view.refresh();
+      preload();
+      lookAhead();
+    });
   }
 
   function finish(replace = false) {

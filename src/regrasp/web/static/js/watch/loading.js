@@ -10,6 +10,7 @@ const MOST_KEPT = MOST_AHEAD + 3,
 export class Shelf {
   #kept = new Map();
   #wanted = [];
+  #urgent = 0;
   #isFilling = false;
 
   constructor(signal) {
@@ -27,12 +28,15 @@ export class Shelf {
     return entry.loaded;
   }
 
-  /** `ids` are the episode on the screen and those after it. They load one by one, so that a save never waits long. */
-  async keep(ids) {
-    this.#wanted = ids;
+  /**
+   * `ids` are the episode on the screen and those after it. The first `urgent` of them are loaded now, one by one, so
+   * that a save never waits long.
+   */
+  async keep(ids, urgent = ids.length) {
+    [this.#wanted, this.#urgent] = [ids, Math.min(urgent, ids.length)];
     if (this.#isFilling) return;
     this.#isFilling = true;
-    for (let n = 0, bytes = 0, list = ids; n < list.length && (n < 2 || bytes < MOST_BYTES_AHEAD); n++) {
+    for (let n = 0, bytes = 0, list = ids; n < this.#urgent && (n < 2 || bytes < MOST_BYTES_AHEAD); n++) {
       const { cameras } = await (this.#kept.get(list[n])?.loaded ?? this.load(list[n])).catch(() => ({}));
       for (const camera of cameras?.all ?? []) bytes += await camera.bytes;
       if (this.signal.aborted) break;

@@ -1,0 +1,107 @@
+"""What the terminal and the page both say of a check: how many are fit, the causes, and the next step."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from regrasp.align.pooling import plan_pooling
+from regrasp.align.recipe import Recipe
+from regrasp.catalog.lookup import naming_store
+from regrasp.gate.repair_plans import useful_repairs
+from regrasp.gate.result import CheckResult, EpisodeResult
+from regrasp.model.dataset import Dataset
+from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Finding, Severity, Verdict
+from regrasp.model.wording import count_of, episodes_named, some_of
+from regrasp.reports.next_step import NextStep, convert_step, release_step, review_step
+
+_LONGEST_MESSAGE = 400
+_TITLES = {"reject": "Rejected", "review": "To review", "error": "Damaged", "warning": "Warning", "info": "Note"}
+
+
+@dataclass(frozen=True)
+class Cause:
+    """`grade` is the verdict of its episodes, or the severity of a finding about the dataset `about`."""
+
+    grade: str
+    finding: Finding
+    episodes: Sequence[EpisodeResult] = ()
+    about: str = ""
+
+    @property
+    def title(self) -> str:
+        return ", ".join(filter(None, [_TITLES[self.grade], episodes_text(self.episodes) or self.about]))
+
+    @property
+    def text(self) -> str:
+        example = f"in episode {self.episodes[0].label}, " if self.episodes[1:] else ""
+        return f"{example}{_shortened(self.finding.summary).rstrip('.')}."
+
+    @property
+    def remedy(self) -> str:
+        return _shortened(self.finding.remedy or "")
+
+
+def headline(verdicts: Mapping[str, int]) -> str:
+    total, fit = sum(verdicts.values()), verdicts.get("pass", 0)
+    counts = ", ".join(f"{count:,} {name}" for name, count in {**dict.fromkeys(Verdict, 0), **verdicts}.items())
+    return f"{fit:,} of {count_of(total, 'episode')} {'is' if 1 in (fit, total) else 'are'} fit to train on ({counts})."
+
+
+def causes_of(result: CheckResult) -> list[Cause]:
+    """The most important first: damage, then what explains the most episodes, then notes."""
+    alike: dict[tuple[Verdict, str], list[EpisodeResult]] = defaultdict(list)
+    for episode in result.flagged():
+        alike[episode.verdict, episode.findings[0].check].append(episode)
+    of_episodes = [Cause(verdict, own[0].findings[0], own) for (verdict, _), own in alike.items()]
+    of_episodes.sort(key=lambda cause: -len(cause.episodes))
+    general = [Cause(f.severity, f, about=part.dataset.name) for part in result.datasets for f in part.findings]
+    errors, warnings, notes = ([one for one in general if one.grade == grade] for grade in reversed(Severity))
+    if result.against is not None:  # What differs is the answer that was asked for.
+        return [*errors, *warnings, *notes, *of_episodes]
+    return [*errors[:2], *of_episodes[:2], *errors[2:], *warnings[:1], *of_episodes[2:], *warnings[1:], *notes]
+
+
+def episodes_text(episodes: Sequence[EpisodeResult]) -> str:
+    numbers = defaultdict(list)
+    for episode in episodes:
+        numbers[episode.dataset].append(episode.source_index)
+    return some_of((episodes_named(own) + f" of {name}" * bool(name) for name, own in numbers.items()), 2)
+
+
+def _shortened(message: str) -> str:
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[:_LONGEST_MESSAGE]} [...]"
+
+
+def next_step(result: CheckResult, options: Sequence[str]) -> NextStep | None:
+    """`options` say how a plain source was read. There is none after a comparison, or if nothing can pass."""
+    source, words = (None, naming_store(result.source)) if result.is_store else (result.source, options)
+    if result.against is not None:
+        return None
+    if any(episode.verdict is Verdict.REVIEW and not episode.is_reviewed for episode in result.episodes):
+        return review_step(source, words)
+    if not result.counts[Verdict.PASS]:
+        return None
+    return release_step(result.source, words) if result.is_store else _convert_step(result, options)
+
+
+def _convert_step(result: CheckResult, options: Sequence[str]) -> NextStep:
+    fit = [part.dataset for part in result.datasets if any(e.verdict is Verdict.PASS for e in part.episodes)]
+    if useful := useful_repairs(result):
+        options = [*options, "--repair", ",".join(useful)]
+    source, notes = result.source, []
+    if len(result.datasets) > 1 and not _can_be_one([part.dataset for part in result.datasets if part.episodes]):
+        notes.append("These datasets differ too much to become one, so convert each by itself.")
+        source = fit[0].location
+    if any(dataset.rate_is_assumed for dataset in fit):
+        notes.append("The recordings do not say their rate, so replace RATE with their frames a second.")
+        options = [*options, "--source-fps", "RATE"]
+    return convert_step(source, options, notes)
+
+
+def _can_be_one(datasets: Sequence[Dataset]) -> bool:
+    try:
+        plan_pooling([replace(dataset, rate_is_assumed=False) for dataset in datasets], Recipe())
+    except RegraspError:
+        return False
+    return True
