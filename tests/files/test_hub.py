@@ -163,10 +163,10 @@ def test_too_many_files_are_refused_before_any_request(limit, monkeypatch):
     monkeypatch.setattr(HubDestination, "refuse_if_unsafe", lambda *_: None)
 
     with (
-        pytest.raises(regrasp.RegraspError, match=r"has 2 files.*lerobot-v3"),
+        pytest.raises(regrasp.RegraspError, match=r"has 3 files.*lerobot-v3"),
         HubDestination("hf://datasets/me/many").staged("v2.1") as folder,
     ):
-        (folder / "one").touch()
+        (folder / "one").touch(), (folder / "two").touch()
 
 
 def test_an_upload_holds_no_name_host_or_path(hub, cli, tmp_path):

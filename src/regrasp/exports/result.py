@@ -89,7 +89,9 @@ def _unread_parts(episode: Episode) -> tuple[str, ...]:
     found = (finding for finding in episode.findings if finding.check in lost)
     clips = {camera.spec.name: camera.frames for camera in episode.cameras}
     sounds = (name for name, clip in clips.items() if isinstance(clip, VideoClip) and read_header(clip.file).has_audio)
-    return *(str(f.evidence.get("loss", f.message)) for f in found), *(f"the sound of {name}" for name in sounds)
+    return *(str(f.evidence.get("loss", f.message)).removeprefix("left out: ") for f in found), *(
+        f"the sound of {name}" for name in sounds
+    )
 
 
 @dataclass(frozen=True)
