@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt -e
 COMPILE := $(BIN)/python -m compileall -q src
 METAWORLD := regrasp.sim.metaworld_robot
 
-.PHONY: help demo demo-loop setup test lint format test-install test-browser test-ray test-interop test-s3
+.PHONY: help demo demo-loop setup docs site test lint format test-install test-browser test-ray test-interop test-s3
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z%0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
@@ -21,6 +21,12 @@ demo-loop: $(VENV)/.loop ## Improve a MetaWorld policy in three rounds of takeov
 		--n-step 16 --lead-up 0.25 --videos
 
 setup: $(VENV)/.all ## Build .venv with every extra
+
+docs: $(VENV)/.dev ## Write docs/reference, and the output shown in the README and the tutorials
+	cd tools && ../$(BIN)/python -m manual
+
+site: $(VENV)/.dev ## Serve the manual with search at http://127.0.0.1:8000
+	$(BIN)/mkdocs serve
 
 test: $(VENV)/.dev ## Run the tests
 	$(BIN)/python -m pytest -n 2

@@ -1,22 +1,26 @@
-"""The store's pages run as written, one after the other, in one folder."""
+"""The manual is true of the code: its examples run, its reference is fresh, and its links lead somewhere."""
 
+import json
 import re
 import shlex
 from pathlib import Path
 
 import pytest
+from manual import DOCS, ROOT, reference, tutorials
+from manual.running import regrasp
+from mkdocs.commands.build import build
+from mkdocs.config import load_config
 from store.helpers import column
 
 from regrasp.sim.arm_dataset import write_dataset
 
-DOCS = Path(__file__).parents[2] / "docs"
 _FILE = re.compile(r"cat > (\S+) <<'END'\n(.*?)^END\n", re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize(
     ("pages", "purged"),
     [
-        (("store.md", "annotations.md", "store-format.md", "store-upkeep.md"), {2}),
+        (("store.md", "annotations.md", "store-format.md", "scripting.md", "store-upkeep.md"), {2}),
         (("store.md", "splits.md", "releases.md", "licenses.md", "audit.md"), set()),
     ],
 )
@@ -38,3 +42,37 @@ def test_every_example_runs(healthy, tmp_path, monkeypatch, run, pages, purged):
                 assert outcome.status == 0, f"{line}\n{outcome.out}{outcome.err}"
 
     assert column("source_index") == sorted(set(range(8)) - purged)
+
+
+def quickly(arguments):
+    """With fewer attempts and training steps than are worth showing."""
+    if arguments[:2] == ["policy", "record"]:
+        arguments = [*arguments, "--episodes", "2"]
+    return regrasp([*arguments, *["--set", "steps=20"] * (arguments[:2] == ["policy", "train"])])
+
+
+@pytest.mark.parametrize("page", tutorials.PAGES, ids=lambda page: page.stem)
+def test_every_command_of_a_tutorial_runs(page, monkeypatch):
+    monkeypatch.setattr("regrasp.workflows.demo._SIZE", (64, 48))
+    text, ran = page.read_text("utf-8"), []
+
+    followed = tutorials.follow(text, lambda arguments: ran.append(arguments) or quickly(arguments))
+
+    assert len(ran) >= text.count("\n$ regrasp ") >= 3
+    assert ("\n  lerobot-train " in followed) == ("\n  lerobot-train " in text)
+
+
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_the_reference_is_what_the_code_gives(name):
+    is_fresh = (DOCS / "reference" / name).read_text("utf-8") == reference.generate(reference.PAGES[name])
+
+    assert is_fresh, f"docs/reference/{name} is stale. Run `make docs`."
+
+
+def test_the_site_builds_with_search_and_no_broken_link(tmp_path):
+    config = load_config(str(ROOT / "mkdocs.yml"), site_dir=str(tmp_path / "site"))
+
+    build(config)  # It is strict, so a missing page or heading fails it.
+
+    found = json.loads((tmp_path / "site/search/search_index.json").read_text("utf-8"))["docs"]
+    assert {"", "glossary/", "reference/commands/#convert"} <= {entry["location"] for entry in found}
