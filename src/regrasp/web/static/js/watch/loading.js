@@ -52,7 +52,11 @@ export class Shelf {
       (streams) => ({ streams, cameras: new Cameras(encodeURIComponent(id), streams.cameras, stop.signal) }),
       (failure) => ({ failure }),
     );
-    const loaded = Promise.all([get(path, {}, stop.signal), media]).then(([episode, rest]) => ({ episode, ...rest }));
+    const loaded = Promise.all([get(path, {}, stop.signal), media]).then(([episode, rest]) => {
+      // It may have been asked for by its number, and is kept under its ID.
+      if (this.#kept.has(id) && !this.#kept.has(episode.id)) this.#kept.set(episode.id, this.#kept.get(id)).delete(id);
+      return { episode, ...rest };
+    });
     loaded.catch(() => this.#kept.get(id)?.stop === stop && this.#drop(id));
     return { stop, loaded };
   }
