@@ -253,10 +253,12 @@ def test_a_pilot_batch_goes_on_only_if_it_meets_every_criterion(rows, count, cha
     assert pilot.decision == decision
 
 
-def test_a_plan_survives_its_own_file_and_the_preset_moves_volume_to_embodiment():
+def test_a_plan_survives_its_own_file_and_the_preset_moves_volume_to_embodiment(tmp_path):
     plan = CollectionPlan(qualification_task='peg "ü"', usd_per_hour=90.5)
 
-    assert CollectionPlan.from_toml("plan.toml", plan.to_toml()) == plan
+    (tmp_path / "plan.toml").write_text(plan.to_toml(), "utf-8")
+
+    assert CollectionPlan.from_file(str(tmp_path / "plan.toml")) == plan
     assert (
         15
         <= CollectionPlan().volume - PRESETS["cross-embodiment"].volume
@@ -277,7 +279,9 @@ def test_a_plan_survives_its_own_file_and_the_preset_moves_volume_to_embodiment(
         ("volume: 40", "not valid TOML"),
     ],
 )
-def test_a_wrong_plan_is_refused_with_its_cause(text, cause):
-    with pytest.raises(RegraspError, match=r"^plan\.toml: ") as caught:
-        CollectionPlan.from_toml("plan.toml", text)
+def test_a_wrong_plan_is_refused_with_its_cause(text, cause, tmp_path):
+    (tmp_path / "plan.toml").write_text(text)
+
+    with pytest.raises(RegraspError, match=r"plan\.toml: ") as caught:
+        CollectionPlan.from_file(str(tmp_path / "plan.toml"))
     assert cause in str(caught.value)

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import regrasp
+from regrasp import formats
 from regrasp.files.local import LocalFolder
 from regrasp.formats import registry
+from regrasp.formats.recordings import FileFormat
 
 NPZ_READER = """
 from dataclasses import dataclass
@@ -39,6 +41,32 @@ class NpzReader:
         return regrasp.build_dataset(folder, "npz", episodes)
 """
 
+LAB_READER = """
+from dataclasses import dataclass
+
+import numpy as np
+
+import regrasp
+from regrasp.formats.recordings import Contents
+
+
+@dataclass(frozen=True)
+class LabEpisode:
+    file: object
+    source_index: int = 0
+
+    def files(self):
+        return [self.file]
+
+    def load(self):
+        with self.file.open() as stream:
+            return regrasp.build_episode({"action": np.frombuffer(stream.read()[4:]).reshape(-1, 2)}, rate_hz=20)
+
+
+def read_contents(recording, layout):
+    return Contents("Lab", [LabEpisode(*recording.files.values())], frozenset({"action"}), is_one_recording=True)
+"""
+
 
 @pytest.fixture
 def install(install_package):
@@ -61,6 +89,20 @@ def test_a_reader_in_one_file_takes_its_format_through_convert(how, install, tmp
     [copy] = registry.open_datasets(LocalFolder(tmp_path / "copy"))
     assert copy.rate_hz == 20
     np.testing.assert_array_equal(copy.episodes[0].load().streams["action"].values, actions)
+
+
+def test_a_format_of_single_files_is_one_module_and_one_line(tmp_path, monkeypatch):
+    actions, source = np.sin(np.arange(60)[:, None] / [10, 20]), tmp_path / "source"
+    source.mkdir()
+    for name in ("take_1.lab", "take_2.renamed"):
+        (source / name).write_bytes(b"LAB1" + actions.tobytes())
+    (tmp_path / "lab.py").write_text(LAB_READER)
+    monkeypatch.setattr(formats, "__path__", [*formats.__path__, str(tmp_path)])
+    monkeypatch.setattr(registry, "FILE_FORMATS", (*registry.FILE_FORMATS, FileFormat("lab", "lab", r"\.lab", b"LAB1")))
+
+    result = regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", workers=1)
+
+    assert [(written.source_index, written.frames) for written in result.written] == [(1, 60), (2, 60)]
 
 
 def test_a_plug_in_that_cannot_be_loaded_is_named(install, tmp_path):

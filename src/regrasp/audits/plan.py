@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-from regrasp.files.text import parse_toml
+from regrasp.files.text import read_settings
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
 from regrasp.store.store import Change, Snapshot
@@ -48,14 +48,10 @@ class CollectionPlan:
         return {axis: getattr(self, axis) / sum(getattr(self, one) for one in AXES) for axis in AXES}
 
     @classmethod
-    def from_toml(cls, location: str, text: str) -> "CollectionPlan":
+    def from_file(cls, location: str) -> "CollectionPlan":
         """What it leaves out keeps its default. Settings may stand outside their sections."""
-        try:
-            document = parse_toml(text)
-        except ValueError as error:
-            raise RegraspError(f"{location}: {error}. `regrasp plan` prints a valid file.") from error
         settings, values = {setting.name: setting for setting in fields(cls)}, {}
-        for name, entry in document.items():
+        for name, entry in read_settings(location, "regrasp plan").items():
             for key, value in entry.items() if isinstance(entry, dict) else [(name, entry)]:
                 if (setting := settings.get(key.lower())) is None:
                     raise RegraspError(f"{location}: {key} is not known. {suggestion(key, settings)}")

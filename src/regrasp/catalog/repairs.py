@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.stream import PictureEdit
 from regrasp.model.wording import suggestion
+from regrasp.store.rows import RepairsJson
 
 # Each repair, and the checks whose findings it mends.
 REPAIRS = {
@@ -58,13 +58,15 @@ class Repairs:
         """A person's trim replaces the automatic one."""
         return replace(self, start_s=kept_s[0], end_s=kept_s[1], trimmed_by="person") if kept_s else self
 
-    def to_json(self) -> dict[str, Any]:
-        return {name: plain_json(value) for name, value in vars(self).items() if value not in (None, {})}
+    def to_json(self) -> RepairsJson:
+        document: RepairsJson = plain_json({name: own for name, own in vars(self).items() if own not in (None, {})})
+        return document
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Repairs":
+    def from_json(cls, document: RepairsJson) -> "Repairs":
         edits = {camera: [PictureEdit(edit) for edit in own] for camera, own in document.get("edits", {}).items()}
-        return cls(**{**document, "edits": edits})
+        span, lag_ms = (document.get("start_s"), document.get("end_s")), document.get("lag_ms", {})
+        return cls(*span, lag_ms, edits, document.get("samples", {}), document.get("trimmed_by"))
 
 
 def parse_repairs(names: str | Iterable[str], *, trim: bool = False) -> frozenset[str]:

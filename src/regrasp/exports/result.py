@@ -11,6 +11,7 @@ from regrasp.model.dataset import episode_label
 from regrasp.model.episode import Episode
 from regrasp.model.stream import VideoClip
 from regrasp.sources.entry import Entry
+from regrasp.store.rows import RepairsJson
 from regrasp.video.container import read_header
 
 _FINAL = "the observation after an episode's last step, which has no action and so makes no row"
@@ -38,7 +39,7 @@ class Written:
     longest_hold_s: float = 0.0
     reencoded: tuple[str, ...] = ()
     copied: tuple[str, ...] = ()
-    repairs: Mapping[str, Any] = field(default_factory=dict)
+    repairs: RepairsJson = field(default_factory=RepairsJson)
     is_interpolated: bool = False
     bridged_s: Mapping[str, float] = field(default_factory=dict)
     trimmed_s: float = 0.0

@@ -8,7 +8,9 @@ import unicodedata
 from typing import Any
 
 from regrasp.files.single import read_file
-from regrasp.model.errors import SourceError
+from regrasp.model.errors import RegraspError, SourceError
+
+_MAX_SETTINGS_BYTES = 1 << 20
 
 
 def read_text(location: str | os.PathLike[str], most_bytes: int) -> str:
@@ -33,6 +35,16 @@ def decode_text(location: str, content: bytes) -> str:
         if "\0" not in text and not is_misread:
             return unicodedata.normalize("NFC", text.replace("\ufeff", "").rstrip("\x1a"))
     raise SourceError(f"{location}: is not text in an encoding that can be told. Save it in UTF-8.")
+
+
+def read_settings(location: str | os.PathLike[str], command: str) -> dict[str, Any]:
+    """A TOML file like the one that `command`, such as `regrasp plan`, prints."""
+    try:
+        return parse_toml(read_text(location, _MAX_SETTINGS_BYTES))
+    except SourceError as error:
+        raise RegraspError(f"{error} `{command} > {command.split()[-1]}.toml` writes one to edit.") from error
+    except ValueError as error:
+        raise RegraspError(f"{location}: {error}. `{command}` prints a valid file.") from error
 
 
 def parse_toml(text: str) -> dict[str, Any]:

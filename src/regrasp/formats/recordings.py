@@ -21,13 +21,27 @@ MCAP_MAGIC = b"\x89MCAP0\r\n"
 BAG_MAGIC = b"#ROSBAG V2.0\n"
 SQLITE_MAGIC = b"SQLite format 3\0"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+BAG_SIGNATURE = b"|".join([MCAP_MAGIC, re.escape(BAG_MAGIC), SQLITE_MAGIC + b".*CREATE TABLE messages"])
 BAG_METADATA = "metadata.yaml"
-_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-_SUFFIXES = {"hdf5": r"\.(hdf5|h5)$", "bag": r"\.(mcap|db3|bag)(\.zstd?|\.active)?$", "zarr": r"\.zarr\.zip$"}
 _PASSED_OVER = re.compile(
     r"\.(mp4|mkv|avi|png|jpe?g|json|jsonl|ya?ml|md|txt|csv|parquet|py|pt|npy|npz|pkl)$|-(wal|shm)$"
 )
 _PART = re.compile(r"(?P<stem>.+)_[0-9]{1,5}\.(mcap|db3)(\.zstd?)?")
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """A format in which a recording is a file.
+
+    Attributes:
+        module: Under `regrasp.formats`, with a `read_contents(recording, layout)`. It is imported when it is needed.
+        suffix, signature: Patterns for the end of a file's name, and for its first bytes, which count for more.
+    """
+
+    kind: str
+    module: str
+    suffix: str | None = None
+    signature: bytes | None = None
 
 
 @dataclass(frozen=True)
@@ -100,9 +114,9 @@ class NumberedRecording:
         return replace(episode, manifest=replace(episode.manifest, attributes=attributes))
 
 
-def find_recordings(files: Mapping[str, File]) -> list[Recording]:
+def find_recordings(files: Mapping[str, File], formats: Sequence[FileFormat]) -> list[Recording]:
     """Among the files of one folder. The numbered parts of a bag are one recording."""
-    kinds = {name: kind for name, file in files.items() if (kind := _kind_of(name, file, len(files) == 1))}
+    kinds = {name: kind for name, file in files.items() if (kind := _kind_of(name, file, formats, len(files) == 1))}
     groups: dict[str, list[str]] = defaultdict(list)
     for name in sorted(kinds, key=natural_key):
         part = _PART.fullmatch(name)
@@ -196,21 +210,15 @@ def _is_split(stem: str, name: str, files: Mapping[str, File]) -> bool:
     return not is_numbered_episode and (".db3" in name or bool(re.search(r"rosbag2|([_-][0-9]{2}){3}$", stem)))
 
 
-def _kind_of(name: str, file: File, is_alone: bool) -> str | None:
-    by_name = next((kind for kind, pattern in _SUFFIXES.items() if re.search(pattern, name, re.I)), None)
+def _kind_of(name: str, file: File, formats: Sequence[FileFormat], is_alone: bool) -> str | None:
+    by_name = next((one.kind for one in formats if one.suffix and re.search(f"{one.suffix}$", name, re.I)), None)
     if by_name is None and not is_alone and _PASSED_OVER.search(name.lower()):
         return None
     try:
         head = read_head(file, 2056)
     except DamagedFileError:
         return by_name
-    if any(head.startswith(_HDF5_MAGIC, offset) for offset in (0, 512, 1024, 2048)):
-        return "hdf5"
-    if head.startswith((MCAP_MAGIC, BAG_MAGIC)):
-        return "bag"
-    if head.startswith(SQLITE_MAGIC) and b"CREATE TABLE messages" in read_head(file, 1 << 16):
-        return "bag"
-    is_zarr = head.startswith(b"PK\3\4") and any(
-        mark in head for mark in (b".zgroup", b".zarray", b"zarr.json", b".zarr/")
-    )
-    return "zarr" if is_zarr else by_name  # A damaged file is known by its name, so that it is reported.
+    if head.startswith(SQLITE_MAGIC):  # A database is told by its tables.
+        head = read_head(file, 1 << 16)
+    by_content = (one.kind for one in formats if one.signature and re.match(one.signature, head, re.DOTALL))
+    return next(by_content, by_name)  # A damaged file is known by its name, so that it is reported.

@@ -11,6 +11,7 @@ from regrasp.formats import side_files
 from regrasp.formats.credit import is_credit
 from regrasp.formats.extras import import_format
 from regrasp.formats.recordings import find_recordings
+from regrasp.formats.registry import FILE_FORMATS
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File
 
@@ -92,4 +93,4 @@ def holds_more(file: File, path: str) -> bool:
 
 
 def _kind_of(file: File, path: str) -> str | None:
-    return next((recording.kind for recording in find_recordings({PurePosixPath(path).name: file})), None)
+    return next((one.kind for one in find_recordings({PurePosixPath(path).name: file}, FILE_FORMATS)), None)

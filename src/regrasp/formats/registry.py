@@ -14,7 +14,7 @@ from regrasp.formats.lerobot.reader import LeRobotReader
 from regrasp.formats.loose import grouping as loose
 from regrasp.formats.loose.reader import have_signals
 from regrasp.formats.loose.tables import suffix_of
-from regrasp.formats.recordings import Contents, Recording, find_recordings, open_recordings
+from regrasp.formats.recordings import BAG_SIGNATURE, Contents, FileFormat, Recording, find_recordings, open_recordings
 from regrasp.formats.roles import natural_key
 from regrasp.formats.videos import VideoReader
 from regrasp.model.dataset import Dataset
@@ -77,8 +77,13 @@ READERS: tuple[Reader, ...] = (
 )
 """Formats in which a dataset is a folder. A new one is a `Reader` and a line here, or an entry point."""
 
-_RECORDING_READERS = {"hdf5": "hdf5.reader", "bag": "bags.reader", "zarr": "zarr.reader", loose.KIND: "loose.reader"}
-"""Formats in which a recording is a file: for each `Recording.kind`, the module with its `read_contents`."""
+FILE_FORMATS: tuple[FileFormat, ...] = (
+    FileFormat("hdf5", "hdf5.reader", r"\.(hdf5|h5)", rb"(.{512}|.{1024}|.{2048})?\x89HDF\r\n\x1a\n"),
+    FileFormat("bag", "bags.reader", r"\.(mcap|db3|bag)(\.zstd?|\.active)?", BAG_SIGNATURE),
+    FileFormat("zarr", "zarr.reader", r"\.zarr\.zip", rb"PK\x03\x04.*(\.zgroup|\.zarray|zarr\.json|\.zarr/)"),
+    FileFormat(loose.KIND, "loose.reader"),
+)
+"""Formats in which a recording is a file. A new one is a module and a line here."""
 
 
 def plugged_in_readers() -> tuple[Reader, ...]:
@@ -102,7 +107,7 @@ def open_datasets(folder: Folder, layouts: Layouts = lambda location: None) -> l
 def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) -> list[tuple[Dataset, Folder]]:
     """Each dataset with the folder of its files, from which alone it can be opened again."""
     search, has_videos = _Search(folder, layouts), VideoReader().recognises(folder)
-    found = search.find((*plugged_in_readers(), *READERS), lambda _, files: find_recordings(files))
+    found = search.find((*plugged_in_readers(), *READERS), lambda _, files: find_recordings(files, FILE_FORMATS))
     # These come last, because other formats keep such files beside their own.
     found = found or search.find((), _with_signals if has_videos else loose.find_recordings)
     if not found and (has_videos or search.suffixes.keys().isdisjoint(_PICKLES)):
@@ -236,7 +241,6 @@ def _has_peers_beside(recording: Recording) -> bool:
 
 
 def _read_contents(layouts: Layouts, recording: Recording) -> Contents:
-    read: Callable[..., Contents] = import_format(_RECORDING_READERS[recording.kind]).read_contents
-    if recording.kind == "bag":
-        return read(recording.files)
+    module = next(one.module for one in FILE_FORMATS if one.kind == recording.kind)
+    read: Callable[[Recording, str | None], Contents] = import_format(module).read_contents
     return read(recording, layouts(next(iter(recording.files.values())).location))

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 from regrasp.catalog.lookup import workers_for
 from regrasp.catalog.repairs import Repairs
@@ -15,6 +14,7 @@ from regrasp.model.progress import Progress
 from regrasp.store.annotations import GATE, REVIEW, read_trims, whole_values
 from regrasp.store.episodes import current_ids
 from regrasp.store.errors import ArchivedError
+from regrasp.store.rows import EpisodeRecipe
 from regrasp.store.store import Store
 
 
@@ -25,7 +25,7 @@ class Mended:
     repairs: Repairs
     verdict: Verdict
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> EpisodeRecipe:
         return {"repairs": self.repairs.to_json(), "verdict": self.verdict.value}
 
 

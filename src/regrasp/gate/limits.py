@@ -3,17 +3,16 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from regrasp.files.text import parse_toml, read_text
-from regrasp.model.errors import RegraspError, SourceError
+from regrasp.files.text import read_settings
+from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
 
 SHORT_S = 1.0  # Where no `min_duration_s` is set, a shorter episode may have been started by accident.
-_MAX_FILE_BYTES = 1 << 20
 _RANGE_EXAMPLE = '# "observation.state".elbow_flex = [-100, 100]'
 
 
@@ -67,7 +66,7 @@ class Limits:
     @classmethod
     def from_file(cls, path: str | Path, over: "Limits | None" = None) -> "Limits":
         """Read a TOML file like the one `to_toml` writes. What it leaves out stays as in `over`, or at its default."""
-        document, base = _read_toml(Path(path)), over or cls()
+        document, base = read_settings(path, "regrasp limits"), over or cls()
         sections = cls().to_json()
         values: dict[str, Any] = {**base.numbers(), "ranges": {name: dict(own) for name, own in base.ranges.items()}}
         for section, entries in document.items():
@@ -142,21 +141,14 @@ def as_limits(limits: GivenLimits, saved: Limits | None = None) -> Limits:
     return (saved or Limits()) if limits is None else Limits.from_file(Path(limits), over=saved)
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return parse_toml(read_text(path, _MAX_FILE_BYTES))
-    except SourceError as error:
-        raise RegraspError(f"{error} `regrasp limits > limits.toml` writes one to edit.") from error
-    except ValueError as error:
-        raise RegraspError(f"{path}: {error}. `regrasp limits` prints a valid file.") from error
-
-
-def _misplaced(name: str, valid: Mapping[str, Any], sections: Mapping[str, Mapping[str, Any]]) -> str:
+def _misplaced(name: str, valid: Collection[str], sections: Mapping[str, Collection[str]]) -> str:
     home = next((section for section, entries in sections.items() if name in entries), None)
     return f"{name} belongs under [{home}]." if home else f"{name} is not known. {suggestion(name, valid)}"
 
 
-def _add_ranges(ranges: dict[str, dict[str, Any]], keys: tuple[str, ...], value: object, path: str | Path) -> None:
+def _add_ranges(
+    ranges: dict[str, dict[str, tuple[float, float]]], keys: tuple[str, ...], value: object, path: str | Path
+) -> None:
     if isinstance(value, dict):
         for key, inner in value.items():
             _add_ranges(ranges, (*keys, key), inner, path)
@@ -168,7 +160,7 @@ def _add_ranges(ranges: dict[str, dict[str, Any]], keys: tuple[str, ...], value:
     elif value == []:
         ranges.get(keys[0], {}).pop(keys[1], None)
     elif isinstance(value, list) and len(value) == 2 and all(map(_is_number, value)) and value[0] < value[1]:
-        ranges.setdefault(keys[0], {})[keys[1]] = tuple(value)
+        ranges.setdefault(keys[0], {})[keys[1]] = value[0], value[1]
     else:
         raise RegraspError(f"{path}: ranges.{'.'.join(keys)} is {value!r}. Write [lowest, highest], or [] for none.")
 

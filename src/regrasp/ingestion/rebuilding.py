@@ -255,7 +255,7 @@ def _refs_of(
         by_files[frozenset(hashes.get(file) for file in ref.files())].append(ref)
     refs: dict[str, EpisodeRef] = {}
     for row in arrivals:
-        origin = read_manifest(snapshot.backend, packs[row.episode], row.episode).get("cut") or {}
+        origin = read_manifest(snapshot.backend, packs[row.episode], row.episode).get("cut")
         same = by_files.get(frozenset(file.sha256 for file in row.files if file.path), [])
         number = row.source_index
         if (
@@ -264,7 +264,9 @@ def _refs_of(
             span = (origin["start_ns"], origin["end_ns"]) if origin else None
             is_plain = span is None and ref_here.source_index == number
             refs[row.episode] = (
-                ref_here if is_plain else PreparedEpisode(ref_here, number, None, span, origin.get("facts") or {})
+                ref_here
+                if is_plain
+                else PreparedEpisode(ref_here, number, None, span, (origin and origin.get("facts")) or {})
             )
     return refs
 

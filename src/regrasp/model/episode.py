@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,15 @@ class Regime(StrEnum):
     UNKNOWN = "unknown"
 
 
+class CutOrigin(TypedDict):
+    """The number of a long recording, a span in it, and what a sheet of times said of that span."""
+
+    episode: int
+    start_ns: int
+    end_ns: int
+    facts: dict[str, Any] | None
+
+
 @dataclass(frozen=True)
 class Manifest:
     """What the source says about an episode. `None` means that it does not say.
@@ -38,7 +47,7 @@ class Manifest:
         time_base: The clock that all times are on: `header` or `log` in a bag, else a column's name.
         clock_fits: For each device clock that was moved onto it, the offset and drift.
         rate_is_assumed: The source has neither times nor a rate, so seconds mean nothing.
-        cut: For a part of a long recording: that one's number, the span in it, and what a sheet of times said.
+        cut: For a part of a long recording: where in that it lies.
     """
 
     task: str
@@ -53,7 +62,7 @@ class Manifest:
     time_base: str | None = None
     clock_fits: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     rate_is_assumed: bool = False
-    cut: Mapping[str, Any] | None = None
+    cut: CutOrigin | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,6 +15,7 @@ from regrasp.releases.recipe import NOT_ONE_DATASET, recipe_of, why_unwritable
 from regrasp.releases.waivers import log_waiver
 from regrasp.splits.leaks import find_leaks, leak_messages, robot_warnings, simulated_warnings
 from regrasp.store.records import write_record
+from regrasp.store.rows import EpisodeRecipe
 from regrasp.store.store import Change
 
 
@@ -30,7 +31,9 @@ def freeze(
     if options.treatment.reward:
         read_stories(change.base, table.take(kept), options.treatment.reward)  # Refuses now what no export could do.
     treatment, treatment_notes = _without_lead_ups(options, eligible)
-    recipes = {episode: own.to_json() if (own := mended.get(episode)) else {} for episode in table.ids_at(kept)}
+    recipes = {
+        episode: own.to_json() if (own := mended.get(episode)) else EpisodeRecipe() for episode in table.ids_at(kept)
+    }
     for episode in recipes.keys() & candidates.weights.keys():
         recipes[episode]["weight"] = candidates.weights[episode]
     for episode in clearance.refused:

@@ -156,7 +156,7 @@ class FrozenRelease:
             license=ref.license,
             labels={**tags, VERDICT: None, SPANS: span_field(self._spans[ref.id])},
             part=part,
-            weight=tags["weight"],
+            weight=recipe.get("weight", 1.0),
             license_refusal=self.since.license_refusals.get(ref.id),
             is_withdrawn=ref.id in self.since.withdrawn,
             is_held_out_since=ref.id in self.since.held_out,

@@ -14,7 +14,7 @@ from regrasp.align.recipe import refuse_absurd_rate
 from regrasp.align.transform import is_same_rate
 from regrasp.formats.collecting import Conformed, describe
 from regrasp.model.dataset import Dataset, EpisodeRef
-from regrasp.model.episode import TASK_STREAM, Episode
+from regrasp.model.episode import TASK_STREAM, CutOrigin, Episode
 from regrasp.model.errors import DamagedFileError, RegraspError, RigError
 from regrasp.model.files import File
 from regrasp.model.finding import Severity
@@ -60,7 +60,7 @@ class PreparedEpisode:
             episode = replace(episode, as_recorded=cut(whole.as_recorded, span))
         manifest, labels = episode.manifest, dict(self.labels)
         task = labels.pop("task", None)
-        origin = {
+        origin: CutOrigin = {
             "episode": self.ref.source_index,
             "start_ns": span[0],
             "end_ns": span[1],

@@ -8,7 +8,7 @@ from typing import Any, NotRequired, TypedDict
 
 from regrasp._version import __version__
 from regrasp.model.dataset import Dataset
-from regrasp.model.episode import Episode, Manifest, Regime
+from regrasp.model.episode import CutOrigin, Episode, Manifest, Regime
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, plain_json
 from regrasp.model.stream import Camera, Records, Role, Stream, StreamSpec, VideoClip
@@ -73,7 +73,7 @@ class StoredManifest(TypedDict):
     start_ns: int
     context: dict[str, Any]
     attributes: dict[str, Any]
-    cut: NotRequired[dict[str, Any] | None]
+    cut: NotRequired[CutOrigin | None]
     streams: list[StoredStream]
     findings: list[dict[str, Any]]
 

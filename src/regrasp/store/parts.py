@@ -131,7 +131,7 @@ def _stated(snapshot: Snapshot, dataset: _Described, members: Mapping[int, str])
     info = document["extra"].get("info", {})
     cuts = {} if document["declared_stats"] else _manifests(snapshot, members, "end_ns")
     origins = {number: number for number in members}
-    origins |= {number: (manifest.get("cut") or {}).get("episode", number) for number, manifest in cuts.items()}
+    origins |= {number: cut["episode"] if (cut := one.get("cut")) else number for number, one in cuts.items()}
     last = [total - 1] if isinstance(total := info.get("total_episodes"), int) else []
     parts = parts_of_ranges(info.get("splits"), {*origins.values(), *last})[0]
     return {number: parts[origin] for number, origin in origins.items() if origin in parts}

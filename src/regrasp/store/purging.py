@@ -26,8 +26,9 @@ from regrasp.store.manifests import StoredManifest, StoredVideo
 from regrasp.store.objects import PACKS, put_bytes
 from regrasp.store.packs import HEAL, read_manifest, rewrite_pack
 from regrasp.store.redaction import own_video
-from regrasp.store.rows import ArrivalRow, DatasetRow, EpisodeRow, FileRow
+from regrasp.store.rows import EpisodeRow, FileRow
 from regrasp.store.store import Change, Snapshot, Store, to_json
+from regrasp.store.tables import Row
 
 _Row = TypeVar("_Row", bound=Mapping[str, object])
 
@@ -179,7 +180,7 @@ class Purge:
         arrivals = read_arrivals(self._base, episode=self._ids | self._reach.neighbours)
         swaps = {place: self._keep(copy, place.path or None) for place, copy in rewrites.raw.items() if copy}
 
-        def edit(row: ArrivalRow) -> ArrivalRow | None:
+        def edit(row: Row) -> Row | None:
             arrival = Arrival.from_row(row)
             if arrival.episode in self._ids:
                 return None
@@ -204,7 +205,7 @@ class Purge:
             files = [swap for file in edited[dataset] or () if (swap := swaps.get(file["path"], file))]
             edited[dataset] = None if copies is None else files
 
-        def edit(row: DatasetRow) -> DatasetRow | None:
+        def edit(row: Row) -> Row | None:
             return None if (files := edited[row["id"]]) is None else {**row, "files": files}
 
         self._edit("datasets", [row for row in rows if row["id"] in rewrites.metadata], edit)

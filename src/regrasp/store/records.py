@@ -22,6 +22,7 @@ from regrasp.model.wording import some_of, suggestion
 from regrasp.store import annotations, tables
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage
+from regrasp.store.rows import EpisodeRecipe
 from regrasp.store.store import Change, Snapshot, to_json
 
 Kind = Literal["split", "release", "run"]
@@ -45,7 +46,7 @@ class Record:
     annotations: Mapping[str, int] = field(default_factory=dict)
     cites: Mapping[str, int] = field(default_factory=dict)
     details: Mapping[str, Any] = field(default_factory=dict)
-    recipes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    recipes: Mapping[str, EpisodeRecipe] = field(default_factory=dict)
 
     @property
     def episodes(self) -> list[str]:
@@ -60,7 +61,7 @@ def write_record(
     *,
     cites: Mapping[str, int] | None = None,
     details: Mapping[str, Any] | None = None,
-    recipes: Mapping[str, Mapping[str, Any]] | None = None,
+    recipes: Mapping[str, EpisodeRecipe] | None = None,
     left_out: Mapping[str, Sequence[str]] | None = None,
 ) -> int:
     """Add a record's next version. A release has only one, which pins every annotation set as it now is.

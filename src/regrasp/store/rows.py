@@ -47,26 +47,24 @@ class EpisodeRow(TypedDict, total=False):
     position: int
 
 
-class ArrivalRow(TypedDict):
-    episode: str
-    dataset: str
-    source: str
-    name: str
-    source_index: int
-    revision: str | None
-    license: str | None
-    signature: str
-    files: list[FileRow]
+class RepairsJson(TypedDict, total=False):
+    """Those fields of `Repairs` that are set."""
+
+    start_s: float
+    end_s: float
+    lag_ms: dict[str, float]
+    edits: dict[str, list[str]]
+    samples: dict[str, list[list[int]]]
+    trimmed_by: str
 
 
-class DatasetRow(TypedDict):
-    """`document` is JSON."""
+class EpisodeRecipe(TypedDict, total=False):
+    """What a release does to one episode. `verdict` is the gate's once it is repaired, and `waived` names a guard."""
 
-    id: str
-    source: str
-    name: str
-    document: str
-    files: list[FileRow]
+    repairs: RepairsJson
+    verdict: str
+    weight: float
+    waived: str
 
 
 class MeasurementRow(TypedDict):

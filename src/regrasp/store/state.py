@@ -1,7 +1,6 @@
 """What replaying the log gives. A checkpoint is this, saved, so that opening replays only the newest entries."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 from regrasp.store.log import FORMAT, LogEntry
 
@@ -23,7 +22,7 @@ class Run:
     object: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class State:
     """Attributes:
     generation: The last commit that condemned objects.
@@ -48,18 +47,17 @@ class State:
         """Replay entries, each with its hash."""
         versions, replaced = dict(self.versions), dict(self.replaced)
         runs = {table: list(found) for table, found in self.runs.items()}
-        changed: dict[str, Any] = {"versions": versions, "replaced": replaced, "runs": runs}
+        commit, digest, generation, last_purge = self.commit, self.digest, self.generation, self.last_purge
         for entry, digest in entries:
-            number = entry.number
-            changed |= {"commit": number, "digest": digest}
+            commit = entry.number
             if entry.action in STARTS_GENERATION:
-                changed["generation"] = number
+                generation = commit
             if entry.action == "purge":
-                changed["last_purge"] = number
+                last_purge = commit
             versions |= entry.versions
             if entry.replaces:
                 replaced |= {old: entry.replaces.get(new, new) for old, new in replaced.items()} | entry.replaces
             for table, segment in entry.tables.items():
-                run = Run(first=number, last=number, rows=segment.rows, digest=digest, object=segment.object)
+                run = Run(first=commit, last=commit, rows=segment.rows, digest=digest, object=segment.object)
                 runs.setdefault(table, []).append(run)
-        return replace(self, **changed)
+        return State(self.min_reader, commit, digest, generation, last_purge, versions, replaced, runs)

@@ -10,16 +10,12 @@ from regrasp.audits.audit import Audit, AuditOptions, AuditSubject, make_audit
 from regrasp.audits.plan import PRESETS, CollectionPlan, read_plan, saved_plan, write_plan
 from regrasp.catalog.lookup import FilePath, StorePath, is_store, snapshot_of
 from regrasp.engine.caches import clear_caches
-from regrasp.files.single import read_file
-from regrasp.files.text import decode_text
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.progress import Progress, no_progress
 from regrasp.store.annotations import default_author
 from regrasp.store.store import Store
-
-_MAX_PLAN_BYTES = 1 << 20
 
 
 def audit(
@@ -69,7 +65,7 @@ def load_plan(plan: FilePath) -> CollectionPlan:
         return PRESETS[location]
     if not any(mark in location for mark in "./\\") and not os.path.exists(location):  # noqa: PTH110
         raise RegraspError(f"{location}: is no file and no preset. The presets are {' and '.join(PRESETS)}.")
-    return CollectionPlan.from_toml(location, decode_text(location, read_file(location, _MAX_PLAN_BYTES)))
+    return CollectionPlan.from_file(location)
 
 
 def stored_plan(store: StorePath = None) -> CollectionPlan:

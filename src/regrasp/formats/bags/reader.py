@@ -22,7 +22,7 @@ from regrasp.formats.bags.pictures import Source
 from regrasp.formats.bags.recorded import HEADER, RecordedEpisode
 from regrasp.formats.bags.streams import streams_of
 from regrasp.formats.bags.topics import RobotClock, TopicCollector, TopicTrack
-from regrasp.formats.recordings import BAG_METADATA, Contents, cut_off
+from regrasp.formats.recordings import BAG_METADATA, Contents, Recording, cut_off
 from regrasp.formats.roles import guess_role, is_command
 from regrasp.model.channels import words
 from regrasp.model.episode import TASK_SPEC, TASK_STREAM, Episode, Manifest
@@ -64,7 +64,8 @@ class BagEpisode:
         return replace(episode, manifest=manifest, findings=findings)
 
 
-def read_contents(files: Mapping[str, File]) -> Contents:
+def read_contents(recording: Recording, layout: str | None) -> Contents:
+    files = recording.files
     parts = [name for name in files if not name.endswith(("-wal", BAG_METADATA))]
     sources = tuple((files[name], files.get(f"{name}-wal")) for name in parts)
     scan, size = Scan(*sources[0]), 0
