@@ -73,6 +73,27 @@ def test_training_reads_exactly_the_episodes_and_rows_that_the_review_left(folde
     np.testing.assert_array_equal(column(all_rows(Path(root)), STATE), np.vstack(left))
 
 
+def test_a_review_of_recordings_with_no_rate_asks_for_it_and_counts_failures(tmp_path, monkeypatch, run, recordings):
+    monkeypatch.chdir(tmp_path)
+    Path("arrays").mkdir()
+    for number in (0, 2, 3):
+        np.savez(
+            f"arrays/episode_{number}.npz",
+            state=recordings[number].signals[STATE],
+            action=recordings[number].signals["action"],
+        )
+    reviewing(monkeypatch)
+    run("review", "arrays", "--no-open", "--port", 0)
+    run("label", "add", "verdict=pass", "--where", "true")
+    run("label", "add", "outcome=failure", "--where", "source_index = 0")
+
+    reviewed = run("review", "arrays", "--no-open", "--port", 0)
+
+    assert "also leaves out 1 of those" in reviewed.out
+    converted = run(*["20" if word == "RATE" else word for word in next_step(reviewed)[1:]], "--workers", 1)
+    assert "Wrote 2 episodes" in converted.out
+
+
 def test_check_opens_with_what_is_fit_and_names_each_cause_before_stray_files(folder, run):
     for number in range(12):
         (folder / f"data/chunk-000/stray-{number}.parquet").touch()

@@ -121,7 +121,11 @@ def test_an_unnamed_gripper_is_inferred_and_with_none_halts_divide_the_task(tmp_
 
 
 @pytest.mark.parametrize(
-    ("name", "grasp", "least"), [("cr5_banana_v21", "gripper rises", 81), ("g1_bottle_v21", "right gripper falls", 9)]
+    ("name", "grasp", "least"),
+    [
+        ("cr5_banana_v21", "gripper opens or closes (reading up)", 81),
+        ("g1_bottle_v21", "right gripper opens or closes (reading down)", 9),
+    ],
 )
 def test_real_episodes_all_reach_their_tasks_grasp(name, grasp, least, real_data):
     regrasp.ingest(real_data / "lerobot" / name, link=True, workers=1)

@@ -50,6 +50,8 @@ def follow(page: str, run: Callable[[list[str]], str] = regrasp) -> str:
 def _excerpt(lines: list[str], shown: list[str]) -> str:
     if _GAP in shown:
         before, after = shown.index(_GAP), shown[::-1].index(_GAP)
+        while lines[before:] and lines[before].startswith("  "):  # The rest of a wrapped sentence.
+            before += 1
         lines = [*lines[:before], _GAP, *lines[max(len(lines) - after, before) :]]
     return "".join(f"{line.rstrip()}\n" for line in lines) if shown else ""
 

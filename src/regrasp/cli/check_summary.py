@@ -39,7 +39,7 @@ def print_verdicts(result: CheckResult, most_lines: int = 2 * _SCREEN_LINES) -> 
         lines = [text(headline({str(name): count for name, count in result.counts.items()}), "bold")]
         lines += text(f"{result.source}: {result.describe()}", "dim").wrap(output, output.width)
         lines += [Text()] * bool(causes)
-        blocks = [[*_lines(cause)] for cause in causes[:shown]] + [[line] for line in _others(causes[shown:])]
+        blocks = [[*_lines(cause)] for cause in causes[:shown]] + [[line] for line in _others(causes, shown)]
         for block in blocks:
             wrapped = [row for line in block for row in line.wrap(output, output.width - 2)]
             lines += [wrapped[0], *(Text("  ") + row for row in wrapped[1:])]
@@ -57,12 +57,13 @@ def _lines(cause: Cause) -> Iterator[Text]:
         yield text(cause.remedy, "dim")
 
 
-def _others(causes: Sequence[Cause]) -> Iterator[Text]:
+def _others(causes: Sequence[Cause], shown: int) -> Iterator[Text]:
+    said, causes = {cause.finding.check for cause in causes[:shown] if not cause.episodes}, causes[shown:]
     for grade, title in (("reject", "Also rejected"), ("review", "Also to review")):
         if own := [cause for cause in causes if cause.grade == grade]:
             episodes = episodes_text([episode for cause in own for episode in cause.episodes])
             yield text(f"{title}, {episodes}: ", f"bold {COLOURS[grade]}") + text(f"{_checks(own)}.")
-    if general := [cause for cause in causes if not cause.episodes]:
+    if general := [cause for cause in causes if not cause.episodes and cause.finding.check not in said]:
         yield text(f"Also about the dataset: {_checks(general)}.", "dim")
 
 

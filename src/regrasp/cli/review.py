@@ -80,18 +80,25 @@ def review(
                 threading.Thread(target=webbrowser.open, args=[first], daemon=True).start()
             with suppress(KeyboardInterrupt):
                 server_for(create_app(session, access, exports.expanduser().absolute())).run([listener])
-    _say_what_is_left(opened, source, option_words({**reading, "limits": limits}), store_words(store))
+    _say_what_is_left(opened, source, reading, option_words({**reading, "limits": limits}), store_words(store))
 
 
-def _say_what_is_left(opened: "ReviewedStore", source: str | None, options: list[str], store: list[str]) -> None:
+def _say_what_is_left(
+    opened: "ReviewedStore", source: str | None, reading: ReadingFlags, options: list[str], store: list[str]
+) -> None:
     from regrasp.reports.check_text import headline
     from regrasp.reports.next_step import convert_step, release_step
+    from regrasp.sources.opening import open_source
+    from regrasp.sources.reading import Reading
 
     verdicts = opened.count_verdicts()
     say("", headline(verdicts))
+    if unfit := opened.count_verdicts("outcome IN ('failure', 'partial') OR regime = 'play'")["pass"]:
+        say(f"Training by imitation also leaves out {unfit:,} of those, as known failures or play.")
     if not verdicts["pass"]:
         say_next("see why no episode has passed", "check", source or opened.location, *options)
     elif opened.ingested and source:
-        say_step(convert_step(source, [*options, *store]))
+        datasets = open_source([source], Reading.parse(**reading), recordings_only=True).datasets
+        say_step(convert_step(source, datasets, [*options, *store]))
     else:
         say_step(release_step(opened.location, store or store_words(source)))

@@ -76,7 +76,7 @@ class Script:
             return "halt"
         gripper = self.body.grippers[which]
         if gripper.closes_upwards is None:
-            return f"{gripper.name} {'rises' if direction > 0 else 'falls'}"
+            return f"{gripper.name} opens or closes (reading {'up' if direction > 0 else 'down'})"
         return f"{gripper.name} {'closes' if (direction > 0) == gripper.closes_upwards else 'opens'}"
 
     def to_json(self) -> dict[str, Any]:

@@ -2,15 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from regrasp.align.pooling import plan_pooling
-from regrasp.align.recipe import Recipe
-from regrasp.catalog.lookup import naming_store
 from regrasp.gate.repair_plans import useful_repairs
 from regrasp.gate.result import CheckResult, EpisodeResult
-from regrasp.model.dataset import Dataset
-from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, Severity, Verdict
 from regrasp.model.wording import count_of, episodes_named, some_of
 from regrasp.reports.next_step import NextStep, convert_step, release_step, review_step
@@ -34,7 +29,9 @@ class Cause:
 
     @property
     def text(self) -> str:
-        example = f"in episode {self.episodes[0].label}, " if self.episodes[1:] else ""
+        is_mixed = len({episode.dataset for episode in self.episodes}) > 1
+        names = [episode.label if is_mixed else episode.source_index for episode in self.episodes[:2]]
+        example = f"in episode {names[0]}, " if names[1:] else ""
         return f"{example}{_shortened(self.finding.summary).rstrip('.')}."
 
     @property
@@ -75,7 +72,12 @@ def _shortened(message: str) -> str:
 
 def next_step(result: CheckResult, options: Sequence[str]) -> NextStep | None:
     """`options` say how a plain source was read. There is none after a comparison, or if nothing can pass."""
-    source, words = (None, naming_store(result.source)) if result.is_store else (result.source, options)
+    source: str | None = result.source
+    words = options
+    if result.is_store:
+        from regrasp.catalog.lookup import naming_store  # Checking a folder does not load the store.
+
+        source, words = None, naming_store(result.source)
     if result.against is not None:
         return None
     if any(episode.verdict is Verdict.REVIEW and not episode.is_reviewed for episode in result.episodes):
@@ -86,22 +88,6 @@ def next_step(result: CheckResult, options: Sequence[str]) -> NextStep | None:
 
 
 def _convert_step(result: CheckResult, options: Sequence[str]) -> NextStep:
-    fit = [part.dataset for part in result.datasets if any(e.verdict is Verdict.PASS for e in part.episodes)]
-    if useful := useful_repairs(result):
-        options = [*options, "--repair", ",".join(useful)]
-    source, notes = result.source, []
-    if len(result.datasets) > 1 and not _can_be_one([part.dataset for part in result.datasets if part.episodes]):
-        notes.append("These datasets differ too much to become one, so convert each by itself.")
-        source = fit[0].location
-    if any(dataset.rate_is_assumed for dataset in fit):
-        notes.append("The recordings do not say their rate, so replace RATE with their frames a second.")
-        options = [*options, "--source-fps", "RATE"]
-    return convert_step(source, options, notes)
-
-
-def _can_be_one(datasets: Sequence[Dataset]) -> bool:
-    try:
-        plan_pooling([replace(dataset, rate_is_assumed=False) for dataset in datasets], Recipe())
-    except RegraspError:
-        return False
-    return True
+    repairs = ["--repair", ",".join(useful)] if (useful := useful_repairs(result)) else []
+    fit_first = sorted(result.datasets, key=lambda part: all(e.verdict is not Verdict.PASS for e in part.episodes))
+    return convert_step(result.source, [part.dataset for part in fit_first], [*options, *repairs])

@@ -1,11 +1,16 @@
 """The one command that `check` and `review` each end with, in the terminal and on the page."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from regrasp.model.errors import RegraspError
 from regrasp.model.wording import shell_command
+
+if TYPE_CHECKING:
+    from regrasp.model.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,28 @@ def review_step(source: str | None, options: Sequence[str]) -> NextStep:
     return NextStep("watch the doubtful episodes and decide on each", ["review", *filter(None, [source]), *options])
 
 
-def convert_step(source: str, options: Sequence[str], notes: Sequence[str] = ()) -> NextStep:
-    arguments = ["convert", source, unused_path(_outside(source, "clean")), "--to", "lerobot-v3", "--keep", "pass"]
-    return NextStep("write a clean copy to train on", [*arguments, *options], notes)
+def convert_step(source: str, datasets: Sequence["Dataset"], options: Sequence[str]) -> NextStep:
+    destination, notes = unused_path(_outside(source, "clean")), []
+    datasets = [dataset for dataset in datasets if dataset.episodes]
+    if datasets[1:] and not _can_be_one(datasets):
+        notes.append("These datasets differ too much to become one, so convert each by itself.")
+        source, datasets = datasets[0].location, datasets[:1]
+    if any(dataset.rate_is_assumed for dataset in datasets):
+        notes.append("The recordings do not say their rate, so replace RATE with their frames a second.")
+        options = [*options, "--source-fps", "RATE"]
+    arguments = ["convert", source, destination, "--to", "lerobot-v3", "--keep", "pass", *options]
+    return NextStep("write a clean copy to train on", arguments, notes)
+
+
+def _can_be_one(datasets: Sequence["Dataset"]) -> bool:
+    from regrasp.align.pooling import plan_pooling
+    from regrasp.align.recipe import Recipe
+
+    try:
+        plan_pooling([replace(dataset, rate_is_assumed=False) for dataset in datasets], Recipe())
+    except RegraspError:
+        return False
+    return True
 
 
 def release_step(store: str, options: Sequence[str]) -> NextStep:

@@ -23,10 +23,10 @@ class ReviewedStore:
     ingested: IngestResult | None = None
     filters: list[str] = field(default_factory=list)
 
-    def count_verdicts(self) -> Counter[str]:
+    def count_verdicts(self, where: str | None = None) -> Counter[str]:
         """As they are now, of the episodes that were opened."""
         own = self.ingested and {*self.ingested.added, *self.ingested.known}
-        rows = views.query(snapshot_of(self.location), "SELECT id, verdict FROM episodes").to_pylist()
+        rows = views.find_episodes(snapshot_of(self.location), where, "id, verdict").to_pylist()
         return Counter(row["verdict"] or "not checked" for row in rows if not own or row["id"] in own)
 
 

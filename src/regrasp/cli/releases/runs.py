@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from regrasp.catalog.trials import KeyResults
     from regrasp.releases.provenance import EpisodeUses, ProvenanceReport
 
-app = CommandGroup("Training runs and evaluations, each against a release.", name="run")
+app = CommandGroup("Record training runs and evaluations, each with the release that it used.", name="run")
 
+RunArgument = Annotated[str, typer.Argument(help="The run's name.")]
 _SHORT_HASH = len("sha256:") + 12
 _MOST_LISTED = 200
 _EPISODE_COLUMNS = ("id", "license", "episode_index", "source", "source_index", "operator", "scene")
@@ -47,7 +48,7 @@ class RunFlags(TypedDict):
 
 @app.command()
 def record(
-    name: str,
+    name: RunArgument,
     flags: RunFlags,
     result: Annotated[
         list[str] | None, typer.Option(metavar="KEY=NUMBER", help="Such as loss=0.03 or success=0.94. Repeatable.")
@@ -66,7 +67,7 @@ def record(
 
 
 @app.command()
-def show(name: str, store: StoreOption = None, as_json: JsonFlag = False) -> None:
+def show(name: RunArgument, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Show a run, with its success under conditions that training had and lacked."""
     from regrasp.workflows.runs import get_run
 

@@ -1,10 +1,10 @@
 """What a written dataset will hold, settled before its first episode.
 
 What is written:
-    Video: It is copied packet by packet where it can be. Otherwise it is encoded in the source's codec, or H.264 if
-        that is not H.264, HEVC or AV1, with a key frame every second frame, at a CRF of 20, or 26 in AV1. A new file
-        starts before 1,024 s, at `--max-file-mb`, or when the encoding changes, and a table's also after 2,000
-        episodes.
+    Video: It is copied packet by packet where it can be. In H.264 without B-frames, only the frames from a cut to the
+        next key frame are encoded. Other video is encoded in the source's codec, or H.264 if that is not H.264, HEVC or
+        AV1, with a key frame every second frame, at a CRF of 20, or 26 in AV1. A new file starts before 1,024 s, at
+        `--max-file-mb`, or when the encoding changes, and a table's also after 2,000 episodes.
     Pictures: Those of bags and arrays become H.264 video. Depth becomes 16-bit PNG, or TIFF if it is in floats, and
         never loses anything. A LeRobot source's images stay as they are, unless `--codec` or `--size` changes them.
     Columns: All survive, in their stored types, as do episodes' own fields. Ragged ones become JSON text, a `/` in a
