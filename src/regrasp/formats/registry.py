@@ -207,9 +207,7 @@ class _Search:
             self.credits[path] = nearest_first(credit_in(folder, listed), self.credits.get(path[:-1], {}))
             if reader := next((reader for reader in readers if reader.recognises(folder)), None):
                 options = [self.layouts(folder.location)] if reader is _ZARR else []
-                found.append(
-                    ("/".join(path), folder, partial(_open_export, partial(reader.open, folder, *options), folder))
-                )
+                found.append(_found("/".join(path), folder, reader, options))
                 continue
             recordings = find_in(folder, listed)
             taken = {name.partition("/")[0] for recording in recordings for name in recording.files}
@@ -232,6 +230,20 @@ class _Search:
             for name, place, open_one in open_recordings(folder, recordings, partial(_read_contents, self.layouts)):
                 found.append(("/".join(filter(None, (*path, name))), place, partial(_open_export, open_one, folder)))
         return sorted(found, key=lambda entry: entry[0])
+
+
+def _found(name: str, folder: Folder, reader: Reader, options: Sequence[object]) -> Found:
+    """The folder of a dataset in Lance is the plain files that its tables hold."""
+
+    def refuse(error: RegraspError) -> Dataset:
+        raise error
+
+    if isinstance(reader, LeRobotReader) and folder.has("frames.lance"):
+        try:
+            folder = import_format("lerobot.lance").as_plain_files(folder)
+        except RegraspError as error:
+            return name, folder, partial(refuse, error)
+    return name, folder, partial(_open_export, partial(reader.open, folder, *options), folder)
 
 
 def _has_peers_beside(recording: Recording) -> bool:
