@@ -14,6 +14,7 @@ from regrasp.catalog.runs import RunJudge, RunReport
 from regrasp.catalog.trials import HARDWARE, KeyResults, Success, UnseenCondition, success_of
 from regrasp.model.parts import TRAIN
 from regrasp.splits.leaks import leak_report
+from regrasp.store.details import Trial
 from regrasp.store.lineage import Lineage
 from regrasp.store.records import Record, read_record, read_summaries
 from regrasp.store.store import Snapshot
@@ -124,7 +125,7 @@ def _scores(run: RunReport) -> Iterator[RunScore]:
 
 
 def _pooled(results: Sequence[Success]) -> Success:
-    trials = [{"success": number < one["successes"]} for one in results for number in range(one["trials"])]
+    trials = [Trial(success=number < one["successes"]) for one in results for number in range(one["trials"])]
     return success_of(trials) if trials else results[-1]
 
 

@@ -7,7 +7,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.stream import PictureEdit
 from regrasp.model.wording import suggestion
-from regrasp.store.rows import RepairsJson
+from regrasp.store.details import RepairsJson
 
 # Each repair, and the checks whose findings it mends.
 REPAIRS = {

@@ -3,15 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import TypedDict
 
 from regrasp.catalog.episode_table import BLANKS, TIME_KEYS, EpisodeTable, Mask
 from regrasp.store.context import as_text
+from regrasp.store.details import Trial
 from regrasp.store.pseudonyms import plain_name
 from regrasp.store.records import Record
-
-Trial = Mapping[str, Any]
-"""`success`, and any context."""
 
 HARDWARE = "hardware"
 _NO_CONDITION = ("success", "outcome", "failure_mode", "simulated", "simulator", "session", "policy", *TIME_KEYS)
@@ -88,7 +86,7 @@ def seen_and_unseen(trials: Sequence[Trial], episodes: EpisodeTable, trained: Ma
         by_value = defaultdict(list)
         for number, trial in enumerate(trials):
             if plain_name(as_text(trial.get(key, ""))) not in BLANKS:
-                values = list(map(as_text, trial[key] if isinstance(trial[key], list) else [trial[key]]))
+                values = list(map(as_text, own if isinstance(own := trial.get(key), list) else [own]))
                 unseen = [value for value in values if plain_name(value) not in known]
                 sides[bool(unseen)].append(trial)
                 is_new[number] = is_new.get(number, False) or bool(unseen)

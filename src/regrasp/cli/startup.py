@@ -7,6 +7,7 @@ from copy import copy
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 from typer.main import get_command, get_command_name
 
 from regrasp.cli.combinations import CheckedCommand
@@ -45,13 +46,13 @@ def trimmed(app: typer.Typer, arguments: Container[str], *groups: str) -> typer.
     return slim
 
 
-def every_command(app: typer.Typer) -> dict[str, Any]:
+def every_command(app: typer.Typer) -> dict[str, TyperCommand]:
     """Each command with all its options, by the words that run it."""
     names = {word for name in _commands(get_command(trimmed(app, ()))) for word in name.split()}
     return _commands(get_command(trimmed(app, names)))
 
 
-def _commands(command: Any, *words: str) -> dict[str, Any]:
+def _commands(command: Any, *words: str) -> dict[str, TyperCommand]:
     if not hasattr(command, "commands"):
         return {" ".join(words): command}
     return {path: one for name, own in command.commands.items() for path, one in _commands(own, *words, name).items()}

@@ -1,9 +1,8 @@
 """Training with no copy: on a release where it is stored, or on a LeRobot dataset without some of its episodes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 
@@ -35,9 +34,6 @@ class TrainCommand:
 
     command: str | None
     notes: Sequence[str]
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def command_for_release(address: ReleaseAddress, plan: Plan, trainer: Trainer, notes: Sequence[str]) -> TrainCommand:

@@ -11,7 +11,7 @@ from regrasp.model.dataset import episode_label
 from regrasp.model.episode import Episode
 from regrasp.model.stream import VideoClip
 from regrasp.sources.entry import Entry
-from regrasp.store.rows import RepairsJson
+from regrasp.store.details import RepairsJson
 from regrasp.video.container import read_header
 
 _FINAL = "the observation after an episode's last step, which has no action and so makes no row"

@@ -12,9 +12,9 @@ from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.finding import Verdict
 from regrasp.model.progress import Progress
 from regrasp.store.annotations import GATE, REVIEW, read_trims, whole_values
+from regrasp.store.details import EpisodeRecipe
 from regrasp.store.episodes import current_ids
 from regrasp.store.errors import ArchivedError
-from regrasp.store.rows import EpisodeRecipe
 from regrasp.store.store import Store
 
 

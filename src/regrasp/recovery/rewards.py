@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -158,7 +158,7 @@ _Recipe = TypeVar("_Recipe", RewardRecipe, FrameWeights)
 
 def _parse(kind: type[_Recipe], option: str, terms: Terms, presets: Mapping[str, Mapping[str, float]]) -> _Recipe:
     names: list[str] = [one.name for one in fields(kind)]
-    values: dict[str, Any] = {}
+    values: dict[str, float] = {}
     for text in terms.split(",") if isinstance(terms, str) else [f"{key}={value}" for key, value in terms.items()]:
         key, marked, value = (part.strip() for part in text.lower().partition("="))
         key = key.replace("-", "_")

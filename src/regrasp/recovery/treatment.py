@@ -1,9 +1,9 @@
 """What a release does with takeovers: clips, weights and rewards."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby, pairwise
-from typing import Any
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
 from regrasp.recovery.rewards import FrameWeights, RewardRecipe, Story, Terms
 from regrasp.recovery.takeovers import LEAD_UP_S, checked_seconds, follow_takeovers
+from regrasp.store.details import TreatmentJson
 
 CLIPS = ("recoveries", "corrections")
 
@@ -41,12 +42,12 @@ class Treatment:
             None if reward is None else RewardRecipe.parse(reward),
         )
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> TreatmentJson:
         own = {**asdict(self), "frame_weights": self.frame_weights and self.frame_weights.terms}
-        return {key: value for key, value in own.items() if value is not None} if self else {}
+        return cast(TreatmentJson, {key: value for key, value in own.items() if value is not None and self})
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Treatment":
+    def from_json(cls, document: TreatmentJson) -> "Treatment":
         weights, reward = document.get("frame_weights"), document.get("reward")
         return cls.parse(document.get("clips"), document.get("lead_up_s", LEAD_UP_S), weights, reward)
 

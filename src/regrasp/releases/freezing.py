@@ -11,11 +11,11 @@ from regrasp.recovery.stories import read_stories
 from regrasp.recovery.treatment import Treatment
 from regrasp.releases.eligibility import Candidates, Eligibility
 from regrasp.releases.options import ReleaseOptions
-from regrasp.releases.recipe import NOT_ONE_DATASET, recipe_of, why_unwritable
+from regrasp.releases.recipe import NOT_ONE_DATASET, why_unwritable
 from regrasp.releases.waivers import log_waiver
 from regrasp.splits.leaks import find_leaks, leak_messages, robot_warnings, simulated_warnings
+from regrasp.store.details import EpisodeRecipe
 from regrasp.store.records import write_record
-from regrasp.store.rows import EpisodeRecipe
 from regrasp.store.store import Change
 
 
@@ -39,12 +39,13 @@ def freeze(
     for episode in clearance.refused:
         recipes[episode]["waived"] = "license"
     parts = {part: table.ids_at(members) for part, members in eligible.parts.items() if members.any()}
-    summary = {
-        **({"recovery": treatment.to_json()} if treatment else {}),
+    details = options.to_json(waived)
+    if treatment:
+        details["recovery"] = treatment.to_json()
+    details |= {
         "split": candidates.held.reference,
         "episodes": {part: len(members) for part, members in parts.items()},
         "left_out": {reason: len(members) for reason, members in eligible.left_out.items()},
-        "waivers": {what: {"reason": reason, "episodes": waived[what]} for what, reason in options.waivers.items()},
         "share_alike": clearance.share_alike,
         "notes": [*_notes(candidates, eligible), *clearance.notes(), *repair_notes, *treatment_notes],
     }
@@ -54,7 +55,7 @@ def freeze(
         options.name,
         parts,
         cites={f"split/{split.name}": split.version} if split else {},
-        details=options.to_json() | summary,
+        details=details,
         recipes=recipes,
         left_out=eligible.left_out,
     )
@@ -95,7 +96,7 @@ def _notes(candidates: Candidates, eligible: Eligibility) -> Iterable[str]:
     if rollouts and options.purpose == "imitation":
         yield f"It imitates {count_of(rollouts, 'rollout')} whose outcome is not labelled."
     yield from filter(None, [candidates.held.note(table.ids_at(kept))])
-    if problem := why_unwritable(candidates.snapshot, table.ids_at(kept), recipe_of(options.to_json())):
+    if problem := why_unwritable(candidates.snapshot, table.ids_at(kept), options.recipe):
         if options.one_dataset:
             raise RegraspError(f"release {options.name} was not created, as it could not be exported: {problem}")
         yield f"{NOT_ONE_DATASET}: {problem}"

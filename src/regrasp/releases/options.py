@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from regrasp.align.recipe import Recipe
 from regrasp.catalog.parts import holds_nothing_out
 from regrasp.model.errors import RegraspError
 from regrasp.recovery.treatment import Treatment
+from regrasp.store.details import Details, WaiverJson
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,10 @@ class ReleaseOptions:
         """Whether episodes that the split does not list may be trained on."""
         return self.include_newer or self.split is None
 
-    def to_json(self) -> dict[str, Any]:
-        """As they are stored in the release's `details`."""
-        return {
+    def to_json(self, waived: Mapping[str, int]) -> Details:
+        """As they are stored in the release's `details`. `waived` counts the episodes that each guard would stop."""
+        waivers = {what: WaiverJson(reason=why, episodes=waived[what]) for what, why in self.waivers.items()}
+        details: Details = {
             "purpose": self.purpose,
             "use": self.use,
             "where": self.where,
@@ -58,9 +59,9 @@ class ReleaseOptions:
             "weights": {source: float(weight) for source, weight in self.weights.items()},
             "qualified_only": self.qualified_only,
             "unlabelled_rollouts": self.unlabelled_rollouts,
-            "waivers": dict(self.waivers),
+            "waivers": waivers,
             "author": self.author,
             "approved_by": self.approved_by,
             "message": self.message,
-            **({"holds_nothing_out": True} if holds_nothing_out(self.split) else {}),
         }
+        return details | {"holds_nothing_out": True} if holds_nothing_out(self.split) else details

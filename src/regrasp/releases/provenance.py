@@ -13,6 +13,7 @@ from regrasp.catalog.trials import ancestry, release_of, trained_on
 from regrasp.model.parts import TRAIN
 from regrasp.model.wording import count_of, some_of
 from regrasp.store import views
+from regrasp.store.details import WaiverJson
 from regrasp.store.lineage import Lineage, resolve_names, short_name
 from regrasp.store.records import Record, read_record
 from regrasp.store.store import Snapshot
@@ -31,7 +32,7 @@ class TracedRelease(TypedDict):
     split: str | None
     recipe: object
     approved_by: str | None
-    waivers: dict[str, dict[str, str]] | None
+    waivers: dict[str, WaiverJson] | None
     left_out: dict[str, int] | None
 
 

@@ -1,14 +1,14 @@
 """A release's recipe, and whether its episodes can become one dataset."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from regrasp.align.recipe import Recipe
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
 from regrasp.sources.schema import plan_schema
 from regrasp.sources.source import with_rate_of
+from regrasp.store.details import Details
 from regrasp.store.episodes import stored_datasets
 from regrasp.store.lineage import short_name
 from regrasp.store.records import Record
@@ -18,7 +18,7 @@ from regrasp.store.views import find_episodes, literal
 NOT_ONE_DATASET = "It cannot be exported as one LeRobot dataset"
 
 
-def recipe_of(details: Mapping[str, Any]) -> Recipe:
+def recipe_of(details: Details) -> Recipe:
     """A release keeps the repairs that were asked for beside the rest of its recipe."""
     return Recipe.from_json({key: value for key, value in details.get("recipe", {}).items() if key != "repair"})
 
@@ -39,7 +39,7 @@ def why_unwritable(snapshot: Snapshot, ids: Collection[str], recipe: Recipe) -> 
     return None
 
 
-def is_one_dataset(details: Mapping[str, Any]) -> bool:
+def is_one_dataset(details: Details) -> bool:
     return not any(note.startswith(NOT_ONE_DATASET) for note in details.get("notes", ()))
 
 

@@ -5,16 +5,17 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import cast
 
 import pyarrow as pa
 
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath
-from regrasp.catalog.trials import Trial
 from regrasp.files.local import LocalFile
 from regrasp.formats.sheets.reader import read_sheet
 from regrasp.model.errors import RegraspError
 from regrasp.store.context import as_text, key_name, read_schema, typed_value
+from regrasp.store.details import Trial
 from regrasp.store.errors import LabelError, located
 from regrasp.store.objects import hash_file, sha256_of
 from regrasp.store.pseudonyms import load_pseudonyms
@@ -64,7 +65,9 @@ def checked_results(results: Mapping[str, float]) -> dict[str, float]:
     return checked
 
 
-def read_trials(snapshot: Snapshot, trials: FilePath | Iterable[Trial]) -> list[Trial]:
+def read_trials(
+    snapshot: Snapshot, trials: FilePath | Iterable[Mapping[str, object]], simulator: str | None
+) -> list[Trial]:
     if isinstance(trials, str | os.PathLike):
         sheet, schema = read_sheet(os.fspath(trials), ("success", "outcome")), read_schema(snapshot)
         as_written = [name for name in sheet.columns if schema.is_text(name) or name in ("success", "outcome")]
@@ -92,5 +95,5 @@ def read_trials(snapshot: Snapshot, trials: FilePath | Iterable[Trial]) -> list[
         if "operator" in trial:
             pseudonyms = pseudonyms or load_pseudonyms(snapshot.backend)
             trial["operator"] = pseudonyms.of(trial["operator"])
-        found.append({**trial, "success": success})
+        found.append(cast(Trial, {**({"simulator": simulator} if simulator else {}), **trial, "success": success}))
     return found

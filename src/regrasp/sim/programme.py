@@ -8,7 +8,7 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,13 @@ _LIGHTING, _CLUTTER, _HEIGHTS = ("normal", "low", "bright"), ("none", "some", "h
 _OPERATORS, _RIGS, _OBJECTS = 12, 4, 10
 _START, _DAYS = datetime(2026, 1, 5, 8, tzinfo=UTC), 175
 
-Row = dict[str, Any]
+
+class PlannedEpisode(TypedDict):
+    """Its other keys are its context. `force` scales its efforts."""
+
+    seconds: float
+    regime: str
+    force: NotRequired[float]
 
 
 @dataclass(frozen=True)
@@ -40,11 +46,11 @@ class Shape:
 SHAPES = {"narrow": Shape(2, 0.0, 0.02, 0.0), "balanced": Shape(6, 0.35, 0.20, 0.05)}
 
 
-def plan_programme(shape: Shape, episodes: int, seed: int) -> list[Row]:
+def plan_programme(shape: Shape, episodes: int, seed: int) -> list[PlannedEpisode]:
     """Each episode's context and its `seconds`, in the order of recording, over six months."""
     random, sessions = np.random.default_rng(seed), -(-episodes // SESSION_EPISODES)
     shares = np.array([shape.new_scene, shape.tail, shape.other_robot])
-    shares, done, rows = np.append(shares, 1 - shares.sum()), np.zeros(4), list[Row]()
+    shares, done, rows = np.append(shares, 1 - shares.sum()), np.zeros(4), list[PlannedEpisode]()
     places = [0, 1]
     for session in range(sessions):
         kind = int(np.argmax(shares * (session + 1) - done))  # Whatever is furthest behind.
@@ -78,13 +84,13 @@ def plan_programme(shape: Shape, episodes: int, seed: int) -> list[Row]:
                 "failure_mode": random.choice(["missed_grasp", "missed_grasp", "drop"]).item() if has_failed else None,
                 "started_at": moment.isoformat(),
             }
-            rows.append({**shared, **own, "seconds": seconds})
+            rows.append(cast(PlannedEpisode, {**shared, **own, "seconds": seconds}))
             moment += timedelta(seconds=seconds + int(random.integers(8, 16)))
     return rows
 
 
-def write_programme(folder: Path, rows: list[Row], seed: int) -> tuple[Path, Path]:
-    """A LeRobot dataset and its sheet, for `ingest`. A row's `force` scales its efforts; play roams further."""
+def write_programme(folder: Path, rows: list[PlannedEpisode], seed: int) -> tuple[Path, Path]:
+    """A LeRobot dataset and its sheet, for `ingest`. Play roams further."""
     random = np.random.default_rng(seed)
     lengths = np.array([round(row["seconds"] * RATE_HZ) for row in rows])
     episode = np.repeat(np.arange(len(rows)), lengths)

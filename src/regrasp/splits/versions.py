@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from regrasp.model.wording import count_of
 from regrasp.splits.assignment import SplitRule, make_split
 from regrasp.splits.leaks import absent_values, split_warnings
 from regrasp.store.annotations import default_author
+from regrasp.store.details import Details
 from regrasp.store.errors import StoreError
 from regrasp.store.parts import source_parts
 from regrasp.store.records import read_record, write_record
@@ -35,7 +36,7 @@ class Split:
     version: int
     parts: Mapping[str, list[str]]
     left_out: Mapping[str, list[str]]
-    details: Mapping[str, Any]
+    details: Details
     warnings: Sequence[str] = ()
 
     def to_json(self) -> dict[str, Any]:
@@ -66,8 +67,8 @@ def next_version(
     except RegraspError as error:
         raise RegraspError(f"{error} {kept}" if own else str(error)) from error
     parts, left_out = ({key: table.ids_at(mask) for key, mask in found.items()} for found in (masks, out))
-    details = {"method": "groups" if rule.by else "random", **asdict(rule), "by": list(rule.by), "where": where}
-    details |= {"episodes": {part: len(ids) for part, ids in parts.items()}}
+    details: Details = {"method": "groups" if rule.by else "random", **cast(Details, asdict(rule))}
+    details |= {"by": list(rule.by), "where": where, "episodes": {part: len(ids) for part, ids in parts.items()}}
     warnings = [*split_warnings(table, masks, not rule.by), *_misses(table, masks, rule), *[kept] * bool(own)]
     if last := history[-1] if history else None:
         is_same = all(set(ids) == set(last.parts.get(part, ())) for part, ids in parts.items())

@@ -51,8 +51,8 @@ def with_outcome(values: Mapping[str, Any], vocabulary: Vocabulary) -> dict[str,
     if len({outcome == "success" for outcome in stated.values()}) > 1:
         values_text = " and ".join(f"{key} is {values[key]!r}" for key in stated)
         raise LabelError(f"{values_text}, which contradict each other. Correct one, or leave it empty.")
-    outcome = {"outcome": stated.get("outcome", next(iter(stated.values())))} if stated else {}
-    return _unless_contradictory({**values, **outcome})
+    settled = {"outcome": stated.get("outcome", next(iter(stated.values())))} if stated else {}
+    return _unless_contradictory({**values, **settled})
 
 
 def is_contradictory(values: Mapping[str, object]) -> bool:

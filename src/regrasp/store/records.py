@@ -1,28 +1,20 @@
 """Splits, releases and runs: named, versioned records that cite episodes and annotation versions.
 
 A split follows its episodes to their successors. A release is read at the commit that made it, so nothing later
-changes it, except a purge. A run cites a release.
-
-Details:
-    split: `method` (`groups`, `random` or `imported`), `by`, `test`, `val`, `balance`, `missing`, `seed`,
-        `ignore_source_parts`, `where` and `author`.
-    release: `purpose`, `use`, `where`, `split`, `holds_nothing_out`, `recipe`, `weights`, `recovery`, `qualified_only`,
-        `waivers`, `author`, `approved_by`, `message`, and the numbers of `episodes` and `left_out`.
-    run: `kind` (`training` or `evaluation`), `checkpoint` (a SHA-256), `results`, `trials`, `author` and `message`. It
-        also cites the runs that it starts from.
+changes it, except a purge. A run cites a release, and the runs that it starts from.
 """
 
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from regrasp.model.wording import some_of, suggestion
 from regrasp.store import annotations, tables
+from regrasp.store.details import Details, EpisodeRecipe
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage
-from regrasp.store.rows import EpisodeRecipe
 from regrasp.store.store import Change, Snapshot, to_json
 
 Kind = Literal["split", "release", "run"]
@@ -45,7 +37,7 @@ class Record:
     purged: Sequence[str] = ()
     annotations: Mapping[str, int] = field(default_factory=dict)
     cites: Mapping[str, int] = field(default_factory=dict)
-    details: Mapping[str, Any] = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
     recipes: Mapping[str, EpisodeRecipe] = field(default_factory=dict)
 
     @property
@@ -60,7 +52,7 @@ def write_record(
     parts: Mapping[str, Sequence[str]] | None = None,
     *,
     cites: Mapping[str, int] | None = None,
-    details: Mapping[str, Any] | None = None,
+    details: Details | None = None,
     recipes: Mapping[str, EpisodeRecipe] | None = None,
     left_out: Mapping[str, Sequence[str]] | None = None,
 ) -> int:

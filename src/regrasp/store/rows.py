@@ -47,26 +47,6 @@ class EpisodeRow(TypedDict, total=False):
     position: int
 
 
-class RepairsJson(TypedDict, total=False):
-    """Those fields of `Repairs` that are set."""
-
-    start_s: float
-    end_s: float
-    lag_ms: dict[str, float]
-    edits: dict[str, list[str]]
-    samples: dict[str, list[list[int]]]
-    trimmed_by: str
-
-
-class EpisodeRecipe(TypedDict, total=False):
-    """What a release does to one episode. `verdict` is the gate's once it is repaired, and `waived` names a guard."""
-
-    repairs: RepairsJson
-    verdict: str
-    weight: float
-    waived: str
-
-
 class MeasurementRow(TypedDict):
     episode: str
     key: str

@@ -1,12 +1,12 @@
 """`regrasp policy record` and `eval`: attempts on a robot, kept for training or counted."""
 
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from regrasp.capture.robot import Acting, Robot, attempt, described, supervisor_for
 from regrasp.capture.supervision import Supervisor
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
-from regrasp.catalog.trials import success_of
+from regrasp.catalog.trials import Success, success_of
 from regrasp.learn.options import check_ranges, refuse_outside
 from regrasp.learn.policies.rollouts import (
     MARKERS,
@@ -26,6 +26,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.options import refuse_without
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.runs import MAX_TRIALS
+from regrasp.store.details import Trial
 from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import refuse_bad_name
 from regrasp.workflows.runs import record_run
@@ -37,6 +38,16 @@ class RecordedAttempts(TypedDict):
     destination: str
     episodes: int
     policy: str | None
+
+
+class PolicyEvaluation(TypedDict):
+    """`policy` is the run that made it. Each trial also has its layout's `seed` and its `steps`."""
+
+    policy: str
+    run: str | None
+    success: Success
+    trials: list[Trial]
+    videos: list[str]
 
 
 def record_attempts(
@@ -99,7 +110,7 @@ def evaluate_policy(
     device: str | None = None,
     store: StorePath = None,
     progress: Progress = no_progress,
-) -> dict[str, Any]:
+) -> PolicyEvaluation:
     """Let a policy try alone. The same seed gives every policy the same layouts, none of which is ever recorded.
 
     Args:
@@ -129,7 +140,7 @@ def evaluate_policy(
             write_film(films[number], found, robot.fps / every)
         log.add({"seed": layout, "success": bool(found.success) and not found.takeovers, "steps": found.steps})
         progress("Evaluating", number + 1, episodes)
-    trials, paths = log.entries[:episodes], [str(path) for path in films if path.exists()]
+    trials, paths = cast(list[Trial], log.entries[:episodes]), [str(path) for path in films if path.exists()]
     if run is not None:
         record_run(run, start=start, trials=trials, simulator=None if robot.real else robot.name, store=store)
     return {"policy": start, "run": run, "success": success_of(trials), "trials": trials, "videos": paths}

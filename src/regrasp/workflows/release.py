@@ -21,6 +21,7 @@ from regrasp.releases.options import ReleaseOptions
 from regrasp.releases.waivers import reason_for
 from regrasp.store.annotations import default_author
 from regrasp.store.context import plain_value
+from regrasp.store.details import Details
 from regrasp.store.records import Record, read_record, read_summaries
 from regrasp.store.store import Store, refuse_bad_name
 from regrasp.workflows.infer import infer_for_split
@@ -38,7 +39,7 @@ class Release:
     name: str
     commit: int
     parts: Mapping[str, list[str]]
-    details: Mapping[str, Any]
+    details: Details
     annotations: Mapping[str, int]
     purged: list[str]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.catalog.runs import RunJudge, RunReport, RunSummary, hashes_of, summary_of
-from regrasp.catalog.trials import Trial, release_of
+from regrasp.catalog.trials import release_of
 from regrasp.exports.trained import LostDatasetError, training_data
 from regrasp.formats.lerobot.checkpoint import TRAIN_CONFIG, read_train_config
 from regrasp.model.errors import RegraspError
@@ -15,6 +15,7 @@ from regrasp.releases.provenance import contradiction
 from regrasp.releases.runs import checked_results, hash_checkpoint, read_trials
 from regrasp.store.annotations import default_author
 from regrasp.store.context import plain_value
+from regrasp.store.details import Details
 from regrasp.store.records import read_record, read_summaries, refuse_if_taken, write_record
 from regrasp.store.store import Change, Store, refuse_bad_name
 
@@ -30,7 +31,7 @@ def record_run(
     start: str | None = None,
     kind: str | None = None,
     results: Mapping[str, float] | None = None,
-    trials: FilePath | Iterable[Trial] = (),
+    trials: FilePath | Iterable[Mapping[str, object]] = (),
     simulator: str | None = None,
     message: str = "",
     store: StorePath = None,
@@ -53,9 +54,9 @@ def record_run(
     opened = Store.open(store)
     refuse_if_taken(opened.snapshot(), "run", name)
     simulator = plain_value("the simulator", simulator)
-    details = {
+    details: Details = {
         "results": checked_results(results or {}),
-        "trials": [{"simulator": simulator, **t} if simulator else t for t in read_trials(opened.snapshot(), trials)],
+        "trials": read_trials(opened.snapshot(), trials, simulator),
         "simulator": simulator,
         "author": default_author(),
         "message": plain_value("the message", message) or "",
@@ -85,10 +86,10 @@ def record_run(
         cited = read_record(change.base, "release", release_of(parent) if parent and release is None else str(release))
         if data and (why := contradiction(change.base, data, cited)):
             raise RegraspError(f"{checkpoint}: {why}. Nothing was recorded. `regrasp trace` on it lists its episodes.")
-        origin = {"kind": kind or KINDS[bool(same or not hashes)], "checkpoint": own[0], "checkpoint_files": own[1:]}
+        origin = Details(kind=kind or KINDS[bool(same or not hashes)], checkpoint=own[0], checkpoint_files=own[1:])
         parents = [*([parent] if parent else []), *same[:1]]
         cites = {f"release/{cited.name}": cited.version} | {f"run/{run.name}": run.version for run in parents}
-        write_record(change, "run", name, cites=cites, details={**origin, **details})
+        write_record(change, "run", name, cites=cites, details=origin | details)
 
     opened.commit("run", prepare)
     return get_run(name, store=store)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from regrasp.catalog.copies import find_twins
@@ -23,6 +23,7 @@ from regrasp.splits.inferred import with_inferred
 from regrasp.splits.leaks import leak_report
 from regrasp.splits.versions import Split, by_value, next_version
 from regrasp.store.annotations import default_author
+from regrasp.store.details import Details
 from regrasp.store.errors import StoreError
 from regrasp.store.parts import source_parts
 from regrasp.store.records import read_left_out, read_record, read_summaries, write_record
@@ -68,7 +69,7 @@ def create_split(
         raise StoreError(f"split {name} was imported, so it has no rule to grow by. Choose another name.")
     if random == bool(keys) and (random or not old):
         raise RegraspError("Give either the keys to hold out, as in --by session,scene, or --random.")
-    settings = {key.name: old.details[key.name] for key in fields(SplitRule) if key.name in old.details} if old else {}
+    settings: dict[str, Any] = {k: v for k, v in old.details.items() if k in asdict(SplitRule())} if old else {}
     given = {"test": test, "val": val, "balance": balance, "missing": missing, "seed": seed}
     given["ignore_source_parts"] = ignore_source_parts
     settings |= {key: value for key, value in given.items() if value is not None}
@@ -110,7 +111,7 @@ def import_split(name: str, path: FilePath, *, store: StorePath = None) -> Split
                 f"split {name} was made here, and its versions keep their assignments. Choose another name."
             )
         parts = read_parts(change.base, os.fspath(path))
-        details = {"method": "imported", "by": [], "input": cite_file(path), "author": default_author()}
+        details: Details = {"method": "imported", "by": [], "input": cite_file(path), "author": default_author()}
         write_record(change, "split", name, parts, details=details)
 
     opened.commit("split", prepare)

@@ -1,5 +1,6 @@
 """`regrasp train-command`."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -29,7 +30,7 @@ def train_command(
     with show_progress() as progress:
         found = find_command(source, keep=keep, release=release, progress=progress, **flags)
     if as_json:
-        print_json(found.to_json())
+        print_json(asdict(found))
     else:
         say(*found.notes)
         say(*[f"Train on it with {release_title(is_v3=True)}:", f"  {found.command}"] * bool(found.command))

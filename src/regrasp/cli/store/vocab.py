@@ -92,6 +92,7 @@ def schema(
     as_json: JsonFlag = False,
 ) -> None:
     """Print or set the context schema, which says what must be known of each episode."""
+    from regrasp.store.context import KeyRule
     from regrasp.workflows.vocab import get_schema, set_schema
 
     found = set_schema(file, store=store) if file else get_schema(version, store=store)
@@ -102,7 +103,7 @@ def schema(
     else:
         say(f"# Context schema, version {found.version}", f"owner = {_toml(found.owner)}")
         for key, rule in found.keys.items():
-            settings = adapter(type(rule)).dump_python(rule, exclude_defaults=True).items()
+            settings = adapter(KeyRule).dump_python(rule, exclude_defaults=True).items()
             say("", f"[keys.{key if key.isascii() and key.isidentifier() else _toml(key)}]")
             say(*(f"{name} = {_toml(value)}" for name, value in settings))
 
