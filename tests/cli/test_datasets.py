@@ -44,7 +44,17 @@ def test_a_dataset_that_has_grown_is_listed_whole_and_the_store_is_unchanged(apa
         (["ls", "--where", "outcome = failure"], "single quotes: 'failure'"),
         (["sql", "FROM episods"], "Did you mean episodes?"),
         (["split", "create", "main", "--by", "sesion"], "Did you mean session?"),
+        (["show", "appart:1"], "Did you mean apart?"),
     ],
 )
 def test_a_mistyped_column_or_name_suggests_the_nearest(ids, run, typed, meant):
     assert meant in run(*typed).err
+
+
+def test_a_key_that_is_nearly_a_standard_one_is_saved_with_a_hint(apart, tmp_path, run):
+    (tmp_path / "sheet.csv").write_text("episode,outcom,table\n0,failure,oak\n")
+
+    assert "Did you mean operator?" in run("ingest", apart, "--set", "operater=Ada").out
+    assert "Did you mean verdict?" in run("label", "add", "verdit=pass", "-e", 1).out
+    imported = run("label", "import", tmp_path / "sheet.csv").out
+    assert "Did you mean outcome?" in imported and "table" not in imported

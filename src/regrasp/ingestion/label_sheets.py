@@ -10,7 +10,7 @@ from regrasp.ingestion.inputs import add_once
 from regrasp.model.wording import some_of
 from regrasp.store import annotations, labelling
 from regrasp.store.annotations import CORRECTIONS, Label, Provenance
-from regrasp.store.context import as_text, read_schema
+from regrasp.store.context import as_text, likely_slips, read_schema
 from regrasp.store.errors import LabelError, StoreError, located
 from regrasp.store.lineage import Lineage, resolve_names, source_numbers
 from regrasp.store.listings import Place
@@ -24,6 +24,7 @@ class Imported:
 
     versions: dict[str, int]
     skipped: Sequence[str]
+    hints: Sequence[str] = ()
 
 
 def apply_sheet(
@@ -69,7 +70,8 @@ def apply_sheet(
         origins += [path] * (len(labels) - len(origins))
     cited = replace(provenance, inputs=[*provenance.inputs, *(listing.stamp(base) for listing in edits.listings)])
     home, wipe = into or _set_listed(base, edits, replace_all), replace_all and not edits.listings
-    return Imported(labelling.add_labels(change, labels, cited, home, wipe=wipe, origins=origins), skipped)
+    versions = labelling.add_labels(change, labels, cited, home, wipe=wipe, origins=origins)
+    return Imported(versions, skipped, likely_slips(dict.fromkeys(key for label in labels for key in label.values)))
 
 
 def _label_of(row: SheetRow) -> Label:

@@ -31,6 +31,7 @@ class IngestResult:
         filled: For each key, the known episodes that lacked it until now.
         differs: For each key, the episodes for which the store already had another value, which it kept.
         not_allowed: For each key, the episodes whose value the context schema does not allow.
+        hints: Keys that were given and look mistyped.
     """
 
     store: str
@@ -54,6 +55,7 @@ class IngestResult:
     differs: dict[str, list[str]] = field(default_factory=dict)
     not_allowed: dict[str, list[str]] = field(default_factory=dict)
     schema_owner: str | None = None
+    hints: list[str] = field(default_factory=list)
     _added_as: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property

@@ -41,7 +41,9 @@ class Cause:
 
 def headline(verdicts: Mapping[str, int]) -> str:
     total, fit = sum(verdicts.values()), verdicts.get("pass", 0)
-    counts = ", ".join(f"{count:,} {name}" for name, count in {**dict.fromkeys(Verdict, 0), **verdicts}.items())
+    counts = ", ".join(
+        f"{count:,} {name}" for name, count in {**dict.fromkeys(map(str, Verdict), 0), **verdicts}.items()
+    )
     return f"{fit:,} of {count_of(total, 'episode')} {'is' if 1 in (fit, total) else 'are'} fit to train on ({counts})."
 
 

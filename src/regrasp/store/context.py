@@ -1,5 +1,6 @@
 """Context keys and values, and the versioned schema that says which a team requires."""
 
+import difflib
 import json
 import math
 import re
@@ -111,6 +112,13 @@ class ContextSchema:
                 )
         accepted = [allowed[item.casefold()] for item in items]
         return accepted if isinstance(value, list) else accepted[0]
+
+
+def likely_slips(keys: Iterable[str]) -> list[str]:
+    """Any key is allowed, so one that is nearly a standard key would otherwise be saved without a word."""
+    known = {*STANDARD_KEYS, *FIELDS, *COMPUTED, "verdict", "outcome", "failure_mode", "takeover_reason", "phase"}
+    nearest = ((key, difflib.get_close_matches(key, known, 1, 0.85)) for key in keys if key not in known)
+    return [f"{key} was saved as a key of its own. Did you mean {found[0]}?" for key, found in nearest if found]
 
 
 def key_name(text: str) -> str:

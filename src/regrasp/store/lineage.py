@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from regrasp.model.wording import some_of
+from regrasp.model.wording import some_of, suggestion
 from regrasp.store.errors import StoreError
 from regrasp.store.rows import EpisodeRow
 from regrasp.store.store import Snapshot
@@ -132,5 +132,13 @@ def resolve_names(snapshot: Snapshot, names: Iterable[str]) -> dict[str, str]:
         purged = {row["episode"] for row in snapshot.head.rows("tombstones", ["episode"], episode=unknown)}
         if purged:
             raise StoreError(f"{some_of(sorted(purged))}: was purged. `regrasp log` says when and why.")
-        raise StoreError(f"{some_of(map(repr, unknown))}: matches no episode in {snapshot.location}. See `regrasp ls`.")
+        hint = _dataset_hint(snapshot, numbers.get(unknown[0], (None, 0))[0])
+        raise StoreError(f"{some_of(map(repr, unknown))}: matches no episode in {snapshot.location}. {hint}")
     return resolved
+
+
+def _dataset_hint(snapshot: Snapshot, dataset: str | None) -> str:
+    if dataset is None or source_numbers(snapshot, dataset):
+        return "See `regrasp ls`."
+    names = {short_name(row["source"], row["name"]) for row in snapshot.rows("datasets", ["source", "name"])}
+    return f"No dataset is called {dataset}. {suggestion(dataset, sorted(names))}"

@@ -22,7 +22,7 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.rigs.registry import register
 from regrasp.sources.reading import Reading, Rigs
 from regrasp.store.annotations import Provenance, default_author
-from regrasp.store.context import key_name, read_schema, write_instances, write_schema
+from regrasp.store.context import key_name, likely_slips, read_schema, write_instances, write_schema
 from regrasp.store.errors import OvertakenError, located
 from regrasp.store.outcomes import with_outcome
 from regrasp.store.pseudonyms import load_pseudonyms
@@ -113,5 +113,6 @@ def ingest(
                     result = replace(result, known=[], skipped=[], blocked=[], missing={}, differs={}, not_allowed={})
     for incoming in datasets if reading and result.known else ():
         result.read_again += read_again(opened, incoming, workers, progress)
+    result.hints = likely_slips([*accepted, *(table.cells if table else ())])
     result.not_kept = [f"{one.title}/{path}" for one in datasets if one.dataset.episodes for path in one.other_files()]
     return result

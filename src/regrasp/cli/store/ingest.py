@@ -113,5 +113,6 @@ def _summarise(result: "IngestResult", store: str | None) -> None:
         say(f"The store has another {key} for {some_episodes(ids)}, and keeps it.")
     if result.differs or result.not_allowed:
         say("  Correct it with `regrasp label add KEY=VALUE --where SQL`, or `regrasp label import FILE`.")
+    say(*result.hints)
     if result.added:
         say_next("check them", "check", *store_words(store))

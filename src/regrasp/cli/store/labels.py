@@ -81,13 +81,12 @@ def add(
     as_json: JsonFlag = False,
 ) -> None:
     """Label some episodes, give a verdict, or correct what was recorded about them."""
+    from regrasp.store.context import key_name, likely_slips
     from regrasp.workflows.label import label_selection
 
     provenance, place = _provenance(by), _place(span, frame)
-    _report(
-        label_selection(pairs(values), episode_names(episodes), where, place, provenance, store=store, into=into),
-        as_json,
-    )
+    versions = label_selection(pairs(values), episode_names(episodes), where, place, provenance, store=store, into=into)
+    _report(versions, as_json, hints=likely_slips(key_name(key) for key, value in pairs(values).items() if value))
 
 
 @app.command("import")
@@ -109,7 +108,7 @@ def import_sheet(
 
     provenance = _provenance(by)
     imported = import_labels(file, provenance, store=store, into=into, replace_all=replace, overwrite=overwrite)
-    _report(imported.versions, as_json, imported.skipped)
+    _report(imported.versions, as_json, imported.skipped, imported.hints)
     raise typer.Exit(EXIT_FLAGGED if imported.skipped else 0)
 
 
@@ -241,11 +240,11 @@ def _place(span: str | None, frame: int | None) -> tuple[float | None, float | N
     return float(match[1]), float(match[2]), frame
 
 
-def _report(versions: dict[str, int], as_json: bool, skipped: Sequence[str] = ()) -> None:
+def _report(versions: dict[str, int], as_json: bool, skipped: Sequence[str] = (), hints: Sequence[str] = ()) -> None:
     if as_json:
         print_json({"versions": versions} | ({"skipped": list(skipped)} if skipped else {}))
         return
-    say(*skipped)
+    say(*skipped, *hints)
     if versions:
         kinds = (f"{_KINDS.get(name, f'the labels in the set {name}')} (version {n})" for name, n in versions.items())
         say(f"Saved {' and '.join(kinds)}. Earlier versions are kept.")
