@@ -34,8 +34,8 @@ def visit(browser):
             context = browser.new_context(base_url=address, viewport={"width": 1280, "height": 800})
             stack.callback(context.close)
             context.add_init_script(
-                f"localStorage['regrasp.reviewer'] ??= '\"{reviewer}\"';"
-                f"localStorage['regrasp.autoplay'] ??= {str(autoplay).lower()}"
+                f"if (location.host) localStorage['regrasp.reviewer'] ??= '\"{reviewer}\"';"
+                f"if (location.host) localStorage['regrasp.autoplay'] ??= {str(autoplay).lower()}"
             )
             context.add_init_script(KEEP_NOTICES)
             page = context.new_page()
