@@ -26,6 +26,7 @@ SESSIONS = {
         "--strategy.attempts=1 --strategy.reset_s=0 --strategy.propose=false --teleop.type=leader "
         "--teleop.has_motors=false",
     ),
+    "stopped": ("3:space 20:tab 20:esc", "--interpolation_multiplier=2 --teleop.type=leader --teleop.has_motors=false"),
     "unplugged": ("18:unplug", "--strategy.reset_s=0 --duration=1 --strategy.policy=act-2"),
 }
 
@@ -86,6 +87,13 @@ def test_a_leaders_buttons_take_over_and_the_robot_slides_to_it(folder):
     assert row["outcome"] == "success"
     assert action.values[is_human, 0] == pytest.approx([*np.linspace(1, 30, FPS + 1)[1:], 30, 30, 30, 30])
     assert np.isnan(episode.streams[PROPOSED].values).all(axis=1).tolist() == is_human.tolist()
+
+
+def test_esc_keeps_the_open_attempt_and_interpolated_commands_are_no_rows(folder):
+    [row], _ = attempts(folder / "stopped")
+
+    assert (row["regime"], row["outcome"], row["ended_by"]) == ("intervention", None, "truncated")
+    assert 15 <= row["frames"] <= 25  # Of 40 commands, give or take how late each key was read.
 
 
 def test_an_attempt_that_an_error_cuts_short_is_kept(folder, run):

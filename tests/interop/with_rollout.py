@@ -64,7 +64,7 @@ class Arm(Device, Robot):
             if deed.isupper():
                 BUTTONS[TeleopEvents[deed]] = not BUTTONS.get(TeleopEvents[deed])
             else:
-                os.write(KEYBOARD, {"space": b" ", "tab": b"\t"}.get(deed, deed.encode()))
+                os.write(KEYBOARD, {"space": b" ", "tab": b"\t", "esc": b"\x1b"}.get(deed, deed.encode()))
         return {**self.pose, "front": np.random.default_rng(self.ticks).integers(0, 255, (32, 32, 3), np.uint8)}
 
     def send_action(self, action):
