@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.phases import EpisodePhases
 from regrasp.catalog.recorded import TAKEOVER, Happenings
 from regrasp.formats.control import MODE, PHASE, REASON, SAFETY_STOP
 from regrasp.recovery.phases import IDLE, Phase, phase_before
@@ -51,10 +52,14 @@ def event_labels(
     outcome: str | None,
     lead_up_s: float,
     hold_s: float,
+    named: EpisodePhases | None,
 ) -> Iterator[Label]:
-    if phases and task.script:
+    """Phases that are `named` by examples take the place of those that recur, and have a set of their own."""
+    if named:
+        phases = [Phase(span.number, span.start_s, span.end_s) for span in named.spans]
+    elif phases and task.script:
         yield Label(episode, {"phases": task.script.count})
-    for phase in phases:
+    for phase in () if named else phases:
         name = IDLE_PHASE if phase.number == IDLE else task.names.get(phase.number)
         values = {"phase_number": phase.number, PHASE: name, "retry": phase.is_retry or None}
         yield Label(episode, values, phase.start_s, phase.end_s)

@@ -8,7 +8,8 @@ import numpy as np
 
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import workers_for
-from regrasp.catalog.recorded import read_happenings
+from regrasp.catalog.phases import read_named_phases
+from regrasp.catalog.recorded import SAME_S, read_happenings
 from regrasp.engine.pool import Pool
 from regrasp.formats.control import Stretch
 from regrasp.model.progress import Progress
@@ -164,7 +165,7 @@ def unassisted_failures(everything: EpisodeTable, rounds: Rounds) -> list[Unassi
 def locate_takeovers(
     snapshot: Snapshot, everything: EpisodeTable, rounds: Rounds, workers: int | None, progress: Progress
 ) -> Iterator[tuple[LocatedTakeover, State]]:
-    """Each with the state just before it. A recorded phase outranks the one that is found from the motion."""
+    """Each with the state just before it. A phase is from examples, else as recorded, else one that recurs."""
     helped = [one for one in rounds.episodes if one.takeovers]
     moments = {one.id: [max(t.start_s - JUST_BEFORE_S, 0) for t in one.takeovers] for one in helped}
     with Pool(workers_for(len(moments), workers)) as pool:
@@ -174,6 +175,7 @@ def locate_takeovers(
         located = finder.locate(tasks, measured, [one.id for one in helped if one.is_correction_only])
     task_of = {episode: task for task in tasks for episode in task.ids}
     happenings, indexes = read_happenings(snapshot, [one.id for one in helped]), everything.values("source_index")
+    named = read_named_phases(snapshot, moments)
     for one in helped:
         own, task = measured.get(one.id), task_of.get(one.id)
         for position, takeover in enumerate(one.takeovers):
@@ -181,6 +183,11 @@ def locate_takeovers(
             number = located.get(one.id) if one.is_correction_only else number
             recorded = [span.name for span in happenings[one.id].phases if _leads_to(span, takeover.start_s)]
             found = task.title(number) if task and number else None
+            if recorded:
+                number, found = None, recorded[0]
+            if one.id in named:
+                begun = [span for span in named[one.id].spans if span.start_s < max(takeover.start_s, SAME_S)]
+                number, found = (begun[-1].number, begun[-1].name) if begun else (None, None)
             state = (
                 dict(zip(task.script.body.keys, own.states[position], strict=False))
                 if own and task and task.script
@@ -195,8 +202,8 @@ def locate_takeovers(
                 name=everything.name_of(everything.row_of[one.id]),
                 policy=one.policy,
                 task=one.task,
-                phase=recorded[0] if recorded else found,
-                phase_number=None if recorded else number,
+                phase=found,
+                phase_number=number,
                 handed_back=takeover.handed_back,
                 held=takeover.held,
                 correction_only=one.is_correction_only,

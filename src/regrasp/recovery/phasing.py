@@ -20,8 +20,8 @@ from regrasp.recovery.signals import measure_signals
 from regrasp.store.episodes import StoredEpisode, stored_datasets
 from regrasp.store.lineage import episode_rows
 from regrasp.store.objects import sha256_of
-from regrasp.store.store import Change, Snapshot, to_json
-from regrasp.store.vocabulary import read_vocabulary
+from regrasp.store.store import Change, Snapshot, Store, to_json
+from regrasp.store.vocabulary import join_words, vocabulary_of
 
 KIND = "phases"
 _FITTED_ON = 60
@@ -166,19 +166,25 @@ def stored_refs(snapshot: Snapshot, ids: Collection[str]) -> dict[str, StoredEpi
     return {ref.id: ref for ref in refs}
 
 
-def with_phase_names(tasks: Sequence[Task], names: Mapping[int, str], snapshot: Snapshot) -> Task:
+def with_phase_names(tasks: Sequence[Task], names: Mapping[int, str], store: Store) -> Task:
+    """New words join the vocabulary."""
     if len(tasks) > 1:
         raise RegraspError(
             f"--name is for one task on one robot, and {len(tasks)} are selected: "
             f"{some_of(repr(task.task) for task in tasks)}. Choose with --where."
         )
-    task, vocabulary = tasks[0], read_vocabulary(snapshot)
+    task, terms = tasks[0], {}
     count = task.script.count if task.script and not task.is_play else 0
     for number in (number for number in names if not 1 <= number <= count):
         raise RegraspError(f"--name {number}: {task.task!r} has {count} phases. `regrasp annotate` lists them.")
-    return replace(
-        task, names={**task.names, **{number: vocabulary.accept(PHASE, name) for number, name in names.items()}}
-    )
+
+    def join(change: Change) -> None:
+        for number, name in names.items():
+            term = join_words(change, {PHASE: name})[PHASE]
+            terms[number] = vocabulary_of(change).accept(PHASE, term)
+
+    store.commit("vocab", join)
+    return replace(task, names={**task.names, **terms})
 
 
 def _motion(ref: StoredEpisode) -> EpisodeMotion | None:

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.phases import EpisodePhases, read_phases
 from regrasp.catalog.recorded import Happenings, read_happenings
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
 from regrasp.recovery.rewards import RewardRecipe, Story
 from regrasp.store import annotations
-from regrasp.store.annotations import EVENTS, SCORES, Label
+from regrasp.store.annotations import SCORES
 from regrasp.store.store import Snapshot
 
 
@@ -31,7 +32,7 @@ class StoredStory:
 def read_stories(snapshot: Snapshot, table: EpisodeTable, recipe: RewardRecipe | None) -> dict[str, StoredStory]:
     """Raises `RegraspError` if the recipe needs annotations that some episodes lack."""
     happenings = read_happenings(snapshot, table.ids)
-    events = annotations.read_set(snapshot, EVENTS, episodes=table.ids) if recipe and recipe.phase else {}
+    phases = read_phases(snapshot, table.ids) if recipe and recipe.phase else {}
     scores = annotations.read_set(snapshot, SCORES, episodes=table.ids) if recipe and recipe.needs_progress else {}
     stories = {}
     for episode, duration_s, outcome, ended_by in zip(
@@ -44,12 +45,12 @@ def read_stories(snapshot: Snapshot, table: EpisodeTable, recipe: RewardRecipe |
             if isinstance(v := label.values.get("progress"), int | float)
         ]
         by_time = [(label.end_s, value) for label, value in scored if label.end_s is not None]
-        gains = _phase_gains(events.get(episode, []))
+        gains = _phase_gains(phases[episode]) if episode in phases else []
         story = Story(duration_s, outcome, ended_by, own.takeovers, own.safety_stops, gains, by_time)
         stories[episode] = StoredStory(
             story, [(label.frame, value) for label, value in scored if label.frame is not None]
         )
-    if recipe and recipe.phase and (lacking := [episode for episode in table.ids if episode not in events]):
+    if recipe and recipe.phase and (lacking := [episode for episode in table.ids if episode not in phases]):
         raise RegraspError(
             f"the reward's term phase needs phases, which are missing for {count_of(len(lacking), 'episode')} "
             f"({some_of(lacking)}). Run `regrasp annotate`."
@@ -66,11 +67,10 @@ def read_stories(snapshot: Snapshot, table: EpisodeTable, recipe: RewardRecipe |
     return stories
 
 
-def _phase_gains(labels: Sequence[Label]) -> list[tuple[float, float]]:
-    count = next((label.values["phases"] for label in labels if label.is_whole and "phases" in label.values), 1)
+def _phase_gains(phases: EpisodePhases) -> list[tuple[float, float]]:
     gains, furthest = [], 1
-    for label in labels:
-        if label.start_s is not None and (number := label.values.get("phase_number", 0)) > furthest:
-            gains.append((label.start_s, (number - furthest) / max(count - 1, 1)))
-            furthest = number
+    for span in phases.spans:
+        if span.number > furthest:
+            gains.append((span.start_s, (span.number - furthest) / max(phases.count - 1, 1)))
+            furthest = span.number
     return gains

@@ -1,11 +1,13 @@
 """What `regrasp annotate` reports of each task."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypedDict
 
 import numpy as np
 
+from regrasp.catalog.phases import EpisodePhases
+from regrasp.recovery.phases import Phase
 from regrasp.recovery.phasing import Measured, Task
 
 
@@ -45,6 +47,21 @@ def summarise_task(task: Task, measured: Mapping[str, Measured]) -> TaskSummary:
         agreement=task.script.agreement if task.script and phases else None,
         phases=phases,
     )
+
+
+def shown_phases(
+    summary: TaskSummary, task: Task, measured: Mapping[str, Measured], named: Mapping[str, EpisodePhases]
+) -> tuple[TaskSummary, dict[str, Sequence[Phase]]]:
+    """For the page of frames: the phases from examples if the task has any, and else those that recur."""
+    if not (own := {episode: named[episode].spans for episode in task.ids if episode in named}):
+        return summary, {episode: measured[episode].phases for episode in task.ids if episode in measured}
+    reached = Counter(pair for spans in own.values() for pair in {(one.number, one.name) for one in spans})
+    rows = [
+        PhaseSummary(number=number, name=name, what="", episodes=count, start_s=None, duration_s=None)
+        for (number, name), count in sorted(reached.items())
+    ]
+    phases = {episode: [Phase(x.number, x.start_s, x.end_s) for x in spans] for episode, spans in own.items()}
+    return {**summary, "phases": rows}, {**phases}
 
 
 def _phases(task: Task, measured: Mapping[str, Measured]) -> Iterator[PhaseSummary]:

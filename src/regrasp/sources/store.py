@@ -13,7 +13,9 @@ from regrasp.catalog.licenses import read_terms
 from regrasp.catalog.lookup import StorePath
 from regrasp.catalog.origins import Origins
 from regrasp.catalog.parts import held_out
+from regrasp.catalog.phases import phase_spans, read_named_phases
 from regrasp.engine.pool import Pool
+from regrasp.formats.control import PHASE
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
@@ -22,14 +24,14 @@ from regrasp.sources.reading import Reading
 from regrasp.sources.source import Source
 from regrasp.sources.stored import StoredEpisodes
 from regrasp.store import annotations, opinions
-from regrasp.store.annotations import ADVANTAGES, EVENTS, GATE, RECORDED, REVIEW, SCORES, TRIM, Label
+from regrasp.store.annotations import ADVANTAGES, EVENTS, GATE, PROPOSALS, RECORDED, REVIEW, SCORES, TRIM, Label
 from regrasp.store.arrivals import source_paths
 from regrasp.store.context import COMPUTED
 from regrasp.store.store import Snapshot, Store
 
 # The episode itself carries these, or they describe the store and not the episode.
 _NOT_LABELS = (*COMPUTED, "source", "task", "embodiment", "license", "outcome_from", "verdict", "source_part")
-_NOT_SPANS = (GATE, RECORDED, SCORES, ADVANTAGES)
+_NOT_SPANS = (GATE, RECORDED, SCORES, ADVANTAGES, PROPOSALS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,4 +116,8 @@ def labelled_spans(snapshot: Snapshot, ids: Collection[str]) -> dict[str, list[L
         if name not in _NOT_SPANS and not name.startswith((opinions.PREFIX, lerobot_scores.PREFIX)):
             for episode, labels in annotations.read_set(snapshot, name, episodes=ids).items():
                 spans[episode] += [label for label in labels if label.end_s and TRIM not in label.values]
+    for episode, phases in read_named_phases(snapshot, ids).items():
+        marked = phase_spans(spans[episode])
+        proposed = (one for one in phases.spans if not any(x.start_s == one.start_s for x in marked))
+        spans[episode][:0] = [Label(episode, {PHASE: one.name}, one.start_s, one.end_s) for one in proposed]
     return spans

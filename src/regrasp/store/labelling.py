@@ -19,7 +19,7 @@ from regrasp.store.outcomes import needs_outcome, with_implied
 from regrasp.store.pseudonyms import load_pseudonyms, names_person
 from regrasp.store.rows import EpisodeRow
 from regrasp.store.store import Change, Snapshot
-from regrasp.store.vocabulary import Vocabulary, read_vocabulary, spelling
+from regrasp.store.vocabulary import Vocabulary, spelling, vocabulary_of
 
 PLACE_KEYS = ("start_s", "end_s", "frame")
 
@@ -49,7 +49,7 @@ def add_labels(
     """
     check_writable(into, provenance)
     base = change.base
-    lineage, vocabulary, schema = Lineage(base), read_vocabulary(base), read_schema(base)
+    lineage, vocabulary, schema = Lineage(base), vocabulary_of(change), read_schema(base)
     ids = {name: lineage.current(found) for name, found in resolve_names(base, (x.episode for x in labels)).items()}
     rows = episode_rows(base, set(ids.values()), ["duration_s", "frames", "context", "streams"])
     corrections = annotations.whole_values(base, CORRECTIONS, rows)

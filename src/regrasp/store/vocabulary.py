@@ -1,9 +1,11 @@
 """The terms that labels may use. A term is added, retired or mapped forward; its meaning never changes."""
 
 import difflib
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from regrasp.model.wording import some_of, suggestion
 from regrasp.store.errors import LabelError, StoreError
@@ -11,6 +13,8 @@ from regrasp.store.store import Change, Snapshot
 
 KIND, NAME = "vocabulary", "terms"
 
+_OPEN_KEYS = ("phase", "failure_mode", "takeover_reason")
+_SLIP_LIKENESS = 0.88
 _STARTER = {
     "outcome": {
         "success": "The task was completed",
@@ -139,16 +143,33 @@ def spelling(text: str) -> str:
 def read_vocabulary(snapshot: Snapshot, version: int | None = None) -> Vocabulary:
     row = snapshot.document(KIND, NAME, version)
     if row is not None:
-        terms = row["document"]["terms"]
-        return Vocabulary(row["version"], {key: {name: Term(**t) for name, t in terms[key].items()} for key in terms})
+        return _parsed(row["version"], row["document"])
     if version not in (None, 1):
         raise StoreError(f"the vocabulary has no version {version}; the newest is {read_vocabulary(snapshot).version}.")
     return Vocabulary(1, {key: {name: Term(text) for name, text in terms.items()} for key, terms in _STARTER.items()})
 
 
+def vocabulary_of(change: Change) -> Vocabulary:
+    """With the terms that this change adds."""
+    own = [row for row in change.rows["documents"] if row["kind"] == KIND]
+    return _parsed(own[-1]["version"], json.loads(own[-1]["document"])) if own else read_vocabulary(change.base)
+
+
+def join_words(change: Change, values: Mapping[str, Any]) -> dict[str, Any]:
+    """A person's own words for a phase, a failure mode or a reason become a term, unless they misspell one."""
+    joined = dict(values)
+    for key in (key for key in _OPEN_KEYS if isinstance(values.get(key), str)):
+        vocabulary, words = vocabulary_of(change), " ".join(values[key].split())
+        term = joined[key] = re.sub(r"[\W_]+", "_", words.lower()).strip("_")
+        is_slip = term.isalpha() and difflib.get_close_matches(term, vocabulary.terms[key], cutoff=_SLIP_LIKENESS)
+        if term not in vocabulary.terms[key] and not is_slip:
+            write_vocabulary(change, pin_vocabulary(change).added(key, term or words, words), "a person's own words")
+    return joined
+
+
 def pin_vocabulary(change: Change) -> Vocabulary:
     """The vocabulary in force. The starter is saved on first use, so that a later release cannot alter it."""
-    vocabulary = read_vocabulary(change.base)
+    vocabulary = vocabulary_of(change)
     if change.next_version(KIND, NAME) == 1:
         write_vocabulary(change, vocabulary, "the starter")
     return vocabulary
@@ -157,3 +178,8 @@ def pin_vocabulary(change: Change) -> Vocabulary:
 def write_vocabulary(change: Change, vocabulary: Vocabulary, message: str) -> int:
     terms = {key: {name: asdict(term) for name, term in terms.items()} for key, terms in vocabulary.terms.items()}
     return change.add_document(KIND, NAME, {"terms": terms, "message": message})
+
+
+def _parsed(version: int, document: Mapping[str, Any]) -> Vocabulary:
+    terms = document["terms"]
+    return Vocabulary(version, {key: {name: Term(**term) for name, term in terms[key].items()} for key in terms})

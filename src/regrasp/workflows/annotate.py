@@ -1,8 +1,8 @@
-"""`regrasp annotate`: signals and events for each episode, and rewards from them."""
+"""`regrasp annotate`: signals, events and labels from examples for each episode, and rewards from them."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,20 @@ from regrasp.catalog.lookup import EpisodeName, FilePath, StorePath, select, sna
 from regrasp.catalog.recorded import Happenings, read_happenings
 from regrasp.engine.caches import clear_caches
 from regrasp.engine.pool import Pool
+from regrasp.ingestion.inputs import cite_file
 from regrasp.model.progress import Progress, no_progress
+from regrasp.proposals.marks import accepted, named_groups, read_examples, save_marks
+from regrasp.proposals.proposing import Proposer, TaskProposals
 from regrasp.recovery.events import event_labels, signal_labels
 from regrasp.recovery.phasing import PhaseFinder, stored_refs, with_phase_names
 from regrasp.recovery.rewards import FrameRewards, RewardRecipe, Terms, frame_rewards
 from regrasp.recovery.stories import read_stories
 from regrasp.recovery.takeovers import HOLD_S, LEAD_UP_S, checked_seconds
-from regrasp.recovery.task_summary import TaskSummary, summarise_task
+from regrasp.recovery.task_summary import TaskSummary, shown_phases, summarise_task
 from regrasp.store import annotations
-from regrasp.store.annotations import EVENTS, RECORDED, SIGNALS, Labels, Provenance
+from regrasp.store.annotations import EVENTS, PROPOSALS, RECORDED, SIGNALS, Label, Labels, Provenance, default_author
 from regrasp.store.errors import StoreError
-from regrasp.store.store import Change, Store
+from regrasp.store.store import Change, Snapshot, Store
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class AnnotateResult:
     """Attributes:
     versions: The new version of each set that changed.
     tasks: For each task, its grippers, its phases and the share of its episodes that follow them exactly.
+    proposals: Where the labels stand in each task that has examples.
     skipped: Why an episode has no signals or phases. It still has its recorded events.
     """
 
@@ -39,15 +43,23 @@ class AnnotateResult:
     versions: Mapping[str, int]
     tasks: Sequence[TaskSummary]
     skipped: Mapping[str, str]
+    proposals: Sequence[TaskProposals] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {**vars(self), "proposals": [asdict(task) for task in self.proposals]}
 
 
 def annotate(
     *,
     where: str | None = None,
+    marks: Iterable[Label] = (),
+    examples: FilePath | None = None,
+    accept: Sequence[EpisodeName] = (),
+    pictures: bool | None = None,
+    outcomes: bool | None = None,
     phase_names: Mapping[int, str] | None = None,
+    group_names: Mapping[str, str] | None = None,
+    author: str | None = None,
     refit: bool = False,
     lead_up_s: float = LEAD_UP_S,
     hold_s: float = HOLD_S,
@@ -56,11 +68,16 @@ def annotate(
     workers: int | None = None,
     progress: Progress = no_progress,
 ) -> AnnotateResult:
-    """Write the next versions of the sets `signals` and `events`. No picture is decoded.
+    """Write the next versions of the sets `signals` and `events`, and of `proposals` where tasks have examples.
 
     Args:
         where: Only the tasks that have a matching episode. A task is always annotated whole.
-        phase_names: Terms of the vocabulary's `phase`, by number, for the one task that is selected.
+        marks, examples: A person's spans with a `phase`, or a sheet of them. They are saved first, under `author`.
+        accept: Episodes whose proposed phases are right, and become that person's own.
+        pictures: Use the pictures too, which needs the extra `learn`. A task remembers this and `outcomes`.
+        outcomes: Propose outcomes and failure modes from those that are known, and group what stays unexplained.
+        phase_names: Names for the recurring phases, by number, for the one task that is selected.
+        group_names: A failure mode or a takeover's reason for each of these groups.
         refit: Learn the phases of named tasks anew, which drops their names.
         hold_s: How long the policy must go on alone for a recovery to have held.
         report: Where to write an HTML page that shows each phase's frames.
@@ -71,28 +88,31 @@ def annotate(
 
         refuse_unwritable(os.fspath(report), "")
     opened = Store.open(store)
-    snapshot = opened.snapshot()
-    table = EpisodeTable.read(snapshot)
-    if not (wanted := set(table.ids if where is None else EpisodeTable.read(snapshot, where).ids)):
-        raise StoreError(
-            f"{opened.location}: {f'no episode matches {where!r}' if where else 'holds no episodes'}. See `regrasp ls`."
-        )
-    with Pool(workers_for(len(wanted), workers)) as pool:
+    snapshot, table, selected = _selection(opened, where)
+    said = [*marks, *accepted(snapshot, selected, [*map(str, accept)])]
+    said += read_examples(snapshot, examples) if examples is not None else []
+    if said := [*said, *(named_groups(snapshot, selected, group_names) if group_names else ())]:
+        person = Provenance(author or default_author(), inputs=[] if examples is None else [cite_file(examples)])
+        opened.commit("label", lambda change: save_marks(change, selected, said, person))
+        snapshot, table, selected = _selection(opened, where)
+    with Pool(workers_for(len(selected), workers)) as pool:
         finder = PhaseFinder(snapshot, table, pool, progress)
-        tasks = finder.tasks(wanted, refit=refit)
-        tasks = [with_phase_names(tasks, phase_names, snapshot)] if phase_names else tasks
-        measured = finder.measure(tasks, {episode: () for task in tasks for episode in task.ids})
-    happenings = read_happenings(snapshot, [episode for task in tasks for episode in task.ids])
-    outcomes, durations = table.values("outcome"), table.values("duration_s")
+        tasks = finder.tasks(set(selected.ids), refit=refit)
+        tasks = [with_phase_names(tasks, phase_names, opened)] if phase_names else tasks
+        ids = [episode for task in tasks for episode in task.ids]
+        happenings, proposer = read_happenings(snapshot, ids), Proposer(snapshot, table, tasks)
+        asked = {key: wish for key, wish in (("pictures", pictures), ("outcomes", outcomes)) if wish is not None}
+        proposer.run(asked, happenings, pool, progress)
+        measured = finder.measure(tasks, dict.fromkeys(ids, ()))
+    ends, durations = table.values("outcome"), table.values("duration_s")
     events: Labels = {}
     for task in tasks:
         for episode in task.ids:
             row, phases = table.row_of[episode], measured[episode].phases if episode in measured else ()
-            own = event_labels(
-                episode, happenings.get(episode, Happenings()), phases, task, durations[row], outcomes[row], *settings
-            )
+            recorded, named = happenings.get(episode, Happenings()), proposer.phases.get(episode)
+            own = event_labels(episode, recorded, phases, task, durations[row], ends[row], *settings, named)
             events[episode] = annotations.merged([], list(own))
-    signals = {episode: own for task in tasks for episode, own in signal_labels(task, measured, table, outcomes)}
+    signals = {episode: own for task in tasks for episode, own in signal_labels(task, measured, table, ends)}
     versions: dict[str, int | None] = {}
 
     def prepare(change: Change) -> None:
@@ -107,19 +127,29 @@ def annotate(
         )
         for name, labels in ((SIGNALS, signals), (EVENTS, events)):
             versions[name] = annotations.write_version(change, name, labels, provenance)
+        versions[PROPOSALS] = proposer.save(change)
 
     opened.commit("annotate", prepare)
     summaries = [summarise_task(task, measured) for task in tasks]
     if report is not None:
         from regrasp.reports.phases_report import write_phases
 
-        shown = [
-            (row, {e: measured[e].phases for e in task.ids if e in measured})
-            for row, task in zip(summaries, tasks, strict=True)
-        ]
+        shown = [shown_phases(row, task, measured, proposer.phases) for row, task in zip(summaries, tasks, strict=True)]
         write_phases(snapshot, shown, os.fspath(report))
     takeovers = sum(len(own.takeovers) for own in happenings.values())
-    return AnnotateResult(len(events), takeovers, {k: v for k, v in versions.items() if v}, summaries, finder.skipped)
+    written, skipped = {name: number for name, number in versions.items() if number}, finder.skipped | proposer.skipped
+    return AnnotateResult(len(events), takeovers, written, summaries, skipped, proposer.summaries(opened.snapshot()))
+
+
+def _selection(store: Store, where: str | None) -> tuple[Snapshot, EpisodeTable, EpisodeTable]:
+    """The store as it now is, all its episodes, and those that match."""
+    snapshot = store.snapshot()
+    table = EpisodeTable.read(snapshot)
+    if not len(selected := table if where is None else EpisodeTable.read(snapshot, where)):
+        raise StoreError(
+            f"{store.location}: {f'no episode matches {where!r}' if where else 'holds no episodes'}. See `regrasp ls`."
+        )
+    return snapshot, table, selected
 
 
 def read_rewards(episode: EpisodeName, recipe: Terms = "sparse", *, store: StorePath = None) -> FrameRewards:

@@ -1,0 +1,127 @@
+"""An episode's phases as they stand: a person's marks, over a model's proposals, or else those that recur."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from regrasp.formats.control import PHASE, Stretch
+from regrasp.store import annotations
+from regrasp.store.annotations import EVENTS, KIND, PROPOSALS, Label
+from regrasp.store.store import Snapshot
+from regrasp.store.vocabulary import read_vocabulary
+
+PHASE_NAMES = "phase_names"
+"""The key, in `PROPOSALS`, of a task's phases in their usual order."""
+_TOUCHING_S = 0.02
+
+
+@dataclass(frozen=True)
+class Marks:
+    """Phases that people marked in one episode. `source` names the newest version that holds them."""
+
+    spans: Sequence[Stretch]
+    source: str
+    commit: int
+
+
+@dataclass(frozen=True)
+class NumberedPhase:
+    """Numbers run from 1, in the task's usual order."""
+
+    number: int
+    name: str | None
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True)
+class EpisodePhases:
+    """`count` is how many its task has."""
+
+    count: int
+    spans: Sequence[NumberedPhase]
+
+
+def read_marks(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Marks]:
+    found: dict[str, list[tuple[int, str, Stretch]]] = defaultdict(list)
+    for name in snapshot.names(KIND):
+        versions = snapshot.versions(KIND, name)
+        commits = {row["version"]: row["commit"] for row in versions if row["document"]["author_kind"] == "person"}
+        for episode, labels in annotations.read_set(snapshot, name, episodes=ids).items() if commits else ():
+            for label in labels:
+                if label.version in commits and (span := _span_of(label)):
+                    found[episode].append((commits[label.version], f"{name}@{label.version}", span))
+    vocabulary, marks = read_vocabulary(snapshot), {}
+    for episode, own in found.items():
+        commit, source = max(one[:2] for one in own)
+        spans = {replace(span, name=vocabulary.forward(PHASE, str(span.name))) for _, _, span in own}
+        marks[episode] = Marks(sorted(spans, key=lambda span: (span.start_s, span.end_s, span.name)), source, commit)
+    return marks
+
+
+def phase_spans(labels: Sequence[Label]) -> list[Stretch]:
+    return [span for label in labels if (span := _span_of(label))]
+
+
+def corrected(proposed: Sequence[Stretch], marked: Sequence[Stretch]) -> list[Stretch]:
+    """A mark takes the place of the proposed span of its name, whose neighbours then end where the mark does."""
+    kept = list(proposed)
+    for mark in marked:
+        namesakes = [span for span in kept if span.name == mark.name]
+        for old in [span for span in namesakes if _overlap(span, mark)] or namesakes * (len(namesakes) == 1):
+            kept.remove(old)
+            for n, span in enumerate(kept):
+                if abs(span.end_s - old.start_s) < _TOUCHING_S:
+                    kept[n] = replace(span, end_s=max(span.end_s, min(mark.start_s, old.end_s)))
+                elif abs(span.start_s - old.end_s) < _TOUCHING_S:
+                    kept[n] = replace(span, start_s=min(span.start_s, max(mark.end_s, old.start_s)))
+    for mark in marked:
+        sides = (
+            (replace(span, end_s=min(span.end_s, mark.start_s)), replace(span, start_s=max(span.start_s, mark.end_s)))
+            for span in kept
+        )
+        kept = [side for pair in sides for side in pair if side.end_s - side.start_s > _TOUCHING_S]
+    return sorted([*kept, *marked], key=lambda span: span.start_s)
+
+
+def read_named_phases(snapshot: Snapshot, ids: Collection[str]) -> dict[str, EpisodePhases]:
+    """Of the episodes whose tasks have examples."""
+    proposals = annotations.read_set(snapshot, PROPOSALS, episodes=ids)
+    return named_phases(snapshot, proposals, read_marks(snapshot, proposals) if proposals else {})
+
+
+def named_phases(
+    snapshot: Snapshot, proposals: Mapping[str, Sequence[Label]], marks: Mapping[str, Marks]
+) -> dict[str, EpisodePhases]:
+    vocabulary, found = read_vocabulary(snapshot), {}
+    for episode, labels in proposals.items():
+        if names := labels[0].values.get(PHASE_NAMES) if labels else None:
+            proposed = [replace(one, name=vocabulary.forward(PHASE, str(one.name))) for one in phase_spans(labels)]
+            spans = corrected(proposed, marks[episode].spans if episode in marks else ())
+            order = [*dict.fromkeys([*(vocabulary.forward(PHASE, name) for name in names), *(x.name for x in spans)])]
+            numbered = [NumberedPhase(order.index(one.name) + 1, one.name, one.start_s, one.end_s) for one in spans]
+            found[episode] = EpisodePhases(len(order), numbered)
+    return found
+
+
+def read_phases(snapshot: Snapshot, ids: Collection[str]) -> dict[str, EpisodePhases]:
+    """Of each episode that has been annotated, without its idle ends."""
+    found = {}
+    for episode, labels in annotations.read_set(snapshot, EVENTS, episodes=ids).items():
+        spans = [
+            NumberedPhase(int(label.values["phase_number"]), label.values.get(PHASE), label.start_s, label.end_s)
+            for label in labels
+            if label.values.get("phase_number") and label.start_s is not None and label.end_s is not None
+        ]
+        found[episode] = EpisodePhases(labels[0].values.get("phases", 1), spans)
+    return found | read_named_phases(snapshot, ids)
+
+
+def _span_of(label: Label) -> Stretch | None:
+    if label.start_s is None or label.end_s is None or not label.values.get(PHASE):
+        return None
+    return Stretch(label.start_s, label.end_s, str(label.values[PHASE]))
+
+
+def _overlap(one: Stretch, other: Stretch) -> bool:
+    return one.start_s < other.end_s and other.start_s < one.end_s

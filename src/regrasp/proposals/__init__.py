@@ -1,0 +1,1 @@
+"""Labels carried from a few examples to every episode: phases, outcomes, causes and searches."""

@@ -1,0 +1,122 @@
+"""Saving what a person says by example: marked phases, accepted proposals and the names of groups."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from regrasp.catalog.episode_sheet import EpisodeSheet
+from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.lookup import FilePath, select
+from regrasp.catalog.phases import read_named_phases
+from regrasp.catalog.recorded import read_happenings
+from regrasp.formats.control import PHASE, REASON
+from regrasp.model.wording import suggestion
+from regrasp.proposals.evidence import FAILURE_GROUP, Evidence
+from regrasp.store import annotations, labelling
+from regrasp.store.annotations import DEFAULT_SET, Label, Provenance
+from regrasp.store.context import read_schema
+from regrasp.store.errors import LabelError, located
+from regrasp.store.lineage import episode_rows, source_numbers
+from regrasp.store.store import Change, Snapshot
+from regrasp.store.vocabulary import join_words, read_vocabulary, spelling
+
+_MARK = re.compile(r"\s*(\d{1,9}(?:\.\d*)?)(?:\s*-\s*(\d{1,9}(?:\.\d*)?))?\s+(\S.*?)\s*")
+
+
+def parse_marks(text: str) -> list[Label]:
+    """`3=0 reach for the cup, 2.1 grasp, 3-7.5 pour`."""
+    episode, _, rest = text.partition("=")
+    matches = [_MARK.fullmatch(part) for part in rest.split(",")]
+    if not episode.strip() or not all(matches):
+        raise LabelError(
+            f"--mark {text!r}: write an episode, and then when each phase starts and its name, as in "
+            '"3=0 reach for the cup, 2.1 grasp, 3 pour".'
+        )
+    return [
+        Label(episode.strip(), {PHASE: one[3]}, float(one[1]), float(one[2]) if one[2] else None)
+        for one in filter(None, matches)
+    ]
+
+
+def read_examples(snapshot: Snapshot, path: FilePath) -> list[Label]:
+    """A sheet with `episode`, `start_s` and `phase`. Rows with no times may give an outcome and a failure mode."""
+    sheet, labels = EpisodeSheet.read(path), []
+    sheet.refuse_if_one_off(lambda dataset: source_numbers(snapshot, dataset))
+    if not sheet.cells.keys() & {PHASE, "outcome", "failure_mode"}:
+        raise LabelError(f"{path}: has no column phase, outcome or failure_mode. Phases need start_s too.")
+    for row in sheet.rows(read_schema(snapshot), read_vocabulary(snapshot)):
+        values = dict(row.values)
+        start_s, end_s = (values.pop(key, None) for key in ("start_s", "end_s"))
+        with located(row.where):
+            if not isinstance(end_s, int | float | None) or (PHASE in values and not isinstance(start_s, int | float)):
+                raise LabelError("a phase needs its start_s, and may have an end_s. Give seconds, such as 1.5.")
+        labels += [Label(row.episode, values, start_s, end_s)] if values else []
+    return labels
+
+
+def save_marks(change: Change, table: EpisodeTable, labels: Sequence[Label], provenance: Provenance) -> None:
+    """New words join the vocabulary. An episode's phases take the place of those that it had in `labels`.
+
+    A phase with no end lasts until the next starts. `table` has the episodes among which a number is looked up first.
+    """
+    ids = _ids(change.base, table, [str(label.episode) for label in labels])
+    labels = [replace(label, episode=ids[str(label.episode)]) for label in labels]
+    phases = sorted((x for x in labels if x.values.get(PHASE) and x.start_s is not None), key=_beginning)
+    others = [label for label in labels if not label.values.get(PHASE) or label.start_s is None]
+    rows = episode_rows(change.base, set(ids.values()), ["duration_s"])
+    for n, one in enumerate(phases):
+        later = (x.start_s for x in phases[n:] if x.episode == one.episode and x.start_s != one.start_s)
+        phases[n] = one if one.end_s is not None else replace(one, end_s=next(later, rows[one.episode]["duration_s"]))
+    for (episode, *place), same in groupby(phases, lambda label: (label.episode, *label.place)):
+        if len({spelling(str(label.values[PHASE])) for label in same}) > 1:
+            raise LabelError(f"episode {episode} has two phases from {place[0]:g} to {place[1]:g} s. Keep one.")
+    old = annotations.read_set(change.base, DEFAULT_SET, episodes={label.episode for label in phases})
+    blanks = [replace(x, values={PHASE: None}) for own in old.values() for x in own if x.end_s and PHASE in x.values]
+    given = [replace(x, values=join_words(change, x.values)) for x in (*phases, *others)]
+    labelling.add_labels(change, [*blanks, *given], provenance)
+
+
+def accepted(snapshot: Snapshot, table: EpisodeTable, episodes: Sequence[str]) -> Iterator[Label]:
+    """Their phases as they stand, to become a person's own."""
+    ids = _ids(snapshot, table, episodes) if episodes else {}
+    phases = read_named_phases(snapshot, set(ids.values())) if ids else {}
+    for name, episode in ids.items():
+        if episode not in phases:
+            raise LabelError(
+                f"--accept {name}: no phases are proposed for it. Mark an example of its task with --mark."
+            )
+        yield from (Label(episode, {PHASE: one.name}, one.start_s, one.end_s) for one in phases[episode].spans)
+
+
+def named_groups(snapshot: Snapshot, table: EpisodeTable, names: Mapping[str, str]) -> Iterator[Label]:
+    """A failure mode or a takeover's reason for each member that has none yet."""
+    evidence = Evidence(snapshot, table, table.ids)
+    groups = {group.name: group for group in evidence.groups(table.ids)}
+    for name, words in names.items():
+        if name not in groups:
+            remedy = suggestion(name, groups) if groups else "`regrasp annotate --outcomes` finds groups."
+            raise LabelError(f"--name {name}: is no phase's number and no group. {remedy}")
+        members = groups[name].members
+        if groups[name].key == FAILURE_GROUP:
+            unexplained = (one for one, _ in members if not evidence.modes[one] and evidence.outcomes[one] != "success")
+            yield from (Label(episode, {"failure_mode": words}) for episode in unexplained)
+            continue
+        happenings = read_happenings(snapshot, {episode for episode, _ in members})
+        for episode, start_s in members:
+            spans = (span for span in happenings[episode].takeovers if span.start_s == start_s and not span.name)
+            yield from (Label(episode, {REASON: words}, span.start_s, span.end_s) for span in spans)
+
+
+def _beginning(label: Label) -> tuple[str, float | None]:
+    return label.episode, label.start_s
+
+
+def _ids(snapshot: Snapshot, table: EpisodeTable, names: Sequence[str]) -> dict[str, str]:
+    numbered: dict[str, list[str]] = {}
+    for episode, number in zip(table.ids, table.values("source_index"), strict=True):
+        numbered.setdefault(str(number), []).append(episode)
+        numbered[episode] = [episode]
+    return {
+        name: (own if len(own := numbered.get(name, [])) == 1 else select(snapshot, [name]))[0] for name in {*names}
+    }

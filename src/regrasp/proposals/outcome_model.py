@@ -1,0 +1,144 @@
+"""Outcomes, failure modes and the moment of failure, from a few labelled attempts; and groups of like attempts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import minimum_filter1d
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.metrics import silhouette_score
+
+from regrasp.proposals.features import Pace, Trajectory, between
+from regrasp.recovery.motion import Array
+from regrasp.recovery.phases import swings
+
+_POINTS, _COMPONENTS, _TREES, _ODD_PATCHES = 12, 8, 200, 4
+_MOST_GOALS, _MOST_GROUPS, _MOST_COMPARED = 30, 6, 2000
+_ASTRAY_STEPS, _AHEAD_STEPS = 4, 3
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledAttempt:
+    trajectory: Trajectory
+    is_success: bool
+    mode: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ProposedOutcome:
+    """`traits` describe the attempt, for grouping. There is a `mode` if at least two have examples."""
+
+    success_share: float
+    mode: str | None
+    mode_share: float
+    traits: Array
+
+
+class OutcomeModel:
+    """`peers` are other episodes of the task, which show what is usual."""
+
+    def __init__(self, attempts: Sequence[LabelledAttempt], peers: Sequence[Trajectory]) -> None:
+        labelled = [one.trajectory for one in attempts]
+        everyone = [*labelled, *peers]
+        self._pace = Pace.fit(everyone)
+        self._widths = np.concatenate([one.widths for one in everyone]).std(axis=0) * 2 + 1e-9
+        self._successes = [one.trajectory for one in attempts if one.is_success][:_MOST_GOALS]
+        ends = [one.ends[1].ravel() for one in everyone if one.ends is not None]
+        self._pictures = PCA(min(_COMPONENTS, len(ends)), random_state=0).fit(ends) if ends else None
+        summaries = np.array([self._summary(one) for one in everyone])
+        self._centre = np.median(summaries, axis=0)
+        self._scale = np.abs(summaries - self._centre).mean(axis=0) + 1e-6
+        self._goals = [(self._summary(one) - self._centre) / self._scale for one in self._successes]
+        traits, modes = np.array([self._traits(one) for one in labelled]), np.array([x.mode or "" for x in attempts])
+        outcomes = np.array([one.is_success for one in attempts])
+        self._outcomes = _forest(traits, outcomes) if 0 < outcomes.sum() < len(outcomes) else None
+        self._modes = _forest(traits[modes != ""], modes[modes != ""]) if len({*modes} - {""}) > 1 else None
+        paths = [self._path(one)[1] for one in self._successes]
+        self._usual = KDTree(np.concatenate(paths)) if paths[1:] else None
+        others = (KDTree(np.concatenate([*paths[:n], *paths[n + 1 :]])) for n in range(len(paths)) if paths[1:])
+        self._strays = np.median([_astray(tree, path).max() for tree, path in zip(others, paths, strict=False)] or [0])
+
+    def propose(self, trajectories: Sequence[Trajectory]) -> Iterator[ProposedOutcome]:
+        traits = np.array([self._traits(one) for one in trajectories])
+        shares = self._outcomes.predict_proba(traits)[:, 1] if self._outcomes else np.full(len(traits), 0.5)
+        modes = self._modes.predict_proba(traits) if self._modes else np.zeros((len(traits), 1))
+        for own, share, votes in zip(traits, shares.tolist(), modes, strict=True):
+            mode = str(self._modes.classes_[votes.argmax()]) if self._modes else None
+            yield ProposedOutcome(share, mode, float(votes.max()), own)
+
+    def failure_s(self, own: Trajectory) -> float | None:
+        """When it first strays from the successes further than they do from each other, or else when it ends."""
+        if self._usual is None:
+            return None
+        rows, path = self._path(own)
+        distances = _astray(self._usual, path)
+        is_astray = distances > max(self._strays, 0.7 * distances.max())
+        return float(rows[is_astray.argmax() if is_astray.any() else -1] / own.rate_hz)
+
+    def situation(self, own: Trajectory, time_s: float) -> Array:
+        """Where the robot is at one moment, and how it moves."""
+        rows, path = self._path(own)
+        return np.asarray(path[np.abs(rows - time_s * own.rate_hz).argmin()])
+
+    def _path(self, own: Trajectory) -> tuple[Array, Array]:
+        rows = self._pace.rows(own)
+        pose, hand = between(own.smoothed(own.pose), rows), np.column_stack([own.grips, own.widths / self._widths])
+        ahead = pose[(np.arange(len(rows)) + _AHEAD_STEPS).clip(max=len(rows) - 1)] - pose
+        way = ahead / (np.linalg.norm(ahead, axis=1, keepdims=True) + self._pace.brisk * self._pace.step_s)
+        return rows, np.column_stack([pose, between(hand, rows), between(own.looks, rows), way / 2, rows * 0])
+
+    def _summary(self, own: Trajectory) -> Array:
+        """Its course, how it ended, and where and on what each gripper first and last moved."""
+        hand, speed = np.column_stack([own.grips, own.widths]), own.speed(own.pose) / self._pace.brisk
+        course = self._pace.course(own, np.column_stack([own.pose, hand]), _POINTS)
+        parts = [course[_POINTS // 2 :].ravel(), own.pose.min(axis=0), own.pose.max(axis=0)]
+        parts += [hand.min(axis=0), hand.max(axis=0), course[:, own.pose.shape[1] :].mean(axis=0)]
+        parts += [np.array([speed.sum() / own.rate_hz, speed[-max(len(own) // 10, 1) :].mean()])]
+        for level in own.grips.T:
+            moves = list(swings(own.smoothed(level))) or [(0, len(own) - 1, 0)]
+            first, last = moves[0][1], moves[-1][1]
+            parts += [np.array([len(moves), moves[-1][0]]), own.pose[last], own.pose[last] - own.pose[first]]
+            parts += [own.pose[-1] - own.pose[last], own.widths[last]]
+        if self._pictures and own.ends is not None:
+            parts.append((own.ends[1].ravel() - self._pictures.mean_) @ self._pictures.components_.T)
+        return np.concatenate(parts)
+
+    def _traits(self, own: Trajectory) -> Array:
+        """Failures differ in ways that a few cannot show, so how far it is from the other successes is added."""
+        summary = (self._summary(own) - self._centre) / self._scale
+        others = [n for n, one in enumerate(self._successes) if one is not own]
+        if len(self._successes) < 2:
+            return np.asarray(summary)
+        apart = np.abs(np.array(self._goals)[others] - summary)
+        parts = [summary, apart.min(axis=0), np.sort(apart, axis=1)[:, -_ODD_PATCHES:].min(axis=0)]
+        if own.ends is not None:
+            goals = np.array([ends[1] for n in others if (ends := self._successes[n].ends) is not None])
+            odd = np.sort(np.linalg.norm(goals - own.ends[1], axis=2).min(axis=0))
+            parts.append(odd[-_ODD_PATCHES:] / np.median(odd).clip(1e-6))
+        return np.concatenate(parts)
+
+
+def alike(traits: Array) -> list[list[int]]:
+    """Groups of rows, the largest first. Each begins with its most typical member."""
+    traits = np.tanh((traits - np.median(traits, axis=0)) / (2 * traits.std(axis=0) + 1e-9))
+    counts = range(2, min(_MOST_GROUPS, len(np.unique(traits, axis=0)) // 2) + 1)
+    groups = max(
+        (KMeans(count, n_init=3, random_state=0).fit_predict(traits) for count in counts),
+        key=lambda own: silhouette_score(traits, own, sample_size=_MOST_COMPARED, random_state=0),
+        default=np.zeros(len(traits), int),
+    )
+    members = (np.flatnonzero(groups == group) for group in np.unique(groups))
+    ranked = (rows[cdist([traits[rows].mean(axis=0)], traits[rows])[0].argsort()].tolist() for rows in members)
+    return sorted(ranked, key=len, reverse=True)
+
+
+def _forest(traits: Array, classes: Array) -> ExtraTreesClassifier:
+    return ExtraTreesClassifier(_TREES, class_weight="balanced", random_state=0).fit(traits, classes)
+
+
+def _astray(usual: KDTree, path: Array) -> Array:
+    return np.asarray(minimum_filter1d(usual.query(path)[0], _ASTRAY_STEPS, origin=-_ASTRAY_STEPS // 2))
