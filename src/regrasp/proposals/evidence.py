@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.phases import corrected, phase_spans, read_marks
@@ -42,7 +43,7 @@ class Evidence:
     def name(self, episode: str) -> str:
         return self.table.name_of(self.table.row_of[episode])
 
-    def whole(self, episode: str) -> Mapping[str, object]:
+    def whole(self, episode: str) -> Mapping[str, Any]:
         labels = self.proposals.get(episode)
         return labels[0].values if labels and labels[0].is_whole else {}
 

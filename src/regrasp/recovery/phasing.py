@@ -80,7 +80,9 @@ class PhaseFinder:
 
     def tasks(self, wanted: Collection[str], *, refit: bool = False) -> list[Task]:
         """The tasks that have any of `wanted`, each with its script unless no episode's motion can be read."""
-        tasks = [task for task in self._grouped() if any(episode in wanted for episode in task.ids)]
+        tasks = [
+            task for task in tasks_of(self._snapshot, self._table) if any(episode in wanted for episode in task.ids)
+        ]
         saved = {task.key: row["document"] for task in tasks if (row := self._snapshot.document(KIND, task.key))}
         named = {key: document for key, document in saved.items() if document["names"] and not refit}
         examples = {task.key: self._examples(task) for task in tasks if task.key not in named}
@@ -129,18 +131,6 @@ class PhaseFinder:
         """A correction that was saved alone starts anywhere in its task."""
         return not task.is_play and not self._is_fragment[self._table.row_of[episode]]
 
-    def _grouped(self) -> Iterator[Task]:
-        table, groups = self._table, defaultdict(list)
-        streams = episode_rows(self._snapshot, table.ids, ["streams"])
-        columns = table.ids, table.values("task"), table.values("embodiment"), table.equals("regime", "play").tolist()
-        for episode, task, embodiment, is_play in zip(*columns, strict=True):
-            layout = sorted(
-                (s["name"], s["shape"]) for s in streams[episode]["streams"] if s["role"] in ("state", "action")
-            )
-            groups["" if is_play else task or "", embodiment, is_play, to_json(layout)].append(episode)
-        for identity, ids in groups.items():
-            yield Task(sha256_of(to_json(identity).encode())[:16], identity[0], identity[1], identity[2], ids)
-
     def _examples(self, task: Task) -> list[str]:
         """The cleanest that there are enough of, spread over the task."""
         table, rows = self._table, np.array([self._table.row_of[episode] for episode in task.ids])
@@ -159,6 +149,18 @@ class PhaseFinder:
         for done, outcome in enumerate(self._pool.map(function, items), 1):
             self._progress(stage, done, len(items))
             yield outcome
+
+
+def tasks_of(snapshot: Snapshot, table: EpisodeTable) -> Iterator[Task]:
+    groups, streams = defaultdict(list), episode_rows(snapshot, table.ids, ["streams"])
+    columns = table.ids, table.values("task"), table.values("embodiment"), table.equals("regime", "play").tolist()
+    for episode, task, embodiment, is_play in zip(*columns, strict=True):
+        layout = sorted(
+            (s["name"], s["shape"]) for s in streams[episode]["streams"] if s["role"] in ("state", "action")
+        )
+        groups["" if is_play else task or "", embodiment, is_play, to_json(layout)].append(episode)
+    for identity, ids in groups.items():
+        yield Task(sha256_of(to_json(identity).encode())[:16], identity[0], identity[1], identity[2], ids)
 
 
 def stored_refs(snapshot: Snapshot, ids: Collection[str]) -> dict[str, StoredEpisode]:
