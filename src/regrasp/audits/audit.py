@@ -24,11 +24,12 @@ from regrasp.audits.results import RunResults, audit_results
 from regrasp.audits.robots import find_fleet
 from regrasp.audits.workspaces import NamedMotion, Workspace, activities_of, find_workspaces, named_motion
 from regrasp.catalog.episode_table import EpisodeTable, Ints, Mask
-from regrasp.catalog.lookup import FilePath
+from regrasp.catalog.lookup import FilePath, command_on
 from regrasp.engine.caches import clear_caches
 from regrasp.model.errors import DamagedFileError, RegraspError
 from regrasp.model.finding import Finding
 from regrasp.model.progress import Progress
+from regrasp.model.wording import shell_command
 from regrasp.recovery.interventions import TakeoverGroup, help_needed
 from regrasp.splits.inferred import with_inferred
 from regrasp.store import annotations, log, views
@@ -155,8 +156,14 @@ def make_audit(
     diagnoses = [*diagnose_scenes(table, fleet, given)]
     diagnoses += [one for part in sections for one in part.diagnoses if given or one.code not in _ONLY_BY_A_PLAN]
     diagnoses += [Diagnosis("not_inferred", hint, is_problem=False)] if hint else []
+    if unchecked := cost.data.not_checked:
+        message = (
+            f"The gate has not checked {unchecked:,} of the episodes. Run {command_on(snapshot.location, 'check')}."
+        )
+        diagnoses.append(Diagnosis("not_checked", message, is_problem=False))
     if subject.unreadable:
-        message = f"{subject.unreadable:,} of the episodes cannot be read, and are left out. `regrasp check` says why."
+        check = shell_command(["regrasp", "check", subject.source or ""])
+        message = f"{subject.unreadable:,} of the episodes cannot be read, and are left out. `{check}` says why."
         diagnoses.append(Diagnosis("unreadable", message))
     audit = Audit(
         source=snapshot.location if subject.source is None else subject.source,

@@ -1,13 +1,13 @@
 """What the data cost, how it grows, how much is simulated, and whether a pilot batch is good enough to go on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from regrasp.audits.calibration import RigChange
-from regrasp.audits.common import Diagnosis, Section, combined, share
+from regrasp.audits.common import Section, combined, share
 from regrasp.audits.plan import CollectionPlan
 from regrasp.catalog.episode_table import EpisodeTable, Floats
 
@@ -96,7 +96,7 @@ def audit_cost(
         simulated_share=share(is_simulated.sum(), len(table)),
         simulators=simulators,
     )
-    return Section(data, list(_diagnose(data)))
+    return Section(data, [])
 
 
 def judge_pilot(table: EpisodeTable, plan: CollectionPlan, cost: Cost, changes: Sequence[RigChange]) -> Pilot:
@@ -124,9 +124,3 @@ def judge_pilot(table: EpisodeTable, plan: CollectionPlan, cost: Cost, changes: 
     return Pilot(
         "no-go" if False in met else "undecided" if None in met else "go", [PilotCriterion(*row) for row in criteria]
     )
-
-
-def _diagnose(data: Cost) -> Iterator[Diagnosis]:
-    if data.not_checked:
-        message = f"The gate has not checked {data.not_checked:,} of the episodes. Run `regrasp check`."
-        yield Diagnosis("not_checked", message, is_problem=False)

@@ -149,12 +149,14 @@ def _diversity(audit: Audit) -> Iterator[Block]:
         {
             "condition": row.key + " (from the pictures)" * row.inferred,
             "values": row.values,
-            "as varied as so many even ones": figure(row.effective, 1),
+            "effective number": figure(row.effective, 1),
             "commonest": f"{next(iter(row.largest))} ({row.largest_share:.0%})",
         }
         for row in data.keys
         if row.episodes
     )
+    if any(row.episodes for row in data.keys):
+        yield "The effective number is how many equally common values would be as varied."
     yield _table(
         {
             "between": " and ".join(row.keys),

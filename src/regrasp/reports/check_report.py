@@ -96,7 +96,7 @@ def _peer(finding: Finding, episode: EpisodeResult, result: CheckResult) -> Peer
     """The episode that it names, or else one of its task that passed without it."""
     key = named_peer(finding)
     with suppress(RegraspError):
-        if key in result.compared:
+        if key and key in result.compared:
             return Peer(f"{result.compared[key].source_index} of the training set", result.compared[key].load())
         others = (one for part in result.datasets for one in part.episodes if one is not episode)
         fitting = (one for one in others if (one.id == key if key else _is_usual(one, episode, finding)))

@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
@@ -18,6 +18,7 @@ from regrasp.video.decode import Picture, pictures
 
 _FRAME_SIZE = (240, 180)
 _MOST_LINES = 14
+_UNLIKE = 4
 _STILLNESS = ("no_motion", "long_pause", "idle_start", "idle_end", "frozen_state")
 
 
@@ -121,6 +122,10 @@ def _following_plot(finding: Finding, episode: Episode, prefix: str = "") -> Plo
             series.append(
                 Series(f"{name}: {signal.spec.channel_name(channel)}", signal.times_s, signal.matrix[:, channel], style)
             )
+    ranges = [float(np.ptp(line.y[np.isfinite(line.y)])) if np.isfinite(line.y).any() else 0 for line in series]
+    if 0 < _UNLIKE * min(ranges, default=0) < max(ranges, default=0):  # On one scale, one of them would look flat.
+        series = [replace(one, y=(one.y - np.nanmin(one.y)) / size) for one, size in zip(series, ranges, strict=True)]
+        return line_plot(f"{prefix}A joint and its command, each from its lowest to its highest", series)
     return line_plot(f"{prefix}A joint and its command", series)
 
 

@@ -149,5 +149,5 @@ def release_lineage(session: ReviewSession, name: str) -> object:
     """What `regrasp trace` gives, without the list of episodes."""
     with session.reading() as index:
         read_record(index.snapshot, "release", name)  # Or a name could be taken for a checkpoint's path.
-    traced = trace(name, store=session.store.location)
-    return plain_json({**traced, "episodes": len(traced["episodes"])})
+    traced = plain_json(trace(name, store=session.store.location))
+    return {**traced, "episodes": len(traced["episodes"])}

@@ -67,9 +67,9 @@ def _print_task(task: str, found: "Interventions") -> None:
         say(*(f"  Warning: {warning}" for warning in row.warnings))
     if failures:
         say("", "  Episodes that failed while nobody took over:")
-        for row in shown.values():
-            if names := [one.name for one in failures if one.policy == row.policy]:
-                say(f"  {row.policy}: {some_of(names, _MOST_GROUPS)}")
+        for policy in (summary.policy for summary in shown.values()):
+            if names := [one.name for one in failures if one.policy == policy]:
+                say(f"  {policy}: {some_of(names, _MOST_GROUPS)}")
     if groups:
         say("", "  Where it needs help:")
         cells = [
