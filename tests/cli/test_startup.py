@@ -32,7 +32,7 @@ def test_leaving_out_the_other_commands_options_changes_no_help():
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows ends a process without a signal")
-def test_a_job_that_is_told_to_stop_leaves_nothing_half_written(v21, tmp_path):
+def test_a_job_that_is_told_to_stop_leaves_only_what_it_resumes_from(v21, tmp_path):
     script = (
         "import os, signal; from regrasp.cli.app import main\n"
         "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGTERM)\n"
@@ -42,7 +42,17 @@ def test_a_job_that_is_told_to_stop_leaves_nothing_half_written(v21, tmp_path):
 
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
 
-    assert done.returncode == 143 and list(tmp_path.iterdir()) == [v21]
+    assert done.returncode == 143
+    assert sorted(path.name.partition("-")[0] for path in tmp_path.iterdir()) == [".copy.packed", "v21"]
+
+
+def test_a_plain_copy_imports_neither_the_checks_nor_what_only_a_store_needs(apart, tmp_path):
+    script = (
+        "import sys, regrasp; regrasp.convert(*sys.argv[1:], to='lerobot-v3', workers=1)\n"
+        "print(sorted(sys.modules.keys() & {'scipy', 'pydantic', 'duckdb', 'regrasp.gate.judge'}))"
+    )
+
+    assert subprocess.check_output([sys.executable, "-c", script, apart, tmp_path / "copy"], text=True).strip() == "[]"
 
 
 def test_the_whole_api_imports_without_pytorch_and_use_names_the_extra():

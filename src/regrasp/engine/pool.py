@@ -30,11 +30,12 @@ _NO_MORE: Any = object()
 class Pool:
     """Workers start on first use and last until exit. With `workers=1`, items run in this process."""
 
-    def __init__(self, workers: int | None = None) -> None:
+    def __init__(self, workers: int | None = None, *, is_small_job: bool = False) -> None:
+        """By default a small job gets one worker, which still keeps a crash out of this process."""
         if workers is not None and workers < 1:
             raise RegraspError(f"workers is {workers}; it must be 1 or more.")
         self.workers, self._timeout_s = workers, _timeout_s()
-        self._processes = ProcessBackend(workers or default_size(), self._timeout_s)
+        self._processes = ProcessBackend(workers or (1 if is_small_job else default_size()), self._timeout_s)
         self._at_exit = ExitStack()
 
     def __enter__(self) -> Self:

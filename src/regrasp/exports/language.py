@@ -15,7 +15,7 @@ from regrasp.formats.control import PHASE, Stretch
 from regrasp.formats.language import EVENTS, PERSISTENT, SUBTASK, LanguageRow
 from regrasp.model.episode import Episode
 from regrasp.model.stream import NS_PER_S, Clock, Records, Role, StreamSpec, steady_times_ns
-from regrasp.recovery.events import IDLE_PHASE, RECORDED_PHASE, STRUCTURE_KEYS
+from regrasp.recovery.columns import IDLE_PHASE, RECORDED_PHASE, STRUCTURE_KEYS
 from regrasp.store.annotations import TRIM
 
 Times = NDArray[np.float64]

@@ -1,10 +1,11 @@
-"""The names of the columns that say who was in control, and what each frame earned and weighs."""
+"""The names of the columns and labels that say who was in control, and what each frame earned and weighs."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from regrasp.catalog.recorded import TAKEOVER
 from regrasp.formats import control
 from regrasp.recovery.rewards import FrameRewards
 
@@ -14,6 +15,11 @@ CONTROL_COLUMNS = (
     *(control.IS_INTERVENTION, control.CONTROL_STATE, control.COLLECTOR),
 )
 RANGE_FIELDS = (control.RANGES, "has_intervention", "intervention_segments", "intervention_frames")
+IDLE_PHASE, RECORDED_PHASE = "idle", "recorded_phase"
+STRUCTURE_KEYS = (
+    *("phase_number", "retry", TAKEOVER, "takeover_phase", "handed_back", "recovery_held", "lead_up", "hand_back"),
+)
+"""These labels number and tie together the spans that `annotate` writes, and say nothing in words."""
 
 Array = NDArray[Any]
 

@@ -8,16 +8,12 @@ from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.phases import EpisodePhases
 from regrasp.catalog.recorded import TAKEOVER, Happenings
 from regrasp.formats.control import MODE, PHASE, REASON, SAFETY_STOP
+from regrasp.recovery.columns import IDLE_PHASE, RECORDED_PHASE
 from regrasp.recovery.phases import IDLE, Phase, phase_before
 from regrasp.recovery.phasing import Measured, Task
 from regrasp.recovery.takeovers import follow_takeovers
 from regrasp.store.annotations import Label
 
-IDLE_PHASE, RECORDED_PHASE = "idle", "recorded_phase"
-STRUCTURE_KEYS = (
-    *("phase_number", "retry", TAKEOVER, "takeover_phase", "handed_back", "recovery_held", "lead_up", "hand_back"),
-)
-"""They number and tie together the spans of `event_labels`, and say nothing in words."""
 _FEWEST_FOR_PERCENTILE = 2
 _NEARLY_COMPLETE = 0.75  # A last move may be habit, such as closing the empty hand.
 

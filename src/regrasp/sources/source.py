@@ -41,16 +41,13 @@ class Source(ABC):
     def originals(self) -> list[str]:
         """The places that its bytes are read from, which no destination may touch."""
 
-    def workers_for(self, workers: int | None) -> int | None:
-        """By default, this process alone reads a few small episodes without pictures, sooner than workers start."""
+    @property
+    def is_small(self) -> bool:
+        """Whether it is a few episodes without pictures, which are read sooner than a second worker starts."""
         refs = [ref for dataset in self.datasets for ref in dataset.episodes]
-        if (
-            workers is not None
-            or len(refs) > _FEW_EPISODES
-            or any(s.is_camera for d in self.datasets for s in d.streams.values())
-        ):
-            return workers
-        return 1 if sum(file.size for file in {file for ref in refs for file in ref.files()}) < _FEW_BYTES else None
+        if len(refs) > _FEW_EPISODES or any(spec.is_camera for own in self.datasets for spec in own.streams.values()):
+            return False
+        return sum(file.size for file in {file for ref in refs for file in ref.files()}) < _FEW_BYTES
 
     def reviewed_in(self) -> "Snapshot | None":
         """A store into which its recordings have been ingested, if it does not read them from there."""

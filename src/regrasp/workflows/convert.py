@@ -134,7 +134,7 @@ def convert(
     place.refuse_if_unsafe([os.path.expanduser(one) for one in sources])  # noqa: PTH111 (Path would spoil a URL)
     opened = open_source(sources, reading, where=where, split=split, store=store)
     place.refuse_if_unsafe(opened.originals())
-    with Pool(opened.workers_for(workers)) as pool:
+    with Pool(workers, is_small_job=opened.is_small) as pool:
         plan = plan_export(opened, selection, Output(writer, recipe, files, tasks=tasks), pool, progress)
         with staged_copy(plan, place, pool, progress) as copy:
             command, advice = training_advice(place.location, copy.jobs, plan.target) if plan.target else (None, [])
