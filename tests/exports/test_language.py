@@ -103,6 +103,17 @@ def test_a_recorders_phases_are_subtasks_in_v3_only(tmp_path):
     assert all(PERSISTENT not in all_rows(tmp_path / name).schema.names for name in ("old", "bare"))
 
 
+def test_a_trainer_that_cannot_load_them_gets_none_or_no_command(ids, tmp_path, monkeypatch):
+    regrasp.create_release("v1", workers=1)
+    monkeypatch.setattr("regrasp.formats.lerobot.releases.installed_version", lambda: "0.4.4")
+
+    usual = regrasp.export("v1", tmp_path / "usual", **V3)
+    regrasp.export("v1", tmp_path / "fork", preset="evo-rl", **V3)
+
+    assert usual.train_command is None and "cannot load language columns" in usual.notes[-1]
+    assert {PERSISTENT, EVENTS}.isdisjoint(all_rows(tmp_path / "fork").schema.names)
+
+
 def test_idle_time_alone_is_no_subtask(tmp_path):
     source = write_dataset(tmp_path / "source", [record(0, seconds=2, cameras=[])])
     [episode] = regrasp.ingest(source, workers=1).added

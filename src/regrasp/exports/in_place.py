@@ -24,6 +24,7 @@ from regrasp.model.stream import Signal
 from regrasp.model.wording import count_of, episodes_named, shell_command, some_of
 
 PLUGIN = "lerobot_strategy_regrasp"
+_MOST_EXPLAINED = 20
 MOST_SHIFT = 0.25
 """How far a statistic may be from that of the chosen episodes: as a share of their spread, or for an extreme, range."""
 
@@ -61,7 +62,11 @@ def command_for_dataset(plan: Plan, pool: Pool) -> TrainCommand:
         return TrainCommand(None, [f"It needs a copy, as {why}. Write one with: {shell_command(convert)}"])
     excluded = sorted(left.source_index for left in plan.left_out)
     command, notes = training_advice(plan.source.location, plan.jobs, plan.target, excluded=excluded)
-    return TrainCommand(command, [*(f"It skips episode {left.label}: {left.reason}" for left in plan.left_out), *notes])
+    reasons = [f"It skips episode {left.label}: {left.reason}" for left in plan.left_out[:_MOST_EXPLAINED]]
+    reasons += [f"It skips {len(excluded) - len(reasons):,} more, which `regrasp check` lists."] * (
+        len(excluded) > len(reasons)
+    )
+    return TrainCommand(command, [*reasons, *notes])
 
 
 def _obstacles(plan: Plan, useful: Sequence[str]) -> Iterator[str]:

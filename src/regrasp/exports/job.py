@@ -87,7 +87,7 @@ def job_for(
     else:
         steps.append(partial(_resample, transform=transform, rate_hz=pooling.rate_hz, is_forced=is_forced))
         steps += [piece.add_columns] if piece else []
-        if has_language:
+        if has_language and (piece is None or piece.trainer.reads_language):
             columns = list(filter(transform.keeps, language.TYPES))
             steps.append(partial(add_language, labels=entry.labels, columns=columns, rate_hz=pooling.rate_hz))
     return Job(entry, piece, steps, task)

@@ -82,6 +82,11 @@ def training_advice(
     if depth and not target.is_v3:
         why = "the lerobot that reads v2.1 would take depth for colour, and fail"
         return None, [f"No training command is printed, as {why}. Leave out {some_of(depth)}, or write v3.0."]
+    if release_for(is_v3=target.is_v3) < (0, 6) and any(spec.dtype == "language" for spec in target.written_specs):
+        why = "the installed lerobot cannot load language columns"
+        return None, [
+            f"No training command is printed, as {why}. Install 0.6 or later, or leave them out of --features."
+        ]
     is_tagged = any(job.piece and job.piece.is_tagged for job in kept)
     policy = _policy_for(target, reads_task=is_tagged, is_weighted=has_progress)
     if policy is None:

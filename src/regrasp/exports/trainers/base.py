@@ -56,6 +56,7 @@ class Trainer:
         reward: The reward that it gets from a release that has none.
         wants_advantages: Whether it gets their columns unasked, if every episode has advantages.
         reads_tags: Whether the tags of `weights_as="tags"` go in the task.
+        reads_language: Whether it gets phases and spans as language columns, which lerobot loads from 0.6 on.
         is_lerobot_train: Whether `lerobot-train` can train on its export.
     """
 
@@ -63,6 +64,7 @@ class Trainer:
     reward: str | None = None
     wants_advantages = False
     reads_tags = True
+    reads_language = True
     is_lerobot_train = True
 
     def refuse_unless_reads(self, to: str) -> None:

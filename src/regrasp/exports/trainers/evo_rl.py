@@ -20,6 +20,7 @@ class EvoRl(Trainer):
     weights_as = "tags"
     wants_advantages = True
     reads_tags = False
+    reads_language = False
 
     def columns(self, attempt: WrittenAttempt) -> Columns:
         is_human, streams = attempt.is_human, attempt.episode.streams

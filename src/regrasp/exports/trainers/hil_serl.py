@@ -8,6 +8,7 @@ from regrasp.formats import control
 
 class HilSerl(Trainer):
     reward = "sparse"
+    reads_language = False
 
     def columns(self, attempt: WrittenAttempt) -> Columns:
         return Columns({control.IS_INTERVENTION: attempt.is_human.astype(np.float32)})

@@ -11,6 +11,8 @@ from regrasp.recovery.columns import RANGE_FIELDS
 
 
 class RwRl(Trainer):
+    reads_language = False
+
     def columns(self, attempt: WrittenAttempt) -> Columns:
         is_human, found = attempt.is_human, super().columns(attempt)
         spans = [(int(first), int(stop)) for first, stop in runs(is_human)]
