@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -44,15 +45,25 @@ def test_every_example_runs(healthy, tmp_path, monkeypatch, run, pages, purged):
     assert column("source_index") == sorted(set(range(8)) - purged)
 
 
-def quickly(arguments):
-    """With fewer attempts and training steps than are worth showing."""
-    if arguments[:2] == ["policy", "record"]:
-        arguments = [*arguments, "--episodes", "2"]
-    return regrasp([*arguments, *["--set", "steps=20"] * (arguments[:2] == ["policy", "train"])])
+@pytest.fixture(scope="module")
+def quickly(tmp_path_factory):
+    """Runs a command with fewer attempts and training steps than are worth showing, and the demo only once."""
+    drawn = tmp_path_factory.mktemp("demo") / "recordings"
+
+    def run(arguments):
+        if arguments == ["demo"]:
+            if not drawn.exists():
+                regrasp(["demo", str(drawn.parent)])
+            shutil.copytree(drawn, "regrasp-demo/recordings")
+            return ""
+        fewer = {("policy", "record"): ["--episodes", "2"], ("policy", "train"): ["--set", "steps=20"]}
+        return regrasp([*arguments, *fewer.get(tuple(arguments[:2]), [])])
+
+    return run
 
 
 @pytest.mark.parametrize("page", tutorials.PAGES, ids=lambda page: page.stem)
-def test_every_command_of_a_tutorial_runs(page, monkeypatch):
+def test_every_command_of_a_tutorial_runs(page, quickly, monkeypatch):
     monkeypatch.setattr("regrasp.workflows.demo._SIZE", (64, 48))
     text, ran = page.read_text("utf-8"), []
 
