@@ -79,9 +79,9 @@ def annotate(
     if as_json:
         print_json(result.to_json())
     else:
-        versions = " and ".join(f"{name}@{version}" for name, version in result.versions.items())
+        saved = f"The labels are saved in {count_of(len(result.versions), 'set')}: {some_of(result.versions)}."
         size = f"{count_of(result.episodes, 'episode')} with {count_of(result.takeovers, 'takeover')}"
-        say(f"Annotated {size}: {f'wrote {versions}' if versions else 'nothing has changed'}.")
+        say(f"Annotated {size}. {saved if result.versions else 'Nothing has changed.'}")
         carried = {task.example: task for task in result.proposals}
         recurring = {task["example"] for task in result.tasks} - {x.example for x in result.proposals if x.names}
         for task in sorted(result.tasks, key=lambda task: task["example"] not in carried)[:_MOST_TASKS]:
@@ -97,8 +97,8 @@ def annotate(
         for why in dict.fromkeys(result.skipped.values()):
             say(f"No signals for {some_episodes(one for one, own in result.skipped.items() if own == why)}: {why}")
         if any(not phase["name"] for task in result.tasks if task["example"] in recurring for phase in task["phases"]):
-            choice = " --where \"task = '...'\"" if len(result.tasks) > 1 else ""
-            say(f"Name a task's phases once: regrasp annotate{choice} --name 1=approach,2=grasp")
+            choice = " --where \"task = 'TASK'\"" if len(result.tasks) > 1 else ""
+            say(f"Name a task's phases once, by their numbers: regrasp annotate{choice} --name 1=approach,2=grasp")
             say('Or mark your own in one episode, and the rest follow: regrasp annotate --mark "0=0 reach, 2.5 pour"')
         report = flags["report"]
         say(f"The page is at {report}." if report else "--report FILE shows the frames of each phase.")
@@ -107,7 +107,9 @@ def annotate(
 
 def _print_task(task: "TaskSummary") -> None:
     title = "Play" if task["play"] else task["task"] or "No task"
-    agreement = "" if task["agreement"] is None else f"; {task['agreement']:.0%} of its examples go exactly like this"
+    agreement = (
+        "" if task["agreement"] is None else f"; {task['agreement']:.0%} of those sampled have exactly these phases"
+    )
     say("", f"{title}: {count_of(task['episodes'], 'episode')}{agreement}")
     if task["phases"]:
         print_table(("number", "name", "what", "episodes", "start_s", "duration_s"), task["phases"], "  ")
