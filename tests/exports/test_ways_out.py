@@ -365,4 +365,4 @@ def test_a_release_from_before_a_split_says_so_and_its_command_skips_the_test_pa
     done = regrasp.export("v1", tmp_path / "out", **V3)
 
     assert trained_on(done.train_command) == [0, 2]
-    assert sum("holds out" in note or "lacks the trim" in note for note in done.notes) == 2
+    assert sum("keeps for testing" in note or "lacks the trim" in note for note in done.notes) == 2

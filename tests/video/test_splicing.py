@@ -55,8 +55,11 @@ def test_a_player_of_bare_packets_can_start_at_a_copied_key_frame_after_ours(tmp
     assert number_shown(frame.to_ndarray(format="rgb24")) == 20
 
 
-def test_frames_that_are_stored_out_of_order_are_all_encoded(tmp_path):
-    frames, clip = EDITS["repeat"][0], filmed(tmp_path / "old.mp4", bf="2")
+@pytest.mark.parametrize(
+    ("frames", "options"), [(EDITS["repeat"][0], {"bf": "2"}), (list(range(0, COUNT, 2)), {"g": "2"})]
+)
+def test_frames_that_are_stored_out_of_order_or_halved_are_all_encoded(frames, options, tmp_path):
+    clip = filmed(tmp_path / "old.mp4", **options)
 
     cut = cut_frames(clip, frames, 20, tmp_path / "new.mp4")
 

@@ -4,7 +4,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
@@ -53,9 +53,10 @@ class Pool:
     @cached_property
     def spool(self) -> SpoolFolder | None:
         """Where items may leave values for later ones, until exit. A cluster's nodes share no such place."""
-        if is_on_ray():
-            return None
-        return SpoolFolder.within(self._at_exit.enter_context(closing(ScratchFolder("spool"))).path)
+        with suppress(OSError):
+            if not is_on_ray():
+                return SpoolFolder.within(self._at_exit.enter_context(closing(ScratchFolder("spool"))).path)
+        return None
 
     def close(self) -> None:
         """Stop the workers and close the files that they and this process kept open. The pool stays usable."""

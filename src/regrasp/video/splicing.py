@@ -12,7 +12,7 @@ from regrasp.video.container import read_index, read_payloads
 from regrasp.video.decode import video_pictures
 from regrasp.video.encode import encode_h264
 
-_MOST_ENCODED_SHARE = 0.5
+_MOST_ENCODED_SHARE = 1 / 3  # Each run of new frames starts an encoder of its own.
 
 
 def splice(clip: VideoClip, frames: Sequence[int], rate_hz: float) -> Iterator[tuple[bytes, bool]] | None:
