@@ -33,7 +33,7 @@ _Rows = dict[int, tuple[NDArray[np.int64], pa.Table]]
 
 
 @dataclass(frozen=True, eq=False)
-class _Origin:
+class _SourceRows:
     """Where an episode of the copy lies in its source.
 
     Attributes:
@@ -60,7 +60,7 @@ class _Scores:
         """Tables of one kind can share a file."""
         return f"{self._values.schema} {sorted(item for item in self._footer.items() if item[0] != SCORES_IDENTITY)}"
 
-    def rows_of(self, origins: Mapping[int, _Origin | None]) -> _Rows:
+    def rows_of(self, origins: Mapping[int, _SourceRows | None]) -> _Rows:
         return {number: self._of(origin) for number, origin in origins.items()}
 
     def write(self, rows: _Rows, path: Path, starts: NDArray[np.int64], repo_id: str) -> None:
@@ -78,7 +78,7 @@ class _Scores:
                 if len(frames):  # LeRobot merges scores only if each episode is one row group.
                     writer.write_table(pa.table([*keys, *values.columns], schema=schema), len(frames))
 
-    def _of(self, origin: _Origin | None) -> tuple[NDArray[np.int64], pa.Table]:
+    def _of(self, origin: _SourceRows | None) -> tuple[NDArray[np.int64], pa.Table]:
         """Values are chosen and never blended, because a score may be a category."""
         if origin is None:
             raise DamagedFileError("its episodes were cut as they were ingested, so its frame numbers no longer hold")
@@ -107,7 +107,7 @@ def carry_scores(
     """Write each table with the copy's episode and frame numbers, and return notes. `jobs` are in the copy's order."""
     sources = {d.name: d for d in datasets if any(map(layout.SCORE_FILE.fullmatch, d.metadata_files))}
     numbers = [number for number, job in enumerate(jobs) if job.entry.dataset in sources]
-    origins: dict[str, dict[int, _Origin | None]] = defaultdict(dict)
+    origins: dict[str, dict[int, _SourceRows | None]] = defaultdict(dict)
     for number, origin in zip(numbers, pool.map(_origin_of, [jobs[n] for n in numbers]), strict=True):
         if isinstance(origin, Failure):
             raise differs(origin.message)
@@ -133,11 +133,11 @@ def carry_scores(
     return notes
 
 
-def _origin_of(job: Job) -> _Origin | None:
+def _origin_of(job: Job) -> _SourceRows | None:
     ref, episode = unwrapped(job.entry.ref), job.load()
     whole, grid = (episode.as_read or episode) if ref is job.entry.ref else ref.load(), episode.grid
     if whole.manifest.cut:
         return None
     order = np.argsort(whole.lead.times_ns, kind="stable")
     times_ns = np.rint(grid.source_times_s * NS_PER_S).astype(np.int64) - whole.manifest.start_ns
-    return _Origin(ref.source_index, order[nearest(whole.lead.times_ns[order], times_ns)], len(order))
+    return _SourceRows(ref.source_index, order[nearest(whole.lead.times_ns[order], times_ns)], len(order))

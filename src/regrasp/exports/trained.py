@@ -19,7 +19,7 @@ from regrasp.model.errors import RegraspError, SourceError
 from regrasp.model.files import File, Folder
 from regrasp.model.parts import RELEASE_FILE, TRAIN
 from regrasp.releases.frozen import FrozenRelease
-from regrasp.releases.provenance import TracedEpisode, TrainingData
+from regrasp.releases.provenance import CheckpointData, TracedEpisode
 from regrasp.store.lineage import short_name
 from regrasp.store.store import Store
 from regrasp.video.identity import episode_id
@@ -38,7 +38,7 @@ class _Origin:
     source_index: int | None = None
 
 
-def training_data(config: TrainConfig, dataset: FilePath | None, store: StorePath) -> TrainingData:
+def training_data(config: TrainConfig, dataset: FilePath | None, store: StorePath) -> CheckpointData:
     """`dataset` is where the checkpoint's dataset is now, if it has moved. Raises `LostDatasetError`."""
     if dataset is None and (config.root or "").startswith(SCHEME):
         return _of_release(config, ReleaseAddress.parse(str(config.root)), store)
@@ -56,7 +56,7 @@ def training_data(config: TrainConfig, dataset: FilePath | None, store: StorePat
     raise LostDatasetError(f"{config.folder / TRAIN_CONFIG}: {why}. {_REMEDY}")
 
 
-def _of_release(config: TrainConfig, address: ReleaseAddress, store: StorePath) -> TrainingData:
+def _of_release(config: TrainConfig, address: ReleaseAddress, store: StorePath) -> CheckpointData:
     """Clips and repeats are episodes to the trainer, so they count in its numbers."""
     release = FrozenRelease(Store.open(store or address.store), address.release)
     source, form = release.source({TRAIN}, is_partial=True), TrainingForm(release, address.options)
@@ -67,10 +67,10 @@ def _of_release(config: TrainConfig, address: ReleaseAddress, store: StorePath) 
     episodes = [_traced(number, _Origin(ids[number]), {}) for number in config.chosen([tasks[one] for one in ids])]
     archived = [one for one in release.record.parts[TRAIN] if one in source.missing]
     episodes += [_traced(None, _Origin(one), {}) for one in archived]
-    return TrainingData(str(address), address.release, episodes, config.start)
+    return CheckpointData(str(address), address.release, episodes, config.start)
 
 
-def _of_dataset(config: TrainConfig, folder: Folder, files: Mapping[str, File], meta: Metadata) -> TrainingData:
+def _of_dataset(config: TrainConfig, folder: Folder, files: Mapping[str, File], meta: Metadata) -> CheckpointData:
     listed = [meta.listed(number) for number in range(max(meta.episodes, default=-1) + 1)]
     numbers = config.chosen([next(iter(one.tasks), "") for one in listed])
     record = next((read_object(files[name]) for name in (RELEASE_FILE, PROVENANCE) if name in files), {})
@@ -79,7 +79,7 @@ def _of_dataset(config: TrainConfig, folder: Folder, files: Mapping[str, File], 
         record, rows = {}, []
     origins = {number: _origin_in(record, rows[number]) for number in numbers} if rows else _read(folder, numbers)
     episodes = [_traced(number, origin, listed[number].row) for number, origin in origins.items()]
-    return TrainingData(folder.location, as_text(record.get("release")) or None, episodes, config.start)
+    return CheckpointData(folder.location, as_text(record.get("release")) or None, episodes, config.start)
 
 
 def _episodes_in(record: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ from regrasp.gate.measurement import Measurement
 from regrasp.model.finding import Finding
 from regrasp.model.moments import Moments
 
-_TYPES: dict[str, Any] = {
+_TYPES: dict[str, type] = {
     kind.__name__: kind
     for kind in (*vars(measurement).values(), Moments)
     if isinstance(kind, type) and is_dataclass(kind)

@@ -19,7 +19,7 @@ _RETRY_SHARE, _FEWEST_ROWS, _PICTURES_HZ = 0.4, 5, 10
 
 
 @dataclass(frozen=True, eq=False)
-class Trajectory:
+class EpisodeFeatures:
     """An episode on a steady clock, with a row for each sample.
 
     Attributes:
@@ -39,7 +39,7 @@ class Trajectory:
     ends: Array | None = None
 
     @classmethod
-    def of(cls, body: RobotBody, motion: EpisodeMotion) -> "Trajectory":
+    def of(cls, body: RobotBody, motion: EpisodeMotion) -> "EpisodeFeatures":
         none = np.zeros((len(motion.values), 0))
         grips = np.column_stack([none, *(gripper.level(motion) for gripper in body.grippers)])
         widths = np.column_stack(
@@ -48,7 +48,7 @@ class Trajectory:
         return cls(motion.rate_hz, motion.duration_s, body.pose(motion), grips, widths, none)
 
     @classmethod
-    def blank(cls, duration_s: float) -> "Trajectory":
+    def blank(cls, duration_s: float) -> "EpisodeFeatures":
         """For an episode that has only pictures."""
         none = np.zeros((max(round(duration_s * _PICTURES_HZ), _FEWEST_ROWS), 0), np.float32)
         return cls(len(none) / duration_s, duration_s, none, none, none, none)
@@ -60,10 +60,10 @@ class Trajectory:
     def times_s(self) -> Array:
         return np.arange(len(self)) / self.rate_hz
 
-    def at(self, rows: Array) -> "Trajectory":
+    def at(self, rows: Array) -> "EpisodeFeatures":
         """Rows may lie between samples."""
         pose, grips, widths, looks = (between(part, rows) for part in (self.pose, self.grips, self.widths, self.looks))
-        return Trajectory(self.rate_hz, len(rows) / self.rate_hz, pose, grips, widths, looks)
+        return EpisodeFeatures(self.rate_hz, len(rows) / self.rate_hz, pose, grips, widths, looks)
 
     def smoothed(self, values: Array) -> Array:
         return np.asarray(gaussian_filter1d(values, max(_SMOOTH_S * self.rate_hz, 0.5), axis=0, mode="nearest"))
@@ -83,21 +83,21 @@ class Pace:
     step_s: float
 
     @classmethod
-    def fit(cls, trajectories: Sequence[Trajectory]) -> "Pace":
+    def fit(cls, trajectories: Sequence[EpisodeFeatures]) -> "Pace":
         brisk = float(np.median([np.quantile(one.speed(one.pose), 0.8) for one in trajectories])) or 1.0
         active_s = np.median([cls(brisk, 1).elapsed(one)[-1] for one in trajectories])
         return cls(brisk, float(min(active_s / _USUAL_STEPS, _LONGEST_STEP_S)))
 
-    def elapsed(self, own: Trajectory) -> Array:
+    def elapsed(self, own: EpisodeFeatures) -> Array:
         activity = own.speed(own.pose) / self.brisk + own.speed(own.grips) + own.speed(own.looks) / 2
         return np.cumsum(_STILL_PACE + activity.clip(max=1.5)) / own.rate_hz
 
-    def rows(self, own: Trajectory) -> Array:
+    def rows(self, own: EpisodeFeatures) -> Array:
         elapsed = self.elapsed(own)
         steps = int(np.clip(elapsed[-1] / self.step_s, 4, _MOST_STEPS))
         return np.interp(np.linspace(elapsed[0], elapsed[-1], steps), elapsed, np.arange(len(own)))
 
-    def features(self, own: Trajectory, rows: Array) -> Array:
+    def features(self, own: EpisodeFeatures, rows: Array) -> Array:
         """`(steps, features)`: where it is, where it has come from, and where it is going."""
         pose, grips = between(own.smoothed(own.pose), rows), between(own.grips, rows)
         place = np.column_stack([pose, grips, between(own.widths, rows), between(own.looks, rows)])
@@ -117,13 +117,13 @@ class Pace:
                 columns += [apart, np.linalg.norm(apart, axis=1), ways * (_FAR_STEPS - np.abs(at - steps)).clip(1)]
         return np.column_stack(columns).astype(np.float32)
 
-    def course(self, own: Trajectory, values: Array, points: int) -> Array:
+    def course(self, own: EpisodeFeatures, values: Array, points: int) -> Array:
         """`values` at moments that lie evenly along the episode."""
         elapsed = self.elapsed(own)
         return between(values, np.interp(np.linspace(elapsed[0], elapsed[-1], points), elapsed, np.arange(len(own))))
 
 
-def varied(own: Trajectory, spread: Array, rng: np.random.Generator) -> tuple[Trajectory, Array]:
+def varied(own: EpisodeFeatures, spread: Array, rng: np.random.Generator) -> tuple[EpisodeFeatures, Array]:
     """The episode as it might have gone, and for each of its rows the original row whose phase it has.
 
     It goes at other speeds and a little elsewhere, by `spread`. It may pause, go back and try again, start late or

@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import silhouette_score
 
-from regrasp.proposals.features import Pace, Trajectory, between
+from regrasp.proposals.features import EpisodeFeatures, Pace, between
 from regrasp.recovery.motion import Array
 from regrasp.recovery.phases import swings
 
@@ -23,7 +23,7 @@ _ASTRAY_STEPS, _AHEAD_STEPS = 4, 3
 
 @dataclass(frozen=True, eq=False)
 class LabelledAttempt:
-    trajectory: Trajectory
+    trajectory: EpisodeFeatures
     is_success: bool
     mode: str | None = None
 
@@ -41,7 +41,7 @@ class ProposedOutcome:
 class OutcomeModel:
     """`peers` are other episodes of the task, which show what is usual."""
 
-    def __init__(self, attempts: Sequence[LabelledAttempt], peers: Sequence[Trajectory]) -> None:
+    def __init__(self, attempts: Sequence[LabelledAttempt], peers: Sequence[EpisodeFeatures]) -> None:
         labelled = [one.trajectory for one in attempts]
         everyone = [*labelled, *peers]
         self._pace = Pace.fit(everyone)
@@ -62,7 +62,7 @@ class OutcomeModel:
         others = (KDTree(np.concatenate([*paths[:n], *paths[n + 1 :]])) for n in range(len(paths)) if paths[1:])
         self._strays = np.median([_astray(tree, path).max() for tree, path in zip(others, paths, strict=False)] or [0])
 
-    def propose(self, trajectories: Sequence[Trajectory]) -> Iterator[ProposedOutcome]:
+    def propose(self, trajectories: Sequence[EpisodeFeatures]) -> Iterator[ProposedOutcome]:
         traits = np.array([self._traits(one) for one in trajectories])
         shares = self._outcomes.predict_proba(traits)[:, 1] if self._outcomes else np.full(len(traits), 0.5)
         modes = self._modes.predict_proba(traits) if self._modes else np.zeros((len(traits), 1))
@@ -70,7 +70,7 @@ class OutcomeModel:
             mode = str(self._modes.classes_[votes.argmax()]) if self._modes else None
             yield ProposedOutcome(share, mode, float(votes.max()), own)
 
-    def failure_s(self, own: Trajectory) -> float | None:
+    def failure_s(self, own: EpisodeFeatures) -> float | None:
         """When it first strays from the successes further than they do from each other, or else when it ends."""
         if self._usual is None:
             return None
@@ -79,19 +79,19 @@ class OutcomeModel:
         is_astray = distances > max(self._strays, 0.7 * distances.max())
         return float(rows[is_astray.argmax() if is_astray.any() else -1] / own.rate_hz)
 
-    def situation(self, own: Trajectory, time_s: float) -> Array:
+    def situation(self, own: EpisodeFeatures, time_s: float) -> Array:
         """Where the robot is at one moment, and how it moves."""
         rows, path = self._path(own)
         return np.asarray(path[np.abs(rows - time_s * own.rate_hz).argmin()])
 
-    def _path(self, own: Trajectory) -> tuple[Array, Array]:
+    def _path(self, own: EpisodeFeatures) -> tuple[Array, Array]:
         rows = self._pace.rows(own)
         pose, hand = between(own.smoothed(own.pose), rows), np.column_stack([own.grips, own.widths / self._widths])
         ahead = pose[(np.arange(len(rows)) + _AHEAD_STEPS).clip(max=len(rows) - 1)] - pose
         way = ahead / (np.linalg.norm(ahead, axis=1, keepdims=True) + self._pace.brisk * self._pace.step_s)
         return rows, np.column_stack([pose, between(hand, rows), between(own.looks, rows), way / 2, rows * 0])
 
-    def _summary(self, own: Trajectory) -> Array:
+    def _summary(self, own: EpisodeFeatures) -> Array:
         """Its course, how it ended, and where and on what each gripper first and last moved."""
         hand, speed = np.column_stack([own.grips, own.widths]), own.speed(own.pose) / self._pace.brisk
         course = self._pace.course(own, np.column_stack([own.pose, hand]), _POINTS)
@@ -107,7 +107,7 @@ class OutcomeModel:
             parts.append((own.ends[1].ravel() - self._pictures.mean_) @ self._pictures.components_.T)
         return np.concatenate(parts)
 
-    def _traits(self, own: Trajectory) -> Array:
+    def _traits(self, own: EpisodeFeatures) -> Array:
         """Failures differ in ways that a few cannot show, so how far it is from the other successes is added."""
         summary = (self._summary(own) - self._centre) / self._scale
         others = [n for n, one in enumerate(self._successes) if one is not own]

@@ -9,7 +9,7 @@ from scipy.ndimage import uniform_filter1d
 from sklearn.ensemble import ExtraTreesClassifier
 
 from regrasp.formats.control import Stretch
-from regrasp.proposals.features import Pace, Trajectory, between, varied
+from regrasp.proposals.features import EpisodeFeatures, Pace, between, varied
 from regrasp.proposals.timelines import TOLERANCE_S, codes_of, spans_of, stretches, usual_order
 from regrasp.recovery.motion import Array
 
@@ -22,7 +22,7 @@ _VOTE_FLOOR, _VOTE_WEIGHT = 0.01, 0.5  # Neighbouring steps are far from indepen
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    trajectory: Trajectory
+    trajectory: EpisodeFeatures
     spans: Sequence[Stretch]
 
 
@@ -41,7 +41,7 @@ class PhaseModel:
     With less `effort` it has fewer trees and fewer variations of each example.
     """
 
-    def __init__(self, examples: Sequence[Example], peers: Sequence[Trajectory], effort: float = 1) -> None:
+    def __init__(self, examples: Sequence[Example], peers: Sequence[EpisodeFeatures], effort: float = 1) -> None:
         everyone, rng = [*(one.trajectory for one in examples), *peers], np.random.default_rng(0)
         self.names, self._pace = usual_order([one.spans for one in examples]), Pace.fit(everyone)
         codes = [codes_of(one.spans, self.names, one.trajectory.times_s) for one in examples]
@@ -63,7 +63,7 @@ class PhaseModel:
         paced = [own[np.rint(self._pace.rows(one)).astype(int)] for one, own in zip(everyone, states, strict=False)]
         self._starts, self._moves = _transitions(paced, len(self._codes))
 
-    def propose(self, trajectories: Sequence[Trajectory]) -> Iterator[ProposedPhases]:
+    def propose(self, trajectories: Sequence[EpisodeFeatures]) -> Iterator[ProposedPhases]:
         rows = [self._pace.rows(one) for one in trajectories]
         features = np.concatenate([self._pace.features(one, own) for one, own in zip(trajectories, rows, strict=True)])
         votes = np.zeros((len(features), len(self._starts)))
@@ -81,7 +81,7 @@ class PhaseModel:
             yield ProposedPhases(spans, float(doubts.max()), float(doubts.argmax() / one.rate_hz))
 
     def _steps(
-        self, own: Trajectory, states: Array, copies: int, spread: Array, rng: np.random.Generator
+        self, own: EpisodeFeatures, states: Array, copies: int, spread: Array, rng: np.random.Generator
     ) -> Iterator[tuple[Array, Array]]:
         """The features and the classes of an example, and of variations of it."""
         elapsed, classes = self._pace.elapsed(own), states * _PARTS

@@ -13,7 +13,7 @@ from regrasp.learn.settings import PRESETS
 from regrasp.learn.videos import FrameRequest, request_frames
 from regrasp.model.episode import Episode
 from regrasp.model.progress import Progress
-from regrasp.proposals.features import Trajectory, between
+from regrasp.proposals.features import EpisodeFeatures, between
 from regrasp.recovery.motion import Array
 from regrasp.store.episodes import StoredEpisode
 from regrasp.store.store import Snapshot
@@ -44,7 +44,7 @@ class TaskPictures:
         frames = np.concatenate([self._embeddings(episode)[1] for episode in sample]) if sample else None
         self._components = None if frames is None else PCA(min(_COMPONENTS, len(frames)), random_state=0).fit(frames)
 
-    def added_to(self, own: Trajectory, episode: str) -> Trajectory:
+    def added_to(self, own: EpisodeFeatures, episode: str) -> EpisodeFeatures:
         times_s, embeddings = self._embeddings(episode)
         own = replace(own, ends=embeddings[[0, -1]].reshape(2, -1, PATCH_WIDTH))
         if self._components is None:

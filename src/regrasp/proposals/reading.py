@@ -10,7 +10,7 @@ import numpy as np
 
 from regrasp.engine.pool import Failure, Pool
 from regrasp.model.progress import Progress
-from regrasp.proposals.features import Trajectory
+from regrasp.proposals.features import EpisodeFeatures
 from regrasp.recovery.motion import RobotBody, motion_of
 from regrasp.recovery.phasing import Task, stored_refs
 from regrasp.store.episodes import StoredEpisode
@@ -32,7 +32,7 @@ class TrajectoryReader:
         self.pictures: TaskPictures | None = None
         self.skipped: dict[str, str] = {}
 
-    def read(self, ids: Sequence[str]) -> Iterator[tuple[str, Trajectory]]:
+    def read(self, ids: Sequence[str]) -> Iterator[tuple[str, EpisodeFeatures]]:
         ids = [episode for episode in ids if episode not in self.skipped]
         outcomes = self._pool.map(partial(_trajectory, self.body), [self.refs[episode] for episode in ids])
         for done, (episode, own) in enumerate(zip(ids, outcomes, strict=True), 1):
@@ -42,16 +42,16 @@ class TrajectoryReader:
             else:
                 yield episode, self.pictures.added_to(own, episode) if self.pictures else own
 
-    def batches(self, ids: Sequence[str]) -> Iterator[dict[str, Trajectory]]:
+    def batches(self, ids: Sequence[str]) -> Iterator[dict[str, EpisodeFeatures]]:
         found = self.read(ids)
         return iter(lambda: dict(islice(found, _AT_ONCE)), {})
 
 
-def _trajectory(body: RobotBody | None, ref: StoredEpisode) -> Trajectory | Failure:
+def _trajectory(body: RobotBody | None, ref: StoredEpisode) -> EpisodeFeatures | Failure:
     episode = ref.load()
     if body is None:
-        return Trajectory.blank(episode.duration_s)
+        return EpisodeFeatures.blank(episode.duration_s)
     if (motion := motion_of(episode)) is None or not body.fits(motion):
         return Failure("it lacks the states or actions that its task's other episodes have")
-    own = Trajectory.of(body, motion)
+    own = EpisodeFeatures.of(body, motion)
     return replace(own, pose=own.pose.astype(np.float32))

@@ -49,7 +49,7 @@ class TracedEpisode(TypedDict):
 
 
 @dataclass(frozen=True)
-class TrainingData:
+class CheckpointData:
     """What a checkpoint itself says it was trained on. `start` is the model that it went on from."""
 
     location: str
@@ -106,7 +106,7 @@ def provenance_of(
     subjects: list[Record],
     names: list[str],
     use: str | None,
-    data: TrainingData | None = None,
+    data: CheckpointData | None = None,
 ) -> ProvenanceReport:
     """`data` is the word of the subjects' checkpoint, which outranks what was recorded of its own training."""
     line = {one.name for run in subjects for one in ancestry(run, runs)}
@@ -161,7 +161,7 @@ def provenance_of(
     }
 
 
-def provenance_without_store(data: TrainingData) -> ProvenanceReport:
+def provenance_without_store(data: CheckpointData) -> ProvenanceReport:
     return {
         "checkpoint": None,
         "runs": [],
@@ -175,7 +175,7 @@ def provenance_without_store(data: TrainingData) -> ProvenanceReport:
     }
 
 
-def contradiction(snapshot: Snapshot, data: TrainingData, release: Record) -> str | None:
+def contradiction(snapshot: Snapshot, data: CheckpointData, release: Record) -> str | None:
     """Why a checkpoint was not trained on that release. It may have skipped some of the training part."""
     lineage = Lineage(snapshot)
     part_of = {lineage.current(one): part for part, ids in release.parts.items() for one in ids}
@@ -194,7 +194,7 @@ def contradiction(snapshot: Snapshot, data: TrainingData, release: Record) -> st
     )
 
 
-def _start_notes(data: TrainingData | None) -> list[str]:
+def _start_notes(data: CheckpointData | None) -> list[str]:
     return [f"It went on from {data.start}, which has training data of its own."] if data and data.start else []
 
 

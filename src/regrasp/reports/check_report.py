@@ -12,7 +12,7 @@ from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.model.finding import Finding, Severity, Verdict
 from regrasp.model.progress import Progress, no_progress
 from regrasp.reports.check_text import causes_of, headline, next_step
-from regrasp.reports.evidence import Evidence, Peer, gather_evidence, is_comparison, named_peer
+from regrasp.reports.evidence import Exhibits, Peer, gather_evidence, is_comparison, named_peer
 from regrasp.reports.pages import refuse_unless_report, write_page
 
 MAX_ILLUSTRATED = 200
@@ -24,7 +24,7 @@ _TRAITS_WITH_PLOTS = ("uneven_clock", "erratic_channel", "common_spikes", "rare_
 @dataclass(frozen=True)
 class _Shown:
     finding: Finding
-    evidence: Evidence
+    evidence: Exhibits
 
 
 def refuse_unwritable(location: str, source: str) -> None:
@@ -83,7 +83,7 @@ def write_report(
 
 
 def _show(findings: Sequence[Finding], episode: EpisodeResult | None, result: CheckResult) -> list[_Shown]:
-    shown = [_Shown(finding, Evidence()) for finding in findings]
+    shown = [_Shown(finding, Exhibits()) for finding in findings]
     with suppress(RegraspError):
         if episode and episode.id:
             loaded = episode.ref.load()

@@ -39,7 +39,7 @@ class Strip:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Exhibits:
     plots: list[Plot] = field(default_factory=list)
     strips: list[Strip] = field(default_factory=list)
 
@@ -63,10 +63,10 @@ def is_comparison(finding: Finding) -> bool:
     return is_against_others or any("usual" in key for key in finding.evidence) or "other episodes" in finding.message
 
 
-def gather_evidence(finding: Finding, episode: Episode, peer: Peer | None) -> Evidence:
+def gather_evidence(finding: Finding, episode: Episode, peer: Peer | None) -> Exhibits:
     stream = episode.streams.get(finding.stream or "")
     span = None if finding.start_s is None or finding.end_s is None else (finding.start_s, finding.end_s)
-    evidence, prefix = Evidence(), f"Episode {peer.name}: " if peer else ""
+    evidence, prefix = Exhibits(), f"Episode {peer.name}: " if peer else ""
     if len(finding.evidence.get("curve", ())):
         evidence.plots.append(_lag_plot(finding))
     if "command" in finding.evidence:

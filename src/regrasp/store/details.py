@@ -94,3 +94,13 @@ class Details(_SplitDetails, _ReleaseDetails, _RunDetails, total=False):
     message: str
     where: str | None
     episodes: dict[str, int]
+
+
+class ListedRelease(Details):
+    name: str
+    commit: int
+
+
+class ListedSplit(Details):
+    name: str
+    version: int

@@ -21,7 +21,7 @@ from regrasp.releases.options import ReleaseOptions
 from regrasp.releases.waivers import reason_for
 from regrasp.store.annotations import default_author
 from regrasp.store.context import plain_value
-from regrasp.store.details import Details
+from regrasp.store.details import Details, ListedRelease
 from regrasp.store.records import Record, read_record, read_summaries
 from regrasp.store.store import Store, refuse_bad_name
 from regrasp.workflows.infer import infer_for_split
@@ -148,6 +148,6 @@ def get_release(name: str, *, store: StorePath = None) -> Release:
     return Release.of(read_record(snapshot_of(store), "release", name))
 
 
-def list_releases(*, store: StorePath = None) -> list[dict[str, Any]]:
+def list_releases(*, store: StorePath = None) -> list[ListedRelease]:
     records = read_summaries(snapshot_of(store), "release").values()
     return [{"name": record.name, "commit": record.commit, **record.details} for record in records]

@@ -23,7 +23,7 @@ from regrasp.splits.inferred import with_inferred
 from regrasp.splits.leaks import leak_report
 from regrasp.splits.versions import Split, by_value, next_version
 from regrasp.store.annotations import default_author
-from regrasp.store.details import Details
+from regrasp.store.details import Details, ListedSplit
 from regrasp.store.errors import StoreError
 from regrasp.store.parts import source_parts
 from regrasp.store.records import read_left_out, read_record, read_summaries, write_record
@@ -128,7 +128,7 @@ def get_split(reference: str, *, store: StorePath = None) -> Split:
     return Split(record.name, record.version, record.parts, by_value(read_left_out(snapshot, record)), record.details)
 
 
-def list_splits(*, store: StorePath = None) -> list[dict[str, Any]]:
+def list_splits(*, store: StorePath = None) -> list[ListedSplit]:
     records = read_summaries(snapshot_of(store), "split").values()
     return [{"name": record.name, "version": record.version, **record.details} for record in records]
 

@@ -174,8 +174,8 @@ def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        rows = [{**row, "episodes": [f"{n:,} {part}" for part, n in row.get("episodes", {}).items()]} for row in rows]
-        print_table(("name", "commit", "purpose", "use", "split", "episodes", "approved_by", "message"), rows)
+        shown = [{**row, "episodes": [f"{n:,} {part}" for part, n in row.get("episodes", {}).items()]} for row in rows]
+        print_table(("name", "commit", "purpose", "use", "split", "episodes", "approved_by", "message"), shown)
     else:
         say("There is no release yet. Make one with `regrasp release create NAME`.")
 

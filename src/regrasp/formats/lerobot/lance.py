@@ -27,7 +27,7 @@ _READ_AHEAD_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class _Table:
+class _LanceTable:
     """`tag` changes whenever one of its files does."""
 
     root: str
@@ -49,7 +49,7 @@ class _Table:
 class _Video:
     location: str
     size: int
-    table: _Table
+    table: _LanceTable
     row: int
 
     @property
@@ -89,13 +89,13 @@ def as_plain_files(folder: Folder) -> Folder:
     return ListedFolder(folder.location, plain, folder.revision)
 
 
-def _table_in(root: str, name: str, files: Mapping[str, File]) -> _Table:
+def _table_in(root: str, name: str, files: Mapping[str, File]) -> _LanceTable:
     own = [file for path, file in files.items() if path.startswith(f"{name}.lance/")]
-    return _Table(root, name, hashlib.sha256(repr(own).encode()).hexdigest())
+    return _LanceTable(root, name, hashlib.sha256(repr(own).encode()).hexdigest())
 
 
 @job_cache(8)
-def _open(table: _Table) -> Any:
+def _open(table: _LanceTable) -> Any:
     options = None
     if table.root.startswith("s3://"):
         from regrasp.files.s3 import source_settings
@@ -104,7 +104,7 @@ def _open(table: _Table) -> Any:
     return lancedb.connect(table.root, storage_options=options).open_table(table.name)
 
 
-def _write(frames: _Table, episodes: Sequence[int], names: Mapping[str, str], stream: IO[bytes]) -> None:
+def _write(frames: _LanceTable, episodes: Sequence[int], names: Mapping[str, str], stream: IO[bytes]) -> None:
     """Lance allows no dots in a column's name, so `names` has each one's own."""
     with frames.opened() as table:
         rows = table.search().where(f"episode_index IN ({', '.join(map(str, episodes))})").limit(None).to_arrow()
