@@ -169,6 +169,18 @@ def test_too_many_files_are_refused_before_any_request(limit, monkeypatch):
         (folder / "one").touch(), (folder / "two").touch()
 
 
+@pytest.mark.parametrize(
+    "options", [{"to": "lerobot-v2.1"}, {"to": "mcap"}, {"to": "lerobot-v3", "file_per_episode": True}]
+)
+def test_too_many_files_are_refused_before_anything_is_converted(options, v30, monkeypatch):
+    monkeypatch.setattr("regrasp.files.hub.MAX_FOLDER_FILES", 1)
+    monkeypatch.setattr(HubDestination, "refuse_if_unsafe", lambda *_: None)
+    monkeypatch.setattr(HubDestination, "staged", None)
+
+    with pytest.raises(regrasp.RegraspError, match="the Hub takes"):
+        regrasp.convert(v30, "hf://datasets/me/many", workers=1, **options)
+
+
 def test_an_upload_holds_no_name_host_or_path(hub, cli, tmp_path):
     source = planted(tmp_path / "zqhome")
 

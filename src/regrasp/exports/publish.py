@@ -23,6 +23,7 @@ from regrasp.store.store import Store
 @contextmanager
 def staged_copy(plan: Plan, place: Destination, pool: Pool, progress: Progress) -> Iterator[Copy]:
     """All of the plan as one dataset. It is published when the block ends, with whatever the block added."""
+    _refuse_many_files(plan, place, len(plan.jobs))
     # No worker may hold a file when the folder is moved.
     with work_folder(place.location) as work, place.staged(plan.writer.tag) as folder, closing(pool):
         yield write_copy(plan, plan.jobs, folder, place.location, work, pool, progress)
@@ -33,6 +34,8 @@ def staged_parts(
     plan: Plan, places: Mapping[str, Destination], pool: Pool, progress: Progress
 ) -> Iterator[dict[str, Copy]]:
     """A dataset for each part in `places`. In LeRobot `train` gives the others their statistics."""
+    for name, place in places.items():
+        _refuse_many_files(plan, place, len(plan.part(name)))
     with ExitStack() as stack:
         first = next(iter(places.values())).location
         if len(places) > 1 and "://" not in first and not Path(first).parent.exists():
@@ -79,6 +82,19 @@ def part_destinations(destination: str, parts: Sequence[str], overwrite: bool, p
     joint = "-" if destination.startswith("hf://") else "/"
     locations = {part: f"{destination.rstrip('/')}{joint}{part}" for part in parts}
     return {part: guarded_destination(place, overwrite, public) for part, place in locations.items()}
+
+
+def _refuse_many_files(plan: Plan, place: Destination, episodes: int) -> None:
+    """Before any episode is converted, where the number of episodes tells that of the files."""
+    if not place.location.startswith("hf://"):
+        return
+    from regrasp.files.hub import refuse_many_files
+
+    if (target := plan.target) is None:
+        refuse_many_files(place.location, episodes, episodes)
+    elif not target.is_v3 or target.limits.episodes == 1:
+        videos = sum(spec.dtype == "video" for spec in target.specs.values())
+        refuse_many_files(place.location, episodes * (1 + videos), min(episodes, target.limits.chunk_size))
 
 
 def _copy_statistics(train: Path, other: Path) -> None:

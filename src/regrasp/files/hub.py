@@ -151,12 +151,7 @@ class HubDestination:
         def upload(folder: Path) -> None:
             files = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
             fullest = max(Counter(path.parent for path in files.values()).values(), default=0)
-            if len(files) > MAX_COMMIT_FILES or fullest > MAX_FOLDER_FILES:
-                raise DestinationError(
-                    f"{self.location}: the copy has {len(files):,} files, and the Hub takes {MAX_COMMIT_FILES:,} in a "
-                    f"commit and {MAX_FOLDER_FILES:,} in a folder. Nothing was uploaded. Write lerobot-v3 without "
-                    "--file-per-episode, or fewer episodes."
-                )
+            refuse_many_files(self.location, len(files), fullest)
             try:
                 with _explained(self.location, DestinationError):
                     self._upload(files, version_tag)
@@ -197,6 +192,15 @@ class HubDestination:
             with suppress(errors.RevisionNotFoundError):
                 api.delete_tag(self.repo_id, tag=tag, repo_type="dataset")
         api.create_tag(self.repo_id, tag=version_tag, revision=commit.oid, repo_type="dataset")
+
+
+def refuse_many_files(location: str, count: int, in_one_folder: int) -> None:
+    if count > MAX_COMMIT_FILES or in_one_folder > MAX_FOLDER_FILES:
+        raise DestinationError(
+            f"{location}: the copy has {count:,} files or more, and the Hub takes {MAX_COMMIT_FILES:,} in a commit and "
+            f"{MAX_FOLDER_FILES:,} in a folder. Nothing was uploaded. Write lerobot-v3 without --file-per-episode, or "
+            "fewer episodes."
+        )
 
 
 def _held(api: HfApi, repo_id: str, revision: str | None, scratch: str) -> dict[str, HeldFile]:
