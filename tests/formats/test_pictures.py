@@ -7,9 +7,23 @@ import h5py
 import numpy as np
 import pytest
 import zarr
-from support import FRONT, checks, decode, open_one, read_json, video_files
+from array_support import save
+from PIL import Image
+from support import (
+    FRONT,
+    checks,
+    data_files,
+    decode,
+    edit_json,
+    edit_table,
+    open_one,
+    read_json,
+    video_files,
+    with_column,
+)
 
 import regrasp
+from regrasp.formats.columns import from_numbers
 from regrasp.model.stream import PictureEdit
 from regrasp.video.decode import pictures
 from regrasp.video.edits import edit_frame
@@ -144,3 +158,34 @@ def test_depth_has_the_unit_that_its_file_states_or_says_which_it_assumes(value,
     assert episode.streams["depth"].spec.extra["info"]["depth_unit"] == unit
     np.testing.assert_allclose(next(pictures(episode.streams["depth"])).pixels(), read)
     assert checks(episode) == ([] if stated else ["assumed_depth_unit"])
+
+
+def test_a_camera_that_lerobot_keeps_as_numbers_is_a_camera_and_is_copied_as_one(v21, tmp_path):
+    name, pixels = "observation.images.raw", np.random.default_rng(0).integers(0, 256, (8, 10, 3), np.uint8)
+    for path in data_files(v21):
+        edit_table(path, lambda table: with_column(table, name, from_numbers(np.stack([pixels] * len(table)))))
+    declared = {name: {"dtype": "uint8", "shape": [8, 10, 3]}}
+    edit_json(v21 / "meta/info.json", lambda info: info["features"].update(declared))
+
+    regrasp.convert(v21, tmp_path / "copy", to="lerobot-v3", workers=1)
+
+    for folder in (v21, tmp_path / "copy"):
+        camera = open_one(folder).episodes[1].load().streams[name]
+        np.testing.assert_array_equal(next(pictures(camera, [3])).rgb(), pixels)
+    assert read_json(tmp_path / "copy/meta/info.json")["features"][name]["dtype"] == "image"
+
+
+@pytest.mark.parametrize(("suffix", "mode"), [("bmp", "RGB"), ("webp", "RGB"), ("png", "LA"), ("tiff", "F")])
+def test_picture_files_of_any_kind_reach_rerun_in_a_form_that_it_shows(suffix, mode, tmp_path, monkeypatch):
+    rr = pytest.importorskip("rerun")
+    save(tmp_path / "source/0", {"state": np.ones((3, 2)), "fps": 10}, "npz")
+    for n in range(3):
+        Image.new(mode, (16, 12)).save(tmp_path / f"source/0/top_{n}.{suffix}")
+    kinds, columns = [], rr.EncodedImage.columns
+    monkeypatch.setattr(rr.EncodedImage, "columns", lambda **own: kinds.extend(own["media_type"]) or columns(**own))
+
+    regrasp.convert(tmp_path / "source", tmp_path / "copy", to="rrd", workers=1)
+
+    [camera] = open_one(tmp_path / "source").episodes[0].load().cameras
+    assert next(pictures(camera)).pixels().shape == camera.spec.shape
+    assert kinds == ([] if mode == "F" else ["image/png"] * 3)

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -81,19 +81,24 @@ def _columns(recording: Any, entity: str, stream: Signal | Records) -> Any:
     return rr.Scalars.columns(scalars=stream.matrix.reshape(-1)).partition([spec.width] * len(stream))
 
 
+def _is_in_floats(frames: Sequence[bytes]) -> bool:
+    """Rerun's encoded images are JPEG or PNG, and neither holds floats."""
+    return image_format(compact_image(frames[0])) == "tiff"
+
+
 def _send_camera(recording: Any, entity: str, camera: Camera) -> None:
     if isinstance(camera.frames, VideoClip):
         codec = {"h264": "H264", "hevc": "H265", "av1": "AV1"}[read_header(camera.frames.file).codec]
         recording.log(entity, rr.VideoStream(codec=getattr(rr.VideoCodec, codec)), static=True, strict=True)
         contents = bare_packets(camera.frames)
-    elif camera.spec.role is Role.DEPTH and camera.spec.shape[-1] == 1:
+    elif camera.spec.shape[-1] == 1 and (camera.spec.role is Role.DEPTH or _is_in_floats(camera.frames)):
         meter = 1 / METRES[unit] if (unit := unit_of(camera.spec)) else None
         for time_ns, picture in zip(camera.times_ns, pictures(camera), strict=True):
             recording.set_time(TIMELINE, duration=np.timedelta64(time_ns, "ns"))
             recording.log(entity, rr.DepthImage(picture.pixels()[:, :, 0], meter=meter), strict=True)
         return
     else:
-        contents = map(compact_image, camera.frames)
+        contents = (compact_image(frame, keeps_webp=False) for frame in camera.frames)
     for start in range(0, len(camera), _FRAMES_AT_ONCE):
         batch = list(islice(contents, _FRAMES_AT_ONCE))
         if isinstance(camera.frames, VideoClip):

@@ -164,7 +164,7 @@ def picture_shape(frames: VideoClip | Sequence[bytes]) -> tuple[int, int, int] |
             image = open_image(encoded)
         except IMAGE_ERRORS:
             continue
-        return image.height, image.width, 1 if image.mode.startswith(("I", "F", "L")) else 3
+        return image.height, image.width, 1 if image.mode.startswith(("I", "F")) or image.mode == "L" else 3
     return None
 
 

@@ -80,11 +80,12 @@ def _is_signed(colours: NDArray[Any]) -> bool:
     return bool(colours.min() < -_OVERSHOOT and np.abs(colours).max() <= 1 + 2 * _OVERSHOOT)
 
 
-def compact_image(content: bytes) -> bytes:
-    """A TIFF as a PNG, which every viewer and loader reads. Depth in floats has no PNG form."""
-    if image_format(content) != "tiff":
+def compact_image(content: bytes, *, keeps_webp: bool = True) -> bytes:
+    """A TIFF or BMP as a PNG, which every viewer and loader reads. Depth in floats has no PNG form."""
+    kind = "bmp" if content.startswith(b"BM") else image_format(content)
+    if kind is None or kind in ("jpeg", "png") or (kind == "webp" and keeps_webp):
         return content
-    image, encoded = Image.open(io.BytesIO(content), formats=["TIFF"]), io.BytesIO()
+    image, encoded = Image.open(io.BytesIO(content), formats=[kind.upper()]), io.BytesIO()
     if image.mode == "F":
         return content
     image.save(encoded, "PNG", compress_level=1)

@@ -16,7 +16,7 @@ from regrasp.formats.columns import plain_array, to_numbers
 from regrasp.formats.control import with_regime
 from regrasp.formats.documents import as_text
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.features import MAX_IMAGE_BYTES, gather, image_bytes
+from regrasp.formats.lerobot.features import MAX_IMAGE_BYTES, gather, image_bytes, raw_pictures
 from regrasp.formats.lerobot.tables import Rows
 from regrasp.formats.lerobot.videos import VideoPlace
 from regrasp.formats.parquet import read_rows
@@ -165,7 +165,7 @@ class LeRobotEpisode:
         if column is not None and column.type == _LEFT_IN_FILE:
             places = [(block, row) for block in self._blocks() for row in range(block[2] - block[1])]
             return LazyFrames(partial(_image_at, places, self.schema.columns[camera][0]), range(len(places)))
-        return None if column is None else image_bytes(column)
+        return None if column is None else image_bytes(column) or raw_pictures(camera, to_numbers(column))
 
     def _camera(self, spec: StreamSpec, frames: VideoClip | Sequence[bytes], table: pa.Table, times: Times) -> Camera:
         spec = replace(spec, shape=picture_shape(frames) or spec.shape)

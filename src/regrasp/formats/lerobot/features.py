@@ -4,17 +4,22 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from regrasp.files.damage import read_whole
+from regrasp.formats.arrays import is_pictures, picture_file
 from regrasp.formats.columns import is_text, plain_array, to_numbers
 from regrasp.formats.documents import as_float, as_int, as_object
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.declarations import DeclaredFeature
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.lerobot.videos import VideoPlace
+from regrasp.formats.roles import is_camera_name
 from regrasp.model.channels import role_of, words
 from regrasp.model.convention import valid_convention
 from regrasp.model.episode import TASK_STREAM
@@ -23,7 +28,7 @@ from regrasp.model.files import File
 from regrasp.model.stream import Role, StreamSpec
 from regrasp.video.container import read_header
 from regrasp.video.decode import picture_shape
-from regrasp.video.stills import image_format
+from regrasp.video.stills import LazyFrames, compact_image, has_signed_colours, image_format
 
 SAMPLED_EPISODES = 9
 MAX_IMAGE_BYTES = 256 << 20
@@ -89,9 +94,20 @@ def image_bytes(column: pa.ChunkedArray | pa.Array) -> list[bytes] | None:
     return encoded
 
 
+def raw_pictures(name: str, numbers: NDArray[Any] | None) -> Sequence[bytes] | None:
+    """A camera's column that holds its pixels as numbers, as image files."""
+    if numbers is None or not is_camera_name(name) or not is_pictures(name, numbers.shape, numbers.dtype):
+        return None
+    return LazyFrames(partial(_picture_at, numbers, has_signed_colours(numbers)), range(len(numbers)))
+
+
+def _picture_at(numbers: NDArray[Any], is_signed: bool, row: int) -> bytes:
+    return compact_image(picture_file(numbers[row], is_signed=is_signed))
+
+
 def describe_column(name: str, samples: list[pa.ChunkedArray | pa.Array], meta: Metadata) -> StreamSpec:
     feature = meta.feature(name)
-    kinds = Counter(_kind(sample, feature) for sample in samples)
+    kinds = Counter(_kind(name, sample, feature) for sample in samples)
     dtype, shape = kinds.most_common(1)[0][0]
     if dtype == "image":
         return _camera_spec(name, dtype, shape, feature)
@@ -143,13 +159,15 @@ def describe_images(name: str, sample: File, meta: Metadata) -> StreamSpec:
     return _camera_spec(name, "image", shape or feature.shape, feature)
 
 
-def _kind(column: pa.ChunkedArray | pa.Array, feature: DeclaredFeature) -> tuple[str, tuple[int, ...]]:
+def _kind(name: str, column: pa.ChunkedArray | pa.Array, feature: DeclaredFeature) -> tuple[str, tuple[int, ...]]:
     if feature.dtype == "language":
         return "language", (1,)
     images = image_bytes(column)
     if images and (feature.dtype == "image" or image_format(images[0])):
         return "image", picture_shape(images) or feature.shape
     if (numbers := to_numbers(column)) is not None:
+        if (frames := raw_pictures(name, numbers[:1])) is not None:
+            return "image", picture_shape(frames) or feature.shape
         return numbers.dtype.name, numbers.shape[1:]
     return "string" if is_text(plain_array(column).type) else "other", (1,)
 
