@@ -3,10 +3,9 @@
 import json
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from array_support import ACTIONS, LENGTHS, STATES, assert_holds, loaded
+from loose_support import columns, grow, shown, steps, stills, video, write
 from recorders import START_NS, encoded, frames, state
 from support import checks, number_shown, only, open_one
 
@@ -16,46 +15,7 @@ from regrasp.formats.registry import open_datasets
 from regrasp.sources.opening import open_source
 from regrasp.sources.reading import Reading
 from regrasp.video.decode import pictures
-from regrasp.video.encode import encode_video
 from regrasp.workflows.rebuild import rebuild_episodes
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.suffix == ".parquet":
-        pq.write_table(pa.table({k: v.tolist() if np.ndim(v) > 1 else v for k, v in content.items()}), path)
-    elif path.suffix == ".csv":
-        np.savetxt(path, content, delimiter=",", header="q0,q1,q2", comments="")
-    elif path.suffix == ".mp4":
-        encode_video(path, content, 5)
-    elif path.suffix == ".png":
-        path.write_bytes(encoded(content, "PNG"))
-    elif path.suffix in (".json", ".jsonl"):
-        rows = content if path.suffix == ".jsonl" else [content]
-        path.write_text("\n".join(json.dumps(row, default=np.ndarray.tolist) for row in rows))
-    else:
-        path.write_text(content)
-
-
-def columns(n):
-    return {"state": STATES[n], "action": ACTIONS[n]}
-
-
-def steps(n):
-    return [{"state": s, "action": a} for s, a in zip(STATES[n], ACTIONS[n], strict=True)]
-
-
-def video(path, n):
-    return {path: frames(n, LENGTHS[n])}
-
-
-def stills(pattern, n, episode=None):
-    return {pattern.format(step): pixels for step, pixels in enumerate(frames(episode or n, LENGTHS[n]))}
-
-
-def shown(camera):
-    return [number_shown(picture.rgb()) for picture in pictures(camera)]
-
 
 TREES = {
     "a file each": lambda n: {f"episode_{n}.parquet": columns(n), **video(f"episode_{n}_wrist.mp4", n)},
@@ -72,6 +32,9 @@ TREES = {
         f"run_{n}/robot.json": {"dof": 3},
         **stills(f"run_{n}/images/wrist_{{:04d}}.png", n),
     },
+    "HDF5 and a video": lambda n: {f"episode_{n}.h5": columns(n), **video(f"episode_{n}_wrist.mp4", n)},
+    "HDF5 and pictures": lambda n: {f"{n}/data.h5": columns(n), **stills(f"{n}/wrist/{{}}.png", n)},
+    "DROID": lambda n: {f"day_{n}/trajectory.h5": columns(n), **video(f"day_{n}/recordings/MP4/wrist.mp4", n)},
     "listed pictures": lambda n: {
         f"episode_{n}/data.json": [{**row, "wrist_path": f"C:\\rgb\\{99 - i}.png"} for i, row in enumerate(steps(n))],
         **{f"episode_{n}/rgb/{99 - i}.png": pixels for i, pixels in enumerate(frames(n, LENGTHS[n]))},
@@ -83,13 +46,6 @@ TREES = {
         }
     },
 }
-
-
-def grow(folder, tree):
-    for n in range(3):
-        for path, content in tree(n).items():
-            write(folder / path, content)
-    return folder
 
 
 @pytest.mark.parametrize("tree", TREES)

@@ -22,7 +22,7 @@ WHOLE, NAMED, CHANNELS_FIRST = "whole", "named", "channels_first"
 EPISODES_FIRST, STEPS_FIRST = "episodes_first", "steps_first"
 
 EPISODE = "(?:episode|ep|demo|demonstration|traj|trajectory|rollout|trial|run)"
-INDEX = re.compile(rf"{EPISODE}s?( (index|indices|idx|ids?|num|number|no))?")
+INDEX = re.compile(rf"{EPISODE}s?( (index|indices|idx|ids?|uu?id|num|number|no|name|key))?")
 LENGTHS = re.compile(rf"({EPISODE} |seq )?(lens?|lengths?)")
 DONE = re.compile("(is |next )?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?|last)")
 
@@ -64,8 +64,7 @@ class ArrayFile:
         return [min(own, key=lambda name: (precedence(name), -prod(self.arrays[name].shape))) for own in found if own]
 
     def matching(self, pattern: re.Pattern[str]) -> list[str]:
-        """The arrays whose own names, without their groups', are such."""
-        return [name for name in self.arrays if pattern.fullmatch(" ".join(words(name.rpartition("/")[2])))]
+        return [name for name in self.arrays if pattern.fullmatch(plain_name(name))]
 
     def read(self, name: str, index: Index = ()) -> NDArray[Any]:
         selection = ArraySlice(self.arrays[name], index)
@@ -106,6 +105,11 @@ class ArrayFile:
     def refuse_many(self, count: int) -> None:
         if count > MAX_EPISODES:
             raise SourceError(f"{self.location}: holds more than the limit of {MAX_EPISODES:,} episodes. Split it.")
+
+
+def plain_name(name: str) -> str:
+    """The words of an array's own name, without its groups'."""
+    return " ".join(words(name.rpartition("/")[2]))
 
 
 def starts_after(is_done: NDArray[np.bool_]) -> list[int] | None:

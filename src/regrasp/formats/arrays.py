@@ -180,7 +180,9 @@ def stated_rate(
 ) -> float | None:
     """A rate may also be an array of one number, or lie in a group such as `metadata`. The others are fallbacks."""
     lone = {name: a.item() for name, a in arrays.items() if isinstance(a, np.ndarray | np.number) and a.size == 1}
-    stated = {re.sub(r"^(meta|metadata|info|config)/", "", k): v for k, v in {**lone, **attributes}.items()}
+    stated = {
+        re.sub(r"^(meta|metadata|info|config)/((image|video)/)?", "", k): v for k, v in {**lone, **attributes}.items()
+    }
     rates = [*(as_float(stated.get(key)) for key in RATE_KEYS), *rates_hz]
     rates += [round(1 / period, 3) for period in (as_float(stated.get("dt")), *periods_s) if period]
     return next((rate for rate in rates if rate and MIN_RATE_HZ <= rate <= MAX_RATE_HZ), None)
@@ -292,6 +294,8 @@ def _stream(name: str, column: Column, times_ns: NDArray[np.int64], clock: Clock
         return Camera(StreamSpec(name, camera_role(name, shape), "image", shape), times_ns, clock, column)
     values = column[:, None] if column.ndim == 1 else column
     role = Role.LABEL if is_times(column, name) else guess_role(name)
+    if role in (Role.STATE, Role.ACTION) and values.ndim == 3 and values.shape[1] == 1:
+        values = values[:, 0]  # A batch of one environment.
     spec = StreamSpec(name, role, values.dtype.name, values.shape[1:], convention=convention)
     return Signal(spec, times_ns, clock, values)
 

@@ -27,6 +27,7 @@ from regrasp.formats.array_file import (
     Arrays,
     starts_after,
 )
+from regrasp.formats.arrays import is_pictures
 from regrasp.formats.end_to_end import EndToEndFile
 from regrasp.formats.roles import guess_role, is_signal, names_a_device, natural_key, precedence
 from regrasp.formats.selections import ArraySlice, EpisodeArrays
@@ -50,12 +51,15 @@ def is_named_as_episode(name: str) -> bool:
     return not _ONE_EPISODE.isdisjoint(words(name)) and bool(re.search("[0-9]", re.sub(r"\.\w+$", "", name)))
 
 
-def divide(location: str, arrays: Arrays, layout: str | None, *, name: str = "") -> list[EpisodeArrays] | None:
+def divide(
+    location: str, arrays: Arrays, layout: str | None, *, name: str = "", attributes: Mapping[str, Any] | None = None
+) -> list[EpisodeArrays] | None:
     """The episodes in these arrays; `None` if they are one episode with a row for each step, as they stand.
 
     Args:
         layout: A rig's choice: a layout such as `WHOLE`, or the arrays that mark the episodes, joined by `+`.
         name: Of the file or group. If that says that it is one episode, a done flag in it ends none.
+        attributes: What is stated beside the arrays, such as `episode_lengths`.
     """
     file, is_one = _ShapedFile(location, arrays), any(map(is_named_as_episode, name.split("/")))
     if not layout:
@@ -70,7 +74,9 @@ def divide(location: str, arrays: Arrays, layout: str | None, *, name: str = "")
     elif layout in (EPISODES_FIRST, STEPS_FIRST):
         episodes = file.by_axis(int(layout == STEPS_FIRST))
     else:
-        return EndToEndFile(location, arrays).by_rows(is_one, None if layout == _MARKED else layout)
+        is_numbered = is_one or bool(re.search(r"(^|[_/-]|run|trial|rollout)[0-9]+(\.\w+)?$", name))
+        chosen = None if layout == _MARKED else layout
+        return EndToEndFile(location, arrays).by_rows(chosen, attributes or {}, is_one=is_one, is_numbered=is_numbered)
     if not episodes:
         raise SourceError(f'{location}: does not fit the rig\'s layout = "{layout}". {file.listing} Choose another.')
     return episodes
@@ -110,10 +116,12 @@ class _ShapedFile(ArrayFile):
         tables = (array.shape[0] for array in self.arrays.values() if len(array.shape) == 2)
         if any(map(self.has_steps, sizes)) or any(rows - sizes[0] in (0, 1) for rows in tables):
             return False
-        if is_named or max(sizes) - min(sizes) > 1:
+        lone = (a.shape for n, a in self.arrays.items() if len(a.shape) == 3 and is_pictures(n, (1, *a.shape), a.dtype))
+        if is_named or max(sizes) - min(sizes) > 1 or any(shape[0] - sizes[0] not in (0, 1) for shape in lone):
             return True
         is_numbered = count > sizes[0] and not is_named_as_episode(name)
-        return len(sizes) == len(shapes) and (is_numbered or (len(sizes) == 2 and sizes[0] < _FEWEST_STEPS))
+        is_short = sizes[0] < _FEWEST_STEPS or bool(re.fullmatch(r"[0-9]+\.npz", name))
+        return len(sizes) == len(shapes) and (is_numbered or (len(sizes) == 2 and is_short))
 
     # Episodes by name: `actions_3`, `actions/3`, `ep3_actions`, `pick/demo_3/actions`, `pick/actions`.
 

@@ -1,7 +1,7 @@
 """Episodes that lie end to end in a file's arrays, and the lists, columns, flags and clocks that mark them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -14,21 +14,21 @@ from regrasp.formats.array_file import (
     EPISODE,
     EPISODES_FIRST,
     INDEX,
-    LENGTHS,
     NAMED,
     STEPS_FIRST,
     WHOLE,
     ArrayFile,
     starts_after,
 )
+from regrasp.formats.episode_lists import ENDS, STARTS, EpisodeLists
 from regrasp.formats.selections import ArraySlice, EpisodeArrays
-from regrasp.model.channels import words
 from regrasp.model.errors import SourceError
-from regrasp.model.wording import count_of, some_of, suggestion
+from regrasp.model.wording import count_of, suggestion
 
-_ENDS = re.compile(rf"{EPISODE} ends?( (idxs?|indices))?")
-_STARTS = re.compile(rf"{EPISODE} starts?( (idxs?|indices))?")
-_FIRST = re.compile("is first|first")
+_FIRST = re.compile(f"(is )?(first|resets?|new {EPISODE})")
+_GOES_ON = re.compile("not dones?|masks|discounts?|continues?")
+_STEP_TYPE = re.compile("step types?")
+_LANE = re.compile("(env|environment|joint|motor|robot|arm|agent|sensor|topic|type|name)( (name|id|idx|index))?")
 _COUNTER = re.compile("(step|frame|timestep|time step)s?( (index|idx|id))?|t")
 _CLOCK = re.compile(rf"(({EPISODE}|elapsed|sim|rel|relative) )?(t|times?|(time ?)?stamps?)( (s|secs?|seconds|[mun]s))?")
 _SERIES = re.compile(
@@ -37,19 +37,32 @@ _SERIES = re.compile(
 
 
 class EndToEndFile(ArrayFile):
-    def by_rows(self, is_one: bool, chosen: str | None) -> list[EpisodeArrays] | None:
+    def by_rows(
+        self, chosen: str | None, attributes: Mapping[str, Any], *, is_one: bool, is_numbered: bool
+    ) -> list[EpisodeArrays] | None:
+        """One of many numbered files may repeat what the whole run was set to, such as `num_episodes`."""
         lengths = [self.arrays[name].shape[0] for name in self.mains()[:1]]
         rows = max(lengths or [array.shape[0] for array in self.arrays.values() if array.shape], default=0)
         columns = [name for name, array in self.arrays.items() if array.shape in ((rows,), (rows, 1))]
         marks = [] if chosen is None else [chosen] if chosen in columns else chosen.split("+")
-        if chosen is not None and not set(marks) <= set(columns):
+        lists, numbers = EpisodeLists.among(self, rows, attributes), list[int]()
+        if chosen is None:
+            if rows < 2:
+                return None
+            self._refuse_interleaved(columns)
+            listed = (EpisodeLists.among(self, rows, {}) if is_one else lists).starts(self, rows)
+            starts, numbers = self._starts(rows, columns, is_one) if listed is None else (listed, [])
+            if not (starts or numbers or is_numbered):
+                starts = lists.unnamed_starts(self, rows)
+        elif len(marks) > 1 and set(marks) <= set(columns):
+            starts = sorted({start for name in marks for start in self._starts_by(name)[0]})
+        elif chosen in columns:
+            starts, numbers = self._starts_by(chosen)
+        elif not (starts := lists.starts_by(chosen, rows) if chosen in lists.arrays else []):
             layouts = [WHOLE, NAMED, EPISODES_FIRST, STEPS_FIRST, CHANNELS_FIRST, *columns]
             raise SourceError(f"{self.location}: the rig's layout {chosen} is not known. {suggestion(chosen, layouts)}")
-        if len(marks) > 1:
-            starts, numbers = sorted({start for name in marks for start in self._starts_by(name)[0]}), list[int]()
-        else:
-            starts, numbers = self._starts_by(marks[0]) if marks else self._starts(rows, columns, is_one)
-        if not starts:
+        used = rows if starts else lists.rows_used(self, rows)
+        if not starts and used == rows:
             return None
         count = len(starts) + 1
         self.refuse_many(count)
@@ -58,7 +71,7 @@ class EndToEndFile(ArrayFile):
             n: a.shape[0] - rows for n, a in self.arrays.items() if a.shape and a.shape[0] - rows in (0, 1, count)
         }
         episodes, rest = [], self.arrays.keys() - extras.keys()
-        for n, (start, stop) in enumerate(pairwise([0, *starts, rows])):
+        for n, (start, stop) in enumerate(pairwise([0, *starts, used])):
             plain, longer = (slice(start, stop),), (slice(start + n, stop + n + 1),)
             own = {
                 name: ArraySlice(self.arrays[name], longer if more == count else plain) for name, more in extras.items()
@@ -66,16 +79,21 @@ class EndToEndFile(ArrayFile):
             episodes.append(self.episode(numbers[n] if numbers else n, own, rest, n, count))
         return episodes
 
+    def _refuse_interleaved(self, columns: list[str]) -> None:
+        """A table with a row for each joint, or for each environment, at every step."""
+        clocks = [name for name in self.matching(_CLOCK) + self.matching(_COUNTER) if name in columns]
+        for name in (name for name in self.matching(_LANE) if name in columns):
+            lanes = self.read(name).ravel()
+            if lanes.dtype.kind in "biuf" and all(
+                2 * len(_changes(self.read(c).ravel())) >= len(lanes) for c in clocks
+            ):
+                continue
+            if len(set(map(str, lanes))) <= len(lanes) // 2 < len(_changes(lanes)):
+                remedy = f"Give each {name} columns of its own, or sort the rows by it if each has its own episodes."
+                raise self.unclear(f"which rows are steps, since it has a row for each {name} in turn", remedy)
+
     def _starts(self, rows: int, columns: list[str], is_one: bool) -> tuple[list[int], list[int]]:
         """The first row of each episode after the first, and the episodes' numbers if they have any."""
-        if rows < 2:
-            return [], []
-        for pattern in (_ENDS, _STARTS, LENGTHS):
-            for name in self.matching(pattern):
-                if name not in columns and len(shape := self.arrays[name].shape) == 1 and shape[0] > 1:
-                    listed = self._listed_starts(name, pattern, rows)
-                    if listed is not None:
-                        return listed, []
 
         def columns_like(*patterns: re.Pattern[str]) -> list[str]:
             return [name for pattern in patterns for name in self.matching(pattern) if name in columns]
@@ -90,15 +108,19 @@ class EndToEndFile(ArrayFile):
                 question = f"where its episodes end, since {clock} starts again within one {index}"
                 raise self.ambiguous(question, self._readings(index, f"{index}+{clock}"))
             return starts, numbers
-        for name in columns_like(_FIRST, _STARTS, _COUNTER):
-            values = self.read(name).ravel()
+        for name in columns_like(_FIRST, STARTS, _STEP_TYPE, _COUNTER):
+            values = self._flags(name)
             if values.dtype.kind in "biuf" and name in columns_like(_COUNTER):
                 jumps = np.flatnonzero(np.diff(values.astype(np.float64)) != 1) + 1
                 if 0 < 2 * len(jumps) < rows and np.all(values[jumps] == values[0]):
                     return jumps.tolist(), []
             elif _are_flags(values) and values[0] and not values.all():
-                return np.flatnonzero(values)[1:].tolist(), []
-        flags = {name: values for name in columns_like(DONE, _ENDS) if _are_flags(values := self.read(name).ravel())}
+                return self._starts_by(name)
+        flags = {name: values for name in columns_like(DONE, ENDS) if _are_flags(values := self._flags(name))}
+        for name in columns_like(_FIRST, _GOES_ON):  # Such a name can mean other things, unless it fits the file's end.
+            values = self._flags(name)
+            if _are_flags(values) and not values[0] and (values[-1] or "done" in name):
+                flags[name] = values
         each = {name: starts_after(values.astype(bool)) for name, values in flags.items()}
         if None in each.values():
             question = "where its episodes end, since a done flag stays on for several steps and then goes off"
@@ -108,6 +130,12 @@ class EndToEndFile(ArrayFile):
             question = f"whether {clock} starts again for a second episode, or because a clock was reset"
             raise self.ambiguous(question, {**self._readings(clock), WHOLE: "one episode"})
         return sorted([*starts, *_apart(restarts, starts)]), []
+
+    def _flags(self, name: str) -> NDArray[Any]:
+        """A column, with dm_env's step types as flags of first steps, and `not_done` as `done`."""
+        values = self.read(name).ravel()
+        is_turned = name in self.matching(_STEP_TYPE) or (name in self.matching(_GOES_ON) and _are_flags(values))
+        return np.asarray(values == 0) if is_turned else values
 
     def _readings(self, *layouts: str) -> dict[str, str]:
         """How many episodes each layout of marks gives."""
@@ -135,30 +163,15 @@ class EndToEndFile(ArrayFile):
             raise self.ambiguous(question, {**self._readings(name), WHOLE: "one episode"})
         return every, numbers if every == starts else []
 
-    def _listed_starts(self, name: str, pattern: re.Pattern[str], rows: int) -> list[int] | None:
-        is_surely_of_episodes = len(words(name.rpartition("/")[2])) > 1
-        if self.arrays[name].dtype.kind not in "iu" and not is_surely_of_episodes:
-            return None
-        values = self.whole_numbers(name, np.inf)
-        ends = (
-            np.cumsum(values) if pattern is LENGTHS else np.append(values[1:], rows) if pattern is _STARTS else values
-        )
-        ends = ends + int(pattern is _ENDS and ends[-1] == rows - 1)  # Each is then the episode's last row.
-        if ends[-1] == rows and np.all(np.diff(ends, prepend=0) > 0) and not (pattern is _STARTS and values[0]):
-            return [int(end) for end in ends[:-1]]
-        if not is_surely_of_episodes:
-            return None
-        question = f"where its episodes end, since {name} ({some_of(values)}) does not fit its {rows:,} rows"
-        raise self.ambiguous(question, {WHOLE: "one episode, which --cut can divide"})
-
     def _starts_by(self, name: str) -> tuple[list[int], list[int]]:
         """By a column of times or of flags, or one that says which episode each row is of."""
-        values = self.read(name).ravel()
+        values = self._flags(name)
         if name in self.matching(_CLOCK) + self.matching(_COUNTER) and values.dtype.kind in "iuf":
             return _restarts(values) or (np.flatnonzero(values[1:] < values[:-1]) + 1).tolist(), []
         if name not in self.matching(INDEX) + self.matching(_SERIES) and _are_flags(values):
             is_on = values.astype(bool)
-            is_first = name in self.matching(_FIRST) + self.matching(_STARTS)
+            is_first = name in self.matching(STARTS) + self.matching(_STEP_TYPE)
+            is_first |= name in self.matching(_FIRST) and (is_on[0] or not is_on[-1])
             return (np.flatnonzero(is_on[1:] & ~is_on[:-1] if is_first else is_on[:-1] & ~is_on[1:]) + 1).tolist(), []
         starts = _changes(values)
         names = values[[0, *starts]].tolist()

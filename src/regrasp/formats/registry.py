@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
+from regrasp.formats.arrays import unread_fields
 from regrasp.formats.credit import credit_in, nearest_first, with_credit
 from regrasp.formats.documents import as_text, read_object
 from regrasp.formats.extras import import_format
@@ -16,7 +17,7 @@ from regrasp.formats.loose.reader import have_signals
 from regrasp.formats.loose.tables import suffix_of
 from regrasp.formats.recordings import BAG_SIGNATURE, Contents, FileFormat, Recording, find_recordings, open_recordings
 from regrasp.formats.roles import natural_key
-from regrasp.formats.videos import VideoReader
+from regrasp.formats.videos import VIDEO_SUFFIXES, VideoReader, videos_in
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError, UnclearLayoutError
 from regrasp.model.files import File, Folder
@@ -106,8 +107,8 @@ def open_datasets(folder: Folder, layouts: Layouts = lambda location: None) -> l
 
 def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) -> list[tuple[Dataset, Folder]]:
     """Each dataset with the folder of its files, from which alone it can be opened again."""
-    search, has_videos = _Search(folder, layouts), VideoReader().recognises(folder)
-    found = search.find((*plugged_in_readers(), *READERS), lambda _, files: find_recordings(files, FILE_FORMATS))
+    search, has_videos = _Search(folder, layouts), bool(videos_in(folder))
+    found = search.find((*plugged_in_readers(), *READERS), _of_file_formats)
     # These come last, because other formats keep such files beside their own.
     found = found or search.find((), _with_signals if has_videos else loose.find_recordings)
     if not found and (has_videos or search.suffixes.keys().isdisjoint(_PICKLES)):
@@ -129,7 +130,18 @@ def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) 
     if not any(dataset.episodes for dataset, _ in opened):
         empty = [(d.name, SourceError(d.findings[0].message)) for d, _ in opened if d.format != "unknown"]
         raise SourceError(*_explained([*problems, *empty]))
-    return opened
+    return _with_unread(opened, search.videos)
+
+
+def _of_file_formats(folder: Folder, files: Mapping[str, File]) -> list[Recording]:
+    return loose.with_sides(folder, files, find_recordings(files, FILE_FORMATS))
+
+
+def _with_unread(opened: list[tuple[Dataset, Folder]], videos: Sequence[str]) -> list[tuple[Dataset, Folder]]:
+    """The first dataset names the `videos` that belong to no episode, since they may be its cameras."""
+    findings = unread_fields(videos, "these videos are not known to be of any episode")
+    first = next(dataset for dataset, _ in opened if dataset.episodes)
+    return [(replace(d, findings=(*d.findings, *findings)) if d is first and videos else d, at) for d, at in opened]
 
 
 def _with_signals(folder: Folder, files: Mapping[str, File]) -> list[Recording]:
@@ -184,18 +196,25 @@ def _open_export(open_one: Callable[[], Dataset], folder: Folder) -> Dataset:
 
 @dataclass
 class _Search:
-    """`credits` are the licence files and cards that apply in each folder. `suffixes` counts the files that it met."""
+    """A search of a folder and of those in it.
+
+    Attributes:
+        credits: The licence files and cards that apply in each folder.
+        suffixes: Counts the files that it met.
+        videos: The paths of those that it met and that are in no recording.
+    """
 
     top: Folder
     layouts: Layouts
     credits: dict[tuple[str, ...], dict[str, File]] = field(default_factory=dict)
     suffixes: Counter[str] = field(default_factory=Counter)
+    videos: list[str] = field(default_factory=list)
 
     def find(self, readers: Sequence[Reader], find_in: Finder) -> list[Found]:
         found: list[Found] = []
         homes: dict[tuple[str, ...], tuple[Folder, list[Recording]]] = {}
         waiting: deque[tuple[tuple[str, ...], Folder]] = deque([((), self.top)])
-        searched, self.suffixes = 0, Counter()
+        searched, self.suffixes, self.videos = 0, Counter(), []
         while waiting:
             path, folder = waiting.popleft()
             if (searched := searched + (not any(map(loose.is_episode_folder, path)))) > MAX_FOLDERS:
@@ -210,6 +229,7 @@ class _Search:
                 found.append(_found("/".join(path), folder, reader, options))
                 continue
             recordings = find_in(folder, listed)
+            self._note_videos(path, listed, recordings)
             taken = {name.partition("/")[0] for recording in recordings for name in recording.files}
             if path and len(recordings) == 1 and _has_peers_beside(recordings[0]):
                 homes[path[:-1]][1].append(replace(recordings.pop().inside(path[-1]), name=path[-1]))
@@ -230,6 +250,10 @@ class _Search:
             for name, place, open_one in open_recordings(folder, recordings, partial(_read_contents, self.layouts)):
                 found.append(("/".join(filter(None, (*path, name))), place, partial(_open_export, open_one, folder)))
         return sorted(found, key=lambda entry: entry[0])
+
+    def _note_videos(self, path: tuple[str, ...], listed: Mapping[str, File], recordings: Sequence[Recording]) -> None:
+        owned = {name for recording in recordings for name in recording.files}
+        self.videos += ("/".join((*path, n)) for n in listed if suffix_of(n) in VIDEO_SUFFIXES and n not in owned)
 
 
 def _found(name: str, folder: Folder, reader: Reader, options: Sequence[object]) -> Found:

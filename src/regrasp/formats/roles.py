@@ -35,7 +35,11 @@ def guess_role(name: str) -> Role:
     named = set(parts)
     if not parts or parts[-1] in _COUNTER or (named & _LABEL and not is_gripper(named)):
         return Role.LABEL
-    if named & _SCENE:
+    if named & {"timestamp", "timestamps"} or parts[-1] in ("rew", "rews"):
+        return Role.LABEL
+    if len(parts) == 1 and parts[0] in ("ac", "acs", "act", "acts"):  # As a suffix, `act` is short for "actual".
+        return Role.ACTION
+    if named & _SCENE or parts[:3] == ("action", "robot", "state"):  # DROID notes the state beside each action.
         return Role.OTHER
     if _is_commanded(parts):  # Among observations, an action is the one before.
         return Role.OTHER if parts[0] in ("obs", "observation", "observations") else Role.ACTION

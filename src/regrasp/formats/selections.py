@@ -12,6 +12,7 @@ from regrasp.model.errors import DamagedFileError
 from regrasp.video.stills import LazyFrames, has_signed_colours, image_format
 
 Index = tuple[int | slice, ...]
+_MOST_VIEWS = 16
 
 
 class StoredArray(Protocol):
@@ -83,7 +84,8 @@ class EpisodeArrays:
     def read(self) -> dict[str, ArrayOrFrames]:
         """Pictures stay in the file until they are asked for."""
         size, cameras = 0, set()
-        for name, selection in self.selections.items():
+        selections = dict(view for entry in self.selections.items() for view in _views(*entry))
+        for name, selection in selections.items():
             shape, dtype = selection.shape, selection.dtype
             refuse_oversized(name, shape, dtype.itemsize, is_camera=True)
             if is_pictures(name, shape, dtype) or _holds_image_files(selection):
@@ -94,7 +96,7 @@ class EpisodeArrays:
                 f"one episode's signals exceed {MAX_EPISODE_BYTES >> 30} GB. Record shorter episodes."
             )
         found: dict[str, ArrayOrFrames] = {}
-        for name, selection in self.selections.items():
+        for name, selection in selections.items():
             if name in cameras:
                 found[name] = LazyFrames(selection.frame, range(selection.shape[0]))
             elif fields := selection.dtype.names:
@@ -104,6 +106,19 @@ class EpisodeArrays:
                 is_turned = self.is_transposed and len(selection.shape) == 2
                 found[name] = np.ascontiguousarray(selection.read().T) if is_turned else selection.read()
         return found
+
+
+def _views(name: str, selection: ArraySlice) -> list[tuple[str, ArraySlice]]:
+    """An array with several pictures for each step is a camera for each."""
+    shape, index = selection.shape, selection.index
+    if (
+        len(shape) != 5
+        or not 1 < shape[1] <= _MOST_VIEWS
+        or not is_pictures(name, shape[:1] + shape[2:], selection.dtype)
+    ):
+        return [(name, selection)]
+    index += () if any(isinstance(place, slice) for place in index) else (slice(0, shape[0]),)
+    return [(f"{name}_{view}", ArraySlice(selection.array, (*index, view))) for view in range(shape[1])]
 
 
 @job_cache(8)

@@ -88,7 +88,7 @@ class Timeline:
         count, shown_s = len(shown_s), shown_s - shown_s[:1]
         spec = StreamSpec(name, camera_role(name, header.shape), "video", header.shape)
         video_hz, clip = header.rate_hz or self.rate_hz, VideoClip(file, 0, count, header.turn)
-        is_timed = count != self._rows and self._clock_of(name, count) not in (None, self.name)
+        is_timed = self._clock_of(name, count) not in (None, self.name)
         if is_timed and (timed := self.times_for(name, count, None)):
             return Camera(spec, *timed, clip)
         if self.is_assumed and (stride := stride_of(count, self._rows)) > 1:
@@ -157,4 +157,5 @@ def is_times(column: Column, name: str) -> TypeGuard[NDArray[Any]]:
     named = words(name)
     is_counter = column.dtype.kind in "iu" and len(column) > 1 and bool(np.all(np.diff(column.reshape(-1)) == 1))
     is_span = not {"step", "dt", "delta", "duration", "elapsed", "latency", "out"}.isdisjoint(named)
-    return not TIME_WORDS.isdisjoint(named) and ("t" not in named or len(named) == 1) and not is_counter and not is_span
+    is_named = words(name.rpartition("/")[2]) == ("t",) if "t" in named else not TIME_WORDS.isdisjoint(named)
+    return is_named and not is_counter and not is_span

@@ -1,40 +1,70 @@
 """Video files and nothing else: demonstrations by a person, which have no states or actions."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from regrasp.formats.arrays import build_episode
 from regrasp.formats.collecting import build_dataset
 from regrasp.formats.roles import natural_key, numbers_for
+from regrasp.model.channels import vocabulary, words
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
 from regrasp.model.files import File, Folder
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".avi")
+_OF_AN_EPISODE = re.compile(r"((?:.*(?<![a-z])(?:episode|ep|demo|traj)[_-]?)?[0-9]{1,7})[_./-]([^/]+)\.\w+", re.I)
+_VIEW = vocabulary(
+    "cam camera view rgb color colour depth wrist hand head ego front back side top left right high low overhead "
+    "exterior external ext third person image video"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class VideoEpisode:
     source_index: int
     name: str
-    file: File
+    cameras: Mapping[str, File]
 
     def files(self) -> Sequence[File]:
-        return [self.file]
+        return list(self.cameras.values())
 
     def load(self) -> Episode:
-        return build_episode({}, videos={"camera": self.file}, attributes={"recording": self.name})
+        return build_episode({}, videos=self.cameras, attributes={"recording": self.name})
 
 
 @dataclass(frozen=True)
 class VideoReader:
     def recognises(self, folder: Folder) -> bool:
-        return any(name.lower().endswith(VIDEO_SUFFIXES) for name in folder.loose_files())
+        return bool(videos_in(folder) or _in_episode_folders(folder))
 
     def open(self, folder: Folder) -> Dataset:
-        files = folder.loose_files()
-        names = sorted((name for name in files if name.lower().endswith(VIDEO_SUFFIXES)), key=natural_key)
-        episodes = [
-            VideoEpisode(number, name, files[name]) for name, number in zip(names, numbers_for(names), strict=True)
-        ]
-        return build_dataset(folder, "video", episodes)
+        files = videos_in(folder) or _in_episode_folders(folder)
+        takes = _by_episode(files) or {name: {"camera": file} for name, file in files.items()}
+        names = sorted(takes, key=natural_key)
+        numbered = zip(numbers_for(names), names, strict=True)
+        return build_dataset(folder, "video", [VideoEpisode(number, name, takes[name]) for number, name in numbered])
+
+
+def videos_in(folder: Folder) -> dict[str, File]:
+    return {name: file for name, file in folder.loose_files().items() if name.lower().endswith(VIDEO_SUFFIXES)}
+
+
+def _in_episode_folders(folder: Folder) -> dict[str, File]:
+    """As in `episode_3/wrist.mp4`, if all the folders in it are such."""
+    if not all(_OF_AN_EPISODE.fullmatch(f"{name}/camera.mp4") for name in folder.children()):
+        return {}
+    files = {f"{name}/{own}": f for name, child in folder.children().items() for own, f in videos_in(child).items()}
+    return files if _by_episode(files) else {}
+
+
+def _by_episode(files: Mapping[str, File]) -> dict[str, dict[str, File]]:
+    """Each episode's cameras, if every file is named after an episode and a view."""
+    takes: dict[str, dict[str, File]] = defaultdict(dict)
+    for name, file in files.items():
+        if not (match := _OF_AN_EPISODE.fullmatch(name)) or not {*words(match[2])} <= _VIEW or not words(match[2]):
+            return {}
+        takes[match[1]][match[2]] = file
+    is_plain = len(takes) == len(files) and not any("/" in name for name in files)
+    return {} if is_plain or sum(map(len, takes.values())) < len(files) else takes

@@ -20,6 +20,7 @@ from regrasp.formats.hdf5.tree import DOCUMENTS, MOST_TEXT
 from regrasp.formats.roles import is_camera_name
 from regrasp.model.convention import Convention
 from regrasp.model.episode import Episode
+from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
 
 _ALOHA_HZ = 50  # ACT's DT, which its files do not record.
@@ -60,7 +61,9 @@ class Hdf5Layout:
         remedy = f'Look at a frame; if so, give its cameras fix = ["{fix}"] in a rig.'
         return [Finding("picture_convention", Severity.INFO, message, remedy=remedy)]
 
-    def episode(self, arrays: Mapping[str, ArrayOrFrames], left_out: Mapping[str, str]) -> Episode:
+    def episode(
+        self, arrays: Mapping[str, ArrayOrFrames], videos: Mapping[str, File], left_out: Mapping[str, str]
+    ) -> Episode:
         periods_s = self.simulator_period_s, _mujoco_step_s(arrays.get("states")) if self.name else None
         rate_hz, assumed_hz = stated_rate(arrays, self.attributes, self.simulator_rates_hz, periods_s), ASSUMED_RATE_HZ
         conventions, roles = dict[str, Convention](), {}
@@ -82,6 +85,7 @@ class Hdf5Layout:
         return build_episode(
             arrays,
             rate_hz=rate_hz,
+            videos=videos,
             task=self.task,
             embodiment=self.embodiment,
             simulated=self.simulated,

@@ -1,6 +1,7 @@
 """Finding the episodes of an HDF5 file: a group for each, or the whole file as one."""
 
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -21,14 +22,19 @@ from regrasp.formats.hdf5.tree import (
     open_file,
     stored_arrays,
 )
+from regrasp.formats.loose.fields import is_document
+from regrasp.formats.loose.sides import Additions, EpisodeSides, share_sides
+from regrasp.formats.loose.tables import suffix_of
 from regrasp.formats.recordings import Contents, Recording
-from regrasp.formats.roles import episode_groups, numbers_for
+from regrasp.formats.roles import episode_groups, is_depth, numbers_for
 from regrasp.formats.selections import EpisodeArrays
+from regrasp.formats.videos import VIDEO_SUFFIXES
 from regrasp.model.episode import Episode
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.parts import part_of_masks
 from regrasp.model.wording import some_of
+from regrasp.video.stills import LazyFrames
 
 _HOMES = ("data", "dataset", "demos", "demonstrations", "episodes", "rollouts", "trajectories")
 _MOST_MASKED = 1_000_000
@@ -43,9 +49,10 @@ class Hdf5Episode:
     group: str
     masks: tuple[str, ...] = ()
     part: EpisodeArrays | None = None
+    sides: EpisodeSides | None = None
 
     def files(self) -> Sequence[File]:
-        return [self.file]
+        return [self.file, *(self.sides.own.values() if self.sides else ())]
 
     def load(self) -> Episode:
         with explained(self.file):
@@ -55,20 +62,51 @@ class Hdf5Episode:
             part = self.part or EpisodeArrays.whole(stored_arrays(self.file, tree.arrays))
             repeats = next_observations(part.selections)
             arrays = replace(part, selections={n: s for n, s in part.selections.items() if n not in repeats}).read()
-            attributes = tree.attributes | attributes_of(root) | attributes_of(group.parent) | attributes_of(group)
             if tree.outside and not arrays:
                 raise ValueError(f"{some_of(tree.outside)} point at other files, which are never opened")
+        left_out = dict(part.left_out)
+        added = _without_previews(self.sides, arrays, left_out).add_to(arrays, left_out) if self.sides else Additions()
+        with explained(self.file):
+            attributes = added.attributes | tree.attributes
+            attributes |= attributes_of(root) | attributes_of(group.parent) | attributes_of(group)
             attributes |= {"masks": self.masks} if self.masks else {}
-            episode = parse_layout(attributes, arrays).episode(arrays, part.left_out)
+            episode = parse_layout(attributes, arrays).episode(arrays, added.videos, left_out)
             long = sorted({*root.attrs, *group.parent.attrs, *group.attrs} - {"total", *episode.manifest.attributes})
-        findings = [*episode.findings, *unread_fields(repeats, FROM_THE_FUTURE)]
+        findings = [*episode.findings, *added.findings, *unread_fields(repeats, FROM_THE_FUTURE)]
         findings += unread_fields(long, f"they are attributes that are unreadable or over {MOST_TEXT:,} characters")
         findings += _external(tree.outside)
         return replace(episode, findings=tuple(findings))
 
 
+def _without_previews(sides: EpisodeSides, arrays: Mapping[str, object], left_out: dict[str, str]) -> EpisodeSides:
+    """Beside a file that has colour pictures of its own, videos are made from those, as ACT's viewer makes them."""
+    if not any(isinstance(array, LazyFrames) and not is_depth(name) for name, array in arrays.items()):
+        return sides
+    previews = [path for path in sides.own if suffix_of(path) in VIDEO_SUFFIXES]
+    left_out |= dict.fromkeys(previews, "is taken for a preview of the file's own pictures")
+    return replace(sides, own={path: file for path, file in sides.own.items() if path not in previews})
+
+
 def read_contents(recording: Recording, layout: str | None = None) -> Contents:
-    [file] = recording.files.values()
+    contents = _contents(recording, layout)
+    if len(recording.files) == 1:
+        return contents
+    episodes = cast(Sequence[Hdf5Episode], contents.episodes)
+    sides = share_sides(recording, [ref.source_index for ref in episodes])
+    documents = {path: file for path, file in sides[0].general.items() if is_document(path)}
+    others = [path for path in sides[0].general if path not in documents]
+    return replace(
+        contents,
+        findings=[*contents.findings, *unread_fields(others, "they are not known to be of any one episode")],
+        episodes=[
+            replace(ref, sides=replace(own, general=documents)) for ref, own in zip(episodes, sides, strict=True)
+        ],
+        metadata_files={recording.root + path: file for path, file in documents.items()},
+    )
+
+
+def _contents(recording: Recording, layout: str | None) -> Contents:
+    file = next(iter(recording.files.values()))
     with explained(file):
         root = open_file(file)
         parent, groups = _episode_groups(root)
@@ -80,8 +118,8 @@ def read_contents(recording: Recording, layout: str | None = None) -> Contents:
 
         def divided(name: str, group: h5py.Group, tree: Tree) -> list[Hdf5Episode]:
             arrays = stored_arrays(file, tree.arrays)
-            parts = divide(file.location, arrays, layout, name=name) or ()
-            return [Hdf5Episode(part.number, file, group.name, part=part) for part in parts]
+            parts = divide(file.location, arrays, layout, name=name, attributes=ChainMap(group.attrs, tree.attributes))
+            return [Hdf5Episode(part.number, file, group.name, part=part) for part in parts or ()]
 
         if groups and not layout:
             refuse_steps(file.location, groups[0], stored_arrays(file, tree.arrays), len(groups))

@@ -87,16 +87,16 @@ def members(group: h5py.Group) -> dict[str, h5py.HLObject]:
     return {name: group[name] for name in names if isinstance(group.get(name, getlink=True), h5py.HardLink)}
 
 
-def _soft_linked(group: h5py.Group, own: Collection[str]) -> dict[str, h5py.Dataset]:
-    """The arrays to which a soft link leads by hard links alone."""
-    found: dict[str, h5py.Dataset] = {}
+def _soft_linked(group: h5py.Group, own: Collection[str]) -> dict[str, h5py.HLObject]:
+    """What a soft link leads to by hard links alone, unless it leads back to a group that holds this one."""
+    found: dict[str, h5py.HLObject] = {}
     for name in (name for name in group if isinstance(name, str) and name not in own):
         if isinstance(link := group.get(name, getlink=True), h5py.SoftLink):
             item = group.file if link.path.startswith("/") else group
             for step in (step for step in link.path.split("/") if step not in ("", ".")):
                 is_hard = isinstance(item, h5py.Group) and isinstance(item.get(step, getlink=True), h5py.HardLink)
                 item = item[step] if is_hard else None
-            found |= {name: item} if isinstance(item, h5py.Dataset) else {}
+            found |= {} if item is None or group.name.startswith(f"{item.name.rstrip('/')}/") else {name: item}
     return found
 
 
@@ -138,6 +138,8 @@ def attributes_of(item: Any) -> dict[str, Any]:
 
 
 def _decoded(value: Any) -> Any:
+    if isinstance(value, h5py.Empty):
+        return None
     if isinstance(value, np.ndarray) and value.dtype.kind in "SO":
         value = value.tolist()
     if isinstance(value, list):

@@ -18,6 +18,7 @@ from regrasp.formats.columns import is_text, to_array
 from regrasp.formats.loose.headings import is_measured
 from regrasp.formats.roles import is_signal
 from regrasp.formats.sheets.cells import tidy
+from regrasp.formats.timeline import is_times
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File
 
@@ -92,6 +93,17 @@ def read_csv(file: File) -> dict[str, NDArray[Any]]:
         for number, (heading, column) in enumerate(zip(headings, table.columns, strict=True))
         if heading or (number and column.null_count < len(column))
     }
+
+
+def read_times(file: File) -> tuple[str, NDArray[Any]] | None:
+    """The heading and the values of a file that lists times, with or without a header and the frames' numbers."""
+    with suppress(DamagedFileError, ValueError):
+        content = read_whole(file, MAX_ARRAY_BYTES)
+        if not re.match(rb"\s*[0-9]", content):
+            return next(((name, values) for name, values in read_csv(file).items() if is_times(values, name)), None)
+        columns = np.loadtxt(content.decode().replace(",", " ").splitlines(), ndmin=2).T
+        return ("timestamp", columns[-1]) if len(columns) <= 2 else None
+    return None
 
 
 def _values(file: File, heading: str, column: pa.ChunkedArray) -> NDArray[Any]:

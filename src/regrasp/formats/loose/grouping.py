@@ -5,11 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from regrasp.files.damage import read_whole
 from regrasp.formats.boundaries import is_named_as_episode
 from regrasp.formats.documents import MAX_DOCUMENT_BYTES
 from regrasp.formats.loose.fields import NUMBERED, is_document
+from regrasp.formats.loose.shards import following_shards
 from regrasp.formats.loose.stills import PICTURE_SUFFIXES
 from regrasp.formats.loose.tables import TABLE_FORMATS, has_steps, suffix_of
 from regrasp.formats.recordings import Recording
@@ -23,7 +25,10 @@ from regrasp.model.stream import Role
 KIND = "loose"
 MEDIA_WORDS = vocabulary("video videos image images img camera cameras frame frames")
 _VIDEO_PATH = re.compile(rf'"([^"]{{1,500}}(?:{"|".join(map(re.escape, VIDEO_SUFFIXES))}))"'.encode(), re.I)
+_OF_A_DATASET = re.compile(r"\.(h5|hdf5|mcap|db3|bag|parquet|npz|zip|zarray)$|\.tfrecord|zarr\.json$", re.I)
+_TIMES_FILE = re.compile(r"((?<![a-z])(time)?stamps?|frame_times)(?![a-z])[^/]*\.(csv|txt)$", re.I)
 _MOST_SAMPLED = 5
+_FEWEST_FRAMES = 10
 
 Files = Mapping[str, File]
 
@@ -42,7 +47,8 @@ def find_recordings(folder: Folder, files: Files) -> list[Recording]:
         media = {}  # They are datasets, whatever they are called.
     signals = _below(children, (name for name in children if name.replace("_", "").isalpha() and is_signal(name)))
     parts = _parts({**files, **signals}, is_episode)
-    singles = [] if parts else _singles(files, is_episode)
+    shards = following_shards([] if parts else _singles(files, is_episode))
+    singles = list(shards)
     near = {**files, **({} if singles else signals), **media}
     arrays = [path for path in (files if singles else near) if suffix_of(path) == ".npy"]
     if not (singles or parts or arrays):
@@ -56,7 +62,29 @@ def find_recordings(folder: Folder, files: Files) -> list[Recording]:
     owners = _shared_out(singles, near)
     if is_alone and not (owners[singles[0]] and _has_number(singles[0])):
         owners[singles[0]] = sides | {path: near[path] for path in arrays}
-    return [_single(path, near[path], own) for path, own in owners.items()]
+    return [_single(path, near, own, shards[path]) for path, own in owners.items()]
+
+
+def with_sides(folder: Folder, files: Files, recordings: Sequence[Recording]) -> list[Recording]:
+    """Each HDF5 file among a folder's `recordings`, with the videos, pictures and documents that are its own."""
+    if not (mains := [recording.name for recording in recordings if recording.kind == "hdf5"]):
+        return list(recordings)
+    near, stems, is_alone = dict(files), set(map(_stem, mains)), len(recordings) == 1
+    for name, child in (children := folder.children()).items():
+        if name in stems or _is_media(name) or (is_alone and (name == "recordings" or _holds_frames(child))):
+            below = _below(children, [name])
+            near |= {} if any(map(_OF_A_DATASET.search, below)) else below
+    owners = _shared_out(mains, {path: file for path, file in near.items() if _is_side(path)})
+    if is_alone and not (owners[mains[0]] and _has_number(mains[0])):
+        is_about_it = re.compile("(meta|info|instruction)[^/]*$", re.I).match  # A sheet or a report may lie here too.
+        owners[mains[0]] |= {p: f for p, f in near.items() if _is_side(p) and (not is_document(p) or is_about_it(p))}
+    for main, own in owners.items():
+        if len(plots := list(filter(is_frame, own))) < _FEWEST_FRAMES:
+            owners[main] = {path: file for path, file in own.items() if path not in plots}
+    return [
+        replace(one, files={**one.files, **owners[one.name]}, tables={one.name: ""}) if owners.get(one.name) else one
+        for one in recordings
+    ]
 
 
 def _in_two_trees(children: Mapping[str, Folder], media: Files) -> list[Recording]:
@@ -64,12 +92,13 @@ def _in_two_trees(children: Mapping[str, Folder], media: Files) -> list[Recordin
     files = {**media, **_below(children, (name for name in children if not _is_media(name)))}
     owners = _shared_out(_singles({path: file for path, file in files.items() if _has_number(path)}, False), files)
     trees = {path.partition("/")[0] for path, own in owners.items() if not media.keys().isdisjoint(own)}
-    return [_single(path, files[path], own) for path, own in owners.items() if path.partition("/")[0] in trees]
+    return [_single(path, files, own) for path, own in owners.items() if path.partition("/")[0] in trees]
 
 
-def _single(path: str, file: File, sides: Files) -> Recording:
+def _single(path: str, files: Files, sides: Files, shards: Sequence[str] = ()) -> Recording:
     names = {p: _stem(p).removeprefix(_stem(path)).lstrip("_-.") or _stem(p) for p in sides if suffix_of(p) == ".npy"}
-    return Recording(path, KIND, {path: file, **sides}, tables={path: "", **names})
+    tables = dict.fromkeys([path, *shards], "")
+    return Recording(path, KIND, {table: files[table] for table in tables} | dict(sides), tables=tables | names)
 
 
 def shared_files(folder: Folder, recordings: Sequence[Recording]) -> dict[str, File]:
@@ -103,8 +132,12 @@ def is_frame(path: str) -> bool:
     return suffix_of(path) in PICTURE_SUFFIXES and _has_number(path)
 
 
+def is_times_file(path: str) -> bool:
+    return bool(_TIMES_FILE.search(path))
+
+
 def _is_side(path: str) -> bool:
-    return is_document(path) or is_frame(path) or suffix_of(path) in VIDEO_SUFFIXES
+    return is_document(path) or is_frame(path) or is_times_file(path) or suffix_of(path) in VIDEO_SUFFIXES
 
 
 def _holds_frames(folder: Folder) -> bool:

@@ -22,10 +22,11 @@ from regrasp.formats.loose import csv_columns
 from regrasp.formats.loose.fields import read_json
 from regrasp.formats.loose.headings import arrays_among
 from regrasp.formats.parquet import open_parquet
-from regrasp.formats.roles import is_signal, precedence
+from regrasp.formats.roles import guess_role, is_signal, precedence
 from regrasp.formats.selections import Index
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
+from regrasp.model.stream import NS_PER_S, Role
 
 TABLE_FORMATS = {".csv": "CSV", ".tsv": "CSV", ".parquet": "Parquet", ".json": "JSON", ".jsonl": "JSON"}
 _FEWEST_STEPS = 10
@@ -82,6 +83,7 @@ def _parse(file: File, suffix: str) -> dict[str, tuple[tuple[str, ...], NDArray[
         columns = dict(_json_columns("", read_json(file, suffix)))
     else:
         columns = csv_columns.read_csv(file)
+    columns = _with_stamps(_by_episode(columns))
     for name, values in columns.items():
         if values.dtype.hasobject and values.ndim and is_signal(name) and precedence(name) < 2:
             _refuse_ragged(file, name, values)
@@ -91,6 +93,31 @@ def _parse(file: File, suffix: str) -> dict[str, tuple[tuple[str, ...], NDArray[
         name: (own, np.column_stack([columns[heading] for heading in own]) if len(own) > 1 else columns[own[0]])
         for name, own in arrays_among(columns, numeric).items()
     }
+
+
+def _by_episode(columns: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """A table with a row for each episode, whose cells hold all its steps, as numbered arrays."""
+    ragged = (v for n, v in columns.items() if v.dtype.hasobject and v.ndim and is_signal(n) and precedence(n) == 0)
+    if not (count := next((len(v) for v in ragged if all(_is_table(c) and len(c) >= _FEWEST_STEPS for c in v)), 0)):
+        return columns
+    listed = {name: values.tolist() for name, values in columns.items() if values.shape[:1] == (count,)}
+    episodes = {f"episode_{n}": {name: cells[n] for name, cells in listed.items()} for n in range(count)}
+    return {name: values for name, values in columns.items() if name not in listed} | dict(_json_columns("", episodes))
+
+
+def _with_stamps(columns: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+    """ROS keeps a time in two columns, `sec` and `nanosec`."""
+    for name in [name for name in columns if re.search("(^|[_./])secs?$", name)]:
+        prefix = name[: name.rindex("sec")]
+        fine = next((prefix + end for end in ("nanosec", "nsec", "nsecs") if prefix + end in columns), None)
+        if (
+            fine
+            and columns[name].shape == columns[fine].shape
+            and {columns[n].dtype.kind for n in (name, fine)} <= {*"iu"}
+        ):
+            seconds, rest = columns.pop(name).astype(np.int64), columns.pop(fine).astype(np.int64)
+            columns[f"{prefix}timestamp_ns"] = seconds * NS_PER_S + rest
+    return columns
 
 
 def _refuse_ragged(file: File, name: str, rows: NDArray[Any]) -> None:
@@ -128,8 +155,17 @@ def _json_columns(name: str, node: object) -> Iterator[Column]:
                 yield from _json_columns(f"episode_{number}", row)
             return
         prefix = re.sub("(^|/)(data|steps|frames|records|samples|trajectory|timesteps)$", "", name)
+        for end in (0, -1):  # A log may open with its settings, and close with its outcome.
+            signals = [key for key, value in rows[len(rows) // 2].items() if is_signal(key) and value is not None]
+            if signals and rows[end].keys().isdisjoint(signals):
+                yield from _json_columns("", rows.pop(end))
         for key in dict.fromkeys(key for row in rows for key in row):
-            yield from _json_values(f"{prefix}/{key}".lstrip("/"), [row.get(key) for row in rows])
+            values = [row.get(key) for row in rows]
+            is_final = values[-1] is None and guess_role(key) is Role.ACTION and None not in values[:-1]
+            yield from _json_values(f"{prefix}/{key}".lstrip("/"), values[:-1] if is_final else values)
+    elif not name and _is_table(node) and all(_is_table(item) and isinstance(item[0], dict) for item in node):
+        for number, item in enumerate(node):
+            yield from _json_columns(f"episode_{number}", item)
     elif isinstance(node, list):
         yield from _json_values(name or "values", node)
     elif node is not None:

@@ -132,7 +132,7 @@ def _contents(location: str, files: Mapping[str, File], layout: str | None) -> C
         grouped = [replace(episode, attributes={**attributes, **episode.attributes}) for episode in grouped]
         return Contents(kind, grouped, metadata_files=described)
     listed = {name: array for name, array in arrays.items() if name.startswith("meta/") and array.shape} | data
-    if _ENDS not in arrays and (divided := divide(location, listed, layout)):
+    if _ENDS not in arrays and (divided := divide(location, listed, layout, attributes=attributes)):
         episodes = [ZarrEpisode(_with_own_chunks(one), {}, attributes) for one in divided]
         episodes.sort(key=lambda episode: episode.source_index)
         marks = {chunk for array in listed.values() if np.prod(array.shape[1:]) == 1 for chunk in array.chunks.values()}
