@@ -1,169 +1,275 @@
-"""Reward models on MetaWorld's unseen tasks and on two real datasets, and values before takeovers.
+"""Whether a reward model sees that a task was done: in MetaWorld, and on real videos.
 
-Everything goes through the recorder, a store, releases and the commands' own workflows. Each finished piece is kept
-under .bench/reward, so it resumes; delete `models` and `results` there after changing how models learn.
+Models are trained, applied and judged by the commands' own workflows. Settings were chosen on tasks outside `UNSEEN`.
+Each finished piece is kept under .bench/reward, so it resumes; delete `results` there after changing how models learn.
+Name the beginnings of some pieces, as in `python benchmarks/reward.py real`, to run only those.
 """
 
 import csv
-import json
 import os
 import shutil
-import subprocess
+import sys
+import time
 from functools import partial
 
 import numpy as np
-from common import REGRASP, WORK, kept_in, print_table, real_dataset, save, timer
-from reward_data import graded, with_takeovers
+import reward_real
+from common import REGRASP, WORK, kept_in, measured, print_table, real_dataset, save
+from reward_data import graded, in_another_room, mimes, on_policy, recorded, taught
+from reward_rules import scores_by_rule
 
 import regrasp
-from regrasp.sim.metaworld_tasks import TRAINING, UNSEEN, wordings_of
+from regrasp.catalog.lookup import snapshot_of
+from regrasp.learn.episodes import EpisodeReader, choose_episodes
+from regrasp.learn.reward_metrics import auroc_of
+from regrasp.learn.reward_model import RewardModel
+from regrasp.learn.rules import NEARNESS, TRAVELLED
+from regrasp.model.progress import no_progress
+from regrasp.sim.metaworld_tasks import ONLINE, TRAINING, UNSEEN, wordings_of
 from regrasp.workflows.release import list_releases
-from regrasp.workflows.runs import list_runs
 
 HOME = WORK / "reward"
-kept = partial(kept_in, HOME)
-SEEDS = [0, 1, 2, 3, 4]
-ARMS = {
-    "full": {"release": "all"},
-    "no_rewinding": {"release": "all", "rewind": False},
-    "no_rewording": {"release": "all", "reword": False},
-    "demonstrations_only": {"release": "demonstrations"},
-}
-REAL = {"g1": "g1_bottle_v30", "cr5": "cr5_banana_v21"}
-# Episodes 0 to 14 served to choose settings. The models of the five seeds all learn from the next five.
-REAL_TAUGHT, REAL_JUDGED = "source_index BETWEEN 15 AND 19", "source_index BETWEEN 20 AND 44"
-SUPERVISED, LEAD_UPS_S = ["window-open", "door-open"], [0.25, 0.5, 1]
-HEADLINE = ["pearson_r", "rollout_order", "wordings_rho", "instruction_top1", "success_auroc"]
-SHOWN = [
-    *HEADLINE,
-    *("spearman_rho", "reward_gap", "reward_gap_rescaled", "success_calibration_error", "success_abstained"),
-    *("success_accuracy", "still_flatness", "rewind_fall", "right_instruction_final", "wrong_instruction_final"),
-    *("wrong_instruction_r", "failed_final", "failed_r", "length_auroc", "held_out_success_auroc"),
-]
+SIMULATED, SEED = HOME / "metaworld", 0
+NEGATIVES = {"few_shot": ("mime", "policy", "partial", "failure"), "mime": ("mime",), "near_miss": ("partial",)}
 
 
 def among(tasks):
     return f"task_script IN ({', '.join(map(repr, tasks))})"
 
 
-def release(store, name, where):
-    if name not in [one["name"] for one in list_releases(store=store)]:
-        waiver = "the benchmark's episodes are fixed beforehand"
-        regrasp.create_release(name, where=where, purpose="rl", waive_review=waiver, store=store, workers=1)
+def take_in(tasks, *kinds):
+    for kind in kinds:
+        folders = [folder for task in tasks if any((folder := recorded(task, kind)).iterdir())]
+        if folders:
+            regrasp.ingest(*folders, context={"session": kind.__name__}, store=SIMULATED, workers=1)
 
 
-def simulated_store():
-    store = HOME / "metaworld"
-    regrasp.ingest(*map(graded, [*TRAINING, *UNSEEN]), store=store, workers=1)
-    # The gate would hold back some, because the experts' actions jump. Every task must keep its five.
-    passed = [regrasp.Label(row["id"], {"verdict": "pass"}) for row in regrasp.list_episodes(store=store)]
-    regrasp.add_labels(passed, store=store)
-    release(store, "all", among(TRAINING))
-    release(store, "demonstrations", f"{among(TRAINING)} AND outcome = 'success'")
-    for name, tasks in (("taught", TRAINING), ("asked", UNSEEN)):
-        with (HOME / f"{name}.csv").open("w", newline="") as sheet:
-            rows = [(wordings_of(task)[0], text) for task in tasks for text in wordings_of(task)[1:]]
-            csv.writer(sheet).writerows([("task", "wording"), *rows])
-    return {one["name"]: one["episodes"] for one in list_releases(store=store)}
+def trained(name, where, store=SIMULATED, **options):
+    """What the gate rejects is left out; what it would have a person review is not."""
+    folder, on = HOME / "models" / name, {"store": store, "workers": 1}
+    if not folder.exists():
+        if name not in [one["name"] for one in list_releases(store=store)]:
+            regrasp.create_release(name, where=where, purpose="rl", waive_review="nobody reviews a benchmark", **on)
+        regrasp.train_reward(folder, release=name, seed=SEED, **options, **on)
+    return folder
 
 
-def train_and_judge(name, store, seed, training, judging):
-    taken = {run["name"] for run in list_runs(store=store)}
-    folder = next(HOME / "models" / one for n in range(len(taken) + 1) if (one := f"{name}-{seed}-{n}") not in taken)
-    shutil.rmtree(folder, ignore_errors=True)
-    card = regrasp.train_reward(folder, seed=seed, store=store, workers=1, **training)
-    page = HOME / f"{name}.html" if seed == SEEDS[0] else None
-    found = regrasp.evaluate_reward(folder, store=store, report=page, workers=1, **judging)
-    found["figures"]["held_out_success_auroc"] = card["held_out_success_auroc"]
-    return found | {"learned_from": card["learned_from"]}
+def judged(model, where, store=SIMULATED):
+    """A row for each episode: its kind, what `reward label` says of it, and each rule's score."""
+    loaded, snapshot = RewardModel.load(model), snapshot_of(store)
+    labels = {
+        one["id"]: one
+        for one in regrasp.label_rewards(model, where=where, per_second=0, store=store, workers=1)["episodes"]
+    }
+    flaws = {row["id"]: row.get("flaw") for row in regrasp.list_episodes(where, store=store)}
+    ids = ", ".join(map(repr, [*labels, *loaded.card["episodes"]]))
+    reader = EpisodeReader(snapshot, choose_episodes(snapshot, f"id IN ({ids})"), loaded.frames, loaded.cameras)
+    videos, rows = [video for video, _ in reader.videos(1, no_progress)], []
+    shown = [one for one in videos if one.episode not in labels and one.grade == "success"]
+    for task in sorted({one.task for one in videos if one.episode in labels}):
+        own = [one for one in videos if one.task == task and one.episode in labels]
+        ends = [one.embeddings for one in shown if one.task == task] or [one.embeddings for one in shown]
+        by_rule = scores_by_rule(loaded.frames, ends, [one.embeddings for one in own])
+        for number, one in enumerate(own):
+            label, flaw = labels[one.episode], flaws[one.episode]
+            scores = {"model": label["success_probability"], "progress": label["final_progress"]}
+            rows.append(
+                {
+                    "task": task,
+                    "kind": flaw if flaw in ("mime", "policy") else one.grade,
+                    "said": label["predicted_outcome"],
+                }
+                | {"is_success": one.grade == "success", "scores": scores | {k: v[number] for k, v in by_rule.items()}}
+            )
+    return rows
 
 
-def simulated(arm, seed):
-    training = {**ARMS[arm], "wordings": HOME / "taught.csv"}
-    judging = {"where": among(UNSEEN), "wordings": HOME / "asked.csv"}
-    return train_and_judge(arm, HOME / "metaworld", seed, training, judging)
+def few_shot(task):
+    """Five demonstrations and no failure; then the same with five near misses and five failures too."""
+    take_in([task], taught, graded, mimes, on_policy)
+    model = trained(task, five := f"{among([task])} AND session = 'taught'")
+    rows = judged(model, f"{among([task])} AND session <> 'taught'")
+    failed = f"{among([task])} AND session = 'graded' AND outcome <> 'success'"
+    # Only its detector is read, so its networks need no training.
+    corrected = trained(f"{task}-corrected", f"({five}) OR ({failed})", steps=1, members=1)
+    scorer, moved = regrasp.RewardScorer(model), []
+    for first, last, is_success in in_another_room(task):
+        scorer.reset()
+        scorer.score(first)
+        said = {True: "success", False: "failure", None: "unsure"}[(score := scorer.score(last)).succeeded]
+        moved.append(
+            {"task": task, "is_success": is_success, "said": said, "scores": {"model": score.success_probability}}
+        )
+    return {
+        "demonstrations": scorer.model.card["learned_from"]["demonstrations"],
+        "rows": rows,
+        "corrected": judged(corrected, f"{among([task])} AND session <> 'taught' AND NOT ({failed})"),
+        "moved": moved,
+    }
 
 
-def real(name, seed):
-    regrasp.ingest(real_dataset(REAL[name]), store=HOME / name, workers=1)
-    release(HOME / name, "five", REAL_TAUGHT)
-    return train_and_judge(name, HOME / name, seed, {"release": "five"}, {"where": REAL_JUDGED})
+def sheet_of(name, tasks):
+    with (HOME / f"{name}.csv").open("w", newline="") as sheet:
+        rows = [(wordings_of(task)[0], text) for task in tasks for text in wordings_of(task)[1:]]
+        csv.writer(sheet).writerows([("task", "wording"), *rows])
+    return HOME / f"{name}.csv"
 
 
-def takeovers(lead_up_s):
-    store = HOME / "supervised"
-    regrasp.ingest(*map(with_takeovers, SUPERVISED), store=store, workers=1)
-    options = {"n_step": 20, "lead_up_s": lead_up_s, "per_second": 0, "store": store, "workers": 1}
-    return [regrasp.label_advantages(seed=seed, **options) for seed in SEEDS[:3]]
+def general():
+    """The paper's model: its 20 training tasks, with near misses and failures."""
+    take_in(TRAINING, graded)
+    model = trained("general", among(TRAINING), wordings=sheet_of("taught", TRAINING))
+    return RewardModel.load(model).card["learned_from"]
+
+
+def unseen():
+    take_in(UNSEEN, graded)
+    model, where = HOME / "models/general", f"{among(UNSEEN)} AND session = 'graded'"
+    options = {"wordings": sheet_of("asked", UNSEEN), "report": HOME / "unseen.html", "store": SIMULATED, "workers": 1}
+    found = regrasp.evaluate_reward(model, where=where, **options)
+    scores = regrasp.label_rewards(model, where="session = 'on_policy'", store=SIMULATED, workers=1)["episodes"]
+    finals = {one["id"]: {"progress": one["final_progress"]} for one in scores}
+    rows = [
+        {"task": row["task"], "is_success": row["outcome"] == "success", "scores": finals[row["id"]]}
+        for row in regrasp.list_episodes("session = 'on_policy'", store=SIMULATED)
+    ]
+    kept = {key: found[key] for key in ("episodes", "figures", "rules", "worse_than", "controls_hold", "tasks")}
+    return kept | {"on_policy_auroc": areas(rows, "progress")["mean"]}
+
+
+def real(name, folds):
+    """Each fold holds out other successes, and all the failures. GVL's tasks are new to a model of OFT's."""
+    store = HOME / ("droid" if name == "droid" else "aloha")
+    for number, video in enumerate(videos := getattr(reward_real, name)()):
+        fold = sum(one.task == video.task and one.is_success for one in videos[:number]) % folds
+        context = {"task": video.task, "outcome": "success" if video.is_success else "failure"}
+        context |= {"site": name, "session": f"fold-{fold}" if video.is_success else "failed"}
+        (place := HOME / "videos" / f"{name}-{number}").mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(video.path, place / f"camera{video.path.suffix}")
+        regrasp.ingest(place, context=context, store=store, workers=1)
+    if not videos or (name == "gvl" and not reward_real.oft()):
+        print(f"{name}: skipped, for want of its videos. {reward_real.__doc__}", file=sys.stderr)
+        return []
+    rows, source = [], "oft" if name == "gvl" else name
+    for fold in range(folds):
+        model = trained(f"{source}-{fold}", f"site = '{source}' AND session NOT IN ('failed', 'fold-{fold}')", store)
+        own = judged(model, f"site = '{name}' AND session IN ('failed', 'fold-{fold}')", store)
+        rows += [row | {"task": f"{row['task']} {fold}"} for row in own]
+    return rows
 
 
 def from_nothing():
-    """Five real 640 by 480 recordings to a model, by the command line. Only the encoders' download is spared."""
-    folder = HOME / "timed"
+    """Five real 640 by 480 recordings to a model, by the command line; then four more, and the live scorer's pace."""
+    folder, source = HOME / "timed", real_dataset("g1_bottle_v21")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    regrasp.convert(real_dataset("g1_bottle_v21"), folder / "five", to="lerobot-v2.1", drop="5-8", workers=1)
-    environment = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
-    environment |= {"REGRASP_CACHE": str(folder / "cache"), "REGRASP_STORE": str(folder / "store")}
-    with timer() as timing:
-        for command in (["ingest", "five"], ["reward", "train", "model"]):
-            subprocess.run([*REGRASP, *command], cwd=folder, env=environment, check=True, capture_output=True)
-    return {
-        "seconds": round(timing.seconds, 1),
-        **json.loads((folder / "model/reward.json").read_text())["learned_from"],
+    regrasp.convert(source, folder / "five", to="lerobot-v2.1", drop="5-8", workers=1)
+    environment = os.environ | {"REGRASP_CACHE": str(folder / "cache"), "REGRASP_STORE": str(folder / "store")}
+    commands = (["ingest", "five"], ["reward", "train", "model"])
+    spent_s = sum(
+        measured([*REGRASP, *one, "--workers", 1], cwd=folder, env=environment)["processor_s"] for one in commands
+    )
+    regrasp.ingest(source, store=folder / "store", workers=1)
+    found = regrasp.evaluate_reward(folder / "model", store=folder / "store", report=folder / "reward.html", workers=1)
+    scorer, frames = (
+        regrasp.RewardScorer(folder / "model"),
+        np.random.default_rng(0).integers(256, size=(40, 480, 640, 3)),
+    )
+    before_s = time.process_time()
+    for frame in frames.astype(np.uint8):
+        scorer.score(frame)
+    live = {"frames_per_processor_s": round(len(frames) / (time.process_time() - before_s), 1)}
+    return {"processor_s": spent_s, **live, **{key: found[key] for key in ("episodes", "figures", "controls_hold")}}
+
+
+def areas(rows, scorer):
+    """The AUROC within each task that has both outcomes: its mean, and the worst task."""
+    found = {}
+    for task in {row["task"] for row in rows}:
+        sides = ([r["scores"][scorer] for r in rows if (r["task"], r["is_success"]) == (task, side)] for side in (1, 0))
+        if (area := auroc_of(*map(np.array, sides))) is not None:
+            found[task] = area
+    worst = min(sorted(found), key=found.get)
+    return {"mean": round(float(np.mean(list(found.values()))), 3), "worst": round(found[worst], 3), "of": worst}
+
+
+def summary(rows):
+    said, truth = (np.array([row[key] for row in rows]) for key in ("said", "is_success"))
+    shares = {"precision": truth[said == "success"], "recall": said[truth] == "success", "abstained": said == "unsure"}
+    shares["successes_called_failures"] = said[truth] == "failure"
+    return (
+        {"successes": int(truth.sum()), "others": int((~truth).sum())}
+        | {key: round(float(own.mean()), 3) if len(own) else None for key, own in shares.items()}
+        | {"auroc": {scorer: areas(rows, scorer) for scorer in rows[0]["scores"]}}
+    )
+
+
+def report(results):
+    def gathered(key):
+        return [row for task in ONLINE for row in results[f"five-{task}"][key]]
+
+    rows, paper = gathered("rows"), results["unseen"]
+    sets = {
+        name: [row for row in rows if row["is_success"] or row["kind"] in kinds] for name, kinds in NEGATIVES.items()
     }
+    sets["on_policy"] = [row for row in rows if row["kind"] == "policy"]
+    sets["without_failures"] = [row for row in rows if row["kind"] not in ("partial", "failure")]
+    sets |= {"with_failures": gathered("corrected"), "another_room": gathered("moved")}
+    sets |= {name: results[f"real-{name}"] for name in ("oft", "gvl", "droid") if results[f"real-{name}"]}
+    found = {name: summary(own) for name, own in sets.items()}
 
+    def best_rule(name):
+        own = {rule: area["mean"] for rule, area in found[name]["auroc"].items() if rule not in ("model", "progress")}
+        return max(own.values(), default=None)
 
-def summary(runs):
-    """Each figure's mean, lowest and highest over the seeds."""
-    rows = [run["figures"] | run["controls"] for run in runs]
-    found = {key: [row[key] for row in rows] for key, value in rows[0].items() if isinstance(value, float)}
-    return {key: [round(float(f(values)), 3) for f in (np.mean, min, max)] for key, values in found.items()} | {
-        "controls_hold": [run["controls_hold"] for run in runs],
-        **{key: runs[0]["controls"][key] for key in ("no_learning", "no_learning_path")},
-        "learned_from": runs[0]["learned_from"],
-        "episodes": runs[0]["episodes"],
+    headline = {f"{name}_auroc": found[name]["auroc"]["model"]["mean"] for name in ("few_shot", "mime", "on_policy")}
+    headline["error_vs_rule"] = round((1 - headline["few_shot_auroc"]) / (1 - best_rule("few_shot")), 2)
+    headline |= {f"success_{key}": found["few_shot"][key] for key in ("precision", "recall")}
+    headline |= {key: round(paper["figures"][key], 3) for key in ("pearson_r", "rollout_order")}
+    table = [
+        [
+            name,
+            *(one["auroc"].get(key, {}).get("mean") for key in ("model", "progress", TRAVELLED, NEARNESS)),
+            *(best_rule(name), one["auroc"]["model"]["worst"], one["precision"], one["recall"], one["abstained"]),
+        ]
+        for name, one in found.items()
+    ]
+    print_table(
+        [
+            "AUROC",
+            "model",
+            "progress",
+            "travelled",
+            "nearness",
+            "best rule",
+            "worst task",
+            "precision",
+            "recall",
+            "abstained",
+        ],
+        table,
+    )
+    print_table(["headline", ""], headline.items())
+    tasks = {
+        task: {key: areas(own["rows"], key)["mean"] for key in ("model", TRAVELLED, NEARNESS)}
+        | {"demonstrations": own["demonstrations"]}
+        for task in ONLINE
+        if (own := results[f"five-{task}"])
     }
-
-
-def foresight(runs):
-    rows = [{key: run[key] for key in ("value_error", "constant_error")} | run["takeover_warnings"] for run in runs]
-    return {key: round(float(np.mean([row[key] for row in rows])), 3) for key in rows[0]}
-
-
-def by_task(runs):
-    keys = "pearson_r", "rollout_order", "success_auroc"
-    names = {wordings_of(task)[0]: task for task in UNSEEN}
-    return {
-        names[rows[0]["task"]]: {key: round(float(np.mean([row[key] for row in rows])), 3) for key in keys}
-        for rows in zip(*(run["tasks"] for run in runs), strict=True)
-    }
+    paper |= {"learned_from": results["general"]}
+    save("reward", headline, [SEED], sets=found, tasks=tasks, unseen=paper, from_nothing=results["timed"])
 
 
 def main():
     os.environ["REGRASP_CACHE"] = str(HOME / "cache")
-    for name in REAL.values():
-        real_dataset(name)
-    kept("store", simulated_store)
-    full = [kept(f"full-{seed}", partial(simulated, "full", seed)) for seed in SEEDS]
-    sets = {name: summary([kept(f"{name}-{seed}", partial(real, name, seed)) for seed in SEEDS]) for name in REAL}
-    warnings = [foresight(kept(f"takeovers-{s}", partial(takeovers, s))) for s in LEAD_UPS_S]
-    arms = {arm: summary([kept(f"{arm}-{seed}", partial(simulated, arm, seed)) for seed in SEEDS]) for arm in ARMS}
-    timed = kept("timed", from_nothing)
-    headline = {key: arms["full"][key][0] for key in HEADLINE}
-    headline["real_pearson_r"] = round(float(np.mean([one["pearson_r"][0] for one in sets.values()])), 3)
-    headline["still_flatness"] = min(one["still_flatness"][0] for one in (arms["full"], *sets.values()))
-    headline["controls_hold"] = all(all(one["controls_hold"]) for one in (arms["full"], *sets.values()))
-    headline["five_demonstrations_s"] = timed["seconds"]
-    columns = arms | sets
-    cells = [
-        [key, *("{:.2f} ({:.2f} to {:.2f})".format(*c[key]) if key in c else "" for c in columns.values())]
-        for key in SHOWN
-    ]
-    print_table(["", *columns], cells)
-    print_table(["headline", ""], headline.items())
-    print_table(list(warnings[0]), [one.values() for one in warnings])
-    save("reward", headline, SEEDS, arms=arms, tasks=by_task(full), real=sets, values=warnings, from_nothing=timed)
+    HOME.mkdir(parents=True, exist_ok=True)
+    pieces = {"timed": from_nothing} | {f"five-{task}": partial(few_shot, task) for task in ONLINE}
+    pieces |= {f"real-{name}": partial(real, name, folds) for name, folds in (("oft", 4), ("gvl", 1), ("droid", 2))}
+    pieces |= {"general": general, "unseen": unseen}
+    wanted = tuple(sys.argv[1:]) or ("",)
+    results = {name: kept_in(HOME, name, piece) for name, piece in pieces.items() if name.startswith(wanted)}
+    if len(results) == len(pieces):
+        report(results)
 
 
 if __name__ == "__main__":

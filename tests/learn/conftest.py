@@ -37,6 +37,9 @@ def _trained(encoders, _cache, tmp_path_factory):
     attempts += [
         {**good, "session": "swapped", "shows": LIFT},
         {**good, "session": "mislabelled", "outcome": "failure"},
+        *[{"path": course(0, 1, 0.2, 1), "session": "mimed", "outcome": "failure", "moved": 0}] * 2,
+        {**good, "session": "mimed", "outcome": "failure", "moved": 0},
+        *[{**good, "session": "mimed"}] * 3,
         {"path": course(0, 0.8, 0.2), "session": "slipped"},
         {"path": course(0, 0.4, 0.4, 0.4, 1, frames=32), "session": "paused"},
     ]

@@ -6,10 +6,9 @@ import torch
 
 from regrasp.formats.control import Stretch
 from regrasp.learn.advantages import Rollout, Scale, indicators, takeover_warnings, threshold
-from regrasp.learn.calibration import PlattScaling, verdict
+from regrasp.learn.calibration import Calibration, verdict
 from regrasp.learn.clips import Sampler, comparisons_of, targets
 from regrasp.learn.curves import setbacks, stalls
-from regrasp.learn.path_lengths import path_lengths
 from regrasp.learn.reward_metrics import auroc, pearson
 from regrasp.learn.reward_training import folds_of
 from regrasp.learn.settings import Training
@@ -79,15 +78,22 @@ def test_figures_count_ties_as_half_and_a_flat_curve_as_nothing():
     assert pearson(np.ones(5), np.arange(5)) == 0
 
 
-def test_calibration_recovers_planted_odds_and_stays_modest_on_few_examples():
+def test_calibration_recovers_planted_odds_from_real_failures():
     rng = np.random.default_rng(0)
-    logits = rng.normal(2, 4, 4000)
-    planted = PlattScaling.fit(logits, rng.random(4000) < 1 / (1 + np.exp(-(0.5 * logits - 1))))
-    few = PlattScaling.fit(np.array([-5.0, -5, 5, 5]), np.array([False, False, True, True]))
+    successes, failures = rng.normal(0, 1, 2000), rng.normal(-2, 1, 2000)  # So the log odds are 2 x + 2.
 
-    assert (planted.slope, planted.shift) == pytest.approx((0.5, -1), abs=0.1)
-    assert few(np.array([5.0])) == pytest.approx(0.75, abs=0.01)
-    assert [verdict(0.1), verdict(0.5), verdict(0.9), verdict(0.9, is_familiar=False)] == [False, None, True, None]
+    found = Calibration.fit(successes, successes - 9, failures)
+
+    assert (found.slope, found.shift) == pytest.approx((2, 2), abs=0.15)
+
+
+def test_with_no_failure_the_successes_set_the_threshold_and_a_blind_detector_abstains():
+    successes, none = np.linspace(4, 6, 21), np.zeros(0)
+
+    seeing, blind = (Calibration.fit(successes, successes - gap, none) for gap in (9, 0))
+
+    assert [verdict(chance) for chance in seeing(np.array([3, 4.2, 5]))] == [False, None, True]
+    assert [verdict(chance) for chance in blind(np.array([3, 4.2, 5]))] == [None] * 3
 
 
 def test_stalls_and_setbacks_are_where_they_were_planted():
@@ -99,18 +105,16 @@ def test_stalls_and_setbacks_are_where_they_were_planted():
     assert stalls(np.arange(11.0), np.arange(11) / 10, 10) == setbacks(np.arange(11) / 10) == []
 
 
-def test_targets_count_from_the_clips_start_and_a_failure_has_only_a_ceiling():
+def test_targets_are_the_share_of_the_time_and_a_failure_has_only_a_ceiling():
     shown = video(is_demonstration=True, stages=[Stage(1, 0, 4), Stage(2, 4, 11)])
 
-    progress, _, success, stages = targets(shown, np.array([2, 6, 9, 10]))
-    lost, ceiling, never, _ = targets(video(outcome="failure"), np.array([0, 5, 10]))
+    progress, _, stages = targets(shown, np.array([2, 6, 9, 10]))
+    lost, ceiling, _ = targets(video(outcome="failure"), np.array([0, 5, 10]))
 
-    assert progress == pytest.approx([0, 0.5, 0.875, 1])
-    np.testing.assert_equal(success, [0, 0, np.nan, 1])
+    assert progress == pytest.approx([0.2, 0.6, 0.9, 1])
     np.testing.assert_allclose(stages[:, :2], [[0.5, 0], [1, 1 / 3], [1, 5 / 6], [1, 1]])
     assert np.isnan(lost).tolist() == [False, True, True]
     assert np.isfinite(ceiling).tolist() == [False, False, True]
-    assert not never.any()
 
 
 @pytest.mark.parametrize("rewind", [True, False])
@@ -120,16 +124,7 @@ def test_clips_run_backwards_only_with_rewinding(rewind):
     steps = [np.diff(window.progress[order]) for window in sampler.batch(200)[0] for order in window.orders[1:]]
 
     share = np.mean([(step < 0).any() for step in steps])
-    assert share > 0.4 if rewind else share == 0
-
-
-def test_a_pause_adds_nothing_to_the_way_and_going_back_takes_it_back():
-    places = torch.tensor([[0.0, 1, 3, 3, 4, 3, 1]])[..., None]
-
-    distance, last_two, longest, travelled = path_lengths(torch.cdist(places, places))[0].T.tolist()
-
-    assert distance == travelled == [0, 1, 3, 3, 4, 3, 1]
-    assert (last_two, longest) == ([0, 1, 3, 3, 3, 3, 1], [0, 1, 2, 2, 2, 2, 1])
+    assert share > 0.5 if rewind else share == 0
 
 
 def test_outside_data_fills_its_share_and_is_never_held_out():

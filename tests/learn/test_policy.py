@@ -1,5 +1,6 @@
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import gymnasium
@@ -16,10 +17,12 @@ from regrasp.capture.robot import attempt
 from regrasp.cli.episode_titles import titles
 from regrasp.learn.policies import training
 from regrasp.learn.policies.experience import Chunks
-from regrasp.learn.policies.practice import OnlineReward, Practice
+from regrasp.learn.policies.payment import OnlineReward
+from regrasp.learn.policies.practice import Practice
 from regrasp.learn.policies.registry import LEARNERS, settings_for
 from regrasp.learn.policies.settings import PolicySettings
 from regrasp.learn.reward_model import RewardModel
+from regrasp.learn.scores import Scores
 from regrasp.recovery.rewards import RewardRecipe
 from regrasp.workflows.release import get_release
 
@@ -72,11 +75,12 @@ def shown(_shown, store):
     ("method", "release"), [("bc", "right"), ("gcbc", "played"), ("lmp", "played"), ("executor", "played")]
 )
 def test_each_method_learns_to_dock(shown, tmp_path, method, release):
-    settings = SMALL | {"horizon": 12, "replan": 4}
+    # The player changes course every 12 steps. A goal beyond that says little of the action, and the loss has a floor.
+    settings = SMALL | {"horizon": 6, "replan": 4}
     card = regrasp.train_policy(tmp_path / "p", release=release, method=method, inputs=["state"], settings=settings)
 
     assert success(tmp_path / "p") >= 0.8
-    assert card["curve"][-1]["actions"] < card["curve"][0]["actions"] * 0.7
+    assert card["curve"][-1]["actions"] < card["curve"][0]["actions"] / 2
     assert regrasp.trace(str(tmp_path / "p"))["runs"][0]["release"] == release
     if method in ("gcbc", "lmp"):  # No demonstration here goes left.
         assert success(tmp_path / "p", Docking(-1)) >= 0.8
@@ -144,7 +148,8 @@ def test_a_release_that_is_older_than_the_split_is_not_trained_on_unasked(shown,
     refused = run(*command, "--workers", 1)
 
     assert (refused.status, f"({titles([first])[first]})" in refused.err, (tmp_path / "p").exists()) == (2, True, False)
-    assert run(*command, "--workers", 1, "--split", "none").status == 0
+    with warnings.catch_warnings(action="error"):
+        assert run(*command, "--workers", 1, "--split", "none").status == 0
 
 
 def test_training_resumes_to_the_weights_of_a_run_that_was_never_killed(shown, tmp_path, monkeypatch):
@@ -209,10 +214,7 @@ def test_the_frozen_reward_model_pays_for_each_attempt_and_its_scores_are_kept(s
 @pytest.mark.parametrize(("chance", "paid"), [(0.99, [10]), (0.5, None)])
 def test_with_the_detector_the_environments_success_neither_pays_nor_ends(shown, _trained, chance, paid):
     model, policy = RewardModel.load(_trained / "toy"), regrasp.Policy(shown / "iql")
-    scores = {"progress": np.zeros(40), "is_familiar": True}
-    model.under = lambda reading, _: type(
-        "Scores", (), scores | {"success": np.full(len(reading.progress), chance), "progress": 0 * reading.progress}
-    )
+    model.score = lambda frames, _: Scores(*[np.full(len(frames), chance)] * 5, is_familiar=True, is_judged=True)
     practice = Practice(
         policy, settings_for("iql", "cpu", SMALL), OnlineReward(RewardRecipe(success=10), model, RIGHT, True)
     )

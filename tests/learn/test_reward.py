@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -10,9 +11,14 @@ from store.helpers import add_record
 from support import all_rows, edit_json
 
 import regrasp
+from regrasp.catalog.lookup import snapshot_of
+from regrasp.learn.policies.payment import OnlineReward, refuse_unless_it_can_pay
 from regrasp.learn.reward_model import RewardModel
 from regrasp.learn.reward_net import RewardNet
+from regrasp.learn.rules import distance_travelled
 from regrasp.learn.settings import PRESETS
+from regrasp.model.progress import no_progress
+from regrasp.recovery.rewards import RewardRecipe
 from regrasp.video.decode import pictures
 from regrasp.workflows import reward_train as train
 
@@ -38,19 +44,61 @@ def test_a_model_learns_progress_success_and_its_instruction(model, run, tmp_pat
     assert controls["rewind_fall"] > 0.7
     assert controls["right_instruction_final"] > 0.8 > 0.2 > controls["wrong_instruction_final"]
     page = (tmp_path / "r.html").read_text()
-    assert page.count("data:image/jpeg") == 6 * 7
+    assert page.count("data:image/jpeg") == 6 * (7 + 2)
     assert "Video by language" in page
+    assert page.count("What speaks against success") == 6
+
+
+def test_an_odometer_fails_where_the_arm_moves_and_the_block_stays(model, run, tmp_path):
+    found = regrasp.evaluate_reward(model, where="session = 'mimed'")
+
+    assert found["rules"]["distance_travelled"]["progress_auroc"] < 0.5
+    assert [found["figures"][f"success_{key}"] for key in ("auroc", "precision", "recall")] == [1, 1, 1]
+    assert found["figures"]["final_progress"]["failure"] < 0.6 < 0.85 < found["figures"]["final_progress"]["success"]
+    assert found["worse_than"] == []
+
+
+def test_a_model_that_is_worse_than_a_rule_says_so_and_may_not_pay(model, run, monkeypatch, tmp_path):
+    others = regrasp.list_episodes(where="session <> 'mimed'")
+    regrasp.add_labels([regrasp.Label(row["id"], {"verdict": "reject"}) for row in others])
+    payment = OnlineReward(RewardRecipe(progress=1), RewardModel.load(model), SLIDE, False)
+    refuse_unless_it_can_pay(payment, snapshot_of(None), 1, no_progress)
+    read = RewardModel.read
+
+    def travelling(self, frames, instruction, newest=None):
+        scores = read(self, frames, instruction, newest)
+        return scores if newest is None else replace(scores, progress=distance_travelled(newest))
+
+    monkeypatch.setattr(RewardModel, "read", travelling)
+
+    done = run("reward", "eval", model, "--where", "session = 'mimed'", "--report", tmp_path / "r.html")
+
+    assert "WORSE than nearness" in " ".join(done.out.split())
+    with pytest.raises(regrasp.RegraspError, match=r"worse than a rule that learns nothing \(nearness_to_end"):
+        refuse_unless_it_can_pay(payment, snapshot_of(None), 1, no_progress)
+
+
+def test_the_detector_points_at_the_block_left_behind_and_holds_in_another_light(model):
+    loaded, rng = RewardModel.load(model), np.random.default_rng(0)
+
+    def scores(instruction=SLIDE, **scene):
+        frames = [picture(SLIDE, done, rng, **scene) for done in course(0, 1, frames=8)]
+        return loaded.score(loaded.frames.embed(frames)[:, None], instruction)
+
+    row, column = divmod(int(scores(moved=0).doubt.argmax()), 8)
+    assert (4 * column + 2, 4 * row + 2) == pytest.approx((11.5, 21), abs=7)
+    assert [scores(light=0.9, nudge=0.3, moved=moved).succeeded for moved in (None, 0)] == [True, False]
+    assert scores("Wipe the sponge").succeeded is None, "it has seen no success of that"
 
 
 def test_a_frame_counter_fails_the_controls(model, run, monkeypatch, tmp_path):
-    under = RewardModel.under
+    read = RewardModel.read
 
-    def counting(self, reading, instruction):
-        scores = under(self, reading, instruction)
-        scores.progress[:] = np.arange(len(scores.progress)) / 40
-        return scores
+    def counting(*arguments):
+        scores = read(*arguments)
+        return replace(scores, progress=np.arange(len(scores.progress)) / 40)
 
-    monkeypatch.setattr(RewardModel, "under", counting)
+    monkeypatch.setattr(RewardModel, "read", counting)
 
     done = run("reward", "eval", model, "--where", "session = 'new'", "--report", tmp_path / "r.html")
 
@@ -75,7 +123,9 @@ def test_labels_mark_stalls_and_setbacks_and_send_disagreements_to_review(model,
 
     found = {
         row["id"]: row
-        for row in run("reward", "label", model, "--where", "session <> 'taught'", "--json").json["episodes"]
+        for row in run("reward", "label", model, "--where", "session NOT IN ('taught', 'mimed')", "--json").json[
+            "episodes"
+        ]
     }
 
     assert {one: row["review_reason"] for one, row in found.items() if "review_reason" in row} == {
@@ -90,13 +140,13 @@ def test_labels_mark_stalls_and_setbacks_and_send_disagreements_to_review(model,
     assert found[episode_of("swapped")]["stalls"] == 0, "its curve is flat only because the instruction is wrong"
     stalls, [setback] = marks(episode_of("paused"), "stall"), marks(episode_of("slipped"), "setback")
     assert (stalls[0].start_s, stalls[-1].end_s) == pytest.approx((0.8, 2.3), abs=0.3)
-    assert (setback.start_s, setback.end_s, setback.values["setback"]) == pytest.approx((0.95, 1.9, 0.6), abs=0.3)
+    assert (setback.start_s, setback.end_s, setback.values["setback"]) == pytest.approx((0.95, 1.9, 0.6), abs=0.2)
     stages = {key: [x.values["stage_completion"] for x in marks(one, "stage")] for key, one in new.items()}
     assert min(stages["success"]) > 0.7 > 0.3 > stages["failure"][1]
     assert regrasp.query("SELECT author, author_kind FROM versions WHERE set_name = 'scores'").to_pylist() == [
         {"author": "toy", "author_kind": "model"}
     ]
-    assert "nothing changed" in run("reward", "label", model, "--where", "session <> 'taught'").out
+    assert "nothing changed" in run("reward", "label", model, "--where", "session NOT IN ('taught', 'mimed')").out
 
 
 def test_progress_is_exported_for_lerobot_on_the_frames_that_are_written(model, run, tmp_path):

@@ -43,6 +43,15 @@ def test_a_reward_model_of_the_first_format_scores_as_it_did(observations):
     np.testing.assert_allclose(found, SCORES, atol=2e-3)
 
 
+def test_a_reward_model_of_the_first_format_decides_no_outcome_and_names_its_successor(observations, caplog):
+    scorer = regrasp.RewardScorer("reward", RIGHT, device="cpu")
+
+    assert [scorer.score(one).succeeded for one in observations] == [None] * 4
+    assert "regrasp reward train NEW --release both" in caplog.text
+    with pytest.raises(regrasp.RegraspError, match="Train its successor"):
+        regrasp.LearnedReward(Docking(), scorer, success_from="model")
+
+
 @pytest.mark.parametrize("method", ACTIONS)
 def test_a_policy_of_the_first_format_acts_as_it_did(observations, method):
     policy = regrasp.Policy(method, device="cpu")

@@ -52,7 +52,10 @@ def training_advice(
     reasons = [_why_skipped(job) for job in jobs]
     numbers = [number for number, reason in enumerate(reasons) if reason is None]
     kept = [jobs[number] for number in numbers]
-    skipped = ", ".join(f"{count:,} {reason}" for reason, count in Counter(filter(None, reasons)).items())
+    counts = Counter(filter(None, reasons))
+    skipped = ", ".join(
+        count_of(n, "failure") if why == REASONS["failure"] else f"{n:,} {why}" for why, n in counts.items()
+    )
     episodes, options = numbers if skipped else None, []
     if excluded is not None:
         excluded = sorted(

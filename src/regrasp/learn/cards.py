@@ -38,13 +38,13 @@ def open_text_encoder(card: EncoderCard) -> TextEncoder:
     return TextEncoder(card["source"], sha256=card["sha256"])
 
 
-def read_card(path: Path, kind: Callable[..., _Card], command: str) -> _Card:
-    """`command` is the one that writes such cards."""
+def read_card(path: Path, kind: Callable[..., _Card], command: str, newest: int = FORMAT) -> _Card:
+    """`command` is the one that writes such cards, in the format `newest`."""
     if not path.is_file():
         raise RegraspError(f"{path.parent}: has no {path.name}. Name a folder that `{command}` has finished.")
     with explaining_damage(path.parent):
         card = kind(json.loads(path.read_bytes()))
-        if card["format"] > FORMAT:
+        if card["format"] > newest:
             raise RegraspError(
                 f"{path.parent}: was written by {card['written_by']}, in a newer format. Upgrade Regrasp."
             )

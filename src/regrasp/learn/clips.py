@@ -11,11 +11,9 @@ from regrasp.learn.settings import CLIP, MOST_STAGES, Training
 from regrasp.learn.videos import GRADES, Video, rows_at
 from regrasp.recovery.takeovers import LEAD_UP_S, follow_takeovers
 
-UNFINISHED_BELOW = 0.8
-"""A success that is cut off before this share of its time has not succeeded yet."""
 _CEILINGS = {"partial": 0.7, "failure": 0.4}
 _MARGIN = 0.1
-_FROM_START, _CUT_SHORT, _REWOUND, _STILL, _PAUSED, _FAILED = 0.9, 0.3, 0.7, 0.2, 0.3, 0.5
+_CUT_SHORT, _REWOUND, _STILL, _PAUSED, _FAILED, _MIMED = 0.3, 0.8, 0.15, 0.3, 0.5, 0.15
 
 VideoFrame = tuple[Video, int]
 
@@ -43,7 +41,6 @@ class Window:
     orders: Array
     progress: Array
     ceiling: Array
-    success: Array
     stages: Array
 
     @property
@@ -82,11 +79,12 @@ class Sampler:
             if video.grade == "success":
                 groups["outside" if video.is_outside else "good"][video.task].append(video)
             elif video.outcome in _CEILINGS:
-                groups["failed"][video.task].append(video)
+                groups["mimed" if video.is_mime else "failed"][video.task].append(video)
         self._groups = {name: list(tasks.values()) for name, tasks in groups.items()}
         outside = training.outside_share if "outside" in groups else 0
-        failed = min(_FAILED, sum(map(len, self._groups.get("failed", ()))) / max(len(videos), 1))
-        shares = {"outside": outside + 1e-9, "good": (1 - outside) * (1 - failed), "failed": (1 - outside) * failed}
+        real = sum(not video.is_mime for video in videos)
+        failed, own = min(_FAILED, sum(map(len, self._groups.get("failed", ()))) / max(real, 1)), 1 - outside
+        shares = {"outside": outside + 1e-9, "good": own * (1 - failed), "failed": own * failed, "mimed": own * _MIMED}
         self._shares = np.array([shares[name] for name in self._groups])
 
     def batch(self, size: int) -> tuple[list[Window], list[float]]:
@@ -95,21 +93,20 @@ class Sampler:
         count = min(len(self._comparisons), max(size // 8, 1))
         compared = [self._comparisons[number] for number in rng.integers(len(self._comparisons) or 1, size=count)]
         for one in compared:
-            windows += [self._window(video, 0, row) for video, row in (one.higher, one.lower)]
+            windows += [self._window(video, row) for video, row in (one.higher, one.lower)]
         for name in rng.choice(list(self._groups), size - len(windows), p=self._shares / self._shares.sum()):
             videos = self._groups[name][rng.integers(len(self._groups[name]))]
             video = videos[rng.integers(len(videos))]
-            start = 0 if rng.random() < _FROM_START else int(rng.integers(len(video) // 3 + 1))
             # In use, an early frame is judged with a denser clip than a late one.
-            is_short = len(video) - start > CLIP and rng.random() < _CUT_SHORT
-            end = int(rng.integers(start + CLIP, len(video))) if is_short else len(video)
-            windows.append(self._window(video, start, end - 1))
+            is_short = len(video) > CLIP and rng.random() < _CUT_SHORT
+            end = int(rng.integers(CLIP, len(video))) if is_short else len(video)
+            windows.append(self._window(video, end - 1))
         return windows, [one.margin for one in compared]
 
-    def _window(self, video: Video, start: int, end: int) -> Window:
-        count = min(end - start + 1, CLIP)
-        steps = np.linspace(start, end, count)
-        steps[1:-1] += self._rng.uniform(-0.5, 0.5, max(count - 2, 0)) * (end - start + 1 - count) / count
+    def _window(self, video: Video, end: int) -> Window:
+        count = min(end + 1, CLIP)
+        steps = np.linspace(0, end, count)
+        steps[1:-1] += self._rng.uniform(-0.5, 0.5, max(count - 2, 0)) * (end + 1 - count) / count
         rows = np.rint(steps).astype(int)[np.arange(CLIP).clip(max=count - 1)]
         orders = [np.arange(CLIP), *(self._order(count) for _ in range(self._training.clips - 1))]
         return Window(video, rows, np.stack(orders), *targets(video, rows))
@@ -129,23 +126,22 @@ class Sampler:
         return np.asarray(order[evenly(len(order), kept)][np.arange(CLIP).clip(max=kept - 1)])
 
 
-def targets(video: Video, rows: Array) -> tuple[Array, Array, Array, Array]:
-    """Progress counts from the first of `rows`, so that it is read from change and not from the look of a scene."""
+def targets(video: Video, rows: Array) -> tuple[Array, Array, Array]:
+    """Progress, its ceiling, and how much of each stage is done."""
     times_s, first_s, last_s = video.times_s[rows], video.times_s[0], video.times_s[-1]
-    progress, ceiling, success = np.full((3, len(rows)), np.nan, np.float32)
+    progress, ceiling = np.full((2, len(rows)), np.nan, np.float32)
     stages = np.full((len(rows), MOST_STAGES), np.nan, np.float32)
     is_last = rows == len(video) - 1
     if video.is_demonstration:
-        progress[:] = (times_s - times_s[0]) / max(last_s - times_s[0], 1e-9)
+        progress[:] = (times_s - first_s) / max(last_s - first_s, 1e-9)
         for stage in (stage for stage in video.stages if stage.number <= MOST_STAGES):
             stages[:, stage.number - 1] = np.interp(times_s, [stage.start_s, min(stage.end_s, last_s)], [0, 1])
     if video.grade == "success":
-        success[times_s - first_s < UNFINISHED_BELOW * (last_s - first_s)] = 0
-        success[is_last] = progress[is_last] = 1
+        progress[is_last] = 1
     elif video.outcome in _CEILINGS:
-        success[:], ceiling[:] = 0, np.where(is_last, _CEILINGS[video.outcome], np.nan)
-    progress[rows == rows[0]] = 0
-    return progress, ceiling, success, stages
+        ceiling[is_last] = _CEILINGS[video.outcome]
+    progress[rows == 0] = 0
+    return progress, ceiling, stages
 
 
 def evenly(length: int, count: int) -> Array:
@@ -155,3 +151,10 @@ def evenly(length: int, count: int) -> Array:
 def history(length: int) -> Array:
     """The clip whose last output scores the newest of `length` frames."""
     return evenly(length, min(length, CLIP))
+
+
+def padded(clips: Sequence[Array]) -> tuple[Array, tuple[Array, Array]]:
+    """The clips at one length, and the index of each one's last frame."""
+    lengths = np.array([len(clip) for clip in clips])
+    rows = [clip[np.arange(lengths.max()).clip(max=len(clip) - 1)] for clip in clips]
+    return np.stack(rows), (np.arange(len(clips)), lengths - 1)

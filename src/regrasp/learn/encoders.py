@@ -24,7 +24,7 @@ from regrasp.store.store import to_json
 Array = NDArray[Any]
 
 ONNX_INT8, TORCH = "onnx-int8", "torch"
-PATCH_WIDTH = 64
+PATCH_WIDTH, _DETAILED_WIDTH, _THUMBNAIL = 64, 128, 32
 _VERSION = 1  # Of what an encoder makes of a picture. Caches and models depend on it.
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406], np.float32), np.array([0.229, 0.224, 0.225], np.float32)
 _MOST_TOKENS = 128
@@ -36,11 +36,13 @@ class FrameSpec:
 
     Attributes:
         patch_depth: How far through the layers the patches are taken, from 0 to 1; `None` keeps no patches.
+        is_detailed: More of each patch is kept, and a thumbnail. The class token is from the patches' layer too.
     """
 
     pixels: int
     runtime: str
     patch_depth: float | None
+    is_detailed: bool = False
 
 
 def choose_device(device: str | None) -> torch.device:
@@ -52,7 +54,7 @@ def choose_device(device: str | None) -> torch.device:
 
 
 class FrameEncoder:
-    """An embedding is the class token, and then each patch, cut down to `PATCH_WIDTH` numbers."""
+    """An embedding is the class token, then each patch cut down to `patch_width` numbers, and then any thumbnail."""
 
     def __init__(self, source: str, spec: FrameSpec, *, sha256: str | None = None, device: str | None = None) -> None:
         self.pretrained, self.spec, self._device = find_pretrained(source, sha256), spec, choose_device(device)
@@ -62,23 +64,40 @@ class FrameEncoder:
             raise RegraspError(f"{source}: is not DINOv2 small, base or large. Name one, as facebook/dinov2-small is.")
         self.scene_width: int = config["hidden_size"]
         self.side: int = 0 if spec.patch_depth is None else spec.pixels // config["patch_size"]
-        self._last: int = config["num_hidden_layers"]
-        self._patch_layer = max(round(self._last * (spec.patch_depth or 1)), 1)
+        self.patch_width = min(_DETAILED_WIDTH, self.scene_width) if spec.is_detailed else PATCH_WIDTH
+        self._patch_layer = max(round(config["num_hidden_layers"] * (spec.patch_depth or 1)), 1)
+        self._last: int = self._patch_layer if spec.is_detailed else config["num_hidden_layers"]
         self.key = sha256_of(to_json([_VERSION, self.pretrained.sha256, asdict(spec)]).encode())[:16]
 
     @property
     def width(self) -> int:
-        return self.scene_width + self.side**2 * PATCH_WIDTH
+        return self.scene_width + self.side**2 * self.patch_width + 3 * _THUMBNAIL**2 * self.spec.is_detailed
+
+    def scenes(self, embeddings: Array) -> Array:
+        return embeddings[..., : self.scene_width]
+
+    def patches(self, embeddings: Array) -> Array:
+        """`(..., patches, patch_width)`, row by row."""
+        flat = embeddings[..., self.scene_width : self.scene_width + self.side**2 * self.patch_width]
+        return flat.reshape(*flat.shape[:-1], -1, self.patch_width)
+
+    def thumbnails(self, embeddings: Array) -> Array:
+        """Colours from 0 to 1, flat."""
+        return embeddings[..., self.scene_width + self.side**2 * self.patch_width :]
 
     def embed(self, frames: Sequence[Array]) -> Array:
         """RGB pictures of any size, which are squeezed to a square, to `(frames, width)` float16."""
         size = self.spec.pixels, self.spec.pixels
-        small = np.stack([np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.BICUBIC)) for rgb in frames])
+        images = [Image.fromarray(rgb).resize(size, Image.Resampling.BICUBIC) for rgb in frames]
+        small = np.array(images)
         middle, last = self._forward(((small / np.float32(255) - _MEAN) / _DEVIATION).transpose(0, 3, 1, 2))
         # Cosines mix the channels as a random projection would, and are the same everywhere.
-        angles = np.outer(np.arange(self.scene_width) + 0.5, np.arange(1, PATCH_WIDTH + 1)) * np.pi / self.scene_width
+        angles = np.outer(np.arange(self.scene_width) + 0.5, np.arange(self.patch_width) + 1) * np.pi / self.scene_width
         patches = middle[:, 1 : 1 + self.side**2] @ (np.cos(angles) * (2 / self.scene_width) ** 0.5).astype(np.float32)
-        return np.hstack([last[:, 0], patches.reshape(len(frames), -1)]).astype(np.float16)
+        parts = [last[:, 0], patches]
+        if self.spec.is_detailed:
+            parts.append(np.array([one.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BOX) for one in images]) / 255)
+        return np.hstack([part.reshape(len(frames), -1) for part in parts]).astype(np.float16)
 
     @cached_property
     def _forward(self) -> Callable[[Array], tuple[Array, Array]]:
@@ -112,8 +131,8 @@ class FrameEncoder:
         @torch.inference_mode()
         def forward(pixels: Array) -> tuple[Array, Array]:
             found = model(torch.from_numpy(pixels).to(self._device), output_hidden_states=True)
-            middle = model.layernorm(found.hidden_states[self._patch_layer])
-            return middle.cpu().numpy(), found.last_hidden_state.cpu().numpy()
+            middle, last = (model.layernorm(found.hidden_states[n]) for n in (self._patch_layer, self._last))
+            return middle.cpu().numpy(), last.cpu().numpy()
 
         return forward
 

@@ -1,97 +1,125 @@
-"""A reward model's networks together, and what they make of a video."""
+"""A reward model's progress networks and detectors together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.special import expit
 from torch import Tensor, nn
 from torch.nn import functional
 
-from regrasp.learn.clips import history
-from regrasp.learn.components import Reducer
-from regrasp.learn.encoders import Array
-from regrasp.learn.reward_net import RewardNet
-from regrasp.learn.settings import CLIP, Sizes
+from regrasp.learn.calibration import SURE
+from regrasp.learn.clips import padded
+from regrasp.learn.components import Components
+from regrasp.learn.detector import Detector
+from regrasp.learn.encoders import Array, FrameEncoder
+from regrasp.learn.patches import distances
+from regrasp.learn.reward_net import RewardNet, watched
+from regrasp.learn.scores import Scores
+from regrasp.learn.settings import Sizes
 
-LANDMARKS = 256
+LANDMARKS = 2048
 # A new task fits its instruction less well than a trained one does, so the bar is low, and rises with the logit of the
 # trained task that fits the video best.
-_BAR, _BAR_RISE = -5, 0.8
-
-
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """The networks' outputs for each frame, whatever the instruction. `success` is a logit before calibration.
-
-    Attributes:
-        meaning, offset: The logit that a video fits an instruction is `meaning @ text - offset`.
-        familiarity: The cosine to the nearest of some frames that training saw.
-    """
-
-    progress: Array
-    variance: Array
-    success: Array
-    stages: Array
-    meaning: Array
-    offset: Array
-    familiarity: Array
-
-    def fit(self, texts: Array) -> Array:
-        """`(frames, texts)`, from 0 to 1."""
-        return np.asarray(expit(self.meaning.astype(np.float64) @ texts.T - self.offset[:, None]))
+_BAR, _BAR_RISE, _FULL_FIT = -5, 0.8, 0.5
+_UNCONFIRMED = 0.85  # The most progress that a video has while its detector sees no success.
+_FAMILIAR, _SAME_TASK, _GAIN = 0.5, 0.95, 0.55
 
 
 class Ensemble(nn.Module):
-    """All that a checkpoint holds."""
+    """All that a checkpoint holds.
+
+    Attributes:
+        landmarks: Some of the patches that training saw.
+        detectors: Each with the vectors of its task's wordings, by the task's number.
+    """
 
     text_centre: Tensor
     tasks: Tensor
     landmarks: Tensor
 
-    def __init__(self, sizes: Sizes, members: int, cameras: int, tasks: int, scene_width: int, text_width: int) -> None:
+    def __init__(self, sizes: Sizes, members: int, cameras: int, tasks: int, encoder: FrameEncoder, text_width: int):
         super().__init__()
-        self.reducer = Reducer(scene_width, sizes.scene, sizes.patch)
+        self._encoder, self._components, width = encoder, sizes.patch, encoder.patch_width
+        self.scene, self.patch = (
+            Components(encoder.scene_width, sizes.scene),
+            Components(width, max(width, sizes.patch)),
+        )
         self.nets = [RewardNet(sizes, cameras, text_width) for _ in range(members)]
-        self.members = nn.ModuleList(self.nets)
+        self.members, self.detectors = nn.ModuleList(self.nets), dict[int, tuple[Detector, Tensor]]()
         self.register_buffer("text_centre", torch.zeros(text_width))
         self.register_buffer("tasks", torch.zeros(tasks, text_width))
-        self.register_buffer("landmarks", torch.zeros(LANDMARKS, scene_width))
+        self.register_buffer("landmarks", torch.zeros(LANDMARKS, max(width, sizes.patch)))
+
+    def tensor(self, values: Array) -> Tensor:
+        return torch.tensor(values).to(self.text_centre)
 
     def centred(self, texts: Array) -> Tensor:
         """What all instructions share says nothing about which is meant."""
-        return functional.normalize(torch.from_numpy(texts).to(self.text_centre) - self.text_centre, dim=-1)
+        return functional.normalize(self.tensor(texts) - self.text_centre, dim=-1)
 
-    def directions(self, embeddings: Array) -> Tensor:
-        scenes = torch.from_numpy(embeddings[..., : self.landmarks.shape[1]]).to(self.landmarks)
-        return functional.normalize(scenes, dim=-1)
+    def detector_for(self, text: Array) -> Detector | None:
+        """Only a wording of its own task will do: a sentence model finds "open" and "close" much alike."""
+        likeness = {one: float((own @ self.tensor(text)).max()) for one, own in self.detectors.values()}
+        return max((one for one in likeness if likeness[one] >= _SAME_TASK), key=likeness.__getitem__, default=None)
 
-    def read(self, embeddings: Array, members: Sequence[int] | None = None) -> Prediction:
-        """Each frame is judged with the video up to it, thinned to one clip."""
-        clips = [history(length) for length in range(1, len(embeddings) + 1)]
-        return self.read_clips(self.reducer(embeddings), clips, embeddings, members)
+    def patches(self, embeddings: Array) -> Tensor:
+        """`(frames, cameras, patches, width)` of unit length, and zero for a missing camera."""
+        raw = self.tensor(self._encoder.patches(embeddings))
+        return functional.normalize(self.patch(raw), dim=-1) * raw[..., :1, :].any(-1, keepdim=True)
+
+    def reduce(self, embeddings: Array, first: Array) -> Tensor:
+        """What the networks see of these frames of a video, which began with the frame `first`."""
+        scenes = self.tensor(self._encoder.scenes(embeddings))
+        # Not of unit length, which would blow up the noise in a plain background.
+        now, then = (
+            self.patch(self.tensor(self._encoder.patches(one)))[..., : self._components] for one in (embeddings, first)
+        )
+        return torch.cat([self.scene(scenes), watched(_GAIN * now, _GAIN * then).flatten(2)], -1) * scenes.any(
+            -1, keepdim=True
+        )
 
     @torch.inference_mode()
-    def read_clips(
-        self, frames: Tensor, clips: Sequence[Array], newest: Array, members: Sequence[int] | None = None
-    ) -> Prediction:
-        """Judges the last frame of each clip. `frames` are reduced; `newest` has those last frames' embeddings."""
-        rows = torch.from_numpy(np.stack([clip[np.arange(CLIP).clip(max=len(clip) - 1)] for clip in clips]))
-        lengths = torch.tensor([len(clip) for clip in clips], device=frames.device)
-        last = torch.arange(len(clips), device=frames.device), lengths - 1
-        found = []
-        for number in members or range(len(self.nets)):
-            net = self.nets[number]
-            out = net(frames[rows])
-            meaning = net.direction(out.meaning.cumsum(1)[last] / lengths[:, None])
-            offset = (net.sharpness * net.threshold).expand(len(clips))
-            heads = out.progress[last], out.variance[last], out.success[last], out.stages[last].sigmoid()
-            found.append((*heads, net.sharpness * meaning, offset))
-        progress, variance, *others = (torch.stack(part) for part in zip(*found, strict=True))
-        familiarity = (self.directions(newest) @ self.landmarks.T).amax((1, 2))
-        success, stages, meaning, offset = (one.mean(0) for one in others)
+    def read(self, frames: Tensor, clips: Sequence[Array], text: Array, newest: Array | None) -> Scores:
+        """Scores the last frame of each clip of the reduced `frames`. The detector needs those frames' embeddings."""
+        (rows, last), vector, found = padded(clips), self.centred(text[None]), []
+        for net in self.nets:
+            tokens, read = net.tokens(frames[None], vector)
+            out = net(tokens[0, rows])
+            meaning = net.sharpness * functional.normalize(net.direction(frames[None])[0, rows].cumsum(1)[last], dim=-1)
+            heads = out.progress[last], out.variance[last], out.stages[last].sigmoid()
+            found.append((*heads, meaning, net.sharpness * net.threshold, read[0, -1].norm(dim=-1)))
+        each, *others = (torch.stack(part) for part in zip(*found, strict=True))
+        expected, done, meaning, offset, attention = (one.mean(0) for one in others)
         offset = offset + _BAR + _BAR_RISE * ((meaning @ self.tasks.T).amax(1) - offset).relu()
-        variance = variance.mean(0) + progress.var(0, correction=0)
-        parts = progress.mean(0), variance, success, stages, meaning, offset, familiarity
-        return Prediction(*(part.cpu().numpy() for part in parts))
+        parts = each.mean(0), expected + each.var(0, correction=0), done, (meaning @ vector[0] - offset).sigmoid()
+        progress, variance, stages, fit = (part.cpu().numpy() for part in parts)
+
+        judged, is_familiar, detector = None, True, self.detector_for(text)
+        if newest is not None:
+            patches = self.patches(newest)
+            likeness = 1 - distances(patches[[0, -1]].flatten(0, 1), self.landmarks).median(1).values
+            judged, is_familiar = detector and detector.judge(patches), bool(likeness.max() >= _FAMILIAR)
+        if judged:
+            success = judged[0] * np.minimum(fit / _FULL_FIT, 1)
+            # A task can end as it began, so success lifts only a video that has come some way.
+            confirmed = success * np.minimum(2 * progress, 1)
+            progress = confirmed + (1 - confirmed) * _UNCONFIRMED * progress
+        else:
+            success = 1 - SURE + (2 * SURE - 1) * progress * fit
+        return Scores(
+            progress=progress * fit,
+            progress_sd=np.sqrt(variance + progress**2 * fit * (1 - fit)),
+            success=success,
+            fit=fit,
+            stages=stages * fit[:, None],
+            is_familiar=is_familiar,
+            is_judged=bool(judged),
+            attention=self._in_place(attention, frames[-1]),
+            doubt=judged[1] if judged else None,
+        )
+
+    def _in_place(self, values: Tensor, frame: Tensor) -> Array:
+        side = self._encoder.side
+        rows, columns = (self.nets[0].patches(frame)[..., -2:] * side).round().long().unbind(-1)
+        shares = values / values.max().clamp(1e-6)
+        return np.asarray(values.new_zeros(len(values), side**2).scatter(1, rows * side + columns, shares).cpu())

@@ -12,7 +12,7 @@ from regrasp.engine.caches import clear_caches
 from regrasp.formats.sheets.reader import read_sheet
 from regrasp.learn.embedding import T, embed_ahead, load_each
 from regrasp.learn.encoders import Array, FrameEncoder
-from regrasp.learn.videos import WHOLE, Stage, Video, embed_episode, held_still
+from regrasp.learn.videos import WHOLE, Stage, Video, embed_episode, held_still, viewed_again
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
@@ -160,6 +160,12 @@ class EpisodeReader:
         assert self.encoder is not None
         times_s, embeddings = embed_episode(self.encoder, video.episode, held_still(episode), self._cameras)
         return replace(video, times_s=times_s, embeddings=embeddings)
+
+    def with_views(self, video: Video, episode: Episode) -> Video:
+        assert self.encoder is not None
+        times_s, redrawn = viewed_again(episode, video)
+        _, embeddings = embed_episode(self.encoder, video.episode, redrawn, self._cameras)
+        return replace(video, views=Video(video.episode, video.task, times_s, embeddings))
 
 
 def _stages(events: Sequence[Label], happened: Happenings) -> list[Stage]:

@@ -48,6 +48,8 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any]):
             raise RegraspError(
                 'the environment draws no pictures. Make it with render_mode="rgb_array", or give frames=.'
             )
+        if success_from == "model":
+            scorer.model.refuse_unless_it_judges(scorer.instruction)
         self.scorer, self._frames = scorer, frames or (lambda _: env.render())
         self._pay, self._bonus, self._judge, self._every = pay, success_bonus, success_from, every
 

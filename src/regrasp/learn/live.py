@@ -1,5 +1,6 @@
 """Scoring a robot's frames as they come."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -38,34 +39,39 @@ class RewardScorer:
     """
 
     def __init__(self, model: str | os.PathLike[str], instruction: str | None = None, *, device: str | None = None):
-        self._model = RewardModel.load(model, device=device)
-        if instruction is None and len(self._model.tasks) > 1:
-            raise RegraspError(f"{model}: knows several tasks ({some_of(self._model.tasks)}). Give an instruction.")
-        self.instruction = next(iter(self._model.tasks))
+        self.model = RewardModel.load(model, device=device)
+        if instruction is None and len(self.model.tasks) > 1:
+            raise RegraspError(f"{model}: knows several tasks ({some_of(self.model.tasks)}). Give an instruction.")
+        self.instruction, self._told = next(iter(self.model.tasks)), set[str]()
         self.reset(instruction)
-        self._model.frames.embed([np.zeros((8, 8, 3), np.uint8)])  # Loads the encoder now, not in the control loop.
+        self.model.frames.embed([np.zeros((8, 8, 3), np.uint8)])  # Loads the encoder now, not in the control loop.
 
     @property
     def cameras(self) -> list[str]:
-        return list(self._model.cameras)
+        return list(self.model.cameras)
 
     def reset(self, instruction: str | None = None) -> None:
         """Begin an attempt. Progress counts from the next frame."""
         if instruction is not None and not (isinstance(instruction, str) and instruction.strip()):
             raise RegraspError(f"the instruction is {instruction!r}. Say the task in a sentence.")
         self.instruction = instruction or self.instruction
-        self._model.vectors([self.instruction])
+        if self.instruction not in self._told:
+            self._told.add(self.instruction)
+            for note in self.model.notes_on([self.instruction]):
+                logging.getLogger(__name__).warning(note)
         self._kept: list[torch.Tensor] = []
         self._count, self._stride = 0, 1
 
     def score(self, frames: Any) -> Score:
         """`frames` is one RGB `uint8` picture, or a mapping such as an observation that has them by camera."""
-        pictures, ensemble = pictures_for(self.cameras, frames), self._model.ensemble
-        embeddings = np.zeros((1, len(self.cameras), self._model.frames.width), np.float16)
-        embeddings[0, list(pictures)] = self._model.frames.embed(list(pictures.values()))
-        so_far = [*self._kept, ensemble.reducer(embeddings)[0]]
+        pictures = pictures_for(self.cameras, frames)
+        embeddings = np.zeros((1, len(self.cameras), self.model.frames.width), np.float16)
+        embeddings[0, list(pictures)] = self.model.frames.embed(list(pictures.values()))
+        if not self._kept:
+            self._first = embeddings[0]
+        so_far = [*self._kept, self.model.networks.reduce(embeddings, self._first)[0]]
         clip = torch.stack([so_far[row] for row in history(len(so_far))])
-        scores = self._model.under(ensemble.read_clips(clip, [np.arange(len(clip))], embeddings), self.instruction)
+        scores = self.model.read(clip, self.instruction, embeddings, [np.arange(len(clip))])
         if self._count % self._stride == 0:
             self._kept = so_far
         if len(self._kept) > _MOST_KEPT:

@@ -66,7 +66,7 @@ class RewardCard(ModelCard):
     cameras: list[str]
     sizes: dict[str, int]
     training: dict[str, Any]
-    calibration: dict[str, Any]
+    calibration: NotRequired[dict[str, float]]  # In format 1.
     held_out_success_auroc: float | None
     learned_from: dict[str, int]
     tasks: list[dict[str, Any]]
@@ -86,11 +86,18 @@ class TrainedReward(RewardCard, ReadingResult):
 
 
 class RewardJudgement(TypedDict):
-    """`controls_hold` is `None` if the controls could not be run."""
+    """`controls_hold` is `None` if the controls could not be run.
+
+    Attributes:
+        rules: The figures of each rule that learns nothing.
+        worse_than: Those of them that tell success from failure better than the model does.
+    """
 
     figures: dict[str, Any]
     controls: dict[str, Any]
     controls_hold: bool | None
+    rules: Mapping[str, Mapping[str, Any]]
+    worse_than: list[str]
     tasks: Sequence[Mapping[str, object]]
     confusion: dict[str, list[Any]]
 

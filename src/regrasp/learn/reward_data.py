@@ -1,16 +1,22 @@
-"""Choosing the episodes and cameras that a reward model learns from."""
+"""Choosing the episodes and cameras that a reward model learns from, and those that can judge it."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from regrasp.catalog.episode_table import EpisodeTable
-from regrasp.learn.episodes import choose_cameras, reaches_its_goal, refuse_over
+from regrasp.catalog.copies import find_twins
+from regrasp.catalog.episode_table import EpisodeTable, Mask
+from regrasp.learn.episodes import EpisodeReader, choose_cameras, reaches_its_goal, refuse_over
+from regrasp.learn.videos import Video
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TRAIN
+from regrasp.model.progress import Progress
 from regrasp.store.lineage import Lineage
 from regrasp.store.records import read_record
 from regrasp.store.store import Snapshot
 
 _MOST_EPISODES, _FEWEST_DEMONSTRATIONS = 10_000, 2
+_MOST_DETECTORS, _MOST_VIEWED = 50, 5
 
 
 def choose_training_data(
@@ -36,6 +42,25 @@ def choose_training_data(
     return then, episodes, outsiders, names
 
 
+def training_videos(
+    reader: EpisodeReader, outsiders: set[str], workers: int | None, progress: Progress
+) -> Iterator[Video]:
+    """The first few successes of the tasks that have the most get the views that a detector learns from."""
+    episodes, viewed = reader.episodes, Counter[str]()
+    counts = Counter(episodes.tally("task", reaches_its_goal(episodes) & ~episodes.mask_of(outsiders)))
+    tasks = {
+        str(task).strip() for task, count in counts.most_common(_MOST_DETECTORS) if count >= _FEWEST_DEMONSTRATIONS
+    }
+    for video, episode in reader.videos(workers, progress):
+        if video.episode in outsiders:
+            yield replace(video, is_outside=True)
+        elif video.grade == "success" and video.task in tasks and viewed[video.task] < _MOST_VIEWED:
+            viewed[video.task] += 1
+            yield reader.with_views(video, episode)
+        else:
+            yield video
+
+
 def refuse_if_few(demonstrations: int, skipped: dict[str, str]) -> None:
     if demonstrations < _FEWEST_DEMONSTRATIONS:
         lost = f" One that was skipped: {next(iter(skipped.values())).rstrip('.')}." if skipped else ""
@@ -44,3 +69,9 @@ def refuse_if_few(demonstrations: int, skipped: dict[str, str]) -> None:
             "demonstration is teleoperated or labelled outcome=success, has no takeover, and has passed the gate or a "
             f"review. See `regrasp ls`.{lost}"
         )
+
+
+def were_trained_on(snapshot: Snapshot, episodes: EpisodeTable, ids: Sequence[str]) -> Mask:
+    """`ids` are those on a model's card. Their copies count too."""
+    trained = set(map(Lineage(snapshot).current, ids))
+    return episodes.mask_of(trained.union(*(own for own in find_twins(snapshot) if not trained.isdisjoint(own))))

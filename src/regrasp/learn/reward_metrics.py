@@ -23,3 +23,8 @@ def auroc(scores: Array, is_positive: Array) -> float | None:
     if not (positives and negatives):
         return None
     return float((rankdata(scores)[is_positive].sum() - positives * (positives + 1) / 2) / (positives * negatives))
+
+
+def auroc_of(positives: Array, negatives: Array) -> float | None:
+    scores = np.concatenate([positives, negatives])
+    return auroc(scores, np.arange(len(scores)) < len(positives))

@@ -18,8 +18,8 @@ from regrasp.learn.videos import Video
 from regrasp.learn.wordings import Instructions
 
 FOLDS = 5
-_CHECKS, _CHECKED_WINDOWS, _MOST_TEXTS = 8, 64, 64
-_END_WEIGHT = 30  # Of a failure's last frame, against other frames that are no success.
+_CHECKS, _CHECKED_WINDOWS, _MOST_TEXTS = 6, 64, 64
+_MISMATCHED = 0.1
 _MOST_CHECKED_MISMATCH = 5
 
 
@@ -88,15 +88,16 @@ class _Batch:
     ) -> None:
         self._device, instructions = data.texts.device, data.instructions
         self._clips = len(windows[0].orders)
-        self._frames = torch.cat([data.frames[one.video][torch.from_numpy(one.rows[one.orders])] for one in windows])
+        self._frames = torch.stack([data.frames[one.video][one.rows] for one in windows]).float()
+        self._orders = np.arange(len(windows)).repeat(self._clips)[:, None], np.concatenate([w.orders for w in windows])
         if (cameras := self._frames.shape[2]) > 1:  # So that it copes when one is missing.
             for number in np.flatnonzero(rng.random(len(self._frames)) < 0.2):
                 if self._frames[number, 0].any(-1).all():
                     self._frames[number, :, int(rng.integers(cameras))] = 0
         self._margins = self._tensor(np.array(margins, np.float32))
-        self._progress, self._ceiling, self._success, self._stages = (
+        self._progress, self._ceiling, self._stages = (
             self._tensor(np.concatenate([getattr(window, name)[window.orders] for window in windows]))
-            for name in ("progress", "ceiling", "success", "stages")
+            for name in ("progress", "ceiling", "stages")
         )
         self._is_failed_end = self._ceiling.isfinite()
         grades = np.array([window.grade for window in windows])
@@ -104,33 +105,39 @@ class _Batch:
         tasks = np.array([instructions.numbers[window.video.task] for window in windows])
         offered = np.union1d(tasks, rng.permutation(len(instructions.rows))[:_MOST_TEXTS])
         self._texts = data.texts[[int(rng.choice(instructions.rows[number])) for number in offered]]
-        self._is_match = self._tensor(instructions.mean_the_same(tasks, offered))
+        is_match = instructions.mean_the_same(tasks, offered)
+        self._is_match, told = self._tensor(is_match), np.searchsorted(offered, tasks)
+        # Under another task's instruction, a video gets nowhere.
+        for number, other in enumerate(rng.integers(len(offered), size=len(windows))):
+            if number >= 2 * len(margins) and rng.random() < _MISMATCHED and not is_match[number, other]:
+                told[number], self._progress[number * self._clips : (number + 1) * self._clips] = other, 0
+                self._stages[number * self._clips : (number + 1) * self._clips] = torch.nan
+                self._ends_above[number] = self._ends_above[:, number] = False
+        self._told = self._texts[told]
 
     def loss(self, net: RewardNet) -> Tensor:
-        found, clips = net(self._frames), self._clips
+        found, clips = net(net.tokens(self._frames, self._told)[0][self._orders]), self._clips
         errors = (found.progress - self._progress.nan_to_num()) ** 2
         excess = (found.progress - self._ceiling.nan_to_num()).relu() ** 2
         ends = found.progress[::clips, -1]
         compared = ends[: 2 * len(self._margins)]
         disorder = (self._margins + compared[1::2] - compared[::2]).relu()
-        mismatch = self._mismatch(net.fit(found.meaning[::clips, 1::2], self._texts))
+        mismatch = self._mismatch(
+            net.sharpness * (net.direction(self._frames)[:, 1::2] @ self._texts.T - net.threshold)
+        )
         spread = found.variance.log() + errors.detach() / found.variance.clamp(1e-5)
         is_timed = self._progress.isfinite()
-        wrong = functional.binary_cross_entropy_with_logits(found.success, self._success.nan_to_num(), reduction="none")
-        if not net.training:  # Calibration mends overconfidence later, so it must not choose the checkpoint.
-            wrong = (found.success.sigmoid() - self._success.nan_to_num()) ** 2
-            mismatch = mismatch.clamp(max=_MOST_CHECKED_MISMATCH)  # Nor must one episode that looks odd.
+        if not net.training:  # One episode that looks odd must not choose the checkpoint.
+            mismatch = mismatch.clamp(max=_MOST_CHECKED_MISMATCH)
         stages = (found.stages.sigmoid() - self._stages.nan_to_num()) ** 2
         total: Tensor = (
             _mean(errors, is_timed)
-            + 0.5 * _mean(errors, self._success == 1) * self._is_failed_end.any()
+            + 0.5 * _mean(errors, self._progress == 1) * self._is_failed_end.any()
             + 0.3 * _mean(found.progress, self._progress == 0)
             + _mean(excess, self._is_failed_end)
             + 0.15 * _mean(functional.softplus(30 * (ends - ends[:, None])), self._ends_above)
             + 0.2 * disorder.sum() / max(len(disorder), 1)
             + 0.001 * _mean(spread.clamp(max=20), is_timed) * net.training
-            + 0.1 * _mean(wrong, self._success == 1)
-            + 0.1 * _mean(wrong, (self._success == 0) * (1 + _END_WEIGHT * self._is_failed_end))
             + 0.5 * _mean(stages, self._stages.isfinite())
             + 0.05 * mismatch
         )

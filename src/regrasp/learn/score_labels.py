@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from regrasp.learn.curves import setbacks, stalls
-from regrasp.learn.reward_model import FITS, RewardModel, Scores
+from regrasp.learn.reward_model import FITS, RewardModel
+from regrasp.learn.scores import Scores
 from regrasp.learn.videos import Video, rows_at
 from regrasp.model.episode import Episode
 from regrasp.store import annotations
@@ -62,7 +63,7 @@ class ScoredEpisode:
 
 
 def score_episode(model: RewardModel, video: Video, episode: Episode) -> ScoredEpisode:
-    scores, trained = model.score(video), model.tasks.get(video.task)
+    scores, trained = model.score(video.embeddings, video.task), model.tasks.get(video.task)
     parts = list(_parts(video, episode, scores, (trained and trained.duration_s) or episode.duration_s))
     summary = ScoreSummary(
         final_progress=_rounded(scores.progress[-1]),

@@ -1,12 +1,13 @@
 """The sizes and training settings of reward models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from regrasp.learn.encoders import ONNX_INT8, TORCH, FrameEncoder, FrameSpec, TextEncoder
 
 CLIP = 16
 """Frames in one pass of the transformer."""
 MOST_STAGES = 16
+_MOST_PAID_TASKS = 50
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Sizes:
     """`scene` and `patch` are how many principal components of the class token and of each patch are kept."""
 
     scene: int = 64
-    patch: int = 8
+    patch: int = 24
     width: int = 64
     layers: int = 2
     heads: int = 4
@@ -32,9 +33,9 @@ class Training:
     """
 
     members: int = 3
-    steps: int = 300
-    windows: int = 24
-    clips: int = 2
+    steps: int = 120
+    windows: int = 16
+    clips: int = 3
     rate: float = 3e-3
     decay: float = 0.05
     rewind: bool = True
@@ -45,11 +46,22 @@ class Training:
 
 @dataclass(frozen=True)
 class Preset:
+    """`frames` is how policies and values see a picture. Each further task adds `steps_per_task` to the training."""
+
     frame_encoder: str
     text_encoder: str
     frames: FrameSpec
     sizes: Sizes
     training: Training
+    steps_per_task: int = 0
+
+    def steps_for(self, tasks: int) -> int:
+        return self.training.steps + self.steps_per_task * min(tasks - 1, _MOST_PAID_TASKS)
+
+    def open_reward_encoder(self, source: str | None, device: str | None) -> FrameEncoder:
+        """A reward must see a small object, and where it is."""
+        spec = replace(self.frames, pixels=224, patch_depth=0.75, is_detailed=True)
+        return FrameEncoder(source or self.frame_encoder, spec, device=device)
 
     def open_frame_encoder(self, source: str | None, device: str | None) -> FrameEncoder:
         return FrameEncoder(source or self.frame_encoder, self.frames, device=device)
@@ -60,12 +72,12 @@ class Preset:
 
 _MINILM = "sentence-transformers/all-MiniLM-L12-v2"
 PRESETS = {
-    "cpu": Preset("facebook/dinov2-small", _MINILM, FrameSpec(126, ONNX_INT8, 0.25), Sizes(), Training()),
+    "cpu": Preset("facebook/dinov2-small", _MINILM, FrameSpec(126, ONNX_INT8, 0.25), Sizes(), Training(), 15),
     "paper": Preset(
         "facebook/dinov2-base",
         _MINILM,
         FrameSpec(224, TORCH, None),
-        Sizes(scene=768, patch=0, width=512, layers=4, heads=8, feed_forward=2048),
+        Sizes(scene=256, patch=128, width=512, layers=4, heads=8, feed_forward=2048),
         Training(members=1, steps=2000, windows=256, clips=4, rate=1e-4, decay=1e-4, outside_share=0.8),
     ),
 }

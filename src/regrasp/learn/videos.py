@@ -1,8 +1,10 @@
 """Episodes as learners see them: a few frames' embeddings, which are cached, and what is known of the attempt."""
 
 import io
+import tempfile
 import zipfile
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -30,7 +32,9 @@ Trim = tuple[float | None, float | None]
 """The part of an episode that is kept, in seconds; `None` cuts nothing at that end."""
 WHOLE: Trim = (None, None)
 _BATCH = 8
-_STILL_NOISE = 2  # In grey levels.
+_STILL_FRAMES, _STILL_NOISE = 16, 2  # In grey levels.
+_VIEWS, _REDRAWN_PIXELS = 8, 448
+_ZOOM, _SHIFT, _TURN, _LIGHT, _TINT = 0.07, 0.045, 0.02, 0.3, 0.05
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Video:
     Attributes:
         embeddings: `(frames, cameras, width)`, all zero for a camera that the episode lacks.
         is_demonstration: It goes from the task's start to its end with no help, so time measures its progress.
+        views: A few of its moments again, with the cameras nudged and the light changed.
+        is_mime: It was made from a success, to show the arm's motion and nothing achieved.
     """
 
     episode: str
@@ -58,6 +64,8 @@ class Video:
     takeovers: Sequence[Stretch] = ()
     stages: Sequence[Stage] = ()
     is_outside: bool = False
+    views: "Video | None" = None
+    is_mime: bool = False
 
     def __len__(self) -> int:
         return len(self.times_s)
@@ -66,10 +74,9 @@ class Video:
     def grade(self) -> str | None:
         return "success" if self.is_demonstration else self.outcome
 
-    def replayed(self, rows: Sequence[int] | Array) -> "Video":
-        """Its frames in another order, at its own pace."""
-        step_s = (self.times_s[-1] - self.times_s[0]) / max(len(self) - 1, 1)
-        return replace(self, times_s=np.arange(len(rows)) * step_s, embeddings=self.embeddings[np.asarray(rows)])
+    @property
+    def has_failed(self) -> bool:
+        return self.outcome in GRADES[:-1]
 
 
 @dataclass(frozen=True)
@@ -170,16 +177,61 @@ def embed_frames(encoder: FrameEncoder, camera: Camera, rows: Sequence[int]) -> 
 
 
 def held_still(episode: Episode) -> Episode:
-    """Each camera's middle frame `FRAMES` times over, each with its own sensor's and JPEG's noise."""
-    rng, streams = np.random.default_rng(0), {}
+    """Each camera's middle frame over and over, each time with its own sensor's and JPEG's noise."""
+
+    def noisy(image: Image.Image, rng: np.random.Generator) -> Array:
+        return np.asarray(rng.normal(np.asarray(image), _STILL_NOISE))
+
+    return _redrawn(episode, np.full(_STILL_FRAMES, episode.duration_s / 2), noisy, 0)
+
+
+def viewed_again(episode: Episode, video: Video) -> tuple[Array, Episode]:
+    """Moments on the way to a success's end, and as often that end, each from a nudged camera in another light."""
+
+    def nudged(image: Image.Image, rng: np.random.Generator) -> Array:
+        size, turn = np.array(image.size), rng.uniform(-_TURN, _TURN)
+        matrix = rng.uniform(1 - _ZOOM, 1 + _ZOOM) * np.array([[1, -turn], [turn, 1]])
+        margin = int(size.max()) // 6
+        wider = Image.fromarray(np.pad(np.asarray(image), ((margin, margin), (margin, margin), (0, 0)), "edge"))
+        shift = margin + size / 2 - matrix @ size / 2 + size * rng.uniform(-_SHIFT, _SHIFT, 2)
+        line = np.column_stack([matrix, shift]).ravel().tolist()
+        moved = wider.transform(image.size, Image.Transform.AFFINE, line, Image.Resampling.BICUBIC)
+        return np.asarray(np.asarray(moved) * np.exp(rng.uniform(-_LIGHT, _LIGHT) + rng.uniform(-_TINT, _TINT, 3)))
+
+    shares = np.linspace(0.34, 0.86, _VIEWS) if video.is_demonstration else np.zeros(0)
+    rows = np.rint(shares * (len(video) - 1)).astype(int).clip(max=len(video) - 2)
+    times_s = video.times_s[[*rows, *[-1] * _VIEWS]]
+    return times_s, _redrawn(episode, times_s, nudged, zlib.crc32(video.episode.encode()))
+
+
+def _redrawn(
+    episode: Episode, times_s: Array, edit: Callable[[Image.Image, np.random.Generator], Array], seed: int
+) -> Episode:
+    """An episode of edited pictures, which is embedded and cached as any other."""
+    rng, streams = np.random.default_rng(seed), {}
     for camera in colour_cameras(episode):
-        pixels, frames = next(pictures(camera, [len(camera) // 2])).rgb(), []
-        for _ in range(FRAMES):
-            noisy = (pixels + _STILL_NOISE * rng.standard_normal(pixels.shape, np.float32)).round().clip(0, 255)
-            Image.fromarray(noisy.astype(np.uint8)).save(content := io.BytesIO(), "JPEG", quality=90)
-            frames.append(content.getvalue())
-        streams[camera.spec.name] = replace(camera, times_ns=steady_times_ns(FRAMES, 10), frames=frames)
+        (rows, repeats), frames = np.unique(rows_at(camera.times_s, times_s), return_counts=True), []
+        for picture, count in zip(pictures(camera, rows.tolist()), repeats, strict=True):
+            (image := Image.fromarray(picture.rgb())).thumbnail((_REDRAWN_PIXELS, _REDRAWN_PIXELS))
+            for _ in range(count):
+                edited = Image.fromarray(edit(image, rng).round().clip(0, 255).astype(np.uint8))
+                edited.save(content := io.BytesIO(), "JPEG", quality=95, subsampling=0)
+                frames.append(content.getvalue())
+        streams[camera.spec.name] = replace(camera, times_ns=steady_times_ns(len(frames), 10), frames=frames)
     return replace(episode, streams=streams)
+
+
+def on_disk(videos: Iterable[Video]) -> list[Video]:
+    """With their embeddings in a temporary file, because thousands would not fit in memory."""
+    kept, stops = [], [0]
+    with tempfile.TemporaryFile() as file:
+        for video in videos:
+            file.write(video.embeddings.tobytes())
+            kept.append(replace(video, embeddings=video.embeddings[:0].copy()))
+            stops.append(stops[-1] + len(video))
+        file.flush()
+        rows = np.memmap(file, np.float16, "r", shape=(stops[-1], *kept[0].embeddings.shape[1:]))
+    return [replace(video, embeddings=rows[stops[n] : stops[n + 1]]) for n, video in enumerate(kept)]
 
 
 def rows_kept(clock_s: Array, trim: Trim) -> slice:

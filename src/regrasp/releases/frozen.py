@@ -54,7 +54,7 @@ class ReleaseSource(Source):
 class FrozenRelease:
     """`snapshot` is the store as it was at the release's commit, and `episodes` are the release's rows there."""
 
-    def __init__(self, store: Store, name: str) -> None:
+    def __init__(self, store: Store, name: str, split: str | None = None) -> None:
         self._store, self.record = store, read_record(now := store.snapshot(), "release", name)
         self.snapshot, details = now.at(self.record.commit), self.record.details
         self.recipe, self.treatment = recipe_of(details), Treatment.from_json(details.get("recovery", {}))
@@ -62,7 +62,7 @@ class FrozenRelease:
         self.episodes = self._everything.take(self._everything.mask_of(self.record.episodes))
         self._origins = Origins(self.snapshot, self._twins)
         self._clearance = self._clear(self.episodes)
-        self.since = changes_since(self.snapshot, self.record, self.episodes, self._clearance)
+        self.since = changes_since(self.snapshot, self.record, self.episodes, self._clearance, split)
 
     def parts(self, only: str | None = None) -> list[str]:
         """Raises `RegraspError` if one of them, or `train`, has no episodes."""

@@ -41,10 +41,12 @@ def split_of(release: Record) -> str | None:
     return NO_SPLIT if release.details.get("holds_nothing_out") else release.details.get("split")
 
 
-def changes_since(then: Snapshot, record: Record, episodes: EpisodeTable, clearance: Clearance) -> Since:
-    """`episodes` and `clearance` are the release's own. Terms can expire with no commit."""
+def changes_since(
+    then: Snapshot, record: Record, episodes: EpisodeTable, clearance: Clearance, split: str | None = None
+) -> Since:
+    """`episodes` and `clearance` are the release's own. Terms can expire with no commit. `split` overrules its own."""
     head, refusals = then.head, _new_refusals(then, record, clearance, clearance)
-    lineage, split = Lineage(head), split_of(record)
+    lineage, split = Lineage(head), split or split_of(record)
     held = held_out(head, split) if split else held_out_by_any(head)
     leaked = sorted(episode for episode in record.parts.get(TRAIN, ()) if lineage.current(episode) in held)
     notes = [

@@ -8,13 +8,16 @@ from regrasp.model.wording import count_of
 from regrasp.reports.figures import figure
 
 _FIGURES = {
+    "success_auroc": "Success against the rest, AUROC",
+    "progress_auroc": "The same, by final progress",
+    "success_precision": "Called a success and is one",
+    "success_recall": "Successes that are called so",
     "pearson_r": "Progress against time, Pearson r",
     "spearman_rho": "Progress against time, Spearman rho",
     "rollout_order": "Failure, near miss and success in order, rho",
     "reward_gap": "Gap in final progress between those",
     "wordings_rho": "Rho over the wordings",
     "instruction_top1": "Tasks whose own instruction scores highest",
-    "success_auroc": "Success against the rest, AUROC",
     "success_calibration_error": "Calibration error of its probability",
     "success_abstained": "Episodes on which it abstains",
     "success_accuracy": "Accuracy on the others",
@@ -27,13 +30,14 @@ _FIGURES = {
     "failed_r": "Failed rollouts: r",
     "length_auroc": "Success told by length alone, AUROC",
 }
+_RULES = {"distance_travelled": "distance travelled", "nearness_to_end": "nearness to a demonstration's end"}
 _SOURCES = {"demonstrations": "demonstration", "failures": "failure", "takeovers": "takeover", "rankings": "ranking"}
 
 
 def reward_rows(found: RewardJudgement) -> list[dict[str, str]]:
-    """Without the figures that these episodes cannot give. `distance` and `path` need no learning."""
+    """Without the figures that these episodes cannot give. `travelled` and `nearness` are the rules."""
     own = found["figures"] | found["controls"]
-    plain = {"distance": own["no_learning"], "path": own["no_learning_path"]}
+    plain = dict(zip(("travelled", "nearness"), map(found["rules"].__getitem__, _RULES), strict=True))
     plain = {name: {**one, "success_auroc": one["progress_auroc"], "reward_gap": None} for name, one in plain.items()}
     return [
         {"key": key, "figure": title, "model": figure(own[key], 2)}
@@ -41,6 +45,17 @@ def reward_rows(found: RewardJudgement) -> list[dict[str, str]]:
         for key, title in _FIGURES.items()
         if own[key] is not None
     ]
+
+
+def rules_verdict(found: RewardJudgement) -> str:
+    if found["figures"]["success_auroc"] is None:
+        return "It cannot be compared with the rules: that needs successes and failures. Label some outcomes."
+    if better := " and ".join(_RULES[name] for name in found["worse_than"]):
+        return (
+            f"The model does WORSE than {better}, so it must not pay a policy. Train it again, on some "
+            "of these successes and failures too."
+        )
+    return "The model tells success from failure no worse than the rules that learn nothing."
 
 
 def controls_verdict(found: RewardJudgement) -> str:

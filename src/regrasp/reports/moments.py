@@ -25,8 +25,8 @@ def strip_of(caption: str, names: Mapping[Moment, str], frames: Mapping[Moment, 
     return Strip(caption, [StripFrame(frames.get(at), text, link=episode_link(*at)) for at, text in texts.items()])
 
 
-def frames_at(snapshot: Snapshot, moments: Iterable[Moment]) -> dict[Moment, str]:
-    """JPEGs in base 64, from a fixed camera if there is one. Moments that have no picture are left out."""
+def frames_at(snapshot: Snapshot, moments: Iterable[Moment], name: str | None = None) -> dict[Moment, str]:
+    """JPEGs in base 64, from the camera `name`, else a fixed one. Moments that have no picture are left out."""
     wanted, found = defaultdict(set), {}
     for episode, time_s in moments:
         wanted[episode].add(time_s)
@@ -36,7 +36,7 @@ def frames_at(snapshot: Snapshot, moments: Iterable[Moment]) -> dict[Moment, str
         ):
             with suppress(RegraspError):
                 cameras = [camera for camera in ref.load().cameras if len(camera) and camera.spec.role is Role.CAMERA]
-                for camera in sorted(cameras, key=lambda camera: "wrist" in camera.spec.name)[:1]:
+                for camera in sorted(cameras, key=lambda one: (one.spec.name != name, "wrist" in one.spec.name))[:1]:
                     times_s = sorted(wanted[ref.id])
                     rows = (np.searchsorted(np.maximum.accumulate(camera.times_s), times_s, "right") - 1).clip(0)
                     for time_s, picture in zip(times_s, pictures(camera, rows.tolist()), strict=True):

@@ -10,8 +10,10 @@ import numpy as np
 
 from regrasp.formats.control import Stretch
 from regrasp.learn.results import RewardEvaluation
+from regrasp.learn.reward_evaluation import ScoredVideo
+from regrasp.learn.videos import Video
 from regrasp.reports.figures import figure
-from regrasp.reports.learning_text import controls_verdict, reward_rows, value_sentences
+from regrasp.reports.learning_text import controls_verdict, reward_rows, rules_verdict, value_sentences
 from regrasp.reports.moments import frames_at
 from regrasp.reports.pages import write_page
 from regrasp.reports.plots import Array, Plot, Series, line_plot
@@ -19,17 +21,6 @@ from regrasp.store.store import Snapshot
 
 _MOST_EPISODES, _FEWEST_EPISODES, _FRAMES, _MOST_TASKS = 36, 12, 7, 200
 _Shown = TypeVar("_Shown")
-
-
-@dataclass(frozen=True, eq=False)
-class Curve:
-    episode: str
-    task: str
-    outcome: str | None
-    times_s: Array
-    progress: Array
-    progress_sd: Array
-    success: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,21 +40,28 @@ class _EpisodeCard:
     outcome: str
     moments_s: list[float]
     plot: Plot
+    maps: Mapping[str, list[list[float]]]
 
 
-def write_reward_report(snapshot: Snapshot, found: RewardEvaluation, curves: Sequence[Curve], location: str) -> None:
-    cards = []
-    for one in _varied(curves, lambda one: (one.task, one.outcome)):
-        progress, success = one.progress.astype(float), one.success.astype(float)
-        edges = [(progress + side * one.progress_sd).clip(0, 1) for side in (-1, 1)]
+def write_reward_report(
+    snapshot: Snapshot, found: RewardEvaluation, scored: Sequence[ScoredVideo], camera: str, location: str
+) -> None:
+    """`camera` is the model's first. The highest-paid failures come first, because there a reward is cheated."""
+    cards, ranked = [], sorted(scored, key=lambda one: -one.scores.progress[-1] * one.video.has_failed)
+    for one in _varied(ranked, lambda one: (one.video.task, one.grade)):
+        scores, times_s = one.scores, one.video.times_s
+        progress, success = scores.progress.astype(float), scores.success.astype(float)
+        edges = [(progress + side * scores.progress_sd).clip(0, 1) for side in (-1, 1)]
         lines = [
-            Series("progress", one.times_s, progress),
-            Series("probability of success", one.times_s, success, "compare"),
-            *(Series("one deviation", one.times_s, edge, "context") for edge in edges),
+            Series("progress", times_s, progress),
+            Series("probability of success", times_s, success, "compare"),
+            *(Series("one deviation", times_s, edge, "context") for edge in edges),
         ]
-        cards.append(_card(one, one.outcome or "no outcome", line_plot("", lines, levels={"": 0, "done": 1})))
-    texts = {"rows": reward_rows(found), "verdict": controls_verdict(found)}
-    _write(snapshot, "reward.html", location, found, cards, len(curves), **texts)
+        maps = {name: own[0] for name in ("attention", "doubt") if (own := getattr(scores, name)) is not None}
+        plot = line_plot("", lines, levels={"": 0, "done": 1})
+        cards.append(_card(one.video, one.grade or "no outcome", plot, **maps))
+    texts = {"rows": reward_rows(found), "verdict": controls_verdict(found), "against_rules": rules_verdict(found)}
+    _write(snapshot, "reward.html", location, found, cards, len(scored), camera, **texts)
 
 
 def write_advantage_report(
@@ -89,9 +87,12 @@ def _varied(curves: Sequence[_Shown], kind: Callable[[_Shown], Hashable]) -> lis
     return taken[: min(max(len(kinds), _FEWEST_EPISODES), _MOST_EPISODES)]
 
 
-def _card(one: Curve | ValueCurve, outcome: str, plot: Plot) -> _EpisodeCard:
+def _card(one: Video | ValueCurve, outcome: str, plot: Plot, **maps: Array) -> _EpisodeCard:
     moments_s = np.linspace(one.times_s[0], one.times_s[-1], _FRAMES).tolist()
-    return _EpisodeCard(one.episode, one.task, outcome, moments_s, plot)
+    grids = {
+        name: own.reshape(round(len(own) ** 0.5), -1).astype(float).round(2).tolist() for name, own in maps.items()
+    }
+    return _EpisodeCard(one.episode, one.task, outcome, moments_s, plot, grids)
 
 
 def _write(
@@ -101,9 +102,10 @@ def _write(
     found: Mapping[str, Any],
     cards: list[_EpisodeCard],
     total: int,
+    camera: str | None = None,
     **texts: Any,
 ) -> None:
-    frames = frames_at(snapshot, ((card.episode, time_s) for card in cards for time_s in card.moments_s))
+    frames = frames_at(snapshot, ((card.episode, time_s) for card in cards for time_s in card.moments_s), camera)
     cards.sort(key=lambda card: (card.task, card.outcome))
     values = {"found": found, "tasks": found["tasks"][:_MOST_TASKS], "cards": cards, "frames": frames, "total": total}
     write_page(location, template, snapshot.location, {"fixed": lambda value: figure(value, 2)}, **values, **texts)

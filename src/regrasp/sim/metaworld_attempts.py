@@ -18,7 +18,8 @@ _REMAINING = {"partial": (0.1, 0.4), "failure": (0.6, np.inf)}
 _TREMOR = 0.1
 _MOST_STEPS = 200
 _TRIES_PER_FLAW = 5
-_MOST_TRIES = 90
+_MOST_TRIES, _MOST_LAYOUTS = 90, 12
+_MIMED_SHARE, _UNMOVED_M = 0.25, 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,19 @@ def falling_short(
             if nearest <= left <= furthest:
                 return replace(found, outcome=outcome, flaw=flaw)
             low, high = (strength, high) if left < nearest else (low, strength)
+    return None
+
+
+def mime(env: MetaWorld, success: ScriptedAttempt, rng: np.random.Generator) -> ScriptedAttempt | None:
+    """The actions of `success` on another layout, where they fail and hardly move the object."""
+
+    def moved(one: ScriptedAttempt) -> float:
+        return float(np.linalg.norm(one.observations[-1, OBJECT] - one.observations[STEPS_PER_FRAME, OBJECT]))
+
+    for _ in range(_MOST_LAYOUTS):
+        found = attempt(env, int(rng.integers(2**31)), lambda _, step: success.actions[step], len(success.actions))
+        if found.outcome != "success" and moved(found) <= max(_MIMED_SHARE * moved(success), _UNMOVED_M):
+            return replace(found, flaw="mime")
     return None
 
 

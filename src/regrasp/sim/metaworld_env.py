@@ -77,6 +77,18 @@ class MetaWorld(gymnasium.Env[Array, Array]):
         data.qpos[_ARM_JOINTS : _ARM_JOINTS + 3] += object_m
         data.mocap_pos[0] += hand_m
 
+    def change_view(self, light: float, camera_m: tuple[float, float, float]) -> None:
+        """Scale every light, and move the camera."""
+        model = self._world.model
+        for colours in (
+            model.light_diffuse,
+            model.light_ambient,
+            model.vis.headlight.diffuse,
+            model.vis.headlight.ambient,
+        ):
+            colours *= light
+        model.camera(_CAMERA).pos += camera_m
+
     def wrench(self) -> Array:
         """The force of all contacts on the fingers, and their torque about the hand, along the world's axes."""
         model, data = self._world.model, self._world.data

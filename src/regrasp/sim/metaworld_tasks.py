@@ -92,6 +92,11 @@ OTHERS = {
     "sweep": "Sweep the block to the edge of the table|Slide the cube off to the side",
 }
 TASKS = TRAINING | UNSEEN | OTHERS
+ONLINE = (
+    *("button-press-wall", "coffee-button", "door-lock", "faucet-close"),
+    *("handle-press-side", "reach-wall", "sweep-into", "window-close"),
+)
+"""The unseen tasks that ReWiND's policies learn."""
 
 
 def wordings_of(task: str) -> list[str]:

@@ -70,7 +70,7 @@ def load_dataset(
         source: One source, several to pool, or a mapping from each to how many times as often it is sampled.
             Episodes that are known to be rejected are left out, and people's trims are made.
         release: Instead of a source, a release, with its recipe and weights.
-        part, split: The part to load, and for a source the store's split to go by; `none` holds nothing out.
+        part, split: The part to load, and the store's split to go by; `none` holds nothing out.
         keep: For a source, run the gate and keep these verdicts, as `convert` does.
         purpose: For a source, whether failures and play stay, as in a release. Without it the frames are for
             imitation, and `transitions()` has the failures too.
@@ -105,10 +105,10 @@ def load_dataset(
             purpose=parse_purpose(purpose or "imitation"),
         )
         output = Output(writer_for(_FORMAT), recipe, is_written=False)
-    elif fps or features or rename or pad or rig or source_fps or keep or purpose or split:
+    elif fps or features or rename or pad or rig or source_fps or keep or purpose:
         raise RegraspError(f"release {release} has its own episodes, rate and streams. Make a new one to change them.")
     else:
-        frozen = FrozenRelease(Store.open(store), release)
+        frozen = FrozenRelease(Store.open(store), release, split)
         needed, form = {*frozen.parts(part), TRAIN}, TrainingForm(frozen, TrainerOptions(advantages=advantages))
         opened, selection = frozen.source(needed), Selection(needed_parts=needed, waives=waivers)
         recipe = replace(frozen.recipe, size=recipe.size or frozen.recipe.size)

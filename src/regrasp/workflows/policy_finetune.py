@@ -13,8 +13,9 @@ from regrasp.catalog.parts import NO_SPLIT
 from regrasp.exports.privacy import Redactor
 from regrasp.learn.cards import WEIGHTS_FILE
 from regrasp.learn.options import check_ranges, refuse_outside
+from regrasp.learn.policies.payment import OnlineReward, online_settings, refuse_unless_it_can_pay
 from regrasp.learn.policies.policy import CARD_FILE, Policy, read_policy_card
-from regrasp.learn.policies.practice import RECORDINGS, OnlineReward, Practice, online_settings
+from regrasp.learn.policies.practice import RECORDINGS, Practice
 from regrasp.learn.policies.training import REQUEST_FILE, seeded
 from regrasp.learn.results import FinishedPolicy
 from regrasp.learn.reward_model import RewardModel
@@ -60,7 +61,8 @@ def finetune_policy(
 
     Args:
         policy: The folder of an `iql` policy.
-        reward_model: It scores each attempt. Without one, only the other terms of `reward` are paid.
+        reward_model: It scores each attempt. Without one, only the other terms of `reward` are paid. It is refused if
+            a rule that learns nothing judges the store's labelled episodes better.
         reward: By default the recipe of the release that the policy was trained on.
         reward_instruction: Score under this instead of the robot's, as a control.
         detector: The model says whether an attempt succeeded, and the environment's word is only recorded.
@@ -90,6 +92,7 @@ def finetune_policy(
             release = f"{name[:90]}-practice"
             if not (folder / REQUEST_FILE).exists():
                 refuse_if_taken(snapshot, "release", release)
+                refuse_unless_it_can_pay(payment, snapshot, workers, progress)
                 write_document(folder / REQUEST_FILE, request)
             with seeded(seed):
                 practice = Practice(acting, chosen, payment)

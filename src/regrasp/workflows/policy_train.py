@@ -85,6 +85,7 @@ def train_policy(
             refuse_if_large(then := snapshot.at(record.commit), record)
             dataset = load_dataset(
                 release=release,
+                split=split,
                 waive_review=waive_review,
                 waive_license=waive_license,
                 advantages="columns" if learner.needs_advantages else None,

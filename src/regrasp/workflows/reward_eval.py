@@ -3,11 +3,11 @@
 import os
 from collections import Counter
 
-from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.learn.episodes import EpisodeReader, choose_episodes, read_wordings, refuse_over
 from regrasp.learn.results import RewardEvaluation
+from regrasp.learn.reward_data import were_trained_on
 from regrasp.learn.reward_evaluation import evaluate, score_videos
 from regrasp.learn.reward_model import RewardModel
 from regrasp.model.errors import RegraspError
@@ -15,7 +15,7 @@ from regrasp.model.options import refuse_without
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of, suggestion
 from regrasp.reports.check_report import refuse_unwritable
-from regrasp.reports.reward_report import Curve, write_reward_report
+from regrasp.reports.reward_report import write_reward_report
 from regrasp.store.lineage import Lineage
 from regrasp.store.records import read_record
 from regrasp.store.store import Snapshot
@@ -36,7 +36,7 @@ def evaluate_reward(
     workers: int | None = None,
     progress: Progress = no_progress,
 ) -> RewardEvaluation:
-    """Returns `figures`, `controls`, `controls_hold`, `tasks` and `confusion`, and changes nothing in the store.
+    """Returns `figures`, `rules`, `worse_than`, `controls`, `tasks` and `confusion`. It changes nothing in the store.
 
     Args:
         where, release, part: The episodes; by default all. Those that the model was trained on, and their
@@ -50,8 +50,7 @@ def evaluate_reward(
         refuse_unwritable(os.fspath(report), "")
     snapshot, given = snapshot_of(store), read_wordings(wordings)
     episodes, loaded = _selected(snapshot, where, release, part), RewardModel.load(model, device=device)
-    trained = set(map(Lineage(snapshot).current, loaded.card["episodes"]))
-    is_trained = episodes.mask_of(trained.union(*(ids for ids in find_twins(snapshot) if not trained.isdisjoint(ids))))
+    is_trained = were_trained_on(snapshot, episodes, loaded.card["episodes"])
     if is_trained.all():
         raise RegraspError(
             f"{model}: was trained on every one of these episodes, so they cannot judge it. Ingest more, or train on "
@@ -68,22 +67,10 @@ def evaluate_reward(
         "episodes": dict(Counter(one.grade or "unknown" for one in scored)),
         **evaluate(loaded, scored, stills, given),
         "skipped": reader.skipped,
-        "notes": notes + reader.notes,
+        "notes": notes + loaded.notes_on({one.video.task for one in scored}) + reader.notes,
     }
     if report is not None:
-        curves = [
-            Curve(
-                one.video.episode,
-                one.video.task,
-                one.grade,
-                one.video.times_s,
-                one.scores.progress,
-                one.scores.progress_sd,
-                one.scores.success,
-            )
-            for one in scored
-        ]
-        write_reward_report(snapshot, found, curves, os.fspath(report))
+        write_reward_report(snapshot, found, scored, loaded.cameras[0], os.fspath(report))
     return found
 
 

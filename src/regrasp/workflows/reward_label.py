@@ -58,5 +58,5 @@ def label_rewards(
         "predicted": dict(Counter(one.summary.predicted_outcome for one in scored)),
         "episodes": [{"id": one.episode, **one.summary.to_json()} for one in scored],
         "skipped": reader.skipped,
-        "notes": reader.notes,
+        "notes": loaded.notes_on({one.task for one in scored}) + reader.notes,
     }

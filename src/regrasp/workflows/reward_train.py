@@ -14,9 +14,10 @@ from regrasp.learn.encoders import choose_device
 from regrasp.learn.episodes import EpisodeReader, read_wordings
 from regrasp.learn.options import check_ranges, refuse_unknown
 from regrasp.learn.results import TrainedReward
-from regrasp.learn.reward_data import choose_training_data, refuse_if_few
-from regrasp.learn.reward_model import fit_reward
+from regrasp.learn.reward_data import choose_training_data, refuse_if_few, training_videos
+from regrasp.learn.reward_fitting import fit_reward
 from regrasp.learn.settings import PRESETS
+from regrasp.learn.videos import on_disk
 from regrasp.learn.workplace import new_folder, refuse_unless_new
 from regrasp.model.errors import RegraspError
 from regrasp.model.options import refuse_with
@@ -96,7 +97,7 @@ def train_reward(
         find_held_out(opened.snapshot(), split)
     else:
         refuse_unless_trainable(opened, release, split, waive_review, waive_license)
-    frames = chosen.open_frame_encoder(frame_encoder, device)
+    frames = chosen.open_reward_encoder(frame_encoder, device)
     texts, notes = chosen.open_text_encoder(text_encoder), []
     if release is None:
         taken = opened.snapshot().names("release")
@@ -115,7 +116,7 @@ def train_reward(
     snapshot, episodes, outsiders, names = choose_training_data(opened.snapshot(), release, None, outside, cameras)
     record = read_record(snapshot, "release", release)
     reader, notes = EpisodeReader(snapshot, episodes, frames, names, release=record), notes + notes_on_parts(record)
-    videos = [replace(video, is_outside=video.episode in outsiders) for video, _ in reader.videos(workers, progress)]
+    videos = on_disk(training_videos(reader, outsiders, workers, progress))
     refuse_if_few(sum(video.is_demonstration and not video.is_outside for video in videos), reader.skipped)
     ids, tasks = {video.episode for video in videos}, {video.task for video in videos}
     rankings = [
@@ -127,7 +128,7 @@ def train_reward(
         frames,
         texts,
         chosen.sizes,
-        training,
+        replace(training, steps=steps or chosen.steps_for(len(tasks))),
         wordings=given,
         rankings=rankings,
         device=device,
@@ -141,6 +142,7 @@ def train_reward(
     record_run(name, release=release, checkpoint=place, results=results, message="reward model", store=store)
     if assumed := sum(video.is_demonstration and video.outcome is None for video in videos):
         notes.append(f"Taken for demonstrations, having no outcome and no policy: {count_of(assumed, 'episode')}.")
+    notes += model.notes_on(model.tasks)
     if given and not tasks & given.keys():
         notes.append(f"{wordings} words none of these tasks, so it was of no use. It has {some_of(map(repr, given))}.")
     return {**model.card, "destination": str(place), "skipped": reader.skipped, "notes": notes + reader.notes}

@@ -102,7 +102,7 @@ class RewardEvalFlags(TypedDict):
 @app.command("eval")
 def evaluate(model: ModelArgument, flags: RewardEvalFlags, ray: RayOption = None, as_json: JsonFlag = False) -> None:
     """Judge a reward model on episodes that it was not trained on, and write a page."""
-    from regrasp.reports.learning_text import controls_verdict, reward_rows
+    from regrasp.reports.learning_text import controls_verdict, reward_rows, rules_verdict
     from regrasp.workflows.reward_eval import evaluate_reward
 
     with cluster_at(ray), show_progress() as progress:
@@ -110,9 +110,9 @@ def evaluate(model: ModelArgument, flags: RewardEvalFlags, ray: RayOption = None
 
     def present(found: "RewardEvaluation") -> None:
         say(f"{found['model']} on {count_of(sum(found['episodes'].values()), 'episode')} that it never saw:")
-        print_table(("figure", "model", "distance", "path"), reward_rows(found), "  ")
-        say("With no learning: the embedding's distance from the first frame, and the sum of its steps.")
-        say(controls_verdict(found), f"The page is at {flags['report']}.")
+        print_table(("figure", "model", "travelled", "nearness"), reward_rows(found), "  ")
+        say("The rules learn nothing: how far the picture travelled, and its nearness to a demonstration's end.")
+        say(rules_verdict(found), controls_verdict(found), f"The page is at {flags['report']}.")
 
     finish(judged, as_json, present)
 

@@ -1,7 +1,6 @@
 """A policy that explores, and its attempts as rows of a replay buffer, paid by a frozen reward model."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,58 +10,21 @@ import torch
 from torch import Tensor
 
 from regrasp.capture.robot import Attempt, Robot
-from regrasp.learn.calibration import verdict
 from regrasp.learn.encoders import Array
 from regrasp.learn.live import pictures_for
 from regrasp.learn.policies.iql import Iql
 from regrasp.learn.policies.learner import PolicyInput
+from regrasp.learn.policies.payment import OnlineReward
 from regrasp.learn.policies.policy import Policy
-from regrasp.learn.policies.registry import find_learner
 from regrasp.learn.policies.rollouts import layout_seed, record_one, refuse_if_unjudged
 from regrasp.learn.policies.sac import Replay, Sac
-from regrasp.learn.policies.settings import ONLINE, PolicySettings, changed
+from regrasp.learn.policies.settings import PolicySettings
 from regrasp.learn.policies.training import CHECKPOINT_FILE, Checkpoint, Curve, finite, seeded
-from regrasp.learn.results import PolicyCard
-from regrasp.learn.reward_model import RewardModel
-from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
-from regrasp.model.wording import some_of
-from regrasp.recovery.rewards import RewardRecipe, Story, Terms, frame_rewards
+from regrasp.recovery.rewards import Story, frame_rewards
 
 RECORDINGS = "recordings"
 _STORED_COLUMNS = ("seen", "points", "reward", "then", "goes_on")  # Checkpoints' names for the fields of `Replay`.
-
-
-@dataclass(frozen=True)
-class OnlineReward:
-    """How attempts are paid. `model` scores under `instruction`, and with `by_detector` it judges success too."""
-
-    recipe: RewardRecipe
-    model: RewardModel | None
-    instruction: str
-    by_detector: bool
-
-
-def online_settings(
-    source: Path, card: PolicyCard, given: Mapping[str, object], reward: Terms | None, *, has_model: bool
-) -> tuple[PolicySettings, RewardRecipe]:
-    """The settings and the reward for fine-tuning the policy in `source`, which has this card."""
-    if not issubclass(find_learner(card["method"]), Iql):
-        raise RegraspError(f"{source}: has no critics to go on with. Train one with --method iql.")
-    if fixed := [key for key in given if key not in ONLINE]:
-        raise RegraspError(f"--set {some_of(fixed)}: fine-tuning can change only {some_of(ONLINE, 10)}.")
-    recipe = RewardRecipe.parse(reward if reward is not None else card["reward"] or "sparse")
-    if not has_model and reward is None:
-        recipe = replace(recipe, progress=0, level=0)
-    if recipe.needs_progress and not has_model:
-        raise RegraspError("--reward pays for progress, which needs --reward-model.")
-    if has_model and not recipe.needs_progress and reward is None:
-        raise RegraspError(
-            f"{source}: was not paid for progress. Say how to pay it, as in --reward progress=5,success=10."
-        )
-    if not (recipe.success or recipe.step or recipe.failure or recipe.needs_progress):
-        raise RegraspError("nothing would be paid. Give --reward with success, failure, step, progress or level.")
-    return changed(PolicySettings(), {**card["settings"], **given}), recipe
 
 
 class Practice:
@@ -168,8 +130,7 @@ class Practice:
         embeddings = np.zeros((len(fresh), len(model.cameras), model.frames.width), np.float16)
         for slot in pictures[0]:
             embeddings[:, slot] = model.frames.embed([pictures[n][slot] for n in fresh])
-        scores = model.under(model.ensemble.read(embeddings), self.payment.instruction)
+        scores = model.score(embeddings, self.payment.instruction)
         if self.payment.by_detector:
-            chances = zip(fresh[1:], scores.success[1:], strict=True)
-            success_at = next((n for n, chance in chances if verdict(chance, is_familiar=scores.is_familiar)), None)
+            success_at = next((n for n, is_done in zip(fresh, scores.verdicts, strict=True) if n and is_done), None)
         return np.interp(range(len(pictures)), fresh, scores.progress), success_at
