@@ -40,7 +40,8 @@ EXPERIMENTS = {
 }
 TARGETS = {
     "online_iqm": 0.6,
-    "online_gain": 0.2,
+    "online_gain": 0.25,
+    "detector_share": 0.8,
     "recap_gain": 0.25,
     "recap_vs_demos": 0.05,
     "takeover_drop": 0.5,

@@ -5,18 +5,14 @@ import shutil
 from functools import partial
 
 import numpy as np
-from loop_common import WAIVER, arm_figures, copied, gain, iqm, release, robot, success
+from loop_common import WAIVER, arm_figures, copied, estimate, gain, iqm, release, robot, success
 
 import regrasp
 from regrasp.learn.reward_metrics import auroc
 from regrasp.recovery.rewards import RewardRecipe
 from regrasp.sim.metaworld_robot import Demonstrator
-from regrasp.sim.metaworld_tasks import TRAINING, wordings_of
+from regrasp.sim.metaworld_tasks import ONLINE, TRAINING, wordings_of
 
-TASKS = [
-    *("button-press-wall", "coffee-button", "door-lock", "faucet-close"),
-    *("handle-press-side", "reach-wall", "sweep-into", "window-close"),
-]
 ARMS = ["learned_reward", "bonus_only", "wrong_instruction", "detector"]
 _HANDS = {"steady": (0.3, 10), "clumsy": (1.2, 5)}  # The tremor, and the attempts at each task.
 _WORLD = {"max_steps": 128, "pixels": 224}
@@ -58,10 +54,22 @@ def pretrain(protocol, seed):
         home / "iql", release="relabelled", method="iql", inputs=protocol.online_inputs, **learner
     )
     found = {"demonstrations": card["episodes"]}
-    for task in TASKS:
+    for task in ONLINE:
         with _judge(protocol, task) as arm:
             found[task] = success(home / "iql", arm, protocol.online_trials, seed, on["store"])
     return found
+
+
+def with_detector(protocol, task, home, seed):
+    """A detector needs to have seen its task done. These five demonstrations teach only the reward, not the policy."""
+    on = {"store": home / "shown-store", "workers": 1}
+    with robot(task, camera_every=8, **_WORLD) as arm:
+        regrasp.record_attempts(home / "shown", arm, episodes=5, supervisor=Demonstrator(arm.env), seed=seed)
+    if not (home / "reward").exists():
+        regrasp.ingest(home / "shown", **on)
+        shown = release("shown", purpose="rl", waive_review=WAIVER, **on)
+        regrasp.train_reward(home / "reward", release=shown, preset=protocol.preset, seed=seed, **on)
+    return home / "reward"
 
 
 def practise(protocol, arm, task, seed):
@@ -71,9 +79,11 @@ def practise(protocol, arm, task, seed):
     pay = {
         "learned_reward": {},
         "bonus_only": {"reward_model": None, "reward": {"success": RewardRecipe.parse(protocol.online_reward).success}},
-        "wrong_instruction": {"reward_instruction": wordings_of(TASKS[(TASKS.index(task) + 4) % len(TASKS)])[0]},
+        "wrong_instruction": {"reward_instruction": wordings_of(ONLINE[(ONLINE.index(task) + 4) % len(ONLINE)])[0]},
         "detector": {"detector": True},
     }[arm]
+    if arm == "detector":
+        pay["reward_model"] = with_detector(protocol, task, home, seed)
     every = protocol.online_camera_every if arm != "bonus_only" or "corner" in protocol.online_inputs else None
     # An attempt that stopped at success would tell the detector's arm what the simulator knows.
     with robot(task, camera_every=every, stop_at_success=arm != "detector", **_WORLD) as world:
@@ -103,7 +113,7 @@ def _judge(protocol, task):
 
 
 def jobs(protocol, arm):
-    runs = [(task, seed) for seed in protocol.seeds for task in TASKS]
+    runs = [(task, seed) for seed in protocol.seeds for task in ONLINE]
     return {f"online-{arm}-{task}-{seed}": partial(practise, protocol, arm, task, seed) for task, seed in runs}
 
 
@@ -117,16 +127,16 @@ def pretraining(protocol):
 
 def summary(protocol, results):
     runs = {
-        arm: [[results[f"online-{arm}-{task}-{seed}"] for seed in protocol.seeds] for task in TASKS] for arm in ARMS
+        arm: [[results[f"online-{arm}-{task}-{seed}"] for seed in protocol.seeds] for task in ONLINE] for arm in ARMS
     }
     tables = {arm: [[one["success"] for one in own] for own in runs[arm]] for arm in ARMS}
     tables["no_fine_tuning"] = [
-        [results[f"online-pretrained-{seed}"][task] for seed in protocol.seeds] for task in TASKS
+        [results[f"online-pretrained-{seed}"][task] for seed in protocol.seeds] for task in ONLINE
     ]
     flat = {arm: [one for own in runs[arm] for one in own] for arm in ARMS}
     ranked = [one["progress_auroc"] for one in flat["learned_reward"] if one["progress_auroc"] is not None]
     details = {
-        "arms": arm_figures(tables, TASKS, iqm, shared=True),
+        "arms": arm_figures(tables, ONLINE, iqm, shared=True),
         "means": {arm: round(float(np.mean(table)), 3) for arm, table in tables.items()},
         "demonstrations": results[f"online-pretrained-{protocol.seeds[0]}"]["demonstrations"],
         "while_practising": {
@@ -140,5 +150,8 @@ def summary(protocol, results):
     return details, {
         "online_iqm": {key: details["arms"]["learned_reward"][key] for key in ("value", "interval")},
         "online_gain": gain(tables["learned_reward"], tables["bonus_only"], iqm, shared=True),
+        "detector_share": estimate(
+            lambda own, simulated: iqm(own) / iqm(simulated), tables["detector"], tables["learned_reward"], shared=True
+        ),
         "online_vs_no_fine_tuning": gain(tables["learned_reward"], tables["no_fine_tuning"], iqm, shared=True),
     }
