@@ -102,11 +102,20 @@ class RewardJudgement(TypedDict):
     confusion: dict[str, list[Any]]
 
 
+class LeRobotScoreFigures(TypedDict):
+    """How a signal of progress from `lerobot-score` does, on the `episodes` that have it."""
+
+    name: str
+    episodes: int
+    figures: Mapping[str, Any]
+
+
 class RewardEvaluation(RewardJudgement, ReadingResult):
     """`episodes` counts those of each grade."""
 
     model: str | None
     episodes: dict[str, int]
+    lerobot_scores: list[LeRobotScoreFigures]
 
 
 class RewardLabelling(ReadingResult):

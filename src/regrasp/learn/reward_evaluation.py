@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -28,7 +28,19 @@ _STILLS, _STILLS_PER_TASK, _REREAD_PER_TASK = 20, 2, 5
 
 
 @dataclass(frozen=True, eq=False)
-class ScoredVideo:
+class JudgedVideo:
+    video: Video
+
+    @property
+    def grade(self) -> str | None:
+        return self.video.grade
+
+
+_Judged = TypeVar("_Judged", bound=JudgedVideo)
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredVideo(JudgedVideo):
     """A video, without its embeddings, and its scores under its own instruction.
 
     Attributes:
@@ -36,16 +48,11 @@ class ScoredVideo:
         reduced: Kept of a few demonstrations of each task, to play them backwards and under other instructions.
     """
 
-    video: Video
     scores: Scores
     from_start: Array
     travelled: Array
     gaps: Array | None
     reduced: Tensor | None
-
-    @property
-    def grade(self) -> str | None:
-        return self.video.grade
 
 
 Curves = Callable[[ScoredVideo], Array]
@@ -193,7 +200,7 @@ def evaluate(
     }
 
 
-def curve_figures(scored: Sequence[ScoredVideo], curve: Curves) -> CurveFigures:
+def curve_figures(scored: Sequence[_Judged], curve: Callable[[_Judged], Array]) -> CurveFigures:
     """For anything that gives these videos a value at each of their times."""
     demonstrations, finals = [one for one in scored if one.video.is_demonstration], defaultdict(list)
     for one in (one for one in scored if one.grade in GRADES):
@@ -282,10 +289,10 @@ def _unlearned(scored: Sequence[ScoredVideo], stills: Sequence[ScoredVideo], cur
     return {**found, "still_flatness": None if rise is None else 1 - rise}
 
 
-def _success_auroc(scored: Sequence[ScoredVideo], curve: Curves) -> float | None:
+def _success_auroc(scored: Sequence[_Judged], curve: Callable[[_Judged], Array]) -> float | None:
     """By the curves' ends, within each task. If no task has both successes and others, all are pooled."""
 
-    def area(videos: Sequence[ScoredVideo]) -> float | None:
+    def area(videos: Sequence[_Judged]) -> float | None:
         return auroc(np.array([curve(one)[-1] for one in videos]), np.array([one.grade == "success" for one in videos]))
 
     graded = [one for one in scored if one.grade in GRADES]
@@ -293,7 +300,7 @@ def _success_auroc(scored: Sequence[ScoredVideo], curve: Curves) -> float | None
     return _mean(areas) if areas or not graded else area(graded)
 
 
-def _by_task(scored: Iterable[ScoredVideo]) -> dict[str, list[ScoredVideo]]:
+def _by_task(scored: Iterable[_Judged]) -> dict[str, list[_Judged]]:
     found = defaultdict(list)
     for one in scored:
         found[one.video.task].append(one)
@@ -312,7 +319,7 @@ def _ratio(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole is not None and whole > 0 else None
 
 
-def _over_tasks(scored: Sequence[ScoredVideo], figure: Callable[[ScoredVideo], float]) -> float | None:
+def _over_tasks(scored: Sequence[_Judged], figure: Callable[[_Judged], float]) -> float | None:
     return _mean(np.mean([figure(one) for one in own]) for own in _by_task(scored).values())
 
 

@@ -1,9 +1,9 @@
 """What the terminal, the pages and the card say of rewards and values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from regrasp.learn.results import RewardCard, RewardJudgement
+from regrasp.learn.results import LeRobotScoreFigures, RewardCard, RewardJudgement
 from regrasp.model.wording import count_of
 from regrasp.reports.figures import figure
 
@@ -31,6 +31,7 @@ _FIGURES = {
     "length_auroc": "Success told by length alone, AUROC",
 }
 _RULES = {"distance_travelled": "distance travelled", "nearness_to_end": "nearness to a demonstration's end"}
+LEROBOT_SCORES = "The scores of LeRobot's reward models, which may have been trained on these episodes:"
 _SOURCES = {"demonstrations": "demonstration", "failures": "failure", "takeovers": "takeover", "rankings": "ranking"}
 
 
@@ -44,6 +45,15 @@ def reward_rows(found: RewardJudgement) -> list[dict[str, str]]:
         | {name: figure(one.get(key), 2) for name, one in plain.items()}
         for key, title in _FIGURES.items()
         if own[key] is not None
+    ]
+
+
+def lerobot_score_rows(found: Sequence[LeRobotScoreFigures]) -> list[dict[str, str]]:
+    keys = ("progress_auroc", "pearson_r", "spearman_rho", "rollout_order", "reward_gap")
+    return [
+        {"scores": one["name"], "episodes": f"{one['episodes']:,}"}
+        | {key: figure(one["figures"][key], 2) for key in keys}
+        for one in found
     ]
 
 

@@ -13,7 +13,14 @@ from regrasp.learn.results import RewardEvaluation
 from regrasp.learn.reward_evaluation import ScoredVideo
 from regrasp.learn.videos import Video
 from regrasp.reports.figures import figure
-from regrasp.reports.learning_text import controls_verdict, reward_rows, rules_verdict, value_sentences
+from regrasp.reports.learning_text import (
+    LEROBOT_SCORES,
+    controls_verdict,
+    lerobot_score_rows,
+    reward_rows,
+    rules_verdict,
+    value_sentences,
+)
 from regrasp.reports.moments import frames_at
 from regrasp.reports.pages import write_page
 from regrasp.reports.plots import Array, Plot, Series, line_plot
@@ -61,6 +68,7 @@ def write_reward_report(
         plot = line_plot("", lines, levels={"": 0, "done": 1})
         cards.append(_card(one.video, one.grade or "no outcome", plot, **maps))
     texts = {"rows": reward_rows(found), "verdict": controls_verdict(found), "against_rules": rules_verdict(found)}
+    texts |= {"lerobot_rows": lerobot_score_rows(found["lerobot_scores"]), "lerobot_title": LEROBOT_SCORES}
     _write(snapshot, "reward.html", location, found, cards, len(scored), camera, **texts)
 
 

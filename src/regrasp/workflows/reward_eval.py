@@ -6,7 +6,8 @@ from collections import Counter
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.learn.episodes import EpisodeReader, choose_episodes, read_wordings, refuse_over
-from regrasp.learn.results import RewardEvaluation
+from regrasp.learn.lerobot_scores import judge_lerobot_scores
+from regrasp.learn.results import LeRobotScoreFigures, RewardEvaluation
 from regrasp.learn.reward_data import were_trained_on
 from regrasp.learn.reward_evaluation import evaluate, score_videos
 from regrasp.learn.reward_model import RewardModel
@@ -66,11 +67,24 @@ def evaluate_reward(
         "model": loaded.card.get("run"),
         "episodes": dict(Counter(one.grade or "unknown" for one in scored)),
         **evaluate(loaded, scored, stills, given),
+        "lerobot_scores": judge_lerobot_scores(snapshot, episodes),
         "skipped": reader.skipped,
         "notes": notes + loaded.notes_on({one.video.task for one in scored}) + reader.notes,
     }
     if report is not None:
         write_reward_report(snapshot, found, scored, loaded.cameras[0], os.fspath(report))
+    return found
+
+
+def evaluate_lerobot_scores(
+    *, where: str | None = None, release: str | None = None, part: str = "test", store: StorePath = None
+) -> list[LeRobotScoreFigures]:
+    """With no model of ours: only the progress that `lerobot-score` gave the episodes."""
+    if release is None:
+        refuse_without("--release", {"--part": part != "test"})
+    snapshot = snapshot_of(store)
+    if not (found := judge_lerobot_scores(snapshot, _selected(snapshot, where, release, part))):
+        raise RegraspError("Give a MODEL, or ingest a dataset whose scores/ has progress from `lerobot-score`.")
     return found
 
 

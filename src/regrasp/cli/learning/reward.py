@@ -1,5 +1,6 @@
 """`regrasp reward`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
@@ -27,11 +28,12 @@ from regrasp.cli.options import (
     store_words,
 )
 from regrasp.cli.output import print_table, say
-from regrasp.cli.terminal import cluster_at, show_progress
+from regrasp.cli.terminal import cluster_at, print_json, show_progress
+from regrasp.model.options import refuse_without
 from regrasp.model.wording import count_of, shell_command
 
 if TYPE_CHECKING:
-    from regrasp.learn.results import RewardEvaluation, RewardLabelling, TrainedReward
+    from regrasp.learn.results import LeRobotScoreFigures, RewardEvaluation, RewardLabelling, TrainedReward
 
 app = CommandGroup("Learn progress and success from a few demonstrations.", name="reward")
 
@@ -100,11 +102,27 @@ class RewardEvalFlags(TypedDict):
 
 
 @app.command("eval")
-def evaluate(model: ModelArgument, flags: RewardEvalFlags, ray: RayOption = None, as_json: JsonFlag = False) -> None:
+def evaluate(
+    model: Annotated[
+        str | None, typer.Argument(help="A folder that `reward train` wrote. Without it, only LeRobot's scores.")
+    ] = None,
+    *,
+    flags: RewardEvalFlags,
+    ray: RayOption = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Judge a reward model on episodes that it was not trained on, and write a page."""
     from regrasp.reports.learning_text import controls_verdict, reward_rows, rules_verdict
-    from regrasp.workflows.reward_eval import evaluate_reward
+    from regrasp.workflows.reward_eval import evaluate_lerobot_scores, evaluate_reward
 
+    if model is None:
+        given = {f"--{key}": flags[key] is not None for key in ("wordings", "device", "workers")}
+        refuse_without("MODEL", given | {"--report": flags["report"] != "reward.html", "--ray": ray})
+        chosen = evaluate_lerobot_scores(
+            where=flags["where"], release=flags["release"], part=flags["part"], store=flags["store"]
+        )
+        print_json({"lerobot_scores": chosen}) if as_json else _print_lerobot_scores(chosen)
+        return
     with cluster_at(ray), show_progress() as progress:
         judged = evaluate_reward(model, progress=progress, **flags)
 
@@ -112,9 +130,18 @@ def evaluate(model: ModelArgument, flags: RewardEvalFlags, ray: RayOption = None
         say(f"{found['model']} on {count_of(sum(found['episodes'].values()), 'episode')} that it never saw:")
         print_table(("figure", "model", "travelled", "nearness"), reward_rows(found), "  ")
         say("The rules learn nothing: how far the picture travelled, and its nearness to a demonstration's end.")
+        _print_lerobot_scores(found["lerobot_scores"])
         say(rules_verdict(found), controls_verdict(found), f"The page is at {flags['report']}.")
 
     finish(judged, as_json, present)
+
+
+def _print_lerobot_scores(found: "Sequence[LeRobotScoreFigures]") -> None:
+    from regrasp.reports.learning_text import LEROBOT_SCORES, lerobot_score_rows
+
+    if rows := lerobot_score_rows(found):
+        say(LEROBOT_SCORES)
+        print_table(list(rows[0]), rows, "  ")
 
 
 class RewardLabelFlags(TypedDict):
