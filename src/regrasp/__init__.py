@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from regrasp.workflows.reward_label import label_rewards
     from regrasp.workflows.reward_train import train_reward
     from regrasp.workflows.runs import record_run
+    from regrasp.workflows.search import check_tasks, search
     from regrasp.workflows.split import create_split
     from regrasp.workflows.trace import trace
     from regrasp.workflows.training import train_command
@@ -82,6 +83,7 @@ _HOMES = {
     "build_dataset": "formats.collecting",
     "build_episode": "formats.arrays",
     "check": "workflows.check",
+    "check_tasks": "workflows.search",
     "convert": "workflows.convert",
     "create_release": "workflows.release",
     "create_split": "workflows.split",
@@ -104,6 +106,7 @@ _HOMES = {
     "record_attempts": "workflows.policy_attempts",
     "record_run": "workflows.runs",
     "run_loop": "loop.automatic",
+    "search": "workflows.search",
     "trace": "workflows.trace",
     "train_command": "workflows.training",
     "train_policy": "workflows.policy_train",
@@ -140,6 +143,7 @@ __all__ = [
     "build_dataset",
     "build_episode",
     "check",
+    "check_tasks",
     "convert",
     "create_release",
     "create_split",
@@ -162,6 +166,7 @@ __all__ = [
     "record_attempts",
     "record_run",
     "run_loop",
+    "search",
     "trace",
     "train_command",
     "train_policy",

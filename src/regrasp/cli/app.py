@@ -14,7 +14,7 @@ from regrasp.cli.episode_titles import by_number
 from regrasp.cli.flags import CommandGroup
 from regrasp.cli.help import MainHelp
 from regrasp.cli.learning import advantage, loop, policy, reward
-from regrasp.cli.recovery import annotate, interventions
+from regrasp.cli.recovery import annotate, interventions, search
 from regrasp.cli.releases import audit, licenses, releases, runs, splits, training
 from regrasp.cli.startup import trimmed, typed_words
 from regrasp.cli.store import history, ingest, labels, questions, upkeep, vocab
@@ -47,7 +47,7 @@ for command in (
     *(ingest.ingest, questions.ls, questions.show, questions.sql, history.log, history.diff),
     *(upkeep.verify, upkeep.gc, upkeep.archive, upkeep.rebuild, upkeep.purge),
     *(splits.infer, releases.export, training.train_command, runs.trace, audit.audit, audit.plan),
-    *(annotate.annotate, interventions.interventions, advantage.advantage),
+    *(annotate.annotate, search.search, interventions.interventions, advantage.advantage),
 ):
     app.command()(command)
 for module in (rigs, labels, vocab, splits, releases, licenses, runs, reward, policy, loop):

@@ -16,7 +16,7 @@ from regrasp.model.errors import RegraspError
 
 _READING = ("ls", "show", "sql", "interventions", "license report")
 _REWARDS = ("reward train", "reward eval", "reward label")
-_WRITING = ("annotate", "infer", "split create", "release create", "advantage", "label add", *_REWARDS)
+_WRITING = ("annotate", "search", "infer", "split create", "release create", "advantage", "label add", *_REWARDS)
 _HELP = "A dataset or a store. By default, the store."
 _HELP_IF_WRITING = "A dataset, which is linked into the store, or a store. By default, the store."
 

@@ -9,7 +9,7 @@ from regrasp.cli.examples import examples_of
 FIRST_JOB = "Clean one dataset"
 JOBS = {
     FIRST_JOB: "demo check review convert",
-    "Keep a team's episodes in a store, find them and label them": "ingest ls show sql label vocab annotate infer",
+    "Keep a team's episodes in a store, find and label them": "ingest ls show sql label vocab annotate search infer",
     "Describe your robots, set limits, and see what to collect next": "rig limits audit plan",
     "Freeze training data, and trace a checkpoint back to it": "split release export train-command license run trace",
     "Improve a policy from its rollouts and takeovers": "loop interventions reward advantage policy",

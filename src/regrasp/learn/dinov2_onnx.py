@@ -25,7 +25,7 @@ def build_graph(weights: Mapping[str, Array], config: Mapping[str, Any], pixels:
         tokens = graph.block(tokens, f"encoder.layer.{layer}.")
         if layer + 1 in layers:
             outputs[layer + 1] = graph.norm(tokens, "layernorm")
-    shape = ["batch", (pixels // config["patch_size"]) ** 2 + 1, config["hidden_size"]]
+    shape = ["batch", "tokens", config["hidden_size"]]
     built = helper.make_graph(
         graph.nodes,
         "dinov2",
@@ -46,12 +46,14 @@ class _Graph:
     def embed(self, pixels: int) -> str:
         weights, patch, width = self._weights, self._config["patch_size"], self._config["hidden_size"]
         name, side = "embeddings.patch_embeddings.projection.", pixels // patch
+        patches = self._op("Conv", "pixels", weights[name + "weight"], weights[name + "bias"], strides=[patch, patch])
+        patches = self._op("Transpose", self._op("Reshape", patches, np.array([0, width, -1])), perm=[0, 2, 1])
+        if "embeddings.cls_token" not in weights:  # SigLIP has none, and is run at its own size.
+            return self._op("Add", patches, weights["embeddings.position_embedding.weight"])
         known = torch.from_numpy(weights["embeddings.position_embeddings"][0].copy())
         grid = known[1:].T.reshape(1, width, round((len(known) - 1) ** 0.5), -1)
         positions = torch.nn.functional.interpolate(grid, (side, side), mode="bicubic").reshape(width, -1).T.numpy()
         first = weights["embeddings.cls_token"][0] + known[:1].numpy()
-        patches = self._op("Conv", "pixels", weights[name + "weight"], weights[name + "bias"], strides=[patch, patch])
-        patches = self._op("Transpose", self._op("Reshape", patches, np.array([0, width, -1])), perm=[0, 2, 1])
         return self._op("Add", self._op("Pad", patches, np.array([0, 1, 0, 0, 0, 0])), np.vstack([first, positions]))
 
     def block(self, tokens: str, name: str) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,11 @@ class Pretrained:
 
     source: str
     folder: Path
-    sha256: str
     config: dict[str, Any]
+
+    @cached_property
+    def sha256(self) -> str:
+        return hash_file(LocalFile.at(self.folder / WEIGHTS))
 
 
 def find_pretrained(source: str, sha256: str | None = None) -> Pretrained:
@@ -48,13 +52,13 @@ def find_pretrained(source: str, sha256: str | None = None) -> Pretrained:
         (folder / WEIGHTS).stat()
     except (OSError, ValueError, TypeError) as error:
         raise RegraspError(f"{source}: lacks a readable {CONFIG} or {WEIGHTS}. Name a Transformers model.") from error
-    found = hash_file(LocalFile.at(folder / WEIGHTS))
-    if sha256 not in (None, found):
+    found = Pretrained(str(folder) if is_local else source, folder, config)
+    if sha256 is not None and sha256 != found.sha256:
         raise RegraspError(
             f"{source}: its weights are not those that the model was trained on (SHA-256 {sha256}). "
             "Name a folder that has those, or train again."
         )
-    return Pretrained(str(folder) if is_local else source, folder, found, config)
+    return found
 
 
 def citation(source: str, sha256: str) -> str:

@@ -46,7 +46,8 @@ class TaskPictures:
 
     def added_to(self, own: EpisodeFeatures, episode: str) -> EpisodeFeatures:
         times_s, embeddings = self._embeddings(episode)
-        own = replace(own, ends=embeddings[[0, -1]].reshape(2, -1, PATCH_WIDTH))
+        by_camera = embeddings[[0, -1]].reshape(2, len(self._cameras), -1)
+        own = replace(own, ends=by_camera[..., self._encoder.scene_width :].reshape(2, -1, PATCH_WIDTH))
         if self._components is None:
             return own
         looks = self._components.transform(embeddings) / (3 * self._components.explained_variance_[0] ** 0.5 + 1e-9)

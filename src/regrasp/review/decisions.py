@@ -20,7 +20,7 @@ from regrasp.store.errors import LabelError
 from regrasp.store.opinions import BETTER_THAN, JUDGED, TIED_WITH, UNSURE, disputed_keys, own_set, reviewer_sets
 from regrasp.store.outcomes import is_contradictory, with_implied
 from regrasp.store.store import Change, Snapshot
-from regrasp.store.vocabulary import read_vocabulary
+from regrasp.store.vocabulary import join_words, read_vocabulary
 
 Judgement = Mapping[str, str | None]
 """Values for some of the `JUDGED` keys. `None` withdraws one."""
@@ -80,7 +80,7 @@ def decide(session: ReviewSession, reviewer: str, decision: Decision) -> SavedDe
             is_as_given &= is_plain
             shared.append(Label(episode, {**values, **standing}))
             shared += [Label(episode, {TRIM: None}, *x.place) for x in reviews.get(episode, ()) if x.end_s]
-            shared += [Label(episode, span.values, span.start_s, span.end_s) for span in decision.spans]
+            shared += [Label(episode, join_words(change, x.values), x.start_s, x.end_s) for x in decision.spans]
             is_answer = episode in asked and (said.get("verdict") or said.get("outcome"))
             answer = {ANSWERED: asked[episode]} if is_answer else {}
             own_labels[episode] = [Label(episode, {**said, **answer, **spot_check})]

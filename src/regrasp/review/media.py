@@ -46,17 +46,19 @@ def video_file(session: ReviewSession, name: str, number: int, codecs: Collectio
     return session.scratch.file((ref.id, ref.pack, number, sorted(codecs), convert), ".mp4", make)
 
 
-def thumbnail_file(session: ReviewSession, name: str) -> Path | None:
+def thumbnail_file(session: ReviewSession, name: str, time_s: float | None = None) -> Path | None:
+    """By default of its middle."""
     ref = session.ref(name)
 
     def make(path: Path) -> None:
         path.touch()
         for camera in shown_cameras(ref.load())[:1]:
-            image = Image.fromarray(next(pictures(camera, [len(camera) // 2])).rgb())
+            row = len(camera) // 2 if time_s is None else max(int(np.sum(camera.times_s <= time_s)) - 1, 0)
+            image = Image.fromarray(next(pictures(camera, [row])).rgb())
             image.thumbnail(_THUMBNAIL_SIZE)
             image.save(path, "JPEG", quality=80)
 
-    path = session.scratch.file((ref.id, ref.pack), ".jpg", make)
+    path = session.scratch.file((ref.id, ref.pack, time_s), ".jpg", make)
     return path if path.stat().st_size else None
 
 

@@ -17,12 +17,12 @@ from regrasp.review.index import UnknownEpisodeError
 from regrasp.review.session import ReviewSession
 from regrasp.review.staleness import StaleError
 from regrasp.store.errors import OutcomeUnknownError
-from regrasp.web import decisions, episodes, programme
+from regrasp.web import decisions, episodes, examples, programme
 from regrasp.web.access import Access
 from regrasp.web.guard import Guard
 
 STATIC = Path(__file__).with_name("static")
-_PAGES = ("queue", "episodes", "compare", "gate", "audit", "takeovers", "releases", "sql")
+_PAGES = ("queue", "episodes", "compare", "gate", "audit", "takeovers", "releases", "sql", "examples", "search")
 _NO_TELEMETRY: dict[str, Any] = {"telemetry": dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)}
 _STATUSES = {UnknownEpisodeError: 404, StaleError: 409, OutcomeUnknownError: 503, RegraspError: 400, OSError: 503}
 
@@ -42,7 +42,7 @@ def create_app(
     )
     app.state.session, app.state.exports = session, exports
     app.add_middleware(Guard, access=access or Access())
-    for router in (episodes.router, decisions.router, programme.router):
+    for router in (episodes.router, decisions.router, programme.router, examples.router):
         app.include_router(router, prefix="/api")
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (*_STATUSES, HTTPException, RequestValidationError, UnicodeError):

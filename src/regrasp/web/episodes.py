@@ -100,7 +100,7 @@ def get_video(
 
 
 @router.get("/episodes/{episode}/thumbnail.jpg", response_class=FileResponse)
-def get_thumbnail(session: Session, episode: str) -> Response:
-    """The middle frame of its first camera, or no content if it has none."""
-    path = media.thumbnail_file(session, episode)
+def get_thumbnail(session: Session, episode: str, t: Annotated[float | None, Query(ge=0)] = None) -> Response:
+    """The frame of its first camera at `t` seconds or in the middle, or no content if it has none."""
+    path = media.thumbnail_file(session, episode, t)
     return FileResponse(path, media_type="image/jpeg", headers=_KEPT) if path else Response(status_code=204)

@@ -19,7 +19,7 @@ export function pickLabel(title, keys) {
   );
   const typed = (text) => {
     const [, key, value] = text.match(/^([^=]+)=(.*)$/) ?? [];
-    if (!key) return [];
+    if (!key) return keys.includes("phase") ? [{ label: text, hint: "A new phase", value: { phase: text } }] : [];
     return [
       {
         label: text,

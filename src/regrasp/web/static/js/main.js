@@ -3,17 +3,20 @@ import { get, go, query, refreshSession, selectionIn, session } from "./api.js";
 import { button, empty, fill, h } from "./dom.js";
 import { browse } from "./pages/browse.js";
 import { compare } from "./pages/compare.js";
+import { examples } from "./pages/examples.js";
 import { gate } from "./pages/gate.js";
 import { releases } from "./pages/releases.js";
 import { audit, takeovers } from "./pages/reports.js";
+import { search } from "./pages/search.js";
 import { sql } from "./pages/sql.js";
 import { watch } from "./pages/watch.js";
 import { saving } from "./saving.js";
 import { countWaiting, drawShell, markPage } from "./shell.js";
 
-const PAGES = new Map(
-  Object.entries({ "": home, queue: watch, episodes: browse, compare, gate, audit, takeovers, releases, sql }),
-);
+const PAGES = new Map([
+  ...Object.entries({ "": home, queue: watch, episodes: browse, compare, gate, audit, takeovers, releases, sql }),
+  ...Object.entries({ examples, search }),
+]);
 const main = document.getElementById("page");
 let leave = new AbortController();
 

@@ -15,6 +15,8 @@ const PAGES = {
   takeovers: "Takeovers",
   releases: "Releases",
   sql: "SQL",
+  examples: "Examples",
+  search: "Search",
 };
 export const theme = setting("theme", "");
 const waiting = h("span.count"),

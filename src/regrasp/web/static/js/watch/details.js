@@ -1,8 +1,9 @@
 // What is known of an episode: findings, spans, facts and history.
-import { query } from "../api.js";
+import { go, query } from "../api.js";
 import { pick } from "../dialogs.js";
 import { button, fill, h, iconButton, setting } from "../dom.js";
 import { countOf, moment, shown, spanText, streamName, tag, toneOf, valueText, words } from "../format.js";
+import { propose } from "../pages/examples.js";
 import { undoCommit } from "../saving.js";
 import { spanName } from "./timeline.js";
 
@@ -71,7 +72,7 @@ function findings(view) {
   );
 }
 
-function spans({ marking }) {
+function spans({ marking, episode, clock }) {
   const all = marking.spans,
     own = all.filter((span) => span.kind !== "rule").slice(0, MOST_SPANS);
   const row = (span) =>
@@ -88,13 +89,21 @@ function spans({ marking }) {
       ),
       span.is_editable && iconButton("close", `Remove ${spanName(span)}`, () => marking.remove(span)),
     );
-  const hasPhases = all.some((span) => "phase_number" in span.values);
+  const hasPhasesBy = (kind) => all.some((span) => span.kind === kind && "phase" in span.values);
+  const [isProposed, isMarked] = [hasPhasesBy("model"), hasPhasesBy("person")],
+    hasPhases = isProposed || all.some((span) => "phase_number" in span.values);
+  const carry = async (accept) => (await propose(episode.id, { accept })) && go("/examples");
+  const likeThisFrame = ({ target }) =>
+    (target.href = `/search${query({ yes: `${episode.id}@${(clock.edge(clock.frame) + 0.001).toFixed(3)}` })}`);
   return section(
     "Spans",
     own.length,
     h("ul", own.map(row)),
     !own.length && h("p.soft", "No one has marked a span."),
     !hasPhases && button("Find this task's phases", () => marking.findPhases(), { kind: "link" }),
+    isProposed && button("Its phases are right", () => carry([episode.id]), { kind: "link" }),
+    isMarked && button("Carry these phases to the rest", () => carry([]), { kind: "link" }),
+    h("a", { href: "/search", onclick: likeThisFrame }, "Find frames like this one"),
   );
 }
 

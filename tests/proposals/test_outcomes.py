@@ -1,0 +1,96 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from recovery.scenes import dagger, write
+
+import regrasp
+from regrasp import Label
+from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
+
+DROP, STALL = 0.55, 0.25  # As shares of a simulated episode.
+
+
+@pytest.fixture(autouse=True)
+def small_forests(monkeypatch):
+    monkeypatch.setattr("regrasp.proposals.phase_model._TREES", 15)
+    monkeypatch.setattr("regrasp.proposals.outcome_model._TREES", 50)
+
+
+def attempt(seed, mode=None):
+    made = record(seed, seconds=6, cameras=())
+    signals, count = {name: made.signals[name].copy() for name in (STATE, ACTION)}, len(made.times_s)
+    for values in signals.values():
+        if mode == "drop":
+            values[int(DROP * count) :, -1] = 1
+        if mode == "stall":
+            values[int(STALL * count) :] = values[int(STALL * count)]
+    return replace(made, signals=signals)
+
+
+def stored(folder, modes):
+    regrasp.ingest(write_dataset(folder, [attempt(seed, mode) for seed, mode in enumerate(modes)]))
+
+
+def test_outcomes_modes_and_moments_are_proposed_and_decide_nothing(tmp_path, run):
+    modes = [None, None, "drop", "stall"] * 4
+    stored(tmp_path / "set", modes)
+    regrasp.add_labels([Label(0, {"outcome": "success"})])
+    assert "label 1 more with outcome=success and 2 more" in " ".join(run("annotate", "--outcomes").out.split())
+    known = [Label(n, {"failure_mode": mode} if mode else {"outcome": "success"}) for n, mode in enumerate(modes[:12])]
+    phases = [Label(0, {"phase": name}, start_s) for name, start_s in (("reach", 0), ("carry", 2.3), ("leave", 5))]
+    [task] = regrasp.annotate(marks=[*known, *phases]).proposals
+    rows = regrasp.list_episodes()[12:]
+    assert [row["proposed_outcome"] for row in rows] == ["success", "success", "failure", "failure"]
+    assert [row["proposed_failure_mode"] for row in rows] == modes[12:]
+    assert {row["outcome"] for row in rows} == {None} and task.outcomes.proposed == 4
+    assert rows[2]["failure_s"] == pytest.approx(DROP * rows[2]["duration_s"], abs=0.5)
+    assert [row["failure_phase"] for row in rows] == [None, None, "carry", "reach"]
+
+
+def test_unexplained_failures_are_grouped_and_named_at_once(tmp_path, run):
+    modes = [None, "drop", "stall"] * 4
+    stored(tmp_path / "set", modes)
+    known = [Label(n, {"outcome": "failure" if mode else "success"}) for n, mode in enumerate(modes)]
+    [task] = regrasp.annotate(marks=known, outcomes=True).proposals
+    groups = [row["failure_group"] for row in regrasp.list_episodes()]
+    assert len(task.groups) == 2 and groups == groups[:3] * 4
+    assert "no group" in run("annotate", "--name", "f000=drop").err
+    assert run("annotate", "--name", f"{groups[1]}=let go too soon").status == 0
+    assert [row["failure_mode"] for row in regrasp.list_episodes()] == [None, "let_go_too_soon", None] * 4
+
+
+def test_takeovers_with_no_reason_are_grouped_by_where_they_come(tmp_path):
+    write(tmp_path / "set", dagger, [([(20, 30)], None), ([(100, 110)], None)] * 3, seconds=8)
+    regrasp.ingest(tmp_path / "set")
+    [task] = regrasp.annotate(outcomes=True).proposals
+    by_start = {tuple({time_s for _, time_s in group.members}): group.name for group in task.groups}
+    assert by_start.keys() == {(1,), (5,)}
+    regrasp.annotate(group_names={by_start[5,]: "off course"})
+    assert {(x["start_s"], x["reason"]) for x in regrasp.interventions()["takeovers"]} == {(1, None), (5, "off_course")}
+
+
+def test_pictures_show_what_the_signals_cannot(tmp_path, monkeypatch):
+    from learn.toys import write_encoders
+
+    from regrasp.learn.settings import PRESETS
+
+    tiny = replace(PRESETS["cpu"], frame_encoder=write_encoders(tmp_path)["frame_encoder"])
+    monkeypatch.setitem(PRESETS, "cpu", tiny)
+
+    def lit(seed, share):
+        """The arm stands still, and a lamp comes on at `share` of the episode."""
+        made = record(seed, cameras=()).take(np.arange(40))
+        frames = np.random.default_rng(seed).integers(40, 50, (40, 32, 32, 3), np.uint8)
+        frames[round(share * 40) :, :16, :, 0] = 250
+        return replace(made, signals={k: v[:1].repeat(40, 0) for k, v in made.signals.items()}, cameras={FRONT: frames})
+
+    shares = [0.3, 0.6, 1, 1, 0.5, 1, 0.8, 1]
+    regrasp.ingest(write_dataset(tmp_path / "set", [lit(*pair) for pair in enumerate(shares)]))
+    marks = [Label(n, {"outcome": "success" if share < 1 else "failure"}) for n, share in enumerate(shares[:6])]
+    marks += [Label(n, {"phase": name}, at) for n in (0, 1) for name, at in (("dark", 0), ("lit", 2 * shares[n]))]
+    assert "without --pictures" in regrasp.annotate(marks=marks, outcomes=True).proposals[0].notes[0]
+    regrasp.annotate(pictures=True, workers=1)
+    assert [row["proposed_outcome"] for row in regrasp.list_episodes()[6:]] == ["success", "failure"]
+    starts = {x.values["phase"]: x.start_s for x in regrasp.read_labels("proposals", episodes=[6]) if x.end_s}
+    assert starts == {"dark": 0, "lit": pytest.approx(1.6, abs=0.2)}
