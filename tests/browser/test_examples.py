@@ -32,7 +32,7 @@ def store(tmp_path):
 def test_phases_in_ones_own_words_are_carried_by_a_button_and_checked(page, store):
     regrasp.add_labels([Label(0, {"phase": "approach"}, 0, 1.5)], store=store)
     page.goto("/episodes/0?t=1.5")
-    opened(page, "0")
+    opened(page, "day:0")
     press(page, "i")
     choose(page, "l", "put it on the plate")
     saved(page, "put it on the plate")

@@ -48,7 +48,7 @@ class Siglip:
         weights = (self.pretrained.folder / WEIGHTS).resolve()  # Hashing them would take longer than a search.
         self.key = sha256_of(repr((_VERSION, weights.name, weights.stat().st_mtime_ns)).encode())[:16]
         try:
-            self._file = safe_open(self.pretrained.folder / WEIGHTS, "numpy")
+            self._file: Any = safe_open(self.pretrained.folder / WEIGHTS, "numpy")
             self._names = list(self._file.keys())
         except SafetensorError as error:
             raise RegraspError(f"{source}: cannot be loaded ({error}). Download it again.") from error

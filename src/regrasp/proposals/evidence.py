@@ -89,7 +89,7 @@ class Evidence:
         for label in (label for episode in ids for label in self.proposals.get(episode, ())):
             for key in (key for key in (FAILURE_GROUP, TAKEOVER_GROUP) if key in label.values):
                 time_s = label.values.get(MOMENT, self.durations[label.episode]) if label.is_whole else label.start_s
-                members.setdefault((label.values[key], key), []).append((label.episode, time_s))
+                members.setdefault((label.values[key], key), []).append((label.episode, time_s or 0))
         found = [
             Group(name, key, sorted(own, key=lambda member: name != group_name(key, member[0], member[1])))
             for (name, key), own in members.items()

@@ -90,12 +90,12 @@ class Pace:
 
     def elapsed(self, own: EpisodeFeatures) -> Array:
         activity = own.speed(own.pose) / self.brisk + own.speed(own.grips) + own.speed(own.looks) / 2
-        return np.cumsum(_STILL_PACE + activity.clip(max=1.5)) / own.rate_hz
+        return np.asarray(np.cumsum(_STILL_PACE + activity.clip(max=1.5)) / own.rate_hz)
 
     def rows(self, own: EpisodeFeatures) -> Array:
         elapsed = self.elapsed(own)
         steps = int(np.clip(elapsed[-1] / self.step_s, 4, _MOST_STEPS))
-        return np.interp(np.linspace(elapsed[0], elapsed[-1], steps), elapsed, np.arange(len(own)))
+        return self._evenly(elapsed, steps)
 
     def features(self, own: EpisodeFeatures, rows: Array) -> Array:
         """`(steps, features)`: where it is, where it has come from, and where it is going."""
@@ -119,8 +119,11 @@ class Pace:
 
     def course(self, own: EpisodeFeatures, values: Array, points: int) -> Array:
         """`values` at moments that lie evenly along the episode."""
-        elapsed = self.elapsed(own)
-        return between(values, np.interp(np.linspace(elapsed[0], elapsed[-1], points), elapsed, np.arange(len(own))))
+        return between(values, self._evenly(self.elapsed(own), points))
+
+    @staticmethod
+    def _evenly(elapsed: Array, count: int) -> Array:
+        return np.asarray(np.interp(np.linspace(elapsed[0], elapsed[-1], count), elapsed, np.arange(len(elapsed))))
 
 
 def varied(own: EpisodeFeatures, spread: Array, rng: np.random.Generator) -> tuple[EpisodeFeatures, Array]:

@@ -103,7 +103,8 @@ def _transitions(examples: Sequence[Array], count: int) -> tuple[Array, Array]:
     for states in examples:
         order = [states[first] for first, _ in stretches(states)]
         starts[order[0]] += 1 / len(examples)
-        steps, visits = steps + np.bincount(states, minlength=count), visits + np.bincount(order, minlength=count)
+        steps += np.bincount(states, minlength=count)
+        visits += np.bincount(order, minlength=count)
         for before, after in pairwise(order):
             follows[before, after] += 1
     follows /= follows.sum(axis=1, keepdims=True).clip(1)
