@@ -41,7 +41,6 @@ def test_phases_in_ones_own_words_are_carried_by_a_button_and_checked(page, stor
     page.get_by_role("link", name="Check its phases").first.click()
     page.get_by_role("button", name="Its phases are right").click()
     expect(page.locator(".moments figure")).to_have_count(2, timeout=120_000)
-    page.screenshot(path="/tmp/scratch/annotate/ex.png")
     marked = {(x.episode, x.values["phase"]) for x in regrasp.read_labels(store=store)}
     assert sorted(name for _, name in marked) == ["approach"] * 2 + ["put_it_on_the_plate"] * 2
 
@@ -54,7 +53,6 @@ def test_a_search_is_sharpened_and_saved(page, store, monkeypatch):
     expect(page.locator(".moments figure")).to_have_count(3, timeout=60_000)
     page.get_by_role("button", name="no", exact=True).last.click()
     page.get_by_role("button", name="matches as a label").click()
-    page.screenshot(path="/tmp/scratch/annotate/se.png")
     page.get_by_label("Key", exact=True).fill("at_rest")
     press(page, "Enter")
     expect(page.get_by_text("Saved as at_rest")).to_be_visible()

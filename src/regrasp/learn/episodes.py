@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from regrasp.catalog.episode_table import EpisodeTable, Mask, under_a_policy
 from regrasp.catalog.lookup import FilePath
+from regrasp.catalog.phases import EpisodePhases, read_phases
 from regrasp.catalog.recorded import Happenings, read_happenings
 from regrasp.catalog.repairs import Repairs
 from regrasp.engine.caches import clear_caches
@@ -19,7 +20,6 @@ from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.recovery.phasing import stored_refs
 from regrasp.store import annotations, views
-from regrasp.store.annotations import EVENTS, Label
 from regrasp.store.errors import StoreError
 from regrasp.store.records import Record
 from regrasp.store.store import Snapshot
@@ -139,7 +139,7 @@ class EpisodeReader:
         self, workers: int | None, progress: Progress, instruction: str | None = None
     ) -> Iterator[tuple[Video, Episode]]:
         episodes, happenings = self.episodes, read_happenings(self.snapshot, self.episodes.ids)
-        events = annotations.read_set(self.snapshot, EVENTS, episodes=episodes.ids)
+        phases = read_phases(self.snapshot, episodes.ids)
         tasks, outcomes, is_reached = episodes.values("task"), episodes.values("outcome"), reaches_its_goal(episodes)
 
         def as_video(episode_id: str, episode: Episode) -> tuple[Video, Episode]:
@@ -151,7 +151,7 @@ class EpisodeReader:
                 raise RegraspError("its video has only one frame")
             self._renamed += not any(name in episode.streams for name in self._cameras)
             known = outcomes[row], bool(is_reached[row]) and not happened.takeovers, happened.takeovers
-            stages = _stages(events.get(episode_id, ()), happened)
+            stages = _stages(phases.get(episode_id), happened)
             return Video(episode_id, task, times_s, embeddings, *known, stages), episode
 
         return self.read(as_video, workers, progress)
@@ -168,13 +168,9 @@ class EpisodeReader:
         return replace(video, views=Video(video.episode, video.task, times_s, embeddings))
 
 
-def _stages(events: Sequence[Label], happened: Happenings) -> list[Stage]:
+def _stages(phases: EpisodePhases | None, happened: Happenings) -> list[Stage]:
     """The phases that `annotate` found, or else those that were recorded. A stage that is tried again ends later."""
-    spans = [
-        (int(label.values["phase_number"]), label.start_s, label.end_s)
-        for label in events
-        if label.values.get("phase_number") and label.start_s is not None and label.end_s is not None
-    ]
+    spans = [(span.number, span.start_s, span.end_s) for span in phases.spans] if phases else []
     names = list(dict.fromkeys(span.name for span in happened.phases))
     spans = spans or [(names.index(span.name) + 1, span.start_s, span.end_s) for span in happened.phases]
     return [Stage(*span) for span in spans]

@@ -65,7 +65,7 @@ class Standing:
     @property
     def advice(self) -> str:
         bounds = " (95% interval {:.0%} to {:.0%})".format(*self.interval) if self.interval else ", by the confidences"
-        checked = f" Of {self.sampled} checked at random, {self.sampled_right} were right." if self.sampled else ""
+        checked = f" Right in the random sample: {self.sampled_right} of {self.sampled}." if self.sampled else ""
         if self.doubtful or self.sample:
             return f"About {self.accuracy:.0%} are right{bounds}.{checked}"
         return f"About {self.accuracy:.0%} are right{bounds}.{checked} You can stop here."

@@ -85,6 +85,12 @@ def open_model(source: str) -> Siglip:
     return Siglip(source)
 
 
+@lru_cache(maxsize=256)
+def embedded(model: Siglip, sentence: str) -> Array:
+    """Each mark repeats its search's sentence."""
+    return model.embed_text(sentence)
+
+
 def _embed(source: str, ref: StoredEpisode) -> Array:
     episode = ref.load()
     count = int(np.clip(episode.duration_s // _APART_S + 1, _FEWEST_FRAMES, _MOST_FRAMES))

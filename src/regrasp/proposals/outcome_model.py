@@ -18,7 +18,7 @@ from regrasp.recovery.phases import swings
 
 _POINTS, _COMPONENTS, _TREES, _ODD_PATCHES = 12, 8, 200, 4
 _MOST_GOALS, _MOST_GROUPS, _MOST_COMPARED = 30, 6, 2000
-_ASTRAY_STEPS, _AHEAD_STEPS = 4, 3
+_ASTRAY_STEPS, _ASTRAY_SHARE, _AHEAD_STEPS = 4, 0.7, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,29 +55,33 @@ class OutcomeModel:
         self._goals = [(self._summary(one) - self._centre) / self._scale for one in self._successes]
         traits, modes = np.array([self._traits(one) for one in labelled]), np.array([x.mode or "" for x in attempts])
         outcomes = np.array([one.is_success for one in attempts])
-        self._outcomes = _forest(traits, outcomes) if 0 < outcomes.sum() < len(outcomes) else None
+        self._views = [self._traits, *[self._picture_traits] * bool(ends and self._successes[1:])]
+        self._outcomes = [
+            _forest(np.array([*map(view, labelled)]), outcomes) for view in self._views if len({*outcomes}) > 1
+        ]
         self._modes = _forest(traits[modes != ""], modes[modes != ""]) if len({*modes} - {""}) > 1 else None
         paths = [self._path(one)[1] for one in self._successes]
-        self._usual = KDTree(np.concatenate(paths)) if paths[1:] else None
-        others = (KDTree(np.concatenate([*paths[:n], *paths[n + 1 :]])) for n in range(len(paths)) if paths[1:])
-        self._strays = np.median([_astray(tree, path).max() for tree, path in zip(others, paths, strict=False)] or [0])
+        self._usual = KDTree(np.concatenate(paths)) if paths else None
 
     def propose(self, trajectories: Sequence[EpisodeFeatures]) -> Iterator[ProposedOutcome]:
         traits = np.array([self._traits(one) for one in trajectories])
-        shares = self._outcomes.predict_proba(traits)[:, 1] if self._outcomes else np.full(len(traits), 0.5)
+        votes_by_view = [
+            forest.predict_proba([*map(view, trajectories)])[:, 1]
+            for view, forest in zip(self._views, self._outcomes, strict=False)
+        ]
+        shares = np.mean(votes_by_view or [np.full(len(traits), 0.5)], axis=0)
         modes = self._modes.predict_proba(traits) if self._modes else np.zeros((len(traits), 1))
         for own, share, votes in zip(traits, shares.tolist(), modes, strict=True):
             mode = str(self._modes.classes_[votes.argmax()]) if self._modes else None
             yield ProposedOutcome(share, mode, float(votes.max()), own)
 
     def failure_s(self, own: EpisodeFeatures) -> float | None:
-        """When it first strays from the successes further than they do from each other, or else when it ends."""
+        """When it first comes near to its greatest distance from the successes."""
         if self._usual is None:
             return None
         rows, path = self._path(own)
-        distances = _astray(self._usual, path)
-        is_astray = distances > max(self._strays, 0.7 * distances.max())
-        return float(rows[is_astray.argmax() if is_astray.any() else -1] / own.rate_hz)
+        distances = minimum_filter1d(self._usual.query(path)[0], _ASTRAY_STEPS, origin=-_ASTRAY_STEPS // 2)
+        return float(rows[np.argmax(distances >= _ASTRAY_SHARE * distances.max())] / own.rate_hz)
 
     def situation(self, own: EpisodeFeatures, time_s: float) -> Array:
         """Where the robot is at one moment, and how it moves."""
@@ -115,11 +119,14 @@ class OutcomeModel:
             return np.asarray(summary)
         apart = np.abs(np.array(self._goals)[others] - summary)
         parts = [summary, apart.min(axis=0), np.sort(apart, axis=1)[:, -_ODD_PATCHES:].min(axis=0)]
-        if own.ends is not None:
-            goals = np.array([ends[1] for n in others if (ends := self._successes[n].ends) is not None])
-            odd = np.sort(np.linalg.norm(goals - own.ends[1], axis=2).min(axis=0))
-            parts.append(odd[-_ODD_PATCHES:] / np.median(odd).clip(1e-6))
         return np.concatenate(parts)
+
+    def _picture_traits(self, own: EpisodeFeatures) -> Array:
+        """The patches of its last frame that are least like the other successes'. Many signals would outvote them."""
+        assert own.ends is not None
+        goals = np.array([one.ends[1] for one in self._successes if one is not own and one.ends is not None])
+        distances = np.sort(np.linalg.norm(goals - own.ends[1], axis=2).min(axis=0))
+        return np.append(distances[-_ODD_PATCHES:], distances[-_ODD_PATCHES:] / np.median(distances).clip(1e-6))
 
 
 def alike(traits: Array) -> list[list[int]]:
@@ -138,7 +145,3 @@ def alike(traits: Array) -> list[list[int]]:
 
 def _forest(traits: Array, classes: Array) -> ExtraTreesClassifier:
     return ExtraTreesClassifier(_TREES, class_weight="balanced", random_state=0).fit(traits, classes)
-
-
-def _astray(usual: KDTree, path: Array) -> Array:
-    return np.asarray(minimum_filter1d(usual.query(path)[0], _ASTRAY_STEPS, origin=-_ASTRAY_STEPS // 2))

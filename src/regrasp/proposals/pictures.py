@@ -7,7 +7,6 @@ import numpy as np
 from sklearn.decomposition import PCA
 
 from regrasp.learn.embedding import embed_requests, load_each
-from regrasp.learn.encoders import PATCH_WIDTH
 from regrasp.learn.episodes import choose_cameras
 from regrasp.learn.settings import PRESETS
 from regrasp.learn.videos import FrameRequest, request_frames
@@ -37,7 +36,7 @@ class TaskPictures:
         *,
         throughout: bool,
     ) -> None:
-        self._refs, self._throughout, self._encoder = refs, throughout, PRESETS["cpu"].open_frame_encoder(None, None)
+        self._refs, self._throughout, self._encoder = refs, throughout, PRESETS["cpu"].open_reward_encoder(None, None)
         self._cameras = choose_cameras(snapshot, refs, ())[:_MOST_CAMERAS]
         skipped |= embed_requests(self._encoder, load_each(refs, self._wanted, skipped), len(refs), workers, progress)
         sample = sorted(refs.keys() - skipped.keys())[:_FITTED_ON] if throughout else []
@@ -47,7 +46,7 @@ class TaskPictures:
     def added_to(self, own: EpisodeFeatures, episode: str) -> EpisodeFeatures:
         times_s, embeddings = self._embeddings(episode)
         by_camera = embeddings[[0, -1]].reshape(2, len(self._cameras), -1)
-        own = replace(own, ends=by_camera[..., self._encoder.scene_width :].reshape(2, -1, PATCH_WIDTH))
+        own = replace(own, ends=self._encoder.patches(by_camera).reshape(2, -1, self._encoder.patch_width))
         if self._components is None:
             return own
         looks = self._components.transform(embeddings) / (3 * self._components.explained_variance_[0] ** 0.5 + 1e-9)

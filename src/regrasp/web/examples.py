@@ -1,6 +1,5 @@
 """Routes for labelling and searching by example."""
 
-
 from fastapi import APIRouter
 
 from regrasp.review import examples

@@ -13,7 +13,7 @@ from regrasp.engine.caches import clear_caches
 from regrasp.learn.siglip import DEFAULT_MODEL
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
-from regrasp.proposals.frame_index import FrameIndex, open_model
+from regrasp.proposals.frame_index import FrameIndex, embedded, open_model
 from regrasp.proposals.searching import (
     FoundMoment,
     TaskMisfit,
@@ -88,7 +88,7 @@ def search(
         marked = [index.embedding_at(encoder, snapshot, *moment) for moment in marks]
     finally:
         clear_caches()
-    query = encoder.embed_text(words) if words.strip() else None
+    query = embedded(encoder, words) if words.strip() else None
     scores, told = score_frames(index, query, marked[: len(yes)], marked[len(yes) :]), dict(marks)
     best = {index.ids[index.owners[row]]: row for row in best_rows(index, scores, is_start).tolist()}
     found = [
@@ -139,7 +139,7 @@ def check_tasks(
         raise RegraspError(f"these have {len(sentences):,} tasks; 1 to {_MOST_SENTENCES} are checked. Use --where.")
     encoder = open_model(model)
     index = FrameIndex.read(encoder, opened.snapshot(), list(tasks), workers, progress)
-    found = list(misfits(index, tasks, {sentence: encoder.embed_text(sentence) for sentence in sentences}))
+    found = list(misfits(index, tasks, {sentence: embedded(encoder, sentence) for sentence in sentences}))
     flagged, provenance = {one.episode for one in found}, Provenance(f"regrasp search {__version__}", "model")
     labels = [Label(episode, {"task_misfit": episode in flagged}) for episode in index.ids]
     result = SearchResult(len(index.ids), misfits=found, skipped=index.skipped)

@@ -68,5 +68,5 @@ function taskCard({ proposals: task, advice, asked }, signal) {
 export async function examples(page, { signal }) {
   const tasks = await get("examples", {}, signal);
   const cards = tasks.map((task) => taskCard(task, signal));
-  fill(page, tasks.length ? h(".sheet", h("h1", "Label by example"), cards) : emptyStore());
+  fill(page, tasks.length ? h(".sheet.examples", h("h1", "Label by example"), cards) : emptyStore());
 }
