@@ -114,7 +114,10 @@ def test_an_unnamed_gripper_is_inferred_and_with_none_halts_divide_the_task(tmp_
     result, _ = annotated(tmp_path / "unnamed", unnamed)
     waving, placing = result.tasks
     assert placing["grippers"] == [{"name": "channel 4", "channels": ["action:4"], "inferred": True}]
-    assert len(placing["phases"]) == 5
+    assert [phase["what"] for phase in placing["phases"][1::2]] == [
+        "channel 4 seems to close",
+        "channel 4 seems to open",
+    ]
     assert not waving["grippers"] and waving["phases"][1]["what"] == "halt"
     with pytest.raises(RegraspError, match="one task"):
         regrasp.annotate(phase_names={1: "approach"})
@@ -123,8 +126,8 @@ def test_an_unnamed_gripper_is_inferred_and_with_none_halts_divide_the_task(tmp_
 @pytest.mark.parametrize(
     ("name", "grasp", "least"),
     [
-        ("cr5_banana_v21", "gripper opens or closes (reading up)", 81),
-        ("g1_bottle_v21", "right gripper opens or closes (reading down)", 9),
+        ("cr5_banana_v21", "gripper seems to close", 81),
+        ("g1_bottle_v21", "right gripper seems to close", 9),
     ],
 )
 def test_real_episodes_all_reach_their_tasks_grasp(name, grasp, least, real_data):

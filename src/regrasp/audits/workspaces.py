@@ -12,12 +12,12 @@ from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints
 from regrasp.model.channels import words
 from regrasp.model.episode import Episode
 from regrasp.recovery.motion import EpisodeMotion, RobotBody, fit_body, motion_of
-from regrasp.recovery.phases import swings
+from regrasp.recovery.phases import closes_upwards, swings
 
 FEWEST_TO_JUDGE = 10
 _FEWEST_IN_A_TASK, _MOST_WORKSPACES, _MOST_ATTEMPTS, _MOST_ROWS, _MOST_GAPS = 3, 12, 120, 300, 2
 _FITTED_ON = 30
-_AWAY, _HOLDING = 0.2, 0.55  # Shares of an episode's furthest reach, and of its length.
+_AWAY = 0.2  # Of an episode's furthest reach.
 _ARM_JOINTS, _PLACING_JOINTS = 7, 3
 _NARROW = 0.1  # Of the joints' travel.
 _LEAST_GAP, _BEYOND_CHANCE = 0.15, 1.3
@@ -139,16 +139,11 @@ def _reach(body: RobotBody, motion: EpisodeMotion) -> Floats:
 
 
 def _grasp_rows(body: RobotBody, motions: Mapping[int, EpisodeMotion]) -> dict[int, int]:
-    """Each episode's first closing away from its start. Few robots say which way that is, but most then hold on."""
+    """Each episode's first closing away from its start."""
     found: dict[int, int] = {}
     for gripper in body.grippers:
         moves = {key: [*swings(one.smoothed(gripper.level(one)))] for key, one in motions.items()}
-        held = (
-            next((way for way, first, _ in reversed(own) if first < _HOLDING * len(motions[key].values)), own[0][0])
-            for key, own in moves.items()
-            if own
-        )
-        upwards = sum(held) > 0 if gripper.closes_upwards is None else gripper.closes_upwards
+        upwards = closes_upwards(gripper, motions.values())
         for key, own in moves.items():
             reach = _reach(body, motions[key])
             for row in (stop - 1 for way, _, stop in own if (way > 0) == upwards):

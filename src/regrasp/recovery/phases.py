@@ -5,7 +5,7 @@ episode is aligned with the script, so a phase has one number everywhere, and a 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any
@@ -23,7 +23,7 @@ _LEAST_PHASE_S, _MOST_WAIT_S, _LEAST_IDLE_S = 0.3, 1.0, 0.5
 _MOST_LANDMARKS = 60
 # Against a landmark's distance from its usual pose, which counts up to 1.5.
 _UNDO, _SKIP, _IGNORE, _UNFINISHED = 0.6, 0.3, 1.7, 0.2
-_SHORT_PATH = 0.1
+_SHORT_PATH, _HOLDING = 0.1, 0.55
 _OUTSIDE = 0.4  # People open a hand before the task, and close it after.
 
 Token = tuple[int, int]
@@ -53,7 +53,10 @@ class Phase:
 
 @dataclass(frozen=True)
 class Script:
-    """`brisk` is the task's usual top speed, and `agreement` the share of episodes with exactly these landmarks."""
+    """`brisk` is the task's usual top speed, and `agreement` the share of episodes with exactly these landmarks.
+
+    `holds_upwards` is which way each gripper seems to close.
+    """
 
     body: RobotBody
     tokens: list[Token]
@@ -61,6 +64,7 @@ class Script:
     paths: list[float]
     brisk: float
     agreement: float
+    holds_upwards: Sequence[bool] = ()
 
     @property
     def count(self) -> int:
@@ -75,6 +79,8 @@ class Script:
         if which == _HALT:
             return "halt"
         gripper = self.body.grippers[which]
+        if gripper.closes_upwards is None and which < len(self.holds_upwards):
+            return f"{gripper.name} seems to {'close' if (direction > 0) == self.holds_upwards[which] else 'open'}"
         if gripper.closes_upwards is None:
             return f"{gripper.name} opens or closes (reading {'up' if direction > 0 else 'down'})"
         return f"{gripper.name} {'closes' if (direction > 0) == gripper.closes_upwards else 'opens'}"
@@ -88,7 +94,7 @@ class Script:
             **{**document["body"], "grippers": [GripperChannels(**one) for one in document["body"]["grippers"]]}
         )
         tokens = [(which, direction) for which, direction in document["tokens"]]
-        return cls(body, tokens, document["poses"], document["paths"], document["brisk"], document["agreement"])
+        return cls(**{**document, "body": body, "tokens": tokens})
 
 
 def fit_script(motions: Sequence[EpisodeMotion]) -> Script:
@@ -110,7 +116,20 @@ def fit_script(motions: Sequence[EpisodeMotion]) -> Script:
     alike = [own for own, sequence in zip(found, sequences, strict=True) if sequence == tokens]
     poses = np.median([[one.pose for one in own] for own in alike], axis=0).tolist()
     paths = np.median([[one.path for one in own] for own in alike], axis=0).tolist()
-    return Script(body, list(tokens), poses, paths, brisk, counts[tokens] / len(found))
+    holds = [closes_upwards(gripper, motions) for gripper in body.grippers]
+    return Script(body, list(tokens), poses, paths, brisk, counts[tokens] / len(found), holds)
+
+
+def closes_upwards(gripper: GripperChannels, motions: Iterable[EpisodeMotion]) -> bool:
+    """Few robots say which way that is, but most are holding something in the middle of an episode."""
+    if gripper.closes_upwards is not None:
+        return gripper.closes_upwards
+    ways = (
+        next((way for way, first, _ in reversed(moves) if first < _HOLDING * len(motion.values)), moves[0][0])
+        for motion in motions
+        if (moves := [*swings(motion.smoothed(gripper.level(motion)))])
+    )
+    return sum(ways) > 0
 
 
 def landmarks(body: RobotBody, motion: EpisodeMotion, brisk: float) -> list[Landmark]:
