@@ -14,13 +14,27 @@ from regrasp.sim.arm_dataset import ACTION, STATE
 class Site:
     """Where one fault goes: a random camera, moment and pair of the joints that the task uses most."""
 
-    robot: object
+    bench: object
     random: np.random.Generator
     camera: str
     joint: int
     other_joint: int
     at_s: float
     donor: Callable
+
+    @property
+    def robot(self):
+        return self.bench.robot
+
+    def streams(self, where):
+        """Where the commands are not the joints' own, a fault of the joints goes into the state."""
+        return {"state": (STATE,), "action": (ACTION,), "both": (STATE, ACTION)}[
+            where if self.robot.has("commands") else "state"
+        ]
+
+    def past_limit(self, recording, share):
+        low, high = (limit[self.joint] for limit in self.bench.limits)
+        return high + share * (high - low) - recording.signals[STATE][:, self.joint].max()
 
     def travel(self, recording):
         return float(np.ptp(recording.signals[STATE][:, self.joint]))
@@ -43,11 +57,11 @@ def _same_length(values, frames):
 
 
 def _pause(r, at_s, length_s, site):
-    """A velocity command is zero while the robot waits."""
+    """A velocity is zero while the robot waits."""
     held = faults.pause(r, at_s, length_s)
-    if not site.robot.has("position_actions"):
-        first = min(round(at_s * r.rate_hz), len(r.times_s) - 1)
-        held.signals[ACTION][first : first + round(length_s * r.rate_hz) + 1, : site.robot.joints] = 0
+    first = min(round(at_s * r.rate_hz), len(r.times_s) - 1)
+    for stream, channels in site.robot.rates.items():
+        held.signals[stream][first : first + round(length_s * r.rate_hz) + 1, channels] = 0
     return held
 
 
@@ -78,15 +92,11 @@ def _moved(r, strength, site):
     return faults.move_camera(r, site.robot.fixed_camera, share * math.cos(angle), share * math.sin(angle), turn_deg)
 
 
-def _streams(where):
-    return {"state": (STATE,), "action": (ACTION,), "both": (STATE, ACTION)}[where]
-
-
 def _offset(r, strength, site):
     degrees, where = strength
-    streams = _streams(where if site.robot.has("position_actions") else "state")
+    streams = site.streams(where if site.robot.has("position_actions") else "state")
     return faults.recalibrate(
-        r, site.joint, offset=math.radians(degrees) * site.random.choice([-1, 1]), streams=streams
+        r, site.joint, offset=math.radians(degrees) * site.bench.radian * site.random.choice([-1, 1]), streams=streams
     )
 
 
@@ -100,7 +110,7 @@ def _near_copy(_, how, site):
         site.donor(), *{"encoded again": (0, 1), "trimmed": (0.1, 0.85), "trimmed, noisy": (0.15, 1)}[how]
     )
     copy = _noisy(copy, 0.001, site, list(range(site.robot.joints))) if "noisy" in how else copy
-    return faults.expose(copy, site.camera, 1.02)
+    return faults.expose(copy, site.camera, 1.02) if site.camera else copy
 
 
 def _pictures(change):
@@ -111,13 +121,15 @@ def _pictures(change):
 
 _FLIPS = {"vertical": (1,), "horizontal": (2,), "half a turn": (1, 2)}
 
-# Faults that are planted in the written files; `faults.py` does that.
-UNDECODABLE = Kind("undecodable video", ("undecodable_video", "unreadable"), (0.05, 0.3), lambda r, *_: r)
+# Faults that are planted in the written files; `fault_episodes.py` does that.
+UNDECODABLE = Kind(
+    "undecodable video", ("undecodable_video", "unreadable"), (0.05, 0.3), lambda r, *_: r, needs="video"
+)
 OUT_OF_RANGE = Kind(
     "out of range",
     ("out_of_range",),
     (0.05, 0.2),
-    lambda r, share, s: faults.recalibrate(r, s.joint, offset=s.robot.past_limit(r, s.joint, share)),
+    lambda r, share, s: faults.recalibrate(r, s.joint, offset=s.past_limit(r, share)),
 )
 
 BASIC = (
@@ -147,8 +159,14 @@ BASIC = (
     Kind(
         "too short", ("too_short",), (0.3, 0.7), lambda r, length, _: r.take(np.arange(round(length * r.rate_hz))), True
     ),
-    Kind("blank task", ("blank_task",), ("",), lambda r, task, _: replace(r, task=task)),
-    Kind("short video", ("video_length",), (1, 5, 40), _pictures(lambda pictures, lost: pictures[:-lost]), True),
+    Kind("blank task", ("blank_task",), ("",), lambda r, task, _: replace(r, task=task), needs="task"),
+    Kind(
+        "short video",
+        ("video_length",),
+        (1, 5, 40),
+        _pictures(lambda pictures, lost: pictures[: max(len(pictures) - lost, 1)]),
+        True,
+    ),
     UNDECODABLE,
     Kind("exact duplicate", ("duplicate",), (None,), lambda r, _, s: s.donor(pictures=False)),
 )
@@ -195,19 +213,19 @@ DEEP = (
         "joint reversed",
         ("joint_reversed",),
         ("state", "action", "both"),
-        lambda r, where, s: faults.recalibrate(r, s.joint, gain=-1, streams=_streams(where)),
+        lambda r, where, s: faults.recalibrate(r, s.joint, gain=-1, streams=s.streams(where)),
     ),
     Kind(
         "units changed",
         ("units_changed",),
         ((57.296, "state"), (57.296, "both"), (0.017453, "both")),
-        lambda r, how, s: faults.recalibrate(r, slice(s.robot.joints), gain=how[0], streams=_streams(how[1])),
+        lambda r, how, s: faults.recalibrate(r, slice(s.robot.joints), gain=how[0], streams=s.streams(how[1])),
     ),
     Kind(
         "joints swapped",
         ("joints_swapped",),
         ("state", "action", "both"),
-        lambda r, where, s: faults.swap_joints(r, s.joint, s.other_joint, streams=_streams(where)),
+        lambda r, where, s: faults.swap_joints(r, s.joint, s.other_joint, streams=s.streams(where)),
     ),
     Kind("frozen state", ("frozen_state",), (0.5, 1, 3), lambda r, length, s: faults.freeze_signal(r, s.at_s, length)),
     Kind("dead joint", ("dead_joint",), ("held", "zero", "midway"), _dead),
@@ -216,13 +234,14 @@ DEEP = (
         "gripper chatter",
         ("gripper_chatter",),
         ((1, 0.1), (2, 0.2), (3, 0.03)),
-        lambda r, how, s: faults.chatter(r, s.robot.gripper, s.at_s, *how),
+        lambda r, how, s: faults.chatter(r, s.robot.gripper[0], s.at_s, *how),
+        needs="gripper",
     ),
     Kind(
         "gripper never responds",
         ("gripper_unresponsive",),
         (None,) * 2,
-        lambda r, _, s: faults.freeze_signal(r, 0, 999, channel=s.robot.gripper),
+        lambda r, _, s: faults.freeze_signal(r, 0, 999, channel=s.robot.gripper[1]),
         needs="gripper_state",
     ),
     Kind(
@@ -273,10 +292,14 @@ DEEP = (
         True,
     ),
 )
-KINDS = {kind.name: kind for kind in (*BASIC, *DEEP)}
+_OF_A_CAMERA = {"video_length", "camera_lag", "foreign_video", "frozen_video", "black_video", "lost_focus", "exposure"}
+_OF_A_CAMERA |= {"covered_lens", "swapped_colours", "flipped_video"}
+KINDS = {k.name: replace(k, needs="video") if k.checks[0] in _OF_A_CAMERA else k for k in (*BASIC, *DEEP)}
 
-# Pairs that begin at some episode of the last quarter and last. Each must be named with its first episode.
+# Faults that begin at some episode and last. Each must be named with its first episode.
 LASTING = (
-    (("camera moved", (0.05, 0)), ("joint offset", (90, "both"))),
-    (("cameras swapped", None), ("joint reversed", "both")),
+    ("camera moved", (0.05, 0)),
+    ("joint offset", (90, "both")),
+    ("cameras swapped", None),
+    ("joint reversed", "both"),
 )

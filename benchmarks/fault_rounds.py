@@ -1,180 +1,114 @@
-"""Datasets in which a quarter of the episodes have one planted fault each."""
+"""Rounds: sets of a robot's episodes that the gate judges together. At most a quarter of one has planted faults."""
 
-import json
-import shutil
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
-from common import WORK, real_dataset
-from fault_kinds import KINDS, LASTING, OUT_OF_RANGE, UNDECODABLE, Site
+from fault_episodes import SEED
+from fault_kinds import KINDS, OUT_OF_RANGE
 
-from regrasp.files.local import LocalFile, LocalFolder
-from regrasp.formats.registry import open_datasets
-from regrasp.model.stream import VideoClip
-from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, ArmRecording, record, write_dataset
-from regrasp.video.decode import pictures
-from regrasp.video.encode import encode_video
+from regrasp.gate.duplicates import Duplicates
+from regrasp.gate.judge import judge
+from regrasp.gate.limits import Limits
+from regrasp.gate.storage import MeasurementFile, to_bytes
+from regrasp.model.stream import Role
 
+SIZES = (5, 20, None)
 BAD_SHARE = 0.25
-_LIMIT_MARGIN = 0.3
+_UNITS = (1, 57.296, 0.017453, 1000, 0.001)
 
 
 @dataclass(frozen=True)
-class Robot:
-    """`joints` counts the leading channels that are arm joints. `dataset` is `None` for the simulated arm."""
+class Round:
+    """`plantings` is `None` for a round of the source's own episodes and video."""
 
-    name: str
-    dataset: str | None
-    episodes: range
-    joints: int
-    gripper: int
-    features: frozenset
-    fixed_camera: str | None = None
-    only: tuple = field(default=())
+    numbers: tuple
+    is_named: bool
+    plantings: tuple | None = None
 
-    def has(self, feature):
-        return not feature or feature in self.features or (feature == "fixed_camera" and bool(self.fixed_camera))
-
-    @cached_property
-    def _source(self):
-        return open_datasets(LocalFolder(real_dataset(self.dataset)))[0]
-
-    def decoded(self, number, with_pictures=True):
-        if self.dataset is None:
-            own = record(number, seconds=6 + number % 5, size=(160, 120), **({} if with_pictures else {"cameras": ()}))
-            stamps = 1.7e9 + own.times_s.astype(np.float64) + np.sin(own.times_s) * 0.002
-            return replace(own, signals={**own.signals, "timestamp.front": stamps, "timestamp.wrist": stamps + 0.001})
-        episode = self._source.episodes[number].load()
-        cameras = episode.cameras if with_pictures else ()
-        return ArmRecording(
-            self._source.rate_hz,
-            episode.lead.times_s.astype(np.float32),
-            {name: episode.streams[name].values.copy() for name in (STATE, ACTION)},
-            {camera.spec.name: np.stack([picture.rgb() for picture in pictures(camera)]) for camera in cameras},
-            episode.manifest.task,
-            channels={name: episode.streams[name].spec.channels for name in (STATE, ACTION)},
-        )
-
-    def untouched(self, number):
-        """Its video has been through the encoder once, as every planted one has."""
-        folder = WORK / "faults" / self.name / "untouched" / str(number)
-        if not (folder / "done").exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            whole = self.decoded(number)
-            for camera, frames in whole.cameras.items():
-                encode_video(folder / f"{camera}.mp4", frames, whole.rate_hz)
-            (folder / "done").touch()
-        own = self.decoded(number, with_pictures=False)
-        clips = {path.stem: VideoClip(LocalFile.at(path), 0, len(own.times_s)) for path in sorted(folder.glob("*.mp4"))}
-        return replace(own, videos=clips)
-
-    @cached_property
-    def _states(self):
-        return [self.decoded(number, with_pictures=False).signals[STATE] for number in self.episodes]
-
-    @cached_property
-    def working_joints(self):
-        travel = np.median([np.ptp(states[:, : self.joints], axis=0) for states in self._states], axis=0)
-        return np.flatnonzero(travel > 0.25 * travel.max())
-
-    @cached_property
-    def limits(self):
-        every = np.concatenate(self._states)
-        margin = _LIMIT_MARGIN * np.ptp(every, axis=0) + 0.01
-        return every.min(axis=0) - margin, every.max(axis=0) + margin
-
-    def past_limit(self, recording, joint, share):
-        low, high = (limit[joint] for limit in self.limits)
-        return high + share * (high - low) - recording.signals[STATE][:, joint].max()
+    @property
+    def hosts(self):
+        return {host: planting for planting in self.plantings or () for host in planting.hosts}
 
 
-_SEVERAL_CAMERAS = ("cameras swapped", "camera skew", "camera lag", "camera moved", "gripper never responds")
-_ALL = frozenset({"position_actions", "gripper_state"})
-ROBOTS = {
-    robot.name: robot
-    for robot in (
-        Robot("g1", "g1_bottle_v30", range(45), 14, 23, _ALL, "observation.images.cam_high"),
-        Robot("cr5", "cr5_banana_v21", range(27, 81), 6, 6, frozenset()),
-        Robot("generated", None, range(24), 4, 4, _ALL | {"cameras", "camera_times"}, FRONT, _SEVERAL_CAMERAS),
-    )
-}
+def sizes_of(count):
+    return [size for size in SIZES if size is None or size < count]
 
 
-def plan_rounds(robot, seed):
-    """Each round lists its faults: the kind, the strength's number, and the episodes that have it."""
-    random = np.random.default_rng([seed, len(robot.episodes)])
-    kinds = [k for k in KINDS.values() if robot.has(k.needs) and (not robot.only or k.name in robot.only)]
-    alone = [(kind.name, strength) for kind in kinds if kind is not OUT_OF_RANGE for strength in kind.strengths]
-    alone = [alone[index] for index in random.permutation(len(alone))]
-    count, each = len(robot.episodes), int(BAD_SHARE * len(robot.episodes))
-    groups = [alone[start : start + each] for start in range(0, len(alone), each)]
-    if OUT_OF_RANGE in kinds:  # Apart, since declared limits would give other faults away.
-        groups.append([(OUT_OF_RANGE.name, strength) for strength in OUT_OF_RANGE.strengths])
-    rounds = [
-        [
-            {"kind": name, "strength": strength, "episodes": [int(place)]}
-            for (name, strength), place in zip(group, 2 + random.permutation(count - 2), strict=False)
-        ]
-        for group in groups
+def untouched_rounds(robot, size, is_named, is_shuffled=False):
+    """Disjoint sets of episodes in a row, or of episodes drawn by chance."""
+    numbers = np.random.default_rng(SEED).permutation(robot.numbers) if is_shuffled else np.array(robot.numbers)
+    size = size or len(numbers)
+    return [
+        Round(tuple(sorted(numbers[n : n + size].tolist())), is_named) for n in range(0, len(numbers) - size + 1, size)
     ]
-    for pair in LASTING:
-        firsts = count - each + random.integers(0, max(each - 5, 1), 2)
-        rounds.append(
-            [
-                {"kind": name, "strength": strength, "episodes": list(range(int(first), count)), "lasts": True}
-                for (name, strength), first in zip(pair, firsts, strict=True)
-                if robot.has(KINDS[name].needs)
-            ]
-        )
+
+
+def planted_rounds(bench, size):
+    """Each fault is in one round of each size. Rounds have the channels' names and lack them in turn."""
+    count, random = size or len(bench.pool), np.random.default_rng([SEED, size or 0])
+    groups = []
+    for planting in (planting for planting in bench.plantings if len(planting.hosts) <= BAD_SHARE * count):
+        home = next((group for group in groups if _fit_together([*group, planting], count)), None)
+        groups.append([planting]) if home is None else home.append(planting)
+    rounds = []
+    for turn, group in enumerate(groups):
+        needed = {number for planting in group for number in _needed(planting)}
+        others = random.permutation([number for number in bench.pool if number not in needed])[: count - len(needed)]
+        is_named = (turn + SIZES.index(size)) % 2 == 0
+        rounds.append(Round(tuple(sorted([*needed, *others.tolist()])), is_named, tuple(group)))
     return rounds
 
 
-def write_round(robot, planted, seed, folder):
-    shutil.rmtree(folder, ignore_errors=True)
-    write_dataset(
-        folder, (_episode(robot, planted, seed, place) for place in range(len(robot.episodes))), version="v2.1"
-    )
-    for fault in planted:
-        if fault["kind"] == UNDECODABLE.name:
-            path = min(folder.glob(f"videos/*/*/episode_{fault['episodes'][0]:06d}.mp4"))
-            content = bytearray(path.read_bytes())
-            start, length = len(content) // 2, int(fault["strength"] * len(content))
-            content[start : start + length] = np.random.default_rng(seed).bytes(length)
-            path.write_bytes(content)
-    if any(fault["kind"] == OUT_OF_RANGE.name for fault in planted):
-        info = json.loads((folder / "meta/info.json").read_text())
-        info["features"][STATE].update(min=robot.limits[0].tolist(), max=robot.limits[1].tolist())
-        (folder / "meta/info.json").write_text(json.dumps(info))
+def _needed(planting):
+    return [*planting.hosts, *[planting.donor] * ("duplicate" in KINDS[planting.kind].checks)]
 
 
-def _episode(robot, planted, seed, place):
-    own = [fault for fault in planted if place in fault["episodes"]]
-    number = robot.episodes[place]
-    needs_pictures = any(KINDS[fault["kind"]].pictures for fault in own)
-    recording = robot.decoded(number) if needs_pictures else robot.untouched(number)
-    taken = {episode for fault in planted for episode in fault["episodes"]}
-    for fault in own:
-        random = np.random.default_rng([seed, fault["episodes"][0], list(KINDS).index(fault["kind"])])
-        joint, other_joint = random.choice(robot.working_joints, 2, replace=False).tolist()
-        camera = str(random.choice([*recording.cameras, *recording.videos]))
-        earlier = robot.episodes[random.choice([p for p in range(fault["episodes"][0]) if p not in taken])]
-
-        def donor(pictures=True, earlier=earlier):
-            return robot.decoded(earlier) if pictures else robot.untouched(earlier)
-
-        site = Site(robot, random, camera, joint, other_joint, _moving_moment(recording, robot, random), donor)
-        strength = fault["strength"]
-        recording = KINDS[fault["kind"]].plant(
-            recording, tuple(strength) if isinstance(strength, list) else strength, site
-        )
-    return recording
+def _fit_together(group, count):
+    """A declared limit would give other faults away, and a run needs untouched episodes before it."""
+    needed = [number for planting in group for number in _needed(planting)]
+    is_alike = len({planting.kind == OUT_OF_RANGE.name for planting in group}) == 1
+    is_few = len(group) <= BAD_SHARE * count and all(len(planting.hosts) == 1 for planting in group)
+    return is_alike and is_few and len(needed) == len(set(needed))
 
 
-def _moving_moment(recording, robot, random):
-    """In the middle of the episode, where the arm moves for the next half second: a freeze at rest is no fault."""
-    joints, ahead = recording.signals[STATE][:, : robot.joints], round(0.4 * recording.rate_hz)
-    moved = np.linalg.norm(joints[ahead:] - joints[:-ahead], axis=1)
-    frames = np.arange(int(0.15 * len(joints)), int(0.65 * len(joints)))
-    brisk = frames[moved[frames] >= np.median(moved[frames])]
-    return float(brisk[int(random.random() * len(brisk))] / recording.rate_hz)
+def takes_of(bench, one):
+    if one.plantings is None:
+        return [bench.original(number) for number in one.numbers]
+    return [bench.planted(one.hosts[n], n) if n in one.hosts else bench.untouched(n) for n in one.numbers]
+
+
+def judged(bench, one, variant=None):
+    """`variant` is `units` or `order`: every episode's channels are first scaled and shifted, or shuffled."""
+    dataset, measurements, unreadable = bench.robot.dataset, MeasurementFile(), {}
+    changes = {
+        name: _variant(spec, variant, bench.original(0).episode.streams[name].matrix)
+        for name, spec in dataset.streams.items()
+        if variant and spec.role in (Role.STATE, Role.ACTION) and not spec.is_camera
+    }
+
+    def changed(signal):
+        spec, change = changes.get(signal.spec.name, (None, None))
+        return replace(signal, spec=spec, values=change(signal.matrix)) if spec else signal
+
+    for position, take in enumerate(takes_of(bench, one)):
+        if take.episode is None:
+            unreadable[position] = "it cannot be read"
+        else:
+            measurements.add(position, to_bytes(take.measured(changed)) if variant else take.packed)
+    specs = {name: changes[name][0] if name in changes else spec for name, spec in dataset.streams.items()}
+    specs = {name: spec if one.is_named else replace(spec, channels=None, parts={}) for name, spec in specs.items()}
+    if any(planting.kind == OUT_OF_RANGE.name for planting in one.plantings or ()):
+        specs[bench.state] = replace(specs[bench.state], ranges=dict(enumerate(zip(*bench.limits, strict=True))))
+    episodes = [dataset.episodes[number] for number in one.numbers]
+    dataset = replace(dataset, streams=specs, episodes=episodes, declared_stats=None)
+    return judge(dataset, measurements, unreadable, Limits(), Duplicates())
+
+
+def _variant(spec, variant, example):
+    random = np.random.default_rng([SEED, spec.width])
+    if variant == "units":
+        gains, shifts = random.choice(_UNITS, spec.width), random.normal(size=spec.width) * np.ptp(example, axis=0)
+        return replace(spec, ranges={}), lambda values: (values + shifts) * gains
+    order = random.permutation(spec.width)
+    channels = spec.channels and tuple(spec.channels[number] for number in order)
+    return replace(spec, channels=channels, parts={}, ranges={}), lambda values: values[:, order]

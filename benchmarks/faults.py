@@ -1,197 +1,232 @@
-"""Plant faults in real and generated recordings, and count what Regrasp, rdq and lerobot-doctor catch."""
+"""Plant faults in the recordings of many robots, and count what the gate catches and what it invents, beside rdq."""
 
 import argparse
 import hashlib
 import json
-import re
 import shutil
 import subprocess
+import sys
 from collections import Counter, defaultdict
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from common import PROJECT, WORK, peer, print_table, save
+from common import PROJECT, WORK, kept_in, peer, print_table, save
+from fault_episodes import SEED, Bench
 from fault_kinds import KINDS
-from fault_rounds import ROBOTS, plan_rounds, write_round
+from fault_robots import ROBOTS
+from fault_rounds import judged, planted_rounds, sizes_of, takes_of, untouched_rounds
 
-import regrasp
+from regrasp.catalog.repairs import REPAIRS
+from regrasp.gate import constants
+from regrasp.gate.limits import Limits
+from regrasp.gate.repair_plans import plan_episode
+from regrasp.model.stream import Role
+from regrasp.sim.arm_dataset import STATE, write_dataset
 
-SEEDS = (1, 2)  # The peers, which take much longer, run on the first alone.
-TOOLS = ("regrasp", "rdq", "lerobot-doctor")
-
-
-def with_regrasp(folder):
-    result = regrasp.check(folder, workers=1)
-    return {
-        "episodes": {e.source_index: [f.check for f in e.findings if f.severity != "info"] for e in result.flagged()},
-        "changes": [(f.check, f.evidence["first_episode"]) for f in result.findings if "first_episode" in f.evidence],
-        "lags": [
-            {camera: lag["lag_ms"] for camera, lag in e.figures.get("camera_lag", {}).items()} for e in result.episodes
-        ],
-    }
+TAILS = (16, 8)
+RDQ_PLANTED = ("so101_two_arms", "hilserl", "six_axis")  # It decodes every round anew, so these have little video.
+_MOVED_SHARE = 0.1
 
 
-def with_rdq(folder):
-    report = folder / "rdq.json"
-    command = [peer("rdq", "rdq[video]==0.3.4"), "check", folder, "--video-full", "--json", report]
-    subprocess.run(command, capture_output=True, check=False)
-    findings = [f for f in json.loads(report.read_text())["findings"] if f["severity"] != "info"]
-    episodes = defaultdict(list)
-    for finding in findings:
-        for episode in finding["episodes"]:
-            episodes[episode].append(finding["check"])
-    return {"episodes": episodes}
+def causes(episode):
+    return [finding.check for finding in episode.findings if finding.severity != "info"]
 
 
-def with_doctor(folder):
-    """It reports in sentences. Any warning or failure that names an episode flags it."""
-    command = [peer("lerobot-doctor", "lerobot-doctor==0.2.0"), "check", folder, "--json"]
-    report = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
-    episodes = defaultdict(list)
-    for check in report["checks"]:
-        for message in (m["message"] for m in check["messages"] if m["severity"] != "PASS"):
-            for named in re.findall(r"(?i)\b(?:episode|ep) (\d+)\b|episode(?:s|\(s\))[^\[]*?: \[([\d, ]+)", message):
-                for episode in re.findall(r"\d+", " ".join(named)):
-                    episodes[int(episode)].append(check["name"])
-    return {"episodes": episodes}
+def is_caught(planting, one, result):
+    """The cause must be named; for a fault that lasts, with its first episode."""
+    checks, first = KINDS[planting.kind].checks, result.episodes[one.numbers.index(planting.hosts[0])]
+    if len(planting.hosts) > 1:
+        return any(f.check in checks and f.evidence.get("first_episode") == first.source_index for f in result.findings)
+    return not set(checks).isdisjoint(causes(first))
 
 
-def digest(*folders):
-    sources = sorted(path for folder, pattern in folders for path in folder.rglob(pattern))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-
-
-def outcomes(robot, seed, number, planted, tools):
-    """Each tool's outcome is kept until the planting or, for Regrasp, the gate changes."""
-    planting = digest((PROJECT / "benchmarks", "fault_*.py"), (PROJECT / "src/regrasp/sim", "faults.py"))
-    gate = digest(
-        *(
-            (PROJECT / "src/regrasp" / part, "*.py")
-            for part in ("gate", "align", "catalog", "video", "model", "formats/lerobot")
-        )
+def is_harmed(bench, number, episode):
+    """By every repair that needs no confirmation. A trim harms if it cuts off a tenth of a working joint's travel."""
+    plan = plan_episode(episode, set(REPAIRS), (), Limits())
+    if plan.samples or plan.edits or plan.lag_ms.keys() - episode.figures.get("rig_lag_ms", {}).keys():
+        return True
+    state = bench.original(number).episode.signals(Role.STATE)[0]
+    values = state.matrix[:, bench.robot.arm or slice(bench.robot.joints or None)]
+    values = values.cumsum(axis=0) if bench.robot.rates.get(STATE) == slice(None) else values
+    travel = np.ptp(values, axis=0)
+    cuts = (values[state.times_s < (plan.start_s or 0)], values[state.times_s > (plan.end_s or np.inf)])
+    return any(
+        len(cut) and (np.ptp(cut, axis=0) > _MOVED_SHARE * travel)[travel > travel.max() / 4].any() for cut in cuts
     )
-    folder = WORK / "faults" / robot.name / planting / f"{seed}-{number}"
-    found = {}
-    for tool, run in zip(TOOLS, (with_regrasp, with_rdq, with_doctor), strict=True):
-        kept = folder.with_name(f"{folder.name}.{tool}{gate * (tool == 'regrasp')}.json")
-        if tool in tools and not kept.exists():
-            if not (folder / "written").exists():
-                write_round(robot, planted, seed, folder)
-                (folder / "written").touch()
-            kept.with_suffix(".partial").write_text(json.dumps(run(folder)))
-            kept.with_suffix(".partial").replace(kept)
-        if tool in tools:
-            found[tool] = json.loads(kept.read_text())
+
+
+class Tally:
+    """Each count is a pair: how many, and of how many."""
+
+    def __init__(self, bench):
+        self.bench, self.counts = bench, defaultdict(lambda: np.zeros(2, int))
+        self.alarms, self.missed, self.changes, self.rig_lags = Counter(), Counter(), Counter(), {}
+
+    def add(self, one, size):
+        result = judged(self.bench, one)
+        for planting in one.plantings or ():
+            caught = is_caught(planting, one, result)
+            kind = planting.kind + ", from some episode on" * (len(planting.hosts) > 1)
+            for key in (
+                "caught",
+                f"caught of {size or 'all'}",
+                f"caught {'with' if one.is_named else 'without'} names",
+                kind,
+            ):
+                self.counts[key] += caught, 1
+            self.counts["flagged at all"] += result.episodes[one.numbers.index(planting.hosts[0])].verdict != "pass", 1
+            self.missed.update([f"{kind}: {planting.strength}"] * (not caught))
+        for number, episode in zip(one.numbers, result.episodes, strict=True):
+            if number in one.hosts:
+                continue
+            self.counts["flagged with real faults"] += episode.verdict != "pass", 1
+            if number not in self.bench.robot.unsound:
+                self.counts["flagged"] += episode.verdict != "pass", 1
+                self.counts["rejected"] += episode.verdict == "reject", 1
+                self.counts["harmed"] += is_harmed(self.bench, number, episode), 1
+                self.alarms.update(f"{number}: {check}" for check in causes(episode)[:1])
+        if size is None and one.plantings is None:
+            self.rig_lags = result.episodes[0].figures.get("rig_lag_ms", {})
+        return dict(zip(one.numbers, (episode.verdict for episode in result.episodes), strict=True))
+
+    def compare(self, how, before, rounds, variant=None):
+        for one in rounds:
+            for number, episode in zip(one.numbers, judged(self.bench, one, variant).episodes, strict=True):
+                for key in ("changed", f"changed with {how}") if number in before else ():
+                    self.counts[key] += episode.verdict != before[number], 1
+                self.changes.update([f"{number}: {how}"] * (before.get(number, episode.verdict) != episode.verdict))
+
+    def to_json(self):
+        lists = {"false_alarms": self.alarms, "missed": self.missed, "changes": self.changes}
+        counts = {key: pair.tolist() for key, pair in self.counts.items()}
+        return {
+            "counts": counts,
+            "rig_lag_ms": self.rig_lags,
+            **{k: dict(sorted(own.items())) for k, own in lists.items()},
+        }
+
+
+def run_regrasp(bench, tail):
+    constants.TAIL_FREEDOM, robot, tally = tail, bench.robot, Tally(bench)
+    has_names = any(spec.channels for spec in robot.dataset.streams.values() if spec.role in (Role.STATE, Role.ACTION))
+    for size in sizes_of(len(robot.numbers)):
+        for is_named in (False, True)[not has_names :]:
+            rounds = untouched_rounds(robot, size, is_named)
+            verdicts = {number: verdict for one in rounds for number, verdict in tally.add(one, size).items()}
+        if size is None:
+            for variant in ("units", "order"):
+                tally.compare(variant, verdicts, rounds, variant)
+        else:
+            tally.compare("peers", verdicts, untouched_rounds(robot, size, True, is_shuffled=True))
+    for size in sizes_of(len(bench.pool)) if robot.joints else ():
+        for one in planted_rounds(bench, size):
+            tally.add(one, size)
+    return tally.to_json()
+
+
+def flagged_by_tail(bench):
+    """Its sound episodes that are flagged, and all of them, for each candidate."""
+    [whole], found = untouched_rounds(bench.robot, None, True), []
+    for tail in TAILS:
+        constants.TAIL_FREEDOM, tally = tail, Tally(bench)
+        tally.add(whole, None)
+        found.append(tally.counts["flagged"].tolist())
     return found
 
 
-def is_caught(fault, tool, outcome):
-    """A peer catches a fault by flagging the episode for any reason; Regrasp must name the cause."""
-    checks, flagged = KINDS[fault["kind"]].checks, [outcome["episodes"].get(e, []) for e in fault["episodes"]]
-    if tool != "regrasp":
-        return 2 * sum(map(bool, flagged)) >= len(flagged)
-    if fault.get("lasts"):
-        return any(check in checks and first == fault["episodes"][0] for check, first in outcome["changes"])
-    return not set(checks).isdisjoint(flagged[0])
+def calibrated(others):
+    """The lightest tail that keeps the other robots within the budget, or as near it as any does."""
+    shares = np.divide(*np.sum(others, axis=0).T)
+    return TAILS[int(np.argmax(shares <= max(Limits().false_alarms, shares.min())))]
 
 
-def without_traits(flagged, episodes):
-    """A peer's check that flags half of the episodes speaks of the dataset, and flags none."""
-    counts = Counter(check for checks in flagged.values() for check in set(checks))
-    own = {e: [c for c in checks if 2 * counts[c] < episodes] for e, checks in flagged.items()}
-    return {episode: checks for episode, checks in own.items() if checks}
+def rdq_flags(folder):
+    """The episodes that any of its warnings or errors names."""
+    report = WORK / "faults/rdq.json"
+    report.unlink(missing_ok=True)
+    subprocess.run(
+        [peer("rdq", "rdq[video]==0.3.4"), "check", folder, "--json", report], capture_output=True, check=False
+    )
+    findings = json.loads(report.read_text())["findings"]
+    return {episode for finding in findings if finding["severity"] != "info" for episode in finding["episodes"]}
 
 
-def lag_errors(robot, rounds):
-    """For each planted lag that was measured: by how much it was missed, against the dataset's median lag."""
-    for planted, found in rounds:
-        lags = found["regrasp"]["lags"]
-        for fault in (fault for fault in planted if fault["kind"] == "camera lag"):
-            episode = fault["episodes"][0]
-            rises = [lag - np.median([own[c] for own in lags if c in own]) for c, lag in lags[episode].items()]
-            rate_hz = robot.decoded(robot.episodes[episode], with_pictures=False).rate_hz
-            yield abs(max(rises, key=abs) - round(fault["strength"] * rate_hz) * 1000 / rate_hz) if rises else None
+def run_rdq(bench):
+    """It catches a fault by flagging the episode for any reason."""
+    robot, flagged = bench.robot, rdq_flags(bench.robot.path)
+    counts = {"flagged": [len(flagged - robot.unsound), len(robot.numbers) - len(robot.unsound)]}
+    caught, folder = [], WORK / "faults/round"
+    for one in planted_rounds(bench, None) if robot.name in RDQ_PLANTED else ():
+        shutil.rmtree(folder, ignore_errors=True)
+        alone = [p for p in one.plantings if p.kind not in ("undecodable video", "out of range")]  # Not in the arrays.
+        takes = takes_of(bench, replace(one, plantings=tuple(alone)))
+        flagged = rdq_flags(write_dataset(folder, (take.recording for take in takes), version="v2.1"))
+        caught += [one.numbers.index(planting.hosts[0]) in flagged for planting in alone]
+    return counts | ({"caught": [sum(caught), len(caught)]} if caught else {})
 
 
-def tally(robot, rounds):
-    """Each figure is a pair: how many, and of how many."""
-    kinds = defaultdict(lambda: defaultdict(lambda: np.zeros(2, int)))
-    caught, flagged = (defaultdict(lambda: np.zeros(2, int)) for _ in range(2))
-    missed, alarms = [], defaultdict(Counter)
-    for planted, found in rounds:
-        touched = {episode for fault in planted for episode in fault["episodes"]}
-        for tool, outcome in found.items():
-            episodes = {int(e): checks for e, checks in outcome["episodes"].items()}  # JSON's keys are text.
-            episodes = episodes if tool == "regrasp" else without_traits(episodes, len(robot.episodes))
-            outcome = {**outcome, "episodes": episodes}
-            for fault in planted:
-                score = np.array([is_caught(fault, tool, outcome), 1])
-                kinds[fault["kind"] + (", from some episode on" if fault.get("lasts") else "")][tool] += score
-                caught[tool] += score
-                missed += [f"{fault['kind']}: {fault['strength']}"] * (tool == "regrasp" and not score[0])
-            wrong = {e: checks for e, checks in outcome["episodes"].items() if e not in touched}
-            flagged[tool] += len(wrong), len(robot.episodes) - len(touched)
-            alarms[tool].update(f"{robot.episodes[e]}: {checks[0]}" for e, checks in wrong.items())
-    errors = list(lag_errors(robot, rounds))
-    measured = [error for error in errors if error is not None]
-    return {
-        "caught": {tool: pair.tolist() for tool, pair in caught.items()},
-        "flagged": {tool: pair.tolist() for tool, pair in flagged.items()},
-        "distinct_flagged": {tool: len({name.split(":")[0] for name in own}) for tool, own in alarms.items()},
-        "lag_error_ms": round(float(np.median(measured)), 1) if measured else None,
-        "lags_measured": [len(measured), len(errors)],
-        "missed": sorted(missed),
-        "untouched_flagged": dict(sorted(alarms["regrasp"].items())),
-        "kinds": {kind: {tool: f"{n} of {of}" for tool, (n, of) in own.items()} for kind, own in sorted(kinds.items())},
-    }
+def report(results, is_complete):
+    def pooled(key, names=results):
+        return np.sum([results[name]["counts"].get(key, [0, 0]) for name in names], axis=0)
 
-
-def report(results, tools, seeds):
     def share(pair):
-        return f"{pair[0]} of {pair[1]} ({pair[0] / pair[1]:.1%})"
+        return f"{pair[0]} of {pair[1]} ({pair[0] / pair[1]:.1%})" if pair[1] else ""
 
-    def pooled(kind, tool):
-        cells = [result["kinds"][kind][tool].split(" of ") for result in results.values() if kind in result["kinds"]]
-        return "{} of {}".format(*np.array(cells, int).sum(axis=0))
+    def headline(names):
+        return {
+            "caught": round(float(np.divide(*pooled("caught", names))), 4),
+            "worst_flagged": round(max(float(np.divide(*pooled("flagged", [name]))) for name in names), 4),
+            "rejected": int(pooled("rejected", names)[0]),
+            "verdicts_changed": round(float(np.divide(*pooled("changed", names))), 4),
+            "harmful_repairs": int(pooled("harmed", names)[0]),
+        }
 
-    names = sorted({kind for result in results.values() for kind in result["kinds"]})
-    print_table(["Fault", *tools], [[name, *(pooled(name, tool) for tool in tools)] for name in names])
+    keys = sorted({key for own in results.values() for key in own["counts"]})
+    print_table(["Over all robots", "Count"], [[key, share(pooled(key))] for key in keys])
+    shown = ("caught", "flagged", "flagged with real faults", "changed")
     print_table(
-        ["Robot", "Tool", "Caught", "Untouched flagged", "Distinct episodes"],
+        ["Robot", *shown, "rdq flagged", "rdq flagged a planted fault"],
         [
-            [robot, tool, share(own["caught"][tool]), share(own["flagged"][tool]), own["distinct_flagged"][tool]]
-            for robot, own in results.items()
-            for tool in tools
+            [
+                name,
+                *(share(pooled(key, [name])) for key in shown),
+                *(share(own["rdq"].get(key, [0, 0])) for key in shown[1::-1]),
+            ]
+            for name, own in results.items()
         ],
     )
-    headline = {}
-    for robot, own in results.items():
-        headline |= {f"{robot}_{key}": round(np.divide(*own[key]["regrasp"]), 4) for key in ("caught", "flagged")}
-        headline[f"{robot}_lag_error_ms"] = own["lag_error_ms"]
-    print(json.dumps(headline, indent=1))
-    save("faults", headline, list(seeds), robots=results)
+    held_out = [name for name in results if ROBOTS[name].is_held_out]
+    figures = {"headline": headline(results), "held_out": headline(held_out) if held_out else None}
+    print(json.dumps(figures, indent=1))
+    if is_complete:
+        save("faults", figures.pop("headline"), [SEED], **figures, robots=results)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    parser.add_argument("--robots", nargs="+", choices=ROBOTS, default=list(ROBOTS))
-    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
-    parser.add_argument("--tidy", action="store_true", help="delete the planted datasets afterwards")
-    options = parser.parse_args()
+    parser.add_argument("--robots", nargs="+", choices=ROBOTS, help="print only these, and save nothing")
+    parser.add_argument("--no-rdq", action="store_true")
+    options, benches = parser.parse_args(), {}
+    for robot in (ROBOTS[name] for name in options.robots or ROBOTS):
+        if robot.path.exists() or robot.name == "generated":
+            benches[robot.name] = Bench(robot)
+        else:
+            how = f"Copy it from GitHub: {robot.source}" if robot.source else "Set REGRASP_TEST_DATA"
+            print(f"{robot.name} is skipped, as {robot.path} is absent. {how}.", file=sys.stderr)
+    sources = sorted([*(PROJECT / "src/regrasp/gate").rglob("*.py"), *(PROJECT / "benchmarks").glob("fault*.py")])
+    home = WORK / "faults" / hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+    shipped, designed = constants.TAIL_FREEDOM, [name for name in benches if not ROBOTS[name].is_held_out]
+    by_tail = {name: kept_in(home, f"{name} tails", partial(flagged_by_tail, benches[name])) for name in designed}
     results = {}
-    for robot in (ROBOTS[name] for name in options.robots):
-        plans = [(seed, *entry) for seed in options.seeds for entry in enumerate(plan_rounds(robot, seed))]
-        rounds = []
-        for done, (seed, number, planted) in enumerate(plans):
-            print(f"{robot.name}: round {done + 1} of {len(plans)}", flush=True)
-            tools = [tool for tool in options.tools if tool == "regrasp" or seed == options.seeds[0]]
-            rounds.append((planted, outcomes(robot, seed, number, planted, tools)))
-        if "regrasp" in options.tools:
-            results[robot.name] = tally(robot, rounds)
-    if results:
-        report(results, options.tools, options.seeds)
-    if options.tidy:
-        shutil.rmtree(WORK / "faults")
+    for name in list(benches):
+        bench, others = benches.pop(name), [counts for other, counts in by_tail.items() if other != name]
+        tail = calibrated(others) if others else shipped
+        results[name] = {"tail": tail, **kept_in(home, f"{name} {tail}", partial(run_regrasp, bench, tail))}
+        has_rdq = bench.robot.dataset.format.startswith("LeRobot") and not options.no_rdq
+        results[name]["rdq"] = kept_in(WORK / "faults", f"{name} rdq", partial(run_rdq, bench)) if has_rdq else {}
+        results[name]["real_faults"] = bench.robot.faulty | bench.robot.seen_later
+    report(results, is_complete=not options.robots and not options.no_rdq)
 
 
 if __name__ == "__main__":

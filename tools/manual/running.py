@@ -30,7 +30,7 @@ def new_user() -> Iterator[None]:
         }
         with (
             patch.dict(os.environ, own, clear=True),
-            patch.object(Pool, "__init__", lambda pool, workers=None: start(pool, 1)),
+            patch.object(Pool, "__init__", lambda pool, *_, **__: start(pool, 1)),
             patch("regrasp.engine.processes.start_workers_early"),
         ):
             try:

@@ -7,7 +7,8 @@ from itertools import compress
 
 import numpy as np
 
-from regrasp.gate.checks.calibration import JOINT_CHECKS, change_findings, confirmed
+from regrasp.gate import constants as const
+from regrasp.gate.checks.calibration import JOINT_CHECKS, change_findings, explain_run, rescaled
 from regrasp.gate.checks.camera_lag import check_camera_lag
 from regrasp.gate.checks.following import check_following
 from regrasp.gate.checks.mounting import check_mounting
@@ -17,32 +18,20 @@ from regrasp.gate.limits import Limits
 from regrasp.gate.measure.looks import scenery
 from regrasp.gate.measurement import Array, Looks, Measurement
 from regrasp.gate.norms.appearance import Appearance
-from regrasp.gate.norms.course import usual_course
-from regrasp.gate.norms.joints import poses
-from regrasp.gate.reference import Peers, Reference, Spread, task_of, thinned
+from regrasp.gate.profile.channels import channels_of, figure_of
+from regrasp.gate.reference import Peers, Reference, task_of, thinned
 from regrasp.gate.symptoms import without_symptoms
-from regrasp.gate.views import GOOD_MATCH, SAME_SCENE, moved_finding
+from regrasp.gate.views import moved_finding
+from regrasp.model.channels import vocabulary
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Role, StreamSpec
-from regrasp.model.wording import some_of
+from regrasp.model.wording import plain_number, some_of
 
 TRAINING = "the training set"
 _CHECKS = (check_mounting, check_pictures, check_following, check_camera_lag)
-_DIFFERENCES = {
-    "cameras_swapped",
-    "flipped_video",
-    "swapped_colours",
-    "covered_lens",
-    "lost_focus",
-    "camera_lag",
-    "action_lag",
-    *JOINT_CHECKS,
-}
-_NOTABLE_SHARE = 0.25
-_MOST_VIEWS = 24
-_FEW_TASKS = 5
-_LIGHT_FACTOR, _TINT_FACTOR = 1.2, 1.12
-_START_SHARE = 0.1
+_DIFFERENCES = vocabulary(
+    "cameras_swapped flipped_video swapped_colours covered_lens lost_focus camera_lag action_lag"
+).union(JOINT_CHECKS)
 
 
 def compare(
@@ -53,8 +42,11 @@ def compare(
     `is_whole` says that `training` holds every episode of the other set.
     """
     yield from _streams(Peers(list(own.values()), specs, limits), training)
+    shared = set.intersection(*(set(m.layout) for m in (*own.values(), *training.measurements)))
+    own = {number: _with_only(measured, shared) for number, measured in own.items()}
+    training = Peers([_with_only(measured, shared) for measured in training.measurements], training.specs, limits)
     tasks = {task_of(measured) for measured in own.values()}
-    alike = Peers([m for m in training.measurements if task_of(m) in tasks], training.specs, limits)
+    alike = Peers([m for m in training.measurements if task_of(m) in tasks], training.specs, limits, training)
     reference = Reference(alike, training, training.specs, TRAINING)
     views = {name: _views(training.norm(Appearance, name)) for name, spec in training.specs.items() if spec.is_camera}
     recalibrated = list(_recalibrated(list(own.values()), reference))
@@ -70,19 +62,23 @@ def compare(
         for finding in without_symptoms(found):
             cases[finding.check, finding.stream].setdefault(number, finding)
     for (check, _), found_in in cases.items():
-        if len(found_in) >= _NOTABLE_SHARE * len(own) or check == "unseen_start":
+        if len(found_in) >= const.USED_SHARE * len(own) or check == "unseen_start":
             example = list(found_in)[len(found_in) // 2]
             finding = found_in[example]
             evidence = {key: value for key, value in finding.evidence.items() if key not in ("edits", "lag_ms")}
             yield replace(
                 finding,
-                severity=Severity.WARNING if len(found_in) >= _NOTABLE_SHARE * len(own) else Severity.INFO,
+                severity=Severity.WARNING if len(found_in) >= const.USED_SHARE * len(own) else Severity.INFO,
                 message=f"in {len(found_in):,} of {len(own):,} episodes, {finding.message}",
                 evidence={**evidence, "differing": list(found_in), "example": example},
                 remedy=finding.remedy
                 if check in ("unseen_start", "unseen_task")
                 else "Set the rig up as it was for training, or record more as it is now.",
             )
+
+
+def _with_only(measured: Measurement, layout: set[tuple[str, int]]) -> Measurement:
+    return replace(measured, signals={name: measured.signals[name] for name, _ in layout})
 
 
 def _streams(own: Peers, training: Peers) -> Iterator[Finding]:
@@ -117,7 +113,7 @@ def _tasks(peers: Peers) -> set[str]:
 def _unseen_task(measured: Measurement, training: Peers, is_whole: bool) -> Iterator[Finding]:
     """A sample can rule an instruction out only if the set has so few that it cannot have missed one."""
     known = training.norm(_tasks)
-    if task_of(measured) not in known and (is_whole or len(known) <= _FEW_TASKS):
+    if task_of(measured) not in known and (is_whole or len(known) <= const.FEW_TASKS):
         message = f"the instruction is none of {TRAINING}'s: {measured.task[:120]!r}"
         remedy = "A policy that follows language may not know the new wording."
         yield Finding("unseen_task", Severity.WARNING, message, "task", evidence={"task": measured.task}, remedy=remedy)
@@ -125,40 +121,28 @@ def _unseen_task(measured: Measurement, training: Peers, is_whole: bool) -> Iter
 
 def _recalibrated(own: list[Measurement], reference: Reference) -> Iterator[Finding]:
     """Rollouts may stray one by one, but their median path should still be the demonstrated one."""
-    course = reference.nearest.norm(usual_course)
-    fitting = [measured for measured in own if course and course.joints.fits(measured)]
-    if course and fitting:
-        typical = np.median([course.joints.profile(measured) for measured in fitting], axis=0)
-        changes = confirmed(course.explain(typical), course, typical, fitting[:5], reference)
-        yield from change_findings(changes, course.joints, TRAINING)
-
-
-def _starts(peers: Peers) -> tuple[Array, Array]:
-    """The peers' first poses, and how far outside them a joint may start."""
-    joints = peers.norm(poses)
-    starts = joints.of_peers("first")
-    least = _START_SHARE * np.maximum(joints.scale, joints.arm_scale)
-    slack = np.maximum(least, Spread.of(starts).sigma * (1 + 8 / len(starts)))
-    return starts, np.where(joints.is_rotation | joints.is_gripper, np.inf, slack)
+    channels, peers = channels_of(reference.robot), reference.nearest
+    if peers.is_enough and len(channels.body):
+        changes = rescaled(own[len(own) // 2], peers)
+        sides = (np.array([channels.course(measured) for measured in side]) for side in (own, peers.measurements))
+        if not changes and len(own) >= const.FEWEST_IN_A_GROUP:
+            changes = explain_run(next(sides), next(sides), channels, peers.limits)
+        yield from change_findings(changes, channels, TRAINING)
 
 
 def _unseen_start(measured: Measurement, training: Peers) -> Iterator[Finding]:
-    joints = training.norm(poses)
-    if not joints.fits(measured) or not joints.examples:
-        return
-    (starts, slack), first = training.norm(_starts), joints.figure(measured, "first")
-    low, high = starts.min(axis=0), starts.max(axis=0)
-    outside = np.maximum(low - first, first - high) / slack
-    if outside.max() > 1:
+    channels, starts = channels_of(training), training.spread(figure_of, "first")
+    first, low, high = channels.figure(measured, "first"), starts.values.min(axis=0), starts.values.max(axis=0)
+    slack = np.maximum(const.USED_SHARE * channels.scale, const.STANDS_OUT * starts.sigma)
+    counts = channels.is_state & channels.is_position & channels.is_working & ~channels.is_rotation
+    if (outside := np.maximum(low - first, first - high) / slack * counts).max(initial=0) > 1:
         joint = int(outside.argmax())
-        stream, channel = joints.channels[joint]
+        start, lowest, highest = (plain_number(own[joint]) for own in (first, low, high))
         yield Finding(
             "unseen_start",
             Severity.WARNING,
-            f"{joints.names[joint]} starts at {first[joint]:.3g}; "
-            f"in {TRAINING}, from {low[joint]:.3g} to {high[joint]:.3g}",
-            stream,
-            evidence={"channel": channel, "start": first[joint], "low": low[joint], "high": high[joint]},
+            f"{channels.names[joint]} starts at {start}; in {TRAINING}, from {lowest} to {highest}",
+            **channels.about(joint, start=first[joint], low=low[joint], high=high[joint]),
             remedy="Start from the demonstrated poses. If the arm does, that joint was calibrated anew.",
         )
 
@@ -172,7 +156,7 @@ def _lighting(camera: str, looks: Looks, usual: Appearance) -> Iterator[Finding]
     training, own = np.array([_light(other) for other in usual.looks]), np.array(_light(looks))
     low, median, high = np.quantile(training, [0.02, 0.5, 0.98], axis=0)
     # A camera that rides sees other things when the robot goes another way.
-    factors = np.array([_LIGHT_FACTOR, _TINT_FACTOR]) ** (1 if usual.is_fixed else 2.5)
+    factors = np.array([const.LIGHT_FACTOR, const.TINT_FACTOR]) ** (1 if usual.is_fixed else 2.5)
     is_outside = (own > np.maximum(high * 1.05, median * factors)) | (own < np.minimum(low / 1.05, median / factors))
     brightness, warmth = own / median
     parts = [f"{brightness:.0%} as bright as", f"{'warmer' if warmth > 1 else 'cooler'} in colour than"]
@@ -183,7 +167,7 @@ def _lighting(camera: str, looks: Looks, usual: Appearance) -> Iterator[Finding]
 
 
 def _views(usual: Appearance) -> list[tuple[str, Array]]:
-    shown = thinned(list(zip(usual.ids.tolist(), usual.looks, strict=True)), _MOST_VIEWS)
+    shown = thinned(list(zip(usual.ids.tolist(), usual.looks, strict=True)), const.PAIRING_EPISODES)
     return [(episode, scenery(looks)) for episode, looks in shown] if usual.is_fixed else []
 
 
@@ -195,12 +179,12 @@ def _moved(camera: str, looks: Looks, views: list[tuple[str, Array]], limits: Li
     )
     if (
         not found
-        or sum(m.match > SAME_SCENE and m.size <= limits.camera_move_share for m, *_ in found) > len(found) // 10
+        or sum(m.match > const.SAME_SCENE and m.size <= limits.camera_move_share for m, *_ in found) > len(found) // 10
     ):
         return
     _, episode, view = found[0]
-    moved = find_movement(view, current, good_match=GOOD_MATCH)
-    if moved.match <= SAME_SCENE:
+    moved = find_movement(view, current, good_match=const.GOOD_MATCH)
+    if moved.match <= const.SAME_SCENE:
         message = f"the camera shows another scene than in {TRAINING}, or has moved a long way"
         yield Finding(
             "unseen_scene", Severity.WARNING, message, camera, evidence={"match": moved.match, "compare_id": episode}

@@ -1,42 +1,28 @@
 """Faults that begin at some episode and last: named once, with their first episode, beside what was logged."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from regrasp.gate.checks.calibration import JOINT_CHECKS, change_findings, confirmed
-from regrasp.gate.measurement import Array, Measurement
-from regrasp.gate.norms.course import Course
-from regrasp.gate.norms.joints import poses
-from regrasp.gate.reference import Reference
-from regrasp.gate.views import SETUP_EPISODES, SETUP_SHARE
+from regrasp.align.series import running_median
+from regrasp.gate import constants as const
+from regrasp.gate.checks.calibration import JOINT_CHECKS, change_findings, explain_run
+from regrasp.gate.measurement import Array
+from regrasp.gate.profile.channels import channels_of
+from regrasp.gate.reference import Peers, thinned
+from regrasp.gate.score import Spread
+from regrasp.model.channels import vocabulary
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, Severity
 
-_LASTING = frozenset(
-    {
-        "camera_moved",
-        "cameras_swapped",
-        "flipped_video",
-        "swapped_colours",
-        "camera_lag",
-        "action_lag",
-        "exposure",
-        "lost_focus",
-        "covered_lens",
-        *JOINT_CHECKS,
-    }
-)
+_LASTING = vocabulary(
+    "camera_moved cameras_swapped flipped_video swapped_colours camera_lag action_lag exposure lost_focus covered_lens"
+).union(JOINT_CHECKS)
 _LOGGED_KEYS = ("calibration", "session", "rig")
-_SHORTEST_RUN, _LONGEST_BREAK = 3, 2
-_MOST_CHANGES = 12
-_NEARBY = 3
-_WINDOW = 5
 
 
 @dataclass(frozen=True)
@@ -48,55 +34,34 @@ class _Run:
     findings: Mapping[int, Finding]
 
 
-def find_recalibrations(
-    positions: Sequence[int], landmarks: Array, reference: Reference, load: Callable[[int], Measurement]
-) -> Iterator[tuple[int, Finding]]:
-    """Changes that last so long that the peers' median is no guide. Each episode of the smaller side gets a finding.
-
-    `landmarks` holds each episode's first, middle and last pose, as `(episodes, 3, joints)`.
-    """
-    if len(positions) < 2 * _WINDOW:
+def find_recalibrations(courses: Mapping[int, Array], peers: Peers) -> Iterator[tuple[int, Finding]]:
+    """Joints that differ for a run of episodes. `courses` is by position. The smaller side's episodes get a finding."""
+    window, positions, channels = const.FEWEST_IN_A_GROUP, list(courses), channels_of(peers)
+    if len(positions) < 2 * window or not len(channels.body):
         return
-    joints = reference.task.norm(poses)
-    windows = sliding_window_view(landmarks, _WINDOW, axis=0)
-    medians = np.median(windows, axis=-1)
-    sigmas = 1.5 * np.median(np.abs(windows - medians[..., None]), axis=-1) + 0.03 * joints.scale
-    steps = np.abs(medians[_WINDOW:] - medians[:-_WINDOW]) / np.maximum(sigmas[_WINDOW:], sigmas[:-_WINDOW])
-    steps = np.median(steps, axis=1) * (joints.is_working & ~joints.is_gripper)
-    for _ in range(_MOST_CHANGES):
+    paths = np.array(list(courses.values()))
+    medians = running_median(paths.reshape(len(paths), -1), 5).reshape(paths.shape)
+    sigma = Spread.of(np.diff(paths, axis=0)).sigma + const.TREMOR_SHARE
+    # Each entry compares two episodes a few apart, across the change that may lie between them.
+    steps = np.mean(np.abs(medians[window:] - medians[:-window]) / sigma, axis=1) * channels.is_position[channels.body]
+    for _ in range(const.MOST_CHANGES):
         near, joint = np.unravel_index(steps.argmax(), steps.shape)
-        if steps[near, joint] < 3:
+        if steps[near, joint] < 2:
             return
-        steps[max(near - _WINDOW, 0) : near + _WINDOW] = 0
-        before, after = medians[near, :, joint], medians[near + _WINDOW, :, joint]
-        is_after = np.abs(landmarks[:, :, joint] - after).sum(axis=1) < np.abs(landmarks[:, :, joint] - before).sum(
-            axis=1
-        )
-        local = np.where(is_after[near : near + 2 * _WINDOW], -1, 1)
-        split = near + 1 + int(local.cumsum().argmax())
-        start = split - 1 - int(np.where(is_after[:split][::-1], -1, 1).cumsum().argmax())
-        stop = split + 1 + int(np.where(is_after[split:], 1, -1).cumsum().argmax())
-        sides = [positions[start:split][::-1], positions[split:stop]]
-        if min(map(len, sides)) < _WINDOW:
-            continue
-        usual, changed = sides if is_after.mean() <= 0.5 else sides[::-1]
-        profiles = [np.array([joints.profile(load(p)) for p in side[: 4 * _WINDOW]]) for side in (usual, changed)]
-        course, typical = Course(joints, profiles[0]), np.median(profiles[1], axis=0)
-        changes = confirmed(course.explain(typical), course, typical, [load(p) for p in changed[:_WINDOW]], reference)
-        if changes:  # The whole path of the changed joints tells the sides apart better than three poses do.
-            columns = [change.joint for change in changes]
-            medians_of = [np.median(side, axis=0)[:, columns] for side in profiles]
-            both = list(changed[:_WINDOW][::-1]) + list(usual[:_WINDOW])
-            leaning = [_leaning(joints.profile(load(p))[:, columns], medians_of, joints.scale[columns]) for p in both]
-            changed = [*both[: int(np.argmax(np.cumsum([0, *leaning])))], *changed[_WINDOW:]]
-        for finding in change_findings(changes, joints, "other episodes"):
-            yield from ((position, finding) for position in changed)
-
-
-def _leaning(profile: Array, medians: Sequence[Array], scale: Array) -> float:
-    """From -1, like the first median, to 1, like the second."""
-    first, second = (float(np.linalg.norm((profile - median) / scale)) for median in medians)
-    return (first - second) / max(first + second, 1e-12)
+        steps[max(near - window, 0) : near + window + 1, joint] = 0
+        before, after = (np.abs(paths[:, :, joint] - medians[n, :, joint]).sum(axis=1) for n in (near, near + window))
+        leaning = np.where(after < before, 1, -1)
+        split = near + 1 + int(leaning[near : near + window].cumsum().argmin())
+        start, stop = split - 1 - leaning[:split][::-1].cumsum().argmin(), split + 1 + leaning[split:].cumsum().argmax()
+        changed, usual = (range(split, stop), range(start, split))[:: 1 if leaning.sum() <= 0 else -1]
+        # Two ways of doing a task come in runs by chance, but then also outside them.
+        is_run = len(changed) >= min(const.MOST_SHARE * np.sum(leaning == leaning[changed[0]]), const.SETUP_EPISODES)
+        if is_run and min(len(changed), len(usual)) >= window:
+            sides = (paths[thinned(side, const.FITTED_EPISODES)] for side in (changed, usual))
+            changes = explain_run(next(sides), next(sides), channels, peers.limits)
+            found = [change for change in changes if change.channel == channels.body[joint]]
+            for finding in change_findings(found, channels, "other episodes"):
+                yield from ((positions[index], finding) for index in changed)
 
 
 def name_changes(
@@ -114,21 +79,21 @@ def name_changes(
             for index, finding in run.findings.items():
                 own = findings[positions[index]]
                 own[:] = [replace(other, severity=Severity.INFO) if other is finding else other for other in own]
-        if number < _MOST_CHANGES:
+        if number < const.MOST_CHANGES:
             yield _named(run, dataset, positions, ids)
 
 
 def _runs(cases: Mapping[int, Finding]) -> Iterator[_Run]:
     indexes = np.array(sorted(cases))
-    for own in np.split(indexes, np.flatnonzero(np.diff(indexes) > _LONGEST_BREAK + 1) + 1):
-        if len(own) >= max(_SHORTEST_RUN, 0.7 * (np.ptp(own) + 1)):
+    for own in np.split(indexes, np.flatnonzero(np.diff(indexes) > const.LONGEST_BREAK + 1) + 1):
+        if len(own) >= max(const.FEWEST_IN_A_GROUP, const.MOST_SHARE * (np.ptp(own) + 1)):
             yield _Run(int(own[0]), int(own[-1]), {index: cases[index] for index in own.tolist()})
 
 
 def _is_second_light(run: _Run, episodes: int) -> bool:
     example = run.findings[run.first]
     is_mild = example.check == "exposure" and not example.evidence.get("is_extreme")
-    return is_mild and len(run.findings) >= min(SETUP_EPISODES, SETUP_SHARE * episodes)
+    return is_mild and len(run.findings) >= min(const.SETUP_EPISODES, const.SETUP_SHARE * episodes)
 
 
 def _named(run: _Run, dataset: Dataset, positions: Sequence[int], ids: Mapping[int, str]) -> Finding:
@@ -142,7 +107,7 @@ def _named(run: _Run, dataset: Dataset, positions: Sequence[int], ids: Mapping[i
     example, span = run.findings[middle], f"episodes {number(run.first)}-{number(run.last)}"
     when = f"from episode {number(at)} on" if run.last + 1 == len(positions) else f"in {span}"
     when = f"a change at episode {number(at)}; before it, in {span}" if is_opening else when
-    nearby = range(max(at - _NEARBY, 0), min(at + _NEARBY, len(positions)))
+    nearby = range(max(at - const.FEWEST_IN_A_GROUP, 0), min(at + const.FEWEST_IN_A_GROUP, len(positions)))
     logged, note = _beside_the_log(dataset, [positions[index] for index in nearby], at - nearby.start)
     return replace(
         example,
@@ -170,9 +135,7 @@ def _beside_the_log(dataset: Dataset, positions: Sequence[int], at: int) -> tupl
             fields[index] = {**manifest.attributes, **manifest.context}
     logged: dict[str, int | None] = {}
     for key in (key for key in _LOGGED_KEYS if any(own.get(key) is not None for own in fields.values())):
-        borders = [
-            index for index in fields if index - 1 in fields and fields[index].get(key) != fields[index - 1].get(key)
-        ]
+        borders = [n for n in fields if n - 1 in fields and fields[n].get(key) != fields[n - 1].get(key)]
         nearest = min(borders, key=lambda index: abs(index - at), default=None)
         logged[key] = None if nearest is None else dataset.episodes[positions[nearest]].source_index
     notes = [

@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from regrasp.engine.pool import Failure, Pool
+from regrasp.gate import constants as const
 from regrasp.gate.against import TRAINING, compare
 from regrasp.gate.measure.episode import measure_packed
 from regrasp.gate.measurement import Measurement
-from regrasp.gate.reference import MAX_PEERS, Peers, thinned
+from regrasp.gate.reference import Peers, thinned
 from regrasp.gate.result import CheckResult, worst_first
 from regrasp.gate.storage import from_bytes
 from regrasp.model.dataset import Dataset, EpisodeRef
@@ -28,7 +29,7 @@ def add_differences(result: CheckResult, training: Source, video: bool, pool: Po
     known: dict[int, bytes | None] = {}  # By a ref's identity, since several datasets may share a baseline.
 
     def sample(dataset: Dataset) -> list[tuple[EpisodeRef, Measurement]]:
-        refs = thinned(dataset.episodes, MAX_PEERS)
+        refs = thinned(dataset.episodes, const.MOST_PEERS)
         missing = [ref for ref in refs if id(ref) not in known]
         outcomes = pool.spread(partial(measure_packed, limits=result.limits, video=video), missing)
         for done, (ref, outcome) in enumerate(zip(missing, outcomes, strict=True), 1):
@@ -38,7 +39,7 @@ def add_differences(result: CheckResult, training: Source, video: bool, pool: Po
 
     # A store may have kept measurements with pictures, which the other side would lack.
     for dataset, measurements in result.measured if video or not result.is_store else ():
-        sampled = set(thinned(range(len(dataset.episodes)), MAX_PEERS)).intersection(measurements.positions())
+        sampled = set(thinned(range(len(dataset.episodes)), const.MOST_PEERS)).intersection(measurements.positions())
         known |= {id(dataset.episodes[position]): measurements.packed(position) for position in sampled}
     for part in result.datasets:
         own = {ref.source_index: measurement for ref, measurement in sample(part.dataset)}
@@ -53,7 +54,9 @@ def add_differences(result: CheckResult, training: Source, video: bool, pool: Po
             )
         compared |= {m.id: ref for ref, m in measured}
         peers = Peers([m for _, m in measured], baseline.streams, result.limits)
-        found = list(compare(own, part.dataset.streams, peers, len(baseline.episodes) <= MAX_PEERS, result.limits))
+        found = list(
+            compare(own, part.dataset.streams, peers, len(baseline.episodes) <= const.MOST_PEERS, result.limits)
+        )
         found = [replace(f, evidence={**f.evidence, "against": location}) for f in found or [_no_difference(video)]]
         parts.append(replace(part, findings=[*worst_first(found), *part.findings]))
     return replace(result, datasets=parts, against=location, compared=compared)

@@ -53,6 +53,6 @@ def measure_and_judge(
                     cache.put(dataset, dataset.episodes[position], outcome)
             done += 1
             progress("Checking", done, total)
-        results.append(judge(dataset, measurements, unreadable, limits, duplicates))
+        results.append(judge(dataset, measurements, unreadable, limits, duplicates, pool))
         measured.append((dataset, measurements))
     return CheckResult(location, limits, results, measured=measured)

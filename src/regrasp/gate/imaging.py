@@ -6,13 +6,7 @@ from functools import cache
 import numpy as np
 
 from regrasp.align.series import Array, peak_of
-
-_NOISE_LEVELS = 2.0
-_REACH_SHARE = 0.3
-_TURNS_DEG = (-12, -9, -6, -4, -2, 2, 4, 6, 9, 12)
-_ZOOMS = (0.8, 0.87, 0.93, 1.07, 1.15, 1.25)
-_WORTH_A_WARP = 0.1
-_VISIBLE_SHARE, _MOST_STAYED = 0.01, 0.2
+from regrasp.gate import constants as const
 
 
 @dataclass(frozen=True)
@@ -80,7 +74,7 @@ def _averager(size: int, cell: int) -> Array:
 def texture(grey: Array) -> Array:
     """Detail with its local contrast evened out, so that one bright object cannot outvote the room."""
     detail = grey - blur(grey, 2.0)
-    return np.asarray(detail / np.sqrt(blur(detail**2, 3.0) + _NOISE_LEVELS**2))
+    return np.asarray(detail / np.sqrt(blur(detail**2, 3.0) + const.FLICKER_LEVELS**2))
 
 
 def unit(values: Array) -> Array:
@@ -93,14 +87,14 @@ def find_movement(before: Array, after: Array, *, good_match: float = 0.0) -> Mo
     """Between two textures. Turns and zooms are tried only if a shift alone matches less than `good_match`."""
     best = _shift(before, after)
     if best.match < good_match:
-        warps = [*((turn, 1.0) for turn in _TURNS_DEG), *((0, zoom) for zoom in _ZOOMS)]
+        warps = [*((turn, 1.0) for turn in const.TURNS_DEG), *((0, zoom) for zoom in const.ZOOMS)]
         warped = max((_shift(_warp(before, *warp), after, *warp) for warp in warps), key=lambda found: found.match)
-        if warped.match > best.match + _WORTH_A_WARP:
+        if warped.match > best.match + const.BETTER_MATCH:
             best = warped
     return (
         best
-        if best.size < _VISIBLE_SHARE
-        else replace(best, is_whole=_stayed_share(before, after, best) < _MOST_STAYED)
+        if best.size < const.VISIBLE_SHARE
+        else replace(best, is_whole=_stayed_share(before, after, best) < const.STAYED_SHARE)
     )
 
 
@@ -121,7 +115,9 @@ def _shift(before: Array, after: Array, turn_deg: float = 0.0, zoom: float = 1.0
     height, width = before.shape
     padded = (height * 3 // 2, width * 3 // 2)
     spectrum = np.fft.rfft2(after, padded) * np.fft.rfft2(before, padded).conj()
-    rows, columns = (np.arange(-int(_REACH_SHARE * size), int(_REACH_SHARE * size) + 1) for size in before.shape)
+    rows, columns = (
+        np.arange(-int(const.MOVE_REACH_SHARE * size), int(const.MOVE_REACH_SHARE * size) + 1) for size in before.shape
+    )
     overlap = np.outer(1 - np.abs(rows) / height, 1 - np.abs(columns) / width)
     norm = max(float(np.linalg.norm(before) * np.linalg.norm(after)), 1e-6)
     # Dividing by less than the overlap favours the smaller shift in a repeating pattern.

@@ -2,26 +2,32 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 
+from regrasp.engine.pool import Failure, Pool
+from regrasp.gate import constants as const
 from regrasp.gate.changes import find_recalibrations, name_changes
 from regrasp.gate.checks.registry import run_checks
 from regrasp.gate.declared_stats import check_declared_stats
 from regrasp.gate.duplicates import Duplicates
 from regrasp.gate.limits import Limits
+from regrasp.gate.measurement import Array, Measurement
 from regrasp.gate.norms.appearance import Appearance
-from regrasp.gate.norms.joints import poses
+from regrasp.gate.profile.channels import channels_of
+from regrasp.gate.profile.robot import describe_robot
 from regrasp.gate.recorder_traits import find_recorder_traits
 from regrasp.gate.reference import Peers, Reference, peer_group, references
-from regrasp.gate.result import DatasetResult, EpisodeResult, Figure, NotChecked, worst_first
+from regrasp.gate.result import DatasetResult, EpisodeResult, Figure, NotChecked, with_harm, worst_first
 from regrasp.gate.rig_traits import find_rig_traits, late_cameras
-from regrasp.gate.storage import MeasurementFile
+from regrasp.gate.storage import MeasurementFile, from_bytes
 from regrasp.gate.symptoms import find_shared, without_symptoms
 from regrasp.gate.traits import Totals, find_traits, note_conventions
 from regrasp.gate.views import Views
 from regrasp.model.dataset import Dataset, episode_label
+from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, Severity, Verdict, verdict_of
 from regrasp.model.stream import PictureEdit
 
@@ -45,6 +51,9 @@ class _Summary:
     figures: dict[str, Any] = field(default_factory=dict)
 
 
+_Outcome = tuple[list[Finding], _Summary, Array | None]  # The last is a few points of a demonstration's path.
+
+
 @np.errstate(over="ignore", invalid="ignore")  # Absurd values are reported as such, not as warnings.
 def judge(
     dataset: Dataset,
@@ -52,30 +61,31 @@ def judge(
     unreadable: Mapping[int, str],
     limits: Limits,
     duplicates: Duplicates,
+    pool: Pool | None = None,
 ) -> DatasetResult:
-    """`measurements` and `unreadable` are keyed by position in `dataset.episodes`."""
+    """`measurements` and `unreadable` are keyed by position in `dataset.episodes`. `pool` judges a large one."""
     numbers = {position: ref.source_index for position, ref in enumerate(dataset.episodes)}
     labels = {position: episode_label(dataset.name, number) for position, number in numbers.items()}
     findings: Findings = {}
-    totals, groups, summaries = Totals(dataset.streams), {}, {}
+    totals, groups, summaries, ids = Totals(dataset.streams), {}, {}, {}
     for position, measured in measurements.items():
         totals.add(measured)
         groups[position] = peer_group(measured)
-        summaries[position] = _Summary(measured.id, measured.task, measured.frames, measured.duration_s)
+        ids[position] = measured.id
         findings[position] = list(duplicates.check(measured, labels[position]))
     near = dict(duplicates.near.findings())
     for position in findings:
         findings[position] += [near[labels[position]]] if labels[position] in near else []
 
-    ids = {position: str(summary.id) for position, summary in summaries.items()}
     general, largest = list(dataset.findings), None
     for robot, tasks in references(measurements, groups, dataset.streams, limits):
         if largest is None or len(robot.measurements) > len(largest.measurements):
             largest = robot
-        positions = []
-        for of_task, reference in tasks:
-            _judge_task(of_task, reference, measurements, limits, findings, summaries)
-            positions += of_task
+        positions, workers = [], pool if len(groups) > const.BATCH_EPISODES else None
+        for position, (own, summary, _) in _judge_tasks(tasks, robot, measurements, workers):
+            findings[position] = _once_each([*findings[position], *own])
+            summaries[position] = summary
+            positions.append(position)
         positions.sort()
         general += _judge_robot(positions, robot, measurements, limits, findings, summaries)
         general += name_changes(dataset, positions, findings, ids)
@@ -100,12 +110,12 @@ def judge(
             source_index=ref.source_index,
             ref=ref,
             verdict=verdict_of(findings[position]),
-            findings=worst_first(findings[position]),
+            findings=worst_first(with_harm(f, summaries[position].duration_s) for f in findings[position]),
             **vars(summaries[position]),
         )
         for position, ref in enumerate(dataset.episodes)
     ]
-    return DatasetResult(dataset, worst_first(general), episodes, figures)
+    return DatasetResult(dataset, worst_first(general), episodes, figures, largest and describe_robot(largest))
 
 
 def _fit_the_training_part(
@@ -125,35 +135,49 @@ def _fit_the_training_part(
     return False
 
 
-def _judge_task(
-    positions: Sequence[int],
-    reference: Reference,
-    measurements: MeasurementFile,
-    limits: Limits,
-    findings: Findings,
-    summaries: Mapping[int, _Summary],
-) -> None:
-    """Run the checks on the episodes of one task and robot, and look for a recalibration between them."""
-    joints, landmarks = reference.task.norm(poses), {}
-    for position in positions:
-        measured = measurements[position]
-        for outcome in run_checks(measured, reference, limits):
+def _judge_tasks(
+    tasks: Iterator[tuple[list[int], Reference]], robot: Peers, measurements: MeasurementFile, pool: Pool | None
+) -> Iterator[tuple[int, _Outcome]]:
+    """Each batch carries its references, so that any worker can judge it. Only the runs of episodes are found here."""
+    task_of: dict[int, int] = {}
+    channels_of(robot)  # Learned once, before it is sent.
+
+    def episodes() -> Iterator[tuple[int, Measurement | bytes, Reference]]:
+        for positions, reference in tasks:
+            task_of.update(dict.fromkeys(positions, positions[0]))
+            yield from ((p, measurements.loaded.get(p) or measurements.packed(p), reference) for p in positions)
+
+    def outcomes(waiting: Iterator[tuple[int, Measurement | bytes, Reference]]) -> Iterator[tuple[int, _Outcome]]:
+        batches = iter(lambda: list(islice(waiting, const.BATCH_EPISODES if pool else 1)), [])
+        for judged in pool.map(_judge_batch, batches) if pool else map(_judge_batch, batches):
+            if isinstance(judged, Failure):
+                raise RegraspError(judged.message)
+            yield from judged.items()
+
+    for own in (dict(group) for _, group in groupby(outcomes(episodes()), lambda entry: task_of[entry[0]])):
+        courses = {position: course for position, (*_, course) in own.items() if course is not None}
+        for position, finding in find_recalibrations(courses, robot):
+            own[position][0].append(finding)
+        yield from own.items()
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _judge_batch(batch: list[tuple[int, Measurement | bytes, Reference]]) -> dict[int, _Outcome]:
+    judged = {}
+    for position, given, reference in batch:
+        measured, findings = from_bytes(given) if isinstance(given, bytes) else given, []
+        summary = _Summary(measured.id, measured.task, measured.frames, measured.duration_s)
+        for outcome in run_checks(measured, reference, reference.robot.limits):
             if isinstance(outcome, NotChecked):
-                summaries[position].not_checked[outcome.check] = outcome.reason
+                summary.not_checked[outcome.check] = outcome.reason
             elif isinstance(outcome, Figure):
-                summaries[position].figures[outcome.name] = outcome.value
+                summary.figures[outcome.name] = outcome.value
             else:
-                findings[position].append(outcome)
-        if measured.is_demonstration and joints.fits(measured):
-            landmarks[position] = np.array(
-                [joints.figure(measured, f) for f in ("first", "centre", "last")], np.float32
-            )
-    for position, finding in find_recalibrations(
-        list(landmarks), np.array(list(landmarks.values())), reference, measurements.__getitem__
-    ):
-        findings[position].append(finding)
-    for position in positions:
-        findings[position] = _once_each(findings[position])
+                findings.append(outcome)
+        is_compared = measured.is_demonstration and reference.task.is_enough and measured.frames >= const.FEWEST_ROWS
+        course = channels_of(reference.robot).course(measured)[:: const.RUN_STRIDE].copy() if is_compared else None
+        judged[position] = findings, summary, course
+    return judged
 
 
 def _judge_robot(
@@ -193,9 +217,8 @@ def _moved_cameras(
     views = {camera: Views(camera, limits) for camera in cameras}
     for position in positions if views else ():
         measured = measurements[position]
-        spoilt = {
-            c for f in findings[position] if f.check in _SPOILS_THE_VIEW for c in f.evidence.get("cameras", [f.stream])
-        }
+        spoiling = [finding for finding in findings[position] if finding.check in _SPOILS_THE_VIEW]
+        spoilt = {camera for finding in spoiling for camera in finding.evidence.get("cameras", [finding.stream])}
         for camera in views.keys() - spoilt:
             if looks := measured.looks(camera):
                 views[camera].add(position, measured.id, looks, _flip_of(findings[position], camera))

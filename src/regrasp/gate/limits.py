@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from regrasp.files.text import read_settings
+from regrasp.gate.constants import SHORT_S
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
 
-SHORT_S = 1.0  # Where no `min_duration_s` is set, a shorter episode may have been started by accident.
+_EXAMPLES = {"min_duration_s": SHORT_S, "outlier_z": 6.0}
 _RANGE_EXAMPLE = '# "observation.state".elbow_flex = [-100, 100]'
 
 
@@ -29,14 +30,15 @@ class Limits:
 
     pause_s: float = _limit(2.0, "stillness", "How much longer than the usual one a pause may be")
     idle_s: float = _limit(2.5, "stillness", "How much longer than the usual one a wait at either end may be")
-    still_share: float = _limit(
-        0.02, "stillness", "Moving less in half a second is still, unless steadily", measured_with=True
-    )
+    still_share: float = _limit(0.02, "stillness", "Moving less in half a second is still, unless steadily")
     spike_share: float = _limit(0.15, "spikes", "Smallest spike or jump that is reported")
     spike_factor: float = _limit(3.0, "spikes", "It must also be this many times the channel's usual roughness")
     spike_reject_share: float = _limit(0.75, "spikes", "A spike this large rejects")
     range_slack_share: float = _limit(0.01, "ranges", "How far past a declared limit a value may go, of that range")
-    outlier_z: float = _limit(6.0, "outliers", "Robust standard deviations from the peers' median")
+    false_alarms: float = _limit(0.02, "outliers", "The share of sound episodes that comparisons with peers may flag")
+    outlier_z: float | None = _limit(
+        None, "outliers", "If it is set, a fixed score for unusual length, values and noise"
+    )
     min_peers: float = _limit(5, "outliers", "Fewest episodes of a task and robot that make a reference")
     gap_periods: float = _limit(1.5, "timing", "Longest step between frames, unless the whole dataset has such steps")
     gap_reject_s: float = _limit(0.5, "timing", "A gap this long rejects")
@@ -62,6 +64,10 @@ class Limits:
         0.05, "dataset", "How far declared statistics may be from the data's", measured_with=True
     )
     ranges: Mapping[str, Mapping[str, tuple[float, float]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.false_alarms < 1:
+            raise RegraspError(f"false_alarms is {self.false_alarms}. Write a share under 1, such as 0.02 for 2%.")
 
     @classmethod
     def from_file(cls, path: str | Path, over: "Limits | None" = None) -> "Limits":
@@ -92,6 +98,8 @@ class Limits:
             for stream, pairs in sections.get("ranges", {}).items()
             if isinstance(pairs, dict)
         }
+        if "false_alarms" not in saved and saved.get("outlier_z") == _EXAMPLES["outlier_z"]:
+            del saved["outlier_z"]  # The first release saved its default as if someone had set it.
         return cls(**{key: saved[key] for key in cls().numbers() if key in saved}, ranges=ranges)
 
     @property
@@ -124,7 +132,7 @@ class Limits:
                 if isinstance(value, dict):
                     lines += [f"{json.dumps(key)}.{json.dumps(channel)} = {pair}" for channel, pair in value.items()]
                 else:
-                    setting = f"# {key} = {SHORT_S}" if value is None else f"{key} = {value}"
+                    setting = f"# {key} = {_EXAMPLES[key]}" if value is None else f"{key} = {value}"
                     lines.append(f"{setting:<30} # {meanings[key]}")
             lines += [_RANGE_EXAMPLE, ""] if section == "ranges" and not self.ranges else [""]
         return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
@@ -12,7 +13,6 @@ from regrasp.model.moments import Moments
 Array = NDArray[Any]
 Span = Sequence[float]
 
-PROFILE_POINTS = 21
 TRACE_LEVELS = 65535
 
 
@@ -21,39 +21,43 @@ class SignalSummary:
     """A state or action stream. Each array but `glitches` and `resets_s` has an entry for each channel.
 
     Attributes:
-        is_rotation: Whether it wrapped or flipped, or is named as something that may.
         low, high, centre, first, last: Of the signal with its angles unwrapped and its spikes removed.
-        scale: Its travel, raised for channels that barely move to a part of their neighbours'.
-        moves: Whether that travel stands out from its noise.
+        moves: Whether its travel stands out from its noise.
         is_switch: Whether it sits at two or three levels, as many grippers do.
+        noise: The standard deviation of what is no motion.
+        resolution: One count, where the values show that they come in counts; else 0.
+        update_hz: The rate of new readings if rows repeat them, else 0. Roughness, glitches and jumps go by readings.
+        pace: The usual step from one reading to the next, as a share of the standard deviation.
+        away_share, change_share: The share of the samples that differ from the median, and from the one before.
         roughness: Nearly the largest change of slope, leaving out a few extremes.
-        noise: The root mean square of the change of slope.
         stale: How far the first sample lies off the path, as when it is left over from the episode before.
         glitch: The furthest that one or two samples leave the path and return.
         glitches: A row for each of the largest such samples: its number, its channel, and how far it is off.
         jump: The largest single step that stands out from those before and after it.
-        step: The largest step of any kind.
-        away_share: The share of the samples that differ from the median.
-        update_hz: The rate of new readings if rows repeat them, else 0. Roughness, glitches and jumps go by readings.
-        resolution: One count, where the values show that they come in counts; else 0.
+        step, least_step: The largest step of any kind, and the smallest.
+        chatter: How often it leaps to and fro in its busiest second, and when that begins and ends.
         resets_s: The times at which several channels leap back to where the episode began.
     """
 
     role: str
-    is_gripper: Array
-    is_velocity: Array
-    is_force: Array
-    is_rotation: Array
     low: Array
     high: Array
     centre: Array
     first: Array
     last: Array
-    scale: Array
+    lowest_at_s: Array
+    highest_at_s: Array
     moves: Array
     is_switch: Array
-    roughness: Array
+    has_wrapped: Array
     noise: Array
+    resolution: Array
+    least_step: Array
+    update_hz: Array
+    pace: Array
+    away_share: Array
+    change_share: Array
+    roughness: Array
     stale: Array
     glitch: Array
     glitch_at_s: Array
@@ -62,47 +66,20 @@ class SignalSummary:
     jump_at_s: Array
     step: Array
     step_at_s: Array
-    lowest_at_s: Array
-    highest_at_s: Array
-    away_share: Array
-    update_hz: Array
-    resolution: Array
+    chatter: Array
     resets_s: Array
 
     @property
     def travel(self) -> Array:
         return self.high - self.low
 
-    @property
-    def is_position(self) -> Array:
-        return ~(self.is_velocity | self.is_force)
-
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """The channels that change, from 0 at each one's `low` to `TRACE_LEVELS` at its `high`.
-
-    `samples` lie on the episode's grid, and may stop before its end. `profile` lies evenly along its whole path.
-    """
+    """The channels that change, on the episode's grid, from 0 at each one's `low` to `TRACE_LEVELS` at its `high`."""
 
     channels: Array
     samples: Array
-    profile: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Holds:
-    """Spans, each followed by more figures. Leaps are shares of a channel's scale, and speeds shares per second.
-
-    Attributes:
-        whole: No joint changes at all. Then the leap that ends it, and the speeds before and after.
-        single: One joint stays at its extreme, or stays to the end. Then it, its value, and the same two speeds.
-        chatter: The second in which a gripper reverses most. Then its channel, how often, and its swing.
-    """
-
-    whole: Sequence[Span]
-    single: Sequence[Span]
-    chatter: Sequence[Span]
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,19 +99,6 @@ class ZeroFill:
     channels: Sequence[int]
     span: Span
     joint: tuple[str, int]
-
-
-@dataclass(frozen=True, eq=False)
-class Stillness:
-    """The waits at either end, and the longest pause between them."""
-
-    lead_s: float
-    tail_s: float
-    pause: Span
-
-    @property
-    def pause_s(self) -> float:
-        return self.pause[1] - self.pause[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,8 +150,7 @@ class Pictures:
     """What decoding showed.
 
     Attributes:
-        frozen, stalls: Spans of one picture, each with the seconds for which the robot moved in it. A stall ends
-            in a leap.
+        frozen, stalls: The longest spans of one picture. A stall ends in a leap.
         flow: Motion in a grid of cells, for each step of the episode's grid.
         quarters: The brightness of each quarter of the picture, on that grid.
         update_hz: The rate of new pictures if frames repeat them, else 0.
@@ -236,8 +199,7 @@ class Measurement:
         has_task_field: Whether its format has a place for an instruction.
         is_demonstration: False for play, rollouts and failures, which need not look like the task done well.
         is_terminated: Its source says that the task itself ended.
-        is_left_handed: It has two arms, and all but ignores the second.
-        trace_hz: The rate of the grid on which traces and flow lie.
+        trace_hz, times_s: The rate and the times of the grid on which traces and flow lie.
     """
 
     id: str
@@ -252,7 +214,6 @@ class Measurement:
     invalid: Mapping[str, Invalid]
     moments: Mapping[str, Moments]
     ranks: Mapping[str, Mapping[str, Array]]
-    stillness: Stillness | None
     timing: Timing
     cameras: Mapping[str, CameraSummary]
     has_task_field: bool
@@ -260,16 +221,24 @@ class Measurement:
     is_demonstration: bool
     is_simulated: bool
     is_terminated: bool
-    is_left_handed: bool
     trace_hz: float
+    times_s: Array
     traces: Mapping[str, Trace]
-    holds: Mapping[str, Holds]
     zero_fills: Mapping[str, ZeroFill]
+
+    @property
+    def layout(self) -> tuple[tuple[str, int], ...]:
+        """Each signal's name and width."""
+        return tuple(sorted((name, len(summary.low)) for name, summary in self.signals.items()))
+
+    @cached_property
+    def views(self) -> dict[object, Any]:
+        """What `Peers.view` has worked out from it. This is never stored."""
+        return {}
 
     def rows_between(self, start_s: float, end_s: float) -> slice:
         """Of the grid on which traces and flow lie."""
-        per_s = self.trace_hz / self.timing.rate_hz * self.frames / self.duration_s  # Gaps in the clock hold no rows.
-        return slice(max(round(start_s * per_s), 0), max(round(end_s * per_s), 0))
+        return slice(*self.times_s.searchsorted([start_s - 1e-6, end_s - 1e-6]))
 
     def pictures(self, camera: str) -> Pictures | None:
         return self.cameras[camera].pictures if camera in self.cameras else None

@@ -9,6 +9,7 @@ from regrasp.align.clocks import typical_step
 from regrasp.align.cutting import without_final_observation
 from regrasp.align.series import Array, make_continuous
 from regrasp.catalog.repairs import Repairs
+from regrasp.gate import constants as const
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.episode import Episode
 from regrasp.model.errors import UnwritableEpisodeError
@@ -18,8 +19,6 @@ from regrasp.video.decode import pictures
 from regrasp.video.edits import edit_image
 
 _MARKS_AN_END = vocabulary("first last done dones success terminal terminated truncated reward rewards discount")
-_SWITCH_LEVELS = 3
-_KEY_FRAME_REACH_S = 0.11  # A trim may move this far to start on a key frame, so that video is copied.
 
 
 def mend(episode: Episode, repairs: Repairs) -> Episode:
@@ -84,7 +83,7 @@ def _rows_kept(
     if stop - first < 2:
         raise UnwritableEpisodeError("nothing is left of it once it is repaired")
     if repairs.start_s is not None and not repairs.trimmed_by:
-        reach = range(first, min(first + int(_KEY_FRAME_REACH_S / period_s) + 1, stop - 1))
+        reach = range(first, min(first + int(const.KEY_FRAME_REACH_S / period_s) + 1, stop - 1))
         keys = (row for row in reach if all(_is_key(streams[n], row + s) for n, s in shifts.items()))
         first = next((row for row in keys if times_s[row] <= events_s.min(initial=np.inf)), first)
     return first, stop
@@ -150,7 +149,7 @@ def _interpolated(signal: Signal, samples: Sequence[Sequence[int]]) -> Signal:
         smooth = make_continuous(recorded[:, None])[:, 0]  # So that an angle goes the short way round.
         before = (np.searchsorted(good, bad) - 1).clip(0)
         filled = np.interp(bad, good, smooth) + (recorded - smooth)[before]
-        if len(np.unique(recorded)) <= _SWITCH_LEVELS:  # A gripper that is open or shut is never half way.
+        if len(np.unique(recorded)) <= const.SWITCH_LEVELS:  # A gripper that is open or shut is never half way.
             filled = recorded[before]
         values[bad, channel] = filled if values.dtype.kind == "f" else np.rint(filled)
     return replace(signal, values=values.reshape(signal.values.shape))

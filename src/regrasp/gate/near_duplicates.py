@@ -76,7 +76,7 @@ class NearDuplicates:
 
 
 def _path_of(measured: Measurement) -> tuple[Array | None, bool]:
-    """The arm's joints; without any, the brightness of the first camera's quarters."""
+    """The channels of the state, else of the actions; without any, the brightness of the first camera's quarters."""
     for role in (Role.STATE, Role.ACTION):
         blocks = []
         for name, trace in sorted(measured.traces.items()):
@@ -84,8 +84,7 @@ def _path_of(measured: Measurement) -> tuple[Array | None, bool]:
             if summary.role == role and summary.moves[trace.channels].any():
                 block = np.zeros((len(trace.samples), len(summary.low)))
                 block[:, trace.channels] = trace.samples * (summary.travel[trace.channels] / TRACE_LEVELS)
-                is_arm = ~summary.is_gripper & ~summary.is_force & (summary.is_position | (role is Role.ACTION))
-                blocks.append((block + summary.low)[:, is_arm][:, :256])
+                blocks.append((block + summary.low)[:, :256])
         if blocks and sum(block.shape[1] for block in blocks):
             return np.hstack(blocks), False
     decoded = (

@@ -6,7 +6,8 @@ from typing import Any
 
 from regrasp._version import __version__
 from regrasp.gate.checks.registry import RULES_VERSION, plugin_checks
-from regrasp.gate.limits import SHORT_S, Limits
+from regrasp.gate.constants import SHORT_S
+from regrasp.gate.limits import Limits
 from regrasp.gate.measure.episode import MEASUREMENT_VERSION
 from regrasp.gate.outcomes import find_unknown_outcomes
 from regrasp.model.finding import Severity, Verdict

@@ -1,19 +1,20 @@
-"""How the recorder works: commands that are copies of the state, and streams that are slower than their rows."""
+"""How the recorder works: commands that copy or mismatch the state, and streams that are slower than their rows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
+from regrasp.gate import constants as const
+from regrasp.gate.checks.calibration import name_units
 from regrasp.gate.measurement import Array, Measurement
+from regrasp.gate.norms.tracking import Following
+from regrasp.gate.profile.channels import channels_of
 from regrasp.gate.reference import Peers, thinned
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Role
 from regrasp.model.wording import some_of
 
-_MOST_EPISODES, _FEWEST_ROWS, _MOST_ROWS = 16, 15, 2000
-# In a trace's levels. A copy differs only by rounding; and only a changing speed tells a copy from a follower.
-_ROUNDING, _LEAST_UNEVENNESS = 1.5, 15
 _NO_COMMANDS = (
     "A policy would learn to stay where it is. Record what is sent to the robot, such as the leader arm's position, "
     "or use the next row's state as the action."
@@ -33,10 +34,33 @@ _COPIES = {
 def find_recorder_traits(peers: Peers) -> Iterator[Finding]:
     yield from _copied_actions(peers)
     yield from _slow_updates(peers)
+    yield from _mismatched_commands(peers)
+
+
+def _mismatched_commands(peers: Peers) -> Iterator[Finding]:
+    """A command that has a joint's name should drive that joint, the same way round and in the same unit."""
+    following, channels, problems = peers.norm(Following), channels_of(peers), []
+    pairs, joints = channels.pairs, {channels.names[n] for n in np.flatnonzero(channels.is_state)}
+    for pair in np.flatnonzero(pairs.is_tight & ~pairs.is_rate & ~channels.is_gripper[pairs.state]):
+        state, command = pairs.state[pair], pairs.command[pair]
+        name, factor = channels.names[command], following.gain[pair] * channels.scale[state] / channels.scale[command]
+        if name == channels.names[state] and (factor < 0 or name_units(factor)):
+            problems.append(f"{name} {'turns the other way' if factor < 0 else 'is scaled' + name_units(factor)}")
+        elif name != channels.names[state] and name in joints and pairs.is_distinct[pair]:
+            problems.append(f"the command {name} drives {channels.names[state]}")
+    if problems:
+        yield Finding(
+            "mismatched_commands",
+            Severity.WARNING,
+            f"from the actions to the state, in every episode, {some_of(problems, 3)}",
+            evidence={"problems": problems},
+            remedy="A policy can learn this, but actions that are taken relative to the state, or sent by name, "
+            "will be wrong. Record both with one order, sign and unit.",
+        )
 
 
 def _copied_actions(peers: Peers) -> Iterator[Finding]:
-    episodes = thinned(peers.measurements, _MOST_EPISODES)
+    episodes = thinned(peers.measurements, const.PAIRING_EPISODES)
     for action in (name for name, spec in peers.specs.items() if spec.role is Role.ACTION):
         judged = [measured for measured in episodes if _lively(measured, action).size]
         sources = Counter(source for measured in judged if (source := _source(measured, action)))
@@ -50,11 +74,12 @@ def _copied_actions(peers: Peers) -> Iterator[Finding]:
 
 def _lively(measured: Measurement, stream: str) -> Array:
     """The traces of the channels that change speed, less their ends, which a shifted copy has to make up."""
-    if stream not in measured.traces or len(measured.traces[stream].samples) < _FEWEST_ROWS:
+    if stream not in measured.traces or len(measured.traces[stream].samples) < const.FEWEST_ROWS:
         return np.zeros((0, 0))
     trace, summary = measured.traces[stream], measured.signals[stream]
-    samples = trace.samples[2:-2][:_MOST_ROWS, (summary.moves & ~summary.is_switch)[trace.channels]].astype(np.float64)
-    return np.asarray(samples[:, np.diff(samples, axis=0).std(axis=0) > _LEAST_UNEVENNESS])
+    is_lively = (summary.moves & ~summary.is_switch)[trace.channels]
+    samples = trace.samples[2:-2][: const.FLOW_ROWS, is_lively].astype(np.float64)
+    return np.asarray(samples[:, np.diff(samples, axis=0).std(axis=0) > const.UNEVEN_LEVELS])
 
 
 def _source(measured: Measurement, action: str) -> tuple[str, int] | None:
@@ -67,28 +92,30 @@ def _source(measured: Measurement, action: str) -> tuple[str, int] | None:
             shifted = joints[1 + shift : len(joints) - 1 + shift]
             shifted = shifted - shifted.mean(axis=0)
             explained = ((commands.T @ shifted) ** 2 / ((shifted**2).sum(axis=0) + 1e-9)).max(axis=1)
-            if np.mean((commands**2).sum(axis=0) - explained < _ROUNDING**2 * len(commands)) > 0.5:
+            if np.mean((commands**2).sum(axis=0) - explained < const.COPY_LEVELS**2 * len(commands)) > 0.5:
                 return state, shift
     return None
 
 
-def _update_hz(measured: Measurement, stream: str) -> float | None:
+def _update_hz(measured: Measurement, robot: Peers, stream: str) -> float | None:
     """That of the pictures, or of half the joints that move. It is infinite where every row is new."""
     if pictures := measured.pictures(stream):
         return pictures.update_hz or np.inf
     summary = measured.signals.get(stream)
     if summary is None or summary.role != Role.STATE:  # A command holds until the next one.
         return None
-    rates_hz = summary.update_hz[summary.moves & ~summary.is_gripper & (~summary.is_switch | (summary.update_hz > 0))]
+    channels = channels_of(robot)
+    is_arm = ~channels.is_gripper[channels.streams == stream]
+    rates_hz = summary.update_hz[summary.moves & is_arm & (~summary.is_switch | (summary.update_hz > 0))]
     return float(np.sort(np.where(rates_hz, rates_hz, np.inf))[(len(rates_hz) - 1) // 2]) if len(rates_hz) else None
 
 
 def _slow_updates(peers: Peers) -> Iterator[Finding]:
     slow, declared_hz = defaultdict(list), peers.measurements[0].rate_hz
     for name in peers.specs:
-        rates_hz = peers.figures(_update_hz, name)
+        rates_hz = np.array([own for m in peers.measurements if (own := _update_hz(m, peers, name)) is not None])
         # A quick topic may repeat itself, and still be new in every row that is exported.
-        is_slow = rates_hz < 0.9 * declared_hz
+        is_slow = rates_hz < (1 - peers.limits.rate_share) * declared_hz
         if 2 * is_slow.sum() > len(rates_hz):
             slow[max(round(np.median(rates_hz[is_slow])), 1)].append(name)
     for true_hz, names in slow.items():

@@ -9,6 +9,7 @@ from functools import partial
 from regrasp.catalog.repairs import REPAIRS, Repairs
 from regrasp.catalog.selection import Key, parse_episodes
 from regrasp.engine.pool import Failure, Pool
+from regrasp.gate import constants as const
 from regrasp.gate.duplicates import Duplicates
 from regrasp.gate.judge import judge
 from regrasp.gate.limits import Limits
@@ -30,10 +31,6 @@ _OF_CAMERAS = frozenset({"lag", "colour", "orientation"})
 # No repair changes these, and some need more than one dataset's measurements.
 _LASTING = frozenset({"duplicate", "duplicate_video", "near_duplicate", "unknown_outcome", "overruled"})
 _FROM_A_PERSONS_TRIM = frozenset({"too_short", "cut_off", "unusual_duration", "unusual_values"})
-_MARGIN_S = 0.25  # Of rest, so that a policy still sees motion begin and end.
-_LEAST_TRIM_S = 0.25
-_SHORTEST_TRIMMED_S = 1.0
-_MOST_NAMED = 20
 
 
 def plan_repairs(
@@ -48,7 +45,7 @@ def plan_repairs(
     for part in checked.datasets:
         depths = _depth_of_each_camera(part.dataset.streams)
         for episode in part.episodes:
-            own = _plan(episode, asked, confirmed.get(episode.key, ()), checked.limits)
+            own = plan_episode(episode, asked, confirmed.get(episode.key, ()), checked.limits)
             plans[episode.key] = (plan := _with_depth(own, depths).with_trim(episode.kept_s)), episode
             # An episode that passed, and loses only rows in which nothing moves, would only be decoded in vain.
             if own and (own.kinds != ["trim"] or episode.verdict is not Verdict.PASS):
@@ -75,7 +72,7 @@ def confirmation_notes(checked: CheckResult, asked: Collection[str]) -> list[str
     return [
         f"Repairing {kind} in {count_of(len(labels), 'episode')} rests on a guess, so it needs your confirmation. "
         "Look at the evidence in `regrasp check --report`, and name only those that are wrong: "
-        f"{shell_command(['--repair', kind + '=' + ','.join(labels[:_MOST_NAMED])])}"
+        f"{shell_command(['--repair', kind + '=' + ','.join(labels[: const.MOST_SPANS])])}"
         for kind, labels in sorted(waiting.items())
     ]
 
@@ -117,7 +114,7 @@ def _confirmed(checked: CheckResult, asked: Collection[str]) -> dict[Key, set[st
     return confirmed
 
 
-def _plan(episode: EpisodeResult, asked: Collection[str], confirmed: Collection[str], limits: Limits) -> Repairs:
+def plan_episode(episode: EpisodeResult, asked: Collection[str], confirmed: Collection[str], limits: Limits) -> Repairs:
     rig_lags = episode.figures.get("rig_lag_ms", {}) if "lag" in asked else {}
     lags = {camera: round(float(lag_ms), 1) for camera, lag_ms in rig_lags.items()}
     samples: dict[str, list[list[int]]] = {}
@@ -142,12 +139,12 @@ def _plan(episode: EpisodeResult, asked: Collection[str], confirmed: Collection[
 
 
 def _kept_part(episode: EpisodeResult, limits: Limits) -> tuple[float | None, float | None]:
-    lead_s, tail_s = (episode.figures.get(end, 0.0) - _MARGIN_S for end in ("idle_start_s", "idle_end_s"))
-    if episode.duration_s - max(lead_s, 0) - max(tail_s, 0) < max(_SHORTEST_TRIMMED_S, limits.shortest_s):
+    lead_s, tail_s = (episode.figures.get(end, 0.0) - const.TRIM_MARGIN_S for end in ("idle_start_s", "idle_end_s"))
+    if episode.duration_s - max(lead_s, 0) - max(tail_s, 0) < max(const.SHORT_S, limits.shortest_s):
         return None, None
     return (
-        round(lead_s, 6) if lead_s >= _LEAST_TRIM_S else None,
-        round(episode.duration_s - tail_s, 6) if tail_s >= _LEAST_TRIM_S else None,
+        round(lead_s, 6) if lead_s >= const.TRIM_MARGIN_S else None,
+        round(episode.duration_s - tail_s, 6) if tail_s >= const.TRIM_MARGIN_S else None,
     )
 
 

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
+from regrasp.gate.profile.robot import RobotProfile
 from regrasp.gate.storage import MeasurementFile
 from regrasp.model.dataset import Dataset, EpisodeRef, episode_label
 from regrasp.model.finding import Finding, Severity, Verdict, plain_json
 from regrasp.model.wording import count_of
 
-FEWEST_TO_SHARE = 3
-RUINS_TRAINING = "ruins_training"
+RUINS_TRAINING, HARM = "ruins_training", "harm"
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,23 @@ class Guess(Finding):
         return cls(**{one.name: getattr(finding, one.name) for one in fields(Finding)})
 
 
-def _harm(finding: Finding) -> float:
+def with_harm(finding: Finding, duration_s: float) -> Finding:
+    """Add the share of the episode's worth that a warning or an error takes away, by its kind and its length."""
+    if finding.severity is Severity.INFO:
+        return finding
+    length_s = duration_s if finding.start_s is None or finding.end_s is None else finding.end_s - finding.start_s
+    share = min(max(length_s / (duration_s or 1), const.VISIBLE_SHARE), 1)
+    weight = next((weight for weight, checks in const.HARMS.items() if finding.check in checks.split()), 1)
+    return replace(finding, evidence={**finding.evidence, HARM: round(weight * share**0.5, 3)})
+
+
+def _harm(finding: Finding) -> tuple[int, bool, float]:
     """A guess that would ruin training comes between an error and any other warning."""
-    return finding.severity.rank + 0.5 * (RUINS_TRAINING in finding.evidence)
+    return -finding.severity.rank, RUINS_TRAINING not in finding.evidence, -finding.evidence.get(HARM, 0)
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: -_harm(finding))
+    return sorted(findings, key=_harm)
 
 
 @dataclass(frozen=True)
@@ -104,12 +115,13 @@ class EpisodeResult:
 
 @dataclass(frozen=True, eq=False)
 class DatasetResult:
-    """`findings` are about the dataset as a whole, worst first."""
+    """`findings` are about the dataset as a whole, worst first. `profile` is that of its commonest robot."""
 
     dataset: Dataset
     findings: Sequence[Finding]
     episodes: Sequence[EpisodeResult]
     figures: Mapping[str, Any] = field(default_factory=dict)
+    profile: RobotProfile | None = None
 
     def describe_rig(self) -> str:
         """The lags that were measured, in a line; empty if none was."""
@@ -176,7 +188,7 @@ class CheckResult:
     def flagged(self) -> list[EpisodeResult]:
         """The episodes that did not pass, worst first."""
         flagged = [episode for episode in self.episodes if episode.verdict is not Verdict.PASS]
-        return sorted(flagged, key=lambda e: (-e.verdict.rank, *sorted(-_harm(f) for f in e.findings), 0))
+        return sorted(flagged, key=lambda e: (-e.verdict.rank, *sorted(map(_harm, e.findings)), (1,)))
 
     def widespread(self) -> list[list[EpisodeResult]]:
         """For display: groups of flagged episodes whose worst finding is one that most of their dataset shares."""
@@ -185,7 +197,7 @@ class CheckResult:
             alike = defaultdict(list)
             for episode in (e for e in part.episodes if e.verdict is not Verdict.PASS):
                 alike[episode.verdict, episode.findings[0].check, episode.findings[0].stream].append(episode)
-            least = max(FEWEST_TO_SHARE, self.limits.trait_share * len(part.episodes))
+            least = max(const.FEWEST_IN_A_GROUP, self.limits.trait_share * len(part.episodes))
             groups += [episodes for episodes in alike.values() if len(episodes) >= least]
         return groups
 
@@ -209,7 +221,7 @@ class CheckResult:
             "summary": {verdict.value: count for verdict, count in self.counts.items()},
             "datasets": [
                 {key: getattr(part.dataset, key) for key in ("name", "location", "format", "rate_hz", "embodiment")}
-                | {"figures": plain_json(part.figures)}
+                | {"figures": plain_json(part.figures), "profile": plain_json(part.profile)}
                 for part in self.datasets
             ],
             "findings": self.findings_json(),

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
+from regrasp.gate import constants as const
 from regrasp.gate.checks.camera_lag import describe, lag_figures, lag_limit_ms
 from regrasp.gate.limits import Limits
 from regrasp.gate.norms.appearance import Appearance
-from regrasp.gate.norms.following import Following
 from regrasp.gate.norms.lags import Lag
 from regrasp.gate.norms.sync import Sync
+from regrasp.gate.norms.tracking import Following
 from regrasp.gate.reference import Peers
 from regrasp.gate.result import Figure
 from regrasp.model.finding import Finding, Severity
 
-_SLOWEST_SERVO_MS = 400
 _REMEDY = "regrasp convert --repair lag shifts the camera back into step."
 
 
@@ -53,13 +53,13 @@ def find_rig_traits(peers: Peers, numbers: Sequence[int], limits: Limits) -> Ite
     if (usual := following.usual) is not None:
         yield Figure("action_lag", usual.to_json())
         # A velocity that is computed from the last two states comes a step after them, and that is common.
-        earliest_ms = -lag_limit_ms(limits.action_lag_ms, rate_hz) - 1000 / rate_hz * following.is_rate.any()
-        if not earliest_ms - usual.error_ms < usual.ms < _SLOWEST_SERVO_MS + usual.error_ms:
+        earliest_ms = -lag_limit_ms(limits.action_lag_ms, rate_hz) - 1000 / rate_hz * following.pairs.is_rate.any()
+        if not earliest_ms - usual.error_ms < usual.ms < const.SLOWEST_SERVO_MS + usual.error_ms:
             yield Finding(
                 "action_lag",
                 Severity.WARNING,
                 f"throughout, the state {describe(usual, 'the actions')}",
-                following.commands.channels[following.command[0]][0],
-                evidence={**usual.with_curve(), "limits_ms": [earliest_ms, _SLOWEST_SERVO_MS]},
+                following.channels.keys[following.pairs.command[0]][0],
+                evidence={**usual.with_curve(), "limits_ms": [earliest_ms, const.SLOWEST_SERVO_MS]},
                 remedy="Check that each row holds the command that was sent after its state was read.",
             )

@@ -4,7 +4,7 @@ import json
 import tempfile
 import weakref
 from collections.abc import Iterator
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from typing import IO, Any
 
 import numpy as np
@@ -32,11 +32,13 @@ def to_bytes(measured: Measurement) -> bytes:
             return value.item()
         if isinstance(value, np.ndarray):
             offset = len(arrays)
-            arrays.extend(value.tobytes())
+            arrays.extend(value.tobytes() + bytes(-value.nbytes % 8))  # Aligned, so that they are read in place.
             return {"\0array": [value.dtype.str, value.shape, offset, value.size]}
-        return {"\0type": [type(value).__name__, value.to_json() if isinstance(value, Finding) else vars(value)]}
+        own = value.to_json() if isinstance(value, Finding) else {f.name: getattr(value, f.name) for f in fields(value)}
+        return {"\0type": [type(value).__name__, own]}
 
     header = json.dumps(measured, default=describe, separators=(",", ":")).encode()
+    header += b" " * (-(len(header) + _LENGTH_BYTES) % 8)
     raw = len(header).to_bytes(_LENGTH_BYTES, "little") + header + arrays
     return len(raw).to_bytes(_LENGTH_BYTES, "little") + bytes(pa.compress(raw, _CODEC, asbytes=True))
 
@@ -49,7 +51,7 @@ def from_bytes(packed: bytes) -> Measurement:
     def restore(entry: dict[str, Any]) -> Any:
         if "\0array" in entry:
             dtype, shape, offset, size = entry["\0array"]
-            return np.frombuffer(raw, dtype, size, end + offset).reshape(shape).copy()
+            return np.frombuffer(raw, dtype, size, end + offset).reshape(shape)
         if "\0type" in entry:
             name, values = entry["\0type"]
             return Finding.from_json(values) if name == Finding.__name__ else _TYPES[name](**values)
@@ -65,6 +67,7 @@ class MeasurementFile:
     def __init__(self, beside: "MeasurementFile | None" = None) -> None:
         """With `beside`, it shares that one's file, which lasts until neither uses it."""
         self._beside, self._places = beside, dict[int, tuple[int, int]]()
+        self.loaded = weakref.WeakValueDictionary[int, Measurement]()  # Such as peers, which are then read only once.
         self._file: IO[bytes] = tempfile.SpooledTemporaryFile(4 << 20) if beside is None else beside._file  # noqa: SIM115
         if beside is None:
             weakref.finalize(self, self._file.close)
@@ -83,6 +86,7 @@ class MeasurementFile:
     def add(self, position: int, packed: bytes) -> None:
         self._places[position] = self._file.seek(0, 2), len(packed)
         self._file.write(packed)
+        self.loaded.pop(position, None)
 
     def size_of(self, position: int) -> int:
         return self._places[position][1]
@@ -96,7 +100,7 @@ class MeasurementFile:
         return self._file.read(length)
 
     def __getitem__(self, position: int) -> Measurement:
-        return from_bytes(self.packed(position))
+        return self.loaded.get(position) or self.loaded.setdefault(position, from_bytes(self.packed(position)))
 
     def items(self) -> Iterator[tuple[int, Measurement]]:
         return ((position, self[position]) for position in self.positions())

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from regrasp.gate.result import FEWEST_TO_SHARE, RUINS_TRAINING
+from regrasp.gate import constants as const
+from regrasp.gate.result import RUINS_TRAINING
 from regrasp.model.finding import Finding, Severity
 
 _OUTLIERS = "unusual_values unusual_noise unusual_duration"
@@ -25,14 +26,14 @@ _ANYWHERE = {
     "units_changed": f"{_OUTLIERS} {_IDLE} {_PAIRING} {_LEAPS} {_CHANGES} {_SILENT} cut_off "
     "out_of_range no_motion unseen_start",
     "joints_swapped": f"{_OUTLIERS} {_PAIRING} {_LEAPS} {_CHANGES} {_SILENT} cut_off unseen_start",
-    "dead_joint": f"{_CHANGES} foreign_video foreign_actions cut_off",
+    "unusual_noise": "foreign_video foreign_actions",
+    "foreign_actions": f"{_SILENT} action_lag saturation",
+    "dead_joint": f"{_CHANGES} foreign_video cut_off",
     "gripper_unresponsive": "unusual_values cut_off foreign_video",
     "jump": "foreign_video",
     "joint_reversed": f"{_PAIRING} unusual_values cut_off unseen_start",
     "joint_offset": "unusual_values cut_off unseen_start",
-    "foreign_actions": "action_lag saturation",
-    "saturation": "foreign_video foreign_actions",
-    "unusual_noise": "foreign_video foreign_actions",
+    "saturation": "foreign_video",
     "time_reversal": _PAIRING,
     "wrong_rate": _PAIRING,
     "time_gap": f"{_PAIRING} cut_off",
@@ -75,7 +76,7 @@ _LEARNED_BY_THE_NORMS = frozenset(
 def find_shared(findings: Sequence[list[Finding]], share: float) -> set[tuple[str, str | None]]:
     """The `traits` for `without_symptoms`, from each episode's findings."""
     counts = Counter(key for own in findings for key in {(f.check, f.stream) for f in own})
-    least = max(FEWEST_TO_SHARE, share * len(findings))
+    least = max(const.FEWEST_IN_A_GROUP, share * len(findings))
     return {key for key, count in counts.items() if count >= least and key[0] in _LEARNED_BY_THE_NORMS}
 
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from regrasp.gate import constants as const
 from regrasp.gate.checks.completeness import duration_s
-from regrasp.gate.checks.spikes import spike_limit
 from regrasp.gate.checks.stillness import still_s
 from regrasp.gate.checks.timing import STREAM, gap_limit_s, longest_step_s
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
-from regrasp.gate.reference import Peers, SignalPeers
-from regrasp.gate.result import FEWEST_TO_SHARE
-from regrasp.model.channels import words
+from regrasp.gate.profile.channels import Channels, channels_of
+from regrasp.gate.reference import Peers
+from regrasp.model.channels import vocabulary, words
 from regrasp.model.dataset import Dataset
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.moments import Moments
@@ -22,10 +22,7 @@ from regrasp.model.stream import Role, StreamSpec
 from regrasp.model.wording import some_of
 
 # Ways of recording that spoil no sample. In some episodes they are a slip; in every one, how the recorder works.
-_CONVENTIONS = frozenset(
-    {"blank_task", "unusable_timestamps", "repeated_time", "wrong_rate", "video_length", "camera_skew"}
-)
-_RARE_SHARE = 0.01
+_CONVENTIONS = vocabulary("blank_task unusable_timestamps repeated_time wrong_rate video_length camera_skew")
 
 
 def note_conventions(findings: dict[int, list[Finding]], numbers: Mapping[int, int]) -> Iterator[Finding]:
@@ -35,7 +32,7 @@ def note_conventions(findings: dict[int, list[Finding]], numbers: Mapping[int, i
         for finding in filter(_is_harmless, own):
             shared[finding.check, finding.stream][position] = finding
     for cases in shared.values():
-        if len(cases) < max(len(findings), FEWEST_TO_SHARE):
+        if len(cases) < max(len(findings), const.FEWEST_IN_A_GROUP):
             continue
         for position, finding in cases.items():
             findings[position] = [replace(f, severity=Severity.INFO) if f is finding else f for f in findings[position]]
@@ -85,17 +82,16 @@ def find_traits(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) 
         if numeric:
             remedy += f', or write [streams.action] and from = "NAME" in a rig, with one of {some_of(numeric, 12)}'
         yield Finding("no_actions", Severity.WARNING, message, remedy=f"{remedy}.")
-    for name in totals.moments:
-        spec = dataset.streams[name]
-        if signal := peers.signal(name, spec.width):
-            yield from _flat_channels(spec, totals.moments[name], signal)
-            yield from _erratic_channels(spec, signal, peers, limits)
+    channels = channels_of(peers)
+    for spec in (spec for spec in channels.specs if spec is dataset.streams.get(spec.name)):
+        yield from _flat_channels(spec, totals.moments[spec.name], channels)
+        yield from _erratic_channels(spec, channels, peers)
 
 
 def _uneven_clock(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) -> Iterator[Finding]:
     period_s = 1 / dataset.rate_hz
     steps_s = np.array(totals.longest_steps_s)
-    is_gappy = peers.usual(longest_step_s, quantile=0.7) > gap_limit_s(period_s, limits)
+    is_gappy = peers.usual(longest_step_s, quantile=const.USUAL_QUANTILE) > gap_limit_s(period_s, limits)
     is_lerobot = dataset.format.startswith("LeRobot")  # Other formats are made for uneven times.
     if not is_gappy and not (is_lerobot and 2 * len(steps_s) > len(dataset.episodes)):
         return
@@ -123,10 +119,11 @@ def _usual_waits(dataset: Dataset, peers: Peers, limits: Limits) -> Iterator[Fin
             yield Finding(check, Severity.INFO, message, evidence={"usual_s": usual_s, "limit_s": limit_s})
 
 
-def _flat_channels(spec: StreamSpec, moments: Moments, signal: SignalPeers) -> Iterator[Finding]:
-    is_constant = moments.high == moments.low
-    is_rare = ~is_constant & (np.average([s.away_share for s in signal.summaries], axis=0) < _RARE_SHARE)
-    is_rare &= np.ptp([s.centre for s in signal.summaries], axis=0) == 0
+def _flat_channels(spec: StreamSpec, moments: Moments, profile: Channels) -> Iterator[Finding]:
+    own, is_constant = profile.streams == spec.name, moments.high == moments.low
+    is_rare = profile.of_peers("away_share").mean(axis=0) < const.RARE_SHARE
+    is_rare &= np.ptp(profile.of_peers("centre"), axis=0) == 0
+    is_rare = is_rare[own] & ~is_constant
     for check, mask, what, remedy in (
         (
             "constant_channel",
@@ -144,51 +141,33 @@ def _flat_channels(spec: StreamSpec, moments: Moments, signal: SignalPeers) -> I
         if mask.any():
             channels = np.flatnonzero(mask)
             names = some_of((spec.channel_name(int(channel)) for channel in channels), 3)
-            subject = (
-                f"{len(channels)} of {spec.width} channels {what[1]}" if len(channels) > 1 else f"a channel {what[0]}"
-            )
-            is_harmless = spec.role is Role.STATE or signal.summaries[0].is_force.all() or mask.all()
+            subject = f"a channel {what[0]}" if mask.sum() == 1 else f"{mask.sum()} of {spec.width} channels {what[1]}"
+            is_harmless = spec.role is Role.STATE or profile.is_force[own].all() or mask.all()
             severity = Severity.INFO if check == "constant_channel" and is_harmless else Severity.WARNING
             yield Finding(
                 check, severity, f"{subject}: {names}", spec.name, evidence={"channels": channels}, remedy=remedy
             )
 
 
-def _erratic_channels(spec: StreamSpec, signal: SignalPeers, peers: Peers, limits: Limits) -> Iterator[Finding]:
+def _erratic_channels(spec: StreamSpec, channels: Channels, peers: Peers) -> Iterator[Finding]:
     """What all episodes share escapes the comparison between them."""
-    first = signal.summaries[0]
-    is_joint = first.is_position & ~first.is_gripper & ~signal.is_switch
-    size = np.maximum(np.abs(signal.usual("low")), np.abs(signal.usual("high")))
-    travel = signal.usual("travel")
+    low, high, travel = map(channels.usual, ("low", "high", "travel"))
+    glitch, jump, roughness = map(channels.usual, ("glitch", "jump", "roughness"))
     is_pose = spec.role is Role.STATE or not {"position", "pos", "qpos"}.isdisjoint(words(spec.name))
-    is_noise = (
-        is_pose
-        & (signal.usual("noise") > 0.4 * travel)
-        & (travel > 0.5 * size)
-        & (travel >= signal.scale)
-        & (travel > 0)
-    )
-    own_limits = np.median([spike_limit("glitch", s, None, signal.scale, limits) for s in signal.summaries], axis=0)
-    is_spiky = peers.is_enough & (np.maximum(signal.usual("glitch"), signal.usual("jump") * is_pose) > own_limits)
+    is_joint = (channels.streams == spec.name) & channels.is_position & ~channels.is_switch & ~channels.is_silent
+    is_noise = is_pose & (channels.noise > const.NOTABLE_SHARE * travel) & (2 * travel > np.maximum(-low, high))
+    limit = np.maximum(peers.limits.spike_share * channels.scale, peers.limits.spike_factor * roughness)
+    is_spiky = peers.is_enough & (np.maximum(glitch, jump * is_pose) > limit) & channels.is_joint & ~is_noise
     for check, mask, what in (
         (
             "erratic_channel",
             is_joint & is_noise,
             "leaps across its whole range from frame to frame, which no joint can",
         ),
-        (
-            "common_spikes",
-            is_joint & is_spiky & ~is_noise,
-            "spikes or jumps in most episodes",
-        ),
+        ("common_spikes", is_joint & is_spiky, "spikes or jumps in most episodes"),
     ):
-        if mask.any():
-            channels = np.flatnonzero(mask)
-            yield Finding(
-                check,
-                Severity.WARNING,
-                f"{some_of((spec.channel_name(int(channel)) for channel in channels), 3)} {what}",
-                spec.name,
-                evidence={"channel": channels[0], "channels": channels},
-                remedy="Check how the column was read and stored.",
-            )
+        if len(found := np.flatnonzero(mask)):
+            message = f"{some_of((channels.names[channel] for channel in found), 3)} {what}"
+            about = channels.about(found[0], channels=channels.numbers(mask, found[0]))
+            remedy = "A policy would learn those leaps. Check how the column was read and stored."
+            yield Finding(check, Severity.WARNING, message, **about, remedy=remedy)

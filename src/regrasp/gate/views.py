@@ -2,30 +2,18 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from statistics import mode
 
 import numpy as np
 
+from regrasp.gate import constants as const
 from regrasp.gate.checks.mounting import MOVED_REMEDY
 from regrasp.gate.imaging import Movement, find_movement
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.looks import scenery
 from regrasp.gate.measurement import Array, Looks
 from regrasp.model.finding import Finding, Severity
-
-SAME_SCENE, GOOD_MATCH = 0.3, 0.55
-_SAME_VIEW = 0.15  # A peak at no shift, of all the shifts, is telling even when it is low.
-_REMEMBERED_VIEWS = 6
-_MEMORY_EPISODES = 3
-_RIVAL_SHARE = 0.7
-_WOBBLES = 3
-_STAGE_EPISODES = 3
-_EXPLAINED_SHARE = 0.72
-# So many episodes teach a policy a second view or light; fewer only confuse it.
-SETUP_EPISODES, SETUP_SHARE = 10, 0.3
-_LARGE_MOVE_SHARE = 0.12
-_FEW_VIEWS, _SETTLED_SHARE = 4, 0.6
 
 
 @dataclass(eq=False)
@@ -63,29 +51,28 @@ class Views:
         view.positions.append(position)
         self._positions.append(position)
         self._order.append(view)
-        self._recent = [view, *(other for other in self._recent if other is not view)][:_REMEMBERED_VIEWS]
+        self._recent = [view, *(other for other in self._recent if other is not view)][: const.REMEMBERED_VIEWS]
 
     def _place(self, picture: Array, episode_id: str) -> _Viewpoint:
         same: list[tuple[float, _Viewpoint]] = []
         displaced: list[tuple[_Viewpoint, Movement]] = []
         for view in self._recent:
-            moved = find_movement(view.template, picture, good_match=GOOD_MATCH if len(displaced) < 2 else 0)
-            if view is self._recent[0] and moved.match > SAME_SCENE:
+            moved = find_movement(view.template, picture, good_match=const.GOOD_MATCH if len(displaced) < 2 else 0)
+            if view is self._recent[0] and moved.match > const.SAME_SCENE:
                 self._steps.append(moved)
             if moved.size <= self._limit or not moved.is_whole:
                 same.append((moved.match, view))
-            elif moved.match > SAME_SCENE:
+            elif moved.match > const.SAME_SCENE:
                 displaced.append((view, moved))
-            if same and same[-1][0] > GOOD_MATCH:
+            if same and same[-1][0] > const.GOOD_MATCH:
                 break
         match, nearest = max(same, key=lambda entry: entry[0], default=(0, None))
         best = max((moved.match for _, moved in displaced), default=0)
-        if nearest is not None and match > max(_SAME_VIEW, _RIVAL_SHARE * best):
-            nearest.template = nearest.template + (picture - nearest.template) / min(
-                len(nearest.positions) + 1, _MEMORY_EPISODES
-            )
+        if nearest is not None and match > max(const.SAME_VIEW, const.MOST_SHARE * best):
+            memory = min(len(nearest.positions) + 1, const.FEWEST_IN_A_GROUP)
+            nearest.template = nearest.template + (picture - nearest.template) / memory
             return nearest
-        rivals = (entry for entry in displaced if entry[1].match > _RIVAL_SHARE * best)
+        rivals = (entry for entry in displaced if entry[1].match > const.MOST_SHARE * best)
         origin, step = max(rivals, key=lambda entry: len(entry[0].positions), default=(None, None))
         self._views.append(_Viewpoint(picture, episode_id, origin, step))
         return self._views[-1]
@@ -95,7 +82,7 @@ class Views:
         # A head or a base that never stands quite the same has a wobble of its own.
         sizes = np.array([step.size for step in self._steps] if len(self._steps) > 3 else [0])
         ordinary = sizes[sizes <= max(self._limit, np.quantile(sizes, 0.3))]
-        limit = max(self._limit, _WOBBLES * float(np.quantile(ordinary, 0.9)))
+        limit = max(self._limit, const.STANDS_OUT * float(np.quantile(ordinary, 0.9)))
         episodes = sum(len(view.positions) for view in self._views)
         scenes: dict[_Viewpoint, list[_Viewpoint]] = {}
         for view in self._views:
@@ -105,13 +92,15 @@ class Views:
             main = max(views, key=lambda view: len(view.positions))
             for view in views:
                 found = None if view is main else self._displacement(view, main, views, limit)
-                is_setup = len(view.positions) >= min(SETUP_EPISODES, SETUP_SHARE * episodes) or self._is_stage(view)
+                is_common = len(view.positions) >= min(const.SETUP_EPISODES, const.SETUP_SHARE * episodes)
+                is_setup = is_common or self._is_stage(view)
                 settled += len(view.positions) if is_setup or (found is None and len(views) > 1) else 0
                 if found is not None:
-                    is_mild = is_setup and found.evidence["moved_share"] < _LARGE_MOVE_SHARE
+                    is_mild = is_setup and found.evidence["moved_share"] < const.LARGE_MOVE_SHARE
                     strays.append((view, replace(found, severity=Severity.INFO) if is_mild else found))
         astray = sum(len(view.positions) for view, finding in strays if finding.severity is not Severity.INFO)
-        if len(self._views) > _FEW_VIEWS and (settled < _SETTLED_SHARE * episodes or astray > SETUP_SHARE * episodes):
+        is_restless = settled < const.SETTLED_SHARE * episodes or astray > const.SETUP_SHARE * episodes
+        if len(self._views) > const.FEW_VIEWS and is_restless:
             message = f"the camera or the scene changes often ({len(self._views):,} views), so no move is flagged"
             yield (
                 None,
@@ -124,7 +113,8 @@ class Views:
         """Whether the rig went on from this view to yet another, and not back."""
         first, last = (bisect_left(self._positions, position) for position in (view.positions[0], view.positions[-1]))
         before, after = self._order[max(first - 5, 0) : first], self._order[last + 1 : last + 6]
-        return len(view.positions) >= _STAGE_EPISODES and bool(before and after) and mode(before) is not mode(after)
+        has_moved_on = bool(before and after) and mode(before) is not mode(after)
+        return has_moved_on and len(view.positions) >= const.FEWEST_IN_A_GROUP
 
     def _displacement(
         self, view: _Viewpoint, main: _Viewpoint, scene: list[_Viewpoint], limit: float
@@ -139,23 +129,12 @@ class Views:
             return None
         finding = moved_finding(self._camera, moved, limit, "other episodes", other.example_id)
         # If the move explains only part of the change, the robot may have turned or the furniture been shifted.
-        due = _EXPLAINED_SHARE * (1 - moved.size) * float(np.median([step.match for step in self._steps] or [0]))
-        return (
-            finding
-            if moved.match >= due or moved.size > _LARGE_MOVE_SHARE
-            else replace(finding, severity=Severity.INFO)
-        )
+        due = const.MOST_SHARE * (1 - moved.size) * float(np.median([step.match for step in self._steps] or [0]))
+        is_sure = moved.match >= due or moved.size > const.LARGE_MOVE_SHARE
+        return finding if is_sure else replace(finding, severity=Severity.INFO)
 
 
 def moved_finding(camera: str, moved: Movement, limit: float, against: str, compare_id: str) -> Finding:
-    evidence = {
-        "moved_share": moved.size,
-        "right": moved.right,
-        "down": moved.down,
-        "turn_deg": moved.turn_deg,
-        "zoom": moved.zoom,
-        "limit_share": limit,
-        "compare_id": compare_id,
-    }
+    evidence = {"moved_share": moved.size, **asdict(moved), "limit_share": limit, "compare_id": compare_id}
     message = f"the view has moved against {against}: {moved.describe()}"
     return Finding("camera_moved", Severity.WARNING, message, camera, evidence=evidence, remedy=MOVED_REMEDY)

@@ -12,6 +12,14 @@ def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def plain_number(value: float) -> str:
+    """About three digits, with an exponent only where no number of ordinary length would do."""
+    text = f"{value:.3g}"
+    if "e" not in text or not 1e-7 < abs(value) < 1e12:
+        return text
+    return f"{value:,.0f}" if abs(value) > 1 else f"{float(text):.9f}".rstrip("0")
+
+
 def some_of(items: Iterable[object], most: int = 4) -> str:
     """List the first few items, and count the rest."""
     texts = [str(item) for item in items]

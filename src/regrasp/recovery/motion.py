@@ -1,7 +1,7 @@
 """An episode's motion on a steady clock, and which of a task's channels are its body and its grippers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 
 from regrasp.align.series import fill_invalid, make_continuous
+from regrasp.gate.learning import learn_profile
+from regrasp.gate.reference import thinned
 from regrasp.model.channels import channel_words, is_force, is_gripper, is_velocity
-from regrasp.model.episode import Episode
-from regrasp.model.stream import Role, Signal
+from regrasp.model.episode import Episode, Manifest
+from regrasp.model.stream import Clock, Role, Signal, StreamSpec, steady_times_ns
 
 Array = NDArray[Any]
 
 _MOST_HZ, _MOST_SAMPLES, _MOST_CHANNELS = 50, 200_000, 64
+_PROFILED = 16
 _SMOOTH_S = 0.1
 _ACTIVE_SHARE = 0.3
 _LEAST_SHARE = 0.1
@@ -30,7 +33,6 @@ class MotionChannel:
     is_command: bool
     is_velocity: bool
     hand: str | None
-    is_named: bool
     closes_upwards: bool | None
 
 
@@ -124,7 +126,7 @@ def fit_body(motions: Sequence[EpisodeMotion]) -> RobotBody:
     travel = np.quantile([np.ptp(motion.values, axis=0) for motion in motions], 0.75, axis=0)
     noise = np.median([np.median(np.abs(np.diff(motion.values, 2, axis=0)), axis=0) for motion in motions], axis=0)
     moves = (travel > 10 * noise) & (travel > 0) & (high > low)
-    hands = _hands(channels, pooled, moves, low, high)
+    hands = _hands(channels, motions)
     taken = {number for numbers in hands.values() for number in numbers}
     free = [n for n, c in enumerate(channels) if c.hand is None and n not in taken and moves[n]]
     ranks = {n: (channels[n].is_velocity, channels[n].is_command) for n in free}
@@ -151,7 +153,6 @@ def _channel(signal: Signal, number: int) -> MotionChannel | None:
         is_command=spec.role is Role.ACTION,
         is_velocity=is_velocity(named) or spec.convention.get("mode") in ("delta", "velocity"),
         hand=next((side for side in ("left", "right") if side in named), "") if is_hand else None,
-        is_named=bool(spec.channels) and len({name.rstrip("0123456789") for name in spec.channels or ()}) > 1,
         closes_upwards=declared["closed"] > declared["open"] if declared else None,
     )
 
@@ -160,27 +161,31 @@ def _stream(channel: MotionChannel) -> str:
     return channel.key.rpartition(":")[0]
 
 
-def _hands(
-    channels: Sequence[MotionChannel], pooled: Array, moves: Array, low: Array, high: Array
-) -> dict[str, list[int]]:
-    """By name; or, with no names, the channels that rest at two levels and stand where grippers usually do."""
+def _hands(channels: Sequence[MotionChannel], motions: Sequence[EpisodeMotion]) -> dict[str, list[int]]:
+    """By name; or, with no such names, as the gate's profile of the robot has them."""
     hands = defaultdict(list)
     for number, channel in enumerate(channels):
         if channel.hand is not None:
             hands[channel.hand].append(number)
     if hands:
         return hands
-    level = (pooled - low) / np.where(high > low, high - low, 1)
-    is_two_level = moves & ((np.abs(level - 0.5) > 0.25).mean(axis=0) > 0.8)
-    streams: dict[str, list[int]] = defaultdict(list)
-    for number, channel in enumerate(channels):
-        streams[_stream(channel)] += [] if channel.is_named else [number]
-    for numbers in (numbers for numbers in streams.values() if len(numbers) >= 4):
-        width = len(numbers)
-        places = [width - 1, *((width // 2 - 1, width - 2) if width >= 12 and width % 2 == 0 else ())]
-        for place in sorted(place for place in places if is_two_level[numbers[place]])[:2]:
-            hands[f"channel {place}"].append(numbers[place])
+    streams = {name: [n for n, c in enumerate(channels) if _stream(c) == name] for name in map(_stream, channels)}
+    grippers = learn_profile(_as_episode(motion, streams) for motion in thinned(motions, _PROFILED)).grippers
+    joints = {one.command: (one.stream, one.channel) for one in grippers if one.command}
+    for one in grippers:  # A command goes with the joint that it drives.
+        stream, place = joints.get((one.stream, one.channel), (one.stream, one.channel))
+        name = f"channel {channels[streams[stream][place]].key.rpartition(':')[2]}"
+        hands[name].append(streams[one.stream][one.channel])
     return hands
+
+
+def _as_episode(motion: EpisodeMotion, streams: Mapping[str, list[int]]) -> Episode:
+    times_ns, signals = steady_times_ns(len(motion.values), motion.rate_hz), {}
+    for name, numbers in streams.items():
+        role = Role.ACTION if motion.channels[numbers[0]].is_command else Role.STATE
+        spec = StreamSpec(name, role, "float32", (len(numbers),))
+        signals[name] = Signal(spec, times_ns, Clock.SYNTHETIC, motion.values[:, numbers])
+    return Episode(Manifest("", motion.rate_hz), signals)
 
 
 def _grippers(

@@ -79,7 +79,8 @@ def _waiting(index: Index, reviewer: str, condition: str, share: float) -> str:
     sample = f"SELECT id FROM episodes WHERE gate_verdict = 'pass' ORDER BY id LIMIT {size}"
     [last] = index.ask(f"SELECT max(id) AS id FROM ({sample})")
     return f"""WITH warned AS (
-            SELECT episode, count(DISTINCT check_name) AS warnings, max(end_s - start_s) AS warned_s,
+            SELECT episode, max(coalesce((evidence ->> 'harm')::DOUBLE, 0)
+                    + ((evidence ->> 'ruins_training') IS NOT NULL)::INT) + count(DISTINCT check_name) / 1000 AS harm,
                 bool_and(check_name = 'unknown_outcome') AS lacks_only_outcome
             FROM findings WHERE severity = 'warning' GROUP BY episode),
         reviewed AS (
@@ -108,7 +109,7 @@ def _waiting(index: Index, reviewer: str, condition: str, share: float) -> str:
             END AS reason,
             CASE reason WHEN 'assigned' THEN 100 WHEN 'disputed' THEN 50 WHEN 'model' THEN 1 WHEN 'unchecked' THEN -1
                 ELSE 0 END
-                + coalesce(warnings, 0) + least(coalesce(warned_s, 0) / (duration_s + 0.1), 1)
+                + coalesce(1 + harm, 0)
                 + coalesce(1 - abs(2 * chance - 1), 0) AS doubt
             FROM (FROM candidates
                 WHERE verdict IS DISTINCT FROM 'pass' OR is_sampled OR is_disputed OR coalesce(assigned, asked) > '')

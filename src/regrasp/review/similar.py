@@ -6,7 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from regrasp.gate.measurement import PROFILE_POINTS, TRACE_LEVELS, Array, Measurement
+from regrasp.gate.measurement import TRACE_LEVELS, Array, Measurement
+from regrasp.gate.profile.channels import evenly_along
 from regrasp.gate.storage import from_bytes
 from regrasp.review.index import Index
 from regrasp.review.tables import literal
@@ -60,10 +61,12 @@ def _traits(packed: bytes) -> Traits:
 def _paths(measured: Measurement) -> Iterator[tuple[str, tuple[Array, Array]]]:
     for name, trace in measured.traces.items():
         summary, kept = measured.signals[name], trace.channels
-        path = np.tile(summary.centre.astype(float), (PROFILE_POINTS, 1))
-        path[:, kept] = summary.low[kept] + trace.profile / TRACE_LEVELS * summary.travel[kept]
         if len(kept):
-            yield name, (path, np.where(np.isin(np.arange(path.shape[1]), kept), summary.scale, np.nan))
+            shares = evenly_along(trace.samples / TRACE_LEVELS)
+            path = np.tile(summary.centre, (len(shares), 1))
+            path[:, kept] = summary.low[kept] + shares * summary.travel[kept]
+            is_used = summary.moves if summary.moves.any() else summary.travel > 0
+            yield name, (path, np.where(is_used, summary.travel, np.nan))
 
 
 def _distance(model: Traits, other: Traits) -> float:

@@ -100,7 +100,7 @@ class CameraEntry(_SourceEntry):
 
     Attributes:
         fix: Any of `swap_red_blue`, `flip_vertical` and `flip_horizontal`.
-        mount: The name of the frame that it is fixed to.
+        mount: The name of the frame that it is fixed to. `fixed` and `wrist` also tell the gate whether it rides.
     """
 
     fix: list[PictureEdit] = []

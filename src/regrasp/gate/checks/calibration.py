@@ -1,94 +1,168 @@
-"""Joints whose zero point, sign or unit differs from the peers', or that have changed places."""
+"""Joints whose zero point, sign or unit has changed, or that have changed places.
+
+Another pose also moves a joint's values, so a cause needs more: that the joint no longer matches its command or the
+pictures, that its noise was scaled with it, or that the change lasts for a run of episodes.
+"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
-from regrasp.gate.measurement import PROFILE_POINTS, Array, Measurement
-from regrasp.gate.norms.course import Course, usual_course
-from regrasp.gate.norms.following import Following
-from regrasp.gate.norms.joints import Joints
-from regrasp.gate.norms.recalibration import JointChange, name_units
+from regrasp.gate.measurement import Array, Measurement
 from regrasp.gate.norms.sync import sync_of
-from regrasp.gate.reference import Reference, too_few_peers
+from regrasp.gate.norms.tracking import fit_line
+from regrasp.gate.profile.channels import Channels, channels_of, figure_of
+from regrasp.gate.reference import Peers, Reference, too_few_peers
 from regrasp.gate.result import Guess, NotChecked
+from regrasp.gate.score import Spread, score_limit
 from regrasp.model.finding import Finding, Severity
-from regrasp.model.wording import some_of
+from regrasp.model.wording import plain_number, some_of
 
 JOINT_CHECKS = ("units_changed", "joints_swapped", "joint_reversed", "joint_offset")
+UNITS = {
+    "radians became degrees": 180 / np.pi,
+    "degrees became radians": np.pi / 180,
+    "metres became millimetres": 1000.0,
+    "millimetres became metres": 0.001,
+}
 _REMEDY = "One policy cannot fit both conventions. Bring these episodes to the others' calibration, or leave them out."
 
 
+@dataclass(frozen=True)
+class JointChange:
+    """`amount` is the offset in the channel's `scale`, the factor, or the other channel."""
+
+    check: str
+    channel: int
+    amount: float = 0.0
+
+
 def check_calibration(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
-    course = reference.task.norm(usual_course)
-    if course is None or not course.joints.fits(measured):
-        yield NotChecked("calibration", too_few_peers(limits) if measured.traces else "it has no state or action")
-        return
-    if measured.frames < PROFILE_POINTS:
+    if not reference.task.is_enough or not measured.signals:
+        yield NotChecked("calibration", too_few_peers(limits) if measured.signals else "it has no state or action")
+    elif measured.frames < const.FEWEST_ROWS:
         yield NotChecked("calibration", "it is too short")
-        return
-    profile = course.joints.profile(measured)
-    changes = confirmed(course.explain(profile), course, profile, [measured], reference)
-    # Play and failures go where they like, so only what no path could explain counts.
-    changes = [change for change in changes if measured.is_demonstration or change.check == "units_changed"]
-    yield from change_findings(changes, course.joints, "other episodes")
-
-
-def confirmed(
-    changes: Sequence[JointChange],
-    course: Course,
-    profile: Array,
-    episodes: Sequence[Measurement],
-    reference: Reference,
-) -> list[JointChange]:
-    """A lone joint that may only be doing the task in mirror image is reversed if the cameras see it so."""
-    following = reference.robot.norm(Following)
-    if following.accounts_for_all_commands:  # The other states are then objects, which may lie any way.
-        changes = [
-            c for c in changes if c.check == "units_changed" or following.is_followed(*course.joints.channels[c.joint])
-        ]
-    if len(changes) != 1 or not course.may_be_mirrored_task(changes[0], profile):
-        return list(changes)
-    gains = [
-        gain
-        for measured in episodes
-        for camera in measured.cameras
-        if (sync := sync_of(reference, camera)).joints.channels == course.joints.channels
-        and (gain := sync.gain_if_reversed(measured, changes[0].joint)) is not None
-    ]
-    return list(changes) if gains and np.mean(gains) > 0 else []
-
-
-def change_findings(changes: Sequence[JointChange], joints: Joints, against: str) -> Iterator[Finding]:
-    """One finding for each kind of change and stream."""
-    if 2 * sum(change.check == "units_changed" for change in changes) >= max(len(changes), 3):
-        changes = [change for change in changes if change.check == "units_changed"]
-    for check in JOINT_CHECKS:
-        own = sorted((change for change in changes if change.check == check), key=lambda change: -change.before)
-        for stream in dict.fromkeys(joints.channels[change.joint][0] for change in own):
-            yield _finding([c for c in own if joints.channels[c.joint][0] == stream], joints, stream, against)
-
-
-def _finding(changes: Sequence[JointChange], joints: Joints, stream: str, against: str) -> Finding:
-    worst = changes[0]
-    numbers = [change.joint for change in changes]
-    names, is_one = some_of((joints.names[joint] for joint in numbers), 3), len(changes) == 1
-    evidence: dict[str, object] = {}
-    if worst.check == "joints_swapped":
-        numbers += [int(change.amount) for change in changes]
-        pairs = (f"{joints.names[c.joint]} and {joints.names[int(c.amount)]}" for c in changes)
-        what = f"{some_of(pairs, 2)} have changed places"
-    elif worst.check == "joint_reversed":
-        what = f"{names} {'turns' if is_one else 'turn'} the other way"
-    elif worst.check == "units_changed":
-        evidence["factor"] = factor = float(np.median([change.amount for change in changes]))
-        what = f"{names} {'is' if is_one else 'are'} {factor:.3g} times as large{name_units(factor)}"
     else:
-        evidence["offsets"] = [change.amount for change in changes]
-        what = some_of((f"{joints.names[c.joint]} is offset by {c.amount:+.3g}" for c in changes), 3)
-    channels = [joints.channels[joint][1] for joint in numbers]
-    usual = np.median(joints.profiles[:, :, worst.joint], axis=0)
-    evidence |= {"channel": channels[0], "channels": channels, "low": usual.min(), "high": usual.max()}
-    evidence |= {"misfit": worst.before, "misfit_once_undone": worst.after}
-    return Guess(worst.check, Severity.ERROR, f"{what}, going by {against}", stream, evidence=evidence, remedy=_REMEDY)
+        channels = channels_of(reference.robot)
+        yield from change_findings(rescaled(measured, reference.task), channels, "other episodes")
+        if measured.is_demonstration and channels.is_familiar(measured):
+            yield from change_findings(_against_pictures(measured, reference), channels, "the pictures")
+
+
+def _sizes(measured: Measurement, robot: Peers) -> Array:
+    """The logarithms of each channel's travel and of its finest detail, which a new unit scales alike."""
+    travel, least, noise = (channels_of(robot).figure(measured, f) for f in ("travel", "least_step", "noise"))
+    return np.log(np.array([travel, np.maximum(least, noise)]) + 1e-300)
+
+
+def rescaled(measured: Measurement, peers: Peers) -> list[JointChange]:
+    """Most joints of a stream at once. A larger or smaller motion would have left their noise as it was."""
+    channels, usual = channels_of(peers), peers.spread(_sizes)
+    travel, detail = _sizes(measured, peers.robot) - usual.median
+    is_joint = channels.is_routine & ~channels.is_gripper & ~channels.is_switch
+    is_scaled = is_joint & (channels.figure(measured, "travel") > 0) & (np.abs(travel) > np.log(const.UNIT_FACTOR))
+    is_scaled &= np.abs(detail - travel) < np.abs(travel) / 2
+    if (is_scaled & (travel < 0)).any():  # A simulator has no noise, but its robot starts as usual if it moves less.
+        starts = peers.spread(figure_of, "first")
+        is_moved = np.abs(channels.figure(measured, "first") - starts.median) > const.USED_SHARE * channels.scale
+        is_scaled &= (travel > 0) | (2 * np.sum(is_moved & is_scaled) >= np.sum(is_scaled & channels.is_position))
+    changes = []
+    for own in (channels.streams == spec.name for spec in channels.specs) if is_scaled.any() else ():
+        for found in (np.flatnonzero(is_scaled & own & side) for side in (travel > 0, travel < 0)):
+            is_many = len(found) >= max(const.UNIT_SHARE * np.sum(is_joint & own), 2)
+            # Their median strays less than any one of them does.
+            spread = is_many and Spread.of(np.median(usual.values[:, 0, found] - usual.median[0, found], axis=1))
+            if spread and abs(np.median(travel[found])) > spread.limit(0, peers.limits):
+                changes += [JointChange("units_changed", n, np.exp(np.median(travel[found]))) for n in found]
+    return [change for change in changes if channels.is_state[change.channel]] or changes
+
+
+def course_of(measured: Measurement, robot: Peers) -> Array:
+    return channels_of(robot).course(measured)
+
+
+def _against_pictures(measured: Measurement, reference: Reference) -> list[JointChange]:
+    """A task may be done in mirror image, but the camera then sees that too."""
+    channels, usual = channels_of(reference.robot), reference.task.spread(course_of)
+    own, body = channels.course(measured), channels.body
+    errors = np.sqrt(np.mean((own - usual.median) ** 2, axis=0))
+    is_joint = channels.is_patterned & channels.is_joint
+    astray = np.flatnonzero((errors > const.USED_SHARE) & is_joint[body])
+    if not len(astray):
+        return []
+    syncs = [sync_of(reference, camera) for camera in measured.cameras if measured.looks(camera)]
+    raw = own * channels.scale[body] + channels.rest[body]
+    changes = []
+    for joint in astray.tolist():
+        # As this joint, the values of each other one; and as each other one, the values of this.
+        as_this = (raw - channels.rest[body[joint]]) / channels.scale[body[joint]] - usual.median[:, [joint]]
+        as_other = (raw[:, [joint]] - channels.rest[body]) / channels.scale[body] - usual.median
+        left = np.sqrt(np.mean(as_this**2, axis=0)) + np.sqrt(np.mean(as_other**2, axis=0))
+        other = int((left / (errors + errors[joint])).argmin())
+        is_far = errors[[joint, other]] > usual.limit(0, reference.task.limits).mean(axis=0)[[joint, other]]
+        if is_far.any() and other in astray and const.STANDS_OUT * left[other] < errors[joint] + errors[other]:
+            changes += [JointChange("joints_swapped", body[joint], body[other])] if joint < other else []
+        elif fit_line(own[:, [joint]], usual.median[:, [joint]])[1] < -const.PAIRED_CORRELATION:
+            gains = [gain for sync in syncs if (gain := sync.gain_if_reversed(measured, joint)) is not None]
+            is_seen = gains and np.mean(gains) > const.REVERSAL_GAIN
+            changes += [JointChange("joint_reversed", body[joint])] if is_seen else []
+    # Many at once are another way of doing the task, such as with the other arm.
+    return changes if len(changes) <= 2 else []
+
+
+def explain_run(courses: Array, usual: Array, channels: Channels, limits: Limits) -> list[JointChange]:
+    """What sets a run of episodes apart from others, in every one of them and from the start pose on.
+
+    Both arrays are `(episodes, points, body)`.
+    """
+    own, other = Spread.of(courses).median, Spread.of(usual).median
+    sigma = Spread.of(np.concatenate([courses - own, usual - other])).sigma
+    # Each episode of the run is a witness, so their median may lie nearer than one alone would have to.
+    limit = score_limit(len(courses) + len(usual), own.shape[1], limits) / min(len(courses), len(usual)) ** 0.5
+    is_apart = np.abs(own - other) > np.maximum(limit * sigma, const.OFFSET_SHARE)
+    slope, correlation = fit_line(own, other)
+    shift, body, changes = (own - other).mean(axis=0), channels.body, []
+    is_alike = channels.is_patterned[body] & (np.abs(correlation) > const.PAIRED_CORRELATION)
+    # Where half of the episodes are reversed, no pattern is left over all of them.
+    is_alike |= (channels.is_fine & channels.is_position)[body] & (correlation < -const.WHOLE_SHARE)
+    for joint in np.flatnonzero(is_alike & is_apart[0]).tolist():
+        if abs(np.log(abs(slope[joint]))) > np.log(const.UNIT_FACTOR):
+            changes.append(JointChange("units_changed", body[joint], slope[joint]))
+        elif slope[joint] < 0:
+            changes.append(JointChange("joint_reversed", body[joint]))
+        elif is_apart[-1, joint] and (np.abs((own - other)[:, joint] / shift[joint] - 1) < const.SETTLED_SHARE).all():
+            changes.append(JointChange("joint_offset", body[joint], shift[joint]))
+    return changes
+
+
+def change_findings(changes: Sequence[JointChange], channels: Channels, witness: str) -> Iterator[Finding]:
+    """One finding for each kind of change and stream."""
+    for check, stream in dict.fromkeys((change.check, channels.keys[change.channel][0]) for change in changes):
+        own = [c for c in changes if c.check == check and channels.keys[c.channel][0] == stream]
+        numbers, evidence = [change.channel for change in own], dict[str, object]()
+        names, is_one = some_of((channels.names[n] for n in numbers), 3), len(own) == 1
+        if check == "joints_swapped":
+            numbers += [int(change.amount) for change in own]
+            pairs = (f"{channels.names[c.channel]} and {channels.names[int(c.amount)]}" for c in own)
+            what = f"{some_of(pairs, 2)} have changed places"
+        elif check == "joint_reversed":
+            what = f"{names} {'turns' if is_one else 'turn'} the other way"
+        elif check == "units_changed":
+            evidence["factor"] = factor = float(np.median([change.amount for change in own]))
+            what = f"{names} {'is' if is_one else 'are'} {plain_number(factor)} times as large{name_units(factor)}"
+        else:
+            evidence["offsets"] = offsets = [c.amount * channels.scale[c.channel] for c in own]
+            parts = zip(numbers, offsets, strict=True)
+            what = some_of((f"{channels.names[n]} is offset by {plain_number(offset)}" for n, offset in parts), 3)
+        low, high = (channels.usual(end)[numbers[0]] for end in ("low", "high"))
+        about = channels.about(numbers[0], channels=[channels.keys[n][1] for n in numbers], low=low, high=high)
+        about["evidence"] |= evidence
+        yield Guess(check, Severity.ERROR, f"{what}, going by {witness}", **about, remedy=_REMEDY)
+
+
+def name_units(factor: float) -> str:
+    named = [name for name, known in UNITS.items() if abs(np.log(abs(factor) / known)) < const.USED_SHARE]
+    return f", as if {named[0]}" if named else ""

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
+from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Measurement
-from regrasp.gate.reference import Reference
+from regrasp.gate.reference import Peers, Reference
 from regrasp.gate.result import Guess
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.wording import count_of
-
-_SHORT_SHARE = 0.5  # Of the usual length, for a task that is itself quick.
 
 
 def check_completeness(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
@@ -26,6 +25,7 @@ def check_completeness(measured: Measurement, reference: Reference, limits: Limi
         )
     for name, camera in measured.cameras.items():
         if difference := camera.frames - camera.expected_frames:
+            evidence = {"frames": camera.frames, "expected_frames": camera.expected_frames}
             shorter_s = measured.duration_s * min(camera.frames / max(camera.expected_frames, 1), 1)
             yield Finding(
                 "video_length",
@@ -34,16 +34,12 @@ def check_completeness(measured: Measurement, reference: Reference, limits: Limi
                 name,
                 shorter_s,
                 measured.duration_s,
-                {
-                    "frames": camera.frames,
-                    "expected_frames": camera.expected_frames,
-                    "limit": limits.length_slack_frames,
-                },
+                {**evidence, "limit": limits.length_slack_frames},
                 "Frames may be paired with the wrong actions. regrasp convert cuts all streams to the shorter.",
             )
 
 
-def duration_s(measured: Measurement) -> float:
+def duration_s(measured: Measurement, _: Peers) -> float:
     return measured.duration_s
 
 
@@ -55,12 +51,12 @@ def _too_short(measured: Measurement, reference: Reference, limits: Limits) -> I
     is_declared, limit_s = limits.min_duration_s is not None, limits.shortest_s
     is_fact = measured.frames < 2 or (is_declared and not measured.is_rate_assumed)
     if not (is_fact or is_declared) and reference.task.is_enough:
-        limit_s = min(limit_s, _SHORT_SHARE * reference.task.usual(duration_s))
+        limit_s = min(limit_s, const.SHORT_SHARE * reference.task.usual(duration_s))
     if measured.duration_s < limit_s:
         yield (Finding if is_fact else Guess)(
             "too_short",
             Severity.ERROR if is_fact else Severity.WARNING,
-            f"it has {count_of(measured.frames, 'frame')}, {measured.duration_s:.2g} s; the limit is {limit_s:.3g} s",
+            f"it has only {count_of(measured.frames, 'frame')}, and takes under {limit_s:.3g} s",
             start_s=0.0,
             end_s=measured.duration_s,
             evidence={"frames": measured.frames, "duration_s": measured.duration_s, "limit_s": limit_s},

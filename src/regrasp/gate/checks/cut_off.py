@@ -1,94 +1,80 @@
 """Recordings that stop before the task's usual end."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from regrasp.align.series import at_places
+from regrasp.gate import constants as const
+from regrasp.gate.checks.outliers import log_duration
 from regrasp.gate.limits import Limits
-from regrasp.gate.measurement import PROFILE_POINTS, Array, Measurement
-from regrasp.gate.norms.joints import Joints, poses
-from regrasp.gate.reference import Peers, Reference, Spread, thinned, too_few_peers
+from regrasp.gate.measurement import Array, Measurement
+from regrasp.gate.profile.channels import channels_of
+from regrasp.gate.reference import Peers, Reference, thinned, too_few_peers
 from regrasp.gate.result import NotChecked
+from regrasp.gate.score import IN_GROUPS, Spread
 from regrasp.model.finding import Finding, Severity
 
-_PARTS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 1.0)
-_MOST_EPISODES = 48
-_NEAREST = 3
-_SHORTER_SHARE = 0.9
-_BETTER_FIT, _MOVING_FACTOR = 0.9, 0.65
-_NOTED_WHOLENESS, _LEAST_WHOLENESS = 0.6, 0.45
+
+@dataclass(frozen=True)
+class _Fit:
+    """`part` is the beginning of the task that fits best, and `misfit` how that compares with fitting all of it."""
+
+    part: float
+    misfit: float
+    wholeness: float
+    nearest_id: str
 
 
 class _Beginnings:
-    """The first parts of the peers' paths. Each is centred, so that where the objects stood matters less."""
+    """The first parts of the peers' paths. Each is mostly centred, so that where the objects stood matters less."""
 
     def __init__(self, peers: Peers) -> None:
-        self.joints: Joints = peers.norm(poses)
-        examples = [m for m in self.joints.examples if m.is_demonstration]
-        examples = thinned(examples, _MOST_EPISODES)
-        self.ids = np.array([measured.id for measured in examples])
-        self.durations = Spread.of([np.log(_working_s(measured)) for measured in examples] or [0])
-        self.end_speeds = Spread.of([self.end_speed(measured) for measured in examples] or [0])
-        places = np.arange(PROFILE_POINTS)
-        profiles = [self.joints.profile(measured) for measured in examples]
-        self.shapes = np.array([[self.shape(at_places(own, places * part)) for own in profiles] for part in _PARTS])
+        self._peers, self._channels = peers, channels_of(peers)
+        self._examples = thinned(peers.measurements, const.FITTED_EPISODES)
+        self._ids = np.array([measured.id for measured in self._examples])
+        courses = np.hstack([self._channels.course(measured) for measured in self._examples])
+        parts = np.array([at_places(courses, np.arange(len(courses)) * part) for part in const.TASK_PARTS])
+        self._shapes = self._shape(parts.reshape(*parts.shape[:2], len(self._ids), -1).swapaxes(1, 2))
+        self.wholeness = Spread.of(self.fit(measured).wholeness for measured in self._examples)
 
-    def shape(self, profile: Array) -> Array:
-        scaled = (profile / self.joints.scale)[:, self.joints.is_working]
-        return np.asarray((scaled - 0.7 * scaled.mean(axis=0)).ravel())
+    def _shape(self, courses: Array) -> Array:
+        centred = courses - const.MOST_SHARE * courses.mean(axis=-2, keepdims=True)
+        return np.asarray(centred.reshape(*courses.shape[:-2], -1))
 
-    def end_speed(self, measured: Measurement) -> float:
-        """In the last moments, as a share of the episode's usual speed."""
-        is_arm = self.joints.is_working & ~self.joints.is_gripper
-        samples = (self.joints.samples(measured) / self.joints.scale)[:, is_arm]
-        step = min(max(round(0.3 * measured.trace_hz), 1), len(samples) - 1)
-        speeds = np.linalg.norm(samples[step:] - samples[:-step], axis=1)
-        return float(speeds[-1] / max(speeds.mean(), 1e-9))
-
-
-def _working_s(measured: Measurement) -> float:
-    still = measured.stillness
-    return max(measured.duration_s - (still.lead_s + still.tail_s if still else 0), 0.1)
+    def fit(self, measured: Measurement) -> _Fit:
+        others, peers = self._ids != measured.id, self._peers
+        others |= not others.any()
+        distances = np.linalg.norm(self._shapes[:, others] - self._shape(self._channels.course(measured)), axis=2)
+        skipped = int(const.NOTABLE_SHARE * others.sum())  # Some peers may be cut off too.
+        nearest = np.sort(distances, axis=1)[:, skipped : skipped + const.FEWEST_IN_A_GROUP].mean(axis=1) + 1e-9
+        misfit = float(nearest[:-1].min() / nearest[-1])
+        # How short it is, and how much better it fits a beginning than a whole, count together.
+        share = log_duration(measured, peers.robot) - peers.spread(log_duration).median
+        wholeness = min(share, 0) + min(np.log(misfit), 0)
+        part = const.TASK_PARTS[nearest[:-1].argmin()]
+        return _Fit(part, misfit, wholeness, self._ids[others][distances[-1].argmin()])
 
 
 def check_cut_off(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
+    peers, channels = reference.task, channels_of(reference.robot)
     if not measured.is_demonstration:
         yield NotChecked("cut_off", "play, rollouts and failures may end anywhere")
-        return
-    if not reference.task.is_enough or not reference.task.norm(poses).fits(measured):
-        yield NotChecked("cut_off", too_few_peers(limits) if measured.traces else "it has no state or action")
-        return
-    usual = reference.task.norm(_Beginnings)
-    others = usual.ids != measured.id
-    share = float(_working_s(measured) / np.exp(usual.durations.median))
-    if share > _SHORTER_SHARE or others.sum() <= _NEAREST or not usual.joints.is_working.any():
-        return
-    distances = np.linalg.norm(usual.shapes[:, others] - usual.shape(usual.joints.profile(measured)), axis=2)
-    # Past the very nearest, since some peers may be cut off too.
-    skipped = int(0.1 * others.sum())
-    nearest = np.sort(distances, axis=1)[:, skipped : skipped + _NEAREST].mean(axis=1)
-    part, ratio = _PARTS[int(nearest[:-1].argmin())], float(nearest[:-1].min() / max(nearest[-1], 1e-9))
-    speed = usual.end_speed(measured)
-    is_moving = speed > max(0.5, usual.end_speeds.median + 4 * usual.end_speeds.sigma)
-    # How short it is, and how much better it fits a beginning than a whole, count together.
-    wholeness = share * ratio * (_MOVING_FACTOR if is_moving else 1)
-    if ratio < _BETTER_FIT and wholeness < _NOTED_WHOLENESS:
+    elif not peers.is_enough or not len(channels.body):
+        yield NotChecked("cut_off", too_few_peers(limits) if len(channels.body) else "it has no joint that moves")
+    elif log_duration(measured, peers.robot) < peers.spread(log_duration).median + np.log(const.CUT_OFF_SHARE):
+        fit, usual = peers.norm(_Beginnings).fit(measured), peers.norm(_Beginnings).wholeness
+        excess, is_grouped = usual.excess(min(fit.wholeness, usual.median), -np.log(const.LEAST_WHOLENESS), limits)
+        yield from [NotChecked("cut_off", IN_GROUPS)] * int(is_grouped)
+        if not excess or fit.misfit > const.CUT_OFF_SHARE or not channels.is_familiar(measured):
+            return
         yield Finding(
             "cut_off",
-            Severity.WARNING if wholeness < _LEAST_WHOLENESS else Severity.INFO,
-            f"it stops{' in mid-motion' if is_moving else ''} about {part:.0%} of the way through the task, "
-            f"after {measured.duration_s:.1f} s",
+            Severity.WARNING,
+            f"it stops about {fit.part:.0%} of the way through the task, after {measured.duration_s:.1f} s",
             start_s=max(measured.duration_s - 1, 0),
             end_s=measured.duration_s,
-            evidence={
-                "part": part,
-                "duration_share": share,
-                "misfit_ratio": ratio,
-                "end_speed": speed,
-                "wholeness": wholeness,
-                "limit": _LEAST_WHOLENESS,
-                "compare_id": str(usual.ids[others][distances[-1].argmin()]),
-            },
-            remedy="Raise the recorder's time limit. If the attempt was given up, label it a failure.",
+            evidence={"part": fit.part, "compare_id": str(fit.nearest_id)},
+            remedy="A policy would learn to stop half way. Raise the recorder's time limit, or label it a failure.",
         )

@@ -1,176 +1,165 @@
 """Joints against their commands: lag, another episode's actions, a changed calibration, no response."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from regrasp.gate.checks.calibration import change_findings
+from regrasp.gate import constants as const
+from regrasp.gate.checks.calibration import JointChange, change_findings
 from regrasp.gate.checks.camera_lag import describe, lag_limit_ms
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
-from regrasp.gate.norms.course import usual_course
-from regrasp.gate.norms.following import Following, Tracking
-from regrasp.gate.norms.recalibration import JointChange, Standard, explain
-from regrasp.gate.reference import Reference
+from regrasp.gate.norms.tracking import Following, Tracking, disagreement, fit_line, following_of
+from regrasp.gate.profile.channels import channels_of, figure_of
+from regrasp.gate.reference import Peers, Reference
 from regrasp.gate.result import Figure, NotChecked
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.wording import plain_number
 
-_STANDARD = Standard(wrong=4.0, right=3.0, gain=3.0, least_factor=1.8)
-_FLOOR_SHARE = 0.02
-_LEAST_OFFSET_SHARE = 0.15
-_SPREADS = 6
-_FEWEST_EPISODES = 3
-_ASKED_SHARE, _ANSWERED_SHARE = 0.4, 0.04
+CABLE = "A policy would learn from a joint that does not answer. Check that motor's power, cable and encoder."
 
 
 def check_following(
     measured: Measurement, reference: Reference, limits: Limits
 ) -> Iterator[Finding | NotChecked | Figure]:
-    following = reference.robot.norm(Following)
-    if following.usual is None or not following.fits(measured):
-        has_both = len(following.states) and len(following.commands)
+    channels, following = channels_of(reference.robot), following_of(measured, reference.robot)
+    if following is None or following.usual is None:
+        has_both = channels.is_state.any() and not channels.is_state.all()
         reason = "cannot tell: no joint follows a command" if has_both else "it has no states and actions to compare"
         yield NotChecked("action_lag", reason)
         return
-    tracking = following.track(measured)
-    dead = list(_unresponsive(measured, following, tracking))
-    yield from dead
-    if len(following.states.examples) < _FEWEST_EPISODES:
+    tracking, usual = following.track(measured), following.usual
+    yield from _unresponsive(measured, following, reference.robot)
+    if len(following.lags_ms.values) < const.FEWEST_IN_A_GROUP:
         yield Figure("action_lag", tracking.lag.to_json())
         return
-    tolerance = np.maximum(following.tolerance, _FLOOR_SHARE * following.scale)
-    changes = _changes(following, tracking, tolerance)
-    if not dead and (foreign := _foreign(following, tracking, tolerance, changes)):
-        yield foreign
+    errors, lag = tracking.errors, tracking.lag
+    limit = following.errors.limit(np.log(const.STANDS_OUT), limits)
+    is_astray = np.log(errors + 1e-30) > following.errors.median + limit
+    is_mirrored = fit_line(tracking.actual, tracking.expected)[1] < -const.WHOLE_SHARE  # However loose the others are.
+    is_astray |= is_mirrored & (errors > const.STANDS_OUT * np.exp(following.errors.median))
+    changes = _explain(following, tracking, is_astray & following.pairs.is_tight) if is_astray.any() else {}
+    explained = [*changes, *(int(c.amount) for c in changes.values() if c.check == "joints_swapped")]
+    errors[explained] = 0
+    errors[np.ptp(tracking.actual, axis=0) < const.TREMOR_SHARE] = 0
+    is_off = (errors > const.FOREIGN_ERRORS * following.tolerance)[tracking.counts]
+    excess = disagreement(lag) - following.disagreement.median
+    if is_off.mean() >= 0.5 and excess > following.disagreement.limit(np.log(2), limits):
+        yield Finding(
+            "foreign_actions",
+            Severity.ERROR if lag.agreement < const.PAIRED_CORRELATION * usual.agreement else Severity.WARNING,
+            f"the joints do not follow the actions: they match by {max(lag.agreement, 0):.0%}, "
+            f"and by {usual.agreement:.0%} in {reference.others}",
+            channels.keys[following.pairs.command[0]][0],
+            evidence={"agreement": lag.agreement, "usual": usual.agreement, **_plotted(following, tracking)},
+            remedy="The actions probably belong to another episode, or are over a second out of step. Leave it out.",
+        )
         return
-    for role in ("state", "command"):
-        joints, numbers = getattr(following, f"{role}s"), getattr(following, role)
-        blamed = [_for_side(c, numbers, role) for c in changes if _blame(c, following, measured, reference) == role]
-        yield from change_findings(blamed, joints, "its commands" if role == "state" else "the joint's state")
-    lag, usual = tracking.lag, following.usual
-    if lag.agreement > 0.75 * usual.agreement:
+    blamed = [_blamed(change, following, measured, reference.nearest) for change in changes.values()]
+    for is_state, witness in ((True, "its commands"), (False, "the joint's state")):
+        yield from change_findings([c for c in blamed if channels.is_state[c.channel] == is_state], channels, witness)
+    if lag.agreement > const.MOST_SHARE * usual.agreement:
         yield Figure("action_lag", lag.to_json())
-        limit_ms = max(lag_limit_ms(limits.action_lag_ms, measured.trace_hz), _SPREADS * following.spread_ms)
+        limit_ms = following.lags_ms.limit(lag_limit_ms(limits.action_lag_ms, measured.trace_hz), limits)
         if abs(lag.ms - usual.ms) > max(limit_ms, lag.error_ms):
+            evidence = {**lag.with_curve(), "usual_ms": usual.ms, "limit_ms": limit_ms}
             yield Finding(
                 "action_lag",
                 Severity.WARNING,
                 f"the state {describe(lag, 'the actions')}; in {reference.others}, by {usual.ms:.0f} ms",
-                following.commands.channels[following.command[0]][0],
-                evidence={**lag.with_curve(), "usual_ms": usual.ms, "limit_ms": limit_ms, **_plotted(following)},
+                channels.keys[following.pairs.command[0]][0],
+                evidence={**evidence, **_plotted(following, tracking)},
                 remedy="A policy would learn to act early or late. Check that the recorder writes both in one step.",
             )
 
 
-def _plotted(following: Following, pair: int | None = None) -> dict[str, object]:
-    if pair is None:
-        is_arm = following.states.is_working & ~following.states.is_gripper
-        pair = int((is_arm[following.state] & following.is_tight).argmax())
-    state, command = (
-        following.states.channels[following.state[pair]],
-        following.commands.channels[following.command[pair]],
-    )
-    return {"state": state, "command": command}
+def _plotted(following: Following, tracking: Tracking) -> dict[str, object]:
+    pair, keys = int((tracking.counts * (1 + following.pairs.is_tight)).argmax()), following.channels.keys
+    return {"state": keys[following.pairs.state[pair]], "command": keys[following.pairs.command[pair]]}
 
 
-def _changes(following: Following, tracking: Tracking, tolerance: Array) -> list[JointChange]:
-    pairs = np.flatnonzero(following.is_tight | following.is_assumed)
-    actual, expected = tracking.actual[:, pairs], tracking.expected[:, pairs]
-    if not len(pairs):
-        return []
-    kept = []
-    for found in explain(actual, expected, tolerance[pairs], _STANDARD, ~following.is_rate[pairs]):
-        change = replace(found, joint=int(pairs[found.joint]))
-        if change.check == "joints_swapped":
-            kept.append(replace(change, amount=float(pairs[int(found.amount)])))
-        elif _is_telling(change, following, tracking):
-            kept.append(change)
-    return kept
+def _explain(following: Following, tracking: Tracking, is_astray: Array) -> dict[int, JointChange]:
+    """By pair, the change whose undoing makes the joint follow again. Its `channel` numbers the pair too."""
+    actual, expected, channels, pairs = tracking.actual, tracking.expected, following.channels, following.pairs
+    slope, correlation = fit_line(actual, expected)
+    is_asked, changes = np.ptp(expected, axis=0) > const.USED_SHARE, dict[int, JointChange]()
+    is_fine = channels.is_fine[pairs.state]
+    is_arm = ~channels.is_gripper[pairs.state]  # One that holds something stays short of its command.
+    shift, left = (actual - expected).mean(axis=0), (actual - expected).std(axis=0)
+    astray = np.flatnonzero(is_astray & ~channels.is_rotation[pairs.state]).tolist()
+    for pair in astray:
+        # How well this joint follows each other command, and each other joint this one.
+        crossings = fit_line(actual[:, [pair]], expected)[1], fit_line(actual, expected[:, [pair]])[1]
+        crossed = np.abs(crossings).min(axis=0)
+        crossed *= is_astray & (1 - crossed < (1 - np.minimum(np.abs(correlation), abs(correlation[pair]))) / 2)
+        is_close = abs(correlation[pair]) > const.TIGHT_CORRELATION and channels.is_working[pairs.state[pair]]
+        factor = np.log(abs(slope[pair]) + 1e-30)
+        if crossed.max() > const.TIGHT_CORRELATION:
+            if (other := int(crossed.argmax())) not in changes:
+                changes[pair] = JointChange("joints_swapped", pair, other)
+        elif is_close and abs(factor) > np.log(const.UNIT_FACTOR if is_arm[pair] else const.UNIT_FACTOR**2):
+            changes[pair] = JointChange("units_changed", pair, slope[pair])
+        elif is_close and is_asked[pair] and slope[pair] < 0:
+            changes[pair] = JointChange("joint_reversed", pair)
+        elif is_close and is_asked[pair] and is_arm[pair] and is_fine[pair] and abs(factor) > np.log(2):
+            changes[pair] = JointChange("units_changed", pair, slope[pair])
+        elif is_arm[pair] and not pairs.is_rate[pair] and abs(shift[pair]) > const.STANDS_OUT * left[pair]:
+            least = const.OFFSET_SHARE if is_fine[pair] else 1  # A held arm sags.
+            changes |= {pair: JointChange("joint_offset", pair, shift[pair])} if abs(shift[pair]) > least else {}
+    return changes
 
 
-def _is_telling(change: JointChange, following: Following, tracking: Tracking) -> bool:
-    states, pair = following.states, change.joint
-    joint = following.state[pair]
-    if states.is_rotation[joint] or following.is_assumed[pair]:
-        return False
-    is_used = np.ptp(tracking.expected[:, pair]) > 0.3 * following.scale[pair]
-    if states.is_gripper[joint]:  # One that holds something stays short of its command, which is no offset or unit.
-        is_rescaled = change.check == "units_changed" and not 0.05 < change.amount < 20
-        return bool(is_used and (is_rescaled or change.check == "joint_reversed"))
-    if change.check == "joint_offset":  # A joint that is held up sags, and sags more under a load.
-        return bool(
-            abs(change.amount)
-            > _LEAST_OFFSET_SHARE * max(states.scale[joint], states.arm_scale) * (1 if states.is_working[joint] else 2)
-        )
-    return bool(is_used)
-
-
-def _blame(change: JointChange, following: Following, measured: Measurement, reference: Reference) -> str:
-    """The side that is further from its usual values."""
-    if reference.nearest.norm(usual_course) is None:
-        return "state"
-    strays = {}
-    for role in ("state", "command"):
-        joints, joint = getattr(following, f"{role}s"), getattr(following, role)[change.joint]
-        usual = np.median(joints.profiles[:, :, joint], axis=0)
-        own = joints.profile(measured)[:, joint]
-        strays[role] = (
-            np.abs(own - usual).mean() / joints.scale[joint] + abs(np.log(np.ptp(own) / joints.scale[joint] + 1e-3)) / 4
-        )
-    return "command" if strays["command"] > 1.1 * strays["state"] else "state"
-
-
-def _for_side(change: JointChange, numbers: Array, role: str) -> JointChange:
-    """For the joints of one side, and from that side."""
-    amount = change.amount
+def _blamed(change: JointChange, following: Following, measured: Measurement, peers: Peers) -> JointChange:
+    """As a change of the side that is further from its usual values."""
+    channels, pairs = following.channels, following.pairs
+    ends = ("low", "high", "first", "last")
+    figures = [channels.figure(measured, end) - peers.spread(figure_of, end).median for end in ends]
+    strays = np.abs(figures).sum(axis=0) / channels.scale
+    is_command = strays[pairs.command[change.channel]] > strays[pairs.state[change.channel]] + const.NOTABLE_SHARE
+    side, amount = pairs.command if is_command else pairs.state, change.amount
     if change.check == "joints_swapped":
-        amount = float(numbers[int(amount)])
-    elif role == "command":
-        amount = {"joint_offset": -amount, "units_changed": 1 / (amount or 1)}.get(change.check, amount)
-    return JointChange(change.check, int(numbers[change.joint]), amount, change.before, change.after)
+        amount = side[int(amount)]
+    elif is_command:
+        amount = 1 / amount if change.check == "units_changed" else -amount / following.gain[change.channel]
+    return JointChange(change.check, side[change.channel], amount)
 
 
-def _foreign(following: Following, tracking: Tracking, tolerance: Array, changes: list[JointChange]) -> Finding | None:
-    usual, counts = following.agreement, following.counted(np.ptp(tracking.actual, axis=0))
-    # A stall holds one moment's error for as long as it lasts, and says nothing more about the commands.
-    is_new = np.append(True, np.diff(np.hstack([tracking.actual, tracking.expected]), axis=0).any(axis=1))
-    errors = np.sqrt(np.mean((tracking.actual - tracking.expected)[is_new] ** 2, axis=0))
-    errors[[change.joint for change in changes] + [int(c.amount) for c in changes if c.check == "joints_swapped"]] = 0
-    is_astray = (errors > 2.5 * tolerance)[counts]
-    limit = usual.median - max(4 * usual.sigma, 2 * (1 - usual.median), 0.03)
-    if 2 * is_astray.sum() < len(is_astray) or tracking.lag.agreement >= limit:
-        return None
-    return Finding(
-        "foreign_actions",
-        Severity.ERROR if tracking.lag.agreement < 0.6 * usual.median else Severity.WARNING,
-        f"the joints do not follow the actions: they agree by {tracking.lag.agreement:.2f}, "
-        f"and by {usual.median:.2f} in other episodes",
-        following.commands.channels[following.command[0]][0],
-        evidence={"agreement": tracking.lag.agreement, "usual": usual.median, "limit": limit, **_plotted(following)},
-        remedy="The actions probably belong to another episode, or are over a second out of step.",
-    )
-
-
-def _unresponsive(measured: Measurement, following: Following, tracking: Tracking) -> Iterator[Finding]:
-    states = following.states
-    asked = np.ptp(tracking.expected, axis=0)
-    asked = np.where(following.is_rate, np.ptp(tracking.expected.cumsum(axis=0), axis=0) / measured.trace_hz, asked)
-    travel = states.figure(measured, "travel")[following.state]
-    is_asked = (asked > _ASKED_SHARE * following.scale) & following.commands.figure(measured, "moves")[
-        following.command
+def _unpaired(robot: Peers) -> list[tuple[int, int]]:
+    """A joint that never responds has no pair, but its stream and the commands may match place for place."""
+    channels = channels_of(robot)
+    keys, pairs = channels.keys, channels.pairs
+    paired = [(keys[state], keys[command]) for state, command in zip(pairs.state, pairs.command, strict=True)]
+    in_place = [(state[0], command[0]) for state, command in paired if state[1] == command[1]]
+    widths, taken, places = dict(channels.layout), {*pairs.state, *pairs.command}, {k: n for n, k in enumerate(keys)}
+    is_spare = channels.is_gripper & (channels.used_share > const.MOST_SHARE) & ~np.isin(np.arange(len(keys)), [*taken])
+    grippers = [np.flatnonzero(is_spare & side) for side in (channels.is_state, ~channels.is_state)]
+    if len(grippers[0]) == len(grippers[1]) == 1:  # Its command may be a pulse, which no state resembles.
+        return [(grippers[0][0], grippers[1][0])]
+    return [
+        twins
+        for state, command in set(in_place)
+        if widths[state] == widths[command]
+        and in_place.count((state, command)) >= max(const.MOST_SHARE * len(pairs), 2)
+        for twins in ((places[state, n], places[command, n]) for n in range(widths[state]))
+        if taken.isdisjoint(twins) and channels.is_routine[twins[1]] and not channels.is_rate[twins[1]]
     ]
-    # Where no episode shows the pair, only a command that is used in earnest counts.
-    is_asked &= ~following.is_assumed | following.commands.is_working[following.command]
-    for pair in np.flatnonzero(is_asked & (travel < _ANSWERED_SHARE * asked)).tolist():
-        joint = following.state[pair]
-        is_gripper = states.is_gripper[joint] or following.commands.is_gripper[following.command[pair]]
-        stream, channel = states.channels[joint]
+
+
+def _unresponsive(measured: Measurement, following: Following, robot: Peers) -> Iterator[Finding]:
+    channels, pairs = following.channels, following.pairs
+    asked = np.ptp(following.commanded(measured, -np.inf, np.inf), axis=0)
+    travel, is_used = channels.figure(measured, "travel") / channels.scale, channels.uses(measured)
+    is_asked = is_used[pairs.command] & (asked > 2 * const.USED_SHARE)
+    is_dead = is_asked & (travel[pairs.state] < const.TREMOR_SHARE * asked)
+    dead = list(zip(pairs.state[is_dead], pairs.command[is_dead], strict=True))
+    dead += [(state, command) for state, command in robot.norm(_unpaired) if is_used[command] and not travel[state]]
+    for state, command in dead:
+        distance = travel[state] * channels.scale[state]
+        how = f"moves by only {plain_number(distance)}" if distance else "does not move at all"
         yield Finding(
-            "gripper_unresponsive" if is_gripper else "dead_joint",
+            "gripper_unresponsive" if channels.is_gripper[[state, command]].any() else "dead_joint",
             Severity.ERROR,
-            f"{states.names[joint]} moves by {travel[pair]:.3g} while its commands call for {asked[pair]:.3g}",
-            stream,
-            evidence={"channel": channel, "travel": travel[pair], "asked": asked[pair], **_plotted(following, pair)},
-            remedy="Check that motor's power, cable and encoder.",
+            f"{channels.names[state]} {how}, though it is told to",
+            **channels.about(state, travel=distance, state=channels.keys[state], command=channels.keys[command]),
+            remedy=CABLE,
         )

@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from regrasp.gate import constants as const
 from regrasp.gate.imaging import Movement
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Looks, Measurement
@@ -20,11 +21,6 @@ _FLIPS = {
     "flipped top to bottom": (-1, 1, [PictureEdit.FLIP_VERTICAL]),
     "mirrored": (1, -1, [PictureEdit.FLIP_HORIZONTAL]),
 }
-_LAYOUT_MARGIN, _COLOUR_MARGIN = 0.15, 0.3
-_LEAST_LIKENESS, _USUAL_SHARE = 0.3, 0.75
-_AGREEMENT_MARGIN = 0.1
-_COLOUR_SHARE, _HUE_SLACK = 0.75, 0.15
-_WELL_MATCHED = 0.4
 
 
 def check_mounting(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
@@ -57,8 +53,8 @@ def _swapped(
     as_it_is, other_way = np.zeros((2, len(first.ids)))
     as_it_is[is_shared] = (first.layouts[is_shared] @ a + partners @ b) / 2
     other_way[is_shared] = (first.layouts[is_shared] @ b + partners @ a) / 2
-    vote = first.vote(measured, as_it_is, other_way, _LAYOUT_MARGIN)
-    if vote is not None and vote.other_way > _LEAST_LIKENESS:
+    vote = first.vote(measured, as_it_is, other_way, const.LIKENESS_MARGIN)
+    if vote is not None and vote.other_way > const.SAME_SCENE:
         evidence, how = _evidence(vote), "shows what the other does"
     elif agreements := _move_as_each_other(measured, one, other, reference):
         evidence, how = {"agreement": agreements[0], "agreement_once_undone": agreements[1]}, "moves as the other does"
@@ -83,10 +79,10 @@ def _move_as_each_other(
     if not (first.usual and second.usual and own[0] and own[1]):
         return None
     usual, as_it_is = (first.usual.agreement + second.usual.agreement) / 2, (own[0].agreement + own[1].agreement) / 2
-    if as_it_is > 0.6 * usual:
+    if as_it_is > const.SETTLED_SHARE * usual:
         return None
     other_way = sum(lag.agreement / 2 for lag in (first.lag(measured, other), second.lag(measured, one)) if lag)
-    return (as_it_is, other_way) if other_way > 0.75 * usual else None
+    return (as_it_is, other_way) if other_way > const.MOST_SHARE * usual else None
 
 
 def _flip_by_looks(measured: Measurement, looks: Looks, appearance: Appearance) -> tuple[str, dict[str, object]] | None:
@@ -96,10 +92,10 @@ def _flip_by_looks(measured: Measurement, looks: Looks, appearance: Appearance) 
         for name, (rows, columns, _) in _FLIPS.items()
         if (
             vote := appearance.vote(
-                measured, as_it_is, appearance.layouts @ layout(looks, rows, columns), _LAYOUT_MARGIN
+                measured, as_it_is, appearance.layouts @ layout(looks, rows, columns), const.LIKENESS_MARGIN
             )
         )
-        and vote.other_way > max(_LEAST_LIKENESS, _USUAL_SHARE * appearance.likeness)
+        and vote.other_way > max(const.SAME_SCENE, const.MOST_SHARE * appearance.likeness)
     }
     name = max(votes, key=lambda name: votes[name].other_way, default=None)
     return None if name is None else (name, _evidence(votes[name]))
@@ -113,17 +109,20 @@ def _flip(
     by_looks = _flip_by_looks(measured, looks, appearance) if appearance.has_one_scene else None
     sync = sync_of(reference, camera)
     own = sync.lag(measured)
-    if own is None or sync.usual is None or (by_looks is None and own.agreement > 0.8 * sync.usual.agreement):
-        return by_looks
+    if own is None or sync.usual is None:
+        return by_looks if appearance.is_fixed else None  # A camera that rides may only have turned.
+    if by_looks is None and own.agreement > const.TIGHT_CORRELATION * sync.usual.agreement:
+        return None
     flipped = {
         name: lag.agreement
         for name, (rows, columns, _) in _FLIPS.items()
         if (lag := sync.lag(measured, camera, (rows, columns)))
     }
     if by_looks is not None:
-        return by_looks if flipped[by_looks[0]] > own.agreement - _AGREEMENT_MARGIN else None
+        margin = const.BETTER_MATCH * (-1 if appearance.is_fixed else 1)
+        return by_looks if flipped[by_looks[0]] > own.agreement + margin else None
     name = max(flipped, key=flipped.__getitem__)
-    if flipped[name] < max(_USUAL_SHARE * sync.usual.agreement, own.agreement + _AGREEMENT_MARGIN):
+    if flipped[name] < max(const.MOST_SHARE * sync.usual.agreement, own.agreement + const.BETTER_MATCH):
         return None
     return name, {"agreement": own.agreement, "agreement_once_undone": flipped[name]}
 
@@ -131,11 +130,8 @@ def _flip(
 def flip_steps(measured: Measurement, camera: str, reference: Reference) -> tuple[int, int] | None:
     """The steps along rows and columns that turn the camera's picture back, if it is flipped."""
     looks = measured.looks(camera)
-    found = (
-        _flip(measured, camera, looks, reference)
-        if looks and reference.nearest.norm(Appearance, camera).is_enough
-        else None
-    )
+    is_known = reference.nearest.norm(Appearance, camera).is_enough
+    found = _flip(measured, camera, looks, reference) if looks and is_known else None
     return _FLIPS[found[0]][:2] if found else None
 
 
@@ -156,12 +152,12 @@ def _turned(measured: Measurement, camera: str, looks: Looks, reference: Referen
     own, reversed_ = appearance.hues @ hues(looks), appearance.hues @ hues(looks)[::-1]
     is_agreed = (places < 0) == (reversed_ > own)
     as_it_is, other_way = (own + places) / 2 * is_agreed, (reversed_ - places) / 2 * is_agreed
-    vote = appearance.vote(measured, as_it_is, other_way, _COLOUR_MARGIN)
+    vote = appearance.vote(measured, as_it_is, other_way, const.COLOUR_MARGIN)
     # Swapped back, it must be as like the others as they are like one another, and not merely less unlike.
     if (
         vote
-        and vote.other_way > _COLOUR_SHARE * appearance.colour_likeness
-        and np.quantile(reversed_, 0.7) > appearance.hue_likeness - _HUE_SLACK
+        and vote.other_way > const.MOST_SHARE * appearance.colour_likeness
+        and np.quantile(reversed_, const.USUAL_QUANTILE) > appearance.hue_likeness - const.LIKENESS_MARGIN
     ):
         yield Finding(
             "swapped_colours",
@@ -176,8 +172,8 @@ def _turned(measured: Measurement, camera: str, looks: Looks, reference: Referen
 def _bumped(camera: str, looks: Looks, appearance: Appearance, limits: Limits) -> Iterator[Finding]:
     """During the episode. Moves between episodes need their order, and are found in `views`."""
     moved = Movement(looks.drift[0], looks.drift[1], looks.drift[2])
-    limit = max(limits.camera_move_share, 2 * appearance.drift.median + 5 * appearance.drift.sigma)
-    if appearance.is_fixed and appearance.is_enough and moved.match > _WELL_MATCHED and moved.size > limit:
+    limit = appearance.drift.median + appearance.drift.limit(limits.camera_move_share, limits)
+    if appearance.is_fixed and appearance.is_enough and moved.match > const.FIXED_STEADINESS and moved.size > limit:
         message = f"the view moves during the episode: {moved.describe()}"
         evidence = {"moved_share": moved.size, "right": moved.right, "down": moved.down, "limit_share": limit}
         yield Finding("camera_moved", Severity.WARNING, message, camera, evidence=evidence, remedy=MOVED_REMEDY)

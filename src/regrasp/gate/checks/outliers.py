@@ -1,123 +1,118 @@
-"""Episodes far from the others of their task and robot. A slow or hesitant one is a style, and passes."""
+"""Episodes far from the others of their task and robot, for no known cause. A slow or hesitant one is a style."""
 
-import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from regrasp.align.series import TURNS
+from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
-from regrasp.gate.measurement import Measurement, SignalSummary
-from regrasp.gate.reference import Reference, SignalPeers, Spread, too_few_peers
+from regrasp.gate.measurement import Array, Measurement
+from regrasp.gate.profile.channels import channels_of
+from regrasp.gate.profile.motion import working_s
+from regrasp.gate.reference import Peers, Reference, too_few_peers
 from regrasp.gate.result import NotChecked
+from regrasp.gate.score import IN_GROUPS, Spread
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.wording import plain_number
 
-# Floors under the peers' spread, which is next to nothing when they are very alike.
-_DURATION_SIGMA = 0.14  # With the default limit, 2.3 times as long or as short.
-_POSITION_SIGMA_SHARE = 0.15
-_NOISE_SIGMA = 0.25
-_AUDIBLE_NOISE_SHARE = 0.03
-_RUINOUS = 10  # Times the limit. Values that far off would set the scale by which training normalises the rest.
 _REMEDY = "Look at it beside a usual episode of this task."
-
-
-def _log_duration(measured: Measurement) -> float:
-    """Without the waits at its ends, so that trimming them makes no episode unusual."""
-    still, period_s = measured.stillness, 1 / measured.timing.rate_hz
-    return math.log(max(measured.frames * period_s - (still.lead_s + still.tail_s if still else 0), period_s))
 
 
 def check_outliers(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
     if not measured.is_demonstration:
         yield NotChecked("outliers", "play, rollouts and failures may go anywhere")
-        return
-    if not reference.task.is_enough:
+    elif not reference.task.is_enough:
         yield NotChecked("outliers", too_few_peers(limits))
-        return
-    durations = Spread.of(reference.task.figures(_log_duration))
-    z = (_log_duration(measured) - durations.median) / max(durations.sigma, _DURATION_SIGMA)
-    if abs(z) > limits.outlier_z:
-        length_s, usual_s = math.exp(_log_duration(measured)), math.exp(durations.median)
-        yield Finding(
-            "unusual_duration",
-            Severity.WARNING,
-            f"it takes {length_s:.1f} s, where this task usually takes {usual_s:.1f} s",
-            evidence={"duration_s": length_s, "usual_s": usual_s, "z": z, "limit_z": limits.outlier_z},
-            remedy=_REMEDY,
-        )
-    for name, summary in measured.signals.items():
-        if peers := reference.task.signal(name, len(summary.low)):
-            yield from _unusual_values(name, summary, peers, reference, limits)
-            yield from _unusual_noise(name, summary, peers, reference, limits)
+    else:
+        for unusual in (_duration, _values, _noise):
+            yield from unusual(measured, reference.task)
 
 
-def _unusual_values(
-    name: str, summary: SignalSummary, peers: SignalPeers, reference: Reference, limits: Limits
-) -> Iterator[Finding]:
-    lows, highs = peers.spread("low"), peers.spread("high")
-    stroke = np.where(summary.is_gripper | peers.is_switch, peers.widest, 0)
-    floor = _POSITION_SIGMA_SHARE * np.max([peers.scale, peers.expected("scale"), stroke], axis=0)
-    floor = np.maximum(floor * np.where(summary.is_force, 10, 1), 1e-6 * np.abs(highs.median) + 1e-9)
-    # Going further than the others is often style, so it must go further than any joint usually does.
-    reach = np.maximum(floor, _POSITION_SIGMA_SHARE * 2 * peers.scale[~summary.is_gripper].max(initial=0))
-    beyond = np.maximum(
-        (summary.high - highs.median) / np.maximum(highs.sigma, reach),
-        (lows.median - summary.low) / np.maximum(lows.sigma, reach),
-    )
-    apart = np.maximum((summary.low - lows.median) / np.maximum(lows.sigma, floor), 0) * (summary.high > highs.median)
-    apart = np.maximum(
-        apart, (highs.median - summary.high) / np.maximum(highs.sigma, floor) * (summary.low < lows.median)
-    )
-    offset = np.abs(summary.centre - peers.usual("centre"))
-    is_a_turn_away = np.any([np.abs(offset - turn) < 0.05 * turn for turn in TURNS], axis=0)
-    is_comparable = (peers.scale > 0) & ~(summary.is_rotation | peers.is_rotation | is_a_turn_away)
-    z = np.where(is_comparable, np.maximum(beyond, apart), 0)
-    channel = int(z.argmax())
-    if z[channel] > limits.outlier_z:
-        own, usual = (summary.low[channel], summary.high[channel]), (lows.median[channel], highs.median[channel])
+def _excess(own: Any, usual: Spread, least: Any, counts: Any, peers: Peers) -> tuple[Array, list[NotChecked]]:
+    """How many times the allowed distance it is from the median, or 0; and whether a group of peers excused it."""
+    limits, comparisons = peers.limits, int(np.sum(channels_of(peers).is_working)) if np.ndim(own) else 1
+    if limits.outlier_z is None:
+        excess, is_grouped = usual.excess(own, least, limits, comparisons)
+    else:
+        excess = np.abs(own - usual.median) / (np.maximum(least, limits.outlier_z * usual.sigma) + 1e-300)
+        is_grouped = np.zeros(np.shape(own), bool)
+    doubts = [NotChecked("outliers", IN_GROUPS)] if np.any(counts & is_grouped) else []
+    return np.where(counts & (excess > 1), excess, 0), doubts
+
+
+def log_duration(measured: Measurement, robot: Peers) -> float:
+    return float(np.log(working_s(measured, robot)))
+
+
+def _duration(measured: Measurement, peers: Peers) -> Iterator[Finding | NotChecked]:
+    own, usual = log_duration(measured, peers.robot), peers.spread(log_duration)
+    excess, doubts = _excess(own, usual, np.log(const.DURATION_FACTOR), True, peers)
+    yield from doubts
+    if excess:
+        evidence = {"duration_s": np.exp(own), "usual_s": np.exp(usual.median)}
+        message = f"it takes {np.exp(own):.1f} s, where this task usually takes {np.exp(usual.median):.1f} s"
+        yield Finding("unusual_duration", Severity.WARNING, message, evidence=evidence, remedy=_REMEDY)
+
+
+def _ends(measured: Measurement, robot: Peers) -> Array:
+    channels = channels_of(robot)
+    return np.array([channels.figure(measured, end) for end in ("low", "high")])
+
+
+def _values(measured: Measurement, peers: Peers) -> Iterator[Finding | NotChecked]:
+    """Going further than the others is often style. Working in another place altogether needs less."""
+    channels, own, usual = channels_of(peers), _ends(measured, peers.robot), peers.spread(_ends)
+    shift = own - usual.median
+    is_elsewhere = channels.is_patterned & (shift.prod(axis=0) > 0) & channels.uses(measured)
+    is_elsewhere &= np.abs(shift).min(axis=0) > channels.scale / 2
+    is_driven = channels.is_patterned & (channels.is_joint | channels.is_restless)
+    least = np.select([is_elsewhere, is_driven], [1, const.STANDS_OUT], const.ABSURD)
+    is_a_turn = np.any([np.abs(np.abs(shift) / turn - 1).max(axis=0) < const.TREMOR_SHARE for turn in TURNS], axis=0)
+    least = np.maximum(least, const.ABSURD * (measured.frames < const.FEWEST_ROWS))
+    is_absurd = channels.is_working & (np.abs(shift) > const.ABSURD * channels.scale)
+    counts = (channels.is_routine | is_absurd) & ~(channels.is_rotation | is_a_turn | channels.is_force)
+    counts = counts & ((channels.is_fine & ~channels.is_switch) | (measured.frames < const.FEWEST_ROWS))
+    counts = counts & (is_elsewhere | (shift * [[-1], [1]] > 0))
+    least = least * np.maximum(channels.scale, channels.stroke * channels.is_gripper)
+    excess, doubts = _excess(own, usual, least, counts, peers)
+    yield from doubts
+    if excess.any():
+        channel = int(excess.max(axis=0).argmax())
+        low, high = usual.median[:, channel]
+        ends = [plain_number(end) for end in (*own[:, channel], low, high)]
+        is_grave = np.abs(shift[:, channel]).max() > const.RUINOUS * channels.scale[channel]
         yield Finding(
             "unusual_values",
-            Severity.ERROR if z[channel] > _RUINOUS * limits.outlier_z else Severity.WARNING,
-            f"{reference.channel(name, channel)} runs from {own[0]:.3g} to {own[1]:.3g}; "
-            f"in other episodes, from {usual[0]:.3g} to {usual[1]:.3g}",
-            name,
-            evidence={
-                "channel": channel,
-                "channels": np.flatnonzero(z > limits.outlier_z),
-                "range": own,
-                "low": usual[0],
-                "high": usual[1],
-                "z": z[channel],
-                "limit_z": limits.outlier_z,
-            },
-            remedy=_REMEDY,
+            Severity.ERROR if is_grave else Severity.WARNING,
+            f"{channels.names[channel]} runs from {ends[0]} to {ends[1]}; usually from {ends[2]} to {ends[3]}",
+            **channels.about(channel, channels=channels.numbers(excess.any(axis=0), channel), low=low, high=high),
+            remedy=f"It may be another pose, or a new calibration. {_REMEDY}",
         )
 
 
-def _unusual_noise(
-    name: str, summary: SignalSummary, peers: SignalPeers, reference: Reference, limits: Limits
-) -> Iterator[Finding]:
-    floor = _AUDIBLE_NOISE_SHARE * peers.scale * math.exp(-_NOISE_SIGMA * limits.outlier_z) + 1e-12
-    usual = peers.spread("roughness")
-    base = np.maximum(peers.expected("roughness"), floor)
-    z = np.log(np.maximum(summary.roughness, 1e-12) / base) / np.maximum(np.log1p(usual.sigma / base), _NOISE_SIGMA)
-    # Against the episode's own travel too: a joint that others leave at rest is rougher merely for being used.
-    is_audible = summary.roughness > 2 * _AUDIBLE_NOISE_SHARE * np.maximum(summary.scale, peers.scale)
-    z = np.where(is_audible & summary.is_position & ~summary.is_gripper & ~peers.is_switch, z, 0)
-    channel = int(z.argmax())
-    if z[channel] > limits.outlier_z:
+def _log_noise(measured: Measurement, robot: Peers) -> Array:
+    channels = channels_of(robot)
+    noise = np.maximum(channels.figure(measured, "noise"), channels.resolution / 2) / channels.scale
+    return np.asarray(np.log(noise + const.LEAST_NOISE_SHARE))
+
+
+def _noise(measured: Measurement, peers: Peers) -> Iterator[Finding | NotChecked]:
+    channels, own, usual = channels_of(peers), _log_noise(measured, peers.robot), peers.spread(_log_noise)
+    noise = channels.figure(measured, "noise")
+    counts = noise > const.AUDIBLE_SHARE * np.maximum(channels.figure(measured, "travel"), channels.scale / 2)
+    counts &= (own > usual.median) & (measured.frames >= const.FEWEST_ROWS) & channels.is_routine
+    counts &= (channels.is_joint | channels.is_restless) & ~channels.is_switch & ~channels.is_force
+    excess, doubts = _excess(own, usual, np.log(const.STANDS_OUT), counts, peers)
+    yield from doubts
+    if excess.any():
+        channel = int(excess.argmax())
         yield Finding(
             "unusual_noise",
             Severity.WARNING,
-            f"{reference.channel(name, channel)} jitters by {summary.roughness[channel]:.3g} from frame to frame; "
-            f"in other episodes, by {usual.median[channel]:.3g}",
-            name,
-            evidence={
-                "channel": channel,
-                "roughness": summary.roughness[channel],
-                "usual": usual.median[channel],
-                "z": z[channel],
-                "limit_z": limits.outlier_z,
-            },
-            remedy="Check that joint's cable and encoder.",
+            f"{channels.names[channel]} jitters by {plain_number(noise[channel])} from frame to frame; "
+            f"in other episodes, by {plain_number(channels.noise[channel])}",
+            **channels.about(channel, noise=noise[channel], usual=channels.noise[channel]),
+            remedy="A policy would have to act on that noise. Check that joint's cable and encoder.",
         )

@@ -6,20 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from regrasp.align.series import runs
+from regrasp.gate import constants as const
 from regrasp.gate.imaging import blur, unit
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Looks, Measurement
 from regrasp.gate.norms.appearance import Appearance
-from regrasp.gate.reference import Peers, Reference, Spread
+from regrasp.gate.reference import Peers, Reference
 from regrasp.gate.result import NotChecked
+from regrasp.gate.score import Spread
 from regrasp.model.finding import Finding, Severity
 
-_SPREADS = 4
-_DARKEST_HIGHLIGHT, _MOST_CLIPPED, _LEAST_SHARPNESS = 50, 0.6, 0.1
-_MORE_CLIPPED = 0.2
-_DEAD_SHARE, _COVERED_SHARE = 0.3, 0.2
-_LIVELY = 1.5
-_LEAST_LIKENESS = 0.2
 _EXPOSURE = "Fix the camera's exposure, and check the lights."
 _LENS = "Clear the lens, and tie back what hangs in front of it."
 _FOCUS = "Clean the lens, and switch autofocus off."
@@ -64,13 +60,14 @@ def _drop(looks: Looks, camera: str, figure: str, factor: float, peers: Peers) -
     if appearance.is_enough and (figure == "flat" or appearance.is_usual_scene(looks)):
         usual = peers.norm(_usual_levels, camera, figure)
     elif appearance.is_fixed:
-        usual = Spread(np.full(2, np.quantile(series, 0.6)), np.zeros(2))
+        usual = Spread.of([np.full(2, np.quantile(series, const.SETTLED_SHARE))])
     else:
         return None
-    for own, median, sigma in zip(_levels(series), usual.median, usual.sigma, strict=True):
-        limit = max(np.log(factor), _SPREADS * sigma)
+    for own, median, limit in zip(
+        _levels(series), usual.median, usual.limit(np.log(factor), peers.limits), strict=True
+    ):
         if median - own > limit:
-            start, stop = max(runs(series < median - 0.7 * limit), key=lambda run: run[1] - run[0])
+            start, stop = max(runs(series < median - const.MOST_SHARE * limit), key=lambda run: run[1] - run[0])
             span = float(looks.at_s[start]), float(looks.at_s[stop - 1])
             return _Drop(float(np.exp(own - median)), float(np.exp(-limit)), span)
     return None
@@ -85,27 +82,23 @@ def check_pictures(measured: Measurement, reference: Reference, limits: Limits) 
             yield NotChecked("picture_changes", "fewer than 3 episodes have this camera")
         elif not peers.norm(Appearance, camera).has_one_scene:
             yield NotChecked("picture_changes", "cannot tell: the scenes differ too much")
-        found = (
-            _covered(looks, camera, peers)
-            or _exposure(looks, camera, peers, limits)
-            or _focus(looks, camera, peers, limits)
-        )
+        found = _covered(looks, camera, peers) or _exposure(looks, camera, peers, limits)
+        found = found or _focus(looks, camera, peers, limits)
         if found:
             yield found
 
 
 def _finding(check: str, message: str, camera: str, drop: _Drop | None, remedy: str, **more: object) -> Finding:
     start_s, end_s = drop.span if drop else (None, None)
-    return Finding(
-        check, Severity.WARNING, message, camera, start_s, end_s, {**(drop.evidence if drop else {}), **more}, remedy
-    )
+    evidence = {**(drop.evidence if drop else {}), **more}
+    return Finding(check, Severity.WARNING, message, camera, start_s, end_s, evidence, remedy)
 
 
 def _covered(looks: Looks, camera: str, peers: Peers) -> Finding | None:
     appearance = peers.norm(Appearance, camera)
     if np.median(looks.clipped) > 0.15 and np.median(looks.brightness) > 150:
         return None  # Burnt out, not covered.
-    if drop := _drop(looks, camera, "flat", 4.0, peers):
+    if drop := _drop(looks, camera, "flat", const.COVERED_FACTOR, peers):
         message = f"the picture has {drop.factor:.0%} of its usual detail, as if the lens were covered"
         return _finding("covered_lens", message, camera, drop, _LENS)
     if not peers.is_enough or not appearance.is_enough or not appearance.has_one_scene:
@@ -118,22 +111,22 @@ def _covered(looks: Looks, camera: str, peers: Peers) -> Finding | None:
 
 
 def _hidden_share(looks: Looks, appearance: Appearance) -> float:
-    is_lively = appearance.life > _LIVELY
+    is_lively = appearance.life > const.LIVELY_LEVELS
     if not is_lively.any():
         return 0.0
     kept = looks.life.astype(np.float32) / np.maximum(appearance.life, 1e-3)
-    is_dead = is_lively & (kept < _DEAD_SHARE * min(float(np.quantile(kept[is_lively], 0.85)), 1))
+    is_dead = is_lively & (kept < const.HIDDEN_DETAIL_SHARE * min(float(np.quantile(kept[is_lively], 0.85)), 1))
     is_dead &= blur(is_dead, 1.2) > 0.6 * blur(is_lively, 1.2)  # What covers a lens is one patch.
     is_left = is_lively & (kept > 0.5) & (blur(is_dead, 1.5) < 0.2)
-    is_same_scene = is_left.sum() < 12 or unit(looks.life[is_left]) @ unit(appearance.life[is_left]) > _LEAST_LIKENESS
+    is_same_scene = is_left.sum() < 12 or unit(looks.life[is_left]) @ unit(appearance.life[is_left]) > const.SAME_VIEW
     return float(is_dead.sum() / is_lively.sum() * is_same_scene)
 
 
 def _hidden_limit(peers: Peers, camera: str) -> float:
     """Where scenes vary, each lacks some of the others' detail."""
     appearance = peers.norm(Appearance, camera)
-    usual = float(np.quantile([_hidden_share(own, appearance) for own in appearance.looks], 0.7))
-    return _COVERED_SHARE + 3 * usual + 0.5 / len(appearance.looks)
+    usual = Spread.of(_hidden_share(own, appearance) for own in appearance.looks)
+    return float(usual.median + usual.limit(const.COVERED_SHARE + 0.5 / len(usual.values), peers.limits))
 
 
 def _exposure(looks: Looks, camera: str, peers: Peers, limits: Limits) -> Finding | None:
@@ -142,19 +135,18 @@ def _exposure(looks: Looks, camera: str, peers: Peers, limits: Limits) -> Findin
     others = [float(np.median(own.clipped)) for own in appearance.looks]
     usual_clipped = float(np.median(others))
     dark = _drop(looks, camera, "dark", limits.exposure_factor, peers)
-    if highlight < _DARKEST_HIGHLIGHT:
+    if highlight < const.DARK_LEVEL:
         message = f"the picture is underexposed: almost nothing is brighter than {highlight:.0f} of 255"
-        return _finding(
-            "exposure", message, camera, dark, _EXPOSURE, highlight=highlight, limit=_DARKEST_HIGHLIGHT, is_extreme=True
-        )
+        evidence = {"highlight": highlight, "limit": const.DARK_LEVEL, "is_extreme": True}
+        return _finding("exposure", message, camera, dark, _EXPOSURE, **evidence)
     if dark:
         return _finding("exposure", f"the picture is {dark.factor:.0%} as bright as usual", camera, dark, _EXPOSURE)
     # Brightness cannot rise far before it clips, so a smaller rise counts if it does.
-    is_burnt = looks.clipped.max() > usual_clipped + _MORE_CLIPPED
+    is_burnt = looks.clipped.max() > usual_clipped + const.MORE_BURNT_SHARE
     bright = _drop(looks, camera, "bright", limits.exposure_factor ** (0.3 if is_burnt else 1), peers)
-    # A white backdrop is in every episode.
-    is_backdrop = appearance.is_enough and np.quantile(others, 0.05, method="lower") > 0.5 * _MOST_CLIPPED
-    is_extreme = clipped > _MOST_CLIPPED and not is_backdrop
+    # A white backdrop is in all but the faulty episodes.
+    is_backdrop = appearance.is_enough and 2 * np.quantile(others, const.USED_SHARE) > const.BURNT_SHARE
+    is_extreme = clipped > const.BURNT_SHARE and not is_backdrop
     if bright or is_extreme:
         rise = f"{1 / bright.factor:.1f} times as bright as usual, and " if bright else ""
         message = f"the picture is {rise}up to {looks.clipped.max():.0%} burnt out"
@@ -166,7 +158,7 @@ def _focus(looks: Looks, camera: str, peers: Peers, limits: Limits) -> Finding |
     if drop := _drop(looks, camera, "soft", limits.focus_factor, peers):
         return _finding("lost_focus", f"the picture is {drop.factor:.0%} as sharp as usual", camera, drop, _FOCUS)
     sharpness = float(np.median(looks.sharpness))
-    if sharpness < _LEAST_SHARPNESS:
+    if sharpness < const.LEAST_SHARPNESS:
         message = "the picture has no fine detail at all"
-        return _finding("lost_focus", message, camera, None, _FOCUS, sharpness=sharpness, limit=_LEAST_SHARPNESS)
+        return _finding("lost_focus", message, camera, None, _FOCUS, sharpness=sharpness, limit=const.LEAST_SHARPNESS)
     return None

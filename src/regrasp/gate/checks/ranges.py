@@ -6,12 +6,13 @@ import numpy as np
 
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Measurement
+from regrasp.gate.profile.channels import channels_of
 from regrasp.gate.reference import Reference
 from regrasp.gate.result import NotChecked
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Role, StreamSpec
-from regrasp.model.wording import count_of, some_of, suggestion
+from regrasp.model.wording import count_of, plain_number, some_of, suggestion
 
 
 def check_finite(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
@@ -19,8 +20,8 @@ def check_finite(measured: Measurement, reference: Reference, limits: Limits) ->
         spec = reference.specs.get(name)
         role = spec.role if spec else Role.OTHER
         names = some_of((reference.channel(name, channel) for channel in invalid.channels), 3)
-        # In a label or a sensor's status, NaN is how "unknown" is usually written.
-        is_fatal = role in (Role.STATE, Role.ACTION)
+        evidence = {"channel": invalid.channels[0], "channels": invalid.channels, "frames": invalid.frames}
+        is_fatal = role in (Role.STATE, Role.ACTION)  # In a label, NaN is how "unknown" is usually written.
         yield Finding(
             "non_finite",
             Severity.ERROR if is_fatal else Severity.INFO,
@@ -28,26 +29,14 @@ def check_finite(measured: Measurement, reference: Reference, limits: Limits) ->
             name,
             invalid.span[0],
             invalid.span[1],
-            {
-                "channel": invalid.channels[0],
-                "channels": invalid.channels,
-                "frames": invalid.frames,
-                "limit": 0,
-                "samples": invalid.samples,
-            },
+            {**evidence, "limit": 0, "samples": invalid.samples},
             "One such value makes the training loss NaN."
             + (" regrasp convert --repair spikes interpolates them." if invalid.samples and is_fatal else ""),
         )
 
 
 def check_ranges(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
-    declared = {
-        name: ranges
-        for name, spec in reference.specs.items()
-        if name in measured.signals
-        and len(measured.signals[name].low) == spec.width
-        and (ranges := _ranges(spec, limits))
-    }
+    declared = {spec.name: ranges for spec in channels_of(reference.robot).specs if (ranges := _ranges(spec, limits))}
     if not declared:
         yield NotChecked("joint_limits", "no joint or gripper limits are declared")
     for name, ranges in declared.items():
@@ -61,22 +50,17 @@ def check_ranges(measured: Measurement, reference: Reference, limits: Limits) ->
         worst = int(excess.argmax())
         channel, is_over = int(channels[worst]), over[worst] >= under[worst]
         value = (moments.high if is_over else moments.low)[channel]
+        evidence = {"channel": channel, "channels": channels[excess > limits.range_slack_share]}
         at_s = float((summary.highest_at_s if is_over else summary.lowest_at_s)[channel])
         yield Finding(
             "out_of_range",
             Severity.ERROR,
-            f"{reference.channel(name, channel)} reaches {value:.4g}, "
+            f"{reference.channel(name, channel)} reaches {plain_number(value)}, "
             f"outside its limits of {lows[worst]:g} to {highs[worst]:g}",
             name,
             at_s,
             at_s + 1 / measured.rate_hz,
-            {
-                "channel": channel,
-                "channels": channels[excess > limits.range_slack_share],
-                "value": value,
-                "low": lows[worst],
-                "high": highs[worst],
-            },
+            {**evidence, "value": value, "low": lows[worst], "high": highs[worst]},
             "Check the calibration, and that the limits are in the recording's units.",
         )
 
@@ -102,9 +86,5 @@ def refuse_unknown_ranges(specs: Iterable[StreamSpec], limits: Limits) -> None:
 
 def _ranges(spec: StreamSpec, limits: Limits) -> dict[int, tuple[float, float]]:
     given = limits.ranges.get(spec.name, {})
-    keys = (
-        (channel, key)
-        for channel in range(spec.width if given else 0)
-        for key in (str(channel), spec.channel_name(channel))
-    )
+    keys = ((n, key) for n in range(spec.width if given else 0) for key in (str(n), spec.channel_name(n)))
     return {**spec.ranges, **{channel: given[key] for channel, key in keys if key in given}}

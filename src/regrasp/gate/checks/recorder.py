@@ -6,46 +6,40 @@ import numpy as np
 
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Measurement
+from regrasp.gate.profile.channels import Channels, channels_of
 from regrasp.gate.reference import Reference
-from regrasp.model.channels import is_of_the_scene
 from regrasp.model.finding import Finding, Severity
-from regrasp.model.stream import Role
 from regrasp.model.wording import count_of, some_of
 
 
 def check_recorder(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
     yield from _zero_filled(measured, reference)
-    yield from _several_attempts(measured)
+    yield from _several_attempts(measured, channels_of(reference.robot))
     yield from _stale_pictures(measured)
 
 
 def _zero_filled(measured: Measurement, reference: Reference) -> Iterator[Finding]:
     for name, fill in measured.zero_fills.items():
+        channels, first = channels_of(reference.robot), fill.channels[0]
+        if not channels.is_position[channels.keys.index((name, first))]:
+            continue  # A velocity rests at 0.
         names, (start_s, end_s) = some_of((reference.channel(name, c) for c in fill.channels), 3), fill.span
         yield Finding(
             "zero_filled",
             Severity.ERROR,
-            f"the commands for {names} are exactly 0 for {end_s - start_s:.2g} s, and the robot does not go there",
+            f"the commands for {names} are exactly 0 for {end_s - start_s:.1f} s, and the robot does not go there",
             name,
             start_s,
             end_s,
-            {
-                "channel": fill.channels[0],
-                "channels": fill.channels,
-                "state": fill.joint,
-                "command": (name, fill.channels[0]),
-            },
+            {"channel": first, "channels": fill.channels, "state": fill.joint, "command": (name, first)},
             "A policy would learn to throw those joints to 0. The recorder probably writes zeros where it has no "
             "command: make it repeat the last one, and leave this episode out.",
         )
 
 
-def _several_attempts(measured: Measurement) -> Iterator[Finding]:
-    resets = {
-        name: summary.resets_s
-        for name, summary in measured.signals.items()
-        if summary.role == Role.STATE and summary.is_position.any() and not is_of_the_scene(name)
-    }
+def _several_attempts(measured: Measurement, channels: Channels) -> Iterator[Finding]:
+    posed = channels.streams[channels.is_state & channels.is_position & channels.is_robot].tolist()
+    resets = {name: measured.signals[name].resets_s for name in dict.fromkeys(posed)}
     name = max(resets, key=lambda name: len(resets[name]), default=None)
     if name is not None and len(times_s := resets[name]):
         rows = np.diff(times_s, prepend=0) * measured.timing.rate_hz

@@ -1,263 +1,216 @@
 """State that freezes, joints that die or saturate, and grippers that chatter."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
+from regrasp.align.series import Array, runs
+from regrasp.gate import constants as const
+from regrasp.gate.checks.following import CABLE
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.flow import picture_change
-from regrasp.gate.measurement import Measurement, SignalSummary, Span
-from regrasp.gate.norms.following import Following
-from regrasp.gate.norms.joints import poses
-from regrasp.gate.reference import Reference, SignalPeers, Spread
-from regrasp.model.channels import is_of_the_scene
+from regrasp.gate.measurement import Measurement
+from regrasp.gate.norms.tracking import following_of
+from regrasp.gate.profile.channels import channels_of, figure_of
+from regrasp.gate.profile.hints import Kind
+from regrasp.gate.reference import Peers, Reference
 from regrasp.model.finding import Finding, Severity
-from regrasp.model.stream import Role
-
-_MOVED_SHARE = 0.05
-_LEAP_SHARE = 0.03
-_BRISK_SHARE_PER_S, _CUT_SHARE_PER_S = 0.3, 0.6
-_SATURATED_S, _DEAD_S = 0.4, 2.0
-_HABITUAL_HOLDS = 6
-_CABLE = "Check that motor's power, cable and encoder."
+from regrasp.model.wording import plain_number
 
 
 def check_frozen_state(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
-    for name, summary in measured.signals.items():
-        if summary.role == Role.STATE and name in measured.holds and (found := _frozen(measured, name, reference)):
-            (start_s, end_s, *_), witness = found
-            # A state that is read less often than rows are written holds again and again; a stalled one does not.
-            limit_s = max(limits.frozen_s, min(2 * _refresh_s(measured, name), limits.picture_reject_s))
-            if end_s - start_s > limit_s:
+    channels, times_s = channels_of(reference.robot), measured.times_s
+    is_pose = channels.is_state & channels.is_position
+    is_pose = is_pose if is_pose.any() else channels.is_state & channels.is_rate
+    steps = _steps(measured, reference.robot)
+    for spec in channels.specs:
+        own = is_pose & (channels.streams == spec.name)
+        speed = steps[:, own].max(axis=1, initial=0) if own.any() else np.ones(0)
+        holds = sorted(runs(speed == 0), key=lambda hold: hold[0] - hold[1])[: const.MOST_SPANS]
+        lengths_s = [float(times_s[stop] - times_s[start]) for start, stop in holds]
+        # A state that is read less often than rows are written holds again and again; a stalled one does not.
+        leaping_s = [times_s[b] - times_s[a] for a, b in holds if speed[b : b + 1].sum() > const.TREMOR_SHARE]
+        habit_s = np.median(leaping_s) if len(leaping_s) >= const.HABITUAL_HOLDS else 0
+        limit_s = max(limits.frozen_s, min(2 * habit_s, limits.picture_reject_s))
+        for (start, stop), length_s in zip(holds, lengths_s, strict=True):
+            if length_s > limit_s and (witness := _witness(measured, reference.robot, own, speed, start, stop)):
                 yield Finding(
                     "frozen_state",
-                    Severity.ERROR if end_s - start_s >= limits.picture_reject_s else Severity.WARNING,
-                    f"no joint's value changes for {end_s - start_s:.2g} s, {witness}",
-                    name,
-                    start_s,
-                    end_s,
-                    {"length_s": end_s - start_s, "limit_s": limit_s},
-                    "The recorder repeated an old reading. Check the motor bus and its time-outs.",
+                    Severity.ERROR if length_s >= limits.picture_reject_s else Severity.WARNING,
+                    f"no joint's value changes for {length_s:.1f} s, {witness}",
+                    spec.name,
+                    float(times_s[start]),
+                    float(times_s[stop]),
+                    {"length_s": length_s, "limit_s": limit_s},
+                    "A policy would learn to act on an old reading. Check the motor bus and its time-outs.",
                 )
+                break
 
 
-def _refresh_s(measured: Measurement, stream: str) -> float:
-    holds = measured.holds[stream].whole
-    return float(np.median([hold[1] - hold[0] for hold in holds])) if len(holds) >= _HABITUAL_HOLDS else 0.0
+def _steps(measured: Measurement, robot: Peers) -> Array:
+    channels = channels_of(robot)
+    steps = np.abs(np.diff(channels.samples(measured), axis=0))
+    return np.asarray(steps * channels.scale / channels.yardstick(measured))
 
 
-def _ends_in_a_leap(hold: Span, rate_hz: float) -> bool:
-    *_, leap, _, speed_after = hold
-    return leap > max(_LEAP_SHARE, 2.5 * speed_after / rate_hz)
+def _witness(measured: Measurement, robot: Peers, own: Array, speed: Array, start: int, stop: int) -> str | None:
+    """What shows that the robot moved while the channels in `own` held. `speed` is their largest step in each row."""
+    channels, near = channels_of(robot), max(round(const.SERVO_LAGS_S[1] * measured.trace_hz), 2)
+    before, after = (part.mean() if len(part) else 0 for part in (speed[:start][-near:], speed[stop + 1 :][:near]))
+    leap = speed[stop] if stop < len(speed) else 0
+    is_leap = leap > max(const.TREMOR_SHARE, const.JUMP_OVER_NEXT * after) and channels.is_position[own].any()
+    if not (is_leap or channels.is_robot[own].any()):
+        return None
+    start_s, end_s = measured.times_s[[start, stop]]
+    if (following := following_of(measured, robot)) and len(asked := following.commanded(measured, start_s, end_s)):
+        is_alive = _steps(measured, robot)[stop:].any(axis=0) | (stop == len(speed))
+        counts = (own & channels.is_working & is_alive)[following.pairs.state]
+        is_asked = (np.ptp(asked, axis=0) > np.maximum(following.least_asked, const.OFFSET_SHARE))[counts].any()
+        if is_asked and following.is_obeyed(measured, slice(start, stop)):
+            return "while the commands move"
+    # The picture may show another stream's joints moving, such as the other arm's.
+    is_abrupt = not leap and before * measured.trace_hz > const.USED_SHARE
+    is_long = stop - start > const.WHOLE_SHARE * len(speed)
+    all_hold = not _steps(measured, robot)[start:stop, channels.is_state & channels.is_position].any()
+    is_odd = is_leap or (is_abrupt and is_long) or ((is_abrupt or is_long) and all_hold)
+    if is_odd and _video_moves(measured, slice(start, stop)):
+        return "while the picture moves"
+    is_caught_up = is_leap and before > 0 and leap > const.STANDS_OUT * before
+    return "and then they leap to catch up" if is_caught_up else None
 
 
-def _frozen(measured: Measurement, stream: str, reference: Reference) -> tuple[Span, str] | None:
-    for hold in sorted(measured.holds[stream].whole, key=lambda hold: hold[0] - hold[1]):
-        start_s, end_s, leap, speed_before, _ = hold
-        is_leap = _ends_in_a_leap(hold, measured.rate_hz)
-        is_abrupt = speed_before > _BRISK_SHARE_PER_S and not leap
-        if is_of_the_scene(stream) and not is_leap:
-            continue
-        if _commands_move(measured, stream, reference, start_s, end_s):
-            return hold, "while the commands move"
-        # The picture may show another stream's joints moving, such as the other arm's.
-        is_long = end_s - start_s > 0.9 * measured.duration_s
-        is_odd = is_leap or (is_abrupt and is_long) or ((is_abrupt or is_long) and _all_hold(measured, hold))
-        if is_odd and _video_moves(measured, start_s, end_s):
-            return hold, "while the picture moves"
-        if is_leap and start_s > 0 and speed_before > 0:
-            return hold, "and then they leap to catch up"
-    return None
-
-
-def _all_hold(measured: Measurement, hold: Span) -> bool:
-    middle_s = (hold[0] + hold[1]) / 2
-    return all(
-        any(other[0] <= middle_s <= other[1] for other in holds.whole)
-        for name, holds in measured.holds.items()
-        if (own := measured.signals[name]).role == Role.STATE and (own.moves & own.is_position & ~own.is_gripper).any()
-    )
-
-
-def _commands_move(measured: Measurement, stream: str, reference: Reference, start_s: float, end_s: float) -> bool:
-    following = reference.robot.norm(Following)
-    if following.usual is None or not following.fits(measured):
-        return False
-    states = following.states
-    counts = np.array([states.channels[joint][0] == stream for joint in following.state])
-    counts &= ~states.is_gripper[following.state] & states.is_used[following.state]
-    # Commands run ahead, so the end of a true rest already holds the next motion's.
-    ahead_s = max(following.usual.ms / 1000, 0) + 0.1
-    rows = measured.rows_between(start_s, end_s - ahead_s)
-    asked = following.commanded_travel(measured, rows)
-    limit = np.maximum(_MOVED_SHARE * 3 * following.scale, 5 * following.tolerance * ~following.is_rate)
-    return bool((asked > limit)[counts].any())
-
-
-def _video_moves(measured: Measurement, start_s: float, end_s: float) -> bool:
+def _video_moves(measured: Measurement, rows: slice) -> bool:
     """As much as it does elsewhere in the episode, or plainly if there is no elsewhere."""
-    rows = measured.rows_between(start_s, end_s)
     for camera in measured.cameras.values():
         if camera.pictures is not None and camera.pictures.flow is not None:
             change = picture_change(camera.pictures.flow)
             inside, outside = change[rows], np.delete(change, rows)
-            usual = np.median(outside) if len(outside) > 0.1 * len(change) else 4 * np.quantile(change, 0.1)
-            if len(inside) and np.quantile(inside, 0.6) > max(0.7 * usual, 0.5):
+            is_apart = len(outside) > const.NOTABLE_SHARE * len(change)
+            usual = np.median(outside) if is_apart else const.STANDS_OUT * np.quantile(change, const.NOTABLE_SHARE)
+            if len(inside) and np.median(inside) > max(const.MOST_SHARE * usual, const.FLICKER_LEVELS / 4):
                 return True
     return False
 
 
 def check_joints(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
-    yield from _dead_among_peers(measured, reference)
-    for name, holds in measured.holds.items():
-        summary = measured.signals[name]
-        peers = reference.nearest.signal(name, len(summary.low)) if reference.nearest.is_enough else None
-        stuck = (_stuck(hold, name, summary, peers, measured, reference) for hold in holds.single)
-        yield from [finding for finding in stuck if finding][:1]
-        for start_s, end_s, channel, count, swing in sorted(holds.chatter, key=lambda entry: -entry[3]):
-            if not (summary.is_gripper[int(channel)] or (peers and peers.is_switch[int(channel)])):
-                continue
-            stroke = peers.widest[int(channel)] if peers else _stroke_alone(summary, int(channel))
-            limit = limits.chatter_reversals
-            if count > limit and swing > 0.3 * stroke:
-                yield Finding(
-                    "gripper_chatter",
-                    Severity.WARNING,
-                    f"{reference.channel(name, int(channel))} reverses {count:.0f} times in a second; "
-                    f"the limit is {limit:g}",
-                    name,
-                    start_s,
-                    end_s + 1 / measured.rate_hz,
-                    {"channel": int(channel), "reversals": count, "limit": limit},
-                    "Add hysteresis to the gripper's trigger, and check its cable.",
-                )
-                break
+    yield from _silent(measured, reference.task)
+    stops = reference.robot.view(_stops, measured)
+    yield from next(([found] for stop in stops if (found := _stuck(stop, measured, reference.nearest))), [])
+    channels = channels_of(reference.robot)
+    reversals, start_s, end_s = channels.figure(measured, "chatter").reshape(-1, 3).T
+    swing = np.max([channels.figure(measured, figure) for figure in ("travel", "glitch")], axis=0)
+    is_wide = swing > const.USED_SHARE * np.maximum(channels.stroke, channels.scale)
+    tremor = np.maximum(channels.noise, channels.usual("roughness") * ~channels.is_switch)
+    is_wide &= swing > const.MOVING_SIGMAS * tremor
+    if (reversals > limits.chatter_reversals).any():  # An unnamed channel that often does so may be no gripper.
+        habit = (channels.of_peers("chatter").reshape(-1, len(channels), 3)[..., 0] > limits.chatter_reversals).mean(0)
+        is_wide &= (channels.hints == Kind.GRIPPER) | (habit <= const.USED_SHARE) | (not reference.robot.is_enough)
+    if (counts := reversals * (channels.is_gripper & is_wide)).max(initial=0) > limits.chatter_reversals:
+        channel = int(counts.argmax())
+        yield Finding(
+            "gripper_chatter",
+            Severity.WARNING,
+            f"{channels.names[channel]} opens and closes {counts[channel]:.0f} times in a second",
+            start_s=start_s[channel],
+            end_s=end_s[channel] + 1 / measured.rate_hz,
+            **channels.about(channel, reversals=counts[channel], limit=limits.chatter_reversals),
+            remedy="A policy would copy the flutter. Add hysteresis to the gripper's trigger, and check its cable.",
+        )
 
 
-def _stroke_alone(summary: SignalSummary, channel: int) -> float:
-    """A gripper that is never used only trembles, by little beside its own value and its fellows' travel."""
-    return float(max(summary.travel[summary.is_gripper].max(), abs(summary.centre[channel])))
-
-
-def _dead_among_peers(measured: Measurement, reference: Reference) -> Iterator[Finding]:
-    """A joint that is silent throughout a task that moves it. Where its command shows more, that decides."""
-    joints = reference.task.norm(poses)
-    if not reference.task.is_enough or not joints.fits(measured) or not measured.is_demonstration:
+def _silent(measured: Measurement, peers: Peers) -> Iterator[Finding]:
+    """A joint that shows nothing, not even noise, throughout a task that moves it."""
+    channels = channels_of(peers)
+    is_joint = channels.is_state & ~channels.is_gripper & ~channels.is_switch & channels.is_robot & channels.is_working
+    is_dead = is_joint & (channels.figure(measured, "travel") == 0)
+    if not (peers.is_enough and measured.is_demonstration and 0 < 2 * is_dead.sum() < is_joint.sum()):
         return
-    travel = joints.figure(measured, "travel")
-    is_dead = (travel == 0) & joints.is_working & ~joints.is_gripper & (joints.used_share >= 0.75)
-    if is_dead.any():  # One that the operator left alone rests where it usually starts.
-        level, starts = joints.figure(measured, "low"), joints.of_peers("first")
-        is_parked = (level != 0) & (
-            np.abs(level - np.median(starts, axis=0)) <= 4 * Spread.of(starts).sigma + 0.1 * joints.scale
-        )
-        following = reference.robot.norm(Following)
-        is_dead &= ~(
-            is_parked & ([following.is_followed(*channel) for channel in joints.channels] | (joints.used_share < 0.9))
-        )
-    if is_dead.any() and 2 * is_dead.sum() < np.count_nonzero(joints.is_working & ~joints.is_gripper):
-        joint = int(is_dead.argmax())
-        stream, channel = joints.channels[joint]
-        value = joints.figure(measured, "low")[joint]
+    level, starts = channels.figure(measured, "low"), peers.spread(figure_of, "first")
+    silent = (peers.spread(figure_of, "travel").values < const.NOTABLE_SHARE * channels.scale).sum(axis=0)
+    # One that the operator left alone rests where it usually starts, and so does its command.
+    is_parked = np.abs(level - starts.median) <= starts.limit(const.NOTABLE_SHARE * channels.scale, peers.limits)
+    is_dead &= ~is_parked | ((silent <= 1) & ~np.isin(np.arange(len(channels)), channels.pairs.state))
+    for channel in np.flatnonzero(is_dead & (silent <= max(1, const.GROUP_SHARE * len(starts.values))))[:1]:
         yield Finding(
             "dead_joint",
             Severity.WARNING,
-            f"{joints.names[joint]} stays at exactly {value:.4g}; "
-            f"in other episodes it moves by {joints.scale[joint]:.3g}",
-            stream,
-            evidence={"channel": channel, "travel": 0, "usual": joints.scale[joint]},
-            remedy=_CABLE,
+            f"{channels.names[channel]} stays at exactly {plain_number(level[channel])}; "
+            f"in other episodes it moves by {plain_number(channels.scale[channel])}",
+            **channels.about(channel, travel=0, usual=channels.scale[channel]),
+            remedy=CABLE,
         )
 
 
-def _stuck(
-    hold: Span,
-    name: str,
-    summary: SignalSummary,
-    peers: SignalPeers | None,
-    measured: Measurement,
-    reference: Reference,
-) -> Finding | None:
-    """One channel that stops dead at speed, while the rest go on."""
-    start_s, end_s, number, level, _, leaving = hold
-    channel, length_s = int(number), end_s - start_s
-    is_switch = peers.is_switch[channel] if peers else summary.is_switch[channel]
-    if length_s < _SATURATED_S or is_switch or summary.is_rotation[channel]:
-        return None
+@dataclass(frozen=True)
+class _Stop:
+    """A joint that does not change at all while others do. It `is_cut` if it stops and starts at speed."""
+
+    channel: int
+    start: int
+    stop: int
+    side: int  # 1 at its highest, -1 at its lowest, else 0.
+    is_final: bool
+    is_cut: bool
+
+
+def _stops(measured: Measurement, robot: Peers) -> list[_Stop]:
+    channels, steps, rate_hz = channels_of(robot), _steps(measured, robot), measured.trace_hz
+    is_joint = channels.is_state & channels.is_position & channels.is_robot & ~channels.is_rotation
+    joints = np.flatnonzero(is_joint & ~channels.is_switch & channels.figure(measured, "moves") & channels.is_working)
     # A rest of the whole robot excuses only the time that it lasts, so that a longer stop is never the milder.
-    if (
-        length_s - sum(max(min(b, end_s) - max(a, start_s), 0) for a, b, *_ in measured.holds[name].whole)
-        < _SATURATED_S
-    ):
+    busy = np.append(0, steps[:, channels.is_state].any(axis=1).cumsum())
+    is_same, path, found = np.zeros((len(joints), len(steps) + 1), bool), channels.samples(measured)[:, joints], []
+    is_same[:, :-1], low, high = steps[:, joints].T == 0, path.min(axis=0), path.max(axis=0)
+    for first, last in (run for run in runs(is_same.ravel()) if run[1] - run[0] >= const.STUCK_S * rate_hz):
+        joint, start = divmod(first, len(steps) + 1)
+        stop, channel = start + last - first, int(joints[joint])
+        level, is_final = path[start, joint], stop == len(steps)
+        side = int(level >= high[joint]) - int(level <= low[joint])
+        if start and (side or is_final) and busy[stop] - busy[start] >= const.STUCK_S * rate_hz:
+            speeds = (own[:, channel].max(initial=0) * rate_hz for own in (steps[:start][-2:], steps[stop:][:2]))
+            enters, leaves = (speed > const.CUT_SPEED for speed in speeds)
+            is_dead = is_final and stop - start > const.DEAD_S * rate_hz
+            is_cut = enters and channels.is_fine[channel] and (leaves or is_dead)
+            found.append(_Stop(channel, start, stop, side, is_final, is_cut))
+    return sorted(found, key=lambda own: own.start - own.stop)[: const.MOST_SPANS]
+
+
+def _is_cut(measured: Measurement, robot: Peers, channel: int) -> bool:
+    return any(stop.is_cut and stop.channel == channel for stop in robot.view(_stops, measured))
+
+
+def _stuck(stop: _Stop, measured: Measurement, peers: Peers) -> Finding | None:
+    """Its command shows that it should have moved. Without one, it stops at speed as no joint of the peers does."""
+    channels, following, channel = channels_of(peers), following_of(measured, peers), stop.channel
+    (start_s, end_s), place = measured.times_s[[stop.start, stop.stop]].tolist(), channels.samples(measured)[stop.start]
+    level, is_further = place[channel] * channels.scale[channel] + channels.rest[channel], not stop.is_final
+    if following and (pairs := np.flatnonzero((following.pairs.state == channel) & following.pairs.is_tight)).size:
+        asked, least = following.commanded(measured, start_s, end_s)[:, pairs[0]], following.least_asked[pairs[0]]
+        if not len(asked) or np.ptp(asked) <= least or not following.is_obeyed(measured, slice(0)):
+            return None
+        # A command that is already past the stop may come back some way, and still ask for more.
+        beyond = (asked - (asked[0] if following.pairs.is_rate[pairs[0]] else place[channel])) * stop.side
+        is_further = bool(stop.side) and beyond.min() > -least
+        why = f"while its command {'goes further' if is_further else 'moves'}"
+    elif stop.is_cut and peers.is_enough and measured.is_demonstration:
+        if peers.spread(_is_cut, channel).values.sum() > 1:
+            return None
+        why = "having stopped at speed"
+    else:
         return None
-    is_extreme = not summary.low[channel] < level < summary.high[channel]
-    following = reference.robot.norm(Following)
-    # A state that no command explains may be an object's, which stops when it is let go.
-    may_be_joint = summary.role == Role.STATE and not following.accounts_for_all_commands
-    if not (may_be_joint or following.is_followed(name, channel)):
-        return None
-    beyond = _asked_beyond(measured, name, channel, hold, reference)
-    if (
-        beyond != "elsewhere"
-        and reference.nearest.is_enough
-        and _is_usual_stop(name, channel, level, summary, reference)
-    ):
-        return None
-    is_cut = peers is not None and _is_cut(hold) and (is_extreme or not leaving)
-    if not (beyond or (is_cut and reference.nearest.usual(_cut_s, name, quantile=0.7) < _SATURATED_S / 2)):
-        return None
-    is_saturated = is_extreme and (leaving > 0 or beyond == "further")
-    why = {"further": "while its command goes further", "elsewhere": "while its command moves"}.get(
-        beyond or "", "having stopped at speed"
-    )
+    ends = np.array([peers.spread(figure_of, end).values[:, channel] for end in ("low", "high")])
+    reached = np.sum(np.abs(ends - level).min(axis=0) < const.TREMOR_SHARE / 2 * channels.scale[channel])
+    passed = np.sum(((ends - level) * stop.side).max(axis=0) > const.TREMOR_SHARE * channels.scale[channel])
+    is_usual = reached > max(1, const.USED_SHARE * ends.shape[1]) or (is_further and reached > passed)
+    if stop.side and peers.is_enough and is_usual:
+        return None  # A mechanical stop, or a limit of the controller, which the other episodes do not pass either.
     return Finding(
-        "saturation" if is_saturated else "dead_joint",
+        "saturation" if is_further else "dead_joint",
         Severity.WARNING,
-        f"{reference.channel(name, channel)} stays at exactly {level:.4g} for {length_s:.1f} s, {why}",
-        name,
-        start_s,
-        end_s,
-        {"channel": channel, "value": level, "length_s": length_s, "limit_s": _SATURATED_S},
-        "Check that joint's limits and calibration." if is_saturated else _CABLE,
+        f"{channels.names[channel]} stays at exactly {plain_number(level)} for {end_s - start_s:.1f} s, {why}",
+        start_s=start_s,
+        end_s=end_s,
+        **channels.about(channel, value=level, length_s=end_s - start_s, limit_s=const.STUCK_S),
+        remedy="A policy would learn to push against a stop. Check that joint's limits." if is_further else CABLE,
     )
-
-
-def _cut_s(measured: Measurement, stream: str) -> float | None:
-    if stream not in measured.holds:
-        return None
-    return max((hold[1] - hold[0] for hold in measured.holds[stream].single if _is_cut(hold)), default=0.0)
-
-
-def _is_cut(hold: Span) -> bool:
-    """It stops at speed, and starts again at speed or never. Commands often rest at 0 or 1."""
-    start_s, end_s, _, level, entry, leaving = hold
-    is_final = not leaving and end_s - start_s > _DEAD_S
-    return abs(level) not in (0, 1) and entry > _CUT_SHARE_PER_S and (leaving > _CUT_SHARE_PER_S or is_final)
-
-
-def _is_usual_stop(stream: str, channel: int, level: float, summary: SignalSummary, reference: Reference) -> bool:
-    """A mechanical stop, or a limit of the controller, that many episodes reach and none passes."""
-    peers = reference.nearest.signal(stream, len(summary.low))
-    if peers is None:
-        return False
-    ends = np.array([(own.low[channel], own.high[channel]) for own in peers.summaries])
-    return bool(np.mean(np.abs(ends - level).min(axis=1) < 0.01 * peers.scale[channel]) > 0.3)
-
-
-def _asked_beyond(measured: Measurement, stream: str, channel: int, hold: Span, reference: Reference) -> str | None:
-    start_s, end_s, _, level, *_ = hold
-    following = reference.robot.norm(Following)
-    if following.usual is None or not following.fits(measured) or (stream, channel) not in following.states.channels:
-        return None
-    pairs = np.flatnonzero(following.state == following.states.channels.index((stream, channel)))
-    if not len(pairs) or not following.is_tight[pairs[0]]:
-        return None
-    pair, rows = pairs[0], measured.rows_between(start_s, end_s - max(following.usual.ms / 1000, 0) - 0.05)
-    limit = max(_MOVED_SHARE * 2 * following.scale[pair], 4 * following.tolerance[pair] * (not following.is_rate[pair]))
-    course = following.commanded_course(measured, rows)[:, pair]
-    if not len(course) or np.ptp(course) <= limit:
-        return None
-    is_high = level >= measured.signals[stream].high[channel]
-    # A command that is already past the stop may come back some way, and still ask for more than the joint can give.
-    start = course[0] if following.is_rate[pair] else level
-    return "further" if ((course - start) * (1 if is_high else -1)).min() > -limit else "elsewhere"

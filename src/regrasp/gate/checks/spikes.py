@@ -1,23 +1,18 @@
-"""Samples that leave the path (second derivative), and steps too large to be motion (first derivative)."""
+"""Samples that leave the path and return, and steps too large to be motion."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
-from regrasp.gate.measurement import Array, Measurement, SignalSummary
-from regrasp.gate.reference import Reference, SignalPeers
+from regrasp.gate.measurement import Array, Measurement
+from regrasp.gate.profile.channels import channels_of, figure_of
+from regrasp.gate.reference import Peers, Reference
 from regrasp.gate.result import Guess, NotChecked
-from regrasp.model.channels import is_of_the_scene
 from regrasp.model.finding import Finding, Severity
-from regrasp.model.stream import Role
+from regrasp.model.wording import plain_number
 
-# Velocities change abruptly and forces leap at contact, so a spike in them must be larger.
-_VELOCITY_LEEWAY, _FORCE_LEEWAY = 3, 50
-_COMMAND_LEEWAY = 2  # A target may step, as when a controller is engaged; the joint cannot.
-_COUNTS = 2.5  # A coarse encoder steps and flickers by a count or two.
-_FEWEST_FRAMES = 15
-_NEIGHBOUR_SHARE = 0.5
 _CABLE = "Check that joint's cable and encoder."
 _REMEDIES = {
     "stale": "The first frame is probably left over from the episode before. regrasp convert --trim cuts it off.",
@@ -33,89 +28,90 @@ _KINDS = {
 
 
 def check_spikes(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
-    if not measured.signals:
-        yield NotChecked("spikes", "it has no state or action")
-    elif measured.frames < _FEWEST_FRAMES:
-        yield NotChecked("spikes", "it is too short")
+    if not measured.signals or measured.frames < const.FEWEST_ROWS:
+        yield NotChecked("spikes", "it is too short" if measured.signals else "it has no state or action")
         return
-    for name, summary in measured.signals.items():
-        if measured.is_simulated and summary.role == Role.ACTION:  # No cable made it leap; it was meant.
+    channels, peers = channels_of(reference.robot), reference.nearest
+    scale, is_pose = channels.yardstick(measured), channels.is_position | channels.is_gripper
+    is_open = ~(measured.is_simulated & ~channels.is_state)  # No cable made a simulator's action leap.
+    for kind, (check, template) in _KINDS.items():
+        size = channels.figure(measured, kind)
+        if not (size > limits.spike_share * scale).any():
             continue
-        peers = reference.nearest.signal(name, len(summary.low)) if reference.nearest.is_enough else None
-        scale = np.maximum(peers.scale, summary.scale) if peers else _scale_alone(summary)
-        if (is_rate := summary.is_velocity & summary.moves).any():  # A joint that is seldom used is no slower for it.
-            scale = np.where(summary.is_velocity, np.maximum(scale, np.median(scale[is_rate])), scale)
-        reported = np.zeros(len(scale), bool)
-        is_robot = not measured.is_simulated and not is_of_the_scene(name)
-        for kind, (check, template) in _KINDS.items():
-            size, limit = getattr(summary, kind), spike_limit(kind, summary, peers, scale, limits, is_robot=is_robot)
-            is_over = (size > limit) & ~reported
-            if not is_over.any():
-                continue
-            reported |= is_over
-            excess = np.where(is_over, size / np.maximum(limit, 1e-12), 0)
-            channel = int(excess.argmax())
-            at_s = 0.0 if kind == "stale" else float(getattr(summary, f"{kind}_at_s")[channel])
-            is_gross = is_over & (size > limit * 2) & (size > limits.spike_reject_share * scale) & (kind != "stale")
-            others = f", as do {is_over.sum() - 1} other channels" if is_over.sum() > 2 else ""
-            samples = _bad_samples(summary, limit) if kind == "glitch" else None
-            # A force may well leap at a knock, and a velocity at a tap on the controller.
-            may_be_real = samples is not None and not summary.is_position[samples[:, 1]].all()
-            # Only a position cannot leave its path and return. A goal or a switch may step, and so may a command.
-            is_position = name in reference.specs and reference.specs[name].channels and not may_be_real
-            yield (Finding if kind == "glitch" and is_position and not summary.update_hz[channel] else Guess)(
+        limit = _limit(kind, measured, peers)
+        is_over = (size > limit) & is_open
+        is_open &= ~is_over
+        for spec in (spec for spec in channels.specs if is_over[channels.streams == spec.name].any()):
+            own = is_over & (channels.streams == spec.name)
+            channel = int(np.where(own, size / (limit + 1e-300), 0).argmax())
+            at_s = 0.0 if kind == "stale" else float(channels.figure(measured, f"{kind}_at_s")[channel])
+            is_gross = own & (size > 2 * limit) & (size > limits.spike_reject_share * scale) & (kind != "stale")
+            about = channels.about(channel, channels=channels.numbers(own, channel), size=size[channel])
+            about["evidence"]["limit"] = limit[channel]
+            # Only a position cannot leave its path and return. A force may leap at a knock, a velocity at a tap.
+            may_be_real = kind == "glitch" and not (is_pose & channels.is_joint)[own].all()
+            if kind == "glitch":  # Half the limit, so that a repair also mends the smaller ones beside a large one.
+                glitches, least = measured.signals[spec.name].glitches, np.where(own, limit / 2, limit)
+                places = glitches[:, :2].astype(int)
+                samples = places[glitches[:, 2] > least[channels.streams == spec.name][places[:, 1]]]
+                about["evidence"] |= {"samples": samples, "may_be_real": may_be_real}
+            is_fact = kind == "glitch" and spec.channels and not may_be_real
+            others = f", as do {own.sum() - 1} other channels" if own.sum() > 2 else ""
+            yield (Finding if is_fact and not channels.figure(measured, "update_hz")[channel] else Guess)(
                 check,
                 Severity.ERROR if is_gross.any() else Severity.WARNING,
-                f"{reference.channel(name, channel)} {template.format(size=f'{size[channel]:.3g}')}{others}; "
-                f"the limit is {limit[channel]:.3g}",
-                name,
-                at_s,
-                at_s + 1 / measured.rate_hz,
-                {
-                    "channel": channel,
-                    "channels": np.flatnonzero(is_over),
-                    "size": size[channel],
-                    "limit": limit[channel],
-                }
-                | ({} if samples is None else {"samples": samples, "may_be_real": may_be_real}),
-                _IF_NOT_REAL if may_be_real else _REMEDIES.get(kind, _CABLE),
+                f"{channels.names[channel]} {template.format(size=plain_number(size[channel]))}{others}; "
+                f"the limit is {plain_number(limit[channel])}",
+                start_s=at_s,
+                end_s=at_s + 1 / measured.rate_hz,
+                **about,
+                remedy=_IF_NOT_REAL if may_be_real else _REMEDIES.get(kind, _CABLE),
             )
 
 
-def _scale_alone(summary: SignalSummary) -> Array:
-    """With no peers to say how far a channel usually goes, its neighbours must; a velocity at rest has none."""
-    moving = summary.travel[summary.moves & ~summary.is_gripper]
-    scale = np.maximum(summary.scale, _NEIGHBOUR_SHARE * np.quantile(moving, 0.75) if len(moving) else 0)
-    return np.where((scale > 0) | (summary.is_position & (summary.role == Role.STATE)), scale, np.inf)
+def _log_leap(measured: Measurement, robot: Peers, is_step: bool) -> Array:
+    """Of each channel's largest change in one row. In a position that is always under way, only a leap counts."""
+    channels = channels_of(robot)
+    glitch, jump, step = (channels.figure(measured, kind) for kind in ("glitch", "jump", "step"))
+    leap = np.max([glitch, jump, step * (is_step | ~(channels.is_smooth & channels.is_restless))], axis=0)
+    leap /= channels.scale
+    for spec in () if is_step else channels.specs:  # What leaps now here and now there is a habit of the stream.
+        alike = (channels.streams == spec.name) & channels.is_smooth & channels.is_working & ~channels.is_gripper
+        leap[alike] = leap[alike].max(initial=0)
+    return np.asarray(np.log(leap + const.TREMOR_SHARE))
 
 
-def _bad_samples(summary: SignalSummary, limit: Array) -> Array:
-    """Half the limit, so that a repair also catches the smaller spikes that come with a large one."""
-    places = summary.glitches[:, :2].astype(int)
-    return np.asarray(places[summary.glitches[:, 2] > limit[places[:, 1]] / 2])
-
-
-def spike_limit(
-    kind: str, summary: SignalSummary, peers: SignalPeers | None, scale: Array, limits: Limits, *, is_robot: bool = True
-) -> Array:
-    if kind == "step" and peers is None:
-        return np.full(len(scale), np.inf)
-    usual = summary.roughness
-    if peers:
-        # A real joint cannot leap, so other episodes' leaps excuse none. A goal can, and a command can step.
-        is_leap = kind == "glitch" or (kind == "jump" and summary.role == Role.STATE)
-        is_fact = (kind == "stale") | (summary.is_position & (is_robot and is_leap))
-        usual = np.maximum(peers.expected("roughness"), peers.expected(kind) * ~is_fact)
-    leeway = np.where(summary.is_force, _FORCE_LEEWAY, np.where(summary.is_velocity, _VELOCITY_LEEWAY, 1))
-    if summary.role == Role.ACTION and kind in ("jump", "step"):
-        leeway = np.maximum(leeway, _COMMAND_LEEWAY)
-    resolution = np.maximum(summary.resolution, peers.usual("resolution") if peers else 0)
-    limit = np.max([limits.spike_share * leeway * scale, limits.spike_factor * usual, _COUNTS * resolution], axis=0)
-    # A gripper may cross its whole range in one frame, and a velocity may start or stop in one, or last
-    # for just one reading where each of those fills several rows.
-    is_switch = summary.is_gripper | (summary.is_switch if peers is None else peers.is_switch)
-    if peers is not None:  # Such as the gripper of an arm that other episodes never use.
-        is_switch |= summary.is_switch & (peers.usual("travel") == 0)
-    may_step = is_switch | (~summary.is_position & ((kind != "glitch") | (summary.update_hz > 0)))
-    full_range = np.maximum(scale, 0 if peers is None else peers.widest)
-    return np.asarray(np.where(may_step, np.maximum(limit, 1.5 * full_range), limit) + 1e-9)
+def _limit(kind: str, measured: Measurement, peers: Peers) -> Array:
+    """A joint cannot leap, so other episodes' leaps excuse none of its own. Any other channel may, if they do."""
+    channels, limits = channels_of(peers), peers.limits
+    scale, roughness = channels.yardstick(measured), channels.figure(measured, "roughness")
+    roughness = np.maximum(roughness, peers.spread(figure_of, "roughness").median)
+    counts = np.maximum(channels.figure(measured, "resolution"), channels.resolution) * const.FLICKER_COUNTS
+    limit = np.max([limits.spike_share * scale, limits.spike_factor * roughness, counts], axis=0)
+    is_switch = channels.is_gripper | channels.is_switch
+    is_switch |= channels.figure(measured, "is_switch") & ~channels.is_working
+    limit = np.where(is_switch, np.maximum(limit, const.PAST_THE_STROKE * np.maximum(scale, channels.stroke)), limit)
+    limit = np.where(channels.is_rate, np.maximum(limit, 2 * channels.stroke), limit)
+    is_joint = channels.is_joint if peers.is_enough else channels.is_robot
+    is_joint = is_joint & channels.is_smooth & (channels.is_working | channels.uses(measured))
+    is_joint &= channels.is_fine | (not peers.is_enough)
+    if kind == "stale":  # However little the task uses a joint, the episode before may have left it anywhere.
+        is_fresh = channels.is_position & ~channels.is_silent & (channels.figure(measured, "update_hz") == 0)
+        is_fresh &= channels.is_fine | (channels.scale > 2 * channels.stroke)
+        return np.where(channels.is_robot & is_fresh, limit, np.inf)
+    is_joint &= (kind == "glitch") | (channels.is_state & (kind == "jump"))  # A target may step.
+    is_joint &= not measured.is_simulated
+    # A coarse encoder looks like a joint at rest, but neither leaps by many counts and past its whole travel.
+    coarse = np.maximum(const.COARSE_LEAP * channels.resolution, const.PAST_THE_STROKE * channels.usual("travel"))
+    is_coarse = channels.is_state & channels.is_position & (channels.resolution > 0) & (kind != "step")
+    sure = np.select([is_joint, is_coarse], [limit, np.maximum(coarse, limits.spike_share * scale)], np.inf)
+    if not peers.is_enough:
+        return sure
+    own, usual = _log_leap(measured, peers.robot, kind == "step"), peers.spread(_log_leap, kind == "step")
+    excess, _ = usual.excess(own, np.log(const.STANDS_OUT), limits, int(channels.is_working.sum()))
+    is_unusual = (excess > 0) & (own > usual.median) & ~channels.is_silent
+    leeway = np.select(
+        [channels.is_force, channels.is_smooth & channels.is_working], [const.KNOCK, 2], const.STANDS_OUT
+    )
+    is_unusual &= (kind == "glitch") | (channels.is_working & ((kind != "step") | channels.is_joint))
+    return np.where(is_unusual, np.minimum(sure, np.maximum(limit, leeway * limits.spike_share * scale)), sure)

@@ -4,51 +4,54 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Measurement
-from regrasp.gate.reference import Reference
-from regrasp.gate.result import Figure, NotChecked
+from regrasp.gate.profile.channels import channels_of
+from regrasp.gate.profile.motion import motion_of
+from regrasp.gate.reference import Peers, Reference
+from regrasp.gate.result import Figure, Guess, NotChecked
 from regrasp.model.finding import Finding, Severity
-from regrasp.model.stream import Role
-
-_BARELY_SHARE = 0.05
 
 
-def still_s(measured: Measurement, figure: str) -> float | None:
-    """`figure` names a length of `Stillness`."""
-    return getattr(measured.stillness, figure) if measured.stillness else None
+def still_s(measured: Measurement, robot: Peers, figure: str) -> float:
+    """`figure` names a length of `Motion`."""
+    return float(getattr(motion_of(measured, robot), figure))
 
 
 def check_stillness(
     measured: Measurement, reference: Reference, limits: Limits
 ) -> Iterator[Finding | NotChecked | Figure]:
-    still = measured.stillness
-    if still is None:
-        yield NotChecked("stillness", "it has no state or action")
+    if not measured.signals or measured.duration_s < limits.shortest_s:
+        yield NotChecked("stillness", "it is too short" if measured.signals else "it has no state or action")
         return
-    if measured.duration_s < limits.shortest_s:
-        yield NotChecked("stillness", "it is too short")
-        return
-    if never := _never_moves(measured, reference):
+    channels, peers = channels_of(reference.robot), reference.nearest
+    stream = channels.keys[int(np.argmax(channels.is_state * (1 + channels.is_position)))][0]
+    if never := _never_moves(measured, reference.robot, stream):
         yield never
         return
-    yield Figure("idle_start_s", round(still.lead_s, 3))
-    yield Figure("idle_end_s", round(still.tail_s, 3))
-    end_s = measured.duration_s
+    motion = motion_of(measured, peers)
+    yield Figure("idle_start_s", round(motion.lead_s, 3))
+    yield Figure("idle_end_s", round(motion.tail_s, 3))
     for check, figure, fixed_s, start_s, what in (
-        ("long_pause", "pause_s", limits.pause_s, still.pause[0], "stands still"),
+        ("long_pause", "pause_s", limits.pause_s, motion.pause_at_s, "stands still"),
         ("idle_start", "lead_s", limits.idle_s, 0.0, "waits at the start"),
-        ("idle_end", "tail_s", limits.idle_s, end_s - still.tail_s, "waits at the end"),
+        ("idle_end", "tail_s", limits.idle_s, measured.duration_s - motion.tail_s, "waits at the end"),
     ):
-        length_s, usual_s = getattr(still, figure), reference.nearest.usual(still_s, figure, quantile=0.7)
-        # A wait that the task calls for is in every episode. One that only most have raises the limit just so far.
-        limit_s = min(usual_s, reference.nearest.universal(still_s, figure) + fixed_s / 2) + fixed_s
+        if (length_s := getattr(motion, figure)) <= fixed_s:
+            continue
+        # A wait that the task calls for is in every episode. One that only most have is excused just so far.
+        quantiles = (1 - const.WHOLE_SHARE, 0.5, const.USUAL_QUANTILE)
+        due_s, usual_s, common_s = (peers.usual(still_s, figure, quantile=quantile) for quantile in quantiles)
+        allowed_s = peers.spread(still_s, figure).limit(fixed_s, limits) if peers.is_enough else fixed_s
+        limit_s = min(max(usual_s + allowed_s, common_s + fixed_s), due_s + max(fixed_s, const.LONG_WAIT_S))
         if length_s > limit_s:
+            usually = f"; other episodes do for {usual_s:.1f} s" if 0 < 2 * usual_s < length_s else ""
             yield Finding(
                 check,
                 Severity.WARNING,
-                f"the robot {what} for {length_s:.1f} s; the limit is {limit_s:.1f} s",
-                next(iter(_body_streams(measured))),
+                f"the robot {what} for {length_s:.1f} s{usually}",
+                stream,
                 start_s,
                 start_s + length_s,
                 {"length_s": length_s, "limit_s": limit_s, "usual_s": usual_s},
@@ -56,30 +59,24 @@ def check_stillness(
             )
 
 
-def _body_streams(measured: Measurement) -> list[str]:
-    states = [
-        name for name, summary in measured.signals.items() if summary.role == Role.STATE and summary.is_position.any()
-    ]
-    return states or sorted(measured.signals, key=lambda name: measured.signals[name].is_force.all())
-
-
-def _never_moves(measured: Measurement, reference: Reference) -> Finding | None:
-    furthest = 0.0
-    for name in _body_streams(measured):
-        summary = measured.signals[name]
-        peers = reference.nearest.signal(name, len(summary.low))
-        scale = np.maximum(summary.scale, peers.scale if peers else 0)
-        counts = summary.moves & ~summary.is_force
-        furthest = max(furthest, float((summary.travel[counts] / scale[counts]).max(initial=0)))
-    if furthest >= _BARELY_SHARE:
+def _never_moves(measured: Measurement, robot: Peers, stream: str) -> Finding | None:
+    """It is a fact if the state shows only noise and nothing asks for motion, or if it shows not even noise."""
+    channels = channels_of(robot)
+    travel, moves = channels.figure(measured, "travel"), channels.moves(measured)
+    counts = ~channels.is_force | channels.is_force.all()
+    body = counts & channels.is_state if (counts & channels.is_state).any() else counts
+    if (furthest := (travel / channels.scale * moves)[body].max()) >= const.TREMOR_SHARE:
         return None
-    return Finding(
+    if (travel > const.USED_SHARE * channels.scale)[body & channels.is_working].any():
+        return None  # Its noise is as large as the others' motion.
+    is_asked = (travel > const.MOVING_COUNTS * channels.figure(measured, "least_step"))[counts & ~body].any()
+    return (Guess if is_asked and travel[body].any() else Finding)(
         "no_motion",
         Severity.ERROR,
-        f"the robot never moves: no joint covers more than {furthest:.0%} of its usual travel",
-        _body_streams(measured)[0],
+        "the robot never moves" + f": no joint covers more than {furthest:.1%} of its usual travel" * bool(furthest),
+        stream,
         0.0,
         measured.duration_s,
-        {"travel_share": furthest, "limit_share": _BARELY_SHARE},
-        "Check that the robot was powered and its state was being read.",
+        {"travel_share": furthest, "limit_share": const.TREMOR_SHARE},
+        "A policy would learn to do nothing. Check that the robot was powered and its state was being read.",
     )

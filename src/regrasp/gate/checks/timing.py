@@ -2,25 +2,24 @@
 
 from collections.abc import Iterator
 
+from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Measurement
-from regrasp.gate.reference import Reference
+from regrasp.gate.reference import Peers, Reference
 from regrasp.gate.result import NotChecked
 from regrasp.model.finding import Finding, Severity
 
 STREAM = "timestamp"
-_HARMLESS_GAP_S = 0.02  # No policy acts faster.
-_ONE_SKIPPED = 2.5  # In periods, the step across one lost frame.
-_LOAD = "Lighten the load on the recording machine."
+_LOAD = "The robot seems to leap there. Lighten the load on the recording machine."
 
 
-def longest_step_s(measured: Measurement) -> float:
+def longest_step_s(measured: Measurement, _: Peers | None = None) -> float:
     start_s, end_s = measured.timing.longest_step
     return end_s - start_s
 
 
 def gap_limit_s(period_s: float, limits: Limits) -> float:
-    return max(limits.gap_periods * period_s, _HARMLESS_GAP_S)
+    return max(limits.gap_periods * period_s, const.HARMLESS_GAP_S)
 
 
 def check_timing(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
@@ -55,13 +54,13 @@ def check_timing(measured: Measurement, reference: Reference, limits: Limits) ->
 def _steps(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
     timing, gap_s = measured.timing, longest_step_s(measured)
     period_s = max(1 / timing.rate_hz, 1 / measured.rate_hz)
-    usual_s = reference.robot.usual(longest_step_s, quantile=0.7)
+    usual_s = reference.robot.usual(longest_step_s, quantile=const.USUAL_QUANTILE)
     limit_s = gap_limit_s(period_s, limits)
     reject_s = max(limits.gap_reject_s, 3 * period_s)
     jitter_s = reference.robot.usual(_jitter_s) if reference.robot.is_enough else timing.jitter_s
     # An uneven clock, which often skips a frame, is reported once. It excuses no long gap, however many have one.
-    if limit_s < usual_s <= _ONE_SKIPPED * period_s or jitter_s > 0.1 * period_s:
-        skipped_s = _ONE_SKIPPED * period_s
+    if limit_s < usual_s <= const.ONE_SKIPPED * period_s or jitter_s > const.NOTABLE_SHARE * period_s:
+        skipped_s = const.ONE_SKIPPED * period_s
         limit_s = max(limit_s, min(max(2 * min(usual_s, skipped_s), skipped_s), reject_s))
     if gap_s > limit_s:
         yield Finding(
@@ -85,7 +84,7 @@ def _steps(measured: Measurement, reference: Reference, limits: Limits) -> Itera
         )
 
 
-def _jitter_s(measured: Measurement) -> float:
+def _jitter_s(measured: Measurement, _: Peers) -> float:
     return measured.timing.jitter_s
 
 
@@ -96,6 +95,7 @@ def check_camera_sync(measured: Measurement, reference: Reference, limits: Limit
         return
     one, other, skew_s, at_s = measured.timing.camera_skew
     if skew_s * 1000 > limits.camera_skew_ms:
+        evidence = {"cameras": [one, other], "skew_ms": skew_s * 1000, "skew_frames": skew_s * measured.rate_hz}
         yield Finding(
             "camera_skew",
             Severity.WARNING,
@@ -103,11 +103,6 @@ def check_camera_sync(measured: Measurement, reference: Reference, limits: Limit
             other,
             at_s,
             at_s + 1 / measured.rate_hz,
-            {
-                "cameras": [one, other],
-                "skew_ms": skew_s * 1000,
-                "skew_frames": skew_s * measured.rate_hz,
-                "limit_ms": limits.camera_skew_ms,
-            },
+            {**evidence, "limit_ms": limits.camera_skew_ms},
             "Trigger the cameras together, or pair frames by capture time.",
         )

@@ -8,31 +8,27 @@ import numpy as np
 
 from regrasp.align.clocks import typical_step
 from regrasp.align.cutting import without_final_observation
-from regrasp.align.series import Array, fill_invalid
 from regrasp.formats.control import ENDED_BY
+from regrasp.gate import constants as const
 from regrasp.gate.declared_stats import Statistics, count_ranks
 from regrasp.gate.limits import Limits
-from regrasp.gate.measure.motion import is_left_handed, measure_stillness, moving_rows
 from regrasp.gate.measure.pictures import measure_pictures
 from regrasp.gate.measure.recorder import find_zero_fills
-from regrasp.gate.measure.sensors import measure_holds
 from regrasp.gate.measure.signals import find_invalid, summarise
 from regrasp.gate.measure.timing import measure_timing
-from regrasp.gate.measure.traces import MAX_FLOW_SAMPLES, Grid, trace_signals
-from regrasp.gate.measurement import CameraSummary, Holds, Measurement, SignalSummary
+from regrasp.gate.measure.traces import Grid
+from regrasp.gate.measurement import CameraSummary, Measurement
 from regrasp.gate.storage import to_bytes
 from regrasp.model.channels import words
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.episode import TASK_STREAM, Episode, Regime
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.moments import Moments
-from regrasp.model.stream import Camera, Clock, Role, Signal, Stream
+from regrasp.model.stream import Camera, Clock, Role, Stream
 from regrasp.video.decode import UndecodableFrameError
 from regrasp.video.identity import fingerprint
 
-MEASUREMENT_VERSION = 5  # Raise it with any change to what is measured: cached measurements then lapse.
-MAX_CHANNELS = 2048  # Wider streams are point clouds or embeddings, not joints.
-_MOST_UNCOVERED_S = 1.0
+MEASUREMENT_VERSION = 6  # Raise it with any change to what is measured: cached measurements then lapse.
 _OUTCOME_WORDS = frozenset({"success", "successful", "outcome"})
 _FAILED = frozenset({"false", "0", "0.0", "failure", "failed", "fail", "no"})
 
@@ -51,20 +47,15 @@ def measure_packed(
 
 
 def measure(
-    episode: Episode,
-    limits: Limits,
-    *,
-    video: bool = True,
-    declared_stats: Mapping[str, Statistics] | None = None,
+    episode: Episode, limits: Limits, *, video: bool = True, declared_stats: Mapping[str, Statistics] | None = None
 ) -> Measurement:
     lead, rate_hz = episode.lead, episode.manifest.rate_hz
     prints, episode = fingerprint(episode), without_final_observation(episode)
     summaries = {
         signal.spec.name: summarise(signal, rate_hz if len(signal) == len(lead) else _own_hz(signal, rate_hz))
         for signal in episode.signals(Role.STATE, Role.ACTION)
-        if len(signal) and len(signal.spec.shape) <= 2 and signal.spec.width <= MAX_CHANNELS
+        if len(signal) and len(signal.spec.shape) <= 2 and signal.spec.width <= const.WIDEST_STREAM
     }
-    is_moving, is_brisk = moving_rows(episode, summaries, limits.still_share)
     timing = measure_timing(episode)
     grid = Grid(episode, timing.rate_hz)
     return Measurement(
@@ -81,14 +72,13 @@ def measure(
         moments={
             signal.spec.name: Moments.of(signal.matrix)
             for signal in episode.signals()
-            if signal.spec.width <= MAX_CHANNELS
+            if signal.spec.width <= const.WIDEST_STREAM
         },
         ranks=count_ranks(episode, declared_stats or {}, limits),
-        stillness=measure_stillness(is_moving, lead.times_s, rate_hz) if summaries else None,
         timing=timing,
         cameras={
             camera.spec.name: _measure_camera(
-                camera, episode, prints.cameras[camera.spec.name], is_brisk if video else None, grid, limits
+                camera, episode, prints.cameras[camera.spec.name], grid if video else None, limits
             )
             for camera in episode.cameras
         },
@@ -97,21 +87,11 @@ def measure(
         is_demonstration=_is_demonstration(episode),
         is_simulated=bool(episode.manifest.simulated),
         is_terminated=episode.manifest.attributes.get(ENDED_BY) == "terminated",
-        is_left_handed=is_left_handed([(episode.streams[name].spec, own) for name, (own, _) in summaries.items()]),
         trace_hz=grid.rate_hz,
-        traces=trace_signals(summaries, episode.streams, grid) if len(lead) > 2 else {},
-        holds={
-            signal.spec.name: _holds(signal, summaries[signal.spec.name][0], rate_hz)
-            for signal in episode.signals()
-            if signal.spec.name in summaries and len(signal) > 2
-        },
+        times_s=grid.times_s,
+        traces={name: grid.trace(episode.streams[name], *own) for name, own in summaries.items()},
         zero_fills=find_zero_fills(episode, summaries),
     )
-
-
-def _holds(signal: Signal, summary: SignalSummary, rate_hz: float) -> Holds:
-    times_s = np.maximum.accumulate(signal.times_s)
-    return measure_holds(fill_invalid(signal.matrix), times_s, _own_hz(signal, rate_hz), summary)
 
 
 def _own_hz(stream: Stream, nominal_hz: float) -> float:
@@ -127,17 +107,12 @@ def _is_demonstration(episode: Episode) -> bool:
     return not any(str(outcome).casefold() in _FAILED for outcome in outcomes)
 
 
-def _measure_camera(
-    camera: Camera, episode: Episode, digest: str, is_brisk: Array | None, grid: Grid, limits: Limits
-) -> CameraSummary:
-    lead, rate_hz = episode.lead, episode.manifest.rate_hz
-    own_hz = _own_hz(camera, rate_hz)
-    pictures, damage = None, None
-    if is_brisk is not None and len(camera):
-        if len(camera) != len(lead):
-            is_brisk = np.interp(camera.times_s, np.maximum.accumulate(lead.times_s), is_brisk, right=0) > 0.5
+def _measure_camera(camera: Camera, episode: Episode, digest: str, grid: Grid | None, limits: Limits) -> CameraSummary:
+    """Without a grid, nothing is decoded."""
+    own_hz, pictures, damage = _own_hz(camera, episode.manifest.rate_hz), None, None
+    if grid is not None and len(camera):
         try:
-            pictures = measure_pictures(camera, is_brisk, grid.places_in(camera)[:MAX_FLOW_SAMPLES], own_hz, limits)
+            pictures = measure_pictures(camera, grid.places_in(camera)[: const.FLOW_ROWS], own_hz, limits)
         except DamagedFileError as error:
             frame = error.frame if isinstance(error, UndecodableFrameError) else 0
             damage = float(camera.times_s[frame]), str(error)
@@ -152,8 +127,9 @@ def _frames_due(camera: Camera, episode: Episode, own_hz: float) -> int:
     if camera.clock is not Clock.SYNTHETIC and not np.array_equal(camera.times_ns[:shared], lead.times_ns[:shared]):
         # Its frames are paired by their own times, so it only has to cover the episode.
         uncovered_s = episode.duration_s - np.ptp(camera.times_s) if len(camera) else episode.duration_s
-        return by_time if uncovered_s > max(_MOST_UNCOVERED_S, 0.2 * episode.duration_s) else len(camera)
-    if abs(own_hz / _own_hz(lead, episode.manifest.rate_hz) - 1) <= 0.2:
+        allowed_s = max(const.UNCOVERED_S, const.UNCOVERED_SHARE * episode.duration_s)
+        return by_time if uncovered_s > allowed_s else len(camera)
+    if abs(own_hz / _own_hz(lead, episode.manifest.rate_hz) - 1) <= const.UNCOVERED_SHARE:
         return len(lead)
     # The last frame may fall either side, and one more may show what came of the last action.
     has_final = bool(len(camera)) and camera.times_s[-1] > lead.times_s[-1]

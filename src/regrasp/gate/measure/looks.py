@@ -5,21 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from regrasp.align.series import Array
+from regrasp.gate import constants as const
 from regrasp.gate.imaging import blur, find_movement, pool, texture
 from regrasp.gate.measurement import Looks
 
-_SAMPLES_PER_S = 2
-_FEWEST_SAMPLES, _MOST_SAMPLES = 9, 120
-_CLIPPED_LEVEL = 248
-_HUES = 18
-_GREY_CHROMA = 8
-_TEXTURED = 0.15
-_CELL = 8
-_STILL_LEVELS = 8
-
 
 def sampled_frames(frames: int, rate_hz: float) -> list[int]:
-    count = int(np.clip(frames / rate_hz * _SAMPLES_PER_S, _FEWEST_SAMPLES, _MOST_SAMPLES))
+    count = int(np.clip(frames / rate_hz * const.LOOKS_HZ, const.FEWEST_LOOKS, const.MOST_LOOKS))
     return sorted(set(np.rint(np.linspace(0, frames - 1, count)).astype(int).tolist()))
 
 
@@ -44,7 +36,7 @@ def measure_looks(at_s: Array, greys: Array, colours: Array, details: Sequence[f
         at_s=at_s,
         brightness=grey.mean(axis=(1, 2)),
         highlight=np.sort(greys.reshape(len(grey), -1), axis=1, kind="stable")[:, -30].astype(np.float32),
-        clipped=(colours >= _CLIPPED_LEVEL).mean(axis=(1, 2, 3), dtype=np.float32),
+        clipped=(colours >= const.CLIPPED_LEVEL).mean(axis=(1, 2, 3), dtype=np.float32),
         contrast=contrast,
         sharpness=np.array(details, np.float32) / np.maximum(contrast, 0.5),
         background=_median(colours),
@@ -65,7 +57,7 @@ def _settled(greys: Array) -> Array:
     """A slight shake moves edges most, so more is allowed where there are some."""
     ordered = np.sort(greys, axis=0, kind="stable").astype(np.float32)
     spread, middle = ordered[len(greys) * 3 // 4] - ordered[len(greys) // 4], ordered[len(greys) // 2]
-    return np.asarray(blur(spread, 1.0) < _STILL_LEVELS + 0.7 * blur(np.abs(middle - blur(middle, 2.0)), 1.0))
+    return np.asarray(blur(spread, 1.0) < const.SETTLED_LEVELS + 0.7 * blur(np.abs(middle - blur(middle, 2.0)), 1.0))
 
 
 def scenery(looks: Looks) -> Array:
@@ -77,14 +69,14 @@ def _hues(colours: Array) -> Array:
     """Counted from green, so that swapping red and blue reverses the order."""
     red, green, blue = np.moveaxis(colours.reshape(-1, 3).astype(np.float32), 1, 0)
     warm, leafy = (red - blue) * 0.866, green - (red + blue) / 2
-    bins = ((np.arctan2(warm, leafy) / (2 * np.pi) % 1) * _HUES).astype(int) % _HUES
-    weights = np.maximum(np.hypot(warm, leafy) - _GREY_CHROMA, 0)
-    return (np.bincount(bins, weights, _HUES) / len(bins)).astype(np.float32)
+    bins = ((np.arctan2(warm, leafy) / (2 * np.pi) % 1) * const.HUES).astype(int) % const.HUES
+    weights = np.maximum(np.hypot(warm, leafy) - const.GREY_CHROMA, 0)
+    return (np.bincount(bins, weights, const.HUES) / len(bins)).astype(np.float32)
 
 
 def _steadiness(textures: Array) -> float:
     """The share of the textured cells that show the same thing in frames far apart."""
     later = np.roll(textures, len(textures) // 3, axis=0)
-    energy = pool(textures**2 + later**2, _CELL) / 2
-    is_same = pool(textures * later, _CELL) > 0.5 * energy
-    return float(is_same[energy > _TEXTURED].mean()) if (energy > _TEXTURED).any() else 0.0
+    energy = pool(textures**2 + later**2, const.CELL) / 2
+    is_same = pool(textures * later, const.CELL) > 0.5 * energy
+    return float(is_same[energy > const.TEXTURED].mean()) if (energy > const.TEXTURED).any() else 0.0

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from regrasp.align.series import Array, at_places, runs
+from regrasp.gate import constants as const
 from regrasp.gate.imaging import pool
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.flow import measure_flow
@@ -14,24 +15,9 @@ from regrasp.gate.measurement import Pictures, Span
 from regrasp.model.stream import Camera, Role
 from regrasp.video.decode import THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH, pictures
 
-_BLANK_SPREAD = 4  # Levels between a featureless frame's darkest and brightest cell.
-_FLICKER = 2.0  # A repeated picture still changes by up to this at a key frame.
-_MOST_FLICKER = 4.0
-_USUAL_PIXELS = 320 * 240
-_BUSIEST_CELLS = 6
-_SHORTEST_FROZEN_FRAMES = 3
-_LEAP_LEVELS, _LEAP_OVER_BEFORE, _LEAP_OVER_AFTER = 5.0, 4.0, 1.4
-_LONG_STALL_S = 0.7
-_LONGEST_STALE_S, _CUT_OVER_AFTER = 0.5, 3.0
-_MOST_SPANS = 20
-_CHUNK = 1024
 
-
-def measure_pictures(camera: Camera, is_brisk: Array, places: Array, rate_hz: float, limits: Limits) -> Pictures:
-    """`is_brisk` says for each frame whether the robot moves; `places` are the traces' frame numbers.
-
-    Raises `UndecodableFrameError`.
-    """
+def measure_pictures(camera: Camera, places: Array, rate_hz: float, limits: Limits) -> Pictures:
+    """`places` are the frame numbers of the grid's rows. Raises `UndecodableFrameError`."""
     greys = np.empty((len(camera), THUMBNAIL_HEIGHT, THUMBNAIL_WIDTH), np.uint8)
     is_depth = camera.spec.role is Role.DEPTH
     sampled = set() if is_depth else set(sampled_frames(len(camera), rate_hz))
@@ -47,27 +33,29 @@ def measure_pictures(camera: Camera, is_brisk: Array, places: Array, rate_hz: fl
     def span(start: int, stop: int) -> Span:
         return float(times_s[start]), float(times_s[stop - 1] + 1 / rate_hz)
 
-    def with_motion(found: list[tuple[int, int]]) -> list[Span]:
-        spans: list[Span] = [(*span(a, b), float(is_brisk[a + 1 : b].sum() / rate_hz)) for a, b in found if is_shown[a]]
-        return sorted((entry for entry in spans if entry[2]), key=lambda entry: -entry[2])[:_MOST_SPANS]
-
     brightest, darkest = greys.max(axis=(1, 2)), greys.min(axis=(1, 2))
     is_black = brightest <= limits.black_level
-    is_shown = ~is_black & (brightest - darkest > _BLANK_SPREAD)
-    # In larger cells the encoder's own flicker averages out.
-    cells = np.concatenate([pool(greys[i : i + _CHUNK], 2) for i in range(0, len(greys), _CHUNK)]).reshape(
-        len(greys), -1
-    )
-    cells *= min(camera.spec.shape[0] * camera.spec.shape[1] / _USUAL_PIXELS, 1) ** 0.3  # Small pictures flicker more.
+    is_shown = ~is_black & (brightest - darkest > const.BLANK_LEVELS)
+    # In larger cells the encoder's own flicker averages out. Small pictures flicker more.
+    chunks = np.array_split(greys, len(greys) // const.CHUNK_FRAMES + 1)
+    cells = np.concatenate([pool(chunk, 2) for chunk in chunks]).reshape(len(greys), -1)
+    cells *= min(camera.spec.shape[0] * camera.spec.shape[1] / const.USUAL_PIXELS, 1) ** 0.3
     steps = _change(cells[1:], cells[:-1])
-    unchanged = list(_unchanged(cells, steps))
+
+    def is_one_picture(start: int, stop: int) -> bool:
+        """A small or dim thing may move unseen by the grey cells."""
+        inside = [colours[number] for number in colours if start <= number < stop]
+        return len(inside) < 2 or np.ptp(inside, axis=0).max() <= const.FAINT_LEVELS
+
+    unchanged = [run for run in _unchanged(cells, steps) if is_one_picture(*run)]
+    stalls = [(a, b) for a, b in _stalls(cells, steps, rate_hz) if is_shown[[a, b]].all() and is_one_picture(a, b)]
     shown = [number for number in colours if is_shown[number]]
     quarters = pool(greys[: int(places.max()) + 2][:, :, 8:56], 24).reshape(-1, 4)
     return Pictures(
         black=_longest([span(*run) for run in runs(is_black)]),
         blank=_longest([span(*run) for run in runs(~is_black & ~is_shown)]),
-        frozen=with_motion(unchanged),
-        stalls=with_motion([(a, b) for a, b in _stalls(cells, steps, rate_hz) if is_shown[b]]),
+        frozen=_longest([span(a, b) for a, b in unchanged if is_shown[a]]),
+        stalls=_longest([span(*run) for run in stalls]),
         is_still=unchanged == [(0, len(cells))],
         looks=measure_looks(
             times_s[shown], greys[shown], np.stack([colours[n] for n in shown]), [details[n] for n in shown]
@@ -85,8 +73,8 @@ def _update_hz(steps: Array, rate_hz: float) -> float:
     """A repeated picture differs from the last by far less than the new ones around it do."""
     padded = np.pad(steps, 2)
     nearby = np.max([padded[i : i + len(steps)] for i in range(5)], axis=0)
-    is_new = steps > np.maximum(_FLICKER, nearby / _LEAP_OVER_BEFORE)
-    period = update_period(is_new, is_new & (steps > _LEAP_LEVELS))
+    is_new = steps > np.maximum(const.FLICKER_LEVELS, nearby / const.LEAP_OVER_BEFORE)
+    period = update_period(is_new, is_new & (steps > const.LEAP_LEVELS))
     return rate_hz / period if period > 1 else 0.0
 
 
@@ -94,59 +82,60 @@ def _stale(
     cells: Array, steps: Array, is_shown: Array, times_s: Array, rate_hz: float
 ) -> tuple[int, float, float] | None:
     """A cut just after the start, far beyond any other change near it, that no change of exposure explains."""
-    reach = max(round(_LONGEST_STALE_S * rate_hz), 2)
+    reach = max(round(const.STALE_S * rate_hz), 2)
     if len(steps) < 2 * reach:
         return None
     # The busiest cells show an object that is elsewhere. Where the arm is under way, only the whole picture shows it.
     changes = np.stack([steps[: 2 * reach], np.abs(np.diff(cells[: 2 * reach + 1], axis=0)).mean(axis=1)])
     changes = changes / np.maximum(np.diff(times_s[: 2 * reach + 1]) * rate_hz, 1)
     cut = int(changes[1, :reach].argmax())
-    if steps[cut] <= _LEAP_LEVELS or not is_shown[cut : cut + 2].all():
+    if steps[cut] <= const.LEAP_LEVELS or not is_shown[cut : cut + 2].all():
         return None
     # Up to the next plain change at least, since a camera that repeats its pictures leaps all the time.
-    plain = int(np.append(steps[cut + 1 : 2 * reach] > _LEAP_LEVELS, True).argmax())
+    plain = int(np.append(steps[cut + 1 : 2 * reach] > const.LEAP_LEVELS, True).argmax())
     earlier, later = changes[:, :cut], changes[:, cut + 1 : cut + 1 + max(plain + 1, reach // 4, 2)]
-    limits = np.maximum(_CUT_OVER_AFTER * later.max(axis=1), 2 * earlier.max(axis=1, initial=0))
+    limits = np.maximum(const.STANDS_OUT * later.max(axis=1), 2 * earlier.max(axis=1, initial=0))
     if not (changes[:, cut] > limits).any():
         return None
     before, after = (own - own.mean() for own in cells[cut : cut + 2])
     size = float(_change(before * (before @ after) / (before @ before + 1e-9), after))
-    plain_steps = steps[cut + 1 :][steps[cut + 1 :] > _LEAP_LEVELS]
-    usual = np.median(plain_steps) if len(plain_steps) else _LEAP_LEVELS
+    plain_steps = steps[cut + 1 :][steps[cut + 1 :] > const.LEAP_LEVELS]
+    usual = np.median(plain_steps) if len(plain_steps) else const.LEAP_LEVELS
     # A twitch at rest stands out too, but changes less than the robot's usual motion does.
     is_cut = size > max(steps[cut] / 2, usual)
     return (cut + 1, float(times_s[cut + 1]), size) if is_cut else None
 
 
 def _longest(spans: list[Span]) -> list[Span]:
-    return sorted(spans, key=lambda span: span[0] - span[1])[:_MOST_SPANS]
+    return sorted(spans, key=lambda span: span[0] - span[1])[: const.MOST_SPANS]
 
 
 def _change(one: Array, other: Array) -> Array:
     """The mean difference in the few cells that differ most, since an arm may fill little of the picture."""
-    return np.asarray(np.partition(np.abs(one - other), -_BUSIEST_CELLS)[..., -_BUSIEST_CELLS:].mean(axis=-1))
+    busiest = np.partition(np.abs(one - other), -const.BUSIEST_CELLS)[..., -const.BUSIEST_CELLS :]
+    return np.asarray(busiest.mean(axis=-1))
 
 
 def _unchanged(cells: Array, steps: Array) -> Iterator[tuple[int, int]]:
     """Runs of frames that match their first, so that a slow change ends a run too."""
-    for start, last in runs(steps <= _FLICKER):
-        while last + 1 - start >= _SHORTEST_FROZEN_FRAMES:
+    for start, last in runs(steps <= const.FLICKER_LEVELS):
+        while last + 1 - start >= const.FROZEN_FRAMES:
             stop = start + 1
             while stop <= last:
-                is_same = _change(cells[stop : min(stop + 16, last + 1)], cells[start]) <= _FLICKER
+                is_same = _change(cells[stop : min(stop + 16, last + 1)], cells[start]) <= const.FLICKER_LEVELS
                 stop += len(is_same) if is_same.all() else int(is_same.argmin())
                 if not is_same.all():
                     break
-            if stop - start >= _SHORTEST_FROZEN_FRAMES:
+            if stop - start >= const.FROZEN_FRAMES:
                 yield start, stop
             start = stop
 
 
 def _stalls(cells: Array, steps: Array, rate_hz: float) -> Iterator[tuple[int, int]]:
     """Runs of one picture that end in a leap, as the camera catches up. No starting motion looks like that."""
-    is_leap = (steps[1:] > _LEAP_LEVELS) & (steps[1:] > _LEAP_OVER_BEFORE * steps[:-1])
+    is_leap = (steps[1:] > const.LEAP_LEVELS) & (steps[1:] > const.LEAP_OVER_BEFORE * steps[:-1])
     for last in (np.flatnonzero(is_leap) + 1).tolist():
-        flicker, start = min(float(steps[last]) / _LEAP_OVER_BEFORE, _MOST_FLICKER), last
+        flicker, start = min(float(steps[last]) / const.LEAP_OVER_BEFORE, const.MOST_FLICKER_LEVELS), last
         if last < 2 or max(steps[last - 1], _change(cells[last - 2], cells[last])) >= flicker:
             continue  # Cameras that give each picture twice leap all the time.
         while start > 0 and _change(cells[start - 1], cells[last]) < flicker:
@@ -154,9 +143,9 @@ def _stalls(cells: Array, steps: Array, rate_hz: float) -> Iterator[tuple[int, i
         entry = float(steps[start - 1]) if start else np.inf
         # Over the whole picture, since the busiest cells change as much in a small step as in a large one.
         leap, *after = np.abs(np.diff(cells[last : last + 4], axis=0)).mean(axis=1)
-        catches_up = not after or leap > _LEAP_OVER_AFTER * np.mean(after)
+        catches_up = not after or leap > const.LEAP_OVER_AFTER * np.mean(after)
         # A short one must also begin abruptly, or it is a rest that something sudden ends.
-        is_abrupt = entry > max(_FLICKER, 2 * float(np.median(steps[start : last + 1])))
-        shortest = _SHORTEST_FROZEN_FRAMES if is_abrupt else max(_LONG_STALL_S * rate_hz, _SHORTEST_FROZEN_FRAMES)
-        if last + 1 - start >= shortest and (catches_up or np.inf > entry > _LEAP_OVER_BEFORE * flicker):
+        is_abrupt = entry > max(const.FLICKER_LEVELS, 2 * float(np.median(steps[start : last + 1])))
+        shortest = const.FROZEN_FRAMES if is_abrupt else max(const.LONG_STALL_S * rate_hz, const.FROZEN_FRAMES)
+        if last + 1 - start >= shortest and (catches_up or np.inf > entry > const.LEAP_OVER_BEFORE * flicker):
             yield start, last + 1

@@ -6,17 +6,11 @@ from itertools import product
 import numpy as np
 
 from regrasp.align.series import Array, nearly_largest, runs
+from regrasp.gate import constants as const
 from regrasp.gate.measurement import SignalSummary, ZeroFill
+from regrasp.gate.profile.hints import Kind, hinted_kinds
 from regrasp.model.episode import Episode
 from regrasp.model.stream import Role
-
-_LEAP_SHARE = 0.1  # Of a channel's travel.
-_SHORTEST_ATTEMPT_S = 0.5
-_FEWEST_ZEROS, _FEWEST_COMMANDS = 3, 10  # Fewer zeros are a spike.
-_ABRUPT = 3  # Times the command's other steps.
-_FOLLOWS = 0.9  # As a correlation, at the best of these lags.
-_LAGS_S = (0, 0.05, 0.1, 0.2, 0.3)
-_OBEYED_SHARE = 0.25
 
 Summaries = Mapping[str, tuple[SignalSummary, Array]]
 
@@ -24,10 +18,10 @@ Summaries = Mapping[str, tuple[SignalSummary, Array]]
 def find_resets(clean: Array, jumps: Array, is_moving: Array, rate_hz: float) -> Array:
     """The rows at which two or more channels leap at once, if most such leaps lead back towards the first row."""
     travel = np.where(is_moving, np.ptp(clean, axis=0), np.inf)
-    rows = np.flatnonzero((jumps > _LEAP_SHARE * travel).sum(axis=1) >= 2) + 1
+    rows = np.flatnonzero((jumps > const.NOTABLE_SHARE * travel).sum(axis=1) >= 2) + 1
     if not len(rows):
         return rows
-    shortest = max(_SHORTEST_ATTEMPT_S * rate_hz, 3)
+    shortest = max(const.SHORTEST_ATTEMPT_S * rate_hz, 3)
     rows = rows[(np.diff(rows, prepend=0) >= shortest) & (np.diff(rows, append=len(clean)) >= shortest)]
     before, after = (np.linalg.norm((clean[own] - clean[0]) / travel, axis=1) for own in (rows - 1, rows))
     return rows if 2 * np.count_nonzero(after < before / 2) > len(rows) else rows[:0]
@@ -38,17 +32,18 @@ def find_zero_fills(episode: Episode, summaries: Summaries) -> dict[str, ZeroFil
     for signal in episode.signals(Role.ACTION):
         if signal.spec.name not in summaries:
             continue
-        summary, clean = summaries[signal.spec.name]
+        _, clean = summaries[signal.spec.name]
         is_zero = signal.matrix == 0
         zeros = is_zero.sum(axis=0)
-        # A velocity rests at 0, and a gripper that holds something cannot obey.
-        may_be = (zeros >= _FEWEST_ZEROS) & (len(clean) - zeros >= _FEWEST_COMMANDS) & ~summary.is_gripper
+        may_be = (zeros >= const.LONGEST_MENDED) & (len(clean) - zeros >= const.FEWEST_COMMANDS)
         found = {}
-        for channel in np.flatnonzero(may_be & summary.is_position).tolist():
+        for channel in np.flatnonzero(may_be).tolist():
             command, own = clean[:, channel], is_zero[:, channel]
-            if (cuts := _cut_to_zero(command, own)) and (
-                follower := _follower(command, ~own, signal.times_s, episode, summaries)
-            ):
+            cuts = _cut_to_zero(command, own)
+            # A velocity rests at 0, and a gripper that holds something cannot obey.
+            if not cuts or hinted_kinds(signal.spec)[channel] not in ("", Kind.POSITION):
+                continue
+            if follower := _follower(command, ~own, signal.times_s, episode, summaries):
                 joint, course = follower
                 if ignored := [(a, b) for a, b in cuts if not _makes_for_zero(np.abs(course[a:b]), np.ptp(command))]:
                     found[channel] = ignored[0], joint
@@ -66,24 +61,23 @@ def _cut_to_zero(command: Array, is_zero: Array) -> list[tuple[int, int]]:
     """
     steps = np.abs(np.diff(command))
     others = steps[~is_zero[1:] & ~is_zero[:-1]]
-    if np.count_nonzero(others) < _FEWEST_COMMANDS // 2:
+    if np.count_nonzero(others) < const.FEWEST_COMMANDS // 2:
         return []
-    limit = max(_ABRUPT * nearly_largest(others), _LEAP_SHARE * np.ptp(command))
+    limit = max(const.STANDS_OUT * nearly_largest(others), const.NOTABLE_SHARE * np.ptp(command))
     edges = np.pad(steps, 1, constant_values=np.inf)
-    return [(a, b) for a, b in runs(is_zero) if b - a >= _FEWEST_ZEROS and min(edges[a], edges[b]) > limit]
+    return [(a, b) for a, b in runs(is_zero) if b - a >= const.LONGEST_MENDED and min(edges[a], edges[b]) > limit]
 
 
 def _follower(
     command: Array, is_given: Array, times_s: Array, episode: Episode, summaries: Summaries
 ) -> tuple[tuple[str, int], Array] | None:
     """The joint that follows the true commands most closely, and its course in the command's units."""
-    centre, best, found = command[is_given].mean(), _FOLLOWS, None
+    centre, best, found = command[is_given].mean(), const.TIGHT_CORRELATION, None
     asked = command[is_given] - centre
-    for (name, (summary, clean)), lag_s in product(summaries.items(), _LAGS_S):
+    for (name, (summary, clean)), lag_s in product(summaries.items(), const.FOLLOWER_LAGS_S):
         if summary.role == Role.STATE:
-            joints = clean[
-                np.searchsorted(episode.streams[name].times_s, times_s + lag_s - 1e-4).clip(0, len(clean) - 1)
-            ]
+            rows = np.searchsorted(episode.streams[name].times_s, times_s + lag_s - 1e-4)
+            joints = clean[rows.clip(0, len(clean) - 1)]
             joints = joints - joints[is_given].mean(axis=0)
             products, squares = asked @ joints[is_given], (joints[is_given] ** 2).sum(axis=0) + 1e-30
             fits = np.abs(products) / np.sqrt(squares) / np.linalg.norm(asked)
@@ -94,5 +88,5 @@ def _follower(
 
 def _makes_for_zero(away: Array, travel: float) -> bool:
     """It is there, or it goes part of the way and does not turn back."""
-    stays = (away - np.minimum.accumulate(away)).max() < _OBEYED_SHARE * travel
-    return bool(stays and away[-1] < max((1 - _OBEYED_SHARE) * away[0], _LEAP_SHARE * travel))
+    stays = (away - np.minimum.accumulate(away)).max() < const.USED_SHARE * travel
+    return bool(stays and away[-1] < max((1 - const.USED_SHARE) * away[0], const.NOTABLE_SHARE * travel))

@@ -1,38 +1,21 @@
-"""Summarising a state or action stream."""
+"""Summarising a state or action stream. Each channel is measured alone, with no name, role or unit assumed."""
 
 import numpy as np
 
-from regrasp.align.series import (
-    Array,
-    fill_invalid,
-    make_continuous,
-    median,
-    nearly_largest,
-    running_median,
-    runs,
-)
+from regrasp.align.series import Array, fill_invalid, make_continuous, median, nearly_largest, running_median, runs
+from regrasp.gate import constants as const
 from regrasp.gate.measure.recorder import find_resets
 from regrasp.gate.measure.updates import Readings, smallest_step
 from regrasp.gate.measurement import Invalid, SignalSummary
-from regrasp.model.channels import channel_words, is_force, is_gripper, is_rotation, is_velocity
-from regrasp.model.stream import Role, Signal
-
-_STANDS_OUT = 3  # Times the steps around it.
-_FLOOR_SHARE = 0.2
-_WELL_RESOLVED = 200
-_LONGEST_ISOLATED = 3
-_MOST_SAMPLES = 500
-_NOTABLE_SHARE = 0.05
+from regrasp.model.stream import Signal
 
 
 def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
     """Return the summary, and the signal with its angles unwrapped and its spikes removed."""
-    values, times_s = fill_invalid(signal.matrix), signal.times_s
-    if len(values) < 3:  # Too short to differentiate twice.
-        values, times_s = values.repeat(3, axis=0), times_s.repeat(3)
-    lowest_at_s, highest_at_s = times_s[values.argmin(axis=0)], times_s[values.argmax(axis=0)]
-    away_share = np.mean(values != median(values), axis=0)
-    recorded, values = values, make_continuous(values)
+    recorded, times_s = fill_invalid(signal.matrix), signal.times_s
+    if len(recorded) < 3:  # Too short to differentiate twice.
+        recorded, times_s = recorded.repeat(3, axis=0), times_s.repeat(3)
+    values = make_continuous(recorded)
     has_wrapped = (recorded != values).any(axis=0)
     readings = Readings(values)
     values = readings.of(values)
@@ -42,45 +25,50 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
     around = running_median(np.abs(np.diff(values, axis=0)) / periods, 9)
     glitches, clean = _without_glitches(values, around)
     clean_steps = np.diff(clean, axis=0) / periods
-    jumps, bends = _jumps(clean_steps, around), np.abs(np.diff(clean_steps, axis=0))
-    roughness = nearly_largest(readings.once_each(bends))
-    glitches, clean, bends = (readings.by_row(own) for own in (glitches, clean, bends))
+    jumps, bends = _jumps(clean_steps, around), np.diff(clean_steps, axis=0)
+    roughness = nearly_largest(readings.once_each(np.abs(bends)))
+    # Fourth differences hold little motion. Those over two rows hold no zigzag, which is a controller's and no noise.
+    wobbles = np.diff(bends, 2, axis=0), bends[2:] + 2 * bends[1:-1] + bends[:-2]
+    sizes = [median(readings.by_row(np.abs(own))) for own in wobbles] if len(bends) > 2 else np.zeros((2, 1))
+    noise = np.min(sizes / np.array(const.WOBBLES_PER_SIGMA)[:, None], axis=0) + np.zeros(values.shape[1])
+    glitches, clean = readings.by_row(glitches), readings.by_row(clean)
     jumps, steps = (readings.once_each(own) for own in (jumps, np.abs(clean_steps) / readings.period))
-    names = [channel_words(signal.spec, channel) for channel in range(signal.spec.width)]
-    grippers = np.array([is_gripper(name) for name in names])
-    low, high = clean.min(axis=0), clean.max(axis=0)
-    moves, scale = _travel(clean, bends, grippers)
+    steps[-1] = 0
+    ordered, changes = np.sort(clean.T, axis=1), np.abs(np.diff(clean, axis=0))
+    low, centre, high = ordered[:, 0], ordered[:, len(clean) // 2], ordered[:, -1]
+    travel, least = high - low, np.minimum(smallest_step(changes), high - low)
+    moves = travel > np.maximum(const.MOVING_SIGMAS * noise, const.MOVING_COUNTS * least)
+    is_switch = _is_switch(ordered, changes, readings.period)
     summary = SignalSummary(
         role=signal.spec.role.value,
-        is_gripper=grippers,
-        is_velocity=np.array([is_velocity(name) for name in names])
-        | (_holds_rates(signal, clean, moves & ~grippers) & ~grippers),
-        is_force=np.array([is_force(name) for name in names]),
-        is_rotation=has_wrapped | np.array([is_rotation(name) for name in names]),
         low=low,
         high=high,
-        centre=median(clean),
+        centre=centre,
         first=clean[0],
         last=clean[-1],
-        scale=scale,
+        lowest_at_s=times_s[recorded.argmin(axis=0)],
+        highest_at_s=times_s[recorded.argmax(axis=0)],
         moves=moves,
-        is_switch=_is_switch(clean, low, high, readings.period),
+        is_switch=is_switch,
+        has_wrapped=has_wrapped,
+        noise=noise,
+        resolution=readings.resolution,
+        least_step=least,
+        update_hz=rate_hz / readings.period * (readings.period > 1),
+        pace=np.sqrt(np.mean(changes**2, axis=0) / (clean.var(axis=0) + 1e-300) / readings.period),
+        away_share=np.mean(clean != centre, axis=0),
+        change_share=np.mean(changes > 0, axis=0),
         roughness=roughness,
-        noise=np.sqrt(np.mean(bends**2, axis=0)),
         stale=stale,
         glitch=glitches.max(axis=0),
         glitch_at_s=times_s[glitches.argmax(axis=0)],
-        glitches=_largest(glitches, scale),
+        glitches=_largest(glitches, np.maximum(travel, const.SCALE_SIGMAS * noise)),
         jump=jumps.max(axis=0),
         jump_at_s=times_s[jumps.argmax(axis=0) + 1],
         step=steps.max(axis=0),
         step_at_s=times_s[steps.argmax(axis=0) + 1],
-        lowest_at_s=lowest_at_s,
-        highest_at_s=highest_at_s,
-        away_share=away_share,
-        update_hz=rate_hz / readings.period * (readings.period > 1),
-        resolution=readings.resolution,
-        resets_s=times_s[find_resets(clean, jumps, moves & ~grippers, rate_hz)],
+        chatter=_chatter(recorded, np.maximum.accumulate(times_s)),
+        resets_s=times_s[find_resets(clean, jumps, moves & ~is_switch, rate_hz)],
     )
     return summary, clean if len(signal) >= 3 else clean[::3]
 
@@ -88,15 +76,18 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
 def _without_glitches(values: Array, around: Array) -> tuple[Array, Array]:
     """How far each sample that leaves the path is off; and the path. `around` is the size of the steps nearby."""
     level = running_median(values, 5)
-    glitches = np.abs(values - level)
-    glitches[glitches <= _STANDS_OUT * np.vstack([around[:1], around])] = 0
+    glitches, limit = np.abs(values - level), const.STANDS_OUT * np.vstack([around[:1], around])
+    earlier, last = np.diff(values[-3:], axis=0)  # No later row shows whether it is only speeding up.
+    limit[-1] = np.maximum(limit[-1], const.STANDS_OUT ** (1 + (earlier * last > 0)) * np.abs(earlier))
+    glitches[glitches <= limit] = 0
     return glitches, np.where(glitches > 0, level, values)
 
 
 def _jumps(steps: Array, around: Array) -> Array:
-    jumps = np.abs(steps - running_median(steps, 5))
-    beside = np.pad(np.abs(steps), ((1, 1), (0, 0)))
-    jumps[beside[1:-1] <= _STANDS_OUT * np.maximum(around, np.maximum(beside[:-2], beside[2:]) * 0.75)] = 0
+    jumps, sizes = np.abs(steps - running_median(steps, 5)), np.abs(steps)
+    beside = np.maximum(np.vstack([sizes[1:], sizes[:1] * 0]), np.vstack([sizes[:1] * 0, sizes[:-1]]))
+    jumps[sizes <= np.maximum(const.STANDS_OUT * around, const.JUMP_OVER_NEXT * beside)] = 0
+    jumps[-1] = 0
     return np.asarray(jumps)
 
 
@@ -105,53 +96,45 @@ def find_invalid(signal: Signal, rate_hz: float) -> Invalid | None:
     at_s = signal.times_s[is_invalid.any(axis=1)]
     if not len(at_s):
         return None
-    channels = np.flatnonzero(is_invalid.any(axis=0))[:100].tolist()
+    channels = np.flatnonzero(is_invalid.any(axis=0))[: const.MOST_JOINTS].tolist()
     longest = max(stop - start for start, stop in runs(is_invalid.any(axis=1)))
-    is_isolated = longest <= _LONGEST_ISOLATED and is_invalid.sum() <= _MOST_SAMPLES and 10 * len(at_s) <= len(signal)
-    samples = np.argwhere(is_invalid).tolist() if is_isolated else []
+    is_few = is_invalid.sum() <= const.MOST_MENDED and len(at_s) <= const.NOTABLE_SHARE * len(signal)
+    samples = np.argwhere(is_invalid).tolist() if is_few and longest <= const.LONGEST_MENDED else []
     return Invalid(len(at_s), channels, (float(at_s.min()), float(at_s.max()) + 1 / rate_hz), samples)
 
 
-def _holds_rates(signal: Signal, clean: Array, is_moving: Array) -> bool:
-    """Commands that are steps or velocities hover about zero in every channel, as positions do not."""
-    if "mode" in signal.spec.convention or signal.spec.role is not Role.ACTION:
-        return signal.spec.convention.get("mode") in ("delta", "velocity")
-    own = clean[:, is_moving]
-    is_about_zero = (own.min(axis=0) <= 0) & (own.max(axis=0) >= 0) & (np.abs(median(own)) < 0.1 * np.ptp(own, axis=0))
-    return bool(len(is_about_zero) > 2 and is_about_zero.mean() >= 0.8)
-
-
 def _largest(glitches: Array, scale: Array) -> Array:
-    rows, channels = np.nonzero(glitches > _NOTABLE_SHARE * scale)
+    rows, channels = np.nonzero(glitches > const.TREMOR_SHARE * scale)
     sizes = glitches[rows, channels]
-    return np.column_stack([rows, channels, sizes])[np.argsort(-sizes / scale[channels].clip(1e-12))[:_MOST_SAMPLES]]
+    order = np.argsort(-sizes / (scale[channels] + 1e-300))
+    return np.column_stack([rows, channels, sizes])[order[: const.MOST_MENDED]]
 
 
 def _mend_first_sample(values: Array) -> Array:
     """Replace a first sample that the next ones do not continue; return by how much each channel's changed."""
     steps = np.abs(np.diff(values[:6], axis=0))
-    stale = np.where(steps[0] > 2 * steps[1:].max(axis=0), steps[0], 0)
+    stale = np.where(steps[0] > const.STANDS_OUT * steps[1:].max(axis=0), steps[0], 0)
     values[0] = np.where(stale > 0, values[1], values[0])
     return stale
 
 
-def _travel(clean: Array, bends: Array, grippers: Array) -> tuple[Array, Array]:
-    """Which channels move, and the yardstick for each. No unit is assumed, and channels may differ in theirs."""
-    travel = np.ptp(clean, axis=0)
-    resolution = smallest_step(np.abs(np.diff(clean, axis=0)))
-    noise = median(bends)
-    moves = (travel > 6 * noise) & ((travel > 4 * resolution) | (grippers & (travel > 0)))
-    # A joint that rests all episode is judged by how far its neighbours go, not by its own tremor.
-    moving = travel[moves & ~grippers] if (moves & ~grippers).any() else travel[moves]
-    neighbours = float(np.quantile(moving, 0.75)) if len(moving) else 0.0
-    is_resolved = travel > _WELL_RESOLVED * np.maximum(noise, resolution)
-    floor = np.where(is_resolved | (grippers & moves), np.minimum(neighbours, np.abs(clean).max(axis=0)), neighbours)
-    return moves, np.maximum(travel, _FLOOR_SHARE * floor)
+def _is_switch(ordered: Array, changes: Array, period: Array) -> Array:
+    """It is nearly always at either end, or has three levels at most, or hardly ever changes and then leaps."""
+    travel = ordered[:, -1] - ordered[:, 0]
+    off_ends = np.minimum(ordered - ordered[:, :1], ordered[:, -1:] - ordered) > const.TREMOR_SHARE * travel[:, None]
+    is_seldom = np.mean(changes > const.LEAST_NOISE_SHARE * travel, axis=0) < const.NOTABLE_SHARE / period
+    has_levels = np.count_nonzero(np.diff(ordered, axis=1), axis=1) < const.SWITCH_LEVELS
+    leaps = is_seldom & (changes.max(axis=0) > const.USED_SHARE * travel)
+    return np.asarray((travel > 0) & ((off_ends.mean(axis=1) < const.NOTABLE_SHARE) | has_levels | leaps))
 
 
-def _is_switch(clean: Array, low: Array, high: Array, period: Array) -> Array:
-    share = (clean - low) / np.where(high > low, high - low, 1)
-    at_ends = np.mean((share < 0.05) | (share > 0.95), axis=0)
-    levels = np.count_nonzero(np.diff(np.sort(clean, axis=0), axis=0), axis=0) + 1
-    flat = np.mean(np.abs(np.diff(share, axis=0)) < 0.001, axis=0)
-    return np.asarray((high > low) & ((at_ends > 0.9) | (levels <= 3) | (1 - flat < 0.1 / period)))
+def _chatter(values: Array, times_s: Array) -> Array:
+    """For each channel, the second in which it leaps to and fro most: how often, from when, and until when."""
+    found, steps = np.zeros((values.shape[1], 3)), np.diff(values, axis=0)
+    is_leap = np.abs(steps) > const.USED_SHARE * np.ptp(values, axis=0)
+    for channel in np.flatnonzero(is_leap.sum(axis=0) > 2).tolist():
+        rows = np.flatnonzero(is_leap[:, channel])
+        turns_s = times_s[1:][rows[np.diff(np.sign(steps[rows, channel]), prepend=0) != 0]]
+        counts = np.searchsorted(turns_s, turns_s + 1 + 1e-6) - np.arange(len(turns_s))
+        found[channel] = counts.max(), turns_s[counts.argmax()], turns_s[counts.argmax() + counts.max() - 1]
+    return found

@@ -31,11 +31,8 @@ def measure_timing(episode: Episode) -> Timing:
 def _camera_skew(episode: Episode) -> tuple[str, str, float, float] | None:
     """Cameras that only borrow the table's times agree by construction, which proves nothing."""
     lead = episode.lead
-    own = [
-        camera
-        for camera in episode.cameras
-        if camera.clock is not Clock.SYNTHETIC and camera.times_ns is not lead.times_ns and len(camera) == len(lead)
-    ]
+    own = [camera for camera in episode.cameras if camera.clock is not Clock.SYNTHETIC]
+    own = [camera for camera in own if camera.times_ns is not lead.times_ns and len(camera) == len(lead)]
     worst = None
     for one, other in combinations(own, 2):
         apart_s = np.abs(one.times_s - other.times_s)

@@ -3,12 +3,7 @@
 import numpy as np
 
 from regrasp.align.series import Array
-
-_FEWEST_UPDATES = 6
-_LEAST_PERIOD = 1.3  # In rows. A sensor that is less far behind only misses a row now and then.
-_REGULAR_SHARE = 0.75
-_PLAIN_COUNTS = 2.5  # A channel that moves by more in one row would also change in the next.
-_FEWEST_COUNTED = 4
+from regrasp.gate import constants as const
 
 
 def smallest_step(steps: Array) -> Array:
@@ -23,11 +18,12 @@ def update_period(is_new: Array, is_plain: Array) -> float:
     """
     rows = is_new.nonzero()[0]
     waits = (rows[1:] - rows[:-1])[is_plain[rows[:-1]]]
-    if len(waits) < _FEWEST_UPDATES:
+    if len(waits) < const.HABITUAL_HOLDS:
         return 1.0
     usual = np.sort(waits)[len(waits) // 2]
     regular = waits[np.abs(waits - usual) <= max(1, usual / 3)]
-    is_held = len(regular) >= max(_FEWEST_UPDATES, _REGULAR_SHARE * len(waits)) and regular.mean() >= _LEAST_PERIOD
+    is_regular = len(regular) >= max(const.HABITUAL_HOLDS, const.MOST_SHARE * len(waits))
+    is_held = is_regular and regular.mean() >= const.SLOW_PERIOD
     return float(regular.mean()) if is_held else 1.0
 
 
@@ -38,15 +34,15 @@ class Readings:
         steps = np.asfortranarray(np.abs(np.diff(values, axis=0)))  # Sums down a column are then several times quicker.
         is_new = steps > 0
         least = smallest_step(steps)
-        is_plain = steps > _PLAIN_COUNTS * least
+        is_plain = steps > const.FLICKER_COUNTS * least
         self.period = np.ones(values.shape[1])
         held, plain = (is_plain[:-1] & ~is_new[1:]).sum(axis=0), is_plain.sum(axis=0)
-        for channel in np.flatnonzero((held > 1) & (held >= (_LEAST_PERIOD - 1.1) * plain)).tolist():
+        for channel in np.flatnonzero((held > 1) & (held >= (const.SLOW_PERIOD - 1.1) * plain)).tolist():
             self.period[channel] = update_period(is_new[:, channel], is_plain[:, channel])
         # Two levels are a switch, or a spike on a silent channel.
         changes, counts = is_new.sum(axis=0), steps / least
-        is_counted = (changes >= _FEWEST_COUNTED) & (np.ptp(values, axis=0) > 1.5 * least)
-        is_counted &= np.abs(counts - np.rint(counts)).sum(axis=0) < 0.05 * changes
+        is_counted = (changes >= const.MOVING_COUNTS) & (np.ptp(values, axis=0) > 1.5 * least)
+        is_counted &= np.abs(counts - np.rint(counts)).sum(axis=0) < const.TREMOR_SHARE * changes
         self.resolution = np.where(is_counted, least, 0)
         self._numbers: Array | None = None
         if (self.period > 1).any():

@@ -4,17 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regrasp.gate import constants as const
 from regrasp.gate.imaging import blur, pool, unit
 from regrasp.gate.measurement import Array, Looks, Measurement
-from regrasp.gate.reference import Peers, Spread, thinned
-
-FEWEST_EPISODES = 3
-FIXED_STEADINESS = 0.4
-_MOST_EPISODES = 64
-_LEAST_TURNOUT = 0.3
-_GREY_CHROMA = 3.0
-_LIKENESS_NOISE = 0.15
-_ONE_SCENE, _ONE_PALETTE, _SAME_SCENE_SHARE = 0.45, 0.93, 0.6
+from regrasp.gate.profile.hints import is_declared_fixed
+from regrasp.gate.reference import Peers, thinned
+from regrasp.gate.score import Spread
 
 
 @dataclass(frozen=True)
@@ -43,7 +38,7 @@ def warmth(looks: Looks) -> Array:
     colours = pool(np.moveaxis(looks.background, 2, 0), 4)
     warm, grey = (colours[0] - colours[2]).ravel(), colours.mean(axis=0).ravel()
     warm = warm - grey * (warm @ grey) / max(float(grey @ grey), 1e-6)
-    return np.asarray(warm / np.sqrt(warm @ warm + len(warm) * _GREY_CHROMA**2))
+    return np.asarray(warm / np.sqrt(warm @ warm + len(warm) * const.GREY_WARMTH**2))
 
 
 def hues(looks: Looks) -> Array:
@@ -61,9 +56,9 @@ class Appearance:
 
     def __init__(self, peers: Peers, camera: str) -> None:
         shown = [(m.id, looks) for m in peers.measurements if (looks := m.looks(camera))]
-        shown = thinned(shown, _MOST_EPISODES)
+        shown = thinned(shown, const.FITTED_EPISODES)
         self.ids, self.looks = np.array([episode for episode, _ in shown]), [looks for _, looks in shown]
-        self.is_enough = len(shown) >= FEWEST_EPISODES
+        self.is_enough = len(shown) >= const.FEWEST_IN_A_GROUP
         self.layouts, self.warmths, self.hues = (
             np.array([describe(looks) for looks in self.looks]) for describe in (layout, warmth, hues)
         )
@@ -72,25 +67,24 @@ class Appearance:
         self.hue_likeness = _usual_likeness(self.hues, 0.7)
         self.colour_likeness = (_usual_likeness(self.warmths, 0.7) + self.hue_likeness) / 2
         # A riding camera sees its one scene from many sides, but in the same colours.
-        self.has_one_scene = self.likeness >= _ONE_SCENE or self.hue_likeness >= _ONE_PALETTE
-        self.is_fixed = bool(shown) and np.median([looks.steadiness for looks in self.looks]) >= FIXED_STEADINESS
+        self.has_one_scene = self.likeness >= const.ONE_SCENE or self.hue_likeness >= const.ONE_PALETTE
+        is_steady = bool(shown and np.median([looks.steadiness for looks in self.looks]) >= const.FIXED_STEADINESS)
+        self.is_fixed = is_steady if (declared := is_declared_fixed(peers.specs.get(camera))) is None else declared
         # What most episodes show, not the average: where the scene varies, no part of it is missed.
         self.life = np.quantile([looks.life.astype(np.float32) for looks in self.looks] or np.zeros(1), 0.35, axis=0)
         self.drift = Spread.of([float(np.hypot(looks.drift[0], looks.drift[1])) for looks in self.looks] or [0])
 
     def is_usual_scene(self, looks: Looks) -> bool:
         """Another room is brighter, plainer or bluer by right."""
-        return self.has_one_scene and bool(
-            np.median(self.layouts @ layout(looks))
-            > _SAME_SCENE_SHARE * self.likeness - _LIKENESS_NOISE * (not self.is_fixed)
-        )
+        least = const.SETTLED_SHARE * self.likeness - const.LIKENESS_MARGIN * (not self.is_fixed)
+        return self.has_one_scene and bool(np.median(self.layouts @ layout(looks)) > least)
 
     def vote(self, measured: Measurement, as_it_is: Array, other_way: Array, margin: float) -> Vote | None:
         """The arrays hold its likeness to each peer. A tie goes to the way of the earlier episodes."""
         is_itself = self.ids == measured.id
         against, supporting = other_way - as_it_is > margin, (as_it_is - other_way > margin) | is_itself
         against &= ~is_itself
-        if not self.is_enough or against.sum() < max(_LEAST_TURNOUT * len(self.ids), 2):
+        if not self.is_enough or against.sum() < max(const.SETUP_SHARE * len(self.ids), 2):
             return None
         if (against.sum(), -against.argmax()) < (supporting.sum(), -supporting.argmax()):
             return None

@@ -6,12 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from regrasp.align.series import Array, lagged_products, peak_of
-from regrasp.gate.reference import Spread
-
-REACH_S = 1.0
-_PARTS = 6
-_LEAST_OVERLAP = 0.5  # Of a side's energy. With less, a scrap of motion could agree by chance.
-_T_95 = 2.57  # For `_PARTS - 1` degrees of freedom.
+from regrasp.gate import constants as const
+from regrasp.gate.score import Spread
 
 
 @dataclass(frozen=True)
@@ -44,15 +40,15 @@ def find_lag(leading: Array, trailing: Array, rate_hz: float) -> Lag:
     Each lag is scored on the samples that overlap at it. A plain sum would favour no lag, where most of them do.
     """
     length = len(leading)
-    reach, half = max(min(round(REACH_S * rate_hz), length // 3), 1), max(round(0.07 * rate_hz), 2)
-    borders = np.arange(_PARTS + 1) * length // _PARTS
+    reach, half = max(min(round(const.LAG_REACH_S * rate_hz), length // 3), 1), max(round(0.07 * rate_hz), 2)
+    borders = np.arange(const.LAG_PARTS + 1) * length // const.LAG_PARTS
     # By lag and part, the energy of each side in the rows of `leading` that have a partner.
     lags = np.arange(-reach - half, reach + half + 1)[:, None]
     partners = (borders + lags).clip(0, length)
     sums = [np.append(0, np.einsum("tc,tc->t", side, side).cumsum(dtype=np.float64)) for side in (leading, trailing)]
     energies = np.diff([sums[0][(partners - lags).clip(0, length)], sums[1][partners]], axis=2)
     whole = energies.sum(axis=2, keepdims=True)
-    least = _LEAST_OVERLAP * np.array([own[-1] for own in sums])[:, None, None] + 1e-30
+    least = const.LAG_OVERLAP * np.array([own[-1] for own in sums])[:, None, None] + 1e-30
     norms = np.sqrt(np.maximum(whole, least).prod(axis=0))[half:-half, 0]
     curve = lagged_products(leading, trailing, reach).sum(axis=1) / norms
     top = int(curve.argmax())
@@ -60,18 +56,18 @@ def find_lag(leading: Array, trailing: Array, rate_hz: float) -> Lag:
     padded[reach + half : -reach - half] = trailing
     windows = np.lib.stride_tricks.sliding_window_view(padded[top : top + 2 * half + length], length, 0)
     parts = np.add.reduceat(np.einsum("lct,tc->lt", windows, leading), borders[:-1], axis=1)
-    rest_norms = np.sqrt(np.maximum(whole - energies, least / _PARTS).prod(axis=0))[top : top + 2 * half + 1]
+    rest_norms = np.sqrt(np.maximum(whole - energies, least / const.LAG_PARTS).prod(axis=0))[top : top + 2 * half + 1]
     without = np.array([peak_of(rest) for rest in ((parts.sum(axis=1, keepdims=True) - parts) / rest_norms).T])
-    error = _T_95 * np.sqrt((_PARTS - 1) * without.var())
+    error = const.LAG_T_95 * np.sqrt((const.LAG_PARTS - 1) * without.var())
     step_ms = 1000 / rate_hz
     plotted = np.column_stack([np.arange(-reach, reach + 1) * step_ms, curve])
     return Lag((peak_of(curve) - reach) * step_ms, float(error * step_ms), float(curve[top]), plotted)
 
 
-def typical_lag(lags: Sequence[Lag]) -> tuple[Lag, float]:
-    """The median with its interval, and the robust standard deviation between episodes."""
+def typical_lag(lags: Sequence[Lag]) -> tuple[Lag, Spread]:
+    """The median with its interval, and the spread between episodes."""
     spread = Spread.of(lag.ms for lag in lags)
     each_ms = max(1.96 * float(spread.sigma), float(np.median([lag.error_ms for lag in lags])))
     agreement = float(np.median([lag.agreement for lag in lags]))
     curve = min(lags, key=lambda lag: abs(lag.ms - spread.median)).curve
-    return Lag(float(spread.median), 1.25 * each_ms / len(lags) ** 0.5, agreement, curve), float(spread.sigma)
+    return Lag(float(spread.median), 1.25 * each_ms / len(lags) ** 0.5, agreement, curve), spread

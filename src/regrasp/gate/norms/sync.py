@@ -6,21 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from regrasp.align.series import Array, at_places, smooth
+from regrasp.gate import constants as const
 from regrasp.gate.measure.flow import expand_flow, flipped_flow
 from regrasp.gate.measurement import Measurement
-from regrasp.gate.norms.joints import poses
-from regrasp.gate.norms.lags import REACH_S, Lag, find_lag, typical_lag
-from regrasp.gate.reference import Peers, Reference, Spread, thinned
-
-FEWEST_EPISODES = 4
-_MOST_EPISODES, _MOST_SAMPLES = 48, 30_000
-_FOLDS = 4
-_SHORTEST_S = 2.0
-_BAND_S = (0.03, 0.2)
-_RIDGE = 0.1
-_COMPONENTS = 8
-_LEAST_AGREEMENT = 0.25
-_MOST_SPREAD_MS = 60
+from regrasp.gate.norms.lags import Lag, find_lag, typical_lag
+from regrasp.gate.profile.channels import channels_of
+from regrasp.gate.reference import Peers, Reference, thinned
+from regrasp.gate.score import Spread
 
 Projection = tuple[Array, Array]
 
@@ -45,31 +37,31 @@ class Sync:
     """
 
     def __init__(self, peers: Peers, camera: str) -> None:
-        self.joints, self._camera = peers.norm(poses), camera
+        self.channels, self._camera = channels_of(peers), camera
         self.usual: Lag | None = None
-        self.spread_ms = self.foreign = self.agreement_sigma = 0.0
         self._known: dict[str, Lag] = {}
         self._latest: dict[str, Lag] = {}
-        usable = [m for m in self.joints.examples if self._has_pictures(m, camera)]
-        usable = thinned(usable, _MOST_EPISODES)
-        if len(usable) < FEWEST_EPISODES or not self.joints.is_working.any():
+        usable = [m for m in peers.measurements if self._has_pictures(m, camera)]
+        usable = thinned(usable, const.FITTED_EPISODES)
+        if len(usable) < const.SYNC_FOLDS or not len(self.channels.body):
             return
         examples = self._scaled_examples(usable)
         lags = self._fit(examples, [_first_guess(examples)] * len(examples))
         for _ in range(2):  # Each episode at its own lag, and without those that do not fit.
             usual, _ = typical_lag(lags)
-            lags = self._fit(examples, [lag.ms if lag.agreement > 0.6 * usual.agreement else None for lag in lags])
+            least = const.SETTLED_SHARE * usual.agreement
+            lags = self._fit(examples, [lag.ms if lag.agreement > least else None for lag in lags])
         self._known = {example.id: lag for example, lag in zip(examples, lags, strict=True)}
-        usual, self.spread_ms = typical_lag(lags)
-        self.agreement_sigma = float(Spread.of(lag.agreement for lag in lags).sigma)
+        usual, self.lags_ms = typical_lag(lags)
+        self.agreements = Spread.of(lag.agreement for lag in lags)
         pairs = zip(examples, [*examples[1:], examples[0]], strict=True)
         self.foreign = float(np.median([self._lag(a.id, a.joints, b.cells, a.rate_hz).agreement for a, b in pairs]))
-        if usual.agreement >= _LEAST_AGREEMENT and self.spread_ms <= _MOST_SPREAD_MS:
+        if usual.agreement >= const.SYNC_AGREEMENT and self.lags_ms.sigma <= const.SYNC_SPREAD_MS:
             self.usual = usual
 
     def lag(self, measured: Measurement, camera: str | None = None, flip: tuple[int, int] = (1, 1)) -> Lag | None:
         """With `camera`, as if that camera's pictures were this one's, and flipped by the steps in `flip`."""
-        if self.usual is None or not self.joints.fits(measured):
+        if self.usual is None:
             return None
         if camera is None and (known := self._known.get(measured.id) or self._latest.get(measured.id)):
             return known
@@ -82,28 +74,24 @@ class Sync:
         return lag
 
     def gain_if_reversed(self, measured: Measurement, joint: int) -> float | None:
-        """How much better the pictures agree with the joints once this one is turned the other way."""
-        if (own := self.lag(measured)) is None or not self.joints.is_used[joint]:
+        """How much better the pictures agree with the joints once this one of the `body` is turned the other way."""
+        if (own := self.lag(measured)) is None:
             return None
         example = self._scaled(measured, *self._features(measured, self._camera))
-        example.joints[:, np.count_nonzero(self.joints.is_used[:joint])] *= -1
+        example.joints[:, joint] *= -1
         return self._lag(example.id, example.joints, example.cells, example.rate_hz).agreement - own.agreement
 
     def _has_pictures(self, measured: Measurement, camera: str) -> bool:
         pictures = measured.pictures(camera)
-        return (
-            pictures is not None and pictures.flow is not None and len(pictures.flow) >= _SHORTEST_S * measured.trace_hz
-        )
+        flow = pictures.flow if pictures else None
+        return flow is not None and len(flow) >= const.SYNC_S * measured.trace_hz
 
     def _features(self, measured: Measurement, camera: str, flip: tuple[int, int] = (1, 1)) -> tuple[Array, Array]:
         pictures = measured.cameras[camera].pictures
         assert pictures is not None and pictures.flow is not None
-        joints = self.joints
-        speeds = (np.diff(joints.samples(measured)[: len(pictures.flow) + 1], axis=0) / joints.scale)[
-            :, joints.is_used
-        ].clip(-1, 1)
+        speeds = np.diff(self.channels.path(measured)[: len(pictures.flow) + 1], axis=0).clip(-1, 1)
         both = np.hstack([speeds, np.abs(speeds), expand_flow(flipped_flow(pictures.flow, *flip))]).astype(np.float32)
-        narrow, wide = (seconds * measured.trace_hz for seconds in _BAND_S)
+        narrow, wide = (seconds * measured.trace_hz for seconds in const.SYNC_BAND_S)
         passed = smooth(both - both.mean(axis=0), narrow, without=max(wide, 2.0))
         # The filter rings at the ends, alike in both, which would look like agreement at no lag.
         ramp = (np.arange(len(both)) / max(2 * wide, 1)).clip(0, 1).astype(np.float32)
@@ -113,11 +101,11 @@ class Sync:
     def _scaled_examples(self, usable: list[Measurement]) -> list[_Example]:
         raw, samples = [], 0
         for measured in usable:
-            if samples < _MOST_SAMPLES:
+            if samples < const.SYNC_ROWS:
                 raw.append((measured, *self._features(measured, self._camera)))
                 samples += len(raw[-1][1])
-        joints = np.quantile([entry[1].std(axis=0) for entry in raw], 0.7, axis=0)
-        cells = np.quantile([entry[2].std(axis=0) for entry in raw], 0.7, axis=0).reshape(3, -1)
+        joints = np.quantile([entry[1].std(axis=0) for entry in raw], const.USUAL_QUANTILE, axis=0)
+        cells = np.quantile([entry[2].std(axis=0) for entry in raw], const.USUAL_QUANTILE, axis=0).reshape(3, -1)
         self._scales = [
             (3 * np.maximum(sigma, 0.2 * np.quantile(sigma, 0.75, axis=-1, keepdims=True)).ravel() + 1e-6).astype("f4")
             for sigma in (joints, cells)
@@ -129,9 +117,9 @@ class Sync:
         return _Example(measured.id, joints, cells, measured.trace_hz)
 
     def _fit(self, examples: list[_Example], lags_ms: Sequence[float | None]) -> list[Lag]:
-        self._folds = {example.id: number % _FOLDS for number, example in enumerate(examples)}
+        self._folds = {example.id: number % const.SYNC_FOLDS for number, example in enumerate(examples)}
         width = examples[0].joints.shape[1]
-        sums = np.zeros((_FOLDS, *[width + examples[0].cells.shape[1]] * 2))
+        sums = np.zeros((const.SYNC_FOLDS, *[width + examples[0].cells.shape[1]] * 2))
         for example, lag_ms in zip(examples, lags_ms, strict=True):
             if lag_ms is not None:
                 sums[self._folds[example.id]] += example.products(lag_ms)
@@ -146,34 +134,31 @@ class Sync:
 
 def sync_of(reference: Reference, camera: str) -> Sync:
     """The same task moves the same parts of the picture, but more episodes make a better fit."""
-    if len(reference.task.measurements) >= 4 * FEWEST_EPISODES and reference.task.norm(Sync, camera).usual:
+    if len(reference.task.measurements) >= 4 * const.SYNC_FOLDS and reference.task.norm(Sync, camera).usual:
         return reference.task.norm(Sync, camera)
     return reference.robot.norm(Sync, camera)
 
 
 def _whitener(products: Array) -> Array:
-    ridge = _RIDGE * max(float(np.trace(products)) / len(products), 1e-9)
+    ridge = const.SYNC_RIDGE * max(float(np.trace(products)) / len(products), 1e-9)
     return np.asarray(np.linalg.inv(np.linalg.cholesky(products + ridge * np.eye(len(products)))))
 
 
 def _canonical(products: Array, width: int) -> Projection:
     joints, cells = _whitener(products[:width, :width]), _whitener(products[width:, width:])
     left, strength, right = np.linalg.svd(joints @ products[:width, width:] @ cells.T, full_matrices=False)
-    kept = strength[:_COMPONENTS].clip(0, 0.95)
+    kept = strength[: const.SYNC_COMPONENTS].clip(0, 0.95)
     weights = np.sqrt(kept / (1 - kept**2))
-    return (
-        (joints.T @ left[:, :_COMPONENTS] * weights).astype(np.float32),
-        (cells.T @ right[:_COMPONENTS].T * weights).astype(np.float32),
-    )
+    left, right = left[:, : len(kept)], right[: len(kept)]
+    return (joints.T @ left * weights).astype(np.float32), (cells.T @ right.T * weights).astype(np.float32)
 
 
 def _first_guess(examples: list[_Example]) -> float:
     """The lag at which the joints explain most of the pictures."""
     rate_hz = float(np.median([example.rate_hz for example in examples]))
-    reach, step = round(REACH_S * rate_hz), max(round(rate_hz / 15), 1)
+    reach, step = round(const.LAG_REACH_S * rate_hz), max(round(rate_hz / 15), 1)
     joints, cells = (np.vstack([getattr(e, part) for e in examples])[:8000] for part in ("joints", "cells"))
     joints, cells = (part @ _whitener(part.T @ part).T.astype(np.float32) for part in (joints, cells))
     shifts = range(-(reach // step) * step, reach + 1, step)
-    return (
-        max(shifts, key=lambda shift: float(np.sum((np.roll(joints, shift, axis=0).T @ cells) ** 2))) * 1000 / rate_hz
-    )
+    best = max(shifts, key=lambda shift: float(np.sum((np.roll(joints, shift, axis=0).T @ cells) ** 2)))
+    return best * 1000 / rate_hz

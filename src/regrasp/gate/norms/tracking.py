@@ -1,0 +1,141 @@
+"""How closely and how late the joints usually follow their commands. All sizes are in each joint's `scale`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from regrasp.align.series import Array, at_places, smooth
+from regrasp.gate import constants as const
+from regrasp.gate.measurement import Measurement
+from regrasp.gate.norms.lags import Lag, find_lag, typical_lag
+from regrasp.gate.profile.channels import can_be_tracked, channels_of
+from regrasp.gate.reference import Peers, thinned
+from regrasp.gate.score import Spread, typical
+
+
+@dataclass(frozen=True, eq=False)
+class Tracking:
+    """One episode's paired joints, and what their commands call for once the lag is taken out.
+
+    For a velocity command, both hold the change in a second instead of the position. `counts` has the pairs that
+    speak for the episode: its arm's that move, else any that do.
+    """
+
+    lag: Lag
+    shift_ms: float
+    actual: Array
+    expected: Array
+    counts: Array
+
+    @property
+    def errors(self) -> Array:
+        """A stall holds one moment's error for as long as it lasts, and says nothing more about the commands."""
+        apart = self.actual - self.expected
+        return np.asarray(np.sqrt(np.mean(apart[np.append(True, np.diff(apart, axis=0).any(axis=1))] ** 2, axis=0)))
+
+
+class Following:
+    """`usual` is `None` if no joint follows a command. The spreads of errors and disagreement are of logarithms."""
+
+    def __init__(self, peers: Peers) -> None:
+        self._peers, self.channels = peers, channels_of(peers)
+        self.pairs = pairs = self.channels.pairs
+        self.usual: Lag | None = None
+        if not len(pairs):
+            return
+        self.gain, self._offset = pairs.sign, np.zeros(len(pairs))
+        usable = [m for m in peers.measurements if can_be_tracked(m) and not m.zero_fills]
+        examples = thinned(usable, const.FITTED_EPISODES)
+        self._lags = {measured: self._lag(measured) for measured in examples}
+        self.usual, self.lags_ms = typical_lag([lag for lag, _ in self._lags.values()])
+        first = [self._aligned(measured, *found) for measured, found in self._lags.items()]
+        is_used = np.array([np.ptp(own.expected, axis=0) > const.USED_SHARE for own in first])
+        is_used |= is_used.sum(axis=0) < const.FEWEST_IN_A_GROUP
+        gain = typical(np.array([fit_line(own.actual, own.expected)[0] for own in first]), is_used)
+        gain = np.where(gain == 0, 1, gain)
+        offset = Spread.of((own.actual - gain * own.expected).mean(axis=0) for own in first).median
+        self.gain, self._offset = (self.gain * gain).astype(np.float32), offset.astype(np.float32)
+        errors = np.array([self.track(measured).errors for measured in examples])
+        self.tolerance = np.maximum(typical(errors, is_used), const.TREMOR_SHARE / 2)
+        # An episode that leaves a joint at rest says nothing of how it follows.
+        self.errors = Spread.of(np.log(np.where(is_used, errors.clip(const.TREMOR_SHARE / 2), self.tolerance)))
+        self.disagreement = Spread.of(disagreement(lag) for lag, _ in self._lags.values())
+
+    def track(self, measured: Measurement) -> Tracking:
+        return self._peers.view(_track, measured, self)
+
+    def commanded(self, measured: Measurement, start_s: float, end_s: float) -> Array:
+        """Where the commands of that time lead each joint; for velocities, up to a constant."""
+        # Commands run ahead, so the end of a true rest already holds the next motion's.
+        assert self.usual is not None
+        ahead_s = max(self.usual.ms, self.track(measured).shift_ms, 0) / 1000 + const.SERVO_LAGS_S[1]
+        expected = self._expected(measured)[measured.rows_between(start_s, end_s - ahead_s)]
+        is_live = np.diff(expected, axis=0).any()  # If every command stands still, the whole recording does.
+        return np.where(self.pairs.is_rate, expected.cumsum(axis=0) / measured.trace_hz * is_live, expected)
+
+    def is_obeyed(self, measured: Measurement, apart_from: slice) -> bool:
+        """Whether most joints follow in the other rows. If not, the commands say nothing of what they should do."""
+        tracking = self.track(measured)
+        apart = np.delete(np.abs(tracking.actual - tracking.expected), apart_from, axis=0)[:, tracking.counts]
+        if len(apart) < const.USED_SHARE * len(tracking.actual):
+            return True
+        return bool(np.median(apart.mean(axis=0) / self.tolerance[tracking.counts]) < const.FOREIGN_ERRORS)
+
+    @property
+    def least_asked(self) -> Array:
+        """How far a command must go before a joint that stays put has failed to follow it."""
+        return np.maximum(const.NOTABLE_SHARE, const.STANDS_OUT * self.tolerance * ~self.pairs.is_rate)
+
+    def _expected(self, measured: Measurement) -> Array:
+        return np.asarray(self.channels.samples(measured)[:, self.pairs.command] * self.gain + self._offset)
+
+    def _lag(self, measured: Measurement) -> tuple[Lag, Array]:
+        pairs, rate_hz, samples = self.pairs, measured.trace_hz, self.channels.samples(measured)
+        actual, asked = samples[:, pairs.state], samples[:, pairs.command] * pairs.sign
+        travel = np.ptp(actual, axis=0)
+        is_used = travel > const.USED_SHARE
+        choices = (is_used & ~self.channels.is_gripper[pairs.state], is_used, np.ones(len(pairs), bool))
+        counts = next(choice for choice in choices if choice.any())
+        speeds = np.where(pairs.is_rate, asked[:-1], np.diff(asked, axis=0)), np.diff(actual, axis=0)
+        both = smooth(np.hstack([own[:, counts] for own in speeds]), const.LAG_SMOOTH_S * rate_hz)
+        # Smoothing fades both sides out at the same rows, which would look like no lag.
+        faded = min(int(np.ceil(2 * const.LAG_SMOOTH_S * rate_hz)), len(both) // 8)
+        both = both[faded : len(both) - faded]
+        both *= np.tile(travel[counts].clip(const.TREMOR_SHARE, 1), 2) / (np.linalg.norm(both, axis=0) + 1e-12)
+        return find_lag(both[:, : counts.sum()], both[:, counts.sum() :], rate_hz), counts
+
+    def _aligned(self, measured: Measurement, lag: Lag, counts: Array) -> Tracking:
+        assert self.usual is not None
+        rate_hz, actual = measured.trace_hz, self.channels.samples(measured)[:, self.pairs.state]
+        # A joint that is reversed or swapped can mislead the search; the usual lag is then the better guess.
+        is_sure = lag.agreement > const.TIGHT_CORRELATION * self.usual.agreement
+        shift = np.clip((lag if is_sure else self.usual).ms / 1000 * rate_hz, -len(actual) / 3, len(actual) / 3)
+        rows = np.arange(max(int(np.ceil(shift)), 0), len(actual) - 1 + min(int(np.floor(shift)), 0))
+        expected, moved = at_places(self._expected(measured), rows - shift), (actual[rows + 1] - actual[rows]) * rate_hz
+        actual = actual[rows]
+        if (is_rate := self.pairs.is_rate).any():
+            for own, speeds in ((actual, moved), (expected, expected)):
+                mean = speeds[:, is_rate].mean(axis=0)
+                own[:, is_rate] = smooth(speeds[:, is_rate] - mean, const.PAIRING_SMOOTH_S * rate_hz) + mean
+        return Tracking(lag, float(shift * 1000 / rate_hz), actual, expected, counts)
+
+
+def _track(measured: Measurement, _: Peers, following: Following) -> Tracking:
+    return following._aligned(measured, *(following._lags.get(measured) or following._lag(measured)))
+
+
+def following_of(measured: Measurement, peers: Peers) -> Following | None:
+    """`None` unless the episode's joints can be compared with their commands."""
+    following = peers.robot.norm(Following)
+    return following if following.usual and can_be_tracked(measured) else None
+
+
+def disagreement(lag: Lag) -> float:
+    return float(np.log(max(1 - lag.agreement, 0) + const.TREMOR_SHARE))
+
+
+def fit_line(actual: Array, expected: Array) -> tuple[Array, Array]:
+    """For each column, the slope of `actual` over `expected`, and their correlation."""
+    one, other = (own - own.mean(axis=0, dtype=np.float64) for own in (actual, expected))
+    product, squares = (one * other).sum(axis=0), (other**2).sum(axis=0) + 1e-30
+    return product / squares, product / np.sqrt(squares * (one**2).sum(axis=0) + 1e-300)

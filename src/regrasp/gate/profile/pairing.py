@@ -1,0 +1,77 @@
+"""Which command drives which joint, going by how they move together and by nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from regrasp.align.series import Array, smooth
+from regrasp.gate import constants as const
+from regrasp.gate.score import typical
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Each array has an entry for each pair.
+
+    Attributes:
+        state, command: The two channels.
+        is_rate: The command gives the joint's speed, not its position.
+        is_tight: The joint follows so closely that a change of calibration would show.
+        is_distinct: No other joint follows that command nearly as well.
+        sign: Whether they move the same way or opposite ways.
+    """
+
+    state: Array
+    command: Array
+    is_rate: Array
+    is_tight: Array
+    is_distinct: Array
+    sign: Array
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+
+def find_pairs(episodes: Sequence[tuple[Array, float]], states: Array, commands: Array) -> Pairs:
+    """`episodes` has each one's samples and their rate. The best match is taken first."""
+    if not (episodes and len(states) and len(commands)):
+        return Pairs(*(np.zeros(0, kind) for kind in (int, int, bool, bool, bool, float)))
+    found = np.array([_correlations(own[:, states], own[:, commands], rate_hz) for own, rate_hz in episodes])
+    is_known = found != 0
+    usual = typical(found, is_known) * (is_known.sum(axis=0) >= min(len(episodes) / 4, const.FEWEST_IN_A_GROUP))
+    # A joint that closes in on its target slows down too, but its position then matches the command as well.
+    usual[1] *= np.abs(usual[1]) > np.minimum(2 * np.abs(usual[2]), const.TIGHT_CORRELATION)
+    strength = np.abs(usual[:2]).max(axis=0)
+    # Joints that move in step match one another's commands too, but do not lie alike from episode to episode.
+    pooled = np.vstack([own[:: len(own) // const.COURSE_POINTS + 1] for own, _ in episodes])
+    pooled = pooled.clip(-const.STANDS_OUT, const.STANDS_OUT)
+    pooled = (pooled - pooled.mean(axis=0)) / (pooled.std(axis=0) + 1e-12)
+    likeness = np.abs(pooled[:, states].T @ pooled[:, commands]) / len(pooled)
+    scores, pairs = (strength + const.NOTABLE_SHARE * likeness) * (strength >= const.PAIRED_CORRELATION), []
+    while scores[best := np.unravel_index(scores.argmax(), scores.shape)]:
+        pairs.append(best)
+        scores[best[0]], scores[:, best[1]] = 0, 0
+    state, command = np.array(sorted(pairs), int).reshape(-1, 2).T
+    is_rate = np.abs(usual[1, state, command]) > np.abs(usual[0, state, command])
+    is_tight = strength[state, command] >= const.TIGHT_CORRELATION
+    is_distinct = (strength[:, command] > const.PAIRED_CORRELATION).sum(axis=0) == 1
+    sign = np.sign(usual[is_rate * 1, state, command])
+    return Pairs(states[state], commands[command], is_rate, is_tight, is_distinct, sign)
+
+
+def _correlations(actual: Array, asked: Array, rate_hz: float) -> Array:
+    """Of each joint's speed with each command's change, and with the command; then of the two as they are.
+
+    It is 0 for those at rest.
+    """
+    series = np.hstack([np.diff(actual, axis=0), actual[:-1], np.diff(asked, axis=0), asked[:-1]])
+    series = smooth(series - series.mean(axis=0), const.PAIRING_SMOOTH_S * rate_hz)
+    series /= np.linalg.norm(series, axis=0) + 1e-12
+    (joints, commands), (moved, given) = (actual.shape[1], asked.shape[1]), np.hsplit(series, [2 * actual.shape[1]])
+    shifts = sorted({min(round(lag_s * rate_hz), len(series) // 2) for lag_s in const.SERVO_LAGS_S})
+    at_shifts = np.array([moved[shift:].T @ given[: len(given) - shift] for shift in shifts])
+    highest, lowest = at_shifts.max(axis=0), at_shifts.min(axis=0)
+    best = np.where(highest > -lowest, highest, lowest)
+    is_used = np.outer(*(np.ptp(values, axis=0) > const.USED_SHARE for values in (actual, asked)))
+    return np.asarray(is_used * [best[:joints, :commands], best[:joints, commands:], best[joints:, commands:]])
