@@ -66,7 +66,7 @@ def test_takeovers_with_no_reason_are_grouped_by_where_they_come(tmp_path):
     [task] = regrasp.annotate(outcomes=True).proposals
     by_start = {tuple({time_s for _, time_s in group.members}): group.name for group in task.groups}
     assert by_start.keys() == {(1,), (5,)}
-    regrasp.annotate(group_names={by_start[5,]: "off course"})
+    regrasp.annotate(where="source_index = 0", group_names={by_start[5,]: "off course"})
     assert {(x["start_s"], x["reason"]) for x in regrasp.interventions()["takeovers"]} == {(1, None), (5, "off_course")}
 
 

@@ -81,9 +81,11 @@ def test_marks_outweigh_the_sentence_and_the_result_is_saved(model, run):
     assert {row["author_kind"]: row["n"] for row in kinds.to_pylist()} == {"model": 6, "person": 1}
 
 
-def test_an_episode_that_lacks_its_tasks_card_is_flagged(model):
+def test_an_episode_that_lacks_its_tasks_card_is_flagged(model, run, tmp_path):
     tasks = ["a red card", "a blue card", "a green card", "a green card", "a blue card", "a red card"]
     regrasp.add_labels([Label(number, {"task": task}) for number, task in enumerate(tasks)])
     [misfit] = regrasp.check_tasks(**model).misfits
     assert misfit.better in ("a red card", "a blue card")
     assert [row["source_index"] for row in regrasp.list_episodes("task_misfit")] == [3]
+    said = run("search", "--tasks", tmp_path / "set", "--model", model["model"])
+    assert said.status == 1 and "episode 3 is called 'a green card'" in said.out

@@ -1,6 +1,7 @@
 """Lets the commands that work on a store take a dataset's path, as a last argument."""
 
 import inspect
+import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -30,6 +31,8 @@ def with_source(name: str, command: Callable[..., None]) -> Callable[..., None]:
     def run(dataset: str | None = None, **given: Any) -> None:
         if name == "label add" and given["values"][1:] and "=" not in given["values"][-1]:
             *given["values"], dataset = given["values"]  # After a list, the parser cannot tell it apart.
+        if name == "search" and dataset is None and ("://" in given["sentence"] or os.path.exists(given["sentence"])):  # noqa: PTH110
+            given["sentence"], dataset = "", given["sentence"]
         with ExitStack() as stack:
             if dataset is not None:
                 given = _on_dataset(name, dataset, given, stack)

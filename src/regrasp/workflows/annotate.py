@@ -91,7 +91,7 @@ def annotate(
     snapshot, table, selected = _selection(opened, where)
     said = [*marks, *accepted(snapshot, selected, [*map(str, accept)])]
     said += read_examples(snapshot, examples) if examples is not None else []
-    if said := [*said, *(named_groups(snapshot, selected, group_names) if group_names else ())]:
+    if said := [*said, *(named_groups(snapshot, table, group_names) if group_names else ())]:
         person = Provenance(author or default_author(), inputs=[] if examples is None else [cite_file(examples)])
         opened.commit("label", lambda change: save_marks(change, selected, said, person))
         snapshot, table, selected = _selection(opened, where)
