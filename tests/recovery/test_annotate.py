@@ -123,6 +123,17 @@ def test_an_unnamed_gripper_is_inferred_and_with_none_halts_divide_the_task(tmp_
         regrasp.annotate(phase_names={1: "approach"})
 
 
+def test_a_gripper_that_no_name_gives_away_is_called_after_its_arm(tmp_path):
+    def both(seed):
+        signals = {name: np.hstack([one, one[::-1]]) for name, one in plain(seed).signals.items()}
+        names = tuple(f"arm{arm}_j{joint}" for arm in (1, 2) for joint in range(1, 6))
+        return replace(plain(seed), signals=signals, channels=dict.fromkeys(signals, names))
+
+    [task] = annotated(tmp_path / "set", map(both, range(3)))[0].tasks
+    found = {one["name"]: one["channels"] for one in task["grippers"]}
+    assert found == {"arm1 gripper": ["action:4"], "arm2 gripper": ["action:9"]}
+
+
 @pytest.mark.parametrize(
     ("name", "grasp", "least"),
     [

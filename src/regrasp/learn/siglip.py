@@ -49,7 +49,7 @@ class Siglip:
         self.key = sha256_of(repr((_VERSION, weights.name, weights.stat().st_mtime_ns)).encode())[:16]
         try:
             self._file: Any = safe_open(self.pretrained.folder / WEIGHTS, "numpy")
-            self._names = list(self._file.keys())
+            self._names: list[str] = self._file.keys()  # type: ignore[no-untyped-call]
         except SafetensorError as error:
             raise RegraspError(f"{source}: cannot be loaded ({error}). Download it again.") from error
         if self.pretrained.config.get("model_type") != "siglip":

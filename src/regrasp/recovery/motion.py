@@ -1,5 +1,6 @@
 """An episode's motion on a steady clock, and which of a task's channels are its body and its grippers."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,16 +24,21 @@ _PROFILED = 16
 _SMOOTH_S = 0.1
 _ACTIVE_SHARE = 0.3
 _LEAST_SHARE = 0.1
+_ARM = re.compile(r"(?<![a-z])(left|right|(arm|robot)\d)(?![a-z0-9])")
 
 
 @dataclass(frozen=True)
 class MotionChannel:
-    """`hand` is `left`, `right` or empty for a gripper's channel, and `None` for any other."""
+    """`hand` is `left`, `right` or empty for a gripper's channel, and `None` for any other.
+
+    `arm` is what its name calls its arm, such as `left` or `arm1`, or empty.
+    """
 
     key: str
     is_command: bool
     is_velocity: bool
     hand: str | None
+    arm: str
     closes_upwards: bool | None
 
 
@@ -153,6 +159,7 @@ def _channel(signal: Signal, number: int) -> MotionChannel | None:
         is_command=spec.role is Role.ACTION,
         is_velocity=is_velocity(named) or spec.convention.get("mode") in ("delta", "velocity"),
         hand=next((side for side in ("left", "right") if side in named), "") if is_hand else None,
+        arm=arm[0] if (arm := _ARM.search(f"{spec.name} {spec.channel_name(number)}".lower())) else "",
         closes_upwards=declared["closed"] > declared["open"] if declared else None,
     )
 
@@ -166,7 +173,7 @@ def _hands(channels: Sequence[MotionChannel], motions: Sequence[EpisodeMotion]) 
     hands = defaultdict(list)
     for number, channel in enumerate(channels):
         if channel.hand is not None:
-            hands[channel.hand].append(number)
+            hands[channel.hand or channel.arm].append(number)
     if hands:
         return hands
     streams = {name: [n for n, c in enumerate(channels) if _stream(c) == name] for name in map(_stream, channels)}
@@ -174,7 +181,8 @@ def _hands(channels: Sequence[MotionChannel], motions: Sequence[EpisodeMotion]) 
     joints = {one.command: (one.stream, one.channel) for one in grippers if one.command}
     for one in grippers:  # A command goes with the joint that it drives.
         stream, place = joints.get((one.stream, one.channel), (one.stream, one.channel))
-        name = f"channel {channels[streams[stream][place]].key.rpartition(':')[2]}"
+        joint = channels[streams[stream][place]]
+        name = joint.arm or f"channel {joint.key.rpartition(':')[2]}"
         hands[name].append(streams[one.stream][one.channel])
     return hands
 
