@@ -137,3 +137,16 @@ def test_a_person_whom_only_a_span_names_gets_a_pseudonym(ids, tmp_path, to):
     [name] = [value for key, value, *_ in spans("carried", tmp_path / "other") if key == "supervisor"]
     assert name.startswith("op-")
     assert to != "lerobot-v3" or "Quux" not in str(all_rows(copy).to_pylist())
+
+
+def test_what_is_private_in_a_span_is_hidden_in_the_columns_as_in_the_table(ids, store, tmp_path):
+    private = {"calibration_dir": "/odd/place/cal", "host": "r9", "checked_by": "Al", "subtask": "give it to Ana Lopez"}
+    regrasp.add_labels([Label(ids[1], private, 0.5, 1)])
+
+    regrasp.convert(store, copy := tmp_path / "copy", **V3)
+
+    listed = {span["key"]: span["value"] for span in episode_rows(copy)[1]["labelled_spans"]}
+    events = {own["content"] for row in all_rows(copy).to_pylist() if row["episode_index"] for own in row[EVENTS]}
+    assert listed.keys() == private.keys() and all(listed[key] != private[key] for key in private)
+    assert subtasks(copy, 1)[0] == (listed.pop("subtask"), 0.5)
+    assert events == {f"{key}: {value}" for key, value in listed.items()}

@@ -16,11 +16,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from regrasp.formats.language import LanguageRow, label_in, label_row
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.stream import Camera, Records, StreamSpec, VideoClip
@@ -163,6 +164,8 @@ class Redactor:
         return _PATH.sub(lambda path: self.pseudonyms.of(path[0], "path"), text)
 
     def _value(self, value: Any, kind: _Kind) -> Any:
+        if isinstance(value, Mapping) and (span := _span_in(value)):
+            return {**value, **label_row(**self._value(span, kind))}
         if isinstance(value, Mapping):
             return {self._key(key, kind): self._value(item, own) for key, item, own in _fields(value, kind)}
         if isinstance(value, list | tuple):
@@ -218,7 +221,17 @@ def _fields(document: Mapping[Any, Any], outer: _Kind) -> Iterator[tuple[Any, An
     """In a pair such as `{"key": "operator", "value": "Ann"}`, the first says what the second is."""
     stated = document.get("key") if "value" in document else None
     for key, item in document.items():
-        yield key, item, _kind_of(stated if key == "value" and isinstance(stated, str) else key, outer)
+        is_stated = key == "value" and isinstance(stated, str)
+        kind = _kind_of(stated if is_stated else key, outer)
+        # A span's text also leaves in the language columns, where it is searched whatever its key.
+        yield key, item, _Kind.TEXT if is_stated and kind is _Kind.PUBLIC and "start_s" in document else kind
+
+
+def _span_in(row: Mapping[Any, Any]) -> dict[str, str] | None:
+    """The label of a language event, if its key makes it private."""
+    label = label_in(cast(LanguageRow, row)) if isinstance(row.get("content"), str) else None
+    is_private = label and _kind_of(label[0], _Kind.TEXT) not in (_Kind.TEXT, _Kind.PUBLIC)
+    return {"key": label[0], "value": label[1]} if label and is_private else None
 
 
 def _names_in(value: Any, kind: _Kind) -> Iterator[tuple[_Kind, str]]:
