@@ -137,3 +137,17 @@ def test_a_dataset_that_was_replaced_or_moved_is_not_taken_for_the_one_trained_o
         regrasp.trace(model)
 
     assert listed(regrasp.trace(model, dataset=tmp_path / "moved"), "source_index") == [(1,), (2,), (3,)]
+
+
+def test_a_run_that_rests_on_someones_word_is_called_unverified(released, tmp_path, run):
+    regrasp.export("v1", tmp_path / "v1", **V3)
+    regrasp.record_run("seen", checkpoint=checkpoint(tmp_path / "seen", tmp_path / "v1/train"))
+    regrasp.record_run("lost", release="v1", checkpoint=(lost := checkpoint(tmp_path / "lost", tmp_path / "gone")))
+    regrasp.record_run("site", start="lost")
+    regrasp.record_run("hash", release="v1", checkpoint="a" * 64)
+
+    found = [regrasp.trace(subject)["unverified"] for subject in ("seen", "lost", lost, "site", "hash")]
+
+    assert found == [[], ["lost"], ["lost"], ["lost"], ["hash"]]
+    assert "Run lost is unverified" in run("trace", "site").out
+    assert regrasp.trace(lost, dataset=tmp_path / "v1/train")["unverified"] == []

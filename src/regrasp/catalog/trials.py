@@ -117,8 +117,12 @@ def release_of(run: Record) -> str:
     return next(key.removeprefix("release/") for key in run.cites if key.startswith("release/"))
 
 
-def trained_on(run: Record, runs: Mapping[str, Record]) -> list[str]:
-    """The releases behind a run's checkpoint. An evaluation whose training is not recorded stands for it."""
+def trainings_of(run: Record, runs: Mapping[str, Record]) -> list[Record]:
+    """The runs that made a run's checkpoint. An evaluation whose training is not recorded stands for it."""
     line = ancestry(run, runs)
-    trainings = [one for one in line if one.details.get("kind", "training") == "training"]
-    return list(dict.fromkeys(map(release_of, trainings or line[:1])))
+    return [one for one in line if one.details.get("kind", "training") == "training"] or line[:1]
+
+
+def trained_on(run: Record, runs: Mapping[str, Record]) -> list[str]:
+    """The releases behind a run's checkpoint."""
+    return list(dict.fromkeys(map(release_of, trainings_of(run, runs))))

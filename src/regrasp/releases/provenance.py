@@ -9,7 +9,7 @@ from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.origins import Origins
 from regrasp.catalog.runs import RunSummary, runs_behind, summary_of
-from regrasp.catalog.trials import ancestry, release_of, trained_on
+from regrasp.catalog.trials import ancestry, release_of, trained_on, trainings_of
 from regrasp.model.parts import TRAIN
 from regrasp.model.wording import count_of, some_of
 from regrasp.store import views
@@ -66,6 +66,7 @@ class ProvenanceReport(TypedDict):
         dataset: Where they were read, if a checkpoint said so itself.
         held_out: By `PART of KIND NAME`, those of them that a split or a release holds out.
         contradictions: Where a recorded run disagrees with the checkpoint.
+        unverified: The runs whose release rests on the word of whoever recorded them.
     """
 
     checkpoint: str | None
@@ -76,6 +77,7 @@ class ProvenanceReport(TypedDict):
     dataset: str | None
     held_out: dict[str, list[str]]
     contradictions: list[str]
+    unverified: list[str]
     notes: list[str]
 
 
@@ -132,6 +134,9 @@ def provenance_of(
     unknown = {episode["id"] for episode in episodes if lineage.current(episode["id"]) not in table.row_of}
     notes = [f"The store does not hold {count_of(len(unknown), 'episode')}, whose licences are not judged."]
     use = use or min((own.details.get("use", "research") for own in releases), default="research")  # Commercial first.
+    confirmed = {run.name for run in subjects[:1] if data}
+    confirmed |= {run.name for run in runs.values() if run.details.get("is_verified")}
+    trainings = dict.fromkeys(one.name for run in subjects for one in trainings_of(run, runs))
     return {
         "checkpoint": subjects[0].details.get("checkpoint") if subjects else None,
         "runs": [summary_of(run) for run in runs.values() if run.name in line],
@@ -157,6 +162,7 @@ def provenance_of(
         "dataset": data.location if data else None,
         "held_out": _held_out(snapshot, lineage, listed),
         "contradictions": contradictions,
+        "unverified": [name for name in trainings if name not in confirmed],
         "notes": [*notes * bool(unknown), *_start_notes(data)],
     }
 
@@ -171,6 +177,7 @@ def provenance_without_store(data: CheckpointData) -> ProvenanceReport:
         "dataset": data.location,
         "held_out": {},
         "contradictions": [],
+        "unverified": [],
         "notes": _start_notes(data),
     }
 

@@ -77,7 +77,10 @@ class _ReleaseDetails(TypedDict, total=False):
 
 
 class _RunDetails(TypedDict, total=False):
-    """`kind` is `training` or `evaluation`. A checkpoint is known by its SHA-256, and by that of its weights."""
+    """`kind` is `training` or `evaluation`. A checkpoint is known by its SHA-256, and by that of its weights.
+
+    `is_verified` says that more than someone's word shows it to have been trained on the release that it cites.
+    """
 
     kind: str
     checkpoint: str
@@ -85,6 +88,7 @@ class _RunDetails(TypedDict, total=False):
     results: dict[str, float]
     trials: list[Trial]
     simulator: str | None
+    is_verified: bool
 
 
 class Details(_SplitDetails, _ReleaseDetails, _RunDetails, total=False):

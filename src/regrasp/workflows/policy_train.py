@@ -126,6 +126,7 @@ def finish(folder: Path, store: StorePath, **run: Any) -> FinishedPolicy:
             kind="training",
             results={f"last_{key}": value for key, value in card["curve"][-1].items()},
             message=f"policy ({card['method']})",
+            is_verified=True,
             store=store,
             **run,
         )

@@ -139,7 +139,9 @@ def train_reward(
         (folder / "README.md").write_text(render_reward_card(model.card), "utf-8", errors="replace")
     losses = [check["losses"][str(check["step"])] for check in model.card["validation"]]
     results = {"validation_loss": sum(losses) / len(losses)}
-    record_run(name, release=release, checkpoint=place, results=results, message="reward model", store=store)
+    record_run(
+        name, release=release, checkpoint=place, results=results, message="reward model", is_verified=True, store=store
+    )
     if assumed := sum(video.is_demonstration and video.outcome is None for video in videos):
         notes.append(f"Taken for demonstrations, having no outcome and no policy: {count_of(assumed, 'episode')}.")
     notes += model.notes_on(model.tasks)

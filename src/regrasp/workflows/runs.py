@@ -34,6 +34,7 @@ def record_run(
     trials: FilePath | Iterable[Mapping[str, object]] = (),
     simulator: str | None = None,
     message: str = "",
+    is_verified: bool = False,
     store: StorePath = None,
 ) -> RunReport:
     """Record a run for good, and return what `regrasp run show` says of it.
@@ -47,6 +48,8 @@ def record_run(
         results: Figures by name. `success` is a share from 0 to 1.
         trials: A sheet, or mappings, with `success` and any context for each trial.
         simulator: Where the trials and results come from, if not from hardware.
+        is_verified: The caller is the trainer, and read the release itself. `trace` calls any other run unverified,
+            unless its checkpoint led to its dataset.
     """
     refuse_bad_name(name)
     if kind not in (None, *KINDS):
@@ -73,6 +76,7 @@ def record_run(
         if dataset is not None:
             raise
         logging.getLogger(__name__).warning("The release is taken on your word, because %s", error)
+    details["is_verified"] = is_verified or data is not None
     release = release or (data.release if data else None)
 
     def prepare(change: Change) -> None:

@@ -60,7 +60,7 @@ def trace(
             if not found or dataset is not None:
                 raise
             report = provenance_of(snapshot, runs, found, [], use)
-            return {**report, "notes": [f"This rests on the recorded run alone, because {error}"]}
+            return {**report, "notes": [f"This rests on the recorded run alone, because {error}", *report["notes"]]}
         if not parse_number(name):
             raise RegraspError(
                 f"{name}: no run has the checkpoint {wanted[0]}. It has changed since, or was never recorded with "

@@ -172,6 +172,8 @@ def _print_provenance(found: "ProvenanceReport") -> None:
         print_table((*_EPISODE_COLUMNS[2:], "id"), rows, "  ")
         say(*[f"  ... and {len(found['episodes']) - len(rows):,} more"] * (len(found["episodes"]) > len(rows)))
     say(*(f"It has seen {some_episodes(ids)} of the part {where}." for where, ids in found["held_out"].items()))
+    for run in found["unverified"]:
+        say(f"Run {run} is unverified: only the word of whoever recorded it says which release it was trained on.")
     say(*found["contradictions"], *found["notes"])
     for release in found["releases"]:
         parts = ", ".join(f"{count:,} {part}" for part, count in release["episodes"].items())
