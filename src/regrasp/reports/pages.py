@@ -1,5 +1,7 @@
 """What every HTML page shares. All values are escaped."""
 
+import html
+import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -33,9 +35,20 @@ def render_page(
 def write_page(
     location: str, template: str, source: str, filters: Mapping[str, Callable[..., object]] | None = None, **values: Any
 ) -> None:
-    page = render_page(template, source, filters, **values)
+    page = _without_home(render_page(template, source, filters, **values))
     refuse_unless_report(location)
     write_file(location, page.encode(errors="replace"), overwrite=True)
+
+
+def _without_home(page: str) -> str:
+    """A file gets passed around, and a home folder has its owner's name. The page's commands still work."""
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111  It raises nothing if there is none.
+    if not home.is_absolute() or not home.name:
+        return page
+    start = rf"(?<![\w/+.~-])(&#39;)?{re.escape(html.escape(str(home), quote=False))}([/\\])"
+    if Path.cwd().is_relative_to(home):
+        return re.sub(start, lambda found: f"{found[1] or ''}{os.path.relpath(home)}{found[2]}", page)
+    return re.sub(start, r"~\2\1", page)  # A shell expands it only outside the quotes.
 
 
 def episode_link(episode: str, time_s: float | None = None) -> str:
