@@ -138,3 +138,33 @@ def test_the_plugin_has_the_name_that_lerobot_looks_for_and_regrasps_version():
         project["version"] == regrasp.__version__
         and f"regrasp[record]=={project['version']}" in project["dependencies"]
     )
+
+
+def test_the_copy_that_it_asks_for_goes_by_the_same_store_and_over_nothing(spoiled, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "clean").mkdir()
+    ids = regrasp.ingest(spoiled, store="other", workers=1).added
+    regrasp.add_labels([Label(ids[0], {"verdict": "reject"}), Label(ids[4], {"task": "Fold it"})], store="other")
+
+    [note] = regrasp.train_command(spoiled, store="other", workers=1).notes
+    run(*shlex.split(note.partition("Write one with: regrasp")[2]), "--workers", 1)
+
+    assert read_json(tmp_path / "clean-2/meta/info.json")["total_episodes"] == 8
+
+
+@pytest.mark.parametrize("weights_as", ["column", "tags"])
+def test_no_command_for_an_export_or_its_copy_imitates_frames_of_weight_zero(weights_as, tmp_path):
+    recordings = [record(seed, seconds=1, size=(32, 32), cameras=["front"]) for seed in range(2)]
+    ids = regrasp.ingest(write_dataset(tmp_path / "source", recordings), workers=1).added
+    regrasp.add_labels([Label(one, {"verdict": "pass", "outcome": "success"}) for one in ids])
+    regrasp.add_labels([Label(ids[0], {"takeover_reason": "missed_grasp"}, 0.5, 0.8)])
+    regrasp.create_release("v1", frame_weights="default", workers=1)
+    exported = regrasp.export("v1", tmp_path / "v1", to="lerobot-v3", weights_as=weights_as, workers=1)
+
+    copied = regrasp.convert(tmp_path / "v1", tmp_path / "copy", to="lerobot-v3", workers=1)
+    in_place = regrasp.train_command(tmp_path / "v1", workers=1)
+
+    commands = [exported.train_command, copied.train_command, in_place.command]
+    policies = [command and options(command)["--policy.type"] for command in commands]
+    assert policies == ["smolvla" if weights_as == "tags" else None] * 3
+    assert weights_as == "tags" or "weight zero" in in_place.notes[-1]

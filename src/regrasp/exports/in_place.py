@@ -1,6 +1,6 @@
 """Training with no copy: on a release where it is stored, or on a LeRobot dataset without some of its episodes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -21,7 +21,7 @@ from regrasp.model.finding import Severity
 from regrasp.model.moments import Moments
 from regrasp.model.parts import TRAIN
 from regrasp.model.stream import Signal
-from regrasp.model.wording import count_of, episodes_named, shell_command, some_of
+from regrasp.model.wording import count_of, episodes_named, some_of
 
 PLUGIN = "lerobot_strategy_regrasp"
 _MOST_EXPLAINED = 20
@@ -49,17 +49,18 @@ def command_for_release(address: ReleaseAddress, plan: Plan, trainer: Trainer, n
     return TrainCommand(command, [*notes, *advice])
 
 
-def command_for_dataset(plan: Plan, pool: Pool) -> TrainCommand:
-    """Only if LeRobot would learn from the dataset itself what it would from the plan's copy."""
+def command_for_dataset(plan: Plan, pool: Pool, convert: Callable[[Sequence[str]], str]) -> TrainCommand:
+    """Only if LeRobot would learn from the dataset itself what it would from the plan's copy.
+
+    `convert` gives the command that writes that copy, from its further options.
+    """
     assert plan.target
-    dataset, keep = plan.datasets[0], ",".join(sorted(plan.selection.keep or ()))
-    kept = {job.entry.key for job in plan.jobs}
+    dataset, kept = plan.datasets[0], {job.entry.key for job in plan.jobs}
     useful = useful_repairs(plan.checked, kept) if plan.checked else []
     why = next(_obstacles(plan, useful), None) or next(_distortions(dataset, plan.jobs, pool), None)
     if why:
-        convert = ["regrasp", "convert", plan.source.location, "clean", "--to", "lerobot-v3", "--keep", keep]
-        convert += ["--repair", ",".join(useful)] * bool(useful)
-        return TrainCommand(None, [f"It needs a copy, as {why}. Write one with: {shell_command(convert)}"])
+        repairs = ["--repair", ",".join(useful)] * bool(useful)
+        return TrainCommand(None, [f"It needs a copy, as {why}. Write one with: {convert(repairs)}"])
     excluded = sorted(left.source_index for left in plan.left_out)
     command, notes = training_advice(plan.source.location, plan.jobs, plan.target, excluded=excluded)
     reasons = [f"It skips episode {left.label}: {left.reason}" for left in plan.left_out[:_MOST_EXPLAINED]]

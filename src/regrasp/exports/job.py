@@ -32,7 +32,8 @@ _MOST_CUT_SHARE = 0.1
 class Job:
     """One episode of a copy. `piece` is the clip and the columns that a release makes of its entry.
 
-    `kept` is the episode after its steps, once they have been taken.
+    `kept` is the episode after its steps, once they have been taken. `has_weightless_frames` and `has_tags` are then
+    known too. They go by its rows, which a copy of an export has as well.
     """
 
     entry: Entry
@@ -40,6 +41,8 @@ class Job:
     steps: Sequence[Step]
     task: TaskCorrection | None = None
     kept: Kept | None = None
+    has_weightless_frames: bool = False
+    has_tags: bool = False
 
     def load(self) -> Episode:
         """Read the episode and take every step. Raises `RegraspError` if it cannot leave."""

@@ -62,14 +62,6 @@ class Piece:
         by_weights = self.treatment.frame_weights and self.weights_as == "tags" and self.trainer.reads_tags
         return bool(by_weights or (self.learned and self.learned.form == "tags"))
 
-    @property
-    def has_weightless_frames(self) -> bool:
-        """Whether only a column says that some of its frames are not to be imitated."""
-        if not self.treatment.frame_weights or self.weights_as == "cuts" or self.is_tagged:
-            return False
-        times_s = np.arange(self._whole_span.start_s, self._whole_span.end_s - SAME_S, 1 / self.rate_hz, np.float64)
-        return not self.treatment.weights_at(self.stored.story, times_s).all()
-
     def clip(self, episode: Episode) -> Episode:
         span, times_ns = self._whole_span, np.maximum.accumulate(episode.lead.times_ns)
         rows = np.flatnonzero(during((times_ns + _cut_off_ns(episode)) / NS_PER_S, [span]))

@@ -181,7 +181,8 @@ def nothing_left(source: Source, left_out: Sequence[LeftOut]) -> RegraspError:
     first = left_out[0]
     return RegraspError(
         f"{source.location}: no episode is left to write. Episode {first.label} is {first.cause.replace('_', ' ')}: "
-        f"{first.reason.rstrip('.')}. `regrasp check` shows them all; --keep pass,review or --include keeps more."
+        f"{first.reason.rstrip('.')}. `regrasp check` shows them all; `convert` keeps more with --keep "
+        "pass,review or --include."
     )
 
 
@@ -255,7 +256,7 @@ def _refuse_if_forbidden(source: Source, entries: Sequence[Entry], waives: Colle
         raise RegraspError(
             f"{source.location}: a person has rejected {count_of(len(withdrawn), 'episode')} of it since it was made "
             f"({some_of(withdrawn, 10)}). A release never changes: make the next one with `regrasp release create "
-            "NAME` and the same options, or reproduce this one on purpose with --waive-review REASON."
+            "NAME` and the same options, or reproduce this one on purpose by exporting it with --waive-review REASON."
         )
     refused: dict[str, dict[str | None, int]] = {}
     for entry in (entry for entry in entries if entry.license_refusal and "license" not in waives):
@@ -265,7 +266,8 @@ def _refuse_if_forbidden(source: Source, entries: Sequence[Entry], waives: Colle
             f"{text} ({count_of(len(ids), 'episode')}: {some_of(ids, 10)})" for text, ids in refused.items()
         )
         remedy = (
-            "Make a new release with --skip-unlicensed, or reproduce this one on purpose with --waive-license REASON."
+            "Make a new release with --skip-unlicensed, or reproduce this one on purpose by exporting it with "
+            "--waive-license REASON."
             if source.release
             else "Correct the licence, leave them out, or make a release with --skip-unlicensed or --waive-license."
         )

@@ -14,10 +14,12 @@ from regrasp.exports.result import Unwritable
 from regrasp.files.derived import DerivedFile
 from regrasp.formats.lerobot.target import FileLimits, Target, plan_target
 from regrasp.model.encoding import Encoding
+from regrasp.model.episode import TASK_STREAM
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.progress import Progress
-from regrasp.model.stream import StreamSpec, VideoClip
+from regrasp.model.stream import Records, Signal, StreamSpec, VideoClip
 from regrasp.model.wording import some_of
+from regrasp.recovery.columns import WEIGHT, has_tags
 from regrasp.sources.kept import Kept, keep
 from regrasp.video.container import read_index
 
@@ -29,6 +31,8 @@ class _Survey:
     is_retimed: bool
     specs: Mapping[str, StreamSpec]
     kept: Kept | None
+    has_weightless_frames: bool
+    has_tags: bool
 
 
 def _survey(job: Job, spool: SpoolFolder | None, indexes_video: bool) -> _Survey:
@@ -38,7 +42,10 @@ def _survey(job: Job, spool: SpoolFolder | None, indexes_video: bool) -> _Survey
             with suppress(DamagedFileError):  # Packing reports it.
                 read_index(camera.frames.file)
     specs = {name: stream.spec for name, stream in episode.streams.items()}
-    return _Survey(episode.grid.is_retimed, specs, keep(episode, spool))
+    weights, tasks = episode.streams.get(WEIGHT), episode.streams.get(TASK_STREAM)
+    is_weightless = isinstance(weights, Signal) and not weights.values.all()
+    is_tagged = has_tags(tasks.values.unique().to_pylist() if isinstance(tasks, Records) else [episode.manifest.task])
+    return _Survey(episode.grid.is_retimed, specs, keep(episode, spool), is_weightless, is_tagged)
 
 
 def common_target(
@@ -69,7 +76,10 @@ def common_target(
             specs |= {name: spec for name, spec in outcome.specs.items() if name not in specs and not spec.is_camera}
             rare |= outcome.specs.keys() - specs.keys()
             outline = tuple((name, spec.dtype, spec.shape) for name, spec in outcome.specs.items())
-            surveys.append((replace(job, kept=outcome.kept), kinds.setdefault(outline, len(kinds))))
+            known = replace(
+                job, kept=outcome.kept, has_weightless_frames=outcome.has_weightless_frames, has_tags=outcome.has_tags
+            )
+            surveys.append((known, kinds.setdefault(outline, len(kinds))))
         progress("Planning", done, len(jobs))
     held = [{name: (dtype, shape) for name, dtype, shape in outline} for outline in kinds]
     cameras = [name for name, spec in specs.items() if spec.is_camera and any(name in own for own in held)]

@@ -71,7 +71,7 @@ def training_advice(
             own = [spec.name for spec in target.written_specs if spec.role is role and spec.name != _ENVIRONMENT]
             remedy = f" Choose one with --rename {own[0]}={needed}, or join several in a rig." if own else ""
             return None, [f"No training command is printed, as LeRobot needs a column named {needed}.{remedy}"]
-    if any(job.piece and job.piece.has_weightless_frames for job in kept):
+    if any(job.has_weightless_frames and not _is_tagged(job) for job in kept):
         why = "LeRobot's trainer would imitate the frames of weight zero"
         return None, [f"No training command is printed, as {why}. Export with --weights-as cuts for it."]
     if trimmed := sum(job.entry.trim_s is not None for job in kept):
@@ -90,8 +90,7 @@ def training_advice(
         return None, [
             f"No training command is printed, as {why}. Install 0.6 or later, or leave them out of --features."
         ]
-    is_tagged = any(job.piece and job.piece.is_tagged for job in kept)
-    policy = _policy_for(target, reads_task=is_tagged, is_weighted=has_progress)
+    policy = _policy_for(target, reads_task=any(map(_is_tagged, kept)), is_weighted=has_progress)
     if policy is None:
         why = "no policy of the lerobot that reads this copy can train on it without a camera"
         return None, [f"No training command is printed, as {why}. lerobot 0.6 and later can, on --to lerobot-v3."]
@@ -111,6 +110,11 @@ def training_advice(
     if skipped:
         notes.append(f"The training command skips these episodes: {skipped}.")
     return train_command(location, policy, episodes=episodes, is_v3=target.is_v3, options=options), notes
+
+
+def _is_tagged(job: Job) -> bool:
+    """Dropout may leave a release's episode with no tag."""
+    return job.has_tags or bool(job.piece and job.piece.is_tagged)
 
 
 def _is_colour(spec: StreamSpec) -> bool:

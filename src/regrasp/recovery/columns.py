@@ -1,5 +1,6 @@
 """The names of the columns and labels that say who was in control, and what each frame earned and weighs."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ STRUCTURE_KEYS = (
 """These labels number and tie together the spans that `annotate` writes, and say nothing in words."""
 
 Array = NDArray[Any]
+_TAG = "\nAdvantage: "
 
 
 def reward_columns(rewards: FrameRewards) -> dict[str, Array]:
@@ -32,4 +34,8 @@ def reward_columns(rewards: FrameRewards) -> dict[str, Array]:
 def tagged(tasks: list[str], is_positive: Array) -> Array:
     """Evo-RL's prompt, which unmodified LeRobot and openpi take as just another task."""
     words = np.where(is_positive, "positive", "negative")
-    return np.array([f"{task}\nAdvantage: {word}" for task, word in zip(tasks, words, strict=True)], object)
+    return np.array([f"{task}{_TAG}{word}" for task, word in zip(tasks, words, strict=True)], object)
+
+
+def has_tags(tasks: Iterable[str | None]) -> bool:
+    return any(task and task.endswith((f"{_TAG}positive", f"{_TAG}negative")) for task in tasks)

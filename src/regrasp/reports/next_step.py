@@ -35,7 +35,7 @@ def review_step(source: str | None, options: Sequence[str]) -> NextStep:
     return NextStep("watch the doubtful episodes and decide on each", ["review", *filter(None, [source]), *options])
 
 
-def convert_step(source: str, datasets: Sequence["Dataset"], options: Sequence[str]) -> NextStep:
+def convert_step(source: str, datasets: Sequence["Dataset"], options: Sequence[str], keep: str = "pass") -> NextStep:
     destination, notes = unused_path(_outside(source, "clean")), []
     datasets = [dataset for dataset in datasets if dataset.episodes]
     if datasets[1:] and not _can_be_one(datasets):
@@ -44,7 +44,7 @@ def convert_step(source: str, datasets: Sequence["Dataset"], options: Sequence[s
     if any(dataset.rate_is_assumed for dataset in datasets):
         notes.append("The recordings do not say their rate, so replace RATE with their frames a second.")
         options = [*options, "--source-fps", "RATE"]
-    arguments = ["convert", source, destination, "--to", "lerobot-v3", "--keep", "pass", *options]
+    arguments = ["convert", source, destination, "--to", "lerobot-v3", "--keep", keep, *options]
     return NextStep("write a clean copy to train on", arguments, notes)
 
 

@@ -2,14 +2,14 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from regrasp.align.recipe import Recipe
-from regrasp.catalog.lookup import FilePath, StorePath
+from regrasp.catalog.lookup import FilePath, StorePath, naming_store
 from regrasp.catalog.selection import parse_verdicts
 from regrasp.engine.pool import Pool
 from regrasp.exports.address import SCHEME, ReleaseAddress
@@ -23,6 +23,7 @@ from regrasp.model.options import refuse_without
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.frozen import FrozenRelease
+from regrasp.reports.next_step import convert_step
 from regrasp.sources.opening import open_source
 from regrasp.sources.reading import Reading
 from regrasp.store.store import Store
@@ -69,13 +70,20 @@ def train_command(
             plan = plan_export(
                 opened, selection, Output(writer_for(_FORMAT), Recipe(), is_written=False), pool, progress
             )
-            return command_for_dataset(plan, pool)
+            return command_for_dataset(plan, pool, partial(_convert_command, plan, store))
     refuse_without("a dataset", {"--keep": keep is not None})
     update_verdicts(store, workers, progress)  # So that what older rules let into the release is reported.
     address = ReleaseAddress(str(release), Store.open(store).location, options)
     with Pool(workers) as pool:
         plan, form, notes = _plan_release(address, pool, progress)
     return command_for_release(address, plan, form.trainer, notes)
+
+
+def _convert_command(plan: Plan, store: StorePath, options: Sequence[str]) -> str:
+    """It has to name the store, or it would miss what people decided there."""
+    options = [*options, *(naming_store(Store.open(store).location) if store is not None else ())]
+    keep = ",".join(sorted(plan.selection.keep or ()))
+    return convert_step(plan.source.location, plan.datasets, options, keep).command
 
 
 def _plan_release(address: ReleaseAddress, pool: Pool, progress: Progress) -> tuple[Plan, TrainingForm, list[str]]:
