@@ -1,6 +1,8 @@
 """Each kind of column keeps its meaning at any rate, and when uneven rows are made steady."""
 
+import re
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -260,3 +262,18 @@ def test_an_action_that_may_be_a_delta_is_refused_until_a_rig_says(mode, first, 
     regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", fps=10, rig=rig, workers=1)
 
     np.testing.assert_allclose(column(all_rows(tmp_path / "copy"), "action")[0], first, atol=1e-6)
+
+
+def test_a_recorded_name_says_targets_and_the_rig_line_names_the_recorded_stream(tmp_path):
+    source, rig = tmp_path / "episode_0.npz", tmp_path / "rig.toml"
+    np.savez(source, state=POSITIONS, **{"action/arm/qpos": 30 * STEPS, "base/command": 30 * STEPS})
+    convert = partial(regrasp.convert, source, tmp_path / "copy", to="lerobot-v3", source_fps=30, fps=10, workers=1)
+
+    with pytest.raises(regrasp.RegraspError, match="base/command hovers about zero") as raised:
+        convert()
+    rig.write_text("\n".join(re.search(r'(name = "\w+").*(\[.*\]), write (mode = "\w+")', str(raised.value)).groups()))
+    convert(rig=rig)
+
+    rows = all_rows(tmp_path / "copy")
+    np.testing.assert_allclose(column(rows, "action")[:-1], 30 * STEPS[:90:3], atol=1e-6)
+    np.testing.assert_allclose(column(rows, "action.base.command")[0], 30 * STEPS[:3].sum(axis=0), atol=1e-6)

@@ -1,25 +1,31 @@
 """Telling whether commands that nobody described are targets or steps, from how the state answers them."""
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
 
 from regrasp.align.interpolate import latest
-from regrasp.align.naming import whole_name
+from regrasp.align.naming import ACTION, whole_name
 from regrasp.align.rotations import Array
 from regrasp.align.rules import Mask, gripper_channels, is_mode_stated, is_switch
-from regrasp.model.channels import channel_words, is_force, is_velocity
+from regrasp.model.channels import channel_words, is_force, is_velocity, vocabulary, words
 from regrasp.model.episode import Episode
 from regrasp.model.errors import ConventionError
 from regrasp.model.stream import Role, Signal
 
 _FEWEST_ROWS = 8
 _MOST_STATE_CHANNELS = 256
+_TARGET = vocabulary("qpos absolute abs setpoint setpoints leader")
+_JOINT, _POSITION = vocabulary("joint joints"), vocabulary("pos position positions angle angles")
 
 
-def find_deltas(name: str, episodes: Sequence[Episode], *, is_rate_kept: bool) -> tuple[int, ...]:
+def find_deltas(
+    name: str, episodes: Sequence[Episode], *, recorded_as: Sequence[str], is_rate_kept: bool
+) -> tuple[int, ...]:
     """The channels of an action that must be added up; none if it holds targets, or says itself what it holds.
 
+    `recorded_as` are the source's streams that it is made of. Their names settle what the values leave open.
     While the rate is kept, velocities may be added up like deltas. Raises `ConventionError` if it cannot be told.
     """
     actions = [(s, episode) for episode in episodes if isinstance(s := episode.streams.get(name), Signal)]
@@ -39,15 +45,24 @@ def find_deltas(name: str, episodes: Sequence[Episode], *, is_rate_kept: bool) -
     added = tuple(np.flatnonzero(is_body & (is_step | (is_about_zero & ~is_target))).tolist())
     if is_step[is_body].mean() >= 0.5:
         return added
-    if 2 * len(added) <= is_body.sum():
+    if 2 * len(added) <= is_body.sum() or all(map(_is_named_as_target, recorded_as)):
         return ()
     if is_rate_kept and (with_step[is_body] > 0.5).mean() >= 0.5:
         return added
+    # A rig knows the main action by that name, and any other by the source's.
+    entry = ACTION if whole_name(name) == ACTION else whole_name(recorded_as[0])
     raise ConventionError(
-        f"{whole_name(name)} hovers about zero and may hold per-step deltas, which must be added up when rows are "
-        f'dropped or repeated. Say what it holds in a rig: under [streams."{whole_name(name)}"], write mode = "delta", '
-        '"velocity" or "absolute", and give the file to convert or ingest with --rig.'
+        f"{entry} hovers about zero and may hold per-step deltas, which must be added up when rows are "
+        'dropped or repeated. Say what it holds in a rig, a file that starts with name = "my_robot": under '
+        f'[streams.{json.dumps(entry, ensure_ascii=False)}], write mode = "delta", "velocity" or "absolute", and give '
+        "the file to convert or ingest with --rig."
     )
+
+
+def _is_named_as_target(name: str) -> bool:
+    named = set(words(name))
+    is_position = bool(named & _TARGET or (named & _JOINT and named & _POSITION))
+    return is_position and named.isdisjoint({"rel", "relative", "diff", "offset", "residual"})
 
 
 def _beside_state(action: Signal, episode: Episode) -> tuple[Array, Array, Array]:

@@ -88,7 +88,9 @@ class EpisodeTransform:
         name = action.spec.name
         if name in self.deltas or not self.keeps(name):
             return self.deltas.get(name, ())
-        return find_deltas(name, episodes, is_rate_kept=is_same_rate(rate_hz, _rate_of(action, episodes[0])))
+        is_rate_kept = is_same_rate(rate_hz, _rate_of(action, episodes[0]))
+        recorded_as = self.groups.get(whole_name(name), (name,))
+        return find_deltas(name, episodes, recorded_as=recorded_as, is_rate_kept=is_rate_kept)
 
     def specs_of(self, blank: Episode) -> dict[str, StreamSpec]:
         """What an episode with no samples turns into. Raises `ConventionError`."""

@@ -75,6 +75,10 @@ class Binding:
             if name not in renamed:
                 own = f"recorded.{name}" if name in self.entries else name
                 streams[own] = replace(stream, spec=replace(stream.spec, name=own)) if own != name else stream
+            elif (
+                renamed[name] == name != ACTION and stream.spec.role is Role.ACTION and not self.entries[name][0].source
+            ):
+                streams[name] = streams.pop(name)  # Describing an action does not make it the main one.
         rig, manifest = self.rig, episode.manifest
         if rig.task and not manifest.task.strip() and isinstance(streams.get(TASK_STREAM), Records):
             del streams[TASK_STREAM]
