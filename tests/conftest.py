@@ -34,7 +34,7 @@ def _own_user_folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_data():
-    """The folder of real recordings, which is not part of the project."""
+    """The folder of real recordings, which is not part of the project. Unlicensed ones are in `github/REPOSITORY`."""
     default = Path(__file__).parents[2] / "shared" / "data"
     folder = Path(os.environ.get("REGRASP_TEST_DATA", default))
     if not folder.is_dir():

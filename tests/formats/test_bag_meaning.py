@@ -130,6 +130,11 @@ REDS = {
     "nv24": raw_image(0, np.uint8([[81] * 16] * 16 + [[90, 240] * 8] * 32), "nv24", height=16),
     "bgr16": raw_image(0, RED[:, :, ::-1] * np.uint16(256) + 200, "bgr16"),
     "bayer16": raw_image(0, np.tile(np.uint16([[65535, 200], [200, 200]]), (8, 8)), "bayer_rggb16"),
+    "compressed bayer": ros(
+        "sensor_msgs/CompressedImage",
+        format="bayer_rggb8; png compressed ",
+        data=np.frombuffer(encoded(np.tile(np.uint8([[255, 0], [0, 0]]), (8, 8)), "PNG"), np.uint8),
+    ),
 }
 
 

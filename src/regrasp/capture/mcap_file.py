@@ -1,4 +1,9 @@
-"""One episode's file. Whatever has been synced can be read, whether or not the file is ever finished."""
+"""One episode's file. Whatever has been synced can be read, whether or not the file is ever finished.
+
+It is ROS 2 MCAP. The metadata `regrasp.recording` has the task and the context, and `regrasp.streams` describes each
+topic before its first message. Signals are the standard messages that fit, cameras are `sensor_msgs/CompressedImage`,
+and `/regrasp/events` is JSON text. The log time is that of the call, and the publish time the device's, if it gave one.
+"""
 
 import json
 import os

@@ -1,4 +1,10 @@
-"""The recorder that a control loop calls."""
+"""The recorder that a control loop calls.
+
+In an observation, pictures become cameras, and `state`, `agent_pos` or the lone numbers become `observation.state`. The
+final observation is one more sample, a tick after the last step; it has no action, so LeRobot exports leave it out.
+Colour and grey pictures are kept as JPEG, and depth as PNG. Once pictures are dropped, signals have 64 MB more, and
+events are never dropped. Each drop is logged to `regrasp.recorder` and counted in the episode's `dropped_samples`.
+"""
 
 import atexit
 import math

@@ -1,4 +1,10 @@
-"""From named arrays to an episode. HDF5, Zarr, NumPy, CSV, RLDS and plug-ins all come through here."""
+"""From named arrays to an episode. HDF5, Zarr, NumPy, CSV, RLDS and plug-ins all come through here.
+
+Every array with a row for each step is a stream. Small ones of other lengths, and attributes, become fields. Pictures
+may be raw, channels first or last, with an axis for views, or image files, padded as ACT pads them. Channels take their
+names from an array's attribute `names`, or from `joint_names`. A state that has over two rows more or fewer than the
+actions, but is within a tenth of them, is read with `unequal_lengths`.
+"""
 
 import re
 from collections import Counter

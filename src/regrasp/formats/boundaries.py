@@ -1,6 +1,12 @@
 """Which axis of a file's arrays is time, and where its episodes begin and end.
 
 What the file says is followed. Where it allows several readings it is refused, until a rig's `layout` chooses.
+
+Episodes may be numbered arrays or groups (`actions_3`, `pick/demo_3/actions`; but `robot0` is a part of one). They may
+be stacked as (episodes, steps, ...), up to `lengths`, the end of `valid` or a padding of zeros or NaN; or as (steps,
+environments, ...), up to each flag. Observations may have one more row for each episode, and rows of zeros past a
+stated `num_steps` are left out. A `layout` may also name the column, list or count that marks the episodes, and
+`task+episode` divides wherever either does.
 """
 
 import re

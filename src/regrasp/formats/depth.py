@@ -1,4 +1,8 @@
-"""The unit of an array of depth images, from what its file says."""
+"""The unit of an array of depth images, from what its file says.
+
+That is its attribute `unit` or `units`, its name, as in `depth_mm`, or a `depth_scale`. Otherwise whole numbers, and
+floats whose median is over 50, are taken for millimetres and other floats for metres, and `assumed_depth_unit` says so.
+"""
 
 import re
 from collections.abc import Mapping

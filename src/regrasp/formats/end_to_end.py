@@ -1,4 +1,11 @@
-"""Episodes that lie end to end in a file's arrays, and the lists, columns, flags and clocks that mark them."""
+"""Episodes that lie end to end in a file's arrays, and the lists, columns, flags and clocks that mark them.
+
+Lists such as `episode_ends` or `traj_lengths` may be arrays, attributes or keys of the JSON beside the file. A column
+such as `episode_index` may start again for each `task` or `session`; the episodes then count from 0. Starts are marked
+by `is_first`, `reset`, `step_type`, a step counter, or times that return to their first value, though a single return
+could be a clock's reset and is refused. Ends are marked by `done`, `terminals`, `timeouts` or `truncated`, or by zeros
+in `not_done`, `masks` or `discount`. No flag divides a file named like `episode_3`.
+"""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -81,6 +81,7 @@ class Recording:
         shared: Files that describe the recordings beside it too.
         root: The start of all its paths, if it has a folder of its own.
         tables: Of loose files, those that hold arrays, by their paths after `root`, and how those arrays' names start.
+        contents: What the search had to read of it already, or why that failed.
     """
 
     name: str
@@ -89,6 +90,7 @@ class Recording:
     shared: Mapping[str, File] = field(default_factory=dict)
     root: str = ""
     tables: Mapping[str, str] = field(default_factory=dict)
+    contents: Contents | RegraspError | None = None
 
     def inside(self, folder: str) -> "Recording":
         """As the folder above lists it."""

@@ -1,7 +1,7 @@
 """Finding the datasets in a folder, and the reader for each."""
 
 import re
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,6 +13,7 @@ from regrasp.formats.documents import as_text, read_object
 from regrasp.formats.extras import import_format
 from regrasp.formats.lerobot.reader import LeRobotReader
 from regrasp.formats.loose import grouping as loose
+from regrasp.formats.loose.causes import causes_in
 from regrasp.formats.loose.reader import have_signals
 from regrasp.formats.loose.tables import suffix_of
 from regrasp.formats.recordings import BAG_SIGNATURE, Contents, FileFormat, Recording, find_recordings, open_recordings
@@ -34,6 +35,8 @@ _HOMES = ("data", "demos", "episodes", "rollouts", "trajectories")
 ENTRY_POINT = "regrasp.readers"
 
 Found = tuple[str, Folder, Callable[[], Dataset]]
+Homes = dict[tuple[str, ...], tuple[Folder, list[Recording]]]
+"""Each folder with the recordings that it lists, by its path, outermost first."""
 Layouts = Callable[[str], str | None]
 """For the location of a file, the `layout` of its rig."""
 Finder = Callable[[Folder, Mapping[str, File]], list[Recording]]
@@ -114,7 +117,7 @@ def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) 
     if not found and (has_videos or search.suffixes.keys().isdisjoint(_PICKLES)):
         found = search.find((VideoReader(),), lambda *_: [])
     if not found:
-        raise _nothing_in(folder, search.suffixes)
+        raise _nothing_in(folder, search.suffixes, search.passed_over)
     credits = search.credits
     opened, by_folder = [], parts_of_folders(name for name, _, _ in found)
     problems: list[tuple[str, RegraspError]] = []
@@ -148,7 +151,7 @@ def _with_signals(folder: Folder, files: Mapping[str, File]) -> list[Recording]:
     return found if have_signals(found := loose.find_recordings(folder, files)) else []
 
 
-def _nothing_in(folder: Folder, suffixes: Counter[str]) -> SourceError:
+def _nothing_in(folder: Folder, suffixes: Counter[str], passed_over: Sequence[Mapping[str, File]]) -> SourceError:
     if [*folder.loose_files()] == [re.split(r"[/\\]", folder.location)[-1]]:
         lines = [f"{folder.location}: is a file, but no recording."]
     else:
@@ -156,6 +159,7 @@ def _nothing_in(folder: Folder, suffixes: Counter[str]) -> SourceError:
         lines = [f"{folder.location}: no dataset is here or up to {MAX_DEPTH} folders below. It holds {held}."]
     if not suffixes.keys().isdisjoint(_PICKLES):
         lines.append("Pickles are never opened, since that could run code. Save their arrays with np.savez.")
+    lines += dict(cause for files in reversed(passed_over) for cause in causes_in(files)).values()
     return SourceError(
         *lines,
         "Give a LeRobot folder (with meta/info.json), HDF5, MCAP, a ROS bag, RLDS, Zarr, NumPy files, videos, or CSV, "
@@ -202,6 +206,7 @@ class _Search:
         credits: The licence files and cards that apply in each folder.
         suffixes: Counts the files that it met.
         videos: The paths of those that it met and that are in no recording.
+        passed_over: The files of the first few folders that have any.
     """
 
     top: Folder
@@ -209,12 +214,13 @@ class _Search:
     credits: dict[tuple[str, ...], dict[str, File]] = field(default_factory=dict)
     suffixes: Counter[str] = field(default_factory=Counter)
     videos: list[str] = field(default_factory=list)
+    passed_over: list[Mapping[str, File]] = field(default_factory=list)
 
     def find(self, readers: Sequence[Reader], find_in: Finder) -> list[Found]:
         found: list[Found] = []
-        homes: dict[tuple[str, ...], tuple[Folder, list[Recording]]] = {}
+        homes: Homes = {}
         waiting: deque[tuple[tuple[str, ...], Folder]] = deque([((), self.top)])
-        searched, self.suffixes, self.videos = 0, Counter(), []
+        searched, self.suffixes, self.videos, self.passed_over = 0, Counter(), [], []
         while waiting:
             path, folder = waiting.popleft()
             if (searched := searched + (not any(map(loose.is_episode_folder, path)))) > MAX_FOLDERS:
@@ -225,17 +231,22 @@ class _Search:
             self.suffixes.update(suffix_of(name) for name in listed if "." in name)
             self.credits[path] = nearest_first(credit_in(folder, listed), self.credits.get(path[:-1], {}))
             if reader := next((reader for reader in readers if reader.recognises(folder)), None):
+                if reader is _ZARR and path and folder.files():
+                    found += self._find_in_zarr(path, folder, homes[path[:-1]][1])
+                    continue
                 options = [self.layouts(folder.location)] if reader is _ZARR else []
                 found.append(_found("/".join(path), folder, reader, options))
                 continue
             recordings = find_in(folder, listed)
-            self._note_videos(path, listed, recordings)
+            self._note_videos(path, folder, listed, recordings)
+            self.passed_over += [listed] if listed and len(self.passed_over) < _MOST_EXPLAINED else []
             taken = {name.partition("/")[0] for recording in recordings for name in recording.files}
             if path and len(recordings) == 1 and _has_peers_beside(recordings[0]):
                 homes[path[:-1]][1].append(replace(recordings.pop().inside(path[-1]), name=path[-1]))
             homes[path] = folder, recordings
             if len(path) < MAX_DEPTH:
                 waiting.extend(((*path, name), child) for name, child in folder.children().items() if name not in taken)
+        _gather_nested(homes)
         for path, (folder, recordings) in reversed(homes.items()):
             if recordings and recordings[0].kind == loose.KIND:
                 # What describes the episodes in `episodes` may lie beside that folder.
@@ -251,9 +262,51 @@ class _Search:
                 found.append(("/".join(filter(None, (*path, name))), place, partial(_open_export, open_one, folder)))
         return sorted(found, key=lambda entry: entry[0])
 
-    def _note_videos(self, path: tuple[str, ...], listed: Mapping[str, File], recordings: Sequence[Recording]) -> None:
+    def _find_in_zarr(self, path: tuple[str, ...], folder: Folder, peers: list[Recording]) -> list[Found]:
+        """One that holds many episodes is a dataset. Any other joins its `peers`."""
+        contents: Contents | RegraspError
+        try:
+            contents = import_format(_ZARR.module).read_folder(folder, self.layouts(folder.location))
+        except (SourceError, DamagedFileError, MissingExtraError) as error:
+            contents = error
+        if isinstance(contents, Contents):
+            if not contents.is_one_recording:
+                return [("/".join(path), folder, partial(contents.as_dataset, folder))]
+            contents = replace(contents, metadata_files={})  # They are among its episode's own files.
+        peers.append(Recording(path[-1], "zarr", folder.files(), contents=contents).inside(path[-1]))
+        return []
+
+    def _note_videos(
+        self, path: tuple[str, ...], folder: Folder, listed: Mapping[str, File], recordings: Sequence[Recording]
+    ) -> None:
+        """A folder that recordings take files from is not searched, so its videos are noted here."""
         owned = {name for recording in recordings for name in recording.files}
-        self.videos += ("/".join((*path, n)) for n in listed if suffix_of(n) in VIDEO_SUFFIXES and n not in owned)
+        taken = sorted({name.partition("/")[0] for name in owned if "/" in name})
+        children = folder.children() if taken else {}
+        shared = (name for name in taken if loose.is_media(name) or name == "recordings")
+        near = [*listed, *(f"{name}/{below}" for name in shared for below in children[name].files())]
+        self.videos += ("/".join((*path, n)) for n in near if suffix_of(n) in VIDEO_SUFFIXES and n not in owned)
+
+
+def _gather_nested(homes: Homes) -> None:
+    """Recordings that are each alone at one path below sibling folders, as `ID/data/trajectory.hdf5` is, are peers."""
+    counts, alike = Counter[tuple[str, ...]](), defaultdict(list)
+    for path, (_, recordings) in homes.items():
+        counts.update({path[:depth]: len(recordings) for depth in range(1, len(path) + 1)} if recordings else {})
+    for path, (_, recordings) in homes.items():
+        if counts[path] == 1 and recordings and recordings[0].root:
+            depth = next(depth for depth in range(len(path)) if counts[path[: depth + 1]] == 1)
+            inner = re.sub("[0-9]+", "0", "/".join((*path[depth + 1 :], recordings[0].root)))
+            alike[path[:depth], inner].append(path)
+    for (home, _), paths in alike.items():
+        if len(paths) < 2 or parts_of_folders(path[len(home)] for path in paths):
+            continue
+        for path in paths:
+            own = homes[path][1].pop()
+            for depth in range(len(path), len(home), -1):
+                sides = loose.shared_files(homes[path[:depth]][0], [own]) if own.kind == loose.KIND else {}
+                own = replace(own, name=path[depth - 1], files={**own.files, **sides}).inside(path[depth - 1])
+            homes[home][1].append(own)
 
 
 def _found(name: str, folder: Folder, reader: Reader, options: Sequence[object]) -> Found:
@@ -272,11 +325,13 @@ def _found(name: str, folder: Folder, reader: Reader, options: Sequence[object])
 
 def _has_peers_beside(recording: Recording) -> bool:
     """rosbag2 and DROID give each recording a folder. Simulators name an HDF5 file of many `demo` or `dataset`."""
-    is_trajectory = recording.kind == "hdf5" and not re.search("demo|dataset", recording.name, re.I)
+    is_trajectory = recording.kind in ("hdf5", "zarr") and not re.search("demo|dataset|buffer", recording.name, re.I)
     return is_trajectory or recording.kind in ("bag", loose.KIND)
 
 
 def _read_contents(layouts: Layouts, recording: Recording) -> Contents:
+    if isinstance(recording.contents, RegraspError):
+        raise recording.contents
     module = next(one.module for one in FILE_FORMATS if one.kind == recording.kind)
     read: Callable[[Recording, str | None], Contents] = import_format(module).read_contents
-    return read(recording, layouts(next(iter(recording.files.values())).location))
+    return recording.contents or read(recording, layouts(next(iter(recording.files.values())).location))

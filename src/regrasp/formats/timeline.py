@@ -1,4 +1,9 @@
-"""When each row of an episode's arrays, and each frame of its videos, was recorded."""
+"""When each row of an episode's arrays, and each frame of its videos, was recorded.
+
+Arrays named like `timestamp` time the arrays of their length, in any unit from seconds to nanoseconds. With none, a
+stated rate is used, and else one is assumed. A video with a frame for every third step, say, stays with those steps,
+and the assumed rate is three times the video's.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress

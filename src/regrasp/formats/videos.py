@@ -1,4 +1,7 @@
-"""Video files and nothing else: demonstrations by a person, which have no states or actions."""
+"""Video files and nothing else: demonstrations by a person, which have no states or actions.
+
+An episode is a file, or the views of one number: `3/front.mp4` and `3/wrist.mp4`, or `episode_3_wrist.mp4`.
+"""
 
 import re
 from collections import defaultdict

@@ -81,6 +81,11 @@ class Item:
     notes: list[tuple[str, str]] = field(default_factory=list)
 
     @property
+    def is_regrouped(self) -> bool:
+        """Whether it arrived as a dataset of its own, which is now part of another."""
+        return bool(self.earlier) and self.earlier[-1].name != self.incoming.dataset.name
+
+    @property
     def label(self) -> str:
         return f"{self.incoming.title}:{self.ref.source_index}"
 
@@ -224,7 +229,13 @@ class Batch:
         for item in (
             item for item in self._items if item.is_new and item.earlier and not item.old and not span_of(item.ref)
         ):
-            if same := [one for one in item.earlier if one.files == self._listing(item.files)]:
+            listing = self._listing(item.files)
+            hashes = {file.sha256 for file in listing} if item.is_regrouped else set()
+            if same := [
+                one
+                for one in item.earlier
+                if one.files == listing or (one.files and hashes.issuperset(file.sha256 for file in one.files))
+            ]:
                 old[item] = lineage.current(same[-1].episode)
         stored = episode_rows(self._snapshot, set(old.values()), _OLD_COLUMNS)
         for item, episode in old.items():
@@ -300,6 +311,8 @@ class Batch:
                 )
                 arrival = replace(arrival, episode=item.id, license=given or arrival.license)
                 compared = ["episode", "files", *["license"] * bool(given), *["dataset"] * self._settings.rescan]
+                if item.is_regrouped:  # Its files have other paths inside the larger dataset.
+                    compared.remove("files")
                 if item in moved:
                     arrival, compared = replace(arrival, dataset=dataset.id), [*compared, "dataset"]
                 essence = attrgetter(*compared)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from regrasp.engine.pool import Failure, Pool
 from regrasp.ingestion.batch import Batch, IngestSettings, Item
@@ -143,7 +143,13 @@ class Intake:
             self._source, self._arrivals = incoming.source, defaultdict(lambda: defaultdict(list))
             for row in read_arrivals(self._start, source=[incoming.source]):
                 self._arrivals[row.name][row.source_index].append(row)
-        return self._arrivals[incoming.dataset.name]
+        name, earlier = incoming.dataset.name, self._arrivals[incoming.dataset.name]
+        for ref in incoming.dataset.episodes if len(self._arrivals) > 1 else ():
+            if not earlier[ref.source_index]:  # Before it had peers, its folder was a dataset of its own.
+                path = PurePosixPath(next(filter(None, map(incoming.path_of, ref.files())), ""))
+                places = (self._arrivals.get(f"{name}/{place}".lstrip("/"), {}) for place in (path, *path.parents))
+                earlier[ref.source_index] = next((next(iter(own.values())) for own in places if len(own) == 1), [])
+        return earlier
 
     def _find_purged(self, incoming: Incoming, refs: list[EpisodeRef]) -> set[int]:
         """A pass of its own, because the last episode may share a file with the first."""

@@ -1,4 +1,8 @@
-"""Which recordings in a watched folder are finished."""
+"""Which recordings in a watched folder are finished.
+
+An MCAP file is when it has its ending, and never while the recorder has it open. A bag without its ending is after
+`ABANDONED_S` without a change, any other file after `SETTLE_S`, and a dataset's folder when all its files are.
+"""
 
 import os
 import re

@@ -1,4 +1,11 @@
-"""Where `--cut` divides long recordings into episodes: at markers, at pauses, or by a sheet of times."""
+"""Where `--cut` divides long recordings into episodes: at markers, at pauses, or by a sheet of times.
+
+A marker starts an episode when it changes to true, to a new number or to new text, and ends one at false, a negative
+number or a word such as `stop`. If markers say `start`, other text starts nothing; if all are the same, each starts
+one. A gap is a silence of the joint states or, if they have none, of the commands. A lone message is no episode.
+
+The recording's name becomes the `session`. The instruction and a gripper's last command carry over from before a start.
+"""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""Images and video inside messages. They stay in the bag until they are asked for."""
+"""Images and video inside messages. They stay in the bag until they are asked for.
+
+Raw pictures may be RGB, BGR, mono, depth, YUV 4:2:2, NV12, NV21, NV24 or Bayer. Video is read from its first key frame,
+and may have no B-frames.
+"""
 
 import base64
 import io
@@ -130,6 +134,8 @@ def _compressed(content: bytes, declared: str) -> bytes:
     if "compressed rgb" in declared:  # OpenCV took RGB for its own BGR, so the file has red and blue swapped.
         image = open_image(content)
         return plain_image(np.asarray(image.convert("RGB"))[:, :, ::-1])
+    if (mosaic := re.match(r"bayer_(rggb|bggr|gbrg|grbg)8;", declared)) and (image := open_image(content)).mode == "L":
+        return plain_image(to_rgb(np.asarray(image), mosaic[0].rstrip(";"), image.height))  # It is compressed as grey.
     return content
 
 

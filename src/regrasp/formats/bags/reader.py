@@ -1,4 +1,14 @@
-"""One recording, which may be split over several files, as one episode with every topic at its own rate."""
+"""One recording, which may be split over several files, as one episode with every topic at its own rate.
+
+Headers are the time base if they are on the recorder's clock: at most 0.5 s before the log, and not drifting. Those on
+another clock are moved onto the log's, by an offset and a drift fitted to the messages that were delayed least; the
+shortest delay cannot be told from an offset. Topics that share a clock move together. Those whose headers are missing,
+stand still or jump use the log. The manifest has `time_base` and `clock_fits`.
+
+The instruction is the text on a topic such as `/task`, else such a key in MCAP's metadata or in `custom_data` of
+`metadata.yaml`. Blobs and topics that cannot be decoded are named, which sends the episode to review if the topic is
+damaged or is named like a state or an action. Parameter events and `/clock` are passed over.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

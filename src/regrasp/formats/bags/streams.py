@@ -1,4 +1,10 @@
-"""From a topic's columns to streams: joints, poses, wrenches and IMUs by their shape, and all the rest."""
+"""From a topic's columns to streams: joints, poses, wrenches and IMUs by their shape, and all the rest.
+
+Joints give `TOPIC.position`, `.velocity` and `.effort`, and a second set of them `TOPIC/JOINT.position`. A controller's
+state gives `TOPIC/reference.position` and `TOPIC/feedback.position`, and tf `TOPIC/CHILD_FRAME`. Others give
+`TOPIC.pose`, `.twist`, `.wrench`, `.orientation`, `.angular_velocity` and `.linear_acceleration`. The rest is `TOPIC`,
+with a channel for each number, and `TOPIC.FIELD` for text and for lists named like a state or an action.
+"""
 
 import hashlib
 import re

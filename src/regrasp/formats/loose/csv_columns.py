@@ -1,8 +1,14 @@
-"""A CSV file with a row for each step, as a column of values for each heading."""
+"""A CSV file with a row for each step, as a column of values for each heading.
+
+Commas, semicolons or tabs separate the cells, and a cell may hold a list. A title above the header, a row of units
+below it and empty rows are passed over. A file with no header is one array, which its name has to describe.
+"""
 
 import csv
+import gzip
 import io
 import re
+import zlib
 from collections import Counter
 from contextlib import suppress
 from typing import Any
@@ -11,10 +17,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from regrasp.files.damage import damaged, is_lfs_pointer, read_head, read_whole
+from regrasp.files.damage import damaged, is_lfs_pointer, read_whole, reading
 from regrasp.files.text import decode_text
 from regrasp.formats.arrays import MAX_ARRAY_BYTES
 from regrasp.formats.columns import is_text, to_array
+from regrasp.formats.loose import rostopic
 from regrasp.formats.loose.headings import is_measured
 from regrasp.formats.roles import is_signal
 from regrasp.formats.sheets.cells import tidy
@@ -28,15 +35,34 @@ _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _HEAD_BYTES, _HEADER_WITHIN = 1 << 16, 50
 
 
-def is_recording(file: File) -> bool:
+def is_recording(file: File, suffix: str) -> bool:
     """Whether it has numbers under a heading such as `action` or `joint_1`, which a sheet of labels has not."""
     if not file.size or is_lfs_pointer(file):
         return True  # So that it is reported.
     try:
-        head = read_head(file, _HEAD_BYTES).replace(b"\0", b"").decode(errors="replace")
+        return _find_header(first_lines(file, suffix)) is not None
     except DamagedFileError:
-        return False
-    return _find_header(_lines(head)) is not None
+        return suffix.endswith(".gz")
+
+
+def first_lines(file: File, suffix: str) -> list[str]:
+    return _lines(_read(file, suffix, _HEAD_BYTES).replace(b"\0", b"").decode(errors="replace"))
+
+
+def cells_of(line: str) -> list[str]:
+    return [cell.strip() for cell in line.strip().split(_delimiter(line))]
+
+
+def is_numbers(line: str) -> bool:
+    return all(_NUMERIC.fullmatch(cell) for cell in cells_of(line) if cell)
+
+
+def _read(file: File, suffix: str, count: int) -> bytes:
+    with reading(file) as stream:
+        try:
+            return (gzip.GzipFile(fileobj=stream) if suffix.endswith(".gz") else stream).read(count)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise damaged(file, f"it is cut off or damaged ({error})") from error
 
 
 def _lines(text: str) -> list[str]:
@@ -53,7 +79,7 @@ def _find_header(lines: list[str]) -> tuple[int, int] | None:
     for at, line in enumerate(lines[:_HEADER_WITHIN]):
         with suppress(csv.Error):
             headings, *rows = csv.reader(lines[at : at + 3], delimiter=_delimiter(line))
-            signals = [n for n, heading in enumerate(headings) if is_signal(heading)]
+            signals = [n for n, heading in enumerate(headings) if is_signal(rostopic.plain_heading(heading))]
             if at and (not rows or any(map(_NUMERIC.fullmatch, headings)) or len(rows[-1]) != len(headings)):
                 continue
             for skipped, row in enumerate(rows or [["0"] * len(headings)]):  # It may have died before a row.
@@ -64,12 +90,16 @@ def _find_header(lines: list[str]) -> tuple[int, int] | None:
     return None
 
 
-def read_csv(file: File) -> dict[str, NDArray[Any]]:
+def read_csv(file: File, suffix: str = ".csv") -> dict[str, NDArray[Any]]:
     from pyarrow import csv as arrow_csv
 
+    if file.size > MAX_ARRAY_BYTES or len(content := _read(file, suffix, MAX_ARRAY_BYTES + 1)) > MAX_ARRAY_BYTES:
+        raise damaged(file, f"larger than the limit of {MAX_ARRAY_BYTES >> 20} MB", "Save a file for each episode.")
     try:
-        lines = _lines(decode_text(file.location, read_whole(file, MAX_ARRAY_BYTES))) or [""]
-        header, first = _find_header(lines) or (0, 1)
+        lines = _lines(decode_text(file.location, content)) or [""]
+        if not (found := _find_header(lines)) and lines[0] and is_numbers(lines[0]):
+            return {"values": _without_header(file, lines)}
+        header, first = found or (0, 1)
         text, delimiter = "\n".join([lines[header], *lines[first:], ""]), _delimiter(lines[header])
         has_decimal_comma = delimiter != "," and re.search("[0-9],[0-9]", text[: 1 << 16]) and "[" not in text
         table = arrow_csv.read_csv(
@@ -83,16 +113,34 @@ def read_csv(file: File) -> dict[str, NDArray[Any]]:
     except SourceError as error:
         raise damaged(file, "it is not text in an encoding that can be told", "Save it in UTF-8.") from error
     headings = [heading.strip() for heading in table.column_names]
+    if is_rostopic := headings[0] == rostopic.LOG_TIME:
+        headings = list(map(rostopic.plain_heading, headings))
     if repeated := [heading for heading, count in Counter(headings).items() if heading and count > 1]:
         raise damaged(file, f"two columns are named {repeated[0]}", "Rename or remove one.")
     if not len(table):
         raise damaged(file, "it has no rows")
     # pandas numbers the rows in a column with no heading.
-    return {
+    columns = {
         heading or f"column{number}": _values(file, heading, column)
         for number, (heading, column) in enumerate(zip(headings, table.columns, strict=True))
         if heading or (number and column.null_count < len(column))
     }
+    return rostopic.with_joint_names(file, columns) if is_rostopic else columns
+
+
+def _without_header(file: File, lines: list[str]) -> NDArray[np.float64]:
+    """As NumPy saves an array, or as pandas does, which numbers the columns and may number the rows."""
+    delimiter, cells = _delimiter(lines[0]), cells_of(lines[0])
+    numbers = cells[not cells[0] :]
+    is_numbered = len(cells) > 1 and numbers == list(map(str, range(len(numbers))))
+    rows = [line.rstrip(delimiter).replace(",", "," if delimiter == "," else ".") for line in lines[is_numbered:]]
+    if not rows:
+        raise damaged(file, "it has no rows")
+    try:
+        values = np.loadtxt(rows, delimiter=delimiter if len(cells) > 1 else None, ndmin=2)
+    except ValueError as error:
+        raise damaged(file, f"it is cut off or damaged ({str(error)[:120]})", "Mend or remove that row.") from error
+    return values[:, is_numbered and not cells[0] :]
 
 
 def read_times(file: File) -> tuple[str, NDArray[Any]] | None:
@@ -113,8 +161,8 @@ def _values(file: File, heading: str, column: pa.ChunkedArray) -> NDArray[Any]:
     if {cell.lower() for cell in cells} <= {"true", "false"}:
         return np.array([cell.lower() == "true" for cell in cells])
     is_grouped = [bool(_GROUPED.fullmatch(cell)) for cell in cells[:100]]
-    is_numbers = 2 * (sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[:100]) + sum(is_grouped)) > len(is_grouped)
-    if not (is_numbers and is_measured(heading)) and not (
+    is_numeric = 2 * (sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[:100]) + sum(is_grouped)) > len(is_grouped)
+    if not (is_numeric and is_measured(heading)) and not (
         is_signal(heading) and any(map(_NUMERIC.fullmatch, cells[:100]))
     ):
         return np.array(cells, object)
@@ -124,7 +172,7 @@ def _values(file: File, heading: str, column: pa.ChunkedArray) -> NDArray[Any]:
             rows.append([float(item) for item in re.findall(r"[^\s,()\[\]]+", cell)])
         except ValueError:
             rows.append([])
-        if is_numbers and _GROUPED.fullmatch(cell):
+        if is_numeric and _GROUPED.fullmatch(cell):
             cause = f"{heading} holds {cell} in row {number:,}, which may be one number or several"
             raise damaged(file, cause, "Save numbers with no thousands separator, and lists in [brackets].")
         if not rows[-1] or len(rows[-1]) != len(rows[0]):

@@ -40,7 +40,7 @@ def is_document(path: str) -> bool:
 
 def episode_key(name: object) -> str:
     """The same for `episode_003.npz`, `episode_3` and 3."""
-    stem = PurePosixPath(as_text(name)).stem
+    stem = PurePosixPath(as_text(name).removesuffix(".gz")).stem
     return str(int(match["number"])) if (match := NUMBERED.fullmatch(stem)) else stem
 
 

@@ -1,4 +1,9 @@
-"""Which files of a folder, and of the folders in it, make up each recording."""
+"""Which files of a folder, and of the folders in it, make up each recording.
+
+A video, a folder of pictures or a JSON file belongs to the recording that gives its path, or whose name its own or its
+folder's starts with, or to the only one in its folder. Videos may have a tree of their own, as `videos/train/3/0.mp4`
+has beside `annotation/train/3.json`.
+"""
 
 import posixpath
 import re
@@ -13,7 +18,7 @@ from regrasp.formats.documents import MAX_DOCUMENT_BYTES
 from regrasp.formats.loose.fields import NUMBERED, is_document
 from regrasp.formats.loose.shards import following_shards
 from regrasp.formats.loose.stills import PICTURE_SUFFIXES
-from regrasp.formats.loose.tables import TABLE_FORMATS, has_steps, suffix_of
+from regrasp.formats.loose.tables import TABLE_FORMATS, has_steps, suffix_of, without_suffix
 from regrasp.formats.recordings import Recording
 from regrasp.formats.roles import guess_role, is_camera_name, is_signal
 from regrasp.formats.videos import VIDEO_SUFFIXES
@@ -42,7 +47,7 @@ def find_recordings(folder: Folder, files: Files) -> list[Recording]:
     if STORE_MARKER in files:
         return []
     children, is_episode = folder.children(), is_episode_folder(re.split(r"[/\\]", folder.location)[-1])
-    media = _below(children, filter(_is_media, children))
+    media = _below(children, filter(is_media, children))
     if _singles({path: file for path, file in media.items() if not is_document(path)}, False):
         media = {}  # They are datasets, whatever they are called.
     signals = _below(children, (name for name in children if name.replace("_", "").isalpha() and is_signal(name)))
@@ -57,7 +62,7 @@ def find_recordings(folder: Folder, files: Files) -> list[Recording]:
     near |= _below(children, (n for n in children if n in stems or (is_alone and _holds_frames(children[n]))))
     sides = {path: file for path, file in near.items() if path in media or _is_side(path)}
     if not singles:
-        tables = {path: path.rpartition(".")[0] for path in (*parts, *arrays)}
+        tables = {path: without_suffix(path) for path in (*parts, *arrays)}
         return [Recording("arrays", KIND, {path: near[path] for path in tables} | sides, tables=tables)]
     owners = _shared_out(singles, near)
     if is_alone and not (owners[singles[0]] and _has_number(singles[0])):
@@ -71,7 +76,7 @@ def with_sides(folder: Folder, files: Files, recordings: Sequence[Recording]) ->
         return list(recordings)
     near, stems, is_alone = dict(files), set(map(_stem, mains)), len(recordings) == 1
     for name, child in (children := folder.children()).items():
-        if name in stems or _is_media(name) or (is_alone and (name == "recordings" or _holds_frames(child))):
+        if name in stems or is_media(name) or (is_alone and (name == "recordings" or _holds_frames(child))):
             below = _below(children, [name])
             near |= {} if any(map(_OF_A_DATASET.search, below)) else below
     owners = _shared_out(mains, {path: file for path, file in near.items() if _is_side(path)})
@@ -89,7 +94,7 @@ def with_sides(folder: Folder, files: Files, recordings: Sequence[Recording]) ->
 
 def _in_two_trees(children: Mapping[str, Folder], media: Files) -> list[Recording]:
     """As in `data/episode_3.parquet` and `videos/episode_3.mp4`."""
-    files = {**media, **_below(children, (name for name in children if not _is_media(name)))}
+    files = {**media, **_below(children, (name for name in children if not is_media(name)))}
     owners = _shared_out(_singles({path: file for path, file in files.items() if _has_number(path)}, False), files)
     trees = {path.partition("/")[0] for path, own in owners.items() if not media.keys().isdisjoint(own)}
     return [_single(path, files, own) for path, own in owners.items() if path.partition("/")[0] in trees]
@@ -117,14 +122,14 @@ def _below(children: Mapping[str, Folder], names: Iterable[str]) -> dict[str, Fi
 
 
 def _stem(path: str) -> str:
-    return path.rpartition("/")[2].rpartition(".")[0]
+    return without_suffix(path.rpartition("/")[2])
 
 
 def _has_number(path: str) -> bool:
     return bool(re.search("[0-9]", _stem(path)))
 
 
-def _is_media(folder: str) -> bool:
+def is_media(folder: str) -> bool:
     return is_camera_name(folder) or not MEDIA_WORDS.isdisjoint(words(folder))
 
 

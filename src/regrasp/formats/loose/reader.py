@@ -16,7 +16,7 @@ from regrasp.formats.documents import as_text
 from regrasp.formats.loose.fields import is_document, read_side_file
 from regrasp.formats.loose.grouping import is_episode_folder
 from regrasp.formats.loose.npy import NpyArray, read_npy, read_npz
-from regrasp.formats.loose.shards import ShardedArray
+from regrasp.formats.loose.shards import ShardedArray, absent_neighbours
 from regrasp.formats.loose.sides import EpisodeSides, share_sides
 from regrasp.formats.loose.tables import TABLE_FORMATS, TableArray, read_table, suffix_of
 from regrasp.formats.recordings import Contents, Recording
@@ -25,6 +25,7 @@ from regrasp.formats.selections import EpisodeArrays, StoredArray
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
+from regrasp.model.finding import Finding, Severity
 from regrasp.model.wording import some_of
 
 _PICKLED = "holds Python objects, which are never unpickled"
@@ -33,12 +34,13 @@ _MOST_SAMPLED = 5
 
 @dataclass(frozen=True, eq=False, slots=True)
 class LooseEpisode:
-    """`pickled` are the arrays that are never read."""
+    """`pickled` are the arrays that are never read. `findings` say that it lies next to an absent shard."""
 
     recording: Recording
     arrays: EpisodeArrays
     pickled: Sequence[str]
     sides: EpisodeSides
+    findings: Sequence[Finding] = ()
 
     @property
     def source_index(self) -> int:
@@ -63,7 +65,7 @@ class LooseEpisode:
             attributes=attributes,
             left_out=left_out,
         )
-        return replace(episode, findings=(*episode.findings, *added.findings))
+        return replace(episode, findings=(*episode.findings, *added.findings, *self.findings))
 
 
 def have_signals(recordings: Sequence[Recording]) -> bool:
@@ -86,6 +88,11 @@ def read_contents(recording: Recording, layout: str | None) -> Contents:
     divided = divided or [EpisodeArrays.whole(arrays)]
     sides = share_sides(recording, [one.number for one in divided])
     episodes = [LooseEpisode(recording, one, pickled, own) for one, own in zip(divided, sides, strict=True)]
+    for at, end, shard in zip((0, -1), ("start", "end"), absent_neighbours(recording.tables), strict=True):
+        if shard:
+            message = f"the shard {shard} is absent, and may hold this episode's {end}"
+            cut = Finding("cut_recording", Severity.WARNING, message, remedy="Download all the shards.")
+            episodes[at] = replace(episodes[at], findings=(*episodes[at].findings, cut))
     return Contents(
         TABLE_FORMATS.get(suffix_of(next(iter(recording.tables))), "NumPy"),
         sorted(episodes, key=lambda episode: episode.source_index),

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from regrasp.files.damage import damaged
-from regrasp.formats.loose.tables import TableArray
+from regrasp.formats.loose.tables import TABLE_FORMATS, TableArray, suffix_of
 from regrasp.formats.selections import Index
 
-_SHARD = re.compile(r"(?P<stem>.*)-(?P<number>[0-9]{5})(?P<rest>-of-[0-9]{5})(-[0-9a-f]{16})?\.(parquet|csv|jsonl)")
+_SHARD = re.compile(r"(?P<stem>.*)-(?P<number>[0-9]{5})(?P<rest>-of-[0-9]{5})(-[0-9a-f]{16})?\.[a-z.]+")
 
 
 def following_shards(paths: Iterable[str]) -> dict[str, list[str]]:
@@ -19,7 +19,7 @@ def following_shards(paths: Iterable[str]) -> dict[str, list[str]]:
     tables: dict[str, list[str]] = {}
     awaited: dict[tuple[str, int], list[str]] = {}
     for path in sorted(paths):
-        if not (shard := _SHARD.fullmatch(path)):
+        if not (shard := _shard(path)):
             tables[path] = []
             continue
         table, number = shard["stem"] + shard["rest"], int(shard["number"])
@@ -29,6 +29,21 @@ def following_shards(paths: Iterable[str]) -> dict[str, list[str]]:
             following.append(path)
         awaited[table, number + 1] = following
     return tables
+
+
+def absent_neighbours(paths: Iterable[str]) -> tuple[str | None, str | None]:
+    """Of consecutive parts, those that should come just before and just after, as in `00002-of-00005`."""
+    if not (shards := list(filter(None, map(_shard, paths)))):
+        return None, None
+    first, last, rest = int(shards[0]["number"]), int(shards[-1]["number"]), shards[0]["rest"]
+    count = int(rest.removeprefix("-of-"))
+    lowest = 1 if last == count else 0  # Some writers count from 1.
+    before, after = f"{first - 1:05d}{rest}", f"{last + 1:05d}{rest}"
+    return before if first > lowest else None, after if last + 1 < count else None
+
+
+def _shard(path: str) -> re.Match[str] | None:
+    return _SHARD.fullmatch(path) if suffix_of(path) in TABLE_FORMATS else None
 
 
 @dataclass(frozen=True, slots=True)

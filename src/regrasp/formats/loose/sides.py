@@ -1,4 +1,9 @@
-"""The videos, pictures, times and documents beside a recording, and what they add to its episodes."""
+"""The videos, pictures, times and documents beside a recording, and what they add to its episodes.
+
+A file such as `wrist_timestamps.csv` times that camera. Otherwise pictures go with the rows if a column lists their
+paths, or by their numbers, which may be Unix time. A recording's own JSON gives fields, and streams where a list has an
+entry for each step. Any other document gives its single values to every episode, and its entries to those it lists.
+"""
 
 import re
 from collections import defaultdict
@@ -12,7 +17,7 @@ from regrasp.formats.loose.csv_columns import read_times
 from regrasp.formats.loose.fields import NUMBERED, episode_key, is_document, read_side_file
 from regrasp.formats.loose.grouping import MEDIA_WORDS, is_frame, is_times_file
 from regrasp.formats.loose.stills import as_frames, listed_stills, numbered_stills
-from regrasp.formats.loose.tables import suffix_of
+from regrasp.formats.loose.tables import suffix_of, without_suffix
 from regrasp.formats.recordings import Recording
 from regrasp.formats.timeline import TIME_WORDS
 from regrasp.formats.videos import VIDEO_SUFFIXES
@@ -108,7 +113,7 @@ class EpisodeSides:
 
 def share_sides(recording: Recording, numbers: Sequence[int]) -> list[EpisodeSides]:
     """For each of the recording's episodes, given their numbers."""
-    main = next((table.rpartition(".")[0] for table, name in recording.tables.items() if not name), "")
+    main = next((without_suffix(table) for table, name in recording.tables.items() if not name), "")
     titles = tuple(filter(None, [*main.split("/"), *([] if recording.name.isdecimal() else [recording.name])]))
     sides, is_whole = defaultdict[int | None, dict[str, File]](dict, {None: dict(recording.shared)}), len(numbers) == 1
     for path, file in recording.files.items():

@@ -1,4 +1,8 @@
-"""CSV, Parquet and JSON files that have a row or an entry for each step, as arrays."""
+"""CSV, Parquet and JSON files that have a row or an entry for each step, as arrays.
+
+JSON has a list for each signal or an object for each step, and at least 10 steps. It may also list several episodes,
+and a table may have a row for each. A first or last line with no signals gives fields.
+"""
 
 import re
 from collections.abc import Iterator
@@ -29,6 +33,7 @@ from regrasp.model.files import File
 from regrasp.model.stream import NS_PER_S, Role
 
 TABLE_FORMATS = {".csv": "CSV", ".tsv": "CSV", ".parquet": "Parquet", ".json": "JSON", ".jsonl": "JSON"}
+TABLE_FORMATS |= {".csv.gz": "CSV", ".tsv.gz": "CSV"}
 _FEWEST_STEPS = 10
 _STATISTIC = re.compile(r"[/_.](mean|std|min|max|low|high|q[0-9]{2})$")
 
@@ -51,7 +56,11 @@ class TableArray:
 
 
 def suffix_of(path: str) -> str:
-    return path[path.rfind(".") :].lower()
+    return path[-7:].lower() if path[-7:].lower() in TABLE_FORMATS else path[path.rfind(".") :].lower()
+
+
+def without_suffix(path: str) -> str:
+    return path[: -len(suffix_of(path))] if "." in path else ""
 
 
 def read_table(file: File, suffix: str) -> dict[str, TableArray]:
@@ -63,7 +72,7 @@ def has_steps(path: str, file: File, *, is_in_episode: bool) -> bool:
     """Whether a table is a recording, and no sheet, statistics or settings. So is a damaged one, to be reported."""
     suffix, is_episode = suffix_of(path), is_named_as_episode(PurePosixPath(path).name)
     if TABLE_FORMATS[suffix] == "CSV":
-        return csv_columns.is_recording(file)
+        return csv_columns.is_recording(file, suffix)
     try:
         arrays = read_table(file, suffix).values()
     except DamagedFileError:
@@ -82,7 +91,7 @@ def _parse(file: File, suffix: str) -> dict[str, tuple[tuple[str, ...], NDArray[
     elif TABLE_FORMATS[suffix] == "JSON":
         columns = dict(_json_columns("", read_json(file, suffix)))
     else:
-        columns = csv_columns.read_csv(file)
+        columns = csv_columns.read_csv(file, suffix)
     columns = _with_stamps(_by_episode(columns))
     for name, values in columns.items():
         if values.dtype.hasobject and values.ndim and is_signal(name) and precedence(name) < 2:

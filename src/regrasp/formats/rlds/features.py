@@ -49,7 +49,9 @@ def restore(values: NDArray[Any] | list[bytes], feature: Feature, rows: int) -> 
     """A row for each step, or `None` if the values do not divide into the steps."""
     if isinstance(values, list) and feature.encoding in ("bytes", "zlib") and feature.dtype in _NUMBER_TYPES:
         try:
-            unpacked = (_inflate(item, len(values)) if feature.encoding == "zlib" else item for item in values)
+            unpacked = [_inflate(item, len(values)) if feature.encoding == "zlib" else item for item in values]
+            if len(set(map(len, unpacked))) > 1:  # A size that is declared unknown may vary from step to step.
+                return None
             values = np.frombuffer(b"".join(unpacked), feature.dtype).copy()
         except (zlib.error, ValueError):
             return None

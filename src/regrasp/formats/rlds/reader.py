@@ -1,4 +1,10 @@
-"""An RLDS folder: shards of records, one episode in each."""
+"""An RLDS folder: shards of records, one episode in each.
+
+Splits are one dataset, with the field `split`. A list whose length varies between steps stays a list; lists of lists or
+of pictures are named and not read. The step where `is_last` is true has an action that was never taken. It is stored,
+but checks, copies and training leave it out, and its `reward` and `is_terminal` move to the step before if that has
+none.
+"""
 
 import re
 from collections import defaultdict

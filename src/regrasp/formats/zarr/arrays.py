@@ -71,7 +71,7 @@ class Array:
     is_v3: bool
     shape: tuple[int, ...]
     chunk_shape: tuple[int, ...]
-    chunks: Mapping[str, File] = field(compare=False)
+    chunks: Mapping[str, File] = field(hash=False)  # In a store, arrays of one shape share their document.
     key_form: tuple[str, str]
     rows: tuple[int, int] = (0, 0)
     attributes: Mapping[str, Any] = field(default_factory=dict, compare=False)
@@ -122,7 +122,7 @@ def describe_array(name: str, file: File, chunks: Mapping[str, File]) -> Array:
         if is_v3:
             grid, encoding = document["chunk_grid"]["configuration"]["chunk_shape"], document["chunk_key_encoding"]
             is_default = encoding["name"] == "default"
-            separator = encoding.get("configuration", {}).get("separator", "/" if is_default else ".")
+            separator = encoding.get("configuration", encoding).get("separator", "/" if is_default else ".")
             form = f"c{separator}" if is_default else "", separator
         else:
             grid, form = document["chunks"], ("", document.get("dimension_separator") or ".")
@@ -148,7 +148,7 @@ def blanked_chunk(array: Array, key: str, rows: Sequence[range]) -> bytes | None
         first, stop = region[0].start, region[0].stop
         if not (rows := [own for own in rows if own.start < stop and own.stop > first]):
             return content
-        source = _opened(array)  # The cache does not tell two versions of a chunk apart.
+        source = _open(array)
         values = np.array(source[region])
         for own in rows:
             values[max(own.start - first, 0) : own.stop - first] = source.fill_value or np.zeros((), values.dtype)
@@ -183,7 +183,8 @@ class _Files(MemoryStore):
             return prototype.buffer.from_bytes(stream.read(max(stop - start, 0)))
 
 
-def _opened(array: Array) -> Any:
+@job_cache(16)
+def _open(array: Array) -> Any:
     document = read_document(array.document)
     for codec in _codecs([document.get(key) for key in ("compressor", "filters", "codecs")]):
         if codec in _IMAGE_CODECS:
@@ -198,9 +199,6 @@ def _opened(array: Array) -> Any:
             raise damaged(array.document, f"it uses the codec {codec}, {cause}", "Save the array with blosc or zstd.")
     files = {**array.chunks, "zarr.json" if array.is_v3 else ".zarray": array.document}
     return zarr.open_array(_Files(files), mode="r", zarr_format=3 if array.is_v3 else 2)
-
-
-_open = job_cache(16)(_opened)
 
 
 def _register(codec: str) -> None:

@@ -73,7 +73,11 @@ class ZarrEpisode:
 
 
 def open_dataset(folder: Folder, layout: str | None) -> Dataset:
-    return _contents(folder.location, folder.files(), layout).as_dataset(folder)
+    return read_folder(folder, layout).as_dataset(folder)
+
+
+def read_folder(folder: Folder, layout: str | None) -> Contents:
+    return _contents(folder.location, folder.files(), layout)
 
 
 def read_contents(recording: Recording, layout: str | None) -> Contents:
@@ -119,6 +123,13 @@ def _documents(location: str, files: Mapping[str, File]) -> tuple[dict[str, re.M
 
 
 def _contents(location: str, files: Mapping[str, File], layout: str | None) -> Contents:
+    contents = _divided(location, files, layout)
+    if len(contents.episodes) != 1:
+        return contents
+    return replace(contents, outline=frozenset(cast(ZarrEpisode, contents.episodes[0]).arrays), is_one_recording=True)
+
+
+def _divided(location: str, files: Mapping[str, File], layout: str | None) -> Contents:
     documents, root = _documents(location, files)
     arrays, groups = _arrays(files, documents, root)
     data, attributes = _data(arrays), {k: v for name in ("", "data", "meta") for k, v in groups.get(name, {}).items()}
@@ -168,6 +179,8 @@ def _contents(location: str, files: Mapping[str, File], layout: str | None) -> C
         }
         own = {**attributes, **{name: plain_json(values[number]) for name, values in per_episode.items()}}
         episodes.append(ZarrEpisode(EpisodeArrays(number, parts, left_out), videos.get(number, {}), own))
+    strays = [file.location for number, own in videos.items() if number >= len(ends) for file in own.values()]
+    findings += unread_fields(strays, "these videos are not known to be of any episode")
     if ends[-1] != rows:
         message = f"episode_ends stops at row {ends[-1]:,}, and the arrays have {rows:,} rows"
         lost = {"loss": f"the last {count_of(rows - ends[-1], 'row')}, since {message}"} if rows > ends[-1] else {}
