@@ -74,7 +74,7 @@ def best_rows(index: FrameIndex, scores: Array, is_start: bool | None) -> Array:
 
 
 def misfits(index: FrameIndex, tasks: Mapping[str, str], sentences: Mapping[str, Array]) -> Iterator[TaskMisfit]:
-    """`tasks` has each episode's sentence. Some sentences fit all pictures better, so each has its own zero."""
+    """`tasks` has each episode's sentence."""
     names, starts = list(sentences), np.flatnonzero(np.diff(index.owners, prepend=-1))
     fits = np.maximum.reduceat(index.embeddings @ np.array([*sentences.values()]).T, starts)
     own = np.array([names.index(tasks[episode]) for episode in index.ids])
@@ -83,7 +83,9 @@ def misfits(index: FrameIndex, tasks: Mapping[str, str], sentences: Mapping[str,
     for episode, number, row in zip(index.ids, own.tolist(), fits, strict=True):
         fit, best = float(row[number]), int(row.argmax())
         is_like_theirs = row[best] > usual[best] - _WORSE_THAN_PEERS
-        if row[best] - fit > _BETTER_FIT and is_like_theirs:
+        # A vague sentence fits all its episodes worse than another does, which says nothing of any one of them.
+        is_odd = len(peers[number]) < _FEWEST_PEERS or usual[number] - fit > _WORSE_THAN_PEERS / 2
+        if row[best] - fit > _BETTER_FIT and is_like_theirs and is_odd:
             yield TaskMisfit(episode, names[number], round(fit, 3), round(float(row[best]), 3), names[best])
         elif len(peers[number]) >= _FEWEST_PEERS and usual[number] - fit > _WORSE_THAN_PEERS:
             yield TaskMisfit(episode, names[number], round(fit, 3), round(float(usual[number]), 3), None)
