@@ -168,6 +168,7 @@ _ROBOTS = (
         5,
         (5, 5),
         _POSITIONS,
+        seen_later={"every frame of cam0 is all zeros": (0,)},
         is_held_out=True,
     ),
     Robot(

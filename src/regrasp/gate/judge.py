@@ -17,11 +17,11 @@ from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
 from regrasp.gate.norms.appearance import Appearance
 from regrasp.gate.profile.channels import channels_of
-from regrasp.gate.profile.robot import describe_robot
 from regrasp.gate.recorder_traits import find_recorder_traits
 from regrasp.gate.reference import Peers, Reference, peer_group, references
 from regrasp.gate.result import DatasetResult, EpisodeResult, Figure, NotChecked, with_harm, worst_first
 from regrasp.gate.rig_traits import find_rig_traits, late_cameras
+from regrasp.gate.robot_profile import describe_robot
 from regrasp.gate.storage import MeasurementFile, from_bytes
 from regrasp.gate.symptoms import find_shared, without_symptoms
 from regrasp.gate.traits import Totals, find_traits, note_conventions

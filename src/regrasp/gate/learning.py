@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.episode import measure
-from regrasp.gate.profile.robot import RobotProfile, describe_robot
 from regrasp.gate.reference import Peers
+from regrasp.gate.robot_profile import RobotProfile, describe_robot
 from regrasp.model.episode import Episode
 from regrasp.model.stream import StreamSpec
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
-from regrasp.gate.profile.robot import RobotProfile
+from regrasp.gate.robot_profile import RobotProfile
 from regrasp.gate.storage import MeasurementFile
 from regrasp.model.dataset import Dataset, EpisodeRef, episode_label
 from regrasp.model.finding import Finding, Severity, Verdict, plain_json

@@ -124,6 +124,8 @@ class Channels:
                 self.kinds[state] = self.kinds[command]
             elif is_free[command]:
                 self.kinds[command] = Kind.STEP if is_rate else self.kinds[state]
+        for own in (is_free & (self.streams == spec.name) for spec in self.specs):  # The rest of a stream is alike.
+            self.kinds[own & (2 * np.sum(self.kinds[own] == Kind.VELOCITY) > own.sum())] = Kind.VELOCITY
         # States that no command is left to explain may be objects, which can lie or leap any way.
         paired = np.array([self.pairs.state, self.pairs.command])
         is_tight = np.isin(np.arange(len(self)), paired[:, self.pairs.is_tight])
