@@ -250,6 +250,10 @@ def rows_at(clock_s: Array, times_s: Array) -> Array:
 
 def _cache_path(encoder: FrameEncoder, episode_id: str, camera: Camera, *part: str) -> Path:
     # An ID does not cover what a rig does to the pictures, such as turning them over.
-    edits = sorted(camera.frames.edits) if isinstance(camera.frames, VideoClip) else sha256_of(camera.frames[0])
+    edits = sorted(camera.frames.edits) if isinstance(camera.frames, VideoClip) else _digest(camera.frames)
     digest = sha256_of(to_json([camera.spec.name, edits, *part]).encode())
     return episode_cache(episode_id) / f"{encoder.key}-{digest[:12]}.npz"
+
+
+def _digest(frames: Sequence[bytes]) -> str:
+    return sha256_of(frames[0] + frames[len(frames) - 1])
