@@ -89,6 +89,8 @@ def test_the_detector_points_at_the_block_left_behind_and_holds_in_another_light
     assert (4 * column + 2, 4 * row + 2) == pytest.approx((11.5, 21), abs=7)
     assert [scores(light=0.9, nudge=0.3, moved=moved).succeeded for moved in (None, 0)] == [True, False]
     assert scores("Wipe the sponge").succeeded is None, "it has seen no success of that"
+    foreign = loaded.score(loaded.frames.embed(rng.integers(256, size=(4, 64, 64, 3), dtype=np.uint8))[:, None], SLIDE)
+    assert (foreign.is_familiar, foreign.succeeded, 0.29 < foreign.success[-1] < 0.71) == (False, None, True)
 
 
 def test_a_frame_counter_fails_the_controls(model, run, monkeypatch, tmp_path):

@@ -98,7 +98,8 @@ class Ensemble(nn.Module):
         if newest is not None:
             patches = self.patches(newest)
             likeness = 1 - distances(patches[[0, -1]].flatten(0, 1), self.landmarks).median(1).values
-            judged, is_familiar = detector and detector.judge(patches), bool(likeness.max() >= _FAMILIAR)
+            is_familiar = bool(likeness.max() >= _FAMILIAR)
+            judged = detector.judge(patches) if detector and is_familiar else None
         if judged:
             success = judged[0] * np.minimum(fit / _FULL_FIT, 1)
             # A task can end as it began, so success lifts only a video that has come some way.

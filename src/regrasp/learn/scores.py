@@ -13,7 +13,7 @@ class Scores:
     Attributes:
         stages: `(frames, stages)`, the share of each that is done.
         is_familiar: The scene is like one that training saw.
-        is_judged: A detector knows how the task ends. Without one, no outcome is decided.
+        is_judged: A detector knows the task and the scene. Without one, no outcome is decided.
         attention, doubt: For the last frame, `(cameras, patches)` from 0 to 1: what progress was read from, and what
             speaks against success.
     """
@@ -31,7 +31,7 @@ class Scores:
     @property
     def verdicts(self) -> list[bool | None]:
         """`None` where the detector abstains."""
-        return [verdict(chance) if self.is_judged and self.is_familiar else None for chance in self.success.tolist()]
+        return [verdict(chance) if self.is_judged else None for chance in self.success.tolist()]
 
     @property
     def succeeded(self) -> bool | None:
