@@ -10,6 +10,7 @@ import pytest
 from fastapi.testclient import TestClient
 from support import all_rows, column
 
+import regrasp
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import STATE, record, write_dataset
 
@@ -89,7 +90,7 @@ def test_a_review_of_recordings_with_no_rate_asks_for_it_and_counts_failures(tmp
 
     reviewed = run("review", "arrays", "--no-open", "--port", 0)
 
-    assert "also leaves out 1 of those" in reviewed.out
+    assert "Imitation leaves out 1 of those" in reviewed.out
     converted = run(*["20" if word == "RATE" else word for word in next_step(reviewed)[1:]], "--workers", 1)
     assert "Wrote 2 episodes" in converted.out
 
@@ -112,3 +113,22 @@ def test_the_next_step_writes_neither_into_the_dataset_nor_over_anything(v30, ru
     convert = next_step(run("check", ".", "--no-video", "--workers", 1))
 
     assert convert[1:4] == ["convert", ".", str(v30.parent / "clean-2")]
+
+
+@pytest.mark.parametrize(("failures", "written"), [([1], 2), ([0, 1, 2], 3)])
+def test_known_failures_are_not_counted_as_fit_and_the_next_step_works(failures, written, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = write_dataset(tmp_path / "cups", [record(seed, seconds=2, cameras=()) for seed in range(3)])
+    ids = regrasp.ingest(source, store="first", workers=1).added
+    regrasp.add_labels([regrasp.Label(ids[number], {"outcome": "failure"}) for number in failures], store="first")
+    regrasp.convert("first", "stated", to="lerobot-v3", workers=1)
+
+    stated = run("check", "stated", "--workers", 1)
+    monkeypatch.setenv("REGRASP_STORE", "first")
+    labelled = [run("check", *subject, "--workers", 1) for subject in ([source], [])]
+
+    for said in (" ".join(one.out.split()) for one in (stated, *labelled)):
+        assert said.startswith(f"{3 - len(failures)} of 3 episodes are fit to train on (3 pass,")
+        assert f"Imitation leaves out {len(failures)} of those that pass" in said
+    assert f"Wrote {written} episodes" in run(*next_step(stated)[1:], "--workers", 1).out
+    assert ("`regrasp train-command stated`" in stated.out) == (written == 2)

@@ -6,8 +6,7 @@ from array_support import ACTIONS, ENDS, FLAT, LENGTHS, ROWS, STATES, assert_hol
 from support import open_one
 
 import regrasp
-from regrasp.catalog.recorded import settled_outcomes
-from regrasp.formats.control import read_control
+from regrasp.formats.control import read_control, settled_outcomes
 from regrasp.sources.opening import open_source
 from regrasp.sources.reading import Reading
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regrasp.catalog.episode_table import EpisodeTable, Mask
+from regrasp.formats.control import FAILED
 from regrasp.model.episode import Regime
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
@@ -21,7 +22,7 @@ class Purpose:
         """A key of `REASONS`. An unknown outcome is not a failure, so it stays."""
         if regime == Regime.PLAY and not self.keeps_play:
             return "play"
-        return outcome if outcome in ("failure", "partial") and not self.keeps_failures else None
+        return outcome if outcome in FAILED and not self.keeps_failures else None
 
 
 PURPOSES = {

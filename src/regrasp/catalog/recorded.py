@@ -4,12 +4,22 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from regrasp._version import __version__
-from regrasp.formats.control import DROPPED, MODE, PHASE, REASON, SAFETY_STOP, Control, Stretch, read_control
+from regrasp.formats.control import (
+    DROPPED,
+    MODE,
+    PHASE,
+    REASON,
+    SAFETY_STOP,
+    Control,
+    Stretch,
+    read_control,
+    settled_outcomes,
+)
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
 from regrasp.store import annotations, views
@@ -22,7 +32,6 @@ TAKEOVER = "takeover"
 SAME_S = 1e-5
 """Times that differ by less are one moment."""
 
-_Key = TypeVar("_Key")
 
 _REASONS = f"""SELECT episode, start_s, end_s, value FROM annotations JOIN versions USING (set_name, version)
     WHERE key = '{REASON}' AND start_s IS NOT NULL AND set_name NOT IN ('{RECORDED}', '{EVENTS}')
@@ -61,17 +70,6 @@ def write_recorded(change: Change, arrivals: Mapping[str, tuple[Episode, Dataset
         annotations.write_version(change, RECORDED, labels, Provenance(f"regrasp ingest {__version__}", "rule"))
 
 
-def settled_outcomes(controls: Mapping[_Key, Control], dataset: Dataset) -> dict[_Key, Control]:
-    """A column that marks no success in one episode means failure if it marks others of the dataset."""
-    marking = {control.outcome_from for control in controls.values()}
-    return {
-        key: replace(control, outcome="failure", outcome_from=column)
-        if (column := control.silent_column) and (column in marking or _declares_marks(dataset, column))
-        else control
-        for key, control in controls.items()
-    }
-
-
 def read_happenings(snapshot: Snapshot, ids: Collection[str]) -> dict[str, Happenings]:
     """A span that is labelled with `takeover_reason` names the takeovers that it touches, or else is one."""
     vocabulary, wanted = read_vocabulary(snapshot), set(ids)
@@ -105,11 +103,6 @@ def during(times_s: Any, spans: Sequence[Stretch]) -> Any:
     for span in spans:
         inside |= (times_s >= span.start_s - SAME_S) & (times_s < span.end_s - SAME_S)
     return inside
-
-
-def _declares_marks(dataset: Dataset, column: str) -> bool:
-    highest = (dataset.declared_stats or {}).get(column, {}).get("max")
-    return highest is not None and np.ravel(highest).tolist() == [1]
 
 
 def _labels(episode: str, control: Control, attributes: Mapping[str, Any]) -> Iterator[Label]:

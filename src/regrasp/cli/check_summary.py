@@ -10,7 +10,7 @@ from regrasp.cli.terminal import COLOURS, console, text
 from regrasp.gate.limits import Limits
 from regrasp.gate.result import CheckResult
 from regrasp.model.wording import some_of
-from regrasp.reports.check_text import Cause, causes_of, episodes_text, headline, next_step
+from regrasp.reports.check_text import Cause, causes_of, episodes_text, headline_of, next_step
 
 _SCREEN_LINES = 24
 _NEXT_STEP_LINES = 3
@@ -19,12 +19,14 @@ _NEXT_STEP_LINES = 3
 def print_check(result: CheckResult, report: str | None, options: Sequence[str]) -> None:
     """`options` are repeated in the command that it suggests."""
     output, closing = console(), [text(line, "dim") for line in _closing(result, report)]
-    closing_lines = sum(len(line.wrap(output, output.width)) for line in closing) + _NEXT_STEP_LINES
+    step = next_step(result, options)
+    notes = [text(note) for note in step.notes] if step else []
+    closing_lines = sum(len(line.wrap(output, output.width)) for line in (*closing, *notes)) + _NEXT_STEP_LINES
     print_verdicts(result, max(output.height - 1, _SCREEN_LINES) - closing_lines - 1)
     output.print()
     for line in closing:
         output.print(line)
-    if step := next_step(result, options):
+    if step:
         say_step(step)
     elif report is None and result.episodes:
         against = () if result.against is None else ("--against", result.against)
@@ -36,7 +38,7 @@ def print_verdicts(result: CheckResult, most_lines: int = 2 * _SCREEN_LINES) -> 
     output, causes = console(), causes_of(result)
 
     def layout(shown: int) -> list[Text]:
-        lines = [text(headline({str(name): count for name, count in result.counts.items()}), "bold")]
+        lines = [*text(headline_of(result), "bold").wrap(output, output.width)]
         lines += text(f"{result.source}: {result.describe()}", "dim").wrap(output, output.width)
         lines += [Text()] * bool(causes)
         blocks = [[*_lines(cause)] for cause in causes[:shown]] + [[line] for line in _others(causes, shown)]

@@ -87,18 +87,19 @@ def _say_what_is_left(
     opened: "ReviewedStore", source: str | None, reading: ReadingFlags, options: list[str], store: list[str]
 ) -> None:
     from regrasp.reports.check_text import headline
-    from regrasp.reports.next_step import convert_step, release_step
+    from regrasp.reports.next_step import convert_step, purpose_words, release_step
     from regrasp.sources.opening import open_source
     from regrasp.sources.reading import Reading
 
     verdicts = opened.count_verdicts()
-    say("", headline(verdicts))
-    if unfit := opened.count_verdicts("outcome IN ('failure', 'partial') OR regime = 'play'")["pass"]:
-        say(f"Training by imitation also leaves out {unfit:,} of those, as known failures or play.")
+    unfit = opened.count_verdicts("outcome IN ('failure', 'partial') OR regime = 'play'")["pass"]
+    say("", headline(verdicts, unfit))
+    is_all_unfit = unfit == verdicts["pass"]
+    purpose = purpose_words(is_all_play=opened.count_verdicts("regime = 'play'")["pass"] == unfit) * is_all_unfit
     if not verdicts["pass"]:
         say_next("see why no episode has passed", "check", source or opened.location, *options)
     elif opened.ingested and source:
         datasets = open_source([source], Reading.parse(**reading), recordings_only=True).datasets
-        say_step(convert_step(source, datasets, [*options, *store]))
+        say_step(convert_step(source, datasets, [*options, *store, *purpose]))
     else:
-        say_step(release_step(opened.location, store or store_words(source)))
+        say_step(release_step(opened.location, [*(store or store_words(source)), *purpose]))

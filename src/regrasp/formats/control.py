@@ -4,15 +4,18 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from regrasp.formats import language
+from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode, Regime
 from regrasp.model.stream import NS_PER_S, Records, Signal
 
+_Key = TypeVar("_Key")
+FAILED = ("failure", "partial")
 INTERVENTION, CONTROL_SOURCE, SEGMENT = "intervention", "control_source", "intervention_segment_index"
 IS_INTERVENTION, CONTROL_STATE = "complementary_info.is_intervention", "complementary_info.state"
 PROPOSED, COLLECTOR = "complementary_info.policy_action", "complementary_info.collector_policy_id"
@@ -103,6 +106,22 @@ def read_control(episode: Episode, *, is_last: bool = True) -> Control:
         safety_stops=_named(episode, SAFETY_STOP),
         labels=[] if has_spans else list(_event_labels(episode)),
     )
+
+
+def settled_outcomes(controls: Mapping[_Key, Control], dataset: Dataset) -> dict[_Key, Control]:
+    """A column that marks no success in one episode means failure if it marks others of the dataset."""
+    marking = {control.outcome_from for control in controls.values()}
+    return {
+        key: replace(control, outcome="failure", outcome_from=column)
+        if (column := control.silent_column) and (column in marking or _declares_marks(dataset, column))
+        else control
+        for key, control in controls.items()
+    }
+
+
+def _declares_marks(dataset: Dataset, column: str) -> bool:
+    highest = (dataset.declared_stats or {}).get(column, {}).get("max")
+    return highest is not None and np.ravel(highest).tolist() == [1]
 
 
 def with_regime(episode: Episode) -> Episode:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from regrasp.engine.pool import Failure, Pool
+from regrasp.formats.control import settled_outcomes
 from regrasp.gate import constants as const
 from regrasp.gate.changes import find_recalibrations, name_changes
 from regrasp.gate.checks.registry import run_checks
@@ -27,6 +28,7 @@ from regrasp.gate.symptoms import find_shared, without_symptoms
 from regrasp.gate.traits import Totals, find_traits, note_conventions
 from regrasp.gate.views import Views
 from regrasp.model.dataset import Dataset, episode_label
+from regrasp.model.episode import Regime
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, Severity, Verdict, verdict_of
 from regrasp.model.stream import PictureEdit
@@ -67,11 +69,11 @@ def judge(
     numbers = {position: ref.source_index for position, ref in enumerate(dataset.episodes)}
     labels = {position: episode_label(dataset.name, number) for position, number in numbers.items()}
     findings: Findings = {}
-    totals, groups, summaries, ids = Totals(dataset.streams), {}, {}, {}
+    totals, groups, summaries, ids, controls = Totals(dataset.streams), {}, {}, {}, {}
     for position, measured in measurements.items():
         totals.add(measured)
         groups[position] = peer_group(measured)
-        ids[position] = measured.id
+        ids[position], controls[position] = measured.id, measured.control
         findings[position] = list(duplicates.check(measured, labels[position]))
     near = dict(duplicates.near.findings())
     for position in findings:
@@ -104,11 +106,14 @@ def judge(
     for position, reason in unreadable.items():
         findings[position] = [Finding("unreadable", Severity.ERROR, reason)]
         summaries[position] = _Summary(not_checked={"all": "it could not be read"})
+    controls = settled_outcomes(controls, dataset)
     episodes = [
         EpisodeResult(
             dataset=dataset.name,
             source_index=ref.source_index,
             ref=ref,
+            outcome=controls[position].outcome if position in controls else None,
+            is_play=position in controls and controls[position].regime == Regime.PLAY,
             verdict=verdict_of(findings[position]),
             findings=worst_first(with_harm(f, summaries[position].duration_s) for f in findings[position]),
             **vars(summaries[position]),

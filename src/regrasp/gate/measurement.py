@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from regrasp.formats.control import Control
 from regrasp.model.finding import Finding
 from regrasp.model.moments import Moments
 
@@ -198,6 +199,7 @@ class Measurement:
         ranks: For each declared quantile, how many values lie clearly below it and how many clearly above.
         has_task_field: Whether its format has a place for an instruction.
         is_demonstration: False for play, rollouts and failures, which need not look like the task done well.
+        control: Its regime and outcome, without the spans.
         is_terminated: Its source says that the task itself ended.
         trace_hz, times_s: The rate and the times of the grid on which traces and flow lie.
     """
@@ -219,6 +221,7 @@ class Measurement:
     has_task_field: bool
     is_rate_assumed: bool
     is_demonstration: bool
+    control: Control
     is_simulated: bool
     is_terminated: bool
     trace_hz: float

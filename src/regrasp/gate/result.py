@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from regrasp.formats.control import FAILED
 from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
 from regrasp.gate.robot_profile import RobotProfile
@@ -73,6 +74,7 @@ class EpisodeResult:
     """`id` is `None` for an episode that could not be read. `not_checked` maps a check to the reason.
 
     `is_reviewed` says that the verdict is a person's, and `kept_s` is the span to which a person trimmed it.
+    `outcome` and `is_play` have no bearing on the verdict, which is about the recording.
     """
 
     id: str | None
@@ -88,6 +90,8 @@ class EpisodeResult:
     figures: Mapping[str, Any] = field(default_factory=dict)
     is_reviewed: bool = False
     kept_s: tuple[float | None, float | None] | None = None
+    outcome: str | None = None
+    is_play: bool = False
 
     @property
     def key(self) -> tuple[str, int]:
@@ -104,6 +108,7 @@ class EpisodeResult:
             "dataset": self.dataset,
             "verdict": self.verdict.value,
             "task": self.task,
+            "outcome": self.outcome,
             "frames": self.frames,
             "duration_s": self.duration_s,
             "findings": [finding.to_json() for finding in self.findings],
@@ -161,6 +166,11 @@ class CheckResult:
     def counts(self) -> dict[Verdict, int]:
         verdicts = [episode.verdict for episode in self.episodes]
         return {verdict: verdicts.count(verdict) for verdict in Verdict}
+
+    @property
+    def not_to_imitate(self) -> list[EpisodeResult]:
+        """The known failures and the play among those that pass."""
+        return [e for e in self.episodes if e.verdict is Verdict.PASS and (e.is_play or e.outcome in FAILED)]
 
     @property
     def is_clean(self) -> bool:

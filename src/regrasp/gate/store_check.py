@@ -18,7 +18,7 @@ from regrasp.model.finding import Finding, Severity, Verdict, plain_json
 from regrasp.model.progress import Progress
 from regrasp.model.wording import episodes_named
 from regrasp.sources.stored import StoredEpisodes
-from regrasp.store import annotations
+from regrasp.store import annotations, views
 from regrasp.store.annotations import GATE, REVIEW, Label, Provenance
 from regrasp.store.errors import ArchivedError
 from regrasp.store.lineage import Lineage
@@ -53,14 +53,18 @@ def check_and_save(
 
 
 def with_reviews(result: CheckResult, snapshot: Snapshot) -> CheckResult:
-    """With the verdicts and trims that people gave its episodes in a store."""
+    """With the verdicts, trims, outcomes and regimes that its episodes have in a store."""
     current = Lineage(snapshot).current
     ids = [current(episode.id) for episode in result.episodes if episode.id]
     reviews, trims = annotations.whole_values(snapshot, REVIEW, ids), annotations.read_trims(snapshot, ids)
+    stated = views.find_episodes(snapshot, "outcome IS NOT NULL OR regime <> 'unknown'", "id, outcome, regime")
+    rows = {row["id"]: row for row in stated.to_pylist()}
 
     def as_reviewed(episode: EpisodeResult) -> EpisodeResult:
         own = current(episode.id or "")
         episode = replace(episode, kept_s=trims[own].place[:2] if own in trims else None)
+        if row := rows.get(own):
+            episode = replace(episode, outcome=row["outcome"] or episode.outcome, is_play=row["regime"] == "play")
         return _overruled(episode, reviews.get(own, {}).get("verdict"))
 
     return result.map(as_reviewed)

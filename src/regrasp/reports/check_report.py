@@ -12,7 +12,7 @@ from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.model.finding import Finding, Severity, Verdict
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import plain_number
-from regrasp.reports.check_text import causes_of, headline, next_step
+from regrasp.reports.check_text import causes_of, headline_of, next_step
 from regrasp.reports.evidence import Exhibits, Peer, gather_evidence, is_comparison, named_peer
 from regrasp.reports.pages import refuse_unless_report, write_page
 
@@ -71,7 +71,7 @@ def write_report(
         result.source,
         {"number": plain_number, "anchor": _anchor},
         result=result,
-        headline=headline({str(verdict): count for verdict, count in result.counts.items()}),
+        headline=headline_of(result),
         causes=[one for one in causes_of(result) if one.grade != Severity.INFO or result.against][:_MOST_CAUSES],
         step=next_step(result, options),
         general=general,

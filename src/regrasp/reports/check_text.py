@@ -8,7 +8,7 @@ from regrasp.gate.repair_plans import useful_repairs
 from regrasp.gate.result import CheckResult, EpisodeResult
 from regrasp.model.finding import Finding, Severity, Verdict
 from regrasp.model.wording import count_of, episodes_named, some_of
-from regrasp.reports.next_step import NextStep, convert_step, release_step, review_step
+from regrasp.reports.next_step import NextStep, convert_step, purpose_words, release_step, review_step
 
 _LONGEST_MESSAGE = 400
 _TITLES = {"reject": "Rejected", "review": "To review", "error": "Damaged", "warning": "Warning", "info": "Note"}
@@ -39,12 +39,18 @@ class Cause:
         return _shortened(self.finding.remedy or "")
 
 
-def headline(verdicts: Mapping[str, int]) -> str:
-    total, fit = sum(verdicts.values()), verdicts.get("pass", 0)
+def headline(verdicts: Mapping[str, int], unfit: int) -> str:
+    """`unfit` counts the known failures and the play among those that pass."""
+    total, fit = sum(verdicts.values()), verdicts.get("pass", 0) - unfit
     counts = ", ".join(
         f"{count:,} {name}" for name, count in {**dict.fromkeys(map(str, Verdict), 0), **verdicts}.items()
     )
-    return f"{fit:,} of {count_of(total, 'episode')} {'is' if 1 in (fit, total) else 'are'} fit to train on ({counts})."
+    said = f"{fit:,} of {count_of(total, 'episode')} {'is' if 1 in (fit, total) else 'are'} fit to train on ({counts})."
+    return said + f" Imitation leaves out {unfit:,} of those that pass, as known failures or play." * bool(unfit)
+
+
+def headline_of(result: CheckResult) -> str:
+    return headline({str(verdict): count for verdict, count in result.counts.items()}, len(result.not_to_imitate))
 
 
 def causes_of(result: CheckResult) -> list[Cause]:
@@ -86,7 +92,9 @@ def next_step(result: CheckResult, options: Sequence[str]) -> NextStep | None:
         return review_step(source, words)
     if not result.counts[Verdict.PASS]:
         return None
-    return release_step(result.source, words) if result.is_store else _convert_step(result, options)
+    if len(unfit := result.not_to_imitate) == result.counts[Verdict.PASS]:
+        words = [*words, *purpose_words(is_all_play=all(episode.is_play for episode in unfit))]
+    return release_step(result.source, words) if result.is_store else _convert_step(result, words)
 
 
 def _convert_step(result: CheckResult, options: Sequence[str]) -> NextStep:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Severity
 from regrasp.model.wording import shell_command
 
 if TYPE_CHECKING:
@@ -44,8 +45,21 @@ def convert_step(source: str, datasets: Sequence["Dataset"], options: Sequence[s
     if any(dataset.rate_is_assumed for dataset in datasets):
         notes.append("The recordings do not say their rate, so replace RATE with their frames a second.")
         options = [*options, "--source-fps", "RATE"]
+    if len(datasets) == 1 and _may_need_no_copy(datasets[0], options):
+        command = shell_command(["regrasp", "train-command", source, *options])
+        notes.append(f"You may need no copy to train: `{command}` tells you.")
     arguments = ["convert", source, destination, "--to", "lerobot-v3", "--keep", keep, *options]
     return NextStep("write a clean copy to train on", arguments, notes)
+
+
+def purpose_words(*, is_all_play: bool) -> list[str]:
+    """For a copy or a release of episodes of which none is to be imitated."""
+    return ["--purpose", "dynamics" if is_all_play else "rl"]
+
+
+def _may_need_no_copy(dataset: "Dataset", options: Sequence[str]) -> bool:
+    is_sound = all(finding.severity is Severity.INFO for finding in dataset.findings)
+    return dataset.format == "LeRobot v3.0" and not dataset.name and is_sound and {*options[::2]} <= {"--store"}
 
 
 def _can_be_one(datasets: Sequence["Dataset"]) -> bool:

@@ -9,10 +9,9 @@ from regrasp.align.series import Array
 from regrasp.catalog.carried import SPANS, carried_spans, carried_trim, carried_verdict
 from regrasp.catalog.copies import copies_among, landmarks_of
 from regrasp.catalog.parts import NO_PART, NO_SPLIT
-from regrasp.catalog.recorded import settled_outcomes
 from regrasp.engine.pool import Failure, Pool
 from regrasp.engine.spool import SpoolFolder
-from regrasp.formats.control import Control, read_control
+from regrasp.formats.control import Control, read_control, settled_outcomes
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Regime
 from regrasp.model.errors import RegraspError

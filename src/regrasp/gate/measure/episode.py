@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from regrasp.align.clocks import typical_step
 from regrasp.align.cutting import without_final_observation
-from regrasp.formats.control import ENDED_BY
+from regrasp.formats.control import ENDED_BY, read_control
 from regrasp.gate import constants as const
 from regrasp.gate.declared_stats import Statistics, count_ranks
 from regrasp.gate.limits import Limits
@@ -28,7 +29,7 @@ from regrasp.model.stream import Camera, Clock, Role, Stream
 from regrasp.video.decode import UndecodableFrameError
 from regrasp.video.identity import fingerprint
 
-MEASUREMENT_VERSION = 6  # Raise it with any change to what is measured: cached measurements then lapse.
+MEASUREMENT_VERSION = 7  # Raise it with any change to what is measured: cached measurements then lapse.
 _OUTCOME_WORDS = frozenset({"success", "successful", "outcome"})
 _FAILED = frozenset({"false", "0", "0.0", "failure", "failed", "fail", "no"})
 
@@ -85,6 +86,9 @@ def measure(
         has_task_field=TASK_STREAM in episode.streams,
         is_rate_assumed=episode.manifest.rate_is_assumed,
         is_demonstration=_is_demonstration(episode),
+        control=replace(
+            read_control(episode, is_last=False), takeovers=None, phases=[], modes=[], safety_stops=[], labels=[]
+        ),
         is_simulated=bool(episode.manifest.simulated),
         is_terminated=episode.manifest.attributes.get(ENDED_BY) == "terminated",
         trace_hz=grid.rate_hz,
