@@ -31,9 +31,16 @@ _RULES = {
     "Pooling": ["align.pooling"],
     "Conventions": ["align.conventions"],
     "Resampling": ["align.resample", "align.grid", "align.rules"],
+    "Reading LeRobot": ["formats.lerobot.reader", "formats.lerobot.features"],
     "LeRobot copies": ["formats.lerobot.target"],
     "MCAP copies": ["exports.writers.mcap"],
     "The training command": ["exports.training"],
+    "Training with no copy": ["exports.in_place"],
+    "Language columns": ["exports.language"],
+    "LeRobot's scores": ["catalog.lerobot_scores"],
+    "Tracing a checkpoint": ["exports.trained"],
+    "The loader": ["loader.dataset", "loader.sampler", "loader.pictures"],
+    "Transitions": ["loader.transitions"],
     "Privacy": ["exports.privacy"],
 }
 _RIG_TABLES = {

@@ -1,4 +1,12 @@
-"""What `lerobot-score` wrote beside a dataset, as annotation sets: `scores/NAME.parquet` is `scores.NAME`."""
+"""What `lerobot-score` wrote beside a dataset, as annotation sets: `scores/NAME.parquet` is `scores.NAME`.
+
+`sarm_progress.parquet` is `scores.sarm_progress`. A file whose rows do not fit the episodes is named and left. The
+review app draws numbers as curves, of up to 100 points an episode, and categories as spans.
+
+`reward eval` judges their signals of progress on the same episodes and by the same figures as your own model. Their
+controls are not run, because that would take the model itself, and nothing tells whether it was trained on these
+episodes.
+"""
 
 import logging
 import math

@@ -1,4 +1,19 @@
-"""Training with no copy: on a release where it is stored, or on a LeRobot dataset without some of its episodes."""
+"""Training with no copy: on a release where it is stored, or on a LeRobot dataset without some of its episodes.
+
+The items of a release are those of its export, language columns included. Pictures differ only where an export would
+encode them again. Each training process reads every episode's signals once as it starts. LeRobot's streaming mode and
+`lerobot-score` refuse a release, and its depth comes only in millimetres.
+
+A dataset needs a copy for:
+    Edits: A chosen episode has a person's trim, a corrected task, or a fault that a repair mends. LeRobot reads the
+        rows as they are.
+    Statistics: In `meta/stats.json`, a mean or a standard deviation of the state or action is off by over a quarter of
+        the chosen episodes' standard deviation, or an extreme by over a quarter of their range. LeRobot normalises by
+        the statistics of all episodes, whichever it skips.
+    Held-out episodes: They are in those statistics.
+    Its files: The metadata disagrees with the data, the timestamps are uneven, or it is not one v3.0 dataset in a
+        folder or a Hub repository. LeRobot would fail, or read it wrongly.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

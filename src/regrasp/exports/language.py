@@ -1,4 +1,13 @@
-"""The step that writes phases as LeRobot's subtasks, and other spans as its language events."""
+"""Writing phases as LeRobot's subtasks, and other spans as its language events.
+
+A subtask is a row of the style `subtask` in `language_persistent`, and a gap between two has empty text. Any other span
+is a row `KEY: VALUE` in `language_events` on each of its frames, with the role `system` and no style. The episodes'
+table also lists all spans in `labelled_spans`.
+
+The times follow trims, clips and a change of rate, and so do those of a source's own language rows. The phases of
+`regrasp annotate` go out once they have names, and a person's phase replaces them where the two overlap. The presets
+`evo-rl`, `rw-rl` and `hil-serl` get no language columns, since their trainers may be older than lerobot 0.6.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any

@@ -1,4 +1,13 @@
-"""From a checkpoint of `lerobot-train` back through the copy that it read, to the episodes in that."""
+"""From a checkpoint of `lerobot-train` back through the copy that it read, to the episodes in that.
+
+The episodes come from the record in the `meta/` of an export or a copy, also a copy of a copy, or from the release
+behind `regrasp://`. Any other dataset is read for its episodes' IDs, which a store may know. `--dataset.episodes`,
+`exclude_episodes` and `eval_split` are taken into account.
+
+A dataset is looked for at its `root`, and else in LeRobot's cache. One whose mean state is not the one that the policy
+normalises by is another dataset, and is refused. A model that the training went on from is named, and has to be traced
+by itself.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,13 @@
-"""Frames as a PyTorch dataset, with the items that LeRobot gives."""
+"""Frames as a PyTorch dataset, with the items that LeRobot gives.
+
+They have the same keys, shapes and types, with windows clamped to the episode and flagged in `NAME_is_pad`, and depth
+in millimetres. Language columns are left out. A held-out part has the training part's `stats`, and those of cameras
+come from 200 frames.
+
+Opening reads every episode's signals, and keeps them in a temporary folder, which the next loader removes after a kill.
+It indexes a plain source's videos without decoding them, and a release's when they are first needed. A plain source's
+videos are hashed only for `prepared`, to match them with a store, or when `meta.episodes["regrasp_id"]` is first read.
+"""
 
 import copy
 import operator

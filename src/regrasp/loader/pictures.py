@@ -1,4 +1,9 @@
-"""A camera's pictures as arrays with the channels first: decoded when asked for, or prepared once."""
+"""A camera's pictures as arrays with the channels first: decoded when asked for, or prepared once.
+
+Prepared pictures are kept raw, at up to 512 by 512 pixels. They lie by episode in `REGRASP_CACHE` (by default
+`~/.cache/regrasp`), so an interrupted run goes on, and the next release prepares only its new episodes. The folder is
+safe to delete, even during training. `purge` deletes an episode's frames on the machine that runs it, and on no other.
+"""
 
 import hashlib
 import shutil

@@ -1,4 +1,9 @@
-"""The order in which frames are trained on."""
+"""The order in which frames are trained on.
+
+All ranks get equally many frames, and none comes twice in an epoch unless its source's weight asks for that. Each pass
+is a new epoch, also after one that was broken off, so peek on all ranks or on none. With torchdata's
+`StatefulDataLoader`, the sampler's `state_dict` resumes it.
+"""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,4 +1,13 @@
-"""Frames as the transitions that RL learns from."""
+"""Frames as the transitions that RL learns from.
+
+Keys:
+    state, next_state: The `observation.*` streams now, and `steps` frames later.
+    action: With several steps, all of them, and `action_is_pad`.
+    reward: The discounted sum.
+    done, truncated: The task ended; or the recording did. A time-out is not `done`.
+    discount: What to multiply the next state's value by: 0 if `done`.
+    frame_weight, intervention: The first frame's, if there are such columns.
+"""
 
 from collections.abc import Callable, Iterable
 

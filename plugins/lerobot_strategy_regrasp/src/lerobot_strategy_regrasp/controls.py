@@ -1,4 +1,8 @@
-"""What the operator asks for, from the keyboard and from a teleoperator's own buttons."""
+"""What the operator asks for, from the keyboard and from a teleoperator's own buttons.
+
+A gamepad's buttons for intervening, success and failure work too. Its button for recording again ends the attempt with
+no outcome.
+"""
 
 from collections import deque
 from collections.abc import Callable, Mapping

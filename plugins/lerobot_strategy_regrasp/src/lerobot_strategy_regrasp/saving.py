@@ -1,4 +1,9 @@
-"""One attempt after another, from the control loop to the store."""
+"""One attempt after another, from the control loop to the store.
+
+`action` is what the robot was told, by either driver. The policy's own action is NaN in a takeover with
+`propose=false`, and with RTC or remote inference. The context key `paused_s` has the sum of the pauses. If the store
+cannot be reached the session goes on, and the next attempt brings the earlier ones along.
+"""
 
 import time
 from collections.abc import Mapping

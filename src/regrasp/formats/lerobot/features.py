@@ -1,4 +1,10 @@
-"""Stream specs, from the columns as they are and the features as declared."""
+"""Stream specs, from the columns as they are and the features as declared.
+
+Channel names may be a list, a nested list, groups (`{"motors": [...]}`) or a map to positions. A declared vector that
+is stored as a column for each channel (`action.J1`, `action.J2`) is gathered. A column such as `timestamp.wrist` or
+`observation.images.wrist.timestamp` gives that camera its own capture times. Joint limits are read from a feature's
+`min` and `max` or `limits`, and from `range` in `modality.json`.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

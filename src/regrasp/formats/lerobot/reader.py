@@ -1,4 +1,41 @@
-"""Opening a LeRobot dataset: trust the data, find the files, and report what the metadata gets wrong."""
+"""Opening a LeRobot dataset: trust the data, find the files, and report what the metadata gets wrong.
+
+Only files inside the dataset's folder are opened: a path template selects among them and cannot name another. Hidden
+files, and clutter such as `__MACOSX`, are passed over. Symbolic links are followed, because the Hub's cache and
+git-annex consist of them. On S3, keys that are no paths, such as `a//b`, are named and passed over; with a machine's
+role as the credentials, they stop the listing.
+
+Findings, which `convert` mends unless they say otherwise:
+    wrong_totals, episode_length, row_numbering, episode_numbering, unlisted_episodes: Counts or numbers in the metadata
+        differ from the data.
+    wrong_features, undeclared_streams, missing_column, split_columns: `features` differs from the columns or videos.
+    wrong_rate, time_unit: The timestamps contradict `fps`, or are not in seconds. The measured rate is used.
+    path_template: A template misses its files, or leads outside the dataset.
+    video_offsets: `from_timestamp` misses an episode's first frame. Frames are taken by position.
+    inferred_offsets: The list of episodes is lost, so positions in a shared video were inferred from their order.
+    long_video_file: An MP4 runs past 1,024 s, where LeRobot's float32 frame lookup fails.
+    task_table: `tasks.parquet` would give policies a number or the wrong instruction.
+    tasks_disagree: The list of episodes names another task than the rows do. A copy keeps the rows' as the task, and
+        the other in the field `listed_tasks`. If the list is right, correct the task with `convert --task`.
+    missing_metadata, damaged_metadata, unknown_version: A file of `meta/` is absent or broken, and was done without.
+    stats_disagree: In v2.1, `stats.json`, which GR00T reads, differs from `episodes_stats.jsonl`, which LeRobot reads.
+    wrong_modality: `modality.json` names a slice, a column or a camera that the data lacks.
+    stray_files: Parquet files of another schema, or second copies, were ignored. Move them out of `data/`.
+    missing_footer: The recording died before `finalize()`. Whole episodes are recovered in memory, and the others are
+        rejected. That needs LeRobot's own layout: vectors of a fixed length, and a row group for each episode.
+    missing_camera: No episode has this camera, or its videos are Git LFS pointers. Fetch them; a copy leaves the camera
+        out.
+    missing_episodes, damaged_file, unreadable_dataset: Files are absent or unreadable. Fetch them again.
+
+Size limits:
+    Files in a dataset: 2,000,000.
+    Folders searched for datasets: 20,000.
+    One JSON file, JSON line or loose image: 256 MB.
+    One episode's table: 4 GB.
+    One frame: 8,192 by 8,192 pixels.
+    Channels that the gate analyses in one stream: 2,048. Wider streams are checked for NaN only.
+    Time for one episode in a worker: 1 hour.
+"""
 
 import re
 from collections import defaultdict
