@@ -22,7 +22,7 @@ LANDMARKS = 2048
 # trained task that fits the video best.
 _BAR, _BAR_RISE, _FULL_FIT = -5, 0.8, 0.5
 _UNCONFIRMED = 0.85  # The most progress that a video has while its detector sees no success.
-_FAMILIAR, _SAME_TASK, _GAIN = 0.5, 0.95, 0.55
+_FAMILIAR, _SAME_TASK, _GAIN = 0.5, 0.995, 0.55
 
 
 class Ensemble(nn.Module):
@@ -58,7 +58,7 @@ class Ensemble(nn.Module):
         return functional.normalize(self.tensor(texts) - self.text_centre, dim=-1)
 
     def detector_for(self, text: Array) -> Detector | None:
-        """Only a wording of its own task will do: a sentence model finds "open" and "close" much alike."""
+        """Only a wording of its own task will do: to a sentence model, "push it sideways" is nearly "push it"."""
         likeness = {one: float((own @ self.tensor(text)).max()) for one, own in self.detectors.values()}
         return max((one for one in likeness if likeness[one] >= _SAME_TASK), key=likeness.__getitem__, default=None)
 
