@@ -42,6 +42,24 @@ _RULES = {
     "The loader": ["loader.dataset", "loader.sampler", "loader.pictures"],
     "Transitions": ["loader.transitions"],
     "Privacy": ["exports.privacy"],
+    "Repairs": ["gate.mending"],
+    "Reading takeovers": ["formats.control"],
+    "Comparing policies": ["recovery.rounds", "recovery.estimates", "recovery.interventions"],
+    "Signals and events": ["recovery.signals", "recovery.events"],
+    "Finding phases": ["recovery.phases"],
+    "Reward recipes": ["recovery.rewards", "recovery.rewards:RewardRecipe"],
+    "What a trainer gets": ["exports.training_form"],
+    "A round of the loop": ["loop.steps", "loop.trainers:TrainerCall", "loop.automatic"],
+    "Training a policy": ["learn.policies.data", "learn.policies.training", "learn.policies.learner:Learner"],
+    "The learners' methods": [f"learn.policies.{name}" for name in ("cloning", "iql", "sac", "hindsight", "executor")],
+    "A policy's settings": ["learn.policies.settings:PolicySettings"],
+    "Attempts and practice": ["learn.policies.rollouts", "learn.policies.practice"],
+    "MetaWorld": ["sim.metaworld_robot", "sim.metaworld_robot:MetaWorldRobot"],
+    "Training a reward model": ["learn.reward_fitting", "learn.settings", "learn.reward_model", "learn.embedding"],
+    "Progress and success": ["learn.ensemble", "learn.detector", "learn.calibration"],
+    "Judging a reward model": ["learn.reward_evaluation", "learn.rules"],
+    "A reward model's labels": ["learn.score_labels"],
+    "Advantages": ["learn.advantages", "learn.advantage_model"],
 }
 _RIG_TABLES = {
     "The rig": "Rig",
@@ -160,7 +178,16 @@ def store() -> Iterator[str]:
 def rules() -> Iterator[str]:
     yield from ("# Rules in detail", "The guides say what to do. This page has the exact rules that they leave out.")
     for title, homes in _RULES.items():
-        yield from (f"## {title}", *(docstring(module(home)) for home in homes))
+        yield from (f"## {title}", *map(_described, homes))
+
+
+def _described(home: str) -> str:
+    """A module's docstring; or for `module:Class`, that class's, with the defaults of its fields."""
+    path, _, name = home.partition(":")
+    node = definition(path, name) if name else module(path)
+    given = [one for one in node.body if name and isinstance(one, ast.AnnAssign) and one.value]
+    defaults = ", ".join(f"`{ast.unparse(one.target)}={ast.unparse(one.value)}`" for one in given)
+    return docstring(node) + f"\n\nThe defaults are {defaults}." * bool(defaults)
 
 
 PAGES: dict[str, Page] = {

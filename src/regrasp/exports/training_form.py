@@ -1,4 +1,39 @@
-"""The form in which a release's takeovers, weights, rewards and advantages reach one trainer."""
+"""The form in which a release's takeovers, weights, rewards and advantages reach one trainer.
+
+With no preset, an export has `intervention` if the release has clips, weights or rewards, and else the source's
+columns. Its weights are a column, except that weights of only 0 and 1 in a release for imitation are exported and
+loaded as cuts.
+
+Presets:
+    dagger: It has `intervention`, and weights as cuts.
+    hil-serl: It has `complementary_info.is_intervention`, cuts, and rewards, which are `sparse` unless the release has
+        others.
+    evo-rl: It has that flag, `state`, `collector_policy_id`, `policy_action` and `episode_success`. Weights are tags,
+        in `acp_indicator`. Advantages are columns, if every episode has them.
+    rw-rl: It has `intervention`, `control_source`, segment numbers and ranges, and cuts.
+    openpi: As `dagger`, with `norm_stats.json` from the training part. It needs `--to lerobot-v2.1`, and prints the
+        data config for openpi.
+
+With `--weights-as`:
+    column: Weights are in `frame_weight`, for a trainer of your own.
+    cuts: Frames of no weight are cut out, which splits episodes. In the training part, a stretch of twice the lightest
+        weight is there twice, and so on up to 20 times.
+    tags: The task gains a line. It is `Advantage: negative` for frames of no weight and for the policy's part of a
+        failure, and else `Advantage: positive`.
+
+With `--advantages`:
+    columns: It writes `complementary_info.value`, `.advantage` and `.acp_indicator`.
+    tags: The task gains that same line, by the frame's advantage. A share of the frames, `--tag-dropout`, keeps the
+        bare task, and those are fixed at export.
+
+`--sarm-progress` writes `complementary_info.progress`, and the files that LeRobot weights frames by:
+`scores/regrasp.parquet` for 0.7 and `sarm_progress.parquet` for 0.6. The printed command has
+`--sample_weighting.type=rabc`, and for 0.7 the score's name. The weights work with SmolVLA, pi0 and pi05, but not with
+ACT or Diffusion. Keep the command's `--dataset.repo_id`, because 0.7 ties the scores to it.
+
+Columns are made after repairs and resampling, so they fall on the frames that are written. A clip has `clip_start_s`,
+and has an outcome only if it reaches its episode's end.
+"""
 
 import json
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,32 @@
-"""Who was in control and how an episode ended, from the columns of any convention."""
+"""Who was in control and how an episode ended, from the columns of any convention.
+
+Regrasp's recorder states takeovers with their reasons, and the outcome and regime as it was told them. What `ingest`
+reads becomes the regime and the annotation set `recorded`. No public dataset with takeovers was at hand, so the tests
+build theirs from each writer's source or card.
+
+Writers:
+    LeRobot's DAgger: Takeovers are in `intervention`, and there is no outcome. With `record_autonomous` it cuts
+        episodes by time, so only figures by the minute or as shares of time hold for them.
+    HIL-SERL: Takeovers are in `complementary_info.is_intervention`, which its demonstrations lack. The outcome follows
+        `next.reward`. Its replay buffer does not mark time-outs, so an episode with no reward is a failure, unless it
+        is an unfinished last one.
+    LeRobot's evaluations: The outcome is in `next.success`. Demonstrations have that too, so the output of
+        `lerobot-eval` is told by its order of columns and its lack of a robot type.
+    Evo-RL: Takeovers are as in HIL-SERL, and the outcome is `episode_success`. An episode is `teleop` if
+        `collector_policy_id` is `human`, and otherwise a rollout of that policy.
+    RW-RL: Takeovers are in `intervention`, else `control_source`, else `intervention_ranges`, whose ends are inclusive.
+        There is no outcome.
+
+An episode's own `outcome` or `success`, as in robomimic's files, outranks any column, and `outcome_from` names what was
+used. Next comes a column such as `next.success`, `success` or `is_success`. If that is never true in the whole dataset,
+the outcome is unknown, unless a policy made the episodes. Last come rewards of only 0 and 1, where a 1 is a success
+unless every step has it. An episode that is done without one is a failure if others in its dataset have one. Dense
+rewards give no outcome, and `next.done` is not success.
+
+An episode that is flagged throughout is `correction_only`, unless it states an outcome or is RW-RL's. One of unknown
+regime, as plain `lerobot-rollout` writes, counts as a rollout once it has a `policy`. Label columns are no part of an
+ID, so a known recording that comes again with some fills in what was unknown.
+"""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,22 @@
-"""Carrying out a plan of repairs on an episode in memory. All streams are cut together."""
+"""Carrying out a plan of repairs on an episode in memory. All streams are cut together.
+
+Repairs:
+    trim: It mends `idle_start`, `idle_end`, `stale_first_frame` and `stale_pictures`, and keeps at least 1 s. The start
+        moves up to 0.11 s further to reach a key frame, so that the video is copied. It stops short of any inner row in
+        which a reward or a flag such as `done` rises from zero.
+    lag: It mends `camera_lag`. A camera with a frame for each row moves by whole frames, so up to half a frame of lag
+        remains. Rows that are left without a picture are cut.
+    colour, orientation: They mend `swapped_colours` and `flipped_video`. Video is encoded again, and images become PNG.
+    spikes: It mends a `spike` of one or two samples, and `non_finite` values in up to three samples in a row and a
+        tenth of the frames. Only states and actions are mended. A gripper that is open or shut keeps its last value.
+
+A done flag, a success or a sparse reward on the last row moves to the new last row, and `is_first` to the new first. A
+depth stream is shifted and flipped with the colour camera whose name is nearest to its own. An episode that passed and
+only loses its waits is not measured again.
+
+What was done is listed under `repairs`, as `start_s`, `end_s`, `lag_ms`, `edits`, `trimmed_by`, and `samples` with the
+row and channel of each interpolated value.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

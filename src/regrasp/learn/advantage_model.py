@@ -1,4 +1,13 @@
-"""From trajectories to each frame's value, advantage and indicator."""
+"""From trajectories to each frame's value, advantage and indicator.
+
+The model gives a distribution over 201 returns, and each episode is scored by one that was fitted on the other
+`--folds`. The model, its scaling and the thresholds are fitted on the training part alone, so held-out and rejected
+episodes are only scored. It stops if a training episode's licence has expired.
+
+Demonstrations with no outcome count as successes. Rollouts with none, and lone corrections, are scored but not learned
+from, and end on their last value. Frames are counted at the slowest rate among a task's episodes, and those that a
+person trimmed off get no labels.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

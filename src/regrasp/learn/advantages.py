@@ -1,4 +1,17 @@
-"""RECAP's returns, advantages and indicators, in the form that Evo-RL gives them. Time is in frames."""
+"""RECAP's returns, advantages and indicators, in the form that Evo-RL gives them. Time is in frames.
+
+Take frame `t` of `T`, in a task whose longest episode has `M` frames. Let `C = failure_penalty * M` and `Z = M + C`.
+
+Quantities:
+    Return: `G(t) = -(T - 1 - t) / Z`, less `C / Z` for a failure or a partial success.
+    Advantage: `V(t + n) - V(t) - n / Z`, where `n` is `--n-step`. In the last `n` frames it is `G(t) - V(t)`.
+    Positive: At or above the task's threshold, or under a person's control. With `--positive-demos`, all of a
+        demonstration is too.
+
+`takeover_warnings` says whether a falling value foresees a takeover. It has the `auroc` of the lead-ups against the
+policy's other frames. For an alarm that 5% of those frames set off, it has the share `warned`, the `median_lead_s`, and
+the share of calm stretches as long that are `warned_by_chance`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Turning a detector's evidence into a probability, by episodes that it never saw."""
+"""Turning a detector's evidence into a probability, by episodes that it never saw.
+
+The probability is for even odds, and the detector abstains between 0.3 and 0.7. With no failures, the spread of the
+successes' evidence sets the threshold, and real failures then move it. The less the detector can tell its own made
+negatives from successes, the nearer to a half it stays.
+"""
 
 from dataclasses import dataclass
 

@@ -2,6 +2,10 @@
 
 Two kinds of evidence are added. A linear fit over the telling patches that a frame contains tells an end from the
 moments before it. And the few patches that are least like any end count against it: they are the object left behind.
+
+Each task with two successes or more gets one, up to the 50 tasks that have the most. It remembers up to 20 successes,
+and five of them are also seen from a nudged camera, in other light. With ten failures or more, the model's card has the
+`held_out_success_auroc`.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Filling this machine's cache of embeddings, in workers or on a cluster."""
+"""Filling this machine's cache of embeddings, in workers or on a cluster.
+
+Embeddings are kept by episode and exact encoder, at 72 kB a frame for rewards and 11 kB for policies and values. Only
+the frames that are looked at are embedded. Training keeps a second copy in the temporary folder. `purge` clears the
+cache of its episodes, on the machine where it runs.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial

@@ -1,4 +1,13 @@
-"""A reward model's progress networks and detectors together."""
+"""A reward model's progress networks and detectors together.
+
+A network reads, under the instruction, the 48 patches that changed most: what each showed in the first frame, and what
+it shows now. A causal transformer with no positions reads 16 such frames of the video so far. A head of its own gives
+`instruction_fit`, which scales progress and success. `progress_sd` joins the error that the networks expect with their
+disagreement.
+
+Where a detector judges, the networks give at most 0.85, and success gives the rest. None judges an unfamiliar scene, or
+an instruction that is no wording of its task. The probability of success then only follows progress, from 0.3 to 0.7.
+"""
 
 from collections.abc import Sequence
 

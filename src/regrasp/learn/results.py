@@ -1,4 +1,4 @@
-"""The JSON of models' cards, and of what the verbs that learn return. docs/rewards.md explains the figures."""
+"""The JSON of models' cards, and of what the verbs that learn return."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict

@@ -1,4 +1,28 @@
-"""Judging a reward model on videos that it never saw, beside rules that learn nothing and controls."""
+"""Judging a reward model on videos that it never saw, beside rules that learn nothing and controls.
+
+A figure that the episodes cannot give is `null`. Other instructions and rewinding are tried on five demonstrations of
+each task, without the detector. A frame counter would have perfect correlations, so they count only if `controls_hold`:
+a still video rises by under 0.1, and a rewound one loses half its rise.
+
+Figures and controls:
+    pearson_r, spearman_rho: Progress against time in demonstrations, averaged by task.
+    rollout_order: Spearman's rho of each task's mean final progress in failures, partial successes and successes.
+    reward_gap, reward_gap_rescaled: The mean step between those. The second is the paper's, which cannot pass 0.5 where
+        a task has all three.
+    wordings_rho, wordings_variance: `spearman_rho` over the instruction and its `--wordings`, or else three by rule.
+    instruction_top1: The share of tasks whose demonstrations end highest under their own instruction, of up to 50.
+        Fewer than five are joined by others.
+    success_auroc, progress_auroc: Successes against all others, by the detector and by final progress. It is the mean
+        over tasks, or pooled if no task has both.
+    success_precision, success_recall: Of `predicted_outcome`. An abstention counts against recall.
+    success_calibration_error: The expected error over five bins.
+    success_abstained, success_accuracy: The share of abstentions, and the accuracy on the rest.
+    still_flatness: One minus the rise on a frame that is held for 16 steps, with fresh sensor noise.
+    rewind_fall: The share of its rise that a demonstration loses when it is then played backwards.
+    no_learning, no_learning_path: The figures of the embedding's distance from the first frame, and of the sum of its
+        steps.
+    wrong_instruction_*, failed_*, length_auroc: The figures under other instructions, on failures, and by length alone.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -61,7 +85,7 @@ _SUCCESS: Curves = attrgetter("scores.success")
 
 
 class CurveFigures(TypedDict):
-    """`docs/rewards.md` explains each. `final_progress` is by grade."""
+    """The module's docstring explains each. `final_progress` is by grade."""
 
     pearson_r: float | None
     spearman_rho: float | None

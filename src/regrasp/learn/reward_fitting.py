@@ -1,4 +1,24 @@
-"""Fitting a reward model: its statistics, the negatives that it makes, its networks and its detectors."""
+"""Fitting a reward model: its statistics, the negatives that it makes, its networks and its detectors.
+
+Without `--release`, the episodes are frozen as the release `NAME-data` for the purpose `rl`, so what the gate holds
+back is left out and counted. Videos are cut to a person's trim. Each network holds out another fifth of the episodes,
+and keeps its checkpoint of least loss there.
+
+It learns from:
+    Demonstrations: These are successes with no takeover, and episodes with neither an outcome nor a policy. Progress is
+        the share of the time gone. Played backwards it falls, and held still it stays.
+    Negatives that are made from those: Attempts cut off, other tasks' ends, and mimes, in which the arm moves and the
+        scene stays as it began. None of these is a success.
+    Other instructions: A video earns nothing under an instruction that it does not show. With under 8 tasks, stock ones
+        are added.
+    Wordings: Those made by rule, for English, and those of `--wordings` mean the same as their task.
+    Failures and partial successes: Their final progress is at most 0.4 and 0.7. The detector remembers their ends, and
+        sets its threshold by them.
+    Takeovers: The 2 s before one gain nothing, and the correction gains. The moment of the takeover is no success.
+    People's rankings: The better episode of a pair ends higher.
+    Phases: How much of each stage is done, for up to 16.
+    Outside data: `--outside` teaches progress, and is never used for validation. No benchmark shows that it helps.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,10 @@
-"""A trained reward model: its folder, and scoring videos under an instruction."""
+"""A trained reward model: its folder, and scoring videos under an instruction.
+
+The folder has `model.safetensors`, a card in `README.md`, and `reward.json` with the format's version, the release, the
+episodes, and the encoders' sources and hashes. Other encoder weights are refused. An encoder from a local folder is
+named without its path, which the machine that trained the model remembers. On another machine, put that folder in the
+working folder, or write its path as the `source`. One of the cameras may be missing later.
+"""
 
 import json
 import os

@@ -1,4 +1,13 @@
-"""Rules that learn nothing. A reward model has to tell success from failure better than they do."""
+"""Rules that learn nothing. A reward model has to tell success from failure better than they do.
+
+A rule is named in `worse_than` if its AUROC exceeds that of the model's detector or of its final progress, by more than
+0.01 and by more than half of one episode could decide.
+
+Rules:
+    distance_travelled: The sum of the steps of a video's embedding.
+    nearness_to_end: Its distance in pixels to the nearest demonstration's end, and that of its five patches that are
+        least like any end's, added as z-scores. It is only for a task that has a detector.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,19 @@
-"""A reward model's scores as labels, with a reason for review where they disagree with people."""
+"""A reward model's scores as labels, with a reason for review where they disagree with people.
+
+An episode gets `final_progress`, `success_probability`, `predicted_outcome` (`success`, `failure` or `unsure`),
+`instruction_fit`, `uncertainty`, `stalls`, `setbacks`, and a `rank`, where 1 is the best of its task among those
+labelled together. Each frame that was looked at gets `progress` and `progress_sd`.
+
+Spans:
+    stall: The task is unfinished, and progress stays within 0.08 for a quarter of a demonstration's time.
+    setback: Progress falls by 0.15 or more. Neither this nor a stall is marked after an `instruction_mismatch`.
+    stage, stage_completion: Each phase of a task that was trained with phases.
+
+A `review_reason`, which comes with a `review_message`:
+    outcome_disagreement: The detector is sure, and the outcome says otherwise.
+    ranking_disagreement: A person ranked two episodes, and the model clearly has them the other way.
+    instruction_mismatch: `instruction_fit` is under 0.25, or the video is unlike all that the model saw.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,13 @@
-"""`regrasp loop run`: the rounds of `loop next`, on a robot that needs nobody to reset it or to take over."""
+"""`regrasp loop run`: the rounds of `loop next`, on a robot that needs nobody to reset it or to take over.
+
+It does up to 100 rounds. The reference policy is trained from nothing in each, by `recap` or `bc`, and its trials alone
+are kept as the run `NAME-N-alone`. It resumes at the attempt or trial where it stopped, or near the training step. On
+one machine, a seed gives the same recordings and weights, killed or not.
+
+If an episode is rejected, or its licence lapses, between a round's release and its training, the same command makes the
+release again as `NAME-N-remade-1`, and trains afresh. The old export and any half-trained policy move to
+`round-N/superseded`.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

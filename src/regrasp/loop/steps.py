@@ -1,4 +1,28 @@
-"""The steps of a round. Each looks for its own result first, so all can be done again."""
+"""The steps of a round. Each looks for its own result first, so all can be done again.
+
+Round N of the loop NAME:
+    Ingests: N goes in the column `round_in_NAME`. Rollouts that name no policy get `--policy`, by default the run of
+        the round before.
+    Checks, and asks for outcomes: `--no-outcomes` asks for none, and keeps episodes whose only doubt is their outcome.
+    Fits advantages: They are for all rounds so far, and demonstrations are positive throughout. It learns from
+        `corrections` instead until there are two whole attempts with outcomes, or if `--train` has a `--policy.type`
+        that reads no task: `act`, `diffusion`, `vqbet` or `tdmpc`. With `--export-preset evo-rl`, advantages are
+        columns.
+    Releases: `NAME-N` has all rounds so far. If the recordings cannot be pooled, the round stops before this.
+    Exports: The training part goes to `round-N/dataset`. `corrections` leaves out attempts with neither an outcome nor
+        a takeover. With `everything`, the printed command skips failures, but `--train` and `loop run` get them.
+    Trains: The run `NAME-N` is recorded at once with `--train`. Otherwise it is recorded when the next round finds
+        `round-N/policy`, or is given `--checkpoint`.
+
+RECAP itself keeps the lead-ups, as `--lead-up 0` does. But a supervisor rescues the attempt, so the values hardly blame
+what led to the takeover, and the loop cuts that out.
+
+If a person has rejected an episode since the round's release, the trainer is not called and no command is printed. The
+next round leaves that episode out, and `--waive-review` trains on it regardless.
+
+`loop next` exits with 1 if it waits, or if the round has a rejected or unreadable episode. `loop.json` has the format's
+version, the options and the rounds, and the folder may be moved. A loop's name has up to 50 characters.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

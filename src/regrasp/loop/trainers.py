@@ -20,7 +20,16 @@ Trainer = str | Callable[..., object]
 
 @dataclass(frozen=True)
 class TrainerCall:
-    """What a trainer is given. `previous` is the last round's checkpoint, or empty."""
+    """What a trainer is given: as `{dataset}` and so on in a command, or by name if it is a Python function.
+
+    Attributes:
+        dataset: The export.
+        output: Where it must leave its checkpoint, a file or a folder. What a failed try left stays there, and is not
+            taken for a checkpoint.
+        previous: The last round's checkpoint, or empty.
+        release, store: For a trainer that uses the loader.
+        round, seed: Numbers.
+    """
 
     dataset: str
     output: str

@@ -1,7 +1,8 @@
 """Figures with 95% intervals over episodes, and whether two of them differ.
 
 Takeovers come in bursts, so an episode is the unit: each figure is a ratio of two sums over episodes, and its spread
-between episodes gives an effective number of events or trials.
+between episodes gives an effective number of events or trials. Shares have Wilson's interval for that number, and rates
+a Poisson one.
 """
 
 import math

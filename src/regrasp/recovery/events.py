@@ -1,4 +1,15 @@
-"""The labels that `regrasp annotate` writes: each episode's signals, and its phases and takeovers as spans."""
+"""The labels that `regrasp annotate` writes: each episode's signals, and its phases and takeovers as spans.
+
+Spans in the set `events`:
+    takeover, takeover_reason, takeover_phase, handed_back, recovery_held: A takeover. The first is its number.
+    lead_up, hand_back: The policy's `--lead-up` before it, and its `--hold` after.
+    safety_stop, control_mode, recorded_phase: As they were recorded.
+    phase_number, phase, retry: A phase that was found. Number 0 is idle time at either end.
+
+The set `scores` is for models, and `annotate` leaves it alone. It has `rank` for an episode, `stage_completion` for a
+span, and `progress` from 0 to 1 for a frame or at a span's end. A model of your own can write it with `add_labels(...,
+into="scores", kind="model")`.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 

@@ -1,4 +1,9 @@
-"""Where policies needed help: each takeover in its phase, and the takeovers grouped by phase and reason."""
+"""Where policies needed help: each takeover in its phase, and the takeovers grouped by phase and reason.
+
+Each group has its usual state, and example moments from 0.25 s before. By its takeovers an episode it has `appeared`,
+`grew` or `shrank`, or is `gone` or `steady`, and `change_is_clear` says whether that is beyond chance. A lone
+correction takes the phase of the nearest states in its task's whole episodes.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -2,6 +2,11 @@
 
 A task's script is the sequence of landmarks that most of its episodes share: gripper moves, or else halts. Each
 episode is aligned with the script, so a phase has one number everywhere, and a second try repeats its numbers.
+
+Landmarks are the even phases, and the motion around them the odd ones. They are matched by where each comes, and after
+what way. Where no name or rig says which channels are grippers, the gate's profile of the robot does. Unless a rig says
+which way one closes, it is taken to be closed in the middle of an episode, and "seems to close". The script is learned
+from episodes that are not held out, if the task has enough. Play and lone corrections get no phases.
 """
 
 from collections import Counter

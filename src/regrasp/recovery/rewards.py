@@ -1,4 +1,9 @@
-"""Combining an episode's annotations into a reward and an end for each frame."""
+"""Combining an episode's annotations into a reward and an end for each frame.
+
+A recipe is a name, terms, or both, as in `steps,takeover=-50`. The name `sparse` is `success=1`, `steps` is `step=-1`,
+and `rlif` is `takeover=-1`. The task ended if its source says `terminated`, or if it succeeded and is not marked
+`truncated`. Every other end is a truncation. `next.done` is set at both, as in LeRobot.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,28 @@
-"""How much help each policy needed on each task, and whether that fell from one round to the next."""
+"""How much help each policy needed on each task, and whether that fell from one round to the next.
+
+Rejected episodes count, because a bad camera does not undo a takeover. Corrections that were saved alone give no rates.
+
+Figures:
+    autonomous_success: Successes with no takeover, of the episodes whose outcome is known.
+    takeovers_per_episode, takeovers_per_minute: Over all recorded time.
+    human_time_share: The share of that time under a person's control.
+    time_to_first_takeover_s: The mean, in the episodes that had one.
+    recovery_success: The share of hand-backs that held. No takeover came within `--hold`, and after the last the
+        episode did not fail. With no outcome, the last counts only if it lasted that long.
+    successes_per_hour: With or without help, in recorded time, and so without resets.
+
+Each policy is compared with the one before by autonomous success. Where most outcomes are unknown, or neither ever
+succeeds alone, takeovers a minute decide. A clear change in those is told in any case.
+
+The answer in `better`:
+    yes: The change's 95% interval holds only gains.
+    no: It rules out a gain of 5 points, or of a tenth of the takeovers.
+    too_few: It does neither. `more_episodes` would tell four times in five, if the change is what it seems and at least
+        that large.
+
+There is a warning if the rounds differ in `scene`, `supervisor` (else `operator`), `site`, `rig` or `lighting`. Rounds
+are ordered by their runs, else by when they were recorded, else by the numbers in their names, else by ingest.
+"""
 
 import re
 from collections import Counter, defaultdict

@@ -1,4 +1,18 @@
-"""How an episode moves. These describe a style; none of them is a verdict."""
+"""How an episode moves. These describe a style; none of them is a verdict.
+
+The set `signals`:
+    completion: 1 for a success, else the share of the task's gripper moves that it reached. A failure has missed one
+        step more, so it stays below 1.
+    active_s: Its length without idle ends.
+    speed_percentile: How many in a hundred of the task's episodes are slower, among those that did not fail and are at
+        least 0.75 complete.
+    smoothness: The spectral arc length of its speed. Nearer to zero is smoother.
+    jitter: What is left after smoothing over 0.25 s, as a share of the task's range.
+    pauses, pause_s: Stops of 1 s or more.
+    retries: Steps back to an earlier phase.
+    gripper_valid, gripper_problem: The problems are `never_moves`, `ignores_commands`, `chatters`, `out_of_range` and
+        `not_finite`.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -1,4 +1,10 @@
-"""MetaWorld as a robot for policies: named observations, the contact wrench, disturbances, and a supervisor."""
+"""MetaWorld as a robot for policies: named observations, the contact wrench, disturbances, and a supervisor.
+
+`MetaWorldRobot` takes any of MetaWorld's 50 tasks as its `task`. `Supervisor` is MetaWorld's expert, who demonstrates,
+or helps for 15 steps when the policy strays or is stuck. `Demonstrator` is that expert with an unsteady hand.
+`regrasp.sim.metaworld_play:Player` knows no task, and carries, pushes and pokes the object. Use it with `--play
+--env-arg play=true`.
+"""
 
 from typing import Any
 

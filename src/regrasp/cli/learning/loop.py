@@ -65,7 +65,7 @@ class RoundFlags(TypedDict):
     positive_share: Annotated[float | None, typer.Option(metavar="SHARE", help="Of each task's frames; 0.3.")]
     lead_up_s: Annotated[
         float | None,
-        typer.Option("--lead-up", metavar="SECONDS", help="What corrections leaves out before a takeover; 2."),
+        typer.Option("--lead-up", metavar="SECONDS", help="How much is cut out before each takeover; 2."),
     ]
     video: Annotated[
         bool | None,

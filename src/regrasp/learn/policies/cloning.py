@@ -1,4 +1,7 @@
-"""Behaviour cloning, plain and given each frame's advantage (RECAP; Physical Intelligence, arXiv 2511.14759)."""
+"""Behaviour cloning, plain and given each frame's advantage (RECAP; Physical Intelligence, arXiv 2511.14759).
+
+For `recap`, demonstrations and corrections always count as positive.
+"""
 
 import torch
 from torch import Tensor

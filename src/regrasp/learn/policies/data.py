@@ -1,4 +1,17 @@
-"""A release's training part, through the loader, as the experience that a learner draws from."""
+"""A release's training part, through the loader, as the experience that a learner draws from.
+
+Every learner is a plain MLP that gives a chunk of actions, with none of the papers' recurrent networks, diffusion or
+mixtures. All honour the release's source weights, frame weights and repairs. Actions never leave the range that
+training saw. The limits are 2 million frames and 200,000 pictures.
+
+A policy sees:
+    State: Every observed stream of up to 256 numbers, or those of `--input`. A stream with `goal` in its name says what
+        is wanted, so `gcbc`, `lmp` and the executor do not see it. The executor's predictor does.
+    Pictures: Up to four cameras, through a frozen DINOv2 small at 126 px. It keeps 16 principal components of the
+        scene, and 2 of each patch.
+    Language: With several tasks, up to 16 principal components of the instruction's embedding. Play is shown under any
+        task's instruction. `gcbc` and `lmp` take a goal instead.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,12 @@
-"""A policy that explores, and its attempts as rows of a replay buffer, paid by a frozen reward model."""
+"""A policy that explores, and its attempts as rows of a replay buffer, paid by a frozen reward model.
+
+The model scores each attempt when it ends. Practice is saved every 20 s, and with `--real` after every attempt. At the
+end the recordings are ingested with their scores, checked, and released as `NAME-practice`, which the new run cites
+beside the old one.
+
+The model is first judged on up to 30 successes and 30 failures of the task that it was not trained on. With
+`--detector`, it must have been trained on successes of that task.
+"""
 
 from collections.abc import Callable
 from itertools import pairwise

@@ -1,4 +1,10 @@
-"""Opening any policy, and recording its attempts in a folder that survives a kill."""
+"""Opening any policy, and recording its attempts in a folder that survives a kill.
+
+An attempt that was cut off is kept in `.cut-off`. Observations become streams as in the recorder. Actions of any fixed
+size become flat numbers, and a choice becomes one number for each option. For `gcbc` and `lmp`, the environment's
+`reset` must put an observation of the finished task in `info["goal"]`. An error in your environment, supervisor or
+policy is reported with its file and line, and is the `RegraspError`'s cause.
+"""
 
 import shutil
 import zlib

@@ -11,7 +11,28 @@ from regrasp.model.wording import suggestion
 
 @dataclass(frozen=True)
 class PolicySettings:
-    """`docs/policies.md` explains each. Lengths of time are in frames."""
+    """What `--set` changes. Lengths of time are in frames.
+
+    `--preset paper` has the published sizes where there are some, with DINOv2 base and 100,000 steps. It wants a GPU,
+    and has been run only for a few steps on a CPU. Each learner's `presets` changes some settings, and `policy.json`
+    has those that were used.
+
+    Attributes:
+        steps, batch, rate, decay: For AdamW, with a short warm-up and a linear fall.
+        widths: The hidden layers.
+        noise, word_noise: Added in training to what it sees, and to what it is told.
+        chunk, execute: How many actions are predicted, and how many are executed before it looks again.
+        knots: Predict only so many actions, and interpolate. 1 holds one action, and 0 predicts each.
+        per_second: How many pictures are embedded.
+        hidden_share, guidance: For `recap`, the share of frames whose flag is hidden; above 1, how far to go beyond the
+            usual action.
+        horizon, replan: The frames to a goal or a future, and between two plans or predictions.
+        plan, kl: A latent plan's width, and its loss's weight.
+        future_noise: Added to the executor's futures.
+        discount, expectile, temperature, critics, target_rate: For `iql`. The discount is for a chunk.
+        online_rate, entropy, updates, warm_up: For fine-tuning. The last two are the critics' updates for each chunk,
+            and the steps before the actor learns.
+    """
 
     steps: int = 3000
     batch: int = 128

@@ -1,4 +1,8 @@
-"""Gradient descent that can be killed, and then goes on to the very same weights."""
+"""Gradient descent that can be killed, and then goes on to the very same weights.
+
+It saves, and draws `curves.html` again, every 20 s. On one machine a seed gives the same weights, killed or not. The
+finished folder has `model.safetensors`, and `policy.json` with the format's version, the settings and the release.
+"""
 
 import json
 import time
