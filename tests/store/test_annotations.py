@@ -279,3 +279,16 @@ def test_a_success_has_no_failure_mode_wherever_it_is_written(ids, run, tmp_path
     expected = [("success", None), ("success", None), ("failure", "drop"), ("partial", "drop")]
     assert stored() == expected
     assert run("ingest", apart, "--set", "failure_mode=slip").status != 2 and stored() == expected
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+def test_an_ingested_failure_mode_leaves_a_recorded_partial_success_partial(healthy, tmp_path, is_known):
+    stated = [{"outcome": "partial"}, {"outcome": "success"}, {"outcome": "unknown"}]
+    day = write_dataset(tmp_path / "day", [replace(healthy[n], attributes=own) for n, own in enumerate(stated)])
+    (tmp_path / "modes.csv").write_text("episode,failure_mode\n0-2,slip\n")
+    if is_known:
+        ingest(day, workers=1)
+
+    ingest(day, sheet=tmp_path / "modes.csv", workers=1)
+
+    assert (column("outcome"), column("failure_mode")) == (["partial", "failure", "failure"], ["slip"] * 3)

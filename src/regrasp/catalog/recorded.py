@@ -23,7 +23,7 @@ from regrasp.formats.control import (
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
 from regrasp.store import annotations, views
-from regrasp.store.annotations import EVENTS, RECORDED, SIGNALS, Label, Provenance
+from regrasp.store.annotations import EVENTS, RECORDED, SIGNALS, Label, Labels, Provenance
 from regrasp.store.context import MAX_TEXT
 from regrasp.store.store import Change, Snapshot
 from regrasp.store.vocabulary import read_vocabulary, spelling
@@ -48,7 +48,7 @@ class Happenings:
     phases: Sequence[Stretch] = ()
 
 
-def write_recorded(change: Change, arrivals: Mapping[str, tuple[Episode, Dataset, int]]) -> None:
+def recorded_labels(base: Snapshot, arrivals: Mapping[str, tuple[Episode, Dataset, int]]) -> Labels:
     """Each episode comes with its dataset, and its number there.
 
     Episodes whose source says none of this get no label. Of one that the store knows, only gaps are filled.
@@ -62,10 +62,14 @@ def write_recorded(change: Change, arrivals: Mapping[str, tuple[Episode, Dataset
             attributes = arrivals[episode_id][0].manifest.attributes
             if own := annotations.merged([], list(_labels(episode_id, control, attributes))):
                 labels[episode_id] = own
-    for episode_id, old in annotations.read_set(change.base, RECORDED, episodes=labels).items() if labels else ():
+    for episode_id, old in annotations.read_set(base, RECORDED, episodes=labels).items() if labels else ():
         has_spans = any("takeovers" in label.values or not label.is_whole for label in old)
         fresh = [label for label in labels.get(episode_id, ()) if label.is_whole or not has_spans]
         labels[episode_id] = annotations.merged(fresh, old)
+    return labels
+
+
+def write_recorded(change: Change, labels: Labels) -> None:
     if labels:
         annotations.write_version(change, RECORDED, labels, Provenance(f"regrasp ingest {__version__}", "rule"))
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from regrasp.catalog.carried import carried_context, carried_labels
 from regrasp.catalog.lerobot_scores import DatasetScores, write_scores
-from regrasp.catalog.recorded import write_recorded
+from regrasp.catalog.recorded import recorded_labels, write_recorded
 from regrasp.ingestion.incoming import Incoming, is_label
 from regrasp.ingestion.withheld import Withheld
 from regrasp.model.dataset import EpisodeRef
@@ -29,9 +29,9 @@ from regrasp.store.deriving import Identified, derive, describe_source, write_pa
 from regrasp.store.episodes import corrected, first_arrivals, recorded_context
 from regrasp.store.errors import LabelError, OvertakenError
 from regrasp.store.keeping import Keeper
-from regrasp.store.labelling import merge_into
+from regrasp.store.labelling import merge_into, standing_outcomes
 from regrasp.store.lineage import Lineage, episode_rows
-from regrasp.store.outcomes import is_contradictory, with_implied
+from regrasp.store.outcomes import is_contradictory, needs_outcome, with_implied
 from regrasp.store.parts import source_parts
 from regrasp.store.pseudonyms import Pseudonyms
 from regrasp.store.redaction import own_video
@@ -137,12 +137,13 @@ class Batch:
             "arrivals": len(self._rows["arrivals"]) - len(fresh),
             "healed": sum(item.is_packed and not item.is_new for item in self._items),
         }
-        self._annotate(change)
         arrived = ((i, corrected(i.found.episode, self._context(i))) for i in self._items if i.found)
-        write_recorded(
-            change,
+        recorded = recorded_labels(
+            base,
             {(i.old["id"] if i.old else i.id): (own, i.incoming.dataset, i.ref.source_index) for i, own in arrived},
         )
+        self._annotate(change, recorded)
+        write_recorded(change, recorded)
         write_scores(change, self._scored())
         also(change)
 
@@ -362,7 +363,7 @@ class Batch:
             if is_covered and len({row["pack"] for row in again}) == 1 and again[0]["pack"] != resolve(pack):
                 self._replaces[resolve(pack)] = again[0]["pack"]
 
-    def _annotate(self, change: Change) -> None:
+    def _annotate(self, change: Change, recorded: Labels) -> None:
         """Fill in what the store does not know yet. What it knows, only `label` changes."""
         settings, base = self._settings, change.base
         # A successor's labels are written under the ID that `base` knows, and follow it from there.
@@ -377,8 +378,11 @@ class Batch:
         fields = {episode: item.found.episode.manifest.attributes for item, episode in ids.items() if item.found}
         for name, label in carried_labels(base, fields):
             additions[name].setdefault(label.episode, []).append(label)
+        contexts = {item: {**carried_context(fields.get(one, {})), **self._context(item)} for item, one in ids.items()}
+        outcomes = {one: x.values.get("outcome") for one, own in recorded.items() for x in own if x.is_whole}
+        outcomes |= standing_outcomes(base, [ids[item] for item in ids if item.old and needs_outcome(contexts[item])])
         for item, episode in ids.items():
-            context, item.notes = {**carried_context(fields.get(episode, {})), **self._context(item)}, []
+            context, item.notes = contexts[item], []
             if episode not in known:
                 stated = licenses[episode].license if episode in licenses else None
                 row = {"license": stated or context.get("license") or _stated_license(item)}
@@ -387,7 +391,8 @@ class Batch:
                 )
                 for values in labelled.values():
                     known[episode] |= values.get(episode, {})
-            for key, value in with_implied(context, known[episode].get("outcome"), None).items():
+            outcome = None if (episode, "outcome") in decided else outcomes.get(episode)
+            for key, value in with_implied(context, outcome or known[episode].get("outcome"), None).items():
                 if value is None and known[episode].get(key) is None:
                     continue
                 # A manifest's own outcome gives way to a person's.

@@ -79,12 +79,18 @@ def add_labels(
     return {name: version for name, version in versions.items() if version}
 
 
+def standing_outcomes(base: Snapshot, ids: Sequence[str]) -> dict[str, str]:
+    """Whoever gave them: the source, a model or a person."""
+    if not ids:
+        return {}
+    rows = views.query(base, "SELECT id, outcome FROM episodes", only=Lineage(base).family(ids)).to_pylist()
+    return {row["id"]: row["outcome"] for row in rows if row["outcome"]}
+
+
 def _add_implied(base: Snapshot, name: str, labels: Labels) -> None:
     given = {one: {k: v for x in own if x.is_whole for k, v in x.values.items()} for one, own in labels.items()}
-    standing, before = dict[str, str | None](), {}
-    if asking := [episode for episode, values in given.items() if needs_outcome(values)]:
-        rows = views.query(base, "SELECT id, outcome FROM episodes", only=Lineage(base).family(asking)).to_pylist()
-        standing, before = {row["id"]: row["outcome"] for row in rows}, annotations.whole_values(base, name, asking)
+    asking = [episode for episode, values in given.items() if needs_outcome(values)]
+    standing, before = standing_outcomes(base, asking), annotations.whole_values(base, name, asking) if asking else {}
     for episode, values in given.items():
         whole = with_implied(values, standing.get(episode), before.get(episode, {}).get("outcome"))
         labels[episode] += [Label(episode, whole)] if whole != values else []
