@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 import regrasp
+from regrasp.sim import faults
 from regrasp.sim.arm import CHANNELS
-from regrasp.sim.arm_dataset import ACTION, STATE, record, write_dataset
+from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
 
 GRASP_S = 2.0
 
@@ -62,6 +63,18 @@ def test_an_even_scatter_and_one_stray_grasp_leave_no_gap(tmp_path, spread, is_n
     [workspace] = regrasp.audit()["workspaces"]
 
     assert (workspace["gaps"], workspace["is_narrow"]) == ([], is_narrow)
+
+
+def test_episodes_that_await_review_neither_stretch_the_picture_nor_count_as_scenes(tmp_path):
+    in_degrees = faults.recalibrate(record(20, size=(64, 48)), slice(4), gain=57.3, streams=(STATE, ACTION))
+    covered = faults.cover_lens(record(21, size=(64, 48)), FRONT, 0.9)
+    sound = [record(seed, size=(64, 48)) for seed in range(11)]
+
+    found = regrasp.audit(write_dataset(tmp_path / "day", [*sound, in_degrees, covered]), workers=1)
+
+    [workspace] = found["workspaces"]
+    assert sorted(int(one["name"]) for one in workspace["attempts"]) == [*range(11)] and not workspace["is_narrow"]
+    assert next(one["values"] for one in found["diversity"]["keys"] if one["key"] == "scene") == 1
 
 
 def test_robots_that_share_no_task_are_never_pooled(tmp_path):

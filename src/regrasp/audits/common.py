@@ -15,7 +15,7 @@ _Data = TypeVar("_Data")
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`is_problem` is false for a mere remark."""
+    """`is_problem` is false for a mere remark. With no plan, so are `scenes_unknown` and mostly `few_scenes`."""
 
     code: str
     message: str
@@ -48,6 +48,17 @@ def combined(table: EpisodeTable, *keys: str) -> Ints:
     for key in (key for key in keys if table.knows(key).any()):
         codes = np.unique(codes * (len(table.groups(key).names) + 1) + table.codes(key) + 1, return_inverse=True)[1]
     return codes
+
+
+def without_doubted(table: EpisodeTable, among: Mask, groups: Ints | None = None) -> Mask:
+    """Those that await review are left out, unless they are half of their group or more.
+
+    One episode in other units would stretch every picture of the others, and a covered lens would count as a scene.
+    """
+    own = np.zeros(len(table), int) if groups is None else np.unique(groups, return_inverse=True)[1]
+    is_doubted = among & table.equals("verdict", "review")
+    are_few = 2 * np.bincount(own, is_doubted) < np.bincount(own, among)
+    return np.asarray(among & ~(is_doubted & are_few[own]))
 
 
 def runs_of(table: EpisodeTable, codes: Ints, among: Mask | None = None) -> list[Ints]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regrasp.audits.common import Diagnosis, Section, runs_of
+from regrasp.audits.common import Diagnosis, Section, runs_of, without_doubted
 from regrasp.audits.robots import Fleet
 from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints, Mask
 from regrasp.model.channels import channel_words, is_force, is_velocity
@@ -74,7 +74,7 @@ def choose_sample(table: EpisodeTable, activities: Ints) -> Ints:
     groups = np.where(table.equals("regime", "play"), 0, table.codes("operator") + 2)
     turns = np.full(len(table), np.inf)
     kinds = activities * (groups.max() + 1) + groups
-    for rows in runs_of(table, kinds, ~table.equals("verdict", "reject")):
+    for rows in runs_of(table, kinds, without_doubted(table, ~table.equals("verdict", "reject"), activities)):
         turns[rows[np.argsort(lots[rows])]] = np.arange(len(rows))
     chosen = np.lexsort((lots, turns))[:SAMPLE]
     return np.asarray(chosen[np.isfinite(turns[chosen])])
@@ -112,7 +112,10 @@ def audit_coverage(table: EpisodeTable, tracks: Mapping[int, PoseTrack], fleet: 
 
 
 def _cover(embodiment: str, poses: Floats, is_play: Mask) -> RobotCoverage | None:
-    """Channels are scaled to their range and turned to their main directions, where a grid counts what is visited."""
+    """Channels are scaled to their range and turned to their main directions, where a grid counts what is visited.
+
+    The grid spans only what was visited, so it compares parts of one audit, and not two audits.
+    """
     low, high = np.quantile(poses.clip(-1e30, 1e30), [0.005, 0.995], axis=(0, 1))
     scaled = ((poses - low) / np.where(high > low, high - low, np.inf)).clip(0, 1)
     is_smooth = np.square(np.diff(scaled, axis=1)).mean(axis=(0, 1)) < scaled.var(axis=(0, 1))  # Noise alone is not.

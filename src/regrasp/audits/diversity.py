@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from regrasp.audits.common import MOST_LISTED, Diagnosis, Section, share
+from regrasp.audits.common import MOST_LISTED, Diagnosis, Section, share, without_doubted
 from regrasp.audits.plan import CollectionPlan
 from regrasp.audits.robots import Fleet
 from regrasp.catalog.episode_table import TIME_KEYS, EpisodeTable, Ints, Mask, effective_number
@@ -61,7 +61,7 @@ def audit_diversity(table: EpisodeTable, required: list[str], families: Sequence
     """`required` are the context schema's keys. Rejected episodes cover nothing."""
     counted = ~table.equals("verdict", "reject")
     keys = [key_diversity(table, key, counted) for key in KEYS]
-    varied = [*(row.column for row in keys), "task"]
+    varied = [*(row.column for row in keys if row.values > 1), "task"]
     missing = {key: int((~table.knows(key)).sum()) for key in dict.fromkeys((*KEYS, *_ALSO_EXPECTED, *required))}
     missing["started_at"] = int((~np.isfinite(table.started_s)).sum())
     data = Diversity(
@@ -87,8 +87,14 @@ def crossing(table: EpisodeTable, one: str, other: str, among: Mask) -> tuple[li
     return [first.names[n] for n in rows], [second.names[n] for n in columns], counts[np.ix_(rows, columns)]
 
 
-def key_diversity(table: EpisodeTable, key: str, counted: Mask) -> KeyDiversity:
+def covering(table: EpisodeTable, key: str, counted: Mask) -> Mask:
+    """The episodes whose value counts. One that is inferred from a doubtful episode may show only its fault."""
     column = table.best_key(key)
+    return counted if column == key else without_doubted(table, counted & table.knows(column))
+
+
+def key_diversity(table: EpisodeTable, key: str, counted: Mask) -> KeyDiversity:
+    column, counted = table.best_key(key), covering(table, key, counted)
     counts, known = table.groups(column).counts(counted), int((table.knows(column) & counted).sum())
     largest = [code for code in np.argsort(-counts, kind="stable")[:MOST_LISTED] if counts[code]]
     return KeyDiversity(

@@ -9,6 +9,7 @@ import numpy as np
 
 from regrasp.audits.audit import Audit
 from regrasp.audits.budget import AXIS_WORDS
+from regrasp.audits.diversity import covering
 from regrasp.audits.workspaces import Workspace
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.model.wording import count_of, shell_command
@@ -68,13 +69,15 @@ def write_audit(audit: Audit, snapshot: Snapshot, table: EpisodeTable, location:
 
 def _scene_moments(table: EpisodeTable) -> dict[str, dict[Moment, str]]:
     """For the commonest scenes, the starts of episodes from all through each."""
-    key = table.best_key("scene")
-    counts, codes, mark = table.groups(key).counts(), table.codes(key), ", inferred" if key != "scene" else ""
+    key, counted = table.best_key("scene"), covering(table, "scene", ~table.equals("verdict", "reject"))
+    counts, codes = table.groups(key).counts(counted), np.where(counted, table.codes(key), -1)
+    mark = ", inferred" if key != "scene" else ""
     return {
         f"{table.groups(key).names[code]}{mark}: {count_of(int(counts[code]), 'episode')}": {
             (table.ids[row], 0.0): table.name_of(row) for row in _spread(np.flatnonzero(codes == code).tolist())
         }
         for code in np.argsort(-counts, kind="stable")[:_MOST_SCENES]
+        if counts[code]
     }
 
 

@@ -75,7 +75,9 @@ def workspace_title(one: Workspace) -> str:
 
 
 def workspace_text(one: Workspace) -> str:
-    counts = f"{count_of(one.episodes, 'episode')}, of which {one.usable:,} are usable."
+    counts = (
+        f"{count_of(one.episodes, 'episode')}, of which {one.usable:,} {'is' if one.usable == 1 else 'are'} usable."
+    )
     if not one.attempts:
         return f"{counts} There is no picture, which needs the joint positions of attempts that did not fail."
     if len(one.attempts) < FEWEST_TO_JUDGE:

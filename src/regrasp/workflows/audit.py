@@ -1,7 +1,6 @@
 """`regrasp audit`: what a programme has collected, what it lacks, and what to collect next."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 from regrasp.audits.audit import Audit, AuditOptions, AuditSubject, make_audit
 from regrasp.audits.plan import PRESETS, CollectionPlan, read_plan, saved_plan, write_plan
 from regrasp.catalog.lookup import FilePath, StorePath, is_store, snapshot_of
-from regrasp.engine.caches import clear_caches
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import plain_json
@@ -87,17 +85,11 @@ def _opened(
         update_verdicts(source, workers, progress)
         yield AuditSubject(snapshot_of(source))
         return
-    from regrasp.workflows.ingest import ingest
+    from regrasp.workflows.linking import linked_for_now
 
-    with tempfile.TemporaryDirectory(prefix="regrasp-audit-", ignore_cleanup_errors=True) as folder:
-        try:
-            result = ingest(source, store=folder, sheet=sheet, link=True, workers=workers, progress=_reading(progress))
-            if not result.added:
-                raise RegraspError(f"{source}: no episode can be read. `regrasp check` says why.")
-            check_store(folder, workers=workers, progress=progress)
-            yield AuditSubject(snapshot_of(folder), os.fspath(source), len(result.skipped))
-        finally:
-            clear_caches()
+    with linked_for_now(os.fspath(source), workers, _reading(progress), sheet=sheet) as ingested:
+        check_store(ingested.store, workers=workers, progress=progress)
+        yield AuditSubject(snapshot_of(ingested.store), os.fspath(source), len(ingested.skipped))
 
 
 def _reading(progress: Progress) -> Progress:

@@ -56,9 +56,16 @@ def linked_to_read(
             yield LinkedDataset(location, where)
             return
         note = f"This is {source} as it was recorded, without the labels that the store {location} has for it."
+    with linked_for_now(source, workers, progress) as ingested:
+        yield LinkedDataset(ingested.store, note=_unread(ingested) or note)
+
+
+@contextmanager
+def linked_for_now(source: str, workers: int | None, progress: Progress, **more: Any) -> Iterator[IngestResult]:
+    """In a temporary store."""
     with tempfile.TemporaryDirectory(prefix="regrasp-", ignore_cleanup_errors=True) as folder:
         try:
-            yield LinkedDataset(folder, note=_unread(_link(source, folder, workers, progress)) or note)
+            yield _link(source, folder, workers, progress, **more)
         finally:
             clear_caches()
 
