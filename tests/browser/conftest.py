@@ -11,6 +11,7 @@ QUIET = ("--disable-background-networking", "--disable-component-update", "--dis
 
 @pytest.fixture(scope="session")
 def browser():
+    """For Firefox, set `REGRASP_TEST_FIREFOX` to its path. Firefox 157 needs Playwright 1.58, and fails with 1.66."""
     from playwright.sync_api import expect, sync_playwright
 
     firefox = os.environ.get("REGRASP_TEST_FIREFOX")

@@ -13,7 +13,7 @@ from regrasp.model.finding import Finding
 from regrasp.model.wording import count_of, some_of
 
 _DAY_S = 86400
-_NEARBY_EPISODES = 2
+_NEARBY_EPISODES = 2  # A change is logged if its rig's calibration changes within so many episodes of it.
 _NEED_NO_CALIBRATION = ("exposure", "lost_focus", "covered_lens", "swapped_colours")
 
 

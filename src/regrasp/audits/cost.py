@@ -69,7 +69,10 @@ def resets_s(table: EpisodeTable, plan: CollectionPlan) -> Floats:
 def audit_cost(
     table: EpisodeTable, plan: CollectionPlan, bytes_by_month: Mapping[str, int], resets: Floats
 ) -> Section[Cost]:
-    """Simulated episodes cost no rig's time. An episode that has not been checked is neither usable nor not."""
+    """Simulated episodes cost no rig's time. An episode that has not been checked is neither usable nor not.
+
+    Resets are paid for too. For a source that records no times, hours and costs rest on its assumed rate.
+    """
     lengths, is_simulated = table.numbers("duration_s"), table.is_simulated
     is_judged, is_usable = ~is_simulated & table.knows("verdict"), ~is_simulated & table.is_usable
     usd = (lengths + np.nan_to_num(resets)) / 3600 * plan.usd_per_hour

@@ -234,7 +234,10 @@ def collect_next(findings: AuditFindings, episodes: int | None, usd: float | Non
 
 
 def _planned(findings: AuditFindings, episodes: int | None) -> Iterator[tuple[str, Need, int]]:
-    """For the main robot's family. The axis furthest behind comes first, and volume last."""
+    """For the main robot's family. The axis furthest behind comes first, and volume last.
+
+    By default the batch is as large as it takes to meet the plan. Takeovers always get a fifth of it or more.
+    """
     is_main = findings.table.equals("embodiment", main_embodiment(findings.table, findings.plan))
     findings = replace(findings, family=max(findings.fleet.families, key=lambda family: is_main[family].any()))
     have, shares = (

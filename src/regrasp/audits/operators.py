@@ -196,7 +196,10 @@ def _people(
 
 
 def _over_cap(table: EpisodeTable, key: str, sessions: list[Ints], plan: CollectionPlan) -> Iterator[LongSession]:
-    """Without start times, the episodes' own lengths are the least that the session can have lasted."""
+    """Without start times, the episodes' own lengths are the least that the session can have lasted.
+
+    With them, it runs from the first start to the last end. An inferred session counts only if it has times.
+    """
     starts, lengths, names, operators = table.started_s, table.numbers("duration_s"), table.codes(key), None
     for rows in sessions:
         span_s = (starts[rows] + lengths[rows]).max() - starts[rows].min()

@@ -35,7 +35,11 @@ def clip_rate(camera: Camera) -> int:
 
 
 def video_file(session: ReviewSession, name: str, number: int, codecs: Collection[str], convert: bool) -> Path:
-    """An MP4 of this episode's frames and no others. `codecs` are those that the browser plays."""
+    """An MP4 of this episode's frames and no others. `codecs` are those that the browser plays.
+
+    Packets are copied if it plays them and the episode starts on a key frame. Anything else, such as images or depth,
+    is converted when first asked for, with grey stripes for frames that cannot be decoded.
+    """
     ref = session.ref(name)
 
     def make(path: Path) -> None:

@@ -68,6 +68,13 @@ def read_queue(session: ReviewSession, reviewer: str, selection: EpisodeQuery, l
 
 
 def _waiting(index: Index, reviewer: str, condition: str, share: float) -> str:
+    """Each waiting episode with its `reason` and its `doubt`, which orders the queue.
+
+    One that is assigned is in no one else's queue. A dispute waits for each reviewer who has not spoken on it, a
+    model's request for anyone's verdict or outcome, and a warning for a verdict or the outcome that was all it lacked.
+    Doubt adds the worst warning's harm, 1 if that would ruin training or a model asked, and how near a model's
+    `success_probability` is to a half.
+    """
     columns, own = index.columns(), literal(own_set(reviewer))
     assigned, asked, chance = (
         f"{key}::VARCHAR" if key in columns else "NULL::VARCHAR"

@@ -1,4 +1,8 @@
-"""The FastAPI application: routes under `/api`, and one page for every other address."""
+"""The FastAPI application: routes under `/api`, and one page for every other address.
+
+A failure is `{"error": MESSAGE}`. A script sends its token as `Authorization: Bearer TOKEN`, or with no token a name as
+`X-Reviewer`. A write that gives the `commit` on which it was made as `seen` is refused with 409 if it is stale.
+"""
 
 import json
 import mimetypes
