@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from browser.screen import choose, opened, press, saved
 from playwright.sync_api import expect
@@ -41,6 +43,29 @@ def test_a_list_is_filtered_shared_and_labelled_with_keys_alone(page, visit, sto
     page.get_by_label("SQL condition").fill("nothing = 1")
     press(page, "Enter")
     expect(page.get_by_role("alert")).to_contain_text("nothing")
+
+
+def test_searches_and_filters_find_what_a_person_means(serve, visit, tmp_path):
+    for seed, (owner, task, firmware) in enumerate([("ada", "Stack 3 bowls", "1.9"), ("bo", "Wipe", "1.10")]):
+        made = [replace(record(2 * seed + n, seconds=3 + 3 * n, cameras=()), task=task) for n in range(2)]
+        context = {"firmware": firmware, "lighting": ("low", "bright")[seed]}
+        regrasp.ingest(
+            write_dataset(tmp_path / owner / "data", made), store=tmp_path / "own", context=context, workers=1
+        )
+    page = visit(serve(tmp_path / "own"))
+    page.goto("/episodes")
+    ada, bo = ([f"{owner}/data:{n}" for n in range(2)] for owner in ("ada", "bo"))
+    searches = {"Stack 3 bowls": ada, "bo/data": bo, "data:1": [ada[1], bo[1]]}
+    filters = {"lighting=Low": ada, "duration_s > 4": [ada[1], bo[1]], "firmware>=1.10": bo, "source!=ada/data": bo}
+
+    for text, titles in (searches | filters).items():
+        expect(page.locator(".item a")).to_have_text([*ada, *bo])
+        if text in searches:
+            page.get_by_role("searchbox").fill(text)
+        else:
+            choose(page, "+", text)
+        expect(page.locator(".item a")).to_have_text(titles)
+        page.get_by_role("button", name="Clear", exact=True).click()
 
 
 def test_a_datasets_text_stays_text_on_every_page(page):

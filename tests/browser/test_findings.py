@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from browser.screen import frame_shown, opened, picture, press, saved
 from playwright.sync_api import expect
@@ -9,6 +10,8 @@ from recovery.scenes import record_round
 from review.stores import PAUSED, plant_findings
 
 import regrasp
+from regrasp.sim import faults
+from regrasp.sim.arm_dataset import FRONT, record, write_dataset
 from regrasp.store.opinions import read_rankings
 from regrasp.store.store import Store
 
@@ -46,6 +49,42 @@ def test_a_lag_and_a_moved_camera_show_their_camera_beside_another_episodes(page
     saved(page, "accepted day:1")
     expect(cameras).to_have_text(["front", "wrist"])
     assert read_rankings(Store.open(store).snapshot()) == []
+
+
+def test_what_the_gate_really_finds_leads_to_its_moment_and_a_sound_episode(serve, visit, healthy, tmp_path):
+    moved = faults.move_camera(record(10), FRONT, 0.1, 0.05).cameras[FRONT]
+    planted = [
+        faults.delay_camera(record(8), FRONT, 0.25),
+        faults.move_camera(record(9), FRONT, -0.12, 0),
+        faults.with_camera(record(10), FRONT, np.concatenate([record(10).cameras[FRONT][:40], moved[40:]])),
+        faults.expose(record(11), FRONT, 0.4),
+        faults.excerpt(healthy[1], 0.25, 1),
+    ]
+    recordings = [*healthy, *planted, *map(record, range(12, 16))]
+    regrasp.ingest(write_dataset(tmp_path / "day", recordings), store=tmp_path / "own", workers=1)
+    regrasp.check(tmp_path / "own", workers=1)
+    page = visit(serve(tmp_path / "own"))
+    cameras, evidence = page.locator(".camera:visible"), page.frame_locator(".evidence iframe")
+    beside = ["front", re.compile(r"front of day:([0-7]|1[3-6])$")]
+
+    def show(number, words, shown):
+        page.goto(f"/episodes/{number}")
+        opened(page, f"day:{number}")
+        press(page, "j")
+        expect(page.locator(".finding.current")).to_contain_text(words)
+        expect(page.locator(".finding.current .remedy")).to_be_in_viewport()
+        expect(cameras).to_have_text(shown)
+        expect(evidence.locator(".strip")).to_have_count(len(shown))
+        picture(page)
+        return cameras.locator("video").evaluate_all("(all) => all.map((one) => one.currentTime)")
+
+    show(8, re.compile(r"trails the joints by 2\d\d ms .* it (is in step|\w+ by \d+ ms)\."), beside)
+    expect(evidence.get_by_role("img", name="at each delay")).to_be_visible()
+    show(9, "The view has moved", beside)
+    assert 1.4 < show(10, "moves during the episode", ["front"])[0] < 2
+    show(11, "as bright as usual", beside)
+    own_s, original_s = show(12, "repeats episode 1", ["front", "front of day:1"])
+    assert original_s - own_s == pytest.approx(healthy[1].times_s[-1] / 4, abs=0.08)
 
 
 def test_a_finding_about_motion_is_drawn_beside_a_usual_episode(page):

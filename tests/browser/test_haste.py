@@ -1,5 +1,7 @@
 """Keys at a person's full speed, while requests are held back or fail."""
 
+import re
+
 import pytest
 from browser.screen import hold, numbers, opened, press, saved
 from playwright.sync_api import expect
@@ -102,6 +104,34 @@ def test_undoing_a_spans_move_takes_the_mark_away(page, store):
 
     saved(page, "Undone")
     assert [one.place for one in regrasp.read_labels("labels", store=store)] == [(0.5, 1.5, None)]
+
+
+def test_undoing_a_replaced_trim_behind_a_slow_save_leaves_the_first_alone(page, store):
+    regrasp.add_labels([Label("1", {"trim": True}, 0.5, 1.5)], store=store, author="Cy")
+    page.goto("/episodes/1?t=1")
+    opened(page, "day:1")
+    release = hold(page, "**/api/decisions")
+
+    press(page, "i", "Shift+ArrowRight", "o", "t", "u")
+    release()
+
+    saved(page, "Undone")
+    assert [one.place for one in regrasp.read_labels("review", store=store)] == [(0.5, 1.5, None)]
+    expect(page.locator(".spans li")).to_have_text([re.compile("0.50.*1.50")])
+
+
+def test_a_span_that_is_moved_onto_another_is_refused_and_both_stay(page, store):
+    both = [Label("1", {"phase": "grasp"}, 0.5, 1.5), Label("1", {"phase": "lift"}, 0.55, 1.5)]
+    regrasp.add_labels(both, store=store)
+    page.goto("/episodes/1")
+    page.locator(".spans").get_by_role("button", name=re.compile("^grasp")).click()
+
+    press(page, "ArrowRight", "i")
+
+    expect(page.locator(".unsaved")).to_contain_text("Another span has just those ends")
+    assert [(x.place, x.values) for x in regrasp.read_labels("labels", store=store)] == [
+        (x.place, x.values) for x in both
+    ]
 
 
 def test_what_was_typed_outlives_a_refusal_and_an_export_outlives_its_page(page, store):

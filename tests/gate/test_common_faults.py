@@ -82,7 +82,6 @@ def test_the_sound_few_among_many_black_episodes_pass(filmed, tmp_path):
     result = gate(tmp_path, filmed, IN_PICTURES["black"][1], 4)
 
     assert flagged(result) == {number: ("reject", ["black_video"]) for number in range(4)}
-    assert [[episode.source_index for episode in group] for group in result.widespread()] == [[0, 1, 2, 3]]
 
 
 def test_each_of_many_copies_names_its_original(blind, tmp_path):

@@ -1,6 +1,7 @@
 """Faults that only the content shows. Each test expects the planted cause, and nothing else."""
 
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -98,6 +99,7 @@ def test_a_quarter_of_bad_episodes_is_found_at_any_rate_in_any_unit_and_for_velo
     }
     late = only(result.episodes[2], "action_lag").evidence
     assert late["usual_ms"] - late["lag_ms"] == pytest.approx(300, abs=20)
+    assert re.search("leads the actions by .*, it trails by", only(result.episodes[2], "action_lag").message)
 
 
 @pytest.mark.parametrize("fault", ["frozen", "dead", "chatter", "no response"])

@@ -4,7 +4,7 @@ import threading
 import time
 
 import pytest
-from review.stores import PAUSED, Person
+from review.stores import BROKEN, PAUSED, Person, plant_findings
 
 import regrasp
 from regrasp import Label
@@ -181,6 +181,7 @@ def test_a_name_is_used_only_by_one_release_that_can_be_exported(ada, bo, store,
     regrasp.ingest(other, store=store, workers=1)
     refusal = ended(ada, ada.post("releases", name="v1"))["error"]
     assert "could not be exported" in refusal and "press Release" in refusal and "--" not in refusal
+    assert "They differ in observation.images.wrist" in refusal
 
     both_asked = threading.Event()
     monkeypatch.setattr(
@@ -227,3 +228,14 @@ def test_search_and_filters_take_what_people_type(ada, store, tmp_path):
     assert {text: ada.numbers(f=text) for text in filters} == filters
     [namesake] = ada.get("episodes", f="source=monday/day")["episodes"]
     assert namesake["title"] == "monday/day:0" and ada.get("session")["namesakes"][str(other)] == "monday/day"
+
+
+def test_a_named_episode_with_a_fault_of_its_own_gives_way_to_a_usual_one_unless_it_is_the_original(ada, store):
+    [broken], [own] = (regrasp.list_episodes(f"source_index = {number}", store=store) for number in (BROKEN, 1))
+    named = [{"compare_id": broken["id"]}, {"original_id": broken["id"]}, {"original_id": own["id"]}]
+    plant_findings(store, {1: [(f"check_{n}", "warning", {"evidence": one}) for n, one in enumerate(named)]})
+
+    usual, original, itself = (ada.get(f"episodes/1/findings/{number}/compared") for number in range(3))
+
+    assert usual["title"] in ("day:0", "day:3", "day:5", "day:7") and not usual["is_named"]
+    assert (original["id"], itself) == (broken["id"], None)

@@ -11,7 +11,7 @@ from regrasp.gate import constants as const
 from regrasp.gate.checks.calibration import JOINT_CHECKS, change_findings, explain_run, rescaled
 from regrasp.gate.checks.camera_lag import check_camera_lag
 from regrasp.gate.checks.following import check_following
-from regrasp.gate.checks.mounting import check_mounting
+from regrasp.gate.checks.mounting import MOVED_REMEDY, check_mounting
 from regrasp.gate.checks.pictures import check_pictures
 from regrasp.gate.imaging import find_movement
 from regrasp.gate.limits import Limits
@@ -163,7 +163,8 @@ def _lighting(camera: str, looks: Looks, usual: Appearance) -> Iterator[Finding]
     if is_outside.any():
         message = f"the picture is {' and '.join(compress(parts, is_outside))} in {TRAINING}"
         evidence = {"brightness_factor": brightness, "warmth_factor": warmth, "compare_id": str(usual.ids[0])}
-        yield Finding("lighting", Severity.WARNING, message, camera, evidence=evidence)
+        remedy = "Light the scene as it was in training, or record episodes in this light."
+        yield Finding("lighting", Severity.WARNING, message, camera, evidence=evidence, remedy=remedy)
 
 
 def _views(usual: Appearance) -> list[tuple[str, Array]]:
@@ -186,8 +187,7 @@ def _moved(camera: str, looks: Looks, views: list[tuple[str, Array]], limits: Li
     moved = find_movement(view, current, good_match=const.GOOD_MATCH)
     if moved.match <= const.SAME_SCENE:
         message = f"the camera shows another scene than in {TRAINING}, or has moved a long way"
-        yield Finding(
-            "unseen_scene", Severity.WARNING, message, camera, evidence={"match": moved.match, "compare_id": episode}
-        )
+        evidence = {"match": moved.match, "compare_id": episode}
+        yield Finding("unseen_scene", Severity.WARNING, message, camera, evidence=evidence, remedy=MOVED_REMEDY)
     elif moved.size > limits.camera_move_share and moved.is_whole:
         yield moved_finding(camera, moved, limits.camera_move_share, TRAINING, episode)

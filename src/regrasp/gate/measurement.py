@@ -129,6 +129,7 @@ class Looks:
         hues: How much there is of each hue.
         steadiness: The share of the picture that stays put: high for a fixed camera, low for one that rides.
         drift: How far the view moved right and down from the first third to the last, and how well it then matched.
+        drift_s: When the view was last seen in its earlier place.
     """
 
     at_s: Array
@@ -144,6 +145,7 @@ class Looks:
     hues: Array
     steadiness: float
     drift: Sequence[float]
+    drift_s: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from regrasp.gate.measurement import TRACE_LEVELS, Measurement
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Role
 
-REMEDY = "Copies weigh twice in training, and leak into tests."
+REMEDY = "Copies weigh twice in training, and leak into tests. Keep only one."
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class NearDuplicates:
         waiting, self._waiting = self._waiting, []
         for match in self._finder.match(waiting):
             original, start_s = self._saved[match.earlier], max(match.start_s + match.offset_s, 0)
-            evidence = {"original": original.label, "original_id": original.id}
+            evidence = {"original": original.label, "original_id": original.id, "offset_s": match.offset_s}
             yield (
                 self._saved[match.later].label,
                 Finding(

@@ -1,6 +1,5 @@
 """What the gate decided."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -199,17 +198,6 @@ class CheckResult:
         """The episodes that did not pass, worst first."""
         flagged = [episode for episode in self.episodes if episode.verdict is not Verdict.PASS]
         return sorted(flagged, key=lambda e: (-e.verdict.rank, *sorted(map(_harm, e.findings)), (1,)))
-
-    def widespread(self) -> list[list[EpisodeResult]]:
-        """For display: groups of flagged episodes whose worst finding is one that most of their dataset shares."""
-        groups = []
-        for part in self.datasets:
-            alike = defaultdict(list)
-            for episode in (e for e in part.episodes if e.verdict is not Verdict.PASS):
-                alike[episode.verdict, episode.findings[0].check, episode.findings[0].stream].append(episode)
-            least = max(const.FEWEST_IN_A_GROUP, self.limits.trait_share * len(part.episodes))
-            groups += [episodes for episodes in alike.values() if len(episodes) >= least]
-        return groups
 
     def not_checked(self) -> dict[str, tuple[list[str], int]]:
         """By reason: the checks that could not run, and on how many episodes."""

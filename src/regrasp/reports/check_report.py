@@ -13,7 +13,7 @@ from regrasp.model.finding import Finding, Severity, Verdict
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import plain_number
 from regrasp.reports.check_text import causes_of, headline_of, next_step
-from regrasp.reports.evidence import Exhibits, Peer, gather_evidence, is_comparison, named_peer
+from regrasp.reports.evidence import Exhibits, Peer, can_stand_beside, gather_evidence, is_comparison, named_peer
 from regrasp.reports.pages import refuse_unless_report, write_page
 
 MAX_ILLUSTRATED = 200
@@ -94,19 +94,24 @@ def _show(findings: Sequence[Finding], episode: EpisodeResult | None, result: Ch
 
 
 def _peer(finding: Finding, episode: EpisodeResult, result: CheckResult) -> Peer | None:
-    """The episode that it names, or else one of its task that passed without it."""
+    """The episode that it names if that is fit to be shown, or else one of its task that passed without it."""
     key = named_peer(finding)
     with suppress(RegraspError):
         if key and key in result.compared:
             return Peer(f"{result.compared[key].source_index} of the training set", result.compared[key].load())
-        others = (one for part in result.datasets for one in part.episodes if one is not episode)
-        fitting = (one for one in others if (one.id == key if key else _is_usual(one, episode, finding)))
-        if (key or is_comparison(finding)) and (found := next(fitting, None)):
+        everyone = (one for part in result.datasets for one in part.episodes)
+        found = next((one for one in everyone if one.id == key and one is not episode), None) if key else None
+        if is_comparison(finding) and not (found and can_stand_beside(finding, found.verdict)):
+            others = (one for part in result.datasets for one in part.episodes if one is not episode)
+            found = next((one for one in others if _is_usual(one, episode, finding)), found)
+        if found:
             return Peer(found.label, found.ref.load())
     return None
 
 
 def _is_usual(other: EpisodeResult, episode: EpisodeResult, finding: Finding) -> bool:
+    if "against" in finding.evidence:  # What is usual then is the training set, and no other rollout.
+        return False
     is_alike = (other.dataset, other.task, other.verdict) == (episode.dataset, episode.task, Verdict.PASS)
     return is_alike and all(one.check != finding.check for one in other.findings)
 

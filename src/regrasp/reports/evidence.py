@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from PIL import Image
 
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
-from regrasp.model.finding import Finding
+from regrasp.model.finding import Finding, Verdict
 from regrasp.model.stream import Camera, Role, Signal
 from regrasp.reports.plots import Plot, Series, line_plot
 from regrasp.video.decode import Picture, pictures
@@ -19,6 +20,8 @@ from regrasp.video.decode import Picture, pictures
 _FRAME_SIZE = (240, 180)
 _MOST_LINES = 14
 _UNLIKE = 4
+_AGAINST_OTHERS = {"low", "high", "curve", "limit_factor", "compare_id"}
+_SPEAKS_OF_OTHERS = re.compile("other episodes|usually|its usual")
 _STILLNESS = ("no_motion", "long_pause", "idle_start", "idle_end", "frozen_state")
 
 
@@ -59,8 +62,13 @@ def named_peer(finding: Finding) -> str | None:
 
 def is_comparison(finding: Finding) -> bool:
     """Whether it rests on what other episodes are like."""
-    is_against_others = finding.check != "out_of_range" and bool(finding.evidence.keys() & {"low", "high", "curve"})
-    return is_against_others or any("usual" in key for key in finding.evidence) or "other episodes" in finding.message
+    has_usual = any("usual" in key or key in _AGAINST_OTHERS for key in finding.evidence)
+    return finding.check != "out_of_range" and (has_usual or bool(_SPEAKS_OF_OTHERS.search(finding.message)))
+
+
+def can_stand_beside(finding: Finding, verdict: str | None) -> bool:
+    """Whether to show the named episode, which has that `verdict`. One with a fault of its own is no usual one."""
+    return "original_id" in finding.evidence or verdict == Verdict.PASS
 
 
 def gather_evidence(finding: Finding, episode: Episode, peer: Peer | None) -> Exhibits:
@@ -85,9 +93,11 @@ def gather_evidence(finding: Finding, episode: Episode, peer: Peer | None) -> Ex
     swapped = finding.evidence["cameras"][1:] if finding.check == "cameras_swapped" else []
     evidence.strips.extend(_strip(camera, span) for camera in cameras if len(camera))
     evidence.strips.extend(_strip(camera, None) for camera in episode.cameras if camera.spec.name in swapped)
+    offset_s = finding.evidence.get("offset_s")  # A copy may begin part of the way into its original.
+    their_span = (span[0] + offset_s, span[1] + offset_s) if span and offset_s is not None else None
     for camera in cameras:
         if peer and isinstance(theirs := peer.episode.streams.get(camera.spec.name), Camera) and len(theirs):
-            evidence.strips.append(Strip(prefix + theirs.spec.name, _strip(theirs, None).frames))
+            evidence.strips.append(Strip(prefix + theirs.spec.name, _strip(theirs, their_span).frames))
     return evidence
 
 

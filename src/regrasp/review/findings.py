@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, Severity
-from regrasp.reports.evidence import Peer, gather_evidence, is_comparison, named_peer
+from regrasp.reports.evidence import Peer, can_stand_beside, gather_evidence, is_comparison, named_peer
 from regrasp.reports.pages import render_page
 from regrasp.review.index import Index, UnknownEpisodeError
 from regrasp.review.session import ReviewSession
@@ -39,10 +39,12 @@ def compared_episode(session: ReviewSession, name: str, number: int) -> Compared
     """`None` if the finding is no comparison, or no other episode is fit to be compared with."""
     with session.reading() as index:
         row, finding = _finding(index, name, number)
+        named = None
         with suppress(UnknownEpisodeError):  # It may have been purged.
-            if key := named_peer(finding):
-                other = index.episode(key)
-                return ComparedEpisode(other["id"], index.title_of(other), is_named=True)
+            if (key := named_peer(finding)) and (other := index.episode(key))["id"] != row["id"]:
+                named = ComparedEpisode(other["id"], index.title_of(other), is_named=True)
+                if can_stand_beside(finding, other["verdict"]):
+                    return named
         if not is_comparison(finding):
             return None
         alike = (
@@ -55,7 +57,7 @@ def compared_episode(session: ReviewSession, name: str, number: int) -> Compared
                 abs(duration_s - median(duration_s) OVER ()), id LIMIT 1""",
             "findings",
         )
-        return ComparedEpisode(usual[0]["id"], index.title_of(usual[0]), is_named=False) if usual else None
+        return ComparedEpisode(usual[0]["id"], index.title_of(usual[0]), is_named=False) if usual else named
 
 
 def evidence_page(session: ReviewSession, name: str, number: int) -> str:

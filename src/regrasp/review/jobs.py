@@ -59,9 +59,14 @@ class JobRunner:
                 progress("Reading the store", 0, 0)
                 job.result, job.state = work(progress), "done"
             except (RegraspError, OSError) as error:
-                cause, *rest = re.split(r"(?<=\.) (?=[A-Z`])", str(error))
-                kept = [sentence for sentence in rest if not re.search(r"(^|[ (])--\w", sentence)]
-                job.error, job.state = " ".join([cause, *kept, *[remedy] * (kept != rest)]), "failed"
+                job.error, job.state = _without_options(str(error), remedy), "failed"
             except Exception:
                 logging.getLogger(__name__).exception("%s failed", job.name)
                 job.error, job.state = "This is a fault in Regrasp. The terminal has the details.", "failed"
+
+
+def _without_options(message: str, remedy: str) -> str:
+    """Advice is a sentence of its own, or the last clause in brackets. What explains the cause stays."""
+    cause, *rest = re.split(r"(?<=\.) (?=[A-Z`]|--)", re.sub(r"; [^;()]*--\w[^()]*(?=\))", "", message))
+    kept = " ".join([cause, *(sentence for sentence in rest if not re.search(r"(^|[ (])--\w", sentence))])
+    return message if kept == message else f"{kept} {remedy}"

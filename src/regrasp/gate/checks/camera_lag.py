@@ -25,6 +25,13 @@ def describe(lag: Lag, leader: str = "the joints") -> str:
     return f"trails {leader} by {lag}" if lag.ms >= 0 else f"leads {leader} by {Lag(-lag.ms, lag.error_ms, 0)}"
 
 
+def against_usual(lag: Lag, usual: Lag, others: str, leader: str = "the joints") -> str:
+    """Each has its own verb, since one may lead where the other trails."""
+    usual_ms = round(usual.ms)
+    usually = f"{'trails' if usual_ms > 0 else 'leads'} by {abs(usual_ms)} ms" if usual_ms else "is in step"
+    return f"{describe(lag, leader)}; in {others}, it {usually}"
+
+
 def check_camera_lag(
     measured: Measurement, reference: Reference, limits: Limits
 ) -> Iterator[Finding | NotChecked | Figure]:
@@ -54,7 +61,7 @@ def check_camera_lag(
             lags[camera] = lag
             limit_ms = sync.lags_ms.limit(lag_limit_ms(limits.camera_lag_ms, measured.trace_hz), limits)
             if abs(lag.ms - usual.ms) > max(limit_ms, lag.error_ms):
-                message = f"the picture {describe(lag)}; in {reference.others}, by {usual.ms:.0f} ms"
+                message = f"the picture {against_usual(lag, usual, reference.others)}"
                 evidence = {**lag.with_curve(), "usual_ms": usual.ms, "limit_ms": limit_ms}
                 yield Finding("camera_lag", Severity.WARNING, message, camera, evidence=evidence, remedy=_REMEDY)
     yield from lag_figures(lags)

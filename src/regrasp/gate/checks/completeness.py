@@ -21,7 +21,7 @@ def check_completeness(measured: Measurement, reference: Reference, limits: Limi
             "its instruction is blank" if measured.has_task_field else "it has no instruction",
             "task",
             evidence={"task": measured.task},
-            remedy="Policies that follow language need one.",
+            remedy="Policies that follow language need one. Correct it in the review app, or give it the label `task`.",
         )
     for name, camera in measured.cameras.items():
         if difference := camera.frames - camera.expected_frames:

@@ -6,7 +6,7 @@ import numpy as np
 
 from regrasp.gate import constants as const
 from regrasp.gate.checks.calibration import JointChange, change_findings
-from regrasp.gate.checks.camera_lag import describe, lag_limit_ms
+from regrasp.gate.checks.camera_lag import against_usual, lag_limit_ms
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
 from regrasp.gate.norms.tracking import Following, Tracking, disagreement, fit_line, following_of
@@ -66,7 +66,7 @@ def check_following(
             yield Finding(
                 "action_lag",
                 Severity.WARNING,
-                f"the state {describe(lag, 'the actions')}; in {reference.others}, by {usual.ms:.0f} ms",
+                f"the state {against_usual(lag, usual, reference.others, 'the actions')}",
                 channels.keys[following.pairs.command[0]][0],
                 evidence={**evidence, **_plotted(following, tracking)},
                 remedy="A policy would learn to act early or late. Check that the recorder writes both in one step.",

@@ -34,7 +34,7 @@ def check_mounting(measured: Measurement, reference: Reference, limits: Limits) 
         appearance = reference.nearest.norm(Appearance, camera)
         if camera not in swapped:
             yield from _turned(measured, camera, looks, reference)
-            yield from _bumped(camera, looks, appearance, limits)
+            yield from _bumped(camera, looks, measured.duration_s, appearance, limits)
 
 
 def _evidence(vote: Vote, **more: object) -> dict[str, object]:
@@ -169,11 +169,11 @@ def _turned(measured: Measurement, camera: str, looks: Looks, reference: Referen
         )
 
 
-def _bumped(camera: str, looks: Looks, appearance: Appearance, limits: Limits) -> Iterator[Finding]:
+def _bumped(camera: str, looks: Looks, end_s: float, appearance: Appearance, limits: Limits) -> Iterator[Finding]:
     """During the episode. Moves between episodes need their order, and are found in `views`."""
     moved = Movement(looks.drift[0], looks.drift[1], looks.drift[2])
     limit = appearance.drift.median + appearance.drift.limit(limits.camera_move_share, limits)
     if appearance.is_fixed and appearance.is_enough and moved.match > const.FIXED_STEADINESS and moved.size > limit:
         message = f"the view moves during the episode: {moved.describe()}"
         evidence = {"moved_share": moved.size, "right": moved.right, "down": moved.down, "limit_share": limit}
-        yield Finding("camera_moved", Severity.WARNING, message, camera, evidence=evidence, remedy=MOVED_REMEDY)
+        yield Finding("camera_moved", Severity.WARNING, message, camera, looks.drift_s, end_s, evidence, MOVED_REMEDY)

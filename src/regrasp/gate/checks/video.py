@@ -20,7 +20,8 @@ def check_video(measured: Measurement, reference: Reference, limits: Limits) -> 
     for name, camera in measured.cameras.items():
         if camera.damage:
             at_s, message = camera.damage
-            yield Finding("undecodable_video", Severity.ERROR, message, name, at_s, measured.duration_s)
+            remedy = "Restore the file from a copy, or leave the episode out."
+            yield Finding("undecodable_video", Severity.ERROR, message, name, at_s, measured.duration_s, remedy=remedy)
         elif camera.pictures is None:
             yield NotChecked("video", "decoding was switched off")
         else:

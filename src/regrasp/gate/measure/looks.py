@@ -6,7 +6,7 @@ import numpy as np
 
 from regrasp.align.series import Array
 from regrasp.gate import constants as const
-from regrasp.gate.imaging import blur, find_movement, pool, texture
+from regrasp.gate.imaging import blur, find_movement, pool, texture, unit
 from regrasp.gate.measurement import Looks
 
 
@@ -31,7 +31,8 @@ def measure_looks(at_s: Array, greys: Array, colours: Array, details: Sequence[f
     contrast = np.sqrt(energy.mean(axis=(1, 2)))
     third = max(len(grey) // 3, 1)
     early, late = (texture(_median(part)) * _settled(part) for part in (greys[:third], greys[-third:]))
-    drift = find_movement(early, late)
+    drift, textures = find_movement(early, late), texture(grey)
+    likeness_to_late = textures.reshape(len(grey), -1) @ (unit(late) - unit(early))
     return Looks(
         at_s=at_s,
         brightness=grey.mean(axis=(1, 2)),
@@ -44,8 +45,9 @@ def measure_looks(at_s: Array, greys: Array, colours: Array, details: Sequence[f
         settled=_settled(greys),
         life=np.sqrt(np.sort(energy, axis=0)[len(grey) * 3 // 4]).astype(np.float16),
         hues=_hues(colours[:, ::2, ::2]),
-        steadiness=_steadiness(texture(grey)),
+        steadiness=_steadiness(textures),
         drift=(drift.right, drift.down, drift.match * drift.is_whole),
+        drift_s=float(at_s[likeness_to_late.cumsum().argmin()]),
     )
 
 

@@ -15,6 +15,8 @@ const MOST_DRIFT_S = 0.2,
   LONGEST_WAIT_MS = 3000;
 
 class Camera {
+  /** How far its own time is ahead of the clock's. */
+  offset_s = 0;
   #isConverted = false;
   #lastReady = performance.now();
 
@@ -61,10 +63,11 @@ class Camera {
       description: { video_hz },
     } = this;
     if (!video.readyState || video.seeking) return;
-    const isPaired = times.count === clock.frames.count && times.at(clock.frame) === clock.frames.at(clock.frame);
-    const frame = isPaired ? clock.frame : times.before(clock.time);
+    const isPaired = times.count === clock.frames.count && times.at(clock.frame) === clock.frames.at(clock.frame),
+      time = clock.time + this.offset_s;
+    const frame = isPaired && !this.offset_s ? clock.frame : times.before(time);
     const step = times.at(frame + 1) - times.at(frame),
-      into = clock.time - times.at(frame);
+      into = time - times.at(frame);
     if (!clock.isPlaying || frame >= times.count - 1 || into < -1e-6 || !step) {
       video.pause();
       const middle = (frame + 0.5) / video_hz;
@@ -147,7 +150,7 @@ export class Cameras {
     if (!own || signal.aborted) return own;
     if (number >= 0) {
       this.#beside = new Camera(other.id, number, other.cameras[number], signal, ` of ${other.title}`);
-      this.#beside.clock = own.clock;
+      Object.assign(this.#beside, { clock: own.clock, offset_s: other.offset_s });
       this.element.append(this.#beside.element);
     }
     signal.addEventListener("abort", () => {

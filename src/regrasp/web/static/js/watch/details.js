@@ -24,6 +24,7 @@ const MOST_SPANS = 50;
 const closed = setting("sections", {});
 const FACT_NAMES = { rate_hz: "frames a second", ingested_in: "added in commit", storage: "raw files", id: "ID" };
 const sentence = (text) => text.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1)).replace(/\.?$/, ".");
+const withWholeOptions = (text) => text.split(/(--[\w-]+)/).map((part, n) => (n % 2 ? h("span.option", part) : part));
 const isSame = (one, other) => ["check", "stream", "start_s"].every((key) => one[key] === other?.[key]);
 
 function section(title, number, ...content) {
@@ -48,7 +49,7 @@ function finding(view, one) {
       kind: "entry",
       title: "Show the evidence",
     }),
-    one.remedy && h("p.remedy.soft", one.remedy.replaceAll("`", "")),
+    one.remedy && h("p.remedy.soft", withWholeOptions(one.remedy.replaceAll("`", ""))),
   );
 }
 
@@ -100,10 +101,13 @@ function spans({ marking, episode, clock }) {
     own.length,
     h("ul", own.map(row)),
     !own.length && h("p.soft", "No one has marked a span."),
-    !hasPhases && button("Find this task's phases", () => marking.findPhases(), { kind: "link" }),
-    isProposed && button("Its phases are right", () => carry([episode.id]), { kind: "link" }),
-    isMarked && button("Carry these phases to the rest", () => carry([]), { kind: "link" }),
-    h("a", { href: "/search", onclick: likeThisFrame }, "Find frames like this one"),
+    h(
+      ".offers",
+      !hasPhases && button("Find this task's phases", () => marking.findPhases(), { kind: "link" }),
+      isProposed && button("Its phases are right", () => carry([episode.id]), { kind: "link" }),
+      isMarked && button("Carry these phases to the rest", () => carry([]), { kind: "link" }),
+      h("a", { href: "/search", onclick: likeThisFrame }, "Find frames like this one"),
+    ),
   );
 }
 

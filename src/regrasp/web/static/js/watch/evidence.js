@@ -18,6 +18,14 @@ export function evidencePanel(view, showPlot) {
     const other = await get(`${path}/compared`, {}, signal);
     if (isPlotted && !other) return;
     const link = other && h("a", { href: `/episodes/${other.id}` }, other.title);
+    const frame = framed(`/api/${path}.html`, "Plots and frames", signal);
+    // It takes only the height that it needs, and leaves the rest to the episode's own plots.
+    frame.addEventListener("load", () => {
+      const main = frame.contentDocument.querySelector("main");
+      const observer = new ResizeObserver(() => (frame.style.height = `${main.offsetHeight + 1}px`));
+      if (main) observer.observe(main);
+      signal.addEventListener("abort", () => observer.disconnect());
+    });
     fill(
       element,
       h(
@@ -26,11 +34,12 @@ export function evidencePanel(view, showPlot) {
         other && h("span.clip", other.is_named ? "Beside " : "Beside a usual episode, ", link),
         iconButton("close", "Close the evidence (Esc)", () => view.showFinding(null), { kind: "icon.end" }),
       ),
-      framed(`/api/${path}.html`, "Plots and frames", signal),
+      frame,
     ).hidden = false;
-    if (!other || !streams?.cameras.length || !(isCamera || other.is_named)) return;
+    if (!other || !streams?.cameras.length || !(isCamera || other.is_named || !finding.stream)) return;
     const theirs = await get(`episodes/${other.id}/streams`, {}, signal);
-    cameras.single(isCamera ? finding.stream : streams.cameras[0].name, signal, { ...other, ...theirs });
+    const { offset_s = 0 } = finding.evidence;
+    cameras.single(isCamera ? finding.stream : streams.cameras[0].name, signal, { ...other, ...theirs, offset_s });
   }
 
   view.addEventListener("finding", ({ detail }) => {
