@@ -10,6 +10,7 @@ import pytest
 from store.helpers import add_record, column, digests
 
 from regrasp import Label, RegraspError, add_labels, audit, create_release, create_split, ingest, record_run, trace
+from regrasp.sim.arm_dataset import record, write_dataset
 from regrasp.sim.programme import SHAPES, TASKS, plan_programme, write_programme
 from regrasp.store.annotations import GATE, Provenance, write_version
 from regrasp.store.store import Store
@@ -133,6 +134,14 @@ def test_a_plain_source_is_audited_with_no_store(apart, store, tmp_path, run):
     assert (scenes["inferred"], scenes["values"], operators["values"], found["verdicts"]) == (True, 1, 2, {"pass": 3})
     assert "unreadable" in problems(found)
     assert "scene-001, inferred: 3 episodes" in (tmp_path / "a.html").read_text("utf-8") and not store.exists()
+
+
+def test_a_folder_is_audited_with_the_verdicts_that_people_gave_it(shared, tmp_path, run):
+    run("ingest", shared, "--workers", 1)
+    run("ingest", other := write_dataset(tmp_path / "other", [record(n, cameras=[]) for n in (901, 902, 903)]))
+    run("label", "add", "verdict=reject", "-e", "other:1")
+
+    assert run("audit", other, "--json").json["verdicts"] == {"pass": 2, "reject": 1}
 
 
 def test_labellers_are_compared_where_they_labelled_the_same_episodes(narrow):

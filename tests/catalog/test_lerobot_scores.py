@@ -51,9 +51,9 @@ def test_the_review_app_draws_them(shared):
 
     shown = describe_episode(ReviewSession(), "ana", episode)
 
-    [curve] = shown["curves"]
-    assert (curve["set"], curve["name"], curve["values"][:3]) == ("scores.sarm", PROGRESS, [1, 1.01, 1.02])
-    assert {span["kind"] for span in shown["spans"]} == {"model"}
+    [curve] = shown.curves
+    assert (curve.set, curve.name, curve.values[:3]) == ("scores.sarm", PROGRESS, [1, 1.01, 1.02])
+    assert {span.kind for span in shown.spans} == {"model"}
 
 
 def test_scores_that_do_not_fit_or_cannot_be_read_are_named_and_the_episodes_come_in(shared, caplog):

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -48,7 +49,7 @@ def test_every_example_runs(healthy, tmp_path, monkeypatch, run, pages, purged):
 @pytest.fixture(scope="module")
 def quickly(tmp_path_factory):
     """Runs a command with fewer attempts and training steps than are worth showing, and the demo only once."""
-    drawn = tmp_path_factory.mktemp("demo") / "recordings"
+    drawn, seeds = tmp_path_factory.mktemp("demo") / "recordings", count()
 
     def run(arguments):
         if arguments == ["demo"]:
@@ -56,7 +57,9 @@ def quickly(tmp_path_factory):
                 regrasp(["demo", str(drawn.parent)])
             shutil.copytree(drawn, "regrasp-demo/recordings")
             return ""
-        fewer = {("policy", "record"): ["--episodes", "2"], ("policy", "train"): ["--set", "steps=20"]}
+        # Policies with so little training may be alike, so each recording has other layouts.
+        attempts = ["--episodes", "2", "--seed", str(next(seeds))]
+        fewer = {("policy", "record"): attempts, ("policy", "train"): ["--set", "steps=20"]}
         return regrasp([*arguments, *fewer.get(tuple(arguments[:2]), [])])
 
     return run

@@ -80,7 +80,7 @@ def test_sql_reads_the_catalog_and_nothing_else(ada, tmp_path, monkeypatch):
     assert ada.post("sql", sql="SELECT DISTINCT role FROM streams WHERE name = 'action'")["rows"] == [["action"]]
     exact = ada.post("sql", sql="SELECT 1747141385130937801, 'nan'::DOUBLE, NULL::DOUBLE")
     assert exact["rows"] == [["1747141385130937801", "nan", None]]
-    assert "single quotes: 'low'" in ada.post("sql", 400, sql='FROM episodes WHERE lighting = "low"')["error"]
+    assert "'single quotes'" in ada.post("sql", 400, sql='FROM episodes WHERE lighting = "low"')["error"]
     assert "views are episodes" in ada.post("sql", 400, sql="FROM nothing")["error"]
     many = ada.post("sql", sql="SELECT repeat('x', 5000) FROM range(2000)")
     assert many["is_cut"] and len(many["rows"]) == 1000 and len(many["rows"][0][0]) == 2000

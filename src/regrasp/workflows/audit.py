@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from regrasp.audits.audit import Audit, AuditOptions, AuditSubject, make_audit
@@ -48,7 +49,8 @@ def run_audit(source: FilePath | None, options: AuditOptions, progress: Progress
         from regrasp.reports.check_report import refuse_unwritable
 
         refuse_unwritable(os.fspath(options.report), os.fspath(source or ""))
-    with _opened(source, options.sheet, options.workers, progress) as subject:
+    with _opened(source, options.sheet, options.workers, progress) as (subject, only):
+        options = replace(options, where=f"({only}) AND ({options.where or 'true'})") if only else options
         found, table = make_audit(subject, plan or saved_plan(subject.snapshot), options, progress)
         if options.report is not None:
             from regrasp.reports.audit_report import write_audit
@@ -77,19 +79,27 @@ def save_plan(plan: CollectionPlan, *, store: StorePath = None) -> None:
 @contextmanager
 def _opened(
     source: FilePath | None, sheet: FilePath | None, workers: int | None, progress: Progress
-) -> Iterator[AuditSubject]:
-    """A plain source is linked into a store that lasts as long as the audit, and is checked there."""
+) -> Iterator[tuple[AuditSubject, str | None]]:
+    """With the condition that picks out the source's episodes, where a store holds others too.
+
+    A plain source is audited in the store that has its labels, and else in one that lasts as long as the audit.
+    """
     if source is None or (not os.path.isfile(source) and is_store(os.fspath(source))):  # noqa: PTH113
         if sheet is not None:
             raise RegraspError("--sheet is for a plain source. Add context to a store with `regrasp label import`.")
         update_verdicts(source, workers, progress)
-        yield AuditSubject(snapshot_of(source))
+        yield AuditSubject(snapshot_of(source)), None
         return
-    from regrasp.workflows.linking import linked_for_now
+    from regrasp.workflows.linking import linked_for_now, stores_with
 
+    for linked, is_whole in stores_with(os.fspath(source), None) if sheet is None else ():
+        if is_whole:
+            update_verdicts(linked.store, workers, progress, when="needed")
+            yield AuditSubject(snapshot_of(linked.store)), linked.where
+            return
     with linked_for_now(os.fspath(source), workers, _reading(progress), sheet=sheet) as ingested:
         check_store(ingested.store, workers=workers, progress=progress)
-        yield AuditSubject(snapshot_of(ingested.store), os.fspath(source), len(ingested.skipped))
+        yield AuditSubject(snapshot_of(ingested.store), os.fspath(source), len(ingested.skipped)), None
 
 
 def _reading(progress: Progress) -> Progress:

@@ -68,6 +68,8 @@ def ingest(
     Raises:
         RegraspError: If a source or a sheet cannot be used; then nothing has changed. A bad episode is skipped.
     """
+    if any(isinstance(source, list | tuple | set) for source in sources):
+        raise SourceError("ingest takes each source as an argument of its own. Write ingest(*sources).")
     if not sources:
         raise SourceError("no source was given. Name a dataset's folder.")
     backend, reading = backend_at(store), Reading.parse(rig, cut, source_fps, store)

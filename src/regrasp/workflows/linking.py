@@ -47,17 +47,21 @@ def linked_to_read(
 ) -> Iterator[LinkedDataset]:
     """No store changes. One that has all of the dataset answers, so that labels count, and else a temporary one."""
     note = None
-    for location in filter(is_store, [store or usual_store(), *stores_that_reviewed(source)]):
-        if not (arrivals := arrivals_from(snapshot := snapshot_of(location), source)):
-            continue
-        where = condition_for(snapshot, source, set(arrivals.values()))
-        is_whole = len(arrivals) >= sum(len(dataset.episodes) for dataset in open_datasets(open_folder(source)))
-        if is_whole and (can_narrow or where is None):
-            yield LinkedDataset(location, where)
+    for linked, is_whole in stores_with(source, store):
+        if is_whole and (can_narrow or linked.where is None):
+            yield linked
             return
-        note = f"This is {source} as it was recorded, without the labels that the store {location} has for it."
+        note = f"This is {source} as it was recorded, without the labels that the store {linked.store} has for it."
     with linked_for_now(source, workers, progress) as ingested:
         yield LinkedDataset(ingested.store, note=_unread(ingested) or note)
+
+
+def stores_with(source: str, store: str | None) -> Iterator[tuple[LinkedDataset, bool]]:
+    """Those that have episodes of the dataset, each with whether it has them all."""
+    for location in filter(is_store, [store or usual_store(), *stores_that_reviewed(source)]):
+        if arrivals := arrivals_from(snapshot := snapshot_of(location), source):
+            is_whole = len(arrivals) >= sum(len(dataset.episodes) for dataset in open_datasets(open_folder(source)))
+            yield LinkedDataset(location, condition_for(snapshot, source, set(arrivals.values()))), is_whole
 
 
 @contextmanager
