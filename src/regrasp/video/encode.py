@@ -12,9 +12,11 @@ from av.video.frame import PictureType
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
+# On processors with AVX-512, x264 otherwise gives other bytes for the same pictures about once in fifty times.
+X264_REPEATABLE = "cpu-independent=1"
 # A key frame every second frame, as LeRobot writes: training reads frames at random.
 _ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
-    "h264": ("libx264", {"g": "2", "bf": "0", "crf": "20", "preset": "veryfast"}),
+    "h264": ("libx264", {"g": "2", "bf": "0", "crf": "20", "preset": "veryfast", "x264-params": X264_REPEATABLE}),
     "av1": ("libsvtav1", {"g": "2", "crf": "26", "preset": "12", "svtav1-params": "lp=1"}),
     "hevc": ("libx265", {"g": "2", "crf": "20", "preset": "veryfast"}),
 }

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from regrasp.video.encode import X264_REPEATABLE
+
 _LENGTH_BYTES = 4
 _IDR, _SEI = 5, 6
 _PROFILES = {66: "baseline", 77: "main", 100: "high"}
@@ -27,7 +29,7 @@ def options_beside(extradata: bytes) -> dict[str, str] | None:
     """x264's options for frames that can join a stream with this `avcC`; `None` if it is an unusual one."""
     if not _parameter_sets(extradata) or extradata[1] not in _PROFILES:
         return None
-    return {"profile": _PROFILES[extradata[1]], "x264-params": f"annexb=0:sps-id={_OWN_ID}"}
+    return {"profile": _PROFILES[extradata[1]], "x264-params": f"{X264_REPEATABLE}:annexb=0:sps-id={_OWN_ID}"}
 
 
 def packet_beside(payload: bytes, extradata: bytes) -> bytes:
