@@ -287,8 +287,8 @@ def test_the_automatic_loop_releases_again_if_an_episode_is_rejected_before_trai
         raise KeyboardInterrupt
 
     robot, folder = Robot(Docking()), tmp_path / "dock"
-    asked = {"supervisor": Pilot(robot.env), "demonstrations": 3, "rounds": 0, "trials": 1, "settings": {"steps": 2}}
-    asked |= {"train": docking.train, "load": docking.Linear} if is_outside else {}
+    asked = {"supervisor": Pilot(robot.env), "demonstrations": 3, "rounds": 0, "trials": 1}
+    asked |= {"train": docking.train, "load": docking.Linear} if is_outside else {"settings": {"steps": 2}}
     with pytest.raises(KeyboardInterrupt):
         regrasp.run_loop(folder, robot, **asked | ({"train": dying_trainer} if is_outside else {"progress": dying}))
     rejected, *kept = get_release("dock-0").parts["train"]
