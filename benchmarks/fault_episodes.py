@@ -15,6 +15,7 @@ from regrasp.engine.caches import clear_caches
 from regrasp.files.local import LocalFile
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.episode import MEASUREMENT_VERSION, measure
+from regrasp.gate.measure.timing import measure_timing
 from regrasp.gate.reference import peer_group
 from regrasp.gate.storage import to_bytes
 from regrasp.model.episode import Episode
@@ -47,11 +48,13 @@ class Take:
     episode: Episode | None
     cameras: dict
     recording: ArmRecording | None = None
+    camera_skew: tuple | None = None
 
     def measured(self, change=lambda signal: signal):
         streams = {n: change(s) if isinstance(s, Signal) else s for n, s in self.episode.streams.items()}
         own = measure(replace(self.episode, streams=streams), Limits())
         digests = "".join(camera.digest for camera in self.cameras.values())
+        own = replace(own, timing=replace(own.timing, camera_skew=self.camera_skew))
         return replace(own, id=own.id + hashlib.sha256(digests.encode()).hexdigest()[:8], cameras=self.cameras)
 
     @cached_property
@@ -67,7 +70,7 @@ def _take(episode, recording=None):
     finally:
         clear_caches()
     blind = {name: stream for name, stream in episode.streams.items() if not isinstance(stream, Camera)}
-    return Take(replace(episode, streams=blind), cameras, recording)
+    return Take(replace(episode, streams=blind), cameras, recording, measure_timing(episode).camera_skew)
 
 
 class Bench:

@@ -49,6 +49,22 @@ def test_the_budget_moves_the_limit(gate):
         regrasp.Limits(false_alarms=2)
 
 
+def test_the_budget_is_an_option_that_the_next_step_repeats_and_a_store_keeps(run, tmp_path):
+    recordings = [record(seed, seconds=seconds, cameras=()) for seed, seconds in enumerate([4, 5, 6, 7, 8, 6, 5, 22])]
+    folder, store, budget = write_dataset(tmp_path / "set", recordings), tmp_path / "store", ("--false-alarms", 0.9)
+    (tmp_path / "limits.toml").write_text("[stillness]\npause_s = 7")
+
+    printed = run("check", folder, *budget, "--workers", 1).out
+    copied = regrasp.convert(folder, tmp_path / "copy", to="mcap", keep="pass", false_alarms=0.9, workers=1)
+    regrasp.ingest(folder, store=store, workers=1)
+    regrasp.check(store, limits=tmp_path / "limits.toml", workers=1)
+    regrasp.check(store, false_alarms=0.9, workers=1)
+
+    assert f"regrasp review {folder} --false-alarms 0.9" in printed
+    assert len(copied.written) == 7
+    assert regrasp.check(store, workers=1).limits == regrasp.Limits(pause_s=7, false_alarms=0.9)
+
+
 @pytest.mark.parametrize(("numbers", "verdict"), [({4}, "review"), ({3, 4, 8, 9}, "pass")])
 def test_another_pose_is_no_offset_and_a_group_of_them_is_not_even_unusual(numbers, verdict, gate, blind):
     def posed(recording):

@@ -8,6 +8,7 @@ from support import flagged
 
 import regrasp
 from regrasp.sim.arm_dataset import ACTION, STATE, record, write_dataset
+from regrasp.sim.faults import with_signal
 
 HOME = np.array([0.3, -0.5, 0.8, 0.2, 0.5])
 GRIPPER = 4
@@ -96,3 +97,18 @@ def test_an_unnamed_gripper_that_only_opens_ends_the_wait(template, tmp_path):
     [(_, tail_s)] = waits(regrasp.check(write_dataset(tmp_path, [recorded(template, values, 20)]), workers=1))
 
     assert tail_s == pytest.approx(5, abs=0.2)
+
+
+@pytest.mark.parametrize("sway", [np.arange(60) % 2, np.random.default_rng(0).random(60)], ids=["zigzag", "shaking"])
+def test_a_trim_keeps_the_swaying_that_a_joint_is_told_to_do(sway, template, tmp_path):
+    def driven(reach):
+        values = (
+            HOME + on(0, reach * ramp((np.arange(60) - 30) / 29)) + on(1, 0.1 * sway + 0.003 * np.cos(np.arange(60)))
+        )
+        steps = np.diff(values, axis=0, append=values[-1:]).astype(np.float32)
+        return with_signal(recorded(template, values, 10), ACTION, steps)
+
+    source = write_dataset(tmp_path / "set", map(driven, range(1, 6)))
+    result = regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", trim=True, workers=1)
+
+    assert [written.frames for written in result.written] == [60] * 5

@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 from regrasp.cli.next_steps import option_words
-from regrasp.cli.options import SOURCE_HELP, JsonFlag, LimitsOption, RayOption, StoreOption, WorkersOption
+from regrasp.cli.options import (
+    SOURCE_HELP,
+    FalseAlarmsOption,
+    JsonFlag,
+    LimitsOption,
+    RayOption,
+    StoreOption,
+    WorkersOption,
+)
 from regrasp.cli.recipe_options import ReadingFlags
 from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
 from regrasp.engine.imports import lasting_imports
@@ -22,6 +30,7 @@ def check(
         str | None, typer.Option(metavar="TRAINING", help="Also say how it differs from this training dataset.")
     ] = None,
     limits: LimitsOption = None,
+    false_alarms: FalseAlarmsOption = None,
     *,
     reading: ReadingFlags,
     video: Annotated[bool, typer.Option(help="Check the pictures too, which takes most of the time.")] = True,
@@ -40,14 +49,21 @@ def check(
 
     if source is not None and store is not None:
         raise RegraspError("Give either SOURCE or --store. To add a source to a store, run `regrasp ingest`.")
-    source, options = source or store, option_words({**reading, "limits": limits})
+    source, options = source or store, option_words({**reading, "limits": limits, "false_alarms": false_alarms})
     if report is not None:
         from regrasp.reports.check_report import refuse_unwritable, write_report
 
         refuse_unwritable(report, source or "")
     with cluster_at(ray), show_progress() as progress:
         result = run_check(
-            source, against=against, limits=limits, video=video, workers=workers, progress=progress, **reading
+            source,
+            against=against,
+            limits=limits,
+            false_alarms=false_alarms,
+            video=video,
+            workers=workers,
+            progress=progress,
+            **reading,
         )
         if report is not None:
             write_report(result, report, options=options, progress=progress)

@@ -7,6 +7,7 @@ import typer
 from regrasp.cli.options import (
     SOURCE_HELP,
     DestinationArgument,
+    FalseAlarmsOption,
     FormatOption,
     JsonFlag,
     LimitsOption,
@@ -64,6 +65,7 @@ class WritingFlags(TypedDict):
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a dataset at DEST.")]
     public: PublicFlag
     limits: LimitsOption
+    false_alarms: FalseAlarmsOption
     store: Annotated[str | None, typer.Option(metavar="STORE", help="Where a folder's episodes were reviewed.")]
     workers: WorkersOption
 

@@ -46,6 +46,10 @@ SOURCE_HELP = (
 LimitsOption = Annotated[
     Path | None, typer.Option("--limits", metavar="FILE", help="A TOML file of limits; see `regrasp limits`.")
 ]
+FalseAlarmsOption = Annotated[
+    float | None,
+    typer.Option(metavar="SHARE", help="The share of sound episodes that may be called unusual. By default 0.02."),
+]
 TrimFlag = Annotated[bool, typer.Option("--trim", help="Cut idle time from both ends of each episode.")]
 RepairOption = Annotated[
     list[str],

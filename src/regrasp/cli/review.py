@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from regrasp.cli.next_steps import option_words, say_next, say_step
-from regrasp.cli.options import LimitsOption, StoreOption, WorkersOption, store_words
+from regrasp.cli.options import FalseAlarmsOption, LimitsOption, StoreOption, WorkersOption, store_words
 from regrasp.cli.output import say
 from regrasp.cli.recipe_options import ReadingFlags
 from regrasp.cli.terminal import show_progress
@@ -41,6 +41,7 @@ def review(
     exports: Annotated[Path, typer.Option(metavar="DIR", help="Where the app exports to.")] = Path("regrasp-exports"),
     check: Annotated[bool, typer.Option(help="Check a dataset before opening it.")] = True,
     limits: LimitsOption = None,
+    false_alarms: FalseAlarmsOption = None,
     *,
     reading: ReadingFlags,
     store: StoreOption = None,
@@ -63,7 +64,14 @@ def review(
     with listen(host, port) as listener:
         with show_progress() as progress:
             opened = open_for_review(
-                source, store, check=check, limits=limits, workers=workers, progress=progress, **reading
+                source,
+                store,
+                check=check,
+                limits=limits,
+                false_alarms=false_alarms,
+                workers=workers,
+                progress=progress,
+                **reading,
             )
         if opened.ingested and (skipped := len(opened.ingested.skipped)):
             say(f"Left out {count_of(skipped, 'episode')} that cannot be read; `regrasp check {source}` says why.")
@@ -80,7 +88,8 @@ def review(
                 threading.Thread(target=webbrowser.open, args=[first], daemon=True).start()
             with suppress(KeyboardInterrupt):
                 server_for(create_app(session, access, exports.expanduser().absolute())).run([listener])
-    _say_what_is_left(opened, source, reading, option_words({**reading, "limits": limits}), store_words(store))
+    options = option_words({**reading, "limits": limits, "false_alarms": false_alarms})
+    _say_what_is_left(opened, source, reading, options, store_words(store))
 
 
 def _say_what_is_left(

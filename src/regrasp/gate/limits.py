@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -138,12 +138,25 @@ class Limits:
         return "\n".join(lines)
 
 
-GivenLimits = Limits | str | os.PathLike[str] | None
-"""Limits, or the path of a TOML file with some."""
+@dataclass(frozen=True)
+class _Budgeted:
+    limits: "GivenLimits"
+    false_alarms: float
+
+
+GivenLimits = Limits | _Budgeted | str | os.PathLike[str] | None
+"""Limits, or the path of a TOML file with some; or either of them `with_budget`."""
+
+
+def with_budget(limits: GivenLimits, false_alarms: float | None) -> GivenLimits:
+    """The budget is laid over the others only in `as_limits`, once it is known which of them a store keeps."""
+    return limits if false_alarms is None else _Budgeted(limits, Limits(false_alarms=false_alarms).false_alarms)
 
 
 def as_limits(limits: GivenLimits, saved: Limits | None = None) -> Limits:
     """A file changes only the limits that it names. The others stay as `saved`, or at their defaults."""
+    if isinstance(limits, _Budgeted):
+        return replace(as_limits(limits.limits, saved), false_alarms=limits.false_alarms)
     if isinstance(limits, Limits):
         return limits
     return (saved or Limits()) if limits is None else Limits.from_file(Path(limits), over=saved)

@@ -22,14 +22,15 @@ _ANYWHERE = {
     "frozen_state": f"{_OUTLIERS} {_IDLE} {_CHANGES} {_PAIRING} {_LEAPS} {_SILENT} no_motion saturation cut_off",
     "zero_filled": f"{_OUTLIERS} {_CHANGES} {_SILENT} jump foreign_actions action_lag saturation",
     "several_attempts": "unusual_duration unusual_noise jump foreign_actions action_lag",
-    "no_motion": f"{_OUTLIERS} {_CHANGES} {_PAIRING} {_SILENT} cut_off covered_lens frozen_video gripper_chatter",
+    "no_motion": f"{_OUTLIERS} {_PAIRING} {_SILENT} joint_offset joint_reversed joints_swapped cut_off covered_lens "
+    "frozen_video gripper_chatter",
     "units_changed": f"{_OUTLIERS} {_IDLE} {_PAIRING} {_LEAPS} {_CHANGES} {_SILENT} cut_off "
     "out_of_range no_motion unseen_start",
     "joints_swapped": f"{_OUTLIERS} {_PAIRING} {_LEAPS} {_CHANGES} {_SILENT} cut_off unseen_start",
     "unusual_noise": "foreign_video foreign_actions",
     "foreign_actions": f"{_SILENT} action_lag saturation",
     "dead_joint": f"{_CHANGES} foreign_video cut_off",
-    "gripper_unresponsive": "unusual_values cut_off foreign_video",
+    "gripper_unresponsive": "unusual_values foreign_video",
     "jump": "foreign_video",
     "joint_reversed": f"{_PAIRING} unusual_values cut_off unseen_start",
     "joint_offset": "unusual_values cut_off unseen_start",

@@ -87,17 +87,19 @@ class Views:
         scenes: dict[_Viewpoint, list[_Viewpoint]] = {}
         for view in self._views:
             scenes.setdefault(view.root, []).append(view)
-        strays, settled = [], 0
+        strays, settled, common = [], 0, min(const.SETUP_EPISODES, const.SETUP_SHARE * episodes)
         for views in scenes.values():
-            main = max(views, key=lambda view: len(view.positions))
+            main, at_home = max(views, key=lambda view: len(view.positions)), 0
             for view in views:
                 found = None if view is main else self._displacement(view, main, views, limit)
-                is_common = len(view.positions) >= min(const.SETUP_EPISODES, const.SETUP_SHARE * episodes)
-                is_setup = is_common or self._is_stage(view)
-                settled += len(view.positions) if is_setup or (found is None and len(views) > 1) else 0
-                if found is not None:
+                is_setup = len(view.positions) >= common or self._is_stage(view)
+                if found is None:
+                    at_home += len(view.positions) * (is_setup or len(views) > 1)
+                else:
+                    settled += len(view.positions) * (is_setup and len(view.positions) >= const.FEWEST_IN_A_GROUP)
                     is_mild = is_setup and found.evidence["moved_share"] < const.LARGE_MOVE_SHARE
                     strays.append((view, replace(found, severity=Severity.INFO) if is_mild else found))
+            settled += at_home * (at_home >= max(common, const.FEWEST_IN_A_GROUP))
         astray = sum(len(view.positions) for view, finding in strays if finding.severity is not Severity.INFO)
         is_restless = settled < const.SETTLED_SHARE * episodes or astray > const.SETUP_SHARE * episodes
         if len(self._views) > const.FEW_VIEWS and is_restless:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from regrasp.catalog.lookup import FilePath, is_store, snapshot_of
-from regrasp.gate.limits import GivenLimits, as_limits
+from regrasp.gate.limits import GivenLimits, as_limits, with_budget
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.errors import RegraspError
 from regrasp.model.options import refuse_with
@@ -38,6 +38,7 @@ def open_for_review(
     workers: int | None,
     progress: Progress,
     limits: GivenLimits = None,
+    false_alarms: float | None = None,
     rig: Rigs = None,
     cut: FilePath | None = None,
     source_fps: float | None = None,
@@ -45,7 +46,8 @@ def open_for_review(
     """A plain source is linked into the store, and gated. A store is checked only to correct old verdicts."""
     as_limits(limits)  # A bad file is refused before anything is linked.
     if not check:
-        refuse_with("--no-check", {"--limits": limits})
+        refuse_with("--no-check", {"--limits": limits, "--false-alarms": false_alarms is not None})
+    limits = with_budget(limits, false_alarms)
     if source is None or is_store(source):
         if source is not None and store is not None:
             raise RegraspError(f"{source}: is a store already. Give either it or --store.")

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 
 from regrasp.engine.pool import Pool
-from regrasp.gate.limits import GivenLimits, as_limits
+from regrasp.gate.limits import Limits, as_limits, with_budget
 from regrasp.gate.result import CheckResult
 from regrasp.gate.run import run_gate
 from regrasp.model.progress import Progress, no_progress
@@ -17,7 +17,8 @@ def check(
     source: str | os.PathLike[str] | None = None,
     *,
     against: str | os.PathLike[str] | None = None,
-    limits: GivenLimits = None,
+    limits: Limits | str | os.PathLike[str] | None = None,
+    false_alarms: float | None = None,
     rig: Rigs = None,
     cut: str | os.PathLike[str] | None = None,
     source_fps: float | None = None,
@@ -35,6 +36,8 @@ def check(
         against: Another source, such as the training data of the policy whose rollouts these are. What differs
             from it is added to the findings about the dataset.
         limits: The limits, or the path of a TOML file with some. A store keeps them for every later check.
+        false_alarms: The share of sound episodes that comparisons with peers may flag. It replaces that one limit,
+            which is 0.02 by default.
         rig: A rig file or a rig's name; for a folder of datasets, also several as `SOURCE=RIG`.
         cut: How to cut long recordings into episodes: `marker:TOPIC`, `gap:SECONDS` or a sheet's path.
         source_fps: The rate of sources that record none.
@@ -44,14 +47,15 @@ def check(
     Raises:
         RegraspError: If the source or the limits cannot be read. A broken episode is a verdict, not an error.
     """
-    as_limits(limits)  # A bad file is refused before any download.
+    given = with_budget(limits, false_alarms)
+    as_limits(given)  # A bad file is refused before any download.
     reading = Reading.parse(rig, cut, source_fps)
     opened = open_source(None if source is None else [os.fspath(source)], reading, recordings_only=True)
     if opened.store:  # Not even a rate: the verdicts that a store saves go by its own clock.
         reading.refuse_for_store(source)
     training = None if against is None else _open_training_set(os.fspath(against), reading)
     with Pool(workers) as pool:
-        result = run_gate(opened, limits, pool, progress, video=video, against=training)
+        result = run_gate(opened, given, pool, progress, video=video, against=training)
     if result.is_store or (reviewed := opened.reviewed_in()) is None:
         return result
     from regrasp.gate.store_check import with_reviews

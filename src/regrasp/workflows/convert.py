@@ -17,7 +17,7 @@ from regrasp.exports.tasks import parse_task_edits, task_notes
 from regrasp.exports.training import training_advice
 from regrasp.exports.writers.registry import writer_for
 from regrasp.formats.lerobot.target import FileLimits
-from regrasp.gate.limits import Limits
+from regrasp.gate.limits import Limits, with_budget
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Severity, Verdict
 from regrasp.model.parts import TRAIN
@@ -65,6 +65,7 @@ def convert(
     overwrite: bool = False,
     public: bool = False,
     limits: Limits | str | os.PathLike[str] | None = None,
+    false_alarms: float | None = None,
     store: StorePath = None,
     workers: int | None = None,
     progress: Progress = no_progress,
@@ -116,7 +117,7 @@ def convert(
         drop=drop,
         include=include,
         repairs=parse_repairs(repair, trim=trim),
-        limits=limits,
+        limits=with_budget(limits, false_alarms),
     )
     conventions = {"actions": actions, "rotation": rotation, "gripper": gripper, "units": units, "frame": frame}
     streams = {"features": features, "drop_features": drop_features, "rename": rename}
@@ -126,8 +127,9 @@ def convert(
         raise RegraspError(f"--max-file-mb is {max_file_mb:g}; it must be more than 0.")
     if max_file_mb and (writer.lerobot_version != "v3.0" or file_per_episode):
         raise RegraspError("--max-file-mb does nothing where each episode has files of its own. Leave it out.")
-    if limits is not None and verdicts is None and not selection.repairs:
-        raise RegraspError("--limits does nothing unless the gate runs. Add --keep pass, or leave it out.")
+    if selection.limits is not None and verdicts is None and not selection.repairs:
+        option = "--false-alarms" if limits is None else "--limits"
+        raise RegraspError(f"{option} does nothing unless the gate runs. Add --keep pass, or leave it out.")
     sizes = (max_file_mb, max_file_mb) if max_file_mb else (FileLimits.data_mb, FileLimits.video_mb)
     files = FileLimits(*sizes, episodes=1 if file_per_episode else None)
     place = guarded_destination(os.fspath(destination), overwrite, public)

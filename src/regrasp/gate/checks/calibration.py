@@ -130,7 +130,8 @@ def explain_run(courses: Array, usual: Array, channels: Channels, limits: Limits
     is_alike |= (channels.is_fine & channels.is_position)[body] & (correlation < -const.WHOLE_SHARE)
     for joint in np.flatnonzero(is_alike & is_apart[0]).tolist():
         if abs(np.log(abs(slope[joint]))) > np.log(const.UNIT_FACTOR):
-            changes.append(JointChange("units_changed", body[joint], slope[joint]))
+            is_same_shape = abs(correlation[joint]) > const.TIGHT_CORRELATION
+            changes += [JointChange("units_changed", body[joint], slope[joint])] if is_same_shape else []
         elif slope[joint] < 0:
             changes.append(JointChange("joint_reversed", body[joint]))
         elif is_apart[-1, joint] and (np.abs((own - other)[:, joint] / shift[joint] - 1) < const.SETTLED_SHARE).all():

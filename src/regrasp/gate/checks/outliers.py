@@ -103,7 +103,8 @@ def _noise(measured: Measurement, peers: Peers) -> Iterator[Finding | NotChecked
     noise = channels.figure(measured, "noise")
     counts = noise > const.AUDIBLE_SHARE * np.maximum(channels.figure(measured, "travel"), channels.scale / 2)
     counts &= (own > usual.median) & (measured.frames >= const.FEWEST_ROWS) & channels.is_routine
-    counts &= (channels.is_joint | channels.is_restless) & ~channels.is_switch & ~channels.is_force
+    is_restless = channels.is_restless | (channels.figure(measured, "change_share") > const.WHOLE_SHARE)
+    counts &= (channels.is_joint | is_restless) & ~channels.is_switch & ~channels.is_force
     excess, doubts = _excess(own, usual, np.log(const.STANDS_OUT), counts, peers)
     yield from doubts
     if excess.any():

@@ -104,6 +104,10 @@ def _limit(kind: str, measured: Measurement, peers: Peers) -> Array:
     # A coarse encoder looks like a joint at rest, but neither leaps by many counts and past its whole travel.
     coarse = np.maximum(const.COARSE_LEAP * channels.resolution, const.PAST_THE_STROKE * channels.usual("travel"))
     is_coarse = channels.is_state & channels.is_position & (channels.resolution > 0) & (kind != "step")
+    # Rounding to a float makes no coarse encoder, and a joint that only ever twitches has no scale to go by.
+    is_coarse &= channels.usual("travel") < const.SCALE_COUNTS * channels.resolution
+    is_coarse &= channels.usual("roughness") < const.STANDS_OUT * channels.resolution
+    is_coarse &= channels.usual("step") < const.FLICKER_COUNTS * channels.resolution
     sure = np.select([is_joint, is_coarse], [limit, np.maximum(coarse, limits.spike_share * scale)], np.inf)
     if not peers.is_enough:
         return sure

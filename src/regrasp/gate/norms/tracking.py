@@ -1,6 +1,6 @@
 """How closely and how late the joints usually follow their commands. All sizes are in each joint's `scale`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,15 +50,19 @@ class Following:
         self.usual, self.lags_ms = typical_lag([lag for lag, _ in self._lags.values()])
         first = [self._aligned(measured, *found) for measured, found in self._lags.items()]
         is_used = np.array([np.ptp(own.expected, axis=0) > const.USED_SHARE for own in first])
-        is_used |= is_used.sum(axis=0) < const.FEWEST_IN_A_GROUP
-        gain = typical(np.array([fit_line(own.actual, own.expected)[0] for own in first]), is_used)
+        # A joint at rest gives a slope of noise over noise.
+        slopes = np.array([fit_line(own.actual, own.expected)[0] for own in first])
+        gain = typical(slopes, is_used | ~is_used.any(axis=0))
+        is_known = is_used.sum(axis=0) >= const.FEWEST_IN_A_GROUP
+        is_used |= ~is_known
         gain = np.where(gain == 0, 1, gain)
         offset = Spread.of((own.actual - gain * own.expected).mean(axis=0) for own in first).median
         self.gain, self._offset = (self.gain * gain).astype(np.float32), offset.astype(np.float32)
         errors = np.array([self.track(measured).errors for measured in examples])
         self.tolerance = np.maximum(typical(errors, is_used), const.TREMOR_SHARE / 2)
         # An episode that leaves a joint at rest says nothing of how it follows.
-        self.errors = Spread.of(np.log(np.where(is_used, errors.clip(const.TREMOR_SHARE / 2), self.tolerance)))
+        spread = Spread.of(np.log(np.where(is_used, errors.clip(const.TREMOR_SHARE / 2), self.tolerance)))
+        self.errors = replace(spread, median=np.where(is_known, spread.median, np.inf))
         self.disagreement = Spread.of(disagreement(lag) for lag, _ in self._lags.values())
 
     def track(self, measured: Measurement) -> Tracking:

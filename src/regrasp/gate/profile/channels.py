@@ -33,6 +33,7 @@ class Channels:
         is_working, is_routine: Many episodes use it; and most do.
         is_robot: Its stream is not named as one of objects or goals.
         is_joint: Nor do the commands leave it unexplained.
+        is_followed: It is a command that a joint follows closely, or that joint; and neither could be a copy.
         is_smooth, is_restless: It is a gripper or a position that glides; and it changes in nearly every row.
         is_fine: Its usual travel holds many counts, and stands out from its noise about as its neighbours' does.
         body: The channels that show where the robot goes.
@@ -129,6 +130,8 @@ class Channels:
         # States that no command is left to explain may be objects, which can lie or leap any way.
         paired = np.array([self.pairs.state, self.pairs.command])
         is_tight = np.isin(np.arange(len(self)), paired[:, self.pairs.is_tight])
+        is_copy = np.isclose(*self.usual("pace")[paired], rtol=const.NOTABLE_SHARE)
+        self.is_followed = np.isin(np.arange(len(self)), paired[:, self.pairs.is_tight & ~is_copy])
         spare = self.is_working & ~np.isin(np.arange(len(self)), paired)
         is_accounted = paired.size and spare[self.is_state].sum() > spare[~self.is_state & self.is_position].sum()
         self.is_joint = self.is_robot & (is_tight | (not is_accounted))

@@ -53,8 +53,11 @@ def _moving_rows(measured: Measurement, robot: Peers) -> tuple[Array, Array]:
     channels, share = channels_of(robot), robot.limits.still_share
     travel, noise, least = (channels.figure(measured, f) / channels.scale for f in ("travel", "noise", "least_step"))
     size, is_gripper = np.maximum(travel, 1), channels.is_gripper | channels.is_two_way
-    moves = channels.moves(measured) | (channels.is_working & channels.is_position & (travel > const.USED_SHARE))
-    noise = np.where(channels.is_routine, np.minimum(noise, const.AUDIBLE_SHARE * size), noise)  # More is motion.
+    # A shaking that a joint shares with its command is motion, however much it looks like noise.
+    is_far = travel > const.USED_SHARE
+    moves = channels.moves(measured) | (is_far & (channels.is_followed | (channels.is_working & channels.is_position)))
+    is_known = channels.is_routine | (is_far & channels.is_followed)
+    noise = np.where(is_known, np.minimum(noise, const.AUDIBLE_SHARE * size), noise)  # More is motion.
     has_state = (channels.is_state & channels.is_position).any()
     poses = moves & (is_gripper | (channels.is_position & (channels.is_state | ~has_state)))
     samples = channels.samples(measured)
@@ -66,7 +69,10 @@ def _moving_rows(measured: Measurement, robot: Peers) -> tuple[Array, Array]:
     # A reading that flickers by one count has not moved, unless that count is a gripper's whole stroke.
     flicker = np.where((is_gripper & (travel > const.USED_SHARE)) | (noise > 0), 0, const.FLICKER_COUNTS * least)[poses]
     limit = np.maximum(share * size[poses] + floor, flicker)
-    is_busy = (change > limit).any(axis=1)
+    # A zigzag may be in the same place at all three rows, so the mean step between them counts too.
+    covered = np.abs(np.diff(path, axis=0, prepend=path[:1])).cumsum(axis=0, dtype=np.float64)
+    mean_step = (covered[2 * half :] - covered[: rows - 2 * half]) / max(2 * half, 1)
+    is_busy = (np.maximum(change, mean_step) > limit).any(axis=1)
     is_brisk[half : rows - half] = (change > const.BRISK * share * size[poses] + floor)[:, ~is_gripper[poses]].any(1)
     # A base that drives at a steady speed changes no position that was recorded.
     rates = moves & channels.is_rate & ~(has_state & channels.is_state & (channels.hints == ""))
