@@ -206,7 +206,7 @@ def report(results, is_complete):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--robots", nargs="+", choices=ROBOTS, help="print only these, and save nothing")
-    parser.add_argument("--no-rdq", action="store_true")
+    parser.add_argument("--no-rdq", action="store_true", help="give only the figures of rdq that earlier runs kept")
     options, benches = parser.parse_args(), {}
     for robot in (ROBOTS[name] for name in options.robots or ROBOTS):
         if robot.path.exists() or robot.name == "generated":
@@ -223,10 +223,11 @@ def main():
         bench, others = benches.pop(name), [counts for other, counts in by_tail.items() if other != name]
         tail = calibrated(others) if others else shipped
         results[name] = {"tail": tail, **kept_in(home, f"{name} {tail}", partial(run_regrasp, bench, tail))}
-        has_rdq = bench.robot.dataset.format.startswith("LeRobot") and not options.no_rdq
+        is_kept = (WORK / f"faults/results/{name} rdq.json").exists()
+        has_rdq = bench.robot.dataset.format.startswith("LeRobot") and (is_kept or not options.no_rdq)
         results[name]["rdq"] = kept_in(WORK / "faults", f"{name} rdq", partial(run_rdq, bench)) if has_rdq else {}
         results[name]["real_faults"] = bench.robot.faulty | bench.robot.seen_later
-    report(results, is_complete=not options.robots and not options.no_rdq)
+    report(results, is_complete=not options.robots)
 
 
 if __name__ == "__main__":
