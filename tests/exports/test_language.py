@@ -86,6 +86,23 @@ def test_a_sources_own_subtasks_follow_a_trim_and_give_way_to_a_persons_phase(id
     assert subtasks(tmp_path / "relabelled") == [("grasp", 0), ("place", 0.2)]
 
 
+def test_a_trainer_gets_a_persons_words_and_a_store_gets_the_terms_back(ids, store, tmp_path, run):
+    run("vocab", "add", "phase", "pour_water", "Tilting the cup")
+    run("annotate", "--mark", "1=0 Reach for the cup's rim, 0.5 pour water, 1 grasp, 1.5 give it to Ana Lopez")
+    regrasp.create_release("v1", workers=1)
+
+    regrasp.export("v1", tmp_path / "export", **V3)
+    regrasp.convert(store, tmp_path / "copy", **V3)
+    regrasp.ingest(tmp_path / "copy", store=tmp_path / "other", workers=1)
+
+    for copy in (tmp_path / "export", tmp_path / "copy"):
+        words = ["Reach for the cup's rim", "pour water", "grasp", f"give it to {episode_rows(copy)[1]['operator']}"]
+        assert [text for text, _ in subtasks(copy, 1)] == words
+    assert {("phase", "reach_for_the_cup_s_rim", 0, 0.5), ("phase", "pour_water", 0.5, 1)} <= {
+        *spans("carried", tmp_path / "other")
+    }
+
+
 def test_a_recorders_phases_are_subtasks_in_v3_only(tmp_path):
     with Recorder(tmp_path / "rig", task="Stack", sim_fps=10) as recorder:
         recorder.start()

@@ -10,6 +10,7 @@ from regrasp.model.finding import Verdict
 from regrasp.store.annotations import REVIEW, TRIM, Label, read_set
 from regrasp.store.context import as_text
 from regrasp.store.store import Snapshot
+from regrasp.store.vocabulary import term_for
 
 VERDICT, SPANS = "review_verdict", control.SPANS
 """A person's verdict, and a list of `start_s`, `end_s`, `key` and `value`."""
@@ -62,7 +63,8 @@ def carried_labels(base: Snapshot, fields: Mapping[str, Mapping[str, Any]]) -> I
         for episode, own in spans.items():
             keys = {key for label in known.get(episode, ()) for key in label.values}
             for span in (span for span in own if (span["key"] == TRIM) == (name == REVIEW) and span["key"] not in keys):
-                values = {span["key"]: True if name == REVIEW else span["value"]}
+                value = term_for(span["value"]) if span["key"] == control.PHASE else span["value"]
+                values = {span["key"]: True if name == REVIEW else value}
                 yield name, Label(episode, values, float(span["start_s"]), float(span["end_s"]))
 
 

@@ -28,6 +28,7 @@ from regrasp.store.annotations import ADVANTAGES, EVENTS, GATE, PROPOSALS, RECOR
 from regrasp.store.arrivals import source_paths
 from regrasp.store.context import COMPUTED
 from regrasp.store.store import Snapshot, Store
+from regrasp.store.vocabulary import read_vocabulary
 
 # The episode itself carries these, or they describe the store and not the episode.
 _NOT_LABELS = (*COMPUTED, "source", "task", "embodiment", "license", "outcome_from", "verdict", "source_part")
@@ -110,7 +111,10 @@ def _labels(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def labelled_spans(snapshot: Snapshot, ids: Collection[str]) -> dict[str, list[Label]]:
-    """Without trims. Those of `annotate` come first, so that people's count where they overlap."""
+    """Without trims. Those of `annotate` come first, so that people's count where they overlap.
+
+    Phases are in a person's words, because a trainer reads them as instructions.
+    """
     spans: dict[str, list[Label]] = defaultdict(list)
     for name in sorted(snapshot.names(annotations.KIND), key=lambda name: (name != EVENTS, name)):
         if name not in _NOT_SPANS and not name.startswith((opinions.PREFIX, lerobot_scores.PREFIX)):
@@ -120,4 +124,9 @@ def labelled_spans(snapshot: Snapshot, ids: Collection[str]) -> dict[str, list[L
         marked = phase_spans(spans[episode])
         proposed = (one for one in phases.spans if not any(x.start_s == one.start_s for x in marked))
         spans[episode][:0] = [Label(episode, {PHASE: one.name}, one.start_s, one.end_s) for one in proposed]
+    vocabulary = read_vocabulary(snapshot)
+    for own in spans.values():
+        for n, label in enumerate(own):
+            if isinstance(term := label.values.get(PHASE), str):
+                own[n] = replace(label, values={**label.values, PHASE: vocabulary.words(PHASE, term)})
     return spans

@@ -89,6 +89,11 @@ class Vocabulary:
             term = found.maps_to
         return term
 
+    def words(self, key: str, term: str) -> str:
+        """As a person wrote it, which `join_words` keeps as the meaning. Any other term has spaces for underscores."""
+        found = self.terms[key].get(term)
+        return found.meaning if found and term_for(found.meaning) == term else term.replace("_", " ")
+
     def in_use(self, key: str) -> list[str]:
         return [name for name, term in self.terms[key].items() if not term.retired]
 
@@ -140,6 +145,11 @@ def spelling(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.strip().lower())
 
 
+def term_for(words: str) -> str:
+    """`Lift the cup, slowly` is `lift_the_cup_slowly`."""
+    return re.sub(r"[\W_]+", "_", words.lower()).strip("_")
+
+
 def read_vocabulary(snapshot: Snapshot, version: int | None = None) -> Vocabulary:
     row = snapshot.document(KIND, NAME, version)
     if row is not None:
@@ -160,7 +170,7 @@ def join_words(change: Change, values: Mapping[str, Any]) -> dict[str, Any]:
     joined = dict(values)
     for key in (key for key in _OPEN_KEYS if isinstance(values.get(key), str)):
         vocabulary, words = vocabulary_of(change), " ".join(values[key].split())
-        term = joined[key] = re.sub(r"[\W_]+", "_", words.lower()).strip("_")
+        term = joined[key] = term_for(words)
         is_slip = term.isalpha() and difflib.get_close_matches(term, vocabulary.terms[key], cutoff=_SLIP_LIKENESS)
         if term not in vocabulary.terms[key] and not is_slip:
             write_vocabulary(change, pin_vocabulary(change).added(key, term or words, words), "a person's own words")
