@@ -96,6 +96,20 @@ def test_two_rounds_on_dagger_recordings(run, sessions):
     assert "are in the loop already" in run("loop", "next", "cups", "second").err
 
 
+def test_a_run_that_was_recorded_outside_the_loop_counts(run, sessions):
+    run("loop", "next", "cups", "--demos", "demos", "--learn-from", "corrections", "--no-outcomes")
+    said = run("loop", "next", "cups", "corrections").out
+    Path("PATH").write_text("weights")
+
+    [command] = [line.split("`")[1] for line in said.splitlines() if "No checkpoint of round 0" in line]
+    assert run(*shlex.split(command)[1:]).status == 0
+    assert "No checkpoint" not in run("loop", "show", "cups").out
+    assert [one.get("run") for one in run("loop", "show", "cups", "--json").json["rounds"]] == ["cups-0", None]
+
+    assert run("run", "record", "cups-1", "--release", "cups-0", "--checkpoint", "PATH").status == 0
+    assert "Train on it" in run("loop", "show", "cups").out  # That run learned from another release.
+
+
 def test_lone_corrections_need_no_outcome_and_a_failed_trainer_is_tried_again(run, sessions):
     regrasp.ingest("second")  # Not this loop's.
     failing = shlex.join([sys.executable, "-c", "raise SystemExit(3)", "{output}"])

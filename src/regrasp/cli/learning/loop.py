@@ -184,8 +184,9 @@ def _present(found: "LoopState", folder: str, as_json: bool) -> None:
     for before in (one for one in found["rounds"][-2:-1] if not one.get("alone")):
         if before.get("checkpoint"):
             say(f"The run {before['run']} is the checkpoint at {before['checkpoint']}.")
-        elif not before.get("run"):
-            say(f"No checkpoint of round {before['round']} is on record. `regrasp run record` takes it.")
+        elif not before.get("run") and (name := before.get("release")):
+            record = shell_command(["regrasp", "run", "record", name, "--release", name, "--checkpoint", "PATH"])
+            say(f"No checkpoint of round {before['round']} is on record. To trace it later, run `{record}`.")
     for this in found["rounds"][-1:]:
         say(*this.get("notes", ()))
         _say_next(this, shell_command(["regrasp", "loop", "next", folder]))
@@ -206,4 +207,5 @@ def _say_next(this: "Round", again: str) -> None:
         say(*(["Train on it:", f"  {this['train_command']}"] if this["train_command"] else []))
         say(f"Roll that policy out, and run `{again} ROLLOUTS`; add --checkpoint PATH if you trained it elsewhere.")
     elif not this.get("alone"):
-        say(f"The policy {this['run']} is at {this['checkpoint']}. Roll it out, and run `{again} ROLLOUTS`.")
+        place = f"at {this['checkpoint']}" if this.get("checkpoint") else "trained"
+        say(f"The policy {this['run']} is {place}. Roll it out, and run `{again} ROLLOUTS`.")
