@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import regrasp
+from regrasp.workflows.purge import purge_episodes
 
 
 def test_questions_about_a_dataset_need_no_store_and_leave_none(apart, store, run):
@@ -35,6 +36,29 @@ def test_a_dataset_that_has_grown_is_listed_whole_and_the_store_is_unchanged(apa
 
     assert len(listed.json) == 8 and "without the labels" in listed.err
     assert run("log", "--json").json[0]["commit"] == commit
+
+
+def test_a_dataset_may_come_before_its_labels(apart, run):
+    assert run("label", "add", apart, "outcome=failure", "-e", 1).status == 0
+
+    assert [row["outcome"] for row in run("ls", apart, "--json").json] == [None, "failure", None, None]
+    assert "'outcome' is not KEY=VALUE" in run("label", "add", "outcome", "site=lab", "-e", 1).err
+
+
+@pytest.mark.parametrize("link", [True, False])
+def test_a_purged_episode_stays_out_of_questions_about_its_dataset(apart, shared, run, link):
+    ids = regrasp.ingest(shared, link=link).added
+    run("label", "add", "outcome=failure", "-e", 2)
+    purge_episodes("withdrawn", episodes=[ids[1]])
+
+    listed = run("ls", shared, "--json")
+
+    assert [(row["source_index"], row["outcome"]) for row in listed.json] == [(0, None), (2, "failure"), (3, None)]
+    assert listed.err.endswith("Left out 1 purged episode.\n") and run("show", 1, shared).status == 2
+    regrasp.ingest(apart)  # SQL cannot be narrowed, so a temporary store now answers.
+    assert run("sql", "SELECT count(*) AS n FROM episodes", shared, "--json").json == [{"n": 3}]
+    purge_episodes("withdrawn", episodes=[ids[0], *ids[2:]])
+    assert "all of its episodes have been purged" in run("ls", shared).err
 
 
 @pytest.mark.parametrize(

@@ -29,9 +29,12 @@ def with_source(name: str, command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(dataset: str | None = None, **given: Any) -> None:
-        if name == "label add" and given["values"][1:] and "=" not in given["values"][-1]:
-            *given["values"], dataset = given["values"]  # After a list, the parser cannot tell it apart.
-        if name == "search" and dataset is None and ("://" in given["sentence"] or os.path.exists(given["sentence"])):  # noqa: PTH110
+        if name == "label add" and given["values"][1:]:  # Beside a list, the parser cannot tell it apart.
+            if "=" not in given["values"][-1]:
+                *given["values"], dataset = given["values"]
+            elif "=" not in given["values"][0] and _is_place(given["values"][0]):
+                dataset, *given["values"] = given["values"]
+        if name == "search" and dataset is None and _is_place(given["sentence"]):
             given["sentence"], dataset = "", given["sentence"]
         with ExitStack() as stack:
             if dataset is not None:
@@ -46,6 +49,10 @@ def with_source(name: str, command: Callable[..., None]) -> Callable[..., None]:
         run.__signature__ = inspect.Signature([*inspect.signature(command).parameters.values(), own])  # type: ignore[attr-defined]
         run.__annotations__ = {**command.__annotations__, "dataset": hint}
     return run
+
+
+def _is_place(text: str) -> bool:
+    return "://" in text or os.path.exists(text)  # noqa: PTH110
 
 
 def _on_dataset(name: str, source: str, given: dict[str, Any], stack: ExitStack) -> dict[str, Any]:

@@ -68,7 +68,9 @@ class AuthorFlags(TypedDict):
 def add(
     values: Annotated[
         list[str],
-        typer.Argument(metavar="KEY=VALUE...", help="An empty value removes its key. A dataset's path may come last."),
+        typer.Argument(
+            metavar="KEY=VALUE...", help="An empty value removes its key. A dataset may come first or last."
+        ),
     ],
     episodes: EpisodesOption = None,
     where: WhereOption = None,
