@@ -143,7 +143,7 @@ class TrainingForm:
         if weights_as == "column":
             yield f"Weights are in the column {columns.WEIGHT}. LeRobot ignores it, and needs --weights-as cuts."
         if weights_as == "cuts":
-            yield "Frames of weight 0 are cut out. Those that weigh more are repeated, as extra episodes."
+            yield "Any frames not to learn from are cut out, and any that count more are repeated as extra episodes."
         if weights_as == "tags" and self.trainer.reads_tags:
             yield "Each task ends in a line with its advantage. Run the policy with `Advantage: positive` there."
         if (learned := next(iter(self._learned.values()), None)) and learned.form:

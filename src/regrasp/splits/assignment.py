@@ -102,5 +102,6 @@ def _cannot_split(table: EpisodeTable, rule: SplitRule, part: str) -> str:
     counts = ", ".join(f"{key} has {count_of(len(table.groups(key).names), 'value')}" for key in rule.by)
     return (
         f"no episode can go into {part} without a leak ({counts or count_of(len(table), 'episode')}). "
-        "Split by fewer or finer keys, or collect under more conditions."
+        "Split by fewer or finer keys, or collect under more conditions. If all were recorded alike, make the release "
+        "with no split, or use --random, whose test score will be too good."
     )

@@ -122,7 +122,7 @@ def _print_proposals(task: "TaskProposals", store: str | None) -> None:
 
     lines = []
     if task.names:
-        say("", f"{task.task or 'No task'}: {count_of(task.episodes, 'episode')}")
+        say("", f"{(task.task or 'No task').removesuffix('.')}: {count_of(task.episodes, 'episode')}")
         lines.append(f"Its phases are {', '.join(task.names)}.")
     for subject, found in (("phases", task.phases), ("outcomes", task.outcomes)):
         if found is None:
