@@ -7,6 +7,7 @@ import pytest
 from support import all_rows, column, open_one, read_json
 
 import regrasp
+from regrasp.sim import faults
 from regrasp.sim.arm_dataset import FRONT, record, write_dataset
 from regrasp.video.remux import Cut, codec_of
 
@@ -50,6 +51,19 @@ def test_a_task_is_corrected_wherever_a_trainer_reads_it(task, expected, tmp_pat
     assert [one.tasks for one in result.written] == [
         {old: new} if old != new else {} for old, new in zip(TASKS, expected, strict=True)
     ]
+
+
+@pytest.mark.parametrize(
+    "options", [{"drop_features": "wrist"}, {"features": f"action,observation.state,{FRONT}", "repair": "spikes"}]
+)
+def test_leaving_out_a_faulty_camera_clears_its_findings_and_no_others(options, tmp_path):
+    sound, *others = (record(seed, seconds=2, size=(32, 24)) for seed in range(3))
+    black = [faults.black_out_camera(one, camera, 0.3, 1.5) for one, camera in zip(others, (WRIST, FRONT), strict=True)]
+    black[0] = faults.spike(black[0], 1, np.nan) if "repair" in options else black[0]
+
+    result, _ = convert(write_dataset(tmp_path / "source", [sound, *black]), keep="pass", **options)
+
+    assert [one.label for one in result.left_out] == ["2"]
 
 
 def test_all_edits_are_made_in_one_command_whose_summary_names_each(run, tmp_path):

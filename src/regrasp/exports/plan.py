@@ -144,7 +144,7 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
     entries = source.entries(pool, progress)
     _refuse_unknown_part(source, entries, selection.part)
     tasks, datasets = plan_corrections(output.tasks, datasets, entries, pool)
-    checked, mended = _gated(source, entries, selection, pool, progress)
+    checked, mended = _gated(source, entries, selection, pooling, pool, progress)
 
     jobs, left_out, by_name = list[Job](), [], {dataset.name: dataset for dataset in datasets}
     for entry, finding in _judged(entries, checked is not None, mended, selection):
@@ -197,17 +197,26 @@ def refuse_if_incomplete(unwritable: Iterable[Unwritable], selection: Selection)
 
 
 def _gated(
-    source: Source, entries: Sequence[Entry], selection: Selection, pool: Pool, progress: Progress
+    source: Source, entries: Sequence[Entry], selection: Selection, pooling: Pooling, pool: Pool, progress: Progress
 ) -> tuple[CheckResult | None, _Mended]:
-    """Run the gate and plan the repairs, if the selection asks for either."""
+    """Run the gate and plan the repairs, if the selection asks for either. A camera that stays behind is no fault."""
     if not selection.repairs and (selection.keep is None or selection.uses_saved_verdicts):
         return None, {}
     from regrasp.gate.repair_plans import plan_repairs
     from regrasp.gate.run import run_gate
 
-    checked = run_gate(source, selection.limits, pool, progress)
+    dropped = {dataset.name: _dropped_cameras(dataset, pooling) for dataset in source.datasets}
+    checked = run_gate(source, selection.limits, pool, progress).map(lambda one: one.without(dropped[one.dataset]))
     trims = {entry.key: entry.trim_s for entry in entries if entry.trim_s}  # What is checked again is what leaves.
-    return checked, plan_repairs(checked.with_trims(trims), selection.repairs, pool, progress)
+    mended = plan_repairs(checked.with_trims(trims), selection.repairs, pool, progress)
+    return checked, {key: (plan, one.without(dropped[one.dataset])) for key, (plan, one) in mended.items()}
+
+
+def _dropped_cameras(dataset: Dataset, pooling: Pooling) -> set[str]:
+    if (transform := pooling.transforms.get(dataset.name)) is None:
+        return set()
+    dropped = {member for name, members in transform.groups.items() if not transform.keeps(name) for member in members}
+    return {name for name, spec in dataset.streams.items() if spec.is_camera and name in dropped}
 
 
 def _judged(

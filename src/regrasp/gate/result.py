@@ -1,6 +1,6 @@
 """What the gate decided."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from regrasp.gate.limits import Limits
 from regrasp.gate.robot_profile import RobotProfile
 from regrasp.gate.storage import MeasurementFile
 from regrasp.model.dataset import Dataset, EpisodeRef, episode_label
-from regrasp.model.finding import Finding, Severity, Verdict, plain_json
+from regrasp.model.finding import Finding, Severity, Verdict, plain_json, verdict_of
 from regrasp.model.wording import count_of
 
 RUINS_TRAINING, HARM = "ruins_training", "harm"
@@ -99,6 +99,13 @@ class EpisodeResult:
     @property
     def label(self) -> str:
         return episode_label(self.dataset, self.source_index)
+
+    def without(self, cameras: Collection[str]) -> "EpisodeResult":
+        """With the findings that concern only these cameras cleared. A person's verdict stands."""
+        kept = [f for f in self.findings if any(name not in cameras for name in f.evidence.get("cameras", [f.stream]))]
+        if len(kept) == len(self.findings):
+            return self
+        return replace(self, findings=kept, verdict=self.verdict if self.is_reviewed else verdict_of(kept))
 
     def to_json(self) -> dict[str, Any]:
         return {
