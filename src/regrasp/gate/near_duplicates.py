@@ -1,4 +1,8 @@
-"""The gate's findings of copies that were trimmed, resampled or encoded again."""
+"""The gate's findings of copies that were trimmed, resampled or encoded again.
+
+Landmarks along the path choose the few pairs that are compared. Without joints it goes by the first camera's
+brightness. Episodes of under a second are not compared.
+"""
 
 import tempfile
 import weakref

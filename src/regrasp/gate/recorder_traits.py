@@ -1,4 +1,8 @@
-"""How the recorder works: commands that copy or mismatch the state, and streams that are slower than their rows."""
+"""How the recorder works: commands that copy or mismatch the state, and streams that are slower than their rows.
+
+These afflict every episode alike, so peers cannot show them, and they change no verdict. Copies of the next row's state
+can be learned from, and get only a note; so does a camera that alone is slow.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Following a fixed camera's view from episode to episode, to see when it moved."""
+"""Following a fixed camera's view from episode to episode, to see when it moved.
+
+Views are compared by what stays put, so moving objects are no moved camera. A move is named only against a view that is
+the rule, and not in a bare scene. A near view that many episodes share is a second set-up, and only a note.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator

@@ -2,6 +2,9 @@
 
 Another pose also moves a joint's values, so a cause needs more: that the joint no longer matches its command or the
 pictures, that its noise was scaled with it, or that the change lasts for a run of episodes.
+
+It cannot tell the offset of a gripper or a rotation, nor of one episode whose commands are velocities or moved with the
+joint; a reversal of both joint and command, unless a camera sees it; or a swap of joints that move alike.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,9 @@
-"""Cameras that are late or early against the joints, and video that belongs to another episode."""
+"""Cameras that are late or early against the joints, and video that belongs to another episode.
+
+A lag needs joints, 4 episodes of 2 s, and an arm in view. Its interval shows precision, and cannot show a delay that
+the joint readings and the camera share. A video is foreign if it follows the joints no better than half way between
+another episode's video and the usual, so it cannot be told where episodes are very alike.
+"""
 
 from collections.abc import Iterator
 from itertools import combinations

@@ -1,4 +1,8 @@
-"""Recordings that stop before the task's usual end."""
+"""Recordings that stop before the task's usual end.
+
+Such an episode is short, and its path fits the beginning of its peers' better than the whole. A cut in the last third
+cannot be told from a quick attempt.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

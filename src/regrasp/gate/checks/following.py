@@ -1,4 +1,7 @@
-"""Joints against their commands: lag, another episode's actions, a changed calibration, no response."""
+"""Joints against their commands: lag, another episode's actions, a changed calibration, no response.
+
+With under 3 episodes it gives only the lag. It needs a joint that follows a command, for long enough to track.
+"""
 
 from collections.abc import Iterator
 

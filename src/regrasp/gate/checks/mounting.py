@@ -1,4 +1,8 @@
-"""Pictures that are flipped, have red and blue swapped, or come from the other camera; a camera that is bumped."""
+"""Pictures that are flipped, have red and blue swapped, or come from the other camera; a camera that is bumped.
+
+Most peers must agree, so nothing is found if all episodes are alike. Colours cannot be told in a grey scene, nor a flip
+in a riding camera whose pictures cannot be matched to the joints.
+"""
 
 from collections.abc import Iterator
 from itertools import combinations

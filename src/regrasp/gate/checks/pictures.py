@@ -1,4 +1,8 @@
-"""Lost focus, bad exposure and a covered lens, against what the camera usually shows."""
+"""Lost focus, bad exposure and a covered lens, against what the camera usually shows.
+
+Where the scene changes from episode to episode, only extremes are judged. A blur that all episodes share is found only
+if it is extreme, and a patch on the lens needs 5 episodes of one scene.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""A recorder's bugs. Each shows in the episode itself, since all of its peers may have it too."""
+"""A recorder's bugs. Each shows in the episode itself, since all of its peers may have it too.
+
+Zeros cannot be told in velocities and grippers, without a state, or for a joint that is at 0 or moves towards it.
+Resets cannot be told if the robot drives back or starts somewhere new each time, nor old pictures if they look like the
+new ones or the cut falls in quick motion.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,8 @@
-"""The checks that judge each episode: ours, and those of installed packages."""
+"""The checks that judge each episode: ours, and those of installed packages.
+
+Inside Regrasp, a check is a file in this package and a line in `CHECKS`. Those of other packages run after ours, and if
+one raises, the command stops and names it.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress

@@ -1,4 +1,8 @@
-"""State that freezes, joints that die or saturate, and grippers that chatter."""
+"""State that freezes, joints that die or saturate, and grippers that chatter.
+
+None of these shows while the robot rests or a joint is not asked to move. A stop that the other episodes do not pass
+either is normal. Streams of objects or goals count as frozen only if they then leap.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

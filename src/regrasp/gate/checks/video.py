@@ -1,4 +1,8 @@
-"""Video that cannot be decoded, is black, or stands still while the robot moves."""
+"""Video that cannot be decoded, is black, or stands still while the robot moves.
+
+It cannot tell damage that still decodes, a stall while the robot rests, or a wrist camera that stops for good in most
+episodes of a robot with two arms.
+"""
 
 from collections.abc import Iterator, Sequence
 
