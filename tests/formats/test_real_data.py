@@ -65,11 +65,12 @@ def test_groots_annotations_still_point_at_their_texts(real_data, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "episodes"), [("g1_bottle_v21", 9), ("g1_bottle_v30", 45)])
-def test_the_g1_recordings_raise_no_alarm(name, episodes, real_data):
+def test_the_g1_recordings_raise_no_false_alarm(name, episodes, real_data):
     result = regrasp.check(real_data / "lerobot" / name)
 
-    assert [episode.verdict for episode in result.episodes] == ["pass"] * episodes
-    assert result.is_clean
+    # Episode 25 ends with the bottle still in the hand, where the others put it down and let go.
+    assert flagged(result) == ({25: ("review", ["cut_off"])} if episodes > 25 else {})
+    assert len(result.episodes) == episodes and result.is_clean
     assert only(result, "camera_lag").evidence["lag_ms"] == pytest.approx(100, abs=15)
     assert list(result.datasets[0].figures["mounts"].values()) == ["fixed"]
 

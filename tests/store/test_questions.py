@@ -60,7 +60,7 @@ def test_log_and_diff_tell_what_happened(ids, shared, run):
     added = ingest(shared).added
 
     assert [entry["action"] for entry in run("log", "--json").json] == ["ingest", "label", "ingest"]
-    assert "labels@1 by tester (seen on video)" in run("log").out
+    assert "labels version 1 by tester (seen on video)" in run("log").out
     found = run("diff", 1, "--json").json
     assert (found["added"], found["labels"]["labels"][0]["after"]) == (sorted(added), "success")
     assert run("diff", 3, 2, "--json").json["removed"] == sorted(added)

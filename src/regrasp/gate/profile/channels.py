@@ -16,7 +16,7 @@ from regrasp.gate.profile.hints import Kind, hinted_kinds
 from regrasp.gate.profile.pairing import Pairs, find_pairs
 from regrasp.gate.reference import Peers, thinned
 from regrasp.gate.score import Spread, typical
-from regrasp.model.channels import channel_words, is_goal, is_of_the_scene, is_rotation
+from regrasp.model.channels import channel_words, is_goal, is_of_the_scene, is_rotation, words
 from regrasp.model.stream import Role, StreamSpec
 
 
@@ -92,6 +92,9 @@ class Channels:
         # A velocity keeps coming back to one level, which is the same in every episode, and leaves it quickly.
         hovers = (centres.sigma < const.NOTABLE_SHARE * travel) & (moves.mean(axis=0) > const.USED_SHARE)
         hovers &= ~self.is_switch & (self._pace > const.RATE_PACE)
+        # So may a position in a brisk task, but that neither starts nor ends there.
+        ends = np.array([np.median(self.of_peers(end), axis=0) for end in ("first", "last")])
+        hovers &= np.abs(ends - centres.median).min(axis=0) < const.NOTABLE_SHARE * travel
         is_free = ~self._each(lambda spec, _: "mode" in spec.convention) & np.isin(self.hints, ("", Kind.GRIPPER))
         is_free &= ~self._each(lambda spec, n: any(g["channel"] == n for g in spec.convention.get("grippers", ())))
         self.kinds = np.where(self.hints == "", Kind.POSITION, self.hints)
@@ -115,6 +118,7 @@ class Channels:
         self.examples = thinned(examples, const.PAIRING_EPISODES)
         self.pairs: Pairs = find_pairs([(self.samples(m), m.trace_hz) for m in self.examples], states, commands)
         is_open = ~np.isin(self.streams, self.streams[self.is_gripper]) & self.is_position & self.is_routine
+        is_open &= ~self._each(lambda spec, _: spec.width == 1 and bool({"joint", "joints"} & {*words(spec.name)}))
         joints = states if len(states) else commands
         self.kinds[self._rest_while_others_move(joints[self.is_position[joints]], is_open)] = Kind.GRIPPER
         self.kinds[is_open & self.is_two_way] = Kind.GRIPPER
@@ -224,6 +228,7 @@ class Channels:
         found, examples = self.is_routine.copy(), self.examples or self._peers.measurements
         courses = np.array([self.course(measured) for measured in examples])
         found[self.body] &= 2 * np.ptp(Spread.of(courses).median, axis=0) > np.median(np.ptp(courses, axis=1), axis=0)
+        found[self.pairs.state[~self.is_fine[self.pairs.command] & ~self.pairs.is_rate]] = False  # It is told to rest.
         return found & self.is_fine & self.is_position & self.is_robot & ~self.is_rotation
 
     def about(self, channel: int, **evidence: object) -> dict[str, Any]:
