@@ -120,7 +120,8 @@ def judge(
         )
         for position, ref in enumerate(dataset.episodes)
     ]
-    return DatasetResult(dataset, worst_first(general), episodes, figures, largest and describe_robot(largest))
+    profile = None if largest is None else describe_robot(largest)
+    return DatasetResult(dataset, worst_first(general), episodes, figures, profile)
 
 
 def _fit_the_training_part(

@@ -58,7 +58,7 @@ def check_calibration(measured: Measurement, reference: Reference, limits: Limit
 def _sizes(measured: Measurement, robot: Peers) -> Array:
     """The logarithms of each channel's travel and of its finest detail, which a new unit scales alike."""
     travel, least, noise = (channels_of(robot).figure(measured, f) for f in ("travel", "least_step", "noise"))
-    return np.log(np.array([travel, np.maximum(least, noise)]) + 1e-300)
+    return np.asarray(np.log(np.array([travel, np.maximum(least, noise)]) + 1e-300))
 
 
 def rescaled(measured: Measurement, peers: Peers) -> list[JointChange]:

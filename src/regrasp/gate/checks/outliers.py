@@ -87,7 +87,7 @@ def _values(measured: Measurement, peers: Peers) -> Iterator[Finding | NotChecke
             "unusual_values",
             Severity.ERROR if is_grave else Severity.WARNING,
             f"{channels.names[channel]} runs from {ends[0]} to {ends[1]}; usually from {ends[2]} to {ends[3]}",
-            **channels.about(channel, channels=channels.numbers(excess.any(axis=0), channel), low=low, high=high),
+            **channels.about(channel, channels=channels.numbers(excess.max(axis=0) > 0, channel), low=low, high=high),
             remedy=f"It may be another pose, or a new calibration. {_REMEDY}",
         )
 

@@ -88,7 +88,7 @@ class Following:
     @property
     def least_asked(self) -> Array:
         """How far a command must go before a joint that stays put has failed to follow it."""
-        return np.maximum(const.NOTABLE_SHARE, const.STANDS_OUT * self.tolerance * ~self.pairs.is_rate)
+        return np.asarray(np.maximum(const.NOTABLE_SHARE, const.STANDS_OUT * self.tolerance * ~self.pairs.is_rate))
 
     def _expected(self, measured: Measurement) -> Array:
         return np.asarray(self.channels.samples(measured)[:, self.pairs.command] * self.gain + self._offset)

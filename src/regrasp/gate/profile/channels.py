@@ -134,7 +134,8 @@ class Channels:
         # States that no command is left to explain may be objects, which can lie or leap any way.
         paired = np.array([self.pairs.state, self.pairs.command])
         is_tight = np.isin(np.arange(len(self)), paired[:, self.pairs.is_tight])
-        is_copy = np.isclose(*self.usual("pace")[paired], rtol=const.NOTABLE_SHARE)
+        paces = self.usual("pace")[paired]
+        is_copy = np.isclose(paces[0], paces[1], rtol=const.NOTABLE_SHARE)
         self.is_followed = np.isin(np.arange(len(self)), paired[:, self.pairs.is_tight & ~is_copy])
         spare = self.is_working & ~np.isin(np.arange(len(self)), paired)
         is_accounted = paired.size and spare[self.is_state].sum() > spare[~self.is_state & self.is_position].sum()
@@ -184,7 +185,7 @@ class Channels:
 
     def yardstick(self, measured: Measurement) -> Array:
         """`scale`, or the episode's own travel if it takes a channel further than the others do."""
-        return np.maximum(self.scale, self.figure(measured, "travel"))
+        return np.asarray(np.maximum(self.scale, self.figure(measured, "travel")))
 
     def uses(self, measured: Measurement) -> Array:
         is_far = self.figure(measured, "travel") >= const.USED_SHARE * self.scale
@@ -229,7 +230,7 @@ class Channels:
         courses = np.array([self.course(measured) for measured in examples])
         found[self.body] &= 2 * np.ptp(Spread.of(courses).median, axis=0) > np.median(np.ptp(courses, axis=1), axis=0)
         found[self.pairs.state[~self.is_fine[self.pairs.command] & ~self.pairs.is_rate]] = False  # It is told to rest.
-        return found & self.is_fine & self.is_position & self.is_robot & ~self.is_rotation
+        return np.asarray(found & self.is_fine & self.is_position & self.is_robot & ~self.is_rotation)
 
     def about(self, channel: int, **evidence: object) -> dict[str, Any]:
         """The stream and the evidence of a finding about one channel."""
