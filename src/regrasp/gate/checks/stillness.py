@@ -55,7 +55,8 @@ def check_stillness(
                 start_s,
                 start_s + length_s,
                 {"length_s": length_s, "limit_s": limit_s, "usual_s": usual_s},
-                "Policies copy waiting. Keep it only if the task calls for the wait.",
+                "Policies copy waiting. Keep it only if the task calls for the wait."
+                + " regrasp convert --trim cuts it off." * (check != "long_pause"),
             )
 
 

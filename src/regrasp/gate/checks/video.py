@@ -70,8 +70,9 @@ def _frozen(
         message = "nothing ever changes in the picture, nor in any other camera's"
         evidence = {"length_s": measured.duration_s}
         yield Finding("frozen_video", Severity.ERROR, message, camera, 0.0, measured.duration_s, evidence, _CABLE)
+    held = {"stalls": pictures.stalls, "frozen": _with_last_joined(pictures.frozen, measured)}
     for kind, least_s in (("stalls", limits.frozen_s), ("frozen", 3 * limits.frozen_s)):
-        spans = [(*span, _moving_s(span, measured, reference.robot)) for span in getattr(pictures, kind)]
+        spans = [(*span, _moving_s(span, measured, reference.robot)) for span in held[kind]]
         for start_s, end_s, moving_s in sorted((span for span in spans if span[2]), key=lambda span: -span[2]):
             limit_s = least_s
             is_whole = end_s - start_s >= const.WHOLE_SHARE * measured.duration_s
@@ -94,6 +95,16 @@ def _frozen(
                     _CABLE,
                 )
                 return
+
+
+def _with_last_joined(spans: Sequence[Span], measured: Measurement) -> list[Span]:
+    """The codec may flicker for one frame in the picture of a camera that has died."""
+    joined = sorted(spans)
+    if len(joined) > 1 and joined[-1][1] >= const.WHOLE_SHARE * measured.duration_s:
+        (start_s, end_s), (next_s, last_s) = joined[-2:]
+        if next_s - end_s < 1 / measured.rate_hz:
+            joined[-2:] = [(start_s, last_s)]
+    return joined
 
 
 def _has_died(end_s: float, moving_s: float, measured: Measurement, reference: Reference) -> bool:
