@@ -99,7 +99,7 @@ def _frozen(
 
 def _with_last_joined(spans: Sequence[Span], measured: Measurement) -> list[Span]:
     """The codec may flicker for one frame in the picture of a camera that has died."""
-    joined = sorted(spans)
+    joined = sorted(spans, key=tuple)
     if len(joined) > 1 and joined[-1][1] >= const.WHOLE_SHARE * measured.duration_s:
         (start_s, end_s), (next_s, last_s) = joined[-2:]
         if next_s - end_s < 1 / measured.rate_hz:
