@@ -8,6 +8,7 @@ from support import ADDED_SINCE_FIRST_RELEASE, run_cli, snapshot
 
 import regrasp
 from regrasp.files.hub import HubDestination
+from regrasp.workflows.purge import purge_episodes
 
 
 @pytest.fixture
@@ -145,6 +146,16 @@ def test_an_upload_that_fails_keeps_the_copy_and_is_resumed(hub, cli, v21, tmp_p
     hub.refuses_tags = False
     assert cli(*command).returncode == 0
     assert "meta/info.json" in hub.repos["me/clean"].files("v3.0") and not kept.exists()
+
+
+def test_a_purge_deletes_the_copy_that_a_failed_upload_keeps(hub, cli, ids, store, tmp_path):
+    hub.refuses_commits = True
+    assert "The copy is kept" in cli("convert", store, "hf://datasets/me/clean", "--to", "lerobot-v3").stderr
+
+    result = purge_episodes("test", episodes=[ids[1]])
+
+    assert result.leftovers == [str(tmp_path / "cache/uploads/me--clean")]
+    assert not list((tmp_path / "cache/uploads").iterdir())
 
 
 def test_the_revision_that_lerobot_loads_is_read_and_named(hub, cli, v21, v30):

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from regrasp.engine.spool import UNPICKLABLE, Spooled, append
 from regrasp.exports.writers.base import Packed
 from regrasp.files.destination import explained
 from regrasp.files.locks import hold, is_held
+from regrasp.files.unfinished import forget_if_finished, note_unfinished
 from regrasp.model.errors import StorageError
 from regrasp.store.pseudonyms import user_pseudonyms
 
@@ -43,11 +44,15 @@ class Receipt:
 class WorkFolder:
     """`scratch` is this run's own. `earlier` has the receipts of those before it, by the job's number."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, location: str) -> None:
+        self._location = location
         journals = sorted(path.glob(f"*/receipts-{__version__}"), key=lambda journal: journal.stat().st_mtime_ns)
         self.earlier = {receipt.number: receipt for journal in journals for receipt in _receipts(journal)}
         self.scratch = path / uuid.uuid4().hex
         self.scratch.mkdir()
+
+    def note_for_purge(self, *, folder: Path | None = None, episodes: Iterable[str] = ()) -> None:
+        note_unfinished(self._location, folder=folder, episodes=episodes)
 
     def keep(self, content: object) -> Spooled[Any]:
         return append(self.scratch / "packed", content)
@@ -68,13 +73,15 @@ def work_folder(location: str) -> Iterator[WorkFolder]:
     try:
         with lock:
             hold(lock.fileno())
-            yield WorkFolder(path)
+            note_unfinished(location, folder=path)
+            yield WorkFolder(path, location)
     except _INTERRUPTIONS:
         is_kept = path == _place_for(location) and any(path.glob("*/receipts-*"))
         raise
     finally:
         if not is_kept:
             shutil.rmtree(path, ignore_errors=True)
+            forget_if_finished(location)
 
 
 def digest_of(*inputs: object) -> str | None:

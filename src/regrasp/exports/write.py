@@ -148,6 +148,7 @@ def _packed(
 ) -> Iterator[Placed[Any]]:
     """Pack each job, and note in `copy` what became of it."""
     progress("Writing", 0, len(jobs))
+    work.note_for_purge(folder=copy.folder, episodes=(job.entry.id for job in jobs if job.entry.id))
     decoded = decoded_video(plan.source, [job.entry for job in jobs], plan.checked) if plan.target else {}
     tasks = (
         _Task(job, work.scratch / str(number), decoded.get(job.entry.key), work.earlier.get(number))
@@ -158,6 +159,8 @@ def _packed(
         if isinstance(outcome, Failure):
             copy.unwritable.append(Unwritable(job.entry, outcome.message))
         else:
+            if not job.entry.id:
+                work.note_for_purge(episodes=[outcome.written.id])
             if outcome.packed:
                 packed = replace(outcome.packed, content=work.keep(outcome.packed.content))
                 work.record(Receipt(number, outcome.inputs, outcome.files, packed))

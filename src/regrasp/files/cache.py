@@ -18,6 +18,12 @@ def config_folder() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or os.environ.get("APPDATA") or "~/.config", "regrasp").expanduser()
 
 
+def state_folder() -> Path:
+    """For this user's records of where data lies. They are not in the cache, which is safe to delete."""
+    home = os.environ.get("XDG_STATE_HOME") or os.environ.get("APPDATA") or "~/.local/state"
+    return Path(os.path.expanduser(home), "regrasp")  # noqa: PTH111 (a user may have no home)
+
+
 def episode_cache(episode: str) -> Path:
     return cache_folder() / "episodes" / episode
 

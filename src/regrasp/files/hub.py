@@ -31,6 +31,7 @@ from regrasp.files.destination import staged_upload
 from regrasp.files.local import LocalFolder
 from regrasp.files.originals import refuse_if_original
 from regrasp.files.ownership import DATASET_MARKERS, INVENTORY, HeldFile, refuse_to_replace
+from regrasp.files.unfinished import note_unfinished
 from regrasp.model.errors import DestinationError, RegraspError, SourceError
 
 _URL = re.compile(r"hf://datasets/(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<folder>.*))?")
@@ -168,6 +169,7 @@ class HubDestination:
 
     def _keep(self, folder: Path) -> bool:
         shutil.rmtree(self._unfinished, ignore_errors=True)
+        note_unfinished(self.location, folder=self._unfinished)
         try:
             self._unfinished.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(folder, self._unfinished)

@@ -21,9 +21,13 @@ class ScratchFolder:
         self.close = weakref.finalize(self, _remove, folder, descriptor, os.getpid())
         if os.name != "nt" and is_held(str(folder / "unlocked")):  # Without locks, the living would pass for dead.
             (folder / "unlocked").rename(folder / _LOCK)
-            for lock in folder.parent.glob(f"regrasp-{kind}-*/{_LOCK}"):
-                if os.access(lock, os.R_OK) and not is_held(str(lock)):
-                    shutil.rmtree(lock.parent, ignore_errors=True)
+            remove_abandoned_scratch()
+
+
+def remove_abandoned_scratch() -> None:
+    for lock in Path(tempfile.gettempdir()).glob(f"regrasp-*/{_LOCK}"):
+        if os.access(lock, os.R_OK) and not is_held(str(lock)):
+            shutil.rmtree(lock.parent, ignore_errors=True)
 
 
 def _remove(folder: Path, descriptor: int, owner: int) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from regrasp.catalog.lookup import EpisodeName, select
+from regrasp.ingestion.purge_outside import find_outside
 from regrasp.model.wording import count_of, some_of
 from regrasp.store import views
 from regrasp.store.errors import StoreError
@@ -26,6 +27,9 @@ class PurgeResult:
     without_raw: The neighbours that lose their raw data with those.
     reencoded: Those neighbours whose video began between key frames, and had to be encoded anew.
     outside: Linked files, which still hold the data because sources are never changed.
+    originals: The other files that they were ingested from, which stay too.
+    leftovers: What goes outside the store: unfinished copies, and the recordings that the LeRobot plug-in keeps.
+    not_removed: Leftovers that a running command is writing, or that could not be deleted.
     unreachable: Archives that still hold it; the next gc that reaches them deletes it there.
     """
 
@@ -38,6 +42,9 @@ class PurgeResult:
     releases: list[str] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
     outside: list[str] = field(default_factory=list)
+    originals: list[str] = field(default_factory=list)
+    leftovers: list[str] = field(default_factory=list)
+    not_removed: list[str] = field(default_factory=list)
     unreachable: list[str] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
@@ -93,7 +100,7 @@ def inseparable_message(rewrites: Rewrites) -> str:
 
 
 def preview(snapshot: Snapshot, ids: set[str], reach: Reach, rewrites: Rewrites) -> PurgeResult:
-    cited = records_citing(snapshot, ids)
+    cited, elsewhere = records_citing(snapshot, ids), find_outside(snapshot.location, ids, reach)
     return PurgeResult(
         episodes=sorted(ids),
         files=sum(blob.object is not None for blob in reach.blobs.values()),
@@ -102,6 +109,9 @@ def preview(snapshot: Snapshot, ids: set[str], reach: Reach, rewrites: Rewrites)
         releases=cited["release"],
         runs=cited["run"],
         outside=reach.outside,
+        originals=elsewhere.originals,
+        leftovers=elsewhere.leftovers,
+        not_removed=elsewhere.in_use,
         unread=sorted(rewrites.unread),
         dropped=sorted({*rewrites.inseparable, *rewrites.dropped}),
         without_raw=sorted(set().union(*rewrites.inseparable.values())),

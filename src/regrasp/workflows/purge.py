@@ -8,7 +8,9 @@ from regrasp.catalog.copies import find_twins
 from regrasp.catalog.lookup import EpisodeName, StorePath
 from regrasp.engine.caches import clear_caches
 from regrasp.files.cache import forget_episodes
+from regrasp.files.scratch import remove_abandoned_scratch
 from regrasp.gate.gating import compare_pictures
+from regrasp.ingestion.purge_outside import remove_leftovers
 from regrasp.ingestion.purge_scope import PurgeResult, inseparable_message, matching_episodes, preview
 from regrasp.ingestion.purging import rewrite_files
 from regrasp.model.progress import Progress, no_progress
@@ -93,11 +95,19 @@ def purge_episodes(
             planned = plan(snapshot, folder)
             if dry_run or (confirm and not confirm(planned[2])):
                 return planned[2]
+            stuck = remove_leftovers(planned[2].leftovers)  # First, since no gc would finish this part.
             opened.commit("purge", prepare)
         finally:
             clear_caches()
     forget_episodes(ids)
+    remove_abandoned_scratch()
     find_twins(opened.snapshot())  # Carries over what the catalog knows of the others, before it is swept.
     # What no commit cites could hold these episodes too: the catalog, and the leavings of interrupted writers.
     opened.checkpoint()
-    return replace(outcomes[-1], unreachable=collect(opened, 0, scratch_grace_s=0).unreachable)
+    return replace(
+        outcomes[-1],
+        originals=planned[2].originals,
+        leftovers=[path for path in planned[2].leftovers if path not in stuck],
+        not_removed=[*planned[2].not_removed, *stuck],
+        unreachable=collect(opened, 0, scratch_grace_s=0).unreachable,
+    )

@@ -17,6 +17,7 @@ from lerobot_strategy_regrasp.config import AttemptsConfig
 from regrasp.capture.recorder import Recorder
 from regrasp.cli.output import say
 from regrasp.cli.store.watching import print_update
+from regrasp.ingestion.purge_outside import keep_recordings_for
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import shell_command
 from regrasp.releases.runs import hash_checkpoint
@@ -34,6 +35,7 @@ class AttemptSaver:
         self._store = Store.open(backend_at(config.store), create=True).location
         usual = Path(f"{Path(self._store).name}-recordings", self._cfg.robot.id or self._robot.robot_type)
         self._folder, self._context = str(config.recordings or usual), config.context
+        keep_recordings_for(self._store, Path(self._folder).expanduser())
         self._policy = config.policy or _policy_name(ctx)
         self._watcher = Watcher([self._folder], store=self._store, workers=1)
         self._recorder = self._new_recorder()

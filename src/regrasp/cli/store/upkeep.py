@@ -213,9 +213,11 @@ def purge(
         )
     if as_json:
         print_json({**asdict(result), "dry_run": flags["dry_run"]})
-        raise typer.Exit(EXIT_FLAGGED if result.unreachable else 0)
-    _describe_purge(result, ["--reason", reason, *store_words(flags["store"]), *["--yes"] * yes])
-    _end_if_unreachable(result.unreachable)
+    else:
+        _describe_purge(result, ["--reason", reason, *store_words(flags["store"]), *["--yes"] * yes])
+        _end_if_unreachable(result.unreachable)
+    if result.unreachable or result.not_removed:
+        raise typer.Exit(EXIT_FLAGGED)
 
 
 def _end_if_unreachable(archives: list[str]) -> None:
@@ -253,4 +255,10 @@ def _describe_purge(result: "PurgeResult", options: list[str]) -> None:
         say(f"{title} affected: {', '.join(names) or 'none'}.")
     if result.outside:
         say(f"Linked sources are never changed, so these still hold the data: {some_of(result.outside, MOST_NAMED)}.")
-    say("Sources, backups and copies made with `regrasp convert` are outside the store, and yours to remove.")
+    if result.leftovers:
+        say(f"{verb} what Regrasp kept of them outside the store too: {', '.join(result.leftovers)}.")
+    if result.not_removed:
+        say(f"NOT purged, being in use or protected: {', '.join(result.not_removed)}. Stop that copy, and delete them.")
+    if result.originals:
+        say(f"They were ingested from these files, which stay: {some_of(result.originals, MOST_NAMED)}.")
+    say("Sources, backups, and finished copies and exports are outside the store, and yours to remove.")
