@@ -82,3 +82,60 @@ def test_a_key_that_is_nearly_a_standard_one_is_saved_with_a_hint(apart, tmp_pat
     assert "Did you mean verdict?" in run("label", "add", "verdit=pass", "-e", 1).out
     imported = run("label", "import", tmp_path / "sheet.csv").out
     assert "Did you mean outcome?" in imported and "table" not in imported
+
+
+def test_a_sheets_numbers_are_those_of_the_dataset_that_is_named(ids, apart, shared, tmp_path, run):
+    (tmp_path / "sheet.csv").write_text("episode,outcome,part\n0,failure,train\n2,success,test\n")
+    (tmp_path / "parts.json").write_text('{"train": [0], "test": [2]}')
+
+    assert run("label", "import", tmp_path / "sheet.csv", shared).status == 0
+
+    own = run("ls", shared, "--json").json
+    assert [row["outcome"] for row in own] == ["failure", None, "success", None]
+    assert [row["outcome"] for row in run("ls", apart, "--json").json] == [None] * 4
+    for name in ("sheet.csv", "parts.json"):
+        split = run("split", "import", name, tmp_path / name, shared, "--json").json
+        assert split["parts"] == {"train": [own[0]["id"]], "test": [own[2]["id"]]}
+
+
+def test_labels_are_shown_and_removed_by_dataset_and_a_folder_named_like_a_key_is_none(
+    ids, apart, shared, tmp_path, run, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "grade").mkdir()
+    for dataset in (apart, shared):
+        run("label", "add", "outcome=failure", "grade=b", "note=seen", dataset, "-e", 1)
+
+    assert run("label", "remove", "labels", "outcome", "apart", "-e", 1).status == 0
+    assert run("label", "remove", "labels", "grade", "-e", "apart:1").status == 0
+
+    [mine], [other] = (run("label", "show", name, "--json").json for name in ("apart", "shared"))
+    assert mine["episode"] == ids[1] and {"outcome", "grade", "note"} & mine.keys() == {"note"}
+    assert (other["outcome"], other["grade"]) == ("failure", "b")
+
+
+def _converted(run, *arguments):
+    outcome = run("convert", *arguments, "--to", "lerobot-v3", "--workers", 1, "--overwrite", "--json")
+    assert outcome.status == 0, outcome.err
+    return [(one["dataset"], one["source_index"]) for one in outcome.json["episodes"]]
+
+
+def test_a_dataset_is_converted_by_a_condition_with_no_store(apart, shared, store, tmp_path, run):
+    copy, to = tmp_path / "copy", ("--to", "lerobot-v3")
+
+    assert _converted(run, apart, copy, "--where", "source_index IN (1, 3)") == [("", 1), ("", 3)]
+    pooled = _converted(run, apart, shared, copy, "--where", "source_index = 2 AND source_path LIKE '%shared'")
+    assert pooled == [("shared", 2)] and not store.exists()
+    assert "give --keep" in run("convert", apart, tmp_path / "none", *to, "--where", "verdict = 'pass'").err
+    refusal = run("convert", apart, tmp_path / "none", *to, "--where", "source_index = 1", "--include", 0)
+    assert "--include 0: --where leaves that episode out" in refusal.err
+
+
+def test_a_condition_goes_by_the_labels_of_a_dataset_that_has_moved_and_grown(apart, shared, tmp_path, run):
+    run("label", "add", "grade=a", apart, "-e", "0,2")
+    shutil.move(apart, tmp_path / "all/moved")
+    shutil.move(shared, tmp_path / "all/new")
+
+    chosen = _converted(run, tmp_path / "all", tmp_path / "copy", "--where", "grade IS NULL", "--drop", "all/new:1-3")
+
+    assert chosen == [("moved", 1), ("moved", 3), ("new", 0)]

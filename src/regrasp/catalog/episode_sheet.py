@@ -52,14 +52,17 @@ class EpisodeSheet:
     cells: Mapping[str, Sequence[Any]]
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> "EpisodeSheet":
+    def read(cls, path: str | os.PathLike[str], dataset: str | None = None) -> "EpisodeSheet":
+        """A bare number means an episode of `dataset`, unless its row names another."""
         sheet = read_sheet(path, _EPISODE_HEADINGS)
         heading = _episode_heading(sheet)
         sheet = _with_ranges_spread(sheet, heading)
-        datasets = sheet.columns.get("dataset") or [None] * len(sheet.lines)
+        datasets = [
+            dataset if own is None else own for own in sheet.columns.get("dataset") or [None] * len(sheet.lines)
+        ]
         episodes = [
-            f"{as_text(dataset)}:{name}" if dataset is not None and name.isdecimal() else name
-            for name, dataset in zip(map(_episode_name, names_in(sheet, heading)), datasets, strict=True)
+            f"{as_text(own)}:{name}" if own is not None and name.isdecimal() else name
+            for name, own in zip(map(_episode_name, names_in(sheet, heading)), datasets, strict=True)
         ]
         is_ours = cls(sheet, heading, episodes, {}).is_listing or COMMIT_HEADING in sheet.columns or sheet.commit
         own = (*_EPISODE_HEADINGS, "dataset", COMMIT_HEADING, *(COMPUTED if is_ours else ()))

@@ -1,7 +1,8 @@
 """Finding a store, and episodes in it by name or by condition."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from regrasp.model.wording import shell_command
 from regrasp.store.errors import StoreError
@@ -15,6 +16,7 @@ EpisodeName = str | int
 """An ID or its first characters, a number in the source, or `dataset:number`."""
 
 _POOL_FROM_EPISODES = 64
+_STAND_INS: dict[str, str] = {}
 
 
 def snapshot_of(store: StorePath, at: int | None = None) -> Snapshot:
@@ -52,8 +54,24 @@ def is_store(location: str) -> bool:
     return not location.startswith("hf://") and backend_at(location).size(MARKER) is not None
 
 
+@contextmanager
+def standing_in(store: str, dataset: str) -> Iterator[None]:
+    """While a temporary store answers for a dataset, suggested commands name the dataset."""
+    _STAND_INS[store] = dataset
+    try:
+        yield
+    finally:
+        del _STAND_INS[store]
+
+
+def dataset_behind(store: str) -> str | None:
+    return _STAND_INS.get(store)
+
+
 def naming_store(store: str) -> list[str]:
     """What a suggested command needs in order to use this store."""
+    if dataset := dataset_behind(store):
+        return [dataset]
     return [] if store == backend_at(None).location else ["--store", store]
 
 

@@ -1,5 +1,6 @@
 """Choosing episodes by verdict and by number."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 
@@ -44,6 +45,12 @@ def are_episode_names(text: str) -> bool:
     return bool(names := _split(text)) and all(map(_NAME.fullmatch, names))
 
 
+def _lies_at(dataset: Dataset, folders: str) -> bool:
+    """The review app and `ls` call a dataset by the last folders of its path."""
+    place = dataset.location if "://" in dataset.location else os.path.realpath(dataset.location)
+    return place.replace("\\", "/").rstrip("/").endswith(f"/{folders}")
+
+
 def parse_episodes(names: EpisodeNames, datasets: Sequence[Dataset], option: str) -> frozenset[Key]:
     known = {dataset.name: {ref.source_index for ref in dataset.episodes} for dataset in datasets}
     keys: set[Key] = set()
@@ -56,6 +63,8 @@ def parse_episodes(names: EpisodeNames, datasets: Sequence[Dataset], option: str
             raise RegraspError(
                 f"{option} {name}: the source has several datasets. Write, say, {datasets[0].name}:{name}."
             )
+        if dataset not in known and len(alike := [one.name for one in datasets if _lies_at(one, dataset)]) == 1:
+            dataset = alike[0]
         if dataset not in known:
             raise RegraspError(f"{option} {name}: the source has no dataset {dataset}. {suggestion(dataset, known)}")
         first, last = int(match["first"]), int(match["last"] or match["first"])

@@ -15,9 +15,11 @@ from regrasp.cli.terminal import printable, show_progress
 from regrasp.model.episode_names import episode_names
 from regrasp.model.errors import RegraspError
 
-_READING = ("ls", "show", "sql", "interventions", "license report")
-_REWARDS = ("reward train", "reward eval", "reward label")
-_WRITING = ("annotate", "search", "infer", "split create", "release create", "advantage", "label add", *_REWARDS)
+_READING = ("ls", "show", "sql", "interventions", "license report", "label show")
+_AMONG_A_LIST = ("label add", "label remove")
+_OWN_ARGUMENT = ("label import", "split import")
+_LEARNING = ("advantage", "reward train", "reward eval", "reward label")
+_WRITING = ("annotate", "search", "infer", "split create", "release create", *_AMONG_A_LIST, *_OWN_ARGUMENT, *_LEARNING)
 _HELP = "A dataset or a store. By default, the store."
 _HELP_IF_WRITING = "A dataset, which is linked into the store, or a store. By default, the store."
 
@@ -29,20 +31,14 @@ def with_source(name: str, command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(dataset: str | None = None, **given: Any) -> None:
-        if name == "label add" and given["values"][1:]:  # Beside a list, the parser cannot tell it apart.
-            if "=" not in given["values"][-1]:
-                *given["values"], dataset = given["values"]
-            elif "=" not in given["values"][0] and _is_place(given["values"][0]):
-                dataset, *given["values"] = given["values"]
-        if name == "search" and dataset is None and _is_place(given["sentence"]):
-            given["sentence"], dataset = "", given["sentence"]
+        dataset = dataset or _take_dataset(name, given)
         with ExitStack() as stack:
             if dataset is not None:
-                given = _on_dataset(name, dataset, given, stack)
+                _narrow_to(dataset, name, given, stack)
                 STORE_IN_USE.set(given["store"])
             command(**given)
 
-    if name != "label add":
+    if name not in (*_AMONG_A_LIST, *_OWN_ARGUMENT):
         argument = typer.Argument(metavar="SOURCE", help=_HELP if name in _READING else _HELP_IF_WRITING)
         hint = Annotated[str | None, argument]
         own = inspect.Parameter("dataset", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
@@ -51,11 +47,36 @@ def with_source(name: str, command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def _take_dataset(name: str, given: dict[str, Any]) -> str | None:
+    """The parser cannot tell a dataset from a list's items, or from an optional argument that was left out."""
+    dataset = None
+    if name == "label add" and (values := given["values"])[1:]:
+        if "=" not in values[-1]:
+            *given["values"], dataset = values
+        elif "=" not in values[0] and _is_place(values[0]):
+            dataset, *given["values"] = values
+    elif name == "label remove" and given["keys"] and _has_labels(given["keys"][-1], given["store"]):
+        *given["keys"], dataset = given["keys"]
+    elif name == "label show" and given["version"] != "labels" and _has_labels(given["version"], given["store"]):
+        given["version"], dataset = "labels", given["version"]
+    elif name == "search" and _is_place(given["sentence"]):
+        given["sentence"], dataset = "", given["sentence"]
+    return dataset
+
+
 def _is_place(text: str) -> bool:
     return "://" in text or os.path.exists(text)  # noqa: PTH110
 
 
-def _on_dataset(name: str, source: str, given: dict[str, Any], stack: ExitStack) -> dict[str, Any]:
+def _has_labels(text: str, store: str | None) -> bool:
+    """A key or a set may be named like some folder that lies about, so a bare word must be one that a store knows."""
+    from regrasp.catalog.lookup import is_store
+    from regrasp.workflows.linking import stores_with
+
+    return _is_place(text) and ("/" in text or is_store(text) or any(stores_with(text, store)))
+
+
+def _narrow_to(source: str, name: str, given: dict[str, Any], stack: ExitStack) -> None:
     from regrasp.catalog.lookup import is_store
     from regrasp.catalog.purposes import both
     from regrasp.workflows.linking import linked_to_read, linked_to_write
@@ -63,10 +84,11 @@ def _on_dataset(name: str, source: str, given: dict[str, Any], stack: ExitStack)
     if is_store(source):
         if given["store"] is not None:
             raise RegraspError(f"{source}: is a store already. Give either it or --store.")
-        return given | {"store": source}
+        given["store"] = source
+        return
     if given.get("at") is not None:
         raise RegraspError(f"{source}: is no store, so it has no history. Leave out --at.")
-    if name == "label add" and not given["episodes"] and given["where"] is None:
+    if name in _AMONG_A_LIST and not given["episodes"] and given["where"] is None:
         raise RegraspError("no episode was named. Give -e EPISODE, or --where true for all.")
     with show_progress() as progress:
         place = source, given["store"], given.get("workers"), progress
@@ -76,11 +98,18 @@ def _on_dataset(name: str, source: str, given: dict[str, Any], stack: ExitStack)
             linked = stack.enter_context(linked_to_read(*place, can_narrow=name != "sql"))
     if linked.note:
         print(printable(linked.note), file=sys.stderr)
-    if linked.where is not None:
-        narrowing: dict[str, Callable[[Any], Any]] = {
-            "where": lambda where: both(where, str(linked.where)),
-            "episode": lambda one: f"{source}:{one}" if one.isdecimal() else one,
-            "episodes": lambda names: [narrowing["episode"](one) for one in episode_names(names)],
-        }
-        given = given | {key: narrow(given[key]) for key, narrow in narrowing.items() if key in given}
-    return given | {"store": linked.store}
+    given["store"] = linked.store
+    if linked.where is None:
+        return
+
+    def in_source(episode: str) -> str:
+        return f"{source}:{episode}" if episode.isdecimal() else episode
+
+    if name in _OWN_ARGUMENT:
+        given["dataset"] = source
+    if "where" in given:
+        given["where"] = both(given["where"], linked.where)
+    if "episode" in given:
+        given["episode"] = in_source(given["episode"])
+    if "episodes" in given:
+        given["episodes"] = [*map(in_source, episode_names(given["episodes"]))]

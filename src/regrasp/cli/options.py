@@ -40,6 +40,10 @@ AtOption = Annotated[
 ]
 DryRunFlag = Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")]
 OverwriteFlag = Annotated[bool, typer.Option("--overwrite", help="Replace the output file if it exists.")]
+NumberedDataset = Annotated[
+    str | None,
+    typer.Argument(metavar="SOURCE", help="The dataset whose episodes the file numbers. It is linked into the store."),
+]
 SOURCE_HELP = (
     "A dataset or recording, a folder of them, or a store: a path, s3://BUCKET/PREFIX or hf://datasets/OWNER/NAME"
 )

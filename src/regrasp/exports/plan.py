@@ -27,7 +27,7 @@ from regrasp.exports.writers.base import Writer
 from regrasp.formats.lerobot.target import FileLimits, Target
 from regrasp.gate.limits import GivenLimits
 from regrasp.gate.result import CheckResult, EpisodeResult
-from regrasp.model.dataset import Dataset
+from regrasp.model.dataset import Dataset, episode_label
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
@@ -143,6 +143,8 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
         update_verdicts(source.store.location, pool.workers, progress, when="outdated")
     entries = source.entries(pool, progress)
     _refuse_unknown_part(source, entries, selection.part)
+    if outside := sorted(included - {entry.key for entry in entries}):
+        raise RegraspError(f"--include {episode_label(*outside[0])}: --where leaves that episode out. Widen --where.")
     tasks, datasets = plan_corrections(output.tasks, datasets, entries, pool)
     checked, mended = _gated(source, entries, selection, pooling, pool, progress)
 

@@ -1,6 +1,6 @@
 """Folders of recordings as a source. Checking one needs no entries, so their code and the store's load late."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -21,18 +21,21 @@ class FolderSource(Source):
         origins: By dataset, the location that the user gave for it.
         weights: By location, how often to sample it.
         catalogs: The stores that may know its episodes; the first that knows one decides.
+        chosen: The episodes that `--where` leaves. The others are still their peers in the gate.
     """
 
     origins: Mapping[str, str]
     weights: Mapping[str, float]
     catalogs: "Sequence[Snapshot]"
     split: str | None
+    chosen: Set[tuple[str, int]] | None = None
 
     def entries(self, pool: Pool, progress: Progress) -> "list[Entry]":
         from regrasp.sources.folder_entries import read_entries
 
         weights = {name: self.weights.get(location, 1) for name, location in self.origins.items()}
-        return read_entries(self.datasets, weights, self.catalogs, self.split, pool, progress)
+        entries = read_entries(self.datasets, weights, self.catalogs, self.split, pool, progress)
+        return [entry for entry in entries if self.chosen is None or entry.key in self.chosen]
 
     def originals(self) -> list[str]:
         return list(dict.fromkeys(self.origins.values()))

@@ -1,6 +1,6 @@
 """Opening what the user named: datasets, folders of datasets, or a store."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
@@ -28,6 +28,7 @@ def open_source(
     reading: Reading,
     *,
     where: str | None = None,
+    find_in_folders: Callable[[str], Set[tuple[str, str, int]]] | None = None,
     split: str | None = None,
     store: "StorePath" = None,
     weights: Mapping[str, float] | None = None,
@@ -36,6 +37,7 @@ def open_source(
     """Open folders, or one store. With `None` for `locations`, it is the usual store.
 
     Args:
+        find_in_folders: Gives the location, dataset and number of each episode that meets `where`. A folder needs it.
         store: Where a folder's episodes were reviewed, if that is not the usual store.
         weights: By location, how often to sample it.
         recordings_only: Do not list a folder's other files.
@@ -49,10 +51,8 @@ def open_source(
         if len(locations) > 1:
             raise RegraspError(f"{stores[0]}: is a store, which is converted by itself. Ingest the others into it.")
         return _open_store(stores[0], reading, where, split, store)
-    if where is not None:
-        raise RegraspError(f"{locations[0]}: --where needs a store. Run `regrasp ingest` first, or use --drop.")
     datasets: dict[str, Dataset] = {}
-    origins = {}
+    origins, names = {}, {}
     for location, folder in zip(locations, folders, strict=True):
         found = open_datasets(folder, reading.layout_at)
         for dataset in found if recordings_only else _with_other_files(folder, found):
@@ -61,9 +61,16 @@ def open_source(
                 name = f"{Path(location).resolve().name}/{name}".strip("/")
             name = next(new for new in chain([name], (f"{name}-{n}" for n in count(2))) if new not in datasets)
             datasets[name], origins[name] = replace(dataset, name=name), location
+            names[location, dataset.name] = name
     catalogs = _catalogs(locations, store, split)
     prepared = reading.apply(list(datasets.values()))
-    return FolderSource(", ".join(locations), prepared, origins, weights or {}, catalogs, split)
+    chosen = None
+    if where is not None:
+        assert find_in_folders is not None
+        chosen = {(names[location, name], number) for location, name, number in find_in_folders(where)}
+        wanted = {name for name, _ in chosen}
+        prepared = [dataset for dataset in prepared if dataset.name in wanted]
+    return FolderSource(", ".join(locations), prepared, origins, weights or {}, catalogs, split, chosen)
 
 
 def _open_store(

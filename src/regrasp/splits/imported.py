@@ -18,9 +18,9 @@ from regrasp.store.vocabulary import read_vocabulary, spelling
 _PART_NAMES = {"training": TRAIN, "validation": VAL, "valid": VAL, "dev": VAL, "testing": TEST}
 
 
-def read_parts(snapshot: Snapshot, path: str) -> dict[str, list[str]]:
-    """Episode IDs by part, from a sheet or JSON."""
-    named, lineage = _read_names(snapshot, path), Lineage(snapshot)
+def read_parts(snapshot: Snapshot, path: str, dataset: str | None = None) -> dict[str, list[str]]:
+    """Episode IDs by part, from a sheet or JSON. Its numbers are those of `dataset`, if one is given."""
+    named, lineage = _read_names(snapshot, path, dataset), Lineage(snapshot)
     ids, part_of = resolve_names(snapshot, (episode for episode, _ in named)), dict[str, str]()
     for episode, part in named:
         if (other := part_of.setdefault(lineage.current(ids[episode]), part)) != part:
@@ -33,7 +33,7 @@ def read_parts(snapshot: Snapshot, path: str) -> dict[str, list[str]]:
     return {TRAIN: parts[TRAIN], **parts}
 
 
-def _read_names(snapshot: Snapshot, path: str) -> list[tuple[str, str]]:
+def _read_names(snapshot: Snapshot, path: str, dataset: str | None) -> list[tuple[str, str]]:
     """Each episode's name, with its part."""
     if path.lower().endswith(".json"):
         try:
@@ -44,9 +44,10 @@ def _read_names(snapshot: Snapshot, path: str) -> list[tuple[str, str]]:
         except (ValueError, AttributeError, RecursionError) as error:
             raise RegraspError(f'{path}: is no JSON such as {{"train": [0, 1], "test": [2]}}. Check it.') from error
         named = [(as_text(episode), part) for part, names in parts.items() for episode in names]
+        named = [(f"{dataset}:{one}" if dataset and one.isdecimal() else one, part) for one, part in named]
     else:
         named = []
-        (sheet := EpisodeSheet.read(path)).refuse_if_one_off(lambda dataset: source_numbers(snapshot, dataset))
+        (sheet := EpisodeSheet.read(path, dataset)).refuse_if_one_off(lambda own: source_numbers(snapshot, own))
         for row in sheet.rows(read_schema(snapshot), read_vocabulary(snapshot)):
             if (part := row.values.get("part", row.values.get("split"))) is None:
                 raise RegraspError(f"{row.where}: has no part. The sheet needs the columns episode and part.")

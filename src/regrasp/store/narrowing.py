@@ -16,6 +16,13 @@ def arrivals_from(snapshot: Snapshot, source: str) -> dict[tuple[str, int], str]
     return {(at, row["source_index"]): lineage.current(row["episode"]) for at, row in places if at.startswith(top)}
 
 
+def numbers_from(snapshot: Snapshot, source: str) -> dict[str, tuple[str, int]]:
+    """By ID, each episode's dataset inside `source` and its number. An exact repeat goes by the first of them."""
+    top = _folder(source)
+    arrivals = sorted(arrivals_from(snapshot, source).items(), reverse=True)
+    return {episode: (place.removeprefix(top).rstrip("/"), number) for (place, number), episode in arrivals}
+
+
 def condition_for(snapshot: Snapshot, source: str, ids: Set[str]) -> str | None:
     """SQL that selects just `ids`, by their folder if that will do. It is `None` if the store has no others."""
     if {*find_ids(snapshot, None)} <= ids:

@@ -79,7 +79,7 @@ def convert(
             leaves out what is held out and, unless it lists `reject`, known failures and play. Without it the copy
             has every episode and row, with its labels and parts.
         drop, include: Episode numbers or ranges, such as `"3,7-9"`, which overrule `keep`.
-        where: For a store, an SQL condition that episodes must meet.
+        where: An SQL condition that episodes must meet, on the columns that `regrasp ls --json` gives.
         purpose: `imitation`, `rl`, `dynamics` or `hindsight`, which says whether failures and play stay.
         part: Write only this part, or `all`. With `keep` it is `train`.
         split: The store's split to go by, if it has several; `none` holds nothing out.
@@ -134,7 +134,14 @@ def convert(
     files = FileLimits(*sizes, episodes=1 if file_per_episode else None)
     place = guarded_destination(os.fspath(destination), overwrite, public)
     place.refuse_if_unsafe([os.path.expanduser(one) for one in sources])  # noqa: PTH111 (Path would spoil a URL)
-    opened = open_source(sources, reading, where=where, split=split, store=store)
+
+    def find_in_folders(condition: str) -> set[tuple[str, str, int]]:
+        from regrasp.workflows.linking import episodes_where  # A plain copy does not load the code that ingests.
+
+        own = None if store is None else os.fspath(store)
+        return episodes_where(condition, sources, own, workers, progress, rig=rig, cut=cut, source_fps=source_fps)
+
+    opened = open_source(sources, reading, where=where, find_in_folders=find_in_folders, split=split, store=store)
     place.refuse_if_unsafe(opened.originals())
     with Pool(workers, is_small_job=opened.is_small) as pool:
         plan = plan_export(opened, selection, Output(writer, recipe, files, tasks=tasks), pool, progress)

@@ -100,12 +100,15 @@ def import_labels(
     into: str | None = None,
     replace_all: bool = False,
     overwrite: bool = False,
+    dataset: str | None = None,
 ) -> Imported:
     """A sheet with an `episode` column, optionally `start_s` and `end_s` or `frame`, and a column for each key.
 
     Of a sheet that Regrasp wrote, only the edited cells count. With `overwrite`, so do those that undo a newer change.
+    Its numbers are those of `dataset`, if one is given.
     """
-    sheet, cited = EpisodeSheet.read(path), replace(provenance, inputs=[*provenance.inputs, cite_file(path)])
+    sheet = EpisodeSheet.read(path, dataset)
+    cited = replace(provenance, inputs=[*provenance.inputs, cite_file(path)])
     return _commit(
         store, lambda change: apply_sheet(change, sheet, cited, into, replace_all=replace_all, overwrite=overwrite)
     )

@@ -1,12 +1,12 @@
 """A plain dataset as a store, for the verbs that need one."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from regrasp.catalog.lookup import is_store, snapshot_of
+from regrasp.catalog.lookup import is_store, select, snapshot_of, standing_in
 from regrasp.engine.caches import clear_caches
 from regrasp.files.links import note_reviewed, stores_that_reviewed, usual_store
 from regrasp.files.locations import open_folder
@@ -15,7 +15,8 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of
 from regrasp.store.arrivals import read_tombstones
-from regrasp.store.narrowing import arrivals_from, condition_for
+from regrasp.store.lineage import Lineage
+from regrasp.store.narrowing import arrivals_from, condition_for, numbers_from
 from regrasp.store.store import Store
 from regrasp.workflows.ingest import IngestResult, ingest
 
@@ -31,7 +32,7 @@ class LinkedDataset:
 
 def link_dataset(source: str, store: str | None, workers: int | None, progress: Progress, **more: Any) -> IngestResult:
     """Its files stay where they are. What is then said of its episodes counts whenever the folder is converted."""
-    ingested = _link(source, store, workers, progress, **more)
+    ingested = _link([source], store, workers, progress, **more)
     note_reviewed(ingested.store, source)
     return ingested
 
@@ -72,18 +73,52 @@ def stores_with(source: str, store: str | None) -> Iterator[tuple[LinkedDataset,
             yield LinkedDataset(location, condition_for(snapshot, source, set(arrivals.values()))), is_whole
 
 
+def episodes_where(
+    where: str, sources: Sequence[str], store: str | None, workers: int | None, progress: Progress, **reading: Any
+) -> set[tuple[str, str, int]]:
+    """The source, dataset and number of each episode that meets an SQL condition.
+
+    A store that has any of them answers, so that its labels count, and is first linked to those that it lacks.
+    """
+    with _temporary(sources, workers, progress, store, **reading) as ingested:
+        asked = snapshot_of(ingested.store)
+        found = [(one, (source, *key)) for source in sources for one, key in numbers_from(asked, source).items()]
+        for location in dict.fromkeys(own for source in sources for own in _stores_for(source, store)):
+            snapshot = snapshot_of(location)
+            ids, held = {*map(Lineage(snapshot).current, dict(found))}, {*select(snapshot)}
+            if ids & held:
+                if ids - held:
+                    _link(sources, location, workers, progress, **reading)
+                asked = snapshot_of(location)
+                break
+        matching, current = {*select(asked, where=where)}, Lineage(asked).current
+    if chosen := {key for episode, key in found if current(episode) in matching}:
+        return chosen
+    hint = "To choose by verdict, give --keep." if "verdict" in where else f"See `regrasp ls {sources[0]}`."
+    raise RegraspError(f"{', '.join(sources)}: no episode matches {where!r}. {hint}")
+
+
 @contextmanager
 def linked_for_now(
     source: str, workers: int | None, progress: Progress, store: str | None = None, **more: Any
 ) -> Iterator[IngestResult]:
     """In a temporary store, which blocks the episodes that the dataset's own stores have purged."""
-    purged = [row for location in _stores_for(source, store) for row in read_tombstones(snapshot_of(location))]
+    with _temporary([source], workers, progress, store, **more) as ingested, standing_in(ingested.store, source):
+        yield ingested
+
+
+@contextmanager
+def _temporary(
+    sources: Sequence[str], workers: int | None, progress: Progress, store: str | None, **more: Any
+) -> Iterator[IngestResult]:
+    stores = dict.fromkeys(location for source in sources for location in _stores_for(source, store))
+    purged = [row for location in stores for row in read_tombstones(snapshot_of(location))]
     with tempfile.TemporaryDirectory(prefix="regrasp-", ignore_cleanup_errors=True) as folder:
         try:
             if purged:
                 temporary = Store.open(folder, create=True)
                 temporary.commit("block", lambda change: change.rows.update(tombstones=[*map(asdict, purged)]))
-            yield _link(source, folder, workers, progress, **more)
+            yield _link(sources, folder, workers, progress, **more)
         finally:
             clear_caches()
 
@@ -92,9 +127,12 @@ def _stores_for(source: str, store: str | None) -> Iterator[str]:
     return filter(is_store, [store or usual_store(), *stores_that_reviewed(source)])
 
 
-def _link(source: str, store: str | None, workers: int | None, progress: Progress, **more: Any) -> IngestResult:
-    ingested = ingest(source, store=store, link=True, workers=workers, progress=progress, **more)
+def _link(
+    sources: Sequence[str], store: str | None, workers: int | None, progress: Progress, **more: Any
+) -> IngestResult:
+    ingested = ingest(*sources, store=store, link=True, workers=workers, progress=progress, **more)
     if not (ingested.added or ingested.known):
+        source = ", ".join(sources)
         if ingested.blocked and not ingested.skipped:
             raise RegraspError(f"{source}: all of its episodes have been purged, so they stay out.")
         cause = f": {ingested.skipped[0].reason.rstrip('.')}" if ingested.skipped else ""

@@ -100,8 +100,12 @@ def create_split(
     return made[-1]
 
 
-def import_split(name: str, path: FilePath, *, store: StorePath = None) -> Split:
-    """Save a split that was made elsewhere: a sheet with `episode` and `part`, or JSON with a list for each part."""
+def import_split(name: str, path: FilePath, *, dataset: str | None = None, store: StorePath = None) -> Split:
+    """Save a split that was made elsewhere: a sheet with `episode` and `part`, or JSON with a list for each part.
+
+    Args:
+        dataset: The dataset whose episode numbers the file has, where the store holds several.
+    """
     _refuse_reserved(name)
     opened = Store.open(store)
 
@@ -110,7 +114,7 @@ def import_split(name: str, path: FilePath, *, store: StorePath = None) -> Split
             raise StoreError(
                 f"split {name} was made here, and its versions keep their assignments. Choose another name."
             )
-        parts = read_parts(change.base, os.fspath(path))
+        parts = read_parts(change.base, os.fspath(path), dataset)
         details: Details = {"method": "imported", "by": [], "input": cite_file(path), "author": default_author()}
         write_record(change, "split", name, parts, details=details)
 

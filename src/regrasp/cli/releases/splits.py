@@ -9,6 +9,7 @@ from regrasp.cli.flags import CommandGroup
 from regrasp.cli.next_steps import say_next
 from regrasp.cli.options import (
     JsonFlag,
+    NumberedDataset,
     SheetFlags,
     StoreOption,
     WhereOption,
@@ -72,13 +73,14 @@ def create(
 def import_file(
     name: NameArgument,
     file: Annotated[str, typer.Argument(help="A sheet with episode and part, or JSON with a list for each part.")],
+    dataset: NumberedDataset = None,
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Save a split that was made elsewhere."""
     from regrasp.workflows.split import import_split
 
-    _print_split(import_split(name, file, store=store), as_json)
+    _print_split(import_split(name, file, dataset=dataset, store=store), as_json)
     if not as_json:
         say_next("look for leaks", "split", "audit", name, *store_words(store))
 

@@ -13,6 +13,7 @@ from regrasp.cli.flags import CommandGroup, Default, pairs
 from regrasp.cli.options import (
     EpisodesOption,
     JsonFlag,
+    NumberedDataset,
     SheetFlags,
     StoreOption,
     WhereOption,
@@ -97,6 +98,7 @@ def import_sheet(
         str,
         typer.Argument(metavar="FILE", help="Columns: episode, start_s and end_s or frame if any, and the keys."),
     ],
+    dataset: NumberedDataset = None,
     into: IntoOption = None,
     replace: Annotated[bool, typer.Option("--replace", help="Drop these episodes' other labels in the set.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Also apply cells that undo a newer change.")] = False,
@@ -108,8 +110,9 @@ def import_sheet(
     """Add the labels in a sheet. If one row is wrong, none is added."""
     from regrasp.workflows.label import import_labels
 
-    provenance = _provenance(by)
-    imported = import_labels(file, provenance, store=store, into=into, replace_all=replace, overwrite=overwrite)
+    imported = import_labels(
+        file, _provenance(by), store=store, into=into, replace_all=replace, overwrite=overwrite, dataset=dataset
+    )
     _report(imported.versions, as_json, imported.skipped, imported.hints)
     raise typer.Exit(EXIT_FLAGGED if imported.skipped else 0)
 
@@ -117,7 +120,9 @@ def import_sheet(
 @app.command()
 def remove(
     name: SetArgument,
-    keys: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help="By default every key.")] = None,
+    keys: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY]...", help="By default every key. A dataset may come last.")
+    ] = None,
     episodes: EpisodesOption = None,
     where: WhereOption = None,
     span: SpanOption = None,
@@ -153,12 +158,13 @@ def restore(
 def show(
     version: Annotated[str, typer.Argument(metavar="SET", help="A set, or a version such as labels@2.")] = "labels",
     episodes: EpisodesOption = None,
+    where: WhereOption = None,
     *,
     sheet: SheetFlags,
     as_json: JsonFlag = False,
 ) -> None:
     """Print a set's labels, or write them as a sheet to edit."""
-    from regrasp.catalog.lookup import snapshot_of, split_version
+    from regrasp.catalog.lookup import select, snapshot_of, split_version
     from regrasp.store.annotations import find_version
     from regrasp.store.listings import Listing
     from regrasp.workflows.label import read_labels
@@ -166,6 +172,9 @@ def show(
     (name, number), snapshot = split_version(version), snapshot_of(sheet["store"])
     listing = Listing(snapshot.commit, name, find_version(snapshot, name, number)["version"])
     labels = read_labels(name, listing.version, store=sheet["store"], episodes=episode_names(episodes))
+    if where is not None:
+        chosen = {*select(snapshot, where=where)}
+        labels = [label for label in labels if label.episode in chosen]
     rows = [
         {"episode": x.episode, "start_s": x.start_s, "end_s": x.end_s, "frame": x.frame, **x.values} for x in labels
     ]
