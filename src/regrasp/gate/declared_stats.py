@@ -12,13 +12,17 @@ from regrasp.model.episode import Episode
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.moments import QUANTILES, Moments
 from regrasp.model.stream import Role, StreamSpec
-from regrasp.model.wording import some_of
+from regrasp.model.wording import plain_number, some_of
 
 Statistics = Mapping[str, Array | None]
 """One stream's declared statistics by name, each flattened. `None` stands for one that is not numbers."""
 Ranks = dict[str, dict[str, Array]]
 
-_REMEDY = "regrasp convert writes exact statistics."
+_REMEDY = "Training scales the values by these figures. regrasp convert writes a copy that has the right ones."
+_QUANTILES_REMEDY = (
+    "This is common, because LeRobot averages the percentiles of single episodes. It matters only to policies that "
+    "scale their values by percentiles, such as pi0.5. regrasp convert writes a copy that has the right ones."
+)
 
 
 def declared_quantiles(dataset: Dataset) -> dict[str, Statistics]:
@@ -63,18 +67,14 @@ def check_declared_stats(
                 wrong.append(problem)
             elif is_whole and (problem := _worst_quantile(spec, entry, moments[name], ranks.get(name, {}))):
                 quantiles.append(problem)
-    for check, opening, problems in (
-        ("degenerate_stats", "the statistics cannot normalise", unusable),
-        ("wrong_stats", "the statistics are not those of the data", wrong),
-        (
-            "wrong_quantiles",
-            "the quantiles are not those of the pooled data (LeRobot averages each episode's)",
-            quantiles,
-        ),
+    for check, opening, problems, remedy in (
+        ("degenerate_stats", "the statistics in meta/ are missing or unusable", unusable, _REMEDY),
+        ("wrong_stats", "the statistics in meta/ do not fit the data", wrong, _REMEDY),
+        ("wrong_quantiles", "the percentiles in meta/ do not fit the data", quantiles, _QUANTILES_REMEDY),
     ):
         if problems:
-            message = f"{opening}: {some_of(problems, 2)}"
-            yield Finding(check, Severity.WARNING, message, evidence={"problems": problems}, remedy=_REMEDY)
+            message = f"{opening}: {some_of(problems, 1 if problems is quantiles else 2)}"
+            yield Finding(check, Severity.WARNING, message, evidence={"problems": problems}, remedy=remedy)
 
 
 def _statistics(dataset: Dataset, stream: str) -> Statistics:
@@ -137,8 +137,8 @@ def _worst_moment(spec: StreamSpec, entry: Statistics, actual: Moments, limits: 
         if excess.max() > worst:
             worst, channel = excess.max(), int(excess.argmax())
             problem = (
-                f"{spec.name} has {key} {declared[channel]:.4g} for {spec.channel_name(channel)}, "
-                f"truly {true[channel]:.4g}"
+                f"{spec.name} has {key} {plain_number(declared[channel])} for {spec.channel_name(channel)}, "
+                f"where the data has {plain_number(true[channel])}"
             )
     return problem
 
@@ -148,13 +148,13 @@ def _worst_quantile(spec: StreamSpec, entry: Statistics, actual: Moments, ranks:
     count = np.maximum(actual.count, 1)
     for key, (below, above) in ranks.items():
         share = QUANTILES[key]
-        for side, outside, allowed in (("above", below, share), ("below", above, 1 - share)):
+        for side, outside, allowed in (("below", below, share), ("above", above, 1 - share)):
             excess = (outside - 1) / count - allowed
             if excess.max() > worst:
                 worst, channel = excess.max(), int(excess.argmax())
                 declared = np.asarray(entry[key])[channel]
                 problem = (
-                    f"{spec.name} has {key} {float(declared):.4g} for {spec.channel_name(channel)}, "
-                    f"well {side} {outside[channel] / count[channel]:.0%} of its values"
+                    f"{allowed:.0%} of the values of {spec.channel_name(channel)} in {spec.name} should lie {side} "
+                    f"{plain_number(float(declared))}, but {outside[channel] / count[channel]:.0%} do"
                 )
     return problem
