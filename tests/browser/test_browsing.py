@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from browser.screen import choose, opened, press, saved
+from browser.screen import choose, numbers, opened, press, saved
 from playwright.sync_api import expect
 from review.stores import BROKEN, HOSTILE, HOSTILE_TASK
 
@@ -120,3 +120,15 @@ def test_an_empty_store_and_a_wrong_address_say_what_to_do_until_episodes_come(s
     press(page, "2")
     whole, source = (page.locator(part).bounding_box() for part in (".named", ".named .clip"))
     assert source["width"] + 8 < whole["width"] < 300  # What is left shows the number.
+
+
+def test_a_list_that_was_found_by_search_and_sql_becomes_a_release(page, store):
+    page.goto("/episodes?q=block&where=source_index+>+4")
+    page.get_by_role("button", name="Release…").click()
+    expect(page.get_by_role("dialog")).to_contain_text("match “block”, source_index > 4")
+
+    page.get_by_label("Name").fill("late")
+    press(page, "Enter")
+
+    expect(page.locator(".release")).to_contain_text("The episodes that matched “block”, source_index > 4")
+    assert numbers(store, "id IN (SELECT episode FROM citations WHERE name = 'late' AND part = 'train')") == [5, 7]

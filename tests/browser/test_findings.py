@@ -11,7 +11,7 @@ from review.stores import PAUSED, plant_findings
 
 import regrasp
 from regrasp.sim import faults
-from regrasp.sim.arm_dataset import FRONT, record, write_dataset
+from regrasp.sim.arm_dataset import FRONT, STATE, record, write_dataset
 from regrasp.store.opinions import read_rankings
 from regrasp.store.store import Store
 
@@ -78,7 +78,12 @@ def test_what_the_gate_really_finds_leads_to_its_moment_and_a_sound_episode(serv
         picture(page)
         return cameras.locator("video").evaluate_all("(all) => all.map((one) => one.currentTime)")
 
-    show(8, re.compile(r"trails the joints by 2\d\d ms .* it (is in step|\w+ by \d+ ms)\."), beside)
+    own_s, _ = show(8, re.compile(r"trails the joints by 2\d\d ms .* it (is in step|\w+ by \d+ ms)\."), beside)
+    speeds = np.abs(np.diff(record(8, cameras=()).signals[STATE][:, :-1], axis=0)).sum(axis=1)
+    assert speeds[int(own_s * 20)] > np.median(speeds)
+    expect(page.locator(".finding.current .remedy")).to_contain_text("--repair lag=day:8 ")
+    expect(evidence.locator("figcaption").last).to_have_text(re.compile(r"^Episode day:\d+: front$"))
+    expect(page.locator(".plot summary").first).to_have_text("state")
     expect(evidence.get_by_role("img", name="at each delay")).to_be_visible()
     show(9, "The view has moved", beside)
     assert 1.4 < show(10, "moves during the episode", ["front"])[0] < 2

@@ -71,7 +71,9 @@ def test_cameras_plots_and_findings_share_one_cursor(page, store):
 
     frame = round(finding["start_s"] * 20)
     assert frame_shown(page) == frame and page.evaluate(times) == pytest.approx([(frame + 0.5) / 20] * 2, abs=1e-3)
-    drawn = page.locator(".plot", has_text="observation.state").locator(".value").first.inner_text()
+    drawn = (
+        page.locator(".plot", has=page.get_by_label("Plot of observation.state")).locator(".value").first.inner_text()
+    )
     assert float(drawn) == pytest.approx(episode.streams["observation.state"].values[frame, 0], abs=1e-3)
     cursor_x = page.locator(".cursor").bounding_box()["x"]
     assert cursor_x == pytest.approx(point_at(page, finding["start_s"], episode.duration_s, "canvas:visible")[0], abs=2)

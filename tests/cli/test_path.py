@@ -1,6 +1,7 @@
 """From a folder to training, by running only what the last command printed."""
 
 import math
+import re
 import shlex
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,11 +9,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
+from recovery.scenes import record_round
 from support import all_rows, column
 
 import regrasp
 from regrasp.sim import faults
-from regrasp.sim.arm_dataset import STATE, record, write_dataset
+from regrasp.sim.arm_dataset import FRONT, STATE, record, write_dataset
 
 PAUSED, ALSO_PAUSED, BROKEN, TRIMMED = 1, 4, 6, 2
 
@@ -132,3 +134,36 @@ def test_known_failures_are_not_counted_as_fit_and_the_next_step_works(failures,
         assert f"Imitation leaves out {len(failures)} of those that pass" in said
     assert f"Wrote {written} episodes" in run(*next_step(stated)[1:], "--workers", 1).out
     assert ("`regrasp train-command stated`" in stated.out) == (written == 2)
+
+
+def test_a_remedy_names_its_own_episode_and_works_as_printed(tmp_path, run):
+    recordings = [record(seed, seconds=3, size=(48, 48), cameras=("front",)) for seed in range(8)]
+    recordings[5] = faults.with_camera(recordings[5], FRONT, recordings[5].cameras[FRONT][..., ::-1])
+    folder = write_dataset(tmp_path / "my cups/monday", recordings).parent
+
+    checked = run("check", folder, "--workers", 1, "--json").json
+
+    [remedy] = [finding["remedy"] for finding in checked["episodes"][5]["findings"]]
+    assert remedy.endswith("--repair colour=monday:5.")
+    repair = remedy.removesuffix(".").split()[-2:]
+    copy = run("convert", folder, tmp_path / "copy", "--to", "lerobot-v3", "--keep", "pass", *repair, "--json").json
+    assert len(copy["episodes"]) == 8
+
+
+def test_a_reports_links_lead_to_where_its_dataset_was_last_reviewed(tmp_path, run, monkeypatch):
+    record_round(tmp_path / "round", "act", [("failure", [(0.5, "off_course")]), ("failure", [])])
+
+    def links():
+        said = run("interventions", tmp_path / "round", "--report", tmp_path / "page.html", "--workers", 1).out
+        page = (tmp_path / "page.html").read_text("utf-8")
+        [command] = re.findall("start it with <code>(.*?)</code>", page)
+        return {*re.findall('href="(http://[^/]*)/episodes/', page)}, shlex.split(command), said
+
+    addresses, command, said = links()
+    assert addresses == {"http://127.0.0.1:8765"}
+    assert command[2:] == [str(tmp_path / "round"), "--port", "8765"] and "--store" not in said
+
+    reviewing(monkeypatch)
+    [(address, port)] = re.findall(r"(http://127.0.0.1:(\d+))/", run(*command[1:3], "--no-open", "--port", 0).out)
+    addresses, command, _ = links()
+    assert addresses == {address} and command[-2:] == ["--port", port]

@@ -239,3 +239,22 @@ def test_a_named_episode_with_a_fault_of_its_own_gives_way_to_a_usual_one_unless
 
     assert usual["title"] in ("day:0", "day:3", "day:5", "day:7") and not usual["is_named"]
     assert (original["id"], itself) == (broken["id"], None)
+
+
+@pytest.mark.parametrize(
+    ("query", "released"),
+    [
+        ({"q": "day:3"}, [3]),
+        ({"where": "source_index < 4 -- the morning\r\n", "f": ["lighting=low"]}, [0, 1]),
+        ({"f": ["span.phase=grasp"], "sort": "-duration_s"}, [5]),
+        ({"like": "1", "f": ["source_index>4"]}, [1, 5, 6, 7]),
+    ],
+)
+def test_any_list_of_episodes_can_be_released(ada, store, query, released):
+    ada.mark(5, 0.5, 1.0, phase="grasp")
+
+    assert ended(ada, ada.post("releases", name="v1", **query))["error"] is None
+
+    in_it = "id IN (SELECT episode FROM citations WHERE kind = 'release' AND part = 'train')"
+    assert [row["source_index"] for row in regrasp.list_episodes(in_it, store=store)] == released
+    assert "no episode is in this list" in ada.post("releases", 400, name="v2", q="nothing-has-this")["error"]

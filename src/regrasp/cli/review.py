@@ -51,6 +51,7 @@ def review(
     import threading
     import webbrowser
 
+    from regrasp.files.links import note_served
     from regrasp.review.opening import open_for_review
     from regrasp.review.session import ReviewSession, checked_share
     from regrasp.web.access import Access
@@ -76,6 +77,8 @@ def review(
         if opened.ingested and (skipped := len(opened.ingested.skipped)):
             say(f"Left out {count_of(skipped, 'episode')} that cannot be read; `regrasp check {source}` says why.")
         with ReviewSession(opened.location, sample, workers) as session:
+            for location in filter(None, [opened.location, source]):
+                note_served(location, address_of(listener).rstrip("/"))
             say(f"Review {count_of(opened.count_verdicts().total(), 'episode')} at this address:")
             links = {name: address_of(listener, opened.filters, token) for name, token in access.tokens.items()}
             first = next(iter(links.values()), address_of(listener, opened.filters))

@@ -12,7 +12,7 @@ from regrasp.files.cache import keep
 from regrasp.files.places import has_file, overlapping, with_parents
 from regrasp.model.files import STORE_MARKER
 
-_LINKED, _REVIEWED = "linked", "reviewed"
+_LINKED, _REVIEWED, _SERVED = "linked", "reviewed", "served.txt"
 
 
 def note_linked(store: str, folders: Iterable[str]) -> None:
@@ -23,6 +23,17 @@ def note_linked(store: str, folders: Iterable[str]) -> None:
 def note_reviewed(store: str, folder: str) -> None:
     place = with_parents(folder)[0]
     _write(store, f"{_REVIEWED}-{_short_hash(place)}", [place])
+
+
+def note_served(location: str, address: str) -> None:
+    """The review app shows this store or dataset at `address`, so reports about it can link there."""
+    keep(_folder_of(with_parents(location)[0]) / _SERVED, address.encode())
+
+
+def served_at(location: str) -> str | None:
+    with suppress(OSError, ValueError):
+        return (_folder_of(with_parents(location)[0]) / _SERVED).read_text("utf-8")
+    return None
 
 
 def is_noted(store: str) -> bool:

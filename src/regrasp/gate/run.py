@@ -1,5 +1,7 @@
 """The gate's one entry point: measure each episode, compare it with its peers, and judge it."""
 
+from dataclasses import replace
+
 from regrasp.engine.pool import Pool
 from regrasp.gate.comparing import add_differences
 from regrasp.gate.datasets import measure_and_judge
@@ -40,7 +42,9 @@ def run_gate(
     else:
         chosen = as_limits(limits, _limits_of_review(source))
         result = measure_and_judge(source.location, source.datasets, chosen, pool, progress, video)
-    return result if against is None else add_differences(result, against, video, pool, progress)
+    result = result if against is None else add_differences(result, against, video, pool, progress)
+    # Only after saving, since an episode's name changes as its store grows.
+    return result.map(lambda own: replace(own, findings=[finding.naming(own.label) for finding in own.findings]))
 
 
 def _limits_of_review(source: Source) -> Limits | None:

@@ -1,10 +1,13 @@
 """What a check saw, and what follows from it."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import StrEnum
 from typing import Any
+
+from regrasp.model.wording import shell_command
 
 
 class Severity(StrEnum):
@@ -29,7 +32,10 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
-    """One observation about an episode or a dataset. The span is in seconds from the episode's start."""
+    """One observation about an episode or a dataset. The span is in seconds from the episode's start.
+
+    A check does not know what its episode is called, so it writes `EPISODE` in a remedy, and `naming` fills that in.
+    """
 
     check: str
     severity: Severity
@@ -47,6 +53,11 @@ class Finding:
         if self.start_s:
             where.append(f"at {self.start_s:.1f} s")
         return f"{' '.join(where)}: {self.message}" if where else self.message
+
+    def naming(self, episode: str) -> "Finding":
+        if not self.remedy or "EPISODE" not in self.remedy:
+            return self
+        return replace(self, remedy=re.sub(r"\bEPISODE\b", lambda _: shell_command([episode]), self.remedy))
 
     def to_json(self) -> dict[str, Any]:
         return {name: plain_json(value) for name, value in vars(self).items()}

@@ -12,12 +12,13 @@ from regrasp.audits.budget import AXIS_WORDS
 from regrasp.audits.diversity import covering
 from regrasp.audits.workspaces import Workspace
 from regrasp.catalog.episode_table import EpisodeTable
-from regrasp.model.wording import count_of, shell_command
+from regrasp.model.wording import count_of
 from regrasp.reports.audit_sections import advice, budget_rows, headline, sections, workspace_text, workspace_title
 from regrasp.reports.evidence import Strip
 from regrasp.reports.moments import Moment, frames_at, strip_of
 from regrasp.reports.pages import write_page
 from regrasp.reports.plots import Plot, Series, line_plot
+from regrasp.reports.review_links import review_app
 from regrasp.store.store import Snapshot
 
 _MOST_SCENES, _FRAMES_EACH = 16, 5
@@ -61,7 +62,7 @@ def write_audit(audit: Audit, snapshot: Snapshot, table: EpisodeTable, location:
         scenes=[strip_of(title, names, frames) for title, names in scenes.items() if names.keys() & frames.keys()],
         grids=[grid for grid in audit.diversity.cells if grid.empty][:_MOST_GRIDS],
         plots=_plots(audit),
-        review=f"`{shell_command(['regrasp', 'review', audit.source])}`",
+        review=review_app(audit.source),
         most_rows=_MOST_ROWS,
         open_rows=_OPEN_ROWS,
     )

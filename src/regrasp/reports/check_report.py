@@ -14,6 +14,7 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import plain_number
 from regrasp.reports.check_text import causes_of, headline_of, next_step
 from regrasp.reports.evidence import Exhibits, Peer, can_stand_beside, gather_evidence, is_comparison, named_peer
+from regrasp.reports.figures import stream_title
 from regrasp.reports.pages import refuse_unless_report, write_page
 
 MAX_ILLUSTRATED = 200
@@ -69,7 +70,7 @@ def write_report(
         os.fspath(path),
         "check.html",
         result.source,
-        {"number": plain_number, "anchor": _anchor},
+        {"number": plain_number, "anchor": _anchor, "stream": stream_title},
         result=result,
         headline=headline_of(result),
         causes=[one for one in causes_of(result) if one.grade != Severity.INFO or result.against][:_MOST_CAUSES],

@@ -14,6 +14,7 @@ from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, Verdict
 from regrasp.model.stream import Camera, Role, Signal
+from regrasp.reports.figures import stream_title
 from regrasp.reports.plots import Plot, Series, line_plot
 from regrasp.video.decode import Picture, pictures
 
@@ -97,7 +98,7 @@ def gather_evidence(finding: Finding, episode: Episode, peer: Peer | None) -> Ex
     their_span = (span[0] + offset_s, span[1] + offset_s) if span and offset_s is not None else None
     for camera in cameras:
         if peer and isinstance(theirs := peer.episode.streams.get(camera.spec.name), Camera) and len(theirs):
-            evidence.strips.append(Strip(prefix + theirs.spec.name, _strip(theirs, their_span).frames))
+            evidence.strips.append(Strip(prefix + stream_title(theirs.spec.name), _strip(theirs, their_span).frames))
     return evidence
 
 
@@ -112,7 +113,7 @@ def _channel_plot(finding: Finding, signal: Signal, span: tuple[float, float] | 
         series.append(Series(f"episode {peer.name}", usual.times_s, usual.matrix[:, focus], "compare"))
     whose, ends = "allowed" if finding.check == "out_of_range" else "in others", {"low": "lowest", "high": "highest"}
     levels = {f"{word} {whose}": float(finding.evidence[end]) for end, word in ends.items() if end in finding.evidence}
-    return line_plot(signal.spec.name, series, band=span, levels=levels)
+    return line_plot(stream_title(signal.spec.name), series, band=span, levels=levels)
 
 
 def _lag_plot(finding: Finding) -> Plot:
@@ -129,9 +130,8 @@ def _following_plot(finding: Finding, episode: Episode, prefix: str = "") -> Plo
     for side, style in (("state", "focus"), ("command", "compare")):
         name, channel = finding.evidence[side]
         if isinstance(signal := episode.streams.get(name), Signal):
-            series.append(
-                Series(f"{name}: {signal.spec.channel_name(channel)}", signal.times_s, signal.matrix[:, channel], style)
-            )
+            label = f"{stream_title(name)}: {signal.spec.channel_name(channel)}"
+            series.append(Series(label, signal.times_s, signal.matrix[:, channel], style))
     ranges = [float(np.ptp(line.y[np.isfinite(line.y)])) if np.isfinite(line.y).any() else 0 for line in series]
     if 0 < _UNLIKE * min(ranges, default=0) < max(ranges, default=0):  # On one scale, one of them would look flat.
         series = [replace(one, y=(one.y - np.nanmin(one.y)) / size) for one, size in zip(series, ranges, strict=True)]
@@ -146,7 +146,8 @@ def _overview(episode: Episode, span: tuple[float, float] | None, prefix: str = 
         series = [
             Series("", signal.times_s, matrix[:, channel] - np.nan_to_num(matrix[0, channel])) for channel in widest
         ]
-        yield line_plot(f"{prefix}{signal.spec.name}, each channel from its first value", series, band=span)
+        caption = f"{prefix}{stream_title(signal.spec.name)}, each channel from its first value"
+        yield line_plot(caption, series, band=span)
 
 
 def _clock_plot(finding: Finding, episode: Episode, span: tuple[float, float] | None) -> Plot:
@@ -179,7 +180,7 @@ def _strip(camera: Camera, span: tuple[float, float] | None) -> Strip:
         with suppress(RegraspError):
             jpeg = jpeg_of(next(pictures(camera, [number])))
         frames.append(StripFrame(jpeg, f"{times_s[number]:.2f} s", first <= number < stop))
-    return Strip(camera.spec.name, frames)
+    return Strip(stream_title(camera.spec.name), frames)
 
 
 def jpeg_of(picture: Picture) -> str:

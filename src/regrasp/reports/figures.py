@@ -1,5 +1,6 @@
-"""Figures as people read them."""
+"""Figures and names as people read them."""
 
+import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -24,6 +25,11 @@ def success_text(found: "Success") -> str:
         return "no trials" if found["rate"] is None else percent(found["rate"])
     low, high = found["interval"]
     return f"{found['rate']:.0%} of {found['trials']:,} ({low:.0%} to {high:.0%})"
+
+
+def stream_title(name: str) -> str:
+    """For a caption: `wrist` for `observation.images.wrist`. The review app's `streamName` is the same."""
+    return re.sub(r"^observations?[./](images?[./])?(?=.)", "", name)
 
 
 def size_text(size: float) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
 
-from regrasp.catalog.lookup import command_on
 from regrasp.recovery.estimates import Statistic
 from regrasp.recovery.interventions import Interventions, TakeoverExample, TakeoverGroup, UnassistedFailure
 from regrasp.recovery.rounds import RoundComparison, RoundSummary
@@ -13,6 +12,7 @@ from regrasp.reports.evidence import Strip
 from regrasp.reports.interventions_text import FIGURES, SHARES, change_text, estimate_text, phase_text
 from regrasp.reports.moments import frames_at, strip_of
 from regrasp.reports.pages import write_page
+from regrasp.reports.review_links import review_app
 from regrasp.store.store import Snapshot
 
 _MOST_TASKS, _MOST_GROUPS, _MOST_PICTURED, _MOST_ENDINGS = 50, 30, 60, 5
@@ -66,7 +66,7 @@ def write_interventions(snapshot: Snapshot, found: Interventions, location: str)
         snapshot.location,
         {"marks": _marks, "phase": phase_text, "change": change_text, "strip": strip},
         found=found,
-        review=command_on(snapshot.location, "review"),
+        review=review_app(snapshot.location),
         tasks=tasks,
         figures=FIGURES,
         most_groups=_MOST_GROUPS,

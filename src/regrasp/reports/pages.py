@@ -12,7 +12,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from regrasp._version import __version__
 from regrasp.files.single import refuse_unless_own, write_file
 
-USUAL_PORT = 8765
 _OWN_START = re.compile(rb"\s*<!doctype html>.*?<title>[^<]*: Regrasp [^<]*</title>", re.DOTALL)
 
 
@@ -28,6 +27,7 @@ def render_page(
         lstrip_blocks=True,
     )
     environment.filters |= {"link": episode_link, **(filters or {})}
+    environment.globals["review"] = values.get("review")  # Macros see only what is global.
     name = source.rstrip("/") if "://" in source else Path(source).resolve().name
     return environment.get_template(template).render(name=name, version=__version__, **values)
 
@@ -52,8 +52,8 @@ def _without_home(page: str) -> str:
 
 
 def episode_link(episode: str, time_s: float | None = None) -> str:
-    """To the review app on its usual port. Inside the app, such a link leads to the app itself."""
-    return f"http://127.0.0.1:{USUAL_PORT}/episodes/{episode}" + (f"?t={time_s:.2f}" if time_s else "")
+    """Its address within the review app."""
+    return f"/episodes/{episode}" + (f"?t={time_s:.2f}" if time_s else "")
 
 
 def refuse_unless_report(location: str) -> None:

@@ -7,6 +7,7 @@ from regrasp.recovery.phases import IDLE, Phase
 from regrasp.recovery.task_summary import PhaseSummary, TaskSummary
 from regrasp.reports.moments import frames_at
 from regrasp.reports.pages import write_page
+from regrasp.store.episode_titles import titles_of
 from regrasp.store.store import Snapshot
 
 _MOST_TASKS, _MOST_PHASES, _EPISODES_EACH, _MOST_TIMELINES = 20, 15, 5, 40
@@ -56,6 +57,7 @@ def write_phases(
         "phases.html",
         snapshot.location,
         tasks=shown,
+        titles=titles_of(snapshot, [episode for task in shown for episode in task.timelines]),
         frames=frames_at(snapshot, moments),
         left_out=len(tasks) - len(shown),
     )

@@ -24,6 +24,7 @@ from regrasp.reports.learning_text import (
 from regrasp.reports.moments import frames_at
 from regrasp.reports.pages import write_page
 from regrasp.reports.plots import Array, Plot, Series, line_plot
+from regrasp.store.episode_titles import titles_of
 from regrasp.store.store import Snapshot
 
 _MOST_EPISODES, _FEWEST_EPISODES, _FRAMES, _MOST_TASKS = 36, 12, 7, 200
@@ -116,4 +117,5 @@ def _write(
     frames = frames_at(snapshot, ((card.episode, time_s) for card in cards for time_s in card.moments_s), camera)
     cards.sort(key=lambda card: (card.task, card.outcome))
     values = {"found": found, "tasks": found["tasks"][:_MOST_TASKS], "cards": cards, "frames": frames, "total": total}
+    values["titles"] = titles_of(snapshot, [card.episode for card in cards])
     write_page(location, template, snapshot.location, {"fixed": lambda value: figure(value, 2)}, **values, **texts)

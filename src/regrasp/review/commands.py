@@ -9,9 +9,9 @@ from regrasp.gate.saved import check_store
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.reports.check_report import write_report
-from regrasp.review.filters import Filter, condition_of, tables_for
 from regrasp.review.jobs import BackgroundJob
-from regrasp.review.payloads import ReleaseForm
+from regrasp.review.payloads import EpisodeQuery, ReleaseForm
+from regrasp.review.releasing import release_condition
 from regrasp.review.session import ReviewSession
 from regrasp.review.tables import literal
 from regrasp.store.records import read_record
@@ -87,29 +87,16 @@ def start_naming(session: ReviewSession, episode: str, names: Mapping[int, str])
 
 def start_release(session: ReviewSession, reviewer: str, form: ReleaseForm) -> BackgroundJob:
     """One that could not be exported is refused, because the app has no other use for it and its name would be gone."""
-    parsed = [*map(Filter.parse, form.filters)]
-    with session.reading() as index:
-        columns = index.columns()
-    if "disputed" not in columns:  # A release leaves those out in any case.
-        parsed = [one for one in parsed if not _excludes_disputes(one)]
-    if refused := [one.key for one in parsed if set(tables_for([one.key])) - {"findings"}]:
-        raise RegraspError(
-            f"a release is chosen by context, labels of whole episodes and findings. Drop the filter on {refused[0]}."
-        )
-    where = condition_of(parsed, columns) if parsed else None
+    where = release_condition(session, form)
 
     def work(progress: Progress) -> object:
-        options = form.model_dump(exclude={"filters"})
+        options = form.model_dump(exclude={*EpisodeQuery.model_fields})
         made = create_release(
             where=where, approved_by=reviewer, one_dataset=True, **_keywords(session, progress), **options
         )
         return {"name": made.name, **made.details}
 
     return session.jobs.start(f"release {form.name}", work, join=False, remedy=_OTHER_RELEASE)
-
-
-def _excludes_disputes(one: Filter) -> bool:
-    return one.key == "disputed" and one.relation == ("!=" if one.value else "=")
 
 
 def start_export(session: ReviewSession, name: str, to: str, folder: Path) -> BackgroundJob:

@@ -128,7 +128,7 @@ def describe_episode(session: ReviewSession, reviewer: str, name: str) -> Episod
             commit=index.commit,
             facts=known_values(row),
             given_by=_given_by(shared, rows, index),
-            findings=findings_in(gate),
+            findings=[finding.naming(index.title_of(row)) for finding in findings_in(gate)],
             not_checked=next((label.values["not_checked"] for label in gate if "verdict" in label.values), []),
             spans=list(islice(_spans(shared), _MOST_SPANS)),
             trim=KeptSpan(trims[-1].start_s, trims[-1].end_s) if trims else None,

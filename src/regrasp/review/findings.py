@@ -8,6 +8,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, Severity
 from regrasp.reports.evidence import Peer, can_stand_beside, gather_evidence, is_comparison, named_peer
 from regrasp.reports.pages import render_page
+from regrasp.reports.telling_moment import telling_moment
 from regrasp.review.index import Index, UnknownEpisodeError
 from regrasp.review.session import ReviewSession
 from regrasp.review.tables import literal
@@ -64,15 +65,29 @@ def evidence_page(session: ReviewSession, name: str, number: int) -> str:
     """What the report of `check` shows for this finding."""
     with session.reading() as index:
         row, finding = _finding(index, name, number)
-    peer, evidence, failure = None, None, None
-    with suppress(RegraspError):
-        if other := compared_episode(session, name, number):
-            peer = Peer(other.title, session.ref(other.id).load())
+    evidence, failure = None, None
     try:
-        evidence = gather_evidence(finding, session.ref(row["id"]).load(), peer)
+        evidence = gather_evidence(finding, session.ref(row["id"]).load(), _peer(session, name, number))
     except RegraspError as error:
         failure = str(error)
     return render_page("evidence.html", row["source_path"], finding=finding, evidence=evidence, failure=failure)
+
+
+def moment_of(session: ReviewSession, name: str, number: int) -> float:
+    """Where to open the episode for this finding, in seconds."""
+    with session.reading() as index:
+        row, finding = _finding(index, name, number)
+    with suppress(RegraspError):  # The page says why an episode cannot be read.
+        peer = _peer(session, name, number)
+        return telling_moment(finding, session.ref(row["id"]).load(), peer.episode if peer else None)
+    return finding.start_s or 0.0
+
+
+def _peer(session: ReviewSession, name: str, number: int) -> Peer | None:
+    with suppress(RegraspError):
+        if other := compared_episode(session, name, number):
+            return Peer(other.title, session.ref(other.id).load())
+    return None
 
 
 def _finding(index: Index, name: str, number: int) -> tuple[Row, Finding]:

@@ -84,11 +84,10 @@ class RankingRequest(Write):
     better: Literal["first", "second", "tie"]
 
 
-class ReleaseForm(Payload):
-    """Besides `name` and the filters, these are keywords of `create_release`."""
+class ReleaseForm(EpisodeQuery):
+    """A list of episodes, and the keywords of `create_release`."""
 
     name: str
-    filters: list[str] = Field(default=[], alias="f", max_length=100)
     purpose: str = "imitation"
     use: str = "research"
     split: str | None = None

@@ -68,6 +68,12 @@ def show_compared(session: Session, episode: str, number: int) -> findings.Compa
     return findings.compared_episode(session, episode, number)
 
 
+@router.get("/episodes/{episode}/findings/{number}/moment")
+def show_moment(session: Session, episode: str, number: int) -> float:
+    """The time, in seconds, at which one of its findings is easiest to see."""
+    return findings.moment_of(session, episode, number)
+
+
 @router.get("/episodes/{episode}/findings/{number}.html")
 def show_evidence(session: Session, episode: str, number: int) -> HTMLResponse:
     """The plots and frames of one of its findings."""

@@ -9,7 +9,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from regrasp.model.errors import RegraspError
-from regrasp.reports.pages import USUAL_PORT
+from regrasp.reports.review_links import USUAL_PORT
 
 _PORTS_TRIED = 20
 

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
@@ -42,7 +43,7 @@ app = CommandGroup(
     "Freeze a selection of episodes, so that the same training data can always be made again.", name="release"
 )
 
-_MOST_APART = 8
+_MOST_APART, _LONGEST_CONDITION = 8, 300
 
 ReleaseArgument = Annotated[str, typer.Argument(help="A release's name.")]
 LicenseWaiver = Annotated[
@@ -288,9 +289,9 @@ def _print_release(release: "Release", as_json: bool) -> None:
     say(*(f"  {len(ids):>7,}  {part}" for part, ids in release.parts.items()))
     say(*(f"  {count:>7,}  left out: {REASONS[why]}" for why, count in details.get("left_out", {}).items()))
     say(*([f"  {len(release.purged):>7,}  purged since"] if release.purged else []))
-    settings = {key: details.get(key) for key in ("where", "split", "weights", "recovery", "message")} | details.get(
-        "recipe", {}
-    )
+    own = {key: details.get(key) for key in ("split", "weights", "recovery", "message")}
+    where = textwrap.shorten(details.get("where") or "", _LONGEST_CONDITION)  # It may list thousands of IDs.
+    settings = {"where": where, **own, **details.get("recipe", {})}
     settings["labels"] = ", ".join(f"{name} (version {version})" for name, version in release.annotations.items())
     say(*(f"  {key}: {v if isinstance(v, str) else json.dumps(v)}" for key, v in settings.items() if v))
     for what, waiver in details.get("waivers", {}).items():

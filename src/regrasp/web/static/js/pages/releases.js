@@ -13,14 +13,14 @@ const literal = (text) => `'${text.replaceAll("'", "''")}'`;
 const members = (kind, name, part) =>
   `/episodes${query({ where: `id IN (SELECT episode FROM citations WHERE kind = '${kind}' AND name = ${literal(name)} AND part = ${literal(part)})` })}`;
 
-export async function createRelease({ f, q, where, like } = { f: [] }) {
-  if (q || where || like)
-    return notify("A release is chosen by filters alone here. For SQL, use `regrasp release create --where`.");
+export async function createRelease(selection = { f: [] }) {
+  const { f, q, where, like } = selection;
+  const conditions = [...f, q && `“${q}”`, where, like && "the likeness"].filter(Boolean);
   const [{ purposes, splits }, counted] = await Promise.all([
     get("releases"),
-    get("values", { f, key: "source", limit: 1000 }).catch(() => ({ source: [] })),
+    get("values", { ...selection, key: "source", limit: 1000 }).catch(() => ({ source: [] })),
   ]);
-  const sources = f.some((filter) => /^source\s*=/.test(filter)) ? [] : counted.source;
+  const sources = like || f.some((filter) => /^source\s*=/.test(filter)) ? [] : counted.source;
   const sourceText = ({ value, episodes }) => `${valueText("source", value)} (${countOf(episodes, "episode")})`;
   const sourceField = {
     name: "source",
@@ -33,7 +33,7 @@ export async function createRelease({ f, q, where, like } = { f: [] }) {
     report("Saving your decisions");
     await settled();
     const filters = source ? [...f, `source=${source}`] : f;
-    const made = await runJob("releases", { ...rest, f: filters, split: split || null }, report);
+    const made = await runJob("releases", { ...selection, ...rest, f: filters, split: split || null }, report);
     notify(`Created the release ${made.name}`);
     return made;
   }
@@ -71,8 +71,8 @@ export async function createRelease({ f, q, where, like } = { f: [] }) {
       submit: "Create",
       act,
       note: [
-        `It freezes ${f.length ? `the episodes with ${f.join(", ")}` : "all episodes"}, less those that are rejected, `,
-        "are disputed or await review. A release never changes.",
+        `It freezes ${conditions.length ? `the episodes that match ${conditions.join(", ")}` : "all episodes"}. `,
+        "It leaves out those that are rejected, are disputed or await review. A release never changes.",
         sources.length > 1 && h("b", ` They are from ${count(sources.length)} sources: ${named}.`),
       ],
     },
@@ -168,6 +168,12 @@ function lineage(release, traced, { runs, reasons }) {
   );
 }
 
+/** A list of IDs begins with a comment that says how they were chosen. */
+function chosenBy(where) {
+  const [, comment] = where.match(/^-- (.*)\nid IN/) ?? [];
+  return comment ?? ["Where ", h("code", where)];
+}
+
 function card(release, number, listed, signal) {
   const body = h("div", h("p.soft", "Tracing…")),
     outcome = h("div");
@@ -177,7 +183,7 @@ function card(release, number, listed, signal) {
         fill(
           body,
           release.message && h("p", release.message),
-          release.where && h("p.soft", "Where ", h("code", release.where)),
+          release.where && h("p.soft", chosenBy(release.where)),
           lineage(release, traced, listed),
           Object.entries(release.waivers).map(([what, { reason, episodes }]) =>
             h("p", tag("waiver", "doubt"), ` ${what}, for ${countOf(episodes, "episode")}: ${reason}`),

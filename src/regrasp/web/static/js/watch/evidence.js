@@ -11,11 +11,21 @@ export function evidencePanel(view, showPlot) {
     { cameras, streams } = view.loaded;
   let shown = new AbortController();
 
+  /** Someone who has gone elsewhere in the meantime stays there. */
+  async function seekTellingMoment(path, signal) {
+    const { clock } = view,
+      time = await get(`${path}/moment`, {}, signal);
+    if (!clock.time && !clock.isPlaying) clock.seek(clock.nearestEdge(time));
+  }
+
   async function show(finding, signal) {
     const path = `episodes/${view.episode.id}/findings/${view.episode.findings.indexOf(finding)}`;
     const isPlotted = showPlot(finding),
       isCamera = cameras?.single(finding.stream, signal);
-    const other = await get(`${path}/compared`, {}, signal);
+    const [other] = await Promise.all([
+      get(`${path}/compared`, {}, signal),
+      finding.start_s || seekTellingMoment(path, signal),
+    ]);
     if (isPlotted && !other) return;
     const link = other && h("a", { href: `/episodes/${other.id}` }, other.title);
     const frame = framed(`/api/${path}.html`, "Plots and frames", signal);

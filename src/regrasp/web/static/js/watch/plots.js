@@ -1,6 +1,6 @@
 // Signals over time, each with its channels' values at the cursor. A click on a channel shows it alone.
 import { button, fill, h, setting } from "../dom.js";
-import { clamp, countOf, shown } from "../format.js";
+import { clamp, countOf, shown, streamName } from "../format.js";
 import { Times } from "./clock.js";
 import { scrub } from "./transport.js";
 
@@ -133,7 +133,7 @@ function plot(signal, { twin, isMain }, clock, stop) {
           redrawn(() => (hasOwnScales = !hasOwnScales)),
           { kind: "link" },
         ),
-      partner && h("span.soft", `dashed: ${partner.stream} ${partner.name}`),
+      partner && h("span.soft", `dashed: ${streamName(partner.stream)} ${partner.name}`),
       unseen > 0 &&
         h("span.soft", `${countOf(unseen, signal.more_channels ? "channel" : "constant channel")} left out`),
     );
@@ -151,7 +151,12 @@ function plot(signal, { twin, isMain }, clock, stop) {
   const element = h(
     "details.plot",
     { open: isOpen },
-    h("summary", { onclick: remember }, signal.name, !changing.length && h("span.soft", " constant")),
+    h(
+      "summary",
+      { onclick: remember, title: signal.name },
+      streamName(signal.name),
+      !changing.length && h("span.soft", " constant"),
+    ),
     legend,
     h(".lane", axis, canvas),
   );
