@@ -13,7 +13,7 @@ from regrasp.gate import constants
 from regrasp.gate.score import IN_GROUPS, Spread
 from regrasp.model.wording import plain_number
 from regrasp.sim import faults
-from regrasp.sim.arm_dataset import ACTION, STATE, record, write_dataset
+from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
 
 
 @pytest.fixture(scope="module")
@@ -106,12 +106,21 @@ def test_what_harms_training_most_comes_first(gate, blind):
 def test_workers_judge_as_this_process_does(gate, blind, monkeypatch):
     recordings = [faults.recalibrate(r, 1, offset=0.3) if n == 2 else r for n, r in enumerate(blind)]
     here = gate(recordings)
-    monkeypatch.setattr(constants, "BATCH_EPISODES", 5)
+    monkeypatch.setattr(constants, "ALONE_BYTES", 0)
+    monkeypatch.setattr(constants, "BATCH_BYTES", 20_000)
 
     there = gate(recordings, workers=2)
 
     assert [e.to_json() for e in there.episodes] == [e.to_json() for e in here.episodes]
     assert flagged(there) == {2: ("review", ["joint_offset"])}
+
+
+def test_workers_follow_a_cameras_view_across_batches(gate, healthy, monkeypatch):
+    recordings = [faults.move_camera(r, FRONT, 0.15, 0) if n == 6 else r for n, r in enumerate(healthy)]
+    monkeypatch.setattr(constants, "ALONE_BYTES", 0)
+    monkeypatch.setattr(constants, "BATCH_BYTES", 50_000)
+
+    assert flagged(gate(recordings, workers=2)) == {6: ("review", ["camera_moved"])}
 
 
 def test_each_constant_has_a_unit_and_a_reason_and_is_used():

@@ -50,6 +50,11 @@ class Pool:
         with self._at_exit:
             self.close()
 
+    @property
+    def size(self) -> int:
+        """How many items `map` runs at once."""
+        return self._processes.capacity
+
     @cached_property
     def spool(self) -> SpoolFolder | None:
         """Where items may leave values for later ones, until exit. A cluster's nodes share no such place."""

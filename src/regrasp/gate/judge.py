@@ -1,12 +1,15 @@
 """Judging a dataset's measurements: each episode among its peers, then each robot, then the whole."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 
+from regrasp.engine.attempts import Item, Result
 from regrasp.engine.pool import Failure, Pool
 from regrasp.formats.control import settled_outcomes
 from regrasp.gate import constants as const
@@ -80,16 +83,17 @@ def judge(
         findings[position] += [near[labels[position]]] if labels[position] in near else []
 
     general, largest = list(dataset.findings), None
+    workers = pool if pool and pool.size > 1 and measurements.size > const.ALONE_BYTES else None
     for robot, tasks in references(measurements, groups, dataset.streams, limits):
         if largest is None or len(robot.measurements) > len(largest.measurements):
             largest = robot
-        positions, workers = [], pool if len(groups) > const.BATCH_EPISODES else None
+        positions = []
         for position, (own, summary, _) in _judge_tasks(tasks, robot, measurements, workers):
             findings[position] = _once_each([*findings[position], *own])
             summaries[position] = summary
             positions.append(position)
         positions.sort()
-        general += _judge_robot(positions, robot, measurements, limits, findings, summaries)
+        general += _judge_robot(positions, robot, measurements, findings, summaries, workers)
         general += name_changes(dataset, positions, findings, ids)
 
     figures = {}
@@ -154,10 +158,7 @@ def _judge_tasks(
             yield from ((p, measurements.loaded.get(p) or measurements.packed(p), reference) for p in positions)
 
     def outcomes(waiting: Iterator[tuple[int, Measurement | bytes, Reference]]) -> Iterator[tuple[int, _Outcome]]:
-        batches = iter(lambda: list(islice(waiting, const.BATCH_EPISODES if pool else 1)), [])
-        for judged in pool.map(_judge_batch, batches) if pool else map(_judge_batch, batches):
-            if isinstance(judged, Failure):
-                raise RegraspError(judged.message)
+        for judged in _mapped(_judge_batch, _batches(waiting, measurements, pool), pool):
             yield from judged.items()
 
     for own in (dict(group) for _, group in groupby(outcomes(episodes()), lambda entry: task_of[entry[0]])):
@@ -165,6 +166,22 @@ def _judge_tasks(
         for position, finding in find_recalibrations(courses, robot):
             own[position][0].append(finding)
         yield from own.items()
+
+
+def _batches(items: Iterator[Item], measurements: MeasurementFile, pool: Pool | None) -> Iterator[list[Item]]:
+    """As few as fit in memory and keep every worker busy, since each fits its norms again."""
+    if pool is None:
+        return ([item] for item in items)
+    rounds = math.ceil(measurements.size / (pool.size * const.BATCH_BYTES))
+    size = math.ceil(len(measurements) / (pool.size * rounds))
+    return iter(lambda: list(islice(items, size)), [])
+
+
+def _mapped(function: Callable[[Item], Result], items: Iterable[Item], pool: Pool | None) -> Iterator[Result]:
+    for result in pool.map(function, items) if pool else map(function, items):
+        if isinstance(result, Failure):
+            raise RegraspError(result.message)
+        yield result
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -190,18 +207,18 @@ def _judge_robot(
     positions: Sequence[int],
     robot: Peers,
     measurements: MeasurementFile,
-    limits: Limits,
     findings: Findings,
     summaries: Mapping[int, _Summary],
+    pool: Pool | None,
 ) -> list[Finding]:
     """Add what only all of one robot's episodes show, and drop symptoms. Returns the findings about the dataset."""
     general: list[Finding] = []
-    lags = late_cameras(robot, limits)
+    lags = late_cameras(robot, robot.limits)
     for position in positions if lags else ():
         summaries[position].figures["rig_lag_ms"] = {camera: lag.ms for camera, lag in lags.items()}
-    for place, finding in _moved_cameras(positions, robot, measurements, findings, limits):
+    for place, finding in _moved_cameras(positions, robot, measurements, findings, pool):
         (general if place is None else findings[place]).append(finding)
-    common = find_shared([findings[position] for position in positions], limits.trait_share)
+    common = find_shared([findings[position] for position in positions], robot.limits.trait_share)
     for position in positions:
         findings[position] = without_symptoms(findings[position], common)
     return general
@@ -217,21 +234,28 @@ def _once_each(findings: list[Finding]) -> list[Finding]:
 
 
 def _moved_cameras(
-    positions: Sequence[int], robot: Peers, measurements: MeasurementFile, findings: Findings, limits: Limits
+    positions: Sequence[int], robot: Peers, measurements: MeasurementFile, findings: Findings, pool: Pool | None
 ) -> Iterator[tuple[int | None, Finding]]:
+    """A camera's episodes must be seen in order, so each camera is one worker's task, a batch at a time."""
     cameras = [name for name, spec in robot.specs.items() if spec.is_camera and robot.norm(Appearance, name).is_fixed]
-    views = {camera: Views(camera, limits) for camera in cameras}
-    for position in positions if views else ():
-        measured = measurements[position]
-        spoiling = [finding for finding in findings[position] if finding.check in _SPOILS_THE_VIEW]
-        spoilt = {camera for finding in spoiling for camera in finding.evidence.get("cameras", [finding.stream])}
-        for camera in views.keys() - spoilt:
-            if looks := measured.looks(camera):
-                views[camera].add(position, measured.id, looks, _flip_of(findings[position], camera))
-    for own in views.values():
+    views = [Views(camera, robot.limits) for camera in cameras]
+    read = measurements.packed if pool else measurements.__getitem__
+    for batch in _batches(((p, read(p), findings[p]) for p in positions if views), measurements, pool):
+        views = list(_mapped(partial(_follow_view, batch), views, pool))
+    for own in views:
         for place, finding in own.findings():
             if place is None or all((f.check, f.stream) != (finding.check, finding.stream) for f in findings[place]):
                 yield place, finding
+
+
+def _follow_view(batch: Sequence[tuple[int, Measurement | bytes, list[Finding]]], views: Views) -> Views:
+    for position, given, findings in batch:
+        measured = from_bytes(given) if isinstance(given, bytes) else given
+        spoiling = [finding for finding in findings if finding.check in _SPOILS_THE_VIEW]
+        spoilt = {camera for finding in spoiling for camera in finding.evidence.get("cameras", [finding.stream])}
+        if views.camera not in spoilt and (looks := measured.looks(views.camera)):
+            views.add(position, measured.id, looks, _flip_of(findings, views.camera))
+    return views
 
 
 def _flip_of(findings: Sequence[Finding], camera: str) -> tuple[int, int]:

@@ -88,6 +88,10 @@ class MeasurementFile:
         self._file.write(packed)
         self.loaded.pop(position, None)
 
+    @property
+    def size(self) -> int:
+        return sum(length for _, length in self._places.values())
+
     def size_of(self, position: int) -> int:
         return self._places[position][1]
 

@@ -42,7 +42,7 @@ class Views:
     """Shown one camera's episodes in order, it sorts them into views."""
 
     def __init__(self, camera: str, limits: Limits) -> None:
-        self._camera, self._limit = camera, limits.camera_move_share
+        self.camera, self._limit = camera, limits.camera_move_share
         self._views: list[_Viewpoint] = []
         self._recent: list[_Viewpoint] = []
         self._positions: list[int] = []
@@ -110,7 +110,7 @@ class Views:
             message = f"the camera or the scene changes often ({len(self._views):,} views), so no move is flagged"
             yield (
                 None,
-                Finding("varied_views", Severity.INFO, message, self._camera, evidence={"views": len(self._views)}),
+                Finding("varied_views", Severity.INFO, message, self.camera, evidence={"views": len(self._views)}),
             )
         else:
             yield from ((position, finding) for view, finding in strays for position in view.positions)
@@ -133,7 +133,7 @@ class Views:
         other, moved = max(borders, key=lambda border: len(border[0].positions))
         if moved.size <= limit:
             return None
-        finding = moved_finding(self._camera, moved, limit, "other episodes", other.example_id)
+        finding = moved_finding(self.camera, moved, limit, "other episodes", other.example_id)
         # If the move explains only part of the change, the robot may have turned or the furniture been shifted.
         due = const.MOST_SHARE * (1 - moved.size) * float(np.median([step.match for step in self._steps] or [0]))
         is_sure = moved.match >= due or moved.size > const.LARGE_MOVE_SHARE

@@ -12,10 +12,10 @@ import numpy as np
 from regrasp.gate import constants as const
 from regrasp.gate.imaging import Movement
 from regrasp.gate.limits import Limits
-from regrasp.gate.measurement import Looks, Measurement
+from regrasp.gate.measurement import Array, Looks, Measurement
 from regrasp.gate.norms.appearance import Appearance, Vote, hues, layout, warmth
 from regrasp.gate.norms.sync import sync_of
-from regrasp.gate.reference import Reference
+from regrasp.gate.reference import Peers, Reference
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import PictureEdit
 
@@ -51,12 +51,11 @@ def _swapped(
     first, second = (reference.nearest.norm(Appearance, camera) for camera in (one, other))
     if not first.is_enough or not second.is_enough:
         return None
-    is_shared = np.isin(first.ids, second.ids)
-    partners = second.layouts[[list(second.ids).index(episode) for episode in first.ids[is_shared]]]
+    is_shared, own, partners = reference.nearest.norm(_paired_layouts, one, other)
     a, b = layout(shown[one]), layout(shown[other])
     as_it_is, other_way = np.zeros((2, len(first.ids)))
-    as_it_is[is_shared] = (first.layouts[is_shared] @ a + partners @ b) / 2
-    other_way[is_shared] = (first.layouts[is_shared] @ b + partners @ a) / 2
+    as_it_is[is_shared] = (own @ a + partners @ b) / 2
+    other_way[is_shared] = (own @ b + partners @ a) / 2
     vote = first.vote(measured, as_it_is, other_way, const.LIKENESS_MARGIN)
     if vote is not None and vote.other_way > const.SAME_SCENE:
         evidence, how = _evidence(vote), "shows what the other does"
@@ -72,6 +71,13 @@ def _swapped(
         evidence={**evidence, "cameras": [one, other]},
         remedy="Device numbers change when cameras are plugged in again. Open them by serial number or port.",
     )
+
+
+def _paired_layouts(peers: Peers, one: str, other: str) -> tuple[Array, Array, Array]:
+    """Which of the first camera's sampled episodes the second has too, and each camera's layouts in those."""
+    first, second = peers.norm(Appearance, one), peers.norm(Appearance, other)
+    is_shared, places = np.isin(first.ids, second.ids), second.ids.tolist()
+    return is_shared, first.layouts[is_shared], second.layouts[[places.index(own) for own in first.ids[is_shared]]]
 
 
 def _move_as_each_other(

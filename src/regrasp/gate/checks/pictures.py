@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regrasp.align.series import runs
+from regrasp.align.series import middle, runs
 from regrasp.gate import constants as const
 from regrasp.gate.imaging import blur, unit
 from regrasp.gate.limits import Limits
@@ -51,7 +51,7 @@ def _series(looks: Looks, figure: str) -> Array:
 
 def _levels(series: Array) -> tuple[float, float]:
     """Its median, and the lowest that it is for two samples in a row."""
-    return float(np.median(series)), float(np.maximum(series[1:], series[:-1]).min(initial=series.max()))
+    return middle(series), float(np.maximum(series[1:], series[:-1]).min(initial=series.max()))
 
 
 def _usual_levels(peers: Peers, camera: str, figure: str) -> Spread:
@@ -100,7 +100,7 @@ def _finding(check: str, message: str, camera: str, drop: _Drop | None, remedy: 
 
 def _covered(looks: Looks, camera: str, peers: Peers) -> Finding | None:
     appearance = peers.norm(Appearance, camera)
-    if np.median(looks.clipped) > 0.15 and np.median(looks.brightness) > 150:
+    if middle(looks.clipped) > 0.15 and middle(looks.brightness) > 150:
         return None  # Burnt out, not covered.
     if drop := _drop(looks, camera, "flat", const.COVERED_FACTOR, peers):
         message = f"the picture has {drop.factor:.0%} of its usual detail, as if the lens were covered"
@@ -133,11 +133,15 @@ def _hidden_limit(peers: Peers, camera: str) -> float:
     return float(usual.median + usual.limit(const.COVERED_SHARE + 0.5 / len(usual.values), peers.limits))
 
 
+def _usual_clipping(peers: Peers, camera: str) -> tuple[float, float]:
+    shares = np.array([middle(looks.clipped) for looks in peers.norm(Appearance, camera).looks] or [np.nan])
+    return middle(shares), float(np.quantile(shares, const.USED_SHARE))
+
+
 def _exposure(looks: Looks, camera: str, peers: Peers, limits: Limits) -> Finding | None:
     appearance = peers.norm(Appearance, camera)
-    highlight, clipped = float(np.median(looks.highlight)), float(np.median(looks.clipped))
-    others = [float(np.median(own.clipped)) for own in appearance.looks]
-    usual_clipped = float(np.median(others))
+    highlight, clipped = middle(looks.highlight), middle(looks.clipped)
+    usual_clipped, high_clipped = peers.norm(_usual_clipping, camera)
     dark = _drop(looks, camera, "dark", limits.exposure_factor, peers)
     if highlight < const.DARK_LEVEL:
         message = f"the picture is underexposed: almost nothing is brighter than {highlight:.0f} of 255"
@@ -149,7 +153,7 @@ def _exposure(looks: Looks, camera: str, peers: Peers, limits: Limits) -> Findin
     is_burnt = looks.clipped.max() > usual_clipped + const.MORE_BURNT_SHARE
     bright = _drop(looks, camera, "bright", limits.exposure_factor ** (0.3 if is_burnt else 1), peers)
     # A white backdrop is in all but the faulty episodes.
-    is_backdrop = appearance.is_enough and 2 * np.quantile(others, const.USED_SHARE) > const.BURNT_SHARE
+    is_backdrop = appearance.is_enough and 2 * high_clipped > const.BURNT_SHARE
     is_extreme = clipped > const.BURNT_SHARE and not is_backdrop
     if bright or is_extreme:
         rise = f"{1 / bright.factor:.1f} times as bright as usual, and " if bright else ""
@@ -161,7 +165,7 @@ def _exposure(looks: Looks, camera: str, peers: Peers, limits: Limits) -> Findin
 def _focus(looks: Looks, camera: str, peers: Peers, limits: Limits) -> Finding | None:
     if drop := _drop(looks, camera, "soft", limits.focus_factor, peers):
         return _finding("lost_focus", f"the picture is {drop.factor:.0%} as sharp as usual", camera, drop, _FOCUS)
-    sharpness = float(np.median(looks.sharpness))
+    sharpness = middle(looks.sharpness)
     if sharpness < const.LEAST_SHARPNESS:
         message = "the picture has no fine detail at all"
         return _finding("lost_focus", message, camera, None, _FOCUS, sharpness=sharpness, limit=const.LEAST_SHARPNESS)

@@ -30,19 +30,19 @@ def measure_looks(at_s: Array, greys: Array, colours: Array, details: Sequence[f
     energy = pool((grey - blur(grey, 2.0)) ** 2, 4)
     contrast = np.sqrt(energy.mean(axis=(1, 2)))
     third = max(len(grey) // 3, 1)
-    early, late = (texture(_median(part)) * _settled(part) for part in (greys[:third], greys[-third:]))
+    early, late = (texture(_median(part)) * _settled(part) for part in map(_sorted, (greys[:third], greys[-third:])))
     drift, textures = find_movement(early, late), texture(grey)
     likeness_to_late = textures.reshape(len(grey), -1) @ (unit(late) - unit(early))
     return Looks(
         at_s=at_s,
         brightness=grey.mean(axis=(1, 2)),
-        highlight=np.sort(greys.reshape(len(grey), -1), axis=1, kind="stable")[:, -30].astype(np.float32),
-        clipped=(colours >= const.CLIPPED_LEVEL).mean(axis=(1, 2, 3), dtype=np.float32),
+        highlight=np.partition(grey.reshape(len(grey), -1), -30, axis=1)[:, -30],
+        clipped=np.array([np.count_nonzero(own) / own.size for own in colours >= const.CLIPPED_LEVEL], np.float32),
         contrast=contrast,
         sharpness=np.array(details, np.float32) / np.maximum(contrast, 0.5),
-        background=_median(colours),
+        background=_median(_sorted(colours)),
         opening=greys[0],
-        settled=_settled(greys),
+        settled=_settled(_sorted(greys)),
         life=np.sqrt(np.sort(energy, axis=0)[len(grey) * 3 // 4]).astype(np.float16),
         hues=_hues(colours[:, ::2, ::2]),
         steadiness=_steadiness(textures),
@@ -51,14 +51,23 @@ def measure_looks(at_s: Array, greys: Array, colours: Array, details: Sequence[f
     )
 
 
-def _median(pictures: Array) -> Array:
-    return np.asarray(np.sort(pictures, axis=0, kind="stable")[len(pictures) // 2])
+def _sorted(pictures: Array) -> Array:
+    """Each pixel's values in order. Swapping whole pictures is several times quicker than sorting pixel by pixel."""
+    ordered = pictures.copy()
+    for turn in range(len(ordered)):
+        lower, upper = ordered[turn % 2 : -1 : 2], ordered[turn % 2 + 1 :: 2]
+        lower[:], upper[:] = np.minimum(lower, upper), np.maximum(lower, upper)
+    return ordered
 
 
-def _settled(greys: Array) -> Array:
+def _median(ordered: Array) -> Array:
+    return np.array(ordered[len(ordered) // 2])
+
+
+def _settled(ordered: Array) -> Array:
     """A slight shake moves edges most, so more is allowed where there are some."""
-    ordered = np.sort(greys, axis=0, kind="stable").astype(np.float32)
-    spread, middle = ordered[len(greys) * 3 // 4] - ordered[len(greys) // 4], ordered[len(greys) // 2]
+    low, middle, high = (ordered[len(ordered) * quarters // 4].astype(np.float32) for quarters in (1, 2, 3))
+    spread = high - low
     return np.asarray(blur(spread, 1.0) < const.SETTLED_LEVELS + 0.7 * blur(np.abs(middle - blur(middle, 2.0)), 1.0))
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regrasp.align.series import middle
+from regrasp.engine.caches import job_cache
 from regrasp.gate import constants as const
 from regrasp.gate.imaging import blur, pool, unit
 from regrasp.gate.measurement import Array, Looks, Measurement
@@ -23,14 +25,19 @@ class Vote:
 
 def layout(looks: Looks, rows: int = 1, columns: int = 1) -> Array:
     """Where things are in the picture, as a unit vector. A step of -1 flips it along that axis."""
-    grey, opening = looks.background.mean(axis=2)[::rows, ::columns], looks.opening[::rows, ::columns]
+    return np.concatenate([part[::rows, ::columns].ravel() for part in _layout_parts(looks)])
+
+
+@job_cache(16)  # Every check of an episode's cameras asks for them.
+def _layout_parts(looks: Looks) -> list[Array]:
+    grey = looks.background @ np.full(3, 1 / 3, np.float32)
     parts = (
         pool(grey, 4),
         pool(blur(grey, 1.0) - blur(grey, 4.0), 2),
-        pool(opening, 4),
-        np.sqrt(blur(looks.life[::rows, ::columns], 0.7)),
+        pool(looks.opening, 4),
+        np.sqrt(blur(looks.life, 0.7)),
     )
-    return np.asarray(np.concatenate([unit(part) for part in parts]) / np.float32(len(parts) ** 0.5))
+    return [unit(part).reshape(part.shape) / np.float32(len(parts) ** 0.5) for part in parts]
 
 
 def warmth(looks: Looks) -> Array:
@@ -77,7 +84,7 @@ class Appearance:
     def is_usual_scene(self, looks: Looks) -> bool:
         """Another room is brighter, plainer or bluer by right."""
         least = const.SETTLED_SHARE * self.likeness - const.LIKENESS_MARGIN * (not self.is_fixed)
-        return self.has_one_scene and bool(np.median(self.layouts @ layout(looks)) > least)
+        return self.has_one_scene and middle(self.layouts @ layout(looks)) > least
 
     def vote(self, measured: Measurement, as_it_is: Array, other_way: Array, margin: float) -> Vote | None:
         """The arrays hold its likeness to each peer. A tie goes to the way of the earlier episodes."""
