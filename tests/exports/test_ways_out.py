@@ -335,7 +335,7 @@ def test_a_folders_copy_has_its_stores_licence_and_credit_and_lacks_what_was_pur
     regrasp.ingest(folder, link=True, license="CC-BY-NC-4.0", context={"attribution": "Acme Lab"}, workers=1)
     purge_episodes("consent", episodes=[3])
 
-    copy = regrasp.convert(folder, tmp_path / "copy", **V3)
+    copy = regrasp.convert(folder, tmp_path / "copy", include="0-3", **V3)
 
     card = (tmp_path / "copy/README.md").read_text("utf-8")
     assert 'license: "cc-by-nc-4.0"' in card and "Acme Lab" in card

@@ -54,7 +54,7 @@ class Selection:
         uses_saved_verdicts: Go by the verdicts that are known, and keep an episode that has none.
         purpose: Leaves out the failures and the play that it has no use for.
         part: Only this part of the split.
-        drop, include: Numbers or ranges, which overrule all of the above.
+        drop, include: Numbers or ranges, which overrule all of the above. Nothing brings back a purged episode.
         needed_parts: The parts of a release that must have episodes and, unless `is_partial`, all of them.
         waives: `review` and `license`, for a release that is reproduced though that has changed since.
     """
@@ -153,7 +153,7 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
         is_included = entry.key in included
         if entry.key in dropped:
             left_out.append(LeftOut(*entry.key, "dropped", "--drop names it"))
-        elif not is_included and (why := _why_not(entry, finding, selection)):
+        elif (entry.is_purged or not is_included) and (why := _why_not(entry, finding, selection)):
             left_out.append(LeftOut(*entry.key, *why))
         else:
             entry = replace(entry, verdict=Verdict.PASS) if is_included else entry
