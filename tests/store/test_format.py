@@ -121,9 +121,7 @@ def test_the_specification_is_enough_to_read_a_store_without_regrasp(first_forma
 
 
 def test_the_specification_names_every_column_and_field():
-    text = (Path(__file__).parents[2] / "docs" / "store-format.md").read_text(encoding="utf-8")
-
     for table, schema in tables.SCHEMAS.items():
         [line, *_] = re.findall(rf"^    {table}: .*(?:\n        .*)*", tables.__doc__, re.MULTILINE)
         assert [name for name in schema.names if f"`{name}`" not in line] == [], table
-    assert [field.name for field in fields(log.LogEntry) if f"`{field.name}`" not in text] == []
+    assert [field.name for field in fields(log.LogEntry) if f"`{field.name}`" not in log.__doc__] == []

@@ -8,10 +8,10 @@ from dataclasses import fields as dataclass_fields
 import regrasp
 from manual.findings import findings_by_module
 from manual.samples import samples
-from manual.source import definition, docstring, field_list, fields, find, module, signature, table
+from manual.source import PACKAGE, definition, docstring, field_list, fields, find, module, signature, table
 from regrasp.cli.app import app
 from regrasp.cli.examples import examples_of
-from regrasp.cli.help import JOBS, parameter_sections, usage_words
+from regrasp.cli.help import JOBS, parameter_sections, summary_and_details, usage_words
 from regrasp.cli.startup import every_command
 from regrasp.gate.limits import Limits
 
@@ -42,6 +42,8 @@ _RULES = {
     "The loader": ["loader.dataset", "loader.sampler", "loader.pictures"],
     "Transitions": ["loader.transitions"],
     "Privacy": ["exports.privacy"],
+    "Crashes and hangs": ["engine.pool"],
+    "The audit's figures": ["audits.__init__"],
     "Repairs": ["gate.mending"],
     "Reading takeovers": ["formats.control"],
     "Comparing policies": ["recovery.rounds", "recovery.estimates", "recovery.interventions"],
@@ -61,6 +63,8 @@ _RULES = {
     "A reward model's labels": ["learn.score_labels"],
     "Advantages": ["learn.advantages", "learn.advantage_model"],
 }
+_ELSEWHERE = ("store", "audits")
+"""Packages whose docstrings are for users, and so are on other pages."""
 _RIG_TABLES = {
     "The rig": "Rig",
     "A joint": "ChannelEntry",
@@ -82,11 +86,13 @@ def commands() -> Iterator[str]:
     for job, names in JOBS.items():
         yield f"## {job}"
         for name in (name for first in names.split() for name in known if name.split()[0] == first):
-            yield from (f"### {name}", known[name].help)
+            summary, details = summary_and_details(known[name])
+            yield from (f"### {name}", summary)
             yield "\n".join(["```sh", *examples_of(name), "```"])
             yield f"Usage: `regrasp {name} {' '.join(usage_words(known[name]))}`"
             for title, rows in parameter_sections(known[name], name).items():
                 yield table((title, "Meaning"), ((f"`{typed}`", about.replace("*", r"\*")) for typed, about in rows))
+            yield details
 
 
 def python() -> Iterator[str]:
@@ -167,7 +173,8 @@ def rig() -> Iterator[str]:
 
 
 def store() -> Iterator[str]:
-    yield from ("# The store's tables", "[The guide to the format](../store-format.md) has the layout and the log.")
+    yield from ("# The store's format", "[The guide](../store-format.md) shows how to read a store without Regrasp.")
+    yield from ("## Layout", docstring(module("store.__init__")), "## The log", docstring(module("store.log")))
     yield from ("## Tables", docstring(module("store.tables")))
     yield from ("## Splits, releases and runs", docstring(module("store.records")))
     yield from ("## Packs", docstring(module("store.packs")))
@@ -190,6 +197,13 @@ def _described(home: str) -> str:
     return docstring(node) + f"\n\nThe defaults are {defaults}." * bool(defaults)
 
 
+def packages() -> Iterator[str]:
+    yield from ("# Inside the packages", "[The architecture](../architecture.md) shows how they fit together.")
+    for path in sorted(PACKAGE.glob("*/__init__.py")):
+        if "\n" in (text := docstring(module(f"{path.parent.name}.__init__"))) and path.parent.name not in _ELSEWHERE:
+            yield from (f"## {path.parent.name}", text)
+
+
 PAGES: dict[str, Page] = {
     "commands.md": commands,
     "python.md": python,
@@ -199,4 +213,5 @@ PAGES: dict[str, Page] = {
     "rig.md": rig,
     "store.md": store,
     "rules.md": rules,
+    "packages.md": packages,
 }

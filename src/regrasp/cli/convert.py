@@ -81,7 +81,38 @@ def convert(
     ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a clean copy, read back and compared with the source."""
+    """Write a clean copy, read back and compared with the source.
+
+    Without --keep the copy is a faithful one. It carries verdicts, trims, outcomes and parts as fields of its episodes,
+    and Regrasp honours those when it reads the copy. A store's scores for single frames are not carried. A camera that
+    you drop takes its findings with it, so --keep pass keeps episodes whose only fault was in that camera.
+
+    --drop and --include overrule verdicts, outcomes and parts, but an expired licence is still refused and a purged
+    episode is never written. An episode cannot be written if it lacks a stream, has another shape, cannot be decoded,
+    or has video for 1,024 s or more. Rows past the end of a short video are cut, and if that is over a tenth of them,
+    only --include writes the episode.
+
+    --where works on a plain dataset too. If a store has some of its episodes, that store's labels count, and the rest
+    are linked into it. An episode that exactly repeats another is then written once.
+
+    The copy is built in a hidden folder beside DEST, and renamed only once it matches the source. It uses up to 8 GB of
+    the system's temporary folder, and at most a quarter of the free space. Finished episodes wait in `.DEST.packed-*`,
+    so that the same command can resume, and tables and encoded video briefly need twice their space. If you give up
+    instead, delete that folder, and after a kill also `.DEST.partial-*`.
+
+    DEST may not be, contain or lie inside a source, a store or a folder that a store links to. Regrasp knows the links
+    of the stores that you have opened on this machine, and of those in the working folder or beside DEST. --overwrite
+    replaces only a copy that Regrasp wrote, and stops if you have since added or changed a file in it.
+
+    An upload to the Hub is one commit, with a card and the version tag that LeRobot loads. Tags of other versions are
+    removed, since they would serve the old data. The copy is staged under TMPDIR, and may have up to 25,000 files, with
+    10,000 in one folder. Where each episode has files of its own, too many are refused before anything is converted. If
+    an upload fails, the copy is kept under `uploads/` in Regrasp's cache, and the same command does not send large
+    files twice.
+
+    The key for pseudonyms never leaves. A store has its own. For a folder it is REGRASP_PSEUDONYM_KEY, or else a random
+    one in `~/.config/regrasp/pseudonym-key`.
+    """
     with lasting_imports():
         from regrasp.cli.summaries import print_convert
         from regrasp.workflows.convert import convert as run_convert

@@ -1,4 +1,4 @@
-"""The layout of `--help`: commands by job, examples first, and usual options before rare ones."""
+"""The layout of `--help`: commands by job, examples first, usual options before rare ones, and details last."""
 
 from typing import Any
 
@@ -17,15 +17,13 @@ JOBS = {
 }
 _FEW_OPTIONS = 6
 
-Row = tuple[str, str]
-
 
 def command_name(ctx: Any) -> str:
     """As it is typed after `regrasp`."""
     return str(ctx.command_path).partition(" ")[2]
 
 
-def parameter_sections(command: Any, name: str) -> dict[str, list[Row]]:
+def parameter_sections(command: Any, name: str) -> dict[str, list[tuple[str, str]]]:
     """A command's arguments and options under their headings, each as it is typed and with its help."""
     shown = [one for one in command.params if not one.hidden]
     options = [one for one in shown if one.param_type_name == "option"]
@@ -38,6 +36,12 @@ def parameter_sections(command: Any, name: str) -> dict[str, list[Row]]:
     else:
         sections |= {"Options": usual + rare}
     return {title: [(_as_typed(one), _about(one)) for one in own] for title, own in sections.items() if own}
+
+
+def summary_and_details(command: Any) -> tuple[str, str]:
+    """Its docstring's first paragraph, and the rest, which has its rules and limits."""
+    summary, _, details = (command.help or "").partition("\n\n")
+    return summary, details
 
 
 def usage_words(command: Any) -> list[str]:
@@ -77,10 +81,16 @@ class CommandHelp(TyperCommand):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _write_examples(formatter, examples_of(command_name(ctx)))
         self.format_usage(ctx, formatter)
-        self.format_help_text(ctx, formatter)
+        summary, details = summary_and_details(self)
+        formatter.write_paragraph()
+        with formatter.indentation():
+            formatter.write_text(summary)
         for title, rows in parameter_sections(self, command_name(ctx)).items():
             with formatter.section(title):
                 formatter.write_dl(rows)
+        if details:
+            with formatter.section("Details"):
+                formatter.write_text(details)
 
 
 class GroupHelp(TyperGroup):
@@ -92,7 +102,7 @@ class GroupHelp(TyperGroup):
 
     def _write_commands(self, formatter: Any, title: str, names: list[str]) -> None:
         with formatter.section(title):
-            formatter.write_dl([(name, (self.commands[name].help or "").partition("\n\n")[0]) for name in names])
+            formatter.write_dl([(name, summary_and_details(self.commands[name])[0]) for name in names])
 
 
 class MainHelp(GroupHelp):

@@ -47,7 +47,35 @@ def review(
     store: StoreOption = None,
     workers: WorkersOption = None,
 ) -> None:
-    """Watch the doubtful episodes in your browser, and decide on each."""
+    """Watch the doubtful episodes in your browser, and decide on each.
+
+    What other commands save shows without a restart. Reports link to the address at which their store or dataset was
+    last reviewed, and `/openapi.json` lists the app's routes.
+
+    Your queue starts with the episodes whose `assigned_to` is your name, and those on which other reviewers disagree.
+    Then come those that the gate or a model doubts, the worst first, and last those that are not checked. Every fifth
+    is a spot check of an episode that passed.
+
+    A filter names any column of the view `episodes`, as in `lighting=low` or `source!=day`, in any letter case.
+    `task~cup` finds a part of a text, and a filter with no value finds where it is unknown. Numbers and versions can be
+    compared, as in `duration_s>12` and `firmware>=1.10`, where 1.10 is above 1.9. `finding=spike` and
+    `span.phase=grasp` find episodes with such a finding or span, `reviewed_by=Ada` those that one person judged, and
+    `disputed!=` those on which reviewers differ. All filters must hold, but of several `=` on one key, any will do.
+
+    Verdicts and trims are saved in the set `review`, instructions and context in `corrections`, and the rest in
+    `labels`. There the newest value stands. Your own verdict, outcome and rankings also stay in `reviewer.NAME`, so
+    that the audit can give each pair's agreement. A dispute is settled once more reviewers hold the value that stands
+    than any other, and "Unsure" contradicts nobody.
+
+    People who review at once are each dealt a share of the queue. Several apps can serve one store, as on S3, but they
+    do not share out the queue. Use one browser profile for each person, because a tab saves nothing once another
+    person's link is opened.
+
+    Video that the browser cannot play is converted, to at most 1,280 pixels a side, and up to 2 GB of video is kept in
+    a temporary folder. A page's SQL is one SELECT with no files, and is limited to 5 s, 1,000 rows and 1 GB of memory,
+    or 4 GB on Windows. One decision covers up to 20,000 episodes. An episode's page shows up to 40 signals of 64
+    channels, 1,000 spans and 200 entries of history.
+    """
     import threading
     import webbrowser
 

@@ -1,4 +1,9 @@
-"""Running a function over many items, in processes or on Ray. An item that crashes or hangs its worker fails alone."""
+"""Running a function over many items, in processes or on Ray. An item that crashes or hangs its worker fails alone.
+
+An episode whose worker dies is tried three times. One that keeps crashing, or takes over an hour
+(`REGRASP_EPISODE_TIMEOUT_S`), is reported, and the job goes on. With `--workers 1`, and by default in a store's jobs of
+under 64 episodes, there is no worker to lose, and a crash ends the command. A failed request to S3 ends it too.
+"""
 
 import math
 import os

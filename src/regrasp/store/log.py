@@ -1,4 +1,15 @@
-"""The numbered log. Creating its next entry is the one step that changes a store."""
+"""The numbered log. Creating its next entry is the one step that changes a store.
+
+An entry has its `number`, `time`, `action` and `counts`, its `parent`'s SHA-256, and a random `stamp`. `tables` gives
+the `object` and `rows` that each table gained, and `versions` each document's new version. Read an object that is in
+`replaces` as its replacement, at every commit. `checksum` is the SHA-256 of the other fields as JSON, with sorted keys
+and no spaces. `min_reader` is the oldest format that understands the entry, and `written_by` the version of Regrasp
+that wrote it. The log holds no personal data.
+
+A writer makes its objects durable, and then creates the next entry only if it is absent. If that seems to fail, it
+reads the entry back to learn who won. The loser checks its assumptions again, and retries. Nothing is deleted until a
+commit lists it in `condemned`.
+"""
 
 import json
 import uuid

@@ -25,7 +25,12 @@ def interventions(
     workers: WorkersOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show how much help each policy needed, where, and whether this round is better than the last."""
+    """Show how much help each policy needed, where, and whether this round is better than the last.
+
+    It changes nothing. Ingest your demonstrations too, so that it can find the phase of a correction that was saved
+    alone. Your own labels outrank the takeovers that `ingest` found. A span that you label with `takeover_reason`
+    explains the takeovers that it touches, or else becomes one.
+    """
     from regrasp.model.finding import plain_json
     from regrasp.workflows.interventions import find_interventions
 

@@ -44,7 +44,25 @@ def audit(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show how diverse the data is, who and what recorded it, what it cost, and what to collect next."""
+    """Show how diverse the data is, who and what recorded it, what it cost, and what to collect next.
+
+    On a store it uses the last check, and a dataset that no store has is checked on the spot. It exits with 0 whatever
+    it finds. Robots that share no task are never pooled. Missing scenes and sessions are inferred; for more than 2,000
+    episodes, run `regrasp infer` first.
+
+    Each of the 12 largest pairs of a robot and a task gets a picture of up to 120 attempts that did not fail. Its axes
+    are the hand's x and y, or else two joints. Episodes that await review are left out, unless they are half or more. A
+    gap is an empty circle between two grasps that is clearly wider than an even scatter would leave, and it takes 10
+    attempts to find one.
+
+    With no plan, the advice comes in this order: conditions in which the newest run failed, takeovers, gaps between
+    grasps, common failures, a new scene, rare tasks, and pairs of conditions that no episode has. With a plan, the
+    batch is shared among the parts of the budget that would be behind after it.
+
+    With no plan, it does not judge the mix of episodes, the sessions' lengths or the calibrations, and it names no cost
+    unless you give --usd-per-hour or --next-usd. In --json, `budget`, `cost` and `pilot` go by the default plan unless
+    `has_plan` and `has_price` are true.
+    """
     from regrasp.audits.audit import AuditOptions
     from regrasp.model.finding import plain_json
     from regrasp.reports.audit_sections import sheet_columns
@@ -73,7 +91,13 @@ def plan(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print a collection plan to edit, or save one: the diversity budget, and the audit's limits."""
+    """Print a collection plan to edit, or save one: the diversity budget, and the audit's limits.
+
+    The budget counts each episode as one of four kinds. It is the kind that the episode's key `axis` names, or else the
+    first that fits: `embodiment` if it is on another robot than the main one, `task_tail` if it is a recovery or of a
+    rare task, `scene` if it is among the first 50 in a new setting, and `volume` if it repeats a setting. By default
+    the plan asks for 5%, 20%, 35% and 40% of those.
+    """
     from regrasp.audits.plan import CollectionPlan
     from regrasp.store.store import MARKER, backend_at
     from regrasp.workflows.audit import load_plan, save_plan, stored_plan

@@ -19,7 +19,13 @@ UseOption = Annotated[str, typer.Option(help="What the data is for: research or 
 def report(
     where: WhereOption = None, use: UseOption = "research", store: StoreOption = None, as_json: JsonFlag = False
 ) -> None:
-    """List each source's licence, and say whether it allows a use."""
+    """List each source's licence, and say whether it allows a use.
+
+    An episode's licence is an SPDX expression. A correction with `label add license=MIT` counts first, then `ingest
+    --license` or a sheet, then the episode's own field, and last the source's card. AND binds you to all its terms, and
+    of OR the least restrictive counts. After WITH, an SPDX exception changes nothing, and any other rider counts as
+    terms of its own.
+    """
     from regrasp.workflows.licenses import clear_licenses
 
     found = clear_licenses(where, use, store=store).to_json()

@@ -58,7 +58,12 @@ def record(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Record a training run or an evaluation."""
+    """Record a training run or an evaluation.
+
+    A run holds up to 100,000 trials. A checkpoint of `lerobot-train` says what it read, so the release is taken from
+    it, and a release whose training part lacks any of its episodes is refused. If its dataset is gone, or the
+    checkpoint is of another kind, your word is taken, and `regrasp trace` calls the run unverified.
+    """
     from regrasp.workflows.runs import record_run
 
     results: dict[str, Any] = pairs(result)
@@ -98,7 +103,13 @@ def trace(
     sheet: SheetFlags,
     as_json: JsonFlag = False,
 ) -> None:
-    """Give a checkpoint's provenance and licences, or list all that used an episode."""
+    """Give a checkpoint's provenance and licences, or list all that used an episode.
+
+    For a LeRobot checkpoint, or the folder of its run, it lists each episode that was trained on, with its number,
+    source, operator and scene. If the dataset has moved or is on the Hub, give --dataset. That needs no store, but with
+    one it also says which episodes are held out. It exits with 1 if a recorded run is wrong, or if a licence forbids
+    the use.
+    """
     from regrasp.workflows.trace import trace as run_trace
 
     found = run_trace(subject, use=use, dataset=dataset, store=sheet["store"])

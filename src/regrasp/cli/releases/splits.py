@@ -59,7 +59,19 @@ def create(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Hold out whole groups. Run again, it adds the new episodes and keeps the old assignments."""
+    """Hold out whole groups. Run again, it adds the new episodes and keeps the old assignments.
+
+    No value of any key in --by is in two parts, whatever its letter case. Episodes that lack a key, or have `unknown`
+    for it, are left out unless you pass --missing train. --balance shares out each of its key's 31 commonest values.
+    There is a warning if a part lacks a robot. `NAME@1` names a split's first version.
+
+    Copies of held-out episodes are held out too, and so are later episodes of a held-out group. Other later episodes
+    are for training. If the split is by an inferred key, a later episode waits until its group has been inferred. If an
+    imported split puts copies on both sides, a release leaves out the training copy.
+
+    Two runs of one fixed program that agree within their noise count as copies. About one clip of 2 s in twenty is
+    missed, and so is a resampled copy whose state is a simulator's whole scene.
+    """
     from regrasp.workflows.split import create_split
 
     with show_progress() as progress:
@@ -120,7 +132,12 @@ def audit(name: SplitArgument, by: ByOption = None, store: StoreOption = None, a
 
 
 def infer(store: StoreOption = None, workers: WorkersOption = None, as_json: JsonFlag = False) -> None:
-    """Work out scenes and sessions from pictures and times, as inferred_scene and inferred_session."""
+    """Work out scenes and sessions from pictures and times, as inferred_scene and inferred_session.
+
+    It never touches `scene` or `session`. Scenes are told apart by colour. Two that are coloured alike are joined, as
+    are many that only a wrist camera sees, and a very different view of one table counts as another scene. Without
+    start times, two sessions that look alike become one.
+    """
     from regrasp.workflows.infer import infer_context
 
     with show_progress() as progress:

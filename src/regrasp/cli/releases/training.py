@@ -23,7 +23,13 @@ def train_command(
     flags: TrainerFlags,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print a lerobot-train command that needs no copy."""
+    """Print a lerobot-train command that needs no copy.
+
+    For a release, the command has an address such as `regrasp://v1?store=PATH&advantages=tags`, which gives the items
+    of the training part's export, with its trims, repairs, clips and tags. A release is refused if one of its episodes
+    has since been rejected, or its licence has changed. To reproduce such a release, export it with a waiver. If a
+    dataset needs a copy, this prints the reason and a `convert` command, and exits with 1.
+    """
     from regrasp.formats.lerobot.releases import release_title
     from regrasp.workflows.training import train_command as find_command
 

@@ -50,7 +50,24 @@ def ingest(
     ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add episodes to a store. Repeating it adds nothing."""
+    """Add episodes to a store. Repeating it adds nothing.
+
+    Each episode is kept once, under whatever name it comes, and any episode or file that is not kept is named. An
+    episode whose video was encoded again counts as a new one. One that lacks a video is replaced when the video
+    arrives, and keeps its labels.
+
+    With --link, `regrasp verify` notices if a file changes. If the source moves, ingest it again from there. Ingesting
+    it without --link turns the links into copies. Linked folders are noted in `~/.local/state/regrasp`, so that no
+    command writes over them.
+
+    A sheet outranks --set, which outranks the source. A column such as `success` also sets the outcome. If a sheet
+    looks counted from 1, or a row is ambiguous, nothing is ingested. A value that the store's schema forbids is an
+    error, and episodes that lack a required key are counted.
+
+    --pseudonymise turns people's names into keyed hashes from then on. Names that are already stored stay, as do those
+    inside raw files. Whoever can read the store can test a guess at a name, unless you keep the key elsewhere by always
+    setting REGRASP_PSEUDONYM_KEY.
+    """
     from regrasp.workflows.ingest import ingest as run
 
     if watch and ray:

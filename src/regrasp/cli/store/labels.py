@@ -83,7 +83,16 @@ def add(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Label some episodes, give a verdict, or correct what was recorded about them."""
+    """Label some episodes, give a verdict, or correct what was recorded about them.
+
+    Where sets disagree, a person counts first, then the recording's own context, then a rule or a model, and among
+    equals the newest. Unless you give --in, verdicts go to the set `review`, context to `corrections`, and the rest to
+    `labels`.
+
+    A success has no failure mode, so giving either changes the other. For a mistake that was made good, write
+    `recovered_from=MODE`. A stream's unit is corrected with `unit:STREAM=UNIT`, which only names the unit and converts
+    nothing.
+    """
     from regrasp.store.context import key_name, likely_slips
     from regrasp.workflows.label import label_selection
 

@@ -38,7 +38,11 @@ def verify(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check a store for damage, and name the episodes affected."""
+    """Check a store for damage, and name the episodes affected.
+
+    Ingesting the source again restores raw files and signals, and --repair restores labels from their spare copy. Only
+    a backup restores the log.
+    """
     from regrasp.workflows.verify import verify_store
 
     with show_progress() as progress:
@@ -107,7 +111,11 @@ def archive(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Move raw data to cold storage by a rule, or bring it back."""
+    """Move raw data to cold storage by a rule, or bring it back.
+
+    Each copy is read back before the store's own is deleted. Thaw files in a storage class such as Glacier before you
+    restore them. Copies of a store share its archive, so a purge in one deletes the archived files for all.
+    """
     from regrasp.workflows.archive import archive_episodes, restore_episodes
 
     names = episode_names(episodes)
@@ -194,7 +202,20 @@ def purge(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first. Needed without a terminal.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Remove every copy of some episodes, and block their return."""
+    """Remove every copy of some episodes, and block their return.
+
+    A file that other episodes share is written again without the purged ones. If that cannot be done, as with a bag
+    that was cut into episodes, the purge stops. --drop-shared deletes such a file, and its other episodes then stay but
+    cannot be rebuilt.
+
+    A copy that was trimmed or encoded again is another episode. Such copies are named, and --look-alikes removes them
+    too. That is not the default, because one motion may have been replayed many times. A record of hashes remains,
+    which blocks the episode from coming back, but cannot block a trimmed or resampled copy.
+
+    A purge also deletes your interrupted copies and failed uploads on this machine that have the episode. It leaves a
+    dataset's overall statistics, tasks and card, labels' authors and messages, --where conditions and runs' trials. If
+    it is interrupted, `regrasp verify` says so, and `regrasp gc --grace 0` finishes it.
+    """
     from regrasp.workflows.purge import purge_episodes
 
     def confirm(preview: "PurgeResult") -> bool:
