@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields as dataclass_fields
 
 import regrasp
+from manual import ROOT
 from manual.findings import findings_by_module
 from manual.samples import samples
 from manual.source import PACKAGE, definition, docstring, field_list, fields, find, module, signature, table
@@ -63,6 +64,7 @@ _RULES = {
     "A reward model's labels": ["learn.score_labels"],
     "Advantages": ["learn.advantages", "learn.advantage_model"],
 }
+_PLUG_IN = ROOT / "plugins/lerobot_strategy_regrasp/src/lerobot_strategy_regrasp/config.py"
 _ELSEWHERE = ("store", "audits")
 """Packages whose docstrings are for users, and so are on other pages."""
 _RIG_TABLES = {
@@ -186,6 +188,7 @@ def rules() -> Iterator[str]:
     yield from ("# Rules in detail", "The guides say what to do. This page has the exact rules that they leave out.")
     for title, homes in _RULES.items():
         yield from (f"## {title}", *map(_described, homes))
+    yield from ("## Recording with lerobot-rollout", docstring(ast.parse(_PLUG_IN.read_text("utf-8"))))
 
 
 def _described(home: str) -> str:

@@ -1,5 +1,7 @@
 """Writing phases as LeRobot's subtasks, and other spans as its language events.
 
+Spans with the key `phase` or `subtask` are subtasks, as are a recorder's phases.
+
 A subtask is a row of the style `subtask` in `language_persistent`, and a gap between two has empty text. Any other span
 is a row `KEY: VALUE` in `language_events` on each of its frames, with the role `system` and no style. The episodes'
 table also lists all spans in `labelled_spans`.

@@ -60,7 +60,11 @@ def annotate(
     flags: AnnotateFlags,
     as_json: JsonFlag = False,
 ) -> None:
-    """Label each episode with its signals, phases and takeovers, or as a few examples show."""
+    """Label each episode with its signals, phases and takeovers, or as a few examples show.
+
+    The names of phases join the vocabulary. An episode's signals become columns of `regrasp ls`, and its spans are in
+    the SQL view `annotations`.
+    """
     from regrasp.proposals.marks import parse_marks
     from regrasp.workflows.annotate import annotate as run
 
