@@ -55,7 +55,7 @@ def test_healthy_recordings_pass_and_say_what_was_not_checked(gate, healthy):
     assert flagged(result) == {}
     assert result.findings == []
     assert {"timing", "camera_sync", "joint_limits"} <= result.episodes[0].not_checked.keys()
-    assert "frame_index / fps" in result.episodes[0].not_checked["timing"]
+    assert "computed from frame numbers" in result.episodes[0].not_checked["timing"]
 
 
 SIGNAL_FAULTS = {

@@ -105,7 +105,7 @@ def _obstacles(plan: Plan, useful: Sequence[str]) -> Iterator[str]:
         if changed:
             yield f"{what} {episodes_named(job.entry.ref.source_index for job in changed)}"
     if useful:
-        yield f"the chosen episodes are better for a repair ({some_of(useful)})"
+        yield f"the chosen episodes would gain from a repair ({some_of(useful)})"
     if plan.target.adds_source_time or any(name != spec.name for name, spec in plan.target.specs.items()):
         yield "its times or the names of its columns are not as LeRobot needs them"
     if held := [left for left in plan.left_out if left.cause == "held_out"]:

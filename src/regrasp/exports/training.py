@@ -72,7 +72,7 @@ def training_advice(
             remedy = f" Choose one with --rename {own[0]}={needed}, or join several in a rig." if own else ""
             return None, [f"No training command is printed, as LeRobot needs a column named {needed}.{remedy}"]
     if any(job.has_weightless_frames and not _is_tagged(job) for job in kept):
-        why = "LeRobot's trainer would imitate the frames of weight zero"
+        why = "LeRobot's trainer would imitate frames that are not to be learned from (weight zero)"
         return None, [f"No training command is printed, as {why}. Export with --weights-as cuts for it."]
     if trimmed := sum(job.entry.trim_s is not None for job in kept):
         why = f"the copy still has the rows that a person trimmed off {count_of(trimmed, 'episode')}"

@@ -30,28 +30,40 @@ class Limits:
 
     pause_s: float = _limit(2.0, "stillness", "How much longer than the usual one a pause may be")
     idle_s: float = _limit(2.5, "stillness", "How much longer than the usual one a wait at either end may be")
-    still_share: float = _limit(0.02, "stillness", "Moving less in half a second is still, unless steadily")
+    still_share: float = _limit(
+        0.02, "stillness", "A joint is still if it moves less in 0.5 s, unless it creeps steadily"
+    )
     spike_share: float = _limit(0.15, "spikes", "Smallest spike or jump that is reported")
     spike_factor: float = _limit(3.0, "spikes", "It must also be this many times the channel's usual roughness")
-    spike_reject_share: float = _limit(0.75, "spikes", "A spike this large rejects")
+    spike_reject_share: float = _limit(0.75, "spikes", "A spike this large rejects the episode")
     range_slack_share: float = _limit(0.01, "ranges", "How far past a declared limit a value may go, of that range")
     false_alarms: float = _limit(0.02, "outliers", "The share of sound episodes that comparisons with peers may flag")
     outlier_z: float | None = _limit(
-        None, "outliers", "If it is set, a fixed score for unusual length, values and noise"
+        None, "outliers", "If it is set, the robust z-score beyond which a length, a value or noise is unusual"
     )
-    min_peers: float = _limit(5, "outliers", "Fewest episodes of a task and robot that make a reference")
-    gap_periods: float = _limit(1.5, "timing", "Longest step between frames, unless the whole dataset has such steps")
-    gap_reject_s: float = _limit(0.5, "timing", "A gap this long rejects")
+    min_peers: float = _limit(5, "outliers", "Fewest episodes of a task and robot that are needed to say what is usual")
+    gap_periods: float = _limit(
+        1.5, "timing", "Longest step between frames, in frame periods, unless the whole dataset has such steps"
+    )
+    gap_reject_s: float = _limit(0.5, "timing", "A gap this long rejects the episode")
     rate_share: float = _limit(0.1, "timing", "How far an episode's rate may be from the dataset's")
     camera_skew_ms: float = _limit(10.0, "timing", "How far apart two cameras' capture times may be")
     min_duration_s: float | None = _limit(None, "completeness", "If it is set, a shorter episode is rejected")
-    length_slack_frames: float = _limit(2, "completeness", "A video and its table that differ by more reject")
-    black_level: float = _limit(24, "completeness", "No part of a black frame is brighter, of 255", measured_with=True)
+    length_slack_frames: float = _limit(
+        2, "completeness", "By how many frames a video's length may differ from its table's"
+    )
+    black_level: float = _limit(
+        24, "completeness", "A frame is black if no part is brighter than this, out of 255", measured_with=True
+    )
     frozen_s: float = _limit(
         0.25, "completeness", "Longest time that a picture or the state may stand still during motion"
     )
-    picture_reject_s: float = _limit(1.0, "completeness", "Black or frozen video, or frozen state, this long rejects")
-    camera_lag_ms: float = _limit(50.0, "lag", "How far a camera may be from the joints, or from its usual lag")
+    picture_reject_s: float = _limit(
+        1.0, "completeness", "Black or frozen video, or a frozen state, rejects the episode if it lasts this long"
+    )
+    camera_lag_ms: float = _limit(
+        50.0, "lag", "How far a camera may lag behind the joints, or differ from its usual lag"
+    )
     action_lag_ms: float = _limit(60.0, "lag", "How far the lag from action to state may be from the usual one")
     camera_move_share: float = _limit(
         0.025, "pictures", "How far a fixed camera's view may move, of the picture's width"

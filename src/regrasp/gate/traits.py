@@ -135,7 +135,7 @@ def _flat_channels(spec: StreamSpec, moments: Moments, profile: Channels) -> Ite
             "rare_channel",
             is_rare,
             ("moves in under 1% of frames", "move in under 1% of frames"),
-            "Normalising by quantiles or deviation blows its values up.",
+            "Training scales each channel by its spread, which makes this one's rare moves huge.",
         ),
     ):
         if mask.any():

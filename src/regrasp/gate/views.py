@@ -142,5 +142,5 @@ class Views:
 
 def moved_finding(camera: str, moved: Movement, limit: float, against: str, compare_id: str) -> Finding:
     evidence = {"moved_share": moved.size, **asdict(moved), "limit_share": limit, "compare_id": compare_id}
-    message = f"the view has moved against {against}: {moved.describe()}"
+    message = f"the view has moved, compared with {against}: {moved.describe()}"
     return Finding("camera_moved", Severity.WARNING, message, camera, evidence=evidence, remedy=MOVED_REMEDY)

@@ -43,7 +43,7 @@ class Transitions(Dataset[Batch]):
             episodes = list(dict.fromkeys(meta.table.ids[n][:13] for n in meta.table.episodes_of(unpaid)))
             raise RegraspError(
                 f"{REWARD} is missing in {count_of(len(episodes), 'episode')} ({some_of(episodes)}). "
-                "Make a release with --reward, which pays them all."
+                "Make a release with --reward, which gives every episode one."
             )
         self._carried = [name for name in (WEIGHT, INTERVENTION) if name in meta.features]
         self._item, self._features = item, meta.features

@@ -106,7 +106,7 @@ def _tasks(meta: Metadata, tables: DataTables) -> None:
         )
         remedy = (
             f"Training reads the rows' task, and a copy keeps the other in the field {LISTED_TASKS}. If the list is "
-            "right, ingest the dataset and correct it with `regrasp label add task=TEXT -e EPISODES`."
+            "right, correct the task with `regrasp convert --task`."
         )
         evidence = {"episodes": list(differing), "listed": listed_task, "in_rows": task}
         meta.findings.append(Finding("tasks_disagree", Severity.WARNING, message, evidence=evidence, remedy=remedy))
@@ -121,7 +121,7 @@ def _row_numbers(meta: Metadata, tables: DataTables, lengths: Mapping[int, int])
         or meta.listed(number).to_index not in (None, start + lengths[number])
     ]
     if off:
-        message = f"index or its declared range is not the row number in {episodes_named(off)}"
+        message = f"the column index or the row ranges in meta/ are wrong for {episodes_named(off)}"
         meta.disagree("row_numbering", message, Severity.WARNING if meta.is_v3 else Severity.INFO, episodes=off)
 
 

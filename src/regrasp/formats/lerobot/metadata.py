@@ -128,7 +128,10 @@ def _read_task_table(meta: Metadata, file: File) -> None:
     except ValueError:
         is_index = False
     if not is_index:
-        meta.disagree("task_table", "tasks.parquet has no pandas index of text, so LeRobot gives policies a number")
+        meta.disagree(
+            "task_table",
+            "tasks.parquet has no pandas index of text, so LeRobot gives policies a number for their instruction",
+        )
     elif numbers != positions:
         meta.disagree("task_table", "tasks.parquet is not in task_index order, so LeRobot gives the wrong instruction")
 

@@ -34,7 +34,7 @@ def check_timing(measured: Measurement, reference: Reference, limits: Limits) ->
             remedy="regrasp convert resamples it, by repeating or dropping frames.",
         )
     if not timing.is_recorded:
-        yield NotChecked("timing", "timestamps are frame_index / fps, not capture times")
+        yield NotChecked("timing", "the timestamps are computed from frame numbers, and are not the times of capture")
     elif timing.backward_step:
         before_s, after_s = timing.backward_step
         yield Finding(
