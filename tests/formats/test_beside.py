@@ -1,5 +1,7 @@
 """Files that lie beside one another and make up episodes together."""
 
+import re
+
 import h5py
 import numpy as np
 import pytest
@@ -182,3 +184,37 @@ def test_a_whole_collection_of_videos_is_not_taken_for_one_episodes_cameras(cont
 
     [finding] = [f for f in (*dataset.findings, *episode.findings) if f.check != "assumed_rate"]
     assert len(finding.evidence["fields"]) == 40 and not episode.cameras
+
+
+@pytest.mark.parametrize("group", ["", "data/demo_1/"])
+@pytest.mark.parametrize("path", ["{n}/demo", "3f{n}a-{n}c/demo", "{n}/data/demo", "run_{n}"])
+def test_files_that_hold_one_demonstration_each_are_one_dataset(path, group, tmp_path):
+    source = grow(
+        tmp_path / "source", lambda n: {f"{path.format(n=n)}.h5": {group + k: v for k, v in columns(n).items()}}
+    )
+
+    regrasp.ingest(source, store=tmp_path / "store", workers=1)
+
+    assert_holds(loaded(source), STATES, ACTIONS)
+    assert rebuild_episodes(store=tmp_path / "store", workers=1).unchanged == 3
+
+
+def test_a_file_of_one_demonstration_stays_held_out_among_its_peers(tmp_path):
+    for n, part in enumerate(["test", "train"]):
+        save(tmp_path / "by_folder" / part, columns(n), name="demo")
+        arrays = {f"data/demo_0/{name}": values for name, values in columns(n).items()}
+        save(tmp_path / f"by_mask/{n}", arrays | {f"mask/{part}": [b"demo_0"]}, name="demo")
+
+    assert open_one(tmp_path / "by_folder").parts == open_one(tmp_path / "by_mask").parts == {0: "test"}
+
+
+def test_the_remedy_for_cameras_with_a_few_pictures_works_as_printed(real_data, tmp_path):
+    source = real_data / "folders/openarm"
+    with pytest.raises(regrasp.RegraspError, match="has 3 pictures") as refusal:
+        regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", workers=1)
+    cameras = re.search(r"--drop-features (\S+)", str(refusal.value))[1]
+
+    regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", drop_features=cameras, workers=1)
+
+    copied_s, recorded_s = ([episode.duration_s for episode in loaded(one)] for one in (tmp_path / "copy", source))
+    assert copied_s == pytest.approx(recorded_s, abs=0.1)

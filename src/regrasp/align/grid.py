@@ -17,6 +17,7 @@ from regrasp.align.carrying import Placement, carry_numbers, carry_records
 from regrasp.align.clocks import typical_step
 from regrasp.align.cutting import without_final_observation
 from regrasp.align.interpolate import Nanoseconds, latest, nearest
+from regrasp.align.naming import whole_name
 from regrasp.align.resample import resample
 from regrasp.align.rules import Rule, rules_for
 from regrasp.model.episode import TASK_STREAM, Episode
@@ -24,6 +25,7 @@ from regrasp.model.errors import UnwritableEpisodeError
 from regrasp.model.finding import plain_json
 from regrasp.model.resampling import Resampling
 from regrasp.model.stream import NS_PER_S, Camera, Clock, Records, Role, Signal, Stream, steady_times_ns
+from regrasp.model.wording import count_of, shell_command
 
 _GAP_PERIODS = 2.5
 _BRIDGED_PERIODS, _BRIDGED_S = 3, 0.5
@@ -213,17 +215,25 @@ def _grid(bounding: list[Stream], lead: Stream, rate_hz: float, is_forced: bool)
         )
     if end_ns - start_ns < _LEAST_SHARE * span_ns and not is_forced:
         culprit = late if start_ns - lead.times_ns[0] > lead.times_ns[-1] - end_ns else early
-        raise UnwritableEpisodeError(
-            f"{culprit.spec.name} covers only {(end_ns - start_ns) / NS_PER_S:.3g} s "
-            f"of its {span_ns / NS_PER_S:.3g} s; "
-            "--include writes that part, and --features or a rig chooses other streams"
-        )
+        raise _too_little_error(culprit, bounding, end_ns - start_ns, span_ns)
     count = int((end_ns - start_ns + 1000) / NS_PER_S * rate_hz) + 1
     if count > _MOST_FRAMES_PER_SAMPLE * max(map(len, bounding)):
         raise UnwritableEpisodeError(
             f"at {rate_hz:g} Hz it would have {count:,} frames, nearly all made up; lower --fps"
         )
     return start_ns + steady_times_ns(count, rate_hz)
+
+
+def _too_little_error(culprit: Stream, bounding: list[Stream], shared_ns: int, span_ns: int) -> UnwritableEpisodeError:
+    """The remedy names every short stream, or following it would only lead to the same error for the next."""
+    short = (s for s in bounding if s.spec.role is not Role.ACTION and np.ptp(s.times_ns) < _LEAST_SHARE * span_ns)
+    names = dict.fromkeys(whole_name(stream.spec.name) for stream in (culprit, *short))
+    samples = count_of(len(culprit), "picture" if isinstance(culprit, Camera) else "sample")
+    return UnwritableEpisodeError(
+        f"{culprit.spec.name} has {samples}, so all streams together cover only {shared_ns / NS_PER_S:.3g} s of its "
+        f"{span_ns / NS_PER_S:.3g} s; {shell_command(['--drop-features', ','.join(names)])} writes the rest whole, "
+        "and --include with the episode's number writes that part"
+    )
 
 
 def _end_ns(stream: Stream) -> int:

@@ -32,8 +32,8 @@ _MOST_CUT_SHARE = 0.1
 class Job:
     """One episode of a copy. `piece` is the clip and the columns that a release makes of its entry.
 
-    `kept` is the episode after its steps, once they have been taken. `has_weightless_frames` and `has_tags` are then
-    known too. They go by its rows, which a copy of an export has as well.
+    `kept` is the episode after its steps, once they have been taken. `frames`, `has_weightless_frames` and `has_tags`
+    are then known too. They go by its rows, which a copy of an export has as well.
     """
 
     entry: Entry
@@ -41,6 +41,7 @@ class Job:
     steps: Sequence[Step]
     task: TaskCorrection | None = None
     kept: Kept | None = None
+    frames: int = 0
     has_weightless_frames: bool = False
     has_tags: bool = False
 

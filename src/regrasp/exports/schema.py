@@ -31,6 +31,7 @@ class _Survey:
     is_retimed: bool
     specs: Mapping[str, StreamSpec]
     kept: Kept | None
+    frames: int
     has_weightless_frames: bool
     has_tags: bool
 
@@ -45,7 +46,7 @@ def _survey(job: Job, spool: SpoolFolder | None, indexes_video: bool) -> _Survey
     weights, tasks = episode.streams.get(WEIGHT), episode.streams.get(TASK_STREAM)
     is_weightless = isinstance(weights, Signal) and not weights.values.all()
     is_tagged = has_tags(tasks.values.unique().to_pylist() if isinstance(tasks, Records) else [episode.manifest.task])
-    return _Survey(episode.grid.is_retimed, specs, keep(episode, spool), is_weightless, is_tagged)
+    return _Survey(episode.grid.is_retimed, specs, keep(episode, spool), len(episode.grid), is_weightless, is_tagged)
 
 
 def common_target(
@@ -77,7 +78,11 @@ def common_target(
             rare |= outcome.specs.keys() - specs.keys()
             outline = tuple((name, spec.dtype, spec.shape) for name, spec in outcome.specs.items())
             known = replace(
-                job, kept=outcome.kept, has_weightless_frames=outcome.has_weightless_frames, has_tags=outcome.has_tags
+                job,
+                kept=outcome.kept,
+                frames=outcome.frames,
+                has_weightless_frames=outcome.has_weightless_frames,
+                has_tags=outcome.has_tags,
             )
             surveys.append((known, kinds.setdefault(outline, len(kinds))))
         progress("Planning", done, len(jobs))

@@ -200,8 +200,8 @@ def refuse_many_files(location: str, count: int, in_one_folder: int) -> None:
     if count > MAX_COMMIT_FILES or in_one_folder > MAX_FOLDER_FILES:
         raise DestinationError(
             f"{location}: the copy has {count:,} files or more, and the Hub takes {MAX_COMMIT_FILES:,} in a commit and "
-            f"{MAX_FOLDER_FILES:,} in a folder. Nothing was uploaded. Write lerobot-v3 without --file-per-episode, or "
-            "fewer episodes."
+            f"{MAX_FOLDER_FILES:,} in a folder. Nothing was uploaded. Write lerobot-v3 without --file-per-episode and "
+            "with a larger --max-file-mb, or fewer episodes."
         )
 
 

@@ -259,8 +259,8 @@ def _as_column(value: Any) -> Column:
         array = np.array(value, dtype=object)
     if array.dtype.kind in "Mm":  # Dates and durations, as nanoseconds.
         return array.astype(f"{array.dtype.kind}8[ns]").astype(np.int64)
-    if array.dtype.kind in "biuf":
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    if array.dtype.kind in "biuf":  # Arrow has no long double.
+        return array.astype(np.float64 if array.itemsize > 8 else array.dtype.newbyteorder("="), copy=False)
     items = [_plain(item) for item in np.atleast_1d(array).tolist()]
     try:
         return pa.array(items)

@@ -8,25 +8,20 @@ from functools import partial
 
 from regrasp.files.damage import read_head
 from regrasp.files.listed import ListedFolder
+from regrasp.formats.bag_files import BAG_METADATA, SQLITE_MAGIC, recording_titles
 from regrasp.formats.collecting import build_dataset
 from regrasp.formats.roles import natural_key, numbers_for
 from regrasp.model.dataset import Dataset, EpisodeRef, LostEpisode
 from regrasp.model.episode import Episode
-from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError
+from regrasp.model.errors import DamagedFileError, RegraspError, SourceError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.parts import parts_of_folders
 
-MCAP_MAGIC = b"\x89MCAP0\r\n"
-BAG_MAGIC = b"#ROSBAG V2.0\n"
-SQLITE_MAGIC = b"SQLite format 3\0"
-ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-BAG_SIGNATURE = b"|".join([MCAP_MAGIC, re.escape(BAG_MAGIC), SQLITE_MAGIC + b".*CREATE TABLE messages"])
-BAG_METADATA = "metadata.yaml"
 _PASSED_OVER = re.compile(
     r"\.(mp4|mkv|avi|png|jpe?g|json|jsonl|ya?ml|md|txt|csv|parquet|py|pt|npy|npz|pkl)$|-(wal|shm)$"
 )
-_PART = re.compile(r"(?P<stem>.+)_[0-9]{1,5}\.(mcap|db3)(\.zstd?)?")
+_ID = re.compile("[0-9a-f-]*[0-9][0-9a-f-]*")
 
 
 @dataclass(frozen=True)
@@ -81,7 +76,7 @@ class Recording:
         shared: Files that describe the recordings beside it too.
         root: The start of all its paths, if it has a folder of its own.
         tables: Of loose files, those that hold arrays, by their paths after `root`, and how those arrays' names start.
-        contents: What the search had to read of it already, or why that failed.
+        contents: Once it has been read, what it holds, or why that failed.
     """
 
     name: str
@@ -120,10 +115,9 @@ def find_recordings(files: Mapping[str, File], formats: Sequence[FileFormat]) ->
     """Among the files of one folder. The numbered parts of a bag are one recording."""
     kinds = {name: kind for name, file in files.items() if (kind := _kind_of(name, file, formats, len(files) == 1))}
     groups: dict[str, list[str]] = defaultdict(list)
+    titles = recording_titles([name for name in kinds if kinds[name] == "bag"], files)
     for name in sorted(kinds, key=natural_key):
-        part = _PART.fullmatch(name)
-        is_part = part and kinds[name] == "bag" and _is_split(part["stem"], name, files)
-        groups[part["stem"] if part and is_part else name].append(name)
+        groups[titles.get(name, name)].append(name)
     recordings = []
     for title, names in groups.items():
         # A bag that was unpacked in place has each part twice.
@@ -135,48 +129,44 @@ def find_recordings(files: Mapping[str, File], formats: Sequence[FileFormat]) ->
 
 
 def open_recordings(
-    folder: Folder, recordings: Sequence[Recording], read_contents: Callable[[Recording], Contents]
+    folder: Folder, recordings: Sequence[Recording]
 ) -> Iterator[tuple[str, Folder, Callable[[], Dataset]]]:
-    """Each dataset's name inside `folder`, the folder of its files, and the way to open it."""
-    groups: list[list[tuple[Recording, Contents | RegraspError]]] = []
-    broken = []
-    for recording in recordings:
-        try:
-            contents = read_contents(recording)
-        except (DamagedFileError, SourceError, MissingExtraError) as error:
-            broken.append((recording, error.with_traceback(None)))
-            continue
-        alike = next((group for group in groups if _are_alike(group[0], recording, contents)), None)
-        groups.append([(recording, contents)]) if alike is None else alike.append((recording, contents))
-    readable = list(groups)
-    for recording, problem in broken:  # A recording that died is an episode of the dataset beside it.
-        homes = [group for group in readable if group[0][0].kind == recording.kind and _is_single(group[0][1])]
-        max(homes, key=len).append((recording, problem)) if homes else groups.append([(recording, problem)])
+    """For recordings that have their `contents`: each dataset's name, the folder of its files, and its opener."""
+    groups: list[list[Recording]] = []
+    for recording in (one for one in recordings if isinstance(one.contents, Contents)):
+        alike = next((group for group in groups if _are_alike(group[0], recording)), None)
+        groups.append([recording]) if alike is None else alike.append(recording)
+    of_episodes = list(filter(_is_of_episodes, groups))
+    for recording in (one for one in recordings if not isinstance(one.contents, Contents)):
+        # A recording that died is an episode of the dataset beside it.
+        homes = [group for group in of_episodes if group[0].kind == recording.kind]
+        max(homes, key=len).append(recording) if homes else groups.append([recording])
     for group in groups:
-        is_dataset_below = not _is_single(group[0][1]) and any("/" in path for path in group[0][0].files)
-        name = group[0][0].name if len(groups) > 1 or is_dataset_below else ""
-        files = {path: file for recording, _ in group for path, file in {**recording.files, **recording.shared}.items()}
+        is_dataset_below = not _is_of_episodes(group) and any("/" in path for path in group[0].files)
+        name = group[0].name if len(groups) > 1 or is_dataset_below else ""
+        files = {path: file for recording in group for path, file in {**recording.files, **recording.shared}.items()}
         is_lone = len(group) == 1 and bool(name)
         place = ListedFolder(f"{folder.location}/{name}" if is_lone else folder.location, files, folder.revision)
         yield name, place, partial(_open_group, place, group)
 
 
-def _open_group(folder: Folder, group: Sequence[tuple[Recording, Contents | RegraspError]]) -> Dataset:
-    """A recording that cannot be read has its error in place of its contents."""
-    first = group[0][1]
-    if not isinstance(first, Contents):
+def _open_group(folder: Folder, group: Sequence[Recording]) -> Dataset:
+    first = group[0].contents
+    if isinstance(first, RegraspError):
         raise first if isinstance(first, SourceError) else SourceError(*first.lines)
-    if first.is_one_recording:
-        order = sorted((recording.name for recording, _ in group), key=natural_key)
-        numbers, episodes = dict(zip(order, numbers_for([name.rpartition("/")[2] for name in order]), strict=True)), []
-        for recording, contents in group:
-            number = numbers[recording.name]
-            ref = contents.episodes[0] if isinstance(contents, Contents) else LostEpisode(number, str(contents))
-            episodes.append(NumberedRecording(number, recording.name, ref, list(recording.files.values())))
-        held_out = parts_of_folders({name.rpartition("/")[0] for name in order})
-        parts = {number: part for name, number in numbers.items() if (part := held_out.get(name.rpartition("/")[0]))}
+    assert first is not None
+    if _is_of_episodes(group):
+        ordered = sorted(group, key=lambda recording: natural_key(recording.name))
+        held_out = parts_of_folders(recording.name for recording in group)
+        episodes, parts = [], {}
+        for number, one in zip(numbers_for([one.name.rpartition("/")[2] for one in ordered]), ordered, strict=True):
+            read = one.contents if isinstance(one.contents, Contents) else None
+            ref = read.episodes[0] if read else LostEpisode(number, str(one.contents))
+            episodes.append(NumberedRecording(number, one.name, ref, list(one.files.values())))
+            if part := (read and read.parts.get(ref.source_index)) or held_out.get(one.name):
+                parts[number] = part
         first = replace(first, episodes=sorted(episodes, key=lambda ref: ref.source_index), parts=parts)
-    findings = {f.message: f for _, contents in group if isinstance(contents, Contents) for f in contents.findings}
+    findings = {f.message: f for one in group if isinstance(one.contents, Contents) for f in one.contents.findings}
     return replace(first, findings=list(findings.values())).as_dataset(folder)
 
 
@@ -191,25 +181,20 @@ def cut_off(file: File, detail: str) -> Finding:
     )
 
 
-def _is_single(contents: Contents | RegraspError) -> bool:
-    return not isinstance(contents, Contents) or contents.is_one_recording
+def _is_of_episodes(group: Sequence[Recording]) -> bool:
+    """Whether each of these recordings is an episode, as opposed to the one being a dataset."""
+    first = group[0].contents
+    return len(group) > 1 or not isinstance(first, Contents) or first.is_one_recording
 
 
-def _are_alike(member: tuple[Recording, Contents | RegraspError], recording: Recording, contents: Contents) -> bool:
-    other = member[1]
-    if not isinstance(other, Contents) or member[0].kind != recording.kind:
+def _are_alike(one: Recording, other: Recording) -> bool:
+    """Files that could hold many episodes, but hold one each, are alike only if their names differ in an ID alone."""
+    first, second = one.contents, other.contents
+    if not isinstance(first, Contents) or not isinstance(second, Contents) or one.kind != other.kind:
         return False
-    if not (_is_single(other) and _is_single(contents)):
-        return False
-    return 2 * len(other.outline & contents.outline) >= max(len(other.outline), len(contents.outline))
-
-
-def _is_split(stem: str, name: str, files: Mapping[str, File]) -> bool:
-    """`episode_0.mcap` and `episode_1.mcap` are two episodes, unless rosbag2 left its marks on them."""
-    if BAG_METADATA in files:
-        return True
-    is_numbered_episode = re.search(r"(?<![a-z])(episode|ep|demo|trial|take|rollout|traj)$", stem, re.I)
-    return not is_numbered_episode and (".db3" in name or bool(re.search(r"rosbag2|([_-][0-9]{2}){3}$", stem)))
+    is_series = len(first.episodes) == len(second.episodes) == 1 and _ID.sub("0", one.name) == _ID.sub("0", other.name)
+    is_similar = 2 * len(first.outline & second.outline) >= max(len(first.outline), len(second.outline))
+    return is_similar and (is_series or (first.is_one_recording and second.is_one_recording))
 
 
 def _kind_of(name: str, file: File, formats: Sequence[FileFormat], is_alone: bool) -> str | None:

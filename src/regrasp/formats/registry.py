@@ -8,6 +8,7 @@ from functools import partial
 from typing import Protocol
 
 from regrasp.formats.arrays import unread_fields
+from regrasp.formats.bag_files import BAG_SIGNATURE
 from regrasp.formats.credit import credit_in, nearest_first, with_credit
 from regrasp.formats.documents import as_text, read_object
 from regrasp.formats.extras import import_format
@@ -16,7 +17,7 @@ from regrasp.formats.loose import grouping as loose
 from regrasp.formats.loose.causes import causes_in
 from regrasp.formats.loose.reader import have_signals
 from regrasp.formats.loose.tables import suffix_of
-from regrasp.formats.recordings import BAG_SIGNATURE, Contents, FileFormat, Recording, find_recordings, open_recordings
+from regrasp.formats.recordings import Contents, FileFormat, Recording, find_recordings, open_recordings
 from regrasp.formats.roles import natural_key
 from regrasp.formats.videos import VIDEO_SUFFIXES, VideoReader, videos_in
 from regrasp.model.dataset import Dataset
@@ -32,6 +33,7 @@ MAX_FOLDERS = 20_000
 _MOST_EXPLAINED = 10
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 _HOMES = ("data", "demos", "episodes", "rollouts", "trajectories")
+_UNREADABLE = (SourceError, DamagedFileError, MissingExtraError)
 ENTRY_POINT = "regrasp.readers"
 
 Found = tuple[str, Folder, Callable[[], Dataset]]
@@ -126,7 +128,7 @@ def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) 
         credit = next(credits[path[:depth]] for depth in range(len(path), -1, -1) if path[:depth] in credits)
         try:
             opened.append((_in_part(with_credit(replace(open_one(), name=name), credit), by_folder.get(name)), place))
-        except (SourceError, DamagedFileError, MissingExtraError) as error:
+        except _UNREADABLE as error:
             problems.append((name, error))
             finding = Finding("unreadable_dataset", Severity.ERROR, str(error))
             opened.append((Dataset(place.location, "unknown", 0.0, {}, (), name=name, findings=(finding,)), place))
@@ -241,8 +243,8 @@ class _Search:
             self._note_videos(path, folder, listed, recordings)
             self.passed_over += [listed] if listed and len(self.passed_over) < _MOST_EXPLAINED else []
             taken = {name.partition("/")[0] for recording in recordings for name in recording.files}
-            if path and len(recordings) == 1 and _has_peers_beside(recordings[0]):
-                homes[path[:-1]][1].append(replace(recordings.pop().inside(path[-1]), name=path[-1]))
+            if path and len(recordings) == 1:
+                recordings = self._unless_episode(path, recordings[0], homes[path[:-1]][1])
             homes[path] = folder, recordings
             if len(path) < MAX_DEPTH:
                 waiting.extend(((*path, name), child) for name, child in folder.children().items() if name not in taken)
@@ -258,16 +260,46 @@ class _Search:
                 shared = loose.shared_files(folder, recordings)
                 recordings = [replace(recording, shared=shared) for recording in recordings]
             recordings.sort(key=lambda recording: natural_key(recording.name))
-            for name, place, open_one in open_recordings(folder, recordings, partial(_read_contents, self.layouts)):
+            for name, place, open_one in open_recordings(folder, list(map(self._read, recordings))):
                 found.append(("/".join(filter(None, (*path, name))), place, partial(_open_export, open_one, folder)))
         return sorted(found, key=lambda entry: entry[0])
+
+    def _read(self, recording: Recording) -> Recording:
+        """With its `contents`."""
+        if recording.contents is not None:
+            return recording
+        module = next(one.module for one in FILE_FORMATS if one.kind == recording.kind)
+        layout = self.layouts(next(iter(recording.files.values())).location)
+        try:
+            return replace(recording, contents=import_format(module).read_contents(recording, layout))
+        except _UNREADABLE as error:
+            return replace(recording, contents=error.with_traceback(None))
+
+    def _unless_episode(self, path: tuple[str, ...], recording: Recording, peers: list[Recording]) -> list[Recording]:
+        """A folder's only recording joins its `peers` in the folder above, as those of rosbag2 and DROID must.
+
+        Simulators name a file of many episodes `demo` or `dataset`, so that one joins only if it holds a single one.
+        """
+        if recording.kind in ("hdf5", "zarr") and re.search("demo|dataset|buffer", recording.name, re.I):
+            read, has_id = (
+                self._read(recording),
+                re.search("[0-9]", path[-1]) or any(map(loose.is_episode_folder, path)),
+            )
+            if isinstance(contents := read.contents, Contents):
+                is_episode = contents.is_one_recording or (has_id and len(contents.episodes) == 1)
+            else:
+                is_episode = has_id and isinstance(contents, DamagedFileError)
+            if not is_episode:
+                return [read]
+        peers.append(replace(recording.inside(path[-1]), name=path[-1]))
+        return []
 
     def _find_in_zarr(self, path: tuple[str, ...], folder: Folder, peers: list[Recording]) -> list[Found]:
         """One that holds many episodes is a dataset. Any other joins its `peers`."""
         contents: Contents | RegraspError
         try:
             contents = import_format(_ZARR.module).read_folder(folder, self.layouts(folder.location))
-        except (SourceError, DamagedFileError, MissingExtraError) as error:
+        except _UNREADABLE as error:
             contents = error
         if isinstance(contents, Contents):
             if not contents.is_one_recording:
@@ -321,17 +353,3 @@ def _found(name: str, folder: Folder, reader: Reader, options: Sequence[object])
         except RegraspError as error:
             return name, folder, partial(refuse, error)
     return name, folder, partial(_open_export, partial(reader.open, folder, *options), folder)
-
-
-def _has_peers_beside(recording: Recording) -> bool:
-    """rosbag2 and DROID give each recording a folder. Simulators name an HDF5 file of many `demo` or `dataset`."""
-    is_trajectory = recording.kind in ("hdf5", "zarr") and not re.search("demo|dataset|buffer", recording.name, re.I)
-    return is_trajectory or recording.kind in ("bag", loose.KIND)
-
-
-def _read_contents(layouts: Layouts, recording: Recording) -> Contents:
-    if isinstance(recording.contents, RegraspError):
-        raise recording.contents
-    module = next(one.module for one in FILE_FORMATS if one.kind == recording.kind)
-    read: Callable[[Recording, str | None], Contents] = import_format(module).read_contents
-    return recording.contents or read(recording, layouts(next(iter(recording.files.values())).location))

@@ -1,10 +1,11 @@
 """The part of a file's array that belongs to one episode, and reading it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from regrasp.engine.caches import job_cache
 from regrasp.formats.arrays import MAX_EPISODE_BYTES, ArrayOrFrames, is_pictures, picture_file, refuse_oversized
@@ -99,13 +100,19 @@ class EpisodeArrays:
         for name, selection in selections.items():
             if name in cameras:
                 found[name] = LazyFrames(selection.frame, range(selection.shape[0]))
-            elif fields := selection.dtype.names:
-                rows = selection.read()
-                found |= {f"{name}/{part}": rows[part] for part in fields}
+            elif selection.dtype.names:
+                found.update(_fields(name, selection.read()))
             else:
                 is_turned = self.is_transposed and len(selection.shape) == 2
                 found[name] = np.ascontiguousarray(selection.read().T) if is_turned else selection.read()
         return found
+
+
+def _fields(name: str, rows: NDArray[Any]) -> Iterator[tuple[str, NDArray[Any]]]:
+    """An array of records, which may be nested, is an array for each field."""
+    for part in rows.dtype.names or ():
+        values, path = np.asarray(rows[part]), f"{name}/{part}"
+        yield from _fields(path, values) if values.dtype.names else [(path, values)]
 
 
 def _views(name: str, selection: ArraySlice) -> list[tuple[str, ArraySlice]]:

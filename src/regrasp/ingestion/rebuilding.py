@@ -253,14 +253,14 @@ def _refs_of(
     by_number, by_files = {ref.source_index: ref for ref in dataset.episodes}, defaultdict(list)
     for ref in dataset.episodes:
         by_files[frozenset(hashes.get(file) for file in ref.files())].append(ref)
-    refs: dict[str, EpisodeRef] = {}
+    refs, at_hand = dict[str, EpisodeRef](), set().union(*by_files)
     for row in arrivals:
         origin = read_manifest(snapshot.backend, packs[row.episode], row.episode).get("cut")
-        same = by_files.get(frozenset(file.sha256 for file in row.files if file.path), [])
-        number = row.source_index
-        if (
-            ref_here := same[0] if len(same) == 1 else by_number.get(origin["episode"] if origin else number)
-        ) is not None:
+        own, number = frozenset(file.sha256 for file in row.files if file.path), row.source_index
+        same = by_files.get(own, [])
+        ref_here = same[0] if len(same) == 1 else by_number.get(origin["episode"] if origin else number)
+        # Once the parts of a bag are read as one, the numbers of the later parts belong to other recordings.
+        if ref_here is not None and not (own <= at_hand and own.isdisjoint(map(hashes.get, ref_here.files()))):
             span = (origin["start_ns"], origin["end_ns"]) if origin else None
             is_plain = span is None and ref_here.source_index == number
             refs[row.episode] = (

@@ -16,7 +16,7 @@ from regrasp.files.listed import ListedFolder
 from regrasp.files.local import LocalFile, LocalFolder
 from regrasp.files.locations import open_folder
 from regrasp.files.locks import is_held
-from regrasp.formats.recordings import BAG_METADATA, MCAP_MAGIC
+from regrasp.formats.bag_files import BAG_METADATA, MCAP_MAGIC
 from regrasp.model.errors import RegraspError, SourceError
 from regrasp.model.files import STORE_MARKER, File, Folder
 

@@ -1,6 +1,6 @@
 """Messages out of MCAP, ROS 1 and sqlite files, in stored order and one block in memory at a time.
 
-No index is used, because a recording that dies has none.
+No index is needed, because a recording that dies has none.
 """
 
 import bz2
@@ -24,7 +24,7 @@ from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged, read_head
 from regrasp.files.derived import DerivedFile
 from regrasp.files.local import LocalFile
-from regrasp.formats.recordings import BAG_MAGIC, MCAP_MAGIC, SQLITE_MAGIC, ZSTD_MAGIC
+from regrasp.formats.bag_files import BAG_MAGIC, MAX_INDEX_BYTES, MCAP_MAGIC, SQLITE_MAGIC, ZSTD_MAGIC
 from regrasp.model.files import File
 
 MAX_BLOCK_BYTES = 512 << 20
@@ -32,7 +32,7 @@ MAX_TOPICS = 5000
 _MOST_EXPANSION = 1000
 _MCAP_RECORD, _MCAP_MESSAGE, _MCAP_CHUNK = struct.Struct("<BQ"), struct.Struct("<HIQQ"), struct.Struct("<QQQI")
 _FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK, _ATTACHMENT, _METADATA, _DATA_END = 2, 3, 4, 5, 6, 9, 12, 15
-_BAG_MESSAGE, _BAG_CHUNK, _BAG_CONNECTION = b"\2", b"\5", b"\7"
+_BAG_MESSAGE, _BAG_CHUNK, _BAG_CHUNK_INFO, _BAG_CONNECTION = b"\2", b"\5", b"\6", b"\7"
 _PARSE_ERRORS = (struct.error, ValueError, KeyError, IndexError, OverflowError)
 
 
@@ -166,7 +166,10 @@ class Scan:
             if "encryptor" in header:
                 raise damaged(self.file, "it is encrypted", "Run `rosbag decrypt` on a copy of it.")
             if position < (index := int.from_bytes(header.get("index_pos", b""), "little")) <= size:
-                has_index, size = True, index  # What follows only repeats the chunks' contents.
+                has_index, size = True, index
+                stream.seek(index)
+                with suppress(*_PARSE_ERRORS):  # ROS takes the topics from the index, so the chunks need not have them.
+                    list(self._bag_records(memoryview(stream.read(MAX_INDEX_BYTES)), (_IN_FILE, index)))
             if header["op"] == _BAG_CHUNK:
                 # The chunk that was open when the recorder died still has a length of zero.
                 is_open = not length and start < size and not header.get("size", b"").strip(b"\0")
@@ -191,6 +194,8 @@ class Scan:
             header, start = _bag_fields(bytes(content[position + 4 : middle])), middle + 4
             if (position := start + struct.unpack_from("<I", content, middle)[0]) > size:
                 raise ValueError
+            if header["op"] == _BAG_CHUNK_INFO:  # In the index, these come after the last connection.
+                return
             number = int.from_bytes(header["conn"], "little")
             if header["op"] == _BAG_MESSAGE and number in self.topics:
                 seconds, nanoseconds = struct.unpack("<II", header["time"])
@@ -200,6 +205,8 @@ class Scan:
                 fields = _bag_fields(bytes(content[start:position]))
                 name, kind = (text.decode(errors="replace") for text in (header["topic"], fields["type"]))
                 self._add(number, Topic(name, kind, "ros1", "ros1msg", fields["message_definition"]))
+            elif header["op"] == _BAG_MESSAGE and not self.damage:
+                self.damage.append(f"it has messages on connection {number}, which it has not described")
 
     def _rows(self) -> Iterator[Message]:
         database = _database(self.file, self.log).connection

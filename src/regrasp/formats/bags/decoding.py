@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from regrasp.formats.bag_files import ZSTD_MAGIC
 from regrasp.formats.bags.containers import Topic, expand
-from regrasp.formats.recordings import ZSTD_MAGIC
 
 if TYPE_CHECKING:
     from rosbags.interfaces.typing import Typesdict

@@ -5,8 +5,7 @@ from contextlib import suppress
 from textwrap import dedent
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
+import yaml
 
 from regrasp.files.damage import read_whole
 from regrasp.model.errors import DamagedFileError
@@ -25,13 +24,14 @@ def read_description(file: File) -> tuple[int, dict[str, str]]:
     pairs = custom.items() if isinstance(custom, dict) else ()
     return (
         len({part for part in parts if isinstance(part, str)}) if isinstance(parts, list) else 0,
-        {str(key): str(value) for key, value in pairs if isinstance(value, str | int | float)},
+        {key: value for key, value in pairs if isinstance(value, str) and value},
     )
 
 
 def _block(text: str, key: str) -> Any:
     """One key alone is parsed: the rest, with every topic's settings, takes longer than a short bag does."""
     if match := re.search(rf"^( +){key}:.*(\n\1[ -].*)*", text, re.M):
-        with suppress(YAMLError, RecursionError, ValueError, TypeError):
-            return YAML(typ="safe", pure=True).load(dedent(match[0][:_MOST_BLOCK]))[key]
+        with suppress(yaml.YAMLError, RecursionError, ValueError, TypeError):
+            # rosbag2 writes text without quotes, and only this loader leaves `007` and `2026-01-05` as they are.
+            return yaml.load(dedent(match[0][:_MOST_BLOCK]), yaml.BaseLoader)[key]
     return None

@@ -24,6 +24,7 @@ from regrasp.engine.caches import job_cache, on_job_end
 from regrasp.files.damage import damaged
 from regrasp.files.derived import forget_derived
 from regrasp.formats.arrays import ASSUMED_RATE_HZ, in_order, task_among, unread_fields
+from regrasp.formats.bag_files import BAG_METADATA
 from regrasp.formats.bags.containers import Message, Scan, Topic
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for, fields_of
 from regrasp.formats.bags.description import read_description
@@ -32,7 +33,7 @@ from regrasp.formats.bags.pictures import Source
 from regrasp.formats.bags.recorded import HEADER, RecordedEpisode
 from regrasp.formats.bags.streams import streams_of
 from regrasp.formats.bags.topics import RobotClock, TopicCollector, TopicTrack
-from regrasp.formats.recordings import BAG_METADATA, Contents, Recording, cut_off
+from regrasp.formats.recordings import Contents, Recording, cut_off
 from regrasp.formats.roles import guess_role, is_command
 from regrasp.model.channels import words
 from regrasp.model.episode import TASK_SPEC, TASK_STREAM, Episode, Manifest

@@ -1,7 +1,7 @@
 """Opening an HDF5 file, and reading the arrays of one group. Nothing outside the file is ever followed."""
 
 import atexit
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -12,13 +12,14 @@ import numpy as np
 
 from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged
+from regrasp.formats.documents import as_text
 from regrasp.formats.selections import Index
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import plain_json
 
 MAX_ARRAYS, MAX_ARRAYS_IN_FILE = 2000, 1_000_000
-_MAX_DEPTH = 16
+_MAX_DEPTH = _MAX_SOFT_LINKS = 16
 DOCUMENTS = ("env_args", "env_info", "ep_meta", "problem_info")
 MOST_TEXT = 4096  # Longer attributes are whole scene descriptions.
 _CHUNK_CACHE_BYTES = 32 << 20
@@ -43,7 +44,10 @@ class Hdf5Array:
 
     def __getitem__(self, index: Index) -> Any:
         with explained(self.file):
-            return _open_array(self.file, self.path)[index]
+            array = _open_array(self.file, self.path)
+            outer, inner = index[: array.ndim], index[array.ndim :]  # HDF5 cannot select within an array type.
+            kept = (slice(None) for place in outer if isinstance(place, slice))
+            return array[outer][*kept, *inner] if inner else array[outer]
 
 
 @contextmanager
@@ -87,17 +91,20 @@ def members(group: h5py.Group) -> dict[str, h5py.HLObject]:
     return {name: group[name] for name in names if isinstance(group.get(name, getlink=True), h5py.HardLink)}
 
 
-def _soft_linked(group: h5py.Group, own: Collection[str]) -> dict[str, h5py.HLObject]:
-    """What a soft link leads to by hard links alone, unless it leads back to a group that holds this one."""
-    found: dict[str, h5py.HLObject] = {}
-    for name in (name for name in group if isinstance(name, str) and name not in own):
-        if isinstance(link := group.get(name, getlink=True), h5py.SoftLink):
-            item = group.file if link.path.startswith("/") else group
-            for step in (step for step in link.path.split("/") if step not in ("", ".")):
-                is_hard = isinstance(item, h5py.Group) and isinstance(item.get(step, getlink=True), h5py.HardLink)
-                item = item[step] if is_hard else None
-            found |= {} if item is None or group.name.startswith(f"{item.name.rstrip('/')}/") else {name: item}
-    return found
+def _follow(group: h5py.Group, path: str) -> h5py.HLObject | h5py.ExternalLink | None:
+    """Step by step, since HDF5 itself would open another file on the way. `None` if it leads nowhere."""
+    item, steps, hops = group, path.split("/"), 0
+    while steps:
+        if (step := steps.pop(0)) in ("", "."):
+            continue
+        link = item.get(step, getlink=True) if isinstance(item, h5py.Group) else None
+        if isinstance(link, h5py.HardLink):
+            item = item[step]
+        elif isinstance(link, h5py.SoftLink) and (hops := hops + 1) <= _MAX_SOFT_LINKS:
+            item, steps = item.file if link.path.startswith("/") else item, [*link.path.split("/"), *steps]
+        else:
+            return link if isinstance(link, h5py.ExternalLink) else None
+    return item
 
 
 def list_arrays(group: h5py.Group, most: int = MAX_ARRAYS) -> Tree:
@@ -105,9 +112,12 @@ def list_arrays(group: h5py.Group, most: int = MAX_ARRAYS) -> Tree:
 
     def visit(inner: h5py.Group, prefix: str) -> None:
         own = members(inner)
-        links = (name for name in inner if isinstance(name, str) and name not in own)
-        tree.outside += [prefix + n for n in links if isinstance(inner.get(n, getlink=True), h5py.ExternalLink)]
-        for name, item in (own | _soft_linked(inner, own)).items():
+        for name in [name for name in inner if isinstance(name, str) and name not in own]:
+            if isinstance(item := _follow(inner, name), h5py.ExternalLink):
+                tree.outside.append(prefix + name)
+            elif item is not None and not inner.name.startswith(f"{item.name.rstrip('/')}/"):  # Not back up the tree.
+                own[name] = item
+        for name, item in own.items():
             tree.attributes |= {f"{prefix}{name}/{key}": value for key, value in attributes_of(item).items()}
             if isinstance(item, h5py.Dataset) and (item.is_virtual or item.external):
                 tree.outside.append(prefix + name)
@@ -124,7 +134,8 @@ def list_arrays(group: h5py.Group, most: int = MAX_ARRAYS) -> Tree:
 
 
 def stored_arrays(file: File, arrays: Mapping[str, h5py.Dataset]) -> dict[str, Hdf5Array]:
-    return {name: Hdf5Array(file, array.name, array.shape, array.dtype) for name, array in arrays.items()}
+    """The axes of an array type count as the array's own, as they do once it is read."""
+    return {name: Hdf5Array(file, a.name, (*a.shape, *a.dtype.shape), a.dtype.base) for name, a in arrays.items()}
 
 
 def attributes_of(item: Any) -> dict[str, Any]:
@@ -133,17 +144,21 @@ def attributes_of(item: Any) -> dict[str, Any]:
         with suppress(*_UNREADABLE):
             value = plain_json(_decoded(item.attrs[name]))
             if len(str(value)) <= MOST_TEXT or name in DOCUMENTS:
-                found[str(name).encode(errors="replace").decode()] = value
+                found[as_text(name)] = value
     return found
 
 
 def _decoded(value: Any) -> Any:
     if isinstance(value, h5py.Empty):
         return None
+    if isinstance(value, np.ndarray) and value.shape == (1,) and value.dtype.kind in "biuf":
+        return value.item()  # HDF5's C helpers write a lone number so.
     if isinstance(value, np.ndarray) and value.dtype.kind in "SO":
         value = value.tolist()
     if isinstance(value, list):
         return [_decoded(item) for item in value]
+    if isinstance(value, str):  # h5py keeps bytes that are not UTF-8 as surrogates, which cannot be stored.
+        return as_text(value)
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

@@ -21,7 +21,7 @@ What is written:
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -72,6 +72,26 @@ class Target:
     def encoding_of(self, spec: StreamSpec) -> Encoding:
         """Depth stays exact."""
         return AS_RECORDED if spec.shape[-1] == 1 else self.encoding
+
+    def fewest_files(self, frames: Sequence[int]) -> list[int]:
+        """For the tables and then each video, with episodes of these lengths. The bytes of pictures may add more."""
+        most = self.limits.episodes if self.is_v3 else 1
+        specs = self.written_specs
+        numbers = (s.width * np.dtype(s.dtype).itemsize for s in specs if s.is_numeric and s.dtype != "bool")
+        row_bytes = 0 if any(spec.dtype == "image" for spec in specs) else sum(numbers)
+        tables = _count_files([count * row_bytes for count in frames], self.limits.data_mb * 2**20, most)
+        videos = _count_files(frames, layout.MAX_VIDEO_S * self.rate_hz, most)
+        return [tables, *(videos for spec in specs if spec.dtype == "video")]
+
+
+def _count_files(sizes: Sequence[int], most_size: float, most_episodes: int | None) -> int:
+    """Episodes fill files in order, and none is divided."""
+    files = size = episodes = 0
+    for own in sizes:
+        if not files or size + own > most_size or episodes == most_episodes:
+            files, size, episodes = files + 1, 0, 0
+        size, episodes = size + own, episodes + 1
+    return files
 
 
 def plan_target(

@@ -1,5 +1,6 @@
 """NumPy's npy and npz files. An array of Python objects is listed and never read, since that would unpickle it."""
 
+import io
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from regrasp.formats.arrays import MAX_ARRAY_BYTES
 from regrasp.formats.selections import Index
 from regrasp.model.files import File
 
+_MOST_HEADER_BYTES = 1 << 16
 _UNREADABLE = (OSError, ValueError, EOFError, RuntimeError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
@@ -66,11 +68,20 @@ def read_npz(file: File) -> dict[str, NpyArray]:
 
 def _described(file: File, member: str | None, stream: IO[bytes], size: int) -> NpyArray:
     header: Any = npy_format  # It has no annotations.
-    read = header.read_array_header_1_0 if header.read_magic(stream) == (1, 0) else header.read_array_header_2_0
-    shape, is_fortran, dtype = read(stream)
+    if (version := header.read_magic(stream)) not in ((1, 0), (2, 0), (3, 0)):
+        raise ValueError(f"its format version, {version[0]}.{version[1]}, is not known")
+    read = header.read_array_header_1_0 if version == (1, 0) else header.read_array_header_2_0
+    shape, is_fortran, dtype = read(_as_version_2(stream) if version == (3, 0) else stream)
     if not dtype.hasobject and (min(shape, default=0) < 0 or stream.tell() + prod(shape) * dtype.itemsize > size):
         raise ValueError(f"it has too few values for the shape {list(shape)}")
     return NpyArray(file, member, shape, dtype, "F" if is_fortran else "C", stream.tell())
+
+
+def _as_version_2(stream: IO[bytes]) -> IO[bytes]:
+    """Version 3 differs only in having its header in UTF-8, and NumPy has no public function that reads it."""
+    length = min(int.from_bytes(stream.read(4), "little"), _MOST_HEADER_BYTES)
+    header = stream.read(length).decode().encode("ascii", "backslashreplace")
+    return io.BytesIO(len(header).to_bytes(4, "little") + header)
 
 
 @contextmanager
