@@ -8,6 +8,8 @@ from support import ADDED_SINCE_FIRST_RELEASE, run_cli, snapshot
 
 import regrasp
 from regrasp.files.hub import HubDestination
+from regrasp.formats.lerobot.target import FileLimits, Target
+from regrasp.model.stream import Role, StreamSpec
 from regrasp.workflows.purge import purge_episodes
 
 
@@ -181,7 +183,13 @@ def test_too_many_files_are_refused_before_any_request(limit, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "options", [{"to": "lerobot-v2.1"}, {"to": "mcap"}, {"to": "lerobot-v3", "file_per_episode": True}]
+    "options",
+    [
+        {"to": "lerobot-v2.1"},
+        {"to": "mcap"},
+        {"to": "lerobot-v3", "file_per_episode": True},
+        {"to": "lerobot-v3", "max_file_mb": 0.001},
+    ],
 )
 def test_too_many_files_are_refused_before_anything_is_converted(options, v30, monkeypatch):
     monkeypatch.setattr("regrasp.files.hub.MAX_FOLDER_FILES", 1)
@@ -190,6 +198,15 @@ def test_too_many_files_are_refused_before_anything_is_converted(options, v30, m
 
     with pytest.raises(regrasp.RegraspError, match="the Hub takes"):
         regrasp.convert(v30, "hf://datasets/me/many", workers=1, **options)
+
+
+def test_the_files_that_a_packed_copy_needs_are_known_from_its_lengths():
+    specs = [StreamSpec("action", Role.ACTION, "float32", (256,)), StreamSpec("top", Role.CAMERA, "video", (8, 8, 3))]
+    target = Target("v3.0", 10, {spec.name: spec for spec in specs}, limits=FileLimits(data_mb=10))
+
+    # 400 s and 3.9 MB each: two fit in a video of 1,024 s and in a table, and one of 2,000 s is not divided.
+    assert target.fewest_files([4000] * 5) == [3, 3]
+    assert target.fewest_files([20_000]) == [1, 1]
 
 
 def test_an_upload_holds_no_name_host_or_path(hub, cli, tmp_path):

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from regrasp.engine.pool import Pool
+from regrasp.exports.job import Job
 from regrasp.exports.plan import Plan, refuse_if_incomplete
 from regrasp.exports.resuming import work_folder
 from regrasp.exports.write import Copy, write_copy, write_statistics
@@ -23,7 +24,7 @@ from regrasp.store.store import Store
 @contextmanager
 def staged_copy(plan: Plan, place: Destination, pool: Pool, progress: Progress) -> Iterator[Copy]:
     """All of the plan as one dataset. It is published when the block ends, with whatever the block added."""
-    _refuse_many_files(plan, place, len(plan.jobs))
+    _refuse_many_files(plan, place, plan.jobs)
     # No worker may hold a file when the folder is moved.
     with work_folder(place.location) as work, place.staged(plan.writer.tag) as folder, closing(pool):
         yield write_copy(plan, plan.jobs, folder, place.location, work, pool, progress)
@@ -35,7 +36,7 @@ def staged_parts(
 ) -> Iterator[dict[str, Copy]]:
     """A dataset for each part in `places`. In LeRobot `train` gives the others their statistics."""
     for name, place in places.items():
-        _refuse_many_files(plan, place, len(plan.part(name)))
+        _refuse_many_files(plan, place, plan.part(name))
     with ExitStack() as stack:
         first = next(iter(places.values())).location
         if len(places) > 1 and "://" not in first and not Path(first).parent.exists():
@@ -84,17 +85,17 @@ def part_destinations(destination: str, parts: Sequence[str], overwrite: bool, p
     return {part: guarded_destination(place, overwrite, public) for part, place in locations.items()}
 
 
-def _refuse_many_files(plan: Plan, place: Destination, episodes: int) -> None:
-    """Before any episode is converted, where the number of episodes tells that of the files."""
+def _refuse_many_files(plan: Plan, place: Destination, jobs: Sequence[Job]) -> None:
+    """Before any episode is converted, as far as their number and lengths tell that of the files."""
     if not place.location.startswith("hf://"):
         return
     from regrasp.files.hub import refuse_many_files
 
     if (target := plan.target) is None:
-        refuse_many_files(place.location, episodes, episodes)
-    elif not target.is_v3 or target.limits.episodes == 1:
-        videos = sum(spec.dtype == "video" for spec in target.specs.values())
-        refuse_many_files(place.location, episodes * (1 + videos), min(episodes, target.limits.chunk_size))
+        refuse_many_files(place.location, len(jobs), len(jobs))
+    else:
+        counts = target.fewest_files([job.frames for job in jobs])
+        refuse_many_files(place.location, sum(counts), min(max(counts), target.limits.chunk_size))
 
 
 def _copy_statistics(train: Path, other: Path) -> None:
