@@ -111,7 +111,7 @@ def test_nothing_outside_an_hdf5_file_is_reached(tmp_path):
     episode = first(source)
 
     assert list(episode.streams) == ["qpos"]
-    assert "linked, stored, virtual" in only(episode, "external_link").message
+    assert "linked, through, stored, virtual" in only(episode, "external_link").message
 
 
 @pytest.mark.parametrize("shape", [(10**12, 7), (10, 10**6, 10**6, 3), (10**6, 10**4)])
