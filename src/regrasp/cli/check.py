@@ -12,6 +12,7 @@ from regrasp.cli.options import (
     JsonFlag,
     LimitsOption,
     RayOption,
+    ReportOption,
     StoreOption,
     WorkersOption,
 )
@@ -25,7 +26,7 @@ _WORKER_MODULES = ("regrasp.gate.measure.episode", "regrasp.formats.lerobot.epis
 
 def check(
     source: Annotated[str | None, typer.Argument(help=f"{SOURCE_HELP}. By default, the store.")] = None,
-    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML report with the evidence.")] = None,
+    report: ReportOption = None,
     against: Annotated[
         str | None, typer.Option(metavar="TRAINING", help="Also say how it differs from this training dataset.")
     ] = None,

@@ -27,13 +27,15 @@ from regrasp.engine.imports import lasting_imports
 class SelectionFlags(TypedDict):
     to: FormatOption
     keep: Annotated[
-        list[str] | None, typer.Option(metavar="VERDICTS", help="Keep these, to train on: pass, or pass,review.")
+        list[str] | None,
+        typer.Option(metavar="VERDICTS", help="Keep episodes with these verdicts: pass, or pass,review."),
     ]
     drop: Annotated[list[str], typer.Option(metavar="EPISODES", help="Leave these out, such as 3,7-9.")]
     include: Annotated[list[str], typer.Option(metavar="EPISODES", help="Keep these whatever their verdict.")]
     where: WhereOption
     purpose: Annotated[
-        str | None, typer.Option(metavar="NAME", help="rl keeps failures, and dynamics or hindsight also play.")
+        str | None,
+        typer.Option(metavar="NAME", help="With rl, failures are kept. With dynamics or hindsight, play is too."),
     ]
     part: Annotated[
         str | None, typer.Option(metavar="NAME", help="Write only this part, or all. With --keep it is train.")
@@ -114,7 +116,7 @@ def convert(
     one in `~/.config/regrasp/pseudonym-key`.
     """
     with lasting_imports():
-        from regrasp.cli.summaries import print_convert
+        from regrasp.cli.convert_summary import print_convert
         from regrasp.workflows.convert import convert as run_convert
 
     with cluster_at(ray), show_progress() as progress:

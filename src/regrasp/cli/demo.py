@@ -16,7 +16,7 @@ def demo(
 ) -> None:
     """Try it: draw a small dataset with faults, check it and convert it."""
     from regrasp.cli.check_summary import print_verdicts
-    from regrasp.cli.summaries import print_convert
+    from regrasp.cli.convert_summary import print_convert
     from regrasp.workflows.demo import EPISODES, PLANTED
     from regrasp.workflows.demo import demo as run_demo
 

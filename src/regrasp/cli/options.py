@@ -44,6 +44,21 @@ NumberedDataset = Annotated[
     str | None,
     typer.Argument(metavar="SOURCE", help="The dataset whose episodes the file numbers. It is linked into the store."),
 ]
+ReportOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Write an HTML report, with its plots and frames.")
+]
+AuthorOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Who is saying this. By default REGRASP_AUTHOR, or your login name.")
+]
+MessageOption = Annotated[
+    str, typer.Option("--message", "-m", metavar="TEXT", help="A note for the history."), Default("")
+]
+HoldOption = Annotated[
+    float,
+    typer.Option("--hold", metavar="SECONDS", help="How long the policy must go on alone for a recovery to have held."),
+    Default(5.0),
+]
+UseOption = Annotated[str, typer.Option(help="What the data is for: research or commercial."), Default("research")]
 SOURCE_HELP = (
     "A dataset or recording, a folder of them, or a store: a path, s3://BUCKET/PREFIX or hf://datasets/OWNER/NAME"
 )

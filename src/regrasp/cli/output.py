@@ -47,6 +47,12 @@ def say_skipped(lines: Sequence[str]) -> None:
         say(f"Skipped {len(lines) - MOST_NAMED:,} more; --json lists them all.")
 
 
+def say_by_reason(opening: str, reasons: Mapping[str, str]) -> None:
+    """`reasons` is by episode. Those with the same one share a line."""
+    for why in list(dict.fromkeys(reasons.values()))[:MOST_NAMED]:
+        say(f"{opening} {some_episodes(one for one, own in reasons.items() if own == why)}: {why}")
+
+
 def some_episodes(ids: Iterable[str]) -> str:
     """`episode 3`, or `8 episodes (3, 5, ...)`."""
     ids = list(ids)

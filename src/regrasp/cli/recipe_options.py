@@ -39,10 +39,10 @@ class RecipeFlags(TypedDict):
         str | None, typer.Option(metavar="SENSE", help="Scale grippers to 0..1: open-high or closed-high.")
     ]
     units: Annotated[str | None, typer.Option(metavar="si", help="Write metres and radians.")]
-    frame: Annotated[str | None, typer.Option(metavar="shared", help="Write poses in the shared frame.")]
+    frame: Annotated[str | None, typer.Option(metavar="shared", help="Write poses in the frame that the rigs share.")]
     size: Annotated[str | None, typer.Option(metavar="WxH", help="Fit every camera into this size.")]
     rename: RenameOption
-    pad: Annotated[bool, typer.Option("--pad", help="Join unlike robots, padding with zeros and masks.")]
+    pad: Annotated[bool, typer.Option("--pad", help="Join unlike robots, and pad what one lacks with zeros.")]
     max_gap: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Bridge gaps in states and cameras up to this long.")
     ]

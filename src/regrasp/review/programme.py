@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from regrasp.catalog.purposes import PURPOSES, REASONS
-from regrasp.catalog.runs import summary_of
+from regrasp.catalog.runs import RunSummary, summary_of
 from regrasp.model.finding import plain_json
 from regrasp.recovery.estimates import share
 from regrasp.review.filters import DISPUTES
@@ -13,8 +12,9 @@ from regrasp.review.index import SPOT_CHECK, Index
 from regrasp.review.jobs import BackgroundJob
 from regrasp.review.session import ReviewSession
 from regrasp.store import annotations
+from regrasp.store.details import ListedRelease
 from regrasp.store.opinions import JUDGED
-from regrasp.store.records import read_record, read_summaries
+from regrasp.store.records import Record, read_record, read_summaries
 from regrasp.store.vocabulary import read_vocabulary
 from regrasp.workflows.trace import trace
 
@@ -66,11 +66,20 @@ class MissRate:
 
 
 @dataclass(frozen=True)
+class DatasetFinding:
+    dataset: str
+    check: str
+    severity: str
+    message: str
+    remedy: str | None
+
+
+@dataclass(frozen=True)
 class GateOverview:
     checked: str | None
     verdicts: Tally
     checks: Tally
-    findings: list[dict[str, Any]]
+    findings: list[DatasetFinding]
     missed: MissRate
     reviewers: Tally
 
@@ -89,7 +98,10 @@ def gate_results(session: ReviewSession) -> GateOverview:
             checked=index.time_of(gate["commit"]) if gate else None,
             verdicts=index.ask("SELECT gate_verdict, verdict, count(*) AS episodes FROM episodes GROUP BY ALL"),
             checks=_checks(index),
-            findings=gate["document"].get("details", {}).get("findings", []) if gate else [],
+            findings=[
+                DatasetFinding(one["dataset"], one["check"], one["severity"], one["message"], one.get("remedy"))
+                for one in (gate["document"].get("details", {}).get("findings", []) if gate else [])
+            ],
             missed=MissRate(missed.value, missed.interval, missed.episodes, rejected=sum(misses)),
             reviewers=index.ask(
                 f"""SELECT min(reviewer) AS reviewer, count(coalesce({", ".join(JUDGED)})) AS episodes,
@@ -111,12 +123,23 @@ def _checks(index: Index) -> Tally:
     )
 
 
+class ShownRelease(ListedRelease):
+    """`annotations` has the version of each set that it pins."""
+
+    time: str
+    annotations: Mapping[str, int]
+
+
+class ShownRun(RunSummary):
+    rollouts: int
+
+
 @dataclass(frozen=True)
 class ReleaseOverview:
     """The newest release first, and every run with the number of rollouts that cite it."""
 
-    releases: list[dict[str, Any]]
-    runs: list[dict[str, Any]]
+    releases: list[ShownRelease]
+    runs: list[ShownRun]
     splits: Sequence[str]
     purposes: Mapping[str, str]
     reasons: Mapping[str, str]
@@ -130,19 +153,23 @@ def list_releases(session: ReviewSession) -> ReleaseOverview:
             row["policy"]: row["n"] for row in index.ask("SELECT policy, count(*) AS n FROM episodes GROUP BY 1")
         }
         return ReleaseOverview(
-            releases=plain_json(
-                [
-                    {"name": one.name, "commit": one.commit, "time": index.time_of(one.commit), **one.details}
-                    | {"annotations": one.annotations}
-                    for one in reversed(releases)
-                ]
-            ),
-            runs=plain_json([summary_of(run) | {"rollouts": rollouts.get(run.name, 0)} for run in runs]),
+            releases=[_shown(release, index) for release in reversed(releases)],
+            runs=[{**summary_of(run), "rollouts": rollouts.get(run.name, 0)} for run in runs],
             splits=index.snapshot.names("split"),
             purposes={name: purpose.meaning for name, purpose in PURPOSES.items()},
             reasons=REASONS,
             exports=dict(session.exports),
         )
+
+
+def _shown(release: Record, index: Index) -> ShownRelease:
+    return {
+        "name": release.name,
+        "commit": release.commit,
+        "time": index.time_of(release.commit),
+        "annotations": release.annotations,
+        **release.details,
+    }
 
 
 def release_lineage(session: ReviewSession, name: str) -> object:

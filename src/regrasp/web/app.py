@@ -7,7 +7,6 @@ A failure is `{"error": MESSAGE}`. A script sends its token as `Authorization: B
 import json
 import mimetypes
 from pathlib import Path
-from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -27,7 +26,6 @@ from regrasp.web.guard import Guard
 
 STATIC = Path(__file__).with_name("static")
 _PAGES = ("queue", "episodes", "compare", "gate", "audit", "takeovers", "releases", "sql", "examples", "search")
-_NO_TELEMETRY: dict[str, Any] = {"telemetry": dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)}
 _STATUSES = {UnknownEpisodeError: 404, StaleError: 409, OutcomeUnknownError: 503, RegraspError: 400, OSError: 503}
 
 
@@ -42,7 +40,7 @@ def create_app(
         docs_url=None,  # Those pages load scripts from elsewhere.
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
-        **_NO_TELEMETRY,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.session, app.state.exports = session, exports
     app.add_middleware(Guard, access=access or Access())

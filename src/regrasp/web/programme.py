@@ -6,6 +6,7 @@ from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import FileResponse, JSONResponse
 from pydantic import Field
 
+from regrasp.model.finding import plain_json
 from regrasp.review import commands, programme
 from regrasp.review.jobs import BackgroundJob
 from regrasp.review.payloads import Payload, ReleaseForm
@@ -59,8 +60,9 @@ def find_phases(session: Session, episode: str, body: PhaseNames) -> BackgroundJ
 
 
 @router.get("/releases")
-def list_releases(session: Session) -> programme.ReleaseOverview:
-    return programme.list_releases(session)
+def list_releases(session: Session) -> JSONResponse:
+    """The releases, the runs, and the choices for a new release."""
+    return JSONResponse(plain_json(programme.list_releases(session)))
 
 
 @router.post("/releases")

@@ -5,17 +5,23 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 import typer
 
 from regrasp.cli.episode_titles import titles
-from regrasp.cli.flags import Default, pairs
-from regrasp.cli.options import JsonFlag, LeadUpOption, StoreOption, WhereOption, WorkersOption, store_words
-from regrasp.cli.output import print_table, say, say_wrapped, some_episodes
+from regrasp.cli.flags import pairs
+from regrasp.cli.options import (
+    AuthorOption,
+    HoldOption,
+    JsonFlag,
+    LeadUpOption,
+    ReportOption,
+    StoreOption,
+    WhereOption,
+    WorkersOption,
+    store_words,
+)
+from regrasp.cli.output import print_table, say, say_by_reason, say_wrapped, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
 from regrasp.model.episode_names import episode_names
 from regrasp.model.wording import count_of, shell_command, some_of
 
-HoldOption = Annotated[
-    float,
-    typer.Option("--hold", metavar="SECONDS", help="How long the policy must go on alone for a recovery to have held."),
-]
 if TYPE_CHECKING:
     from regrasp.proposals.proposing import TaskProposals
     from regrasp.recovery.task_summary import TaskSummary
@@ -28,17 +34,18 @@ class AnnotateFlags(TypedDict):
         str | None, typer.Option(metavar="FILE", help="A sheet of marked phases: episode, start_s, end_s and phase.")
     ]
     pictures: Annotated[
-        bool | None, typer.Option("--pictures/--no-pictures", help="Use the pictures too. A task remembers it.")
+        bool | None,
+        typer.Option("--pictures/--no-pictures", help="Use the pictures too. This is remembered for the task."),
     ]
     outcomes: Annotated[
         bool | None,
-        typer.Option("--outcomes/--no-outcomes", help="Propose outcomes and their causes too. A task remembers it."),
+        typer.Option("--outcomes/--no-outcomes", help="Propose outcomes and causes too. It is remembered."),
     ]
-    author: Annotated[str | None, typer.Option(metavar="NAME", help="Whose marks these are. By default yours.")]
+    author: AuthorOption
     refit: Annotated[bool, typer.Option("--refit", help="Learn named phases anew, and drop their names.")]
     lead_up_s: LeadUpOption
-    hold_s: Annotated[HoldOption, Default(5.0)]
-    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page of the phases' frames.")]
+    hold_s: HoldOption
+    report: ReportOption
     store: StoreOption
     workers: WorkersOption
 
@@ -93,13 +100,10 @@ def annotate(
                 _print_task(task)
             if task["example"] in carried:
                 _print_proposals(carried[task["example"]], flags["store"])
-        say(
-            *[f"And {len(result.tasks) - _MOST_TASKS:,} more tasks; --json lists all."]
-            * (len(result.tasks) > _MOST_TASKS),
-            "",
-        )
-        for why in dict.fromkeys(result.skipped.values()):
-            say(f"No signals for {some_episodes(one for one, own in result.skipped.items() if own == why)}: {why}")
+        if more := result.tasks[_MOST_TASKS:]:
+            say(f"And {len(more):,} more tasks; --json lists all.")
+        say("")
+        say_by_reason("No signals for", result.skipped)
         if any(not phase["name"] for task in result.tasks if task["example"] in recurring for phase in task["phases"]):
             choice = " --where \"task = 'TASK'\"" if len(result.tasks) > 1 else ""
             say(f"Name a task's phases once, by their numbers: regrasp annotate{choice} --name 1=approach,2=grasp")

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from regrasp.cli.options import JsonFlag, StoreOption, WhereOption, WorkersOption
+from regrasp.cli.options import HoldOption, JsonFlag, ReportOption, StoreOption, WhereOption, WorkersOption
 from regrasp.cli.output import print_table, say, say_steps
-from regrasp.cli.recovery.annotate import HoldOption
 from regrasp.cli.terminal import print_json, show_progress
 from regrasp.model.wording import some_of
 
@@ -20,7 +19,7 @@ def interventions(
     where: WhereOption = None,
     order: Annotated[str | None, typer.Option(metavar="OLD,NEW", help="The policies to compare, oldest first.")] = None,
     hold: HoldOption = 5.0,
-    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page with example frames.")] = None,
+    report: ReportOption = None,
     store: StoreOption = None,
     workers: WorkersOption = None,
     as_json: JsonFlag = False,
@@ -66,7 +65,8 @@ def _print_task(task: str, found: "Interventions") -> None:
     rows = [{"": key, **{n: f"{getattr(row, key):,}" for n, row in shown.items()}} for key in ("episodes", "takeovers")]
     rows += [{"": title, **{n: estimate_text(key, row) for n, row in shown.items()}} for key, title in FIGURES.items()]
     print_table(["", *shown], rows, "  ")
-    say(*[f"  The page and --json also have the {len(rounds) - len(shown)} before."] * (len(rounds) > len(shown)))
+    if earlier := len(rounds) - len(shown):
+        say(f"  The page and --json also have the {earlier} before.")
     for row in comparisons[-1:]:
         say("", f"  Is {row.new} better than {row.old}?", f"  {row.message}")
         say(*(f"  Warning: {warning}" for warning in row.warnings))
@@ -87,5 +87,6 @@ def _print_task(task: str, found: "Interventions") -> None:
             for g in groups[:_MOST_GROUPS]
         ]
         print_table([*cells[0]][: 4 if comparisons else 3], cells, "  ")
-        say(*[f"  And {len(groups) - _MOST_GROUPS:,} smaller groups."] * (len(groups) > _MOST_GROUPS))
+        if smaller := groups[_MOST_GROUPS:]:
+            say(f"  And {len(smaller):,} smaller groups.")
     say("")

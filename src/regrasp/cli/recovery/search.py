@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from regrasp.cli.options import JsonFlag, StoreOption, WhereOption, WorkersOption
-from regrasp.cli.output import print_table, say, some_episodes
+from regrasp.cli.options import JsonFlag, ReportOption, StoreOption, WhereOption, WorkersOption
+from regrasp.cli.output import print_table, say, say_by_reason, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
 from regrasp.model.options import refuse_with
 from regrasp.model.wording import count_of
@@ -19,7 +19,7 @@ def search(
     no: Annotated[MomentsOption, typer.Option(metavar="EPISODE@SECONDS", help="A frame that does not.")] = None,
     save: Annotated[str | None, typer.Option(metavar="KEY", help="Save the result as a label.")] = None,
     top: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many moments to show.")] = 10,
-    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write a contact sheet, as HTML.")] = None,
+    report: ReportOption = None,
     tasks: Annotated[bool, typer.Option("--tasks", help="Flag episodes whose pictures do not fit their task.")] = False,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="A SigLIP model on the Hub, or a folder.")] = None,
     where: WhereOption = None,
@@ -72,6 +72,5 @@ def search(
             else "Sharpen it with --yes MOMENT and --no MOMENT, and keep it with --save KEY."
         )
         say(f"The frames are at {report}." if report else "--report FILE shows the frames.")
-    for why in dict.fromkeys(found.skipped.values()):
-        say(f"Left out {some_episodes(one for one, own in found.skipped.items() if own == why)}: {why}")
+    say_by_reason("Left out", found.skipped)
     raise typer.Exit(EXIT_FLAGGED if found.misfits else 0)

@@ -4,7 +4,15 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from regrasp.cli.options import JsonFlag, OverwriteFlag, SheetFlags, StoreOption, WhereOption, WorkersOption
+from regrasp.cli.options import (
+    JsonFlag,
+    OverwriteFlag,
+    ReportOption,
+    SheetFlags,
+    StoreOption,
+    WhereOption,
+    WorkersOption,
+)
 from regrasp.cli.output import hand_over, print_table, say, say_steps, say_wrapped
 from regrasp.cli.terminal import print_json, show_progress
 from regrasp.model.errors import RegraspError
@@ -24,17 +32,19 @@ class AuditFlags(TypedDict):
         int | None,
         typer.Option("--next", metavar="EPISODES", help="How many episodes to plan; by default what is lacking."),
     ]
-    next_usd: Annotated[float | None, typer.Option(metavar="USD", help="Or how many dollars.")]
+    next_usd: Annotated[
+        float | None, typer.Option(metavar="USD", help="Plan as many episodes as this many dollars buy.")
+    ]
     usd_per_hour: Annotated[
         float | None, typer.Option(metavar="USD", help="What an hour of a rig and its operator costs.")
     ]
-    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page with plots.")]
-    sheet: Annotated[str | None, typer.Option(metavar="FILE", help="Context for a plain source's episodes.")]
+    report: ReportOption
+    sheet: Annotated[str | None, typer.Option(metavar="FILE", help="A table of facts about a dataset's episodes.")]
     workers: WorkersOption
 
 
 def audit(
-    source: Annotated[str | None, typer.Argument(help="A plain source. By default the store.")] = None,
+    source: Annotated[str | None, typer.Argument(help="A dataset or a store. By default, the store.")] = None,
     *,
     flags: AuditFlags,
     output: Annotated[
@@ -91,7 +101,7 @@ def plan(
     store: StoreOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print a collection plan to edit, or save one: the diversity budget, and the audit's limits.
+    """Print a collection plan to edit, or save one. It has the mix of episodes that you want, and the audit's limits.
 
     The budget counts each episode as one of four kinds. It is the kind that the episode's key `axis` names, or else the
     first that fits: `embodiment` if it is on another robot than the main one, `task_tail` if it is a recovery or of a

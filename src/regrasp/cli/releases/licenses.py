@@ -6,13 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from regrasp.cli.flags import CommandGroup
-from regrasp.cli.options import JsonFlag, StoreOption, WhereOption
+from regrasp.cli.options import JsonFlag, StoreOption, UseOption, WhereOption
 from regrasp.cli.output import print_listing, print_table, say, some_episodes
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 
 app = CommandGroup("Keep track of sources' licences, and of terms of your own. It is no legal advice.", name="license")
-
-UseOption = Annotated[str, typer.Option(help="What the data is for: research or commercial.")]
 
 
 @app.command()

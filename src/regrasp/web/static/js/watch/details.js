@@ -145,7 +145,7 @@ function change({ key, before, after, start_s, end_s, frame }) {
   return h(
     "li.clip",
     { title: shown(after ?? before) },
-    `${words(key)}${place}: `,
+    `${words(key.split(" ").map(streamName).join(" "))}${place}: `,
     before !== null && [h("del", shown(before)), " "],
     after !== null && h("b", shown(after)),
   );
