@@ -301,7 +301,7 @@ def _naming_notes(datasets: Sequence[Dataset], transforms: Mapping[str, EpisodeT
         for name, members in transforms[dataset.name].groups.items()
         if name in (STATE, ACTION) and naming.whole_name(members[0]) != name and transforms[dataset.name].keeps(name)
     }
-    return [f"In the copy, {'; '.join(chosen)}. A rig chooses otherwise."] if chosen else []
+    return [f"In the copy, {'; '.join(chosen)}. To choose other streams, give a rig."] if chosen else []
 
 
 def _mains(specs: Specs) -> list[str]:

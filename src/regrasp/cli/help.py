@@ -1,5 +1,6 @@
 """The layout of `--help`: commands by job, examples first, usual options before rare ones, and details last."""
 
+from textwrap import TextWrapper
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
@@ -89,8 +90,10 @@ class CommandHelp(TyperCommand):
             with formatter.section(title):
                 formatter.write_dl(rows)
         if details:
+            # Not `write_text`, which would break an option's name at its hyphen.
+            wrapper = TextWrapper(formatter.width, "  ", "  ", break_on_hyphens=False)
             with formatter.section("Details"):
-                formatter.write_text(details)
+                formatter.write("\n\n".join(map(wrapper.fill, details.split("\n\n"))) + "\n")
 
 
 class GroupHelp(TyperGroup):
