@@ -12,6 +12,7 @@ from store.reading import store_datasets
 from regrasp.ingestion import passes
 from regrasp.model.errors import RegraspError
 from regrasp.sim.arm_dataset import FRONT, STATE, TASK, write_dataset
+from regrasp.store import keeping
 from regrasp.store.annotations import Label
 from regrasp.store.errors import BrokenLinkError
 from regrasp.video.identity import episode_id
@@ -89,6 +90,17 @@ def test_a_dataset_that_has_grown_adds_only_its_new_episodes(short, tmp_path, ve
     assert column("session") == ["monday", "monday", "tuesday"]
     assert second.differs == {"session": first.added}
     assert [len(dataset.episodes) for dataset in store_datasets()] == [3]
+
+
+def test_many_files_are_copied_by_workers_into_the_same_store(apart, tmp_path, monkeypatch):
+    ingest(apart, store=tmp_path / "few")
+    monkeypatch.setattr(keeping, "_MANY_FILES", 2)
+    monkeypatch.setattr(keeping, "_SHARE_FILES", 3)
+
+    ingest(apart, store=tmp_path / "many", workers=2)
+
+    assert digests(tmp_path / "many/raw") == digests(tmp_path / "few/raw") != {}
+    assert not verify_store(store=tmp_path / "many", full=True).damage
 
 
 def test_an_interrupted_ingest_resumes_after_its_last_commit(apart, store, monkeypatch):

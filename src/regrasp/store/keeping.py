@@ -1,6 +1,6 @@
 """Getting a source's files into the store: each is read as seldom as possible, and damage is healed on the way."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -20,6 +20,7 @@ from regrasp.store.store import Snapshot
 
 Result = TypeVar("Result")
 _THREADS = 4  # Hashing, syncing and transfers all release the interpreter's lock.
+_MANY_FILES, _SHARE_FILES = 1000, 100
 
 
 class Keeper:
@@ -124,13 +125,26 @@ class Keeper:
         away = dict.fromkeys(f for f in files if is_on_ray() and not Path(f.location).is_relative_to(self._scratch))
         here = [file for file in files if file not in away]
         outcomes = dict(zip(away, self._pool.spread(work, away), strict=True)) if away else {}
-        threads = ThreadPoolExecutor(_THREADS)
-        try:
-            outcomes |= zip(here, threads.map(work, here), strict=True)
-        finally:
-            threads.shutdown(cancel_futures=True)
+        outcomes |= zip(here, self._on_this_machine(work, here), strict=True)
         self.problems |= {file: found.message for file, found in outcomes.items() if isinstance(found, Failure)}
         return {file: found for file, found in outcomes.items() if not isinstance(found, Failure)}
+
+    def _on_this_machine(self, work: Callable[[File], Result], files: Sequence[File]) -> list[Result | Failure]:
+        """Threads wait for each other's lock on many small files, so those are shared out among processes."""
+        if len(files) < _MANY_FILES:
+            return [*_in_threads(work, files)]
+        shares = [files[start : start + _SHARE_FILES] for start in range(0, len(files), _SHARE_FILES)]
+        with Pool(self._pool.workers) as pool:  # The ingest's own workers are reading the next episodes.
+            found = zip(shares, pool.map(partial(_in_threads, work), shares), strict=True)
+            return [one for share, own in found for one in ([own] * len(share) if isinstance(own, Failure) else own)]
+
+
+def _in_threads(work: Callable[[File], Result], files: Sequence[File]) -> list[Result]:
+    threads = ThreadPoolExecutor(_THREADS)
+    try:
+        return list(threads.map(work, files))
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def _unless_damaged(action: Callable[[File], Result], file: File) -> Result | Failure:

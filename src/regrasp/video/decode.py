@@ -19,7 +19,7 @@ from regrasp.files.damage import damaged
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.stream import Camera, VideoClip
-from regrasp.video.colour import Scalers
+from regrasp.video.colour import convert
 from regrasp.video.container import (
     MAX_PIXELS,
     DecoderSettings,
@@ -67,10 +67,9 @@ class Picture(Protocol):
 @dataclass(frozen=True)
 class VideoPicture:
     frame: av.VideoFrame
-    _scalers: Scalers
 
     def rgb(self) -> NDArray[np.uint8]:
-        return np.asarray(self._scalers.convert(self.frame, "rgb24").to_ndarray(), np.uint8)
+        return np.asarray(convert(self.frame, "rgb24").to_ndarray(), np.uint8)
 
     def write_planes(self, out: NDArray[np.uint8]) -> None:
         """`rgb`, with the channels first."""
@@ -78,7 +77,7 @@ class VideoPicture:
             out[:] = self.rgb().transpose(2, 0, 1)
             return
         # The same values, five times sooner than interleaving them and taking them apart again.
-        planar = self._scalers.convert(self.frame, "gbrp")
+        planar = convert(self.frame, "gbrp")
         for channel, plane in zip((1, 2, 0), planar.planes, strict=True):
             out[channel] = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)[:, : plane.width]
 
@@ -88,17 +87,14 @@ class VideoPicture:
         return self._first_plane(self.frame, np.uint16)[:, :, None]
 
     def thumbnail(self) -> NDArray[np.uint8]:
-        return self._first_plane(self._scaled(THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT, "gray"), np.uint8)
+        return self._first_plane(convert(self.frame, "gray", (THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT)), np.uint8)
 
     def colour_thumbnail(self) -> NDArray[np.uint8]:
-        return np.array(self._scaled(THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT, "rgb24").to_ndarray(), np.uint8)
+        return np.array(convert(self.frame, "rgb24", (THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT)).to_ndarray(), np.uint8)
 
     def preview(self) -> NDArray[np.uint8]:
         size = min(self.frame.width, PREVIEW_WIDTH), min(self.frame.height, PREVIEW_HEIGHT)
-        return self._first_plane(self._scaled(*size, "gray"), np.uint8)
-
-    def _scaled(self, width: int, height: int, layout: str) -> av.VideoFrame:
-        return self._scalers.convert(self.frame, layout, (width, height))
+        return self._first_plane(convert(self.frame, "gray", size), np.uint8)
 
     @staticmethod
     def _first_plane(frame: av.VideoFrame, dtype: type[np.generic]) -> NDArray[Any]:
@@ -171,13 +167,13 @@ def picture_shape(frames: VideoClip | Sequence[bytes]) -> tuple[int, int, int] |
 def video_pictures(clip: VideoClip, wanted: Sequence[int]) -> Iterator[VideoPicture]:
     if not len(wanted):
         return
-    index, scalers, done = read_index(clip.file), Scalers(), 0
+    index, done = read_index(clip.file), 0
     packets = index.packets_of(clip)[np.asarray(wanted)]
     # The quick way may use threads, which report damage a few frames early. The container's finds the exact frame.
     for decode in (_decode_quickly, _decode_in_container)[not len(index.positions) :]:
         with suppress(av.FFmpegError):
             for frame in decode(clip.file, index, packets[done:]):
-                yield VideoPicture(edit_frame(frame, clip.edits), scalers)
+                yield VideoPicture(edit_frame(frame, clip.edits))
                 done += 1
         if done == len(packets):
             return

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from regrasp.model.stream import PictureEdit
-from regrasp.video.colour import Scalers
+from regrasp.video.colour import convert
 
 
 def edit_pixels(pixels: NDArray[Any], edits: Collection[PictureEdit]) -> NDArray[Any]:
@@ -30,9 +30,7 @@ def edit_frame(frame: av.VideoFrame, edits: Collection[PictureEdit]) -> av.Video
         plane = frame.planes[0]
         depth = np.frombuffer(memoryview(plane), np.uint16).reshape(plane.height, -1)[:, : plane.width]
         return av.VideoFrame.from_ndarray(edit_pixels(depth, edits), format=frame.format.name)
-    return av.VideoFrame.from_ndarray(
-        edit_pixels(Scalers().convert(frame, "rgb24").to_ndarray(), edits), format="rgb24"
-    )
+    return av.VideoFrame.from_ndarray(edit_pixels(convert(frame, "rgb24").to_ndarray(), edits), format="rgb24")
 
 
 def edit_image(pixels: NDArray[Any], edits: Collection[PictureEdit]) -> bytes:

@@ -14,7 +14,6 @@ import numpy as np
 from regrasp.files.cache import keep
 from regrasp.model.files import File
 from regrasp.model.stream import VideoClip
-from regrasp.video.colour import Scalers
 from regrasp.video.container import VideoIndex, read_index
 from regrasp.video.decode import VideoPicture, decode_directly, new_decoder, video_pictures
 from regrasp.video.edits import edit_frame
@@ -32,7 +31,6 @@ class FrameFinder:
         self._scratch = scratch
         self._index = lru_cache(_INDICES_IN_MEMORY)(self._load_index)
         self._decoder = lru_cache(_DECODERS)(new_decoder)
-        self._scalers = Scalers()
         self._open: dict[File, BinaryIO] = {}
 
     def pictures(self, clip: VideoClip, frames: Sequence[int]) -> list[VideoPicture]:
@@ -42,7 +40,7 @@ class FrameFinder:
             with suppress(av.FFmpegError, OSError):
                 decoder, packets = self._decoder(index.header.decoder), index.packets_of(clip)[np.asarray(frames)]
                 decoded = decode_directly(decoder, self._source(clip.file), index, packets)
-                found = [VideoPicture(edit_frame(frame, clip.edits), self._scalers) for frame in decoded]
+                found = [VideoPicture(edit_frame(frame, clip.edits)) for frame in decoded]
         # The ordinary way reads every format, and names any damage.
         return found if len(found) == len(frames) else list(video_pictures(clip, frames))
 
