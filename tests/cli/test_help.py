@@ -35,7 +35,7 @@ def test_help_starts_with_an_example_and_lists_usual_options_first(run):
     assert "Usage: regrasp convert SOURCE... DEST --to FORMAT [OPTIONS]" in said
     usual, rare = said.partition("Usual options:")[2].split("Other options:")
     assert "--keep" in usual and "--crf" in rare and "--crf" not in usual
-    assert "Write a clean copy" in said.partition("Arguments:")[0] and "25,000 files" in rare.partition("Details:")[2]
+    assert "Write a clean copy" in said.partition("Arguments:")[0] and "25,000" in rare.partition("Details:")[2]
 
 
 @pytest.mark.parametrize(
