@@ -1,5 +1,7 @@
 """Worked examples, by hand, of what needs no training."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +16,7 @@ from regrasp.learn.reward_training import folds_of
 from regrasp.learn.settings import Training
 from regrasp.learn.value import BINS, two_hot
 from regrasp.learn.videos import Stage, Video
-from regrasp.learn.wordings import reworded
+from regrasp.learn.wordings import gather_instructions, reworded
 
 
 def video(name="a", frames=11, **known):
@@ -144,6 +146,29 @@ def test_rankings_and_takeovers_become_comparisons():
 
     pairs = [(one.higher[0].episode, one.higher[1], one.lower[0].episode, one.lower[1]) for one in found]
     assert pairs == [("b", 10, "a", 10), ("helped", 3, "helped", 5), ("helped", 8, "helped", 5)]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "is_same"),
+    [
+        ("Slide the plate into the cabinet sideways", "Slide the plate out of the cabinet sideways", False),
+        ("Put the red block on the blue block", "Put the blue block on the red block", False),
+        ("Put A on B", "Put B on A", False),
+        ("Turn by -90", "Turn by 90", False),
+        ("Move it 1.5 cm", "Move it 15 cm", False),
+        ("Lock the door", "Unlock the door", False),
+        ("Open the door", "please open_the_door.", True),
+        ("Pick a cube up, and put it into the box", "Pick up the cube and put it in the box", True),
+        ("Close the lid", "Shut the lid", True),
+        ("Lift the grey cube", "Lift the gray cube", True),
+    ],
+)
+def test_tasks_mean_the_same_by_their_words_however_alike_their_vectors(one, other, is_same):
+    blind = SimpleNamespace(embed=lambda texts: np.ones((len(texts), 1)))
+    given = {"Lift the grey cube": ["Lift the gray cube"], "Lock the door": ["Use the key"]}
+    instructions = gather_instructions(blind, [one, other], given | {"Unlock the door": ["Use the key"]}, reword=True)
+
+    assert instructions.mean_the_same(np.arange(2), np.arange(2)).tolist() == [[True, is_same], [is_same, True]]
 
 
 def test_rewording_changes_the_verb_but_not_a_phrasal_one():

@@ -307,3 +307,12 @@ def test_bad_input_is_explained_and_changes_nothing(model, run, tmp_path):
         assert (done.status, why in done.err) == (2, True), done.err
     assert regrasp.query("SELECT * FROM versions") == before
     assert not new.exists()
+
+
+def test_a_detector_judges_no_other_task_however_near_its_vector(model):
+    loaded = RewardModel.load(model)
+    own, other = loaded.texts.embed([SLIDE, LIFT])
+    aside = other - (other @ own) * own
+    reversed_task = 0.9993 * own + (1 - 0.9993**2) ** 0.5 * aside / np.linalg.norm(aside)  # As MiniLM places one.
+
+    assert loaded.networks.detector_for(own) and not loaded.networks.detector_for(reversed_task)

@@ -31,7 +31,8 @@ LANDMARKS = 2048
 # trained task that fits the video best.
 _BAR, _BAR_RISE, _FULL_FIT = -5, 0.8, 0.5
 _UNCONFIRMED = 0.85  # The most progress that a video has while its detector sees no success.
-_FAMILIAR, _SAME_TASK, _GAIN = 0.5, 0.995, 0.55
+_FAMILIAR, _GAIN = 0.5, 0.55
+_SAME_TEXT = 0.99999  # Only rounding: "from left to right" and "from right to left" reach 0.9993.
 
 
 class Ensemble(nn.Module):
@@ -68,8 +69,9 @@ class Ensemble(nn.Module):
 
     def detector_for(self, text: Array) -> Detector | None:
         """Only a wording of its own task will do: to a sentence model, "push it sideways" is nearly "push it"."""
-        likeness = {one: float((own @ self.tensor(text)).max()) for one, own in self.detectors.values()}
-        return max((one for one in likeness if likeness[one] >= _SAME_TASK), key=likeness.__getitem__, default=None)
+        vector = self.tensor(text)
+        likeness = {one: float(torch.cosine_similarity(own, vector).max()) for one, own in self.detectors.values()}
+        return max((one for one in likeness if likeness[one] >= _SAME_TEXT), key=likeness.__getitem__, default=None)
 
     def patches(self, embeddings: Array) -> Tensor:
         """`(frames, cameras, patches, width)` of unit length, and zero for a missing camera."""

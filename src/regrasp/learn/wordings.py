@@ -34,7 +34,7 @@ _DECOYS = [
     *("Turn the knob", "Hang up the shirt", "Sweep the floor", "Wave your hand", "Tighten the screw", "Cut the bread"),
 ]
 _DECOYS_BELOW_TASKS = 8
-_DECOY_LIKENESS, _SAME_LIKENESS = 0.7, 0.97
+_DECOY_LIKENESS = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +44,21 @@ class Instructions:
     Attributes:
         numbers: Each task's number.
         rows: By a task's number, the rows of `vectors` that word it, its own first. Decoys follow the tasks.
+        spellings: By a task's number, its wordings in their `_spelling`, its own first.
     """
 
     numbers: Mapping[str, int]
     rows: Sequence[Array]
     vectors: Array
+    spellings: Sequence[Sequence[str]]
 
     def mean_the_same(self, first: Array, second: Array) -> Array:
-        """For each pair of task numbers. Two spellings of one task must not be each other's mismatch."""
-        one, other = (self.vectors[[self.rows[number][0] for number in numbers]] for numbers in (first, second))
-        return np.asarray(one @ other.T > _SAME_LIKENESS)
+        """`(first, second)`, for task numbers: whether one is a wording of the other, and so not its mismatch.
+
+        The vectors cannot tell: "red on blue" is nearer to "blue on red" than to most ways of saying it.
+        """
+        ones, others = ([self.spellings[number] for number in numbers] for numbers in (first, second))
+        return np.array([[one[0] in other or other[0] in one for other in others] for one in ones], bool)
 
 
 def gather_instructions(
@@ -67,7 +72,8 @@ def gather_instructions(
         groups += [[decoy] for decoy in decoys_for(encoder, [text for group in groups for text in group])]
     ends = np.cumsum([len(group) for group in groups])
     vectors = encoder.embed([text for group in groups for text in group])
-    return Instructions({task: n for n, task in enumerate(tasks)}, np.split(np.arange(ends[-1]), ends[:-1]), vectors)
+    numbers, rows = {task: n for n, task in enumerate(tasks)}, np.split(np.arange(ends[-1]), ends[:-1])
+    return Instructions(numbers, rows, vectors, [[*map(_spelling, group)] for group in groups])
 
 
 def decoys_for(encoder: TextEncoder, texts: Sequence[str], *, for_testing: bool = False) -> list[str]:
@@ -85,3 +91,11 @@ def reworded(task: str) -> list[str]:
         if match := re.match(rf"({'|'.join(verbs)}) (?=(the|an?) )", plain):
             found += [f"{verb} {plain[match.end() :]}" for verb in verbs if verb != match[1]]
     return [text for text in dict.fromkeys(found) if text != task.lower()]
+
+
+def _spelling(text: str) -> str:
+    """Its words in their order, without the case, punctuation, articles and variants that change no meaning."""
+    plain = " ".join(re.sub(r"[_,;!]|\.(?!\d)", " ", text.casefold()).split())
+    plain = re.sub(r"\b(in|on)to\b", r"\1", re.sub(r"\b(the|an|please) ", "", plain))
+    plain = re.sub(r"\ba (?!(to|in|on|and|from)\b)", "", plain)  # Before those it names a thing, as in "A on B".
+    return re.sub(r"^pick (?!up\b)(.+?) up\b", r"pick up \1", plain)
