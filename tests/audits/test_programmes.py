@@ -144,6 +144,22 @@ def test_a_folder_is_audited_with_the_verdicts_that_people_gave_it(shared, tmp_p
     assert run("audit", other, "--json").json["verdicts"] == {"pass": 2, "reject": 1}
 
 
+@pytest.mark.parametrize("change", ["purged", "grown", "with a sheet"])
+def test_a_folders_reviews_and_purges_count_also_where_no_store_has_just_its_episodes(tmp_path, run, change):
+    folder = write_dataset(tmp_path / "all/first", [record(n, cameras=[]) for n in range(901, 905)]).parent
+    run("ingest", folder, "--workers", 1)
+    run("label", "add", "verdict=reject", "-e", 1)
+    run("purge", "-e", 2, "--reason", "consent", "--yes")
+    (tmp_path / "sheet.csv").write_text("episode,scene\n0,bench\n")
+    if change == "grown":
+        write_dataset(folder / "second", [record(905, cameras=[])])
+
+    found = run("audit", folder, "--json", *["--sheet", tmp_path / "sheet.csv"] * (change == "with a sheet")).json
+
+    assert found["verdicts"] == {"pass": 2 + (change == "grown"), "reject": 1}
+    assert any("Left out 1 purged episode." in one["message"] for one in found["diagnoses"])
+
+
 def test_labellers_are_compared_where_they_labelled_the_same_episodes(narrow):
     for name, flipped in (("ada", ()), ("bo", range(10, 15))):
         said = [

@@ -77,11 +77,20 @@ class AuditOptions:
 
 @dataclass(frozen=True)
 class AuditSubject:
-    """A store, or a plain `source` that is linked into a temporary one, without its `unreadable` episodes."""
+    """A store, or the episodes of a plain `source` in one.
+
+    Attributes:
+        only: The condition that picks those out, where the store holds others too.
+        unreadable: How many of them cannot be read.
+        remark: What else is left out.
+    """
 
     snapshot: Snapshot
     source: str | None = None
+    is_temporary: bool = False
+    only: str | None = None
     unreadable: int = 0
+    remark: str = ""
 
 
 @dataclass(frozen=True)
@@ -119,7 +128,8 @@ def make_audit(
     subject: AuditSubject, given: CollectionPlan | None, options: AuditOptions, progress: Progress
 ) -> tuple[Audit, EpisodeTable]:
     """The audit, and the episodes that it is of."""
-    snapshot, is_store, where, workers = subject.snapshot, subject.source is None, options.where, options.workers
+    snapshot, is_store, workers = subject.snapshot, not subject.is_temporary, options.workers
+    where = f"({subject.only}) AND ({options.where or 'true'})" if subject.only else options.where
     plan = given or CollectionPlan()
     plan = replace(plan, usd_per_hour=options.usd_per_hour or plan.usd_per_hour)
     everything, hint = with_inferred(snapshot, EpisodeTable.read(snapshot), workers, progress)
@@ -156,6 +166,7 @@ def make_audit(
     diagnoses = [*diagnose_scenes(table, fleet, given)]
     diagnoses += [one for part in sections for one in part.diagnoses if given or one.code not in _ONLY_BY_A_PLAN]
     diagnoses += [Diagnosis("not_inferred", hint, is_problem=False)] if hint else []
+    diagnoses += [Diagnosis("left_out", subject.remark, is_problem=False)] if subject.remark else []
     if unchecked := cost.data.not_checked:
         message = (
             f"The gate has not checked {unchecked:,} of the episodes. Run {command_on(snapshot.location, 'check')}."
@@ -166,7 +177,7 @@ def make_audit(
         message = f"{subject.unreadable:,} of the episodes cannot be read, and are left out. `{check}` says why."
         diagnoses.append(Diagnosis("unreadable", message))
     audit = Audit(
-        source=snapshot.location if subject.source is None else subject.source,
+        source=snapshot.location if is_store else str(subject.source),
         commit=snapshot.commit if is_store else None,
         where=where,
         episodes=len(table),

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from regrasp.files.cache import keep
+from regrasp.files.cache import keep, state_folder
 from regrasp.files.places import has_file, overlapping, with_parents
 from regrasp.model.files import STORE_MARKER
 
@@ -71,9 +71,7 @@ def still_exists(store: str) -> bool:
 
 
 def _records() -> Path:
-    """Not in the cache, which is safe to delete."""
-    home = os.environ.get("XDG_STATE_HOME") or os.environ.get("APPDATA") or "~/.local/state"
-    return Path(os.path.expanduser(home), "regrasp", "links")  # noqa: PTH111 (a user may have no home)
+    return state_folder() / "links"
 
 
 def _folder_of(store: str) -> Path:

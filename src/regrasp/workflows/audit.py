@@ -3,13 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from regrasp.audits.audit import Audit, AuditOptions, AuditSubject, make_audit
 from regrasp.audits.plan import PRESETS, CollectionPlan, read_plan, saved_plan, write_plan
 from regrasp.catalog.lookup import FilePath, StorePath, is_store, snapshot_of
-from regrasp.gate.saved import check_store, update_verdicts
+from regrasp.gate.saved import update_verdicts
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.progress import Progress, no_progress
@@ -49,8 +48,7 @@ def run_audit(source: FilePath | None, options: AuditOptions, progress: Progress
         from regrasp.reports.check_report import refuse_unwritable
 
         refuse_unwritable(os.fspath(options.report), os.fspath(source or ""))
-    with _opened(source, options.sheet, options.workers, progress) as (subject, only):
-        options = replace(options, where=f"({only}) AND ({options.where or 'true'})") if only else options
+    with _opened(source, options.sheet, options.workers, progress) as subject:
         found, table = make_audit(subject, plan or saved_plan(subject.snapshot), options, progress)
         if options.report is not None:
             from regrasp.reports.audit_report import write_audit
@@ -79,28 +77,20 @@ def save_plan(plan: CollectionPlan, *, store: StorePath = None) -> None:
 @contextmanager
 def _opened(
     source: FilePath | None, sheet: FilePath | None, workers: int | None, progress: Progress
-) -> Iterator[tuple[AuditSubject, str | None]]:
-    """With the condition that picks out the source's episodes, where a store holds others too.
-
-    A plain source is audited in the store that has its labels, and else in one that lasts as long as the audit.
-    """
+) -> Iterator[AuditSubject]:
+    """A plain source is audited in the store that has its labels, and else in one that lasts as long as the audit."""
     if source is None or (not os.path.isfile(source) and is_store(os.fspath(source))):  # noqa: PTH113
         if sheet is not None:
             raise RegraspError("--sheet is for a plain source. Add context to a store with `regrasp label import`.")
         update_verdicts(source, workers, progress)
-        yield AuditSubject(snapshot_of(source)), None
+        yield AuditSubject(snapshot_of(source))
         return
-    from regrasp.workflows.linking import linked_for_now, stores_with
+    from regrasp.workflows.linking import linked_to_read
 
-    for linked, is_whole in stores_with(os.fspath(source), None) if sheet is None else ():
-        if is_whole:
-            update_verdicts(linked.store, workers, progress, when="needed")
-            yield AuditSubject(snapshot_of(linked.store)), linked.where
-            return
-    with linked_for_now(os.fspath(source), workers, _reading(progress), sheet=sheet) as ingested:
-        check_store(ingested.store, workers=workers, progress=progress)
-        yield AuditSubject(snapshot_of(ingested.store), os.fspath(source), len(ingested.skipped)), None
+    def reading(_: str, done: int, total: int) -> None:
+        progress("Reading", done, total)
 
-
-def _reading(progress: Progress) -> Progress:
-    return lambda stage, done, total: progress("Reading", done, total)
+    with linked_to_read(location := os.fspath(source), None, workers, reading, sheet=sheet) as linked:
+        update_verdicts(linked.store, workers, progress, when="needed")
+        snapshot = snapshot_of(linked.store)
+        yield AuditSubject(snapshot, location, linked.is_temporary, linked.where, linked.unreadable, linked.remark)

@@ -1,33 +1,47 @@
 """A plain dataset as a store, for the verbs that need one."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from regrasp.catalog.lookup import is_store, select, snapshot_of, standing_in
+from regrasp.catalog.lookup import FilePath, is_store, select, snapshot_of, standing_in
 from regrasp.engine.caches import clear_caches
 from regrasp.files.links import note_reviewed, stores_that_reviewed, usual_store
 from regrasp.files.locations import open_folder
+from regrasp.files.scratch import ScratchFolder
 from regrasp.formats.registry import open_datasets
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of
+from regrasp.store.annotations import REVIEW, Provenance, read_set, write_version
 from regrasp.store.arrivals import read_tombstones
 from regrasp.store.lineage import Lineage
 from regrasp.store.narrowing import arrivals_from, condition_for, numbers_from
-from regrasp.store.store import Store
+from regrasp.store.store import Snapshot, Store
 from regrasp.workflows.ingest import IngestResult, ingest
 
 
 @dataclass(frozen=True)
 class LinkedDataset:
-    """`where` picks out its episodes if `store` holds others too. `note` says what the user might not expect."""
+    """A store that answers for a dataset.
+
+    Attributes:
+        where: Picks out the dataset's episodes, if the store holds others too.
+        remark: What the user might not expect.
+        unreadable: How many of its episodes are left out, because they cannot be read.
+    """
 
     store: str
     where: str | None = None
-    note: str | None = None
+    remark: str = ""
+    unreadable: int = 0
+    is_temporary: bool = False
+
+    @property
+    def note(self) -> str:
+        unread = f"Left out {count_of(self.unreadable, 'episode')} that cannot be read; `regrasp check` says why."
+        return f"{self.remark} {unread if self.unreadable else ''}".strip()
 
 
 def link_dataset(source: str, store: str | None, workers: int | None, progress: Progress, **more: Any) -> IngestResult:
@@ -40,29 +54,40 @@ def link_dataset(source: str, store: str | None, workers: int | None, progress: 
 def linked_to_write(source: str, store: str | None, workers: int | None, progress: Progress) -> LinkedDataset:
     ingested = link_dataset(source, store, workers, progress)
     where = condition_for(snapshot_of(ingested.store), source, {*ingested.added, *ingested.known})
-    note = f"The results are kept in the store {ingested.store}, which now links to {source}."
-    return LinkedDataset(ingested.store, where, _unread(ingested) or (note if ingested.added else None))
+    remark = f"The results are kept in the store {ingested.store}, which now links to {source}."
+    return LinkedDataset(ingested.store, where, remark if ingested.added else "", len(ingested.skipped))
 
 
 @contextmanager
 def linked_to_read(
-    source: str, store: str | None, workers: int | None, progress: Progress, *, can_narrow: bool
+    source: str,
+    store: str | None,
+    workers: int | None,
+    progress: Progress,
+    *,
+    can_narrow: bool = True,
+    sheet: FilePath | None = None,
 ) -> Iterator[LinkedDataset]:
-    """No store changes. One that has all of the dataset answers, so that labels count, and else a temporary one."""
-    note, partial = None, []
+    """No store changes. One that has all of the dataset answers, so that labels count, and else a temporary one.
+
+    Only a temporary one can take the context in `sheet`. People's verdicts and purges hold there too.
+    """
+    remark, partial = "", []
     for linked, is_whole in stores_with(source, store):
-        if can_narrow or linked.where is None:
+        if sheet is None and (can_narrow or linked.where is None):
             if is_whole:
                 yield linked
                 return
             partial.append(linked)
-        note = f"This is {source} as it was recorded, without the labels that the store {linked.store} has for it."
-    with linked_for_now(source, workers, progress, store) as ingested:
-        found, blocked = LinkedDataset(ingested.store, note=note), None
-        if ingested.blocked:  # A store that lacks only these has all of the dataset after all.
-            whole = (x for x in partial if {*arrivals_from(snapshot_of(x.store), source).values()} >= {*ingested.added})
-            found, blocked = next(whole, found), f"Left out {count_of(len(ingested.blocked), 'purged episode')}."
-        yield replace(found, note=" ".join(filter(None, [blocked, _unread(ingested) or found.note])) or None)
+        remark = f"This is {source} with its reviews, but without the labels that the store {linked.store} has for it."
+    with _temporary([source], workers, progress, store, sheet=sheet) as ingested, standing_in(ingested.store, source):
+        # A store that lacks only what is purged or unreadable has all of the dataset after all.
+        whole = (x for x in partial if {*arrivals_from(snapshot_of(x.store), source).values()} >= {*ingested.added})
+        found = next(whole, LinkedDataset(ingested.store, remark=remark, is_temporary=True))
+        for location in reversed([*_stores_for(source, store)]) if found.is_temporary else ():
+            _copy_reviews(snapshot_of(location), Store.open(ingested.store), ingested.added)
+        purged = f"Left out {count_of(len(ingested.blocked), 'purged episode')}." if ingested.blocked else ""
+        yield replace(found, remark=f"{purged} {found.remark}".strip(), unreadable=len(ingested.skipped))
 
 
 def stores_with(source: str, store: str | None) -> Iterator[tuple[LinkedDataset, bool]]:
@@ -99,21 +124,14 @@ def episodes_where(
 
 
 @contextmanager
-def linked_for_now(
-    source: str, workers: int | None, progress: Progress, store: str | None = None, **more: Any
-) -> Iterator[IngestResult]:
-    """In a temporary store, which blocks the episodes that the dataset's own stores have purged."""
-    with _temporary([source], workers, progress, store, **more) as ingested, standing_in(ingested.store, source):
-        yield ingested
-
-
-@contextmanager
 def _temporary(
     sources: Sequence[str], workers: int | None, progress: Progress, store: str | None, **more: Any
 ) -> Iterator[IngestResult]:
+    """Linked into a temporary store, which blocks the episodes that the sources' own stores have purged."""
     stores = dict.fromkeys(location for source in sources for location in _stores_for(source, store))
     purged = [row for location in stores for row in read_tombstones(snapshot_of(location))]
-    with tempfile.TemporaryDirectory(prefix="regrasp-", ignore_cleanup_errors=True) as folder:
+    with closing(ScratchFolder("store")) as scratch:
+        folder = str(scratch.path / "store")
         try:
             if purged:
                 temporary = Store.open(folder, create=True)
@@ -121,6 +139,12 @@ def _temporary(
             yield _link(sources, folder, workers, progress, **more)
         finally:
             clear_caches()
+
+
+def _copy_reviews(snapshot: Snapshot, temporary: Store, ids: Sequence[str]) -> None:
+    reviews, current = read_set(snapshot, REVIEW, episodes=ids), Lineage(snapshot).current
+    own = {episode: reviews[current(episode)] for episode in ids if current(episode) in reviews}
+    temporary.commit("label", lambda change: write_version(change, REVIEW, own, Provenance(snapshot.location)))
 
 
 def _stores_for(source: str, store: str | None) -> Iterator[str]:
@@ -138,8 +162,3 @@ def _link(
         cause = f": {ingested.skipped[0].reason.rstrip('.')}" if ingested.skipped else ""
         raise RegraspError(f"{source}: none of its episodes can be read{cause}. `regrasp check` says more.")
     return ingested
-
-
-def _unread(ingested: IngestResult) -> str | None:
-    skipped = count_of(len(ingested.skipped), "episode")
-    return f"Left out {skipped} that cannot be read; `regrasp check` says why." if ingested.skipped else None
