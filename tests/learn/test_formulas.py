@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from regrasp.formats.control import Stretch
-from regrasp.learn.advantages import Rollout, Scale, indicators, takeover_warnings, threshold
+from regrasp.learn.advantages import ReturnScale, Rollout, indicators, takeover_warnings, threshold
 from regrasp.learn.calibration import Calibration, verdict
 from regrasp.learn.clips import Sampler, comparisons_of, targets
 from regrasp.learn.curves import setbacks, stalls
@@ -24,11 +24,11 @@ def video(name="a", frames=11, **known):
 
 
 def test_returns_are_the_time_left_and_a_penalty_for_failing():
-    scale = Scale(longest=5)  # So the penalty is 5, and all is divided by 10.
+    scale = ReturnScale(longest=5)  # So the penalty is 5, and all is divided by 10.
 
     assert scale.returns(4, failed=False) == pytest.approx([-0.3, -0.2, -0.1, 0])
     assert scale.returns(4, failed=True) == pytest.approx([-0.8, -0.7, -0.6, -0.5])
-    assert Scale(5, 3).returns(2, failed=True) == pytest.approx([-16 / 20, -15 / 20])
+    assert ReturnScale(5, 3).returns(2, failed=True) == pytest.approx([-16 / 20, -15 / 20])
 
 
 @pytest.mark.parametrize(
@@ -37,13 +37,13 @@ def test_returns_are_the_time_left_and_a_penalty_for_failing():
 def test_advantages_look_n_frames_ahead_and_end_on_the_true_return(failed, last_two):
     values = np.array([-0.5, -0.4, -0.6, -0.2])
 
-    found = Scale(5).advantages(values, 2, failed=failed)
+    found = ReturnScale(5).advantages(values, 2, failed=failed)
 
     assert found == pytest.approx([-0.6 + 0.5 - 0.2, -0.2 + 0.4 - 0.2, *last_two])
 
 
 def test_exact_values_leave_no_advantage():
-    scale = Scale(40, 2)
+    scale = ReturnScale(40, 2)
     for failed in (False, True):
         assert scale.advantages(scale.returns(30, failed=failed), 7, failed=failed) == pytest.approx(np.zeros(30))
 

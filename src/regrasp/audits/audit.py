@@ -34,7 +34,6 @@ from regrasp.recovery.interventions import TakeoverGroup, help_needed
 from regrasp.splits.inferred import with_inferred
 from regrasp.store import annotations, log, views
 from regrasp.store.context import read_schema
-from regrasp.store.errors import StoreError
 from regrasp.store.lineage import episode_rows
 from regrasp.store.packs import read_episode
 from regrasp.store.store import Snapshot
@@ -132,12 +131,10 @@ def make_audit(
     where = f"({subject.only}) AND ({options.where or 'true'})" if subject.only else options.where
     plan = given or CollectionPlan()
     plan = replace(plan, usd_per_hour=options.usd_per_hour or plan.usd_per_hour)
-    everything, hint = with_inferred(snapshot, EpisodeTable.read(snapshot), workers, progress)
-    among = np.ones(len(everything), bool) if where is None else everything.mask_of(views.find_ids(snapshot, where))
-    table = everything.take(among)
-    if not len(table):
-        cause = f"no episode matches {where!r}" if where else "holds no episodes"
-        raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
+    selected = EpisodeTable.read_some(snapshot, where)
+    whole = selected if where is None else EpisodeTable.read(snapshot)
+    everything, hint = with_inferred(snapshot, whole, workers, progress)
+    table = everything.take(among := everything.mask_of(selected.ids))
     fleet, forces = find_fleet(snapshot, table), np.full((2, len(table)), np.nan)
     tracks, motions = _read_sample(snapshot, table, choose_sample(table, activities_of(table, fleet)))
     for row, track in tracks.items():

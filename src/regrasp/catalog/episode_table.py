@@ -59,6 +59,14 @@ class EpisodeTable:
             raise StoreError("--where is empty. Give a condition, or leave the option out.")
         return cls(views.find_episodes(snapshot, where))
 
+    @classmethod
+    def read_some(cls, snapshot: Snapshot, where: str | None) -> "EpisodeTable":
+        """Raises `StoreError` if there is none."""
+        if not len(table := cls.read(snapshot, where)):
+            cause = f"no episode matches {where!r}" if where else "holds no episodes"
+            raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
+        return table
+
     def __len__(self) -> int:
         return len(self.table)
 

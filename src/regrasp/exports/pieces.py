@@ -19,9 +19,9 @@ from regrasp.model.episode import Episode
 from regrasp.model.errors import UnwritableEpisodeError
 from regrasp.model.stream import NS_PER_S, Clock, Records, Role, Signal, Stream, StreamSpec, steady_times_ns
 from regrasp.recovery import columns
-from regrasp.recovery.learned import Learned
-from regrasp.recovery.rewards import Story, frame_rewards
-from regrasp.recovery.stories import StoredStory
+from regrasp.recovery.learned import ModelColumns
+from regrasp.recovery.rewards import EpisodeEvents, frame_rewards
+from regrasp.recovery.stored_events import StoredEvents
 from regrasp.recovery.treatment import Treatment
 
 _ENDING_FIELDS = ("outcome", control.EPISODE_SUCCESS, "success")
@@ -37,23 +37,23 @@ class Piece:
         rate_hz: The stored episode's.
     """
 
-    stored: StoredStory
+    stored: StoredEvents
     span: Stretch | None
     policy: str | None
     rate_hz: float
-    learned: Learned | None
+    learned: ModelColumns | None
     treatment: Treatment
     trainer: Trainer
     weights_as: str
 
     @property
     def has_end(self) -> bool:
-        return self._whole_span.end_s >= self.stored.story.duration_s - SAME_S
+        return self._whole_span.end_s >= self.stored.events.duration_s - SAME_S
 
     @property
     def is_correction(self) -> bool:
         """Whether a person drove all of it."""
-        span, takeovers = self._whole_span, self.stored.story.takeovers
+        span, takeovers = self._whole_span, self.stored.events.takeovers
         return any(own.start_s <= span.start_s + SAME_S and span.end_s <= own.end_s + SAME_S for own in takeovers)
 
     @property
@@ -76,33 +76,37 @@ class Piece:
         """After any cut, repair and change of rate, so that spans and ends fall on the frames that are written."""
         assert episode.as_read
         clock_s, times_s = episode.as_read.lead.times_s, times_as_read(episode)
-        story = self.stored.story.with_takeovers_on(times_s)
-        is_human, outcome = during(times_s, story.takeovers), story.outcome if self.has_end else None
+        events = self.stored.events.with_takeovers_on(times_s)
+        is_human, outcome = during(times_s, events.takeovers), events.outcome if self.has_end else None
         own = self.trainer.columns(WrittenAttempt(episode, is_human, self.policy, outcome))
-        frames = _takeover_reasons(story, times_s) | own.frames
+        frames = _takeover_reasons(events, times_s) | own.frames
         if recipe := self.treatment.reward:
-            rewarded = self.stored.on(clock_s) if recipe.needs_progress else self.stored.story
+            rewarded = self.stored.on(clock_s) if recipe.needs_progress else self.stored.events
             frames |= columns.reward_columns(frame_rewards(rewarded, times_s, recipe, has_end=self.has_end))
         if self.treatment.frame_weights:
-            frames |= self._weight_columns(episode, story, times_s)
+            frames |= self._weight_columns(episode, events, times_s)
         if self.learned:
             tasks = written_tasks(episode).to_pylist()
-            frames |= self.learned.columns(np.maximum.accumulate(clock_s), times_s, tasks, story.takeovers)
+            frames |= self.learned.columns(np.maximum.accumulate(clock_s), times_s, tasks, events.takeovers)
         without_stale = with_fields(episode, dict.fromkeys((*columns.RANGE_FIELDS, control.EPISODE_SUCCESS)))
         return _with_columns(with_fields(without_stale, own.fields), frames)
 
     @property
     def _whole_span(self) -> Stretch:
-        return self.span or Stretch(0, self.stored.story.duration_s)
+        return self.span or Stretch(0, self.stored.events.duration_s)
 
-    def _weight_columns(self, episode: Episode, story: Story, times_s: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
-        weights = self.treatment.weights_at(story, times_s)
+    def _weight_columns(
+        self, episode: Episode, events: EpisodeEvents, times_s: NDArray[np.float64]
+    ) -> dict[str, NDArray[Any]]:
+        weights = self.treatment.weights_at(events, times_s)
         if self.weights_as == "column":
             return {columns.WEIGHT: weights}
         if self.weights_as == "cuts" and self.trainer.reads_tags:
             return {}
         # Of an attempt that failed, only the corrections are worth doing again.
-        is_positive = (weights > 0) & (during(times_s, story.takeovers) | (story.outcome not in ("failure", "partial")))
+        is_positive = (weights > 0) & (
+            during(times_s, events.takeovers) | (events.outcome not in ("failure", "partial"))
+        )
         return self.trainer.tag_columns(written_tasks(episode).to_pylist(), is_positive)
 
 
@@ -128,9 +132,9 @@ def _cut_off_ns(episode: Episode) -> int:
     return episode.manifest.start_ns - (episode.as_read or episode).manifest.start_ns
 
 
-def _takeover_reasons(story: Story, times_s: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
+def _takeover_reasons(events: EpisodeEvents, times_s: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
     reasons = np.full(len(times_s), "", object)
-    for span in story.takeovers:
+    for span in events.takeovers:
         reasons[during(times_s, [span])] = span.name or ""
     return {control.REASON: reasons} if any(reasons) else {}
 

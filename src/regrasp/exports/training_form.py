@@ -53,7 +53,7 @@ from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.recovery import columns
 from regrasp.recovery.learned import PROGRESS_COLUMN, prompt_for, read_learned
 from regrasp.recovery.rewards import FrameWeights, RewardRecipe
-from regrasp.recovery.stories import read_stories
+from regrasp.recovery.stored_events import read_events
 from regrasp.releases.frozen import FrozenRelease
 from regrasp.sources.entry import Entry
 
@@ -103,25 +103,25 @@ class TrainingForm:
         if self.trainer.reward and not treatment.reward:
             treatment = replace(treatment, reward=RewardRecipe.parse(self.trainer.reward))
         is_needed = treatment or options.preset or self._learned
-        self._stories = read_stories(snapshot, self._episodes, treatment.reward) if is_needed else {}
+        self._events = read_events(snapshot, self._episodes, treatment.reward) if is_needed else {}
         self._treatment, self._too_short = treatment, 0
         self._columns = [self._episodes.values(key) for key in ("policy", "regime", "rate_hz")]
 
     def pieces(self, entry: Entry) -> Sequence[Piece | None]:
         """`None` stands for the episode as it is."""
-        if entry.id is None or entry.id not in self._stories:
+        if entry.id is None or entry.id not in self._events:
             return [None]
-        stored, repairs = self._stories[entry.id], entry.repairs
+        stored, repairs = self._events[entry.id], entry.repairs
         policy, regime, rate_hz = (values[self._episodes.row_of[entry.id]] for values in self._columns)
-        has_policy = bool(stored.story.takeovers) or regime in ("rollout", "intervention")
+        has_policy = bool(stored.events.takeovers) or regime in ("rollout", "intervention")
         policy, learned = (policy or "policy") if has_policy else None, self._learned.get(entry.id)
         whole = Piece(stored, None, policy, rate_hz, learned, self._treatment, self.trainer, self._weights_as)
         pieces = []
         for span in self._treatment.pieces(
-            stored.story, by_cuts=self._weights_as == "cuts", repeats=entry.part == TRAIN
+            stored.events, by_cuts=self._weights_as == "cuts", repeats=entry.part == TRAIN
         ):
             kept_s = min(span.end_s, repairs.end_s or span.end_s) - max(span.start_s, repairs.start_s or 0)
-            if span == Stretch(0, stored.story.duration_s):
+            if span == Stretch(0, stored.events.duration_s):
                 pieces.append(whole)
             elif kept_s * rate_hz > 1.5:
                 pieces.append(replace(whole, span=span))

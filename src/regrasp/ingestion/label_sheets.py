@@ -19,7 +19,7 @@ from regrasp.store.vocabulary import read_vocabulary
 
 
 @dataclass(frozen=True)
-class Imported:
+class SheetImport:
     """`skipped` says which cells were not applied though they may have been edited, and how to apply them."""
 
     versions: dict[str, int]
@@ -29,7 +29,7 @@ class Imported:
 
 def apply_sheet(
     change: Change, sheet: EpisodeSheet, provenance: Provenance, into: str | None, *, replace_all: bool, overwrite: bool
-) -> Imported:
+) -> SheetImport:
     base, path = change.base, sheet.sheet.location
     sheet.refuse_if_one_off(lambda dataset: source_numbers(base, dataset))
     try:
@@ -71,7 +71,7 @@ def apply_sheet(
     cited = replace(provenance, inputs=[*provenance.inputs, *(listing.stamp(base) for listing in edits.listings)])
     home, wipe = into or _set_listed(base, edits, replace_all), replace_all and not edits.listings
     versions = labelling.add_labels(change, labels, cited, home, wipe=wipe, origins=origins)
-    return Imported(versions, skipped, likely_slips(dict.fromkeys(key for label in labels for key in label.values)))
+    return SheetImport(versions, skipped, likely_slips(dict.fromkeys(key for label in labels for key in label.values)))
 
 
 def _label_of(row: SheetRow) -> Label:

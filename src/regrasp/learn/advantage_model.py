@@ -18,7 +18,7 @@ import numpy as np
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.recorded import Happenings, during
 from regrasp.formats.control import Stretch
-from regrasp.learn.advantages import Rollout, Scale, indicators, threshold
+from regrasp.learn.advantages import ReturnScale, Rollout, indicators, threshold
 from regrasp.learn.encoders import Array, TextEncoder
 from regrasp.learn.episodes import is_shown_by_a_person, reaches_its_goal
 from regrasp.learn.options import check_ranges
@@ -126,7 +126,9 @@ class AdvantageModel:
         # A task that is held out whole is measured by all the others.
         peers = {task: [one for one in ids if one in training] or sorted(training) for task, ids in tasks.items()}
         lengths = {one: len(own.times_s) for one, own in trajectories.items()}
-        scales = {task: Scale(max(lengths[one] for one in ids), options.failure_penalty) for task, ids in peers.items()}
+        scales = {
+            task: ReturnScale(max(lengths[one] for one in ids), options.failure_penalty) for task, ids in peers.items()
+        }
         has_tasks = len({trajectories[one].task for one in training}) > 1
         texts = TextEncoder(text_encoder).embed(list(tasks)) if has_tasks else np.zeros((len(tasks), 0))
         for (task, ids), text in zip(tasks.items(), texts, strict=True):

@@ -21,14 +21,14 @@ import numpy as np
 from regrasp.catalog.recorded import during
 from regrasp.formats.control import Stretch
 from regrasp.learn.encoders import Array
-from regrasp.learn.reward_metrics import auroc
+from regrasp.learn.reward_metrics import auroc_of
 
 FALSE_ALARMS = 0.05
 _FALL_OVER_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Scale:
+class ReturnScale:
     """`longest` is the task's longest episode. A failure costs `failure_penalty` times that."""
 
     longest: int
@@ -108,7 +108,7 @@ def takeover_warnings(rollouts: Sequence[Rollout], lead_up_s: float) -> Takeover
     ]
     return TakeoverWarnings(
         takeovers=len(lead_ups),
-        auroc=auroc(np.concatenate([near, others]), np.arange(len(near) + len(others)) < len(near)),
+        auroc=auroc_of(near, others),
         alarm_fall=float(limit),
         warned=len(leads_s) / len(lead_ups),
         warned_by_chance=float(np.mean(by_chance)) if by_chance else None,

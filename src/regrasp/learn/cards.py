@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from safetensors import SafetensorError
 
 from regrasp.learn.encoders import FrameEncoder, FrameSpec, TextEncoder
 from regrasp.learn.pretrained import citation
-from regrasp.learn.results import EncoderCard, ModelCard
+from regrasp.learn.results import EncoderCard, FrameSpecJson, ModelCard
 from regrasp.model.errors import RegraspError
 
 _Card = TypeVar("_Card", bound=ModelCard)
@@ -26,7 +26,7 @@ def cite(encoder: FrameEncoder | TextEncoder) -> EncoderCard:
     sha256 = encoder.pretrained.sha256
     card = EncoderCard(source=citation(encoder.pretrained.source, sha256), sha256=sha256)
     if isinstance(encoder, FrameEncoder):
-        card["spec"] = asdict(encoder.spec)
+        card["spec"] = cast(FrameSpecJson, asdict(encoder.spec))
     return card
 
 

@@ -25,7 +25,7 @@ _TELLING_SHARE, _RIDGE, _STEEPNESS = 1 / 32, 1 / 300, 8
 _CLEARLY_UNFINISHED = 0.7
 
 
-class Kind(IntEnum):
+class FrameRole(IntEnum):
     """What a frame is to the detector."""
 
     END = 0
@@ -36,17 +36,17 @@ class Kind(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Example:
+class FrameExample:
     """`patches` is `(cameras, patches, width)`, zero for a missing camera. `done` is the share of the task's time."""
 
     patches: Tensor
-    kind: Kind
+    kind: FrameRole
     done: float
     fold: int
 
 
 @dataclass(frozen=True, eq=False)
-class Memory:
+class PatchMemory:
     """What one camera has seen of a task. The evidence of a usual success is 0."""
 
     ends: Tensor
@@ -65,7 +65,7 @@ class Memory:
 class Detector:
     """`memories` are by the camera's place among the model's."""
 
-    memories: Mapping[int, Memory]
+    memories: Mapping[int, PatchMemory]
     calibration: Calibration
 
     def judge(self, frames: Tensor) -> tuple[Array, Array] | None:
@@ -86,12 +86,12 @@ class Detector:
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor], name: str, cameras: int, line: Calibration) -> "Detector":
         slots = [slot for slot in range(cameras) if f"{name}.{slot}.bias" in tensors]
-        keys = [field.name for field in fields(Memory)]
-        return cls({slot: Memory(*(tensors[f"{name}.{slot}.{key}"] for key in keys)) for slot in slots}, line)
+        keys = [field.name for field in fields(PatchMemory)]
+        return cls({slot: PatchMemory(*(tensors[f"{name}.{slot}.{key}"] for key in keys)) for slot in slots}, line)
 
 
 @dataclass(frozen=True, eq=False)
-class HeldOut:
+class HeldOutEvidence:
     """The evidence of examples, each by a detector that never saw its fold."""
 
     successes: Array
@@ -99,32 +99,34 @@ class HeldOut:
     failures: Array
 
 
-def fit_detector(examples: Sequence[Example]) -> tuple[Detector, HeldOut] | None:
+def fit_detector(examples: Sequence[FrameExample]) -> tuple[Detector, HeldOutEvidence] | None:
     """`None` unless some camera saw successes in two folds."""
     memories, evidence = {}, np.full((len(examples), len(examples[0].patches)), np.nan)
     for slot in range(evidence.shape[1]):
         rows = [row for row, one in enumerate(examples) if one.patches[slot].any()]
-        if len({examples[row].fold for row in rows if examples[row].kind is Kind.END}) > 1:
+        if len({examples[row].fold for row in rows if examples[row].kind is FrameRole.END}) > 1:
             memories[slot], evidence[rows, slot] = _remember([examples[row] for row in rows], slot)
     if not memories:
         return None
 
-    def of(*kinds: Kind, below: float = np.inf) -> Array:
+    def of(*kinds: FrameRole, below: float = np.inf) -> Array:
         own = evidence[[one.kind in kinds and one.done < below for one in examples]]
         return np.asarray(np.nanmean(own[np.isfinite(own).any(1)], axis=1))
 
-    held_out = HeldOut(of(Kind.END), of(Kind.UNFINISHED, Kind.MIME, below=_CLEARLY_UNFINISHED), of(Kind.FAILED))
+    held_out = HeldOutEvidence(
+        of(FrameRole.END), of(FrameRole.UNFINISHED, FrameRole.MIME, below=_CLEARLY_UNFINISHED), of(FrameRole.FAILED)
+    )
     return Detector(memories, Calibration.fit(**vars(held_out))), held_out
 
 
-def _remember(examples: Sequence[Example], slot: int) -> tuple[Memory, Array]:
+def _remember(examples: Sequence[FrameExample], slot: int) -> tuple[PatchMemory, Array]:
     """One camera's memory, and the held-out evidence of each example."""
     frames = torch.stack([one.patches[slot] for one in examples])
     kinds, done, folds = (
         torch.tensor([getattr(one, key) for one in examples], device=frames.device) for key in ("kind", "done", "fold")
     )
-    is_end, is_unfinished = kinds == Kind.END, (kinds == Kind.UNFINISHED) | (kinds == Kind.FAILED)
-    is_judged = kinds != Kind.OTHER
+    is_end, is_unfinished = kinds == FrameRole.END, (kinds == FrameRole.UNFINISHED) | (kinds == FrameRole.FAILED)
+    is_judged = kinds != FrameRole.OTHER
 
     def bank(is_in: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Its patches; and each patch's distance to them all, and to those of the other folds."""
@@ -139,7 +141,10 @@ def _remember(examples: Sequence[Example], slot: int) -> tuple[Memory, Array]:
     count, sources = max(int(frames.shape[1] * _TELLING_SHARE), 1), (is_end | is_unfinished).nonzero()
     places = to_unfinished.where(is_end[:, None], to_ends)[sources[:, 0]].topk(count).indices
     telling, owners = frames[sources, places].flatten(0, 1), folds[sources[:, 0]].repeat_interleave(count)
-    found, trust = _found(frames, telling), torch.where(kinds == Kind.FAILED, _FAILURE_WEIGHT, kinds != Kind.MIME)
+    found, trust = (
+        _found(frames, telling),
+        torch.where(kinds == FrameRole.FAILED, _FAILURE_WEIGHT, kinds != FrameRole.MIME),
+    )
 
     evidence = -_DOUBT_WEIGHT * worst(to_other_ends - _UNFINISHED_WEIGHT * to_other_unfinished)
     for fold in folds.unique():
@@ -148,7 +153,7 @@ def _remember(examples: Sequence[Example], slot: int) -> tuple[Memory, Array]:
         evidence[own] += others[own] @ weights + bias
     weights, bias = _ridge(found, done**_STEEPNESS, trust)
     usual = evidence[is_end].mean()
-    return Memory(ends, unfinished, telling, weights, bias - usual), (evidence - usual).cpu().numpy()
+    return PatchMemory(ends, unfinished, telling, weights, bias - usual), (evidence - usual).cpu().numpy()
 
 
 def _found(frames: Tensor, telling: Tensor) -> Tensor:

@@ -5,10 +5,12 @@ batch, so a frame's embedding would depend on its neighbours, and a few huge act
 Here each token has its own scale.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import torch
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
@@ -17,15 +19,35 @@ Array = NDArray[Any]
 _MOST_WEIGHT = 63  # Seven bits, or sums overflow on processors that have AVX2 but no VNNI.
 
 
-def build_graph(weights: Mapping[str, Array], config: Mapping[str, Any], pixels: int, layers: list[int]) -> bytes:
+@dataclass(frozen=True)
+class VitSizes:
+    """Of a vision transformer. `pixels` and `patch` are the sides of a picture and of a patch."""
+
+    pixels: int
+    patch: int
+    width: int
+    heads: int
+    epsilon: float = 1e-6
+
+
+def open_session(graph: bytes, threads: int) -> Callable[[Array], list[Array]]:
+    """A function from a batch of pixels to the graph's outputs."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return lambda pixels: session.run(None, {"pixels": pixels})
+
+
+def build_graph(weights: Mapping[str, Array], sizes: VitSizes, layers: list[int]) -> bytes:
     """From normalised `pixels` (batch, 3, size, size) to the normalised tokens after each of `layers`, from 1."""
-    graph = _Graph(weights, config)
+    graph, pixels = _Graph(weights, sizes), sizes.pixels
     tokens, outputs = graph.embed(pixels), {}
     for layer in range(max(layers)):
         tokens = graph.block(tokens, f"encoder.layer.{layer}.")
         if layer + 1 in layers:
             outputs[layer + 1] = graph.norm(tokens, "layernorm")
-    shape = ["batch", "tokens", config["hidden_size"]]
+    shape = ["batch", "tokens", sizes.width]
     built = helper.make_graph(
         graph.nodes,
         "dinov2",
@@ -38,13 +60,13 @@ def build_graph(weights: Mapping[str, Array], config: Mapping[str, Any], pixels:
 
 
 class _Graph:
-    def __init__(self, weights: Mapping[str, Array], config: Mapping[str, Any]) -> None:
-        self._weights, self._config = weights, config
+    def __init__(self, weights: Mapping[str, Array], sizes: VitSizes) -> None:
+        self._weights, self._sizes = weights, sizes
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
     def embed(self, pixels: int) -> str:
-        weights, patch, width = self._weights, self._config["patch_size"], self._config["hidden_size"]
+        weights, patch, width = self._weights, self._sizes.patch, self._sizes.width
         name, side = "embeddings.patch_embeddings.projection.", pixels // patch
         patches = self._op("Conv", "pixels", weights[name + "weight"], weights[name + "bias"], strides=[patch, patch])
         patches = self._op("Transpose", self._op("Reshape", patches, np.array([0, width, -1])), perm=[0, 2, 1])
@@ -57,7 +79,7 @@ class _Graph:
         return self._op("Add", self._op("Pad", patches, np.array([0, 1, 0, 0, 0, 0])), np.vstack([first, positions]))
 
     def block(self, tokens: str, name: str) -> str:
-        weights, heads, width = self._weights, self._config["num_attention_heads"], self._config["hidden_size"]
+        weights, heads, width = self._weights, self._sizes.heads, self._sizes.width
         parts = [f"{name}attention.attention.{part}" for part in ("query", "key", "value")]
         mixed = self._linear(self.norm(tokens, name + "norm1"), parts)
         mixed = self._op("Reshape", mixed, np.array([0, 0, 3, heads, width // heads]))
@@ -75,7 +97,7 @@ class _Graph:
 
     def norm(self, tokens: str, name: str) -> str:
         scale, shift = self._weights[name + ".weight"], self._weights[name + ".bias"]
-        return self._op("LayerNormalization", tokens, scale, shift, epsilon=self._config.get("layer_norm_eps", 1e-6))
+        return self._op("LayerNormalization", tokens, scale, shift, epsilon=self._sizes.epsilon)
 
     def _linear(self, tokens: str, names: list[str], gain: Array | float = 1.0) -> str:
         matrix = np.vstack([self._weights[name + ".weight"] for name in names]).T * gain

@@ -104,23 +104,21 @@ class FrameEncoder:
         return self._open_onnx() if self.spec.runtime == ONNX_INT8 else self._open_torch()
 
     def _open_onnx(self) -> Callable[[Array], tuple[Array, Array]]:
-        import onnxruntime
-
-        from regrasp.learn.dinov2_onnx import build_graph
+        from regrasp.learn.dinov2_onnx import VitSizes, build_graph, open_session
 
         try:
             weights = load_file(self.pretrained.folder / WEIGHTS)
             weights = {name.removeprefix("dinov2."): values.astype(np.float32) for name, values in weights.items()}
-            graph = build_graph(weights, self.pretrained.config, self.spec.pixels, [self._patch_layer, self._last])
+            config = self.pretrained.config
+            heads, epsilon = config["num_attention_heads"], config.get("layer_norm_eps", VitSizes.epsilon)
+            sizes = VitSizes(self.spec.pixels, config["patch_size"], self.scene_width, heads, epsilon)
+            graph = build_graph(weights, sizes, [self._patch_layer, self._last])
         except (SafetensorError, KeyError, ValueError, TypeError) as error:
             raise _unloadable(self.pretrained, error) from error
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        run = open_session(graph, torch.get_num_threads())
 
         def forward(pixels: Array) -> tuple[Array, Array]:
-            tokens = session.run(None, {"pixels": pixels})
+            tokens = run(pixels)
             return tokens[0], tokens[-1]
 
         return forward

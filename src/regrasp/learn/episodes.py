@@ -13,13 +13,14 @@ from regrasp.engine.caches import clear_caches
 from regrasp.formats.sheets.reader import read_sheet
 from regrasp.learn.embedding import T, embed_ahead, load_each
 from regrasp.learn.encoders import Array, FrameEncoder
-from regrasp.learn.videos import WHOLE, Stage, Video, embed_episode, held_still, viewed_again
+from regrasp.learn.redrawing import held_still, viewed_again
+from regrasp.learn.videos import WHOLE, Stage, Video, embed_episode
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of, some_of, suggestion
-from regrasp.recovery.phasing import stored_refs
 from regrasp.store import annotations, views
+from regrasp.store.episodes import stored_refs
 from regrasp.store.errors import StoreError
 from regrasp.store.records import Record
 from regrasp.store.store import Snapshot

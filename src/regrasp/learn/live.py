@@ -42,7 +42,7 @@ class RewardScorer:
         self.model = RewardModel.load(model, device=device)
         if instruction is None and len(self.model.tasks) > 1:
             raise RegraspError(f"{model}: knows several tasks ({some_of(self.model.tasks)}). Give an instruction.")
-        self.instruction, self._told = next(iter(self.model.tasks)), set[str]()
+        self.instruction, self._warned_of = next(iter(self.model.tasks)), set[str]()
         self.reset(instruction)
         self.model.frames.embed([np.zeros((8, 8, 3), np.uint8)])  # Loads the encoder now, not in the control loop.
 
@@ -55,8 +55,8 @@ class RewardScorer:
         if instruction is not None and not (isinstance(instruction, str) and instruction.strip()):
             raise RegraspError(f"the instruction is {instruction!r}. Say the task in a sentence.")
         self.instruction = instruction or self.instruction
-        if self.instruction not in self._told:
-            self._told.add(self.instruction)
+        if self.instruction not in self._warned_of:
+            self._warned_of.add(self.instruction)
             for note in self.model.notes_on([self.instruction]):
                 logging.getLogger(__name__).warning(note)
         self._kept: list[torch.Tensor] = []

@@ -4,12 +4,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NotRequired, TypedDict
 
 
+class FrameSpecJson(TypedDict):
+    """The fields of a `FrameSpec`."""
+
+    pixels: int
+    runtime: str
+    patch_depth: float | None
+    is_detailed: NotRequired[bool]
+
+
 class EncoderCard(TypedDict):
     """A frame encoder has its `spec`, and a reward model's text encoder its `width`."""
 
     source: str
     sha256: str
-    spec: NotRequired[dict[str, Any]]
+    spec: NotRequired[FrameSpecJson]
     width: NotRequired[int]
 
 
@@ -31,18 +40,40 @@ class ModelCard(Citations):
     written_by: str
 
 
-class PolicyCard(ModelCard):
-    """`policy.json`. `curve` has the losses at some steps, and `reward` is the recipe of its release."""
+class LayoutJson(TypedDict):
+    """The fields of a policy's `Layout`, whose `instruction` is stored as `said`."""
 
-    method: str
-    settings: dict[str, object]
-    layout: dict[str, Any]
+    streams: Mapping[str, int]
+    actions: Mapping[str, int]
+    cameras: Sequence[str]
+    scene: int
+    patches: int
+    text: int
+    said: int
+
+
+class PolicyDataCard(TypedDict):
+    """What a policy sees, and how much it learned from. `not_imitated` counts failures and play."""
+
+    layout: LayoutJson
     frame_encoder: EncoderCard | None
     text_encoder: EncoderCard | None
     tasks: list[str]
     fps: float
     episodes: int
+    frames: int
     not_imitated: NotRequired[int]
+
+
+class PolicyRun(Citations):
+    method: str
+    settings: dict[str, float | Sequence[int]]
+    seed: int
+
+
+class PolicyCard(ModelCard, PolicyRun, PolicyDataCard):
+    """`policy.json`. `curve` has the losses at some steps, and `reward` is the recipe of its release."""
+
     reward: dict[str, float] | None
     curve: list[dict[str, float]]
 
@@ -58,19 +89,27 @@ class TrainedPolicy(FinishedPolicy):
     notes: list[str]
 
 
+class Validation(TypedDict):
+    """A network's loss on its held-out `episodes` at each checkpoint, by the step as text, and the `step` it kept."""
+
+    step: int
+    losses: dict[str, float]
+    episodes: list[str]
+
+
 class RewardCard(ModelCard):
-    """`reward.json`. `learned_from` counts each kind of example, and `validation` has each member's losses."""
+    """`reward.json`. `learned_from` counts each kind of example."""
 
     frame_encoder: EncoderCard
     text_encoder: EncoderCard
     cameras: list[str]
     sizes: dict[str, int]
-    training: dict[str, Any]
+    training: dict[str, float]
     calibration: NotRequired[dict[str, float]]  # In format 1.
     held_out_success_auroc: float | None
     learned_from: dict[str, int]
     tasks: list[dict[str, Any]]
-    validation: list[dict[str, Any]]
+    validation: list[Validation]
     episodes: list[str]
 
 
@@ -83,6 +122,27 @@ class ReadingResult(TypedDict):
 
 class TrainedReward(RewardCard, ReadingResult):
     destination: str
+
+
+class CurveFigures(TypedDict):
+    """`reward_evaluation` explains each. `final_progress` is by grade."""
+
+    pearson_r: float | None
+    spearman_rho: float | None
+    rollout_order: float | None
+    reward_gap: float | None
+    reward_gap_rescaled: float | None
+    progress_auroc: float | None
+    final_progress: dict[str, float | None]
+
+
+class TaskFigures(CurveFigures):
+    """`rules` has the `success_auroc` of each rule that learns nothing."""
+
+    task: str
+    episodes: int
+    success_auroc: float | None
+    rules: dict[str, float | None]
 
 
 class RewardJudgement(TypedDict):
@@ -98,7 +158,7 @@ class RewardJudgement(TypedDict):
     controls_hold: bool | None
     rules: Mapping[str, Mapping[str, Any]]
     worse_than: list[str]
-    tasks: Sequence[Mapping[str, object]]
+    tasks: list[TaskFigures]
     confusion: dict[str, list[Any]]
 
 
@@ -118,9 +178,28 @@ class RewardEvaluation(RewardJudgement, ReadingResult):
     lerobot_scores: list[LeRobotScoreFigures]
 
 
+class ScoreSummary(TypedDict):
+    """The labels of a whole episode. `rank` counts from 1 within its task."""
+
+    final_progress: float
+    success_probability: float
+    predicted_outcome: str
+    instruction_fit: float
+    uncertainty: float
+    stalls: int
+    setbacks: int
+    rank: int
+    review_reason: NotRequired[str]
+    review_message: NotRequired[str]
+
+
+class EpisodeScore(ScoreSummary):
+    id: str
+
+
 class RewardLabelling(ReadingResult):
     """`version` is that of the set `scores`, or `None` if nothing changed."""
 
     version: int | None
     predicted: dict[str, int]
-    episodes: list[dict[str, Any]]
+    episodes: list[EpisodeScore]

@@ -28,7 +28,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -36,7 +36,7 @@ from torch import Tensor
 from regrasp.learn import rules
 from regrasp.learn.encoders import Array
 from regrasp.learn.episodes import EpisodeReader
-from regrasp.learn.results import RewardJudgement
+from regrasp.learn.results import CurveFigures, RewardJudgement, TaskFigures
 from regrasp.learn.reward_metrics import auroc, pearson, spearman
 from regrasp.learn.reward_model import RewardModel
 from regrasp.learn.scores import Scores
@@ -82,18 +82,6 @@ class ScoredVideo(JudgedVideo):
 Curves = Callable[[ScoredVideo], Array]
 _PROGRESS: Curves = attrgetter("scores.progress")
 _SUCCESS: Curves = attrgetter("scores.success")
-
-
-class CurveFigures(TypedDict):
-    """The module's docstring explains each. `final_progress` is by grade."""
-
-    pearson_r: float | None
-    spearman_rho: float | None
-    rollout_order: float | None
-    reward_gap: float | None
-    reward_gap_rescaled: float | None
-    progress_auroc: float | None
-    final_progress: dict[str, float | None]
 
 
 class _UnlearnedFigures(CurveFigures):
@@ -203,13 +191,13 @@ def evaluate(
         "length_auroc": _success_auroc(scored, lambda one: one.video.times_s[0] - one.video.times_s),
     }
     holds = None if flatness is None else 1 - flatness < MOST_RISE and fall is not None and fall >= LEAST_FALL
-    by_task = [
-        {"task": task, "episodes": len(own), **curve_figures(own, _PROGRESS)}
-        | {"success_auroc": _success_auroc(own, _SUCCESS)}
-        | {
-            "rules": {
-                name: _success_auroc(own, one.__getitem__) if own[0] in one else None for name, one in rivals.items()
-            }
+    by_task: list[TaskFigures] = [
+        {
+            "task": task,
+            "episodes": len(own),
+            **curve_figures(own, _PROGRESS),
+            "success_auroc": _success_auroc(own, _SUCCESS),
+            "rules": {key: _success_auroc(own, x.__getitem__) if own[0] in x else None for key, x in rivals.items()},
         }
         for task, own in _by_task(scored).items()
     ]

@@ -32,7 +32,7 @@ from torch import Tensor
 from regrasp._version import __version__
 from regrasp.learn.cards import cite
 from regrasp.learn.clips import comparisons_of, evenly
-from regrasp.learn.detector import Example, HeldOut, Kind, fit_detector
+from regrasp.learn.detector import FrameExample, FrameRole, HeldOutEvidence, fit_detector
 from regrasp.learn.encoders import FrameEncoder, TextEncoder, choose_device
 from regrasp.learn.ensemble import LANDMARKS, Ensemble
 from regrasp.learn.patches import find_scene
@@ -82,7 +82,7 @@ def fit_reward(
             check = train_member(
                 net, data, held_out, rng, lambda: progress("Training", next(steps), training.steps * training.members)
             )
-            checks.append({**asdict(check), "episodes": [video.episode for video in held_out if not video.is_mime]})
+            checks.append(check)
     judged = _fit_detectors(ensemble, tasks, [*own, *mimes], instructions, progress)
     by_task = defaultdict(list)
     for video in own:
@@ -139,7 +139,7 @@ def _mimed(ensemble: Ensemble, encoder: FrameEncoder, video: Video) -> Video | N
 
 def _fit_detectors(
     ensemble: Ensemble, tasks: Sequence[str], videos: Sequence[Video], instructions: Instructions, progress: Progress
-) -> dict[int, HeldOut]:
+) -> dict[int, HeldOutEvidence]:
     viewed, judged = {video.task: video for video in videos if video.views}, {}
     numbers = np.array([instructions.numbers[task] for task in viewed], int)
     for done, (task, is_same) in enumerate(zip(viewed, instructions.mean_the_same(numbers, numbers), strict=True)):
@@ -153,32 +153,36 @@ def _fit_detectors(
         taught += [video for video in own if video.is_mime]
         examples = [one for video in taught for one in _examples(ensemble, video, folds[video.episode])]
         others = [video for video, same in zip(viewed.values(), is_same, strict=True) if not same][:_MOST_OTHER_ENDS]
-        examples += [Example(ensemble.patches(video.embeddings[-1]), Kind.OTHER, 0, FOLDS) for video in others]
+        examples += [
+            FrameExample(ensemble.patches(video.embeddings[-1]), FrameRole.OTHER, 0, FOLDS) for video in others
+        ]
         if fitted := fit_detector(examples):
             wordings = ensemble.tensor(instructions.vectors[instructions.rows[instructions.numbers[task]]])
             ensemble.detectors[number := tasks.index(task)], judged[number] = (fitted[0], wordings), fitted[1]
     return judged
 
 
-def _examples(ensemble: Ensemble, video: Video, fold: int) -> Iterator[Example]:
+def _examples(ensemble: Ensemble, video: Video, fold: int) -> Iterator[FrameExample]:
     def share(time_s: float) -> float:
         return float((time_s - video.times_s[0]) / max(np.ptp(video.times_s), 1e-9))
 
-    def example(row: int, kind: Kind, done: float = 0) -> Example:
-        return Example(patches[row], kind, done, fold)
+    def example(row: int, kind: FrameRole, done: float = 0) -> FrameExample:
+        return FrameExample(patches[row], kind, done, fold)
 
     patches: Tensor = ensemble.patches(np.array(video.embeddings))
     if video.has_failed:
-        yield example(-1, Kind.MIME if video.is_mime else Kind.FAILED)
+        yield example(-1, FrameRole.MIME if video.is_mime else FrameRole.FAILED)
     for row in rows_at(video.times_s, np.array([one.start_s for one in video.takeovers[:2]])).tolist():
-        yield example(row, Kind.UNFINISHED)
+        yield example(row, FrameRole.UNFINISHED)
     if video.grade == "success":
-        yield from (example(0, Kind.UNFINISHED), example(-1, Kind.END, 1))
+        yield from (example(0, FrameRole.UNFINISHED), example(-1, FrameRole.END, 1))
     for row in evenly(len(video), min(len(video), 16))[1:-1].tolist() if video.is_demonstration else ():
-        yield example(row, Kind.OTHER, share(video.times_s[row]))
+        yield example(row, FrameRole.OTHER, share(video.times_s[row]))
     if video.views:
         for time_s, view in zip(video.views.times_s, ensemble.patches(video.views.embeddings), strict=True):
-            yield Example(view, Kind.END if time_s == video.times_s[-1] else Kind.UNFINISHED, share(time_s), fold)
+            yield FrameExample(
+                view, FrameRole.END if time_s == video.times_s[-1] else FrameRole.UNFINISHED, share(time_s), fold
+            )
 
 
 def _described(ensemble: Ensemble, number: int, videos: Sequence[Video]) -> TrainedTask:

@@ -21,7 +21,7 @@ SUCCESSOR = (
 )
 
 
-class Odometer:
+class Format1Networks:
     def __init__(self, weights: Mapping[str, Tensor], sizes: Sizes, members: int, slope: float, shift: float) -> None:
         self._weights, self._scene, self._line, place = weights, sizes.scene, (slope, shift), weights["tasks"].device
         self._reducer = Reducer(weights["landmarks"].shape[1], sizes.scene, sizes.patch).to(place)

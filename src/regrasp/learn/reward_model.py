@@ -23,7 +23,7 @@ from regrasp.learn.detector import Detector
 from regrasp.learn.encoders import Array, FrameEncoder, TextEncoder, choose_device
 from regrasp.learn.ensemble import Ensemble
 from regrasp.learn.results import Citations, RewardCard
-from regrasp.learn.reward_format1 import SUCCESSOR, Odometer
+from regrasp.learn.reward_format1 import SUCCESSOR, Format1Networks
 from regrasp.learn.scores import Scores
 from regrasp.learn.settings import Sizes
 from regrasp.model.errors import RegraspError
@@ -56,7 +56,7 @@ class RewardModel:
         ends: By task, the embeddings of some demonstrations' last frames. Only the rule of nearness uses them.
     """
 
-    networks: Ensemble | Odometer
+    networks: Ensemble | Format1Networks
     card: RewardCard
     frames: FrameEncoder
     texts: TextEncoder
@@ -73,10 +73,12 @@ class RewardModel:
         with explaining_damage(path):
             frames, texts = open_frame_encoder(card["frame_encoder"], device), open_text_encoder(card["text_encoder"])
             weights = {name: one.float() for name, one in load_file(path / WEIGHTS_FILE, str(place)).items()}
-            sizes, members, cameras = Sizes(**card["sizes"]), card["training"]["members"], len(card["cameras"])
+            sizes, members, cameras = Sizes(**card["sizes"]), int(card["training"]["members"]), len(card["cameras"])
             if card["format"] == 1:
                 line = card["calibration"]
-                return cls(Odometer(weights, sizes, members, line["slope"], line["shift"]), card, frames, texts, {})
+                return cls(
+                    Format1Networks(weights, sizes, members, line["slope"], line["shift"]), card, frames, texts, {}
+                )
             networks = Ensemble(sizes, members, cameras, len(card["tasks"]), frames, card["text_encoder"]["width"])
             networks.to(place).eval().load_state_dict({name: weights[name] for name in networks.state_dict()})
             ends = {}

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from regrasp.learn.clips import Comparison, Sampler, Window
 from regrasp.learn.encoders import Array
+from regrasp.learn.results import Validation
 from regrasp.learn.reward_net import RewardNet
 from regrasp.learn.settings import Training
 from regrasp.learn.videos import Video
@@ -33,14 +34,6 @@ class TrainingData:
     texts: Tensor
     frames: Mapping[Video, Tensor]
     training: Training
-
-
-@dataclass(frozen=True)
-class Validation:
-    """The held-out loss at each checkpoint, by its step as text, and the `step` that was kept."""
-
-    step: int
-    losses: Mapping[str, float]
 
 
 def folds_of(videos: Sequence[Video], rng: np.random.Generator) -> dict[str, int]:
@@ -79,7 +72,11 @@ def train_member(
         on_step()
     net.load_state_dict(best)
     net.eval()
-    return Validation(min(reversed(losses), key=losses.__getitem__), {str(n): loss for n, loss in losses.items()})
+    return Validation(
+        step=min(reversed(losses), key=losses.__getitem__),
+        losses={str(step): loss for step, loss in losses.items()},
+        episodes=[video.episode for video in held_out if not video.is_mime],
+    )
 
 
 class _Batch:
@@ -106,17 +103,17 @@ class _Batch:
         offered = np.union1d(tasks, rng.permutation(len(instructions.rows))[:_MOST_TEXTS])
         self._texts = data.texts[[int(rng.choice(instructions.rows[number])) for number in offered]]
         is_match = instructions.mean_the_same(tasks, offered)
-        self._is_match, told = self._tensor(is_match), np.searchsorted(offered, tasks)
+        self._is_match, paired = self._tensor(is_match), np.searchsorted(offered, tasks)
         # Under another task's instruction, a video gets nowhere.
         for number, other in enumerate(rng.integers(len(offered), size=len(windows))):
             if number >= 2 * len(margins) and rng.random() < _MISMATCHED and not is_match[number, other]:
-                told[number], self._progress[number * self._clips : (number + 1) * self._clips] = other, 0
+                paired[number], self._progress[number * self._clips : (number + 1) * self._clips] = other, 0
                 self._stages[number * self._clips : (number + 1) * self._clips] = torch.nan
                 self._ends_above[number] = self._ends_above[:, number] = False
-        self._told = self._texts[told]
+        self._paired_texts = self._texts[paired]
 
     def loss(self, net: RewardNet) -> Tensor:
-        found, clips = net(net.tokens(self._frames, self._told)[0][self._orders]), self._clips
+        found, clips = net(net.tokens(self._frames, self._paired_texts)[0][self._orders]), self._clips
         errors = (found.progress - self._progress.nan_to_num()) ** 2
         excess = (found.progress - self._ceiling.nan_to_num()).relu() ** 2
         ends = found.progress[::clips, -1]

@@ -16,52 +16,23 @@ A `review_reason`, which comes with a `review_message`:
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from regrasp.learn.curves import setbacks, stalls
+from regrasp.learn.results import ScoreSummary
 from regrasp.learn.reward_model import FITS, RewardModel
 from regrasp.learn.scores import Scores
 from regrasp.learn.videos import Video, rows_at
 from regrasp.model.episode import Episode
 from regrasp.store import annotations
-from regrasp.store.annotations import Label, Labels, Provenance
+from regrasp.store.annotations import Label
 from regrasp.store.opinions import Ranking
-from regrasp.store.store import Change, Snapshot, Store
 
 _CLEARLY_WORSE = 0.2
 _OUTCOMES = {True: "success", False: "failure", None: "unsure"}
-
-
-@dataclass
-class ScoreSummary:
-    """The labels of a whole episode. `rank` counts from 1 within its task."""
-
-    final_progress: float
-    success_probability: float
-    predicted_outcome: str
-    instruction_fit: float
-    uncertainty: float
-    stalls: int
-    setbacks: int
-    rank: int | None = None
-    review_reason: str | None = None
-    review_message: str | None = None
-
-    @property
-    def merit(self) -> float:
-        return (self.final_progress + self.success_probability) / 2
-
-    def ask_for_review(self, reason: str, message: str) -> None:
-        """The first reason stands."""
-        if self.review_reason is None:
-            self.review_reason, self.review_message = reason, message
-
-    def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -73,8 +44,17 @@ class ScoredEpisode:
     summary: ScoreSummary
     parts: list[Label]
 
+    @property
+    def merit(self) -> float:
+        return (self.summary["final_progress"] + self.summary["success_probability"]) / 2
+
+    def ask_for_review(self, reason: str, message: str) -> None:
+        """The first reason stands."""
+        self.summary.setdefault("review_reason", reason)
+        self.summary.setdefault("review_message", message)
+
     def labels(self) -> list[Label]:
-        return annotations.merged([], [Label(self.episode, self.summary.to_json()), *self.parts])
+        return annotations.merged([], [Label(self.episode, self.summary), *self.parts])
 
 
 def score_episode(model: RewardModel, video: Video, episode: Episode) -> ScoredEpisode:
@@ -88,50 +68,32 @@ def score_episode(model: RewardModel, video: Video, episode: Episode) -> ScoredE
         uncertainty=_rounded(scores.progress_sd[-1]),
         stalls=sum("stall" in label.values for label in parts),
         setbacks=sum("setback" in label.values for label in parts),
+        rank=1,
     )
+    scored = ScoredEpisode(video.episode, video.task, summary, parts)
     if not scores.is_familiar:
-        summary.ask_for_review("instruction_mismatch", "The video is unlike all that the model was trained on.")
+        scored.ask_for_review("instruction_mismatch", "The video is unlike all that the model was trained on.")
     if scores.fit[-1] < FITS:
-        summary.ask_for_review("instruction_mismatch", "The video does not seem to show its instruction.")
+        scored.ask_for_review("instruction_mismatch", "The video does not seem to show its instruction.")
     if video.outcome and scores.succeeded not in (None, video.outcome == "success"):
         message = f"It is labelled {video.outcome}; the model gives success a probability of {chance:.2f}."
-        summary.ask_for_review("outcome_disagreement", message)
-    return ScoredEpisode(video.episode, video.task, summary, parts)
+        scored.ask_for_review("outcome_disagreement", message)
+    return scored
 
 
 def compare_episodes(scored: Sequence[ScoredEpisode], rankings: Iterable[Ranking]) -> None:
     """Rank each task's episodes, and ask for a review of the pairs that a person ranked the other way round."""
     ranked = Counter[str]()
-    for own in sorted(scored, key=lambda own: -own.summary.merit):
+    for own in sorted(scored, key=lambda own: -own.merit):
         ranked[own.task] += 1
-        own.summary.rank = ranked[own.task]
-    summaries = {own.episode: own.summary for own in scored}
+        own.summary["rank"] = ranked[own.task]
+    by_id = {own.episode: own for own in scored}
     for one in rankings:
-        better, worse = summaries.get(one.better), summaries.get(one.worse)
+        better, worse = by_id.get(one.better), by_id.get(one.worse)
         if better and worse and not one.is_tie and worse.merit - better.merit > _CLEARLY_WORSE:
             message = f"A person ranked {one.better[:13]} above {one.worse[:13]}; the model scores it clearly lower."
             better.ask_for_review("ranking_disagreement", message)
             worse.ask_for_review("ranking_disagreement", message)
-
-
-def commit_labels(
-    store: Store,
-    read_from: Snapshot,
-    action: str,
-    name: str,
-    labels: Labels,
-    provenance: Provenance,
-    details: Mapping[str, Any] | None = None,
-) -> int | None:
-    """Write the set's next version, unless episodes were purged meanwhile. Returns it, if anything differs."""
-    versions = []
-
-    def prepare(change: Change) -> None:
-        change.base.refuse_if_purged_since(read_from)
-        versions.append(annotations.write_version(change, name, labels, provenance, details))
-
-    store.commit(action, prepare)
-    return versions[-1]
 
 
 def _parts(video: Video, episode: Episode, scores: Scores, usual_s: float) -> Iterator[Label]:

@@ -79,10 +79,8 @@ class Siglip:
 
     @cached_property
     def _vision(self) -> tuple[int, Callable[[Array], Array]]:
-        import onnxruntime
-
         from regrasp.engine.attempts import threads_to_spare
-        from regrasp.learn.dinov2_onnx import build_graph
+        from regrasp.learn.dinov2_onnx import VitSizes, build_graph, open_session
 
         weights, layers = {}, self._layers("vision_model")
         for name in (name for name in self._names if name.startswith("vision_model.")):
@@ -93,12 +91,9 @@ class Siglip:
         weights |= {f"encoder.layer.{n}.layer_scale{k}.lambda1": np.ones(1) for n in range(layers) for k in (1, 2)}
         width, _, patch, _ = weights["embeddings.patch_embeddings.projection.weight"].shape
         pixels = patch * round(len(weights["embeddings.position_embedding.weight"]) ** 0.5)
-        config = {"patch_size": patch, "hidden_size": width, "num_attention_heads": width // _HEAD_WIDTH}
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads_to_spare(), 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        session = onnxruntime.InferenceSession(build_graph(weights, config, pixels, [layers]), options)
-        return pixels, lambda batch: session.run(None, {"pixels": batch})[0]
+        graph = build_graph(weights, VitSizes(pixels, patch, width, width // _HEAD_WIDTH), [layers])
+        run = open_session(graph, threads_to_spare())
+        return pixels, lambda batch: run(batch)[0]
 
     def _pool(self, tokens: Array) -> Array:
         name = "vision_model.head."

@@ -3,15 +3,13 @@
 import io
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from regrasp.catalog.recorded import SAME_S
 from regrasp.files.cache import episode_cache, keep
@@ -19,7 +17,7 @@ from regrasp.formats.control import Stretch
 from regrasp.learn.encoders import Array, FrameEncoder
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
-from regrasp.model.stream import Camera, Clock, Role, StreamSpec, VideoClip, steady_times_ns
+from regrasp.model.stream import Camera, Clock, Role, StreamSpec, VideoClip
 from regrasp.store.objects import sha256_of
 from regrasp.store.store import to_json
 from regrasp.video.decode import pictures
@@ -32,9 +30,6 @@ Trim = tuple[float | None, float | None]
 """The part of an episode that is kept, in seconds; `None` cuts nothing at that end."""
 WHOLE: Trim = (None, None)
 _BATCH = 8
-_STILL_FRAMES, _STILL_NOISE = 16, 2  # In grey levels.
-_VIEWS, _REDRAWN_PIXELS = 8, 448
-_ZOOM, _SHIFT, _TURN, _LIGHT, _TINT = 0.07, 0.045, 0.02, 0.3, 0.05
 
 
 @dataclass(frozen=True)
@@ -174,51 +169,6 @@ def request_released_frames(
 def embed_frames(encoder: FrameEncoder, camera: Camera, rows: Sequence[int]) -> Array:
     frames = (picture.rgb() for picture in pictures(camera, rows))
     return np.concatenate([encoder.embed(batch) for batch in iter(lambda: list(islice(frames, _BATCH)), [])])
-
-
-def held_still(episode: Episode) -> Episode:
-    """Each camera's middle frame over and over, each time with its own sensor's and JPEG's noise."""
-
-    def noisy(image: Image.Image, rng: np.random.Generator) -> Array:
-        return np.asarray(rng.normal(np.asarray(image), _STILL_NOISE))
-
-    return _redrawn(episode, np.full(_STILL_FRAMES, episode.duration_s / 2), noisy, 0)
-
-
-def viewed_again(episode: Episode, video: Video) -> tuple[Array, Episode]:
-    """Moments on the way to a success's end, and as often that end, each from a nudged camera in another light."""
-
-    def nudged(image: Image.Image, rng: np.random.Generator) -> Array:
-        size, turn = np.array(image.size), rng.uniform(-_TURN, _TURN)
-        matrix = rng.uniform(1 - _ZOOM, 1 + _ZOOM) * np.array([[1, -turn], [turn, 1]])
-        margin = int(size.max()) // 6
-        wider = Image.fromarray(np.pad(np.asarray(image), ((margin, margin), (margin, margin), (0, 0)), "edge"))
-        shift = margin + size / 2 - matrix @ size / 2 + size * rng.uniform(-_SHIFT, _SHIFT, 2)
-        line = np.column_stack([matrix, shift]).ravel().tolist()
-        moved = wider.transform(image.size, Image.Transform.AFFINE, line, Image.Resampling.BICUBIC)
-        return np.asarray(np.asarray(moved) * np.exp(rng.uniform(-_LIGHT, _LIGHT) + rng.uniform(-_TINT, _TINT, 3)))
-
-    shares = np.linspace(0.34, 0.86, _VIEWS) if video.is_demonstration else np.zeros(0)
-    rows = np.rint(shares * (len(video) - 1)).astype(int).clip(max=len(video) - 2)
-    times_s = video.times_s[[*rows, *[-1] * _VIEWS]]
-    return times_s, _redrawn(episode, times_s, nudged, zlib.crc32(video.episode.encode()))
-
-
-def _redrawn(
-    episode: Episode, times_s: Array, edit: Callable[[Image.Image, np.random.Generator], Array], seed: int
-) -> Episode:
-    """An episode of edited pictures, which is embedded and cached as any other."""
-    rng, streams = np.random.default_rng(seed), {}
-    for camera in colour_cameras(episode):
-        (rows, repeats), frames = np.unique(rows_at(camera.times_s, times_s), return_counts=True), []
-        for picture, count in zip(pictures(camera, rows.tolist()), repeats, strict=True):
-            (image := Image.fromarray(picture.rgb())).thumbnail((_REDRAWN_PIXELS, _REDRAWN_PIXELS))
-            for _ in range(count):
-                edited = Image.fromarray(edit(image, rng).round().clip(0, 255).astype(np.uint8))
-                edited.save(content := io.BytesIO(), "JPEG", quality=95, subsampling=0)
-                frames.append(content.getvalue())
-        streams[camera.spec.name] = replace(camera, times_ns=steady_times_ns(len(frames), 10), frames=frames)
-    return replace(episode, streams=streams)
 
 
 def on_disk(videos: Iterable[Video]) -> list[Video]:

@@ -1,19 +1,13 @@
-"""A folder in which long work is done: by one process at a time, and resumed only by the same request."""
+"""A folder in which long work is done, by one process at a time."""
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from regrasp.catalog.lookup import FilePath
-from regrasp.exports.privacy import Redactor
 from regrasp.files.destination import staged_folder
 from regrasp.files.locks import hold, is_held
-from regrasp.files.single import write_file
-from regrasp.model.errors import DestinationError, RegraspError
-from regrasp.model.finding import plain_json
-from regrasp.model.wording import some_of
+from regrasp.model.errors import DestinationError
 
 _LOCK = ".lock"
 
@@ -67,64 +61,5 @@ def occupied(folder: Path, *markers: str) -> Iterator[None]:
                 folder.rmdir()
 
 
-def refuse_if_other(path: Path, request: Mapping[str, Any], redactor: Redactor | None = None) -> None:
-    """`path` has the request that began the work, if any did. `redactor` is the one that `request` has been through."""
-    if path.exists():
-        begun = read_document(path)
-        refuse_differences(path.parent, redactor.document(begun) if redactor else begun, request)
-
-
-def refuse_differences(folder: Path, begun: Mapping[str, Any], request: Mapping[str, Any]) -> None:
-    was, now = _flat(plain_json(begun)), _flat(plain_json(request))
-    if others := [f"{key} was {was.get(key)!r}" for key in {**was, **now} if was.get(key) != now.get(key)]:
-        raise DestinationError(
-            f"{folder}: was begun with other settings ({some_of(others)}). Give those to go on, or name a new one."
-        )
-
-
-class Journal:
-    """Entries that are kept as they come, in JSON Lines after the request. With no file they are only counted."""
-
-    def __init__(self, location: FilePath | None, request: Mapping[str, Any]) -> None:
-        self._path, self._request = None if location is None else local_folder(location), plain_json(request)
-        self.entries: list[dict[str, Any]] = []
-        if self._path and self._path.exists():
-            whole = (content := self._path.read_bytes()).rpartition(b"\n")[0]  # A kill may have cut the last line.
-            try:
-                begun, *self.entries = (dict(json.loads(line)) for line in whole.splitlines())
-                refuse_differences(self._path, begun["request"], request)
-            except (ValueError, TypeError, KeyError) as error:
-                raise DestinationError(f"{self._path}: is no journal of Regrasp's. Name a new file.") from error
-            if len(content) > len(whole) + 1:
-                write_file(self._path, whole + b"\n", overwrite=True)
-
-    def add(self, entry: dict[str, Any]) -> None:
-        self.entries.append(entry)
-        if self._path:
-            if not self._path.exists():
-                write_file(self._path, json.dumps({"request": self._request}).encode() + b"\n")
-            with self._path.open("ab") as stream:
-                stream.write(json.dumps(entry).encode() + b"\n")
-
-
-def read_document(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise RegraspError(f"{path}: is damaged ({error}). Restore it, or name a new folder.") from error
-
-
-def write_document(path: Path, document: Mapping[str, Any]) -> None:
-    write_file(path, (json.dumps(plain_json(document), indent=1) + "\n").encode(), overwrite=True)
-
-
 def _is_bare(folder: Path) -> bool:
     return all(path.name == _LOCK or path.name.endswith(".partial") for path in folder.iterdir())
-
-
-def _flat(document: Mapping[str, Any]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in document.items():
-        inner = _flat(value) if isinstance(value, Mapping) else None
-        found |= {key: value} if inner is None else {f"{key}.{name}": own for name, own in inner.items()}
-    return found

@@ -21,11 +21,12 @@ from regrasp.learn.encoders import choose_device
 from regrasp.learn.options import check_ranges, refuse_outside
 from regrasp.learn.policies.registry import settings_for
 from regrasp.learn.policies.rollouts import Loader, layout_seed, loader_for
-from regrasp.learn.workplace import refuse_differences
+from regrasp.learn.policies.settings import Setting
+from regrasp.learn.resuming import refuse_differences
 from regrasp.loop import trainers
-from regrasp.loop.ledger import LoopOptions, opened
+from regrasp.loop.ledger import LoopOptions, LoopRequest, opened
 from regrasp.loop.standing import standing
-from regrasp.loop.steps import Steps
+from regrasp.loop.steps import RoundSteps
 from regrasp.loop.trainers import Trainer
 from regrasp.model.errors import RegraspError
 from regrasp.model.options import refuse_with, refuse_without
@@ -51,7 +52,7 @@ def run_loop(
     trials: int = 50,
     videos: bool = False,
     preset: str = "cpu",
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Setting] | None = None,
     inputs: Sequence[str] = (),
     train: Trainer | None = None,
     load: Loader | None = None,
@@ -95,9 +96,17 @@ def run_loop(
     choose_device(device)
     supervisor, load = supervisor_for(robot, supervisor), loader_for(load)
     as_limits(limits)  # A bad file is refused before any work.
-    request = {"robot": described(robot), "episodes": episodes, "trials": trials, "seed": seed, "preset": preset}
-    request |= {"settings": dict(settings or {}), "inputs": inputs, "has_outside_trainer": train is not None}
-    request |= {"demonstrations": demonstrations if is_count else None}
+    request = LoopRequest(
+        robot=described(robot),
+        episodes=episodes,
+        trials=trials,
+        seed=seed,
+        preset=preset,
+        settings=dict(settings or {}),
+        inputs=inputs,
+        has_outside_trainer=train is not None,
+        demonstrations=count if is_count else None,
+    )
     if videos:  # So that a renderer that is missing is known before the work.
         refuse_if_blind(robot)
     with opened(folder, store) as ledger:
@@ -109,9 +118,8 @@ def run_loop(
         ledger.request = request
         ledger.save()
 
-        learner = {"preset": preset, "settings": settings, "inputs": inputs}
         for number in range(len(ledger.rounds) - bool(ledger.unfinished), rounds + 1):
-            steps = Steps(ledger, seed, workers, partial(_in_round, progress, number), train)
+            steps = RoundSteps(ledger, seed, workers, partial(_in_round, progress, number), train)
             robot_steps = _RobotSteps(steps, number, robot, load, device)
             current = (
                 robot_steps.roll_out(supervisor, episodes)
@@ -120,7 +128,7 @@ def run_loop(
             )
             steps.release(current, None, _WAIVER, limits)
             if train is None:
-                robot_steps.train(current, learner)
+                robot_steps.train(current, request)
             else:
                 steps.export(current)
                 steps.train_outside(current, train)
@@ -137,11 +145,11 @@ def _in_round(progress: Progress, number: int, stage: str, done: int, total: int
 class _RobotSteps:
     """The steps of a round that need the robot."""
 
-    def __init__(self, steps: Steps, number: int, robot: Robot, load: Loader | None, device: str | None) -> None:
+    def __init__(self, steps: RoundSteps, number: int, robot: Robot, load: Loader | None, device: str | None) -> None:
         self._steps, self._number, self._robot, self._load = steps, number, robot, load
         self._ledger, self._name = steps.ledger, steps.ledger.title(number)
         self._recordings, self._policy = (steps.ledger.place(number, part) for part in ("recordings", "policy"))
-        self._common: dict[str, Any] = {"seed": steps.seed, "device": device, "progress": steps.progress}
+        self._device = device
 
     def demonstrate(self, supervisor: Supervisor | None, demonstrations: int | Sequence[FilePath]) -> Round:
         if (begun := self._ledger.unfinished) and begun.get("release"):
@@ -153,22 +161,42 @@ class _RobotSteps:
 
     def roll_out(self, supervisor: Supervisor | None, episodes: int) -> Round:
         policy, name = self._ledger.place(self._number - 1, "policy"), self._ledger.title(self._number - 1)
-        self._record(supervisor=supervisor, episodes=episodes, policy=policy, name=name, load=self._load)
+        self._record(
+            supervisor=supervisor, episodes=episodes, policy=policy, name=name, load=self._load, device=self._device
+        )
         return self._steps.take_in([self._recordings], [], None)
 
-    def train(self, current: Round, learner: Mapping[str, Any]) -> None:
-        method, name = "recap" if current["learned_from"] == "advantages" else "bc", self._name
-        common = {"store": self._ledger.store, "workers": self._steps.workers, **self._common}
-        common |= {"clone_all": current["learned_from"] == "everything", "split": self._ledger.options.split}
-        card = train_policy(self._policy, release=current["release"], method=method, name=name, **learner, **common)
-        current |= {"run": name, "checkpoint": str(self._policy), "curve": card["curve"]}
+    def train(self, current: Round, request: LoopRequest) -> None:
+        card = train_policy(
+            self._policy,
+            release=current["release"],
+            method="recap" if current["learned_from"] == "advantages" else "bc",
+            split=self._ledger.options.split,
+            clone_all=current["learned_from"] == "everything",
+            preset=request["preset"],
+            settings=request["settings"],
+            inputs=request["inputs"],
+            name=self._name,
+            seed=self._steps.seed,
+            device=self._device,
+            **self._steps.common,
+        )
+        current |= {"run": self._name, "checkpoint": str(self._policy), "curve": card["curve"]}
 
     def evaluate(self, current: Round, trials: int, has_videos: bool) -> None:
         robot, store, run = self._robot, self._ledger.store, f"{self._name}-alone"
         videos = self._ledger.place(self._number, "videos") if has_videos else None
         journal = self._ledger.place(self._number, "trials.jsonl")
         found = evaluate_policy(
-            self._policy, robot, episodes=trials, load=self._load, videos=videos, journal=journal, **self._common
+            self._policy,
+            robot,
+            episodes=trials,
+            load=self._load,
+            videos=videos,
+            journal=journal,
+            seed=self._steps.seed,
+            device=self._device,
+            progress=self._steps.progress,
         )
         if run not in snapshot_of(store).names("run"):
             simulator = None if robot.real else robot.name
@@ -177,8 +205,6 @@ class _RobotSteps:
         current["filmed_successes"] = [trial["success"] for trial in found["trials"][: len(found["videos"])]]
 
     def _record(self, **options: Any) -> None:
-        options |= {**self._common, "seed": layout_seed(self._steps.seed, "round", self._number)}
-        if "policy" not in options:
-            del options["device"]
+        seed, progress = layout_seed(self._steps.seed, "round", self._number), self._steps.progress
         context = {} if self._robot.real else {"scene": self._robot.name}
-        record_attempts(self._recordings, self._robot, context=context, **options)
+        record_attempts(self._recordings, self._robot, context=context, seed=seed, progress=progress, **options)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Final, TypedDict
 
 from regrasp.align.recipe import Recipe
 from regrasp.catalog.episode_table import EpisodeTable
@@ -15,8 +15,9 @@ from regrasp.catalog.parts import find_held_out, holds_nothing_out
 from regrasp.exports.trainers.registry import trainer_for
 from regrasp.exports.writers.registry import writer_for
 from regrasp.formats.lerobot.card import train_command
-from regrasp.learn.options import check_ranges
-from regrasp.learn.workplace import local_folder, occupied, read_document, write_document
+from regrasp.learn.options import check_ranges, refuse_unknown
+from regrasp.learn.resuming import read_document, write_document
+from regrasp.learn.workplace import local_folder, occupied
 from regrasp.model.errors import RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.wording import shell_command, suggestion
@@ -29,6 +30,28 @@ FORMAT = 1
 LEDGER_FILE, REPORT_FILE = "loop.json", "report.html"
 WAYS = ("advantages", "corrections", "everything")
 _LONGEST_NAME = 50
+_PATHS: Final = ("sheet", "dataset", "checkpoint")
+
+
+class RecipeKeywords(TypedDict):
+    fps: float | None
+    features: Sequence[str]
+    rename: Sequence[str] | Mapping[str, str]
+    pad: bool
+
+
+class LoopRequest(TypedDict):
+    """What an automatic loop was begun with. `demonstrations` is `None` if they were recorded elsewhere."""
+
+    robot: Mapping[str, Any]
+    episodes: int
+    trials: int
+    seed: int
+    preset: str
+    settings: dict[str, float | str | Sequence[int]]
+    inputs: Sequence[str]
+    has_outside_trainer: bool
+    demonstrations: int | None
 
 
 @dataclass(frozen=True)
@@ -52,16 +75,14 @@ class LoopOptions:
     use: str = "research"
 
     @property
-    def recipe(self) -> dict[str, Any]:
+    def recipe(self) -> RecipeKeywords:
         return {"fps": self.fps, "features": self.features, "rename": self.rename, "pad": self.pad}
 
     def changed(self, given: Mapping[str, Any]) -> "LoopOptions":
         for name in (name for name in given if name not in vars(self)):
             raise RegraspError(f"{name}: a loop has no such option. {suggestion(name, vars(self))}")
         found = replace(self, **{name: value for name, value in given.items() if value is not None})
-        for option, value, choices in (("--learn-from", found.learn_from, WAYS),):
-            if value not in choices:
-                raise RegraspError(f"{option} {value}: that is not known. {suggestion(str(value), choices)}")
+        refuse_unknown("--learn-from", found.learn_from, WAYS)
         trainer_for(found.export_preset, "--export-preset").refuse_unless_reads(found.to)
         if not writer_for(found.to).lerobot_version:
             raise RegraspError(f"--to {found.to}: trainers read LeRobot. Choose lerobot-v3 or lerobot-v2.1.")
@@ -73,14 +94,14 @@ class LoopOptions:
 
 @dataclass
 class Ledger:
-    """The contents of `loop.json`. `request` is what an automatic loop was begun with."""
+    """The contents of `loop.json`. Only an automatic loop has a `request`."""
 
     folder: Path
     name: str
     store: str
     options: LoopOptions = field(default_factory=LoopOptions)
     rounds: list[Round] = field(default_factory=list)
-    request: Mapping[str, Any] | None = None
+    request: LoopRequest | None = None
 
     @classmethod
     def read(cls, folder: Path, store: StorePath) -> "Ledger":
@@ -154,13 +175,15 @@ def command_for(dataset: Path, like: str) -> str:
     return f"{train_command(str(dataset), policy[1] if policy else 'act', episodes=episodes, options=inputs)} {output}"
 
 
-def _relocated(saved: Mapping[str, Any], old: str, folder: Path) -> Round:
+def _relocated(saved: Round, old: str, folder: Path) -> Round:
     """A saved round, with its paths in the folder as it lies now."""
-    found = {**saved, "round": int(saved["round"]), "status": str(saved["status"]), "skipped": dict(saved["skipped"])}
-    found |= {key: _moved(saved[key], old, folder) for key in ("sheet", "dataset", "checkpoint") if saved.get(key)}
+    found = saved | {"round": int(saved["round"]), "status": str(saved["status"]), "skipped": dict(saved["skipped"])}
+    for key in _PATHS:
+        if path := saved.get(key):
+            found[key] = _moved(str(path), old, folder)
     if command := saved.get("train_command"):
         found["train_command"] = command_for(Path(found["dataset"]), command)
-    return cast(Round, found)
+    return found
 
 
 def _moved(path: str, old: str, folder: Path) -> str:

@@ -9,7 +9,7 @@ from regrasp.loop import trainers
 from regrasp.loop.ledger import opened
 from regrasp.loop.outcomes import Ask
 from regrasp.loop.standing import standing
-from regrasp.loop.steps import Steps
+from regrasp.loop.steps import RoundSteps
 from regrasp.loop.trainers import Trainer
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
@@ -55,7 +55,7 @@ def next_round(
         has_changed = ledger.change(options)
         if ledger.request is not None:
             raise RegraspError(f"{ledger.folder}: is an automatic loop. Go on with `regrasp loop run`.")
-        steps = Steps(ledger, seed, workers, progress, train)
+        steps = RoundSteps(ledger, seed, workers, progress, train)
         is_awaited = steps.awaits(checkpoint)
         if rollouts or demonstrations:
             steps.take_in(rollouts, demonstrations, plain_value("--policy", policy))

@@ -28,7 +28,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from regrasp.align.recipe import Recipe
 from regrasp.catalog.episode_table import EpisodeTable, under_a_policy
@@ -74,8 +74,16 @@ _MAY_RUIN = f"SELECT episode FROM findings WHERE (evidence ->> '{RUINS_TRAINING}
 _TOO_RISKY = f"verdict IS NOT DISTINCT FROM 'review' AND id IN ({_MAY_RUIN})"
 
 
+class CommonKeywords(TypedDict):
+    """What every verb of a round is given."""
+
+    store: str
+    workers: int | None
+    progress: Progress
+
+
 @dataclass
-class Steps:
+class RoundSteps:
     """The steps that `loop next` and `loop run` share. They note their results in the `current` round."""
 
     ledger: Ledger
@@ -85,7 +93,7 @@ class Steps:
     trainer: Trainer | None = None
 
     @property
-    def _common(self) -> dict[str, Any]:
+    def common(self) -> CommonKeywords:
         return {"store": self.ledger.store, "workers": self.workers, "progress": self.progress}
 
     def awaits(self, checkpoint: FilePath | None) -> bool:
@@ -113,7 +121,7 @@ class Steps:
     def take_in(self, rollouts: Sequence[FilePath], demonstrations: Sequence[FilePath], policy: str | None) -> Round:
         """Ingest them, and mark those that are new to the loop with the round's number."""
         ledger, current = self.ledger, self.ledger.unfinished
-        results = [ingest(*own, **self._common) if own else None for own in (rollouts, demonstrations)]
+        results = [ingest(*own, **self.common) if own else None for own in (rollouts, demonstrations)]
         tried, shown = ([*one.added, *one.known] if one else [] for one in results)
         snapshot = snapshot_of(ledger.store)
         ledger.refuse_bad_where()
@@ -231,7 +239,7 @@ class Steps:
             waive_review=waiver,
             message=_AUTHOR,
             **options.recipe,
-            **self._common,
+            **self.common,
         )
 
     def export(self, current: Round, waiver: str | None = None) -> None:
@@ -250,7 +258,7 @@ class Steps:
             advantages=advantages,
             waive_review=waiver,
             overwrite=True,
-            **self._common,
+            **self.common,
         )
         command = written.train_command and command_for(place, written.train_command)
         current |= {"dataset": str(place), "train_command": command}
@@ -296,7 +304,7 @@ class Steps:
         if limits is None:
             update_verdicts(self.ledger.store, self.workers, self.progress, when="needed")
         else:
-            check_store(limits=limits, **self._common)
+            check_store(limits=limits, **self.common)
 
     def _blind_policy(self, trainer: Trainer | None) -> str | None:
         """Evo-RL's advantages are columns, which its own trainer reads."""
@@ -332,7 +340,7 @@ class Steps:
             raise RegraspError(f"{error}. Or go on without advantages, with --learn-from corrections.") from error
 
         settings = {key: getattr(options, key) for key in ("split", "n_step", "positive_share", "lead_up_s", "video")}
-        found = label_advantages(where=where, positive_demonstrations=True, seed=self.seed, **settings, **self._common)
+        found = label_advantages(where=where, positive_demonstrations=True, seed=self.seed, **settings, **self.common)
         current["notes"] += found["notes"]
 
 

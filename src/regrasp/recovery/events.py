@@ -21,7 +21,7 @@ from regrasp.catalog.recorded import TAKEOVER, Happenings
 from regrasp.formats.control import MODE, PHASE, REASON, SAFETY_STOP
 from regrasp.recovery.columns import IDLE_PHASE, RECORDED_PHASE
 from regrasp.recovery.phases import IDLE, Phase, phase_before
-from regrasp.recovery.phasing import Measured, Task
+from regrasp.recovery.phasing import MeasuredPhases, Task
 from regrasp.recovery.takeovers import follow_takeovers
 from regrasp.store.annotations import Label
 
@@ -30,7 +30,7 @@ _NEARLY_COMPLETE = 0.75  # A last move may be habit, such as closing the empty h
 
 
 def signal_labels(
-    task: Task, measured: Mapping[str, Measured], table: EpisodeTable, outcomes: Sequence[str | None]
+    task: Task, measured: Mapping[str, MeasuredPhases], table: EpisodeTable, outcomes: Sequence[str | None]
 ) -> Iterator[tuple[str, list[Label]]]:
     """An attempt that failed or stopped early is short without being fast, so it has no speed percentile."""
     values = {episode: dict(measured[episode].signals) for episode in task.ids if episode in measured}

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from regrasp.catalog.recorded import SAME_S, during
 from regrasp.formats.control import Stretch
@@ -14,6 +13,7 @@ from regrasp.model.episode import TASK_STREAM
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of, suggestion
 from regrasp.recovery import columns
+from regrasp.recovery.columns import Array
 from regrasp.store import annotations
 from regrasp.store.annotations import ADVANTAGES, SCORES, Label
 from regrasp.store.store import Snapshot
@@ -22,11 +22,9 @@ VALUE, ADVANTAGE, POSITIVE = "value", "advantage", "advantage_positive"
 PROGRESS_COLUMN = "complementary_info.progress"
 FORMS, TAG_DROPOUT = ("columns", "tags"), 0.3
 
-Array = NDArray[Any]
-
 
 @dataclass(frozen=True, eq=False)
-class Learned:
+class ModelColumns:
     """What an export adds to one episode.
 
     Attributes:
@@ -72,7 +70,7 @@ def prompt_for(task: str) -> str:
 
 def read_learned(
     snapshot: Snapshot, ids: Sequence[str], form: str | None, dropout: float | None, *, progress: bool, is_evo_rl: bool
-) -> dict[str, Learned]:
+) -> dict[str, ModelColumns]:
     """Empty if nothing is asked for. Evo-RL gets its columns unasked, if every episode has advantages."""
     if form not in (None, *FORMS):
         raise RegraspError(f"--advantages {form}: there is no such choice. {suggestion(str(form), FORMS)}")
@@ -92,7 +90,7 @@ def read_learned(
     form = form or ("columns" if len(gains) == len(ids) else None)
     share = TAG_DROPOUT if dropout is None else dropout
     wanted = ids if form or progress else ()
-    return {one: Learned(one, scores.get(one), gains[one] if form else None, form, share) for one in wanted}
+    return {one: ModelColumns(one, scores.get(one), gains[one] if form else None, form, share) for one in wanted}
 
 
 def _tables(snapshot: Snapshot, name: str, ids: Sequence[str], row_of: Any) -> dict[str, Array]:

@@ -10,10 +10,9 @@ from episodes that are not held out, if the task has enough. Play and lone corre
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy.signal import find_peaks
@@ -89,17 +88,6 @@ class Script:
         if gripper.closes_upwards is None:
             return f"{gripper.name} opens or closes (reading {'up' if direction > 0 else 'down'})"
         return f"{gripper.name} {'closes' if (direction > 0) == gripper.closes_upwards else 'opens'}"
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Script":
-        body = RobotBody(
-            **{**document["body"], "grippers": [GripperChannels(**one) for one in document["body"]["grippers"]]}
-        )
-        tokens = [(which, direction) for which, direction in document["tokens"]]
-        return cls(**{**document, "body": body, "tokens": tokens})
 
 
 def fit_script(motions: Sequence[EpisodeMotion]) -> Script:

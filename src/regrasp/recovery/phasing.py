@@ -2,10 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.parts import held_out_by_any
@@ -17,7 +18,8 @@ from regrasp.model.wording import some_of
 from regrasp.recovery.motion import EpisodeMotion, motion_of
 from regrasp.recovery.phases import Phase, Script, find_phases, fit_script, phase_before
 from regrasp.recovery.signals import measure_signals
-from regrasp.store.episodes import StoredEpisode, stored_datasets
+from regrasp.store.episodes import StoredEpisode
+from regrasp.store.episodes import stored_refs as stored_refs
 from regrasp.store.lineage import episode_rows
 from regrasp.store.objects import sha256_of
 from regrasp.store.store import Change, Snapshot, Store, to_json
@@ -47,15 +49,15 @@ class Task:
 
     def save(self, change: Change) -> None:
         assert self.script
-        document = {"script": self.script.to_json(), "names": {str(n): name for n, name in self.names.items()}}
+        document = {"script": asdict(self.script), "names": {str(n): name for n, name in self.names.items()}}
         saved = change.base.document(KIND, self.key)
         if saved is None or to_json(saved["document"]) != to_json(document):
             change.add_document(KIND, self.key, document)
 
 
 @dataclass(frozen=True)
-class Measured:
-    """For each moment that was asked for, `states` has the body's channels, and `places` is its `MotionModel.place`."""
+class MeasuredPhases:
+    """For each moment that was asked for, `states` has the body's channels, and `places` is its `RobotBody.place`."""
 
     phases: Sequence[Phase]
     signals: Mapping[str, Any]
@@ -91,24 +93,27 @@ class PhaseFinder:
         for position, task in enumerate(tasks):
             if task.key in named:
                 names = {int(number): name for number, name in named[task.key]["names"].items()}
-                tasks[position] = replace(task, script=Script.from_json(named[task.key]["script"]), names=names)
+                script = TypeAdapter(Script).validate_python(named[task.key]["script"])
+                tasks[position] = replace(task, script=script, names=names)
             elif motions := [found for _ in examples[task.key] if isinstance(found := next(outcomes), EpisodeMotion)]:
                 tasks[position] = replace(task, script=fit_script(motions))
         return tasks
 
-    def measure(self, tasks: Sequence[Task], moments: Mapping[str, Sequence[float]]) -> dict[str, Measured]:
+    def measure(self, tasks: Sequence[Task], moments: Mapping[str, Sequence[float]]) -> dict[str, MeasuredPhases]:
         """The episodes in `moments`. Those that cannot be measured are noted in `skipped`."""
         chosen = {episode: task for task in tasks for episode in task.ids if episode in moments}
         refs, found = self._refs(list(chosen)), {}
         jobs = [(refs[e], task.script, self._has_phases(e, task), moments[e]) for e, task in chosen.items()]
         for episode, outcome in zip(chosen, self._run("Annotating", _measure, jobs), strict=True):
-            if isinstance(outcome, Measured):
+            if isinstance(outcome, MeasuredPhases):
                 found[episode] = outcome
             else:
                 self.skipped[episode] = outcome.message if isinstance(outcome, Failure) else outcome
         return found
 
-    def locate(self, tasks: Sequence[Task], measured: Mapping[str, Measured], ids: Collection[str]) -> dict[str, int]:
+    def locate(
+        self, tasks: Sequence[Task], measured: Mapping[str, MeasuredPhases], ids: Collection[str]
+    ) -> dict[str, int]:
         """The phase at each lone correction's first moment: that of the nearest states in its task's whole episodes."""
         found, wanted, durations = {}, measured.keys() & set(ids), self._table.values("duration_s")
         shares = (np.arange(_GUIDE_MOMENTS) + 0.5) / _GUIDE_MOMENTS
@@ -163,11 +168,6 @@ def tasks_of(snapshot: Snapshot, table: EpisodeTable) -> Iterator[Task]:
         yield Task(sha256_of(to_json(identity).encode())[:16], identity[0], identity[1], identity[2], ids)
 
 
-def stored_refs(snapshot: Snapshot, ids: Collection[str]) -> dict[str, StoredEpisode]:
-    refs = (cast(StoredEpisode, ref) for dataset in stored_datasets(snapshot, ids) for ref in dataset.episodes)
-    return {ref.id: ref for ref in refs}
-
-
 def with_phase_names(tasks: Sequence[Task], names: Mapping[int, str], store: Store) -> Task:
     """New words join the vocabulary."""
     if len(tasks) > 1:
@@ -193,7 +193,7 @@ def _motion(ref: StoredEpisode) -> EpisodeMotion | None:
     return motion_of(ref.load())
 
 
-def _measure(job: tuple[StoredEpisode, Script | None, bool, Sequence[float]]) -> Measured | str:
+def _measure(job: tuple[StoredEpisode, Script | None, bool, Sequence[float]]) -> MeasuredPhases | str:
     ref, script, has_phases, moments = job
     motion = _motion(ref)
     if motion is None or script is None:
@@ -204,4 +204,4 @@ def _measure(job: tuple[StoredEpisode, Script | None, bool, Sequence[float]]) ->
     rows = [min(round(moment * motion.rate_hz), len(motion.values) - 1) for moment in moments]
     states = motion.columns(script.body.keys[:_MOST_STATE_VALUES])[rows].tolist()
     places = script.body.place(motion)[rows].tolist() if rows else []
-    return Measured(phases, measure_signals(script, motion, phases), states, places)
+    return MeasuredPhases(phases, measure_signals(script, motion, phases), states, places)

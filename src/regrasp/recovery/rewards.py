@@ -84,7 +84,7 @@ class FrameWeights:
 
 
 @dataclass(frozen=True)
-class Story:
+class EpisodeEvents:
     """What is known of one episode, in seconds on its own clock.
 
     Attributes:
@@ -100,7 +100,7 @@ class Story:
     phase_gains: Sequence[tuple[float, float]] = ()
     progress: Sequence[tuple[float, float]] = ()
 
-    def with_takeovers_on(self, times_s: NDArray[np.float64]) -> "Story":
+    def with_takeovers_on(self, times_s: NDArray[np.float64]) -> "EpisodeEvents":
         """A takeover that falls between two of these frames is put on the one during which it happened."""
         takeovers = []
         for span in self.takeovers:
@@ -125,35 +125,35 @@ class FrameRewards:
 
 
 def frame_rewards(
-    story: Story, times_s: NDArray[np.float64], recipe: RewardRecipe, *, has_end: bool = True
+    events: EpisodeEvents, times_s: NDArray[np.float64], recipe: RewardRecipe, *, has_end: bool = True
 ) -> FrameRewards:
     """The task ended if its source says so, or else if it succeeded. Any other end is a truncation.
 
     `has_end` is false for a clip that stops before its episode does, which then has no outcome.
     """
-    outcome, count = story.outcome if has_end else None, len(times_s)
+    outcome, count = events.outcome if has_end else None, len(times_s)
     is_terminal = has_end and (
-        story.ended_by == "terminated" or (outcome == "success" and story.ended_by != "truncated")
+        events.ended_by == "terminated" or (outcome == "success" and events.ended_by != "truncated")
     )
     is_last = np.arange(count) == count - 1
-    reward = recipe.step * ~(is_last & is_terminal) + recipe.human * during(times_s, story.takeovers).astype(float)
+    reward = recipe.step * ~(is_last & is_terminal) + recipe.human * during(times_s, events.takeovers).astype(float)
     reward[-1] += getattr(recipe, outcome) if outcome in ("success", "partial", "failure") else 0
-    end_s = story.duration_s if has_end else times_s[-1] + SAME_S * 2
+    end_s = events.duration_s if has_end else times_s[-1] + SAME_S * 2
 
     def add(time_s: float, amount: float, shift: int = 0) -> None:
         row = int(np.searchsorted(times_s, time_s - SAME_S)) + shift
         if times_s[0] - SAME_S <= time_s < end_s and row >= 0:
             reward[min(row, count - 1)] += amount
 
-    for span in story.takeovers:
+    for span in events.takeovers:
         add(span.start_s, recipe.takeover, -1)
-    for span in story.safety_stops:
+    for span in events.safety_stops:
         add(span.start_s, recipe.safety_stop)
-    for time_s, gain in story.phase_gains:
+    for time_s, gain in events.phase_gains:
         add(time_s, recipe.phase * gain)
-    if story.progress:
+    if events.progress:
         edges_s = np.append(times_s, end_s if has_end else times_s[-1])
-        levels = np.interp(edges_s, *np.array(sorted(story.progress)).T)
+        levels = np.interp(edges_s, *np.array(sorted(events.progress)).T)
         reward += recipe.progress * np.diff(levels) + recipe.level * levels[1:]
     return FrameRewards(times_s, reward.astype(np.float32), is_last & is_terminal, is_last & (not is_terminal))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from regrasp.catalog.phases import EpisodePhases
 from regrasp.recovery.phases import Phase
-from regrasp.recovery.phasing import Measured, Task
+from regrasp.recovery.phasing import MeasuredPhases, Task
 
 
 class PhaseSummary(TypedDict):
@@ -35,7 +35,7 @@ class TaskSummary(TypedDict):
     phases: list[PhaseSummary]
 
 
-def summarise_task(task: Task, measured: Mapping[str, Measured]) -> TaskSummary:
+def summarise_task(task: Task, measured: Mapping[str, MeasuredPhases]) -> TaskSummary:
     grippers, phases = task.script.body.grippers if task.script else (), list(_phases(task, measured))
     return TaskSummary(
         task=task.task,
@@ -50,7 +50,7 @@ def summarise_task(task: Task, measured: Mapping[str, Measured]) -> TaskSummary:
 
 
 def shown_phases(
-    summary: TaskSummary, task: Task, measured: Mapping[str, Measured], named: Mapping[str, EpisodePhases]
+    summary: TaskSummary, task: Task, measured: Mapping[str, MeasuredPhases], named: Mapping[str, EpisodePhases]
 ) -> tuple[TaskSummary, dict[str, Sequence[Phase]]]:
     """For the page of frames: the phases from examples if the task has any, and else those that recur."""
     if not (own := {episode: named[episode].spans for episode in task.ids if episode in named}):
@@ -64,7 +64,7 @@ def shown_phases(
     return {**summary, "phases": rows}, {**phases}
 
 
-def _phases(task: Task, measured: Mapping[str, Measured]) -> Iterator[PhaseSummary]:
+def _phases(task: Task, measured: Mapping[str, MeasuredPhases]) -> Iterator[PhaseSummary]:
     phases = [phase for episode in task.ids if episode in measured for phase in measured[episode].phases]
     if not phases or not task.script or task.is_play:
         return

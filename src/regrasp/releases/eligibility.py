@@ -21,7 +21,6 @@ from regrasp.model.parts import TRAIN
 from regrasp.model.wording import some_of
 from regrasp.releases.options import ReleaseOptions
 from regrasp.store.annotations import REVIEW, whole_values
-from regrasp.store.errors import StoreError
 from regrasp.store.lineage import is_called
 from regrasp.store.opinions import find_disputed
 from regrasp.store.records import refuse_if_taken
@@ -47,17 +46,14 @@ class Eligibility:
     clearance: Clearance
 
 
-class Candidates:
+class ReleaseCandidates:
     """The episodes that the options select. Making it refuses whatever can be refused before the gate has run."""
 
     def __init__(self, snapshot: Snapshot, options: ReleaseOptions) -> None:
         refuse_if_taken(snapshot, "release", options.name)
         self.snapshot, self.options = snapshot, options
         self.held = find_held_out(snapshot, options.split)
-        self._table = EpisodeTable.read(snapshot, options.where)
-        if not len(self._table):
-            cause = f"no episode matches {options.where!r}" if options.where else "holds no episodes"
-            raise StoreError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
+        self._table = EpisodeTable.read_some(snapshot, options.where)
         if options.qualified_only and not read_plan(snapshot).qualification_task:
             raise RegraspError(
                 "--qualified-only needs the task on which operators qualify. Set qualification_task in the file that "

@@ -7,9 +7,9 @@ from regrasp.gate.gating import Mended
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of
 from regrasp.recovery.rewards import FrameWeights
-from regrasp.recovery.stories import read_stories
+from regrasp.recovery.stored_events import read_events
 from regrasp.recovery.treatment import Treatment
-from regrasp.releases.eligibility import Candidates, Eligibility
+from regrasp.releases.eligibility import Eligibility, ReleaseCandidates
 from regrasp.releases.options import ReleaseOptions
 from regrasp.releases.recipe import NOT_ONE_DATASET, why_unwritable
 from regrasp.releases.waivers import log_waiver
@@ -22,14 +22,14 @@ from regrasp.store.store import Change
 def freeze(
     change: Change, options: ReleaseOptions, mended: Mapping[str, Mended | None], repair_notes: Sequence[str]
 ) -> None:
-    candidates = Candidates(change.base, options)
+    candidates = ReleaseCandidates(change.base, options)
     eligible, split = candidates.judge(mended), candidates.held.split
     table, kept, clearance = eligible.table, eligible.kept, eligible.clearance
     waived = {"review": int((eligible.is_unsettled & kept).sum()), "license": len(clearance.refused)}
     for what, reason in options.waivers.items():
         log_waiver(change, options.name, what, reason, waived[what])
     if options.treatment.reward:
-        read_stories(change.base, table.take(kept), options.treatment.reward)  # Refuses now what no export could do.
+        read_events(change.base, table.take(kept), options.treatment.reward)  # Refuses now what no export could do.
     treatment, treatment_notes = _without_lead_ups(options, eligible)
     recipes = {
         episode: own.to_json() if (own := mended.get(episode)) else EpisodeRecipe() for episode in table.ids_at(kept)
@@ -76,7 +76,7 @@ def _without_lead_ups(options: ReleaseOptions, eligible: Eligibility) -> tuple[T
     return replace(treatment, frame_weights=FrameWeights(correction=1)), [note]
 
 
-def _notes(candidates: Candidates, eligible: Eligibility) -> Iterable[str]:
+def _notes(candidates: ReleaseCandidates, eligible: Eligibility) -> Iterable[str]:
     options, split = candidates.options, candidates.held.split
     table, parts, kept = eligible.table, eligible.parts, eligible.kept
     for part, members in parts.items():

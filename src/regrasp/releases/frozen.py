@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from regrasp.catalog.carried import SPANS, VERDICT, span_field
 from regrasp.catalog.copies import find_twins
@@ -27,7 +27,7 @@ from regrasp.sources.entry import Entry
 from regrasp.sources.source import Source
 from regrasp.sources.store import labelled_spans, originals_of
 from regrasp.store.annotations import Label
-from regrasp.store.episodes import StoredEpisode, stored_datasets
+from regrasp.store.episodes import DatasetInStore, StoredEpisode, stored_datasets
 from regrasp.store.errors import ArchivedError
 from regrasp.store.lineage import short_name
 from regrasp.store.records import read_record
@@ -82,11 +82,9 @@ class FrozenRelease:
         columns = {key: self.episodes.values(key) for key in (*_TAGGED, "source", "source_path", "dataset")}
         datasets, entries, archived = [], list[Entry](), dict[str, str]()
         for dataset in self._datasets:
-            refs = cast(list[StoredEpisode], dataset.episodes)
-            archived |= {
-                ref.id: f"archived at {ref.archive}" for ref in refs if ref.archive and part_of[ref.id] in needed
-            }
-            refs = [ref for ref in refs if not ref.archive]
+            lacking = [ref for ref in dataset.episodes if ref.archive and part_of[ref.id] in needed]
+            archived |= {ref.id: f"archived at {ref.archive}" for ref in lacking}
+            refs = [ref for ref in dataset.episodes if not ref.archive]
             datasets.append(replace(dataset, episodes=refs))
             entries += [self._entry(dataset, ref, part_of[ref.id], columns) for ref in refs]
         can_go_on = {entry.part for entry in entries}.issuperset(needed)
@@ -122,7 +120,7 @@ class FrozenRelease:
         log_waivers(self._store, "export", self.record.name, waivers, waived)
 
     @cached_property
-    def _datasets(self) -> list[Dataset]:
+    def _datasets(self) -> list[DatasetInStore]:
         return stored_datasets(self.snapshot, self.record.episodes)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""From a run or a release back to its episodes, and from an episode to all that used it."""
+"""From a run or a release back to its episodes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,13 +8,12 @@ from typing import Any, TypedDict, final
 from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.origins import Origins
-from regrasp.catalog.runs import RunSummary, runs_behind, summary_of
+from regrasp.catalog.runs import RunSummary, summary_of
 from regrasp.catalog.trials import ancestry, release_of, trained_on, trainings_of
 from regrasp.model.parts import TRAIN
 from regrasp.model.wording import count_of, some_of
-from regrasp.store import views
 from regrasp.store.details import WaiverJson
-from regrasp.store.lineage import Lineage, resolve_names, short_name
+from regrasp.store.lineage import Lineage, short_name
 from regrasp.store.records import Record, read_record
 from regrasp.store.store import Snapshot
 
@@ -79,27 +78,6 @@ class ProvenanceReport(TypedDict):
     contradictions: list[str]
     unverified: list[str]
     notes: list[str]
-
-
-class Citation(TypedDict):
-    name: str
-    version: int
-    part: str
-
-
-class RunOnEpisode(RunSummary):
-    trained_on_it: bool
-
-
-@final
-class EpisodeUses(TypedDict):
-    episode: str
-    rollout_of: RunSummary | None
-    purged: bool
-    splits: list[Citation]
-    releases: list[dict[str, str]]
-    left_out_of: list[dict[str, str]]
-    runs: list[RunOnEpisode]
 
 
 def provenance_of(
@@ -210,16 +188,20 @@ def _as_known(
 ) -> list[TracedEpisode]:
     """With what the store knows of each today."""
     columns = [table.values(key) for key in ("source", "dataset", "source_index", "operator", "scene")]
-    known: dict[str, Any] = {
-        episode: {"source": short_name(source, name), "source_index": number, "operator": operator, "scene": scene}
-        for episode, source, name, number, operator, scene in zip(table.ids, *columns, strict=True)
-    }
-    return [
-        episode | own | {"license": origins.license(episode["id"])}
-        if (own := known.get(lineage.current(episode["id"])))
-        else episode
-        for episode in episodes
-    ]
+    rows = dict(zip(table.ids, zip(*columns, strict=True), strict=True))
+
+    def updated(episode: TracedEpisode) -> TracedEpisode:
+        source, name, number, operator, scene = rows[lineage.current(episode["id"])]
+        return {
+            **episode,
+            "source": short_name(source, name),
+            "source_index": number,
+            "operator": operator,
+            "scene": scene,
+            "license": origins.license(episode["id"]),
+        }
+
+    return [updated(episode) if lineage.current(episode["id"]) in rows else episode for episode in episodes]
 
 
 def _held_out(snapshot: Snapshot, lineage: Lineage, ids: set[str]) -> dict[str, list[str]]:
@@ -230,29 +212,3 @@ def _held_out(snapshot: Snapshot, lineage: Lineage, ids: set[str]) -> dict[str, 
         if is_current and row["part"] != TRAIN:
             held[f"{row['part']} of {kind} {name}"].append(row["episode"])
     return dict(held)
-
-
-def uses_of(snapshot: Snapshot, runs: dict[str, Record], name: str) -> EpisodeUses:
-    """A purged episode is still traced by its whole ID."""
-    is_purged = len(snapshot.unordered("tombstones", ["episode"], episode=[name])) > 0
-    episode = name if is_purged else resolve_names(snapshot, [name])[name]
-    cited: dict[str, dict[str, Citation]] = {"split": {}, "release": {}, "release_left_out": {}}
-    for row in snapshot.rows("citations", episode=Lineage(snapshot).family([episode])):
-        kind, _, record = row["key"].partition("/")
-        cited.get(kind, {})[record] = {"name": record, "version": row["version"], "part": row["part"]}
-    trained = {record for record, row in cited["release"].items() if row["part"] == TRAIN}
-    policies = views.query(snapshot, "SELECT policy FROM episodes", only=Lineage(snapshot).family([episode]))
-    authors = runs_behind(snapshot, set(filter(None, policies["policy"].to_pylist())))
-    return {
-        "episode": episode,
-        "rollout_of": next(map(summary_of, authors.values()), None),
-        "purged": is_purged,
-        "splits": list(cited["split"].values()),
-        "releases": [{"name": record, "part": row["part"]} for record, row in cited["release"].items()],
-        "left_out_of": [{"name": record, "reason": row["part"]} for record, row in cited["release_left_out"].items()],
-        "runs": [
-            {**summary_of(run), "trained_on_it": not trained.isdisjoint(trained_on(run, runs))}
-            for run in runs.values()
-            if any(release_of(one) in cited["release"] for one in ancestry(run, runs))
-        ],
-    }

@@ -1,9 +1,10 @@
-"""What a run is recorded with: its checkpoint's hashes, its results and its trials."""
+"""Recording a run: its checkpoint's hashes, its results and its trials, and what it cites."""
 
 import math
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
 
@@ -11,16 +12,21 @@ import pyarrow as pa
 
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath
+from regrasp.catalog.runs import hashes_of
+from regrasp.catalog.trials import release_of
 from regrasp.files.local import LocalFile
 from regrasp.formats.sheets.reader import read_sheet
 from regrasp.model.errors import RegraspError
+from regrasp.releases.provenance import CheckpointData, contradiction
 from regrasp.store.context import as_text, key_name, read_schema, typed_value
-from regrasp.store.details import Trial
+from regrasp.store.details import Details, Trial
 from regrasp.store.errors import LabelError, located
 from regrasp.store.objects import hash_file, sha256_of
 from regrasp.store.pseudonyms import load_pseudonyms
-from regrasp.store.store import Snapshot
+from regrasp.store.records import read_record, read_summaries, write_record
+from regrasp.store.store import Change, Snapshot
 
+KINDS = ("training", "evaluation")
 MAX_TRIALS = 100_000
 MAX_CHECKPOINT_FILES = 10_000
 _HASH = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
@@ -28,6 +34,38 @@ _SUCCESS = {
     **dict.fromkeys(("true", "yes", "y", "1", "success", "pass", "ok"), True),
     **dict.fromkeys(("false", "no", "n", "0", "failure", "fail", "partial"), False),
 }
+
+
+@dataclass(frozen=True)
+class NewRun:
+    """As `record_run` takes it. `hashes` are the checkpoint's, and `data` is what that says it was trained on."""
+
+    name: str
+    release: str | None
+    start: str | None
+    kind: str | None
+    checkpoint: FilePath | None
+    hashes: list[str]
+    data: CheckpointData | None
+
+
+def write_run(change: Change, run: NewRun, details: Details) -> None:
+    """What it does not say is taken from the run that it starts from, or else from the first with its checkpoint."""
+    base, hashes = change.base, run.hashes
+    same = [one for one in read_summaries(base, "run").values() if set(hashes) & hashes_of(one)]
+    parent = read_record(base, "run", run.start) if run.start is not None else next(iter(same), None)
+    if parent is None and (run.release is None or not hashes):
+        raise RegraspError(
+            "a run needs --release and --checkpoint, or an earlier run to take them from: give --from RUN."
+        )
+    own = hashes or (sorted(hashes_of(parent), key=lambda h: h != parent.details["checkpoint"]) if parent else [])
+    cited = read_record(base, "release", release_of(parent) if parent and run.release is None else str(run.release))
+    if run.data and (why := contradiction(base, run.data, cited)):
+        raise RegraspError(f"{run.checkpoint}: {why}. Nothing was recorded. `regrasp trace` on it lists its episodes.")
+    origin = Details(kind=run.kind or KINDS[bool(same or not hashes)], checkpoint=own[0], checkpoint_files=own[1:])
+    parents = [*([parent] if parent else []), *same[:1]]
+    cites = {f"release/{cited.name}": cited.version} | {f"run/{one.name}": one.version for one in parents}
+    write_record(change, "run", run.name, cites=cites, details=origin | details)
 
 
 def hash_checkpoint(checkpoint: FilePath) -> list[str]:

@@ -19,7 +19,7 @@ from regrasp.store.store import Snapshot
 
 
 @dataclass(frozen=True)
-class Since:
+class LaterChanges:
     """Episodes go by the IDs that the release has.
 
     Attributes:
@@ -43,7 +43,7 @@ def split_of(release: Record) -> str | None:
 
 def changes_since(
     then: Snapshot, record: Record, episodes: EpisodeTable, clearance: Clearance, split: str | None = None
-) -> Since:
+) -> LaterChanges:
     """`episodes` and `clearance` are the release's own. Terms can expire with no commit. `split` overrules its own."""
     head, refusals = then.head, _new_refusals(then, record, clearance, clearance)
     lineage, split = Lineage(head), split or split_of(record)
@@ -53,7 +53,7 @@ def changes_since(
         f"It trains on {_named(leaked)} that a split or their source keeps for testing. Make a new release."
     ] * bool(leaked)
     if head.commit == then.commit:
-        return Since(refusals, held_out=frozenset(leaked), notes=notes)
+        return LaterChanges(refusals, held_out=frozenset(leaked), notes=notes)
     everything = EpisodeTable.read(head)
     old_id = {lineage.current(episode): episode for episode in episodes.ids}
     now = everything.take(everything.mask_of(old_id))
@@ -77,7 +77,7 @@ def changes_since(
     notes += [f"Since the release was made, {what} {_named(ids)}." for what, ids in changes.items() if ids]
     if trimmed:
         notes.append(f"It lacks the trim that a person has given {_named(trimmed)}. Make a new release.")
-    return Since(refusals, withdrawn, relabelled, frozenset(leaked), notes)
+    return LaterChanges(refusals, withdrawn, relabelled, frozenset(leaked), notes)
 
 
 def _has_trim(record: Record, episode: str, trim: Label) -> bool:

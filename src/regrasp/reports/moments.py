@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import cast
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.stream import Role
 from regrasp.reports.evidence import Strip, StripFrame, jpeg_of
 from regrasp.reports.pages import episode_link
-from regrasp.store.episodes import StoredEpisode, stored_datasets
+from regrasp.store.episodes import stored_refs
 from regrasp.store.store import Snapshot
 from regrasp.video.decode import pictures
 
@@ -31,9 +30,7 @@ def frames_at(snapshot: Snapshot, moments: Iterable[Moment], name: str | None = 
     for episode, time_s in moments:
         wanted[episode].add(time_s)
     try:
-        for ref in (
-            cast(StoredEpisode, ref) for dataset in stored_datasets(snapshot, wanted) for ref in dataset.episodes
-        ):
+        for ref in stored_refs(snapshot, wanted).values():
             with suppress(RegraspError):
                 cameras = [camera for camera in ref.load().cameras if len(camera) and camera.spec.role is Role.CAMERA]
                 for camera in sorted(cameras, key=lambda one: (one.spec.name != name, "wrist" in one.spec.name))[:1]:

@@ -12,7 +12,7 @@ import numpy as np
 from regrasp.catalog.recorded import TAKEOVER
 from regrasp.formats.control import REASON, Stretch
 from regrasp.model.finding import Finding
-from regrasp.recovery.rewards import RewardRecipe, Story, frame_rewards
+from regrasp.recovery.rewards import EpisodeEvents, RewardRecipe, frame_rewards
 from regrasp.review.browse import known_values
 from regrasp.review.findings import findings_in
 from regrasp.review.history import HistoryEntry, history_of
@@ -220,8 +220,8 @@ def _reward(row: Row, labels: list[SourcedLabel]) -> list[LabelCurve]:
     if not (row["frames"] and (row["outcome"] or spans)):
         return []
     times_s = np.linspace(0, row["duration_s"], min(row["frames"], _MOST_POINTS), endpoint=False, dtype=np.float64)
-    story = Story(row["duration_s"], row["outcome"], row.get("ended_by"), list(spans))
-    reward = frame_rewards(story, times_s, RewardRecipe.parse("sparse,rlif")).reward
+    events = EpisodeEvents(row["duration_s"], row["outcome"], row.get("ended_by"), list(spans))
+    reward = frame_rewards(events, times_s, RewardRecipe.parse("sparse,rlif")).reward
     return [LabelCurve("reward", "success +1, takeover -1", reward.tolist(), times_s.round(4).tolist())]
 
 

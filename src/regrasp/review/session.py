@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self, cast
+from typing import Self
 
 from regrasp.catalog.lookup import StorePath
 from regrasp.engine.caches import clear_caches
@@ -69,7 +69,7 @@ class ReviewSession:
             commit, ref = self._refs.get(episode, (None, None))
             changed = index.changed_since(commit)
             if ref is None or changed is None or episode in changed:
-                ref = cast(StoredEpisode, stored_datasets(index.snapshot, [episode])[0].episodes[0])
+                ref = stored_datasets(index.snapshot, [episode])[0].episodes[0]
             if len(self._refs) >= _MOST_REFS:
                 self._refs.clear()
             self._refs[episode] = index.commit, ref

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from regrasp.catalog.lookup import select
 from regrasp.model.dataset import Dataset
@@ -29,7 +28,7 @@ class StoredEpisodes:
                 raise StoreError(f"{store.location}: no episode matches {where!r}. See `regrasp ls`.")
             raise StoreError(f"{store.location}: holds no episodes. Add some with `regrasp ingest SOURCE`.")
         datasets = stored_datasets(snapshot, ids)
-        refs = {(d.name, ref.source_index): cast(StoredEpisode, ref) for d in datasets for ref in d.episodes}
+        refs = {(d.name, ref.source_index): ref for d in datasets for ref in d.episodes}
         return cls(store, snapshot, datasets, refs, where)
 
     def whole(self) -> "StoredEpisodes":

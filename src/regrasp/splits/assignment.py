@@ -1,7 +1,8 @@
 """Making a split that holds out whole groups, and finding the leaks in any split."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TEST, TRAIN, VAL
 from regrasp.model.wording import count_of
 from regrasp.splits.partition import FREE, HELD, OUT, STAYS, hold_out
+from regrasp.store.details import Details
 
 LEFT_OUT = {
     "bridging": "each has something in common with both training and held-out episodes, so it would leak",
@@ -40,6 +42,15 @@ class SplitRule:
             raise RegraspError(f"--missing is {self.missing!r}. Write out or train.")
         if self.seed < 0:
             raise RegraspError(f"--seed is {self.seed}. Give 0 or more.")
+
+    @classmethod
+    def of(cls, details: Details) -> "SplitRule":
+        """The rule that a saved split was made by."""
+        return cls().changed(**{one.name: details.get(one.name) for one in fields(cls)})
+
+    def changed(self, **given: Any) -> "SplitRule":
+        """What is `None` stays as it is."""
+        return replace(self, **{name: value for name, value in given.items() if value is not None})
 
 
 def make_split(

@@ -1,7 +1,6 @@
 """The columns `inferred_scene` and `inferred_session` of a store's episodes."""
 
 from collections.abc import Callable
-from typing import cast
 
 import pyarrow.compute as pc
 
@@ -12,7 +11,7 @@ from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of
 from regrasp.splits.backdrop import BACKDROP_KEY, measure_backdrops, read_backdrops
 from regrasp.splits.scenes import infer_scenes, infer_sessions, steadiest_views, with_names
-from regrasp.store.episodes import StoredEpisode, stored_datasets
+from regrasp.store.episodes import stored_refs
 from regrasp.store.rows import MeasurementRow
 from regrasp.store.store import Snapshot
 
@@ -50,7 +49,7 @@ def inferred_columns(
     filmed = _with_cameras(snapshot).intersection(table.ids)
     cached = snapshot.unordered("measurements", key=[BACKDROP_KEY] if filmed else [])
     packed = dict(zip(cached["episode"].to_pylist(), cached["measurement"].to_pylist(), strict=True))
-    refs = [cast(StoredEpisode, ref) for d in stored_datasets(snapshot, filmed - packed.keys()) for ref in d.episodes]
+    refs = list(stored_refs(snapshot, filmed - packed.keys()).values())
     unsaved: list[MeasurementRow] = []
     with Pool(workers_for(len(refs), workers)) as pool:
         for done, (ref, outcome) in enumerate(zip(refs, pool.map(measure_backdrops, refs), strict=True), 1):

@@ -72,6 +72,11 @@ class StoredEpisode:
         return corrected(read_episode(self.backend, self.pack, self.id, videos), self.corrections)
 
 
+@dataclass(frozen=True, eq=False)
+class DatasetInStore(Dataset):
+    episodes: Sequence[StoredEpisode]
+
+
 def corrected(episode: Episode, corrections: Mapping[str, Any]) -> Episode:
     if not corrections:
         return episode
@@ -131,8 +136,13 @@ def first_arrivals(snapshot: Snapshot, ids: Collection[str]) -> dict[str, FirstA
     return first
 
 
-def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
-    """Group episodes by the dataset in which they first arrived. Every ref is a `StoredEpisode`."""
+def stored_refs(snapshot: Snapshot, ids: Collection[str]) -> dict[str, StoredEpisode]:
+    """By ID, in the order of their datasets."""
+    return {ref.id: ref for dataset in stored_datasets(snapshot, ids) for ref in dataset.episodes}
+
+
+def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[DatasetInStore]:
+    """Group episodes by the dataset in which they first arrived."""
     rows = episode_rows(snapshot, ids, ["pack", "dataset", "videos"])
     arrivals = first_arrivals(snapshot, ids)
     refs = _refs(snapshot, rows, arrivals)
@@ -148,7 +158,7 @@ def stored_datasets(snapshot: Snapshot, ids: Collection[str]) -> list[Dataset]:
         while arrival.source_index in groups[(*place, repeat)]:
             repeat += 1
         groups[(*place, repeat)][arrival.source_index] = episode_id
-    datasets: dict[str, Dataset] = {}
+    datasets: dict[str, DatasetInStore] = {}
     blobs = find_blobs(snapshot, {file.sha256 for files in metadata.values() for file in files})
     held = source_parts(snapshot, ids)
     one_source = len({source for source, *_ in groups}) == 1
@@ -212,7 +222,7 @@ def _refs(
     return refs
 
 
-def _with_episodes(dataset: Dataset, name: str, refs: list[StoredEpisode]) -> Dataset:
+def _with_episodes(dataset: Dataset, name: str, refs: list[StoredEpisode]) -> DatasetInStore:
     """A licence, embodiment or unit belongs to the dataset only while all its episodes agree on it."""
 
     def agreed(key: str, default: str | None) -> str | None:
@@ -222,7 +232,7 @@ def _with_episodes(dataset: Dataset, name: str, refs: list[StoredEpisode]) -> Da
     licenses = {ref.license for ref in refs}
     terms = sorted(f"({text})" if " " in text and len(licenses) > 1 else text for text in licenses if text)
     return replace(
-        dataset,
+        DatasetInStore(**vars(dataset)),
         name=name,
         episodes=refs,
         license=None if None in licenses else " AND ".join(terms),

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -30,6 +30,7 @@ from regrasp.store.state import State
 from regrasp.store.tables import Row
 
 _PATIENCE_S = 600
+_Result = TypeVar("_Result")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 
 
@@ -221,6 +222,18 @@ class Store:
             attempt += 1
             time.sleep(random.uniform(0, min(0.005 * 2 ** min(attempt, 8), 1.0)))
         raise StoreError(f"{self.location}: other writers kept getting ahead for {_PATIENCE_S} s. Run it again.")
+
+    def apply(self, action: str, prepare: Callable[[Change], _Result], *, since: Snapshot | None = None) -> _Result:
+        """Commit, and return what `prepare` last did. It stops if a purge has run `since` its input was read."""
+        results = []
+
+        def attempt(change: Change) -> None:
+            if since is not None:
+                change.base.refuse_if_purged_since(since)
+            results.append(prepare(change))
+
+        self.commit(action, attempt)
+        return results[-1]
 
     def note_links(self) -> None:
         """Bring the user's record of linked folders up to date, so that no command replaces one."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from regrasp._version import __version__
@@ -15,7 +16,6 @@ from regrasp.learn.advantages import takeover_warnings
 from regrasp.learn.encoders import choose_device
 from regrasp.learn.episodes import EpisodeReader, choose_cameras, choose_episodes
 from regrasp.learn.options import check_ranges
-from regrasp.learn.score_labels import commit_labels
 from regrasp.learn.settings import PRESETS
 from regrasp.learn.trajectories import read_trajectories
 from regrasp.model.options import refuse_with
@@ -24,7 +24,7 @@ from regrasp.recovery.takeovers import LEAD_UP_S, checked_seconds
 from regrasp.releases.trainable import refuse_if_unlicensed
 from regrasp.reports.check_report import refuse_unwritable
 from regrasp.reports.reward_report import ValueCurve, write_advantage_report
-from regrasp.store.annotations import ADVANTAGES, Provenance
+from regrasp.store.annotations import ADVANTAGES, Provenance, write_version
 from regrasp.store.store import Store
 from regrasp.workflows.infer import infer_for_split
 
@@ -96,8 +96,9 @@ def label_advantages(
     labels = {one.episode: one.labels() for one in result.episodes}
     by_policy = set(episodes.ids_at(episodes.equals("regime", "rollout", "intervention"))) | happenings.keys()
     warnings = takeover_warnings([one.rollout for one in result.episodes if one.episode in by_policy], lead_up_s)
+    save = partial(write_version, name=ADVANTAGES, labels=labels, provenance=provenance, details=details)
     found = {
-        "version": commit_labels(opened, snapshot, "advantage", ADVANTAGES, labels, provenance, details),
+        "version": opened.apply("advantage", save, since=snapshot),
         "episodes": len(trajectories),
         "held_out": len(trajectories.keys() & held.parts.keys()),
         **details,

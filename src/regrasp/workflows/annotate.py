@@ -18,14 +18,14 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.proposals.marks import accepted, named_groups, read_examples, save_marks
 from regrasp.proposals.proposing import Proposer, TaskProposals
 from regrasp.recovery.events import event_labels, signal_labels
-from regrasp.recovery.phasing import PhaseFinder, stored_refs, with_phase_names
+from regrasp.recovery.phasing import PhaseFinder, with_phase_names
 from regrasp.recovery.rewards import FrameRewards, RewardRecipe, Terms, frame_rewards
-from regrasp.recovery.stories import read_stories
+from regrasp.recovery.stored_events import read_events
 from regrasp.recovery.takeovers import HOLD_S, LEAD_UP_S, checked_seconds
 from regrasp.recovery.task_summary import TaskSummary, shown_phases, summarise_task
 from regrasp.store import annotations
 from regrasp.store.annotations import EVENTS, PROPOSALS, RECORDED, SIGNALS, Label, Labels, Provenance, default_author
-from regrasp.store.errors import StoreError
+from regrasp.store.episodes import stored_refs
 from regrasp.store.store import Change, Snapshot, Store
 
 
@@ -46,7 +46,7 @@ class AnnotateResult:
     proposals: Sequence[TaskProposals] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "proposals": [asdict(task) for task in self.proposals]}
+        return asdict(self)
 
 
 def annotate(
@@ -89,11 +89,11 @@ def annotate(
         refuse_unwritable(os.fspath(report), "")
     opened = Store.open(store)
     snapshot, table, selected = _selection(opened, where)
-    said = [*marks, *accepted(snapshot, selected, [*map(str, accept)])]
-    said += read_examples(snapshot, examples) if examples is not None else []
-    if said := [*said, *(named_groups(snapshot, table, group_names) if group_names else ())]:
+    by_person = [*marks, *accepted(snapshot, selected, [*map(str, accept)])]
+    by_person += read_examples(snapshot, examples) if examples is not None else []
+    if by_person := [*by_person, *(named_groups(snapshot, table, group_names) if group_names else ())]:
         person = Provenance(author or default_author(), inputs=[] if examples is None else [cite_file(examples)])
-        opened.commit("label", lambda change: save_marks(change, selected, said, person))
+        opened.commit("label", lambda change: save_marks(change, selected, by_person, person))
         snapshot, table, selected = _selection(opened, where)
     with Pool(workers_for(len(selected), workers)) as pool:
         finder = PhaseFinder(snapshot, table, pool, progress)
@@ -113,10 +113,8 @@ def annotate(
             own = event_labels(episode, recorded, phases, task, durations[row], ends[row], *settings, named)
             events[episode] = annotations.merged([], list(own))
     signals = {episode: own for task in tasks for episode, own in signal_labels(task, measured, table, ends)}
-    versions: dict[str, int | None] = {}
 
-    def prepare(change: Change) -> None:
-        change.base.refuse_if_purged_since(snapshot)
+    def prepare(change: Change) -> dict[str, int | None]:
         for task in tasks if phase_names or refit else ():
             if task.script:
                 task.save(change)
@@ -125,11 +123,13 @@ def annotate(
         provenance = Provenance(
             f"regrasp annotate {__version__}", "rule", inputs, "lead-up {:g} s, hold {:g} s".format(*settings)
         )
-        for name, labels in ((SIGNALS, signals), (EVENTS, events)):
-            versions[name] = annotations.write_version(change, name, labels, provenance)
-        versions[PROPOSALS] = proposer.save(change)
+        return {
+            SIGNALS: annotations.write_version(change, SIGNALS, signals, provenance),
+            EVENTS: annotations.write_version(change, EVENTS, events, provenance),
+            PROPOSALS: proposer.save(change),
+        }
 
-    opened.commit("annotate", prepare)
+    versions = opened.apply("annotate", prepare, since=snapshot)
     summaries = [summarise_task(task, measured) for task in tasks]
     if report is not None:
         from regrasp.reports.phases_report import write_phases
@@ -144,12 +144,8 @@ def annotate(
 def _selection(store: Store, where: str | None) -> tuple[Snapshot, EpisodeTable, EpisodeTable]:
     """The store as it now is, all its episodes, and those that match."""
     snapshot = store.snapshot()
-    table = EpisodeTable.read(snapshot)
-    if not len(selected := table if where is None else EpisodeTable.read(snapshot, where)):
-        raise StoreError(
-            f"{store.location}: {f'no episode matches {where!r}' if where else 'holds no episodes'}. See `regrasp ls`."
-        )
-    return snapshot, table, selected
+    selected = EpisodeTable.read_some(snapshot, where)
+    return snapshot, selected if where is None else EpisodeTable.read(snapshot), selected
 
 
 def read_rewards(episode: EpisodeName, recipe: Terms = "sparse", *, store: StorePath = None) -> FrameRewards:
@@ -161,4 +157,4 @@ def read_rewards(episode: EpisodeName, recipe: Terms = "sparse", *, store: Store
         times_s = np.maximum.accumulate(stored_refs(snapshot, [episode_id])[episode_id].load().lead.times_s)
     finally:
         clear_caches()
-    return frame_rewards(read_stories(snapshot, table, terms)[episode_id].on(times_s), times_s, terms)
+    return frame_rewards(read_events(snapshot, table, terms)[episode_id].on(times_s), times_s, terms)

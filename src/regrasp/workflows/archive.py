@@ -115,10 +115,9 @@ def restore_episodes(
         progress("Restoring", done, len(archived))
 
     def prepare(change: Change) -> None:
-        change.base.refuse_if_purged_since(snapshot)
         change.rows["blobs"] = [asdict(blob) for blob in restored]
         change.cites |= {str(blob.object) for blob in restored}
         change.counts |= {"restored": len(result.episodes), "files": len(restored)}
 
-    opened.commit("restore", prepare)
+    opened.apply("restore", prepare, since=snapshot)
     return result

@@ -75,19 +75,22 @@ def show_episode(episode: EpisodeName, *, store: StorePath = None, at: int | Non
         manifest = read_manifest(snapshot.backend, pack, episode_id)
     finally:
         clear_caches()
-    shown: dict[str, Any] = plain_json(
-        {
-            "id": episode_id,
-            "superseded_by": None if current == episode_id else current,
-            "supersedes": sorted(family - {current}) if current == episode_id else [],
-            "episode": select_from("episodes", "id", "1")[0],
-            "manifest": manifest,
-            "arrivals": select_from("arrivals", order="ingested_in"),
-            "objects": select_from("objects"),
-            "findings": select_from("findings", order="start_s"),
-            "annotations": select_from("annotations", order="set_name, frame NULLS FIRST, start_s NULLS FIRST, key"),
-            "files": files,
-            "cited_by": records_citing(snapshot, family),
-        }
+    return dict(
+        plain_json(
+            {
+                "id": episode_id,
+                "superseded_by": None if current == episode_id else current,
+                "supersedes": sorted(family - {current}) if current == episode_id else [],
+                "episode": select_from("episodes", "id", "1")[0],
+                "manifest": manifest,
+                "arrivals": select_from("arrivals", order="ingested_in"),
+                "objects": select_from("objects"),
+                "findings": select_from("findings", order="start_s"),
+                "annotations": select_from(
+                    "annotations", order="set_name, frame NULLS FIRST, start_s NULLS FIRST, key"
+                ),
+                "files": files,
+                "cited_by": records_citing(snapshot, family),
+            }
+        )
     )
-    return shown

@@ -1,4 +1,4 @@
-"""`regrasp log` and `diff`: what happened, and what changed between two commits."""
+"""`regrasp log` and `diff`: what happened, and what changed between two commits or two releases."""
 
 import json
 from collections import defaultdict
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from regrasp.catalog.lookup import StorePath, snapshot_of
+from regrasp.releases.differences import ReleaseDifference, compare_releases
 from regrasp.store import annotations
 from regrasp.store.annotations import LabelChange
 from regrasp.store.episodes import current_ids
@@ -99,6 +100,14 @@ def diff_commits(old: int | None = None, new: int | None = None, *, store: Store
         labels=labels,
         documents=documents,
     )
+
+
+def is_release(name: str, *, store: StorePath = None) -> bool:
+    return f"release/{name}" in snapshot_of(store).state.versions
+
+
+def diff_releases(old: str, new: str, *, store: StorePath = None) -> ReleaseDifference:
+    return compare_releases(snapshot_of(store), old, new)
 
 
 def _versions(snapshot: Snapshot) -> dict[str, int]:

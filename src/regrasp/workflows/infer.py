@@ -1,6 +1,5 @@
 """`regrasp infer`: scenes and sessions for episodes that record none."""
 
-from collections.abc import Callable
 from typing import TypedDict
 
 from regrasp._version import __version__
@@ -33,15 +32,11 @@ def infer_context(
     start = opened.snapshot()
     table = EpisodeTable.read(start)
 
-    def commit(prepare: Callable[[Change], object]) -> None:
-        def unless_purged(change: Change) -> None:
-            change.base.refuse_if_purged_since(start)
-            prepare(change)
-
-        opened.commit("infer", unless_purged)
-
     def save(rows: list[MeasurementRow]) -> None:
-        commit(lambda change: (change.rows.update(measurements=[*rows]), change.counts.update(measured=len(rows))))
+        def prepare(change: Change) -> None:
+            change.rows["measurements"], change.counts["measured"] = [*rows], len(rows)
+
+        opened.apply("infer", prepare, since=start)
 
     columns = inferred_columns(start, table, workers, progress, save)
     old = {key: table.values(key) for key in columns}
@@ -51,7 +46,7 @@ def infer_context(
             values = {key: names[row] for key, names in columns.items() if names[row]}
             labels[episode] = [Label(episode, values)] if values else []
     provenance = Provenance(f"regrasp infer {__version__}", "rule", [f"commit {start.commit}"])
-    commit(lambda change: annotations.write_version(change, INFERRED, labels, provenance))
+    opened.apply("infer", lambda change: annotations.write_version(change, INFERRED, labels, provenance), since=start)
     inferred = table.with_columns(columns)
     version = opened.snapshot().state.versions.get(f"{annotations.KIND}/{INFERRED}")
     return {"set": INFERRED, "version": version, "episodes": {key: inferred.tally(key) for key in columns}}

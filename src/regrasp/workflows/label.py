@@ -1,14 +1,14 @@
 """`regrasp label`: write, read, compare and restore annotation sets."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from regrasp.catalog.episode_sheet import EpisodeSheet
 from regrasp.catalog.lookup import EpisodeName, FilePath, StorePath, select, snapshot_of, split_version
 from regrasp.formats.sheets.sheet import typed_text
 from regrasp.ingestion.inputs import cite_file
-from regrasp.ingestion.label_sheets import Imported, apply_sheet
+from regrasp.ingestion.label_sheets import SheetImport, apply_sheet
 from regrasp.store import annotations, labelling
 from regrasp.store.annotations import KIND, AuthorKind, Label, LabelChange, Provenance
 from regrasp.store.context import key_name, read_schema
@@ -20,9 +20,6 @@ from regrasp.store.vocabulary import read_vocabulary
 
 Versions = dict[str, int]
 """The new version of each set that changed; empty if the labels were already so."""
-
-
-_Result = TypeVar("_Result")
 
 
 def add_labels(
@@ -46,7 +43,9 @@ def add_labels(
     """
     named = [replace(label, episode=str(label.episode)) for label in labels]
     provenance = provenance_of(author, kind, inputs, message)
-    return _commit(store, lambda change: labelling.add_labels(change, named, provenance, into, wipe=replace_all))
+    return Store.open(store).apply(
+        "label", lambda change: labelling.add_labels(change, named, provenance, into, wipe=replace_all)
+    )
 
 
 def read_labels(
@@ -89,7 +88,7 @@ def label_selection(
         labels = [Label(episode, values, *place) for episode in _selected(change.base, episodes, where)]
         return labelling.add_labels(change, labels, provenance, into)
 
-    return _commit(store, prepare)
+    return Store.open(store).apply("label", prepare)
 
 
 def import_labels(
@@ -101,7 +100,7 @@ def import_labels(
     replace_all: bool = False,
     overwrite: bool = False,
     dataset: str | None = None,
-) -> Imported:
+) -> SheetImport:
     """A sheet with an `episode` column, optionally `start_s` and `end_s` or `frame`, and a column for each key.
 
     Of a sheet that Regrasp wrote, only the edited cells count. With `overwrite`, so do those that undo a newer change.
@@ -109,8 +108,8 @@ def import_labels(
     """
     sheet = EpisodeSheet.read(path, dataset)
     cited = replace(provenance, inputs=[*provenance.inputs, cite_file(path)])
-    return _commit(
-        store, lambda change: apply_sheet(change, sheet, cited, into, replace_all=replace_all, overwrite=overwrite)
+    return Store.open(store).apply(
+        "label", lambda change: apply_sheet(change, sheet, cited, into, replace_all=replace_all, overwrite=overwrite)
     )
 
 
@@ -139,7 +138,7 @@ def remove_labels(
         new = {episode: [label for label in map(without, labels) if label.values] for episode, labels in old.items()}
         return _versions(name, annotations.write_version(change, name, new, provenance))
 
-    return _commit(store, prepare)
+    return Store.open(store).apply("label", prepare)
 
 
 def restore_labels(reference: str, provenance: Provenance, *, store: StorePath = None) -> Versions:
@@ -156,7 +155,7 @@ def restore_labels(reference: str, provenance: Provenance, *, store: StorePath =
         restored = replace(provenance, inputs=[reference], message=provenance.message or f"restore version {version}")
         return _versions(name, annotations.write_version(change, name, labels, restored))
 
-    return _commit(store, prepare)
+    return Store.open(store).apply("label", prepare)
 
 
 def label_history(name: str | None = None, *, store: StorePath = None) -> list[dict[str, Any]]:
@@ -177,12 +176,6 @@ def compare_labels(old: str, new: str | None = None, *, store: StorePath = None)
     for name, version in sides:
         annotations.find_version(snapshot, name, version)
     return list(annotations.compare(*(annotations.read_set(snapshot, name, version) for name, version in sides)))
-
-
-def _commit(store: StorePath, prepare: Callable[[Change], _Result]) -> _Result:
-    attempts: list[_Result] = []
-    Store.open(store).commit("label", lambda change: attempts.append(prepare(change)))
-    return attempts[-1]
 
 
 def _versions(name: str, version: int | None) -> Versions:

@@ -1,7 +1,7 @@
 """`regrasp policy record` and `eval`: attempts on a robot, kept for training or counted."""
 
 from collections.abc import Mapping
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict
 
 from regrasp.capture.robot import Acting, Robot, attempt, described, supervisor_for
 from regrasp.capture.supervision import Supervisor
@@ -21,12 +21,12 @@ from regrasp.learn.policies.rollouts import (
     write_film,
 )
 from regrasp.learn.policies.training import seeded
-from regrasp.learn.workplace import Journal, local_folder, occupied, refuse_if_other
+from regrasp.learn.resuming import SeededTrial, TrialJournal, refuse_if_other
+from regrasp.learn.workplace import local_folder, occupied
 from regrasp.model.errors import RegraspError
 from regrasp.model.options import refuse_without
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.runs import MAX_TRIALS
-from regrasp.store.details import Trial
 from regrasp.store.records import read_record, refuse_if_taken
 from regrasp.store.store import refuse_bad_name
 from regrasp.workflows.runs import record_run
@@ -41,12 +41,12 @@ class RecordedAttempts(TypedDict):
 
 
 class PolicyEvaluation(TypedDict):
-    """`policy` is the run that made it. Each trial also has its layout's `seed` and its `steps`."""
+    """`policy` is the run that made it."""
 
     policy: str
     run: str | None
     success: Success
-    trials: list[Trial]
+    trials: list[SeededTrial]
     videos: list[str]
 
 
@@ -131,8 +131,8 @@ def evaluate_policy(
         refuse_if_taken(snapshot_of(store), "run", run)
         read_record(snapshot_of(store), "run", start)
     films = [local_folder(videos) / f"{number}.mp4" for number in range(min(filmed, episodes))] if videos else []
-    log = Journal(journal, {"policy": start, "robot": described(robot), "seed": seed})
-    for number in range(len(log.entries), episodes):
+    log = TrialJournal(journal, {"policy": start, "robot": described(robot), "seed": seed})
+    for number in range(len(log.trials), episodes):
         with seeded(layout := layout_seed(seed, "evaluation", number)):
             found = attempt(robot, layout, acting, film_every=every * (number < len(films)))
         refuse_if_unjudged(robot, found)
@@ -140,7 +140,7 @@ def evaluate_policy(
             write_film(films[number], found, robot.fps / every)
         log.add({"seed": layout, "success": bool(found.success) and not found.takeovers, "steps": found.steps})
         progress("Evaluating", number + 1, episodes)
-    trials, paths = cast(list[Trial], log.entries[:episodes]), [str(path) for path in films if path.exists()]
+    trials, paths = log.trials[:episodes], [str(path) for path in films if path.exists()]
     if run is not None:
         record_run(run, start=start, trials=trials, simulator=None if robot.real else robot.name, store=store)
     return {"policy": start, "run": run, "success": success_of(trials), "trials": trials, "videos": paths}

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from regrasp._version import __version__
 from regrasp.capture.robot import Robot, described
@@ -16,10 +15,12 @@ from regrasp.learn.options import check_ranges, refuse_outside
 from regrasp.learn.policies.payment import OnlineReward, online_settings, refuse_unless_it_can_pay
 from regrasp.learn.policies.policy import CARD_FILE, Policy, read_policy_card
 from regrasp.learn.policies.practice import RECORDINGS, Practice
+from regrasp.learn.policies.settings import Setting
 from regrasp.learn.policies.training import REQUEST_FILE, seeded
-from regrasp.learn.results import FinishedPolicy
+from regrasp.learn.results import FinishedPolicy, PolicyCard
+from regrasp.learn.resuming import refuse_if_other, write_document
 from regrasp.learn.reward_model import RewardModel
-from regrasp.learn.workplace import local_folder, occupied, refuse_if_other, write_document
+from regrasp.learn.workplace import local_folder, occupied
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.recovery.rewards import Terms
@@ -49,7 +50,7 @@ def finetune_policy(
     reward_instruction: str | None = None,
     detector: bool = False,
     steps: int = 12_000,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Setting] | None = None,
     name: str | None = None,
     seed: int = 0,
     device: str | None = None,
@@ -82,9 +83,9 @@ def finetune_policy(
     payment = OnlineReward(recipe, model, reward_instruction or robot.instruction, detector)
     online = {"from": acting.name, "robot": described(robot), "steps": steps, "reward_model": next(iter(hashes), None)}
     online |= {"reward_instruction": payment.instruction, "detector": detector}
-    request = {"run": name, "settings": asdict(chosen), "seed": seed, "reward": asdict(recipe), "online": online}
+    asked = {"run": name, "settings": asdict(chosen), "seed": seed, "reward": asdict(recipe), "online": online}
     redactor = Redactor(export_pseudonyms(snapshot.backend))
-    request = redactor.document(request)  # It becomes part of the card, and a robot's arguments can name hosts.
+    request = redactor.document(asked)  # It becomes part of the card, and a robot's arguments can name hosts.
     with occupied(folder, REQUEST_FILE):
         refuse_if_other(folder / REQUEST_FILE, request, redactor)
         if not (folder / CARD_FILE).exists():
@@ -110,11 +111,11 @@ def finetune_policy(
                     store=store,
                     workers=workers,
                 )
-            cited = {"name": release, "commit": read_record(snapshot_of(store), "release", release).commit}
-            made = {"written_by": f"regrasp {__version__}", "release": cited, "curve": curve}
-            counts = {"episodes": len(curve), "frames": int(curve[-1]["step"])}
-            tasks = sorted({*before["tasks"], robot.instruction})
-            practice.networks.save(folder, {**before, **request, **made, **counts, "tasks": tasks})
+            card: PolicyCard = before | request
+            card["written_by"], card["tasks"] = f"regrasp {__version__}", sorted({*before["tasks"], robot.instruction})
+            card["release"] = {"name": release, "commit": read_record(snapshot_of(store), "release", release).commit}
+            card |= {"curve": curve, "episodes": len(curve), "frames": int(curve[-1]["step"])}
+            practice.networks.save(folder, card)
         return finish(folder, store, start=acting.name, simulator=None if robot.real else robot.name)
 
 

@@ -14,11 +14,13 @@ from regrasp.learn.encoders import choose_device
 from regrasp.learn.episodes import read_wordings
 from regrasp.learn.options import check_ranges
 from regrasp.learn.policies.data import InputOptions, gather, refuse_if_large
-from regrasp.learn.policies.policy import CARD_FILE, Networks, read_policy_card
+from regrasp.learn.policies.policy import CARD_FILE, PolicyNetworks, read_policy_card
 from regrasp.learn.policies.registry import find_learner, settings_for
+from regrasp.learn.policies.settings import Setting
 from regrasp.learn.policies.training import CHECKPOINT_FILE, REQUEST_FILE, fit, seeded
-from regrasp.learn.results import FinishedPolicy, TrainedPolicy
-from regrasp.learn.workplace import local_folder, occupied, refuse_if_other, write_document
+from regrasp.learn.results import FinishedPolicy, ModelCard, PolicyRun, TrainedPolicy
+from regrasp.learn.resuming import refuse_if_other, write_document
+from regrasp.learn.workplace import local_folder, occupied
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.wording import count_of
 from regrasp.releases.trainable import notes_on_parts, refuse_if_held_out
@@ -40,7 +42,7 @@ def train_policy(
     waive_review: str | None = None,
     waive_license: str | None = None,
     preset: str = "cpu",
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Setting] | None = None,
     inputs: Sequence[str] = (),
     wordings: FilePath | None = None,
     name: str | None = None,
@@ -70,7 +72,7 @@ def train_policy(
     refuse_bad_name(name := name or folder.name)
     snapshot, learner, given = snapshot_of(store), find_learner(method), read_wordings(wordings)
     record = read_record(snapshot, "release", release)
-    cited = {"run": name, "method": method, "preset": preset, "settings": asdict(chosen), "seed": seed}
+    cited: PolicyRun = {"run": name, "method": method, "preset": preset, "settings": asdict(chosen), "seed": seed}
     cited["release"] = {"name": release, "commit": record.commit}
     redactor = Redactor(export_pseudonyms(snapshot.backend))
     request = redactor.document(
@@ -99,16 +101,13 @@ def train_policy(
             data = gather(then, record, dataset, learner, options, workers, progress)
             write_document(folder / REQUEST_FILE, request)
             with seeded(seed):
-                networks = Networks(data.preprocessor, learner, chosen).to(place)
+                networks = PolicyNetworks(data.preprocessor, learner, chosen).to(place)
             show = partial(write_curves, folder / CURVES_FILE, name, f"{method} on release {release}")
-            show(
-                curve := fit(
-                    networks.learner, data.experience.to(place), seed, folder / CHECKPOINT_FILE, show, progress
-                )
-            )
-            made = {"format": FORMAT, "written_by": f"regrasp {__version__}", **cited, **data.card}
+            curve = fit(networks.learner, data.experience.to(place), seed, folder / CHECKPOINT_FILE, show, progress)
+            show(curve)
+            made = ModelCard(format=FORMAT, written_by=f"regrasp {__version__}")
             reward = record.details.get("recovery", {}).get("reward")
-            networks.save(folder, {**made, "reward": reward, "curve": curve})
+            networks.save(folder, {**made, **cited, **data.card, "reward": reward, "curve": curve})
         card, notes = finish(folder, store), notes_on_parts(record)
     if skipped := card.get("not_imitated"):
         notes.append(f"Not copied, as failures or play: {count_of(skipped, 'episode')}. --clone-all copies them.")

@@ -67,7 +67,6 @@ def purge_episodes(
     copies = {one for twins in find_twins(snapshot, progress) if not ids.isdisjoint(twins) for one in twins} - ids
     if look_alikes:
         ids, copies = ids | lineage.family(copies), set()
-    outcomes: list[PurgeResult] = []
 
     def plan(base: Snapshot, folder: Path) -> tuple[Reach, Rewrites, PurgeResult]:
         reach = find_reach(base, ids)
@@ -76,19 +75,18 @@ def purge_episodes(
             raise StoreError(inseparable_message(rewrites))
         return reach, rewrites, replace(preview(base, ids, reach, rewrites), look_alikes=sorted(copies))
 
-    def prepare(change: Change) -> None:
+    def prepare(change: Change) -> PurgeResult:
         base = change.base
-        base.refuse_if_purged_since(snapshot)
         if base.commit > snapshot.commit and Lineage(base).family(ids) != ids:
             raise OvertakenError(f"{opened.location}: these episodes were rebuilt meanwhile. Run the purge again.")
         reach, rewrites, result = plan(base, folder) if base.commit > snapshot.commit else planned
         purge = Purge(opened, change, ids, reach, folder)
         purge.prepare(rewrites)
-        outcomes.append(replace(result, reencoded=sorted(purge.reencoded), commit=base.commit + 1))
         affected = {"releases": result.releases, "runs": result.runs, "without_raw": result.without_raw}
         number = change.add_document(_KIND, _NAME, {"reason": reason, "author": default_author(), **affected})
         change.rows["tombstones"] = [asdict(one) for one in tombstones(base, ids, copies, number)]
         change.counts["purged"] = len(ids)
+        return replace(result, reencoded=sorted(purge.reencoded), commit=base.commit + 1)
 
     with explained(opened.location), opened.backend.scratch() as folder:
         try:
@@ -96,7 +94,7 @@ def purge_episodes(
             if dry_run or (confirm and not confirm(planned[2])):
                 return planned[2]
             stuck = remove_leftovers(planned[2].leftovers)  # First, since no gc would finish this part.
-            opened.commit("purge", prepare)
+            purged = opened.apply("purge", prepare, since=snapshot)
         finally:
             clear_caches()
     forget_episodes(ids)
@@ -105,7 +103,7 @@ def purge_episodes(
     # What no commit cites could hold these episodes too: the catalog, and the leavings of interrupted writers.
     opened.checkpoint()
     return replace(
-        outcomes[-1],
+        purged,
         originals=planned[2].originals,
         leftovers=[path for path in planned[2].leftovers if path not in stuck],
         not_removed=[*planned[2].not_removed, *stuck],

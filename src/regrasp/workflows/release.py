@@ -15,10 +15,10 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.recovery.rewards import Terms
 from regrasp.recovery.takeovers import LEAD_UP_S
 from regrasp.recovery.treatment import Treatment
-from regrasp.releases.eligibility import Candidates
+from regrasp.releases.eligibility import ReleaseCandidates
 from regrasp.releases.freezing import freeze
 from regrasp.releases.options import ReleaseOptions
-from regrasp.releases.waivers import reason_for
+from regrasp.releases.waivers import parse_waivers, reason_for
 from regrasp.store.annotations import default_author
 from regrasp.store.context import plain_value
 from regrasp.store.details import Details, ListedRelease
@@ -107,7 +107,7 @@ def create_release(
         recipe: `fps`, `features` and the conventions, as `convert` takes them.
     """
     refuse_bad_name(name)
-    author, waivers = default_author(), {"review": waive_review, "license": waive_license}
+    author = default_author()
     outcome = [outcome] if isinstance(outcome, str) else list(outcome)
     if clips == "corrections":
         refuse_with("--clips corrections", {"--lead-up": lead_up_s != LEAD_UP_S})
@@ -130,13 +130,13 @@ def create_release(
         unlabelled_rollouts=unlabelled_rollouts,
         skip_unlicensed=skip_unlicensed,
         one_dataset=one_dataset,
-        waivers={what: reason_for(f"--waive-{what}", why) for what, why in waivers.items() if why is not None},
+        waivers=parse_waivers(waive_review, waive_license),
         author=author,
         approved_by=author if approved_by is None else reason_for("--approved-by", approved_by),
         message=plain_value("the message", message) or "",
     )
     opened = Store.open(store)
-    Candidates(opened.snapshot(), options)  # Whatever can be refused before the gate runs.
+    ReleaseCandidates(opened.snapshot(), options)  # Whatever can be refused before the gate runs.
     if options.takes_newer:
         infer_for_split(opened, split, progress)
     mended, notes = verdicts_after_repairs(opened, options.repairs, workers, progress)

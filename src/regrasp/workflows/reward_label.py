@@ -1,6 +1,7 @@
 """`regrasp reward label`: store a reward model's scores, and ask for a person where they disagree with people."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from regrasp.catalog.lookup import FilePath, StorePath
@@ -9,11 +10,11 @@ from regrasp.learn.episodes import EpisodeReader, choose_episodes, refuse_over
 from regrasp.learn.options import check_ranges
 from regrasp.learn.results import RewardLabelling
 from regrasp.learn.reward_model import RewardModel
-from regrasp.learn.score_labels import commit_labels, compare_episodes, score_episode
+from regrasp.learn.score_labels import compare_episodes, score_episode
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.releases.runs import hash_checkpoint
-from regrasp.store.annotations import SCORES, Provenance
+from regrasp.store.annotations import SCORES, Provenance, write_version
 from regrasp.store.context import plain_value
 from regrasp.store.opinions import read_rankings
 from regrasp.store.store import Store
@@ -53,10 +54,11 @@ def label_rewards(
     labels = {one.episode: one.labels() for one in scored}
     inputs = [*hash_checkpoint(Path(model).expanduser() / WEIGHTS_FILE), f"commit {snapshot.commit}"]
     provenance = Provenance(str(loaded.card.get("run", "reward")), "model", inputs, instruction or "")
+    save = partial(write_version, name=SCORES, labels=labels, provenance=provenance)
     return {
-        "version": commit_labels(opened, snapshot, "reward label", SCORES, labels, provenance),
-        "predicted": dict(Counter(one.summary.predicted_outcome for one in scored)),
-        "episodes": [{"id": one.episode, **one.summary.to_json()} for one in scored],
+        "version": opened.apply("reward label", save, since=snapshot),
+        "predicted": dict(Counter(one.summary["predicted_outcome"] for one in scored)),
+        "episodes": [{"id": one.episode, **one.summary} for one in scored],
         "skipped": reader.skipped,
         "notes": loaded.notes_on({one.task for one in scored}) + reader.notes,
     }

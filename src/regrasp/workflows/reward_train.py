@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
-from typing import Any
 
 from regrasp.catalog.lookup import FilePath, StorePath
 from regrasp.catalog.parts import find_held_out
@@ -84,9 +83,12 @@ def train_reward(
         raise RegraspError("--outside-share needs --outside, the condition that marks the outside episodes.")
     chosen, place = PRESETS[preset], new_folder(destination)
     asked = {"steps": steps, "members": members, "outside_share": outside_share, "seed": seed}
-    changes: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
-    check_ranges(**changes)
-    training = replace(chosen.training, rewind=rewind, reword=reword, **changes)
+    check_ranges(**{name: value for name, value in asked.items() if value is not None})
+    usual = chosen.training
+    share = usual.outside_share if outside_share is None else outside_share
+    training = replace(
+        usual, members=members or usual.members, rewind=rewind, reword=reword, outside_share=share, seed=seed
+    )
     opened, name, given = Store.open(store), place.name, read_wordings(wordings)
     refuse_bad_name(name)
     refuse_if_taken(opened.snapshot(), "run", name)

@@ -6,20 +6,16 @@ from collections.abc import Iterable, Mapping
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, StorePath, snapshot_of
 from regrasp.catalog.runs import RunJudge, RunReport, RunSummary, hashes_of, summary_of
-from regrasp.catalog.trials import release_of
 from regrasp.exports.trained import LostDatasetError, training_data
 from regrasp.formats.lerobot.checkpoint import TRAIN_CONFIG, read_train_config
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
-from regrasp.releases.provenance import contradiction
-from regrasp.releases.runs import checked_results, hash_checkpoint, read_trials
+from regrasp.releases.runs import KINDS, NewRun, checked_results, hash_checkpoint, read_trials, write_run
 from regrasp.store.annotations import default_author
 from regrasp.store.context import plain_value
 from regrasp.store.details import Details
-from regrasp.store.records import read_record, read_summaries, refuse_if_taken, write_record
-from regrasp.store.store import Change, Store, refuse_bad_name
-
-KINDS = ("training", "evaluation")
+from regrasp.store.records import read_record, read_summaries, refuse_if_taken
+from regrasp.store.store import Store, refuse_bad_name
 
 
 def record_run(
@@ -77,25 +73,8 @@ def record_run(
             raise
         logging.getLogger(__name__).warning("The release is taken on your word, because %s", error)
     details["is_verified"] = is_verified or data is not None
-    release = release or (data.release if data else None)
-
-    def prepare(change: Change) -> None:
-        same = [run for run in read_summaries(change.base, "run").values() if set(hashes) & hashes_of(run)]
-        parent = read_record(change.base, "run", start) if start is not None else next(iter(same), None)
-        if parent is None and (release is None or not hashes):
-            raise RegraspError(
-                "a run needs --release and --checkpoint, or an earlier run to take them from: give --from RUN."
-            )
-        own = hashes or (sorted(hashes_of(parent), key=lambda h: h != parent.details["checkpoint"]) if parent else [])
-        cited = read_record(change.base, "release", release_of(parent) if parent and release is None else str(release))
-        if data and (why := contradiction(change.base, data, cited)):
-            raise RegraspError(f"{checkpoint}: {why}. Nothing was recorded. `regrasp trace` on it lists its episodes.")
-        origin = Details(kind=kind or KINDS[bool(same or not hashes)], checkpoint=own[0], checkpoint_files=own[1:])
-        parents = [*([parent] if parent else []), *same[:1]]
-        cites = {f"release/{cited.name}": cited.version} | {f"run/{run.name}": run.version for run in parents}
-        write_record(change, "run", name, cites=cites, details=origin | details)
-
-    opened.commit("run", prepare)
+    run = NewRun(name, release or (data.release if data else None), start, kind, checkpoint, hashes, data)
+    opened.commit("run", lambda change: write_run(change, run, details))
     return get_run(name, store=store)
 
 

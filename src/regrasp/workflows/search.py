@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from regrasp.proposals.searching import (
 from regrasp.store import labelling
 from regrasp.store.annotations import Label, Provenance, default_author
 from regrasp.store.context import key_name
-from regrasp.store.store import Change, Snapshot, Store
+from regrasp.store.store import Change, Store
 
 SEARCHES = "searches"
 _MOST_MARKS, _MOST_SENTENCES, _MATCH = 200, 200, 0.5
@@ -80,7 +80,7 @@ def search(
         raise RegraspError("--save needs to know where the matches end. Mark one with --yes and one with --no.")
     opened = Store.open(store)
     snapshot = opened.snapshot()
-    table = _selected(snapshot, where)
+    table = EpisodeTable.read_some(snapshot, where)
     marks = [(select(snapshot, [name])[0], time_s) for name, time_s in map(parse_moment, (*yes, *no))]
     encoder, (words, is_start) = open_model(model), split_edge(sentence)
     index = FrameIndex.read(encoder, snapshot, table.ids, workers, progress)
@@ -89,11 +89,11 @@ def search(
     finally:
         clear_caches()
     query = embedded(encoder, words) if words.strip() else None
-    scores, told = score_frames(index, query, marked[: len(yes)], marked[len(yes) :]), dict(marks)
+    scores, marked_at = score_frames(index, query, marked[: len(yes)], marked[len(yes) :]), dict(marks)
     best = {index.ids[index.owners[row]]: row for row in best_rows(index, scores, is_start).tolist()}
     found = [
         FoundMoment(one, table.name_of(table.row_of[one]), float(index.times_s[row]), round(float(scores[row]), 3))
-        for one, row in [pair for pair in best.items() if pair[0] not in told][:top]
+        for one, row in [pair for pair in best.items() if pair[0] not in marked_at][:top]
     ]
     matches = int(np.sum(scores[[*best.values()]] > _MATCH)) if yes and no else None
     result = SearchResult(len(best), found, matches, skipped=index.skipped)
@@ -102,25 +102,21 @@ def search(
 
         write_moments(snapshot, sentence, found, os.fspath(report))
 
-    def prepare(change: Change) -> None:
-        key, cited = (
-            key_name(str(save)),
-            [f"{'yes' if n < len(yes) else 'no'} {x}@{t:g}" for n, (x, t) in enumerate(marks)],
-        )
+    def prepare(change: Change) -> dict[str, int]:
+        key = key_name(str(save))
+        cited = [f"{'yes' if n < len(yes) else 'no'} {one}@{time_s:g}" for n, (one, time_s) in enumerate(marks)]
         proposed = [
             Label(one, {key: is_match, f"{key}_s": float(index.times_s[row]) if is_match else None})
             for one, row in best.items()
             for is_match in [bool(scores[row] > _MATCH)]
         ]
         by_model = Provenance(f"regrasp search {__version__}", "model", cited, sentence)
-        result.versions.update(labelling.add_labels(change, proposed, by_model, SEARCHES))
+        versions = labelling.add_labels(change, proposed, by_model, SEARCHES)
         # A no is about one frame, and another of its episode may match.
         confirmed = [Label(one, {key: True, f"{key}_s": time_s}) for one, time_s in marks[: len(yes)]]
-        result.versions.update(labelling.add_labels(change, confirmed, Provenance(author or default_author())))
+        return versions | labelling.add_labels(change, confirmed, Provenance(author or default_author()))
 
-    if save is not None:
-        opened.commit("label", prepare)
-    return result
+    return result if save is None else replace(result, versions=opened.apply("label", prepare))
 
 
 def check_tasks(
@@ -133,7 +129,7 @@ def check_tasks(
 ) -> SearchResult:
     """Flag the episodes whose pictures do not fit their task's sentence, as `task_misfit` in the set `searches`."""
     opened = Store.open(store)
-    table = _selected(opened.snapshot(), where)
+    table = EpisodeTable.read_some(opened.snapshot(), where)
     tasks = {episode: task for episode, task in zip(table.ids, table.values("task"), strict=True) if task}
     if not 0 < len(sentences := sorted({*tasks.values()})) <= _MOST_SENTENCES:
         raise RegraspError(f"these have {len(sentences):,} tasks; 1 to {_MOST_SENTENCES} are checked. Use --where.")
@@ -142,15 +138,5 @@ def check_tasks(
     found = list(misfits(index, tasks, {sentence: embedded(encoder, sentence) for sentence in sentences}))
     flagged, provenance = {one.episode for one in found}, Provenance(f"regrasp search {__version__}", "model")
     labels = [Label(episode, {"task_misfit": episode in flagged}) for episode in index.ids]
-    result = SearchResult(len(index.ids), misfits=found, skipped=index.skipped)
-    opened.commit(
-        "label", lambda change: result.versions.update(labelling.add_labels(change, labels, provenance, SEARCHES))
-    )
-    return result
-
-
-def _selected(snapshot: Snapshot, where: str | None) -> EpisodeTable:
-    if not len(table := EpisodeTable.read(snapshot, where)):
-        cause = f"no episode matches {where!r}" if where else "holds no episodes"
-        raise RegraspError(f"{snapshot.location}: {cause}. See `regrasp ls`.")
-    return table
+    versions = opened.apply("label", lambda change: labelling.add_labels(change, labels, provenance, SEARCHES))
+    return SearchResult(len(index.ids), misfits=found, skipped=index.skipped, versions=versions)

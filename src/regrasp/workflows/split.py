@@ -69,13 +69,11 @@ def create_split(
         raise StoreError(f"split {name} was imported, so it has no rule to grow by. Choose another name.")
     if random == bool(keys) and (random or not old):
         raise RegraspError("Give either the keys to hold out, as in --by session,scene, or --random.")
-    settings: dict[str, Any] = {k: v for k, v in old.details.items() if k in asdict(SplitRule())} if old else {}
-    given = {"test": test, "val": val, "balance": balance, "missing": missing, "seed": seed}
-    given["ignore_source_parts"] = ignore_source_parts
-    settings |= {key: value for key, value in given.items() if value is not None}
-    SplitRule(**settings)
+    rule = SplitRule.of(old.details) if old else SplitRule()
+    rule = rule.changed(test=test, val=val, balance=balance, missing=missing, seed=seed)
+    rule = rule.changed(ignore_source_parts=ignore_source_parts)
     where = old.details["where"] if old and where is None else where
-    if any(key.lower().startswith("inferred_") for key in keys or settings.get("by", ())):
+    if any(key.lower().startswith("inferred_") for key in keys or rule.by):
         infer_context(store=opened.location, progress=progress)
     update_verdicts(store, progress=progress)
     compare_pictures(opened, progress)
@@ -84,20 +82,17 @@ def create_split(
     if 0 < (unchecked := int((~known[start.commit].knows("gate_verdict")).sum())) <= MOST_CHECKED_UNASKED:
         # It finds videos that episodes share.
         update_verdicts(store, workers_for(unchecked, None), progress, when="needed")
-    made: list[Split] = []
 
-    def prepare(change: Change) -> None:
+    def prepare(change: Change) -> Split:
         everything = known.get(change.base.commit) or EpisodeTable.read(change.base)
         wanted = [everything.key(key) for key in keys]
         if old and (wanted or random) and set(wanted) != set(old.details["by"]):
             was = f"by {','.join(old.details['by'])}" if old.details["by"] else "random"
             raise StoreError(f"split {name} is {was}, and its versions keep their assignments. Choose another name.")
-        balanced = settings.get("balance") and everything.key(settings["balance"])
-        rule = SplitRule(**{"by": wanted, **settings, "balance": balanced})
-        made.append(next_version(change, name, everything, rule, where, progress))
+        spelled = replace(rule, by=rule.by if old else wanted, balance=rule.balance and everything.key(rule.balance))
+        return next_version(change, name, everything, spelled, where, progress)
 
-    opened.commit("split", prepare)
-    return made[-1]
+    return opened.apply("split", prepare)
 
 
 def import_split(name: str, path: FilePath, *, dataset: str | None = None, store: StorePath = None) -> Split:

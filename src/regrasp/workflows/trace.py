@@ -12,8 +12,9 @@ from regrasp.exports.trained import LostDatasetError, training_data
 from regrasp.formats.lerobot.checkpoint import TRAIN_CONFIG, read_train_config
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import some_of
-from regrasp.releases.provenance import EpisodeUses, ProvenanceReport, provenance_of, provenance_without_store, uses_of
+from regrasp.releases.provenance import ProvenanceReport, provenance_of, provenance_without_store
 from regrasp.releases.runs import hash_checkpoint
+from regrasp.releases.uses import EpisodeUses, uses_of
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import parse_number
 from regrasp.store.records import read_summaries

@@ -185,7 +185,7 @@ def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
 def diff(old: ReleaseArgument, new: ReleaseArgument, store: StoreOption = None, as_json: JsonFlag = False) -> None:
     """Explain how two releases differ."""
     from regrasp.catalog.purposes import REASONS
-    from regrasp.workflows.release_diff import diff_releases
+    from regrasp.workflows.history import diff_releases
 
     found = diff_releases(old, new, store=store)
     if as_json:

@@ -17,7 +17,8 @@ from regrasp.model.wording import count_of
 if TYPE_CHECKING:
     from regrasp.catalog.runs import RunReport, RunSummary
     from regrasp.catalog.trials import KeyResults
-    from regrasp.releases.provenance import EpisodeUses, ProvenanceReport
+    from regrasp.releases.provenance import ProvenanceReport
+    from regrasp.releases.uses import EpisodeUses
 
 app = CommandGroup("Record training runs and evaluations, each with the release that it used.", name="run")
 

@@ -47,8 +47,7 @@ def diff(
 ) -> None:
     """Compare two commits, two releases, or two versions of a set of labels."""
     from regrasp.cli.releases import releases
-    from regrasp.workflows.history import diff_commits
-    from regrasp.workflows.release_diff import is_release
+    from regrasp.workflows.history import diff_commits, is_release
 
     if old and new and not (old + new).isdecimal() and any(is_release(name, store=store) for name in (old, new)):
         releases.diff(old, new, store, as_json)

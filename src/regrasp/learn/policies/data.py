@@ -32,6 +32,7 @@ from regrasp.learn.episodes import is_shown_by_a_person, reaches_its_goal
 from regrasp.learn.policies.experience import Experience
 from regrasp.learn.policies.learner import Learner
 from regrasp.learn.policies.preprocessor import Layout, Preprocessor, instruction_width
+from regrasp.learn.results import PolicyDataCard
 from regrasp.learn.settings import PRESETS
 from regrasp.learn.videos import FrameRequest, request_released_frames, rows_at
 from regrasp.loader.dataset import TrainingSet
@@ -56,7 +57,7 @@ class PolicyData:
 
     preprocessor: Preprocessor
     experience: Experience
-    card: Mapping[str, object]
+    card: PolicyDataCard
 
 
 @dataclass(frozen=True)
@@ -172,10 +173,10 @@ def gather(
         lacking = "successful demonstration" if learner.needs_demonstrations else "frame with a weight above 0"
         hint = " bc copies failures and play only with --clone-all." if is_unfit.any() else ""
         raise RegraspError(f"release {release.name} has no {lacking} to learn from. Make one that has.{hint}")
-    card = {
+    card: PolicyDataCard = {
         "layout": preprocessor.layout.to_json(),
-        "frame_encoder": frames and cite(frames),
-        "text_encoder": texts and cite(texts),
+        "frame_encoder": cite(frames) if frames else None,
+        "text_encoder": cite(texts) if texts else None,
         "tasks": tasks,
         "fps": dataset.fps,
         "episodes": len(set(table.ids)),

@@ -8,7 +8,7 @@ from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.learn.episodes import EpisodeReader, choose_cameras, reaches_its_goal
 from regrasp.learn.policies.iql import Iql
 from regrasp.learn.policies.registry import find_learner
-from regrasp.learn.policies.settings import ONLINE, PolicySettings, changed
+from regrasp.learn.policies.settings import ONLINE, PolicySettings, Setting, changed
 from regrasp.learn.results import PolicyCard
 from regrasp.learn.reward_data import were_trained_on
 from regrasp.learn.reward_evaluation import better_rules, score_video
@@ -33,7 +33,7 @@ class OnlineReward:
 
 
 def online_settings(
-    source: Path, card: PolicyCard, given: Mapping[str, object], reward: Terms | None, *, has_model: bool
+    source: Path, card: PolicyCard, given: Mapping[str, Setting], reward: Terms | None, *, has_model: bool
 ) -> tuple[PolicySettings, RewardRecipe]:
     """The settings and the reward for fine-tuning the policy in `source`, which has this card."""
     if not issubclass(find_learner(card["method"]), Iql):

@@ -29,18 +29,17 @@ from regrasp.model.wording import some_of
 CARD_FILE = "policy.json"
 
 
-class Networks(nn.Module):
+class PolicyNetworks(nn.Module):
     """All that a policy's weights file holds. `senses` is the preprocessor, under its name in that file."""
 
     def __init__(self, preprocessor: Preprocessor, learner: type[Learner], settings: PolicySettings) -> None:
         super().__init__()
         self.senses, self.learner = preprocessor, learner(preprocessor.layout.dims, settings)
 
-    def save(self, folder: Path, card: Mapping[str, Any]) -> None:
+    def save(self, folder: Path, card: PolicyCard) -> None:
         """The card comes last, so a folder that has one is whole."""
-        card = dict(card)
-        for key in filter(card.get, ("frame_encoder", "text_encoder")):  # An older card may have a path.
-            card[key] = card[key] | {"source": citation(card[key]["source"], card[key]["sha256"])}
+        for encoder in filter(None, (card["frame_encoder"], card["text_encoder"])):  # An older card may have a path.
+            encoder["source"] = citation(encoder["source"], encoder["sha256"])
         write_file(folder / WEIGHTS_FILE, save(on_cpu(self.state_dict())), overwrite=True)
         write_file(folder / CARD_FILE, (json.dumps(card, indent=1) + "\n").encode(), overwrite=True)
 
@@ -68,7 +67,7 @@ class Policy:
             self._layout, settings = Layout.from_json(card["layout"]), changed(PolicySettings(), card["settings"])
             learner = find_learner(card["method"], f"{folder}: needs the package that adds the method")
             with torch.random.fork_rng(devices=[]):
-                self._networks = Networks(Preprocessor(self._layout), learner, settings)
+                self._networks = PolicyNetworks(Preprocessor(self._layout), learner, settings)
             self._networks.load_state_dict(load_file(folder / WEIGHTS_FILE))
             self.name, self._tasks, self.fps = card["run"], card["tasks"], float(card["fps"])
             self._frames = card["frame_encoder"] and open_frame_encoder(card["frame_encoder"], device)

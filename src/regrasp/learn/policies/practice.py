@@ -29,7 +29,7 @@ from regrasp.learn.policies.sac import Replay, Sac
 from regrasp.learn.policies.settings import PolicySettings
 from regrasp.learn.policies.training import CHECKPOINT_FILE, Checkpoint, Curve, finite, seeded
 from regrasp.model.progress import Progress
-from regrasp.recovery.rewards import Story, frame_rewards
+from regrasp.recovery.rewards import EpisodeEvents, frame_rewards
 
 RECORDINGS = "recordings"
 _STORED_COLUMNS = ("seen", "points", "reward", "then", "goes_on")  # Checkpoints' names for the fields of `Replay`.
@@ -102,13 +102,13 @@ class Practice:
         chunk, count = self.sac.learner.settings.chunk, success_at or len(observation) - 1
         marks = np.minimum(np.arange(count + 1) * chunk, steps := min(count * chunk, attempt.steps))
         has_ended = success_at is not None or (attempt.is_terminated and not self.payment.by_detector)
-        story = Story(
+        events = EpisodeEvents(
             steps,
             "failure" if success_at is None else "success",
             "terminated" if has_ended else "truncated",
             progress=list(zip(marks.tolist(), progress.tolist(), strict=False)),
         )
-        paid = frame_rewards(story, np.arange(steps, dtype=float), self.payment.recipe).reward
+        paid = frame_rewards(events, np.arange(steps, dtype=float), self.payment.recipe).reward
         actions = torch.from_numpy(attempt.actions[np.arange(count * chunk).clip(max=steps - 1)]).to(observation)
         rows = Replay(
             observation=observation[:count],

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from regrasp.learn.components import Components, Reducer
 from regrasp.learn.encoders import Array
 from regrasp.learn.policies.learner import Dimensions
+from regrasp.learn.results import LayoutJson
 from regrasp.model.channels import is_goal
 
 _SCENE, _PATCH, _MOST_INSTRUCTION = 16, 2, 16
 _QUIETEST, _FURTHEST = 0.1, 10
-_STORED_INSTRUCTION = "said"  # The key in cards.
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,12 @@ class Layout:
     instruction: int = 0
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Layout":
-        return cls(**{"instruction" if key == _STORED_INSTRUCTION else key: value for key, value in saved.items()})
+    def from_json(cls, saved: LayoutJson) -> "Layout":
+        sizes = saved["scene"], saved["patches"], saved["text"], saved["said"]
+        return cls(saved["streams"], saved["actions"], saved["cameras"], *sizes)
 
-    def to_json(self) -> dict[str, object]:
-        return {_STORED_INSTRUCTION if key == "instruction" else key: value for key, value in vars(self).items()}
+    def to_json(self) -> LayoutJson:
+        return cast(LayoutJson, {"said" if key == "instruction" else key: value for key, value in vars(self).items()})
 
     @property
     def image_width(self) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from regrasp.learn.options import refuse_unknown
 from regrasp.learn.policies.cloning import Cloning, Recap
@@ -10,7 +9,7 @@ from regrasp.learn.policies.executor import Executor
 from regrasp.learn.policies.hindsight import GoalCloning, LatentPlans
 from regrasp.learn.policies.iql import Iql
 from regrasp.learn.policies.learner import Learner
-from regrasp.learn.policies.settings import PRESETS, PolicySettings, changed
+from regrasp.learn.policies.settings import PRESETS, PolicySettings, Setting, changed
 from regrasp.model.errors import RegraspError
 from regrasp.model.plugins import load_plugins
 
@@ -36,7 +35,7 @@ def find_learner(method: str, named_by: str = "--method") -> type[Learner]:
     raise RegraspError(f"The plug-in {method} of {ENTRY_POINT} is no subclass of Learner. Mend or uninstall it.")
 
 
-def settings_for(method: str, preset: str, given: Mapping[str, Any] | None) -> PolicySettings:
+def settings_for(method: str, preset: str, given: Mapping[str, Setting] | None) -> PolicySettings:
     """The preset's settings for a learner, with the user's changes."""
     learner, given = find_learner(method), given or {}
     refuse_unknown("--preset", preset, PRESETS)

@@ -18,7 +18,8 @@ from regrasp.capture.robot import Acting, Attempt, Robot, attempt
 from regrasp.capture.supervision import Supervisor
 from regrasp.catalog.lookup import FilePath
 from regrasp.learn.policies.policy import Policy
-from regrasp.learn.workplace import local_folder, write_document
+from regrasp.learn.resuming import write_document
+from regrasp.learn.workplace import local_folder
 from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.video.encode import encode_video
 

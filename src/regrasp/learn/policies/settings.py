@@ -1,12 +1,15 @@
 """The settings of policies, and their ranges."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
+
+Setting = float | str | Sequence[int]
+"""A number, the widths of layers, or either as text."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,8 @@ class PolicySettings:
 class Presets:
     """A learner's changes to the settings, under each `--preset`."""
 
-    cpu: Mapping[str, object] = field(default_factory=dict)
-    paper: Mapping[str, object] = field(default_factory=dict)
+    cpu: Mapping[str, Setting] = field(default_factory=dict)
+    paper: Mapping[str, Setting] = field(default_factory=dict)
 
 
 PRESETS = {
@@ -100,19 +103,19 @@ _RANGES: dict[str, tuple[float, float]] = {
 _MOST_LAYERS = 8
 
 
-def changed(settings: PolicySettings, given: Mapping[str, object]) -> PolicySettings:
+def changed(settings: PolicySettings, given: Mapping[str, Setting]) -> PolicySettings:
     """Values may be text, as from the command line."""
-    own, found = asdict(settings), dict[str, Any]()
+    own = asdict(settings)
     for name, value in given.items():
         if name not in own:
             raise RegraspError(f"--set {name}: that is no setting. {suggestion(str(name), own)}")
         if name != "widths":
-            found[name] = _checked(name, value, PolicySettings.__annotations__[name])
+            own[name] = _checked(name, value, PolicySettings.__annotations__[name])
         elif 0 < len(parts := value if isinstance(value, list | tuple) else str(value).split(",")) <= _MOST_LAYERS:
-            found[name] = tuple(_checked(name, part, int) for part in parts)
+            own[name] = tuple(_checked(name, part, int) for part in parts)
         else:
             raise RegraspError(f"--set widths: give 1 to {_MOST_LAYERS} layers, as in widths=256,256.")
-    return replace(settings, **found)
+    return PolicySettings(**own)
 
 
 def _checked(name: str, value: Any, kind: type) -> Any:

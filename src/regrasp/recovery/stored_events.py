@@ -11,30 +11,30 @@ from regrasp.catalog.phases import EpisodePhases, read_phases
 from regrasp.catalog.recorded import Happenings, read_happenings
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
-from regrasp.recovery.rewards import RewardRecipe, Story
+from regrasp.recovery.rewards import EpisodeEvents, RewardRecipe
 from regrasp.store import annotations
 from regrasp.store.annotations import SCORES
 from regrasp.store.store import Snapshot
 
 
 @dataclass(frozen=True)
-class StoredStory:
-    """A story, and the progress that is given by frame and so still needs the episode's times."""
+class StoredEvents:
+    """An episode's events, and the progress that is given by frame and so still needs the episode's times."""
 
-    story: Story
+    events: EpisodeEvents
     progress_by_frame: Sequence[tuple[int, float]] = ()
 
-    def on(self, times_s: NDArray[np.float64]) -> Story:
+    def on(self, times_s: NDArray[np.float64]) -> EpisodeEvents:
         known = [(float(times_s[frame]), value) for frame, value in self.progress_by_frame if frame < len(times_s)]
-        return replace(self.story, progress=[*self.story.progress, *known])
+        return replace(self.events, progress=[*self.events.progress, *known])
 
 
-def read_stories(snapshot: Snapshot, table: EpisodeTable, recipe: RewardRecipe | None) -> dict[str, StoredStory]:
+def read_events(snapshot: Snapshot, table: EpisodeTable, recipe: RewardRecipe | None) -> dict[str, StoredEvents]:
     """Raises `RegraspError` if the recipe needs annotations that some episodes lack."""
     happenings = read_happenings(snapshot, table.ids)
     phases = read_phases(snapshot, table.ids) if recipe and recipe.phase else {}
     scores = annotations.read_set(snapshot, SCORES, episodes=table.ids) if recipe and recipe.needs_progress else {}
-    stories = {}
+    found = {}
     for episode, duration_s, outcome, ended_by in zip(
         *map(table.values, ("id", "duration_s", "outcome", "ended_by")), strict=True
     ):
@@ -46,25 +46,23 @@ def read_stories(snapshot: Snapshot, table: EpisodeTable, recipe: RewardRecipe |
         ]
         by_time = [(label.end_s, value) for label, value in scored if label.end_s is not None]
         gains = _phase_gains(phases[episode]) if episode in phases else []
-        story = Story(duration_s, outcome, ended_by, own.takeovers, own.safety_stops, gains, by_time)
-        stories[episode] = StoredStory(
-            story, [(label.frame, value) for label, value in scored if label.frame is not None]
+        events = EpisodeEvents(duration_s, outcome, ended_by, own.takeovers, own.safety_stops, gains, by_time)
+        found[episode] = StoredEvents(
+            events, [(label.frame, value) for label, value in scored if label.frame is not None]
         )
     if recipe and recipe.phase and (lacking := [episode for episode in table.ids if episode not in phases]):
         raise RegraspError(
             f"the reward's term phase needs phases, which are missing for {count_of(len(lacking), 'episode')} "
             f"({some_of(lacking)}). Run `regrasp annotate`."
         )
-    lacking = [
-        episode for episode, stored in stories.items() if not (stored.story.progress or stored.progress_by_frame)
-    ]
+    lacking = [episode for episode, stored in found.items() if not (stored.events.progress or stored.progress_by_frame)]
     if recipe and recipe.needs_progress and lacking:
         raise RegraspError(
             f"the reward's term progress needs the key progress in the set {SCORES}, which is missing for "
             f"{count_of(len(lacking), 'episode')} ({some_of(lacking)}). "
             f"Run `regrasp reward label MODEL`, or `regrasp label import FILE --in {SCORES}`."
         )
-    return stories
+    return found
 
 
 def _phase_gains(phases: EpisodePhases) -> list[tuple[float, float]]:

@@ -1,10 +1,9 @@
-"""`regrasp diff` of two releases: what differs, and why."""
+"""What differs between two releases, and why."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, TypedDict, TypeVar
 
-from regrasp.catalog.lookup import StorePath, snapshot_of
 from regrasp.store import annotations
 from regrasp.store.episodes import current_ids
 from regrasp.store.lineage import Lineage
@@ -31,13 +30,8 @@ class ReleaseDifference(TypedDict):
     annotations: dict[str, dict[str, list[Any]]]
 
 
-def is_release(name: str, *, store: StorePath = None) -> bool:
-    return f"release/{name}" in snapshot_of(store).state.versions
-
-
-def diff_releases(old: str, new: str, *, store: StorePath = None) -> ReleaseDifference:
+def compare_releases(snapshot: Snapshot, old: str, new: str) -> ReleaseDifference:
     """`added` and `removed` list episodes by the reason why the other release lacks them."""
-    snapshot = snapshot_of(store)
     records = [read_record(snapshot, "release", name) for name in (old, new)]
     lineage = Lineage(snapshot)
     before, after = (
