@@ -68,7 +68,7 @@ def show_episode(episode: EpisodeName, *, store: StorePath = None, at: int | Non
         {"path": paths[blob.sha256], "sha256": blob.sha256, "size": blob.size}
         | {"state": "archived" if blob.archive else "linked" if blob.link else "stored"}
         | {"location": blob.file(snapshot.backend).location}
-        for blob in find_blobs(snapshot, paths).values()
+        for blob in sorted(find_blobs(snapshot, paths).values(), key=lambda blob: paths[blob.sha256] or "")
     ]
     pack = snapshot.state.resolve(episode_rows(snapshot, [episode_id], ["pack"])[episode_id]["pack"])
     try:
