@@ -7,7 +7,7 @@ import pytest
 import regrasp
 from regrasp.catalog import copies as twins
 from regrasp.catalog.copies import find_twins
-from regrasp.catalog.fingerprints import CopyFinder, Path, find_landmarks
+from regrasp.catalog.fingerprints import CopyFinder, Trajectory, find_landmarks
 from regrasp.sim.arm_dataset import record, write_dataset
 from regrasp.sim.faults import excerpt
 from regrasp.store import landmarks
@@ -23,12 +23,12 @@ def attempt(seed, seconds=12):
     times_s, random = np.arange(seconds * 30) / 30, np.random.default_rng(seed)
     sweep = np.sin(times_s[:, None] * np.linspace(0.5, 1.5, 5) + np.arange(5))
     own = 0.03 * np.sin(times_s[:, None] * random.uniform(0.5, 2, 5) + random.uniform(0, 6, 5))
-    return Path(times_s, np.column_stack([sweep + own, 255.0 * (times_s > 7)]))
+    return Trajectory(times_s, np.column_stack([sweep + own, 255.0 * (times_s > 7)]))
 
 
 def copied(path, start_s, end_s, rate_hz):
     times_s = np.arange(start_s, end_s, 1 / rate_hz)
-    return Path(times_s - start_s, path.at(times_s))
+    return Trajectory(times_s - start_s, path.at(times_s))
 
 
 def matches(paths):
@@ -60,7 +60,7 @@ def test_a_scripted_start_joins_no_attempts_even_through_one_that_ended_there():
     script = attempt(0)
     own_share = np.clip(script.times_s - 3, 0, 1)[:, None]
     attempts = [
-        Path(script.times_s, script.values + own_share * (attempt(n).values - script.values)) for n in (1, 2, 3)
+        Trajectory(script.times_s, script.values + own_share * (attempt(n).values - script.values)) for n in (1, 2, 3)
     ]
 
     assert matches(attempts)[0] == set()

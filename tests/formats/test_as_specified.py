@@ -8,7 +8,7 @@ import pytest
 import zarr
 from array_support import ACTIONS, STATES, assert_holds, loaded, save
 from recorders import ROS1, robot_messages, state, write_bag, write_mcap
-from support import only
+from support import only, open_one
 
 import regrasp
 from regrasp.formats.rlds.features import Feature, restore
@@ -157,3 +157,10 @@ def test_a_chain_of_soft_links_is_followed_unless_it_leaves_the_file(tmp_path):
 
     assert_holds([episode], STATES[:1], ACTIONS[:1])
     assert only(episode, "external_link").message.startswith("force:")
+
+
+def test_an_episode_that_is_only_a_soft_link_is_named(tmp_path):
+    with h5py.File(path := save(tmp_path, {"data/demo_0/actions": ACTIONS[0], "raw/actions": ACTIONS[1]}), "a") as file:
+        file["data/demo_1"] = h5py.SoftLink("/raw")
+
+    assert only(open_one(path), "unread_fields").evidence["fields"] == ["demo_1"]

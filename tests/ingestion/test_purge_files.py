@@ -193,7 +193,7 @@ def test_verify_names_episodes_whose_raw_data_is_gone_and_an_ingest_brings_it_ba
             files = [file for file in row["files"] if file["sha256"] not in gone]
             return None if row["episode"] == ids[1] else {**row, "files": files}
 
-        purge._edit("arrivals", snapshot.rows("arrivals"), without_shared_files)
+        purge._edit("arrivals", {row["commit"] for row in snapshot.rows("arrivals")}, without_shared_files)
         purge._drop_raw(set(), set())
         change.add_document("purge", "purges", {"reason": "test", "author": "tester", "releases": [], "runs": []})
         change.rows["tombstones"] = [

@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from regrasp.model.convention import ROTATION_CHANNELS, Convention
 from regrasp.model.stream import Signal, StreamSpec
+
+
+def is_reordering(own: StreamSpec, usual: StreamSpec) -> bool:
+    """Whether they name the same channels, each once, in another order."""
+    names, others = own.channels or (), usual.channels or ()
+    return names != others and len(set(names)) == len(names) and sorted(names) == sorted(others)
 
 
 def reordered(signal: Signal, names: Sequence[str]) -> Signal:
@@ -64,11 +70,9 @@ def joined_spec(name: str, specs: Sequence[StreamSpec]) -> StreamSpec:
     channels = [spec.channel_name(channel) for spec in specs for channel in range(spec.width)]
     if len(set(channels)) < len(channels):
         channels = [f"{spec.name}.{spec.channel_name(channel)}" for spec in specs for channel in range(spec.width)]
-    convention: dict[str, Any] = {}
-    for key in ("space", "mode", "rotation", "to_shared"):
-        declared = [value for spec in specs if (value := spec.convention.get(key))]
-        if declared and all(value == declared[0] for value in declared):
-            convention[key] = declared[0]
+    keys = ("space", "mode", "rotation", "to_shared")
+    declared = {key: [value for spec in specs if (value := spec.convention.get(key))] for key in keys}
+    convention = {key: own[0] for key, own in declared.items() if own and own.count(own[0]) == len(own)}
     lists = {
         "position_at": [offset + at for offset, spec in placed for at in spec.convention.get("position_at", ())],
         "rotation_at": [offset + at for offset, spec in placed for at in spec.convention.get("rotation_at", ())],

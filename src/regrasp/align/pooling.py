@@ -14,10 +14,9 @@ Where they differ in:
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import product
 from pathlib import PurePath
 
 import numpy as np
@@ -25,6 +24,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from regrasp.align import naming
+from regrasp.align.clashes import Specs, clash, differ, find_clashes, is_unshared, reference_positions, undeclared_notes
 from regrasp.align.conventions import SHARED_FRAME
 from regrasp.align.naming import ACTION, STATE, Groups
 from regrasp.align.options import refuse_partial_conversions
@@ -37,7 +37,6 @@ from regrasp.model.errors import ConventionError, RegraspError, UnwritableEpisod
 from regrasp.model.stream import Camera, Clock, Records, Role, Signal, Stream, StreamSpec
 from regrasp.model.wording import some_of, suggestion
 
-Specs = dict[str, StreamSpec]
 _BODY = (Role.STATE, Role.ACTION)
 _SAMPLED_EPISODES = 5
 _MOST_SCALE_RATIO = 20  # A radian is 57 degrees.
@@ -81,12 +80,12 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
     placements = {tuple(pose.convention.get("to_shared", ())) for pose in poses}
     if len(datasets) > 1 and len(placements) > 1 and all(placements):
         return plan_pooling(datasets, replace(recipe, frame=SHARED_FRAME))
-    models = _Models()
+    references = _ReferenceSpecs()
     for number, dataset in enumerate(datasets):
         transform = _with_lone_camera_matched(transforms[dataset.name], specs[number], specs[0], dataset, notes)
-        transforms[dataset.name] = replace(transform, like=models.for_streams(specs[number], dataset.embodiment))
+        transforms[dataset.name] = replace(transform, like=references.for_streams(specs[number], dataset.embodiment))
         specs[number] = _specs(dataset, transforms[dataset.name])
-        models.add(specs[number], dataset.embodiment)
+        references.add(specs[number], dataset.embodiment)
     rate_hz = _rate(datasets, recipe)
     mains = list(dict.fromkeys(name for own in specs for name in _mains(own)))
     cameras = _cameras(datasets, specs, recipe)
@@ -95,7 +94,7 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
             f"{datasets[0].location}: no colour video is written, so --codec and --crf do nothing. Leave them out, "
             "or give --codec to turn images into video."
         )
-    clashes = list(_clashes(datasets, specs, mains, cameras))
+    clashes = list(find_clashes(datasets, specs, mains, cameras))
     if clashes and not recipe.pad:
         first, other, differences = clashes[0]
         raise RegraspError(
@@ -104,10 +103,10 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
             "--rename OLD=NEW or a rig matches names, --features leaves streams out, and --pad pools unlike robots."
         )
     merged = {name: next(own[name] for own in specs if name in own) for own in specs for name in own}
-    dropped = frozenset(name for name in merged if name not in (*mains, *cameras) and _is_unshared(name, specs))
+    dropped = frozenset(name for name in merged if name not in (*mains, *cameras) and is_unshared(name, specs))
     embodiments = {dataset.embodiment for dataset in datasets} - {None}
-    pairs = [(specs[first], other) for first in _references(specs, mains) for other in specs]
-    padded = [name for name in mains if len(embodiments) > 1 or any(_clash(a.get(name), b.get(name)) for a, b in pairs)]
+    pairs = [(specs[first], other) for first in reference_positions(specs, mains) for other in specs]
+    padded = [name for name in mains if len(embodiments) > 1 or any(clash(a.get(name), b.get(name)) for a, b in pairs)]
     widths = {name: max(own[name].width for own in specs if name in own) for name in padded}
     optional = {
         name
@@ -136,11 +135,11 @@ def plan_pooling(datasets: Sequence[Dataset], recipe: Recipe) -> Pooling:
     if recipe.actions and ACTION in merged:
         others = [n for n, spec in merged.items() if spec.role is Role.ACTION and n != ACTION and spec.is_numeric]
         notes += [f"--actions converts {ACTION}; these are as recorded: {some_of(others)}."] * bool(others)
-    notes += _doubts(specs, [name for name in mains if name not in widths])
+    notes += undeclared_notes(specs, [name for name in mains if name not in widths])
     return Pooling(transforms, merged, rate_hz, embodiments.pop() if len(embodiments) == 1 else None, notes)
 
 
-class _Models:
+class _ReferenceSpecs:
     """For each robot, the first of its states and actions to declare the most."""
 
     def __init__(self) -> None:
@@ -156,7 +155,7 @@ class _Models:
         found = {}
         for name, spec in specs.items():
             own = robot, spec.convention.get("space")
-            if fitting := [model for key, model in self._held[name].items() if not any(map(_differ, key, own))]:
+            if fitting := [model for key, model in self._held[name].items() if not any(map(differ, key, own))]:
                 found[name] = max(fitting, key=self._declared)
         return found
 
@@ -385,69 +384,3 @@ def _pooled_depth(name: str, specs: Sequence[StreamSpec]) -> StreamSpec:
 
 def _depth_unit(spec: StreamSpec) -> str:
     return str(spec.extra.get("info", {}).get("depth_unit") or "") if spec.shape[-1] == 1 else ""
-
-
-def _clashes(
-    datasets: Sequence[Dataset], specs: Sequence[Specs], mains: Sequence[str], cameras: Specs
-) -> Iterator[tuple[Dataset, Dataset, list[str]]]:
-    robots = [dataset.embodiment for dataset in datasets if dataset.embodiment]
-    for first, (dataset, own) in product(_references(specs, mains), zip(datasets, specs, strict=True)):
-        differences = [
-            f"{name} ({_outline(specs[first].get(name))} against {_outline(own.get(name))})"
-            for name in (*mains, *cameras)
-            if _clash(specs[first].get(name), own.get(name))
-        ]
-        if robots and _differ(robots[0], dataset.embodiment):
-            differences.append(f"robot ({robots[0]} against {dataset.embodiment})")
-        if differences:
-            yield datasets[first], dataset, differences
-
-
-def _references(specs: Sequence[Specs], mains: Sequence[str]) -> list[int]:
-    """The first dataset, and the first to name each stream's channels: one with no names agrees with any."""
-    named = (next((n for n, own in enumerate(specs) if name in own and own[name].channels), 0) for name in mains)
-    return sorted({0, *named})
-
-
-def _differ(one: object, other: object) -> bool:
-    """What is not known agrees with anything."""
-    return one is not None and other is not None and one != other
-
-
-def _clash(one: StreamSpec | None, other: StreamSpec | None) -> bool:
-    if one is None or other is None:
-        return one is not other
-    if one.is_camera or other.is_camera:
-        return one.is_camera != other.is_camera or one.shape[-1] != other.shape[-1]
-    return (
-        (one.shape, one.is_numeric) != (other.shape, other.is_numeric)
-        or _differ(one.channels, other.channels)
-        or (bool(one.convention.get("position_at")) and _differ(one.frame, other.frame))
-        or _differ(one.convention.get("space"), other.convention.get("space"))
-    )
-
-
-def _is_unshared(name: str, specs: Sequence[Specs]) -> bool:
-    held = [own[name] for own in specs if name in own]
-    return any(_clash(held[0], spec) for spec in held) or (len(held) < len(specs) and held[0].role in _BODY)
-
-
-def _outline(spec: StreamSpec | None) -> str:
-    if spec is None:
-        return "absent"
-    names = f" named {some_of(spec.channels, 2)}" if spec.channels else ""
-    frame = f" in the frame {spec.frame}" if spec.frame and not spec.is_camera else ""
-    return (
-        f"{spec.convention.get('space', 'numbers') if spec.is_numeric else spec.dtype} {list(spec.shape)}{names}{frame}"
-    )
-
-
-def _doubts(specs: Sequence[Specs], mains: Sequence[str]) -> Iterator[str]:
-    for name in mains:
-        known = {
-            "names of its channels": [own[name].channels is not None for own in specs],
-            "units": [any(own[name].channel_units) for own in specs],
-            "convention": ["mode" in own[name].convention for own in specs],
-        }
-        if lacking := [what for what, stated in known.items() if any(stated) and not all(stated)]:
-            yield f"Some sources do not declare the {' or '.join(lacking)} for {name}; their values are alike in size."

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from regrasp.model.convention import Mode, RotationForm
 from regrasp.model.encoding import WRITABLE_CODECS
 from regrasp.model.errors import RegraspError
+from regrasp.model.validation import adapter
 from regrasp.model.wording import suggestion
 
 MIN_RATE_HZ, MAX_RATE_HZ = 0.01, 10_000
@@ -92,9 +93,9 @@ class Recipe:
         return {name: list(v) if isinstance(v, tuple) else v for name, v in asdict(self).items() if v}
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Recipe":
-        fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in document.items()}
-        return cls(**fields)
+    def from_json(cls, document: object) -> "Recipe":
+        recipe: Recipe = adapter(Recipe).validate_python(document)
+        return recipe
 
 
 def _names(given: str | Iterable[str] | None) -> tuple[str, ...]:

@@ -5,12 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from regrasp.align import conventions
-from regrasp.align.channels import joined, reordered
+from regrasp.align.channels import is_reordering, joined, reordered
 from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.align.commands import find_deltas
 from regrasp.align.grid import to_rate
@@ -48,7 +47,7 @@ class EpisodeTransform:
     like: Mapping[str, StreamSpec] = field(default_factory=dict)
     widths: Mapping[str, int] = field(default_factory=dict)
     masked_cameras: frozenset[str] = frozenset()
-    tags: Mapping[str, Any] = field(default_factory=dict)
+    tags: Mapping[str, str | int | None] = field(default_factory=dict)
     deltas: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     depth_units: Mapping[str, str] = field(default_factory=dict)
 
@@ -162,7 +161,7 @@ class EpisodeTransform:
     def _converted(self, signal: Signal, states: list[Signal], rate_hz: float) -> Signal:
         recipe, like = self.recipe, self.like.get(signal.spec.name)
         is_main = whole_name(signal.spec.name) in (STATE, ACTION)
-        has_main_action = any(name == ACTION for name in self.groups)
+        has_main_action = ACTION in self.groups
         if (
             signal.spec.role is Role.ACTION
             and (is_main or not has_main_action)
@@ -175,7 +174,7 @@ class EpisodeTransform:
         if form := recipe.rotation or (like and like.convention.get("rotation_at") and like.convention["rotation"]):
             with suppress(*(() if is_main else (ConventionError,))):
                 signal = conventions.with_rotation(signal, str(form))
-        if like and like.channels and signal.spec.channels != like.channels and _has_same_names(signal.spec, like):
+        if like and like.channels and is_reordering(signal.spec, like):
             signal = reordered(signal, like.channels)
         signal = to_si(signal) if recipe.units else signal
         if recipe.gripper:
@@ -195,10 +194,6 @@ def _rate_of(signal: Signal, episode: Episode) -> float:
     """In a bag, commands seldom come as fast as the joints are read."""
     step_s = None if np.array_equal(signal.times_ns, episode.lead.times_ns) else typical_step(signal.times_s)
     return nominal_rate(1 / step_s) if step_s else episode.manifest.rate_hz
-
-
-def _has_same_names(one: StreamSpec, other: StreamSpec) -> bool:
-    return len(set(one.channels or ())) == one.width and sorted(one.channels or ()) == sorted(other.channels or ())
 
 
 def _joining(streams: dict[str, Stream]) -> dict[str, Stream]:

@@ -50,7 +50,8 @@ def with_units(signal: Signal, wanted: Sequence[str | None]) -> Signal:
         return signal
     factors = [factor(old, new, spec.channel_name(n)) for n, (old, new) in enumerate(zip(own, units, strict=True))]
     scaled = rescaled(signal, np.array(factors), np.zeros(spec.width))
-    return replace(scaled, spec=replace(scaled.spec, unit=None, units=units, extra=_without_unit(scaled)))
+    extra = {key: value for key, value in spec.extra.items() if key not in ("unit", "limits", "range", "min", "max")}
+    return replace(scaled, spec=replace(scaled.spec, unit=None, units=units, extra=extra))
 
 
 def to_si(signal: Signal) -> Signal:
@@ -75,8 +76,3 @@ def rescaled(signal: Signal, scale: NDArray[np.float64], shift: NDArray[np.float
     values = (signal.matrix * scale + shift).astype(dtype).reshape(signal.values.shape)
     ranges = {channel: (low, high) for channel, (low, high) in ends.items()}
     return replace(signal, spec=replace(spec, dtype=dtype, ranges=ranges, convention=convention), values=values)
-
-
-def _without_unit(signal: Signal) -> dict[str, object]:
-    stale = ("unit", "limits", "range", "min", "max")
-    return {key: value for key, value in signal.spec.extra.items() if key not in stale}

@@ -18,8 +18,10 @@ from mcap.writer import CompressionType, Writer
 from PIL import Image
 
 from regrasp._version import __version__
-from regrasp.capture.samples import Event, Header, Sample
+from regrasp.capture.samples import Event, Sample
+from regrasp.files.durable import sync_folder
 from regrasp.files.locks import hold
+from regrasp.formats.bags.header import EVENTS, HEADER, STREAMS, VERSION, RecordingHeader
 from regrasp.formats.bags.messages import (
     COMPRESSED_IMAGE,
     TEXT,
@@ -30,7 +32,6 @@ from regrasp.formats.bags.messages import (
     definition_of,
     topic_name,
 )
-from regrasp.formats.bags.recorded import EVENTS, HEADER, STREAMS, VERSION
 from regrasp.model.stream import StreamSpec
 
 _NAME = re.compile(r"episode_([0-9]+)\.mcap")
@@ -39,7 +40,7 @@ definition_of(TEXT)  # Loads ROS's types before the control loop runs, which it 
 
 
 class EpisodeFile:
-    def __init__(self, folder: Path, header: Header, jpeg_quality: int, after: Path | None = None) -> None:
+    def __init__(self, folder: Path, header: RecordingHeader, jpeg_quality: int, after: Path | None = None) -> None:
         """`after` is this recorder's last file, which spares listing a large folder for each episode."""
         self.path, self._sink = _create(folder, after)
         hold(self._sink.fileno())
@@ -52,7 +53,8 @@ class EpisodeFile:
         self._writer.add_metadata(HEADER, {"episode": json.dumps({"version": VERSION, **vars(header)})})
         self._events = add_channel(self._writer, EVENTS, TEXT)
         self.sync()
-        _sync_folder(folder)
+        with suppress(OSError):
+            sync_folder(folder)
 
     def add_sample(self, sample: Sample, log_ns: int, device_ns: int) -> None:
         channel = self._channels.get(sample.name) or self._declare(sample)
@@ -117,12 +119,3 @@ def _create(folder: Path, after: Path | None) -> tuple[Path, IO[bytes]]:
         with suppress(FileExistsError):
             path = folder / f"episode_{number:06d}.mcap"
             return path, path.open("xb")
-
-
-def _sync_folder(folder: Path) -> None:
-    with suppress(OSError):  # Windows cannot, and need not.
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -21,9 +21,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from regrasp.align.naming import ACTION
 from regrasp.capture import samples
-from regrasp.capture.samples import Event, Header, Sample
+from regrasp.capture.samples import Event, Sample
 from regrasp.capture.spool import Spool, Take, log
+from regrasp.formats.bags.header import RecordingHeader
 from regrasp.formats.control import PROPOSED, REWARD
 from regrasp.model.episode import Regime
 from regrasp.model.errors import DestinationError, RegraspError
@@ -86,7 +88,9 @@ class Recorder:
             raise RegraspError(f"jpeg_quality is {jpeg_quality!r}. Give 1 to 100.")
         self._folder = _writable(folder)
         context = {**(context or {}), **({"policy": policy} if policy else {})}
-        self._header = Header(*plain_json([task, regime, embodiment, True if sim_fps else None, sim_fps, context]))
+        self._header = RecordingHeader(
+            *plain_json([task, regime, embodiment, True if sim_fps else None, sim_fps, context])
+        )
         self._sim_fps, self._split_s = sim_fps, play_split_s if regime == "play" else math.inf
         self._spool = Spool(self._folder, round(buffer_mb * 2**20), int(jpeg_quality))
         self._lock = threading.Lock()
@@ -185,7 +189,7 @@ class Recorder:
             proposed: What the policy would have done.
             reward: For this action.
         """
-        sources: list[_Source] = [(samples.ACTION, partial(samples.numbers, samples.ACTION, action))]
+        sources: list[_Source] = [(ACTION, partial(samples.numbers, ACTION, action))]
         if observation is not None:
             sources += _observed(observation)
         if proposed is not None:
@@ -266,7 +270,7 @@ class Recorder:
         self._latest_ns = max(self._origin_ns + time.perf_counter_ns(), self._latest_ns + 1)
         return self._latest_ns
 
-    def _begin(self, header: Header) -> Take:
+    def _begin(self, header: RecordingHeader) -> Take:
         self._take = take = Take(header, self._now())
         self._takes.append(take)
         return take
@@ -297,7 +301,7 @@ class Recorder:
             if (take := self._take) is None or (is_final and not take.has_samples):
                 return
             elapsed_s = take.steps / self._sim_fps if self._sim_fps else (self._now() - take.start_ns) / NS_PER_S
-            can_split = is_step or samples.ACTION not in self._first or elapsed_s > 2 * self._split_s
+            can_split = is_step or ACTION not in self._first or elapsed_s > 2 * self._split_s
             if elapsed_s >= self._split_s and can_split and not is_final:
                 self._end(ended_by="truncated")
                 take = self._begin(take.header)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypedDict, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +37,7 @@ class Acting(Protocol):
 
     def reset(self, instruction: str, /) -> None: ...
 
-    def act(self, observation: Mapping[str, Any], /) -> Any: ...
+    def act(self, observation: Mapping[str, Array], /) -> Any: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Attempt:
 
     seed: int
     actions: Array
-    last: Mapping[str, Any]
+    last: Mapping[str, Array]
     success: bool | None
     success_step: int | None
     is_terminated: bool
@@ -127,10 +127,24 @@ class Robot:
         return self.env.get_wrapper_attr(name) if self.env.has_wrapper_attr(name) else None
 
 
-def described(robot: Robot) -> dict[str, Any]:
-    """What must stay the same for work on it to be resumed."""
-    own = {key: value for key, value in vars(robot).items() if key not in ("env", "_args")}
-    return {**own, "args": {key: v for key, v in robot._args.items() if isinstance(v, str | int | float)}}
+class RobotSettings(TypedDict):
+    """What must stay the same for work on a robot to be resumed. `args` has those that JSON can hold."""
+
+    name: str
+    instruction: str
+    fps: float
+    max_steps: int
+    camera: str | None
+    camera_every: int
+    success: str
+    real: bool
+    args: dict[str, str | float]
+
+
+def described(robot: Robot) -> RobotSettings:
+    own = {key: value for key, value in vars(robot).items() if key in RobotSettings.__annotations__}
+    args = {key: value for key, value in robot._args.items() if isinstance(value, str | int | float)}
+    return cast(RobotSettings, {**own, "args": args})
 
 
 def supervisor_for(robot: Robot, supervisor: Supervisor | str | None) -> Supervisor | None:

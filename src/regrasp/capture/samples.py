@@ -6,28 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from regrasp.align.naming import ACTION, IMAGES, STATE
 from regrasp.formats.control import PROPOSED
 from regrasp.model.channels import role_of
 from regrasp.model.stream import Role
 
-STATE, ACTION, IMAGES = "observation.state", "action", "observation.images."
 MAX_VALUES = 1 << 16
 _STATE_KEYS = ("state", "agent_pos", "observation", "qpos")
 _IMAGE_KEYS = re.compile(r"^(observation\.)?((images?|pixels)\.)?")
 _ENCODED = (b"\xff\xd8\xff", b"\x89PNG")
-
-
-@dataclass(frozen=True)
-class Header:
-    """What is known of an episode when it begins."""
-
-    task: str
-    regime: str | None
-    embodiment: str | None
-    simulated: bool | None
-    sim_fps: float | None
-    context: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -132,7 +121,7 @@ def observed(observation: Any) -> Iterator[tuple[str, Any, bool]]:
             yield STATE if key == state else f"observation.{key}", value, False
 
 
-def as_streams(observation: Any) -> dict[str, Any]:
+def as_streams(observation: Any) -> dict[str, NDArray[Any]]:
     """An observation under the names, and in the form, that a recording of it would have."""
     found = {}
     for name, value, is_camera in observed(observation):

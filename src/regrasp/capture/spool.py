@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from regrasp.capture.samples import Event, Header, Sample
+from regrasp.capture.samples import Event, Sample
+from regrasp.formats.bags.header import RecordingHeader
 from regrasp.model.errors import MissingExtraError
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _SIGNAL_RESERVE_BYTES = 64 << 20
 class Take:
     """One episode on its way to a file. The loop's threads count `refused`, and the spool's thread `lost`."""
 
-    header: Header
+    header: RecordingHeader
     start_ns: int
     steps: int = 0
     first_step_ns: int = 0

@@ -93,7 +93,7 @@ class Supervised(gymnasium.Wrapper[Any, Any, Any, Any]):
         is_box = isinstance(self._space, spaces.Box)
         return np.array(action if is_box else spaces.flatten(self._space, action), np.float32).reshape(-1)
 
-    def _streams(self, *, is_last: bool) -> dict[str, Any]:
+    def _streams(self, *, is_last: bool) -> dict[str, Array]:
         with theirs(f"the observation of {self._name}"):
             streams = {name: np.array(values) for name, values in as_streams(self._observation).items()}
         if self._camera and (is_last or self._steps % self._every == 0):

@@ -1,8 +1,8 @@
 """Labels as the per-episode fields in which a copy carries them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypedDict
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypedDict
 
 from regrasp.formats import control
 from regrasp.model.episode import Episode, Regime
@@ -34,30 +34,37 @@ def span_field(labels: Sequence[Label]) -> list[dict[str, float | str | None]] |
     return spans or None
 
 
-def carried_spans(fields: Mapping[str, Any]) -> list[CarriedSpan]:
-    """A stranger's field of the same name is ignored."""
-    spans = fields.get(SPANS)
-    return [span for span in spans if _is_span(span)] if isinstance(spans, list) else []
+@dataclass(frozen=True)
+class CarriedFields:
+    """The labels that a copy brings for one episode. A stranger's field of the same name is ignored."""
+
+    spans: Sequence[CarriedSpan] = ()
+    verdict: Verdict | None = None
+    regime: Regime = Regime.UNKNOWN
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> Self:
+        spans, verdict, regime = map(fields.get, (SPANS, VERDICT, "regime"))
+        return cls(
+            list(filter(_is_span, spans)) if isinstance(spans, list) else [],
+            Verdict(str(verdict)) if verdict in list(Verdict) else None,
+            Regime(str(regime)) if regime in list(Regime) else Regime.UNKNOWN,
+        )
+
+    @property
+    def trim_s(self) -> tuple[float, float] | None:
+        return next(((span["start_s"], span["end_s"]) for span in self.spans if span["key"] == TRIM), None)
+
+    @property
+    def context(self) -> dict[str, str]:
+        """The verdict and the regime, as if they had been given to `ingest`."""
+        given = {"verdict": self.verdict, "regime": self.regime}
+        return {key: str(value) for key, value in given.items() if value not in (None, Regime.UNKNOWN)}
 
 
-def carried_trim(fields: Mapping[str, Any]) -> tuple[float, float] | None:
-    return next(((span["start_s"], span["end_s"]) for span in carried_spans(fields) if span["key"] == TRIM), None)
-
-
-def carried_verdict(fields: Mapping[str, Any]) -> Verdict | None:
-    return Verdict(fields[VERDICT]) if fields.get(VERDICT) in list(Verdict) else None
-
-
-def carried_context(fields: Mapping[str, Any]) -> dict[str, str]:
-    """The verdict and the regime that a copy brings, as if they had been given to `ingest`."""
-    regime = fields.get("regime") if fields.get("regime") in list(Regime) else Regime.UNKNOWN
-    given = {"verdict": carried_verdict(fields), "regime": None if regime == Regime.UNKNOWN else regime}
-    return {key: str(value) for key, value in given.items() if value}
-
-
-def carried_labels(base: Snapshot, fields: Mapping[str, Mapping[str, Any]]) -> Iterator[tuple[str, Label]]:
-    """The trims and spans that copies bring, each with its set, but for keys that the store has. `fields` is by ID."""
-    spans = {episode: own for episode in fields if (own := carried_spans(fields[episode]))}
+def carried_labels(base: Snapshot, carried: Mapping[str, CarriedFields]) -> Iterator[tuple[str, Label]]:
+    """The trims and spans that copies bring, each with its set, but for keys that the store has. `carried` is by ID."""
+    spans = {episode: own.spans for episode, own in carried.items() if own.spans}
     for name in (REVIEW, CARRIED) if spans else ():
         known = read_set(base, name, episodes=spans)
         for episode, own in spans.items():
@@ -77,7 +84,7 @@ def with_fields(episode: Episode, fields: Mapping[str, Any]) -> Episode:
 
 def with_spans_from(episode: Episode, start_s: float) -> Episode:
     """Move the spans of an episode that was cut to begin at `start_s`. Its trim has been made."""
-    if not (spans := carried_spans(episode.manifest.attributes)):
+    if not (spans := CarriedFields.of(episode.manifest.attributes).spans):
         return episode
     moved = []
     for span in (span for span in spans if span["key"] != TRIM):

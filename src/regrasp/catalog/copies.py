@@ -25,7 +25,7 @@ from regrasp.align.naming import main_streams
 from regrasp.align.series import Array, fill_invalid
 from regrasp.align.units import in_si, to_si
 from regrasp.catalog.episode_table import EpisodeTable, Groups, Ints
-from regrasp.catalog.fingerprints import LANDMARK_WIDTH, CopyFinder, Path, find_landmarks
+from regrasp.catalog.fingerprints import LANDMARK_WIDTH, CopyFinder, Trajectory, find_landmarks
 from regrasp.model.channels import channel_words, is_force, is_velocity
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError
@@ -93,7 +93,7 @@ def _links(head: Snapshot, progress: Progress) -> dict[str, list[str] | None]:
         return links
 
     @lru_cache(maxsize=256)
-    def paths_of(episode: str) -> list[Path] | None:
+    def paths_of(episode: str) -> list[Trajectory] | None:
         with suppress(DamagedFileError):  # `verify` reports it, and it is tried again once it is healed.
             return list(_paths(read_signals(head.backend, head.state.resolve(pack_of[episode]), episode)))
         return None
@@ -107,7 +107,7 @@ def _links(head: Snapshot, progress: Progress) -> dict[str, list[str] | None]:
     owners = [(episode, n) for episode, sketch in sketches.items() for n in range(len(sketch.landmarks))]
     marks = [sketches[episode].landmarks[n].reshape(-1, LANDMARK_WIDTH) for episode, n in owners]
 
-    def load(number: int) -> Path | None:
+    def load(number: int) -> Trajectory | None:
         episode, place = owners[number]
         own = paths_of(episode)
         return own[place] if own else None
@@ -122,7 +122,7 @@ def _links(head: Snapshot, progress: Progress) -> dict[str, list[str] | None]:
     return {episode: sketch.repeats if sketch.landmarks else None for episode, sketch in sketches.items()}
 
 
-def _paths(episode: Episode) -> Iterator[Path]:
+def _paths(episode: Episode) -> Iterator[Trajectory]:
     """The states, else the actions, as they are and in SI units.
 
     Where the clock is uneven, a copy may have kept either the times or the rows.
@@ -137,10 +137,10 @@ def _paths(episode: Episode) -> Iterator[Path]:
         forms = [signals] if is_si else [signals, [*map(to_si, signals)]]
         tables = [np.hstack([_positions(signal, first) for signal in form])[:, :_MOST_CHANNELS] for form in forms]
         if np.ptp(tables[0], axis=0).any():
-            yield from (Path(times_s, values) for values in tables)
+            yield from (Trajectory(times_s, values) for values in tables)
             steady_s = times_s[0] + np.arange(len(times_s)) / episode.manifest.rate_hz
             if episode.manifest.lead is None and np.abs(times_s - steady_s).max() > 0.1 / episode.manifest.rate_hz:
-                yield from (Path(steady_s, values) for values in tables)
+                yield from (Trajectory(steady_s, values) for values in tables)
             return
 
 
@@ -152,7 +152,7 @@ def _positions(signal: Signal, times_ns: Array) -> Array:
     values = fill_invalid(signal.matrix[:, kept])
     if np.array_equal(signal.times_ns, times_ns):
         return values
-    return Path(np.maximum.accumulate(signal.times_ns), values).at(times_ns)
+    return Trajectory(np.maximum.accumulate(signal.times_ns), values).at(times_ns)
 
 
 def twin_groups(table: EpisodeTable, twins: list[list[str]]) -> Groups:

@@ -39,11 +39,13 @@ class SheetRow:
 
 @dataclass(frozen=True)
 class EpisodeSheet:
-    """Attributes:
-    sheet: The whole table, as it was read.
-    heading: That of the column which names the episodes.
-    episodes: Each row's episode, as commands name one.
-    cells: The columns of context, labels and places, by key.
+    """A sheet whose rows each name an episode.
+
+    Attributes:
+        sheet: The whole table, as it was read.
+        heading: That of the column which names the episodes.
+        episodes: Each row's episode, as commands name one.
+        cells: The columns of context, labels and places, by key.
     """
 
     sheet: Sheet

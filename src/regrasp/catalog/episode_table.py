@@ -17,7 +17,7 @@ from regrasp.formats.control import HUMAN
 from regrasp.model.stream import NS_PER_S
 from regrasp.model.wording import suggestion
 from regrasp.store import views
-from regrasp.store.context import as_text
+from regrasp.store.context import KEY_SPELLINGS, as_text
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import episode_title, tell_apart
 from regrasp.store.pseudonyms import plain_name
@@ -29,7 +29,6 @@ Mask = NDArray[np.bool_]
 
 TIME_KEYS = ("started_at", "recorded_at", "date")
 BLANKS = ("", "unknown", "n/a", "#n/a", "nan", "null", "?")
-_SPELLINGS = {"object": "objects", "licence": "license"}
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T_]+(\d\d?)(:.*?))?(?: ?(?:UTC|GMT))?")
 _PLAUSIBLE_S = (9.5e8, 4.1e9)  # The years 2000 to 2100; other clocks count from a boot or from the episode's start.
 
@@ -113,7 +112,7 @@ class EpisodeTable:
     def key(self, typed: str) -> str:
         """The column that the user means."""
         key = "_".join(typed.lower().split())
-        key = _SPELLINGS.get(key, key)
+        key = KEY_SPELLINGS.get(key, key)
         if not self.has(key):
             raise StoreError(f"no episode has a key named {typed!r}. {suggestion(key, self.table.schema.names)}")
         return key

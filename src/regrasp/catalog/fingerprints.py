@@ -35,7 +35,7 @@ _TELLING = 25  # Times by which a channel's motion exceeds the difference, for i
 
 
 @dataclass(frozen=True, eq=False)
-class Path:
+class Trajectory:
     """Finite `values` with shape (samples, channels), at rising times. A copy is within `limit_share` of its travel."""
 
     times_s: Array
@@ -66,7 +66,7 @@ class Match:
     apart_share: float
 
 
-def find_landmarks(path: Path) -> Array:
+def find_landmarks(path: Trajectory) -> Array:
     """In each half second, the point at which one projection of the path crosses the roundest binary number."""
     if len(path.times_s) < 5 or not SHORTEST_S <= path.duration_s <= len(path.times_s) * 2:
         return np.zeros((0, LANDMARK_WIDTH), np.float32)
@@ -104,7 +104,7 @@ def find_landmarks(path: Path) -> Array:
 class CopyFinder:
     """Paths are numbered in the order in which they are added. `load` gives one back, if it still can."""
 
-    def __init__(self, load: Callable[[int], Path | None]) -> None:
+    def __init__(self, load: Callable[[int], Trajectory | None]) -> None:
         self._load = load
         self._counts: Array = np.zeros(0, np.int64)
         self._spans_s: Array = np.zeros((0, 2))  # From each path's first landmark to its last.
@@ -147,7 +147,7 @@ class CopyFinder:
                 else:
                     misses[later] += 1
 
-    def _is_common_start(self, pair: dict[int, Path], offset_s: float) -> bool:
+    def _is_common_start(self, pair: dict[int, Trajectory], offset_s: float) -> bool:
         """An attempt that was given up during a scripted start fits every other attempt, and must not join them."""
         short, long = sorted(pair, key=lambda number: pair[number].duration_s)
         if abs(offset_s) > _SAME_OFFSET_S or 2 * pair[short].duration_s > pair[long].duration_s:
@@ -201,7 +201,7 @@ def _votes(rows: Array, owners: Array, tree: "KDTree", known: Array, known_owner
     return np.asarray(votes[(one != other) & (nearness < 1)])
 
 
-def _overlap(earlier: Path, later: Path, offset_s: float) -> tuple[float, float, float, float] | None:
+def _overlap(earlier: Trajectory, later: Trajectory, offset_s: float) -> tuple[float, float, float, float] | None:
     """The rest of a `Match`. Either path may be the one that was interpolated from the other."""
     if (earlier.values.shape[1], earlier.limit_share) != (later.values.shape[1], later.limit_share):
         return None
@@ -213,7 +213,7 @@ def _overlap(earlier: Path, later: Path, offset_s: float) -> tuple[float, float,
     return None
 
 
-def _repeats(copy: Path, original: Path, offset_s: float) -> tuple[float, float, float, float] | None:
+def _repeats(copy: Trajectory, original: Trajectory, offset_s: float) -> tuple[float, float, float, float] | None:
     shorter, step_s = min(copy, original, key=lambda path: path.duration_s), max(copy.step_s, original.step_s)
     moved_s = copy.times_s + offset_s
     inside = (moved_s >= original.times_s[0] - step_s / 2) & (moved_s <= original.times_s[-1] + step_s / 2)
@@ -247,7 +247,7 @@ def _repeats(copy: Path, original: Path, offset_s: float) -> tuple[float, float,
     )
 
 
-def _has_rows_of(original: Path, times_s: Array, values: Array) -> bool:
+def _has_rows_of(original: Trajectory, times_s: Array, values: Array) -> bool:
     """Whether nearly every new row is one of the original's from about that time, as when rows are held or dropped."""
     is_new = np.append(True, np.diff(values, axis=0).any(axis=1))
     nearest, rows = np.searchsorted(original.times_s, times_s[is_new]), values[is_new]
@@ -256,7 +256,7 @@ def _has_rows_of(original: Path, times_s: Array, values: Array) -> bool:
     return bool(len(rows) >= 5 and is_found.mean() >= 0.95)
 
 
-def _roughness(path: Path, times_s: Array, step_s: float) -> Array:
+def _roughness(path: Trajectory, times_s: Array, step_s: float) -> Array:
     """Each channel's fourth difference during `times_s`, over steps of about `step_s`."""
     first, last = np.searchsorted(path.times_s, times_s[[0, -1]])
     values, stride = path.values[first : last + 1], max(round(step_s / path.step_s), 1)

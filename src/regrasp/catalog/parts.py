@@ -23,11 +23,13 @@ NO_PART = "left_out"
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """Attributes:
-    parts: By current ID. It has no episode of `train`.
-    split: The store's split that applies, if any.
-    copies: Those of `parts` that are held out only as copies of others.
+class HeldOutEpisodes:
+    """The episodes of a store that must not be trained on.
+
+    Attributes:
+        parts: By current ID. It has no episode of `train`.
+        split: The store's split that applies, if any.
+        copies: Those of `parts` that are held out only as copies of others.
     """
 
     parts: dict[str, str] = field(default_factory=dict)
@@ -62,10 +64,10 @@ def held_out(snapshot: Snapshot, split: str | None = None) -> dict[str, str]:
     return find_held_out(snapshot, split).parts
 
 
-def find_held_out(snapshot: Snapshot, split: str | None = None) -> HeldOut:
+def find_held_out(snapshot: Snapshot, split: str | None = None) -> HeldOutEpisodes:
     """`held_out`, with the split that it went by."""
     if holds_nothing_out(split):
-        return HeldOut()
+        return HeldOutEpisodes()
     names = [split] if split is not None else list(read_summaries(snapshot, "split"))
     found = _by_each(snapshot, names)
     if any(one.parts.keys() != found[-1].parts.keys() for one in found):
@@ -85,7 +87,7 @@ def holds_nothing_out(split: str | None) -> bool:
     return split is not None and split.strip().lower() == NO_SPLIT
 
 
-def _by_each(snapshot: Snapshot, names: Iterable[str]) -> list[HeldOut]:
+def _by_each(snapshot: Snapshot, names: Iterable[str]) -> list[HeldOutEpisodes]:
     records, by_source = [_read_split(snapshot, name) for name in names], source_parts(snapshot)
     twins = find_twins(snapshot) if records or by_source else []
     return [_by(snapshot, record, by_source, twins) for record in records] or [_by(snapshot, None, by_source, twins)]
@@ -98,7 +100,9 @@ def _read_split(snapshot: Snapshot, reference: str) -> Record:
     return read_record(snapshot, "split", name, int(version) if at else None)
 
 
-def _by(snapshot: Snapshot, split: Record | None, by_source: Mapping[str, str], twins: list[list[str]]) -> HeldOut:
+def _by(
+    snapshot: Snapshot, split: Record | None, by_source: Mapping[str, str], twins: list[list[str]]
+) -> HeldOutEpisodes:
     parts, trained = dict(by_source), set[str]()
     if split:
         trained, current = set(split.parts.get(TRAIN, ())), Lineage(snapshot).current
@@ -115,7 +119,7 @@ def _by(snapshot: Snapshot, split: Record | None, by_source: Mapping[str, str], 
             part = min(held, key=lambda part: (part == NO_PART, part != TEST, part))
             # That a copy is in no part is no reason to lose one that the split found safe to train on.
             parts |= {one: part for one in copies if one not in parts and (part != NO_PART or one not in trained)}
-    return HeldOut(parts, split, frozenset(parts.keys() - own))
+    return HeldOutEpisodes(parts, split, frozenset(parts.keys() - own))
 
 
 def _in_held_out_groups(snapshot: Snapshot, split: Record) -> dict[str, str]:

@@ -10,6 +10,7 @@ from regrasp.formats.control import FAILED
 from regrasp.model.episode import Regime
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
+from regrasp.store.views import literal
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def narrowed(where: str | None, **wanted: str | Iterable[str]) -> str | None:
         for value in (value for value in values if key == "regime" and value not in list(Regime)):
             raise RegraspError(f"--regime {value}: there is no such regime. {suggestion(value, map(str, Regime))}")
         if values:
-            texts = ", ".join("'" + value.replace("'", "''") + "'" for value in values)
+            texts = ", ".join(map(literal, values))
             conditions.append(f"coalesce({key}, '{'' if key == 'task' else 'unknown'}') IN ({texts})")
     return both(where, " AND ".join(conditions)) if conditions else where
 

@@ -21,7 +21,7 @@ from regrasp.formats.control import (
     settled_outcomes,
 )
 from regrasp.model.dataset import Dataset
-from regrasp.model.episode import Episode
+from regrasp.model.episode import Episode, Manifest
 from regrasp.store import annotations, views
 from regrasp.store.annotations import EVENTS, RECORDED, SIGNALS, Label, Labels, Provenance
 from regrasp.store.context import MAX_TEXT
@@ -59,8 +59,7 @@ def recorded_labels(base: Snapshot, arrivals: Mapping[str, tuple[Episode, Datase
     labels = {}
     for dataset, controls in by_dataset.items():
         for episode_id, control in settled_outcomes(controls, dataset).items():
-            attributes = arrivals[episode_id][0].manifest.attributes
-            if own := annotations.merged([], list(_labels(episode_id, control, attributes))):
+            if own := annotations.merged([], list(_labels(episode_id, control, arrivals[episode_id][0].manifest))):
                 labels[episode_id] = own
     for episode_id, old in annotations.read_set(base, RECORDED, episodes=labels).items() if labels else ():
         has_spans = any("takeovers" in label.values or not label.is_whole for label in old)
@@ -109,8 +108,8 @@ def during(times_s: Any, spans: Sequence[Stretch]) -> Any:
     return inside
 
 
-def _labels(episode: str, control: Control, attributes: Mapping[str, Any]) -> Iterator[Label]:
-    mode, dropped = attributes.get("failure_mode"), attributes.get(DROPPED)
+def _labels(episode: str, control: Control, manifest: Manifest) -> Iterator[Label]:
+    mode, dropped = manifest.attributes.get("failure_mode"), manifest.attributes.get(DROPPED)
     term = _term(mode) if isinstance(mode, str) else None
     whole = {
         "outcome": control.outcome,

@@ -14,7 +14,7 @@ Cells:
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import PurePath
@@ -24,9 +24,9 @@ from regrasp.catalog.episode_sheet import EpisodeSheet
 from regrasp.formats.sheets.cells import shows
 from regrasp.formats.sheets.reader import heading_of
 from regrasp.formats.sheets.sheet import COMMIT_HEADING
-from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, GATE, REVIEW, Label, Provenance
+from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, GATE, REVIEW, WHOLE, Label, Place, Provenance
 from regrasp.store.labelling import PLACE_KEYS
-from regrasp.store.listings import WHOLE, Address, Listing, Place, Values, imported_values, past_values
+from regrasp.store.listings import Address, Listing, imported_values, past_values
 from regrasp.store.store import Snapshot
 
 _key_of = cache(heading_of)
@@ -43,12 +43,14 @@ class Doubt:
 
 @dataclass
 class Edits:
-    """Attributes:
-    cells: The sheet's columns, with a blank for each cell that was not edited.
-    collisions: Cells that would undo a newer change.
-    outdated: Blanked cells that show an earlier value, and may or may not have been typed.
-    emptied: Cells that were emptied, which removes nothing.
-    missing: Listed labels of the sheet's episodes that it no longer has, with `None` for each value.
+    """What a person changed in a sheet since it was listed.
+
+    Attributes:
+        cells: The sheet's columns, with a blank for each cell that was not edited.
+        collisions: Cells that would undo a newer change.
+        outdated: Blanked cells that show an earlier value, and may or may not have been typed.
+        emptied: Cells that were emptied, which removes nothing.
+        missing: Listed labels of the sheet's episodes that it no longer has, with `None` for each value.
     """
 
     cells: dict[str, list[Any]]
@@ -63,7 +65,7 @@ def find_edits(
     snapshot: Snapshot, sheet: EpisodeSheet, ids: Sequence[str], provenance: Provenance, into: str | None = None
 ) -> Edits:
     """`ids` has each row's present ID. A sheet of one set that goes `into` another is a copy, so all of it counts."""
-    finder = _Finder(snapshot, sheet, ids)
+    finder = _EditFinder(snapshot, sheet, ids)
     for listing, rows in rows_by_listing(snapshot, sheet).items():
         if listing and (listing.set_name is None or into in (None, listing.set_name)):
             finder.against_listing(listing, rows, provenance)
@@ -92,7 +94,22 @@ def without_gate_verdicts(sheet: EpisodeSheet) -> EpisodeSheet:
     return replace(sheet, cells={**sheet.cells, "verdict": [None if own == gate else own for own, gate in pairs]})
 
 
-class _Finder:
+class _ListedCells:
+    """The values that listings show, under the keys that a sheet's headings give. A later one outranks an earlier."""
+
+    def __init__(self, labels: Iterable[Label]) -> None:
+        self.labels: dict[tuple[str, Place], Label] = {}
+        for label in labels:
+            where = label.episode, label.place
+            earlier = self.labels[where].values if where in self.labels else {}
+            values = {_key_of(key): value for key, value in label.values.items() if value is not None}
+            self.labels[where] = Label(label.episode, {**earlier, **values}, *label.place)
+
+    def at(self, address: Address) -> Any:
+        return label.values.get(address[2]) if (label := self.labels.get(address[:2])) else None
+
+
+class _EditFinder:
     def __init__(self, snapshot: Snapshot, sheet: EpisodeSheet, ids: Sequence[str]) -> None:
         self._snapshot, self._sheet, self._ids = snapshot, sheet, ids
         self.edits = Edits({key: list(cells) for key, cells in sheet.cells.items()})
@@ -110,7 +127,7 @@ class _Finder:
         for row, key, cell, address in self._cells(rows):
             if listing.set_name:
                 kept.add(address)
-            if shows(cell, _at(listed, address)):
+            if shows(cell, listed.at(address)):
                 self.edits.cells[key][row] = None
                 if address in imported and not shows(cell, imported[address]):
                     self.edits.outdated.append(Doubt(row, key, imported[address]))
@@ -122,19 +139,19 @@ class _Finder:
         if edited:  # A person outranks the gate, so its later verdict collides with nothing.
             then, now = (self._values(one, [row for row, *_ in edited], with_gate=False) for one in (listing, present))
             for row, key, cell, address in edited:
-                if (value := _at(now, address)) != imported.get(address, _at(then, address)) and not shows(cell, value):
+                if (value := now.at(address)) != imported.get(address, then.at(address)) and not shows(cell, value):
                     self.edits.collisions.append(Doubt(row, key, value))
         blanks = ((row, key) for key in self._keys for row in rows if self._sheet.cells[key][row] is None)
         addresses = ((row, (self._ids[row], self._places[row], key)) for row, key in blanks)
-        if emptied := [(row, address) for row, address in addresses if _at(listed, address) not in (None, "", [])]:
+        if emptied := [(row, address) for row, address in addresses if listed.at(address) not in (None, "", [])]:
             now = self._values(present, [row for row, _ in emptied])
-            unchanged = ((row, address) for row, address in emptied if _at(now, address) == _at(listed, address))
-            self.edits.emptied += [Doubt(row, address[2], _at(now, address)) for row, address in unchanged]
+            unchanged = ((row, address) for row, address in emptied if now.at(address) == listed.at(address))
+            self.edits.emptied += [Doubt(row, address[2], now.at(address)) for row, address in unchanged]
         if listing.set_name:
             now = self._values(present, rows)
-            for (episode, place), values in listed.items():
-                gone = [key for key in values if (episode, place, key) not in kept]
-                if gone := [key for key in gone if _at(now, (episode, place, key)) == values[key]]:
+            for (episode, place), label in listed.labels.items():
+                gone = [key for key in label.values if (episode, place, key) not in kept]
+                if gone := [key for key in gone if now.at((episode, place, key)) == label.values[key]]:
                     self.edits.missing.append(Label(episode, dict.fromkeys(gone), *place))
 
     def against_view(self, rows: list[int]) -> None:
@@ -145,7 +162,7 @@ class _Finder:
         others = without_gate_verdicts(self._sheet).cells
         for row, key, cell, address in self._cells(rows):
             first = next((commit for commit, _, value in past.get(address, ()) if shows(cell, value)), None)
-            is_current = shows(cell, _at(now, address))
+            is_current = shows(cell, now.at(address))
             if first is None and not is_current and others[key][row] is not None:
                 edited.append((row, key, address))
                 continue
@@ -153,28 +170,22 @@ class _Finder:
             if is_current:
                 listed_after = max(listed_after, first or 0)
             elif first is not None:
-                self.edits.outdated.append(Doubt(row, key, _at(now, address)))
+                self.edits.outdated.append(Doubt(row, key, now.at(address)))
         for row, key, address in edited if "ingested_in" in self._sheet.sheet.columns else ():
             if any(commit > listed_after and name not in ("", GATE) for commit, name, _ in past.get(address, ())):
-                self.edits.collisions.append(Doubt(row, key, _at(now, address)))
+                self.edits.collisions.append(Doubt(row, key, now.at(address)))
 
     def against_sets(self, rows: list[int], sets: Sequence[str]) -> None:
         """It may be an export that records no commit, so it may not bring back a value that has been replaced."""
-        now: dict[tuple[str, Place], dict[str, Any]] = defaultdict(dict)
-        for name in sets:
-            for where, values in self._values(Listing(self._snapshot.commit, name), rows).items():
-                now[where] |= values
-        past = past_values(self._snapshot, {self._ids[row] for row in rows}, sets)
+        ids, listings = {self._ids[row] for row in rows}, (Listing(self._snapshot.commit, name) for name in sets)
+        now = _ListedCells(label for listing in listings for label in listing.labels(self._snapshot, ids))
+        past = past_values(self._snapshot, ids, sets)
         for row, key, cell, address in self._cells(rows):
-            if not shows(cell, _at(now, address)) and any(shows(cell, old) for *_, old in past.get(address, ())):
-                self.edits.collisions.append(Doubt(row, key, _at(now, address)))
+            if not shows(cell, now.at(address)) and any(shows(cell, old) for *_, old in past.get(address, ())):
+                self.edits.collisions.append(Doubt(row, key, now.at(address)))
 
-    def _values(self, listing: Listing, rows: list[int], *, with_gate: bool = True) -> Values:
-        found = listing.values(self._snapshot, {self._ids[row] for row in rows}, with_gate=with_gate)
-        return {
-            where: {_key_of(key): value for key, value in values.items() if value is not None}
-            for where, values in found.items()
-        }
+    def _values(self, listing: Listing, rows: list[int], *, with_gate: bool = True) -> _ListedCells:
+        return _ListedCells(listing.labels(self._snapshot, {self._ids[row] for row in rows}, with_gate=with_gate))
 
     def _cells(self, rows: list[int]) -> Iterator[tuple[int, str, Any, Address]]:
         for key in self._keys:
@@ -183,18 +194,14 @@ class _Finder:
                 if cells[row] is not None:
                     yield row, key, cells[row], (self._ids[row], self._places[row], key)
 
-    def _restore_places(self, rows: list[int], listed: Values) -> None:
+    def _restore_places(self, rows: list[int], listed: _ListedCells) -> None:
         """A spreadsheet rounds a span's times, which would make it another span."""
-        exact = {(episode, _rounded(place)): place for episode, place in listed if place != WHOLE}
+        exact = {(episode, _rounded(place)): place for episode, place in listed.labels if place != WHOLE}
         for row in rows if exact else ():
             self._places[row] = exact.get((self._ids[row], _rounded(self._places[row])), self._places[row])
             for key, part in zip(PLACE_KEYS, self._places[row], strict=True):
                 if key in self.edits.cells:
                     self.edits.cells[key][row] = part
-
-
-def _at(values: Mapping[tuple[str, Place], Mapping[str, Any]], address: Address) -> Any:
-    return values.get(address[:2], {}).get(address[2])
 
 
 def _rounded(place: Place) -> tuple[Any, ...]:

@@ -99,7 +99,7 @@ def seen_and_unseen(trials: Sequence[Trial], episodes: EpisodeTable, trained: Ma
         "seen": success_of(trials[number] for number, unseen in is_new.items() if not unseen),
         "unseen": success_of(trials[number] for number, unseen in is_new.items() if unseen),
         "keys": rows,
-        "unseen_conditions": sorted(conditions, key=lambda row: highest_rate(row)),
+        "unseen_conditions": sorted(conditions, key=highest_rate),
         "not_in_training_context": [key for key in keys if key not in {row["key"] for row in rows}],
     }
 

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from regrasp.catalog.carried import CarriedSpan, carried_spans
+from regrasp.catalog.carried import CarriedFields, CarriedSpan
 from regrasp.catalog.recorded import during
 from regrasp.exports.pieces import times_as_read, with_streams
 from regrasp.formats import language
@@ -36,7 +36,7 @@ _PHASE_KEYS = (RECORDED_PHASE, PHASE, SUBTASK)  # Where they overlap, the later 
 def add_language(episode: Episode, labels: Mapping[str, Any], columns: Collection[str], rate_hz: float) -> Episode:
     """After any cut and change of rate, which also move the rows that its source had. `labels` are its entry's."""
     assert episode.as_read
-    spans = carried_spans({**episode.as_read.manifest.attributes, **labels})
+    spans = CarriedFields.of({**episode.as_read.manifest.attributes, **labels}).spans
     if not spans and episode.streams.keys().isdisjoint((PERSISTENT, PHASE)):
         return episode
     times_s, count, found = times_as_read(episode), len(episode.grid), {}

@@ -181,10 +181,11 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
 
 def nothing_left(source: Source, left_out: Sequence[LeftOut]) -> RegraspError:
     first = left_out[0]
+    more = " `regrasp check` shows them all; `convert` keeps more with --keep pass,review or --include."
+    is_by_choice = any(one.cause != "unwritable" for one in left_out)  # No verdict makes an episode writable.
     return RegraspError(
         f"{source.location}: no episode is left to write. Episode {first.label} is {first.cause.replace('_', ' ')}: "
-        f"{first.reason.rstrip('.')}. `regrasp check` shows them all; `convert` keeps more with --keep "
-        "pass,review or --include."
+        f"{first.reason.rstrip('.')}.{more * is_by_choice}"
     )
 
 

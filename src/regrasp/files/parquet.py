@@ -24,17 +24,16 @@ class ParquetFile(pq.ParquetFile):  # type: ignore[misc]  # noqa: TID251
         super().__init__(source, pre_buffer=False, **{"page_checksum_verification": True, **options})
 
     def read(self, *args: Any, **options: Any) -> pa.Table:
-        return self._call(super().read, args, options)
+        return self._call(super().read, *args, **options)
 
     def read_row_group(self, *args: Any, **options: Any) -> pa.Table:
-        return self._call(super().read_row_group, args, options)
+        return self._call(super().read_row_group, *args, **options)
 
     def read_row_groups(self, *args: Any, **options: Any) -> pa.Table:
-        return self._call(super().read_row_groups, args, options)
+        return self._call(super().read_row_groups, *args, **options)
 
     def iter_batches(self, *args: Any, **options: Any) -> Any:
-        return self._call(super().iter_batches, args, options)
+        return self._call(super().iter_batches, *args, **options)
 
-    def _call(self, method: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        use_threads = options.pop("use_threads", True) and self._may_use_threads
-        return method(*args, use_threads=use_threads, **options)
+    def _call(self, method: Callable[..., Any], *args: Any, use_threads: bool = True, **options: Any) -> Any:
+        return method(*args, use_threads=use_threads and self._may_use_threads, **options)

@@ -104,6 +104,10 @@ class S3Address:
             except exceptions.AlreadyExistsError as error:
                 raise FileExistsError(17, "Object exists", self.url) from error
 
+    def delete(self) -> None:
+        with suppress(FileNotFoundError), self.request() as client:
+            obstore.delete(client, self.path)
+
     def listing(self, after: str | None = None) -> Iterator[tuple[str, Any]]:
         """The objects below, by relative name, each with its size, time and tag."""
         start = len(self.path) + 1 if self.path else 0

@@ -83,9 +83,7 @@ class S3Destination:
 
     def _delete(self, names: Iterable[str], below: S3Address | None = None) -> None:
         for name in names:
-            address = (below or self.address) / name
-            with suppress(FileNotFoundError), address.request() as client:
-                obstore.delete(client, address.path)
+            ((below or self.address) / name).delete()
 
 
 def _marker(names: set[str]) -> str | None:

@@ -16,10 +16,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from regrasp.align.recipe import MAX_RATE_HZ, MIN_RATE_HZ
-from regrasp.formats.depth import with_stated_unit
-from regrasp.formats.documents import as_float
-from regrasp.formats.roles import camera_role, guess_role, is_camera_name, is_depth, natural_key, precedence
+from regrasp.formats.depth import with_depth_unit
+from regrasp.formats.roles import TASK_WORDS, camera_role, guess_role, is_camera_name, is_depth, natural_key, precedence
+from regrasp.formats.stated import StatedFields
 from regrasp.formats.timeline import Column, Timeline, is_times, likely_rate
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.convention import Convention
@@ -46,18 +45,12 @@ MAX_ROWS = 20_000_000
 MAX_ARRAY_BYTES = 512 << 20
 MAX_EPISODE_BYTES = 2 << 30
 MAX_ATTRIBUTE_VALUES = 256
-RATE_KEYS = ("fps", "frame_rate", "rate", "rate_hz", "hz", "frequency", "control_freq", "control_frequency")
 FROM_THE_FUTURE = "they repeat the observations one step later"
 _FEWEST_ROWS = 10  # A smaller matrix, such as `joint_limits`, is no recording.
 _SAME_ROWS = "Save it as numbers with a row for each step, or beside an array of its own times."
-_TASK_WORDS = frozenset({"instruction", "task", "prompt", "language"})
-_CAPTIONS = ("text", "texts", "caption", "text/goal")
 _GRIDS = vocabulary("point points pointcloud pointmap pcd xyz flow normal normals tactile force feature features")
 _ROTATION = re.compile("quat|orientation|rot|euler|rpy")
 _ROLE_ORDER = (Role.STATE, Role.ACTION, Role.CAMERA, Role.DEPTH, Role.LABEL, Role.OTHER)
-
-ArrayOrFrames = NDArray[Any] | LazyFrames
-"""An array as a reader gets it from a file. Pictures stay in the file until they are asked for."""
 
 
 def build_episode(
@@ -111,10 +104,12 @@ def build_episode(
             unread[name] = _mismatch(count, rows)
     for name in streams.keys() & (roles or {}).keys():
         streams[name] = replace(streams[name], spec=replace(streams[name].spec, role=Role((roles or {})[name])))
-    streams = {name: _with_names(stream, attributes) for name, stream in streams.items()}
+    stated = StatedFields(attributes)
     for name, stream in streams.items():
-        if isinstance(stream, Camera) and stream.spec.role is Role.DEPTH and stream.spec.shape[-1] == 1:
-            streams[name], assumed = with_stated_unit(stream, attributes)
+        if isinstance(stream, Signal) and len(stream.spec.shape) == 1:
+            streams[name] = replace(stream, spec=replace(stream.spec, channels=stated.channels(stream.spec)))
+        elif isinstance(stream, Camera) and stream.spec.role is Role.DEPTH and stream.spec.shape[-1] == 1:
+            streams[name], assumed = with_depth_unit(stream, stated.depth_step_m(name))
             findings += assumed
     for name, file in (videos or {}).items():
         try:
@@ -131,7 +126,7 @@ def build_episode(
             message = f"{name} {_mismatch(len(streams[name]), rows)}; they were taken to start together"
             findings.append(Finding("unequal_lengths", Severity.WARNING, message, name, remedy=_SAME_ROWS))
     ordered = in_order(streams)
-    task = task or _find_task(ordered, task_among(attributes))
+    task = task or _find_task(ordered, stated.task)
     manifest = Manifest(
         task=task,
         rate_hz=timeline.rate_hz,
@@ -176,22 +171,6 @@ def _losses(
             message = f"{name} {cause}, so {'no observation was' if is_blind else 'it was not'} read"
             severity = Severity.ERROR if is_blind else Severity.WARNING
             yield Finding("unread_stream", severity, message, name, remedy=_SAME_ROWS)
-
-
-def stated_rate(
-    arrays: Mapping[str, Any],
-    attributes: Mapping[str, Any],
-    rates_hz: Sequence[float | None] = (),
-    periods_s: Sequence[float | None] = (),
-) -> float | None:
-    """A rate may also be an array of one number, or lie in a group such as `metadata`. The others are fallbacks."""
-    lone = {name: a.item() for name, a in arrays.items() if isinstance(a, np.ndarray | np.number) and a.size == 1}
-    stated = {
-        re.sub(r"^(meta|metadata|info|config)/((image|video)/)?", "", k): v for k, v in {**lone, **attributes}.items()
-    }
-    rates = [*(as_float(stated.get(key)) for key in RATE_KEYS), *rates_hz]
-    rates += [round(1 / period, 3) for period in (as_float(stated.get("dt")), *periods_s) if period]
-    return next((rate for rate in rates if rate and MIN_RATE_HZ <= rate <= MAX_RATE_HZ), None)
 
 
 def in_order(streams: Mapping[str, Stream]) -> dict[str, Stream]:
@@ -306,43 +285,12 @@ def _stream(name: str, column: Column, times_ns: NDArray[np.int64], clock: Clock
     return Signal(spec, times_ns, clock, values)
 
 
-def _with_names(stream: Stream, attributes: Mapping[str, Any]) -> Stream:
-    """Channels are named by the array's own `names`, by `qpos_names` for `qpos`, or by `joint_names`."""
-    spec = stream.spec
-    if not isinstance(stream, Signal) or len(spec.shape) != 1:
-        return stream
-    is_joints = spec.convention.get("space") == "joint" or not {"joint", "joints", "qpos", "qvel"}.isdisjoint(
-        words(spec.name)
-    )
-    keys = [f"{spec.name}/{key}" for key in ("names", "joint_names", "columns", "labels")]
-    keys += [f"{spec.name}_names", f"{spec.name.rpartition('/')[2]}_names"]
-    keys += [key for key in attributes if is_joints and key.rpartition("/")[2] == "joint_names"]
-    for names in map(attributes.get, keys):
-        is_text = isinstance(names, list) and all(isinstance(name, str) and name for name in names)
-        if is_text and isinstance(names, list) and len(names) == len(set(names)) == spec.width:
-            return replace(stream, spec=replace(spec, channels=tuple(names)))
-    return stream
-
-
-def task_among(attributes: Mapping[str, Any]) -> str:
-    """An instruction outranks a task's name, and that its number or its file."""
-
-    def rank(key: str) -> tuple[bool, bool, bool]:
-        named = set(words(key))
-        is_reference = bool(named & {"id", "index", "type", "path", "file"})
-        return is_reference, key in _CAPTIONS, named.isdisjoint({"instruction", "prompt", "description"})
-
-    texts = (key for key, value in attributes.items() if isinstance(value, str) and value.strip())
-    keys = (key for key in texts if key in _CAPTIONS or _TASK_WORDS.intersection(words(key)))
-    return str(attributes.get(min(keys, key=rank, default=""), ""))
-
-
 def _find_task(streams: dict[str, Stream], default: str) -> str:
     """Also names the stream of instructions `task`, if there is one."""
     texts = {
         name: stream
         for name, stream in streams.items()
-        if isinstance(stream, Records) and stream.spec.dtype == "string" and _TASK_WORDS.intersection(words(name))
+        if isinstance(stream, Records) and stream.spec.dtype == "string" and TASK_WORDS.intersection(words(name))
     }
     # DROID has three instructions, of which the first may be blank.
     name = min(texts, key=lambda n: (not texts[n].values[0].as_py(), n != TASK_STREAM, natural_key(n)), default=None)

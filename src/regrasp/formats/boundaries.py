@@ -35,6 +35,7 @@ from regrasp.formats.array_file import (
 )
 from regrasp.formats.arrays import is_pictures
 from regrasp.formats.end_to_end import EndToEndFile
+from regrasp.formats.episode_lists import stated_lists
 from regrasp.formats.roles import guess_role, is_signal, names_a_device, natural_key, precedence
 from regrasp.formats.selections import ArraySlice, EpisodeArrays
 from regrasp.model.channels import vocabulary, words
@@ -82,7 +83,8 @@ def divide(
     else:
         is_numbered = is_one or bool(re.search(r"(^|[_/-]|run|trial|rollout)[0-9]+(\.\w+)?$", name))
         chosen = None if layout == _MARKED else layout
-        return EndToEndFile(location, arrays).by_rows(chosen, attributes or {}, is_one=is_one, is_numbered=is_numbered)
+        stated = stated_lists(attributes or {})
+        return EndToEndFile(location, arrays).by_rows(chosen, stated, is_one=is_one, is_numbered=is_numbered)
     if not episodes:
         raise SourceError(f'{location}: does not fit the rig\'s layout = "{layout}". {file.listing} Choose another.')
     return episodes

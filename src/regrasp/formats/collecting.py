@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 from typing import Any
 
-from regrasp.align.channels import reordered
+from regrasp.align.channels import is_reordering, reordered
 from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.align.command_order import match_commands
 from regrasp.align.naming import main_streams
@@ -24,7 +24,7 @@ _CORE = (Role.STATE, Role.ACTION, Role.CAMERA, Role.DEPTH)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Conformed:
+class ConformedEpisode:
     """An episode that is compared with its dataset's schema as it is loaded.
 
     `further` are the states and actions that no policy trains on by default. `matched` are the commands that have
@@ -60,7 +60,7 @@ class Conformed:
                 findings.append(Finding("wrong_shape", Severity.ERROR, f"{name} {difference}", name, remedy=remedy))
             elif name in self.matched and not stream.spec.channels:
                 streams[name] = replace(stream, spec=replace(stream.spec, channels=spec.channels))
-            elif isinstance(stream, Signal) and spec.channels and _is_reordering(stream.spec, spec):
+            elif isinstance(stream, Signal) and spec.channels and is_reordering(stream.spec, spec):
                 streams[name] = reordered(stream, spec.channels)
         is_changed = any(streams[name] is not stream for name, stream in episode.streams.items())
         original = episode.as_recorded or (episode if is_changed else None)
@@ -114,7 +114,7 @@ def describe(dataset: Dataset, optional: frozenset[str] = frozenset()) -> Datase
         dataset,
         rate_hz=rate_hz,
         streams=specs,
-        episodes=[Conformed(ref, specs, optional, further, matched) for ref in dataset.episodes],
+        episodes=[ConformedEpisode(ref, specs, optional, further, matched) for ref in dataset.episodes],
         embodiment=dataset.embodiment or first.embodiment,
         optional_streams=(optional | further) & specs.keys(),
         findings=findings,
@@ -141,11 +141,6 @@ def _sample(dataset: Dataset) -> list[Episode]:
 def _own_rate(camera: Stream, episode: Episode) -> float | None:
     step_s = None if camera.times_ns is episode.lead.times_ns else typical_step(camera.times_s)
     return nominal_rate(1 / step_s) if step_s else None
-
-
-def _is_reordering(own: StreamSpec, usual: StreamSpec) -> bool:
-    names = own.channels or ()
-    return names != usual.channels and len(set(names)) == len(names) and sorted(names) == sorted(usual.channels or ())
 
 
 def _difference(own: StreamSpec, usual: StreamSpec) -> str | None:

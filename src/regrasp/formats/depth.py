@@ -4,32 +4,20 @@ That is its attribute `unit` or `units`, its name, as in `depth_mm`, or a `depth
 floats whose median is over 50, are taken for millimetres and other floats for metres, and `assumed_depth_unit` says so.
 """
 
-import re
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from regrasp.formats.documents import as_float
-from regrasp.model.channels import words
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Camera
 from regrasp.video.decode import UndecodableFrameError, pictures
 from regrasp.video.depth import METRES, in_unit, usual_unit, with_unit
 
-_UNIT = re.compile(r"(m|cm|mm)|(m|centi|milli)(?:(?<=i)m)?et(?:er|re)s?")
-_SHORT = {"centi": "cm", "milli": "mm"}
 
-
-def with_stated_unit(camera: Camera, attributes: Mapping[str, object]) -> tuple[Camera, list[Finding]]:
-    """Any other unit than metres or millimetres becomes metres, since trainers know only those two."""
+def with_depth_unit(camera: Camera, own_m: float | None) -> tuple[Camera, list[Finding]]:
+    """`own_m` is the metres in one value, if stated. Trainers know only m and mm, so any other unit becomes metres."""
     name = camera.spec.name
-    stated = [*map(attributes.get, (f"{name}/unit", f"{name}/units", "depth_unit", "depth_units")), words(name)[-1]]
-    units = (found[1] or _SHORT.get(found[2], "m") for text in stated if (found := _UNIT.fullmatch(str(text).lower())))
-    scales = (as_float(attributes.get(key)) for key in (f"{name}/depth_scale", f"{name}/scale", "depth_scale"))
-    # RealSense gives the metres in one value, and Open3D the values in one metre.
-    own_m = next((min(scale, 1 / scale) for scale in scales if scale and scale > 0), METRES.get(next(units, "")))
     for unit in ("m", "mm") if own_m else ():
         if np.isclose(own_m or 0, METRES[unit]):
             return replace(camera, spec=with_unit(camera.spec, unit)), []

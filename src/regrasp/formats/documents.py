@@ -3,15 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import fields
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 from regrasp.files.damage import damaged, read_whole, reading
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
-
-Record = TypeVar("Record")
 
 MAX_DOCUMENT_BYTES = 256 << 20
 MAX_NESTING = 200
@@ -83,12 +80,6 @@ def read_license(card: File) -> str | None:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return " AND ".join(value) or None
     return value if isinstance(value, str) else None
-
-
-def from_known_keys(kind: type[Record], document: object) -> Record:
-    """A dataclass from a JSON object whose other keys are ignored. Raises `TypeError` if a required one is missing."""
-    values = as_object(document)
-    return kind(**{field.name: values[field.name] for field in fields(kind) if field.name in values})  # type: ignore[arg-type]
 
 
 def as_int(value: object) -> int | None:

@@ -8,7 +8,7 @@ in `not_done`, `masks` or `discount`. No flag divides a file named like `episode
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
@@ -25,6 +25,7 @@ from regrasp.formats.array_file import (
     STEPS_FIRST,
     WHOLE,
     ArrayFile,
+    Arrays,
     starts_after,
 )
 from regrasp.formats.episode_lists import ENDS, STARTS, EpisodeLists
@@ -45,14 +46,14 @@ _SERIES = re.compile(
 
 class EndToEndFile(ArrayFile):
     def by_rows(
-        self, chosen: str | None, attributes: Mapping[str, Any], *, is_one: bool, is_numbered: bool
+        self, chosen: str | None, stated: Arrays, *, is_one: bool, is_numbered: bool
     ) -> list[EpisodeArrays] | None:
         """One of many numbered files may repeat what the whole run was set to, such as `num_episodes`."""
         lengths = [self.arrays[name].shape[0] for name in self.mains()[:1]]
         rows = max(lengths or [array.shape[0] for array in self.arrays.values() if array.shape], default=0)
         columns = [name for name, array in self.arrays.items() if array.shape in ((rows,), (rows, 1))]
         marks = [] if chosen is None else [chosen] if chosen in columns else chosen.split("+")
-        lists, numbers = EpisodeLists.among(self, rows, attributes), list[int]()
+        lists, numbers = EpisodeLists.among(self, rows, stated), list[int]()
         if chosen is None:
             if rows < 2:
                 return None

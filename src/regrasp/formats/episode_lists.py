@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from regrasp.formats.array_file import EPISODE, LENGTHS, MAX_EPISODES, WHOLE, ArrayFile, plain_name
+from regrasp.formats.array_file import EPISODE, LENGTHS, MAX_EPISODES, WHOLE, ArrayFile, Arrays, plain_name
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.errors import SourceError
 from regrasp.model.wording import count_of, some_of
@@ -23,15 +23,19 @@ _USED = re.compile(rf"(num |n )?(steps|samples|frames)|{LENGTHS.pattern}")
 _OF_ONE_EPISODE = vocabulary("phase stage subtask skill segment key keyframe waypoint chunk size shape")
 
 
+def stated_lists(attributes: Mapping[str, Any]) -> Arrays:
+    """The attributes that are named as lists or counts of episodes and hold whole numbers, as arrays."""
+    patterns = (ENDS, STARTS, _BOUNDS, _COUNT, _EACH, _USED)
+    named = (name for name in attributes if any(p.fullmatch(plain_name(str(name))) for p in patterns))
+    return {name: numbers for name in named if (numbers := _numbers(attributes[name])) is not None}
+
+
 class EpisodeLists(ArrayFile):
     """Its arrays are those with no row for each step."""
 
     @classmethod
-    def among(cls, file: ArrayFile, rows: int, attributes: Mapping[str, Any]) -> Self:
-        patterns = (ENDS, STARTS, _BOUNDS, _COUNT, _EACH, _USED)
-        named = (name for name in attributes if any(p.fullmatch(plain_name(str(name))) for p in patterns))
-        stated = {name: numbers for name in named if (numbers := _numbers(attributes[name])) is not None}
-        return cls(file.location, stated | {n: a for n, a in file.arrays.items() if a.shape[:1] != (rows,)})
+    def among(cls, file: ArrayFile, rows: int, stated: Arrays) -> Self:
+        return cls(file.location, {**stated, **{n: a for n, a in file.arrays.items() if a.shape[:1] != (rows,)}})
 
     def starts(self, file: ArrayFile, rows: int) -> list[int] | None:
         """The first row of each episode after the first, by a list whose name says what it is."""

@@ -10,6 +10,7 @@ from regrasp.align.naming import is_whole
 from regrasp.model.channels import is_force, is_gripper, is_velocity, vocabulary, words
 from regrasp.model.stream import Role
 
+TASK_WORDS = vocabulary("instruction task prompt language")
 _COMMAND = vocabulary(
     "action actions command commands commanded cmd cmds ctrl target targets goal reference references setpoint "
     "setpoints desired equilibrium leader master teleop gello"

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regrasp.engine.caches import job_cache
-from regrasp.formats.arrays import MAX_EPISODE_BYTES, ArrayOrFrames, is_pictures, picture_file, refuse_oversized
+from regrasp.formats.arrays import MAX_EPISODE_BYTES, is_pictures, picture_file, refuse_oversized
+from regrasp.formats.timeline import ArrayOrFrames
 from regrasp.model.errors import DamagedFileError
 from regrasp.video.stills import LazyFrames, has_signed_colours, image_format
 

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regrasp.model.moments import QUANTILES, Moments
-
-Stats = dict[str, list[Any]]
+from regrasp.model.moments import QUANTILES, Moments, Stats
 
 _BLOCK_VALUES = 1 << 18
 _SORTABLE_VALUES = 1 << 17

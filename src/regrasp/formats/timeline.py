@@ -36,11 +36,14 @@ from regrasp.model.stream import (
     steady_times_ns,
 )
 from regrasp.video.container import read_header, read_index
+from regrasp.video.stills import LazyFrames
 
 TIME_WORDS = frozenset({"t", "time", "times", "timestamp", "timestamps", "stamp", "stamps"})
 _UNIT_WORDS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _UNIX_TIME_S = (1e9, 4e9)
 
+ArrayOrFrames: TypeAlias = NDArray[Any] | LazyFrames | list[Any]
+"""An array as a reader gets it from a file. Pictures stay in the file until they are asked for."""
 Column: TypeAlias = NDArray[Any] | pa.Array | Sequence[bytes]
 """A row for each step: numbers, text or ragged lists, or image files."""
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regrasp.align.series import Array
-from regrasp.catalog.fingerprints import SAME_PICTURES, SAME_SIGNALS, CopyFinder, Path, find_landmarks
+from regrasp.catalog.fingerprints import SAME_PICTURES, SAME_SIGNALS, CopyFinder, Trajectory, find_landmarks
 from regrasp.gate.measurement import TRACE_LEVELS, Measurement
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Role
@@ -29,8 +29,8 @@ class _Saved:
     place: int
     shape: tuple[int, ...]
 
-    def path(self, values: Array) -> Path:
-        return Path(np.arange(len(values)) / self.rate_hz, values.astype(np.float64), self.limit_share)
+    def path(self, values: Array) -> Trajectory:
+        return Trajectory(np.arange(len(values)) / self.rate_hz, values.astype(np.float64), self.limit_share)
 
 
 class NearDuplicates:
@@ -72,7 +72,7 @@ class NearDuplicates:
                 ),
             )
 
-    def _load(self, number: int) -> Path:
+    def _load(self, number: int) -> Trajectory:
         saved = self._saved[number]
         self._file.seek(saved.place)
         raw = self._file.read(4 * int(np.prod(saved.shape)))

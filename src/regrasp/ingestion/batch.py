@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from operator import attrgetter
 from typing import Any
 
-from regrasp.catalog.carried import carried_context, carried_labels
+from regrasp.catalog.carried import CarriedFields, carried_labels
 from regrasp.catalog.lerobot_scores import DatasetScores, write_scores
 from regrasp.catalog.recorded import recorded_labels, write_recorded
 from regrasp.ingestion.incoming import Incoming, is_label
@@ -28,7 +28,7 @@ from regrasp.store.context import ContextSchema
 from regrasp.store.deriving import Identified, derive, describe_source, write_packs
 from regrasp.store.episodes import corrected, first_arrivals, recorded_context
 from regrasp.store.errors import LabelError, OvertakenError
-from regrasp.store.keeping import Keeper
+from regrasp.store.keeping import FileKeeper
 from regrasp.store.labelling import merge_into, standing_outcomes
 from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.outcomes import is_contradictory, needs_outcome, with_implied
@@ -93,7 +93,7 @@ class Item:
 class Batch:
     """Creating it writes the objects; `prepare` then fills a change with the rows that cite them."""
 
-    def __init__(self, items: Sequence[Item], keeper: Keeper, withheld: Withheld, settings: IngestSettings) -> None:
+    def __init__(self, items: Sequence[Item], keeper: FileKeeper, withheld: Withheld, settings: IngestSettings) -> None:
         self._keeper, self._withheld, self._settings, self._snapshot = keeper, withheld, settings, keeper.snapshot
         self._rows: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
         self._replaces: dict[str, str] = {}
@@ -124,7 +124,7 @@ class Batch:
         for table, rows in self._rows.items():
             change.rows[table] = list(rows)
         known = {row["id"] for row in base.rows("datasets", ["id"], id=[one.id for one in self._datasets.values()])}
-        change.rows["datasets"] = [one.to_row() for one in self._datasets.values() if one.id not in known]
+        change.rows["datasets"] = [asdict(one) for one in self._datasets.values() if one.id not in known]
         kept = {sha256 for sha256, blob in find_blobs(base, [b.sha256 for b in self._blobs]).items() if blob.object}
         change.rows["blobs"] = [asdict(blob) for blob in self._blobs if blob.object or blob.sha256 not in kept]
         change.replaces |= self._replaces
@@ -318,13 +318,13 @@ class Batch:
                     arrival, compared = replace(arrival, dataset=dataset.id), [*compared, "dataset"]
                 essence = attrgetter(*compared)
                 if essence(arrival) not in map(essence, item.earlier):
-                    self._rows["arrivals"].append(arrival.to_row())
+                    self._rows["arrivals"].append(asdict(arrival))
                     if (item in moved or not item.unchanged) and incoming not in self._datasets:
                         self._dataset(incoming, is_needed=True)
 
     def _has_gained_files(self, dataset: Description) -> bool:
         """Scores and licence files lie outside `meta/`, and can come long after the episodes."""
-        own = [file._asdict() for file in dataset.files if not str(file.path).startswith("meta/")]
+        own = [asdict(file) for file in dataset.files if not str(file.path).startswith("meta/")]
         rows = self._snapshot.rows("datasets", ["name", "files"], source=[dataset.source]) if own else []
         last = [row["files"] for row in rows if row["name"] == dataset.name][-1:]
         return any(file not in files for files in last for file in own)
@@ -375,10 +375,14 @@ class Batch:
         additions: dict[str, Labels] = defaultdict(dict)
         known: dict[str, dict[str, Any]] = {}
         decided = {(episode, key) for found in labelled.values() for episode, values in found.items() for key in values}
-        fields = {episode: item.found.episode.manifest.attributes for item, episode in ids.items() if item.found}
-        for name, label in carried_labels(base, fields):
+        carried = {
+            one: CarriedFields.of(item.found.episode.manifest.attributes) for item, one in ids.items() if item.found
+        }
+        for name, label in carried_labels(base, carried):
             additions[name].setdefault(label.episode, []).append(label)
-        contexts = {item: {**carried_context(fields.get(one, {})), **self._context(item)} for item, one in ids.items()}
+        contexts = {
+            item: {**carried.get(one, CarriedFields()).context, **self._context(item)} for item, one in ids.items()
+        }
         outcomes = {one: x.values.get("outcome") for one, own in recorded.items() for x in own if x.is_whole}
         outcomes |= standing_outcomes(base, [ids[item] for item in ids if item.old and needs_outcome(contexts[item])])
         for item, episode in ids.items():

@@ -23,7 +23,7 @@ from regrasp.store.arrivals import (
 )
 from regrasp.store.deriving import Identified, identify, identify_episode, identify_for_keeping
 from regrasp.store.health import mend_tables, read_suspects
-from regrasp.store.keeping import Keeper
+from regrasp.store.keeping import FileKeeper
 from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.store import Change, Store
 
@@ -49,7 +49,7 @@ class Intake:
         self._start = store.snapshot()
         self._suspects = read_suspects(store.backend)
         result.healed_files += len(mend_tables(self._start, self._suspects))
-        self._keeper = Keeper(self._start, pool, scratch, rescan=settings.rescan)
+        self._keeper = FileKeeper(self._start, pool, scratch, rescan=settings.rescan)
         self._withheld = Withheld(scratch)
         self._tombstones: dict[str | None, list[Tombstone]] = {}
         for row in read_tombstones(self._start):

@@ -63,9 +63,9 @@ def _source_files(reach: Reach) -> Iterator[tuple[str, str]]:
     """Each one's location and hash. A source that is a single file is also its own dataset."""
     for arrival in reach.arrivals:
         dataset = f"{arrival.source}/{arrival.name}".rstrip("/")
-        for path, sha256, _ in arrival.files:
-            if path and not (sha256 in reach.blobs and reach.blobs[sha256].link):
-                yield dataset if dataset.endswith(f"/{path}") else f"{dataset}/{path}", sha256
+        for file in arrival.files:
+            if (path := file.path) and not (file.sha256 in reach.blobs and reach.blobs[file.sha256].link):
+                yield dataset if dataset.endswith(f"/{path}") else f"{dataset}/{path}", file.sha256
 
 
 def _is_kept_for(store: str, file: Path, sha256: str) -> bool:

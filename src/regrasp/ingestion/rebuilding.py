@@ -364,18 +364,14 @@ def _commit(store: Store, start: Snapshot, batch: Sequence[_Changed]) -> None:
             raise OvertakenError(f"{base.location}: another command replaced these episodes meanwhile. Run it again.")
         change.rows["episodes"] += rows
         change.rows["successions"] = [{"old": old, "new": new} for old, new in renamed.items()]
-        change.rows["arrivals"] = [
-            replace(
-                one,
-                episode=renamed.get(one.episode, one.episode),
-                files=[*one.files, *(SourceFile(None, blob.sha256, blob.size) for blob in made.get(one.episode, ()))],
-            ).to_row()
-            for one in read_arrivals(base, episode=renamed.keys() | made.keys())
-        ]
+        for one in read_arrivals(base, episode=renamed.keys() | made.keys()):
+            files = [*one.files, *(SourceFile(None, blob.sha256, blob.size) for blob in made.get(one.episode, ()))]
+            arrival = replace(one, episode=renamed.get(one.episode, one.episode), files=files)
+            change.rows["arrivals"].append(asdict(arrival))
         change.rows["blobs"] = [asdict(blob) for kept in made.values() for blob in kept]
         change.cites |= {row["object"] for row in change.rows["blobs"]}
         if not base.table("datasets", ["id"], id=[dataset.id]):
-            change.rows["datasets"] = [dataset.to_row()]
+            change.rows["datasets"] = [asdict(dataset)]
         change.cites |= {row["pack"] for row in rows}
         change.counts |= {"superseded": len(renamed), "updated": len(batch) - len(renamed)}
 

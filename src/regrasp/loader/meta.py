@@ -10,9 +10,10 @@ import numpy as np
 
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.write_metadata import feature_of
-from regrasp.formats.statistics import PixelCounts, Stats, ValuePool
+from regrasp.formats.statistics import PixelCounts, ValuePool
 from regrasp.loader.pictures import PictureReader, is_depth
 from regrasp.loader.table import TASK, Array, FrameTable
+from regrasp.model.moments import Stats
 from regrasp.model.stream import StreamSpec
 
 _PICTURES_SAMPLED = 200

@@ -8,6 +8,7 @@ from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding
+from regrasp.model.moments import Stats
 from regrasp.model.stream import StreamSpec
 
 
@@ -72,7 +73,7 @@ class Dataset:
     absent_streams: frozenset[str] = frozenset()
     findings: Sequence[Finding] = ()
     metadata_files: Mapping[str, File] = field(default_factory=dict)
-    declared_stats: Mapping[str, Mapping[str, Any]] | None = None
+    declared_stats: Mapping[str, Stats] | None = None
     extra: Mapping[str, Any] = field(default_factory=dict)
     rate_is_assumed: bool = False
     camera_rate_hz: float | None = None

@@ -1,7 +1,7 @@
 """Episodes: streams plus a manifest."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, TypedDict
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from regrasp.model.finding import Finding
 from regrasp.model.resampling import Resampling
 from regrasp.model.stream import Camera, Records, Role, Signal, Stream, StreamSpec
+from regrasp.model.validation import from_known_keys
 
 TASK_STREAM = "task"
 TASK_SPEC = StreamSpec(TASK_STREAM, Role.LABEL, "string", (1,))
@@ -63,6 +64,11 @@ class Manifest:
     clock_fits: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     rate_is_assumed: bool = False
     cut: CutOrigin | None = None
+
+    @classmethod
+    def from_json(cls, document: object) -> "Manifest":
+        manifest = from_known_keys(cls, document)
+        return replace(manifest, regime=Regime(manifest.regime))
 
 
 @dataclass(frozen=True, eq=False)

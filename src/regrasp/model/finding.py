@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import StrEnum
 from typing import Any
 
+from regrasp.model.validation import from_known_keys
 from regrasp.model.wording import shell_command
 
 
@@ -63,8 +64,9 @@ class Finding:
         return {name: plain_json(value) for name, value in vars(self).items()}
 
     @classmethod
-    def from_json(cls, document: Mapping[str, Any]) -> "Finding":
-        return cls(**{**document, "severity": Severity(document["severity"])})
+    def from_json(cls, document: object) -> "Finding":
+        finding = from_known_keys(cls, document)
+        return replace(finding, severity=Severity(finding.severity))
 
 
 def verdict_of(findings: Iterable[Finding]) -> Verdict:

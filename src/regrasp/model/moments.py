@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
+Stats = dict[str, list[Any]]
+"""One stream's `min`, `max`, `mean`, `std` and quantiles, as nested lists with a sample's shape, and its `count`."""
 
 
 @dataclass(frozen=True, eq=False)

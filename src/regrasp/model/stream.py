@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from regrasp.model.convention import Convention
 from regrasp.model.files import File
+from regrasp.model.validation import from_known_keys
 
 NS_PER_S = 1_000_000_000
 
@@ -61,6 +62,23 @@ class StreamSpec:
     extra: Mapping[str, Any] = field(default_factory=dict)
     units: tuple[str | None, ...] | None = None
     convention: Convention = field(default_factory=Convention)
+
+    @classmethod
+    def from_json(cls, document: object) -> "StreamSpec":
+        """JSON has no tuples, no infinity and no keys that are numbers."""
+        spec = from_known_keys(cls, document)
+        return replace(
+            spec,
+            role=Role(spec.role),
+            shape=tuple(spec.shape),
+            channels=None if spec.channels is None else tuple(spec.channels),
+            units=tuple(spec.units) if spec.units else None,
+            parts={name: (start, end) for name, (start, end) in spec.parts.items()},
+            ranges={
+                int(channel): (-math.inf if low is None else low, math.inf if high is None else high)
+                for channel, (low, high) in spec.ranges.items()
+            },
+        )
 
     @property
     def width(self) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from regrasp.align.series import Array
-from regrasp.catalog.carried import SPANS, carried_spans, carried_trim, carried_verdict
+from regrasp.catalog.carried import SPANS, CarriedFields
 from regrasp.catalog.copies import copies_among, landmarks_of
 from regrasp.catalog.parts import NO_PART, NO_SPLIT
 from regrasp.engine.pool import Failure, Pool
@@ -89,12 +89,12 @@ def _blank_entries(dataset: Dataset, weight: float, split: str | None) -> list[E
 
 def _read(entry: Entry, last: int, needs_id: bool, holds_out: bool, spool: SpoolFolder | None) -> _Stated:
     episode = entry.ref.load()
-    fields, control = episode.manifest.attributes, read_control(episode, is_last=entry.ref.source_index >= last)
-    verdict, own_id = carried_verdict(fields), None
+    control = read_control(episode, is_last=entry.ref.source_index >= last)
+    carried, own_id = CarriedFields.of(episode.manifest.attributes), None
     if needs_id:
         with suppress(RegraspError):
             own_id = episode_id(episode)
-    entry = replace(entry, id=own_id, verdict=verdict, is_reviewed=bool(verdict), trim_s=carried_trim(fields))
+    entry = replace(entry, id=own_id, verdict=carried.verdict, is_reviewed=bool(carried.verdict), trim_s=carried.trim_s)
     entry = replace(entry, regime=control.regime, kept=keep(episode, spool))
     return _Stated(entry, control, episode.manifest.rate_hz, landmarks_of(episode) if holds_out else ())
 
@@ -118,7 +118,7 @@ def _as_reviewed(
         scale = rows[entry.id]["rate_hz"] / rates[stated.id]
         spans = [
             {**span, "start_s": span["start_s"] * scale, "end_s": span["end_s"] * scale}
-            for span in carried_spans(entry.labels)
+            for span in CarriedFields.of(entry.labels).spans
         ]
         fixes = {key: value for key, value in corrections.get(entry.id, {}).items() if not key.startswith(UNIT_PREFIX)}
         labels = {key: value for key, value in {**entry.labels, SPANS: spans or None}.items() if value is not None}
@@ -129,7 +129,7 @@ def _as_reviewed(
                 id=stated.id,
                 verdict=entry.verdict if is_overruled else stated.verdict,
                 is_reviewed=entry.is_reviewed or stated.is_reviewed,
-                trim_s=carried_trim(labels) or stated.trim_s,
+                trim_s=CarriedFields.of(labels).trim_s or stated.trim_s,
                 outcome=entry.outcome or stated.outcome,
                 regime=stated.regime if entry.regime == Regime.UNKNOWN else entry.regime,
                 license=fixes.get("license", arrivals[entry.id].license) or stated.license,

@@ -12,7 +12,7 @@ from regrasp.align.clocks import stride_of
 from regrasp.align.cutting import Span, cut
 from regrasp.align.recipe import refuse_absurd_rate
 from regrasp.align.transform import is_same_rate
-from regrasp.formats.collecting import Conformed, describe
+from regrasp.formats.collecting import ConformedEpisode, describe
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import TASK_STREAM, CutOrigin, Episode
 from regrasp.model.errors import DamagedFileError, RegraspError, RigError
@@ -211,7 +211,7 @@ def loadable(dataset: Dataset) -> Iterator[Episode]:
 
 def span_of(ref: EpisodeRef) -> Span | None:
     """Where in its recording a cut episode lies."""
-    while isinstance(ref, PreparedEpisode | Conformed):
+    while isinstance(ref, PreparedEpisode | ConformedEpisode):
         if isinstance(ref, PreparedEpisode) and ref.span:
             return ref.span
         ref = ref.ref

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from regrasp.model.wording import suggestion
 from regrasp.store.errors import LabelError
@@ -34,8 +34,11 @@ SCORES, ADVANTAGES = "scores", "advantages"
 TRIM = "trim"
 """The key, in `REVIEW`, of the span that a person chose to keep."""
 
+Place = tuple[float | None, float | None, int | None]
+"""A label's start and end in seconds, and its frame."""
+WHOLE: Place = (None, None, None)
 AuthorKind = Literal["person", "rule", "model"]
-AUTHOR_KINDS = ("person", "rule", "model")
+AUTHOR_KINDS = get_args(AuthorKind)
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,12 @@ class Label:
     version: int | None = field(default=None, compare=False)
 
     @property
-    def place(self) -> tuple[float | None, float | None, int | None]:
+    def place(self) -> Place:
         return self.start_s, self.end_s, self.frame
 
     @property
     def is_whole(self) -> bool:
-        return self.place == (None, None, None)
+        return self.place == WHOLE
 
 
 @dataclass(frozen=True)
@@ -117,9 +120,10 @@ def read_set(
         return {}
     lineage = Lineage(snapshot)
     if episodes is None:
-        rows = snapshot.rows("annotations", set_name=[name])
+        table = snapshot.table("annotations", set_name=[name])
     else:
-        rows = snapshot.rows("annotations", episode=episodes if name == GATE else lineage.family(episodes))
+        table = snapshot.table("annotations", episode=episodes if name == GATE else lineage.family(episodes))
+    rows: list[Row] = table.to_pylist()
     newest = {
         row["episode"] if name == GATE else lineage.current(row["episode"]): row
         for row in rows
@@ -185,14 +189,13 @@ def compare(before: Labels, after: Labels) -> Iterator[LabelChange]:
                 yield LabelChange(episode, *place, key, old.get((place, key)), new.get((place, key)))
 
 
-def _by_key(labels: Sequence[Label]) -> dict[tuple[tuple[float | None, float | None, int | None], str], Any]:
+def _by_key(labels: Sequence[Label]) -> dict[tuple[Place, str], Any]:
     """A finding counts as one value, under its check and stream, because several can share a place."""
     values = {}
     for label in labels:
         if {"check", "severity", "message", "evidence"} <= label.values.keys():
-            values[label.place, f"{label.values['check']} {label.values['stream'] or ''}".strip()] = label.values[
-                "message"
-            ]
+            key = f"{label.values['check']} {label.values['stream'] or ''}".strip()
+            values[label.place, key] = label.values["message"]
         else:
             values |= {(label.place, key): value for key, value in label.values.items()}
     return values
@@ -220,5 +223,5 @@ def _to_row(name: str, version: int, episode: str, labels: Sequence[Label]) -> A
 def labels_in(episode: str, row: Row) -> list[Label]:
     return [
         Label(episode, json.loads(entry["labels"]), entry["start_s"], entry["end_s"], entry["frame"], entry["version"])
-        for entry in filter(None, [row["whole"], *row["parts"]])
+        for entry in filter(None, [row["whole"], *row.get("parts", ())])
     ]

@@ -1,15 +1,20 @@
-"""Where episodes came from: the rows of the tables `arrivals`, `datasets` and `tombstones`, as records."""
+"""Where episodes came from: the rows of the tables `arrivals`, `datasets` and `tombstones`, as records.
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+`dataclasses.asdict` makes a row of one.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from regrasp.store.rows import FileRow
+from regrasp.model.validation import from_known_keys
+from regrasp.store.rows import ArrivalRow, FileRow
 from regrasp.store.store import Snapshot
-from regrasp.store.tables import SCHEMAS, Row
+from regrasp.store.tables import SCHEMAS
 
 
-class SourceFile(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class SourceFile:
     """A raw file and its path in the dataset. One that the store made itself has no path."""
 
     path: str | None
@@ -42,11 +47,8 @@ class Arrival:
     commit: int = field(default=0, compare=False)
 
     @classmethod
-    def from_row(cls, row: Mapping[str, Any]) -> Self:
-        return cls(**{**row, "files": _files(row["files"])})
-
-    def to_row(self) -> Row:
-        return {**vars(self), "files": [file.to_row() for file in self.files]}
+    def from_row(cls, row: ArrivalRow) -> Self:
+        return from_known_keys(cls, row, files=_files(row["files"]))
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,6 @@ class Description:
     name: str
     document: str
     files: Sequence[SourceFile]
-
-    def to_row(self) -> Row:
-        return {**vars(self), "files": [file.to_row() for file in self.files]}
 
 
 @dataclass(frozen=True)

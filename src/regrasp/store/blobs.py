@@ -2,11 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged
 from regrasp.files.local import LocalFile
 from regrasp.model.errors import DamagedFileError
@@ -150,7 +149,7 @@ def follow_link(blob: Blob, *, rehash: bool = False) -> File:
     return file
 
 
-@lru_cache(maxsize=256)
+@job_cache(256)
 def _reach(backend: Backend, blob: Blob) -> File:
     if blob.object is None:
         return follow_link(blob)
@@ -166,6 +165,3 @@ def _refuse_if_changed(file: File) -> None:
         is_same = False
     if not is_same:
         raise damaged(file, "it changed while it was being read", "Run the command again once it is complete.")
-
-
-on_job_end(_reach.cache_clear)

@@ -18,11 +18,13 @@ SCRATCH_GRACE_S = 600
 
 @dataclass(frozen=True)
 class Garbage:
-    """Attributes:
-    objects: Those that no commit cites.
-    leftovers: Scratch files, and catalog files that nothing uses.
-    too_young: Objects that no commit cites yet, spared by the grace period.
-    unreachable: Archives in which purged files could not be deleted.
+    """What a collection deletes, and what it leaves.
+
+    Attributes:
+        objects: Those that no commit cites.
+        leftovers: Scratch files, and catalog files that nothing uses.
+        too_young: Objects that no commit cites yet, spared by the grace period.
+        unreachable: Archives in which purged files could not be deleted.
     """
 
     objects: list[Listed] = field(default_factory=list)
@@ -35,7 +37,7 @@ class Garbage:
         return sum(item.size for item in (*self.objects, *self.leftovers))
 
 
-class _Census:
+class _CitedObjects:
     """What the log cites. Reading it again after a lost race reads only the new entries."""
 
     def __init__(self) -> None:
@@ -57,24 +59,25 @@ def collect(
     store: Store, grace_s: float, *, dry_run: bool = False, scratch_grace_s: float = SCRATCH_GRACE_S
 ) -> Garbage:
     """Nothing records whose a scratch file is, so those have a grace period of their own."""
-    backend, census = store.backend, _Census()
+    backend, citations = store.backend, _CitedObjects()
     cutoff_s = time.time() - grace_s if grace_s else float("inf")  # With no grace, the server's clock plays no part.
     # Listed before the log is read: whatever is committed meanwhile is then seen to be cited.
     objects = [item for area in (RAW, PACKS, TABLES) for item in backend.list(area) if is_object_key(item.key)]
     scratch = [item for item in backend.list(SCRATCH) if time.time() - item.modified_s >= scratch_grace_s]
     others = [*backend.list(CATALOG), *scratch]
-    found = [Garbage()]
+    found = Garbage()
 
     def condemn(change: Change) -> None:
+        nonlocal found
         base = change.base
-        cited = census.cited(base)
+        cited = citations.cited(base)
         uncited = [item for item in objects if item.key not in cited]
         condemned = base.rows("condemned", object=[item.key for item in uncited])
         already = {row["object"] for row in condemned if not row["archive"]}
         going = [item for item in uncited if item.key in already or item.modified_s <= cutoff_s]
         in_use = {CHECKPOINT, landmarks_key(base.state), *map(copy_key, cited), *merged_keys(base.state)}
         leftovers = [item for item in others if item.key not in in_use and item.modified_s <= cutoff_s]
-        found[0] = Garbage(going, leftovers, len(uncited) - len(going))
+        found = Garbage(going, leftovers, len(uncited) - len(going))
         if not dry_run:
             change.rows["condemned"] = [{"object": item.key} for item in going if item.key not in already]
             change.counts["condemned"] = len(change.rows["condemned"])
@@ -82,9 +85,9 @@ def collect(
     store.commit("gc", condemn)
     if not dry_run:
         with explained(store.location):
-            for item in (*found[0].objects, *found[0].leftovers):
+            for item in (*found.objects, *found.leftovers):
                 backend.delete(item.key)
                 if item.key.startswith(f"{TABLES}/"):
                     backend.delete(copy_key(item.key))
-        return replace(found[0], unreachable=delete_condemned(store.snapshot()))
-    return found[0]
+        return replace(found, unreachable=delete_condemned(store.snapshot()))
+    return found

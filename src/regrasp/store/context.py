@@ -51,7 +51,7 @@ COMPUTED = (
 UNIT_PREFIX = "unit:"
 MAX_TEXT = 10_000
 
-_SPELLINGS = {"licence": "license", "object": "objects"}
+KEY_SPELLINGS = {"licence": "license", "object": "objects"}
 _TRUE = {"true", "yes", "y", "1", "sim", "simulated"}
 _FALSE = {"false", "no", "n", "0", "real"}
 _SCHEMA = "context_schema", "context"
@@ -126,7 +126,7 @@ def key_name(text: str) -> str:
     if text.lower().startswith(UNIT_PREFIX):
         return UNIT_PREFIX + text[len(UNIT_PREFIX) :].strip()
     key = re.sub(r"\W+", "_", text.lower()).strip("_")
-    key = _SPELLINGS.get(key, key)
+    key = KEY_SPELLINGS.get(key, key)
     if not 0 < len(key) <= 64:
         raise LabelError(f"{text!r} cannot be a key. Use up to 64 letters, digits and underscores.")
     if key in COMPUTED:
@@ -173,13 +173,9 @@ def write_schema(change: Change, schema: ContextSchema) -> None:
         change.add_document(*_SCHEMA, {"owner": schema.owner, "keys": asdict(schema)["keys"]})
 
 
-def read_instances(snapshot: Snapshot, names: Iterable[str]) -> dict[str, dict[str, Any]]:
-    return {row["object"]: json.loads(row["attributes"]) for row in snapshot.rows("instances", object=list(names))}
-
-
 def write_instances(change: Change, instances: Mapping[str, Mapping[str, Any]]) -> None:
     """Lay attributes over those that the objects already have."""
-    known = read_instances(change.base, instances)
+    known = {row["object"]: json.loads(row["attributes"]) for row in change.base.rows("instances", object=instances)}
     for name, attributes in instances.items():
         if (merged := {**known.get(name, {}), **attributes}) != known.get(name):
             change.rows["instances"].append({"object": name, "attributes": to_json(merged)})

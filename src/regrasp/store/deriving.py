@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,7 @@ from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import Episode
 from regrasp.model.files import File
 from regrasp.model.stream import Role, VideoClip
-from regrasp.store.arrivals import (
-    Description,
-    SourceFile,
-)
+from regrasp.store.arrivals import Description, SourceFile
 from regrasp.store.backends.base import Backend
 from regrasp.store.context import STANDARD_KEYS, as_text, key_name, typed_value
 from regrasp.store.episodes import corrected
@@ -35,10 +32,12 @@ _OPERATOR_KEYS = ("operator", "operator_name", "operator_id")
 
 @dataclass(frozen=True, eq=False)
 class Identified:
-    """Attributes:
-    recording: A hash of the signals alone; `None` if they never change, and so tell nothing apart.
-    cameras: A hash of each camera's pictures.
-    made: The files that were made for pictures that are no files in the source.
+    """An episode with its ID, and the hashes by which its copies are known.
+
+    Attributes:
+        recording: A hash of the signals alone; `None` if they never change, and so tell nothing apart.
+        cameras: A hash of each camera's pictures.
+        made: The files that were made for pictures that are no files in the source.
     """
 
     id: str
@@ -130,7 +129,7 @@ def write_packs(backend: Backend, generation: int, episodes: Sequence[Derived]) 
 def describe_source(source: str, name: str, dataset: Dataset, files: Sequence[SourceFile]) -> Description:
     """Its ID hashes all the rest."""
     description = Description("", source, name, to_json(describe_dataset(dataset)), files)
-    content = {key: value for key, value in description.to_row().items() if key != "id"}
+    content = {key: value for key, value in asdict(description).items() if key != "id"}
     return replace(description, id=sha256_of(to_json(content).encode())[:32])
 
 

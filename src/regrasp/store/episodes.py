@@ -15,11 +15,7 @@ from regrasp.model.files import File
 from regrasp.model.finding import Verdict
 from regrasp.model.stream import Records
 from regrasp.store.annotations import CORRECTIONS, GATE, REVIEW, whole_values
-from regrasp.store.arrivals import (
-    Description,
-    SourceFile,
-    read_descriptions,
-)
+from regrasp.store.arrivals import Description, SourceFile, read_descriptions
 from regrasp.store.backends.base import Backend
 from regrasp.store.blobs import Blob, RawFile, find_blobs
 from regrasp.store.context import FIELDS, UNIT_PREFIX

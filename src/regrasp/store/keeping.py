@@ -23,8 +23,8 @@ _THREADS = 4  # Hashing, syncing and transfers all release the interpreter's loc
 _MANY_FILES, _SHARE_FILES = 1000, 100
 
 
-class Keeper:
-    """Serves one ingest.
+class FileKeeper:
+    """Copies or links the files of one ingest.
 
     Attributes:
         hashes: Of every file that was dealt with.

@@ -9,7 +9,17 @@ from typing import Any
 from regrasp.model.finding import Verdict
 from regrasp.model.wording import suggestion
 from regrasp.store import annotations, views
-from regrasp.store.annotations import AUTHOR_KINDS, CORRECTIONS, DEFAULT_SET, GATE, REVIEW, Label, Labels, Provenance
+from regrasp.store.annotations import (
+    AUTHOR_KINDS,
+    CORRECTIONS,
+    DEFAULT_SET,
+    GATE,
+    REVIEW,
+    Label,
+    Labels,
+    Place,
+    Provenance,
+)
 from regrasp.store.context import FIELDS, STANDARD_KEYS, UNIT_PREFIX, key_name, plain_value, read_schema
 from regrasp.store.episodes import recorded_context
 from regrasp.store.errors import LabelError, located
@@ -171,7 +181,7 @@ def _checked_unit(key: str, row: EpisodeRow) -> str:
     return key
 
 
-def _checked_place(label: Label, row: EpisodeRow) -> tuple[float | None, float | None, int | None]:
+def _checked_place(label: Label, row: EpisodeRow) -> Place:
     start_s, end_s, frame = label.place
     if frame is not None:
         if (start_s, end_s) != (None, None):

@@ -2,23 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 from regrasp.store import annotations, log, opinions
-from regrasp.store.annotations import GATE, KIND, REVIEW, Labels, Provenance
+from regrasp.store.annotations import GATE, KIND, REVIEW, Label, Provenance
+from regrasp.store.annotations import WHOLE as WHOLE
+from regrasp.store.annotations import Place as Place
 from regrasp.store.context import FIELDS
 from regrasp.store.episodes import recorded_context
 from regrasp.store.lineage import Lineage, episode_rows
 from regrasp.store.store import Snapshot
 
-Place = tuple[float | None, float | None, int | None]
-WHOLE: Place = (None, None, None)
-Values = dict[tuple[str, Place], Mapping[str, Any]]
-"""By an episode's present ID and a place in it."""
 Address = tuple[str, Place, str]
-"""The same, with a key."""
+"""An episode's present ID, a place in it, and a key."""
 
 _STAMP = re.compile(r"(?:(?P<set>[\w.-]+)@(?P<version>\d{1,9}) at )?commit (?P<commit>\d{1,12}) \([0-9a-f]+\)")
 _MOST_PICKED = 2000  # For more episodes, the whole view is quicker.
@@ -45,19 +43,20 @@ class Listing:
         digest = log.read_entry(snapshot.backend, self.commit)[1][:8] if self.commit else "0"
         return f"{self.set_name}@{self.version} at " * bool(self.set_name) + f"commit {self.commit} ({digest})"
 
-    def values(self, snapshot: Snapshot, episodes: Collection[str], *, with_gate: bool = True) -> Values:
-        """Without the gate, `verdict` is a person's or nothing."""
+    def labels(self, snapshot: Snapshot, episodes: Collection[str], *, with_gate: bool = True) -> list[Label]:
+        """Its rows, under their episodes' present IDs. Without the gate, `verdict` is a person's or nothing."""
         from regrasp.store import views
 
         then, lineage = snapshot.at(self.commit), Lineage(snapshot)
         family = lineage.family(episodes)
         if self.set_name:
-            return _by_place(annotations.read_set(then, self.set_name, self.version, family), lineage)
+            found = annotations.read_set(then, self.set_name, self.version, family)
+            return [replace(label, episode=lineage.current(one)) for one, own in found.items() for label in own]
         rows = views.query(then, "FROM episodes", only=family if len(family) <= _MOST_PICKED else None).to_pylist()
         if not with_gate:
             reviews = annotations.whole_values(then, REVIEW, family)
             rows = [row | {"verdict": reviews.get(row["id"], {}).get("verdict")} for row in rows]
-        return {(lineage.current(row["id"]), WHOLE): row for row in rows}
+        return [Label(lineage.current(row["id"]), row) for row in rows]
 
 
 def past_values(
@@ -73,11 +72,11 @@ def past_values(
             for key, value in (stated | recorded_context(recorded[row["episode"]])).items():
                 past[lineage.current(row["episode"]), WHOLE, key].append((row["commit"], "", value))
     columns = ["episode", "set_name", "whole", *["parts"] * (sets is not None)]
-    for row in snapshot.rows("annotations", columns, episode=family):
+    for row in snapshot.table("annotations", columns, episode=family).to_pylist():
         name = row["set_name"]
         if name.startswith(opinions.PREFIX) if sets is None else name not in sets:
             continue
-        for label in annotations.labels_in(lineage.current(row["episode"]), {"parts": [], **row}):
+        for label in annotations.labels_in(lineage.current(row["episode"]), row):
             for key, value in label.values.items():
                 earlier = past[label.episode, label.place, key]
                 last = next((old for _, old_set, old in reversed(earlier) if old_set == name), None)
@@ -100,7 +99,3 @@ def imported_values(snapshot: Snapshot, listing: Listing, provenance: Provenance
                 place = change.start_s, change.end_s, change.frame
                 found[lineage.current(change.episode), place, change.key] = change.after
     return found
-
-
-def _by_place(labels: Labels, lineage: Lineage) -> Values:
-    return {(lineage.current(episode), x.place): x.values for episode, found in labels.items() for x in found}

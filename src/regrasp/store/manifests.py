@@ -1,17 +1,17 @@
 """Manifests and dataset descriptions as JSON, and the migrations that bring old manifests forward."""
 
 import json
-import math
 from collections.abc import Callable, Mapping
-from dataclasses import fields
+from dataclasses import replace
 from typing import Any, NotRequired, TypedDict
 
 from regrasp._version import __version__
 from regrasp.model.dataset import Dataset
-from regrasp.model.episode import CutOrigin, Episode, Manifest, Regime
+from regrasp.model.episode import CutOrigin, Episode
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, plain_json
-from regrasp.model.stream import Camera, Records, Role, Stream, StreamSpec, VideoClip
+from regrasp.model.stream import Camera, Records, Stream, StreamSpec, VideoClip
+from regrasp.model.validation import from_known_keys
 from regrasp.store.errors import NewerStoreError
 from regrasp.store.zipped import file_of
 
@@ -46,6 +46,15 @@ class StoredStream(StoredSpec):
     edits: NotRequired[list[str]]
 
 
+class StoredFinding(TypedDict):
+    """A `Finding` as JSON. Its other fields are stored too, and the store does not read them."""
+
+    check: str
+    severity: str
+    message: str
+    stream: str | None
+
+
 class StoredManifest(TypedDict):
     """A `Manifest` as JSON, with the episode's streams and findings. What is `null` is unknown.
 
@@ -75,7 +84,7 @@ class StoredManifest(TypedDict):
     attributes: dict[str, Any]
     cut: NotRequired[CutOrigin | None]
     streams: list[StoredStream]
-    findings: list[dict[str, Any]]
+    findings: list[StoredFinding]
 
 
 class StoredDataset(TypedDict):
@@ -86,7 +95,7 @@ class StoredDataset(TypedDict):
     streams: list[StoredSpec]
     optional_streams: list[str]
     absent_streams: list[str]
-    findings: list[dict[str, Any]]
+    findings: list[StoredFinding]
     declared_stats: object
     extra: dict[str, Any]
     parts: NotRequired[dict[str, str]]
@@ -107,7 +116,7 @@ def describe_episode(episode_id: str, episode: Episode, sha256_of: Mapping[File,
             **vars(manifest),
             "start_clock": episode.lead.clock,
             "streams": [_describe_stream(stream, sha256_of) for stream in episode.streams.values()],
-            "findings": [finding.to_json() for finding in episode.findings],
+            "findings": episode.findings,
         }
     )
     return document
@@ -126,24 +135,10 @@ def parse_manifest(text: str, location: str) -> StoredManifest:
     return document
 
 
-def manifest_of(document: StoredManifest) -> Manifest:
-    return Manifest(**{**_fields_of(Manifest, document), "regime": Regime(document["regime"])})
-
-
 def spec_of(document: StoredSpec) -> StreamSpec:
-    channels = document["channels"]
-    typed = {
-        "role": Role(document["role"]),
-        "shape": tuple(document["shape"]),
-        "channels": None if channels is None else tuple(channels),
-        "parts": {name: tuple(part) for name, part in sorted(document["parts"].items(), key=lambda item: item[1])},
-        "units": tuple(units) if (units := document.get("units")) else None,
-        "ranges": {
-            int(channel): (-math.inf if low is None else low, math.inf if high is None else high)
-            for channel, (low, high) in document["ranges"].items()
-        },
-    }
-    return StreamSpec(**{**_fields_of(StreamSpec, document), **typed})
+    """Stored keys are sorted, so its parts are put back in the order of their channels."""
+    spec = StreamSpec.from_json(document)
+    return replace(spec, parts=dict(sorted(spec.parts.items(), key=lambda item: item[1])))
 
 
 def describe_dataset(dataset: Dataset) -> StoredDataset:
@@ -152,40 +147,35 @@ def describe_dataset(dataset: Dataset) -> StoredDataset:
     document: StoredDataset = plain_json(
         {
             **{name: value for name, value in vars(dataset).items() if name not in left_out},
-            "streams": [vars(spec) for spec in dataset.streams.values()],
+            "streams": list(dataset.streams.values()),
             "optional_streams": sorted(dataset.optional_streams),
             "absent_streams": sorted(dataset.absent_streams),
-            "findings": [finding.to_json() for finding in dataset.findings],
-            "parts": {str(number): part for number, part in dataset.parts.items()},
         }
     )
     return document
 
 
 def dataset_of(document: StoredDataset, location: str) -> Dataset:
-    typed = {
-        "location": location,
-        "episodes": (),
-        "parts": {},  # They belong to arrivals; see `source_parts`.
-        "streams": {spec["name"]: spec_of(spec) for spec in document["streams"]},
-        "optional_streams": frozenset(document["optional_streams"]),
-        "absent_streams": frozenset(document["absent_streams"]),
-        "findings": [Finding.from_json(finding) for finding in document["findings"]],
-    }
-    return Dataset(**{**_fields_of(Dataset, document), **typed})
+    return from_known_keys(
+        Dataset,
+        document,
+        location=location,
+        episodes=(),
+        parts={},  # They belong to arrivals; see `source_parts`.
+        streams={spec["name"]: spec_of(spec) for spec in document["streams"]},
+        optional_streams=frozenset(document["optional_streams"]),
+        absent_streams=frozenset(document["absent_streams"]),
+        findings=[Finding.from_json(finding) for finding in document["findings"]],
+    )
 
 
-def _describe_stream(stream: Stream, sha256_of: Mapping[File, str]) -> dict[str, Any]:
-    document = {**vars(stream.spec), "clock": stream.clock, "samples": len(stream)}
+def _describe_stream(stream: Stream, sha256_of: Mapping[File, str]) -> StoredStream:
+    document: StoredStream = plain_json({**vars(stream.spec), "clock": stream.clock, "samples": len(stream)})
     if not isinstance(stream, Camera):
         return {**document, "kind": "records" if isinstance(stream, Records) else "signal"}
     if (file := file_of(stream)) is None:
         return {**document, "kind": "images"}
     if not isinstance(clip := stream.frames, VideoClip):
         return {**document, "kind": "zip", "video": {"sha256": sha256_of[file], "start": 0, "count": len(stream)}}
-    video = {"sha256": sha256_of[file], "start": clip.start, "count": clip.count}
-    return {**document, "kind": "video", "video": video} | ({"edits": sorted(clip.edits)} if clip.edits else {})
-
-
-def _fields_of(kind: type, document: Mapping[str, object]) -> dict[str, Any]:
-    return {field.name: document[field.name] for field in fields(kind) if field.name in document}
+    document |= {"kind": "video", "video": {"sha256": sha256_of[file], "start": clip.start, "count": clip.count}}
+    return {**document, "edits": sorted(clip.edits)} if clip.edits else document

@@ -65,14 +65,14 @@ def find_disputed(snapshot: Snapshot, episodes: Collection[str] | None = None) -
     shared = [annotations.whole_values(snapshot, name, voted) for name in (DEFAULT_SET, REVIEW) if voted]
     for episode in voted:
         standing = {key: value for found in shared for key, value in found.get(episode, {}).items()}
-        differing[episode] = [key for key in differing[episode] if not _is_settled(key, opinions[episode], standing)]
+        for key in list(differing[episode]):
+            votes = Counter(
+                own[key] for own in opinions[episode] if own.get(key) is not None and (key, own[key]) != UNSURE
+            )
+            is_moot = key == "failure_mode" and standing.get("outcome") == "success"
+            if is_moot or votes.pop(standing.get(key), 0) > max(votes.values()):
+                differing[episode].remove(key)
     return {episode: keys for episode, keys in differing.items() if keys}
-
-
-def _is_settled(key: str, opinions: Sequence[Mapping[str, object]], standing: Mapping[str, object]) -> bool:
-    votes = Counter(values[key] for values in opinions if values.get(key) is not None and (key, values[key]) != UNSURE)
-    is_moot = key == "failure_mode" and standing.get("outcome") == "success"
-    return is_moot or votes.pop(standing.get(key), 0) > max(votes.values())
 
 
 def read_rankings(snapshot: Snapshot) -> list[Ranking]:

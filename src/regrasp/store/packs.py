@@ -5,29 +5,28 @@ follow one another in one flat list. Images are one encoded file for each frame.
 """
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.files.parquet import ParquetFile
-from regrasp.model.episode import Episode
+from regrasp.model.episode import Episode, Manifest
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding
 from regrasp.model.stream import Camera, Clock, PictureEdit, Records, Signal, Stream, VideoClip
 from regrasp.store import tables
 from regrasp.store.backends.base import Backend
-from regrasp.store.manifests import StoredManifest, StoredStream, manifest_of, parse_manifest, spec_of
+from regrasp.store.manifests import StoredManifest, StoredStream, parse_manifest, spec_of
 from regrasp.store.store import to_json
 from regrasp.store.zipped import file_of, zipped_frames
 
 HEAL = "Run `regrasp verify --full`, then ingest its source again."
 _GROUP_BYTES = 1 << 20
-_UNREADABLE = (OSError, pa.ArrowException, KeyError, UnicodeDecodeError)
 
 Columns = dict[str, pa.Array]
 
@@ -67,20 +66,16 @@ def rewrite_pack(
     backend: Backend, key: str, without: Collection[str], edit: Callable[[StoredManifest], StoredManifest]
 ) -> bytes:
     """The pack less some episodes, with `edit` applied to the other manifests."""
-    try:
+    with _explained(backend, key):
         table = ParquetFile(backend.get(key) or b"").read()
-    except _UNREADABLE as error:
-        raise _damaged(backend, key) from error
     table = table.filter(pa.array([episode not in without for episode in table["id"].to_pylist()]))
     manifests = [to_json(edit(json.loads(text))) for text in table["manifest"].to_pylist()]
     return _encode(table.set_column(1, "manifest", pa.array(manifests)))
 
 
 def ids_in(backend: Backend, key: str) -> set[str]:
-    try:
+    with _explained(backend, key):
         return set(_index(backend, key)[2])
-    except _UNREADABLE as error:
-        raise _damaged(backend, key) from error
 
 
 def read_manifest(backend: Backend, key: str, episode_id: str) -> StoredManifest:
@@ -89,12 +84,10 @@ def read_manifest(backend: Backend, key: str, episode_id: str) -> StoredManifest
 
 def read_manifests(backend: Backend, key: str) -> list[str]:
     """All of a pack's, as JSON."""
-    try:
+    with _explained(backend, key):
         file, metadata, _ = _index(backend, key)
         with file.open() as stream:
             return list(ParquetFile(stream, metadata=metadata).read(["manifest"])["manifest"].to_pylist())
-    except _UNREADABLE as error:
-        raise _damaged(backend, key) from error
 
 
 def read_episode(backend: Backend, key: str, episode_id: str, videos: Mapping[str, File]) -> Episode:
@@ -102,7 +95,7 @@ def read_episode(backend: Backend, key: str, episode_id: str, videos: Mapping[st
     row = _read_row(backend, key, episode_id)
     manifest = parse_manifest(row["manifest"][0].as_py(), backend.location)
     streams = {entry["name"]: _stream(entry, row, videos) for entry in manifest["streams"]}
-    return Episode(manifest_of(manifest), streams, tuple(map(Finding.from_json, manifest["findings"])))
+    return Episode(Manifest.from_json(manifest), streams, tuple(map(Finding.from_json, manifest["findings"])))
 
 
 def read_signals(backend: Backend, key: str, episode_id: str) -> Episode:
@@ -110,7 +103,7 @@ def read_signals(backend: Backend, key: str, episode_id: str) -> Episode:
     row = _read_row(backend, key, episode_id)
     manifest = parse_manifest(row["manifest"][0].as_py(), backend.location)
     streams = {entry["name"]: _stream(entry, row, {}) for entry in manifest["streams"] if entry["kind"] == "signal"}
-    return Episode(manifest_of(manifest), streams)
+    return Episode(Manifest.from_json(manifest), streams)
 
 
 def _stream(entry: StoredStream, row: pa.Table, videos: Mapping[str, File]) -> Stream:
@@ -136,14 +129,12 @@ def _encode(table: pa.Table) -> bytes:
 
 
 def _read_row(backend: Backend, key: str, episode_id: str) -> pa.Table:
-    try:
+    with _explained(backend, key):
         group, row = _index(backend, key)[2][episode_id]
         return _group(backend, key, group).slice(row, 1)
-    except _UNREADABLE as error:
-        raise _damaged(backend, key) from error
 
 
-@lru_cache(maxsize=8)
+@job_cache(8)
 def _index(backend: Backend, key: str) -> tuple[File, pq.FileMetaData, dict[str, tuple[int, int]]]:
     file = backend.file(key, backend.size(key) or 0)
     with file.open() as stream:
@@ -154,17 +145,18 @@ def _index(backend: Backend, key: str) -> tuple[File, pq.FileMetaData, dict[str,
     return file, parquet.metadata, places
 
 
-@lru_cache(maxsize=2)
+@job_cache(2)
 def _group(backend: Backend, key: str, group: int) -> pa.Table:
     file, metadata, _ = _index(backend, key)
     with file.open() as stream:
-        parquet = ParquetFile(stream, metadata=metadata)
-        return parquet.read_row_group(group)
+        return ParquetFile(stream, metadata=metadata).read_row_group(group)
 
 
-def _damaged(backend: Backend, key: str) -> DamagedFileError:
-    return DamagedFileError(f"{backend.location}/{key}: this pack of episodes is missing or corrupt. {HEAL}")
-
-
-on_job_end(_index.cache_clear)
-on_job_end(_group.cache_clear)
+@contextmanager
+def _explained(backend: Backend, key: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException, KeyError, UnicodeDecodeError) as error:
+        raise DamagedFileError(
+            f"{backend.location}/{key}: this pack of episodes is missing or corrupt. {HEAL}"
+        ) from error

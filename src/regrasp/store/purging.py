@@ -1,21 +1,16 @@
 """Removing every copy of some episodes: their rows at every commit, their packs' rows, and their part of raw files."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from regrasp.model.files import File
 from regrasp.model.stream import VideoClip
 from regrasp.store import blobs, log, tables
 from regrasp.store.archives import announced
-from regrasp.store.arrivals import (
-    Arrival,
-    SourceFile,
-    Tombstone,
-    read_arrivals,
-)
+from regrasp.store.arrivals import Arrival, SourceFile, Tombstone, read_arrivals
 from regrasp.store.backends.base import Backend
 from regrasp.store.blobs import Blob, find_blobs
 from regrasp.store.deriving import videos_in
@@ -26,11 +21,8 @@ from regrasp.store.manifests import StoredManifest, StoredVideo
 from regrasp.store.objects import PACKS, put_bytes
 from regrasp.store.packs import HEAL, read_manifest, rewrite_pack
 from regrasp.store.redaction import own_video
-from regrasp.store.rows import EpisodeRow, FileRow
+from regrasp.store.rows import ArrivalRow, DatasetRow, EpisodeRow, FileRow
 from regrasp.store.store import Change, Snapshot, Store, to_json
-from regrasp.store.tables import Row
-
-_Row = TypeVar("_Row", bound=Mapping[str, object])
 
 
 @dataclass(frozen=True)
@@ -124,8 +116,7 @@ class Purge:
         untouched = self._rewrite_arrivals(self._rewrite_packs(), rewrites)
         metadata, in_use = self._rewrite_datasets(rewrites)
         for table in ("annotations", "measurements"):
-            rows = self._base.rows(table, ["episode"], episode=self._ids)
-            self._edit(table, rows, lambda row: None if row["episode"] in self._ids else row)
+            self._drop(table, "episode", self._ids)
         self._drop_raw(metadata, untouched | in_use)
         self._change.rows["blobs"] = [asdict(blob) for blob in self._new.values()]
         self._change.cites |= {str(blob.object) for blob in self._new.values()}
@@ -155,7 +146,7 @@ class Purge:
             own = videos.get((row["id"], row["pack"]), row["videos"])
             return None if row["id"] in self._ids else {**row, "videos": own}
 
-        self._edit("episodes", rows, edit)
+        self._edit("episodes", {row["commit"] for row in rows}, edit)
         return own_videos
 
     def _cut(self, episode_id: str, video: StoredVideo) -> SourceFile:
@@ -180,7 +171,7 @@ class Purge:
         arrivals = read_arrivals(self._base, episode=self._ids | self._reach.neighbours)
         swaps = {place: self._keep(copy, place.path or None) for place, copy in rewrites.raw.items() if copy}
 
-        def edit(row: Row) -> Row | None:
+        def edit(row: ArrivalRow) -> ArrivalRow | None:
             arrival = Arrival.from_row(row)
             if arrival.episode in self._ids:
                 return None
@@ -190,7 +181,7 @@ class Purge:
             files = [swaps.get(file_version(arrival, file), file) for file in kept] + cuts
             return {**row, "files": [file.to_row() for file in files]}
 
-        self._edit("arrivals", [arrival.to_row() for arrival in arrivals], edit)
+        self._edit("arrivals", {arrival.commit for arrival in arrivals}, edit)
         places = {file_version(one, file) for one in arrivals if one.episode not in self._ids for file in one.files}
         return {place.sha256 for place in places - rewrites.raw.keys()} - self._reach.videos
 
@@ -205,10 +196,10 @@ class Purge:
             files = [swap for file in edited[dataset] or () if (swap := swaps.get(file["path"], file))]
             edited[dataset] = None if copies is None else files
 
-        def edit(row: Row) -> Row | None:
+        def edit(row: DatasetRow) -> DatasetRow | None:
             return None if (files := edited[row["id"]]) is None else {**row, "files": files}
 
-        self._edit("datasets", [row for row in rows if row["id"] in rewrites.metadata], edit)
+        self._edit("datasets", {row["commit"] for row in rows if row["id"] in rewrites.metadata}, edit)
         after = {file["sha256"] for files in edited.values() for file in files or ()}
         return {file["sha256"] for row in rows for file in row["files"]} - after, after
 
@@ -221,21 +212,25 @@ class Purge:
         places = {(row["object"], row["archive"]) for row in rows if row["object"]}
         places |= set(announced(self._base.backend, going))
         self._change.rows["condemned"] += [{"object": key, "archive": archive} for key, archive in places]
-        self._edit("blobs", rows, lambda row: None if row["sha256"] in going else row)
+        self._drop("blobs", "sha256", going)
 
     def _keep(self, file: File, path: str | None) -> SourceFile:
         blob = replace(blobs.keep(self._base.backend, file, self._base.state.generation), signature=None)
         self._new[blob.sha256] = blob
         return SourceFile(path, blob.sha256, blob.size)
 
-    def _edit(self, table: str, affected: Iterable[Mapping[str, Any]], edit: Callable[[_Row], _Row | None]) -> None:
-        """Rewrite the parts of `table` that hold the `affected` rows."""
+    def _drop(self, table: str, column: str, values: Collection[str]) -> None:
+        commits = self._base.unordered(table, [column], 1, **{column: values})["commit"].unique().to_pylist()
+        self._edit(table, commits, lambda row: None if row[column] in values else row)
+
+    def _edit(self, table: str, commits: Iterable[int], edit: Callable[[Any], Any]) -> None:
+        """Rewrite the rows that these commits added to `table`. `edit` gives a row, or `None` to remove it."""
         state = self._base.state
-        entries = (log.read_entry(self._base.backend, commit)[0] for commit in {row["commit"] for row in affected})
+        entries = (log.read_entry(self._base.backend, commit)[0] for commit in commits)
         for key in {state.resolve(entry.tables[table].object) for entry in entries}:
             old = self._base.catalog.segment(state, table, key).to_pylist()
             if (new := [row for row in map(edit, old) if row]) != old:
-                self._replace(key, self._store.put_table(tables.encode_rows(table, new)))
+                self._replace(key, self._store.put_table(tables.encode_rows(table, new), set()))
 
     def _replace(self, old: str, new: str) -> None:
         if old != new:

@@ -22,11 +22,13 @@ Kind = Literal["split", "release", "run"]
 
 @dataclass(frozen=True)
 class Record:
-    """Attributes:
-    parts: Episode IDs by part, without the purged ones.
-    annotations: The version of each set that it pins.
-    cites: The records that it builds on, as `kind/name` and version.
-    recipes: What a release does to single episodes on the way out, for those that have any.
+    """One version of a split, a release or a run.
+
+    Attributes:
+        parts: Episode IDs by part, without the purged ones.
+        annotations: The version of each set that it pins.
+        cites: The records that it builds on, as `kind/name` and version.
+        recipes: What a release does to single episodes on the way out, for those that have any.
     """
 
     kind: Kind

@@ -14,10 +14,12 @@ from regrasp.store.store import Snapshot
 
 @dataclass(frozen=True)
 class ArchiveResult:
-    """Attributes:
-    episodes: Those of which a file moved.
-    released: Episodes that meet the rule but stay, because a release cites them.
-    shared: Episodes that meet the rule, but have a file that stays because another episode needs it.
+    """What a retention rule moved to an archive, and what it left.
+
+    Attributes:
+        episodes: Those of which a file moved.
+        released: Episodes that meet the rule but stay, because a release cites them.
+        shared: Episodes that meet the rule, but have a file that stays because another episode needs it.
     """
 
     episodes: list[str] = field(default_factory=list)

@@ -13,6 +13,20 @@ class FileRow(TypedDict):
     size: int
 
 
+class ArrivalRow(TypedDict):
+    """Its other columns are those of an `Arrival`."""
+
+    episode: str
+    files: list[FileRow]
+
+
+class DatasetRow(TypedDict):
+    """Its other columns are those of a `Description`."""
+
+    id: str
+    files: list[FileRow]
+
+
 class StreamRow(TypedDict):
     name: str
     role: str

@@ -24,10 +24,12 @@ class Run:
 
 @dataclass(frozen=True)
 class State:
-    """Attributes:
-    generation: The last commit that condemned objects.
-    last_purge: The last commit that rewrote tables.
-    versions: The newest version of each document, by `kind/name`.
+    """A store after one commit.
+
+    Attributes:
+        generation: The last commit that condemned objects.
+        last_purge: The last commit that rewrote tables.
+        versions: The newest version of each document, by `kind/name`.
     """
 
     min_reader: int = FORMAT

@@ -202,7 +202,7 @@ class Store:
             _refuse_if_condemned(change)
             with explained(self.location):
                 segments = {
-                    table: Segment(object=self._put_table(tables.encode_rows(table, rows), written), rows=len(rows))
+                    table: Segment(object=self.put_table(tables.encode_rows(table, rows), written), rows=len(rows))
                     for table, rows in change.rows.items()
                     if rows
                 }
@@ -245,21 +245,18 @@ class Store:
                 )
             note_linked(self.location, folders)
 
-    def put_table(self, content: bytes) -> str:
-        """Store a table's rows and their spare copy, for a commit to cite."""
-        return self._put_table(content, set())
-
-    def checkpoint(self) -> None:
-        self._state = self._catalog.checkpoint(self._state)
-        self._checkpointed = self._state.commit
-
-    def _put_table(self, content: bytes, written: set[str]) -> str:
+    def put_table(self, content: bytes, written: set[str]) -> str:
+        """Store a table's rows and their spare copy for a commit to cite, unless their key is already `written`."""
         key = object_key(TABLES, sha256_of(content), self._state.generation, ".parquet")
         if key not in written:
             self.backend.put(key, content)
             self.backend.put(copy_key(key), content)
             written.add(key)
         return key
+
+    def checkpoint(self) -> None:
+        self._state = self._catalog.checkpoint(self._state)
+        self._checkpointed = self._state.commit
 
     def _advance(self, entries: list[tuple[LogEntry, str]]) -> None:
         if not entries:

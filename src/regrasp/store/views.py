@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pyarrow as pa
 
@@ -25,12 +25,15 @@ if TYPE_CHECKING:
 
 VIEWS = ("episodes", "streams", "objects", "findings", "annotations", "arrivals", "versions", "citations")
 _LISTS_VIEWS = re.compile(r"\b(show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
-_SETTINGS: dict[str, Any] = {
+_SETTINGS: dict[str, str | float | list[str]] = {
     "enable_external_access": False,  # A query reads the store, and cannot touch files or the network.
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
 }
+
+_ColumnType: TypeAlias = "str | Sequence[_ColumnType]"
+"""As `from_json` takes it: a name in SQL, in a list of one for each level of lists."""
 
 
 class QueryError(RegraspError):
@@ -130,6 +133,10 @@ class _Views:
         self._connection.register(f"_rows{self._loaded}", rows)
         return f"_rows{self._loaded}"
 
+    def _load_pairs(self, pairs: Mapping[str, str], key: str, value: str) -> str:
+        schema = pa.schema(dict.fromkeys((key, value), pa.string()))
+        return self._load(pa.table([list(pairs), list(pairs.values())], schema=schema))
+
     def _table(self, table: str, *columns: str, **match: Collection[str]) -> str:
         """Its column `age` is higher for later rows."""
         if self._only is not None and (key := SCHEMAS[table].names[0]) in ("id", "episode"):
@@ -142,9 +149,7 @@ class _Views:
         self._connection.execute(f"CREATE TEMP TABLE {name} AS {sql}")
 
     def _successors(self) -> str:
-        pairs = Lineage(self._snapshot).superseded
-        rows = {"old_id": pa.array(list(pairs), pa.string()), "new_id": pa.array(list(pairs.values()), pa.string())}
-        return f"FROM {self._load(pa.table(rows))}"
+        return f"FROM {self._load_pairs(Lineage(self._snapshot).superseded, 'old_id', 'new_id')}"
 
     def _mapped_terms(self) -> list[dict[str, str]]:
         vocabulary = read_vocabulary(self._snapshot)
@@ -202,7 +207,7 @@ class _Views:
             "task", "regime", "embodiment", "simulated", "start_ns", "duration_s", "frames", "rate_hz", "context"
         )
         known = dict.fromkeys((*STANDARD_KEYS, *read_vocabulary(self._snapshot).terms), "VARCHAR")
-        types: dict[str, Any] = {**known, "objects": ["VARCHAR"]}
+        types: dict[str, _ColumnType] = {**known, "objects": ["VARCHAR"]}
         found = self._json_types(
             f"SELECT context FROM {current} UNION SELECT labels FROM _labelled WHERE set_name <> '{GATE}'"
         )
@@ -217,6 +222,7 @@ class _Views:
             key: f"if(list_contains(json_keys(fixes), '{key}'), fixes ->> '{key}', {key}::TEXT)" for key in FIELDS
         }
         fields |= {"regime": f"coalesce({fields['regime']}, 'unknown')", "simulated": f"{fields['simulated']}::BOOLEAN"}
+        held = self._load_pairs(source_parts(self._snapshot, self._only), "episode", "source_part")
         # Of values with one key, a correction counts first, then a person's label, the manifest, and other labels.
         self._save(
             "_episodes",
@@ -230,7 +236,7 @@ class _Views:
                 LEFT JOIN {self._merged_labels(by_people=False)} automatic ON automatic.episode = id
                 LEFT JOIN {self._merged_labels(by_people=True)} people ON people.episode = id
                 LEFT JOIN {self._elsewhere()} elsewhere ON elsewhere.episode = id
-                LEFT JOIN {self._source_parts()} held ON held.episode = id
+                LEFT JOIN {held} held ON held.episode = id
                 {_join_set(GATE, "gate")} {_join_set(REVIEW, "review")} {_join_set(CORRECTIONS, "fixes")}""",
         )
         return f"""SELECT * EXCLUDE (merged, f), {_named(merged)}
@@ -255,14 +261,6 @@ class _Views:
         return f"""(SELECT episode, json_merge_patch('{{}}', {layers}) AS labels FROM (
             SELECT episode, list(labels ORDER BY "commit", set_name) AS ranked FROM {rows} GROUP BY episode))"""
 
-    def _source_parts(self) -> str:
-        parts = source_parts(self._snapshot, self._only)
-        rows = {
-            "episode": pa.array(list(parts), pa.string()),
-            "source_part": pa.array(list(parts.values()), pa.string()),
-        }
-        return self._load(pa.table(rows))
-
     def _elsewhere(self) -> str:
         """The episodes with raw data that is archived or linked."""
         if not has_files_elsewhere(self._snapshot):
@@ -272,7 +270,7 @@ class _Views:
             JOIN ({_newest(self._table("blobs", "sha256", "archive", "link"), "sha256")}) ON sha256 = file.sha256
             WHERE archive IS NOT NULL OR link IS NOT NULL GROUP BY episode)"""
 
-    def _json_types(self, documents: str) -> dict[str, Any]:
+    def _json_types(self, documents: str) -> dict[str, _ColumnType]:
         """A column type for each key that the documents have. Values of mixed types are read as text."""
         sql = f"SELECT json_group_structure(CAST(document AS JSON)) FROM ({documents}) AS found(document)"
         structure = json.loads(self._connection.sql(sql).fetchall()[0][0] or "{}")
@@ -352,12 +350,13 @@ def _named(expressions: Mapping[str, str]) -> str:
     return ", ".join(f"{expression} AS {quoted(name)}" for name, expression in expressions.items())
 
 
-def _column_type(structure: Any) -> Any:
+def _column_type(structure: object) -> _ColumnType:
     if isinstance(structure, list):
         return [_column_type(structure[0])]
-    kinds: Mapping[str, str] = {"BOOLEAN": "BOOLEAN", "DOUBLE": "DOUBLE"}
     kind = str(structure)
-    return "BIGINT" if kind in ("UBIGINT", "BIGINT", "HUGEINT") else kinds.get(kind, "VARCHAR")
+    return (
+        "BIGINT" if kind in ("UBIGINT", "BIGINT", "HUGEINT") else kind if kind in ("BOOLEAN", "DOUBLE") else "VARCHAR"
+    )
 
 
 def quoted(name: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from regrasp.model.validation import adapter
 from regrasp.model.wording import some_of, suggestion
 from regrasp.store.errors import LabelError, StoreError
 from regrasp.store.store import Change, Snapshot
@@ -153,7 +154,7 @@ def term_for(words: str) -> str:
 def read_vocabulary(snapshot: Snapshot, version: int | None = None) -> Vocabulary:
     row = snapshot.document(KIND, NAME, version)
     if row is not None:
-        return _parsed(row["version"], row["document"])
+        return _parsed(row["version"], row["document"]["terms"])
     if version not in (None, 1):
         raise StoreError(f"the vocabulary has no version {version}; the newest is {read_vocabulary(snapshot).version}.")
     return Vocabulary(1, {key: {name: Term(text) for name, text in terms.items()} for key, terms in _STARTER.items()})
@@ -161,8 +162,9 @@ def read_vocabulary(snapshot: Snapshot, version: int | None = None) -> Vocabular
 
 def vocabulary_of(change: Change) -> Vocabulary:
     """With the terms that this change adds."""
-    own = [row for row in change.rows["documents"] if row["kind"] == KIND]
-    return _parsed(own[-1]["version"], json.loads(own[-1]["document"])) if own else read_vocabulary(change.base)
+    if own := [row for row in change.rows["documents"] if row["kind"] == KIND]:
+        return _parsed(own[-1]["version"], json.loads(own[-1]["document"])["terms"])
+    return read_vocabulary(change.base)
 
 
 def join_words(change: Change, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -186,10 +188,9 @@ def pin_vocabulary(change: Change) -> Vocabulary:
 
 
 def write_vocabulary(change: Change, vocabulary: Vocabulary, message: str) -> int:
-    terms = {key: {name: asdict(term) for name, term in terms.items()} for key, terms in vocabulary.terms.items()}
-    return change.add_document(KIND, NAME, {"terms": terms, "message": message})
+    return change.add_document(KIND, NAME, {"terms": asdict(vocabulary)["terms"], "message": message})
 
 
-def _parsed(version: int, document: Mapping[str, Any]) -> Vocabulary:
-    terms = document["terms"]
-    return Vocabulary(version, {key: {name: Term(**term) for name, term in terms[key].items()} for key in terms})
+def _parsed(version: int, terms: object) -> Vocabulary:
+    vocabulary: Vocabulary = adapter(Vocabulary).validate_python({"version": version, "terms": terms})
+    return vocabulary

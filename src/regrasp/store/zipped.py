@@ -6,10 +6,9 @@ import zipfile
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 
-from regrasp.engine.caches import on_job_end
+from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged
 from regrasp.files.derived import DerivedFile
 from regrasp.files.local import LocalFile
@@ -22,7 +21,7 @@ MOST_PACKED_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _ZipFrames:
     file: File
 
     def __call__(self, number: int) -> bytes:
@@ -34,7 +33,7 @@ class _Reader:
 
 
 def zipped_frames(file: File, count: int) -> LazyFrames:
-    return LazyFrames(_Reader(file), range(count))
+    return LazyFrames(_ZipFrames(file), range(count))
 
 
 def file_of(camera: Camera) -> File | None:
@@ -42,7 +41,7 @@ def file_of(camera: Camera) -> File | None:
     frames = camera.frames
     if isinstance(frames, VideoClip):
         return frames.file
-    return frames.read.file if isinstance(frames, LazyFrames) and isinstance(frames.read, _Reader) else None
+    return frames.read.file if isinstance(frames, LazyFrames) and isinstance(frames.read, _ZipFrames) else None
 
 
 def with_own_files(episode: Episode, episode_id: str, folder: Path) -> tuple[Episode, list[File]]:
@@ -83,9 +82,6 @@ def _write(frames: Iterable[bytes], path: Path, title: str) -> None:
             archive.writestr(entry, content, zipfile.ZIP_DEFLATED if kind in ("tiff", "bin") else zipfile.ZIP_STORED, 1)
 
 
-@lru_cache(maxsize=8)
+@job_cache(8)
 def _open(file: File) -> zipfile.ZipFile:
     return zipfile.ZipFile(file.open())
-
-
-on_job_end(_open.cache_clear)

@@ -32,12 +32,13 @@ from regrasp.formats.bags.messages import (
 )
 from regrasp.formats.bags.streams import streams_of
 from regrasp.formats.bags.topics import TopicCollector
-from regrasp.formats.documents import from_known_keys, parse_json
+from regrasp.formats.documents import parse_json
 from regrasp.formats.recordings import cut_off
-from regrasp.model.episode import Episode, Manifest, Regime
+from regrasp.model.episode import Episode, Manifest
 from regrasp.model.files import File
 from regrasp.model.finding import plain_json
-from regrasp.model.stream import NS_PER_S, Clock, Records, Role, Signal, Stream, StreamSpec, VideoClip
+from regrasp.model.stream import NS_PER_S, Clock, Records, Signal, Stream, StreamSpec, VideoClip
+from regrasp.model.validation import from_known_keys
 from regrasp.video.container import read_header
 from regrasp.video.decode import pictures
 from regrasp.video.elementary import bare_packets
@@ -110,9 +111,8 @@ class NativeEpisode:
                 if times[written.topic]:
                     times_ns = np.array(times[written.topic], np.int64) - document["origin_ns"]
                     held = cameras.get(written.topic) or contents[written.topic]
-                    streams[entry["name"]] = self._stream(_spec_of(entry), written, times_ns, held)
-            manifest = from_known_keys(Manifest, document["manifest"])
-            manifest = replace(manifest, regime=Regime(document["manifest"]["regime"]), cut=None)
+                    streams[entry["name"]] = self._stream(StreamSpec.from_json(entry), written, times_ns, held)
+            manifest = replace(Manifest.from_json(document["manifest"]), cut=None)
             if not streams or not manifest.rate_hz > 0:
                 raise ValueError("no messages")
         except (KeyError, TypeError, ValueError, OverflowError, UndecodableError, pa.ArrowException) as error:
@@ -163,23 +163,6 @@ def _describe(episode: Episode, topics: Mapping[str, str], origin_ns: int) -> An
         streams.append(entry)
     return plain_json(
         {"version": VERSION, "origin_ns": origin_ns, "manifest": vars(episode.manifest), "streams": streams}
-    )
-
-
-def _spec_of(entry: object) -> StreamSpec:
-    """JSON has no tuples, no infinity and no keys that are numbers."""
-    spec = from_known_keys(StreamSpec, entry)
-    return replace(
-        spec,
-        role=Role(spec.role),
-        shape=tuple(spec.shape),
-        channels=spec.channels and tuple(spec.channels),
-        units=spec.units and tuple(spec.units),
-        parts={name: (start, end) for name, (start, end) in spec.parts.items()},
-        ranges={
-            int(channel): (-np.inf if low is None else low, np.inf if high is None else high)
-            for channel, (low, high) in spec.ranges.items()
-        },
     )
 
 

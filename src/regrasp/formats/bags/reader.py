@@ -23,18 +23,20 @@ from regrasp.align.timebase import choose_time_base, gap_findings
 from regrasp.engine.caches import job_cache, on_job_end
 from regrasp.files.damage import damaged
 from regrasp.files.derived import forget_derived
-from regrasp.formats.arrays import ASSUMED_RATE_HZ, in_order, task_among, unread_fields
+from regrasp.formats.arrays import ASSUMED_RATE_HZ, in_order, unread_fields
 from regrasp.formats.bag_files import BAG_METADATA
 from regrasp.formats.bags.containers import Message, Scan, Topic
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for, fields_of
 from regrasp.formats.bags.description import read_description
+from regrasp.formats.bags.header import HEADER
 from regrasp.formats.bags.native import METADATA, NativeEpisode
 from regrasp.formats.bags.pictures import Source
-from regrasp.formats.bags.recorded import HEADER, RecordedEpisode
+from regrasp.formats.bags.recorded import RecordedEpisode
 from regrasp.formats.bags.streams import streams_of
 from regrasp.formats.bags.topics import RobotClock, TopicCollector, TopicTrack
 from regrasp.formats.recordings import Contents, Recording, cut_off
-from regrasp.formats.roles import guess_role, is_command
+from regrasp.formats.roles import TASK_WORDS, guess_role, is_command
+from regrasp.formats.stated import StatedFields
 from regrasp.model.channels import words
 from regrasp.model.episode import TASK_SPEC, TASK_STREAM, Episode, Manifest
 from regrasp.model.errors import DamagedFileError
@@ -48,7 +50,6 @@ _GLANCE_MESSAGES, _GLANCE_BYTES = 2000, 32 << 20
 _FEWEST_STEADY = 3
 _BODY = (Role.STATE, Role.ACTION)
 _HOUSEKEEPING = ("ParameterEvent", "WriteSplitEvent", "rosgraph_msgs/msg/Clock", "rosgraph_msgs/Clock")
-_TASK_WORDS = frozenset({"task", "instruction", "prompt", "language"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +71,7 @@ class BagEpisode:
             lack = f"{BAG_METADATA} lists {self.declared_parts} parts, and {len(self.sources)} are here"
             findings = (*findings, cut_off(self.sources[0][0], lack))
         manifest = replace(
-            episode.manifest, attributes=attributes, task=episode.manifest.task or task_among(attributes)
+            episode.manifest, attributes=attributes, task=episode.manifest.task or StatedFields(attributes).task
         )
         return replace(episode, manifest=manifest, findings=findings)
 
@@ -235,7 +236,7 @@ def _mean_rate(stream: Stream) -> float:
 def _take_task(streams: dict[str, Stream]) -> str:
     """Also copies the topic of instructions to the stream `task`."""
     for name, stream in list(streams.items()):
-        if isinstance(stream, Records) and _TASK_WORDS.intersection(words(name)[-2:]) and "status" not in name:
+        if isinstance(stream, Records) and TASK_WORDS.intersection(words(name)[-2:]) and "status" not in name:
             streams[TASK_STREAM] = replace(stream, spec=TASK_SPEC)
             return str(stream.values[0].as_py())
     return ""

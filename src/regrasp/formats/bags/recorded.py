@@ -20,35 +20,22 @@ from regrasp.files.locks import is_held
 from regrasp.formats import control
 from regrasp.formats.bags.containers import Scan
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for
+from regrasp.formats.bags.header import EVENTS, HEADER, STREAMS, VERSION, RecordingHeader
 from regrasp.formats.bags.messages import COMPRESSED_IMAGE, signal_values, text_of
 from regrasp.formats.bags.native import refuse_newer, sharing_times
 from regrasp.formats.bags.streams import streams_of
 from regrasp.formats.bags.topics import TopicCollector
-from regrasp.formats.documents import from_known_keys, parse_json
+from regrasp.formats.documents import parse_json
 from regrasp.formats.recordings import cut_off
 from regrasp.model.episode import Episode, Manifest, Regime
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import NS_PER_S, Clock, Records, Role, Signal, Stream, StreamSpec
+from regrasp.model.validation import from_known_keys
 from regrasp.model.wording import count_of, some_of
 
-HEADER, STREAMS, EVENTS = "regrasp.recording", "regrasp.streams", "/regrasp/events"
-VERSION = 2
-
 _MARKS = {"phase": control.PHASE, "mode": control.MODE}
-
-
-@dataclass(frozen=True)
-class _RecordingHeader:
-    """What the recorder knew when the episode began. With `sim_fps`, the devices' times are the simulator's."""
-
-    task: str
-    regime: str
-    embodiment: str | None
-    simulated: bool | None
-    sim_fps: float | None
-    context: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -79,7 +66,7 @@ class _Event:
 
 
 @dataclass
-class _Contents:
+class _RecordedMessages:
     scan: Scan
     logged: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
     published: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
@@ -127,14 +114,14 @@ class RecordedEpisode:
         return [self.file]
 
     def load(self) -> Episode:
-        contents = _Contents(Scan(self.file))
+        contents = _RecordedMessages(Scan(self.file))
         try:
             contents.read()
             header = parse_json(contents.scan.metadata[HEADER]["episode"].encode())
             refuse_newer(self.file, header.pop("version"), VERSION)
             if not contents.last("end") and _is_alive(self.file):
                 raise DamagedFileError(f"{self.file.location}: is still being recorded. Try again when it has ended.")
-            return _episode(contents, from_known_keys(_RecordingHeader, header))
+            return _episode(contents, from_known_keys(RecordingHeader, header))
         except (KeyError, TypeError, ValueError, OverflowError, struct.error, UndecodableError) as error:
             raise damaged(self.file, f"its messages do not match the records that describe them ({error})") from error
 
@@ -149,7 +136,7 @@ def _is_alive(file: File) -> bool:
         return False
 
 
-def _episode(contents: _Contents, header: _RecordingHeader) -> Episode:
+def _episode(contents: _RecordedMessages, header: RecordingHeader) -> Episode:
     declared = {
         topic: from_known_keys(_DeclaredStream, parse_json(text.encode()))
         for topic, text in contents.scan.metadata.get(STREAMS, {}).items()
@@ -169,8 +156,8 @@ def _episode(contents: _Contents, header: _RecordingHeader) -> Episode:
             stream = samples_of(stream, np.argsort(stream.times_ns, kind="stable"))
         streams[name] = stream
     streams = sharing_times(streams)
-    rows = _Rows(streams[lead], found[lead][0].times_ns)
-    regime = Regime(header.regime)
+    rows = _EventColumns(streams[lead], found[lead][0].times_ns)
+    regime = Regime(str(header.regime))
     if any(event.event == "takeover" for event in contents.events):
         regime = Regime.INTERVENTION
     streams |= rows.of_events(contents.events, has_policy=regime in (Regime.ROLLOUT, Regime.INTERVENTION))
@@ -210,7 +197,7 @@ def _time_base(stamps: dict[str, tuple[Nanoseconds, Nanoseconds]], sim_fps: floa
     )
 
 
-def _losses(contents: _Contents, episode: Episode, dropped: Mapping[str, int]) -> list[Finding]:
+def _losses(contents: _RecordedMessages, episode: Episode, dropped: Mapping[str, int]) -> list[Finding]:
     findings = []
     if episode.manifest.attributes[control.ENDED_BY] == "cut":
         message = f"the loop died or the disk failed, so the episode is cut after {episode.duration_s:.1f} s"
@@ -227,7 +214,7 @@ def _losses(contents: _Contents, episode: Episode, dropped: Mapping[str, int]) -
 
 
 @dataclass(frozen=True, eq=False)
-class _Rows:
+class _EventColumns:
     """Events become columns beside the lead stream, by the order of the calls, so they outlast any cut or copy."""
 
     lead: Stream

@@ -153,7 +153,9 @@ class TopicCollector:
             if header_ns and self._is_measured:
                 self._clock.offset_ns = log_ns - header_ns
         else:
-            self._add_fields(self._track("", frame), _without_unknowns(fields), log_ns, header_ns)
+            self._add_fields(
+                self._track("", frame), fields | dict.fromkeys(_unknown_estimates(fields)), log_ns, header_ns
+            )
         return self._size - before + 2
 
     def follow_plan(self, until_ns: int = _LATEST_NS) -> None:
@@ -299,13 +301,10 @@ class TopicCollector:
                 yield from self._leaves({f"[{n}]": item for n, item in enumerate(value)}, path)
 
 
-def _without_unknowns(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+def _unknown_estimates(fields: Mapping[str, Any]) -> list[str]:
     """An IMU says that it has no such estimate with a covariance that starts with -1."""
-    for name in _IMU_ESTIMATES:
-        covariance = fields.get(f"{name}_covariance")
-        if isinstance(covariance, list | np.ndarray) and len(covariance) and covariance[0] == -1:
-            fields = {**fields, name: None}
-    return fields
+    covariances = ((name, fields.get(f"{name}_covariance")) for name in _IMU_ESTIMATES)
+    return [name for name, own in covariances if isinstance(own, list | np.ndarray) and len(own) and own[0] == -1]
 
 
 def _is_header(name: str, value: Any) -> bool:

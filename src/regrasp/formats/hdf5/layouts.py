@@ -7,17 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from regrasp.formats.arrays import (
-    ASSUMED_RATE_HZ,
-    RATE_KEYS,
-    ArrayOrFrames,
-    build_episode,
-    stated_rate,
-    task_among,
-)
+from regrasp.formats.arrays import ASSUMED_RATE_HZ, build_episode
 from regrasp.formats.documents import as_float, as_object, as_text, parse_json
 from regrasp.formats.hdf5.tree import DOCUMENTS, MOST_TEXT
 from regrasp.formats.roles import is_camera_name
+from regrasp.formats.stated import RATE_KEYS, StatedFields
+from regrasp.formats.timeline import ArrayOrFrames
 from regrasp.model.convention import Convention
 from regrasp.model.episode import Episode
 from regrasp.model.files import File
@@ -65,8 +60,8 @@ class Hdf5Layout:
         self, arrays: Mapping[str, ArrayOrFrames], videos: Mapping[str, File], left_out: Mapping[str, str]
     ) -> Episode:
         periods_s = self.simulator_period_s, _mujoco_step_s(arrays.get("states")) if self.name else None
-        rate_hz, assumed_hz = stated_rate(arrays, self.attributes, self.simulator_rates_hz, periods_s), ASSUMED_RATE_HZ
-        conventions, roles = dict[str, Convention](), {}
+        rate_hz = StatedFields(self.attributes).rate_hz(arrays, self.simulator_rates_hz, periods_s)
+        assumed_hz, conventions, roles = ASSUMED_RATE_HZ, dict[str, Convention](), {}
         if self.name == "ALOHA":
             # The padding is zeros, which no JPEG ends with.
             arrays = {name: array for name, array in arrays.items() if name != "compress_len"}
@@ -117,7 +112,7 @@ def parse_layout(attributes: Mapping[str, Any], names: Collection[str]) -> Hdf5L
     instructions = (
         documents["problem_info"].get("language_instruction"),
         documents["ep_meta"].get("lang"),
-        task_among(attributes) if is_simulator else None,
+        StatedFields(attributes).task if is_simulator else None,
         environment.get("env_name") or attributes.get("env"),
     )
     return Hdf5Layout(

@@ -1,7 +1,7 @@
 """Finding the episodes of an HDF5 file: a group for each, or the whole file as one."""
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -23,7 +23,7 @@ from regrasp.formats.hdf5.tree import (
     stored_arrays,
 )
 from regrasp.formats.loose.fields import is_document
-from regrasp.formats.loose.sides import Additions, EpisodeSides, share_sides
+from regrasp.formats.loose.sides import EpisodeDraft, EpisodeSides, share_sides
 from regrasp.formats.loose.tables import suffix_of
 from regrasp.formats.recordings import Contents, Recording
 from regrasp.formats.roles import episode_groups, is_depth, numbers_for
@@ -64,30 +64,31 @@ class Hdf5Episode:
             arrays = replace(part, selections={n: s for n, s in part.selections.items() if n not in repeats}).read()
             if tree.outside and not arrays:
                 raise ValueError(f"{some_of(tree.outside)} point at other files, which are never opened")
-        left_out = dict(part.left_out)
-        added = _without_previews(self.sides, arrays, left_out).add_to(arrays, left_out) if self.sides else Additions()
+        draft = EpisodeDraft(arrays, dict(part.left_out))
+        if self.sides:
+            _without_previews(self.sides, draft).add_to(draft)
         with explained(self.file):
-            attributes = added.attributes | tree.attributes
+            attributes = draft.attributes | tree.attributes
             attributes |= attributes_of(root) | attributes_of(group.parent) | attributes_of(group)
             attributes |= {"masks": self.masks} if self.masks else {}
-            episode = parse_layout(attributes, arrays).episode(arrays, added.videos, left_out)
+            episode = parse_layout(attributes, arrays).episode(draft.arrays, draft.videos, draft.left_out)
             long = sorted({*root.attrs, *group.parent.attrs, *group.attrs} - {"total", *episode.manifest.attributes})
-        findings = [*episode.findings, *added.findings, *unread_fields(repeats, FROM_THE_FUTURE)]
+        findings = [*episode.findings, *draft.findings, *unread_fields(repeats, FROM_THE_FUTURE)]
         findings += unread_fields(long, f"they are attributes that are unreadable or over {MOST_TEXT:,} characters")
         findings += _external(tree.outside)
         return replace(episode, findings=tuple(findings))
 
 
-def _without_previews(sides: EpisodeSides, arrays: Mapping[str, object], left_out: dict[str, str]) -> EpisodeSides:
+def _without_previews(sides: EpisodeSides, draft: EpisodeDraft) -> EpisodeSides:
     """Beside a file that has colour pictures of its own, videos are made from those, as ACT's viewer makes them."""
-    if not any(isinstance(array, LazyFrames) and not is_depth(name) for name, array in arrays.items()):
+    if not any(isinstance(array, LazyFrames) and not is_depth(name) for name, array in draft.arrays.items()):
         return sides
     previews = [path for path in sides.own if suffix_of(path) in VIDEO_SUFFIXES]
-    left_out |= dict.fromkeys(previews, "is taken for a preview of the file's own pictures")
+    draft.left_out |= dict.fromkeys(previews, "is taken for a preview of the file's own pictures")
     return replace(sides, own={path: file for path, file in sides.own.items() if path not in previews})
 
 
-def read_contents(recording: Recording, layout: str | None = None) -> Contents:
+def read_contents(recording: Recording, layout: str | None) -> Contents:
     contents = _contents(recording, layout)
     if len(recording.files) == 1:
         return contents
@@ -192,6 +193,8 @@ def _masks(root: h5py.Group) -> dict[str, set[str]]:
 
 def _disagreements(parent: h5py.Group, groups: list[str], total: object) -> list[Finding]:
     findings = _external([name for name in parent if isinstance(parent.get(name, getlink=True), h5py.ExternalLink)])
+    linked = [name for name in parent if isinstance(parent.get(name, getlink=True), h5py.SoftLink)]
+    findings += unread_fields(linked, "they are soft links among the episodes, which are not followed")
     counts = [attributes_of(parent[name]).get("num_samples") for name in groups]
     held = sum(count for count in counts if isinstance(count, int))
     if isinstance(total, int) and None not in counts and total != held:

@@ -44,7 +44,7 @@ def has_other_arrays(file: File) -> bool:
 
 def _groups(file: File) -> dict[int, str]:
     """An episode that shares its arrays with others has no group of its own, and is given the root."""
-    episodes = cast(list[Hdf5Episode], read_contents(Recording("", "hdf5", {"": file})).episodes)
+    episodes = cast(list[Hdf5Episode], read_contents(Recording("", "hdf5", {"": file}), None).episodes)
     return {ref.source_index: "/" if ref.part else ref.group for ref in episodes}
 
 

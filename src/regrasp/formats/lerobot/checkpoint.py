@@ -14,7 +14,7 @@ from regrasp.files.damage import damaged
 from regrasp.files.local import LocalFile
 from regrasp.formats.documents import as_float, as_int, as_object, as_text, read_object
 from regrasp.formats.lerobot import layout
-from regrasp.formats.statistics import Stats
+from regrasp.model.moments import Stats
 
 TRAIN_CONFIG = "train_config.json"
 _INSIDE = ("", "pretrained_model", "last/pretrained_model", "checkpoints/last/pretrained_model")

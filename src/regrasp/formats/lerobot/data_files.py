@@ -15,8 +15,9 @@ from regrasp.engine.spool import Spooled, append
 from regrasp.formats.columns import to_numbers
 from regrasp.formats.lerobot.packing import PackedEpisode
 from regrasp.formats.lerobot.target import Target
-from regrasp.formats.statistics import PixelCounts, Stats, describe
+from regrasp.formats.statistics import PixelCounts, describe
 from regrasp.model.episode import TASK_STREAM
+from regrasp.model.moments import Stats
 from regrasp.video.remux import join_cuts
 
 COUNTERS = ("frame_index", "episode_index", "index", "task_index")

@@ -1,11 +1,12 @@
 """The entries of `meta/` as records. Any field may be missing or of the wrong type, and parsing never fails."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from regrasp.formats.documents import as_int, as_object, as_text
 
+MODALITY_STREAMS = {"state": "observation.state", "action": "action"}
 _DESCRIBED = ("dtype", "shape", "names", "fps", "units", "frame", "convention")
 
 
@@ -91,6 +92,26 @@ class ListedEpisode:
         return cls(
             length, start, stop, [as_text(task) for task in (tasks if isinstance(tasks, list) else [tasks])], row
         )
+
+
+@dataclass(frozen=True, slots=True)
+class DeclaredPart:
+    """One entry of GR00T's `modality.json`: channels `start` to `end` of `stream`, or a camera. `limits` is JSON."""
+
+    section: str
+    name: str
+    stream: str
+    start: int | None
+    end: int | None
+    limits: object
+
+    @classmethod
+    def all_in(cls, modality: object) -> Iterator[Self]:
+        for section in (*MODALITY_STREAMS, "video"):
+            for name, entry in as_object(as_object(modality).get(section)).items():
+                own, default = as_object(entry), MODALITY_STREAMS.get(section, f"observation.images.{name}")
+                span = as_int(own.get("start")), as_int(own.get("end"))
+                yield cls(section, name, str(own.get("original_key") or default), *span, own.get("range"))
 
 
 def _leaves(value: object) -> Iterable[str]:

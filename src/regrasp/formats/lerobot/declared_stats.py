@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from regrasp.formats.documents import as_object
-from regrasp.formats.statistics import Stats
+from regrasp.model.moments import Stats
 
 _MOST_APART = 0.25  # In deviations.
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate
 
-from regrasp.formats.documents import as_float, as_object
+from regrasp.formats.documents import as_float
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.episode import Schema
-from regrasp.formats.lerobot.features import MODALITY_STREAMS
+from regrasp.formats.lerobot.declarations import DeclaredPart
+from regrasp.formats.lerobot.episode import LeRobotSchema
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.lerobot.tables import DataTables
 from regrasp.formats.lerobot.videos import VideoPlace
@@ -21,7 +21,7 @@ LISTED_TASKS = "listed_tasks"
 
 
 def report_disagreements(
-    meta: Metadata, tables: DataTables, schema: Schema, videos: Mapping[str, Mapping[int, VideoPlace]]
+    meta: Metadata, tables: DataTables, schema: LeRobotSchema, videos: Mapping[str, Mapping[int, VideoPlace]]
 ) -> None:
     _templates(meta, tables)
     _episodes(meta, tables)
@@ -125,7 +125,7 @@ def _row_numbers(meta: Metadata, tables: DataTables, lengths: Mapping[int, int])
         meta.disagree("row_numbering", message, Severity.WARNING if meta.is_v3 else Severity.INFO, episodes=off)
 
 
-def _columns(meta: Metadata, tables: DataTables, schema: Schema) -> None:
+def _columns(meta: Metadata, tables: DataTables, schema: LeRobotSchema) -> None:
     declared = [name for name, feature in meta.features.items() if feature.dtype != "video"]
     absent = [name for name in declared if name not in schema.specs and name not in layout.BOOKKEEPING]
     if absent:
@@ -146,18 +146,15 @@ def _columns(meta: Metadata, tables: DataTables, schema: Schema) -> None:
         )
 
 
-def _modality(meta: Metadata, schema: Schema) -> None:
+def _modality(meta: Metadata, schema: LeRobotSchema) -> None:
     """Parts that GR00T would slice from a column that is absent or too short, and cameras that it would not find."""
-    wrong = []
-    for section, default in MODALITY_STREAMS.items():
-        for part, declared in as_object(meta.modality.get(section)).items():
-            spec = schema.specs.get(str(as_object(declared).get("original_key") or default))
-            if spec is None or part not in spec.parts:
-                wrong.append(f"{section}.{part}")
-    for camera, declared in as_object(meta.modality.get("video")).items():
-        if str(as_object(declared).get("original_key") or f"observation.images.{camera}") not in meta.features:
-            wrong.append(f"video.{camera}")
-    if wrong:
+
+    def is_held(part: DeclaredPart) -> bool:
+        if part.section == "video":
+            return part.stream in meta.features
+        return part.stream in schema.specs and part.name in schema.specs[part.stream].parts
+
+    if wrong := [f"{part.section}.{part.name}" for part in meta.parts if not is_held(part)]:
         message = f"modality.json has parts that the data lacks, so GR00T cannot load them: {some_of(wrong)}"
         meta.disagree("wrong_modality", message, parts=wrong)
 

@@ -17,7 +17,7 @@ from regrasp.formats.control import with_regime
 from regrasp.formats.documents import as_text
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.features import MAX_IMAGE_BYTES, gather, image_bytes, raw_pictures
-from regrasp.formats.lerobot.tables import Rows
+from regrasp.formats.lerobot.tables import RowRun
 from regrasp.formats.lerobot.videos import VideoPlace
 from regrasp.formats.parquet import read_rows
 from regrasp.formats.parquet_recovery import RecoveredFile
@@ -46,7 +46,7 @@ _LEFT_IN_FILE = pa.struct([("left_in_file", pa.bool_())])
 
 
 @dataclass(frozen=True, eq=False)
-class Schema:
+class LeRobotSchema:
     """What the episodes of one dataset share. `columns` has the table's columns behind each stream."""
 
     specs: Mapping[str, StreamSpec]
@@ -62,8 +62,8 @@ class LeRobotEpisode:
     """`tasks` maps its task numbers to text; `images` has the picture files of cameras whose rows hold only paths."""
 
     source_index: int
-    schema: Schema
-    rows: Sequence[Rows]
+    schema: LeRobotSchema
+    rows: Sequence[RowRun]
     videos: Mapping[str, VideoPlace]
     images: Mapping[str, Sequence[File]]
     tasks: Mapping[int, str]

@@ -9,7 +9,7 @@ is stored as a column for each channel (`action.J1`, `action.J2`) is gathered. A
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from regrasp.files.damage import read_whole
 from regrasp.formats.arrays import is_pictures, picture_file
 from regrasp.formats.columns import is_text, plain_array, to_numbers
-from regrasp.formats.documents import as_float, as_int, as_object
+from regrasp.formats.documents import as_float
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.declarations import DeclaredFeature
 from regrasp.formats.lerobot.metadata import Metadata
@@ -38,16 +38,6 @@ from regrasp.video.stills import LazyFrames, compact_image, has_signed_colours, 
 
 SAMPLED_EPISODES = 9
 MAX_IMAGE_BYTES = 256 << 20
-MODALITY_STREAMS = {"state": "observation.state", "action": "action"}
-
-
-@dataclass(frozen=True)
-class _ModalityPart:
-    """Channels `start` to `end` of a stream, as GR00T's `modality.json` declares them, with their limits."""
-
-    start: int
-    end: int
-    ranges: Mapping[int, tuple[float, float]]
 
 
 def spread(items: Sequence[int]) -> list[int]:
@@ -124,10 +114,11 @@ def describe_column(name: str, samples: list[pa.ChunkedArray | pa.Array], meta: 
     if is_ragged and role_of(name) not in (Role.STATE, Role.ACTION):  # Detections, say; no fault there.
         return replace(spec, dtype="other", shape=(1,))
     declared, names, width = feature.document, feature.channels, spec.width
-    parts = _declared_parts(name, width, meta)
-    ranges = _ranges(0, width, declared.get("limits") or declared.get("range") or declared)
-    for part in parts.values():
-        ranges |= part.ranges
+    parts, ranges = {}, _ranges(0, width, declared.get("limits") or declared.get("range") or declared)
+    for part in (part for part in meta.parts if part.stream == name and part.section != "video"):
+        if part.start is not None and part.end is not None and 0 <= part.start < part.end <= width:
+            parts[part.name] = part.start, part.end
+            ranges |= _ranges(part.start, part.end, part.limits)
     return replace(
         spec,
         role=role_of(name),
@@ -136,7 +127,7 @@ def describe_column(name: str, samples: list[pa.ChunkedArray | pa.Array], meta: 
         units=_units(declared.get("units"), width),
         frame=declared["frame"] if isinstance(declared.get("frame"), str) else None,
         convention=valid_convention(declared.get("convention"), width) or {},
-        parts={title: (part.start, part.end) for title, part in parts.items()},
+        parts=parts,
         ranges=ranges,
         extra={**spec.extra, **({"names": declared["names"]} if names and len(names) != width else {})},
     )
@@ -183,18 +174,6 @@ def _camera_spec(name: str, dtype: str, shape: tuple[int, ...], feature: Declare
     is_depth = info.get("is_depth_map") or info.get("video.is_depth_map") or "depth" in words(name)
     extra = {key: value for key, value in feature.extra.items() if key != "video_info"}
     return StreamSpec(name, Role.DEPTH if is_depth else Role.CAMERA, dtype, shape, extra={**extra, "info": info})
-
-
-def _declared_parts(name: str, width: int, meta: Metadata) -> dict[str, _ModalityPart]:
-    parts = {}
-    for section, default in MODALITY_STREAMS.items():
-        for part, declared in as_object(meta.modality.get(section)).items():
-            entry = as_object(declared)
-            start, end = as_int(entry.get("start")), as_int(entry.get("end"))
-            is_ours = (entry.get("original_key") or default) == name
-            if is_ours and start is not None and end is not None and 0 <= start < end <= width:
-                parts[part] = _ModalityPart(start, end, _ranges(start, end, entry.get("range")))
-    return parts
 
 
 def _ranges(start: int, end: int, declared: object) -> dict[int, tuple[float, float]]:

@@ -8,15 +8,22 @@ from typing import Any
 from regrasp.formats.columns import is_text
 from regrasp.formats.documents import RESTORE, as_int, as_object, as_text, read_lines, read_object
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.declarations import UNDECLARED, UNLISTED, DeclaredFeature, DeclaredInfo, ListedEpisode
+from regrasp.formats.lerobot.declarations import (
+    UNDECLARED,
+    UNLISTED,
+    DeclaredFeature,
+    DeclaredInfo,
+    DeclaredPart,
+    ListedEpisode,
+)
 from regrasp.formats.lerobot.declared_stats import are_apart, pool_episode_stats
 from regrasp.formats.parquet import open_parquet, read_table
 from regrasp.formats.roles import natural_key
-from regrasp.formats.statistics import Stats
 from regrasp.model.channels import role_of
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.moments import Stats
 from regrasp.model.stream import Role
 from regrasp.model.wording import some_of
 
@@ -25,14 +32,15 @@ _BODY = (Role.STATE, Role.ACTION)
 
 @dataclass
 class Metadata:
-    """`episodes` is by episode number, in the order in which they are listed."""
+    """`episodes` is by episode number, in the order listed. `parts` are the entries of `modality`, which is JSON."""
 
     info: DeclaredInfo
     is_v3: bool
     features: dict[str, DeclaredFeature]
     tasks: dict[int, str] = field(default_factory=dict)
     episodes: dict[int, ListedEpisode] = field(default_factory=dict)
-    modality: dict[str, Any] = field(default_factory=dict)
+    modality: object = field(default_factory=dict)
+    parts: list[DeclaredPart] = field(default_factory=list)
     stats: dict[str, Stats] | None = None
     findings: list[Finding] = field(default_factory=list)
 
@@ -180,3 +188,4 @@ def _read_stats(meta: Metadata, files: Mapping[str, File]) -> None:
 def _read_modality(meta: Metadata, files: Mapping[str, File]) -> None:
     if layout.MODALITY in files:
         meta.modality = read_object(files[layout.MODALITY])
+        meta.parts = list(DeclaredPart.all_in(meta.modality))

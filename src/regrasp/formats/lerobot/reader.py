@@ -52,7 +52,7 @@ from regrasp.formats.columns import to_numbers
 from regrasp.formats.documents import as_float
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.disagreements import LISTED_TASKS, report_disagreements
-from regrasp.formats.lerobot.episode import LeRobotEpisode, Schema
+from regrasp.formats.lerobot.episode import LeRobotEpisode, LeRobotSchema
 from regrasp.formats.lerobot.features import (
     describe_column,
     describe_images,
@@ -165,7 +165,7 @@ def _find_images(files: Mapping[str, File], meta: Metadata, samples: list[pa.Tab
 
 def _schema(
     location: str, meta: Metadata, tables: DataTables, samples: list[pa.Table], videos: Videos, images: Images
-) -> Schema:
+) -> LeRobotSchema:
     columns = stream_columns(meta, tables.columns, videos)
     found = {name: describe_video(name, places, meta) for name, places in videos.items() if places}
     found |= {name: describe_images(name, next(iter(files.values()))[0], meta) for name, files in images.items()}
@@ -186,7 +186,7 @@ def _schema(
         )
     )
     rate_hz, unit = _clock(location, meta, samples)
-    return Schema({**specs, TASK_SPEC.name: TASK_SPEC}, columns, optional, rate_hz, unit, meta.info.robot_type)
+    return LeRobotSchema({**specs, TASK_SPEC.name: TASK_SPEC}, columns, optional, rate_hz, unit, meta.info.robot_type)
 
 
 def _clock(location: str, meta: Metadata, samples: list[pa.Table]) -> tuple[float, str]:
@@ -219,7 +219,7 @@ def _clock(location: str, meta: Metadata, samples: list[pa.Table]) -> tuple[floa
 
 
 def _episode(
-    number: int, schema: Schema, meta: Metadata, tables: DataTables, videos: Videos, images: Images
+    number: int, schema: LeRobotSchema, meta: Metadata, tables: DataTables, videos: Videos, images: Images
 ) -> LeRobotEpisode:
     listed = meta.listed(number)
     used = {task for rows in tables.rows[number] for task in rows.tasks}

@@ -27,7 +27,7 @@ _MAX_UNLISTED_EPISODES = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class Rows:
+class RowRun:
     """Neighbouring rows of one episode, with the `frame_index` and `index` of the first, and their task numbers."""
 
     path: str
@@ -46,7 +46,7 @@ class Rows:
 class DataTables:
     """`lost` says why an episode has no rows; `columns` counts those with each column, `first_with` names one."""
 
-    rows: dict[int, list[Rows]] = field(default_factory=dict)
+    rows: dict[int, list[RowRun]] = field(default_factory=dict)
     lost: dict[int, str] = field(default_factory=dict)
     columns: Counter[str] = field(default_factory=Counter)
     first_with: dict[str, int] = field(default_factory=dict)
@@ -56,9 +56,9 @@ class DataTables:
 
 
 @dataclass(frozen=True, slots=True)
-class _Scan:
+class _FileScan:
     columns: tuple[str, ...]
-    runs: list[tuple[int | None, Rows]]
+    runs: list[tuple[int | None, RowRun]]
 
 
 def find_rows(location: str, files: Mapping[str, File], meta: Metadata) -> DataTables:
@@ -108,21 +108,23 @@ def _data_paths(files: Mapping[str, File], meta: Metadata) -> list[str]:
     return sorted(usual or tables, key=natural_key)
 
 
-def _likeliest(scans: Mapping[str, _Scan], meta: Metadata) -> list[str]:
+def _likeliest(scans: Mapping[str, _FileScan], meta: Metadata) -> list[str]:
     """The files that share most columns with the declared features."""
     overlap = {path: len(meta.features.keys() & scan.columns) for path, scan in scans.items()}
     most = max(overlap.values())
     return [path for path in scans if overlap[path] == most]
 
 
-def _scan_all(paths: list[str], files: Mapping[str, File], meta: Metadata) -> tuple[dict[str, _Scan], dict[str, str]]:
-    scans: dict[str, _Scan] = {}
+def _scan_all(
+    paths: list[str], files: Mapping[str, File], meta: Metadata
+) -> tuple[dict[str, _FileScan], dict[str, str]]:
+    scans: dict[str, _FileScan] = {}
     broken: dict[str, str] = {}
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
     for path in paths:
         try:
             scan = _scan(path, files[path])
-            scans[path] = _Scan(shared.setdefault(scan.columns, scan.columns), scan.runs)
+            scans[path] = _FileScan(shared.setdefault(scan.columns, scan.columns), scan.runs)
         except DamagedFileError as error:
             broken[path] = str(error)
     intact = next((scan.runs[0][1].file for scan in scans.values() if scan.runs), None)
@@ -138,7 +140,7 @@ def _scan_all(paths: list[str], files: Mapping[str, File], meta: Metadata) -> tu
     return {path: scans[path] for path in paths if path in scans}, broken
 
 
-def _scan(path: str, file: File) -> _Scan:
+def _scan(path: str, file: File) -> _FileScan:
     with open_parquet(file) as parquet:
         columns = tuple(parquet.schema_arrow.names)
         if len(set(columns)) < len(columns):
@@ -156,11 +158,11 @@ def _scan(path: str, file: File) -> _Scan:
         )
         used = () if task is None else map(as_int, np.unique(task[start:stop]).tolist())
         tasks = tuple(n for n in used if n is not None)
-        runs.append((number, Rows(path, file, start, stop, first_frame, first_index, tasks)))
-    return _Scan(columns, runs)
+        runs.append((number, RowRun(path, file, start, stop, first_frame, first_index, tasks)))
+    return _FileScan(columns, runs)
 
 
-def _rescue(path: str, file: File, intact: File | None, meta: Metadata) -> _Scan | None:
+def _rescue(path: str, file: File, intact: File | None, meta: Metadata) -> _FileScan | None:
     """Recover whole episodes, taking the schema from an intact file or else from the features."""
     try:
         sample = read_rows(intact, 0, 1) if intact else _declared_row(meta)
@@ -172,7 +174,7 @@ def _rescue(path: str, file: File, intact: File | None, meta: Metadata) -> _Scan
     if scan is None or any(number is None or rows.first_frame not in (0, None) for number, rows in scan.runs):
         return None
     whole = [(n, rows) for n, rows in scan.runs if meta.listed(n or 0).length in (None, len(rows))]
-    return _Scan(scan.columns, whole) if whole else None
+    return _FileScan(scan.columns, whole) if whole else None
 
 
 def _declared_row(meta: Metadata) -> pa.Table:

@@ -14,13 +14,12 @@ from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.metadata import Metadata
 from regrasp.formats.lerobot.tables import DataTables
 from regrasp.formats.roles import natural_key
+from regrasp.formats.videos import VIDEO_SUFFIXES
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.wording import episodes_named, some_of
 from regrasp.video.container import read_header, read_index
-
-_SUFFIXES = (".mp4", ".mkv", ".webm", ".avi", ".mov")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +41,7 @@ class _Span:
 
 def find_videos(files: Mapping[str, File], meta: Metadata, tables: DataTables) -> dict[str, dict[int, VideoPlace]]:
     """Camera, then episode. A declared camera without any video has no entries."""
-    videos = sorted((path for path in files if path.lower().endswith(_SUFFIXES)), key=natural_key)
+    videos = sorted((path for path in files if path.lower().endswith(VIDEO_SUFFIXES)), key=natural_key)
     declared = [name for name, feature in meta.features.items() if feature.dtype == "video"]
     by_folder: dict[str, list[str]] = defaultdict(list)
     for path in videos:

@@ -12,12 +12,11 @@ import pyarrow.parquet as pq
 
 from regrasp.formats.documents import as_object
 from regrasp.formats.lerobot import layout
-from regrasp.formats.lerobot.features import MODALITY_STREAMS
+from regrasp.formats.lerobot.declarations import MODALITY_STREAMS
 from regrasp.formats.lerobot.target import Target
-from regrasp.formats.statistics import Stats
 from regrasp.model.channels import parts_from_names
 from regrasp.model.finding import plain_json
-from regrasp.model.moments import QUANTILES
+from regrasp.model.moments import QUANTILES, Stats
 from regrasp.model.stream import Role, StreamSpec
 from regrasp.video.container import VideoHeader
 

@@ -23,8 +23,9 @@ from regrasp.formats.lerobot.data_files import (
 from regrasp.formats.lerobot.packing import PackedEpisode, SavedTable
 from regrasp.formats.lerobot.target import Target
 from regrasp.formats.lerobot.write_metadata import ListedRow, WrittenDataset, write_metadata, write_stats
-from regrasp.formats.statistics import PixelCounts, Stats, ValuePool
+from regrasp.formats.statistics import PixelCounts, ValuePool
 from regrasp.model.errors import DamagedFileError
+from regrasp.model.moments import Stats
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress, no_progress
 from regrasp.video.container import VideoHeader

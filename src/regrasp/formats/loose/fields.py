@@ -64,17 +64,17 @@ def read_side_file(file: File, name: str) -> SideFile:
     for key in [key for key in fields if re.match("episode|demo|traj|meta|info|annotation|label", key, re.I)]:
         rows = [as_object(row) for row in value] if isinstance(value := fields[key], list) else []
         if id_key := next((id_key for id_key in _ID_KEYS if rows and all(id_key in row for row in rows)), None):
-            entries |= {episode_key(row[id_key]): _task_of(row, tasks) | row for row in rows}
+            entries |= {episode_key(row[id_key]): _task_at(as_int(row.get("task_index")), tasks) | row for row in rows}
             del fields[key]
     if any("task_index" in entry for entry in entries.values()):
         fields.pop("tasks", None)
     return SideFile(fields, entries)
 
 
-def _task_of(entry: Mapping[str, object], tasks: object) -> dict[str, object]:
-    if not isinstance(tasks, list) or (index := as_int(entry.get("task_index"))) not in range(len(tasks)):
+def _task_at(index: int | None, tasks: object) -> dict[str, object]:
+    if not isinstance(tasks, list) or index is None or not 0 <= index < len(tasks):
         return {}
-    task = tasks[index or 0]
+    task = tasks[index]
     return task if isinstance(task, dict) else {"task": task}
 
 

@@ -1,27 +1,27 @@
 """A recording's arrays, pictures and side files as episodes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any
 
 import numpy as np
 
 from regrasp.files.damage import damaged
-from regrasp.formats.arrays import build_episode, stated_rate
+from regrasp.formats.arrays import build_episode
 from regrasp.formats.boundaries import divide
 from regrasp.formats.documents import as_text
 from regrasp.formats.loose.fields import is_document, read_side_file
 from regrasp.formats.loose.grouping import is_episode_folder
 from regrasp.formats.loose.npy import NpyArray, read_npy, read_npz
 from regrasp.formats.loose.shards import ShardedArray, absent_neighbours
-from regrasp.formats.loose.sides import EpisodeSides, share_sides
+from regrasp.formats.loose.sides import EpisodeDraft, EpisodeSides, share_sides
 from regrasp.formats.loose.tables import TABLE_FORMATS, TableArray, read_table, suffix_of
 from regrasp.formats.recordings import Contents, Recording
 from regrasp.formats.roles import is_signal
 from regrasp.formats.selections import EpisodeArrays, StoredArray
+from regrasp.formats.stated import StatedFields
 from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
@@ -50,22 +50,21 @@ class LooseEpisode:
         return list(self.recording.files.values())
 
     def load(self) -> Episode:
-        arrays: dict[str, Any] = self.arrays.read()
-        left_out = {**self.arrays.left_out, **dict.fromkeys(self.pickled, _PICKLED)}
-        added = self.sides.add_to(arrays, left_out)
-        attributes = added.attributes
+        draft = EpisodeDraft(self.arrays.read(), {**self.arrays.left_out, **dict.fromkeys(self.pickled, _PICKLED)})
+        self.sides.add_to(draft)
+        attributes = draft.attributes
         for name, selection in self.arrays.selections.items():
             if isinstance(selection.array, TableArray | ShardedArray) and len(selection.array.headings) > 1:
                 attributes[f"{name}/names"] = list(selection.array.headings)
         episode = build_episode(
-            arrays,
-            rate_hz=stated_rate(arrays, attributes),
-            videos=added.videos,
+            draft.arrays,
+            rate_hz=StatedFields(attributes).rate_hz(draft.arrays),
+            videos=draft.videos,
             embodiment=as_text(attributes.get("robot") or attributes.get("robot_type")) or None,
             attributes=attributes,
-            left_out=left_out,
+            left_out=draft.left_out,
         )
-        return replace(episode, findings=(*episode.findings, *added.findings, *self.findings))
+        return replace(episode, findings=(*episode.findings, *draft.findings, *self.findings))
 
 
 def have_signals(recordings: Sequence[Recording]) -> bool:
@@ -84,7 +83,7 @@ def read_contents(recording: Recording, layout: str | None) -> Contents:
     if pickled and not any(np.prod(array.shape) > 1 for array in arrays.values()):
         cause = f"{some_of(pickled)} holds Python objects, and unpickling them could run code"
         raise damaged(first, cause, "Save each array by itself, as in np.savez(path, actions=actions, states=states).")
-    divided = divide(first.location, arrays, layout, name=recording.name, attributes=_stated(recording))
+    divided = divide(first.location, arrays, layout, name=recording.name, attributes=dict(_stated(recording)))
     divided = divided or [EpisodeArrays.whole(arrays)]
     sides = share_sides(recording, [one.number for one in divided])
     episodes = [LooseEpisode(recording, one, pickled, own) for one, own in zip(divided, sides, strict=True)]
@@ -102,14 +101,18 @@ def read_contents(recording: Recording, layout: str | None) -> Contents:
     )
 
 
-def _stated(recording: Recording) -> dict[str, object]:
+def _stated(recording: Recording) -> Iterator[tuple[str, object]]:
     """What its own documents say, unless it is named as one episode."""
-    stated: dict[str, object] = {}
     for path, file in () if is_episode_folder(PurePosixPath(recording.name).stem) else recording.files.items():
         if is_document(path) and path.removeprefix(recording.root) not in recording.tables:
             with suppress(DamagedFileError):  # Its episodes report it.
-                stated |= read_side_file(file, PurePosixPath(path).name).fields
-    return stated
+                yield from read_side_file(file, PurePosixPath(path).name).fields.items()
+
+
+def _arrays_in(file: File, suffix: str) -> Mapping[str, StoredArray]:
+    if suffix == ".npy":
+        return {"": read_npy(file)}
+    return read_npz(file) if suffix == ".npz" else read_table(file, suffix)
 
 
 def _arrays(recording: Recording) -> dict[str, StoredArray]:
@@ -117,13 +120,7 @@ def _arrays(recording: Recording) -> dict[str, StoredArray]:
     for path, name in recording.tables.items():
         file, suffix = recording.files[recording.root + path], suffix_of(path)
         try:
-            own = (
-                {"": read_npy(file)}
-                if suffix == ".npy"
-                else read_npz(file)
-                if suffix == ".npz"
-                else read_table(file, suffix)
-            )
+            own = _arrays_in(file, suffix)
         except DamagedFileError as error:
             problems += error.lines
             continue

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import Any
 
 from regrasp.formats.arrays import MAX_ATTRIBUTE_VALUES, unread_fields
 from regrasp.formats.loose.csv_columns import read_times
@@ -19,7 +18,7 @@ from regrasp.formats.loose.grouping import MEDIA_WORDS, is_frame, is_times_file
 from regrasp.formats.loose.stills import as_frames, listed_stills, numbered_stills
 from regrasp.formats.loose.tables import suffix_of, without_suffix
 from regrasp.formats.recordings import Recording
-from regrasp.formats.timeline import TIME_WORDS
+from regrasp.formats.timeline import TIME_WORDS, ArrayOrFrames
 from regrasp.formats.videos import VIDEO_SUFFIXES
 from regrasp.model.files import File
 from regrasp.model.finding import Finding
@@ -29,8 +28,12 @@ _MOST_CAMERAS = 32
 _TIME_WORD = re.compile(rf"(?<![a-z])({'|'.join(TIME_WORDS)})(?![a-z])", re.I)
 
 
-@dataclass(frozen=True)
-class Additions:
+@dataclass
+class EpisodeDraft:
+    """What a reader has gathered of an episode so far, as `build_episode` takes it, and its findings."""
+
+    arrays: dict[str, ArrayOrFrames]
+    left_out: dict[str, str]
     attributes: dict[str, object] = field(default_factory=dict)
     videos: dict[str, File] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
@@ -53,10 +56,10 @@ class EpisodeSides:
     titles: Sequence[str]
     is_whole: bool
 
-    def add_to(self, arrays: dict[str, Any], left_out: dict[str, str]) -> Additions:
-        """Pictures, times, and lists with an entry for each step join `arrays`."""
-        attributes, unread = self._take_fields(arrays, left_out)
-        pictures, videos = {path: file for path, file in self.own.items() if is_frame(path)}, dict[str, File]()
+    def add_to(self, draft: EpisodeDraft) -> None:
+        """Pictures, times, and lists with an entry for each step join its arrays."""
+        unread, arrays, videos = self._take_fields(draft), draft.arrays, draft.videos
+        pictures = {path: file for path, file in self.own.items() if is_frame(path)}
         unlisted = dict(pictures)
         for name, column in list(arrays.items()):
             if paths := listed_stills(column, pictures):
@@ -74,19 +77,19 @@ class EpisodeSides:
                 owner = self._camera_name(_TIME_WORD.sub("", path.rpartition(".")[0]), ())
                 arrays.setdefault(clock[0] if owner == "camera" else f"{owner}/{clock[0]}", clock[1])
             elif not (is_document(path) or is_frame(path)):
-                left_out[path] = "is of a kind that is not read"
+                draft.left_out[path] = "is of a kind that is not read"
         unread += [path for path in self.general if not is_document(path)]
-        return Additions(attributes, videos, unread_fields(unread, "too long, or not known to be of this episode"))
+        draft.findings += unread_fields(unread, "too long, or not known to be of this episode")
 
-    def _take_fields(self, arrays: dict[str, Any], left_out: dict[str, str]) -> tuple[dict[str, object], list[str]]:
-        """The side files' fields, and those that are not taken. A list with an entry for each step joins `arrays`."""
+    def _take_fields(self, draft: EpisodeDraft) -> list[str]:
+        """Add the documents' fields, and return those that are not taken."""
+        arrays, attributes, unread = draft.arrays, draft.attributes, []
         steps = max((len(a) for a in arrays.values() if getattr(a, "ndim", True) and hasattr(a, "__len__")), default=0)
-        attributes, unread = dict[str, object](), []
         for path, file in {**self.general, **self.own}.items():
             if not is_document(path):
                 continue
             side, is_own = read_side_file(file, name := PurePosixPath(path).name), path in self.own
-            left_out |= {name: side.unread} if side.unread else {}
+            draft.left_out |= {name: side.unread} if side.unread else {}
             for key, value in side.fields.items():
                 if is_own and isinstance(value, list) and len(value) == steps > 1:
                     arrays.setdefault(key, value)
@@ -95,7 +98,7 @@ class EpisodeSides:
                 else:
                     unread.append(f"{key} in {name}")
             attributes |= side.entries.get(self.key, {})
-        return attributes, unread
+        return unread
 
     def _camera_name(self, path: str, taken: Collection[str]) -> str:
         """A path without what only says that it is a camera's, or whose."""

@@ -13,49 +13,50 @@ from regrasp.formats.sheets.sheet import COMMIT_HEADING, FORMULA_STARTS, SheetEr
 
 _MOST_XLSX_ROWS = 1_048_575
 
-Rows = Sequence[Mapping[str, Any]]
-
 
 def write_sheet(
-    path: str | Path, columns: Sequence[str], rows: Rows, *, overwrite: bool = False, commit: str | None = None
+    path: str | Path,
+    columns: Sequence[str],
+    rows: Sequence[Mapping[str, Any]],
+    *,
+    overwrite: bool = False,
+    commit: str | None = None,
 ) -> None:
     """The ending chooses the format. Only xlsx can also stop a spreadsheet from reading `007` as 7.
 
     The `commit` that the rows were listed at goes in every row, so that it outlasts sorting and deleting.
     """
-    if commit:
-        columns, rows = [*columns, COMMIT_HEADING], [{**row, COMMIT_HEADING: commit} for row in rows]
-    suffix = Path(path).suffix.lower()
+    columns, suffix = [*columns, *[COMMIT_HEADING] * bool(commit)], Path(path).suffix.lower()
+    lines = ([commit if commit and name == COMMIT_HEADING else row.get(name) for name in columns] for row in rows)
     if suffix == ".xlsx":
-        content = _xlsx(str(path), columns, rows, commit)
+        if len(rows) > _MOST_XLSX_ROWS:
+            raise SheetError(f"{path}: a workbook holds at most {_MOST_XLSX_ROWS:,} rows. Write .csv instead.")
+        content = _xlsx([columns, *lines], commit)
     elif suffix in (".csv", ".tsv"):
-        content = _delimited(columns, rows, "," if suffix == ".csv" else "\t")
+        content = _delimited([columns, *lines], "," if suffix == ".csv" else "\t")
     elif suffix == ".jsonl":
-        content = "".join(json.dumps({name: row.get(name) for name in columns}) + "\n" for row in rows).encode()
+        content = "".join(json.dumps(dict(zip(columns, line, strict=True))) + "\n" for line in lines).encode()
     else:
         raise SheetError(f"{path}: its ending names no format. Use .xlsx, .csv, .tsv or .jsonl.")
     write_file(path, content, overwrite=overwrite)
 
 
-def _delimited(columns: Sequence[str], rows: Rows, delimiter: str) -> bytes:
+def _delimited(lines: Sequence[Sequence[object]], delimiter: str) -> bytes:
     def guarded(value: Any) -> Any:
         is_formula = isinstance(value, str) and value.lstrip("'").startswith(FORMULA_STARTS)
         return f"'{value}" if is_formula else value
 
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(map(guarded, columns))
-    writer.writerows([guarded(flat(row.get(name))) for name in columns] for row in rows)
+    writer.writerows([guarded(flat(value)) for value in line] for line in lines)
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel assumes a local code page.
 
 
-def _xlsx(location: str, columns: Sequence[str], rows: Rows, commit: str | None) -> bytes:
+def _xlsx(lines: Sequence[Sequence[object]], commit: str | None) -> bytes:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.packaging.custom import StringProperty
 
-    if len(rows) > _MOST_XLSX_ROWS:
-        raise SheetError(f"{location}: a workbook holds at most {_MOST_XLSX_ROWS:,} rows. Write .csv instead.")
     book = Workbook(write_only=True)
     tab = book.create_sheet("regrasp")
     if commit:
@@ -68,9 +69,8 @@ def _xlsx(location: str, columns: Sequence[str], rows: Rows, commit: str | None)
         cell.data_type, cell.number_format = "s", "@"
         return cell
 
-    tab.append([cell_of(name) for name in columns])
-    for row in rows:
-        tab.append([cell_of(flat(row.get(name))) for name in columns])
+    for line in lines:
+        tab.append([cell_of(flat(value)) for value in line])
     content = io.BytesIO()
     book.save(content)
     return content.getvalue()

@@ -63,7 +63,7 @@ def open_archive(file: File) -> zipfile.ZipFile:
 
 
 @dataclass(frozen=True)
-class Array:
+class ZarrArray:
     """`chunks` has the chunk files that it may read, by key. `attributes` are its own."""
 
     name: str
@@ -82,7 +82,7 @@ class Array:
         spans[0] = range(start // self.chunk_shape[0], -(-stop // self.chunk_shape[0]))
         return [prefix + separator.join(map(str, place)) for place in product(*spans)]
 
-    def part(self, start: int, stop: int) -> "Array":
+    def part(self, start: int, stop: int) -> "ZarrArray":
         """With the chunks of these rows alone, so that it is small enough to send to a worker."""
         chunks = {key: self.chunks[key] for key in self.keys_of(start, stop) if key in self.chunks}
         return replace(self, chunks=chunks, rows=(start, stop))
@@ -115,7 +115,7 @@ def read_document(file: File) -> dict[str, Any]:
     return as_object(document)
 
 
-def describe_array(name: str, file: File, chunks: Mapping[str, File]) -> Array:
+def describe_array(name: str, file: File, chunks: Mapping[str, File]) -> ZarrArray:
     document = read_document(file)
     is_v3 = document.get("zarr_format") == 3
     try:
@@ -135,10 +135,10 @@ def describe_array(name: str, file: File, chunks: Mapping[str, File]) -> Array:
     if count > _MOST_CHUNKS or prod(chunk_shape) > MAX_CHUNK_BYTES:
         limit = f"{_MOST_CHUNKS:,} chunks, or of 2^30 values in a chunk"
         raise damaged(file, f"{name} is past the limit of {limit}", "Save it with other chunks.")
-    return Array(name, file, is_v3, shape, chunk_shape, chunks, form)
+    return ZarrArray(name, file, is_v3, shape, chunk_shape, chunks, form)
 
 
-def blanked_chunk(array: Array, key: str, rows: Sequence[range]) -> bytes | None:
+def blanked_chunk(array: ZarrArray, key: str, rows: Sequence[range]) -> bytes | None:
     """A chunk with the fill value in those rows of the array. `None` if a lossy codec would change the other rows."""
     prefix, separator = array.key_form
     place = zip(map(int, key.removeprefix(prefix).split(separator)), array.chunk_shape, strict=True)
@@ -184,7 +184,7 @@ class _Files(MemoryStore):
 
 
 @job_cache(16)
-def _open(array: Array) -> Any:
+def _open(array: ZarrArray) -> Any:
     document = read_document(array.document)
     for codec in _codecs([document.get(key) for key in ("compressor", "filters", "codecs")]):
         if codec in _IMAGE_CODECS:
@@ -222,18 +222,18 @@ def _codecs(declared: object) -> Iterator[str]:
             )
 
 
-def _rows_per_read(array: Array) -> int:
+def _rows_per_read(array: ZarrArray) -> int:
     with _explained(array):
         return int(_open(array).chunks[0])  # In a sharded array, those inside a shard.
 
 
 @job_cache(2)
-def _block(array: Array, start: int, rows: int) -> NDArray[Any]:
+def _block(array: ZarrArray, start: int, rows: int) -> NDArray[Any]:
     return array.read(start, start + rows)
 
 
 @contextmanager
-def _explained(array: Array) -> Iterator[None]:
+def _explained(array: ZarrArray) -> Iterator[None]:
     try:
         yield
     except (DamagedFileError, MissingExtraError):

@@ -9,13 +9,14 @@ from typing import Any, cast
 import numpy as np
 
 from regrasp.formats.array_file import MAX_EPISODES
-from regrasp.formats.arrays import build_episode, stated_rate, unread_fields
+from regrasp.formats.arrays import build_episode, unread_fields
 from regrasp.formats.boundaries import divide, refuse_steps
 from regrasp.formats.documents import as_object
 from regrasp.formats.recordings import Contents, Recording
 from regrasp.formats.roles import episode_groups, guess_role, numbers_for
 from regrasp.formats.selections import ArraySlice, EpisodeArrays
-from regrasp.formats.zarr.arrays import Array, ZipMember, describe_array, open_archive, read_document
+from regrasp.formats.stated import StatedFields
+from regrasp.formats.zarr.arrays import ZarrArray, ZipMember, describe_array, open_archive, read_document
 from regrasp.model.convention import Convention
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
@@ -42,8 +43,8 @@ class ZarrEpisode:
         return self.part.number
 
     @property
-    def arrays(self) -> dict[str, Array]:
-        return {name: cast(Array, selection.array) for name, selection in self.part.selections.items()}
+    def arrays(self) -> dict[str, ZarrArray]:
+        return {name: cast(ZarrArray, selection.array) for name, selection in self.part.selections.items()}
 
     def files(self) -> Sequence[File]:
         chunks = (chunk for array in self.arrays.values() for chunk in array.chunks.values())
@@ -56,7 +57,7 @@ class ZarrEpisode:
         episode = build_episode(
             columns,
             left_out=self.part.left_out,
-            rate_hz=stated_rate(columns, attributes),
+            rate_hz=StatedFields(attributes).rate_hz(columns),
             videos=self.videos,
             attributes=attributes,
             conventions={name: _ROTATION_VECTOR for name in columns if name.endswith("rot_axis_angle")},
@@ -91,13 +92,11 @@ def members_of(archive: File) -> dict[str, File]:
     return {entry.filename: ZipMember(archive, entry.filename, entry.file_size) for entry in entries}
 
 
-def rows_of(files: Mapping[str, File], numbers: Set[int]) -> list[tuple[Array, list[range]]]:
+def rows_of(files: Mapping[str, File], numbers: Set[int]) -> list[tuple[ZarrArray, list[range]]]:
     """The arrays whose rows are known to go by episode, each with the rows of these episodes."""
-    documents, root = _documents("", files)
-    arrays, _ = _arrays(files, documents, root)
-    data = _data(arrays)
-    if _ENDS not in arrays:
-        parts = (part for one in _grouped(data, {}) if one.source_index in numbers for part in one.arrays.values())
+    tree = _ZarrTree.read("", files)
+    if _ENDS not in (arrays := tree.arrays):
+        parts = (part for one in tree.grouped() if one.source_index in numbers for part in one.arrays.values())
         return [(part, [range(*part.rows)]) for part in parts]
     ends = [0, *_episode_ends("", arrays[_ENDS], 0)]
     own = [number for number in numbers if number < len(ends) - 1]
@@ -109,17 +108,53 @@ def rows_of(files: Mapping[str, File], numbers: Set[int]) -> list[tuple[Array, l
     ]
 
 
-def _data(arrays: Mapping[str, Array]) -> dict[str, Array]:
-    return {name.removeprefix("data/"): a for name, a in arrays.items() if not name.startswith("meta/") and a.shape}
+@dataclass(frozen=True)
+class _ZarrTree:
+    """A Zarr's arrays and its groups' attributes, by their paths, and the files that describe it as a whole."""
 
+    arrays: Mapping[str, ZarrArray]
+    groups: Mapping[str, Mapping[str, Any]]
+    metadata_files: Mapping[str, File]
 
-def _documents(location: str, files: Mapping[str, File]) -> tuple[dict[str, re.Match[str]], str]:
-    """The files that describe groups and arrays, and the folder of the outermost."""
-    documents = {path: match for path in files if (match := _DOCUMENT.fullmatch(path))}
-    if not documents:
-        raise SourceError(f"{location}: has no .zarray or zarr.json. Copy it again, with its hidden files.")
-    root = min((match["path"] or "" for match in documents.values()), key=len)
-    return documents, f"{root}/" if root else ""
+    @classmethod
+    def read(cls, location: str, files: Mapping[str, File]) -> "_ZarrTree":
+        documents = {path: match for path in files if (match := _DOCUMENT.fullmatch(path))}
+        if not documents:
+            raise SourceError(f"{location}: has no .zarray or zarr.json. Copy it again, with its hidden files.")
+        places = {path: f"{match['path']}/" if match["path"] else "" for path, match in documents.items()}
+        root, found, attributes = min(places.values(), key=len), {}, {}
+        for path, match in documents.items():
+            document = read_document(files[path])
+            if match["name"] == ".zarray" or document.get("node_type") == "array":
+                found[places[path]] = files[path]
+            if own := document if match["name"] == ".zattrs" else as_object(document.get("attributes")):
+                attributes[places[path].removeprefix(root).rstrip("/")] = plain_json(own)
+        chunks: dict[str, dict[str, File]] = {place: {} for place in found}
+        for path, file in files.items():
+            folders = (path[: slash.end()] for slash in re.finditer("/", path))
+            if path not in documents and (home := next((place for place in folders if place in found), None)):
+                chunks[home][path[len(home) :]] = file
+        arrays = (describe_array(at.removeprefix(root).rstrip("/"), file, chunks[at]) for at, file in found.items())
+        described = {path: file for path, file in files.items() if path in documents or path.startswith(f"{root}meta/")}
+        return cls({a.name: replace(a, attributes=attributes.pop(a.name, {})) for a in arrays}, attributes, described)
+
+    @property
+    def data(self) -> dict[str, ZarrArray]:
+        return {n.removeprefix("data/"): a for n, a in self.arrays.items() if not n.startswith("meta/") and a.shape}
+
+    def grouped(self) -> list[ZarrEpisode]:
+        """Its episodes, if it has a group for each, as in HDF5."""
+        groups: dict[str, dict[str, ArraySlice]] = defaultdict(dict)
+        for path, array in (data := self.data).items():
+            group, _, name = path.removeprefix("episodes/").partition("/")
+            if name and array.shape[0]:
+                groups[group][name] = ArraySlice(replace(array, name=name), (slice(0, array.shape[0]),))
+        names = [] if "action" in data else episode_groups(groups, groups.__getitem__)
+        own = {path.rpartition("/")[2]: fields for path, fields in self.groups.items()}
+        return [
+            ZarrEpisode(_with_own_chunks(EpisodeArrays(number, groups[name])), {}, own.get(name, {}))
+            for name, number in zip(names, numbers_for(names), strict=True)
+        ]
 
 
 def _contents(location: str, files: Mapping[str, File], layout: str | None) -> Contents:
@@ -130,14 +165,13 @@ def _contents(location: str, files: Mapping[str, File], layout: str | None) -> C
 
 
 def _divided(location: str, files: Mapping[str, File], layout: str | None) -> Contents:
-    documents, root = _documents(location, files)
-    arrays, groups = _arrays(files, documents, root)
-    data, attributes = _data(arrays), {k: v for name in ("", "data", "meta") for k, v in groups.get(name, {}).items()}
+    tree = _ZarrTree.read(location, files)
+    arrays, data, described = tree.arrays, tree.data, dict(tree.metadata_files)
+    attributes = {key: value for name in ("", "data", "meta") for key, value in tree.groups.get(name, {}).items()}
     if not data:
         raise SourceError(f"{location}: holds no arrays under data/. Check that it is a replay buffer.")
-    described = {path: file for path, file in files.items() if path in documents or path.startswith(f"{root}meta/")}
     kind = f"Zarr v{3 if any(array.is_v3 for array in data.values()) else 2}"
-    if _ENDS not in arrays and (grouped := _grouped(data, groups)):
+    if _ENDS not in arrays and (grouped := tree.grouped()):
         if not layout:
             refuse_steps(location, next(path for path in data if "/" in path), grouped[0].arrays, len(grouped))
         grouped = [replace(episode, attributes={**attributes, **episode.attributes}) for episode in grouped]
@@ -189,58 +223,20 @@ def _divided(location: str, files: Mapping[str, File], layout: str | None) -> Co
     return Contents(kind, episodes, findings=findings, metadata_files=described)
 
 
-def _rows(array: Array, start: int, stop: int) -> ArraySlice:
+def _rows(array: ZarrArray, start: int, stop: int) -> ArraySlice:
     return ArraySlice(array.part(start, stop), (slice(start, stop),))
 
 
 def _with_own_chunks(episode: EpisodeArrays) -> EpisodeArrays:
     selections = {}
     for name, selection in episode.selections.items():
-        array, first = cast(Array, selection.array), selection.index[0] if selection.index else slice(None)
+        array, first = cast(ZarrArray, selection.array), selection.index[0] if selection.index else slice(None)
         start, stop = first.indices(array.shape[0])[:2] if isinstance(first, slice) else (first, first + 1)
         selections[name] = replace(selection, array=array.part(start, stop))
     return replace(episode, selections=selections)
 
 
-def _grouped(data: Mapping[str, Array], attributes: Mapping[str, Any]) -> list[ZarrEpisode]:
-    """A group for each episode, as in HDF5."""
-    groups: dict[str, dict[str, Array]] = defaultdict(dict)
-    for path, array in data.items():
-        group, _, name = path.removeprefix("episodes/").partition("/")
-        if name and array.shape[0]:
-            groups[group][name] = replace(array, name=name)
-    names = [] if "action" in data else episode_groups(groups, groups.__getitem__)
-    own = {path.rpartition("/")[2]: fields for path, fields in attributes.items()}
-    return [
-        ZarrEpisode(
-            EpisodeArrays(number, {n: _rows(a, 0, a.shape[0]) for n, a in groups[name].items()}), {}, own.get(name, {})
-        )
-        for name, number in zip(names, numbers_for(names), strict=True)
-    ]
-
-
-def _arrays(
-    files: Mapping[str, File], documents: Mapping[str, re.Match[str]], root: str
-) -> tuple[dict[str, Array], dict[str, Any]]:
-    """The arrays, and the attributes of each group, by their paths."""
-    found, attributes = {}, {}
-    for path, match in documents.items():
-        document, place = read_document(files[path]), f"{match['path']}/" if match["path"] else ""
-        if match["name"] == ".zarray" or document.get("node_type") == "array":
-            found[place] = files[path]
-        if own := document if match["name"] == ".zattrs" else as_object(document.get("attributes")):
-            attributes[place.removeprefix(root).rstrip("/")] = plain_json(own)
-    chunks: dict[str, dict[str, File]] = {place: {} for place in found}
-    for path, file in files.items():
-        places = (path[: slash.end()] for slash in re.finditer("/", path))
-        if path not in documents and (home := next((place for place in places if place in found), None)):
-            chunks[home][path[len(home) :]] = file
-    names = {place: place.removeprefix(root).rstrip("/") for place in found}
-    arrays = (describe_array(names[place], file, chunks[place]) for place, file in found.items())
-    return {a.name: replace(a, attributes=attributes.pop(a.name, {})) for a in arrays}, attributes
-
-
-def _episode_ends(location: str, array: Array | None, rows: int) -> list[int]:
+def _episode_ends(location: str, array: ZarrArray | None, rows: int) -> list[int]:
     if array is None:
         return [rows]
     if len(array.shape) != 1 or not 0 < array.shape[0] <= MAX_EPISODES:

@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Mapping, Set
 from pathlib import Path
 
-from regrasp.formats.zarr.arrays import Array, blanked_chunk
+from regrasp.formats.zarr.arrays import ZarrArray, blanked_chunk
 from regrasp.formats.zarr.reader import members_of, rows_of
 from regrasp.model.files import File
 
@@ -34,6 +34,6 @@ def write_zip_without(file: File, going: Set[int], target: Path) -> bool:
     return True
 
 
-def _chunks(files: Mapping[str, File], going: Set[int]) -> dict[File, tuple[Array, str, list[range]]]:
+def _chunks(files: Mapping[str, File], going: Set[int]) -> dict[File, tuple[ZarrArray, str, list[range]]]:
     """Each chunk with its array, its key, and the array's rows that belong to those episodes."""
     return {chunk: (array, key, rows) for array, rows in rows_of(files, going) for key, chunk in array.chunks.items()}

@@ -4,13 +4,13 @@ import errno
 import filecmp
 import os
 import shutil
-import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from regrasp.files.durable import sync_file, sync_folder
 from regrasp.files.local import LocalFile
 from regrasp.model.files import File
 from regrasp.store.backends.base import Listed
@@ -67,7 +67,7 @@ class LocalBackend:
         _make_folder(target.parent)
         with self.scratch() as path:
             path.write_bytes(content)
-            _sync_file(path)
+            sync_file(path)
             try:
                 os.link(path, target)
             except FileExistsError:
@@ -77,7 +77,7 @@ class LocalBackend:
                     raise
                 if not self._create_by_renaming(path, target):
                     return False
-        _sync_folder(target.parent)
+        sync_folder(target.parent)
         return True
 
     def put(self, key: str, content: bytes | Path) -> None:
@@ -88,13 +88,13 @@ class LocalBackend:
             return
         target = self.root / key
         _make_folder(target.parent)
-        _sync_file(content)
+        sync_file(content)
         try:
             content.replace(target)
         except PermissionError:  # Windows will not replace a file that is open, as when two writers store the same.
             if not (target.is_file() and filecmp.cmp(content, target, shallow=False)):
                 raise
-        _sync_folder(target.parent)
+        sync_folder(target.parent)
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -118,7 +118,7 @@ class LocalBackend:
         with self.scratch() as wrapper:
             wrapper.mkdir()
             written.rename(wrapper / _WRAPPED)
-            _sync_folder(wrapper)
+            sync_folder(wrapper)
             try:
                 wrapper.rename(target)
             except OSError:
@@ -140,27 +140,4 @@ def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync_folder(folder.parent)
-
-
-def _sync_file(path: Path) -> None:
-    with path.open("r+b") as stream:
-        os.fsync(stream.fileno())
-        if sys.platform == "darwin":  # There fsync leaves the data in the drive's own cache.
-            import fcntl
-
-            with suppress(OSError):
-                fcntl.fcntl(stream.fileno(), fcntl.F_FULLFSYNC)
-
-
-def _sync_folder(folder: Path) -> None:
-    if sys.platform == "win32":  # A folder cannot be opened there; NTFS journals its entries.
-        return
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network drives cannot.
-            raise
-    finally:
-        os.close(handle)
+        sync_folder(folder.parent)

@@ -2,12 +2,11 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import obstore
-from obstore.exceptions import AlreadyExistsError
 
 from regrasp.files.s3 import S3Address, S3File
 from regrasp.model.files import File
@@ -45,12 +44,10 @@ class S3Backend:
             yield Listed(prefix + name, entry["size"], entry["last_modified"].timestamp())
 
     def create(self, key: str, content: bytes) -> bool:
-        address = self.address / key
-        with address.request() as client:
-            try:
-                obstore.put(client, address.path, content, mode="create")
-            except AlreadyExistsError:
-                return False
+        try:
+            (self.address / key).put(content, overwrite=False)
+        except FileExistsError:
+            return False
         return True
 
     def put(self, key: str, content: bytes | Path) -> None:
@@ -64,6 +61,4 @@ class S3Backend:
             yield Path(folder, "object")
 
     def delete(self, key: str) -> None:
-        address = self.address / key
-        with suppress(FileNotFoundError), address.request() as client:
-            obstore.delete(client, address.path)
+        (self.address / key).delete()
