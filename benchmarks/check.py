@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 from common import REGRASP, WORK, peer, print_table, real_dataset, save, timer
+from floors import FLOOR
 
 from regrasp.files.local import LocalFolder
 from regrasp.formats.registry import open_datasets
@@ -16,21 +17,6 @@ from regrasp.sim.arm_dataset import ACTION, STATE, ArmRecording, write_dataset
 RUNS = 5
 SEED = 0
 EPISODES = (1000, 10_000)
-# Two processes take files from a queue and decode them on a thread each, doing nothing with the frames.
-DECODE = """
-import sys, time, av
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
-
-def decode(path):
-    with av.open(str(path)) as container:
-        container.streams.video[0].codec_context.thread_count = 1
-        return sum(1 for _ in container.decode(video=0))
-
-if __name__ == "__main__":
-    with ProcessPoolExecutor(2) as pool:
-        print(sum(pool.map(decode, sorted(Path(sys.argv[1]).rglob("*.mp4")))))
-"""
 
 
 def median_seconds(commands, runs):
@@ -73,14 +59,12 @@ def without_video(count):
 
 
 def main():
-    source, script = real_dataset("g1_bottle_v21"), WORK / "check" / "decode.py"
-    script.parent.mkdir(parents=True, exist_ok=True)
-    script.write_text(DECODE)
+    source = real_dataset("g1_bottle_v21")
     video = median_seconds(
         {
             "regrasp": [*REGRASP, "check", source],
             "rdq": [peer("rdq", "rdq[video]==0.3.4"), "check", source, "--video-full"],
-            "decoding": [sys.executable, script, source],
+            "decoding": [*FLOOR, "decode", source],
         },
         RUNS,
     )

@@ -4,6 +4,8 @@ import json
 import os
 import platform
 import runpy
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -94,6 +96,20 @@ def measured(command, **options):
         "driver_s": round(driver_s, 2),
         "peak_mb": round(peak / 2**20),
     }
+
+
+def in_turns(measures, runs):
+    """Medians. Taking turns lets a drift in the machine's speed fall on all alike."""
+    found = [{name: measure() for name, measure in measures.items()} for _ in range(runs)]
+    return {
+        name: {key: statistics.median(run[name][key] for run in found) for key in figures}
+        for name, figures in found[0].items()
+    }
+
+
+def afresh(folder, *command):
+    shutil.rmtree(folder, ignore_errors=True)
+    return measured(command)
 
 
 def kept_in(home, name, measure):

@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import shutil
-import statistics
 import sys
 from collections import Counter
 from functools import partial
@@ -14,7 +13,9 @@ from common import (
     PROJECT,
     REGRASP,
     WORK,
+    afresh,
     earlier_results,
+    in_turns,
     kept_in,
     lerobot_python,
     measured,
@@ -24,6 +25,7 @@ from common import (
     save,
     timer,
 )
+from floors import FLOOR
 from scale_data import SEED, ingest_arguments, like_a_release, real_repeated, signals_only
 from scale_loader import compare_loaders
 
@@ -37,46 +39,13 @@ from regrasp.store.store import Store
 HOME = WORK / "scale"
 kept = partial(kept_in, HOME)
 SIZES, RELEASE_EPISODES, COMMITS = (1000, 10_000, 100_000), 12_336, 10_000
-COPIED_BYTES, SHORT_EPISODES = 2_050_000_000, 1000
+COPIED_BYTES, SHORT_EPISODES = 2_050_000_000, 500
 SPLIT = "split", "create", "main", "--by", "session"
 RELEASE = "release", "create", "v1", "--split", "main", "--purpose", "rl", "--waive-review", "generated"
 QUESTION = (
     "outcome = 'failure' AND failure_mode = 'missed_grasp' AND lighting = 'low' "
     "AND id IN (SELECT episode FROM objects WHERE transparent)"
 )
-# Four threads, as in ingest. Each reads a file once, and hashes and writes it as it goes.
-COPY = """
-import hashlib, os, sys
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
-def copy(entry):
-    digest = hashlib.sha256()
-    with entry[1].open("rb") as source, Path(sys.argv[2], str(entry[0])).open("wb") as sink:
-        while chunk := source.read(1 << 20):
-            digest.update(chunk)
-            sink.write(chunk)
-        sink.flush()
-        os.fsync(sink.fileno())
-
-os.mkdir(sys.argv[2])
-with ThreadPoolExecutor(4) as pool:
-    list(pool.map(copy, enumerate(path for path in Path(sys.argv[1]).rglob("*") if path.is_file())))
-"""
-
-
-def in_turns(measures, runs):
-    """Medians. Taking turns lets a drift in the machine's speed fall on all alike."""
-    found = [{name: measure() for name, measure in measures.items()} for _ in range(runs)]
-    return {
-        name: {key: statistics.median(run[name][key] for run in found) for key in figures}
-        for name, figures in found[0].items()
-    }
-
-
-def afresh(folder, *command):
-    shutil.rmtree(folder, ignore_errors=True)
-    return measured(command)
 
 
 def in_store(name, *arguments):
@@ -87,7 +56,7 @@ def ingest_against_copy():
     source, copy = real_repeated(HOME / "repeated", COPIED_BYTES), HOME / "copy"
     commands = {
         "ingest": [*REGRASP, "ingest", source, "--store", copy],
-        "copy": [sys.executable, "-c", COPY, source, copy],
+        "copy": [*FLOOR, "copy", source, copy],
     }
     found = in_turns({name: partial(afresh, copy, *command) for name, command in commands.items()}, 3)
     shutil.rmtree(copy)
@@ -112,18 +81,19 @@ def conversion():
     return {name: both(real_dataset(name)) for name in ("g1_bottle_v21", "cr5_banana_v21")}
 
 
-def export_against_released():
-    """Each exports a release of many short four-camera episodes, from a store that it made and checked itself."""
-    source, copy = like_a_release(HOME / "source-short", SHORT_EPISODES), HOME / "export-short"
-
-    def exporter(name, *command):
+def against_released():
+    """Each checks many short four-camera episodes, and exports them from a store that it made and checked itself."""
+    source, copy, measures = like_a_release(HOME / "source-short", SHORT_EPISODES), HOME / "export-short", {}
+    for name, command in {"regrasp": REGRASP, "released": [released()]}.items():
         store = "--store", HOME / f"store-short-{name}"
         shutil.rmtree(store[1], ignore_errors=True)
         for arguments in (ingest_arguments(source), SPLIT, RELEASE):
             measured([*command, *arguments, *store])
-        return partial(afresh, copy, *command, "export", "v1", copy, "--to", "lerobot-v3", *store)
-
-    found = in_turns({"regrasp": exporter("regrasp", *REGRASP), "released": exporter("released", released())}, 3)
+        measures[f"check, {name}"] = partial(measured, [*command, "check", source])
+        measures[f"export, {name}"] = partial(
+            afresh, copy, *command, "export", "v1", copy, "--to", "lerobot-v3", *store
+        )
+    found = in_turns(measures, 2)
     shutil.rmtree(copy)
     return found
 
@@ -169,7 +139,7 @@ def every_command(name, make_source):
     copy = HOME / f"export-{name}"
     commands = {
         "ingest": lambda: ingest_arguments(make_source(HOME / f"source-{name}")),
-        "check": lambda: ["check", "--no-video"],
+        "check": lambda: ["check"],
         "split": lambda: SPLIT,
         "release": lambda: RELEASE,
         "query": lambda: ["ls", "--where", QUESTION, "--json"],
@@ -186,7 +156,6 @@ def of_size(episodes):
 
 
 def shaped_like_a_release():
-    """Here `release` also runs the gate on every picture."""
     return every_command("release", lambda folder: like_a_release(folder, RELEASE_EPISODES))
 
 
@@ -216,7 +185,7 @@ PARTS = {
     "loader": compare_loaders,
     "ingest": ingest_against_copy,
     "conversion": conversion,
-    "export": export_against_released,
+    "released": against_released,
     "embedding": embedding,
     "requests": s3_requests,
     **{str(size): partial(of_size, size) for size in SIZES},
@@ -238,9 +207,13 @@ def main():
     if own := found.get("conversion"):
         ratios = (one["lerobot"]["seconds"] / one["regrasp"]["seconds"] for one in own.values())
         headline["convert_vs_lerobot"] = round(min(ratios), 2)
-    if own := found.get("export"):
-        headline["export_vs_released"] = round(own["released"]["seconds"] / own["regrasp"]["seconds"], 2)
-        headline["export_driver_share"] = round(own["regrasp"]["driver_s"] / own["regrasp"]["processor_s"], 2)
+    if own := found.get("released"):
+        for job in ("check", "export"):
+            ratio = own[f"{job}, released"]["seconds"] / own[f"{job}, regrasp"]["seconds"]
+            headline[f"{job}_vs_released"] = round(ratio, 2)
+    if own := found.get("release"):
+        jobs = [own[job] for job in ("ingest", "check", "export")]
+        headline["driver_share"] = round(sum(j["driver_s"] for j in jobs) / sum(j["processor_s"] for j in jobs), 2)
     headline["episodes"] = max((size for size in SIZES if str(size) in found), default=0)
     if stores := [name for name in (*map(str, SIZES), "release") if name in found]:
         cell = "{seconds:,.1f} s ({processor_s:,.1f} s), {peak_mb:,} MB".format_map

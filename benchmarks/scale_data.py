@@ -14,9 +14,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from common import real_dataset
 
+from regrasp.files.local import LocalFile
 from regrasp.formats.lerobot import layout
+from regrasp.model.stream import VideoClip
 from regrasp.sim.arm_dataset import ACTION, STATE, record
 from regrasp.video.encode import encode_video
+from regrasp.video.remux import Cut, join_cuts
 
 SEED, RATE_HZ = 3, 15
 TASKS = [f"Put the {thing} on the plate" for thing in ("block", "cup", "sponge", "lid", "spoon")]
@@ -70,28 +73,33 @@ def like_a_release(folder, episodes):
 
 @once
 def real_repeated(folder, size):
-    """`g1_bottle_v21` over and over, up to `size` bytes. No two episodes or files are equal."""
+    """`g1_bottle_v21` over and over, up to `size` bytes. Each copy loses other frames at its ends, so none is equal."""
     real, random, listed = real_dataset("g1_bottle_v21"), np.random.default_rng(SEED), []
     episodes = [json.loads(line) for line in (real / "meta/episodes.jsonl").read_text().splitlines()]
+    info = json.loads((real / "meta/info.json").read_text())
     while size > 0:
-        number, own = len(listed), episodes[len(listed) % len(episodes)]
+        turn, place = divmod(number := len(listed), len(episodes))
+        own, start = episodes[place], 2 * (turn % 8)  # Every other frame is a key frame.
         old, new = (f"episode_{index:06d}" for index in (own["episode_index"], number))
+        whole = pq.read_table(real / f"data/chunk-000/{old}.parquet")
+        table = whole.slice(start, len(whole) - start - turn // 8)
         for path in real.glob(f"videos/*/*/{old}.mp4"):
             copy = _new(folder / f"videos/chunk-{number // _CHUNK:03d}/{path.parent.name}/{new}.mp4")
-            size -= copy.write_bytes(_made_unique(path.read_bytes(), new))
-        table = pq.read_table(real / f"data/chunk-000/{old}.parquet")
+            join_cuts(copy, info["fps"], [Cut.of(VideoClip(LocalFile.at(path), start, len(table)), reencoded=False)])
+            size -= copy.stat().st_size
         state = np.stack(table[STATE].to_numpy())
         changed = {STATE: list(state + random.normal(0, 1e-4, state.shape).astype("f4"))}
+        changed |= {name: whole[name][: len(table)].to_pylist() for name in ("timestamp", "frame_index")}
         changed |= {"episode_index": [number] * len(table)}
         changed |= {"index": np.arange(len(table)) + sum(one["length"] for one in listed)}
         for name, values in changed.items():
             table = table.set_column(table.schema.get_field_index(name), name, pa.array(values, table[name].type))
         pq.write_table(table, _new(folder / f"data/chunk-{number // _CHUNK:03d}/{new}.parquet"))
-        listed.append({**own, "episode_index": number})
+        listed.append({**own, "episode_index": number, "length": len(table)})
     _write_lines(folder / "meta/episodes.jsonl", listed)
     shutil.copyfile(real / "meta/tasks.jsonl", folder / "meta/tasks.jsonl")
     totals = {"total_episodes": len(listed), "total_frames": sum(one["length"] for one in listed)}
-    (folder / "meta/info.json").write_text(json.dumps(json.loads((real / "meta/info.json").read_text()) | totals))
+    (folder / "meta/info.json").write_text(json.dumps(info | totals | {"splits": {"train": f"0:{len(listed)}"}}))
 
 
 def write_sheets(folder, episodes, part):
@@ -148,11 +156,6 @@ def _mux(path, template, pictures):
             packet.stream, packet.time_base, packet.is_keyframe = stream, Fraction(1, RATE_HZ), True
             packet.pts, packet.dts, packet.duration = number, number, 1
             container.mux(packet)
-
-
-def _made_unique(video, name):
-    """A box that players skip, so that the store cannot keep one file for many."""
-    return video + (8 + len(name)).to_bytes(4, "big") + b"free" + name.encode()
 
 
 def _write_lines(path, rows):
