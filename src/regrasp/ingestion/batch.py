@@ -3,91 +3,35 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from operator import attrgetter
 from typing import Any
 
-from regrasp.catalog.carried import CarriedFields, carried_labels
 from regrasp.catalog.lerobot_scores import DatasetScores, write_scores
 from regrasp.catalog.recorded import recorded_labels, write_recorded
+from regrasp.ingestion.filling import fill_in_labels
 from regrasp.ingestion.incoming import Incoming, is_label
+from regrasp.ingestion.items import IngestSettings, Item
 from regrasp.ingestion.withheld import Withheld
-from regrasp.model.dataset import EpisodeRef
 from regrasp.model.files import File
 from regrasp.model.stream import Camera, VideoClip
 from regrasp.sources.reading import span_of
-from regrasp.store import annotations
-from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW, Label, Labels, Provenance
 from regrasp.store.arrivals import (
     Arrival,
     Description,
     SourceFile,
 )
 from regrasp.store.blobs import find_blobs
-from regrasp.store.context import ContextSchema
-from regrasp.store.deriving import Identified, derive, describe_source, write_packs
-from regrasp.store.episodes import corrected, first_arrivals, recorded_context
-from regrasp.store.errors import LabelError, OvertakenError
+from regrasp.store.deriving import derive, describe_source, write_packs
+from regrasp.store.episodes import corrected, first_arrivals
+from regrasp.store.errors import OvertakenError
 from regrasp.store.keeping import FileKeeper
-from regrasp.store.labelling import merge_into, standing_outcomes
 from regrasp.store.lineage import Lineage, episode_rows
-from regrasp.store.outcomes import is_contradictory, needs_outcome, with_implied
 from regrasp.store.parts import source_parts
-from regrasp.store.pseudonyms import Pseudonyms
 from regrasp.store.redaction import own_video
-from regrasp.store.rows import EpisodeRow
 from regrasp.store.store import Change
-from regrasp.store.vocabulary import Vocabulary
 
 _OLD_COLUMNS = ("pack", "frames", "given", "context", "task", "regime", "embodiment", "simulated")
-
-
-@dataclass(frozen=True)
-class IngestSettings:
-    link: bool
-    rescan: bool
-    context: Mapping[str, Any]
-    schema: ContextSchema
-    vocabulary: Vocabulary
-    pseudonyms: Pseudonyms
-    provenance: Provenance
-
-
-@dataclass(eq=False)
-class Item:
-    """An episode on its way in.
-
-    Attributes:
-        earlier: Its arrivals from this same place.
-        unchanged: The one of those whose files nobody has touched since. Then it is `found` only to be healed.
-        old: The stored episode that it is, or that it supersedes.
-        resembles: Another episode with the same signals, if it is new.
-    """
-
-    incoming: Incoming
-    ref: EpisodeRef
-    id: str
-    earlier: Sequence[Arrival]
-    unchanged: Arrival | None
-    found: Identified | None
-    made: Sequence[File] = ()
-    old: EpisodeRow | None = None
-    resembles: str | None = None
-    is_new: bool = False
-    is_packed: bool = False
-    files: list[tuple[str | None, File]] = field(default_factory=list)
-    problem: str | None = None
-    missing: Sequence[str] = ()
-    notes: list[tuple[str, str]] = field(default_factory=list)
-
-    @property
-    def is_regrouped(self) -> bool:
-        """Whether it arrived as a dataset of its own, which is now part of another."""
-        return bool(self.earlier) and self.earlier[-1].name != self.incoming.dataset.name
-
-    @property
-    def label(self) -> str:
-        return f"{self.incoming.title}:{self.ref.source_index}"
 
 
 class Batch:
@@ -137,12 +81,12 @@ class Batch:
             "arrivals": len(self._rows["arrivals"]) - len(fresh),
             "healed": sum(item.is_packed and not item.is_new for item in self._items),
         }
-        arrived = ((i, corrected(i.found.episode, self._context(i))) for i in self._items if i.found)
+        arrived = ((i, corrected(i.found.episode, i.context(self._settings))) for i in self._items if i.found)
         recorded = recorded_labels(
             base,
-            {(i.old["id"] if i.old else i.id): (own, i.incoming.dataset, i.ref.source_index) for i, own in arrived},
+            {i.known_as: (own, i.incoming.dataset, i.ref.source_index) for i, own in arrived},
         )
-        self._annotate(change, recorded)
+        fill_in_labels(change, self._items, self._new_rows, recorded, self._settings)
         write_recorded(change, recorded)
         write_scores(change, self._scored())
         also(change)
@@ -282,10 +226,6 @@ class Batch:
         hashes = self._keeper.hashes
         return [SourceFile(path, hashes[file], file.size) for path, file in files if file in hashes]
 
-    def _context(self, item: Item) -> Mapping[str, Any]:
-        context = {**self._settings.context, **item.incoming.context.get(item.ref.source_index, {})}
-        return self._settings.pseudonyms.among(context)
-
     def _add_arrivals(self) -> None:
         first = first_arrivals(self._snapshot, [item.old["id"] for item in self._items if item.old and item.is_new])
         by_dataset = defaultdict(list)
@@ -297,7 +237,7 @@ class Batch:
                 self._dataset(incoming, is_needed=True)
             moved = self._newly_held_out(incoming, items)
             for item in items:
-                given = self._context(item).get("license")
+                given = item.context(self._settings).get("license")
                 inherited = first[item.old["id"]].license if item.old and item.is_new else None
                 arrival = item.unchanged or Arrival(
                     episode=item.id,
@@ -306,7 +246,7 @@ class Batch:
                     name=incoming.dataset.name,
                     source_index=item.ref.source_index,
                     revision=incoming.dataset.revision,
-                    license=inherited or _stated_license(item),
+                    license=inherited or item.stated_license,
                     signature=incoming.signature(item.ref),
                     files=self._listing(item.files),
                 )
@@ -341,7 +281,7 @@ class Batch:
             if item.is_packed and item.found:
                 given = json.loads(item.old["given"]) if item.old else {}
                 if item.is_new:
-                    context = self._context(item).items()
+                    context = item.context(self._settings).items()
                     given = {
                         k: v for k, v in context if k != "license" and not is_label(k, settings.vocabulary)
                     } | given
@@ -362,79 +302,3 @@ class Batch:
             is_covered = all(row.get("videos") == member["videos"] for row, member in zip(again, members, strict=True))
             if is_covered and len({row["pack"] for row in again}) == 1 and again[0]["pack"] != resolve(pack):
                 self._replaces[resolve(pack)] = again[0]["pack"]
-
-    def _annotate(self, change: Change, recorded: Labels) -> None:
-        """Fill in what the store does not know yet. What it knows, only `label` changes."""
-        settings, base = self._settings, change.base
-        # A successor's labels are written under the ID that `base` knows, and follow it from there.
-        ids = {item: item.old["id"] if item.old else item.id for item in self._items}
-        labelled = {
-            name: annotations.whole_values(base, name, set(ids.values())) for name in (CORRECTIONS, DEFAULT_SET, REVIEW)
-        }
-        licenses = first_arrivals(base, [ids[item] for item in self._items if item.old])
-        additions: dict[str, Labels] = defaultdict(dict)
-        known: dict[str, dict[str, Any]] = {}
-        decided = {(episode, key) for found in labelled.values() for episode, values in found.items() for key in values}
-        carried = {
-            one: CarriedFields.of(item.found.episode.manifest.attributes) for item, one in ids.items() if item.found
-        }
-        for name, label in carried_labels(base, carried):
-            additions[name].setdefault(label.episode, []).append(label)
-        contexts = {
-            item: {**carried.get(one, CarriedFields()).context, **self._context(item)} for item, one in ids.items()
-        }
-        outcomes = {one: x.values.get("outcome") for one, own in recorded.items() for x in own if x.is_whole}
-        outcomes |= standing_outcomes(base, [ids[item] for item in ids if item.old and needs_outcome(contexts[item])])
-        for item, episode in ids.items():
-            context, item.notes = contexts[item], []
-            if episode not in known:
-                stated = licenses[episode].license if episode in licenses else None
-                row = {"license": stated or context.get("license") or _stated_license(item)}
-                known[episode] = recorded_context(
-                    {**(self._new_rows.get(item.id) or item.old or {"context": "{}"}), **row}
-                )
-                for values in labelled.values():
-                    known[episode] |= values.get(episode, {})
-            outcome = None if (episode, "outcome") in decided else outcomes.get(episode)
-            for key, value in with_implied(context, outcome or known[episode].get("outcome"), None).items():
-                if value is None and known[episode].get(key) is None:
-                    continue
-                # A manifest's own outcome gives way to a person's.
-                is_first_label = is_label(key, settings.vocabulary) and (episode, key) not in decided
-                is_open = known[episode].get(key) is None or (is_first_label and known[episode][key] != value)
-                if is_open and not is_contradictory({**known[episode], key: value}):
-                    decided.add((episode, key))
-                    known[episode][key] = value
-                    item.notes += [] if item.is_new else [("filled", key)]
-                    name = (
-                        REVIEW
-                        if key == "verdict"
-                        else DEFAULT_SET
-                        if is_label(key, settings.vocabulary)
-                        else CORRECTIONS
-                    )
-                    additions[name].setdefault(episode, []).append(Label(episode, {key: value}))
-                elif known[episode].get(key) != value:
-                    item.notes.append(("differs", key))
-            item.missing = settings.schema.missing(known[episode])
-            item.notes += [("not_allowed", key) for key in _not_allowed(known[episode], settings.schema)]
-        for name, labels in additions.items():
-            merge_into(change, name, labels, settings.provenance)
-
-
-def _stated_license(item: Item) -> str | None:
-    """A pooled dataset names each episode's own licence, which outranks the card's."""
-    own = item.found.episode.manifest.attributes.get("license") if item.found else None
-    if isinstance(own, str) and own.strip():
-        return None if own == "NOASSERTION" else own.strip()
-    return item.incoming.dataset.license
-
-
-def _not_allowed(context: Mapping[str, Any], schema: ContextSchema) -> list[str]:
-    keys = []
-    for key in context.keys() & schema.keys.keys() - {"license"}:
-        try:
-            schema.accept(key, context[key])
-        except LabelError:
-            keys.append(key)
-    return keys

@@ -8,8 +8,9 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from regrasp.engine.pool import Failure, Pool
-from regrasp.ingestion.batch import Batch, IngestSettings, Item
+from regrasp.ingestion.batch import Batch
 from regrasp.ingestion.incoming import Incoming
+from regrasp.ingestion.items import IngestSettings, Item
 from regrasp.ingestion.result import IngestResult, Skipped
 from regrasp.ingestion.withheld import Withheld
 from regrasp.model.dataset import EpisodeRef

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from regrasp.ingestion.batch import Item
+from regrasp.ingestion.items import Item
 from regrasp.model.finding import Finding, Severity
 
 

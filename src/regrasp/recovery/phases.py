@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.signal import find_peaks
 
 from regrasp.recovery.motion import Array, EpisodeMotion, GripperChannels, RobotBody, fit_body
 
@@ -133,6 +132,8 @@ def landmarks(body: RobotBody, motion: EpisodeMotion, brisk: float) -> list[Land
         for direction, first, stop in swings(motion.smoothed(gripper.level(motion)))
     ]
     if not body.grippers:
+        from scipy.signal import find_peaks  # Importing it takes longer than an audit of a small store.
+
         halts = find_peaks(-speed, height=-_SLOW_SHARE, prominence=0.4, distance=max(motion.rate_hz, 1))[0]
         spans = [((_HALT, 0), int(row), int(row) + 1) for row in halts]
     spans.sort(key=lambda span: span[1] + span[2])

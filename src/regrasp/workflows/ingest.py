@@ -10,9 +10,9 @@ from regrasp.catalog.lookup import FilePath, StorePath, workers_for
 from regrasp.catalog.sheet_edits import without_gate_verdicts
 from regrasp.engine.pool import Pool
 from regrasp.formats.sheets.sheet import typed_text
-from regrasp.ingestion.batch import IngestSettings
 from regrasp.ingestion.incoming import accept_context, match_rows, open_sources
 from regrasp.ingestion.inputs import cite_file, read_objects, read_schema_file
+from regrasp.ingestion.items import IngestSettings
 from regrasp.ingestion.passes import Intake
 from regrasp.ingestion.rebuilding import read_again
 from regrasp.ingestion.result import IngestResult

@@ -252,6 +252,9 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a release's training data, as one verified dataset for each part."""
+    from regrasp.engine.processes import start_workers_early
+
+    start_workers_early(1 if ray else flags["workers"], ["regrasp.exports.write"])
     with lasting_imports():
         from regrasp.exports.writers.registry import writer_for
         from regrasp.formats.lerobot.releases import release_title
