@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, get_args
+from typing import Any, TypedDict, cast, get_args
 
 from regrasp.model.convention import Mode, RotationForm
 from regrasp.model.encoding import WRITABLE_CODECS
@@ -20,6 +20,26 @@ _CHOICES = {
     "frame": ("shared",),
     "codec": WRITABLE_CODECS,
 }
+
+
+class RecipeJson(TypedDict, total=False):
+    """Those fields of a `Recipe` that are set. A release keeps the `repair` that was asked for beside them."""
+
+    fps: float
+    features: list[str]
+    actions: str
+    rotation: str
+    gripper: str
+    units: str
+    frame: str
+    size: list[int]
+    rename: dict[str, str]
+    pad: bool
+    max_gap_s: float
+    drop_features: list[str]
+    codec: str
+    crf: int
+    repair: list[str]
 
 
 @dataclass(frozen=True)
@@ -88,12 +108,12 @@ class Recipe:
         others |= {"features": _names(features), "drop_features": _names(drop_features)}
         return cls(size=size, rename=dict(rename), max_gap_s=max_gap, **others)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> RecipeJson:
         """Only what differs from the defaults."""
-        return {name: list(v) if isinstance(v, tuple) else v for name, v in asdict(self).items() if v}
+        return cast(RecipeJson, {name: list(v) if isinstance(v, tuple) else v for name, v in asdict(self).items() if v})
 
     @classmethod
-    def from_json(cls, document: object) -> "Recipe":
+    def from_json(cls, document: RecipeJson) -> "Recipe":
         recipe: Recipe = adapter(Recipe).validate_python(document)
         return recipe
 

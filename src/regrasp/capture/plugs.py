@@ -16,14 +16,14 @@ def find(option: str, path: str) -> Any:
         raise RegraspError(f"{option} {path}: is no import path. Write MODULE:NAME, as in my_lab.robots:make_arm.")
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
-    with theirs(f"{option} {path}"):
+    with user_code(f"{option} {path}"):
         found = import_module(module)
         for part in name.split("."):
             found = getattr(found, part)
     return found
 
 
-class theirs:
+class user_code:
     """Turns what that code raises into one line with the place. A class, because it runs at every step."""
 
     def __init__(self, who: str) -> None:

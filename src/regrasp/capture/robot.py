@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regrasp.capture.gym import RecordEpisodes
-from regrasp.capture.plugs import find, theirs
+from regrasp.capture.plugs import find, user_code
 from regrasp.capture.recorder import Recorder
 from regrasp.capture.samples import is_picture
 from regrasp.model.errors import MissingExtraError, RegraspError
@@ -152,7 +152,7 @@ def supervisor_for(robot: Robot, supervisor: Supervisor | str | None) -> Supervi
     if not isinstance(supervisor, str):
         return supervisor
     maker = find("--supervisor", supervisor)
-    with theirs(f"--supervisor {supervisor}"):
+    with user_code(f"--supervisor {supervisor}"):
         made: Supervisor = maker(robot.env)
     if not callable(made):
         raise RegraspError(f"--supervisor {supervisor}: gives a {type(made).__name__}. It must give a callable.")
@@ -160,7 +160,7 @@ def supervisor_for(robot: Robot, supervisor: Supervisor | str | None) -> Supervi
 
 
 def picture_of(robot: Robot) -> Array:
-    with theirs(robot.name):
+    with user_code(robot.name):
         picture = robot.env.render()
     if not is_picture(picture):
         raise RegraspError(f"{robot.name}: gives no picture. Make it with --env-arg render_mode=rgb_array.")
@@ -168,7 +168,7 @@ def picture_of(robot: Robot) -> Array:
 
 
 def refuse_if_blind(robot: Robot) -> None:
-    with theirs(robot.name):
+    with user_code(robot.name):
         robot.env.reset(seed=0)
     picture_of(robot)
 
@@ -195,14 +195,14 @@ def attempt(
     observation, info = env.reset(seed=seed)
     newest, actions, film = dict(observation), list[Array](), list[Array]()
     success, success_step, takeovers, is_helped, is_over = None, None, 0, False, False
-    with theirs("the policy"):
+    with user_code("the policy"):
         if policy is not None:
             goal = {"goal": info.get("goal")} if getattr(policy, "needs_goal", False) else {}
             policy.reset(robot.instruction, **goal)
     while not is_over:
         if film_every and len(actions) % film_every == 0:
             film.append(draw())
-        with theirs("the policy"):
+        with user_code("the policy"):
             proposed = supervised.demonstrated() if policy is None else supervised.checked(policy.act(newest))
         observation, _, is_terminated, is_truncated, info = env.step(proposed)
         newest |= observation
@@ -213,7 +213,7 @@ def attempt(
             success = bool(success or info["success"])
             success_step = success_step or (len(actions) if success else None)
         if policy is not None and was_helped and not is_helped:  # Its chunk was planned for another's motion.
-            with theirs("the policy"):
+            with user_code("the policy"):
                 policy.reset(robot.instruction)
     film += [draw()] if film_every else []
     return Attempt(seed, np.array(actions), newest, success, success_step, is_terminated, takeovers, film)
@@ -223,5 +223,5 @@ def _made(name: str, /, **args: Any) -> Any:
     module, _, attribute = name.rpartition(":")
     is_path = bool(module) and attribute.replace(".", "_").isidentifier()
     maker = find("--env", name) if is_path else None
-    with theirs(f"--env {name}"):
+    with user_code(f"--env {name}"):
         return maker(**args) if maker else gymnasium.make(name, **args)

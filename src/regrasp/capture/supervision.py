@@ -9,7 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from regrasp.capture.gym import SUCCESS_KEYS
-from regrasp.capture.plugs import theirs
+from regrasp.capture.plugs import user_code
 from regrasp.capture.samples import as_streams, camera_name
 from regrasp.model.errors import RegraspError
 
@@ -30,7 +30,7 @@ class Supervised(gymnasium.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._name, self._supervisor, self._most_steps, self._ends_well = name, supervisor, most_steps, ends_well
         self._space, self._is_demonstrating = env.action_space, False
-        with theirs(f"the actions of {name}"):
+        with user_code(f"the actions of {name}"):
             self._width = spaces.flatdim(self._space)
 
     def film(self, camera: str | None, every: int, draw: Callable[[], Array]) -> None:
@@ -38,9 +38,9 @@ class Supervised(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._camera, self._every, self._draw = camera and camera_name(camera), every, draw
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        with theirs(self._name):
+        with user_code(self._name):
             self._observation, info = self.env.reset(seed=seed, options=options)
-        with theirs("the supervisor"):
+        with user_code("the supervisor"):
             getattr(self._supervisor, "reset", lambda: None)()
         self._steps = 0
         return self._streams(is_last=False), info
@@ -62,7 +62,7 @@ class Supervised(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Array) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         correction = None if self._is_demonstrating or self._supervisor is None else self._ask(action)
-        with theirs(self._name):
+        with user_code(self._name):
             command = _in_space(self._space, action if correction is None else correction)
             self._observation, reward, terminated, truncated, raw_info = self.env.step(command)
             info = {str(getattr(key, "value", key)): value for key, value in raw_info.items()}
@@ -81,7 +81,7 @@ class Supervised(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def _ask(self, proposed: Array | None) -> Array | None:
         assert self._supervisor is not None
-        with theirs("the supervisor"):
+        with user_code("the supervisor"):
             own = self._supervisor(self._observation, None if proposed is None else _in_space(self._space, proposed))
             if own is None:
                 return None
@@ -94,7 +94,7 @@ class Supervised(gymnasium.Wrapper[Any, Any, Any, Any]):
         return np.array(action if is_box else spaces.flatten(self._space, action), np.float32).reshape(-1)
 
     def _streams(self, *, is_last: bool) -> dict[str, Array]:
-        with theirs(f"the observation of {self._name}"):
+        with user_code(f"the observation of {self._name}"):
             streams = {name: np.array(values) for name, values in as_streams(self._observation).items()}
         if self._camera and (is_last or self._steps % self._every == 0):
             streams[self._camera] = self._draw()

@@ -33,7 +33,7 @@ _key_of = cache(heading_of)
 
 
 @dataclass(frozen=True)
-class Doubt:
+class DoubtfulCell:
     """A cell whose value the store has changed since the sheet was listed, or may have."""
 
     row: int
@@ -55,9 +55,9 @@ class Edits:
 
     cells: dict[str, list[Any]]
     listings: list[Listing] = field(default_factory=list)
-    collisions: list[Doubt] = field(default_factory=list)
-    outdated: list[Doubt] = field(default_factory=list)
-    emptied: list[Doubt] = field(default_factory=list)
+    collisions: list[DoubtfulCell] = field(default_factory=list)
+    outdated: list[DoubtfulCell] = field(default_factory=list)
+    emptied: list[DoubtfulCell] = field(default_factory=list)
     missing: list[Label] = field(default_factory=list)
 
 
@@ -130,7 +130,7 @@ class _EditFinder:
             if shows(cell, listed.at(address)):
                 self.edits.cells[key][row] = None
                 if address in imported and not shows(cell, imported[address]):
-                    self.edits.outdated.append(Doubt(row, key, imported[address]))
+                    self.edits.outdated.append(DoubtfulCell(row, key, imported[address]))
             elif shows(cell, imported.get(address)):
                 self.edits.cells[key][row] = None
             else:
@@ -140,13 +140,13 @@ class _EditFinder:
             then, now = (self._values(one, [row for row, *_ in edited], with_gate=False) for one in (listing, present))
             for row, key, cell, address in edited:
                 if (value := now.at(address)) != imported.get(address, then.at(address)) and not shows(cell, value):
-                    self.edits.collisions.append(Doubt(row, key, value))
+                    self.edits.collisions.append(DoubtfulCell(row, key, value))
         blanks = ((row, key) for key in self._keys for row in rows if self._sheet.cells[key][row] is None)
         addresses = ((row, (self._ids[row], self._places[row], key)) for row, key in blanks)
         if emptied := [(row, address) for row, address in addresses if listed.at(address) not in (None, "", [])]:
             now = self._values(present, [row for row, _ in emptied])
             unchanged = ((row, address) for row, address in emptied if now.at(address) == listed.at(address))
-            self.edits.emptied += [Doubt(row, address[2], now.at(address)) for row, address in unchanged]
+            self.edits.emptied += [DoubtfulCell(row, address[2], now.at(address)) for row, address in unchanged]
         if listing.set_name:
             now = self._values(present, rows)
             for (episode, place), label in listed.labels.items():
@@ -170,10 +170,10 @@ class _EditFinder:
             if is_current:
                 listed_after = max(listed_after, first or 0)
             elif first is not None:
-                self.edits.outdated.append(Doubt(row, key, now.at(address)))
+                self.edits.outdated.append(DoubtfulCell(row, key, now.at(address)))
         for row, key, address in edited if "ingested_in" in self._sheet.sheet.columns else ():
             if any(commit > listed_after and name not in ("", GATE) for commit, name, _ in past.get(address, ())):
-                self.edits.collisions.append(Doubt(row, key, now.at(address)))
+                self.edits.collisions.append(DoubtfulCell(row, key, now.at(address)))
 
     def against_sets(self, rows: list[int], sets: Sequence[str]) -> None:
         """It may be an export that records no commit, so it may not bring back a value that has been replaced."""
@@ -182,7 +182,7 @@ class _EditFinder:
         past = past_values(self._snapshot, ids, sets)
         for row, key, cell, address in self._cells(rows):
             if not shows(cell, now.at(address)) and any(shows(cell, old) for *_, old in past.get(address, ())):
-                self.edits.collisions.append(Doubt(row, key, now.at(address)))
+                self.edits.collisions.append(DoubtfulCell(row, key, now.at(address)))
 
     def _values(self, listing: Listing, rows: list[int], *, with_gate: bool = True) -> _ListedCells:
         return _ListedCells(listing.labels(self._snapshot, {self._ids[row] for row in rows}, with_gate=with_gate))

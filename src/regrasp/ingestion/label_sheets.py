@@ -5,15 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from regrasp.catalog.episode_sheet import EpisodeSheet, SheetRow
-from regrasp.catalog.sheet_edits import Doubt, Edits, find_edits
+from regrasp.catalog.sheet_edits import DoubtfulCell, Edits, find_edits
 from regrasp.ingestion.inputs import add_once
 from regrasp.model.wording import some_of
 from regrasp.store import annotations, labelling
-from regrasp.store.annotations import CORRECTIONS, Label, Provenance
+from regrasp.store.annotations import CORRECTIONS, Label, Place, Provenance
 from regrasp.store.context import as_text, likely_slips, read_schema
 from regrasp.store.errors import LabelError, StoreError, located
 from regrasp.store.lineage import Lineage, resolve_names, source_numbers
-from regrasp.store.listings import Place
 from regrasp.store.store import Change, Snapshot
 from regrasp.store.vocabulary import read_vocabulary
 
@@ -82,7 +81,7 @@ def _label_of(row: SheetRow) -> Label:
     return Label(row.episode, values, start_s, end_s, frame)
 
 
-def _named(sheet: EpisodeSheet, doubts: Sequence[Doubt]) -> list[str]:
+def _named(sheet: EpisodeSheet, doubts: Sequence[DoubtfulCell]) -> list[str]:
     return [
         f"line {sheet.sheet.lines[one.row]} gives episode {sheet.episodes[one.row]} {one.key} "
         f"{as_text(sheet.cells[one.key][one.row])}, which is now {'empty' if one.now is None else as_text(one.now)}"

@@ -14,7 +14,7 @@ from regrasp.files.originals import refuse_if_original
 from regrasp.files.unfinished import unfinished_with
 from regrasp.model.errors import RegraspError
 from regrasp.store.objects import hash_file
-from regrasp.store.purging import Reach
+from regrasp.store.purging import PurgeReach
 
 _KEPT_FOR = ".regrasp-kept-for"
 
@@ -40,7 +40,7 @@ def keep_recordings_for(store: str, folder: Path) -> None:
         keep(folder / _KEPT_FOR, os.fsencode(store))
 
 
-def find_outside(store: str, ids: Set[str], reach: Reach) -> OutsideCopies:
+def find_outside(store: str, ids: Set[str], reach: PurgeReach) -> OutsideCopies:
     found = OutsideCopies([], [], [])
     for folders in unfinished_with(ids):
         is_running = any(is_held(str(folder / "lock")) for folder in folders)
@@ -59,7 +59,7 @@ def remove_leftovers(locations: Iterable[str]) -> list[str]:
     return [str(path) for path in paths if os.path.lexists(path)]
 
 
-def _source_files(reach: Reach) -> Iterator[tuple[str, str]]:
+def _source_files(reach: PurgeReach) -> Iterator[tuple[str, str]]:
     """Each one's location and hash. A source that is a single file is also its own dataset."""
     for arrival in reach.arrivals:
         dataset = f"{arrival.source}/{arrival.name}".rstrip("/")

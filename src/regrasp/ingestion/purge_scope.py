@@ -10,7 +10,7 @@ from regrasp.store import views
 from regrasp.store.errors import StoreError
 from regrasp.store.lineage import Lineage, is_called
 from regrasp.store.pseudonyms import load_pseudonyms, plain_name
-from regrasp.store.purging import Reach, Rewrites
+from regrasp.store.purging import PurgeReach, Rewrites
 from regrasp.store.records import records_citing
 from regrasp.store.store import Snapshot
 
@@ -99,7 +99,7 @@ def inseparable_message(rewrites: Rewrites) -> str:
     )
 
 
-def preview(snapshot: Snapshot, ids: set[str], reach: Reach, rewrites: Rewrites) -> PurgeResult:
+def preview(snapshot: Snapshot, ids: set[str], reach: PurgeReach, rewrites: Rewrites) -> PurgeResult:
     cited, elsewhere = records_citing(snapshot, ids), find_outside(snapshot.location, ids, reach)
     return PurgeResult(
         episodes=sorted(ids),

@@ -33,11 +33,11 @@ from regrasp.store.arrivals import (
 from regrasp.store.blobs import find_blobs
 from regrasp.store.lineage import episode_rows, short_name
 from regrasp.store.packs import read_manifest
-from regrasp.store.purging import FileVersion, Reach, Rewrites, checked_file, file_version
+from regrasp.store.purging import FileVersion, PurgeReach, Rewrites, checked_file, file_version
 from regrasp.store.store import Snapshot
 
 
-def rewrite_files(snapshot: Snapshot, ids: Set[str], reach: Reach, folder: Path, *, drop_shared: bool) -> Rewrites:
+def rewrite_files(snapshot: Snapshot, ids: Set[str], reach: PurgeReach, folder: Path, *, drop_shared: bool) -> Rewrites:
     """The copies are made in `folder`. With `drop_shared`, metadata that cannot be cleared of the episodes goes."""
     rewrites, origins = Rewrites(), _origins(snapshot, ids | reach.neighbours)
     datasets = read_descriptions(snapshot, source={arrival.source for arrival in reach.arrivals})

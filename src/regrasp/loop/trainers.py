@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from regrasp.capture.plugs import theirs
+from regrasp.capture.plugs import user_code
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import shell_command, suggestion
 
@@ -76,7 +76,7 @@ def call(trainer: Trainer, given: TrainerCall) -> None:
                 f"remove {output} if it cannot resume from that, and run the command again."
             )
     else:
-        with theirs("the trainer"):
+        with user_code("the trainer"):
             trainer(**asdict(given))
     if not is_checkpoint(output):
         raise RegraspError(f"{output}: the trainer left nothing there. Have it write its checkpoint to {{output}}.")

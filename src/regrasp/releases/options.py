@@ -51,11 +51,12 @@ class ReleaseOptions:
     def to_json(self, waived: Mapping[str, int]) -> Details:
         """As they are stored in the release's `details`. `waived` counts the episodes that each guard would stop."""
         waivers = {what: WaiverJson(reason=why, episodes=waived[what]) for what, why in self.waivers.items()}
+        recipe = self.recipe.to_json()
         details: Details = {
             "purpose": self.purpose,
             "use": self.use,
             "where": self.where,
-            "recipe": self.recipe.to_json() | ({"repair": sorted(self.repairs)} if self.repairs else {}),
+            "recipe": {**recipe, "repair": sorted(self.repairs)} if self.repairs else recipe,
             "weights": {source: float(weight) for source, weight in self.weights.items()},
             "qualified_only": self.qualified_only,
             "unlabelled_rollouts": self.unlabelled_rollouts,

@@ -19,8 +19,7 @@ NOT_ONE_DATASET = "It cannot be exported as one LeRobot dataset"
 
 
 def recipe_of(details: Details) -> Recipe:
-    """A release keeps the repairs that were asked for beside the rest of its recipe."""
-    return Recipe.from_json({key: value for key, value in details.get("recipe", {}).items() if key != "repair"})
+    return Recipe.from_json(details.get("recipe", {}))
 
 
 def why_unwritable(snapshot: Snapshot, ids: Collection[str], recipe: Recipe) -> str | None:

@@ -22,6 +22,7 @@ from regrasp.store import annotations, opinions
 from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, EVENTS, GATE, RECORDED, REVIEW, TRIM, Label
 from regrasp.store.lineage import Lineage
 from regrasp.store.opinions import JUDGED, find_disputed, own_set
+from regrasp.store.rows import AnnotationRow
 from regrasp.store.tables import Row
 from regrasp.store.vocabulary import read_vocabulary
 
@@ -111,7 +112,7 @@ def describe_episode(session: ReviewSession, reviewer: str, name: str) -> Episod
     with session.reading() as index:
         row = index.episode(name)
         episode, family = row["id"], Lineage(index.snapshot).family([row["id"]])
-        rows = index.snapshot.rows("annotations", episode=family)
+        rows = annotations.read_rows(index.snapshot, episode=family)
         rows = [one for one in rows if one["set_name"] != GATE or one["episode"] == episode]
         labels = _ranked_labels(index, rows)
         gate = [label for set_name, _, label in labels if set_name == GATE]
@@ -140,7 +141,7 @@ def describe_episode(session: ReviewSession, reviewer: str, name: str) -> Episod
         )
 
 
-def _ranked_labels(index: Index, rows: list[Row]) -> list[SourcedLabel]:
+def _ranked_labels(index: Index, rows: list[AnnotationRow]) -> list[SourcedLabel]:
     """The label that outranks the others comes last."""
     labels = [
         SourcedLabel(name, index.versions[name, label.version or 0], label)
@@ -150,7 +151,7 @@ def _ranked_labels(index: Index, rows: list[Row]) -> list[SourcedLabel]:
     return sorted(labels, key=lambda one: (one.version.author_kind == "person", one.version.commit))
 
 
-def _given_by(labels: list[SourcedLabel], rows: list[Row], index: Index) -> dict[str, Giver]:
+def _given_by(labels: list[SourcedLabel], rows: list[AnnotationRow], index: Index) -> dict[str, Giver]:
     """Who gave each value. A whole label is rewritten with every key, so its own version does not tell.
 
     A value that comes back by an undo, or because an opinion was withdrawn, is still that of whoever gave it first.

@@ -9,7 +9,7 @@ from regrasp.store import annotations, opinions
 from regrasp.store.annotations import LabelChange, Labels
 from regrasp.store.lineage import short_name
 from regrasp.store.opinions import own_set
-from regrasp.store.tables import Row
+from regrasp.store.rows import AnnotationRow
 
 _MOST_ENTRIES = 200
 _MOST_CHANGES = {"person": 12, "rule": 3, "model": 3}
@@ -38,15 +38,15 @@ class HistoryEntry:
     undoes: int | None = None
 
 
-def history_of(index: Index, reviewer: str, rows: list[Row], family: Collection[str]) -> list[HistoryEntry]:
+def history_of(index: Index, reviewer: str, rows: list[AnnotationRow], family: Collection[str]) -> list[HistoryEntry]:
     """The newest first. `rows` are its rows in the table of annotations, in order."""
     notes: dict[int, list[str]] = defaultdict(list)
-    for row in index.snapshot.rows("arrivals", ["source", "name"], episode=family):
-        notes[row["commit"]].append(f"Ingested from {short_name(row['source'], row['name'])}")
-    for row in index.snapshot.rows("citations", ["key", "part"], episode=family):
-        kind, _, name = row["key"].partition("/")
+    for arrival in index.snapshot.rows("arrivals", ["source", "name"], episode=family):
+        notes[arrival["commit"]].append(f"Ingested from {short_name(arrival['source'], arrival['name'])}")
+    for citation in index.snapshot.rows("citations", ["key", "part"], episode=family):
+        kind, _, name = citation["key"].partition("/")
         if kind in _CITED:
-            notes[row["commit"]].append(f"{_CITED[kind]} {name} ({row['part'].replace('_', ' ')})")
+            notes[citation["commit"]].append(f"{_CITED[kind]} {name} ({citation['part'].replace('_', ' ')})")
     commits = sorted({*notes, *(row["commit"] for row in rows)}, reverse=True)[:_MOST_ENTRIES]
     entries = {one: HistoryEntry(one, index.time_of(one), [*dict.fromkeys(notes[one])]) for one in commits}
     changes: dict[int, dict[object, LabelChange]] = defaultdict(dict)

@@ -1,17 +1,17 @@
 """Refusing a write that would replace something which its author never saw."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from regrasp.review.index import Index
 from regrasp.review.payloads import SpanLabel, Write
 from regrasp.store import annotations
-from regrasp.store.annotations import DEFAULT_SET, REVIEW, TRIM, Label, LabelChange
+from regrasp.store.annotations import DEFAULT_SET, REVIEW, TRIM, Label, LabelChange, Place
 from regrasp.store.context import as_text
 from regrasp.store.errors import LabelError
 from regrasp.store.lineage import Lineage
-from regrasp.store.listings import Place
+from regrasp.store.rows import AnnotationRow
 from regrasp.store.store import Change
-from regrasp.store.tables import Row
 
 _Address = tuple[str, str, Place, str]
 """A set, an episode, a place in it, and a key."""
@@ -31,9 +31,10 @@ def refuse_if_stale(change: Change, index: Index, write: Write) -> None:
     later = base.rows("annotations", ["episode"], write.seen + 1, episode=family)
     if not (ids := lineage.family(row["episode"] for row in later if row["commit"] not in known)):
         return
-    written = [{**row, "commit": base.commit + 1} for row in change.rows["annotations"] if row["episode"] in ids]
+    own = (row for row in change.rows["annotations"] if row["episode"] in ids)
+    written = [cast(AnnotationRow, {**row, "commit": base.commit + 1}) for row in own]
     unseen: dict[_Address, tuple[object, str]] = {}
-    for row, one in _changes([*base.rows("annotations", episode=ids), *written], lineage):
+    for row, one in _changes([*annotations.read_rows(base, episode=ids), *written], lineage):
         address = row["set_name"], one.episode, (one.start_s, one.end_s, one.frame), one.key
         if row["commit"] <= write.seen or row["commit"] in known:
             unseen.pop(address, None)
@@ -67,7 +68,7 @@ def refuse_bad_move(index: Index, episode: str, spans: Sequence[SpanLabel]) -> N
         raise StaleError("another span has just those ends, and would be lost. Choose other ends, or remove it first.")
 
 
-def _changes(rows: Sequence[Row], lineage: Lineage) -> Iterator[tuple[Row, LabelChange]]:
+def _changes(rows: Sequence[AnnotationRow], lineage: Lineage) -> Iterator[tuple[AnnotationRow, LabelChange]]:
     last: dict[tuple[str, str], list[Label]] = {}
     for row in (row for row in rows if row["set_name"] != annotations.GATE):
         episode = lineage.current(row["episode"])

@@ -7,10 +7,9 @@ from regrasp.review.decisions import Opinion, SavedDecision, newest_value, opini
 from regrasp.review.index import ACTION, UNDO, Index
 from regrasp.review.session import ReviewSession
 from regrasp.store import annotations
-from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW, TRIM, Label, Labels, Provenance
+from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW, TRIM, WHOLE, Label, Labels, Place, Provenance
 from regrasp.store.errors import LabelError
 from regrasp.store.lineage import Lineage
-from regrasp.store.listings import WHOLE, Place
 from regrasp.store.opinions import JUDGED, UNSURE, own_set
 from regrasp.store.outcomes import is_contradictory
 from regrasp.store.store import Change

@@ -12,7 +12,6 @@ from regrasp.store.errors import LabelError
 from regrasp.store.lineage import Lineage
 from regrasp.store.rows import AnnotationRow, DocumentVersion, LabelEntry
 from regrasp.store.store import Change, Snapshot, to_json
-from regrasp.store.tables import Row
 from regrasp.store.vocabulary import pin_vocabulary
 
 KIND = "annotations"
@@ -112,6 +111,11 @@ def find_version(snapshot: Snapshot, name: str, version: int | None = None) -> D
     )
 
 
+def read_rows(snapshot: Snapshot, **match: Collection[str]) -> list[AnnotationRow]:
+    """Oldest first. `column=values` keeps those with one of the values."""
+    return list(snapshot.table("annotations", None, 1, **match).to_pylist())
+
+
 def read_set(
     snapshot: Snapshot, name: str, version: int | None = None, episodes: Collection[str] | None = None
 ) -> Labels:
@@ -120,10 +124,9 @@ def read_set(
         return {}
     lineage = Lineage(snapshot)
     if episodes is None:
-        table = snapshot.table("annotations", set_name=[name])
+        rows = read_rows(snapshot, set_name=[name])
     else:
-        table = snapshot.table("annotations", episode=episodes if name == GATE else lineage.family(episodes))
-    rows: list[Row] = table.to_pylist()
+        rows = read_rows(snapshot, episode=episodes if name == GATE else lineage.family(episodes))
     newest = {
         row["episode"] if name == GATE else lineage.current(row["episode"]): row
         for row in rows
@@ -220,7 +223,7 @@ def _to_row(name: str, version: int, episode: str, labels: Sequence[Label]) -> A
     return {"episode": episode, "set_name": name, "version": version, "whole": whole, "parts": entries}
 
 
-def labels_in(episode: str, row: Row) -> list[Label]:
+def labels_in(episode: str, row: AnnotationRow) -> list[Label]:
     return [
         Label(episode, json.loads(entry["labels"]), entry["start_s"], entry["end_s"], entry["frame"], entry["version"])
         for entry in filter(None, [row["whole"], *row.get("parts", ())])

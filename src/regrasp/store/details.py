@@ -2,6 +2,8 @@
 
 from typing import TypedDict
 
+from regrasp.align.recipe import RecipeJson
+
 
 class RepairsJson(TypedDict, total=False):
     """Those fields of `Repairs` that are set."""
@@ -58,13 +60,11 @@ class _SplitDetails(TypedDict, total=False):
 
 
 class _ReleaseDetails(TypedDict, total=False):
-    """`recipe` has the fields of a `Recipe` that are set, and the `repair` that was asked for."""
-
     purpose: str
     use: str
     split: str | None
     holds_nothing_out: bool
-    recipe: dict[str, object]
+    recipe: RecipeJson
     weights: dict[str, float]
     recovery: TreatmentJson
     qualified_only: bool

@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from regrasp.store import annotations, log, opinions
-from regrasp.store.annotations import GATE, KIND, REVIEW, Label, Provenance
-from regrasp.store.annotations import WHOLE as WHOLE
-from regrasp.store.annotations import Place as Place
+from regrasp.store.annotations import GATE, KIND, REVIEW, WHOLE, Label, Place, Provenance
 from regrasp.store.context import FIELDS
 from regrasp.store.episodes import recorded_context
 from regrasp.store.lineage import Lineage, episode_rows

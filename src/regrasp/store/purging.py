@@ -26,7 +26,7 @@ from regrasp.store.store import Change, Snapshot, Store, to_json
 
 
 @dataclass(frozen=True)
-class Reach:
+class PurgeReach:
     """Where some episodes' data is.
 
     Attributes:
@@ -76,7 +76,7 @@ def file_version(arrival: Arrival, file: SourceFile) -> FileVersion:
     return FileVersion(arrival.source, arrival.name, file.path or "", file.sha256)
 
 
-def find_reach(snapshot: Snapshot, ids: Collection[str]) -> Reach:
+def find_reach(snapshot: Snapshot, ids: Collection[str]) -> PurgeReach:
     arrivals = read_arrivals(snapshot, episode=ids)
     hashes = {file.sha256 for arrival in arrivals for file in arrival.files}
     found = find_blobs(snapshot, hashes)
@@ -87,7 +87,7 @@ def find_reach(snapshot: Snapshot, ids: Collection[str]) -> Reach:
     rows = snapshot.rows("episodes", ["videos"], id={*ids, *neighbours})
     videos = shared & {sha256 for row in rows for sha256 in row["videos"]}
     outside = sorted({row["link"] for row in snapshot.rows("blobs", ["link"], sha256=hashes) if row["link"]})
-    return Reach(arrivals, found, shared, videos, neighbours, outside)
+    return PurgeReach(arrivals, found, shared, videos, neighbours, outside)
 
 
 def checked_file(backend: Backend, blob: Blob) -> File:
@@ -104,7 +104,7 @@ def checked_file(backend: Backend, blob: Blob) -> File:
 class Purge:
     """Writes the replacements, and fills `change` with what swaps them in. It deletes nothing itself."""
 
-    def __init__(self, store: Store, change: Change, ids: set[str], reach: Reach, folder: Path) -> None:
+    def __init__(self, store: Store, change: Change, ids: set[str], reach: PurgeReach, folder: Path) -> None:
         self._store, self._change, self._base = store, change, change.base
         self._ids, self._reach, self._folder = ids, reach, folder
         self._cuts: dict[str, SourceFile] = {}

@@ -160,8 +160,16 @@ def convert(
                 is_source_damaged=any(f.severity is Severity.ERROR for d in opened.datasets for f in d.findings),
                 check=plan.checked,
             )
-            options = {"to": to, "keep": verdicts and sorted(verdicts), "where": where, "fps": fps}
-            options |= {"purpose": selection.purpose, "part": selection.part, "split": split}
-            options |= {"repair": sorted(selection.repairs), **recipe.to_json()}
+            options = {
+                "to": to,
+                "keep": verdicts and sorted(verdicts),
+                "where": where,
+                "fps": fps,
+                "purpose": selection.purpose,
+                "part": selection.part,
+                "split": split,
+                "repair": sorted(selection.repairs),
+                **recipe.to_json(),
+            }
             write_provenance(copy.folder, plan.datasets, result, options, copy.redactor)
     return result

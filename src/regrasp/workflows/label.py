@@ -10,10 +10,9 @@ from regrasp.formats.sheets.sheet import typed_text
 from regrasp.ingestion.inputs import cite_file
 from regrasp.ingestion.label_sheets import SheetImport, apply_sheet
 from regrasp.store import annotations, labelling
-from regrasp.store.annotations import KIND, AuthorKind, Label, LabelChange, Provenance
+from regrasp.store.annotations import KIND, WHOLE, AuthorKind, Label, LabelChange, Place, Provenance
 from regrasp.store.context import key_name, read_schema
 from regrasp.store.errors import LabelError
-from regrasp.store.listings import WHOLE, Place
 from regrasp.store.outcomes import with_outcome
 from regrasp.store.store import Change, Snapshot, Store
 from regrasp.store.vocabulary import read_vocabulary

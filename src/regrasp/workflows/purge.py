@@ -19,7 +19,7 @@ from regrasp.store.collecting import collect
 from regrasp.store.context import plain_value
 from regrasp.store.errors import OvertakenError, StoreError
 from regrasp.store.lineage import Lineage
-from regrasp.store.purging import Purge, Reach, Rewrites, find_reach, tombstones
+from regrasp.store.purging import Purge, PurgeReach, Rewrites, find_reach, tombstones
 from regrasp.store.store import Change, Snapshot, Store, explained
 
 _KIND, _NAME = "purge", "purges"
@@ -68,7 +68,7 @@ def purge_episodes(
     if look_alikes:
         ids, copies = ids | lineage.family(copies), set()
 
-    def plan(base: Snapshot, folder: Path) -> tuple[Reach, Rewrites, PurgeResult]:
+    def plan(base: Snapshot, folder: Path) -> tuple[PurgeReach, Rewrites, PurgeResult]:
         reach = find_reach(base, ids)
         rewrites = rewrite_files(base, ids, reach, folder, drop_shared=drop_shared)
         if rewrites.inseparable and not drop_shared:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from regrasp.capture.plugs import find, theirs
+from regrasp.capture.plugs import find, user_code
 from regrasp.capture.recorder import Recorder
 from regrasp.capture.robot import Acting, Attempt, Robot, attempt
 from regrasp.capture.supervision import Supervisor
@@ -103,7 +103,7 @@ def open_policy(policy: FilePath | Acting, load: Loader | None, device: str | No
             return Policy(found, device=device)
         if not (path := local_folder(found)).exists():
             raise RegraspError(f"{path}: no such checkpoint. Check the path.")
-        with theirs("--load"):
+        with user_code("--load"):
             found = loader(path)
     if not all(callable(getattr(found, method, None)) for method in ("reset", "act")):
         raise RegraspError(f"a {type(found).__name__} is no policy. Give it reset(instruction) and act(observation).")
