@@ -146,7 +146,7 @@ def scenes_text(scenes: KeyDiversity) -> str:
     text = f"{count_of(scenes.episodes, 'episode')} come from {count_of(scenes.values, 'scene')}"
     text += ", going by the pictures" * scenes.inferred
     is_uneven = scenes.effective is not None and scenes.effective < 0.9 * scenes.values
-    return text + (f", and are so uneven that those count as {scenes.effective:.1f}" if is_uneven else "")
+    return text + (f", but are spread so unevenly that they count as only {scenes.effective:.1f}" if is_uneven else "")
 
 
 def diagnose_scenes(table: EpisodeTable, fleet: Fleet, plan: CollectionPlan | None) -> Iterator[Diagnosis]:

@@ -15,7 +15,7 @@ from regrasp.cli.flags import CommandGroup
 from regrasp.cli.help import MainHelp
 from regrasp.cli.learning import advantage, loop, policy, reward
 from regrasp.cli.recovery import annotate, interventions, search
-from regrasp.cli.releases import audit, licenses, releases, runs, splits, training
+from regrasp.cli.releases import audit, export, licenses, releases, runs, splits, trace, training
 from regrasp.cli.startup import trimmed, typed_words
 from regrasp.cli.store import history, ingest, labels, purge, questions, upkeep, vocab
 from regrasp.cli.terminal import EXIT_FAILED, print_json, printable
@@ -46,7 +46,7 @@ for command in (
     *(demo.demo, check.check, convert.convert, review.review, check.limits),
     *(ingest.ingest, questions.ls, questions.show, questions.sql, history.log, history.diff),
     *(upkeep.verify, upkeep.gc, upkeep.archive, upkeep.rebuild, purge.purge),
-    *(splits.infer, releases.export, training.train_command, runs.trace, audit.audit, audit.plan),
+    *(splits.infer, export.export, training.train_command, trace.trace, audit.audit, audit.plan),
     *(annotate.annotate, search.search, interventions.interventions, advantage.advantage),
 ):
     app.command()(command)

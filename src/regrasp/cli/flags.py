@@ -78,3 +78,13 @@ def pairs(assignments: Iterable[str] | None) -> dict[str, str]:
         if found.setdefault(key.strip(), value) != value:
             raise RegraspError(f"{key} is given twice. Give it once; a list of objects is objects=mug_014,plate_002.")
     return found
+
+
+def numbers(option: str, assignments: Iterable[str] | None) -> dict[str, float]:
+    found = {}
+    for key, text in pairs(assignments).items():
+        try:
+            found[key] = float(text)
+        except ValueError as error:
+            raise RegraspError(f"{option} {key}={text}: write a number, as in {key}=0.5.") from error
+    return found

@@ -150,7 +150,7 @@ class TrainingForm:
             if learned.form == "tags":
                 yield f"Tasks end in their frame's advantage, but for {learned.dropout:.0%} of the frames."
             prompts = (json.dumps(prompt_for(task), ensure_ascii=False) for task in self._episodes.tally("task"))
-            yield f"Advantages are the value model's. At inference, prompt with {some_of(prompts)}."
+            yield f"Advantages are learned. When you run the policy, prompt it with {some_of(prompts)}."
         if self._treatment.reward and unknown:
             yield f"The outcome of {count_of(unknown, 'episode')} is unknown, so they get no reward for it."
         if target:

@@ -1,4 +1,9 @@
-"""Learned rewards and values, on frozen encoders."""
+"""Learned rewards and values, on frozen encoders.
+
+The models see only embeddings and what is known of each attempt. Scores and advantages go back as annotation sets, so
+exports need no PyTorch. Each stretch of training and each attempt has a seed of its own, so resuming needs no
+generator's state.
+"""
 
 from importlib.util import find_spec
 

@@ -197,6 +197,39 @@ class EpisodeScore(ScoreSummary):
     id: str
 
 
+class TaskThreshold(TypedDict):
+    """A frame is positive from the advantage `threshold` on. `prompt` is what to give the trained policy."""
+
+    task: str
+    episodes: int
+    longest_frames: int
+    threshold: float
+    positive_share: float
+    prompt: str
+
+
+class TakeoverForesight(TypedDict):
+    takeovers: int
+    auroc: float | None
+    alarm_fall: float
+    warned: float
+    warned_by_chance: float | None
+    median_lead_s: float | None
+    lead_up_s: float
+
+
+class AdvantageLabelling(ReadingResult):
+    """`version` is that of the set `advantages`, or `None` if nothing changed. The options are beside these keys."""
+
+    version: int | None
+    episodes: int
+    held_out: int
+    tasks: list[TaskThreshold]
+    value_error: float
+    constant_error: float
+    takeover_warnings: TakeoverForesight | None
+
+
 class RewardLabelling(ReadingResult):
     """`version` is that of the set `scores`, or `None` if nothing changed."""
 

@@ -112,7 +112,7 @@ class RewardModel:
 
     def refuse_unless_it_judges(self, instruction: str) -> None:
         if notes := self.notes_on([instruction]):
-            raise RegraspError(f"no detector can pay for success. {notes[0]}")
+            raise RegraspError(f"the model cannot judge this task's success. {notes[0]}")
 
     def score(self, embeddings: Array, instruction: str) -> Scores:
         """Each frame is judged with the video up to it."""

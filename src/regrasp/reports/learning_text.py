@@ -1,9 +1,8 @@
 """What the terminal, the pages and the card say of rewards and values."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from regrasp.learn.results import LeRobotScoreFigures, RewardCard, RewardJudgement
+from regrasp.learn.results import AdvantageLabelling, LeRobotScoreFigures, RewardCard, RewardJudgement
 from regrasp.model.wording import count_of
 from regrasp.reports.figures import figure
 
@@ -62,7 +61,7 @@ def rules_verdict(found: RewardJudgement) -> str:
         return "It cannot be compared with the rules: that needs successes and failures. Label some outcomes."
     if better := " and ".join(_RULES[name] for name in found["worse_than"]):
         return (
-            f"The model does WORSE than {better}, so it must not pay a policy. Train it again, on some "
+            f"The model does WORSE than {better}, so do not train a policy with it. Train it again, on some "
             "of these successes and failures too."
         )
     return "The model tells success from failure no worse than the rules that learn nothing."
@@ -72,7 +71,7 @@ def controls_verdict(found: RewardJudgement) -> str:
     if found["controls_hold"] is None:
         return "The controls could not be run: they need demonstrations."
     if found["controls_hold"]:
-        return "The controls hold: progress falls when a video is rewound, and a still one earns next to none."
+        return "The controls hold, as progress falls when a video is rewound, and a still one earns next to none."
     return "The controls FAIL, so the correlations do not count: progress ignores rewinding, or rises on a still video."
 
 
@@ -84,10 +83,10 @@ def learned_from(card: RewardCard) -> str:
     return f"{', '.join(parts)} in {count_of(len(card['tasks']), 'task')}"
 
 
-def value_sentences(found: Mapping[str, Any]) -> Iterator[str]:
+def value_sentences(found: AdvantageLabelling) -> Iterator[str]:
     yield (
-        f"Out of fold, values miss the returns by {found['value_error']:.3f}; "
-        f"a constant for each task would by {found['constant_error']:.3f}."
+        f"On episodes that it was not fitted on, the value model's error is {found['value_error']:.3f}. "
+        f"Always guessing one value for each task would give {found['constant_error']:.3f}."
     )
     if (warnings := found["takeover_warnings"]) is None:
         yield "No takeover follows a policy's own frames, so nothing says whether values foresee one."
@@ -95,7 +94,7 @@ def value_sentences(found: Mapping[str, Any]) -> Iterator[str]:
     lead, chance = warnings["median_lead_s"], warnings["warned_by_chance"]
     yield (
         f"A falling value tells the {warnings['lead_up_s']:g} s before a takeover from the policy's other frames with "
-        f"AUROC {warnings['auroc']:.2f}."
+        f"AUROC {figure(warnings['auroc'], 2) or 'unknown'}."
     )
     yield (
         f"An alarm at a fall of {warnings['alarm_fall']:.3f} warns of {warnings['warned']:.0%} of "

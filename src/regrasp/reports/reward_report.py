@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from regrasp.formats.control import Stretch
-from regrasp.learn.results import RewardEvaluation
+from regrasp.learn.results import AdvantageLabelling, RewardEvaluation
 from regrasp.learn.reward_evaluation import ScoredVideo
 from regrasp.learn.videos import Video
 from regrasp.reports.figures import figure
@@ -74,7 +74,7 @@ def write_reward_report(
 
 
 def write_advantage_report(
-    snapshot: Snapshot, found: Mapping[str, Any], curves: Sequence[ValueCurve], location: str
+    snapshot: Snapshot, found: AdvantageLabelling, curves: Sequence[ValueCurve], location: str
 ) -> None:
     cards = []
     for one in _varied(curves, lambda one: (one.task, one.failed, bool(one.takeovers))):
@@ -108,7 +108,7 @@ def _write(
     snapshot: Snapshot,
     template: str,
     location: str,
-    found: Mapping[str, Any],
+    found: RewardEvaluation | AdvantageLabelling,
     cards: list[_EpisodeCard],
     total: int,
     camera: str | None = None,
@@ -117,5 +117,5 @@ def _write(
     frames = frames_at(snapshot, ((card.episode, time_s) for card in cards for time_s in card.moments_s), camera)
     cards.sort(key=lambda card: (card.task, card.outcome))
     values = {"found": found, "tasks": found["tasks"][:_MOST_TASKS], "cards": cards, "frames": frames, "total": total}
-    values["titles"] = titles_of(snapshot, [card.episode for card in cards])
+    texts["titles"] = titles_of(snapshot, [card.episode for card in cards])
     write_page(location, template, snapshot.location, {"fixed": lambda value: figure(value, 2)}, **values, **texts)

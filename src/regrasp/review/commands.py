@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from itertools import count
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal
 
 from regrasp.gate.saved import check_store
 from regrasp.model.errors import RegraspError
@@ -23,12 +23,6 @@ from regrasp.workflows.release import create_release
 
 Report = Literal["gate", "audit", "takeovers"]
 _OTHER_RELEASE = "Change the choices above, or filter the list of episodes and press Release there."
-
-
-class _VerbKeywords(TypedDict):
-    store: str
-    workers: int | None
-    progress: Progress
 
 
 def start_gate(session: ReviewSession) -> BackgroundJob:
@@ -65,7 +59,7 @@ def report_file(
 def _draw(session: ReviewSession, kind: Report, path: Path, progress: Progress) -> dict[str, int]:
     location = session.store.location
     if kind == "takeovers":
-        return {"policies": len(interventions(report=path, **_keywords(session, progress))["policies"])}
+        return {"policies": len(interventions(report=path, **session.verb_keywords(progress))["policies"])}
     if kind == "audit":
         audit(location, report=path, workers=session.workers, progress=progress)
     else:
@@ -79,7 +73,7 @@ def start_naming(session: ReviewSession, episode: str, names: Mapping[int, str])
         where = f"id = {literal(index.episode(episode)['id'])}"
 
     def work(progress: Progress) -> dict[str, int]:
-        found = annotate(where=where, phase_names=names, **_keywords(session, progress))
+        found = annotate(where=where, phase_names=names, **session.verb_keywords(progress))
         return {"episodes": found.episodes}
 
     return session.jobs.start(f"annotate {where} {dict(names)}", work)
@@ -92,7 +86,7 @@ def start_release(session: ReviewSession, reviewer: str, form: ReleaseForm) -> B
     def work(progress: Progress) -> object:
         options = form.model_dump(exclude={*EpisodeQuery.model_fields})
         made = create_release(
-            where=where, approved_by=reviewer, one_dataset=True, **_keywords(session, progress), **options
+            where=where, approved_by=reviewer, one_dataset=True, **session.verb_keywords(progress), **options
         )
         return {"name": made.name, **made.details}
 
@@ -106,10 +100,6 @@ def start_export(session: ReviewSession, name: str, to: str, folder: Path) -> Ba
     destination = next(path for n in count(1) if not (path := folder / (f"{stem}-{n}" if n > 1 else stem)).exists())
     session.exports[name] = job = session.jobs.start(
         f"export {name} as {to}",
-        lambda progress: export(name, destination, to=to, **_keywords(session, progress)).to_json(),
+        lambda progress: export(name, destination, to=to, **session.verb_keywords(progress)).to_json(),
     )
     return job
-
-
-def _keywords(session: ReviewSession, progress: Progress) -> _VerbKeywords:
-    return {"store": session.store.location, "workers": session.workers, "progress": progress}

@@ -97,9 +97,7 @@ def start_proposing(session: ReviewSession, reviewer: str, episode: str, form: P
             outcomes=form.outcomes,
             group_names=form.groups,
             author=reviewer,
-            store=session.store.location,
-            workers=session.workers,
-            progress=progress,
+            **session.verb_keywords(progress),
         )
         notes = [note for task in found.proposals for note in task.notes]
         return {"notes": notes if found.proposals else ["No episode of this task is marked yet. Mark one's phases."]}
@@ -111,9 +109,8 @@ def start_search(session: ReviewSession, reviewer: str, form: SearchForm) -> Bac
     def work(progress: Progress) -> object:
         from regrasp.workflows.search import check_tasks, search
 
-        store, workers = session.store.location, session.workers
         if form.tasks:
-            return plain_json(check_tasks(store=store, workers=workers, progress=progress))
+            return plain_json(check_tasks(**session.verb_keywords(progress)))
         found = search(
             form.sentence,
             yes=form.yes,
@@ -121,9 +118,7 @@ def start_search(session: ReviewSession, reviewer: str, form: SearchForm) -> Bac
             top=_MOST_MOMENTS,
             save=form.save,
             author=reviewer,
-            store=store,
-            workers=workers,
-            progress=progress,
+            **session.verb_keywords(progress),
         )
         return plain_json(found)
 

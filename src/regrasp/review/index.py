@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 
 import pyarrow as pa
@@ -29,9 +29,9 @@ _SOURCES = {
     "findings": "FROM findings",
     "spans": "SELECT DISTINCT episode, key, value FROM annotations WHERE start_s IS NOT NULL",
 }
+_SAID = (*JUDGED, ANSWERED, SPOT_CHECK)
 _OPINIONS = pa.schema(
-    dict.fromkeys(("episode", "set_name", "reviewer", *JUDGED, ANSWERED, SPOT_CHECK), pa.string())
-    | {"disputed": pa.list_(pa.string())}
+    dict.fromkeys(("episode", "set_name", "reviewer", *_SAID), pa.string()) | {"disputed": pa.list_(pa.string())}
 )
 UNDO = "undo commit "
 """How the message of a version that takes a decision back begins."""
@@ -50,6 +50,19 @@ class VersionOrigin:
     author_kind: str
     message: str
     inputs: list[str]
+
+
+@dataclass(frozen=True)
+class _OpinionRow:
+    episode: str
+    set_name: str
+    reviewer: str
+    verdict: str | None = None
+    outcome: str | None = None
+    failure_mode: str | None = None
+    answered: str | None = None
+    spot_check: str | None = None
+    disputed: Sequence[str] | None = None
 
 
 class Index:
@@ -165,21 +178,19 @@ class Index:
 
     def _read(self, name: str, ids: Collection[str] | None) -> pa.Table:
         if name == "opinions":
-            return pa.Table.from_pylist(self._opinions(ids), _OPINIONS)
+            return pa.Table.from_pylist([*map(vars, self._opinions(ids))], _OPINIONS)
         only = None if ids is None else Lineage(self.snapshot).family(ids)
         return views.query(self.snapshot, _SOURCES[name], only=only)
 
-    def _opinions(self, ids: Collection[str] | None) -> list[Row]:
+    def _opinions(self, ids: Collection[str] | None) -> list[_OpinionRow]:
         """The first row of each episode has the keys that are `disputed` there."""
-        found: dict[str, list[Row]] = defaultdict(list)
+        found: dict[str, list[_OpinionRow]] = defaultdict(list)
         for name in reviewer_sets(self.snapshot):
             for episode, (label, *_) in annotations.read_set(self.snapshot, name, episodes=ids).items():
                 if label.is_whole:
                     author = self.versions[name, label.version or 0].author
-                    values = {key: as_text(value) for key, value in label.values.items()}
-                    found[episode].append(
-                        values | {"episode": episode, "set_name": name, "reviewer": author, "disputed": None}
-                    )
+                    said = {key: as_text(label.values[key]) for key in _SAID if key in label.values}
+                    found[episode].append(_OpinionRow(episode, name, author, **said))
         for episode, keys in find_disputed(self.snapshot, [one for one in found if len(found[one]) > 1]).items():
-            found[episode][0]["disputed"] = keys
+            found[episode][0] = replace(found[episode][0], disputed=keys)
         return [row for rows in found.values() for row in rows]

@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self
+from typing import Self, TypedDict
 
 from regrasp.catalog.lookup import StorePath
 from regrasp.engine.caches import clear_caches
 from regrasp.model.errors import RegraspError
+from regrasp.model.progress import Progress
 from regrasp.review.index import Index
 from regrasp.review.jobs import BackgroundJob, JobRunner
 from regrasp.review.scratch import Scratch
@@ -17,6 +18,14 @@ from regrasp.store.store import Store
 
 SAMPLE_SHARE = 0.02
 _MOST_REFS = 2000
+
+
+class VerbKeywords(TypedDict):
+    """What the app gives to every public verb that it calls."""
+
+    store: str
+    workers: int | None
+    progress: Progress
 
 
 def checked_share(share: float) -> float:
@@ -62,6 +71,9 @@ class ReviewSession:
                 self._last_purge = self._index.snapshot.state.last_purge
                 self.scratch.clear()
             yield self._index
+
+    def verb_keywords(self, progress: Progress) -> VerbKeywords:
+        return {"store": self.store.location, "workers": self.workers, "progress": progress}
 
     def ref(self, name: str) -> StoredEpisode:
         with self.reading() as index:

@@ -221,7 +221,7 @@ class Store:
                 return entry
             attempt += 1
             time.sleep(random.uniform(0, min(0.005 * 2 ** min(attempt, 8), 1.0)))
-        raise StoreError(f"{self.location}: other writers kept getting ahead for {_PATIENCE_S} s. Run it again.")
+        raise StoreError(f"{self.location}: other commands kept writing to it for {_PATIENCE_S} s. Run it again.")
 
     def apply(self, action: str, prepare: Callable[[Change], _Result], *, since: Snapshot | None = None) -> _Result:
         """Commit, and return what `prepare` last did. It stops if a purge has run `since` its input was read."""

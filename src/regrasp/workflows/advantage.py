@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 from regrasp._version import __version__
 from regrasp.catalog.lookup import FilePath, StorePath
@@ -16,8 +15,10 @@ from regrasp.learn.advantages import takeover_warnings
 from regrasp.learn.encoders import choose_device
 from regrasp.learn.episodes import EpisodeReader, choose_cameras, choose_episodes
 from regrasp.learn.options import check_ranges
+from regrasp.learn.results import AdvantageLabelling
 from regrasp.learn.settings import PRESETS
 from regrasp.learn.trajectories import read_trajectories
+from regrasp.model.finding import plain_json
 from regrasp.model.options import refuse_with
 from regrasp.model.progress import Progress, no_progress
 from regrasp.recovery.takeovers import LEAD_UP_S, checked_seconds
@@ -52,7 +53,7 @@ def label_advantages(
     store: StorePath = None,
     workers: int | None = None,
     progress: Progress = no_progress,
-) -> dict[str, Any]:
+) -> AdvantageLabelling:
     """Write the next version of the set `advantages`. Returns each task's threshold and prompt, and the figures.
 
     Args:
@@ -97,18 +98,19 @@ def label_advantages(
     by_policy = set(episodes.ids_at(episodes.equals("regime", "rollout", "intervention"))) | happenings.keys()
     warnings = takeover_warnings([one.rollout for one in result.episodes if one.episode in by_policy], lead_up_s)
     save = partial(write_version, name=ADVANTAGES, labels=labels, provenance=provenance, details=details)
-    found = {
+    figures = {
         "version": opened.apply("advantage", save, since=snapshot),
         "episodes": len(trajectories),
         "held_out": len(trajectories.keys() & held.parts.keys()),
         **details,
-        "tasks": [asdict(task) for task in result.tasks],
+        "tasks": result.tasks,
         "value_error": result.value_error,
         "constant_error": result.constant_error,
-        "takeover_warnings": warnings and asdict(warnings),
+        "takeover_warnings": warnings,
         "skipped": reader.skipped,
         "notes": result.notes,
     }
+    found: AdvantageLabelling = plain_json(figures)
     if report is not None:
         curves = [
             ValueCurve(one.episode, one.trajectory.task, one.failed, one.trajectory.times_s, one.values, one.takeovers)

@@ -81,7 +81,9 @@ def _opened(
     """A plain source is audited in the store that has its labels, and else in one that lasts as long as the audit."""
     if source is None or (not os.path.isfile(source) and is_store(os.fspath(source))):  # noqa: PTH113
         if sheet is not None:
-            raise RegraspError("--sheet is for a plain source. Add context to a store with `regrasp label import`.")
+            raise RegraspError(
+                "--sheet is for a dataset, and this is a store. Add context to a store with `regrasp label import`."
+            )
         update_verdicts(source, workers, progress)
         yield AuditSubject(snapshot_of(source))
         return

@@ -66,6 +66,9 @@ def load_dataset(
 ) -> "TrainingSet":
     """The frames that `export` or `convert` would write, as the items that LeRobot would read from that copy.
 
+    A release is refused as `export` refuses it, and also for an episode that cannot be read. From a source, such an
+    episode is left out with a warning. A store is checked again if its verdicts are out of date.
+
     Args:
         source: One source, several to pool, or a mapping from each to how many times as often it is sampled.
             Episodes that are known to be rejected are left out, and people's trims are made.
@@ -80,7 +83,7 @@ def load_dataset(
         advantages: For a release, those of `regrasp advantage` as `columns`, or as `tags` in the tasks.
         fps, features, rename, pad, rig, source_fps: For a source, as for `convert`.
         waive_review, waive_license: For a release, as for `export`.
-        cache_gb: The most disk that video from S3 may take.
+        cache_gb: The most disk that video from S3 may take, for each rank.
     """
     given = {**locals(), "progress": no_progress}
     from regrasp.loader.dataset import TrainingSet

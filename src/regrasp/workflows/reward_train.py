@@ -145,8 +145,8 @@ def train_reward(
         name, release=release, checkpoint=place, results=results, message="reward model", is_verified=True, store=store
     )
     if assumed := sum(video.is_demonstration and video.outcome is None for video in videos):
-        notes.append(f"Taken for demonstrations, having no outcome and no policy: {count_of(assumed, 'episode')}.")
+        notes.append(f"Counted as demonstrations, as they have no outcome or policy: {count_of(assumed, 'episode')}.")
     notes += model.notes_on(model.tasks)
     if given and not tasks & given.keys():
-        notes.append(f"{wordings} words none of these tasks, so it was of no use. It has {some_of(map(repr, given))}.")
+        notes.append(f"{wordings} has none of these tasks, so it was of no use. It has {some_of(map(repr, given))}.")
     return {**model.card, "destination": str(place), "skipped": reader.skipped, "notes": notes + reader.notes}

@@ -66,7 +66,7 @@ def create_split(
     keys, opened = _listed(by), Store.open(store)
     old = read_summaries(opened.snapshot(), "split").get(name)
     if old and old.details.get("method") not in ("groups", "random"):
-        raise StoreError(f"split {name} was imported, so it has no rule to grow by. Choose another name.")
+        raise StoreError(f"split {name} was imported, so new episodes cannot be added to it. Choose another name.")
     if random == bool(keys) and (random or not old):
         raise RegraspError("Give either the keys to hold out, as in --by session,scene, or --random.")
     rule = SplitRule.of(old.details) if old else SplitRule()

@@ -8,7 +8,7 @@ import typer
 from regrasp.cli.flags import CommandGroup, Default
 from regrasp.cli.learning.options import DeviceOption, PresetOption, SeedOption
 from regrasp.cli.learning.robot_options import (
-    EnvOption,
+    EnvFlags,
     InputsOption,
     LoadOption,
     RobotFlags,
@@ -31,14 +31,18 @@ app = CommandGroup("Improve a policy round by round, from its rollouts and takeo
 _Folder = Annotated[str, typer.Argument(metavar="LOOP", help="The loop's folder. It names the releases and runs.")]
 _Demos = Annotated[list[str] | None, typer.Option("--demos", metavar="SOURCE", help="Demonstrations. Repeatable.")]
 _Train = Annotated[
-    str | None, typer.Option(metavar="COMMAND", help="Train with this; it has {dataset} and {output} in it.")
+    str | None, typer.Option(metavar="COMMAND", help="Train with this command, which must contain {output}.")
 ]
 _ANSWERS = {"s": "success", "f": "failure", "p": "partial"}
 
 
 class LoopNextFlags(TypedDict):
-    policy: Annotated[str | None, typer.Option(metavar="NAME", help="What made them; by default the last run.")]
-    checkpoint: Annotated[str | None, typer.Option(metavar="PATH", help="What the last export was trained to.")]
+    policy: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The policy that made the rollouts. By default the last round's.")
+    ]
+    checkpoint: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The checkpoint that you trained on the last export.")
+    ]
     train: _Train
     waive_review: Annotated[str | None, typer.Option(metavar="REASON", help="Keep the episodes that await review.")]
     fps: FpsOption
@@ -47,7 +51,11 @@ class LoopNextFlags(TypedDict):
     pad: Annotated[bool | None, typer.Option("--pad/--no-pad", help="Pool unlike robots.", show_default=False)]
     outcomes: Annotated[
         bool | None,
-        typer.Option("--outcomes/--no-outcomes", help="Whether to ask for them; it does.", show_default=False),
+        typer.Option(
+            "--outcomes/--no-outcomes",
+            help="Whether to ask for missing outcomes. By default it does.",
+            show_default=False,
+        ),
     ]
 
 
@@ -61,18 +69,27 @@ class RoundFlags(TypedDict):
     export_preset: Annotated[
         str | None, typer.Option(metavar="NAME", help="As export's --preset, such as evo-rl or openpi.")
     ]
-    n_step: Annotated[int | None, typer.Option(metavar="FRAMES", help="How far an advantage looks ahead; 50.")]
-    positive_share: Annotated[float | None, typer.Option(metavar="SHARE", help="Of each task's frames; 0.3.")]
+    n_step: Annotated[
+        int | None, typer.Option(metavar="FRAMES", help="How far an advantage looks ahead. By default 50.")
+    ]
+    positive_share: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="The share of each task's frames that count as good. By default 0.3."),
+    ]
     lead_up_s: Annotated[
         float | None,
-        typer.Option("--lead-up", metavar="SECONDS", help="How much is cut out before each takeover; 2."),
+        typer.Option("--lead-up", metavar="SECONDS", help="How much is cut out before each takeover. By default 2."),
     ]
     video: Annotated[
         bool | None,
-        typer.Option("--video/--no-video", help="Whether values look at pictures; they do.", show_default=False),
+        typer.Option(
+            "--video/--no-video", help="Whether advantages use the pictures. By default they do.", show_default=False
+        ),
     ]
     use: Annotated[str | None, typer.Option("--use", metavar="USE", help="research (the default) or commercial.")]
-    limits: Annotated[str | None, typer.Option(metavar="FILE", help="The gate's; by default those of the last check.")]
+    limits: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A file of limits. By default those of the last check.")
+    ]
     seed: SeedOption
     store: StoreOption
     workers: WorkersOption
@@ -90,7 +107,16 @@ def next_(
     each_round: RoundFlags,
     as_json: JsonFlag = False,
 ) -> None:
-    """One round on recordings: ingest, gate, outcomes, advantages, release, export, train, compare."""
+    """Take a policy's new recordings through one round, up to the next policy's training data.
+
+    Episodes that await review are left out, and join a later round once they pass. In a terminal, the round asks you
+    for any missing outcomes. Otherwise it writes `round-N/outcomes.csv` and waits. Give --no-outcomes if the episodes
+    have none, as when DAgger cut them by time.
+
+    The loop remembers the options that shape the data, such as --learn-from, --split, --fps and --where, until you give
+    others. The command of --train runs without a shell and is never remembered, so opening somebody's folder runs
+    nothing.
+    """
     from regrasp.loop.rounds import next_round
 
     can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not as_json
@@ -113,10 +139,10 @@ def next_(
 
 class LoopRunFlags(TypedDict):
     supervisor: SupervisorOption
-    rounds: Annotated[int, typer.Option(metavar="N", help="After the one that clones the demonstrations."), Default(3)]
+    rounds: Annotated[int, typer.Option(metavar="N", help="How many rounds follow the demonstrations."), Default(3)]
     episodes: Annotated[int, typer.Option(metavar="N", help="Supervised attempts in each round."), Default(30)]
-    trials: Annotated[int, typer.Option(metavar="N", help="Attempts alone that judge each round."), Default(50)]
-    videos: Annotated[bool, typer.Option("--videos", help="Film a few of those, for the page.")]
+    trials: Annotated[int, typer.Option(metavar="N", help="Unaided attempts that judge each round."), Default(50)]
+    videos: Annotated[bool, typer.Option("--videos", help="Film a few unaided attempts, for the report.")]
     preset: PresetOption
     settings: SettingsOption
     inputs: InputsOption
@@ -128,16 +154,26 @@ class LoopRunFlags(TypedDict):
 @app.command()
 def run(
     folder: _Folder,
-    env: EnvOption,
+    env: EnvFlags,
     flags: LoopRunFlags,
-    demonstrations: Annotated[int, typer.Option(metavar="N", help="How many the supervisor gives at first.")] = 5,
+    demonstrations: Annotated[
+        int, typer.Option(metavar="N", help="How many demonstrations the supervisor gives at first.")
+    ] = 5,
     demos: _Demos = None,
     *,
     robot_flags: RobotFlags,
     each_round: RoundFlags,
     as_json: JsonFlag = False,
 ) -> None:
-    """Whole rounds on a Gymnasium robot, with a supervisor who takes over. The same command resumes."""
+    """Whole rounds on a Gymnasium robot, with a supervisor who takes over. The same command resumes.
+
+    More --rounds go on from the last. Nobody reviews here, so episodes that await review are kept, and that is logged.
+    Rejected ones are left out, as are those with a finding that would ruin training if it were true, such as changed
+    units.
+
+    For your own trainer, give --train COMMAND and --load MODULE:NAME, where NAME makes a policy from the checkpoint's
+    path. If it learned from advantages, its `reset` must add a second line, `Advantage: positive`, to the instruction.
+    """
     from regrasp.loop.automatic import run_loop
 
     with driving(env, robot_flags, as_lines=flags["train"] is not None) as (robot, progress):

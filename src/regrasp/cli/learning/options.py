@@ -1,17 +1,21 @@
 """What the commands that learn share."""
 
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NoReturn, TypedDict, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, NoReturn, TypedDict, TypeVar
 
 import typer
 
 from regrasp.cli.flags import Default
 from regrasp.cli.options import StoreOption, WorkersOption
-from regrasp.cli.output import say, some_episodes
+from regrasp.cli.output import say, say_by_reason
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json
 
+if TYPE_CHECKING:
+    from regrasp.learn.results import ReadingResult
+
 CamerasOption = Annotated[
-    list[str], typer.Option("--camera", metavar="NAME", help="Repeatable. By default all, up to four.")
+    list[str],
+    typer.Option("--camera", metavar="NAME", help="A camera to look at. Repeatable. By default all, up to four."),
 ]
 DeviceOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="cpu, cuda or mps. By default CUDA if it is there.")
@@ -20,9 +24,11 @@ PerSecondOption = Annotated[
     float, typer.Option(metavar="FRAMES", help="Look at this many frames a second, or more."), Default(2)
 ]
 PresetOption = Annotated[
-    str, typer.Option(metavar="NAME", help="cpu, or paper for the published sizes."), Default("cpu")
+    str, typer.Option(metavar="NAME", help="The size of the networks: cpu, or paper as published."), Default("cpu")
 ]
-ReportOption = Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page with the curves.")]
+WordingsOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Other ways to say each task: a sheet with task and wording.")
+]
 ReviewWaiver = Annotated[
     str | None, typer.Option(metavar="REASON", help="Use a release though a person has since rejected some of it.")
 ]
@@ -45,7 +51,7 @@ class TrainingFlags(TypedDict):
     workers: WorkersOption
 
 
-_Result = TypeVar("_Result", bound=Mapping[str, Any])
+_Result = TypeVar("_Result", bound="ReadingResult")
 
 
 def finish(found: _Result, as_json: bool, present: Callable[[_Result], None]) -> NoReturn:
@@ -55,6 +61,5 @@ def finish(found: _Result, as_json: bool, present: Callable[[_Result], None]) ->
     else:
         present(found)
         say(*found["notes"])
-        for why in list(dict.fromkeys(skipped.values()))[:10]:
-            say(f"Skipped {some_episodes(one for one, own in skipped.items() if own == why)}: {why}")
+        say_by_reason("Skipped", skipped)
     raise typer.Exit(EXIT_FLAGGED if skipped else 0)

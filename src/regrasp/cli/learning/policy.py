@@ -12,9 +12,10 @@ from regrasp.cli.learning.options import (
     ReviewWaiver,
     SeedOption,
     TrainingFlags,
+    WordingsOption,
 )
 from regrasp.cli.learning.robot_options import (
-    EnvOption,
+    EnvFlags,
     InputsOption,
     LoadOption,
     RobotFlags,
@@ -22,10 +23,11 @@ from regrasp.cli.learning.robot_options import (
     SupervisorOption,
     driving,
 )
+from regrasp.cli.next_steps import say_next
 from regrasp.cli.options import JsonFlag, SplitOption, StoreOption, WorkersOption
 from regrasp.cli.output import say
 from regrasp.cli.terminal import print_json, show_progress
-from regrasp.model.wording import count_of, shell_command
+from regrasp.model.wording import count_of
 from regrasp.reports.figures import success_text
 
 app = CommandGroup("Train small reference policies, and run any policy on a Gymnasium robot.", name="policy")
@@ -38,7 +40,7 @@ _RECENT = 20
 
 
 class PolicyTrainFlags(TypedDict):
-    release: Annotated[str, typer.Option(metavar="NAME", help="Its training part is learned from.")]
+    release: Annotated[str, typer.Option(metavar="NAME", help="The release whose training part it learns from.")]
     method: Annotated[str, typer.Option(metavar="NAME", help="bc, recap, iql, gcbc, lmp or executor."), Default("bc")]
     split: SplitOption
     waive_review: ReviewWaiver
@@ -47,14 +49,19 @@ class PolicyTrainFlags(TypedDict):
     preset: PresetOption
     settings: SettingsOption
     inputs: InputsOption
-    wordings: Annotated[str | None, typer.Option(metavar="FILE", help="A sheet of task and wording.")]
+    wordings: WordingsOption
 
 
 @app.command()
 def train(
     destination: _Destination, flags: PolicyTrainFlags, training: TrainingFlags, as_json: JsonFlag = False
 ) -> None:
-    """Fit a policy to a release, and record its run. The same command resumes."""
+    """Fit a policy to a release, and record its run. The same command resumes.
+
+    It stops if the release has episodes that have since been held out or rejected, or whose licence has expired. A
+    policy acts at its release's rate, which by default is the cameras'. If the robot steps faster, make the release
+    with --fps.
+    """
     from regrasp.workflows.policy_train import train_policy
 
     with show_progress() as progress:
@@ -73,10 +80,12 @@ def train(
 
 
 class PolicyRecordFlags(TypedDict):
-    policy: Annotated[str | None, typer.Option(metavar="PATH", help="Without one, the supervisor drives.")]
+    policy: Annotated[
+        str | None, typer.Option(metavar="PATH", help="The policy that drives. Without one, the supervisor does.")
+    ]
     supervisor: SupervisorOption
     episodes: Annotated[_Episodes, Default(10)]
-    play: Annotated[bool, typer.Option("--play", help="It is play, with no task.")]
+    play: Annotated[bool, typer.Option("--play", help="Record play, which has no task.")]
     load: LoadOption
     name: Annotated[str | None, typer.Option(metavar="RUN", help="The policy's run; by default its folder's name.")]
     seed: SeedOption
@@ -86,7 +95,7 @@ class PolicyRecordFlags(TypedDict):
 @app.command()
 def record(
     destination: Annotated[str, typer.Argument(metavar="DEST", help="A new folder, or one to add attempts to.")],
-    env: EnvOption,
+    env: EnvFlags,
     flags: PolicyRecordFlags,
     robot_flags: RobotFlags,
     as_json: JsonFlag = False,
@@ -98,10 +107,8 @@ def record(
         found = record_attempts(destination, robot, progress=progress, **flags)
     if as_json:
         return print_json(found)
-    return say(
-        f"{destination} has {count_of(flags['episodes'], 'attempt')}.",
-        f"Next: {shell_command(['regrasp', 'ingest', destination])}",
-    )
+    say(f"{destination} has {count_of(flags['episodes'], 'attempt')}.")
+    return say_next("add them to the store", "ingest", destination)
 
 
 class PolicyEvalFlags(TypedDict):
@@ -119,7 +126,7 @@ class PolicyEvalFlags(TypedDict):
 @app.command("eval")
 def evaluate(
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="Its folder, or a checkpoint for --load.")],
-    env: EnvOption,
+    env: EnvFlags,
     flags: PolicyEvalFlags,
     robot_flags: RobotFlags,
     as_json: JsonFlag = False,
@@ -137,10 +144,17 @@ def evaluate(
 
 
 class FinetuneFlags(TypedDict):
-    reward_model: Annotated[str | None, typer.Option(metavar="FOLDER", help="It scores each attempt.")]
-    reward: Annotated[str | None, typer.Option(metavar="RECIPE", help="By default that of the policy's release.")]
-    reward_instruction: Annotated[str | None, typer.Option(metavar="TEXT", help="Score under this, as a control.")]
-    detector: Annotated[bool, typer.Option("--detector", help="The model judges success, often wrongly.")]
+    reward_model: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="The reward model that scores each attempt.")
+    ]
+    reward: Annotated[
+        str | None,
+        typer.Option(metavar="RECIPE", help="How rewards are made up. By default as in the policy's release."),
+    ]
+    reward_instruction: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Score under this instruction instead, as a control.")
+    ]
+    detector: Annotated[bool, typer.Option("--detector", help="Let the reward model judge success. It is often wrong.")]
     steps: Annotated[int, typer.Option(metavar="N", help="How many steps to practise for."), Default(12_000)]
     settings: SettingsOption
     seed: SeedOption
@@ -153,7 +167,7 @@ class FinetuneFlags(TypedDict):
 def finetune(
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="The folder of an iql policy.")],
     destination: _Destination,
-    env: EnvOption,
+    env: EnvFlags,
     flags: FinetuneFlags,
     robot_flags: RobotFlags,
     as_json: JsonFlag = False,
@@ -173,7 +187,5 @@ def finetune(
 
 
 def _say_next(curves: str, destination: str) -> None:
-    say(
-        f"The curves are at {curves}.",
-        f"Next: {shell_command(['regrasp', 'policy', 'eval', destination])} --env ENV",
-    )
+    say(f"The curves are at {curves}.")
+    say_next("let it try, with your environment in place of ENV", "policy", "eval", destination, "--env", "ENV")

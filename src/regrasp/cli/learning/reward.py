@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from regrasp.cli.episode_titles import short
+from regrasp.cli.episode_titles import titles
 from regrasp.cli.flags import CommandGroup, Default
 from regrasp.cli.learning.options import (
     CamerasOption,
@@ -13,14 +13,15 @@ from regrasp.cli.learning.options import (
     LicenseWaiver,
     PerSecondOption,
     PresetOption,
-    ReportOption,
     ReviewWaiver,
     TrainingFlags,
+    WordingsOption,
     finish,
 )
 from regrasp.cli.options import (
     JsonFlag,
     RayOption,
+    ReportOption,
     SplitOption,
     StoreOption,
     WhereOption,
@@ -38,13 +39,12 @@ if TYPE_CHECKING:
 app = CommandGroup("Learn progress and success from a few demonstrations.", name="reward")
 
 ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A folder that `reward train` wrote.")]
-WordingsOption = Annotated[str | None, typer.Option(metavar="FILE", help="A sheet with the columns task and wording.")]
 _MOST_SHOWN = 10
 
 
 class RewardTrainFlags(TypedDict):
     release: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Learn from its training part. Else --where is frozen as one.")
+        str | None, typer.Option(metavar="NAME", help="Learn from this release. By default one is made from --where.")
     ]
     where: WhereOption
     split: SplitOption
@@ -56,7 +56,9 @@ class RewardTrainFlags(TypedDict):
     outside: Annotated[
         str | None, typer.Option(metavar="SQL", help="Which of the episodes are outside data, such as Open X.")
     ]
-    outside_share: Annotated[float | None, typer.Option(metavar="SHARE", help="Their share of a batch.")]
+    outside_share: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="The share of each batch that is outside data.")
+    ]
     steps: Annotated[int | None, typer.Option(metavar="N", help="Training steps of each network.")]
     members: Annotated[int | None, typer.Option(metavar="N", help="How many networks are averaged.")]
     rewind: Annotated[bool, typer.Option(help="Train on videos that run backwards or stand still too."), Default(True)]
@@ -71,7 +73,16 @@ def train(
     ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Train a reward model on demonstrations, and on any failures, takeovers and rankings."""
+    """Train a reward model on demonstrations, and on any failures, takeovers and rankings.
+
+    It needs at least two demonstrations, and takes up to 10,000 episodes. An episode with no video or no task is
+    skipped and named, and the command then exits with 1. Held-out episodes are left out. With --release, it stops if
+    the training part has some, or has an episode that was since rejected or whose licence has expired.
+
+    The first run downloads 220 MB of encoders. For instructions that are not in English, name a multilingual sentence
+    model with --text-encoder. Embeddings are cached in REGRASP_CACHE, by default `~/.cache/regrasp`, which is safe to
+    delete.
+    """
     from regrasp.reports.learning_text import learned_from
     from regrasp.workflows.reward_train import train_reward
 
@@ -93,7 +104,7 @@ def train(
 class RewardEvalFlags(TypedDict):
     where: WhereOption
     release: Annotated[str | None, typer.Option(metavar="NAME", help="Only a part of this release.")]
-    part: Annotated[str, typer.Option(metavar="NAME", help="That part."), Default("test")]
+    part: Annotated[str, typer.Option(metavar="NAME", help="Which part of that release."), Default("test")]
     wordings: WordingsOption
     report: Annotated[ReportOption, Default("reward.html")]
     device: DeviceOption
@@ -111,7 +122,13 @@ def evaluate(
     ray: RayOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Judge a reward model on episodes that it was not trained on, and write a page."""
+    """Judge a reward model on episodes that it was not trained on, and write a page.
+
+    It takes up to 5,000 episodes, and always leaves out copies of what the model was trained on. The page draws each
+    curve under its frames, beginning with the failures that scored highest. Two maps show where the model read
+    progress, and what spoke against success. Scores from `lerobot-score` are judged beside the model, or alone if you
+    name none.
+    """
     from regrasp.reports.learning_text import controls_verdict, reward_rows, rules_verdict
     from regrasp.workflows.reward_eval import evaluate_lerobot_scores, evaluate_reward
 
@@ -129,7 +146,7 @@ def evaluate(
     def present(found: "RewardEvaluation") -> None:
         say(f"{found['model']} on {count_of(sum(found['episodes'].values()), 'episode')} that it never saw:")
         print_table(("figure", "model", "travelled", "nearness"), reward_rows(found), "  ")
-        say("The rules learn nothing: how far the picture travelled, and its nearness to a demonstration's end.")
+        say("The last two learn nothing. They are how much the picture changed, and how like a demonstration it ended.")
         _print_lerobot_scores(found["lerobot_scores"])
         say(rules_verdict(found), controls_verdict(found), f"The page is at {flags['report']}.")
 
@@ -147,7 +164,7 @@ def _print_lerobot_scores(found: "Sequence[LeRobotScoreFigures]") -> None:
 class RewardLabelFlags(TypedDict):
     where: WhereOption
     instruction: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Score under this, instead of each episode's task.")
+        str | None, typer.Option(metavar="TEXT", help="Score under this instruction, and not each episode's task.")
     ]
     per_second: PerSecondOption
     device: DeviceOption
@@ -157,7 +174,11 @@ class RewardLabelFlags(TypedDict):
 
 @app.command()
 def label(model: ModelArgument, flags: RewardLabelFlags, ray: RayOption = None, as_json: JsonFlag = False) -> None:
-    """Store each episode's progress, success and rank, and send disagreements to review."""
+    """Store each episode's progress, success and rank, and send disagreements to review.
+
+    It takes up to 20,000 episodes. A model from Regrasp 0.1 still gives its old progress. It follows motion and not the
+    task, so it decides no outcome.
+    """
     from regrasp.workflows.reward_label import label_rewards
 
     with cluster_at(ray), show_progress() as progress:
@@ -166,7 +187,7 @@ def label(model: ModelArgument, flags: RewardLabelFlags, ray: RayOption = None, 
 
 
 def _print_labels(found: "RewardLabelling") -> None:
-    episodes, written = found["episodes"], f"wrote scores@{found['version']}" if found["version"] else "nothing changed"
+    episodes, written = found["episodes"], "the scores are saved" if found["version"] else "nothing changed"
     asked = [episode for episode in episodes if "review_reason" in episode]
     say(
         f"Scored {count_of(len(episodes), 'episode')}: {written}.",
@@ -178,5 +199,6 @@ def _print_labels(found: "RewardLabelling") -> None:
     )
     if asked:
         say(f"Sent to review: {count_of(len(asked), 'episode')}.")
-        say(*(f"  {short(episode['id'])}  {episode['review_message']}" for episode in asked[:_MOST_SHOWN]))
+        named = titles([episode["id"] for episode in asked[:_MOST_SHOWN]])
+        say(*(f"  Episode {named[episode['id']]}: {episode['review_message']}" for episode in asked[:_MOST_SHOWN]))
         say('See them with `regrasp review`, or `regrasp ls --where "review_reason IS NOT NULL"`.')

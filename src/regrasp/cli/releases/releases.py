@@ -1,4 +1,4 @@
-"""`regrasp release` and `export`."""
+"""`regrasp release`."""
 
 import json
 import re
@@ -9,30 +9,24 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from regrasp.cli.episode_titles import by_number
-from regrasp.cli.flags import CommandGroup, Default, pairs
+from regrasp.cli.flags import CommandGroup, Default, numbers
 from regrasp.cli.next_steps import say_next
 from regrasp.cli.options import (
-    DestinationArgument,
-    FormatOption,
     JsonFlag,
     LeadUpOption,
-    PublicFlag,
-    RayOption,
+    MessageOption,
     RepairOption,
     SplitOption,
     StoreOption,
     TrimFlag,
+    UseOption,
     WhereOption,
     WorkersOption,
     store_words,
 )
 from regrasp.cli.output import print_table, say, some_episodes
 from regrasp.cli.recipe_options import RecipeFlags
-from regrasp.cli.releases.licenses import UseOption
-from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
-from regrasp.engine.imports import lasting_imports
-from regrasp.model.errors import RegraspError
+from regrasp.cli.terminal import print_json, show_progress
 from regrasp.model.wording import count_of, shell_command
 from regrasp.reports.next_step import unused_path
 
@@ -68,7 +62,7 @@ class ReleaseSelectionFlags(TypedDict):
         ),
         Default("imitation"),
     ]
-    use: Annotated[UseOption, Default("research")]
+    use: UseOption
 
 
 class ReleaseFlags(TypedDict):
@@ -101,7 +95,7 @@ class ReleaseFlags(TypedDict):
     ]
     waive_license: LicenseWaiver
     approved_by: Annotated[str | None, typer.Option(metavar="NAME", help="Who approved it. By default, you.")]
-    message: Annotated[str, typer.Option("--message", "-m", help="What it is for."), Default("")]
+    message: MessageOption
     store: StoreOption
     workers: WorkersOption
 
@@ -118,10 +112,20 @@ def create(
     flags: ReleaseFlags,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run the checks that are missing, and freeze the episodes that are fit for a purpose."""
+    """Run the checks that are missing, and freeze the episodes that are fit for a purpose.
+
+    It leaves out, and counts, the episodes that are rejected, await review, are disputed or could not be checked. For
+    imitation, a demonstration with no outcome stays, but a policy's attempt with neither an outcome nor a takeover does
+    not. A named --split gives only the episodes that it lists. A waiver covers only the reasons that held when it was
+    given.
+
+    For imitation, the --lead-up before each takeover has no weight, and 0 keeps every frame. --frame-weights also takes
+    the term `failure`, for the other frames of failed attempts. --clips corrections keeps only the takeovers, each as
+    an episode. --clips recoveries includes the lead-ups, which are then imitated unless you also give weights.
+    """
     from regrasp.workflows.release import create_release
 
-    weights = {source: _number(source, text) for source, text in pairs(weight).items()}
+    weights = numbers("--weight", weight)
     with show_progress() as progress:
         release = create_release(name, weights=weights, progress=progress, **selection, **recipe, **flags)
     _print_release(release, as_json)
@@ -147,7 +151,8 @@ def _say_next(release: "Release", where: str | None, store: str | None) -> None:
         name = f"{release.name}-{re.sub(r'[^A-Za-z0-9_.-]+', '-', title)}"[:100]
         again = [*_typed_options(release.name), "--where", both(where, condition)]
         say(f"  {shell_command(['regrasp', 'release', 'create', name, *again])}")
-    say(*[f"  And likewise for {len(apart) - _MOST_APART:,} more."] * (len(apart) > _MOST_APART))
+    if more := apart[_MOST_APART:]:
+        say(f"  And likewise for {len(more):,} more.")
 
 
 def _typed_options(name: str) -> list[str]:
@@ -209,74 +214,6 @@ def diff(old: ReleaseArgument, new: ReleaseArgument, store: StoreOption = None, 
         say(f"  {name}: version {was} to {now}; {changed if keys else 'no episode of both changed'}")
 
 
-class TrainerFlags(TypedDict):
-    preset: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TRAINER", help="Write what this trainer reads: dagger, hil-serl, evo-rl, rw-rl or openpi."
-        ),
-    ]
-    weights_as: Annotated[
-        str | None, typer.Option(metavar="FORM", help="Express frame weights as a column, cuts or tags.")
-    ]
-    advantages: Annotated[
-        str | None, typer.Option(metavar="FORM", help="Write learned advantages as columns, or as tags in the tasks.")
-    ]
-    tag_dropout: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="The share of frames whose task gets no tag; by default 0.3.")
-    ]
-    sarm_progress: Annotated[
-        bool, typer.Option("--sarm-progress", help="Write learned progress for LeRobot's reward-weighted training.")
-    ]
-    store: StoreOption
-    workers: WorkersOption
-
-
-class ExportFlags(TrainerFlags):
-    to: FormatOption
-    part: Annotated[str | None, typer.Option(help="Write only this part, straight to DEST.")]
-    partial: Annotated[bool, typer.Option("--partial", help="Go on without episodes that are archived or unreadable.")]
-    waive_review: Annotated[
-        str | None, typer.Option(metavar="REASON", help="Keep episodes that a person has since rejected. It is logged.")
-    ]
-    waive_license: LicenseWaiver
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace datasets at DEST.")]
-    public: PublicFlag
-
-
-def export(
-    release: ReleaseArgument,
-    destination: DestinationArgument,
-    flags: ExportFlags,
-    ray: RayOption = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Write a release's training data, as one verified dataset for each part."""
-    from regrasp.engine.processes import start_workers_early
-
-    start_workers_early(1 if ray else flags["workers"], ["regrasp.exports.write"])
-    with lasting_imports():
-        from regrasp.exports.writers.registry import writer_for
-        from regrasp.formats.lerobot.releases import release_title
-        from regrasp.workflows.export import export as run_export
-
-    with cluster_at(ray), show_progress() as progress:
-        result = run_export(release, destination, progress=progress, **flags)
-    if as_json:
-        print_json(result.to_json())
-    else:
-        for name, written in result.parts.items():
-            size = f"{count_of(len(written['episodes']), 'episode')}, {count_of(written['frames'], 'frame')}"
-            say(f"Wrote {name} to {written['destination']}: {size}, read back and compared.")
-        for why in dict.fromkeys(result.missing.values()):
-            say(f"Missing: {some_episodes(one for one, reason in result.missing.items() if reason == why)}: {why}")
-        say(*map(by_number, result.notes))
-        if result.train_command:
-            is_v3 = writer_for(flags["to"]).lerobot_version == "v3.0"
-            say(f"Next, train on it with {release_title(is_v3=is_v3)}:", f"  {result.train_command}")
-    raise typer.Exit(EXIT_FLAGGED if result.missing else 0)
-
-
 def _print_release(release: "Release", as_json: bool) -> None:
     from regrasp.catalog.licenses import DISCLAIMER
     from regrasp.catalog.purposes import REASONS
@@ -304,10 +241,3 @@ def _print_release(release: "Release", as_json: bool) -> None:
     if "awaiting_review" in details.get("left_out", {}):
         say("To take in those that await review, decide on them in `regrasp review`, and make another release.")
     say(*details.get("notes", ()), *([DISCLAIMER] if details.get("use") == "commercial" else []))
-
-
-def _number(source: str, text: str) -> float:
-    try:
-        return float(text)
-    except ValueError as error:
-        raise RegraspError(f"--weight {source}={text}: write a number, as in {source}=0.5.") from error

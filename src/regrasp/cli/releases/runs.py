@@ -1,31 +1,24 @@
-"""`regrasp run` and `trace`."""
+"""`regrasp run`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from regrasp.cli.episode_titles import short
-from regrasp.cli.flags import CommandGroup, Default, pairs
-from regrasp.cli.options import JsonFlag, SheetFlags, StoreOption
-from regrasp.cli.output import hand_over, print_table, say, some_episodes
-from regrasp.cli.releases.licenses import print_licensing
-from regrasp.cli.terminal import EXIT_FLAGGED, print_json
-from regrasp.model.errors import RegraspError
+from regrasp.cli.flags import CommandGroup, numbers
+from regrasp.cli.options import JsonFlag, MessageOption, StoreOption
+from regrasp.cli.output import print_table, say
+from regrasp.cli.terminal import print_json
 from regrasp.model.wording import count_of
 
 if TYPE_CHECKING:
     from regrasp.catalog.runs import RunReport, RunSummary
     from regrasp.catalog.trials import KeyResults
-    from regrasp.releases.provenance import ProvenanceReport
-    from regrasp.releases.uses import EpisodeUses
 
 app = CommandGroup("Record training runs and evaluations, each with the release that it used.", name="run")
 
 RunArgument = Annotated[str, typer.Argument(help="The run's name.")]
 _SHORT_HASH = len("sha256:") + 12
-_MOST_LISTED = 200
-_EPISODE_COLUMNS = ("id", "license", "episode_index", "source", "source_index", "operator", "scene")
 
 DatasetOption = Annotated[
     str | None, typer.Option(metavar="PATH", help="Where a LeRobot checkpoint's dataset is now, if it has moved.")
@@ -41,9 +34,13 @@ class RunFlags(TypedDict):
     start: Annotated[
         str | None, typer.Option("--from", metavar="RUN", help="The run whose checkpoint it evaluates or trains on.")
     ]
-    kind: Annotated[str | None, typer.Option(help="training, or evaluation if it has no new checkpoint.")]
-    simulator: Annotated[str | None, typer.Option(metavar="NAME", help="If it was not tested on hardware.")]
-    message: Annotated[str, typer.Option("--message", "-m", help="Such as the model and its settings."), Default("")]
+    kind: Annotated[
+        str | None, typer.Option(help="training or evaluation. With no new checkpoint it is an evaluation.")
+    ]
+    simulator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The simulator that it was tested in, if not on hardware.")
+    ]
+    message: MessageOption
     store: StoreOption
 
 
@@ -67,8 +64,7 @@ def record(
     """
     from regrasp.workflows.runs import record_run
 
-    results: dict[str, Any] = pairs(result)
-    found = record_run(name, results=results, trials=() if trials is None else trials, **flags)
+    found = record_run(name, results=numbers("--result", result), trials=() if trials is None else trials, **flags)
     (print_json if as_json else _print_run)(found)
 
 
@@ -89,40 +85,9 @@ def list_all(store: StoreOption = None, as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        _print_runs(rows)
+        print_runs(rows)
     else:
         say("There is no run yet. Record one with `regrasp run record NAME --release NAME --checkpoint PATH`.")
-
-
-def trace(
-    subject: Annotated[
-        str, typer.Argument(metavar="WHAT", help="A checkpoint's path or hash, a run, a release, or an episode.")
-    ],
-    use: Annotated[str | None, typer.Option(help="research or commercial; by default the release's.")] = None,
-    dataset: DatasetOption = None,
-    *,
-    sheet: SheetFlags,
-    as_json: JsonFlag = False,
-) -> None:
-    """Give a checkpoint's provenance and licences, or list all that used an episode.
-
-    For a LeRobot checkpoint, or the folder of its run, it lists each episode that was trained on, with its number,
-    source, operator and scene. If the dataset has moved or is on the Hub, give --dataset. That needs no store, but with
-    one it also says which episodes are held out. It exits with 1 if a recorded run is wrong, or if a licence forbids
-    the use.
-    """
-    from regrasp.workflows.trace import trace as run_trace
-
-    found = run_trace(subject, use=use, dataset=dataset, store=sheet["store"])
-    if "episode" in found:
-        if sheet["output"] is not None:
-            raise RegraspError("--output lists a checkpoint's episodes. For an episode, use --json.")
-        (print_json if as_json else _print_uses)(found)
-        return
-    hand_over(_EPISODE_COLUMNS, found["episodes"], False, sheet)
-    (print_json if as_json else _print_provenance)(found)
-    is_forbidden = found["licensing"] is not None and not found["licensing"]["allowed"]
-    raise typer.Exit(EXIT_FLAGGED if is_forbidden or found["contradictions"] else 0)
 
 
 def _print_run(run: "RunReport") -> None:
@@ -144,7 +109,7 @@ def _print_run(run: "RunReport") -> None:
             say(f"  The training episodes do not record {', '.join(others)}.")
 
 
-def _print_runs(runs: Sequence["RunSummary"], *more: str) -> None:
+def print_runs(runs: Sequence["RunSummary"], *more: str) -> None:
     from regrasp.reports.figures import success_text
 
     rows = [
@@ -157,44 +122,3 @@ def _print_runs(runs: Sequence["RunSummary"], *more: str) -> None:
         for run in runs
     ]
     print_table(("name", "kind", "release", "from", "checkpoint", *more, "success", "results"), rows)
-
-
-def _print_uses(found: "EpisodeUses") -> None:
-    from regrasp.catalog.purposes import REASONS
-
-    say(f"Episode {found['episode']}{', which was purged' if found['purged'] else ''}")
-    if run := found["rollout_of"]:
-        say(f"  a rollout of run {run['name']}, from release {run['release']}")
-    say(*(f"  in {row['part']} of split {row['name']}@{row['version']}" for row in found["splits"]))
-    say(*(f"  in {row['part']} of release {row['name']}" for row in found["releases"]))
-    say(*(f"  left out of release {row['name']}: {REASONS[row['reason']]}" for row in found["left_out_of"]))
-    if found["runs"]:
-        say("")
-        _print_runs(found["runs"], "trained_on_it")
-    else:
-        say("No run has used it.")
-
-
-def _print_provenance(found: "ProvenanceReport") -> None:
-    trained = f"{count_of(len(found['episodes']), 'training episode')}, which --output or --json lists"
-    say(f"Checkpoint {found['checkpoint']} has {trained}." if found["checkpoint"] else f"It has {trained}.")
-    if found["dataset"]:
-        say(f"Its train_config.json leads to {found['dataset']}:")
-        rows = [{**episode, "id": short(episode["id"])} for episode in found["episodes"][:_MOST_LISTED]]
-        print_table((*_EPISODE_COLUMNS[2:], "id"), rows, "  ")
-        say(*[f"  ... and {len(found['episodes']) - len(rows):,} more"] * (len(found["episodes"]) > len(rows)))
-    say(*(f"It has seen {some_episodes(ids)} of the part {where}." for where, ids in found["held_out"].items()))
-    for run in found["unverified"]:
-        say(f"Run {run} is unverified: only the word of whoever recorded it says which release it was trained on.")
-    say(*found["contradictions"], *found["notes"])
-    for release in found["releases"]:
-        parts = ", ".join(f"{count:,} {part}" for part, count in release["episodes"].items())
-        say(f"  Release {release['name']}: {parts}; for {release['purpose']}, approved by {release['approved_by']}")
-        say(*(f"    waived {what}: {one['reason']}" for what, one in (release["waivers"] or {}).items()))
-        say(*([f"    {count_of(len(release['purged']), 'episode')} purged since"] if release["purged"] else []))
-    if found["runs"]:
-        say("")
-        _print_runs(found["runs"])
-    if found["licensing"] is not None:
-        say("")
-        print_licensing(found["licensing"])

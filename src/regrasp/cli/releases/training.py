@@ -7,7 +7,7 @@ import typer
 
 from regrasp.cli.options import JsonFlag
 from regrasp.cli.output import say
-from regrasp.cli.releases.releases import TrainerFlags
+from regrasp.cli.releases.export import TrainerFlags
 from regrasp.cli.terminal import EXIT_FLAGGED, print_json, show_progress
 
 
@@ -39,5 +39,6 @@ def train_command(
         print_json(asdict(found))
     else:
         say(*found.notes)
-        say(*[f"Train on it with {release_title(is_v3=True)}:", f"  {found.command}"] * bool(found.command))
+        if found.command:
+            say(f"Train on it with {release_title(is_v3=True)}:", f"  {found.command}")
     raise typer.Exit(0 if found.command else EXIT_FLAGGED)

@@ -11,8 +11,10 @@ import typer
 from regrasp.cli.episode_titles import titles
 from regrasp.cli.flags import CommandGroup, Default, pairs
 from regrasp.cli.options import (
+    AuthorOption,
     EpisodesOption,
     JsonFlag,
+    MessageOption,
     NumberedDataset,
     SheetFlags,
     StoreOption,
@@ -46,10 +48,6 @@ SpanOption = Annotated[
     str | None, typer.Option(metavar="START:END", help="Only this part, in seconds from the episode's start.")
 ]
 FrameOption = Annotated[int | None, typer.Option(metavar="N", help="Only this frame, counted from 0.")]
-AuthorOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="By default REGRASP_AUTHOR, or else your login name.")
-]
-MessageOption = Annotated[str, typer.Option("--message", "-m", metavar="TEXT", help="Why, for the history.")]
 
 
 class AuthorFlags(TypedDict):
@@ -62,7 +60,7 @@ class AuthorFlags(TypedDict):
     inputs: Annotated[
         list[str], typer.Option("--input", metavar="TEXT", help="What the labels were made from. Repeatable.")
     ]
-    message: Annotated[MessageOption, Default("")]
+    message: MessageOption
 
 
 @app.command()

@@ -16,7 +16,11 @@ _MOST_SHOWN = 40
 
 
 def ls(where: WhereOption = None, at: AtOption = None, *, sheet: SheetFlags, as_json: JsonFlag = False) -> None:
-    """List the episodes of a store or a dataset."""
+    """List the episodes of a store or a dataset.
+
+    For a spreadsheet, prefer --output to an xlsx file, because a spreadsheet may read 007 in a CSV as 7. In a CSV, text
+    that would run as a formula gets a leading apostrophe.
+    """
     from regrasp.catalog.lookup import snapshot_of
     from regrasp.store.lineage import short_name
     from regrasp.store.listings import Listing

@@ -26,7 +26,7 @@ class Executor(Learner):
     def check(cls, settings: PolicySettings) -> None:
         if settings.replan > settings.horizon:
             raise RegraspError(
-                f"--set: replan is at most horizon ({settings.horizon}), or the future would have passed."
+                f"--set: replan is at most horizon ({settings.horizon}), since a prediction reaches no further."
             )
 
     def __init__(self, dims: Dimensions, settings: PolicySettings) -> None:

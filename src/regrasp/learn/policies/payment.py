@@ -37,7 +37,7 @@ def online_settings(
 ) -> tuple[PolicySettings, RewardRecipe]:
     """The settings and the reward for fine-tuning the policy in `source`, which has this card."""
     if not issubclass(find_learner(card["method"]), Iql):
-        raise RegraspError(f"{source}: has no critics to go on with. Train one with --method iql.")
+        raise RegraspError(f"{source}: has no critics, which fine-tuning needs. Train one with --method iql.")
     if fixed := [key for key in given if key not in ONLINE]:
         raise RegraspError(f"--set {some_of(fixed)}: fine-tuning can change only {some_of(ONLINE, 10)}.")
     recipe = RewardRecipe.parse(reward if reward is not None else card["reward"] or "sparse")
@@ -47,10 +47,12 @@ def online_settings(
         raise RegraspError("--reward pays for progress, which needs --reward-model.")
     if has_model and not recipe.needs_progress and reward is None:
         raise RegraspError(
-            f"{source}: was not paid for progress. Say how to pay it, as in --reward progress=5,success=10."
+            f"{source}: was not trained with a reward for progress. Give one, as in --reward progress=5,success=10."
         )
     if not (recipe.success or recipe.step or recipe.failure or recipe.needs_progress):
-        raise RegraspError("nothing would be paid. Give --reward with success, failure, step, progress or level.")
+        raise RegraspError(
+            "the policy would get no reward. Give --reward with success, failure, step, progress or level."
+        )
     return changed(PolicySettings(), {**card["settings"], **given}), recipe
 
 
