@@ -5,6 +5,10 @@ With names of parts as arguments, only those are measured. `measured` then saves
 The two-arm robot and the ALOHA videos state no licence. To include them, clone
 WangzyNicole/Bimanual-Cloth-Manipulation at 4c2af68 and openvla-oft/openvla-oft.github.io at be0244c from GitHub into
 .bench/real. Search needs the first.
+
+Settings are chosen on other MetaWorld tasks, from `annotate_data.attempts`: pick-place, window-open, coffee-pull,
+dial-turn, handle-pull-side, door-unlock, faucet-close, plate-slide-side and sweep. Those of search are chosen on other
+sentences, about eight of those tasks and the ALOHA videos.
 """
 
 import sys
@@ -79,6 +83,7 @@ def main():
         "not_run": [name for name in PARTS if name not in found],
         "beside": {key: {"released": own[1], "rule": own[2]} for key, own in rows.items()},
         "real_boundary_hits_with_pictures": mean("pictures", "regrasp", "hits"),
+        "real_boundary_hits_without_pictures": mean("pictures", "signals", "hits"),
         "outcome_accuracy_from_signals": mean("outcomes", "signals"),
         "moments_within_1_s": np.mean([x for own in parts("outcomes") for x in own.pop("moments_within_1_s", ())]),
         "search_unmarked": searched("unmarked"),
@@ -86,7 +91,8 @@ def main():
         "calibration": {
             kind: calibration([pair for own in parts(kind) for pair in own.pop("confidences", ())])
             for kind in ("phases", "outcomes")
-        },
+        }
+        | {"modes": calibration([pair for own in parts("outcomes") for pair in own.pop("mode_confidences", ())])},
     }
     print_table(("", "Regrasp", "Release 0.1.0", "A rule"), [(key, *own) for key, own in rows.items()])
     print(*(f"{key}: {value}" for key, value in details.items()), sep="\n")

@@ -80,7 +80,9 @@ def outcomes_in_simulation(task):
         }
         labels |= {n: outcome(False) | {"failure_mode": mode} for mode, own in by_mode.items() for n in own[:3]}
         rows, rest = proposals(filmed(task), labels, pictures=True), [n for own in by_mode.values() for n in own[3:]]
-        found["cause"] = np.mean([rows[n]["proposed_failure_mode"] == made[n].mode for n in rest])
+        right = [rows[n]["proposed_failure_mode"] == made[n].mode for n in rest]
+        found["cause"] = np.mean(right)
+        found["mode_confidences"] = [*zip((rows[n]["failure_mode_confidence"] for n in rest), right, strict=True)]
         found["commonest_cause"] = max(Counter(made[n].mode for n in rest).values()) / len(rest)
         found["modes"] = len(by_mode)
     return found

@@ -173,13 +173,18 @@ def on_a_robot(name, pictures=False):
         drop = [row["id"] for n, row in rows.items() if n not in truth]
         regrasp.add_labels([Label(one, {"task": "another"}) for one in drop], store=store)
     numbered = {} if pictures else released(real(name), name)
-    for examples in (numbers[0:6:2], numbers[1:7:2]):
+
+    def carried(examples, pictures):
         shutil.copytree(store, own := fresh(f"{name}.draw"))
         mark(own, rows, truth, examples, where=f"source_index = {numbers[0]}", pictures=pictures)
-        found = {"regrasp": proposed(own, {n: rows[n] for n in truth})}
-        found |= (
-            {} if pictures else {"released": named(numbered, truth, examples), "stretched": stretched(truth, examples)}
-        )
+        return proposed(own, {n: rows[n] for n in truth})
+
+    for examples in (numbers[0:6:2], numbers[1:7:2]):
+        found = {"regrasp": carried(examples, pictures)}
+        if pictures:
+            found["signals"] = carried(examples, False)
+        else:
+            found |= {"released": named(numbered, truth, examples), "stretched": stretched(truth, examples)}
         for method, spans in found.items():
             results.setdefault(method, []).append(scores(spans, truth, [n for n in numbers if n not in examples]))
     return {method: {key: np.mean([x[key] for x in own]) for key in own[0]} for method, own in results.items()}

@@ -6,6 +6,7 @@ from recovery.scenes import dagger, write
 
 import regrasp
 from regrasp import Label
+from regrasp.files.cache import episode_cache
 from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
 
 DROP, STALL = 0.55, 0.25  # As shares of a simulated episode.
@@ -46,6 +47,26 @@ def test_outcomes_modes_and_moments_are_proposed_and_decide_nothing(tmp_path, ru
     assert {row["outcome"] for row in rows} == {None} and task.outcomes.proposed == 4
     assert rows[2]["failure_s"] == pytest.approx(DROP * rows[2]["duration_s"], abs=0.5)
     assert [row["failure_phase"] for row in rows] == [None, None, "carry", "reach"]
+    before = rows[3]["failure_mode_confidence"]
+    assert 0.5 < before < 1 and rows[0]["failure_mode_confidence"] is None
+    regrasp.annotate(marks=[Label(14, {"failure_mode": "collision"})])
+    rows = regrasp.list_episodes()[12:]
+    assert rows[2]["proposed_failure_mode"] == "drop" and rows[3]["failure_mode_confidence"] < before
+
+
+def test_a_retry_is_a_success_even_where_most_attempts_fail(tmp_path):
+    def retried(seed):
+        count = len((made := attempt(seed)).times_s)
+        rows = np.r_[: int(0.3 * count), int(0.3 * count) : 0 : -2, :count]
+        return replace(made.take(rows), times_s=(np.arange(len(rows)) / made.rate_hz).astype(np.float32))
+
+    modes = [None] * 6 + ["drop", "stall"] * 9
+    made = [*(attempt(seed, mode) for seed, mode in enumerate(modes)), retried(30)]
+    regrasp.ingest(write_dataset(tmp_path / "set", made))
+    known = [Label(n, {"outcome": "failure" if modes[n] else "success"}) for n in range(1, 11)]
+    regrasp.annotate(marks=known, outcomes=True)
+    proposed = [row["proposed_outcome"] for row in regrasp.list_episodes()]
+    assert proposed == ["success", *[None] * 10, *["failure"] * 13, "success"]
 
 
 def test_unexplained_failures_are_grouped_and_named_at_once(tmp_path, run):
@@ -70,14 +91,39 @@ def test_takeovers_with_no_reason_are_grouped_by_where_they_come(tmp_path):
     assert {(x["start_s"], x["reason"]) for x in regrasp.interventions()["takeovers"]} == {(1, None), (5, "off_course")}
 
 
-def test_pictures_show_what_the_signals_cannot(tmp_path, monkeypatch):
+@pytest.fixture
+def tiny_encoder(tmp_path, monkeypatch):
     from learn.toys import write_encoders
 
     from regrasp.learn.settings import PRESETS
 
     tiny = replace(PRESETS["cpu"], frame_encoder=write_encoders(tmp_path)["frame_encoder"])
     monkeypatch.setitem(PRESETS, "cpu", tiny)
+    monkeypatch.setenv("REGRASP_CACHE", str(tmp_path / "cache"))
 
+
+@pytest.mark.parametrize("shows_phases", [True, False])
+def test_pictures_count_for_phases_only_if_they_explain_the_examples(tmp_path, tiny_encoder, shows_phases):
+    """The arm moves the same way each time, and a lamp comes on at any time."""
+    usual, lit_at = record(0, seconds=4, cameras=()).take(np.arange(60)), [15, 30, 45, 20, 40]
+
+    def lit(seed):
+        frames = np.random.default_rng(seed).integers(40, 50, (60, 32, 32, 3), np.uint8)
+        frames[lit_at[seed] :, :16, :, 0] = 250
+        return replace(usual, cameras={FRONT: frames})
+
+    regrasp.ingest(write_dataset(tmp_path / "set", map(lit, range(5))))
+    starts_s = [(row if shows_phases else 30) / usual.rate_hz for row in lit_at]
+    marks = [Label(n, {"phase": name}, at) for n in range(3) for name, at in (("before", 0), ("after", starts_s[n]))]
+    [task] = regrasp.annotate(marks=marks, pictures=True, workers=1).proposals
+    assert any("signals alone" in note for note in task.notes) != shows_phases
+    for number, row in list(enumerate(regrasp.list_episodes()))[3:]:
+        [after] = [x for x in regrasp.read_labels("proposals", episodes=[number]) if x.values.get("phase") == "after"]
+        assert after.start_s == pytest.approx(starts_s[number], abs=0.25)
+        assert episode_cache(row["id"]).exists() == shows_phases
+
+
+def test_pictures_show_what_the_signals_cannot(tmp_path, tiny_encoder):
     def lit(seed, share):
         """The arm stands still, and a lamp comes on at `share` of the episode."""
         made = record(seed, cameras=()).take(np.arange(40))

@@ -10,6 +10,8 @@ import regrasp
 from regrasp import Label, RegraspError
 from regrasp.catalog.phases import corrected, read_phases
 from regrasp.formats.control import Stretch
+from regrasp.proposals.features import Steering
+from regrasp.recovery.motion import fit_body, motion_of
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, STATE, record, write_dataset
 from regrasp.store.store import Store
@@ -81,6 +83,28 @@ def test_three_examples_are_carried_through_speeds_pauses_retries_skips_and_earl
         one: "person" if one in ids[:3] else "model" for one in ids
     }
     assert not regrasp.annotate().versions
+
+
+def test_a_gripper_that_opens_too_soon_does_not_end_the_phase(tmp_path):
+    made = [*map(plain, range(4))]
+    for values in (made[3].signals[STATE], made[3].signals[ACTION]):
+        values[int(0.55 * len(values)) :, -1] = values[-1, -1]
+    ids = stored(tmp_path / "set", made)
+    regrasp.annotate(marks=[label for n in range(3) for label in marks(n, made[n])])
+    assert [one.start_s for one in phases(ids[3])] == pytest.approx(starts_s(made[3]), abs=0.4)
+
+
+@pytest.mark.parametrize("are_rates", [True, False])
+def test_commands_are_taken_for_velocities_only_if_they_are(tmp_path, are_rates):
+    made = [*map(plain, range(4))]
+    for one in made if are_rates else ():
+        one.signals[ACTION][:, :-1] = np.gradient(one.signals[STATE][:, :-1], axis=0) * one.rate_hz
+    motions = [motion_of(regrasp.load_episode(episode)) for episode in stored(tmp_path / "set", made)]
+    steering = Steering.fit(body := fit_body(motions), motions)
+    assert (steering is not None) == are_rates
+    if are_rates:
+        velocity = np.gradient(body.pose(motions[0]), axis=0) * motions[0].rate_hz
+        assert motions[0].columns(steering.keys) @ steering.gains == pytest.approx(velocity, abs=0.1)
 
 
 def test_two_arms_may_be_in_two_phases_at_once(tmp_path):
@@ -169,6 +193,7 @@ def test_a_mark_takes_the_place_of_its_namesake_and_moves_the_neighbours_ends():
 
 
 def test_signals_alone_need_no_learning_library():
-    modules = "import sys, regrasp.workflows.annotate, regrasp.proposals.outcomes; print(*sys.modules)"
+    modules = "import sys, regrasp.workflows.annotate; from regrasp.proposals import outcomes, phases"
+    modules += "; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", modules], capture_output=True, text=True, check=True).stdout.split()
     assert "regrasp.proposals.phase_model" in loaded and not {"torch", "regrasp.learn"} & {*loaded}

@@ -9,7 +9,8 @@ from transformers import SiglipConfig, SiglipModel
 import regrasp
 from regrasp import Label
 from regrasp.learn.siglip import Siglip
-from regrasp.proposals.frame_index import open_model
+from regrasp.proposals.frame_index import FrameIndex, open_model
+from regrasp.proposals.searching import score_frames
 from regrasp.sim.arm_dataset import FRONT, record, write_dataset
 
 COLOURS = {"red": (220, 30, 30), "blue": (30, 30, 220), "green": (30, 200, 30)}
@@ -89,3 +90,25 @@ def test_an_episode_that_lacks_its_tasks_card_is_flagged(model, run, tmp_path):
     assert [row["source_index"] for row in regrasp.list_episodes("task_misfit")] == [3]
     said = run("search", "--tasks", tmp_path / "set", "--model", model["model"])
     assert said.status == 1 and "episode 3 is called 'a green card'" in said.out
+
+
+def test_a_rig_that_changes_the_pictures_has_them_embedded_again_and_another_does_not(model, tmp_path, monkeypatch):
+    def starts(fix):
+        (rig := tmp_path / "rig.toml").write_text(f'name = "cell"\n[cameras."{FRONT}"]\nfix = {fix}')
+        regrasp.ingest(tmp_path / "set", rig=rig, workers=1)
+        return {one.name for one in regrasp.search("starts on a red card", top=2, **model).moments}
+
+    assert {one.name for one in regrasp.search("starts on a red card", top=2, **model).moments} == {"0", "3"}
+    with monkeypatch.context() as patch:
+        patch.setattr("regrasp.proposals.frame_index._frames", None)
+        assert starts([]) == {"0", "3"}
+    assert starts(["swap_red_blue", "flip_vertical"]) == {"1", "4"}
+
+
+def test_a_yes_puts_its_like_before_what_only_the_sentence_fits_and_both_still_match():
+    sentence, yes, aside, *others = np.eye(12)
+    frames = np.array([sentence, 0.65 * yes + 0.76 * aside, yes, *others])
+    index = FrameIndex([*"abcdefghijkl"], np.arange(12), np.zeros(12), frames, {})
+    matching, ranking = score_frames(index, sentence, [yes], [others[0]])
+    assert np.argsort(-ranking)[:3].tolist() == [2, 1, 0]
+    assert np.flatnonzero(matching > 0.5).tolist() == [0, 1, 2]

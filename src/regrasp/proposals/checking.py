@@ -12,6 +12,7 @@ from regrasp.recovery.motion import Array
 TARGET = 0.95
 DOUBTFUL, SAMPLE = "doubtful", "sample"
 _MARGIN, _FEWEST_SAMPLED, _MOST_SAMPLED = 0.01, 10, 60
+_ALWAYS_ASKED = 0.7
 _LEEWAY = np.array([1.0, 3.0])
 
 
@@ -29,7 +30,8 @@ class Subject:
         return f"{self.name}_doubt", f"{self.name}_confidence", f"{self.name}_check"
 
 
-PHASES, OUTCOMES = Subject("phase", 1.2, -10), Subject("outcome", 0.0, -12)
+PHASES, OUTCOMES = Subject("phase", 0.9, -7), Subject("outcome", -1.5, -12)
+MODES = Subject("failure_mode", 0.6, -10)
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,19 @@ class Standing:
         return f"About {self.accuracy:.0%} are right{bounds}.{checked} You can stop here."
 
 
+def chances(subject: Subject, doubts: Sequence[float], checked: Sequence[Proposal]) -> Array:
+    """That each proposal is right."""
+    return np.asarray(expit(_terms(np.array(doubts)) @ _calibrated(subject, checked)))
+
+
 def assessed(
     subject: Subject, doubts: Mapping[str, float], checked: Sequence[Proposal], labelled: int
 ) -> dict[str, Proposal]:
     """The least confident are doubtful, until so few errors are left that the whole would reach `TARGET`."""
-    ids, own = list(doubts), np.array(list(doubts.values()))
-    confidences = expit(_terms(own) @ _calibrated(subject, checked))
+    ids, confidences = list(doubts), chances(subject, [*doubts.values()], checked)
     order = np.argsort(confidences, kind="stable")
     errors_left = np.cumsum(1 - confidences[order][::-1])[::-1]
-    is_doubtful = (errors_left > (1 - TARGET - _MARGIN) * (len(ids) + labelled)) | (confidences[order] < 0.5)
+    is_doubtful = (errors_left > (1 - TARGET - _MARGIN) * (len(ids) + labelled)) | (confidences[order] < _ALWAYS_ASKED)
     checks = {ids[row]: DOUBTFUL for row in order[is_doubtful]}
     sampled = [bool(one.is_right) for one in checked if one.check == SAMPLE]
     size = min(max(round(sampled.count(False) / (1 - TARGET)), _FEWEST_SAMPLED), _MOST_SAMPLED)

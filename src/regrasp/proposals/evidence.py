@@ -7,7 +7,7 @@ from typing import Any
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.phases import corrected, phase_spans, read_marks
 from regrasp.formats.control import Stretch
-from regrasp.proposals.checking import OUTCOMES, PHASES, Proposal, Standing, Subject, standing
+from regrasp.proposals.checking import MODES, OUTCOMES, PHASES, Proposal, Standing, Subject, standing
 from regrasp.proposals.timelines import agree
 from regrasp.store import annotations
 from regrasp.store.annotations import KIND, PROPOSALS, Label
@@ -15,7 +15,7 @@ from regrasp.store.store import Snapshot
 
 OUTCOME, MODE = "proposed_outcome", "proposed_failure_mode"
 FAILURE_GROUP, TAKEOVER_GROUP = "failure_group", "takeover_group"
-MOMENT, MODE_SHARE, FAILURE_PHASE, DOUBT_AT = "failure_s", "failure_mode_share", "failure_phase", "phase_doubt_s"
+MOMENT, FAILURE_PHASE, DOUBT_AT = "failure_s", "failure_phase", "phase_doubt_s"
 _SAME_PHASE_EXAMPLES, _SHARE_OF_FULLEST = 3, 0.5
 
 
@@ -73,6 +73,8 @@ class Evidence:
             doubt, confidence, check = (whole.get(key) for key in subject.keys)
             if subject is OUTCOMES and self.outcomes[episode]:
                 is_right = (self.outcomes[episode] == "success") == (whole.get(OUTCOME) == "success")
+            elif subject is MODES and self.modes[episode]:
+                is_right = self.modes[episode] == whole.get(MODE)
             elif episode in examples:
                 is_right = agree(phase_spans(self.proposals.get(episode, ())), examples[episode])
             if isinstance(doubt, int | float) and isinstance(confidence, int | float):

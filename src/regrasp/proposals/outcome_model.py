@@ -13,10 +13,12 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import silhouette_score
 
 from regrasp.proposals.features import EpisodeFeatures, Pace, between
+from regrasp.proposals.success_model import SuccessModel
 from regrasp.recovery.motion import Array
 from regrasp.recovery.phases import swings
 
-_POINTS, _COMPONENTS, _TREES, _ODD_PATCHES = 12, 8, 200, 4
+FEWEST_OF_EACH = 2
+_POINTS, _COMPONENTS, _TREES, _ODD_TRAITS = 12, 8, 200, 4
 _MOST_GOALS, _MOST_GROUPS, _MOST_COMPARED = 30, 6, 2000
 _ASTRAY_STEPS, _ASTRAY_SHARE, _AHEAD_STEPS = 4, 0.7, 3
 
@@ -54,22 +56,16 @@ class OutcomeModel:
         self._scale = np.abs(summaries - self._centre).mean(axis=0) + 1e-6
         self._goals = [(self._summary(one) - self._centre) / self._scale for one in self._successes]
         traits, modes = np.array([self._traits(one) for one in labelled]), np.array([x.mode or "" for x in attempts])
-        outcomes = np.array([one.is_success for one in attempts])
-        self._views = [self._traits, *[self._picture_traits] * bool(ends and self._successes[1:])]
-        self._outcomes = [
-            _forest(np.array([*map(view, labelled)]), outcomes) for view in self._views if len({*outcomes}) > 1
-        ]
+        good, bad = ([one.trajectory for one in attempts if one.is_success == kind] for kind in (True, False))
+        is_taught = min(len(good), len(bad)) >= FEWEST_OF_EACH
+        self._outcomes = SuccessModel(good, bad, peers, self._pace) if is_taught else None
         self._modes = _forest(traits[modes != ""], modes[modes != ""]) if len({*modes} - {""}) > 1 else None
         paths = [self._path(one)[1] for one in self._successes]
         self._usual = KDTree(np.concatenate(paths)) if paths else None
 
     def propose(self, trajectories: Sequence[EpisodeFeatures]) -> Iterator[ProposedOutcome]:
         traits = np.array([self._traits(one) for one in trajectories])
-        votes_by_view = [
-            forest.predict_proba([*map(view, trajectories)])[:, 1]
-            for view, forest in zip(self._views, self._outcomes, strict=False)
-        ]
-        shares = np.mean(votes_by_view or [np.full(len(traits), 0.5)], axis=0)
+        shares = self._outcomes.shares(trajectories) if self._outcomes else np.full(len(traits), 0.5)
         modes = self._modes.predict_proba(traits) if self._modes else np.zeros((len(traits), 1))
         for own, share, votes in zip(traits, shares.tolist(), modes, strict=True):
             mode = str(self._modes.classes_[votes.argmax()]) if self._modes else None
@@ -81,7 +77,8 @@ class OutcomeModel:
             return None
         rows, path = self._path(own)
         distances = minimum_filter1d(self._usual.query(path)[0], _ASTRAY_STEPS, origin=-_ASTRAY_STEPS // 2)
-        return float(rows[np.argmax(distances >= _ASTRAY_SHARE * distances.max())] / own.rate_hz)
+        row = rows[np.argmax(distances >= _ASTRAY_SHARE * distances.max())]
+        return float(row / own.rate_hz) if distances.any() else None
 
     def situation(self, own: EpisodeFeatures, time_s: float) -> Array:
         """Where the robot is at one moment, and how it moves."""
@@ -118,15 +115,8 @@ class OutcomeModel:
         if len(self._successes) < 2:
             return np.asarray(summary)
         apart = np.abs(np.array(self._goals)[others] - summary)
-        parts = [summary, apart.min(axis=0), np.sort(apart, axis=1)[:, -_ODD_PATCHES:].min(axis=0)]
+        parts = [summary, apart.min(axis=0), np.sort(apart, axis=1)[:, -_ODD_TRAITS:].min(axis=0)]
         return np.concatenate(parts)
-
-    def _picture_traits(self, own: EpisodeFeatures) -> Array:
-        """The patches of its last frame that are least like the other successes'. Many signals would outvote them."""
-        assert own.ends is not None
-        goals = np.array([one.ends[1] for one in self._successes if one is not own and one.ends is not None])
-        distances = np.sort(np.linalg.norm(goals - own.ends[1], axis=2).min(axis=0))
-        return np.append(distances[-_ODD_PATCHES:], distances[-_ODD_PATCHES:] / np.median(distances).clip(1e-6))
 
 
 def alike(traits: Array) -> list[list[int]]:

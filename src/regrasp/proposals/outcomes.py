@@ -9,16 +9,15 @@ from regrasp.catalog.phases import EpisodePhases
 from regrasp.catalog.recorded import Happenings
 from regrasp.formats.control import Stretch
 from regrasp.proposals import evidence as keys
-from regrasp.proposals.checking import OUTCOMES, assessed
+from regrasp.proposals.checking import MODES, OUTCOMES, assessed, chances
 from regrasp.proposals.evidence import Evidence, group_name
-from regrasp.proposals.outcome_model import LabelledAttempt, OutcomeModel, alike
-from regrasp.proposals.phases import PEERS
+from regrasp.proposals.outcome_model import FEWEST_OF_EACH, LabelledAttempt, OutcomeModel, alike
 from regrasp.proposals.reading import TrajectoryReader
 from regrasp.recovery.interventions import JUST_BEFORE_S
 from regrasp.recovery.motion import Array
 from regrasp.store.annotations import Label
 
-_MOST_ATTEMPTS, _FEWEST_OF_EACH, _FEWEST_TO_GROUP, _EXPLAINED_SHARE = 200, 2, 3, 0.5
+_MOST_ATTEMPTS, _PEERS, _FEWEST_TO_GROUP, _EXPLAINED_SHARE = 200, 100, 3, 0.5
 
 
 def propose_outcomes(
@@ -31,15 +30,15 @@ def propose_outcomes(
 ) -> Iterator[Label]:
     outcomes, modes, taught = evidence.outcomes, evidence.modes, outcome_examples(evidence, ids)
     attempts = [LabelledAttempt(own, outcomes[one] == "success", modes[one]) for one, own in reader.read(taught)]
-    if not (peers := [own for _, own in reader.read(sorted({*ids} - {*taught})[:PEERS])]) and not attempts:
+    if not (peers := [own for _, own in reader.read(sorted({*ids} - {*taught})[:_PEERS])]) and not attempts:
         return
     model, unknown = OutcomeModel(attempts, peers), [one for one in ids if not outcomes[one]]
     counts = {kind: sum(x.is_success == (kind == "success") for x in attempts) for kind in ("success", "failure")}
     if lacking := [
-        f"{_FEWEST_OF_EACH - n} more with outcome={kind}" for kind, n in counts.items() if n < _FEWEST_OF_EACH
+        f"{FEWEST_OF_EACH - n} more with outcome={kind}" for kind, n in counts.items() if n < FEWEST_OF_EACH
     ]:
         notes += [f"To have outcomes proposed, label {' and '.join(lacking)}. Five of each are better."] * bool(unknown)
-    earlier, doubts = evidence.checks(OUTCOMES, ids), {}
+    earlier, doubts, mode_doubts = evidence.checks(OUTCOMES, ids), {}, {}
     failures: dict[str, Array] = {}
     takeovers: dict[tuple[str, Stretch], Array] = {}
     helped = {one: [span for span in own.takeovers if not span.name] for one, own in happenings.items()}
@@ -58,7 +57,8 @@ def propose_outcomes(
                 time_s = round(time_s, 2)
                 yield Label(episode, {keys.MOMENT: time_s, keys.FAILURE_PHASE: begun[-1] if begun else None})
             if not modes[episode] and found.mode:
-                yield Label(episode, {keys.MODE: found.mode, keys.MODE_SHARE: round(found.mode_share, 2)})
+                mode_doubts[episode] = 1 - found.mode_share
+                yield Label(episode, {keys.MODE: found.mode})
             if not modes[episode] and found.mode_share <= _EXPLAINED_SHARE:
                 failures[episode] = found.traits
     checked = {episode: one for episode, one in earlier.items() if one.is_right is not None}
@@ -66,6 +66,7 @@ def propose_outcomes(
         yield Label(episode, {key: evidence.whole(episode).get(key) for key in (keys.OUTCOME, *OUTCOMES.keys)})
     for episode, one in assessed(OUTCOMES, doubts, [*checked.values()], len(ids) - len(unknown)).items():
         yield Label(episode, dict(zip(OUTCOMES.keys, (one.doubt, one.confidence, one.check), strict=True)))
+    yield from _mode_confidences(evidence, ids, mode_doubts)
     failed, spans = list(failures), list(takeovers)
     for rows in _groups([*failures.values()]):
         name = group_name(keys.FAILURE_GROUP, failed[rows[0]], 0)
@@ -82,6 +83,15 @@ def outcome_examples(evidence: Evidence, ids: Sequence[str]) -> list[str]:
     for episode in sorted(one for one in ids if evidence.outcomes[one]):
         kinds.setdefault((evidence.outcomes[episode] == "success", evidence.modes[episode]), []).append(episode)
     return [*filter(None, chain(*zip_longest(*kinds.values())))][:_MOST_ATTEMPTS]
+
+
+def _mode_confidences(evidence: Evidence, ids: Sequence[str], doubts: Mapping[str, float]) -> Iterator[Label]:
+    checked = {episode: one for episode, one in evidence.checks(MODES, ids).items() if one.is_right is not None}
+    doubt_key, confidence_key, _ = MODES.keys
+    for episode in checked:
+        yield Label(episode, {key: evidence.whole(episode)[key] for key in (keys.MODE, doubt_key, confidence_key)})
+    for episode, chance in zip(doubts, chances(MODES, [*doubts.values()], [*checked.values()]).tolist(), strict=True):
+        yield Label(episode, {doubt_key: round(doubts[episode], 3), confidence_key: round(chance, 3)})
 
 
 def _groups(traits: Sequence[Array]) -> list[list[int]]:

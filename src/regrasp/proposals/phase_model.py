@@ -2,22 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import minimum_filter1d
 from sklearn.ensemble import ExtraTreesClassifier
 
 from regrasp.formats.control import Stretch
-from regrasp.proposals.features import EpisodeFeatures, Pace, between, varied
+from regrasp.proposals.features import EpisodeFeatures, Pace, between
 from regrasp.proposals.timelines import TOLERANCE_S, codes_of, spans_of, stretches, usual_order
+from regrasp.proposals.variations import varied
 from regrasp.recovery.motion import Array
 
-_PARTS = 3  # A phase's start, middle and end look different.
-_TREES, _SPLIT_SHARE, _LEAF, _MOST_TREE_ROWS = 60, 0.2, 3, 12_000
+_PARTS = 4  # A phase's start, middle and end look different.
+_TREES, _SPLIT_SHARE, _LEAF, _MOST_TREE_ROWS = 60, 0.1, 3, 12_000
 _COPIES, _FEWEST_COPIES, _SPREAD = 48, 3, 0.25
+_FEW_EXAMPLES, _LEAST_SPREAD = 5, 0.1
 _JUMP, _SHORT_CUT = 1e-4, 0.01
-_VOTE_FLOOR, _VOTE_WEIGHT = 0.01, 0.5  # Neighbouring steps are far from independent.
+_VOTE_FLOOR, _VOTE_WEIGHT = 0.01, 0.3  # Neighbouring steps are far from independent.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +31,7 @@ class Example:
 
 @dataclass(frozen=True)
 class ProposedPhases:
-    """`doubt` is the share of the trees that vote against them, in their weakest half second, around `doubt_s`."""
+    """`doubt` is the share of trees that vote against them all through their weakest half second, around `doubt_s`."""
 
     spans: Sequence[Stretch]
     doubt: float
@@ -48,16 +51,19 @@ class PhaseModel:
         self._codes = np.unique(np.concatenate(codes))
         states = [np.searchsorted(self._codes, own) for own in codes]
         courses = [self._pace.course(one, one.pose, 20) for one in everyone]
-        spread, each = _SPREAD * np.median(np.std(courses, axis=0), axis=0), round(effort * _COPIES) // len(examples)
+        invention = min(_FEW_EXAMPLES / len(examples), 1)  # Many examples show for themselves what can happen.
+        spread = max(_SPREAD * invention, _LEAST_SPREAD) * np.median(np.std(courses, axis=0), axis=0)
+        vary = partial(varied, spread=spread, mishaps=invention, rng=rng)
+        copies = max(round(effort * _COPIES) // len(examples), _FEWEST_COPIES)
         steps = (
             step
             for one, own in zip(everyone, states, strict=False)
-            for step in self._steps(one, own, max(each, _FEWEST_COPIES), spread, rng)
+            for step in self._steps(one, own, [vary(one) for _ in range(copies - 1)])
         )
         features, classes = map(np.concatenate, zip(*steps, strict=True))
         kept = rng.permutation(len(classes))[:_MOST_TREE_ROWS]
         self._forest = ExtraTreesClassifier(
-            round(effort * _TREES), min_samples_leaf=_LEAF, max_features=_SPLIT_SHARE, random_state=0
+            max(round(effort * _TREES), 1), min_samples_leaf=_LEAF, max_features=_SPLIT_SHARE, random_state=0
         )
         self._forest.fit(features[kept], classes[kept])
         paced = [own[np.rint(self._pace.rows(one)).astype(int)] for one, own in zip(everyone, states, strict=False)]
@@ -75,21 +81,20 @@ class PhaseModel:
                 between(values.reshape(len(own), -1, _PARTS).sum(axis=2), steps)
                 for values in (_posterior((own + _VOTE_FLOOR) ** _VOTE_WEIGHT, self._starts, self._moves), own)
             )
-            states, window = posterior.argmax(axis=1), max(round(TOLERANCE_S * one.rate_hz), 1)
-            doubts = 1 - uniform_filter1d(support[np.arange(len(one)), states], window)
+            states, window = posterior.argmax(axis=1), round(TOLERANCE_S * one.rate_hz) + 1
+            doubts = minimum_filter1d(1 - support[np.arange(len(one)), states], window)
             spans = spans_of(self._codes[states], self.names, one.rate_hz, one.duration_s)
             yield ProposedPhases(spans, float(doubts.max()), float(doubts.argmax() / one.rate_hz))
 
     def _steps(
-        self, own: EpisodeFeatures, states: Array, copies: int, spread: Array, rng: np.random.Generator
+        self, own: EpisodeFeatures, states: Array, variations: Sequence[tuple[EpisodeFeatures, Array]]
     ) -> Iterator[tuple[Array, Array]]:
         """The features and the classes of an example, and of variations of it."""
         elapsed, classes = self._pace.elapsed(own), states * _PARTS
         for first, stop in stretches(states):
             done = elapsed[first:stop] - elapsed[first]
             classes[first:stop] += (_PARTS * done / (done[-1] * 1.001 + 1e-9)).astype(int)
-        for copy in range(copies):
-            made, like = varied(own, spread, rng) if copy else (own, np.arange(len(own)))
+        for made, like in ((own, np.arange(len(own))), *variations):
             rows = self._pace.rows(made)
             yield self._pace.features(made, rows), classes[like[np.rint(rows).astype(int)]]
 
@@ -110,6 +115,7 @@ def _transitions(examples: Sequence[Array], count: int) -> tuple[Array, Array]:
     follows /= follows.sum(axis=1, keepdims=True).clip(1)
     moves = np.full((count * _PARTS, count * _PARTS), _JUMP / 100)
     moves[:, ::_PARTS] = _JUMP
+    moves[np.repeat(~follows.any(axis=1), _PARTS)] *= _SHORT_CUT  # What comes last seldom comes before a retry.
     for state, leave in enumerate((_PARTS * visits.clip(1) / steps).clip(max=0.5)):
         first, last = state * _PARTS, (state + 1) * _PARTS - 1
         moves[first : last + 1, first : last + 1] = _SHORT_CUT

@@ -23,14 +23,13 @@ _COMPONENTS, _FITTED_ON, _MOST_CAMERAS = 8, 12, 2
 class TaskPictures:
     """Embeds the episodes' frames when it is made: only the first and the last, unless `throughout`.
 
-    `skipped` gains the reason for each episode whose frames cannot be embedded.
+    `skipped` has the reason for each episode whose frames cannot be embedded.
     """
 
     def __init__(
         self,
         snapshot: Snapshot,
         refs: Mapping[str, StoredEpisode],
-        skipped: dict[str, str],
         workers: int | None,
         progress: Progress,
         *,
@@ -38,8 +37,10 @@ class TaskPictures:
     ) -> None:
         self._refs, self._throughout, self._encoder = refs, throughout, PRESETS["cpu"].open_reward_encoder(None, None)
         self._cameras = choose_cameras(snapshot, refs, ())[:_MOST_CAMERAS]
-        skipped |= embed_requests(self._encoder, load_each(refs, self._wanted, skipped), len(refs), workers, progress)
-        sample = sorted(refs.keys() - skipped.keys())[:_FITTED_ON] if throughout else []
+        self.skipped: dict[str, str] = {}
+        wanted = load_each(refs, self._wanted, self.skipped)
+        self.skipped |= embed_requests(self._encoder, wanted, len(refs), workers, progress)
+        sample = [episode for episode in refs if episode not in self.skipped][:_FITTED_ON] if throughout else []
         frames = np.concatenate([self._embeddings(episode)[1] for episode in sample]) if sample else None
         self._components = None if frames is None else PCA(min(_COMPONENTS, len(frames)), random_state=0).fit(frames)
 

@@ -89,20 +89,27 @@ class Proposer:
                     f"Its examples have {count} phases, and at most {MOST_PHASES} are carried. Use fewer names."
                 )
                 examples = {}
-            if not (examples or wishes.outcomes) or not (reader := self._reader(task, bool(examples), pool, progress)):
+            if not (examples or wishes.outcomes):
+                continue
+            reader = TrajectoryReader(self._snapshot, task, pool, progress)
+            if reader.body is None and not wishes.pictures:
+                notes.append("No state or action of it moves, so nothing is proposed without --pictures.")
                 continue
             from regrasp.proposals.outcomes import outcome_examples, propose_outcomes  # scikit-learn is slow to import.
             from regrasp.proposals.phases import MOST_EXAMPLES, propose_phases
 
             if examples:
-                self._add(propose_phases(reader, evidence, open_ids, notes))
+                self._add(propose_phases(reader, evidence, open_ids, notes, wishes.pictures))
                 own = {episode: self._labels[episode] for episode in open_ids if episode in self._labels}
                 self.phases |= named_phases(self._snapshot, own, evidence.marks)
+                self.skipped |= reader.skipped
                 self._inputs += [f"phases of {one} in {evidence.marks[one].source}" for one in examples][:MOST_EXAMPLES]
             if wishes.outcomes:
+                if wishes.pictures:
+                    reader.embed(task.ids, notes, throughout=reader.pictures is not None)
                 self._add(propose_outcomes(reader, evidence, task.ids, happenings, self.phases, notes))
                 self._inputs += [f"outcome of {episode}" for episode in outcome_examples(evidence, task.ids)]
-            self.skipped |= reader.skipped
+                self.skipped |= reader.skipped
 
     def save(self, change: Change) -> int | None:
         for task in self._tasks:
@@ -118,24 +125,6 @@ class Proposer:
         tasks = [task for task in self._tasks if self.notes[task.key] or not told.isdisjoint(task.ids)]
         evidence = Evidence(saved, self._evidence.table, [one for task in tasks for one in task.ids]) if tasks else None
         return [summarise(saved, evidence, task, self.notes[task.key]) for task in tasks if evidence]
-
-    def _reader(self, task: Task, has_examples: bool, pool: Pool, progress: Progress) -> TrajectoryReader | None:
-        reader = TrajectoryReader(self._snapshot, task, pool, progress)
-        if self._wishes[task.key].pictures:
-            from regrasp.proposals.pictures import TaskPictures
-
-            skipped: dict[str, str] = {}
-            pictures = TaskPictures(
-                self._snapshot, reader.refs, skipped, pool.workers, progress, throughout=has_examples
-            )
-            if len(skipped) < len(task.ids):
-                reader.pictures, reader.skipped = pictures, skipped
-            else:
-                self.notes[task.key].append(f"Its pictures are not used, because {next(iter(skipped.values()))}.")
-        if reader.body is None and reader.pictures is None:
-            self.notes[task.key].append("No state or action of it moves, so nothing is proposed without --pictures.")
-            return None
-        return reader
 
     def _add(self, labels: Iterable[Label]) -> None:
         by_episode = defaultdict(list)

@@ -10,7 +10,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.proposals.frame_index import Array, FrameIndex
 
 _EDGE = re.compile(r"\s*(?:it\s+)?(?:(starts?|begins?)|ends?|finish(?:es)?)\s+(?:with\s+)?(?=\S)", re.IGNORECASE)
-_KERNEL_WIDTH, _MARK_NOISE = 0.5, 0.05
+_KERNEL_WIDTH, _MARK_NOISE, _SENTENCE_BESIDE_A_YES = 0.5, 0.05, 0.3
 _BETTER_FIT, _WORSE_THAN_PEERS, _FEWEST_PEERS = 0.03, 0.04, 5
 
 
@@ -48,8 +48,13 @@ def split_edge(sentence: str) -> tuple[str, bool | None]:
     return (sentence[match.end() :], bool(match[1])) if match else (sentence, None)
 
 
-def score_frames(index: FrameIndex, query: Array | None, yes: Sequence[Array], no: Sequence[Array]) -> Array:
-    """A Gaussian process: the query's fit is its mean, and each mark pulls the frames that are like it."""
+def score_frames(
+    index: FrameIndex, query: Array | None, yes: Sequence[Array], no: Sequence[Array]
+) -> tuple[Array, Array]:
+    """A Gaussian process: the query's fit is its mean, and each mark pulls the frames that are like it.
+
+    The first scores say which frames match. The second order them, and there a yes says more than the sentence does.
+    """
     marked, scores = np.array([*yes, *no]), np.zeros(len(index.embeddings))
     expected = np.zeros(len(marked))
     if query is not None:
@@ -57,13 +62,14 @@ def score_frames(index: FrameIndex, query: Array | None, yes: Sequence[Array], n
         usual, span = np.median(fits), max(fits.max() - np.median(fits), 1e-6)
         scores, expected = (fits - usual) / span, (marked.reshape(-1, len(query)) @ query - usual) / span
     if not len(marked):
-        return scores
-    centre = index.embeddings.mean(axis=0)
+        return scores, scores
+    centre, trust = index.embeddings.mean(axis=0), np.array([1, _SENTENCE_BESIDE_A_YES if yes else 1])
     weights = np.linalg.solve(
         _likeness(marked, marked, centre) + _MARK_NOISE * np.eye(len(marked)),
-        np.repeat([1.5, -0.5], [len(yes), len(no)]) - expected,
+        np.repeat([1.5, -0.5], [len(yes), len(no)])[:, None] - np.outer(expected, trust),
     )
-    return np.asarray(scores + _likeness(index.embeddings, marked, centre) @ weights)
+    matching, ranking = (np.outer(scores, trust) + _likeness(index.embeddings, marked, centre) @ weights).T
+    return matching, ranking
 
 
 def best_rows(index: FrameIndex, scores: Array, is_start: bool | None) -> Array:

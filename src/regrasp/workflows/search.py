@@ -89,11 +89,14 @@ def search(
     finally:
         clear_caches()
     query = embedded(encoder, words) if words.strip() else None
-    scores, marked_at = score_frames(index, query, marked[: len(yes)], marked[len(yes) :]), dict(marks)
-    best = {index.ids[index.owners[row]]: row for row in best_rows(index, scores, is_start).tolist()}
+    (scores, ranks), marked_at = score_frames(index, query, marked[: len(yes)], marked[len(yes) :]), dict(marks)
+    best, ranked = (
+        {index.ids[index.owners[row]]: row for row in best_rows(index, own, is_start).tolist()}
+        for own in (scores, ranks)
+    )
     found = [
-        FoundMoment(one, table.name_of(table.row_of[one]), float(index.times_s[row]), round(float(scores[row]), 3))
-        for one, row in [pair for pair in best.items() if pair[0] not in marked_at][:top]
+        FoundMoment(one, table.name_of(table.row_of[one]), float(index.times_s[row]), round(float(ranks[row]), 3))
+        for one, row in [pair for pair in ranked.items() if pair[0] not in marked_at][:top]
     ]
     matches = int(np.sum(scores[[*best.values()]] > _MATCH)) if yes and no else None
     result = SearchResult(len(best), found, matches, skipped=index.skipped)
