@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -47,31 +48,39 @@ class LocalFolder:
         return os.path.lexists(self.path / path)
 
     def children(self) -> Mapping[str, Folder]:
-        try:
+        names = []
+        with _reading(), suppress(FileNotFoundError, NotADirectoryError):
             names = [entry.name for entry in _visible(self.path) if entry.is_dir()]
-        except OSError:
-            return {}
         return {
             name: LocalFolder(self.path / name, self.origin and f"{self.origin}/{name}", self.revision)
             for name in names
         }
 
     def loose_files(self) -> Mapping[str, File]:
-        try:
-            return {entry.name: LocalFile.at(entry.path) for entry in _visible(self.path) if entry.is_file()}
-        except OSError:
-            return {}
+        found: dict[str, File] = {}
+        with _reading(), suppress(FileNotFoundError, NotADirectoryError):
+            for entry in _visible(self.path):
+                with suppress(FileNotFoundError):  # A recorder has renamed it meanwhile.
+                    found |= {entry.name: LocalFile.at(entry.path)} if entry.is_file() else {}
+        return found
 
     def files(self) -> Mapping[str, File]:
         found: dict[str, File] = {}
-        try:
+        with _reading():
             for name, file in _walk(self.path, "", frozenset(self.path.resolve().parents)):
                 found[name] = file
                 if len(found) > MAX_FILES:
                     raise SourceError(f"{self.location}: holds more than {MAX_FILES:,} files. Name one part of it.")
-        except OSError as error:
-            raise SourceError(f"{error.filename}: {error.strerror}. Check that you may read it.") from error
         return found
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """A folder that cannot be listed may hold episodes, so it is never passed over."""
+    try:
+        yield
+    except OSError as error:
+        raise SourceError(f"{error.filename}: {error.strerror}. Check that you may read it.") from error
 
 
 def _visible(path: Path) -> list[os.DirEntry[str]]:

@@ -5,7 +5,7 @@ from typing import BinaryIO, Protocol
 
 STORE_MARKER = "regrasp-store.json"
 _ZARR_DOCUMENTS = (".zarray", ".zgroup", ".zattrs")
-_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini")
+_CLUTTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db", "desktop.ini")
 
 
 def is_hidden(name: str) -> bool:
