@@ -140,7 +140,7 @@ def test_a_faster_rate_is_not_taken_for_slower_work_nor_a_named_policy_for_a_per
 
     assert found["tasks"][0]["longest_frames"] == max(len(one.times_s) for one in slow)
     assert len(stored(quick, "value")) == len(fast.times_s)
-    assert "Taken for successes, having no outcome and no policy: 3 episodes." in found["notes"]
+    assert "Counted as successes, as they have no outcome or policy: 3 episodes." in found["notes"]
 
 
 def test_evo_rl_gets_its_three_columns(found, tmp_path):

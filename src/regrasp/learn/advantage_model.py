@@ -162,10 +162,10 @@ class AdvantageModel:
     def _notes(self, training: set[str], tasks: Sequence[TaskAdvantages]) -> Iterator[str]:
         n_step = self._options.n_step
         if assumed := int((reaches_its_goal(self._episodes) & ~self._episodes.knows("outcome")).sum()):
-            yield f"Taken for successes, having no outcome and no policy: {count_of(assumed, 'episode')}."
+            yield f"Counted as successes, as they have no outcome or policy: {count_of(assumed, 'episode')}."
         if unknown := len(training - self._failed.keys()):
             count = count_of(unknown, "episode")
-            yield f"Scored but not learned from, as fragments or for want of an outcome: {count}."
+            yield f"Scored but not learned from, as they are partial or have no outcome: {count}."
         if not any(map(self._failed.get, training)):
             yield "No episode failed, so advantages tell only the quick from the slow."
         if any(n_step > task.longest_frames / 2 for task in tasks):
@@ -189,7 +189,7 @@ def _errors(trajectories: Sequence[Trajectory], values: Sequence[Array]) -> tupl
 def _refuse_if_few(known: int, held_note: str | None) -> None:
     if known < _FEWEST_KNOWN:
         raise RegraspError(
-            f"values need {_FEWEST_KNOWN} whole episodes whose outcome is known, better dozens, and have {known}. "
+            f"advantages need {_FEWEST_KNOWN} whole episodes whose outcome is known, better dozens, and have {known}. "
             "Label some with `regrasp label add outcome=success -e EPISODE`, or failure."
             + (f" {held_note}" if held_note else "")
         )

@@ -117,7 +117,7 @@ def notes_on(snapshot: Snapshot, rounds: Rounds) -> Iterator[str]:
             "Label it with `regrasp label add outcome=success -e EPISODE`."
         )
     if count := sum(not one.is_supervised for one in whole):
-        yield f"Rates leave out {count_of(count, 'episode')} of the regime intervention with no takeover logged."
+        yield f"Rates leave out {count_of(count, 'episode')} with the regime intervention but no recorded takeover."
     if count := _count_daggers(snapshot, [one.id for one in whole if not one.outcome]):
         yield (
             f"If LeRobot's DAgger recorded {count_of(count, 'episode')} of those, it cut them by time, and they are "

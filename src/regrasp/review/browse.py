@@ -21,13 +21,12 @@ from regrasp.review.filters import (
     tables_for,
     type_of,
 )
-from regrasp.review.index import Index
+from regrasp.review.index import Index, ListedEpisode
 from regrasp.review.payloads import EpisodeQuery
 from regrasp.review.session import ReviewSession
 from regrasp.review.similar import most_similar
 from regrasp.review.tables import among, literal
 from regrasp.store.context import COMPUTED
-from regrasp.store.tables import Row
 from regrasp.store.views import quoted
 from regrasp.store.vocabulary import read_vocabulary
 
@@ -38,12 +37,9 @@ _MOST_CHOSEN = 10_000_000
 
 
 @dataclass(frozen=True)
-class EpisodeSummary:
-    """`facts` is its row, `findings` has the checks that it failed, and `disputed` the keys where reviewers differ."""
+class EpisodeSummary(ListedEpisode):
+    """`findings` has the checks that it failed, and `disputed` the keys where reviewers differ."""
 
-    id: str
-    title: str
-    facts: Row
     findings: list[dict[str, str]] = field(default_factory=list)
     disputed: list[str] = field(default_factory=list)
 
@@ -101,12 +97,16 @@ class CompiledQuery:
         [row] = self.index.ask(f"SELECT count(*) AS n, bit_xor(hash(id)) AS hash FROM episodes WHERE {self.condition}")
         return row["n"], f"{row['hash'] or 0:x}"
 
-    def rows(self, limit: int, offset: int = 0, columns: str = "*") -> list[Row]:
+    def ids(self, limit: int = _MOST_CHOSEN) -> list[str]:
+        rows = self.index.ask(f"SELECT id FROM episodes WHERE {self.condition} ORDER BY {self.order} LIMIT {limit}")
+        return [row["id"] for row in rows]
+
+    def page(self, limit: int, offset: int) -> list[ListedEpisode]:
         cut = f"ORDER BY {self.order} LIMIT {limit} OFFSET {offset}"
         condition = self.condition
         if offset > _MOST_SKIPPED:  # Or every column of the rows before it would be sorted too.
             condition, cut = f"id IN (SELECT id FROM episodes WHERE {condition} {cut})", f"ORDER BY {self.order}"
-        return self.index.ask(f"SELECT {columns} FROM episodes WHERE {condition} {cut}")
+        return self.index.episodes(f"WHERE {condition} {cut}")
 
 
 @contextmanager
@@ -134,12 +134,12 @@ def selected(session: ReviewSession, selection: EpisodeQuery) -> Iterator[Compil
 
 def list_page(session: ReviewSession, selection: EpisodeQuery, limit: int, offset: int) -> EpisodePage:
     with selected(session, selection) as found:
-        episodes = _summaries(found.index, found.rows(limit, offset))
+        episodes = _summaries(found.index, found.page(limit, offset))
         return EpisodePage(*found.count_and_fingerprint(), found.index.commit, episodes)
 
 
-def _summaries(index: Index, rows: Sequence[Row]) -> list[EpisodeSummary]:
-    found = {row["id"]: EpisodeSummary(row["id"], index.title_of(row), known_values(row)) for row in rows}
+def _summaries(index: Index, episodes: Sequence[ListedEpisode]) -> list[EpisodeSummary]:
+    found = {one.id: EpisodeSummary(one.id, one.title, one.facts) for one in episodes}
     ids = list(found)
     checks = f"""SELECT episode, check_name AS "check", min(severity) AS severity FROM findings
         WHERE severity <> 'info' AND {among("episode", ids)} GROUP BY ALL ORDER BY severity, "check" """
@@ -151,14 +151,10 @@ def _summaries(index: Index, rows: Sequence[Row]) -> list[EpisodeSummary]:
     return list(found.values())
 
 
-def known_values(row: Row) -> Row:
-    return {key: plain_json(value) for key, value in row.items() if value not in (None, "", [])}
-
-
 def neighbours(session: ReviewSession, selection: EpisodeQuery, name: str) -> ListPosition:
     """Where an episode stands in a list. One that has left the list still has the place that it would take."""
     with selected(session, selection) as found:
-        episode = literal(found.index.episode(name)["id"])
+        episode = literal(found.index.episode(name).id)
         [row] = found.index.ask(
             f"""SELECT row_number() OVER listed AS position, count(*) OVER () AS total,
                 lag(id) OVER listed AS previous, lead(id) OVER listed AS next

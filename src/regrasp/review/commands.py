@@ -70,7 +70,7 @@ def _draw(session: ReviewSession, kind: Report, path: Path, progress: Progress) 
 def start_naming(session: ReviewSession, episode: str, names: Mapping[int, str]) -> BackgroundJob:
     """Find the phases of an episode's task, and give some their names in all its episodes."""
     with session.reading() as index:
-        where = f"id = {literal(index.episode(episode)['id'])}"
+        where = f"id = {literal(index.episode(episode).id)}"
 
     def work(progress: Progress) -> dict[str, int]:
         found = annotate(where=where, phase_names=names, **session.verb_keywords(progress))

@@ -197,14 +197,14 @@ def _chosen(session: ReviewSession, decision: Decision) -> list[str]:
             raise StaleError(f"the list has changed from {decision.count:,} episodes to {count:,}. Look at it again.")
         if decision.fingerprint not in (None, fingerprint):
             raise StaleError("the list has other episodes than when you saw it. Look at it again.")
-        rows = found.rows(MOST_EPISODES + len(without) + 1, columns="id")
-    return _within_limits([row["id"] for row in rows if row["id"] not in without])
+        ids = found.ids(MOST_EPISODES + len(without) + 1)
+    return _within_limits([one for one in ids if one not in without])
 
 
 def _ids(session: ReviewSession, episodes: Sequence[str]) -> list[str]:
     with session.reading() as index:
         known = {row["id"] for row in index.ask(f"SELECT id FROM episodes WHERE {among('id', episodes)}")}
-        return _within_limits([*dict.fromkeys(one if one in known else index.episode(one)["id"] for one in episodes)])
+        return _within_limits([*dict.fromkeys(one if one in known else index.episode(one).id for one in episodes)])
 
 
 def _within_limits(ids: list[str]) -> list[str]:

@@ -2,38 +2,26 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from regrasp.catalog.recorded import TAKEOVER
-from regrasp.formats.control import REASON, Stretch
 from regrasp.model.finding import Finding
-from regrasp.recovery.rewards import EpisodeEvents, RewardRecipe, frame_rewards
-from regrasp.review.browse import known_values
+from regrasp.review.curves import LabelCurve, SourcedLabel, is_point, label_curves, reward_curves
 from regrasp.review.findings import findings_in
 from regrasp.review.history import HistoryEntry, history_of
-from regrasp.review.index import UNDO, Index, VersionOrigin
+from regrasp.review.index import UNDO, Index, ListedEpisode
 from regrasp.review.session import ReviewSession
 from regrasp.store import annotations, opinions
-from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, EVENTS, GATE, RECORDED, REVIEW, TRIM, Label
+from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, GATE, REVIEW, TRIM
 from regrasp.store.lineage import Lineage
 from regrasp.store.opinions import JUDGED, find_disputed, own_set
 from regrasp.store.rows import AnnotationRow
-from regrasp.store.tables import Row
 from regrasp.store.vocabulary import read_vocabulary
 
 PREDICTED = "predicted_"
-_MOST_SPANS, _MOST_POINTS = 1000, 2000
-
-
-class SourcedLabel(NamedTuple):
-    set_name: str
-    version: VersionOrigin
-    label: Label
+_MOST_SPANS = 1000
 
 
 @dataclass(frozen=True)
@@ -78,24 +66,10 @@ class KeptSpan:
 
 
 @dataclass(frozen=True)
-class LabelCurve:
-    """Numbers that a `set` gives either to `frames` or to `times_s`."""
+class EpisodeDetails(ListedEpisode):
+    """As it is at `commit`. `disputed` has the keys on which reviewers differ."""
 
-    name: str
-    set: str
-    values: Sequence[float]
-    times_s: Sequence[float] | None = None
-    frames: Sequence[float] | None = None
-
-
-@dataclass(frozen=True)
-class EpisodeDetails:
-    """`facts` is its row at `commit`, and `disputed` has the keys on which reviewers differ."""
-
-    id: str
-    title: str
     commit: int
-    facts: Row
     given_by: dict[str, Giver]
     findings: list[Finding]
     not_checked: list[str]
@@ -110,8 +84,8 @@ class EpisodeDetails:
 
 def describe_episode(session: ReviewSession, reviewer: str, name: str) -> EpisodeDetails:
     with session.reading() as index:
-        row = index.episode(name)
-        episode, family = row["id"], Lineage(index.snapshot).family([row["id"]])
+        listed = index.episode(name)
+        episode, family = listed.id, Lineage(index.snapshot).family([listed.id])
         rows = annotations.read_rows(index.snapshot, episode=family)
         rows = [one for one in rows if one["set_name"] != GATE or one["episode"] == episode]
         labels = _ranked_labels(index, rows)
@@ -125,15 +99,15 @@ def describe_episode(session: ReviewSession, reviewer: str, name: str) -> Episod
         trims = [label for set_name, _, label in shared if set_name == REVIEW and label.end_s and TRIM in label.values]
         return EpisodeDetails(
             id=episode,
-            title=index.title_of(row),
+            title=listed.title,
             commit=index.commit,
-            facts=known_values(row),
+            facts=listed.facts,
             given_by=_given_by(shared, rows, index),
-            findings=[finding.naming(index.title_of(row)) for finding in findings_in(gate)],
+            findings=[finding.naming(listed.title) for finding in findings_in(gate)],
             not_checked=next((label.values["not_checked"] for label in gate if "verdict" in label.values), []),
             spans=list(islice(_spans(shared), _MOST_SPANS)),
             trim=KeptSpan(trims[-1].start_s, trims[-1].end_s) if trims else None,
-            curves=[*_curves(shared), *_reward(row, shared)],
+            curves=[*label_curves(shared), *reward_curves(listed, shared)],
             opinions=by_reviewer,
             disputed=find_disputed(index.snapshot, [episode]).get(episode, []) if by_reviewer[1:] else [],
             suggestions=_suggestions(shared, read_vocabulary(index.snapshot).terms),
@@ -181,49 +155,10 @@ def _given_by(labels: list[SourcedLabel], rows: list[AnnotationRow], index: Inde
 
 def _spans(labels: list[SourcedLabel]) -> Iterator[ShownSpan]:
     for name, version, label in labels:
-        values = {key: value for key, value in label.values.items() if key != TRIM and not _is_point(label, key)}
+        values = {key: value for key, value in label.values.items() if key != TRIM and not is_point(label, key)}
         if values and not label.is_whole:
             source, is_editable = f"{name}@{label.version}", name == DEFAULT_SET and label.frame is None
             yield ShownSpan(*label.place, values, source, version.author, version.author_kind, is_editable)
-
-
-def _is_point(label: Label, key: str) -> bool:
-    """A number on a frame, and progress at a span's end, are points of a curve."""
-    return isinstance(label.values[key], int | float) and (label.frame is not None or key == "progress")
-
-
-def _curves(labels: list[SourcedLabel]) -> list[LabelCurve]:
-    samples: dict[tuple[str, str, str], list[tuple[float, float]]] = defaultdict(list)
-    for name, _, label in (one for one in labels if not one.label.is_whole):
-        for key in (key for key in label.values if _is_point(label, key)):
-            by, place = ("times_s", label.end_s) if label.frame is None else ("frames", label.frame)
-            samples[name, key, by].append((place or 0, float(label.values[key])))
-    return [
-        LabelCurve(key, name, [value for _, value in kept], **{by: [place for place, _ in kept]})
-        for (name, key, by), own in samples.items()
-        for kept in [sorted(own)[:: -(-len(own) // _MOST_POINTS)]]
-    ]
-
-
-def _reward(row: Row, labels: list[SourcedLabel]) -> list[LabelCurve]:
-    """What a release with `--reward sparse,rlif` would give, from the outcome and the takeovers."""
-    spans = {
-        Stretch(label.start_s, label.end_s, None)
-        for name, _, label in labels
-        if name == RECORDED and TAKEOVER in label.values and label.start_s is not None and label.end_s is not None
-    }
-    for name, _, label in labels:
-        start_s, end_s = label.start_s, label.end_s
-        if name in (RECORDED, EVENTS) or REASON not in label.values or start_s is None or end_s is None:
-            continue
-        if not any(span.start_s < end_s and start_s < span.end_s for span in spans):  # Else it only gives a reason.
-            spans.add(Stretch(start_s, end_s, None))
-    if not (row["frames"] and (row["outcome"] or spans)):
-        return []
-    times_s = np.linspace(0, row["duration_s"], min(row["frames"], _MOST_POINTS), endpoint=False, dtype=np.float64)
-    events = EpisodeEvents(row["duration_s"], row["outcome"], row.get("ended_by"), list(spans))
-    reward = frame_rewards(events, times_s, RewardRecipe.parse("sparse,rlif")).reward
-    return [LabelCurve("reward", "success +1, takeover -1", reward.tolist(), times_s.round(4).tolist())]
 
 
 def _suggestions(labels: list[SourcedLabel], terms: Mapping[str, Collection[str]]) -> list[Suggestion]:

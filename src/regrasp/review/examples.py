@@ -87,7 +87,7 @@ def _described(task: TaskProposals, evidence: Evidence) -> ExamplesOfTask:
 
 def start_proposing(session: ReviewSession, reviewer: str, episode: str, form: ProposalForm) -> BackgroundJob:
     with session.reading() as index:
-        where = f"id = {literal(index.episode(episode)['id'])}"
+        where = f"id = {literal(index.episode(episode).id)}"
 
     def work(progress: Progress) -> dict[str, list[str]]:
         found = annotate(

@@ -8,6 +8,7 @@ from operator import itemgetter
 
 import pyarrow as pa
 
+from regrasp.model.finding import plain_json
 from regrasp.review.tables import SealedDatabase, among, literal
 from regrasp.store import annotations, log, views
 from regrasp.store.annotations import CORRECTIONS, DEFAULT_SET, REVIEW
@@ -50,6 +51,15 @@ class VersionOrigin:
     author_kind: str
     message: str
     inputs: list[str]
+
+
+@dataclass(frozen=True)
+class ListedEpisode:
+    """`facts` has the values of its row that are known, under Regrasp's keys and the team's own."""
+
+    id: str
+    title: str
+    facts: Row
 
 
 @dataclass(frozen=True)
@@ -143,14 +153,25 @@ class Index:
         self.need("episodes")
         return self.tables.types("episodes")
 
-    def episode(self, name: str) -> Row:
-        """Its row, by any name that the command line takes. An old ID leads to its successor."""
-        if not (rows := self.ask(f"FROM episodes WHERE id = {literal(name)}")):
+    def episodes(self, clauses: str, *needs: str) -> list[ListedEpisode]:
+        """`clauses` are the SQL that follows `FROM episodes`."""
+        return [
+            ListedEpisode(
+                row["id"],
+                episode_title(row["source_path"], row["dataset"], row["source_index"], self.namesakes()),
+                {key: plain_json(value) for key, value in row.items() if value not in (None, "", [])},
+            )
+            for row in self.ask(f"FROM episodes {clauses}", *needs)
+        ]
+
+    def episode(self, name: str) -> ListedEpisode:
+        """By any name that the command line takes. An old ID leads to its successor."""
+        if not (rows := self.episodes(f"WHERE id = {literal(name)}")):
             try:
                 found = Lineage(self.snapshot).current(resolve_names(self.snapshot, [name])[name])
             except StoreError as error:
                 raise UnknownEpisodeError(str(error)) from error
-            rows = self.ask(f"FROM episodes WHERE id = {literal(found)}")
+            rows = self.episodes(f"WHERE id = {literal(found)}")
         return rows[0]
 
     def namesakes(self) -> dict[str, str]:
@@ -158,9 +179,6 @@ class Index:
             rows = self.ask("SELECT DISTINCT source_path FROM episodes")
             self._namesakes = tell_apart(row["source_path"] for row in rows)
         return self._namesakes
-
-    def title_of(self, row: Row) -> str:
-        return episode_title(row["source_path"], row["dataset"], row["source_index"], self.namesakes())
 
     def entry(self, commit: int) -> log.LogEntry:
         if commit not in self._entries:

@@ -22,8 +22,8 @@ def release_condition(session: ReviewSession, query: EpisodeQuery) -> str | None
     if not (query.search.strip() or query.where.strip() or query.like or needs_the_app):
         return condition_of(filters, columns) if filters else None
     with selected(session, query) as found:
-        ids = [row["id"] for row in found.index.ask(f"SELECT id FROM episodes WHERE {found.condition} ORDER BY id")]
-        likeness = query.like and f"the likeness to {found.index.title_of(found.index.episode(query.like))}"
+        ids = found.ids()
+        likeness = query.like and f"the likeness to {found.index.episode(query.like).title}"
     if not ids:
         raise RegraspError("no episode is in this list, so no release was created. Widen the search or the filters.")
     conditions = ", ".join(filter(None, [*query.filters, query.search and f"“{query.search}”", query.where, likeness]))

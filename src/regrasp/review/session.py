@@ -77,7 +77,7 @@ class ReviewSession:
 
     def ref(self, name: str) -> StoredEpisode:
         with self.reading() as index:
-            episode = index.episode(name)["id"]
+            episode = index.episode(name).id
             commit, ref = self._refs.get(episode, (None, None))
             changed = index.changed_since(commit)
             if ref is None or changed is None or episode in changed:

@@ -9,9 +9,8 @@ import numpy as np
 from regrasp.gate.measurement import TRACE_LEVELS, Array, Measurement
 from regrasp.gate.profile.channels import evenly_along
 from regrasp.gate.storage import from_bytes
-from regrasp.review.index import Index
+from regrasp.review.index import Index, ListedEpisode
 from regrasp.review.tables import literal
-from regrasp.store.tables import Row
 from regrasp.store.views import quoted
 
 MOST_SIMILAR = 48
@@ -23,30 +22,30 @@ Traits = tuple[dict[str, tuple[Array, Array]], dict[str, Array]]
 """By stream, the path and each channel's scale; by camera, the opening picture."""
 
 
-def most_similar(index: Index, model: Row, condition: str) -> list[str]:
+def most_similar(index: Index, model: ListedEpisode, condition: str) -> list[str]:
     """The episode itself, then the nearest of those that meet `condition`."""
-    own = literal(model["id"])
+    own, facts = literal(model.id), model.facts
     terms = [
-        f"{weight} * ({quoted(key)}::VARCHAR IS DISTINCT FROM {literal(str(model[key]))})::INT"
+        f"{weight} * ({quoted(key)}::VARCHAR IS DISTINCT FROM {literal(str(facts[key]))})::INT"
         for key, weight in _WEIGHTS.items()
-        if model.get(key)
+        if facts.get(key)
     ]
     shared = f"""SELECT episode FROM findings WHERE check_name IN
         (SELECT check_name FROM findings WHERE episode = {own} AND severity <> 'info')"""
     terms.append(f"{_FINDING_WEIGHT} * (id NOT IN ({shared}))::INT")
-    terms.append(f"{_LENGTH_WEIGHT} * abs(ln((duration_s + 0.1) / {model['duration_s'] + 0.1}))")
+    terms.append(f"{_LENGTH_WEIGHT} * abs(ln((duration_s + 0.1) / {facts['duration_s'] + 0.1}))")
     listed = index.ask(
         f"""SELECT id, {" + ".join(terms)} AS distance FROM episodes WHERE ({condition}) AND id <> {own}
         ORDER BY distance, id LIMIT {_SHORT_LIST}""",
         "findings",
     )
     distances, traits = {row["id"]: row["distance"] for row in listed}, dict[str, Traits]()
-    for row in index.snapshot.rows("measurements", episode=[model["id"], *distances]):
+    for row in index.snapshot.rows("measurements", episode=[model.id, *distances]):
         with suppress(TypeError, KeyError, ValueError):  # The table also holds other caches, and older versions.
             traits[row["episode"]] = _traits(row["measurement"])
-    for episode in distances if model["id"] in traits else ():
-        distances[episode] += _distance(traits[model["id"]], traits.get(episode, ({}, {})))
-    return [model["id"], *sorted(distances, key=distances.__getitem__)[: MOST_SIMILAR - 1]]
+    for episode in distances if model.id in traits else ():
+        distances[episode] += _distance(traits[model.id], traits.get(episode, ({}, {})))
+    return [model.id, *sorted(distances, key=distances.__getitem__)[: MOST_SIMILAR - 1]]
 
 
 @lru_cache(maxsize=2 * _SHORT_LIST)

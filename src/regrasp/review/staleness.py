@@ -44,7 +44,7 @@ def refuse_if_stale(change: Change, index: Index, write: Write) -> None:
         elif address in unseen and unseen[address][0] != one.before:
             now = "nothing" if one.before is None else repr(as_text(one.before)[:80])
             raise StaleError(
-                f"since you saw {index.title_of(index.episode(one.episode))}, {unseen[address][1]} has changed its "
+                f"since you saw {index.episode(one.episode).title}, {unseen[address][1]} has changed its "
                 f"{one.key.replace('_', ' ')} to {now}. Look at it, and decide again."
             )
 
@@ -55,7 +55,7 @@ def refuse_bad_move(index: Index, episode: str, spans: Sequence[SpanLabel]) -> N
     targets = [span for span in spans if any(span.values.keys() == one.values.keys() for one in origins)]
     if not (targets := [span for span in targets if span not in origins]):
         return
-    name, duration_s = REVIEW if TRIM in origins[0].values else DEFAULT_SET, index.episode(episode)["duration_s"]
+    name, duration_s = REVIEW if TRIM in origins[0].values else DEFAULT_SET, index.episode(episode).facts["duration_s"]
     stored = annotations.read_set(index.snapshot, name, episodes=[episode]).get(episode, [])
     held = {label.place: label.values for label in stored}
 

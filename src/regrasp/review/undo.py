@@ -30,7 +30,7 @@ def undo(session: ReviewSession, reviewer: str, commit: int, only: str | None = 
         rows = base.at(commit).unordered("annotations", ["episode"], commit)
         touched.update(map(Lineage(base).current, rows["episode"].to_pylist()))
         if only is not None:
-            touched.intersection_update([index.episode(only)["id"]])
+            touched.intersection_update([index.episode(only).id])
         ids = sorted(touched)
         provenance = Provenance(reviewer, "person", [f"commit {commit}"], f"{UNDO}{commit}")
         earlier, others_then, others = (

@@ -129,7 +129,7 @@ def convert(
         raise RegraspError("--max-file-mb does nothing where each episode has files of its own. Leave it out.")
     if selection.limits is not None and verdicts is None and not selection.repairs:
         option = "--false-alarms" if limits is None else "--limits"
-        raise RegraspError(f"{option} does nothing unless the gate runs. Add --keep pass, or leave it out.")
+        raise RegraspError(f"{option} does nothing unless the episodes are checked. Add --keep pass, or leave it out.")
     sizes = (max_file_mb, max_file_mb) if max_file_mb else (FileLimits.data_mb, FileLimits.video_mb)
     files = FileLimits(*sizes, episodes=1 if file_per_episode else None)
     place = guarded_destination(os.fspath(destination), overwrite, public)
