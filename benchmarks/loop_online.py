@@ -142,7 +142,7 @@ def summary(protocol, results):
         "while_practising": {
             arm: np.mean([one["while_practising"] for one in flat[arm]], 0).round(3).tolist() for arm in ARMS
         },
-        "progress_auroc": round(float(np.mean(ranked)), 3),
+        "progress_auroc": round(float(np.mean(ranked)), 3) if ranked else None,
         "detector": {
             key: sum(one["detector"][key] for one in flat["detector"]) for key in flat["detector"][0]["detector"]
         },

@@ -22,7 +22,9 @@ def foresight(lead_up_s):
     regrasp.ingest(*(recorded(task, supervised) for task in TASKS), **on)
     runs = [regrasp.label_advantages(seed=seed, n_step=20, lead_up_s=lead_up_s, per_second=0, **on) for seed in SEEDS]
     rows = [{key: run[key] for key in ("value_error", "constant_error")} | run["takeover_warnings"] for run in runs]
-    return {key: round(float(np.mean([row[key] for row in rows])), 3) for key in rows[0]}
+    # A seed that warns of no takeover has no median warning.
+    known = {key: [row[key] for row in rows if row[key] is not None] for key in rows[0]}
+    return {key: round(float(np.mean(own)), 3) if own else None for key, own in known.items()}
 
 
 def main():
