@@ -9,8 +9,8 @@ from regrasp.engine.pool import Failure, Pool
 from regrasp.model.progress import Progress
 from regrasp.proposals.features import EpisodeFeatures, Steering
 from regrasp.recovery.motion import EpisodeMotion, RobotBody, motion_of
-from regrasp.recovery.phasing import Task, stored_refs
-from regrasp.store.episodes import StoredEpisode
+from regrasp.recovery.phasing import Task
+from regrasp.store.episodes import StoredEpisode, stored_refs
 from regrasp.store.store import Snapshot
 
 if TYPE_CHECKING:

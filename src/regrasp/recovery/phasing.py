@@ -18,8 +18,7 @@ from regrasp.model.wording import some_of
 from regrasp.recovery.motion import EpisodeMotion, motion_of
 from regrasp.recovery.phases import Phase, Script, find_phases, fit_script, phase_before
 from regrasp.recovery.signals import measure_signals
-from regrasp.store.episodes import StoredEpisode
-from regrasp.store.episodes import stored_refs as stored_refs
+from regrasp.store.episodes import StoredEpisode, stored_refs
 from regrasp.store.lineage import episode_rows
 from regrasp.store.objects import sha256_of
 from regrasp.store.store import Change, Snapshot, Store, to_json
