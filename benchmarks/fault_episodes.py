@@ -62,9 +62,9 @@ class Take:
         return self.episode and to_bytes(self.measured())
 
 
-def _take(episode, recording=None):
+def _take(episode, recording=None, cameras=None):
     try:
-        cameras = measure(episode, Limits()).cameras if episode.cameras else {}
+        cameras = cameras or (measure(episode, Limits()).cameras if episode.cameras else {})
     except RegraspError:
         return Take(None, {}, recording)
     finally:
@@ -144,7 +144,8 @@ class Bench:
 
     @cached_property
     def radian(self):
-        return 57.3 if np.abs(np.concatenate(self.states)[:, : self.robot.joints]).max() > 10 else 1
+        is_in_degrees = np.abs(np.concatenate(self.states)[:, : self.robot.joints]).max() > 10
+        return self.robot.radian or (57.3 if is_in_degrees else 1)
 
     @cached_property
     def limits(self):
@@ -224,7 +225,10 @@ class Bench:
                 own_ns = np.rint((stamps - 1.7e9) * NS_PER_S).astype(np.int64)
                 streams[camera] = Camera(spec, own_ns, Clock.HARDWARE, clip)
         episode = Episode(replace(source.manifest, task=recording.task, lead=None), streams)
-        return _take(episode, replace(recording, cameras={}, videos=videos))
+        # A fault in the signals alone leaves the video as it was measured.
+        host = planting and not self.robot.has("camera_times") and self.untouched(number)
+        is_same = host and videos == host.recording.videos and np.array_equal(recording.times_s, host.recording.times_s)
+        return _take(episode, replace(recording, cameras={}, videos=videos), host.cameras if is_same else None)
 
 
 def _size(shape, widest):

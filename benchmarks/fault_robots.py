@@ -1,5 +1,6 @@
 """The robots of `faults.py`, and the real faults that their untouched episodes have."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -24,7 +25,9 @@ class Robot:
         features: `commands` if the action's leading channels drive those joints; also `position_actions`.
         rates: By stream, the channels that are zero while the robot waits.
         arm: The state's channels that show motion, if `joints` does not say and not all do.
+        radian: In the joints' unit, where that is neither radians nor degrees.
         widest: In pixels. Larger pictures are shrunk for the rounds with planted faults.
+        absent: The episodes whose video could not be fetched.
         faulty: Real faults, model-labelled from plots before any tuning: the evidence, and the episodes.
         seen_later: The same, for those that were noticed only once the gate had flagged them.
     """
@@ -41,11 +44,13 @@ class Robot:
     seen_later: dict = field(default_factory=dict)
     is_held_out: bool = False
     arm: slice | None = None
+    radian: float | None = None
     widest: int = 160
     part: int = 0
     most: int | None = None
     most_planted: int | None = None
     only: tuple = ()
+    absent: tuple = ()
 
     @cached_property
     def dataset(self):
@@ -55,7 +60,7 @@ class Robot:
 
     @property
     def numbers(self):
-        return range(len(self.dataset.episodes))[: self.most]
+        return [number for number in range(len(self.dataset.episodes))[: self.most] if number not in self.absent]
 
     @property
     def unsound(self):
@@ -80,7 +85,10 @@ class Robot:
 
 _WAITS = "the joints stay within 1% of their range for as long as the weakest planted wait: 3 s, or 4 s at an end"
 _STALE = "the first row is 3 to 41% of a joint's range from the second, and the next rows hardly move"
+_STALLS = "the camera drops to about 2 pictures a second, each a leap from the last, while the arm goes on"
+_SHIFTED = "the whole view, table and all, lies 3 to 8% from that of the episodes before and after"
 _POSITIONS = "commands position_actions"
+_FRANKA_VELOCITIES = ("obs/joint_vel", "states/articulation/robot/joint_velocity")
 _ODD = DATA / "lerobot-odd"
 _ROBOTS = (
     Robot(
@@ -91,7 +99,10 @@ _ROBOTS = (
         (23, 23),
         _POSITIONS,
         fixed_camera=f"{CAMERA}cam_high",
-        seen_later={"it stops after 7 s of a task that takes 12 s": (25,)},
+        seen_later={
+            "it stops after 7 s of a task that takes 12 s": (25,),
+            _SHIFTED: (*range(14, 19), 38),
+        },
     ),
     Robot(
         "cr5",
@@ -105,6 +116,7 @@ _ROBOTS = (
             _STALE: (11, 15, 24, 25, 27, 28, 34, 37, 41, 42, 43, 45, 49, 53, 58, 63, 66, 67, 69, 73, 79),
             _WAITS: (2, 7, 14, 22, 23, 32, 55, 58, 76),
         },
+        seen_later={"the last joint's first row is 0.05 rad from the second, and the next rows hardly move": (61,)},
     ),
     Robot("so101_two_arms", _ODD / "so101_bimanual_no_video", "", 5, (5, 5), _POSITIONS, faulty={_WAITS: (9,)}),
     Robot(
@@ -115,7 +127,14 @@ _ROBOTS = (
         arm=slice(14, 42),
     ),
     Robot("gr00t", _ODD / "gr00t_v20"),
-    Robot("franka", DATA / "hdf5/isaaclab-franka", "", 7, (6, None), rates={ACTION: slice(6)}),
+    Robot(
+        "franka",
+        DATA / "hdf5/isaaclab-franka",
+        "",
+        7,
+        (6, None),
+        rates={ACTION: slice(6), **dict.fromkeys(_FRANKA_VELOCITIES, slice(None))},
+    ),
     Robot("franka_failures", DATA / "hdf5/isaaclab-franka", part=1),
     Robot("pusht", DATA / "zarr/pusht.zarr", joints=2, features=_POSITIONS, fixed_camera="img"),
     Robot("ur3e", DATA / "folders/ur3e_csv"),
@@ -129,7 +148,10 @@ _ROBOTS = (
         features="commands",
         rates={STATE: slice(None), ACTION: slice(None)},
         most_planted=20,
-        seen_later={"it stops after 5 s of a task that takes a minute": (79,)},
+        seen_later={
+            "it stops after 5 s of a task that takes a minute": (79,),
+            _STALLS: (0, 1, 4, 5, 10, 11, 13, 14, 51, 59, 60),
+        },
     ),
     Robot(
         "so101",
@@ -169,7 +191,7 @@ _ROBOTS = (
         (5, 5),
         _POSITIONS,
         seen_later={"every frame of cam0 is all zeros": (0,)},
-        is_held_out=True,
+        radian=4096 / (2 * math.pi),
     ),
     Robot(
         "six_axis",
@@ -177,6 +199,16 @@ _ROBOTS = (
         "chenfei-source/ACT-robot-manipulation befd64a dataset",
         6,
         (5, 6),
+    ),
+    Robot(
+        "lingzu",
+        FETCHED / "lingzu",
+        "yipiandanxinxiangyangkai/open_50 6fbd828, with its folder `video` renamed `videos`",
+        14,
+        (30, 30),
+        _POSITIONS,
+        fixed_camera="image",
+        absent=(1, 2, 7, 9, 25, 33, 34),
         is_held_out=True,
     ),
 )

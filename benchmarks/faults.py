@@ -1,5 +1,9 @@
 """Plant faults in the recordings of many robots, and count what the gate catches and what it invents, beside rdq."""
 
+import os
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Before NumPy starts threads that only spin.
+
 import argparse
 import hashlib
 import json
@@ -11,7 +15,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from common import PROJECT, WORK, kept_in, peer, print_table, save
+from common import PROJECT, WORK, earlier_results, kept_in, peer, print_table, save
 from fault_episodes import SEED, Bench
 from fault_kinds import KINDS
 from fault_robots import ROBOTS
@@ -206,7 +210,7 @@ def report(results, is_complete):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--robots", nargs="+", choices=ROBOTS, help="print only these, and save nothing")
-    parser.add_argument("--no-rdq", action="store_true", help="give only the figures of rdq that earlier runs kept")
+    parser.add_argument("--no-rdq", action="store_true", help="keep the figures of rdq that are already saved")
     options, benches = parser.parse_args(), {}
     for robot in (ROBOTS[name] for name in options.robots or ROBOTS):
         if robot.path.exists() or robot.name == "generated":
@@ -223,9 +227,10 @@ def main():
         bench, others = benches.pop(name), [counts for other, counts in by_tail.items() if other != name]
         tail = calibrated(others) if others else shipped
         results[name] = {"tail": tail, **kept_in(home, f"{name} {tail}", partial(run_regrasp, bench, tail))}
-        is_kept = (WORK / f"faults/results/{name} rdq.json").exists()
-        has_rdq = bench.robot.dataset.format.startswith("LeRobot") and (is_kept or not options.no_rdq)
-        results[name]["rdq"] = kept_in(WORK / "faults", f"{name} rdq", partial(run_rdq, bench)) if has_rdq else {}
+        if options.no_rdq or not bench.robot.dataset.format.startswith("LeRobot"):
+            results[name]["rdq"] = earlier_results("faults").get("robots", {}).get(name, {}).get("rdq", {})
+        else:
+            results[name]["rdq"] = kept_in(WORK / "faults", f"{name} rdq", partial(run_rdq, bench))
         results[name]["real_faults"] = bench.robot.faulty | bench.robot.seen_later
     report(results, is_complete=not options.robots)
 
