@@ -48,12 +48,12 @@ def backwards(recording):
     return faults.with_signal(recording, ACTION, recording.signals[ACTION][::-1].copy())
 
 
-# One episode in which a joint and its command are both elsewhere may be another pose, so it gets no cause.
+# One episode in which a joint and its command are both shifted may be another pose, so it gets no cause.
 JOINT_FAULTS = {
     "state offset": (lambda r: faults.recalibrate(r, 1, offset=0.15), "joint_offset"),
     "both offset": (lambda r: faults.recalibrate(r, 2, offset=0.8, streams=BOTH), "unusual_values"),
     "state reversed": (lambda r: faults.recalibrate(r, 0, gain=-1), "joint_reversed"),
-    "both reversed": (lambda r: faults.recalibrate(r, 1, gain=-1, streams=BOTH), "unusual_values"),
+    "both reversed": (lambda r: faults.recalibrate(r, 1, gain=-1, streams=BOTH), "joint_reversed"),
     "degrees": (lambda r: faults.recalibrate(r, slice(4), gain=57.3, streams=BOTH), "units_changed"),
     "radians": (lambda r: faults.recalibrate(r, slice(4), gain=1 / 57.3, streams=BOTH), "units_changed"),
     "states swapped": (lambda r: faults.swap_joints(r, 0, 2), "joints_swapped"),

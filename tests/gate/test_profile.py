@@ -9,7 +9,7 @@ from support import checks, flagged, only
 import regrasp
 from regrasp.gate.learning import learn_profile
 from regrasp.sim import faults
-from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, WRIST, record, write_dataset
+from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, WRIST, ArmRecording, record, write_dataset
 
 BOTH = (STATE, ACTION)
 UNNAMED = {STATE: None, ACTION: None}
@@ -115,3 +115,75 @@ def test_a_command_in_another_unit_than_its_joint_is_a_finding_about_the_dataset
 
     assert "shoulder_lift is scaled, as if degrees became radians" in only(result, "mismatched_commands").message
     assert (flagged(result), checks(gate([replace(r, channels={}) for r in blind[:4]]))) == ({}, [])
+
+
+def with_joints(gate, recordings, tmp_path, *joints):
+    rig = f'name = "cell"\ncontroller = "joint_position"\njoints = [{", ".join(joints)}]\n'
+    (tmp_path / "rig.toml").write_text(rig)
+    return gate(recordings, rig=tmp_path / "rig.toml")
+
+
+def test_a_rig_overrides_the_resolution_the_rate_and_the_command(gate, blind, tmp_path):
+    dead = [faults.freeze_signal(r, 0, 99, channel=2) for r in blind[:5]]
+    joints = '{name = "a", resolution = 0.5}', '{name = "b", update_hz = 10}', '{name = "c", command = "c"}'
+
+    result = with_joints(gate, dead, tmp_path, *joints, '{name = "d", command = "e"}', '"e"')
+
+    a, b, c, d, _ = (channel for channel in result.datasets[0].profile.channels if channel.is_state)
+    assert (a.resolution, b.update_hz, c.command, d.command) == (0.5, pytest.approx(10), (ACTION, 2), (ACTION, 4))
+    assert all("dead_joint" in checks(episode) for episode in result.episodes)
+
+
+@pytest.mark.parametrize(("command", "message"), [("x", "no channel of an action"), ("b", "to two joints")])
+def test_a_command_that_cannot_take_effect_is_refused(command, message, gate, blind, tmp_path):
+    joints = f'{{name = "a", command = "{command}"}}', '{name = "b", command = "b"}', '"c"', '"d"', '"e"'
+
+    with pytest.raises(regrasp.RegraspError, match=message):
+        with_joints(gate, blind[:2], tmp_path, *joints)
+
+
+def test_the_gradual_grippers_of_two_arms_that_move_joint_by_joint_are_found(gate):
+    def two_arms(seed):
+        random, rows = np.random.default_rng(seed), np.arange(300)
+        joints = [
+            np.interp(rows, [start, start + 40, start + 150, start + 190], [0, 1, 1, 0]) * random.uniform(1, 2)
+            + random.uniform(-1, 1)
+            for start in (10, 30, 50, 80, 20, 40, 60, 90)
+        ]
+        opens = np.interp(rows, [10, 25, 50, 65, 200, 215, 230, 245], [0, 1, 1, 0, 0, 1, 1, 0])
+        state = np.column_stack([*joints[:4], opens * random.uniform(1, 2), *joints[4:], np.roll(opens, 9)])
+        signals = dict.fromkeys(BOTH, state.astype(np.float32))
+        return ArmRecording(20, (rows / 20).astype(np.float32), signals, {}, channels=UNNAMED)
+
+    assert {c.channel for c in gate(map(two_arms, range(6))).datasets[0].profile.grippers} == {4, 9}
+
+
+def soft_servo(seed):
+    targets = np.random.default_rng(seed).uniform(-1, 1, (4, 5)).repeat(40, axis=0)
+    state = np.zeros_like(targets)
+    for row in range(1, len(state)):
+        state[row] = state[row - 1] + (targets[row - 1] - state[row - 1]) / 20
+    signals = {STATE: state.astype(np.float32), ACTION: targets.astype(np.float32)}
+    return ArmRecording(10, (np.arange(160) / 10).astype(np.float32), signals, {}, channels=UNNAMED)
+
+
+def test_a_soft_servo_is_paired_with_its_waypoints(gate):
+    result = gate([faults.recalibrate(soft_servo(n), 1, gain=-1 if n == 3 else 1) for n in range(10)])
+
+    profile = result.datasets[0].profile
+    assert [c.command for c in profile.channels if c.is_state] == [(ACTION, number) for number in range(5)]
+    assert (profile.grippers, flagged(result)) == ([], {3: ("review", ["joint_reversed"])})
+
+
+def test_a_joint_without_a_command_is_checked_against_its_own_velocity(gate, blind):
+    def with_velocities(recording):
+        joints = recording.signals[STATE][:, :4]
+        return replace(recording, signals={STATE: joints, "observation.velocity": np.gradient(joints, axis=0) * 30})
+
+    recordings = [replace(with_velocities(r), channels={STATE: None}) for r in blind]
+    recordings[3] = faults.recalibrate(recordings[3], 0, gain=-1)
+
+    result = gate(recordings)
+
+    assert flagged(result) == {3: ("review", ["joint_reversed"])}
+    assert "its measured velocity" in only(result.episodes[3], "joint_reversed").message

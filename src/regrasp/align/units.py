@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from regrasp.model.declared import DECLARED
 from regrasp.model.errors import ConventionError
 from regrasp.model.stream import Signal
 
@@ -50,7 +51,11 @@ def with_units(signal: Signal, wanted: Sequence[str | None]) -> Signal:
         return signal
     factors = [factor(old, new, spec.channel_name(n)) for n, (old, new) in enumerate(zip(own, units, strict=True))]
     scaled = rescaled(signal, np.array(factors), np.zeros(spec.width))
-    extra = {key: value for key, value in spec.extra.items() if key not in ("unit", "limits", "range", "min", "max")}
+    extra = {
+        key: value
+        for key, value in spec.extra.items()
+        if key not in ("unit", "limits", "range", "min", "max", DECLARED)
+    }
     return replace(scaled, spec=replace(scaled.spec, unit=None, units=units, extra=extra))
 
 

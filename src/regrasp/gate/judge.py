@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby, islice
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from regrasp.gate.changes import find_recalibrations, name_changes
 from regrasp.gate.checks.registry import run_checks
 from regrasp.gate.declared_stats import check_declared_stats
 from regrasp.gate.duplicates import Duplicates
+from regrasp.gate.figures import Figures
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
 from regrasp.gate.norms.appearance import Appearance
@@ -53,7 +54,7 @@ class _Summary:
     frames: int = 0
     duration_s: float = 0.0
     not_checked: dict[str, str] = field(default_factory=dict)
-    figures: dict[str, Any] = field(default_factory=dict)
+    figures: Figures = field(default_factory=Figures)
 
 
 _Outcome = tuple[list[Finding], _Summary, Array | None]  # The last is a few points of a demonstration's path.
@@ -96,12 +97,12 @@ def judge(
         general += _judge_robot(positions, robot, measurements, findings, summaries, workers)
         general += name_changes(dataset, positions, findings, ids)
 
-    figures = {}
+    figures = Figures()
     if largest is not None:
         general += [*note_conventions(findings, numbers), *find_traits(dataset, totals, largest, limits)]
         general += find_recorder_traits(largest)
         traits = list(find_rig_traits(largest, [numbers[position] for position in ids], limits))
-        figures = {trait.name: trait.value for trait in traits if isinstance(trait, Figure)}
+        figures = cast(Figures, {trait.name: trait.value for trait in traits if isinstance(trait, Figure)})
         general += [trait for trait in traits if isinstance(trait, Finding)]
         is_whole = not unreadable and all(finding.check != "missing_episodes" for finding in dataset.findings)
         stats = list(check_declared_stats(dataset, totals.moments, totals.ranks, is_whole, limits))
@@ -194,7 +195,7 @@ def _judge_batch(batch: list[tuple[int, Measurement | bytes, Reference]]) -> dic
             if isinstance(outcome, NotChecked):
                 summary.not_checked[outcome.check] = outcome.reason
             elif isinstance(outcome, Figure):
-                summary.figures[outcome.name] = outcome.value
+                summary.figures |= cast(Figures, {outcome.name: outcome.value})
             else:
                 findings.append(outcome)
         is_compared = measured.is_demonstration and reference.task.is_enough and measured.frames >= const.FEWEST_ROWS

@@ -139,7 +139,8 @@ def plan_episode(episode: EpisodeResult, asked: Collection[str], confirmed: Coll
 
 
 def _kept_part(episode: EpisodeResult, limits: Limits) -> tuple[float | None, float | None]:
-    lead_s, tail_s = (episode.figures.get(end, 0.0) - const.TRIM_MARGIN_S for end in ("idle_start_s", "idle_end_s"))
+    waits_s = episode.figures.get("idle_start_s", 0.0), episode.figures.get("idle_end_s", 0.0)
+    lead_s, tail_s = (wait_s - const.TRIM_MARGIN_S for wait_s in waits_s)
     if episode.duration_s - max(lead_s, 0) - max(tail_s, 0) < max(const.SHORT_S, limits.shortest_s):
         return None, None
     return (

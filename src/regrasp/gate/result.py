@@ -6,6 +6,7 @@ from typing import Any
 
 from regrasp.formats.control import FAILED
 from regrasp.gate import constants as const
+from regrasp.gate.figures import Figures
 from regrasp.gate.limits import Limits
 from regrasp.gate.robot_profile import RobotProfile
 from regrasp.gate.storage import MeasurementFile
@@ -86,7 +87,7 @@ class EpisodeResult:
     frames: int
     duration_s: float
     ref: EpisodeRef
-    figures: Mapping[str, Any] = field(default_factory=dict)
+    figures: Figures = field(default_factory=Figures)
     is_reviewed: bool = False
     kept_s: tuple[float | None, float | None] | None = None
     outcome: str | None = None
@@ -131,7 +132,7 @@ class DatasetResult:
     dataset: Dataset
     findings: Sequence[Finding]
     episodes: Sequence[EpisodeResult]
-    figures: Mapping[str, Any] = field(default_factory=dict)
+    figures: Figures = field(default_factory=Figures)
     profile: RobotProfile | None = None
 
     def describe_rig(self) -> str:

@@ -11,7 +11,8 @@ import numpy as np
 from regrasp.align.channels import joined, taken
 from regrasp.align.naming import ACTION, IMAGES, STATE, main_streams
 from regrasp.align.transform import JOINED_ORDER
-from regrasp.model.convention import valid_convention
+from regrasp.model.convention import Mode, Space, valid_convention
+from regrasp.model.declared import DECLARED, Declared, declared_channels
 from regrasp.model.episode import TASK_STREAM, Episode
 from regrasp.model.errors import RigError
 from regrasp.model.finding import Finding, Severity
@@ -79,6 +80,7 @@ class Binding:
                 renamed[name] == name != ACTION and stream.spec.role is Role.ACTION and not self.entries[name][0].source
             ):
                 streams[name] = streams.pop(name)  # Describing an action does not make it the main one.
+        _check_commands([stream.spec for stream in streams.values() if isinstance(stream, Signal)])
         rig, manifest = self.rig, episode.manifest
         if rig.task and not manifest.task.strip() and isinstance(streams.get(TASK_STREAM), Records):
             del streams[TASK_STREAM]
@@ -155,7 +157,12 @@ class Binding:
             yield replace(signal, spec=replace(spec, extra={**spec.extra, **order}))
 
     def _declared(
-        self, spec: StreamSpec, entry: StreamEntry, channels: Sequence[ChannelEntry], space: Any, mode: Any
+        self,
+        spec: StreamSpec,
+        entry: StreamEntry,
+        channels: Sequence[ChannelEntry],
+        space: Space | None,
+        mode: Mode | None,
     ) -> StreamSpec:
         declared: dict[str, Any] = {
             **spec.convention,
@@ -190,8 +197,16 @@ class Binding:
             for n, c in enumerate(channels)
             if c.min is not None and c.max is not None and (is_absolute or c.open is not None)
         }
+        # The joints describe the action too, but a command has no encoder.
+        is_own = spec.role is not Role.ACTION or entry.channels is not None
+        profile = {
+            c.name: own
+            for c in channels
+            if is_own and (own := c.model_dump(include={*Declared.__annotations__}, exclude_none=True))
+        }
         return replace(
             spec,
+            extra={**spec.extra, DECLARED: profile} if profile else spec.extra,
             channels=tuple(channel.name for channel in channels) or spec.channels,
             units=tuple(units) if any(units) else None,
             ranges={**spec.ranges, **ranges},
@@ -218,6 +233,22 @@ def bind(rig: Rig, specs: Mapping[str, StreamSpec]) -> Binding:
         source = _find((camera.source or named or [name])[0], cameras, f"the rig's camera {name}")
         entries[name if name.startswith("observation.") else IMAGES + name] = camera, [source]
     return Binding(rig, entries, columns)
+
+
+def _check_commands(specs: Sequence[StreamSpec]) -> None:
+    wanted = [
+        name
+        for spec in specs
+        if DECLARED in spec.extra
+        for own in declared_channels(spec)
+        if (name := own.get("command"))
+    ]
+    known = [s.channel_name(n) for s in specs if wanted and s.role is Role.ACTION for n in range(s.width)]
+    for name in wanted if known else ():
+        if name not in known:
+            raise RigError(f"the rig's command {name} is no channel of an action. {suggestion(name, known)}")
+        if wanted.count(name) > 1:
+            raise RigError(f"the rig gives the command {name} to two joints. Keep it for the one that it drives most.")
 
 
 def _with_recorded_gripper(rig: Rig, specs: Mapping[str, StreamSpec]) -> Rig:

@@ -37,7 +37,12 @@ class _Table(BaseModel):
 
 
 class ChannelEntry(_Table):
-    """A joint, or any other number of a stream. One with `closed` and `open` is a gripper."""
+    """A joint, or any other number of a stream. One with `closed` and `open` is a gripper.
+
+    Attributes:
+        resolution, update_hz: One count of its encoder, and the rate of new readings. The gate learns them otherwise.
+        command: The name of the action's channel that drives it. The gate learns that too.
+    """
 
     name: str = Field(min_length=1)
     aliases: Names = []
@@ -46,6 +51,9 @@ class ChannelEntry(_Table):
     max: float | None = None
     closed: float | None = None
     open: float | None = None
+    resolution: float | None = Field(default=None, gt=0)
+    update_hz: float | None = Field(default=None, gt=0)
+    command: str | None = None
 
     @model_validator(mode="before")
     @classmethod

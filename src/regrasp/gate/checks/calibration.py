@@ -1,10 +1,11 @@
 """Joints whose zero point, sign or unit has changed, or that have changed places.
 
 Another pose also moves a joint's values, so a cause needs more: that the joint no longer matches its command or the
-pictures, that its noise was scaled with it, or that the change lasts for a run of episodes.
+pictures, that its noise was scaled with it, that it has exactly another joint's values or the negative of its own, or
+that the change lasts for a run of episodes.
 
 It cannot tell the offset of a gripper or a rotation, nor of one episode whose commands are velocities or moved with the
-joint; a reversal of both joint and command, unless a camera sees it; or a swap of joints that move alike.
+joint; a reversal of both joint and command that starts near zero, unless a camera sees it; or a swap of alike joints.
 """
 
 from collections.abc import Iterator, Sequence
@@ -52,6 +53,7 @@ def check_calibration(measured: Measurement, reference: Reference, limits: Limit
         channels = channels_of(reference.robot)
         yield from change_findings(rescaled(measured, reference.task), channels, "other episodes")
         if measured.is_demonstration and channels.is_familiar(measured):
+            yield from change_findings(_transposed(measured, reference.task), channels, "other episodes")
             yield from change_findings(_against_pictures(measured, reference), channels, "the pictures")
 
 
@@ -87,32 +89,52 @@ def course_of(measured: Measurement, robot: Peers) -> Array:
     return channels_of(robot).course(measured)
 
 
+def _landmarks(measured: Measurement, robot: Peers) -> Array:
+    channels = channels_of(robot)
+    return np.array([channels.figure(measured, end)[channels.body] for end in ("first", "last", "low", "high")])
+
+
+def _transposed(measured: Measurement, peers: Peers) -> list[JointChange]:
+    """Joints that are far from their usual values, and fit them once they change sign or places, as no pose would."""
+    channels, own, usual = channels_of(peers), _landmarks(measured, peers.robot), peers.spread(_landmarks)
+    body, scale = channels.body, channels.scale[channels.body]
+    is_joint = channels.is_position & channels.is_fine & channels.is_routine & channels.is_robot
+    is_joint = (is_joint & ~channels.is_rotation)[body]
+    sigma = np.maximum(usual.sigma, const.TREMOR_SHARE * scale)
+    is_far = np.abs(own - usual.median) > usual.limit(const.USED_SHARE * scale, peers.limits)
+
+    def misfit(values: Array, joint: Array | int | slice = slice(None)) -> Array:
+        return np.asarray(np.mean(np.abs(values - usual.median[:, joint]) / sigma[:, joint], axis=0))
+
+    changes, errors = list[JointChange](), misfit(own)
+    for joint in np.flatnonzero(is_joint & (is_far.sum(axis=0) >= 2) & channels.uses(measured)[body]).tolist():
+        # As this joint, the values of each other one; and as each other one, the values of this.
+        swapped = misfit(own, np.array([joint])), misfit(own[:, [joint]])
+        is_partner = is_joint & (channels.streams[body] == channels.streams[body[joint]]) & (swapped[0] < errors)
+        is_partner &= (np.max(swapped, axis=0) < const.FITTING_SIGMAS) & (errors > const.FITTING_SIGMAS)
+        left = np.where(is_partner, np.sum(swapped, axis=0) / (errors + errors[joint]), np.inf)
+        negated = misfit(-own[[0, 1, 3, 2], joint], joint)
+        if const.STANDS_OUT * left.min() < 1:
+            first, second = sorted((body[joint], body[left.argmin()]))
+            changes.append(JointChange("joints_swapped", first, second))
+        elif is_far[0, joint] and negated < min(const.FITTING_SIGMAS, errors[joint] / const.STANDS_OUT):
+            changes.append(JointChange("joint_reversed", body[joint]))
+    # Many at once are another way of doing the task, such as with the other arm.
+    return [*dict.fromkeys(changes)] if len(set(changes)) <= 2 else []
+
+
 def _against_pictures(measured: Measurement, reference: Reference) -> list[JointChange]:
     """A task may be done in mirror image, but the camera then sees that too."""
     channels, usual = channels_of(reference.robot), reference.task.spread(course_of)
-    own, body = channels.course(measured), channels.body
-    errors = np.sqrt(np.mean((own - usual.median) ** 2, axis=0))
-    is_joint = channels.is_patterned & channels.is_joint
-    astray = np.flatnonzero((errors > const.USED_SHARE) & is_joint[body])
-    if not len(astray):
-        return []
-    syncs = [sync_of(reference, camera) for camera in measured.cameras if measured.looks(camera)]
-    raw = own * channels.scale[body] + channels.rest[body]
-    changes = []
-    for joint in astray.tolist():
-        # As this joint, the values of each other one; and as each other one, the values of this.
-        as_this = (raw - channels.rest[body[joint]]) / channels.scale[body[joint]] - usual.median[:, [joint]]
-        as_other = (raw[:, [joint]] - channels.rest[body]) / channels.scale[body] - usual.median
-        left = np.sqrt(np.mean(as_this**2, axis=0)) + np.sqrt(np.mean(as_other**2, axis=0))
-        other = int((left / (errors + errors[joint])).argmin())
-        is_far = errors[[joint, other]] > usual.limit(0, reference.task.limits).mean(axis=0)[[joint, other]]
-        if is_far.any() and other in astray and const.STANDS_OUT * left[other] < errors[joint] + errors[other]:
-            changes += [JointChange("joints_swapped", body[joint], body[other])] if joint < other else []
-        elif fit_line(own[:, [joint]], usual.median[:, [joint]])[1] < -const.PAIRED_CORRELATION:
-            gains = [gain for sync in syncs if (gain := sync.gain_if_reversed(measured, joint)) is not None]
-            is_seen = gains and np.mean(gains) > const.REVERSAL_GAIN
-            changes += [JointChange("joint_reversed", body[joint])] if is_seen else []
-    # Many at once are another way of doing the task, such as with the other arm.
+    own, body, changes = channels.course(measured), channels.body, []
+    is_astray = np.sqrt(np.mean((own - usual.median) ** 2, axis=0)) > const.USED_SHARE
+    is_astray &= fit_line(own, usual.median)[1] < -const.PAIRED_CORRELATION
+    for joint in np.flatnonzero(is_astray & (channels.is_patterned & channels.is_joint)[body]).tolist():
+        syncs = [sync_of(reference, camera) for camera in measured.cameras if measured.looks(camera)]
+        gains = [gain for sync in syncs if (gain := sync.gain_if_reversed(measured, joint)) is not None]
+        changes += (
+            [JointChange("joint_reversed", body[joint])] if gains and np.mean(gains) > const.REVERSAL_GAIN else []
+        )
     return changes if len(changes) <= 2 else []
 
 
@@ -128,6 +150,7 @@ def explain_run(courses: Array, usual: Array, channels: Channels, limits: Limits
     is_apart = np.abs(own - other) > np.maximum(limit * sigma, const.OFFSET_SHARE)
     slope, correlation = fit_line(own, other)
     shift, body, changes = (own - other).mean(axis=0), channels.body, []
+    is_even = np.abs(own - other - shift) < const.SETTLED_SHARE * np.abs(shift)
     is_alike = channels.is_patterned[body] & (np.abs(correlation) > const.PAIRED_CORRELATION)
     # Where half of the episodes are reversed, no pattern is left over all of them.
     is_alike |= (channels.is_fine & channels.is_position)[body] & (correlation < -const.WHOLE_SHARE)
@@ -137,7 +160,7 @@ def explain_run(courses: Array, usual: Array, channels: Channels, limits: Limits
             changes += [JointChange("units_changed", body[joint], slope[joint])] if is_same_shape else []
         elif slope[joint] < 0:
             changes.append(JointChange("joint_reversed", body[joint]))
-        elif is_apart[-1, joint] and (np.abs((own - other)[:, joint] / shift[joint] - 1) < const.SETTLED_SHARE).all():
+        elif is_apart[-1, joint] and is_even[[0, -1], joint].all() and is_even[:, joint].mean() > const.MOST_SHARE:
             changes.append(JointChange("joint_offset", body[joint], shift[joint]))
     return changes
 

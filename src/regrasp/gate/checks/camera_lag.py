@@ -8,8 +8,11 @@ another episode's video and the usual, so it cannot be told where episodes are v
 from collections.abc import Iterator
 from itertools import combinations
 
+import numpy as np
+
 from regrasp.gate import constants as const
 from regrasp.gate.checks.mounting import flip_steps
+from regrasp.gate.figures import CameraGap
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Measurement
 from regrasp.gate.norms.lags import Lag
@@ -53,11 +56,17 @@ def check_camera_lag(
         if is_poor and (flip := flip_steps(measured, camera, reference)):
             lag = sync.lag(measured, camera, flip) or lag
         foreign_below = sync.foreign + const.FOREIGN_SHARE * (usual.agreement - sync.foreign)
-        if foreign_below > const.MOST_SHARE * usual.agreement:
+        if sync.rows < const.FOREIGN_ROWS:
+            yield NotChecked("foreign_video", "cannot tell: the other episodes hold too little motion")
+        elif foreign_below > const.MOST_SHARE * usual.agreement:
             yield NotChecked("foreign_video", "cannot tell: other episodes' video fits the joints almost as well")
         least = max(usual.agreement - foreign_below, (1 - const.MOST_SHARE) * usual.agreement)
         foreign_below = usual.agreement - sync.agreements.limit(least, limits)
-        if lag.agreement < foreign_below and sync.channels.is_familiar(measured):
+        # However the peers scatter, one that fits no better than another episode's video is not among them.
+        gap, poorest = usual.agreement - sync.foreign, np.quantile(sync.agreements.values, const.USED_SHARE)
+        if poorest - sync.foreign > max(const.SETTLED_SHARE * gap, const.FOREIGN_GAP):
+            foreign_below = max(foreign_below, sync.foreign + const.OFFSET_SHARE * gap)
+        if lag.agreement < foreign_below and sync.rows >= const.FOREIGN_ROWS and sync.channels.is_familiar(measured):
             if measured.is_demonstration or lag.agreement < 0.5 * foreign_below:
                 yield _foreign(camera, lag, usual, foreign_below)
         elif lag.agreement < max(const.SURE_SHARE * usual.agreement, foreign_below):
@@ -76,7 +85,7 @@ def lag_figures(lags: dict[str, Lag]) -> Iterator[Figure]:
     if lags:
         yield Figure("camera_lag", {camera: lag.to_json() for camera, lag in lags.items()})
     if len(lags) > 1:
-        between = [{"camera": b, "behind": a, **(lags[b] - lags[a]).to_json()} for a, b in combinations(lags, 2)]
+        between = [CameraGap(camera=b, behind=a, **(lags[b] - lags[a]).to_json()) for a, b in combinations(lags, 2)]
         yield Figure("between_cameras", between)
 
 

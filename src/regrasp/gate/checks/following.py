@@ -11,7 +11,7 @@ from regrasp.gate import constants as const
 from regrasp.gate.checks.calibration import JointChange, change_findings
 from regrasp.gate.checks.camera_lag import against_usual, lag_limit_ms
 from regrasp.gate.limits import Limits
-from regrasp.gate.measurement import Array, Measurement
+from regrasp.gate.measurement import Measurement
 from regrasp.gate.norms.tracking import Following, Tracking, disagreement, fit_line, following_of
 from regrasp.gate.profile.channels import channels_of, figure_of
 from regrasp.gate.reference import Peers, Reference
@@ -26,6 +26,9 @@ def check_following(
     measured: Measurement, reference: Reference, limits: Limits
 ) -> Iterator[Finding | NotChecked | Figure]:
     channels, following = channels_of(reference.robot), following_of(measured, reference.robot)
+    if (echo := following_of(measured, reference.robot, is_echo=True)) and reference.robot.is_enough:
+        yield from _unresponsive(measured, echo, reference.robot)
+        yield from _changed(_explain(echo, echo.track(measured), limits), echo, measured, reference.nearest)
     if following is None or following.usual is None:
         has_both = channels.is_state.any() and not channels.is_state.all()
         reason = "cannot tell: no joint follows a command" if has_both else "it has no states and actions to compare"
@@ -36,18 +39,8 @@ def check_following(
     if len(following.lags_ms.values) < const.FEWEST_IN_A_GROUP:
         yield Figure("action_lag", tracking.lag.to_json())
         return
-    errors, lag = tracking.errors, tracking.lag
-    limit = following.errors.limit(np.log(const.STANDS_OUT), limits)
-    is_astray = np.log(errors + 1e-30) > following.errors.median + limit
-    is_mirrored = fit_line(tracking.actual, tracking.expected)[1] < -const.WHOLE_SHARE  # However loose the others are.
-    is_astray |= is_mirrored & (errors > const.STANDS_OUT * np.exp(following.errors.median))
-    changes = _explain(following, tracking, is_astray & following.pairs.is_tight) if is_astray.any() else {}
-    explained = [*changes, *(int(c.amount) for c in changes.values() if c.check == "joints_swapped")]
-    errors[explained] = 0
-    errors[np.ptp(tracking.actual, axis=0) < const.TREMOR_SHARE] = 0
-    is_off = (errors > const.FOREIGN_ERRORS * following.tolerance)[tracking.counts]
-    excess = disagreement(lag) - following.disagreement.median
-    if is_off.mean() >= 0.5 and excess > following.disagreement.limit(np.log(2), limits):
+    lag, changes = tracking.lag, _explain(following, tracking, limits)
+    if _is_foreign(following, tracking, changes, limits):
         yield Finding(
             "foreign_actions",
             Severity.ERROR if lag.agreement < const.PAIRED_CORRELATION * usual.agreement else Severity.WARNING,
@@ -58,9 +51,7 @@ def check_following(
             remedy="The actions probably belong to another episode, or are over a second out of step. Leave it out.",
         )
         return
-    blamed = [_blamed(change, following, measured, reference.nearest) for change in changes.values()]
-    for is_state, witness in ((True, "its commands"), (False, "the joint's state")):
-        yield from change_findings([c for c in blamed if channels.is_state[c.channel] == is_state], channels, witness)
+    yield from _changed(changes, following, measured, reference.nearest)
     if lag.agreement > const.MOST_SHARE * usual.agreement:
         yield Figure("action_lag", lag.to_json())
         limit_ms = following.lags_ms.limit(lag_limit_ms(limits.action_lag_ms, measured.trace_hz), limits)
@@ -81,12 +72,34 @@ def _plotted(following: Following, tracking: Tracking) -> dict[str, object]:
     return {"state": keys[following.pairs.state[pair]], "command": keys[following.pairs.command[pair]]}
 
 
-def _explain(following: Following, tracking: Tracking, is_astray: Array) -> dict[int, JointChange]:
+def _is_foreign(following: Following, tracking: Tracking, changes: dict[int, JointChange], limits: Limits) -> bool:
+    """Most joints are off, with no change to explain it: far off for most of the time, or quite out of step."""
+    assert following.usual is not None
+    errors = tracking.errors * (np.ptp(tracking.actual, axis=0) >= const.TREMOR_SHARE)
+    errors[[*changes, *(int(c.amount) for c in changes.values() if c.check == "joints_swapped")]] = 0
+    excess, least = disagreement(tracking.lag) - following.disagreement.median, np.log(const.FOREIGN_DISAGREEMENT)
+    is_far = tracking.misfit > following.misfits.median + following.misfits.limit(np.log(const.FOREIGN_ERRORS), limits)
+    is_lost = tracking.lag.agreement < const.PAIRED_CORRELATION * following.usual.agreement
+    is_off = errors > (2 if is_lost else const.FOREIGN_ERRORS) * following.tolerance
+    is_unlike = excess > least if is_far else is_lost and excess > following.disagreement.limit(least, limits)
+    return bool(is_unlike and is_off[tracking.counts].mean() >= 0.5)
+
+
+def _explain(following: Following, tracking: Tracking, limits: Limits) -> dict[int, JointChange]:
     """By pair, the change whose undoing makes the joint follow again. Its `channel` numbers the pair too."""
     actual, expected, channels, pairs = tracking.actual, tracking.expected, following.channels, following.pairs
-    slope, correlation = fit_line(actual, expected)
+    (slope, correlation), usual = fit_line(actual, expected), following.errors
     is_asked, changes = np.ptp(expected, axis=0) > const.USED_SHARE, dict[int, JointChange]()
     is_fine = channels.is_fine[pairs.state]
+    is_known = np.isfinite(usual.median) & is_fine & channels.is_routine[pairs.state]
+    if len(usual.values) < const.SETUP_EPISODES:  # In a few short episodes, a step may match a joint by chance.
+        is_known &= (following.correlation > const.WHOLE_SHARE) & (~pairs.is_rate | following.is_echo)
+    is_known &= following.correlation > const.PAIRED_CORRELATION
+    is_astray = np.log(tracking.errors + 1e-30) > usual.median + usual.limit(np.log(const.STANDS_OUT), limits)
+    is_astray &= pairs.is_tight | is_known
+    # Where a joint follows loosely its errors say little, but the sense in which it follows still does.
+    is_astray |= is_known & is_asked & (2 * correlation < following.correlation)
+    close = np.clip(const.TIGHT_CORRELATION * following.correlation, const.PAIRED_CORRELATION, const.TIGHT_CORRELATION)
     is_arm = ~channels.is_gripper[pairs.state]  # One that holds something stays short of its command.
     shift, left = (actual - expected).mean(axis=0), (actual - expected).std(axis=0)
     astray = np.flatnonzero(is_astray & ~channels.is_rotation[pairs.state]).tolist()
@@ -95,9 +108,9 @@ def _explain(following: Following, tracking: Tracking, is_astray: Array) -> dict
         crossings = fit_line(actual[:, [pair]], expected)[1], fit_line(actual, expected[:, [pair]])[1]
         crossed = np.abs(crossings).min(axis=0)
         crossed *= is_astray & (1 - crossed < (1 - np.minimum(np.abs(correlation), abs(correlation[pair]))) / 2)
-        is_close = abs(correlation[pair]) > const.TIGHT_CORRELATION and channels.is_working[pairs.state[pair]]
+        is_close = abs(correlation[pair]) > close[pair] and channels.is_working[pairs.state[pair]]
         factor = np.log(abs(slope[pair]) + 1e-30)
-        if crossed.max() > const.TIGHT_CORRELATION:
+        if crossed.max() > close[pair]:
             if (other := int(crossed.argmax())) not in changes:
                 changes[pair] = JointChange("joints_swapped", pair, other)
         elif is_close and abs(factor) > np.log(const.UNIT_FACTOR if is_arm[pair] else const.UNIT_FACTOR**2):
@@ -107,9 +120,19 @@ def _explain(following: Following, tracking: Tracking, is_astray: Array) -> dict
         elif is_close and is_asked[pair] and is_arm[pair] and is_fine[pair] and abs(factor) > np.log(2):
             changes[pair] = JointChange("units_changed", pair, slope[pair])
         elif is_arm[pair] and not pairs.is_rate[pair] and abs(shift[pair]) > const.STANDS_OUT * left[pair]:
-            least = const.OFFSET_SHARE if is_fine[pair] else 1  # A held arm sags.
+            least = const.NOTABLE_SHARE if is_fine[pair] else 1  # A held arm sags.
             changes |= {pair: JointChange("joint_offset", pair, shift[pair])} if abs(shift[pair]) > least else {}
     return changes
+
+
+def _changed(
+    changes: dict[int, JointChange], following: Following, measured: Measurement, peers: Peers
+) -> Iterator[Finding]:
+    channels, blamed = following.channels, [_blamed(change, following, measured, peers) for change in changes.values()]
+    driver = "its measured velocity" if following.is_echo else "its commands"
+    for is_joint, witness in ((True, driver), (False, "the joint's state")):
+        own = [change for change in blamed if (change.channel in following.pairs.state) == is_joint]
+        yield from change_findings(own, channels, witness)
 
 
 def _blamed(change: JointChange, following: Following, measured: Measurement, peers: Peers) -> JointChange:
@@ -154,15 +177,17 @@ def _unresponsive(measured: Measurement, following: Following, robot: Peers) -> 
     travel, is_used = channels.figure(measured, "travel") / channels.scale, channels.uses(measured)
     is_asked = is_used[pairs.command] & (asked > 2 * const.USED_SHARE)
     is_dead = is_asked & (travel[pairs.state] < const.TREMOR_SHARE * asked)
+    is_dead &= (channels.is_fine | channels.is_gripper | (travel == 0))[pairs.state]  # Friction holds a resting arm.
     dead = list(zip(pairs.state[is_dead], pairs.command[is_dead], strict=True))
-    dead += [(state, command) for state, command in robot.norm(_unpaired) if is_used[command] and not travel[state]]
+    unpaired = () if following.is_echo else robot.norm(_unpaired)
+    dead += [(state, command) for state, command in unpaired if is_used[command] and not travel[state]]
     for state, command in dead:
         distance = travel[state] * channels.scale[state]
         how = f"moves by only {plain_number(distance)}" if distance else "does not move at all"
         yield Finding(
             "gripper_unresponsive" if channels.is_gripper[[state, command]].any() else "dead_joint",
             Severity.ERROR,
-            f"{channels.names[state]} {how}, though it is told to",
+            f"{channels.names[state]} {how}, though {'it has a velocity' if following.is_echo else 'it is told to'}",
             **channels.about(state, travel=distance, state=channels.keys[state], command=channels.keys[command]),
             remedy=CABLE,
         )

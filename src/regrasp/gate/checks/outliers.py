@@ -9,7 +9,7 @@ from regrasp.align.series import TURNS
 from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
-from regrasp.gate.profile.channels import channels_of
+from regrasp.gate.profile.channels import channels_of, figure_of
 from regrasp.gate.profile.motion import working_s
 from regrasp.gate.reference import Peers, Reference, too_few_peers
 from regrasp.gate.result import NotChecked
@@ -67,10 +67,15 @@ def _values(measured: Measurement, peers: Peers) -> Iterator[Finding | NotChecke
     shift = own - usual.median
     is_elsewhere = channels.is_patterned & (shift.prod(axis=0) > 0) & channels.uses(measured)
     is_elsewhere &= np.abs(shift).min(axis=0) > channels.scale / 2
+    # From the usual start it only reaches for another place.
+    is_elsewhere &= (
+        np.abs(channels.figure(measured, "first") - peers.spread(figure_of, "first").median) > channels.scale / 2
+    )
     is_driven = channels.is_patterned & (channels.is_joint | channels.is_restless)
     least = np.select([is_elsewhere, is_driven], [1, const.STANDS_OUT], const.ABSURD)
     is_a_turn = np.any([np.abs(np.abs(shift) / turn - 1).max(axis=0) < const.TREMOR_SHARE for turn in TURNS], axis=0)
     least = np.maximum(least, const.ABSURD * (measured.frames < const.FEWEST_ROWS))
+    least = least * np.where(channels.is_rate, const.RUINOUS, 1)  # At rest, a velocity has only its noise for a scale.
     is_absurd = channels.is_working & (np.abs(shift) > const.ABSURD * channels.scale)
     counts = (channels.is_routine | is_absurd) & ~(channels.is_rotation | is_a_turn | channels.is_force)
     counts = counts & ((channels.is_fine & ~channels.is_switch) | (measured.frames < const.FEWEST_ROWS))

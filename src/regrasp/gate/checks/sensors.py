@@ -70,7 +70,10 @@ def _witness(measured: Measurement, robot: Peers, own: Array, speed: Array, star
     if (following := following_of(measured, robot)) and len(asked := following.commanded(measured, start_s, end_s)):
         is_alive = _steps(measured, robot)[stop:].any(axis=0) | (stop == len(speed))
         counts = (own & channels.is_working & is_alive)[following.pairs.state]
-        is_asked = (np.ptp(asked, axis=0) > np.maximum(following.least_asked, const.OFFSET_SHARE))[counts].any()
+        counts &= channels.uses(measured)[following.pairs.command] & (
+            channels.is_routine[following.pairs.state] | ~following.pairs.is_rate
+        )
+        is_asked = (np.ptp(asked, axis=0) > following.least_asked(measured, const.OFFSET_SHARE))[counts].any()
         if is_asked and following.is_obeyed(measured, slice(start, stop)):
             return "while the commands move"
     # The picture may show another stream's joints moving, such as the other arm's.
@@ -92,7 +95,7 @@ def _video_moves(measured: Measurement, rows: slice) -> bool:
             inside, outside = change[rows], np.delete(change, rows)
             is_apart = len(outside) > const.NOTABLE_SHARE * len(change)
             usual = np.median(outside) if is_apart else const.STANDS_OUT * np.quantile(change, const.NOTABLE_SHARE)
-            if len(inside) and np.median(inside) > max(const.MOST_SHARE * usual, const.FLICKER_LEVELS / 4):
+            if len(inside) and np.median(inside) > max(const.MOST_SHARE * usual, const.FAINT_CHANGE_LEVELS):
                 return True
     return False
 
@@ -186,17 +189,19 @@ def _is_cut(measured: Measurement, robot: Peers, channel: int) -> bool:
 
 def _stuck(stop: _Stop, measured: Measurement, peers: Peers) -> Finding | None:
     """Its command shows that it should have moved. Without one, it stops at speed as no joint of the peers does."""
-    channels, following, channel = channels_of(peers), following_of(measured, peers), stop.channel
+    channels, channel = channels_of(peers), stop.channel
+    following = following_of(measured, peers, is_echo=channel in channels.echoes.state)
     (start_s, end_s), place = measured.times_s[[stop.start, stop.stop]].tolist(), channels.samples(measured)[stop.start]
     level, is_further = place[channel] * channels.scale[channel] + channels.rest[channel], not stop.is_final
     if following and (pairs := np.flatnonzero((following.pairs.state == channel) & following.pairs.is_tight)).size:
-        asked, least = following.commanded(measured, start_s, end_s)[:, pairs[0]], following.least_asked[pairs[0]]
+        asked = following.commanded(measured, start_s, end_s)[:, pairs[0]]
+        least = following.least_asked(measured)[pairs[0]]
         if not len(asked) or np.ptp(asked) <= least or not following.is_obeyed(measured, slice(0)):
             return None
         # A command that is already past the stop may come back some way, and still ask for more.
         beyond = (asked - (asked[0] if following.pairs.is_rate[pairs[0]] else place[channel])) * stop.side
         is_further = bool(stop.side) and beyond.min() > -least
-        why = f"while its command {'goes further' if is_further else 'moves'}"
+        why = f"while its {'velocity' if following.is_echo else 'command'} {'goes further' if is_further else 'moves'}"
     elif stop.is_cut and peers.is_enough and measured.is_demonstration:
         if peers.spread(_is_cut, channel).values.sum() > 1:
             return None

@@ -39,6 +39,10 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
     channels, peers = channels_of(reference.robot), reference.nearest
     scale, is_pose = channels.yardstick(measured), channels.is_position | channels.is_gripper
     is_open = ~(measured.is_simulated & ~channels.is_state)  # No cable made a simulator's action leap.
+    # One that jitters by a good part of its travel may be at rest, or no position at all.
+    is_clear = scale > const.MOVING_SIGMAS * channels.figure(measured, "roughness")
+    is_clear &= (channels.is_fine & channels.is_smooth) | channels.is_gripper | (not peers.is_enough)
+    is_clear &= not measured.is_simulated
     for kind, (check, template) in _KINDS.items():
         size = channels.figure(measured, kind)
         if not (size > limits.spike_share * scale).any():
@@ -54,7 +58,7 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
             about = channels.about(channel, channels=channels.numbers(own, channel), size=size[channel])
             about["evidence"]["limit"] = limit[channel]
             # Only a position cannot leave its path and return. A force may leap at a knock, a velocity at a tap.
-            may_be_real = kind == "glitch" and not (is_pose & channels.is_joint)[own].all()
+            may_be_real = kind == "glitch" and not (is_pose & channels.is_joint & is_clear)[own].all()
             if kind == "glitch":  # Half the limit, so that a repair also mends the smaller ones beside a large one.
                 glitches, least = measured.signals[spec.name].glitches, np.where(own, limit / 2, limit)
                 places = glitches[:, :2].astype(int)
@@ -74,14 +78,14 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
             )
 
 
-def _log_leap(measured: Measurement, robot: Peers, is_step: bool) -> Array:
+def _log_leap(measured: Measurement, robot: Peers, kind: str) -> Array:
     """Of each channel's largest change in one row. In a position that is always under way, only a leap counts."""
-    channels = channels_of(robot)
-    glitch, jump, step = (channels.figure(measured, kind) for kind in ("glitch", "jump", "step"))
-    leap = np.max([glitch, jump, step * (is_step | ~(channels.is_smooth & channels.is_restless))], axis=0)
-    leap /= channels.scale
+    channels, is_step = channels_of(robot), kind == "step"
+    glitch, jump, step = (channels.figure(measured, figure) for figure in ("glitch", "jump", "step"))
+    glides = channels.is_smooth & (channels.is_restless | (channels.is_state & channels.is_joint) | (kind == "glitch"))
+    leap = np.max([glitch, jump, step * (is_step | ~glides)], axis=0) / channels.scale
     for spec in () if is_step else channels.specs:  # What leaps now here and now there is a habit of the stream.
-        alike = (channels.streams == spec.name) & channels.is_smooth & channels.is_working & ~channels.is_gripper
+        alike = (channels.streams == spec.name) & channels.is_position & channels.is_working & ~channels.is_switch
         leap[alike] = leap[alike].max(initial=0)
     return np.asarray(np.log(leap + const.TREMOR_SHARE))
 
@@ -92,7 +96,7 @@ def _limit(kind: str, measured: Measurement, peers: Peers) -> Array:
     scale, roughness = channels.yardstick(measured), channels.figure(measured, "roughness")
     roughness = np.maximum(roughness, peers.spread(figure_of, "roughness").median)
     counts = np.maximum(channels.figure(measured, "resolution"), channels.resolution) * const.FLICKER_COUNTS
-    limit = np.max([limits.spike_share * scale, limits.spike_factor * roughness, counts], axis=0)
+    limit = least = np.max([limits.spike_share * scale, limits.spike_factor * roughness, counts], axis=0)
     is_switch = channels.is_gripper | channels.is_switch
     is_switch |= channels.figure(measured, "is_switch") & ~channels.is_working
     limit = np.where(is_switch, np.maximum(limit, const.PAST_THE_STROKE * np.maximum(scale, channels.stroke)), limit)
@@ -105,7 +109,7 @@ def _limit(kind: str, measured: Measurement, peers: Peers) -> Array:
         is_fresh &= channels.is_fine | (channels.scale > 2 * channels.stroke)
         return np.where(channels.is_robot & is_fresh, limit, np.inf)
     is_joint &= (kind == "glitch") | (channels.is_state & (kind == "jump"))  # A target may step.
-    is_joint &= not measured.is_simulated
+    is_joint &= kind == "glitch" or not measured.is_simulated
     # A coarse encoder looks like a joint at rest, but neither leaps by many counts and past its whole travel.
     coarse = np.maximum(const.COARSE_LEAP * channels.resolution, const.PAST_THE_STROKE * channels.usual("travel"))
     is_coarse = channels.is_state & channels.is_position & (channels.resolution > 0) & (kind != "step")
@@ -113,14 +117,18 @@ def _limit(kind: str, measured: Measurement, peers: Peers) -> Array:
     is_coarse &= channels.usual("travel") < const.SCALE_COUNTS * channels.resolution
     is_coarse &= channels.usual("roughness") < const.STANDS_OUT * channels.resolution
     is_coarse &= channels.usual("step") < const.FLICKER_COUNTS * channels.resolution
-    sure = np.select([is_joint, is_coarse], [limit, np.maximum(coarse, limits.spike_share * scale)], np.inf)
+    sure = np.select([is_joint, is_coarse], [limit, np.maximum(coarse, least)], np.inf)
+    sure[channels.echoes.state] *= 1 if kind == "glitch" else 2  # With no command to go by, it may be a contact.
     if not peers.is_enough:
         return sure
-    own, usual = _log_leap(measured, peers.robot, kind == "step"), peers.spread(_log_leap, kind == "step")
+    own, usual = _log_leap(measured, peers.robot, kind), peers.spread(_log_leap, kind)
     excess, _ = usual.excess(own, np.log(const.STANDS_OUT), limits, int(channels.is_working.sum()))
     is_unusual = (excess > 0) & (own > usual.median) & ~channels.is_silent
+    is_gliding = channels.is_smooth & channels.is_working
     leeway = np.select(
-        [channels.is_force, channels.is_smooth & channels.is_working], [const.KNOCK, 2], const.STANDS_OUT
+        [channels.is_force, is_gliding & channels.is_joint & channels.is_fine & (kind == "glitch"), is_gliding],
+        [const.KNOCK, 1, 2],
+        const.STANDS_OUT,
     )
     is_unusual &= (kind == "glitch") | (channels.is_working & ((kind != "step") | channels.is_joint))
     return np.where(is_unusual, np.minimum(sure, np.maximum(limit, leeway * limits.spike_share * scale)), sure)

@@ -57,11 +57,10 @@ def _steps(measured: Measurement, reference: Reference, limits: Limits) -> Itera
     usual_s = reference.robot.usual(longest_step_s, quantile=const.USUAL_QUANTILE)
     limit_s = gap_limit_s(period_s, limits)
     reject_s = max(limits.gap_reject_s, 3 * period_s)
-    jitter_s = reference.robot.usual(_jitter_s) if reference.robot.is_enough else timing.jitter_s
+    jitter_s = max(reference.robot.usual(_jitter_s), timing.jitter_s)
     # An uneven clock, which often skips a frame, is reported once. It excuses no long gap, however many have one.
     if limit_s < usual_s <= const.ONE_SKIPPED * period_s or jitter_s > const.NOTABLE_SHARE * period_s:
-        skipped_s = const.ONE_SKIPPED * period_s
-        limit_s = max(limit_s, min(max(2 * min(usual_s, skipped_s), skipped_s), reject_s))
+        limit_s = max(limit_s, min(2 * const.ONE_SKIPPED * period_s, reject_s))
     if gap_s > limit_s:
         yield Finding(
             "time_gap",

@@ -6,13 +6,16 @@ episodes of a robot with two arms.
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
+from regrasp.gate.measure.flow import picture_change
 from regrasp.gate.measurement import Measurement, Pictures, Span
 from regrasp.gate.profile.channels import channels_of
 from regrasp.gate.profile.motion import motion_of
 from regrasp.gate.reference import Peers, Reference
-from regrasp.gate.result import NotChecked
+from regrasp.gate.result import Guess, NotChecked
 from regrasp.model.finding import Finding, Severity
 
 _CABLE = "A policy would have to act blind. Check that camera's cable, and the USB bandwidth."
@@ -60,6 +63,21 @@ def _unseen_motion_s(measured: Measurement, robot: Peers, camera: str) -> float 
     return None if pictures is None else max((_moving_s(span, measured, robot) for span in pictures.frozen), default=0)
 
 
+def _seen_change(measured: Measurement, robot: Peers, camera: str) -> float | None:
+    """How much the picture usually changes in a row while the robot moves, apart from where it stands still."""
+    if (pictures := measured.pictures(camera)) is None or pictures.flow is None:
+        return None
+    is_brisk = motion_of(measured, robot).is_brisk[1 : len(pictures.flow) + 1].copy()
+    for span in (*pictures.stalls, *pictures.frozen, *pictures.black):
+        is_brisk[measured.rows_between(*span)] = False
+    return float(np.median(picture_change(pictures.flow[is_brisk]))) if is_brisk.any() else None
+
+
+def _is_faint(camera: str, peers: Peers) -> bool:
+    """The robot's motion changes its picture by less than an encoder does, so a still picture shows nothing."""
+    return 0 < peers.usual(_seen_change, camera) < const.FAINT_CHANGE_LEVELS
+
+
 def _frozen(
     camera: str, pictures: Pictures, measured: Measurement, reference: Reference, limits: Limits
 ) -> Iterator[Finding]:
@@ -70,21 +88,26 @@ def _frozen(
         message = "nothing ever changes in the picture, nor in any other camera's"
         evidence = {"length_s": measured.duration_s}
         yield Finding("frozen_video", Severity.ERROR, message, camera, 0.0, measured.duration_s, evidence, _CABLE)
+    last_s = const.WHOLE_SHARE * measured.duration_s
     held = {"stalls": pictures.stalls, "frozen": _with_last_joined(pictures.frozen, measured)}
     for kind, least_s in (("stalls", limits.frozen_s), ("frozen", 3 * limits.frozen_s)):
         spans = [(*span, _moving_s(span, measured, reference.robot)) for span in held[kind]]
         for start_s, end_s, moving_s in sorted((span for span in spans if span[2]), key=lambda span: -span[2]):
             limit_s = least_s
-            is_whole = end_s - start_s >= const.WHOLE_SHARE * measured.duration_s
+            is_whole = end_s - start_s >= last_s
             # A camera that often misses the motion, as one on a resting arm does, must miss much more of it.
             is_whole = is_whole or _has_died(end_s, moving_s, measured, reference)
+            if moving_s > least_s / 2 and not is_whole and _is_faint(camera, reference.nearest):
+                continue
             if kind == "frozen" and moving_s > least_s and not is_whole:
                 usual = reference.nearest.spread(_unseen_motion_s, camera)
                 limit_s = usual.median + usual.limit(least_s, limits) if len(usual.values) > 1 else least_s
             length_s = end_s - start_s - 1 / measured.rate_hz if kind == "stalls" else moving_s
             if length_s > limit_s and moving_s >= min(const.SETTLED_SHARE * length_s, 2 * least_s):
                 is_sure = kind == "stalls" or length_s > const.OFFSET_SHARE * measured.duration_s
-                yield Finding(
+                is_sure &= end_s > const.LAG_REACH_S or start_s > 0  # A late video begins by holding its first picture.
+                # A picture that goes on from where it stood may be right, and the motion out of its view.
+                yield (Finding if kind == "stalls" or is_whole or end_s >= last_s else Guess)(
                     "frozen_video",
                     Severity.ERROR if moving_s >= limits.picture_reject_s else Severity.WARNING,
                     f"the picture does not change for {end_s - start_s:.1f} s while the robot moves",

@@ -7,6 +7,7 @@ from regrasp.gate import constants as const
 from regrasp.gate.measure.recorder import find_resets
 from regrasp.gate.measure.updates import Readings, smallest_step
 from regrasp.gate.measurement import Invalid, SignalSummary
+from regrasp.model.declared import declared_channels
 from regrasp.model.stream import Signal
 
 
@@ -17,7 +18,7 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
         recorded, times_s = recorded.repeat(3, axis=0), times_s.repeat(3)
     values = make_continuous(recorded)
     has_wrapped = (recorded != values).any(axis=0)
-    readings = Readings(values)
+    readings = Readings(values, rate_hz, declared_channels(signal.spec))
     values = readings.of(values)
     # Across a gap in the clock the robot had longer to move.
     periods = np.maximum(np.diff(readings.of(times_s[:, None]), axis=0) * rate_hz / readings.period, 1)

@@ -1,9 +1,12 @@
 """Sensors that are read less often than rows are written, or that report in counts."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from regrasp.align.series import Array
 from regrasp.gate import constants as const
+from regrasp.model.declared import Declared
 
 
 def smallest_step(steps: Array) -> Array:
@@ -30,7 +33,7 @@ def update_period(is_new: Array, is_plain: Array) -> float:
 class Readings:
     """A stream's rows without those that only repeat a reading. Each channel has its own `period` and `resolution`."""
 
-    def __init__(self, values: Array) -> None:
+    def __init__(self, values: Array, rate_hz: float, declared: Sequence[Declared]) -> None:
         steps = np.asfortranarray(np.abs(np.diff(values, axis=0)))  # Sums down a column are then several times quicker.
         is_new = steps > 0
         least = smallest_step(steps)
@@ -44,6 +47,9 @@ class Readings:
         is_counted = (changes >= const.MOVING_COUNTS) & (np.ptp(values, axis=0) > 1.5 * least)
         is_counted &= np.abs(counts - np.rint(counts)).sum(axis=0) < const.TREMOR_SHARE * changes
         self.resolution = np.where(is_counted, least, 0)
+        for channel, own in enumerate(declared):
+            self.resolution[channel] = own.get("resolution", self.resolution[channel])
+            self.period[channel] = max(rate_hz / own["update_hz"], 1) if "update_hz" in own else self.period[channel]
         self._numbers: Array | None = None
         if (self.period > 1).any():
             rows, every = np.arange(len(values))[:, None], np.ceil(self.period).astype(int)

@@ -7,6 +7,7 @@ import numpy as np
 
 from regrasp.align.series import Array, lagged_products, peak_of
 from regrasp.gate import constants as const
+from regrasp.gate.figures import LagFigure
 from regrasp.gate.score import Spread
 
 
@@ -26,9 +27,9 @@ class Lag:
     def __str__(self) -> str:
         return f"{self.ms:.0f} ms ({self.ms - self.error_ms:.0f} to {self.ms + self.error_ms:.0f})"
 
-    def to_json(self) -> dict[str, float]:
-        ends = {"lag_ms": self.ms, "low_ms": self.ms - self.error_ms, "high_ms": self.ms + self.error_ms}
-        return {key: round(value, 1) for key, value in ends.items()} | {"agreement": round(self.agreement, 3)}
+    def to_json(self) -> LagFigure:
+        ms, low_ms, high_ms = (round(self.ms + side * self.error_ms, 1) for side in (0, -1, 1))
+        return LagFigure(lag_ms=ms, low_ms=low_ms, high_ms=high_ms, agreement=round(self.agreement, 3))
 
     def with_curve(self) -> dict[str, object]:
         return {**self.to_json(), "curve": [] if self.curve is None else self.curve.round(3).tolist()}

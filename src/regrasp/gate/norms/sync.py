@@ -7,7 +7,7 @@ import numpy as np
 
 from regrasp.align.series import Array, at_places, smooth
 from regrasp.gate import constants as const
-from regrasp.gate.measure.flow import expand_flow, flipped_flow
+from regrasp.gate.measure.flow import expand_flow, flipped_flow, picture_change
 from regrasp.gate.measurement import Measurement
 from regrasp.gate.norms.lags import Lag, find_lag, typical_lag
 from regrasp.gate.profile.channels import channels_of
@@ -45,7 +45,14 @@ class Sync:
         usable = thinned(usable, const.FITTED_EPISODES)
         if len(usable) < const.SYNC_FOLDS or not len(self.channels.body):
             return
+        flows = [own.flow for m in usable if (own := m.pictures(camera)) and own.flow is not None]
+        if (
+            np.median([np.quantile(picture_change(flow[::4]), const.MOST_SHARE) for flow in flows])
+            < const.FAINT_CHANGE_LEVELS
+        ):
+            return
         examples = self._scaled_examples(usable)
+        self.rows = sum(len(example.joints) for example in examples)
         lags = self._fit(examples, [_first_guess(examples)] * len(examples))
         for _ in range(2):  # Each episode at its own lag, and without those that do not fit.
             usual, _ = typical_lag(lags)
@@ -75,7 +82,7 @@ class Sync:
 
     def gain_if_reversed(self, measured: Measurement, joint: int) -> float | None:
         """How much better the pictures agree with the joints once this one of the `body` is turned the other way."""
-        if (own := self.lag(measured)) is None:
+        if (own := self.lag(measured)) is None or self.rows < const.FOREIGN_ROWS:
             return None
         example = self._scaled(measured, *self._features(measured, self._camera))
         example.joints[:, joint] *= -1

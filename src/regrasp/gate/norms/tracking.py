@@ -28,6 +28,12 @@ class Tracking:
     counts: Array
 
     @property
+    def misfit(self) -> float:
+        """The logarithm of the error that lasts through much of the episode, in its middling joint."""
+        apart = np.sort(np.abs(self.actual - self.expected)[:, self.counts], axis=0)
+        return float(np.log(np.median(apart[int(const.USUAL_QUANTILE * len(apart))]) + const.VISIBLE_SHARE))
+
+    @property
     def errors(self) -> Array:
         """A stall holds one moment's error for as long as it lasts, and says nothing more about the commands."""
         apart = self.actual - self.expected
@@ -35,11 +41,14 @@ class Tracking:
 
 
 class Following:
-    """`usual` is `None` if no joint follows a command. The spreads of errors and disagreement are of logarithms."""
+    """`usual` is `None` if no joint follows a command. The spreads of errors and disagreement are of logarithms.
 
-    def __init__(self, peers: Peers) -> None:
-        self._peers, self.channels = peers, channels_of(peers)
-        self.pairs = pairs = self.channels.pairs
+    With `is_echo`, the joints' own measured velocities stand in for commands.
+    """
+
+    def __init__(self, peers: Peers, is_echo: bool = False) -> None:
+        self._peers, self.channels, self.is_echo = peers, channels_of(peers), is_echo
+        self.pairs = pairs = self.channels.echoes if is_echo else self.channels.pairs
         self.usual: Lag | None = None
         if not len(pairs):
             return
@@ -51,7 +60,8 @@ class Following:
         first = [self._aligned(measured, *found) for measured, found in self._lags.items()]
         is_used = np.array([np.ptp(own.expected, axis=0) > const.USED_SHARE for own in first])
         # A joint at rest gives a slope of noise over noise.
-        slopes = np.array([fit_line(own.actual, own.expected)[0] for own in first])
+        slopes, correlations = np.array([fit_line(own.actual, own.expected) for own in first]).swapaxes(0, 1)
+        self.correlation = typical(correlations, is_used)
         gain = typical(slopes, is_used | ~is_used.any(axis=0))
         is_known = is_used.sum(axis=0) >= const.FEWEST_IN_A_GROUP
         is_used |= ~is_known
@@ -63,6 +73,7 @@ class Following:
         # An episode that leaves a joint at rest says nothing of how it follows.
         spread = Spread.of(np.log(np.where(is_used, errors.clip(const.TREMOR_SHARE / 2), self.tolerance)))
         self.errors = replace(spread, median=np.where(is_known, spread.median, np.inf))
+        self.misfits = Spread.of(self.track(measured).misfit for measured in examples)
         self.disagreement = Spread.of(disagreement(lag) for lag, _ in self._lags.values())
 
     def track(self, measured: Measurement) -> Tracking:
@@ -85,17 +96,26 @@ class Following:
             return True
         return bool(np.median(apart.mean(axis=0) / self.tolerance[tracking.counts]) < const.FOREIGN_ERRORS)
 
-    @property
-    def least_asked(self) -> Array:
+    def least_asked(self, measured: Measurement, least: float = const.NOTABLE_SHARE) -> Array:
         """How far a command must go before a joint that stays put has failed to follow it."""
-        return np.asarray(np.maximum(const.NOTABLE_SHARE, const.STANDS_OUT * self.tolerance * ~self.pairs.is_rate))
+        size = (self.channels.yardstick(measured) / self.channels.scale)[self.pairs.state]
+        return np.asarray(np.maximum(least * size, const.STANDS_OUT * self.tolerance * ~self.pairs.is_rate))
+
+    def _actual(self, measured: Measurement) -> Array:
+        """For a soft servo, where it is heading."""
+        actual, ease_s = self.channels.samples(measured)[:, self.pairs.state], self.pairs.ease_s
+        if not ease_s.any():
+            return actual
+        return np.asarray(
+            actual + ease_s * measured.trace_hz * np.diff(actual, axis=0, append=actual[-1:] * 2 - actual[-2:-1])
+        )
 
     def _expected(self, measured: Measurement) -> Array:
         return np.asarray(self.channels.samples(measured)[:, self.pairs.command] * self.gain + self._offset)
 
     def _lag(self, measured: Measurement) -> tuple[Lag, Array]:
         pairs, rate_hz, samples = self.pairs, measured.trace_hz, self.channels.samples(measured)
-        actual, asked = samples[:, pairs.state], samples[:, pairs.command] * pairs.sign
+        actual, asked = self._actual(measured), samples[:, pairs.command] * pairs.sign
         travel = np.ptp(actual, axis=0)
         is_used = travel > const.USED_SHARE
         choices = (is_used & ~self.channels.is_gripper[pairs.state], is_used, np.ones(len(pairs), bool))
@@ -110,7 +130,7 @@ class Following:
 
     def _aligned(self, measured: Measurement, lag: Lag, counts: Array) -> Tracking:
         assert self.usual is not None
-        rate_hz, actual = measured.trace_hz, self.channels.samples(measured)[:, self.pairs.state]
+        rate_hz, actual = measured.trace_hz, self._actual(measured)
         # A joint that is reversed or swapped can mislead the search; the usual lag is then the better guess.
         is_sure = lag.agreement > const.TIGHT_CORRELATION * self.usual.agreement
         shift = np.clip((lag if is_sure else self.usual).ms / 1000 * rate_hz, -len(actual) / 3, len(actual) / 3)
@@ -128,9 +148,9 @@ def _track(measured: Measurement, _: Peers, following: Following) -> Tracking:
     return following._aligned(measured, *(following._lags.get(measured) or following._lag(measured)))
 
 
-def following_of(measured: Measurement, peers: Peers) -> Following | None:
+def following_of(measured: Measurement, peers: Peers, is_echo: bool = False) -> Following | None:
     """`None` unless the episode's joints can be compared with their commands."""
-    following = peers.robot.norm(Following)
+    following = peers.robot.norm(Following, True) if is_echo else peers.robot.norm(Following)
     return following if following.usual and can_be_tracked(measured) else None
 
 

@@ -5,7 +5,7 @@ No figure here compares the values of two channels, so scaling, shifting or reor
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -17,7 +17,13 @@ from regrasp.gate.profile.pairing import Pairs, find_pairs
 from regrasp.gate.reference import Peers, thinned
 from regrasp.gate.score import Spread, typical
 from regrasp.model.channels import channel_words, is_goal, is_of_the_scene, is_rotation, words
+from regrasp.model.declared import declared_channels
 from regrasp.model.stream import Role, StreamSpec
+
+
+class About(TypedDict):
+    stream: str
+    evidence: dict[str, object]
 
 
 class Channels:
@@ -36,6 +42,7 @@ class Channels:
         is_followed: It is a command that a joint follows closely, or that joint; and neither could be a copy.
         is_smooth, is_restless: It is a gripper or a position that glides; and it changes in nearly every row.
         is_fine: Its usual travel holds many counts, and stands out from its noise about as its neighbours' does.
+        pairs, echoes: Joints with their commands; and the other joints with their own measured velocities.
         body: The channels that show where the robot goes.
     """
 
@@ -95,13 +102,16 @@ class Channels:
         # So may a position in a brisk task, but that neither starts nor ends there.
         ends = np.array([np.median(self.of_peers(end), axis=0) for end in ("first", "last")])
         hovers &= np.abs(ends - centres.median).min(axis=0) < const.NOTABLE_SHARE * travel
+        # Among steps, a gripper's position lies to one side of its rest, and a finger's step to both.
+        swings = (np.minimum(self.rest - low, high - self.rest) > const.NOTABLE_SHARE * travel) & ~self.is_switch
+        swings &= centres.sigma < const.NOTABLE_SHARE * travel
         is_free = ~self._each(lambda spec, _: "mode" in spec.convention) & np.isin(self.hints, ("", Kind.GRIPPER))
         is_free &= ~self._each(lambda spec, n: any(g["channel"] == n for g in spec.convention.get("grippers", ())))
         self.kinds = np.where(self.hints == "", Kind.POSITION, self.hints)
         for stream in (self.streams == spec.name for spec in self.specs):
             own = stream & is_free & ~self.is_gripper & ~self.is_two_way
             is_all = 2 * hovers[own].sum() > np.sum(own & (travel > 0))
-            self.kinds[stream & is_free & ((hovers & (is_all | own)) | (own & is_all))] = Kind.STEP
+            self.kinds[stream & is_free & ((hovers & (is_all | own)) | ((own | swings) & is_all))] = Kind.STEP
         self.rest = np.where(self.is_rate & at_zero, 0, self.rest)
         return np.asarray(is_free)
 
@@ -116,12 +126,23 @@ class Channels:
         commands = np.flatnonzero(is_lively & ~self.is_state)
         examples = [m for m in self._peers.measurements if can_be_tracked(m) and not m.zero_fills]
         self.examples = thinned(examples, const.PAIRING_EPISODES)
-        self.pairs: Pairs = find_pairs([(self.samples(m), m.trace_hz) for m in self.examples], states, commands)
+        episodes, declared = [(self.samples(m), m.trace_hz) for m in self.examples], self._declared_commands()
+        states, commands = np.union1d(states, [*declared]), np.union1d(commands, [*declared.values()])
+        states, commands = states.astype(int), commands.astype(int)
+        self.pairs: Pairs = find_pairs(episodes, states, commands, declared)
+        is_left = is_lively & self.is_state & self.is_robot & (self.hints != Kind.VELOCITY)
+        is_left[self.pairs.state[self.pairs.is_tight & ~self.pairs.is_rate]] = False
+        speeds = np.flatnonzero(is_lively & self.is_state & self.is_rate & has_positions)
+        self.echoes: Pairs = find_pairs(episodes, np.flatnonzero(is_left), speeds, only_rates=True)
+        self.kinds[self.echoes.state[(is_free & self.is_rate)[self.echoes.state]]] = Kind.POSITION
+        states = np.union1d(states, self.echoes.state)
         is_open = ~np.isin(self.streams, self.streams[self.is_gripper]) & self.is_position & self.is_routine
         is_open &= ~self._each(lambda spec, _: spec.width == 1 and bool({"joint", "joints"} & {*words(spec.name)}))
         joints = states if len(states) else commands
         self.kinds[self._rest_while_others_move(joints[self.is_position[joints]], is_open)] = Kind.GRIPPER
-        self.kinds[is_open & self.is_two_way] = Kind.GRIPPER
+        # A waypoint steps from level to level too, but to other levels in each episode.
+        wander = np.min([Spread.of(self.of_peers(end)).sigma for end in ("low", "high")], axis=0)
+        self.kinds[is_open & self.is_two_way & (wander < const.TREMOR_SHARE * self.scale)] = Kind.GRIPPER
         for state, command, is_rate in zip(self.pairs.state, self.pairs.command, self.pairs.is_rate, strict=True):
             if Kind.GRIPPER in self.kinds[[state, command]] and not is_rate and not self.is_rate[state]:
                 self.kinds[[own for own in (state, command) if is_free[own]]] = Kind.GRIPPER
@@ -140,21 +161,44 @@ class Channels:
         spare = self.is_working & ~np.isin(np.arange(len(self)), paired)
         is_accounted = paired.size and spare[self.is_state].sum() > spare[~self.is_state & self.is_position].sum()
         self.is_joint = self.is_robot & (is_tight | (not is_accounted))
+        self.is_joint[self.echoes.state] = True
         self.is_smooth = self.is_gripper | (self.is_position & ~self.is_switch & (self._pace < const.RATE_PACE))
         self.body = joints[self.used_share[joints] > const.NOTABLE_SHARE]
         self.kinds[~self.of_peers("travel").any(axis=0) & (self.hints == "")] = Kind.CONSTANT
 
     def _rest_while_others_move(self, joints: Array, is_open: Array) -> Array:
-        """Those that do so far more than the rest, as a gripper does while the arm carries something."""
-        shares = []
-        for measured in self.examples if len(joints) > const.FEWEST_IN_A_GROUP else ():
+        """Those that do so far more than the rest, as a gripper does while the arm carries something.
+
+        One that goes to and fro must do that, or else keep to a stop that every episode shares; any other, both.
+        """
+        if len(joints) <= const.FEWEST_IN_A_GROUP or not self.examples:
+            return joints[:0]
+        stops, shares = np.array([self.usual(end) - self.rest for end in ("low", "high")]) / self.scale, []
+        for measured in self.examples:
             path, rows = self.samples(measured)[:, joints], max(round(const.SERVO_LAGS_S[-1] * measured.trace_hz), 1)
             speeds = np.abs(path[rows:] - path[:-rows]) / np.maximum(np.ptp(path, axis=0), const.USED_SHARE)
             weights = speeds.mean(axis=1) / (speeds.mean(axis=1).sum() + 1e-30)
-            shares.append(weights @ (speeds < const.NOTABLE_SHARE * (weights @ speeds)))
-        usual = Spread.of(shares or [np.zeros(len(joints))]).median
-        others = np.median(usual) if len(joints) else 0
-        return np.asarray(joints[is_open[joints] & (usual > max(const.GRIPPER_REST_SHARE, others + const.USED_SHARE))])
+            at_stops = weights @ (np.abs(path[rows:] - stops[:, None, joints]) < 2 * const.TREMOR_SHARE)
+            resting = weights @ (speeds < const.NOTABLE_SHARE * (weights @ speeds))
+            shares.append([resting, *at_stops, speeds.sum(axis=0) / rows])
+        resting, *at_stops, strokes = Spread.of(shares).median
+        held, others = np.max(at_stops, axis=0), np.median(resting)
+        is_idle = resting > max(const.GRIPPER_REST_SHARE, others + const.USED_SHARE)
+        is_idler = resting > max(const.GRIPPER_REST_SHARE - const.NOTABLE_SHARE, others + const.OFFSET_SHARE)
+        is_held = (held > max(const.USED_SHARE, 2 * np.median(held))) & (resting > 1 - const.GRIPPER_REST_SHARE)
+        is_gripper = np.where(
+            strokes > const.GRIPPER_STROKES, is_idler | is_held, is_idle & (held > const.OFFSET_SHARE)
+        )
+        return np.asarray(joints[is_open[joints] & is_gripper])
+
+    def _declared_commands(self) -> dict[int, int]:
+        commands = {self.names[n]: int(n) for n in np.flatnonzero(~self.is_state)[::-1]}
+        return {
+            self.keys.index((spec.name, number)): commands[own["command"]]
+            for spec in self.specs
+            for number, own in enumerate(declared_channels(spec))
+            if spec.role is Role.STATE and own.get("command") in commands
+        }
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -232,7 +276,7 @@ class Channels:
         found[self.pairs.state[~self.is_fine[self.pairs.command] & ~self.pairs.is_rate]] = False  # It is told to rest.
         return np.asarray(found & self.is_fine & self.is_position & self.is_robot & ~self.is_rotation)
 
-    def about(self, channel: int, **evidence: object) -> dict[str, Any]:
+    def about(self, channel: int, **evidence: object) -> About:
         """The stream and the evidence of a finding about one channel."""
         return {"stream": self.keys[channel][0], "evidence": {"channel": self.keys[channel][1], **evidence}}
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regrasp.align.series import Array, runs
+from regrasp.align.series import Array, runs, smooth
 from regrasp.gate import constants as const
 from regrasp.gate.measurement import Measurement
 from regrasp.gate.profile.channels import channels_of
@@ -81,7 +81,9 @@ def _moving_rows(measured: Measurement, robot: Peers) -> tuple[Array, Array]:
     speed_limit = np.clip(const.WOBBLE_SIGMAS * noise, lowest * size, np.maximum(lowest, highest) * size)[rates]
     is_busy |= (np.abs(samples[half : rows - half, rates]) > speed_limit).any(axis=1)
     if not has_state:
-        is_brisk |= (np.abs(samples[:, rates & channels.is_state]) > const.BRISK * share).any(axis=1)
+        # Jitter to and fro adds up to nothing that a camera sees.
+        speeds = smooth(samples[:, rates & channels.is_state], const.PAIRING_SMOOTH_S * measured.trace_hz)
+        is_brisk |= (np.abs(speeds) > const.BRISK * share).any(axis=1)
     is_moving = np.convolve(~is_busy, np.ones(2 * half + 1)) == 0
     # A step from one rest to another lies in no window that is still, and yet both its rows do.
     is_moving[1:] |= (np.abs(np.diff(path, axis=0)) > limit + floor).any(axis=1)

@@ -1,6 +1,6 @@
 """Which command drives which joint, going by how they move together and by nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +20,7 @@ class Pairs:
         is_tight: The joint follows so closely that a change of calibration would show.
         is_distinct: No other joint follows that command nearly as well.
         sign: Whether they move the same way or opposite ways.
+        ease_s: For a soft servo, which creeps towards a far target: the distance left, over its speed. Else 0.
     """
 
     state: Array
@@ -28,27 +29,44 @@ class Pairs:
     is_tight: Array
     is_distinct: Array
     sign: Array
+    ease_s: Array
 
     def __len__(self) -> int:
         return len(self.state)
 
 
-def find_pairs(episodes: Sequence[tuple[Array, float]], states: Array, commands: Array) -> Pairs:
-    """`episodes` has each one's samples and their rate. The best match is taken first."""
+def find_pairs(
+    episodes: Sequence[tuple[Array, float]],
+    states: Array,
+    commands: Array,
+    declared: Mapping[int, int] | None = None,
+    *,
+    only_rates: bool = False,
+) -> Pairs:
+    """`episodes` has each one's samples and their rate. A rig's pairs are taken first, and then the best match."""
     if not (episodes and len(states) and len(commands)):
-        return Pairs(*(np.zeros(0, kind) for kind in (int, int, bool, bool, bool, float)))
+        return Pairs(*(np.zeros(0, kind) for kind in (int, int, bool, bool, bool, float, float)))
     found = np.array([_correlations(own[:, states], own[:, commands], rate_hz) for own, rate_hz in episodes])
     is_known = found != 0
     usual = typical(found, is_known) * (is_known.sum(axis=0) >= min(len(episodes) / 4, const.FEWEST_IN_A_GROUP))
     # A joint that closes in on its target slows down too, but its position then matches the command as well.
     usual[1] *= np.abs(usual[1]) > np.minimum(2 * np.abs(usual[2]), const.TIGHT_CORRELATION)
+    usual[[0, 3]] *= not only_rates
+    is_loose = np.abs(usual[:2]).max(axis=0) < const.TIGHT_CORRELATION
+    is_soft = np.outer(is_loose.all(axis=1), is_loose.all(axis=0)) & (usual[4] > const.SERVO_LAGS_S[-1])
+    is_soft &= 1 - usual[3] ** 2 < const.NOTABLE_SHARE * (1 - (usual[1:3] ** 2).max(axis=0))
+    usual[0], usual[1] = np.where(is_soft, usual[3], usual[0]), usual[1] * ~is_soft
     strength = np.abs(usual[:2]).max(axis=0)
+    if only_rates:
+        strength *= strength >= const.TIGHT_CORRELATION
     # Joints that move in step match one another's commands too, but do not lie alike from episode to episode.
     pooled = np.vstack([own[:: len(own) // const.COURSE_POINTS + 1] for own, _ in episodes])
     pooled = pooled.clip(-const.STANDS_OUT, const.STANDS_OUT)
     pooled = (pooled - pooled.mean(axis=0)) / (pooled.std(axis=0) + 1e-12)
     likeness = np.abs(pooled[:, states].T @ pooled[:, commands]) / len(pooled)
     scores, pairs = (strength + const.NOTABLE_SHARE * likeness) * (strength >= const.PAIRED_CORRELATION), []
+    for joint, driver in (declared or {}).items():
+        scores[np.ix_(states == joint, commands == driver)] = np.inf
     while scores[best := np.unravel_index(scores.argmax(), scores.shape)]:
         pairs.append(best)
         scores[best[0]], scores[:, best[1]] = 0, 0
@@ -56,22 +74,30 @@ def find_pairs(episodes: Sequence[tuple[Array, float]], states: Array, commands:
     is_rate = np.abs(usual[1, state, command]) > np.abs(usual[0, state, command])
     is_tight = strength[state, command] >= const.TIGHT_CORRELATION
     is_distinct = (strength[:, command] > const.PAIRED_CORRELATION).sum(axis=0) == 1
-    sign = np.sign(usual[is_rate * 1, state, command])
-    return Pairs(states[state], commands[command], is_rate, is_tight, is_distinct, sign)
+    sign, ease_s = np.where(usual[is_rate * 1, state, command] < 0, -1.0, 1), (usual[4] * is_soft)[state, command]
+    return Pairs(states[state], commands[command], is_rate, is_tight, is_distinct, sign, ease_s)
 
 
 def _correlations(actual: Array, asked: Array, rate_hz: float) -> Array:
     """Of each joint's speed with each command's change, and with the command; then of the two as they are.
 
-    It is 0 for those at rest.
+    The last two are for a soft servo: that of the command with the joint plus some seconds of its speed, and how many.
+    Each is 0 for those at rest.
     """
     series = np.hstack([np.diff(actual, axis=0), actual[:-1], np.diff(asked, axis=0), asked[:-1]])
     series = smooth(series - series.mean(axis=0), const.PAIRING_SMOOTH_S * rate_hz)
-    series /= np.linalg.norm(series, axis=0) + 1e-12
+    norms = np.linalg.norm(series, axis=0) + 1e-12
+    series /= norms
     (joints, commands), (moved, given) = (actual.shape[1], asked.shape[1]), np.hsplit(series, [2 * actual.shape[1]])
     shifts = sorted({min(round(lag_s * rate_hz), len(series) // 2) for lag_s in const.SERVO_LAGS_S})
     at_shifts = np.array([moved[shift:].T @ given[: len(given) - shift] for shift in shifts])
     highest, lowest = at_shifts.max(axis=0), at_shifts.min(axis=0)
     best = np.where(highest > -lowest, highest, lowest)
     is_used = np.outer(*(np.ptp(values, axis=0) > const.USED_SHARE for values in (actual, asked)))
-    return np.asarray(is_used * [best[:joints, :commands], best[:joints, commands:], best[joints:, commands:]])
+    by_speed, by_place = at_shifts[0, :joints, commands:], at_shifts[0, joints:, commands:]
+    shared = np.einsum("tc,tc->c", moved[:, :joints], moved[:, joints:])[:, None].clip(-0.999, 0.999)
+    of_speed, of_place = by_speed - shared * by_place, by_place - shared * by_speed
+    together = np.sqrt(np.abs(of_speed * by_speed + of_place * by_place) / (1 - shared**2)) * np.sign(of_place)
+    ease_s = of_speed / (of_place + 1e-12) * (norms[joints : 2 * joints] / norms[:joints])[:, None] / rate_hz
+    plain = best[:joints, :commands], best[:joints, commands:], best[joints:, commands:]
+    return np.asarray(is_used * [*plain, together, ease_s])
