@@ -9,7 +9,7 @@ from support import all_rows
 
 import regrasp
 from regrasp.learn import value
-from regrasp.learn.value import Trajectory, values_out_of_fold
+from regrasp.learn.value import ValueTrajectory, values_out_of_fold
 from regrasp.sim import arm_dataset
 
 HELPED = range(15, 22)
@@ -81,7 +81,9 @@ def test_values_come_from_a_model_that_never_saw_the_episode():
     """The state tells each episode from the others and says nothing else, so only remembering could predict."""
     returns = [np.full(10, -0.8 * (number % 2)) for number in range(12)]
     none = np.zeros((1, 0)), np.zeros(1), np.zeros(0)
-    traces = [Trajectory("task", np.arange(10.0), np.eye(12)[[n] * 10], *none, own) for n, own in enumerate(returns)]
+    traces = [
+        ValueTrajectory("task", np.arange(10.0), np.eye(12)[[n] * 10], *none, own) for n, own in enumerate(returns)
+    ]
 
     values = values_out_of_fold(traces, 2)
 

@@ -22,7 +22,7 @@ from regrasp.learn.advantages import ReturnScale, Rollout, indicators, threshold
 from regrasp.learn.encoders import Array, TextEncoder
 from regrasp.learn.episodes import is_shown_by_a_person, reaches_its_goal
 from regrasp.learn.options import check_ranges
-from regrasp.learn.value import Trajectory, values_out_of_fold
+from regrasp.learn.value import ValueTrajectory, values_out_of_fold
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.model.wording import count_of
@@ -52,7 +52,7 @@ class EpisodeAdvantages:
     """The arrays have a row for each step of the trajectory. `failed` is `None` if the outcome is unknown."""
 
     episode: str
-    trajectory: Trajectory
+    trajectory: ValueTrajectory
     failed: bool | None
     takeovers: Sequence[Stretch]
     values: Array
@@ -111,7 +111,7 @@ class AdvantageModel:
 
     def fit(
         self,
-        trajectories: Mapping[str, Trajectory],
+        trajectories: Mapping[str, ValueTrajectory],
         happenings: Mapping[str, Happenings],
         text_encoder: str,
         device: str | None,
@@ -176,7 +176,7 @@ class AdvantageModel:
             yield self._held_note
 
 
-def _errors(trajectories: Sequence[Trajectory], values: Sequence[Array]) -> tuple[float, float]:
+def _errors(trajectories: Sequence[ValueTrajectory], values: Sequence[Array]) -> tuple[float, float]:
     by_task, errors = defaultdict(list), []
     for trajectory, own in zip(trajectories, values, strict=True):
         if trajectory.returns is not None:

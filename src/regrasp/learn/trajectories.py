@@ -8,7 +8,7 @@ from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.recorded import SAME_S
 from regrasp.learn.encoders import Array
 from regrasp.learn.episodes import EpisodeReader
-from regrasp.learn.value import Trajectory
+from regrasp.learn.value import ValueTrajectory
 from regrasp.learn.videos import WHOLE, rows_at, rows_kept
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
@@ -21,12 +21,12 @@ _RATE_WAVER = 1.1
 
 def read_trajectories(
     reader: EpisodeReader, training: EpisodeTable, workers: int | None, progress: Progress
-) -> dict[str, Trajectory]:
+) -> dict[str, ValueTrajectory]:
     """A step lasts as long as in the task's slowest training episode, so a faster one gives only some of its frames."""
     pairs = zip(training.values("task"), training.values("rate_hz"), strict=True)
     rates_hz, tasks = dict(sorted(pairs, key=lambda pair: -pair[1])), reader.episodes.values("task")
 
-    def convert(episode_id: str, episode: Episode) -> tuple[str, Trajectory]:
+    def convert(episode_id: str, episode: Episode) -> tuple[str, ValueTrajectory]:
         task, clock_s = tasks[reader.episodes.row_of[episode_id]], np.maximum.accumulate(episode.lead.times_s)
         kept = rows_kept(clock_s, reader.trims.get(episode_id, WHOLE))
         times_s = kept_s = clock_s[kept]
@@ -40,7 +40,7 @@ def read_trajectories(
         if reader.encoder:
             scene_times_s, embeddings = reader.embed(episode_id, episode)
             scenes = embeddings[..., : reader.encoder.scene_width].reshape(len(scene_times_s), -1).copy()
-        found = Trajectory(task or "", times_s, state, scenes, scene_times_s, np.zeros(0), None)
+        found = ValueTrajectory(task or "", times_s, state, scenes, scene_times_s, np.zeros(0), None)
         is_held_out = episode_id not in training.row_of
         return episode_id, replace(found, is_held_out=is_held_out, first_frame=kept.start, frame_steps=steps)
 

@@ -20,7 +20,7 @@ _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 30, 300, 8000
 
 
 @dataclass(frozen=True, eq=False)
-class Trajectory:
+class ValueTrajectory:
     """One episode, step by step. Any of the three inputs may have no columns.
 
     Attributes:
@@ -84,7 +84,7 @@ def fit_value(inputs: Tensor, returns: Tensor, steps: int) -> ValueNet:
 
 
 def values_out_of_fold(
-    trajectories: Sequence[Trajectory],
+    trajectories: Sequence[ValueTrajectory],
     folds: int,
     *,
     seed: int = 0,
@@ -108,7 +108,7 @@ def values_out_of_fold(
     return [values[number] for number in range(len(trajectories))]
 
 
-def inputs_of(trajectories: Sequence[Trajectory]) -> list[Tensor]:
+def inputs_of(trajectories: Sequence[ValueTrajectory]) -> list[Tensor]:
     """`(frames, width)` for each. Nothing here depends on outcomes or on the time since an episode began."""
     fitted = [not trajectory.is_held_out for trajectory in trajectories]
     width = max(trajectory.state.shape[1] for trajectory in compress(trajectories, fitted))
@@ -134,7 +134,7 @@ def _reduced(parts: Sequence[Array], fitted: Sequence[bool], width: int) -> list
     return [components(torch.from_numpy(part).float()).numpy() / 2 for part in parts]
 
 
-def _deal(trajectories: Sequence[Trajectory], folds: int, seed: int) -> Array:
+def _deal(trajectories: Sequence[ValueTrajectory], folds: int, seed: int) -> Array:
     """Within each task and outcome, and those with a known outcome first."""
     groups, rng, dealt = defaultdict(list), np.random.default_rng(seed), np.zeros(len(trajectories), int)
     for number, trajectory in enumerate(trajectories):
