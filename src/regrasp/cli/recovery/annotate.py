@@ -71,6 +71,11 @@ def annotate(
 
     The names of phases join the vocabulary. An episode's signals become columns of `regrasp ls`, and its spans are in
     the SQL view `annotations`.
+
+    A mark replaces the proposed span of its name, and the episode's other spans count as accepted. `--mark` and
+    `--examples` replace the marks that the episode had in the set `labels`. A single word that nearly spells an
+    existing term is refused as a slip. A task may have up to 40 phases, and its newest 60 examples are used. Play, lone
+    corrections and episodes with recorded phases get no proposed phases.
     """
     from regrasp.proposals.marks import parse_marks
     from regrasp.workflows.annotate import annotate as run

@@ -27,7 +27,18 @@ def search(
     workers: WorkersOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find moments by a sentence or by a frame."""
+    """Find moments by a sentence or by a frame.
+
+    A sentence that begins with "starts" or "ends" looks only at first or last frames. The first search embeds 3 to 12
+    frames of each episode, from one camera. They are kept in this machine's cache until a rig changes the pictures.
+
+    `--save KEY` needs a yes and a no. It writes KEY and its moment KEY_s to the set `searches`, as a model's labels,
+    and each yes to `labels` as your own.
+
+    `--tasks` writes `task_misfit`, which is true where another task's sentence fits the pictures better, or their own
+    fits much worse than it does its other episodes. It checks up to 200 tasks at once. It sees a wrong scene or object,
+    and not a wrong verb, nor a sentence that is wrong for all of a task's episodes.
+    """
     from regrasp.learn.siglip import DEFAULT_MODEL
     from regrasp.model.finding import plain_json
     from regrasp.workflows import search as verbs
