@@ -9,6 +9,7 @@ import pytest
 from store.helpers import Died, Faulty, assert_same_streams, column, digests, files_holding, files_in, source_episodes
 from store.reading import store_datasets
 
+from regrasp.engine.pool import Pool
 from regrasp.ingestion import passes
 from regrasp.model.errors import RegraspError
 from regrasp.sim.arm_dataset import FRONT, STATE, TASK, write_dataset
@@ -101,6 +102,20 @@ def test_many_files_are_copied_by_workers_into_the_same_store(apart, tmp_path, m
 
     assert digests(tmp_path / "many/raw") == digests(tmp_path / "few/raw") != {}
     assert not verify_store(store=tmp_path / "many", full=True).damage
+
+
+def test_files_that_outlast_a_workers_time_are_copied_all_the_same(apart, tmp_path, monkeypatch):
+    def impatient(workers):
+        pool = Pool(workers)
+        pool._processes._timeout_s = 0
+        return pool
+
+    ingest(apart, store=tmp_path / "few")
+    monkeypatch.setattr(keeping, "_MANY_FILES", 2)
+    monkeypatch.setattr(keeping, "Pool", impatient)
+
+    assert not ingest(apart, store=tmp_path / "many", workers=2).skipped
+    assert digests(tmp_path / "many/raw") == digests(tmp_path / "few/raw") != {}
 
 
 def test_an_interrupted_ingest_resumes_after_its_last_commit(apart, store, monkeypatch):

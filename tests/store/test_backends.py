@@ -3,11 +3,15 @@
 import errno
 import os
 import pickle
+import subprocess
+import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from regrasp.files.scratch import remove_abandoned_scratch
 from regrasp.store.backends.opening import open_backend
 
 
@@ -105,3 +109,22 @@ def test_local_bytes_are_synced_before_they_get_their_name(store, monkeypatch, w
     getattr(open_backend(str(store)), write)("log/1", b"x")
 
     assert synced == ([False] if os.name == "nt" else [False, True])  # The file, then its folder.
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs locks that end with their process")
+def test_what_a_killed_worker_had_not_yet_sent_to_s3_is_swept(tmp_path, monkeypatch):
+    script = """if True:
+        import os
+        from regrasp.files.s3 import S3Address
+        from regrasp.store.backends.s3 import S3Backend
+        with S3Backend(S3Address("bucket", "store")).scratch() as path:
+            path.write_bytes(b"raw data")
+            os._exit(0)"""
+    (temporary := tmp_path / "temporary").mkdir()
+    subprocess.run([sys.executable, "-c", script], env={**os.environ, "TMPDIR": str(temporary)}, check=True)
+    assert [path.read_bytes() for path in temporary.rglob("object")] == [b"raw data"]
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+
+    remove_abandoned_scratch()
+
+    assert not any(temporary.iterdir())

@@ -20,7 +20,7 @@ from regrasp.store.store import Snapshot
 
 Result = TypeVar("Result")
 _THREADS = 4  # Hashing, syncing and transfers all release the interpreter's lock.
-_MANY_FILES, _SHARE_FILES = 1000, 100
+_MANY_FILES, _SHARE_FILES, _SMALL_BYTES = 1000, 100, 4 << 20
 
 
 class FileKeeper:
@@ -125,18 +125,21 @@ class FileKeeper:
         away = dict.fromkeys(f for f in files if is_on_ray() and not Path(f.location).is_relative_to(self._scratch))
         here = [file for file in files if file not in away]
         outcomes = dict(zip(away, self._pool.spread(work, away), strict=True)) if away else {}
-        outcomes |= zip(here, self._on_this_machine(work, here), strict=True)
+        outcomes |= self._in_processes(work, [file for file in here if file.size <= _SMALL_BYTES])
+        rest = [file for file in here if file not in outcomes]
+        outcomes |= zip(rest, _in_threads(work, rest), strict=True)
         self.problems |= {file: found.message for file, found in outcomes.items() if isinstance(found, Failure)}
         return {file: found for file, found in outcomes.items() if not isinstance(found, Failure)}
 
-    def _on_this_machine(self, work: Callable[[File], Result], files: Sequence[File]) -> list[Result | Failure]:
-        """Threads wait for each other's lock on many small files, so those are shared out among processes."""
-        if len(files) < _MANY_FILES:
-            return [*_in_threads(work, files)]
-        shares = [files[start : start + _SHARE_FILES] for start in range(0, len(files), _SHARE_FILES)]
-        with Pool(self._pool.workers) as pool:  # The ingest's own workers are reading the next episodes.
-            found = zip(shares, pool.map(partial(_in_threads, work), shares), strict=True)
-            return [one for share, own in found for one in ([own] * len(share) if isinstance(own, Failure) else own)]
+    def _in_processes(self, work: Callable[[File], Result], small: Sequence[File]) -> dict[File, Result]:
+        """Threads wait for each other's lock on many small files. A share that fails whole is left to the caller."""
+        found: dict[File, Result] = {}
+        if len(small) >= _MANY_FILES and self._pool.size > 1:
+            shares = [small[start : start + _SHARE_FILES] for start in range(0, len(small), _SHARE_FILES)]
+            with Pool(self._pool.size) as pool:  # The ingest's own workers are reading the next episodes.
+                for share, own in zip(shares, pool.map(partial(_in_threads, work), shares), strict=True):
+                    found |= {} if isinstance(own, Failure) else dict(zip(share, own, strict=True))
+        return found
 
 
 def _in_threads(work: Callable[[File], Result], files: Sequence[File]) -> list[Result]:

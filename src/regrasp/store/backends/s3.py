@@ -1,14 +1,14 @@
 """An S3 prefix as a backend. The server must honour `If-None-Match: *` on a put."""
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import obstore
 
 from regrasp.files.s3 import S3Address, S3File
+from regrasp.files.scratch import ScratchFolder
 from regrasp.model.files import File
 from regrasp.store.backends.base import Listed
 
@@ -57,8 +57,8 @@ class S3Backend:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="regrasp-", ignore_cleanup_errors=True) as folder:
-            yield Path(folder, "object")
+        with closing(ScratchFolder("object")) as folder:  # A killed worker's is swept by the next job, or by a purge.
+            yield folder.path / "object"
 
     def delete(self, key: str) -> None:
         (self.address / key).delete()
