@@ -14,12 +14,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from audit_programmes import SHAPES, plan_programme, write_programme
 from common import REGRASP, WORK, print_table, save, timer
 
 import regrasp
 from regrasp.gate.outcomes import find_unknown_outcomes
 from regrasp.gate.record import next_basis
-from regrasp.sim.programme import SHAPES, plan_programme, write_programme
 from regrasp.store.annotations import GATE, Label, Provenance, write_version
 from regrasp.store.episodes import current_ids
 from regrasp.store.store import Store

@@ -8,9 +8,9 @@ from itertools import islice
 import numpy as np
 import torch
 from common import WORK
+from metaworld_attempts import attempt, demonstration, falling_short, mime, record
 
 import regrasp
-from regrasp.sim.metaworld_attempts import attempt, demonstration, falling_short, mime, record
 from regrasp.sim.metaworld_env import GOAL, HAND, OBJECT, STEPS_PER_S, MetaWorld
 
 RECORDINGS = WORK / "reward" / "recordings"

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 from common import DATA, print_table, save
+from scene_rooms import in_room
 
 import regrasp
 from regrasp.sim.arm_dataset import record, write_dataset
-from regrasp.sim.rooms import in_room
 from regrasp.workflows.infer import infer_context
 
 SEEDS = [11, 12, 13]

@@ -2,12 +2,12 @@
 
 from functools import partial
 
+import metaworld_attempts
 import numpy as np
 from common import WORK, kept_in, print_table, save
 from reward_data import recorded
 
 import regrasp
-from regrasp.sim import metaworld_attempts
 
 HOME = WORK / "values"
 SEEDS, TASKS, EPISODES, LEAD_UPS_S = [0, 1, 2], ["window-open", "door-open"], 30, [0.25, 0.5, 1]

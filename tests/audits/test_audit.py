@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from benchmarks.audit_programmes import SESSION_EPISODES, SHAPES, plan_programme
 from regrasp import RegraspError
 from regrasp.audits.budget import audit_budget, credit
 from regrasp.audits.calibration import audit_calibration
@@ -16,7 +17,6 @@ from regrasp.audits.operators import audit_operators, qualify
 from regrasp.audits.plan import PRESETS, CollectionPlan
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.model.finding import Finding, Severity
-from regrasp.sim.programme import SESSION_EPISODES, SHAPES, plan_programme
 
 
 def facts_of(rows):

@@ -9,9 +9,9 @@ from collections import Counter
 import pytest
 from store.helpers import add_record, column, digests
 
+from benchmarks.audit_programmes import SHAPES, TASKS, plan_programme, write_programme
 from regrasp import Label, RegraspError, add_labels, audit, create_release, create_split, ingest, record_run, trace
 from regrasp.sim.arm_dataset import record, write_dataset
-from regrasp.sim.programme import SHAPES, TASKS, plan_programme, write_programme
 from regrasp.store.annotations import GATE, Provenance, write_version
 from regrasp.store.store import Store
 

@@ -6,8 +6,8 @@ from playwright.sync_api import expect
 from review.stores import PAUSED, plant_findings
 
 import regrasp
+from benchmarks.audit_programmes import SHAPES, plan_programme, write_programme
 from regrasp import Label
-from regrasp.sim.programme import SHAPES, plan_programme, write_programme
 from regrasp.web.access import Access
 
 pytestmark = pytest.mark.browser

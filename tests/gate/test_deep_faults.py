@@ -9,10 +9,10 @@ import pytest
 from support import checks, flagged, only
 
 import regrasp
+from benchmarks.scene_rooms import in_room
 from regrasp.align.series import running_median
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, WRIST, record, write_dataset
-from regrasp.sim.rooms import in_room
 
 BAD = 5
 BOTH = (STATE, ACTION)

@@ -3,8 +3,8 @@ import pytest
 from support import checks
 
 import regrasp
+from benchmarks.metaworld_attempts import demonstration, falling_short, record, remaining
 from regrasp.capture.robot import attempt
-from regrasp.sim.metaworld_attempts import demonstration, falling_short, record, remaining
 from regrasp.sim.metaworld_env import ENV_POLICY_MAP, STEPS_PER_S, MetaWorld, mujoco
 from regrasp.sim.metaworld_play import Player
 from regrasp.sim.metaworld_robot import MetaWorldRobot, Supervisor

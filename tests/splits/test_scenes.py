@@ -4,10 +4,10 @@ import numpy as np
 from store.helpers import column
 from support import open_one
 
+from benchmarks.scene_rooms import in_room
 from regrasp import Label, add_labels, audit, create_release, create_split, ingest, query
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import FRONT, record, write_dataset
-from regrasp.sim.rooms import in_room
 from regrasp.splits.backdrop import measure_backdrops, read_backdrops
 from regrasp.splits.scenes import infer_scenes, steadiest_views
 from regrasp.workflows.infer import infer_context
