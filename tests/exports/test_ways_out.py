@@ -76,9 +76,13 @@ def test_every_way_out_gives_the_rows_that_the_review_left(reviewed, recordings,
     regrasp.convert(reviewed, tmp_path / "of_folder", keep="pass", **V3)
     regrasp.convert(store, tmp_path / "of_store", keep="pass", **V3)
     regrasp.export("v1", tmp_path / "export", **V3)
+    for to in ("lerobot-v2.1", "mcap"):
+        regrasp.export("v1", tmp_path / to, to=to, part="train", workers=1)
+    regrasp.convert(tmp_path / "mcap", tmp_path / "of_mcap", **V3)
+    copies = ("of_folder", "of_store", "export/train", "lerobot-v2.1", "of_mcap")
 
     found = {
-        **{name: written_states(tmp_path / name) for name in ("of_folder", "of_store", "export/train")},
+        **{name: written_states(tmp_path / name) for name in copies},
         "loaded folder": loaded_states(reviewed),
         "loaded store": loaded_states(store),
         "loaded release": loaded_states(release="v1"),

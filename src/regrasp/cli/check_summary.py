@@ -60,12 +60,12 @@ def _lines(cause: Cause) -> Iterator[Text]:
 
 
 def _others(causes: Sequence[Cause], shown: int) -> Iterator[Text]:
-    said, causes = {cause.finding.check for cause in causes[:shown] if not cause.episodes}, causes[shown:]
+    printed, causes = {cause.finding.check for cause in causes[:shown] if not cause.episodes}, causes[shown:]
     for grade, title in (("reject", "Also rejected"), ("review", "Also to review")):
         if own := [cause for cause in causes if cause.grade == grade]:
             episodes = episodes_text([episode for cause in own for episode in cause.episodes])
             yield text(f"{title}, {episodes}: ", f"bold {COLOURS[grade]}") + text(f"{_checks(own)}.")
-    if general := [cause for cause in causes if not cause.episodes and cause.finding.check not in said]:
+    if general := [cause for cause in causes if not cause.episodes and cause.finding.check not in printed]:
         yield text(f"Also about the dataset: {_checks(general)}.", "dim")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from regrasp.exports.privacy import Redactor
 from regrasp.formats.lerobot.episode import LeRobotEpisode
-from regrasp.model.dataset import EpisodeRef
+from regrasp.sources.reading import unwrapped
 from regrasp.sources.source import Source
 from regrasp.store.annotations import CORRECTIONS, default_author, read_set
 from regrasp.store.pseudonyms import export_pseudonyms, user_pseudonyms
@@ -29,12 +29,6 @@ def redactor_for(source: Source) -> Redactor:
         named += [ref.attributes for ref in refs if isinstance(ref, LeRobotEpisode)]
     local = [place for place in places if not place.startswith("hf://") and len(PurePath(place).parts) > 1]
     return Redactor(pseudonyms, places={place: PurePath(place).name for place in local}).knowing(named)
-
-
-def unwrapped(ref: EpisodeRef) -> EpisodeRef:
-    """The episode as its reader or its store has it, before any rig, cut or release."""
-    inner = getattr(ref, "ref", None) or getattr(ref, "stored", None)
-    return ref if inner is None else unwrapped(inner)
 
 
 def _this_machine() -> dict[str, list[str]]:

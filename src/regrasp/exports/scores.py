@@ -17,7 +17,6 @@ from regrasp.align.pooling import source_title
 from regrasp.engine.pool import Failure, Pool
 from regrasp.exports.job import Job
 from regrasp.exports.privacy import Redactor
-from regrasp.exports.redactors import unwrapped
 from regrasp.exports.result import Written
 from regrasp.exports.writers.base import differs
 from regrasp.formats.lerobot import layout
@@ -27,6 +26,7 @@ from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.stream import NS_PER_S
+from regrasp.sources.reading import unwrapped
 
 _Rows = dict[int, tuple[NDArray[np.int64], pa.Table]]
 """By the copy's episode number: the frames that have a score, and their scores."""

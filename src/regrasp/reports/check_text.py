@@ -45,8 +45,8 @@ def headline(verdicts: Mapping[str, int], unfit: int) -> str:
     counts = ", ".join(
         f"{count:,} {name}" for name, count in {**dict.fromkeys(map(str, Verdict), 0), **verdicts}.items()
     )
-    said = f"{fit:,} of {count_of(total, 'episode')} {'is' if 1 in (fit, total) else 'are'} fit to train on ({counts})."
-    return said + f" Imitation leaves out {unfit:,} of those that pass, as known failures or play." * bool(unfit)
+    text = f"{fit:,} of {count_of(total, 'episode')} {'is' if 1 in (fit, total) else 'are'} fit to train on ({counts})."
+    return text + f" Imitation leaves out {unfit:,} of those that pass, as known failures or play." * bool(unfit)
 
 
 def headline_of(result: CheckResult) -> str:

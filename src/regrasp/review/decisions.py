@@ -75,19 +75,19 @@ def decide(session: ReviewSession, reviewer: str, decision: Decision) -> SavedDe
         reviews = annotations.read_set(base, REVIEW, episodes=ids) if is_trimmed else {}
         shared, own_labels, is_as_given = [], {}, True
         differing.clear()
-        for episode, said, standing, is_plain in _judgements(index, own, ids, judged, others):
+        for episode, opinion, standing, is_plain in _judgements(index, own, ids, judged, others):
             refuse_bad_move(index, episode, decision.spans)
             is_as_given &= is_plain
             shared.append(Label(episode, {**values, **standing}))
             shared += [Label(episode, {TRIM: None}, *x.place) for x in reviews.get(episode, ()) if x.end_s]
             shared += [Label(episode, join_words(change, x.values), x.start_s, x.end_s) for x in decision.spans]
-            is_answer = episode in asked and (said.get("verdict") or said.get("outcome"))
+            is_answer = episode in asked and (opinion.get("verdict") or opinion.get("outcome"))
             answer = {ANSWERED: asked[episode]} if is_answer else {}
-            own_labels[episode] = [Label(episode, {**said, **answer, **spot_check})]
+            own_labels[episode] = [Label(episode, {**opinion, **answer, **spot_check})]
             differing.extend(
                 Disagreement(episode, key, author, str(theirs[key]))
                 for author, theirs in others.get(episode, [])
-                for key in disputed_keys([said, theirs])
+                for key in disputed_keys([opinion, theirs])
             )
         labelling.add_labels(change, shared, provenance)
         if judged:
@@ -111,15 +111,15 @@ def _judgements(
     rows = {row["id"]: row for row in index.ask(outcomes)} if is_about_outcome else {}
     for episode in ids:
         opinions, now, own_now = others.get(episode, []), rows.get(episode, {}), before.get(episode, {})
-        said = with_implied(judged, now.get("outcome"), own_now.get("outcome"))
-        standing = {key: newest_value(opinions, key) if value is None else value for key, value in said.items()}
+        opinion = with_implied(judged, now.get("outcome"), own_now.get("outcome"))
+        standing = {key: newest_value(opinions, key) if value is None else value for key, value in opinion.items()}
         if is_unsure:  # It takes back the reviewer's own verdict, and leaves anyone else's.
             verdict = reviews.get(episode, {}).get("verdict")
-            is_anothers = verdict not in (None, said["verdict"], own_now.get("verdict"))
-            standing["verdict"] = verdict if is_anothers else newest_value(opinions, "verdict") or said["verdict"]
+            is_anothers = verdict not in (None, opinion["verdict"], own_now.get("verdict"))
+            standing["verdict"] = verdict if is_anothers else newest_value(opinions, "verdict") or opinion["verdict"]
         if is_contradictory({**now, **standing}):  # What is withdrawn may give way to another reviewer's.
             standing["failure_mode"] = None
-        yield episode, said, standing, {**now, **standing} == {**now, **judged}
+        yield episode, opinion, standing, {**now, **standing} == {**now, **judged}
 
 
 def rank(session: ReviewSession, reviewer: str, ranking: RankingRequest) -> SavedDecision:

@@ -30,9 +30,9 @@ _SOURCES = {
     "findings": "FROM findings",
     "spans": "SELECT DISTINCT episode, key, value FROM annotations WHERE start_s IS NOT NULL",
 }
-_SAID = (*JUDGED, ANSWERED, SPOT_CHECK)
+_VOTE_KEYS = (*JUDGED, ANSWERED, SPOT_CHECK)
 _OPINIONS = pa.schema(
-    dict.fromkeys(("episode", "set_name", "reviewer", *_SAID), pa.string()) | {"disputed": pa.list_(pa.string())}
+    dict.fromkeys(("episode", "set_name", "reviewer", *_VOTE_KEYS), pa.string()) | {"disputed": pa.list_(pa.string())}
 )
 UNDO = "undo commit "
 """How the message of a version that takes a decision back begins."""
@@ -207,8 +207,8 @@ class Index:
             for episode, (label, *_) in annotations.read_set(self.snapshot, name, episodes=ids).items():
                 if label.is_whole:
                     author = self.versions[name, label.version or 0].author
-                    said = {key: as_text(label.values[key]) for key in _SAID if key in label.values}
-                    found[episode].append(_OpinionRow(episode, name, author, **said))
+                    values = {key: as_text(label.values[key]) for key in _VOTE_KEYS if key in label.values}
+                    found[episode].append(_OpinionRow(episode, name, author, **values))
         for episode, keys in find_disputed(self.snapshot, [one for one in found if len(found[one]) > 1]).items():
             found[episode][0] = replace(found[episode][0], disputed=keys)
         return [row for rows in found.values() for row in rows]

@@ -218,6 +218,11 @@ def span_of(ref: EpisodeRef) -> Span | None:
     return None
 
 
+def unwrapped(ref: EpisodeRef) -> EpisodeRef:
+    """The episode as its reader or its store has it, before any rate, cut or rig."""
+    return unwrapped(ref.ref) if isinstance(ref, PreparedEpisode | ConformedEpisode) else ref
+
+
 def at_rate(episode: Episode, rate_hz: float) -> Episode:
     """Give a rate to a recording that states none. Any other keeps its own."""
     if not episode.manifest.rate_is_assumed:

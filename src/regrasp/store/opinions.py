@@ -46,8 +46,8 @@ def reviewer_sets(snapshot: Snapshot) -> list[str]:
 
 def disputed_keys(opinions: Sequence[Mapping[str, object]]) -> list[str]:
     """The keys on which these reviewers' values for one episode contradict each other."""
-    said = {(key, str(values[key])) for values in opinions for key in JUDGED if values.get(key) is not None} - {UNSURE}
-    return [key for key in JUDGED if sum(key == other for other, _ in said) > 1]
+    votes = {(key, str(values[key])) for values in opinions for key in JUDGED if values.get(key) is not None} - {UNSURE}
+    return [key for key in JUDGED if sum(key == other for other, _ in votes) > 1]
 
 
 def find_disputed(snapshot: Snapshot, episodes: Collection[str] | None = None) -> dict[str, list[str]]:

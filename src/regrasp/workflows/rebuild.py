@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from regrasp.catalog.lookup import EpisodeName, StorePath, select
-from regrasp.ingestion.rebuilding import RebuildResult, rebuild
+from regrasp.ingestion.rebuilding import rebuild
+from regrasp.ingestion.rereading import RebuildResult
 from regrasp.model.progress import Progress, no_progress
 from regrasp.store.store import Store
 

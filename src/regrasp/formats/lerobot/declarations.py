@@ -75,7 +75,7 @@ class DeclaredFeature:
 
 
 @dataclass(frozen=True, slots=True)
-class ListedEpisode:
+class DeclaredEpisode:
     """One row of the list of episodes. `row` has all its columns, among them those that are named after cameras."""
 
     length: int | None
@@ -122,4 +122,4 @@ def _leaves(value: object) -> Iterable[str]:
         yield as_text(value)
 
 
-UNDECLARED, UNLISTED = DeclaredFeature.parse({}), ListedEpisode.parse({})
+UNDECLARED, UNLISTED = DeclaredFeature.parse({}), DeclaredEpisode.parse({})

@@ -11,10 +11,10 @@ from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.declarations import (
     UNDECLARED,
     UNLISTED,
+    DeclaredEpisode,
     DeclaredFeature,
     DeclaredInfo,
     DeclaredPart,
-    ListedEpisode,
 )
 from regrasp.formats.lerobot.declared_stats import are_apart, pool_episode_stats
 from regrasp.formats.parquet import open_parquet, read_table
@@ -38,7 +38,7 @@ class Metadata:
     is_v3: bool
     features: dict[str, DeclaredFeature]
     tasks: dict[int, str] = field(default_factory=dict)
-    episodes: dict[int, ListedEpisode] = field(default_factory=dict)
+    episodes: dict[int, DeclaredEpisode] = field(default_factory=dict)
     modality: object = field(default_factory=dict)
     parts: list[DeclaredPart] = field(default_factory=list)
     stats: dict[str, Stats] | None = None
@@ -52,7 +52,7 @@ class Metadata:
     def feature(self, name: str) -> DeclaredFeature:
         return self.features.get(name, UNDECLARED)
 
-    def listed(self, episode: int) -> ListedEpisode:
+    def listed(self, episode: int) -> DeclaredEpisode:
         return self.episodes.get(episode, UNLISTED)
 
     def unused_tasks(self, episode: int, numbers: Collection[int]) -> list[str]:
@@ -158,7 +158,7 @@ def _read_episodes(meta: Metadata, files: Mapping[str, File]) -> None:
 
 
 def _add_episodes(meta: Metadata, rows: Iterable[object]) -> None:
-    for listed in map(ListedEpisode.parse, rows):
+    for listed in map(DeclaredEpisode.parse, rows):
         number = as_int(listed.row.get("episode_index"))
         meta.episodes.setdefault(len(meta.episodes) if number is None else number, listed)
 
