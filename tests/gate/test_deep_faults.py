@@ -129,6 +129,14 @@ def test_a_recalibration_is_named_with_its_first_episode_beside_the_log(first, g
     assert len(flagged(result)) == min(first, 16 - first)
 
 
+def test_a_pose_that_drifts_away_and_is_then_put_back_is_no_recalibration(gate, blind):
+    drift = [0, 0, 0, 0, 0, 0.1, 0.2, 0.3, 0.36, 0.38, 0.4, 0.4, 0, 0, 0, 0]
+
+    result = gate([faults.recalibrate(r, 1, offset=drift[n], streams=BOTH) for n, r in enumerate(blind)])
+
+    assert not any("joint_offset" in checks(own) for own in (result, *result.episodes))
+
+
 def test_a_task_done_in_mirror_image_is_no_reversed_joint(gate, blind):
     assert "joint_reversed" not in checks(
         gate(blind, lambda r: faults.recalibrate(r, 0, gain=-1, streams=BOTH)).episodes[BAD]

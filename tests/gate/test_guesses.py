@@ -155,3 +155,18 @@ def test_a_command_that_wavers_beyond_a_usual_stop_is_no_dead_joint(gate):
     result = gate([pressed(waves(seed), seed == BAD) for seed in range(6)])
 
     assert flagged(result) == {}
+
+
+def test_a_spike_in_a_joint_that_only_jitters_is_not_mended_unasked(blind, tmp_path):
+    def jittery(recording, seed):
+        state = recording.signals[STATE].copy()
+        state[:, 3] = np.random.default_rng(seed).normal(0, 0.01, len(state))
+        return faults.spike(faults.with_signal(recording, STATE, state), 2, 0.5 * (seed == BAD), channel=3)
+
+    source = write_dataset(tmp_path / "set", [jittery(r, n) for n, r in enumerate(blind)])
+
+    spike = only(regrasp.check(source, workers=1).episodes[BAD], "spike")
+    result = regrasp.convert(source, tmp_path / "copy", to="lerobot-v3", repair="spikes", workers=1)
+
+    assert spike.severity == "warning" and spike.evidence["may_be_real"]
+    assert not any(episode.repairs for episode in result.written)

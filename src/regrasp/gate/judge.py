@@ -254,7 +254,9 @@ def _follow_view(batch: Sequence[tuple[int, Measurement | bytes, list[Finding]]]
         measured = from_bytes(given) if isinstance(given, bytes) else given
         spoiling = [finding for finding in findings if finding.check in _SPOILS_THE_VIEW]
         spoilt = {camera for finding in spoiling for camera in finding.evidence.get("cameras", [finding.stream])}
-        if views.camera not in spoilt and (looks := measured.looks(views.camera)):
+        # In a short episode the arm and the objects stay put too, and would count as the scene.
+        is_long = measured.duration_s >= const.SYNC_S
+        if is_long and views.camera not in spoilt and (looks := measured.looks(views.camera)):
             views.add(position, measured.id, looks, _flip_of(findings, views.camera))
     return views
 

@@ -40,20 +40,28 @@ class Spread:
         return cls(array, middle.reshape(array.shape[1:])[()], sigma.reshape(array.shape[1:])[()])
 
     def limit(self, least: Any, limits: Limits, comparisons: int = 1) -> Any:
-        """How far from the median a value may be. A difference under `least` does not matter, however rare."""
-        return np.maximum(least, score_limit(len(self.values), comparisons, limits) * self.sigma)
+        """How far from the median a value may be. A difference under `least` does not matter, however rare.
+
+        This is for a difference with a known cause. A few peers may hide how wide their spread is, but that excuses
+        no more than twice `least`.
+        """
+        few, many = (self._limit(least, limits, comparisons, n) for n in (len(self.values), const.MOST_PEERS))
+        return np.where(least, np.minimum(few, np.maximum(many, 2 * least)), few)[()]
+
+    def _limit(self, least: Any, limits: Limits, comparisons: int, peers: int) -> Any:
+        return np.maximum(least, score_limit(peers, comparisons, limits) * self.sigma)
 
     def excess(self, value: Any, least: Any, limits: Limits, comparisons: int = 1) -> tuple[Array, Array]:
-        """For a difference with no known cause: how many times `limit` it is, or 0; and whether a group excuses it.
+        """For a difference with no known cause: how many times the limit it is, or 0; and whether a group excuses it.
 
         A group is many peers that lie nearly as far out on the same side, or a quarter of them that scatter widely.
         """
         offset, apart = value - self.median, self.values - self.median
-        limit = self.limit(least, limits, comparisons)
+        limit = self._limit(least, limits, comparisons, len(apart))
         if not (is_far := np.abs(offset) > limit).any():
             return np.zeros(np.shape(offset)), np.asarray(is_far)
         scatter = np.sort(np.abs(apart), axis=0)[int(const.MOST_SHARE * (len(apart) - 1))] * const.QUARTILE_TO_SIGMA
-        is_grouped = np.abs(offset) <= replace(self, sigma=scatter).limit(least, limits, comparisons)
+        is_grouped = np.abs(offset) <= replace(self, sigma=scatter)._limit(least, limits, comparisons, len(apart))
         fellows = (apart * np.sign(offset) > np.abs(offset) * const.SETTLED_SHARE).sum(axis=0)
         is_grouped |= fellows >= max(const.FEWEST_IN_A_GROUP, const.GROUP_SHARE * len(apart))
         return np.where(is_far & ~is_grouped, np.abs(offset) / (limit + 1e-300), 0), is_far & is_grouped

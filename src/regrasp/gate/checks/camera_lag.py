@@ -64,7 +64,8 @@ def check_camera_lag(
         foreign_below = usual.agreement - sync.agreements.limit(least, limits)
         # However the peers scatter, one that fits no better than another episode's video is not among them.
         gap, poorest = usual.agreement - sync.foreign, np.quantile(sync.agreements.values, const.USED_SHARE)
-        if poorest - sync.foreign > max(const.SETTLED_SHARE * gap, const.FOREIGN_GAP):
+        is_clear = poorest - sync.foreign > max(const.SETTLED_SHARE * gap, const.FOREIGN_GAP)
+        if is_clear and len(sync.agreements.values) >= const.SETUP_EPISODES:
             foreign_below = max(foreign_below, sync.foreign + const.OFFSET_SHARE * gap)
         if lag.agreement < foreign_below and sync.rows >= const.FOREIGN_ROWS and sync.channels.is_familiar(measured):
             if measured.is_demonstration or lag.agreement < 0.5 * foreign_below:

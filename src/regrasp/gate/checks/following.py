@@ -14,6 +14,7 @@ from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Measurement
 from regrasp.gate.norms.tracking import Following, Tracking, disagreement, fit_line, following_of
 from regrasp.gate.profile.channels import channels_of, figure_of
+from regrasp.gate.profile.hints import Kind
 from regrasp.gate.reference import Peers, Reference
 from regrasp.gate.result import Figure, NotChecked
 from regrasp.model.finding import Finding, Severity
@@ -82,7 +83,8 @@ def _is_foreign(following: Following, tracking: Tracking, changes: dict[int, Joi
     is_lost = tracking.lag.agreement < const.PAIRED_CORRELATION * following.usual.agreement
     is_off = errors > (2 if is_lost else const.FOREIGN_ERRORS) * following.tolerance
     is_unlike = excess > least if is_far else is_lost and excess > following.disagreement.limit(least, limits)
-    return bool(is_unlike and is_off[tracking.counts].mean() >= 0.5)
+    is_off = is_off[tracking.counts]
+    return bool(is_unlike and is_off.sum() >= max(len(is_off) / 2, min(len(is_off), 2)))
 
 
 def _explain(following: Following, tracking: Tracking, limits: Limits) -> dict[int, JointChange]:
@@ -177,7 +179,9 @@ def _unresponsive(measured: Measurement, following: Following, robot: Peers) -> 
     travel, is_used = channels.figure(measured, "travel") / channels.scale, channels.uses(measured)
     is_asked = is_used[pairs.command] & (asked > 2 * const.USED_SHARE)
     is_dead = is_asked & (travel[pairs.state] < const.TREMOR_SHARE * asked)
-    is_dead &= (channels.is_fine | channels.is_gripper | (travel == 0))[pairs.state]  # Friction holds a resting arm.
+    # Friction holds a resting arm, and a gripper may show a speed while it presses.
+    is_dead &= (np.where(channels.is_gripper, not following.is_echo, channels.is_fine) | (travel == 0))[pairs.state]
+    is_gripper = channels.is_gripper | (channels.hints == Kind.GRIPPER)
     dead = list(zip(pairs.state[is_dead], pairs.command[is_dead], strict=True))
     unpaired = () if following.is_echo else robot.norm(_unpaired)
     dead += [(state, command) for state, command in unpaired if is_used[command] and not travel[state]]
@@ -185,7 +189,7 @@ def _unresponsive(measured: Measurement, following: Following, robot: Peers) -> 
         distance = travel[state] * channels.scale[state]
         how = f"moves by only {plain_number(distance)}" if distance else "does not move at all"
         yield Finding(
-            "gripper_unresponsive" if channels.is_gripper[[state, command]].any() else "dead_joint",
+            "gripper_unresponsive" if is_gripper[[state, command]].any() else "dead_joint",
             Severity.ERROR,
             f"{channels.names[state]} {how}, though {'it has a velocity' if following.is_echo else 'it is told to'}",
             **channels.about(state, travel=distance, state=channels.keys[state], command=channels.keys[command]),

@@ -118,7 +118,9 @@ def _limit(kind: str, measured: Measurement, peers: Peers) -> Array:
     is_coarse &= channels.usual("roughness") < const.STANDS_OUT * channels.resolution
     is_coarse &= channels.usual("step") < const.FLICKER_COUNTS * channels.resolution
     sure = np.select([is_joint, is_coarse], [limit, np.maximum(coarse, least)], np.inf)
-    sure[channels.echoes.state] *= 1 if kind == "glitch" else 2  # With no command to go by, it may be a contact.
+    # A contact shakes a simulated joint, and may push one that has no command to go by.
+    is_driven = channels.is_joint & ~np.isin(np.arange(len(channels)), channels.echoes.state)
+    sure *= 1 + (measured.is_simulated | (~is_driven & is_joint & (kind != "glitch")))
     if not peers.is_enough:
         return sure
     own, usual = _log_leap(measured, peers.robot, kind), peers.spread(_log_leap, kind)
@@ -130,5 +132,5 @@ def _limit(kind: str, measured: Measurement, peers: Peers) -> Array:
         [const.KNOCK, 1, 2],
         const.STANDS_OUT,
     )
-    is_unusual &= (kind == "glitch") | (channels.is_working & ((kind != "step") | channels.is_joint))
+    is_unusual &= (kind == "glitch") | (channels.is_working & ((kind != "step") | is_driven))
     return np.where(is_unusual, np.minimum(sure, np.maximum(limit, leeway * limits.spike_share * scale)), sure)
