@@ -102,6 +102,9 @@ def test_the_gate_keeps_short_simulated_demonstrations_and_finds_a_reversed_axis
     result = regrasp.check(tmp_path / "r", workers=1)
 
     assert [one.source_index for one in result.episodes if "joint_reversed" in checks(one)] == [7]
+    assert {("action", axis) for axis in range(3)} <= {c.command for c in result.datasets[0].profile.channels}
+    driven = [c for c in result.datasets[0].profile.channels if c.stream == "observation.state" and c.command]
+    assert driven and all(c.command[1] == c.channel for c in driven)
     assert "reject" not in {one.verdict for one in result.episodes}
 
 

@@ -57,16 +57,26 @@ def find_recalibrations(courses: Mapping[int, Array], peers: Peers) -> Iterator[
         # Two ways of doing a task come in runs by chance, but then also outside them.
         is_run = len(changed) >= min(const.MOST_SHARE * np.sum(leaning == leaning[changed[0]]), const.SETUP_EPISODES)
         if is_run and min(len(changed), len(usual)) >= window:
-            # A pose that is carried on from episode to episode may drift away, and leap only on its way back.
-            beyond = range(stop, stop + window) if changed.start == split else range(start - window, start)
-            sides = [usual, *[beyond] * (beyond.start >= 0 and beyond.stop <= len(paths))]
-            run, *others = (paths[thinned(side, const.FITTED_EPISODES)] for side in (changed, *sides))
-            explained = (explain_run(run, other, channels, peers.limits) for other in others)
-            found = min(
-                ([change for change in own if change.channel == channels.body[joint]] for own in explained), key=len
-            )
+            sides = (paths[thinned(side, const.FITTED_EPISODES)] for side in (changed, usual))
+            changes = explain_run(next(sides), next(sides), channels, peers.limits)
+            found = [
+                change
+                for change in changes
+                if change.channel == channels.body[joint]
+                and (change.check != "joint_offset" or _is_abrupt(paths[:, 0, joint], changed, change.amount))
+            ]
             for finding in change_findings(found, channels, "other episodes"):
                 yield from ((positions[index], finding) for index in changed)
+
+
+def _is_abrupt(starts: Array, run: range, offset: float) -> bool:
+    """An offset comes and goes at once. A pose that is carried on from episode to episode drifts, one way at least."""
+    leaps, reach = np.diff(starts) / offset, const.LONGEST_BREAK
+    return all(
+        (sense * leaps[max(border - 1 - reach, 0) : border + reach]).max() > const.SETTLED_SHARE
+        for border, sense in ((run.start, 1), (run.stop, -1))
+        if 0 < border < len(starts)
+    )
 
 
 def name_changes(

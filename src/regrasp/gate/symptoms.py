@@ -97,11 +97,12 @@ def without_symptoms(findings: list[Finding], traits: Collection[tuple[str, str 
 
 
 def _outlasts(finding: Finding, cause: Finding) -> bool:
-    """A guess may turn out to be no fault. So a grave one must not hide an error, nor another light a stall."""
+    """A guess may turn out to be no fault. So a grave one must not hide an error, nor a mild one a sure stall."""
     if RUINS_TRAINING in cause.evidence and finding.severity is Severity.ERROR:
         return True
     is_mild_light = cause.check == "exposure" and not cause.evidence.get("is_extreme")
-    return is_mild_light and finding.check == "frozen_video" and finding.evidence.get("is_sure", True)
+    is_mild = is_mild_light or cause.check in _PAIRING.split()
+    return is_mild and finding.check == "frozen_video" and finding.evidence.get("is_sure", True)
 
 
 def _share_a_channel(one: Finding, other: Finding) -> bool:

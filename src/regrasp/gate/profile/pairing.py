@@ -60,10 +60,9 @@ def find_pairs(
     if only_rates:
         strength *= strength >= const.TIGHT_CORRELATION
     # Joints that move in step match one another's commands too, but do not lie alike from episode to episode.
-    pooled = np.vstack([own[:: len(own) // const.COURSE_POINTS + 1] for own, _ in episodes])
-    pooled = pooled.clip(-const.STANDS_OUT, const.STANDS_OUT)
-    pooled = (pooled - pooled.mean(axis=0)) / (pooled.std(axis=0) + 1e-12)
-    likeness = np.abs(pooled[:, states].T @ pooled[:, commands]) / len(pooled)
+    by_rate = np.abs(usual[1]) > np.abs(usual[0])
+    of_places, of_speeds = (_likeness(episodes, states, commands, of_speed) for of_speed in (False, True))
+    likeness = np.where(by_rate, of_speeds, of_places)
     scores, pairs = (strength + const.NOTABLE_SHARE * likeness) * (strength >= const.PAIRED_CORRELATION), []
     for joint, driver in (declared or {}).items():
         scores[np.ix_(states == joint, commands == driver)] = np.inf
@@ -71,11 +70,23 @@ def find_pairs(
         pairs.append(best)
         scores[best[0]], scores[:, best[1]] = 0, 0
     state, command = np.array(sorted(pairs), int).reshape(-1, 2).T
-    is_rate = np.abs(usual[1, state, command]) > np.abs(usual[0, state, command])
+    is_rate = by_rate[state, command]
     is_tight = strength[state, command] >= const.TIGHT_CORRELATION
     is_distinct = (strength[:, command] > const.PAIRED_CORRELATION).sum(axis=0) == 1
     sign, ease_s = np.where(usual[is_rate * 1, state, command] < 0, -1.0, 1), (usual[4] * is_soft)[state, command]
     return Pairs(states[state], commands[command], is_rate, is_tight, is_distinct, sign, ease_s)
+
+
+def _likeness(episodes: Sequence[tuple[Array, float]], states: Array, commands: Array, of_speed: bool) -> Array:
+    """The size of the correlation, over all episodes at once, of each joint's place or speed with each command."""
+    parts = []
+    for own, rate_hz in episodes:
+        both = np.hstack([np.diff(own[:, states], axis=0) if of_speed else own[:-1, states], own[:-1, commands]])
+        both = smooth(both, const.PAIRING_SMOOTH_S * rate_hz) if of_speed else both
+        parts.append(both[:: len(own) // const.COURSE_POINTS + 1])
+    pooled = np.vstack(parts).clip(-const.STANDS_OUT, const.STANDS_OUT)
+    pooled = (pooled - pooled.mean(axis=0)) / (pooled.std(axis=0) + 1e-12)
+    return np.asarray(np.abs(pooled[:, : len(states)].T @ pooled[:, len(states) :]) / len(pooled))
 
 
 def _correlations(actual: Array, asked: Array, rate_hz: float) -> Array:
