@@ -2,6 +2,9 @@
 
 import shutil
 
+import pytest
+
+import regrasp
 from regrasp.files.links import linked_folders, stores_that_reviewed
 from regrasp.model.progress import no_progress
 from regrasp.review.opening import open_for_review
@@ -20,6 +23,27 @@ def test_a_review_is_remembered_for_as_long_as_its_store_exists(apart, shared, s
     assert stores_that_reviewed(str(apart)) == []
     ingest(shared)
     assert stores_that_reviewed(str(apart)) == []
+
+
+@pytest.mark.parametrize("fate", ["moved", "deleted"])
+def test_a_copy_is_refused_once_the_store_with_its_review_is_gone(fate, apart, store, tmp_path):
+    def written(name, **options):
+        result = regrasp.convert(apart, tmp_path / name, to="lerobot-v3", keep="pass", workers=1, **options)
+        return [episode.source_index for episode in result.written], result.notes
+
+    opened = open_for_review(str(apart), None, check=False, workers=1, progress=no_progress)
+    regrasp.add_labels([regrasp.Label(opened.ingested.added[0], {"verdict": "reject"})])
+    reviewed, notes = written("before")
+    assert 0 not in reviewed and str(store) in notes[0]
+    moved = shutil.move(store, tmp_path / "elsewhere")
+
+    with pytest.raises(regrasp.RegraspError, match="If it has moved, name it with --store"):
+        written("lost")
+    if fate == "moved":
+        assert written("named", store=moved)[0] == written("remembered")[0] == reviewed
+    else:
+        open_for_review(str(apart), str(tmp_path / "new"), check=False, workers=1, progress=no_progress)
+        assert written("afresh")[0] == [0, *reviewed]
 
 
 def test_the_usual_store_protects_its_links_before_it_is_in_the_record(apart, shared, run, tmp_path, monkeypatch):

@@ -21,6 +21,8 @@ def note_linked(store: str, folders: Iterable[str]) -> None:
 
 
 def note_reviewed(store: str, folder: str) -> None:
+    """This store takes the place of any that has been lost."""
+    forget_lost_reviews(folder)
     place = with_parents(folder)[0]
     _write(store, f"{_REVIEWED}-{_short_hash(place)}", [place])
 
@@ -46,13 +48,27 @@ def forget_store(store: str) -> None:
 
 def linked_folders() -> Iterator[tuple[str, list[str]]]:
     """Each store that has been noted, with its folders. Ask `still_exists` of one that matters."""
-    return _read(_LINKED)
+    return ((store, folders) for store, folders, _ in _read(_LINKED))
 
 
 def stores_that_reviewed(folder: str) -> list[str]:
     """The stores in which `regrasp review` opened this folder, one that holds it, or a part of it."""
-    stores = {store for store, folders in _read(f"{_REVIEWED}-*") if any(overlapping(folder, folders))}
-    return sorted(filter(still_exists, stores))
+    return sorted(filter(still_exists, set(_reviews_of(folder).values())))
+
+
+def lost_reviews(folder: str) -> list[str]:
+    """Those of them that have since been moved or deleted."""
+    return sorted({store for store in _reviews_of(folder).values() if not still_exists(store)})
+
+
+def forget_lost_reviews(folder: str) -> None:
+    for record, store in _reviews_of(folder).items():
+        if not still_exists(store):
+            record.unlink(missing_ok=True)
+
+
+def _reviews_of(folder: str) -> dict[Path, str]:
+    return {record: store for store, folders, record in _read(f"{_REVIEWED}-*") if any(overlapping(folder, folders))}
 
 
 def usual_store() -> str:
@@ -86,8 +102,8 @@ def _write(store: str, name: str, folders: list[str]) -> None:
     keep(_folder_of(store) / f"{name}.json", json.dumps({"store": store, "folders": folders}).encode())
 
 
-def _read(pattern: str) -> Iterator[tuple[str, list[str]]]:
+def _read(pattern: str) -> Iterator[tuple[str, list[str], Path]]:
     for path in sorted(_records().glob(f"*/{pattern}.json")):
         with suppress(OSError, ValueError, KeyError):
             record = json.loads(path.read_bytes())
-            yield record["store"], record["folders"]
+            yield record["store"], record["folders"], path

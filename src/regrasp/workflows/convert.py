@@ -149,6 +149,8 @@ def convert(
             command, advice = training_advice(place.location, copy.jobs, plan.target) if plan.target else (None, [])
             left_out = [*plan.left_out, *(one.left_out for one in copy.unwritable)]
             edits = [*(task_notes(one.tasks for one in copy.written) if tasks else ()), *recipe_notes(recipe)]
+            if reviewed := opened.reviewed_in():
+                edits.insert(0, f"The decisions, labels and splits in the store {reviewed.location} apply.")
             result = ConvertResult(
                 destination=place.location,
                 format=writer.title,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from regrasp.exports.result import ConvertResult
 from regrasp.files.destination import LocalDestination
+from regrasp.files.links import forget_lost_reviews
 from regrasp.model.errors import DestinationError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.reports.check_report import write_report
@@ -55,6 +56,7 @@ def demo(
     recordings, clean = (folder / part for part in _PARTS)
     with LocalDestination(recordings, overwrite=True).staged("") as staging:
         write_dataset(staging, _recordings(progress), version="v2.1")
+    forget_lost_reviews(str(recordings))  # They were of an earlier demo.
     converted = convert(
         recordings, clean, to="lerobot-v3", keep="pass", overwrite=True, workers=workers, progress=progress
     )
