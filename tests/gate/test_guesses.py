@@ -170,3 +170,16 @@ def test_a_spike_in_a_joint_that_only_jitters_is_not_mended_unasked(blind, tmp_p
 
     assert spike.severity == "warning" and spike.evidence["may_be_real"]
     assert not any(episode.repairs for episode in result.written)
+
+
+@pytest.mark.parametrize(("share", "is_foreign"), [(0.3, False), (1, True)])
+def test_a_failed_attempt_may_ignore_its_commands_for_a_while_but_not_throughout(share, is_foreign, gate, blind):
+    def ignoring(recording):
+        action = recording.signals[ACTION].copy()
+        rows = slice(round((1 - share) * len(action)), None)
+        action[rows] = recording.signals[ACTION][::-1][rows]
+        return faults.with_signal(recording, ACTION, action)
+
+    result = gate([replace(recording, attributes={"outcome": "failure"}) for recording in blind], ignoring)
+
+    assert ("foreign_actions" in checks(result.episodes[BAD])) == is_foreign

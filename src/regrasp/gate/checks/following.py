@@ -41,7 +41,9 @@ def check_following(
         yield Figure("action_lag", tracking.lag.to_json())
         return
     lag, changes = tracking.lag, _explain(following, tracking, limits)
-    if _is_foreign(following, tracking, changes, limits):
+    # A policy may press against the table for much of an attempt, and its commands then move nothing.
+    may_be_blocked = not measured.is_demonstration and lag.agreement > const.SURE_SHARE * usual.agreement
+    if not may_be_blocked and _is_foreign(following, tracking, changes, limits):
         yield Finding(
             "foreign_actions",
             Severity.ERROR if lag.agreement < const.PAIRED_CORRELATION * usual.agreement else Severity.WARNING,
