@@ -41,6 +41,7 @@ def test_the_queue_is_cleared_with_keys_and_undo_goes_back(serve, visit, store):
 
     press(page, "u")
     opened(page, f"day:{PAUSED}")
+    saved(page, "Undone")
     assert row_of(store, PAUSED)["verdict"] == "review"
     for key in "aara":
         episode = page.locator(".watch").get_attribute("data-episode")
