@@ -92,7 +92,7 @@ def test_a_review_of_recordings_with_no_rate_asks_for_it_and_counts_failures(tmp
 
     reviewed = run("review", "arrays", "--no-open", "--port", 0)
 
-    assert "Imitation leaves out 1 of those" in reviewed.out
+    assert "leaves out 1 of those that pass, as known failures or play: episode 0." in " ".join(reviewed.out.split())
     converted = run(*["20" if word == "RATE" else word for word in next_step(reviewed)[1:]], "--workers", 1)
     assert "Wrote 2 episodes" in converted.out
 

@@ -42,7 +42,7 @@ class HeldOutEpisodes:
 
     @property
     def holder(self) -> str:
-        return f"the split {self.reference} or a source" if self.split else "a source"
+        return f"the split {self.reference} or a dataset's own split" if self.split else "a dataset's own split"
 
     def note(self, among: Iterable[str]) -> str | None:
         """What a command says about those of its episodes that it does not train on."""

@@ -9,7 +9,7 @@ from regrasp.cli.next_steps import say_next, say_step
 from regrasp.cli.terminal import COLOURS, console, text
 from regrasp.gate.limits import Limits
 from regrasp.gate.result import CheckResult
-from regrasp.model.wording import some_of
+from regrasp.model.wording import shell_command, some_of
 from regrasp.reports.check_text import Cause, causes_of, episodes_text, headline_of, next_step
 
 _SCREEN_LINES = 24
@@ -87,4 +87,5 @@ def _closing(result: CheckResult, report: str | None) -> Iterator[str]:
     elif result.flagged() or result.findings:
         yield "Add --report report.html to see every finding, with its evidence."
     if not result.flagged() and result.against is None:
-        yield "If a policy still fails, check its rollouts --against this dataset."
+        compare = shell_command(["regrasp", "check", "ROLLOUTS", "--against", result.source])
+        yield f"If a policy trained on it still fails, see how its rollouts differ with `{compare}`."

@@ -74,7 +74,7 @@ RepairOption = Annotated[
     list[str],
     typer.Option(
         metavar="FAULTS",
-        help="Mend lag, spikes, or all. Name the episodes to confirm a guess: colour=3,orientation=7-9.",
+        help="Mend lag, spikes, trim, or all. Name the episodes to confirm a guess: colour=3,orientation=7-9.",
     ),
 ]
 LeadUpOption = Annotated[

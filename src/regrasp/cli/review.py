@@ -107,7 +107,9 @@ def review(
         with ReviewSession(opened.location, sample, workers) as session:
             for location in filter(None, [opened.location, source]):
                 note_served(location, address_of(listener).rstrip("/"))
-            say(f"Review {count_of(opened.count_verdicts().total(), 'episode')} at this address:")
+            verdicts = opened.count_verdicts()
+            doubtful = f"{verdicts['review']:,} doubtful" + ", and spot checks of the rest" * bool(sample)
+            say(f"Review {count_of(verdicts.total(), 'episode')} ({doubtful}) at this address:")
             links = {name: address_of(listener, opened.filters, token) for name, token in access.tokens.items()}
             first = next(iter(links.values()), address_of(listener, opened.filters))
             say(*[f"  {name}: {link}" for name, link in links.items()] or [f"  {first}"])
@@ -132,10 +134,10 @@ def _say_what_is_left(
     from regrasp.sources.reading import Reading
 
     verdicts = opened.count_verdicts()
-    unfit = opened.count_verdicts("outcome IN ('failure', 'partial') OR regime = 'play'")["pass"]
+    unfit = opened.passed("outcome IN ('failure', 'partial') OR regime = 'play'")
     say("", headline(verdicts, unfit))
-    is_all_unfit = unfit == verdicts["pass"]
-    purpose = purpose_words(is_all_play=opened.count_verdicts("regime = 'play'")["pass"] == unfit) * is_all_unfit
+    is_all_unfit = len(unfit) == verdicts["pass"]
+    purpose = purpose_words(is_all_play=len(opened.passed("regime = 'play'")) == len(unfit)) * is_all_unfit
     if not verdicts["pass"]:
         say_next("see why no episode has passed", "check", source or opened.location, *options)
     elif opened.ingested and source:

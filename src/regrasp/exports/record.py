@@ -45,7 +45,7 @@ def notes_on(datasets: Sequence[Dataset], target: Target | None, written: Sequen
     if len(unread) > _MOST_UNREAD:
         yield f"Not in the copy: {len(unread) - _MOST_UNREAD:,} more such parts, listed in meta/ under `unread`."
     if redacted := dict.fromkeys(name for episode in written for name in episode.redacted):
-        yield f"People, hosts and local paths were hidden in {some_of(redacted, 50)}. Other fields are as recorded."
+        yield f"Names of people, hosts and local paths were replaced in these fields alone: {some_of(redacted, 50)}."
     yield from _codec_notes(written)
     if target is None:
         yield from _repair_notes(written)

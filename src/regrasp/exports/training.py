@@ -90,13 +90,15 @@ def training_advice(
         return None, [
             f"No training command is printed, as {why}. Install 0.6 or later, or leave them out of --features."
         ]
-    policy = _policy_for(target, reads_task=any(map(_is_tagged, kept)), is_weighted=has_progress)
+    reads_task = any(map(_is_tagged, kept))
+    policy = _policy_for(target, reads_task=reads_task, is_weighted=has_progress)
     if policy is None:
         why = "no policy of the lerobot that reads this copy can train on it without a camera"
         return None, [f"No training command is printed, as {why}. lerobot 0.6 and later can, on --to lerobot-v3."]
     notes = []
     if policy == "multi_task_dit":
-        notes.append("With no colour camera, the command trains Multi-Task DiT, which needs lerobot[multi-task-dit].")
+        why = "ACT cannot read the advantage in a task" if reads_task else "ACT needs a colour camera"
+        notes.append(f"The command trains Multi-Task DiT, as {why}. That needs lerobot[multi-task-dit].")
     if has_progress:
         options += (weighting := weighting_options(release_for(is_v3=target.is_v3)) if policy == "smolvla" else [])
         needs = "does not weight frames by their progress, which takes a camera, v3.0 and lerobot 0.6 or later"

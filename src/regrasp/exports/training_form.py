@@ -143,12 +143,18 @@ class TrainingForm:
         if weights_as == "column":
             yield f"Weights are in the column {columns.WEIGHT}. LeRobot ignores it, and needs --weights-as cuts."
         if weights_as == "cuts":
-            yield "Any frames not to learn from are cut out, and any that count more are repeated as extra episodes."
+            yield (
+                "The copy may have more episodes than the release: frames that are not to be learned from are cut "
+                "out, which splits an episode, and frames that count more are repeated as extra episodes."
+            )
         if weights_as == "tags" and self.trainer.reads_tags:
             yield "Each task ends in a line with its advantage. Run the policy with `Advantage: positive` there."
         if (learned := next(iter(self._learned.values()), None)) and learned.form:
             if learned.form == "tags":
-                yield f"Tasks end in their frame's advantage, but for {learned.dropout:.0%} of the frames."
+                yield (
+                    "Each frame's task ends in a line that says whether its action was better than usual. "
+                    f"A random {learned.dropout:.0%} of the frames lack that line, so the policy also works without it."
+                )
             prompts = (json.dumps(prompt_for(task), ensure_ascii=False) for task in self._episodes.tally("task"))
             yield f"Advantages are learned. When you run the policy, prompt it with {some_of(prompts)}."
         if self._treatment.reward and unknown:

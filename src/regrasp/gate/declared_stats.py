@@ -73,7 +73,7 @@ def check_declared_stats(
         ("wrong_quantiles", "the percentiles in meta/ do not fit the data", quantiles, _QUANTILES_REMEDY),
     ):
         if problems:
-            message = f"{opening}: {some_of(problems, 1 if problems is quantiles else 2)}"
+            message = f"{opening}: {problems[0] if problems is quantiles else some_of(problems, 2)}"
             yield Finding(check, Severity.WARNING, message, evidence={"problems": problems}, remedy=remedy)
 
 
@@ -153,8 +153,9 @@ def _worst_quantile(spec: StreamSpec, entry: Statistics, actual: Moments, ranks:
             if excess.max() > worst:
                 worst, channel = excess.max(), int(excess.argmax())
                 declared = np.asarray(entry[key])[channel]
+                name = spec.channel_name(channel) + f" in {spec.name}" * bool(spec.channels)
                 problem = (
-                    f"{allowed:.0%} of the values of {spec.channel_name(channel)} in {spec.name} should lie {side} "
+                    f"{allowed:.0%} of the values of {name} should lie {side} "
                     f"{plain_number(float(declared))}, but {outside[channel] / count[channel]:.0%} do"
                 )
     return problem

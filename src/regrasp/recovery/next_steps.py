@@ -26,8 +26,8 @@ def next_steps(snapshot: Snapshot, table: EpisodeTable, found: Interventions) ->
                 f"{some_of(names)}. Take over before that point next time."
             )
         for group in (group for group in groups[:_MOST_GROUPS] if group.takeovers):
-            times = count_of(group.takeovers, "takeover")
-            yield f"Record recoveries where {row.policy} needed {times}{task}. {recovery_instruction(group)}"
+            times, how = count_of(group.takeovers, "takeover"), recovery_instruction(group)
+            yield f"One kind of mistake by {row.policy} led to {times}{task}. Record recoveries from it. {how}"
         for last in (last for last in comparisons[-1:] if last.more_episodes):
             wanted = " and ".join(
                 f"{n:,} more attempts of {name}" for name, n in (last.more_episodes or {}).items() if n

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from regrasp.formats.control import FAILED
 from regrasp.gate.repair_plans import useful_repairs
 from regrasp.gate.result import CheckResult, EpisodeResult
 from regrasp.model.finding import Finding, Severity, Verdict
@@ -32,25 +33,29 @@ class Cause:
         is_mixed = len({episode.dataset for episode in self.episodes}) > 1
         names = [episode.label if is_mixed else episode.source_index for episode in self.episodes[:2]]
         example = f"in episode {names[0]}, " if names[1:] else ""
-        return f"{example}{_shortened(self.finding.summary).rstrip('.')}."
+        failures = [episode for episode in self.episodes if episode.outcome in FAILED and self.grade == Verdict.REVIEW]
+        anyway = f" Even if accepted, imitation leaves out {episodes_text(failures)}, whose outcome is no success."
+        return f"{example}{_shortened(self.finding.summary).rstrip('.')}.{anyway * bool(failures)}"
 
     @property
     def remedy(self) -> str:
         return _shortened(self.finding.remedy or "")
 
 
-def headline(verdicts: Mapping[str, int], unfit: int) -> str:
-    """`unfit` counts the known failures and the play among those that pass."""
-    total, fit = sum(verdicts.values()), verdicts.get("pass", 0) - unfit
+def headline(verdicts: Mapping[str, int], unfit: Sequence[tuple[str, int]]) -> str:
+    """`unfit` has the dataset and the number of each known failure, and of the play, among those that pass."""
+    total, fit = sum(verdicts.values()), verdicts.get("pass", 0) - len(unfit)
     counts = ", ".join(
         f"{count:,} {name}" for name, count in {**dict.fromkeys(map(str, Verdict), 0), **verdicts}.items()
     )
     text = f"{fit:,} of {count_of(total, 'episode')} {'is' if 1 in (fit, total) else 'are'} fit to train on ({counts})."
-    return text + f" Imitation leaves out {unfit:,} of those that pass, as known failures or play." * bool(unfit)
+    left_out = f" Imitation leaves out {len(unfit):,} of those that pass, as known failures or play: {_named(unfit)}."
+    return text + left_out * bool(unfit)
 
 
 def headline_of(result: CheckResult) -> str:
-    return headline({str(verdict): count for verdict, count in result.counts.items()}, len(result.not_to_imitate))
+    verdicts = {str(verdict): count for verdict, count in result.counts.items()}
+    return headline(verdicts, [episode.key for episode in result.not_to_imitate])
 
 
 def causes_of(result: CheckResult) -> list[Cause]:
@@ -68,9 +73,13 @@ def causes_of(result: CheckResult) -> list[Cause]:
 
 
 def episodes_text(episodes: Sequence[EpisodeResult]) -> str:
+    return _named([episode.key for episode in episodes])
+
+
+def _named(keys: Sequence[tuple[str, int]]) -> str:
     numbers = defaultdict(list)
-    for episode in episodes:
-        numbers[episode.dataset].append(episode.source_index)
+    for dataset, number in keys:
+        numbers[dataset].append(number)
     return some_of((episodes_named(own) + f" of {name}" * bool(name) for name, own in numbers.items()), 2)
 
 
@@ -98,6 +107,8 @@ def next_step(result: CheckResult, options: Sequence[str]) -> NextStep | None:
 
 
 def _convert_step(result: CheckResult, options: Sequence[str]) -> NextStep:
-    repairs = ["--repair", ",".join(useful)] if (useful := useful_repairs(result)) else []
+    passed = {episode.key for episode in result.episodes if episode.verdict is Verdict.PASS}
+    kept = passed - {episode.key for episode in result.not_to_imitate} or passed
+    repairs = ["--repair", ",".join(useful)] if (useful := useful_repairs(result, kept)) else []
     fit_first = sorted(result.datasets, key=lambda part: all(e.verdict is not Verdict.PASS for e in part.episodes))
     return convert_step(result.source, [part.dataset for part in fit_first], [*options, *repairs])

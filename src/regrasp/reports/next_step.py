@@ -76,9 +76,10 @@ def _can_be_one(datasets: Sequence["Dataset"]) -> bool:
 def release_step(store: str, options: Sequence[str]) -> NextStep:
     from regrasp.catalog.lookup import snapshot_of
 
-    taken = snapshot_of(store).names("release")
-    name = next(name for number in count(1) if (name := f"v{number}") not in taken)
-    return NextStep("freeze the episodes that passed as a release", ["release", "create", name, *options])
+    snapshot = snapshot_of(store)
+    name = next(name for number in count(1) if (name := f"v{number}") not in snapshot.names("release"))
+    notes = [] if snapshot.names("split") else ["To hold out a test part, make a split first: `regrasp split --help`."]
+    return NextStep("freeze the episodes that passed as a release", ["release", "create", name, *options], notes)
 
 
 def _outside(source: str, path: str) -> str:

@@ -70,4 +70,5 @@ def reward_curves(episode: ListedEpisode, labels: list[SourcedLabel]) -> list[La
     times_s = np.linspace(0, duration_s, min(frames, _MOST_POINTS), endpoint=False, dtype=np.float64)
     events = EpisodeEvents(duration_s, outcome, episode.facts.get("ended_by"), list(spans))
     reward = frame_rewards(events, times_s, RewardRecipe.parse("sparse,rlif")).reward
-    return [LabelCurve("reward", "success +1, takeover -1", reward.tolist(), times_s.round(4).tolist())]
+    meaning = "+1 at a success" + ", -1 at a takeover" * bool(spans)
+    return [LabelCurve("reward", meaning, reward.tolist(), times_s.round(4).tolist())]

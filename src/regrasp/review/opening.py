@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from regrasp.catalog.lookup import FilePath, is_store, snapshot_of
 from regrasp.gate.limits import GivenLimits, as_limits, with_budget
@@ -23,11 +24,20 @@ class ReviewedStore:
     ingested: IngestResult | None = None
     filters: list[str] = field(default_factory=list)
 
-    def count_verdicts(self, where: str | None = None) -> Counter[str]:
+    def count_verdicts(self) -> Counter[str]:
+        return Counter(row["verdict"] or "not checked" for row in self._rows(None))
+
+    def passed(self, where: str) -> list[tuple[str, int]]:
+        """The dataset and number of each. The dataset is named only if the episodes are from several."""
+        is_mixed = len({row["source"] for row in self._rows(None)}) > 1
+        rows = self._rows(f"verdict = 'pass' AND ({where})")
+        return [(row["source"] * is_mixed, row["source_index"]) for row in rows]
+
+    def _rows(self, where: str | None) -> list[dict[str, Any]]:
         """As they are now, of the episodes that were opened."""
         own = self.ingested and {*self.ingested.added, *self.ingested.known}
-        rows = views.find_episodes(snapshot_of(self.location), where, "id, verdict").to_pylist()
-        return Counter(row["verdict"] or "not checked" for row in rows if not own or row["id"] in own)
+        rows = views.find_episodes(snapshot_of(self.location), where, "id, verdict, source, source_index").to_pylist()
+        return [row for row in rows if not own or row["id"] in own]
 
 
 def open_for_review(

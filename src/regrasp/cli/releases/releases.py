@@ -145,7 +145,7 @@ def _say_next(release: "Release", where: str | None, store: str | None) -> None:
         say_next("write its training data", *export)
         return
     apart = conditions_apart(snapshot_of(store), release.parts["train"])
-    say("Those options belong to `release create`, and MCAP or Rerun can hold this release as it is.")
+    say("To join them, give such options to `release create`. MCAP or Rerun can hold this release as it is.")
     say("Next, make a release of each kind of episode, to train on each by itself:")
     for title, condition in apart[:_MOST_APART]:
         name = f"{release.name}-{re.sub(r'[^A-Za-z0-9_.-]+', '-', title)}"[:100]
@@ -240,4 +240,5 @@ def _print_release(release: "Release", as_json: bool) -> None:
         say("Episodes that are newer than the split join it when `regrasp split create` is run again.")
     if "awaiting_review" in details.get("left_out", {}):
         say("To take in those that await review, decide on them in `regrasp review`, and make another release.")
-    say(*details.get("notes", ()), *([DISCLAIMER] if details.get("use") == "commercial" else []))
+    is_commercial = details.get("use") == "commercial"
+    say(*details.get("notes", ()), *([f"Licences were checked for commercial use. {DISCLAIMER}"] * is_commercial))

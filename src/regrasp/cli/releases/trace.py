@@ -69,8 +69,8 @@ def _print_uses(found: "EpisodeUses") -> None:
 
 
 def _print_provenance(found: "ProvenanceReport") -> None:
-    trained = f"{count_of(len(found['episodes']), 'training episode')}, which --output or --json lists"
-    say(f"Checkpoint {found['checkpoint']} has {trained}." if found["checkpoint"] else f"It has {trained}.")
+    named = f"Checkpoint {found['checkpoint']}" if found["checkpoint"] else "This checkpoint"
+    say(f"{named} has {count_of(len(found['episodes']), 'training episode')}. --output or --json gives them all.")
     if found["dataset"]:
         say(f"Its train_config.json leads to {found['dataset']}:")
         rows = [{**episode, "id": short(episode["id"])} for episode in found["episodes"][:_MOST_LISTED]]
