@@ -2,6 +2,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from store.helpers import Faulty, column, contents, digests, files_in, flip_a_byte
 
@@ -125,6 +126,21 @@ def test_rows_are_found_across_merged_runs_of_many_row_groups(store, monkeypatch
     expected = [str(c) for c in range(40) for n in range(700) if (c * 997 + n * 31) % 5000 in (7, 4999)]
     assert [row["attributes"] for row in snapshot.rows("instances", object=["o7", "o4999"])] == expected
     assert snapshot.at(21).table("instances").num_rows == 21 * 700
+
+
+def test_measurements_are_never_all_in_memory_and_a_search_reads_only_where_it_finds(store):
+    opened, before = Store.open(store, create=True), pa.total_allocated_bytes()
+    for commit in range(20):
+        rows = [{"episode": f"e{commit}-{n}", "key": "k", "measurement": b"%4096d" % n} for n in range(300)]
+        opened.commit("check", lambda change, rows=rows: change.rows["measurements"].extend(rows))
+    backend = Faulty(store)
+    snapshot = Store.open(backend).snapshot()
+
+    sizes = [len(part) for part in snapshot.in_parts("measurements", ["measurement"])]
+    assert sizes == [300] * 20 and pa.total_allocated_bytes() - before < 300 * 4096
+    backend.reads.clear()
+    assert [int(row["measurement"]) for row in snapshot.rows("measurements", episode=["e7-5"])] == [5]
+    assert sum(key.startswith("catalog/copies") for key in backend.reads) == 1
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.episode import measurement_key
-from regrasp.gate.storage import from_bytes
+from regrasp.gate.storage import MeasurementFile, from_bytes
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.sources.stored import StoredEpisodes
 from regrasp.store.context import UNIT_PREFIX
@@ -18,7 +18,7 @@ from regrasp.store.store import Change, to_json
 
 _MEASURED_FIELDS = ("task", "embodiment", "regime")
 _SAVE_EVERY_S = 60
-_SAVE_EVERY_EPISODES = 5000
+_SAVE_EVERY_BYTES = 32 << 20
 
 
 class MeasurementCache:
@@ -34,11 +34,15 @@ class MeasurementCache:
         # A measurement with the pictures serves a check without them, and keeps what they showed.
         self._settings = [measurement_key(limits, video=decoded) for decoded in dict.fromkeys((True, video))]
         self._derived_in = {episode: row["commit"] for episode, row in episode_rows(snapshot, ids, ()).items()}
-        self._saved = snapshot.unordered("measurements")
-        pairs = zip(self._saved["episode"].to_pylist(), self._saved["key"].to_pylist(), strict=True)
-        self._positions = {pair: position for position, pair in enumerate(pairs)}
+        wanted = {(ref.id, self._key(ref, settings)) for ref in stored.refs.values() for settings in self._settings}
+        self._saved, self._positions = MeasurementFile(), dict[tuple[str, str], int]()
+        for part in snapshot.in_parts("measurements", ["episode", "key", "measurement"]):
+            for row, pair in enumerate(zip(part["episode"].to_pylist(), part["key"].to_pylist(), strict=True)):
+                if pair in wanted:
+                    position = self._positions.setdefault(pair, len(self._positions))
+                    self._saved.add(position, part["measurement"][row].as_py())
         self._unsaved: list[MeasurementRow] = []
-        self._since = time.monotonic()
+        self._unsaved_bytes, self._since = 0, time.monotonic()
         self.damaged: set[str] = set()
         self.lacks_pictures = False
 
@@ -47,7 +51,7 @@ class MeasurementCache:
         for settings in self._settings:
             if (position := self._positions.get((ref.id, self._key(ref, settings)))) is not None:
                 self.lacks_pictures |= settings != self._settings[0]
-                return bytes(self._saved["measurement"][position].as_py())
+                return self._saved.packed(position)
         return None
 
     def put(self, dataset: Dataset, episode: EpisodeRef, measurement: bytes) -> None:
@@ -60,7 +64,8 @@ class MeasurementCache:
         settings = self._settings[-1 if measured.cameras else 0]
         self.lacks_pictures |= settings != self._settings[0]
         self._unsaved.append({"episode": ref.id, "key": self._key(ref, settings), "measurement": measurement})
-        if len(self._unsaved) >= _SAVE_EVERY_EPISODES or time.monotonic() - self._since > _SAVE_EVERY_S:
+        self._unsaved_bytes += len(measurement)
+        if self._unsaved_bytes >= _SAVE_EVERY_BYTES or time.monotonic() - self._since > _SAVE_EVERY_S:
             self.save(lambda change: None)
 
     def save(self, also: Callable[[Change], object]) -> None:
@@ -71,7 +76,7 @@ class MeasurementCache:
             also(change)
 
         self._stored.store.commit("check", prepare)
-        self._unsaved, self._since = [], time.monotonic()
+        self._unsaved, self._unsaved_bytes, self._since = [], 0, time.monotonic()
 
     def _key(self, ref: StoredEpisode, settings: str) -> str:
         measured = {k: v for k, v in ref.corrections.items() if k in _MEASURED_FIELDS or k.startswith(UNIT_PREFIX)}

@@ -28,6 +28,8 @@ COMMITS_PER_CHECKPOINT = 16
 _ALWAYS_MERGED_ROWS = 1024
 _MOST_MERGED_ROWS = 250_000
 _MOST_CACHED_SEGMENTS = 256
+_BULKY = {"measurements": 256}
+"""The tables whose rows can have megabytes, with the most rows to merge. They are never kept in memory."""
 
 Match = tuple[str, Collection[Any]]
 """A column, and the values to look for in it."""
@@ -56,19 +58,36 @@ class Catalog:
         self, state: State, table: str, columns: Sequence[str] | None, match: Match | None, since: int, until: int
     ) -> pa.Table:
         """The rows of commits `since` to `until`, in no set order."""
-        import pyarrow.compute as pc
-
         schema = tables.full_schema(table)
         names = [*(columns or tables.SCHEMAS[table].names), *tables.ORDER]
-        parts = [pa.schema([schema.field(name) for name in names]).empty_table()]
+        empty = pa.schema([schema.field(name) for name in names]).empty_table()
+        return pa.concat_tables([empty, *self.read_parts(state, table, names, match, since, until)])
+
+    def read_parts(
+        self, state: State, table: str, names: list[str], match: Match | None, since: int, until: int
+    ) -> Iterator[pa.Table]:
+        """The same rows, a file at a time. `names` must include `commit`."""
+        import pyarrow.compute as pc
+
         wanted = match and (match[0], sorted(set(match[1])))
         for run in state.runs.get(table, ()):
             if run.last >= since and run.first <= until and not (wanted and not wanted[1]):
-                parts.append(self._read_run(state, table, run, names, wanted))
-        rows = pa.concat_tables(parts)
-        if since > 1 or until < state.commit:
-            rows = rows.filter(pc.and_(pc.greater_equal(rows["commit"], since), pc.less_equal(rows["commit"], until)))
-        return rows
+                if wanted and table in _BULKY and self._lacks(state, run, wanted):
+                    continue
+                rows = self._read_run(state, table, run, names, wanted)
+                if run.first < since or run.last > until:
+                    commits = rows["commit"]
+                    rows = rows.filter(pc.and_(pc.greater_equal(commits, since), pc.less_equal(commits, until)))
+                yield rows
+
+    def _lacks(self, state: State, run: Run, match: Match) -> bool:
+        """Going by one column of a commit's own rows. Damage is left for the reading of the whole to deal with."""
+        with suppress(OSError, ValueError, KeyError, RegraspError, pa.ArrowException):
+            if run.object and (size := self._backend.size(key := state.resolve(run.object))):
+                with self._backend.file(key, size).open() as stream:
+                    found = tables.among(ParquetFile(stream).read([match[0]])[match[0]], match[1])
+                return not any(chunk.true_count for chunk in found.chunks)
+        return False
 
     def segment(self, state: State, table: str, key: str) -> pa.Table:
         """One commit's rows. Either the object or its spare copy will do, and a lost copy is made again."""
@@ -84,6 +103,8 @@ class Catalog:
                     f"{self._backend.location}/{key}: this part of the {table} table is missing or corrupt, and so "
                     "is its spare copy. Restore either from a backup; `regrasp verify` lists all damage."
                 )
+            if table in _BULKY:
+                return tables.decode(table, content)
             if len(self._segments) >= _MOST_CACHED_SEGMENTS:
                 self._segments.pop(next(iter(self._segments)))
             self._segments[key] = tables.decode(table, content)
@@ -121,19 +142,22 @@ class Catalog:
 
     def _merge_tail(self, state: State, table: str, runs: list[Run]) -> list[Run]:
         """An older run joins in only once the newer rows rival it, so a small commit never rewrites a large run."""
-        start, rows = len(runs) - 1, runs[-1].rows
-        while start and rows + runs[start - 1].rows <= _MOST_MERGED_ROWS:
-            older = runs[start - 1]
-            if not older.object and older.rows > max(2 * rows, _ALWAYS_MERGED_ROWS):
-                break
-            start, rows = start - 1, rows + older.rows
-        head = self._merge_tail(state, table, runs[:start]) if start and runs[start - 1].object else runs[:start]
-        if start == len(runs) - 1 and (rows <= _ALWAYS_MERGED_ROWS or not runs[-1].object):
-            return [*head, runs[-1]]
-        merged = Run(first=runs[start].first, last=runs[-1].last, rows=rows, digest=runs[-1].digest)
-        names = tables.full_schema(table).names
-        self._save(state, table, merged, [self._read_run(state, table, run, names, None) for run in runs[start:]])
-        return [*head, merged]
+        most, stop, compact = _BULKY.get(table, _MOST_MERGED_ROWS), len(runs), list[Run]()
+        while stop and (not compact or runs[stop - 1].object):
+            start, rows = stop - 1, runs[stop - 1].rows
+            while start and rows + runs[start - 1].rows <= most:
+                older = runs[start - 1]
+                if not older.object and older.rows > max(2 * rows, _ALWAYS_MERGED_ROWS):
+                    break
+                start, rows = start - 1, rows + older.rows
+            run = last = runs[stop - 1]
+            if start < stop - 1 or (last.object and rows > _ALWAYS_MERGED_ROWS and table not in _BULKY):
+                run = Run(first=runs[start].first, last=last.last, rows=rows, digest=last.digest)
+                names = tables.full_schema(table).names
+                self._save(state, table, run, [self._read_run(state, table, r, names, None) for r in runs[start:stop]])
+            compact.append(run)
+            stop = start
+        return [*runs[:stop], *reversed(compact)]
 
     def _read_run(
         self, state: State, table: str, run: Run, names: list[str], match: tuple[str, list[Any]] | None

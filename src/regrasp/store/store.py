@@ -73,6 +73,10 @@ class Snapshot:
     ) -> pa.Table:
         return self.catalog.read(self.state, table, columns, next(iter(match.items()), None), since, self.commit)
 
+    def in_parts(self, table: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """For a table that may not fit in memory: its rows a file at a time, in no set order."""
+        return self.catalog.read_parts(self.state, table, [*columns, *tables.ORDER], None, 1, self.commit)
+
     def rows(
         self, table: str, columns: Sequence[str] | None = None, since: int = 1, **match: Collection[Any]
     ) -> list[Row]:
