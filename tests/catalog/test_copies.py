@@ -48,6 +48,15 @@ def test_a_copy_is_found_among_other_attempts_whichever_came_first(how):
     assert matches([copy, *attempts])[0] == {(0, 8)}
 
 
+def test_copies_are_found_across_the_shares_in_which_paths_are_ranked(monkeypatch):
+    monkeypatch.setattr("regrasp.catalog.fingerprints._RANKED_AT_ONCE", 4)
+    attempts = [attempt(seed) for seed in range(11)]
+
+    found, _ = matches([*attempts, *(copied(attempts[number], 1, 9, 20) for number in (0, 10))])
+
+    assert found == {(0, 11), (10, 12)}
+
+
 def test_an_original_that_comes_last_finds_all_of_its_clips():
     whole = attempt(0, seconds=40)
 

@@ -24,7 +24,7 @@ LANDMARK_WIDTH = 2 * _AXES + 2  # The place just before and just after, the time
 _GRID_HZ, _WINDOW, _AROUND = 30, 15, 4  # The last two are in steps of the grid.
 _SMOOTHING_S = 0.12
 _NEIGHBOURS = 6
-_QUERIED_AT_ONCE = 100_000
+_QUERIED_AT_ONCE, _RANKED_AT_ONCE = 100_000, 5000  # Landmarks, and paths.
 _SAME_OFFSET_S = 0.1
 _LEAST_SHARED = 0.24  # Of the landmarks where two paths overlap.
 _HALF_VOTE = 0.2  # The share of its reach at which a landmark's match counts half.
@@ -166,9 +166,12 @@ class CopyFinder:
             for tree in self._trees
             for first in range(0, len(rows), _QUERIED_AT_ONCE)
         ]
-        if not sum(map(len, votes)):
-            return iter(())
-        table = np.vstack(votes)
+        for first in range(0, len(self._counts), _RANKED_AT_ONCE):  # Ranking takes several times the votes' memory.
+            share = [own[(first <= own[:, 1]) & (own[:, 1] < first + _RANKED_AT_ONCE)] for own in votes]
+            if sum(map(len, share)):
+                yield from self._ranked(np.vstack(share))
+
+    def _ranked(self, table: Array) -> Iterator[tuple[int, int, float]]:
         earlier, later, offsets_s, weights = table[np.lexsort(table.T[[2, 0, 1]])].T
         is_new = (np.diff(earlier) != 0) | (np.diff(later) != 0) | (np.diff(offsets_s) > _SAME_OFFSET_S)
         firsts = np.flatnonzero(np.append(True, is_new))
