@@ -281,7 +281,7 @@ def test_averaged_quantiles_are_a_finding_and_the_copy_has_the_pooled_ones(conve
     _, copy = convert(source)
 
     said = only(regrasp.check(source, workers=1), "wrong_quantiles").message
-    assert "1% of the values of " in said and said.endswith(" in action should lie below 50, but 50% do")
+    assert said.endswith(": 1% of the values of action should lie below 50, but 50% do")
     stats, pooled = read_json(copy / "meta/stats.json")[ACTION], np.concatenate([ramp, ramp + 100]).astype(np.float64)
     for key, share in (("q01", 0.01), ("q10", 0.1), ("q50", 0.5), ("q90", 0.9), ("q99", 0.99)):
         assert stats[key] == pytest.approx([np.quantile(pooled, share)], rel=1e-12)

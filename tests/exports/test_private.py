@@ -39,7 +39,7 @@ def test_a_copy_holds_no_name_host_or_path(to, as_images, home, tmp_path):
 
     assert_private(tmp_path / "copy", TASK, "good grasp", "Credit: Example Lab", "op-")
     assert [left.source_index for left in result.left_out] == [3]
-    [note] = [note for note in result.notes if "were hidden" in note]
+    [note] = [note for note in result.notes if "were replaced in these fields" in note]
     assert all(field in note for field in ("operator", "Supervisor", "review", "raw_path", "note", "annotator"))
 
 
