@@ -91,8 +91,10 @@ def test_real_recordings_of_each_family(to, lerobot, real_data, tmp_path, monkey
     grid_s = pq.read_table(next((tmp_path / "copy-3").glob("data/*/*")))["source_timestamp"].to_numpy()
     times_s = [message.header.stamp.sec + message.header.stamp.nanosec / 1e9 for message in messages]
     for item in items["bag"]:
-        expected = [
-            np.interp(grid_s[item["frame_index"]], times_s, joint)
+        at_s = grid_s[item["frame_index"]]
+        held = max(np.searchsorted(times_s, at_s, "right") - 1, 0)
+        expected = [  # A channel of few values, here a joint at rest, keeps its last one.
+            joint[held] if len(set(joint)) <= 16 else np.interp(at_s, times_s, joint)
             for joint in np.array([m.position for m in messages]).T
         ]
         np.testing.assert_allclose(item["observation.state"], expected, atol=1e-5)
