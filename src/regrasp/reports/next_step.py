@@ -77,7 +77,8 @@ def release_step(store: str, options: Sequence[str]) -> NextStep:
     from regrasp.catalog.lookup import snapshot_of
 
     snapshot = snapshot_of(store)
-    name = next(name for number in count(1) if (name := f"v{number}") not in snapshot.names("release"))
+    taken = snapshot.names("release")
+    name = next(name for number in count(1) if (name := f"v{number}") not in taken)
     notes = [] if snapshot.names("split") else ["To hold out a test part, make a split first: `regrasp split --help`."]
     return NextStep("freeze the episodes that passed as a release", ["release", "create", name, *options], notes)
 

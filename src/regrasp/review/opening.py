@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
 
 from regrasp.catalog.lookup import FilePath, is_store, snapshot_of
 from regrasp.gate.limits import GivenLimits, as_limits, with_budget
@@ -12,6 +11,7 @@ from regrasp.model.options import refuse_with
 from regrasp.model.progress import Progress
 from regrasp.sources.reading import Reading, Rigs
 from regrasp.store import views
+from regrasp.store.tables import Row
 from regrasp.workflows.ingest import IngestResult
 from regrasp.workflows.linking import link_dataset
 
@@ -33,7 +33,7 @@ class ReviewedStore:
         rows = self._rows(f"verdict = 'pass' AND ({where})")
         return [(row["source"] * is_mixed, row["source_index"]) for row in rows]
 
-    def _rows(self, where: str | None) -> list[dict[str, Any]]:
+    def _rows(self, where: str | None) -> list[Row]:
         """As they are now, of the episodes that were opened."""
         own = self.ingested and {*self.ingested.added, *self.ingested.known}
         rows = views.find_episodes(snapshot_of(self.location), where, "id, verdict, source, source_index").to_pylist()
