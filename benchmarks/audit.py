@@ -126,7 +126,7 @@ def main() -> None:
     )
     headline = {
         "audit_s": figures["audit, with those three splits"]["seconds"],
-        "slowest_split_s": max(figures[name]["seconds"] for name in SPLITS),
+        "slowest_split_s": max(first_split["seconds"], *(figures[name]["seconds"] for name in SPLITS)),
     }
     save(
         "audit",
