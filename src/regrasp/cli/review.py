@@ -104,6 +104,9 @@ def review(
             )
         if opened.ingested and (skipped := len(opened.ingested.skipped)):
             say(f"Left out {count_of(skipped, 'episode')} that cannot be read; `regrasp check {source}` says why.")
+        for lost in opened.lost:
+            say(f"The earlier review was in {lost}, which is gone, so this one starts afresh.")
+            say("If that store has moved, stop, and run this again with --store and its new place.")
         with ReviewSession(opened.location, sample, workers) as session:
             for location in filter(None, [opened.location, source]):
                 note_served(location, address_of(listener).rstrip("/"))

@@ -6,25 +6,40 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from regrasp.files.cache import keep, state_folder
 from regrasp.files.places import has_file, overlapping, with_parents
 from regrasp.model.files import STORE_MARKER
 
-_LINKED, _REVIEWED, _SERVED = "linked", "reviewed", "served.txt"
+_LINKED, _SERVED = "linked.json", "served.txt"
+
+
+@dataclass(frozen=True)
+class Review:
+    """A store holds what people said of a folder. `identity` tells it from another store in the same place."""
+
+    store: str
+    identity: str
+    folder: str
+
+    def is_within(self, folder: str) -> bool:
+        return with_parents(folder)[0] in with_parents(self.folder)
 
 
 def note_linked(store: str, folders: Iterable[str]) -> None:
     """These are all the folders whose files `store` needs."""
-    _write(store, _LINKED, sorted(folders))
+    keep(_folder_of(store) / _LINKED, json.dumps({"store": store, "folders": sorted(folders)}).encode())
 
 
-def note_reviewed(store: str, folder: str) -> None:
-    """This store takes the place of any that has been lost."""
-    forget_lost_reviews(folder)
-    place = with_parents(folder)[0]
-    _write(store, f"{_REVIEWED}-{_short_hash(place)}", [place])
+def note_reviewed(review: Review) -> None:
+    review = replace(review, folder=with_parents(review.folder)[0])
+    keep(_file_of(review), json.dumps(asdict(review)).encode())
+
+
+def forget_review(review: Review) -> None:
+    _file_of(review).unlink(missing_ok=True)
 
 
 def note_served(location: str, address: str) -> None:
@@ -39,7 +54,7 @@ def served_at(location: str) -> str | None:
 
 
 def is_noted(store: str) -> bool:
-    return os.path.exists(_folder_of(store) / f"{_LINKED}.json")  # noqa: PTH110 (this one never raises)
+    return os.path.exists(_folder_of(store) / _LINKED)  # noqa: PTH110 (this one never raises)
 
 
 def forget_store(store: str) -> None:
@@ -48,27 +63,19 @@ def forget_store(store: str) -> None:
 
 def linked_folders() -> Iterator[tuple[str, list[str]]]:
     """Each store that has been noted, with its folders. Ask `still_exists` of one that matters."""
-    return ((store, folders) for store, folders, _ in _read(_LINKED))
+    for path in sorted(_records().glob(f"*/{_LINKED}")):
+        with suppress(OSError, ValueError, KeyError):
+            record = json.loads(path.read_bytes())
+            yield record["store"], record["folders"]
 
 
-def stores_that_reviewed(folder: str) -> list[str]:
-    """The stores in which `regrasp review` opened this folder, one that holds it, or a part of it."""
-    return sorted(filter(still_exists, set(_reviews_of(folder).values())))
-
-
-def lost_reviews(folder: str) -> list[str]:
-    """Those of them that have since been moved or deleted."""
-    return sorted({store for store in _reviews_of(folder).values() if not still_exists(store)})
-
-
-def forget_lost_reviews(folder: str) -> None:
-    for record, store in _reviews_of(folder).items():
-        if not still_exists(store):
-            record.unlink(missing_ok=True)
-
-
-def _reviews_of(folder: str) -> dict[Path, str]:
-    return {record: store for store, folders, record in _read(f"{_REVIEWED}-*") if any(overlapping(folder, folders))}
+def reviews_of(folder: str) -> list[Review]:
+    """Those of this folder, of one that holds it, and of its parts."""
+    reviews = []
+    for path in sorted(_reviews().glob("*.json")):
+        with suppress(OSError, ValueError, TypeError):
+            reviews.append(Review(**json.loads(path.read_bytes())))
+    return [review for review in reviews if any(overlapping(folder, [review.folder]))]
 
 
 def usual_store() -> str:
@@ -98,12 +105,9 @@ def _short_hash(location: str) -> str:
     return hashlib.sha256(os.fsencode(location)).hexdigest()[:32]
 
 
-def _write(store: str, name: str, folders: list[str]) -> None:
-    keep(_folder_of(store) / f"{name}.json", json.dumps({"store": store, "folders": folders}).encode())
+def _reviews() -> Path:
+    return state_folder() / "reviews"
 
 
-def _read(pattern: str) -> Iterator[tuple[str, list[str], Path]]:
-    for path in sorted(_records().glob(f"*/{pattern}.json")):
-        with suppress(OSError, ValueError, KeyError):
-            record = json.loads(path.read_bytes())
-            yield record["store"], record["folders"], path
+def _file_of(review: Review) -> Path:
+    return _reviews() / f"{_short_hash(review.identity + review.folder)}.json"

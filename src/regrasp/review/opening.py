@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from regrasp.catalog.lookup import FilePath, is_store, snapshot_of
+from regrasp.catalog.reviewing_stores import forget_lost_reviews
 from regrasp.gate.limits import GivenLimits, as_limits, with_budget
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.errors import RegraspError
@@ -18,11 +19,15 @@ from regrasp.workflows.linking import link_dataset
 
 @dataclass(frozen=True)
 class ReviewedStore:
-    """`filters` pick out a plain source's episodes, where the store also holds others."""
+    """`filters` pick out a plain source's episodes, where the store also holds others.
+
+    `lost` are the stores that held its earlier review, and are gone.
+    """
 
     location: str
     ingested: IngestResult | None = None
     filters: list[str] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)
 
     def count_verdicts(self) -> Counter[str]:
         return Counter(row["verdict"] or "not checked" for row in self._rows(None))
@@ -64,12 +69,13 @@ def open_for_review(
         Reading.parse(rig, cut, source_fps).refuse_for_store(source)
         opened, is_unchecked = ReviewedStore(snapshot_of(source or store).location), False
     else:
+        lost = forget_lost_reviews(source, store)
         ingested = link_dataset(source, store, workers, progress, rig=rig, cut=cut, source_fps=source_fps)
         ids = {*ingested.added, *ingested.known}
         rows = views.query(snapshot_of(ingested.store), "SELECT id, source, gate_verdict FROM episodes").to_pylist()
         own = [row for row in rows if row["id"] in ids]
         sources = sorted({row["source"] for row in own}) if len(own) < len(rows) else []
-        opened = ReviewedStore(ingested.store, ingested, [f"source={name}" for name in sources])
+        opened = ReviewedStore(ingested.store, ingested, [f"source={name}" for name in sources], lost)
         is_unchecked = bool(ingested.read_again) or any(row["gate_verdict"] is None for row in own)
     if check and (is_unchecked or limits is not None):
         check_store(opened.location, limits=limits, workers=workers, progress=progress)

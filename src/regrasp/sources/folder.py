@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from regrasp.engine.pool import Pool
-from regrasp.files.links import lost_reviews, note_reviewed
-from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
-from regrasp.model.wording import shell_command
 from regrasp.sources.source import Source
 
 if TYPE_CHECKING:
@@ -34,9 +31,11 @@ class FolderSource(Source):
     chosen: Set[tuple[str, int]] | None = None
 
     def entries(self, pool: Pool, progress: Progress) -> "list[Entry]":
+        from regrasp.catalog.reviewing_stores import refuse_if_review_is_lost
         from regrasp.sources.folder_entries import read_entries
 
-        self._refuse_if_review_is_lost()
+        for location in self.originals():
+            refuse_if_review_is_lost(location)
         weights = {name: self.weights.get(location, 1) for name, location in self.origins.items()}
         entries = read_entries(self.datasets, weights, self.catalogs, self.split, pool, progress)
         return [entry for entry in entries if self.chosen is None or entry.key in self.chosen]
@@ -50,19 +49,3 @@ class FolderSource(Source):
         from regrasp.sources.folder_entries import has_arrived
 
         return next((snapshot for snapshot in self.catalogs if has_arrived(snapshot, self.originals())), None)
-
-    def _refuse_if_review_is_lost(self) -> None:
-        """Going on would let in the episodes that a person rejected. A store that has the folder is the moved one."""
-        from regrasp.sources.folder_entries import has_arrived
-
-        for location in self.originals():
-            if not (lost := lost_reviews(location)):
-                continue
-            moved = next((snapshot for snapshot in self.catalogs if has_arrived(snapshot, [location])), None)
-            if moved is None:
-                raise RegraspError(
-                    f"{location}: its reviews and labels were kept in the store {lost[0]}, which is no longer there. "
-                    "If it has moved, name it with --store. If you deleted it, start afresh with "
-                    f"`{shell_command(['regrasp', 'review', location])}`."
-                )
-            note_reviewed(moved.location, location)

@@ -6,7 +6,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from regrasp.files.links import stores_that_reviewed, usual_store
+from regrasp.files.links import reviews_of, usual_store
 from regrasp.files.locations import open_folder
 from regrasp.files.places import has_file
 from regrasp.formats.lerobot.layout import LANCE_FILE
@@ -87,12 +87,14 @@ def _open_store(
 def _catalogs(locations: Sequence[str], store: "StorePath", split: str | None) -> "list[Snapshot]":
     """The store that every other command would use, and any in which `regrasp review` opened these folders."""
     usual = [store or usual_store()] if store is not None or has_file(usual_store(), STORE_MARKER) else []
-    if not (places := [*usual, *chain(*map(stores_that_reviewed, locations))]) and split is None:
+    if not (usual or any(map(reviews_of, locations))) and split is None:
         return []  # Checking a folder then does not load the store.
     from regrasp.catalog.parts import NO_SPLIT
+    from regrasp.catalog.reviewing_stores import reviewing_stores
     from regrasp.store.store import Store
 
-    if split != NO_SPLIT and not places:
+    places = [*usual, *(place for location in locations for place in reviewing_stores(location, store))]
+    if split not in (None, NO_SPLIT) and not places:
         raise RegraspError(f"--split {split}: splits are kept in a store, and none is here. Name it with --store.")
     return [opened.snapshot() for opened in {opened.location: opened for opened in map(Store.open, places)}.values()]
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from regrasp.catalog.reviewing_stores import forget_lost_reviews
 from regrasp.exports.result import ConvertResult
 from regrasp.files.destination import LocalDestination
-from regrasp.files.links import forget_lost_reviews
 from regrasp.model.errors import DestinationError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.reports.check_report import write_report

@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from regrasp.catalog.lookup import FilePath, is_store, select, snapshot_of, standing_in
+from regrasp.catalog.reviewing_stores import note_reviewing_store, refuse_if_review_is_lost, reviewing_stores
 from regrasp.engine.caches import clear_caches
-from regrasp.files.links import note_reviewed, stores_that_reviewed, usual_store
+from regrasp.files.links import usual_store
 from regrasp.files.locations import open_folder
 from regrasp.files.scratch import ScratchFolder
 from regrasp.formats.registry import open_datasets
@@ -46,8 +47,9 @@ class LinkedDataset:
 
 def link_dataset(source: str, store: str | None, workers: int | None, progress: Progress, **more: Any) -> IngestResult:
     """Its files stay where they are. What is then said of its episodes counts whenever the folder is converted."""
+    refuse_if_review_is_lost(source, store)
     ingested = _link([source], store, workers, progress, **more)
-    note_reviewed(ingested.store, source)
+    note_reviewing_store(ingested.store, source)
     return ingested
 
 
@@ -148,7 +150,7 @@ def _copy_reviews(snapshot: Snapshot, temporary: Store, ids: Sequence[str]) -> N
 
 
 def _stores_for(source: str, store: str | None) -> Iterator[str]:
-    return filter(is_store, [store or usual_store(), *stores_that_reviewed(source)])
+    return filter(is_store, [store or usual_store(), *reviewing_stores(source, store)])
 
 
 def _link(
