@@ -1,10 +1,12 @@
 """The robots of `faults.py`, and the real faults that their untouched episodes have."""
 
 import math
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 
-from common import DATA, WORK
+from common import DATA, PROJECT, WORK
 
 from regrasp.files.local import LocalFolder
 from regrasp.formats.registry import open_datasets
@@ -56,6 +58,9 @@ class Robot:
     def dataset(self):
         if self.name == "generated" and not self.path.exists():
             write_dataset(self.path, (record(n, seconds=6 + n % 5, size=(160, 120)) for n in range(24)))
+        if self.name == "droid":
+            sys.path.append(str(PROJECT / "examples/droid_reader"))
+            return import_module("regrasp_droid_json").DroidJsonReader().open(LocalFolder(self.path))
         return open_datasets(LocalFolder(self.path))[self.part]
 
     @property
@@ -88,7 +93,7 @@ _STALE = "the first row is 3 to 41% of a joint's range from the second, and the 
 _STALLS = "the camera drops to about 2 pictures a second, each a leap from the last, while the arm goes on"
 _SHIFTED = "the whole view, table and all, lies 3 to 8% from that of the episodes before and after"
 _POSITIONS = "commands position_actions"
-_FRANKA_VELOCITIES = ("obs/joint_vel", "states/articulation/robot/joint_velocity")
+_ISAAC_VELOCITIES = ("obs/joint_vel", "states/articulation/robot/joint_velocity")
 _ODD = DATA / "lerobot-odd"
 _ROBOTS = (
     Robot(
@@ -133,7 +138,7 @@ _ROBOTS = (
         "",
         7,
         (6, None),
-        rates={ACTION: slice(6), **dict.fromkeys(_FRANKA_VELOCITIES, slice(None))},
+        rates={ACTION: slice(6), **dict.fromkeys(_ISAAC_VELOCITIES, slice(None))},
     ),
     Robot("franka_failures", DATA / "hdf5/isaaclab-franka", part=1),
     Robot("pusht", DATA / "zarr/pusht.zarr", joints=2, features=_POSITIONS, fixed_camera="img"),
@@ -209,6 +214,19 @@ _ROBOTS = (
         _POSITIONS,
         fixed_camera="image",
         absent=(1, 2, 7, 9, 25, 33, 34),
+        seen_later={
+            "a finger's command leaps to and fro 4 to 8 times in a second": (
+                *(4, 14, 15, 16, 18, 20, 21, 22, 23, 26, 28, 29, 30, 32, 37, 42, 47),
+            )
+        },
+    ),
+    Robot("droid", DATA / "custom/droid_json", faulty={"its task is blank": (0, 4, 5, 6, 9)}, is_held_out=True),
+    Robot(
+        "indy7",
+        FETCHED / "indy7",
+        "KJG97/irim_indy7 610738d datasets/dataset.hdf5",
+        6,
+        rates={ACTION: slice(6), **dict.fromkeys(_ISAAC_VELOCITIES, slice(None))},
         is_held_out=True,
     ),
 )

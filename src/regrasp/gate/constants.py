@@ -46,6 +46,7 @@ HABITUAL_HOLDS = 6  # holds: so many are the sensor's way, and no accident
 PAIRED_CORRELATION = 0.6  # correlation: joints that merely share a task agree less
 TIGHT_CORRELATION = 0.85  # correlation: a servo follows its command better than this
 SERVO_LAGS_S = (0, 0.1, 0.25)  # s: the lags at which a joint is tried against a command
+SLOW_LAGS_S = (0.4, 0.6, 0.8, 1.0)  # s: the same for an arm whose readings wait in a queue
 PAIRING_SMOOTH_S = 0.1  # s: evens out noise and the lags between those
 GRIPPER_REST_SHARE = 0.6  # share of the arm's motion: a gripper rests through more of it, and a joint through less
 GRIPPER_STROKES = 2.5  # travels in an episode: a joint that only goes there and back makes 2

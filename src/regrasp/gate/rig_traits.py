@@ -15,6 +15,10 @@ from regrasp.gate.result import Figure
 from regrasp.model.finding import Finding, Severity
 
 _REMEDY = "regrasp convert --repair lag shifts the camera back into step."
+_OUT_OF_STEP = "Check that each row holds the command that was sent after its state was read."
+_READ_LATE = (
+    "A policy would learn from old readings. Make the recorder take the newest one, and not the next in a queue."
+)
 
 
 def _lags(peers: Peers) -> dict[str, Lag]:
@@ -34,7 +38,16 @@ def late_cameras(peers: Peers, limits: Limits) -> dict[str, Lag]:
         for pair in combinations(lags, 2)
         if abs((gap := lags[pair[0]] - lags[pair[1]]).ms) > limit_ms + gap.error_ms
     }
-    return {name: lag for name, lag in lags.items() if abs(lag.ms) > limit_ms + lag.error_ms or name in apart}
+    astray = {name for name, lag in lags.items() if abs(lag.ms) > limit_ms + lag.error_ms}
+    return {name: lag for name, lag in lags.items() if name in (astray | apart) - _show_late_readings(peers)}
+
+
+def _show_late_readings(peers: Peers) -> set[str]:
+    """The cameras that see the arm obey in time, while its readings trail the commands as no servo does."""
+    usual = peers.norm(Following).usual
+    if usual is None or usual.ms < const.SLOWEST_SERVO_MS + usual.error_ms:
+        return set()
+    return {name for name, lag in _lags(peers).items() if abs(usual.ms + lag.ms) < const.SLOWEST_SERVO_MS}
 
 
 def find_rig_traits(peers: Peers, numbers: Sequence[int], limits: Limits) -> Iterator[Finding | Figure]:
@@ -55,11 +68,13 @@ def find_rig_traits(peers: Peers, numbers: Sequence[int], limits: Limits) -> Ite
         # A velocity that is computed from the last two states comes a step after them, and that is common.
         earliest_ms = -lag_limit_ms(limits.action_lag_ms, rate_hz) - 1000 / rate_hz * following.pairs.is_rate.any()
         if not earliest_ms - usual.error_ms < usual.ms < const.SLOWEST_SERVO_MS + usual.error_ms:
+            is_read_late = bool(_show_late_readings(peers))
             yield Finding(
                 "action_lag",
                 Severity.WARNING,
-                f"throughout, the state {describe(usual, 'the actions')}",
+                f"throughout, the state {describe(usual, 'the actions')}"
+                + ", though the pictures do not" * is_read_late,
                 following.channels.keys[following.pairs.command[0]][0],
                 evidence={**usual.with_curve(), "limits_ms": [earliest_ms, const.SLOWEST_SERVO_MS]},
-                remedy="Check that each row holds the command that was sent after its state was read.",
+                remedy=_READ_LATE if is_read_late else _OUT_OF_STEP,
             )

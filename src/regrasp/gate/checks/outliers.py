@@ -110,6 +110,7 @@ def _noise(measured: Measurement, peers: Peers) -> Iterator[Finding | NotChecked
     counts &= (own > usual.median) & (measured.frames >= const.FEWEST_ROWS) & channels.is_routine
     is_restless = channels.is_restless | (channels.figure(measured, "change_share") > const.WHOLE_SHARE)
     counts &= (channels.is_joint | is_restless) & ~channels.is_switch & ~channels.is_force
+    counts &= channels.is_state | channels.is_fine  # The command of a resting arm has only its tremor for a scale.
     excess, doubts = _excess(own, usual, np.log(const.STANDS_OUT), counts, peers)
     yield from doubts
     if excess.any():

@@ -26,8 +26,12 @@ def check_recorder(measured: Measurement, reference: Reference, limits: Limits) 
 def _zero_filled(measured: Measurement, reference: Reference) -> Iterator[Finding]:
     for name, fill in measured.zero_fills.items():
         channels, first = channels_of(reference.robot), fill.channels[0]
-        if not channels.is_position[channels.keys.index((name, first))]:
+        command, pairs = channels.keys.index((name, first)), channels.pairs
+        if not channels.is_position[command]:
             continue  # A velocity rests at 0.
+        has_another = (pairs.state == channels.keys.index((fill.joint[0], fill.joint[1]))) & (pairs.command != command)
+        if has_another.any() and command not in pairs.command:
+            continue  # That joint moved with it by chance.
         names, (start_s, end_s) = some_of((reference.channel(name, c) for c in fill.channels), 3), fill.span
         yield Finding(
             "zero_filled",

@@ -1,7 +1,7 @@
 """Samples that leave the path and return, and steps too large to be motion.
 
 They are sought from one reading to the next, since a sensor may be slower than the rows. Two counts, a gripper's full
-stroke, a wrapped angle, a flipped quaternion and a simulated robot's actions are no spikes. An angle that wraps in an
+stroke, a wrapped angle, a flipped quaternion and a simulated robot's actions are no spikes, and nor is a step towards a joint's command. An angle that wraps in an
 unknown unit, or a quaternion whose channels lie apart, does look like a jump.
 """
 
@@ -12,6 +12,7 @@ import numpy as np
 from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
+from regrasp.gate.norms.tracking import following_of
 from regrasp.gate.profile.channels import channels_of, figure_of
 from regrasp.gate.reference import Peers, Reference
 from regrasp.gate.result import Guess, NotChecked
@@ -50,6 +51,8 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
         limit = _limit(kind, measured, peers)
         is_over = (size > limit) & is_open
         is_open &= ~is_over
+        if kind in ("jump", "step") and is_over.any() and (following := following_of(measured, reference.robot)):
+            is_over &= ~following.is_catching_up(measured, channels.figure(measured, f"{kind}_at_s"))
         for spec in (spec for spec in channels.specs if is_over[channels.streams == spec.name].any()):
             own = is_over & (channels.streams == spec.name)
             channel = int(np.where(own, size / (limit + 1e-300), 0).argmax())

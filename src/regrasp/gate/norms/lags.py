@@ -35,13 +35,13 @@ class Lag:
         return {**self.to_json(), "curve": [] if self.curve is None else self.curve.round(3).tolist()}
 
 
-def find_lag(leading: Array, trailing: Array, rate_hz: float) -> Lag:
+def find_lag(leading: Array, trailing: Array, rate_hz: float, reach_s: float = const.LAG_REACH_S) -> Lag:
     """By how much the channels of `trailing` follow those of `leading`. The interval is a jackknife over time.
 
     Each lag is scored on the samples that overlap at it. A plain sum would favour no lag, where most of them do.
     """
     length = len(leading)
-    reach, half = max(min(round(const.LAG_REACH_S * rate_hz), length // 3), 1), max(round(0.07 * rate_hz), 2)
+    reach, half = max(min(round(reach_s * rate_hz), length // 3), 1), max(round(0.07 * rate_hz), 2)
     borders = np.arange(const.LAG_PARTS + 1) * length // const.LAG_PARTS
     # By lag and part, the energy of each side in the rows of `leading` that have a partner.
     lags = np.arange(-reach - half, reach + half + 1)[:, None]

@@ -1,5 +1,6 @@
 """How closely and how late the joints usually follow their commands. All sizes are in each joint's `scale`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,8 +56,10 @@ class Following:
         self.gain, self._offset = pairs.sign, np.zeros(len(pairs))
         usable = [m for m in peers.measurements if can_be_tracked(m) and not m.zero_fills]
         examples = thinned(usable, const.FITTED_EPISODES)
-        self._lags = {measured: self._lag(measured) for measured in examples}
-        self.usual, self.lags_ms = typical_lag([lag for lag, _ in self._lags.values()])
+        self._reach_s = const.LAG_REACH_S
+        if (usual := self._learn_lags(examples)).ms > const.SLOWEST_SERVO_MS:  # An episode may be later still.
+            self._reach_s += usual.ms / 1000
+            self._learn_lags(examples)
         first = [self._aligned(measured, *found) for measured, found in self._lags.items()]
         is_used = np.array([np.ptp(own.expected, axis=0) > const.USED_SHARE for own in first])
         # A joint at rest gives a slope of noise over noise.
@@ -75,6 +78,11 @@ class Following:
         self.errors = replace(spread, median=np.where(is_known, spread.median, np.inf))
         self.misfits = Spread.of(self.track(measured).misfit for measured in examples)
         self.disagreement = Spread.of(disagreement(lag) for lag, _ in self._lags.values())
+
+    def _learn_lags(self, examples: Sequence[Measurement]) -> Lag:
+        self._lags = {measured: self._lag(measured) for measured in examples}
+        self.usual, self.lags_ms = typical_lag([lag for lag, _ in self._lags.values()])
+        return self.usual
 
     def track(self, measured: Measurement) -> Tracking:
         return self._peers.view(_track, measured, self)
@@ -95,6 +103,21 @@ class Following:
         if len(apart) < const.USED_SHARE * len(tracking.actual):
             return True
         return bool(np.median(apart.mean(axis=0) / self.tolerance[tracking.counts]) < const.FOREIGN_ERRORS)
+
+    def is_catching_up(self, measured: Measurement, at_s: Array) -> Array:
+        """For each channel, whether its step at that time is towards its command, or a loose joint's overshoot."""
+        pairs = np.flatnonzero(~self.pairs.is_rate & (self.pairs.ease_s == 0))
+        joints, samples, rate_hz = self.pairs.state[pairs], self.channels.samples(measured), measured.trace_hz
+        rows = np.searchsorted(measured.times_s, at_s[joints] - 1e-6).clip(1, len(samples) - 1)
+        told = rows - np.rint(
+            (self.track(measured).shift_ms / 1000 + np.array([[const.SLOW_LAGS_S[0]], [0]])) * rate_hz
+        )
+        earlier, asked = self._expected(measured)[told.astype(int).clip(0, len(samples) - 1), pairs]
+        before, after = samples[[rows - 1, rows], joints]
+        is_thrown = ~self.pairs.is_tight[pairs] & ((asked - earlier) * np.sign(after - before) > np.abs(after - before))
+        return np.isin(
+            np.arange(len(self.channels)), joints[is_thrown | (np.abs(after - asked) < np.abs(before - asked))]
+        )
 
     def least_asked(self, measured: Measurement, least: float = const.NOTABLE_SHARE) -> Array:
         """How far a command must go before a joint that stays put has failed to follow it."""
@@ -126,7 +149,7 @@ class Following:
         faded = min(int(np.ceil(2 * const.LAG_SMOOTH_S * rate_hz)), len(both) // 8)
         both = both[faded : len(both) - faded]
         both *= np.tile(travel[counts].clip(const.TREMOR_SHARE, 1), 2) / (np.linalg.norm(both, axis=0) + 1e-12)
-        return find_lag(both[:, : counts.sum()], both[:, counts.sum() :], rate_hz), counts
+        return find_lag(both[:, : counts.sum()], both[:, counts.sum() :], rate_hz, self._reach_s), counts
 
     def _aligned(self, measured: Measurement, lag: Lag, counts: Array) -> Tracking:
         assert self.usual is not None

@@ -13,7 +13,7 @@ from regrasp.align.series import Array, at_places
 from regrasp.gate import constants as const
 from regrasp.gate.measurement import TRACE_LEVELS, Measurement
 from regrasp.gate.profile.hints import Kind, hinted_kinds
-from regrasp.gate.profile.pairing import Pairs, find_pairs
+from regrasp.gate.profile.pairing import Pairs, find_commands, find_pairs
 from regrasp.gate.reference import Peers, thinned
 from regrasp.gate.score import Spread, typical
 from regrasp.model.channels import channel_words, is_goal, is_of_the_scene, is_rotation, words
@@ -129,7 +129,7 @@ class Channels:
         episodes, declared = [(self.samples(m), m.trace_hz) for m in self.examples], self._declared_commands()
         states, commands = np.union1d(states, [*declared]), np.union1d(commands, [*declared.values()])
         states, commands = states.astype(int), commands.astype(int)
-        self.pairs: Pairs = find_pairs(episodes, states, commands, declared)
+        self.pairs: Pairs = find_commands(episodes, states, commands, declared)
         is_left = is_lively & self.is_state & self.is_robot & (self.hints != Kind.VELOCITY)
         is_left[self.pairs.state[self.pairs.is_tight & ~self.pairs.is_rate]] = False
         speeds = np.flatnonzero(is_lively & self.is_state & self.is_rate & has_positions)
@@ -143,6 +143,10 @@ class Channels:
         # A waypoint steps from level to level too, but to other levels in each episode.
         wander = np.min([Spread.of(self.of_peers(end)).sigma for end in ("low", "high")], axis=0)
         self.kinds[is_open & self.is_two_way & (wander < const.TREMOR_SHARE * self.scale)] = Kind.GRIPPER
+        # A hand with no sensors reports its last commands. Beside an arm that is measured, that shows all its fingers.
+        echoed = self.pairs.state[self.pairs.is_echoed]
+        if min(self.is_gripper[echoed].sum(), len(self.pairs) - len(echoed)) >= const.FEWEST_IN_A_GROUP:
+            self.kinds[echoed[is_free[echoed]]] = Kind.GRIPPER
         for state, command, is_rate in zip(self.pairs.state, self.pairs.command, self.pairs.is_rate, strict=True):
             if Kind.GRIPPER in self.kinds[[state, command]] and not is_rate and not self.is_rate[state]:
                 self.kinds[[own for own in (state, command) if is_free[own]]] = Kind.GRIPPER

@@ -9,6 +9,9 @@ from regrasp.align.series import Array, smooth
 from regrasp.gate import constants as const
 from regrasp.gate.score import typical
 
+Episodes = Sequence[tuple[Array, float]]
+"""Each one's samples, and their rate."""
+
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
@@ -20,6 +23,7 @@ class Pairs:
         is_tight: The joint follows so closely that a change of calibration would show.
         is_distinct: No other joint follows that command nearly as well.
         sign: Whether they move the same way or opposite ways.
+        is_echoed: The state is no reading, but the command of the row before.
         ease_s: For a soft servo, which creeps towards a far target: the distance left, over its speed. Else 0.
     """
 
@@ -29,24 +33,36 @@ class Pairs:
     is_tight: Array
     is_distinct: Array
     sign: Array
+    is_echoed: Array
     ease_s: Array
 
     def __len__(self) -> int:
         return len(self.state)
 
 
+def find_commands(episodes: Episodes, states: Array, commands: Array, declared: Mapping[int, int]) -> Pairs:
+    """Over a long lag any two joints of one task may match, so it counts only if it explains a whole arm."""
+    prompt = find_pairs(episodes, states, commands, declared)
+    if min(len(states), len(commands)) - prompt.is_tight.sum() < const.FEWEST_IN_A_GROUP:
+        return prompt
+    late = find_pairs(episodes, states, commands, declared, lags_s=const.SERVO_LAGS_S + const.SLOW_LAGS_S)
+    gained = np.sum(~late.is_rate) - np.sum(~prompt.is_rate)
+    return late if gained >= const.FEWEST_IN_A_GROUP and late.is_tight.sum() > prompt.is_tight.sum() else prompt
+
+
 def find_pairs(
-    episodes: Sequence[tuple[Array, float]],
+    episodes: Episodes,
     states: Array,
     commands: Array,
     declared: Mapping[int, int] | None = None,
     *,
     only_rates: bool = False,
+    lags_s: Sequence[float] = const.SERVO_LAGS_S,
 ) -> Pairs:
-    """`episodes` has each one's samples and their rate. A rig's pairs are taken first, and then the best match."""
+    """A rig's pairs are taken first, and then the best match."""
     if not (episodes and len(states) and len(commands)):
-        return Pairs(*(np.zeros(0, kind) for kind in (int, int, bool, bool, bool, float, float)))
-    found = np.array([_correlations(own[:, states], own[:, commands], rate_hz) for own, rate_hz in episodes])
+        return Pairs(*(np.zeros(0, kind) for kind in (int, int, bool, bool, bool, float, bool, float)))
+    found = np.array([_correlations(own[:, states], own[:, commands], hz, lags_s) for own, hz in episodes])
     is_known = found != 0
     usual = typical(found, is_known) * (is_known.sum(axis=0) >= min(len(episodes) / 4, const.FEWEST_IN_A_GROUP))
     # A joint that closes in on its target slows down too, but its position then matches the command as well.
@@ -74,10 +90,19 @@ def find_pairs(
     is_tight = strength[state, command] >= const.TIGHT_CORRELATION
     is_distinct = (strength[:, command] > const.PAIRED_CORRELATION).sum(axis=0) == 1
     sign, ease_s = np.where(usual[is_rate * 1, state, command] < 0, -1.0, 1), (usual[4] * is_soft)[state, command]
-    return Pairs(states[state], commands[command], is_rate, is_tight, is_distinct, sign, ease_s)
+    is_echoed = _is_echoed(episodes, states[state], commands[command])
+    return Pairs(states[state], commands[command], is_rate, is_tight, is_distinct, sign, is_echoed, ease_s)
 
 
-def _likeness(episodes: Sequence[tuple[Array, float]], states: Array, commands: Array, of_speed: bool) -> Array:
+def _is_echoed(episodes: Episodes, states: Array, commands: Array) -> Array:
+    """Nearly every step of the state is the one that its command took a row before, as no motor's is."""
+    steps = np.vstack([np.diff(own[1:, states], axis=0) for own, _ in episodes])
+    given = np.vstack([np.diff(own[:-1, commands], axis=0) for own, _ in episodes])
+    is_alike = np.abs(np.abs(steps) - np.abs(given)) < const.NOTABLE_SHARE * np.abs(given)
+    return np.asarray((np.abs(given) * is_alike).sum(axis=0) > const.MOST_SHARE * np.abs(given).sum(axis=0))
+
+
+def _likeness(episodes: Episodes, states: Array, commands: Array, of_speed: bool) -> Array:
     """The size of the correlation, over all episodes at once, of each joint's place or speed with each command."""
     parts = []
     for own, rate_hz in episodes:
@@ -89,7 +114,7 @@ def _likeness(episodes: Sequence[tuple[Array, float]], states: Array, commands: 
     return np.asarray(np.abs(pooled[:, : len(states)].T @ pooled[:, len(states) :]) / len(pooled))
 
 
-def _correlations(actual: Array, asked: Array, rate_hz: float) -> Array:
+def _correlations(actual: Array, asked: Array, rate_hz: float, lags_s: Sequence[float]) -> Array:
     """Of each joint's speed with each command's change, and with the command; then of the two as they are.
 
     The last two are for a soft servo: that of the command with the joint plus some seconds of its speed, and how many.
@@ -100,7 +125,7 @@ def _correlations(actual: Array, asked: Array, rate_hz: float) -> Array:
     norms = np.linalg.norm(series, axis=0) + 1e-12
     series /= norms
     (joints, commands), (moved, given) = (actual.shape[1], asked.shape[1]), np.hsplit(series, [2 * actual.shape[1]])
-    shifts = sorted({min(round(lag_s * rate_hz), len(series) // 2) for lag_s in const.SERVO_LAGS_S})
+    shifts = sorted({min(round(lag_s * rate_hz), len(series) // 2) for lag_s in lags_s})
     at_shifts = np.array([moved[shift:].T @ given[: len(given) - shift] for shift in shifts])
     highest, lowest = at_shifts.max(axis=0), at_shifts.min(axis=0)
     best = np.where(highest > -lowest, highest, lowest)
