@@ -12,6 +12,7 @@ from regrasp.formats.sheets.writer import write_sheet
 from regrasp.gate.saved import check_store
 from regrasp.sim.arm_dataset import write_dataset
 from regrasp.store.annotations import Label
+from regrasp.store.store import Store
 from regrasp.workflows.ingest import ingest
 from regrasp.workflows.label import add_labels, read_labels
 
@@ -130,6 +131,7 @@ def test_ingest_does_not_take_the_gates_verdicts_for_a_persons(checked, apart, r
     ingest(apart, store=tmp_path / "other", sheet=path)
 
     assert read_labels("review", store=tmp_path / "other") == [Label(checked[1], {"verdict": "reject"})]
+    assert "corrections" not in Store.open(tmp_path / "other").snapshot().names("annotations")
 
 
 def test_an_exported_set_comes_back_with_its_edits_only(ids, run, tmp_path):

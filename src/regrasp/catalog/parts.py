@@ -1,19 +1,23 @@
 """Which episodes of a store must not be trained on, by its split and by their sources' own."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
 from regrasp.catalog.copies import find_twins
 from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.model.episode import Manifest
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TEST, TRAIN
 from regrasp.model.wording import count_of, some_of
 from regrasp.store import views
+from regrasp.store.context import as_text
 from regrasp.store.lineage import Lineage
 from regrasp.store.parts import source_parts
+from regrasp.store.pseudonyms import plain_name
 from regrasp.store.records import Record, read_left_out, read_record, read_summaries
 from regrasp.store.store import Snapshot
 
@@ -54,6 +58,41 @@ class HeldOutEpisodes:
             f"Held out by {self.holder}, and not trained on: {count_of(counts.total(), 'episode')} ({parts}). "
             f"--split {NO_SPLIT} holds nothing out."
         )
+
+
+@dataclass(frozen=True)
+class HeldOutGroups:
+    """What a split's groups say of a recording that the store has yet to see.
+
+    Attributes:
+        parts: By key and value, the parts that have episodes of that group.
+        needs_inferring: The groups are inferred, so it may be in any.
+    """
+
+    parts: Mapping[str, Mapping[str, set[str]]]
+    needs_inferring: bool
+
+    @classmethod
+    def read(cls, snapshot: Snapshot, split: str | None) -> "HeldOutGroups | None":
+        record = find_held_out(snapshot, split).split
+        if record is None or not (keys := record.details.get("by")):
+            return None
+        table, parts = EpisodeTable.read(snapshot), {key: defaultdict[str, set[str]](set) for key in keys}
+        for (part, ids), key in product(record.parts.items(), keys):
+            for code in np.flatnonzero(table.groups(key).counts(table.mask_of(ids))):
+                parts[key][plain_name(table.groups(key).names[code])].add(part)
+        is_inferred = any(key.startswith("inferred_") for key in keys)
+        return cls(parts, is_inferred and record.details.get("missing") != "train")
+
+    def part_of(self, manifest: Manifest) -> str:
+        fields = {"task": manifest.task, **manifest.attributes, **manifest.context}
+        found = {
+            part
+            for key, value in fields.items()
+            for one in (value if isinstance(value, list) else [value])
+            for part in self.parts.get(key.lower(), {}).get(plain_name(as_text(one)), ())
+        }
+        return NO_PART if self.needs_inferring or len(found) > 1 else next(iter(found), TRAIN)
 
 
 def held_out(snapshot: Snapshot, split: str | None = None) -> dict[str, str]:

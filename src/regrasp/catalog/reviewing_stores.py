@@ -1,59 +1,80 @@
-"""Finding the stores that hold a folder's reviews and labels. One is known by its first commit, wherever it lies."""
+"""Finding the stores that hold a folder's reviews and labels, and noticing that one is lost."""
 
-from collections.abc import Iterator
+import os
+from functools import cache
 
-from regrasp.catalog.lookup import StorePath
-from regrasp.files.links import Review, forget_review, note_reviewed, reviews_of
+from regrasp.catalog.lookup import StorePath, is_store
+from regrasp.files.links import usual_store
+from regrasp.files.places import overlapping, with_parents
+from regrasp.files.reviews import Review, forget_review, note_reviews, reviews_in, reviews_of
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import shell_command
-from regrasp.store.log import entry_key
-from regrasp.store.objects import sha256_of
+from regrasp.store import log
 from regrasp.store.store import backend_at
-
-
-def note_reviewing_store(store: str, folder: str) -> None:
-    if identity := _identity(store):
-        note_reviewed(Review(store, identity, folder))
 
 
 def reviewing_stores(folder: str, named: StorePath = None) -> list[str]:
     """Those that have labelled this folder, one that holds it, or a part of it. One that has moved must be `named`."""
-    return sorted({place for _, place in _located(folder, named) if place})
+    return sorted({review.store for review in _located(folder, named)[0]})
+
+
+def deciding_stores(folder: str) -> list[str]:
+    """Those of them in which people have decided something."""
+    return sorted({review.store for review in _located(folder, None)[0] if review.commit})
+
+
+def store_to_write(folder: str, named: str | None) -> str | None:
+    """A folder keeps the store that has its decisions, whatever the working folder, unless the user names another."""
+    deciding = [] if named or os.environ.get("REGRASP_STORE") else deciding_stores(folder)
+    return named if not deciding or backend_at(usual_store()).location in deciding else deciding[0]
+
+
+def lost_reviews(folder: str, named: StorePath = None) -> list[Review]:
+    return _located(folder, named)[1]
 
 
 def refuse_if_review_is_lost(folder: str, named: StorePath = None) -> None:
     """Going on would let in the episodes that a person rejected."""
-    for review, place in _located(folder, named):
-        if place is None:
-            raise RegraspError(
-                f"{folder}: its reviews and labels were kept in the store {review.store}, which is no longer there. "
-                "If it has moved, name it with --store. If you deleted it, start afresh with "
-                f"`{shell_command(['regrasp', 'review', review.folder])}`."
-            )
+    for review in lost_reviews(folder, named):
+        raise RegraspError(
+            f"{folder}: its reviews and labels were kept in the store {review.store}, which is no longer there, or has "
+            "been replaced by another. If it has moved, name it with --store. To go on without them, run "
+            f"`{shell_command(['regrasp', 'review', review.folder])}`."
+        )
 
 
-def forget_lost_reviews(folder: str, named: StorePath = None) -> list[str]:
-    """Return where their stores were. A review of more than this folder stays, as the rest still needs it."""
-    lost = [review for review, place in _located(folder, named) if place is None and review.is_within(folder)]
-    for review in lost:
-        forget_review(review)
-    return sorted({review.store for review in lost})
+def forget_lost_reviews(folder: str) -> None:
+    """A review of more than this folder stays, as the rest still needs it."""
+    for review in lost_reviews(folder):
+        if with_parents(folder)[0] in with_parents(review.folder):
+            forget_review(review)
 
 
-def _located(folder: str, named: StorePath) -> Iterator[tuple[Review, str | None]]:
-    for review in reviews_of(folder):
-        if _identity(review.store) == review.identity:
-            yield review, review.store
-        elif _identity(moved := backend_at(named).location) == review.identity:
-            note_reviewing_store(moved, review.folder)
-            yield review, moved
-        else:
-            yield review, None
+def _located(folder: str, named: StorePath) -> tuple[list[Review], list[Review]]:
+    """Those that are at hand, and those that are lost. The record follows a store that turns up elsewhere."""
+
+    @cache
+    def holds(store: str, commit: int, digest: str) -> bool:
+        return log.holds(backend_at(store), commit, digest) if commit else is_store(store)
+
+    reviews = sorted(reviews_of(folder), key=lambda review: -review.commit)
+    at_hand = [review for review in reviews if holds(review.store, review.commit, review.digest)]
+    places, found, lost = [*(review.store for review in at_hand), backend_at(named).location], [], []
+    for review in reviews:
+        # The newest store that has its commit speaks for it, so a backup has no say.
+        holders = (place for place in places if holds(place, review.commit, review.digest))
+        if not review.commit:
+            found += [review] * (review in at_hand)
+        elif holder := next(holders, None):
+            found.append(review._replace(store=holder))
+            if review not in at_hand:
+                _follow(review, holder)
+        elif any(overlapping(folder, [review.folder])):  # A deleted folder's inode is used again.
+            lost.append(review)
+    return found, lost
 
 
-def _identity(store: str) -> str | None:
-    try:
-        first = backend_at(store).get(entry_key(1))
-    except OSError:  # Such as a file in its place.
-        return None
-    return sha256_of(first) if first else None
+def _follow(review: Review, store: str) -> None:
+    if not any(one.folder == review.folder and one.commit for one in reviews_in(store)):
+        note_reviews(store, [review.folder], review.commit, review.digest)
+    forget_review(review)

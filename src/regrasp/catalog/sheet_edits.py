@@ -94,6 +94,15 @@ def without_gate_verdicts(sheet: EpisodeSheet) -> EpisodeSheet:
     return replace(sheet, cells={**sheet.cells, "verdict": [None if own == gate else own for own, gate in pairs]})
 
 
+def as_context(sheet: EpisodeSheet) -> EpisodeSheet:
+    """Without what a listing shows though nobody said it: the gate's verdicts, the source, and `unknown`."""
+    if not sheet.is_listing:
+        return sheet
+    cells = {key: own for key, own in without_gate_verdicts(sheet).cells.items() if key != "source"}
+    regimes = {"regime": [None if cell == "unknown" else cell for cell in cells["regime"]]} if "regime" in cells else {}
+    return replace(sheet, cells=cells | regimes)
+
+
 class _ListedCells:
     """The values that listings show, under the keys that a sheet's headings give. A later one outranks an earlier."""
 

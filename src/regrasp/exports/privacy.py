@@ -30,7 +30,8 @@ from regrasp.video.stills import LazyFrames, without_tags
 
 _HOST_WORDS = vocabulary("host hostname hosts machine computer workstation pc server ip fqdn")
 _PATH_WORDS = vocabulary(
-    "path paths dir directory folder file files filename root location cwd home source encoders checkpoint"
+    "path paths dir directory folder file files filename root location cwd home source encoders checkpoint output out "
+    "bag log destination"
 )
 # What is trained on, what is owed to a licence, and names that give the data its meaning.
 _PUBLIC_WORDS = vocabulary(
@@ -51,15 +52,15 @@ _SHORTEST_NAME = 3
 _PIECE = r"""[^\s/\\"'`<>|,;()\[\]{}]"""
 _ROOTS = (
     "home|Users|root|tmp|var|private|mnt|media|Volumes|data|datasets|srv|opt|usr|etc|run|nfs|nas|net|scratch|work|"
-    "workspace|storage|content|gpfs|lustre|fsx"
+    "workspace|storage|content|gpfs|lustre|fsx|ssd|hdd|nvme|raid|disk|share|shared|bags|rosbags|recordings|logs|projects"
 )
 _REST = rf"(?:{_PIECE}+(?: {_PIECE}+){{0,2}}[/\\]+)*{_PIECE}*(?<![.:])"
 _PATH = re.compile(
     rf"(?<![\w/.~-])(?:(?:\.\.?/)*\.{{0,2}}/(?:{_ROOTS})\d*/|~\w*/|[A-Za-z]:(?:\\+|/(?!/))|\\\\(?=[\w.-]+\\)"
     rf"|(?:file|s3|gs|ssh|sftp|smb|nfs|ftp|rtsp|tcp|udp|wss?)://|[\w.-]+@[\w.-]+:/"
-    rf"|(?<!:)/(?=(?:{_PIECE}+/)+{_PIECE}+\.(?:mp4|mcap|bag|db3|h5|hdf5|parquet|jsonl?|ya?ml|csv|npz|pt|png|jpg|svo|urdf|xml|py)\b)){_REST}"
+    rf"|(?<!:)/(?=(?:{_PIECE}+/)+{_PIECE}+\.(?:mp4|mcap|bag|db3|h5|hdf5|parquet|jsonl?|ya?ml|csv|npz|pt|png|jpg|svo|urdf|xml|py|zarr|npy|pkl|tfrecord|safetensors|ckpt|log|txt)\b)){_REST}"
 )
-_HOME = re.compile(r"[/\\](?:home|Users)[/\\]+([^/\\\s\"']+)")
+_LOGIN = re.compile(r"(?:[/\\](?:home|Users)[/\\]+|--(?:user|username|operator|author)[ =]+)([^/\\\s\"'-][^/\\\s\"']*)")
 _HOST = re.compile(
     r"(?<![\w.-])(?:[\w-]+\.)+(?:local|lan|internal|localdomain|corp)(?![\w-]|\.\w)"
     r"|(?<![\w.])(?:10\.\d+|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d+\.\d+(?!\w)"
@@ -249,7 +250,7 @@ def _names_in(value: Any, kind: _Kind) -> Iterator[tuple[_Kind, str]]:
         elif kind in (_Kind.PERSON, _Kind.HOST):
             yield from [(kind, value.strip())] * _is_name(value)
         else:
-            yield from ((_Kind.PERSON, login) for login in _HOME.findall(value) if _is_name(login))
+            yield from ((_Kind.PERSON, login) for login in _LOGIN.findall(value) if _is_name(login))
             for key in _KEY.finditer(value):  # As in `operator: Ann`.
                 own = _kind_of(key["key"], _Kind.TEXT)
                 if own in (_Kind.PERSON, _Kind.HOST) and (name := _VALUE.match(value, key.end())) and _is_name(name[0]):

@@ -22,11 +22,11 @@ def redactor_for(source: Source) -> Redactor:
     named: list[Any] = [[dataset.extra for dataset in datasets], places, _this_machine()]
     if store := source.store:
         pseudonyms, places = export_pseudonyms(store.backend), [*places, store.location]
-        named += _people_in(store.snapshot())
     else:
         pseudonyms, refs = user_pseudonyms(), (unwrapped(ref) for dataset in datasets for ref in dataset.episodes)
         # LeRobot lists each episode's fields, so a name that only one has is known in all the others.
         named += [ref.attributes for ref in refs if isinstance(ref, LeRobotEpisode)]
+    named += map(_people_in, source.stores())
     local = [place for place in places if not place.startswith("hf://") and len(PurePath(place).parts) > 1]
     return Redactor(pseudonyms, places={place: PurePath(place).name for place in local}).knowing(named)
 

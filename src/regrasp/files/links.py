@@ -6,26 +6,13 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from regrasp.files.cache import keep, state_folder
-from regrasp.files.places import has_file, overlapping, with_parents
+from regrasp.files.places import has_file, with_parents
 from regrasp.model.files import STORE_MARKER
 
 _LINKED, _SERVED = "linked.json", "served.txt"
-
-
-@dataclass(frozen=True)
-class Review:
-    """A store holds what people said of a folder. `identity` tells it from another store in the same place."""
-
-    store: str
-    identity: str
-    folder: str
-
-    def is_within(self, folder: str) -> bool:
-        return with_parents(folder)[0] in with_parents(self.folder)
 
 
 def note_linked(store: str, folders: Iterable[str]) -> None:
@@ -33,13 +20,10 @@ def note_linked(store: str, folders: Iterable[str]) -> None:
     keep(_folder_of(store) / _LINKED, json.dumps({"store": store, "folders": sorted(folders)}).encode())
 
 
-def note_reviewed(review: Review) -> None:
-    review = replace(review, folder=with_parents(review.folder)[0])
-    keep(_file_of(review), json.dumps(asdict(review)).encode())
-
-
-def forget_review(review: Review) -> None:
-    _file_of(review).unlink(missing_ok=True)
+def linked_by(store: str) -> list[str]:
+    with suppress(OSError, ValueError, KeyError):
+        return list(json.loads((_folder_of(store) / _LINKED).read_bytes())["folders"])
+    return []
 
 
 def note_served(location: str, address: str) -> None:
@@ -69,15 +53,6 @@ def linked_folders() -> Iterator[tuple[str, list[str]]]:
             yield record["store"], record["folders"]
 
 
-def reviews_of(folder: str) -> list[Review]:
-    """Those of this folder, of one that holds it, and of its parts."""
-    reviews = []
-    for path in sorted(_reviews().glob("*.json")):
-        with suppress(OSError, ValueError, TypeError):
-            reviews.append(Review(**json.loads(path.read_bytes())))
-    return [review for review in reviews if any(overlapping(folder, [review.folder]))]
-
-
 def usual_store() -> str:
     return os.path.expanduser(os.environ.get("REGRASP_STORE") or "regrasp-store")  # noqa: PTH111 (it may be a URL)
 
@@ -98,16 +73,8 @@ def _records() -> Path:
 
 
 def _folder_of(store: str) -> Path:
-    return _records() / _short_hash(store)
+    return _records() / short_hash(store)
 
 
-def _short_hash(location: str) -> str:
+def short_hash(location: str) -> str:
     return hashlib.sha256(os.fsencode(location)).hexdigest()[:32]
-
-
-def _reviews() -> Path:
-    return state_folder() / "reviews"
-
-
-def _file_of(review: Review) -> Path:
-    return _reviews() / f"{_short_hash(review.identity + review.folder)}.json"

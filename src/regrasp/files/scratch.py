@@ -24,6 +24,11 @@ class ScratchFolder:
             remove_abandoned_scratch()
 
 
+def is_scratch(location: str, kind: str) -> bool:
+    """Whether it is the file or folder called `kind` in a `ScratchFolder` of that kind."""
+    return Path(location).parent.name.startswith(f"regrasp-{kind}-") and Path(location).name == kind
+
+
 def remove_abandoned_scratch() -> None:
     for lock in Path(tempfile.gettempdir()).glob(f"regrasp-*/{_LOCK}"):
         if os.access(lock, os.R_OK) and not is_held(str(lock)):

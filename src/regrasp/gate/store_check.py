@@ -20,6 +20,7 @@ from regrasp.model.wording import episodes_named
 from regrasp.sources.stored import StoredEpisodes
 from regrasp.store import annotations, views
 from regrasp.store.annotations import GATE, REVIEW, Label, Provenance
+from regrasp.store.episodes import first_arrivals
 from regrasp.store.errors import ArchivedError
 from regrasp.store.lineage import Lineage
 from regrasp.store.store import Snapshot
@@ -36,9 +37,19 @@ def check_and_save(
     chosen, unknown = as_limits(limits, saved_limits(snapshot)), find_unknown_outcomes(snapshot)
     cache = MeasurementCache(stored, chosen, video)
     readable = [_without_archived(dataset, stored, cache) for dataset in stored.datasets]
+    came = first_arrivals(snapshot, [ref.id for ref in stored.refs.values()])
+    firsts = {
+        d.name: min(came[stored.refs[d.name, ref.source_index].id].commit for ref in d.episodes)
+        for d in stored.datasets
+    }
     if not any(dataset.episodes for dataset in readable):
         raise ArchivedError(f"{location}: every episode is archived. Run `regrasp archive --restore` first.")
-    result = measure_and_judge(location, readable, chosen, pool, progress, video, cache)
+    # Of two copies the later is flagged, so that it cannot pass in place of an original that a person rejected.
+    result = measure_and_judge(
+        location, sorted(readable, key=lambda d: firsts[d.name]), chosen, pool, progress, video, cache
+    )
+    places = {dataset.name: place for place, dataset in enumerate(readable)}
+    result = replace(result, datasets=sorted(result.datasets, key=lambda part: places[part.dataset.name]))
 
     def id_of(episode: EpisodeResult) -> str:
         return stored.refs[episode.key].id

@@ -22,7 +22,8 @@ class IngestResult:
         known: Episodes that the store already had.
         duplicates: The ID of each episode that repeats another one of this ingest.
         look_alikes: For each new episode that has the signals of another but other pictures, that one's ID.
-        superseded: The old ID for each new one that has gained a video, or that is now read differently.
+        superseded: The old ID for each new one that has gained a video, is now read differently, or was edited
+            where it is linked.
         incomplete: What reading showed to be wrong with episodes that were added all the same.
         damaged: For each dataset that gave new episodes, what is wrong with its files as a whole.
         blocked: Episodes that were purged, and so stay out.
@@ -31,7 +32,7 @@ class IngestResult:
         filled: For each key, the known episodes that lacked it until now.
         differs: For each key, the episodes for which the store already had another value, which it kept.
         not_allowed: For each key, the episodes whose value the context schema does not allow.
-        hints: Keys that were given and look mistyped.
+        hints: Keys that look mistyped, and other stores in which the sources were reviewed.
     """
 
     store: str

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from regrasp.catalog.lookup import FilePath, is_store, snapshot_of
-from regrasp.catalog.reviewing_stores import forget_lost_reviews
+from regrasp.catalog.reviewing_stores import forget_lost_reviews, lost_reviews
 from regrasp.gate.limits import GivenLimits, as_limits, with_budget
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.errors import RegraspError
@@ -69,7 +69,7 @@ def open_for_review(
         Reading.parse(rig, cut, source_fps).refuse_for_store(source)
         opened, is_unchecked = ReviewedStore(snapshot_of(source or store).location), False
     else:
-        lost = forget_lost_reviews(source, store)
+        lost = sorted({review.store for review in lost_reviews(source, store)})
         ingested = link_dataset(source, store, workers, progress, rig=rig, cut=cut, source_fps=source_fps)
         ids = {*ingested.added, *ingested.known}
         rows = views.query(snapshot_of(ingested.store), "SELECT id, source, gate_verdict FROM episodes").to_pylist()
@@ -81,4 +81,6 @@ def open_for_review(
         check_store(opened.location, limits=limits, workers=workers, progress=progress)
     elif check:
         update_verdicts(opened.location, workers, progress)
+    if source and opened.lost:  # Only now is the user sure to be told.
+        forget_lost_reviews(source)
     return opened

@@ -37,11 +37,14 @@ class FolderSource(Source):
         for location in self.originals():
             refuse_if_review_is_lost(location)
         weights = {name: self.weights.get(location, 1) for name, location in self.origins.items()}
-        entries = read_entries(self.datasets, weights, self.catalogs, self.split, pool, progress)
+        entries = read_entries(self.datasets, self.originals(), weights, self.catalogs, self.split, pool, progress)
         return [entry for entry in entries if self.chosen is None or entry.key in self.chosen]
 
     def originals(self) -> list[str]:
         return list(dict.fromkeys(self.origins.values()))
+
+    def stores(self) -> "list[Snapshot]":
+        return list(self.catalogs)
 
     def reviewed_in(self) -> "Snapshot | None":
         if not self.catalogs:

@@ -6,21 +6,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from regrasp.align.series import Array
-from regrasp.catalog.carried import SPANS, CarriedFields
+from regrasp.catalog.carried import SPANS, VERDICT, CarriedFields
 from regrasp.catalog.copies import copies_among, landmarks_of
-from regrasp.catalog.parts import NO_PART, NO_SPLIT
+from regrasp.catalog.edited import find_earlier_selves
+from regrasp.catalog.parts import NO_PART, NO_SPLIT, HeldOutGroups
 from regrasp.engine.pool import Failure, Pool
 from regrasp.engine.spool import SpoolFolder
 from regrasp.formats.control import Control, read_control, settled_outcomes
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Regime
 from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
 from regrasp.sources.entry import Entry
 from regrasp.sources.kept import keep
 from regrasp.sources.store import originals_of, with_catalog
-from regrasp.store.annotations import CORRECTIONS, whole_values
+from regrasp.store.annotations import CORRECTIONS, REVIEW, whole_values
 from regrasp.store.context import UNIT_PREFIX
 from regrasp.store.episodes import first_arrivals
 from regrasp.store.lineage import Lineage, episode_rows, is_called
@@ -40,6 +42,7 @@ class _Stated:
 
 def read_entries(
     datasets: Sequence[Dataset],
+    folders: Sequence[str],
     weights: Mapping[str, float],
     catalogs: Sequence[Snapshot],
     split: str | None,
@@ -50,7 +53,8 @@ def read_entries(
     entries: list[Entry] = []
     rates: dict[str | None, float] = {}
     landmarks: dict[int, Sequence[Array]] = {}
-    holds_out = split != NO_SPLIT and any(dataset.parts for dataset in datasets)
+    has_split = any(snapshot.names("split") for snapshot in catalogs)
+    holds_out = split != NO_SPLIT and (has_split or any(dataset.parts for dataset in datasets))
     total = sum(len(dataset.episodes) for dataset in datasets)
     for dataset in (dataset for dataset in datasets if dataset.episodes):
         blanks, stated = _blank_entries(dataset, weights[dataset.name], split), {}
@@ -65,12 +69,17 @@ def read_entries(
             blanks[number] = replace(own.entry, ref=blanks[number].ref, outcome=controls[number].outcome)
             rates[own.entry.id], landmarks[len(entries) + number] = own.rate_hz, own.landmarks
         entries += blanks
+    rejected = set[int]()
+    for snapshot in reversed(catalogs):
+        entries, own_rejected = _as_reviewed(entries, rates, snapshot, folders, split)
+        rejected |= own_rejected
+    for number in rejected:  # Where stores disagree, nothing says which was later.
+        labels = {**entries[number].labels, VERDICT: Verdict.REJECT.value}
+        entries[number] = replace(entries[number], verdict=Verdict.REJECT, labels=labels)
     for copies in copies_among(landmarks, lambda number: entries[number].load()):
-        if any(entries[number].part != TRAIN for number in copies):
+        if any(entries[number].part not in (TRAIN, NO_PART) for number in copies):
             for number in (number for number in copies if entries[number].part == TRAIN):
                 entries[number] = replace(entries[number], part=NO_PART)
-    for snapshot in reversed(catalogs):
-        entries = _as_reviewed(entries, rates, snapshot, split)
     return entries
 
 
@@ -99,20 +108,38 @@ def _read(entry: Entry, last: int, needs_id: bool, holds_out: bool, spool: Spool
     return _Stated(entry, control, episode.manifest.rate_hz, landmarks_of(episode) if holds_out else ())
 
 
-def _as_reviewed(
-    entries: Sequence[Entry], rates: Mapping[str | None, float], snapshot: Snapshot, split: str | None
-) -> list[Entry]:
-    """Episodes are matched by what was recorded, so a folder may have been moved or renumbered since."""
+def _current_ids(entries: Sequence[Entry], snapshot: Snapshot, folders: Sequence[str]) -> list[str | None]:
+    """Episodes are matched by what was recorded, so a folder may have been moved, renumbered or encoded again since."""
     lineage = Lineage(snapshot)
     current = [entry.id and lineage.current(entry.id) for entry in entries]
+    known = episode_rows(snapshot, set(filter(None, current)), ()).keys()
+    newcomers = {number: entry.load for number, entry in enumerate(entries) if current[number] not in known}
+    earlier = find_earlier_selves(snapshot, folders, known, newcomers)
+    return [earlier.get(number, own) for number, own in enumerate(current)]
+
+
+def _as_reviewed(
+    entries: Sequence[Entry],
+    rates: Mapping[str | None, float],
+    snapshot: Snapshot,
+    folders: Sequence[str],
+    split: str | None,
+) -> tuple[list[Entry], set[int]]:
+    """Also gives the places of those that a person rejected in this store."""
+    current = _current_ids(entries, snapshot, folders)
     rows = episode_rows(snapshot, set(filter(None, current)), ["rate_hz"])
     corrections = whole_values(snapshot, CORRECTIONS, rows)
     known = with_catalog([replace(e, id=own) for e, own in zip(entries, current, strict=True)], snapshot, split)
     arrivals, merged = first_arrivals(snapshot, rows), []
     purged = {row["episode"] for row in snapshot.rows("tombstones", ["episode"], episode=set(filter(None, current)))}
+    is_grown = len(rows) < len(entries) and has_arrived(snapshot, folders)
+    groups = HeldOutGroups.read(snapshot, split) if is_grown else None
     for stated, entry in zip(entries, known, strict=True):
         if entry.id is None or entry.id not in rows:
-            merged.append(replace(stated, is_purged=stated.is_purged or entry.id in purged))
+            part = (
+                groups.part_of(stated.load().manifest) if groups and stated.part == TRAIN and stated.id else stated.part
+            )
+            merged.append(replace(stated, part=part, is_purged=stated.is_purged or entry.id in purged))
             continue
         # A recording with no times may have been reviewed at another rate than it is now given.
         scale = rows[entry.id]["rate_hz"] / rates[stated.id]
@@ -138,4 +165,5 @@ def _as_reviewed(
                 part=stated.part if entry.part == TRAIN else entry.part,
             )
         )
-    return merged
+    verdicts = whole_values(snapshot, REVIEW, rows)
+    return merged, {n for n, own in enumerate(current) if verdicts.get(own or "", {}).get("verdict") == Verdict.REJECT}

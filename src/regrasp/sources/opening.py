@@ -6,9 +6,10 @@ from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from regrasp.files.links import reviews_of, usual_store
+from regrasp.files.links import usual_store
 from regrasp.files.locations import open_folder
 from regrasp.files.places import has_file
+from regrasp.files.reviews import reviews_of
 from regrasp.formats.lerobot.layout import LANCE_FILE
 from regrasp.formats.registry import open_datasets
 from regrasp.model.dataset import Dataset

@@ -49,6 +49,10 @@ class Source(ABC):
             return False
         return sum(file.size for file in {file for ref in refs for file in ref.files()}) < _FEW_BYTES
 
+    def stores(self) -> "list[Snapshot]":
+        """Those whose labels may leave with its episodes."""
+        return [self.store.snapshot()] if self.store else []
+
     def reviewed_in(self) -> "Snapshot | None":
         """A store into which its recordings have been ingested, if it does not read them from there."""
         return None

@@ -13,6 +13,7 @@ commit lists it in `condemned`.
 
 import json
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -86,6 +87,13 @@ def read_entry(backend: Backend, number: int) -> tuple[LogEntry, str]:
     if checksum != _checksum(document) or entry.number != number:
         raise DamagedStoreError(f"{place}: commit {number} was altered. {_RESTORE}")
     return entry, sha256_of(content)
+
+
+def holds(backend: Backend, number: int, digest: str) -> bool:
+    """Whether the log has that very commit, which only this store and its later copies do."""
+    with suppress(OSError):  # Such as a file in its place.
+        return sha256_of(backend.get(entry_key(number)) or b"") == digest
+    return False
 
 
 def read_child(backend: Backend, number: int, parent: str | None) -> tuple[LogEntry, str]:

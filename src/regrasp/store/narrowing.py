@@ -10,10 +10,19 @@ from regrasp.store.views import find_ids, literal
 
 def arrivals_from(snapshot: Snapshot, source: str) -> dict[tuple[str, int], str]:
     """The newest ID of each episode that came from `source` or from inside it, by its dataset's place and number."""
+    return dict(_arrivals(snapshot, source))
+
+
+def all_arrivals_from(snapshot: Snapshot, source: str) -> set[str]:
+    """Also those whose number another episode has taken since."""
+    return {episode for _, episode in _arrivals(snapshot, source)}
+
+
+def _arrivals(snapshot: Snapshot, source: str) -> list[tuple[tuple[str, int], str]]:
     top, lineage = _folder(source), Lineage(snapshot)
     rows = snapshot.rows("arrivals", ["episode", "source", "name", "source_index"])
     places = ((f"{row['source']}/{row['name']}".rstrip("/").replace("\\", "/") + "/", row) for row in rows)
-    return {(at, row["source_index"]): lineage.current(row["episode"]) for at, row in places if at.startswith(top)}
+    return [((at, row["source_index"]), lineage.current(row["episode"])) for at, row in places if at.startswith(top)]
 
 
 def numbers_from(snapshot: Snapshot, source: str) -> dict[str, tuple[str, int]]:

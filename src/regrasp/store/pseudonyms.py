@@ -34,8 +34,9 @@ _PEOPLE = vocabulary(
 _DEEDS = vocabulary(
     "operated teleoperated supervised reviewed annotated labeled labelled authored approved collected recorded "
     "demonstrated created checked verified signed off uploaded edited modified updated calibrated captured "
-    "performed rated inspected rejected accepted waived submitted"
+    "performed rated inspected rejected accepted waived submitted qa qc audited validated curated owned prepared"
 )
+_WHICH_ONE = vocabulary("left right on in duty charge shift primary secondary main lead backup second third current")
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,12 @@ class Pseudonyms:
 
 @lru_cache(maxsize=4096)
 def names_person(key: str) -> bool:
-    """True of `Supervisor`, `meta.operatorName` and `reviewed_by`; not of `operator_notes` or `ended_by`."""
+    """True of `meta.operatorName`, `reviewer_b` and `reviewed_by`; not of `operator_notes` or `ended_by`."""
     own = words(key)
-    telling = ["", "", *(word for word in own if word not in NAME_WORDS)]
-    before, last = telling[-2:]
+    telling = [word for word in own if word not in NAME_WORDS]
+    while len(telling) > 1 and telling[0] != "contact" and (telling[-1] in _WHICH_ONE or len(telling[-1]) == 1):
+        telling.pop()  # `contact_left` is a gripper's.
+    before, last = ["", "", *telling][-2:]
     if last == "by":
         return before in _DEEDS
     return last.removesuffix("s") in _PEOPLE or (

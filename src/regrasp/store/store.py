@@ -9,12 +9,15 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from regrasp._version import __version__
-from regrasp.files.links import forget_store, is_noted, note_linked, usual_store
+from regrasp.files.links import forget_store, is_noted, linked_by, note_linked, usual_store
+from regrasp.files.reviews import forget_review, note_reviews, reviews_in
+from regrasp.files.scratch import is_scratch
 from regrasp.model.errors import RegraspError
 from regrasp.store import MARKER as MARKER
 from regrasp.store import log, tables
@@ -30,6 +33,8 @@ from regrasp.store.state import State
 from regrasp.store.tables import Row
 
 _PATIENCE_S = 600
+_DECIDING = ("label", "split", "license", "purge")
+_DECISIONS = ("annotations/review", "annotations/labels", "split/")
 _Result = TypeVar("_Result")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 
@@ -222,6 +227,8 @@ class Store:
                 digest = log.append(self.backend, entry)
             if digest is not None:
                 self._advance([(entry, digest)])
+                if action in _DECIDING:
+                    self._note_decisions()
                 return entry
             attempt += 1
             time.sleep(random.uniform(0, min(0.005 * 2 ** min(attempt, 8), 1.0)))
@@ -248,6 +255,18 @@ class Store:
                     snapshot.table("blobs", ["sha256", "link"]), snapshot.table("datasets", ["source", "name"])
                 )
             note_linked(self.location, folders)
+            if self._state.last_purge or any(key.startswith(_DECISIONS) for key in self._state.versions):
+                self._note_decisions()
+
+    def _note_decisions(self) -> None:
+        """Record that its folders must not be copied without it, as it is now or later."""
+        if is_scratch(self.location, "store"):
+            return
+        with suppress(RegraspError):  # The commit stands all the same.
+            holds = cache(lambda commit, digest: not commit or log.holds(self.backend, commit, digest))
+            folders = [review.folder for review in reviews_in(self.location) if holds(review.commit, review.digest)]
+            folders += linked_by(self.location)
+            note_reviews(self.location, folders, self._state.commit, self._state.digest or "")
 
     def put_table(self, content: bytes, written: set[str]) -> str:
         """Store a table's rows and their spare copy for a commit to cite, unless their key is already `written`."""
@@ -306,7 +325,9 @@ def _create(backend: Backend) -> bytes | None:
             f"{backend.location}: is not a store and is not empty (it holds {stranger}). "
             "Name a new or empty place with --store."
         )
-    forget_store(backend.location)  # An earlier store of this name.
+    forget_store(backend.location)  # An earlier store of this name. Only its decisions are still missed.
+    for review in (review for review in reviews_in(backend.location) if not review.commit):
+        forget_review(review)
     document = {"format": "regrasp-store", "min_reader": log.FORMAT, "written_by": __version__}
     with explained(backend.location):
         backend.create(MARKER, json.dumps(document, indent=1).encode() + b"\n")

@@ -5,9 +5,11 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+from regrasp.catalog.edited import succeed_earlier_selves
 from regrasp.catalog.episode_sheet import EpisodeSheet
 from regrasp.catalog.lookup import FilePath, StorePath, workers_for
-from regrasp.catalog.sheet_edits import without_gate_verdicts
+from regrasp.catalog.reviewing_stores import deciding_stores
+from regrasp.catalog.sheet_edits import as_context
 from regrasp.engine.pool import Pool
 from regrasp.formats.sheets.sheet import typed_text
 from regrasp.ingestion.incoming import accept_context, match_rows, open_sources
@@ -80,7 +82,7 @@ def ingest(
     typed = {k: typed_text(v) if isinstance(v, str) and not rules.is_text(key_name(k)) else v for k, v in given.items()}
     accepted = accept_context(with_outcome({key_name(k): v for k, v in typed.items()}, vocabulary), rules, vocabulary)
     instances = read_objects(objects) if objects else {}
-    table, rows = without_gate_verdicts(EpisodeSheet.read(sheet)) if sheet else None, []
+    table, rows = as_context(EpisodeSheet.read(sheet)) if sheet else None, []
     for row in table.rows(rules, vocabulary) if table else ():
         with located(row.where):
             rows.append(replace(row, values=accept_context(row.values, rules, vocabulary)))
@@ -115,6 +117,16 @@ def ingest(
                     result = replace(result, known=[], skipped=[], blocked=[], missing={}, differs={}, not_allowed={})
     for incoming in datasets if reading and result.known else ():
         result.read_again += read_again(opened, incoming, workers, progress)
+    folders = list(dict.fromkeys(one.source for one in datasets))
+    if link and not cut:  # The store can no longer read the files that those episodes had.
+        fresh = {*result.added} - {*result.superseded}
+        result.superseded |= succeed_earlier_selves(opened, folders, fresh, {*result.added, *result.known})
     result.hints = likely_slips([*accepted, *(table.cells if table else ())])
+    result.hints += [
+        f"What people decided about {folder} in the store {other} does not apply in this one."
+        for folder in folders
+        for other in deciding_stores(folder)
+        if other != opened.location and result.added
+    ]
     result.not_kept = [f"{one.title}/{path}" for one in datasets if one.dataset.episodes for path in one.other_files()]
     return result

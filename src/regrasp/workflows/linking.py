@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from regrasp.catalog.lookup import FilePath, is_store, select, snapshot_of, standing_in
-from regrasp.catalog.reviewing_stores import note_reviewing_store, refuse_if_review_is_lost, reviewing_stores
+from regrasp.catalog.reviewing_stores import refuse_if_review_is_lost, reviewing_stores, store_to_write
 from regrasp.engine.caches import clear_caches
 from regrasp.files.links import usual_store
 from regrasp.files.locations import open_folder
+from regrasp.files.reviews import note_reviews
 from regrasp.files.scratch import ScratchFolder
 from regrasp.formats.registry import open_datasets
 from regrasp.model.errors import RegraspError
@@ -19,7 +20,7 @@ from regrasp.store.annotations import REVIEW, Provenance, read_set, write_versio
 from regrasp.store.arrivals import read_tombstones
 from regrasp.store.lineage import Lineage
 from regrasp.store.narrowing import arrivals_from, condition_for, numbers_from
-from regrasp.store.store import Snapshot, Store
+from regrasp.store.store import Snapshot, Store, backend_at
 from regrasp.workflows.ingest import IngestResult, ingest
 
 
@@ -47,17 +48,19 @@ class LinkedDataset:
 
 def link_dataset(source: str, store: str | None, workers: int | None, progress: Progress, **more: Any) -> IngestResult:
     """Its files stay where they are. What is then said of its episodes counts whenever the folder is converted."""
-    refuse_if_review_is_lost(source, store)
-    ingested = _link([source], store, workers, progress, **more)
-    note_reviewing_store(ingested.store, source)
+    ingested = _link([source], store_to_write(source, store), workers, progress, **more)
+    note_reviews(ingested.store, [source])
+    Store.open(ingested.store).note_links()
     return ingested
 
 
 def linked_to_write(source: str, store: str | None, workers: int | None, progress: Progress) -> LinkedDataset:
+    refuse_if_review_is_lost(source, store)
     ingested = link_dataset(source, store, workers, progress)
     where = condition_for(snapshot_of(ingested.store), source, {*ingested.added, *ingested.known})
     remark = f"The results are kept in the store {ingested.store}, which now links to {source}."
-    return LinkedDataset(ingested.store, where, remark if ingested.added else "", len(ingested.skipped))
+    is_news = ingested.added or ingested.store != backend_at(store).location
+    return LinkedDataset(ingested.store, where, remark if is_news else "", len(ingested.skipped))
 
 
 @contextmanager
@@ -150,7 +153,8 @@ def _copy_reviews(snapshot: Snapshot, temporary: Store, ids: Sequence[str]) -> N
 
 
 def _stores_for(source: str, store: str | None) -> Iterator[str]:
-    return filter(is_store, [store or usual_store(), *reviewing_stores(source, store)])
+    first = store_to_write(source, store) or usual_store()
+    return filter(is_store, dict.fromkeys([first, *reviewing_stores(source, store)]))
 
 
 def _link(
