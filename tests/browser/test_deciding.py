@@ -30,6 +30,7 @@ def test_the_queue_is_cleared_with_keys_and_undo_goes_back(serve, visit, store):
     press(page, "f")
     choose(page, "m", "sta")
     saved(page, "stall")
+    expect(page.get_by_text("stays out of data to imitate, as it is a failure")).to_be_visible()
     press(page, "r")
     expect(page.get_by_text("spot check", exact=True)).to_be_visible()
     saved(page, "rejected")

@@ -76,6 +76,17 @@ def test_training_reads_exactly_the_episodes_and_rows_that_the_review_left(folde
     np.testing.assert_array_equal(column(all_rows(Path(root)), STATE), np.vstack(left))
 
 
+def test_review_suggests_the_repairs_that_check_does(recordings, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = write_dataset(Path("cups"), [faults.pause(recordings[0], 0, 6.0), *(recordings[n] for n in (2, 3, 5, 7))])
+    reviewing(monkeypatch, {"episodes": ["0"], "values": {"verdict": "pass"}})
+
+    convert = next_step(run("review", folder, "--no-open", "--port", 0, "--workers", 1))
+
+    assert convert[-2:] == ["--repair", "trim"]
+    assert convert == next_step(run("check", folder, "--workers", 1))
+
+
 def test_a_review_of_recordings_with_no_rate_asks_for_it_and_counts_failures(tmp_path, monkeypatch, run, recordings):
     monkeypatch.chdir(tmp_path)
     Path("arrays").mkdir()

@@ -145,6 +145,7 @@ def _say_what_is_left(
         say_next("see why no episode has passed", "check", source or opened.location, *options)
     elif opened.ingested and source:
         datasets = open_source([source], Reading.parse(**reading), recordings_only=True).datasets
-        say_step(convert_step(source, datasets, [*options, *store, *purpose]))
+        repairs = ["--repair", ",".join(useful)] if (useful := opened.useful_repairs()) else []
+        say_step(convert_step(source, datasets, [*options, *store, *purpose, *repairs]))
     else:
         say_step(release_step(opened.location, [*(store or store_words(source)), *purpose]))

@@ -10,7 +10,7 @@ from regrasp.gate.constants import SHORT_S
 from regrasp.gate.limits import Limits
 from regrasp.gate.measure.episode import MEASUREMENT_VERSION
 from regrasp.gate.outcomes import find_unknown_outcomes
-from regrasp.model.finding import Severity, Verdict
+from regrasp.model.finding import Finding, Severity, Verdict
 from regrasp.sources.stored import StoredEpisodes
 from regrasp.store import annotations
 from regrasp.store.annotations import CORRECTIONS, GATE
@@ -44,6 +44,11 @@ def saved_limits(snapshot: Snapshot) -> Limits:
     # The first release saved its default as if someone had set it.
     is_default = "basis" not in details and limits.min_duration_s == SHORT_S
     return replace(limits, min_duration_s=None) if is_default else limits
+
+
+def saved_findings(snapshot: Snapshot) -> list[Finding]:
+    """Those of the store's last check that are about whole datasets."""
+    return [Finding.from_json(finding) for finding in _last_details(snapshot).get("findings", ())]
 
 
 def is_gated(snapshot: Snapshot) -> bool:

@@ -1,7 +1,7 @@
 """Deciding how to repair each episode, from what the gate found, and checking what the repairs leave."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import partial
@@ -58,8 +58,15 @@ def plan_repairs(
 def useful_repairs(checked: CheckResult, among: Collection[tuple[str, int]] | None = None) -> list[str]:
     """Those that would mend something that was found, in any episode or `among` some, and need no confirmation."""
     episodes = [episode for episode in checked.episodes if among is None or episode.key in among]
-    found = {_kind_of(f) for episode in episodes for f in episode.findings if not _is_guess(f)}
-    found |= {"lag" for episode in episodes if "rig_lag_ms" in episode.figures}
+    is_late = any("rig_lag_ms" in episode.figures for episode in episodes)
+    return repairs_for((finding for episode in episodes for finding in episode.findings), has_late_camera=is_late)
+
+
+def repairs_for(findings: Iterable[Finding], *, has_late_camera: bool) -> list[str]:
+    """`has_late_camera` is about the whole rig, whose lag needs no confirmation."""
+    found = {_kind_of(finding) for finding in findings if not _is_guess(finding)} | (
+        {"lag"} if has_late_camera else set()
+    )
     return [kind for kind in REPAIRS if kind in found]
 
 

@@ -6,12 +6,16 @@ from dataclasses import dataclass, field
 from regrasp.catalog.lookup import FilePath, is_store, snapshot_of
 from regrasp.catalog.reviewing_stores import forget_lost_reviews, lost_reviews
 from regrasp.gate.limits import GivenLimits, as_limits, with_budget
+from regrasp.gate.record import saved_findings
+from regrasp.gate.repair_plans import repairs_for
 from regrasp.gate.saved import check_store, update_verdicts
 from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Finding
 from regrasp.model.options import refuse_with
 from regrasp.model.progress import Progress
 from regrasp.sources.reading import Reading, Rigs
 from regrasp.store import views
+from regrasp.store.annotations import GATE, read_set
 from regrasp.store.tables import Row
 from regrasp.workflows.ingest import IngestResult
 from regrasp.workflows.linking import link_dataset
@@ -37,6 +41,15 @@ class ReviewedStore:
         is_mixed = len({row["source"] for row in self._rows(None)}) > 1
         rows = self._rows(f"verdict = 'pass' AND ({where})")
         return [(row["source"] * is_mixed, row["source_index"]) for row in rows]
+
+    def useful_repairs(self) -> list[str]:
+        """Those that `check` would suggest for the episodes that pass."""
+        snapshot = snapshot_of(self.location)
+        ids = [row["id"] for row in self._rows("verdict = 'pass'")]
+        labels = (label for own in read_set(snapshot, GATE, episodes=ids).values() for label in own)
+        findings = [Finding.from_json(label.values) for label in labels if "check" in label.values]
+        is_late = not self.filters and any(finding.check == "camera_lag" for finding in saved_findings(snapshot))
+        return repairs_for(findings, has_late_camera=is_late)
 
     def _rows(self, where: str | None) -> list[Row]:
         """As they are now, of the episodes that were opened."""

@@ -1,5 +1,6 @@
 """`regrasp policy`."""
 
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 import typer
@@ -29,6 +30,7 @@ from regrasp.cli.output import say
 from regrasp.cli.terminal import print_json, show_progress
 from regrasp.model.wording import count_of
 from regrasp.reports.figures import success_text
+from regrasp.reports.next_step import unused_path
 
 app = CommandGroup("Train small reference policies, and run any policy on a Gymnasium robot.", name="policy")
 
@@ -76,7 +78,14 @@ def train(
         f"It sees {', '.join([*card['layout']['streams'], *card['layout']['cameras']])}, at {card['fps']:g} Hz.",
         f"The loss of its actions went from {first:.3g} to {last:.3g}; only trials can say how good it is.",
     )
-    return _say_next(card["curves"], destination)
+    if not (loop := _loop_of(flags["release"])):
+        return _say_next(card["curves"], destination)
+    say(f"The curves are at {card['curves']}.")
+    purpose = f"record its attempts for the loop {loop}, with your environment and supervisor in place of ENV and WHO"
+    rollouts = unused_path(f"{Path(destination).name}-rollouts")
+    return say_next(
+        purpose, "policy", "record", rollouts, "--policy", destination, "--env", "ENV", "--supervisor", "WHO"
+    )
 
 
 class PolicyRecordFlags(TypedDict):
@@ -108,6 +117,8 @@ def record(
     if as_json:
         return print_json(found)
     say(f"{destination} has {count_of(flags['episodes'], 'attempt')}.")
+    if (policy := flags["policy"]) and (loop := _loop_of(flags["name"] or Path(policy).name)):
+        return say_next("give them to the loop's next round", "loop", "next", loop, destination, "--checkpoint", policy)
     return say_next("add them to the store", "ingest", destination)
 
 
@@ -184,6 +195,14 @@ def finetune(
         early, late = judged[:_RECENT], judged[-_RECENT:]
         say(f"While exploring, it succeeded in {sum(early)} of the first {len(early)} and {sum(late)} of the last.")
     return _say_next(card["curves"], destination)
+
+
+def _loop_of(title: str) -> str | None:
+    """The loop in the working folder that named this release or policy, as `pick` names `pick-0`."""
+    from regrasp.loop.ledger import LEDGER_FILE
+
+    name, _, number = title.rpartition("-")
+    return name if name and number.isdecimal() and Path(name, LEDGER_FILE).is_file() else None
 
 
 def _say_next(curves: str, destination: str) -> None:

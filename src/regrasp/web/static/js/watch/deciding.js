@@ -67,6 +67,13 @@ function standing(view, key) {
   );
 }
 
+function notImitated({ outcome, regime, verdict }) {
+  const what = { failure: "a failure", partial: "a partial success" }[outcome] ?? (regime === "play" && "play");
+  return (
+    what && verdict !== "reject" && h(".soft", `Even if accepted, it stays out of data to imitate, as it is ${what}.`)
+  );
+}
+
 export function decisionPanel(view) {
   const element = h("section.decide", { "aria-label": "Decide" }),
     { marking } = view;
@@ -101,6 +108,7 @@ export function decisionPanel(view) {
         button("Note", () => view.edit("note", "Note"), { key: "C" }),
       ),
       JUDGED.map((key) => standing(view, key)),
+      notImitated(facts),
       suggestion(view),
       opinions(view),
     );
