@@ -145,7 +145,8 @@ class Channels:
         self.kinds[is_open & self.is_two_way & (wander < const.TREMOR_SHARE * self.scale)] = Kind.GRIPPER
         # A hand with no sensors reports its last commands. Beside an arm that is measured, that shows all its fingers.
         echoed = self.pairs.state[self.pairs.is_echoed]
-        if min(self.is_gripper[echoed].sum(), len(self.pairs) - len(echoed)) >= const.FEWEST_IN_A_GROUP:
+        snaps = self.is_gripper | self.is_switch | (self.usual("step") > const.USED_SHARE * self.scale)
+        if min(snaps[echoed].sum(), len(self.pairs) - len(echoed)) >= const.FEWEST_IN_A_GROUP:
             self.kinds[echoed[is_free[echoed]]] = Kind.GRIPPER
         for state, command, is_rate in zip(self.pairs.state, self.pairs.command, self.pairs.is_rate, strict=True):
             if Kind.GRIPPER in self.kinds[[state, command]] and not is_rate and not self.is_rate[state]:
