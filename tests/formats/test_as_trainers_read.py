@@ -1,9 +1,13 @@
 """A LeRobot dataset's names and side files, as its trainer reads them."""
 
+import io
 import json
 
 import numpy as np
-from support import all_rows, checks, column, only, open_one, read_json
+import pyarrow as pa
+import pytest
+from PIL import Image
+from support import all_rows, checks, column, data_files, edit_json, edit_table, only, open_one, read_json, with_column
 
 import regrasp
 from regrasp.sim.arm_dataset import ArmRecording, write_dataset
@@ -54,3 +58,30 @@ def test_parts_in_modality_json_that_the_data_lacks_are_named(v21):
     (v21 / "meta/modality.json").write_text(json.dumps({"state": parts, "video": {"front": {}, "top": {}}}))
 
     assert only(open_one(v21), "wrong_modality").evidence["parts"] == ["state.hand", "video.top"]
+
+
+@pytest.mark.parametrize("source", ["apart", "shared"])
+def test_timestamps_that_start_a_frame_late_are_named_and_a_copy_starts_at_zero(source, request, tmp_path):
+    folder = request.getfixturevalue(source)
+    period_s = 1 / read_json(folder / "meta/info.json")["fps"]
+    for path in data_files(folder):
+        edit_table(path, lambda rows: with_column(rows, "timestamp", column(rows, "timestamp") + period_s))
+
+    regrasp.convert(folder, tmp_path / "copy", to="lerobot-v2.1", workers=1)
+
+    assert only(open_one(folder), "video_offsets").evidence["first_s"] == pytest.approx(period_s)
+    assert column(all_rows(tmp_path / "copy"), "timestamp")[0] == 0 and not checks(open_one(tmp_path / "copy"))
+
+
+def test_images_that_v21_holds_as_bare_bytes_are_named_and_a_copy_types_them(apart, tmp_path):
+    name, png = "observation.images.top", io.BytesIO()
+    Image.new("RGB", (8, 8)).save(png, "PNG")
+    for path in data_files(apart):
+        edit_table(path, lambda rows: with_column(rows, name, pa.array([png.getvalue()] * len(rows))))
+    declared = {name: {"dtype": "image", "shape": [8, 8, 3], "names": ["height", "width", "channels"]}}
+    edit_json(apart / "meta/info.json", lambda info: info["features"].update(declared))
+
+    regrasp.convert(apart, tmp_path / "copy", to="lerobot-v2.1", workers=1)
+
+    assert f"{name} holds bare bytes" in only(open_one(apart), "wrong_features").message
+    assert not checks(open_one(tmp_path / "copy"))

@@ -10,10 +10,10 @@ import regrasp
 ODD = {
     "agibot_no_video": (25, 9469, {"missing_camera", "constant_channel"}),
     "droid_one_episode": (1, 722, {"missing_camera", "path_template", "missing_metadata"}),
-    "gr00t_v20": (5, 2096, {"missing_camera", "path_template"}),
+    "gr00t_v20": (5, 2096, {"missing_camera", "path_template", "video_offsets"}),
     "reachy2_wrong_totals": (3, 899, {"missing_camera", "wrong_totals"}),
     "cr5_handmade_v3": (1, 224, {"missing_camera", "split_columns", "wrong_rate"}),
-    "images_in_parquet": (2, 6, {"degenerate_stats"}),
+    "images_in_parquet": (2, 6, {"degenerate_stats", "wrong_features"}),
 }
 
 

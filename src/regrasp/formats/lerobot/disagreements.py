@@ -4,6 +4,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate
 
+import numpy as np
+import pyarrow as pa
+
+from regrasp.formats.columns import to_numbers
 from regrasp.formats.documents import as_float
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.declarations import DeclaredPart
@@ -21,19 +25,29 @@ LISTED_TASKS = "listed_tasks"
 
 
 def report_disagreements(
-    meta: Metadata, tables: DataTables, schema: LeRobotSchema, videos: Mapping[str, Mapping[int, VideoPlace]]
+    meta: Metadata,
+    tables: DataTables,
+    samples: Mapping[int, pa.Table],
+    schema: LeRobotSchema,
+    videos: Mapping[str, Mapping[int, VideoPlace]],
 ) -> None:
+    """`samples` has the first rows of a few episodes."""
     _templates(meta, tables)
     _episodes(meta, tables)
     _tasks(meta, tables)
     _columns(meta, tables, schema)
     _modality(meta, schema)
+    _first_times(meta, tables, samples, schema.rate_hz, videos)
     wrong = [
         f"{name} {difference}"
         for name, spec in schema.specs.items()
         if name in meta.features
         for difference in _feature_differences(spec, meta, videos.get(name, {}), schema.rate_hz)
     ]
+    if not meta.is_v3:  # The loader of v3.0 casts each column to its declared type.
+        bare = {field.name for sample in samples.values() for field in sample.schema if field.type == pa.binary()}
+        images = (name for name in sorted(bare) if meta.feature(name).dtype == "image")
+        wrong += (f"{name} holds bare bytes, which LeRobot does not load as images" for name in images)
     if wrong:
         meta.disagree(
             "wrong_features", f"info.json misdescribes: {'; '.join(wrong[:3])}" + _more(wrong), features=wrong
@@ -123,6 +137,31 @@ def _row_numbers(meta: Metadata, tables: DataTables, lengths: Mapping[int, int])
     if off:
         message = f"the column index or the row ranges in meta/ are wrong for {episodes_named(off)}"
         meta.disagree("row_numbering", message, Severity.WARNING if meta.is_v3 else Severity.INFO, episodes=off)
+
+
+def _first_times(
+    meta: Metadata,
+    tables: DataTables,
+    samples: Mapping[int, pa.Table],
+    rate_hz: float,
+    videos: Mapping[str, Mapping[int, VideoPlace]],
+) -> None:
+    """LeRobot finds a row's frame by its timestamp. A clock that is also uneven is reported as that."""
+    for number, sample in samples.items():
+        stamps = to_numbers(sample["timestamp"]) if "timestamp" in sample.schema.names else None
+        if stamps is None or not stamps.size or not layout.TOLERANCE_S < abs(first_s := float(stamps.flat[0])) < np.inf:
+            continue
+        if not np.allclose(np.diff(stamps.reshape(-1)), 1 / rate_hz, rtol=0, atol=layout.TOLERANCE_S):
+            continue
+        with suppress(DamagedFileError):
+            places = (own[number] for own in videos.values() if number in own)
+            if any((place.most or read_header(place.file).frames) == tables.length(number) for place in places):
+                message = (
+                    f"timestamp starts at {first_s:.4g} s in episode {number}, whose video has a frame for each row, "
+                    "so LeRobot shows shifted frames or raises FrameTimestampError; frames were taken by position"
+                )
+                meta.disagree("video_offsets", message, episodes=[number], first_s=first_s)
+                return
 
 
 def _columns(meta: Metadata, tables: DataTables, schema: LeRobotSchema) -> None:

@@ -11,7 +11,8 @@ Findings, which `convert` mends unless they say otherwise:
     wrong_features, undeclared_streams, missing_column, split_columns: `features` differs from the columns or videos.
     wrong_rate, time_unit: The timestamps contradict `fps`, or are not in seconds. The measured rate is used.
     path_template: A template misses its files, or leads outside the dataset.
-    video_offsets: `from_timestamp` misses an episode's first frame. Frames are taken by position.
+    video_offsets: `from_timestamp` or the first `timestamp` misses an episode's first frame. Frames are taken by
+        position.
     inferred_offsets: The list of episodes is lost, so positions in a shared video were inferred from their order.
     long_video_file: An MP4 runs past 1,024 s, where LeRobot's float32 frame lookup fails.
     task_table: `tasks.parquet` would give policies a number or the wrong instruction.
@@ -96,9 +97,9 @@ class LeRobotReader:
         tables = find_rows(folder.location, files, meta)
         videos = find_videos(files, meta, tables)
         samples = _sample(tables)
-        images = _find_images(files, meta, samples)
-        schema = _schema(folder.location, meta, tables, samples, videos, images)
-        report_disagreements(meta, tables, schema, videos)
+        images = _find_images(files, meta, [*samples.values()])
+        schema = _schema(folder.location, meta, tables, [*samples.values()], videos, images)
+        report_disagreements(meta, tables, samples, schema, videos)
         episodes: list[EpisodeRef] = [_episode(n, schema, meta, tables, videos, images) for n in tables.rows]
         episodes += [LostEpisode(number, reason) for number, reason in tables.lost.items()]
         parts = _parts(meta, [episode.source_index for episode in episodes])
@@ -138,13 +139,13 @@ def _parts(meta: Metadata, numbers: list[int]) -> dict[int, str]:
     return {number: parts[number] for number in numbers if number in parts}
 
 
-def _sample(tables: DataTables) -> list[pa.Table]:
+def _sample(tables: DataTables) -> dict[int, pa.Table]:
     """The first rows of a few episodes, among them one for each column."""
-    samples = []
+    samples = {}
     for number in sorted({*spread(list(tables.rows)), *tables.first_with.values()}):
         rows = tables.rows[number][0]
         with suppress(DamagedFileError):  # That episode reports it when it is loaded.
-            samples.append(read_rows(rows.file, rows.start, min(rows.stop, rows.start + _SAMPLED_ROWS)))
+            samples[number] = read_rows(rows.file, rows.start, min(rows.stop, rows.start + _SAMPLED_ROWS))
     return samples
 
 
