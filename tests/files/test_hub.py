@@ -182,22 +182,44 @@ def test_too_many_files_are_refused_before_any_request(limit, monkeypatch):
         (folder / "one").touch(), (folder / "two").touch()
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"to": "lerobot-v2.1"},
-        {"to": "mcap"},
-        {"to": "lerobot-v3", "file_per_episode": True},
-        {"to": "lerobot-v3", "max_file_mb": 0.001},
-    ],
-)
-def test_too_many_files_are_refused_before_anything_is_converted(options, v30, monkeypatch):
+@pytest.fixture
+def tiny_hub(monkeypatch):
+    """It takes one file in a folder, and nothing may be staged for it."""
     monkeypatch.setattr("regrasp.files.hub.MAX_FOLDER_FILES", 1)
     monkeypatch.setattr(HubDestination, "refuse_if_unsafe", lambda *_: None)
     monkeypatch.setattr(HubDestination, "staged", None)
 
+
+@pytest.mark.parametrize(
+    "options", [{"to": "lerobot-v2.1"}, {"to": "mcap"}, {"to": "lerobot-v3", "file_per_episode": True}]
+)
+def test_too_many_episodes_with_files_of_their_own_are_refused_before_any_is_read(options, v30, tiny_hub, monkeypatch):
+    monkeypatch.setattr("regrasp.exports.job.Job.load", None)
+
     with pytest.raises(regrasp.RegraspError, match="the Hub takes"):
         regrasp.convert(v30, "hf://datasets/me/many", workers=1, **options)
+
+
+def test_too_many_packed_files_are_refused_before_anything_is_converted(v30, tiny_hub):
+    with pytest.raises(regrasp.RegraspError, match="the Hub takes"):
+        regrasp.convert(v30, "hf://datasets/me/many", to="lerobot-v3", max_file_mb=0.001, workers=1)
+
+
+def test_a_release_of_too_many_files_is_refused_before_any_episode_is_read(ids, tiny_hub, monkeypatch):
+    regrasp.create_release("all")
+    monkeypatch.setattr("regrasp.exports.job.Job.load", None)
+
+    with pytest.raises(regrasp.RegraspError, match="the Hub takes"):
+        regrasp.export("all", "hf://datasets/me/many", to="lerobot-v2.1", workers=1)
+
+
+def test_a_copy_that_fits_only_if_episodes_fail_is_warned_of_before_the_check(v30, tiny_hub, monkeypatch, caplog):
+    monkeypatch.setattr("regrasp.gate.run.run_gate", lambda *_: 1 / 0)
+
+    with pytest.raises(ZeroDivisionError):
+        regrasp.convert(v30, "hf://datasets/me/many", to="lerobot-v2.1", keep="pass", workers=1)
+
+    assert "the Hub takes" in caplog.text
 
 
 def test_the_files_that_a_packed_copy_needs_are_known_from_its_lengths():

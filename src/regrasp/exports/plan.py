@@ -3,6 +3,7 @@
 The gate's checks are imported late, as a plain copy and its workers need none.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,7 +29,7 @@ from regrasp.formats.lerobot.target import FileLimits, Target
 from regrasp.gate.limits import GivenLimits
 from regrasp.gate.result import CheckResult, EpisodeResult
 from regrasp.model.dataset import Dataset, episode_label
-from regrasp.model.errors import RegraspError
+from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress
@@ -37,6 +38,8 @@ from regrasp.sources.entry import Entry
 from regrasp.sources.schema import plan_schema
 from regrasp.sources.source import Source, with_rate_of
 
+Guard = Callable[[Target | None, Sequence[Job]], None]
+"""Raises `DestinationError` if the destination cannot take these jobs, whose lengths may not be known yet."""
 _Mended = Mapping[tuple[str, int], tuple[Repairs, EpisodeResult | None]]
 _UNFIT = {
     "failure": "it is a known failure; --purpose rl keeps it",
@@ -71,6 +74,10 @@ class Selection:
     is_partial: bool = False
     waives: Collection[str] = ()
 
+    @property
+    def runs_gate(self) -> bool:
+        return bool(self.repairs) or (self.keep is not None and not self.uses_saved_verdicts)
+
 
 @dataclass(frozen=True)
 class Output:
@@ -85,6 +92,7 @@ class Output:
     pieces: Callable[[Entry], Sequence[Piece | None]] = lambda _: [None]
     tasks: TaskEdits = ()
     is_written: bool = True
+    guard: Guard = lambda *_: None
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +154,9 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
     if outside := sorted(included - {entry.key for entry in entries}):
         raise RegraspError(f"--include {episode_label(*outside[0])}: --where leaves that episode out. Widen --where.")
     tasks, datasets = plan_corrections(output.tasks, datasets, entries, pool)
+    draft = Target(version, pooling.rate_hz or 0, pooling.specs, limits=output.files) if version else None
+    if selection.runs_gate:
+        _warn_unless_all_fit(output.guard, draft, [entry for entry in entries if entry.key not in dropped])
     checked, mended = _gated(source, entries, selection, pooling, pool, progress)
 
     jobs, left_out, by_name = list[Job](), [], {dataset.name: dataset for dataset in datasets}
@@ -166,6 +177,7 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
     for part in sorted(set(selection.needed_parts) - {job.entry.part for job in jobs}):
         raise RegraspError(f"{source.location}: its clips and weights leave nothing of the part {part}.")
 
+    output.guard(draft, jobs)
     target, unwritable = None, list[Unwritable]()
     if version:
         target, jobs, unwritable = common_target(
@@ -176,6 +188,7 @@ def plan_export(source: Source, selection: Selection, output: Output, pool: Pool
     if not jobs:
         raise nothing_left(source, left_out)
     jobs, datasets = _by_part(jobs), _with_licenses(datasets, jobs)
+    output.guard(target, jobs)
     return Plan(source, selection, output.writer, datasets, pooling, target, checked, jobs, left_out, unwritable)
 
 
@@ -199,11 +212,19 @@ def refuse_if_incomplete(unwritable: Iterable[Unwritable], selection: Selection)
         )
 
 
+def _warn_unless_all_fit(guard: Guard, draft: Target | None, entries: Sequence[Entry]) -> None:
+    """The gate takes long, and only it can tell how many are kept."""
+    try:
+        guard(draft, [Job(entry, None, ()) for entry in entries])
+    except DestinationError as error:
+        logging.getLogger(__name__).warning("Unless enough episodes are left out, this will fail. %s", error)
+
+
 def _gated(
     source: Source, entries: Sequence[Entry], selection: Selection, pooling: Pooling, pool: Pool, progress: Progress
 ) -> tuple[CheckResult | None, _Mended]:
     """Run the gate and plan the repairs, if the selection asks for either. A camera that stays behind is no fault."""
-    if not selection.repairs and (selection.keep is None or selection.uses_saved_verdicts):
+    if not selection.runs_gate:
         return None, {}
     from regrasp.gate.repair_plans import plan_repairs
     from regrasp.gate.run import run_gate

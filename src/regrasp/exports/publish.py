@@ -14,6 +14,7 @@ from regrasp.files.destination import Destination
 from regrasp.files.links import stores_near
 from regrasp.files.locations import open_destination
 from regrasp.formats.lerobot import layout
+from regrasp.formats.lerobot.target import Target
 from regrasp.formats.lerobot.write_metadata import write_json
 from regrasp.model.errors import DestinationError, RegraspError
 from regrasp.model.parts import TRAIN
@@ -24,7 +25,6 @@ from regrasp.store.store import Store
 @contextmanager
 def staged_copy(plan: Plan, place: Destination, pool: Pool, progress: Progress) -> Iterator[Copy]:
     """All of the plan as one dataset. It is published when the block ends, with whatever the block added."""
-    _refuse_many_files(plan, place, plan.jobs)
     # No worker may hold a file when the folder is moved.
     with work_folder(place.location) as work, place.staged(plan.writer.tag) as folder, closing(pool):
         yield write_copy(plan, plan.jobs, folder, place.location, work, pool, progress)
@@ -35,8 +35,6 @@ def staged_parts(
     plan: Plan, places: Mapping[str, Destination], pool: Pool, progress: Progress
 ) -> Iterator[dict[str, Copy]]:
     """A dataset for each part in `places`. In LeRobot `train` gives the others their statistics."""
-    for name, place in places.items():
-        _refuse_many_files(plan, place, plan.part(name))
     with ExitStack() as stack:
         first = next(iter(places.values())).location
         if len(places) > 1 and "://" not in first and not Path(first).parent.exists():
@@ -85,17 +83,21 @@ def part_destinations(destination: str, parts: Sequence[str], overwrite: bool, p
     return {part: guarded_destination(place, overwrite, public) for part, place in locations.items()}
 
 
-def _refuse_many_files(plan: Plan, place: Destination, jobs: Sequence[Job]) -> None:
-    """Before any episode is converted, as far as their number and lengths tell that of the files."""
-    if not place.location.startswith("hf://"):
-        return
-    from regrasp.files.hub import refuse_many_files
+def refuse_if_too_large(
+    places: Destination | Mapping[str, Destination], target: Target | None, jobs: Sequence[Job]
+) -> None:
+    """A `Guard` for one destination, or for one of each part. It counts the fewest files that the jobs can make."""
+    for part, place in places.items() if isinstance(places, Mapping) else [(None, places)]:
+        if not place.location.startswith("hf://"):
+            continue
+        from regrasp.files.hub import refuse_many_files
 
-    if (target := plan.target) is None:
-        refuse_many_files(place.location, len(jobs), len(jobs))
-    else:
-        counts = target.fewest_files([job.frames for job in jobs])
-        refuse_many_files(place.location, sum(counts), min(max(counts), target.limits.chunk_size))
+        frames = [job.frames for job in jobs if part in (None, job.entry.part)]
+        if target is None:
+            refuse_many_files(place.location, len(frames), len(frames))
+        else:
+            counts = target.fewest_files(frames)
+            refuse_many_files(place.location, sum(counts), min(max(counts), target.limits.chunk_size))
 
 
 def _copy_statistics(train: Path, other: Path) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from regrasp.align.recipe import Recipe
 from regrasp.catalog.lookup import StorePath
@@ -10,7 +11,7 @@ from regrasp.catalog.repairs import parse_repairs
 from regrasp.catalog.selection import EpisodeNames, parse_verdicts
 from regrasp.engine.pool import Pool
 from regrasp.exports.plan import Output, Selection, plan_export
-from regrasp.exports.publish import guarded_destination, staged_copy
+from regrasp.exports.publish import guarded_destination, refuse_if_too_large, staged_copy
 from regrasp.exports.record import recipe_notes, unread_notes, write_provenance
 from regrasp.exports.result import ConvertResult
 from regrasp.exports.tasks import parse_task_edits, task_notes
@@ -144,7 +145,8 @@ def convert(
     opened = open_source(sources, reading, where=where, find_in_folders=find_in_folders, split=split, store=store)
     place.refuse_if_unsafe(opened.originals())
     with Pool(workers, is_small_job=opened.is_small) as pool:
-        plan = plan_export(opened, selection, Output(writer, recipe, files, tasks=tasks), pool, progress)
+        output = Output(writer, recipe, files, tasks=tasks, guard=partial(refuse_if_too_large, place))
+        plan = plan_export(opened, selection, output, pool, progress)
         with staged_copy(plan, place, pool, progress) as copy:
             command, advice = training_advice(place.location, copy.jobs, plan.target) if plan.target else (None, [])
             left_out = [*plan.left_out, *(one.left_out for one in copy.unwritable)]

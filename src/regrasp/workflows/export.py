@@ -1,11 +1,12 @@
 """`regrasp export`: derive a release's training data, one dataset for each part."""
 
+import functools
 import os
 
 from regrasp.catalog.lookup import StorePath
 from regrasp.engine.pool import Pool
 from regrasp.exports.plan import Output, Selection, plan_export
-from regrasp.exports.publish import part_destinations, staged_parts
+from regrasp.exports.publish import part_destinations, refuse_if_too_large, staged_parts
 from regrasp.exports.release_record import write_release_record
 from regrasp.exports.result import ExportedPart, ExportResult
 from regrasp.exports.training import training_advice
@@ -68,7 +69,8 @@ def export(
 
     with Pool(workers) as pool, with_remedy_if_unlike(frozen.record):
         selection = Selection(needed_parts=needed, is_partial=partial, waives=waivers)
-        plan = plan_export(source, selection, Output(writer, frozen.recipe, pieces=form.pieces), pool, progress)
+        output = Output(writer, frozen.recipe, pieces=form.pieces, guard=functools.partial(refuse_if_too_large, places))
+        plan = plan_export(source, selection, output, pool, progress)
         with staged_parts(plan, places, pool, progress) as copies:
             unwritable = [*plan.unwritable, *(one for copy in copies.values() for one in copy.unwritable)]
             missing = {
