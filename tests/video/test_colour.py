@@ -39,3 +39,14 @@ def test_a_process_forked_after_a_conversion_converts_too():
 
     with multiprocessing.get_context("fork").Pool(1) as pool:
         np.testing.assert_array_equal(pool.apply_async(rgb_of, [()]).get(60), expected)
+
+
+@pytest.mark.parametrize("colorspace", [1, 2, 9])
+@pytest.mark.parametrize(
+    ("layout", "color_range", "grey"), [("yuv420p", 1, 86), ("yuv420p", 2, 90), ("yuvj420p", 2, 90)]
+)
+def test_brightness_is_the_stored_luma_over_its_range_whatever_the_matrix(layout, color_range, grey, colorspace):
+    frame = av.VideoFrame.from_ndarray(np.repeat(np.uint8([90, 100, 200]), [64, 16, 16])[:, None].repeat(64, 1), layout)
+    frame.colorspace, frame.color_range = colorspace, color_range
+
+    np.testing.assert_allclose(convert(frame, "gray", (32, 24)).to_ndarray(), grey, atol=1)

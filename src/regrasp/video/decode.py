@@ -19,7 +19,7 @@ from regrasp.files.damage import damaged
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.stream import Camera, VideoClip
-from regrasp.video.colour import convert
+from regrasp.video.colour import convert, samples
 from regrasp.video.container import (
     MAX_PIXELS,
     DecoderSettings,
@@ -78,28 +78,23 @@ class VideoPicture:
             return
         # The same values, five times sooner than interleaving them and taking them apart again.
         planar = convert(self.frame, "gbrp")
-        for channel, plane in zip((1, 2, 0), planar.planes, strict=True):
-            out[channel] = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, -1)[:, : plane.width]
+        for plane, channel in enumerate((1, 2, 0)):
+            out[channel] = samples(planar, plane)
 
     def pixels(self) -> NDArray[Any]:
         if not self.frame.format.name.startswith(("gray10", "gray12", "gray16")):
             return self.rgb()
-        return self._first_plane(self.frame, np.uint16)[:, :, None]
+        return samples(self.frame)[:, :, None].copy()
 
     def thumbnail(self) -> NDArray[np.uint8]:
-        return self._first_plane(convert(self.frame, "gray", (THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT)), np.uint8)
+        return samples(convert(self.frame, "gray", (THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT))).copy()
 
     def colour_thumbnail(self) -> NDArray[np.uint8]:
         return np.array(convert(self.frame, "rgb24", (THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT)).to_ndarray(), np.uint8)
 
     def preview(self) -> NDArray[np.uint8]:
         size = min(self.frame.width, PREVIEW_WIDTH), min(self.frame.height, PREVIEW_HEIGHT)
-        return self._first_plane(convert(self.frame, "gray", size), np.uint8)
-
-    @staticmethod
-    def _first_plane(frame: av.VideoFrame, dtype: type[np.generic]) -> NDArray[Any]:
-        plane = frame.planes[0]
-        return np.frombuffer(memoryview(plane), dtype).reshape(plane.height, -1)[:, : plane.width].copy()
+        return samples(convert(self.frame, "gray", size)).copy()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from regrasp.model.stream import PictureEdit
-from regrasp.video.colour import convert
+from regrasp.video.colour import convert, samples
 
 
 def edit_pixels(pixels: NDArray[Any], edits: Collection[PictureEdit]) -> NDArray[Any]:
@@ -27,9 +27,7 @@ def edit_frame(frame: av.VideoFrame, edits: Collection[PictureEdit]) -> av.Video
     if not edits:
         return frame
     if frame.format.name.startswith("gray1"):  # Depth, which must not pass through eight bits.
-        plane = frame.planes[0]
-        depth = np.frombuffer(memoryview(plane), np.uint16).reshape(plane.height, -1)[:, : plane.width]
-        return av.VideoFrame.from_ndarray(edit_pixels(depth, edits), format=frame.format.name)
+        return av.VideoFrame.from_ndarray(edit_pixels(samples(frame), edits), format=frame.format.name)
     return av.VideoFrame.from_ndarray(edit_pixels(convert(frame, "rgb24").to_ndarray(), edits), format="rgb24")
 
 

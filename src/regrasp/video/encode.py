@@ -12,6 +12,8 @@ from av.video.frame import PictureType
 from av.video.stream import VideoStream
 from numpy.typing import NDArray
 
+from regrasp.video.colour import for_reformatting
+
 # On processors with AVX-512, x264 otherwise gives other bytes for the same pictures about once in fifty times.
 X264_REPEATABLE = "cpu-independent=1"
 # A key frame every second frame, as LeRobot writes: training reads frames at random.
@@ -70,6 +72,10 @@ def _numbered(
         frame = picture if isinstance(picture, av.VideoFrame) else _as_frame(picture, pixel_format)
         if number == 0:
             _configure(context, frame, pixel_format)
+        if frame.format.name != context.pix_fmt:
+            frame = for_reformatting(frame)
+        if number == 0 and frame.format.name != "rgb24":  # Without its tags, the samples would show other colours.
+            context.colorspace, context.color_range = frame.colorspace, frame.color_range
         frame.pts, frame.time_base = number, context.time_base
         frame.pict_type = PictureType.NONE  # Or the source's frame types would bind the encoder.
         yield frame
@@ -83,10 +89,6 @@ def _configure(context: VideoCodecContext, frame: av.VideoFrame, pixel_format: s
         pixel_format = "yuv444p"
     context.width, context.height, context.pix_fmt = frame.width, frame.height, pixel_format
     context.thread_count = 1
-    if frame.format.name == pixel_format:  # Without its tags, the same samples would show other colours.
-        context.colorspace, context.color_range = frame.colorspace, frame.color_range
-    elif "yuv" in frame.format.name:
-        context.colorspace = frame.colorspace
 
 
 def _as_frame(pixels: NDArray[Any], pixel_format: str) -> av.VideoFrame:

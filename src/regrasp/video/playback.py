@@ -10,6 +10,7 @@ from av.video.reformatter import VideoReformatter
 
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.stream import Camera, VideoClip
+from regrasp.video.colour import for_reformatting
 from regrasp.video.container import read_header
 from regrasp.video.decode import UndecodableFrameError, VideoPicture, pictures
 from regrasp.video.encode import encode_video
@@ -41,7 +42,7 @@ def _frames(camera: Camera) -> Iterator[av.VideoFrame]:
     for number, frame in _decodable(camera):
         size = size or _even_size(frame.width, frame.height)
         yield from (_stripes(*size) for _ in range(done, number))
-        yield scaler.reformat(frame, *size, "yuv420p")
+        yield scaler.reformat(for_reformatting(frame), *size, "yuv420p")
         done = number + 1
     if size is None:
         raise DamagedFileError(f"{camera.spec.name}: none of its frames can be decoded. Leave this episode out.")
