@@ -16,7 +16,8 @@ RELEASES = {
     "0.7.1": ["lerobot[training,smolvla,multi-task-dit,lancedb-convert]==0.7.1", *WITH_PLUGIN],
     "0.6.1": ["lerobot[training,smolvla,multi-task-dit]==0.6.1"],
     "0.3.3": ["lerobot==0.3.3", "numpy<2.3"],
-    "others": ["tensorflow-cpu", "tensorflow-datasets", "importlib_resources", "openarm-dataset"],
+    # TensorFlow 2.22 fails to import beside NumPy 2.6.
+    "others": ["tensorflow-cpu", "tensorflow-datasets", "importlib_resources", "openarm-dataset", "numpy<2.5"],
 }
 
 
@@ -43,6 +44,16 @@ def environment(release):
         subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
         (folder / "installed").write_text(str(wanted))
     return python
+
+
+@pytest.fixture(params=["15.0.0", "16.*", "17.*", "18.*"])
+def pyav(request):
+    """A release of PyAV alone in a folder, to go first on PYTHONPATH: the oldest allowed, then each major version."""
+    folder = ENVIRONMENTS / f"av-{request.param.removesuffix('.*')}"
+    if not (folder / "av").exists():
+        options = ["--quiet", "--no-deps", "--only-binary", ":all:", "--target", folder]
+        subprocess.run([sys.executable, "-m", "pip", "install", *options, f"av=={request.param}"], check=True)
+    return folder
 
 
 @pytest.fixture(scope="session")
