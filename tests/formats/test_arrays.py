@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 import recorders
+import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from recorders import STEPS, aloha, frames, replay_buffer, rlds, robomimic, state, tf_example, tf_record
@@ -185,6 +186,63 @@ def test_videos_beside_a_replay_buffer_keep_their_own_rate(tmp_path):
 
     [camera] = open_one(tmp_path.with_name(f"{tmp_path.name}-copy")).episodes[1].load().cameras
     assert [number_shown(p.rgb()) for p in pictures(camera)] == list(range(100, 100 + 3 * STEPS, 3))
+
+
+def real_robot(folder, name="replay_buffer.zarr"):
+    """As Diffusion Policy records: Unix times at 10 Hz, and 30 frames a second that run on past the last row."""
+    store = replay_buffer(folder, with_pictures=False).rename(folder / name)
+    times_s = 1.7e9 + np.add.outer([0, 100], np.arange(STEPS) / 10)
+    zarr.open_group(store).create_array("data/timestamp", data=times_s.ravel())
+    for episode in (0, 1):
+        (folder / f"videos/{episode}").mkdir(parents=True)
+        for camera in (0, 1):
+            encode_video(folder / f"videos/{episode}/{camera}.mp4", frames(2 * episode + camera, 3 * STEPS + 5), 30)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["replay_buffer.zarr", "pour.zarr"])
+def test_each_row_of_a_real_robots_buffer_gets_the_frames_that_diffusion_policy_trains_on(name, tmp_path):
+    real_robot(tmp_path / "source/day_1", name)
+
+    regrasp.convert(tmp_path / "source", tmp_path / "copy", to="lerobot-v3", workers=1)
+
+    episode = open_one(tmp_path / "copy").episodes[1].load()
+    assert {c.spec.name: [number_shown(p.rgb()) for p in pictures(c)] for c in episode.cameras} == {
+        "observation.images.camera_0": list(range(200, 200 + 3 * STEPS, 3)),
+        "observation.images.camera_1": list(range(300, 300 + 3 * STEPS, 3)),
+    }
+
+
+def test_a_real_robots_videos_that_are_not_read_are_named(tmp_path):
+    source = real_robot(tmp_path)
+    (source / "videos/2").mkdir()
+    strays = [(source / "videos/1/1.mp4").rename(source / "videos/2/1.mp4"), source / "videos/overview.mov"]
+    strays[1].touch()
+
+    dataset = open_one(source)
+
+    assert only(dataset, "unread_fields").evidence["fields"] == list(map(str, strays))
+    assert only(dataset.episodes[1].load(), "missing_stream").stream == "camera_1"
+    assert "the folder that holds both" in only(open_one(source / "replay_buffer.zarr"), "unread_fields").message
+
+
+def test_videos_beside_two_stores_are_given_to_neither(tmp_path):
+    replay_buffer(real_robot(tmp_path, "pour.zarr"), with_pictures=False).rename(tmp_path / "stack.zarr")
+
+    result = regrasp.check(tmp_path, workers=1)
+
+    assert len(result.episodes) == 4 and len(only(result, "unread_fields").evidence["fields"]) == 4
+
+
+def test_episodes_that_were_ingested_without_their_videos_are_superseded(tmp_path):
+    source = real_robot(tmp_path / "source", "pour.zarr")
+    (source / "videos").rename(tmp_path / "videos")
+    regrasp.ingest(source, workers=1)
+    (tmp_path / "videos").rename(source / "videos")
+
+    again = regrasp.ingest(source, workers=1)
+
+    assert len(again.superseded) == 2
 
 
 def test_a_missing_chunk_is_a_finding(tmp_path):

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
-from regrasp.formats.arrays import unread_fields
 from regrasp.formats.bag_files import BAG_SIGNATURE
 from regrasp.formats.credit import credit_in, nearest_first, with_credit
 from regrasp.formats.documents import as_text, read_object
@@ -19,7 +18,7 @@ from regrasp.formats.loose.reader import have_signals
 from regrasp.formats.loose.tables import suffix_of
 from regrasp.formats.recordings import Contents, FileFormat, Recording, find_recordings, open_recordings
 from regrasp.formats.roles import natural_key
-from regrasp.formats.videos import VIDEO_SUFFIXES, VideoReader, videos_in
+from regrasp.formats.videos import VIDEO_SUFFIXES, VideoReader, stray_videos, videos_in
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError, UnclearLayoutError
 from regrasp.model.files import File, Folder
@@ -66,8 +65,16 @@ class _LateReader:
 
 
 def _is_zarr(folder: Folder) -> bool:
-    has_videos = folder.has("replay_buffer.zarr") and folder.has("videos")
-    return has_videos or any(folder.has(mark) for mark in (".zgroup", "zarr.json", "meta/episode_ends"))
+    marks = ".zgroup", "zarr.json", "meta/episode_ends"
+    return _is_zarr_beside_videos(folder) or any(folder.has(mark) for mark in marks)
+
+
+def _is_zarr_beside_videos(folder: Folder) -> bool:
+    """Diffusion Policy's layout. A store of another name must be the only recording that the videos could be of."""
+    if folder.has("replay_buffer.zarr"):
+        return folder.has("videos")
+    others = [name for name in folder.children() if name != "videos"] if folder.has("videos/0") else []
+    return len(others) == 1 and others[0].endswith(".zarr") and not find_recordings(folder.loose_files(), FILE_FORMATS)
 
 
 def _is_rlds(folder: Folder) -> bool:
@@ -144,7 +151,7 @@ def _of_file_formats(folder: Folder, files: Mapping[str, File]) -> list[Recordin
 
 def _with_unread(opened: list[tuple[Dataset, Folder]], videos: Sequence[str]) -> list[tuple[Dataset, Folder]]:
     """The first dataset names the `videos` that belong to no episode, since they may be its cameras."""
-    findings = unread_fields(videos, "these videos are not known to be of any episode")
+    findings = stray_videos(videos)
     first = next(dataset for dataset, _ in opened if dataset.episodes)
     return [(replace(d, findings=(*d.findings, *findings)) if d is first and videos else d, at) for d, at in opened]
 

@@ -8,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from regrasp.formats.arrays import build_episode
+from regrasp.formats.arrays import build_episode, unread_fields
 from regrasp.formats.collecting import build_dataset
 from regrasp.formats.roles import natural_key, numbers_for
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.dataset import Dataset
 from regrasp.model.episode import Episode
 from regrasp.model.files import File, Folder
+from regrasp.model.finding import Finding
 
 VIDEO_SUFFIXES = (".mp4", ".mov", ".mkv", ".webm", ".avi")
 _OF_AN_EPISODE = re.compile(r"((?:.*(?<![a-z])(?:episode|ep|demo|traj)[_-]?)?[0-9]{1,7})[_./-]([^/]+)\.\w+", re.I)
@@ -52,6 +53,10 @@ class VideoReader:
 
 def videos_in(folder: Folder) -> dict[str, File]:
     return {name: file for name, file in folder.loose_files().items() if name.lower().endswith(VIDEO_SUFFIXES)}
+
+
+def stray_videos(paths: Sequence[str]) -> list[Finding]:
+    return unread_fields(paths, "these videos are not known to be of any episode")
 
 
 def _in_episode_folders(folder: Folder) -> dict[str, File]:

@@ -1,4 +1,8 @@
-"""A replay buffer: arrays under `data/`, cut into episodes by `meta/episode_ends`."""
+"""A replay buffer: arrays under `data/`, cut into episodes by `meta/episode_ends`.
+
+On a real robot, Diffusion Policy keeps `videos/EPISODE/CAMERA.mp4` beside it. Each video starts with its episode's
+first row and has a rate of its own, and the camera's name in training is `camera_CAMERA`.
+"""
 
 import re
 from collections import defaultdict
@@ -8,6 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from regrasp.files.local import LocalFolder
 from regrasp.formats.array_file import MAX_EPISODES
 from regrasp.formats.arrays import build_episode, unread_fields
 from regrasp.formats.boundaries import divide, refuse_steps
@@ -16,6 +21,7 @@ from regrasp.formats.recordings import Contents, Recording
 from regrasp.formats.roles import episode_groups, guess_role, numbers_for
 from regrasp.formats.selections import ArraySlice, EpisodeArrays
 from regrasp.formats.stated import StatedFields
+from regrasp.formats.videos import VIDEO_SUFFIXES, stray_videos
 from regrasp.formats.zarr.arrays import ZarrArray, ZipMember, describe_array, open_archive, read_document
 from regrasp.model.convention import Convention
 from regrasp.model.dataset import Dataset
@@ -74,7 +80,12 @@ class ZarrEpisode:
 
 
 def open_dataset(folder: Folder, layout: str | None) -> Dataset:
-    return read_folder(folder, layout).as_dataset(folder)
+    contents = read_folder(folder, layout)
+    # Nothing outside the folder that was named is read.
+    if isinstance(folder, LocalFolder) and folder.path.suffix == ".zarr" and (folder.path / "../videos/0").is_dir():
+        beside = unread_fields(["../videos"], "to read these cameras, name the folder that holds both")
+        contents = replace(contents, findings=[*contents.findings, *beside])
+    return contents.as_dataset(folder)
 
 
 def read_folder(folder: Folder, layout: str | None) -> Contents:
@@ -158,10 +169,22 @@ class _ZarrTree:
 
 
 def _contents(location: str, files: Mapping[str, File], layout: str | None) -> Contents:
-    contents = _divided(location, files, layout)
+    contents = _with_videos(_divided(location, files, layout), files)
     if len(contents.episodes) != 1:
         return contents
     return replace(contents, outline=frozenset(cast(ZarrEpisode, contents.episodes[0]).arrays), is_one_recording=True)
+
+
+def _with_videos(contents: Contents, files: Mapping[str, File]) -> Contents:
+    videos: dict[int, dict[str, File]] = {episode.source_index: {} for episode in contents.episodes}
+    strays = []
+    for path, file in files.items():
+        if (match := _VIDEO.fullmatch(path)) and int(match["episode"]) in videos and not isinstance(file, ZipMember):
+            videos[int(match["episode"])][f"camera_{match['camera']}"] = file
+        elif path.lower().endswith(VIDEO_SUFFIXES):
+            strays.append(file.location)
+    episodes = [replace(cast(ZarrEpisode, one), videos=videos[one.source_index]) for one in contents.episodes]
+    return replace(contents, episodes=episodes, findings=[*contents.findings, *stray_videos(strays)])
 
 
 def _divided(location: str, files: Mapping[str, File], layout: str | None) -> Contents:
@@ -197,10 +220,6 @@ def _divided(location: str, files: Mapping[str, File], layout: str | None) -> Co
         and array.shape[:1] == (len(ends),)
         and np.prod(array.shape[1:]) < 257
     }
-    videos: dict[int, dict[str, File]] = defaultdict(dict)
-    for path, file in files.items():
-        if (match := _VIDEO.fullmatch(path)) and not isinstance(file, ZipMember):
-            videos[int(match["episode"])][f"camera_{match['camera']}"] = file
     episodes, findings = [], unread_fields(short, "they have no row for each step")
     left_out = {
         n: f"has {count_of(data[n].shape[0], 'row')} for {ends[-1]:,} steps"
@@ -212,9 +231,7 @@ def _divided(location: str, files: Mapping[str, File], layout: str | None) -> Co
             n: _rows(a, start, min(stop, a.shape[0])) for n, a in whole.items() if n not in short and a.shape[0] > start
         }
         own = {**attributes, **{name: plain_json(values[number]) for name, values in per_episode.items()}}
-        episodes.append(ZarrEpisode(EpisodeArrays(number, parts, left_out), videos.get(number, {}), own))
-    strays = [file.location for number, own in videos.items() if number >= len(ends) for file in own.values()]
-    findings += unread_fields(strays, "these videos are not known to be of any episode")
+        episodes.append(ZarrEpisode(EpisodeArrays(number, parts, left_out), {}, own))
     if ends[-1] != rows:
         message = f"episode_ends stops at row {ends[-1]:,}, and the arrays have {rows:,} rows"
         lost = {"loss": f"the last {count_of(rows - ends[-1], 'row')}, since {message}"} if rows > ends[-1] else {}
