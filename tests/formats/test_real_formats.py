@@ -1,9 +1,12 @@
 """Every real sample has the episodes and values that its format's library reads. Absent ones are skipped."""
 
+import base64
 import csv
+import io
 import json
 from collections import defaultdict
 from dataclasses import asdict
+from itertools import islice
 
 import av
 import h5py
@@ -55,6 +58,11 @@ LEROBOT = {
     "github/ycn_hilserl_sim/ycn_records_gamepad": 30,
     "github/lerobot_data_convert_test_isaacsim/lerobot_hf_rm75_demo_v2": 1,
 }
+
+
+def sampled(every):
+    """The interop run compares all of what the usual run samples."""
+    return pytest.mark.parametrize("every", [every, pytest.param(1, marks=pytest.mark.interop)])
 
 
 def datasets_in(folder):
@@ -140,10 +148,11 @@ def test_pusht_is_what_zarr_reads(real_data):
         assert_has(ref.load(), {name: array[start:stop] for name, array in buffer["data"].arrays()})
 
 
-def test_npz_files_are_what_numpy_reads(real_data):
+@sampled(6)
+def test_npz_files_are_what_numpy_reads(every, real_data):
     folder = real_sample(real_data, "github/hybrid-rl/data/raw/mj_pick_place_phase_boost")
 
-    for ref, home in list(zip(open_one(folder).episodes, sorted(folder.iterdir()), strict=True))[::6]:
+    for ref, home in list(zip(open_one(folder).episodes, sorted(folder.iterdir()), strict=True))[::every]:
         with np.load(home / "trajectory.npz") as arrays:
             assert_has(episode := ref.load(), {name: a for name, a in arrays.items() if a.size > 1})
         assert episode.manifest.attributes.items() >= read_json(home / "meta.json").items()
@@ -194,14 +203,14 @@ def test_openarms_tables_and_pictures_keep_their_values_and_times(real_data):
             assert np.abs(episode.streams[name].times_ns + episode.manifest.start_ns - times_ns).max() < 510_000
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "openvla-oft.github.io/static/videos",
-        "generative-value-learning.github.io/static/videos/converted",
-        "cupid-curation.github.io/static/videos",
-    ],
-)
+VIDEOS = [
+    "openvla-oft.github.io/static/videos",
+    "generative-value-learning.github.io/static/videos/converted",
+    "cupid-curation.github.io/static/videos",
+]
+
+
+@pytest.mark.parametrize("name", VIDEOS)
 def test_each_video_is_an_episode_with_the_frames_that_ffmpeg_finds(name, real_data):
     folder = real_sample(real_data, f"github/{name}")
     cameras = [ref.load().cameras[0] for dataset in datasets_in(folder) for ref in dataset.episodes]
@@ -210,6 +219,20 @@ def test_each_video_is_an_episode_with_the_frames_that_ffmpeg_finds(name, real_d
     for camera in cameras:
         with av.open(camera.frames.file.location) as container:
             assert len(camera) == sum(p.size > 0 and not p.is_discard for p in container.demux(video=0))
+
+
+@pytest.mark.interop
+@pytest.mark.parametrize("name", ["custom/droid_json", *(f"github/{name}" for name in VIDEOS)])
+def test_an_early_picture_of_each_video_is_the_one_that_ffmpeg_decodes(name, real_data):
+    datasets = datasets_in(real_sample(real_data, name))
+
+    for camera in (camera for dataset in datasets for ref in dataset.episodes for camera in ref.load().cameras):
+        with av.open(camera.frames.file.location) as container:
+            frame = next(islice(container.decode(video=0), 10, None))
+        [picture] = pictures(camera, [10])
+        assert not frame.rotation and picture.frame.pts == frame.pts
+        assert (picture.frame.colorspace, picture.frame.color_range) == (frame.colorspace, frame.color_range)
+        np.testing.assert_array_equal(picture.frame.to_ndarray(), frame.to_ndarray())
 
 
 def numbers_in(value, path=""):
@@ -254,7 +277,8 @@ def assert_has_messages(episode, messages):
         "bag-realsense/test_rs.bag",
     ],
 )
-def test_bags_have_the_messages_that_rosbags_reads(name, real_data):
+@sampled(10)
+def test_bags_have_the_messages_that_rosbags_reads(name, every, real_data):
     episode, messages = open_one(real_data / "ros" / name).episodes[0].load(), defaultdict(list)
     unread = " ".join(
         f"{finding.message} {finding.evidence}"
@@ -266,11 +290,34 @@ def test_bags_have_the_messages_that_rosbags_reads(name, real_data):
         for connection, _, content in bag.messages():
             if connection.topic not in unread and not connection.msgtype.endswith("Event"):
                 own = messages[connection.topic]
-                # Every tenth is decoded. rosbags refuses RealSense's images, and of a log only the text is kept.
-                is_counted = len(own) % 10 or connection.msgtype.endswith(("/Image", "/Log"))
+                # rosbags refuses RealSense's images, and of a log only the text is kept.
+                is_counted = len(own) % every or connection.msgtype.endswith(("/Image", "/Log"))
                 own.append({} if is_counted else asdict(bag.deserialize(content, connection.msgtype)))
 
     assert_has_messages(episode, messages)
+
+
+@pytest.mark.parametrize(
+    ("name", "surplus"), [("mcap-ros2-types/rosbag2_2025_09_10-13_03_56_0.mcap", 0), ("bag-realsense/test_rs.bag", 4)]
+)
+def test_bags_have_the_pictures_that_rosbags_reads(name, surplus, real_data):
+    """RealSense's images have some bytes more than their definition, which rosbags refuses."""
+    cameras = open_one(real_data / "ros" / name).episodes[0].load().cameras
+
+    with AnyReader([real_data / "ros" / name], default_typestore=get_typestore(Stores.ROS2_HUMBLE)) as bag:
+        assert {camera.spec.name for camera in cameras} == {c.topic for c in bag.connections if "Image" in c.msgtype}
+        for camera in cameras:
+            messages = bag.messages([own for own in bag.connections if own.topic == camera.spec.name])
+            for picture, (own, _, content) in zip(pictures(camera), messages, strict=True):
+                image = bag.deserialize(content[: len(content) - surplus], own.msgtype)
+                if hasattr(image, "format"):
+                    expected = np.asarray(Image.open(io.BytesIO(image.data)))
+                else:
+                    pixels = image.data.view("<u2" if "16" in image.encoding else "u1")
+                    expected = pixels.reshape(image.height, image.width, -1)[
+                        ..., :: -1 if "bgr" in image.encoding else 1
+                    ]
+                np.testing.assert_array_equal(picture.pixels(), expected, camera.spec.name)
 
 
 def test_json_messages_are_those_that_mcap_reads(real_data):
@@ -280,7 +327,9 @@ def test_json_messages_are_those_that_mcap_reads(real_data):
         for _, channel, message in make_reader(stream).iter_messages():
             messages[channel.topic].append(json.loads(message.data))
 
-    assert_has_messages(open_one(path).episodes[0].load(), messages)
+    assert_has_messages(episode := open_one(path).episodes[0].load(), messages)
+    [camera] = episode.cameras
+    assert list(camera.frames) == [base64.b64decode(message["data"]) for message in messages[camera.spec.name]]
 
 
 @pytest.mark.parametrize(
