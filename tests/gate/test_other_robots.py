@@ -8,6 +8,7 @@ import recorders
 from support import all_rows, column, flagged
 
 import regrasp
+from regrasp.gate.repair_plans import useful_repairs
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
 
@@ -147,3 +148,51 @@ def test_rollouts_are_compared_with_the_training_episodes_of_their_own_task(blin
     )
 
     assert [finding.check for finding in result.findings] == ["no_difference"]
+
+
+def read_late(recording, late_s):
+    return faults.with_signal(
+        recording, STATE, faults.delayed(recording.signals[STATE], round(late_s * recording.rate_hz))
+    )
+
+
+def test_readings_that_come_late_are_paired_and_no_camera_is_shifted_to_match_them(gate, healthy):
+    result = gate([read_late(recording, 0.8) for recording in healthy])
+
+    [found] = [finding for finding in result.findings if finding.check.endswith("_lag")]
+    assert found.check == "action_lag" and "though the pictures do not" in found.message
+    assert 800 <= found.evidence["lag_ms"] <= 950
+    assert "lag" not in useful_repairs(result)
+
+
+def with_hand(recording, seed):
+    """Five fingers with no sensors: three snap shut, and two glide but for one leap. The state is the last command."""
+    random, rows = np.random.default_rng(seed), np.arange(len(recording.times_s))[:, None]
+    shut = (rows > random.integers(30, 50, 3)) & (rows < random.integers(90, 120, 3))
+    gliding = np.sin(rows / random.uniform(12, 20, 2) + random.uniform(0, 6, 2)) + (rows > random.integers(20, 130, 2))
+    fingers = np.hstack([shut, gliding]).astype(np.float32)
+    added = {ACTION: fingers, STATE: np.vstack([random.uniform(-1, 1, (1, 5)).astype(np.float32), fingers[:-1]])}
+    return replace(recording, signals={name: np.hstack([recording.signals[name], added[name]]) for name in BOTH})
+
+
+def test_fingers_that_only_echo_their_commands_may_leap_but_the_arm_may_not(gate, blind):
+    recordings = [with_hand(recording, n) for n, recording in enumerate(blind)]
+    recordings[5] = faults.jump(recordings[5], 3, 1.0, channel=1)
+
+    assert causes(gate(recordings)) == {5: ["jump"]}
+
+
+def test_a_joint_that_catches_up_with_its_command_in_one_row_has_not_jumped(gate, blind):
+    recordings, state = [*blind], blind[2].signals[STATE].copy()
+    start = int(np.abs(state[6:, 0] - state[:-6, 0]).argmax())
+    state[start : start + 6, 0] = state[start, 0]
+    recordings[2] = faults.with_signal(blind[2], STATE, state)
+
+    assert "jump" not in causes(gate(recordings)).get(2, ())
+
+
+def test_an_encoder_that_slips_back_to_its_command_has_jumped(gate, blind):
+    recordings = [*blind]
+    recordings[2] = faults.jump(faults.recalibrate(blind[2], 1, offset=1.0, streams=[STATE]), 2, -1.0, channel=1)
+
+    assert "jump" in causes(gate(recordings))[2]

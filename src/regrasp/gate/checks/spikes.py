@@ -1,8 +1,8 @@
 """Samples that leave the path and return, and steps too large to be motion.
 
 They are sought from one reading to the next, since a sensor may be slower than the rows. Two counts, a gripper's full
-stroke, a wrapped angle, a flipped quaternion and a simulated robot's actions are no spikes, and nor is a step towards
-a joint's command. An angle that wraps in an unknown unit, or a quaternion whose channels lie apart, does look like a
+stroke, a wrapped angle, a flipped quaternion and a simulated robot's actions are no spikes, and nor is a step that
+a joint's command asks for. An angle that wraps in an unknown unit, or a quaternion whose channels lie apart, does look like a
 jump.
 """
 

@@ -105,19 +105,19 @@ class Following:
         return bool(np.median(apart.mean(axis=0) / self.tolerance[tracking.counts]) < const.FOREIGN_ERRORS)
 
     def is_catching_up(self, measured: Measurement, at_s: Array) -> Array:
-        """For each channel, whether its step at that time is towards its command, or a loose joint's overshoot."""
+        """For each channel, whether its command had just asked for its step at that time. A loose joint may swing."""
         pairs = np.flatnonzero(~self.pairs.is_rate & (self.pairs.ease_s == 0))
         joints, samples, rate_hz = self.pairs.state[pairs], self.channels.samples(measured), measured.trace_hz
         rows = np.searchsorted(measured.times_s, at_s[joints] - 1e-6).clip(1, len(samples) - 1)
         told = rows - np.rint(
-            (self.track(measured).shift_ms / 1000 + np.array([[const.SLOW_LAGS_S[0]], [0]])) * rate_hz
+            (self.track(measured).shift_ms / 1000 + np.array([[const.SLOWEST_SERVO_MS / 1000], [0]])) * rate_hz
         )
         earlier, asked = self._expected(measured)[told.astype(int).clip(0, len(samples) - 1), pairs]
         before, after = samples[[rows - 1, rows], joints]
-        is_thrown = ~self.pairs.is_tight[pairs] & ((asked - earlier) * np.sign(after - before) > np.abs(after - before))
-        return np.isin(
-            np.arange(len(self.channels)), joints[is_thrown | (np.abs(after - asked) < np.abs(before - asked))]
-        )
+        is_asked = (asked - earlier) * np.sign(after - before) > np.abs(after - before)
+        is_nearer = np.abs(after - asked) < np.abs(before - asked)
+        is_explained = np.where(self.pairs.is_tight[pairs], is_asked & is_nearer, is_asked | is_nearer)
+        return np.isin(np.arange(len(self.channels)), joints[is_explained])
 
     def least_asked(self, measured: Measurement, least: float = const.NOTABLE_SHARE) -> Array:
         """How far a command must go before a joint that stays put has failed to follow it."""

@@ -41,13 +41,29 @@ class Pairs:
 
 
 def find_commands(episodes: Episodes, states: Array, commands: Array, declared: Mapping[int, int]) -> Pairs:
-    """Over a long lag any two joints of one task may match, so it counts only if it explains a whole arm."""
+    """Over a long lag any two joints of one task may match, so it counts only if one lag explains a whole arm."""
     prompt = find_pairs(episodes, states, commands, declared)
-    if min(len(states), len(commands)) - prompt.is_tight.sum() < const.FEWEST_IN_A_GROUP:
+    is_sure = prompt.is_tight | np.isin(prompt.state, [*declared])
+    left = np.setdiff1d(states, prompt.state[is_sure]), np.setdiff1d(commands, prompt.command[is_sure])
+    if min(map(len, left)) < const.FEWEST_IN_A_GROUP:
         return prompt
-    late = find_pairs(episodes, states, commands, declared, lags_s=const.SERVO_LAGS_S + const.SLOW_LAGS_S)
-    gained = np.sum(~late.is_rate) - np.sum(~prompt.is_rate)
-    return late if gained >= const.FEWEST_IN_A_GROUP and late.is_tight.sum() > prompt.is_tight.sum() else prompt
+    tried = (find_pairs(_read_earlier(episodes, left[0], lag_s), *left) for lag_s in const.SLOW_LAGS_S)
+    late = max(tried, key=lambda pairs: (np.sum(pairs.is_tight & ~pairs.is_rate), np.sum(~pairs.is_rate)))
+    tight, gained = np.sum(late.is_tight & ~late.is_rate), np.sum(~late.is_rate) - np.sum(~is_sure)
+    if not tight or tight + gained < const.FEWEST_IN_A_GROUP:
+        return prompt
+    order = np.argsort(np.append(prompt.state[is_sure], late.state))
+    return Pairs(**{name: np.append(own[is_sure], getattr(late, name))[order] for name, own in vars(prompt).items()})
+
+
+def _read_earlier(episodes: Episodes, states: Array, lag_s: float) -> Episodes:
+    """As if those states had been read sooner. An episode that is too short for that is left out."""
+    shifted = []
+    for own, rate_hz in episodes:
+        if 0 < (rows := round(lag_s * rate_hz)) < len(own) // 3:
+            shifted.append((own[:-rows].copy(), rate_hz))
+            shifted[-1][0][:, states] = own[rows:, states]
+    return shifted
 
 
 def find_pairs(
@@ -57,12 +73,11 @@ def find_pairs(
     declared: Mapping[int, int] | None = None,
     *,
     only_rates: bool = False,
-    lags_s: Sequence[float] = const.SERVO_LAGS_S,
 ) -> Pairs:
     """A rig's pairs are taken first, and then the best match."""
     if not (episodes and len(states) and len(commands)):
         return Pairs(*(np.zeros(0, kind) for kind in (int, int, bool, bool, bool, float, bool, float)))
-    found = np.array([_correlations(own[:, states], own[:, commands], hz, lags_s) for own, hz in episodes])
+    found = np.array([_correlations(own[:, states], own[:, commands], rate_hz) for own, rate_hz in episodes])
     is_known = found != 0
     usual = typical(found, is_known) * (is_known.sum(axis=0) >= min(len(episodes) / 4, const.FEWEST_IN_A_GROUP))
     # A joint that closes in on its target slows down too, but its position then matches the command as well.
@@ -114,7 +129,7 @@ def _likeness(episodes: Episodes, states: Array, commands: Array, of_speed: bool
     return np.asarray(np.abs(pooled[:, : len(states)].T @ pooled[:, len(states) :]) / len(pooled))
 
 
-def _correlations(actual: Array, asked: Array, rate_hz: float, lags_s: Sequence[float]) -> Array:
+def _correlations(actual: Array, asked: Array, rate_hz: float) -> Array:
     """Of each joint's speed with each command's change, and with the command; then of the two as they are.
 
     The last two are for a soft servo: that of the command with the joint plus some seconds of its speed, and how many.
@@ -125,7 +140,7 @@ def _correlations(actual: Array, asked: Array, rate_hz: float, lags_s: Sequence[
     norms = np.linalg.norm(series, axis=0) + 1e-12
     series /= norms
     (joints, commands), (moved, given) = (actual.shape[1], asked.shape[1]), np.hsplit(series, [2 * actual.shape[1]])
-    shifts = sorted({min(round(lag_s * rate_hz), len(series) // 2) for lag_s in lags_s})
+    shifts = sorted({min(round(lag_s * rate_hz), len(series) // 2) for lag_s in const.SERVO_LAGS_S})
     at_shifts = np.array([moved[shift:].T @ given[: len(given) - shift] for shift in shifts])
     highest, lowest = at_shifts.max(axis=0), at_shifts.min(axis=0)
     best = np.where(highest > -lowest, highest, lowest)
