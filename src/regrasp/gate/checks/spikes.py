@@ -2,8 +2,8 @@
 
 They are sought from one reading to the next, since a sensor may be slower than the rows. Two counts, a gripper's full
 stroke, a wrapped angle, a flipped quaternion and a simulated robot's actions are no spikes, and nor is a step that
-a joint's command asks for. An angle that wraps in an unknown unit, or a quaternion whose channels lie apart, does look like a
-jump.
+a joint's command asks for. An angle that wraps in an unknown unit, or a quaternion whose channels lie apart, does look
+like a jump.
 """
 
 from collections.abc import Iterator
