@@ -1,6 +1,6 @@
 """An entry on its way out: the steps that are taken on its episode."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -32,6 +32,8 @@ _MOST_CUT_SHARE = 0.1
 class Job:
     """One episode of a copy. `piece` is the clip and the columns that a release makes of its entry.
 
+    `dropped` are the cameras that stay behind, whose faults do not count.
+
     `kept` is the episode after its steps, once they have been taken. `frames`, `has_weightless_frames` and `has_tags`
     are then known too. They go by its rows, which a copy of an export has as well.
     """
@@ -40,6 +42,7 @@ class Job:
     piece: Piece | None
     steps: Sequence[Step]
     task: TaskCorrection | None = None
+    dropped: Set[str] = frozenset()
     kept: Kept | None = None
     frames: int = 0
     has_weightless_frames: bool = False
@@ -51,7 +54,7 @@ class Job:
             return episode
         episode = as_read = self.entry.load()
         for finding in episode.findings:
-            if finding.severity is Severity.ERROR:
+            if finding.severity is Severity.ERROR and finding.stream not in self.dropped:
                 raise UnwritableEpisodeError(finding.message)
         for step in self.steps:
             episode = replace(step(episode), as_read=as_read)
@@ -94,7 +97,14 @@ def job_for(
         if has_language and (piece is None or piece.trainer.reads_language):
             columns = list(filter(transform.keeps, language.TYPES))
             steps.append(partial(add_language, labels=entry.labels, columns=columns, rate_hz=pooling.rate_hz))
-    return Job(entry, piece, steps, task)
+    return Job(entry, piece, steps, task, dropped_cameras(dataset, pooling))
+
+
+def dropped_cameras(dataset: Dataset, pooling: Pooling) -> set[str]:
+    if (transform := pooling.transforms.get(dataset.name)) is None:
+        return set()
+    dropped = {member for name, members in transform.groups.items() if not transform.keeps(name) for member in members}
+    return {name for name, spec in dataset.streams.items() if spec.is_camera and name in dropped}
 
 
 def _cut(step: Step, episode: Episode) -> Episode:

@@ -18,7 +18,7 @@ from regrasp.catalog.purposes import PURPOSES
 from regrasp.catalog.repairs import Repairs
 from regrasp.catalog.selection import EpisodeNames, dropped_and_included
 from regrasp.engine.pool import Pool
-from regrasp.exports.job import Job, job_for
+from regrasp.exports.job import Job, dropped_cameras, job_for
 from regrasp.exports.pieces import Piece
 from regrasp.exports.record import notes_on
 from regrasp.exports.result import LeftOut, Unwritable, Written
@@ -229,18 +229,11 @@ def _gated(
     from regrasp.gate.repair_plans import plan_repairs
     from regrasp.gate.run import run_gate
 
-    dropped = {dataset.name: _dropped_cameras(dataset, pooling) for dataset in source.datasets}
+    dropped = {dataset.name: dropped_cameras(dataset, pooling) for dataset in source.datasets}
     checked = run_gate(source, selection.limits, pool, progress).map(lambda one: one.without(dropped[one.dataset]))
     trims = {entry.key: entry.trim_s for entry in entries if entry.trim_s}  # What is checked again is what leaves.
     mended = plan_repairs(checked.with_trims(trims), selection.repairs, pool, progress)
     return checked, {key: (plan, one.without(dropped[one.dataset])) for key, (plan, one) in mended.items()}
-
-
-def _dropped_cameras(dataset: Dataset, pooling: Pooling) -> set[str]:
-    if (transform := pooling.transforms.get(dataset.name)) is None:
-        return set()
-    dropped = {member for name, members in transform.groups.items() if not transform.keeps(name) for member in members}
-    return {name for name, spec in dataset.streams.items() if spec.is_camera and name in dropped}
 
 
 def _judged(

@@ -39,6 +39,7 @@ def find_recorder_traits(peers: Peers) -> Iterator[Finding]:
     yield from _copied_actions(peers)
     yield from _slow_updates(peers)
     yield from _mismatched_commands(peers)
+    yield from _unheeded_commands(peers)
 
 
 def _mismatched_commands(peers: Peers) -> Iterator[Finding]:
@@ -60,6 +61,35 @@ def _mismatched_commands(peers: Peers) -> Iterator[Finding]:
             evidence={"problems": problems},
             remedy="A policy can learn this, but actions that are taken relative to the state, or sent by name, "
             "will be wrong. Record both with one order, sign and unit.",
+        )
+
+
+def _unheeded_commands(peers: Peers) -> Iterator[Finding]:
+    """Of the working joints that have a command of their own name, hardly any follows one."""
+    channels = channels_of(peers)
+    is_arm = channels.is_state & channels.is_position & channels.is_smooth & channels.is_routine & channels.is_fine
+    commands = {channels.names[n]: n for n in np.flatnonzero(~channels.is_state)}
+    joints = [n for n in np.flatnonzero(is_arm) if channels.names[n] in commands]
+    named, starts = [commands[channels.names[n]] for n in joints], channels.of_peers("first")
+    # One target may stand for a whole reach, but not if it is where the joint starts.
+    stays = (
+        np.median(np.abs(starts[:, named] - starts[:, joints]), axis=0) < const.NOTABLE_SHARE * channels.scale[joints]
+    )
+    is_told = channels.is_routine[named] | (stays & (channels.stroke[named] == 0))
+    is_unheeded = is_told & ~np.isin(joints, channels.pairs.state)
+    if (
+        channels.examples
+        and peers.is_enough
+        and is_unheeded.sum() >= max(const.SETTLED_SHARE * len(joints), const.FEWEST_IN_A_GROUP)
+    ):
+        names = some_of((channels.names[n] for n in np.array(joints)[is_unheeded]), 3)
+        yield Finding(
+            "mismatched_commands",
+            Severity.WARNING,
+            f"{names} do not follow the commands of those names, at any delay up to a second",
+            evidence={"problems": [f"{names} follow no command"]},
+            remedy="A policy would learn actions that do not belong to what it sees. Check that the recorder writes "
+            "each row's own state and command.",
         )
 
 
@@ -123,14 +153,17 @@ def _slow_updates(peers: Peers) -> Iterator[Finding]:
         if 2 * is_slow.sum() > len(rates_hz):
             slow[max(round(np.median(rates_hz[is_slow])), 1)].append(name)
     for true_hz, names in slow.items():
+        # Many cameras are slower than their robots, and policies cope with that.
+        is_mild = all(peers.specs[name].is_camera for name in names)
         yield Finding(
             "slow_updates",
-            # Many cameras are slower than their robots, and policies cope with that.
-            Severity.INFO if all(peers.specs[name].is_camera for name in names) else Severity.WARNING,
+            Severity.INFO if is_mild else Severity.WARNING,
             f"the true rate of {some_of(names, 3)} is about {true_hz} Hz, not {declared_hz:g} Hz: "
             "the other rows repeat the last reading",
             names[0],
             evidence={"streams": names, "rate_hz": true_hz, "declared_hz": declared_hz},
-            remedy="A policy would see the robot stand still and then leap, and learn several actions for one "
+            remedy="Policies usually cope with that. If you can, read the camera for every row."
+            if is_mild
+            else "A policy would see the robot stand still and then leap, and learn several actions for one "
             f"observation. Read the sensor for every row, or convert with --fps {true_hz}.",
         )

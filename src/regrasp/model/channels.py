@@ -25,7 +25,8 @@ _FINGER = vocabulary("finger fingers thumb pinky")
 _GRIPPER = _FINGER | vocabulary("gripper grippers grip claw jaw suction vacuum effector hand")
 _POSE = vocabulary("pose end eef ee tcp quat orientation rotation translation xyz x y z")
 _ROTATION = vocabulary("quat quaternion orientation rot rotation rotvec euler rpy rx ry rz qx qy qz qw")
-_VELOCITY = vocabulary("vel velocity velocities qvel dq qd speed twist delta vx vy vz")
+_VELOCITY = vocabulary("vel velocity velocities qvel dq qd speed twist delta vx vy vz vyaw")
+_PLACE = vocabulary("pos position pose")
 _FORCE = vocabulary(
     "effort efforts torque torques tau force wrench current load acc accel acceleration gyro imu tactile "
     "pressure voltage temperature temperatures moment qdd"
@@ -77,7 +78,9 @@ def is_gripper(name_words: set[str]) -> bool:
 
 
 def is_velocity(name_words: set[str]) -> bool:
-    return not _VELOCITY.isdisjoint(name_words)
+    """A twist's channels are called `linear_x` and `angular_z`."""
+    is_twist = {"linear", "angular"} & name_words and {"x", "y", "z"} & name_words and _PLACE.isdisjoint(name_words)
+    return bool(is_twist) or not _VELOCITY.isdisjoint(name_words)
 
 
 def is_rotation(name_words: set[str]) -> bool:

@@ -18,6 +18,7 @@ from regrasp.model.finding import Finding, Severity
 from regrasp.model.wording import plain_number
 
 _REMEDY = "Look at it beside a usual episode of this task."
+_CABLE = "A policy would have to act on that noise. Check that joint's cable and encoder."
 
 
 def check_outliers(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
@@ -26,7 +27,7 @@ def check_outliers(measured: Measurement, reference: Reference, limits: Limits) 
     elif not reference.task.is_enough:
         yield NotChecked("outliers", too_few_peers(limits))
     else:
-        for unusual in (_duration, _values, _noise):
+        for unusual in (_duration, _values, _zigzag, _noise):
             yield from unusual(measured, reference.task)
 
 
@@ -121,5 +122,23 @@ def _noise(measured: Measurement, peers: Peers) -> Iterator[Finding | NotChecked
             f"{channels.names[channel]} jitters by {plain_number(noise[channel])} from frame to frame; "
             f"in other episodes, by {plain_number(channels.noise[channel])}",
             **channels.about(channel, noise=noise[channel], usual=channels.noise[channel]),
-            remedy="A policy would have to act on that noise. Check that joint's cable and encoder.",
+            remedy=_CABLE,
+        )
+
+
+def _zigzag(measured: Measurement, peers: Peers) -> Iterator[Finding]:
+    """Spikes that come every few rows leave no path to stand out from, and no noise of the usual kind."""
+    channels, usual = channels_of(peers), peers.spread(figure_of, "roughness").median
+    roughness = channels.figure(measured, "roughness")
+    is_joint = channels.is_smooth & channels.is_fine & channels.is_joint & channels.is_working & ~channels.is_gripper
+    excess = roughness / np.maximum(channels.scale, const.RUINOUS * usual) * (is_joint & ~channels.is_rotation)
+    if measured.frames >= const.FEWEST_ROWS and excess.max(initial=0) > const.SETTLED_SHARE:
+        channel = int(excess.argmax())
+        size = roughness[channel] / 2
+        yield Finding(
+            "unusual_noise",
+            Severity.ERROR,
+            f"{channels.names[channel]} leaps to and fro every few frames, by about {plain_number(size)}",
+            **channels.about(channel, noise=size, usual=channels.noise[channel]),
+            remedy=_CABLE,
         )

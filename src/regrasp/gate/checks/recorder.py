@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Measurement
 from regrasp.gate.profile.channels import Channels, channels_of
@@ -16,9 +17,15 @@ from regrasp.gate.reference import Reference
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.wording import count_of, some_of
 
+_NO_COMMAND = (
+    "A policy would learn to command 0. The recorder probably writes zeros where it has no command: make it repeat "
+    "the last one, and leave this episode out."
+)
+
 
 def check_recorder(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
     yield from _zero_filled(measured, reference)
+    yield from _never_commanded(measured, channels_of(reference.robot))
     yield from _several_attempts(measured, channels_of(reference.robot))
     yield from _stale_pictures(measured)
 
@@ -27,23 +34,31 @@ def _zero_filled(measured: Measurement, reference: Reference) -> Iterator[Findin
     for name, fill in measured.zero_fills.items():
         channels, first = channels_of(reference.robot), fill.channels[0]
         command, pairs = channels.keys.index((name, first)), channels.pairs
-        if not channels.is_position[command]:
+        joint = channels.keys.index((fill.joint[0], fill.joint[1]))
+        if not channels.is_position[[command, joint]].any():
             continue  # A velocity rests at 0.
-        has_another = (pairs.state == channels.keys.index((fill.joint[0], fill.joint[1]))) & (pairs.command != command)
-        if has_another.any() and command not in pairs.command:
+        if joint in pairs.state and command not in pairs.command:
             continue  # That joint moved with it by chance.
         names, (start_s, end_s) = some_of((reference.channel(name, c) for c in fill.channels), 3), fill.span
+        length = f"{end_s - start_s:.1f} s" if end_s - start_s > 0.1 else "a moment"
         yield Finding(
             "zero_filled",
             Severity.ERROR,
-            f"the commands for {names} are exactly 0 for {end_s - start_s:.1f} s, and the robot does not go there",
+            f"the commands for {names} are exactly 0 for {length}, and the robot does not go there",
             name,
             start_s,
             end_s,
             {"channel": first, "channels": fill.channels, "state": fill.joint, "command": (name, first)},
-            "A policy would learn to throw those joints to 0. The recorder probably writes zeros where it has no "
-            "command: make it repeat the last one, and leave this episode out.",
+            _NO_COMMAND,
         )
+
+
+def _never_commanded(measured: Measurement, channels: Channels) -> Iterator[Finding]:
+    commands = np.flatnonzero(~channels.is_state)
+    is_blank = len(commands) and not any(channels.figure(measured, end)[commands].any() for end in ("low", "high"))
+    if is_blank and (channels.uses(measured) & channels.is_state & channels.is_smooth & channels.is_robot).sum() > 1:
+        message = "every command is exactly 0 from start to end, though the robot moves"
+        yield Finding("zero_filled", Severity.ERROR, message, **channels.about(commands[0]), remedy=_NO_COMMAND)
 
 
 def _several_attempts(measured: Measurement, channels: Channels) -> Iterator[Finding]:
@@ -53,6 +68,7 @@ def _several_attempts(measured: Measurement, channels: Channels) -> Iterator[Fin
     if name is not None and len(times_s := resets[name]):
         rows = np.diff(times_s, prepend=0) * measured.timing.rate_hz
         when = f", every {rows.mean():.0f} rows" if len(rows) > 1 and np.ptp(rows) < 1 else ""
+        when = when or f", at {some_of((f'{at_s:.2f}' for at_s in times_s), const.MOST_SPANS)} s"
         yield Finding(
             "several_attempts",
             Severity.WARNING,

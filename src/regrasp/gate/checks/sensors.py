@@ -60,14 +60,19 @@ def _steps(measured: Measurement, robot: Peers) -> Array:
 
 def _witness(measured: Measurement, robot: Peers, own: Array, speed: Array, start: int, stop: int) -> str | None:
     """What shows that the robot moved while the channels in `own` held. `speed` is their largest step in each row."""
-    channels, near = channels_of(robot), max(round(const.SERVO_LAGS_S[1] * measured.trace_hz), 2)
+    channels = channels_of(robot)
+    # A sensor that is slower than the rows always leaps, by as many rows' motion as it held for.
+    update_hz = channels.figure(measured, "update_hz")[own]
+    period = max(measured.trace_hz / update_hz[update_hz > 0].min(initial=np.inf), 1)
+    near = max(round(const.SERVO_LAGS_S[1] * measured.trace_hz), round(2 * period))
     before, after = (part.mean() if len(part) else 0 for part in (speed[:start][-near:], speed[stop + 1 :][:near]))
-    leap = speed[stop] if stop < len(speed) else 0
+    leap = speed[stop] / period if stop < len(speed) else 0
     is_leap = leap > max(const.TREMOR_SHARE, const.JUMP_OVER_NEXT * after) and channels.is_position[own].any()
     if not (is_leap or channels.is_robot[own].any()):
         return None
     start_s, end_s = measured.times_s[[start, stop]]
-    if (following := following_of(measured, robot)) and len(asked := following.commanded(measured, start_s, end_s)):
+    following = None if measured.zero_fills else following_of(measured, robot)
+    if following and len(asked := following.commanded(measured, start_s, end_s)):
         is_alive = _steps(measured, robot)[stop:].any(axis=0) | (stop == len(speed))
         counts = (own & channels.is_working & is_alive)[following.pairs.state]
         counts &= channels.uses(measured)[following.pairs.command] & (

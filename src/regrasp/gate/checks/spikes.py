@@ -51,7 +51,7 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
             continue
         limit = _limit(kind, measured, peers)
         is_over = (size > limit) & is_open
-        is_open &= ~is_over
+        is_open &= ~is_over | (kind == "stale")
         if kind in ("jump", "step") and is_over.any() and (following := following_of(measured, reference.robot)):
             is_over &= ~following.is_catching_up(measured, channels.figure(measured, f"{kind}_at_s"))
         for spec in (spec for spec in channels.specs if is_over[channels.streams == spec.name].any()):

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from regrasp.align.series import Array, nearly_largest, runs
+from regrasp.align.series import Array, fill_invalid, nearly_largest, runs
 from regrasp.gate import constants as const
 from regrasp.gate.measurement import SignalSummary, ZeroFill
 from regrasp.gate.profile.hints import Kind, hinted_kinds
@@ -35,11 +35,14 @@ def find_zero_fills(episode: Episode, summaries: Summaries) -> dict[str, ZeroFil
         _, clean = summaries[signal.spec.name]
         is_zero = signal.matrix == 0
         zeros = is_zero.sum(axis=0)
-        may_be = (zeros >= const.LONGEST_MENDED) & (len(clean) - zeros >= const.FEWEST_COMMANDS)
+        may_be = (zeros > 1) & (len(clean) - zeros >= const.FEWEST_COMMANDS)
+        is_blank = is_zero[:, may_be].sum(axis=1) >= const.FEWEST_IN_A_GROUP
         found = {}
         for channel in np.flatnonzero(may_be).tolist():
-            command, own = clean[:, channel], is_zero[:, channel]
-            cuts = _cut_to_zero(command, own)
+            own = is_zero[:, channel]
+            # Where zeros are few or many, cleaning took them or the true commands for spikes.
+            command = fill_invalid(signal.matrix)[:, channel] if is_blank.any() else clean[:, channel]
+            cuts = _cut_to_zero(command, own, is_blank)
             # A velocity rests at 0, and a gripper that holds something cannot obey.
             if not cuts or hinted_kinds(signal.spec)[channel] not in ("", Kind.POSITION):
                 continue
@@ -49,23 +52,25 @@ def find_zero_fills(episode: Episode, summaries: Summaries) -> dict[str, ZeroFil
                     found[channel] = ignored[0], joint
         if found:
             (start, stop), joint = next(iter(found.values()))
-            span = float(signal.times_s[start]), float(signal.times_s[stop - 1])
+            span = float(signal.times_s[start]), float(signal.times_s[min(stop, len(clean) - 1)])
             fills[signal.spec.name] = ZeroFill(list(found), span, joint)
     return fills
 
 
-def _cut_to_zero(command: Array, is_zero: Array) -> list[tuple[int, int]]:
+def _cut_to_zero(command: Array, is_zero: Array, is_blank: Array) -> list[tuple[int, int]]:
     """The runs of zeros that are cut into the commands, with steps far larger than those between true ones.
 
-    A command that glides to 0 and then sets off again is a step or a velocity at rest.
+    A command that glides to 0 and then sets off again is a step or a velocity at rest. A brief run counts only in
+    rows that are blank in several channels.
     """
     steps = np.abs(np.diff(command))
-    others = steps[~is_zero[1:] & ~is_zero[:-1]]
+    others = np.abs(np.diff(command[~is_zero]))[np.diff(np.flatnonzero(~is_zero)) <= const.LONGEST_MENDED]
     if np.count_nonzero(others) < const.FEWEST_COMMANDS // 2:
         return []
     limit = max(const.STANDS_OUT * nearly_largest(others), const.NOTABLE_SHARE * np.ptp(command))
     edges = np.pad(steps, 1, constant_values=np.inf)
-    return [(a, b) for a, b in runs(is_zero) if b - a >= const.LONGEST_MENDED and min(edges[a], edges[b]) > limit]
+    plain = (run for run in runs(is_zero) if run[1] - run[0] >= const.LONGEST_MENDED or is_blank[run[0]])
+    return [(a, b) for a, b in plain if min(edges[a], edges[b]) > limit]
 
 
 def _follower(

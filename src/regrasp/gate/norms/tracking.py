@@ -141,7 +141,9 @@ class Following:
         actual, asked = self._actual(measured), samples[:, pairs.command] * pairs.sign
         travel = np.ptp(actual, axis=0)
         is_used = travel > const.USED_SHARE
-        choices = (is_used & ~self.channels.is_gripper[pairs.state], is_used, np.ones(len(pairs), bool))
+        is_arm = is_used & ~self.channels.is_gripper[pairs.state]
+        # A rotation may be spelt with the other sign than its command.
+        choices = (is_arm & ~self.channels.is_rotation[pairs.state], is_arm, is_used, np.ones(len(pairs), bool))
         counts = next(choice for choice in choices if choice.any())
         speeds = np.where(pairs.is_rate, asked[:-1], np.diff(asked, axis=0)), np.diff(actual, axis=0)
         both = smooth(np.hstack([own[:, counts] for own in speeds]), const.LAG_SMOOTH_S * rate_hz)

@@ -57,9 +57,18 @@ class Channels:
         self.is_force = self.hints == Kind.FORCE
         self.is_robot = self._each(lambda spec, _: not is_of_the_scene(spec.name))
         self.is_rotation = self._each(lambda spec, number: is_rotation(channel_words(spec, number)))
-        self.is_rotation |= self.of_peers("has_wrapped").any(axis=0)
+        self.is_rotation |= self.of_peers("has_wrapped").any(axis=0) | self._find_quaternions()
         self._latest: tuple[Measurement, Array] | None = None
         self._learn_pairs(self._learn_kinds(self._learn_scale()))
+
+    def _find_quaternions(self) -> Array:
+        """Four channels in a row that all vary, and whose squares always add up to 1."""
+        ends, found = np.vstack([self.of_peers("first"), self.of_peers("last")]), np.zeros(len(self), bool)
+        for first in np.flatnonzero(self.streams[:-3] == self.streams[3:]):
+            block = ends[:, first : first + 4].clip(-2, 2)
+            is_unit = np.abs((block**2).sum(axis=1) - 1).max() < const.LEAST_NOISE_SHARE
+            found[first : first + 4] |= is_unit and np.ptp(block, axis=0).min() > const.TREMOR_SHARE
+        return found
 
     def _learn_scale(self) -> Array:
         """Returns each channel's usual travel."""
@@ -155,6 +164,10 @@ class Channels:
                 self.kinds[state] = self.kinds[command]
             elif is_free[command]:
                 self.kinds[command] = Kind.STEP if is_rate else self.kinds[state]
+        if (self.is_gripper & (self.hints == ""))[self.is_working & self.is_robot].all():
+            # No robot is only grippers. It is a base whose keys switch its speeds on and off.
+            is_speed = self.is_gripper & is_free & (self.hints == "") & (self.usual("low") * self.usual("high") <= 0)
+            self.kinds[is_speed], self.rest[is_speed] = Kind.VELOCITY, 0
         for own in (is_free & (self.streams == spec.name) for spec in self.specs):  # The rest of a stream is alike.
             self.kinds[own & (2 * np.sum(self.kinds[own] == Kind.VELOCITY) > own.sum())] = Kind.VELOCITY
         # States that no command is left to explain may be objects, which can lie or leap any way.

@@ -1,0 +1,100 @@
+"""Faults at their densest or commonest, where they could pass for the way that a robot is."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+from support import flagged
+
+import regrasp
+from regrasp.sim import faults
+from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
+
+
+@pytest.fixture(scope="module")
+def blind():
+    return [record(seed, seconds=8, cameras=()) for seed in range(8)]
+
+
+@pytest.fixture
+def gate(tmp_path):
+    return lambda recordings: regrasp.check(write_dataset(tmp_path / "set", recordings), workers=1)
+
+
+def causes(result):
+    return {number: found for number, (_, found) in flagged(result).items()}
+
+
+def with_rows(recording, stream, rows, value, channel=slice(None)):
+    values = recording.signals[stream].copy()
+    values[rows, channel] = value
+    return faults.with_signal(recording, stream, values)
+
+
+@pytest.mark.parametrize("rows", [np.s_[:], np.s_[1::2], np.s_[2::3], np.s_[5::10]], ids=str)
+def test_zeros_for_commands_are_found_however_they_are_spread(rows, gate, blind):
+    found = causes(gate([with_rows(recording, ACTION, rows, 0) for recording in blind]))
+
+    assert len(found) == len(blind)
+    assert all("zero_filled" in own and "frozen_state" not in own for own in found.values())
+
+
+@pytest.mark.parametrize("every", [2, 3, 4])
+def test_spikes_every_few_rows_do_not_pass(every, gate, blind):
+    recordings = [*blind]
+    recordings[2] = with_rows(blind[2], STATE, np.s_[5::every], 6.0, channel=1)
+
+    result = gate(recordings)
+
+    assert list(causes(result)) == [2]
+    assert any("ruins_training" in finding.evidence for finding in result.episodes[2].findings)
+
+
+def test_a_stale_first_row_hides_no_spike(gate, blind):
+    recordings = [*blind]
+    recordings[2] = with_rows(faults.spike(blind[2], 3, 6.0, channel=1), STATE, 0, 3.0, channel=1)
+
+    assert flagged(gate(recordings))[2][0] == "reject"
+
+
+def test_commands_that_no_joint_follows_are_a_finding_about_the_dataset(gate, blind):
+    result = gate([faults.with_signal(r, STATE, faults.delayed(r.signals[STATE], 45)) for r in blind])
+
+    assert any("do not follow the commands" in finding.message for finding in result.findings)
+    assert not any(finding.check == "mismatched_commands" for finding in gate(blind).findings)
+
+
+def test_a_base_that_keys_drive_is_not_waiting_while_it_drives(gate, blind):
+    def driven(recording, seed):
+        rows, random = np.arange(len(recording.times_s))[:, None], np.random.default_rng(seed)
+        starts = random.integers([5, 20], [15, 40])
+        keys = ((rows > starts) & (rows < starts + np.array([200 if seed == 3 else 40, 25]))) * np.float32(0.5)
+        return replace(recording, signals={ACTION: keys, STATE: faults.delayed(keys, 2)}, channels={})
+
+    result = gate([driven(recording, n) for n, recording in enumerate(blind)])
+
+    assert {channel.kind for channel in result.datasets[0].profile.channels} == {"velocity"}
+    assert result.episodes[3].figures.get("idle_end_s", 0) == 0
+
+
+def test_a_quaternion_may_have_the_other_sign_than_its_command(gate, blind):
+    def posed(recording, sign):
+        def pose(joints, sign):
+            turn = Rotation.from_rotvec(joints[:, 1:4] / 2) * Rotation.from_euler("x", 2.0)
+            return np.hstack([joints[:, :3], sign * turn.as_quat()]).astype(np.float32)
+
+        signals = {STATE: pose(recording.signals[STATE], sign), ACTION: pose(recording.signals[ACTION], 1)}
+        return replace(recording, signals=signals, channels={})
+
+    assert causes(gate([posed(recording, -1 if n % 3 else 1) for n, recording in enumerate(blind)])) == {}
+
+
+def test_a_dropped_camera_may_have_lost_its_files(v21, tmp_path):
+    first, second, *_ = sorted(v21.glob(f"videos/*/{FRONT}/*.mp4"))
+    first.unlink()
+    second.write_bytes(second.read_bytes()[:2000])
+
+    result = regrasp.convert(v21, tmp_path / "copy", to="lerobot-v3", keep="pass", drop_features=[FRONT], workers=1)
+
+    assert [one.source_index for one in result.written] == [0, 1, 2, 3]
