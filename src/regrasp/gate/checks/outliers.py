@@ -131,7 +131,8 @@ def _zigzag(measured: Measurement, peers: Peers) -> Iterator[Finding]:
     channels, usual = channels_of(peers), peers.spread(figure_of, "roughness").median
     roughness = channels.figure(measured, "roughness")
     is_joint = channels.is_smooth & channels.is_fine & channels.is_joint & channels.is_working & ~channels.is_gripper
-    excess = roughness / np.maximum(channels.scale, const.RUINOUS * usual) * (is_joint & ~channels.is_rotation)
+    limit = np.max([channels.scale, channels.stroke, const.RUINOUS * usual], axis=0)
+    excess = roughness / limit * (is_joint & ~channels.is_rotation)
     if measured.frames >= const.FEWEST_ROWS and excess.max(initial=0) > const.SETTLED_SHARE:
         channel = int(excess.argmax())
         size = roughness[channel] / 2
