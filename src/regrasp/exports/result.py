@@ -86,7 +86,7 @@ class Written:
 
 def _unread_parts(episode: Episode) -> tuple[str, ...]:
     """What the reader could not take from the recording, without the path to it."""
-    lost = ("undecodable_topic", "unread_fields", "external_link", "damaged_file")
+    lost = ("undecodable_topic", "unread_fields", "external_link", "damaged_file", "assumed_colour_range")
     found = (finding for finding in episode.findings if finding.check in lost)
     clips = {camera.spec.name: camera.frames for camera in episode.cameras}
     sounds = (name for name, clip in clips.items() if isinstance(clip, VideoClip) and read_header(clip.file).has_audio)

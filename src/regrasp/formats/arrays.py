@@ -17,7 +17,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from regrasp.formats.depth import with_depth_unit
-from regrasp.formats.roles import TASK_WORDS, camera_role, guess_role, is_camera_name, is_depth, natural_key, precedence
+from regrasp.formats.roles import (
+    TASK_WORDS,
+    camera_role,
+    guess_role,
+    is_camera_name,
+    is_depth,
+    natural_key,
+    precedence,
+)
 from regrasp.formats.stated import StatedFields
 from regrasp.formats.timeline import Column, Timeline, is_times, likely_rate
 from regrasp.model.channels import vocabulary, words
@@ -38,7 +46,8 @@ from regrasp.model.stream import (
 from regrasp.model.wording import count_of, some_of
 from regrasp.video.container import MAX_PIXELS
 from regrasp.video.decode import picture_shape
-from regrasp.video.stills import LazyFrames, has_signed_colours, image_format, plain_image
+from regrasp.video.levels import ColourLevels, channels_last
+from regrasp.video.stills import LazyFrames, image_format, plain_image
 
 ASSUMED_RATE_HZ = 10.0
 MAX_ROWS = 20_000_000
@@ -102,8 +111,9 @@ def build_episode(
             attributes[name] = column[0].as_py() if len(column) == 1 else column.to_pylist()
         else:
             unread[name] = _mismatch(count, rows)
-    for name in streams.keys() & (roles or {}).keys():
-        streams[name] = replace(streams[name], spec=replace(streams[name].spec, role=Role((roles or {})[name])))
+    roles = roles or {}
+    for name in streams.keys() & roles.keys():
+        streams[name] = replace(streams[name], spec=replace(streams[name].spec, role=Role(roles[name])))
     stated = StatedFields(attributes)
     for name, stream in streams.items():
         if isinstance(stream, Signal) and len(stream.spec.shape) == 1:
@@ -111,6 +121,8 @@ def build_episode(
         elif isinstance(stream, Camera) and stream.spec.role is Role.DEPTH and stream.spec.shape[-1] == 1:
             streams[name], assumed = with_depth_unit(stream, stated.depth_step_m(name))
             findings += assumed
+        if isinstance(stream, Camera) and isinstance(stream.frames, LazyFrames):
+            findings += stream.frames.findings
     for name, file in (videos or {}).items():
         try:
             streams[name] = timeline.camera(name, file)
@@ -203,13 +215,12 @@ def is_pictures(name: str, shape: Sequence[int], dtype: np.dtype[Any]) -> bool:
     return (dtype.kind == "u" and dtype.itemsize <= 2) or is_depth(name)
 
 
-def picture_file(row: NDArray[Any], *, is_signed: bool = False) -> bytes:
+def picture_file(row: NDArray[Any], levels: ColourLevels) -> bytes:
     """One row of an array of pictures: raw pixels, or an image file that may be padded with zeros."""
     if row.ndim < 2:
         content = row.tobytes() if row.ndim else bytes(row.item())
         return content.rstrip(b"\0") if image_format(content) in ("jpeg", "png") else content
-    row = row[0] if row.ndim == 4 else row
-    return plain_image(np.moveaxis(row, 0, 2) if row.ndim == 3 and row.shape[2] > 4 else row, is_signed=is_signed)
+    return plain_image(channels_last(row), levels)
 
 
 def refuse_oversized(name: str, shape: Sequence[int], itemsize: int, *, is_camera: bool) -> int:
@@ -269,8 +280,10 @@ def _count_rows(columns: Mapping[str, Column]) -> int:
 
 def _stream(name: str, column: Column, times_ns: NDArray[np.int64], clock: Clock, convention: Convention) -> Stream:
     if isinstance(column, np.ndarray) and is_pictures(name, column.shape, column.dtype):
-        is_signed = has_signed_colours(column)
-        column = [picture_file(row, is_signed=is_signed) for row in column]
+        levels = ColourLevels.of(name, column)
+        column = LazyFrames(
+            [picture_file(row, levels) for row in column].__getitem__, range(len(column)), levels.findings
+        )
     if isinstance(column, pa.Array):
         dtype = "string" if pa.types.is_string(column.type) else "other"
         return Records(StreamSpec(name, Role.LABEL, dtype, (1,)), times_ns, clock, column)

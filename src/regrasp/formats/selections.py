@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from regrasp.engine.caches import job_cache
 from regrasp.formats.arrays import MAX_EPISODE_BYTES, is_pictures, picture_file, refuse_oversized
 from regrasp.formats.timeline import ArrayOrFrames
 from regrasp.model.errors import DamagedFileError
-from regrasp.video.stills import LazyFrames, has_signed_colours, image_format
+from regrasp.video.levels import ColourLevels
+from regrasp.video.stills import LazyFrames, image_format
 
 Index = tuple[int | slice, ...]
 _MOST_VIEWS = 16
@@ -59,10 +60,10 @@ class ArraySlice:
             return self.array[*self.index, number]
         return self.array[tuple(place.start + number if isinstance(place, slice) else place for place in self.index)]
 
-    def frame(self, number: int) -> bytes:
+    def frame(self, levels: ColourLevels, number: int) -> bytes:
         row = self[number]
         row = row if np.ndim(row) else np.frombuffer(_content(row), np.uint8)
-        return picture_file(row, is_signed=row.dtype.kind == "f" and _is_signed(self))
+        return picture_file(row, levels)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -100,7 +101,8 @@ class EpisodeArrays:
         found: dict[str, ArrayOrFrames] = {}
         for name, selection in selections.items():
             if name in cameras:
-                found[name] = LazyFrames(selection.frame, range(selection.shape[0]))
+                levels = ColourLevels.of(name, selection)
+                found[name] = LazyFrames(partial(selection.frame, levels), range(selection.shape[0]), levels.findings)
             elif selection.dtype.names:
                 found.update(_fields(name, selection.read()))
             else:
@@ -127,11 +129,6 @@ def _views(name: str, selection: ArraySlice) -> list[tuple[str, ArraySlice]]:
         return [(name, selection)]
     index += () if any(isinstance(place, slice) for place in index) else (slice(0, shape[0]),)
     return [(f"{name}_{view}", ArraySlice(selection.array, (*index, view))) for view in range(shape[1])]
-
-
-@job_cache(8)
-def _is_signed(selection: ArraySlice) -> bool:
-    return has_signed_colours(selection)
 
 
 def _holds_image_files(selection: ArraySlice) -> bool:

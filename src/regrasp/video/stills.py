@@ -10,18 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from regrasp.model.finding import Finding
+from regrasp.video.levels import ColourLevels
+
 _SIGNATURES = {b"\xff\xd8\xff": "jpeg", b"\x89PNG": "png", b"II*\0": "tiff", b"MM\0*": "tiff", b"RIFF": "webp"}
 _TIFF_TAGS = 10
-_OVERSHOOT = 0.25  # How far resizing may push floats past black or white.
-_SAMPLED_FRAMES = 5
+_AS_THEY_ARE = ColourLevels()
 
 
 @dataclass(frozen=True, eq=False)
 class LazyFrames(Sequence[bytes]):
-    """`read` is picklable, and gives the image file with one of `numbers`."""
+    """`read` is picklable, and gives the image file with one of `numbers`. `findings` are of how it does so."""
 
     read: Callable[[int], bytes]
     numbers: Sequence[int]
+    findings: Sequence[Finding] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -37,7 +40,7 @@ class LazyFrames(Sequence[bytes]):
 
     def __getitem__(self, index: int | slice) -> "bytes | LazyFrames":
         if isinstance(index, slice):
-            return LazyFrames(self.read, self.numbers[index])
+            return LazyFrames(self.read, self.numbers[index], self.findings)
         return self.read(self.numbers[index])
 
 
@@ -45,12 +48,9 @@ def image_format(content: bytes) -> str | None:
     return next((name for signature, name in _SIGNATURES.items() if content.startswith(signature)), None)
 
 
-def plain_image(pixels: NDArray[Any], *, is_signed: bool = False) -> bytes:
-    """Raw pixels as an uncompressed TIFF. IDs hash these bytes, so no library's version may change them.
-
-    `is_signed` says that its camera has floats from -1 to 1, which a bright picture does not show.
-    """
-    pixels = _as_stored(np.atleast_3d(pixels), is_signed)
+def plain_image(pixels: NDArray[Any], levels: ColourLevels = _AS_THEY_ARE) -> bytes:
+    """Raw pixels as an uncompressed TIFF. IDs hash these bytes, so no library's version may change them."""
+    pixels = _as_stored(np.atleast_3d(pixels), levels)
     height, width, channels = pixels.shape
     tags = {
         256: width,
@@ -66,18 +66,6 @@ def plain_image(pixels: NDArray[Any], *, is_signed: bool = False) -> bytes:
     }
     entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
     return b"".join((struct.pack("<2sHIH", b"II", 42, 8, _TIFF_TAGS), entries, bytes(4), pixels.tobytes()))
-
-
-def has_signed_colours(frames: Any) -> bool:
-    """Whether an array of pictures has floats from -1 to 1, going by a few. It may be HDF5's or Zarr's."""
-    if frames.dtype.kind != "f" or frames.ndim < 4 or 1 in (frames.shape[-3], frames.shape[-1]):
-        return False
-    numbers = np.unique(np.linspace(0, frames.shape[0] - 1, _SAMPLED_FRAMES).astype(int)).tolist()
-    return any(_is_signed(np.nan_to_num(frames[number])) for number in numbers)
-
-
-def _is_signed(colours: NDArray[Any]) -> bool:
-    return bool(colours.min() < -_OVERSHOOT and np.abs(colours).max() <= 1 + 2 * _OVERSHOOT)
 
 
 def compact_image(content: bytes, *, keeps_webp: bool = True) -> bytes:
@@ -131,16 +119,9 @@ def fitted(pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     return whole
 
 
-def _as_stored(pixels: NDArray[Any], is_signed: bool) -> NDArray[Any]:
-    if pixels.shape[2] == 1:
-        if pixels.dtype.itemsize == 1:
-            return pixels.astype(np.uint8, copy=False)
-        return pixels.astype("<u2" if (pixels.dtype.kind, pixels.itemsize) == ("u", 2) else "<f4", copy=False)
-    colours = pixels[:, :, :3]
-    if colours.dtype.kind == "f":  # Either -1..1, 0..1, or 0..255 kept in floats.
-        colours = np.nan_to_num(colours)
-        if is_signed or _is_signed(colours):
-            colours = np.rint((colours + 1) * 127.5)
-        else:
-            colours = np.rint(colours * (255 if colours.max() <= 1 + _OVERSHOOT else 1))
-    return colours if colours.dtype == np.uint8 else colours.clip(0, 255).astype(np.uint8)
+def _as_stored(pixels: NDArray[Any], levels: ColourLevels) -> NDArray[Any]:
+    if pixels.shape[2] > 1:
+        return levels.rgb(pixels)
+    if pixels.dtype.itemsize == 1:
+        return pixels.astype(np.uint8, copy=False)
+    return pixels.astype("<u2" if (pixels.dtype.kind, pixels.itemsize) == ("u", 2) else "<f4", copy=False)

@@ -34,7 +34,8 @@ from regrasp.model.files import File
 from regrasp.model.stream import Role, StreamSpec
 from regrasp.video.container import read_header
 from regrasp.video.decode import picture_shape
-from regrasp.video.stills import LazyFrames, compact_image, has_signed_colours, image_format
+from regrasp.video.levels import ColourLevels
+from regrasp.video.stills import LazyFrames, compact_image, image_format
 
 SAMPLED_EPISODES = 9
 MAX_IMAGE_BYTES = 256 << 20
@@ -94,11 +95,11 @@ def raw_pictures(name: str, numbers: NDArray[Any] | None) -> Sequence[bytes] | N
     """A camera's column that holds its pixels as numbers, as image files."""
     if numbers is None or not is_camera_name(name) or not is_pictures(name, numbers.shape, numbers.dtype):
         return None
-    return LazyFrames(partial(_picture_at, numbers, has_signed_colours(numbers)), range(len(numbers)))
+    return LazyFrames(partial(_picture_at, numbers, ColourLevels.of(name, numbers)), range(len(numbers)))
 
 
-def _picture_at(numbers: NDArray[Any], is_signed: bool, row: int) -> bytes:
-    return compact_image(picture_file(numbers[row], is_signed=is_signed))
+def _picture_at(numbers: NDArray[Any], levels: ColourLevels, row: int) -> bytes:
+    return compact_image(picture_file(numbers[row], levels))
 
 
 def describe_column(name: str, samples: list[pa.ChunkedArray | pa.Array], meta: Metadata) -> StreamSpec:
