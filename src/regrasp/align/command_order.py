@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from regrasp.align.naming import main_streams
+from regrasp.align.choosing import main_streams
 from regrasp.model.episode import Episode
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Role, Signal, StreamSpec

@@ -1,10 +1,13 @@
 """The names that training code expects, for streams that were recorded under others."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from regrasp.model.channels import channel_words, is_force, is_gripper, is_velocity, vocabulary, words
+from regrasp.align.choosing import doubt_about, main_streams
+from regrasp.model.channels import vocabulary
 from regrasp.model.episode import TASK_STREAM
+from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Role, StreamSpec
 
 STATE, ACTION, IMAGES = "observation.state", "action", "observation.images."
@@ -12,8 +15,6 @@ _RESERVED = vocabulary("timestamp frame_index episode_index index task_index sou
 _FILLER = vocabulary(
     "observation observations obs images image_raw image_rect_raw image compressed compressedDepth data"
 )
-_PLAIN = vocabulary("observation observations obs data steps robot")
-_WHOLE = (set[str](), {"action"}, {"actions"}, {"action", "actions"}, {"state"}, {"proprio"}, {"qpos"})
 _PART = re.compile(r"(.+):[0-9]+")
 
 Groups = dict[str, tuple[str, ...]]
@@ -51,6 +52,19 @@ def for_training(specs: Mapping[str, StreamSpec]) -> Groups:
     return groups
 
 
+def unclear_choices(specs: Mapping[str, StreamSpec]) -> Iterator[Finding]:
+    """Where names do not settle the state or the action. Each finding's stream is the rig's entry that does."""
+    for entry, role in ((STATE, Role.STATE), (ACTION, Role.ACTION)):
+        chosen = () if entry in as_recorded(specs) else main_streams(specs, role)
+        if chosen and (doubt := doubt_about(chosen, specs, role)):
+            cause, choices = doubt
+            lines = " or ".join(f"from = {json.dumps(choice, ensure_ascii=False)}" for choice in choices[:6])
+            table = f"[streams.{json.dumps(entry)}]"
+            remedy = f'To choose, give --rig a file with name = "my_robot", and under {table} write {lines}.'
+            message = f"{entry} is taken to be {' + '.join(chosen)}, but {cause}"
+            yield Finding("unclear_streams", Severity.WARNING, message, entry, remedy=remedy)
+
+
 def training_name(name: str, spec: StreamSpec, *, is_short: bool = True) -> str:
     parts = [re.sub(r"[^\w-]+", "_", part).strip("_") for part in re.split(r"[/.]", name)]
     parts = [part for part in parts if part] or ["stream"]
@@ -67,57 +81,3 @@ def training_name(name: str, spec: StreamSpec, *, is_short: bool = True) -> str:
     if spec.role is Role.ACTION and not plain.startswith("action."):
         return f"action.{plain}"
     return f"recorded_{plain}" if plain in _RESERVED or plain == ACTION else plain
-
-
-def is_whole(name: str) -> bool:
-    """Whether it is named as all of the state or the action, and not as a part."""
-    return set(words(name)) - _PLAIN in _WHOLE
-
-
-def main_streams(specs: Mapping[str, StreamSpec], role: Role) -> tuple[str, ...]:
-    """The streams that together are "the state" or "the action". Readers list the likeliest first."""
-    own = {name: spec for name, spec in specs.items() if spec.role is role and spec.is_numeric and len(spec.shape) == 1}
-    plain = [name for name in own if not is_force(set(words(name))) and not is_velocity(set(words(name)) - {"delta"})]
-    if role is Role.STATE and not plain and "states" in specs:  # A simulator's whole state is all there is.
-        return ("states",)
-    if not (names := plain or ([] if role is Role.STATE else list(own)[:1])):
-        return tuple(own)[:1]
-    first, named = names[0], set(words(names[0]))
-    if is_whole(first):
-        return first, *_twins(first, names)
-    grippers = [name for name in names[1:] if is_gripper(set(words(name)))]
-    is_joints = own[first].convention.get("space") == "joint" or not named.isdisjoint({"joint", "joints", "qpos", "q"})
-    if is_joints or "/" in first[:1]:
-        limbs = _limbs(first, own, specs)
-        body = [*limbs, *(twin for limb in limbs for twin in _twins(limb, names) if twin not in limbs)]
-    else:
-        body = [name for name in names if name not in grippers]
-    has_gripper = any(is_gripper(channel_words(own[n], channel)) for n in body for channel in range(own[n].width))
-    return (*body, *(() if has_gripper or not grippers else (grippers[0], *_twins(grippers[0], grippers))))
-
-
-def _limbs(name: str, own: Mapping[str, StreamSpec], specs: Mapping[str, StreamSpec]) -> list[str]:
-    """Of the sets of joints that share its topic: the largest, any of half that size or more, and any commanded."""
-
-    def topic(other: str) -> str:
-        return other.removesuffix(".position").removesuffix(f"/{min(own[other].channels or ('',))}")
-
-    sets = [other for other in own if other.endswith(".position") and own[other].channels]
-    sets = sorted((other for other in sets if topic(other) == topic(name)), key=lambda n: (-own[n].width, n))
-    commanded = {joint for spec in specs.values() if spec.role is Role.ACTION for joint in spec.channels or ()}
-    limbs, taken = [], set[str]()
-    for other in sets:
-        joints = set(own[other].channels or ())
-        if joints.isdisjoint(taken) and (2 * len(joints) >= own[sets[0]].width or joints <= commanded):
-            limbs.append(other)
-            taken |= joints
-    return limbs or [name]
-
-
-def _twins(name: str, names: list[str]) -> list[str]:
-    """The same stream of the other arm, or its other numbered parts."""
-
-    def sideless(text: str) -> str:
-        return re.sub(r"left|right|(?<=robot)[0-9]|(?<=_)[0-9]+$", "", text)
-
-    return [other for other in names if other != name and sideless(other) == sideless(name)]

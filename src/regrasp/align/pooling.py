@@ -300,7 +300,9 @@ def _naming_notes(datasets: Sequence[Dataset], transforms: Mapping[str, EpisodeT
         for name, members in transforms[dataset.name].groups.items()
         if name in (STATE, ACTION) and naming.whole_name(members[0]) != name and transforms[dataset.name].keeps(name)
     }
-    return [f"In the copy, {'; '.join(chosen)}. To choose other streams, give a rig."] if chosen else []
+    doubts = (f for dataset in datasets for f in dataset.findings if f.check == "unclear_streams")
+    notes = [f"In the copy, {'; '.join(chosen)}. To choose other streams, give a rig."] if chosen else []
+    return [*notes, *dict.fromkeys(f"{finding.message}. {finding.remedy}" for finding in doubts)]
 
 
 def _mains(specs: Specs) -> list[str]:

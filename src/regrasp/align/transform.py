@@ -113,6 +113,8 @@ class EpisodeTransform:
                 continue
             for number, (member, stream) in enumerate(zip(members, held, strict=True)):
                 own = name if len(members) == 1 else f"{name}:{number}"
+                if name in (STATE, ACTION) and own != member and isinstance(stream, Signal) and stream.values.ndim > 2:
+                    stream = joined(member, [stream])  # A pose's matrix, row by row.
                 streams[own] = stream if own == member else replace(stream, spec=replace(stream.spec, name=own))
                 new_lead = own if member == lead else new_lead
         streams = _joining(streams)

@@ -21,7 +21,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from regrasp.align.naming import main_streams
+from regrasp.align.choosing import main_streams
 from regrasp.align.series import Array, fill_invalid
 from regrasp.align.units import in_si, to_si
 from regrasp.catalog.episode_table import EpisodeTable, Groups, Ints

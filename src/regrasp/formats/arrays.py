@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from regrasp.formats.depth import with_depth_unit
 from regrasp.formats.roles import (
     TASK_WORDS,
+    bare_pose,
     camera_role,
     guess_role,
     is_camera_name,
@@ -111,7 +112,7 @@ def build_episode(
             attributes[name] = column[0].as_py() if len(column) == 1 else column.to_pylist()
         else:
             unread[name] = _mismatch(count, rows)
-    roles = roles or {}
+    roles = {**dict.fromkeys(bare_pose([n for n, s in streams.items() if s.spec.is_numeric]), "state"), **(roles or {})}
     for name in streams.keys() & roles.keys():
         streams[name] = replace(streams[name], spec=replace(streams[name].spec, role=Role(roles[name])))
     stated = StatedFields(attributes)

@@ -7,9 +7,10 @@ from statistics import median_low
 from typing import Any
 
 from regrasp.align.channels import is_reordering, reordered
+from regrasp.align.choosing import main_streams
 from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.align.command_order import match_commands
-from regrasp.align.naming import main_streams
+from regrasp.align.naming import unclear_choices
 from regrasp.formats.control import with_regime
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import Episode
@@ -102,6 +103,7 @@ def describe(dataset: Dataset, optional: frozenset[str] = frozenset()) -> Datase
     first = samples[0].manifest
     rate_hz = median_low(episode.manifest.rate_hz for episode in samples)
     findings, matched = list(dataset.findings), frozenset[str]()
+    findings += [finding for finding in unclear_choices(specs) if finding not in findings]
     for name, joints, finding in list(match_commands(specs, samples)):
         findings += [finding] * (finding not in findings)
         if joints:

@@ -4,10 +4,10 @@ States and actions are hashed into IDs, so a change here makes `regrasp rebuild`
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from regrasp.align.naming import is_whole
-from regrasp.model.channels import is_force, is_gripper, is_velocity, vocabulary, words
+from regrasp.align.choosing import AXES, POSITION, is_whole
+from regrasp.model.channels import is_force, is_gripper, is_rotation, is_velocity, vocabulary, words
 from regrasp.model.stream import Role
 
 TASK_WORDS = vocabulary("instruction task prompt language")
@@ -27,6 +27,8 @@ _ROBOT = vocabulary(
     "effort wrench force torque torques robot agent cartesian q dq endpose"
 )
 _JOINTS = frozenset({"qpos", "joint", "joints", "q"})
+_TASK_GOALS = (("goal",), ("desired", "goal"), ("achieved", "goal"), ("infos", "goal"))
+_OF_A_POSE = POSITION | {*AXES, "m", "mm", "rad", "deg"}
 _EPISODE = re.compile(r"((demo|demonstration|episode|ep|traj|trajectory|rollout|trial|run)[_-]?)?[0-9]{1,7}", re.I)
 _DEVICE = vocabulary("robot arm agent hand gripper joint cam camera sensor leader follower left right")
 
@@ -43,8 +45,26 @@ def guess_role(name: str) -> Role:
     if named & _SCENE or parts[:3] == ("action", "robot", "state"):  # DROID notes the state beside each action.
         return Role.OTHER
     if _is_commanded(parts):  # Among observations, an action is the one before.
-        return Role.OTHER if parts[0] in ("obs", "observation", "observations") else Role.ACTION
+        if parts[0] in ("obs", "observation", "observations"):
+            return Role.OTHER
+        return Role.STATE if _is_task_goal(name) else Role.ACTION
     return Role.STATE if named & _ROBOT else Role.OTHER
+
+
+def _is_task_goal(name: str) -> bool:
+    """As in goal-conditioned learning, where it is observed. A topic's goal, or a servo's `goal_position`, is sent."""
+    return words(name)[-2:] in _TASK_GOALS and not name.startswith("/")
+
+
+def bare_pose(names: Collection[str]) -> list[str]:
+    """Arrays such as `x`, `yaw` or `position`, which do not say whose they are. With no other arm, they are its."""
+
+    def is_pose(name: str) -> bool:
+        return bool(words(name)) and all(word in _OF_A_POSE or is_rotation({word}) for word in words(name))
+
+    found = [name for name in names if is_pose(name) and guess_role(name) is Role.OTHER]
+    has_arm = bool(found) and any(guess_role(name) is Role.STATE and precedence(name) < 4 for name in names)
+    return found if found and not has_arm and any(map(is_signal, names)) else []
 
 
 def is_signal(name: str) -> bool:
@@ -73,7 +93,7 @@ def camera_role(name: str, shape: Sequence[int]) -> Role:
 def precedence(name: str) -> int:
     """Lowest for the stream that a policy is likeliest to mean by "the state" or "the action"."""
     named = set(words(name))
-    if is_velocity(named - {"delta"}) or is_force(named):
+    if is_velocity(named - {"delta"}) or is_force(named) or _is_task_goal(name):
         return 5
     if is_whole(name):
         return 0

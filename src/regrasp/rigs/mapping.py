@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from regrasp.align.channels import joined, taken
-from regrasp.align.naming import ACTION, IMAGES, STATE, main_streams
+from regrasp.align.choosing import main_streams
+from regrasp.align.naming import ACTION, IMAGES, STATE
 from regrasp.align.transform import JOINED_ORDER
 from regrasp.model.convention import Mode, Space, valid_convention
 from regrasp.model.declared import DECLARED, Declared, declared_channels

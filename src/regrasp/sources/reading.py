@@ -188,6 +188,8 @@ def with_rig(dataset: Dataset, rig: "Rig") -> Dataset:
         name for name, (_, sources) in binding.entries.items() if dataset.optional_streams.intersection(sources)
     }
     is_fixed = any(camera.fix for camera in rig.cameras.values())
+    chosen = {name for name, entry in rig.streams.items() if entry.source}
+    findings = [f for f in dataset.findings if f.check != "unclear_streams" or f.stream not in chosen]
     untouched = {
         name for name, spec in dataset.streams.items() if name in streams and streams[name].channels == spec.channels
     }
@@ -197,7 +199,7 @@ def with_rig(dataset: Dataset, rig: "Rig") -> Dataset:
         episodes=[PreparedEpisode(ref, ref.source_index, binding=binding) for ref in dataset.episodes],
         embodiment=mapped.manifest.embodiment,
         optional_streams=(dataset.optional_streams | optional) & streams.keys(),
-        findings=[f for f in dataset.findings if f.check != "picture_convention" or not is_fixed],
+        findings=[f for f in findings if f.check != "picture_convention" or not is_fixed],
         declared_stats=dataset.declared_stats and (dataset.declared_stats if untouched >= binding.sources else None),
         extra={**dataset.extra, "rig": rig.to_json()},
     )

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regrasp.align.naming import is_whole
+from regrasp.align.choosing import is_whole
 from regrasp.formats.bags.decoding import standard_types
 from regrasp.model.channels import is_force, is_rotation, words
 from regrasp.model.stream import NS_PER_S, Role, StreamSpec

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from regrasp.align.naming import is_whole
+from regrasp.align.choosing import is_whole
 from regrasp.formats.roles import guess_role, is_command, is_signal
 from regrasp.formats.timeline import TIME_WORDS
 from regrasp.model.channels import is_force, is_velocity, vocabulary, words
