@@ -252,7 +252,7 @@ def test_a_trajectory_is_the_action_point_by_point_until_the_next_replaces_it(tm
     regrasp.convert(tmp_path / "a", tmp_path / "copy", to="lerobot-v3", workers=1)
 
     rows = all_rows(tmp_path / "copy")
-    assert column(rows, "action")[:, 0].tolist() == [0] * 5 + [1] * 5 + [2] * 2 + [7] * 8 + [8] * 4
+    assert column(rows, "action")[:, 0].tolist() == pytest.approx([n / 5 for n in range(12)] + [7] * 8 + [8] * 4)
     np.testing.assert_array_equal(column(rows, "observation.state"), state(0))
 
 

@@ -29,6 +29,7 @@ from regrasp.formats.bags.containers import Message, Scan, Topic
 from regrasp.formats.bags.decoding import UndecodableError, decoder_for, fields_of
 from regrasp.formats.bags.description import read_description
 from regrasp.formats.bags.header import HEADER
+from regrasp.formats.bags.joint_sets import settle_joint_sets
 from regrasp.formats.bags.native import METADATA, NativeEpisode
 from regrasp.formats.bags.pictures import Source
 from regrasp.formats.bags.recorded import RecordedEpisode
@@ -171,12 +172,9 @@ def _collect(sources: Sequence[Source]) -> tuple[dict[str, TopicCollector], list
         metadata |= {key: value for key, value in own.items() if len(value) <= 4096}
         unread = [*scan.attachments, *sorted(own.keys() - metadata.keys())]
         findings += unread_fields(unread, "they are attachments, or metadata of over 4,096 characters")
-    for name, collector in collectors.items():
-        try:
-            collector.follow_plan()
-        except UndecodableError as error:
-            problems.setdefault(name, str(error))
-            failures[name] += 1
+    for name, problem in settle_joint_sets(list(collectors.values()), MAX_NUMBERS - size):
+        problems.setdefault(name, problem)
+        failures[name] += 1
     for name, problem in problems.items():
         is_partial = any(track.log_ns for track in collectors[name].tracks.values())
         finding = _undecodable(name, problem, f"{failures[name]:,} of the messages of " if is_partial else "")

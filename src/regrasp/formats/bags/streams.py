@@ -4,6 +4,7 @@ Joints give `TOPIC.position`, `.velocity` and `.effort`, and a second set of the
 state gives `TOPIC/reference.position` and `TOPIC/feedback.position`, and tf `TOPIC/CHILD_FRAME`. Others give
 `TOPIC.pose`, `.twist`, `.wrench`, `.orientation`, `.angular_velocity` and `.linear_acceleration`. The rest is `TOPIC`,
 with a channel for each number, and `TOPIC.FIELD` for text and for lists named like a state or an action.
+The numbers of a JSON object on a topic such as `/action` are that action.
 """
 
 import hashlib
@@ -17,11 +18,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from regrasp.align.choosing import AXES, POSITION
 from regrasp.align.clocks import nominal_rate, typical_step
 from regrasp.files.derived import DerivedFile
 from regrasp.formats.bags.decoding import UndecodableError
 from regrasp.formats.bags.pictures import CameraMessages, Source
-from regrasp.formats.bags.topics import TopicTrack
+from regrasp.formats.bags.topics import TopicTrack, is_sent
 from regrasp.formats.roles import camera_role, guess_role, is_command
 from regrasp.model.channels import is_gripper, vocabulary, words
 from regrasp.model.convention import ROTATION_CHANNELS, Convention
@@ -58,6 +60,8 @@ _JOINT_MODES: dict[str, Convention] = {
     "effort": {},
 }
 _BODY = vocabulary("qpos qvel joint joints action actions state")
+_BODY_TOPIC = _BODY | vocabulary("states command commands cmd observation obs")
+_OF_A_BODY = POSITION | {*AXES} | vocabulary("joint j q motor angle gripper finger shoulder elbow wrist waist forearm")
 
 Columns = dict[str, tuple[NDArray[np.float64], bool]]
 Part = tuple[Stream, NDArray[np.intp]]
@@ -71,13 +75,13 @@ def streams_of(name: str, track: TopicTrack, sources: Sequence[Source]) -> Itera
         yield _camera(name, track, sources), rows
         return
     columns = track.columns()
-    is_sent = is_command(track.topic.name) or track.topic.type.endswith(("Command", "JointJog"))
-    role = track.role or (Role.ACTION if is_sent else Role.OTHER if _is_tf(track) else Role.STATE)
+    role = track.role or (Role.ACTION if is_sent(track.topic) else Role.OTHER if _is_tf(track) else Role.STATE)
     if track.joints is not None:
         yield from _joints(name, track, columns, role)
     yield from _shapes(name, track, columns, role)
     if track.joints is None:
         yield from _named_lists(name, track, columns, role)
+        yield from _named_numbers(name, track, columns)
     if columns:
         yield _rest(name, track, columns)
     for path, (held, values) in track.others.items():
@@ -155,15 +159,39 @@ def _named_lists(name: str, track: TopicTrack, columns: Columns, role: Role) -> 
         yield _signal(StreamSpec(f"{name}.{path}", own, "float64", values.shape[1:]), values[rows], rows)
 
 
-def _rest(name: str, track: TopicTrack, columns: Columns) -> Part:
-    if "data" in columns:  # A MultiArray's layout says nothing that its length does not.
-        columns = {path: column for path, column in columns.items() if not path.startswith("layout.")}
-    values = np.hstack([numbers for numbers, _ in columns.values()])
+def _named_numbers(name: str, track: TopicTrack, columns: Columns) -> Iterator[Part]:
+    """A JSON object on a topic that is named as a state or an action, less its times and flags.
+
+    A status may be called a state too, so most of a state's keys must be named as joints or as a pose's.
+    """
+    role, paths = guess_role(track.topic.name), [path for path in columns if guess_role(path) is not Role.LABEL]
+    is_object = track.topic.encoding == "json" and len(track.kinds) > 1 and "data" not in columns
+    if not is_object or role not in (Role.STATE, Role.ACTION) or _BODY_TOPIC.isdisjoint(words(track.topic.name)):
+        return
+    if len(columns) < len(track.kinds):  # A pose or a list has been taken, so only a gripper still belongs to it.
+        for path in [path for path in paths if is_gripper(set(words(path)))]:
+            values = columns.pop(path)[0]
+            rows = _held(values, track, path)
+            yield _signal(StreamSpec(f"{name}.{path}", role, "float64", values.shape[1:]), values[rows], rows)
+    elif 2 * sum(role is Role.ACTION or not _OF_A_BODY.isdisjoint(words(path)) for path in paths) > len(paths):
+        values, channels = _side_by_side({path: columns.pop(path) for path in paths})
+        rows = np.unique(np.concatenate([_held(values, track, path) for path in paths]))
+        yield _signal(StreamSpec(name, role, "float64", values.shape[1:], channels), values[rows], rows)
+
+
+def _side_by_side(columns: Columns) -> tuple[NDArray[np.float64], tuple[str, ...]]:
     channels = tuple(
         f"{path}[{n}]" if is_list else path
         for path, (numbers, is_list) in columns.items()
         for n in range(numbers.shape[1])
     )
+    return np.hstack([numbers for numbers, _ in columns.values()]), channels
+
+
+def _rest(name: str, track: TopicTrack, columns: Columns) -> Part:
+    if "data" in columns:  # A MultiArray's layout says nothing that its length does not.
+        columns = {path: column for path, column in columns.items() if not path.startswith("layout.")}
+    values, channels = _side_by_side(columns)
     kinds = set().union(*(track.kinds[path] for path in columns))
     if float not in kinds and np.all(np.abs(values) <= 2**53) and np.all(values == np.rint(values)):
         values = values.astype(bool if kinds == {bool} else np.int64)

@@ -1,10 +1,12 @@
 """Collecting a topic's messages as columns, in little memory."""
 
+import itertools
+import sys
 from array import array
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 from regrasp.formats.bags.containers import MessagePlace, Topic
 from regrasp.formats.bags.decoding import UndecodableError, fields_of
 from regrasp.formats.bags.pictures import PictureMessage
+from regrasp.formats.bags.trajectories import JointSample, MeasuredJoints, SparseLegs
 from regrasp.formats.roles import is_command
 from regrasp.model.stream import NS_PER_S, Role
 from regrasp.video.elementary import has_picture, is_key_packet
@@ -46,15 +49,6 @@ Layout = tuple[tuple[str, int], ...]
 """Each field's path and how many numbers it has; -1 for a scalar."""
 
 
-class _JointSample(NamedTuple):
-    """`values` has `position`, `velocity` and the like, each with a number for each name."""
-
-    names: list[str]
-    values: Mapping[str, Any]
-    log_ns: int
-    header_ns: int
-
-
 @dataclass
 class RobotClock:
     """`offset_ns` takes a header to the log's time, going by the latest measured joints."""
@@ -72,7 +66,7 @@ class RobotClock:
 class TopicTrack:
     """Samples that belong together: a topic's, or those of one frame in tf or of one set of joints.
 
-    `role` is set where the message says it, whatever the topic is called.
+    `role` is set where the message says it, whatever the topic is called. `frames` has each joint sample's.
     """
 
     topic: Topic
@@ -89,6 +83,7 @@ class TopicTrack:
     others: dict[str, tuple[list[int], list[Any]]] = field(default_factory=dict)
     places: "array[int]" = field(default_factory=lambda: array("q"))
     shown: list[int] = field(default_factory=list)
+    frames: list[str] = field(default_factory=list)
 
     def stamp(self, log_ns: int, header_ns: int) -> int:
         self.log_ns.append(min(max(log_ns, 0), _LATEST_NS))
@@ -110,6 +105,21 @@ class TopicTrack:
                 start += abs(count)
         return {path: (values, widths[path] >= 0) for path, values in found.items()}
 
+    def joint_samples(self) -> list[JointSample]:
+        """Those of a set of joints, as they were added."""
+        values: list[dict[str, Any]] = [{} for _ in self.log_ns]
+        for layout, (rows, numbers) in self.layouts.items():
+            for row, own in zip(rows, np.array(numbers).reshape(len(rows), -1), strict=True):
+                start = 0
+                for path, count in layout:
+                    values[row][path] = own[start : start + count] if count >= 0 else own[start].item()
+                    start += abs(count)
+        for path, (held, others) in self.others.items():
+            for row, value in zip(held, others, strict=True):
+                values[row][path] = value
+        samples = zip(values, self.log_ns, self.header_ns, self.frames, strict=True)
+        return [JointSample(list(self.joints or ()), *sample) for sample in samples]
+
 
 class TopicCollector:
     """Turns one topic's messages into tracks. `skipped` names the fields that are too large to be signals."""
@@ -119,15 +129,22 @@ class TopicCollector:
         self.tracks: dict[str, TopicTrack] = {}
         self.skipped: set[str] = set()
         self.is_unnamed = False
-        self._size = 0
+        self.size = 0
         self._joint_sets: dict[frozenset[str], str] = {}
         self._clock, self._is_measured = clock or RobotClock(), not is_command(topic.name)
-        self._planned: deque[_JointSample] = deque()
+        self._planned: deque[JointSample] = deque()
         self._has_begun = False
+        self._legs = SparseLegs()
+
+    @property
+    def is_sent(self) -> bool:
+        """Whether its joints are commands."""
+        is_planned = bool(self._planned) or any(t.is_set_of_joints and t.role for t in self.tracks.values())
+        return is_planned or is_sent(self.topic)
 
     def add(self, message: Any, log_ns: int, source: int, place: MessagePlace) -> int:
         """Returns how many numbers it had to keep."""
-        before = self._size
+        before = self.size
         fields = fields_of(message)
         if fields is None:
             fields = {"data": message}
@@ -147,26 +164,32 @@ class TopicCollector:
                 track.joints, track.role = tuple(map(str, names)), _CONTROLLER_PARTS[part]
                 self._add_fields(track, _point_values(fields[part]), log_ns, header_ns)
         elif isinstance(names, list) and _is_trajectory(points := fields.get("points")):
-            self._add_trajectory(list(map(str, names)), points, log_ns, header_ns)
+            self._add_trajectory(list(map(str, names)), points, log_ns, header_ns, frame or "")
         elif sample := _joint_sample(fields, log_ns, header_ns):
-            self._add_joints(sample)
+            self.add_joints(sample._replace(frame=frame or ""))
             if header_ns and self._is_measured:
                 self._clock.offset_ns = log_ns - header_ns
         else:
             self._add_fields(
                 self._track("", frame), fields | dict.fromkeys(_unknown_estimates(fields)), log_ns, header_ns
             )
-        return self._size - before + 2
+        return self.size - before + 2
 
-    def follow_plan(self, until_ns: int = _LATEST_NS) -> None:
-        """Take the trajectories' points that came due before `until_ns`. Call it after the last message."""
+    def finish(self, measured: Sequence[MeasuredJoints]) -> None:
+        """Follow the trajectories to their end. Call it after the last message."""
+        self._follow_plan(_LATEST_NS)
+        for sample in self._legs.commands(measured):
+            self.add_joints(sample).role = Role.ACTION
+
+    def _follow_plan(self, until_ns: int) -> None:
+        """Take the trajectories' points that came due before `until_ns`."""
         while self._planned and (self._planned[0].log_ns < until_ns or self._has_begun):
             self._has_begun = False  # The arm has made for a first point, even if the next message came before it.
-            self._add_joints(self._planned.popleft()).role = Role.ACTION
+            self.add_joints(self._planned.popleft()).role = Role.ACTION
 
-    def _add_trajectory(self, names: list[str], points: list[object], log_ns: int, header_ns: int) -> None:
+    def _add_trajectory(self, names: list[str], points: list[object], log_ns: int, header_ns: int, frame: str) -> None:
         """A lone point is a command from the start. Several each become one at their time, until the next starts."""
-        self.follow_plan(log_ns)
+        self._follow_plan(log_ns)
         delays_ns = [_nanoseconds((fields_of(p) or {}).get("time_from_start")) * (len(points) > 1) for p in points]
         start_ns = log_ns + self._clock.start_delay_ns(header_ns, log_ns)
         if start_ns + max(delays_ns, default=0) < log_ns:  # Over before it was sent, so the header is only stale.
@@ -174,10 +197,14 @@ class TopicCollector:
         while self._planned and self._planned[-1].log_ns >= start_ns:
             self._planned.pop()
         self._has_begun = bool(points) and start_ns <= log_ns
+        samples = []
         for delay_ns, point in zip(delays_ns, points, strict=True):
-            if start_ns + delay_ns >= log_ns:
-                due_ns = min(header_ns + delay_ns, _LATEST_NS) if header_ns else 0
-                self._planned.append(_JointSample(names, _point_values(point), start_ns + delay_ns, due_ns))
+            due_ns = min(header_ns + delay_ns, _LATEST_NS) if header_ns else 0
+            samples.append(
+                JointSample(names, _point_values(point), min(start_ns + delay_ns, _LATEST_NS), due_ns, frame)
+            )
+        self._planned += (sample for sample in samples if sample.log_ns >= log_ns)
+        self._legs.add(samples, start_ns, log_ns)
 
     def _track(self, part: str, frame: str | None) -> TopicTrack:
         if part not in self.tracks:
@@ -212,16 +239,15 @@ class TopicCollector:
         inner = fields_of(fields.get("transform")) or fields
         self._add_fields(track, {key: inner.get(key) for key in ("translation", "rotation")}, log_ns, header_ns)
 
-    def _add_joints(self, sample: _JointSample) -> TopicTrack:
+    def add_joints(self, sample: JointSample) -> TopicTrack:
         """Several nodes may share a topic, each with joints of its own, and in any order."""
-        names, values, log_ns, header_ns = sample
+        names, values, log_ns, header_ns, frame = sample
         if len(set(names)) < len(names) or not all(names) or not names:
             names, self.is_unnamed = [], True
         if (key := frozenset(names)) not in self._joint_sets:
             taken = self._joint_sets.values()
-            self._joint_sets[key] = next(
-                part for part in (min(key, default="unnamed"), str(len(taken))) if part not in taken
-            )
+            parts = itertools.chain([min(key, default="unnamed")], map(str, itertools.count(len(taken))))
+            self._joint_sets[key] = next(part for part in parts if part not in taken)
         track = self._track(self._joint_sets[key], None)
         if track.joints is None:
             track.joints, track.is_set_of_joints = tuple(names), True
@@ -234,7 +260,13 @@ class TopicCollector:
                 for field, numbers in values.items()
             }
         self._add_fields(track, values, log_ns, header_ns)
+        track.frames.append(sys.intern(frame))
         return track
+
+    def take_joints(self, part: str) -> list[JointSample]:
+        """Remove a set of joints, so that its samples can be added under other names."""
+        self._joint_sets = {key: own for key, own in self._joint_sets.items() if own != part}
+        return self.tracks.pop(part).joint_samples()
 
     def _add_fields(self, track: TopicTrack, fields: Mapping[str, Any], log_ns: int, header_ns: int) -> None:
         layout: list[tuple[str, int]] = []
@@ -259,7 +291,7 @@ class TopicCollector:
         if len(numbers) > MAX_CHANNELS or (key not in track.layouts and len(track.layouts) >= _MOST_LAYOUTS):
             raise UndecodableError(f"its messages have over {MAX_CHANNELS:,} numbers, or too many shapes")
         row = track.stamp(log_ns, header_ns)
-        self._size += len(numbers) + len(others)
+        self.size += len(numbers) + len(others)
         if key and key not in track.layouts:
             track.layouts[key] = array("q"), array("d")
             for (path, _), kind in zip(layout, kinds, strict=True):
@@ -299,6 +331,10 @@ class TopicCollector:
                 self.skipped.add(path)
             else:
                 yield from self._leaves({f"[{n}]": item for n, item in enumerate(value)}, path)
+
+
+def is_sent(topic: Topic) -> bool:
+    return is_command(topic.name) or topic.type.endswith(("Command", "JointJog"))
 
 
 def _unknown_estimates(fields: Mapping[str, Any]) -> list[str]:
@@ -343,18 +379,18 @@ def _has_values(point: object) -> bool:
     return any(isinstance(values, list | np.ndarray) and len(values) for values in _point_values(point).values())
 
 
-def _joint_sample(fields: Mapping[str, Any], log_ns: int, header_ns: int) -> _JointSample | None:
+def _joint_sample(fields: Mapping[str, Any], log_ns: int, header_ns: int) -> JointSample | None:
     """`None` unless the message is a joint state."""
     names = next((fields[key] for key in ("name", "joint_names", "names") if isinstance(fields.get(key), list)), None)
     if names is None and isinstance(joints := fields.get("joints"), list):  # Foxglove lists a message for each joint.
         each = [fields_of(joint) or {} for joint in joints]
         if each and all("name" in joint and "position" in joint for joint in each):
             values = {key: [joint.get(key) for joint in each] for key in ("position", "velocity", "effort")}
-            return _JointSample([str(joint["name"]) for joint in each], values, log_ns, header_ns)
+            return JointSample([str(joint["name"]) for joint in each], values, log_ns, header_ns)
     if names is None:
         return None
     renamed = {old: new for old, new in _JOINT_FIELDS.items() if old in fields and new not in fields}
     values = {renamed.get(key, key): v for key, v in fields.items() if v is not names}
     if not any(isinstance(values.get(key), list | np.ndarray) for key in ("position", "velocity")):
         return None
-    return _JointSample(list(map(str, names)), values, log_ns, header_ns)
+    return JointSample(list(map(str, names)), values, log_ns, header_ns)
