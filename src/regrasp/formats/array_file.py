@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regrasp.formats.arrays import MAX_ATTRIBUTE_VALUES, is_pictures, refuse_oversized
+from regrasp.formats.marks import plain_name
 from regrasp.formats.roles import guess_role, natural_key, precedence
 from regrasp.formats.selections import ArraySlice, EpisodeArrays, Index, StoredArray
-from regrasp.model.channels import words
 from regrasp.model.errors import SourceError, UnclearLayoutError
 from regrasp.model.stream import Role
 from regrasp.model.wording import some_of
@@ -20,11 +20,7 @@ from regrasp.model.wording import some_of
 MAX_EPISODES = 1_000_000
 WHOLE, NAMED, CHANNELS_FIRST = "whole", "named", "channels_first"
 EPISODES_FIRST, STEPS_FIRST = "episodes_first", "steps_first"
-
-EPISODE = "(?:episode|ep|demo|demonstration|traj|trajectory|rollout|trial|run)"
-INDEX = re.compile(rf"{EPISODE}s?( (index|indices|idx|ids?|uu?id|num|number|no|name|key))?")
-LENGTHS = re.compile(rf"({EPISODE} |seq )?(lens?|lengths?)")
-DONE = re.compile("(is |next )?(dones?|terminals?|terminated|terminations?|truncated|truncations?|timeouts?|last)")
+TO_BE_CUT = "--cut"  # No layout is chosen, and nothing is asked of a file with no marks: the user divides it.
 
 Arrays = Mapping[str, StoredArray]
 
@@ -107,9 +103,8 @@ class ArrayFile:
             raise SourceError(f"{self.location}: holds more than the limit of {MAX_EPISODES:,} episodes. Split it.")
 
 
-def plain_name(name: str) -> str:
-    """The words of an array's own name, without its groups'."""
-    return " ".join(words(name.rpartition("/")[2]))
+def is_chosen(layout: str | None) -> bool:
+    return layout not in (None, "", TO_BE_CUT)
 
 
 def starts_after(is_done: NDArray[np.bool_]) -> list[int] | None:

@@ -17,9 +17,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from regrasp.formats.depth import with_depth_unit
+from regrasp.formats.padding import without_padding
 from regrasp.formats.roles import TASK_WORDS, camera_role, guess_role, is_camera_name, is_depth, natural_key, precedence
 from regrasp.formats.stated import StatedFields
-from regrasp.formats.timeline import Column, Timeline, is_times, likely_rate
+from regrasp.formats.timeline import Column, Timeline, is_times, likely_rate, with_clocks_apart
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.convention import Convention
 from regrasp.model.episode import TASK_SPEC, TASK_STREAM, Episode, Manifest
@@ -82,15 +83,19 @@ def build_episode(
     future = [name for name in next_observations(arrays) if name not in (roles or {})]
     columns = {name: _as_column(value) for name, value in arrays.items() if name not in future}
     attributes, findings = dict(attributes or {}), unread_fields(future, FROM_THE_FUTURE)
+    stepped = {name: column for name, column in columns.items() if name not in (rates_hz or {})}
+    real, padding = without_padding(stepped, _count_rows(stepped))
+    named = [name for name in columns if f"{name}/names" in attributes]
+    columns = dict(with_clocks_apart(columns | real, named))
     rows = _count_rows({name: column for name, column in columns.items() if name not in (rates_hz or {})})
     if not rate_hz and not any(is_times(column, name) for name, column in columns.items()):
         assumed_hz = likely_rate((videos or {}).values(), rows) or assumed_hz
     timeline = Timeline(columns, rows, rate_hz, assumed_hz)
     streams: dict[str, Stream] = {}
-    unread, unfitting = dict(left_out or {}), {}
+    unread, unfitting = {**(left_out or {}), **padding}, {}
     for name, column in columns.items():
-        count = _length(column)
-        timed = timeline.times_for(name, count, (rates_hz or {}).get(name)) if count else None
+        count, is_camera = _length(column), _is_camera(name, column)
+        timed = timeline.times_for(name, count, (rates_hz or {}).get(name), is_camera=is_camera) if count else None
         if timed is not None:
             streams[name] = _stream(name, column, *timed, (conventions or {}).get(name, {}))
             continue
@@ -255,6 +260,12 @@ def _plain(item: Any) -> Any:
 
 def _length(column: Column) -> int:
     return 0 if isinstance(column, np.ndarray) and not (column.ndim and column.size) else len(column)
+
+
+def _is_camera(name: str, column: Column) -> bool:
+    if isinstance(column, np.ndarray):
+        return is_pictures(name, column.shape, column.dtype)
+    return not isinstance(column, pa.Array)
 
 
 def _count_rows(columns: Mapping[str, Column]) -> int:

@@ -3,15 +3,16 @@
 What the file says is followed. Where it allows several readings it is refused, until a rig's `layout` chooses.
 
 Episodes may be numbered arrays or groups (`actions_3`, `pick/demo_3/actions`; but `robot0` is a part of one). They may
-be stacked as (episodes, steps, ...), up to `lengths`, the end of `valid` or a padding of zeros or NaN; or as (steps,
-environments, ...), up to each flag. Observations may have one more row for each episode, and rows of zeros past a
-stated `num_steps` are left out. A `layout` may also name the column, list or count that marks the episodes, and
-`task+episode` divides wherever either does.
+be stacked as (episodes, steps, ...), up to `lengths`, a mark of padding, or zeros or NaN; or as (steps, environments,
+...), up to each flag. Observations may have one more row for each episode, and rows of zeros past a stated `num_steps`
+are left out. A `layout` may also name the column, list or count that marks the episodes, and `task+episode` divides
+wherever either does.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -21,21 +22,21 @@ from numpy.typing import NDArray
 
 from regrasp.formats.array_file import (
     CHANNELS_FIRST,
-    DONE,
-    EPISODE,
     EPISODES_FIRST,
-    INDEX,
-    LENGTHS,
     NAMED,
     STEPS_FIRST,
+    TO_BE_CUT,
     WHOLE,
     ArrayFile,
     Arrays,
+    is_chosen,
     starts_after,
 )
 from regrasp.formats.arrays import is_pictures
 from regrasp.formats.end_to_end import EndToEndFile
 from regrasp.formats.episode_lists import stated_lists
+from regrasp.formats.marks import DONE, EPISODE, INDEX, LENGTHS
+from regrasp.formats.padding import is_mark, left_out_by, real_steps
 from regrasp.formats.roles import guess_role, is_signal, names_a_device, natural_key, precedence
 from regrasp.formats.selections import ArraySlice, EpisodeArrays
 from regrasp.model.channels import vocabulary, words
@@ -46,7 +47,6 @@ from regrasp.model.wording import count_of, some_of
 _MARKED = "marked"  # One episode, or several end to end if an array marks them.
 
 _STEP = re.compile("(?<![a-z])((time)?step|frame|t)s?[_/-]?[0-9]", re.I)
-_VALID = re.compile("(is )?valids?( mask)?")
 _NUMBER = re.compile(rf"(?P<word>(?<![a-z]){EPISODE}[_-]?)?(?P<number>[0-9]{{1,7}})(?![a-z0-9])", re.I)
 _ONE_EPISODE = vocabulary("episode ep demo traj")
 _POSE_MATRICES = ((3, 3), (3, 4), (4, 4))
@@ -69,9 +69,10 @@ def divide(
         attributes: What is stated beside the arrays, such as `episode_lengths`.
     """
     file, is_one = _ShapedFile(location, arrays), any(map(is_named_as_episode, name.split("/")))
-    if not layout:
+    is_cut = layout == TO_BE_CUT
+    if layout is None or not is_chosen(layout):
         refuse_steps(location, name, arrays)
-    layout = layout or file.layout(is_one)
+        layout = file.layout(is_one)
     if layout == WHOLE:
         return None
     if layout == CHANNELS_FIRST:
@@ -84,7 +85,11 @@ def divide(
         is_numbered = is_one or bool(re.search(r"(^|[_/-]|run|trial|rollout)[0-9]+(\.\w+)?$", name))
         chosen = None if layout == _MARKED else layout
         stated = stated_lists(attributes or {})
-        return EndToEndFile(location, arrays).by_rows(chosen, stated, is_one=is_one, is_numbered=is_numbered)
+        flat = EndToEndFile(location, arrays)
+        divided = flat.by_rows(chosen, stated, is_one=is_one, is_numbered=is_numbered)
+        if not (divided or chosen or is_one or is_cut):
+            flat.refuse_unmarked(fewest_pauses=1 + is_numbered)
+        return divided
     if not episodes:
         raise SourceError(f'{location}: does not fit the rig\'s layout = "{layout}". {file.listing} Choose another.')
     return episodes
@@ -239,22 +244,31 @@ class _ShapedFile(ArrayFile):
         is_used = np.zeros((count, steps), bool)  # Short episodes are padded with zeros or NaN.
         for name in stacked.keys() & mains:
             is_used |= np.nan_to_num(lanes(name)).any(axis=2)
-        for name in stacked.keys() & self.matching(_VALID):
-            is_used[:] = lanes(name).astype(bool).all(axis=2)
         lengths = steps - is_used[:, ::-1].argmax(axis=1)
+        marks = [name for name in sorted(stacked) if is_mark(name) and self.arrays[name].dtype.kind in "biuf"]
+        marks = [name for name in marks if prod(self.arrays[name].shape[2:]) == 1 or "valid" in name]
+        reals = {name: real for name in marks if not (real := real_steps(name, lanes(name).min(axis=2))).all()}
+        if reals.keys() - set(self.matching(DONE)):  # A row of zeros is then real if the mark says so.
+            lengths[:] = steps
         for name in (name for name in self.matching(LENGTHS) if self.arrays[name].shape == (count,)):
             lengths = self.whole_numbers(name, steps)
+            reals = {name: real for name, real in reals.items() if name not in self.matching(DONE)}
+        is_real = np.all([np.arange(steps) < lengths[:, None], *reals.values()], axis=0)
         flags = [lanes(name).astype(bool).any(axis=2) for name in stacked.keys() & self.matching(DONE)]
         is_done = np.any([np.zeros_like(is_used), *flags], axis=0)
         episodes: list[EpisodeArrays] = []
         rest = self.arrays.keys() - stacked.keys() - set(shared)
-        for lane, length in enumerate(lengths.tolist()):
-            for start, stop in pairwise([0, *(starts_after(is_done[lane, :length]) or ()), length]):
+        for lane in np.flatnonzero(is_real.any(axis=1)).tolist():
+            first, length = int(is_real[lane].argmax()), steps - int(is_real[lane, ::-1].argmax())
+            starts = (first + start for start in starts_after(is_done[lane, first:length]) or ())
+            padding = next((left_out_by(name) for name, real in reals.items() if not real[lane].all()), {})
+            for start, stop in pairwise([first, *starts, length]):
                 selections = {name: ArraySlice(self.arrays[name], (slice(start, stop),)) for name in shared}
                 for name, extra in stacked.items():
                     rows = slice(start, stop + extra * (stop == length))
                     selections[name] = ArraySlice(self.arrays[name], (rows, lane) if axis else (lane, rows))
-                episodes.append(self.episode(len(episodes), selections, rest, lane, count))
+                episode = self.episode(len(episodes), selections, rest, lane, count)
+                episodes.append(replace(episode, left_out={**episode.left_out, **padding}))
             self.refuse_many(len(episodes))
         return episodes
 

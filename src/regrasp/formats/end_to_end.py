@@ -4,23 +4,26 @@ Lists such as `episode_ends` or `traj_lengths` may be arrays, attributes or keys
 such as `episode_index` may start again for each `task` or `session`; the episodes then count from 0. Starts are marked
 by `is_first`, `reset`, `step_type`, a step counter, or times that return to their first value, though a single return
 could be a clock's reset and is refused. Ends are marked by `done`, `terminals`, `timeouts` or `truncated`, or by zeros
-in `not_done`, `masks` or `discount`. No flag divides a file named like `episode_3`.
+in `not_done`, `masks` or `discount`; also by `end_of_episode`, or the end of a run of `is_pad`. No flag divides a file
+named like `episode_3`.
+
+A file with none of these is refused if its times pause for over 5 s and 50 steps (twice, if the file is numbered), or
+if the state leaps wherever some other column changes. `layout` or `--cut` then says what is meant.
 """
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from regrasp.align.clocks import TICKS_PER_SECOND, typical_step
 from regrasp.formats.array_file import (
     CHANNELS_FIRST,
-    DONE,
-    EPISODE,
     EPISODES_FIRST,
-    INDEX,
     NAMED,
     STEPS_FIRST,
     WHOLE,
@@ -29,19 +32,28 @@ from regrasp.formats.array_file import (
     starts_after,
 )
 from regrasp.formats.episode_lists import ENDS, STARTS, EpisodeLists
+from regrasp.formats.marks import DONE, EPISODE, INDEX, PADDED, VALID, are_flags
+from regrasp.formats.roles import is_signal
 from regrasp.formats.selections import ArraySlice, EpisodeArrays
+from regrasp.formats.timeline import time_unit
 from regrasp.model.errors import SourceError
-from regrasp.model.wording import count_of, suggestion
+from regrasp.model.wording import count_of, some_of, suggestion
 
-_FIRST = re.compile(f"(is )?(first|resets?|new {EPISODE})")
+_FIRST = re.compile(f"(is )?(first( step)?|resets?|(new|start of) {EPISODE})|is ({EPISODE} )?start")
+_SEQUENCE = re.compile("(sequence|seq|take|clip|recording) (index|idx|id|num|number)")
 _GOES_ON = re.compile("not dones?|masks|discounts?|continues?")
 _STEP_TYPE = re.compile("step types?")
 _LANE = re.compile("(env|environment|joint|motor|robot|arm|agent|sensor|topic|type|name)( (name|id|idx|index))?")
 _COUNTER = re.compile("(step|frame|timestep|time step)s?( (index|idx|id))?|t")
-_CLOCK = re.compile(rf"(({EPISODE}|elapsed|sim|rel|relative) )?(t|times?|(time ?)?stamps?)( (s|secs?|seconds|[mun]s))?")
+_CLOCK = re.compile(
+    rf"(({EPISODE}|elapsed|sim|rel|relative) )?(ts?|times?|(time ?)?stamps?)( (s|secs?|seconds|[mun]s))?"
+)
 _SERIES = re.compile(
     "(task|session|scene|subject|operator|user|condition)( (name|id|index|idx))?|(language )?instruction"
 )
+_FEWEST_STEPS = 5
+_PAUSE_S, _PAUSE_STEPS = 5, 50
+_LEAP = 5  # Times the state's large steps elsewhere.
 
 
 class EndToEndFile(ArrayFile):
@@ -49,9 +61,7 @@ class EndToEndFile(ArrayFile):
         self, chosen: str | None, stated: Arrays, *, is_one: bool, is_numbered: bool
     ) -> list[EpisodeArrays] | None:
         """One of many numbered files may repeat what the whole run was set to, such as `num_episodes`."""
-        lengths = [self.arrays[name].shape[0] for name in self.mains()[:1]]
-        rows = max(lengths or [array.shape[0] for array in self.arrays.values() if array.shape], default=0)
-        columns = [name for name, array in self.arrays.items() if array.shape in ((rows,), (rows, 1))]
+        rows, columns = self._table()
         marks = [] if chosen is None else [chosen] if chosen in columns else chosen.split("+")
         lists, numbers = EpisodeLists.among(self, rows, stated), list[int]()
         if chosen is None:
@@ -87,6 +97,46 @@ class EndToEndFile(ArrayFile):
             episodes.append(self.episode(numbers[n] if numbers else n, own, rest, n, count))
         return episodes
 
+    def _table(self) -> tuple[int, list[str]]:
+        """How many rows it has, and the arrays with one value in each."""
+        lengths = [self.arrays[name].shape[0] for name in self.mains()[:1]]
+        rows = max(lengths or [array.shape[0] for array in self.arrays.values() if array.shape], default=0)
+        return rows, [name for name, array in self.arrays.items() if array.shape in ((rows,), (rows, 1))]
+
+    def refuse_unmarked(self, fewest_pauses: int) -> None:
+        """Where no usual mark divides it, but something suggests that it holds several episodes."""
+        rows, columns = self._table()
+        if rows < 2 * _FEWEST_STEPS or any(name in columns for name in self.matching(INDEX)):
+            return
+        for name in (name for name in self.matching(_CLOCK) if name in columns):
+            if len(pauses := _pauses_s(self.read(name).ravel(), name)) >= fewest_pauses:
+                question = f"whether episodes end where {name} pauses, for {min(pauses.values()):.3g} s or more"
+                readings = {**self._readings(name), WHOLE: "one episode"}
+                error = self.ambiguous(question, readings)
+                error.args += (f"Or give --cut gap:{_PAUSE_S}, which divides it at every such pause.",)
+                raise error
+        marks = {}
+        for name in (name for name in columns if not is_signal(name)):
+            if 0 < len(_changes(self.read(name).ravel())) <= 2 * rows // _FEWEST_STEPS:
+                with suppress(SourceError):
+                    marks[name] = self._starts_by(name)[0]
+        if names := self._at_leaps(marks, rows):
+            question = f"whether episodes end where {some_of(names)} changes and the state leaps"
+            raise self.ambiguous(question, {**self._readings(*names), WHOLE: "one episode"})
+
+    def _at_leaps(self, marks: dict[str, list[int]], rows: int) -> list[str]:
+        """The marks at most of whose starts the state leaps, as at a reset."""
+        marks = {name: own for name, own in marks.items() if own and min(np.diff([0, *own, rows])) >= _FEWEST_STEPS}
+        states = [name for name in self.mains()[-1:] if self.arrays[name].shape[0] == rows]
+        if not (marks and states):
+            return []
+        values = np.nan_to_num(self.read(states[0]).reshape(rows, -1).astype(np.float64), posinf=0, neginf=0)
+        steps = np.abs(np.diff(values, axis=0)) / (np.ptp(values, axis=0) + 1e-12)
+        is_leap = steps > _LEAP * np.quantile(steps, 0.9, axis=0) + 1e-3
+        # One channel, such as a gripper or a goal, may leap at any time.
+        is_reset = np.append(False, 2 * is_leap.sum(axis=1) > max(np.ptp(values, axis=0).astype(bool).sum(), 2))
+        return [name for name, starts in marks.items() if is_reset[starts].mean() > 0.5]
+
     def _refuse_interleaved(self, columns: list[str]) -> None:
         """A table with a row for each joint, or for each environment, at every step."""
         clocks = [name for name in self.matching(_CLOCK) + self.matching(_COUNTER) if name in columns]
@@ -108,11 +158,14 @@ class EndToEndFile(ArrayFile):
 
         clocks = {} if is_one else {name: _restarts(self.read(name).ravel()) for name in columns_like(_CLOCK)}
         clock, restarts = max(clocks.items(), key=lambda entry: len(entry[1]), default=("", list[int]()))
-        marked = [self._numbered(name, columns_like(_SERIES), restarts) for name in columns_like(INDEX)]
+        # A sequence's number may also count the messages.
+        runs = (name for name in columns_like(_SEQUENCE) if _has_runs(self.read(name).ravel()))
+        indexes = columns_like(INDEX) or ([] if is_one else list(runs))
+        marked = [self._numbered(name, columns_like(_SERIES), restarts) for name in indexes]
         if marked or is_one:
             starts, numbers = max(marked, key=lambda found: len(found[0]), default=([], []))
             if _apart(restarts, starts):
-                index = columns_like(INDEX)[marked.index((starts, numbers))]
+                index = indexes[marked.index((starts, numbers))]
                 question = f"where its episodes end, since {clock} starts again within one {index}"
                 raise self.ambiguous(question, self._readings(index, f"{index}+{clock}"))
             return starts, numbers
@@ -122,13 +175,16 @@ class EndToEndFile(ArrayFile):
                 jumps = np.flatnonzero(np.diff(values.astype(np.float64)) != 1) + 1
                 if 0 < 2 * len(jumps) < rows and np.all(values[jumps] == values[0]):
                     return jumps.tolist(), []
-            elif _are_flags(values) and values[0] and not values.all():
+            elif are_flags(values) and values[0] and not values.all():
                 return self._starts_by(name)
-        flags = {name: values for name in columns_like(DONE, ENDS) if _are_flags(values := self._flags(name))}
+        flags = {name: values for name in columns_like(DONE, ENDS) if are_flags(values := self._flags(name))}
         for name in columns_like(_FIRST, _GOES_ON):  # Such a name can mean other things, unless it fits the file's end.
             values = self._flags(name)
-            if _are_flags(values) and not values[0] and (values[-1] or "done" in name):
+            if are_flags(values) and not values[0] and (values[-1] or "done" in name):
                 flags[name] = values
+        for name in (name for name in columns_like(PADDED) if are_flags(self._flags(name))):
+            if padded := [start for start in self._starts_by(name)[0] if not self._flags(name)[:start].all()]:
+                return padded, []
         each = {name: starts_after(values.astype(bool)) for name, values in flags.items()}
         if None in each.values():
             question = "where its episodes end, since a done flag stays on for several steps and then goes off"
@@ -142,7 +198,7 @@ class EndToEndFile(ArrayFile):
     def _flags(self, name: str) -> NDArray[Any]:
         """A column, with dm_env's step types as flags of first steps, and `not_done` as `done`."""
         values = self.read(name).ravel()
-        is_turned = name in self.matching(_STEP_TYPE) or (name in self.matching(_GOES_ON) and _are_flags(values))
+        is_turned = name in self.matching(_STEP_TYPE) or (name in self.matching(_GOES_ON) and are_flags(values))
         return np.asarray(values == 0) if is_turned else values
 
     def _readings(self, *layouts: str) -> dict[str, str]:
@@ -175,11 +231,15 @@ class EndToEndFile(ArrayFile):
         """By a column of times or of flags, or one that says which episode each row is of."""
         values = self._flags(name)
         if name in self.matching(_CLOCK) + self.matching(_COUNTER) and values.dtype.kind in "iuf":
-            return _restarts(values) or (np.flatnonzero(values[1:] < values[:-1]) + 1).tolist(), []
-        if name not in self.matching(INDEX) + self.matching(_SERIES) and _are_flags(values):
+            falls = (np.flatnonzero(values[1:] < values[:-1]) + 1).tolist()
+            return _restarts(values) or falls or list(_pauses_s(values, name)), []
+        is_usual = any(name in self.matching(one) for one in (DONE, ENDS, STARTS, PADDED, VALID, _FIRST, _GOES_ON))
+        is_label = name in self.matching(INDEX) + self.matching(_SERIES) or (not is_usual and _has_runs(values))
+        if not is_label and are_flags(values):
             is_on = values.astype(bool)
             is_first = name in self.matching(STARTS) + self.matching(_STEP_TYPE)
             is_first |= name in self.matching(_FIRST) and (is_on[0] or not is_on[-1])
+            is_first |= not is_usual and is_on[0] and not is_on[-1]
             return (np.flatnonzero(is_on[1:] & ~is_on[:-1] if is_first else is_on[:-1] & ~is_on[1:]) + 1).tolist(), []
         starts = _changes(values)
         names = values[[0, *starts]].tolist()
@@ -192,8 +252,19 @@ class EndToEndFile(ArrayFile):
         return starts, list(map(int, names)) if is_numbered and is_distinct else []
 
 
-def _are_flags(values: NDArray[Any]) -> bool:
-    return values.dtype.kind in "biuf" and bool(np.isin(values, (0, 1)).all())
+def _has_runs(values: NDArray[Any]) -> bool:
+    """Whether it changes, and keeps each value for as long as an episode lasts."""
+    changes = _changes(values)
+    return bool(changes) and np.diff([0, *changes, len(values)]).min() >= _FEWEST_STEPS
+
+
+def _pauses_s(times: NDArray[Any], name: str) -> dict[int, float]:
+    """By the row that follows each. None, if a fault of the clock could have made them."""
+    if times.dtype.kind not in "iuf" or not np.all(times[1:] >= times[:-1]) or not (step := typical_step(times)):
+        return {}
+    ticks, steps = TICKS_PER_SECOND[time_unit(times, name)], np.diff(times.astype(np.float64))
+    rows = np.flatnonzero(steps > max(_PAUSE_S * ticks, _PAUSE_STEPS * step)) + 1
+    return {int(row): steps[row - 1] / ticks for row in rows if _FEWEST_STEPS <= row <= len(times) - _FEWEST_STEPS}
 
 
 def _changes(values: NDArray[Any]) -> list[int]:

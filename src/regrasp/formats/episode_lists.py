@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from regrasp.formats.array_file import EPISODE, LENGTHS, MAX_EPISODES, WHOLE, ArrayFile, Arrays, plain_name
+from regrasp.formats.array_file import MAX_EPISODES, WHOLE, ArrayFile, Arrays
+from regrasp.formats.marks import EPISODE, LENGTHS, plain_name
 from regrasp.model.channels import vocabulary, words
 from regrasp.model.errors import SourceError
 from regrasp.model.wording import count_of, some_of

@@ -1,4 +1,8 @@
-"""What a file's attributes state about an episode, under the keys that are usual in robot learning."""
+"""What a file's attributes state about an episode, under the keys that are usual in robot learning.
+
+The rate is `fps`, `hz`, `freq` or `rate`, also after a word such as `control` or `sampling`; or else a period such as
+`dt` or `control_dt`.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +20,9 @@ from regrasp.model.stream import StreamSpec
 from regrasp.video.depth import METRES
 
 RATE_KEYS = ("fps", "frame_rate", "rate", "rate_hz", "hz", "frequency", "control_freq", "control_frequency")
+_OF_THE_ROWS = "(control|ctrl|policy|action|loop|record|recording|sample|sampling|collection|data|dataset)"
+_RATE = re.compile(f"({_OF_THE_ROWS} )?(fps|hz|(freq|frequency|(frame ?)?rate)( hz)?)")
+_PERIOD = re.compile(f"{_OF_THE_ROWS} (dt|period|time ?step)( s)?")
 _CAPTIONS = ("text", "texts", "caption", "text/goal")
 _JOINTS = vocabulary("joint joints qpos qvel")
 _UNIT = re.compile(r"(m|cm|mm)|(m|centi|milli)(?:(?<=i)m)?et(?:er|re)s?")
@@ -52,7 +59,12 @@ class StatedFields:
         group = re.compile(r"^(meta|metadata|info|config)/((image|video)/)?")
         stated = {group.sub("", key): value for key, value in {**lone, **self.attributes}.items()}
         rates = [*(as_float(stated.get(key)) for key in RATE_KEYS), *rates_hz]
-        rates += [round(1 / period, 3) for period in (as_float(stated.get("dt")), *periods_s) if period]
+
+        def values_like(pattern: re.Pattern[str]) -> list[float | None]:
+            return [as_float(stated[key]) for key in sorted(stated) if pattern.fullmatch(" ".join(words(key)))]
+
+        periods = (*values_like(_PERIOD), as_float(stated.get("dt")), *periods_s)
+        rates += [*values_like(_RATE), *(round(1 / period, 3) for period in periods if period)]
         return next((rate for rate in rates if rate and MIN_RATE_HZ <= rate <= MAX_RATE_HZ), None)
 
     def channels(self, spec: StreamSpec) -> tuple[str, ...] | None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from regrasp.engine.pool import Failure, Pool
 from regrasp.files.derived import DerivedFile
+from regrasp.formats.array_file import TO_BE_CUT
 from regrasp.formats.collecting import describe
 from regrasp.formats.registry import open_datasets
 from regrasp.ingestion.raw_folders import raw_folder, refs_of
@@ -88,7 +89,7 @@ def derive_again(
     hashes: dict[File, str] = {file: file.blob.sha256 for file in folder.listing.values() if isinstance(file, RawFile)}
     try:
         rig = newest_rig(snapshot, reading["rig"]) if "rig" in reading else None
-        datasets = open_datasets(folder, lambda location: rig.layout if rig else None)
+        datasets = open_datasets(folder, lambda location: (rig.layout if rig else None) or TO_BE_CUT)
         dataset = with_rate(max(datasets, key=lambda one: len(one.episodes)), reading.get("source_fps"))
         dataset = with_rate(dataset, rig.rate_hz if rig else None)
         refs = refs_of(snapshot, dataset, arrivals, packs, hashes)

@@ -12,13 +12,14 @@ from regrasp.align.clocks import stride_of
 from regrasp.align.cutting import Span, cut
 from regrasp.align.recipe import refuse_absurd_rate
 from regrasp.align.transform import is_same_rate
+from regrasp.formats.array_file import TO_BE_CUT
 from regrasp.formats.collecting import ConformedEpisode, describe
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import TASK_STREAM, CutOrigin, Episode
 from regrasp.model.errors import DamagedFileError, RegraspError, RigError
 from regrasp.model.files import File
 from regrasp.model.finding import Severity
-from regrasp.model.stream import Clock, steady_times_ns
+from regrasp.model.stream import NS_PER_S, Clock, steady_times_ns
 from regrasp.model.wording import some_of
 from regrasp.sources.cuts import find_cuts
 
@@ -118,7 +119,7 @@ class Reading:
     def layout_at(self, location: str) -> str | None:
         """The `layout` of the rig for a file, which is needed before it can be opened as a dataset."""
         rig = self.rigs.get(max((key for key in self.rigs if key and _is_in(location, key)), key=len, default=None))
-        return rig.layout if rig else None
+        return (rig.layout if rig else None) or (TO_BE_CUT if self.cut else None)
 
     def apply(self, datasets: Sequence[Dataset]) -> list[Dataset]:
         if not self:
@@ -234,6 +235,10 @@ def at_rate(episode: Episode, rate_hz: float) -> Episode:
         is_by_row = stream.clock is Clock.SYNTHETIC and np.allclose(
             stream.times_ns, steady_times_ns(len(stream), old_hz / stride), rtol=0, atol=2
         )
+        rows = stream.times_s * old_hz
+        if stream.clock is Clock.HOST and stream.spec.is_camera and np.allclose(rows, np.rint(rows), rtol=0, atol=1e-6):
+            # It dropped frames, and the others stay with their rows.
+            stream = replace(stream, times_ns=np.rint(np.rint(rows) * (NS_PER_S / rate_hz)).astype(np.int64))
         streams[name] = (
             replace(stream, times_ns=times.setdefault(len(stream), steady_times_ns(len(stream), rate_hz / stride)))
             if is_by_row

@@ -7,6 +7,7 @@ from typing import cast
 
 import h5py
 
+from regrasp.formats.array_file import is_chosen
 from regrasp.formats.arrays import FROM_THE_FUTURE, next_observations, unread_fields
 from regrasp.formats.boundaries import divide, refuse_steps
 from regrasp.formats.hdf5.layouts import parse_layout
@@ -122,9 +123,9 @@ def _contents(recording: Recording, layout: str | None) -> Contents:
             parts = divide(file.location, arrays, layout, name=name, attributes=ChainMap(group.attrs, tree.attributes))
             return [Hdf5Episode(part.number, file, group.name, part=part) for part in parts or ()]
 
-        if groups and not layout:
+        if groups and not is_chosen(layout):
             refuse_steps(file.location, groups[0], stored_arrays(file, tree.arrays), len(groups))
-        is_standard = groups and known.name and not layout
+        is_standard = groups and known.name and not is_chosen(layout)
         episodes = (
             []
             if is_standard

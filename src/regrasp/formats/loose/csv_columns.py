@@ -1,7 +1,9 @@
 """A CSV file with a row for each step, as a column of values for each heading.
 
-Commas, semicolons or tabs separate the cells, and a cell may hold a list. A title above the header, a row of units
-below it and empty rows are passed over. A file with no header is one array, which its name has to describe.
+Commas, semicolons, tabs or spaces separate the cells, and a cell may hold a list. The header may be a comment, as
+`np.savetxt` writes it. Other comments, a title, a row of units and empty rows are passed over. A file with no header is
+one array, which its name has to describe. It is refused if its first column rises as steadily as a clock does, unless
+that is Unix time.
 """
 
 import csv
@@ -11,6 +13,7 @@ import re
 import zlib
 from collections import Counter
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -25,14 +28,16 @@ from regrasp.formats.loose import rostopic
 from regrasp.formats.loose.headings import is_measured
 from regrasp.formats.roles import is_signal
 from regrasp.formats.sheets.cells import tidy
-from regrasp.formats.timeline import is_times
+from regrasp.formats.timeline import is_times, is_unix_time
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File
 
 _NUMERIC = re.compile(r"\s*[\[(]*\s*([-+]?\.?[0-9][-+0-9.,eE\s]*|nan)[\])]*\s*")
 _GROUPED = re.compile(r"[-+]?[0-9]{1,3}(?:([,. '\u202f])[0-9]{3})+(?!\1)[.,][0-9]+|[-+]?[0-9]{1,3}(,[0-9]{3})+")
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
+_COMMENT = re.compile(r"\s*(#+(?![#,;\t])|%\s|//)\s*")
 _HEAD_BYTES, _HEADER_WITHIN = 1 << 16, 50
+_FEWEST_TICKS = 10
 
 
 def is_recording(file: File, suffix: str) -> bool:
@@ -66,8 +71,34 @@ def _read(file: File, suffix: str, count: int) -> bytes:
 
 
 def _lines(text: str) -> list[str]:
-    """Without the rows that hold nothing, or that fence a pasted table."""
-    return [line for line in re.split("\r\n?|\n", text) if line.strip(" \t,;") and not line.startswith("```")]
+    """Without comments and the rows that hold nothing or fence a pasted table, and with commas for spaces."""
+    lines = [line for line in re.split("\r\n?|\n", text) if line.strip(" \t,;") and not line.startswith("```")]
+    comments = [_COMMENT.sub("", line, count=1) for line in takewhile(_COMMENT.match, lines)]
+    if not (rest := lines[len(comments) :]):
+        return comments
+    if _is_spaced(rest[:_HEADER_WITHIN]):
+        rest = [line if _COMMENT.match(line) else re.sub(r"[,;\s]+", ",", line.strip()) for line in rest]
+    if '"' not in text:  # In quotes, a line that starts so is part of a cell.
+        rest = [line for line in rest if not line.startswith("# ")]
+    return [*_headers_among(comments, rest[0]), *rest]
+
+
+def _is_spaced(lines: list[str]) -> bool:
+    """Whether spaces alone separate the cells. Under a single heading, they separate the values of a list."""
+    at = next((n for n, line in enumerate(lines) if re.match(r"\s*[-+]?\.?[0-9]", line)), None)
+    if at is None or re.search("[,;\t]", lines[at]) or (width := len(lines[at].split())) < 2:
+        return False
+    return not at or any(len(re.split(r"[,;\s]+", line.strip())) == width for line in lines[:at])
+
+
+def _headers_among(comments: list[str], first: str) -> list[str]:
+    """Those that have a word for each cell of the `first` line, unless that is a header itself."""
+    delimiter = _delimiter(first)
+    with suppress(csv.Error):
+        if comments and any(map(_NUMERIC.fullmatch, cells := next(csv.reader([first], delimiter=delimiter)))):
+            splits = (own if len(own := cells_of(comment)) > 1 else comment.split() for comment in comments)
+            return [delimiter.join(split) for split in splits if len(split) == len(cells)]
+    return []
 
 
 def _delimiter(line: str) -> str:
@@ -140,7 +171,21 @@ def _without_header(file: File, lines: list[str]) -> NDArray[np.float64]:
         values = np.loadtxt(rows, delimiter=delimiter if len(cells) > 1 else None, ndmin=2)
     except ValueError as error:
         raise damaged(file, f"it is cut off or damaged ({str(error)[:120]})", "Mend or remove that row.") from error
-    return values[:, is_numbered and not cells[0] :]
+    values = values[:, is_numbered and not cells[0] :]
+    if _starts_with_clock(values):
+        cause = "it has no header, and its first column rises steadily, so it may be a time or a channel"
+        raise damaged(file, cause, "Add a first line that names the columns, such as timestamp,q0,q1,q2.")
+    return values
+
+
+def _starts_with_clock(values: NDArray[np.float64]) -> bool:
+    """Where other columns rise as steadily, the robot does."""
+    if len(values) < _FEWEST_TICKS or values.shape[1] < 2 or is_unix_time(values[:, 0]):
+        return False
+    steps = np.diff(np.nan_to_num(values, posinf=0, neginf=0), axis=0)
+    usual = np.median(steps, axis=0)
+    is_steady = (steps > 0).all(axis=0) & (np.mean(np.abs(steps - usual) <= usual / 4, axis=0) > 0.9)
+    return bool(is_steady[0] and not is_steady[1:].any())
 
 
 def read_times(file: File) -> tuple[str, NDArray[Any]] | None:

@@ -17,7 +17,7 @@ from regrasp.formats.boundaries import is_named_as_episode
 from regrasp.formats.documents import MAX_DOCUMENT_BYTES
 from regrasp.formats.loose.fields import NUMBERED, is_document
 from regrasp.formats.loose.shards import following_shards
-from regrasp.formats.loose.stills import PICTURE_SUFFIXES
+from regrasp.formats.loose.stills import PICTURE_SUFFIXES, npy_frames
 from regrasp.formats.loose.tables import TABLE_FORMATS, has_steps, suffix_of, without_suffix
 from regrasp.formats.recordings import Recording
 from regrasp.formats.roles import guess_role, is_camera_name, is_signal
@@ -55,12 +55,13 @@ def find_recordings(folder: Folder, files: Files) -> list[Recording]:
     shards = following_shards([] if parts else _singles(files, is_episode))
     singles = list(shards)
     near = {**files, **({} if singles else signals), **media}
-    arrays = [path for path in (files if singles else near) if suffix_of(path) == ".npy"]
+    frames = npy_frames(near)
+    arrays = [path for path in (files if singles else near) if suffix_of(path) == ".npy" and path not in frames]
     if not (singles or parts or arrays):
         return _in_two_trees(children, media) if media else []
     stems, is_alone = set(map(_stem, singles)), len(singles) < 2
     near |= _below(children, (n for n in children if n in stems or (is_alone and _holds_frames(children[n]))))
-    sides = {path: file for path, file in near.items() if path in media or _is_side(path)}
+    sides = {path: file for path, file in near.items() if path in media or _is_side(path)} | npy_frames(near)
     if not singles:
         tables = {path: without_suffix(path) for path in (*parts, *arrays)}
         return [Recording("arrays", KIND, {path: near[path] for path in tables} | sides, tables=tables)]
@@ -79,10 +80,11 @@ def with_sides(folder: Folder, files: Files, recordings: Sequence[Recording]) ->
         if name in stems or is_media(name) or (is_alone and (name == "recordings" or _holds_frames(child))):
             below = _below(children, [name])
             near |= {} if any(map(_OF_A_DATASET.search, below)) else below
-    owners = _shared_out(mains, {path: file for path, file in near.items() if _is_side(path)})
+    sides = {path: file for path, file in near.items() if _is_side(path)} | npy_frames(near)
+    owners = _shared_out(mains, sides)
     if is_alone and not (owners[mains[0]] and _has_number(mains[0])):
         is_about_it = re.compile("(meta|info|instruction)[^/]*$", re.I).match  # A sheet or a report may lie here too.
-        owners[mains[0]] |= {p: f for p, f in near.items() if _is_side(p) and (not is_document(p) or is_about_it(p))}
+        owners[mains[0]] |= {p: f for p, f in sides.items() if not is_document(p) or is_about_it(p)}
     for main, own in owners.items():
         if len(plots := list(filter(is_frame, own))) < _FEWEST_FRAMES:
             owners[main] = {path: file for path, file in own.items() if path not in plots}
@@ -101,7 +103,9 @@ def _in_two_trees(children: Mapping[str, Folder], media: Files) -> list[Recordin
 
 
 def _single(path: str, files: Files, sides: Files, shards: Sequence[str] = ()) -> Recording:
-    names = {p: _stem(p).removeprefix(_stem(path)).lstrip("_-.") or _stem(p) for p in sides if suffix_of(p) == ".npy"}
+    frames = npy_frames(sides)
+    arrays = (p for p in sides if suffix_of(p) == ".npy" and p not in frames)
+    names = {p: _stem(p).removeprefix(_stem(path)).lstrip("_-.") or _stem(p) for p in arrays}
     tables = dict.fromkeys([path, *shards], "")
     return Recording(path, KIND, {table: files[table] for table in tables} | dict(sides), tables=tables | names)
 
@@ -148,8 +152,10 @@ def _is_side(path: str) -> bool:
 def _holds_frames(folder: Folder) -> bool:
     """Whether a folder, such as `wrist`, is one camera's."""
     files = folder.loose_files()
-    is_camera = sum(map(is_frame, files)) > 1 or any(suffix_of(name) in VIDEO_SUFFIXES for name in files)
-    return is_camera and not _singles(files, False) and not any(suffix_of(name) == ".npy" for name in files)
+    frames = npy_frames(files)
+    is_camera = frames or sum(map(is_frame, files)) > 1 or any(suffix_of(name) in VIDEO_SUFFIXES for name in files)
+    has_arrays = any(suffix_of(name) == ".npy" and name not in frames for name in files)
+    return bool(is_camera) and not _singles(files, False) and not has_arrays
 
 
 def _singles(files: Files, is_episode: bool) -> list[str]:
@@ -160,7 +166,7 @@ def _singles(files: Files, is_episode: bool) -> list[str]:
             alike[path if TABLE_FORMATS[suffix_of(path)] == "CSV" else re.sub("[0-9]+", "0", path)].append(path)
     found = [path for path in files if suffix_of(path) == ".npz"]
     for wants_json in (False, True):
-        if wants_json and (found or any(suffix_of(path) == ".npy" for path in files)):
+        if wants_json and (found or sum(suffix_of(path) == ".npy" for path in files) > len(npy_frames(files))):
             break
         for paths in (paths for paths in alike.values() if is_document(paths[0]) == wants_json):
             if any(has_steps(path, files[path], is_in_episode=is_episode) for path in paths[:_MOST_SAMPLED]):
@@ -194,13 +200,14 @@ def _shared_out(singles: Sequence[str], files: Files) -> dict[str, dict[str, Fil
     owners: dict[str, dict[str, File]] = {path: {} for path in singles}
     by_stem = defaultdict(list)
     named = {video: path for path in singles for video in _named_videos(path, files)}
+    frames = npy_frames(files)
     for path in singles:
         by_stem[_stem(path)].append(path)
     for path, file in files.items():
         if path in owners or not (_is_side(path) or suffix_of(path) == ".npy"):
             continue
         *folders, name = path.split("/")
-        pieces = folders if is_frame(path) and name[0].isdigit() and folders else [*folders, name]
+        pieces = folders if (is_frame(path) or path in frames) and name[0].isdigit() and folders else [*folders, name]
         starts = (piece[: end.start()] for piece in pieces for end in reversed([*re.finditer("[._-]|$", piece)]))
         rivals = next((by_stem[start] for start in starts if start in by_stem), [])
         fitting = (one for one in rivals if len(rivals) == 1 or set(one.split("/")[1:-1]) <= set(folders))

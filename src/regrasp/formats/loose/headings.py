@@ -1,11 +1,11 @@
-"""Which columns of a table are one array, by their headings: `q_0` to `q_5` are `q`."""
+"""Which columns of a table are one array, by their headings: `q_0` to `q_5` are `q`, in the order of their numbers."""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from regrasp.align.naming import is_whole
-from regrasp.formats.roles import guess_role, is_command, is_signal
+from regrasp.formats.roles import guess_role, is_command, is_signal, natural_key
 from regrasp.formats.timeline import TIME_WORDS
 from regrasp.model.channels import is_force, is_velocity, vocabulary, words
 from regrasp.model.stream import Role
@@ -29,7 +29,13 @@ def arrays_among(headings: Collection[str], numeric: Collection[str]) -> dict[st
     for heading in headings:
         stem = stems.get(heading, heading)
         groups[heading if stem in headings else stem].append(heading)
-    return {stem if len(own) > 1 else own[0]: tuple(own) for stem, own in groups.items()}
+    return {stem if len(own) > 1 else own[0]: _in_order(own) for stem, own in groups.items()}
+
+
+def _in_order(headings: list[str]) -> tuple[str, ...]:
+    """The file's order, unless only their numbers differ, or a writer sorted them as text: 0, 1, 10, 2."""
+    is_numbered = len({re.sub("[0-9]+", "0", heading) for heading in headings}) == 1
+    return tuple(sorted(headings, key=natural_key) if is_numbered or headings == sorted(headings) else headings)
 
 
 def _joint_stems(headings: Iterable[str]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from regrasp.files.damage import damaged
 from regrasp.formats.arrays import build_episode
 from regrasp.formats.boundaries import divide
 from regrasp.formats.documents import as_text
+from regrasp.formats.loose.dreamer import pair_actions
 from regrasp.formats.loose.fields import is_document, read_side_file
 from regrasp.formats.loose.grouping import is_episode_folder
 from regrasp.formats.loose.npy import NpyArray, read_npy, read_npz
@@ -52,6 +53,7 @@ class LooseEpisode:
     def load(self) -> Episode:
         draft = EpisodeDraft(self.arrays.read(), {**self.arrays.left_out, **dict.fromkeys(self.pickled, _PICKLED)})
         self.sides.add_to(draft)
+        pair_actions(draft, self.recording.name)
         attributes = draft.attributes
         for name, selection in self.arrays.selections.items():
             if isinstance(selection.array, TableArray | ShardedArray) and len(selection.array.headings) > 1:

@@ -15,7 +15,7 @@ from regrasp.formats.arrays import MAX_ATTRIBUTE_VALUES, unread_fields
 from regrasp.formats.loose.csv_columns import read_times
 from regrasp.formats.loose.fields import NUMBERED, episode_key, is_document, read_side_file
 from regrasp.formats.loose.grouping import MEDIA_WORDS, is_frame, is_times_file
-from regrasp.formats.loose.stills import as_frames, listed_stills, numbered_stills
+from regrasp.formats.loose.stills import as_frames, is_npy, listed_stills, npy_frames, numbered_stills
 from regrasp.formats.loose.tables import suffix_of, without_suffix
 from regrasp.formats.recordings import Recording
 from regrasp.formats.timeline import TIME_WORDS, ArrayOrFrames
@@ -58,16 +58,19 @@ class EpisodeSides:
 
     def add_to(self, draft: EpisodeDraft) -> None:
         """Pictures, times, and lists with an entry for each step join its arrays."""
-        unread, arrays, videos = self._take_fields(draft), draft.arrays, draft.videos
-        pictures = {path: file for path, file in self.own.items() if is_frame(path)}
+        arrays, videos = draft.arrays, draft.videos
+        steps = max((len(a) for a in arrays.values() if getattr(a, "ndim", True) and hasattr(a, "__len__")), default=0)
+        unread = self._take_fields(draft, steps)
+        pictures = {path: file for path, file in self.own.items() if is_frame(path)} | npy_frames(self.own)
         unlisted = dict(pictures)
         for name, column in list(arrays.items()):
             if paths := listed_stills(column, pictures):
                 del arrays[name]
                 name = self._camera_name(re.sub("[_/.]?(path|file|filename)s?$", "", name), arrays)
-                arrays[name] = as_frames({row: pictures[path] for row, path in paths.items()}, len(column))
+                files = {row: pictures[path] for row, path in paths.items()}
+                arrays[name] = as_frames(files, len(column), are_arrays=all(map(is_npy, paths.values())))
                 unlisted = {path: unlisted[path] for path in unlisted.keys() - paths.values()}
-        for path, frames, times in numbered_stills(dict(sorted(unlisted.items()))):
+        for path, frames, times in numbered_stills(dict(sorted(unlisted.items())), steps):
             arrays[name := self._camera_name(path, arrays)] = frames
             arrays |= {} if times is None else {f"{name}/timestamp": times}
         for path, file in self.own.items():
@@ -76,15 +79,14 @@ class EpisodeSides:
             elif is_times_file(path) and (clock := read_times(file)):
                 owner = self._camera_name(_TIME_WORD.sub("", path.rpartition(".")[0]), ())
                 arrays.setdefault(clock[0] if owner == "camera" else f"{owner}/{clock[0]}", clock[1])
-            elif not (is_document(path) or is_frame(path)):
+            elif not (is_document(path) or path in pictures):
                 draft.left_out[path] = "is of a kind that is not read"
         unread += [path for path in self.general if not is_document(path)]
         draft.findings += unread_fields(unread, "too long, or not known to be of this episode")
 
-    def _take_fields(self, draft: EpisodeDraft) -> list[str]:
+    def _take_fields(self, draft: EpisodeDraft, steps: int) -> list[str]:
         """Add the documents' fields, and return those that are not taken."""
         arrays, attributes, unread = draft.arrays, draft.attributes, []
-        steps = max((len(a) for a in arrays.values() if getattr(a, "ndim", True) and hasattr(a, "__len__")), default=0)
         for path, file in {**self.general, **self.own}.items():
             if not is_document(path):
                 continue
@@ -133,7 +135,8 @@ def _number_in(path: str, stem: str) -> int | None:
     """The episode that a side file names, as `meta_3.json` and `images/episode_3/0001.jpg` do."""
     *folders, name = path.split("/")
     name = name.removeprefix(stem)
-    found = filter(None, map(NUMBERED.match, folders if is_frame(path) and name[0].isdigit() else [*folders, name]))
+    is_counted = (is_frame(path) or is_npy(path)) and name[0].isdigit()
+    found = filter(None, map(NUMBERED.match, folders if is_counted else [*folders, name]))
     return next((int(match["number"]) for match in found), None)
 
 

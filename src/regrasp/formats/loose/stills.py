@@ -1,8 +1,12 @@
-"""Cameras that are kept as a picture file for each frame."""
+"""Cameras that are kept as a picture file for each frame, or as an npy file for each.
+
+Pictures keep the places that their numbers give them, so that a lost one shifts no other.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,14 +14,46 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regrasp.files.damage import read_whole
+from regrasp.formats.arrays import is_pictures, picture_file
+from regrasp.formats.loose.npy import read_npy
+from regrasp.formats.roles import is_camera_name
 from regrasp.formats.timeline import unix_units
+from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.video.container import MAX_PIXELS
-from regrasp.video.stills import LazyFrames
+from regrasp.video.stills import LazyFrames, has_signed_colours
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp")
 _NUMBER = re.compile(r"([0-9]{10}\.[0-9]{1,9}|[0-9]{1,19})")
 _MOST_CAMERAS = 16
+_MOST_SAMPLED = 3
+
+
+def npy_frames(files: Mapping[str, File]) -> dict[str, File]:
+    """The npy files that are numbered alike and each hold one picture, going by a few of them."""
+    series = defaultdict[tuple[str, ...], dict[str, File]](dict)
+    for path, file in files.items():
+        folder, _, name = path.rpartition("/")
+        if is_npy(name) and _NUMBER.search(name):
+            series[folder, *_NUMBER.split(name)[::2]][path] = file
+    found: dict[str, File] = {}
+    for own in (own for own in series.values() if len(own) > 1):
+        sampled = list(own)[:: -(-len(own) // _MOST_SAMPLED)]
+        found |= own if any(_holds_picture(path, own[path]) for path in sampled) else {}
+    return found
+
+
+def is_npy(path: str) -> bool:
+    return path.lower().endswith(".npy")
+
+
+def _holds_picture(path: str, file: File) -> bool:
+    """A table of steps can have the shape of a grey picture, and stacked episodes or points that of one in floats."""
+    with suppress(DamagedFileError):
+        array = read_npy(file)
+        is_plain = len(array.shape) == 3 and array.dtype == np.uint8 and array.shape[2] == 3
+        return (is_plain or is_camera_name(path)) and is_pictures(path, (1, *array.shape), array.dtype)
+    return False
 
 
 def listed_stills(column: object, pictures: Mapping[str, File]) -> dict[int, str]:
@@ -25,7 +61,7 @@ def listed_stills(column: object, pictures: Mapping[str, File]) -> dict[int, str
     if (
         not isinstance(column, np.ndarray)
         or column.ndim != 1
-        or not str(next(iter(column), "")).lower().endswith(PICTURE_SUFFIXES)
+        or not str(next(iter(column), "")).lower().endswith((*PICTURE_SUFFIXES, ".npy"))
     ):
         return {}
     by_end = defaultdict(list)
@@ -41,14 +77,14 @@ def listed_stills(column: object, pictures: Mapping[str, File]) -> dict[int, str
     return found
 
 
-def numbered_stills(pictures: Mapping[str, File]) -> Iterator[tuple[str, LazyFrames, NDArray[Any] | None]]:
+def numbered_stills(pictures: Mapping[str, File], steps: int) -> Iterator[tuple[str, LazyFrames, NDArray[Any] | None]]:
     """Each camera's path without the frames' numbers, its frames, and their times if those numbers are Unix time."""
     series = defaultdict(list)
     for path, file in pictures.items():
         folder, _, name = path.rpartition("/")
         pieces = _NUMBER.split(name.rpartition(".")[0])
-        series[folder, tuple(pieces[::2])].append((pieces[1::2], file))
-    for (folder, texts), frames in series.items():
+        series[folder, tuple(pieces[::2]), is_npy(name)].append((pieces[1::2], file))
+    for (folder, texts, are_arrays), frames in series.items():
         counts = [len(set(own)) for own in zip(*(numbers for numbers, _ in frames), strict=True)]
         counter = max(range(len(counts)), key=lambda at: (counts[at], len(frames[0][0][at]), at))
         cameras = defaultdict(list)
@@ -63,15 +99,34 @@ def numbered_stills(pictures: Mapping[str, File]) -> Iterator[tuple[str, LazyFra
             own.sort(key=lambda frame: frame[0])
             stamps, files = np.array([number for number, _ in own]), dict(enumerate(file for _, file in own))
             is_dated = bool(unix_units(own[0][0])) and stamps.dtype.kind in "if"
-            if not is_dated and own[-1][0] - own[0][0] < 2 * len(own) and 1 in np.diff(stamps):
-                files = {int(number - own[0][0]): file for number, file in own}  # A lost frame must shift no other.
-            yield name, as_frames(files, max(files) + 1), stamps if is_dated else None
+            first, last = own[0][0], own[-1][0]
+            ends_with_rows = last - steps in (-1, 0)
+            if not is_dated and (ends_with_rows or last - first < 2 * len(own)) and 1 in np.diff(stamps):
+                # Numbers start at 0 or 1, so a later start means that the first frames are lost.
+                first = last + 1 - steps if ends_with_rows and first > 1 else first
+                files = {int(number - first): file for number, file in own}
+            yield name, as_frames(files, max(files) + 1, are_arrays=are_arrays), stamps if is_dated else None
 
 
-def as_frames(files: Mapping[int, File], count: int) -> LazyFrames:
-    return LazyFrames(partial(_read, [files.get(number) for number in range(count)]), range(count))
+def as_frames(files: Mapping[int, File], count: int, *, are_arrays: bool) -> LazyFrames:
+    sampled = map(_pixels, list(files.values())[:: -(-len(files) // _MOST_SAMPLED)] if are_arrays else ())
+    is_signed = any(has_signed_colours(pixels[None]) for pixels in sampled if pixels is not None)
+    read = partial(_read_array, is_signed=is_signed) if are_arrays else partial(read_whole, most_bytes=4 * MAX_PIXELS)
+    return LazyFrames(partial(_read, read, [files.get(number) for number in range(count)]), range(count))
 
 
-def _read(files: Sequence[File | None], number: int) -> bytes:
+def _read(read: Callable[[File], bytes], files: Sequence[File | None], number: int) -> bytes:
     """Empty where there is no file, so that the gate names that frame."""
-    return read_whole(file, 4 * MAX_PIXELS) if (file := files[number]) else b""
+    return read(file) if (file := files[number]) else b""
+
+
+def _read_array(file: File, *, is_signed: bool) -> bytes:
+    return b"" if (pixels := _pixels(file)) is None else picture_file(pixels, is_signed=is_signed)
+
+
+def _pixels(file: File) -> NDArray[Any] | None:
+    with suppress(DamagedFileError):
+        array = read_npy(file)
+        if is_pictures("depth", (1, *array.shape), array.dtype) and file.size <= 4 * MAX_PIXELS:
+            return array.block(0, array.shape)
+    return None

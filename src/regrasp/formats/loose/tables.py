@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 
 from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged
-from regrasp.formats.array_file import EPISODE
 from regrasp.formats.arrays import MAX_ARRAY_BYTES
 from regrasp.formats.boundaries import is_named_as_episode
 from regrasp.formats.columns import to_array
@@ -25,6 +24,7 @@ from regrasp.formats.documents import as_text
 from regrasp.formats.loose import csv_columns
 from regrasp.formats.loose.fields import read_json
 from regrasp.formats.loose.headings import arrays_among
+from regrasp.formats.marks import EPISODE
 from regrasp.formats.parquet import open_parquet
 from regrasp.formats.roles import guess_role, is_signal, precedence
 from regrasp.formats.selections import Index

@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from regrasp.files.local import LocalFolder
-from regrasp.formats.array_file import MAX_EPISODES
+from regrasp.formats.array_file import MAX_EPISODES, is_chosen
 from regrasp.formats.arrays import build_episode, unread_fields
 from regrasp.formats.boundaries import divide, refuse_steps
 from regrasp.formats.documents import as_object
@@ -195,7 +195,7 @@ def _divided(location: str, files: Mapping[str, File], layout: str | None) -> Co
         raise SourceError(f"{location}: holds no arrays under data/. Check that it is a replay buffer.")
     kind = f"Zarr v{3 if any(array.is_v3 for array in data.values()) else 2}"
     if _ENDS not in arrays and (grouped := tree.grouped()):
-        if not layout:
+        if not is_chosen(layout):
             refuse_steps(location, next(path for path in data if "/" in path), grouped[0].arrays, len(grouped))
         grouped = [replace(episode, attributes={**attributes, **episode.attributes}) for episode in grouped]
         return Contents(kind, grouped, metadata_files=described)
