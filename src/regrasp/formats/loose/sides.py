@@ -68,7 +68,7 @@ class EpisodeSides:
                 del arrays[name]
                 name = self._camera_name(re.sub("[_/.]?(path|file|filename)s?$", "", name), arrays)
                 files = {row: pictures[path] for row, path in paths.items()}
-                arrays[name] = as_frames(files, len(column), are_arrays=all(map(is_npy, paths.values())))
+                arrays[name] = as_frames(name, files, len(column), are_arrays=all(map(is_npy, paths.values())))
                 unlisted = {path: unlisted[path] for path in unlisted.keys() - paths.values()}
         for path, frames, times in numbered_stills(dict(sorted(unlisted.items())), steps):
             arrays[name := self._camera_name(path, arrays)] = frames

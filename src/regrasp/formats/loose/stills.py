@@ -21,7 +21,8 @@ from regrasp.formats.timeline import unix_units
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.video.container import MAX_PIXELS
-from regrasp.video.stills import LazyFrames, has_signed_colours
+from regrasp.video.levels import ColourLevels
+from regrasp.video.stills import LazyFrames
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".webp", ".bmp")
 _NUMBER = re.compile(r"([0-9]{10}\.[0-9]{1,9}|[0-9]{1,19})")
@@ -105,14 +106,15 @@ def numbered_stills(pictures: Mapping[str, File], steps: int) -> Iterator[tuple[
                 # Numbers start at 0 or 1, so a later start means that the first frames are lost.
                 first = last + 1 - steps if ends_with_rows and first > 1 else first
                 files = {int(number - first): file for number, file in own}
-            yield name, as_frames(files, max(files) + 1, are_arrays=are_arrays), stamps if is_dated else None
+            yield name, as_frames(name, files, max(files) + 1, are_arrays=are_arrays), stamps if is_dated else None
 
 
-def as_frames(files: Mapping[int, File], count: int, *, are_arrays: bool) -> LazyFrames:
-    sampled = map(_pixels, list(files.values())[:: -(-len(files) // _MOST_SAMPLED)] if are_arrays else ())
-    is_signed = any(has_signed_colours(pixels[None]) for pixels in sampled if pixels is not None)
-    read = partial(_read_array, is_signed=is_signed) if are_arrays else partial(read_whole, most_bytes=4 * MAX_PIXELS)
-    return LazyFrames(partial(_read, read, [files.get(number) for number in range(count)]), range(count))
+def as_frames(name: str, files: Mapping[int, File], count: int, *, are_arrays: bool) -> LazyFrames:
+    read = map(_pixels, list(files.values())[:: -(-len(files) // _MOST_SAMPLED)] if are_arrays else ())
+    sampled = [pixels for pixels in read if pixels is not None]
+    levels = ColourLevels.of(name, np.array([pixels for pixels in sampled if pixels.shape == sampled[0].shape]))
+    load = partial(_read_array, levels=levels) if are_arrays else partial(read_whole, most_bytes=4 * MAX_PIXELS)
+    return LazyFrames(partial(_read, load, [files.get(n) for n in range(count)]), range(count), levels.findings)
 
 
 def _read(read: Callable[[File], bytes], files: Sequence[File | None], number: int) -> bytes:
@@ -120,8 +122,8 @@ def _read(read: Callable[[File], bytes], files: Sequence[File | None], number: i
     return read(file) if (file := files[number]) else b""
 
 
-def _read_array(file: File, *, is_signed: bool) -> bytes:
-    return b"" if (pixels := _pixels(file)) is None else picture_file(pixels, is_signed=is_signed)
+def _read_array(file: File, levels: ColourLevels) -> bytes:
+    return b"" if (pixels := _pixels(file)) is None else picture_file(pixels, levels)
 
 
 def _pixels(file: File) -> NDArray[Any] | None:

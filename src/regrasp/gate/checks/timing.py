@@ -11,6 +11,7 @@ from regrasp.model.finding import Finding, Severity
 
 STREAM = "timestamp"
 _LOAD = "The robot seems to leap there. Lighten the load on the recording machine."
+_APART = "If those are separate attempts, --cut gap:SECONDS divides them."
 
 
 def longest_step_s(measured: Measurement, _: Peers | None = None) -> float:
@@ -70,7 +71,7 @@ def _steps(measured: Measurement, reference: Reference, limits: Limits) -> Itera
             timing.longest_step[0],
             timing.longest_step[1],
             evidence={"gap_s": gap_s, "limit_s": limit_s},
-            remedy=_LOAD,
+            remedy=f"{_LOAD} {_APART}" if gap_s > const.LONG_WAIT_S else _LOAD,
         )
     if timing.repeated_times:
         yield Finding(
