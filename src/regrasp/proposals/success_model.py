@@ -8,16 +8,18 @@ the weight that it earns on the known failures, so pictures count only where the
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, softmax
 
 from regrasp.proposals.features import EpisodeFeatures, Pace, between
 from regrasp.recovery.motion import Array
 
-_MOMENTS, _ENDINGS, _PATCHES = 1000, 100, 200
+_MOMENTS, _ENDINGS, _PATCHES = 4000, 400, 200
 _FEATURES_EACH, _EARLIEST_SHARE, _REACHES = 4, 0.3, (6, 16, 40)
-_SHORTFALLS, _USUAL_LIMIT = (-1, 4), 1.3  # In the successes' own spread.
+_DRIVE_S = 0.15
+_SHORTFALLS, _USUAL_LIMIT = (-1, 6), 1.6  # In the successes' own spread.
 _CAUTION, _LEAST_SPREAD = 1.5, 2e-3  # A few successes understate that spread.
-_SHARPNESS, _ROUNDS = 1.8, 3
+_SHARPNESS, _ROUNDS = 1.2, 3
 _STEEPNESS = 4, 0.4  # Within the limit and beyond it: a usual attempt has succeeded, but an odd one may have too.
 
 
@@ -89,11 +91,12 @@ class _Moments:
         return np.asarray(np.sqrt((nearest + self._constant).clip(0)))
 
     def _steps(self, own: EpisodeFeatures) -> Array:
-        """Where it is, and how far it has come, which does not depend on where the objects lay."""
+        """Where it is, how it pushes, and how far it has come. The last two do not depend on where the objects lay."""
         rows = self._pace.rows(own)
         pose, hand = between(own.smoothed(own.pose), rows), between(np.hstack([own.grips, own.widths]), rows)
         before = [(np.arange(len(rows)) - reach).clip(0) for reach in _REACHES]
-        return np.hstack([pose, hand, hand[before[0]], *(pose - pose[other] for other in before)])
+        drive = between(gaussian_filter1d(own.drive, _DRIVE_S * own.rate_hz, axis=0), rows)
+        return np.hstack([pose, drive, hand, *hand[before[:2]], *(pose - pose[before])])
 
 
 class _Patches:
