@@ -30,7 +30,7 @@ class Subject:
         return f"{self.name}_doubt", f"{self.name}_confidence", f"{self.name}_check"
 
 
-PHASES, OUTCOMES = Subject("phase", 0.9, -7), Subject("outcome", -1.5, -12)
+PHASES, OUTCOMES = Subject("phase", -0.7, -11), Subject("outcome", -2.3, -12.5)
 MODES = Subject("failure_mode", 0.6, -10)
 
 

@@ -11,7 +11,7 @@ from regrasp.recovery.motion import Array, EpisodeMotion, RobotBody
 from regrasp.recovery.phases import swings
 
 _USUAL_STEPS, _MOST_STEPS, _LONGEST_STEP_S = 120, 2000, 0.12
-_STILL_PACE = 0.1
+_STILL_PACE = 0.03
 _SMOOTH_S = 0.06
 _REACHES, _LAGS_S = (2, 6, 16, 40), (0.25, 0.6)
 _FAR_STEPS, _FAR_S = 40, 3

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -31,7 +30,11 @@ class Example:
 
 @dataclass(frozen=True)
 class ProposedPhases:
-    """`doubt` is the share of trees that vote against them all through their weakest half second, around `doubt_s`."""
+    """`doubt`, from 0 to 1, is how far the trees and the posterior dispute them for half a second on end.
+
+    The trees doubt a step that is unlike the examples, and the posterior a boundary that could as well lie elsewhere.
+    `doubt_s` is where to look.
+    """
 
     spans: Sequence[Stretch]
     doubt: float
@@ -51,14 +54,13 @@ class PhaseModel:
         self._codes = np.unique(np.concatenate(codes))
         states = [np.searchsorted(self._codes, own) for own in codes]
         courses = [self._pace.course(one, one.pose, 20) for one in everyone]
-        invention = min(_FEW_EXAMPLES / len(examples), 1)  # Many examples show for themselves what can happen.
+        invention = min(_FEW_EXAMPLES / len(examples), 1)  # Many examples show for themselves where things lie.
         spread = max(_SPREAD * invention, _LEAST_SPREAD) * np.median(np.std(courses, axis=0), axis=0)
-        vary = partial(varied, spread=spread, mishaps=invention, rng=rng)
         copies = max(round(effort * _COPIES) // len(examples), _FEWEST_COPIES)
         steps = (
             step
             for one, own in zip(everyone, states, strict=False)
-            for step in self._steps(one, own, [vary(one) for _ in range(copies - 1)])
+            for step in self._steps(one, own, [varied(one, spread, rng) for _ in range(copies - 1)])
         )
         features, classes = map(np.concatenate, zip(*steps, strict=True))
         kept = rng.permutation(len(classes))[:_MOST_TREE_ROWS]
@@ -82,9 +84,11 @@ class PhaseModel:
                 for values in (_posterior((own + _VOTE_FLOOR) ** _VOTE_WEIGHT, self._starts, self._moves), own)
             )
             states, window = posterior.argmax(axis=1), round(TOLERANCE_S * one.rate_hz) + 1
-            doubts = minimum_filter1d(1 - support[np.arange(len(one)), states], window)
+            doubts = minimum_filter1d(1 - np.array([support, posterior])[:, np.arange(len(one)), states], window)
             spans = spans_of(self._codes[states], self.names, one.rate_hz, one.duration_s)
-            yield ProposedPhases(spans, float(doubts.max()), float(doubts.argmax() / one.rate_hz))
+            yield ProposedPhases(
+                spans, float(doubts.max(axis=1).mean()), float(doubts.sum(axis=0).argmax() / one.rate_hz)
+            )
 
     def _steps(
         self, own: EpisodeFeatures, states: Array, variations: Sequence[tuple[EpisodeFeatures, Array]]

@@ -8,7 +8,7 @@ from regrasp.proposals.features import FEWEST_ROWS, EpisodeFeatures, between
 from regrasp.recovery.motion import Array
 from regrasp.recovery.phases import swings
 
-_RETRY_SHARE, _SLIP_SHARE = 0.35, 0.3
+_RETRY_SHARE, _SLIP_SHARE = 0.25, 0.3
 _GRIPPER_S, _RUN_UP_S = 0.4, 1.0
 
 
@@ -33,17 +33,14 @@ class _Rows:
         return _Rows(*(np.concatenate([getattr(x, field.name) for x in (self, other)]) for field in fields(self)))
 
 
-def varied(
-    own: EpisodeFeatures, spread: Array, mishaps: float, rng: np.random.Generator
-) -> tuple[EpisodeFeatures, Array]:
+def varied(own: EpisodeFeatures, spread: Array, rng: np.random.Generator) -> tuple[EpisodeFeatures, Array]:
     """A variation, and for each of its rows the original row whose phase it has.
 
-    It goes at other speeds and a little elsewhere, by `spread`. It may pause, start late or end early. `mishaps`, from
-    0 to 1, scales its chance of a retry or a slip.
+    It goes at other speeds and a little elsewhere, by `spread`. It may pause, retry, slip, start late or end early.
     """
     made, luck = _elsewhere(_retimed(own, rng), spread, rng), rng.random()
-    if len(made) >= FEWEST_ROWS and luck < mishaps * (_RETRY_SHARE + _SLIP_SHARE):
-        made = _retried(made, own.rate_hz, rng) if luck < mishaps * _RETRY_SHARE else _slipped(made, rng)
+    if len(made) >= FEWEST_ROWS and luck < _RETRY_SHARE + _SLIP_SHARE:
+        made = _retried(made, own.rate_hz, rng) if luck < _RETRY_SHARE else _slipped(made, rng)
     if len(made := _cut_short(made, own.rate_hz, rng)) < FEWEST_ROWS:
         return own, np.arange(len(own))
     columns = made.pose, made.drive, made.grips, made.widths, made.looks
