@@ -69,6 +69,23 @@ def test_a_retry_is_a_success_even_where_most_attempts_fail(tmp_path):
     assert proposed == ["success", *[None] * 10, *["failure"] * 13, "success"]
 
 
+def test_a_push_that_moves_nothing_tells_a_success(tmp_path):
+    def pressed(seed):
+        """Commands are velocities. Each attempt stops half way, and the even ones press on there for a second."""
+        count = len((made := attempt(seed)).times_s)
+        rows = np.r_[: count // 2, [count // 2] * int(made.rate_hz), count // 2 : count]
+        made = replace(made.take(rows), times_s=(np.arange(len(rows)) / made.rate_hz).astype(np.float32))
+        rates = np.gradient(made.signals[STATE][:, :-1], axis=0) * made.rate_hz
+        rates[count // 2 : count // 2 + int(made.rate_hz), 0] -= np.abs(rates[:, 0]).max() * (seed % 2 == 0)
+        made.signals[ACTION][:, :-1] = rates
+        return made
+
+    outcomes = ["success", "failure"] * 9
+    regrasp.ingest(write_dataset(tmp_path / "set", map(pressed, range(18))))
+    regrasp.annotate(marks=[Label(n, {"outcome": outcomes[n]}) for n in range(10)], outcomes=True)
+    assert [row["proposed_outcome"] for row in regrasp.list_episodes()[10:]] == outcomes[10:]
+
+
 def test_unexplained_failures_are_grouped_and_named_at_once(tmp_path, run):
     modes = [None, "drop", "stall"] * 4
     stored(tmp_path / "set", modes)
