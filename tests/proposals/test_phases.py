@@ -11,6 +11,7 @@ from regrasp import Label, RegraspError
 from regrasp.catalog.phases import corrected, read_phases
 from regrasp.formats.control import Stretch
 from regrasp.proposals.features import Steering
+from regrasp.proposals.timelines import usual_order
 from regrasp.recovery.motion import fit_body, motion_of
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, STATE, record, write_dataset
@@ -85,13 +86,14 @@ def test_three_examples_are_carried_through_speeds_pauses_retries_skips_and_earl
     assert not regrasp.annotate().versions
 
 
-def test_a_gripper_that_opens_too_soon_does_not_end_the_phase(tmp_path):
-    made = [*map(plain, range(4))]
-    for values in (made[3].signals[STATE], made[3].signals[ACTION]):
+@pytest.mark.parametrize("examples", [3, 24])
+def test_a_gripper_that_opens_too_soon_does_not_end_the_phase(tmp_path, examples):
+    made = [*map(plain, range(examples + 1))]
+    for values in (made[-1].signals[STATE], made[-1].signals[ACTION]):
         values[int(0.55 * len(values)) :, -1] = values[-1, -1]
     ids = stored(tmp_path / "set", made)
-    regrasp.annotate(marks=[label for n in range(3) for label in marks(n, made[n])])
-    assert [one.start_s for one in phases(ids[3])] == pytest.approx(starts_s(made[3]), abs=0.4)
+    regrasp.annotate(marks=[label for n in range(examples) for label in marks(n, made[n])])
+    assert [one.start_s for one in phases(ids[-1])] == pytest.approx(starts_s(made[-1]), abs=0.4)
 
 
 @pytest.mark.parametrize("are_rates", [True, False])
@@ -190,6 +192,18 @@ def test_a_mark_takes_the_place_of_its_namesake_and_moves_the_neighbours_ends():
     expected = [Stretch(0, 2, "reach"), Stretch(2, 3, "grasp"), Stretch(3, 6, "lift")]
     assert corrected(proposed, [Stretch(2, 3, "grasp")]) == expected
     assert corrected([Stretch(3, 5, "pour")], [Stretch(6, 8, "pour")]) == [Stretch(6, 8, "pour")]
+
+
+@pytest.mark.parametrize(("start_s", "end_s"), [(4, 5), (1, 2), (3, 4), (2, 4)])
+def test_a_mark_inside_a_neighbour_keeps_the_order_of_the_phases(start_s, end_s):
+    proposed = [Stretch(0, 2.5, "reach"), Stretch(2.5, 3.5, "grasp"), Stretch(3.5, 6, "lift")]
+    mark = Stretch(start_s, end_s, "grasp")
+    assert corrected(proposed, [mark]) == [Stretch(0, start_s, "reach"), mark, Stretch(end_s, 6, "lift")]
+
+
+def test_one_odd_example_does_not_renumber_the_phases():
+    examples = [[Stretch(n, n + 1, name) for n, name in enumerate(names)] for names in ("acb", "abc", "abc", "ab")]
+    assert usual_order(examples) == [*"abc"]
 
 
 def test_signals_alone_need_no_learning_library():

@@ -70,11 +70,15 @@ def corrected(proposed: Sequence[Stretch], marked: Sequence[Stretch]) -> list[St
         namesakes = [span for span in kept if span.name == mark.name]
         for old in [span for span in namesakes if _overlap(span, mark)] or namesakes * (len(namesakes) == 1):
             kept.remove(old)
-            for n, span in enumerate(kept):
-                if abs(span.end_s - old.start_s) < _TOUCHING_S:
-                    kept[n] = replace(span, end_s=max(span.end_s, min(mark.start_s, old.end_s)))
-                elif abs(span.start_s - old.end_s) < _TOUCHING_S:
-                    kept[n] = replace(span, start_s=min(span.start_s, max(mark.end_s, old.start_s)))
+            before = [n for n, span in enumerate(kept) if abs(span.end_s - old.start_s) < _TOUCHING_S]
+            after = [n for n, span in enumerate(kept) if abs(span.start_s - old.end_s) < _TOUCHING_S]
+            # A mark may lie inside a neighbour, which must not be left on both sides of it.
+            earliest_s = min([old.start_s, *(kept[n].start_s for n in before if _overlap(kept[n], mark))])
+            latest_s = max([old.end_s, *(kept[n].end_s for n in after if _overlap(kept[n], mark))])
+            for n in before if mark.end_s > earliest_s else ():
+                kept[n] = replace(kept[n], end_s=min(mark.start_s, latest_s))
+            for n in after if mark.start_s < latest_s else ():
+                kept[n] = replace(kept[n], start_s=max(mark.end_s, earliest_s))
     for mark in marked:
         sides = (
             (replace(span, end_s=min(span.end_s, mark.start_s)), replace(span, start_s=max(span.start_s, mark.end_s)))

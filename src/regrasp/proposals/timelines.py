@@ -1,5 +1,6 @@
 """Spans as a code for each sample, and back. A code has a bit for each phase, so two arms may be in two at once."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -51,9 +52,10 @@ def agree(one: Sequence[Stretch], other: Sequence[Stretch]) -> bool:
 
 
 def usual_order(examples: Sequence[Sequence[Stretch]]) -> list[str]:
-    """The order of the example with the most phases. A phase that it lacks comes after the one that it followed."""
+    """The commonest order of the examples with the most phases. Another phase comes after the one that it followed."""
+    counts = Counter(tuple(dict.fromkeys(str(span.name) for span in spans)) for spans in examples)
     order: list[str] = []
-    for names in sorted(([*dict.fromkeys(str(x.name) for x in spans)] for spans in examples), key=len, reverse=True):
+    for names in sorted(counts, key=lambda own: (len(own), counts[own]), reverse=True):
         for before, name in pairwise([None, *names]):
             if name and name not in order:
                 order.insert(order.index(before) + 1 if before else 0, name)
