@@ -220,7 +220,13 @@ _ROBOTS = (
             )
         },
     ),
-    Robot("droid", DATA / "custom/droid_json", faulty={"its task is blank": (0, 4, 5, 6, 9)}, is_held_out=True),
+    Robot(
+        "droid",
+        DATA / "custom/droid_json",
+        faulty={"its task is blank": (0, 4, 5, 6, 9)},
+        seen_later={"every reading stops at speed for 1.4 s while the commands go on": (2,)},
+        is_held_out=True,
+    ),
     Robot(
         "indy7",
         FETCHED / "indy7",

@@ -98,3 +98,21 @@ def test_a_dropped_camera_may_have_lost_its_files(v21, tmp_path):
     result = regrasp.convert(v21, tmp_path / "copy", to="lerobot-v3", keep="pass", drop_features=[FRONT], workers=1)
 
     assert [one.source_index for one in result.written] == [0, 1, 2, 3]
+
+
+def reach(recording, seed, wait_rows=0):
+    """One quick move by steps, which is never at rest, with its measured speeds."""
+    random = np.random.default_rng(seed)
+    rows = np.linspace(0, 1, random.integers(40, 50))[:, None]
+    steps = random.uniform(0.01, 0.02, 3) * (np.sin(rows * random.uniform(2, 3, 3)) - 0.1)
+    steps = np.vstack([steps, np.zeros((wait_rows, 3))])
+    place = np.vstack([np.zeros(3), steps.cumsum(axis=0)[:-1]])
+    signals = {STATE: place, "observation.joint_vel": steps * 20, ACTION: steps}
+    signals = {name: values.astype(np.float32) for name, values in signals.items()}
+    return replace(recording, times_s=np.arange(len(steps), dtype=np.float32) / 20, signals=signals, channels={})
+
+
+def test_a_wait_after_a_quick_reach_by_steps_is_a_wait(gate, blind):
+    recordings = [reach(recording, n, wait_rows=120 * (n == 2)) for n, recording in enumerate(blind)]
+
+    assert causes(gate(recordings)) == {2: ["idle_end"]}

@@ -35,8 +35,10 @@ def _zero_filled(measured: Measurement, reference: Reference) -> Iterator[Findin
         channels, first = channels_of(reference.robot), fill.channels[0]
         command, pairs = channels.keys.index((name, first)), channels.pairs
         joint = channels.keys.index((fill.joint[0], fill.joint[1]))
-        if not channels.is_position[[command, joint]].any():
-            continue  # A velocity rests at 0.
+        # A velocity rests at 0. A position looks like one if its zeros come every few rows.
+        is_brief = (fill.span[1] - fill.span[0]) * measured.rate_hz < const.LONGEST_MENDED
+        if not (channels.is_position[command] or (is_brief and channels.is_position[joint] and not len(pairs))):
+            continue
         if joint in pairs.state and command not in pairs.command:
             continue  # That joint moved with it by chance.
         names, (start_s, end_s) = some_of((reference.channel(name, c) for c in fill.channels), 3), fill.span
@@ -62,7 +64,9 @@ def _never_commanded(measured: Measurement, channels: Channels) -> Iterator[Find
 
 
 def _several_attempts(measured: Measurement, channels: Channels) -> Iterator[Finding]:
-    posed = channels.streams[channels.is_state & channels.is_position & channels.is_robot].tolist()
+    posed = channels.streams[
+        channels.is_state & channels.is_position & channels.is_robot & ~channels.is_rotation
+    ].tolist()
     resets = {name: measured.signals[name].resets_s for name in dict.fromkeys(posed)}
     name = max(resets, key=lambda name: len(resets[name]), default=None)
     if name is not None and len(times_s := resets[name]):

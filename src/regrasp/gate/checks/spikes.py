@@ -111,7 +111,7 @@ def _limit(kind: str, measured: Measurement, peers: Peers) -> Array:
     if kind == "stale":  # However little the task uses a joint, the episode before may have left it anywhere.
         is_fresh = channels.is_position & ~channels.is_silent & (channels.figure(measured, "update_hz") == 0)
         is_fresh &= channels.is_fine | (channels.scale > 2 * channels.stroke)
-        return np.where(channels.is_robot & is_fresh, limit, np.inf)
+        return np.where(channels.is_robot & is_fresh & ~channels.is_rotation, limit, np.inf)
     is_joint &= (kind == "glitch") | (channels.is_state & (kind == "jump"))  # A target may step.
     is_joint &= kind == "glitch" or not measured.is_simulated
     # A coarse encoder looks like a joint at rest, but neither leaps by many counts and past its whole travel.

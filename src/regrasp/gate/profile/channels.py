@@ -170,6 +170,10 @@ class Channels:
             self.kinds[is_speed], self.rest[is_speed] = Kind.VELOCITY, 0
         for own in (is_free & (self.streams == spec.name) for spec in self.specs):  # The rest of a stream is alike.
             self.kinds[own & (2 * np.sum(self.kinds[own] == Kind.VELOCITY) > own.sum())] = Kind.VELOCITY
+        # In a task that is one quick move, a speed is seldom at rest, so its middle is not its zero.
+        is_speed = (self.hints == Kind.VELOCITY) | np.isin(np.arange(len(self)), self.pairs.command[self.pairs.is_rate])
+        is_speed &= (self.usual("low") <= 0) & (self.usual("high") >= 0) & self.is_restless
+        self.rest[is_speed & self.is_rate], self._latest = 0, None
         # States that no command is left to explain may be objects, which can lie or leap any way.
         paired = np.array([self.pairs.state, self.pairs.command])
         is_tight = np.isin(np.arange(len(self)), paired[:, self.pairs.is_tight])
