@@ -8,7 +8,7 @@ from recovery.scenes import dagger, write
 
 import regrasp
 from regrasp import Label, RegraspError
-from regrasp.catalog.phases import corrected, read_phases
+from regrasp.catalog.phases import corrected, read_marks, read_phases
 from regrasp.formats.control import Stretch
 from regrasp.proposals.features import Steering
 from regrasp.proposals.timelines import usual_order
@@ -199,6 +199,28 @@ def test_a_mark_inside_a_neighbour_keeps_the_order_of_the_phases(start_s, end_s)
     proposed = [Stretch(0, 2.5, "reach"), Stretch(2.5, 3.5, "grasp"), Stretch(3.5, 6, "lift")]
     mark = Stretch(start_s, end_s, "grasp")
     assert corrected(proposed, [mark]) == [Stretch(0, start_s, "reach"), mark, Stretch(end_s, 6, "lift")]
+
+
+def test_a_correction_of_one_arm_leaves_the_other_arms_phases():
+    left = [Stretch(0, 4, "left_reaches"), Stretch(4, 8, "left_holds"), Stretch(8, 10, "left_leaves")]
+    right = [Stretch(1, 5, "right_reaches"), Stretch(5, 6, "right_holds"), Stretch(6, 9, "right_leaves")]
+
+    found = corrected([*left, *right], [Stretch(3.8, 8, "left_holds")])
+
+    assert set(found) == {Stretch(0, 3.8, "left_reaches"), Stretch(3.8, 8, "left_holds"), left[2], *right}
+
+
+def test_a_correction_keeps_the_persons_other_marks_and_a_whole_marking_replaces_them(tmp_path, run):
+    [episode] = stored(tmp_path / "set", [plain(0)])
+
+    def marked(text):
+        run("annotate", "--mark", text, "--workers", 1)
+        return read_marks(Store.open().snapshot(), [episode])[episode].spans
+
+    *_, home = marked("0=0 reach, 2 grasp, 3 carry, 6 go home")
+    moved = [Stretch(0, 2, "reach"), Stretch(2, 3.5, "grasp"), Stretch(3.5, 6, "carry"), home]
+    assert marked("0=3.5-6 carry") == moved
+    assert [span.name for span in marked("0=0 reach, 4 go home")] == ["reach", "go_home"]
 
 
 def test_one_odd_example_does_not_renumber_the_phases():

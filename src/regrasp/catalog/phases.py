@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from regrasp.formats.control import PHASE, Stretch
 from regrasp.store import annotations
@@ -64,8 +65,13 @@ def phase_spans(labels: Sequence[Label]) -> list[Stretch]:
 
 
 def corrected(proposed: Sequence[Stretch], marked: Sequence[Stretch]) -> list[Stretch]:
-    """A mark takes the place of the proposed span of its name, whose neighbours then end where the mark does."""
-    kept = list(proposed)
+    """A mark takes the place of the proposed span of its name, whose neighbours then end where the mark does.
+
+    Where phases run side by side, as two arms' do, a few such corrections leave the other arm's alone.
+    """
+    kept, names = list(proposed), {span.name for span in proposed}
+    is_layered = any(min(a.end_s, b.end_s) - max(a.start_s, b.start_s) > _TOUCHING_S for a, b in combinations(kept, 2))
+    spared = names if is_layered and 2 * len(marked) <= len(proposed) else set()
     for mark in marked:
         namesakes = [span for span in kept if span.name == mark.name]
         for old in [span for span in namesakes if _overlap(span, mark)] or namesakes * (len(namesakes) == 1):
@@ -79,7 +85,8 @@ def corrected(proposed: Sequence[Stretch], marked: Sequence[Stretch]) -> list[St
                 kept[n] = replace(kept[n], end_s=min(mark.start_s, latest_s))
             for n in after if mark.start_s < latest_s else ():
                 kept[n] = replace(kept[n], start_s=max(mark.end_s, earliest_s))
-    for mark in marked:
+    kept = [span for span in kept if span.end_s - span.start_s > _TOUCHING_S]
+    for mark in (mark for mark in marked if mark.name not in spared):
         sides = (
             (replace(span, end_s=min(span.end_s, mark.start_s)), replace(span, start_s=max(span.start_s, mark.end_s)))
             for span in kept

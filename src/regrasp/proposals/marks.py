@@ -8,7 +8,7 @@ from itertools import groupby
 from regrasp.catalog.episode_sheet import EpisodeSheet
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, select
-from regrasp.catalog.phases import read_named_phases
+from regrasp.catalog.phases import corrected, phase_spans, read_named_phases
 from regrasp.catalog.recorded import read_happenings
 from regrasp.formats.control import PHASE, REASON
 from regrasp.model.wording import suggestion
@@ -21,6 +21,7 @@ from regrasp.store.lineage import episode_rows, source_numbers
 from regrasp.store.store import Change, Snapshot
 from regrasp.store.vocabulary import join_words, read_vocabulary, spelling
 
+_SAME_END_S = 0.5
 _MARK = re.compile(r"\s*(\d{1,9}(?:\.\d*)?)(?:\s*-\s*(\d{1,9}(?:\.\d*)?))?\s+(\S.*?)\s*")
 
 
@@ -56,7 +57,7 @@ def read_examples(snapshot: Snapshot, path: FilePath) -> list[Label]:
 
 
 def save_marks(change: Change, table: EpisodeTable, labels: Sequence[Label], provenance: Provenance) -> None:
-    """New words join the vocabulary. An episode's phases take the place of those that it had in `labels`.
+    """New words join the vocabulary. Phases from end to end replace an episode's marks, and others correct them.
 
     A phase with no end lasts until the next starts. `table` has the episodes among which a number is looked up first.
     """
@@ -74,7 +75,22 @@ def save_marks(change: Change, table: EpisodeTable, labels: Sequence[Label], pro
     old = annotations.read_set(change.base, DEFAULT_SET, episodes={label.episode for label in phases})
     blanks = [replace(x, values={PHASE: None}) for own in old.values() for x in own if x.end_s and PHASE in x.values]
     given = [replace(x, values=join_words(change, x.values)) for x in (*phases, *others)]
-    labelling.add_labels(change, [*blanks, *given], provenance)
+    kept = [
+        label for episode, own in old.items() for label in _left_of(own, [x for x in given if x.episode == episode])
+    ]
+    labelling.add_labels(change, [*blanks, *kept, *given], provenance)
+
+
+def _left_of(old: Sequence[Label], new: Sequence[Label]) -> list[Label]:
+    """What stays of one episode's earlier marks."""
+    earlier, marked = phase_spans(old), phase_spans(new)
+    if not (earlier and marked) or (
+        min(x.start_s for x in marked) <= min(x.start_s for x in earlier)
+        and max(x.end_s for x in marked) >= max(x.end_s for x in earlier) - _SAME_END_S
+    ):
+        return []
+    left = (span for span in corrected(earlier, marked) if span not in marked)
+    return [Label(old[0].episode, {PHASE: span.name}, span.start_s, span.end_s) for span in left]
 
 
 def accepted(snapshot: Snapshot, table: EpisodeTable, episodes: Sequence[str]) -> Iterator[Label]:

@@ -18,6 +18,7 @@ from regrasp.recovery.motion import Array
 from regrasp.store.annotations import Label
 
 _MOST_ATTEMPTS, _PEERS, _FEWEST_TO_GROUP, _EXPLAINED_SHARE = 200, 100, 3, 0.5
+_MOST_DOUBT = 0.25  # A confidence of about 0.7.
 
 
 def propose_outcomes(
@@ -59,7 +60,8 @@ def propose_outcomes(
             if not modes[episode] and found.mode:
                 mode_doubts[episode] = 1 - found.mode_share
                 yield Label(episode, {keys.MODE: found.mode})
-            if not modes[episode] and found.mode_share <= _EXPLAINED_SHARE:
+            # Naming a group makes its members failures, so a doubtful one is in none.
+            if not modes[episode] and found.mode_share <= _EXPLAINED_SHARE and doubts.get(episode, 0) <= _MOST_DOUBT:
                 failures[episode] = found.traits
     checked = {episode: one for episode, one in earlier.items() if one.is_right is not None}
     for episode in checked:

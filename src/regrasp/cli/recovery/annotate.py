@@ -72,10 +72,10 @@ def annotate(
     The names of phases join the vocabulary. An episode's signals become columns of `regrasp ls`, and its spans are in
     the SQL view `annotations`.
 
-    A mark replaces the proposed span of its name, and the episode's other spans count as accepted. `--mark` and
-    `--examples` replace the marks that the episode had in the set `labels`. A single word that nearly spells an
-    existing term is refused as a slip. A task may have up to 40 phases, and its newest 60 examples are used. Play, lone
-    corrections and episodes with recorded phases get no proposed phases.
+    A mark replaces the proposed span of its name, and the episode's other spans count as accepted. Marks that reach
+    from end to end replace the episode's earlier ones in the set `labels`, and others correct them. A single word that
+    nearly spells an existing term is refused as a slip. A task may have up to 40 phases, and its newest 60 examples are
+    used. Play, lone corrections and episodes with recorded phases get no proposed phases.
     """
     from regrasp.proposals.marks import parse_marks
     from regrasp.workflows.annotate import annotate as run
@@ -111,8 +111,10 @@ def annotate(
         say_by_reason("No signals for", result.skipped)
         if any(not phase["name"] for task in result.tasks if task["example"] in recurring for phase in task["phases"]):
             choice = " --where \"task = 'TASK'\"" if len(result.tasks) > 1 else ""
-            say(f"Name a task's phases once, by their numbers: regrasp annotate{choice} --name 1=approach,2=grasp")
-            say('Or mark your own in one episode, and the rest follow: regrasp annotate --mark "0=0 reach, 2.5 pour"')
+            again = shell_command(["regrasp", "annotate", *store_words(flags["store"])])
+            example = shell_command([f"{result.tasks[0]['example'][:13]}=0 reach, 2.5 pour"])
+            say(f"Name a task's phases once, by their numbers: {again}{choice} --name 1=NAME,2=NAME")
+            say(f"Or mark your own in one episode, and the rest follow: {again} --mark {example}")
         report = flags["report"]
         say(f"The page is at {report}." if report else "--report FILE shows the frames of each phase.")
     raise typer.Exit(EXIT_FLAGGED if result.skipped else 0)
