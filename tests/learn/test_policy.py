@@ -107,6 +107,20 @@ def test_a_policy_steers_by_pictures_alone(shown, tmp_path, encoders):
         success(tmp_path / "p")
 
 
+def test_a_picture_is_embedded_once_though_its_buffer_is_reused(shown, tmp_path, encoders, monkeypatch):
+    settings = SMALL | {"steps": 1, "execute": 1}
+    regrasp.train_policy(tmp_path / "p", release="right", inputs=["front"], settings=settings, **encoders)
+    policy, embedded, picture = regrasp.Policy(tmp_path / "p"), [], np.zeros((32, 32, 3), np.uint8)
+    embed = policy._frames.embed
+    monkeypatch.setattr(policy._frames, "embed", lambda frames: embedded.append(frames[0].max()) or embed(frames))
+
+    for shade in (10, 10, 200, 200, 10):
+        picture[:] = shade
+        policy.act({"front": picture})
+
+    assert embedded == [10, 200, 10]
+
+
 def test_recap_copies_the_better_of_two_ways_where_cloning_copies_the_commoner(tmp_path):
     class Heading:
         def __init__(self, side):

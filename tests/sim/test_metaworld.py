@@ -53,6 +53,17 @@ def test_the_supervisor_leaves_the_expert_alone_and_rescues_a_policy_that_rests(
     assert resting.success and resting.takeovers >= 3
 
 
+@pytest.mark.parametrize("proposed", [None, np.full(4, 9)], ids=["demonstrating", "helping"])
+def test_a_supervisors_tremor_is_in_its_demonstrations_and_its_help_alike(proposed):
+    with MetaWorldRobot("pick-place") as env:
+        observation, errors = env.reset(seed=0)[0], {}
+        for tremor in (0, 0.1):
+            supervisor = Supervisor(env, tremor=tremor)
+            errors[tremor] = np.std([(supervisor(observation, proposed) - env.expert())[0] for _ in range(1000)])
+
+    assert errors == {0: 0, 0.1: pytest.approx(0.1, rel=0.2)}
+
+
 def test_the_wrench_shows_the_weight_that_is_carried_and_a_knock_moves_the_object():
     with MetaWorldRobot("pick-place", wrench=True, stop_at_success=False) as env:
         before = env.reset(seed=0)[0]["wrench"]

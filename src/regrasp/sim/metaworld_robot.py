@@ -131,25 +131,30 @@ class Supervisor:
 
     The policy is astray when its actions, summed with a memory of about ten steps, are `astray` full steps from the
     expert's, and stuck when its hand has not moved 5 mm in `patience` steps. Help lasts `help_steps`.
+    With a `tremor`, it demonstrates and helps with the unsteady hand of `Demonstrator`.
     """
 
-    def __init__(self, env: Any, *, astray: float = 4, patience: int = 20, help_steps: int = 15) -> None:
+    def __init__(
+        self, env: Any, *, astray: float = 4, patience: int = 20, help_steps: int = 15, tremor: float = 0
+    ) -> None:
         if not isinstance(env.unwrapped, MetaWorldRobot):
             raise RegraspError("this supervisor knows only MetaWorld. Name one for your robot.")
         self._env, self._astray, self._patience, self._help_steps = env.unwrapped, astray, patience, help_steps
+        self._unsteady = Demonstrator(env, tremor=tremor) if tremor else None
         self.reason: str | None = None
         self.reset()
 
     def reset(self) -> None:
+        if self._unsteady:
+            self._unsteady.reset()
         self._drift: Array = np.zeros(4)
         self._hands, self._left = list[Array](), 0
 
     def __call__(self, observation: Observation, proposed: Array | None) -> Array | None:
-        own = self._env.expert()
         if proposed is None:
-            return own
+            return self._act(observation)
         if not self._left:
-            self._drift = 0.9 * self._drift + proposed - own
+            self._drift = 0.9 * self._drift + proposed - self._env.expert()
             self._hands.append(observation["state"])
             recent = self._hands[-self._patience :]
             is_stuck = len(recent) == self._patience and np.ptp(recent, axis=0).max() < 0.005
@@ -158,4 +163,8 @@ class Supervisor:
             self.reset()
             self.reason, self._left = "stuck" if is_stuck else "off_course", self._help_steps
         self._left -= 1
+        return self._act(observation)
+
+    def _act(self, observation: Observation) -> Array:
+        own: Array = self._unsteady(observation, None) if self._unsteady else self._env.expert()
         return own

@@ -77,6 +77,7 @@ class Policy:
         self._queue: deque[Array] = deque()
         self._instruction: Tensor | None = None if self._texts else torch.zeros(1, 0, device=self._device)
         self._goal: Tensor | None = None
+        self._last_seen: tuple[list[Array], Tensor] | None = None
         self.instruction: str | None = None
         self.reset(instruction)
 
@@ -137,6 +138,10 @@ class Policy:
                 )
         columns = torch.from_numpy(np.concatenate(parts))[None].to(self._device)
         if self._frames:
-            embeddings = self._frames.embed([as_rgb(name, streams[name]) for name in layout.cameras])
-            columns = torch.cat([self._networks.senses.image_features(embeddings[None]), columns], 1)
+            pictures = [as_rgb(name, streams[name]) for name in layout.cameras]
+            # A slow camera shows several chunks the same picture, and embedding is most of the cost of acting.
+            if self._last_seen is None or not all(map(np.array_equal, pictures, self._last_seen[0])):
+                features = self._networks.senses.image_features(self._frames.embed(pictures)[None])
+                self._last_seen = [one.copy() for one in pictures], features
+            columns = torch.cat([self._last_seen[1], columns], 1)
         return self._networks.senses.observation(columns)
