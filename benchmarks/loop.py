@@ -20,26 +20,30 @@ import loop_online
 import loop_pixels
 import loop_play
 import loop_recap
+import loop_unsteady
 from common import earlier_results, kept_in, print_table, save, timer
 from loop_common import PROTOCOLS
 
 _PRETRAINING = [loop_online.gathering, loop_online.pretraining]
+_ONLINE_ARMS = ["no_practice", *loop_online.ARMS]
 PARTS = {
     "recap": [loop_recap.jobs],
+    "unsteady": [loop_unsteady.jobs],
     "play": [loop_play.jobs],
     "gate": [loop_gate.jobs],
     "pixels": [loop_pixels.jobs],
-    **{arm: [*_PRETRAINING, partial(loop_online.jobs, arm=arm)] for arm in loop_online.ARMS},
+    "pilot": [*_PRETRAINING, loop_online.pilots],
+    **{arm: [*_PRETRAINING, partial(loop_online.jobs, arm=arm)] for arm in _ONLINE_ARMS},
 }
 EXPERIMENTS = {
-    "online": (loop_online, loop_online.ARMS),
-    **{
-        name: (module, [name])
-        for name, module in (("recap", loop_recap), ("play", loop_play), ("gate", loop_gate), ("pixels", loop_pixels))
-    },
+    "online": (loop_online, ["pilot", *_ONLINE_ARMS]),
+    "recap": (loop_recap, ["recap"]),
+    "unsteady": (loop_unsteady, ["unsteady"]),
+    "play": (loop_play, ["play"]),
+    "gate": (loop_gate, ["gate"]),
+    "pixels": (loop_pixels, ["pixels"]),
 }
 TARGETS = {
-    "online_iqm": 0.6,
     "online_gain": 0.25,
     "detector_share": 0.8,
     "recap_gain": 0.25,

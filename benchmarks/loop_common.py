@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from common import WORK
-from scipy.stats import trim_mean
 
 import regrasp
 from regrasp.sim.metaworld_env import STEPS_PER_S
 from regrasp.sim.metaworld_robot import MetaWorldRobot
+from regrasp.sim.metaworld_tasks import ONLINE
 from regrasp.workflows.release import list_releases
 from regrasp.workflows.runs import list_runs
 
@@ -24,15 +24,16 @@ class Protocol:
     preset: str
     seeds: tuple = (0, 1, 2)
     trials: int = 50
+    online_tasks: tuple = ("coffee-button", "handle-press-side", "reach-wall")
     online_trials: int = 25
-    online_steps: int = 8000
+    online_steps: int = 6000
     online_camera_every: int = 16
     online_reward: str = "progress=5,success=10"
-    online_inputs: tuple = ("gripper", "object_offset", "goal_offset")
     recap_demonstrations: int = 3
     recap_episodes: int = 20
     recap_n_step: int = 16
     recap_lead_up_s: float = 0.25
+    recap_tremor: float = 0.1
     play_trials: int = 30
     play_demonstrations: int = 10
     play_sessions: int = 24
@@ -49,11 +50,11 @@ PROTOCOLS = {
     "paper": Protocol(
         "paper",
         trials=100,
+        online_tasks=ONLINE,
         online_trials=100,
         online_steps=100_000,
         online_camera_every=1,
         online_reward="level=1,success=200",
-        online_inputs=("state", "gripper", "corner"),
         recap_episodes=300,
         recap_n_step=50,
         play_trials=100,
@@ -95,10 +96,6 @@ def mean(table):
     return table.mean(axis=(-2, -1))
 
 
-def iqm(table):
-    return trim_mean(table.reshape(*table.shape[:-2], -1), 0.25, axis=-1)
-
-
 def estimate(figure, *tables, shared=False):
     """`figure` of tables of `(tasks, seeds)`, with a 95% interval from resampling each task's seeds, in pairs.
 
@@ -112,13 +109,13 @@ def estimate(figure, *tables, shared=False):
     return {"value": round(float(figure(*tables)), 3), "interval": [round(float(low), 3), round(float(high), 3)]}
 
 
-def gain(better, worse, average=mean, **options):
-    return estimate(lambda one, other: average(one) - average(other), better, worse, **options)
+def gain(better, worse, **options):
+    return estimate(lambda one, other: mean(one) - mean(other), better, worse, **options)
 
 
-def arm_figures(tables, tasks, average=mean, **options):
+def arm_figures(tables, tasks, **options):
     """For each arm its estimate, and each task's runs."""
     return {
-        arm: estimate(average, table, **options) | {"tasks": dict(zip(tasks, np.round(table, 3).tolist(), strict=True))}
+        arm: estimate(mean, table, **options) | {"tasks": dict(zip(tasks, np.round(table, 3).tolist(), strict=True))}
         for arm, table in tables.items()
     }

@@ -1,21 +1,29 @@
-"""ReWiND's second and third stages: IQL on relabelled demonstrations, then practice on tasks that have none."""
+"""ReWiND's second and third stages: IQL on relabelled demonstrations, then practice on tasks that have none.
+
+The policy sees the camera, its own hand and the instruction. It is never told where the object or the goal is.
+"""
 
 import csv
 import shutil
 from functools import partial
 
 import numpy as np
-from loop_common import WAIVER, arm_figures, copied, estimate, gain, iqm, release, robot, success
+from loop_common import WAIVER, arm_figures, copied, estimate, gain, mean, release, robot, success
+from PIL import Image
 
 import regrasp
 from regrasp.learn.reward_metrics import auroc
 from regrasp.recovery.rewards import RewardRecipe
+from regrasp.sim.metaworld_env import STEPS_PER_S
 from regrasp.sim.metaworld_robot import Demonstrator
 from regrasp.sim.metaworld_tasks import ONLINE, TRAINING, wordings_of
+from regrasp.video.decode import pictures
 
-ARMS = ["learned_reward", "bonus_only", "wrong_instruction", "detector"]
-_HANDS = {"steady": (0.3, 10), "clumsy": (1.2, 5)}  # The tremor, and the attempts at each task.
+ARMS = ["bonus_only", "learned_reward", "detector"]
+INPUTS = ["corner", "state", "gripper"]
+_HANDS = {"steady": (0.3, 5), "clumsy": (1.2, 3)}  # The tremor, and the attempts at each task.
 _WORLD = {"max_steps": 128, "pixels": 224}
+_PILOT_SEED, _WATCHED = 100, 3
 
 
 def record(protocol, task):
@@ -50,57 +58,74 @@ def pretrain(protocol, seed):
     regrasp.train_reward(home / "reward", release="attempts", **learner)
     regrasp.label_rewards(home / "reward", where=shown, **on)
     release("relabelled", where=shown, reward=protocol.online_reward, waive_review=WAIVER, **on)
+    settings = {"per_second": STEPS_PER_S / protocol.online_camera_every}
     card = regrasp.train_policy(
-        home / "iql", release="relabelled", method="iql", inputs=protocol.online_inputs, **learner
+        home / "iql", release="relabelled", method="iql", inputs=INPUTS, settings=settings, **learner
     )
-    found = {"demonstrations": card["episodes"]}
-    for task in ONLINE:
-        with _judge(protocol, task) as arm:
-            found[task] = success(home / "iql", arm, protocol.online_trials, seed, on["store"])
-    return found
+    return {"demonstrations": card["episodes"]}
 
 
 def with_detector(protocol, task, home, seed):
-    """A detector needs to have seen its task done. These five demonstrations teach only the reward, not the policy."""
+    """A detector needs to have seen its task done. These five successes teach only the reward, not the policy."""
     on = {"store": home / "shown-store", "workers": 1}
-    with robot(task, camera_every=8, **_WORLD) as arm:
-        regrasp.record_attempts(home / "shown", arm, episodes=5, supervisor=Demonstrator(arm.env), seed=seed)
     if not (home / "reward").exists():
+        with robot(task, camera_every=8, **_WORLD) as arm:
+            regrasp.record_attempts(
+                home / "shown", arm, episodes=5, supervisor=Demonstrator(arm.env, tremor=0.1), seed=seed
+            )
         regrasp.ingest(home / "shown", **on)
         shown = release("shown", purpose="rl", waive_review=WAIVER, **on)
         regrasp.train_reward(home / "reward", release=shown, preset=protocol.preset, seed=seed, **on)
     return home / "reward"
 
 
-def practise(protocol, arm, task, seed):
-    source = protocol.home / "online" / f"seed-{seed}"
-    home = source / f"{task}-{arm}"
+def practise(protocol, arm, task, source, seed):
+    """The folder of the run, which has its `store` and the `tuned` policy, and a point for each attempt."""
+    home = source / f"{task}-{arm}-{seed}"
     store = copied(source / "store", home / "store")
-    pay = {
-        "learned_reward": {},
-        "bonus_only": {"reward_model": None, "reward": {"success": RewardRecipe.parse(protocol.online_reward).success}},
-        "wrong_instruction": {"reward_instruction": wordings_of(ONLINE[(ONLINE.index(task) + 4) % len(ONLINE)])[0]},
-        "detector": {"detector": True},
-    }[arm]
-    if arm == "detector":
-        pay["reward_model"] = with_detector(protocol, task, home, seed)
-    every = protocol.online_camera_every if arm != "bonus_only" or "corner" in protocol.online_inputs else None
+    if arm == "bonus_only":
+        pay = {"reward": {"success": RewardRecipe.parse(protocol.online_reward).success}}
+    elif arm == "detector":
+        pay = {"reward_model": with_detector(protocol, task, home, seed), "detector": True}
+    else:
+        pay = {"reward_model": source / "reward"}
     # An attempt that stopped at success would tell the detector's arm what the simulator knows.
-    with robot(task, camera_every=every, stop_at_success=arm != "detector", **_WORLD) as world:
-        options = {"reward_model": source / "reward", "steps": protocol.online_steps, "seed": seed} | pay
-        card = regrasp.finetune_policy(source / "iql", home / "tuned", world, store=store, workers=1, **options)
-    with _judge(protocol, task) as world:
-        found = {"success": success(home / "tuned", world, protocol.online_trials, seed, store)}
-    successes = np.array([point["success"] for point in card["curve"]], bool)
-    found["while_practising"] = [round(float(part.mean()), 3) for part in np.array_split(successes, 4)]
+    with _world(protocol, task, stop_at_success=arm != "detector") as world:
+        card = regrasp.finetune_policy(
+            source / "iql", home / "tuned", world, steps=protocol.online_steps, seed=seed, store=store, workers=1, **pay
+        )
+    return home, card["curve"]
+
+
+def pilot(protocol, task):
+    """The baseline alone, on layouts of its own. `online_tasks` are the three whose last third is nearest to 0.4."""
+    home, curve = practise(protocol, ARMS[0], task, _source(protocol, protocol.seeds[0]), _PILOT_SEED)
+    shutil.rmtree(home)
+    return {"while_practising": _by_third(curve)}
+
+
+def untuned(protocol, task, seed):
+    source = _source(protocol, seed)
+    with _world(protocol, task) as world:
+        found = regrasp.evaluate_policy(source / "iql", world, episodes=protocol.online_trials, seed=seed)
+    return {"success": found["success"]["rate"]}
+
+
+def tuned(protocol, arm, task, seed):
+    home, curve = practise(protocol, arm, task, _source(protocol, seed), seed)
+    with _world(protocol, task) as world:
+        found = {"success": success(home / "tuned", world, protocol.online_trials, seed, home / "store")}
+    found["while_practising"], successes = _by_third(curve), np.array([point["success"] for point in curve], bool)
     if arm == "detector":
-        said = np.array([point["detected"] for point in card["curve"]], bool)
+        said = np.array([point["detected"] for point in curve], bool)
         found["detector"] = {"successes": int(successes.sum()), "found": int((said & successes).sum())}
         found["detector"] |= {"failures": int((~successes).sum()), "mistaken": int((said & ~successes).sum())}
     if arm == "learned_reward":
-        rows = regrasp.query(_FINAL_PROGRESS, store=store).to_pydict()
+        rows = regrasp.query(_FINAL_PROGRESS, store=home / "store").to_pydict()
         found["progress_auroc"] = auroc(np.array(rows["progress"]), np.array(rows["succeeded"]))
-    shutil.rmtree(store)
+    if arm != "bonus_only":
+        found["highest_paid_failures"] = highest_paid_failures(home, curve)
+    shutil.rmtree(home / "store")
     return found
 
 
@@ -108,13 +133,34 @@ _FINAL_PROGRESS = """SELECT arg_max(number, frame) AS progress, any_value(outcom
     FROM annotations JOIN episodes ON id = episode WHERE key = 'progress' AND regime = 'rollout' GROUP BY id"""
 
 
-def _judge(protocol, task):
-    return robot(task, camera_every=1 if "corner" in protocol.online_inputs else None, **_WORLD)
+def highest_paid_failures(home, curve):
+    """What each was paid, and what it did to the object. `failures.png` has a row of pictures for each."""
+    rows = regrasp.list_episodes("regime = 'rollout' AND outcome <> 'success'", store=home / "store")
+    found, strips = [], []
+    for row in sorted(rows, key=lambda row: -curve[row["attempt"]]["reward"])[:_WATCHED]:
+        episode = regrasp.load_episode(row["id"], store=home / "store")
+        places, [camera] = episode.streams["observation.environment_state"].values[:, :3], episode.cameras
+        moved_m = np.linalg.norm(places[-1] - places[len(places) // 16])  # Objects settle at first.
+        found.append({"paid": round(curve[row["attempt"]]["reward"], 2), "moved_cm": round(100 * float(moved_m), 1)})
+        frames = np.linspace(0, len(camera) - 1, 5).round().astype(int).tolist()
+        strips.append(np.hstack([picture.rgb() for picture in pictures(camera, frames)]))
+    if strips:
+        Image.fromarray(np.vstack(strips)).save(home / "failures.png")
+    return found
 
 
-def jobs(protocol, arm):
-    runs = [(task, seed) for seed in protocol.seeds for task in ONLINE]
-    return {f"online-{arm}-{task}-{seed}": partial(practise, protocol, arm, task, seed) for task, seed in runs}
+def _by_third(curve):
+    steps, successes = (np.array([point[key] for point in curve]) for key in ("step", "success"))
+    thirds = 3 * (steps - 1) // steps[-1]
+    return [round(float(successes[thirds == third].mean()), 3) for third in range(3)]
+
+
+def _source(protocol, seed):
+    return protocol.home / "online" / f"seed-{seed}"
+
+
+def _world(protocol, task, **arguments):
+    return robot(task, camera_every=protocol.online_camera_every, **_WORLD, **arguments)
 
 
 def gathering(protocol):
@@ -125,33 +171,48 @@ def pretraining(protocol):
     return {f"online-pretrained-{seed}": partial(pretrain, protocol, seed) for seed in protocol.seeds}
 
 
+def pilots(protocol):
+    return {f"online-pilot-{task}": partial(pilot, protocol, task) for task in ONLINE}
+
+
+def jobs(protocol, arm):
+    run = partial(tuned, protocol, arm) if arm in ARMS else partial(untuned, protocol)
+    runs = [(task, seed) for seed in protocol.seeds for task in protocol.online_tasks]
+    return {f"online-{arm}-{task}-{seed}": partial(run, task, seed) for task, seed in runs}
+
+
 def summary(protocol, results):
+    tasks = protocol.online_tasks
     runs = {
-        arm: [[results[f"online-{arm}-{task}-{seed}"] for seed in protocol.seeds] for task in ONLINE] for arm in ARMS
+        arm: [[results[f"online-{arm}-{task}-{seed}"] for seed in protocol.seeds] for task in tasks]
+        for arm in ("no_practice", *ARMS)
     }
-    tables = {arm: [[one["success"] for one in own] for own in runs[arm]] for arm in ARMS}
-    tables["no_fine_tuning"] = [
-        [results[f"online-pretrained-{seed}"][task] for seed in protocol.seeds] for task in ONLINE
-    ]
-    flat = {arm: [one for own in runs[arm] for one in own] for arm in ARMS}
-    ranked = [one["progress_auroc"] for one in flat["learned_reward"] if one["progress_auroc"] is not None]
+    tables = {arm: [[one["success"] for one in own] for own in table] for arm, table in runs.items()}
+
+    def by_task(arm, key):
+        return {task: [one[key] for one in own] for task, own in zip(tasks, runs[arm], strict=True)}
+
     details = {
-        "arms": arm_figures(tables, ONLINE, iqm, shared=True),
-        "means": {arm: round(float(np.mean(table)), 3) for arm, table in tables.items()},
+        "arms": arm_figures(tables, tasks, shared=True),
         "demonstrations": results[f"online-pretrained-{protocol.seeds[0]}"]["demonstrations"],
+        "pilot": {task: results[f"online-pilot-{task}"]["while_practising"] for task in ONLINE},
         "while_practising": {
-            arm: np.mean([one["while_practising"] for one in flat[arm]], 0).round(3).tolist() for arm in ARMS
+            arm: np.mean([*by_task(arm, "while_practising").values()], (0, 1)).round(3).tolist() for arm in ARMS
         },
-        "progress_auroc": round(float(np.mean(ranked)), 3) if ranked else None,
+        "progress_auroc": by_task("learned_reward", "progress_auroc"),
         "detector": {
-            key: sum(one["detector"][key] for one in flat["detector"]) for key in flat["detector"][0]["detector"]
+            task: {key: sum(one[key] for one in own) for key in own[0]}
+            for task, own in by_task("detector", "detector").items()
         },
+        "highest_paid_failures": {arm: by_task(arm, "highest_paid_failures") for arm in ARMS[1:]},
     }
     return details, {
-        "online_iqm": {key: details["arms"]["learned_reward"][key] for key in ("value", "interval")},
-        "online_gain": gain(tables["learned_reward"], tables["bonus_only"], iqm, shared=True),
+        "online_gain": gain(tables["learned_reward"], tables["bonus_only"], shared=True),
         "detector_share": estimate(
-            lambda own, simulated: iqm(own) / iqm(simulated), tables["detector"], tables["learned_reward"], shared=True
+            lambda own, simulated: mean(own) / mean(simulated),
+            tables["detector"],
+            tables["learned_reward"],
+            shared=True,
         ),
-        "online_vs_no_fine_tuning": gain(tables["learned_reward"], tables["no_fine_tuning"], iqm, shared=True),
+        "online_vs_no_practice": gain(tables["learned_reward"], tables["no_practice"], shared=True),
     }

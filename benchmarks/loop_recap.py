@@ -14,33 +14,34 @@ WAYS = ["advantages", "corrections", "everything"]
 ROUNDS = 3
 
 
-def looped(protocol, way, task, seed):
+def looped(protocol, way, task, seed, tremor=0):
     """Each way has a loop of its own, so it is corrected on its own mistakes."""
-    home = protocol.home / "recap" / f"{task}-{seed}-{way}"
+    home = protocol.home / ("unsteady" if tremor else "recap") / f"{task}-{seed}-{way}"
     sizes = {"demonstrations": protocol.recap_demonstrations, "episodes": protocol.recap_episodes, "rounds": ROUNDS}
     options = {"learn_from": way, "n_step": protocol.recap_n_step, "lead_up_s": protocol.recap_lead_up_s}
     on = {"trials": protocol.trials, "preset": protocol.preset, "seed": seed, "store": home / "store", "workers": 1}
     with robot(task) as arm:
-        loop = regrasp.run_loop(home / "loop", arm, supervisor=Supervisor(arm.env), **sizes, **options, **on)
+        supervisor = Supervisor(arm.env, tremor=tremor)
+        loop = regrasp.run_loop(home / "loop", arm, supervisor=supervisor, **sizes, **options, **on)
     helped = regrasp.interventions(report=home / "interventions.html", store=home / "store", workers=1)
     found = {
         "success": [one["alone"]["rate"] for one in loop["rounds"]],
         "takeovers": [row["takeovers_per_episode"]["value"] for row in helped["policies"]],
         "supervisor_s": sum(one["end_s"] - one["start_s"] for one in helped["takeovers"]),
     }
-    return found | (more_demonstrations(protocol, task, seed, found["supervisor_s"]) if way == WAYS[0] else {})
+    if way == WAYS[0]:
+        found |= more_demonstrations(protocol, home, task, seed, tremor, found["supervisor_s"])
+    return found
 
 
-def more_demonstrations(protocol, task, seed, seconds):
+def more_demonstrations(protocol, looped_in, task, seed, tremor, seconds):
     """The loop's first demonstrations, and more until they have taken as long as its takeovers did."""
-    home = protocol.home / "recap" / f"{task}-{seed}-demonstrations"
-    first = home.with_name(f"{task}-{seed}-{WAYS[0]}") / "loop/round-0/recordings"
+    home, first = looped_in.with_name(f"{task}-{seed}-demonstrations"), looped_in / "loop/round-0/recordings"
     on = {"store": home / "store", "workers": 1}
     with robot(task) as arm:
+        shown = {"supervisor": Supervisor(arm.env, tremor=tremor), "seed": seed, "context": {"more": True}}
         for episodes in count(10, 10):
-            regrasp.record_attempts(
-                home / "more", arm, supervisor=Supervisor(arm.env), episodes=episodes, seed=seed, context={"more": True}
-            )
+            regrasp.record_attempts(home / "more", arm, episodes=episodes, **shown)
             regrasp.ingest(first, home / "more", **on)
             spent_s = np.cumsum([row["duration_s"] for row in regrasp.list_episodes("more", store=on["store"])])
             if spent_s[-1] >= seconds:
@@ -77,7 +78,7 @@ def summary(protocol, results):
     }
     return details, {
         "recap_gain": gain(tables[WAYS[0]], tables["round_0"]),
-        "recap_vs_demos": gain(tables[WAYS[0]], tables["more_demonstrations"]),
+        "recap_vs_flawless_demos": gain(tables[WAYS[0]], tables["more_demonstrations"]),
         "takeover_drop": estimate(
             lambda first, last: 1 - mean(last) / mean(first), takeovers[..., 0], takeovers[..., -1]
         ),
