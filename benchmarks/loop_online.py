@@ -19,7 +19,8 @@ from regrasp.sim.metaworld_robot import Demonstrator
 from regrasp.sim.metaworld_tasks import ONLINE, TRAINING, wordings_of
 from regrasp.video.decode import pictures
 
-ARMS = ["bonus_only", "learned_reward", "detector"]
+ARMS = ["bonus_only", "learned_reward", "five_demonstrations", "detector"]
+"""The second pays with a model that never saw the task. The last two share one that has, and differ in who judges."""
 INPUTS = ["corner", "state", "gripper"]
 _HANDS = {"steady": (0.3, 5), "clumsy": (1.2, 3)}  # The tremor, and the attempts at each task.
 _WORLD = {"max_steps": 128, "pixels": 224}
@@ -65,8 +66,9 @@ def pretrain(protocol, seed):
     return {"demonstrations": card["episodes"]}
 
 
-def with_detector(protocol, task, home, seed):
-    """A detector needs to have seen its task done. These five successes teach only the reward, not the policy."""
+def shown_model(protocol, task, seed):
+    """A detector needs to have seen its task done. These five attempts teach only the reward, not the policy."""
+    home = _source(protocol, seed) / f"{task}-shown"
     on = {"store": home / "shown-store", "workers": 1}
     if not (home / "reward").exists():
         with robot(task, camera_every=8, **_WORLD) as arm:
@@ -85,10 +87,10 @@ def practise(protocol, arm, task, source, seed):
     store = copied(source / "store", home / "store")
     if arm == "bonus_only":
         pay = {"reward": {"success": RewardRecipe.parse(protocol.online_reward).success}}
-    elif arm == "detector":
-        pay = {"reward_model": with_detector(protocol, task, home, seed), "detector": True}
-    else:
+    elif arm == "learned_reward":
         pay = {"reward_model": source / "reward"}
+    else:
+        pay = {"reward_model": shown_model(protocol, task, seed), "detector": arm == "detector"}
     # An attempt that stopped at success would tell the detector's arm what the simulator knows.
     with _world(protocol, task, stop_at_success=arm != "detector") as world:
         card = regrasp.finetune_policy(
@@ -120,7 +122,7 @@ def tuned(protocol, arm, task, seed):
         said = np.array([point["detected"] for point in curve], bool)
         found["detector"] = {"successes": int(successes.sum()), "found": int((said & successes).sum())}
         found["detector"] |= {"failures": int((~successes).sum()), "mistaken": int((said & ~successes).sum())}
-    if arm == "learned_reward":
+    elif arm != "bonus_only":
         rows = regrasp.query(_FINAL_PROGRESS, store=home / "store").to_pydict()
         found["progress_auroc"] = auroc(np.array(rows["progress"]), np.array(rows["succeeded"]))
     if arm != "bonus_only":
@@ -199,7 +201,7 @@ def summary(protocol, results):
         "while_practising": {
             arm: np.mean([*by_task(arm, "while_practising").values()], (0, 1)).round(3).tolist() for arm in ARMS
         },
-        "progress_auroc": by_task("learned_reward", "progress_auroc"),
+        "progress_auroc": {arm: by_task(arm, "progress_auroc") for arm in ARMS[1:3]},
         "detector": {
             task: {key: sum(one[key] for one in own) for key in own[0]}
             for task, own in by_task("detector", "detector").items()
@@ -211,8 +213,8 @@ def summary(protocol, results):
         "detector_share": estimate(
             lambda own, simulated: mean(own) / mean(simulated),
             tables["detector"],
-            tables["learned_reward"],
+            tables["five_demonstrations"],
             shared=True,
         ),
-        "online_vs_no_practice": gain(tables["learned_reward"], tables["no_practice"], shared=True),
+        "five_demonstrations_gain": gain(tables["five_demonstrations"], tables["bonus_only"], shared=True),
     }
