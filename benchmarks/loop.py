@@ -33,15 +33,16 @@ PARTS = {
     "gate": [loop_gate.jobs],
     "pixels": [loop_pixels.jobs],
     "pilot": [*_PRETRAINING, loop_online.pilots],
-    **{arm: [*_PRETRAINING, partial(loop_online.jobs, arm=arm)] for arm in _ONLINE_ARMS},
+    **{arm: [*_PRETRAINING, partial(loop_online.jobs, arm=arm)] for arm in (*_ONLINE_ARMS, loop_online.CONTROL)},
 }
 EXPERIMENTS = {
-    "online": (loop_online, ["pilot", *_ONLINE_ARMS]),
-    "recap": (loop_recap, ["recap"]),
-    "unsteady": (loop_unsteady, ["unsteady"]),
-    "play": (loop_play, ["play"]),
-    "gate": (loop_gate, ["gate"]),
-    "pixels": (loop_pixels, ["pixels"]),
+    "online": (loop_online.summary, ["pilot", *_ONLINE_ARMS]),
+    "online_control": (loop_online.control_summary, ["bonus_only", loop_online.CONTROL, "detector"]),
+    "recap": (loop_recap.summary, ["recap"]),
+    "unsteady": (loop_unsteady.summary, ["unsteady"]),
+    "play": (loop_play.summary, ["play"]),
+    "gate": (loop_gate.summary, ["gate"]),
+    "pixels": (loop_pixels.summary, ["pixels"]),
 }
 TARGETS = {
     "online_gain": 0.25,
@@ -75,7 +76,7 @@ def advance(protocol, parts, workers):
 
 
 def whole_experiments(protocol):
-    for name, (module, parts) in EXPERIMENTS.items():
+    for name, (summary, parts) in EXPERIMENTS.items():
         paths = {
             job: protocol.home / "results" / f"{job}.json"
             for part in parts
@@ -85,7 +86,7 @@ def whole_experiments(protocol):
         if all(path.exists() for path in paths.values()):
             results = {job: json.loads(path.read_text()) for job, path in paths.items()}
             seconds = sum(one.pop("processor_s") for one in results.values())
-            details, figures = module.summary(protocol, results)
+            details, figures = summary(protocol, results)
             yield name, {"figures": figures, **details, "core_minutes": round(seconds / 60)}
 
 

@@ -19,8 +19,10 @@ from regrasp.sim.metaworld_robot import Demonstrator
 from regrasp.sim.metaworld_tasks import ONLINE, TRAINING, wordings_of
 from regrasp.video.decode import pictures
 
-ARMS = ["bonus_only", "learned_reward", "five_demonstrations", "detector"]
-"""The second pays with a model that never saw the task. The last two share one that has, and differ in who judges."""
+ARMS = ["bonus_only", "learned_reward", "detector"]
+"""The second pays with a model that never saw the task, and the third with one that saw five demonstrations."""
+CONTROL = "five_demonstrations"
+"""The detector's model, with the simulator's bonus."""
 INPUTS = ["corner", "state", "gripper"]
 _HANDS = {"steady": (0.3, 5), "clumsy": (1.2, 3)}  # The tremor, and the attempts at each task.
 _WORLD = {"max_steps": 128, "pixels": 224}
@@ -178,30 +180,31 @@ def pilots(protocol):
 
 
 def jobs(protocol, arm):
-    run = partial(tuned, protocol, arm) if arm in ARMS else partial(untuned, protocol)
+    run = partial(tuned, protocol, arm) if arm != "no_practice" else partial(untuned, protocol)
     runs = [(task, seed) for seed in protocol.seeds for task in protocol.online_tasks]
     return {f"online-{arm}-{task}-{seed}": partial(run, task, seed) for task, seed in runs}
 
 
+def _by_task(protocol, results, arm, key):
+    tasks, seeds = protocol.online_tasks, protocol.seeds
+    return {task: [results[f"online-{arm}-{task}-{seed}"][key] for seed in seeds] for task in tasks}
+
+
+def _share(own, simulated):
+    return estimate(lambda one, other: mean(one) / mean(other), own, simulated, shared=True)
+
+
 def summary(protocol, results):
-    tasks = protocol.online_tasks
-    runs = {
-        arm: [[results[f"online-{arm}-{task}-{seed}"] for seed in protocol.seeds] for task in tasks]
-        for arm in ("no_practice", *ARMS)
-    }
-    tables = {arm: [[one["success"] for one in own] for own in table] for arm, table in runs.items()}
-
-    def by_task(arm, key):
-        return {task: [one[key] for one in own] for task, own in zip(tasks, runs[arm], strict=True)}
-
+    by_task = partial(_by_task, protocol, results)
+    tables = {arm: [*by_task(arm, "success").values()] for arm in ("no_practice", *ARMS)}
     details = {
-        "arms": arm_figures(tables, tasks, shared=True),
+        "arms": arm_figures(tables, protocol.online_tasks, shared=True),
         "demonstrations": results[f"online-pretrained-{protocol.seeds[0]}"]["demonstrations"],
         "pilot": {task: results[f"online-pilot-{task}"]["while_practising"] for task in ONLINE},
         "while_practising": {
             arm: np.mean([*by_task(arm, "while_practising").values()], (0, 1)).round(3).tolist() for arm in ARMS
         },
-        "progress_auroc": {arm: by_task(arm, "progress_auroc") for arm in ARMS[1:3]},
+        "progress_auroc": by_task("learned_reward", "progress_auroc"),
         "detector": {
             task: {key: sum(one[key] for one in own) for key in own[0]}
             for task, own in by_task("detector", "detector").items()
@@ -210,11 +213,13 @@ def summary(protocol, results):
     }
     return details, {
         "online_gain": gain(tables["learned_reward"], tables["bonus_only"], shared=True),
-        "detector_share": estimate(
-            lambda own, simulated: mean(own) / mean(simulated),
-            tables["detector"],
-            tables["five_demonstrations"],
-            shared=True,
-        ),
-        "five_demonstrations_gain": gain(tables["five_demonstrations"], tables["bonus_only"], shared=True),
+        "detector_share": _share(tables["detector"], tables["learned_reward"]),
+    }
+
+
+def control_summary(protocol, results):
+    tables = {arm: [*_by_task(protocol, results, arm, "success").values()] for arm in (ARMS[0], CONTROL, "detector")}
+    return {"arms": arm_figures(tables, protocol.online_tasks, shared=True)}, {
+        "five_demonstrations_gain": gain(tables[CONTROL], tables[ARMS[0]], shared=True),
+        "detector_share_of_control": _share(tables["detector"], tables[CONTROL]),
     }
