@@ -20,26 +20,31 @@ import loop_online
 import loop_pixels
 import loop_play
 import loop_recap
+import loop_unsteady
 from common import earlier_results, kept_in, print_table, save, timer
 from loop_common import PROTOCOLS
 
 _PRETRAINING = [loop_online.gathering, loop_online.pretraining]
+_ONLINE_ARMS = ["no_practice", *loop_online.ARMS]
 PARTS = {
     "recap": [loop_recap.jobs],
+    "unsteady": [loop_unsteady.jobs],
     "play": [loop_play.jobs],
     "gate": [loop_gate.jobs],
     "pixels": [loop_pixels.jobs],
-    **{arm: [*_PRETRAINING, partial(loop_online.jobs, arm=arm)] for arm in loop_online.ARMS},
+    "pilot": [*_PRETRAINING, loop_online.pilots],
+    **{arm: [*_PRETRAINING, partial(loop_online.jobs, arm=arm)] for arm in (*_ONLINE_ARMS, loop_online.CONTROL)},
 }
 EXPERIMENTS = {
-    "online": (loop_online, loop_online.ARMS),
-    **{
-        name: (module, [name])
-        for name, module in (("recap", loop_recap), ("play", loop_play), ("gate", loop_gate), ("pixels", loop_pixels))
-    },
+    "online": (loop_online.summary, ["pilot", *_ONLINE_ARMS]),
+    "online_control": (loop_online.control_summary, ["bonus_only", loop_online.CONTROL, "detector"]),
+    "recap": (loop_recap.summary, ["recap"]),
+    "unsteady": (loop_unsteady.summary, ["unsteady"]),
+    "play": (loop_play.summary, ["play"]),
+    "gate": (loop_gate.summary, ["gate"]),
+    "pixels": (loop_pixels.summary, ["pixels"]),
 }
 TARGETS = {
-    "online_iqm": 0.6,
     "online_gain": 0.25,
     "detector_share": 0.8,
     "recap_gain": 0.25,
@@ -71,7 +76,7 @@ def advance(protocol, parts, workers):
 
 
 def whole_experiments(protocol):
-    for name, (module, parts) in EXPERIMENTS.items():
+    for name, (summary, parts) in EXPERIMENTS.items():
         paths = {
             job: protocol.home / "results" / f"{job}.json"
             for part in parts
@@ -81,7 +86,7 @@ def whole_experiments(protocol):
         if all(path.exists() for path in paths.values()):
             results = {job: json.loads(path.read_text()) for job, path in paths.items()}
             seconds = sum(one.pop("processor_s") for one in results.values())
-            details, figures = module.summary(protocol, results)
+            details, figures = summary(protocol, results)
             yield name, {"figures": figures, **details, "core_minutes": round(seconds / 60)}
 
 
