@@ -29,6 +29,7 @@ class Robot:
         arm: The state's channels that show motion, if `joints` does not say and not all do.
         radian: In the joints' unit, where that is neither radians nor degrees.
         widest: In pixels. Larger pictures are shrunk for the rounds with planted faults.
+        is_held_out: It was unseen when it was first measured, and plays no part in choosing the tail.
         absent: The episodes whose video could not be fetched.
         faulty: Real faults, model-labelled from plots before any tuning: the evidence, and the episodes.
         seen_later: The same, for those that were noticed only once the gate had flagged them.
