@@ -130,6 +130,15 @@ def test_a_renamed_folder_keeps_its_review(written, apart, tmp_path, elsewhere):
     assert copied(tmp_path, apart.rename(tmp_path / "monday")) == [1, 2, 3]
 
 
+def test_a_renamed_folder_misses_its_store_too(written, apart, store, tmp_path):
+    shutil.rmtree(store)
+
+    with pytest.raises(regrasp.RegraspError, match="no longer there"):
+        copied(tmp_path, monday := apart.rename(tmp_path / "monday"))
+    open_for_review(str(monday), None, check=False, workers=1, progress=no_progress)
+    assert copied(tmp_path, monday) == [0, 1, 2, 3]
+
+
 def test_an_episode_that_was_edited_in_place_keeps_its_verdict(written, apart):
     for path in apart.glob("data/*/*.parquet"):
         table = pq.read_table(path)

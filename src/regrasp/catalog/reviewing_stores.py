@@ -5,7 +5,7 @@ from functools import cache
 
 from regrasp.catalog.lookup import StorePath, is_store
 from regrasp.files.links import usual_store
-from regrasp.files.places import overlapping, with_parents
+from regrasp.files.places import with_parents
 from regrasp.files.reviews import Review, forget_review, note_reviews, reviews_in, reviews_of
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import shell_command
@@ -39,15 +39,21 @@ def refuse_if_review_is_lost(folder: str, named: StorePath = None) -> None:
         raise RegraspError(
             f"{folder}: its reviews and labels were kept in the store {review.store}, which is no longer there, or has "
             "been replaced by another. If it has moved, name it with --store. To go on without them, run "
-            f"`{shell_command(['regrasp', 'review', review.folder])}`."
+            f"`{shell_command(['regrasp', 'review', _widest(folder, review)])}`."
         )
 
 
 def forget_lost_reviews(folder: str) -> None:
     """A review of more than this folder stays, as the rest still needs it."""
     for review in lost_reviews(folder):
-        if with_parents(folder)[0] in with_parents(review.folder):
+        if _widest(folder, review) == folder:
             forget_review(review)
+
+
+def _widest(folder: str, review: Review) -> str:
+    """The reviewed folder if it holds this one, and else this one."""
+    own, *above = with_parents(folder)
+    return review.folder if review.folder in above and review.folder != own else folder
 
 
 def _located(folder: str, named: StorePath) -> tuple[list[Review], list[Review]]:
@@ -69,7 +75,7 @@ def _located(folder: str, named: StorePath) -> tuple[list[Review], list[Review]]
             found.append(review._replace(store=holder))
             if review not in at_hand:
                 _follow(review, holder)
-        elif any(overlapping(folder, [review.folder])):  # A deleted folder's inode is used again.
+        else:
             lost.append(review)
     return found, lost
 

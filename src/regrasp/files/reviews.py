@@ -17,7 +17,7 @@ class Review(NamedTuple):
 
     Attributes:
         commit, digest: Its newest commit with a person's decision, or 0. Another store or an older copy lacks that.
-        inode: The folder's device and number, which outlast a new name.
+        inode: The folder's device, number and time of change, which outlast a new name. Numbers alone are used again.
     """
 
     store: str
@@ -55,7 +55,7 @@ def reviews_of(folder: str) -> list[Review]:
 def _inode(folder: str) -> list[int] | None:
     with suppress(OSError, ValueError):
         status = os.stat(folder)  # noqa: PTH116 (Path would spoil a URL)
-        return [status.st_dev, status.st_ino] if status.st_ino else None
+        return [status.st_dev, status.st_ino, status.st_mtime_ns] if status.st_ino else None
     return None
 
 
