@@ -6,19 +6,13 @@ import numpy as np
 import pytest
 from support import checks, flagged, only
 
-import regrasp
 from regrasp.sim import faults
-from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
+from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record
 
 
 @pytest.fixture(scope="module")
 def blind():
     return [record(seed, seconds=6, cameras=()) for seed in range(8)]
-
-
-@pytest.fixture
-def gate(tmp_path):
-    return lambda recordings: regrasp.check(write_dataset(tmp_path / "set", recordings), workers=1)
 
 
 def having(result, check):

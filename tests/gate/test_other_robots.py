@@ -21,11 +21,6 @@ def blind():
     return [record(seed, seconds=8, cameras=()) for seed in range(16)]
 
 
-@pytest.fixture
-def gate(tmp_path):
-    return lambda recordings: regrasp.check(write_dataset(tmp_path / "set", recordings), workers=1)
-
-
 def causes(result):
     return {number: found for number, (_, found) in flagged(result).items()}
 

@@ -19,11 +19,6 @@ def blind():
     return [record(seed, seconds=6, rate_hz=30, cameras=()) for seed in range(6)]
 
 
-@pytest.fixture
-def gate(tmp_path):
-    return lambda recordings: regrasp.check(write_dataset(tmp_path / "set", recordings), workers=1)
-
-
 def converted(tmp_path, **options):
     regrasp.convert(tmp_path / "set", tmp_path / "copy", to="lerobot-v3", workers=1, **options)
     return regrasp.check(tmp_path / "copy", workers=1)

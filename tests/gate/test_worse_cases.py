@@ -9,17 +9,12 @@ from support import flagged
 
 import regrasp
 from regrasp.sim import faults
-from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
+from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record
 
 
 @pytest.fixture(scope="module")
 def blind():
     return [record(seed, seconds=8, cameras=()) for seed in range(8)]
-
-
-@pytest.fixture
-def gate(tmp_path):
-    return lambda recordings: regrasp.check(write_dataset(tmp_path / "set", recordings), workers=1)
 
 
 def causes(result):

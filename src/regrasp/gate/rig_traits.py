@@ -39,7 +39,8 @@ def late_cameras(peers: Peers, limits: Limits) -> dict[str, Lag]:
         if abs((gap := lags[pair[0]] - lags[pair[1]]).ms) > limit_ms + gap.error_ms
     }
     astray = {name for name, lag in lags.items() if abs(lag.ms) > limit_ms + lag.error_ms}
-    return {name: lag for name, lag in lags.items() if name in (astray | apart) - _show_late_readings(peers)}
+    late = (astray | apart) - _show_late_readings(peers)
+    return {name: lag for name, lag in lags.items() if name in late}
 
 
 def _show_late_readings(peers: Peers) -> set[str]:

@@ -37,11 +37,10 @@ def find_zero_fills(episode: Episode, summaries: Summaries) -> dict[str, ZeroFil
         zeros = is_zero.sum(axis=0)
         may_be = (zeros > 1) & (len(clean) - zeros >= const.FEWEST_COMMANDS)
         is_blank = is_zero[:, may_be].sum(axis=1) >= const.FEWEST_IN_A_GROUP
-        found = {}
+        # Where zeros are few or many, cleaning took them or the true commands for spikes.
+        commands, found = fill_invalid(signal.matrix) if is_blank.any() else clean, {}
         for channel in np.flatnonzero(may_be).tolist():
-            own = is_zero[:, channel]
-            # Where zeros are few or many, cleaning took them or the true commands for spikes.
-            command = fill_invalid(signal.matrix)[:, channel] if is_blank.any() else clean[:, channel]
+            command, own = commands[:, channel], is_zero[:, channel]
             cuts = _cut_to_zero(command, own, is_blank)
             # A velocity rests at 0, and a gripper that holds something cannot obey.
             if not cuts or hinted_kinds(signal.spec)[channel] not in ("", Kind.POSITION):
