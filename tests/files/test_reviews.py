@@ -12,6 +12,8 @@ import regrasp
 from regrasp.catalog.reviewing_stores import reviewing_stores
 from regrasp.model.progress import no_progress
 from regrasp.review.opening import open_for_review
+from regrasp.sim import faults
+from regrasp.sim.arm_dataset import FRONT, write_dataset
 from regrasp.workflows.ask import list_episodes
 from regrasp.workflows.ingest import ingest
 
@@ -151,6 +153,16 @@ def test_an_episode_that_was_edited_in_place_keeps_its_verdict(written, apart):
     assert len(ingest(apart, link=True).superseded) == 4
     assert [row["source_index"] for row in list_episodes(where="verdict = 'reject'")] == [0]
     assert written(keep="pass,review") == [1, 2, 3]
+
+
+def test_a_persons_pass_does_not_cover_video_that_was_spoilt_since(apart, short, run, tmp_path):
+    run("label", "add", apart, "verdict=pass", "-e", 1)
+    spoilt = write_dataset(tmp_path / "spoilt", [faults.black_out_camera(short[1], FRONT, 0, 99)], version="v2.1")
+    shutil.copyfile(next(spoilt.rglob("*.mp4")), next(apart.rglob("episode_000001.mp4")))
+    assert copied(tmp_path, apart) == [0, 2, 3]
+
+    assert len(ingest(apart, link=True).superseded) == 1
+    assert copied(tmp_path, apart) == [0, 2, 3]
 
 
 def test_another_recording_under_the_same_number_starts_with_no_verdict(written, apart, shared, tmp_path):

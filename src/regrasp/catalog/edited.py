@@ -11,11 +11,13 @@ import numpy as np
 
 from regrasp.model.episode import Episode
 from regrasp.model.errors import RegraspError
+from regrasp.model.finding import Verdict
 from regrasp.model.stream import Role
+from regrasp.store.annotations import REVIEW, Label, Provenance, merged, read_set, write_version
 from regrasp.store.lineage import episode_rows
 from regrasp.store.narrowing import all_arrivals_from
 from regrasp.store.packs import read_signals
-from regrasp.store.store import Snapshot, Store
+from regrasp.store.store import Change, Snapshot, Store
 
 _Key = TypeVar("_Key")
 
@@ -43,11 +45,24 @@ def find_earlier_selves(
 
 
 def succeed_earlier_selves(store: Store, folders: Iterable[str], added: Set[str], known: Set[str]) -> dict[str, str]:
-    """Make each added episode the successor of its earlier self, so that labels and parts follow. Returns the pairs."""
+    """Make each added episode the successor of its earlier self, so that labels and parts follow. Returns the pairs.
+
+    A person's `pass` does not follow, since the edit may have spoilt what they saw. It stays in the set's history.
+    """
     snapshot = store.snapshot()
     found = find_earlier_selves(snapshot, folders, added | known, _loaders(snapshot, added))
-    rows = [{"old": old, "new": new} for new, old in found.items()]
-    store.commit("ingest", lambda change: change.rows.update(successions=[*rows]))
+
+    def succeed(change: Change) -> None:
+        left = {
+            old: merged(labels, [Label(old, {"verdict": None})])
+            for old, labels in read_set(change.base, REVIEW, episodes=found.values()).items()
+            if any(label.values.get("verdict") == Verdict.PASS for label in labels)
+        }
+        write_version(change, REVIEW, left, Provenance("regrasp ingest", "rule", message="its files were edited"))
+        change.rows["successions"] = [{"old": old, "new": new} for new, old in found.items()]
+
+    if found:
+        store.commit("ingest", succeed)
     return found
 
 

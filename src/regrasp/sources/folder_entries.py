@@ -69,7 +69,7 @@ def read_entries(
             blanks[number] = replace(own.entry, ref=blanks[number].ref, outcome=controls[number].outcome)
             rates[own.entry.id], landmarks[len(entries) + number] = own.rate_hz, own.landmarks
         entries += blanks
-    rejected = set[int]()
+    rejected, held_by_source = set[int](), {number for number, entry in enumerate(entries) if entry.part != TRAIN}
     for snapshot in reversed(catalogs):
         entries, own_rejected = _as_reviewed(entries, rates, snapshot, folders, split)
         rejected |= own_rejected
@@ -77,7 +77,7 @@ def read_entries(
         labels = {**entries[number].labels, VERDICT: Verdict.REJECT.value}
         entries[number] = replace(entries[number], verdict=Verdict.REJECT, labels=labels)
     for copies in copies_among(landmarks, lambda number: entries[number].load()):
-        if any(entries[number].part not in (TRAIN, NO_PART) for number in copies):
+        if any(number in held_by_source or entries[number].part not in (TRAIN, NO_PART) for number in copies):
             for number in (number for number in copies if entries[number].part == TRAIN):
                 entries[number] = replace(entries[number], part=NO_PART)
     return entries
@@ -126,7 +126,7 @@ def _as_reviewed(
     split: str | None,
 ) -> tuple[list[Entry], set[int]]:
     """Also gives the places of those that a person rejected in this store."""
-    current = _current_ids(entries, snapshot, folders)
+    current, current_of = _current_ids(entries, snapshot, folders), Lineage(snapshot).current
     rows = episode_rows(snapshot, set(filter(None, current)), ["rate_hz"])
     corrections = whole_values(snapshot, CORRECTIONS, rows)
     known = with_catalog([replace(e, id=own) for e, own in zip(entries, current, strict=True)], snapshot, split)
@@ -135,6 +135,9 @@ def _as_reviewed(
     is_grown = len(rows) < len(entries) and has_arrived(snapshot, folders)
     groups = HeldOutGroups.read(snapshot, split) if is_grown else None
     for stated, entry in zip(entries, known, strict=True):
+        if entry.id in rows and entry.verdict is Verdict.PASS and entry.id != current_of(str(stated.id)):
+            # It has been edited, and nobody has seen it as it is now.
+            entry = replace(entry, verdict=None, is_reviewed=False, labels={**entry.labels, VERDICT: None})
         if entry.id is None or entry.id not in rows:
             part = (
                 groups.part_of(stated.load().manifest) if groups and stated.part == TRAIN and stated.id else stated.part
