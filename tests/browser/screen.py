@@ -88,10 +88,18 @@ def numbers(store, where):
     return [row["source_index"] for row in regrasp.list_episodes(where, store=store)]
 
 
+def intercept(page, pattern, handle, times=None):
+    """`page.route` returns before an open page obeys it, and a few requests in a hundred would get through."""
+    page.route(pattern, handle, times=times)
+    if page.url != "about:blank":
+        page.route("**/probe", lambda route: route.fulfill(status=204))
+        page.evaluate("async () => { while ((await fetch('/probe')).status !== 204); }")
+
+
 def hold(page, pattern):
     """Holds requests back until the result is called."""
     held, is_open = [], []
-    page.route(pattern, lambda route: route.continue_() if is_open else held.append(route))
+    intercept(page, pattern, lambda route: route.continue_() if is_open else held.append(route))
 
     def release():
         is_open.append(True)

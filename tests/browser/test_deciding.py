@@ -1,5 +1,5 @@
 import pytest
-from browser.screen import choose, opened, point_at, press, saved
+from browser.screen import choose, intercept, opened, point_at, press, saved
 from playwright.sync_api import expect
 from recovery import scenes
 from review.stores import PAUSED
@@ -117,7 +117,7 @@ def test_a_phase_is_named_for_the_whole_task(page, store):
 def test_nothing_is_shown_as_saved_until_it_is(page, store):
     page.goto("/episodes/1")
     opened(page, "day:1")
-    page.route("**/api/decisions", lambda route: route.abort())
+    intercept(page, "**/api/decisions", lambda route: route.abort())
 
     press(page, "r")
     expect(page.locator(".status")).to_have_text("Not saved")

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from browser.screen import hold, numbers, opened, press, saved
+from browser.screen import hold, intercept, numbers, opened, press, saved
 from playwright.sync_api import expect
 from review.stores import PAUSED, plant_findings
 
@@ -36,7 +36,7 @@ def test_a_failed_save_neither_misleads_undo_nor_outlives_a_newer_one(page, stor
     opened(page, "day:1")
     press(page, "s")
     saved(page, "success")
-    page.route("**/api/decisions", lambda route: route.abort(), times=2)
+    intercept(page, "**/api/decisions", lambda route: route.abort(), times=2)
 
     press(page, "r", "u")
     saved(page, "Dropped what was not saved")

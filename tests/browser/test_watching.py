@@ -2,7 +2,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from browser.screen import frame_shown, note_frames, number_in, opened, picture, play_to_the_end, point_at, press
+from browser.screen import (
+    frame_shown,
+    intercept,
+    note_frames,
+    number_in,
+    opened,
+    picture,
+    play_to_the_end,
+    point_at,
+    press,
+)
 from playwright.sync_api import expect
 from review.stores import PAUSED, write_numbered
 from support import numbered
@@ -53,7 +63,7 @@ def test_a_file_that_the_browser_refuses_is_converted(serve, visit, tmp_path):
     own = write_numbered(tmp_path / "set", "h264")[1]
     regrasp.ingest(tmp_path / "set", store=tmp_path / "own", workers=1)
     page = visit(serve(tmp_path / "own"))
-    page.route(lambda url: ".mp4" in url and "convert" not in url, lambda route: route.fulfill(body=b"no video"))
+    intercept(page, lambda url: ".mp4" in url and "convert" not in url, lambda route: route.fulfill(body=b"no video"))
 
     page.goto("/episodes/1")
 
@@ -95,7 +105,7 @@ def test_the_next_episode_is_loaded_before_it_is_asked_for(page):
     page.goto("/episodes/0")
     while len(videos) < 4:
         page.wait_for_event("requestfinished")
-    page.route("**/api/**", lambda route: route.abort())
+    intercept(page, "**/api/**", lambda route: route.abort())
 
     press(page, "n")
 
