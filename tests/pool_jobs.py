@@ -25,6 +25,12 @@ def die_once(item, folder):
     return item
 
 
+def only_once(item, folder):
+    (folder / str(item[0])).touch(exist_ok=False)
+    time.sleep(item[1])
+    return item[0]
+
+
 def node_of(item):
     import ray
 

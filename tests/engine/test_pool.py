@@ -4,7 +4,7 @@ import sys
 from functools import partial
 
 import pytest
-from pool_jobs import die_once, misbehave
+from pool_jobs import die_once, misbehave, only_once
 from support import only, packets, video_files
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -24,6 +24,23 @@ def test_a_crash_a_hang_or_a_refusal_fails_only_its_own_item(monkeypatch):
     assert [result[0] for result in results if not isinstance(result, Failure)] == list(range(1, 30))
     assert all(word in message for word, message in zip(["not done", "crashed", "refused"], failures, strict=True))
     assert results[1][1] != os.getpid()
+
+
+def test_among_many_quick_items_a_crash_or_a_refusal_fails_only_its_own():
+    items = [*range(300), "crash", *range(300, 330), "refuse", "crash", *range(330, 500)]
+
+    with Pool(2) as pool:
+        results = list(pool.map(misbehave, items))
+
+    assert [isinstance(result, Failure) for result in results] == [isinstance(item, str) for item in items]
+    assert [result[0] for result in results if not isinstance(result, Failure)] == list(range(500))
+
+
+def test_slow_items_after_quick_ones_are_each_done_once_and_in_order(tmp_path):
+    items = [(number, 0.15 if 200 <= number < 206 else 0) for number in range(260)]
+
+    with Pool(2) as pool:
+        assert list(pool.map(partial(only_once, folder=tmp_path), items)) == list(range(260))
 
 
 def test_an_item_whose_worker_was_killed_is_done_again(tmp_path):
@@ -53,6 +70,19 @@ def test_a_script_without_a_main_guard_can_use_spawned_workers(v30, tmp_path):
     script.write_text("import sys, regrasp\nprint(len(regrasp.check(sys.argv[1], workers=2).episodes))")
 
     assert subprocess.check_output([sys.executable, script, v30], text=True, timeout=120) == "4\n"
+
+
+def test_a_commands_early_workers_read_s3_themselves_and_end_when_it_is_killed():
+    script = """
+import os, sys
+from regrasp.engine.processes import start_workers_early
+start_workers_early(2, ["regrasp.exports.write", "regrasp.gate.judge", "regrasp.store.deriving"])
+from regrasp.engine.pool import Pool
+print(*(pool := Pool(2)).map(eval, ["__import__('regrasp.files.unforked').files.unforked.is_forked()"] * 2), flush=True)
+os._exit(0)
+"""
+    # The workers hold the pipe too, so this returns only once they have ended.
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "False False\n"
 
 
 def test_a_job_keeps_to_one_maths_thread_and_gives_the_others_back(monkeypatch):

@@ -21,7 +21,7 @@ from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_prog
 from regrasp.engine.imports import lasting_imports
 from regrasp.model.errors import RegraspError
 
-_WORKER_MODULES = ("regrasp.gate.measure.episode", "regrasp.formats.lerobot.episode")
+_WORKER_MODULES = ("regrasp.gate.measure.episode", "regrasp.gate.judge", "regrasp.formats.lerobot.reader")
 
 
 def check(

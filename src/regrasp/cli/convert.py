@@ -115,6 +115,9 @@ def convert(
     The key for pseudonyms never leaves. A store has its own. For a folder it is REGRASP_PSEUDONYM_KEY, or else a random
     one in `~/.config/regrasp/pseudonym-key`.
     """
+    from regrasp.engine.processes import start_workers_early
+
+    start_workers_early(1 if ray else writing["workers"], ["regrasp.exports.write"])
     with lasting_imports():
         from regrasp.cli.convert_summary import print_convert
         from regrasp.workflows.convert import convert as run_convert

@@ -1,7 +1,8 @@
 """Running one item, wherever the worker is."""
 
+import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Protocol, TypeVar
@@ -11,6 +12,7 @@ from regrasp.model.errors import RegraspError, StorageError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_SHARE_S = 0.06
 _threads = 1
 
 
@@ -51,6 +53,16 @@ def attempt(function: Callable[[Item], Result], item: Item) -> Result | Failure:
         raise
     except RegraspError as error:
         return Failure(str(error))
+
+
+def attempt_some(function: Callable[[Item], Result], items: Sequence[Item]) -> tuple[list[Result | Failure], bool]:
+    """The results of the first few, and whether there was time for more. Slow items thus never wait for each other."""
+    results, start = [], time.monotonic()
+    for item in items:
+        results.append(attempt(function, item))
+        if time.monotonic() - start > 2 * _SHARE_S:
+            break
+    return results, time.monotonic() - start < _SHARE_S
 
 
 def attempt_in_worker(function: Callable[[Item], Result], item: Item, threads: int = 1) -> Result | Failure | Fatal:

@@ -8,14 +8,13 @@ under 64 episodes, there is no worker to lose, and a crash ends the command. A f
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import cached_property
-from itertools import chain, pairwise
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Generic, Self
 
-from regrasp.engine.attempts import Failure, Fatal, Item, Lost, Result, WorkerBackend, attempt
+from regrasp.engine.attempts import Failure, Fatal, Item, Lost, Result, WorkerBackend, attempt, attempt_some
 from regrasp.engine.caches import clear_caches
 from regrasp.engine.cluster import RayBackend, is_on_ray
 from regrasp.engine.processes import ProcessBackend, default_size
@@ -29,7 +28,7 @@ TIMEOUT_VARIABLE = "REGRASP_EPISODE_TIMEOUT_S"
 _DEFAULT_TIMEOUT_S = 3600.0
 _TRIES = 3  # A worker that was killed from outside says nothing about its item.
 _AHEAD_PER_WORKER = 4  # Bounds the results that wait for a slow earlier one.
-_NO_MORE: Any = object()
+_LARGEST_SHARE = 32
 
 
 class Pool:
@@ -95,31 +94,40 @@ class Pool:
     def _run(
         self, backend: WorkerBackend, function: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[Result | Failure]:
-        waiting = enumerate(pairwise(chain(items, [_NO_MORE])))
-        running: dict[int, Item] = {}
+        """Quick items travel in shares, since sending one costs as much as a short episode takes to read."""
+        work, waiting = partial(attempt_some, function), _Queue(items)
+        running: dict[int, list[tuple[int, Item]]] = {}
         finished: dict[int, Result | Failure] = {}
-        crashes, next_out = Counter[int](), 0
+        crashes, next_out, size = Counter[int](), 0, 1
         while True:
-            while len(running) < backend.capacity and len(finished) < backend.capacity * _AHEAD_PER_WORKER:
-                if (entry := next(waiting, None)) is None:
+            while len(running) < backend.capacity:
+                has_room = len(finished) < backend.capacity * _AHEAD_PER_WORKER * size
+                if not (share := waiting.take(size, are_new_wanted=has_room)):
                     break
-                number, (running[number], following) = entry
-                backend.start(number, function, running[number], is_last=following is _NO_MORE)
+                running[share[0][0]] = share
+                backend.start(share[0][0], work, [item for _, item in share], is_last=waiting.is_empty)
             if next_out in finished:
                 yield finished.pop(next_out)
                 next_out += 1
-            elif not running:
+                continue
+            if not running:
                 return
-            else:
-                for number, result in list(backend.collect()):
-                    if isinstance(result, Fatal):
-                        raise result.error
-                    if result is Lost.CRASHED and crashes[number] + 1 < _TRIES:
-                        crashes[number] += 1
-                        backend.start(number, function, running[number], is_last=False)
-                    else:
-                        finished[number] = self._explained(result) if isinstance(result, Lost) else result
-                        del running[number]
+            for first, answer in list(backend.collect()):
+                share = running.pop(first)
+                if isinstance(answer, Fatal):
+                    raise answer.error
+                if not isinstance(answer, Lost):
+                    results, has_time_left = answer
+                    finished.update(zip((number for number, _ in share), results, strict=False))
+                    waiting.put_back(share[len(results) :])
+                    size = min(len(results) + has_time_left * (len(results) // 2 + 1), _LARGEST_SHARE)
+                elif len(share) > 1:
+                    waiting.put_back(share, to_go_alone=True)
+                elif answer is Lost.CRASHED and crashes[first] + 1 < _TRIES:
+                    crashes[first] += 1
+                    waiting.put_back(share, to_go_alone=True)
+                else:
+                    finished[first] = self._explained(answer)
 
     def _explained(self, loss: Lost) -> Failure:
         if loss is Lost.CRASHED:
@@ -128,6 +136,34 @@ class Pool:
             f"it was still not done after {self._timeout_s:g} s: a file is probably damaged. "
             f"If it is only very long, raise {TIMEOUT_VARIABLE}."
         )
+
+
+class _Queue(Generic[Item]):
+    """Numbered items, read one ahead. Those that were put back go first."""
+
+    def __init__(self, items: Iterable[Item]) -> None:
+        self._new = enumerate(items)
+        self._next = next(self._new, None)
+        self._back: dict[int, Item] = {}
+        self._suspects: set[int] = set()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._back and self._next is None
+
+    def take(self, most: int, *, are_new_wanted: bool) -> list[tuple[int, Item]]:
+        numbers = sorted(self._back)[:most]
+        if not self._suspects.isdisjoint(numbers):
+            return [(numbers[0], self._back.pop(numbers[0]))]
+        share = [(number, self._back.pop(number)) for number in numbers]
+        while are_new_wanted and self._next and len(share) < most:
+            share.append(self._next)
+            self._next = next(self._new, None)
+        return share
+
+    def put_back(self, share: Sequence[tuple[int, Item]], *, to_go_alone: bool = False) -> None:
+        self._back.update(share)
+        self._suspects.update(number for number, _ in share if to_go_alone)
 
 
 def _timeout_s() -> float:

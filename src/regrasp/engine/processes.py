@@ -1,4 +1,4 @@
-"""Spawned worker processes on this machine."""
+"""Worker processes on this machine."""
 
 import multiprocessing
 import os
@@ -64,9 +64,15 @@ class ProcessBackend:
 
 
 def start_workers_early(workers: int | None, modules: Sequence[str]) -> None:
-    """Let the next pool's workers import `modules` while this process is still importing its own."""
+    """Start the next pool's workers with `modules` imported, before this process imports its own.
+
+    On Linux, a process that has loaded no library yet has no threads, so it imports them once and forks.
+    """
     size = 0 if workers == 1 else min(workers or default_size(), MAX_DEFAULT_WORKERS)
-    _early.extend(_Worker(modules) for _ in range(size - len(_early)))
+    if is_forked := bool(size) and sys.platform == "linux" and "numpy" not in sys.modules:
+        _import(modules)
+    while len(_early) < size:
+        _early.append(_Worker(modules, is_forked=is_forked))
 
 
 def default_size() -> int:
@@ -75,11 +81,12 @@ def default_size() -> int:
 
 
 class _Worker:
-    def __init__(self, modules: Sequence[str] = ()) -> None:
-        context = multiprocessing.get_context("spawn")
+    def __init__(self, modules: Sequence[str] = (), *, is_forked: bool = False) -> None:
+        context: Any = multiprocessing.get_context("fork" if is_forked else "spawn")
         self.pipe, theirs = context.Pipe()
         self.since = time.monotonic()
-        self._process = context.Process(target=_serve, args=(theirs, modules), daemon=True)
+        inherited = [self.pipe, *(worker.pipe for worker in _early)] if is_forked else []
+        self._process = context.Process(target=_serve, args=(theirs, modules, inherited), daemon=True)
         with _start_up_settings():
             self._process.start()
         theirs.close()
@@ -112,11 +119,18 @@ def _start_up_settings() -> Iterator[None]:
             del os.environ[name]
 
 
-def _serve(pipe: Any, modules: Sequence[str]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+def _import(modules: Sequence[str]) -> None:
     with lasting_imports():
         for module in modules:
             import_module(module)
+
+
+def _serve(pipe: Any, modules: Sequence[str], inherited: Sequence[Any]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for end in inherited:  # Or no worker would see the parent's end close.
+        end.close()
+    _import(modules)
     while True:
         try:
             with lasting_imports():  # Unpickling a function imports its module.

@@ -20,7 +20,7 @@ from regrasp.store.store import Snapshot
 
 Result = TypeVar("Result")
 _THREADS = 4  # Hashing, syncing and transfers all release the interpreter's lock.
-_MANY_FILES, _SHARE_FILES, _SMALL_BYTES = 1000, 100, 4 << 20
+_MANY_FILES, _SHARE_FILES, _SMALL_BYTES = 1000, 100, 256 << 10
 
 
 class FileKeeper:

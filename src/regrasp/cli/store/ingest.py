@@ -10,6 +10,7 @@ from regrasp.cli.output import MOST_NAMED, say, say_skipped, some_episodes
 from regrasp.cli.recipe_options import ReadingFlags
 from regrasp.cli.store.watching import watch_folders
 from regrasp.cli.terminal import EXIT_FLAGGED, cluster_at, print_json, show_progress
+from regrasp.engine.imports import lasting_imports
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import count_of, some_of
 from regrasp.reports.figures import size_text
@@ -68,7 +69,11 @@ def ingest(
     inside raw files. Whoever can read the store can test a guess at a name, unless you keep the key elsewhere by always
     setting REGRASP_PSEUDONYM_KEY.
     """
-    from regrasp.workflows.ingest import ingest as run
+    from regrasp.engine.processes import start_workers_early
+
+    start_workers_early(1 if ray else flags["workers"], ["regrasp.store.deriving", "regrasp.formats.lerobot.reader"])
+    with lasting_imports():
+        from regrasp.workflows.ingest import ingest as run
 
     if watch and ray:
         raise RegraspError("--watch takes one recording at a time, which needs no cluster. Leave out --ray.")
