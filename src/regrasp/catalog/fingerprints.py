@@ -23,7 +23,7 @@ _AXES = 4
 LANDMARK_WIDTH = 2 * _AXES + 2  # The place just before and just after, the time, and how near a match must be.
 _GRID_HZ, _WINDOW, _AROUND = 30, 15, 4  # The last two are in steps of the grid.
 _SMOOTHING_S = 0.12
-_NEIGHBOURS = 6
+_NEIGHBOURS, _MOST_WITHOUT_TREE = 6, 1000
 _QUERIED_AT_ONCE, _RANKED_AT_ONCE = 100_000, 5000  # Landmarks, and paths.
 _SAME_OFFSET_S = 0.1
 _LEAST_SHARED = 0.24  # Of the landmarks where two paths overlap.
@@ -109,7 +109,7 @@ class CopyFinder:
         self._counts: Array = np.zeros(0, np.int64)
         self._spans_s: Array = np.zeros((0, 2))  # From each path's first landmark to its last.
         self._continued_by: dict[int, int] = {}
-        self._trees: list[tuple[KDTree, Array, Array]] = []  # Each with its landmarks, and the path of each.
+        self._trees: list[tuple[KDTree | None, Array, Array]] = []  # Each with its landmarks, and the path of each.
 
     def add(self, landmarks: Sequence[Array]) -> None:
         """Take in paths without looking for their copies."""
@@ -118,12 +118,10 @@ class CopyFinder:
         spans_s = [own[[0, -1], -2] if len(own) else np.zeros(2) for own in landmarks]
         self._spans_s = np.vstack([self._spans_s, *spans_s])
         if len(rows):
-            from scipy.spatial import KDTree
-
             while self._trees and len(self._trees[-1][1]) <= len(rows):  # So that the trees stay few.
                 _, older, older_owners = self._trees.pop()
                 rows, owners = np.vstack([older, rows]), np.append(older_owners, owners)
-            self._trees.append((KDTree(rows[:, :-2], balanced_tree=False), rows, owners))
+            self._trees.append((_tree_of(rows[:, :-2]), rows, owners))
 
     def match(self, landmarks: Sequence[Array]) -> Iterator[Match]:
         """Take in paths, and link each with its copies among all so far: directly, or through other copies."""
@@ -192,9 +190,26 @@ def _axes(width: int) -> Array:
     return np.asarray(np.random.default_rng(0).normal(size=(width, _AXES)) / _AXES**0.5)
 
 
-def _votes(rows: Array, owners: Array, tree: "KDTree", known: Array, known_owners: Array) -> Array:
+def _tree_of(points: Array) -> "KDTree | None":
+    """Few are compared directly, which is quicker than importing SciPy."""
+    if len(points) <= _MOST_WITHOUT_TREE:
+        return None
+    from scipy.spatial import KDTree
+
+    return KDTree(points, balanced_tree=False)
+
+
+def _nearest(asked: Array, known: Array, tree: "KDTree | None", reach: float) -> tuple[Array, Array]:
+    if tree is not None:
+        return tree.query(asked, _NEIGHBOURS, eps=1, distance_upper_bound=reach)  # type: ignore[no-any-return]
+    distances = np.sqrt(sum(np.subtract.outer(*axis, dtype=float) ** 2 for axis in zip(asked.T, known.T, strict=True)))
+    found = distances.argsort(axis=1, kind="stable")[:, :_NEIGHBOURS]
+    return np.take_along_axis(np.where(distances < reach, distances, np.inf), found, axis=1), found
+
+
+def _votes(rows: Array, owners: Array, tree: "KDTree | None", known: Array, known_owners: Array) -> Array:
     """For each landmark's near neighbours: the earlier path, the later, the offset, and a weight of up to 1."""
-    distances, found = tree.query(rows[:, :-2], _NEIGHBOURS, eps=1, distance_upper_bound=4 * rows[:, -1].max())
+    distances, found = _nearest(rows[:, :-2], known[:, :-2], tree, 4 * rows[:, -1].max())
     asked, rank = np.nonzero(np.isfinite(distances))
     found = found[asked, rank]
     nearness = distances[asked, rank] / np.maximum(rows[asked, -1], known[found, -1])

@@ -1,6 +1,7 @@
 """Decoding a camera's frames, whether they are video or image files."""
 
 import io
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -15,11 +16,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from regrasp.engine.attempts import threads_to_spare
+from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.stream import Camera, VideoClip
-from regrasp.video.colour import convert, samples
+from regrasp.video.colour import convert, rgb_of, samples
 from regrasp.video.container import (
     MAX_PIXELS,
     DecoderSettings,
@@ -69,7 +71,7 @@ class VideoPicture:
     frame: av.VideoFrame
 
     def rgb(self) -> NDArray[np.uint8]:
-        return np.asarray(convert(self.frame, "rgb24").to_ndarray(), np.uint8)
+        return np.ascontiguousarray(rgb_of(convert(self.frame, "rgb24")))
 
     def write_planes(self, out: NDArray[np.uint8]) -> None:
         """`rgb`, with the channels first."""
@@ -90,7 +92,7 @@ class VideoPicture:
         return samples(convert(self.frame, "gray", (THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT))).copy()
 
     def colour_thumbnail(self) -> NDArray[np.uint8]:
-        return np.array(convert(self.frame, "rgb24", (THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT)).to_ndarray(), np.uint8)
+        return rgb_of(convert(self.frame, "rgb24", (THUMBNAIL_WIDTH, THUMBNAIL_HEIGHT))).copy()
 
     def preview(self) -> NDArray[np.uint8]:
         size = min(self.frame.width, PREVIEW_WIDTH), min(self.frame.height, PREVIEW_HEIGHT)
@@ -204,8 +206,17 @@ def decode_directly(
 
 
 def _decode_quickly(file: File, index: VideoIndex, packets: NDArray[np.intp]) -> Iterator[av.VideoFrame]:
+    idle = _idle_decoders(threading.get_ident(), *(use := (index.header.decoder, threads_to_spare())))
+    decoder = idle.pop() if idle else new_decoder(*use)
     with suppress(OSError), file.open() as source:
-        yield from decode_directly(new_decoder(index.header.decoder, threads_to_spare()), source, index, packets)
+        yield from decode_directly(decoder, source, index, packets)
+    idle.append(decoder)
+
+
+@job_cache(4)
+def _idle_decoders(_thread: int, _settings: DecoderSettings, _threads: int) -> list[VideoCodecContext]:
+    """Setting one up takes as long as decoding a dozen small frames."""
+    return []
 
 
 def _decode_in_container(file: File, index: VideoIndex, packets: NDArray[np.intp]) -> Iterator[av.VideoFrame]:
