@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from regrasp.model.moments import QUANTILES, Moments, Stats
 _BLOCK_VALUES = 1 << 18
 _SORTABLE_VALUES = 1 << 17
 _BINS = 4096
+_PICTURES_AT_ONCE = 16
 
 
 def describe(streams: Mapping[str, NDArray[Any]]) -> dict[str, Stats]:
@@ -120,34 +122,42 @@ class ValuePool:
 class PixelCounts:
     """A histogram for each channel: of 8-bit levels, reported from 0 to 1, or of depths rounded to float16."""
 
-    counts: NDArray[np.int64]
+    counts: NDArray[np.integer[Any]]
     frames: int
 
     @classmethod
     def of(cls, pictures: Iterable[NDArray[Any]]) -> "PixelCounts":
         """Pixels are picked, not averaged, which would shrink the deviation. NaN and infinity are left out."""
         counts: Any = 0
-        frames = 0
-        for pixels in pictures:
-            step = max(max(pixels.shape[:2]) // 150, 1)
-            picked = pixels[::step, ::step].reshape(-1, pixels.shape[2])
-            if picked.dtype != np.uint8:
-                depths = picked[np.isfinite(picked).all(axis=1)].astype(np.float64).clip(0, np.finfo(np.float16).max)
-                picked = np.abs(depths).astype(np.float16).view(np.uint16)
+        frames, rest = 0, map(_picked, pictures)
+        while some := list(islice(rest, _PICTURES_AT_ONCE)):
+            picked = np.concatenate(some)
             levels = 256 if picked.dtype == np.uint8 else 1 << 15
             counts = counts + np.stack([np.bincount(channel, minlength=levels) for channel in picked.T])
-            frames += 1
-        return cls(counts, frames)
+            frames += len(some)
+        return cls(counts.astype(np.min_scalar_type(counts.max())), frames)  # Each episode's are sent and spooled.
 
     def merged(self, other: "PixelCounts | None") -> "PixelCounts":
-        return self if other is None else PixelCounts(self.counts + other.counts, self.frames + other.frames)
+        if other is None:
+            return self
+        return PixelCounts(np.add(self.counts, other.counts, dtype=np.int64), self.frames + other.frames)
 
     def describe(self) -> Stats:
         codes = np.arange(self.counts.shape[1], dtype=np.uint16)
         levels = codes / 255 if len(codes) == 256 else np.nan_to_num(codes.view(np.float16)).astype(np.float64)
-        total, running = self.counts.sum(axis=1), self.counts.cumsum(axis=1)
+        total, running = self.counts.sum(axis=1, dtype=np.int64), self.counts.cumsum(axis=1, dtype=np.int64)
         mean = self.counts @ levels / total.clip(1)
         squares = (self.counts * (levels - mean[:, None]) ** 2).sum(axis=1)
         at = [levels[(running > ((total - 1) * q)[:, None]).argmax(axis=1)] for q in (0, 1, *QUANTILES.values())]
         moments = Moments(total, at[0], at[1], mean, squares)
         return _stats(_figures(moments, np.stack(at[2:])), (len(total), 1, 1), self.frames)
+
+
+def _picked(pixels: NDArray[Any]) -> NDArray[Any]:
+    """Rows of levels, or of the codes of depths as float16."""
+    step = max(max(pixels.shape[:2]) // 150, 1)
+    picked = pixels[::step, ::step].reshape(-1, pixels.shape[2])
+    if picked.dtype == np.uint8:
+        return picked
+    depths = picked[np.isfinite(picked).all(axis=1)].astype(np.float64).clip(0, np.finfo(np.float16).max)
+    return np.asarray(np.abs(depths), np.float16).view(np.uint16)
