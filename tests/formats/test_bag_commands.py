@@ -112,6 +112,19 @@ def test_a_sparse_trajectory_is_followed_between_its_points(plans, expected, tmp
     assert not checks(episode)
 
 
+def test_an_arms_trajectory_goes_on_when_another_arm_on_its_topic_gets_one(tmp_path):
+    arms = framed("/js", "left", state(5)) + framed("/js", "right", state(1))
+    plans = {"left": plan(3, (0, 1), (0.5, 2)), "right": plan(5, (0, 5), (0.2, 3), (0.4, 1))}
+    for frame, (*_, message) in plans.items():
+        message.header.frame_id = frame
+
+    episode = recorded(tmp_path, arms + list(plans.values()))
+
+    sent = {signal.spec.channels[0]: signal.values[:, 0] for signal in episode.signals(Role.ACTION)}
+    np.testing.assert_allclose(sent[f"left/{JOINTS[0]}"], np.linspace(1, 2, 11))
+    np.testing.assert_allclose(sent[f"right/{JOINTS[0]}"], np.linspace(5, 1, 9))
+
+
 def from_json(tmp_path, topics):
     with (tmp_path / "run.mcap").open("wb") as sink:
         writer = Writer(sink)

@@ -3,8 +3,8 @@
 import itertools
 import sys
 from array import array
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeGuard
 
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from regrasp.formats.bags.containers import MessagePlace, Topic
 from regrasp.formats.bags.decoding import UndecodableError, fields_of
 from regrasp.formats.bags.pictures import PictureMessage
-from regrasp.formats.bags.trajectories import JointSample, MeasuredJoints, SparseLegs
+from regrasp.formats.bags.trajectories import JointSample, MeasuredJoints, Plan
 from regrasp.formats.roles import is_command
 from regrasp.model.stream import NS_PER_S, Role
 from regrasp.video.elementary import has_picture, is_key_packet
@@ -51,9 +51,13 @@ Layout = tuple[tuple[str, int], ...]
 
 @dataclass
 class RobotClock:
-    """`offset_ns` takes a header to the log's time, going by the latest measured joints."""
+    """`offset_ns` takes a header to the log's time, going by the latest measured joints.
+
+    `arms` are the frames under which one topic has measured the same joints in turns.
+    """
 
     offset_ns: int = 0
+    arms: set[str] = field(default_factory=set)
 
     def start_delay_ns(self, header_ns: int, log_ns: int) -> int:
         """How long after it was logged a trajectory starts. Its header is on the robot's clock or the recorder's."""
@@ -132,15 +136,13 @@ class TopicCollector:
         self.size = 0
         self._joint_sets: dict[frozenset[str], str] = {}
         self._clock, self._is_measured = clock or RobotClock(), not is_command(topic.name)
-        self._planned: deque[JointSample] = deque()
-        self._has_begun = False
-        self._legs = SparseLegs()
+        self._plans: defaultdict[str | None, Plan] = defaultdict(Plan)
 
     @property
     def is_sent(self) -> bool:
         """Whether its joints are commands."""
-        is_planned = bool(self._planned) or any(t.is_set_of_joints and t.role for t in self.tracks.values())
-        return is_planned or is_sent(self.topic)
+        is_planned = any(plan.waiting for plan in self._plans.values())
+        return is_planned or any(t.is_set_of_joints and t.role for t in self.tracks.values()) or is_sent(self.topic)
 
     def add(self, message: Any, log_ns: int, source: int, place: MessagePlace) -> int:
         """Returns how many numbers it had to keep."""
@@ -166,7 +168,9 @@ class TopicCollector:
         elif isinstance(names, list) and _is_trajectory(points := fields.get("points")):
             self._add_trajectory(list(map(str, names)), points, log_ns, header_ns, frame or "")
         elif sample := _joint_sample(fields, log_ns, header_ns):
-            self.add_joints(sample._replace(frame=frame or ""))
+            frames = self.add_joints(sample._replace(frame=frame or "")).frames[-3:]
+            if self._is_measured and len(set(frames)) > 1 and frames[-1] != frames[-2] != frames[0]:
+                self._clock.arms.update(frames)
             if header_ns and self._is_measured:
                 self._clock.offset_ns = log_ns - header_ns
         else:
@@ -177,34 +181,29 @@ class TopicCollector:
 
     def finish(self, measured: Sequence[MeasuredJoints]) -> None:
         """Follow the trajectories to their end. Call it after the last message."""
-        self._follow_plan(_LATEST_NS)
-        for sample in self._legs.commands(measured):
-            self.add_joints(sample).role = Role.ACTION
+        for arm, plan in self._plans.items():
+            self._add_commands(plan.due(_LATEST_NS))
+            self._add_commands(plan.legs.commands([own.of_arm(arm) for own in measured]))
 
-    def _follow_plan(self, until_ns: int) -> None:
-        """Take the trajectories' points that came due before `until_ns`."""
-        while self._planned and (self._planned[0].log_ns < until_ns or self._has_begun):
-            self._has_begun = False  # The arm has made for a first point, even if the next message came before it.
-            self.add_joints(self._planned.popleft()).role = Role.ACTION
+    def _add_commands(self, samples: Iterable[JointSample]) -> None:
+        for sample in samples:
+            self.add_joints(sample).role = Role.ACTION
 
     def _add_trajectory(self, names: list[str], points: list[object], log_ns: int, header_ns: int, frame: str) -> None:
         """A lone point is a command from the start. Several each become one at their time, until the next starts."""
-        self._follow_plan(log_ns)
+        plan = self._plans[frame if frame in self._clock.arms else None]
+        self._add_commands(plan.due(log_ns))
         delays_ns = [_nanoseconds((fields_of(p) or {}).get("time_from_start")) * (len(points) > 1) for p in points]
         start_ns = log_ns + self._clock.start_delay_ns(header_ns, log_ns)
         if start_ns + max(delays_ns, default=0) < log_ns:  # Over before it was sent, so the header is only stale.
             start_ns = log_ns
-        while self._planned and self._planned[-1].log_ns >= start_ns:
-            self._planned.pop()
-        self._has_begun = bool(points) and start_ns <= log_ns
         samples = []
         for delay_ns, point in zip(delays_ns, points, strict=True):
             due_ns = min(header_ns + delay_ns, _LATEST_NS) if header_ns else 0
             samples.append(
                 JointSample(names, _point_values(point), min(start_ns + delay_ns, _LATEST_NS), due_ns, frame)
             )
-        self._planned += (sample for sample in samples if sample.log_ns >= log_ns)
-        self._legs.add(samples, start_ns, log_ns)
+        plan.replace(samples, start_ns, log_ns)
 
     def _track(self, part: str, frame: str | None) -> TopicTrack:
         if part not in self.tracks:

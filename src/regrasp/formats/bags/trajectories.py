@@ -4,6 +4,7 @@ Where points are over 0.1 s apart, there is a command for each measurement of th
 a cubic if both points have velocities, as ros2_control has it. The first is approached from the measured position.
 """
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -39,6 +40,11 @@ class MeasuredJoints(NamedTuple):
     log_ns: NDArray[np.int64]
     positions: NDArray[np.float64]
 
+    def of_arm(self, frame: str | None) -> "MeasuredJoints":
+        """With that arm's joints named as its commands name them."""
+        prefix = f"{frame or ''}/".lstrip("/")
+        return self._replace(joints=tuple(joint.removeprefix(prefix) for joint in self.joints))
+
     @staticmethod
     def at(measured: Sequence["MeasuredJoints"], joints: Sequence[str], log_ns: int) -> NDArray[np.float64]:
         """Where those joints were last seen; NaN for one that is not measured."""
@@ -61,7 +67,7 @@ class _Leg:
 
 @dataclass
 class SparseLegs:
-    """Those of one topic, in order, and none during another."""
+    """Those of one arm, in order, and none during another."""
 
     _legs: list[_Leg] = field(default_factory=list)
     _last: JointSample | None = None
@@ -104,3 +110,25 @@ class SparseLegs:
             for log_ns, position in zip(times_ns.tolist(), positions, strict=True):
                 header_ns = target.header_ns and max(target.header_ns + log_ns - target.log_ns, 0)
                 yield JointSample(names, {"position": position}, log_ns, header_ns, target.frame)
+
+
+@dataclass
+class Plan:
+    """The points that one arm has been sent and has yet to reach."""
+
+    waiting: deque[JointSample] = field(default_factory=deque)
+    legs: SparseLegs = field(default_factory=SparseLegs)
+    _has_begun: bool = False
+
+    def due(self, until_ns: int) -> Iterator[JointSample]:
+        while self.waiting and (self.waiting[0].log_ns < until_ns or self._has_begun):
+            self._has_begun = False  # The arm has made for a first point, even if the next message came before it.
+            yield self.waiting.popleft()
+
+    def replace(self, points: Sequence[JointSample], start_ns: int, sent_ns: int) -> None:
+        """From `start_ns` on."""
+        while self.waiting and self.waiting[-1].log_ns >= start_ns:
+            self.waiting.pop()
+        self._has_begun = bool(points) and start_ns <= sent_ns
+        self.waiting += (point for point in points if point.log_ns >= sent_ns)
+        self.legs.add(points, start_ns, sent_ns)
