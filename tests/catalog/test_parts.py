@@ -7,7 +7,7 @@ import recorders
 from store.helpers import add_record, column, doubled_state, use_reader
 from support import checks, edit_info, open_one
 
-from regrasp import Label, RegraspError, add_labels, create_release, create_split, export, ingest
+from regrasp import Label, RegraspError, add_labels, convert, create_release, create_split, export, ingest
 from regrasp.catalog.parts import NO_PART, held_out
 from regrasp.files.locations import open_folder
 from regrasp.formats.registry import open_datasets
@@ -88,6 +88,23 @@ def test_an_exported_test_part_says_so_wherever_it_is(ids, tmp_path, to, run):
     export("v1", tmp_path / "out", to=to, part="test", workers=1)
 
     assert open_one(tmp_path / "out").parts == {0: "test"}
+
+
+@pytest.mark.parametrize("trained", [1, 2, 3])
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_a_copy_of_episode_files_keeps_its_test_part_however_few_a_folder_has(apart, tmp_path, trained, is_marked):
+    edit_info(apart, splits={"train": f"0:{trained}", "test": f"{trained}:4"})
+    convert(apart, copy := tmp_path / "copy", to="mcap", workers=1)
+    if is_marked:
+        moved = shutil.copytree(copy / "test", tmp_path / "monday")
+        assert [*open_one(moved).parts.values()] == ["test"] * (4 - trained)
+    else:
+        shutil.rmtree(copy / "test/meta")
+
+    convert(copy, tmp_path / "again", to="lerobot-v3", workers=1)
+    ingest(copy, workers=1)
+
+    assert [*open_one(tmp_path / "again").parts.values()] == [*held().values()] == ["test"] * (4 - trained)
 
 
 @pytest.mark.parametrize("is_old_store", [False, True])
@@ -187,6 +204,14 @@ def test_a_release_leaves_out_the_copy_of_a_held_out_episode_that_it_does_not_se
     made = create_release("v1", where=f"id <> '{ids[3]}'", workers=1)
 
     assert (made.parts, made.details["left_out"]) == ({"train": ids[:3]}, {"near_duplicate": 1})
+
+
+def test_the_copy_of_an_episode_that_its_source_leaves_out_is_not_trained_on(apart, short, tmp_path):
+    edit_info(apart, splits={"train": "0:3", NO_PART: "3:4"})
+    ids = ingest(apart).added
+    [copy] = ingest(write_dataset(tmp_path / "copy", [replace(short[3], cameras=short[4].cameras)])).added
+
+    assert held() == {ids[3]: NO_PART, copy: NO_PART}
 
 
 @pytest.mark.parametrize("seed", range(3))

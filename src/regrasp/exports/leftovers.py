@@ -9,6 +9,7 @@ from regrasp.formats.credit import is_credit
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.card import PROVENANCE, TRACKIO_OFF
 from regrasp.model.dataset import Dataset
+from regrasp.model.parts import PART_FILE
 from regrasp.model.wording import count_of, some_of
 
 _MOST_NAMED, _MOST_IN_FOLDER = 50, 5
@@ -23,7 +24,7 @@ def leftover_notes(
     datasets: Sequence[Dataset], transforms: Mapping[str, EpisodeTransform], *, is_lerobot: bool
 ) -> Iterator[str]:
     files = {path for dataset in datasets for path in (*dataset.other_files, *_side_files(dataset, is_lerobot))}
-    if files:
+    if files := {path for path in files if not path.endswith(PART_FILE)}:
         yield f"Files that are not in the copy: {some_of(_by_folder(files), _MOST_NAMED)}."
     columns: dict[str, set[str]] = defaultdict(set)
     for transform in transforms.values():

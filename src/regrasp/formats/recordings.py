@@ -16,7 +16,6 @@ from regrasp.model.episode import Episode
 from regrasp.model.errors import DamagedFileError, RegraspError, SourceError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
-from regrasp.model.parts import parts_of_folders
 
 _PASSED_OVER = re.compile(
     r"\.(mp4|mkv|avi|png|jpe?g|json|jsonl|ya?ml|md|txt|csv|parquet|py|pt|npy|npz|pkl)$|-(wal|shm)$"
@@ -157,13 +156,12 @@ def _open_group(folder: Folder, group: Sequence[Recording]) -> Dataset:
     assert first is not None
     if _is_of_episodes(group):
         ordered = sorted(group, key=lambda recording: natural_key(recording.name))
-        held_out = parts_of_folders(recording.name for recording in group)
         episodes, parts = [], {}
         for number, one in zip(numbers_for([one.name.rpartition("/")[2] for one in ordered]), ordered, strict=True):
             read = one.contents if isinstance(one.contents, Contents) else None
             ref = read.episodes[0] if read else LostEpisode(number, str(one.contents))
             episodes.append(NumberedRecording(number, one.name, ref, list(one.files.values())))
-            if part := (read and read.parts.get(ref.source_index)) or held_out.get(one.name):
+            if part := read and read.parts.get(ref.source_index):
                 parts[number] = part
         first = replace(first, episodes=sorted(episodes, key=lambda ref: ref.source_index), parts=parts)
     findings = {f.message: f for one in group if isinstance(one.contents, Contents) for f in one.contents.findings}

@@ -16,14 +16,20 @@ from regrasp.formats.loose import grouping as loose
 from regrasp.formats.loose.causes import causes_in
 from regrasp.formats.loose.reader import have_signals
 from regrasp.formats.loose.tables import suffix_of
-from regrasp.formats.recordings import Contents, FileFormat, Recording, find_recordings, open_recordings
+from regrasp.formats.recordings import (
+    Contents,
+    FileFormat,
+    Recording,
+    find_recordings,
+    open_recordings,
+)
 from regrasp.formats.roles import natural_key
 from regrasp.formats.videos import VIDEO_SUFFIXES, VideoReader, stray_videos, videos_in
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import DamagedFileError, MissingExtraError, RegraspError, SourceError, UnclearLayoutError
 from regrasp.model.files import File, Folder
 from regrasp.model.finding import Finding, Severity
-from regrasp.model.parts import RELEASE_FILE, TRAIN, part_name, parts_of_folders
+from regrasp.model.parts import PART_FILE, RELEASE_FILE, TRAIN, part_name, parts_of_folders
 from regrasp.model.plugins import load_plugins
 from regrasp.model.wording import count_of, some_of
 
@@ -128,13 +134,13 @@ def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) 
     if not found:
         raise _nothing_in(folder, search.suffixes, search.passed_over)
     credits = search.credits
-    opened, by_folder = [], parts_of_folders(name for name, _, _ in found)
+    opened = []
     problems: list[tuple[str, RegraspError]] = []
     for name, place, open_one in found:
         path = tuple(name.split("/"))
         credit = next(credits[path[:depth]] for depth in range(len(path), -1, -1) if path[:depth] in credits)
         try:
-            opened.append((_in_part(with_credit(replace(open_one(), name=name), credit), by_folder.get(name)), place))
+            opened.append((with_credit(replace(open_one(), name=name), credit), place))
         except _UNREADABLE as error:
             problems.append((name, error))
             finding = Finding("unreadable_dataset", Severity.ERROR, str(error))
@@ -142,7 +148,7 @@ def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) 
     if not any(dataset.episodes for dataset, _ in opened):
         empty = [(d.name, SourceError(d.findings[0].message)) for d, _ in opened if d.format != "unknown"]
         raise SourceError(*_explained([*problems, *empty]))
-    return _with_unread(opened, search.videos)
+    return _with_unread([*_with_parts_by_name(opened, search.recordings)], search.videos)
 
 
 def _of_file_formats(folder: Folder, files: Mapping[str, File]) -> list[Recording]:
@@ -192,6 +198,19 @@ def _explained(problems: Sequence[tuple[str, RegraspError]]) -> Iterator[str]:
         yield f"Nor can {some_of(others, 100)} be read."
 
 
+def _with_parts_by_name(
+    opened: Sequence[tuple[Dataset, Folder]], recordings: Mapping[str, str]
+) -> Iterator[tuple[Dataset, Folder]]:
+    """By whole paths too, since a folder's only recording is an episode of the dataset above it."""
+    parts = parts_of_folders([*(dataset.name for dataset, _ in opened), *recordings.values()])
+    by_file = {location: parts[path] for location, path in recordings.items() if path in parts}
+    for dataset, place in opened:
+        files = ((ref.source_index, file.location) for ref in dataset.episodes if by_file for file in ref.files())
+        if held := {number: by_file[location] for number, location in files if location in by_file}:
+            dataset = replace(dataset, parts={**held, **dataset.parts})
+        yield _in_part(dataset, parts.get(dataset.name)), place
+
+
 def _in_part(dataset: Dataset, part: str | None) -> Dataset:
     if part in (None, TRAIN):
         return dataset
@@ -199,11 +218,11 @@ def _in_part(dataset: Dataset, part: str | None) -> Dataset:
 
 
 def _open_export(open_one: Callable[[], Dataset], folder: Folder) -> Dataset:
-    """An exported part of a release says which it is, wherever it has been moved."""
+    """An exported part says which it is, wherever it has been moved."""
     dataset = open_one()
-    if not folder.has(RELEASE_FILE):
+    if not (name := next(filter(folder.has, (RELEASE_FILE, PART_FILE)), None)):
         return dataset
-    document = read_object(dataset.metadata_files.get(RELEASE_FILE) or folder.files()[RELEASE_FILE])
+    document = read_object(dataset.metadata_files.get(name) or folder.files()[name])
     return _in_part(dataset, part_name(as_text(document.get("part")) or TRAIN))
 
 
@@ -216,6 +235,7 @@ class _Search:
         suffixes: Counts the files that it met.
         videos: The paths of those that it met and that are in no recording.
         passed_over: The files of the first few folders that have any.
+        recordings: The path of each recording, by the locations of its files.
     """
 
     top: Folder
@@ -223,6 +243,7 @@ class _Search:
     credits: dict[tuple[str, ...], dict[str, File]] = field(default_factory=dict)
     suffixes: Counter[str] = field(default_factory=Counter)
     videos: list[str] = field(default_factory=list)
+    recordings: dict[str, str] = field(default_factory=dict)
     passed_over: list[Mapping[str, File]] = field(default_factory=list)
 
     def find(self, readers: Sequence[Reader], find_in: Finder) -> list[Found]:
@@ -250,7 +271,7 @@ class _Search:
             self._note_videos(path, folder, listed, recordings)
             self.passed_over += [listed] if listed and len(self.passed_over) < _MOST_EXPLAINED else []
             taken = {name.partition("/")[0] for recording in recordings for name in recording.files}
-            if path and len(recordings) == 1:
+            if path and len(recordings) == 1 and not folder.has(PART_FILE):
                 recordings = self._unless_episode(path, recordings[0], homes[path[:-1]][1])
             homes[path] = folder, recordings
             if len(path) < MAX_DEPTH:
@@ -267,6 +288,9 @@ class _Search:
                 shared = loose.shared_files(folder, recordings)
                 recordings = [replace(recording, shared=shared) for recording in recordings]
             recordings.sort(key=lambda recording: natural_key(recording.name))
+            for recording in recordings:
+                own = "/".join((*path, recording.name))
+                self.recordings |= {file.location: own for file in recording.files.values()}
             for name, place, open_one in open_recordings(folder, list(map(self._read, recordings))):
                 found.append(("/".join(filter(None, (*path, name))), place, partial(_open_export, open_one, folder)))
         return sorted(found, key=lambda entry: entry[0])

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 TRAIN, VAL, TEST = "train", "val", "test"
 RELEASE_FILE = "meta/release.json"
 """Where an export says which part of which release it is."""
+PART_FILE = "meta/part.json"
+"""Where a held-out folder of episode files says which part it is."""
 
 _HELD_OUT = r"test(?:ing)?|val(?:id(?:ation)?)?|eval(?:uation)?|dev|h[eo]ld[_ -]?out"
 _WORD = re.compile(rf"(?<![a-z])(?:(?P<train>train(?:ing)?)|(?P<held>{_HELD_OUT}))(?=(?:set|data)?(?![a-z]))")

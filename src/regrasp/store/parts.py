@@ -7,7 +7,7 @@ What a source holds out:
     RLDS: The splits other than `train`.
     Several datasets: `test/`, `val/` or `pick_valid.hdf5`, if `train/` or `pick_train.hdf5` lies beside it and is read
         too, or is in the store.
-    An export: The part that its `meta/release.json` names.
+    An export: The part that its `meta/release.json` or `meta/part.json` names.
 """
 
 import json

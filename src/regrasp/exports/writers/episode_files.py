@@ -1,5 +1,6 @@
 """Copies that are a file for each episode, with every stream at its own rate."""
 
+import json
 import shutil
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from regrasp.formats.lerobot.target import Target
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.episode import Episode
 from regrasp.model.errors import MissingExtraError
+from regrasp.model.parts import PART_FILE, TRAIN
 from regrasp.model.stream import Camera, VideoClip
 from regrasp.video.container import read_header
 from regrasp.video.decode import pictures, video_pictures
@@ -75,6 +77,9 @@ class EpisodeFileWriter(Writer[WrittenFile]):
                 raise differs(f"in its episode {number}, {file.difference}")
             (home := folder / episode.part if has_parts else folder).mkdir(exist_ok=True)
             shutil.move(file.path, home / f"episode_{number:06d}.{self.suffix}")
+        for part in {episode.part for episode in packed} - {TRAIN}:
+            (path := (folder / part if has_parts else folder) / PART_FILE).parent.mkdir(exist_ok=True)
+            path.write_text(json.dumps({"part": part}))
         return ()
 
     def _playable(self, camera: Camera, path: Path) -> Camera:
