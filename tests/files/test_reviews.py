@@ -84,6 +84,13 @@ def test_a_new_review_takes_the_place_of_a_deleted_one_and_says_so(written, apar
     assert written() == [0, *reviewed]
 
 
+def test_check_says_when_its_verdicts_lack_the_reviews_of_a_lost_store(written, apart, store, run):
+    assert "no longer there" not in " ".join(run("check", apart).out.split())
+    shutil.rmtree(store)
+
+    assert "these verdicts are the gate's alone" in " ".join(run("check", apart).out.split())
+
+
 def test_a_review_that_fails_to_start_forgets_nothing(written, apart, store):
     shutil.rmtree(store)
     with pytest.raises(regrasp.RegraspError, match="typo"):

@@ -37,10 +37,25 @@ def refuse_if_review_is_lost(folder: str, named: StorePath = None) -> None:
     """Going on would let in the episodes that a person rejected."""
     for review in lost_reviews(folder, named):
         raise RegraspError(
-            f"{folder}: its reviews and labels were kept in the store {review.store}, which is no longer there, or has "
-            "been replaced by another. If it has moved, name it with --store. To go on without them, run "
+            f"{_loss(folder, review)} If it has moved, name it with --store. To go on without them, run "
             f"`{shell_command(['regrasp', 'review', _widest(folder, review)])}`."
         )
+
+
+def notes_on_lost_reviews(folder: str) -> list[str]:
+    """For a command that only reports."""
+    return [
+        f"{_loss(folder, review)} So these verdicts are the gate's alone. If it has moved, run "
+        f"`{shell_command(['regrasp', 'review', folder, '--store', 'NEW_PLACE'])}`."
+        for review in lost_reviews(folder)[:1]
+    ]
+
+
+def _loss(folder: str, review: Review) -> str:
+    return (
+        f"{folder}: its reviews and labels were kept in the store {review.store}, which is no longer there, or has "
+        "been replaced by another."
+    )
 
 
 def forget_lost_reviews(folder: str) -> None:

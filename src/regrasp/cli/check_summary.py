@@ -7,6 +7,7 @@ from rich.text import Text
 
 from regrasp.cli.next_steps import say_next, say_step
 from regrasp.cli.terminal import COLOURS, console, text
+from regrasp.files.reviews import reviews_of
 from regrasp.gate.limits import Limits
 from regrasp.gate.result import CheckResult
 from regrasp.model.wording import shell_command, some_of
@@ -74,6 +75,10 @@ def _checks(causes: Sequence[Cause]) -> str:
 
 
 def _closing(result: CheckResult, report: str | None) -> Iterator[str]:
+    if not result.is_store and reviews_of(result.source):
+        from regrasp.catalog.reviewing_stores import notes_on_lost_reviews  # It loads the store.
+
+        yield from notes_on_lost_reviews(result.source)
     if not result.flagged():
         yield from filter(None, (part.describe_rig() for part in result.datasets[:1]))
     total, counts = len(result.episodes), Counter(name for one in result.episodes for name in one.not_checked)

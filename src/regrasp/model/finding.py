@@ -50,7 +50,8 @@ class Finding:
     @property
     def summary(self) -> str:
         """The message, with the stream and the moment."""
-        where = [self.stream] if self.stream and self.stream not in (*self.message.split(), "task", "timestamp") else []
+        said = (*(word.rstrip(":,.") for word in self.message.split()), "task", "timestamp")
+        where = [self.stream] if self.stream and self.stream not in said else []
         if self.start_s:
             where.append(f"at {self.start_s:.1f} s")
         return f"{' '.join(where)}: {self.message}" if where else self.message

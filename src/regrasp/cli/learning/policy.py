@@ -60,6 +60,8 @@ def train(
 ) -> None:
     """Fit a policy to a release, and record its run. The same command resumes.
 
+    To train on a folder, first freeze it with `regrasp release create NAME FOLDER`, so that the run can be traced.
+
     It stops if the release has episodes that have since been held out or rejected, or whose licence has expired. A
     policy acts at its release's rate, which by default is the cameras'. If the robot steps faster, make the release
     with --fps.
