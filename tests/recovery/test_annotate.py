@@ -49,7 +49,7 @@ def test_phases_have_one_numbering_through_second_tries_and_early_ends(tmp_path)
         assert numbers(row["id"]) == [1, 2, 3, 4, 5]
         for label, moment in zip(phases(row["id"])[1::2], (GRASP, RELEASE), strict=True):
             assert label.start_s < moment * row["duration_s"] < label.end_s < label.start_s + 1.5
-    assert (numbers(5)[:4], numbers(5)[-3:], numbers(6)) == ([1, 2, 3, 2], [3, 4, 5], [1, 2, 3])
+    assert (numbers(5), numbers(6)) == ([1, 2, 3, 1, 2, 3, 4, 5], [1, 2, 3])
     assert [(row["retries"], row["completion"]) for row in rows[4:]] == [(0, 1), (1, 1), (0, 0.5)]
     assert rows[6]["speed_percentile"] is None
     assert result.versions == {"signals": 1, "events": 1} and not regrasp.annotate().versions

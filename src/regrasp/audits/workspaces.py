@@ -11,8 +11,8 @@ from regrasp.audits.robots import Fleet
 from regrasp.catalog.episode_table import EpisodeTable, Floats, Ints
 from regrasp.model.channels import words
 from regrasp.model.episode import Episode
+from regrasp.recovery.grasps import closes_upwards, swings
 from regrasp.recovery.motion import EpisodeMotion, RobotBody, fit_body, motion_of
-from regrasp.recovery.phases import closes_upwards, swings
 
 FEWEST_TO_JUDGE = 10
 _FEWEST_IN_A_TASK, _MOST_WORKSPACES, _MOST_ATTEMPTS, _MOST_ROWS, _MOST_GAPS = 3, 12, 120, 300, 2
@@ -143,7 +143,7 @@ def _grasp_rows(body: RobotBody, motions: Mapping[int, EpisodeMotion]) -> dict[i
     found: dict[int, int] = {}
     for gripper in body.grippers:
         moves = {key: [*swings(one.smoothed(gripper.level(one)))] for key, one in motions.items()}
-        upwards = closes_upwards(gripper, motions.values())
+        upwards = closes_upwards(gripper, motions.values(), is_alone=len(body.grippers) == 1)
         for key, own in moves.items():
             reach = _reach(body, motions[key])
             for row in (stop - 1 for way, _, stop in own if (way > 0) == upwards):

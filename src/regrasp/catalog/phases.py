@@ -13,6 +13,8 @@ from regrasp.store.vocabulary import read_vocabulary
 
 PHASE_NAMES = "phase_names"
 """The key, in `PROPOSALS`, of a task's phases in their usual order."""
+PROPOSED_PHASE = "proposed_phase"
+"""What was proposed for an episode that a person has marked. There `phase` is only what their marks leave standing."""
 _TOUCHING_S = 0.02
 
 
@@ -64,6 +66,35 @@ def phase_spans(labels: Sequence[Label]) -> list[Stretch]:
     return [span for label in labels if (span := _span_of(label))]
 
 
+def as_proposed(labels: Sequence[Label]) -> list[Label]:
+    """Of an episode's labels in `PROPOSALS`, its phases before any correction."""
+    kept = [replace(x, values={PHASE: x.values[PROPOSED_PHASE]}) for x in labels if PROPOSED_PHASE in x.values]
+    return kept or [label for label in labels if _span_of(label)]
+
+
+def beside_marks(proposed: Sequence[Label], marked: Sequence[Stretch]) -> list[Label]:
+    """An episode's proposed phases as they are saved, so that its `phase` spans and the marks never disagree."""
+    if not (proposed and marked):
+        return list(proposed)
+    standing = {
+        (x.start_s, x.end_s): {PHASE: x.name} for x in corrected(phase_spans(proposed), marked) if x not in marked
+    }
+    kept = [
+        replace(label, values={PROPOSED_PHASE: span.name, **standing.pop((span.start_s, span.end_s), {})})
+        for label, span in zip(proposed, phase_spans(proposed), strict=True)
+    ]
+    return [*kept, *(Label(proposed[0].episode, values, *place) for place, values in standing.items())]
+
+
+def outside_marks(label: Label, marked: Sequence[Stretch]) -> list[Label]:
+    """A label with a phase that is not itself a mark keeps that phase only where there is no mark."""
+    span = _span_of(label)
+    if not span or any((x.start_s, x.end_s) == (span.start_s, span.end_s) for x in marked):
+        return [label]
+    rest = replace(label, values={key: value for key, value in label.values.items() if key != PHASE})
+    return [rest, *(Label(label.episode, {PHASE: x.name}, x.start_s, x.end_s) for x in _without([span], marked))]
+
+
 def corrected(proposed: Sequence[Stretch], marked: Sequence[Stretch]) -> list[Stretch]:
     """A mark takes the place of the proposed span of its name, whose neighbours then end where the mark does.
 
@@ -86,12 +117,7 @@ def corrected(proposed: Sequence[Stretch], marked: Sequence[Stretch]) -> list[St
             for n in after if mark.start_s < latest_s else ():
                 kept[n] = replace(kept[n], start_s=max(mark.end_s, earliest_s))
     kept = [span for span in kept if span.end_s - span.start_s > _TOUCHING_S]
-    for mark in (mark for mark in marked if mark.name not in spared):
-        sides = (
-            (replace(span, end_s=min(span.end_s, mark.start_s)), replace(span, start_s=max(span.start_s, mark.end_s)))
-            for span in kept
-        )
-        kept = [side for pair in sides for side in pair if side.end_s - side.start_s > _TOUCHING_S]
+    kept = _without(kept, [mark for mark in marked if mark.name not in spared])
     return sorted([*kept, *marked], key=lambda span: span.start_s)
 
 
@@ -107,7 +133,8 @@ def named_phases(
     vocabulary, found = read_vocabulary(snapshot), {}
     for episode, labels in proposals.items():
         if names := labels[0].values.get(PHASE_NAMES) if labels else None:
-            proposed = [replace(one, name=vocabulary.forward(PHASE, str(one.name))) for one in phase_spans(labels)]
+            found_spans = phase_spans(as_proposed(labels))
+            proposed = [replace(one, name=vocabulary.forward(PHASE, str(one.name))) for one in found_spans]
             spans = corrected(proposed, marks[episode].spans if episode in marks else ())
             order = [*dict.fromkeys([*(vocabulary.forward(PHASE, name) for name in names), *(x.name for x in spans)])]
             numbered = [NumberedPhase(order.index(one.name) + 1, one.name, one.start_s, one.end_s) for one in spans]
@@ -132,6 +159,16 @@ def _span_of(label: Label) -> Stretch | None:
     if label.start_s is None or label.end_s is None or not label.values.get(PHASE):
         return None
     return Stretch(label.start_s, label.end_s, str(label.values[PHASE]))
+
+
+def _without(spans: list[Stretch], marked: Sequence[Stretch]) -> list[Stretch]:
+    for mark in marked:
+        sides = (
+            (replace(span, end_s=min(span.end_s, mark.start_s)), replace(span, start_s=max(span.start_s, mark.end_s)))
+            for span in spans
+        )
+        spans = [side for pair in sides for side in pair if side.end_s - side.start_s > _TOUCHING_S]
+    return spans
 
 
 def _overlap(one: Stretch, other: Stretch) -> bool:

@@ -7,11 +7,13 @@ is a row `KEY: VALUE` in `language_events` on each of its frames, with the role 
 table also lists all spans in `labelled_spans`.
 
 The times follow trims, clips and a change of rate, and so do those of a source's own language rows. The phases of
-`regrasp annotate` go out once they have names, and a person's phase replaces them where the two overlap. The presets
-`evo-rl`, `rw-rl` and `hil-serl` get no language columns, since their trainers may be older than lerobot 0.6.
+`regrasp annotate` go out once they have names, and a person's phase replaces them where the two overlap. Phases that
+run side by side, as two arms' do, are joined by "and". The presets `evo-rl`, `rw-rl` and `hil-serl` get no language
+columns, since their trainers may be older than lerobot 0.6.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,7 @@ from regrasp.store.annotations import TRIM
 
 Times = NDArray[np.float64]
 _PHASE_KEYS = (RECORDED_PHASE, PHASE, SUBTASK)  # Where they overlap, the later one counts.
+_SLIP_S = 0.3
 
 
 def add_language(episode: Episode, labels: Mapping[str, Any], columns: Collection[str], rate_hz: float) -> Episode:
@@ -84,9 +87,21 @@ def _with_phases(
     # `annotate` names idle time by itself, and the other phases only when it is told their names.
     has_names = any(span["key"] == PHASE and span["value"] != IDLE_PHASE for span in spans)
     for key in (key for key in _PHASE_KEYS if key != PHASE or has_names):
-        for span in (span for span in spans if span["key"] == key):
-            subtasks[during(times_s, [Stretch(span["start_s"], span["end_s"])])] = span["value"]
+        if own := [Stretch(span["start_s"], span["end_s"], span["value"]) for span in spans if span["key"] == key]:
+            texts = _side_by_side(own, times_s)
+            subtasks = np.where(texts == "", subtasks, texts)
     return subtasks
+
+
+def _side_by_side(spans: Sequence[Stretch], times_s: Times) -> NDArray[np.object_]:
+    """A frame has one subtask, so phases that overlap are joined. If it is only by a slip, the later one counts."""
+    texts, spans = np.full(len(times_s), "", object), sorted(spans, key=lambda span: span.start_s)
+    edges = sorted({edge for span in spans for edge in (span.start_s, span.end_s)})
+    for start_s, end_s in pairwise(edges):
+        own = [span for span in spans if span.start_s <= start_s < span.end_s]
+        names = (str(x.name) for x in own if x is own[-1] or x.end_s - own[-1].start_s >= _SLIP_S)
+        texts[during(times_s, [Stretch(start_s, end_s)])] = " and ".join(dict.fromkeys(names))
+    return texts
 
 
 def _events(episode: Episode, spans: Sequence[CarriedSpan], times_s: Times) -> list[list[LanguageRow]] | None:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from regrasp.catalog.episode_table import EpisodeTable
-from regrasp.catalog.phases import corrected, phase_spans, read_marks
+from regrasp.catalog.phases import as_proposed, corrected, phase_spans, read_marks
 from regrasp.formats.control import Stretch
 from regrasp.proposals.checking import MODES, OUTCOMES, PHASES, Proposal, Standing, Subject, standing
 from regrasp.proposals.timelines import agree
 from regrasp.store import annotations
+from regrasp.store.adoption import ADOPTED
 from regrasp.store.annotations import KIND, PROPOSALS, Label
 from regrasp.store.store import Snapshot
 
@@ -29,16 +30,21 @@ class Group:
 
 
 class Evidence:
-    """A proposal stays as it was once a person has labelled its episode, so that the two can be compared."""
+    """A proposal stays as it was once a person has labelled its episode, so that the two can be compared.
+
+    Attributes:
+        outcomes, modes: Without those that were adopted unseen, which check nothing and teach nothing.
+        adopted: The outcome of each episode that has such a one.
+    """
 
     def __init__(self, snapshot: Snapshot, table: EpisodeTable, ids: Collection[str]) -> None:
         self.table, self.marks = table, read_marks(snapshot, ids)
         self.proposals = annotations.read_set(snapshot, PROPOSALS, episodes=ids)
         versions = snapshot.versions(KIND, PROPOSALS) if self.proposals else ()
         self._commits = {row["version"]: row["commit"] for row in versions}
-        self.outcomes, self.modes, self.durations = (
-            dict(zip(table.ids, table.values(key), strict=True)) for key in ("outcome", "failure_mode", "duration_s")
-        )
+        self.durations = dict(zip(table.ids, table.values("duration_s"), strict=True))
+        self.outcomes, self.adopted = _known_and_adopted(table, "outcome")
+        self.modes, _ = _known_and_adopted(table, "failure_mode")
 
     def name(self, episode: str) -> str:
         return self.table.name_of(self.table.row_of[episode])
@@ -49,7 +55,7 @@ class Evidence:
 
     def seen(self, episode: str) -> list[Label]:
         """The phases that were proposed when the person marked it."""
-        spans = [label for label in self.proposals.get(episode, ()) if phase_spans([label])]
+        spans = as_proposed(self.proposals.get(episode, ()))
         is_seen = episode in self.marks and all(
             self._commits[x.version or 0] < self.marks[episode].commit for x in spans
         )
@@ -76,7 +82,7 @@ class Evidence:
             elif subject is MODES and self.modes[episode]:
                 is_right = self.modes[episode] == whole.get(MODE)
             elif episode in examples:
-                is_right = agree(phase_spans(self.proposals.get(episode, ())), examples[episode])
+                is_right = agree(phase_spans(as_proposed(self.proposals.get(episode, ()))), examples[episode])
             if isinstance(doubt, int | float) and isinstance(confidence, int | float):
                 found[episode] = Proposal(doubt, confidence, str(check) if check else None, is_right)
         return found
@@ -97,6 +103,13 @@ class Evidence:
             for (name, key), own in members.items()
         ]
         return sorted(found, key=lambda group: (-len(group.members), group.name))
+
+
+def _known_and_adopted(table: EpisodeTable, key: str) -> tuple[dict[str, str | None], dict[str, str]]:
+    values = dict(zip(table.ids, table.values(key), strict=True))
+    marks = zip(table.ids, table.values(ADOPTED[key]), strict=True)
+    adopted = {episode: mark for episode, mark in marks if mark and mark == values[episode]}
+    return values | dict.fromkeys(adopted), adopted
 
 
 def group_name(key: str, episode: str, time_s: float) -> str:

@@ -7,8 +7,8 @@ from itertools import compress
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from regrasp.recovery.grasps import swings
 from regrasp.recovery.motion import Array, EpisodeMotion, RobotBody
-from regrasp.recovery.phases import swings
 
 _USUAL_STEPS, _MOST_STEPS, _LONGEST_STEP_S = 120, 2000, 0.12
 _STILL_PACE = 0.03

@@ -12,9 +12,11 @@ from regrasp.catalog.phases import corrected, phase_spans, read_named_phases
 from regrasp.catalog.recorded import read_happenings
 from regrasp.formats.control import PHASE, REASON
 from regrasp.model.wording import suggestion
+from regrasp.proposals.checking import PHASES
 from regrasp.proposals.evidence import FAILURE_GROUP, Evidence
 from regrasp.store import annotations, labelling
-from regrasp.store.annotations import DEFAULT_SET, Label, Provenance
+from regrasp.store.adoption import MOST_UNASKED, as_adopted
+from regrasp.store.annotations import DEFAULT_SET, PROPOSALS, Label, Provenance
 from regrasp.store.context import read_schema
 from regrasp.store.errors import LabelError, located
 from regrasp.store.lineage import episode_rows, source_numbers
@@ -56,7 +58,7 @@ def read_examples(snapshot: Snapshot, path: FilePath) -> list[Label]:
     return labels
 
 
-def save_marks(change: Change, table: EpisodeTable, labels: Sequence[Label], provenance: Provenance) -> None:
+def save_marks(change: Change, table: EpisodeTable, labels: Sequence[Label], provenance: Provenance) -> dict[str, int]:
     """New words join the vocabulary. Phases from end to end replace an episode's marks, and others correct them.
 
     A phase with no end lasts until the next starts. `table` has the episodes among which a number is looked up first.
@@ -78,7 +80,7 @@ def save_marks(change: Change, table: EpisodeTable, labels: Sequence[Label], pro
     kept = [
         label for episode, own in old.items() for label in _left_of(own, [x for x in given if x.episode == episode])
     ]
-    labelling.add_labels(change, [*blanks, *kept, *given], provenance)
+    return labelling.add_labels(change, [*blanks, *kept, *given], provenance)
 
 
 def _left_of(old: Sequence[Label], new: Sequence[Label]) -> list[Label]:
@@ -97,6 +99,12 @@ def accepted(snapshot: Snapshot, table: EpisodeTable, episodes: Sequence[str]) -
     """Their phases as they stand, to become a person's own."""
     ids = _ids(snapshot, table, episodes) if episodes else {}
     phases = read_named_phases(snapshot, set(ids.values())) if ids else {}
+    proposed = annotations.whole_values(snapshot, PROPOSALS, set(ids.values())) if ids else {}
+    if (unasked := sum(PHASES.keys[2] not in own for own in proposed.values())) > MOST_UNASKED:
+        raise LabelError(
+            f"--accept: the queue did not ask for {unasked} of these episodes, and each would count as checked. Accept "
+            f"only those that you opened, up to {MOST_UNASKED} at once. Proposed phases count without it."
+        )
     for name, episode in ids.items():
         if episode not in phases:
             raise LabelError(
@@ -109,14 +117,17 @@ def named_groups(snapshot: Snapshot, table: EpisodeTable, names: Mapping[str, st
     """A failure mode or a takeover's reason for each member that has none yet."""
     evidence = Evidence(snapshot, table, table.ids)
     groups = {group.name: group for group in evidence.groups(table.ids)}
+    rows = zip(table.ids, table.values("failure_mode"), table.values("outcome"), strict=True)
+    explained = {episode for episode, mode, outcome in rows if mode or outcome == "success"}
     for name, words in names.items():
         if name not in groups:
             remedy = suggestion(name, groups) if groups else "`regrasp annotate --outcomes` finds groups."
             raise LabelError(f"--name {name}: is no phase's number and no group. {remedy}")
         members = groups[name].members
         if groups[name].key == FAILURE_GROUP:
-            unexplained = (one for one, _ in members if not evidence.modes[one] and evidence.outcomes[one] != "success")
-            yield from (Label(episode, {"failure_mode": words}) for episode in unexplained)
+            for episode in (one for one, _ in members if one not in explained):
+                outcome = {} if evidence.outcomes[episode] else as_adopted({"outcome": "failure"})
+                yield Label(episode, {"failure_mode": words, **outcome})
             continue
         happenings = read_happenings(snapshot, {episode for episode, _ in members})
         for episode, start_s in members:

@@ -14,8 +14,8 @@ from sklearn.metrics import silhouette_score
 
 from regrasp.proposals.features import EpisodeFeatures, Pace, between
 from regrasp.proposals.success_model import SuccessModel
+from regrasp.recovery.grasps import swings
 from regrasp.recovery.motion import Array
-from regrasp.recovery.phases import swings
 
 FEWEST_OF_EACH = 2
 _POINTS, _COMPONENTS, _TREES, _ODD_TRAITS = 12, 8, 200, 4
@@ -25,8 +25,10 @@ _ASTRAY_STEPS, _ASTRAY_SHARE, _AHEAD_STEPS = 4, 0.7, 3
 
 @dataclass(frozen=True, eq=False)
 class LabelledAttempt:
+    """A member of a named group has a `mode`, though nobody has checked that it failed."""
+
     trajectory: EpisodeFeatures
-    is_success: bool
+    is_success: bool | None
     mode: str | None = None
 
 

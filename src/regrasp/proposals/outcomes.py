@@ -30,7 +30,8 @@ def propose_outcomes(
     notes: list[str],
 ) -> Iterator[Label]:
     outcomes, modes, taught = evidence.outcomes, evidence.modes, outcome_examples(evidence, ids)
-    attempts = [LabelledAttempt(own, outcomes[one] == "success", modes[one]) for one, own in reader.read(taught)]
+    is_success = {one: outcomes[one] == "success" for one in taught if outcomes[one]}
+    attempts = [LabelledAttempt(own, is_success.get(one), modes[one]) for one, own in reader.read(taught)]
     if not (peers := [own for _, own in reader.read(sorted({*ids} - {*taught})[:_PEERS])]) and not attempts:
         return
     model, unknown = OutcomeModel(attempts, peers), [one for one in ids if not outcomes[one]]
@@ -48,8 +49,9 @@ def propose_outcomes(
             for span in helped.get(episode, ()):
                 takeovers[episode, span] = model.situation(own, span.start_s - JUST_BEFORE_S)
             if not (outcome := outcomes[episode]) and not lacking:
-                outcome = "success" if found.success_share >= 0.5 else "failure"
-                doubts[episode] = min(found.success_share, 1 - found.success_share)
+                # An adopted outcome stands, so the doubt is of that one, and grows if the model now disagrees.
+                outcome = evidence.adopted.get(episode) or ("success" if found.success_share >= 0.5 else "failure")
+                doubts[episode] = 1 - found.success_share if outcome == "success" else found.success_share
                 yield Label(episode, {keys.OUTCOME: outcome})
             if outcome in (None, "success"):
                 continue
@@ -80,9 +82,9 @@ def propose_outcomes(
 
 
 def outcome_examples(evidence: Evidence, ids: Sequence[str]) -> list[str]:
-    """Those whose outcome is known, taken in turn from the successes and from each failure mode."""
+    """Those whose outcome or failure mode is known, taken in turn from the successes and from each failure mode."""
     kinds: dict[tuple[bool, str | None], list[str]] = {}
-    for episode in sorted(one for one in ids if evidence.outcomes[one]):
+    for episode in sorted(one for one in ids if evidence.outcomes[one] or evidence.modes[one]):
         kinds.setdefault((evidence.outcomes[episode] == "success", evidence.modes[episode]), []).append(episode)
     return [*filter(None, chain(*zip_longest(*kinds.values())))][:_MOST_ATTEMPTS]
 

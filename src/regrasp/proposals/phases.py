@@ -4,17 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from regrasp.catalog.phases import PHASE_NAMES
+from regrasp.catalog.phases import PHASE_NAMES, beside_marks
 from regrasp.formats.control import PHASE, Stretch
 from regrasp.proposals.checking import PHASES, assessed
+from regrasp.proposals.contradictions import contradictions
 from regrasp.proposals.evidence import DOUBT_AT, Evidence
 from regrasp.proposals.phase_model import Example, PhaseModel, ProposedPhases
 from regrasp.proposals.reading import TrajectoryReader
-from regrasp.proposals.timelines import codes_of, stretches, usual_order
+from regrasp.proposals.timelines import codes_of, usual_order
 from regrasp.store.annotations import Label
 
 MOST_EXAMPLES, PEERS = 60, 40
-_CROSS_CHECKED, _CROSS_EFFORT, _LEAST_AGREEMENT = 5, 0.2, 0.6
 _FOLDS, _TRIAL_EFFORT, _LEAST_GAIN = 3, 0.5, 0.02
 
 
@@ -33,17 +33,18 @@ def propose_phases(
     model = PhaseModel([*examples.values()], [own for _, own in reader.read(sorted(waiting)[:PEERS])])
     for batch in reader.batches(waiting):
         proposed |= zip(batch, model.propose([*batch.values()]), strict=True)
-    notes += _contradictions(examples, evidence) if 1 < len(examples) <= _CROSS_CHECKED else ()
+    notes += contradictions({evidence.name(one): own for one, own in examples.items()})
     names, earlier = {PHASE_NAMES: usual_order([*marked.values()])}, evidence.checks(PHASES, ids)
     for episode in marked:
         whole = evidence.whole(episode)
         yield Label(episode, {**{key: whole.get(key) for key in PHASES.keys}, **names})
-        yield from evidence.seen(episode)
+        yield from beside_marks(evidence.seen(episode), evidence.marks[episode].spans)
     checked = [earlier[episode] for episode in marked if episode in earlier]
     for episode, one in assessed(PHASES, {e: x.doubt for e, x in proposed.items()}, checked, len(marked)).items():
         values = dict(zip(PHASES.keys, (one.doubt, one.confidence, one.check), strict=True))
         yield Label(episode, {**values, **names, DOUBT_AT: round(proposed[episode].doubt_s, 1)})
-        yield from _labels(episode, proposed[episode].spans)
+        marks = evidence.marks[episode].spans if episode in evidence.marks else ()
+        yield from beside_marks([*_labels(episode, proposed[episode].spans)], marks)
 
 
 def _pictures_help(reader: TrajectoryReader, marked: Mapping[str, Sequence[Stretch]], notes: list[str]) -> bool:
@@ -75,27 +76,3 @@ def _left_out_share(examples: Sequence[Example], fold: int) -> float:
 
 def _labels(episode: str, spans: Sequence[Stretch]) -> Iterator[Label]:
     return (Label(episode, {PHASE: span.name}, span.start_s, span.end_s) for span in spans)
-
-
-def _contradictions(examples: Mapping[str, Example], evidence: Evidence) -> Iterator[str]:
-    """Of the example that the others explain least, if they explain too little of it."""
-    names, found = usual_order([one.spans for one in examples.values()]), []
-    for episode, own in examples.items():
-        others = [one for one in examples.values() if one is not own]
-        [proposed] = PhaseModel(others, [], _CROSS_EFFORT).propose([own.trajectory])
-        said, expected = (codes_of(one.spans, names, own.trajectory.times_s) for one in (own, proposed))
-        differs = np.where(said != expected, np.unique([said, expected], axis=1, return_inverse=True)[1] + 1, 0)
-        row = sum(max(stretches(differs), key=lambda run: (run[1] - run[0]) * bool(differs[run[0]]))) // 2
-        found.append(
-            (float((said == expected).mean()), episode, row / own.trajectory.rate_hz, said[row], expected[row])
-        )
-    agreement, episode, time_s, *codes = min(found)
-    if agreement < _LEAST_AGREEMENT:
-        own_name, usual = (
-            " and ".join(x for n, x in enumerate(names) if code >> n & 1) or "no phase" for code in codes
-        )
-        yield (
-            f"The marks of episode {evidence.name(episode)} contradict the other examples: at {time_s:.1f} s it has "
-            f"{own_name}, where they would have {usual}. Correct its marks. If they are right, mark one more episode "
-            "that goes as it does."
-        )

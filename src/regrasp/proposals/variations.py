@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from regrasp.proposals.features import FEWEST_ROWS, EpisodeFeatures, between
+from regrasp.recovery.grasps import swings
 from regrasp.recovery.motion import Array
-from regrasp.recovery.phases import swings
 
 _RETRY_SHARE, _SLIP_SHARE = 0.25, 0.3
 _GRIPPER_S, _RUN_UP_S = 0.4, 1.0

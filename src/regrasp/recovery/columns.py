@@ -17,8 +17,10 @@ CONTROL_COLUMNS = (
 )
 RANGE_FIELDS = (control.RANGES, "has_intervention", "intervention_segments", "intervention_frames")
 IDLE_PHASE, RECORDED_PHASE = "idle", "recorded_phase"
+GRASP, RELEASE = "grasp", "release"
 STRUCTURE_KEYS = (
     *("phase_number", "retry", TAKEOVER, "takeover_phase", "handed_back", "recovery_held", "lead_up", "hand_back"),
+    *(GRASP, RELEASE),
 )
 """These labels number and tie together the spans that `annotate` writes, and say nothing in words."""
 

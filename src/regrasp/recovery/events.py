@@ -5,6 +5,7 @@ Spans in the set `events`:
     lead_up, hand_back: The policy's `--lead-up` before it, and its `--hold` after.
     safety_stop, control_mode, recorded_phase: As they were recorded.
     phase_number, phase, retry: A phase that was found. Number 0 is idle time at either end.
+    grasp, release: A gripper closes on something, or lets it go. The value is its arm, such as `left`.
 
 The set `scores` is for models, and `annotate` leaves it alone. It has `rank` for an episode, `stage_completion` for a
 span, and `progress` from 0 to 1 for a frame or at a span's end. A model of your own can write it with `add_labels(...,
@@ -19,7 +20,7 @@ from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.phases import EpisodePhases
 from regrasp.catalog.recorded import TAKEOVER, Happenings
 from regrasp.formats.control import MODE, PHASE, REASON, SAFETY_STOP
-from regrasp.recovery.columns import IDLE_PHASE, RECORDED_PHASE
+from regrasp.recovery.columns import GRASP, IDLE_PHASE, RECORDED_PHASE, RELEASE
 from regrasp.recovery.phases import IDLE, Phase, phase_before
 from regrasp.recovery.phasing import MeasuredPhases, Task
 from regrasp.recovery.takeovers import follow_takeovers
@@ -53,7 +54,7 @@ def signal_labels(
 def event_labels(
     episode: str,
     recorded: Happenings,
-    phases: Sequence[Phase],
+    measured: MeasuredPhases,
     task: Task,
     duration_s: float,
     outcome: str | None,
@@ -62,6 +63,7 @@ def event_labels(
     named: EpisodePhases | None,
 ) -> Iterator[Label]:
     """Phases that are `named` by examples take the place of those that recur, and have a set of their own."""
+    phases = measured.phases
     if named:
         phases = [Phase(span.number, span.start_s, span.end_s) for span in named.spans]
     elif phases and task.script:
@@ -74,6 +76,8 @@ def event_labels(
         (SAFETY_STOP, recorded.safety_stops),
         (MODE, recorded.modes),
         (RECORDED_PHASE, recorded.phases),
+        (GRASP, measured.grasps),
+        (RELEASE, measured.releases),
     ):
         yield from (Label(episode, {kind: span.name}, span.start_s, span.end_s) for span in spans)
     takeovers = follow_takeovers(recorded.takeovers, duration_s, outcome, lead_up_s, hold_s)

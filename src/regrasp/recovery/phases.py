@@ -1,36 +1,39 @@
 """Phases from gripper events and motion.
 
 A task's script is the sequence of landmarks that most of its episodes share: gripper moves, or else halts. Each
-episode is aligned with the script, so a phase has one number everywhere, and a second try repeats its numbers.
+episode is aligned with the script, so a phase has one number everywhere, and a second try repeats its numbers. With
+several grippers only grasps and releases are landmarks, and two that come together, or in either order, are one.
 
 Landmarks are the even phases, and the motion around them the odd ones. They are matched by where each comes, and after
 what way. Where no name or rig says which channels are grippers, the gate's profile of the robot does. Unless a rig says
-which way one closes, it is taken to be closed in the middle of an episode, and "seems to close". The script is learned
-from episodes that are not held out, if the task has enough. Play and lone corrections get no phases.
+which way one closes, it "seems to close" the way in which an object blocks it, or else is taken to be closed in the
+middle of an episode. The script is learned from episodes that are not held out, if the task has enough. Play and lone
+corrections get no phases.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
-from regrasp.recovery.motion import Array, EpisodeMotion, GripperChannels, RobotBody, fit_body
+from regrasp.recovery.grasps import HandMove, closes_upwards, hand_moves, swings
+from regrasp.recovery.motion import Array, EpisodeMotion, RobotBody, fit_body
 
 IDLE = 0
-_HALT = -1
-_SWING = 0.3
+_HALT, _BOTH = -1, -2
+_TOGETHER_S, _COMMON = 1.5, 0.2
 _STILL_SHARE, _SLOW_SHARE = 0.08, 0.3
 _LEAST_PHASE_S, _MOST_WAIT_S, _LEAST_IDLE_S = 0.3, 1.0, 0.5
 _MOST_LANDMARKS = 60
 # Against a landmark's distance from its usual pose, which counts up to 1.5.
 _UNDO, _SKIP, _IGNORE, _UNFINISHED = 0.6, 0.3, 1.7, 0.2
-_SHORT_PATH, _HOLDING = 0.1, 0.55
+_SHORT_PATH = 0.1
 _OUTSIDE = 0.4  # People open a hand before the task, and close it after.
 
 Token = tuple[int, int]
-"""A gripper's number and its direction, or a halt."""
+"""A gripper's number and its direction, or a halt. Two hands together go in direction 1 to grasp, and -1 to release."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +61,7 @@ class Phase:
 class Script:
     """`brisk` is the task's usual top speed, and `agreement` the share of episodes with exactly these landmarks.
 
-    `holds_upwards` is which way each gripper seems to close.
+    `holds_upwards` is which way each gripper seems to close. With `of_grasps`, no other gripper move is a landmark.
     """
 
     body: RobotBody
@@ -68,6 +71,7 @@ class Script:
     brisk: float
     agreement: float
     holds_upwards: Sequence[bool] = ()
+    of_grasps: bool = False
 
     @property
     def count(self) -> int:
@@ -81,12 +85,24 @@ class Script:
         which, direction = self.tokens[number // 2 - 1]
         if which == _HALT:
             return "halt"
+        if which == _BOTH:
+            return f"both grippers {'grasp' if direction > 0 else 'release'}"
         gripper = self.body.grippers[which]
+        if self.of_grasps:
+            return f"{gripper.name} {'grasps' if (direction > 0) == self.holds_upwards[which] else 'releases'}"
         if gripper.closes_upwards is None and which < len(self.holds_upwards):
             return f"{gripper.name} seems to {'close' if (direction > 0) == self.holds_upwards[which] else 'open'}"
         if gripper.closes_upwards is None:
             return f"{gripper.name} opens or closes (reading {'up' if direction > 0 else 'down'})"
         return f"{gripper.name} {'closes' if (direction > 0) == gripper.closes_upwards else 'opens'}"
+
+    def uses(self, gripper: int) -> bool:
+        return any(which in (gripper, _BOTH) for which, _ in self.tokens)
+
+    def hand_moves(self, motion: EpisodeMotion) -> Iterator[tuple[int, HandMove]]:
+        """Each grasp and release, with its gripper's number, whether or not the script has it."""
+        for which, (gripper, upwards) in enumerate(zip(self.body.grippers, self.holds_upwards, strict=False)):
+            yield from ((which, move) for move in hand_moves(gripper, upwards, motion))
 
 
 def fit_script(motions: Sequence[EpisodeMotion]) -> Script:
@@ -95,42 +111,64 @@ def fit_script(motions: Sequence[EpisodeMotion]) -> Script:
     motions = [motion for motion in motions if tuple(motion.channels) == usual]
     body = fit_body(motions)
     brisk = float(np.median([np.quantile(body.speed(motion), 0.9) for motion in motions])) or 1.0
-    found = [landmarks(body, motion, brisk) for motion in motions]
+    holds = [closes_upwards(gripper, motions, is_alone=len(body.grippers) == 1) for gripper in body.grippers]
+    blank = Script(body, [], [], [], brisk, 0.0, holds, len(body.grippers) > 1)
+    ways = ((), (1,), (-1,), (1, -1)) if len(body.grippers) == 2 else ((),)
+    fits = (_fitted(blank, [_landmarks(blank, motion, own) for motion in motions], motions[0].rate_hz) for own in ways)
+    return max(fits, key=lambda fit: fit[0])[1]
+
+
+def _fitted(blank: Script, found: Sequence[Sequence[Landmark]], rate_hz: float) -> tuple[tuple[float, ...], Script]:
+    """The commonest sequence, or where none is common the one that the episodes share most of; and its merit."""
     sequences = [tuple(one.token for one in own) for own in found]
     counts = Counter(sequence for sequence in sequences if len(sequence) <= _MOST_LANDMARKS)
     if not counts:
-        return Script(body, [], [], [], brisk, 0.0)
-    # The commonest; of equally common ones, the nearest to the usual length, and then the shorter.
+        return (), blank
     middle = np.median([len(sequence) for sequence in sequences])
-    tokens = min(
-        counts, key=lambda s: (not s and counts[s] < 0.8 * len(found), -counts[s], abs(len(s) - middle), len(s), s)
-    )
+
+    def merit(tokens: tuple[Token, ...]) -> tuple[float, ...]:
+        share, is_fit = counts[tokens] / len(found), bool(tokens) or counts[tokens] >= 0.8 * len(found)
+        if share >= _COMMON:
+            return is_fit, share, -abs(len(tokens) - middle), -len(tokens)
+        # A landmark counts for the script if two episodes in three have it, and else against it.
+        shared = sum(_shared(tokens, own) * count for own, count in counts.items()) / len(found)
+        return is_fit, 0, 3 * shared - 2 * _shared(tokens, tokens), -len(tokens)
+
+    tokens = max(sorted(counts), key=merit)
     alike = [own for own, sequence in zip(found, sequences, strict=True) if sequence == tokens]
     poses = np.median([[one.pose for one in own] for own in alike], axis=0).tolist()
     paths = np.median([[one.path for one in own] for own in alike], axis=0).tolist()
-    holds = [closes_upwards(gripper, motions) for gripper in body.grippers]
-    return Script(body, list(tokens), poses, paths, brisk, counts[tokens] / len(found), holds)
+    agreement = counts[tokens] / len(found)
+    # Where the order of two hands is no less regular apart, as in a handover, they are one only if they are quick.
+    lengths = [one.stop - one.first for own in alike for one in own if one.token[0] == _BOTH]
+    is_brief = not lengths or np.median(lengths) < _TOGETHER_S * rate_hz
+    score = merit(tokens)
+    score = (*score[:2], bool(is_brief), *score[2:]) if score[1] else score
+    return score, replace(blank, tokens=list(tokens), poses=poses, paths=paths, agreement=agreement)
 
 
-def closes_upwards(gripper: GripperChannels, motions: Iterable[EpisodeMotion]) -> bool:
-    """Few robots say which way that is, but most are holding something in the middle of an episode."""
-    if gripper.closes_upwards is not None:
-        return gripper.closes_upwards
-    ways = (
-        next((way for way, first, _ in reversed(moves) if first < _HOLDING * len(motion.values)), moves[0][0])
-        for motion in motions
-        if (moves := [*swings(motion.smoothed(gripper.level(motion)))])
-    )
-    return sum(ways) > 0
+def _shared(one: Sequence[Token], other: Sequence[Token]) -> int:
+    """The length of their longest common subsequence, in which a move of both hands counts twice."""
+    lengths = [0] * (len(other) + 1)
+    for token in one:
+        weight = 2 if token[0] == _BOTH else 1
+        matched = (before + weight * (token == own) for before, own in zip(lengths, other, strict=False))
+        lengths = [0, *accumulate(map(max, lengths[1:], matched), max)]
+    return lengths[-1]
 
 
-def landmarks(body: RobotBody, motion: EpisodeMotion, brisk: float) -> list[Landmark]:
+def _landmarks(script: Script, motion: EpisodeMotion, together: Sequence[int]) -> list[Landmark]:
+    """`together` has the directions in which two hands that move one after the other make one landmark."""
+    body, brisk = script.body, script.brisk
     pose, speed = body.pose(motion), body.speed(motion) / brisk
-    spans = [
-        ((which, direction), first, stop)
-        for which, gripper in enumerate(body.grippers)
-        for direction, first, stop in swings(motion.smoothed(gripper.level(motion)))
-    ]
+    if script.of_grasps:
+        spans = _grasp_spans(script, motion, together)
+    else:
+        spans = [
+            ((which, direction), first, stop)
+            for which, gripper in enumerate(body.grippers)
+            for direction, first, stop in swings(motion.smoothed(gripper.level(motion)))
+        ]
     if not body.grippers:
         from scipy.signal import find_peaks  # Importing it takes longer than an audit of a small store.
 
@@ -142,27 +180,22 @@ def landmarks(body: RobotBody, motion: EpisodeMotion, brisk: float) -> list[Land
     return [Landmark(*span, pose[middle], path) for span, middle, path in zip(spans, middles, paths, strict=True)]
 
 
-def swings(level: Array) -> Iterator[tuple[int, int, int]]:
-    """Each large move of a gripper: its direction, and the rows in which most of it happens."""
-    turns, direction, lowest, highest = list[int](), 0, 0, 0
-    values = level.tolist()
-    for row, value in enumerate(values):
-        lowest, highest = row if value <= values[lowest] else lowest, row if value >= values[highest] else highest
-        if direction <= 0 and value - values[lowest] > _SWING:
-            turns, direction, highest = [*turns, lowest], 1, row
-        elif direction >= 0 and values[highest] - value > _SWING:
-            turns, direction, lowest = [*turns, highest], -1, row
-    for start, end in pairwise([*turns, highest if direction > 0 else lowest] if turns else []):
-        share = (level[start : end + 1] - level[start]) / (level[end] - level[start])
-        stop = int(np.argmax(share >= 0.8))
-        first = int(np.flatnonzero(share[: stop + 1] <= 0.2)[-1])
-        yield 1 if level[end] > level[start] else -1, start + first, start + stop + 1
+def _grasp_spans(script: Script, motion: EpisodeMotion, together: Sequence[int]) -> list[tuple[Token, int, int]]:
+    moves, spans = sorted(script.hand_moves(motion), key=lambda pair: pair[1].first), list[tuple[Token, int, int]]()
+    while moves:
+        which, move = moves.pop(0)
+        way, other = 1 if move.is_grasp else -1, moves[0][1] if moves and moves[0][0] != which else None
+        if way in together and other and other.is_grasp == move.is_grasp:
+            spans.append(((_BOTH, way), move.first, max(move.stop, moves.pop(0)[1].stop)))
+        else:
+            spans.append(((which, way if script.holds_upwards[which] else -way), move.first, move.stop))
+    return spans
 
 
 def find_phases(script: Script, motion: EpisodeMotion) -> list[Phase]:
     """They cover the episode without gaps."""
     speed, rate_hz = script.body.speed(motion) / script.brisk, motion.rate_hz
-    found = landmarks(script.body, motion, script.brisk)
+    found = _landmarks(script, motion, [way for which, way in script.tokens if which == _BOTH])
     steps = [(one, *step) for one, step in zip(found, _align(script, found), strict=True) if step]
     marks, done = [(0, 1)], 0  # From which row on each phase holds.
     for position, (landmark, number, after) in enumerate(steps):
@@ -171,7 +204,8 @@ def find_phases(script: Script, motion: EpisodeMotion) -> list[Phase]:
         first, stop = _with_wait(landmark, speed, rate_hz)
         first = max(first, min(done, middle))
         done = min(stop, max((landmark.stop + following.first) // 2, middle + 1)) if following else stop
-        marks += [(first, 2 * number), (done, 2 * after + 1)]
+        # Letting go for a second try belongs to the way back, and is not the grasp that it undoes.
+        marks += [(first, 2 * number), (done, 2 * after + 1)] if after == number else [(first, 2 * after + 1)]
     is_busy = speed > _STILL_SHARE
     for landmark in found:
         is_busy[landmark.first : landmark.stop] = True
@@ -210,6 +244,13 @@ def _with_wait(landmark: Landmark, speed: Array, rate_hz: float) -> tuple[int, i
     return first, stop
 
 
+def _is_like(script: Script, found: Token, token: Token) -> bool:
+    """One hand's move stands for that of both, if the other's came too late or did not show."""
+    if token[0] == _BOTH and found[0] != _BOTH:
+        return token[1] == (found[1] if script.holds_upwards[found[0]] else -found[1])
+    return found == token
+
+
 def _align(script: Script, found: Sequence[Landmark]) -> list[tuple[int, int] | None]:
     """For each landmark, its number in the script and how many of those are done after it; `None` if it has none.
 
@@ -222,17 +263,17 @@ def _align(script: Script, found: Sequence[Landmark]) -> list[tuple[int, int] | 
         # Only what one pose is further than the nearest counts, because a whole session can lie to one side.
         distances = np.linalg.norm(poses - landmark.pose, axis=1) if count else np.zeros(1)
         apart = np.minimum(distances**2 - distances.min() ** 2, 1.5).tolist()
-        is_outside = {0: landmark.token not in script.tokens[:1], count: True}
+        is_outside = {} if script.of_grasps else {0: landmark.token not in script.tokens[:1], count: True}
         following = [cost + (_OUTSIDE if is_outside.get(done) else _IGNORE) for done, cost in enumerate(costs)]
         choices: list[tuple[int, tuple[int, int] | None]] = [(done, None) for done in range(count + 1)]
         for index, token in enumerate(script.tokens):
-            if token == landmark.token:
+            if _is_like(script, landmark.token, token):
                 before = min(range(index + 1), key=lambda done: costs[done] + _SKIP * (index - done))
                 cost, after = costs[before] + _SKIP * (index - before) + apart[index], index + 1
                 # After the usual way, it is the next landmark wherever the object was put.
                 way = np.log((landmark.path + _SHORT_PATH) / (script.paths[index] + _SHORT_PATH)) ** 2
                 before, cost = (index, costs[index] + way) if costs[index] + way < cost else (before, cost)
-            elif token == (landmark.token[0], -landmark.token[1]):
+            elif _is_like(script, (landmark.token[0], -landmark.token[1]), token):
                 before, cost, after = index + 1, costs[index + 1] + _UNDO + apart[index], index
             else:
                 continue

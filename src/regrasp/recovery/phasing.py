@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.parts import held_out_by_any
 from regrasp.engine.pool import Failure, Pool
-from regrasp.formats.control import PHASE
+from regrasp.formats.control import PHASE, Stretch
 from regrasp.model.errors import RegraspError
 from regrasp.model.progress import Progress
 from regrasp.model.wording import some_of
@@ -56,12 +56,17 @@ class Task:
 
 @dataclass(frozen=True)
 class MeasuredPhases:
-    """For each moment that was asked for, `states` has the body's channels, and `places` is its `RobotBody.place`."""
+    """For each moment that was asked for, `states` has the body's channels, and `places` is its `RobotBody.place`.
+
+    `grasps` and `releases` are named after their arms.
+    """
 
     phases: Sequence[Phase]
     signals: Mapping[str, Any]
     states: Sequence[Sequence[float]]
     places: Sequence[Sequence[float]] = ()
+    grasps: Sequence[Stretch] = ()
+    releases: Sequence[Stretch] = ()
 
 
 class PhaseFinder:
@@ -203,4 +208,10 @@ def _measure(job: tuple[StoredEpisode, Script | None, bool, Sequence[float]]) ->
     rows = [min(round(moment * motion.rate_hz), len(motion.values) - 1) for moment in moments]
     states = motion.columns(script.body.keys[:_MOST_STATE_VALUES])[rows].tolist()
     places = script.body.place(motion)[rows].tolist() if rows else []
-    return MeasuredPhases(phases, measure_signals(script, motion, phases), states, places)
+    moves: dict[bool, list[Stretch]] = {True: [], False: []}
+    for which, move in script.hand_moves(motion):
+        # Labels at one place merge, so each arm's span ends a millisecond before that of the arm before.
+        end_s = min(move.stop / motion.rate_hz, motion.duration_s) - which / 1000
+        arm = script.body.grippers[which].name.removesuffix(" gripper")
+        moves[move.is_grasp].append(Stretch(move.first / motion.rate_hz, end_s, arm))
+    return MeasuredPhases(phases, measure_signals(script, motion, phases), states, places, moves[True], moves[False])

@@ -21,8 +21,9 @@ import numpy as np
 from scipy.signal import savgol_filter
 
 from regrasp.align.series import runs
+from regrasp.recovery.grasps import swings
 from regrasp.recovery.motion import Array, EpisodeMotion
-from regrasp.recovery.phases import IDLE, Phase, Script, swings
+from regrasp.recovery.phases import IDLE, Phase, Script
 
 _PAUSE_S, _STILL_SHARE = 1.0, 0.08
 _JITTER_WINDOW_S = 0.25
@@ -93,7 +94,7 @@ def _gripper_problem(script: Script, motion: EpisodeMotion, *, expects_moves: bo
             return "chatters"
         if level.min() < -1 or level.max() > 2:
             return "out_of_range"
-        if not moves and expects_moves and any(token[0] == which for token in script.tokens):
+        if not moves and expects_moves and script.uses(which):
             return "never_moves"
         if gripper.measured and moves and moves[0][2] + _FOLLOW_S * motion.rate_hz < len(level):
             measured = motion.columns(gripper.measured).mean(axis=1)

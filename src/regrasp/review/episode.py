@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from regrasp.catalog.phases import PROPOSED_PHASE
 from regrasp.model.finding import Finding
 from regrasp.review.curves import LabelCurve, SourcedLabel, is_point, label_curves, reward_curves
 from regrasp.review.findings import findings_in
@@ -155,7 +156,8 @@ def _given_by(labels: list[SourcedLabel], rows: list[AnnotationRow], index: Inde
 
 def _spans(labels: list[SourcedLabel]) -> Iterator[ShownSpan]:
     for name, version, label in labels:
-        values = {key: value for key, value in label.values.items() if key != TRIM and not is_point(label, key)}
+        hidden = (TRIM, PROPOSED_PHASE)
+        values = {key: value for key, value in label.values.items() if key not in hidden and not is_point(label, key)}
         if values and not label.is_whole:
             source, is_editable = f"{name}@{label.version}", name == DEFAULT_SET and label.frame is None
             yield ShownSpan(*label.place, values, source, version.author, version.author_kind, is_editable)

@@ -13,7 +13,7 @@ from regrasp.catalog.licenses import read_terms
 from regrasp.catalog.lookup import StorePath
 from regrasp.catalog.origins import Origins
 from regrasp.catalog.parts import held_out
-from regrasp.catalog.phases import phase_spans, read_named_phases
+from regrasp.catalog.phases import outside_marks, phase_spans, read_marks, read_named_phases
 from regrasp.engine.pool import Pool
 from regrasp.formats.control import PHASE
 from regrasp.model.finding import Verdict
@@ -111,7 +111,7 @@ def _labels(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def labelled_spans(snapshot: Snapshot, ids: Collection[str]) -> dict[str, list[Label]]:
-    """Without trims. Those of `annotate` come first, so that people's count where they overlap.
+    """Without trims. A rule's or a model's phase gives way to a person's, so those that overlap run side by side.
 
     Phases are in a person's words, because a trainer reads them as instructions.
     """
@@ -120,9 +120,11 @@ def labelled_spans(snapshot: Snapshot, ids: Collection[str]) -> dict[str, list[L
         if name not in _NOT_SPANS and not name.startswith((opinions.PREFIX, lerobot_scores.PREFIX)):
             for episode, labels in annotations.read_set(snapshot, name, episodes=ids).items():
                 spans[episode] += [label for label in labels if label.end_s and TRIM not in label.values]
+    for episode, marks in read_marks(snapshot, [one for one, own in spans.items() if phase_spans(own)]).items():
+        spans[episode] = [part for label in spans[episode] for part in outside_marks(label, marks.spans)]
     for episode, phases in read_named_phases(snapshot, ids).items():
-        marked = phase_spans(spans[episode])
-        proposed = (one for one in phases.spans if not any(x.start_s == one.start_s for x in marked))
+        marked = {(one.start_s, one.end_s) for one in phase_spans(spans[episode])}
+        proposed = (one for one in phases.spans if (one.start_s, one.end_s) not in marked)
         spans[episode][:0] = [Label(episode, {PHASE: one.name}, one.start_s, one.end_s) for one in proposed]
     vocabulary = read_vocabulary(snapshot)
     for own in spans.values():

@@ -8,7 +8,7 @@ from typing import Any
 
 from regrasp.model.finding import Verdict
 from regrasp.model.wording import suggestion
-from regrasp.store import annotations, views
+from regrasp.store import adoption, annotations, views
 from regrasp.store.annotations import (
     AUTHOR_KINDS,
     CORRECTIONS,
@@ -85,6 +85,7 @@ def add_labels(
             by_set[name][row["id"]].append(Label(row["id"], found, *place))
     for name, own in by_set.items():
         _add_implied(base, name, own)
+        adoption.add_marks(base, name, own)
     versions = {name: merge_into(change, name, found, provenance, wipe=wipe) for name, found in by_set.items()}
     return {name: version for name, version in versions.items() if version}
 

@@ -170,13 +170,20 @@ def vocabulary_of(change: Change) -> Vocabulary:
 def join_words(change: Change, values: Mapping[str, Any]) -> dict[str, Any]:
     """A person's own words for a phase, a failure mode or a reason become a term, unless they misspell one."""
     joined = dict(values)
-    for key in (key for key in _OPEN_KEYS if isinstance(values.get(key), str)):
+    for key in (key for key in _OPEN_KEYS if isinstance(values.get(key), str) and values[key].strip()):
         vocabulary, words = vocabulary_of(change), " ".join(values[key].split())
         term = joined[key] = term_for(words)
-        is_slip = term.isalpha() and difflib.get_close_matches(term, vocabulary.terms[key], cutoff=_SLIP_LIKENESS)
-        if term not in vocabulary.terms[key] and not is_slip:
+        if not any(term == known or _misspells(term, known) for known in vocabulary.terms[key]):
             write_vocabulary(change, pin_vocabulary(change).added(key, term or words, words), "a person's own words")
     return joined
+
+
+def _misspells(term: str, known: str) -> bool:
+    """By a slip in one word, or in where the words part. `pour_2` and `left_holds` are no slips of their fellows."""
+    if term.count("_") != known.count("_"):
+        return term.replace("_", "") == known.replace("_", "") and term.replace("_", "").isalpha()
+    odd = [pair for pair in zip(term.split("_"), known.split("_"), strict=True) if pair[0] != pair[1]]
+    return len(odd) == 1 and odd[0][0].isalpha() and difflib.SequenceMatcher(None, *odd[0]).ratio() >= _SLIP_LIKENESS
 
 
 def pin_vocabulary(change: Change) -> Vocabulary:

@@ -18,7 +18,7 @@ from regrasp.model.progress import Progress, no_progress
 from regrasp.proposals.marks import accepted, named_groups, read_examples, save_marks
 from regrasp.proposals.proposing import Proposer, TaskProposals
 from regrasp.recovery.events import event_labels, signal_labels
-from regrasp.recovery.phasing import PhaseFinder, with_phase_names
+from regrasp.recovery.phasing import MeasuredPhases, PhaseFinder, with_phase_names
 from regrasp.recovery.rewards import FrameRewards, RewardRecipe, Terms, frame_rewards
 from regrasp.recovery.stored_events import read_events
 from regrasp.recovery.takeovers import HOLD_S, LEAD_UP_S, checked_seconds
@@ -91,9 +91,10 @@ def annotate(
     snapshot, table, selected = _selection(opened, where)
     by_person = [*marks, *accepted(snapshot, selected, [*map(str, accept)])]
     by_person += read_examples(snapshot, examples) if examples is not None else []
+    marked: dict[str, int] = {}
     if by_person := [*by_person, *(named_groups(snapshot, table, group_names) if group_names else ())]:
         person = Provenance(author or default_author(), inputs=[] if examples is None else [cite_file(examples)])
-        opened.commit("label", lambda change: save_marks(change, selected, by_person, person))
+        marked = opened.apply("label", lambda change: save_marks(change, selected, by_person, person))
         snapshot, table, selected = _selection(opened, where)
     with Pool(workers_for(len(selected), workers)) as pool:
         finder = PhaseFinder(snapshot, table, pool, progress)
@@ -108,9 +109,9 @@ def annotate(
     events: Labels = {}
     for task in tasks:
         for episode in task.ids:
-            row, phases = table.row_of[episode], measured[episode].phases if episode in measured else ()
+            row, found = table.row_of[episode], measured.get(episode, MeasuredPhases((), {}, ()))
             recorded, named = happenings.get(episode, Happenings()), proposer.phases.get(episode)
-            own = event_labels(episode, recorded, phases, task, durations[row], ends[row], *settings, named)
+            own = event_labels(episode, recorded, found, task, durations[row], ends[row], *settings, named)
             events[episode] = annotations.merged([], list(own))
     signals = {episode: own for task in tasks for episode, own in signal_labels(task, measured, table, ends)}
 
@@ -137,7 +138,8 @@ def annotate(
         shown = [shown_phases(row, task, measured, proposer.phases) for row, task in zip(summaries, tasks, strict=True)]
         write_phases(snapshot, shown, os.fspath(report))
     takeovers = sum(len(own.takeovers) for own in happenings.values())
-    written, skipped = {name: number for name, number in versions.items() if number}, finder.skipped | proposer.skipped
+    written = marked | {name: number for name, number in versions.items() if number}
+    skipped = finder.skipped | proposer.skipped
     return AnnotateResult(len(events), takeovers, written, summaries, skipped, proposer.summaries(opened.snapshot()))
 
 

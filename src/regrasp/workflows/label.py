@@ -5,17 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 from regrasp.catalog.episode_sheet import EpisodeSheet
+from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import EpisodeName, FilePath, StorePath, select, snapshot_of, split_version
 from regrasp.formats.sheets.sheet import typed_text
 from regrasp.ingestion.inputs import cite_file
 from regrasp.ingestion.label_sheets import SheetImport, apply_sheet
 from regrasp.store import annotations, labelling
+from regrasp.store.adoption import ADOPTED, as_adopted, selects_by_proposals
 from regrasp.store.annotations import KIND, WHOLE, AuthorKind, Label, LabelChange, Place, Provenance
 from regrasp.store.context import key_name, read_schema
 from regrasp.store.errors import LabelError
 from regrasp.store.outcomes import with_outcome
 from regrasp.store.store import Change, Snapshot, Store
-from regrasp.store.vocabulary import read_vocabulary
+from regrasp.store.vocabulary import join_words, read_vocabulary
 
 Versions = dict[str, int]
 """The new version of each set that changed; empty if the labels were already so."""
@@ -82,10 +84,14 @@ def label_selection(
     def prepare(change: Change) -> Versions:
         schema = read_schema(change.base)
         values = {key: text if schema.is_text(key_name(key)) else typed_text(text) for key, text in typed.items()}
+        values, ids = {key_name(key): value for key, value in values.items()}, _selected(change.base, episodes, where)
+        values = join_words(change, values) if provenance.kind == "person" else values
         if place == WHOLE:
-            values = with_outcome({key_name(key): value for key, value in values.items()}, read_vocabulary(change.base))
-        labels = [Label(episode, values, *place) for episode in _selected(change.base, episodes, where)]
-        return labelling.add_labels(change, labels, provenance, into)
+            values = with_outcome(values, read_vocabulary(change.base))
+            if selects_by_proposals(where):
+                values = as_adopted(values)
+                ids = _unanswered(change.base, ids, values)
+        return labelling.add_labels(change, [Label(episode, values, *place) for episode in ids], provenance, into)
 
     return Store.open(store).apply("label", prepare)
 
@@ -187,6 +193,17 @@ def _selected(snapshot: Snapshot, episodes: Sequence[EpisodeName], where: str | 
     if not (ids := select(snapshot, episodes, where)):
         raise LabelError(f"no episode matches {where!r}, so nothing was labelled. See `regrasp ls`.")
     return ids
+
+
+def _unanswered(snapshot: Snapshot, ids: Sequence[str], values: Mapping[str, Any]) -> list[str]:
+    """An answered episode keeps its proposal for comparison, and adopting that must not undo the answer."""
+    table, answered = EpisodeTable.read(snapshot), set[str]()
+    for key, mark in ADOPTED.items():
+        rows = zip(table.ids, table.values(key), table.values(mark), strict=True) if mark in values else ()
+        answered |= {episode for episode, value, adopted in rows if value and value != adopted}
+    if ADOPTED["failure_mode"] in values:
+        answered |= set(table.ids_at(table.equals("outcome", "success")))
+    return [episode for episode in ids if episode not in answered]
 
 
 def _is_at(label: Label, place: Place) -> bool:

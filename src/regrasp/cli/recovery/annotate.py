@@ -73,7 +73,7 @@ def annotate(
     the SQL view `annotations`.
 
     A mark replaces the proposed span of its name, and the episode's other spans count as accepted. Marks that reach
-    from end to end replace the episode's earlier ones in the set `labels`, and others correct them. A single word that
+    from end to end replace the episode's earlier ones in the set `labels`, and others correct them. A name that
     nearly spells an existing term is refused as a slip. A task may have up to 40 phases, and its newest 60 examples are
     used. Play, lone corrections and episodes with recorded phases get no proposed phases.
     """

@@ -90,6 +90,10 @@ def add(
     A success has no failure mode, so giving either changes the other. For a mistake that was made good, write
     `recovered_from=MODE`. A stream's unit is corrected with `unit:STREAM=UNIT`, which only names the unit and converts
     nothing.
+
+    Your own words for a phase, a failure mode or a takeover's reason join the vocabulary, unless they nearly spell a
+    term. An outcome or a mode for episodes that --where chose by their proposals is marked as adopted, and skips those
+    that already have one.
     """
     from regrasp.store.context import key_name, likely_slips
     from regrasp.workflows.label import label_selection
