@@ -8,13 +8,15 @@ WangzyNicole/Bimanual-Cloth-Manipulation at 4c2af68 and openvla-oft/openvla-oft.
 
 Settings are chosen on other MetaWorld tasks, from `annotate_data.attempts`: pick-place, window-open, coffee-pull,
 dial-turn, handle-pull-side, door-unlock, faucet-close, plate-slide-side and sweep. Those of search are chosen on other
-sentences, about eight of those tasks and the ALOHA videos.
+sentences, about eight of those tasks and the ALOHA videos. Those of the moment of failure are also chosen on
+failures planted in other real robots than the G1 and the CR5.
 """
 
 import sys
 from functools import partial
 
 import numpy as np
+from annotate_moments import HANDS, moments_on_a_robot
 from annotate_outcomes import ALOHA, outcomes_in_simulation, outcomes_on_aloha
 from annotate_phases import CLOTH, HOME, SCORED, TASKS, in_simulation, on_a_robot, thousand, work
 from annotate_search import MOMENTS, searches, swapped_tasks
@@ -29,6 +31,7 @@ PARTS = {
     **{f"pictures-{name}": partial(on_a_robot, name, pictures=True) for name in ROBOTS},
     **{f"work-{task}": partial(work, task) for task in TASKS if TASKS[task] > SCORED},
     **{f"outcomes-{task}": partial(outcomes_in_simulation, task) for task in TASKS},
+    **{f"moments-{name}": partial(moments_on_a_robot, name) for name in HANDS},
     **({"aloha": outcomes_on_aloha} if ALOHA.exists() else {}),
     **({"search": searches, "swaps": swapped_tasks} if CLOTH.exists() else {}),
     "thousand": thousand,
@@ -86,6 +89,8 @@ def main():
         "real_boundary_hits_without_pictures": mean("pictures", "signals", "hits"),
         "outcome_accuracy_from_signals": mean("outcomes", "signals"),
         "moments_within_1_s": np.mean([x for own in parts("outcomes") for x in own.pop("moments_within_1_s", ())]),
+        "moments_half_way": np.mean([x for own in parts("outcomes") for x in own.pop("half_way", ())]),
+        "real_moments_within_1_s": {method: mean("moments", method) for method in ("regrasp", "half_way")},
         "search_unmarked": searched("unmarked"),
         "search_of_moments": [searched(key, [query[0] for query in MOMENTS]) for key in ("unmarked", "marked")],
         "calibration": {

@@ -69,10 +69,9 @@ def outcomes_in_simulation(task):
         (row["outcome_confidence"], (row["proposed_outcome"] == "success") == made[n].is_success)
         for n, row in rows.items()
     ]
-    errors_s = [
-        abs(row["failure_s"] - made[n].fault_s) for n, row in rows.items() if n in failures and row["failure_s"]
-    ]
-    found["moments_within_1_s"] = [bool(error_s <= 1) for error_s in errors_s]
+    timed = [(row, made[n].fault_s) for n, row in rows.items() if n in failures and row["failure_s"] is not None]
+    found["moments_within_1_s"] = [abs(row["failure_s"] - fault_s) <= 1 for row, fault_s in timed]
+    found["half_way"] = [abs(row["duration_s"] / 2 - fault_s) <= 1 for row, fault_s in timed]
     by_mode = {mode: own for mode in MODES if len(own := [n for n in failures if made[n].mode == mode]) > 3}
     if len(by_mode) > 1:
         labels = {n: outcome(True) for n in successes[:5]} | {

@@ -86,6 +86,18 @@ def test_a_sources_own_subtasks_follow_a_trim_and_give_way_to_a_persons_phase(id
     assert subtasks(tmp_path / "relabelled") == [("grasp", 0), ("place", 0.2)]
 
 
+def test_phases_side_by_side_are_one_subtask_and_a_rules_phase_gives_way(tmp_path):
+    episode = regrasp.ingest(write_dataset(tmp_path / "arms", [record(9, cameras=())]), store=tmp_path / "s").added[0]
+    spans = (("left holds", 0, 1), ("right holds", 0.5, 1.6), ("retreat", 1.5, 1.8))
+    regrasp.annotate(marks=[Label(episode, {"phase": name}, *span) for name, *span in spans], store=tmp_path / "s")
+    by_rule = {"into": "rules", "kind": "rule", "author": "rule"}
+    regrasp.add_labels([Label(episode, {"phase": "lift"}, 0, 2)], store=tmp_path / "s", **by_rule)
+    regrasp.convert(tmp_path / "s", tmp_path / "copy", keep="pass,review", **V3)
+
+    both = [("left holds", 0), ("left holds and right holds", 0.5), ("right holds", 1), ("retreat", 1.5), ("lift", 1.8)]
+    assert subtasks(tmp_path / "copy")[:5] == both
+
+
 def test_a_trainer_gets_a_persons_words_and_a_store_gets_the_terms_back(ids, store, tmp_path, run):
     run("vocab", "add", "phase", "pour_water", "Tilting the cup")
     run("annotate", "--mark", "1=0 Reach for the cup's rim, 0.5 pour water, 1 grasp, 1.5 give it to Ana Lopez")

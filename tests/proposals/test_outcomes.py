@@ -157,3 +157,46 @@ def test_pictures_show_what_the_signals_cannot(tmp_path, tiny_encoder):
     assert [row["proposed_outcome"] for row in regrasp.list_episodes()[6:]] == ["success", "failure"]
     starts = {x.values["phase"]: x.start_s for x in regrasp.read_labels("proposals", episodes=[6]) if x.end_s}
     assert starts == {"dark": 0, "lit": pytest.approx(1.6, abs=0.2)}
+
+
+@pytest.mark.parametrize("route", ["where", "script"])
+def test_outcomes_adopted_unseen_pass_no_check_and_teach_nothing(tmp_path, run, route):
+    modes = ["drop", None] * 5 + [None] * 26
+    stored(tmp_path / "set", modes)
+    known = [Label(n, {"outcome": "failure" if mode else "success"}) for n, mode in enumerate(modes[:10])]
+    before = regrasp.annotate(marks=known, outcomes=True).proposals[0].outcomes
+    if route == "where":
+        assert run("label", "add", "outcome=success", "--where", "proposed_outcome = 'success'").status == 0
+    else:
+        rows = regrasp.list_episodes(where="proposed_outcome = 'success'")
+        regrasp.add_labels([Label(row["id"], {"outcome": "success"}) for row in rows])
+    assert regrasp.annotate().proposals[0].outcomes == before and len(before.sample) == 10
+    assert {row["outcome"] for row in regrasp.list_episodes()[10:]} == {"success"}
+    right, wrong = before.sample[:2]
+    run("label", "add", "outcome=success", "-e", right)
+    run("label", "add", "outcome=failure", "-e", wrong)
+    run("label", "add", "outcome=success", "--where", "proposed_outcome = 'success'")
+    after = regrasp.annotate().proposals[0].outcomes
+    assert (after.labelled, after.sampled, after.sampled_right) == (12, 2, 1)
+
+
+def test_naming_a_group_does_not_check_its_proposed_failures(tmp_path):
+    modes = [None, "drop"] * 9
+    stored(tmp_path / "set", modes)
+    known = [Label(n, {"outcome": "failure" if mode else "success"}) for n, mode in enumerate(modes[:10])]
+    regrasp.annotate(marks=known, outcomes=True)
+    regrasp.add_labels([Label(13, {"failure_group": "f1"})], into="proposals", kind="model", author="test")
+    [task] = regrasp.annotate(group_names={"f1": "let go"}).proposals
+    assert (regrasp.list_episodes()[13]["outcome"], task.outcomes.labelled) == ("failure", 10)
+
+
+def test_the_moment_is_that_of_a_hand_that_stays_open_a_drop_or_a_stall(tmp_path):
+    unclosed = attempt(8)
+    for name in (STATE, ACTION):
+        unclosed.signals[name][:, -1] = unclosed.signals[name][0, -1]
+    regrasp.ingest(
+        write_dataset(tmp_path / "set", [*map(attempt, range(5)), unclosed, attempt(6, "drop"), attempt(7, "stall")])
+    )
+    regrasp.annotate(marks=[Label(n, {"outcome": "success" if n < 5 else "failure"}) for n in range(8)], outcomes=True)
+    for row, share in zip(regrasp.list_episodes()[5:], (0.36, DROP, STALL), strict=True):
+        assert row["failure_s"] == pytest.approx(share * row["duration_s"], abs=0.4)

@@ -233,3 +233,59 @@ def test_signals_alone_need_no_learning_library():
     modules += "; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", modules], capture_output=True, text=True, check=True).stdout.split()
     assert "regrasp.proposals.phase_model" in loaded and not {"torch", "regrasp.learn"} & {*loaded}
+
+
+def test_right_examples_that_do_not_predict_each_other_are_no_contradiction(tmp_path):
+    made = [*map(plain, range(3))]
+    made[1] = replayed(made[1], np.arange(len(made[1].times_s))[::-1])  # The same phases, by another way.
+    stored(tmp_path / "set", made)
+    late = [Label(1, {"phase": name}, start_s) for name, start_s in zip(WORDS, (0, 0.5, 1, 2), strict=True)]
+    assert regrasp.annotate(marks=[*marks(0, made[0]), *late]).proposals[0].notes == []
+
+
+@pytest.mark.parametrize("slip", ["words", "moments"])
+def test_other_words_or_moments_for_the_same_motion_are_a_contradiction(tmp_path, slip):
+    made = [*map(plain, range(4))]
+    stored(tmp_path / "set", made)
+    odd = marks(2, made[2], ("go there", "grasp", "bring it", "go home"))
+    if slip == "moments":
+        odd = [Label(2, {"phase": name}, start_s) for name, start_s in zip(WORDS, (0, 0.5, 1, 2), strict=True)]
+    [note] = regrasp.annotate(marks=[*marks(0, made[0]), *marks(1, made[1]), *odd]).proposals[0].notes
+    assert "episode 2 contradict" in note
+
+
+def test_a_corrected_episode_has_one_phase_at_a_time_and_keeps_what_was_proposed(tmp_path):
+    def spans(key):
+        sql = f"SELECT start_s, end_s, value FROM annotations WHERE episode = '{ids[2]}' AND key = '{key}' ORDER BY 1"
+        return [tuple(row.values()) for row in regrasp.query(sql).to_pylist()]
+
+    made = [*map(plain, range(4))]
+    ids = stored(tmp_path / "set", made)
+    regrasp.annotate(marks=[*marks(0, made[0]), *marks(1, made[1])])
+    reach, _, carry, home = proposed = spans("phase")
+    [task] = regrasp.annotate(marks=[Label(2, {"phase": "grasp"}, 1.5, 4)]).proposals
+    assert spans("phase") == [(0, 1.5, reach[2]), (1.5, 4, "grasp"), (4, *carry[1:]), home]
+    assert spans("proposed_phase") == proposed and task.phases.labelled == 3
+    assert not regrasp.annotate().versions
+
+
+def test_a_lone_mark_is_said_to_be_saved(tmp_path, run):
+    stored(tmp_path / "set", map(plain, range(2)))
+    regrasp.annotate()
+    assert "saved in 1 set: labels" in run("annotate", "--mark", "1=2-3 grasp").out
+
+
+def test_phases_cannot_be_accepted_in_bulk(tmp_path):
+    made = [plain(seed, seconds=4) for seed in range(36)]
+    stored(tmp_path / "set", made)
+    regrasp.annotate(marks=[label for n in range(3) for label in marks(n, made[n])])
+    with pytest.raises(RegraspError, match="each would count as checked"):
+        regrasp.annotate(accept=range(3, 36))
+
+
+def test_a_persons_own_words_join_the_vocabulary_and_a_rules_do_not(tmp_path, run):
+    stored(tmp_path / "set", [plain(0)])
+    assert "not in the voc" in run("label", "add", "failure_mode=jam", "-e", 0, "--kind", "rule", "--author", "r").err
+    assert run("label", "add", "failure_mode=never closed", "-e", 0).status == 0
+    assert [(row["outcome"], row["failure_mode"]) for row in regrasp.list_episodes()] == [("failure", "never_closed")]
+    assert "The nearest: never_closed" in run("label", "add", "failure_mode=never clossed", "-e", 0).err

@@ -172,6 +172,11 @@ class Pace:
         """`values` at moments that lie evenly along the episode."""
         return between(values, self._evenly(self.elapsed(own), points))
 
+    def way(self, pose: Array, steps: int) -> Array:
+        """The direction in which each step's `pose` goes on, which is shorter where it barely moves."""
+        ahead = pose[(np.arange(len(pose)) + steps).clip(max=len(pose) - 1)] - pose
+        return np.asarray(ahead / (_length(ahead) + self.brisk * self.step_s))
+
     def _heading(self, drive: Array) -> Array:
         """Its direction, which does not depend on the speed, and its strength."""
         strength = _length(drive) / self.firm

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import minimum_filter1d
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import silhouette_score
 
+from regrasp.proposals.departure import Courses
 from regrasp.proposals.features import EpisodeFeatures, Pace, between
 from regrasp.proposals.success_model import SuccessModel
 from regrasp.recovery.grasps import swings
@@ -20,7 +19,7 @@ from regrasp.recovery.motion import Array
 FEWEST_OF_EACH = 2
 _POINTS, _COMPONENTS, _TREES, _ODD_TRAITS = 12, 8, 200, 4
 _MOST_GOALS, _MOST_GROUPS, _MOST_COMPARED = 30, 6, 2000
-_ASTRAY_STEPS, _ASTRAY_SHARE, _AHEAD_STEPS = 4, 0.7, 3
+_AHEAD_STEPS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +61,7 @@ class OutcomeModel:
         is_taught = min(len(good), len(bad)) >= FEWEST_OF_EACH
         self._outcomes = SuccessModel(good, bad, peers, self._pace) if is_taught else None
         self._modes = _forest(traits[modes != ""], modes[modes != ""]) if len({*modes} - {""}) > 1 else None
-        paths = [self._path(one)[1] for one in self._successes]
-        self._usual = KDTree(np.concatenate(paths)) if paths else None
+        self._courses = Courses(self._successes, self._pace) if self._successes else None
 
     def propose(self, trajectories: Sequence[EpisodeFeatures]) -> Iterator[ProposedOutcome]:
         traits = np.array([self._traits(one) for one in trajectories])
@@ -74,25 +72,14 @@ class OutcomeModel:
             yield ProposedOutcome(share, mode, float(votes.max()), own)
 
     def failure_s(self, own: EpisodeFeatures) -> float | None:
-        """When it first comes near to its greatest distance from the successes."""
-        if self._usual is None:
-            return None
-        rows, path = self._path(own)
-        distances = minimum_filter1d(self._usual.query(path)[0], _ASTRAY_STEPS, origin=-_ASTRAY_STEPS // 2)
-        row = rows[np.argmax(distances >= _ASTRAY_SHARE * distances.max())]
-        return float(row / own.rate_hz) if distances.any() else None
+        return self._courses.failure_s(own) if self._courses else None
 
     def situation(self, own: EpisodeFeatures, time_s: float) -> Array:
         """Where the robot is at one moment, and how it moves."""
-        rows, path = self._path(own)
-        return np.asarray(path[np.abs(rows - time_s * own.rate_hz).argmin()])
-
-    def _path(self, own: EpisodeFeatures) -> tuple[Array, Array]:
         rows = self._pace.rows(own)
-        pose, hand = between(own.smoothed(own.pose), rows), np.column_stack([own.grips, own.widths / self._widths])
-        ahead = pose[(np.arange(len(rows)) + _AHEAD_STEPS).clip(max=len(rows) - 1)] - pose
-        way = ahead / (np.linalg.norm(ahead, axis=1, keepdims=True) + self._pace.brisk * self._pace.step_s)
-        return rows, np.column_stack([pose, between(hand, rows), between(own.looks, rows), way / 2, rows * 0])
+        pose, rest = between(own.smoothed(own.pose), rows), np.hstack([own.grips, own.widths / self._widths, own.looks])
+        path = np.column_stack([pose, between(rest, rows), self._pace.way(pose, _AHEAD_STEPS) / 2, rows * 0])
+        return np.asarray(path[np.abs(rows - time_s * own.rate_hz).argmin()])
 
     def _summary(self, own: EpisodeFeatures) -> Array:
         """Its course, how it ended, and where and on what each gripper first and last moved."""

@@ -124,7 +124,7 @@ def _fitted(blank: Script, found: Sequence[Sequence[Landmark]], rate_hz: float) 
     counts = Counter(sequence for sequence in sequences if len(sequence) <= _MOST_LANDMARKS)
     if not counts:
         return (), blank
-    middle = np.median([len(sequence) for sequence in sequences])
+    middle = float(np.median([len(sequence) for sequence in sequences]))
 
     def merit(tokens: tuple[Token, ...]) -> tuple[float, ...]:
         share, is_fit = counts[tokens] / len(found), bool(tokens) or counts[tokens] >= 0.8 * len(found)
