@@ -7,8 +7,8 @@ from itertools import compress
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from regrasp.recovery.grasps import swings
 from regrasp.recovery.motion import Array, EpisodeMotion, RobotBody
-from regrasp.recovery.phases import swings
 
 _USUAL_STEPS, _MOST_STEPS, _LONGEST_STEP_S = 120, 2000, 0.12
 _STILL_PACE = 0.03
@@ -171,6 +171,11 @@ class Pace:
     def course(self, own: EpisodeFeatures, values: Array, points: int) -> Array:
         """`values` at moments that lie evenly along the episode."""
         return between(values, self._evenly(self.elapsed(own), points))
+
+    def way(self, pose: Array, steps: int) -> Array:
+        """The direction in which each step's `pose` goes on, which is shorter where it barely moves."""
+        ahead = pose[(np.arange(len(pose)) + steps).clip(max=len(pose) - 1)] - pose
+        return np.asarray(ahead / (_length(ahead) + self.brisk * self.step_s))
 
     def _heading(self, drive: Array) -> Array:
         """Its direction, which does not depend on the speed, and its strength."""
