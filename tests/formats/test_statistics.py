@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from regrasp.formats.statistics import ValuePool
+from regrasp.formats.statistics import PixelCounts, ValuePool
 from regrasp.model.moments import QUANTILES
 
 
@@ -27,3 +27,11 @@ def test_pooled_figures_are_exact_beyond_what_is_sorted_in_memory(tmp_path):
     assert stats["mean"] == pytest.approx(np.nanmean(values, axis=0))
     assert stats["std"] == pytest.approx(np.nanstd(values, axis=0))
     assert stats["count"] == [count]
+
+
+def test_a_grey_picture_among_coloured_ones_counts_in_every_channel():
+    coloured, grey = np.full((4, 4, 3), (255, 0, 0), np.uint8), np.full((4, 4, 1), 255, np.uint8)
+
+    stats = PixelCounts.of([*[coloured] * 20, *[grey] * 20]).describe()
+
+    assert np.ravel(stats["mean"]).tolist() == [1, 0.5, 0.5] and stats["count"] == [40]

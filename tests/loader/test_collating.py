@@ -1,5 +1,8 @@
 """What a `DataLoader`'s workers hand over, in memory that they use again."""
 
+import multiprocessing
+import sys
+
 import pytest
 import torch
 from torch.utils.data import DataLoader, default_collate
@@ -28,13 +31,29 @@ def changing_the_batch(items):
     return batch
 
 
+def adding_views(items):
+    batch = default_collate(items)
+    batch["gripper"], batch["nested"] = batch[ACTION][:, -1], {"index": batch["index"], "now": batch[FRONT][:, -1]}
+    return batch
+
+
+def two_batches(items):
+    one, other = default_collate(items), default_collate(items)
+    one[FRONT][:, 0] = 0
+    one["other"], one["item"] = other[FRONT], items[0][FRONT]
+    return one
+
+
 def backwards(items):
     return {**default_collate(items[::-1])}
 
 
 @pytest.mark.parametrize(
     ("collate", "as_bytes"),
-    [(None, True), (None, False), (changing_items, True), (changing_the_batch, True), (backwards, True)],
+    [
+        (None, False),
+        *((own, True) for own in (None, changing_items, changing_the_batch, adding_views, two_batches, backwards)),
+    ],
 )
 def test_a_batch_stays_as_it_came_for_as_long_as_any_part_of_it_is_kept(collate, as_bytes, source):
     frames = regrasp.load_dataset(source, workers=1, return_uint8=as_bytes, delta_timestamps={FRONT: [-0.1, -0.05, 0]})
@@ -49,6 +68,26 @@ def test_a_batch_stays_as_it_came_for_as_long_as_any_part_of_it_is_kept(collate,
             kept.append((ours[FRONT][2:].numpy()[1:], plain[FRONT][3:].numpy()))
 
     assert len(kept) > 5 and all((ours == plain).all() for ours, plain in kept)
+
+
+def compare_later(batch, copy, may_look):
+    may_look.wait(300)
+    sys.exit(int((batch.numpy() != copy).any()))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_batch_that_a_forked_process_has_stays_as_it_was(source):
+    frames = regrasp.load_dataset(source, workers=1, return_uint8=True, delta_timestamps={FRONT: [-0.1, -0.05, 0]})
+    batches, context = iter(DataLoader(frames, 10, num_workers=1)), multiprocessing.get_context("fork")
+    pictures, may_look = next(batches)[FRONT], context.Event()
+    logger = context.Process(target=compare_later, args=(pictures, pictures.numpy().copy(), may_look))
+    logger.start()
+    del pictures
+
+    assert sum(1 for _ in batches) > 20
+    may_look.set()
+    logger.join()
+    assert logger.exitcode == 0
 
 
 def counting_buffers(items):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -129,12 +129,13 @@ class PixelCounts:
     def of(cls, pictures: Iterable[NDArray[Any]]) -> "PixelCounts":
         """Pixels are picked, not averaged, which would shrink the deviation. NaN and infinity are left out."""
         counts: Any = 0
-        frames, rest = 0, map(_picked, pictures)
-        while some := list(islice(rest, _PICTURES_AT_ONCE)):
-            picked = np.concatenate(some)
-            levels = 256 if picked.dtype == np.uint8 else 1 << 15
-            counts = counts + np.stack([np.bincount(channel, minlength=levels) for channel in picked.T])
-            frames += len(some)
+        frames = 0
+        for _, alike in groupby(map(_picked, pictures), lambda own: (own.dtype, own.shape[1])):
+            while some := list(islice(alike, _PICTURES_AT_ONCE)):
+                picked = np.concatenate(some)
+                levels = 256 if picked.dtype == np.uint8 else 1 << 15
+                counts = counts + np.stack([np.bincount(channel, minlength=levels) for channel in picked.T])
+                frames += len(some)
         return cls(counts.astype(np.min_scalar_type(counts.max())), frames)  # Each episode's are sent and spooled.
 
     def merged(self, other: "PixelCounts | None") -> "PixelCounts":

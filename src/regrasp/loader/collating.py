@@ -4,7 +4,6 @@ PyTorch makes new shared memory for every tensor of every batch, which takes a t
 Here, small tensors travel by value, and the memory of a large one is used again once both processes have let go of it.
 """
 
-import math
 import os
 import weakref
 from collections.abc import Callable, Sequence
@@ -18,7 +17,8 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 _SMALL_BYTES = 256 << 10
 _MOST_SPARE = 6
-_HEAD_BYTES = 64  # The first is 1 while the receiver has the tensor.
+_HEAD_BYTES = 64  # The first says whether the receiver has the tensor.
+_BACK, _AWAY, _KEPT_FOR_GOOD = range(3)
 
 
 class WorkerItem(dict[str, Any]):
@@ -29,17 +29,20 @@ class _Buffer:
     def __init__(self, size: int) -> None:
         self.size = size
         self.memory = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(_HEAD_BYTES + size))
-        self.start = self.memory.data_ptr() + _HEAD_BYTES
-        self.lent: Callable[[], Any] = lambda: None
+        self.head = self.memory.numpy()[:1]
+        self._lent: Callable[[], object] = lambda: None
 
     @property
     def is_free(self) -> bool:
-        # In this order, since the thread that sends a batch sets the flag before it lets go.
-        return self.lent() is None and not self.memory[0]
+        # In this order, since the thread that sends a batch marks it before it lets go.
+        return self._lent() is None and self.head[0] == _BACK
 
-    def lend(self) -> NDArray[np.uint8]:
-        self.lent = weakref.ref(content := _content_of(self.memory))
-        return content
+    def lend(self) -> torch.Tensor:
+        self._lent = weakref.ref(content := _content_of(self.memory))
+        return torch.from_numpy(content)
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return (self.memory.data_ptr() + _HEAD_BYTES, self.size) == (tensor.data_ptr(), tensor.nbytes)
 
 
 class _Batch(dict[str, Any]):
@@ -50,21 +53,8 @@ class _Batch(dict[str, Any]):
         self.stacked: list[torch.Tensor] = []
 
 
-_buffers: list[_Buffer] = []  # The one that was lent last is last.
-
-
-def shared_array(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[Any]:
-    """`np.empty` for a batch. Its rows are collated without a copy, if they come back as they were."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    return _lend(size).view(dtype).reshape(shape) if size > _SMALL_BYTES else np.empty(shape, dtype)
-
-
-def _lend(size: int) -> NDArray[np.uint8]:
-    free = [buffer for buffer in _buffers if buffer.is_free]
-    buffer = next((one for one in reversed(free) if one.size == size), None) or _Buffer(size)
-    dropped = [buffer, *free[:-_MOST_SPARE]]
-    _buffers[:] = [*(one for one in _buffers if one not in dropped), buffer]
-    return buffer.lend()
+_buffers: list[_Buffer] = []  # In a worker. The one that was lent last is last.
+_received: dict[int, NDArray[np.uint8]] = {}  # In the training loop, the head of each buffer that it has.
 
 
 def _collate(items: Sequence[WorkerItem], *, collate_fn_map: Any = None) -> _Batch:
@@ -72,28 +62,13 @@ def _collate(items: Sequence[WorkerItem], *, collate_fn_map: Any = None) -> _Bat
     for name, first in items[0].items():
         values = [item[name] for item in items]
         if all(_is_like(value, first) for value in values):
-            batch[name] = _stacked(values, is_alias=any(first.data_ptr() == own.data_ptr() for own in batch.stacked))
+            size, shape = len(values) * first.nbytes, (len(values), *first.shape)
+            out = _lend(size).view(first.dtype).view(shape) if size > _SMALL_BYTES else None
+            batch[name] = torch.stack(values, out=out)
             batch.stacked.append(batch[name])
         else:
             batch[name] = collate(values, collate_fn_map=collate_fn_map)
     return batch
-
-
-def _stacked(values: Sequence[torch.Tensor], *, is_alias: bool) -> torch.Tensor:
-    first, shape = values[0], (len(values), *values[0].shape)
-    if (size := len(values) * first.nbytes) <= _SMALL_BYTES:
-        return torch.stack(list(values))
-    places = [value.data_ptr() if value.is_contiguous() else None for value in values]
-    is_in_place = places == [*range(first.data_ptr(), first.data_ptr() + size, first.nbytes)]
-    if is_in_place and not is_alias and (own := _buffer_of(first, size)):
-        return torch.from_numpy(own.lent()).view(first.dtype).view(shape)
-    return torch.stack(list(values), out=torch.from_numpy(_lend(size)).view(first.dtype).view(shape))
-
-
-def _buffer_of(tensor: torch.Tensor, size: int) -> _Buffer | None:
-    """Unless it has been sent already, as when two keys name one tensor."""
-    found = (one for one in tuple(_buffers) if (one.start, one.size) == (tensor.data_ptr(), size))
-    return next((one for one in found if not one.memory[0]), None)
 
 
 def _is_like(value: Any, first: Any) -> bool:
@@ -102,13 +77,23 @@ def _is_like(value: Any, first: Any) -> bool:
     return is_plain and (value.dtype, value.shape) == (first.dtype, first.shape)
 
 
+def _lend(size: int) -> torch.Tensor:
+    free = [buffer for buffer in _buffers if buffer.is_free]
+    buffer = next((one for one in reversed(free) if one.size == size), None) or _Buffer(size)
+    dropped = [buffer, *free[:-_MOST_SPARE]]
+    _buffers[:] = [*(one for one in _buffers if one not in dropped and one.head[0] != _KEPT_FOR_GOOD), buffer]
+    return buffer.lend()
+
+
 def _send(batch: _Batch) -> tuple[Any, ...]:
     parcels: dict[str, tuple[Any, torch.dtype, tuple[int, ...]]] = {}
     for name, value in batch.items():
         if any(value is own for own in batch.stacked) and value.is_contiguous():
-            if buffer := _buffer_of(value, value.nbytes):
-                buffer.memory[0] = 1
-            content = buffer.memory if buffer else value.view(torch.uint8).numpy()
+            # Unless it is away already, as when two keys name one tensor.
+            if buffer := next((one for one in tuple(_buffers) if one.holds(value) and one.head[0] == _BACK), None):
+                buffer.head[0] = _AWAY
+            # A copy, because PyTorch moves a tensor's memory when it sends another view of it.
+            content = buffer.memory if buffer else value.view(torch.uint8).numpy().copy()
             parcels[name] = content, value.dtype, tuple(value.shape)
     return _receive, ({name: None if name in parcels else value for name, value in batch.items()}, parcels)
 
@@ -116,7 +101,9 @@ def _send(batch: _Batch) -> tuple[Any, ...]:
 def _receive(batch: dict[str, Any], parcels: dict[str, tuple[Any, torch.dtype, tuple[int, ...]]]) -> dict[str, Any]:
     for name, (content, dtype, shape) in parcels.items():
         if isinstance(memory := content, torch.Tensor):
-            weakref.finalize(content := _content_of(memory), _give_back, memory.numpy(), os.getpid())
+            content = _content_of(memory)
+            _received[id(content)] = memory.numpy()[:1]
+            weakref.finalize(content, _give_back, id(content))
         batch[name] = torch.from_numpy(content).view(dtype).view(shape)
     return batch
 
@@ -126,12 +113,18 @@ def _content_of(memory: torch.Tensor) -> NDArray[np.uint8]:
     return memory[_HEAD_BYTES:].numpy()
 
 
-def _give_back(memory: NDArray[np.uint8], receiver: int) -> None:
-    if os.getpid() == receiver:  # A forked process lets go of its copy only.
-        memory[0] = 0
+def _give_back(key: int, state: int = _BACK) -> None:
+    if (head := _received.pop(key, None)) is not None:
+        head[0] = state
+
+
+def _keep_received() -> None:
+    """A forked process can read them for as long as it likes."""
+    for key in list(_received):
+        _give_back(key, _KEPT_FOR_GOOD)
 
 
 default_collate_fn_map[WorkerItem] = _collate
 ForkingPickler.register(_Batch, _send)
-if hasattr(os, "register_at_fork"):  # Two processes must not fill one buffer.
-    os.register_at_fork(after_in_child=_buffers.clear)
+if hasattr(os, "register_at_fork"):  # Nor may two processes fill one buffer.
+    os.register_at_fork(before=_keep_received, after_in_child=_buffers.clear)

@@ -29,14 +29,13 @@ try:
     import torch
     from torch.utils.data import Dataset, default_collate, get_worker_info
 
-    from regrasp.loader.collating import WorkerItem, shared_array
+    from regrasp.loader.collating import WorkerItem
     from regrasp.loader.sampler import FrameSampler, ranks
     from regrasp.loader.transitions import Transitions
 except ImportError as error:
     raise MissingExtraError("The training loader", "loader") from error
 
 Windows = Mapping[str, Sequence[float]]
-Empty = Callable[..., Array]
 _TOLERANCE_S = 1e-4
 
 
@@ -69,10 +68,9 @@ class TrainingSet(Dataset[dict[str, Any]]):
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         """A `DataLoader` asks for a whole batch this way."""
-        if get_worker_info() is None or threading.current_thread() is not threading.main_thread():
-            return self._items(indices, self._specs)
-        is_final = self._return_uint8 and not self.image_transforms
-        return list(map(WorkerItem, self._items(indices, self._specs, shared_array if is_final else np.empty)))
+        items = self._items(indices, self._specs)
+        is_sent = get_worker_info() is not None and threading.current_thread() is threading.main_thread()
+        return list(map(WorkerItem, items)) if is_sent else items
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_own": None}
@@ -115,8 +113,8 @@ class TrainingSet(Dataset[dict[str, Any]]):
     def item(self, index: int, names: Iterable[str]) -> dict[str, Any]:
         return self._items([index], names)[0]
 
-    def _items(self, indices: Sequence[int], names: Iterable[str], empty: Empty = np.empty) -> list[dict[str, Any]]:
-        columns = self._columns(indices, names, empty)
+    def _items(self, indices: Sequence[int], names: Iterable[str]) -> list[dict[str, Any]]:
+        columns = self._columns(indices, names)
         for name in columns.keys() & self._colour_cameras:
             pictures = self._scaled(columns[name])
             columns[name] = map(self.image_transforms, pictures) if self.image_transforms else pictures
@@ -129,7 +127,7 @@ class TrainingSet(Dataset[dict[str, Any]]):
             batch[name] = default_collate([change(own) for own in pictures]) if change else pictures
         return batch
 
-    def _columns(self, indices: Sequence[int], names: Iterable[str], empty: Empty = np.empty) -> dict[str, Any]:
+    def _columns(self, indices: Sequence[int], names: Iterable[str]) -> dict[str, Any]:
         table, every = self.table, range(len(self))
         rows = np.array([every[operator.index(index)] for index in indices], np.int64)
         episodes = table.episodes_of(rows)
@@ -141,7 +139,7 @@ class TrainingSet(Dataset[dict[str, Any]]):
                 window = (window + steps).clip(firsts[:, None], lasts[:, None])
                 found[f"{name}_is_pad"] = window != rows[:, None] + steps
             if spec.is_camera or spec.is_numeric:
-                values = self._reader().read(spec, episodes, window, empty) if spec.is_camera else table[name][window]
+                values = self._reader().read(spec, episodes, window) if spec.is_camera else table[name][window]
                 # LeRobot drops the time axis of a video's window of one frame, but not an image's.
                 found[name] = values[:, 0] if steps is None or (len(steps), spec.dtype) == (1, "video") else values
             else:

@@ -8,7 +8,7 @@ safe to delete, even during training. `purge` deletes an episode's frames on the
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -35,9 +35,9 @@ class PictureReader:
         self._table, self._finder = table, FrameFinder(table.scratch / "indices")
         self._blocks = BlockCache(table.scratch / "blocks", table.cache_bytes)
 
-    def read(self, spec: StreamSpec, episodes: Array, rows: Array, empty: Callable[..., Array] = np.empty) -> Array:
+    def read(self, spec: StreamSpec, episodes: Array, rows: Array) -> Array:
         """The pictures in `rows` of the table, which has a line of rows for each of `episodes`."""
-        found = empty((*rows.shape, spec.shape[2], *spec.shape[:2]), _dtype(spec))
+        found = np.empty((*rows.shape, spec.shape[2], *spec.shape[:2]), _dtype(spec))
         with closing(self._finder):
             for episode, own, out in zip(episodes.tolist(), rows, found, strict=True):
                 self._fill(spec, episode, own, out)
