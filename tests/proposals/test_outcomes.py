@@ -54,6 +54,30 @@ def test_outcomes_modes_and_moments_are_proposed_and_decide_nothing(tmp_path, ru
     assert rows[2]["proposed_failure_mode"] == "drop" and rows[3]["failure_mode_confidence"] < before
 
 
+def test_a_way_to_fail_that_no_example_shows_is_asked_about(tmp_path):
+    stored(tmp_path / "day", [None] * 4 + ["stall"] * 3 + [None] * 4 + ["drop"] * 3)
+    regrasp.add_labels([Label(n, {"outcome": "success" if n < 4 else "failure"}) for n in range(7)])
+
+    regrasp.annotate(outcomes=True)
+
+    rows = regrasp.list_episodes("source_index >= 7")
+    is_trusted = [row["proposed_outcome"] == "success" and row["outcome_check"] != "doubtful" for row in rows]
+    assert is_trusted == [True] * 4 + [False] * 3
+
+
+def test_where_an_unused_joint_rests_says_nothing_of_the_outcome(tmp_path):
+    made = [attempt(seed, "stall" if 4 <= seed < 7 else None) for seed in range(12)]
+    for seed, own in enumerate(made):
+        for values in own.signals.values():
+            values[:, 3] = 0.01 * values[:, 3] + 0.5 * (seed >= 4)
+    regrasp.ingest(write_dataset(tmp_path / "days", made))
+    regrasp.add_labels([Label(n, {"outcome": "success" if n < 4 else "failure"}) for n in range(7)])
+
+    regrasp.annotate(outcomes=True)
+
+    assert [row["proposed_outcome"] for row in regrasp.list_episodes("source_index >= 7")] == ["success"] * 5
+
+
 def test_a_retry_is_a_success_even_where_most_attempts_fail(tmp_path):
     def retried(seed):
         count = len((made := attempt(seed)).times_s)

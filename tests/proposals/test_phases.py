@@ -11,6 +11,7 @@ from regrasp import Label, RegraspError
 from regrasp.catalog.phases import corrected, read_marks, read_phases
 from regrasp.formats.control import Stretch
 from regrasp.proposals.features import Steering
+from regrasp.proposals.proposing import Proposer
 from regrasp.proposals.timelines import usual_order
 from regrasp.recovery.motion import fit_body, motion_of
 from regrasp.sim import faults
@@ -221,6 +222,40 @@ def test_a_correction_keeps_the_persons_other_marks_and_a_whole_marking_replaces
     moved = [Stretch(0, 2, "reach"), Stretch(2, 3.5, "grasp"), Stretch(3.5, 6, "carry"), home]
     assert marked("0=3.5-6 carry") == moved
     assert [span.name for span in marked("0=0 reach, 4 go home")] == ["reach", "go_home"]
+
+
+@pytest.mark.parametrize("episode", [0, 2], ids=["of marks", "of proposals"])
+def test_a_correction_with_only_a_start_moves_one_boundary_and_leaves_the_others_authors(tmp_path, run, episode):
+    ids = stored(tmp_path / "day", made := [*map(plain, range(4))])
+    regrasp.annotate(marks=[*marks(0, made[0]), *marks(1, made[1])], author="Lee")
+    before = phases(ids[episode])
+
+    run("annotate", "--mark", f"{episode}={(start_s := round(before[1].start_s - 0.3, 2))} grasp", "--author", "Ada")
+
+    expected = [replace(before[0], end_s=start_s), replace(before[1], start_s=start_s), *before[2:]]
+    assert phases(ids[episode]) == expected
+    sql = (
+        "SELECT author FROM annotations WHERE key = 'phase' AND author_kind = 'person' AND episode = ? ORDER BY start_s"
+    )
+    authors = regrasp.query(sql, [ids[episode]])["author"].to_pylist()
+    assert authors == (["Ada", "Ada", "Lee", "Lee"] if episode == 0 else ["Ada"])
+
+
+def test_a_correction_that_is_saved_during_a_refit_becomes_an_example(tmp_path, monkeypatch):
+    ids = stored(tmp_path / "day", made := [*map(plain, range(5))])
+    regrasp.annotate(marks=marks(0, made[0]))
+    grasp, run = phases(ids[3])[1], Proposer.run
+
+    def run_while_a_person_corrects(*arguments):
+        run(*arguments)
+        regrasp.add_labels([Label(3, {"phase": "grasp"}, grasp.start_s - 0.2, grasp.end_s)])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Proposer, "run", run_while_a_person_corrects)
+        regrasp.annotate(marks=marks(1, made[1]))
+
+    [task] = regrasp.annotate().proposals
+    assert (task.phases.labelled, task.notes) == (3, [])
 
 
 def test_one_odd_example_does_not_renumber_the_phases():

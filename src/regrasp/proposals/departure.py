@@ -19,6 +19,7 @@ _LATE_START, _WARPS = 0.1, np.array([0.1, 0, 0.1])  # What it costs to go on by 
 _HAND_SLACK, _BODY_SLACK = 0.03, 0.2  # Added to the successes' spread, which a few understate.
 _ODD, _MOST_EVIDENCE = 4, 2  # In such spreads, for one step.
 _ASTRAY, _FAR_ASTRAY = 12, 36  # The evidence of a run of steps.
+_OTHER_GRIP, _ODD_GRIP_STEPS = 0.5, 10
 _STILL, _STALL_S, _UNFINISHED, _FINISHED = 0.3, 1.0, 0.8, 0.9
 
 
@@ -58,6 +59,15 @@ class Courses:
         has_stalled = done < _UNFINISHED and len(own) - still > _STALL_S * own.rate_hz
         is_astray = evidence > (_FAR_ASTRAY if has_stalled else 0 if done > _FINISHED else _ASTRAY)
         return float(min(course.rows[step], still) if is_astray else still) / own.rate_hz
+
+    def has_odd_hands(self, own: EpisodeFeatures) -> bool:
+        """Whether, for a while, a hand is open where each success's was closed, or the other way round."""
+        course = self._course(own)
+        if not (course.place.size and course.hands.size):
+            return False
+        apart = (np.abs(course.hands - one.hands[_matched(cdist(course.path, one.path))]) for one in self._guides)
+        signs = (np.where(own.max(axis=1) > _OTHER_GRIP, 1, -1) for own in apart)
+        return all(_strongest_run(own)[0] >= _ODD_GRIP_STEPS for own in signs)
 
     def _course(self, own: EpisodeFeatures) -> _Course:
         rows = self._pace.rows(own)

@@ -17,6 +17,7 @@ from regrasp.store.store import Snapshot
 OUTCOME, MODE = "proposed_outcome", "proposed_failure_mode"
 FAILURE_GROUP, TAKEOVER_GROUP = "failure_group", "takeover_group"
 MOMENT, FAILURE_PHASE, DOUBT_AT = "failure_s", "failure_phase", "phase_doubt_s"
+READ_COMMIT = "commit "
 _SAME_PHASE_EXAMPLES, _SHARE_OF_FULLEST = 3, 0.5
 
 
@@ -41,7 +42,7 @@ class Evidence:
         self.table, self.marks = table, read_marks(snapshot, ids)
         self.proposals = annotations.read_set(snapshot, PROPOSALS, episodes=ids)
         versions = snapshot.versions(KIND, PROPOSALS) if self.proposals else ()
-        self._commits = {row["version"]: row["commit"] for row in versions}
+        self._made_from = {row["version"]: _made_from(row) for row in versions}
         self.durations = dict(zip(table.ids, table.values("duration_s"), strict=True))
         self.outcomes, self.adopted = _known_and_adopted(table, "outcome")
         self.modes, _ = _known_and_adopted(table, "failure_mode")
@@ -54,10 +55,10 @@ class Evidence:
         return labels[0].values if labels and labels[0].is_whole else {}
 
     def seen(self, episode: str) -> list[Label]:
-        """The phases that were proposed when the person marked it."""
+        """The phases that were proposed without the person's marks, though a refit may have been saved after them."""
         spans = as_proposed(self.proposals.get(episode, ()))
         is_seen = episode in self.marks and all(
-            self._commits[x.version or 0] < self.marks[episode].commit for x in spans
+            self._made_from[x.version or 0] < self.marks[episode].commit for x in spans
         )
         return spans if is_seen else []
 
@@ -103,6 +104,12 @@ class Evidence:
             for (name, key), own in members.items()
         ]
         return sorted(found, key=lambda group: (-len(group.members), group.name))
+
+
+def _made_from(version: Mapping[str, Any]) -> int:
+    """The commit that a version of the proposals had read."""
+    cited = (text.removeprefix(READ_COMMIT) for text in version["document"]["inputs"][:1])
+    return next((int(text) for text in cited if text.isdecimal()), version["commit"])
 
 
 def _known_and_adopted(table: EpisodeTable, key: str) -> tuple[dict[str, str | None], dict[str, str]]:

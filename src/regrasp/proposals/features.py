@@ -1,6 +1,6 @@
 """What an episode looks like at each step, in terms that do not depend on its speed or on where the objects lay."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -15,6 +15,7 @@ _STILL_PACE = 0.03
 _SMOOTH_S = 0.06
 _REACHES, _LAGS_S = (2, 6, 16, 40), (0.25, 0.6)
 _FAR_STEPS, _FAR_S = 40, 3
+_PARKED = 0.25  # The variance within an episode, over that between them.
 _TREMOR = 0.05  # Of a brisk step.
 FEWEST_ROWS, _PICTURES_HZ = 5, 10
 _STEERING_S, _TARGET_FIT, _LEAST_STEERING_FIT = 0.5, 0.8, 0.5
@@ -111,6 +112,28 @@ class EpisodeFeatures:
 
     def speed(self, values: Array) -> Array:
         return np.asarray(np.linalg.norm(np.gradient(self.smoothed(values), axis=0), axis=1) * self.rate_hz)
+
+
+@dataclass(frozen=True, eq=False)
+class Parked:
+    """The channels that rest in every episode, but at other places, as an unused hand's do. They tell only the day."""
+
+    columns: Mapping[str, Array]
+
+    @classmethod
+    def among(cls, episodes: Sequence[EpisodeFeatures]) -> "Parked":
+        def parked(parts: Sequence[Array]) -> Array:
+            within = np.mean([own.var(axis=0) for own in parts], axis=0)
+            return np.asarray(within < _PARKED * np.var([own.mean(axis=0) for own in parts], axis=0))
+
+        return cls({name: parked([getattr(one, name) for one in episodes]) for name in ("pose", "grips", "widths")})
+
+    def without(self, own: EpisodeFeatures) -> EpisodeFeatures:
+        """They start from zero, so a move of theirs still shows."""
+        moved = {
+            name: getattr(own, name) - getattr(own, name)[0] * is_parked for name, is_parked in self.columns.items()
+        }
+        return replace(own, **moved)
 
 
 @dataclass(frozen=True)

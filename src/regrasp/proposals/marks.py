@@ -10,7 +10,7 @@ from regrasp.catalog.episode_table import EpisodeTable
 from regrasp.catalog.lookup import FilePath, select
 from regrasp.catalog.phases import corrected, phase_spans, read_named_phases
 from regrasp.catalog.recorded import read_happenings
-from regrasp.formats.control import PHASE, REASON
+from regrasp.formats.control import PHASE, REASON, Stretch
 from regrasp.model.wording import suggestion
 from regrasp.proposals.checking import PHASES
 from regrasp.proposals.evidence import FAILURE_GROUP, Evidence
@@ -61,26 +61,52 @@ def read_examples(snapshot: Snapshot, path: FilePath) -> list[Label]:
 def save_marks(change: Change, table: EpisodeTable, labels: Sequence[Label], provenance: Provenance) -> dict[str, int]:
     """New words join the vocabulary. Phases from end to end replace an episode's marks, and others correct them.
 
-    A phase with no end lasts until the next starts. `table` has the episodes among which a number is looked up first.
+    `table` has the episodes among which a number is looked up first.
     """
     ids = _ids(change.base, table, [str(label.episode) for label in labels])
     labels = [replace(label, episode=ids[str(label.episode)]) for label in labels]
     phases = sorted((x for x in labels if x.values.get(PHASE) and x.start_s is not None), key=_beginning)
     others = [label for label in labels if not label.values.get(PHASE) or label.start_s is None]
     rows = episode_rows(change.base, set(ids.values()), ["duration_s"])
+    old = annotations.read_set(change.base, DEFAULT_SET, episodes={label.episode for label in phases})
+    proposed = read_named_phases(change.base, {label.episode for label in phases})
+    given = [replace(x, values=join_words(change, x.values)) for x in (*phases, *others)]
     for n, one in enumerate(phases):
-        later = (x.start_s for x in phases[n:] if x.episode == one.episode and x.start_s != one.start_s)
-        phases[n] = one if one.end_s is not None else replace(one, end_s=next(later, rows[one.episode]["duration_s"]))
+        if one.end_s is None:
+            own = [x for x in given[: len(phases)] if x.episode == one.episode]
+            standing = (
+                [Stretch(x.start_s, x.end_s, x.name) for x in proposed[one.episode].spans]
+                if one.episode in proposed
+                else []
+            )
+            end_s = _end_of(given[n], own, phase_spans(old.get(one.episode, ())), standing)
+            given[n] = replace(given[n], end_s=end_s or rows[one.episode]["duration_s"])
+    phases = given[: len(phases)]
     for (episode, *place), same in groupby(phases, lambda label: (label.episode, *label.place)):
         if len({spelling(str(label.values[PHASE])) for label in same}) > 1:
             raise LabelError(f"episode {episode} has two phases from {place[0]:g} to {place[1]:g} s. Keep one.")
-    old = annotations.read_set(change.base, DEFAULT_SET, episodes={label.episode for label in phases})
-    blanks = [replace(x, values={PHASE: None}) for own in old.values() for x in own if x.end_s and PHASE in x.values]
-    given = [replace(x, values=join_words(change, x.values)) for x in (*phases, *others)]
     kept = [
         label for episode, own in old.items() for label in _left_of(own, [x for x in given if x.episode == episode])
     ]
+    # A span that stays as it is keeps its author.
+    staying = {(x.episode, x.place, x.values.get(PHASE)) for x in (*kept, *given)}
+    marked = (x for own in old.values() for x in own if x.end_s and PHASE in x.values)
+    blanks = [replace(x, values={PHASE: None}) for x in marked if (x.episode, x.place, x.values[PHASE]) not in staying]
     return labelling.add_labels(change, [*blanks, *kept, *given], provenance)
+
+
+def _end_of(mark: Label, new: Sequence[Label], earlier: Sequence[Stretch], proposed: Sequence[Stretch]) -> float | None:
+    """Of a mark that has only a start. The last of a correction ends as its phase did. `None` is the episode's end."""
+    start_s, starts_s = mark.start_s or 0, [label.start_s or 0 for label in new]
+    if later := [own for own in starts_s if own > start_s]:
+        return min(later)
+    spans = sorted(earlier or proposed, key=lambda span: span.start_s)
+    ends_s = [span.end_s for span in spans if span.name == mark.values[PHASE] and span.end_s > start_s]
+    is_anew = len(new) > 1 or not (earlier or ends_s)
+    is_from_the_top = is_anew and bool(spans) and min(starts_s) <= spans[0].start_s + _SAME_END_S
+    if is_from_the_top and not earlier:
+        return None
+    return next(iter(ends_s or [x.start_s for x in spans if x.start_s > start_s and not is_from_the_top]), None)
 
 
 def _left_of(old: Sequence[Label], new: Sequence[Label]) -> list[Label]:

@@ -1,7 +1,7 @@
 """Outcomes, failure modes and the moment of failure, from a few labelled attempts; and groups of like attempts."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -11,7 +11,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import silhouette_score
 
 from regrasp.proposals.departure import Courses
-from regrasp.proposals.features import EpisodeFeatures, Pace, between
+from regrasp.proposals.features import EpisodeFeatures, Pace, Parked, between
 from regrasp.proposals.success_model import SuccessModel
 from regrasp.recovery.grasps import swings
 from regrasp.recovery.motion import Array
@@ -20,6 +20,7 @@ FEWEST_OF_EACH = 2
 _POINTS, _COMPONENTS, _TREES, _ODD_TRAITS = 12, 8, 200, 4
 _MOST_GOALS, _MOST_GROUPS, _MOST_COMPARED = 30, 6, 2000
 _AHEAD_STEPS = 3
+_UNSURE = 0.73  # A share of success whose confidence puts the attempt in the queue.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,9 @@ class OutcomeModel:
     """`peers` are other episodes of the task, which show what is usual."""
 
     def __init__(self, attempts: Sequence[LabelledAttempt], peers: Sequence[EpisodeFeatures]) -> None:
-        labelled = [one.trajectory for one in attempts]
+        self._parked = Parked.among([*(one.trajectory for one in attempts), *peers])
+        attempts = [replace(one, trajectory=self._parked.without(one.trajectory)) for one in attempts]
+        labelled, peers = [one.trajectory for one in attempts], [*map(self._parked.without, peers)]
         everyone = [*labelled, *peers]
         self._pace = Pace.fit(everyone)
         self._widths = np.concatenate([one.widths for one in everyone]).std(axis=0) * 2 + 1e-9
@@ -64,19 +67,23 @@ class OutcomeModel:
         self._courses = Courses(self._successes, self._pace) if self._successes else None
 
     def propose(self, trajectories: Sequence[EpisodeFeatures]) -> Iterator[ProposedOutcome]:
+        trajectories = [*map(self._parked.without, trajectories)]
         traits = np.array([self._traits(one) for one in trajectories])
         shares = self._outcomes.shares(trajectories) if self._outcomes else np.full(len(traits), 0.5)
+        for row in np.flatnonzero(shares > _UNSURE):  # The examples cannot show a way to fail that none of them has.
+            if self._courses and self._courses.has_odd_hands(trajectories[row]):
+                shares[row] = _UNSURE
         modes = self._modes.predict_proba(traits) if self._modes else np.zeros((len(traits), 1))
         for own, share, votes in zip(traits, shares.tolist(), modes, strict=True):
             mode = str(self._modes.classes_[votes.argmax()]) if self._modes else None
             yield ProposedOutcome(share, mode, float(votes.max()), own)
 
     def failure_s(self, own: EpisodeFeatures) -> float | None:
-        return self._courses.failure_s(own) if self._courses else None
+        return self._courses.failure_s(self._parked.without(own)) if self._courses else None
 
     def situation(self, own: EpisodeFeatures, time_s: float) -> Array:
         """Where the robot is at one moment, and how it moves."""
-        rows = self._pace.rows(own)
+        rows = self._pace.rows(own := self._parked.without(own))
         pose, rest = between(own.smoothed(own.pose), rows), np.hstack([own.grips, own.widths / self._widths, own.looks])
         path = np.column_stack([pose, between(rest, rows), self._pace.way(pose, _AHEAD_STEPS) / 2, rows * 0])
         return np.asarray(path[np.abs(rows - time_s * own.rate_hz).argmin()])

@@ -12,7 +12,7 @@ from regrasp.engine.pool import Pool
 from regrasp.model.progress import Progress
 from regrasp.model.wording import some_of
 from regrasp.proposals.checking import OUTCOMES, PHASES, Standing
-from regrasp.proposals.evidence import Evidence, Group
+from regrasp.proposals.evidence import READ_COMMIT, Evidence, Group
 from regrasp.proposals.reading import TrajectoryReader
 from regrasp.proposals.timelines import MOST_PHASES, usual_order
 from regrasp.recovery.phasing import Task
@@ -115,7 +115,7 @@ class Proposer:
         for task in self._tasks:
             if self._wishes[task.key] != _remembered(change.base, task):
                 change.add_document(KIND, task.key, asdict(self._wishes[task.key]))
-        inputs = [f"commit {self._snapshot.commit}", *self._inputs]
+        inputs = [f"{READ_COMMIT}{self._snapshot.commit}", *self._inputs]
         provenance = Provenance(f"regrasp annotate {__version__}", "model", inputs, "from examples")
         return annotations.write_version(change, PROPOSALS, self._labels, provenance)
 

@@ -53,7 +53,7 @@ def score_frames(
 ) -> tuple[Array, Array]:
     """A Gaussian process: the query's fit is its mean, and each mark pulls the frames that are like it.
 
-    The first scores say which frames match. The second order them, and there a yes says more than the sentence does.
+    The first scores say how many episodes match. The second order them, and there a yes outweighs the sentence.
     """
     marked, scores = np.array([*yes, *no]), np.zeros(len(index.embeddings))
     expected = np.zeros(len(marked))

@@ -90,16 +90,13 @@ def search(
         clear_caches()
     query = embedded(encoder, words) if words.strip() else None
     (scores, ranks), marked_at = score_frames(index, query, marked[: len(yes)], marked[len(yes) :]), dict(marks)
-    best, ranked = (
-        {index.ids[index.owners[row]]: row for row in best_rows(index, own, is_start).tolist()}
-        for own in (scores, ranks)
-    )
+    ranked = {index.ids[index.owners[row]]: row for row in best_rows(index, ranks, is_start).tolist()}
     found = [
         FoundMoment(one, table.name_of(table.row_of[one]), float(index.times_s[row]), round(float(ranks[row]), 3))
         for one, row in [pair for pair in ranked.items() if pair[0] not in marked_at][:top]
     ]
-    matches = int(np.sum(scores[[*best.values()]] > _MATCH)) if yes and no else None
-    result = SearchResult(len(best), found, matches, skipped=index.skipped)
+    matches = int(np.sum(scores[best_rows(index, scores, is_start)] > _MATCH)) if yes and no else None
+    result = SearchResult(len(ranked), found, matches, skipped=index.skipped)
     if report is not None:
         from regrasp.reports.search_report import write_moments
 
@@ -110,8 +107,8 @@ def search(
         cited = [f"{'yes' if n < len(yes) else 'no'} {one}@{time_s:g}" for n, (one, time_s) in enumerate(marks)]
         proposed = [
             Label(one, {key: is_match, f"{key}_s": float(index.times_s[row]) if is_match else None})
-            for one, row in best.items()
-            for is_match in [bool(scores[row] > _MATCH)]
+            for rank, (one, row) in enumerate(ranked.items())
+            for is_match in [rank < (matches or 0)]
         ]
         by_model = Provenance(f"regrasp search {__version__}", "model", cited, sentence)
         versions = labelling.add_labels(change, proposed, by_model, SEARCHES)

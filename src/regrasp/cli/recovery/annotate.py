@@ -13,7 +13,6 @@ from regrasp.cli.options import (
     LeadUpOption,
     ReportOption,
     StoreOption,
-    WhereOption,
     WorkersOption,
     store_words,
 )
@@ -51,7 +50,9 @@ class AnnotateFlags(TypedDict):
 
 
 def annotate(
-    where: WhereOption = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="SQL", help="Only the tasks in which an episode meets this SQL condition.")
+    ] = None,
     mark: Annotated[
         list[str] | None,
         typer.Option(metavar="EPISODE=PHASES", help='When each phase of an example starts: "3=0 reach, 2.1 grasp".'),
