@@ -6,12 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 from support import checks, flagged, only
 
 import regrasp
 from benchmarks.scene_rooms import in_room
 from regrasp.align.series import running_median
 from regrasp.sim import faults
+from regrasp.sim.arm import pick_and_place
+from regrasp.sim.arm_cameras import render
 from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, WRIST, record, write_dataset
 
 BAD = 5
@@ -21,6 +24,11 @@ BOTH = (STATE, ACTION)
 @pytest.fixture(scope="module")
 def blind():
     return [record(seed, seconds=6 + seed % 3, cameras=()) for seed in range(16)]
+
+
+@pytest.fixture(scope="module")
+def filmed():
+    return [record(seed, seconds=6 + seed % 3, cameras=["front"]) for seed in range(16)]
 
 
 @pytest.fixture
@@ -112,13 +120,13 @@ def test_a_lone_episode_still_has_its_sensors_checked(fault, gate, blind):
 
 
 @pytest.mark.parametrize("first", [5, 8, 11])
-def test_a_recalibration_is_named_with_its_first_episode_beside_the_log(first, gate, blind):
+def test_a_recalibration_is_named_with_its_first_episode_beside_the_log(first, gate, filmed):
     def recalibrated(recording):
         return faults.recalibrate(
             faults.recalibrate(recording, 1, offset=math.pi / 2, streams=BOTH), 2, gain=-1, streams=BOTH
         )
 
-    logged = [replace(r, attributes={"calibration": "a", "session": f"s{n >= first}"}) for n, r in enumerate(blind)]
+    logged = [replace(r, attributes={"calibration": "a", "session": f"s{n >= first}"}) for n, r in enumerate(filmed)]
     result = gate(logged, recalibrated, bad=range(first, 16))
 
     for check, joint in (("joint_offset", "shoulder_lift"), ("joint_reversed", "elbow_flex")):
@@ -127,6 +135,35 @@ def test_a_recalibration_is_named_with_its_first_episode_beside_the_log(first, g
         assert finding.evidence["first_episode"] == first
         assert finding.evidence["logged"] == {"calibration": None, "session": first}
     assert len(flagged(result)) == min(first, 16 - first)
+
+
+def turned(recording, seed, angle):
+    """The arm, the block and the plate, turned about the base in front of the camera."""
+    random = np.random.default_rng(seed)
+    random.uniform()  # `record` draws the length first.
+    motion = pick_and_place(len(recording.times_s), recording.rate_hz, random)
+    turn = Rotation.from_euler("z", angle).apply
+    moments = zip(motion.joints + np.eye(5)[0] * angle, turn(motion.block), strict=True)
+    pictures = np.stack([render("front", *moment, turn(motion.plate), (96, 64)) for moment in moments])
+    return faults.with_camera(faults.recalibrate(recording, 0, offset=angle, streams=BOTH), FRONT, pictures)
+
+
+@pytest.mark.parametrize("numbers", [range(5, 6), range(6, 10), range(8, 16)], ids=str)
+@pytest.mark.parametrize("angle", [0.6, -1.2])
+@pytest.mark.parametrize("story", ["turned", "unseen", "recalibrated"])
+def test_only_the_pictures_tell_an_offset_from_a_turned_station(story, angle, numbers, gate, blind, filmed):
+    def changed(recording, seed):
+        shifted = faults.recalibrate(recording, 0, offset=angle, streams=BOTH)
+        return turned(recording, seed, angle) if story == "turned" else shifted
+
+    recordings = blind if story == "unseen" else filmed
+    result = gate([changed(r, n) if n in numbers else r for n, r in enumerate(recordings)])
+
+    offset = [n for n, episode in enumerate(result.episodes) if "joint_offset" in checks(episode)]
+    assert offset == ([*numbers] if story == "recalibrated" else [])
+    if len(numbers) > 1:
+        lasting = only(result, "joint_offset" if offset else "unusual_values")
+        assert lasting.evidence["first_episode"] == numbers[0]
 
 
 def test_a_pose_that_drifts_away_and_is_then_put_back_is_no_recalibration(gate, blind):

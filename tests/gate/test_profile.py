@@ -97,6 +97,24 @@ def test_scaling_shifting_and_reordering_channels_changes_no_verdict(seed, gate,
     assert flagged(gate(recordings)) == {number: ("review", [check]) for number, (_, check) in planted.items()}
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_small_steps_beside_a_gripper_at_one_are_no_quaternion_in_any_order_or_unit(seed, gate, blind):
+    random = np.random.default_rng(seed)
+    order, gains = random.permutation(5), 10 ** random.uniform(-2, 2, 5) if seed % 2 else 1
+
+    def stepped(commands):
+        steps = np.diff(commands[:, :4], axis=0, append=commands[-1:, :4]) / 2
+        return (np.column_stack([steps, commands[:, 4] * 2 - 1]) * gains)[:, order]
+
+    recordings = [replace(mapped(r, ACTION, stepped), channels=UNNAMED) for r in blind]
+    recordings[3] = faults.recalibrate(recordings[3], 0, gain=-1)
+    result = gate(recordings)
+
+    assert flagged(result) == {3: ("review", ["joint_reversed"])}
+    kinds = [channel.kind for channel in result.datasets[0].profile.channels if not channel.is_state]
+    assert kinds == ["gripper" if channel == 4 else "step" for channel in order]
+
+
 def test_a_state_that_holds_steps_has_no_spikes_and_rests_at_its_own_zero(gate, blind):
     recordings = [faults.pause(r, 0, 4) if n == 3 else r for n, r in enumerate(blind[:8])]
     noise = np.random.default_rng(0).uniform(0.5, 1.5, (400, 5))

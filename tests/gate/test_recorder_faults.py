@@ -8,6 +8,7 @@ import pytest
 from support import checks, edit_json, flagged, only
 
 import regrasp
+from regrasp.gate.repair_plans import plan_episode
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
 
@@ -97,6 +98,30 @@ def test_pictures_from_before_a_reset_are_found_and_trimmed(left_over, gate, hea
     assert only(result.episodes[BAD], "stale_pictures").evidence["frames"] == frames
     trimmed = converted(tmp_path, trim=True, keep="pass")
     assert (len(trimmed.episodes), flagged(trimmed)) == (5, {})
+
+
+@pytest.mark.parametrize("frames", [14, 22, 32])
+def test_a_long_queue_of_old_pictures_is_found_but_no_motion_is_trimmed_for_it(frames, gate, healthy):
+    recordings = [replace(r, cameras={FRONT: r.cameras[FRONT].copy()}) for r in healthy[:5]]
+    recordings[BAD].cameras[FRONT][:frames] = healthy[BAD - 1].cameras[FRONT][-frames:]
+
+    episode = gate(recordings).episodes[BAD]
+
+    assert only(episode, "stale_pictures").evidence["frames"] == frames
+    assert plan_episode(episode, {"trim"}, (), regrasp.Limits()).start_s is None
+
+
+@pytest.mark.parametrize("rows", [8, 15, 25])
+def test_attempts_are_counted_however_brief(rows, gate, blind):
+    def attempts(recording, seed):
+        goals = np.random.default_rng(seed).choice([-0.6, -0.5, -0.4, 0.4, 0.5, 0.6], (12, 1, 5))
+        reach = (1 - np.cos(np.linspace(0, np.pi, rows)))[:, None] / 2
+        path = np.vstack(goals * reach).astype(np.float32)
+        times_s = np.arange(len(path), dtype=np.float32) / 30
+        return replace(recording, rate_hz=30, times_s=times_s, signals={STATE: path}, channels={STATE: tuple("abcde")})
+
+    for episode in gate([attempts(r, n) for n, r in enumerate(blind[:6])]).episodes:
+        assert (checks(episode), episode.findings[0].evidence["resets"]) == (["several_attempts"], 11)
 
 
 def test_exposure_that_settles_after_the_first_picture_is_not_stale(gate, healthy):

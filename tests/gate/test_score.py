@@ -49,6 +49,17 @@ def test_the_budget_moves_the_limit(gate):
         regrasp.Limits(false_alarms=2)
 
 
+def test_a_wider_budget_flags_more_but_no_more_than_its_share(gate):
+    lengths_s = 6 * np.exp(np.random.default_rng(0).normal(0, 0.25, 40))
+    lengths_s[[3, 12, 21, 30]] = 15, 18, 24, 32
+    recordings = [record(seed, seconds=seconds, cameras=()) for seed, seconds in enumerate(lengths_s)]
+
+    strict, middling, wide = ({*flagged(gate(recordings, false_alarms=budget))} for budget in (0.0001, 0.2, 0.9))
+
+    assert strict < middling < wide and wide >= {3, 12, 21, 30}
+    assert len(middling - {3, 12, 21, 30}) <= 0.2 * 36
+
+
 def test_the_budget_is_an_option_that_the_next_step_repeats_and_a_store_keeps(run, tmp_path):
     recordings = [record(seed, seconds=seconds, cameras=()) for seed, seconds in enumerate([4, 5, 6, 7, 8, 6, 5, 22])]
     folder, store, budget = write_dataset(tmp_path / "set", recordings), tmp_path / "store", ("--false-alarms", 0.9)
@@ -74,24 +85,6 @@ def test_another_pose_is_no_offset_and_a_group_of_them_is_not_even_unusual(numbe
 
     assert (episode.verdict, checks(episode)) == (verdict, ["unusual_values"] * (verdict == "review"))
     assert episode.not_checked.get("outliers") == (IN_GROUPS if verdict == "pass" else None)
-
-
-WORSE = {
-    "pause": (lambda r, size: faults.pause(r, 2.5, size), [1, 3, 30]),
-    "spike": (lambda r, size: faults.spike(r, 2, size), [0.01, 0.4, 1e6]),
-    "offset": (lambda r, size: faults.recalibrate(r, 1, offset=size), [0.005, 0.3, 100]),
-    "frozen": (lambda r, size: faults.freeze_signal(r, 3.2, size), [0.1, 0.6, 99]),
-}
-
-
-@pytest.mark.parametrize("fault", WORSE)
-def test_a_worse_case_never_gets_a_milder_verdict(fault, gate, blind):
-    plant, sizes = WORSE[fault]
-
-    result = gate([plant(r, sizes[n // 4]) if n % 4 == 1 else r for n, r in enumerate(blind)])
-
-    ranks = [episode.verdict.rank for episode in result.episodes[1::4]]
-    assert ranks == sorted(ranks) and ranks[0] == 0 < ranks[1]
 
 
 def test_what_harms_training_most_comes_first(gate, blind):

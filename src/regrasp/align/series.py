@@ -105,7 +105,9 @@ def _align_rotation(values: Array, start: int) -> int:
         block = values[:, start : start + width]
         lengths = np.linalg.norm(block, axis=1)
         is_flip = np.sum(block[1:] * block[:-1], axis=1) < -0.9 * norm**2
-        fits = np.abs(lengths - 1).max() < 0.01 if width == 4 else lengths.max() < 1.01 * norm
+        # A gripper at 1 or -1 beside three small steps is nearly of unit length too, but does not make up for them.
+        is_unit = np.abs(lengths - 1).max() < 0.01 and np.ptp(lengths) <= np.ptp(np.abs(block).max(axis=1))
+        fits = is_unit if width == 4 else lengths.max() < 1.01 * norm
         if block.shape[1] == width and fits and is_flip.any() and (width == 4 or _flips_whole(block, is_flip)):
             is_flipped = np.cumsum(np.append(False, is_flip)) % 2 == 1
             block[is_flipped] *= -1 if width == 4 else (1 - 2 * np.pi / lengths[is_flipped].clip(1e-9))[:, None]

@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 
 from regrasp.gate import constants as const
-from regrasp.gate.checks.calibration import JOINT_CHECKS, change_findings, explain_run, rescaled
+from regrasp.gate.checks.calibration import JOINT_CHECKS, change_findings, explain_run, in_doubt, rescaled
 from regrasp.gate.checks.camera_lag import check_camera_lag
 from regrasp.gate.checks.following import check_following
 from regrasp.gate.checks.mounting import MOVED_REMEDY, check_mounting
@@ -127,6 +127,7 @@ def _recalibrated(own: list[Measurement], reference: Reference) -> Iterator[Find
         sides = (np.array([channels.course(measured) for measured in side]) for side in (own, peers.measurements))
         if not changes and len(own) >= const.FEWEST_IN_A_GROUP:
             changes = explain_run(next(sides), next(sides), channels, peers.limits)
+            changes = [in_doubt(change, own, peers.measurements, reference) for change in changes]
         yield from change_findings(changes, channels, TRAINING)
 
 

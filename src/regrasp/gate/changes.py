@@ -9,11 +9,12 @@ import numpy as np
 
 from regrasp.align.series import running_median
 from regrasp.gate import constants as const
-from regrasp.gate.checks.calibration import JOINT_CHECKS, change_findings, explain_run
+from regrasp.gate.checks.calibration import JOINT_CHECKS, change_findings, explain_run, in_doubt
 from regrasp.gate.measurement import Array
 from regrasp.gate.profile.channels import channels_of
-from regrasp.gate.reference import Peers, thinned
+from regrasp.gate.reference import Peers, Reference, thinned
 from regrasp.gate.score import Spread
+from regrasp.gate.storage import MeasurementFile
 from regrasp.model.channels import vocabulary
 from regrasp.model.dataset import Dataset
 from regrasp.model.errors import RegraspError
@@ -21,7 +22,7 @@ from regrasp.model.finding import Finding, Severity
 
 _LASTING = vocabulary(
     "camera_moved cameras_swapped flipped_video swapped_colours camera_lag action_lag exposure lost_focus covered_lens"
-).union(JOINT_CHECKS)
+).union(JOINT_CHECKS, ["unusual_values"])
 _LOGGED_KEYS = ("calibration", "session", "rig")
 
 
@@ -34,7 +35,9 @@ class _Run:
     findings: Mapping[int, Finding]
 
 
-def find_recalibrations(courses: Mapping[int, Array], peers: Peers) -> Iterator[tuple[int, Finding]]:
+def find_recalibrations(
+    courses: Mapping[int, Array], measurements: MeasurementFile, peers: Peers
+) -> Iterator[tuple[int, Finding]]:
     """Joints that differ for a run of episodes. `courses` is by position. The smaller side's episodes get a finding."""
     window, positions, channels = const.FEWEST_IN_A_GROUP, list(courses), channels_of(peers)
     if len(positions) < 2 * window or not len(channels.body):
@@ -65,6 +68,11 @@ def find_recalibrations(courses: Mapping[int, Array], peers: Peers) -> Iterator[
                 if change.channel == channels.body[joint]
                 and (change.check != "joint_offset" or _is_abrupt(paths[:, 0, joint], changed, change.amount))
             ]
+            if found:
+                own, others = (
+                    [measurements[positions[n]] for n in thinned(s, const.FEWEST_SAMPLED)] for s in (changed, usual)
+                )
+                found = [in_doubt(change, own, others, Reference(peers, peers, peers.specs)) for change in found]
             for finding in change_findings(found, channels, "other episodes"):
                 yield from ((positions[index], finding) for index in changed)
 

@@ -164,7 +164,7 @@ def _judge_tasks(
 
     for own in (dict(group) for _, group in groupby(outcomes(episodes()), lambda entry: task_of[entry[0]])):
         courses = {position: course for position, (*_, course) in own.items() if course is not None}
-        for position, finding in find_recalibrations(courses, robot):
+        for position, finding in find_recalibrations(courses, measurements, robot):
             own[position][0].append(finding)
         yield from own.items()
 

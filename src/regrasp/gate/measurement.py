@@ -32,8 +32,8 @@ class SignalSummary:
         away_share, change_share: The share of the samples that differ from the median, and from the one before.
         roughness: Nearly the largest change of slope, leaving out a few extremes.
         stale: How far the first sample lies off the path, as when it is left over from the episode before.
-        glitch: The furthest that one or two samples leave the path and return.
-        glitches: A row for each of the largest such samples: its number, its channel, and how far it is off.
+        glitch: The furthest that samples leave the path and return.
+        glitches: A row for each of the largest brief ones: its number, its channel, and how far it is off.
         jump: The largest single step that stands out from those before and after it.
         step, least_step: The largest step of any kind, and the smallest.
         chatter: How often it leaps to and fro in its busiest second, and when that begins and ends.

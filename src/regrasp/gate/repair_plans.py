@@ -94,6 +94,8 @@ def _refuse_idle(checked: CheckResult, asked: Collection[str]) -> None:
 def _kind_of(finding: Finding) -> str | None:
     """The repair that mends it. A long run of NaN has none, nor has NaN in a label, where it means "unknown"."""
     kind = _KINDS.get(finding.check)
+    if kind == "trim" and _is_guess(finding):  # A person confirms a trim by making it.
+        return None
     is_mendable = len(finding.evidence.get("samples", ())) and finding.severity is not Severity.INFO
     return None if kind == "spikes" and not is_mendable else kind
 

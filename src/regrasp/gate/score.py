@@ -13,13 +13,14 @@ from regrasp.gate.limits import Limits
 IN_GROUPS = "cannot tell: the episodes fall into several groups"
 
 
-def score_limit(peers: int, comparisons: int, limits: Limits) -> float:
+def score_limit(peers: int, comparisons: int, false_alarms: float) -> float:
     """In robust standard deviations, the distance that a sound episode passes with its share of the budget.
 
     The tail is Student's. It is heavier for fewer peers, since they say less about their own spread.
     """
     freedom = min(max(peers - 1, 1), const.TAIL_FREEDOM)
-    chance = min(max(limits.false_alarms, 1e-12) / (const.COMPARING_CHECKS * max(comparisons, 1)), 1)
+    expected = -np.log1p(-np.clip(false_alarms, 1e-12, 1 - 1e-12))  # Alarms in an episode, of which one is enough.
+    chance = min(expected / (const.COMPARING_CHECKS * max(comparisons, 1)), 1)
     return float(np.sqrt(freedom * (chance ** (-2 / freedom) - 1)))
 
 
@@ -49,21 +50,24 @@ class Spread:
         return np.where(least, np.minimum(few, np.maximum(many, 2 * least)), few)[()]
 
     def _limit(self, least: Any, limits: Limits, comparisons: int, peers: int) -> Any:
-        return np.maximum(least, score_limit(peers, comparisons, limits) * self.sigma)
+        return np.maximum(least, score_limit(peers, comparisons, limits.false_alarms) * self.sigma)
 
     def excess(self, value: Any, least: Any, limits: Limits, comparisons: int = 1) -> tuple[Array, Array]:
         """For a difference with no known cause: how many times the limit it is, or 0; and whether a group excuses it.
 
         A group is many peers that lie nearly as far out on the same side, or a quarter of them that scatter widely.
+        No physical limit says what matters here, so `least` and the size of a group move with the budget.
         """
         offset, apart = value - self.median, self.values - self.median
+        own, default = (score_limit(const.MOST_PEERS, 1, one.false_alarms) for one in (limits, Limits))
+        least = least * own / default
         limit = self._limit(least, limits, comparisons, len(apart))
         if not (is_far := np.abs(offset) > limit).any():
             return np.zeros(np.shape(offset)), np.asarray(is_far)
         scatter = np.sort(np.abs(apart), axis=0)[int(const.MOST_SHARE * (len(apart) - 1))] * const.QUARTILE_TO_SIGMA
         is_grouped = np.abs(offset) <= replace(self, sigma=scatter)._limit(least, limits, comparisons, len(apart))
         fellows = (apart * np.sign(offset) > np.abs(offset) * const.SETTLED_SHARE).sum(axis=0)
-        is_grouped |= fellows >= max(const.FEWEST_IN_A_GROUP, const.GROUP_SHARE * len(apart))
+        is_grouped |= fellows >= max(const.FEWEST_IN_A_GROUP, max(const.GROUP_SHARE, limits.false_alarms) * len(apart))
         return np.where(is_far & ~is_grouped, np.abs(offset) / (limit + 1e-300), 0), is_far & is_grouped
 
 

@@ -19,7 +19,8 @@ _PICTURE = f"{_VIEW} flipped_video swapped_colours covered_lens exposure lost_fo
 # A cause, and the checks that it is bound to set off. Earlier causes are applied first.
 _ANYWHERE = {
     "too_short": f"{_OUTLIERS} {_CHANGES} {_PAIRING} {_PICTURE} cut_off dead_joint near_duplicate wrong_rate",
-    "frozen_state": f"{_OUTLIERS} {_IDLE} {_CHANGES} {_PAIRING} {_LEAPS} {_SILENT} no_motion saturation cut_off",
+    "frozen_state": f"{_OUTLIERS} {_IDLE} {_CHANGES} {_PAIRING} {_LEAPS} {_SILENT} no_motion saturation cut_off "
+    "several_attempts",
     "zero_filled": f"{_OUTLIERS} {_CHANGES} {_SILENT} jump foreign_actions action_lag saturation",
     "several_attempts": "unusual_duration unusual_noise jump foreign_actions action_lag",
     "no_motion": f"{_OUTLIERS} {_PAIRING} {_SILENT} joint_offset joint_reversed joints_swapped cut_off covered_lens "
@@ -98,7 +99,7 @@ def without_symptoms(findings: list[Finding], traits: Collection[tuple[str, str 
 
 def _outlasts(finding: Finding, cause: Finding) -> bool:
     """A guess may turn out to be no fault. So a grave one must not hide an error, nor a mild one a sure stall."""
-    if RUINS_TRAINING in cause.evidence and finding.severity is Severity.ERROR:
+    if (RUINS_TRAINING in cause.evidence or cause.check == "gripper_chatter") and finding.severity is Severity.ERROR:
         return True
     is_mild_light = cause.check == "exposure" and not cause.evidence.get("is_extreme")
     is_mild = is_mild_light or cause.check in _PAIRING.split()

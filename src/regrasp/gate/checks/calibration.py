@@ -1,25 +1,26 @@
 """Joints whose zero point, sign or unit has changed, or that have changed places.
 
 Another pose also moves a joint's values, so a cause needs more: that the joint no longer matches its command or the
-pictures, that its noise was scaled with it, that it has exactly another joint's values or the negative of its own, or
-that the change lasts for a run of episodes.
+pictures, that its noise was scaled with it, or that it has exactly another joint's values or the negative of its own.
 
-It cannot tell the offset of a gripper or a rotation, nor of one episode whose commands are velocities or moved with the
-joint; a reversal of both joint and command that starts near zero, unless a camera sees it; or a swap of alike joints.
+It cannot tell the offset of a gripper or a rotation. Without a camera that sees the robot, it cannot tell an offset
+that the commands share, nor a reversal of both that starts near zero. Nor can it tell a swap of alike joints.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
 from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
+from regrasp.gate.norms.appearance import starts_alike
 from regrasp.gate.norms.sync import sync_of
 from regrasp.gate.norms.tracking import fit_line
 from regrasp.gate.profile.channels import Channels, channels_of, figure_of
-from regrasp.gate.reference import Peers, Reference, too_few_peers
+from regrasp.gate.reference import Peers, Reference, thinned, too_few_peers
 from regrasp.gate.result import Guess, NotChecked
 from regrasp.gate.score import Spread, score_limit
 from regrasp.model.finding import Finding, Severity
@@ -33,6 +34,7 @@ UNITS = {
     "millimetres became metres": 0.001,
 }
 _REMEDY = "One policy cannot fit both conventions. Bring these episodes to the others' calibration, or leave them out."
+_IF_NOT_MOVED = "The robot or its work may have been moved. If not, its calibration changed, and must be brought back."
 
 
 @dataclass(frozen=True)
@@ -124,33 +126,66 @@ def _transposed(measured: Measurement, peers: Peers) -> list[JointChange]:
 
 
 def _against_pictures(measured: Measurement, reference: Reference) -> list[JointChange]:
-    """A task may be done in mirror image, but the camera then sees that too."""
-    channels, usual = channels_of(reference.robot), reference.task.spread(course_of)
+    """A task may be done in mirror image, or at a turned station, but the camera then sees that too."""
+    channels, peers, usual = channels_of(reference.robot), reference.task, reference.task.spread(course_of)
     own, body, changes = channels.course(measured), channels.body, []
-    is_astray = np.sqrt(np.mean((own - usual.median) ** 2, axis=0)) > const.USED_SHARE
+    apart, is_joint = own - usual.median, (channels.is_patterned & channels.is_joint)[body]
+    is_astray = np.sqrt(np.mean(apart**2, axis=0)) > const.USED_SHARE
     is_astray &= fit_line(own, usual.median)[1] < -const.PAIRED_CORRELATION
-    for joint in np.flatnonzero(is_astray & (channels.is_patterned & channels.is_joint)[body]).tolist():
-        syncs = [sync_of(reference, camera) for camera in measured.cameras if measured.looks(camera)]
-        gains = [gain for sync in syncs if (gain := sync.gain_if_reversed(measured, joint)) is not None]
-        changes += (
-            [JointChange("joint_reversed", body[joint])] if gains and np.mean(gains) > const.REVERSAL_GAIN else []
-        )
+    for joint in np.flatnonzero(is_astray & is_joint).tolist():
+        if (gains := _gains_if_reversed(measured, joint, reference)) and np.mean(gains) > const.REVERSAL_GAIN:
+            changes.append(JointChange("joint_reversed", body[joint]))
+    shift = np.median(apart, axis=0)
+    is_shifted = (np.abs(apart[0]) > usual.limit(const.OFFSET_SHARE, peers.limits)[0]) & _is_even(apart, shift)
+    for joint in np.flatnonzero(is_shifted & is_joint & channels.is_state[body]).tolist():
+        is_usual = np.abs(usual.values[:, 0, joint] - usual.median[0, joint]) < abs(apart[0, joint]) / 2
+        if _is_in_place(joint, [measured], [*compress(peers.measurements, is_usual)], reference):
+            changes.append(JointChange("joint_offset", body[joint], shift[joint]))
     return changes if len(changes) <= 2 else []
+
+
+def _gains_if_reversed(measured: Measurement, joint: int, reference: Reference) -> list[float]:
+    syncs = [sync_of(reference, camera) for camera in measured.cameras if measured.looks(camera)]
+    return [gain for sync in syncs if (gain := sync.gain_if_reversed(measured, joint)) is not None]
+
+
+def _is_in_place(joint: int, own: Sequence[Measurement], others: Sequence[Measurement], reference: Reference) -> bool:
+    """Whether a camera sees this joint of the `body` move, and the robot starts as it does in the others."""
+    if not starts_alike(own, thinned(others, const.FITTED_EPISODES)):
+        return False
+    gains = [min(_gains_if_reversed(measured, joint, reference), default=0) for measured in own]
+    return bool(np.median(gains) < -const.REVERSAL_GAIN)
+
+
+def _is_even(apart: Array, shift: Array) -> Array:
+    """For each joint, whether its course is about `shift` from another at both ends and most of the way."""
+    is_near = np.abs(apart - shift) < const.SETTLED_SHARE * np.abs(shift)
+    return np.asarray(is_near[[0, -1]].all(axis=0) & (is_near.mean(axis=0) > const.MOST_SHARE))
+
+
+def in_doubt(
+    change: JointChange, own: Sequence[Measurement], others: Sequence[Measurement], reference: Reference
+) -> JointChange:
+    """A station that was turned shifts a joint for a run of episodes too. Only the pictures tell it from an offset."""
+    joint = int(np.searchsorted(channels_of(reference.robot).body, change.channel))
+    is_sure = change.check != "joint_offset" or _is_in_place(joint, own, others, reference)
+    return change if is_sure else replace(change, check="unusual_values")
 
 
 def explain_run(courses: Array, usual: Array, channels: Channels, limits: Limits) -> list[JointChange]:
     """What sets a run of episodes apart from others, in every one of them and from the start pose on.
 
-    Both arrays are `(episodes, points, body)`.
+    Both arrays are `(episodes, points, body)`. Pass the changes through `in_doubt` before they are reported.
     """
     own, other = Spread.of(courses).median, Spread.of(usual).median
     sigma = Spread.of(np.concatenate([courses - own, usual - other])).sigma
     # Each episode of the run is a witness, so their median may lie nearer than one alone would have to.
-    limit = score_limit(len(courses) + len(usual), own.shape[1], limits) / min(len(courses), len(usual)) ** 0.5
+    limit = score_limit(len(courses) + len(usual), own.shape[1], limits.false_alarms)
+    limit /= min(len(courses), len(usual)) ** 0.5
     is_apart = np.abs(own - other) > np.maximum(limit * sigma, const.OFFSET_SHARE)
     slope, correlation = fit_line(own, other)
     shift, body, changes = (own - other).mean(axis=0), channels.body, []
-    is_even = np.abs(own - other - shift) < const.SETTLED_SHARE * np.abs(shift)
+    is_even = _is_even(own - other, shift)
     is_alike = channels.is_patterned[body] & (np.abs(correlation) > const.PAIRED_CORRELATION)
     # Where half of the episodes are reversed, no pattern is left over all of them.
     is_alike |= (channels.is_fine & channels.is_position)[body] & (correlation < -const.WHOLE_SHARE)
@@ -160,7 +195,7 @@ def explain_run(courses: Array, usual: Array, channels: Channels, limits: Limits
             changes += [JointChange("units_changed", body[joint], slope[joint])] if is_same_shape else []
         elif slope[joint] < 0:
             changes.append(JointChange("joint_reversed", body[joint]))
-        elif is_apart[-1, joint] and is_even[[0, -1], joint].all() and is_even[:, joint].mean() > const.MOST_SHARE:
+        elif is_apart[-1, joint] and is_even[joint]:
             changes.append(JointChange("joint_offset", body[joint], shift[joint]))
     return changes
 
@@ -183,11 +218,13 @@ def change_findings(changes: Sequence[JointChange], channels: Channels, witness:
         else:
             evidence["offsets"] = offsets = [c.amount * channels.scale[c.channel] for c in own]
             parts = zip(numbers, offsets, strict=True)
-            what = some_of((f"{channels.names[n]} is offset by {plain_number(offset)}" for n, offset in parts), 3)
+            verb = "is offset" if check == "joint_offset" else "is shifted from start to end"
+            what = some_of((f"{channels.names[n]} {verb} by {plain_number(offset)}" for n, offset in parts), 3)
         low, high = (channels.usual(end)[numbers[0]] for end in ("low", "high"))
         about = channels.about(numbers[0], channels=[channels.keys[n][1] for n in numbers], low=low, high=high)
         about["evidence"] |= evidence
-        yield Guess(check, Severity.ERROR, f"{what}, going by {witness}", **about, remedy=_REMEDY)
+        severity, remedy = (Severity.ERROR, _REMEDY) if check in JOINT_CHECKS else (Severity.WARNING, _IF_NOT_MOVED)
+        yield Guess(check, severity, f"{what}, going by {witness}", **about, remedy=remedy)
 
 
 def name_units(factor: float) -> str:

@@ -165,21 +165,27 @@ def _unpaired(robot: Peers) -> list[tuple[int, int]]:
     grippers = [np.flatnonzero(is_spare & side) for side in (channels.is_state, ~channels.is_state)]
     if len(grippers[0]) == len(grippers[1]) == 1:  # Its command may be a pulse, which no state resembles.
         return [(grippers[0][0], grippers[1][0])]
+    is_asking = channels.is_routine & ~channels.is_rate & (channels.is_gripper | ~channels.is_parked)
     return [
         twins
         for state, command in set(in_place)
         if widths[state] == widths[command]
         and in_place.count((state, command)) >= max(const.MOST_SHARE * len(pairs), 2)
         for twins in ((places[state, n], places[command, n]) for n in range(widths[state]))
-        if taken.isdisjoint(twins) and channels.is_routine[twins[1]] and not channels.is_rate[twins[1]]
+        if taken.isdisjoint(twins) and is_asking[twins[1]]
     ]
 
 
 def _unresponsive(measured: Measurement, following: Following, robot: Peers) -> Iterator[Finding]:
     channels, pairs = following.channels, following.pairs
-    asked = np.ptp(following.commanded(measured, -np.inf, np.inf), axis=0)
+    ordered = np.sort(following.commanded(measured, -np.inf, np.inf), axis=0)
+    brief = int(min(const.STUCK_S * measured.trace_hz, const.NOTABLE_SHARE * len(ordered)))  # No joint answers a blip.
+    asked = ordered[-1 - brief] - ordered[brief]
     travel, is_used = channels.figure(measured, "travel") / channels.scale, channels.uses(measured)
     is_asked = is_used[pairs.command] & (asked > 2 * const.USED_SHARE)
+    # One that does not even show noise needs less asking.
+    is_silent = (channels.is_fine & channels.is_routine & (travel == 0))[pairs.state] & robot.is_enough
+    is_asked |= is_silent & channels.moves(measured)[pairs.command] & (asked > following.least_asked(measured))
     is_dead = is_asked & (travel[pairs.state] < const.TREMOR_SHARE * asked)
     # Friction holds a resting arm, and a gripper may show a speed while it presses.
     is_dead &= (np.where(channels.is_gripper, not following.is_echo, channels.is_fine) | (travel == 0))[pairs.state]

@@ -8,10 +8,13 @@ new ones or the cut falls in quick motion.
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
-from regrasp.gate.measurement import Measurement
+from regrasp.gate.measure.flow import picture_change
+from regrasp.gate.measurement import TRACE_LEVELS, Measurement, Pictures
+from regrasp.gate.norms.appearance import Appearance
 from regrasp.gate.profile.channels import Channels, channels_of
 from regrasp.gate.reference import Reference
 from regrasp.model.finding import Finding, Severity
@@ -27,7 +30,7 @@ def check_recorder(measured: Measurement, reference: Reference, limits: Limits) 
     yield from _zero_filled(measured, reference)
     yield from _never_commanded(measured, channels_of(reference.robot))
     yield from _several_attempts(measured, channels_of(reference.robot))
-    yield from _stale_pictures(measured)
+    yield from _stale_pictures(measured, reference)
 
 
 def _zero_filled(measured: Measurement, reference: Reference) -> Iterator[Finding]:
@@ -87,10 +90,16 @@ def _several_attempts(measured: Measurement, channels: Channels) -> Iterator[Fin
         )
 
 
-def _stale_pictures(measured: Measurement) -> Iterator[Finding]:
+def _stale_pictures(measured: Measurement, reference: Reference) -> Iterator[Finding]:
     for camera in measured.cameras:
-        if (pictures := measured.pictures(camera)) and pictures.stale:
-            frames, end_s, size = pictures.stale
+        if (pictures := measured.pictures(camera)) is None:
+            continue
+        # Fingers that snap shut in front of a riding camera look like a cut.
+        is_fixed = reference.robot.norm(Appearance, camera).is_fixed
+        if stale := pictures.stale or (_late_cut(measured, pictures) if is_fixed else None):
+            frames, end_s, size = stale
+            # Later on the robot is under way, so a trim would lose true motion.
+            mend = "convert with --trim to cut those rows off" if pictures.stale else "leave this episode out"
             yield Finding(
                 "stale_pictures",
                 Severity.WARNING,
@@ -98,7 +107,31 @@ def _stale_pictures(measured: Measurement) -> Iterator[Finding]:
                 camera,
                 0.0,
                 end_s,
-                {"frames": frames, "change_levels": size},
+                {"frames": frames, "change_levels": size, "may_be_real": not pictures.stale},
                 "A policy would learn its first actions from the wrong scene. Empty the camera's buffer after a reset, "
-                "and convert with --trim to cut those rows off.",
+                f"and {mend}.",
             )
+
+
+def _late_cut(measured: Measurement, pictures: Pictures) -> tuple[int, float, float] | None:
+    """Like `Pictures.stale`, for a longer queue. The robot is under way by then, so only quiet cells show the cut."""
+    if pictures.flow is None or pictures.quarters is None or len(pictures.flow) < const.FEWEST_ROWS:
+        return None
+    near, period_s = const.PASSING_ROWS, 1 / measured.trace_hz
+    flow = pictures.flow[: min(round(const.QUEUE_S / period_s) + near, len(pictures.flow) * 3 // 4)]
+    windows = sliding_window_view(flow.astype(np.float32), 2 * near + 1, axis=0)
+    is_sudden = windows[..., near] ** 2 > const.STANDS_OUT * np.delete(windows, near, axis=2).max(axis=2) ** 2
+    sizes = picture_change(windows[..., near] * is_sudden)
+    row, size = near + int(sizes.argmax()), float(sizes.max())
+    if size <= const.LEAP_LEVELS or size <= np.median(picture_change(pictures.flow)):
+        return None
+    end_s, gaps = float(measured.times_s[row + 1]), (*pictures.stalls, *pictures.black, *pictures.blank)
+    is_explained = any(start_s - period_s <= end_s <= stop_s + period_s for start_s, stop_s in gaps)
+    is_explained |= end_s - measured.times_s[row] > const.ONE_SKIPPED * period_s
+    # Lost rows make the joints leap too, and a change of light moves every quarter the same way.
+    for trace in measured.traces.values():
+        steps = np.abs(np.diff(trace.samples[row - near : row + near + 2] / TRACE_LEVELS, axis=0))
+        is_explained |= np.sum(steps[near] - const.STANDS_OUT * np.median(steps, axis=0) > const.TREMOR_SHARE) > 1
+    light = pictures.quarters[row + 1] - pictures.quarters[row]
+    is_explained |= max(light.min(), -light.max()) > const.NOTABLE_SHARE * size
+    return None if is_explained else (round(end_s * measured.rate_hz), end_s, size)

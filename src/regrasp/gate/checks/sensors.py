@@ -70,6 +70,15 @@ def _witness(measured: Measurement, robot: Peers, own: Array, speed: Array, star
     is_leap = leap > max(const.TREMOR_SHARE, const.JUMP_OVER_NEXT * after) and channels.is_position[own].any()
     if not (is_leap or channels.is_robot[own].any()):
         return None
+    all_hold = not _steps(measured, robot)[start:stop, channels.is_state & channels.is_position].any()
+    if all_hold and not robot.is_enough and stop - start > const.USED_SHARE * len(speed):
+        # Too little may be left to show which command drives which joint, but most of them cannot all drive none.
+        commands = ~channels.is_state & ~channels.is_gripper & channels.moves(measured)
+        given = channels.samples(measured)[:, commands]
+        during = given[start : max(stop - round(const.LAG_REACH_S * measured.trace_hz), start + 1)]
+        is_moved = np.ptp(during, axis=0) > const.USED_SHARE * np.ptp(given, axis=0)
+        if is_moved.sum() > max(len(is_moved) / 2, 1):
+            return "while the commands move"
     start_s, end_s = measured.times_s[[start, stop]]
     following = None if measured.zero_fills else following_of(measured, robot)
     if following and len(asked := following.commanded(measured, start_s, end_s)):
@@ -84,7 +93,6 @@ def _witness(measured: Measurement, robot: Peers, own: Array, speed: Array, star
     # The picture may show another stream's joints moving, such as the other arm's.
     is_abrupt = not leap and before * measured.trace_hz > const.USED_SHARE
     is_long = stop - start > const.WHOLE_SHARE * len(speed)
-    all_hold = not _steps(measured, robot)[start:stop, channels.is_state & channels.is_position].any()
     is_odd = is_leap or (is_abrupt and is_long) or ((is_abrupt or is_long) and all_hold)
     if is_odd and _video_moves(measured, slice(start, stop)):
         return "while the picture moves"
@@ -115,10 +123,15 @@ def check_joints(measured: Measurement, reference: Reference, limits: Limits) ->
     is_wide = swing > const.USED_SHARE * np.maximum(channels.stroke, channels.scale)
     tremor = np.maximum(channels.noise, channels.usual("roughness") * ~channels.is_switch)
     is_wide &= swing > const.MOVING_SIGMAS * tremor
+    is_gripper = channels.is_gripper
     if (reversals > limits.chatter_reversals).any():  # An unnamed channel that often does so may be no gripper.
         habit = (channels.of_peers("chatter").reshape(-1, len(channels), 3)[..., 0] > limits.chatter_reversals).mean(0)
         is_wide &= (channels.hints == Kind.GRIPPER) | (habit <= const.USED_SHARE) | (not reference.robot.is_enough)
-    if (counts := reversals * (channels.is_gripper & is_wide)).max(initial=0) > limits.chatter_reversals:
+        # A finger that the profile took for a joint shows itself when its command flutters from end to end.
+        glides = ~channels.is_state & channels.is_smooth & ~channels.is_parked
+        is_stroke = np.abs(swing / channels.scale - 1) < const.USED_SHARE
+        is_gripper = is_gripper | (glides & is_stroke & channels.is_routine & reference.robot.is_enough)
+    if (counts := reversals * (is_gripper & is_wide)).max(initial=0) > limits.chatter_reversals:
         channel = int(counts.argmax())
         yield Finding(
             "gripper_chatter",

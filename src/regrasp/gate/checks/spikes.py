@@ -28,7 +28,7 @@ _REMEDIES = {
 _IF_NOT_REAL = "If it was no real knock or command, regrasp convert --repair spikes=EPISODE interpolates over it."
 _KINDS = {
     "stale": ("stale_first_frame", "starts {size} away from where it is one frame later"),
-    "glitch": ("spike", "leaves its path by {size} and returns at once"),
+    "glitch": ("spike", "leaves its path by {size} and returns"),
     "jump": ("jump", "jumps by {size} in one frame"),
     "step": ("jump", "moves by {size} in one frame, far faster than in other episodes"),
 }
@@ -45,12 +45,18 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
     is_clear = scale > const.MOVING_SIGMAS * channels.figure(measured, "roughness")
     is_clear &= (channels.is_fine & channels.is_smooth) | channels.is_gripper | (not peers.is_enough)
     is_clear &= not measured.is_simulated
+    is_clear &= channels.moves(measured)
+    # A command can do anything, and so can a state that repeats one. Only a joint that follows it shows a path.
+    pairs = channels.pairs
+    is_clear &= channels.is_state | np.isin(np.arange(len(channels)), pairs.command[pairs.is_tight & ~pairs.is_rate])
+    is_clear[pairs.state[pairs.is_echoed]] = False
     for kind, (check, template) in _KINDS.items():
         size = channels.figure(measured, kind)
         if not (size > limits.spike_share * scale).any():
             continue
         limit = _limit(kind, measured, peers)
-        is_over = (size > limit) & is_open
+        is_turned = channels.is_rotation & (size > limits.spike_share * scale)  # A rotation changes sign all at once.
+        is_over = (size > limit) & is_open & ~(is_turned & _has_company(is_turned, channels.streams))
         is_open &= ~is_over | (kind == "stale")
         if kind in ("jump", "step") and is_over.any() and (following := following_of(measured, reference.robot)):
             is_over &= ~following.is_catching_up(measured, channels.figure(measured, f"{kind}_at_s"))
@@ -63,11 +69,13 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
             about["evidence"]["limit"] = limit[channel]
             # Only a position cannot leave its path and return. A force may leap at a knock, a velocity at a tap.
             may_be_real = kind == "glitch" and not (is_pose & channels.is_joint & is_clear)[own].all()
+            remedy = _REMEDIES.get(kind, _CABLE)
             if kind == "glitch":  # Half the limit, so that a repair also mends the smaller ones beside a large one.
                 glitches, least = measured.signals[spec.name].glitches, np.where(own, limit / 2, limit)
                 places = glitches[:, :2].astype(int)
                 samples = places[glitches[:, 2] > least[channels.streams == spec.name][places[:, 1]]]
                 about["evidence"] |= {"samples": samples, "may_be_real": may_be_real}
+                remedy = _CABLE if not len(samples) else _IF_NOT_REAL if may_be_real else remedy
             is_fact = kind == "glitch" and spec.channels and not may_be_real
             others = f", as do {own.sum() - 1} other channels" if own.sum() > 2 else ""
             yield (Finding if is_fact and not channels.figure(measured, "update_hz")[channel] else Guess)(
@@ -78,8 +86,13 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
                 start_s=at_s,
                 end_s=at_s + 1 / measured.rate_hz,
                 **about,
-                remedy=_IF_NOT_REAL if may_be_real else _REMEDIES.get(kind, _CABLE),
+                remedy=remedy,
             )
+
+
+def _has_company(mask: Array, streams: Array) -> Array:
+    names, counts = np.unique(streams[mask], return_counts=True)
+    return np.isin(streams, names[counts > 1])
 
 
 def _log_leap(measured: Measurement, robot: Peers, kind: str) -> Array:
@@ -108,6 +121,7 @@ def _limit(kind: str, measured: Measurement, peers: Peers) -> Array:
     is_joint = channels.is_joint if peers.is_enough else channels.is_robot
     is_joint = is_joint & channels.is_smooth & (channels.is_working | channels.uses(measured))
     is_joint &= channels.is_fine | (not peers.is_enough)
+    is_joint &= channels.is_state | ~channels.is_parked
     if kind == "stale":  # However little the task uses a joint, the episode before may have left it anywhere.
         is_fresh = channels.is_position & ~channels.is_silent & (channels.figure(measured, "update_hz") == 0)
         is_fresh &= channels.is_fine | (channels.scale > 2 * channels.stroke)

@@ -16,7 +16,7 @@ Summaries = Mapping[str, tuple[SignalSummary, Array]]
 
 
 def find_resets(clean: Array, jumps: Array, is_moving: Array, rate_hz: float) -> Array:
-    """The rows at which two or more channels leap at once, if most such leaps lead back towards the first row."""
+    """The rows at which two or more channels leap back towards the first row, if most such leaps lead there."""
     travel = np.where(is_moving, np.ptp(clean, axis=0), np.inf)
     rows = np.flatnonzero((jumps > const.NOTABLE_SHARE * travel).sum(axis=1) >= 2) + 1
     if not len(rows):
@@ -24,7 +24,8 @@ def find_resets(clean: Array, jumps: Array, is_moving: Array, rate_hz: float) ->
     shortest = max(const.SHORTEST_ATTEMPT_S * rate_hz, 3)
     rows = rows[(np.diff(rows, prepend=0) >= shortest) & (np.diff(rows, append=len(clean)) >= shortest)]
     before, after = (np.linalg.norm((clean[own] - clean[0]) / travel, axis=1) for own in (rows - 1, rows))
-    return rows if 2 * np.count_nonzero(after < before / 2) > len(rows) else rows[:0]
+    resets = rows[after < before / 2]
+    return np.asarray(resets if 2 * len(resets) > len(rows) else rows[:0])
 
 
 def find_zero_fills(episode: Episode, summaries: Summaries) -> dict[str, ZeroFill]:

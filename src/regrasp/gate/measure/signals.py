@@ -4,11 +4,12 @@ import numpy as np
 
 from regrasp.align.series import Array, fill_invalid, make_continuous, median, nearly_largest, running_median, runs
 from regrasp.gate import constants as const
+from regrasp.gate.measure.excursions import find_excursions
 from regrasp.gate.measure.recorder import find_resets
 from regrasp.gate.measure.updates import Readings, smallest_step
 from regrasp.gate.measurement import Invalid, SignalSummary
 from regrasp.model.declared import declared_channels
-from regrasp.model.stream import Signal
+from regrasp.model.stream import Role, Signal
 
 
 def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
@@ -18,6 +19,8 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
         recorded, times_s = recorded.repeat(3, axis=0), times_s.repeat(3)
     values = make_continuous(recorded)
     has_wrapped = (recorded != values).any(axis=0)
+    offsets = find_excursions(values, np.maximum(np.diff(times_s) * rate_hz, 1), signal.spec.role is Role.ACTION)
+    values -= offsets
     readings = Readings(values, rate_hz, declared_channels(signal.spec))
     values = readings.of(values)
     # Across a gap in the clock the robot had longer to move.
@@ -32,7 +35,7 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
     wobbles = np.diff(bends, 2, axis=0), bends[2:] + 2 * bends[1:-1] + bends[:-2]
     sizes = [median(readings.by_row(np.abs(own))) for own in wobbles] if len(bends) > 2 else np.zeros((2, 1))
     noise = np.min(sizes / np.array(const.WOBBLES_PER_SIGMA)[:, None], axis=0) + np.zeros(values.shape[1])
-    glitches, clean = readings.by_row(glitches), readings.by_row(clean)
+    glitches, clean = np.maximum(readings.by_row(glitches), np.abs(offsets)), readings.by_row(clean)
     jumps, steps = (readings.once_each(own) for own in (jumps, np.abs(clean_steps) / readings.period))
     steps[-1] = 0
     ordered, changes = np.sort(clean.T, axis=1), np.abs(np.diff(clean, axis=0))
@@ -40,6 +43,8 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
     travel, least = high - low, np.minimum(smallest_step(changes), high - low)
     moves = travel > np.maximum(const.MOVING_SIGMAS * noise, const.MOVING_COUNTS * least)
     is_switch = _is_switch(ordered, changes, readings.period)
+    resets, strides = find_resets(clean, jumps, moves & ~is_switch, rate_hz), changes**2
+    strides[resets - 1] = 0  # They would make a position look as quick as a velocity.
     summary = SignalSummary(
         role=signal.spec.role.value,
         low=low,
@@ -56,20 +61,20 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
         resolution=readings.resolution,
         least_step=least,
         update_hz=rate_hz / readings.period * (readings.period > 1),
-        pace=np.sqrt(np.mean(changes**2, axis=0) / (clean.var(axis=0) + 1e-300) / readings.period),
+        pace=np.sqrt(strides.mean(axis=0) / (clean.var(axis=0) + 1e-300) / readings.period),
         away_share=np.mean(clean != centre, axis=0),
         change_share=np.mean(changes > 0, axis=0),
         roughness=roughness,
         stale=stale,
         glitch=glitches.max(axis=0),
         glitch_at_s=times_s[glitches.argmax(axis=0)],
-        glitches=_largest(glitches, np.maximum(travel, const.SCALE_SIGMAS * noise)),
+        glitches=_largest(glitches, np.maximum(travel, const.SCALE_SIGMAS * noise), readings.period),
         jump=jumps.max(axis=0),
         jump_at_s=times_s[jumps.argmax(axis=0) + 1],
         step=steps.max(axis=0),
         step_at_s=times_s[steps.argmax(axis=0) + 1],
         chatter=_chatter(recorded, np.maximum.accumulate(times_s)),
-        resets_s=times_s[find_resets(clean, jumps, moves & ~is_switch, rate_hz)],
+        resets_s=times_s[resets],
     )
     return summary, clean if len(signal) >= 3 else clean[::3]
 
@@ -85,8 +90,18 @@ def _without_glitches(values: Array, around: Array) -> tuple[Array, Array]:
 
 
 def _jumps(steps: Array, around: Array) -> Array:
-    jumps, sizes = np.abs(steps - running_median(steps, 5)), np.abs(steps)
-    beside = np.maximum(np.vstack([sizes[1:], sizes[:1] * 0]), np.vstack([sizes[:1] * 0, sizes[:-1]]))
+    """Readings that come unevenly put two rows of a swing into one, so only what goes beyond that counts."""
+    padded, sizes = np.pad(steps, ((1, 1), (0, 0))), np.abs(steps)
+    before, after = padded[:-2] * np.sign(steps), padded[2:] * np.sign(steps)
+    swing = const.JUMP_OVER_NEXT * np.minimum(before, after).clip(0)
+    jumps, beside = (
+        np.minimum(np.abs(steps - running_median(steps, 5)), sizes - swing),
+        np.maximum(abs(before), abs(after)),
+    )
+    for apart in range(2, const.PASSING_ROWS + 1):  # The swing may have begun before a reading that came twice.
+        is_alike = steps[apart:] * steps[:-apart] > 0
+        beside[apart:] = np.maximum(beside[apart:], sizes[:-apart] * is_alike)
+        beside[:-apart] = np.maximum(beside[:-apart], sizes[apart:] * is_alike)
     jumps[sizes <= np.maximum(const.STANDS_OUT * around, const.JUMP_OVER_NEXT * beside)] = 0
     jumps[-1] = 0
     return np.asarray(jumps)
@@ -104,8 +119,12 @@ def find_invalid(signal: Signal, rate_hz: float) -> Invalid | None:
     return Invalid(len(at_s), channels, (float(at_s.min()), float(at_s.max()) + 1 / rate_hz), samples)
 
 
-def _largest(glitches: Array, scale: Array) -> Array:
-    rows, channels = np.nonzero(glitches > const.TREMOR_SHARE * scale)
+def _largest(glitches: Array, scale: Array, period: Array) -> Array:
+    """In the channels that are never off for too long to be interpolated."""
+    is_off = glitches > const.TREMOR_SHARE * scale
+    for channel in np.flatnonzero(is_off.sum(axis=0) > const.LONGEST_MENDED).tolist():
+        is_off[:, channel] &= max(b - a for a, b in runs(is_off[:, channel])) <= const.LONGEST_MENDED * period[channel]
+    rows, channels = np.nonzero(is_off)
     sizes = glitches[rows, channels]
     order = np.argsort(-sizes / (scale[channels] + 1e-300))
     return np.column_stack([rows, channels, sizes])[order[: const.MOST_MENDED]]

@@ -41,6 +41,7 @@ class Channels:
         is_joint: Nor do the commands leave it unexplained.
         is_followed: It is a command that a joint follows closely, or that joint; and neither could be a copy.
         is_smooth, is_restless: It is a gripper or a position that glides; and it changes in nearly every row.
+        is_parked: It stays at one value through most of an episode, as the command of a resting arm does.
         is_fine: Its usual travel holds many counts, and stands out from its noise about as its neighbours' does.
         pairs, echoes: Joints with their commands; and the other joints with their own measured velocities.
         body: The channels that show where the robot goes.
@@ -59,7 +60,11 @@ class Channels:
         self.is_rotation = self._each(lambda spec, number: is_rotation(channel_words(spec, number)))
         self.is_rotation |= self.of_peers("has_wrapped").any(axis=0) | self._find_quaternions()
         self._latest: tuple[Measurement, Array] | None = None
-        self._learn_pairs(self._learn_kinds(self._learn_scale()))
+        is_free = self._learn_kinds(self._learn_scale())
+        joints = self._learn_pairs(is_free)
+        self._learn_grippers(joints, is_free)
+        self._match_kinds(is_free)
+        self._learn_joints(joints)
 
     def _find_quaternions(self) -> Array:
         """Four channels in a row that all vary, and whose squares always add up to 1."""
@@ -80,6 +85,7 @@ class Channels:
         is_stroke = self.is_switch & (typical(dwells, travel > 0) > 0)
         self.is_two_way = is_stroke & (typical(self.of_peers("step") > travel / 2, travel > 0) > 0)
         self.is_restless = self.usual("change_share") > const.WHOLE_SHARE
+        self.is_parked = self.usual("away_share") <= const.USED_SHARE
         counts = const.SCALE_COUNTS * (1 - self.usual("change_share")) * self.resolution  # What always steps is in use.
         least = np.maximum(counts, const.SCALE_SIGMAS * self.noise * self.is_state) * ~is_stroke
         usual, self.stroke = (_quantile(travel, quantile) for quantile in (const.USUAL_QUANTILE, const.WIDE_QUANTILE))
@@ -124,8 +130,8 @@ class Channels:
         self.rest = np.where(self.is_rate & at_zero, 0, self.rest)
         return np.asarray(is_free)
 
-    def _learn_pairs(self, is_free: Array) -> None:
-        """Which command drives which joint, what that says of their kinds, and which channels are grippers."""
+    def _learn_pairs(self, is_free: Array) -> Array:
+        """Which command drives which joint. Returns the channels that may be joints: states, or else commands."""
         is_lively = np.zeros(len(self), bool)
         is_lively[np.argsort(-self.used_share, kind="stable")[: const.MOST_JOINTS]] = True
         is_lively &= np.where(self.is_state, self.used_share, self.stroke) > 0
@@ -145,9 +151,11 @@ class Channels:
         self.echoes: Pairs = find_pairs(episodes, np.flatnonzero(is_left), speeds, only_rates=True)
         self.kinds[self.echoes.state[(is_free & self.is_rate)[self.echoes.state]]] = Kind.POSITION
         states = np.union1d(states, self.echoes.state)
+        return np.asarray(states if len(states) else commands)
+
+    def _learn_grippers(self, joints: Array, is_free: Array) -> None:
         is_open = ~np.isin(self.streams, self.streams[self.is_gripper]) & self.is_position & self.is_routine
         is_open &= ~self._each(lambda spec, _: spec.width == 1 and bool({"joint", "joints"} & {*words(spec.name)}))
-        joints = states if len(states) else commands
         self.kinds[self._rest_while_others_move(joints[self.is_position[joints]], is_open)] = Kind.GRIPPER
         # A waypoint steps from level to level too, but to other levels in each episode.
         wander = np.min([Spread.of(self.of_peers(end)).sigma for end in ("low", "high")], axis=0)
@@ -157,6 +165,9 @@ class Channels:
         snaps = self.is_gripper | self.is_switch | (self.usual("step") > const.USED_SHARE * self.scale)
         if min(snaps[echoed].sum(), len(self.pairs) - len(echoed)) >= const.FEWEST_IN_A_GROUP:
             self.kinds[echoed[is_free[echoed]]] = Kind.GRIPPER
+
+    def _match_kinds(self, is_free: Array) -> None:
+        """A joint's kind must fit its command's, and those of the rest of its stream."""
         for state, command, is_rate in zip(self.pairs.state, self.pairs.command, self.pairs.is_rate, strict=True):
             if Kind.GRIPPER in self.kinds[[state, command]] and not is_rate and not self.is_rate[state]:
                 self.kinds[[own for own in (state, command) if is_free[own]]] = Kind.GRIPPER
@@ -174,7 +185,9 @@ class Channels:
         is_speed = (self.hints == Kind.VELOCITY) | np.isin(np.arange(len(self)), self.pairs.command[self.pairs.is_rate])
         is_speed &= (self.usual("low") <= 0) & (self.usual("high") >= 0) & self.is_restless
         self.rest[is_speed & self.is_rate], self._latest = 0, None
-        # States that no command is left to explain may be objects, which can lie or leap any way.
+
+    def _learn_joints(self, joints: Array) -> None:
+        """States that no command is left to explain may be objects, which can lie or leap any way."""
         paired = np.array([self.pairs.state, self.pairs.command])
         is_tight = np.isin(np.arange(len(self)), paired[:, self.pairs.is_tight])
         paces = self.usual("pace")[paired]
