@@ -40,7 +40,7 @@ _ANYWHERE = {
     "wrong_rate": _PAIRING,
     "time_gap": f"{_PAIRING} cut_off",
     "camera_skew": "camera_lag",
-    "cameras_swapped": f"{_PICTURE} frozen_video",
+    "cameras_swapped": f"{_PICTURE} frozen_video stale_pictures",
     "near_duplicate": "cut_off unusual_duration",
     "cut_off": "unusual_duration unusual_values",
     **dict.fromkeys(_IDLE.split(), "unusual_duration"),

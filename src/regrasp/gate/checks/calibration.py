@@ -16,7 +16,7 @@ import numpy as np
 from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
-from regrasp.gate.norms.appearance import starts_alike
+from regrasp.gate.norms.appearance import look_alike
 from regrasp.gate.norms.sync import sync_of
 from regrasp.gate.norms.tracking import fit_line
 from regrasp.gate.profile.channels import Channels, channels_of, figure_of
@@ -150,8 +150,8 @@ def _gains_if_reversed(measured: Measurement, joint: int, reference: Reference) 
 
 
 def _is_in_place(joint: int, own: Sequence[Measurement], others: Sequence[Measurement], reference: Reference) -> bool:
-    """Whether a camera sees this joint of the `body` move, and the robot starts as it does in the others."""
-    if not starts_alike(own, thinned(others, const.FITTED_EPISODES)):
+    """Whether a camera sees this joint of the `body` move, and the robot is where it is in the others."""
+    if not look_alike(own, thinned(others, const.FITTED_EPISODES)):
         return False
     gains = [min(_gains_if_reversed(measured, joint, reference), default=0) for measured in own]
     return bool(np.median(gains) < -const.REVERSAL_GAIN)

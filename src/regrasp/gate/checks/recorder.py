@@ -8,7 +8,6 @@ new ones or the cut falls in quick motion.
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
@@ -119,9 +118,9 @@ def _late_cut(measured: Measurement, pictures: Pictures) -> tuple[int, float, fl
         return None
     near, period_s = const.PASSING_ROWS, 1 / measured.trace_hz
     flow = pictures.flow[: min(round(const.QUEUE_S / period_s) + near, len(pictures.flow) * 3 // 4)]
-    windows = sliding_window_view(flow.astype(np.float32), 2 * near + 1, axis=0)
-    is_sudden = windows[..., near] ** 2 > const.STANDS_OUT * np.delete(windows, near, axis=2).max(axis=2) ** 2
-    sizes = picture_change(windows[..., near] * is_sudden)
+    roots = [flow[start : len(flow) - 2 * near + start] for start in range(2 * near + 1)]  # Of each cell's change.
+    own = roots.pop(near)
+    sizes = picture_change(own * (own > const.STANDS_OUT**0.5 * np.max(roots, axis=0)))
     row, size = near + int(sizes.argmax()), float(sizes.max())
     if size <= const.LEAP_LEVELS or size <= np.median(picture_change(pictures.flow)):
         return None

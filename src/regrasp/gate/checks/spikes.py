@@ -45,18 +45,20 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
     is_clear = scale > const.MOVING_SIGMAS * channels.figure(measured, "roughness")
     is_clear &= (channels.is_fine & channels.is_smooth) | channels.is_gripper | (not peers.is_enough)
     is_clear &= not measured.is_simulated
-    is_clear &= channels.moves(measured)
     # A command can do anything, and so can a state that repeats one. Only a joint that follows it shows a path.
     pairs = channels.pairs
-    is_clear &= channels.is_state | np.isin(np.arange(len(channels)), pairs.command[pairs.is_tight & ~pairs.is_rate])
-    is_clear[pairs.state[pairs.is_echoed]] = False
+    has_path = channels.is_state.copy()
+    has_path[pairs.command[pairs.is_tight & ~pairs.is_rate]], has_path[pairs.state[pairs.is_echoed]] = True, False
+    is_clear &= has_path & channels.moves(measured)
     for kind, (check, template) in _KINDS.items():
         size = channels.figure(measured, kind)
         if not (size > limits.spike_share * scale).any():
             continue
         limit = _limit(kind, measured, peers)
-        is_turned = channels.is_rotation & (size > limits.spike_share * scale)  # A rotation changes sign all at once.
-        is_over = (size > limit) & is_open & ~(is_turned & _has_company(is_turned, channels.streams))
+        is_over = (size > limit) & is_open
+        turned = np.flatnonzero(channels.is_rotation & (size > limits.spike_share * scale))
+        # A rotation changes its sign in several channels at once.
+        is_over[turned] &= (channels.streams[turned, None] == channels.streams[turned]).sum(axis=1) == 1
         is_open &= ~is_over | (kind == "stale")
         if kind in ("jump", "step") and is_over.any() and (following := following_of(measured, reference.robot)):
             is_over &= ~following.is_catching_up(measured, channels.figure(measured, f"{kind}_at_s"))
@@ -88,11 +90,6 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
                 **about,
                 remedy=remedy,
             )
-
-
-def _has_company(mask: Array, streams: Array) -> Array:
-    names, counts = np.unique(streams[mask], return_counts=True)
-    return np.isin(streams, names[counts > 1])
 
 
 def _log_leap(measured: Measurement, robot: Peers, kind: str) -> Array:

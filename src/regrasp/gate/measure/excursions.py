@@ -5,7 +5,7 @@ A running median sees only the brief and the rare. Here the leaps themselves mar
 
 import numpy as np
 
-from regrasp.align.series import Array
+from regrasp.align.series import Array, median
 from regrasp.gate import constants as const
 
 
@@ -18,8 +18,11 @@ def find_excursions(values: Array, periods: Array, is_command: bool) -> Array:
         return offsets
     # Leaps are the steps above a clear gap in size. Where every step is one, those over two rows are the motion.
     own = values[:, channels]
-    sizes = np.sort(np.vstack([np.abs(steps[:, channels]), np.median(np.abs(own[2:] - own[:-2]), axis=0)]), axis=0)
+    sizes = np.sort(np.vstack([np.abs(steps[:, channels]), median(np.abs(own[2:] - own[:-2]))]), axis=0)
     is_gap = (sizes[1:] > const.STANDS_OUT * sizes[:-1]) & (sizes[1:] > least[channels])
+    is_gap &= sizes[:-1] > 0  # A switch has no path.
+    if not is_gap.any():
+        return offsets
     moving = np.count_nonzero(steps, axis=1)
     ends_a_stall = np.append(False, moving[:-1] == 0) & (moving > 1)
     for column in np.flatnonzero(is_gap.any(axis=0)).tolist():

@@ -91,20 +91,15 @@ def _without_glitches(values: Array, around: Array) -> tuple[Array, Array]:
 
 def _jumps(steps: Array, around: Array) -> Array:
     """Readings that come unevenly put two rows of a swing into one, so only what goes beyond that counts."""
-    padded, sizes = np.pad(steps, ((1, 1), (0, 0))), np.abs(steps)
-    before, after = padded[:-2] * np.sign(steps), padded[2:] * np.sign(steps)
-    swing = const.JUMP_OVER_NEXT * np.minimum(before, after).clip(0)
-    jumps, beside = (
-        np.minimum(np.abs(steps - running_median(steps, 5)), sizes - swing),
-        np.maximum(abs(before), abs(after)),
-    )
-    for apart in range(2, const.PASSING_ROWS + 1):  # The swing may have begun before a reading that came twice.
-        is_alike = steps[apart:] * steps[:-apart] > 0
-        beside[apart:] = np.maximum(beside[apart:], sizes[:-apart] * is_alike)
-        beside[:-apart] = np.maximum(beside[:-apart], sizes[apart:] * is_alike)
-    jumps[sizes <= np.maximum(const.STANDS_OUT * around, const.JUMP_OVER_NEXT * beside)] = 0
-    jumps[-1] = 0
-    return np.asarray(jumps)
+    jumps, reach = np.zeros_like(steps), const.PASSING_ROWS
+    rows, channels = np.nonzero(np.abs(steps[:-1]) > const.STANDS_OUT * around[:-1])
+    padded = np.vstack([jumps[:1]] * reach + [steps] + [jumps[:1]] * reach)
+    near = padded[rows + np.arange(2 * reach + 1)[:, None], channels] * np.sign(steps[rows, channels])
+    sizes, beside = near[reach], near[[reach - 1, reach + 1]]
+    fastest = np.maximum(np.abs(beside).max(axis=0), np.delete(near, reach, axis=0).max(axis=0))
+    expected = np.maximum(np.sort(near[reach - 2 : reach + 3], axis=0)[2], const.JUMP_OVER_NEXT * beside.min(axis=0))
+    jumps[rows, channels] = (sizes - expected) * (sizes > const.JUMP_OVER_NEXT * fastest)
+    return jumps
 
 
 def find_invalid(signal: Signal, rate_hz: float) -> Invalid | None:

@@ -100,22 +100,13 @@ class Appearance:
         return Vote(next(medians), next(medians), str(self.ids[np.where(against, other_way, -np.inf).argmax()]))
 
 
-def starts_alike(own: Sequence[Measurement], others: Sequence[Measurement]) -> bool:
-    """Whether the cameras show that the robot starts where it does in the others, whatever its joints read.
-
-    No first picture may be further from the others' than those are apart. And one must be nearer to them than they are
-    to the rest of their own episodes, or it could not show another pose.
-    """
-    is_seen = False
+def look_alike(own: Sequence[Measurement], others: Sequence[Measurement]) -> bool:
+    """Whether every camera shows things, and their motion, about as near to the others' places as those are apart."""
     for camera in own[0].cameras:
-        ours, theirs = ([looks for m in side if (looks := m.looks(camera))] for side in (own, others))
-        if ours and len(theirs) >= const.FEWEST_IN_A_GROUP:
-            first, usual = (np.array([unit(pool(looks.opening, 2)) for looks in side]) for side in (ours, theirs))
-            later = np.array([unit(pool(looks.background.mean(axis=2), 2)) for looks in theirs])
-            apart = np.median((1 - first @ usual.T).min(axis=1))
-            nearest = np.sort(1 - usual @ usual.T, axis=1)[:, 1]
-            # The median of several strays less than one alone.
-            if apart > 2 * np.quantile(nearest, const.WIDE_QUANTILE if len(ours) == 1 else 0.5):
-                return False
-            is_seen |= bool(apart < np.median(1 - (usual * later).sum(axis=1)))
-    return is_seen
+        ours, theirs = (np.array([layout(looks) for m in side if (looks := m.looks(camera))]) for side in (own, others))
+        if not len(ours) or len(theirs) < const.FEWEST_IN_A_GROUP:
+            return False
+        nearest = np.sort(1 - theirs @ theirs.T, axis=1)[:, 1]
+        if np.median((1 - ours @ theirs.T).min(axis=1)) > 2 * np.quantile(nearest, const.WIDE_QUANTILE):
+            return False
+    return True
