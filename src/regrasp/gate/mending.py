@@ -7,7 +7,7 @@ Repairs:
     lag: It mends `camera_lag`. A camera with a frame for each row moves by whole frames, so up to half a frame of lag
         remains. Rows that are left without a picture are cut.
     colour, orientation: They mend `swapped_colours` and `flipped_video`. Video is encoded again, and images become PNG.
-    spikes: It mends a `spike` of one or two samples, and `non_finite` values in up to three samples in a row and a
+    spikes: It mends a `spike` or `non_finite` values in up to three samples in a row, the latter in up to a
         tenth of the frames. Only states and actions are mended. A gripper that is open or shut keeps its last value.
 
 A done flag, a success or a sparse reward on the last row moves to the new last row, and `is_first` to the new first. A
