@@ -1,5 +1,6 @@
 """What each camera usually shows, and votes among the peers on whether an episode shows it another way."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,3 +98,15 @@ class Appearance:
             return None
         medians = (float(np.median(likeness[against])) for likeness in (as_it_is, other_way))
         return Vote(next(medians), next(medians), str(self.ids[np.where(against, other_way, -np.inf).argmax()]))
+
+
+def look_alike(own: Sequence[Measurement], others: Sequence[Measurement]) -> bool:
+    """Whether every camera shows things, and their motion, about as near to the others' places as those are apart."""
+    for camera in own[0].cameras:
+        ours, theirs = (np.array([layout(looks) for m in side if (looks := m.looks(camera))]) for side in (own, others))
+        if not len(ours) or len(theirs) < const.FEWEST_IN_A_GROUP:
+            return False
+        nearest = np.sort(1 - theirs @ theirs.T, axis=1)[:, 1]
+        if np.median((1 - ours @ theirs.T).min(axis=1)) > 2 * np.quantile(nearest, const.WIDE_QUANTILE):
+            return False
+    return True
