@@ -51,19 +51,25 @@ class Movement:
 def _smoother(size: int, sigma: float) -> Array:
     weights = np.exp(-0.5 * (np.subtract.outer(np.arange(size), np.arange(size)) / sigma) ** 2)
     weights[weights < 1e-4] = 0  # Denormal numbers are slow.
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+    return np.asfortranarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
 
 def blur(pictures: Array, sigma: float) -> Array:
     """Over the last two axes."""
     height, width = pictures.shape[-2:]
-    return np.asarray(_smoother(height, sigma) @ pictures.astype(np.float32) @ _smoother(width, sigma).T)
+    return _filtered(pictures, _smoother(height, sigma), _smoother(width, sigma))
 
 
 def pool(pictures: Array, cell: int) -> Array:
     """The mean of each `cell` by `cell` square of the last two axes."""
     height, width = pictures.shape[-2:]
-    return np.asarray(_averager(height, cell) @ (pictures.astype(np.float32, copy=False) @ _averager(width, cell).T))
+    return _filtered(pictures, _averager(height, cell), _averager(width, cell))
+
+
+def _filtered(pictures: Array, down: Array, across: Array) -> Array:
+    """The rows of all the pictures go through one product, which is quicker than one for each picture."""
+    rows = pictures.astype(np.float32, copy=False).reshape(-1, pictures.shape[-1]) @ across.T
+    return np.asarray(down @ rows.reshape(*pictures.shape[:-1], len(across)))
 
 
 @cache
