@@ -85,6 +85,18 @@ os._exit(0)
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "False False\n"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it blocks a signal")
+def test_a_command_that_ends_at_once_does_not_wait_for_workers_that_miss_their_signal():
+    script = """
+import signal
+from regrasp.engine.processes import start_workers_early
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+start_workers_early(2, [])
+print("done")
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "done\n"
+
+
 def test_a_job_keeps_to_one_maths_thread_and_gives_the_others_back(monkeypatch):
     def threads():
         return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}

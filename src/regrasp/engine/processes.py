@@ -1,5 +1,6 @@
 """Worker processes on this machine."""
 
+import atexit
 import multiprocessing
 import os
 import signal
@@ -73,6 +74,13 @@ def start_workers_early(workers: int | None, modules: Sequence[str]) -> None:
         _import(modules)
     while len(_early) < size:
         _early.append(_Worker(modules, is_forked=is_forked))
+
+
+@atexit.register
+def _stop_unused_workers() -> None:
+    """`multiprocessing` would send SIGTERM and wait, but a process that has only just forked can miss that."""
+    while _early:
+        _early.pop().stop()
 
 
 def default_size() -> int:
