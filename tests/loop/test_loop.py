@@ -334,3 +334,28 @@ def test_the_automatic_loop_calls_an_outside_trainer_and_loads_its_result(run, t
     assert "trials was 5" in run(*asked, "--trials", 6).err
     with pytest.raises(RegraspError, match="is an automatic loop"):
         regrasp.next_round(tmp_path / "dock")
+
+
+def test_training_and_recording_lead_back_to_the_loop_that_made_the_release(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    world = {"ENV": "learn.docking:Docking", "WHO": "learn.docking:Pilot"}
+    robot = Robot(Docking())
+    regrasp.record_attempts("demos", robot, supervisor=Pilot(robot.env), episodes=3)
+    regrasp.next_round("my-cups", demonstrations=["demos"], learn_from="corrections", waive_review="test")
+    small = "--set", "steps=20", "--set", "widths=8"
+
+    def suggested(outcome):
+        assert outcome.status == 0, outcome.err
+        return [world.get(word, word) for word in shlex.split(outcome.out.splitlines()[-1])[1:]]
+
+    recording = suggested(run("policy", "train", "my-cups-0", "--release", "my-cups-0", *small))
+    next_round = suggested(run(*recording, "--episodes", 3))
+    first, second = run(*next_round, "--json").json["rounds"]
+
+    assert (recording[:2], next_round[:3]) == (["policy", "record"], ["loop", "next", "my-cups"])
+    assert (first["run"], second["episodes"], second["policies"]) == ("my-cups-0", 3, ["my-cups-0"])
+
+    regrasp.create_release("mugs-0", waive_review="test")  # It is named as a round is, but no loop made it.
+    assert suggested(run("policy", "train", "mugs-0", "--release", "mugs-0", *small))[:2] == ["policy", "eval"]
+    recorded = run("policy", "record", "tries", "--policy", "mugs-0", "--env", world["ENV"], "--episodes", 1)
+    assert suggested(recorded) == ["ingest", "tries"]
