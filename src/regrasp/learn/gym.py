@@ -1,5 +1,6 @@
 """A Gymnasium wrapper that pays a learned reward."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, SupportsFloat
@@ -8,6 +9,7 @@ import gymnasium
 
 from regrasp.capture.gym import SUCCESS_KEYS
 from regrasp.learn.live import RewardScorer
+from regrasp.learn.reward_watch import Ranking
 from regrasp.model.errors import RegraspError
 from regrasp.model.wording import suggestion
 
@@ -16,6 +18,9 @@ _PAYS, _JUDGES = ("gain", "progress"), ("env", "model")
 
 class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Replaces the reward. `info` gains `learned_reward`, the newest `Score` as a dict, and `env_reward`.
+
+    If the environment's failures gain more progress than its successes do, beyond chance, the wrapper logs a warning
+    and pays only the bonus from then on. `info["reward_withheld"]` is then true.
 
     Args:
         pay: `gain` pays the change in progress, so hovering short of the goal earns nothing. `progress` pays
@@ -52,11 +57,16 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any]):
             scorer.model.refuse_unless_it_judges(scorer.instruction)
         self.scorer, self._frames = scorer, frames or (lambda _: env.render())
         self._pay, self._bonus, self._judge, self._every = pay, success_bonus, success_from, every
+        self._attempts: list[tuple[float, bool]] = []
+        self._steps, self._is_withheld = 0, False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if self._steps and self._judge == "env" and not self._is_withheld:
+            self._watch()
         observation, info = self.env.reset(seed=seed, options=options)
         self.scorer.reset()
         self._score, self._steps, self._has_succeeded = self.scorer.score(self._frames(observation)), 0, False
+        self._first = self._score.progress
         return observation, {**info, "learned_reward": asdict(self._score)}
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -69,8 +79,18 @@ class LearnedReward(gymnasium.Wrapper[Any, Any, Any, Any]):
             terminated = terminated or is_success
         else:
             is_success = any(info.get(key) for key in SUCCESS_KEYS)
-        reward = self._score.progress - (before.progress if self._pay == "gain" else 0)
+        reward = 0.0 if self._is_withheld else self._score.progress - (before.progress if self._pay == "gain" else 0)
         reward += self._bonus * (is_success and not self._has_succeeded)
         self._has_succeeded |= is_success
-        info = {**info, "learned_reward": asdict(self._score), "env_reward": own}
+        info = {**info, "learned_reward": asdict(self._score), "env_reward": own, "reward_withheld": self._is_withheld}
         return observation, reward, terminated, truncated, info
+
+    def _watch(self) -> None:
+        """Count the attempt that has just ended."""
+        self._attempts.append((self._score.progress - self._first, self._has_succeeded))
+        if (ranking := Ranking.of(self._attempts)) and ranking.is_wrong:
+            self._is_withheld = True
+            logging.getLogger(__name__).warning(
+                f"The reward model ranks failures above successes: {ranking}. From now on only success_bonus is paid. "
+                "Train a new model on this task's attempts, the failures too."
+            )

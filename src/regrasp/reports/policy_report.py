@@ -14,14 +14,17 @@ _OF_ATTEMPTS = {
     "success": "Success, as the environment judges it",
     "detected": "Success, as the reward model judges it",
     "reward": "Reward for an attempt",
+    "gain": "Gain in the reward model's progress",
 }
+_NOT_PLOTTED = "step", "withheld"
 
 
 def write_curves(path: Path, run: str, about: str, curve: Sequence[Mapping[str, float]]) -> None:
-    plots = [
-        _plot(key, curve) for key in dict.fromkeys((*_OF_ATTEMPTS, *curve[-1])) if key in curve[-1] and key != "step"
-    ]
-    write_page(str(path), "curves.html", str(path.parent), run=run, about=about, steps=curve[-1]["step"], plots=plots)
+    keys = [key for key in dict.fromkeys((*_OF_ATTEMPTS, *curve[-1])) if key in curve[-1] and key not in _NOT_PLOTTED]
+    plots = [_plot(key, curve) for key in keys]
+    stop = next((point["step"] for point in curve if "withheld" in point), None)
+    steps = curve[-1]["step"]
+    write_page(str(path), "curves.html", str(path.parent), run=run, about=about, steps=steps, plots=plots, stop=stop)
 
 
 def _plot(key: str, curve: Sequence[Mapping[str, float]]) -> Plot:

@@ -17,7 +17,7 @@ from regrasp.learn.policies.policy import CARD_FILE, Policy, read_policy_card
 from regrasp.learn.policies.practice import RECORDINGS, Practice
 from regrasp.learn.policies.settings import Setting
 from regrasp.learn.policies.training import REQUEST_FILE, seeded
-from regrasp.learn.results import FinishedPolicy, PolicyCard
+from regrasp.learn.results import PolicyCard, TrainedPolicy
 from regrasp.learn.resuming import refuse_if_other, write_document
 from regrasp.learn.reward_model import RewardModel
 from regrasp.learn.workplace import local_folder, occupied
@@ -57,13 +57,14 @@ def finetune_policy(
     store: StorePath = None,
     workers: int | None = None,
     progress: Progress = no_progress,
-) -> FinishedPolicy:
+) -> TrainedPolicy:
     """Practise for `steps`, and write the new policy, its recordings, their release and its run. The same call resumes.
 
     Args:
         policy: The folder of an `iql` policy.
         reward_model: It scores each attempt. Without one, only the other terms of `reward` are paid. It is refused if
-            a rule that learns nothing judges the store's labelled episodes better.
+            a rule that learns nothing judges the store's labelled episodes better. It stops paying if it ranks the
+            practice's failures above its successes, and `notes` says so.
         reward: By default the recipe of the release that the policy was trained on.
         reward_instruction: Score under this instead of the robot's, as a control.
         detector: The model says whether an attempt succeeded, and the environment's word is only recorded.
@@ -116,7 +117,8 @@ def finetune_policy(
             card["release"] = {"name": release, "commit": read_record(snapshot_of(store), "release", release).commit}
             card |= {"curve": curve, "episodes": len(curve), "frames": int(curve[-1]["step"])}
             practice.networks.save(folder, card)
-        return finish(folder, store, start=acting.name, simulator=None if robot.real else robot.name)
+        finished = finish(folder, store, start=acting.name, simulator=None if robot.real else robot.name)
+    return {**finished, "notes": payment.notes_on(finished["curve"])}
 
 
 def _ingest_practice(
@@ -128,7 +130,7 @@ def _ingest_practice(
     workers: int | None,
     progress: Progress,
 ) -> str:
-    """Ingest the attempts, with the scores that they were paid by. Returns the condition that selects them."""
+    """Ingest the attempts, with their scores. Returns the condition that selects them."""
     result = ingest(folder / RECORDINGS, store=store, workers=workers, progress=progress)
     # They cannot be chosen by their policy: another run may have made the very same attempt first.
     marks = [Label(one, {"practice": True}) for one in sorted({*result.added, *result.known})]

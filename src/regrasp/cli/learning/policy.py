@@ -194,6 +194,7 @@ def finetune(
     if judged := [point["success"] for point in card["curve"] if "success" in point]:
         early, late = judged[:_RECENT], judged[-_RECENT:]
         say(f"While exploring, it succeeded in {sum(early)} of the first {len(early)} and {sum(late)} of the last.")
+    say(*card["notes"])
     return _say_next(card["curves"], destination)
 
 
