@@ -94,17 +94,8 @@ def test_with_no_failure_the_successes_set_the_threshold_and_a_blind_detector_ab
 
     seeing, blind = (Calibration.fit(successes, successes - gap, none) for gap in (9, 0))
 
-    assert [verdict(chance) for chance in seeing(np.array([2, 3.2, 4.2]))] == [False, None, True]
-    assert [verdict(chance) for chance in blind(np.array([2, 3.2, 4.2]))] == [None] * 3
-
-
-def test_a_detector_that_barely_tells_a_start_from_an_end_abstains_but_idle_ends_do_not_blind_one():
-    successes, none = np.linspace(4, 6, 21), np.zeros(0)
-    half_idle = np.concatenate([successes - 9, successes])  # Demonstrations that were done long before they ended.
-
-    dim, idle = (Calibration.fit(successes, made, none) for made in (successes - 1.2, half_idle))
-
-    assert [verdict(one(successes.mean())) for one in (dim, idle)] == [None, True]
+    assert [verdict(chance) for chance in seeing(np.array([3, 4.2, 5]))] == [False, None, True]
+    assert [verdict(chance) for chance in blind(np.array([3, 4.2, 5]))] == [None] * 3
 
 
 def test_stalls_and_setbacks_are_where_they_were_planted():

@@ -12,15 +12,14 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from regrasp.learn.encoders import Array
+from regrasp.learn.reward_metrics import auroc_of
 
 SURE = 0.7
 """Between this probability and its complement, the detector abstains."""
 # The log odds for each deviation of the successes' evidence, and at their mean. They were measured on MetaWorld's
 # development tasks, and stand until real failures say otherwise.
-_USUAL, _USUAL_WEIGHT = np.array([0.7, 2.4]), np.array([10, 2])
-_NARROWEST = 0.08
-# In deviations. Made negatives are so easy that a detector which sees the task puts them far below the successes.
-_BLIND_GAP, _CLEAR_GAP = 1, 5
+_USUAL, _USUAL_WEIGHT = np.array([0.8, 1.2]), np.array([2, 0.5])
+_NARROWEST, _TRUSTED_AUROC = 0.08, 0.9
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,7 @@ class Calibration:
             return float(len(bad) * wrong + _USUAL_WEIGHT @ (line - _USUAL) ** 2)
 
         slope, shift = minimize(loss, _USUAL, bounds=[(0.05, 3), (None, None)]).x if len(bad) else _USUAL
-        gap = (mean - made.mean()) / spread if len(made) else 0
-        trust = np.interp(gap, [_BLIND_GAP, _CLEAR_GAP], [0.01, 1])
+        trust = np.clip(((auroc_of(successes, made) or 0) - 0.5) / (_TRUSTED_AUROC - 0.5), 0.01, 1)
         return cls(float(trust * slope / spread), float(trust * (shift - slope * mean / spread)))
 
     def __call__(self, evidence: Array) -> Array:
