@@ -1,7 +1,7 @@
 """Going through an ingest's episodes, and committing them in batches so that an interruption loses little."""
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -30,7 +30,7 @@ from regrasp.store.store import Change, Store
 
 BATCH_EPISODES = 1000
 BATCH_BYTES = 64 << 20
-BATCH_RAW_BYTES = 4 << 30
+BATCH_RAW_BYTES = 512 << 20  # Small, since the first batch is read and the last is copied with nothing beside.
 BATCH_S = 60
 
 
@@ -115,18 +115,20 @@ class Intake:
         to_heal = Counter(pack for pack in packs.values() if pack in unsound)
         # The files that a purge made are healed by making them again, which takes the episode itself.
         trusted = set() if purged and self._suspects else {n for n, pack in packs.items() if pack not in unsound}
-        outcomes = self._pool.spread(
+        reading = self._pool.spread(
             partial(identify_for_keeping, folder=self._withheld.folder),
             (r for r in refs if r.source_index not in trusted and r.source_index not in purged),
             self._withheld.folder,
         )
+        outcomes = _ReadAhead(reading)
+        self._keeper.meanwhile = outcomes.read_one
         for ref in refs:
             number, label = ref.source_index, f"{incoming.title}:{ref.source_index}"
             if number in purged:
                 self._result.blocked.append(label)
                 yield None
                 continue
-            found = None if number in trusted else next(outcomes)
+            found = None if number in trusted else outcomes.take()
             if (
                 pack := packs.get(number, "")
             ) in to_heal:  # Its episodes share a batch, so that one pack can replace it.
@@ -169,6 +171,30 @@ class Intake:
                     purged.add(ref.source_index)
         self._withheld.add(incoming.dataset, purged)
         return purged
+
+
+class _ReadAhead:
+    """Keeps the workers reading while a batch's files are copied, which mostly waits for the disk."""
+
+    def __init__(self, outcomes: Iterator[Identified | Failure]) -> None:
+        self._outcomes, self._size = outcomes, 0
+        self._ready: deque[tuple[Identified | Failure, int]] = deque()
+
+    def read_one(self) -> bool:
+        has_room = len(self._ready) < BATCH_EPISODES and self._size < BATCH_BYTES
+        if not has_room or (found := next(self._outcomes, None)) is None:
+            return False
+        size = 0 if isinstance(found, Failure) else _size_of(found) + sum(file.size for file in found.made)
+        self._ready.append((found, size))
+        self._size += size
+        return True
+
+    def take(self) -> Identified | Failure:
+        if not self._ready:
+            return next(self._outcomes)
+        found, size = self._ready.popleft()
+        self._size -= size
+        return found
 
 
 def _recording_of(ref: EpisodeRef) -> str | None:

@@ -31,6 +31,7 @@ class FileKeeper:
         problems: Why the others could not be read.
         unsaved: Places that the next commit must record.
         healed: The hashes of files that were stored or linked again.
+        meanwhile: Is called again and again while files are copied, until it says that it has no more to do.
     """
 
     def __init__(self, snapshot: Snapshot, pool: Pool, scratch: Path, *, rescan: bool = False) -> None:
@@ -41,6 +42,7 @@ class FileKeeper:
         self.unsaved: dict[str, Blob] = {}
         self.healed: set[str] = set()
         self.bytes_stored = 0
+        self.meanwhile: Callable[[], bool] = _nothing
         self._rescan = rescan
         self._suspects = read_suspects(snapshot.backend)
         self._settled: set[str] = set()
@@ -127,7 +129,7 @@ class FileKeeper:
         outcomes = dict(zip(away, self._pool.spread(work, away), strict=True)) if away else {}
         outcomes |= self._in_processes(work, [file for file in here if file.size <= _SMALL_BYTES])
         rest = [file for file in here if file not in outcomes]
-        outcomes |= zip(rest, _in_threads(work, rest), strict=True)
+        outcomes |= zip(rest, _in_threads(work, rest, self.meanwhile), strict=True)
         self.problems |= {file: found.message for file, found in outcomes.items() if isinstance(found, Failure)}
         return {file: found for file, found in outcomes.items() if not isinstance(found, Failure)}
 
@@ -142,10 +144,21 @@ class FileKeeper:
         return found
 
 
-def _in_threads(work: Callable[[File], Result], files: Sequence[File]) -> list[Result]:
+def _nothing() -> bool:
+    return False
+
+
+def _in_threads(
+    work: Callable[[File], Result], files: Sequence[File], meanwhile: Callable[[], bool] = _nothing
+) -> list[Result]:
     threads = ThreadPoolExecutor(_THREADS)
     try:
-        return list(threads.map(work, files))
+        results = []
+        for future in [threads.submit(work, file) for file in files]:
+            while not future.done() and meanwhile():
+                pass
+            results.append(future.result())
+        return results
     finally:
         threads.shutdown(cancel_futures=True)
 
