@@ -70,29 +70,23 @@ def save_marks(change: Change, table: EpisodeTable, labels: Sequence[Label], pro
     rows = episode_rows(change.base, set(ids.values()), ["duration_s"])
     old = annotations.read_set(change.base, DEFAULT_SET, episodes={label.episode for label in phases})
     proposed = read_named_phases(change.base, {label.episode for label in phases})
-    given = [replace(x, values=join_words(change, x.values)) for x in (*phases, *others)]
-    for n, one in enumerate(phases):
-        if one.end_s is None:
-            own = [x for x in given[: len(phases)] if x.episode == one.episode]
-            standing = (
-                [Stretch(x.start_s, x.end_s, x.name) for x in proposed[one.episode].spans]
-                if one.episode in proposed
-                else []
-            )
-            end_s = _end_of(given[n], own, phase_spans(old.get(one.episode, ())), standing)
-            given[n] = replace(given[n], end_s=end_s or rows[one.episode]["duration_s"])
-    phases = given[: len(phases)]
-    for (episode, *place), same in groupby(phases, lambda label: (label.episode, *label.place)):
+    phases, others = ([replace(x, values=join_words(change, x.values)) for x in own] for own in (phases, others))
+    given, kept = list[Label](), list[Label]()
+    for episode, group in groupby(phases, lambda label: label.episode):
+        new, earlier, last_s = [*group], old.get(episode, []), rows[episode]["duration_s"]
+        named = proposed[episode].spans if episode in proposed else ()
+        around = phase_spans(earlier), [Stretch(x.start_s, x.end_s, x.name) for x in named]
+        new = [x if x.end_s is not None else replace(x, end_s=_end_of(x, new, *around) or last_s) for x in new]
+        given += new
+        kept += _left_of(earlier, new)
+    for (episode, *place), same in groupby(given, lambda label: (label.episode, *label.place)):
         if len({spelling(str(label.values[PHASE])) for label in same}) > 1:
             raise LabelError(f"episode {episode} has two phases from {place[0]:g} to {place[1]:g} s. Keep one.")
-    kept = [
-        label for episode, own in old.items() for label in _left_of(own, [x for x in given if x.episode == episode])
-    ]
     # A span that stays as it is keeps its author.
     staying = {(x.episode, x.place, x.values.get(PHASE)) for x in (*kept, *given)}
     marked = (x for own in old.values() for x in own if x.end_s and PHASE in x.values)
     blanks = [replace(x, values={PHASE: None}) for x in marked if (x.episode, x.place, x.values[PHASE]) not in staying]
-    return labelling.add_labels(change, [*blanks, *kept, *given], provenance)
+    return labelling.add_labels(change, [*blanks, *kept, *given, *others], provenance)
 
 
 def _end_of(mark: Label, new: Sequence[Label], earlier: Sequence[Stretch], proposed: Sequence[Stretch]) -> float | None:
