@@ -98,6 +98,7 @@ def test_a_copy_of_episode_files_keeps_its_test_part_however_few_a_folder_has(ap
     if is_marked:
         moved = shutil.copytree(copy / "test", tmp_path / "monday")
         assert [*open_one(moved).parts.values()] == ["test"] * (4 - trained)
+        (copy / "test").rename(copy / "tuesday")
     else:
         shutil.rmtree(copy / "test/meta")
 

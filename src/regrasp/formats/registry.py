@@ -148,7 +148,7 @@ def open_with_folders(folder: Folder, layouts: Layouts = lambda location: None) 
     if not any(dataset.episodes for dataset, _ in opened):
         empty = [(d.name, SourceError(d.findings[0].message)) for d, _ in opened if d.format != "unknown"]
         raise SourceError(*_explained([*problems, *empty]))
-    return _with_unread([*_with_parts_by_name(opened, search.recordings)], search.videos)
+    return _with_unread([*_with_parts_by_name(opened, search.recordings, search.parts)], search.videos)
 
 
 def _of_file_formats(folder: Folder, files: Mapping[str, File]) -> list[Recording]:
@@ -199,11 +199,11 @@ def _explained(problems: Sequence[tuple[str, RegraspError]]) -> Iterator[str]:
 
 
 def _with_parts_by_name(
-    opened: Sequence[tuple[Dataset, Folder]], recordings: Mapping[str, str]
+    opened: Sequence[tuple[Dataset, Folder]], recordings: Mapping[str, str], stated: Mapping[str, str]
 ) -> Iterator[tuple[Dataset, Folder]]:
     """By whole paths too, since a folder's only recording is an episode of the dataset above it."""
     parts = parts_of_folders([*(dataset.name for dataset, _ in opened), *recordings.values()])
-    by_file = {location: parts[path] for location, path in recordings.items() if path in parts}
+    by_file = {location: parts[path] for location, path in recordings.items() if path in parts} | dict(stated)
     for dataset, place in opened:
         files = ((ref.source_index, file.location) for ref in dataset.episodes if by_file for file in ref.files())
         if held := {number: by_file[location] for number, location in files if location in by_file}:
@@ -218,12 +218,13 @@ def _in_part(dataset: Dataset, part: str | None) -> Dataset:
 
 
 def _open_export(open_one: Callable[[], Dataset], folder: Folder) -> Dataset:
+    return _in_part(open_one(), _stated_part(folder))
+
+
+def _stated_part(folder: Folder) -> str:
     """An exported part says which it is, wherever it has been moved."""
-    dataset = open_one()
-    if not (name := next(filter(folder.has, (RELEASE_FILE, PART_FILE)), None)):
-        return dataset
-    document = read_object(dataset.metadata_files.get(name) or folder.files()[name])
-    return _in_part(dataset, part_name(as_text(document.get("part")) or TRAIN))
+    name = next(filter(folder.has, (RELEASE_FILE, PART_FILE)), None)
+    return part_name(as_text(read_object(folder.files()[name]).get("part")) or TRAIN) if name else TRAIN
 
 
 @dataclass
@@ -236,6 +237,7 @@ class _Search:
         videos: The paths of those that it met and that are in no recording.
         passed_over: The files of the first few folders that have any.
         recordings: The path of each recording, by the locations of its files.
+        parts: Likewise, the part that a folder states for its only recording.
     """
 
     top: Folder
@@ -244,6 +246,7 @@ class _Search:
     suffixes: Counter[str] = field(default_factory=Counter)
     videos: list[str] = field(default_factory=list)
     recordings: dict[str, str] = field(default_factory=dict)
+    parts: dict[str, str] = field(default_factory=dict)
     passed_over: list[Mapping[str, File]] = field(default_factory=list)
 
     def find(self, readers: Sequence[Reader], find_in: Finder) -> list[Found]:
@@ -271,7 +274,9 @@ class _Search:
             self._note_videos(path, folder, listed, recordings)
             self.passed_over += [listed] if listed and len(self.passed_over) < _MOST_EXPLAINED else []
             taken = {name.partition("/")[0] for recording in recordings for name in recording.files}
-            if path and len(recordings) == 1 and not folder.has(PART_FILE):
+            if path and len(recordings) == 1:
+                if (part := _stated_part(folder)) != TRAIN:
+                    self.parts |= {file.location: part for file in recordings[0].files.values()}
                 recordings = self._unless_episode(path, recordings[0], homes[path[:-1]][1])
             homes[path] = folder, recordings
             if len(path) < MAX_DEPTH:
