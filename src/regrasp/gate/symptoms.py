@@ -51,7 +51,7 @@ _IN_THE_SAME_CAMERA = {
     "black_video": _VIEW,
     "blank_video": _VIEW,
     "flipped_video": "unseen_scene covered_lens",
-    "camera_moved": "foreign_video covered_lens",
+    "camera_moved": "foreign_video covered_lens stale_pictures",
     "covered_lens": f"{_VIEW} stale_pictures flipped_video swapped_colours frozen_video lighting",
     "exposure": "foreign_video unseen_scene swapped_colours frozen_video",
     "swapped_colours": "lighting",
@@ -101,6 +101,8 @@ def _outlasts(finding: Finding, cause: Finding) -> bool:
     """A guess may turn out to be no fault. So a grave one must not hide an error, nor a mild one a sure stall."""
     if (RUINS_TRAINING in cause.evidence or cause.check == "gripper_chatter") and finding.severity is Severity.ERROR:
         return True
+    if (cause.check, finding.check) == ("camera_moved", "stale_pictures"):  # A bump under way looks like a late cut.
+        return not (cause.start_s and finding.evidence.get("may_be_real"))
     is_mild_light = cause.check == "exposure" and not cause.evidence.get("is_extreme")
     is_mild = is_mild_light or cause.check in _PAIRING.split()
     return is_mild and finding.check == "frozen_video" and finding.evidence.get("is_sure", True)
