@@ -6,6 +6,7 @@ under 64 episodes, there is no worker to lose, and a crash ends the command. A f
 """
 
 import math
+import operator
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -72,14 +73,25 @@ class Pool:
         self._processes.close()
         clear_caches()
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | Failure]:
-        """Yield a result for each item, in order, from this machine. `function` and the items must be picklable."""
+    def clear_worker_caches(self) -> None:
+        """Free what the workers kept from item to item, for a job that goes on to other work."""
+        list(self.map(operator.call, [clear_caches] * self.size))  # A map's first items go to one worker each.
+
+    def map(
+        self, function: Callable[[Item], Result], items: Iterable[Item], meanwhile: Callable[[], None] | None = None
+    ) -> Iterator[Result | Failure]:
+        """Yield a result for each item, in order, from this machine. `function` and the items must be picklable.
+
+        `meanwhile` is called here before the first result, once the workers have their first items.
+        """
         if self.workers == 1:
+            if meanwhile:
+                meanwhile()
             yield from (attempt(function, item) for item in items)
             return
         if self._processes.is_busy:  # An earlier map was abandoned; its answers must not be taken for ours.
             self.close()
-        yield from self._run(self._processes, function, items)
+        yield from self._run(self._processes, function, items, meanwhile)
 
     def spread(
         self, function: Callable[[Item], Result], items: Iterable[Item], scratch: Path | None = None
@@ -92,7 +104,11 @@ class Pool:
             yield from self._run(tasks, function, items)
 
     def _run(
-        self, backend: WorkerBackend, function: Callable[[Item], Result], items: Iterable[Item]
+        self,
+        backend: WorkerBackend,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        meanwhile: Callable[[], None] | None = None,
     ) -> Iterator[Result | Failure]:
         """Quick items travel in shares, since sending one costs as much as a short episode takes to read."""
         work, waiting = partial(attempt_some, function), _Queue(items)
@@ -106,6 +122,9 @@ class Pool:
                     break
                 running[share[0][0]] = share
                 backend.start(share[0][0], work, [item for _, item in share], is_last=waiting.is_empty)
+            if meanwhile:
+                meanwhile()
+                meanwhile = None
             if next_out in finished:
                 yield finished.pop(next_out)
                 next_out += 1

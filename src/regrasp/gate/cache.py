@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 
 from regrasp.gate.limits import Limits
-from regrasp.gate.measure.episode import measurement_key
-from regrasp.gate.storage import MeasurementFile, from_bytes
+from regrasp.gate.measure.episode import Measured, measurement_key
+from regrasp.gate.storage import MeasurementFile
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.sources.stored import StoredEpisodes
 from regrasp.store.context import UNIT_PREFIX
@@ -54,17 +54,16 @@ class MeasurementCache:
                 return self._saved.packed(position)
         return None
 
-    def put(self, dataset: Dataset, episode: EpisodeRef, measurement: bytes) -> None:
+    def put(self, dataset: Dataset, episode: EpisodeRef, measured: Measured) -> None:
         ref = self._stored.refs[dataset.name, episode.source_index]
         objects = [blob.object for blob in ref.videos if blob.object]
-        measured = from_bytes(measurement)
         if measured.id != ref.id and not all(is_intact(ref.backend, key) for key in objects):
             self.damaged.add(ref.id)
             return
-        settings = self._settings[-1 if measured.cameras else 0]
+        settings = self._settings[-1 if measured.has_cameras else 0]
         self.lacks_pictures |= settings != self._settings[0]
-        self._unsaved.append({"episode": ref.id, "key": self._key(ref, settings), "measurement": measurement})
-        self._unsaved_bytes += len(measurement)
+        self._unsaved.append({"episode": ref.id, "key": self._key(ref, settings), "measurement": measured.content})
+        self._unsaved_bytes += len(measured.content)
         if self._unsaved_bytes >= _SAVE_EVERY_BYTES or time.monotonic() - self._since > _SAVE_EVERY_S:
             self.save(lambda change: None)
 

@@ -33,7 +33,7 @@ def add_differences(result: CheckResult, training: Source, video: bool, pool: Po
         missing = [ref for ref in refs if id(ref) not in known]
         outcomes = pool.spread(partial(measure_packed, limits=result.limits, video=video), missing)
         for done, (ref, outcome) in enumerate(zip(missing, outcomes, strict=True), 1):
-            known[id(ref)] = None if isinstance(outcome, Failure) else outcome
+            known[id(ref)] = None if isinstance(outcome, Failure) else outcome.content
             progress("Comparing", done, len(missing))
         return [(ref, from_bytes(packed)) for ref in refs if (packed := known[id(ref)])]
 

@@ -48,7 +48,7 @@ def measure_and_judge(
             if isinstance(outcome, Failure):
                 unreadable[position] = outcome.message
             else:
-                measurements.add(position, outcome)
+                measurements.add(position, outcome.content)
                 if cache is not None:
                     cache.put(dataset, dataset.episodes[position], outcome)
             done += 1

@@ -1,12 +1,37 @@
 """Exact copies, found by hash."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 
 from regrasp.gate.measurement import Measurement
-from regrasp.gate.near_duplicates import REMEDY, NearDuplicates
+from regrasp.gate.near_duplicates import REMEDY, MarkedPath, NearDuplicates, marked_path
 from regrasp.model.finding import Finding, Severity
 
 _Episode = tuple[str, str]  # Label and ID.
+
+
+@dataclass(frozen=True, eq=False)
+class Prints:
+    """All that an episode's copies are known by. `signals` and `videos` are hashes, and a damaged video has none."""
+
+    id: str
+    signals: str | None
+    moves: bool
+    videos: Mapping[str, str]
+    lifeless: Collection[str]
+    path: MarkedPath | None
+
+
+def prints_of(measured: Measurement) -> Prints:
+    sound = {name: camera for name, camera in measured.cameras.items() if not camera.damage}
+    return Prints(
+        id=measured.id,
+        signals=measured.signal_digest if measured.signals else None,
+        moves=any(summary.moves.any() for summary in measured.signals.values()),
+        videos={name: camera.digest for name, camera in sound.items()},
+        lifeless=[name for name, camera in sound.items() if camera.is_lifeless],
+        path=marked_path(measured),
+    )
 
 
 class Duplicates:
@@ -16,22 +41,23 @@ class Duplicates:
         self.near = NearDuplicates()
         self._first: dict[str, _Episode] = {}
 
-    def check(self, measured: Measurement, label: str) -> Iterator[Finding]:
-        this = label, measured.id
-        same_signals = self._earlier(measured.signal_digest, this) if measured.signals else None
+    def check(self, prints: Prints, label: str) -> Iterator[Finding]:
+        this = label, prints.id
+        same_signals = self._earlier(prints.signals, this) if prints.signals else None
         same_videos = {
             name: earlier
-            for name, camera in measured.cameras.items()
+            for name, digest in prints.videos.items()
             # All black or still videos of one length are alike, and are reported as what they are.
-            if not camera.damage and (earlier := self._earlier(camera.digest, this)) and not camera.is_lifeless
+            if (earlier := self._earlier(digest, this)) and name not in prints.lifeless
         }
-        if original := self._earlier(measured.id, this):
+        if original := self._earlier(prints.id, this):
             yield _finding("duplicate", Severity.ERROR, f"it is an exact copy of episode {original[0]}", original)
-        elif same_signals and any(summary.moves.any() for summary in measured.signals.values()):
+        elif same_signals and prints.moves:
             message = f"its states and actions are exactly those of episode {same_signals[0]}"
             yield _finding("duplicate", Severity.WARNING, message, same_signals)
         else:
-            self.near.add(measured, label)
+            if prints.path:
+                self.near.add(prints.path, label, prints.id)
             for name, earlier in same_videos.items():
                 other = "another camera of this episode" if earlier == this else f"episode {earlier[0]}"
                 message = f"the video is exactly that of {other}"

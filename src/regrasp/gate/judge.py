@@ -4,32 +4,33 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import cast
 
 import numpy as np
 
 from regrasp.engine.attempts import Item, Result
 from regrasp.engine.pool import Failure, Pool
-from regrasp.formats.control import settled_outcomes
+from regrasp.formats.control import Control, settled_outcomes
 from regrasp.gate import constants as const
 from regrasp.gate.changes import find_recalibrations, name_changes
 from regrasp.gate.checks.registry import run_checks
 from regrasp.gate.declared_stats import check_declared_stats
-from regrasp.gate.duplicates import Duplicates
+from regrasp.gate.duplicates import Duplicates, Prints, prints_of
 from regrasp.gate.figures import Figures
 from regrasp.gate.limits import Limits
-from regrasp.gate.measurement import Array, Measurement
+from regrasp.gate.measurement import Array
 from regrasp.gate.norms.appearance import Appearance
 from regrasp.gate.profile.channels import channels_of
 from regrasp.gate.recorder_traits import find_recorder_traits
-from regrasp.gate.reference import Peers, Reference, peer_group, references
+from regrasp.gate.reference import Group, Peers, Reference, peer_group
 from regrasp.gate.result import DatasetResult, EpisodeResult, Figure, NotChecked, with_harm, worst_first
 from regrasp.gate.rig_traits import find_rig_traits, late_cameras
 from regrasp.gate.robot_profile import describe_robot
-from regrasp.gate.storage import MeasurementFile, from_bytes
+from regrasp.gate.sampling import references
+from regrasp.gate.storage import Loader, MeasurementFile
 from regrasp.gate.symptoms import find_shared, without_symptoms
-from regrasp.gate.traits import Totals, find_traits, note_conventions
+from regrasp.gate.traits import Tally, Totals, find_traits, note_conventions, tally_of
 from regrasp.gate.views import Views
 from regrasp.model.dataset import Dataset, episode_label
 from regrasp.model.episode import Regime
@@ -73,29 +74,36 @@ def judge(
     numbers = {position: ref.source_index for position, ref in enumerate(dataset.episodes)}
     labels = {position: episode_label(dataset.name, number) for position, number in numbers.items()}
     findings: Findings = {}
+    workers = pool if pool and pool.size > 1 and measurements.size > const.ALONE_BYTES else None
     totals, groups, summaries, ids, controls = Totals(dataset.streams), {}, {}, {}, {}
-    for position, measured in measurements.items():
-        totals.add(measured)
-        groups[position] = peer_group(measured)
-        ids[position], controls[position] = measured.id, measured.control
-        findings[position] = list(duplicates.check(measured, labels[position]))
-    near = dict(duplicates.near.findings())
-    for position in findings:
-        findings[position] += [near[labels[position]]] if labels[position] in near else []
+    outlines = _mapped(_outline, map(measurements.loader, measurements.positions()), workers)
+    for position, (tally, group, control, prints) in zip(measurements.positions(), outlines, strict=True):
+        totals.add(tally)
+        groups[position], ids[position], controls[position] = group, prints.id, control
+        findings[position] = list(duplicates.check(prints, labels[position]))
+
+    near: dict[str, Finding] = {}
+
+    def meanwhile(robot: Peers) -> None:
+        """This process's own part, which it does while the workers judge."""
+        near.update(duplicates.near.findings())
+        late_cameras(robot, limits)  # For the norms that it fits.
 
     general, largest = list(dataset.findings), None
-    workers = pool if pool and pool.size > 1 and measurements.size > const.ALONE_BYTES else None
     for robot, tasks in references(measurements, groups, dataset.streams, limits):
         if largest is None or len(robot.measurements) > len(largest.measurements):
             largest = robot
         positions = []
-        for position, (own, summary, _) in _judge_tasks(tasks, robot, measurements, workers):
-            findings[position] = _once_each([*findings[position], *own])
+        for position, (own, summary, _) in _judge_tasks(tasks, robot, measurements, workers, meanwhile):
+            copied = [near[labels[position]]] if labels[position] in near else []
+            findings[position] = _once_each([*findings[position], *copied, *own])
             summaries[position] = summary
             positions.append(position)
         positions.sort()
         general += _judge_robot(positions, robot, measurements, findings, summaries, workers)
         general += name_changes(dataset, positions, findings, ids)
+    if workers:
+        workers.clear_worker_caches()
 
     figures = Figures()
     if largest is not None:
@@ -140,26 +148,36 @@ def _fit_the_training_part(
             totals = Totals(dataset.streams)
             for position, measured in measurements.items():
                 if position not in skipped:
-                    totals.add(measured)
+                    totals.add(tally_of(measured))
             if not any(check_declared_stats(dataset, totals.moments, totals.ranks, is_whole, limits)):
                 return True
     return False
 
 
-def _judge_tasks(
-    tasks: Iterator[tuple[list[int], Reference]], robot: Peers, measurements: MeasurementFile, pool: Pool | None
-) -> Iterator[tuple[int, _Outcome]]:
-    """Each batch carries its references, so that any worker can judge it. Only the runs of episodes are found here."""
-    task_of: dict[int, int] = {}
-    channels_of(robot)  # Learned once, before it is sent.
+@np.errstate(over="ignore", invalid="ignore")
+def _outline(load: Loader) -> tuple[Tally, Group, Control, Prints]:
+    """The little that is needed of every episode before any is judged."""
+    measured = load()
+    return tally_of(measured), peer_group(measured), measured.control, prints_of(measured)
 
-    def episodes() -> Iterator[tuple[int, Measurement | bytes, Reference]]:
+
+def _judge_tasks(
+    tasks: Iterator[tuple[list[int], Reference]],
+    robot: Peers,
+    measurements: MeasurementFile,
+    pool: Pool | None,
+    meanwhile: Callable[[Peers], None],
+) -> Iterator[tuple[int, _Outcome]]:
+    """Each batch names its references, so that any worker can judge it. Only the runs of episodes are found here."""
+    task_of: dict[int, int] = {}
+
+    def episodes() -> Iterator[tuple[int, Loader, Reference]]:
         for positions, reference in tasks:
             task_of.update(dict.fromkeys(positions, positions[0]))
-            yield from ((p, measurements.loaded.get(p) or measurements.packed(p), reference) for p in positions)
+            yield from ((position, measurements.loader(position), reference) for position in positions)
 
-    def outcomes(waiting: Iterator[tuple[int, Measurement | bytes, Reference]]) -> Iterator[tuple[int, _Outcome]]:
-        for judged in _mapped(_judge_batch, _batches(waiting, measurements, pool), pool):
+    def outcomes(waiting: Iterator[tuple[int, Loader, Reference]]) -> Iterator[tuple[int, _Outcome]]:
+        for judged in _mapped(_judge_batch, _batches(waiting, measurements, pool), pool, partial(meanwhile, robot)):
             yield from judged.items()
 
     for own in (dict(group) for _, group in groupby(outcomes(episodes()), lambda entry: task_of[entry[0]])):
@@ -170,7 +188,7 @@ def _judge_tasks(
 
 
 def _batches(items: Iterator[Item], measurements: MeasurementFile, pool: Pool | None) -> Iterator[list[Item]]:
-    """As few as fit in memory and keep every worker busy, since each fits its norms again."""
+    """As few as fit in memory and keep every worker busy, since each fits its tasks' norms again."""
     if pool is None:
         return ([item] for item in items)
     rounds = math.ceil(measurements.size / (pool.size * const.BATCH_BYTES))
@@ -178,18 +196,23 @@ def _batches(items: Iterator[Item], measurements: MeasurementFile, pool: Pool | 
     return iter(lambda: list(islice(items, size)), [])
 
 
-def _mapped(function: Callable[[Item], Result], items: Iterable[Item], pool: Pool | None) -> Iterator[Result]:
-    for result in pool.map(function, items) if pool else map(function, items):
+def _mapped(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    pool: Pool | None,
+    meanwhile: Callable[[], None] | None = None,
+) -> Iterator[Result]:
+    for result in (pool or Pool(1)).map(function, items, meanwhile):
         if isinstance(result, Failure):
             raise RegraspError(result.message)
         yield result
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _judge_batch(batch: list[tuple[int, Measurement | bytes, Reference]]) -> dict[int, _Outcome]:
+def _judge_batch(batch: list[tuple[int, Loader, Reference]]) -> dict[int, _Outcome]:
     judged = {}
-    for position, given, reference in batch:
-        measured, findings = from_bytes(given) if isinstance(given, bytes) else given, []
+    for position, load, reference in batch:
+        measured, findings = load(), []
         summary = _Summary(measured.id, measured.task, measured.frames, measured.duration_s)
         for outcome in run_checks(measured, reference, reference.robot.limits):
             if isinstance(outcome, NotChecked):
@@ -237,28 +260,29 @@ def _once_each(findings: list[Finding]) -> list[Finding]:
 def _moved_cameras(
     positions: Sequence[int], robot: Peers, measurements: MeasurementFile, findings: Findings, pool: Pool | None
 ) -> Iterator[tuple[int | None, Finding]]:
-    """A camera's episodes must be seen in order, so each camera is one worker's task, a batch at a time."""
+    """A camera's episodes must be seen in order, so each worker follows its own cameras, a batch at a time."""
     cameras = [name for name, spec in robot.specs.items() if spec.is_camera and robot.norm(Appearance, name).is_fixed]
-    views = [Views(camera, robot.limits) for camera in cameras]
-    read = measurements.packed if pool else measurements.__getitem__
-    for batch in _batches(((p, read(p), findings[p]) for p in positions if views), measurements, pool):
-        views = list(_mapped(partial(_follow_view, batch), views, pool))
-    for own in views:
+    size = math.ceil(len(cameras) / (pool.size if pool else 1)) or 1
+    shares = [[Views(camera, robot.limits) for camera in cameras[n : n + size]] for n in range(0, len(cameras), size)]
+    episodes = ((p, measurements.loader(p), findings[p]) for p in positions if cameras)
+    for batch in _batches(episodes, measurements, pool):
+        shares = list(_mapped(partial(_follow_views, batch), shares, pool))
+    for own in chain(*shares):
         for place, finding in own.findings():
             if place is None or all((f.check, f.stream) != (finding.check, finding.stream) for f in findings[place]):
                 yield place, finding
 
 
-def _follow_view(batch: Sequence[tuple[int, Measurement | bytes, list[Finding]]], views: Views) -> Views:
-    for position, given, findings in batch:
-        measured = from_bytes(given) if isinstance(given, bytes) else given
+def _follow_views(batch: Sequence[tuple[int, Loader, list[Finding]]], share: list[Views]) -> list[Views]:
+    for position, load, findings in batch:
+        measured = load()
         spoiling = [finding for finding in findings if finding.check in _SPOILS_THE_VIEW]
         spoilt = {camera for finding in spoiling for camera in finding.evidence.get("cameras", [finding.stream])}
         # In a short episode the arm and the objects stay put too, and would count as the scene.
-        is_long = measured.duration_s >= const.SYNC_S
-        if is_long and views.camera not in spoilt and (looks := measured.looks(views.camera)):
-            views.add(position, measured.id, looks, _flip_of(findings, views.camera))
-    return views
+        for views in share if measured.duration_s >= const.SYNC_S else ():
+            if views.camera not in spoilt and (looks := measured.looks(views.camera)):
+                views.add(position, measured.id, looks, _flip_of(findings, views.camera))
+    return share
 
 
 def _flip_of(findings: Sequence[Finding], camera: str) -> tuple[int, int]:

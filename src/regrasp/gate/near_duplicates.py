@@ -20,6 +20,22 @@ from regrasp.model.stream import Role
 REMEDY = "Copies weigh twice in training, and leak into tests. Keep only one."
 
 
+@dataclass(frozen=True, eq=False)
+class MarkedPath:
+    values: Array
+    rate_hz: float
+    limit_share: float
+    landmarks: Array
+
+
+def marked_path(measured: Measurement) -> MarkedPath | None:
+    values, is_from_pictures = _path_of(measured)
+    if values is None:
+        return None
+    values, limit = values.clip(-1e30, 1e30).astype(np.float32), SAME_PICTURES if is_from_pictures else SAME_SIGNALS
+    return MarkedPath(values, measured.trace_hz, limit, find_landmarks(_trajectory(values, measured.trace_hz, limit)))
+
+
 @dataclass(frozen=True)
 class _Saved:
     label: str
@@ -28,9 +44,6 @@ class _Saved:
     limit_share: float
     place: int
     shape: tuple[int, ...]
-
-    def path(self, values: Array) -> Trajectory:
-        return Trajectory(np.arange(len(values)) / self.rate_hz, values.astype(np.float64), self.limit_share)
 
 
 class NearDuplicates:
@@ -43,14 +56,11 @@ class NearDuplicates:
         self._waiting: list[Array] = []
         self._finder = CopyFinder(self._load)
 
-    def add(self, measured: Measurement, label: str) -> None:
-        values, is_from_pictures = _path_of(measured)
-        if values is None:
-            return
-        values, limit = values.clip(-1e30, 1e30).astype(np.float32), SAME_PICTURES if is_from_pictures else SAME_SIGNALS
-        self._saved.append(_Saved(label, measured.id, measured.trace_hz, limit, self._file.seek(0, 2), values.shape))
-        self._file.write(values.tobytes())
-        self._waiting.append(find_landmarks(self._saved[-1].path(values)))
+    def add(self, path: MarkedPath, label: str, episode_id: str) -> None:
+        place = self._file.seek(0, 2)
+        self._saved.append(_Saved(label, episode_id, path.rate_hz, path.limit_share, place, path.values.shape))
+        self._file.write(path.values.tobytes())
+        self._waiting.append(path.landmarks)
 
     def findings(self) -> Iterator[tuple[str, Finding]]:
         """For the episodes added since the last call that repeat an earlier one, by label."""
@@ -76,7 +86,11 @@ class NearDuplicates:
         saved = self._saved[number]
         self._file.seek(saved.place)
         raw = self._file.read(4 * int(np.prod(saved.shape)))
-        return saved.path(np.frombuffer(raw, np.float32).reshape(saved.shape))
+        return _trajectory(np.frombuffer(raw, np.float32).reshape(saved.shape), saved.rate_hz, saved.limit_share)
+
+
+def _trajectory(values: Array, rate_hz: float, limit_share: float) -> Trajectory:
+    return Trajectory(np.arange(len(values)) / rate_hz, values.astype(np.float64), limit_share)
 
 
 def _path_of(measured: Measurement) -> tuple[Array | None, bool]:

@@ -1,18 +1,15 @@
 """An episode's peers, and what is fitted to them."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
 from regrasp.gate.score import Spread
-from regrasp.gate.storage import MeasurementFile
 from regrasp.model.stream import StreamSpec
 
 Norm = TypeVar("Norm")
@@ -102,25 +99,3 @@ def task_of(measured: Measurement) -> str:
 def peer_group(measured: Measurement) -> Group:
     """Its robot and its task. Play and failures are compared with their own kind."""
     return (measured.embodiment, measured.layout), f"{task_of(measured)}\0{measured.is_demonstration}"
-
-
-def references(
-    measurements: MeasurementFile, groups: Mapping[int, Group], specs: Mapping[str, StreamSpec], limits: Limits
-) -> Iterator[tuple[Peers, Iterator[tuple[list[int], Reference]]]]:
-    """For each robot its peers, and for each of its tasks the positions and the reference; one in memory at a time."""
-    by_robot: dict[object, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for position, (robot, task) in groups.items():
-        by_robot[robot][task].append(position)
-
-    def sample(positions: Sequence[int], robot: Peers | None = None) -> Peers:
-        affordable = const.PEER_BYTES * len(positions) // sum(map(measurements.size_of, positions))
-        chosen = thinned(positions, min(max(affordable, const.FEWEST_SAMPLED), const.MOST_PEERS))
-        return Peers([measurements[position] for position in chosen], specs, limits, robot)
-
-    def of_tasks(tasks: Mapping[str, list[int]], robot: Peers) -> Iterator[tuple[list[int], Reference]]:
-        for positions in tasks.values():
-            yield positions, Reference(robot if len(tasks) == 1 else sample(positions, robot), robot, specs)
-
-    for tasks in by_robot.values():
-        peers = sample(sorted(position for own in tasks.values() for position in own))
-        yield peers, of_tasks(tasks, peers)

@@ -1,15 +1,18 @@
 """Measurements as bytes: JSON, then the arrays' raw values. Nothing is pickled."""
 
+import io
 import json
-import tempfile
 import weakref
-from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
+from regrasp.files.scratch import ScratchFolder
 from regrasp.gate import measurement
 from regrasp.gate.measurement import Measurement
 from regrasp.model.finding import Finding
@@ -22,6 +25,10 @@ _TYPES: dict[str, type] = {
 }
 _LENGTH_BYTES = 4
 _CODEC = "zstd"
+_MOST_IN_MEMORY = 4 << 20
+_in_worker = weakref.WeakValueDictionary[tuple[str, int], Measurement]()
+
+Loader = Callable[[], Measurement]
 
 
 def to_bytes(measured: Measurement) -> bytes:
@@ -61,16 +68,46 @@ def from_bytes(packed: bytes) -> Measurement:
     return restored
 
 
+class _Scratch:
+    """Bytes that only grow. They move from memory to a file once they are many, or a worker needs them."""
+
+    def __init__(self) -> None:
+        self._stream: IO[bytes] = io.BytesIO()
+        self._folder: ScratchFolder | None = None
+
+    def append(self, content: bytes) -> int:
+        if self._stream.seek(0, io.SEEK_END) > _MOST_IN_MEMORY and self._folder is None:
+            self.path()
+        self._stream.write(content)
+        return self._stream.tell() - len(content)
+
+    def read(self, offset: int, length: int) -> bytes:
+        self._stream.seek(offset)
+        return self._stream.read(length)
+
+    def path(self) -> str:
+        if self._folder is None:
+            self._folder, held = ScratchFolder("measurements"), self.read(0, -1)
+            self._stream = (self._folder.path / "measurements").open("w+b")
+            self._stream.write(held)
+            weakref.finalize(self, _discard, self._stream, self._folder)
+        self._stream.flush()
+        return self._stream.name
+
+
+def _discard(stream: IO[bytes], folder: ScratchFolder) -> None:
+    stream.close()  # First, or Windows would keep the file.
+    folder.close()
+
+
 class MeasurementFile:
     """One dataset's measurements by position, in a temporary file, so that memory does not grow."""
 
     def __init__(self, beside: "MeasurementFile | None" = None) -> None:
         """With `beside`, it shares that one's file, which lasts until neither uses it."""
-        self._beside, self._places = beside, dict[int, tuple[int, int]]()
-        self.loaded = weakref.WeakValueDictionary[int, Measurement]()  # Such as peers, which are then read only once.
-        self._file: IO[bytes] = tempfile.SpooledTemporaryFile(4 << 20) if beside is None else beside._file  # noqa: SIM115
-        if beside is None:
-            weakref.finalize(self, self._file.close)
+        self._scratch: _Scratch = _Scratch() if beside is None else beside._scratch
+        self._places = dict[int, tuple[int, int]]()
+        self._loaded = weakref.WeakValueDictionary[int, Measurement]()  # Such as peers, which are then read only once.
 
     def __reduce__(self) -> tuple[type["MeasurementFile"], tuple[()]]:
         return MeasurementFile, ()  # A result may go to another process; its scratch file stays here.
@@ -84,9 +121,8 @@ class MeasurementFile:
         return len(self._places)
 
     def add(self, position: int, packed: bytes) -> None:
-        self._places[position] = self._file.seek(0, 2), len(packed)
-        self._file.write(packed)
-        self.loaded.pop(position, None)
+        self._places[position] = self._scratch.append(packed), len(packed)
+        self._loaded.pop(position, None)
 
     @property
     def size(self) -> int:
@@ -99,12 +135,34 @@ class MeasurementFile:
         return sorted(self._places)
 
     def packed(self, position: int) -> bytes:
-        offset, length = self._places[position]
-        self._file.seek(offset)
-        return self._file.read(length)
+        return self._scratch.read(*self._places[position])
 
     def __getitem__(self, position: int) -> Measurement:
-        return self.loaded.get(position) or self.loaded.setdefault(position, from_bytes(self.packed(position)))
+        return self._loaded.get(position) or self._loaded.setdefault(position, from_bytes(self.packed(position)))
 
     def items(self) -> Iterator[tuple[int, Measurement]]:
         return ((position, self[position]) for position in self.positions())
+
+    def loader(self, position: int) -> Loader:
+        """Only its place in the file is pickled, so a worker of this machine reads the measurement for itself."""
+        return _Loader(self, position)
+
+
+@dataclass(frozen=True, slots=True)
+class _Loader:
+    file: MeasurementFile
+    position: int
+
+    def __call__(self) -> Measurement:
+        return self.file[self.position]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (_load, self.file._scratch.path(), *self.file._places[self.position])
+
+
+def _load(path: str, offset: int, length: int) -> Measurement:
+    if (measured := _in_worker.get((path, offset))) is None:
+        with Path(path).open("rb") as stream:
+            stream.seek(offset)
+            measured = _in_worker[path, offset] = from_bytes(stream.read(length))
+    return measured

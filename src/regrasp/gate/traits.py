@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,6 +49,20 @@ def _is_harmless(finding: Finding) -> bool:
     return finding.check in _CONVENTIONS and is_mild
 
 
+@dataclass(frozen=True)
+class Tally:
+    """What one episode adds to the `Totals`."""
+
+    moments: Mapping[str, Moments]
+    ranks: Mapping[str, Mapping[str, Array]]
+    longest_step_s: float | None
+
+
+def tally_of(measured: Measurement) -> Tally:
+    is_timed = measured.timing.is_recorded and not measured.timing.backward_step
+    return Tally(measured.moments, measured.ranks, longest_step_s(measured) if is_timed else None)
+
+
 class Totals:
     """Running figures over all of a dataset's episodes."""
 
@@ -58,14 +72,14 @@ class Totals:
         self.ranks: dict[str, dict[str, Array]] = defaultdict(dict)
         self.longest_steps_s: list[float] = []
 
-    def add(self, measured: Measurement) -> None:
-        for name, moments in measured.moments.items():
+    def add(self, tally: Tally) -> None:
+        for name, moments in tally.moments.items():
             if name in self._specs and len(moments.count) == self._specs[name].width:
                 self.moments[name] = moments.merged(self.moments.get(name))
-                for key, counts in measured.ranks.get(name, {}).items():
+                for key, counts in tally.ranks.get(name, {}).items():
                     self.ranks[name][key] = self.ranks[name].get(key, 0) + counts
-        if measured.timing.is_recorded and not measured.timing.backward_step:
-            self.longest_steps_s.append(longest_step_s(measured))
+        if tally.longest_step_s is not None:
+            self.longest_steps_s.append(tally.longest_step_s)
 
 
 def find_traits(dataset: Dataset, totals: Totals, peers: Peers, limits: Limits) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,11 +41,20 @@ def measurement_key(limits: Limits, *, video: bool) -> str:
     return hashlib.sha256(settings.encode()).hexdigest()[:16]
 
 
+class Measured(NamedTuple):
+    """A measurement as bytes, beside what it takes to file it."""
+
+    content: bytes
+    id: str
+    has_cameras: bool
+
+
 def measure_packed(
     ref: EpisodeRef, limits: Limits, video: bool, declared_stats: Mapping[str, Statistics] | None = None
-) -> bytes:
+) -> Measured:
     """What a worker does with one episode."""
-    return to_bytes(measure(ref.load(), limits, video=video, declared_stats=declared_stats))
+    measured = measure(ref.load(), limits, video=video, declared_stats=declared_stats)
+    return Measured(to_bytes(measured), measured.id, bool(measured.cameras))
 
 
 def measure(
