@@ -100,7 +100,7 @@ def convert(
     The copy is built in a hidden folder beside DEST, and renamed only once it matches the source. It uses up to 8 GB of
     the system's temporary folder, and at most a quarter of the free space. Finished episodes wait in `.DEST.packed-*`,
     so that the same command can resume, and tables and encoded video briefly need twice their space. If you give up
-    instead, delete that folder, and after a kill also `.DEST.partial-*`.
+    instead, delete that folder, and after a kill also `.DEST.partial-*`, which the next copy would remove.
 
     DEST may not be, contain or lie inside a source, a store or a folder that a store links to. Regrasp knows the links
     of the stores that you have opened on this machine, and of those in the working folder or beside DEST. --overwrite

@@ -35,6 +35,10 @@ _address: ContextVar[str | None] = ContextVar("ray", default=None)
 _last_job = ""
 
 
+class UnseenFileError(RegraspError):
+    """A node lacks a file that the driver has."""
+
+
 @contextmanager
 def on_ray(address: str | None) -> Iterator[None]:
     """Inside this, ingest, check, embedding, convert and export do each episode's work on a Ray cluster.
@@ -130,7 +134,7 @@ class RayBackend:
 
 def _serve(version: str, request: _Request) -> Parcel:
     if problem := _adopt_settings(version, request):
-        return wrap(Fatal(RegraspError(f"--ray: the node {socket.gethostname()} {problem}")), None)
+        return wrap(Fatal(problem), None)
     with tempfile.TemporaryDirectory(prefix="regrasp-", ignore_cleanup_errors=True) as folder:
         # This watchdog is a thread of C, so it ends even a decoder that holds the interpreter.
         faulthandler.dump_traceback_later(request.timeout_s, exit=True, file=2)
@@ -141,11 +145,12 @@ def _serve(version: str, request: _Request) -> Parcel:
         return wrap(result, Path(folder), with_files=True)
 
 
-def _adopt_settings(version: str, request: _Request) -> str | None:
+def _adopt_settings(version: str, request: _Request) -> RegraspError | None:
     """Take on the driver's settings. Says what this node lacks, if anything."""
     global _last_job
+    node = f"--ray: the node {socket.gethostname()}"
     if version != __version__:
-        return f"has Regrasp {__version__}. Install {version} on every node."
+        return RegraspError(f"{node} has Regrasp {__version__}. Install {version} on every node.")
     if request.job != _last_job:
         _last_job = request.job
         clear_caches()
@@ -154,7 +159,9 @@ def _adopt_settings(version: str, request: _Request) -> str | None:
             os.chdir(request.folder)
     # Left to the readers, a file that only the driver has would be reported as a damaged recording.
     for place in sorted(place for place in request.parcel.needs if not Path(place).exists()):
-        return f"cannot see {place}. Put the sources and the store on S3, or mount them at one path on every node."
+        return UnseenFileError(
+            f"{node} cannot see {place}. Put the sources and the store on S3, or mount them at one path on every node."
+        )
     return None
 
 

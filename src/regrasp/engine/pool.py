@@ -17,7 +17,7 @@ from typing import Generic, Self
 
 from regrasp.engine.attempts import Failure, Fatal, Item, Lost, Result, WorkerBackend, attempt, attempt_some
 from regrasp.engine.caches import clear_caches
-from regrasp.engine.cluster import RayBackend, is_on_ray
+from regrasp.engine.cluster import RayBackend, UnseenFileError, is_on_ray
 from regrasp.engine.processes import ProcessBackend, default_size
 from regrasp.engine.spool import SpoolFolder
 from regrasp.files.scratch import ScratchFolder
@@ -102,6 +102,18 @@ class Pool:
             return
         with closing(RayBackend(self._timeout_s, scratch)) as tasks:
             yield from self._run(tasks, function, items)
+
+    def spread_if_visible(
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result | Failure]:
+        """`spread`, for items whose files only this machine may have. If a node lacks one, the rest are run here."""
+        done = 0
+        with suppress(UnseenFileError):
+            for result in self.spread(function, items):
+                yield result
+                done += 1
+        if done < len(items):
+            yield from self.map(function, items[done:])
 
     def _run(
         self,

@@ -24,6 +24,7 @@ from regrasp.model.errors import StorageError
 from regrasp.store.pseudonyms import user_pseudonyms
 
 _INTERRUPTIONS = (KeyboardInterrupt, SystemExit, StorageError)
+_JOURNAL = f"receipts-{__version__}-2"  # Raise the number with any change to what a receipt holds.
 
 
 @dataclass(frozen=True)
@@ -41,24 +42,28 @@ class Receipt:
         return False
 
 
+@dataclass(frozen=True)
 class WorkFolder:
-    """`scratch` is this run's own. `earlier` has the receipts of those before it, by the job's number."""
+    """`scratch` is this run's own, beside those of the runs before it."""
 
-    def __init__(self, path: Path, location: str) -> None:
-        self._location = location
-        journals = sorted(path.glob(f"*/receipts-{__version__}"), key=lambda journal: journal.stat().st_mtime_ns)
-        self.earlier = {receipt.number: receipt for journal in journals for receipt in _receipts(journal)}
-        self.scratch = path / uuid.uuid4().hex
-        self.scratch.mkdir()
+    scratch: Path
+    location: str
+
+    @property
+    def spool(self) -> Path:
+        """This process's file for packed episodes."""
+        return self.scratch / f"packed-{os.getpid()}"
+
+    def earlier(self) -> dict[int, Receipt]:
+        """The receipts so far, by the job's number."""
+        journals = sorted(self.scratch.parent.glob(f"*/{_JOURNAL}"), key=lambda journal: journal.stat().st_mtime_ns)
+        return {receipt.number: receipt for journal in journals for receipt in _receipts(journal)}
 
     def note_for_purge(self, *, folder: Path | None = None, episodes: Iterable[str] = ()) -> None:
-        note_unfinished(self._location, folder=folder, episodes=episodes)
-
-    def keep(self, content: object) -> Spooled[Any]:
-        return append(self.scratch / "packed", content)
+        note_unfinished(self.location, folder=folder, episodes=episodes)
 
     def record(self, receipt: Receipt) -> None:
-        append(self.scratch / f"receipts-{__version__}", receipt)
+        append(self.scratch / _JOURNAL, receipt)
 
 
 @contextmanager
@@ -74,7 +79,8 @@ def work_folder(location: str) -> Iterator[WorkFolder]:
         with lock:
             hold(lock.fileno())
             note_unfinished(location, folder=path)
-            yield WorkFolder(path, location)
+            (scratch := path / uuid.uuid4().hex).mkdir()
+            yield WorkFolder(scratch, location)
     except _INTERRUPTIONS:
         is_kept = path == _place_for(location) and any(path.glob("*/receipts-*"))
         raise

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from regrasp.engine.cluster import is_on_ray
 from regrasp.engine.pool import Failure, Pool
 from regrasp.exports.credit import carry_credit, defined_credit
 from regrasp.exports.job import Job
@@ -53,7 +55,7 @@ def write_copy(
     datasets = [replace(dataset, extra=redactor.document(dataset.extra)) for dataset in plan.datasets]
     spec = CopySpec(datasets, target, work.scratch, pool, progress)
     found = plan.writer.assemble(_packed(plan, jobs, worker, copy, work, pool, progress), spec, folder)
-    for done, outcome in enumerate(pool.map(worker.verify, zip(copy.jobs, found, strict=False))):
+    for done, outcome in enumerate(pool.spread_if_visible(worker.verify, [*zip(copy.jobs, found, strict=False)])):
         if outcome is not None:
             how = outcome.message if isinstance(outcome, Failure) else outcome
             raise differs(f"in source episode {copy.jobs[done].entry.label}, {how}")
@@ -132,6 +134,16 @@ class _EpisodePacker:
         written = replace(written, redacted=redacted, tasks=job.task.sentences if job.task else {})
         return _Outcome(new, written, private.manifest.attributes, inputs, checksums(task.scratch))
 
+    def set_aside(self, outcome: _Outcome, job: Job, work: WorkFolder) -> _Outcome:
+        if not job.entry.id:
+            work.note_for_purge(episodes=[outcome.written.id])
+        if (packed := outcome.packed) is None:
+            return outcome
+        return replace(outcome, packed=replace(packed, content=self.writer.set_aside(packed.content, work.spool)))
+
+    def pack_and_set_aside(self, task: _Task, work: WorkFolder) -> _Outcome:
+        return self.set_aside(self.pack(task), task.job, work)
+
     def verify(self, task: tuple[Job, EpisodeRef]) -> str | None:
         job, copy = task
         return self.writer.verify(self.redactor.episode(job.load())[0], copy.load(), self.target)
@@ -150,22 +162,22 @@ def _packed(
     progress("Writing", 0, len(jobs))
     work.note_for_purge(folder=copy.folder, episodes=(job.entry.id for job in jobs if job.entry.id))
     decoded = decoded_video(plan.source, [job.entry for job in jobs], plan.checked) if plan.target else {}
+    earlier = work.earlier()
     tasks = (
-        _Task(job, work.scratch / str(number), decoded.get(job.entry.key), work.earlier.get(number))
+        _Task(job, work.scratch / str(number), decoded.get(job.entry.key), earlier.get(number))
         for number, job in enumerate(jobs)
     )
     has_training, resumed = any(is_trained_on(job.entry) for job in jobs), 0
-    for number, (job, outcome) in enumerate(zip(jobs, pool.spread(worker.pack, tasks, work.scratch), strict=True)):
+    # A cluster's nodes cannot reach the work folder, so there this process sets each episode aside.
+    pack = worker.pack if is_on_ray() else partial(worker.pack_and_set_aside, work=work)
+    for number, (job, outcome) in enumerate(zip(jobs, pool.spread(pack, tasks, work.scratch), strict=True)):
         if isinstance(outcome, Failure):
             copy.unwritable.append(Unwritable(job.entry, outcome.message))
         else:
-            if not job.entry.id:
-                work.note_for_purge(episodes=[outcome.written.id])
-            if outcome.packed:
-                packed = replace(outcome.packed, content=work.keep(outcome.packed.content))
+            if packed := (worker.set_aside(outcome, job, work) if is_on_ray() else outcome).packed:
                 work.record(Receipt(number, outcome.inputs, outcome.files, packed))
             else:
-                packed, resumed = work.earlier[number].packed, resumed + 1
+                packed, resumed = earlier[number].packed, resumed + 1
             copy.jobs.append(job)
             copy.written.append(outcome.written)
             copy.fields.append(outcome.fields)

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Sequence
-from itertools import pairwise, repeat
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from regrasp.engine.pool import Pool
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.sarm import write_progress_of
 from regrasp.formats.lerobot.target import Target
@@ -92,7 +93,7 @@ def write_meta_folder(meta: Meta, target: Target, repo_id: str) -> Path:
     ]
     stats = {name: {key: values.tolist() for key, values in own.items()} for name, own in meta.stats.items()}
     written = WrittenDataset(target, rows, {TRAIN: range(len(rows))}, meta.tasks, stats, {})
-    write_metadata(folder, written, repeat({}), None, None)
+    write_metadata(folder, written, (), None, None, Pool(1))
     info = json.loads((folder / layout.INFO).read_bytes())
     write_json(folder / layout.INFO, {**info, "storage_format": STORAGE_FORMAT})
     if PROGRESS_COLUMN in meta.specs:

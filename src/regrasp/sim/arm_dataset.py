@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from regrasp.engine.pool import Pool
-from regrasp.engine.spool import append
 from regrasp.formats.columns import from_numbers
 from regrasp.formats.lerobot.packing import IMAGE_TYPE, PackedEpisode, save_table
 from regrasp.formats.lerobot.target import FileLimits, Target
+from regrasp.formats.lerobot.waiting import set_aside
 from regrasp.formats.lerobot.writer import DatasetWriter
 from regrasp.formats.statistics import PixelCounts
 from regrasp.model.channels import role_of
@@ -100,7 +100,7 @@ def write_dataset(
         writer = DatasetWriter(folder, target, Path(work))
         for number, own in enumerate(chain([recording], remaining)):
             (scratch := Path(work, str(number))).mkdir()
-            writer.add(append(Path(work, "packed"), _pack(own, scratch, as_images, codec, encoder_options)))
+            writer.add(set_aside(_pack(own, scratch, as_images, codec, encoder_options), Path(work, "packed")))
         writer.finish(None, pool)
     return folder
 

@@ -63,11 +63,6 @@ class Cut:
     def of_encoded(cls, path: Path, count: int, *, is_sound: bool = True) -> Self:
         return cls.of(VideoClip(LocalFile.at(path), 0, count, is_sound=is_sound), reencoded=True)
 
-    def can_follow(self, first: "Cut") -> bool:
-        """Whether the decoder that is set up for a file's first cut serves this one too."""
-        one, other = ((h.decoder, h.width, h.height, h.pixel_format) for h in (self.header, first.header))
-        return one == other and self.delay <= first.delay
-
 
 def cut_frames(
     clip: VideoClip,
@@ -115,7 +110,7 @@ def stands_alone(clip: VideoClip) -> bool:
 
 
 def join_cuts(path: Path, rate_hz: float, cuts: Iterable[Cut]) -> None:
-    """Write one MP4 of cuts that `can_follow` the first."""
+    """Write one MP4 of cuts that the decoder of the first can decode, with no longer a delay."""
     rest = iter(cuts)
     first = next(rest)
     _mux(path, rate_hz, first.clip.file, first.delay, _packets_of(chain([first], rest)))

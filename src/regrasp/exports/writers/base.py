@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from regrasp.engine.pool import Pool
-from regrasp.engine.spool import Spooled
+from regrasp.engine.spool import Spooled, append
 from regrasp.formats.lerobot.target import Target
 from regrasp.model.dataset import Dataset, EpisodeRef
 from regrasp.model.episode import Episode
@@ -85,6 +85,10 @@ class Writer(ABC, Generic[Content]):
 
         Files go in `scratch`, a folder to make if it is needed. They last until the copy is published.
         """
+
+    def set_aside(self, content: Content, spool: Path) -> Spooled[Content]:
+        """Append it to `spool`, where it waits for `assemble`. What this returns is all that reaches the driver."""
+        return append(spool, content)
 
     @abstractmethod
     def assemble(self, episodes: Iterable[Placed[Content]], spec: CopySpec, folder: Path) -> Sequence[EpisodeRef]:

@@ -23,6 +23,7 @@ from regrasp.formats.lerobot.packing import (
 )
 from regrasp.formats.lerobot.reader import LeRobotReader
 from regrasp.formats.lerobot.target import SOURCE_TIME, Target
+from regrasp.formats.lerobot.waiting import WaitingEpisode, set_aside
 from regrasp.formats.lerobot.writer import DatasetWriter
 from regrasp.model.dataset import EpisodeRef
 from regrasp.model.encoding import Encoding
@@ -51,11 +52,15 @@ class LeRobotWriter(Writer[PackedEpisode]):
         pairs = ((camera, encoded[names[camera.spec.name]]) for camera in episode.cameras if camera.spec.name in names)
         return Packed(packed, copied, tuple(encoded), codec_changes(pairs))
 
+    def set_aside(self, content: PackedEpisode, spool: Path) -> WaitingEpisode:
+        return set_aside(content, spool)
+
     def assemble(self, episodes: Iterable[Placed[PackedEpisode]], spec: CopySpec, folder: Path) -> Sequence[EpisodeRef]:
         assert spec.target
         target, first, count = spec.target, spec.datasets[0], 0
         writer = DatasetWriter(folder, target, spec.scratch, seeded_tasks(first))
         for episode in episodes:
+            assert isinstance(episode.content, WaitingEpisode)
             writer.add(episode.content, episode.part, in_statistics=episode.in_statistics)
             count += 1
         writer.finish(first.extra, spec.pool, spec.progress)

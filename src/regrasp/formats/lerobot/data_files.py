@@ -18,7 +18,7 @@ from regrasp.formats.lerobot.target import Target
 from regrasp.formats.statistics import PixelCounts, describe
 from regrasp.model.episode import TASK_STREAM
 from regrasp.model.moments import Stats
-from regrasp.video.remux import join_cuts
+from regrasp.video.remux import Cut, join_cuts
 
 COUNTERS = ("frame_index", "episode_index", "index", "task_index")
 Numbers = Mapping[str, NDArray[Any]]
@@ -32,14 +32,16 @@ class NumberedEpisode:
     number: int
     first_row: int
     task_numbers: Sequence[int]
+    in_statistics: bool
 
 
-@dataclass(frozen=True, slots=True)
-class EpisodeFigures:
-    """An episode's own statistics, and the numbers from which the dataset's are pooled."""
+@dataclass
+class FileFigures:
+    """Each episode's own statistics; and the numbers and pixels of those from which the dataset's are pooled."""
 
-    stats: Spooled[Mapping[str, Stats]]
-    numbers: Spooled[Numbers]
+    stats: list[Spooled[Mapping[str, Stats]]] = field(default_factory=list)
+    numbers: list[Spooled[Numbers]] = field(default_factory=list)
+    pixels: dict[str, PixelCounts] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -51,19 +53,21 @@ class DataFile:
     target: Target
     episodes: list[NumberedEpisode] = field(default_factory=list)
 
-    def write(self) -> list[EpisodeFigures]:
+    def write(self) -> FileFigures:
         """Each episode is a row group, or several if it has many images."""
-        figures = []
+        figures = FileFigures()
         with pq.ParquetWriter(self.path, self._schema(), compression="snappy", data_page_version="1.0") as writer:
             for episode in self.episodes:
                 packed, parts = episode.packed.load(), []
                 for batch in _with_counters(episode, packed):
                     writer.write_table(batch, row_group_size=len(batch))
                     parts.append(numbers_in(batch))
-                numbers = joined(parts)
-                pixels = {name: counts.describe() for name, counts in pixels_of(packed, self.target).items()}
-                stats = append(self.spool, describe(numbers) | pixels)
-                figures.append(EpisodeFigures(stats, append(self.spool, numbers)))
+                numbers, pixels = joined(parts), pixels_of(packed, self.target)
+                stats = describe(numbers) | {name: counts.describe() for name, counts in pixels.items()}
+                figures.stats.append(append(self.spool, stats))
+                if episode.in_statistics:
+                    figures.numbers.append(append(self.spool, numbers))
+                    figures.pixels = with_pixels(figures.pixels, pixels)
         return figures
 
     def _schema(self) -> pa.Schema:
@@ -77,13 +81,12 @@ class DataFile:
 @dataclass(frozen=True)
 class VideoFile:
     path: Path
-    camera: str
     rate_hz: float
-    episodes: list[Spooled[PackedEpisode]] = field(default_factory=list)
+    cuts: list[Spooled[Cut]] = field(default_factory=list)
 
-    def write(self) -> list[EpisodeFigures]:
-        join_cuts(self.path, self.rate_hz, (episode.load().videos[self.camera] for episode in self.episodes))
-        return []
+    def write(self) -> FileFigures:
+        join_cuts(self.path, self.rate_hz, map(Spooled.load, self.cuts))
+        return FileFigures()
 
 
 def numbers_in(batch: pa.Table) -> Numbers:
@@ -105,6 +108,10 @@ def pixels_of(packed: PackedEpisode, target: Target) -> dict[str, PixelCounts]:
         name: own if target.is_v3 or len(own.counts) > 1 else PixelCounts(own.counts.repeat(3, axis=0), own.frames)
         for name, own in packed.pixels.items()
     }
+
+
+def with_pixels(pooled: Mapping[str, PixelCounts], more: Mapping[str, PixelCounts]) -> dict[str, PixelCounts]:
+    return {**pooled, **{camera: counts.merged(pooled.get(camera)) for camera, counts in more.items()}}
 
 
 def _with_counters(episode: NumberedEpisode, packed: PackedEpisode) -> Iterator[pa.Table]:

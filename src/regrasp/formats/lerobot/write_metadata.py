@@ -3,18 +3,23 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import islice, repeat
+from operator import call
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from regrasp.engine.pool import Failure, Pool
+from regrasp.engine.spool import Spooled
 from regrasp.formats.documents import as_object
 from regrasp.formats.lerobot import layout
 from regrasp.formats.lerobot.declarations import MODALITY_STREAMS
 from regrasp.formats.lerobot.target import Target
 from regrasp.model.channels import parts_from_names
+from regrasp.model.errors import RegraspError
 from regrasp.model.finding import plain_json
 from regrasp.model.moments import QUANTILES, Stats
 from regrasp.model.stream import Role, StreamSpec
@@ -24,6 +29,9 @@ _EPISODES_PER_ROW_GROUP = 50
 _EPISODES_PER_FILE = 10_000
 _ENCODER_SETTINGS = {f"video.{key}" for key in ("g", "crf", "preset", "fast_decode", "extra_options")}
 _TASK_ANNOTATIONS = ("human.action.task_description", "human.task_description")  # GR00T's configs use either.
+
+EpisodeStats = Sequence[Spooled[Mapping[str, Stats]]]
+"""Each episode's own statistics; or none at all, where nothing reads them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,20 +64,21 @@ class WrittenDataset:
 def write_metadata(
     folder: Path,
     dataset: WrittenDataset,
-    episode_stats: Iterator[Mapping[str, Stats]],
+    episode_stats: EpisodeStats,
     source_info: object,
     source_modality: object,
+    pool: Pool,
 ) -> None:
     """`source_info` and `source_modality` are the JSON of a LeRobot source whose declarations carry over."""
     target, tasks = dataset.target, dataset.tasks
     (folder / "meta").mkdir(parents=True, exist_ok=True)
     if target.is_v3:
         _write_task_table(folder / layout.TASKS_V3, tasks)
-        _write_episode_tables(folder, dataset, episode_stats)
+        _write_episode_tables(folder, dataset, episode_stats, pool)
     else:
         _write_lines(folder / layout.TASKS_V2, ({"task_index": n, "task": task} for n, task in enumerate(tasks)))
         _write_lines(folder / layout.EPISODES_V2, dataset.rows())
-        lines = ({"episode_index": n, "stats": _without(QUANTILES, entry)} for n, entry in enumerate(episode_stats))
+        lines = ({"episode_index": n, "stats": _without(QUANTILES, own.load())} for n, own in enumerate(episode_stats))
         _write_lines(folder / layout.EPISODE_STATS_V2, lines)
     if as_object(source_modality) or not target.is_v3:
         _write_modality(folder / layout.MODALITY, target, source_modality)
@@ -199,20 +208,27 @@ def _write_task_table(path: Path, tasks: Sequence[str]) -> None:
     pq.write_table(table.replace_schema_metadata({"pandas": json.dumps(pandas)}), path)
 
 
-def _write_episode_tables(folder: Path, dataset: WrittenDataset, stats: Iterator[Mapping[str, Stats]]) -> None:
-    rows = list(dataset.rows())
+def _write_episode_tables(folder: Path, dataset: WrittenDataset, stats: EpisodeStats, pool: Pool) -> None:
+    rows, tables = list(dataset.rows()), []
     listed = pa.table({key: _column([row.get(key) for row in rows]) for key in {k: 0 for row in rows for k in row}})
     for number, first in enumerate(range(0, len(rows), _EPISODES_PER_FILE)):
         chunk, file = divmod(number, dataset.target.limits.chunk_size)
         path = folder / layout.EPISODES_V3.format(chunk_index=chunk, file_index=file)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        own = {"meta/episodes/chunk_index": chunk, "meta/episodes/file_index": file}
-        groups = _with_stats(listed.slice(first, _EPISODES_PER_FILE), stats, own)
-        group = next(groups)
-        with pq.ParquetWriter(path, group.schema) as writer:
+        own, last = {"meta/episodes/chunk_index": chunk, "meta/episodes/file_index": file}, first + _EPISODES_PER_FILE
+        tables.append(partial(_write_episode_table, path, listed[first:last], stats[first:last], own))
+    for outcome in pool.map(call, tables):
+        if isinstance(outcome, Failure):
+            raise RegraspError(f"{folder}: its list of episodes cannot be written: {outcome.message}")
+
+
+def _write_episode_table(path: Path, listed: pa.Table, stats: EpisodeStats, own: Mapping[str, int]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    groups = _with_stats(listed, map(Spooled.load, stats) if stats else repeat({}), own)
+    group = next(groups)
+    with pq.ParquetWriter(path, group.schema) as writer:
+        writer.write_table(group)
+        for group in groups:
             writer.write_table(group)
-            for group in groups:
-                writer.write_table(group)
 
 
 def _with_stats(listed: pa.Table, stats: Iterator[Mapping[str, Stats]], own: Mapping[str, int]) -> Iterator[pa.Table]:

@@ -19,9 +19,11 @@ from regrasp.formats.lerobot.data_files import (
     joined,
     numbers_in,
     pixels_of,
+    with_pixels,
 )
-from regrasp.formats.lerobot.packing import PackedEpisode, SavedTable
+from regrasp.formats.lerobot.packing import PackedEpisode
 from regrasp.formats.lerobot.target import Target
+from regrasp.formats.lerobot.waiting import WaitingCut, WaitingEpisode
 from regrasp.formats.lerobot.write_metadata import ListedRow, WrittenDataset, write_metadata, write_stats
 from regrasp.formats.statistics import PixelCounts, ValuePool
 from regrasp.model.errors import DamagedFileError
@@ -29,7 +31,6 @@ from regrasp.model.moments import Stats
 from regrasp.model.parts import TRAIN
 from regrasp.model.progress import Progress, no_progress
 from regrasp.video.container import VideoHeader
-from regrasp.video.remux import Cut
 
 _MB = 1 << 20
 _MOST_ROW_GROUPS = 2000  # Each episode is one, and every reader holds the whole list of them in memory.
@@ -43,49 +44,46 @@ class DatasetWriter:
         self.tasks = list(tasks)
         self._task_numbers = {task: number for number, task in reversed(list(enumerate(tasks)))}
         self._listed: list[ListedRow] = []
-        self._is_pooled: list[bool] = []
         self._frames = 0
         self._parts: dict[str, range] = {}
         self._data = _DataFiles(folder, target, scratch)
         self._videos: dict[str, _VideoFiles] = {}
         self._pooled = _PooledStats(scratch)
 
-    def add(self, packed: Spooled[PackedEpisode], part: str = TRAIN, *, in_statistics: bool = True) -> None:
+    def add(self, episode: WaitingEpisode, part: str = TRAIN, *, in_statistics: bool = True) -> None:
         """The episodes of one part must follow one another."""
-        number, episode = len(self._listed), packed.load()
-        table, rows = episode.table, len(episode.table)
-        numbered = NumberedEpisode(packed, number, self._frames, [self._number_of(task) for task in table.tasks])
-        places = self._data.add(numbered, table)
+        number, rows = len(self._listed), sum(rows for rows, _ in episode.batch_sizes)
+        task_numbers = [self._number_of(task) for task in episode.tasks]
+        packed: Spooled[PackedEpisode] = Spooled(episode.path, episode.offset)  # The rest would fill memory.
+        numbered = NumberedEpisode(packed, number, self._frames, task_numbers, in_statistics)
+        places = self._data.add(numbered, episode)
         places |= {"dataset_from_index": self._frames, "dataset_to_index": self._frames + rows}
         for camera, cut in episode.videos.items():
             if camera not in self._videos:
                 self._videos[camera] = _VideoFiles(self._folder, self._target, camera, cut)
-            places |= self._videos[camera].add(packed, cut)
+            places |= self._videos[camera].add(cut)
         self._listed.append(
-            ListedRow(list(table.tasks), rows, places if self._target.is_v3 else {}, episode.attributes)
+            ListedRow(list(episode.tasks), rows, places if self._target.is_v3 else {}, episode.attributes)
         )
         self._frames += rows
         self._parts[part] = range(self._parts[part].start if part in self._parts else number, number + 1)
-        self._is_pooled.append(in_statistics)
-        if in_statistics:
-            self._pooled.add_pixels(pixels_of(episode, self._target))
 
     def finish(self, source_extra: Mapping[str, Any] | None, pool: Pool, progress: Progress = no_progress) -> None:
         """`source_extra` is `Dataset.extra` of a LeRobot source whose declarations carry over."""
         files = [*self._data.files, *(file for own in self._videos.values() for file in own.files)]
         stats: list[Spooled[Mapping[str, Stats]]] = []
-        for done, outcome in enumerate(pool.map(methodcaller("write"), files), 1):
-            if isinstance(outcome, Failure):
-                raise DamagedFileError(outcome.message)
-            for figures in outcome:
-                if self._is_pooled[len(stats)]:
-                    self._pooled.add_numbers(figures.numbers.load())
-                stats.append(figures.stats)
+        for done, figures in enumerate(pool.map(methodcaller("write"), files), 1):
+            if isinstance(figures, Failure):
+                raise DamagedFileError(figures.message)
+            stats += figures.stats
+            for numbers in figures.numbers:
+                self._pooled.add_numbers(numbers.load())
+            self._pooled.add_pixels(figures.pixels)
             progress("Joining", done, len(files))
         headers = {camera: own.header for camera, own in self._videos.items()}
         contents = WrittenDataset(self._target, self._listed, self._parts, self.tasks, self._pooled.describe(), headers)
         source = source_extra or {}
-        write_metadata(self._folder, contents, map(Spooled.load, stats), source.get("info"), source.get("modality"))
+        write_metadata(self._folder, contents, stats, source.get("info"), source.get("modality"), pool)
 
     def _number_of(self, task: str) -> int:
         if task not in self._task_numbers:
@@ -116,7 +114,7 @@ class _PooledStats:
             self._values[name].add(values)
 
     def add_pixels(self, pixels: Mapping[str, PixelCounts]) -> None:
-        self._pixels |= {camera: counts.merged(self._pixels.get(camera)) for camera, counts in pixels.items()}
+        self._pixels = with_pixels(self._pixels, pixels)
 
     def describe(self) -> dict[str, Stats]:
         return {name: pool.describe() for name, pool in (self._values | self._pixels).items()}
@@ -149,7 +147,7 @@ class _DataFiles(_NumberedFiles):
         self.files: list[DataFile] = []
         self._scratch, self._schema = scratch, pa.schema([])
 
-    def add(self, episode: NumberedEpisode, table: SavedTable) -> dict[str, float]:
+    def add(self, episode: NumberedEpisode, table: WaitingEpisode) -> dict[str, float]:
         sizes = [size + 8 * len(COUNTERS) * rows for rows, size in table.batch_sizes]
         if (
             not table.schema.equals(self._schema)
@@ -165,25 +163,25 @@ class _DataFiles(_NumberedFiles):
 
 
 class _VideoFiles(_NumberedFiles):
-    def __init__(self, folder: Path, target: Target, camera: str, first: Cut) -> None:
+    def __init__(self, folder: Path, target: Target, camera: str, first: WaitingCut) -> None:
         super().__init__(folder, target)
         self.files: list[VideoFile] = []
         self.header: VideoHeader = first.header
         self._camera, self._first, self._frames = camera, first, 0
 
-    def add(self, episode: Spooled[PackedEpisode], cut: Cut) -> dict[str, float]:
+    def add(self, cut: WaitingCut) -> dict[str, float]:
         rate_hz, prefix = self._target.rate_hz, f"videos/{self._camera}"
         if (
             not self.files
-            or len(self.files[-1].episodes) == self._most_episodes
-            or (self._frames + cut.clip.count) / rate_hz >= layout.MAX_VIDEO_S
+            or len(self.files[-1].cuts) == self._most_episodes
+            or (self._frames + cut.frames) / rate_hz >= layout.MAX_VIDEO_S
             or self._bytes + cut.size > self._target.limits.video_mb * _MB
             or not cut.can_follow(self._first)
         ):
             path = self._next_path(layout.VIDEO_V3 if self._target.is_v3 else layout.VIDEO_V2, self._camera)
-            self.files.append(VideoFile(path, self._camera, rate_hz))
+            self.files.append(VideoFile(path, rate_hz))
             self._first, self._frames = cut, 0
-        self.files[-1].episodes.append(episode)
-        start, self._frames, self._bytes = self._frames, self._frames + cut.clip.count, self._bytes + cut.size
+        self.files[-1].cuts.append(cut.cut)
+        start, self._frames, self._bytes = self._frames, self._frames + cut.frames, self._bytes + cut.size
         span = {f"{prefix}/from_timestamp": start / rate_hz, f"{prefix}/to_timestamp": self._frames / rate_hz}
         return self._place(prefix) | span
