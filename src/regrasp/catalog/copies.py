@@ -16,7 +16,7 @@ Two episodes are copies if:
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -26,12 +26,15 @@ from regrasp.align.series import Array, fill_invalid
 from regrasp.align.units import in_si, to_si
 from regrasp.catalog.episode_table import EpisodeTable, Groups, Ints
 from regrasp.catalog.fingerprints import LANDMARK_WIDTH, CopyFinder, Trajectory, find_landmarks
+from regrasp.engine.pool import Failure, Pool
+from regrasp.engine.spool import Spooled, SpoolFolder
 from regrasp.model.channels import channel_words, is_force, is_velocity
 from regrasp.model.episode import Episode
-from regrasp.model.errors import DamagedFileError
+from regrasp.model.errors import DamagedFileError, RegraspError
 from regrasp.model.progress import Progress, no_progress
 from regrasp.model.stream import Role, Signal
 from regrasp.store import landmarks, views
+from regrasp.store.backends.base import Backend
 from regrasp.store.landmarks import Sketch
 from regrasp.store.lineage import Lineage
 from regrasp.store.packs import read_signals
@@ -41,13 +44,14 @@ from regrasp.store.store import Snapshot
 _BY_PICTURES = """SELECT episode, evidence ->> 'original_id' AS original, check_name FROM findings
     WHERE check_name IN ('duplicate_video', 'near_duplicate') AND original IS NOT NULL"""
 _MOST_CHANNELS = 256
+_MANY_EPISODES = 1000  # Fewer are read before workers would have started.
 _Name = TypeVar("_Name", int, str)
 
 
-def find_twins(snapshot: Snapshot, progress: Progress = no_progress) -> list[list[str]]:
-    """Sets of episodes that are copies of one another, or of one same episode."""
+def find_twins(snapshot: Snapshot, progress: Progress = no_progress, workers: int | None = 1) -> list[list[str]]:
+    """Sets of episodes that are copies of one another, or of one same episode. `workers` read many that are new."""
     lineage, rows = Lineage(snapshot), snapshot.unordered("episodes", ["id", "recording"])
-    links = _links(snapshot.head, progress)
+    links = _links(snapshot.head, progress, workers)
     held = set(rows["id"].to_pylist())
     pairs = [(one, other) for one in held for other in links.get(one) or () if other in held]
     pairs += [
@@ -84,7 +88,7 @@ def _connected(pairs: Sequence[tuple[_Name, _Name]]) -> list[list[_Name]]:
     return [members for members in sets.values() if len(members) > 1]
 
 
-def _links(head: Snapshot, progress: Progress) -> dict[str, list[str] | None]:
+def _links(head: Snapshot, progress: Progress, workers: int | None) -> dict[str, list[str] | None]:
     """The episodes that each one repeats; `None` where it has no path to tell by."""
     rows = head.table("episodes", ["id", "pack"])
     ids, packs, commits = (rows[name].to_pylist() for name in ("id", "pack", "commit"))
@@ -92,18 +96,35 @@ def _links(head: Snapshot, progress: Progress) -> dict[str, list[str] | None]:
     if (links := landmarks.read_links(head, commit_of)) is not None:
         return links
 
+    kept: dict[str, Spooled[list[Trajectory]] | None] = {}
+
     @lru_cache(maxsize=256)
     def paths_of(episode: str) -> list[Trajectory] | None:
-        with suppress(DamagedFileError):  # `verify` reports it, and it is tried again once it is healed.
-            return list(_paths(read_signals(head.backend, head.state.resolve(pack_of[episode]), episode)))
-        return None
+        own = kept.get(episode)
+        return own.load() if own else _stored_paths(head.backend, head.state.resolve(pack_of[episode]), episode)
 
     sketches = landmarks.read_sketches(head, commit_of)
     known, waiting = list(sketches), [episode for episode in commit_of if episode not in sketches]
-    for done, episode in enumerate(waiting, 1):
-        if (paths := paths_of(episode)) is not None:
-            sketches[episode] = Sketch(commit_of[episode], [find_landmarks(path).ravel() for path in paths], [])
-        progress("Looking for copies", done, len(waiting))
+    is_many = len(waiting) >= _MANY_EPISODES
+    with Pool(workers if is_many else 1) as pool:
+        places = ((head.state.resolve(pack_of[episode]), episode) for episode in waiting)
+        outcomes = pool.map(partial(_sketch, head.backend, pool.spool if is_many else None), places)
+        for done, (episode, found) in enumerate(zip(waiting, outcomes, strict=True), 1):
+            if isinstance(found, Failure):
+                raise RegraspError(f"{episode}: cannot be compared with the others: {found.message}")
+            if found is not None:
+                sketches[episode], kept[episode] = Sketch(commit_of[episode], found[0], []), found[1]
+            progress("Looking for copies", done, len(waiting))
+        pool.close()
+        _find_repeats(sketches, known, paths_of)
+    landmarks.save_sketches(head, sketches)
+    return {episode: sketch.repeats if sketch.landmarks else None for episode, sketch in sketches.items()}
+
+
+def _find_repeats(
+    sketches: Mapping[str, Sketch], known: Sequence[str], paths_of: Callable[[str], list[Trajectory] | None]
+) -> None:
+    """Fill in `repeats`. The sketches that are `known` come first, and have been compared with one another."""
     owners = [(episode, n) for episode, sketch in sketches.items() for n in range(len(sketch.landmarks))]
     marks = [sketches[episode].landmarks[n].reshape(-1, LANDMARK_WIDTH) for episode, n in owners]
 
@@ -118,8 +139,21 @@ def _links(head: Snapshot, progress: Progress) -> dict[str, list[str] | None]:
         finder.add(marks[:first_new])
         for match in finder.match(marks[first_new:]):
             sketches[owners[match.later][0]].repeats.append(owners[match.earlier][0])
-    landmarks.save_sketches(head, sketches)
-    return {episode: sketch.repeats if sketch.landmarks else None for episode, sketch in sketches.items()}
+
+
+def _stored_paths(backend: Backend, pack: str, episode: str) -> list[Trajectory] | None:
+    with suppress(DamagedFileError):  # `verify` reports it, and it is tried again once it is healed.
+        return list(_paths(read_signals(backend, pack, episode)))
+    return None
+
+
+def _sketch(
+    backend: Backend, spool: SpoolFolder | None, place: tuple[str, str]
+) -> tuple[list[Array], Spooled[list[Trajectory]] | None] | None:
+    """The landmarks, and the paths set aside: the pairs to compare lie far apart, and a pack is slow to read so."""
+    if (paths := _stored_paths(backend, *place)) is None:
+        return None
+    return [find_landmarks(path).ravel() for path in paths], spool.keep(paths) if spool else None
 
 
 def _paths(episode: Episode) -> Iterator[Trajectory]:

@@ -1,14 +1,14 @@
 """Which episodes of a store must not be trained on, by its split and by their sources' own."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import compress
 
 import numpy as np
 
 from regrasp.catalog.copies import find_twins
-from regrasp.catalog.episode_table import EpisodeTable
+from regrasp.catalog.episode_table import EpisodeTable, Groups, Mask
 from regrasp.model.episode import Manifest
 from regrasp.model.errors import RegraspError
 from regrasp.model.parts import TEST, TRAIN
@@ -62,37 +62,51 @@ class HeldOutEpisodes:
 
 @dataclass(frozen=True)
 class HeldOutGroups:
-    """What a split's groups say of a recording that the store has yet to see.
+    """What a split's groups say of episodes that came, or were corrected, after it.
 
     Attributes:
-        parts: By key and value, the parts that have episodes of that group.
-        needs_inferring: The groups are inferred, so it may be in any.
+        names: By key and part, the plain names of the groups that the part has episodes of.
+        inferred: The keys by which an episode may be in any group, until `regrasp infer` has seen it.
     """
 
-    parts: Mapping[str, Mapping[str, set[str]]]
-    needs_inferring: bool
+    names: Mapping[str, Mapping[str, set[str]]]
+    inferred: Sequence[str]
 
     @classmethod
     def read(cls, snapshot: Snapshot, split: str | None) -> "HeldOutGroups | None":
         record = find_held_out(snapshot, split).split
-        if record is None or not (keys := record.details.get("by")):
-            return None
-        table, parts = EpisodeTable.read(snapshot), {key: defaultdict[str, set[str]](set) for key in keys}
-        for (part, ids), key in product(record.parts.items(), keys):
-            for code in np.flatnonzero(table.groups(key).counts(table.mask_of(ids))):
-                parts[key][plain_name(table.groups(key).names[code])].add(part)
-        is_inferred = any(key.startswith("inferred_") for key in keys)
-        return cls(parts, is_inferred and record.details.get("missing") != "train")
+        return cls.of(record, EpisodeTable.read(snapshot)) if record and record.details.get("by") else None
+
+    @classmethod
+    def of(cls, split: Record, table: EpisodeTable) -> "HeldOutGroups":
+        members = {part: table.mask_of(ids) for part, ids in split.parts.items()}
+        names = {
+            key: {part: set(map(plain_name, compress(own.names, own.counts(mask)))) for part, mask in members.items()}
+            for key, own in ((key, table.groups(key)) for key in split.details["by"])
+        }
+        may_lack = split.details.get("missing") == "train"
+        return cls(names, [key for key in names if key.startswith("inferred_") and not may_lack])
+
+    def parts_of(self, groups: Mapping[str, Groups], is_uninferred: Mask) -> list[str]:
+        """Each episode's part, from its groups by key. One that shares groups with two parts is in neither."""
+        touches: dict[str, Mask] = defaultdict(lambda: np.zeros(len(is_uninferred), bool))
+        for key, own in groups.items():
+            plain = list(map(plain_name, own.names))
+            for part, names in self.names[key].items():
+                touches[part][own.rows[np.array([name in names for name in plain], bool)[own.codes]]] = True
+        parts = np.full(len(is_uninferred), TRAIN, object)
+        for part, mask in touches.items():
+            parts[mask] = part
+        parts[is_uninferred | (np.sum(list(touches.values()), axis=0) > 1)] = NO_PART
+        return list(parts)
 
     def part_of(self, manifest: Manifest) -> str:
-        fields = {"task": manifest.task, **manifest.attributes, **manifest.context}
-        found = {
-            part
-            for key, value in fields.items()
-            for one in (value if isinstance(value, list) else [value])
-            for part in self.parts.get(key.lower(), {}).get(plain_name(as_text(one)), ())
-        }
-        return NO_PART if self.needs_inferring or len(found) > 1 else next(iter(found), TRAIN)
+        """For a recording that the store has yet to see."""
+        values: dict[str, list[str]] = {key: [] for key in self.names}
+        for key, value in {"task": manifest.task, **manifest.attributes, **manifest.context}.items():
+            values.get(key.lower(), []).extend(map(as_text, value if isinstance(value, list) else [value]))
+        groups = {key: Groups(own, np.zeros(len(own), np.int64), np.arange(len(own))) for key, own in values.items()}
+        return self.parts_of(groups, np.array([bool(self.inferred)]))[0]
 
 
 def held_out(snapshot: Snapshot, split: str | None = None) -> dict[str, str]:
@@ -162,18 +176,11 @@ def _by(
 
 
 def _in_held_out_groups(snapshot: Snapshot, split: Record) -> dict[str, str]:
-    """Episodes that came, or were corrected, after the split. One that shares groups with two parts is in neither."""
-    if not (keys := split.details.get("by")) or snapshot.commit == split.commit:
+    if not split.details.get("by") or snapshot.commit == split.commit:
         return {}
     table = EpisodeTable(views.query(snapshot, "FROM episodes"))
-    touches = {}
-    for part, ids in split.parts.items():
-        touches[part], is_member = np.zeros(len(table), bool), table.mask_of(ids)
-        for groups in map(table.groups, keys):
-            touches[part][groups.rows[groups.counts(is_member)[groups.codes] > 0]] = True
-    bridges = np.sum(list(touches.values()), axis=0) > 1
-    if split.details.get("missing") != "train":  # Until `regrasp infer` has seen it, it may be in any group.
-        for key in (key for key in keys if key.startswith("inferred_")):
-            bridges |= ~table.knows(key) & ~table.mask_of(split.episodes)
-    found = {episode: part for part, mask in touches.items() if part != TRAIN for episode in table.ids_at(mask)}
-    return found | dict.fromkeys(table.ids_at(bridges), NO_PART)
+    held, is_uninferred = HeldOutGroups.of(split, table), np.zeros(len(table), bool)
+    for key in held.inferred:
+        is_uninferred |= ~table.knows(key) & ~table.mask_of(split.episodes)
+    parts = held.parts_of({key: table.groups(key) for key in held.names}, is_uninferred)
+    return {episode: part for episode, part in zip(table.ids, parts, strict=True) if part != TRAIN}

@@ -36,8 +36,11 @@ def lost_reviews(folder: str, named: StorePath = None) -> list[Review]:
 def refuse_if_review_is_lost(folder: str, named: StorePath = None) -> None:
     """Going on would let in the episodes that a person rejected."""
     for review in lost_reviews(folder, named):
+        moved = "If it has moved, name it with --store."
+        if named is not None:
+            moved = f"{os.fspath(named)} does not hold them either."
         raise RegraspError(
-            f"{_loss(folder, review)} If it has moved, name it with --store. To go on without them, run "
+            f"{_loss(folder, review)} {moved} To go on without them, run "
             f"`{shell_command(['regrasp', 'review', _widest(folder, review)])}`."
         )
 

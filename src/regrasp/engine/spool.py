@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
+from regrasp.model.pickling import QuicklyPickled
+
 Value = TypeVar("Value")
 Value_co = TypeVar("Value_co", covariant=True)
 
@@ -16,7 +18,7 @@ _MOST_FREE_SHARE = 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Spooled(Generic[Value_co]):
+class Spooled(QuicklyPickled, Generic[Value_co]):
     path: str
     offset: int
 

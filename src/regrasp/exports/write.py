@@ -107,24 +107,25 @@ class _Outcome:
 
 @dataclass(frozen=True)
 class _EpisodePacker:
-    """What is done to each episode, in a worker."""
+    """What is done to each episode, in a worker. `setting` is a digest of the writer and the target."""
 
     writer: Writer[Any]
     target: Target | None
     redactor: Redactor
+    setting: str | None
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
         redactor, target = redactor_for(plan.source), plan.target
         if target:
             target = replace(target, specs={name: redactor.spec(spec) for name, spec in target.specs.items()})
-        return cls(plan.writer, target, redactor)
+        return cls(plan.writer, target, redactor, digest_of(plan.writer, target))
 
     def pack(self, task: _Task) -> _Outcome:
         job = task.job
         episode, redacted = self.redactor.episode(private := job.load())
         episode_id = job.id_of(episode)
-        inputs = digest_of(self.writer, self.target, episode_id, replace(episode, as_read=None))
+        inputs = self.setting and digest_of(self.setting, episode_id, replace(episode, as_read=None))
         if task.earlier and task.earlier.holds_for(inputs):
             packed, new = task.earlier.packed, None
         else:

@@ -9,23 +9,24 @@ from typing import BinaryIO
 
 from regrasp.model.errors import SourceError
 from regrasp.model.files import File, Folder, is_hidden
+from regrasp.model.pickling import QuicklyPickled
 
 MAX_FILES = 2_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class LocalFile:
+class LocalFile(QuicklyPickled):
     location: str
     size: int
     modified_ns: int
 
     @classmethod
     def at(cls, path: str | Path) -> "LocalFile":
-        status = Path(path).stat()
+        status = os.stat(path)  # noqa: PTH116 (a Path costs more than the call)
         return cls(str(path), status.st_size, status.st_mtime_ns)
 
     def open(self) -> BinaryIO:
-        return Path(self.location).open("rb")
+        return open(self.location, "rb")  # noqa: PTH123
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ class Batch:
         known = {row["id"] for row in base.rows("datasets", ["id"], id=[one.id for one in self._datasets.values()])}
         change.rows["datasets"] = [asdict(one) for one in self._datasets.values() if one.id not in known]
         kept = {sha256 for sha256, blob in find_blobs(base, [b.sha256 for b in self._blobs]).items() if blob.object}
-        change.rows["blobs"] = [asdict(blob) for blob in self._blobs if blob.object or blob.sha256 not in kept]
+        change.rows["blobs"] = [blob.to_row() for blob in self._blobs if blob.object or blob.sha256 not in kept]
         change.replaces |= self._replaces
         change.cites |= {blob.object for blob in self._blobs if blob.object} | {
             r["pack"] for r in self._rows["episodes"]
@@ -258,7 +258,7 @@ class Batch:
                     arrival, compared = replace(arrival, dataset=dataset.id), [*compared, "dataset"]
                 essence = attrgetter(*compared)
                 if essence(arrival) not in map(essence, item.earlier):
-                    self._rows["arrivals"].append(asdict(arrival))
+                    self._rows["arrivals"].append(arrival.to_row())
                     if (item in moved or not item.unchanged) and incoming not in self._datasets:
                         self._dataset(incoming, is_needed=True)
 

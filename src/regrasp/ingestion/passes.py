@@ -81,6 +81,9 @@ class Intake:
         self._commit(items, also)
         self._progress("Ingesting", total, total)
 
+    def close(self) -> None:
+        self._keeper.close()
+
     def _commit(self, items: list[Item], also: Callable[[Change], None]) -> None:
         keeper, result = self._keeper, self._result
         keeper.snapshot = self._store.snapshot()
@@ -104,7 +107,7 @@ class Intake:
         earlier, lineage = self._earlier_arrivals(incoming), Lineage(start)
         unchanged: dict[int, Arrival] = {}
         for ref in refs if not self._settings.rescan else ():
-            signature = incoming.signature(ref)
+            signature = incoming.signature(ref) if earlier[ref.source_index] else None
             if same := [row for row in earlier[ref.source_index] if row.signature == signature]:
                 unchanged[ref.source_index] = same[-1]
         purged = self._find_purged(incoming, [ref for ref in refs if ref.source_index not in unchanged])

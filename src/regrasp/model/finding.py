@@ -79,6 +79,8 @@ def plain_json(value: Any) -> Any:
     """Reduce `value` to what strict JSON can hold: records become objects, NaN null, and unknown types text."""
     if value is None or type(value) in (str, int, bool):
         return value
+    if type(value) is dict:  # Far quicker to tell than any other mapping.
+        return {str(key): plain_json(item) for key, item in value.items()}
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, float):
@@ -86,7 +88,7 @@ def plain_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain_json(item) for item in value]
     if isinstance(value, Mapping):
-        return {str(key): plain_json(item) for key, item in value.items()}
+        return plain_json(dict(value))
     if is_dataclass(value):
         return {one.name: plain_json(getattr(value, one.name)) for one in fields(value)}
     return value if value is None or isinstance(value, int) else str(value)

@@ -9,11 +9,12 @@ from regrasp.model.dataset import EpisodeRef, episode_label
 from regrasp.model.episode import Episode
 from regrasp.model.finding import Verdict
 from regrasp.model.parts import TRAIN
+from regrasp.model.pickling import QuicklyPickled
 from regrasp.sources.kept import Kept, kept_episode
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Entry:
+class Entry(QuicklyPickled):
     """One episode of a source.
 
     Attributes:

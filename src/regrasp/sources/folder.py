@@ -9,6 +9,7 @@ from regrasp.model.progress import Progress
 from regrasp.sources.source import Source
 
 if TYPE_CHECKING:
+    from regrasp.catalog.lookup import StorePath
     from regrasp.sources.entry import Entry
     from regrasp.store.store import Snapshot
 
@@ -22,6 +23,7 @@ class FolderSource(Source):
         weights: By location, how often to sample it.
         catalogs: The stores that may know its episodes; the first that knows one decides.
         chosen: The episodes that `--where` leaves. The others are still their peers in the gate.
+        named_store: The one that the user gave, if any.
     """
 
     origins: Mapping[str, str]
@@ -29,13 +31,14 @@ class FolderSource(Source):
     catalogs: "Sequence[Snapshot]"
     split: str | None
     chosen: Set[tuple[str, int]] | None = None
+    named_store: "StorePath" = None
 
     def entries(self, pool: Pool, progress: Progress) -> "list[Entry]":
         from regrasp.catalog.reviewing_stores import refuse_if_review_is_lost
         from regrasp.sources.folder_entries import read_entries
 
         for location in self.originals():
-            refuse_if_review_is_lost(location)
+            refuse_if_review_is_lost(location, self.named_store)
         weights = {name: self.weights.get(location, 1) for name, location in self.origins.items()}
         entries = read_entries(self.datasets, self.originals(), weights, self.catalogs, self.split, pool, progress)
         return [entry for entry in entries if self.chosen is None or entry.key in self.chosen]

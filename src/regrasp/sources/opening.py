@@ -71,7 +71,7 @@ def open_source(
         chosen = {(names[location, name], number) for location, name, number in find_in_folders(where)}
         wanted = {name for name, _ in chosen}
         prepared = [dataset for dataset in prepared if dataset.name in wanted]
-    return FolderSource(", ".join(locations), prepared, origins, weights or {}, catalogs, split, chosen)
+    return FolderSource(", ".join(locations), prepared, origins, weights or {}, catalogs, split, chosen, store)
 
 
 def _open_store(

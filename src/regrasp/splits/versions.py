@@ -63,7 +63,7 @@ def next_version(
     kept = f"Kept out of train, as their own source holds them out: {count_of(len(own), 'episode')}."
     kept += " --ignore-source-parts splits them like any others."
     try:
-        masks, out = make_split(table, rule, find_twins(base, progress), earlier)
+        masks, out = make_split(table, rule, find_twins(base, progress, workers=None), earlier)
     except RegraspError as error:
         raise RegraspError(f"{error} {kept}" if own else str(error)) from error
     parts, left_out = ({key: table.ids_at(mask) for key, mask in found.items()} for found in (masks, out))

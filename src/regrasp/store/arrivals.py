@@ -50,6 +50,10 @@ class Arrival:
     def from_row(cls, row: ArrivalRow) -> Self:
         return from_known_keys(cls, row, files=_files(row["files"]))
 
+    def to_row(self) -> dict[str, Any]:
+        """What `asdict` gives, without its slow copying."""
+        return vars(self) | {"files": [file.to_row() for file in self.files]}
+
 
 @dataclass(frozen=True)
 class Description:

@@ -3,13 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from regrasp.engine.caches import job_cache
 from regrasp.files.damage import damaged
 from regrasp.files.local import LocalFile
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
+from regrasp.model.pickling import QuicklyPickled
 from regrasp.store.backends.base import Backend
 from regrasp.store.backends.opening import open_backend
 from regrasp.store.errors import ArchivedError, BrokenLinkError
@@ -22,7 +23,7 @@ _RELINK = "Put it back, or ingest the source again from where it now is."
 
 
 @dataclass(frozen=True, slots=True)
-class Blob:
+class Blob(QuicklyPickled):
     """Where one file's bytes are. With `archive`, `object` is a key there and not in the store.
 
     Attributes:
@@ -41,12 +42,16 @@ class Blob:
         """Opening it says so if it is archived, missing or a broken link."""
         return RawFile(backend, self)
 
+    def to_row(self) -> dict[str, Any]:
+        """What `asdict` gives, without its slow copying."""
+        return {name: getattr(self, name) for name in self.__slots__}
+
     def holder(self, backend: Backend) -> Backend:
         return open_backend(self.archive, "ARCHIVE") if self.archive else backend
 
 
 @dataclass(frozen=True, slots=True)
-class RawFile:
+class RawFile(QuicklyPickled):
     backend: Backend
     blob: Blob
 

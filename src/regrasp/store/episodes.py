@@ -13,6 +13,7 @@ from regrasp.model.dataset import Dataset
 from regrasp.model.episode import TASK_STREAM, Episode, Regime
 from regrasp.model.files import File
 from regrasp.model.finding import Verdict
+from regrasp.model.pickling import QuicklyPickled
 from regrasp.model.stream import Records
 from regrasp.store.annotations import CORRECTIONS, GATE, REVIEW, whole_values
 from regrasp.store.arrivals import Description, SourceFile, read_descriptions
@@ -31,7 +32,7 @@ _RATE_WAVER = 0.1
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class StoredEpisode:
+class StoredEpisode(QuicklyPickled):
     """An `EpisodeRef` into a store.
 
     Attributes:

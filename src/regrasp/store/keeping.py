@@ -46,6 +46,10 @@ class FileKeeper:
         self._rescan = rescan
         self._suspects = read_suspects(snapshot.backend)
         self._settled: set[str] = set()
+        self._copiers = Pool(pool.size)  # The ingest's own workers are reading the next episodes.
+
+    def close(self) -> None:
+        self._copiers.close()
 
     def secure(self, needed: Iterable[File], listed: Iterable[File] = (), *, link: bool = False) -> None:
         """Keep or link the `needed` files. Those only `listed` are hashed, and kept only to heal or replace a link."""
@@ -138,9 +142,8 @@ class FileKeeper:
         found: dict[File, Result] = {}
         if len(small) >= _MANY_FILES and self._pool.size > 1:
             shares = [small[start : start + _SHARE_FILES] for start in range(0, len(small), _SHARE_FILES)]
-            with Pool(self._pool.size) as pool:  # The ingest's own workers are reading the next episodes.
-                for share, own in zip(shares, pool.map(partial(_in_threads, work), shares), strict=True):
-                    found |= {} if isinstance(own, Failure) else dict(zip(share, own, strict=True))
+            for share, own in zip(shares, self._copiers.map(partial(_in_threads, work), shares), strict=True):
+                found |= {} if isinstance(own, Failure) else dict(zip(share, own, strict=True))
         return found
 
 

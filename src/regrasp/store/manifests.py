@@ -115,10 +115,10 @@ def describe_episode(episode_id: str, episode: Episode, sha256_of: Mapping[File,
             "id": episode_id,
             **vars(manifest),
             "start_clock": episode.lead.clock,
-            "streams": [_describe_stream(stream, sha256_of) for stream in episode.streams.values()],
             "findings": episode.findings,
         }
     )
+    document["streams"] = [_describe_stream(stream, sha256_of) for stream in episode.streams.values()]
     return document
 
 
@@ -177,5 +177,8 @@ def _describe_stream(stream: Stream, sha256_of: Mapping[File, str]) -> StoredStr
         return {**document, "kind": "images"}
     if not isinstance(clip := stream.frames, VideoClip):
         return {**document, "kind": "zip", "video": {"sha256": sha256_of[file], "start": 0, "count": len(stream)}}
-    document |= {"kind": "video", "video": {"sha256": sha256_of[file], "start": clip.start, "count": clip.count}}
-    return {**document, "edits": sorted(clip.edits)} if clip.edits else document
+    document |= {
+        "kind": "video",
+        "video": {"sha256": sha256_of[file], "start": int(clip.start), "count": int(clip.count)},
+    }
+    return {**document, "edits": plain_json(sorted(clip.edits))} if clip.edits else document

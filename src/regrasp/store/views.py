@@ -194,9 +194,7 @@ class _Views:
         return self._episodes_from_tables()
 
     def _episode_rows(self, only: Collection[str] | None) -> pa.Table:
-        import duckdb
-
-        with duckdb.connect(config=_SETTINGS) as connection:
+        with self._connection.cursor() as connection:  # It has temporary views of its own.
             return pa.table(connection.sql(_Views(connection, self._snapshot, only)._episodes_from_tables()))
 
     def _episodes_from_tables(self) -> str:

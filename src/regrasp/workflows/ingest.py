@@ -1,7 +1,7 @@
 """`regrasp ingest`: add a source's episodes to a store."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
@@ -108,8 +108,11 @@ def ingest(
             result = IngestResult(opened.location, schema_owner=rules.owner if new_schema or rules.version else None)
             for passes_left in reversed(range(_MOST_PASSES)):
                 try:
-                    with backend.scratch() as scratch:
-                        Intake(opened, settings, pool, scratch, result, progress).run(datasets, also)
+                    with (
+                        backend.scratch() as scratch,
+                        closing(Intake(opened, settings, pool, scratch, result, progress)) as intake,
+                    ):
+                        intake.run(datasets, also)
                     break
                 except OvertakenError:
                     if not passes_left:

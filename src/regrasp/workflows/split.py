@@ -141,7 +141,8 @@ def audit_split(
     compare_pictures(opened, progress)
     snapshot = opened.snapshot()
     table, hint = with_inferred(snapshot, EpisodeTable.read(snapshot), None, progress)
-    report = leak_report(record, table, [table.key(key) for key in _listed(by)], find_twins(snapshot, progress))
+    keys = [table.key(key) for key in _listed(by)]
+    report = leak_report(record, table, keys, find_twins(snapshot, progress, workers=None))
     return asdict(replace(report, warnings=[*report.warnings, *filter(None, [hint])]))
 
 

@@ -25,6 +25,7 @@ from regrasp.model.episode import TASK_STREAM, Episode, Manifest
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.pickling import QuicklyPickled
 from regrasp.model.stream import (
     NS_PER_S,
     Camera,
@@ -58,7 +59,7 @@ class LeRobotSchema:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class LeRobotEpisode:
+class LeRobotEpisode(QuicklyPickled):
     """`tasks` maps its task numbers to text; `images` has the picture files of cameras whose rows hold only paths."""
 
     source_index: int

@@ -20,6 +20,7 @@ from regrasp.formats.roles import natural_key
 from regrasp.model.errors import DamagedFileError, SourceError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.pickling import QuicklyPickled
 from regrasp.model.wording import count_of, episodes_named, some_of
 
 _COUNTERS = ("episode_index", "frame_index", "index", "task_index")
@@ -27,7 +28,7 @@ _MAX_UNLISTED_EPISODES = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class RowRun:
+class RowRun(QuicklyPickled):
     """Neighbouring rows of one episode, with the `frame_index` and `index` of the first, and their task numbers."""
 
     path: str

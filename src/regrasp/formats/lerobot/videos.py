@@ -18,12 +18,13 @@ from regrasp.formats.videos import VIDEO_SUFFIXES
 from regrasp.model.errors import DamagedFileError
 from regrasp.model.files import File
 from regrasp.model.finding import Finding, Severity
+from regrasp.model.pickling import QuicklyPickled
 from regrasp.model.wording import episodes_named, some_of
 from regrasp.video.container import read_header, read_index
 
 
 @dataclass(frozen=True, slots=True)
-class VideoPlace:
+class VideoPlace(QuicklyPickled):
     """From frame `start` to the file's end, but `most` frames at most."""
 
     file: File
