@@ -2,7 +2,9 @@
 
 import os
 import time
+import uuid
 
+from regrasp.engine.caches import job_cache
 from regrasp.model.errors import RegraspError, StorageError
 
 
@@ -29,6 +31,15 @@ def only_once(item, folder):
     (folder / str(item[0])).touch(exist_ok=False)
     time.sleep(item[1])
     return item[0]
+
+
+@job_cache(1)
+def _token():
+    return uuid.uuid4()
+
+
+def kept_token(_):
+    return _token()
 
 
 def node_of(item):

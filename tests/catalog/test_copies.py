@@ -135,6 +135,14 @@ def test_a_video_without_joints_is_compared_before_an_audit(tmp_path):
     assert split.audit_split("theirs")["parts"]["test"]["keys"]["near_duplicate"]["leaking"] == 1
 
 
+def test_workers_read_a_stores_many_new_episodes(blind, store, tmp_path, monkeypatch):
+    ids = ingest(write_dataset(tmp_path / "first", [*blind, excerpt(blind[2], 0.2, 1)])).added
+    monkeypatch.setattr(twins, "_MANY_EPISODES", 1)
+    monkeypatch.setattr(twins, "read_signals", lambda *_: pytest.fail("the driver read an episode"))
+
+    assert find_twins(Store.open(store).snapshot(), workers=2) == [sorted([ids[2], ids[-1]])]
+
+
 def test_a_large_store_reads_only_new_episodes_and_forgets_purged_ones(blind, store, tmp_path, monkeypatch):
     monkeypatch.setattr(landmarks, "FEWEST_EPISODES", 1)
     ids = ingest(write_dataset(tmp_path / "first", blind)).added

@@ -4,7 +4,7 @@ import sys
 from functools import partial
 
 import pytest
-from pool_jobs import die_once, misbehave, only_once
+from pool_jobs import die_once, kept_token, misbehave, only_once
 from support import only, packets, video_files
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -13,6 +13,24 @@ from regrasp.engine.cluster import _shared_variables
 from regrasp.engine.pool import Failure, Pool
 from regrasp.model.errors import StorageError
 from regrasp.sim.arm_dataset import write_dataset
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_callers_own_work_is_done_once_before_the_first_result(workers):
+    seen = []
+    with Pool(workers) as pool:
+        for result in pool.map(abs, range(20), meanwhile=lambda: seen.append("own")):
+            seen.append(result)
+
+    assert seen == ["own", *range(20)]
+
+
+def test_every_worker_forgets_what_it_kept():
+    with Pool(2) as pool:
+        before, again = (set(pool.map(kept_token, [0, 0])) for _ in range(2))
+        pool.clear_worker_caches()
+
+        assert len(before) == 2 and again == before and before.isdisjoint(pool.map(kept_token, [0, 0]))
 
 
 def test_a_crash_a_hang_or_a_refusal_fails_only_its_own_item(monkeypatch):

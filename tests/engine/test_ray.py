@@ -21,6 +21,11 @@ from regrasp.sim import faults
 from regrasp.sim.arm_dataset import FRONT, write_dataset
 
 pytestmark = pytest.mark.ray
+WORKERS_JOBS = (
+    "regrasp.store.blobs.copy_file",
+    "regrasp.formats.lerobot.packing._count_pixels",
+    "regrasp.exports.writers.lerobot._same",
+)
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +69,7 @@ def test_ingest_check_and_export_give_the_local_results_though_workers_are_kille
     def on_cluster(*command):
         done = []
         with ThreadPoolExecutor(1) as threads, monkeypatch.context() as patch:
-            for name in ("regrasp.store.blobs.copy_file", "regrasp.formats.lerobot.packing._count_pixels"):
+            for name in WORKERS_JOBS:
                 patch.setattr(name, lambda *_: pytest.fail("the driver did a worker's job"))
             killed = threads.submit(kill_a_worker, cluster, lambda: done)
             try:
@@ -144,6 +149,17 @@ def test_a_file_that_a_node_cannot_see_is_no_damaged_recording(cluster, tmp_path
         with pytest.raises(regrasp.RegraspError, match=r"cannot see /proc/self/fd/987.*on S3"):
             list(pool.spread(misbehave, [only_here]))
     os.close(987)
+
+
+def test_a_copy_that_the_nodes_cannot_see_is_read_back_here(cluster, tmp_path):
+    with (tmp_path / "file").open("wb") as stream, regrasp.on_ray(cluster.address), Pool(1) as pool:
+        only_here = LocalFile.at(f"/proc/self/fd/{os.dup2(stream.fileno(), 987)}")
+        [(_, far)] = pool.spread_if_visible(misbehave, [LocalFile.at(tmp_path / "file")])
+        items, processes = zip(*pool.spread_if_visible(misbehave, mixed := [*range(40), only_here, 40]), strict=True)
+    os.close(987)
+
+    assert list(items) == mixed
+    assert os.getpid() not in (far, processes[0]) and processes[-2] == os.getpid()
 
 
 @pytest.mark.parametrize(("address", "message"), [("127.0.0.1:1", "nothing answers"), ("head", "is no address")])

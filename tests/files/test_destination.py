@@ -10,6 +10,7 @@ import pytest
 from support import ADDED_SINCE_FIRST_RELEASE, data_files, edit_table, snapshot, video_files, with_column
 
 import regrasp
+from regrasp.files.destination import staged_folder
 from regrasp.formats.lerobot import packing
 from regrasp.formats.lerobot.writer import DatasetWriter
 from regrasp.model.errors import DestinationError, VerificationError
@@ -147,6 +148,20 @@ def test_a_failure_midway_leaves_the_old_destination_and_no_litter(copy, v30, tm
         convert(v30, copy, overwrite=True)
     assert snapshot(tmp_path) == before
     assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot lock a folder")
+def test_the_next_copy_removes_what_a_killed_one_staged_and_nothing_else(v30, tmp_path):
+    out = tmp_path / "out"
+    killed, *others = (
+        out / name for name in (".copy.partial-abcd1234", ".copy.partial-abcd1234-replaced", ".other.partial-abcd1234")
+    )
+    for folder in (killed, *others):
+        (folder / "new").mkdir(parents=True)
+
+    with staged_folder(out / "copy", lambda: None) as running:
+        convert(v30, out / "copy")
+        assert set(out.iterdir()) == {out / "copy", running.parent, *others}
 
 
 def nudge_one_action(folder):

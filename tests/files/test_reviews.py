@@ -76,6 +76,19 @@ def test_a_copy_is_refused_until_the_store_with_its_review_is_named(
     assert 0 not in reviewed
 
 
+def test_a_store_that_was_named_and_lacks_the_review_is_not_asked_for_again(
+    written, apart, shared, store, run, tmp_path
+):
+    shutil.rmtree(store)
+    ingest(shared, store=(other := tmp_path / "other"))
+
+    with pytest.raises(regrasp.RegraspError, match="other does not hold them either") as refusal:
+        written(store=other)
+    labelling = run("label", "add", apart, "-e", 1, "outcome=success", "--store", other)
+
+    assert labelling.status == 2 and "--store" not in f"{refusal.value} {labelling.err}"
+
+
 def test_a_new_review_takes_the_place_of_a_deleted_one_and_says_so(written, apart, store):
     reviewed = written()
     shutil.rmtree(store)

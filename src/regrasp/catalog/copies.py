@@ -105,10 +105,9 @@ def _links(head: Snapshot, progress: Progress, workers: int | None) -> dict[str,
 
     sketches = landmarks.read_sketches(head, commit_of)
     known, waiting = list(sketches), [episode for episode in commit_of if episode not in sketches]
-    is_many = len(waiting) >= _MANY_EPISODES
-    with Pool(workers if is_many else 1) as pool:
+    with Pool(workers if len(waiting) >= _MANY_EPISODES else 1) as pool:
         places = ((head.state.resolve(pack_of[episode]), episode) for episode in waiting)
-        outcomes = pool.map(partial(_sketch, head.backend, pool.spool if is_many else None), places)
+        outcomes = pool.map(partial(_sketch, head.backend, pool.spool if waiting else None), places)
         for done, (episode, found) in enumerate(zip(waiting, outcomes, strict=True), 1):
             if isinstance(found, Failure):
                 raise RegraspError(f"{episode}: cannot be compared with the others: {found.message}")

@@ -63,13 +63,13 @@ def cluster_at(address: str | None) -> Iterator[None]:
 @contextmanager
 def show_progress(*, as_lines: bool = False) -> Iterator[Progress]:
     """Progress on standard error: a bar in a terminal, an occasional line in a log."""
-    from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
-    from rich.progress import Progress as Bar
-
     output = console(stderr=True)
     if as_lines or not output.is_terminal:
         yield _PlainProgress()
         return
+    from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
+    from rich.progress import Progress as Bar
+
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     with Bar(*columns, console=output, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("Opening", total=None)

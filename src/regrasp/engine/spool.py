@@ -5,7 +5,7 @@ import pickle
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Self, TypeVar
+from typing import BinaryIO, Generic, Self, TypeVar
 
 from regrasp.model.pickling import QuicklyPickled
 
@@ -32,9 +32,14 @@ class Spooled(QuicklyPickled, Generic[Value_co]):
 def append(path: Path, value: Value) -> Spooled[Value]:
     """Only one process may write to a file."""
     with path.open("ab") as stream:
-        offset = stream.tell()
-        pickle.dump(value, stream, pickle.HIGHEST_PROTOCOL)
-    return Spooled(str(path), offset)
+        return append_to(stream, value)
+
+
+def append_to(stream: BinaryIO, value: Value) -> Spooled[Value]:
+    """The same for several values in a row, which can be loaded once the file is closed."""
+    offset = stream.tell()
+    pickle.dump(value, stream, pickle.HIGHEST_PROTOCOL)
+    return Spooled(stream.name, offset)
 
 
 @dataclass(frozen=True)

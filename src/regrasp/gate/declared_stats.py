@@ -37,14 +37,14 @@ def count_ranks(episode: Episode, statistics: Mapping[str, Statistics], limits: 
     for signal in episode.signals(Role.STATE, Role.ACTION):
         entry, width = statistics.get(signal.spec.name, {}), signal.spec.width
         low, high = _figure(entry, "min", width), _figure(entry, "max", width)
+        if low is None or high is None:
+            continue
+        matrix = np.asfortranarray(signal.matrix)  # Sums down a column are then several times quicker.
         for name in QUANTILES:
-            if (declared := _figure(entry, name, width)) is not None and low is not None and high is not None:
+            if (declared := _figure(entry, name, width)) is not None:
                 with np.errstate(invalid="ignore"):
                     slack = limits.stats_share * (high - low) + _rounding(declared)
-                    outside = (
-                        (signal.matrix < declared - slack).sum(axis=0),
-                        (signal.matrix > declared + slack).sum(axis=0),
-                    )
+                    outside = (matrix < declared - slack).sum(axis=0), (matrix > declared + slack).sum(axis=0)
                 ranks.setdefault(signal.spec.name, {})[name] = np.stack(outside)
     return ranks
 

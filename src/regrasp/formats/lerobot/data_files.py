@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from regrasp.engine.spool import Spooled, append
+from regrasp.engine.spool import Spooled, append_to
 from regrasp.formats.columns import to_numbers
 from regrasp.formats.lerobot.packing import PackedEpisode
 from regrasp.formats.lerobot.target import Target
@@ -56,7 +56,10 @@ class DataFile:
     def write(self) -> FileFigures:
         """Each episode is a row group, or several if it has many images."""
         figures = FileFigures()
-        with pq.ParquetWriter(self.path, self._schema(), compression="snappy", data_page_version="1.0") as writer:
+        with (
+            pq.ParquetWriter(self.path, self._schema(), compression="snappy", data_page_version="1.0") as writer,
+            self.spool.open("ab") as spool,
+        ):
             for episode in self.episodes:
                 packed, parts = episode.packed.load(), []
                 for batch in _with_counters(episode, packed):
@@ -64,9 +67,9 @@ class DataFile:
                     parts.append(numbers_in(batch))
                 numbers, pixels = joined(parts), pixels_of(packed, self.target)
                 stats = describe(numbers) | {name: counts.describe() for name, counts in pixels.items()}
-                figures.stats.append(append(self.spool, stats))
+                figures.stats.append(append_to(spool, stats))
                 if episode.in_statistics:
-                    figures.numbers.append(append(self.spool, numbers))
+                    figures.numbers.append(append_to(spool, numbers))
                     figures.pixels = with_pixels(figures.pixels, pixels)
         return figures
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from regrasp.engine.spool import Spooled, append
+from regrasp.engine.spool import Spooled, append_to
 from regrasp.formats.lerobot.packing import PackedEpisode
 from regrasp.video.container import VideoHeader
 from regrasp.video.remux import Cut
@@ -39,11 +39,12 @@ class WaitingEpisode(Spooled[PackedEpisode]):
 
 
 def set_aside(episode: PackedEpisode, spool: Path) -> WaitingEpisode:
-    videos = {
-        camera: WaitingCut(append(spool, cut), cut.header, cut.clip.count, cut.size, cut.delay)
-        for camera, cut in episode.videos.items()
-    }
-    packed, table = append(spool, replace(episode, videos={})), episode.table
+    with spool.open("ab") as stream:
+        videos = {
+            camera: WaitingCut(append_to(stream, cut), cut.header, cut.clip.count, cut.size, cut.delay)
+            for camera, cut in episode.videos.items()
+        }
+        packed, table = append_to(stream, replace(episode, videos={})), episode.table
     return WaitingEpisode(
         packed.path, packed.offset, videos, table.schema, table.tasks, table.batch_sizes, episode.attributes
     )

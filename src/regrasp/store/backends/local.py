@@ -4,6 +4,7 @@ import errno
 import filecmp
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -36,7 +37,8 @@ class LocalBackend:
 
     def size(self, key: str) -> int | None:
         try:
-            return self._content(key).stat().st_size
+            status = os.stat(f"{self.root}/{key}")  # noqa: PTH116 (a Path costs more than the call)
+            return (self._content(key).stat() if stat.S_ISDIR(status.st_mode) else status).st_size
         except (FileNotFoundError, NotADirectoryError):
             return None
 
