@@ -89,13 +89,21 @@ def test_calibration_recovers_planted_odds_from_real_failures():
     assert (found.slope, found.shift) == pytest.approx((2, 2), abs=0.15)
 
 
+def verdicts(spread, gap, evidence):
+    successes = np.array([-spread, spread])
+    return [verdict(chance) for chance in Calibration.fit(successes, successes - gap, np.zeros(0))(np.array(evidence))]
+
+
 def test_with_no_failure_the_successes_set_the_threshold_and_a_blind_detector_abstains():
-    successes, none = np.linspace(4, 6, 21), np.zeros(0)
+    assert verdicts(0.1, 1.4, [-0.6, -0.4, -0.2]) == [False, None, True]
+    assert verdicts(0.1, 0, [-0.1, 0, 0.1]) == [None] * 3
 
-    seeing, blind = (Calibration.fit(successes, successes - gap, none) for gap in (9, 0))
 
-    assert [verdict(chance) for chance in seeing(np.array([3, 4.2, 5]))] == [False, None, True]
-    assert [verdict(chance) for chance in blind(np.array([3, 4.2, 5]))] == [None] * 3
+def test_a_detector_whose_successes_vary_decides_less_and_not_more():
+    evidence = [-0.7, -0.2, 0, 0.3]
+
+    assert verdicts(0.1, 1.4, evidence) == [False, True, True, True]
+    assert verdicts(0.4, 1.4, evidence) == [None, None, None, True]
 
 
 def test_stalls_and_setbacks_are_where_they_were_planted():

@@ -2,6 +2,7 @@
 
 Two kinds of evidence are added. A linear fit over the telling patches that a frame contains tells an end from the
 moments before it. And the few patches that are least like any end count against it: they are the object left behind.
+Both are measured against the rest of the frame, because other light or a moved camera makes every patch less familiar.
 
 Each task with two successes or more gets one, up to the 50 tasks that have the most. It remembers up to 20 successes,
 and five of them are also seen from a nudged camera, in other light. With ten failures or more, the model's card has the
@@ -20,7 +21,7 @@ from regrasp.learn.calibration import Calibration
 from regrasp.learn.encoders import Array
 from regrasp.learn.patches import distances, distinct, worst
 
-_DOUBT_WEIGHT, _UNFINISHED_WEIGHT, _FAILURE_WEIGHT = 2.5, 0.5, 4
+_DOUBT_WEIGHT, _UNFINISHED_WEIGHT = 2.5, 0.25
 _TELLING_SHARE, _RIDGE, _STEEPNESS = 1 / 32, 1 / 300, 8
 _CLEARLY_UNFINISHED = 0.7
 
@@ -52,13 +53,13 @@ class PatchMemory:
     ends: Tensor
     unfinished: Tensor
     telling: Tensor
-    weights: Tensor
+    telling_weights: Tensor
     bias: Tensor
 
     def evidence(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Of each frame; and each patch's doubt."""
-        doubt = distances(frames, self.ends) - _UNFINISHED_WEIGHT * distances(frames, self.unfinished)
-        return _found(frames, self.telling) @ self.weights + self.bias - _DOUBT_WEIGHT * worst(doubt), doubt
+        doubt = _doubt(distances(frames, self.ends), distances(frames, self.unfinished))
+        return _found(frames, self.telling) @ self.telling_weights + self.bias - _DOUBT_WEIGHT * worst(doubt), doubt
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +126,8 @@ def _remember(examples: Sequence[FrameExample], slot: int) -> tuple[PatchMemory,
     kinds, done, folds = (
         torch.tensor([getattr(one, key) for one in examples], device=frames.device) for key in ("kind", "done", "fold")
     )
-    is_end, is_unfinished = kinds == FrameRole.END, (kinds == FrameRole.UNFINISHED) | (kinds == FrameRole.FAILED)
+    # Failures stay out of the banks, or their layouts would speak against the successes that share them.
+    is_end, is_unfinished = kinds == FrameRole.END, kinds == FrameRole.UNFINISHED
     is_judged = kinds != FrameRole.OTHER
 
     def bank(is_in: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -138,22 +140,26 @@ def _remember(examples: Sequence[FrameExample], slot: int) -> tuple[PatchMemory,
 
     ends, to_ends, to_other_ends = bank(is_end)
     unfinished, to_unfinished, to_other_unfinished = bank(is_unfinished)
-    count, sources = max(int(frames.shape[1] * _TELLING_SHARE), 1), (is_end | is_unfinished).nonzero()
+    sources = (is_end | is_unfinished | (kinds == FrameRole.FAILED)).nonzero()
+    count = max(int(frames.shape[1] * _TELLING_SHARE), 1)
     places = to_unfinished.where(is_end[:, None], to_ends)[sources[:, 0]].topk(count).indices
     telling, owners = frames[sources, places].flatten(0, 1), folds[sources[:, 0]].repeat_interleave(count)
-    found, trust = (
-        _found(frames, telling),
-        torch.where(kinds == FrameRole.FAILED, _FAILURE_WEIGHT, kinds != FrameRole.MIME),
-    )
+    found, targets = _found(frames, telling), done.float() ** _STEEPNESS
 
-    evidence = -_DOUBT_WEIGHT * worst(to_other_ends - _UNFINISHED_WEIGHT * to_other_unfinished)
+    evidence = -_DOUBT_WEIGHT * worst(_doubt(to_other_ends, to_other_unfinished))
     for fold in folds.unique():
         own, others = folds == fold, found[:, owners != fold]
-        weights, bias = _ridge(others[~own], done[~own] ** _STEEPNESS, trust[~own])
+        weights, bias = _ridge(others[~own], targets[~own])
         evidence[own] += others[own] @ weights + bias
-    weights, bias = _ridge(found, done**_STEEPNESS, trust)
+    weights, bias = _ridge(found, targets)
     usual = evidence[is_end].mean()
     return PatchMemory(ends, unfinished, telling, weights, bias - usual), (evidence - usual).cpu().numpy()
+
+
+def _doubt(to_ends: Tensor, to_unfinished: Tensor) -> Tensor:
+    """How much more each patch speaks against success than its frame's usual one does."""
+    doubt = to_ends - _UNFINISHED_WEIGHT * to_unfinished
+    return doubt - doubt.median(-1, keepdim=True).values
 
 
 def _found(frames: Tensor, telling: Tensor) -> Tensor:
@@ -161,9 +167,10 @@ def _found(frames: Tensor, telling: Tensor) -> Tensor:
     return torch.stack([(telling @ frame.T).amax(1) for frame in frames])
 
 
-def _ridge(inputs: Tensor, targets: Tensor, trust: Tensor) -> tuple[Tensor, Tensor]:
-    shares, roots = trust / trust.sum(), trust.sqrt()
-    centred = (inputs - shares @ inputs) * roots[:, None]
+def _ridge(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Its weights sum to zero, so a frame in which every patch is found less well scores the same."""
+    centred = inputs - inputs.mean(1, keepdim=True)
+    centred -= centred.mean(0)
     gram = centred @ centred.T + _RIDGE * inputs.shape[1] * torch.eye(len(inputs), device=inputs.device)
-    weights = centred.T @ torch.linalg.solve(gram, (targets - shares @ targets) * roots)
-    return weights, shares @ (targets - inputs @ weights)
+    weights = centred.T @ torch.linalg.solve(gram, targets - targets.mean())
+    return weights, (targets - inputs @ weights).mean()

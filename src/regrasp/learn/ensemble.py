@@ -101,16 +101,20 @@ class Ensemble(nn.Module):
             found.append((*heads, meaning, net.sharpness * net.threshold, read[0, -1].norm(dim=-1)))
         each, *others = (torch.stack(part) for part in zip(*found, strict=True))
         expected, done, meaning, offset, attention = (one.mean(0) for one in others)
-        offset = offset + _BAR + _BAR_RISE * ((meaning @ self.tasks.T).amax(1) - offset).relu()
-        parts = each.mean(0), expected + each.var(0, correction=0), done, (meaning @ vector[0] - offset).sigmoid()
-        progress, variance, stages, fit = (part.cpu().numpy() for part in parts)
-
         judged, is_familiar, detector = None, True, self.detector_for(text)
         if newest is not None:
             patches = self.patches(newest)
             likeness = 1 - distances(patches[[0, -1]].flatten(0, 1), self.landmarks).median(1).values
             is_familiar = bool(likeness.max() >= _FAMILIAR)
             judged = detector.judge(patches) if detector and is_familiar else None
+
+        best = (meaning @ self.tasks.T).amax(1)
+        if detector and is_familiar:
+            # A new layout fits every instruction less well, so only another trained task can speak against this one.
+            offset = offset.minimum(best)
+        offset = offset + _BAR + _BAR_RISE * (best - offset).relu()
+        parts = each.mean(0), expected + each.var(0, correction=0), done, (meaning @ vector[0] - offset).sigmoid()
+        progress, variance, stages, fit = (part.cpu().numpy() for part in parts)
         if judged:
             success = judged[0] * np.minimum(fit / _FULL_FIT, 1)
             # A task can end as it began, so success lifts only a video that has come some way.

@@ -12,8 +12,8 @@ It learns from:
     Other instructions: A video earns nothing under an instruction that it does not show. With under 8 tasks, stock ones
         are added.
     Wordings: Those made by rule, for English, and those of `--wordings` mean the same as their task.
-    Failures and partial successes: Their final progress is at most 0.4 and 0.7. The detector remembers their ends, and
-        sets its threshold by them.
+    Failures and partial successes: Their final progress is at most 0.4 and 0.7. The detector learns from their ends,
+        and sets its threshold by them.
     Takeovers: The 2 s before one gain nothing, and the correction gains. The moment of the takeover is no success.
     People's rankings: The better episode of a pair ends higher.
     Phases: How much of each stage is done, for up to 16.
