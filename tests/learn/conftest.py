@@ -2,9 +2,12 @@ import shutil
 
 import pytest
 import torch
+from learn.docking import LEFT, RIGHT, Docking, Pilot, Wanderer
+from learn.learning import SMALL
 from learn.toys import LIFT, SLIDE, course, record, write_encoders
 
 import regrasp
+from regrasp import Robot
 from regrasp.engine.pool import Pool
 from regrasp.learn import embedding
 
@@ -59,3 +62,28 @@ def model(_trained, store):
     """A model of both tasks, with a copy of its store where commands look."""
     shutil.copytree(_trained / "store", store)
     return _trained / "toy"
+
+
+@pytest.fixture(scope="session")
+def _shown(tmp_path_factory):
+    """Demonstrations of two tasks with a camera, play, and releases of them."""
+    folder = tmp_path_factory.mktemp("shown")
+    on = {"store": folder / "store", "workers": 1}
+    for side in (-1, 1):
+        robot = Robot(Docking(side), camera="front")
+        regrasp.record_attempts(folder / f"all/{side}", robot, supervisor=Pilot(robot.env), episodes=8, seed=side + 1)
+    robot = Robot(Docking(9, max_steps=250, tells=False), camera="front", camera_every=50)
+    regrasp.record_attempts(folder / "all/play", robot, supervisor=Wanderer(robot.env), episodes=2, play=True)
+    ids = regrasp.ingest(folder / "all", **on).added
+    regrasp.add_labels([regrasp.Label(one, {"verdict": "pass"}) for one in ids], store=on["store"])
+    regrasp.create_release("right", task=RIGHT, reward="success=10", **on)
+    regrasp.create_release("both", **on)
+    regrasp.create_release("played", where=f"task <> '{LEFT}'", purpose="dynamics", fps=10, **on)
+    regrasp.train_policy(folder / "iql", release="right", method="iql", inputs=["state"], settings=SMALL, **on)
+    return folder
+
+
+@pytest.fixture
+def shown(_shown, store):
+    shutil.copytree(_shown / "store", store)
+    return _shown

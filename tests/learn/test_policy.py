@@ -3,73 +3,21 @@ import shutil
 import warnings
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium import spaces
-from learn.docking import LEFT, RIGHT, Docking, Pilot, Wanderer
+from learn.docking import LEFT, Docking
+from learn.learning import ENV, SMALL, Killed, dying, success
 from store.helpers import add_record
 
 import regrasp
 from regrasp import RegraspError, Robot
-from regrasp.capture.robot import attempt
 from regrasp.cli.episode_titles import titles
 from regrasp.learn.policies import training
 from regrasp.learn.policies.experience import Chunks
-from regrasp.learn.policies.payment import OnlineReward
-from regrasp.learn.policies.practice import Practice
 from regrasp.learn.policies.registry import LEARNERS, settings_for
-from regrasp.learn.policies.sac import Sac
 from regrasp.learn.policies.settings import PolicySettings
-from regrasp.learn.reward_model import RewardModel
-from regrasp.learn.scores import Scores
-from regrasp.recovery.rewards import RewardRecipe
 from regrasp.workflows.release import get_release
-
-SMALL = {"steps": 200, "widths": (32, 32), "batch": 32, "chunk": 2, "rate": 0.01}
-ENV = "learn.docking:Docking"
-
-
-class Killed(BaseException):
-    pass
-
-
-def dying(stage, after):
-    def progress(name, done, total):
-        if name == stage and done >= after:
-            raise Killed
-
-    return progress
-
-
-def success(policy, env=None, **options):
-    return regrasp.evaluate_policy(policy, Robot(env or Docking(), **options), episodes=10)["success"]["rate"]
-
-
-@pytest.fixture(scope="session")
-def _shown(tmp_path_factory):
-    """Demonstrations of two tasks with a camera, play, and releases of them."""
-    folder = tmp_path_factory.mktemp("shown")
-    on = {"store": folder / "store", "workers": 1}
-    for side in (-1, 1):
-        robot = Robot(Docking(side), camera="front")
-        regrasp.record_attempts(folder / f"all/{side}", robot, supervisor=Pilot(robot.env), episodes=8, seed=side + 1)
-    robot = Robot(Docking(9, max_steps=250, tells=False), camera="front", camera_every=50)
-    regrasp.record_attempts(folder / "all/play", robot, supervisor=Wanderer(robot.env), episodes=2, play=True)
-    ids = regrasp.ingest(folder / "all", **on).added
-    regrasp.add_labels([regrasp.Label(one, {"verdict": "pass"}) for one in ids], store=on["store"])
-    regrasp.create_release("right", task=RIGHT, reward="success=10", **on)
-    regrasp.create_release("both", **on)
-    regrasp.create_release("played", where=f"task <> '{LEFT}'", purpose="dynamics", fps=10, **on)
-    regrasp.train_policy(folder / "iql", release="right", method="iql", inputs=["state"], settings=SMALL, **on)
-    return folder
-
-
-@pytest.fixture
-def shown(_shown, store):
-    shutil.copytree(_shown / "store", store)
-    return _shown
 
 
 @pytest.mark.parametrize(
@@ -191,149 +139,6 @@ def test_training_resumes_to_the_weights_of_a_run_that_was_never_killed(shown, t
     ]
 
 
-def test_practice_learns_a_task_with_no_demonstration_and_resumes_exactly(shown, tmp_path, monkeypatch):
-    world = Docking()
-    world.dock = np.array([0.75, 0.38])
-    asked = {"steps": 700, "settings": {"warm_up": 60, "updates": 1, "online_rate": 0.003}}
-    card = regrasp.finetune_policy(shown / "iql", tmp_path / "tuned", Robot(world), **asked)
-
-    assert success(tmp_path / "tuned", world) >= 0.8 > 0.4 >= success(shown / "iql", world)
-    traced = regrasp.trace("tuned")
-    assert {run["name"] for run in traced["runs"]} == {"tuned", "iql"}
-    assert len(regrasp.list_episodes("policy = 'tuned'")) == card["episodes"]
-
-    monkeypatch.setattr(training, "SAVE_EVERY_S", 0)
-    asked["steps"] = 150
-    with pytest.raises(Killed):
-        regrasp.finetune_policy(
-            shown / "iql", tmp_path / "killed", Robot(world), progress=dying("Practising", 90), **asked
-        )
-    resumed = regrasp.finetune_policy(shown / "iql", tmp_path / "killed", Robot(world), **asked)
-    assert resumed["curve"] == card["curve"][: len(resumed["curve"])]
-
-
-def test_the_frozen_reward_model_pays_for_each_attempt_and_its_scores_are_kept(shown, _trained, tmp_path):
-    robot, weights = Robot(Docking(), camera="front", camera_every=4), (_trained / "toy/model.safetensors").read_bytes()
-    card = regrasp.finetune_policy(
-        shown / "iql", tmp_path / "t", robot, reward_model=_trained / "toy", reward="progress=3,success=10", steps=40
-    )
-
-    for row in regrasp.list_episodes("policy = 't'"):
-        scores = [label.values["progress"] for label in regrasp.read_labels("scores", episodes=[row["id"]])]
-        wanted = 3 * (scores[-1] - scores[0]) + 10 * (row["outcome"] == "success")
-        assert card["curve"][row["attempt"]]["reward"] == pytest.approx(wanted, abs=0.01)
-        assert np.ptp(scores) > 0
-    assert (_trained / "toy/model.safetensors").read_bytes() == weights
-
-
-class Fickle(Docking):
-    """Half of its layouts succeed at their fourth step, whatever the policy does."""
-
-    def reset(self, *, seed=None, options=None):
-        self.will_succeed, self.steps = seed % 4 == 0, 0
-        return super().reset(seed=seed)
-
-    def step(self, action):
-        self.steps += 1
-        is_done = self.will_succeed and self.steps == 4
-        return super().step(0 * action)[0], 0.0, is_done, self.steps == 4 and not is_done, {"success": is_done}
-
-
-@pytest.fixture
-def practise(shown, _trained, tmp_path, monkeypatch):
-    """Practice on `Fickle`, with a model whose progress gains as much as it is told for each outcome."""
-
-    def practise(name, on_success, on_failure, reward="progress=5,success=10", **options):
-        world = Fickle()
-
-        def score(self, frames, instruction):
-            progress = np.linspace(0, on_success if world.will_succeed else on_failure, len(frames))
-            return Scores(*[progress] * 5, is_familiar=True, is_judged=True)
-
-        monkeypatch.setattr(RewardModel, "score", score)
-        options = {"reward_model": _trained / "toy", "reward": reward, "steps": 80, "workers": 1} | options
-        return regrasp.finetune_policy(shown / "iql", tmp_path / name, Robot(world, camera="front"), **options)
-
-    return practise
-
-
-def test_a_model_that_ranks_failures_above_successes_stops_paying_and_its_pay_is_taken_back(
-    practise, tmp_path, monkeypatch
-):
-    with pytest.raises(Killed):
-        practise("killed", 0.2, 0.8, progress=dying("Practising without the reward model", 0))
-    learn, paid = Sac.learn, []
-    monkeypatch.setattr(
-        Sac, "learn", lambda sac, rows, *a, **k: paid.append(set(rows.reward.tolist())) or learn(sac, rows, *a, **k)
-    )
-
-    card = practise("t", 0.2, 0.8)
-
-    stop = next(number for number, point in enumerate(card["curve"]) if "withheld" in point)
-    assert stop < 10
-    assert [point["reward"] for point in card["curve"]] == pytest.approx(
-        [
-            (11 if point["success"] else 4) if n < stop else 10 * point["success"]
-            for n, point in enumerate(card["curve"])
-        ]
-    )
-    assert paid[stop - 1] != {0, 10} == paid[stop] == paid[-1]
-    [note] = card["notes"]
-    assert "ranks failures above successes" in note
-    assert f"paid nothing after attempt {stop + 1}," in note
-    assert "stopped paying" in (tmp_path / "t/curves.html").read_text()
-    assert practise("killed", 0.2, 0.8)["curve"] == card["curve"]
-
-
-def test_a_model_that_ranks_rightly_pays_to_the_end(practise):
-    card = practise("t", 0.8, 0.2)
-
-    assert [point["reward"] for point in card["curve"]] == pytest.approx(
-        [14 if point["success"] else 1 for point in card["curve"]]
-    )
-    assert "above a failure in 100% of the pairs" in card["notes"][0]
-
-
-def test_practice_stops_if_a_backward_model_was_all_that_paid(practise):
-    for _ in range(2):
-        with pytest.raises(RegraspError, match=r"ranks failures above successes.*--reward pays for nothing else"):
-            practise("t", 0.2, 0.8, reward="progress=5")
-
-
-def test_with_the_detector_true_outcomes_change_no_pay_but_its_mistakes_are_counted(practise):
-    card = practise("t", 0.2, 0.8, detector=True)
-
-    failures = [point["reward"] for point in card["curve"] if not point["success"]]
-    assert failures == pytest.approx([14] * len(failures))
-    assert "ranks failures above successes, and it still paid" in card["notes"][0]
-    assert card["notes"][1] == f"Its detector paid for {len(failures)} of {len(failures)} failures."
-
-
-def test_the_command_says_that_a_model_went_unchecked_if_nothing_succeeded(shown, _trained, tmp_path, run):
-    world = "--env", ENV, "--env-arg", "side=9", "--instruction", RIGHT, "--camera", "front"
-    paying = "--reward-model", _trained / "toy", "--reward", "progress=5,success=10"
-
-    done = run("policy", "finetune", shown / "iql", tmp_path / "t", *world, *paying, "--steps", 40, "--workers", 1)
-
-    assert (done.status, "The reward model went unchecked" in done.out) == (0, True)
-
-
-@pytest.mark.parametrize(("chance", "paid"), [(0.99, [10]), (0.5, None)])
-def test_with_the_detector_the_environments_success_neither_pays_nor_ends(shown, _trained, chance, paid):
-    model, policy = RewardModel.load(_trained / "toy"), regrasp.Policy(shown / "iql")
-    model.score = lambda frames, _: Scores(*[np.full(len(frames), chance)] * 5, is_familiar=True, is_judged=True)
-    practice = Practice(
-        policy, settings_for("iql", "cpu", SMALL), OnlineReward(RewardRecipe(success=10), model, RIGHT, True)
-    )
-    with training.seeded(0):
-        tried = attempt(Robot(Docking(), camera="front"), 0, practice)
-    rows = practice.relabel(tried).rows
-
-    assert tried.success
-    assert rows.reward.tolist() == (paid or [0] * -(-tried.steps // 2))
-    assert rows.not_done[-1] == (not paid)
-
-
 def test_chunks_are_spanned_by_their_knots():
     ramp = torch.linspace(-1, 1, 5)[None, :, None]
     line, held = (Chunks(PolicySettings(chunk=5, knots=knots), 1) for knots in (2, 1))
@@ -342,90 +147,6 @@ def test_chunks_are_spanned_by_their_knots():
     assert line.actions(line.knots(ramp)).flatten().tolist() == pytest.approx(ramp.flatten().tolist(), abs=1e-6)
     assert held.actions(held.knots(ramp / 2 + 0.25)).flatten().tolist() == pytest.approx([0.25] * 5)
     assert all(settings_for(method, "paper", {}).steps == 100_000 for method in LEARNERS)
-
-
-def test_a_takeover_is_recorded_and_the_policy_plans_afresh_after_it(tmp_path):
-    class Idle:
-        resets = 0
-
-        def reset(self, instruction):
-            self.resets += 1
-
-        def act(self, observation):
-            return [0, 0]
-
-    steps, idle = iter(range(99)), Idle()
-    robot = Robot(Docking(max_steps=12))
-    regrasp.record_attempts(
-        tmp_path / "r", robot, policy=idle, supervisor=lambda *_: [2, 0] if next(steps) in (3, 4) else None, episodes=1
-    )
-    [episode] = regrasp.ingest(tmp_path / "r").added
-
-    [takeover] = regrasp.interventions()["takeovers"]
-    assert (takeover["start_s"], takeover["end_s"], takeover["policy"]) == pytest.approx((0.3, 0.5, "Idle"))
-    assert regrasp.load_episode(episode).streams["action"].values[:, 0].tolist() == [0] * 3 + [1] * 2 + [0] * 7
-    assert idle.resets == 2
-
-
-def test_any_action_space_and_the_environments_own_takeovers():
-    class Panel(gymnasium.Env):
-        dt, observation_space = 0.1, spaces.Discrete(3)
-        action_space = spaces.Dict(
-            {"a": spaces.Discrete(3, start=1), "b": spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])])}
-        )
-
-        def reset(self, *, seed=None, options=None):
-            self.taken = []
-            return 0, {}
-
-        def step(self, action):
-            self.taken.append(action)
-            own = {"intervene_action": {"a": 1, "b": ([0, 0], np.array([0, 0]))}} if len(self.taken) == 2 else {}
-            return 1, 0, False, False, own
-
-    class Fixed:
-        def reset(self, instruction):
-            pass
-
-        def act(self, observation):
-            return [0, 0.2, 0.9, 0.8, 0.1, 0, 1, 0, 0.6, 0.3]
-
-    tried = attempt(robot := Robot(Panel(), max_steps=3), 0, Fixed())
-
-    taken = robot.env.taken[0]
-    assert (taken["a"], taken["b"][0].tolist(), taken["b"][1].tolist()) == (3, [1, 0], [1, 1])
-    assert (tried.takeovers, tried.success, robot.fps) == (1, None, 10)
-    assert tried.actions[1].tolist() == [1, 0, 0, 0, 0, 1, 0, 1, 0, 0]
-
-
-def test_an_attempt_that_is_cut_off_is_kept_but_not_ingested(tmp_path):
-    robot, calls = Robot(Docking()), iter(range(99))
-
-    def failing(observation, proposed):
-        return [1 / (5 - next(calls)) * 0, 0]
-
-    with pytest.raises(RegraspError, match=r"the supervisor: raised ZeroDivisionError.*test_policy\.py:\d+"):
-        regrasp.record_attempts(tmp_path / "r", robot, supervisor=failing, episodes=2)
-    assert [path.name for path in (tmp_path / "r").iterdir()] == [".recording"]  # As a hard kill leaves it.
-    regrasp.record_attempts(tmp_path / "r", robot, supervisor=Pilot(robot.env), episodes=2)
-
-    assert len(list((tmp_path / "r/.cut-off").iterdir())) == 1
-    assert len(regrasp.ingest(tmp_path / "r").added) == 2
-
-
-def test_trials_resume_from_their_journal(shown, tmp_path):
-    asked = {"episodes": 4, "journal": tmp_path / "trials.jsonl"}
-    with pytest.raises(Killed):
-        regrasp.evaluate_policy(shown / "iql", Robot(Docking()), progress=dying("Evaluating", 3), **asked)
-    asked["journal"].write_bytes(asked["journal"].read_bytes()[:-5])
-    made = []
-
-    found = regrasp.evaluate_policy(shown / "iql", Robot(Docking()), progress=lambda _, n, __: made.append(n), **asked)
-
-    assert made == [3, 4]
-    assert found == regrasp.evaluate_policy(shown / "iql", Robot(Docking()), episodes=4)
-    with pytest.raises(RegraspError, match="seed was 0"):
-        regrasp.evaluate_policy(shown / "iql", Robot(Docking()), seed=1, **asked)
 
 
 def test_the_commands_on_one_of_gymnasiums_own_environments(run, tmp_path, monkeypatch):

@@ -316,3 +316,15 @@ def test_a_detector_judges_no_other_task_however_near_its_vector(model):
     reversed_task = 0.9993 * own + (1 - 0.9993**2) ** 0.5 * aside / np.linalg.norm(aside)  # As MiniLM places one.
 
     assert loaded.networks.detector_for(own) and not loaded.networks.detector_for(reversed_task)
+
+
+def test_a_layout_that_fits_every_instruction_less_well_costs_a_known_task_nothing(model):
+    loaded, rng = RewardModel.load(model), np.random.default_rng(0)
+    video = loaded.frames.embed([picture(SLIDE, done, rng) for done in course(0, 1, frames=8)])[:, None]
+    for net in loaded.networks.nets:  # As a new layout does to a network that saw only five.
+        net.threshold.data += 2
+
+    own, other = (loaded.score(video, task) for task in (SLIDE, LIFT))
+
+    assert (own.succeeded, own.fit[-1] > 0.95, own.progress[-1] > 0.85) == (True, True, True)
+    assert (other.succeeded, other.fit[-1] < 0.25) == (False, True)
