@@ -25,10 +25,10 @@ COVERAGE_KEYS = (
     "session",
 )
 _SETTINGS = ("purpose", "use", "split", "recipe", "recovery", "approved_by", "waivers", "message")
-_STREAMS = """SELECT name, role, dtype, shape, clock, count(*) AS episodes FROM streams WHERE name <> 'task'
+_STREAMS = """SELECT name, role, dtype, shape, clock, count(*) AS n FROM streams WHERE name <> 'task'
     GROUP BY ALL ORDER BY ALL"""
-_FINDINGS = """SELECT check_name AS name, severity, count(DISTINCT episode) AS episodes FROM findings
-    WHERE severity <> 'info' GROUP BY ALL ORDER BY episodes DESC, name, severity"""
+_FINDINGS = """SELECT check_name AS name, severity, count(DISTINCT episode) AS n FROM findings
+    WHERE severity <> 'info' GROUP BY ALL ORDER BY n DESC, name, severity"""
 
 
 def describe_part(
@@ -65,18 +65,24 @@ def describe_part(
         "hours": _hours(table),
         "is_weighted": any("weight" in own for own in recipes),
         "tallies": {key: table.tally(key) for key in ("task", "regime", "outcome", "embodiment", "simulated")},
-        "streams": views.query(snapshot, _STREAMS, only=table.ids).to_pylist(),
+        "streams": _counted(snapshot, _STREAMS, table),
         "gate": {
             "verdicts": table.with_columns({"verdict": verdicts}).tally("verdict"),
             "overruled": int((table.equals("verdict", "pass") & ~table.equals("gate_verdict", "pass")).sum()),
             "repaired": sum("repairs" in own for own in recipes),
-            "findings": views.query(snapshot, _FINDINGS, only=table.ids).to_pylist(),
+            "findings": _counted(snapshot, _FINDINGS, table),
             "left_out": {REASONS.get(why, why): count for why, count in details.get("left_out", {}).items()},
         },
         "coverage": [_coverage(table, table.best_key(key)) for key in COVERAGE_KEYS],
         "licensing": licensing,
         "play": _play(snapshot, record, table.take(is_play), everything, twins) if is_play.any() else None,
     }
+
+
+def _counted(snapshot: Snapshot, sql: str, among: EpisodeTable) -> list[dict[str, Any]]:
+    """Its last column becomes `episodes` only here, since a query with that word builds the view of that name."""
+    rows = views.query(snapshot, sql, only=among.ids)
+    return list(rows.rename_columns([*rows.schema.names[:-1], "episodes"]).to_pylist())
 
 
 def _hours(table: EpisodeTable) -> float:
@@ -104,7 +110,7 @@ def _play(
         "policies": play.tally("policy"),
         "operators": len(play.groups("operator").names),
         "embodiments": play.tally("embodiment"),
-        "streams": views.query(snapshot, _STREAMS, only=play.ids).to_pylist(),
+        "streams": _counted(snapshot, _STREAMS, play),
         **_continuity(play),
         "near_duplicate_hours": _hours(play.take(is_copy)),
         "task_episodes_in_training": int((is_task & is_released & ~held_out).sum()),

@@ -8,6 +8,7 @@ from regrasp.cli.episode_titles import short
 from regrasp.cli.options import AtOption, JsonFlag, SheetFlags, StoreOption, WhereOption
 from regrasp.cli.output import cell, hand_over, place_text, print_table, say
 from regrasp.cli.terminal import print_json
+from regrasp.engine.imports import lasting_imports
 from regrasp.model.wording import count_of
 from regrasp.reports.figures import size_text
 
@@ -21,10 +22,11 @@ def ls(where: WhereOption = None, at: AtOption = None, *, sheet: SheetFlags, as_
     For a spreadsheet, prefer --output to an xlsx file, because a spreadsheet may read 007 in a CSV as 7. In a CSV, text
     that would run as a formula gets a leading apostrophe.
     """
-    from regrasp.catalog.lookup import snapshot_of
-    from regrasp.store.lineage import short_name
-    from regrasp.store.listings import Listing
-    from regrasp.workflows.ask import list_episodes
+    with lasting_imports():
+        from regrasp.catalog.lookup import snapshot_of
+        from regrasp.store.lineage import short_name
+        from regrasp.store.listings import Listing
+        from regrasp.workflows.ask import list_episodes
 
     listing = None if sheet["output"] is None else Listing(snapshot_of(sheet["store"], at).commit)
     rows = list_episodes(where, store=sheet["store"], at=listing.commit if listing else at)
@@ -46,8 +48,9 @@ def sql(
     as_json: JsonFlag = False,
 ) -> None:
     """Ask about episodes, streams, objects, findings and labels in SQL."""
-    from regrasp.workflows.ask import query as run
-    from regrasp.workflows.ask import rows_of
+    with lasting_imports():
+        from regrasp.workflows.ask import query as run
+        from regrasp.workflows.ask import rows_of
 
     columns, rows = rows_of(run(query, store=sheet["store"], at=at))
     if not hand_over(columns, rows, as_json, sheet):
