@@ -105,8 +105,7 @@ LAG_OVERLAP = 0.5  # share of a side's energy: with less, a scrap of motion coul
 SLOWEST_SERVO_MS = 400  # ms: no position servo trails its command by more
 FOREIGN_ERRORS = 2.5  # times the usual error: a quick or heavy motion stays under it
 FOREIGN_DISAGREEMENT = 1.5  # times the usual share of the motion that the commands leave unexplained: the same
-FOREIGN_SHARE = 0.5  # share of the way from mismatched pairs' agreement to the usual: nearer the first is foreign
-FOREIGN_GAP = 0.2  # correlation: where most episodes beat mismatched pairs by this, one that does not is foreign
+FOREIGN_SHARE = 0.25  # share of the way from mismatched pairs' agreement to a poor peer's: a late video keeps more
 FOREIGN_ROWS = 400  # rows: a fit to fewer fails on a sound episode that goes another way
 SURE_SHARE = 0.5  # share of the usual agreement: with less, the peak may be chance
 REVERSAL_GAIN = 0.03  # correlation: turning a sound joint round does not help the pictures by so much
@@ -115,7 +114,7 @@ SYNC_S = 2.0  # s: a shorter video has too little motion to time
 SYNC_BAND_S = (0.03, 0.2)  # s: slower motion is alike in all episodes of a task, and quicker is noise
 SYNC_RIDGE = 0.1  # share of the mean variance: keeps a fit to few episodes from learning their noise
 SYNC_COMPONENTS = 8  # components: about as many as an arm has joints
-SYNC_AGREEMENT = 0.25  # correlation: with less, the camera does not see the robot
+SYNC_AGREEMENT = 0.25  # correlation: with less, a camera must match twice as well as mismatched pairs do
 SYNC_SPREAD_MS = 60  # ms: lags that scatter more are not measured at all
 
 # Pictures

@@ -157,7 +157,8 @@ class Pictures:
         flow: Motion in a grid of cells, for each step of the episode's grid.
         quarters: The brightness of each quarter of the picture, on that grid.
         update_hz: The rate of new pictures if frames repeat them, else 0.
-        stale: How many pictures come before a cut at the very start, when it is, and its size in grey levels.
+        stale: How many pictures come before a cut near the start, when it is, its size in grey levels, and whether
+            it is plain: at the very start, and far beyond any change near it.
     """
 
     black: Sequence[Span]
@@ -169,7 +170,7 @@ class Pictures:
     flow: Array | None = None
     quarters: Array | None = None
     update_hz: float = 0.0
-    stale: tuple[int, float, float] | None = None
+    stale: tuple[int, float, float, bool] | None = None
 
 
 @dataclass(frozen=True, eq=False)

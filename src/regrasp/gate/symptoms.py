@@ -55,7 +55,7 @@ _IN_THE_SAME_CAMERA = {
     "covered_lens": f"{_VIEW} stale_pictures flipped_video swapped_colours frozen_video lighting",
     "exposure": "foreign_video unseen_scene swapped_colours frozen_video",
     "swapped_colours": "lighting",
-    "frozen_video": f"{_VIEW} stale_pictures",
+    "frozen_video": "foreign_video camera_moved unseen_scene stale_pictures",
     "lost_focus": "foreign_video",
     "foreign_video": "frozen_video",
     "camera_lag": "frozen_video",
@@ -103,6 +103,8 @@ def _outlasts(finding: Finding, cause: Finding) -> bool:
         return True
     if (cause.check, finding.check) == ("camera_moved", "stale_pictures"):  # A bump under way looks like a late cut.
         return not (cause.start_s and finding.evidence.get("may_be_real"))
+    if (cause.check, finding.check) == ("unusual_noise", "foreign_actions"):  # One channel cannot put most joints off.
+        return len(cause.evidence.get("channels", ())) == 1
     is_mild_light = cause.check == "exposure" and not cause.evidence.get("is_extreme")
     is_mild = is_mild_light or cause.check in _PAIRING.split()
     return is_mild and finding.check == "frozen_video" and finding.evidence.get("is_sure", True)

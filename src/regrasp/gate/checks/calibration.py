@@ -191,7 +191,7 @@ def explain_run(courses: Array, usual: Array, channels: Channels, limits: Limits
     is_alike |= (channels.is_fine & channels.is_position)[body] & (correlation < -const.WHOLE_SHARE)
     for joint in np.flatnonzero(is_alike & is_apart[0]).tolist():
         if abs(np.log(abs(slope[joint]))) > np.log(const.UNIT_FACTOR):
-            is_same_shape = abs(correlation[joint]) > const.TIGHT_CORRELATION
+            is_same_shape = correlation[joint] > const.TIGHT_CORRELATION
             changes += [JointChange("units_changed", body[joint], slope[joint])] if is_same_shape else []
         elif slope[joint] < 0:
             changes.append(JointChange("joint_reversed", body[joint]))

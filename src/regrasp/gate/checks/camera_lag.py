@@ -1,8 +1,8 @@
 """Cameras that are late or early against the joints, and video that belongs to another episode.
 
 A lag needs joints, 4 episodes of 2 s, and an arm in view. Its interval shows precision, and cannot show a delay that
-the joint readings and the camera share. A video is foreign if it follows the joints no better than half way between
-another episode's video and the usual, so it cannot be told where episodes are very alike.
+the joint readings and the camera share. A video is foreign if it follows the joints little better than another
+episode's video does, and at no sure lag near the usual one, so it cannot be told where episodes are very alike.
 """
 
 from collections.abc import Iterator
@@ -55,26 +55,23 @@ def check_camera_lag(
         is_poor = lag.agreement < const.TIGHT_CORRELATION * usual.agreement
         if is_poor and (flip := flip_steps(measured, camera, reference)):
             lag = sync.lag(measured, camera, flip) or lag
-        foreign_below = sync.foreign + const.FOREIGN_SHARE * (usual.agreement - sync.foreign)
+        poor, most = float(np.quantile(sync.agreements.values, const.USED_SHARE)), const.MOST_SHARE * usual.agreement
+        foreign_below = sync.foreign + const.FOREIGN_SHARE * (poor - sync.foreign)
         if sync.rows < const.FOREIGN_ROWS:
             yield NotChecked("foreign_video", "cannot tell: the other episodes hold too little motion")
-        elif foreign_below > const.MOST_SHARE * usual.agreement:
+        elif foreign_below > most:
             yield NotChecked("foreign_video", "cannot tell: other episodes' video fits the joints almost as well")
-        least = max(usual.agreement - foreign_below, (1 - const.MOST_SHARE) * usual.agreement)
-        foreign_below = usual.agreement - sync.agreements.limit(least, limits)
-        # However the peers scatter, one that fits no better than another episode's video is not among them.
-        gap, poorest = usual.agreement - sync.foreign, np.quantile(sync.agreements.values, const.USED_SHARE)
-        is_clear = poorest - sync.foreign > max(const.SETTLED_SHARE * gap, const.FOREIGN_GAP)
-        if is_clear and len(sync.agreements.values) >= const.SETUP_EPISODES:
-            foreign_below = max(foreign_below, sync.foreign + const.OFFSET_SHARE * gap)
-        if lag.agreement < foreign_below and sync.rows >= const.FOREIGN_ROWS and sync.channels.is_familiar(measured):
+        foreign_below = min(foreign_below, most)
+        limit_ms = sync.lags_ms.limit(lag_limit_ms(limits.camera_lag_ms, measured.trace_hz), limits)
+        # A camera that sees little of the robot still peaks at its usual lag. A match by chance peaks anywhere.
+        is_foreign = lag.agreement < foreign_below and abs(lag.ms - usual.ms) + lag.error_ms > 2 * limit_ms
+        if is_foreign and sync.rows >= const.FOREIGN_ROWS and sync.channels.is_familiar(measured):
             if measured.is_demonstration or lag.agreement < 0.5 * foreign_below:
                 yield _foreign(camera, lag, usual, foreign_below)
-        elif lag.agreement < max(const.SURE_SHARE * usual.agreement, foreign_below):
+        elif lag.agreement < max(const.SURE_SHARE * usual.agreement, min(2 * sync.foreign, most)):
             yield NotChecked("camera_lag", "cannot tell: the pictures show too little of the robot's motion")
         else:
             lags[camera] = lag
-            limit_ms = sync.lags_ms.limit(lag_limit_ms(limits.camera_lag_ms, measured.trace_hz), limits)
             if abs(lag.ms - usual.ms) > max(limit_ms, lag.error_ms):
                 message = f"the picture {against_usual(lag, usual, reference.others)}"
                 evidence = {**lag.with_curve(), "usual_ms": usual.ms, "limit_ms": limit_ms}

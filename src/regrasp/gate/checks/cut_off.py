@@ -23,11 +23,15 @@ from regrasp.model.finding import Finding, Severity
 
 @dataclass(frozen=True)
 class _Fit:
-    """`part` is the beginning of the task that fits best, and `misfit` how that compares with fitting all of it."""
+    """`part` is the beginning of the task that fits best, and `misfit` how that compares with fitting all of it.
+
+    `distance` is from the nearest whole attempts.
+    """
 
     part: float
     misfit: float
     wholeness: float
+    distance: float
     nearest_id: str
 
 
@@ -41,7 +45,8 @@ class _Beginnings:
         courses = np.hstack([self._channels.course(measured) for measured in self._examples])
         parts = np.array([at_places(courses, np.arange(len(courses)) * part) for part in const.TASK_PARTS])
         self._shapes = self._shape(parts.reshape(*parts.shape[:2], len(self._ids), -1).swapaxes(1, 2))
-        self.wholeness = Spread.of(self.fit(measured).wholeness for measured in self._examples)
+        fits = [self.fit(measured) for measured in self._examples]
+        self.wholeness, self.distance = Spread.of(f.wholeness for f in fits), np.median([f.distance for f in fits])
 
     def _shape(self, courses: Array) -> Array:
         centred = courses - const.MOST_SHARE * courses.mean(axis=-2, keepdims=True)
@@ -53,12 +58,13 @@ class _Beginnings:
         distances = np.linalg.norm(self._shapes[:, others] - self._shape(self._channels.course(measured)), axis=2)
         skipped = int(const.NOTABLE_SHARE * others.sum())  # Some peers may be cut off too.
         nearest = np.sort(distances, axis=1)[:, skipped : skipped + const.FEWEST_IN_A_GROUP].mean(axis=1) + 1e-9
-        misfit = float(nearest[:-1].min() / nearest[-1])
-        # How short it is, and how much better it fits a beginning than a whole, count together.
         share = log_duration(measured, peers.robot) - peers.spread(log_duration).median
-        wholeness = min(share, 0) + min(np.log(misfit), 0)
-        part = const.TASK_PARTS[nearest[:-1].argmin()]
-        return _Fit(part, misfit, wholeness, self._ids[others][distances[-1].argmin()])
+        # Any path fits some beginning by chance, so only those count that take about as long.
+        is_as_long = np.abs(np.array(const.TASK_PARTS[:-1]) - np.exp(share)) <= const.USED_SHARE
+        misfits = np.where(is_as_long, nearest[:-1] / nearest[-1], 1)
+        # How short it is, and how much better it fits a beginning than a whole, count together.
+        wholeness, part = min(share, 0) + min(np.log(misfits.min()), 0), const.TASK_PARTS[misfits.argmin()]
+        return _Fit(part, misfits.min(), wholeness, nearest[-1], self._ids[others][distances[-1].argmin()])
 
 
 def check_cut_off(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding | NotChecked]:
@@ -71,7 +77,9 @@ def check_cut_off(measured: Measurement, reference: Reference, limits: Limits) -
         fit, usual = peers.norm(_Beginnings).fit(measured), peers.norm(_Beginnings).wholeness
         excess, is_grouped = usual.excess(min(fit.wholeness, usual.median), -np.log(const.LEAST_WHOLENESS), limits)
         yield from [NotChecked("cut_off", IN_GROUPS)] * int(is_grouped)
-        if not excess or fit.misfit > const.CUT_OFF_SHARE or not channels.is_familiar(measured):
+        # One that is nearer to whole attempts than most are has only reached for something close by.
+        is_whole = fit.misfit > const.CUT_OFF_SHARE or fit.distance < peers.norm(_Beginnings).distance
+        if not excess or is_whole or not channels.is_familiar(measured):
             return
         yield Finding(
             "cut_off",

@@ -76,16 +76,15 @@ def _plotted(following: Following, tracking: Tracking) -> dict[str, object]:
 
 
 def _is_foreign(following: Following, tracking: Tracking, changes: dict[int, JointChange], limits: Limits) -> bool:
-    """Most joints are off, with no change to explain it: far off for most of the time, or quite out of step."""
+    """Most joints are off, with no change to explain it: far off for most of the time, or unusually out of step."""
     assert following.usual is not None
-    errors = tracking.errors * (np.ptp(tracking.actual, axis=0) >= const.TREMOR_SHARE)
+    travel = np.ptp(tracking.actual, axis=0)
+    errors = tracking.errors * (travel >= const.TREMOR_SHARE) / np.maximum(travel, 1)  # They grow with the motion.
     errors[[*changes, *(int(c.amount) for c in changes.values() if c.check == "joints_swapped")]] = 0
     excess, least = disagreement(tracking.lag) - following.disagreement.median, np.log(const.FOREIGN_DISAGREEMENT)
     is_far = tracking.misfit > following.misfits.median + following.misfits.limit(np.log(const.FOREIGN_ERRORS), limits)
-    is_lost = tracking.lag.agreement < const.PAIRED_CORRELATION * following.usual.agreement
-    is_off = errors > (2 if is_lost else const.FOREIGN_ERRORS) * following.tolerance
-    is_unlike = excess > least if is_far else is_lost and excess > following.disagreement.limit(least, limits)
-    is_off = is_off[tracking.counts]
+    is_off = (errors > const.FOREIGN_ERRORS * following.tolerance)[tracking.counts]
+    is_unlike = excess > (least if is_far else following.disagreement.limit(least, limits))
     return bool(is_unlike and is_off.sum() >= max(len(is_off) / 2, min(len(is_off), 2)))
 
 
@@ -109,13 +108,14 @@ def _explain(following: Following, tracking: Tracking, limits: Limits) -> dict[i
     astray = np.flatnonzero(is_astray & ~channels.is_rotation[pairs.state]).tolist()
     for pair in astray:
         # How well this joint follows each other command, and each other joint this one.
-        crossings = fit_line(actual[:, [pair]], expected)[1], fit_line(actual, expected[:, [pair]])[1]
-        crossed = np.abs(crossings).min(axis=0)
+        there, back = fit_line(actual[:, [pair]], expected), fit_line(actual, expected[:, [pair]])
+        # In one reach any two joints match, but only a swap shrinks the one by as much as it stretches the other.
+        crossed = np.abs([there[1], back[1]]).min(axis=0) * (np.abs(there[0] * back[0] - 1) < const.SETTLED_SHARE)
         crossed *= is_astray & (1 - crossed < (1 - np.minimum(np.abs(correlation), abs(correlation[pair]))) / 2)
         is_close = abs(correlation[pair]) > close[pair] and channels.is_working[pairs.state[pair]]
         factor = np.log(abs(slope[pair]) + 1e-30)
         if crossed.max() > close[pair]:
-            if (other := int(crossed.argmax())) not in changes:
+            if (other := int(crossed.argmax())) not in {*changes, *(change.amount for change in changes.values())}:
                 changes[pair] = JointChange("joints_swapped", pair, other)
         elif is_close and abs(factor) > np.log(const.UNIT_FACTOR if is_arm[pair] else const.UNIT_FACTOR**2):
             changes[pair] = JointChange("units_changed", pair, slope[pair])
@@ -157,23 +157,13 @@ def _blamed(change: JointChange, following: Following, measured: Measurement, pe
 def _unpaired(robot: Peers) -> list[tuple[int, int]]:
     """A joint that never responds has no pair, but its stream and the commands may match place for place."""
     channels = channels_of(robot)
-    keys, pairs = channels.keys, channels.pairs
-    paired = [(keys[state], keys[command]) for state, command in zip(pairs.state, pairs.command, strict=True)]
-    in_place = [(state[0], command[0]) for state, command in paired if state[1] == command[1]]
-    widths, taken, places = dict(channels.layout), {*pairs.state, *pairs.command}, {k: n for n, k in enumerate(keys)}
-    is_spare = channels.is_gripper & (channels.used_share > const.MOST_SHARE) & ~np.isin(np.arange(len(keys)), [*taken])
+    is_spare = channels.is_gripper & (channels.used_share > const.MOST_SHARE)
+    is_spare[[*channels.pairs.state, *channels.pairs.command]] = False
     grippers = [np.flatnonzero(is_spare & side) for side in (channels.is_state, ~channels.is_state)]
     if len(grippers[0]) == len(grippers[1]) == 1:  # Its command may be a pulse, which no state resembles.
         return [(grippers[0][0], grippers[1][0])]
     is_asking = channels.is_routine & ~channels.is_rate & (channels.is_gripper | ~channels.is_parked)
-    return [
-        twins
-        for state, command in set(in_place)
-        if widths[state] == widths[command]
-        and in_place.count((state, command)) >= max(const.MOST_SHARE * len(pairs), 2)
-        for twins in ((places[state, n], places[command, n]) for n in range(widths[state]))
-        if taken.isdisjoint(twins) and is_asking[twins[1]]
-    ]
+    return [twins for twins in channels.twins if is_asking[twins[1]]]
 
 
 def _unresponsive(measured: Measurement, following: Following, robot: Peers) -> Iterator[Finding]:

@@ -115,13 +115,13 @@ def _noise(measured: Measurement, peers: Peers) -> Iterator[Finding | NotChecked
     excess, doubts = _excess(own, usual, np.log(const.STANDS_OUT), counts, peers)
     yield from doubts
     if excess.any():
-        channel = int(excess.argmax())
+        noisy = channels.numbers(excess > 0, channel := int(excess.argmax()))
         yield Finding(
             "unusual_noise",
             Severity.WARNING,
             f"{channels.names[channel]} jitters by {plain_number(noise[channel])} from frame to frame; "
             f"in other episodes, by {plain_number(channels.noise[channel])}",
-            **channels.about(channel, noise=noise[channel], usual=channels.noise[channel]),
+            **channels.about(channel, noise=noise[channel], usual=channels.noise[channel], channels=noisy),
             remedy=_CABLE,
         )
 

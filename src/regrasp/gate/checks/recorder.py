@@ -91,46 +91,35 @@ def _several_attempts(measured: Measurement, channels: Channels) -> Iterator[Fin
 
 def _stale_pictures(measured: Measurement, reference: Reference) -> Iterator[Finding]:
     for camera in measured.cameras:
-        if (pictures := measured.pictures(camera)) is None:
+        if (pictures := measured.pictures(camera)) is None or pictures.stale is None or pictures.flow is None:
             continue
-        # Fingers that snap shut in front of a riding camera look like a cut.
+        frames, end_s, size, is_plain = pictures.stale
+        # A twitch at rest stands out too, but changes less than the usual motion. Quiet cells show only part of a cut.
+        changes = picture_change(pictures.flow) * max(len(measured.times_s) / measured.cameras[camera].frames, 1)
+        if size * (2 - is_plain) <= np.median(np.append(changes[changes > const.LEAP_LEVELS], const.LEAP_LEVELS)):
+            continue
+        # Under way, a trim would lose true motion, and fingers may snap shut in front of a riding camera.
         is_fixed = reference.robot.norm(Appearance, camera).is_fixed
-        if stale := pictures.stale or (_late_cut(measured, pictures) if is_fixed else None):
-            frames, end_s, size = stale
-            # Later on the robot is under way, so a trim would lose true motion.
-            mend = "convert with --trim to cut those rows off" if pictures.stale else "leave this episode out"
-            yield Finding(
-                "stale_pictures",
-                Severity.WARNING,
-                f"it starts with {count_of(frames, 'picture')} of another moment, probably of another episode",
-                camera,
-                0.0,
-                end_s,
-                {"frames": frames, "change_levels": size, "may_be_real": not pictures.stale},
-                "A policy would learn its first actions from the wrong scene. Empty the camera's buffer after a reset, "
-                f"and {mend}.",
-            )
+        if not is_plain and (not is_fixed or _has_leapt(measured, pictures, end_s)):
+            continue
+        yield Finding(
+            "stale_pictures",
+            Severity.WARNING,
+            f"it starts with {count_of(frames, 'picture')} of another moment, probably of another episode",
+            camera,
+            0.0,
+            end_s,
+            {"frames": frames, "change_levels": size, "may_be_real": not is_plain},
+            "A policy would learn its first actions from the wrong scene. Empty the camera's buffer after a reset, "
+            f"and {'convert with --trim to cut those rows off' if is_plain else 'leave this episode out'}.",
+        )
 
 
-def _late_cut(measured: Measurement, pictures: Pictures) -> tuple[int, float, float] | None:
-    """Like `Pictures.stale`, for a longer queue. The robot is under way by then, so only quiet cells show the cut."""
-    if pictures.flow is None or pictures.quarters is None or len(pictures.flow) < const.FEWEST_ROWS:
-        return None
-    near, period_s = const.PASSING_ROWS, 1 / measured.trace_hz
-    flow = pictures.flow[: min(round(const.QUEUE_S / period_s) + near, len(pictures.flow) * 3 // 4)]
-    roots = [flow[start : len(flow) - 2 * near + start] for start in range(2 * near + 1)]  # Of each cell's change.
-    own = roots.pop(near)
-    sizes = picture_change(own * (own > const.STANDS_OUT**0.5 * np.max(roots, axis=0)))
-    row, size = near + int(sizes.argmax()), float(sizes.max())
-    if size <= const.LEAP_LEVELS or size <= np.median(picture_change(pictures.flow)):
-        return None
-    end_s, gaps = float(measured.times_s[row + 1]), (*pictures.stalls, *pictures.black, *pictures.blank)
-    is_explained = any(start_s - period_s <= end_s <= stop_s + period_s for start_s, stop_s in gaps)
-    is_explained |= end_s - measured.times_s[row] > const.ONE_SKIPPED * period_s
-    # Lost rows make the joints leap too, and a change of light moves every quarter the same way.
-    for trace in measured.traces.values():
-        steps = np.abs(np.diff(trace.samples[row - near : row + near + 2] / TRACE_LEVELS, axis=0))
-        is_explained |= np.sum(steps[near] - const.STANDS_OUT * np.median(steps, axis=0) > const.TREMOR_SHARE) > 1
-    light = pictures.quarters[row + 1] - pictures.quarters[row]
-    is_explained |= max(light.min(), -light.max()) > const.NOTABLE_SHARE * size
-    return None if is_explained else (round(end_s * measured.rate_hz), end_s, size)
+def _has_leapt(measured: Measurement, pictures: Pictures, at_s: float) -> bool:
+    """Whether a stalled camera catches up at that time, or rows were lost, which makes the joints leap too."""
+    rows, near = measured.rows_between(0, at_s).stop, const.PASSING_ROWS
+    for trace in measured.traces.values() if near < rows < len(measured.times_s) else ():
+        steps = np.abs(np.diff(trace.samples[rows - 1 - near : rows + near + 1] / TRACE_LEVELS, axis=0))
+        if np.sum(steps[near] - const.STANDS_OUT * np.median(steps, axis=0) > const.TREMOR_SHARE) > 1:
+            return True
+    return any(start_s <= at_s <= stop_s + 1 / measured.trace_hz for start_s, stop_s in pictures.stalls)

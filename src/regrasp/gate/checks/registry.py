@@ -33,7 +33,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.plugins import load_plugins
 
-RULES_VERSION = 8  # Raise it with any change to a verdict: stores are then judged again.
+RULES_VERSION = 9  # Raise it with any change to a verdict: stores are then judged again.
 
 Outcome = Finding | NotChecked | Figure
 Check = Callable[[Measurement, Reference, Limits], Iterable[Outcome]]

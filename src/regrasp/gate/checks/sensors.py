@@ -80,16 +80,16 @@ def _witness(measured: Measurement, robot: Peers, own: Array, speed: Array, star
         if is_moved.sum() > max(len(is_moved) / 2, 1):
             return "while the commands move"
     start_s, end_s = measured.times_s[[start, stop]]
-    following = None if measured.zero_fills else following_of(measured, robot)
-    if following and len(asked := following.commanded(measured, start_s, end_s)):
-        is_alive = _steps(measured, robot)[stop:].any(axis=0) | (stop == len(speed))
-        counts = (own & channels.is_working & is_alive)[following.pairs.state]
-        counts &= channels.uses(measured)[following.pairs.command] & (
-            channels.is_routine[following.pairs.state] | ~following.pairs.is_rate
-        )
+    for is_echo in () if measured.zero_fills else (False, True):
+        following = following_of(measured, robot, is_echo)
+        if not following or not len(asked := following.commanded(measured, start_s, end_s)):
+            continue
+        pairs, is_alive = following.pairs, _steps(measured, robot)[stop:].any(axis=0) | (stop == len(speed))
+        counts = (own & channels.is_working & is_alive)[pairs.state] & channels.uses(measured)[pairs.command]
+        counts &= channels.is_routine[pairs.state] | ~pairs.is_rate
         is_asked = (np.ptp(asked, axis=0) > following.least_asked(measured, const.OFFSET_SHARE))[counts].any()
         if is_asked and following.is_obeyed(measured, slice(start, stop)):
-            return "while the commands move"
+            return "while the joints have a velocity" if is_echo else "while the commands move"
     # The picture may show another stream's joints moving, such as the other arm's.
     is_abrupt = not leap and before * measured.trace_hz > const.USED_SHARE
     is_long = stop - start > const.WHOLE_SHARE * len(speed)
@@ -117,30 +117,37 @@ def check_joints(measured: Measurement, reference: Reference, limits: Limits) ->
     yield from _silent(measured, reference.task)
     stops = reference.robot.view(_stops, measured)
     yield from next(([found] for stop in stops if (found := _stuck(stop, measured, reference.nearest))), [])
-    channels = channels_of(reference.robot)
+    yield from _chatter(measured, reference.robot, limits.chatter_reversals)
+
+
+def _chatter(measured: Measurement, robot: Peers, limit: float) -> Iterator[Finding]:
+    channels = channels_of(robot)
     reversals, start_s, end_s = channels.figure(measured, "chatter").reshape(-1, 3).T
-    swing = np.max([channels.figure(measured, figure) for figure in ("travel", "glitch")], axis=0)
+    if not (reversals > limit).any():
+        return
+    travel, glitch, step = (channels.figure(measured, figure) for figure in ("travel", "glitch", "step"))
+    swing, tremor = np.maximum(travel, glitch), channels.usual("roughness") * ~channels.is_switch
     is_wide = swing > const.USED_SHARE * np.maximum(channels.stroke, channels.scale)
-    tremor = np.maximum(channels.noise, channels.usual("roughness") * ~channels.is_switch)
-    is_wide &= swing > const.MOVING_SIGMAS * tremor
-    is_gripper = channels.is_gripper
-    if (reversals > limits.chatter_reversals).any():  # An unnamed channel that often does so may be no gripper.
-        habit = (channels.of_peers("chatter").reshape(-1, len(channels), 3)[..., 0] > limits.chatter_reversals).mean(0)
-        is_wide &= (channels.hints == Kind.GRIPPER) | (habit <= const.USED_SHARE) | (not reference.robot.is_enough)
-        # A finger that the profile took for a joint shows itself when its command flutters from end to end.
-        glides = ~channels.is_state & channels.is_smooth & ~channels.is_parked
-        is_stroke = np.abs(swing / channels.scale - 1) < const.USED_SHARE
-        is_gripper = is_gripper | (glides & is_stroke & channels.is_routine & reference.robot.is_enough)
-    if (counts := reversals * (is_gripper & is_wide)).max(initial=0) > limits.chatter_reversals:
+    is_wide &= swing > const.MOVING_SIGMAS * np.maximum(channels.noise, tremor)
+    # An unnamed channel that often does so may be no gripper.
+    habit = (channels.of_peers("chatter").reshape(-1, len(channels), 3)[..., 0] > limit).mean(axis=0)
+    is_wide &= (channels.hints == Kind.GRIPPER) | (habit <= const.USED_SHARE) | (not robot.is_enough)
+    glides = ~channels.is_state & channels.is_smooth & ~channels.is_parked & channels.is_routine & robot.is_enough
+    glides &= np.abs(swing / channels.scale - 1) < const.USED_SHARE
+    if (counts := reversals * ((channels.is_gripper | glides) & is_wide)).max() > limit:
         channel = int(counts.argmax())
+        # A finger that the profile took for a joint flutters from end to end, as no arm can.
+        is_gripper = (channels.is_gripper | (np.maximum(step, glitch) > const.SETTLED_SHARE * swing))[channel]
         yield Finding(
-            "gripper_chatter",
+            "gripper_chatter" if is_gripper else "unusual_noise",
             Severity.WARNING,
-            f"{channels.names[channel]} opens and closes {counts[channel]:.0f} times in a second",
+            f"{channels.names[channel]} {'opens and closes' if is_gripper else 'shakes to and fro'} "
+            f"{counts[channel]:.0f} times in a second",
             start_s=start_s[channel],
             end_s=end_s[channel] + 1 / measured.rate_hz,
-            **channels.about(channel, reversals=counts[channel], limit=limits.chatter_reversals),
-            remedy="A policy would copy the flutter. Add hysteresis to the gripper's trigger, and check its cable.",
+            **channels.about(channel, reversals=counts[channel], limit=limit),
+            remedy="A policy would copy the flutter. "
+            + ("Add hysteresis to the gripper's trigger, and check its cable." if is_gripper else "Check the gains."),
         )
 
 

@@ -2,8 +2,7 @@
 
 They are sought from one reading to the next, since a sensor may be slower than the rows. Two counts, a gripper's full
 stroke, a wrapped angle, a flipped quaternion and a simulated robot's actions are no spikes, and nor is a step that
-a joint's command asks for. An angle that wraps in an unknown unit, or a quaternion whose channels lie apart, does look
-like a jump.
+a joint's command or velocity shows too. A quaternion whose channels lie apart does look like a jump.
 """
 
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ import numpy as np
 from regrasp.gate import constants as const
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Array, Measurement
-from regrasp.gate.norms.tracking import following_of
+from regrasp.gate.norms.tracking import fit_line, following_of
 from regrasp.gate.profile.channels import channels_of, figure_of
 from regrasp.gate.reference import Peers, Reference
 from regrasp.gate.result import Guess, NotChecked
@@ -60,8 +59,9 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
         # A rotation changes its sign in several channels at once.
         is_over[turned] &= (channels.streams[turned, None] == channels.streams[turned]).sum(axis=1) == 1
         is_open &= ~is_over | (kind == "stale")
-        if kind in ("jump", "step") and is_over.any() and (following := following_of(measured, reference.robot)):
-            is_over &= ~following.is_catching_up(measured, channels.figure(measured, f"{kind}_at_s"))
+        for channel in np.flatnonzero(is_over).tolist() if kind in ("jump", "step") else ():
+            at_s = channels.figure(measured, f"{kind}_at_s")[channel]
+            is_over[channel] = not _is_confirmed(measured, reference.robot, channel, at_s)
         for spec in (spec for spec in channels.specs if is_over[channels.streams == spec.name].any()):
             own = is_over & (channels.streams == spec.name)
             channel = int(np.where(own, size / (limit + 1e-300), 0).argmax())
@@ -90,6 +90,15 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
                 **about,
                 remedy=remedy,
             )
+
+
+def _is_confirmed(measured: Measurement, robot: Peers, channel: int, at_s: float) -> bool:
+    """A joint's step is true if its command or its velocity shows it too; and a velocity's, if its joint does."""
+    following, echo = (following_of(measured, robot, is_echo) for is_echo in (False, True))
+    if echo and channel in echo.pairs.command:
+        own = echo.track(measured)
+        return bool(fit_line(own.actual, own.expected)[1][echo.pairs.command == channel] > const.PAIRED_CORRELATION)
+    return any(own.keeps_track(measured, channel, at_s) for own in (following, echo) if own)
 
 
 def _log_leap(measured: Measurement, robot: Peers, kind: str) -> Array:
@@ -124,7 +133,9 @@ def _limit(kind: str, measured: Measurement, peers: Peers) -> Array:
         is_fresh &= channels.is_fine | (channels.scale > 2 * channels.stroke)
         return np.where(channels.is_robot & is_fresh & ~channels.is_rotation, limit, np.inf)
     is_joint &= (kind == "glitch") | (channels.is_state & (kind == "jump"))  # A target may step.
-    is_joint &= kind == "glitch" or not measured.is_simulated
+    is_echoed = np.isin(np.arange(len(channels)), channels.echoes.state)
+    is_checked = is_echoed & channels.is_restless  # An object has a velocity too, but lies still until it is hit.
+    is_joint &= is_checked | (kind == "glitch" or not measured.is_simulated)
     # A coarse encoder looks like a joint at rest, but neither leaps by many counts and past its whole travel.
     coarse = np.maximum(const.COARSE_LEAP * channels.resolution, const.PAST_THE_STROKE * channels.usual("travel"))
     is_coarse = channels.is_state & channels.is_position & (channels.resolution > 0) & (kind != "step")
@@ -134,8 +145,8 @@ def _limit(kind: str, measured: Measurement, peers: Peers) -> Array:
     is_coarse &= channels.usual("step") < const.FLICKER_COUNTS * channels.resolution
     sure = np.select([is_joint, is_coarse], [limit, np.maximum(coarse, least)], np.inf)
     # A contact shakes a simulated joint, and may push one that has no command to go by.
-    is_driven = channels.is_joint & ~np.isin(np.arange(len(channels)), channels.echoes.state)
-    sure *= 1 + (measured.is_simulated | (~is_driven & is_joint & (kind != "glitch")))
+    is_driven = channels.is_joint & ~is_echoed
+    sure *= 1 + ((measured.is_simulated & ~is_checked) | (~is_driven & is_joint & (kind != "glitch")))
     if not peers.is_enough:
         return sure
     own, usual = _log_leap(measured, peers.robot, kind), peers.spread(_log_leap, kind)

@@ -29,7 +29,7 @@ from regrasp.model.stream import Camera, Clock, Role, Stream
 from regrasp.video.decode import UndecodableFrameError
 from regrasp.video.identity import fingerprint
 
-MEASUREMENT_VERSION = 9  # Raise it with any change to what is measured: cached measurements then lapse.
+MEASUREMENT_VERSION = 10  # Raise it with any change to what is measured: cached measurements then lapse.
 _OUTCOME_WORDS = frozenset({"success", "successful", "outcome"})
 _FAILED = frozenset({"false", "0", "0.0", "failure", "failed", "fail", "no"})
 

@@ -9,6 +9,23 @@ from regrasp.align.series import Array, median
 from regrasp.gate import constants as const
 
 
+def unwrapped(values: Array) -> Array:
+    """Undo the wraps of angles in any unit: a channel runs off one end of its range, and on from the other."""
+    steps, low, high = np.diff(values, axis=0), values.min(axis=0), values.max(axis=0)
+    is_leap = np.abs(steps) > (high - low) / 2
+    for channel in np.flatnonzero(is_leap.any(axis=0) & ~is_leap.all(axis=0)).tolist():
+        rows, width = np.flatnonzero(is_leap[:, channel]), high[channel] - low[channel]
+        leaps, others = steps[rows, channel], np.pad(steps[:, channel] * ~is_leap[:, channel], 1)
+        slack, beside = 2 * np.abs(others).max(), others[[rows, rows + 2]] * -np.sign(leaps)
+        # The seam is at 0, or at half a turn to either side of it. A reset moves several channels at once.
+        is_seam = min(abs(low[channel]), abs(low[channel] + high[channel])) <= slack < const.USED_SHARE * width
+        is_alone = is_leap[rows].sum(axis=1).min() == 1
+        if is_seam and is_alone and (np.abs(leaps) >= width - slack).all() and (beside > 0).all(axis=0).any():
+            turn = np.median(np.abs(leaps) + beside.mean(axis=0))
+            values[1:, channel] -= np.cumsum(is_leap[:, channel] * np.sign(steps[:, channel])) * max(turn, width)
+    return values
+
+
 def find_excursions(values: Array, periods: Array, is_command: bool) -> Array:
     """How far each sample lies off its channel's path, with its sign. `periods` is each step's length, in rows."""
     steps, offsets = np.diff(values, axis=0) / periods[:, None], np.zeros_like(values)

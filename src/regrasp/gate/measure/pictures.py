@@ -65,7 +65,7 @@ def measure_pictures(camera: Camera, places: Array, rate_hz: float, limits: Limi
         flow=measure_flow(greys, places) if len(greys) > 1 and len(places) > 1 else None,
         quarters=at_places(quarters, places),
         update_hz=_update_hz(steps, rate_hz),
-        stale=_stale(cells, steps, is_shown, times_s, rate_hz),
+        stale=_stale(greys, is_shown, times_s, rate_hz),
     )
 
 
@@ -78,32 +78,27 @@ def _update_hz(steps: Array, rate_hz: float) -> float:
     return rate_hz / period if period > 1 else 0.0
 
 
-def _stale(
-    cells: Array, steps: Array, is_shown: Array, times_s: Array, rate_hz: float
-) -> tuple[int, float, float] | None:
-    """A cut just after the start, far beyond any other change near it, that no change of exposure explains."""
-    reach = max(round(const.STALE_S * rate_hz), 2)
-    if len(steps) < 2 * reach:
+def _stale(greys: Array, is_shown: Array, times_s: Array, rate_hz: float) -> tuple[int, float, float, bool] | None:
+    """A cut near the start that no change of light explains. The robot may be under way, so only quiet cells count."""
+    near = const.PASSING_ROWS
+    frames = greys[: min(round(const.QUEUE_S * rate_hz) + near, len(greys) * 3 // 4) + 1].astype(np.float32)
+    if len(greys) < const.FEWEST_ROWS or len(frames) <= near + 1:
         return None
-    # The busiest cells show an object that is elsewhere. Where the arm is under way, only the whole picture shows it.
-    changes = np.stack([steps[: 2 * reach], np.abs(np.diff(cells[: 2 * reach + 1], axis=0)).mean(axis=1)])
-    changes = changes / np.maximum(np.diff(times_s[: 2 * reach + 1]) * rate_hz, 1)
-    cut = int(changes[1, :reach].argmax())
-    if steps[cut] <= const.LEAP_LEVELS or not is_shown[cut : cut + 2].all():
+    changes = pool(np.abs(np.diff(frames, axis=0)), const.CELL).reshape(len(frames) - 1, -1)
+    padded = np.pad(changes, ((near, 0), (0, 0)))
+    around = [padded[start : len(padded) - 2 * near + start] for start in range(2 * near + 1)]
+    own = around.pop(near)
+    limits = const.STANDS_OUT * np.array(around)
+    sizes = _change(own * (own > limits.max(axis=0)), np.zeros(1))
+    cut = int(sizes.argmax())
+    if not is_shown[cut : cut + 2].all() or (times_s[cut + 1] - times_s[cut]) * rate_hz > const.ONE_SKIPPED:
         return None
-    # Up to the next plain change at least, since a camera that repeats its pictures leaps all the time.
-    plain = int(np.append(steps[cut + 1 : 2 * reach] > const.LEAP_LEVELS, True).argmax())
-    earlier, later = changes[:, :cut], changes[:, cut + 1 : cut + 1 + max(plain + 1, reach // 4, 2)]
-    limits = np.maximum(const.STANDS_OUT * later.max(axis=1), 2 * earlier.max(axis=1, initial=0))
-    if not (changes[:, cut] > limits).any():
-        return None
-    before, after = (own - own.mean() for own in cells[cut : cut + 2])
-    size = float(_change(before * (before @ after) / (before @ before + 1e-9), after))
-    plain_steps = steps[cut + 1 :][steps[cut + 1 :] > const.LEAP_LEVELS]
-    usual = np.median(plain_steps) if len(plain_steps) else const.LEAP_LEVELS
-    # A twitch at rest stands out too, but changes less than the robot's usual motion does.
-    is_cut = size > max(steps[cut] / 2, usual)
-    return (cut + 1, float(times_s[cut + 1]), size) if is_cut else None
+    before, after = (frame - frame.mean() for frame in frames[cut : cut + 2])
+    relit = pool(np.abs(before * np.sum(before * after) / (np.sum(before**2) + 1e-9) - after), const.CELL)
+    is_cut = sizes[cut] > const.LEAP_LEVELS and _change(relit.ravel(), np.zeros(1)) > sizes[cut] / 2
+    stands_out = any(over(own[cut]) > over(limits[:, cut], axis=1).max() for over in (np.mean, np.max))
+    is_plain = stands_out and cut < max(const.STALE_S * rate_hz, 2)
+    return (cut + 1, float(times_s[cut + 1]), float(sizes[cut]), is_plain) if is_cut else None
 
 
 def _longest(spans: list[Span]) -> list[Span]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from regrasp.align.series import Array, fill_invalid, make_continuous, median, nearly_largest, running_median, runs
 from regrasp.gate import constants as const
-from regrasp.gate.measure.excursions import find_excursions
+from regrasp.gate.measure.excursions import find_excursions, unwrapped
 from regrasp.gate.measure.recorder import find_resets
 from regrasp.gate.measure.updates import Readings, smallest_step
 from regrasp.gate.measurement import Invalid, SignalSummary
@@ -17,7 +17,7 @@ def summarise(signal: Signal, rate_hz: float) -> tuple[SignalSummary, Array]:
     recorded, times_s = fill_invalid(signal.matrix), signal.times_s
     if len(recorded) < 3:  # Too short to differentiate twice.
         recorded, times_s = recorded.repeat(3, axis=0), times_s.repeat(3)
-    values = make_continuous(recorded)
+    values = unwrapped(make_continuous(recorded))
     has_wrapped = (recorded != values).any(axis=0)
     offsets = find_excursions(values, np.maximum(np.diff(times_s) * rate_hz, 1), signal.spec.role is Role.ACTION)
     values -= offsets

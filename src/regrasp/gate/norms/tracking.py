@@ -1,5 +1,6 @@
 """How closely and how late the joints usually follow their commands. All sizes are in each joint's `scale`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -104,20 +105,20 @@ class Following:
             return True
         return bool(np.median(apart.mean(axis=0) / self.tolerance[tracking.counts]) < const.FOREIGN_ERRORS)
 
-    def is_catching_up(self, measured: Measurement, at_s: Array) -> Array:
-        """For each channel, whether its command had just asked for its step at that time. A loose joint may swing."""
-        pairs = np.flatnonzero(~self.pairs.is_rate & (self.pairs.ease_s == 0))
-        joints, samples, rate_hz = self.pairs.state[pairs], self.channels.samples(measured), measured.trace_hz
-        rows = np.searchsorted(measured.times_s, at_s[joints] - 1e-6).clip(1, len(samples) - 1)
-        told = rows - np.rint(
-            (self.track(measured).shift_ms / 1000 + np.array([[const.SLOWEST_SERVO_MS / 1000], [0]])) * rate_hz
-        )
-        earlier, asked = self._expected(measured)[told.astype(int).clip(0, len(samples) - 1), pairs]
-        before, after = samples[[rows - 1, rows], joints]
-        is_asked = (asked - earlier) * np.sign(after - before) > np.abs(after - before)
-        is_nearer = np.abs(after - asked) < np.abs(before - asked)
-        is_explained = np.where(self.pairs.is_tight[pairs], is_asked & is_nearer, is_asked | is_nearer)
-        return np.isin(np.arange(len(self.channels)), joints[is_explained])
+    def keeps_track(self, measured: Measurement, joint: int, at_s: float) -> bool:
+        """Whether a joint's step at that time leaves it as near its command as it was. A loose joint may swing."""
+        if not (pairs := np.flatnonzero(self.pairs.state == joint)).size:
+            return False
+        actual, rate_hz = self.channels.samples(measured)[:, joint], measured.trace_hz
+        told = np.arange(len(actual)) - self.track(measured).shift_ms / 1000 * rate_hz
+        asked, is_rate = at_places(self._expected(measured), told)[:, pairs[0]], self.pairs.is_rate[pairs[0]]
+        apart = actual - (asked.cumsum() / rate_hz if is_rate else asked)
+        row = int(np.searchsorted(measured.times_s, at_s - 1e-6).clip(1, len(actual) - 1))
+        # A sum of speeds soon drifts, and a slow joint may trail for a while by as much as it jumped.
+        reaches = [const.PASSING_ROWS] if is_rate else [math.ceil(const.LAG_REACH_S * rate_hz), len(actual)]
+        left = np.array([np.median(apart[row:][:reach]) - np.median(apart[:row][-reach:]) for reach in reaches])
+        step, slack = actual[row] - actual[row - 1], const.FOREIGN_ERRORS * self.tolerance[pairs[0]] * ~is_rate
+        return bool((left * np.sign(step)).max() < max(abs(step) / 2, slack))
 
     def least_asked(self, measured: Measurement, least: float = const.NOTABLE_SHARE) -> Array:
         """How far a command must go before a joint that stays put has failed to follow it."""

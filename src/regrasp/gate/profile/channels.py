@@ -3,6 +3,7 @@
 No figure here compares the values of two channels, so scaling, shifting or reordering them changes nothing.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from typing import TypedDict
@@ -44,6 +45,7 @@ class Channels:
         is_parked: It stays at one value through most of an episode, as the command of a resting arm does.
         is_fine: Its usual travel holds many counts, and stands out from its noise about as its neighbours' does.
         pairs, echoes: Joints with their commands; and the other joints with their own measured velocities.
+        twins: The joints and commands that are in no pair, but at the same place in streams that match place for place.
         body: The channels that show where the robot goes.
     """
 
@@ -60,11 +62,12 @@ class Channels:
         self.is_rotation = self._each(lambda spec, number: is_rotation(channel_words(spec, number)))
         self.is_rotation |= self.of_peers("has_wrapped").any(axis=0) | self._find_quaternions()
         self._latest: tuple[Measurement, Array] | None = None
-        is_free = self._learn_kinds(self._learn_scale())
+        is_free = self._learn_kinds(travel := self._learn_scale())
         joints = self._learn_pairs(is_free)
+        self._learn_twins(is_free)
         self._learn_grippers(joints, is_free)
         self._match_kinds(is_free)
-        self._learn_joints(joints)
+        self._learn_joints(joints, travel)
 
     def _find_quaternions(self) -> Array:
         """Four channels in a row that all vary, and whose squares always add up to 1."""
@@ -83,6 +86,9 @@ class Channels:
         away, changes = self.of_peers("away_share"), self.of_peers("change_share")
         dwells = (away > np.maximum(changes, const.TREMOR_SHARE)) & (changes < const.USED_SHARE)
         is_stroke = self.is_switch & (typical(dwells, travel > 0) > 0)
+        # An encoder at rest also dwells at a few levels, but they are only some counts apart.
+        is_flicker = typical(travel, travel > 0) < const.COARSE_LEAP * self.resolution
+        is_stroke &= ~(is_flicker & self.is_state & (self.hints == ""))
         self.is_two_way = is_stroke & (typical(self.of_peers("step") > travel / 2, travel > 0) > 0)
         self.is_restless = self.usual("change_share") > const.WHOLE_SHARE
         self.is_parked = self.usual("away_share") <= const.USED_SHARE
@@ -98,11 +104,6 @@ class Channels:
         self.scale = np.where(self.is_silent, np.where(travel.any(axis=0), travel.max(axis=0), 1), scale)
         self.used_share = ((moves | is_stroke) & (travel >= const.USED_SHARE * self.scale)).mean(axis=0)
         self.is_working, self.is_routine = self.used_share >= const.USED_SHARE, self.used_share > 0.5
-        # A resting arm sways by little beside its own roughness, where the working one's motion dwarfs it.
-        clarity = np.minimum(usual / (self.usual("roughness") + 1e-300), const.CLEAR_FACTOR)
-        for own in (self.streams == spec.name for spec in self.specs):
-            best = clarity[own & self.is_routine & ~self.is_switch].max(initial=0)
-            self.is_fine[own] &= const.STANDS_OUT * clarity[own] >= best
         return usual
 
     def _learn_kinds(self, travel: Array) -> Array:
@@ -153,6 +154,24 @@ class Channels:
         states = np.union1d(states, self.echoes.state)
         return np.asarray(states if len(states) else commands)
 
+    def _learn_twins(self, is_free: Array) -> None:
+        """The command of a resting arm has only its tremor for a scale, and would pass for a velocity or a gripper."""
+        pairs, widths, keys = self.pairs, dict(self.layout), self.keys
+        paired = [(keys[state], keys[command]) for state, command in zip(pairs.state, pairs.command, strict=True)]
+        in_place = Counter((a, b) for (a, one), (b, other) in paired if one == other and widths[a] == widths[b])
+        self.twins = [
+            twins
+            for streams, count in in_place.items()
+            for twins in zip(*(np.flatnonzero(self.streams == name).tolist() for name in streams), strict=True)
+            if count >= max(const.MOST_SHARE * len(pairs), 2) and {*pairs.state, *pairs.command}.isdisjoint(twins)
+        ]
+        is_open = is_free & (self.hints == "") & (2 * pairs.is_rate.sum() < len(pairs))
+        trembles = ~self.is_working & ((self.of_peers("travel") > 0).mean(axis=0) - self.used_share > const.USED_SHARE)
+        idle = [command for state, command in self.twins if trembles[state] and is_open[command]]
+        self.scale[idle] = np.maximum(self.scale[idle], self.stroke[idle] / const.TREMOR_SHARE)
+        self.kinds[idle], self.used_share[idle] = Kind.POSITION, 0
+        self.is_working[idle] = self.is_routine[idle] = self.is_fine[idle] = self.is_two_way[idle] = False
+
     def _learn_grippers(self, joints: Array, is_free: Array) -> None:
         is_open = ~np.isin(self.streams, self.streams[self.is_gripper]) & self.is_position & self.is_routine
         is_open &= ~self._each(lambda spec, _: spec.width == 1 and bool({"joint", "joints"} & {*words(spec.name)}))
@@ -186,7 +205,7 @@ class Channels:
         is_speed &= (self.usual("low") <= 0) & (self.usual("high") >= 0) & self.is_restless
         self.rest[is_speed & self.is_rate], self._latest = 0, None
 
-    def _learn_joints(self, joints: Array) -> None:
+    def _learn_joints(self, joints: Array, travel: Array) -> None:
         """States that no command is left to explain may be objects, which can lie or leap any way."""
         paired = np.array([self.pairs.state, self.pairs.command])
         is_tight = np.isin(np.arange(len(self)), paired[:, self.pairs.is_tight])
@@ -196,8 +215,15 @@ class Channels:
         spare = self.is_working & ~np.isin(np.arange(len(self)), paired)
         is_accounted = paired.size and spare[self.is_state].sum() > spare[~self.is_state & self.is_position].sum()
         self.is_joint = self.is_robot & (is_tight | (not is_accounted))
-        self.is_joint[self.echoes.state] = True
         self.is_smooth = self.is_gripper | (self.is_position & ~self.is_switch & (self._pace < const.RATE_PACE))
+        self.is_joint[self.echoes.state] = True
+        self.is_smooth[self.echoes.state] |= self.is_restless[self.echoes.state]
+        # A resting arm sways by little beside its own roughness, where the working one's motion dwarfs it.
+        clarity = np.minimum(travel / (self.usual("roughness") + 1e-300), const.CLEAR_FACTOR)
+        for own in (self.streams == spec.name for spec in self.specs):
+            rivals = clarity * (own & self.is_routine & ~self.is_switch)  # An object may be clearer than any joint.
+            best = np.where(self.is_joint, (rivals * self.is_joint).max(initial=0), rivals.max(initial=0))
+            self.is_fine[own] &= (const.STANDS_OUT * clarity >= best)[own]
         self.body = joints[self.used_share[joints] > const.NOTABLE_SHARE]
         self.kinds[~self.of_peers("travel").any(axis=0) & (self.hints == "")] = Kind.CONSTANT
 

@@ -89,7 +89,7 @@ def find_pairs(
     usual[0], usual[1] = np.where(is_soft, usual[3], usual[0]), usual[1] * ~is_soft
     strength = np.abs(usual[:2]).max(axis=0)
     if only_rates:
-        strength *= strength >= const.TIGHT_CORRELATION
+        strength *= (strength >= const.TIGHT_CORRELATION) & (states[:, None] != commands)
     # Joints that move in step match one another's commands too, but do not lie alike from episode to episode.
     by_rate = np.abs(usual[1]) > np.abs(usual[0])
     of_places, of_speeds = (_likeness(episodes, states, commands, of_speed) for of_speed in (False, True))
@@ -111,10 +111,13 @@ def find_pairs(
 
 def _is_echoed(episodes: Episodes, states: Array, commands: Array) -> Array:
     """Nearly every step of the state is the one that its command took a row before, as no motor's is."""
-    steps = np.vstack([np.diff(own[1:, states], axis=0) for own, _ in episodes])
-    given = np.vstack([np.diff(own[:-1, commands], axis=0) for own, _ in episodes])
-    is_alike = np.abs(np.abs(steps) - np.abs(given)) < const.NOTABLE_SHARE * np.abs(given)
-    return np.asarray((np.abs(given) * is_alike).sum(axis=0) > const.MOST_SHARE * np.abs(given).sum(axis=0))
+    shares = []
+    for own, _ in episodes:
+        both = np.abs([np.diff(own[1:, states], axis=0), np.diff(own[:-1, commands], axis=0)])
+        steps, given = both / (both.sum(axis=1, keepdims=True) + 1e-12)
+        shares.append([(given * (np.abs(steps - given) < const.NOTABLE_SHARE * given)).sum(axis=0), given.any(axis=0)])
+    alike, is_used = np.swapaxes(shares, 0, 1)
+    return np.asarray(typical(alike, is_used > 0) > const.MOST_SHARE)
 
 
 def _likeness(episodes: Episodes, states: Array, commands: Array, of_speed: bool) -> Array:
