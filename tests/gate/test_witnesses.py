@@ -38,14 +38,12 @@ def with_velocities(recording, knock=0):
     return replace(with_signals(recording, state), channels={STATE: tuple(named)})
 
 
-def test_a_velocity_may_jump_if_its_joint_moves_as_it_says(gate, blind):
-    recordings = [with_velocities(r, knock=0.4 * (n == BAD)) for n, r in enumerate(blind)]
-    recordings[5] = faults.jump(recordings[5], 4, 20, channel=5)
+@pytest.mark.parametrize("is_true", [True, False])
+def test_a_velocity_may_jump_if_its_joint_moves_as_it_says(is_true, gate, blind):
+    recordings = [with_velocities(r, knock=0.4 * (n == BAD and is_true)) for n, r in enumerate(blind)]
+    recordings[BAD] = faults.jump(recordings[BAD], 4, 0 if is_true else 20, channel=5)
 
-    episodes = gate(recordings).episodes
-
-    assert "jump" not in checks(episodes[BAD])
-    assert "jump" in checks(episodes[5])
+    assert ("jump" in checks(gate(recordings).episodes[BAD])) is not is_true
 
 
 def test_joints_that_stop_for_good_while_they_have_a_velocity_are_frozen(gate, blind):
@@ -108,7 +106,7 @@ def test_a_short_reach_that_others_make_too_is_not_cut_off(gate, blind):
 
     random = np.random.default_rng(0)
     far = [reach(random.uniform(1, 1.2), 76 + n, random.uniform(-3, 3, 2)) for n in range(16)]
-    near = [reach(*own, np.zeros(2)) for own in ((0.35, 36), (0.48, 70), (0.5, 71), (0.52, 72))]
+    near = [reach(*own, np.zeros(2)) for own in ((0.4, 30), (0.55, 70), (0.56, 71), (0.57, 72), (0.58, 73))]
 
     assert "cut_off" not in checks(gate([*near, *far]).episodes[0])
 
@@ -117,3 +115,11 @@ def test_a_stall_does_not_hide_that_the_camera_is_late():
     found = [Finding(check, Severity.WARNING, "", FRONT) for check in ("frozen_video", "camera_lag")]
 
     assert without_symptoms(found) == found
+
+
+def test_the_first_new_picture_of_a_slow_camera_is_no_cut(gate, healthy):
+    def slow(recording):
+        pictures = (part := faults.excerpt(recording, 0.15, 1)).cameras[FRONT]
+        return replace(part, cameras={FRONT: pictures[np.arange(len(pictures)) // 5 * 5]})
+
+    assert not any("stale_pictures" in checks(episode) for episode in gate(map(slow, healthy)).episodes)

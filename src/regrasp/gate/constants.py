@@ -114,7 +114,7 @@ SYNC_S = 2.0  # s: a shorter video has too little motion to time
 SYNC_BAND_S = (0.03, 0.2)  # s: slower motion is alike in all episodes of a task, and quicker is noise
 SYNC_RIDGE = 0.1  # share of the mean variance: keeps a fit to few episodes from learning their noise
 SYNC_COMPONENTS = 8  # components: about as many as an arm has joints
-SYNC_AGREEMENT = 0.25  # correlation: with less, a camera must match twice as well as mismatched pairs do
+SYNC_AGREEMENT = 0.25  # correlation: with less, many episodes must match twice as well as mismatched pairs do
 SYNC_SPREAD_MS = 60  # ms: lags that scatter more are not measured at all
 
 # Pictures

@@ -61,6 +61,9 @@ def check_camera_lag(
             yield NotChecked("foreign_video", "cannot tell: the other episodes hold too little motion")
         elif foreign_below > most:
             yield NotChecked("foreign_video", "cannot tell: other episodes' video fits the joints almost as well")
+        if len(sync.agreements.values) < const.SETUP_EPISODES:  # A fit to so few may fail on a sound one.
+            most_off = sync.agreements.limit((usual.agreement - sync.foreign) / 2, limits)
+            foreign_below = min(foreign_below, usual.agreement - most_off)
         foreign_below = min(foreign_below, most)
         limit_ms = sync.lags_ms.limit(lag_limit_ms(limits.camera_lag_ms, measured.trace_hz), limits)
         # A camera that sees little of the robot still peaks at its usual lag. A match by chance peaks anywhere.

@@ -96,7 +96,9 @@ def _stale_pictures(measured: Measurement, reference: Reference) -> Iterator[Fin
         frames, end_s, size, is_plain = pictures.stale
         # A twitch at rest stands out too, but changes less than the usual motion. Quiet cells show only part of a cut.
         changes = picture_change(pictures.flow) * max(len(measured.times_s) / measured.cameras[camera].frames, 1)
-        if size * (2 - is_plain) <= np.median(np.append(changes[changes > const.LEAP_LEVELS], const.LEAP_LEVELS)):
+        usual = np.median(np.append(changes[changes > const.LEAP_LEVELS], const.LEAP_LEVELS))
+        is_slow = 0 < pictures.update_hz * const.PASSING_ROWS < frames / end_s  # Each new picture then stands out.
+        if size <= usual * (const.STANDS_OUT if is_slow else 1 if is_plain else 0.5):
             continue
         # Under way, a trim would lose true motion, and fingers may snap shut in front of a riding camera.
         is_fixed = reference.robot.norm(Appearance, camera).is_fixed

@@ -146,8 +146,7 @@ def _chatter(measured: Measurement, robot: Peers, limit: float) -> Iterator[Find
             start_s=start_s[channel],
             end_s=end_s[channel] + 1 / measured.rate_hz,
             **channels.about(channel, reversals=counts[channel], limit=limit),
-            remedy="A policy would copy the flutter. "
-            + ("Add hysteresis to the gripper's trigger, and check its cable." if is_gripper else "Check the gains."),
+            remedy="A policy would copy the flutter. Check the cable, and a gripper's hysteresis or an arm's gains.",
         )
 
 

@@ -97,7 +97,7 @@ def _stale(greys: Array, is_shown: Array, times_s: Array, rate_hz: float) -> tup
     relit = pool(np.abs(before * np.sum(before * after) / (np.sum(before**2) + 1e-9) - after), const.CELL)
     is_cut = sizes[cut] > const.LEAP_LEVELS and _change(relit.ravel(), np.zeros(1)) > sizes[cut] / 2
     stands_out = any(over(own[cut]) > over(limits[:, cut], axis=1).max() for over in (np.mean, np.max))
-    is_plain = stands_out and cut < max(const.STALE_S * rate_hz, 2)
+    is_plain = bool(stands_out and cut < max(const.STALE_S * rate_hz, 2))
     return (cut + 1, float(times_s[cut + 1]), float(sizes[cut]), is_plain) if is_cut else None
 
 

@@ -63,8 +63,8 @@ class Sync:
         self.agreements = Spread.of(lag.agreement for lag in lags)
         pairs = zip(examples, [*examples[1:], examples[0]], strict=True)
         self.foreign = float(np.median([self._lag(a.id, a.joints, b.cells, a.rate_hz).agreement for a, b in pairs]))
-        least = np.clip(2 * self.foreign, const.NOTABLE_SHARE, const.SYNC_AGREEMENT)
-        if usual.agreement >= least and self.lags_ms.sigma <= const.SYNC_SPREAD_MS:
+        least = max(2 * self.foreign, const.NOTABLE_SHARE) if len(lags) >= const.SETUP_EPISODES else 1
+        if usual.agreement >= min(least, const.SYNC_AGREEMENT) and self.lags_ms.sigma <= const.SYNC_SPREAD_MS:
             self.usual = usual
 
     def lag(self, measured: Measurement, camera: str | None = None, flip: tuple[int, int] = (1, 1)) -> Lag | None:
