@@ -100,9 +100,9 @@ def _stale_pictures(measured: Measurement, reference: Reference) -> Iterator[Fin
         is_slow = 0 < pictures.update_hz * const.PASSING_ROWS < frames / end_s  # Each new picture then stands out.
         if size <= usual * (const.STANDS_OUT if is_slow else 1 if is_plain else 0.5):
             continue
-        # Under way, a trim would lose true motion, and fingers may snap shut in front of a riding camera.
-        is_fixed = reference.robot.norm(Appearance, camera).is_fixed
-        if not is_plain and (not is_fixed or _has_leapt(measured, pictures, end_s)):
+        # Fingers may snap shut in front of a riding camera, and the first rows cannot show which cells were quiet.
+        is_clear = frames > const.PASSING_ROWS and reference.robot.norm(Appearance, camera).is_fixed
+        if not is_plain and (not is_clear or _has_leapt(measured, pictures, end_s)):
             continue
         yield Finding(
             "stale_pictures",
