@@ -29,7 +29,7 @@ class Robot:
         arm: The state's channels that show motion, if `joints` does not say and not all do.
         radian: In the joints' unit, where that is neither radians nor degrees.
         widest: In pixels. Larger pictures are shrunk for the rounds with planted faults.
-        is_held_out: It was unseen when it was first measured, and plays no part in choosing the tail.
+        is_held_out: No rule was shaped on it, and it plays no part in choosing the tail.
         absent: The episodes whose video could not be fetched.
         faulty: Real faults, model-labelled from plots before any tuning: the evidence, and the episodes.
         seen_later: The same, for those that were noticed only once the gate had flagged them.
@@ -226,7 +226,6 @@ _ROBOTS = (
         DATA / "custom/droid_json",
         faulty={"its task is blank": (0, 4, 5, 6, 9)},
         seen_later={"every reading stops at speed for 1.4 s while the commands go on": (2,)},
-        is_held_out=True,
     ),
     Robot(
         "indy7",
@@ -234,6 +233,13 @@ _ROBOTS = (
         "KJG97/irim_indy7 610738d datasets/dataset.hdf5",
         6,
         rates={ACTION: slice(6), **dict.fromkeys(_ISAAC_VELOCITIES, slice(None))},
+    ),
+    Robot(
+        "piper",
+        FETCHED / "piper",
+        "chenfei-source/smolVLA-robot-manipulation de90742 data",
+        6,
+        (5, 6),
         is_held_out=True,
     ),
 )
