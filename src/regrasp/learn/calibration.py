@@ -1,8 +1,8 @@
 """Turning a detector's evidence into a probability, by episodes that it never saw.
 
 The detector abstains between 0.3 and 0.7. With no failures, that stretch lies a little below the evidence of a usual
-success. The more the successes' evidence varies, the wider it is at both ends, and it never lies below the negatives that
-the detector made itself. Real failures then move it, towards the probability for even odds.
+success. The more the successes' evidence varies, the wider it is at both ends. No success is called below the mean of
+the negatives that the detector made itself. Real failures then move the line towards the probability for even odds.
 """
 
 from dataclasses import dataclass

@@ -2,8 +2,8 @@
 
 A network reads, under the instruction, the 48 patches that changed most: what each showed in the first frame, and what
 it shows now. A causal transformer with no positions reads 16 such frames of the video so far. A head of its own gives
-`instruction_fit`, which scales progress and success. `progress_sd` joins the error that the networks expect with their
-disagreement.
+`instruction_fit`, which scales progress and success. Where a detector judges, that is low only if the video fits
+another trained task better. `progress_sd` joins the error that the networks expect with their disagreement.
 
 Where a detector judges, the networks give at most 0.85, and success gives the rest. None judges an unfamiliar scene, or
 an instruction that is no wording of its task. The probability of success then only follows progress, from 0.3 to 0.7.
@@ -101,6 +101,7 @@ class Ensemble(nn.Module):
             found.append((*heads, meaning, net.sharpness * net.threshold, read[0, -1].norm(dim=-1)))
         each, *others = (torch.stack(part) for part in zip(*found, strict=True))
         expected, done, meaning, offset, attention = (one.mean(0) for one in others)
+
         judged, is_familiar, detector = None, True, self.detector_for(text)
         if newest is not None:
             patches = self.patches(newest)

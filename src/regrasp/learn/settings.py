@@ -4,11 +4,10 @@ Presets:
     cpu: It sees 256 patches from layer 9 of DINOv2 small at 224 px, in 8 bits through ONNX Runtime. It has 3 networks
         of 2 layers, 64 wide, and takes 120 steps and 15 more for each further task.
     paper: It sees the same of DINOv2 base, through PyTorch. It has 1 network of 4 layers, 512 wide, and takes 2,000
-        steps of 1,024 clips. It wants a GPU, and has not been run.
+        steps of 1,024 clips. It wants a GPU, where it has been run only for 200 steps with DINOv2 small.
 
-Both read text with MiniLM L12. CUDA is used where there is some, but that path has not been run on a GPU, and the 8-bit
-encoder always runs on the CPU. `--workers` or `--ray` spreads the embedding, and `OMP_NUM_THREADS` limits training's
-cores.
+Both read text with MiniLM L12. CUDA is used where there is some, but the 8-bit encoder always runs on the CPU.
+`--workers` or `--ray` spreads the embedding, and `OMP_NUM_THREADS` limits training's cores.
 """
 
 from dataclasses import dataclass, replace
