@@ -102,7 +102,7 @@ def practise(protocol, arm, task, source, seed):
 
 
 def pilot(protocol, task):
-    """The baseline alone, on layouts of its own. `online_tasks` are the three whose last third is nearest to 0.4."""
+    """The baseline alone, on layouts of its own. `online_tasks` were nearest to 0.4 in its first run's last third."""
     home, curve = practise(protocol, ARMS[0], task, _source(protocol, protocol.seeds[0]), _PILOT_SEED)
     shutil.rmtree(home)
     return {"while_practising": _by_third(curve)}
