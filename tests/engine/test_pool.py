@@ -1,3 +1,5 @@
+import multiprocessing
+import operator
 import os
 import subprocess
 import sys
@@ -149,3 +151,10 @@ def test_no_key_travels_to_a_cluster_whose_nodes_have_roles(monkeypatch):
 
     monkeypatch.setenv("REGRASP_S3_INSTANCE_ROLE", "1")
     assert {*keys, "AWS_REGION"} & _shared_variables().keys() == {"AWS_REGION"}
+
+
+def test_inside_a_users_own_worker_the_work_is_done_there(monkeypatch):
+    monkeypatch.setitem(multiprocessing.current_process()._config, "daemon", True)
+
+    with Pool(2) as pool:
+        assert list(pool.map(operator.call, [os.getpid] * 2)) == [os.getpid()] * 2

@@ -60,3 +60,16 @@ def test_other_options_start_afresh(apart, tmp_path):
 
     assert not resumed(regrasp.convert(apart, tmp_path / "copy", workers=1, to="lerobot-v3", crf=25))
     assert not list(tmp_path.glob(".copy*"))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_what_a_power_cut_tore_is_packed_again(form, apart, tmp_path):
+    regrasp.convert(apart, tmp_path / "whole/copy", workers=1, **FORMS[form])
+    interrupt(apart, tmp_path / "out/copy", **FORMS[form])
+    [spool] = tmp_path.glob("out/.copy.*/*/packed-*")
+    spool.write_bytes(spool.read_bytes()[:-10])
+
+    result = regrasp.convert(apart, tmp_path / "out/copy", workers=1, **FORMS[form])
+
+    assert resumed(result) == ["2 episodes."]
+    assert snapshot(tmp_path / "out") == snapshot(tmp_path / "whole")

@@ -150,7 +150,7 @@ def test_a_failure_midway_leaves_the_old_destination_and_no_litter(copy, v30, tm
     assert len(list(tmp_path.iterdir())) == 3
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows cannot lock a folder")
+@pytest.mark.skipif(os.name == "nt", reason="On Windows nothing is swept")
 def test_the_next_copy_removes_what_a_killed_one_staged_and_nothing_else(v30, tmp_path):
     out = tmp_path / "out"
     killed, *others = (
@@ -158,9 +158,11 @@ def test_the_next_copy_removes_what_a_killed_one_staged_and_nothing_else(v30, tm
     )
     for folder in (killed, *others):
         (folder / "new").mkdir(parents=True)
+        (folder / "owned").touch()
+    others.append(shutil.copytree(v30, out / ".copy.partial-original"))  # Somebody's own, with a name like ours.
 
     with staged_folder(out / "copy", lambda: None) as running:
-        convert(v30, out / "copy")
+        convert(others[-1], out / "copy")
         assert set(out.iterdir()) == {out / "copy", running.parent, *others}
 
 

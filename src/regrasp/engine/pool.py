@@ -6,6 +6,7 @@ under 64 episodes, there is no worker to lose, and a crash ends the command. A f
 """
 
 import math
+import multiprocessing
 import operator
 import os
 from collections import Counter
@@ -39,6 +40,8 @@ class Pool:
         """By default a small job gets one worker, which still keeps a crash out of this process."""
         if workers is not None and workers < 1:
             raise RegraspError(f"workers is {workers}; it must be 1 or more.")
+        if multiprocessing.current_process().daemon:  # Such as a worker of the user's own, which may start no other.
+            workers = 1
         self.workers, self._timeout_s = workers, _timeout_s()
         self._processes = ProcessBackend(workers or (1 if is_small_job else default_size()), self._timeout_s)
         self._at_exit = ExitStack()

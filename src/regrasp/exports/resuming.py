@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from regrasp._version import __version__
 from regrasp.engine.spool import UNPICKLABLE, Spooled, append
@@ -24,21 +24,27 @@ from regrasp.model.errors import StorageError
 from regrasp.store.pseudonyms import user_pseudonyms
 
 _INTERRUPTIONS = (KeyboardInterrupt, SystemExit, StorageError)
-_JOURNAL = f"receipts-{__version__}-2"  # Raise the number with any change to what a receipt holds.
+_JOURNAL = f"receipts-{__version__}-3"  # Raise the number with any change to what a receipt holds.
+
+
+class FileSpan(NamedTuple):
+    path: Path
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """What the job with that `number` was packed from, as a digest, and the checksums of the files that it made."""
+    """What the job with that `number` was packed from, as a digest, and the checksums of all that it wrote."""
 
     number: int
     inputs: str | None
-    files: Mapping[Path, int]
+    files: Mapping[FileSpan, int]
     packed: Packed[Spooled[Any]]
 
     def holds_for(self, inputs: str | None) -> bool:
         with suppress(OSError):
-            return bool(inputs) and inputs == self.inputs and all(_checksum(p) == own for p, own in self.files.items())
+            return bool(inputs) and inputs == self.inputs and all(checksum(p) == own for p, own in self.files.items())
         return False
 
 
@@ -101,8 +107,18 @@ def digest_of(*inputs: object) -> str | None:
     return None
 
 
-def checksums(folder: Path) -> dict[Path, int]:
-    return {path: _checksum(path) for path in folder.rglob("*") if path.is_file()} if folder.exists() else {}
+def checksums(folder: Path) -> dict[FileSpan, int]:
+    paths = filter(Path.is_file, folder.rglob("*")) if folder.exists() else ()
+    return {span: checksum(span) for span in (FileSpan(path, 0, path.stat().st_size) for path in paths)}
+
+
+def checksum(span: FileSpan) -> int:
+    found = 0
+    with span.path.open("rb") as stream:
+        stream.seek(span.start)
+        while block := stream.read(min(span.stop - stream.tell(), 1 << 20)):
+            found = zlib.crc32(block, found)
+    return found
 
 
 class _SteadyPickler(pickle.Pickler):
@@ -127,11 +143,3 @@ def _receipts(journal: Path) -> Iterator[Receipt]:
     with journal.open("rb") as stream, suppress(Exception):  # The last may be torn, in any way.
         while True:
             yield pickle.load(stream)
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            checksum = zlib.crc32(block, checksum)
-    return checksum

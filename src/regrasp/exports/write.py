@@ -15,7 +15,7 @@ from regrasp.exports.plan import Plan, nothing_left
 from regrasp.exports.privacy import Redactor
 from regrasp.exports.redactors import redactor_for
 from regrasp.exports.result import Unwritable, Written
-from regrasp.exports.resuming import Receipt, WorkFolder, checksums, digest_of
+from regrasp.exports.resuming import FileSpan, Receipt, WorkFolder, checksum, checksums, digest_of
 from regrasp.exports.scores import carry_scores
 from regrasp.exports.training import is_trained_on
 from regrasp.exports.writers.base import CopySpec, Packed, Placed, Writer, differs
@@ -102,7 +102,7 @@ class _Outcome:
     written: Written
     fields: Mapping[str, object]
     inputs: str | None
-    files: Mapping[Path, int]
+    files: Mapping[FileSpan, int]
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,11 @@ class _EpisodePacker:
             work.note_for_purge(episodes=[outcome.written.id])
         if (packed := outcome.packed) is None:
             return outcome
-        return replace(outcome, packed=replace(packed, content=self.writer.set_aside(packed.content, work.spool)))
+        spool = work.spool
+        start = spool.stat().st_size if spool.exists() else 0
+        packed = replace(packed, content=self.writer.set_aside(packed.content, spool))
+        span = FileSpan(spool, start, spool.stat().st_size)  # It is not synced, so a power cut may tear it.
+        return replace(outcome, packed=packed, files={**outcome.files, span: checksum(span)})
 
     def pack_and_set_aside(self, task: _Task, work: WorkFolder) -> _Outcome:
         return self.set_aside(self.pack(task), task.job, work)
@@ -175,8 +179,9 @@ def _packed(
         if isinstance(outcome, Failure):
             copy.unwritable.append(Unwritable(job.entry, outcome.message))
         else:
-            if packed := (worker.set_aside(outcome, job, work) if is_on_ray() else outcome).packed:
-                work.record(Receipt(number, outcome.inputs, outcome.files, packed))
+            kept = worker.set_aside(outcome, job, work) if is_on_ray() else outcome
+            if packed := kept.packed:
+                work.record(Receipt(number, kept.inputs, kept.files, packed))
             else:
                 packed, resumed = earlier[number].packed, resumed + 1
             copy.jobs.append(job)

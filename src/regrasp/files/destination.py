@@ -2,20 +2,19 @@
 
 import math
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from regrasp.files.local import LocalFile
-from regrasp.files.locks import held_folder, is_held
 from regrasp.files.originals import refuse_if_original
 from regrasp.files.ownership import HeldFile, refuse_to_replace, write_inventory
 from regrasp.files.places import with_parents
+from regrasp.files.scratch import ScratchFolder
 from regrasp.model.errors import DestinationError
 
 
@@ -92,20 +91,13 @@ def staged_folder(path: Path, refuse_if_taken: Callable[[], None]) -> Iterator[P
     target = Path(os.path.realpath(path))
     with explained(path):
         target.parent.mkdir(parents=True, exist_ok=True)
-        # Beside the target, so that publishing is a rename.
-        prefix = f".{target.name}.partial-"
-        with (
-            tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent, ignore_cleanup_errors=True) as work,
-            held_folder(work) as has_locks,
-        ):
-            if has_locks:  # Without them, the living would pass for dead.
-                _remove_abandoned(target.parent, prefix)
-            staging = Path(work, "new")
+        with closing(ScratchFolder("partial", beside=target)) as work:  # So that publishing is a rename.
+            staging = work.path / "new"
             staging.mkdir()
             yield staging
             _flush(staging)
             refuse_if_taken()
-            _swap(staging, target, Path(f"{work}-replaced"))
+            _swap(staging, target, Path(f"{work.path}-replaced"))
 
 
 @contextmanager
@@ -117,14 +109,6 @@ def explained(path: Path | str) -> Iterator[None]:
             f"{path}: cannot be written: {error.strerror or error}. Nothing was published. "
             "Check the free space and your permissions there."
         ) from error
-
-
-def _remove_abandoned(parent: Path, prefix: str) -> None:
-    """What killed copies left. An old copy that one had moved aside may be the only one, and its name is longer."""
-    with suppress(OSError):
-        for path in parent.iterdir():
-            if re.fullmatch(re.escape(prefix) + r"\w{8}", path.name) and not is_held(str(path)):
-                shutil.rmtree(path, ignore_errors=True)
 
 
 def _flush(folder: Path) -> None:

@@ -2,8 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 
 if sys.platform == "win32":
     import msvcrt
@@ -29,16 +28,6 @@ def hold(descriptor: int) -> None:
     """Until the file is closed. Some network drives have no locks."""
     with suppress(OSError):
         _lock(descriptor, is_probe=False)
-
-
-@contextmanager
-def held_folder(path: str) -> Iterator[bool]:
-    """Says whether it could be locked, which Windows and some drives do not allow."""
-    with ExitStack() as stack:
-        with suppress(OSError):
-            stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
-            hold(descriptor)
-        yield is_held(path)
 
 
 def is_held(path: str) -> bool:

@@ -11,6 +11,7 @@ from regrasp.files.cache import keep
 from regrasp.files.local import LocalFile
 from regrasp.files.locks import is_held
 from regrasp.files.originals import refuse_if_original
+from regrasp.files.scratch import remove_abandoned
 from regrasp.files.unfinished import unfinished_with
 from regrasp.model.errors import RegraspError
 from regrasp.store.objects import hash_file
@@ -56,6 +57,7 @@ def remove_leftovers(locations: Iterable[str]) -> list[str]:
     for path in (paths := [*map(Path, locations)]):
         with suppress(OSError):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
+    remove_abandoned(path.parent for path in paths if path.parent.match(".*.partial-*"))
     return [str(path) for path in paths if os.path.lexists(path)]
 
 
