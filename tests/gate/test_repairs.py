@@ -3,6 +3,7 @@
 import math
 import shlex
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,6 +23,8 @@ from support import (
 import regrasp
 from regrasp.catalog.repairs import Repairs, parse_repairs
 from regrasp.gate.mending import mend
+from regrasp.gate.repair_plans import plan_episode
+from regrasp.model.finding import Finding, Severity
 from regrasp.model.stream import Camera, PictureEdit
 from regrasp.sim import faults
 from regrasp.sim.arm_dataset import ACTION, FRONT, STATE, record, write_dataset
@@ -83,6 +86,20 @@ def test_isolated_bad_samples_are_interpolated_and_nothing_else_changes(repaired
     assert episodes[BAD]["repairs"] == {"samples": {STATE: [[20, 1], [40, 1], [80, 2]]}}
     assert np.count_nonzero(written.astype(np.float32) != healthy) == 3
     np.testing.assert_allclose(written, healthy, atol=0.02)
+
+
+def test_a_bad_row_is_mended_in_the_channels_that_it_moved_only_a_little_too(repaired, blind):
+    _, episodes = repaired(blind, lambda r: faults.spike(faults.spike(r, 2, 3), 2, 0.08, channel=2), repair="spikes")
+
+    assert episodes[BAD]["repairs"] == {"samples": {STATE: [[40, 1], [40, 2]]}}
+
+
+@pytest.mark.parametrize(("own_ms", "shifts"), [(5, {}), (300, {FRONT: 110})])
+def test_the_rigs_lag_is_not_taken_from_an_episode_that_lacks_it(own_ms, shifts):
+    finding = Finding("camera_lag", Severity.WARNING, "", FRONT, evidence={"lag_ms": own_ms, "usual_ms": 110})
+    episode = SimpleNamespace(figures={"rig_lag_ms": {FRONT: 110}}, findings=[finding])
+
+    assert plan_episode(episode, {"lag"}, (), regrasp.Limits()).lag_ms == shifts
 
 
 def test_a_repair_that_was_not_asked_for_is_not_made(repaired, blind):

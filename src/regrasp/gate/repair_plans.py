@@ -132,6 +132,9 @@ def plan_episode(episode: EpisodeResult, asked: Collection[str], confirmed: Coll
     for finding in episode.findings:
         kind, stream, evidence = _kind_of(finding), finding.stream or "", finding.evidence
         if kind not in confirmed and (kind not in asked or _is_guess(finding)):
+            # The rig's lag must not put an episode that seems to lack it further out of step.
+            if kind == "lag" and abs(evidence["lag_ms"] - lags.get(stream, 0)) > abs(evidence["lag_ms"]):
+                del lags[stream]
             continue
         if kind == "lag":
             # To no lag if the others are moved there too; else to the little that they keep.

@@ -14,7 +14,7 @@ from regrasp.gate.reference import Peers
 from regrasp.gate.result import Figure
 from regrasp.model.finding import Finding, Severity
 
-_REMEDY = "regrasp convert --repair lag shifts the camera back into step."
+_REMEDY = "Converting with --repair lag shifts the camera back into step."
 _OUT_OF_STEP = "Check that each row holds the command that was sent after its state was read."
 _READ_LATE = (
     "A policy would learn from old readings. Make the recorder take the newest one, and not the next in a queue."

@@ -21,7 +21,7 @@ from regrasp.gate.reference import Peers, Reference
 from regrasp.gate.result import Figure, NotChecked
 from regrasp.model.finding import Finding, Severity
 
-_REMEDY = "If the video does look out of step, regrasp convert --repair lag=EPISODE shifts it back."
+_REMEDY = "If the video does look out of step, converting with --repair lag=EPISODE shifts it back."
 
 
 def lag_limit_ms(limit_ms: float, rate_hz: float) -> float:

@@ -35,7 +35,7 @@ def check_completeness(measured: Measurement, reference: Reference, limits: Limi
                 shorter_s,
                 measured.duration_s,
                 {**evidence, "limit": limits.length_slack_frames},
-                "Frames may be paired with the wrong actions. regrasp convert cuts all streams to the shorter.",
+                "Frames may be paired with the wrong actions. A copy can keep only the time that both cover.",
             )
 
 

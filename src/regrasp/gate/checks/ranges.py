@@ -31,7 +31,7 @@ def check_finite(measured: Measurement, reference: Reference, limits: Limits) ->
             invalid.span[1],
             {**evidence, "limit": 0, "samples": invalid.samples},
             "One such value makes the training loss NaN."
-            + (" regrasp convert --repair spikes interpolates them." if invalid.samples and is_fatal else ""),
+            + (" Converting with --repair spikes interpolates them." if invalid.samples and is_fatal else ""),
         )
 
 

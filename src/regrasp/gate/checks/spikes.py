@@ -21,10 +21,10 @@ from regrasp.model.wording import plain_number
 
 _CABLE = "Check that joint's cable and encoder."
 _REMEDIES = {
-    "stale": "The first frame is probably left over from the episode before. regrasp convert --trim cuts it off.",
-    "glitch": f"{_CABLE} regrasp convert --repair spikes interpolates over it.",
+    "stale": "The first frame is probably left over from the episode before. Converting with --trim cuts it off.",
+    "glitch": f"{_CABLE} Converting with --repair spikes interpolates over it.",
 }
-_IF_NOT_REAL = "If it was no real knock or command, regrasp convert --repair spikes=EPISODE interpolates over it."
+_IF_NOT_REAL = "If it was no real knock or command, converting with --repair spikes=EPISODE interpolates over it."
 _KINDS = {
     "stale": ("stale_first_frame", "starts {size} away from where it is one frame later"),
     "glitch": ("spike", "leaves its path by {size} and returns"),
@@ -75,7 +75,8 @@ def check_spikes(measured: Measurement, reference: Reference, limits: Limits) ->
             if kind == "glitch":  # Half the limit, so that a repair also mends the smaller ones beside a large one.
                 glitches, least = measured.signals[spec.name].glitches, np.where(own, limit / 2, limit)
                 places = glitches[:, :2].astype(int)
-                samples = places[glitches[:, 2] > least[channels.streams == spec.name][places[:, 1]]]
+                rows = places[glitches[:, 2] > least[channels.streams == spec.name][places[:, 1]], 0]
+                samples = places[np.isin(places[:, 0], rows)]  # A bad reading is bad in every channel that it moved.
                 about["evidence"] |= {"samples": samples, "may_be_real": may_be_real}
                 remedy = _CABLE if not len(samples) else _IF_NOT_REAL if may_be_real else remedy
             is_fact = kind == "glitch" and spec.channels and not may_be_real

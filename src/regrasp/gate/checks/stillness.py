@@ -56,7 +56,7 @@ def check_stillness(
                 start_s + length_s,
                 {"length_s": length_s, "limit_s": limit_s, "usual_s": usual_s},
                 "Policies copy waiting. Keep it only if the task calls for the wait."
-                + " regrasp convert --trim cuts it off." * (check != "long_pause"),
+                + " Converting with --trim cuts it off." * (check != "long_pause"),
             )
 
 
