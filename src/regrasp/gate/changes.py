@@ -73,8 +73,18 @@ def find_recalibrations(
                     [measurements[positions[n]] for n in thinned(s, const.FEWEST_SAMPLED)] for s in (changed, usual)
                 )
                 found = [in_doubt(change, own, others, Reference(peers, peers, peers.specs)) for change in found]
+            if found and found[0].check == "units_changed":
+                changed = _rescaled(np.ptp(paths[:, :, joint], axis=1), changed, usual, found[0].amount)
+                found = [change for change in changes if change.check == "units_changed"]  # Name every such joint.
             for finding in change_findings(found, channels, "other episodes"):
                 yield from ((positions[index], finding) for index in changed)
+
+
+def _rescaled(travels: Array, run: range, usual: range, factor: float) -> range:
+    """Without the episodes at its ends that travel as the others do, and only lie near the run's values."""
+    excess = np.log((travels[run] + 1e-30) / (np.median(travels[usual]) + 1e-30)) / np.log(abs(factor))
+    own = np.flatnonzero(excess > 0.5)
+    return run[own[0] : own[-1] + 1] if len(own) else run[:0]
 
 
 def _is_abrupt(starts: Array, run: range, offset: float) -> bool:

@@ -107,6 +107,7 @@ FOREIGN_ERRORS = 2.5  # times the usual error: a quick or heavy motion stays und
 FOREIGN_DISAGREEMENT = 1.5  # times the usual share of the motion that the commands leave unexplained: the same
 FOREIGN_SHARE = 0.25  # share of the way from mismatched pairs' agreement to a poor peer's: a late video keeps more
 FOREIGN_ROWS = 400  # rows: a fit to fewer fails on a sound episode that goes another way
+UNRELATED_ROWS = 2000  # rows: a fit to fewer may find nothing in a sound camera that sees the robot faintly
 SURE_SHARE = 0.5  # share of the usual agreement: with less, the peak may be chance
 REVERSAL_GAIN = 0.03  # correlation: turning a sound joint round does not help the pictures by so much
 SYNC_FOLDS = 4  # folds: each episode is scored by a fit that left it out

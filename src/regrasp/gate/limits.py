@@ -56,7 +56,7 @@ class Limits:
         24, "completeness", "A frame is black if no part is brighter than this, out of 255", measured_with=True
     )
     frozen_s: float = _limit(
-        0.25, "completeness", "Longest time that a picture or the state may stand still during motion"
+        0.25, "completeness", "Longest time that a picture, the state or the commands may stand still during motion"
     )
     picture_reject_s: float = _limit(
         1.0, "completeness", "Black or frozen video, or a frozen state, rejects the episode if it lasts this long"

@@ -51,6 +51,24 @@ def _show_late_readings(peers: Peers) -> set[str]:
     return {name for name, lag in _lags(peers).items() if abs(usual.ms + lag.ms) < const.SLOWEST_SERVO_MS}
 
 
+def _unrelated_cameras(peers: Peers) -> Iterator[Finding]:
+    """A camera that stands somewhere new in each episode shows the same motion in other places, so no fit holds."""
+    for name in _cameras(peers):
+        sync, appearance = peers.norm(Sync, name), peers.norm(Appearance, name)
+        if sync.is_unrelated and (appearance.likeness >= const.ONE_SCENE or not appearance.is_fixed):
+            agreement, count = max(sync.agreements.median, 0), len(sync.agreements.values)
+            yield Finding(
+                "unrelated_video",
+                Severity.WARNING,
+                f"the picture moves, but not with the joints in any of {count} episodes, at any delay up to a second: "
+                f"they match by {agreement:.0%}, and by {max(sync.foreign, 0):.0%} with another episode's video",
+                name,
+                evidence={"agreement": agreement, "mismatched": sync.foreign, "compared": count},
+                remedy="Watch an episode beside its joints. If this camera shows the robot, its videos are probably "
+                "over a second out of step, or filed under the wrong episodes.",
+            )
+
+
 def find_rig_traits(peers: Peers, numbers: Sequence[int], limits: Limits) -> Iterator[Finding | Figure]:
     rate_hz, lags = peers.measurements[0].trace_hz, _lags(peers)
     if cameras := _cameras(peers):
@@ -63,6 +81,7 @@ def find_rig_traits(peers: Peers, numbers: Sequence[int], limits: Limits) -> Ite
         evidence = {**lag.with_curve(), "limit_ms": lag_limit_ms(limits.camera_lag_ms, rate_hz), "episodes": numbers}
         message = f"throughout, the picture {describe(lag)}{''.join(others[:2])}"
         yield Finding("camera_lag", Severity.WARNING, message, name, evidence=evidence, remedy=_REMEDY)
+    yield from _unrelated_cameras(peers)
     following = peers.norm(Following)
     if (usual := following.usual) is not None:
         yield Figure("action_lag", usual.to_json())

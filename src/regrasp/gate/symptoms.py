@@ -21,8 +21,9 @@ _ANYWHERE = {
     "too_short": f"{_OUTLIERS} {_CHANGES} {_PAIRING} {_PICTURE} cut_off dead_joint near_duplicate wrong_rate",
     "frozen_state": f"{_OUTLIERS} {_IDLE} {_CHANGES} {_PAIRING} {_LEAPS} {_SILENT} no_motion saturation cut_off "
     "several_attempts",
-    "zero_filled": f"{_OUTLIERS} {_CHANGES} {_SILENT} jump foreign_actions action_lag saturation",
-    "several_attempts": "unusual_duration unusual_noise jump foreign_actions action_lag",
+    "zero_filled": f"{_OUTLIERS} {_CHANGES} {_SILENT} jump foreign_actions frozen_actions action_lag saturation",
+    "several_attempts": "unusual_duration unusual_noise jump foreign_actions frozen_actions action_lag",
+    "frozen_actions": f"{_OUTLIERS} {_CHANGES} jump foreign_actions action_lag",
     "no_motion": f"{_OUTLIERS} {_PAIRING} {_SILENT} joint_offset joint_reversed joints_swapped cut_off covered_lens "
     "frozen_video gripper_chatter",
     "units_changed": f"{_OUTLIERS} {_IDLE} {_PAIRING} {_LEAPS} {_CHANGES} {_SILENT} cut_off "

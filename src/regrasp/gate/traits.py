@@ -170,6 +170,8 @@ def _erratic_channels(spec: StreamSpec, channels: Channels, peers: Peers) -> Ite
     is_pose = spec.role is Role.STATE or not {"position", "pos", "qpos"}.isdisjoint(words(spec.name))
     is_joint = (channels.streams == spec.name) & channels.is_position & ~channels.is_switch & ~channels.is_silent
     is_noise = is_pose & (channels.noise > const.NOTABLE_SHARE * travel) & (2 * travel > np.maximum(-low, high))
+    # A joint that rests at 0 shows only noise too, but far less of it than the stream's other values are large.
+    is_noise &= travel > const.TREMOR_SHARE * np.median(np.maximum(-low, high)[channels.streams == spec.name])
     limit = np.maximum(peers.limits.spike_share * channels.scale, peers.limits.spike_factor * roughness)
     is_spiky = peers.is_enough & (np.maximum(glitch, jump * is_pose) > limit) & channels.is_joint & ~is_noise
     for check, mask, what in (

@@ -71,6 +71,7 @@ def rescaled(measured: Measurement, peers: Peers) -> list[JointChange]:
     travel, detail = _sizes(measured, peers.robot) - usual.median
     is_joint = channels.is_routine & ~channels.is_gripper & ~channels.is_switch
     is_scaled = is_joint & (channels.figure(measured, "travel") > 0) & (np.abs(travel) > np.log(const.UNIT_FACTOR))
+    is_resized = is_scaled.copy()
     is_scaled &= np.abs(detail - travel) < np.abs(travel) / 2
     if (is_scaled & (travel < 0)).any():  # A simulator has no noise, but its robot starts as usual if it moves less.
         starts = peers.spread(figure_of, "first")
@@ -78,8 +79,10 @@ def rescaled(measured: Measurement, peers: Peers) -> list[JointChange]:
         is_scaled &= (travel > 0) | (2 * np.sum(is_moved & is_scaled) >= np.sum(is_scaled & channels.is_position))
     changes = []
     for own in (channels.streams == spec.name for spec in channels.specs) if is_scaled.any() else ():
-        for found in (np.flatnonzero(is_scaled & own & side) for side in (travel > 0, travel < 0)):
-            is_many = len(found) >= max(const.UNIT_SHARE * np.sum(is_joint & own), 2)
+        for side in (own & (travel > 0), own & (travel < 0)):
+            found = np.flatnonzero(is_scaled & side)
+            # A scrap of an episode travels less in every joint, and is smoother in a few.
+            is_many = len(found) >= max(const.UNIT_SHARE * np.sum(is_joint & own), np.sum(is_resized & side) / 2, 2)
             # Their median strays less than any one of them does.
             spread = is_many and Spread.of(np.median(usual.values[:, 0, found] - usual.median[0, found], axis=1))
             if spread and abs(np.median(travel[found])) > spread.limit(0, peers.limits):
@@ -189,6 +192,9 @@ def explain_run(courses: Array, usual: Array, channels: Channels, limits: Limits
     is_alike = channels.is_patterned[body] & (np.abs(correlation) > const.PAIRED_CORRELATION)
     # Where half of the episodes are reversed, no pattern is left over all of them.
     is_alike |= (channels.is_fine & channels.is_position)[body] & (correlation < -const.WHOLE_SHARE)
+    # Nor is there one where half of them are in another unit.
+    is_shrunk = np.abs(np.log(np.abs(slope) + 1e-30)) > 2 * np.log(const.UNIT_FACTOR)
+    is_alike |= (channels.is_working & channels.is_position)[body] & is_shrunk & (correlation > const.WHOLE_SHARE)
     for joint in np.flatnonzero(is_alike & is_apart[0]).tolist():
         if abs(np.log(abs(slope[joint]))) > np.log(const.UNIT_FACTOR):
             is_same_shape = correlation[joint] > const.TIGHT_CORRELATION

@@ -16,7 +16,7 @@ from regrasp.gate.figures import CameraGap
 from regrasp.gate.limits import Limits
 from regrasp.gate.measurement import Measurement
 from regrasp.gate.norms.lags import Lag
-from regrasp.gate.norms.sync import sync_of
+from regrasp.gate.norms.sync import Sync, sync_of
 from regrasp.gate.reference import Peers, Reference
 from regrasp.gate.result import Figure, NotChecked
 from regrasp.model.finding import Finding, Severity
@@ -50,7 +50,7 @@ def check_camera_lag(
         sync = sync_of(reference, camera)
         lag, usual = sync.lag(measured), sync.usual
         if lag is None or usual is None:
-            yield NotChecked("camera_lag", _why_not(measured, reference.robot))
+            yield NotChecked("camera_lag", _why_not(measured, reference.robot, sync))
             continue
         is_poor = lag.agreement < const.TIGHT_CORRELATION * usual.agreement
         if is_poor and (flip := flip_steps(measured, camera, reference)):
@@ -90,11 +90,13 @@ def lag_figures(lags: dict[str, Lag]) -> Iterator[Figure]:
         yield Figure("between_cameras", between)
 
 
-def _why_not(measured: Measurement, peers: Peers) -> str:
+def _why_not(measured: Measurement, peers: Peers, sync: Sync) -> str:
     if not measured.traces:
         return "it has no state or action"
     if len(peers.measurements) < const.SYNC_FOLDS:
         return f"fewer than {const.SYNC_FOLDS} episodes share its robot"
+    if sync.is_lively and sync.usual is None:
+        return "cannot tell: the pictures move, but match the joints too poorly in most episodes"
     return "cannot tell: the pictures show too little of the robot's motion"
 
 

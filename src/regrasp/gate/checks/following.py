@@ -1,4 +1,4 @@
-"""Joints against their commands: lag, another episode's actions, a changed calibration, no response.
+"""Joints against their commands: lag, frozen or another episode's actions, a changed calibration, no response.
 
 With under 3 episodes it gives only the lag. It needs a joint that follows a command, for long enough to track.
 """
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from regrasp.align.series import runs
 from regrasp.gate import constants as const
 from regrasp.gate.checks.calibration import JointChange, change_findings
 from regrasp.gate.checks.camera_lag import against_usual, lag_limit_ms
@@ -29,7 +30,7 @@ def check_following(
     channels, following = channels_of(reference.robot), following_of(measured, reference.robot)
     if (echo := following_of(measured, reference.robot, is_echo=True)) and reference.robot.is_enough:
         yield from _unresponsive(measured, echo, reference.robot)
-        yield from _changed(_explain(echo, echo.track(measured), limits), echo, measured, reference.nearest)
+        yield from _changed(_explain(echo, measured, limits), echo, measured, reference.nearest)
     if following is None or following.usual is None:
         has_both = channels.is_state.any() and not channels.is_state.all()
         reason = "cannot tell: no joint follows a command" if has_both else "it has no states and actions to compare"
@@ -40,7 +41,7 @@ def check_following(
     if len(following.lags_ms.values) < const.FEWEST_IN_A_GROUP:
         yield Figure("action_lag", tracking.lag.to_json())
         return
-    lag, changes = tracking.lag, _explain(following, tracking, limits)
+    lag, changes = tracking.lag, _explain(following, measured, limits)
     # A policy may press against the table for much of an attempt, and its commands then move nothing.
     may_be_blocked = not measured.is_demonstration and lag.agreement > const.SURE_SHARE * usual.agreement
     if not may_be_blocked and _is_foreign(following, tracking, changes, limits):
@@ -70,6 +71,40 @@ def check_following(
             )
 
 
+def check_frozen_actions(measured: Measurement, reference: Reference, limits: Limits) -> Iterator[Finding]:
+    """Every joint's target holds while a joint moves away from it. Towards it, the target would be a waypoint."""
+    if measured.zero_fills or (following := following_of(measured, reference.robot)) is None:
+        return
+    channels, pairs, times_s = following.channels, following.pairs, measured.times_s
+    is_target = pairs.is_tight & ~pairs.is_rate & channels.is_position[pairs.state]
+    counts = is_target & channels.is_fine[pairs.state] & ~channels.is_rotation[pairs.state]
+    if not counts.any():
+        return
+    steps = np.diff(channels.samples(measured)[:, pairs.command[is_target]], axis=0)
+    holds = runs(np.count_nonzero(steps, axis=1) == 0)
+    for start, stop in sorted(holds, key=lambda hold: hold[0] - hold[1])[: const.MOST_SPANS]:
+        if (length_s := float(times_s[stop] - times_s[start])) <= limits.frozen_s:
+            return
+        excess = following.departure(measured, start, stop) * counts / following.least_asked(measured)
+        if excess.max() > 1 and following.is_obeyed(measured, slice(start, stop)):
+            state, command = pairs.state[excess.argmax()], pairs.command[excess.argmax()]
+            distance = np.ptp(channels.samples(measured)[start : stop + 1, state]) * channels.scale[state]
+            evidence = {"length_s": length_s, "limit_s": limits.frozen_s}
+            yield Finding(
+                "frozen_actions",
+                Severity.ERROR if length_s >= limits.picture_reject_s else Severity.WARNING,
+                f"no joint's command changes for {length_s:.1f} s, "
+                f"while {channels.names[state]} moves by {plain_number(distance)} and leaves it behind",
+                channels.keys[command][0],
+                float(times_s[start]),
+                float(times_s[stop]),
+                {**evidence, "state": channels.keys[state], "command": channels.keys[command]},
+                "A policy would learn to stop there. Check that the recorder reads a new command for every row, "
+                "and that nobody moved the robot by hand.",
+            )
+            return
+
+
 def _plotted(following: Following, tracking: Tracking) -> dict[str, object]:
     pair, keys = int((tracking.counts * (1 + following.pairs.is_tight)).argmax()), following.channels.keys
     return {"state": keys[following.pairs.state[pair]], "command": keys[following.pairs.command[pair]]}
@@ -88,8 +123,9 @@ def _is_foreign(following: Following, tracking: Tracking, changes: dict[int, Joi
     return bool(is_unlike and is_off.sum() >= max(len(is_off) / 2, min(len(is_off), 2)))
 
 
-def _explain(following: Following, tracking: Tracking, limits: Limits) -> dict[int, JointChange]:
+def _explain(following: Following, measured: Measurement, limits: Limits) -> dict[int, JointChange]:
     """By pair, the change whose undoing makes the joint follow again. Its `channel` numbers the pair too."""
+    tracking = following.track(measured)
     actual, expected, channels, pairs = tracking.actual, tracking.expected, following.channels, following.pairs
     (slope, correlation), usual = fit_line(actual, expected), following.errors
     is_asked, changes = np.ptp(expected, axis=0) > const.USED_SHARE, dict[int, JointChange]()
@@ -105,6 +141,11 @@ def _explain(following: Following, tracking: Tracking, limits: Limits) -> dict[i
     close = np.clip(const.TIGHT_CORRELATION * following.correlation, const.PAIRED_CORRELATION, const.TIGHT_CORRELATION)
     is_arm = ~channels.is_gripper[pairs.state]  # One that holds something stays short of its command.
     shift, left = (actual - expected).mean(axis=0), (actual - expected).std(axis=0)
+    # A gain that was fitted loosely, or to a resting joint's sway, says little about a pose far from the usual one.
+    away = np.abs([actual.mean(axis=0), expected.mean(axis=0)]).min(axis=0)
+    doubt = away * np.sqrt((1 - following.correlation**2).clip(0))
+    # A jump stretches a joint's travel as a new unit would.
+    has_jumped = (channels.figure(measured, "jump") > const.USED_SHARE * channels.yardstick(measured))[pairs.state]
     astray = np.flatnonzero(is_astray & ~channels.is_rotation[pairs.state]).tolist()
     for pair in astray:
         # How well this joint follows each other command, and each other joint this one.
@@ -113,7 +154,7 @@ def _explain(following: Following, tracking: Tracking, limits: Limits) -> dict[i
         crossed = np.abs([there[1], back[1]]).min(axis=0) * (np.abs(there[0] * back[0] - 1) < const.SETTLED_SHARE)
         crossed *= is_astray & (1 - crossed < (1 - np.minimum(np.abs(correlation), abs(correlation[pair]))) / 2)
         is_close = abs(correlation[pair]) > close[pair] and channels.is_working[pairs.state[pair]]
-        factor = np.log(abs(slope[pair]) + 1e-30)
+        factor = 0 if is_arm[pair] and has_jumped[pair] else np.log(abs(slope[pair]) + 1e-30)
         if crossed.max() > close[pair]:
             if (other := int(crossed.argmax())) not in {*changes, *(change.amount for change in changes.values())}:
                 changes[pair] = JointChange("joints_swapped", pair, other)
@@ -125,6 +166,7 @@ def _explain(following: Following, tracking: Tracking, limits: Limits) -> dict[i
             changes[pair] = JointChange("units_changed", pair, slope[pair])
         elif is_arm[pair] and not pairs.is_rate[pair] and abs(shift[pair]) > const.STANDS_OUT * left[pair]:
             least = const.NOTABLE_SHARE if is_fine[pair] else 1  # A held arm sags.
+            least = max(least, doubt[pair])
             changes |= {pair: JointChange("joint_offset", pair, shift[pair])} if abs(shift[pair]) > least else {}
     return changes
 

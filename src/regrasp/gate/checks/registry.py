@@ -33,7 +33,7 @@ from regrasp.model.errors import RegraspError
 from regrasp.model.finding import Finding, Severity
 from regrasp.model.plugins import load_plugins
 
-RULES_VERSION = 9  # Raise it with any change to a verdict: stores are then judged again.
+RULES_VERSION = 10  # Raise it with any change to a verdict: stores are then judged again.
 
 Outcome = Finding | NotChecked | Figure
 Check = Callable[[Measurement, Reference, Limits], Iterable[Outcome]]
@@ -57,6 +57,7 @@ CHECKS: tuple[Check, ...] = (
     timing.check_timing,
     timing.check_camera_sync,
     sensors.check_frozen_state,
+    _guessing(following.check_frozen_actions),
     _guessing(following.check_following),
     _guessing(calibration.check_calibration),
     _guessing(sensors.check_joints),

@@ -34,11 +34,13 @@ class Sync:
     """`usual` is `None` where the pictures do not follow the joints well enough to tell.
 
     An episode is always scored by a fit that left it out. `foreign` is the agreement of mismatched pairs.
+    `is_lively` says that the pictures move, and `is_unrelated` that many episodes match no better than such pairs.
     """
 
     def __init__(self, peers: Peers, camera: str) -> None:
         self.channels, self._camera = channels_of(peers), camera
         self.usual: Lag | None = None
+        self.is_lively = self.is_unrelated = False
         self._known: dict[str, Lag] = {}
         self._latest: dict[str, Lag] = {}
         usable = [m for m in peers.measurements if self._has_pictures(m, camera)]
@@ -51,7 +53,7 @@ class Sync:
             < const.FAINT_CHANGE_LEVELS
         ):
             return
-        examples = self._scaled_examples(usable)
+        self.is_lively, examples = True, self._scaled_examples(usable)
         self.rows = sum(len(example.joints) for example in examples)
         lags = self._fit(examples, [_first_guess(examples)] * len(examples))
         for _ in range(2):  # Each episode at its own lag, and without those that do not fit.
@@ -66,6 +68,10 @@ class Sync:
         least = max(2 * self.foreign, const.NOTABLE_SHARE) if len(lags) >= const.SETUP_EPISODES else 1
         if usual.agreement >= min(least, const.SYNC_AGREEMENT) and self.lags_ms.sigma <= const.SYNC_SPREAD_MS:
             self.usual = usual
+        elif len(lags) >= const.SETUP_EPISODES and self.rows >= const.UNRELATED_ROWS:
+            # A faint but true match still peaks at one lag. A match by chance peaks anywhere.
+            is_chance = usual.agreement < least and self.lags_ms.sigma > const.STANDS_OUT * const.SYNC_SPREAD_MS
+            self.is_unrelated = is_chance and self.agreements.values.max() < max(least, const.SYNC_AGREEMENT)
 
     def lag(self, measured: Measurement, camera: str | None = None, flip: tuple[int, int] = (1, 1)) -> Lag | None:
         """With `camera`, as if that camera's pictures were this one's, and flipped by the steps in `flip`."""

@@ -120,6 +120,18 @@ class Following:
         step, slack = actual[row] - actual[row - 1], const.FOREIGN_ERRORS * self.tolerance[pairs[0]] * ~is_rate
         return bool((left * np.sign(step)).max() < max(abs(step) / 2, slack))
 
+    def departure(self, measured: Measurement, start: int, stop: int) -> Array:
+        """How far each joint has drawn away from the commands of these rows by their end, other than by one leap."""
+        shift = round(self.track(measured).shift_ms / 1000 * measured.trace_hz)
+        actual = self.channels.samples(measured)[max(start + shift, 0) : max(stop + shift, 0) + 1, self.pairs.state]
+        if len(actual) <= const.PASSING_ROWS:
+            return np.zeros(len(self.pairs))
+        apart = np.abs(actual - self._expected(measured)[start])
+        # A joint may swing past a waypoint, but then comes back and stays.
+        late = np.median(apart[len(apart) // 2 :], axis=0)
+        far = np.maximum(late, apart[-const.PASSING_ROWS :].min(axis=0))
+        return np.asarray(far - apart[: len(apart) // 2].min(axis=0) - np.diff(apart, axis=0).max(axis=0).clip(0))
+
     def least_asked(self, measured: Measurement, least: float = const.NOTABLE_SHARE) -> Array:
         """How far a command must go before a joint that stays put has failed to follow it."""
         size = (self.channels.yardstick(measured) / self.channels.scale)[self.pairs.state]

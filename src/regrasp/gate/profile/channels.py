@@ -88,7 +88,7 @@ class Channels:
         is_stroke = self.is_switch & (typical(dwells, travel > 0) > 0)
         # An encoder at rest also dwells at a few levels, but they are only some counts apart.
         is_flicker = typical(travel, travel > 0) < const.COARSE_LEAP * self.resolution
-        is_stroke &= ~(is_flicker & self.is_state & (self.hints == ""))
+        is_stroke &= ~(is_flicker & self.is_state & np.isin(self.hints, ("", Kind.POSITION)))
         self.is_two_way = is_stroke & (typical(self.of_peers("step") > travel / 2, travel > 0) > 0)
         self.is_restless = self.usual("change_share") > const.WHOLE_SHARE
         self.is_parked = self.usual("away_share") <= const.USED_SHARE
