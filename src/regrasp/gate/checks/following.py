@@ -86,7 +86,11 @@ def check_frozen_actions(measured: Measurement, reference: Reference, limits: Li
         if (length_s := float(times_s[stop] - times_s[start])) <= limits.frozen_s:
             return
         excess = following.departure(measured, start, stop) * counts / following.least_asked(measured)
-        if excess.max() > 1 and following.is_obeyed(measured, slice(start, stop)):
+        if excess.max() <= 1 or not following.is_obeyed(measured, slice(start, stop)):
+            continue
+        # A joint that turns the other way leaves every waypoint, and not only this one.
+        excess *= following.misfits_beside(measured, slice(start, stop)) < const.FOREIGN_ERRORS
+        if excess.max() > 1:
             state, command = pairs.state[excess.argmax()], pairs.command[excess.argmax()]
             distance = np.ptp(channels.samples(measured)[start : stop + 1, state]) * channels.scale[state]
             evidence = {"length_s": length_s, "limit_s": limits.frozen_s}

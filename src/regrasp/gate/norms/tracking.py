@@ -99,11 +99,16 @@ class Following:
 
     def is_obeyed(self, measured: Measurement, apart_from: slice) -> bool:
         """Whether most joints follow in the other rows. If not, the commands say nothing of what they should do."""
+        misfits = self.misfits_beside(measured, apart_from)
+        return bool(np.median(misfits[self.track(measured).counts]) < const.FOREIGN_ERRORS)
+
+    def misfits_beside(self, measured: Measurement, rows: slice) -> Array:
+        """Each joint's mean error in the other rows, over its `tolerance`; 0 if too few are left to tell."""
         tracking = self.track(measured)
-        apart = np.delete(np.abs(tracking.actual - tracking.expected), apart_from, axis=0)[:, tracking.counts]
+        apart = np.delete(np.abs(tracking.actual - tracking.expected), rows, axis=0)
         if len(apart) < const.USED_SHARE * len(tracking.actual):
-            return True
-        return bool(np.median(apart.mean(axis=0) / self.tolerance[tracking.counts]) < const.FOREIGN_ERRORS)
+            return np.zeros(len(self.pairs))
+        return np.asarray(apart.mean(axis=0) / self.tolerance)
 
     def keeps_track(self, measured: Measurement, joint: int, at_s: float) -> bool:
         """Whether a joint's step at that time leaves it as near its command as it was. A loose joint may swing."""
