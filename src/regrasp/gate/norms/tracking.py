@@ -99,11 +99,16 @@ class Following:
 
     def is_obeyed(self, measured: Measurement, apart_from: slice) -> bool:
         """Whether most joints follow in the other rows. If not, the commands say nothing of what they should do."""
+        misfits = self.misfits_beside(measured, apart_from)
+        return bool(np.median(misfits[self.track(measured).counts]) < const.FOREIGN_ERRORS)
+
+    def misfits_beside(self, measured: Measurement, rows: slice) -> Array:
+        """Each joint's mean error in the other rows, over its `tolerance`; 0 if too few are left to tell."""
         tracking = self.track(measured)
-        apart = np.delete(np.abs(tracking.actual - tracking.expected), apart_from, axis=0)[:, tracking.counts]
+        apart = np.delete(np.abs(tracking.actual - tracking.expected), rows, axis=0)
         if len(apart) < const.USED_SHARE * len(tracking.actual):
-            return True
-        return bool(np.median(apart.mean(axis=0) / self.tolerance[tracking.counts]) < const.FOREIGN_ERRORS)
+            return np.zeros(len(self.pairs))
+        return np.asarray(apart.mean(axis=0) / self.tolerance)
 
     def keeps_track(self, measured: Measurement, joint: int, at_s: float) -> bool:
         """Whether a joint's step at that time leaves it as near its command as it was. A loose joint may swing."""
@@ -119,6 +124,18 @@ class Following:
         left = np.array([np.median(apart[row:][:reach]) - np.median(apart[:row][-reach:]) for reach in reaches])
         step, slack = actual[row] - actual[row - 1], const.FOREIGN_ERRORS * self.tolerance[pairs[0]] * ~is_rate
         return bool((left * np.sign(step)).max() < max(abs(step) / 2, slack))
+
+    def departure(self, measured: Measurement, start: int, stop: int) -> Array:
+        """How far each joint has drawn away from the commands of these rows by their end, other than by one leap."""
+        shift = round(self.track(measured).shift_ms / 1000 * measured.trace_hz)
+        actual = self.channels.samples(measured)[max(start + shift, 0) : max(stop + shift, 0) + 1, self.pairs.state]
+        if len(actual) <= const.PASSING_ROWS:
+            return np.zeros(len(self.pairs))
+        apart = np.abs(actual - self._expected(measured)[start])
+        # A joint may swing past a waypoint, but then comes back and stays.
+        late = np.median(apart[len(apart) // 2 :], axis=0)
+        far = np.maximum(late, apart[-const.PASSING_ROWS :].min(axis=0))
+        return np.asarray(far - apart[: len(apart) // 2].min(axis=0) - np.diff(apart, axis=0).max(axis=0).clip(0))
 
     def least_asked(self, measured: Measurement, least: float = const.NOTABLE_SHARE) -> Array:
         """How far a command must go before a joint that stays put has failed to follow it."""
